@@ -1,0 +1,58 @@
+//! Versioned pages over ordinary files, made durable by a log of the bytes that changed.
+//!
+//! A [`Shard`] is one log and the [`Database`]s that write to it. A database is a *base file*, mapped
+//! read-only, plus newer *versions* of some of its pages. A [`Reader`] pins one commit and sees every
+//! page as of it. The one writer pins the *tip*, which includes commits that are not on disk yet, fills a
+//! [`Draft`] and commits it. All drafts committed while the disk was busy form one *group*: one commit
+//! number, one diff of each page, one [`Receipt`].
+//!
+//! Invariants, cited by number in the code:
+//!
+//! 1. A receipt succeeds, and readers see a commit, only after its log entry is synced.
+//! 2. A database's commits reach the log in order, each naming its parent. Once one is lost, so is
+//!    everything built on it.
+//! 3. Deltas hold absolute bytes, so replay repairs a page in any state between two checkpoints.
+//! 4. Pages past a commit's lowest size that it did not write are zero.
+//! 5. A page's memory stays valid and unchanged for as long as the pin under which it was found.
+//! 6. A checkpoint writes only a durable commit that is no newer than any pin.
+//! 7. The log is purged, and files are renamed or removed, only as far as a synced manifest allows.
+//! 8. Bytes whose sync failed are never trusted: they are abandoned or written again.
+//!
+//! `docs/storage-format.md` gives the formats and what is assumed of the disk.
+
+mod background;
+mod base_file;
+mod catalog;
+mod checkpoint;
+mod codec;
+mod committer;
+mod database;
+mod delta;
+pub mod disk;
+mod draft;
+mod entry;
+mod error;
+mod export;
+mod folder;
+mod group;
+pub mod log;
+mod manifest;
+mod pages;
+mod receipt;
+mod recovery;
+mod replay;
+mod shard;
+mod staged;
+mod state;
+
+pub use database::{Applied, Database};
+pub use draft::Draft;
+pub use entry::RequestId;
+pub use error::{Error, Result};
+pub use export::Export;
+pub use folder::Handle;
+pub use pages::{Mapping, Reader};
+pub use receipt::Receipt;
+pub use shard::{Options, Shard};
+pub use staged::{SealedFile, StagedFile};
+pub use state::State;

@@ -1,0 +1,144 @@
+//! A shard's two threads, and when each of them acts.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::Shard;
+
+const TICK: Duration = Duration::from_secs(1);
+/// How often a checkpoint that waits for a reader looks again.
+const HELD_UP_TICK: Duration = Duration::from_millis(10);
+/// The longest that a commit goes without a checkpoint being tried.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+/// Added to each batch while page memory is over its budget and a checkpoint is freeing it.
+const THROTTLE: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+pub(crate) struct Background {
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    is_stopping: AtomicBool,
+    is_checkpointing: AtomicBool,
+    /// The shard's counters when the last checkpoint began.
+    log_written: AtomicU64,
+    bytes_committed: AtomicU64,
+}
+
+impl Background {
+    pub fn stop(&self) {
+        self.is_stopping.store(true, SeqCst);
+        for handle in self.threads.lock().drain(..) {
+            handle.thread().unpark();
+            handle.join().expect("a store thread panicked");
+        }
+    }
+}
+
+impl Shard {
+    /// Starts the threads that write the log and checkpoint. [`Shard::close`] ends them.
+    pub fn start(self: &Arc<Self>) -> std::io::Result<()> {
+        let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        let shard = self.clone();
+        let checkpointer = named("checkpoint").spawn(move || shard.run_checkpointer())?;
+        let (shard, to_wake) = (self.clone(), checkpointer.thread().clone());
+        let committer = named("log").spawn(move || shard.run_committer(&to_wake))?;
+        *self.background.threads.lock() = vec![committer, checkpointer];
+        Ok(())
+    }
+
+    fn run_committer(&self, checkpointer: &Thread) {
+        let mut has_more = false;
+        while has_more || self.shared.inbox.wait() {
+            has_more = self.write_batch();
+            if self.background.is_checkpointing.load(SeqCst) {
+                if self.page_bytes() > self.shared.options.page_memory {
+                    thread::sleep(THROTTLE);
+                }
+            } else if self.is_under_pressure() {
+                checkpointer.unpark();
+            }
+        }
+    }
+
+    fn is_under_pressure(&self) -> bool {
+        let (shared, last) = (&self.shared, &self.background);
+        let since = |now: &AtomicU64, then: &AtomicU64| now.load(SeqCst) - then.load(SeqCst);
+        let budget = shared.options.page_memory;
+        // Memory that a draft or a reader holds is no reason to checkpoint after every commit.
+        let is_worth_it =
+            since(&shared.bytes_committed, &last.bytes_committed) > budget as u64 / 16;
+        since(&shared.log_written, &last.log_written) >= shared.options.checkpoint_log_size
+            || is_worth_it && self.page_bytes() > budget / 4 * 3
+    }
+
+    fn run_checkpointer(&self) {
+        let mut last_checkpoint = Instant::now();
+        let mut last_tick = Instant::now();
+        let mut log_written_at_tick = 0;
+        let mut has_failed = false;
+        // What recovery replayed is saved at once, so that a second crash does not replay it again.
+        let mut is_due = self.has_unsaved_commits();
+        while !self.background.is_stopping.load(SeqCst) {
+            if last_tick.elapsed() >= TICK {
+                let log_written = self.shared.log_written.load(SeqCst);
+                self.tidy(log_written != log_written_at_tick);
+                (last_tick, log_written_at_tick) = (Instant::now(), log_written);
+                let is_late = last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL;
+                is_due |= has_failed || self.has_chores() || is_late && self.has_unsaved_commits();
+            }
+            // After a failure, only the tick tries again.
+            is_due |= !has_failed && self.is_under_pressure();
+            if is_due || self.checkpointer.lock().has_ready_target() {
+                has_failed = self.run_checkpoint(std::mem::take(&mut is_due), has_failed);
+                last_checkpoint = Instant::now();
+            }
+            let is_held_up = self.checkpointer.lock().is_held_up();
+            thread::park_timeout(if is_held_up { HELD_UP_TICK } else { TICK });
+        }
+    }
+
+    /// Returns whether it failed.
+    fn run_checkpoint(&self, with_new_targets: bool, has_failed: bool) -> bool {
+        let (shared, background) = (&self.shared, &self.background);
+        let mut checkpointer = self.checkpointer.lock();
+        background.is_checkpointing.store(true, SeqCst);
+        if with_new_targets {
+            (background.log_written).store(shared.log_written.load(SeqCst), SeqCst);
+            (background.bytes_committed).store(shared.bytes_committed.load(SeqCst), SeqCst);
+            checkpointer.pick_targets();
+        }
+        let is_pointless = checkpointer.is_held_up() && !checkpointer.has_ready_target();
+        let outcome = match is_pointless && !self.has_chores() {
+            true => Ok(()),
+            false => checkpointer.save_targets(false),
+        };
+        background.is_checkpointing.store(false, SeqCst);
+        match &outcome {
+            Err(error) if !has_failed => tracing::error!("checkpoints fail for now: {error}"),
+            Ok(()) if has_failed => tracing::info!("checkpoints work again"),
+            _ => {}
+        }
+        outcome.is_err()
+    }
+
+    fn tidy(&self, is_busy: bool) {
+        self.databases().iter().for_each(|database| database.tidy());
+        self.shared.frames.trim(is_busy);
+    }
+
+    fn has_unsaved_commits(&self) -> bool {
+        let databases = self.databases();
+        (databases.iter()).any(|database| database.progress().unsaved_from.is_some())
+    }
+
+    /// Whether there are files to rename or remove.
+    fn has_chores(&self) -> bool {
+        let databases = self.databases();
+        self.catalog.has_leftovers()
+            || (databases.iter()).any(|database| database.progress().file.is_staged())
+    }
+}

@@ -1,0 +1,126 @@
+//! Which databases a shard has, and which files it no longer needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::base_file::{BaseFile, home_name};
+use crate::group::{Group, Work};
+use crate::shard::Shared;
+use crate::{Database, Error, Receipt, Result, SealedFile};
+
+const MAX_NAME_LENGTH: usize = 63;
+
+#[derive(Default)]
+pub(crate) struct Catalog(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    /// Those whose creation is durable, and whose drop is not.
+    databases: BTreeMap<String, Arc<Database>>,
+    being_created: BTreeSet<String>,
+    leftovers: Leftovers,
+}
+
+/// Files to remove once a manifest without them is synced (invariant 7).
+#[derive(Clone, Default)]
+pub(crate) struct Leftovers {
+    /// Names of dropped databases.
+    pub names: Vec<String>,
+    /// Ids of files that may still be staged.
+    pub files: Vec<u64>,
+}
+
+/// A name is part of a path, so it may hold nothing that a file system gives a meaning to.
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    let is_valid = (1..=MAX_NAME_LENGTH).contains(&name.len())
+        && name.bytes().all(is_allowed)
+        && !name.starts_with(['-', '.']);
+    let invalid = || Error::InvalidName(name.chars().take(2 * MAX_NAME_LENGTH).collect());
+    is_valid.then_some(()).ok_or_else(invalid)
+}
+
+impl Catalog {
+    pub fn new(databases: impl Iterator<Item = Arc<Database>>, leftovers: Leftovers) -> Self {
+        let by_name = databases.map(|database| (database.name().to_owned(), database));
+        Self(Mutex::new(Inner {
+            databases: by_name.collect(),
+            being_created: BTreeSet::new(),
+            leftovers,
+        }))
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Database>> {
+        self.0.lock().databases.get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Database>> {
+        self.0.lock().databases.values().cloned().collect()
+    }
+
+    pub fn with_leftovers(&self) -> (Vec<Arc<Database>>, Leftovers) {
+        let inner = self.0.lock();
+        let databases = inner.databases.values().cloned().collect();
+        (databases, inner.leftovers.clone())
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        let leftovers = &self.0.lock().leftovers;
+        !leftovers.names.is_empty() || !leftovers.files.is_empty()
+    }
+
+    /// Forgets what an earlier call to [`Catalog::with_leftovers`] returned.
+    pub fn forget(&self, removed: &Leftovers) {
+        let leftovers = &mut self.0.lock().leftovers;
+        leftovers.names.drain(..removed.names.len());
+        leftovers.files.drain(..removed.files.len());
+    }
+
+    pub fn create(&self, shared: &Arc<Shared>, name: &str, file: SealedFile) -> Result<Receipt> {
+        check_name(name)?;
+        let mut inner = self.0.lock();
+        if inner.databases.contains_key(name) || inner.being_created.contains(name) {
+            return Err(Error::Exists(name.to_owned()));
+        }
+        let is_leftover = inner.leftovers.names.iter().any(|dropped| dropped == name);
+        let home = home_name(name);
+        if !is_leftover && shared.databases.contains(&home)? {
+            return Err(Error::ForeignFile(shared.databases.path_of(&home)));
+        }
+        let state = file.state;
+        let file = BaseFile::new(file.keep(), true, state.file_size());
+        let receipt =
+            Database::new(shared, shared.new_id(), name, file, state).announce_creation()?;
+        inner.being_created.insert(name.to_owned());
+        Ok(receipt)
+    }
+
+    /// Follows a group that has just been published.
+    pub fn apply(&self, database: &Arc<Database>, group: &Group) {
+        let name = database.name();
+        match group.work {
+            Work::Pages { .. } => {}
+            Work::Create(_) => {
+                let mut inner = self.0.lock();
+                inner.being_created.remove(name);
+                inner.databases.insert(name.to_owned(), database.clone());
+            }
+            Work::Install(_) => self.0.lock().leftovers.files.push(group.parent.file.id),
+            Work::Drop => {
+                let mut inner = self.0.lock();
+                inner.databases.remove(name);
+                inner.leftovers.names.push(name.to_owned());
+                inner.leftovers.files.push(group.parent.file.id);
+            }
+        }
+    }
+
+    /// Follows a group that will never be published.
+    pub fn abandon(&self, database: &Database, group: &Group) {
+        if let Work::Create(_) = group.work {
+            self.0.lock().being_created.remove(database.name());
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Moves page versions into the base files, so that their memory and the log can be reused.
+//!
+//! 1. Pin each database's durable commit as its target, and wait until no reader is on an older one.
+//! 2. Sync a manifest which says that the log reaches the targets.
+//! 3. Write the pages with `pwrite`, and sync them. Only then do their versions go.
+//! 4. Sync a manifest with the new states.
+//! 5. Rename and remove files, and purge the log, as that manifest allows.
+//!
+//! After a failure at any step the versions and the log are still there, and the next checkpoint writes
+//! every page again (invariant 8).
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::base_file::{home_name, staged_name};
+use crate::catalog::Catalog;
+use crate::database::Progress;
+use crate::manifest::{Listing, Manifest};
+use crate::shard::Shared;
+use crate::state::page_offset;
+use crate::{Database, Handle, Reader, Result};
+
+/// Syncing this often frees memory as the checkpoint goes, and keeps the log's syncs from queueing
+/// behind one huge one.
+const SYNC_EVERY: usize = 8 << 20;
+const WRITE_SIZE: usize = 256 << 10;
+
+pub(crate) struct Checkpointer {
+    shared: Arc<Shared>,
+    catalog: Arc<Catalog>,
+    /// Targets by database id. One that an older reader holds up stays, so that it is reached even if new
+    /// readers keep arriving.
+    targets: BTreeMap<u64, Target>,
+}
+
+struct Target {
+    reader: Reader,
+    progress: Progress,
+}
+
+impl Target {
+    fn pin(database: &Arc<Database>) -> Option<Self> {
+        database.progress().unsaved_from?;
+        let mut reader = database.background_reader();
+        let progress = database.with_progress(|progress| {
+            progress.unsaved_from?;
+            reader.pin().ok().map(|()| progress.clone())
+        })?;
+        Some(Self { reader, progress })
+    }
+
+    /// Invariant 6.
+    fn is_ready(&self) -> bool {
+        let survey = self.reader.database().pins.survey();
+        !survey.any_between(0, self.reader.commit_number())
+    }
+
+    /// False once the database is dropped or has another file.
+    fn is_current(&self) -> bool {
+        let head = self.reader.database().durable_head();
+        !head.is_dropped && head.file.id == self.progress.file.id
+    }
+}
+
+impl Checkpointer {
+    pub fn new(shared: Arc<Shared>, catalog: Arc<Catalog>) -> Self {
+        Self {
+            shared,
+            catalog,
+            targets: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        !self.targets.is_empty()
+    }
+
+    pub fn has_ready_target(&self) -> bool {
+        let can_move = |target: &Target| target.is_ready() || !target.is_current();
+        self.targets.values().any(can_move)
+    }
+
+    pub fn pick_targets(&mut self) {
+        self.targets.retain(|_, target| target.is_current());
+        for database in self.catalog.all() {
+            if !self.targets.contains_key(&database.id())
+                && let Some(target) = Target::pin(&database)
+            {
+                self.targets.insert(database.id(), target);
+            }
+        }
+    }
+
+    /// Writes the targets that are ready, or all of them if the readers no longer matter.
+    pub fn save_targets(&mut self, ignore_readers: bool) -> Result<()> {
+        self.targets.retain(|_, target| target.is_current());
+        let ready = (self.targets).extract_if(.., |_, target| ignore_readers || target.is_ready());
+        let ready: Vec<Target> = ready.map(|(_, target)| target).collect();
+        if !ready.is_empty() {
+            self.record()?;
+        }
+        // One database's failure must not keep the others from freeing their memory.
+        let saved: Vec<_> = ready.into_iter().map(|target| self.save(target)).collect();
+        let recorded = self.record();
+        saved.into_iter().chain([recorded]).collect()
+    }
+
+    fn save(&self, mut target: Target) -> Result<()> {
+        // Only this thread moves files, so if it is current now, its name stays its own.
+        if !target.is_current() {
+            return Ok(());
+        }
+        let database = target.reader.database().clone();
+        let Progress { file, durable, .. } = target.progress.clone();
+        let handle = file.open(&self.shared, database.name())?;
+        if file.size() > durable.file_size() {
+            file.set_size(durable.file_size());
+        }
+        if handle.size()? > durable.file_size() {
+            handle.resize(durable.file_size())?;
+        }
+
+        let table = target.reader.head().table.clone();
+        let pages = table.resident();
+        let mut buffer = Vec::new();
+        for pages in pages.chunks(SYNC_EVERY / durable.page_size.max(512) as usize) {
+            let end = write_pages(&handle, &target.reader, pages, &mut buffer)?;
+            handle.sync()?;
+            file.set_size(file.size().max(end));
+            table.remove_saved(pages, durable.commit);
+            target.reader.renew();
+            table.collect();
+        }
+        // Again, in case an earlier attempt changed the size and then failed to sync it.
+        handle.resize(durable.file_size())?;
+        handle.sync()?;
+        table.forget_saved();
+
+        database.with_progress(|progress| {
+            if progress.file.id == file.id {
+                let next_index = target.progress.durable_index + 1;
+                let unsaved_from = progress.unsaved_from.map(|from| from.max(next_index));
+                progress.unsaved_from = unsaved_from.filter(|_| progress.durable != durable);
+                progress.saved = durable;
+            }
+        });
+        Ok(())
+    }
+
+    /// Syncs a manifest of how things stand, then does what it allows (invariant 7).
+    pub fn record(&self) -> Result<()> {
+        let shared = &self.shared;
+        // Read first: whatever is published after the databases are looked at lies beyond it.
+        let mut replay_from = shared.unpublished_from.load(SeqCst);
+        let (databases, leftovers) = self.catalog.with_leftovers();
+        let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
+        let mut listings = Vec::new();
+        for (database, progress) in databases.iter().zip(&progress) {
+            replay_from = replay_from.min(progress.unsaved_from.unwrap_or(u64::MAX));
+            listings.push(Listing {
+                id: database.id(),
+                name: database.name().to_owned(),
+                file: progress.file.id,
+                saved: progress.saved,
+            });
+        }
+        let mut dropped = leftovers.names.clone();
+        dropped.retain(|name| {
+            databases
+                .binary_search_by_key(&&**name, |d| d.name())
+                .is_err()
+        });
+        let manifest = Manifest {
+            needed: replay_from..shared.log_end.load(SeqCst),
+            databases: listings,
+            dropped,
+        };
+        manifest.write(&shared.folder)?;
+
+        for name in &manifest.dropped {
+            shared.databases.remove(&home_name(name))?;
+        }
+        for &file in &leftovers.files {
+            shared.staging.remove(&staged_name(file))?;
+        }
+        for (database, progress) in databases.iter().zip(&progress) {
+            progress.file.move_home(shared, database.name())?;
+        }
+        shared.databases.sync()?;
+        shared.staging.sync()?;
+        self.catalog.forget(&leftovers);
+
+        let held = shared.log_holds.lock().iter().map(|(_, &from)| from).min();
+        let purged = (shared.log.lock()).purge(replay_from.min(held.unwrap_or(u64::MAX)));
+        purged.dispose()
+    }
+}
+
+/// Writes those of `pages` that have a version at the reader's commit, neighbours together. Returns the
+/// offset at which the last one ends.
+fn write_pages(file: &Handle, reader: &Reader, pages: &[u32], buffer: &mut Vec<u8>) -> Result<u64> {
+    let head = reader.head();
+    let mut start = 0;
+    buffer.clear();
+    for &number in pages.iter().filter(|&&number| number <= head.page_count) {
+        let Some(page) = reader.version_in(head, number) else {
+            continue;
+        };
+        let offset = page_offset(number, head.page_size);
+        if offset != start + buffer.len() as u64 || buffer.len() >= WRITE_SIZE {
+            if !buffer.is_empty() {
+                file.write_at(buffer, start)?;
+            }
+            buffer.clear();
+            start = offset;
+        }
+        buffer.extend_from_slice(page);
+    }
+    if !buffer.is_empty() {
+        file.write_at(buffer, start)?;
+    }
+    Ok(start + buffer.len() as u64)
+}

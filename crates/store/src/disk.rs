@@ -1,0 +1,112 @@
+//! Everything the store asks of a file system, so that tests can stand in one that fails.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crate::Mapping;
+
+/// A change to a folder's list of files is durable only after [`Disk::sync_folder`].
+pub trait Disk: Send + Sync {
+    /// Makes an empty file, replacing the contents of any that is there.
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    /// Makes a nameless file that is gone once dropped.
+    fn scratch(&self, folder: &Path) -> io::Result<Box<dyn File>>;
+    fn exists(&self, path: &Path) -> io::Result<bool>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
+    /// Makes one folder inside an existing one.
+    fn create_folder(&self, folder: &Path) -> io::Result<()>;
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+}
+
+/// Writes and size changes are durable only after [`File::sync`].
+pub trait File: Send + Sync {
+    /// Returns how many bytes were read, which is 0 only at the end of the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    fn resize(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// `capacity` may be past the end of the file, to leave room for growth.
+    fn map(&self, capacity: usize) -> io::Result<Mapping>;
+}
+
+/// The operating system's file system.
+pub struct OsDisk;
+
+fn read_write() -> fs::OpenOptions {
+    let mut options = fs::File::options();
+    options.read(true).write(true);
+    options
+}
+
+impl Disk for OsDisk {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = read_write().create(true).truncate(true).open(path)?;
+        Ok(Box::new(file))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(read_write().open(path)?))
+    }
+
+    fn scratch(&self, folder: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(tempfile::tempfile_in(folder)?))
+    }
+
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        fs::exists(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        fs::create_dir(folder)
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        fs::File::open(folder)?.sync_all()
+    }
+}
+
+impl File for fs::File {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(self, buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn map(&self, capacity: usize) -> io::Result<Mapping> {
+        Mapping::of_file(self, capacity)
+    }
+}

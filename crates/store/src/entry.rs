@@ -1,0 +1,217 @@
+//! The payload of a log entry that changes databases: a time, request ids and a list of changes.
+
+use bytes::{Buf, BufMut};
+
+use crate::State;
+use crate::codec::{Decoded, Malformed, put_name, take, take_name};
+
+/// Chosen by the sender of a write, so that the write can be recognised in the log.
+pub type RequestId = u128;
+
+const CREATE: u8 = 1;
+const PAGES: u8 = 2;
+const INSTALL: u8 = 3;
+const DROP: u8 = 4;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Payload<'a> {
+    pub unix_micros: u64,
+    pub requests: Vec<RequestId>,
+    pub changes: Vec<Change<'a>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Change<'a> {
+    pub database: u64,
+    pub action: Action<'a>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Action<'a> {
+    /// A new database whose first state is the staged file `file`.
+    Create {
+        name: &'a str,
+        file: u64,
+        state: State,
+    },
+    Pages(Part<'a>),
+    /// The staged file `file` replaces every page.
+    Install {
+        parent: u64,
+        file: u64,
+        state: State,
+    },
+    Drop,
+}
+
+/// Some of a commit's deltas. The commit counts only once its last part is in the log.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Part<'a> {
+    pub parent: u64,
+    /// The resulting state. Its hashes are final only in the last part.
+    pub state: State,
+    /// The fewest pages that the file had on the way (invariant 4).
+    pub lowest: u32,
+    pub sequence: u32,
+    pub is_last: bool,
+    pub deltas: &'a [u8],
+}
+
+/// Collects changes into one payload.
+#[derive(Default)]
+pub(crate) struct PayloadBuilder {
+    requests: Vec<RequestId>,
+    changes: Vec<u8>,
+}
+
+impl PayloadBuilder {
+    pub fn size(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn add(&mut self, change: &Change<'_>, requests: &[RequestId]) {
+        change.encode(&mut self.changes);
+        self.requests.extend(requests);
+    }
+
+    /// Leaves the builder empty.
+    pub fn finish(&mut self, unix_micros: u64) -> Vec<u8> {
+        let mut output = Vec::with_capacity(12 + 16 * self.requests.len() + self.changes.len());
+        output.put_u64_le(unix_micros);
+        output.put_u32_le(self.requests.len() as u32);
+        for request in self.requests.drain(..) {
+            output.put_u128_le(request);
+        }
+        output.append(&mut self.changes);
+        output
+    }
+}
+
+impl<'a> Payload<'a> {
+    pub fn decode(mut input: &'a [u8]) -> Decoded<Self> {
+        let unix_micros = input.try_get_u64_le()?;
+        let requests = (0..input.try_get_u32_le()?)
+            .map(|_| Ok(input.try_get_u128_le()?))
+            .collect::<Decoded<_>>()?;
+        let mut changes = Vec::new();
+        while !input.is_empty() {
+            changes.push(Change::decode(&mut input)?);
+        }
+        Ok(Self {
+            unix_micros,
+            requests,
+            changes,
+        })
+    }
+}
+
+impl<'a> Change<'a> {
+    fn encode(&self, output: &mut Vec<u8>) {
+        output.put_u64_le(self.database);
+        match &self.action {
+            Action::Create { name, file, state } => {
+                output.put_u8(CREATE);
+                put_name(output, name);
+                output.put_u64_le(*file);
+                state.encode(output);
+            }
+            Action::Pages(part) => {
+                output.put_u8(PAGES);
+                output.put_u64_le(part.parent);
+                part.state.encode(output);
+                output.put_u32_le(part.lowest);
+                output.put_u32_le(part.sequence);
+                output.put_u8(part.is_last.into());
+                output.put_u32_le(part.deltas.len() as u32);
+                output.put_slice(part.deltas);
+            }
+            Action::Install {
+                parent,
+                file,
+                state,
+            } => {
+                output.put_u8(INSTALL);
+                output.put_u64_le(*parent);
+                output.put_u64_le(*file);
+                state.encode(output);
+            }
+            Action::Drop => output.put_u8(DROP),
+        }
+    }
+
+    fn decode(input: &mut &'a [u8]) -> Decoded<Self> {
+        let database = input.try_get_u64_le()?;
+        let action = match input.try_get_u8()? {
+            CREATE => Action::Create {
+                name: take_name(input)?,
+                file: input.try_get_u64_le()?,
+                state: State::decode(input)?,
+            },
+            PAGES => Action::Pages(Part {
+                parent: input.try_get_u64_le()?,
+                state: State::decode(input)?,
+                lowest: input.try_get_u32_le()?,
+                sequence: input.try_get_u32_le()?,
+                is_last: input.try_get_u8()? != 0,
+                deltas: {
+                    let length = input.try_get_u32_le()?;
+                    take(input, length as usize)?
+                },
+            }),
+            INSTALL => Action::Install {
+                parent: input.try_get_u64_le()?,
+                file: input.try_get_u64_le()?,
+                state: State::decode(input)?,
+            },
+            DROP => Action::Drop,
+            _ => return Err(Malformed),
+        };
+        Ok(Self { database, action })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_reads_back_and_a_cut_one_does_not() {
+        let state = State {
+            commit: 3,
+            page_size: 512,
+            page_count: 2,
+            ..State::default()
+        };
+        let (name, parent, file) = ("app", 4, 5);
+        let part = Part {
+            parent,
+            state,
+            lowest: 1,
+            sequence: 6,
+            is_last: true,
+            deltas: b"deltas",
+        };
+        let install = Action::Install {
+            parent,
+            file,
+            state,
+        };
+        let create = Action::Create { name, file, state };
+        let changes = [create, install, Action::Drop, Action::Pages(part)].map(|action| Change {
+            database: 9,
+            action,
+        });
+        let mut builder = PayloadBuilder::default();
+        for change in &changes {
+            builder.add(change, &[u128::MAX]);
+        }
+        let bytes = builder.finish(77);
+        let expected = Payload {
+            unix_micros: 77,
+            requests: vec![u128::MAX; 4],
+            changes: changes.into(),
+        };
+        assert_eq!(Payload::decode(&bytes), Ok(expected));
+        assert_eq!(Payload::decode(&bytes[..bytes.len() - 1]), Err(Malformed));
+    }
+}

@@ -1,0 +1,56 @@
+//! What can go wrong. Only [`Error::OutcomeUnknown`] leaves doubt about whether a commit happened.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: Arc<io::Error>,
+    },
+    /// The log may hold the commit, in which case a restart brings it back.
+    #[error("the commit may or may not be on disk: {0}")]
+    OutcomeUnknown(Arc<Error>),
+    #[error("{} is damaged at offset {offset}: {problem}", path.display())]
+    Damaged {
+        path: PathBuf,
+        offset: u64,
+        problem: String,
+    },
+    #[error("{} has format version {version}, which needs a newer Dolerite", path.display())]
+    NewerFormat { path: PathBuf, version: u32 },
+    #[error(
+        "{} was changed outside the server; move it away, drop the database and import the file",
+        .0.display()
+    )]
+    ChangedOutside(PathBuf),
+    #[error("{} is in the way: it belongs to no database; move it away and import it", .0.display())]
+    ForeignFile(PathBuf),
+    #[error("the transaction changes more than {limit} bytes of pages (--max-transaction-size)")]
+    TransactionTooLarge { limit: u64 },
+    #[error(
+        "{0:?} is not a database name: use up to 63 ASCII letters, digits, '_', '-' and '.', \
+         and do not start with '-' or '.'"
+    )]
+    InvalidName(String),
+    #[error("database \"{0}\" already exists")]
+    Exists(String),
+    #[error("database \"{0}\" has been dropped")]
+    Dropped(String),
+    #[error("the server is stopping")]
+    Closed,
+}
+
+impl Error {
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. }
+            if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+}

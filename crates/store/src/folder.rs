@@ -1,0 +1,163 @@
+//! Folders and files on a [`Disk`], with errors that say what failed and where.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::disk::{Disk, File};
+use crate::{Error, Mapping, Result};
+
+pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Io {
+        action,
+        path: path.to_owned(),
+        cause: Arc::new(cause),
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Folder {
+    disk: Arc<dyn Disk>,
+    path: Arc<Path>,
+}
+
+impl Folder {
+    pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Self {
+        let path = path.into();
+        Self { disk, path }
+    }
+
+    /// The named folder inside this one, durably made if missing.
+    pub fn child(&self, name: &str) -> Result<Self> {
+        let path = self.path_of(name);
+        if !self.contains(name)? {
+            let created = self.disk.create_folder(&path);
+            created.map_err(failed("create", &path))?;
+        }
+        // Also when it was there: an earlier start may have died before this sync.
+        self.sync()?;
+        Ok(Self::new(self.disk.clone(), &path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn create(&self, name: &str) -> Result<Handle> {
+        let path = self.path_of(name);
+        let file = self.disk.create(&path).map_err(failed("create", &path))?;
+        Ok(Handle { file, path })
+    }
+
+    pub fn open(&self, name: &str) -> Result<Handle> {
+        let path = self.path_of(name);
+        let file = self.disk.open(&path).map_err(failed("open", &path))?;
+        Ok(Handle { file, path })
+    }
+
+    pub fn scratch(&self) -> Result<Handle> {
+        let path = self.path_of("(temporary file)");
+        let file = self.disk.scratch(&self.path);
+        let file = file.map_err(failed("create", &path))?;
+        Ok(Handle { file, path })
+    }
+
+    pub fn contains(&self, name: &str) -> Result<bool> {
+        let path = self.path_of(name);
+        self.disk.exists(&path).map_err(failed("look for", &path))
+    }
+
+    pub fn rename(&self, name: &str, destination: &Folder, new_name: &str) -> Result<()> {
+        let path = self.path_of(name);
+        let renamed = self.disk.rename(&path, &destination.path_of(new_name));
+        renamed.map_err(failed("rename", &path))
+    }
+
+    /// A file that is already gone is no error.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let path = self.path_of(name);
+        match self.disk.remove(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.map_err(failed("remove", &path)),
+        }
+    }
+
+    /// File names, sorted.
+    pub fn list(&self) -> Result<Vec<String>> {
+        let names = self.disk.list(&self.path);
+        let mut names = names.map_err(failed("list", &self.path))?;
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        let synced = self.disk.sync_folder(&self.path);
+        synced.map_err(failed("sync", &self.path))
+    }
+}
+
+/// An open file.
+pub struct Handle {
+    file: Box<dyn File>,
+    path: PathBuf,
+}
+
+impl Handle {
+    /// Fills `buffer`, with zeros for what lies past the end of the file.
+    pub fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
+        while !buffer.is_empty() {
+            let read = self.file.read_at(buffer, offset);
+            let count = read.map_err(failed("read", &self.path))?;
+            if count == 0 {
+                buffer.fill(0);
+                break;
+            }
+            buffer = &mut buffer[count..];
+            offset += count as u64;
+        }
+        Ok(())
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        let written = self.file.write_at(bytes, offset);
+        written.map_err(failed("write", &self.path))
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.file.size().map_err(failed("measure", &self.path))
+    }
+
+    pub fn resize(&self, size: u64) -> Result<()> {
+        self.file.resize(size).map_err(failed("resize", &self.path))
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.file.sync().map_err(failed("sync", &self.path))
+    }
+
+    pub(crate) fn map(&self, capacity: usize) -> Result<Mapping> {
+        self.file.map(capacity).map_err(failed("map", &self.path))
+    }
+
+    pub(crate) fn read_all(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size()? as usize];
+        self.read_at(&mut bytes, 0)?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn damaged(&self, offset: u64, problem: impl Into<String>) -> Error {
+        Error::Damaged {
+            path: self.path.clone(),
+            offset,
+            problem: problem.into(),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! A group of commits to one database, and how it becomes changes in log entries.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::database::Head;
+use crate::entry::{Action, Change, Part, PayloadBuilder};
+use crate::state::{ZEROS, page_hash};
+use crate::{Database, Draft, Reader, Receipt, RequestId, State, delta};
+
+/// How many bytes of deltas one part holds, give or take a page.
+const PART_SIZE: usize = 1 << 20;
+/// How many bytes of pages are read for one part, so that other databases get their turn.
+const PART_EFFORT: usize = 16 << 20;
+
+pub(crate) struct Group {
+    pub parent: Arc<Head>,
+    pub head: Arc<Head>,
+    pub work: Work,
+    pub receipt: Receipt,
+}
+
+pub(crate) enum Work {
+    Pages {
+        /// Each once. Some may be past the final size.
+        pages: Vec<u32>,
+        lowest: u32,
+        requests: Vec<RequestId>,
+    },
+    Create(State),
+    Install(State),
+    Drop,
+}
+
+impl Work {
+    pub fn pages(parent: &Head) -> Self {
+        Self::Pages {
+            pages: Vec::new(),
+            lowest: parent.page_count,
+            requests: Vec::new(),
+        }
+    }
+}
+
+impl Group {
+    /// Whether further drafts can join it.
+    pub fn is_open(&self) -> bool {
+        matches!(self.work, Work::Pages { .. })
+    }
+
+    pub fn pages(&self) -> Option<&[u32]> {
+        match &self.work {
+            Work::Pages { pages, .. } => Some(pages),
+            _ => None,
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.pages().map_or(0, <[u32]>::len) as u64 * u64::from(self.head.page_size)
+    }
+
+    /// The staged file that the group brings in.
+    pub fn new_file(&self) -> Option<u64> {
+        matches!(self.work, Work::Create(_) | Work::Install(_)).then_some(self.head.file.id)
+    }
+
+    pub fn add(&mut self, draft: Draft, request: Option<RequestId>) {
+        let Work::Pages {
+            pages,
+            lowest,
+            requests,
+        } = &mut self.work
+        else {
+            unreachable!("only an open group takes drafts");
+        };
+        *lowest = draft.lowest().min(*lowest);
+        requests.extend(request);
+        let Head { table, commit, .. } = &*self.head;
+        table.link(*commit, draft.into_pages(), pages);
+    }
+}
+
+/// A closed group on its way into the log, one part at a time.
+pub(crate) struct Encoder {
+    pub database: Arc<Database>,
+    pub group: Group,
+    /// Final once [`Encoder::is_done`].
+    pub state: State,
+    /// The log entries of the first and the latest part.
+    pub first_index: u64,
+    pub last_index: u64,
+    pub is_done: bool,
+    parent_stamp: u64,
+    /// Pins the parent commit, against which pages are compared.
+    reader: Reader,
+    /// Pages cut off on the way, whose hashes have yet to leave the checksum.
+    cut_off: Range<u32>,
+    pages_done: usize,
+    parts_done: u32,
+}
+
+impl Encoder {
+    pub fn new(database: Arc<Database>, group: Group, parent: State) -> Self {
+        group.receipt.mark_requested();
+        let mut reader = database.background_reader();
+        reader.pin().expect("no group follows a drop");
+        let (hashes, cut_off) = match &group.work {
+            Work::Pages { lowest, .. } => (parent, *lowest..parent.page_count),
+            Work::Create(state) | Work::Install(state) => (*state, 0..0),
+            Work::Drop => (parent, 0..0),
+        };
+        let state = State {
+            commit: group.head.commit,
+            stamp: database.shared.new_id(),
+            page_size: group.head.page_size,
+            page_count: group.head.page_count,
+            ..hashes
+        };
+        Self {
+            database,
+            group,
+            state,
+            first_index: 0,
+            last_index: 0,
+            is_done: false,
+            parent_stamp: parent.stamp,
+            reader,
+            cut_off,
+            pages_done: 0,
+            parts_done: 0,
+        }
+    }
+
+    /// Adds the next part to `payload`, which will be the log entry `index`.
+    pub fn encode_part(&mut self, payload: &mut PayloadBuilder, index: u64, deltas: &mut Vec<u8>) {
+        deltas.clear();
+        self.is_done = self.encode_deltas(deltas);
+        if self.is_done {
+            self.reader.release();
+        }
+        let (parent, state, file) = (self.parent_stamp, self.state, self.group.head.file.id);
+        let action = match &self.group.work {
+            Work::Pages { lowest, .. } => Action::Pages(Part {
+                parent,
+                state,
+                lowest: *lowest,
+                sequence: self.parts_done,
+                is_last: self.is_done,
+                deltas,
+            }),
+            Work::Create(_) => {
+                let name = self.database.name();
+                Action::Create { name, file, state }
+            }
+            Work::Install(_) => Action::Install {
+                parent,
+                file,
+                state,
+            },
+            Work::Drop => Action::Drop,
+        };
+        let requests = match &self.group.work {
+            Work::Pages { requests, .. } if self.is_done => &requests[..],
+            _ => &[],
+        };
+        let database = self.database.id();
+        payload.add(&Change { database, action }, requests);
+        if self.parts_done == 0 {
+            self.first_index = index;
+        }
+        self.last_index = index;
+        self.parts_done += 1;
+    }
+
+    /// Returns whether that was the last of them.
+    fn encode_deltas(&mut self, deltas: &mut Vec<u8>) -> bool {
+        let Group { parent, head, .. } = &self.group;
+        let Work::Pages { pages, lowest, .. } = &self.group.work else {
+            return true;
+        };
+        let (reader, state) = (&self.reader, &mut self.state);
+        for _ in 0..PART_EFFORT / head.page_size.max(512) as usize {
+            if let Some(below) = self.cut_off.next() {
+                state.checksum ^= page_hash(below + 1, reader.page_in(parent, below + 1));
+                state.first_page_hash *= u64::from(below > 0);
+                continue;
+            }
+            let Some(&number) = pages.get(self.pages_done) else {
+                return true;
+            };
+            if deltas.len() >= PART_SIZE {
+                break;
+            }
+            self.pages_done += 1;
+            if number > head.page_count {
+                continue;
+            }
+            let new = reader.page_in(head, number);
+            let old = match number <= *lowest {
+                true => reader.page_in(parent, number),
+                false => &ZEROS[..new.len()],
+            };
+            let (old_hash, new_hash) = (page_hash(number, old), page_hash(number, new));
+            delta::encode(deltas, number, new_hash, old, new);
+            state.checksum ^= old_hash ^ new_hash;
+            if number == 1 {
+                state.first_page_hash = new_hash;
+            }
+        }
+        false
+    }
+}

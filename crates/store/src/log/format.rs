@@ -1,0 +1,200 @@
+//! The bytes of a segment: a header block, then batches that each start on a fresh block.
+//!
+//! ```text
+//! batch:   checksum u64 | synced u64 | length u32 | records | zeros to the end of the block
+//! record:  checksum u64 | length u32 | kind u8 | term u64 | index or candidate u64 | payload
+//! ```
+//!
+//! `synced` is how far the segment was on disk before the batch was written. Checksums are salted per
+//! use of a segment, so what an earlier use left behind never passes for data.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{Entry, EntryKind, Place, Vote};
+use crate::codec::{Decoded, Malformed, checksum, seal, take, unseal};
+use crate::{Handle, Result};
+
+pub(super) const BLOCK: u64 = 4096;
+const MAGIC: &[u8; 8] = b"DOLERLOG";
+const CHECKSUM: usize = 8;
+pub(super) const BATCH_HEADER: usize = CHECKSUM + 8 + 4;
+const RECORD_HEADER: usize = CHECKSUM + 4 + 1 + 8 + 8;
+
+const VOTE: u8 = 1;
+const EMPTY: u8 = 2;
+const CHANGES: u8 = 3;
+const MEMBERSHIP: u8 = 4;
+
+pub(super) fn segment_name(sequence: u64) -> String {
+    format!("{sequence:016x}.log")
+}
+
+pub(super) fn segment_sequence(name: &str) -> Option<u64> {
+    u64::from_str_radix(name.strip_suffix(".log")?, 16).ok()
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct SegmentHeader {
+    pub sequence: u64,
+    pub salt: u64,
+    pub first_index: u64,
+    /// The term of the entry before the first.
+    pub previous_term: u64,
+    /// Restated here so that purging earlier segments does not lose it.
+    pub vote: Vote,
+}
+
+impl SegmentHeader {
+    pub fn encode(&self) -> Vec<u8> {
+        let fields = [
+            self.sequence,
+            self.salt,
+            self.first_index,
+            self.previous_term,
+            self.vote.term,
+            self.vote.candidate,
+        ];
+        let mut block = seal(MAGIC, fields.map(u64::to_le_bytes).as_flattened());
+        block.resize(BLOCK as usize, 0);
+        block
+    }
+
+    pub fn read(file: &Handle) -> Result<Self> {
+        let mut block = [0; BLOCK as usize];
+        file.read_at(&mut block, 0)?;
+        unseal(file, MAGIC, &block, |input| {
+            Ok(Self {
+                sequence: input.try_get_u64_le()?,
+                salt: input.try_get_u64_le()?,
+                first_index: input.try_get_u64_le()?,
+                previous_term: input.try_get_u64_le()?,
+                vote: Vote {
+                    term: input.try_get_u64_le()?,
+                    candidate: input.try_get_u64_le()?,
+                },
+            })
+        })
+    }
+}
+
+pub(super) enum Record {
+    Vote(Vote),
+    Entry(Entry),
+}
+
+impl Record {
+    /// The record at the start of `bytes`, and its size.
+    pub fn decode(bytes: &Bytes, salt: u64) -> Decoded<(Self, usize)> {
+        let mut input = &bytes[..];
+        let expected = input.try_get_u64_le()?;
+        let length = input.try_get_u32_le()? as usize;
+        let kind = input.try_get_u8()?;
+        let term = input.try_get_u64_le()?;
+        let number = input.try_get_u64_le()?;
+        take(&mut input, length)?;
+        let size = RECORD_HEADER + length;
+        if checksum(salt, &bytes[CHECKSUM..size]) != expected {
+            return Err(Malformed);
+        }
+        let kind = match kind {
+            VOTE => {
+                let candidate = number;
+                return Ok((Self::Vote(Vote { term, candidate }), size));
+            }
+            EMPTY => EntryKind::Empty,
+            CHANGES => EntryKind::Changes,
+            MEMBERSHIP => EntryKind::Membership,
+            _ => return Err(Malformed),
+        };
+        let entry = Entry {
+            index: number,
+            term,
+            kind,
+            payload: bytes.slice(RECORD_HEADER..size),
+        };
+        Ok((Self::Entry(entry), size))
+    }
+}
+
+fn put_checksum(bytes: &mut [u8], salt: u64) {
+    let (field, covered) = bytes.split_at_mut(CHECKSUM);
+    field.copy_from_slice(&checksum(salt, covered).to_le_bytes());
+}
+
+fn put_record(output: &mut Vec<u8>, salt: u64, kind: u8, term: u64, number: u64, payload: &[u8]) {
+    let start = output.len();
+    output.put_u64_le(0);
+    output.put_u32_le(u32::try_from(payload.len()).expect("entries are bounded"));
+    output.put_u8(kind);
+    output.put_u64_le(term);
+    output.put_u64_le(number);
+    output.put_slice(payload);
+    put_checksum(&mut output[start..], salt);
+}
+
+fn records_size(entries: &[Entry], vote: Option<Vote>) -> usize {
+    let payloads: usize = entries.iter().map(|entry| entry.payload.len()).sum();
+    payloads + RECORD_HEADER * (entries.len() + usize::from(vote.is_some()))
+}
+
+pub(super) fn padded_size(records_size: usize) -> u64 {
+    ((BATCH_HEADER + records_size) as u64).next_multiple_of(BLOCK)
+}
+
+pub(super) fn batch_size(entries: &[Entry], vote: Option<Vote>) -> u64 {
+    padded_size(records_size(entries, vote))
+}
+
+/// Fills `output` with the batch that goes at `offset`, and returns where each entry will be.
+pub(super) fn encode_batch(
+    output: &mut Vec<u8>,
+    salt: u64,
+    offset: u64,
+    entries: &[Entry],
+    vote: Option<Vote>,
+) -> Vec<Place> {
+    output.clear();
+    output.put_u64_le(0);
+    // One batch is written at a time, so everything before it is synced.
+    output.put_u64_le(offset);
+    output.put_u32_le(u32::try_from(records_size(entries, vote)).expect("batches are bounded"));
+    put_checksum(output, salt);
+    if let Some(vote) = vote {
+        put_record(output, salt, VOTE, vote.term, vote.candidate, &[]);
+    }
+    let put_entry = |entry: &Entry| {
+        let kind = match entry.kind {
+            EntryKind::Empty => EMPTY,
+            EntryKind::Changes => CHANGES,
+            EntryKind::Membership => MEMBERSHIP,
+        };
+        let start = offset + output.len() as u64;
+        put_record(output, salt, kind, entry.term, entry.index, &entry.payload);
+        Place {
+            term: entry.term,
+            offset: u32::try_from(start).expect("segments are far below 4 GiB"),
+            size: (RECORD_HEADER + entry.payload.len()) as u32,
+        }
+    };
+    let places = entries.iter().map(put_entry).collect();
+    output.resize(batch_size(entries, vote) as usize, 0);
+    places
+}
+
+pub(super) struct BatchHeader {
+    pub synced: u64,
+    pub records_size: usize,
+}
+
+impl BatchHeader {
+    pub fn decode(bytes: &[u8], salt: u64) -> Decoded<Self> {
+        let mut input = bytes;
+        let expected = input.try_get_u64_le()?;
+        let header = Self {
+            synced: input.try_get_u64_le()?,
+            records_size: input.try_get_u32_le()? as usize,
+        };
+        let is_intact = checksum(salt, &bytes[CHECKSUM..BATCH_HEADER]) == expected;
+        is_intact.then_some(header).ok_or(Malformed)
+    }
+}

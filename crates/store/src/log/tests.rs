@@ -1,0 +1,111 @@
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use super::*;
+use crate::disk::OsDisk;
+
+fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
+    let options = LogOptions {
+        segment_size: 5 * BLOCK,
+        spare_segments: 2,
+        seed: fastrand::u64(..),
+    };
+    Log::open(Arc::new(OsDisk), folder, options, needed)
+}
+
+fn entry(index: u64, term: u64) -> Entry {
+    let kinds = [EntryKind::Empty, EntryKind::Changes, EntryKind::Membership];
+    Entry {
+        index,
+        term,
+        kind: kinds[index as usize % 3],
+        payload: format!("entry {index} of term {term}").into(),
+    }
+}
+
+fn append(log: &mut Log, indexes: Range<u64>, term: u64) {
+    for index in indexes {
+        log.append(&[entry(index, term)], None).unwrap();
+    }
+}
+
+fn flip_byte(folder: &Path, sequence: u64, offset: u64) {
+    let path = folder.join(segment_name(sequence));
+    let byte = fs::read(&path).unwrap()[offset as usize];
+    let file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all_at(&[!byte], offset).unwrap();
+}
+
+#[test]
+fn a_truncated_suffix_and_a_purged_prefix_stay_gone() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut log = open(folder.path(), 1..1).unwrap();
+    let vote = Vote {
+        term: 2,
+        candidate: 7,
+    };
+    log.append(&[entry(1, 1)], Some(vote)).unwrap();
+    append(&mut log, 2..15, 1);
+    log.truncate(7).unwrap();
+    append(&mut log, 7..9, 2);
+    log.purge(6).dispose().unwrap();
+
+    let reopened = open(folder.path(), 6..9).unwrap();
+    for mut log in [log, reopened] {
+        assert_eq!((log.indexes(), log.vote()), (5..9, vote));
+        let terms: Vec<_> = (3..10).map(|index| log.term(index).unwrap_or(0)).collect();
+        assert_eq!(terms, [0, 1, 1, 1, 2, 2, 0]);
+        for (index, term) in [(5, 1), (6, 1), (7, 2), (8, 2)] {
+            assert_eq!(log.read(index).unwrap(), entry(index, term));
+        }
+    }
+}
+
+#[test]
+fn what_a_reused_segment_held_before_is_not_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut log = open(folder.path(), 1..1).unwrap();
+    append(&mut log, 1..9, 1);
+    log.purge(9).dispose().unwrap();
+    append(&mut log, 9..10, 1);
+    let reused = fs::read(folder.path().join(segment_name(3))).unwrap();
+    assert!(reused.windows(8).any(|bytes| bytes == b"entry 4 "));
+    assert_eq!(open(folder.path(), 9..9).unwrap().indexes(), 9..10);
+}
+
+#[test]
+fn a_damaged_last_batch_is_a_torn_tail_unless_it_is_needed() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&mut open(folder.path(), 1..1).unwrap(), 1..4, 1);
+    flip_byte(folder.path(), 1, 3 * BLOCK + 50);
+    assert_eq!(open(folder.path(), 1..1).unwrap().indexes(), 1..3);
+    let refused = open(folder.path(), 1..4).err().unwrap();
+    assert!(matches!(refused, Error::Damaged { offset, .. } if offset == 3 * BLOCK));
+}
+
+#[test]
+fn damage_below_a_sync_mark_names_the_file_and_offset() {
+    // In the last segment a later batch gives it away; in an earlier one, the next segment does.
+    for (sequence, block) in [(2, 1), (1, 4)] {
+        for byte in [0, 50] {
+            let folder = tempfile::tempdir().unwrap();
+            append(&mut open(folder.path(), 1..1).unwrap(), 1..8, 1);
+            flip_byte(folder.path(), sequence, block * BLOCK + byte);
+            let message = open(folder.path(), 1..1).err().unwrap().to_string();
+            let (name, offset) = (segment_name(sequence), block * BLOCK);
+            let expected = format!("{name} is damaged at offset {offset}");
+            assert!(message.contains(&expected), "{message}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_segment_is_noticed() {
+    for sequence in [1, 2] {
+        let folder = tempfile::tempdir().unwrap();
+        append(&mut open(folder.path(), 1..1).unwrap(), 1..12, 1);
+        fs::remove_file(folder.path().join(segment_name(sequence))).unwrap();
+        let opened = open(folder.path(), 1..1);
+        assert!(matches!(opened, Err(Error::Damaged { .. })));
+    }
+}

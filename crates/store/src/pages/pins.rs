@@ -1,0 +1,126 @@
+//! What each reader of a database may be looking at.
+//!
+//! A reader announces itself in a slot of its own cache line, then looks. Whoever wants to free
+//! something first makes it unreachable, then surveys the slots. With a full fence on both sides, either
+//! the survey sees the reader, or the reader no longer finds the thing.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+const NONE: u64 = u64::MAX;
+
+#[derive(Default)]
+pub(crate) struct Pins {
+    /// Advances each time something is made unreachable.
+    epoch: CachePadded<AtomicU64>,
+    slots: Mutex<slab::Slab<Arc<CachePadded<Marks>>>>,
+}
+
+struct Marks {
+    commit: AtomicU64,
+    /// The epoch at which the reader began to hold pages.
+    pinned_at: AtomicU64,
+    /// The epoch at which it began to walk a chain of versions, for the moment that takes.
+    walking_at: AtomicU64,
+}
+
+pub(super) struct Slot {
+    pins: Arc<Pins>,
+    key: usize,
+    marks: Arc<CachePadded<Marks>>,
+}
+
+pub(crate) struct Survey {
+    /// Sorted.
+    commits: Vec<u64>,
+    pub(super) oldest_pin: u64,
+    pub(super) oldest_walk: u64,
+}
+
+impl Pins {
+    pub(super) fn register(self: &Arc<Self>) -> Slot {
+        let marks = Arc::new(CachePadded::new(Marks {
+            commit: AtomicU64::new(NONE),
+            pinned_at: AtomicU64::new(NONE),
+            walking_at: AtomicU64::new(NONE),
+        }));
+        Slot {
+            pins: self.clone(),
+            key: self.slots.lock().insert(marks.clone()),
+            marks,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.lock().is_empty()
+    }
+
+    /// Ends an epoch and returns it. Readers of later epochs cannot reach what was unlinked before.
+    pub(super) fn end_epoch(&self) -> u64 {
+        self.epoch.fetch_add(1, SeqCst)
+    }
+
+    pub fn survey(&self) -> Survey {
+        // Read first, so that nothing retired after this survey can be freed on its word.
+        let epoch = self.epoch.load(SeqCst);
+        fence(SeqCst);
+        let mut survey = Survey {
+            commits: Vec::new(),
+            oldest_pin: epoch,
+            oldest_walk: epoch,
+        };
+        for (_, marks) in self.slots.lock().iter() {
+            let commit = marks.commit.load(Acquire);
+            survey.commits.extend((commit != NONE).then_some(commit));
+            survey.oldest_pin = survey.oldest_pin.min(marks.pinned_at.load(Acquire));
+            survey.oldest_walk = survey.oldest_walk.min(marks.walking_at.load(Acquire));
+        }
+        survey.commits.sort_unstable();
+        survey
+    }
+}
+
+impl Survey {
+    /// Whether a reader has pinned a commit in `from..until`.
+    pub fn any_between(&self, from: u64, until: u64) -> bool {
+        let first = self.commits.partition_point(|&commit| commit < from);
+        self.commits.get(first).is_some_and(|&found| found < until)
+    }
+}
+
+impl Slot {
+    /// The writer names no commit: it only ever wants each page's newest version.
+    pub fn pin(&self, commit: Option<u64>) {
+        let marks = &self.marks;
+        marks.pinned_at.store(self.epoch(), Relaxed);
+        marks.commit.store(commit.unwrap_or(NONE), Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn release(&self) {
+        self.marks.commit.store(NONE, Release);
+        self.marks.pinned_at.store(NONE, Release);
+    }
+
+    pub fn while_walking<T>(&self, walk: impl FnOnce() -> T) -> T {
+        self.marks.walking_at.store(self.epoch(), Relaxed);
+        fence(SeqCst);
+        let found = walk();
+        self.marks.walking_at.store(NONE, Release);
+        found
+    }
+
+    fn epoch(&self) -> u64 {
+        self.pins.epoch.load(Acquire)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.pins.slots.lock().remove(self.key);
+    }
+}

@@ -1,0 +1,281 @@
+//! For each page, the chain of its versions that are newer than the base file, newest first.
+//!
+//! Readers walk chains without a lock. Every change to a chain is made under one mutex, and a version
+//! leaves in one of two ways:
+//!
+//! - *Unseen*: no pin can see it, so its frame is freed at once. Its header waits for walks in progress.
+//! - *Saved*: the base file now holds it. Readers may have its frame, which waits for their pins.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::Frame;
+use super::pins::{Pins, Slot};
+use crate::state::ZEROS;
+
+/// Heads live in segments that double in size, so a small database has a small table.
+const FIRST_SEGMENT_BITS: u32 = 6;
+const SEGMENTS: usize = (33 - FIRST_SEGMENT_BITS) as usize;
+/// Long jobs let go of the mutex after this many pages.
+const PAGES_PER_LOCK: usize = 1024;
+
+type Link = AtomicPtr<Version>;
+
+struct Version {
+    commit: u64,
+    data: *const u8,
+    older: Link,
+    /// Owns `data`, unless the page is all zeros. Touched only under the mutex.
+    frame: Cell<Option<Frame>>,
+}
+
+/// A version that no chain links to, freed when dropped.
+struct Unlinked(NonNull<Version>);
+
+// SAFETY: the one field that is not thread-safe, `frame`, is reached only by the owner of this value.
+unsafe impl Send for Unlinked {}
+
+impl Drop for Unlinked {
+    fn drop(&mut self) {
+        // SAFETY: made by `Box::into_raw`, unlinked once, and dropped only after the readers' grace.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+pub(crate) struct PageTable {
+    segments: [OnceLock<Box<[Link]>>; SEGMENTS],
+    pins: Arc<Pins>,
+    upkeep: Mutex<Upkeep>,
+}
+
+#[derive(Default)]
+struct Upkeep {
+    /// Every page that has a chain, and perhaps some twice.
+    resident: Vec<u32>,
+    /// Unseen versions of the epoch that is still open.
+    just_unseen: Vec<Unlinked>,
+    unseen: VecDeque<(u64, Vec<Unlinked>)>,
+    saved: VecDeque<(u64, Vec<Unlinked>)>,
+}
+
+impl Upkeep {
+    /// Follows a link. `&self` shows that the mutex is held.
+    fn follow<'a>(&self, link: &'a Link) -> Option<&'a Version> {
+        // SAFETY: a linked version is alive, and nothing is freed until `PageTable::collect` has the
+        // mutex, by when no such reference is in use.
+        unsafe { link.load(Relaxed).as_ref() }
+    }
+
+    /// Takes the version that `link` points to out of its chain.
+    fn unlink(&self, link: &Link) -> Unlinked {
+        let version = self.follow(link).expect("the link is in use");
+        let pointer = link.swap(version.older.load(Relaxed), Release);
+        Unlinked(NonNull::new(pointer).expect("it was just followed"))
+    }
+
+    fn remove_unseen(&mut self, link: &Link) {
+        drop(self.follow(link).and_then(|version| version.frame.take()));
+        let unlinked = self.unlink(link);
+        self.just_unseen.push(unlinked);
+    }
+}
+
+fn locate(page: u32) -> (usize, usize) {
+    let position = u64::from(page) + (1 << FIRST_SEGMENT_BITS);
+    let bits = position.ilog2();
+    let segment = bits - FIRST_SEGMENT_BITS;
+    (segment as usize, (position - (1 << bits)) as usize)
+}
+
+impl PageTable {
+    pub fn new(pins: Arc<Pins>) -> Arc<Self> {
+        Arc::new(Self {
+            segments: Default::default(),
+            pins,
+            upkeep: Mutex::default(),
+        })
+    }
+
+    fn head(&self, page: u32) -> Option<&Link> {
+        let (segment, index) = locate(page);
+        Some(&self.segments[segment].get()?[index])
+    }
+
+    fn head_or_grow(&self, page: u32) -> &Link {
+        let (segment, index) = locate(page);
+        &self.segments[segment].get_or_init(|| {
+            // Zeroed by the allocator, so that parts never written take no memory.
+            let links = Box::new_zeroed_slice(1 << (segment as u32 + FIRST_SEGMENT_BITS));
+            // SAFETY: all zeros is a null pointer.
+            unsafe { links.assume_init() }
+        })[index]
+    }
+
+    /// The bytes of the newest version of `page` up to `commit`. `None` means the base file has them.
+    #[inline]
+    pub(super) fn find(&self, slot: &Slot, page: u32, commit: u64) -> Option<*const u8> {
+        let mut link = self.head(page)?;
+        if link.load(Acquire).is_null() {
+            return None;
+        }
+        slot.while_walking(|| {
+            loop {
+                // SAFETY: headers unlinked during a walk are not freed until it ends.
+                let version = unsafe { link.load(Acquire).as_ref() }?;
+                if version.commit <= commit {
+                    return Some(version.data);
+                }
+                link = &version.older;
+            }
+        })
+    }
+
+    /// Adds versions at `commit`, which no reader but the writer can see yet, and which it has let go of.
+    /// No frame means zeros. Pages that had no version at `commit` are appended to `added`.
+    pub fn link(
+        &self,
+        commit: u64,
+        pages: impl Iterator<Item = (u32, Option<Frame>)>,
+        added: &mut Vec<u32>,
+    ) {
+        let mut upkeep = self.upkeep.lock();
+        for (page, frame) in pages {
+            let head = self.head_or_grow(page);
+            match upkeep.follow(head) {
+                Some(newest) if newest.commit == commit => upkeep.remove_unseen(head),
+                Some(_) => added.push(page),
+                None => {
+                    added.push(page);
+                    upkeep.resident.push(page);
+                }
+            }
+            let version = Box::new(Version {
+                commit,
+                data: frame.as_ref().map_or(&ZEROS[..], Frame::bytes).as_ptr(),
+                older: Link::new(head.load(Relaxed)),
+                frame: Cell::new(frame),
+            });
+            head.store(Box::into_raw(version), Release);
+        }
+    }
+
+    /// Removes the versions newer than `durable`. The writer must hold no pin.
+    pub fn discard_after(&self, durable: u64) {
+        self.for_each_chain(&self.resident(), |upkeep, _, head| {
+            while upkeep.follow(head).is_some_and(|v| v.commit > durable) {
+                upkeep.remove_unseen(head);
+            }
+        });
+        self.collect();
+    }
+
+    /// Frees the versions of `pages` that neither a reader now nor one yet to come can see. `durable`
+    /// must be published already. Returns the pages on which a reader is keeping an old version.
+    pub fn prune(&self, pages: &[u32], durable: u64) -> Vec<u32> {
+        let survey = self.pins.survey();
+        let mut kept = Vec::new();
+        self.for_each_chain(pages, |upkeep, page, head| {
+            let Some(mut newer) = upkeep.follow(head) else {
+                return;
+            };
+            let mut is_kept = false;
+            while let Some(version) = upkeep.follow(&newer.older) {
+                if newer.commit > durable {
+                    newer = version;
+                } else if survey.any_between(version.commit, newer.commit) {
+                    is_kept = true;
+                    newer = version;
+                } else {
+                    upkeep.remove_unseen(&newer.older);
+                }
+            }
+            kept.extend(is_kept.then_some(page));
+        });
+        self.collect();
+        kept
+    }
+
+    /// Removes the versions of `pages` up to `commit`, which the base file now holds (invariant 6).
+    pub fn remove_saved(&self, pages: &[u32], commit: u64) {
+        let mut saved = Vec::new();
+        self.for_each_chain(pages, |upkeep, _, mut link| {
+            while let Some(version) = upkeep.follow(link).filter(|v| v.commit > commit) {
+                link = &version.older;
+            }
+            // One cut for the whole tail: a walk must never land on an older version than is due.
+            let tail = Link::new(link.swap(ptr::null_mut(), Release));
+            while upkeep.follow(&tail).is_some() {
+                saved.push(upkeep.unlink(&tail));
+            }
+        });
+        let mut upkeep = self.upkeep.lock();
+        upkeep.saved.push_back((self.pins.end_epoch(), saved));
+    }
+
+    /// Takes the pages that no longer have a chain off the resident list.
+    pub fn forget_saved(&self) {
+        let has_chain = |head: &Link| !head.load(Relaxed).is_null();
+        let resident = &mut self.upkeep.lock().resident;
+        resident.retain(|&page| self.head(page).is_some_and(has_chain));
+        resident.shrink_to(2 * resident.len());
+    }
+
+    /// Frees what was unlinked and is now out of every reader's reach.
+    pub fn collect(&self) {
+        let mut upkeep = self.upkeep.lock();
+        if !upkeep.just_unseen.is_empty() {
+            let versions = std::mem::take(&mut upkeep.just_unseen);
+            upkeep.unseen.push_back((self.pins.end_epoch(), versions));
+        }
+        if upkeep.unseen.is_empty() && upkeep.saved.is_empty() {
+            return;
+        }
+        let survey = self.pins.survey();
+        let unseen = take_before(&mut upkeep.unseen, survey.oldest_walk);
+        let saved = take_before(&mut upkeep.saved, survey.oldest_pin);
+        drop(upkeep);
+        drop((unseen, saved));
+    }
+
+    /// The pages that may have versions, in order.
+    pub fn resident(&self) -> Vec<u32> {
+        let mut pages = self.upkeep.lock().resident.clone();
+        pages.sort_unstable();
+        pages.dedup();
+        pages
+    }
+
+    fn for_each_chain(&self, pages: &[u32], mut visit: impl FnMut(&mut Upkeep, u32, &Link)) {
+        for pages in pages.chunks(PAGES_PER_LOCK) {
+            let mut upkeep = self.upkeep.lock();
+            for &page in pages {
+                if let Some(head) = self.head(page) {
+                    visit(&mut upkeep, page, head);
+                }
+            }
+        }
+    }
+}
+
+fn take_before(retired: &mut VecDeque<(u64, Vec<Unlinked>)>, epoch: u64) -> Vec<Vec<Unlinked>> {
+    let count = retired.partition_point(|(retired_in, _)| *retired_in < epoch);
+    let freed = retired.drain(..count);
+    freed.map(|(_, versions)| versions).collect()
+}
+
+impl Drop for PageTable {
+    fn drop(&mut self) {
+        // Readers keep the table alive, so there are none.
+        self.for_each_chain(&self.resident(), |upkeep, _, head| {
+            while upkeep.follow(head).is_some() {
+                drop(upkeep.unlink(head));
+            }
+        });
+    }
+}

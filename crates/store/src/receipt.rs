@@ -1,0 +1,80 @@
+//! The promise that a commit will be on disk, or news that it will not.
+
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::committer::Inbox;
+
+/// Shared by every transaction of one group.
+#[derive(Clone)]
+pub struct Receipt(Arc<Ticket>);
+
+struct Ticket {
+    outcome: OnceLock<Result<()>>,
+    waiting: Mutex<Vec<Waker>>,
+    is_requested: AtomicBool,
+    inbox: Arc<Inbox>,
+}
+
+impl Receipt {
+    pub(crate) fn new(inbox: Arc<Inbox>) -> Self {
+        Self(Arc::new(Ticket {
+            outcome: OnceLock::new(),
+            waiting: Mutex::default(),
+            is_requested: AtomicBool::new(false),
+            inbox,
+        }))
+    }
+
+    /// `None` until the fate of the commit is known.
+    pub fn outcome(&self) -> Option<&Result<()>> {
+        self.0.outcome.get()
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Asks for the commit to be synced now, and waits until it is.
+    pub async fn durable(&self) -> Result<()> {
+        if self.outcome().is_none() && !self.0.is_requested.load(Relaxed) {
+            // Others on this thread are about to commit too. Letting them go first makes one large group
+            // where there would be a group of one and then another.
+            futures_lite::future::yield_now().await;
+            self.request();
+        }
+        poll_fn(|context| {
+            if self.outcome().is_none() {
+                let mut waiting = self.0.waiting.lock();
+                // Checked again under the lock, which `settle` takes after it sets the outcome.
+                if self.outcome().is_none() {
+                    waiting.push(context.waker().clone());
+                }
+            }
+            self.outcome().cloned().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    fn request(&self) {
+        if !self.0.is_requested.swap(true, Relaxed) {
+            self.0.inbox.request();
+        }
+    }
+
+    /// The group is on its way to the disk, so nobody needs to ask.
+    pub(crate) fn mark_requested(&self) {
+        self.0.is_requested.store(true, Relaxed);
+    }
+
+    pub(crate) fn settle(&self, outcome: Result<()>) {
+        assert!(self.0.outcome.set(outcome).is_ok(), "settled twice");
+        let waiting = std::mem::take(&mut *self.0.waiting.lock());
+        waiting.into_iter().for_each(Waker::wake);
+    }
+}

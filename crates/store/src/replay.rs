@@ -1,0 +1,128 @@
+//! Reads changes back from the log, and applies them to pages.
+
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use crate::codec::Malformed;
+use crate::delta::Delta;
+use crate::entry::{Action, Change, Part, Payload};
+use crate::log::{EntryKind, Log};
+use crate::{Error, Result, State};
+
+/// Why a change could not be applied.
+pub(crate) enum Fault {
+    /// The entry is intact, but does not fit what came before it.
+    Entry(&'static str),
+    Other(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<Malformed> for Fault {
+    fn from(_: Malformed) -> Self {
+        Self::Entry("cannot be decoded")
+    }
+}
+
+pub(crate) type Applied = std::result::Result<(), Fault>;
+
+/// Calls `visit` with each change in the entry `index`.
+pub(crate) fn read_entry(
+    log: &Mutex<Log>,
+    index: u64,
+    mut visit: impl FnMut(&Change<'_>) -> Applied,
+) -> Result<()> {
+    let entry = log.lock().read(index)?;
+    if entry.kind != EntryKind::Changes {
+        return Ok(());
+    }
+    let visited = Payload::decode(&entry.payload)
+        .map_err(Fault::from)
+        .and_then(|payload| payload.changes.iter().try_for_each(&mut visit));
+    visited.map_err(|fault| match fault {
+        Fault::Entry(problem) => log.lock().damaged(index, problem),
+        Fault::Other(error) => error,
+    })
+}
+
+/// Calls `visit` with the index and content of each change, in order. The parts of a large commit are
+/// held back until its last, and are left out if that never comes.
+pub(crate) fn read_whole_commits(
+    log: &Mutex<Log>,
+    indexes: Range<u64>,
+    mut visit: impl FnMut(u64, &Change<'_>) -> Applied,
+) -> Result<()> {
+    let mut held_back: HashMap<u64, Vec<u64>> = HashMap::new();
+    for index in indexes {
+        read_entry(log, index, |change| {
+            let Action::Pages(part) = &change.action else {
+                return visit(index, change);
+            };
+            let mut earlier = held_back.remove(&change.database).unwrap_or_default();
+            if part.sequence == 0 {
+                earlier.clear();
+            } else if earlier.len() != part.sequence as usize {
+                // It began before `indexes`, so a checkpoint has saved it.
+                return Ok(());
+            }
+            if !part.is_last {
+                earlier.push(index);
+                held_back.insert(change.database, earlier);
+                return Ok(());
+            }
+            for index in earlier {
+                read_entry(log, index, |other| {
+                    match other.database == change.database {
+                        true => visit(index, other),
+                        false => Ok(()),
+                    }
+                })?;
+            }
+            visit(index, change)
+        })?;
+    }
+    Ok(())
+}
+
+/// Pages that deltas can be applied to.
+pub(crate) trait Pages {
+    /// Cuts the pages down to `lowest`, then adds zeros up to `state`'s size.
+    fn resize(&mut self, lowest: u32, state: &State) -> Result<()>;
+    fn read(&self, number: u32, page: &mut [u8]) -> Result<()>;
+    /// `hash` is what the page must hash to if no later delta touches it (invariant 3).
+    fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()>;
+}
+
+/// Applies `part` to pages that are at `state`, which moves on with the last part.
+pub(crate) fn apply(pages: &mut impl Pages, state: &mut State, part: &Part<'_>) -> Applied {
+    let keeps_page_size = state.page_size == part.state.page_size || part.lowest == 0;
+    if part.parent != state.stamp || part.lowest > state.page_count || !keeps_page_size {
+        return Err(Fault::Entry(
+            "does not follow its database's previous commit",
+        ));
+    }
+    if part.sequence == 0 {
+        pages.resize(part.lowest, &part.state)?;
+    }
+    let mut page = vec![0; part.state.page_size as usize];
+    let mut deltas = part.deltas;
+    while !deltas.is_empty() {
+        let delta = Delta::decode(&mut deltas, part.state.page_size)?;
+        if !(1..=part.state.page_count).contains(&delta.number) {
+            return Err(Malformed.into());
+        }
+        pages.read(delta.number, &mut page)?;
+        delta.apply(&mut page);
+        pages.write(delta.number, &page, delta.hash)?;
+    }
+    if part.is_last {
+        *state = part.state;
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! One log and the databases that write to it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::Mutex;
+
+use crate::background::Background;
+use crate::catalog::{Catalog, check_name};
+use crate::checkpoint::Checkpointer;
+use crate::committer::{Committer, Inbox};
+use crate::disk::Disk;
+use crate::folder::{Folder, failed};
+use crate::log::{Log, LogOptions};
+use crate::manifest::Manifest;
+use crate::pages::Frames;
+use crate::{Database, Receipt, Result, SealedFile, StagedFile, recovery};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Bytes of page versions to keep in memory. More are spilled to disk.
+    pub page_memory: usize,
+    /// Bytes of log after which a checkpoint starts, which bounds the time that recovery takes.
+    pub checkpoint_log_size: u64,
+    pub segment_size: u64,
+    /// Makes ids and salts repeatable, for simulations. It must differ from one start to the next.
+    pub seed: Option<u64>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            page_memory: 256 << 20,
+            checkpoint_log_size: 256 << 20,
+            segment_size: 16 << 20,
+            seed: None,
+        }
+    }
+}
+
+/// What a shard's databases, committer and checkpointer have in common.
+pub(crate) struct Shared {
+    pub options: Options,
+    /// Holds the manifest.
+    pub folder: Folder,
+    pub staging: Folder,
+    pub databases: Folder,
+    pub frames: Arc<Frames>,
+    pub inbox: Arc<Inbox>,
+    pub log: Mutex<Log>,
+    /// The index after the last synced entry.
+    pub log_end: AtomicU64,
+    /// Every entry before this one is published or will never be.
+    pub unpublished_from: AtomicU64,
+    /// Indexes from which someone is reading the log.
+    pub log_holds: Mutex<slab::Slab<u64>>,
+    pub log_written: AtomicU64,
+    pub bytes_committed: AtomicU64,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Shared {
+    /// 64 random bits, which need no counter to survive a crash and no agreement between nodes.
+    pub fn new_id(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+}
+
+/// Does nothing by itself until [`Shard::start`], so that a simulation can call [`Shard::flush`] and
+/// [`Shard::checkpoint`] in any order it likes.
+pub struct Shard {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) committer: Mutex<Committer>,
+    pub(crate) checkpointer: Mutex<Checkpointer>,
+    pub(crate) background: Background,
+}
+
+impl Shard {
+    /// Opens or creates shard `number` in the existing folder `data`, and recovers it. The caller makes
+    /// sure that no other process has the folder.
+    pub fn open(disk: Arc<dyn Disk>, data: &Path, number: u32, options: Options) -> Result<Self> {
+        let data = Folder::new(disk.clone(), data);
+        let folder = data.child("shards")?.child(&number.to_string())?;
+        let (log_folder, staging) = (folder.child("log")?, folder.child("staging")?);
+        let seed = options.seed.map_or_else(getrandom::u64, Ok);
+        let seed = seed.map_err(|error| failed("seed", data.path())(error.into()))?;
+        let mut random = fastrand::Rng::with_seed(seed);
+
+        let manifest = Manifest::read(&folder)?;
+        let log_options = LogOptions {
+            segment_size: options.segment_size,
+            spare_segments: 1 + (options.checkpoint_log_size / options.segment_size) as usize,
+            seed: random.u64(..),
+        };
+        let needed = manifest.needed.clone();
+        let log = Log::open(disk, log_folder.path(), log_options, needed)?;
+        let shared = Arc::new(Shared {
+            options,
+            folder,
+            databases: data.child("databases")?,
+            frames: Frames::new(options.page_memory, staging.clone()),
+            staging,
+            inbox: Arc::default(),
+            log_end: log.indexes().end.into(),
+            unpublished_from: log.indexes().end.into(),
+            log: Mutex::new(log),
+            log_holds: Mutex::default(),
+            log_written: 0.into(),
+            bytes_committed: 0.into(),
+            random: Mutex::new(random),
+        });
+        let catalog = Arc::new(recovery::recover(&shared, manifest)?);
+        Ok(Self {
+            committer: Mutex::new(Committer::new(shared.clone(), catalog.clone())),
+            checkpointer: Mutex::new(Checkpointer::new(shared.clone(), catalog.clone())),
+            background: Background::default(),
+            shared,
+            catalog,
+        })
+    }
+
+    /// Whether the log has never held an entry.
+    pub fn is_new(&self) -> bool {
+        self.shared.log.lock().indexes().end == 1
+    }
+
+    pub fn database(&self, name: &str) -> Option<Arc<Database>> {
+        self.catalog.get(name)
+    }
+
+    /// Sorted by name.
+    pub fn databases(&self) -> Vec<Arc<Database>> {
+        self.catalog.all()
+    }
+
+    /// An empty file to fill and pass to [`Shard::create_database`].
+    pub fn stage(&self) -> Result<StagedFile> {
+        StagedFile::create(&self.shared)
+    }
+
+    /// Creates a database from `contents`, or an empty one. It is there once the receipt succeeds.
+    pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
+        check_name(name)?;
+        let file = contents.map_or_else(|| self.stage()?.seal(0), Ok)?;
+        self.catalog.create(&self.shared, name, file)
+    }
+
+    /// The database takes no more commits, and is gone once the receipt succeeds.
+    pub fn drop_database(&self, database: &Arc<Database>) -> Result<Receipt> {
+        database.announce_drop()
+    }
+
+    /// Bytes of page versions, in memory or spilled.
+    pub fn page_bytes(&self) -> usize {
+        self.shared.frames.used()
+    }
+
+    /// Writes one batch to the log and settles its receipts. Returns whether more is waiting.
+    pub fn write_batch(&self) -> bool {
+        self.committer.lock().write_batch()
+    }
+
+    /// Settles the receipt of everything committed so far.
+    pub fn flush(&self) {
+        while self.write_batch() {}
+    }
+
+    /// Saves to the base files all that readers allow. What they hold up is saved by a later call.
+    pub fn checkpoint(&self) -> Result<()> {
+        let mut checkpointer = self.checkpointer.lock();
+        checkpointer.pick_targets();
+        checkpointer.save_targets(false)
+    }
+
+    /// Refuses further commits and leaves each database whole in `databases/NAME.db`. Readers must have
+    /// stopped: what one that is still running sees from now on must not be used.
+    pub fn close(&self) -> Result<()> {
+        self.shared.inbox.close();
+        self.background.stop();
+        self.flush();
+        let mut checkpointer = self.checkpointer.lock();
+        // Twice: the first may only reach targets that were picked long ago.
+        for _ in 0..2 {
+            checkpointer.pick_targets();
+            checkpointer.save_targets(true)?;
+        }
+        self.shared.log.lock().shrink()
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        // Queued databases refer to the inbox that holds them.
+        self.shared.inbox.close();
+        self.shared.inbox.take();
+    }
+}

@@ -1,0 +1,68 @@
+//! What identifies a database at one commit, and the page hashes that it sums.
+
+use bytes::{Buf, BufMut};
+use twox_hash::XxHash3_64;
+
+use crate::codec::{Decoded, Malformed};
+
+pub(crate) const MAX_PAGE_SIZE: usize = 65_536;
+pub(crate) static ZEROS: [u8; MAX_PAGE_SIZE + crate::pages::OVERREAD] = [0; _];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct State {
+    pub commit: u64,
+    /// Names this commit for its child. Unlike the number, it is not reused when a commit is lost.
+    pub stamp: u64,
+    /// Means nothing while there are no pages.
+    pub page_size: u32,
+    pub page_count: u32,
+    /// The XOR of every page's hash.
+    pub checksum: u64,
+    /// Shows, without reading the whole file, that something else has written to it.
+    pub first_page_hash: u64,
+}
+
+impl State {
+    pub fn file_size(&self) -> u64 {
+        u64::from(self.page_size) * u64::from(self.page_count)
+    }
+
+    pub(crate) fn encode(&self, output: &mut impl BufMut) {
+        output.put_u64_le(self.commit);
+        output.put_u64_le(self.stamp);
+        output.put_u32_le(self.page_size);
+        output.put_u32_le(self.page_count);
+        output.put_u64_le(self.checksum);
+        output.put_u64_le(self.first_page_hash);
+    }
+
+    pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Self> {
+        let state = Self {
+            commit: input.try_get_u64_le()?,
+            stamp: input.try_get_u64_le()?,
+            page_size: input.try_get_u32_le()?,
+            page_count: input.try_get_u32_le()?,
+            checksum: input.try_get_u64_le()?,
+            first_page_hash: input.try_get_u64_le()?,
+        };
+        let is_valid = state.page_count == 0 || is_page_size(state.page_size as usize);
+        is_valid.then_some(state).ok_or(Malformed)
+    }
+}
+
+pub(crate) fn is_page_size(size: usize) -> bool {
+    size.is_power_of_two() && (512..=MAX_PAGE_SIZE).contains(&size)
+}
+
+/// Pages are numbered from 1.
+pub(crate) fn page_offset(number: u32, page_size: u32) -> u64 {
+    u64::from(number - 1) * u64::from(page_size)
+}
+
+/// A page of zeros hashes to zero, so a hole adds nothing to the checksum (invariant 4).
+pub(crate) fn page_hash(number: u32, page: &[u8]) -> u64 {
+    if page == &ZEROS[..page.len()] {
+        return 0;
+    }
+    XxHash3_64::oneshot_with_seed(number.into(), &XxHash3_64::oneshot(page).to_le_bytes())
+}
