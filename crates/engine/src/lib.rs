@@ -1,0 +1,45 @@
+//! Unmodified SQLite on the page store.
+//!
+//! An [`Engine`] hands out [`Session`]s. A session borrows a SQLite connection for as long as a statement
+//! or transaction lasts, and each connection sees the store through a VFS that shows it one pinned commit.
+//!
+//! Invariants:
+//!
+//! 1. SQLite runs only while its connection has a pin, and the pin never moves while SQLite has a
+//!    transaction open on the database.
+//! 2. Only the holder of a database's turn can write to it. The VFS refuses everyone else, so no
+//!    statement can write by being mistaken for a read.
+//! 3. Each transaction is a real SQLite transaction. Grouping happens in the store.
+//! 4. Whoever gives up the turn gets a [`Receipt`] for the tip that it saw or made.
+//! 5. A connection whose pages did not become the tip, or whose tip was lost, forgets its cached pages and
+//!    schema before it is used again.
+
+mod alarm;
+mod connection;
+mod control;
+mod database;
+mod engine;
+mod error;
+mod ffi;
+mod limits;
+mod policy;
+mod pragmas;
+mod receipt;
+mod scratch;
+mod session;
+mod spool;
+pub mod sql;
+mod statement;
+mod statement_cache;
+mod value;
+mod view;
+
+pub use control::Control;
+pub use engine::Engine;
+pub use error::{Advice, Error, ErrorKind, Result};
+pub use ffi::SQLITE_VERSION;
+pub use limits::Limits;
+pub use receipt::Receipt;
+pub use session::{Completion, Cursor, Scope, Session, Settings, TransactionState};
+pub use statement::{Column, Description, SchemaVersion, Statement, Verb};
+pub use value::{Row, Value, Values};

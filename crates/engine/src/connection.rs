@@ -1,0 +1,284 @@
+//! A SQLite connection that passes from session to session and from commit to commit, and keeps its caches
+//! true as it goes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use dolerite_store::Receipt;
+
+use crate::ffi::{Handle, Key};
+use crate::pragmas::{self, Pragmas};
+use crate::statement_cache::{Compiled, StatementCache};
+use crate::view::View;
+use crate::{Error, ErrorKind, Limits, Result, SchemaVersion, Statement, Value, sql};
+
+/// A pragma's value when it has to be set again whatever the session wants.
+const UNKNOWN: i32 = -1;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Boundary {
+    Begin,
+    Commit,
+    Rollback,
+}
+
+pub(crate) struct Connection {
+    pub handle: Handle,
+    /// It holds state of one session's, which keeps it.
+    pub is_personal: bool,
+    /// It goes back to the writer's seat, where its cached pages stay current.
+    pub is_seated: bool,
+    /// It has been borrowed since the last sweep.
+    pub was_used: bool,
+    cache: StatementCache,
+    boundaries: [Option<Key>; 3],
+    pragmas: Pragmas,
+    schema: SchemaVersion,
+    /// The commit at which `schema` was last checked.
+    checked_at: Option<u64>,
+    /// SQLite's caches may hold what never became the tip (invariant 5).
+    is_stale: bool,
+    has_changed_schema: bool,
+}
+
+impl Connection {
+    pub fn open(database: &Arc<dolerite_store::Database>, limits: Limits) -> Result<Box<Self>> {
+        let mut connection = Box::new(Self {
+            handle: Handle::open(View::new(database, limits)?)?,
+            is_personal: false,
+            is_seated: false,
+            was_used: true,
+            cache: StatementCache::new(),
+            boundaries: [None, None, None],
+            pragmas: Pragmas::default(),
+            schema: SchemaVersion::default(),
+            checked_at: None,
+            is_stale: true,
+            has_changed_schema: false,
+        });
+        // Any size above zero makes SQLite ask for every page in place.
+        connection.run_own("PRAGMA mmap_size = 1")?;
+        Ok(connection)
+    }
+
+    pub fn view(&self) -> &View {
+        &self.handle.context().view
+    }
+
+    pub fn view_mut(&mut self) -> &mut View {
+        &mut self.handle.context_mut().view
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.view().reader().is_pinned()
+    }
+
+    /// Pins the tip for a writer, or else the durable commit.
+    #[inline]
+    pub fn pin(&mut self, is_writer: bool) -> Result<()> {
+        debug_assert!(!self.handle.relies_on_pin(), "invariant 1");
+        self.view_mut().pin(is_writer)?;
+        let reader = self.view().reader();
+        let (losses, commit) = (reader.database().losses(), reader.commit_number());
+        self.is_stale |= losses != self.schema.losses;
+        if self.is_stale || self.checked_at != Some(commit) {
+            let refreshed = self.refresh(losses);
+            refreshed.inspect_err(|_| drop(self.view_mut().release()))?;
+            self.checked_at = Some(commit);
+        }
+        Ok(())
+    }
+
+    /// SQLite would notice a new schema by itself, but only when a statement runs, which is too late to
+    /// describe it. And it would notice nothing when a lost tip makes its counters repeat.
+    fn refresh(&mut self, losses: u64) -> Result<()> {
+        let cookie = self.view().schema_cookie()?;
+        if !self.is_stale && cookie == self.schema.cookie {
+            return Ok(());
+        }
+        self.clear_cache();
+        self.handle.forget_pages();
+        self.pragmas.0[pragmas::WRITABLE_SCHEMA] = 0;
+        self.run_own("PRAGMA writable_schema = RESET")?;
+        if !self.handle.in_transaction() {
+            // Reading the header teaches SQLite the page size, which VACUUM may have changed.
+            self.run_own("PRAGMA schema_version")?;
+            if self.pragmas.0[pragmas::DEFER_FOREIGN_KEYS] != 0 {
+                self.pragmas.0[pragmas::DEFER_FOREIGN_KEYS] = UNKNOWN;
+            }
+        }
+        (self.schema.losses, self.schema.cookie) = (losses, cookie);
+        self.is_stale = false;
+        Ok(())
+    }
+
+    /// Ends the pin, committing to the store what SQLite has committed.
+    #[inline]
+    pub fn release(&mut self) -> Result<Option<Receipt>> {
+        debug_assert!(!self.handle.relies_on_pin(), "invariant 1");
+        if self.has_changed_schema && self.view().has_committed() {
+            // SQLite knows about its own changes, so they need no reload.
+            let cookie = self.view().schema_cookie();
+            self.schema.cookie = cookie.unwrap_or(self.schema.cookie);
+            self.checked_at = None;
+        }
+        self.is_stale |= self.view().is_spoiled();
+        let receipt = self.view_mut().release();
+        self.is_stale |= receipt.is_err();
+        receipt
+    }
+
+    /// The schema may have changed, or a change to it may have been undone.
+    pub fn note_schema_change(&mut self) {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        self.schema.private = VERSIONS.fetch_add(1, Relaxed);
+        self.has_changed_schema = true;
+        self.clear_cache();
+    }
+
+    /// The database's count of lost tips when it was pinned.
+    pub fn losses(&self) -> u64 {
+        self.schema.losses
+    }
+
+    pub fn has_changed_schema(&self) -> bool {
+        self.has_changed_schema
+    }
+
+    #[inline]
+    pub fn note_end_of_transaction(&mut self) {
+        if self.has_changed_schema {
+            self.note_schema_change();
+            self.has_changed_schema = false;
+            self.schema.private *= u64::from(self.is_personal);
+        }
+    }
+
+    fn clear_cache(&mut self) {
+        for compiled in self.cache.drain() {
+            self.handle.finalize(compiled.key);
+        }
+    }
+
+    #[inline]
+    pub fn apply_pragmas(&mut self, wanted: &Pragmas) -> Result<()> {
+        if self.pragmas == *wanted {
+            return Ok(());
+        }
+        // Some of them change the names of columns.
+        self.clear_cache();
+        for (index, &value) in wanted.0.iter().enumerate() {
+            if self.pragmas.0[index] != value {
+                self.run_own(&pragmas::setting_sql(index, value))?;
+                self.read_pragma(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks SQLite, which has its own ideas of what a value means and when to ignore one.
+    pub fn read_pragma(&mut self, index: usize) -> Result<i32> {
+        self.pragmas.0[index] = UNKNOWN;
+        self.pragmas.0[index] = self.run_own(&pragmas::reading_sql(index))? as i32;
+        Ok(self.pragmas.0[index])
+    }
+
+    pub fn pragma(&self, index: usize) -> i32 {
+        self.pragmas.0[index]
+    }
+
+    /// The statement from the cache, or freshly compiled. Give it back with [`Connection::put_away`].
+    #[inline]
+    pub fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
+        self.handle.take_failure();
+        match self.cache.take(statement) {
+            Some(compiled) => Ok(compiled),
+            None => self.compile_afresh(statement),
+        }
+    }
+
+    fn compile_afresh(&mut self, statement: &Statement) -> Result<Compiled> {
+        let is_admitted = self.cache.admits(statement);
+        self.handle.context_mut().findings = Default::default();
+        let prepared = self.handle.prepare(statement.sql(), is_admitted);
+        let findings = std::mem::take(&mut self.handle.context_mut().findings);
+        self.is_personal |= findings.is_personal;
+        if let Some(index) = findings.session_pragma {
+            self.clear_cache();
+            // Read back after the statement is done with, since some take effect only as it runs.
+            self.pragmas.0[index] = UNKNOWN;
+        }
+        let (mut key, rest) = prepared?;
+        if sql::split(rest).next().is_some() {
+            self.handle.finalize(key);
+            let message = "there is more than one statement here, where only one is allowed";
+            return Err(Error::new(ErrorKind::ManyStatements, message));
+        }
+        if let Some(query) = &findings.stand_in {
+            self.handle.finalize(key);
+            key = self.handle.prepare(query, false)?.0;
+        }
+        Ok(Compiled {
+            description: Arc::new(self.handle.describe(&key, self.schema)),
+            key,
+            statement: statement.clone(),
+            is_worth_keeping: is_admitted && !findings.is_pragma,
+            session_pragma: findings.session_pragma,
+        })
+    }
+
+    #[inline]
+    pub fn put_away(&mut self, compiled: Compiled) {
+        self.handle.reset(&compiled.key);
+        let surplus = match compiled.is_worth_keeping && compiled.description.schema == self.schema
+        {
+            true => self.cache.put(compiled),
+            false => Some(compiled),
+        };
+        if let Some(surplus) = surplus {
+            self.handle.finalize(surplus.key);
+        }
+    }
+
+    pub fn cross(&mut self, boundary: Boundary) -> Result<()> {
+        let sql = ["BEGIN", "COMMIT", "ROLLBACK"][boundary as usize];
+        let kept = &mut self.boundaries[boundary as usize];
+        as_the_engine(&mut self.handle, |handle| {
+            let key = match kept {
+                Some(key) => key,
+                None => kept.insert(handle.prepare(sql, true)?.0),
+            };
+            let stepped = handle.step(key);
+            handle.reset(key);
+            stepped.map(drop)
+        })
+    }
+
+    /// Runs a statement of the engine's own, and returns its first value if that is an integer.
+    fn run_own(&mut self, sql: &str) -> Result<i64> {
+        as_the_engine(&mut self.handle, |handle| {
+            let (key, _) = handle.prepare(sql, false)?;
+            let value = handle
+                .step(&key)
+                .map(|_| match handle.row(&key).iter().next() {
+                    Some(Value::Integer(value)) => value,
+                    _ => 0,
+                });
+            handle.finalize(key);
+            value
+        })
+    }
+}
+
+/// Exempts `action` from the policy, from cancels and timeouts, and from the limit on memory.
+#[inline]
+fn as_the_engine<T>(handle: &mut Handle, action: impl FnOnce(&mut Handle) -> T) -> T {
+    handle.take_failure();
+    let context = handle.context_mut();
+    let control = context.watch.control.take();
+    context.is_trusted = true;
+    let result = action(handle);
+    let context = handle.context_mut();
+    (context.watch.control, context.is_trusted) = (control, false);
+    result
+}

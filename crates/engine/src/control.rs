@@ -1,0 +1,124 @@
+//! How a session is stopped from outside, and how a running statement finds out.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use atomic_waker::AtomicWaker;
+
+use crate::view::View;
+use crate::{Error, ErrorKind};
+
+/// A client may close its socket without waiting for replies, and its short statements still run.
+const HANGUP_GRACE: Duration = Duration::from_secs(1);
+/// Of this many checks, one looks at the clock.
+const CHECKS_PER_CLOCK: u32 = 32;
+
+/// A session's handle for other threads.
+#[derive(Default)]
+pub struct Control {
+    is_cancelled: AtomicBool,
+    is_stopped: AtomicBool,
+    hangup: OnceLock<Arc<AtomicBool>>,
+    waker: AtomicWaker,
+}
+
+impl Control {
+    /// Fails the statement that is running or waiting, if there is one.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, SeqCst);
+        self.waker.wake();
+    }
+
+    /// Fails every statement from now on.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.waker.wake();
+    }
+
+    /// Long statements fail once `hangup` is set.
+    pub fn watch_for(&self, hangup: Arc<AtomicBool>) {
+        self.hangup.get_or_init(|| hangup);
+    }
+
+    pub(crate) fn register(&self, waker: &Waker) {
+        self.waker.register(waker);
+    }
+
+    pub(crate) fn forget_cancel(&self) {
+        if self.is_cancelled.load(SeqCst) {
+            self.is_cancelled.store(false, SeqCst);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_stopped(&self) -> Result<(), Error> {
+        match self.is_stopped.load(SeqCst) {
+            true => Err(dolerite_store::Error::Closed.into()),
+            false => Ok(()),
+        }
+    }
+
+    /// A cancel is reported once.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.is_cancelled.load(SeqCst) {
+            self.forget_cancel();
+            let message = "canceling statement due to user request";
+            return Err(Error::new(ErrorKind::Cancelled, message));
+        }
+        self.check_stopped()
+    }
+}
+
+pub(crate) fn statement_timeout() -> Error {
+    let message = "canceling statement due to statement timeout";
+    Error::new(ErrorKind::StatementTimeout, message)
+}
+
+pub(crate) fn too_old(limit: Duration) -> Error {
+    let message = format!(
+        "the transaction was rolled back: it held others back for more than {} (--max-transaction-age)",
+        humantime::format_duration(limit)
+    );
+    Error::new(ErrorKind::SnapshotTooOld, message)
+}
+
+/// Asked by SQLite's thread, every few dozen instructions or pages, whether to go on.
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// `None` for the engine's own statements, which must not be stopped.
+    pub control: Option<Arc<Control>>,
+    pub deadline: Option<Instant>,
+    checks: u32,
+}
+
+impl Watch {
+    #[inline]
+    pub fn check(&mut self, view: &mut View) -> Result<(), Error> {
+        // SQLite asks once more after it has committed, when an error would be a lie.
+        let Some(control) = self.control.as_ref().filter(|_| !view.has_committed()) else {
+            return Ok(());
+        };
+        control.check()?;
+        self.checks = self.checks.wrapping_add(1);
+        if self.deadline.is_none() && !self.checks.is_multiple_of(CHECKS_PER_CLOCK) {
+            return Ok(());
+        }
+        let now = Instant::now();
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            return Err(statement_timeout());
+        }
+        let age = now - view.pinned_at(now);
+        if age > HANGUP_GRACE && control.hangup.get().is_some_and(|gone| gone.load(SeqCst)) {
+            return Err(Error::new(ErrorKind::Cancelled, "the client has gone"));
+        }
+        let limit = view.limits().max_transaction_age;
+        match age > limit && view.is_behind() {
+            true => Err(too_old(limit)),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What the sessions of one database share: idle connections, and the queue for the turn to write.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::connection::Connection;
+use crate::{Limits, Result};
+
+/// Beyond the one for each lane.
+const MAX_SPARE_CONNECTIONS: usize = 64;
+
+type Seat = CachePadded<AtomicCell<Option<Box<Connection>>>>;
+
+/// The right to write. Dropping it passes it to whoever has waited longest.
+pub(crate) type Turn = OwnedSemaphorePermit;
+
+pub(crate) struct Database {
+    pub store: Arc<dolerite_store::Database>,
+    pub limits: Limits,
+    /// A connection for each event loop, so that a read touches nothing that another core does.
+    lanes: Box<[Seat]>,
+    writers_seat: Seat,
+    #[expect(clippy::vec_box, reason = "connections come and go in their boxes")]
+    spares: Mutex<Vec<Box<Connection>>>,
+    turn: Arc<Semaphore>,
+    waiting: AtomicUsize,
+}
+
+impl Database {
+    pub fn new(store: Arc<dolerite_store::Database>, limits: Limits, lanes: usize) -> Self {
+        Self {
+            store,
+            limits,
+            lanes: (0..lanes).map(|_| Seat::default()).collect(),
+            writers_seat: Seat::default(),
+            spares: Mutex::default(),
+            turn: Arc::new(Semaphore::new(1)),
+            waiting: AtomicUsize::new(0),
+        }
+    }
+
+    fn seat(&self, lane: usize, for_writer: bool) -> &Seat {
+        match for_writer {
+            true => &self.writers_seat,
+            false => &self.lanes[lane],
+        }
+    }
+
+    #[inline]
+    pub fn borrow(&self, lane: usize, for_writer: bool) -> Result<Box<Connection>> {
+        let idle = self.seat(lane, for_writer).take();
+        let mut connection = match idle.or_else(|| self.spares.lock().pop()) {
+            Some(connection) => connection,
+            None => Connection::open(&self.store, self.limits)?,
+        };
+        (connection.is_seated, connection.was_used) = (for_writer, true);
+        Ok(connection)
+    }
+
+    #[inline]
+    pub fn give_back(&self, lane: usize, connection: Box<Connection>) {
+        let seat = self.seat(lane, connection.is_seated);
+        if let Some(displaced) = seat.swap(Some(connection)) {
+            self.keep_spare(displaced);
+        }
+    }
+
+    fn keep_spare(&self, connection: Box<Connection>) {
+        let mut spares = self.spares.lock();
+        if spares.len() < MAX_SPARE_CONNECTIONS {
+            spares.push(connection);
+        }
+    }
+
+    /// Closes the connections that nobody has borrowed since the last call. Returns whether any are left.
+    pub fn sweep(&self) -> bool {
+        let survives = |connection: &mut Box<Connection>| std::mem::take(&mut connection.was_used);
+        let mut spares = std::mem::take(&mut *self.spares.lock());
+        spares.retain_mut(survives);
+        let mut any_left = !spares.is_empty();
+        for seat in self.lanes.iter().chain([&self.writers_seat]) {
+            if let Some(connection) = seat.take().take_if(survives) {
+                any_left = true;
+                spares.extend(seat.swap(Some(connection)));
+            }
+        }
+        spares.into_iter().for_each(|spare| self.keep_spare(spare));
+        any_left
+    }
+
+    /// The turn, if it is free. It never is while someone waits.
+    #[inline]
+    pub fn try_turn(&self) -> Option<Turn> {
+        self.turn.clone().try_acquire_owned().ok()
+    }
+
+    /// Waits for the turn, first come first served.
+    pub async fn turn(&self) -> Turn {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        self.waiting.fetch_add(1, Relaxed);
+        let _waiting = Waiting(&self.waiting);
+        let turn = self.turn.clone().acquire_owned().await;
+        turn.expect("the semaphore is never closed")
+    }
+
+    pub fn has_waiting_writers(&self) -> bool {
+        self.waiting.load(Relaxed) > 0
+    }
+}

@@ -1,0 +1,230 @@
+//! Errors, sorted by what the client can do about them.
+
+use std::fmt;
+
+use libsqlite3_sys as sqlite;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    Syntax,
+    UndefinedTable,
+    UndefinedColumn,
+    UndefinedFunction,
+    UndefinedObject,
+    DuplicateObject,
+    /// Any other mistake in a statement.
+    Invalid,
+    UniqueViolation,
+    NotNullViolation,
+    ForeignKeyViolation,
+    CheckViolation,
+    ConstraintViolation,
+    DatatypeMismatch,
+    Overflow,
+    Parameters,
+    ManyStatements,
+    InvalidSetting,
+    NoSuchSavepoint,
+    InTransaction,
+    NoTransaction,
+    ObjectInUse,
+    ReadOnly,
+    /// It would reach the host.
+    Refused,
+    PermissionDenied,
+    Unauthenticated,
+    /// What the transaction read has changed.
+    Conflict,
+    LockTimeout,
+    StatementTimeout,
+    Cancelled,
+    IdleInTransaction,
+    SnapshotTooOld,
+    TooBig,
+    OutOfMemory,
+    TooManyConnections,
+    DiskFull,
+    Io,
+    OutcomeUnknown,
+    Corrupt,
+    UnknownDatabase,
+    DuplicateDatabase,
+    ShuttingDown,
+    Internal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    Fix,
+    Retry,
+    OutcomeUnknown,
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Fix => "Fix the request: sending it again unchanged will not help.",
+            Self::Retry => "Nothing was committed, so it is safe to retry.",
+            Self::OutcomeUnknown => "The outcome is unknown: check before you retry.",
+        })
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    sqlite_code: i32,
+    offset: Option<usize>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            sqlite_code: nearest_sqlite_code(kind),
+            offset: None,
+        }))
+    }
+
+    pub(crate) fn from_sqlite(sqlite_code: i32, message: String, offset: Option<usize>) -> Self {
+        Self(Box::new(Details {
+            kind: kind_of_code(sqlite_code).unwrap_or_else(|| kind_of_message(&message)),
+            message,
+            sqlite_code,
+            offset,
+        }))
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// SQLite's extended result code, or the nearest one.
+    pub fn sqlite_code(&self) -> i32 {
+        self.0.sqlite_code
+    }
+
+    /// The byte of the statement at which SQLite found the mistake.
+    pub fn offset(&self) -> Option<usize> {
+        self.0.offset
+    }
+
+    pub fn advice(&self) -> Advice {
+        use ErrorKind::*;
+        match self.kind() {
+            OutcomeUnknown => Advice::OutcomeUnknown,
+            Conflict | LockTimeout | StatementTimeout | Cancelled | IdleInTransaction
+            | SnapshotTooOld | TooManyConnections | DiskFull | Io | ShuttingDown => Advice::Retry,
+            _ => Advice::Fix,
+        }
+    }
+}
+
+impl From<dolerite_store::Error> for Error {
+    fn from(error: dolerite_store::Error) -> Self {
+        use dolerite_store::Error::*;
+        let kind = match &error {
+            Io { .. } if error.is_disk_full() => {
+                return Self::new(ErrorKind::DiskFull, format!("the disk is full: {error}"));
+            }
+            Io { .. } => ErrorKind::Io,
+            OutcomeUnknown(_) => ErrorKind::OutcomeUnknown,
+            Damaged { .. } | NewerFormat { .. } | ChangedOutside(_) => ErrorKind::Corrupt,
+            TransactionTooLarge { .. } => ErrorKind::TooBig,
+            InvalidName(_) => ErrorKind::Invalid,
+            Exists(_) | ForeignFile(_) => ErrorKind::DuplicateDatabase,
+            Dropped(_) => ErrorKind::UnknownDatabase,
+            Closed => ErrorKind::ShuttingDown,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
+fn kind_of_code(code: i32) -> Option<ErrorKind> {
+    use ErrorKind::*;
+    Some(match (code, code & 0xff) {
+        (
+            sqlite::SQLITE_CONSTRAINT_UNIQUE
+            | sqlite::SQLITE_CONSTRAINT_PRIMARYKEY
+            | sqlite::SQLITE_CONSTRAINT_ROWID,
+            _,
+        ) => UniqueViolation,
+        (sqlite::SQLITE_CONSTRAINT_NOTNULL, _) => NotNullViolation,
+        (sqlite::SQLITE_CONSTRAINT_FOREIGNKEY, _) => ForeignKeyViolation,
+        (sqlite::SQLITE_CONSTRAINT_CHECK, _) => CheckViolation,
+        (sqlite::SQLITE_CONSTRAINT_DATATYPE, _) | (_, sqlite::SQLITE_MISMATCH) => DatatypeMismatch,
+        (_, sqlite::SQLITE_CONSTRAINT) => ConstraintViolation,
+        (_, sqlite::SQLITE_READONLY) => ReadOnly,
+        (_, sqlite::SQLITE_AUTH) => Refused,
+        (_, sqlite::SQLITE_LOCKED | sqlite::SQLITE_BUSY) => ObjectInUse,
+        (_, sqlite::SQLITE_INTERRUPT | sqlite::SQLITE_ABORT) => Cancelled,
+        // A full disk comes with the store's own error, so this is `max_page_count` or the last row id.
+        (_, sqlite::SQLITE_TOOBIG | sqlite::SQLITE_FULL) => TooBig,
+        (_, sqlite::SQLITE_NOMEM) => OutOfMemory,
+        (_, sqlite::SQLITE_RANGE) => Parameters,
+        (_, sqlite::SQLITE_IOERR | sqlite::SQLITE_CANTOPEN) => Io,
+        (_, sqlite::SQLITE_CORRUPT | sqlite::SQLITE_NOTADB) => Corrupt,
+        (_, sqlite::SQLITE_ERROR) => return None,
+        _ => Internal,
+    })
+}
+
+/// SQLite gives all of these one code.
+fn kind_of_message(message: &str) -> ErrorKind {
+    use ErrorKind::*;
+    const STARTS: [(&str, ErrorKind); 13] = [
+        ("near \"", Syntax),
+        ("unrecognized token", Syntax),
+        ("incomplete input", Syntax),
+        ("no such table", UndefinedTable),
+        ("no such view", UndefinedTable),
+        ("no such column", UndefinedColumn),
+        ("no such function", UndefinedFunction),
+        ("wrong number of arguments", UndefinedFunction),
+        ("no such savepoint", NoSuchSavepoint),
+        ("no such ", UndefinedObject),
+        ("there is already ", DuplicateObject),
+        ("integer overflow", Overflow),
+        ("cannot VACUUM from within", InTransaction),
+    ];
+    match STARTS.iter().find(|(start, _)| message.starts_with(start)) {
+        Some((_, kind)) => *kind,
+        None if message.ends_with(" already exists") => DuplicateObject,
+        None if message.contains(" has no column named ") => UndefinedColumn,
+        None => Invalid,
+    }
+}
+
+fn nearest_sqlite_code(kind: ErrorKind) -> i32 {
+    use ErrorKind::*;
+    match kind {
+        DatatypeMismatch => sqlite::SQLITE_MISMATCH,
+        Parameters => sqlite::SQLITE_RANGE,
+        ReadOnly => sqlite::SQLITE_READONLY,
+        Refused | PermissionDenied | Unauthenticated => sqlite::SQLITE_AUTH,
+        Conflict | SnapshotTooOld => sqlite::SQLITE_BUSY_SNAPSHOT,
+        LockTimeout | IdleInTransaction => sqlite::SQLITE_BUSY_TIMEOUT,
+        TooManyConnections => sqlite::SQLITE_BUSY,
+        StatementTimeout | Cancelled | ShuttingDown => sqlite::SQLITE_INTERRUPT,
+        TooBig => sqlite::SQLITE_TOOBIG,
+        OutOfMemory => sqlite::SQLITE_NOMEM,
+        DiskFull => sqlite::SQLITE_FULL,
+        Io | OutcomeUnknown => sqlite::SQLITE_IOERR,
+        Corrupt => sqlite::SQLITE_CORRUPT,
+        UnknownDatabase => sqlite::SQLITE_CANTOPEN,
+        Internal => sqlite::SQLITE_INTERNAL,
+        _ => sqlite::SQLITE_ERROR,
+    }
+}

@@ -1,0 +1,95 @@
+//! The hooks and SQL functions that every connection gets.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use libsqlite3_sys as sqlite;
+
+use super::{Context, Counters, optional_text};
+use crate::policy::Verdict;
+
+/// How many of SQLite's instructions run between two checks for a cancel or a timeout.
+const PROGRESS_INTERVAL: c_int = 100;
+
+type Function =
+    unsafe extern "C" fn(*mut sqlite::sqlite3_context, c_int, *mut *mut sqlite::sqlite3_value);
+
+const FUNCTIONS: [(&CStr, c_int, Function); 2] = [
+    (c"changes", 0, changes),
+    (c"total_changes", 0, total_changes),
+];
+
+/// # Safety
+/// `db` is open, and `context` outlives it.
+pub(super) unsafe fn install(db: *mut sqlite::sqlite3, context: *mut Context) -> c_int {
+    let context = context.cast();
+    let flags = sqlite::SQLITE_UTF8 | sqlite::SQLITE_INNOCUOUS;
+    // SAFETY: as the caller promises.
+    unsafe {
+        sqlite::sqlite3_progress_handler(db, PROGRESS_INTERVAL, Some(progress), context);
+        let mut code = sqlite::sqlite3_set_authorizer(db, Some(authorize), context);
+        for (name, arguments, function) in FUNCTIONS {
+            let (name, function) = (name.as_ptr(), Some(function));
+            code |= sqlite::sqlite3_create_function_v2(
+                db, name, arguments, flags, context, function, None, None, None,
+            );
+        }
+        code
+    }
+}
+
+unsafe extern "C" fn progress(context: *mut c_void) -> c_int {
+    // SAFETY: this is the context that `install` gave, and nothing else refers to it during a call.
+    let context = unsafe { &mut *context.cast::<Context>() };
+    match context.watch.check(&mut context.view) {
+        Ok(()) => 0,
+        Err(error) => context.fail(error, 1),
+    }
+}
+
+unsafe extern "C" fn authorize(
+    context: *mut c_void,
+    action: c_int,
+    first: *const c_char,
+    second: *const c_char,
+    schema: *const c_char,
+    _trigger: *const c_char,
+) -> c_int {
+    // SAFETY: as in `progress`.
+    let context = unsafe { &mut *context.cast::<Context>() };
+    if context.is_trusted || action == sqlite::SQLITE_READ || action == sqlite::SQLITE_SELECT {
+        return sqlite::SQLITE_OK;
+    }
+    // SAFETY: each is null or a C string, for the length of this call.
+    let texts = [first, second, schema].map(|text| unsafe { optional_text(text) });
+    let arguments = texts.each_ref().map(Option::as_deref);
+    match (context.findings).judge(action, arguments, context.view.is_vacuuming) {
+        Verdict::Allow => sqlite::SQLITE_OK,
+        Verdict::Ignore => sqlite::SQLITE_IGNORE,
+        Verdict::Refuse(error) => context.fail(error, sqlite::SQLITE_DENY),
+    }
+}
+
+/// # Safety
+/// `call` is a call of one of [`FUNCTIONS`].
+unsafe fn counters(call: *mut sqlite::sqlite3_context) -> Counters {
+    // SAFETY: its user data is the context that `install` gave.
+    unsafe { (*sqlite::sqlite3_user_data(call).cast::<Context>()).counters(false) }
+}
+
+unsafe extern "C" fn changes(
+    call: *mut sqlite::sqlite3_context,
+    _: c_int,
+    _: *mut *mut sqlite::sqlite3_value,
+) {
+    // SAFETY: SQLite passes the call in progress.
+    unsafe { sqlite::sqlite3_result_int64(call, counters(call).changes) };
+}
+
+unsafe extern "C" fn total_changes(
+    call: *mut sqlite::sqlite3_context,
+    _: c_int,
+    _: *mut *mut sqlite::sqlite3_value,
+) {
+    // SAFETY: SQLite passes the call in progress.
+    unsafe { sqlite::sqlite3_result_int64(call, counters(call).total_changes) };
+}

@@ -1,0 +1,155 @@
+//! The main database file: each method passes on to the connection's view.
+
+use std::ffi::{c_int, c_void};
+use std::{ptr, slice};
+
+use libsqlite3_sys::{self as sqlite, sqlite3_file};
+
+use super::Context;
+use super::vfs::{INERT_METHODS, read_code};
+use crate::Result;
+
+#[repr(C)]
+pub(super) struct DatabaseFile {
+    base: sqlite3_file,
+    context: *mut Context,
+}
+
+static METHODS: sqlite::sqlite3_io_methods = sqlite::sqlite3_io_methods {
+    iVersion: 3,
+    xClose: Some(close),
+    xRead: Some(read),
+    xWrite: Some(write),
+    xTruncate: Some(truncate),
+    xFileSize: Some(file_size),
+    xLock: Some(lock),
+    xFileControl: Some(file_control),
+    xFetch: Some(fetch),
+    xUnfetch: Some(unfetch),
+    ..INERT_METHODS
+};
+
+impl DatabaseFile {
+    pub fn new(context: *mut Context) -> Self {
+        let base = sqlite3_file { pMethods: &METHODS };
+        Self { base, context }
+    }
+}
+
+/// # Safety
+/// `file` is a [`DatabaseFile`], and SQLite is being called through its connection's handle, which keeps
+/// no other reference to the context meanwhile.
+unsafe fn context<'a>(file: *mut sqlite3_file) -> &'a mut Context {
+    // SAFETY: as the caller promises.
+    unsafe { &mut *(*file.cast::<DatabaseFile>()).context }
+}
+
+/// The result code of a write to the database or to a file that its transaction depends on.
+pub(super) fn write_code(context: &mut Context, outcome: Result<()>) -> c_int {
+    outcome.map_or_else(
+        |error| {
+            context.view.spoil();
+            context.fail(error, sqlite::SQLITE_IOERR_WRITE)
+        },
+        |()| sqlite::SQLITE_OK,
+    )
+}
+
+unsafe extern "C" fn close(_: *mut sqlite3_file) -> c_int {
+    sqlite::SQLITE_OK
+}
+
+unsafe extern "C" fn read(
+    file: *mut sqlite3_file,
+    buffer: *mut c_void,
+    length: c_int,
+    offset: i64,
+) -> c_int {
+    // SAFETY: SQLite passes its file and a buffer of that length.
+    let (context, buffer) = unsafe {
+        let buffer = slice::from_raw_parts_mut(buffer.cast(), length as usize);
+        (context(file), buffer)
+    };
+    match context.view.read(buffer, offset as u64) {
+        Ok(()) => read_code(offset as u64 + length as u64, context.view.size()),
+        Err(error) => context.fail(error, sqlite::SQLITE_IOERR_READ),
+    }
+}
+
+unsafe extern "C" fn write(
+    file: *mut sqlite3_file,
+    bytes: *const c_void,
+    length: c_int,
+    offset: i64,
+) -> c_int {
+    // SAFETY: SQLite passes its file and that many bytes.
+    let (context, bytes) = unsafe {
+        let bytes = slice::from_raw_parts(bytes.cast(), length as usize);
+        (context(file), bytes)
+    };
+    let outcome = context.view.write(bytes, offset as u64);
+    write_code(context, outcome)
+}
+
+unsafe extern "C" fn truncate(file: *mut sqlite3_file, size: i64) -> c_int {
+    // SAFETY: SQLite passes its file.
+    unsafe { context(file) }.view.truncate(size as u64);
+    sqlite::SQLITE_OK
+}
+
+unsafe extern "C" fn file_size(file: *mut sqlite3_file, size: *mut i64) -> c_int {
+    // SAFETY: SQLite passes its file and a place for the answer.
+    unsafe { *size = context(file).view.size() as i64 };
+    sqlite::SQLITE_OK
+}
+
+unsafe extern "C" fn lock(file: *mut sqlite3_file, level: c_int) -> c_int {
+    // SAFETY: SQLite passes its file.
+    let view = &mut unsafe { context(file) }.view;
+    let is_granted = match level {
+        sqlite::SQLITE_LOCK_SHARED => view.reader().is_pinned(),
+        _ => view.lock_for_writing(),
+    };
+    match is_granted {
+        true => sqlite::SQLITE_OK,
+        false => sqlite::SQLITE_BUSY,
+    }
+}
+
+unsafe extern "C" fn file_control(file: *mut sqlite3_file, what: c_int, _: *mut c_void) -> c_int {
+    // SAFETY: SQLite passes its file.
+    let context = unsafe { context(file) };
+    match what {
+        sqlite::SQLITE_FCNTL_COMMIT_PHASETWO => context.view.note_commit(),
+        sqlite::SQLITE_FCNTL_OVERWRITE => {
+            let outcome = context.view.replace_file();
+            return write_code(context, outcome);
+        }
+        _ => return sqlite::SQLITE_NOTFOUND,
+    }
+    sqlite::SQLITE_OK
+}
+
+unsafe extern "C" fn fetch(
+    file: *mut sqlite3_file,
+    offset: i64,
+    length: c_int,
+    page: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: SQLite passes its file and a place for the answer. It never writes to a fetched page, and
+    // lets go of all of them before the pin ends (invariant 1).
+    unsafe {
+        let context = context(file);
+        // `count(*)` visits pages without ever calling the progress handler.
+        if let Err(error) = context.watch.check(&mut context.view) {
+            context.interrupt(error);
+        }
+        let found = context.view.fetch(offset as u64, length as usize);
+        *page = found.map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast());
+    }
+    sqlite::SQLITE_OK
+}
+
+unsafe extern "C" fn unfetch(_: *mut sqlite3_file, _: i64, _: *mut c_void) -> c_int {
+    sqlite::SQLITE_OK
+}

@@ -1,0 +1,219 @@
+//! One SQLite connection.
+
+use std::ffi::{CString, c_int};
+use std::ptr::{self, NonNull};
+
+use bytesize::ByteSize;
+use libsqlite3_sys as sqlite;
+use slab::Slab;
+
+use super::allocator::{ALLOWANCE, UNLIMITED};
+use super::prepared::Prepared;
+use super::{CURRENT, Context, callbacks, optional_text, vfs};
+use crate::view::View;
+use crate::{Error, ErrorKind, Result};
+
+/// What `changes()`, `total_changes()` and `last_insert_rowid()` give.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counters {
+    pub changes: i64,
+    pub total_changes: i64,
+    pub last_insert_rowid: i64,
+}
+
+pub(crate) struct Handle {
+    pub(super) db: *mut sqlite::sqlite3,
+    context: NonNull<Context>,
+    pub(super) statements: Slab<Prepared>,
+    /// Bytes that SQLite holds for this connection.
+    memory: isize,
+}
+
+// SAFETY: SQLite lets a connection move between threads, and everything here needs `&mut self` or only
+// reads.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    pub fn open(view: View) -> Result<Self> {
+        let name = CString::new(format!("./{}.db", view.reader().database().name()));
+        let name = name.expect("a database's name has no NUL");
+        let context = Box::new(Context {
+            view,
+            watch: Default::default(),
+            findings: Default::default(),
+            is_trusted: false,
+            is_interrupted: false,
+            failure: None,
+            session_counters: Counters::default(),
+            own_counters: Counters::default(),
+            db: ptr::null_mut(),
+        });
+        let mut handle = Self {
+            db: ptr::null_mut(),
+            context: NonNull::from(Box::leak(context)),
+            statements: Slab::new(),
+            memory: 0,
+        };
+        let flags = sqlite::SQLITE_OPEN_READWRITE
+            | sqlite::SQLITE_OPEN_CREATE
+            | sqlite::SQLITE_OPEN_NOMUTEX
+            | sqlite::SQLITE_OPEN_EXRESCODE;
+        let (mut db, context) = (ptr::null_mut(), handle.context.as_ptr());
+        // SAFETY: the names are C strings, and the context is freed only after the connection is closed.
+        let code = handle.enter(|| unsafe {
+            match sqlite::sqlite3_open_v2(name.as_ptr(), &mut db, flags, vfs::NAME.as_ptr()) {
+                sqlite::SQLITE_OK => callbacks::install(db, context),
+                code => code,
+            }
+        });
+        (handle.db, handle.context_mut().db) = (db, db);
+        handle.check(code)?;
+        Ok(handle)
+    }
+
+    pub fn context(&self) -> &Context {
+        // SAFETY: callbacks use the context only inside `enter`, which needs `&mut self`.
+        unsafe { self.context.as_ref() }
+    }
+
+    pub fn context_mut(&mut self) -> &mut Context {
+        // SAFETY: as above.
+        unsafe { self.context.as_mut() }
+    }
+
+    /// Every call that may allocate, free or call back goes through here.
+    #[inline]
+    pub(super) fn enter<T>(&mut self, call: impl FnOnce() -> T) -> T {
+        let context = self.context();
+        let allowance = match context.is_trusted {
+            true => UNLIMITED,
+            false => context.view.limits().max_statement_memory as isize - self.memory,
+        };
+        CURRENT.set(self.context.as_ptr());
+        ALLOWANCE.set(allowance);
+        let result = call();
+        self.memory += allowance - ALLOWANCE.replace(UNLIMITED);
+        result
+    }
+
+    #[inline]
+    pub(super) fn check(&mut self, code: c_int) -> Result<()> {
+        match code {
+            sqlite::SQLITE_OK => Ok(()),
+            code => Err(self.error(code)),
+        }
+    }
+
+    /// The error of the call that has just returned `code`.
+    #[cold]
+    pub(super) fn error(&mut self, code: c_int) -> Error {
+        if let Some(error) = self.take_failure() {
+            return error;
+        }
+        if code == sqlite::SQLITE_NOMEM {
+            let limit = ByteSize(self.context().view.limits().max_statement_memory);
+            let message = format!("the statement needs more than {limit} (--max-statement-memory)");
+            return Error::new(ErrorKind::OutOfMemory, message);
+        }
+        let db = self.db;
+        // SAFETY: the message is copied before the next call.
+        let (message, offset) = self.enter(|| unsafe {
+            let message = optional_text(sqlite::sqlite3_errmsg(db)).unwrap_or_default();
+            (message.into_owned(), sqlite::sqlite3_error_offset(db))
+        });
+        Error::from_sqlite(code, message, offset.try_into().ok())
+    }
+
+    /// What a callback failed with, even if SQLite went on regardless.
+    #[inline]
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.context_mut().failure.take()
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        // SAFETY: the connection is open.
+        unsafe { sqlite::sqlite3_get_autocommit(self.db) == 0 }
+    }
+
+    /// Whether SQLite has a read or write transaction on the database itself, and so relies on the pin.
+    pub fn relies_on_pin(&self) -> bool {
+        // SAFETY: the connection is open.
+        unsafe { sqlite::sqlite3_txn_state(self.db, c"main".as_ptr()) != sqlite::SQLITE_TXN_NONE }
+    }
+
+    /// Empties SQLite's cache of pages. No transaction may be open.
+    pub fn forget_pages(&mut self) {
+        let (db, control) = (self.db, sqlite::SQLITE_FCNTL_RESET_CACHE);
+        // SAFETY: the connection is open, and this control takes no argument.
+        self.enter(|| unsafe {
+            sqlite::sqlite3_file_control(db, c"main".as_ptr(), control, ptr::null_mut())
+        });
+    }
+
+    /// Makes the connection count on from a session's counters.
+    #[inline]
+    pub fn set_counters(&mut self, counters: Counters) {
+        // SAFETY: the connection is open.
+        unsafe { sqlite::sqlite3_set_last_insert_rowid(self.db, counters.last_insert_rowid) };
+        let context = self.context_mut();
+        (context.session_counters, context.own_counters) = (counters, context.read_own_counters());
+    }
+}
+
+impl Context {
+    /// Fails the next step of every running statement, rolling back any that writes.
+    pub fn interrupt(&mut self, reason: Error) {
+        self.fail(reason, sqlite::SQLITE_INTERRUPT);
+        self.is_interrupted = true;
+        // SAFETY: the connection is open.
+        unsafe { sqlite::sqlite3_interrupt(self.db) };
+    }
+
+    #[inline]
+    fn read_own_counters(&self) -> Counters {
+        // SAFETY: the connection is open, and these only read it.
+        unsafe {
+            Counters {
+                changes: sqlite::sqlite3_changes64(self.db),
+                total_changes: sqlite::sqlite3_total_changes64(self.db),
+                last_insert_rowid: sqlite::sqlite3_last_insert_rowid(self.db),
+            }
+        }
+    }
+
+    /// The session's counters now. SQLite's `changes` cannot be set, so it is believed only once the
+    /// session is known to have moved it: by a statement that `changed_rows`, or by one inside a trigger.
+    pub fn counters(&self, changed_rows: bool) -> Counters {
+        let (now, then) = (self.read_own_counters(), self.own_counters);
+        let added = now.total_changes - then.total_changes;
+        let has_moved = changed_rows || added != 0 || now.changes != then.changes;
+        Counters {
+            changes: if has_moved {
+                now.changes
+            } else {
+                self.session_counters.changes
+            },
+            total_changes: self.session_counters.total_changes + added,
+            last_insert_rowid: now.last_insert_rowid,
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let (db, statements) = (self.db, std::mem::take(&mut self.statements));
+        self.context_mut().is_trusted = true;
+        self.context_mut().watch.control = None;
+        // SAFETY: nothing uses the statements, the connection or the context after this.
+        unsafe {
+            self.enter(|| {
+                for (_, prepared) in statements {
+                    sqlite::sqlite3_finalize(prepared.statement);
+                }
+                let code = sqlite::sqlite3_close(db);
+                assert_eq!(code, sqlite::SQLITE_OK, "a statement was left open");
+            });
+            drop(Box::from_raw(self.context.as_ptr()));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! All calls into SQLite, and all of its calls back. The rest of the engine is safe code.
+
+#![allow(unsafe_code)]
+
+mod allocator;
+mod callbacks;
+mod database_file;
+mod handle;
+mod prepared;
+mod temp_file;
+mod vfs;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
+use std::sync::OnceLock;
+
+use libsqlite3_sys as sqlite;
+
+use crate::control::Watch;
+use crate::policy::Findings;
+use crate::view::View;
+use crate::{Error, ErrorKind, Result};
+pub(crate) use handle::{Counters, Handle};
+pub(crate) use prepared::Key;
+
+pub const SQLITE_VERSION: &str = match sqlite::SQLITE_VERSION.to_str() {
+    Ok(version) => version,
+    Err(_) => panic!("a version is ASCII"),
+};
+
+/// What SQLite's callbacks work with. Each connection has one.
+pub(crate) struct Context {
+    pub view: View,
+    pub watch: Watch,
+    pub findings: Findings,
+    /// Set while the engine runs statements of its own, which the policy does not apply to.
+    pub is_trusted: bool,
+    /// SQLite was interrupted, which lasts until none of its statements is running.
+    pub is_interrupted: bool,
+    /// The real reason behind the result code that a callback gave SQLite.
+    failure: Option<Error>,
+    /// The session's counters, and what the connection's own showed when they were noted.
+    session_counters: Counters,
+    own_counters: Counters,
+    db: *mut sqlite::sqlite3,
+}
+
+impl Context {
+    /// Keeps `error` for the caller of SQLite, and returns the result code that stands for it.
+    fn fail(&mut self, error: Error, code: c_int) -> c_int {
+        self.failure.get_or_insert(error);
+        code
+    }
+}
+
+thread_local! {
+    /// The context of the connection that this thread is calling into.
+    static CURRENT: Cell<*mut Context> = const { Cell::new(ptr::null_mut()) };
+}
+
+/// Configures SQLite for the process, and registers the VFS. It must come before any other use of SQLite.
+pub(crate) fn initialize() -> Result<()> {
+    static RESULT: OnceLock<c_int> = OnceLock::new();
+    // SAFETY: runs once, and each option gets the arguments that SQLite documents for it.
+    let code = *RESULT.get_or_init(|| unsafe {
+        let (off, no_memory): (c_int, *mut c_char) = (0, ptr::null_mut());
+        let codes = [
+            // Statistics would take a global mutex for each allocation.
+            sqlite::sqlite3_config(sqlite::SQLITE_CONFIG_MEMSTATUS, off),
+            sqlite::sqlite3_config(sqlite::SQLITE_CONFIG_MALLOC, &allocator::methods()),
+            // Readers get pages in place, so a cache of their own would lie empty.
+            sqlite::sqlite3_config(sqlite::SQLITE_CONFIG_PAGECACHE, no_memory, off, off),
+            vfs::register(),
+        ];
+        codes.into_iter().max().unwrap_or_default()
+    });
+    let message = "SQLite was in use before the engine could configure it";
+    (code == sqlite::SQLITE_OK)
+        .then_some(())
+        .ok_or_else(|| Error::new(ErrorKind::Internal, message))
+}
+
+/// # Safety
+/// `text` is null or a C string that outlives the result.
+unsafe fn optional_text<'a>(text: *const c_char) -> Option<std::borrow::Cow<'a, str>> {
+    // SAFETY: as the caller promises.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
+}

@@ -1,0 +1,35 @@
+//! What one session may use. `docs/limits.md` says what happens at each limit.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Bytes of pages that one transaction may change.
+    pub max_transaction_size: u64,
+    /// Bytes that SQLite may hold for one connection.
+    pub max_statement_memory: u64,
+    /// Bytes in one temporary file.
+    pub max_temp_size: u64,
+    /// How long a client may be silent while it has a database's turn to write.
+    pub idle_writer_timeout: Duration,
+    /// How long a transaction may hold others back, by its snapshot or by the turn.
+    pub max_transaction_age: Duration,
+    /// The default wait for the turn. Zero means no limit.
+    pub lock_timeout: Duration,
+    /// Databases without a session whose connections are kept warm.
+    pub max_idle_databases: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_transaction_size: 8 << 30,
+            max_statement_memory: 1 << 30,
+            max_temp_size: 32 << 30,
+            idle_writer_timeout: Duration::from_secs(10),
+            max_transaction_age: Duration::from_secs(300),
+            lock_timeout: Duration::from_secs(30),
+            max_idle_databases: 256,
+        }
+    }
+}

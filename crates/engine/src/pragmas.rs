@@ -1,0 +1,110 @@
+//! Which pragmas belong to the session, which to the connection, and which to the server.
+
+/// Settings that follow a session from one borrowed connection to the next, with their defaults.
+const SESSION: [(&str, i32); 18] = [
+    ("defer_foreign_keys", 0),
+    ("writable_schema", 0),
+    ("analysis_limit", 0),
+    ("automatic_index", 1),
+    ("case_sensitive_like", 0),
+    ("cell_size_check", 0),
+    ("count_changes", 0),
+    ("empty_result_callbacks", 0),
+    ("foreign_keys", 1),
+    ("full_column_names", 0),
+    ("ignore_check_constraints", 0),
+    ("legacy_alter_table", 0),
+    ("query_only", 0),
+    ("read_uncommitted", 0),
+    ("recursive_triggers", 0),
+    ("reverse_unordered_selects", 0),
+    ("short_column_names", 1),
+    ("trusted_schema", 1),
+];
+/// SQLite turns this one off at the end of each transaction.
+pub(crate) const DEFER_FOREIGN_KEYS: usize = 0;
+/// And this one when the schema is reloaded.
+pub(crate) const WRITABLE_SCHEMA: usize = 1;
+
+/// Settings that SQLite does not show or reset, so a session that makes one keeps its connection.
+const PERSONAL: [&str; 5] = [
+    "auto_vacuum",
+    "encoding",
+    "max_page_count",
+    "page_size",
+    "secure_delete",
+];
+
+/// Settings of storage, memory and threads, which are the server's to make: the name, the columns that
+/// reading it gives, and whether setting it gives them too.
+const FIXED: [(&str, &str, bool); 17] = [
+    ("cache_size", "-2000 AS cache_size", false),
+    ("cache_spill", "1 AS cache_spill", false),
+    ("checkpoint_fullfsync", "0 AS checkpoint_fullfsync", false),
+    ("default_cache_size", "-2000 AS cache_size", false),
+    ("fullfsync", "0 AS fullfsync", false),
+    ("hard_heap_limit", "0 AS hard_heap_limit", true),
+    ("journal_mode", "'wal' AS journal_mode", true),
+    ("journal_size_limit", "-1 AS journal_size_limit", true),
+    ("locking_mode", "'normal' AS locking_mode", true),
+    ("mmap_size", "0 AS mmap_size", true),
+    ("soft_heap_limit", "0 AS soft_heap_limit", true),
+    ("synchronous", "2 AS synchronous", false),
+    ("temp_store", "0 AS temp_store", false),
+    ("threads", "0 AS threads", true),
+    ("wal_autocheckpoint", "0 AS wal_autocheckpoint", true),
+    (
+        "wal_checkpoint",
+        "0 AS busy, 0 AS log, 0 AS checkpointed",
+        true,
+    ),
+    ("busy_timeout", "0 AS timeout", true),
+];
+
+pub(crate) enum Handling {
+    Ordinary,
+    Session(usize),
+    Personal,
+    Refused,
+    /// Changes nothing, and gives the result of this query if any.
+    Fixed(Option<String>),
+}
+
+/// `name` is in lower case.
+pub(crate) fn handling(name: &str, value: Option<&str>) -> Handling {
+    if let Some((_, columns, answers)) = FIXED.iter().find(|fixed| fixed.0 == name) {
+        let has_result = *answers || value.is_none();
+        return Handling::Fixed(has_result.then(|| format!("SELECT {columns}")));
+    }
+    match name {
+        "data_store_directory" | "temp_store_directory" => Handling::Refused,
+        // Two readings mean something only if they come from one connection.
+        "data_version" => Handling::Personal,
+        _ if value.is_none() => Handling::Ordinary,
+        _ if PERSONAL.contains(&name) => Handling::Personal,
+        _ => (SESSION.iter().position(|(known, _)| *known == name))
+            .map_or(Handling::Ordinary, Handling::Session),
+    }
+}
+
+/// The values of the session's pragmas.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pragmas(pub [i32; SESSION.len()]);
+
+impl Default for Pragmas {
+    fn default() -> Self {
+        Self(SESSION.map(|(_, default)| default))
+    }
+}
+
+pub(crate) fn setting_sql(index: usize, value: i32) -> String {
+    format!("PRAGMA {} = {value}", SESSION[index].0)
+}
+
+pub(crate) fn reading_sql(index: usize) -> String {
+    match SESSION[index].0 {
+        // This one can only be set.
+        "case_sensitive_like" => "SELECT 'a' NOT LIKE 'A'".to_owned(),
+        name => format!("PRAGMA {name}"),
+    }
+}

@@ -1,0 +1,150 @@
+//! Results that the client has yet to read.
+
+use std::sync::Arc;
+
+use super::Session;
+use crate::scratch::Scratch;
+use crate::spool::Spool;
+use crate::statement_cache::Compiled;
+use crate::{Column, Description, Error, ErrorKind, Result, Row, Values};
+
+/// An open result. Give it back with [`Session::finish`].
+#[must_use]
+#[derive(Debug)]
+pub struct Cursor(usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    /// Rows inserted, updated or deleted by the statement itself.
+    pub changes: u64,
+    pub last_insert_rowid: i64,
+}
+
+pub(super) struct Open {
+    description: Arc<Description>,
+    source: Source,
+    completion: Completion,
+}
+
+pub(super) enum Source {
+    /// `has_row`: the statement is on a row that the client has not been given.
+    Running {
+        compiled: Compiled,
+        has_row: bool,
+    },
+    Spooled(Box<Spool>),
+    Done,
+    Failed(Error),
+}
+
+impl Session {
+    #[inline]
+    pub(super) fn open_cursor(
+        &mut self,
+        description: Arc<Description>,
+        source: Source,
+        changes: u64,
+    ) -> Cursor {
+        self.running += usize::from(matches!(source, Source::Running { .. }));
+        let completion = self.completion(changes);
+        Cursor(self.cursors.insert(Open {
+            description,
+            source,
+            completion,
+        }))
+    }
+
+    /// A result made by the server and not by SQLite.
+    pub fn reply(
+        &mut self,
+        description: Arc<Description>,
+        rows: impl IntoIterator<Item = Values>,
+    ) -> Result<Cursor> {
+        let limit = self.database.limits.max_temp_size;
+        let mut spool = Box::new(Spool::new(Scratch::new(self.database.store.clone(), limit)));
+        for row in rows {
+            spool.push(Row::from(&row))?;
+        }
+        Ok(self.open_cursor(description, Source::Spooled(spool), 0))
+    }
+
+    pub fn columns(&self, cursor: &Cursor) -> &Arc<[Column]> {
+        &self.cursors[cursor.0].description.columns
+    }
+
+    #[inline]
+    pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
+        self.silent_since = None;
+        if let Source::Running { compiled, has_row } = &mut self.cursors[cursor.0].source
+            && !std::mem::take(has_row)
+        {
+            let connection = self.connection.as_mut().expect("a statement is running");
+            let stepped =
+                (self.control.check()).and_then(|()| connection.handle.step(&compiled.key));
+            if !matches!(stepped, Ok(true)) {
+                self.stop_running(cursor.0, stepped.err());
+            }
+        }
+        match (&mut self.cursors[cursor.0].source, &self.connection) {
+            (Source::Running { compiled, .. }, Some(connection)) => {
+                // Readers are disregarded once the server is stopping, so the row may be wrong.
+                self.control.check_stopped()?;
+                Ok(Some(connection.handle.row(&compiled.key)))
+            }
+            (Source::Spooled(spool), _) => spool.next_row(),
+            (Source::Failed(error), _) => Err(error.clone()),
+            _ => Ok(None),
+        }
+    }
+
+    /// Closes a result, whether or not it has been read to its end.
+    #[inline]
+    pub fn finish(&mut self, cursor: Cursor) -> Completion {
+        if let Source::Running { .. } = self.cursors[cursor.0].source {
+            self.stop_running(cursor.0, None);
+        }
+        self.cursors.remove(cursor.0).completion
+    }
+
+    #[inline]
+    fn stop_running(&mut self, slot: usize, error: Option<Error>) {
+        self.replace_source(slot, Source::Done);
+        let error = match error {
+            Some(_) if self.take_wish_for_turn() => Some(self.after_failure(late_write())),
+            Some(error) => Some(self.after_failure(error)),
+            None => self.after_statement().err(),
+        };
+        if let Some(error) = error {
+            self.cursors[slot].source = Source::Failed(error);
+        }
+    }
+
+    #[inline]
+    fn replace_source(&mut self, slot: usize, new: Source) {
+        let old = std::mem::replace(&mut self.cursors[slot].source, new);
+        if let Source::Running { compiled, .. } = old {
+            self.running -= 1;
+            self.retire(compiled);
+        }
+    }
+
+    /// Stops every running statement. Reading on from its cursor gives `reason`.
+    #[inline]
+    pub(super) fn stop_all_running(&mut self, reason: impl Fn() -> Error) {
+        if self.running == 0 {
+            return;
+        }
+        let is_running = |(slot, open): (usize, &Open)| {
+            matches!(open.source, Source::Running { .. }).then_some(slot)
+        };
+        let slots: Vec<usize> = self.cursors.iter().filter_map(is_running).collect();
+        for slot in slots {
+            self.replace_source(slot, Source::Failed(reason()));
+        }
+    }
+}
+
+fn late_write() -> Error {
+    let message = "this query began to write after its first row; run it after BEGIN IMMEDIATE";
+    Error::new(ErrorKind::ReadOnly, message)
+}

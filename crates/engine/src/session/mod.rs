@@ -1,0 +1,223 @@
+//! One client's conversation with one database.
+//!
+//! A session holds as little as it can, for as short as it can:
+//!
+//! | It holds       | From                                   | Until                              |
+//! |----------------|----------------------------------------|------------------------------------|
+//! | a connection   | a statement                            | its end, or its transaction's      |
+//! | a pin          | the first read or write                | the same                           |
+//! | the turn       | the first write, or `BEGIN IMMEDIATE`  | SQLite's commit, before the sync   |
+//!
+//! Only a session with temporary objects, or the like, keeps its connection.
+
+mod cursors;
+mod statements;
+mod transactions;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use crate::alarm::Alarm;
+use crate::connection::Connection;
+use crate::database::{Database, Turn};
+use crate::ffi::Counters;
+use crate::pragmas::Pragmas;
+use crate::{Control, Error, Receipt, Result};
+pub use cursors::{Completion, Cursor};
+use transactions::{Transaction, Unconfirmed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Outside any transaction, the statement is one of its own.
+    Alone,
+    /// Outside any transaction, the statement opens an implicit one, which lasts until
+    /// [`Session::commit_batch`]. With `writes`, a later statement is known to write, so the session queues
+    /// for the turn now and cannot meet a conflict.
+    Batch { writes: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransactionState {
+    Idle,
+    Batch,
+    Explicit,
+}
+
+/// A timeout of zero means none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub synchronous_commit: bool,
+    pub statement_timeout: Duration,
+    pub lock_timeout: Duration,
+}
+
+pub struct Session {
+    pub settings: Settings,
+    database: Arc<Database>,
+    lane: usize,
+    control: Arc<Control>,
+    may_write: bool,
+
+    connection: Option<Box<Connection>>,
+    turn: Option<Turn>,
+    transaction: Option<Transaction>,
+    cursors: Slab<cursors::Open>,
+    /// How many of the cursors have a statement running.
+    running: usize,
+
+    // What SQLite keeps for a connection, and the session carries from one to the next.
+    pragmas: Pragmas,
+    counters: Counters,
+
+    /// What replies must wait for.
+    receipt: Option<Receipt>,
+    /// What the next read must wait for, and whether the next description must too.
+    read_barrier: Option<(dolerite_store::Receipt, bool)>,
+    /// The latest commit that was acknowledged without waiting for the disk.
+    unconfirmed: Option<Unconfirmed>,
+
+    /// Why the transaction was ended while the client was away, and what kind it was.
+    doom: Option<(Error, TransactionState)>,
+    deadline: Option<Instant>,
+    silent_since: Option<Instant>,
+    alarm: Alarm,
+}
+
+impl Session {
+    pub(crate) fn new(database: Arc<Database>, lane: usize) -> Self {
+        Self {
+            settings: default_settings(&database),
+            database,
+            lane,
+            control: Arc::default(),
+            may_write: true,
+            connection: None,
+            turn: None,
+            transaction: None,
+            cursors: Slab::new(),
+            running: 0,
+            pragmas: Pragmas::default(),
+            counters: Counters::default(),
+            receipt: None,
+            read_barrier: None,
+            unconfirmed: None,
+            doom: None,
+            deadline: None,
+            silent_since: None,
+            alarm: Alarm::default(),
+        }
+    }
+
+    pub fn database(&self) -> &Arc<dolerite_store::Database> {
+        &self.database.store
+    }
+
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    pub fn default_settings(&self) -> Settings {
+        default_settings(&self.database)
+    }
+
+    /// Without this right the session never gets the turn, so it cannot write by any route.
+    pub fn allow_writes(&mut self, may_write: bool) {
+        self.may_write = may_write;
+    }
+
+    /// What the replies since the last call must wait for. Call it after each call that can end a
+    /// transaction, whether that failed or not.
+    pub fn take_receipt(&mut self) -> Option<Receipt> {
+        self.receipt.take()
+    }
+
+    /// The commit that the session is reading, or would read now.
+    pub async fn commit_number(&mut self) -> Result<u64> {
+        self.start_clock();
+        match &self.connection {
+            Some(connection) if connection.is_pinned() && self.turn.is_none() => {
+                Ok(connection.view().reader().commit_number())
+            }
+            _ => {
+                self.pass_read_barrier().await?;
+                Ok(self.database.store.commit_number())
+            }
+        }
+    }
+
+    /// Rolls back, and forgets settings, pragmas and temporary objects.
+    pub fn reset(&mut self) {
+        self.rollback();
+        self.connection = None;
+        self.settings = self.default_settings();
+        self.pragmas = Pragmas::default();
+        self.counters = Counters::default();
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.connection.as_ref().is_some_and(|one| one.is_pinned())
+    }
+
+    fn is_personal(&self) -> bool {
+        self.connection.as_ref().is_some_and(|one| one.is_personal)
+    }
+
+    /// The connection of a session that is known to have one.
+    fn connection(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("it has been borrowed")
+    }
+
+    /// Borrows a connection if need be, and pins the tip or the durable commit.
+    #[inline]
+    fn pin(&mut self, is_writer: bool) -> Result<()> {
+        if self.connection.is_none() {
+            let mut connection = self.database.borrow(self.lane, is_writer)?;
+            connection.handle.set_counters(self.counters);
+            connection.handle.context_mut().watch.control = Some(self.control.clone());
+            self.connection = Some(connection);
+        }
+        self.connection().pin(is_writer)
+    }
+
+    /// Lets go of whatever the statements so far no longer need.
+    #[inline]
+    fn loosen(&mut self) {
+        let Some(connection) = &mut self.connection else {
+            return;
+        };
+        let in_transaction = connection.handle.in_transaction();
+        let has_read = in_transaction && connection.handle.relies_on_pin();
+        if self.turn.is_some() || self.running > 0 || has_read {
+            return;
+        }
+        let released = connection.release();
+        debug_assert!(matches!(released, Ok(None)), "only a writer has more to do");
+        if !in_transaction {
+            self.give_back();
+        }
+    }
+
+    #[inline]
+    fn give_back(&mut self) {
+        if let Some(connection) = self.connection.take_if(|one| !one.is_personal) {
+            self.database.give_back(self.lane, connection);
+        }
+    }
+}
+
+fn default_settings(database: &Database) -> Settings {
+    Settings {
+        synchronous_commit: true,
+        statement_timeout: Duration::ZERO,
+        lock_timeout: database.limits.lock_timeout,
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.rollback();
+    }
+}

@@ -1,0 +1,249 @@
+//! Describing and starting statements.
+
+use std::sync::Arc;
+
+use super::cursors::Source;
+use super::{Completion, Cursor, Scope, Session};
+use crate::spool::Spool;
+use crate::statement_cache::Compiled;
+use crate::{Description, Error, ErrorKind, Result, Statement, Values, Verb};
+
+impl Session {
+    /// Compiles `statement` without running it.
+    pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
+        if matches!(
+            statement.verb(),
+            Verb::Begin | Verb::Commit | Verb::Rollback
+        ) {
+            let read_only = true;
+            return Ok(Arc::new(Description {
+                read_only,
+                ..Description::default()
+            }));
+        }
+        self.start_clock();
+        // Waiting only for changes to the schema lets a pipeline of unprepared writes share one sync.
+        if !self.is_pinned() && matches!(self.read_barrier, Some((_, true))) {
+            self.pass_read_barrier().await?;
+        }
+        let description = self.compile(statement).map(|compiled| {
+            let description = compiled.description.clone();
+            self.connection().put_away(compiled);
+            description
+        });
+        self.loosen();
+        description
+    }
+
+    /// Runs a small query of the catalog, which does not count as a read by the transaction.
+    pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        let set_aside = self
+            .connection
+            .take_if(|one| !one.is_pinned() && !one.is_personal);
+        let rows = self.compile(&Statement::new(sql)).and_then(|compiled| {
+            assert!(compiled.description.read_only, "{sql} is not a query");
+            let connection = self.connection();
+            let (handle, key) = (&mut connection.handle, &compiled.key);
+            let mut rows = Vec::new();
+            let read = handle.bind(key, parameters).and_then(|()| {
+                while handle.step(key)? {
+                    rows.push(handle.row(key).iter().collect());
+                }
+                Ok(rows)
+            });
+            connection.put_away(compiled);
+            read
+        });
+        self.loosen();
+        self.connection = self.connection.take().or(set_aside);
+        rows
+    }
+
+    /// Runs `statement` up to its first row. One that writes runs to its end, and commits if it is alone.
+    /// An error leaves an open transaction as SQLite leaves it.
+    pub async fn execute(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        scope: Scope,
+    ) -> Result<Cursor> {
+        self.start_clock();
+        match statement.verb() {
+            Verb::Rollback => self.roll_back_by_request()?,
+            verb => {
+                self.report_doom()?;
+                self.control.check()?;
+                if self.transaction.is_none() && self.running > 0 {
+                    // An unfinished result would keep the new statement on its old snapshot.
+                    self.end_transaction()?;
+                }
+                match verb {
+                    Verb::Begin => self.begin(statement.begin()).await?,
+                    Verb::Commit => self.commit()?,
+                    _ => return self.run(statement, parameters, scope).await,
+                }
+            }
+        }
+        Ok(self.open_cursor(Arc::default(), Source::Done, 0))
+    }
+
+    async fn run(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        scope: Scope,
+    ) -> Result<Cursor> {
+        let will_write = self.enter_scope(statement, scope)?;
+        // With temporary tables around, only SQLite knows whether a write is to the database.
+        let is_write = statement.may_write() && !self.is_personal();
+        let mut needs_turn = (will_write || is_write) && self.check_may_write().is_ok();
+        loop {
+            if needs_turn && self.turn.is_none() {
+                self.take_turn().await.inspect_err(|_| self.loosen())?;
+            } else if self.read_barrier.is_some() && !self.is_pinned() {
+                self.pass_read_barrier().await?;
+            }
+            let started = self.start(statement, parameters);
+            // Invariant 2. SQLite asks for its lock before it changes anything.
+            needs_turn = self.take_wish_for_turn() && started.is_err();
+            if !needs_turn {
+                return self.conclude(statement.verb(), started);
+            }
+            let counters = self.counters;
+            self.connection().handle.set_counters(counters);
+            self.after_statement()?;
+        }
+    }
+
+    pub(super) fn take_wish_for_turn(&mut self) -> bool {
+        (self.connection.as_mut()).is_some_and(|one| std::mem::take(&mut one.view_mut().wants_turn))
+    }
+
+    #[inline]
+    fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
+        self.ready_connection()?;
+        self.connection().compile(statement)
+    }
+
+    #[inline]
+    fn ready_connection(&mut self) -> Result<()> {
+        if !self.is_pinned() {
+            self.pin(false)?;
+        }
+        let connection = self.connection.as_mut().expect("it is pinned");
+        connection.handle.context_mut().watch.deadline = self.deadline;
+        connection.apply_pragmas(&self.pragmas)
+    }
+
+    /// Takes the first step, and for a write all the others.
+    fn start(&mut self, statement: &Statement, parameters: &Values) -> Result<Started> {
+        self.ready_connection()?;
+        self.open_transaction_in_sqlite()?;
+        let commits_on_finishing = self.turn.is_some() && self.transaction.is_none();
+        let connection = self.connection();
+        connection.view_mut().is_vacuuming = statement.verb() == Verb::Vacuum;
+        let compiled = connection.compile(statement)?;
+        let description = compiled.description.clone();
+        let bound = check_parameters(&description, parameters)
+            .and_then(|()| connection.handle.bind(&compiled.key, parameters));
+        if let Err(error) = bound {
+            connection.put_away(compiled);
+            return Err(error);
+        }
+        let outcome = match connection.handle.step(&compiled.key) {
+            Ok(true) if description.read_only && !commits_on_finishing => {
+                let has_row = true;
+                return Ok((description, Ok(Source::Running { compiled, has_row })));
+            }
+            Ok(true) => self.spool_rows(&compiled).map(Source::Spooled),
+            Ok(false) => Ok(Source::Done),
+            Err(error) => Err(error),
+        };
+        self.retire(compiled);
+        match outcome {
+            Err(error) if self.connection().view().wants_turn => Err(error),
+            outcome => Ok((description, outcome)),
+        }
+    }
+
+    /// Steps a write to its end, so that it commits before anyone sees a row of it.
+    fn spool_rows(&mut self, compiled: &Compiled) -> Result<Box<Spool>> {
+        let connection = self.connection();
+        let mut spool = Box::new(Spool::new(connection.view().scratch()));
+        let handle = &mut connection.handle;
+        loop {
+            let row = handle.row(&compiled.key);
+            // `PRAGMA incremental_vacuum` stops at each page, with no columns.
+            if !row.is_empty()
+                && let Err(error) = spool.push(row)
+            {
+                // Merely resetting the statement would commit it.
+                handle.context_mut().interrupt(error);
+            }
+            if !handle.step(&compiled.key)? {
+                return Ok(spool);
+            }
+        }
+    }
+
+    /// Puts away a statement that has run, and notes what it did to the connection's settings.
+    #[inline]
+    pub(super) fn retire(&mut self, compiled: Compiled) {
+        let session_pragma = compiled.session_pragma;
+        let connection = self.connection();
+        connection.put_away(compiled);
+        if let Some(index) = session_pragma
+            && let Ok(value) = connection.read_pragma(index)
+        {
+            self.pragmas.0[index] = value;
+        }
+    }
+
+    fn conclude(&mut self, verb: Verb, started: Result<Started>) -> Result<Cursor> {
+        if verb != Verb::Select
+            && let Some(connection) = &mut self.connection
+        {
+            let changed_rows = verb.changes_rows() && started.is_ok();
+            self.counters = connection.handle.context().counters(changed_rows);
+            connection.handle.set_counters(self.counters);
+            if verb.changes_schema() || verb == Verb::RollbackTo && connection.has_changed_schema()
+            {
+                connection.note_schema_change();
+            }
+            if let Some(transaction) = &mut self.transaction {
+                transaction.has_savepoints |= verb == Verb::Savepoint;
+            }
+        }
+        let changes = self.counters.changes as u64 * u64::from(verb.changes_rows());
+        match started {
+            Ok((description, Ok(source @ Source::Running { .. }))) => {
+                Ok(self.open_cursor(description, source, 0))
+            }
+            Ok((description, Ok(source))) => {
+                self.after_statement()?;
+                Ok(self.open_cursor(description, source, changes))
+            }
+            Ok((_, Err(error))) | Err(error) => Err(self.after_failure(error)),
+        }
+    }
+
+    pub(super) fn completion(&self, changes: u64) -> Completion {
+        Completion {
+            changes,
+            last_insert_rowid: self.counters.last_insert_rowid,
+        }
+    }
+}
+
+/// A statement that SQLite has run at least in part, and what came of it.
+type Started = (Arc<Description>, Result<Source>);
+
+#[inline]
+fn check_parameters(description: &Description, parameters: &Values) -> Result<()> {
+    let (needed, given) = (description.parameters.len(), parameters.len());
+    if needed == given {
+        return Ok(());
+    }
+    let message = format!("the statement has {needed} parameters, but {given} values were given");
+    Err(Error::new(ErrorKind::Parameters, message))
+}

@@ -1,0 +1,160 @@
+//! Every wait of a session's, and what cuts each short.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use humantime::format_duration;
+
+use super::{Session, TransactionState};
+use crate::control::{statement_timeout, too_old};
+use crate::database::Turn;
+use crate::{Error, ErrorKind, Result};
+
+/// How often a transaction that is past its age, but in nobody's way, is looked at again.
+const RECHECK: Duration = Duration::from_secs(1);
+
+fn deadline_after(timeout: Duration) -> Option<Instant> {
+    (!timeout.is_zero()).then(|| Instant::now().checked_add(timeout))?
+}
+
+impl Session {
+    #[inline]
+    pub(super) fn start_clock(&mut self) {
+        self.deadline = deadline_after(self.settings.statement_timeout);
+        self.silent_since = None;
+    }
+
+    /// Waits until the session's own commits are visible.
+    pub(super) async fn pass_read_barrier(&mut self) -> Result<()> {
+        if let Some((receipt, _)) = self.read_barrier.clone() {
+            // A failure is reported to the write that it belongs to.
+            let _ = self.wait(receipt.durable(), None).await?;
+            self.read_barrier = None;
+        }
+        self.check_unconfirmed()
+    }
+
+    pub(super) async fn queue(&mut self) -> Result<Turn> {
+        // Only a session that does not wait for each commit can get far ahead of the disk.
+        let is_ahead = matches!(&self.read_barrier, Some((last, _)) if last.outcome().is_none());
+        if is_ahead && let Some(backlog) = self.database.store.backlog() {
+            let _ = self.wait(backlog.durable(), None).await?;
+        }
+        if let Some(turn) = self.database.try_turn() {
+            return Ok(turn);
+        }
+        let database = self.database.clone();
+        let lock_deadline = deadline_after(self.settings.lock_timeout);
+        self.wait(database.turn(), lock_deadline).await
+    }
+
+    async fn wait<T>(
+        &mut self,
+        future: impl Future<Output = T>,
+        lock_deadline: Option<Instant>,
+    ) -> Result<T> {
+        let mut future = pin!(future);
+        poll_fn(|context| {
+            if let Poll::Ready(output) = future.as_mut().poll(context) {
+                return Poll::Ready(Ok(output));
+            }
+            self.control.register(context.waker());
+            self.control.check()?;
+            let Some(first) = self.deadline.into_iter().chain(lock_deadline).min() else {
+                return Poll::Pending;
+            };
+            ready!(self.alarm.poll(context, first));
+            if Some(first) == self.deadline {
+                return Poll::Ready(Err(statement_timeout()));
+            }
+            let message = format!(
+                "canceling statement: it waited {} for its turn to write (lock_timeout)",
+                format_duration(self.settings.lock_timeout)
+            );
+            Poll::Ready(Err(Error::new(ErrorKind::LockTimeout, message)))
+        })
+        .await
+    }
+
+    /// Waits for the client's socket. If the client holds others up for too long meanwhile, its
+    /// transaction is rolled back, and its next call is told so. Fails only when the server is stopping.
+    pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
+        let mut future = pin!(future);
+        let mut paused_at = None;
+        let output = poll_fn(|context| {
+            if let Poll::Ready(output) = future.as_mut().poll(context) {
+                return Poll::Ready(Ok(output));
+            }
+            self.control.register(context.waker());
+            self.control.check_stopped()?;
+            if self.is_pinned() {
+                paused_at.get_or_insert_with(Instant::now);
+                self.police(context);
+            }
+            Poll::Pending::<Result<T>>
+        })
+        .await?;
+
+        if let Some(paused_at) = paused_at {
+            self.resume(paused_at);
+        }
+        if self.running == 0 {
+            // A cancel that found nothing running is not meant for what comes next.
+            self.control.forget_cancel();
+        }
+        Ok(output)
+    }
+
+    fn resume(&mut self, paused_at: Instant) {
+        // Bytes that make no whole statement excuse a writer only while nobody else wants the turn.
+        if !self.database.has_waiting_writers() {
+            self.silent_since = None;
+        }
+        if let (Some(deadline), Some(connection)) = (&mut self.deadline, &mut self.connection) {
+            *deadline += paused_at.elapsed();
+            connection.handle.context_mut().watch.deadline = Some(*deadline);
+        }
+    }
+
+    /// Ends the transaction if it is past a limit, or else arranges to be woken when it would be.
+    fn police(&mut self, context: &mut Context<'_>) {
+        let error = loop {
+            match self.next_inspection(Instant::now()) {
+                Ok(at) if self.alarm.poll(context, at).is_pending() => return,
+                Ok(_) => {}
+                Err(error) => break error,
+            }
+        };
+        let state = self.state();
+        self.abort(|| error.clone());
+        self.doom = (state != TransactionState::Idle).then_some((error, state));
+    }
+
+    fn next_inspection(&mut self, now: Instant) -> Result<Instant> {
+        let limits = self.database.limits;
+        let is_blocking = self.turn.is_some() && self.database.has_waiting_writers();
+        let view = self.connection().view_mut();
+        let mut next = view.pinned_at(now) + limits.max_transaction_age;
+        if next <= now {
+            if is_blocking || view.is_behind() {
+                return Err(too_old(limits.max_transaction_age));
+            }
+            next = now + RECHECK;
+        }
+        if self.turn.is_none() {
+            return Ok(next);
+        }
+        let silence_ends = *self.silent_since.get_or_insert(now) + limits.idle_writer_timeout;
+        if now < silence_ends {
+            return Ok(next.min(silence_ends));
+        }
+        let message = format!(
+            "the transaction was rolled back: its client was silent for {} while it had the turn to \
+             write (--idle-writer-timeout)",
+            format_duration(limits.idle_writer_timeout)
+        );
+        Err(Error::new(ErrorKind::IdleInTransaction, message))
+    }
+}

@@ -1,0 +1,19 @@
+//! Reading SQL text without compiling it: tokens, statement boundaries and quoting.
+//!
+//! Nothing here decides whether SQL is valid. That is SQLite's job.
+
+mod lexer;
+mod split;
+
+pub use lexer::{Kind, Token, Tokens, tokens};
+pub use split::split;
+
+/// Writes `name` as an identifier.
+pub fn quote_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Writes `text` as a string literal.
+pub fn quote_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -1,0 +1,72 @@
+//! One connection's compiled statements, by their text.
+
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use crate::ffi::Key;
+use crate::{Description, Statement};
+
+const CAPACITY: usize = 128;
+const LONGEST_TEXT: usize = 64 << 10;
+const RECENT_TEXTS: usize = 256;
+
+pub(crate) struct Compiled {
+    pub key: Key,
+    pub statement: Statement,
+    pub description: Arc<Description>,
+    pub is_worth_keeping: bool,
+    /// Which of the session's pragmas it sets.
+    pub session_pragma: Option<usize>,
+}
+
+/// A statement leaves the cache while it runs, so two cursors never share one.
+pub(crate) struct StatementCache {
+    entries: HashTable<(u64, Compiled)>,
+    clock: u64,
+    /// Parts of the hashes of texts seen lately.
+    recent: [u32; RECENT_TEXTS],
+}
+
+impl StatementCache {
+    pub fn new() -> Self {
+        Self {
+            entries: HashTable::new(),
+            clock: 0,
+            recent: [0; RECENT_TEXTS],
+        }
+    }
+
+    /// A text earns its place by coming twice, so that those with literals in them push nothing out.
+    pub fn admits(&mut self, statement: &Statement) -> bool {
+        let (hash, mark) = (statement.hash(), (statement.hash() >> 32) as u32);
+        let was = std::mem::replace(&mut self.recent[hash as usize % RECENT_TEXTS], mark);
+        was == mark && statement.sql().len() <= LONGEST_TEXT
+    }
+
+    #[inline]
+    pub fn take(&mut self, statement: &Statement) -> Option<Compiled> {
+        let is_it = |(_, compiled): &(u64, Compiled)| compiled.statement == *statement;
+        let entry = self.entries.find_entry(statement.hash(), is_it).ok()?;
+        Some(entry.remove().0.1)
+    }
+
+    /// Returns the statement that has to make room, if any.
+    #[inline]
+    pub fn put(&mut self, compiled: Compiled) -> Option<Compiled> {
+        self.clock += 1;
+        let hash = |(_, compiled): &(u64, Compiled)| compiled.statement.hash();
+        let entry = (self.clock, compiled);
+        self.entries.insert_unique(hash(&entry), entry, hash);
+        if self.entries.len() <= CAPACITY {
+            return None;
+        }
+        let oldest = self.entries.iter().map(|(used_at, _)| *used_at).min()?;
+        let mut evicted = self.entries.extract_if(|(used_at, _)| *used_at == oldest);
+        evicted.next().map(|(_, compiled)| compiled)
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = Compiled> {
+        self.entries.drain().map(|(_, compiled)| compiled)
+    }
+}

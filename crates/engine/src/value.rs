@@ -1,0 +1,138 @@
+//! SQLite's five kinds of value, borrowed and owned.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    Integer(i64),
+    Real(f64),
+    /// Meant to be UTF-8, which SQLite does not check.
+    Text(&'a [u8]),
+    Blob(&'a [u8]),
+}
+
+/// A list of values in two allocations, which survive [`Values::clear`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Values {
+    cells: Vec<Cell>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cell {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(usize, usize),
+    Blob(usize, usize),
+}
+
+impl Values {
+    pub const fn new() -> Self {
+        Self {
+            cells: Vec::new(),
+            bytes: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, value: Value<'_>) {
+        let start = self.bytes.len();
+        self.cells.push(match value {
+            Value::Null => Cell::Null,
+            Value::Integer(integer) => Cell::Integer(integer),
+            Value::Real(real) => Cell::Real(real),
+            Value::Text(text) => Cell::Text(start, start + text.len()),
+            Value::Blob(blob) => Cell::Blob(start, start + blob.len()),
+        });
+        if let Value::Text(bytes) | Value::Blob(bytes) = value {
+            self.bytes.extend_from_slice(bytes);
+        }
+    }
+
+    pub fn get(&self, index: usize) -> Value<'_> {
+        match self.cells[index] {
+            Cell::Null => Value::Null,
+            Cell::Integer(integer) => Value::Integer(integer),
+            Cell::Real(real) => Value::Real(real),
+            Cell::Text(start, end) => Value::Text(&self.bytes[start..end]),
+            Cell::Blob(start, end) => Value::Blob(&self.bytes[start..end]),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    /// The bytes of memory that the values take.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.cells[..])
+    }
+
+    pub fn clear(&mut self) {
+        self.cells.clear();
+        self.bytes.clear();
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}
+
+impl<'a> FromIterator<Value<'a>> for Values {
+    fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
+        let mut list = Self::new();
+        values.into_iter().for_each(|value| list.push(value));
+        list
+    }
+}
+
+/// A row of a result, valid until the session's next call.
+#[derive(Clone, Copy)]
+pub struct Row<'a>(Source<'a>);
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Borrowed(&'a [Value<'a>]),
+    Owned(&'a Values),
+}
+
+impl<'a> From<&'a [Value<'a>]> for Row<'a> {
+    fn from(values: &'a [Value<'a>]) -> Self {
+        Self(Source::Borrowed(values))
+    }
+}
+
+impl<'a> From<&'a Values> for Row<'a> {
+    fn from(values: &'a Values) -> Self {
+        Self(Source::Owned(values))
+    }
+}
+
+impl<'a> Row<'a> {
+    pub fn len(&self) -> usize {
+        match self.0 {
+            Source::Borrowed(values) => values.len(),
+            Source::Owned(values) => values.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Value<'a> {
+        match self.0 {
+            Source::Borrowed(values) => values[index],
+            Source::Owned(values) => values.get(index),
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
+        let row = *self;
+        (0..row.len()).map(move |index| row.get(index))
+    }
+}

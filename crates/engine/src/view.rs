@@ -1,0 +1,263 @@
+//! The database file as one connection sees it: a pinned commit, and the writes laid over it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use dolerite_store::{Database, Draft, Reader, Receipt, StagedFile};
+
+use crate::scratch::Scratch;
+use crate::{Error, ErrorKind, Limits, Result};
+
+/// Fields of SQLite's file header.
+const PAGE_SIZE_OFFSET: u64 = 16;
+const SCHEMA_COOKIE_OFFSET: u64 = 40;
+
+pub(crate) struct View {
+    reader: Reader,
+    limits: Limits,
+    writes: Writes,
+    has_committed: bool,
+    /// A write failed, so what is left of the others cannot be trusted.
+    is_spoiled: bool,
+    /// Noted when first asked for, which spares a short statement a look at the clock.
+    pinned_at: Option<Instant>,
+    /// SQLite asked for a write lock without the turn.
+    pub wants_turn: bool,
+    /// VACUUM's temporary files are as large as the database, so they have no limit.
+    pub is_vacuuming: bool,
+}
+
+#[derive(Default)]
+enum Writes {
+    #[default]
+    None,
+    Pages(Draft),
+    /// VACUUM is writing a whole new file, by offset, in pieces of any size.
+    File {
+        staged: StagedFile,
+        size: u64,
+    },
+}
+
+impl View {
+    pub fn new(database: &Arc<Database>, limits: Limits) -> Result<Self> {
+        Ok(Self {
+            reader: database.reader()?,
+            limits,
+            writes: Writes::None,
+            has_committed: false,
+            is_spoiled: false,
+            pinned_at: None,
+            wants_turn: false,
+            is_vacuuming: false,
+        })
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    pub fn pin(&mut self, is_writer: bool) -> Result<()> {
+        self.pinned_at = None;
+        match is_writer {
+            true => Ok(self.reader.pin_tip()?),
+            false => Ok(self.reader.pin()?),
+        }
+    }
+
+    pub fn upgrade(&mut self) -> Result<bool> {
+        Ok(self.reader.upgrade()?)
+    }
+
+    pub fn pinned_at(&mut self, now: Instant) -> Instant {
+        *self.pinned_at.get_or_insert(now)
+    }
+
+    /// Whether the pin is keeping old versions of pages alive.
+    pub fn is_behind(&self) -> bool {
+        let reader = &self.reader;
+        reader.is_pinned() && !reader.is_writer() && {
+            reader.commit_number() != reader.database().commit_number()
+        }
+    }
+
+    pub fn has_committed(&self) -> bool {
+        self.has_committed
+    }
+
+    pub fn is_spoiled(&self) -> bool {
+        self.is_spoiled
+    }
+
+    pub fn spoil(&mut self) {
+        self.is_spoiled = true;
+    }
+
+    pub fn is_replacing_file(&self) -> bool {
+        matches!(self.writes, Writes::File { .. })
+    }
+
+    /// Lets go of the pin, and adds the writes to the tip if SQLite committed them. A writer gets the
+    /// receipt of the tip that it made or saw, unless that is durable already (invariant 4).
+    #[inline]
+    pub fn release(&mut self) -> Result<Option<Receipt>> {
+        let has_committed = std::mem::take(&mut self.has_committed);
+        let is_spoiled = std::mem::take(&mut self.is_spoiled);
+        let receipt = match std::mem::take(&mut self.writes) {
+            _ if !self.reader.is_writer() => Ok(None),
+            _ if has_committed && is_spoiled => Err(spoiled()),
+            _ if !has_committed => Ok(self.reader.database().tip_receipt()),
+            Writes::None => Ok(self.reader.database().tip_receipt()),
+            Writes::Pages(draft) => {
+                (self.reader.commit(draft, None).map(Some)).map_err(Error::from)
+            }
+            Writes::File { staged, size } => self.install(staged, size).map(Some),
+        };
+        self.reader.release();
+        receipt
+    }
+
+    fn install(&mut self, staged: StagedFile, size: u64) -> Result<Receipt> {
+        let mut field = [0; 2];
+        staged.file().read_at(&mut field, PAGE_SIZE_OFFSET)?;
+        staged.file().resize(size)?;
+        // Big-endian, except that 1 stands for 65,536.
+        let page_size = u32::from(field[0]) << 8 | u32::from(field[1]) << 16;
+        Ok(self.reader.install(staged.seal(page_size)?)?)
+    }
+
+    pub fn schema_cookie(&self) -> Result<u32> {
+        let mut field = [0; 4];
+        self.read(&mut field, SCHEMA_COOKIE_OFFSET)?;
+        Ok(u32::from_be_bytes(field))
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        let limit = match self.is_vacuuming {
+            true => u64::MAX,
+            false => self.limits.max_temp_size,
+        };
+        Scratch::new(self.reader.database().clone(), limit)
+    }
+}
+
+/// What the VFS calls.
+impl View {
+    #[inline]
+    pub fn size(&self) -> u64 {
+        let bytes = |pages: u32, page_size: u32| u64::from(pages) * u64::from(page_size);
+        match &self.writes {
+            // SQLite looks at the header when it opens the file, before there is a pin.
+            Writes::None if !self.reader.is_pinned() => 0,
+            Writes::None => bytes(self.reader.page_count(), self.reader.page_size()),
+            Writes::Pages(draft) => bytes(draft.page_count(), draft.page_size()),
+            Writes::File { size, .. } => *size,
+        }
+    }
+
+    /// Fills `buffer`, with zeros past the end. A connection that has yet to learn the page size reads
+    /// pieces of another size.
+    pub fn read(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
+        let size = self.size();
+        while !buffer.is_empty() && offset < size {
+            let (draft, page_size) = match &self.writes {
+                Writes::None => (None, self.reader.page_size()),
+                Writes::Pages(draft) => (Some(draft), draft.page_size()),
+                Writes::File { staged, .. } => return Ok(staged.file().read_at(buffer, offset)?),
+            };
+            let number = page_number(offset, page_size);
+            let page = match draft {
+                Some(draft) => draft.page(&self.reader, number),
+                None => self.reader.page(number),
+            };
+            let rest = &page[offset as usize & (page.len() - 1)..];
+            let count = rest.len().min(buffer.len());
+            buffer[..count].copy_from_slice(&rest[..count]);
+            buffer = &mut buffer[count..];
+            offset += count as u64;
+        }
+        buffer.fill(0);
+        Ok(())
+    }
+
+    /// The page in place, if it will stay there until the pin ends. Otherwise SQLite reads a copy.
+    #[inline]
+    pub fn fetch(&self, offset: u64, length: usize) -> Option<&[u8]> {
+        let reader = &self.reader;
+        if offset >= self.size() || length != reader.page_size() as usize {
+            return None;
+        }
+        let number = page_number(offset, reader.page_size());
+        match &self.writes {
+            Writes::None => reader.padded_page(number),
+            Writes::Pages(draft) if !draft.covers(number) => reader.padded_page(number),
+            _ => None,
+        }
+    }
+
+    /// Invariant 2.
+    pub fn lock_for_writing(&mut self) -> bool {
+        self.wants_turn |= !self.reader.is_writer();
+        self.reader.is_writer()
+    }
+
+    pub fn write(&mut self, bytes: &[u8], offset: u64) -> Result<()> {
+        if let Writes::File { staged, size } = &mut self.writes {
+            *size = (*size).max(offset + bytes.len() as u64);
+            return Ok(staged.file().write_at(bytes, offset)?);
+        }
+        let draft = self.draft();
+        if draft.page_count() > 0 && bytes.len() != draft.page_size() as usize {
+            let message = "the page size in the database's header is not the file's";
+            return Err(Error::new(ErrorKind::Corrupt, message));
+        }
+        Ok(draft.write(page_number(offset, bytes.len() as u32), bytes)?)
+    }
+
+    pub fn truncate(&mut self, new_size: u64) {
+        if let Writes::File { size, .. } = &mut self.writes {
+            *size = new_size;
+        } else if new_size < self.size() {
+            let draft = self.draft();
+            draft.resize(page_number(new_size, draft.page_size()) - 1);
+        }
+    }
+
+    /// VACUUM is about to write every page.
+    pub fn replace_file(&mut self) -> Result<()> {
+        self.writes = Writes::File {
+            staged: self.reader.database().stage()?,
+            size: self.size(),
+        };
+        Ok(())
+    }
+
+    pub fn note_commit(&mut self) {
+        self.has_committed = true;
+    }
+
+    fn draft(&mut self) -> &mut Draft {
+        if let Writes::None = self.writes {
+            let limit = self.limits.max_transaction_size;
+            self.writes = Writes::Pages(Draft::new(&self.reader, limit));
+        }
+        match &mut self.writes {
+            Writes::Pages(draft) => draft,
+            _ => unreachable!("a staged file takes its own writes"),
+        }
+    }
+}
+
+pub(crate) fn spoiled() -> Error {
+    let message = "the transaction was rolled back, because one of its writes failed";
+    Error::new(ErrorKind::Io, message)
+}
+
+#[inline]
+fn page_number(offset: u64, page_size: u32) -> u32 {
+    (offset >> page_size.trailing_zeros()) as u32 + 1
+}
