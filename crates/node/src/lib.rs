@@ -1,0 +1,21 @@
+//! One running server: its event loops, its clients, and the commands that are the server's and not
+//! SQLite's. It knows no protocol. A protocol [listens](Node::listen), and drives a [`Session`] for each
+//! client.
+
+mod clients;
+mod commands;
+mod config;
+mod node;
+mod runtime;
+mod session;
+
+pub use clients::CancelKey;
+pub use config::{Config, Limits};
+pub use dolerite_engine::{
+    Advice, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row,
+    SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value, Values, Verb, sql,
+};
+pub use futures_lite::future::yield_now;
+pub use node::{FIRST_DATABASE, Node};
+pub use runtime::{Hangup, Socket, timeout};
+pub use session::Session;

@@ -1,0 +1,3 @@
+//! The network protocols. Each decodes requests, calls [`dolerite_node`], and encodes replies.
+
+pub mod http;

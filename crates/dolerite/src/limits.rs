@@ -1,0 +1,122 @@
+//! A flag for each limit.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use dolerite_node::Limits;
+
+/// The smallest size with which a server can work.
+const LEAST_SIZE: u64 = 64 << 10;
+const LARGEST_MESSAGE: u64 = 1 << 30;
+const LARGEST_SIZE: u64 = 1 << 50;
+const LONGEST_TIME: Duration = Duration::from_secs(24 * 24 * 3600);
+
+#[derive(clap::Args)]
+pub struct LimitArguments {
+    /// The largest message that a client may send.
+    #[arg(long, env = "DOLERITE_MAX_MESSAGE", value_name = "SIZE", value_parser = size(LARGEST_MESSAGE),
+          default_value_t = ByteSize(defaults().max_message as u64))]
+    max_message: ByteSize,
+    /// Open connections, over all protocols.
+    #[arg(long, env = "DOLERITE_MAX_CONNECTIONS", value_name = "N",
+          default_value_t = defaults().max_connections)]
+    max_connections: usize,
+    /// Prepared statements and portals that one client may keep.
+    #[arg(long, env = "DOLERITE_MAX_PREPARED", value_name = "N",
+          default_value_t = defaults().max_prepared)]
+    max_prepared: usize,
+    /// The size of one client's prepared statements and portals.
+    #[arg(long, env = "DOLERITE_MAX_PREPARED_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().max_prepared_size as u64))]
+    max_prepared_size: ByteSize,
+    /// How long a new connection has to say who it is.
+    #[arg(long, env = "DOLERITE_LOGIN_TIMEOUT", value_name = "TIME", value_parser = time,
+          default_value_t = defaults().login_timeout.into())]
+    login_timeout: humantime::Duration,
+    /// The pages that one transaction may change. VACUUM is exempt.
+    #[arg(long, env = "DOLERITE_MAX_TRANSACTION_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().engine.max_transaction_size))]
+    max_transaction_size: ByteSize,
+    /// The memory that one statement may use.
+    #[arg(long, env = "DOLERITE_MAX_STATEMENT_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().engine.max_statement_memory))]
+    max_statement_memory: ByteSize,
+    /// The size of one temporary file: a sort, a journal, a session's temporary tables.
+    #[arg(long, env = "DOLERITE_MAX_TEMP_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().engine.max_temp_size))]
+    max_temp_size: ByteSize,
+    /// How long a client may be silent while it has a database's turn to write.
+    #[arg(long, env = "DOLERITE_IDLE_WRITER_TIMEOUT", value_name = "TIME", value_parser = time,
+          default_value_t = defaults().engine.idle_writer_timeout.into())]
+    idle_writer_timeout: humantime::Duration,
+    /// How long a transaction may hold others back, by its snapshot or by the turn to write.
+    #[arg(long, env = "DOLERITE_MAX_TRANSACTION_AGE", value_name = "TIME", value_parser = time,
+          default_value_t = defaults().engine.max_transaction_age.into())]
+    max_transaction_age: humantime::Duration,
+    /// How long a write waits for its turn, unless its session sets `lock_timeout`. 0s means no limit.
+    #[arg(long, env = "DOLERITE_LOCK_TIMEOUT", value_name = "TIME", value_parser = time,
+          default_value_t = defaults().engine.lock_timeout.into())]
+    lock_timeout: humantime::Duration,
+    /// Databases without a session whose connections are kept warm.
+    #[arg(long, env = "DOLERITE_MAX_IDLE_DATABASES", value_name = "N",
+          default_value_t = defaults().engine.max_idle_databases)]
+    max_idle_databases: usize,
+    /// Memory for changed pages that are not in their files yet. More are spilled to disk.
+    #[arg(long, env = "DOLERITE_PAGE_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().store.page_memory as u64))]
+    page_memory: ByteSize,
+    /// How much log is written between checkpoints, which is about what a restart has to replay.
+    #[arg(long, env = "DOLERITE_CHECKPOINT_LOG_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().store.checkpoint_log_size))]
+    checkpoint_log_size: ByteSize,
+}
+
+fn defaults() -> Limits {
+    Limits::default()
+}
+
+fn size(largest: u64) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
+    move |text| {
+        let size: ByteSize = text.trim().parse()?;
+        let (least, largest) = (ByteSize(LEAST_SIZE), ByteSize(largest));
+        let out_of_range = || format!("give a size from {least} to {largest}, such as 64MiB");
+        (least..=largest)
+            .contains(&size)
+            .then_some(size)
+            .ok_or_else(out_of_range)
+    }
+}
+
+fn time(text: &str) -> Result<humantime::Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let too_long = || "give a time of up to 24 days".to_owned();
+    (time <= LONGEST_TIME)
+        .then(|| time.into())
+        .ok_or_else(too_long)
+}
+
+impl LimitArguments {
+    pub fn to_limits(&self) -> Limits {
+        let mut limits = Limits {
+            max_message: self.max_message.0 as usize,
+            max_connections: self.max_connections,
+            max_prepared: self.max_prepared,
+            max_prepared_size: self.max_prepared_size.0 as usize,
+            login_timeout: *self.login_timeout,
+            ..defaults()
+        };
+        let Limits { engine, store, .. } = &mut limits;
+        engine.max_transaction_size = self.max_transaction_size.0;
+        engine.max_statement_memory = self.max_statement_memory.0;
+        engine.max_temp_size = self.max_temp_size.0;
+        engine.idle_writer_timeout = *self.idle_writer_timeout;
+        engine.max_transaction_age = *self.max_transaction_age;
+        engine.lock_timeout = *self.lock_timeout;
+        engine.max_idle_databases = self.max_idle_databases;
+        store.page_memory = self.page_memory.0 as usize;
+        store.checkpoint_log_size = self.checkpoint_log_size.0;
+        // The log is purged a segment at a time.
+        store.segment_size = store.segment_size.min(store.checkpoint_log_size);
+        limits
+    }
+}

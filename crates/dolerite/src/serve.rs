@@ -1,0 +1,142 @@
+//! `dolerite serve`: starts a node and its listeners, and stops it on a signal.
+
+use std::io::Write;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::BoolishValueParser;
+use dolerite_node::{Config, FIRST_DATABASE, Node, Socket};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+use crate::limits::LimitArguments;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The data folder. A missing one is created, with a first database `app`.
+    #[arg(
+        long,
+        env = "DOLERITE_DATA",
+        value_name = "DIR",
+        default_value = "./dolerite-data"
+    )]
+    data: PathBuf,
+    /// Where to listen for PostgreSQL clients, or `off`.
+    #[arg(
+        long,
+        env = "DOLERITE_PG",
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:5433"
+    )]
+    pg: Listen,
+    /// Where to listen for HTTP, or `off`.
+    #[arg(
+        long,
+        env = "DOLERITE_HTTP",
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:8433"
+    )]
+    http: Listen,
+    /// The number of event loops [default: the CPUs it may use]
+    #[arg(long, env = "DOLERITE_THREADS", value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Listen beyond loopback although anyone who connects is let in.
+    #[arg(long, env = "DOLERITE_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    #[command(flatten, next_help_heading = "Limits")]
+    limits: LimitArguments,
+}
+
+#[derive(Clone, Copy)]
+struct Listen(Option<SocketAddr>);
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(Self(None));
+        }
+        let advice = |error| format!("{error}; give HOST:PORT, such as 127.0.0.1:5433, or off");
+        let addresses = text.to_socket_addrs().map_err(advice)?;
+        Ok(Self(addresses.min_by_key(SocketAddr::is_ipv6)))
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let mut addresses = [arguments.pg, arguments.http]
+        .into_iter()
+        .flat_map(|one| one.0);
+    if let Some(exposed) = addresses.find(|address| !address.ip().is_loopback())
+        && !arguments.insecure
+    {
+        bail!(
+            "anyone who can reach {exposed} would be let in; pass --insecure if that is intended"
+        );
+    }
+    stop_on_panic();
+    allow_many_descriptors()?;
+    // With SIGXFSZ caught, a limit on file sizes is an error like any full disk.
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])?;
+    let threads = arguments
+        .threads
+        .map_or_else(std::thread::available_parallelism, Ok);
+    let node = Node::start(&Config {
+        data: arguments.data.clone(),
+        threads: threads.context("cannot count the CPUs; pass --threads")?,
+        limits: arguments.limits.to_limits(),
+    })?;
+
+    let served = open_listeners(&node, arguments).map(|()| {
+        signals.forever().find(|&signal| signal != SIGXFSZ);
+    });
+    let stopped = node.stop();
+    served?;
+    stopped.context("the last checkpoint failed; nothing is lost, and the next start finishes it")
+}
+
+fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
+    let mut lines = vec![format!("Serving {}", arguments.data.display())];
+    if let Some(address) = listen(node, "--http", arguments.http, dolerite_wire::http::serve)? {
+        lines.push(format!("  curl http://{address}/health"));
+    }
+    let _ = FIRST_DATABASE;
+    lines.push("Ready".to_owned());
+    // A closed standard output is no reason not to serve.
+    let _ = writeln!(std::io::stdout(), "{}", lines.join("\n"));
+    Ok(())
+}
+
+fn listen<F: Future<Output = ()> + Send + 'static>(
+    node: &Arc<Node>,
+    flag: &str,
+    Listen(address): Listen,
+    serve: fn(Arc<Node>, Socket) -> F,
+) -> Result<Option<SocketAddr>> {
+    let bind = |address| {
+        let failed = || format!("cannot listen on {address}; choose another address with {flag}");
+        node.listen(address, serve).with_context(failed)
+    };
+    address.map(bind).transpose()
+}
+
+/// A broken invariant must not leave the other threads serving. The log has everything.
+fn stop_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// The usual soft limit is far below `--max-connections`.
+fn allow_many_descriptors() -> Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
+}

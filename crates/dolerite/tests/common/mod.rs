@@ -1,0 +1,145 @@
+//! Runs the real binary on ports of its own choosing.
+
+#![allow(dead_code, reason = "each test binary uses a part of this")]
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+
+use postgres::{Client, NoTls, SimpleQueryMessage};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_dolerite");
+
+/// Killed when dropped.
+pub struct Server {
+    child: Child,
+    folder: Arc<TempDir>,
+    flags: Vec<String>,
+    pub pg: SocketAddr,
+    pub http: SocketAddr,
+}
+
+pub fn serve_command(data: &Path) -> Command {
+    let mut command = Command::new(BINARY);
+    command.args(["serve", "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
+    command.arg("--data").arg(data);
+    command
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    pub fn with(flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
+        Self::launch(Arc::new(folder), flags)
+    }
+
+    fn launch(folder: Arc<TempDir>, flags: Vec<String>) -> Self {
+        let mut command = serve_command(&folder.path().join("data"));
+        let mut child = command.args(&flags).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let lines = lines.map(Result::unwrap).take_while(|line| line != "Ready");
+        let greeting: Vec<String> = lines.collect();
+        let address = |program: &str| {
+            let line = greeting.iter().find(|line| line.trim().starts_with(program));
+            let line = line.unwrap_or_else(|| panic!("the server did not start: {greeting:?}"));
+            let mut parts = line.split(['/', '@']);
+            parts.find_map(|part| part.parse().ok()).unwrap()
+        };
+        Self {
+            pg: address("psql"),
+            http: address("curl"),
+            child,
+            folder,
+            flags,
+        }
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// A place for a test's own files, removed with the data.
+    pub fn scratch(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://tester@{}/{database}", self.pg)
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(&self.url("app"), NoTls).unwrap()
+    }
+
+    /// SIGTERM.
+    pub fn stop(&mut self) -> ExitStatus {
+        kill_process(self.pid(), Signal::TERM).unwrap();
+        self.child.wait().unwrap()
+    }
+
+    /// SIGKILL.
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// Starts again on the same folder, after a kill if it is still running. The ports change.
+    pub fn restart(&mut self) {
+        self.kill();
+        *self = Self::launch(self.folder.clone(), self.flags.clone());
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Runs a script by the simple protocol, and gives each row as its values joined by `|`.
+pub fn try_rows(client: &mut Client, sql: &str) -> Result<Vec<String>, postgres::Error> {
+    let joined = |message: &SimpleQueryMessage| match message {
+        SimpleQueryMessage::Row(row) => {
+            let values = (0..row.len()).map(|index| row.get(index).unwrap_or("NULL"));
+            Some(values.collect::<Vec<_>>().join("|"))
+        }
+        _ => None,
+    };
+    Ok(client.simple_query(sql)?.iter().filter_map(joined).collect())
+}
+
+#[track_caller]
+pub fn rows(client: &mut Client, sql: &str) -> Vec<String> {
+    match try_rows(client, sql) {
+        Ok(rows) => rows,
+        Err(error) => panic!("{sql}: {error:?}"),
+    }
+}
+
+/// The SQLSTATE and message of a script that must fail.
+#[track_caller]
+pub fn failure(client: &mut Client, sql: &str) -> (String, String) {
+    let error = try_rows(client, sql).expect_err(sql);
+    let error = error.as_db_error().unwrap_or_else(|| panic!("{sql}: {error:?}"));
+    (error.code().code().to_owned(), error.message().to_owned())
+}
+
+/// A generator seeded by `DOLERITE_SEED` or at random. A failing test shows the seed.
+pub fn seeded() -> fastrand::Rng {
+    let given = std::env::var("DOLERITE_SEED").ok();
+    let seed = given.map_or_else(|| fastrand::u64(..), |seed| seed.parse().unwrap());
+    println!("DOLERITE_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}

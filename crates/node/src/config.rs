@@ -1,0 +1,42 @@
+//! How a node is set up.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub struct Config {
+    pub data: PathBuf,
+    /// The number of event loops.
+    pub threads: NonZeroUsize,
+    pub limits: Limits,
+}
+
+/// `docs/limits.md` says what happens at each.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Bytes in one message of any protocol.
+    pub max_message: usize,
+    pub max_connections: usize,
+    /// Prepared statements and portals that one client may keep.
+    pub max_prepared: usize,
+    /// Bytes in those.
+    pub max_prepared_size: usize,
+    /// How long a new connection has to say who it is.
+    pub login_timeout: Duration,
+    pub engine: dolerite_engine::Limits,
+    pub store: dolerite_store::Options,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message: 64 << 20,
+            max_connections: 10_000,
+            max_prepared: 10_000,
+            max_prepared_size: 256 << 20,
+            login_timeout: Duration::from_secs(10),
+            engine: dolerite_engine::Limits::default(),
+            store: dolerite_store::Options::default(),
+        }
+    }
+}

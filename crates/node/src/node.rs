@@ -1,0 +1,150 @@
+//! Starting and stopping a node, and what protocols ask of it.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_task::Task;
+use dolerite_engine::Engine;
+use dolerite_store::Shard;
+use dolerite_store::disk::OsDisk;
+use futures_timer::Delay;
+use parking_lot::Mutex;
+
+use crate::clients::Clients;
+use crate::runtime::{Admission, Listener, Runtime, current_lane};
+use crate::{CancelKey, Config, Error, ErrorKind, Limits, Result, Session, Socket};
+
+/// A new data folder starts with this one.
+pub const FIRST_DATABASE: &str = "app";
+/// A connection to SQLite is closed after between one and two of these without use.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// How long sessions have to end when the node stops.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Node {
+    pub(crate) engine: Engine,
+    pub(crate) clients: Clients,
+    limits: Limits,
+    runtime: Runtime,
+    admission: Arc<Admission>,
+    /// Listeners and chores.
+    tasks: Mutex<Vec<Task<()>>>,
+    _folder_lock: File,
+}
+
+impl Node {
+    /// Opens the data folder, making it if need be, and recovers what it holds.
+    pub fn start(config: &Config) -> Result<Arc<Self>> {
+        let Config { data, limits, .. } = config;
+        let folder_lock = lock_folder(data)?;
+        let shard = Arc::new(Shard::open(Arc::new(OsDisk), data, 0, limits.store)?);
+        let no_thread =
+            |error| Error::new(ErrorKind::Io, format!("cannot start a thread: {error}"));
+        shard.start().map_err(no_thread)?;
+        if shard.is_new() {
+            let created = shard.create_database(FIRST_DATABASE, None)?;
+            futures_lite::future::block_on(created.durable())?;
+        }
+        let threads = config.threads.get();
+        let node = Arc::new(Self {
+            engine: Engine::new(shard, limits.engine, threads)?,
+            clients: Clients::default(),
+            limits: *limits,
+            runtime: Runtime::start(threads).map_err(no_thread)?,
+            admission: Admission::new(limits.max_connections),
+            tasks: Mutex::default(),
+            _folder_lock: folder_lock,
+        });
+        let sweeper = node.runtime.spawn(node.clone().sweep());
+        node.tasks.lock().push(sweeper);
+        Ok(node)
+    }
+
+    async fn sweep(self: Arc<Self>) {
+        loop {
+            Delay::new(SWEEP_INTERVAL).await;
+            self.engine.sweep();
+        }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn is_serving(&self) -> bool {
+        !self.clients.is_stopping()
+    }
+
+    /// Runs `serve` for each connection to `address`, as a task on one of the loops. Returns the address
+    /// that was bound.
+    pub fn listen<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        address: SocketAddr,
+        serve: impl Fn(Arc<Node>, Socket) -> F + Send + Sync + 'static,
+    ) -> io::Result<SocketAddr> {
+        let listener = Listener::bind(&self.runtime, address)?;
+        let (address, node) = (listener.address()?, self.clone());
+        let task = self.runtime.spawn(async move {
+            let serve = |socket| serve(node.clone(), socket);
+            listener.run(&node.runtime, &node.admission, serve).await;
+        });
+        self.tasks.lock().push(task);
+        Ok(address)
+    }
+
+    pub fn connect(self: &Arc<Self>, database: &str) -> Result<Session> {
+        Session::new(self.clone(), self.engine.session(database, current_lane())?)
+    }
+
+    /// A key that is wrong or out of date does nothing.
+    pub fn cancel(&self, key: CancelKey) {
+        self.clients.cancel(key);
+    }
+
+    /// Ends every session, and leaves each database as one complete SQLite file.
+    pub fn stop(&self) -> Result<()> {
+        self.tasks.lock().clear();
+        let stragglers = self.clients.stop(STOP_GRACE);
+        if stragglers > 0 {
+            tracing::warn!("stopping without {stragglers} sessions that did not end in time");
+        }
+        Ok(self.engine.shard().close()?)
+    }
+}
+
+/// The lock lasts as long as the process, however that ends.
+fn lock_folder(data: &Path) -> Result<File> {
+    let folder = data.display();
+    let unusable = |error: io::Error| {
+        let message = format!("cannot use the data folder {folder}: {error}");
+        Error::new(ErrorKind::Io, message)
+    };
+    create_durably(&std::path::absolute(data).map_err(unusable)?).map_err(unusable)?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(data.join("lock"));
+    let file = file.map_err(unusable)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::Error(error)) => Err(unusable(error)),
+        Err(TryLockError::WouldBlock) => {
+            let message = format!("another server is using the data folder {folder}");
+            Err(Error::new(ErrorKind::ObjectInUse, message))
+        }
+    }
+}
+
+/// A commit is only as durable as the folders that lead to it.
+fn create_durably(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+        return Ok(());
+    };
+    create_durably(parent)?;
+    fs::create_dir_all(folder)?;
+    File::open(parent)?.sync_all()
+}

@@ -1,0 +1,160 @@
+//! A queue of tasks and a set of sockets, which belong to whichever thread is running the loop.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU64};
+use std::time::Duration;
+use std::{io, thread};
+
+use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
+use parking_lot::Mutex;
+use rustix::process::Pid;
+
+use super::reactor::Reactor;
+use super::watchdog::Alert;
+
+/// As much as a main thread has, which is what SQLite's limits on nesting are made for.
+const STACK_SIZE: usize = 8 << 20;
+/// A thread that has lost its loop gets about a third of the CPU time that a loop does.
+const SLOW_THREAD_NICENESS: i32 = 5;
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<EventLoop>>> = const { RefCell::new(None) };
+}
+
+/// Aligned so that no two loops share a cache line.
+#[repr(align(128))]
+pub(super) struct EventLoop {
+    lane: usize,
+    pub reactor: Reactor,
+    queue: Mutex<Queue>,
+    /// Counts up at each start and end of a task, so it is odd while one runs. Whoever moves it from odd
+    /// to even has the loop.
+    beat: AtomicU64,
+    thread_id: AtomicI32,
+    alert: Arc<Alert>,
+}
+
+#[derive(Default)]
+struct Queue {
+    tasks: VecDeque<Runnable>,
+    is_asleep: bool,
+}
+
+/// The number of the loop that this thread runs.
+pub(crate) fn current_lane() -> usize {
+    CURRENT.with_borrow(|current| current.as_ref().map_or(0, |event_loop| event_loop.lane))
+}
+
+impl EventLoop {
+    pub fn start(lane: usize, alert: Arc<Alert>) -> io::Result<Arc<Self>> {
+        let event_loop = Arc::new(Self {
+            lane,
+            reactor: Reactor::new()?,
+            queue: Mutex::default(),
+            beat: AtomicU64::new(1),
+            thread_id: AtomicI32::new(0),
+            alert,
+        });
+        event_loop.take_over(1)?;
+        Ok(event_loop)
+    }
+
+    /// Moves the loop to a new thread, unless the task that was running at `beat` ends first.
+    pub fn take_over(self: &Arc<Self>, beat: u64) -> io::Result<()> {
+        let event_loop = self.clone();
+        let builder = thread::Builder::new().name(format!("loop-{}", self.lane));
+        let run = move || {
+            if event_loop.end_beat(beat) {
+                event_loop.demote_previous_thread();
+                CURRENT.set(Some(event_loop.clone()));
+                event_loop.run();
+            }
+        };
+        builder.stack_size(STACK_SIZE).spawn(run).map(drop)
+    }
+
+    fn demote_previous_thread(&self) {
+        let own_id = rustix::thread::gettid().as_raw_pid();
+        if let Some(previous) = Pid::from_raw(self.thread_id.swap(own_id, Relaxed)) {
+            let niceness = rustix::process::getpriority_process(None).unwrap_or_default();
+            // It may have ended already.
+            let _ = rustix::process::setpriority_process(
+                Some(previous),
+                niceness + SLOW_THREAD_NICENESS,
+            );
+        }
+    }
+
+    pub fn beat(&self) -> u64 {
+        self.beat.load(Acquire)
+    }
+
+    fn end_beat(&self, beat: u64) -> bool {
+        let ended = self.beat.compare_exchange(beat, beat + 1, AcqRel, Acquire);
+        ended.is_ok()
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.queue.lock().is_asleep
+    }
+
+    /// Returns when the loop has been taken over.
+    fn run(&self) {
+        loop {
+            self.wait_for_events();
+            // Tasks that come up meanwhile wait for the next round, so that sockets get their turn.
+            let round = self.queue.lock().tasks.len();
+            for _ in 0..round {
+                let Some(task) = self.queue.lock().tasks.pop_front() else {
+                    break;
+                };
+                let beat = self.beat() + 1;
+                self.beat.store(beat, Release);
+                task.run();
+                if !self.end_beat(beat) {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn wait_for_events(&self) {
+        let mut queue = self.queue.lock();
+        queue.is_asleep = queue.tasks.is_empty();
+        let timeout = (!queue.is_asleep).then_some(Duration::ZERO);
+        drop(queue);
+        self.reactor.poll(timeout, || {
+            self.queue.lock().is_asleep = false;
+            self.alert.raise();
+        });
+    }
+
+    pub fn spawn(self: &Arc<Self>, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+        let home = self.clone();
+        let schedule = move |task: Runnable, info: ScheduleInfo| {
+            CURRENT.with_borrow(|current| match current {
+                // One task wakes another when it passes on the turn to write. Running the next writer here
+                // and now spares a wait for another core, during which nobody would be writing.
+                Some(here) if here.beat() % 2 == 1 && !info.woken_while_running => {
+                    here.enqueue(|tasks| tasks.push_front(task));
+                }
+                _ => home.enqueue(|tasks| tasks.push_back(task)),
+            });
+        };
+        let (first_run, task) = async_task::spawn(future, WithInfo(schedule));
+        self.enqueue(|tasks| tasks.push_back(first_run));
+        task
+    }
+
+    fn enqueue(&self, push: impl FnOnce(&mut VecDeque<Runnable>)) {
+        let mut queue = self.queue.lock();
+        push(&mut queue.tasks);
+        if std::mem::take(&mut queue.is_asleep) {
+            drop(queue);
+            self.reactor.wake();
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! One event loop for each core, on which tasks may block.
+//!
+//! A task runs its SQL in place, on the thread that read the request. A statement cannot leave its thread
+//! once it is running, so when one turns out to be slow it is the loop that leaves: a watchdog gives it to
+//! a new thread, and the old thread ends with the statement.
+
+mod event_loop;
+mod listener;
+mod reactor;
+mod socket;
+mod watchdog;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_task::Task;
+use futures_timer::Delay;
+
+use event_loop::EventLoop;
+pub(crate) use event_loop::current_lane;
+pub(crate) use listener::{Admission, Listener};
+pub use socket::{Hangup, Socket};
+
+pub(crate) struct Runtime {
+    loops: Vec<Arc<EventLoop>>,
+    next_loop: AtomicUsize,
+}
+
+impl Runtime {
+    /// The loops run until the process ends.
+    pub fn start(threads: usize) -> io::Result<Self> {
+        let alert = Arc::new(watchdog::Alert::default());
+        let loops = (0..threads).map(|lane| EventLoop::start(lane, alert.clone()));
+        let loops = loops.collect::<io::Result<Vec<_>>>()?;
+        watchdog::start(loops.clone(), alert)?;
+        let next_loop = AtomicUsize::new(0);
+        Ok(Self { loops, next_loop })
+    }
+
+    /// Dropping the task cancels it.
+    pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+        self.loops[0].spawn(future)
+    }
+
+    fn next_loop(&self) -> &Arc<EventLoop> {
+        &self.loops[self.next_loop.fetch_add(1, Relaxed) % self.loops.len()]
+    }
+}
+
+/// `None` if `future` takes longer than `limit`.
+pub async fn timeout<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+    let expiry = async {
+        Delay::new(limit).await;
+        None
+    };
+    futures_lite::future::or(async { Some(future.await) }, expiry).await
+}

@@ -1,0 +1,63 @@
+//! Takes a loop away from a thread that is stuck in one task.
+//!
+//! SQLite's progress handler could not do this: `count(*)`, one long function call and a page fault never
+//! invoke it.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::event_loop::EventLoop;
+
+/// A task loses its loop after between one and two of these.
+const TICK: Duration = Duration::from_millis(2);
+
+/// Lets the watchdog sleep while every loop does.
+#[derive(Default)]
+pub(super) struct Alert {
+    is_dozing: AtomicBool,
+    watchdog: OnceLock<Thread>,
+}
+
+impl Alert {
+    pub fn raise(&self) {
+        if self.is_dozing.load(SeqCst) && self.is_dozing.swap(false, SeqCst) {
+            self.watchdog.wait().unpark();
+        }
+    }
+}
+
+pub(super) fn start(loops: Vec<Arc<EventLoop>>, alert: Arc<Alert>) -> std::io::Result<()> {
+    let builder = thread::Builder::new().name("watchdog".to_owned());
+    builder.spawn(move || watch(&loops, &alert)).map(drop)
+}
+
+fn watch(loops: &[Arc<EventLoop>], alert: &Alert) {
+    alert.watchdog.get_or_init(thread::current);
+    let mut last_beats = vec![0; loops.len()];
+    loop {
+        thread::sleep(TICK);
+        let mut is_quiet = true;
+        for (event_loop, last_beat) in loops.iter().zip(&mut last_beats) {
+            let beat = event_loop.beat();
+            let is_unchanged = std::mem::replace(last_beat, beat) == beat;
+            is_quiet &= is_unchanged;
+            if is_unchanged
+                && beat % 2 == 1
+                && let Err(error) = event_loop.take_over(beat)
+            {
+                tracing::warn!("cannot start a thread to relieve a slow statement's loop: {error}");
+                thread::sleep(Duration::from_secs(1));
+            }
+        }
+        if is_quiet {
+            // Set first: a loop that wakes after it has been looked at will see it.
+            alert.is_dozing.store(true, SeqCst);
+            if loops.iter().all(|event_loop| event_loop.is_asleep()) {
+                thread::park();
+            }
+            alert.is_dozing.store(false, SeqCst);
+        }
+    }
+}
