@@ -102,10 +102,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
     let mut lines = vec![format!("Serving {}", arguments.data.display())];
+    if let Some(address) = listen(node, "--pg", arguments.pg, dolerite_wire::postgres::serve)? {
+        lines.push(format!("  psql postgres://{address}/{FIRST_DATABASE}"));
+    }
     if let Some(address) = listen(node, "--http", arguments.http, dolerite_wire::http::serve)? {
         lines.push(format!("  curl http://{address}/health"));
     }
-    let _ = FIRST_DATABASE;
     lines.push("Ready".to_owned());
     // A closed standard output is no reason not to serve.
     let _ = writeln!(std::io::stdout(), "{}", lines.join("\n"));

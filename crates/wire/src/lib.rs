@@ -1,3 +1,4 @@
 //! The network protocols. Each decodes requests, calls [`dolerite_node`], and encodes replies.
 
 pub mod http;
+pub mod postgres;

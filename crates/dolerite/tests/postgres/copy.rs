@@ -1,0 +1,266 @@
+//! COPY in and out.
+
+use crate::common::{Server, seeded};
+use crate::raw::Raw;
+
+fn with_table() -> (Server, Raw) {
+    let server = Server::start();
+    let mut client = Raw::connect(&server);
+    client.set_up("CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT)");
+    (server, client)
+}
+
+/// Loads `data`, sent in messages of `piece` bytes.
+fn load(client: &mut Raw, sql: &str, data: &[u8], piece: usize) -> String {
+    assert_eq!(client.query(sql), "CopyIn", "{sql}: {:?}", client.error);
+    for bytes in data.chunks(piece) {
+        client.message(b'd', bytes);
+    }
+    client.message(b'c', "").replies()
+}
+
+fn dump(client: &mut Raw, sql: &str) -> Vec<u8> {
+    let replies = client.query(sql);
+    assert!(
+        replies.starts_with("CopyOut | CopyDone | COPY "),
+        "{sql}: {replies} {:?}",
+        client.error
+    );
+    std::mem::take(&mut client.copied)
+}
+
+#[test]
+fn a_file_loads_however_it_was_saved_and_cut() {
+    let (_server, mut client) = with_table();
+    for (options, data) in [
+        ("csv", "1,\"a,\"\"b\"\"\nc\"\n2,\n3,\"\"\n"),
+        (
+            "CSV HEADER",
+            "\u{feff}id,name\r\n1,\"a,\"\"b\"\"\nc\"\r\n2,\r\n3,\"\"",
+        ),
+        (
+            "(FORMAT csv, DELIMITER ';', HEADER match)",
+            "ID;Name\r1;\"a,\"\"b\"\"\nc\"\r2;\r3;\"\"\r",
+        ),
+        (
+            "WITH (format 'csv', null 'NA', freeze on)",
+            "\n\"1\",\"a,\"\"b\"\"\nc\"\n\n 2 ,NA\n3,\n\n\\.\n",
+        ),
+        (
+            "CSV DELIMITER AS E'\\t' QUOTE '''' ESCAPE '\\'",
+            "1\t'a,\"b\"\nc'\n2\t\n3\t''\n",
+        ),
+        (
+            "(FORMAT csv, FORCE_NOT_NULL (name), FORCE_NULL (name))",
+            "1,\"a,\"\"b\"\"\nc\"\n2,\"\"\n3,\n",
+        ),
+        ("", "1\ta,\"b\"\\nc\n2\t\\N\n3\t\n\\.\n"),
+        (
+            "DELIMITER ','",
+            "\u{feff}1,\\141\\,\"\\x62\"\\\nc\r\n2,\\N\r\n3,",
+        ),
+    ] {
+        for piece in [1, 2, 5, 1000] {
+            let replies = load(
+                &mut client,
+                &format!("COPY t FROM STDIN {options}"),
+                data.as_bytes(),
+                piece,
+            );
+            assert_eq!(
+                replies, "COPY 3 | I",
+                "{options} in pieces of {piece}: {:?}",
+                client.error
+            );
+            assert_eq!(
+                client.rows("DELETE FROM t RETURNING *"),
+                "(1,a,\"b\"\nc)(2,NULL)(3,)",
+                "{options}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_is_dumped_loads_back_the_same() {
+    let mut random = seeded();
+    let (_server, mut client) = with_table();
+    let pieces = [
+        "a", "é", ",", ";", "\t", "\n", "\r", "\"", "'", "\\", "\\.", "\\N", " ",
+    ];
+    for _ in 0..700 {
+        let text: String = (0..random.usize(..5))
+            .map(|_| random.choice(pieces).unwrap())
+            .collect();
+        client.run("INSERT INTO t(name) VALUES (nullif($1, 'a'))", &[&text]);
+    }
+    client.sync();
+    client.set_up("CREATE TABLE u(id INTEGER PRIMARY KEY, name TEXT)");
+    let listing = "SELECT id, hex(name), typeof(name) FROM";
+    let original = client.rows(&format!("{listing} t"));
+    for options in [
+        "",
+        "DELIMITER ';'",
+        "csv",
+        "CSV HEADER FORCE QUOTE *",
+        "csv escape '\\'",
+        "binary",
+    ] {
+        for columns in ["", "(name)"] {
+            let data = dump(
+                &mut client,
+                &format!("COPY public.t {columns} TO STDOUT {options}"),
+            );
+            let sql = format!("COPY u {columns} FROM STDIN {options}");
+            let replies = load(&mut client, &sql, &data, random.usize(1..200));
+            assert_eq!(replies, "COPY 700 | I", "{sql}: {:?}", client.error);
+            assert_eq!(client.rows(&format!("{listing} u")), original, "{sql}");
+            client.set_up("DELETE FROM u");
+        }
+    }
+}
+
+#[test]
+fn values_are_converted_by_their_columns() {
+    let (_server, mut client) = with_table();
+    client.set_up("CREATE TABLE v(ok BOOLEAN, at TIMESTAMPTZ, raw BLOB, any, twice AS (2 * ok))");
+    let data = b"true,2026-01-31T12:00:00+01:00,\\x00ff,007\n";
+    assert_eq!(
+        load(&mut client, "COPY v FROM STDIN csv", data, 100),
+        "COPY 1 | I"
+    );
+    let stored = client.rows("SELECT quote(ok), quote(at), quote(raw), quote(any), twice FROM v");
+    assert_eq!(stored, "(1,'2026-01-31 11:00:00',X'00FF','007',2)");
+    client.set_up("INSERT INTO v VALUES (7, 'soon', NULL, 1.0)");
+    let text = dump(
+        &mut client,
+        "COPY (SELECT ok, at, raw, any FROM v) TO STDOUT (HEADER)",
+    );
+    let expected =
+        "ok\tat\traw\tany\nt\t2026-01-31 11:00:00+00\t\\\\x00ff\t007\n7\tsoon\t\\N\t1.0\n";
+    assert_eq!(String::from_utf8(text).unwrap(), expected);
+}
+
+#[test]
+fn a_bad_row_fails_the_whole_load_and_is_named() {
+    let (_server, mut client) = with_table();
+    for (options, data, code, place) in [
+        (
+            "csv",
+            &b"1,\"two\nlines\"\nx,b\n"[..],
+            "22P02",
+            "line 3, column id",
+        ),
+        ("csv", b"1,a\r\n2.5,b\r\n", "22P02", "line 2, column id"),
+        ("csv", b"1,a\n2,\xe9\n", "22021", "line 2, column name"),
+        ("csv", b"1,a\n2\n", "22P04", "line 2"),
+        ("csv", b"1,a\n2,b,c\n", "22P04", "line 2"),
+        ("csv", b"1,a\n2,\"open\n3,c\n", "22P04", "line 2"),
+        ("csv", b"1,a\n1,b\nx,c\n", "23505", "line 2"),
+        ("csv header", b"\xff\xfei\0d\0\n\0", "22021", "line 1"),
+        (
+            "(format csv, header match)",
+            b"name,id\n",
+            "22P04",
+            "line 1",
+        ),
+        ("", b"1\ta\n2\tb\r3\tc\n", "22P04", "line 2"),
+        ("", b"1\ta\n\\.\n2\tb\n", "22P04", "line 3"),
+        ("binary", b"1\ta\n", "22P04", "line 1"),
+        (
+            "binary",
+            b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0\0\x02\0\0\0\x08\0",
+            "22P04",
+            "line 1",
+        ),
+    ] {
+        for piece in [1, 1000] {
+            let replies = load(
+                &mut client,
+                &format!("COPY t FROM STDIN {options}"),
+                data,
+                piece,
+            );
+            assert_eq!(
+                replies,
+                format!("ERROR {code} | I"),
+                "{}",
+                data.escape_ascii()
+            );
+            assert_eq!(
+                client.error[&'W'],
+                format!("COPY t, {place}"),
+                "{}",
+                data.escape_ascii()
+            );
+            assert_eq!(client.rows("SELECT count(*) FROM t"), "(0)");
+        }
+    }
+}
+
+#[test]
+fn a_constraint_names_its_line_among_many() {
+    let (_server, mut client) = with_table();
+    let line = |number| format!("{}\n", if number == 2500 { 7 } else { number });
+    let data: String = (1..=5000).map(line).collect();
+    for definition in [
+        "CREATE TABLE u(id INTEGER UNIQUE)",
+        "CREATE TABLE u(id INTEGER UNIQUE ON CONFLICT FAIL)",
+        "CREATE TABLE u(id INTEGER UNIQUE ON CONFLICT ROLLBACK)",
+        "CREATE TABLE u(id INTEGER); CREATE INDEX i ON u(id);
+         CREATE TRIGGER r BEFORE INSERT ON u WHEN new.id IN (SELECT id FROM u) BEGIN SELECT RAISE(FAIL, 'again'); END",
+    ] {
+        client.set_up(&format!("DROP TABLE IF EXISTS u; {definition}"));
+        let replies = load(&mut client, "COPY u FROM STDIN", data.as_bytes(), 8192);
+        assert!(replies.starts_with("ERROR 23"), "{definition}: {replies}");
+        assert_eq!(client.error[&'W'], "COPY u, line 2500", "{definition}");
+        assert_eq!(client.rows("SELECT count(*) FROM u"), "(0)");
+    }
+}
+
+#[test]
+fn a_load_that_is_given_up_leaves_nothing() {
+    let (server, mut client) = with_table();
+    let rows: String = (0..2000).map(|id| format!("{id}\ta\n")).collect();
+    assert_eq!(
+        client.run("COPY t FROM STDIN", &[]).sync(),
+        "Parsed | Bound | NoData | CopyIn"
+    );
+    assert_eq!(
+        client
+            .message(b'd', &rows)
+            .message(b'f', "no more\0")
+            .sync(),
+        "ERROR 57014 | I"
+    );
+
+    let mut leaver = Raw::connect(&server);
+    assert_eq!(leaver.query("COPY t FROM STDIN"), "CopyIn");
+    leaver.message(b'd', &rows).send();
+    drop(leaver);
+    assert_eq!(
+        client.query("INSERT INTO t VALUES (1, 'kept')"),
+        "INSERT 0 1 | I"
+    );
+    assert_eq!(client.rows("SELECT * FROM t"), "(1,kept)");
+}
+
+#[test]
+fn a_command_that_cannot_work_fails_before_any_data() {
+    let (_server, mut client) = with_table();
+    for (sql, code) in [
+        ("COPY missing FROM STDIN", "42P01"),
+        ("COPY t (id, missing) TO STDOUT", "42703"),
+        ("COPY t (id, ID) FROM STDIN", "42701"),
+        ("COPY t FROM 'rows.csv'", "42501"),
+        ("COPY t TO PROGRAM 'true'", "42501"),
+        ("COPY t FROM STDIN (DELIMITER '::')", "22023"),
+        ("COPY t FROM STDIN (FORMAT csv, DELIMITER '\"')", "22023"),
+        ("COPY t FROM STDIN (ENCODING 'LATIN1')", "22023"),
+        ("COPY t FROM STDIN (ON_ERROR ignore)", "0A000"),
+        ("COPY (DELETE FROM t) TO STDOUT", "0A000"),
+        ("COPY (SELECT 1 TO STDOUT", "42601"),
+    ] {
+        assert_eq!(client.query(sql), format!("ERROR {code} | I"), "{sql}");
+    }
+}

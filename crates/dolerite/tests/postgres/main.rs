@@ -1,0 +1,12 @@
+//! The PostgreSQL protocol, against the real binary: message by message, and through a driver.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod copy;
+mod driver;
+mod extended;
+mod limits;
+mod raw;
+mod session;
+mod simple;
+mod values;

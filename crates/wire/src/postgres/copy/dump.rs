@@ -1,0 +1,171 @@
+//! COPY TO STDOUT: a query's rows, one to a message.
+
+use dolerite_node::{Scope, Value};
+
+use super::command::{Header, Layout, Options, is_line_end, selected};
+use super::{BINARY_SIGNATURE, END_MARKER, ESCAPES};
+use crate::postgres::codec::{self, Format};
+use crate::postgres::connection::Connection;
+use crate::postgres::error::{PgError, Result};
+use crate::postgres::execute::Next;
+use crate::postgres::portal::{Portal, Record};
+use crate::postgres::reply::{self, tag};
+use crate::postgres::shape::Shape;
+
+impl Connection {
+    pub(super) async fn dump(&mut self, query: &str, options: &Options, next: Next) -> Result<u64> {
+        let plan = self.plan(query).await?;
+        let Some(shape) = plan.shape.clone() else {
+            return Err(PgError::unsupported("COPY needs a query that returns rows"));
+        };
+        let mut portal = Portal::new(plan.clone(), Some(shape.clone()), None);
+        let result = self
+            .send_rows(&mut portal, &shape, options, next.scope(&plan))
+            .await;
+        portal.close(&mut self.session);
+        result
+    }
+
+    async fn send_rows(
+        &mut self,
+        portal: &mut Portal,
+        shape: &Shape,
+        options: &Options,
+        scope: Scope,
+    ) -> Result<u64> {
+        let names: Vec<String> = shape
+            .columns
+            .iter()
+            .map(|column| column.name.clone())
+            .collect();
+        let force_quote = selected(options.force_quote.as_ref(), &names)?;
+        self.start(portal, scope, false).await?;
+        self.announce_copy(tag::COPY_OUT_RESPONSE, options.layout, shape.width());
+        let mut writer = Writer {
+            shape,
+            options,
+            force_quote,
+            text: Vec::new(),
+            opened: false,
+        };
+        if options.header != Header::None {
+            reply::message(&mut self.output.bytes, tag::COPY_DATA, |out| {
+                writer.header(&names, out)
+            });
+        }
+        let copy_data = |row: Record<'_>, out: &mut _| {
+            reply::row(out, tag::COPY_DATA, |out| writer.row(&row, out))
+        };
+        let count = self
+            .stream(&mut portal.rows, shape.width(), u64::MAX, copy_data)
+            .await?;
+        if options.layout == Layout::Binary {
+            reply::message(&mut self.output.bytes, tag::COPY_DATA, |out| {
+                writer.open_binary(out);
+                out.extend(u16::MAX.to_be_bytes());
+            });
+        }
+        reply::bare(&mut self.output.bytes, tag::COPY_DONE);
+        Ok(count)
+    }
+}
+
+struct Writer<'a> {
+    shape: &'a Shape,
+    options: &'a Options,
+    force_quote: Vec<bool>,
+    /// One value, before it is quoted or escaped.
+    text: Vec<u8>,
+    opened: bool,
+}
+
+impl Writer<'_> {
+    /// Drivers expect the signature in the same message as the first row.
+    fn open_binary(&mut self, out: &mut Vec<u8>) {
+        if !std::mem::replace(&mut self.opened, true) {
+            out.extend(BINARY_SIGNATURE);
+            // No flags, and no extension.
+            out.extend([0; 8]);
+        }
+    }
+
+    fn header(&self, names: &[String], out: &mut Vec<u8>) {
+        for (index, name) in names.iter().enumerate() {
+            self.field(name.as_bytes(), false, out);
+            self.end_field(index, out);
+        }
+    }
+
+    fn row(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
+        if self.options.layout == Layout::Binary {
+            self.open_binary(out);
+            return self.shape.encode_row(record, &[Format::Binary], out);
+        }
+        for (index, &kind) in self.shape.expected.iter().enumerate() {
+            match record.get(index) {
+                Value::Null => out.extend(self.options.null()),
+                value => {
+                    self.text.clear();
+                    // Nobody was told a type, so a value that does not fit goes out as what it is.
+                    codec::encode(value, kind, Format::Text, &mut self.text)
+                        .or_else(|| codec::encode(value, None, Format::Text, &mut self.text))
+                        .ok_or_else(|| self.shape.misfit(index, value))?;
+                    self.field(&self.text, self.force_quote[index], out);
+                }
+            }
+            self.end_field(index, out);
+        }
+        Ok(())
+    }
+
+    fn end_field(&self, index: usize, out: &mut Vec<u8>) {
+        let is_last = index + 1 == self.shape.width();
+        out.push(if is_last {
+            b'\n'
+        } else {
+            self.options.delimiter()
+        });
+    }
+
+    fn field(&self, text: &[u8], force_quote: bool, out: &mut Vec<u8>) {
+        match self.options.layout {
+            Layout::Csv => self.csv_field(text, force_quote, out),
+            Layout::Text | Layout::Binary => self.text_field(text, out),
+        }
+    }
+
+    fn text_field(&self, text: &[u8], out: &mut Vec<u8>) {
+        let delimiter = self.options.delimiter();
+        for &byte in text {
+            let control = || ESCAPES.iter().find(|&&(control, _)| control == byte);
+            match byte {
+                0 => out.extend(b"\\000"),
+                ..b' ' if let Some(&(_, letter)) = control() => out.extend([b'\\', letter]),
+                _ if byte == b'\\' || byte == delimiter => out.extend([b'\\', byte]),
+                _ => out.push(byte),
+            }
+        }
+    }
+
+    /// Quotes are also what tells a text from NULL, which is why no CSV library writes this.
+    fn csv_field(&self, text: &[u8], force_quote: bool, out: &mut Vec<u8>) {
+        let (quote, escape, delimiter) = (
+            self.options.quote(),
+            self.options.escape(),
+            self.options.delimiter(),
+        );
+        let is_special = |&byte: &u8| byte == delimiter || byte == quote || is_line_end(byte);
+        let is_ambiguous = text == self.options.null() || text == END_MARKER;
+        if !force_quote && !is_ambiguous && !text.iter().any(is_special) {
+            return out.extend_from_slice(text);
+        }
+        out.push(quote);
+        for &byte in text {
+            if byte == quote || byte == escape {
+                out.push(escape);
+            }
+            out.push(byte);
+        }
+        out.push(quote);
+    }
+}

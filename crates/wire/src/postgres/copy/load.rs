@@ -1,0 +1,282 @@
+//! COPY FROM STDIN: rows from the client, inserted many to a statement.
+
+use dolerite_node::{Error, ErrorKind, Scope, Statement, TransactionState, Value, Values};
+
+use super::command::{Header, Layout, Options, Table, selected};
+use super::reader::{Reader, Record, bad_format};
+use super::{TableColumn, column_list};
+use crate::postgres::codec::{Decoder, Format};
+use crate::postgres::connection::Connection;
+use crate::postgres::error::{PgError, Result, code, excerpt};
+use crate::postgres::input::{tag, unexpected_message};
+use crate::postgres::reply;
+use crate::postgres::typing::PgType;
+
+/// One INSERT takes rows until it has this many values, or this many bytes.
+const VALUES_PER_INSERT: usize = 1024;
+const BYTES_PER_INSERT: usize = 1 << 20;
+
+const SCOPE: Scope = Scope::Batch { writes: true };
+
+/// Whether rows inserted together do just what they would one by one, and a failure undoes them
+/// all. Triggers, conflict clauses and references to the same table each break that.
+const IS_PLAIN_TABLE: &str = "
+    SELECT 1 FROM pragma_table_list(?1) AS list, main.sqlite_schema AS own
+    WHERE list.type = 'table' AND own.type = 'table' AND own.name = list.name
+      AND (SELECT count(*) FROM pragma_table_list(?1)) = 1
+      AND own.sql NOT LIKE '%conflict%'
+      AND NOT EXISTS (SELECT 1 FROM main.sqlite_schema
+                      WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE)
+      AND NOT EXISTS (SELECT 1 FROM pragma_foreign_key_list(?1, ?2)
+                      WHERE \"table\" = ?1 COLLATE NOCASE)";
+
+struct Target {
+    name: String,
+    decoder: Decoder,
+    force_null: bool,
+    force_not_null: bool,
+}
+
+struct Load<'a> {
+    table: &'a Table,
+    targets: Vec<Target>,
+    format: Format,
+    /// The header, until it has been read.
+    header: Header,
+    insert_one: Statement,
+    insert_many: Statement,
+    rows_per_insert: usize,
+    /// Rows that wait for their INSERT, and the line that each came from.
+    values: Values,
+    lines: Vec<u64>,
+    inserted: u64,
+}
+
+impl Connection {
+    pub(super) async fn load(&mut self, table: &Table, options: &Options) -> Result<u64> {
+        let columns = self.columns_of(table)?;
+        let is_plain = !self
+            .session
+            .peek(IS_PLAIN_TABLE, &table.as_parameters())?
+            .is_empty();
+        let mut load = Load::new(table, &columns, options, is_plain)?;
+        self.session.describe(&load.insert_one).await?;
+        self.announce_copy(reply::tag::COPY_IN_RESPONSE, options.layout, columns.len());
+        self.output.due = true;
+
+        let mut reader = Reader::new(options, columns.len(), self.max_message);
+        loop {
+            let frame = self.receive().await?;
+            let mut body = self.input.body(frame);
+            match frame.tag {
+                tag::COPY_DATA => reader.feed(body.0),
+                tag::COPY_DONE => reader.end(),
+                // Drivers send these after any Execute, before they know that it is a COPY.
+                tag::FLUSH | tag::SYNC => {}
+                tag::COPY_FAIL => {
+                    let message = format!("COPY from stdin failed: {}", excerpt(body.string()?));
+                    return Err(PgError::new(code::CANCELLED, message));
+                }
+                other => return Err(unexpected_message(other)),
+            }
+            self.insert_arrived(&mut load, &mut reader).await?;
+            if frame.tag == tag::COPY_DONE {
+                self.insert_waiting(&mut load).await?;
+                return Ok(load.inserted);
+            }
+        }
+    }
+
+    async fn insert_arrived(&mut self, load: &mut Load<'_>, reader: &mut Reader<'_>) -> Result<()> {
+        loop {
+            match load.fill(reader) {
+                Ok(true) => self.insert_waiting(load).await?,
+                Ok(false) => return Ok(()),
+                Err(error) => {
+                    // The first fault in the file is the one to report.
+                    self.insert_singly(load).await?;
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    async fn insert_waiting(&mut self, load: &mut Load<'_>) -> Result<()> {
+        if load.lines.len() < load.rows_per_insert {
+            self.insert_singly(load).await?;
+        } else {
+            match self.insert(&load.insert_many, &load.values).await {
+                Ok(changes) => load.inserted += changes,
+                Err(error) => return Err(self.find_culprit(load, error).await),
+            }
+        }
+        load.values.clear();
+        load.lines.clear();
+        Ok(())
+    }
+
+    /// SQLite has undone the statement, so its rows can be tried again one at a time.
+    async fn find_culprit(&mut self, load: &mut Load<'_>, error: Error) -> PgError {
+        use ErrorKind::*;
+        let is_about_a_row = matches!(
+            error.kind(),
+            UniqueViolation
+                | NotNullViolation
+                | ForeignKeyViolation
+                | CheckViolation
+                | ConstraintViolation
+                | DatatypeMismatch
+                | Overflow
+                | Invalid
+        );
+        if load.lines.len() > 1
+            && is_about_a_row
+            && self.session.state() != TransactionState::Idle
+            && let Err(exact) = self.insert_singly(load).await
+        {
+            return exact;
+        }
+        load.at_line(error.into(), load.lines[0])
+    }
+
+    async fn insert_singly(&mut self, load: &mut Load<'_>) -> Result<()> {
+        let width = load.targets.len();
+        let mut row = Values::new();
+        for (index, &line) in load.lines.iter().enumerate() {
+            row.clear();
+            (0..width).for_each(|column| row.push(load.values.get(index * width + column)));
+            let changes = self.insert(&load.insert_one, &row).await;
+            load.inserted += changes.map_err(|error| load.at_line(error.into(), line))?;
+        }
+        Ok(())
+    }
+
+    async fn insert(&mut self, statement: &Statement, values: &Values) -> Result<u64, Error> {
+        let cursor = self.open(statement, values, SCOPE).await?;
+        Ok(self.session.finish(cursor).changes)
+    }
+}
+
+impl<'a> Load<'a> {
+    fn new(
+        table: &'a Table,
+        columns: &[TableColumn],
+        options: &Options,
+        is_plain: bool,
+    ) -> Result<Self> {
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let force_null = selected(options.force_null.as_ref(), &names)?;
+        let force_not_null = selected(options.force_not_null.as_ref(), &names)?;
+        let format = if options.layout == Layout::Binary {
+            Format::Binary
+        } else {
+            Format::Text
+        };
+        // Drivers encode binary rows by the description of a SELECT, where no type means text.
+        let untyped = Decoder::Column(PgType::Text);
+        let target = |(index, column): (usize, &TableColumn)| Target {
+            name: column.name.clone(),
+            decoder: column.kind.map_or(untyped, Decoder::Column),
+            force_null: force_null[index],
+            force_not_null: force_not_null[index],
+        };
+        let rows_per_insert = if is_plain {
+            VALUES_PER_INSERT.div_ceil(columns.len())
+        } else {
+            1
+        };
+        let insert = |rows: usize| {
+            let row = format!("({})", vec!["?"; columns.len()].join(","));
+            let (list, rows) = (column_list(columns), vec![row; rows].join(","));
+            Statement::new(&format!("INSERT INTO {table} ({list}) VALUES {rows}"))
+        };
+        Ok(Self {
+            table,
+            targets: columns.iter().enumerate().map(target).collect(),
+            format,
+            header: options.header,
+            insert_one: insert(1),
+            insert_many: insert(rows_per_insert),
+            rows_per_insert,
+            values: Values::new(),
+            lines: Vec::new(),
+            inserted: 0,
+        })
+    }
+
+    /// Takes rows from `reader`, and returns whether there are now enough for an INSERT.
+    fn fill(&mut self, reader: &mut Reader<'_>) -> Result<bool> {
+        while self.lines.len() < self.rows_per_insert && self.values.size() < BYTES_PER_INSERT {
+            if !reader
+                .next()
+                .map_err(|error| self.at_line(error, reader.line))?
+            {
+                return Ok(false);
+            }
+            let header = std::mem::take(&mut self.header);
+            if header == Header::Present {
+                continue;
+            }
+            self.check_fields(&reader.record, header == Header::Match)
+                .map_err(|error| self.at_line(error, reader.line))?;
+            if header == Header::None {
+                self.push_row(&reader.record, reader.line)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn check_fields(&self, record: &Record, is_header: bool) -> Result<()> {
+        let hint = "Check DELIMITER, and that fields which contain it are quoted.";
+        if let Some(missing) = self.targets.get(record.fields.len()) {
+            return Err(
+                bad_format(&format!("missing data for column \"{}\"", missing.name)).hint(hint),
+            );
+        } else if record.fields.len() > self.targets.len() {
+            return Err(bad_format("extra data after last expected column").hint(hint));
+        }
+        for (target, field) in self
+            .targets
+            .iter()
+            .zip(&record.fields)
+            .take_while(|_| is_header)
+        {
+            if !record
+                .text(field)
+                .eq_ignore_ascii_case(target.name.as_bytes())
+            {
+                let (found, name) = (excerpt(record.text(field)), &target.name);
+                return Err(bad_format(&format!(
+                    "the header has {found} for column \"{name}\""
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn push_row(&mut self, record: &Record, line: u64) -> Result<()> {
+        for (target, field) in self.targets.iter().zip(&record.fields) {
+            let may_be_null = if field.quoted {
+                target.force_null
+            } else {
+                !target.force_not_null
+            };
+            if field.is_null && may_be_null {
+                self.values.push(Value::Null);
+            } else if let Err(error) =
+                target
+                    .decoder
+                    .push(record.text(field), self.format, &mut self.values)
+            {
+                let (table, column) = (&self.table.name, &target.name);
+                return Err(error.context(format!("COPY {table}, line {line}, column {column}")));
+            }
+        }
+        self.lines.push(line);
+        Ok(())
+    }
+
+    fn at_line(&self, error: PgError, line: u64) -> PgError {
+        error.context(format!("COPY {}, line {line}", self.table.name))
+    }
+}

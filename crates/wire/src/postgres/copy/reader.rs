@@ -1,0 +1,366 @@
+//! Cuts the bytes of a COPY into rows and fields, wherever the client's messages happen to end.
+//!
+//! Files come as people save them: with a byte order mark, with any of the three line ends, with
+//! blank lines, and without a last line end.
+
+use std::ops::Range;
+
+use csv_core::{ReadFieldResult, ReaderBuilder};
+use memchr::{memchr, memchr2};
+
+use super::command::{Layout, Options, is_line_end};
+use super::{BINARY_SIGNATURE, END_MARKER, unescape};
+use crate::postgres::error::{PgError, Result, code};
+use crate::postgres::input::Body;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+pub struct Field {
+    range: Range<usize>,
+    /// Whether it is written as NULL is.
+    pub is_null: bool,
+    pub quoted: bool,
+}
+
+#[derive(Default)]
+pub struct Record {
+    bytes: Vec<u8>,
+    /// At most one more than the table has columns.
+    pub fields: Vec<Field>,
+}
+
+impl Record {
+    pub fn text(&self, field: &Field) -> &[u8] {
+        &self.bytes[field.range.clone()]
+    }
+
+    /// Ends a field, which is all the bytes since the last.
+    fn end_field(&mut self, is_null: bool, quoted: bool, width: usize) {
+        if self.fields.len() <= width {
+            let range = self.field_start()..self.bytes.len();
+            self.fields.push(Field {
+                range,
+                is_null,
+                quoted,
+            });
+        }
+    }
+
+    fn field_start(&self) -> usize {
+        self.fields.last().map_or(0, |field| field.range.end)
+    }
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Opening,
+    Rows,
+    Ended,
+}
+
+pub struct Reader<'a> {
+    options: &'a Options,
+    width: usize,
+    max_row: usize,
+    phase: Phase,
+    /// The row being read starts at `pending[start]`, and `scanned` bytes of it have been seen.
+    pending: Vec<u8>,
+    start: usize,
+    scanned: usize,
+    /// Where in that row the CSV field being read starts.
+    field_offset: usize,
+    at_end: bool,
+    /// A carriage return alone ends a line only in a file that has no line feeds.
+    after_return: bool,
+    has_line_feeds: bool,
+    csv: csv_core::Reader,
+    pub record: Record,
+    /// The line on which the row starts, or in binary its number.
+    pub line: u64,
+    lines_read: u64,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(options: &'a Options, width: usize, max_row: usize) -> Self {
+        let escape = Some(options.escape()).filter(|&escape| escape != options.quote());
+        let mut csv = ReaderBuilder::new();
+        csv.delimiter(options.delimiter())
+            .quote(options.quote())
+            .escape(escape);
+        Self {
+            options,
+            width,
+            max_row,
+            phase: Phase::Opening,
+            pending: Vec::new(),
+            start: 0,
+            scanned: 0,
+            field_offset: 0,
+            at_end: false,
+            after_return: false,
+            has_line_feeds: false,
+            csv: csv.build(),
+            record: Record::default(),
+            line: 1,
+            lines_read: 0,
+        }
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.pending.drain(..std::mem::take(&mut self.start));
+        self.pending.extend_from_slice(bytes);
+    }
+
+    /// Says that no more bytes will come.
+    pub fn end(&mut self) {
+        self.at_end = true;
+    }
+
+    /// Reads a row into `record`, and returns whether a whole one had arrived.
+    pub fn next(&mut self) -> Result<bool> {
+        let found = match self.options.layout {
+            Layout::Binary => self.next_binary()?,
+            Layout::Text | Layout::Csv => self.next_line()?,
+        };
+        let size = if found {
+            self.record.bytes.len()
+        } else {
+            self.rest().len()
+        };
+        if size > self.max_row {
+            let message = format!(
+                "a row is over the limit of {} bytes (--max-message)",
+                self.max_row
+            );
+            return Err(PgError::new(code::LIMIT_EXCEEDED, message));
+        }
+        if !found && self.at_end && !self.rest().is_empty() {
+            return Err(bad_format(match self.options.layout {
+                Layout::Csv => "unterminated CSV quoted field",
+                Layout::Text | Layout::Binary => "the data ends in the middle of a row",
+            }));
+        }
+        Ok(found)
+    }
+
+    fn rest(&self) -> &[u8] {
+        &self.pending[self.start..]
+    }
+
+    fn begin_record(&mut self) {
+        self.line = self.lines_read + 1;
+        self.record.bytes.clear();
+        self.record.fields.clear();
+    }
+
+    fn next_line(&mut self) -> Result<bool> {
+        if self.phase == Phase::Opening {
+            if self.rest().len() < BYTE_ORDER_MARK.len() && !self.at_end {
+                return Ok(false);
+            } else if self.rest().starts_with(BYTE_ORDER_MARK) {
+                self.start += BYTE_ORDER_MARK.len();
+            }
+            self.phase = Phase::Rows;
+        }
+        if self.at_end && self.rest().last().is_some_and(|&last| !is_line_end(last)) {
+            self.pending.push(b'\n');
+        }
+        while let Some(length) = self.scan_line() {
+            let row = &self.pending[self.start..][..length];
+            let line_end = self.pending[self.start + length];
+            self.start += length + 1;
+            self.scanned = 0;
+            let after_return = std::mem::replace(&mut self.after_return, line_end == b'\r');
+            let ends_last_line = after_return && length == 0 && line_end == b'\n';
+            if after_return && !ends_last_line && self.has_line_feeds {
+                self.line -= 1;
+                return Err(bad_format(
+                    "a carriage return inside a line must be quoted or escaped",
+                ));
+            }
+            self.has_line_feeds |= line_end == b'\n';
+            if ends_last_line {
+                continue;
+            }
+            self.lines_read += 1 + count_lines(row);
+            if memchr(0, row).is_some() {
+                let message = "the data has a zero byte, as UTF-16 does: it must be UTF-8";
+                return Err(PgError::new(code::INVALID_ENCODING, message));
+            }
+            match (row, &self.phase) {
+                (END_MARKER, _) => self.phase = Phase::Ended,
+                // With one column, a blank line is how an empty value is written.
+                ([], phase) if self.width > 1 || *phase == Phase::Ended => {}
+                (_, Phase::Ended) => return Err(bad_format("data follows the end marker \\.")),
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Reads on in the current row. If it is whole, returns its length without its line end.
+    fn scan_line(&mut self) -> Option<usize> {
+        if self.scanned == 0 {
+            self.begin_record();
+            self.field_offset = 0;
+        }
+        // The CSV reader passes over blank lines in silence, so it never gets to see one.
+        if self.options.layout == Layout::Csv && !is_line_end(*self.rest().first()?) {
+            self.scan_csv()
+        } else {
+            self.scan_text()
+        }
+    }
+
+    fn scan_text(&mut self) -> Option<usize> {
+        let rest = &self.pending[self.start..];
+        let length = loop {
+            let Some(at) = memchr2(b'\n', b'\r', &rest[self.scanned..]) else {
+                self.scanned = rest.len();
+                return None;
+            };
+            let end = self.scanned + at;
+            self.scanned = end + 1;
+            if !is_escaped(&rest[..end]) {
+                break end;
+            }
+        };
+        let (row, delimiter) = (&rest[..length], self.options.delimiter());
+        let ends = memchr::memchr_iter(delimiter, row).filter(|&at| !is_escaped(&row[..at]));
+        let mut start = 0;
+        for end in ends.chain([length]) {
+            let field = &row[start..end];
+            unescape(field, &mut self.record.bytes);
+            self.record
+                .end_field(field == self.options.null(), false, self.width);
+            start = end + 1;
+        }
+        Some(length)
+    }
+
+    fn scan_csv(&mut self) -> Option<usize> {
+        let rest = &self.pending[self.start..];
+        let (quote, escape) = (self.options.quote(), self.options.escape());
+        let mut piece = [0; 256];
+        // To this reader, no input would mean the end of the file.
+        while self.scanned < rest.len() {
+            let (result, read, written) = self.csv.read_field(&rest[self.scanned..], &mut piece);
+            self.scanned += read;
+            self.record.bytes.extend_from_slice(&piece[..written]);
+            let ReadFieldResult::Field { record_end } = result else {
+                continue;
+            };
+            let raw = &rest[self.field_offset..self.scanned - 1];
+            self.field_offset = self.scanned;
+            let quoted = raw.first() == Some(&quote);
+            if quoted && escape != quote && raw.contains(&escape) {
+                self.record.bytes.truncate(self.record.field_start());
+                unquote(raw, quote, escape, &mut self.record.bytes);
+            }
+            let is_null = self.record.bytes[self.record.field_start()..] == *self.options.null();
+            self.record.end_field(is_null, quoted, self.width);
+            if record_end {
+                return Some(self.scanned - 1);
+            }
+        }
+        None
+    }
+
+    fn next_binary(&mut self) -> Result<bool> {
+        self.begin_record();
+        if self.phase == Phase::Opening {
+            let Some(length) = binary_header(self.rest())? else {
+                return Ok(false);
+            };
+            self.start += length;
+            self.phase = Phase::Rows;
+        }
+        let mut body = Body(&self.pending[self.start..]);
+        match body.u16() {
+            _ if self.phase == Phase::Ended && !self.rest().is_empty() => {
+                return Err(bad_format("data follows the trailer"));
+            }
+            Err(_) => return Ok(false),
+            Ok(u16::MAX) => {
+                self.start += 2;
+                self.phase = Phase::Ended;
+                return self.next_binary();
+            }
+            Ok(count) if usize::from(count) != self.width => {
+                return Err(bad_format(&format!(
+                    "a row has {count} fields, not {}",
+                    self.width
+                )));
+            }
+            Ok(_) => {}
+        }
+        // Nothing is copied until the whole row is here.
+        let mut probe = body;
+        if !(0..self.width).all(|_| probe.value().is_ok()) {
+            return Ok(false);
+        }
+        for _ in 0..self.width {
+            let value = body.value()?;
+            self.record
+                .bytes
+                .extend_from_slice(value.unwrap_or_default());
+            self.record.end_field(value.is_none(), false, self.width);
+        }
+        self.start = self.pending.len() - body.0.len();
+        self.lines_read += 1;
+        Ok(true)
+    }
+}
+
+/// The length of the signature, flags and extension, if they have all arrived.
+fn binary_header(bytes: &[u8]) -> Result<Option<usize>> {
+    if !BINARY_SIGNATURE.starts_with(&bytes[..bytes.len().min(BINARY_SIGNATURE.len())]) {
+        return Err(bad_format(
+            "the data does not start with binary COPY's signature",
+        ));
+    }
+    let mut body = Body(bytes.get(BINARY_SIGNATURE.len()..).unwrap_or_default());
+    match (body.u32(), body.value()) {
+        // A reader has to understand the upper sixteen flags, and may ignore the others.
+        (Ok(flags), _) if flags >> 16 != 0 => Err(bad_format("the header has unknown flags")),
+        (Ok(_), Ok(_)) => Ok(Some(bytes.len() - body.0.len())),
+        _ => Ok(None),
+    }
+}
+
+/// Whether the byte after `before` follows a backslash that is not itself escaped.
+fn is_escaped(before: &[u8]) -> bool {
+    before
+        .iter()
+        .rev()
+        .take_while(|&&byte| byte == b'\\')
+        .count()
+        % 2
+        == 1
+}
+
+fn count_lines(row: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', row).count() as u64
+}
+
+/// The CSV reader drops an escape character before anything. PostgreSQL drops it only before a
+/// quote or another escape, so that `"C:\new"` keeps its backslash.
+fn unquote(raw: &[u8], quote: u8, escape: u8, out: &mut Vec<u8>) {
+    let mut rest = &raw[1..];
+    loop {
+        let (byte, length) = match *rest {
+            [] => return,
+            [first, next, ..] if first == escape && (next == quote || next == escape) => {
+                (Some(next), 2)
+            }
+            [first, next, ..] if first == quote && next == quote => (Some(quote), 2),
+            [first, ..] => (Some(first).filter(|&byte| byte != quote), 1),
+        };
+        out.extend(byte);
+        rest = &rest[length..];
+    }
+}
+
+pub fn bad_format(message: &str) -> PgError {
+    PgError::new(code::BAD_COPY_FORMAT, message)
+}

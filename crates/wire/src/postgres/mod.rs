@@ -1,0 +1,43 @@
+//! The PostgreSQL protocol, version 3.0.
+//!
+//! A statement's text becomes a [`plan`], which with values for its parameters is a [`portal`],
+//! which [`execute`] runs. The [`simple`] protocol does all three for each statement of a string;
+//! the [`extended`] one has a message for each. [`connection`] reads those messages from [`input`]
+//! and keeps the transaction's status. Replies collect in [`output`] until the client waits for
+//! them, so that a batch of any length costs one read and one write.
+
+mod codec;
+mod command;
+mod connection;
+mod control;
+mod copy;
+mod error;
+mod execute;
+mod extended;
+mod input;
+mod output;
+mod plan;
+mod portal;
+mod registry;
+mod reply;
+mod settings;
+mod shape;
+mod simple;
+mod startup;
+mod untyped;
+mod words;
+
+use std::sync::Arc;
+
+use dolerite_node::{Node, Socket, timeout};
+
+use connection::Connection;
+use untyped::{catalog, dialect, typing};
+
+/// Serves one client until it leaves.
+pub async fn serve(node: Arc<Node>, socket: Socket) {
+    let login = timeout(node.limits().login_timeout, startup::log_in(&node, socket));
+    if let Some((stream, login)) = login.await.flatten() {
+        Connection::serve(node.limits(), stream, login).await;
+    }
+}

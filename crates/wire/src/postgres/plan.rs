@@ -1,0 +1,312 @@
+//! What a statement's text means: who runs it, the types that go in and out, and its command tag.
+//!
+//! Many drivers send the same text for every execution, so a connection remembers its recent plans
+//! for as long as the schema that they were made for lasts.
+
+use std::sync::Arc;
+
+use dolerite_node::sql::{self, Kind};
+use dolerite_node::{Description, Error, Session, Statement, Verb};
+use hashbrown::HashMap;
+
+use super::catalog::{self, CatalogQuery};
+use super::command::Command;
+use super::dialect::{self, Context};
+use super::error::{PgError, Result};
+use super::shape::Shape;
+use super::typing::{self, PgType};
+use super::words::Words;
+
+/// The memory that a connection spends on plans which nobody asked it to keep.
+const CACHE_SIZE: usize = 64 << 10;
+
+pub struct Plan {
+    pub action: Action,
+    /// The inferred type of each parameter that the text uses.
+    pub parameters: Vec<Option<PgType>>,
+    /// `None` if it returns no rows.
+    pub shape: Option<Arc<Shape>>,
+    pub writes: bool,
+    /// Roughly the memory that it takes.
+    pub size: usize,
+}
+
+pub enum Action {
+    Empty,
+    Sql(Sql),
+    Catalog(CatalogQuery),
+    Command(Command),
+}
+
+/// SQL for the engine.
+pub struct Sql {
+    /// Nearly always one. The last gives the result.
+    pub statements: Vec<Statement>,
+    pub tag: String,
+    pub count: Count,
+    description: Option<Arc<Description>>,
+    /// Whether the rewrites left every byte where the client put it.
+    same_offsets: bool,
+}
+
+/// The number that ends a command tag.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Count {
+    Rows,
+    Changes,
+    Nothing,
+}
+
+impl Sql {
+    pub fn error(&self, error: Error) -> PgError {
+        let offset = error.offset().filter(|_| self.same_offsets);
+        PgError::from(error).at(offset)
+    }
+}
+
+impl Plan {
+    fn new(text: &str, action: Action, shape: Option<Arc<Shape>>) -> Self {
+        let columns = shape.iter().flat_map(|shape| shape.columns.iter());
+        let size = size_of::<Self>()
+            + 2 * text.len()
+            + columns
+                .map(|column| 32 + 2 * column.name.len())
+                .sum::<usize>();
+        Self {
+            action,
+            parameters: Vec::new(),
+            shape,
+            writes: false,
+            size,
+        }
+    }
+
+    pub fn ends_transaction(&self) -> bool {
+        matches!(
+            self.action,
+            Action::Command(Command::Commit | Command::Rollback)
+        )
+    }
+
+    /// Whether it may run in a transaction that has failed.
+    pub fn recovers(&self) -> bool {
+        match &self.action {
+            Action::Sql(sql) => sql
+                .statements
+                .iter()
+                .any(|only| only.verb() == Verb::RollbackTo),
+            Action::Empty => true,
+            _ => self.ends_transaction(),
+        }
+    }
+
+    pub fn outlook(&self) -> Option<Outlook> {
+        match self.writes {
+            true => Some(Outlook::Writes),
+            false => self.ends_transaction().then_some(Outlook::Ends),
+        }
+    }
+}
+
+/// What a statement yet to come means for a transaction that is about to begin. One that will
+/// write does best to queue for the writer now, since then no other commit can overtake it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlook {
+    Writes,
+    Ends,
+}
+
+impl Outlook {
+    /// Judges by the text alone: the tables that it names may not exist yet.
+    pub fn of(text: &str) -> Option<Self> {
+        match Command::parse(text) {
+            Ok(Some(Command::Commit | Command::Rollback)) | Err(_) => Some(Self::Ends),
+            Ok(Some(Command::Copy(copy))) => copy.is_load().then_some(Self::Writes),
+            Ok(Some(_)) => None,
+            Ok(None) if Words::new(text).eat("TRUNCATE") => Some(Self::Writes),
+            Ok(None) => Statement::new(text).may_write().then_some(Self::Writes),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The client expects to hear now if the statement is wrong.
+    Prepare,
+    RunNow,
+}
+
+#[derive(Default)]
+pub struct Planner {
+    recent: HashMap<Box<str>, Arc<Plan>>,
+    size: usize,
+}
+
+impl Planner {
+    /// `text` is one statement, or empty.
+    pub async fn plan(
+        &mut self,
+        text: &str,
+        purpose: Purpose,
+        session: &mut Session,
+        user: &str,
+    ) -> Result<Arc<Plan>> {
+        if let Some(plan) = self.recent.get(text)
+            && is_current(plan, session).await
+        {
+            return Ok(plan.clone());
+        }
+        let plan = Arc::new(Box::pin(build(text, purpose, session, user)).await?);
+        // A plan that depends on the schema needs a description to be checked by.
+        let is_reusable = match &plan.action {
+            Action::Sql(sql) => sql.description.is_some(),
+            action => !matches!(action, Action::Command(Command::Declare { .. })),
+        };
+        if is_reusable && plan.size <= CACHE_SIZE / 4 {
+            if self.size + plan.size > CACHE_SIZE {
+                self.recent.clear();
+                self.size = 0;
+            }
+            self.size += plan.size;
+            self.recent.insert(text.into(), plan.clone());
+        }
+        Ok(plan)
+    }
+}
+
+async fn is_current(plan: &Plan, session: &mut Session) -> bool {
+    let Action::Sql(Sql {
+        statements,
+        description: Some(then),
+        ..
+    }) = &plan.action
+    else {
+        return true;
+    };
+    let now = session.describe(&statements[0]).await;
+    now.is_ok_and(|now| now.schema == then.schema && now.columns == then.columns)
+}
+
+async fn build(text: &str, purpose: Purpose, session: &mut Session, user: &str) -> Result<Plan> {
+    if text.is_empty() {
+        return Ok(Plan::new(text, Action::Empty, None));
+    }
+    if let Some(command) = Command::parse(text)? {
+        let (mut parameters, mut shape, mut writes) = (Vec::new(), None, false);
+        match &command {
+            Command::Show(known) => {
+                shape = Some(Shape::from_names(vec![(
+                    known.name.to_owned(),
+                    PgType::Text,
+                )]));
+            }
+            Command::Declare { query, .. } => {
+                let query = build_sql(query, purpose, session, user).await;
+                parameters = query.map_err(|error| error.at(None))?.parameters;
+            }
+            Command::Copy(copy) => writes = copy.is_load(),
+            _ => {}
+        }
+        return Ok(Plan {
+            parameters,
+            writes,
+            ..Plan::new(text, Action::Command(command), shape)
+        });
+    }
+    if let Some(query) = catalog::recognize(text) {
+        let parameters = vec![Some(PgType::Text); query.parameter_count()];
+        let shape = Shape::from_names(query.columns());
+        return Ok(Plan {
+            parameters,
+            ..Plan::new(text, Action::Catalog(query), Some(shape))
+        });
+    }
+    build_sql(text, purpose, session, user).await
+}
+
+async fn build_sql(
+    text: &str,
+    purpose: Purpose,
+    session: &mut Session,
+    user: &str,
+) -> Result<Plan> {
+    let rewritten = dialect::rewrite(
+        text,
+        &Context {
+            database: session.database(),
+            user,
+        },
+    )?;
+    let statements: Vec<_> = rewritten
+        .statements
+        .iter()
+        .map(|sql| Statement::new(sql))
+        .collect();
+    let (tag, count) = match (rewritten.tag, statements.last()) {
+        (None, Some(last)) => command_tag(last),
+        (tag, _) => (tag.unwrap_or_default().to_owned(), Count::Nothing),
+    };
+    let same_offsets = matches!(&statements[..], [only] if only.sql().len() == text.len());
+    let mut sql = Sql {
+        statements,
+        tag,
+        count,
+        description: None,
+        same_offsets,
+    };
+    let mut writes = sql.statements.iter().any(Statement::may_write);
+    let (mut parameters, mut shape) = (Vec::new(), None);
+    if let [only] = &sql.statements[..]
+        && needs_description(only, purpose)
+    {
+        let description = session
+            .describe(only)
+            .await
+            .map_err(|error| sql.error(error))?;
+        let inferred = typing::infer(session, &rewritten, &description);
+        let types = inferred.columns;
+        parameters = inferred.parameters;
+        shape = (!types.is_empty()).then(|| Shape::new(description.columns.clone(), types));
+        writes = !description.read_only && !description.is_explain;
+        sql.description = Some(description);
+    }
+    Ok(Plan {
+        parameters,
+        writes,
+        ..Plan::new(text, Action::Sql(sql), shape)
+    })
+}
+
+fn needs_description(statement: &Statement, purpose: Purpose) -> bool {
+    use Verb::*;
+    let mut tokens = sql::tokens(statement.sql());
+    match statement.verb() {
+        // Drivers prepare a whole batch before they run any of it, so `DROP TABLE t` and
+        // `CREATE TABLE t` must both get past Parse, as they do in PostgreSQL.
+        Create | Drop | Alter | Analyze | Reindex | Vacuum | Savepoint | Release | RollbackTo => {
+            tokens.any(|token| token.kind == Kind::Parameter)
+        }
+        // The writer has a connection of its own, so describing would compile it a second time.
+        Insert | Update | Delete if purpose == Purpose::RunNow => {
+            tokens.any(|token| token.is("RETURNING"))
+        }
+        _ => true,
+    }
+}
+
+fn command_tag(statement: &Statement) -> (String, Count) {
+    let mut words = sql::tokens(statement.sql()).map(|token| token.text.to_ascii_uppercase());
+    match statement.verb() {
+        Verb::Select => ("SELECT".into(), Count::Rows),
+        // The zero was once the new row's OID.
+        Verb::Insert => ("INSERT 0".into(), Count::Changes),
+        Verb::Update => ("UPDATE".into(), Count::Changes),
+        Verb::Delete => ("DELETE".into(), Count::Changes),
+        Verb::Create | Verb::Drop | Verb::Alter => {
+            let adjectives = ["TEMP", "TEMPORARY", "UNIQUE", "VIRTUAL"];
+            let words = words.filter(|word| !adjectives.contains(&word.as_str()));
+            (words.take(2).collect::<Vec<_>>().join(" "), Count::Nothing)
+        }
+        _ => (words.next().unwrap_or_default(), Count::Nothing),
+    }
+}

@@ -1,0 +1,157 @@
+//! A statement with values for its parameters, and as much of its result as is still to send.
+
+use std::sync::Arc;
+
+use dolerite_node::{Cursor, Row, Session, Value, Values};
+
+use super::codec::Format;
+use super::error::Result;
+use super::plan::Plan;
+use super::shape::Shape;
+
+/// How much of a result is read before its columns are described.
+const READ_AHEAD_ROWS: usize = 1000;
+const READ_AHEAD_SIZE: usize = 256 << 10;
+/// A buffer that held more than this is freed rather than used again.
+const REUSED_SIZE: usize = 4 << 10;
+
+pub struct Portal {
+    pub plan: Arc<Plan>,
+    pub parameters: Values,
+    pub formats: Vec<Format>,
+    /// The columns as the client knows them, or is about to.
+    pub shape: Option<Arc<Shape>>,
+    /// Whether the client may rely on an earlier description, so that `shape` cannot change.
+    pub frozen: bool,
+    /// The name and id of the prepared statement that it was bound from.
+    pub origin: (Vec<u8>, Option<u64>),
+    pub stage: Stage,
+    pub rows: Rows,
+    /// For a FETCH, how many rows it has taken from its cursor.
+    pub fetched: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Bound,
+    Started,
+    Complete,
+}
+
+impl Portal {
+    /// Takes over the box and buffers of `spare`, so that a steady stream allocates nothing.
+    pub fn new(plan: Arc<Plan>, shape: Option<Arc<Shape>>, spare: Option<Box<Self>>) -> Box<Self> {
+        let Some(mut portal) = spare else {
+            return Box::new(Self {
+                plan,
+                parameters: Values::new(),
+                formats: Vec::new(),
+                shape,
+                frozen: false,
+                origin: (Vec::new(), None),
+                stage: Stage::Bound,
+                rows: Rows::default(),
+                fetched: 0,
+            });
+        };
+        portal.plan = plan;
+        portal.parameters.clear();
+        portal.formats.clear();
+        portal.shape = shape;
+        portal.frozen = false;
+        portal.origin.0.clear();
+        portal.origin.1 = None;
+        portal.stage = Stage::Bound;
+        portal.rows.ahead.clear();
+        (portal.rows.taken, portal.rows.changes, portal.fetched) = (0, 0, 0);
+        portal
+    }
+
+    /// Roughly the memory that it keeps alive.
+    pub fn size(&self) -> usize {
+        self.plan.size
+            + self.parameters.size()
+            + self.formats.len()
+            + self.origin.0.len()
+            + self.rows.ahead.size()
+    }
+
+    /// Gives its cursor back, and returns it if it is worth keeping as a spare.
+    pub fn close(mut self: Box<Self>, session: &mut Session) -> Option<Box<Self>> {
+        self.rows.finish(session);
+        (self.size() <= REUSED_SIZE).then_some(self)
+    }
+}
+
+/// The rows of a result: those already read, then those of its cursor.
+#[derive(Default)]
+pub struct Rows {
+    /// Whole rows, one value after another.
+    pub ahead: Values,
+    taken: usize,
+    pub cursor: Option<Cursor>,
+    /// What the statement changed. Known once its cursor is finished.
+    pub changes: u64,
+}
+
+pub enum Record<'a> {
+    Live(Row<'a>),
+    Ahead(&'a Values, usize),
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn get(&self, column: usize) -> Value<'a> {
+        match self {
+            Self::Live(row) => row.get(column),
+            Self::Ahead(values, start) => values.get(start + column),
+        }
+    }
+}
+
+impl Rows {
+    pub fn read_ahead(&mut self, session: &mut Session) -> Result<()> {
+        for _ in 0..READ_AHEAD_ROWS {
+            let Some(cursor) = self
+                .cursor
+                .as_ref()
+                .filter(|_| self.ahead.size() < READ_AHEAD_SIZE)
+            else {
+                break;
+            };
+            match session.next_row(cursor)? {
+                Some(row) => row.iter().for_each(|value| self.ahead.push(value)),
+                None => self.finish(session),
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes the next row to `use_row`, and returns whether there was one.
+    #[inline]
+    pub fn next(
+        &mut self,
+        session: &mut Session,
+        width: usize,
+        use_row: impl FnOnce(Record<'_>) -> Result<()>,
+    ) -> Result<bool> {
+        let record = if self.taken < self.ahead.len() {
+            self.taken += width;
+            Record::Ahead(&self.ahead, self.taken - width)
+        } else if let Some(cursor) = &self.cursor
+            && let Some(row) = session.next_row(cursor)?
+        {
+            Record::Live(row)
+        } else {
+            self.finish(session);
+            return Ok(false);
+        };
+        use_row(record).map(|()| true)
+    }
+
+    pub fn finish(&mut self, session: &mut Session) {
+        if let Some(cursor) = self.cursor.take() {
+            self.changes = session.finish(cursor).changes;
+        }
+    }
+}

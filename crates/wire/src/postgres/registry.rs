@@ -1,0 +1,200 @@
+//! The prepared statements and portals that a client keeps, within the limits on both.
+//!
+//! There is one of each with no name, which the next replaces. Those two are bounded by the size
+//! of a message, and count towards no limit.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use dolerite_node::{Limits, Session};
+use hashbrown::HashMap;
+
+use super::codec::Decoder;
+use super::error::{PgError, Result, code, excerpt};
+use super::plan::Plan;
+use super::portal::Portal;
+use super::shape::Shape;
+
+pub struct Prepared {
+    /// The position of its ParseComplete among the replies, which no other statement shares.
+    pub id: u64,
+    pub plan: Arc<Plan>,
+    pub decoders: Vec<Decoder>,
+    /// The columns as last described. JDBC stops asking, and decodes by what it last heard.
+    pub shape: Option<Arc<Shape>>,
+    /// Set once the statement itself has been described: pgx and asyncpg keep that for good.
+    pub frozen: bool,
+}
+
+impl Prepared {
+    fn size(&self) -> usize {
+        self.plan.size + size_of_val(&self.decoders[..])
+    }
+}
+
+pub struct Registry {
+    unnamed_statement: Option<Prepared>,
+    statements: HashMap<Box<[u8]>, Prepared>,
+    unnamed_portal: Option<Box<Portal>>,
+    portals: HashMap<Box<[u8]>, Box<Portal>>,
+    pub spare_portal: Option<Box<Portal>>,
+    /// The bytes of everything in the two maps.
+    size: usize,
+    max_count: usize,
+    max_size: usize,
+}
+
+impl Registry {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            unnamed_statement: None,
+            statements: HashMap::new(),
+            unnamed_portal: None,
+            portals: HashMap::new(),
+            spare_portal: None,
+            size: 0,
+            max_count: limits.max_prepared,
+            max_size: limits.max_prepared_size,
+        }
+    }
+
+    pub fn find_statement(&mut self, name: &[u8]) -> Option<&mut Prepared> {
+        match name {
+            [] => self.unnamed_statement.as_mut(),
+            _ => self.statements.get_mut(name),
+        }
+    }
+
+    pub fn statement(&mut self, name: &[u8]) -> Result<&mut Prepared> {
+        self.find_statement(name).ok_or_else(|| {
+            let message = format!("prepared statement {} does not exist", excerpt(name));
+            PgError::new(code::UNKNOWN_STATEMENT, message)
+        })
+    }
+
+    pub fn add_statement(&mut self, name: &[u8], statement: Prepared) -> Result<()> {
+        if name.is_empty() {
+            self.unnamed_statement = Some(statement);
+            return Ok(());
+        }
+        if self.statements.contains_key(name) {
+            let message = format!("prepared statement {} already exists", excerpt(name));
+            return Err(PgError::new(code::DUPLICATE_STATEMENT, message));
+        }
+        self.size += name.len() + statement.size();
+        self.statements.insert(name.into(), statement);
+        self.check_limits()
+            .inspect_err(|_| self.close_statement(name))
+    }
+
+    pub fn close_statement(&mut self, name: &[u8]) {
+        if name.is_empty() {
+            self.unnamed_statement = None;
+        } else if let Some(statement) = self.statements.remove(name) {
+            self.size -= name.len() + statement.size();
+        }
+    }
+
+    /// Closes the named statements whose ids are in `ids`.
+    pub fn close_statements(&mut self, ids: Range<u64>) {
+        let closed = self
+            .statements
+            .extract_if(|_, statement| ids.contains(&statement.id));
+        self.size -= closed
+            .map(|(name, statement)| name.len() + statement.size())
+            .sum::<usize>();
+    }
+
+    pub fn find_portal(&self, name: &[u8]) -> Option<&Portal> {
+        match name {
+            [] => self.unnamed_portal.as_deref(),
+            _ => self.portals.get(name).map(|portal| &**portal),
+        }
+    }
+
+    /// Makes way for a new portal called `name`.
+    pub fn vacate_portal(&mut self, name: &[u8], session: &mut Session) -> Result<()> {
+        if name.is_empty() {
+            self.close_portal(name, session);
+        } else if self.portals.contains_key(name) {
+            let message = format!("cursor {} already exists", excerpt(name));
+            return Err(PgError::new(code::DUPLICATE_PORTAL, message));
+        }
+        Ok(())
+    }
+
+    /// Takes a portal out to run it. It comes back by `put_portal` or `retire`.
+    pub fn take_portal(&mut self, name: &[u8]) -> Result<Box<Portal>> {
+        self.remove_portal(name).ok_or_else(|| {
+            PgError::new(
+                code::UNKNOWN_PORTAL,
+                format!("cursor {} does not exist", excerpt(name)),
+            )
+        })
+    }
+
+    fn remove_portal(&mut self, name: &[u8]) -> Option<Box<Portal>> {
+        if name.is_empty() {
+            return self.unnamed_portal.take();
+        }
+        let portal = self.portals.remove(name)?;
+        self.size -= name.len() + portal.size();
+        Some(portal)
+    }
+
+    /// `name` must be vacant.
+    pub fn put_portal(
+        &mut self,
+        name: &[u8],
+        portal: Box<Portal>,
+        session: &mut Session,
+    ) -> Result<()> {
+        if name.is_empty() {
+            self.unnamed_portal = Some(portal);
+            return Ok(());
+        }
+        self.size += name.len() + portal.size();
+        self.portals.insert(name.into(), portal);
+        self.check_limits()
+            .inspect_err(|_| self.close_portal(name, session))
+    }
+
+    pub fn retire(&mut self, portal: Box<Portal>, session: &mut Session) {
+        self.spare_portal = portal.close(session);
+    }
+
+    pub fn close_portal(&mut self, name: &[u8], session: &mut Session) {
+        if let Some(portal) = self.remove_portal(name) {
+            self.retire(portal, session);
+        }
+    }
+
+    pub fn close_portals(&mut self, session: &mut Session) {
+        self.close_portal(b"", session);
+        if !self.portals.is_empty() {
+            for (name, portal) in std::mem::take(&mut self.portals) {
+                self.size -= name.len() + portal.size();
+                portal.close(session);
+            }
+        }
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        let limit = if self.statements.len() + self.portals.len() > self.max_count {
+            format!(
+                "{} prepared statements and cursors (--max-prepared)",
+                self.max_count
+            )
+        } else if self.size > self.max_size {
+            format!(
+                "{} bytes of prepared statements and cursors (--max-prepared-size)",
+                self.max_size
+            )
+        } else {
+            return Ok(());
+        };
+        let message = format!("a connection may keep at most {limit}");
+        Err(PgError::new(code::LIMIT_EXCEEDED, message)
+            .hint("Close those that are no longer used."))
+    }
+}

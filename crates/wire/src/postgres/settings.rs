@@ -1,0 +1,292 @@
+//! A session's variables: PostgreSQL's that drivers set and read, and the record of the engine's.
+//!
+//! As in PostgreSQL, a change is undone if its transaction rolls back, and a local one in any case.
+//! A value that the server could not honour is refused, never accepted and ignored.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use dolerite_node::SQLITE_VERSION;
+
+use super::codec::parse_bool;
+use super::error::{PgError, Result, code, excerpt};
+use super::reply;
+
+pub const READ_ONLY: &str = "transaction_read_only";
+pub const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
+pub const UNTYPED_PARAMETERS: &str = "untyped_parameters";
+const USER: &str = "session_authorization";
+const VERSION: &str = "server_version";
+
+const MAX_VALUE: usize = 1 << 10;
+
+/// The PostgreSQL whose protocol is spoken, by which clients choose what to send, and what we are.
+pub fn server_version() -> &'static str {
+    static TEXT: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "16.0 (Dolerite {}; SQLite {SQLITE_VERSION})",
+            env!("CARGO_PKG_VERSION")
+        )
+    });
+    &TEXT
+}
+
+/// The variables that differ from their initial values, by name in lower case.
+pub type Assignments = BTreeMap<String, String>;
+
+enum Rule {
+    Fixed,
+    /// It stays as it is, and each of these asks for no more than that.
+    Satisfies(&'static [&'static str]),
+    OneOf(&'static [&'static str]),
+    Boolean,
+    /// It has no effect here.
+    Any,
+}
+
+pub struct Variable {
+    pub name: &'static str,
+    initial: &'static str,
+    rule: Rule,
+}
+
+const fn variable(name: &'static str, initial: &'static str, rule: Rule) -> Variable {
+    Variable {
+        name,
+        initial,
+        rule,
+    }
+}
+
+const UTC: Rule = Rule::Satisfies(&[
+    "utc", "etc/utc", "gmt", "etc/gmt", "z", "local", "0", "+00:00",
+]);
+const ISOLATION: Rule = Rule::Satisfies(&[
+    "serializable",
+    "repeatable read",
+    "read committed",
+    "read uncommitted",
+]);
+
+/// The client is told these when it connects, and whenever one changes.
+static REPORTED: [Variable; 12] = [
+    variable("application_name", "", Rule::Any),
+    variable(
+        "client_encoding",
+        "UTF8",
+        Rule::Satisfies(&["utf8", "utf-8", "unicode", "sql_ascii"]),
+    ),
+    variable(
+        "DateStyle",
+        "ISO, MDY",
+        Rule::Satisfies(&["iso", "mdy", "dmy", "ymd"]),
+    ),
+    variable(DEFAULT_READ_ONLY, "off", Rule::Boolean),
+    variable("in_hot_standby", "off", Rule::Fixed),
+    variable("integer_datetimes", "on", Rule::Fixed),
+    variable("IntervalStyle", "postgres", Rule::Any),
+    variable("server_encoding", "UTF8", Rule::Fixed),
+    variable(VERSION, "", Rule::Fixed),
+    variable(USER, "", Rule::Fixed),
+    variable(
+        "standard_conforming_strings",
+        "on",
+        Rule::Satisfies(&["on", "true", "1"]),
+    ),
+    variable("TimeZone", "UTC", UTC),
+];
+
+static UNREPORTED: [Variable; 19] = [
+    variable("bytea_output", "hex", Rule::Satisfies(&["hex"])),
+    variable("check_function_bodies", "on", Rule::Boolean),
+    variable("client_min_messages", "notice", Rule::Any),
+    variable("default_table_access_method", "heap", Rule::Any),
+    variable("default_tablespace", "", Rule::Any),
+    variable("default_transaction_isolation", "serializable", ISOLATION),
+    variable("extra_float_digits", "1", Rule::Any),
+    variable(
+        "idle_in_transaction_session_timeout",
+        "0",
+        Rule::Satisfies(&["0"]),
+    ),
+    variable("jit", "off", Rule::Boolean),
+    variable("max_identifier_length", "63", Rule::Fixed),
+    variable("row_security", "on", Rule::Boolean),
+    variable(
+        "search_path",
+        "public",
+        Rule::Satisfies(&["public", "$user", "pg_catalog", "main", ""]),
+    ),
+    variable("server_version_num", "160000", Rule::Fixed),
+    variable("transaction_isolation", "serializable", ISOLATION),
+    variable(READ_ONLY, "off", Rule::Boolean),
+    variable("transaction_timeout", "0", Rule::Satisfies(&["0"])),
+    variable(
+        UNTYPED_PARAMETERS,
+        "unknown",
+        Rule::OneOf(&["unknown", "text"]),
+    ),
+    variable("work_mem", "4MB", Rule::Any),
+    variable("xmloption", "content", Rule::Any),
+];
+
+/// A name that is not found here is the engine's to accept or refuse.
+pub fn find(name: &str) -> Option<&'static Variable> {
+    REPORTED
+        .iter()
+        .chain(&UNREPORTED)
+        .find(|known| known.name.eq_ignore_ascii_case(name))
+}
+
+/// The value that `name` takes when it is set to `value`.
+pub fn normalize(name: &str, value: &str) -> Result<String> {
+    let refuse = |allowed: &str| {
+        let shown = excerpt(value.as_bytes());
+        let message = format!("{name} cannot be {shown}: the server supports {allowed}");
+        PgError::new(code::INVALID_SETTING, message)
+    };
+    if value.len() > MAX_VALUE {
+        return Err(refuse(&format!("up to {MAX_VALUE} bytes")));
+    }
+    let Some(known) = find(name) else {
+        return Ok(value.to_owned());
+    };
+    let lower = value.to_ascii_lowercase();
+    Ok(match known.rule {
+        Rule::Any => value,
+        Rule::Fixed => {
+            let message = format!("parameter \"{name}\" cannot be changed");
+            return Err(PgError::new(code::FIXED_SETTING, message));
+        }
+        Rule::Satisfies(requests) => {
+            let mut parts = lower
+                .split(',')
+                .map(|part| part.trim_matches([' ', '\'', '"']));
+            if !parts.all(|part| requests.contains(&part)) {
+                return Err(refuse(&format!("only {}", known.initial)));
+            }
+            known.initial
+        }
+        Rule::OneOf(choices) if choices.contains(&lower.as_str()) => &lower,
+        Rule::OneOf(choices) => return Err(refuse(&choices.join(" and "))),
+        Rule::Boolean => match parse_bool(value).ok_or_else(|| refuse("on and off"))? {
+            true => "on",
+            false => "off",
+        },
+    }
+    .to_owned())
+}
+
+/// What the variables will be when the transaction that changed them ends.
+struct Outcomes {
+    on_commit: Assignments,
+    on_rollback: Assignments,
+}
+
+pub struct Settings {
+    pub user: String,
+    /// What the client asked for when it connected, to which RESET returns.
+    pub defaults: Assignments,
+    current: Assignments,
+    outcomes: Option<Outcomes>,
+    /// What the client last heard, if a variable has been set since.
+    announced: Option<Assignments>,
+    read_only: bool,
+}
+
+impl Settings {
+    pub fn new(user: String) -> Self {
+        Self {
+            user,
+            defaults: Assignments::new(),
+            current: Assignments::new(),
+            outcomes: None,
+            announced: None,
+            read_only: false,
+        }
+    }
+
+    pub fn current(&self) -> &Assignments {
+        &self.current
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    pub fn get(&self, known: &Variable) -> &str {
+        match known.name {
+            USER => &self.user,
+            VERSION => server_version(),
+            READ_ONLY if self.read_only => "on",
+            _ => value_in(&self.current, known),
+        }
+    }
+
+    pub fn describes_untyped_as_text(&self) -> bool {
+        self.current
+            .get(UNTYPED_PARAMETERS)
+            .is_some_and(|value| value == "text")
+    }
+
+    /// Records a change made by the transaction in progress.
+    pub fn assign(&mut self, name: &str, value: Option<String>, local: bool) {
+        let outcomes = self.outcomes.get_or_insert_with(|| Outcomes {
+            on_commit: self.current.clone(),
+            on_rollback: self.current.clone(),
+        });
+        let change = |assignments: &mut Assignments| match &value {
+            Some(value) => assignments.insert(name.to_owned(), value.clone()),
+            None => assignments.remove(name),
+        };
+        if !local && name != READ_ONLY {
+            change(&mut outcomes.on_commit);
+        }
+        let mut next = self.current.clone();
+        change(&mut next);
+        self.replace(next);
+    }
+
+    /// The variables to go on with, if the transaction that has just ended changed any.
+    pub fn end_transaction(&mut self, committed: bool) -> Option<Assignments> {
+        let outcomes = self.outcomes.take()?;
+        Some(if committed {
+            outcomes.on_commit
+        } else {
+            outcomes.on_rollback
+        })
+    }
+
+    pub fn replace(&mut self, assignments: Assignments) {
+        let previous = std::mem::replace(&mut self.current, assignments);
+        self.announced.get_or_insert(previous);
+        let read_only = self
+            .current
+            .get(READ_ONLY)
+            .or(self.current.get(DEFAULT_READ_ONLY));
+        self.read_only = read_only.is_some_and(|value| value == "on");
+    }
+
+    pub fn announce_all(&mut self, out: &mut Vec<u8>) {
+        self.announced = None;
+        for known in &REPORTED {
+            reply::parameter_status(out, known.name, self.get(known));
+        }
+    }
+
+    pub fn announce_changes(&mut self, out: &mut Vec<u8>) {
+        let Some(announced) = self.announced.take() else {
+            return;
+        };
+        for known in &REPORTED {
+            if value_in(&announced, known) != value_in(&self.current, known) {
+                reply::parameter_status(out, known.name, self.get(known));
+            }
+        }
+    }
+}
+
+fn value_in<'a>(assignments: &'a Assignments, known: &Variable) -> &'a str {
+    let assigned = assignments.get(&known.name.to_ascii_lowercase());
+    assigned.map_or(known.initial, String::as_str)
+}

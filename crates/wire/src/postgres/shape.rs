@@ -1,0 +1,210 @@
+//! The columns of a result, with the type that each is described as.
+//!
+//! A SQLite column holds values of any kind, but a client must be told one type before the first
+//! row. We expect the type that the SQL suggests. When a description goes out together with a
+//! result, its first rows have the last word; once it has gone out, a value must fit or fail.
+
+use std::sync::Arc;
+
+use dolerite_node::{Column, Value, Values};
+
+use super::codec::{self, Format};
+use super::error::{PgError, Result, code};
+use super::portal::Record;
+use super::reply::{self, tag};
+use super::typing::PgType;
+
+pub struct Shape {
+    pub columns: Arc<[Column]>,
+    /// What the SQL suggests.
+    pub expected: Vec<Option<PgType>>,
+    /// What the client is told. A column with no type is text, and takes values of any kind.
+    types: Vec<Option<PgType>>,
+    /// The RowDescription for results in text format.
+    description: Vec<u8>,
+}
+
+impl Shape {
+    pub fn new(columns: Arc<[Column]>, expected: Vec<Option<PgType>>) -> Arc<Self> {
+        Self::with_types(columns, expected.clone(), expected)
+    }
+
+    pub fn from_declared(columns: Arc<[Column]>) -> Arc<Self> {
+        let expected = columns.iter().map(declared_type).collect();
+        Self::new(columns, expected)
+    }
+
+    /// For a result that does not come from SQLite.
+    pub fn from_names(columns: Vec<(String, PgType)>) -> Arc<Self> {
+        let column = |(name, kind)| {
+            (
+                Column {
+                    name,
+                    declared_type: None,
+                },
+                Some(kind),
+            )
+        };
+        let (columns, expected): (Vec<_>, _) = columns.into_iter().map(column).unzip();
+        Self::new(columns.into(), expected)
+    }
+
+    fn with_types(
+        columns: Arc<[Column]>,
+        expected: Vec<Option<PgType>>,
+        types: Vec<Option<PgType>>,
+    ) -> Arc<Self> {
+        let mut shape = Self {
+            columns,
+            expected,
+            types,
+            description: Vec::new(),
+        };
+        let mut description = Vec::new();
+        shape.encode_description(&[], &mut description);
+        shape.description = description;
+        Arc::new(shape)
+    }
+
+    pub fn width(&self) -> usize {
+        self.types.len()
+    }
+
+    pub fn has_columns(&self, columns: &Arc<[Column]>) -> bool {
+        Arc::ptr_eq(&self.columns, columns) || self.columns == *columns
+    }
+
+    pub fn is_described_as(&self, other: &Self) -> bool {
+        self.description == other.description
+    }
+
+    /// The shape that suits `rows`, a flat list of whole rows, unless this one does.
+    pub fn fitted_to(&self, rows: &Values) -> Option<Arc<Self>> {
+        let mut types = None;
+        for (column, &expected) in self.expected.iter().enumerate() {
+            let values = (column..rows.len())
+                .step_by(self.width())
+                .map(|at| rows.get(at));
+            let kind = expected
+                .filter(|&kind| values.clone().all(|value| codec::fits(value, kind)))
+                .or_else(|| type_of_values(values));
+            if kind != self.types[column] {
+                types.get_or_insert_with(|| self.types.clone())[column] = kind;
+            }
+        }
+        types.map(|types| Self::with_types(self.columns.clone(), self.expected.clone(), types))
+    }
+
+    pub fn describe(&self, formats: &[Format], out: &mut Vec<u8>) {
+        if formats.contains(&Format::Binary) {
+            self.encode_description(formats, out);
+        } else {
+            out.extend_from_slice(&self.description);
+        }
+    }
+
+    fn encode_description(&self, formats: &[Format], out: &mut Vec<u8>) {
+        reply::message(out, tag::ROW_DESCRIPTION, |out| {
+            out.extend((self.width() as u16).to_be_bytes());
+            for (index, (column, kind)) in self.columns.iter().zip(&self.types).enumerate() {
+                let kind = kind.unwrap_or(PgType::Text);
+                reply::string(out, &column.name);
+                // No table and no column number: given those, JDBC would query the catalog.
+                out.extend([0; 6]);
+                out.extend(kind.oid().to_be_bytes());
+                out.extend(size_of_type(kind).to_be_bytes());
+                out.extend((-1_i32).to_be_bytes());
+                out.extend((Format::of_item(formats, index) as u16).to_be_bytes());
+            }
+        });
+    }
+
+    pub fn data_row(
+        &self,
+        record: &Record<'_>,
+        formats: &[Format],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        reply::row(out, tag::DATA_ROW, |out| {
+            self.encode_row(record, formats, out)
+        })
+    }
+
+    /// Appends a count and that many values: the body of a DataRow, or a row of binary COPY.
+    #[inline]
+    pub fn encode_row(
+        &self,
+        record: &Record<'_>,
+        formats: &[Format],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        out.extend((self.width() as u16).to_be_bytes());
+        for (index, &kind) in self.types.iter().enumerate() {
+            out.extend((-1_i32).to_be_bytes());
+            let (start, value) = (out.len(), record.get(index));
+            if matches!(value, Value::Null) {
+                continue;
+            }
+            codec::encode(value, kind, Format::of_item(formats, index), out)
+                .ok_or_else(|| self.misfit(index, value))?;
+            let length = (out.len() - start) as u32;
+            out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub fn misfit(&self, index: usize, value: Value<'_>) -> PgError {
+        let name = &self.columns[index].name;
+        // Not the value itself: this error can reach a log where the rows would not.
+        let (what, cast) = match value {
+            Value::Text(text) if str::from_utf8(text).is_err() => {
+                let message = format!("column \"{name}\" holds text that is not valid UTF-8");
+                return PgError::new(code::INVALID_ENCODING, message)
+                    .hint("Select it with CAST(... AS BLOB).");
+            }
+            Value::Text(_) => ("a text", "TEXT"),
+            Value::Blob(_) => ("a blob", "BLOB"),
+            Value::Real(_) => ("a real", "REAL"),
+            Value::Integer(_) | Value::Null => ("an integer", "TEXT"),
+        };
+        let kind = self.types[index].unwrap_or(PgType::Text).name();
+        let message = format!("column \"{name}\" holds {what} that does not fit its type, {kind}");
+        PgError::new(code::DATATYPE_MISMATCH, message)
+            .hint(format!("Select it with CAST(... AS {cast})."))
+    }
+}
+
+fn declared_type(column: &Column) -> Option<PgType> {
+    PgType::from_declared(column.declared_type.as_deref()?)
+}
+
+fn type_of_values<'a>(values: impl Iterator<Item = Value<'a>> + Clone) -> Option<PgType> {
+    let mut values = values.filter(|value| !matches!(value, Value::Null));
+    match values.clone().next()? {
+        Value::Blob(_) => values
+            .all(|value| matches!(value, Value::Blob(_)))
+            .then_some(PgType::Bytea),
+        _ if values
+            .clone()
+            .all(|value| matches!(value, Value::Integer(_))) =>
+        {
+            Some(PgType::Int8)
+        }
+        _ => values
+            .all(|value| codec::fits(value, PgType::Float8))
+            .then_some(PgType::Float8),
+    }
+}
+
+/// The size that `pg_type` gives, where -1 means that it varies.
+fn size_of_type(kind: PgType) -> i16 {
+    match kind {
+        PgType::Bool => 1,
+        PgType::Int2 => 2,
+        PgType::Int4 | PgType::Float4 | PgType::Date => 4,
+        PgType::Int8 | PgType::Float8 | PgType::Timestamp | PgType::TimestampTz => 8,
+        PgType::Uuid => 16,
+        _ => -1,
+    }
+}
