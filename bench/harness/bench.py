@@ -1,0 +1,37 @@
+"""What a workload is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from .load import Plan
+from .report import Report
+from .servers import Dolerite, Postgres, Rig
+
+
+@dataclass
+class Bench:
+    rig: Rig
+    dolerite: Dolerite
+    report: Report
+    runs: int
+    is_quick: bool
+    chosen_seconds: int | None
+
+    @cached_property
+    def postgres(self) -> Postgres:
+        return Postgres(self.rig)
+
+    def plan(self, seconds: int, log_share: float, quick_seconds: int = 2) -> Plan:
+        """A run that measures for `seconds`, unless the command line says otherwise."""
+        usual = quick_seconds if self.is_quick else seconds
+        return Plan(1 if self.is_quick else 2, self.chosen_seconds or usual, log_share)
+
+    def file(self, name: str, text: str) -> Path:
+        path = self.rig.scratch / name
+        path.write_text(text)
+        return path
+
+
+Workload = Callable[[Bench], None]

@@ -1,0 +1,59 @@
+"""The results: Markdown tables for people, and JSON with every run for programs."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from .usage import MIB
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: tuple[str, ...]
+    note: str
+
+
+@dataclass
+class Report:
+    conditions: dict[str, str]
+    results: dict[str, dict[str, object]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    _rows: dict[Table, list[tuple[str, ...]]] = field(default_factory=dict)
+
+    def row(self, table: Table, *cells: str) -> None:
+        assert len(cells) == len(table.columns)
+        self._rows.setdefault(table, []).append(cells)
+
+    def record(self, workload: str, **figures: object) -> None:
+        self.results.setdefault(workload, {}).update(figures)
+
+    def markdown(self) -> str:
+        blocks = ["\n".join(f"- {name}: {value}" for name, value in self.conditions.items())]
+        for table, rows in self._rows.items():
+            lines = [_line(table.columns), "|---" * len(table.columns) + "|", *map(_line, rows)]
+            blocks += [f"### {table.title}", "\n".join(lines), table.note]
+        if self.failures:
+            blocks.append(f"**Failed, with no valid result: {', '.join(self.failures)}.**")
+        return "\n\n".join(blocks)
+
+    def save(self, path: Path) -> None:
+        whole = {"conditions": self.conditions, "results": self.results, "failures": self.failures}
+        path.write_text(json.dumps(whole, indent=1, default=asdict) + "\n")
+        path.with_suffix(".md").write_text(self.markdown() + "\n")
+
+
+def _line(cells: tuple[str, ...]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / MIB:,.0f} MiB"
+
+
+def verdict(is_met: bool) -> str:
+    return "yes" if is_met else "**no**"

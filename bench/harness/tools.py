@@ -1,0 +1,49 @@
+"""Builds and installs the programs that the benchmark runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .process import BenchError, Command, quote
+
+ROOT = Path(__file__).resolve().parents[2]
+WORKLOADS = ROOT / "bench" / "workloads"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+POSTGRES_MAJOR = 18
+
+
+def build(package: str) -> Path:
+    """The release binary of a package in the workspace."""
+    _run_visibly(["cargo", "build", "--release", "--package", package, "--target-dir", TARGET])
+    return TARGET / "release" / package
+
+
+def find_postgres(given: Path | None) -> Path:
+    """The folder that holds PostgreSQL's bin/."""
+    prefix = given or TARGET / "bench" / f"postgresql-{POSTGRES_MAJOR}"
+    if given and given.name == "bin":
+        prefix = given.parent
+    if not given and not (prefix / "bin" / "postgres").exists():
+        if not shutil.which("micromamba"):
+            raise BenchError(f"install micromamba, or give PostgreSQL {POSTGRES_MAJOR} with --postgres DIR")
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        package = f"postgresql={POSTGRES_MAJOR}"
+        _run_visibly(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, package])
+    for name in ("postgres", "pgbench"):
+        program = prefix / "bin" / name
+        if not program.exists():
+            raise BenchError(f"{program} is missing; --postgres takes the folder that holds bin/{name}")
+        if f"(PostgreSQL) {POSTGRES_MAJOR}." not in (found := version(program)):
+            raise BenchError(f"the targets are ratios to PostgreSQL {POSTGRES_MAJOR}; {program} is {found}")
+    return prefix
+
+
+def version(program: Path) -> str:
+    return subprocess.run([program, "--version"], capture_output=True, text=True).stdout.strip()
+
+
+def _run_visibly(command: Command) -> None:
+    if subprocess.run([str(word) for word in command], cwd=ROOT, stdout=sys.stderr).returncode != 0:
+        raise BenchError(f"{quote(command)} failed")
