@@ -39,7 +39,6 @@ where
 }
 
 #[test]
-#[ignore = "needs inferred types and the rewrites"]
 fn values_go_there_and_back() {
     let server = Server::start();
     let client = &mut server.connect();
@@ -56,7 +55,6 @@ fn values_go_there_and_back() {
 }
 
 #[test]
-#[ignore = "needs inferred types and the rewrites"]
 fn aggregates_transactions_and_errors() {
     let server = Server::start();
     let mut client = server.connect();

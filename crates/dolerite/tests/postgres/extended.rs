@@ -36,7 +36,6 @@ fn parameters_go_by_their_numbers() {
 }
 
 #[test]
-#[ignore = "needs inferred types and the rewrites"]
 fn a_statement_is_described_without_running() {
     let (_server, mut client) = with_rows();
     client

@@ -179,7 +179,6 @@ fn read_only_is_enforced_however_it_is_asked_for() {
 }
 
 #[test]
-#[ignore = "needs inferred types and the rewrites"]
 fn a_pool_can_return_a_session_to_its_first_state() {
     let server = Server::start();
     let mut client = Raw::connect(&server);

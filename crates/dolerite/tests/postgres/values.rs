@@ -65,7 +65,6 @@ const FORMS: [(&str, &str, &str, &str); 22] = [
 ];
 
 #[test]
-#[ignore = "needs inferred types and the rewrites"]
 fn every_type_has_one_stored_form_and_two_on_the_wire() {
     let server = Server::start();
     let mut client = Raw::connect(&server);
@@ -168,7 +167,6 @@ fn a_parameter_that_would_change_is_refused() {
 }
 
 #[test]
-#[ignore = "needs inferred types and the rewrites"]
 fn untyped_text_takes_the_type_that_the_sql_suggests() {
     let server = Server::start();
     let mut client = Raw::connect(&server);

@@ -6,11 +6,13 @@
 //! and keeps the transaction's status. Replies collect in [`output`] until the client waits for
 //! them, so that a batch of any length costs one read and one write.
 
+mod catalog;
 mod codec;
 mod command;
 mod connection;
 mod control;
 mod copy;
+mod dialect;
 mod error;
 mod execute;
 mod extended;
@@ -24,7 +26,7 @@ mod settings;
 mod shape;
 mod simple;
 mod startup;
-mod untyped;
+mod typing;
 mod words;
 
 use std::sync::Arc;
@@ -32,7 +34,6 @@ use std::sync::Arc;
 use dolerite_node::{Node, Socket, timeout};
 
 use connection::Connection;
-use untyped::{catalog, dialect, typing};
 
 /// Serves one client until it leaves.
 pub async fn serve(node: Arc<Node>, socket: Socket) {

@@ -221,7 +221,8 @@ async fn build(text: &str, purpose: Purpose, session: &mut Session, user: &str) 
             ..Plan::new(text, Action::Catalog(query), Some(shape))
         });
     }
-    build_sql(text, purpose, session, user).await
+    let plan = build_sql(text, purpose, session, user).await;
+    plan.map_err(|error| catalog::explain(text, error))
 }
 
 async fn build_sql(

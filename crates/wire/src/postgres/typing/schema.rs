@@ -1,0 +1,82 @@
+//! Reads the definitions of the tables and views that a statement names.
+
+use dolerite_node::sql::quote_name;
+use dolerite_node::{Session, Value, Values};
+
+use super::PgType;
+use super::evidence::Type;
+use super::scope::{Field, Role};
+use super::tree::fold;
+
+pub trait Schema {
+    /// The rows of a small query on SQLite's catalog.
+    fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>>;
+}
+
+impl Schema for Session {
+    fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
+        self.peek(sql, parameters).ok()
+    }
+}
+
+pub enum Definition {
+    Table(Vec<Field>),
+    /// What SQLite reports for a view's computed columns is only their affinity, so read its text.
+    View {
+        home: String,
+        sql: String,
+    },
+}
+
+pub fn look_up(schema: &mut dyn Schema, database: Option<&str>, name: &str) -> Option<Definition> {
+    let mut query = |sql: &str, arguments: &[&str]| {
+        let mut parameters = Values::new();
+        for argument in arguments {
+            parameters.push(Value::Text(argument.as_bytes()));
+        }
+        schema.rows(sql, &parameters)
+    };
+    let candidates = query("SELECT schema, type FROM pragma_table_list(?1)", &[name])?;
+    let found = candidates
+        .iter()
+        .map(|row| (text(row, 0), text(row, 1)))
+        .filter(|(home, _)| database.is_none_or(|database| home.eq_ignore_ascii_case(database)))
+        .min_by_key(|(home, _)| *home != "temp");
+    // Functions such as json_each are in no list, but have columns.
+    let (home, kind) = found.unwrap_or(("main", "virtual"));
+    if kind == "view" {
+        let sql = format!(
+            "SELECT sql FROM {}.sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE",
+            quote_name(home)
+        );
+        let sql = text(query(&sql, &[name])?.first()?, 0).to_owned();
+        return Some(Definition::View {
+            home: home.to_owned(),
+            sql,
+        });
+    }
+    let columns = query(
+        "SELECT name, type, hidden FROM pragma_table_xinfo(?1, ?2)",
+        &[name, home],
+    )?;
+    (!columns.is_empty()).then(|| Definition::Table(columns.iter().map(field).collect()))
+}
+
+fn field(column: &Values) -> Field {
+    Field {
+        name: fold(text(column, 0)),
+        value: Type::from(PgType::from_declared(text(column, 1))).into(),
+        role: match column.get(2) {
+            Value::Integer(0) => Role::Ordinary,
+            Value::Integer(1) => Role::Hidden,
+            _ => Role::Generated,
+        },
+    }
+}
+
+fn text(row: &Values, index: usize) -> &str {
+    match row.get(index) {
+        Value::Text(bytes) => str::from_utf8(bytes).unwrap_or_default(),
+        _ => "",
+    }
+}
