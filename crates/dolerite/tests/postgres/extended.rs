@@ -79,6 +79,30 @@ fn a_batch_may_be_prepared_before_any_of_it_runs() {
 }
 
 #[test]
+fn a_change_of_schema_returns_no_rows() {
+    let (_server, mut client) = with_rows();
+    let checked = "ALTER TABLE t ADD COLUMN a DEFAULT 1 CHECK (a > 0)";
+    assert_eq!(client.query(checked), "ALTER TABLE | I");
+    client
+        .parse("", "ALTER TABLE t ALTER a SET NOT NULL")
+        .describe_statement("");
+    let replies = client.bind("", "", &[]).execute("", 0).sync();
+    assert_eq!(replies, "Parsed | <> | NoData | Bound | ALTER TABLE | I");
+}
+
+#[test]
+fn a_batch_is_answered_alike_wherever_it_is_cut() {
+    let (_server, mut client) = with_rows();
+    client.set_up("CREATE TABLE u(any)");
+    let sql = "INSERT INTO u VALUES (0.5) RETURNING any";
+    let replies = client.run(sql, &[]).message(b'S', "").trickle().replies();
+    assert_eq!(
+        replies,
+        "Parsed | Bound | [any:float8] | (0.5) | INSERT 0 1 | I"
+    );
+}
+
+#[test]
 fn an_error_undoes_its_batch_and_skips_to_the_sync() {
     let (_server, mut client) = with_rows();
     client.parse("add", "INSERT INTO t VALUES ($1)").sync();

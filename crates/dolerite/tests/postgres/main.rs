@@ -6,6 +6,7 @@ mod copy;
 mod driver;
 mod extended;
 mod limits;
+mod lost_commits;
 mod raw;
 mod session;
 mod simple;

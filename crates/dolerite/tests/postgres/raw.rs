@@ -182,6 +182,15 @@ impl Raw {
         self
     }
 
+    /// Sends a byte at a time.
+    pub fn trickle(&mut self) -> &mut Self {
+        for byte in std::mem::take(&mut self.unsent) {
+            self.bytes(&[byte]).send();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self
+    }
+
     pub fn read_byte(&mut self) -> Option<u8> {
         match self.stream.by_ref().bytes().next()? {
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => None,

@@ -130,10 +130,16 @@ impl Connection {
         Ok(())
     }
 
-    /// The next message. Only when none is left are the replies sent and the socket read.
     pub async fn receive(&mut self) -> Result<Frame> {
+        let frame = self.peek().await?;
+        self.input.take(frame);
+        Ok(frame)
+    }
+
+    /// The next message. Only when none is left are the replies sent and the socket read.
+    pub async fn peek(&mut self) -> Result<Frame> {
         loop {
-            if let Some(frame) = self.input.take()? {
+            if let Some(frame) = self.input.peek()? {
                 return Ok(frame);
             }
             if self.output.due {

@@ -181,6 +181,9 @@ impl Connection {
                     portal.rows.cursor = Some(cursor.map_err(|error| sql.error(error))?);
                 }
                 self.follow_session();
+                if !sql.is_described() {
+                    portal.rows.finish(&mut self.session);
+                }
             }
             Action::Catalog(query) => {
                 for row in Box::pin(query.answer(&mut self.session, &portal.parameters)).await? {

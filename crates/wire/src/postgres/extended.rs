@@ -107,15 +107,14 @@ impl Connection {
         if kind == STATEMENT {
             return self.describe_statement(frame);
         }
-        let runs_it = |&next: &Frame| {
-            next.tag == tag::EXECUTE && self.input.body(next).string().is_ok_and(|it| it == name)
-        };
-        let execute = self.input.ahead().next().filter(runs_it);
-        if let Some(execute) = execute {
-            self.input.take()?;
-            return self.execute(execute, true).await;
-        }
         let name = name.to_vec();
+        // A client that wants its answer sends more, if only a Flush. Waiting for that keeps the
+        // types from depending on where the network cut a batch.
+        let next = self.peek().await?;
+        if next.tag == tag::EXECUTE && self.input.body(next).string()? == name {
+            self.input.take(next);
+            return self.execute(next, true).await;
+        }
         let mut portal = self.registry.take_portal(&name)?;
         let result = Box::pin(self.describe_alone(&mut portal)).await;
         self.return_portal(&name, portal, result)

@@ -54,21 +54,22 @@ impl Input {
         }
     }
 
-    /// Takes the next message, if all of it has arrived.
-    pub fn take(&mut self) -> Result<Option<Frame>> {
+    /// The next message, if all of it has arrived.
+    pub fn peek(&self) -> Result<Option<Frame>> {
         let Some((tag, length)) = self.header_at(self.start) else {
             return Ok(None);
         };
         if length < 4 || length > self.max_message {
             return Err(self.bad_length(length));
         }
-        let frame = self.frame_at(self.start);
-        match frame {
-            Some(frame) => self.start = frame.end,
-            None if !tag.is_ascii_alphabetic() => return Err(unexpected_message(tag)),
-            None => {}
+        if !tag.is_ascii_alphabetic() {
+            return Err(unexpected_message(tag));
         }
-        Ok(frame)
+        Ok(self.frame_at(self.start))
+    }
+
+    pub fn take(&mut self, next: Frame) {
+        self.start = next.end;
     }
 
     /// The whole messages that follow, without taking them.
@@ -90,7 +91,7 @@ impl Input {
         self.end == self.buffer.len()
     }
 
-    /// Where to read to, once `take` has found no whole message. Never empty.
+    /// Where to read to, once `peek` has found no whole message. Never empty.
     pub fn room(&mut self) -> &mut [u8] {
         let size = self.next_size();
         if self.start > 0 {
@@ -227,7 +228,8 @@ mod tests {
             let count = std::io::Read::read(&mut bytes, input.room()).unwrap();
             assert!(count > 0);
             input.received(count);
-            while let Some(frame) = input.take().unwrap() {
+            while let Some(frame) = input.peek().unwrap() {
+                input.take(frame);
                 lengths.push(input.body(frame).0.len());
             }
         }

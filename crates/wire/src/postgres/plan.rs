@@ -58,6 +58,12 @@ pub enum Count {
 }
 
 impl Sql {
+    /// Whether SQLite is to be believed about its columns. It gives `ALTER TABLE` those of the
+    /// queries that check the table's rows.
+    pub fn is_described(&self) -> bool {
+        self.description.is_some()
+    }
+
     pub fn error(&self, error: Error) -> PgError {
         let offset = error.offset().filter(|_| self.same_offsets);
         PgError::from(error).at(offset)
@@ -159,7 +165,7 @@ impl Planner {
         let plan = Arc::new(Box::pin(build(text, purpose, session, user)).await?);
         // A plan that depends on the schema needs a description to be checked by.
         let is_reusable = match &plan.action {
-            Action::Sql(sql) => sql.description.is_some(),
+            Action::Sql(sql) => sql.is_described(),
             action => !matches!(action, Action::Command(Command::Declare { .. })),
         };
         if is_reusable && plan.size <= CACHE_SIZE / 4 {
