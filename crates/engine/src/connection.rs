@@ -115,7 +115,9 @@ impl Connection {
     /// Ends the pin, committing to the store what SQLite has committed.
     #[inline]
     pub fn release(&mut self) -> Result<Option<Receipt>> {
-        debug_assert!(!self.handle.relies_on_pin(), "invariant 1");
+        if self.handle.relies_on_pin() {
+            self.end_stray_read();
+        }
         if self.has_changed_schema && self.view().has_committed() {
             // SQLite knows about its own changes, so they need no reload.
             let cookie = self.view().schema_cookie();
@@ -126,6 +128,14 @@ impl Connection {
         let receipt = self.view_mut().release();
         self.is_stale |= receipt.is_err();
         receipt
+    }
+
+    /// An R-tree keeps a blob open until after a failed statement's rollback, which leaves SQLite in a read
+    /// transaction until the next statement ends.
+    #[cold]
+    fn end_stray_read(&mut self) {
+        let ended = (self.cross(Boundary::Begin)).and_then(|()| self.cross(Boundary::Rollback));
+        assert!(ended.is_ok() && !self.handle.relies_on_pin(), "invariant 1");
     }
 
     /// The schema may have changed, or a change to it may have been undone.
