@@ -81,10 +81,11 @@ impl Connection {
         let reader = self.view().reader();
         let (losses, commit) = (reader.database().losses(), reader.commit_number());
         self.is_stale |= losses != self.schema.losses;
-        if self.is_stale || self.checked_at != Some(commit) {
+        if self.is_stale || is_writer || self.checked_at != Some(commit) {
             let refreshed = self.refresh(losses);
             refreshed.inspect_err(|_| drop(self.view_mut().release()))?;
-            self.checked_at = Some(commit);
+            // Other connections' commits can join the tip without changing its number.
+            self.checked_at = (!is_writer).then_some(commit);
         }
         Ok(())
     }
