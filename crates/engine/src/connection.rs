@@ -97,10 +97,8 @@ impl Connection {
         if !self.is_stale && cookie == self.schema.cookie {
             return Ok(());
         }
-        self.clear_cache();
         self.handle.forget_pages();
-        self.pragmas.0[pragmas::WRITABLE_SCHEMA] = 0;
-        self.run_own("PRAGMA writable_schema = RESET")?;
+        self.forget_schema()?;
         if !self.handle.in_transaction() {
             // Reading the header teaches SQLite the page size, which VACUUM may have changed.
             self.run_own("PRAGMA schema_version")?;
@@ -111,6 +109,13 @@ impl Connection {
         (self.schema.losses, self.schema.cookie) = (losses, cookie);
         self.is_stale = false;
         Ok(())
+    }
+
+    /// Also disconnects the virtual tables, and with them whatever they have cached.
+    pub fn forget_schema(&mut self) -> Result<()> {
+        self.clear_cache();
+        self.pragmas.0[pragmas::WRITABLE_SCHEMA] = 0;
+        self.run_own("PRAGMA writable_schema = RESET").map(drop)
     }
 
     /// Ends the pin, committing to the store what SQLite has committed.

@@ -139,6 +139,12 @@ impl Statement {
         self.0.runs_alone
     }
 
+    #[inline]
+    pub(crate) fn checks_integrity(&self) -> bool {
+        let is_check = |word: Token<'_>| word.is("INTEGRITY_CHECK") || word.is("QUICK_CHECK");
+        self.verb() == Verb::Pragma && tokens(self.sql()).any(is_check)
+    }
+
     pub(crate) fn begin(&self) -> Begin {
         self.0.begin
     }

@@ -138,6 +138,9 @@ impl Session {
     /// Takes the first step, and for a write all the others.
     fn start(&mut self, statement: &Statement, parameters: &Values) -> Result<Started> {
         self.ready_connection()?;
+        if statement.checks_integrity() {
+            self.prepare_for_integrity_check()?;
+        }
         self.open_transaction_in_sqlite()?;
         let commits_on_finishing = self.turn.is_some() && self.transaction.is_none();
         let connection = self.connection();
@@ -164,6 +167,16 @@ impl Session {
             Err(error) if self.connection().view().wants_turn => Err(error),
             outcome => Ok((description, outcome)),
         }
+    }
+
+    /// FTS5 checks its index against what it last cached, which may be from before other connections'
+    /// commits, and then reports damage where there is none.
+    #[cold]
+    fn prepare_for_integrity_check(&mut self) -> Result<()> {
+        if self.turn.is_none() && self.running == 0 && !self.connection().has_changed_schema() {
+            self.connection().forget_schema()?;
+        }
+        self.ready_connection()
     }
 
     /// Steps a write to its end, so that it commits before anyone sees a row of it.
