@@ -237,7 +237,7 @@ impl Stock {
             rows.push(columns.map(|at| row.get_ref_unwrap(at).into()).collect());
         }
         drop(results);
-        let columns = statement.column_names().into_iter();
+        let columns = statement.column_names();
         let columns = columns.map(str::to_owned).collect();
         Ok(Table { columns, rows })
     }
