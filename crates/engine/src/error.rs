@@ -144,7 +144,7 @@ impl From<dolerite_store::Error> for Error {
             Damaged { .. } | NewerFormat { .. } | ChangedOutside(_) => ErrorKind::Corrupt,
             TransactionTooLarge { .. } => ErrorKind::TooBig,
             InvalidName(_) => ErrorKind::Invalid,
-            Exists(_) | ForeignFile(_) => ErrorKind::DuplicateDatabase,
+            Exists(_) | BeingCreated(..) | ForeignFile(_) => ErrorKind::DuplicateDatabase,
             Dropped(_) => ErrorKind::UnknownDatabase,
             Closed => ErrorKind::ShuttingDown,
         };

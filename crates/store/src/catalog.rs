@@ -1,6 +1,6 @@
 //! Which databases a shard has, and which files it no longer needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ pub(crate) struct Catalog(Mutex<Inner>);
 struct Inner {
     /// Those whose creation is durable, and whose drop is not.
     databases: BTreeMap<String, Arc<Database>>,
-    being_created: BTreeSet<String>,
+    being_created: BTreeMap<String, Receipt>,
     leftovers: Leftovers,
 }
 
@@ -47,7 +47,7 @@ impl Catalog {
         let by_name = databases.map(|database| (database.name().to_owned(), database));
         Self(Mutex::new(Inner {
             databases: by_name.collect(),
-            being_created: BTreeSet::new(),
+            being_created: BTreeMap::new(),
             leftovers,
         }))
     }
@@ -81,8 +81,11 @@ impl Catalog {
     pub fn create(&self, shared: &Arc<Shared>, name: &str, file: SealedFile) -> Result<Receipt> {
         check_name(name)?;
         let mut inner = self.0.lock();
-        if inner.databases.contains_key(name) || inner.being_created.contains(name) {
+        if inner.databases.contains_key(name) {
             return Err(Error::Exists(name.to_owned()));
+        }
+        if let Some(rival) = inner.being_created.get(name) {
+            return Err(Error::BeingCreated(name.to_owned(), rival.clone()));
         }
         let is_leftover = inner.leftovers.names.iter().any(|dropped| dropped == name);
         let home = home_name(name);
@@ -93,7 +96,7 @@ impl Catalog {
         let file = BaseFile::new(file.keep(), true, state.file_size());
         let receipt =
             Database::new(shared, shared.new_id(), name, file, state).announce_creation()?;
-        inner.being_created.insert(name.to_owned());
+        inner.being_created.insert(name.to_owned(), receipt.clone());
         Ok(receipt)
     }
 

@@ -151,6 +151,11 @@ impl Database {
         self.durable_head().commit
     }
 
+    /// Whether its drop is durable.
+    pub fn is_dropped(&self) -> bool {
+        self.durable_head().is_dropped
+    }
+
     /// How many times a tip has been lost. Commit numbers repeat after each, with other pages, so what was
     /// cached under an earlier count is void. Read it after pinning.
     pub fn losses(&self) -> u64 {

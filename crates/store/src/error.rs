@@ -4,6 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::Receipt;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -41,6 +43,9 @@ pub enum Error {
     InvalidName(String),
     #[error("database \"{0}\" already exists")]
     Exists(String),
+    /// It exists if the receipt succeeds.
+    #[error("database \"{0}\" is being created")]
+    BeingCreated(String, Receipt),
     #[error("database \"{0}\" has been dropped")]
     Dropped(String),
     #[error("the server is stopping")]

@@ -1,5 +1,6 @@
 //! The promise that a commit will be on disk, or news that it will not.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -19,6 +20,12 @@ struct Ticket {
     waiting: Mutex<Vec<Waker>>,
     is_requested: AtomicBool,
     inbox: Arc<Inbox>,
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Receipt({:?})", self.outcome())
+    }
 }
 
 impl Receipt {
