@@ -29,6 +29,10 @@ pub struct LimitArguments {
     #[arg(long, env = "DOLERITE_MAX_PREPARED_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(defaults().max_prepared_size as u64))]
     max_prepared_size: ByteSize,
+    /// Tokens that one user may have.
+    #[arg(long, env = "DOLERITE_MAX_TOKENS", value_name = "N",
+          default_value_t = defaults().max_tokens)]
+    max_tokens: usize,
     /// How long a new connection has to say who it is.
     #[arg(long, env = "DOLERITE_LOGIN_TIMEOUT", value_name = "TIME", value_parser = time,
           default_value_t = defaults().login_timeout.into())]
@@ -102,6 +106,7 @@ impl LimitArguments {
             max_connections: self.max_connections,
             max_prepared: self.max_prepared,
             max_prepared_size: self.max_prepared_size.0 as usize,
+            max_tokens: self.max_tokens,
             login_timeout: *self.login_timeout,
             ..defaults()
         };

@@ -1,6 +1,7 @@
 //! The `dolerite` command.
 
 mod limits;
+mod security;
 mod serve;
 
 use std::io::{IsTerminal, stderr};

@@ -7,14 +7,16 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use clap::builder::BoolishValueParser;
+use anyhow::{Context, Result};
 use dolerite_node::{Config, FIRST_DATABASE, Node, Socket};
+use dolerite_wire::tls::{Protocol, Tls};
+use dolerite_wire::{http, postgres};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::limits::LimitArguments;
+use crate::security::SecurityArguments;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,9 +47,8 @@ pub struct Arguments {
     /// The number of event loops [default: the CPUs it may use]
     #[arg(long, env = "DOLERITE_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Listen beyond loopback although anyone who connects is let in.
-    #[arg(long, env = "DOLERITE_INSECURE", value_parser = BoolishValueParser::new())]
-    insecure: bool,
+    #[command(flatten, next_help_heading = "Security")]
+    security: SecurityArguments,
     #[command(flatten, next_help_heading = "Limits")]
     limits: LimitArguments,
 }
@@ -69,16 +70,6 @@ impl FromStr for Listen {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut addresses = [arguments.pg, arguments.http]
-        .into_iter()
-        .flat_map(|one| one.0);
-    if let Some(exposed) = addresses.find(|address| !address.ip().is_loopback())
-        && !arguments.insecure
-    {
-        bail!(
-            "anyone who can reach {exposed} would be let in; pass --insecure if that is intended"
-        );
-    }
     stop_on_panic();
     allow_many_descriptors()?;
     // With SIGXFSZ caught, a limit on file sizes is an error like any full disk.
@@ -101,12 +92,25 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
+    let Arguments {
+        pg, http, security, ..
+    } = arguments;
+    let (pg_tls, http_tls) = (
+        security.tls(Protocol::POSTGRES)?,
+        security.tls(Protocol::HTTP)?,
+    );
+    security.protect(node, [pg, http].into_iter().flat_map(|one| one.0))?;
+    let user = if node.requires_login() { "admin@" } else { "" };
+    let scheme = if http_tls.is_on() { "https" } else { "http" };
+
     let mut lines = vec![format!("Serving {}", arguments.data.display())];
-    if let Some(address) = listen(node, "--pg", arguments.pg, dolerite_wire::postgres::serve)? {
-        lines.push(format!("  psql postgres://{address}/{FIRST_DATABASE}"));
+    if let Some(address) = listen(node, "--pg", *pg, pg_tls, postgres::serve)? {
+        lines.push(format!(
+            "  psql postgres://{user}{address}/{FIRST_DATABASE}"
+        ));
     }
-    if let Some(address) = listen(node, "--http", arguments.http, dolerite_wire::http::serve)? {
-        lines.push(format!("  curl http://{address}/health"));
+    if let Some(address) = listen(node, "--http", *http, http_tls, http::serve)? {
+        lines.push(format!("  curl {scheme}://{address}/health"));
     }
     lines.push("Ready".to_owned());
     // A closed standard output is no reason not to serve.
@@ -118,8 +122,10 @@ fn listen<F: Future<Output = ()> + Send + 'static>(
     node: &Arc<Node>,
     flag: &str,
     Listen(address): Listen,
-    serve: fn(Arc<Node>, Socket) -> F,
+    tls: Tls,
+    serve: fn(Arc<Node>, Socket, Tls) -> F,
 ) -> Result<Option<SocketAddr>> {
+    let serve = move |node, socket| serve(node, socket, tls.clone());
     let bind = |address| {
         let failed = || format!("cannot listen on {address}; choose another address with {flag}");
         node.listen(address, serve).with_context(failed)

@@ -21,6 +21,8 @@ pub struct Limits {
     pub max_prepared: usize,
     /// Bytes in those.
     pub max_prepared_size: usize,
+    /// Tokens that one user may have.
+    pub max_tokens: usize,
     /// How long a new connection has to say who it is.
     pub login_timeout: Duration,
     pub engine: dolerite_engine::Limits,
@@ -34,6 +36,7 @@ impl Default for Limits {
             max_connections: 10_000,
             max_prepared: 10_000,
             max_prepared_size: 256 << 20,
+            max_tokens: 1000,
             login_timeout: Duration::from_secs(10),
             engine: dolerite_engine::Limits::default(),
             store: dolerite_store::Options::default(),

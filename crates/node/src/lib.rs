@@ -2,13 +2,16 @@
 //! SQLite's. It knows no protocol. A protocol [listens](Node::listen), and drives a [`Session`] for each
 //! client.
 
+mod accounts;
 mod clients;
 mod commands;
 mod config;
+mod databases;
 mod node;
 mod runtime;
 mod session;
 
+pub use accounts::{Action, Challenge, Credentials, Identity};
 pub use clients::CancelKey;
 pub use config::{Config, Limits};
 pub use dolerite_engine::{

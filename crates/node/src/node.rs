@@ -14,11 +14,13 @@ use dolerite_store::disk::OsDisk;
 use futures_timer::Delay;
 use parking_lot::Mutex;
 
+use crate::accounts::Accounts;
 use crate::clients::Clients;
+use crate::databases::is_for_clients;
 use crate::runtime::{Admission, Listener, Runtime, current_lane};
-use crate::{CancelKey, Config, Error, ErrorKind, Limits, Result, Session, Socket};
+use crate::{CancelKey, Config, Error, ErrorKind, Identity, Limits, Result, Session, Socket};
 
-/// A new data folder starts with this one.
+/// A data folder that has no database is given this one.
 pub const FIRST_DATABASE: &str = "app";
 /// A connection to SQLite is closed after between one and two of these without use.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -27,6 +29,7 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Node {
     pub(crate) engine: Engine,
+    pub(crate) accounts: Accounts,
     pub(crate) clients: Clients,
     limits: Limits,
     runtime: Runtime,
@@ -42,16 +45,16 @@ impl Node {
         let Config { data, limits, .. } = config;
         let folder_lock = lock_folder(data)?;
         let shard = Arc::new(Shard::open(Arc::new(OsDisk), data, 0, limits.store)?);
-        let no_thread =
-            |error| Error::new(ErrorKind::Io, format!("cannot start a thread: {error}"));
         shard.start().map_err(no_thread)?;
-        if shard.is_new() {
+        if !shard.databases().iter().any(|one| is_for_clients(one)) {
             let created = shard.create_database(FIRST_DATABASE, None)?;
             futures_lite::future::block_on(created.durable())?;
         }
         let threads = config.threads.get();
+        let engine = Engine::new(shard, limits.engine, threads)?;
         let node = Arc::new(Self {
-            engine: Engine::new(shard, limits.engine, threads)?,
+            accounts: Accounts::load(&engine)?,
+            engine,
             clients: Clients::default(),
             limits: *limits,
             runtime: Runtime::start(threads).map_err(no_thread)?,
@@ -96,8 +99,22 @@ impl Node {
         Ok(address)
     }
 
-    pub fn connect(self: &Arc<Self>, database: &str) -> Result<Session> {
-        Session::new(self.clone(), self.engine.session(database, current_lane())?)
+    /// A database that `identity` may not read gives the same error as one that does not exist.
+    pub fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
+        self.find_database(identity, database)?;
+        let engine = self.engine.session(database, current_lane())?;
+        Session::new(self.clone(), identity.clone(), engine)
+    }
+
+    /// Runs `work` as a task of its own, which goes on if the caller is dropped.
+    pub(crate) async fn run_to_the_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> T {
+        let (sender, outcome) = tokio::sync::oneshot::channel();
+        let task = self.runtime.spawn(async { drop(sender.send(work.await)) });
+        task.detach();
+        outcome.await.expect("the loops run until the process ends")
     }
 
     /// A key that is wrong or out of date does nothing.
@@ -114,6 +131,10 @@ impl Node {
         }
         Ok(self.engine.shard().close()?)
     }
+}
+
+pub(crate) fn no_thread(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot start a thread: {error}"))
 }
 
 /// The lock lasts as long as the process, however that ends.

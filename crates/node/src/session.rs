@@ -1,13 +1,15 @@
-//! A client's session: the engine's, with the server's own commands in front of it.
+//! A client's session: the engine's, with its user's rights and the server's own commands in front of it.
 
 use std::sync::Arc;
 
 use dolerite_engine::Settings;
 
+use crate::accounts::{Access, denied};
 use crate::commands::Command;
+use crate::databases::confirm_drop;
 use crate::{
-    CancelKey, Column, Completion, Cursor, Description, Hangup, Node, Receipt, Result, Row, Scope,
-    Statement, TransactionState, Values,
+    CancelKey, Column, Completion, Cursor, Description, Error, ErrorKind, Hangup, Identity, Node,
+    Receipt, Result, Row, Scope, Statement, TransactionState, Values, Verb,
 };
 
 /// Dropping it rolls back. [`dolerite_engine::Session`] describes the methods that pass straight on.
@@ -15,6 +17,14 @@ pub struct Session {
     pub(crate) engine: dolerite_engine::Session,
     /// What to go back to when the transaction ends, after `SET LOCAL`.
     pub(crate) lasting_settings: Option<Settings>,
+    pub(crate) identity: Identity,
+    /// The user's rights to this database, as of `rights_version` of the accounts.
+    rights: Result<Access>,
+    rights_version: u64,
+    /// The right to write was lost during a transaction, which may have the turn already.
+    must_roll_back: bool,
+    /// A drop that a failed commit has revealed.
+    pending_drop: Option<Receipt>,
     /// After `engine`, so that the session is counted until it has rolled back.
     registration: Registration,
 }
@@ -31,13 +41,81 @@ impl Drop for Registration {
 }
 
 impl Session {
-    pub(crate) fn new(node: Arc<Node>, engine: dolerite_engine::Session) -> Result<Self> {
+    pub(crate) fn new(
+        node: Arc<Node>,
+        identity: Identity,
+        engine: dolerite_engine::Session,
+    ) -> Result<Self> {
         let key = node.clients.add(engine.control().clone())?;
-        Ok(Self {
+        let mut session = Self {
             engine,
             lasting_settings: None,
+            identity,
+            rights: Ok(Access::Read),
+            rights_version: 0,
+            must_roll_back: false,
+            pending_drop: None,
             registration: Registration { node, key },
-        })
+        };
+        session.look_up_rights();
+        session.check_rights().map(|()| session)
+    }
+
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        &self.registration.node
+    }
+
+    pub fn user(&self) -> &str {
+        self.identity.user()
+    }
+
+    /// Fails for as long as the user may not use the database.
+    #[inline]
+    fn check_rights(&mut self) -> Result<()> {
+        if self.rights_version != self.node().accounts.version() {
+            self.look_up_rights();
+        }
+        self.rights.as_ref().map(drop).map_err(Error::clone)
+    }
+
+    /// Also ends a transaction that has lost the rights it began with, and says so once.
+    #[inline]
+    fn enforce_rights(&mut self) -> Result<()> {
+        let checked = self.check_rights();
+        if !std::mem::take(&mut self.must_roll_back) || self.state() == TransactionState::Idle {
+            return checked;
+        }
+        self.engine.rollback();
+        let name = self.database();
+        let message = format!(
+            "the transaction was rolled back: this user's rights to database \"{name}\" were revoked"
+        );
+        checked.and(Err(Error::new(ErrorKind::PermissionDenied, message)))
+    }
+
+    #[cold]
+    fn look_up_rights(&mut self) {
+        let (accounts, database) = (&self.registration.node.accounts, self.engine.database());
+        self.rights_version = accounts.version();
+        let access = accounts.directory().access(&self.identity, database.id());
+        let name = database.name();
+        let rights = access.and_then(|access| match access {
+            _ if database.is_dropped() => {
+                Err(dolerite_store::Error::Dropped(name.to_owned()).into())
+            }
+            Some(access) => Ok(access),
+            None => Err(denied(&format!("use database \"{name}\": it was revoked"))),
+        });
+        let could_write = matches!(self.rights, Ok(Access::Write));
+        let may_write = matches!(rights, Ok(Access::Write));
+        self.must_roll_back |= rights.is_err() || could_write && !may_write;
+        self.engine.allow_writes(may_write);
+        self.rights = rights;
+    }
+
+    #[cold]
+    async fn confirm(&mut self, error: Error) -> Error {
+        Box::pin(confirm_drop(self.engine.database(), error)).await
     }
 
     pub fn cancel_key(&self) -> CancelKey {
@@ -54,9 +132,13 @@ impl Session {
     }
 
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
-        match Command::parse(statement)? {
-            Some(command) => Ok(command.description()),
-            None => self.engine.describe(statement).await,
+        self.check_rights()?;
+        if let Some(command) = Command::parse(statement)? {
+            return Ok(command.description());
+        }
+        match self.engine.describe(statement).await {
+            Err(error) => Err(self.confirm(error).await),
+            described => described,
         }
     }
 
@@ -66,20 +148,27 @@ impl Session {
         parameters: &Values,
         scope: Scope,
     ) -> Result<Cursor> {
+        if statement.verb() != Verb::Rollback {
+            self.enforce_rights()?;
+        }
         if self.lasting_settings.is_some() && self.state() == TransactionState::Idle {
             self.engine.settings = self.lasting_settings.take().expect("it was just seen");
         }
         match Command::parse(statement)? {
             Some(command) => {
                 let description = command.description();
-                let rows = Box::pin(command.run(self)).await?;
+                let rows = Box::pin(command.run(self, parameters)).await?;
                 self.engine.reply(description, rows)
             }
-            None => self.engine.execute(statement, parameters, scope).await,
+            None => match self.engine.execute(statement, parameters, scope).await {
+                Err(error) => Err(self.confirm(error).await),
+                started => started,
+            },
         }
     }
 
     pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        self.check_rights()?;
         self.engine.peek(sql, parameters)
     }
 
@@ -90,6 +179,10 @@ impl Session {
 
     #[inline]
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
+        // Outside a transaction the statement may have committed, and an error would deny that.
+        if self.state() != TransactionState::Idle {
+            self.enforce_rights()?;
+        }
         self.engine.next_row(cursor)
     }
 
@@ -100,7 +193,15 @@ impl Session {
 
     #[inline]
     pub fn commit_batch(&mut self) -> Result<()> {
-        self.engine.commit_batch()
+        if self.state() != TransactionState::Batch {
+            return Ok(());
+        }
+        self.enforce_rights()?;
+        self.engine.commit_batch().inspect_err(|error| {
+            if error.kind() == ErrorKind::UnknownDatabase {
+                self.pending_drop = self.engine.database().tip_receipt().map(Receipt::from);
+            }
+        })
     }
 
     pub fn rollback(&mut self) {
@@ -120,7 +221,7 @@ impl Session {
     /// until this is durable. Go on with requests already received first, so that they share one sync.
     #[inline]
     pub fn take_receipt(&mut self) -> Option<Receipt> {
-        self.engine.take_receipt()
+        (self.engine.take_receipt()).or_else(|| self.pending_drop.take())
     }
 
     /// Every wait on the client's socket goes through here.

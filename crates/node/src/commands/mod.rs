@@ -1,11 +1,20 @@
 //! SQL beyond SQLite's. None of it is valid in SQLite, so reading it here takes nothing away.
 
+mod accounts;
+mod databases;
+mod listings;
 mod settings;
 mod words;
 
 use std::sync::Arc;
 
-use crate::{Column, Description, Result, Session, Statement, Value, Values, Verb};
+use crate::{
+    Column, Description, Error, ErrorKind, Result, Session, Statement, TransactionState, Value,
+    Values, Verb,
+};
+use accounts::AccountCommand;
+use databases::DatabaseCommand;
+use listings::Listing;
 use settings::Setting;
 use words::Words;
 
@@ -14,6 +23,9 @@ pub(crate) enum Command {
     ResetAll,
     Show(Setting),
     ShowCommitNumber,
+    List(Listing),
+    Database(DatabaseCommand),
+    Account(AccountCommand),
 }
 
 impl Command {
@@ -22,6 +34,7 @@ impl Command {
     pub fn parse(statement: &Statement) -> Result<Option<Self>> {
         match statement.verb() {
             Verb::Set | Verb::Show | Verb::Reset => Self::parse_words(statement).map(Some),
+            Verb::Create | Verb::Drop | Verb::Alter | Verb::Other => Self::parse_change(statement),
             _ => Ok(None),
         }
     }
@@ -39,15 +52,58 @@ impl Command {
             words.expect("SHOW")?;
             match words.skip("commit_number") {
                 true => Self::ShowCommitNumber,
-                false => Self::Show(Setting::parse(&mut words)?),
+                false => match Listing::parse(&mut words) {
+                    Some(listing) => Self::List(listing),
+                    None => Self::Show(Setting::parse(&mut words)?),
+                },
             }
         };
         words.expect_end().map(|()| command)
     }
 
+    fn parse_change(statement: &Statement) -> Result<Option<Self>> {
+        let words = &mut Words::new(statement.sql());
+        let command = if words.skip_all(&["CREATE", "DATABASE"]) {
+            Self::Database(DatabaseCommand::parse_create(words)?)
+        } else if words.skip_all(&["DROP", "DATABASE"]) {
+            Self::Database(DatabaseCommand::parse_drop(words)?)
+        } else if words.skip_all(&["CREATE", "USER"]) {
+            Self::Account(AccountCommand::parse_create_user(words)?)
+        } else if words.skip_all(&["ALTER", "USER"]) {
+            Self::Account(AccountCommand::parse_alter_user(words)?)
+        } else if words.skip_all(&["DROP", "USER"]) {
+            Self::Account(AccountCommand::parse_drop_user(words)?)
+        } else if words.skip_all(&["CREATE", "TOKEN"]) {
+            Self::Account(AccountCommand::parse_create_token(words)?)
+        } else if words.skip_all(&["DROP", "TOKEN"]) {
+            Self::Account(AccountCommand::parse_drop_token(words)?)
+        } else if words.skip("GRANT") {
+            Self::Account(AccountCommand::parse_grant(words, false)?)
+        } else if words.skip("REVOKE") {
+            Self::Account(AccountCommand::parse_grant(words, true)?)
+        } else {
+            return Ok(None);
+        };
+        words.expect_end().map(|()| Some(command))
+    }
+
+    /// Whether it changes the server, which no rollback could undo.
+    fn is_change(&self) -> bool {
+        matches!(self, Self::Database(_) | Self::Account(_))
+    }
+
+    fn parameter(&self) -> Option<&str> {
+        match self {
+            Self::Account(command) => command.parameter.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn description(&self) -> Arc<Description> {
         let columns: &[(&str, &str)] = match self {
-            Self::Set(_) | Self::ResetAll => &[],
+            Self::Set(_) | Self::ResetAll | Self::Database(_) => &[],
+            Self::List(listing) => listing.columns(),
+            Self::Account(command) => command.columns(),
             Self::Show(setting) => &[(setting.name(), "TEXT")],
             Self::ShowCommitNumber => &[("commit_number", "INTEGER")],
         };
@@ -55,16 +111,30 @@ impl Command {
             name: (*name).to_owned(),
             declared_type: Some((*declared_type).to_owned()),
         };
+        let named = |parameter: &str| (parameter != "?").then(|| parameter.to_owned());
         Arc::new(Description {
             columns: columns.iter().map(column).collect(),
-            read_only: true,
+            parameters: Vec::from_iter(self.parameter().map(named)),
+            read_only: !self.is_change(),
             ..Description::default()
         })
     }
 
-    pub async fn run(self, session: &mut Session) -> Result<Vec<Values>> {
+    pub async fn run(self, session: &mut Session, parameters: &Values) -> Result<Vec<Values>> {
+        let (needed, given) = (usize::from(self.parameter().is_some()), parameters.len());
+        if needed != given {
+            let message =
+                format!("the statement has {needed} parameters, but {given} values were given");
+            return Err(Error::new(ErrorKind::Parameters, message));
+        }
+        if self.is_change() {
+            leave_transaction(session)?;
+        }
         let one = |value: Value<'_>| vec![Values::from_iter([value])];
         match self {
+            Self::List(listing) => return listing.rows(session.node(), &session.identity),
+            Self::Database(command) => command.run(session).await?,
+            Self::Account(command) => return command.run(session, parameters).await,
             Self::Set(assignment) => assignment.apply(session)?,
             Self::ResetAll => {
                 session.lasting_settings = None;
@@ -81,4 +151,13 @@ impl Command {
         }
         Ok(Vec::new())
     }
+}
+
+/// As with VACUUM, the statements before it in a batch commit first, and give up the turn to write.
+fn leave_transaction(session: &mut Session) -> Result<()> {
+    if session.state() == TransactionState::Explicit {
+        let message = "databases, users, grants and tokens cannot be changed inside a transaction";
+        return Err(Error::new(ErrorKind::InTransaction, message));
+    }
+    session.commit_batch()
 }

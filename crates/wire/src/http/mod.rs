@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_node::{Node, Socket};
+use dolerite_node::{Node, Socket, timeout};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -15,8 +15,13 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 
-pub async fn serve(node: Arc<Node>, socket: Socket) {
-    let admitted = socket.admitted();
+use crate::tls::Tls;
+
+pub async fn serve(node: Arc<Node>, socket: Socket, tls: Tls) {
+    let Some(Ok(stream)) = timeout(node.limits().login_timeout, tls.accept(socket)).await else {
+        return;
+    };
+    let admitted = stream.admitted();
     let respond = |request: Request<Incoming>| {
         let response = match &admitted {
             Ok(()) => route(&node, &request),
@@ -28,7 +33,7 @@ pub async fn serve(node: Arc<Node>, socket: Socket) {
         .keep_alive(admitted.is_ok())
         .timer(timer::Timer)
         .header_read_timeout(node.limits().login_timeout)
-        .serve_connection(TokioIo::new(socket), service_fn(respond));
+        .serve_connection(TokioIo::new(stream), service_fn(respond));
     if let Err(error) = connection.await {
         tracing::debug!("an HTTP connection ended: {error}");
     }

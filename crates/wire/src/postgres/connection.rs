@@ -16,7 +16,8 @@ use super::plan::{Plan, Planner};
 use super::registry::Registry;
 use super::reply;
 use super::settings::Settings;
-use super::startup::{Login, Transport, send};
+use super::startup::{Login, send};
+use crate::tls::Stream;
 
 /// How long a client that is being dropped has to take its last message.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ pub enum Block {
 }
 
 pub struct Connection {
-    stream: Box<dyn Transport>,
+    stream: Stream,
     pub input: Input,
     pub output: Output,
     pub session: Session,
@@ -45,7 +46,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn serve(limits: &Limits, stream: Box<dyn Transport>, login: Login) {
+    pub async fn serve(limits: &Limits, stream: Stream, login: Login) {
         let mut connection = Self {
             stream,
             input: Input::new(limits.max_message),

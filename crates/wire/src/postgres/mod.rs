@@ -22,6 +22,7 @@ mod plan;
 mod portal;
 mod registry;
 mod reply;
+mod scram;
 mod settings;
 mod shape;
 mod simple;
@@ -33,11 +34,15 @@ use std::sync::Arc;
 
 use dolerite_node::{Node, Socket, timeout};
 
+use crate::tls::Tls;
 use connection::Connection;
 
 /// Serves one client until it leaves.
-pub async fn serve(node: Arc<Node>, socket: Socket) {
-    let login = timeout(node.limits().login_timeout, startup::log_in(&node, socket));
+pub async fn serve(node: Arc<Node>, socket: Socket, tls: Tls) {
+    let login = timeout(
+        node.limits().login_timeout,
+        startup::log_in(&node, socket, &tls),
+    );
     if let Some((stream, login)) = login.await.flatten() {
         Connection::serve(node.limits(), stream, login).await;
     }

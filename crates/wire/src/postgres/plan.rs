@@ -288,6 +288,8 @@ fn needs_description(statement: &Statement, purpose: Purpose) -> bool {
     use Verb::*;
     let mut tokens = sql::tokens(statement.sql());
     match statement.verb() {
+        // CREATE TOKEN gives a row.
+        Create if tokens.clone().nth(1).is_some_and(|word| word.is("TOKEN")) => true,
         // Drivers prepare a whole batch before they run any of it, so `DROP TABLE t` and
         // `CREATE TABLE t` must both get past Parse, as they do in PostgreSQL.
         Create | Drop | Alter | Analyze | Reindex | Vacuum | Savepoint | Release | RollbackTo => {

@@ -96,7 +96,7 @@ static REPORTED: [Variable; 12] = [
     variable("TimeZone", "UTC", UTC),
 ];
 
-static UNREPORTED: [Variable; 19] = [
+static UNREPORTED: [Variable; 20] = [
     variable("bytea_output", "hex", Rule::Satisfies(&["hex"])),
     variable("check_function_bodies", "on", Rule::Boolean),
     variable("client_min_messages", "notice", Rule::Any),
@@ -111,6 +111,11 @@ static UNREPORTED: [Variable; 19] = [
     ),
     variable("jit", "off", Rule::Boolean),
     variable("max_identifier_length", "63", Rule::Fixed),
+    variable(
+        "password_encryption",
+        "scram-sha-256",
+        Rule::Satisfies(&["scram-sha-256"]),
+    ),
     variable("row_security", "on", Rule::Boolean),
     variable(
         "search_path",

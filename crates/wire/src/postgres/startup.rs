@@ -1,28 +1,26 @@
 //! From a new socket to a session: encryption requests, cancel requests and the startup message.
 //!
 //! Packets here are read by their exact length, so nothing that the client sent early is left in a
-//! buffer when the session starts.
+//! buffer when TLS or the session starts.
 
 use std::sync::Arc;
 
-use dolerite_node::{CancelKey, FIRST_DATABASE, Node, Session, Socket};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use dolerite_node::{CancelKey, Credentials, FIRST_DATABASE, Node, Session, Socket};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::error::{PgError, Result, Severity, utf8};
 use super::input::Body;
 use super::reply::{self, tag};
+use super::scram;
+use crate::tls::{Stream, Tls};
 
 /// PostgreSQL's own bound on a packet from a client that it does not know yet.
-const MAX_PACKET: usize = 10_000;
+pub const MAX_PACKET: usize = 10_000;
 
 const PROTOCOL_3_0: u32 = 3 << 16;
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
 const SSL_REQUEST: u32 = 1234 << 16 | 5679;
 const GSSENC_REQUEST: u32 = 1234 << 16 | 5680;
-
-/// A connection's bytes, whether or not they are encrypted.
-pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
 
 /// A client that has been let in.
 pub struct Login {
@@ -45,17 +43,18 @@ struct Request {
 }
 
 /// Returns `None` if the connection is over: it was refused, or was a cancel request.
-pub async fn log_in(node: &Arc<Node>, socket: Socket) -> Option<(Box<dyn Transport>, Login)> {
-    let (hangup, admitted) = (socket.hangup(), socket.admitted());
-    let mut stream: Box<dyn Transport> = Box::new(socket);
-    let login = async {
-        let request = read_request(node, &mut stream).await?;
-        admitted?;
-        open_session(node, request)
+pub async fn log_in(node: &Arc<Node>, socket: Socket, tls: &Tls) -> Option<(Stream, Login)> {
+    let mut stream = tls.accept(socket).await.ok()?;
+    let request = loop {
+        match read_request(node, &mut stream).await.transpose() {
+            Some(request) => break request,
+            None => stream = stream.encrypt().await.ok()?,
+        }
     };
+    let login = async { open_session(node, &mut stream, request?).await };
     match login.await {
         Ok(mut login) => {
-            login.session.watch(hangup);
+            login.session.watch(stream.socket().hangup());
             Some((stream, login))
         }
         Err(error) if error.0.severity == Severity::Disconnected => None,
@@ -68,17 +67,22 @@ pub async fn log_in(node: &Arc<Node>, socket: Socket) -> Option<(Box<dyn Transpo
     }
 }
 
-pub async fn send(stream: &mut Box<dyn Transport>, bytes: &[u8]) -> std::io::Result<()> {
+pub async fn send(stream: &mut Stream, bytes: &[u8]) -> std::io::Result<()> {
     stream.write_all(bytes).await?;
     stream.flush().await
 }
 
-async fn read_request(node: &Node, stream: &mut Box<dyn Transport>) -> Result<Request> {
+/// Returns `None` when a TLS handshake is to follow.
+async fn read_request(node: &Node, stream: &mut Stream) -> Result<Option<Request>> {
     let mut declined = Vec::new();
     loop {
         let packet = read_packet(stream).await?;
         let mut body = Body(&packet);
         match body.u32()? {
+            SSL_REQUEST if stream.can_encrypt() => {
+                send(stream, b"S").await?;
+                return Ok(None);
+            }
             request @ (SSL_REQUEST | GSSENC_REQUEST) if !declined.contains(&request) => {
                 declined.push(request);
                 send(stream, b"N").await?;
@@ -88,7 +92,7 @@ async fn read_request(node: &Node, stream: &mut Box<dyn Transport>) -> Result<Re
                 node.cancel(CancelKey { id, secret });
                 return Err(PgError::disconnected());
             }
-            version if version >> 16 == 3 => return parse_request(version as u16, body),
+            version if version >> 16 == 3 => return parse_request(version as u16, body).map(Some),
             version => {
                 let (major, minor) = (version >> 16, version as u16);
                 return Err(PgError::unsupported(format!(
@@ -99,7 +103,7 @@ async fn read_request(node: &Node, stream: &mut Box<dyn Transport>) -> Result<Re
     }
 }
 
-async fn read_packet(stream: &mut Box<dyn Transport>) -> Result<Vec<u8>> {
+async fn read_packet(stream: &mut Stream) -> Result<Vec<u8>> {
     let length = stream.read_u32().await? as usize;
     if !(8..=MAX_PACKET).contains(&length) {
         return Err(PgError::protocol(
@@ -161,12 +165,12 @@ fn parse_options(options: &str) -> Result<Vec<(String, String)>> {
         .collect()
 }
 
-fn open_session(node: &Arc<Node>, request: Request) -> Result<Login> {
+async fn open_session(node: &Arc<Node>, stream: &mut Stream, request: Request) -> Result<Login> {
+    stream.admitted()?;
     let database = match request.database.as_str() {
         "" => FIRST_DATABASE,
         named => named,
     };
-    let session = node.connect(database)?;
     let mut replies = Vec::new();
     if request.minor_version > 0 || !request.extensions.is_empty() {
         reply::message(&mut replies, tag::NEGOTIATE_PROTOCOL_VERSION, |out| {
@@ -177,6 +181,12 @@ fn open_session(node: &Arc<Node>, request: Request) -> Result<Login> {
             }
         });
     }
+    let user = &request.user;
+    let identity = match node.requires_login() {
+        true => scram::authenticate(node, stream, user, &mut replies).await?,
+        false => node.authenticate(Credentials::None { user }).await?,
+    };
+    let session = node.connect(&identity, database)?;
     reply::message(&mut replies, tag::AUTHENTICATION, |out| out.extend([0; 4]));
     Ok(Login {
         session,

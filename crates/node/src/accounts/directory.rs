@@ -1,0 +1,180 @@
+//! The users, their grants and their tokens, in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::password::{Key, Verifier};
+use super::{Identity, Proof, denied};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// The two are kept apart so that revoking one undoes just the grant that gave it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Grant {
+    pub read: bool,
+    pub write: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Account {
+    pub id: i64,
+    pub name: Arc<str>,
+    pub is_superuser: bool,
+    pub(super) verifier: Arc<Verifier>,
+}
+
+pub(crate) struct User {
+    pub account: Account,
+    /// By database id.
+    pub grants: HashMap<u64, Grant>,
+    pub tokens: BTreeSet<Arc<str>>,
+}
+
+pub(crate) struct Token {
+    pub id: Arc<str>,
+    pub user: Arc<str>,
+    /// In RFC 3339's form.
+    pub created: String,
+    pub(super) hash: Key,
+}
+
+/// One step, which the tables and the copy both take. Loading is a series of them too.
+pub(super) enum Change {
+    SetDecoyKey(Key),
+    PutUser(Account),
+    DropUser(Arc<str>),
+    SetGrant {
+        user: Arc<str>,
+        database: u64,
+        grant: Grant,
+    },
+    PutToken(Token),
+    DropToken(Arc<str>),
+}
+
+#[derive(Default)]
+pub(crate) struct Directory {
+    pub users: BTreeMap<Arc<str>, User>,
+    pub tokens: HashMap<Arc<str>, Token>,
+    /// Makes the salts that are shown for users who do not exist.
+    pub(super) decoy_key: Key,
+}
+
+impl Access {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+impl Grant {
+    pub fn access(self) -> Option<Access> {
+        match self.write {
+            true => Some(Access::Write),
+            false => self.read.then_some(Access::Read),
+        }
+    }
+}
+
+impl Directory {
+    pub fn has_users(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    /// The user whose rights bound those of `identity`, or `None` if nothing does. Fails if the login no
+    /// longer holds.
+    pub fn restricted_user(&self, identity: &Identity) -> Result<Option<&User>> {
+        let user = self.users.get(&identity.user);
+        let reason = match &identity.proof {
+            Proof::None if !self.has_users() => return Ok(None),
+            Proof::None => "the server now has users: connect again, and log in",
+            Proof::Password { user_id } if user.is_none_or(|now| now.account.id != *user_id) => {
+                "this session's user has been dropped"
+            }
+            Proof::Token { id } if user.is_none_or(|now| !now.tokens.contains(id)) => {
+                "this session's token has been dropped"
+            }
+            _ => return Ok(user.filter(|user| !user.account.is_superuser)),
+        };
+        Err(Error::new(ErrorKind::Unauthenticated, reason))
+    }
+
+    pub fn access(&self, identity: &Identity, database: u64) -> Result<Option<Access>> {
+        Ok(match self.restricted_user(identity)? {
+            Some(user) => user.grants.get(&database).and_then(|grant| grant.access()),
+            None => Some(Access::Write),
+        })
+    }
+
+    pub fn require_superuser(&self, identity: &Identity, action: &str) -> Result<()> {
+        match self.restricted_user(identity)? {
+            Some(_) => Err(denied(&format!("{action}: only a superuser may"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Everyone for a superuser, and otherwise only the user who asks.
+    pub fn users_visible_to(&self, identity: &Identity) -> Result<Vec<&User>> {
+        Ok(match self.restricted_user(identity)? {
+            Some(user) => vec![user],
+            None => self.users.values().collect(),
+        })
+    }
+
+    pub(super) fn apply(&mut self, change: Change) {
+        match change {
+            Change::SetDecoyKey(key) => self.decoy_key = key,
+            Change::PutUser(account) => match self.users.get_mut(&account.name) {
+                Some(user) => user.account = account,
+                None => {
+                    let user = User {
+                        account,
+                        grants: HashMap::new(),
+                        tokens: BTreeSet::new(),
+                    };
+                    self.users.insert(user.account.name.clone(), user);
+                }
+            },
+            Change::DropUser(name) => {
+                let user = self.users.remove(&name);
+                for id in user.iter().flat_map(|user| &user.tokens) {
+                    self.tokens.remove(id);
+                }
+            }
+            Change::SetGrant {
+                user,
+                database,
+                grant,
+            } => {
+                let grants = &mut self.user_mut(&user).grants;
+                match grant.access() {
+                    Some(_) => grants.insert(database, grant),
+                    None => grants.remove(&database),
+                };
+            }
+            Change::PutToken(token) => {
+                self.user_mut(&token.user).tokens.insert(token.id.clone());
+                self.tokens.insert(token.id.clone(), token);
+            }
+            Change::DropToken(id) => {
+                if let Some(token) = self.tokens.remove(&id) {
+                    self.user_mut(&token.user).tokens.remove(&id);
+                }
+            }
+        }
+    }
+
+    fn user_mut(&mut self, name: &str) -> &mut User {
+        let user = self.users.get_mut(name);
+        user.expect("foreign keys tie grants and tokens to users")
+    }
+}

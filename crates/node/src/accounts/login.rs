@@ -1,0 +1,125 @@
+//! From credentials to an [`Identity`]. No failure says whether the user exists.
+
+use std::sync::Arc;
+
+use super::password::{Verifier, is_same, sha256};
+use super::{Identity, Proof};
+use crate::{Error, ErrorKind, Node, Result};
+
+/// Who brings a token to a server that has no users.
+const ANONYMOUS: &str = "anonymous";
+/// Ends the id with which a token starts.
+pub(super) const TOKEN_SEPARATOR: char = '.';
+
+/// While there are no users, any of these is accepted.
+#[derive(Clone, Copy)]
+pub enum Credentials<'a> {
+    None { user: &'a str },
+    Password { user: &'a str, password: &'a str },
+    Token(&'a str),
+}
+
+/// The server's side of a SCRAM-SHA-256 exchange. A user who does not exist gets one too.
+pub struct Challenge {
+    user: Arc<str>,
+    verifier: Arc<Verifier>,
+}
+
+impl Challenge {
+    pub fn salt(&self) -> &[u8] {
+        &self.verifier.salt
+    }
+
+    pub fn iterations(&self) -> u32 {
+        self.verifier.iterations.get()
+    }
+}
+
+fn refusal(message: &str) -> Error {
+    Error::new(ErrorKind::Unauthenticated, message)
+}
+
+/// It leaves out the name, where a password is sometimes typed by mistake.
+fn wrong_password() -> Error {
+    refusal("password authentication failed: the user name or the password is wrong")
+}
+
+impl Node {
+    pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Identity> {
+        if !self.requires_login() {
+            let user = match credentials {
+                Credentials::None { user } | Credentials::Password { user, .. } => user,
+                Credentials::Token(_) => ANONYMOUS,
+            };
+            let (user, proof) = (user.into(), Proof::None);
+            return Ok(Identity { user, proof });
+        }
+        match credentials {
+            Credentials::None { .. } | Credentials::Token("") => Err(refusal(
+                "this server needs a user name and password, or a token",
+            )),
+            Credentials::Password { user, password } => self.check_password(user, password).await,
+            Credentials::Token(token) => (self.check_token(token))
+                .ok_or_else(|| refusal("the token is wrong, or has been dropped")),
+        }
+    }
+
+    async fn check_password(&self, user: &str, password: &str) -> Result<Identity> {
+        let challenge = self.challenge(user);
+        if !challenge.verifier.remembers(password) {
+            let (verifier, password) = (challenge.verifier.clone(), password.to_owned());
+            let check = move || verifier.remembers(&password) || verifier.matches(&password);
+            if !self.accounts.hasher.run(check).await {
+                return Err(wrong_password());
+            }
+        }
+        self.admit(challenge)
+    }
+
+    fn check_token(&self, text: &str) -> Option<Identity> {
+        let (id, _) = text.split_once(TOKEN_SEPARATOR)?;
+        // A token is too random to be guessed, so a quick hash is enough.
+        let hash = sha256(text.as_bytes());
+        let directory = self.accounts.directory();
+        let token = directory.tokens.get(id)?;
+        is_same(&token.hash, &hash).then(|| Identity {
+            user: token.user.clone(),
+            proof: Proof::Token {
+                id: token.id.clone(),
+            },
+        })
+    }
+
+    pub fn challenge(&self, user: &str) -> Challenge {
+        let directory = self.accounts.directory();
+        let verifier = match directory.users.get(user) {
+            Some(known) => known.account.verifier.clone(),
+            None => Arc::new(Verifier::decoy(&directory.decoy_key, user)),
+        };
+        let user = user.into();
+        Challenge { user, verifier }
+    }
+
+    /// Checks a client's proof of `transcript`, which RFC 5802 calls the AuthMessage. Also gives the
+    /// server's signature.
+    pub fn check_proof(
+        &self,
+        challenge: Challenge,
+        transcript: &[u8],
+        proof: &[u8],
+    ) -> Result<(Identity, [u8; 32])> {
+        let signature = challenge.verifier.countersign(transcript, proof);
+        let signature = signature.ok_or_else(wrong_password)?;
+        Ok((self.admit(challenge)?, signature))
+    }
+
+    /// Lets in a client that has met `challenge`, unless the password has changed meanwhile.
+    fn admit(&self, Challenge { user, verifier }: Challenge) -> Result<Identity> {
+        let directory = self.accounts.directory();
+        let account = directory.users.get(&user).map(|known| &known.account);
+        let account = account.filter(|account| Arc::ptr_eq(&account.verifier, &verifier));
+        let user_id = account.ok_or_else(wrong_password)?.id;
+        let proof = Proof::Password { user_id };
+        Ok(Identity { user, proof })
+    }
+}

@@ -1,0 +1,135 @@
+//! Who a client is, and what it may do. Every protocol's questions about that are answered here.
+//!
+//! Accounts are rows in a system database ([`tables`]), and a copy in memory ([`directory`]) serves lookups.
+//!
+//! Invariants:
+//!
+//! 1. The copy takes a change only once it is durable, and takes it even if the client has gone.
+//! 2. Either there are no users, and everyone may do everything, or at least one user is a superuser.
+//! 3. Whatever changes anybody's rights moves [`Accounts::version`] before it is acknowledged.
+//! 4. Grants and identities name users and databases by ids that are never reused.
+
+mod directory;
+mod login;
+mod manage;
+mod password;
+mod tables;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use dolerite_engine::Engine;
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use crate::{Error, ErrorKind, Node, Result};
+pub(crate) use directory::{Access, Directory, Grant};
+pub use login::{Challenge, Credentials};
+pub(crate) use manage::{Outcome, Request, UserOptions};
+use password::Hasher;
+pub(crate) use tables::SYSTEM_DATABASE;
+
+/// A client that has logged in. It carries no rights: those are looked up when they are needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    user: Arc<str>,
+    proof: Proof,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Proof {
+    /// Good only while there are no users.
+    None,
+    Password {
+        user_id: i64,
+    },
+    Token {
+        id: Arc<str>,
+    },
+}
+
+impl Identity {
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+}
+
+/// A database is given by name.
+#[derive(Clone, Copy, Debug)]
+pub enum Action<'a> {
+    Read(&'a str),
+    Write(&'a str),
+    Administer,
+}
+
+pub(crate) struct Accounts {
+    directory: RwLock<Directory>,
+    version: AtomicU64,
+    /// Held from checking a change until the copy has it.
+    changing: tokio::sync::Mutex<()>,
+    hasher: Hasher,
+}
+
+impl Accounts {
+    pub fn load(engine: &Engine) -> Result<Self> {
+        let mut directory = Directory::default();
+        let saved = futures_lite::future::block_on(tables::read(engine))
+            .map_err(|error| Error::new(error.kind(), format!("cannot read the users: {error}")))?;
+        saved.into_iter().for_each(|change| directory.apply(change));
+        Ok(Self {
+            directory: RwLock::new(directory),
+            version: AtomicU64::new(0),
+            changing: tokio::sync::Mutex::default(),
+            hasher: Hasher::start()?,
+        })
+    }
+
+    pub fn directory(&self) -> RwLockReadGuard<'_, Directory> {
+        self.directory.read()
+    }
+
+    /// Read it before the rights that it is to vouch for.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version.load(SeqCst)
+    }
+
+    /// Makes every open session look at its rights again.
+    pub fn announce_change(&self) {
+        self.version.fetch_add(1, SeqCst);
+    }
+}
+
+impl Node {
+    /// Whether there are any users. Once there are, there always will be.
+    pub fn requires_login(&self) -> bool {
+        self.accounts.directory().has_users()
+    }
+
+    /// A database that `identity` may not read gives the same error as one that does not exist.
+    pub fn authorize(&self, identity: &Identity, action: Action<'_>) -> Result<()> {
+        match action {
+            Action::Read(name) => self.find_database(identity, name).map(drop),
+            Action::Write(name) => match self.find_database(identity, name)? {
+                (_, Access::Write) => Ok(()),
+                (_, Access::Read) => Err(denied(&format!("write to database \"{name}\""))),
+            },
+            Action::Administer => {
+                let directory = self.accounts.directory();
+                directory.require_superuser(identity, "administer the server")
+            }
+        }
+    }
+}
+
+pub(crate) fn denied(action: &str) -> Error {
+    let message = format!("permission denied to {action}");
+    Error::new(ErrorKind::PermissionDenied, message)
+}
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let filled = getrandom::fill(&mut bytes);
+    filled.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
+    Ok(bytes)
+}

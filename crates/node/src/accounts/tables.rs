@@ -1,0 +1,207 @@
+//! The accounts as rows of the system database, which clients can neither see nor name.
+
+use std::sync::Arc;
+
+use dolerite_engine::{Engine, Session};
+
+use super::directory::{Account, Change, Grant, Token};
+use super::password::Verifier;
+use crate::runtime::current_lane;
+use crate::{Error, ErrorKind, Result, Row, Scope, Statement, Value, Values, sql};
+
+pub(crate) const SYSTEM_DATABASE: &str = "_system";
+/// Kept in `PRAGMA user_version`, which is 0 until the tables are there.
+const FORMAT: i64 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE users (
+        name TEXT PRIMARY KEY, id INTEGER NOT NULL, is_superuser INTEGER NOT NULL, verifier TEXT NOT NULL
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE grants (
+        user TEXT REFERENCES users ON DELETE CASCADE, database_id INTEGER,
+        may_read INTEGER NOT NULL, may_write INTEGER NOT NULL, PRIMARY KEY (user, database_id)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE tokens (
+        id TEXT PRIMARY KEY, user TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+        created TEXT NOT NULL, sha256 BLOB NOT NULL
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE decoy (key BLOB NOT NULL) STRICT";
+
+type Decode = fn(Row<'_>) -> Option<Change>;
+
+/// Users come before what belongs to them.
+const QUERIES: [(&str, Decode); 4] = [
+    ("SELECT key FROM decoy", |row| {
+        Some(Change::SetDecoyKey(bytes(row, 0)?.try_into().ok()?))
+    }),
+    (
+        "SELECT name, id, is_superuser, verifier FROM users",
+        |row| {
+            Some(Change::PutUser(Account {
+                name: text(row, 0)?.into(),
+                id: integer(row, 1)?,
+                is_superuser: integer(row, 2)? != 0,
+                verifier: Arc::new(Verifier::parse(text(row, 3)?)?),
+            }))
+        },
+    ),
+    (
+        "SELECT user, database_id, may_read, may_write FROM grants",
+        |row| {
+            let (read, write) = (integer(row, 2)? != 0, integer(row, 3)? != 0);
+            Some(Change::SetGrant {
+                user: text(row, 0)?.into(),
+                database: integer(row, 1)?.cast_unsigned(),
+                grant: Grant { read, write },
+            })
+        },
+    ),
+    ("SELECT id, user, created, sha256 FROM tokens", |row| {
+        Some(Change::PutToken(Token {
+            id: text(row, 0)?.into(),
+            user: text(row, 1)?.into(),
+            created: text(row, 2)?.to_owned(),
+            hash: bytes(row, 3)?.try_into().ok()?,
+        }))
+    }),
+];
+
+/// The changes that lead from nothing to what is saved.
+pub(super) async fn read(engine: &Engine) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    if engine.shard().database(SYSTEM_DATABASE).is_none() {
+        return Ok(changes);
+    }
+    let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
+    if has_tables(session).await? {
+        for (sql, decode) in QUERIES {
+            changes.extend(query(session, sql, decode).await?);
+        }
+    }
+    Ok(changes)
+}
+
+/// Makes all of `changes` durable, or none.
+pub(super) async fn write(engine: &Engine, changes: &[Change]) -> Result<()> {
+    if engine.shard().database(SYSTEM_DATABASE).is_none() {
+        let created = engine.shard().create_database(SYSTEM_DATABASE, None)?;
+        created.durable().await?;
+    }
+    let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
+    run(session, "BEGIN IMMEDIATE", &[]).await?;
+    if !has_tables(session).await? {
+        for statement in sql::split(SCHEMA) {
+            run(session, statement, &[]).await?;
+        }
+        run(session, &format!("PRAGMA user_version = {FORMAT}"), &[]).await?;
+    }
+    for change in changes {
+        save(session, change).await?;
+    }
+    run(session, "COMMIT", &[]).await?;
+    session.take_receipt().unwrap_or_default().durable().await
+}
+
+async fn has_tables(session: &mut Session) -> Result<bool> {
+    match query(session, "PRAGMA user_version", |row| integer(row, 0)).await?[0] {
+        0 => Ok(false),
+        FORMAT => Ok(true),
+        other => {
+            let message = format!("they have format version {other}, which needs a newer Dolerite");
+            Err(Error::new(ErrorKind::Corrupt, message))
+        }
+    }
+}
+
+async fn save(session: &mut Session, change: &Change) -> Result<()> {
+    use Value::{Blob, Integer, Text};
+    let flag = |is_set: bool| Integer(is_set.into());
+    match change {
+        Change::SetDecoyKey(key) => {
+            run(session, "INSERT INTO decoy VALUES (?)", &[Blob(key)]).await
+        }
+        Change::PutUser(account) => {
+            let sql = "INSERT INTO users VALUES (?1, ?2, ?3, ?4) \
+                       ON CONFLICT DO UPDATE SET is_superuser = ?3, verifier = ?4";
+            let verifier = account.verifier.to_string();
+            let (name, verifier) = (Text(account.name.as_bytes()), Text(verifier.as_bytes()));
+            let row = [
+                name,
+                Integer(account.id),
+                flag(account.is_superuser),
+                verifier,
+            ];
+            run(session, sql, &row).await
+        }
+        Change::DropUser(name) => {
+            let sql = "DELETE FROM users WHERE name = ?";
+            run(session, sql, &[Text(name.as_bytes())]).await
+        }
+        Change::SetGrant {
+            user,
+            database,
+            grant,
+        } => {
+            let (user, database) = (Text(user.as_bytes()), Integer(database.cast_signed()));
+            if grant.access().is_none() {
+                let sql = "DELETE FROM grants WHERE user = ? AND database_id = ?";
+                return run(session, sql, &[user, database]).await;
+            }
+            let row = [user, database, flag(grant.read), flag(grant.write)];
+            run(session, "REPLACE INTO grants VALUES (?, ?, ?, ?)", &row).await
+        }
+        Change::PutToken(token) => {
+            let texts = [&*token.id, &token.user, &token.created];
+            let [id, user, created] = texts.map(|text| Text(text.as_bytes()));
+            let row = [id, user, created, Blob(&token.hash)];
+            run(session, "INSERT INTO tokens VALUES (?, ?, ?, ?)", &row).await
+        }
+        Change::DropToken(id) => {
+            let sql = "DELETE FROM tokens WHERE id = ?";
+            run(session, sql, &[Text(id.as_bytes())]).await
+        }
+    }
+}
+
+async fn run(session: &mut Session, sql: &str, parameters: &[Value<'_>]) -> Result<()> {
+    let (statement, parameters) = (Statement::new(sql), parameters.iter().copied().collect());
+    let cursor = session
+        .execute(&statement, &parameters, Scope::Alone)
+        .await?;
+    session.finish(cursor);
+    Ok(())
+}
+
+async fn query<T>(
+    session: &mut Session,
+    sql: &str,
+    decode: fn(Row<'_>) -> Option<T>,
+) -> Result<Vec<T>> {
+    let (statement, none) = (Statement::new(sql), Values::new());
+    let cursor = session.execute(&statement, &none, Scope::Alone).await?;
+    let damaged = || Error::new(ErrorKind::Corrupt, format!("a row of \"{sql}\" is damaged"));
+    let mut decoded = Vec::new();
+    while let Some(row) = session.next_row(&cursor)? {
+        decoded.push(decode(row).ok_or_else(damaged)?);
+    }
+    session.finish(cursor);
+    Ok(decoded)
+}
+
+fn integer(row: Row<'_>, index: usize) -> Option<i64> {
+    match row.get(index) {
+        Value::Integer(integer) => Some(integer),
+        _ => None,
+    }
+}
+
+fn bytes(row: Row<'_>, index: usize) -> Option<&[u8]> {
+    match row.get(index) {
+        Value::Text(bytes) | Value::Blob(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+fn text(row: Row<'_>, index: usize) -> Option<&str> {
+    str::from_utf8(bytes(row, index)?).ok()
+}

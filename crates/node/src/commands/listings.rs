@@ -1,0 +1,89 @@
+//! `SHOW DATABASES`, `USERS`, `GRANTS` and `TOKENS`. Each shows only what its user may know of.
+
+use hashbrown::HashMap;
+
+use super::words::Words;
+use crate::{Identity, Node, Result, Value, Values};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Listing {
+    Databases,
+    Users,
+    Grants,
+    Tokens,
+}
+
+fn text(text: &str) -> Value<'_> {
+    Value::Text(text.as_bytes())
+}
+
+impl Listing {
+    pub(super) fn parse(words: &mut Words<'_>) -> Option<Self> {
+        let all = [
+            ("DATABASES", Self::Databases),
+            ("USERS", Self::Users),
+            ("GRANTS", Self::Grants),
+            ("TOKENS", Self::Tokens),
+        ];
+        (all.into_iter()).find_map(|(word, listing)| words.skip(word).then_some(listing))
+    }
+
+    pub fn columns(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Databases => &[("name", "TEXT")],
+            Self::Users => &[("name", "TEXT"), ("superuser", "BOOLEAN")],
+            Self::Grants => &[("user", "TEXT"), ("database", "TEXT"), ("access", "TEXT")],
+            Self::Tokens => &[("id", "TEXT"), ("user", "TEXT"), ("created", "TEXT")],
+        }
+    }
+
+    pub fn rows(self, node: &Node, identity: &Identity) -> Result<Vec<Values>> {
+        match self {
+            Self::Databases => {
+                let databases = node.databases_visible_to(identity)?;
+                let names = databases.iter().map(|one| [text(one.name())]);
+                Ok(names.map(Values::from_iter).collect())
+            }
+            Self::Users => users(node, identity),
+            Self::Grants => grants(node, identity),
+            Self::Tokens => tokens(node, identity),
+        }
+    }
+}
+
+fn users(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
+    let directory = node.accounts.directory();
+    let users = directory.users_visible_to(identity)?;
+    let accounts = users.iter().map(|user| &user.account);
+    let rows = accounts.map(|one| [text(&one.name), Value::Integer(one.is_superuser.into())]);
+    Ok(rows.map(Values::from_iter).collect())
+}
+
+fn grants(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
+    let databases = node.databases_visible_to(identity)?;
+    let names: HashMap<u64, &str> = databases.iter().map(|one| (one.id(), one.name())).collect();
+    let directory = node.accounts.directory();
+    let mut rows = Vec::new();
+    for user in directory.users_visible_to(identity)? {
+        rows.extend(user.grants.iter().filter_map(|(id, grant)| {
+            Some([&*user.account.name, names.get(id)?, grant.access()?.name()])
+        }));
+    }
+    rows.sort_unstable();
+    Ok(rows
+        .iter()
+        .map(|row| Values::from_iter(row.map(text)))
+        .collect())
+}
+
+fn tokens(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
+    let directory = node.accounts.directory();
+    let users = directory.users_visible_to(identity)?;
+    let ids = users.iter().flat_map(|user| &user.tokens);
+    let mut tokens: Vec<_> = ids.map(|id| &directory.tokens[id]).collect();
+    tokens.sort_by_key(|token| (&token.user, &token.created));
+    let rows = tokens
+        .iter()
+        .map(|one| [&*one.id, &one.user, &one.created].map(text));
+    Ok(rows.map(Values::from_iter).collect())
+}

@@ -1,0 +1,136 @@
+//! SCRAM-SHA-256's messages (RFC 5802), as PostgreSQL carries them. The node checks the proof.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use dolerite_node::{Error, ErrorKind, Identity, Node};
+use ring::rand::{SystemRandom, generate};
+use tokio::io::AsyncReadExt;
+
+use super::error::{PgError, Result, utf8};
+use super::input::Body;
+use super::reply::{self, tag};
+use super::startup::{MAX_PACKET, send};
+use crate::tls::Stream;
+
+const UNBOUND: &str = "SCRAM-SHA-256";
+const BOUND: &str = "SCRAM-SHA-256-PLUS";
+const NONCE_SIZE: usize = 18;
+
+const SASL_RESPONSE: u8 = b'p';
+const SASL: u32 = 10;
+const SASL_CONTINUE: u32 = 11;
+const SASL_FINAL: u32 = 12;
+
+/// The client's first message.
+struct Opening<'a> {
+    /// What the client must repeat in its last message: this one's header, and any binding.
+    channel: Vec<u8>,
+    /// All that follows the header.
+    bare: &'a str,
+    nonce: &'a str,
+}
+
+/// Sends `replies` with its first message, and leaves its last one there.
+pub async fn authenticate(
+    node: &Node,
+    stream: &mut Stream,
+    user: &str,
+    replies: &mut Vec<u8>,
+) -> Result<Identity> {
+    let mut offer = Vec::new();
+    let bound = stream.channel_binding().map(|_| BOUND);
+    for mechanism in bound.into_iter().chain([UNBOUND, ""]) {
+        reply::string(&mut offer, mechanism);
+    }
+    put(replies, SASL, &offer);
+    let response = exchange(stream, replies).await?;
+    let opening = Opening::parse(Body(&response), stream.channel_binding())?;
+
+    let challenge = node.challenge(user);
+    let nonce = format!("{}{}", opening.nonce, new_nonce()?);
+    let (salt, iterations) = (BASE64.encode(challenge.salt()), challenge.iterations());
+    let answer = format!("r={nonce},s={salt},i={iterations}");
+    put(replies, SASL_CONTINUE, answer.as_bytes());
+    let response = exchange(stream, replies).await?;
+
+    let (closing, proof) = (utf8(&response)?.rsplit_once(",p=")).ok_or_else(malformed)?;
+    let mut attributes = closing.split(',');
+    if attribute(&mut attributes, "c=")? != BASE64.encode(&opening.channel) {
+        return Err(intercepted());
+    }
+    if attribute(&mut attributes, "r=")? != nonce {
+        return Err(malformed());
+    }
+    let proof = BASE64.decode(proof).map_err(|_| malformed())?;
+    let transcript = format!("{},{answer},{closing}", opening.bare);
+    let (identity, signature) = node.check_proof(challenge, transcript.as_bytes(), &proof)?;
+    let verdict = format!("v={}", BASE64.encode(signature));
+    put(replies, SASL_FINAL, verdict.as_bytes());
+    Ok(identity)
+}
+
+impl<'a> Opening<'a> {
+    fn parse(mut body: Body<'a>, binding: Option<&[u8]>) -> Result<Self> {
+        let mechanism = utf8(body.string()?)?;
+        let message = utf8(body.value()?.ok_or_else(malformed)?)?;
+        body.end()?;
+        // Between the commas could be another user to act as, which PostgreSQL refuses too.
+        let (flag, bare) = message.split_once(",,").ok_or_else(malformed)?;
+        let binding = match (mechanism, flag, binding) {
+            (BOUND, "p=tls-server-end-point", Some(binding)) => binding,
+            (UNBOUND, "n", _) | (UNBOUND, "y", None) => &[],
+            // The client would have bound the channel, and never saw our offer to.
+            (UNBOUND, "y", Some(_)) => return Err(intercepted()),
+            _ => return Err(malformed()),
+        };
+        let mut attributes = bare.split(',');
+        // The user is the one in the startup message, and drivers put anything here.
+        attribute(&mut attributes, "n=")?;
+        Ok(Self {
+            channel: [flag.as_bytes(), b",,", binding].concat(),
+            bare,
+            nonce: attribute(&mut attributes, "r=")?,
+        })
+    }
+}
+
+fn attribute<'a>(rest: &mut impl Iterator<Item = &'a str>, prefix: &str) -> Result<&'a str> {
+    let value = rest.next().and_then(|next| next.strip_prefix(prefix));
+    value.ok_or_else(malformed)
+}
+
+fn new_nonce() -> Result<String> {
+    let failed = |_| Error::new(ErrorKind::Internal, "the system gives no random numbers");
+    let nonce = generate::<[u8; NONCE_SIZE]>(&SystemRandom::new()).map_err(failed)?;
+    Ok(BASE64.encode(nonce.expose()))
+}
+
+fn put(replies: &mut Vec<u8>, step: u32, data: &[u8]) {
+    reply::message(replies, tag::AUTHENTICATION, |out| {
+        out.extend(step.to_be_bytes());
+        out.extend(data);
+    });
+}
+
+/// Sends `replies`, and reads the body of the client's response and no more.
+async fn exchange(stream: &mut Stream, replies: &mut Vec<u8>) -> Result<Vec<u8>> {
+    send(stream, &std::mem::take(replies)).await?;
+    let (tag, length) = (stream.read_u8().await?, stream.read_u32().await? as usize);
+    if tag != SASL_RESPONSE || !(4..=MAX_PACKET).contains(&length) {
+        return Err(malformed());
+    }
+    let mut body = vec![0; length - 4];
+    stream.read_exact(&mut body).await?;
+    Ok(body)
+}
+
+/// It quotes nothing, since a confused client may have sent its password.
+fn malformed() -> PgError {
+    PgError::protocol("malformed SCRAM message: the server takes passwords only by SCRAM-SHA-256")
+}
+
+fn intercepted() -> PgError {
+    let message = "SCRAM channel binding failed: something between the client and the server has \
+                   opened the TLS connection";
+    Error::new(ErrorKind::Unauthenticated, message).into()
+}
