@@ -18,6 +18,8 @@ class Bench:
     runs: int
     is_quick: bool
     chosen_seconds: int | None
+    generator: Path | None
+    """The program in bench/load, if a chosen workload needs it."""
 
     @cached_property
     def postgres(self) -> Postgres:

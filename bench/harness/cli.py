@@ -17,7 +17,7 @@ from .bench import Bench, Workload
 from .process import BenchError, run, say
 from .report import Report
 from .servers import Dolerite, Postgres, Rig
-from .suites import SUITES
+from .suites import NEED_GENERATOR, SUITES
 from .usage import GIB
 
 DEFAULT_SUITES = [name for name in SUITES if name != "soak"]
@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seconds", type=_positive, metavar="N", help="the measured time of each timed run")
     add("--runs", type=_positive, metavar="N", help="runs of each side (default: 3)")
     add("--binary", type=_path, metavar="PATH", help="measure this dolerite instead of building one")
+    add("--generator", type=_path, metavar="PATH", help="use this dolerite-load instead of building one")
     add("--postgres", type=_path, metavar="DIR", help="PostgreSQL 18 (default: installed into target/)")
     add("--server-cpu", type=int, default=0, metavar="N", help="default: 0")
     add("--client-cpu", type=int, default=1, metavar="N", help="default: 1")
@@ -101,6 +102,9 @@ def _run(options: argparse.Namespace, workloads: dict[str, Workload]) -> int:
     options.json.parent.mkdir(parents=True, exist_ok=True)
     postgres = tools.find_postgres(options.postgres)
     binary = options.binary or tools.build("dolerite")
+    generator = options.generator
+    if not generator and NEED_GENERATOR & workloads.keys():
+        generator = tools.build("dolerite-load")
     os.sched_setaffinity(0, {options.client_cpu})
     runs = options.runs or (1 if options.quick else 3)
     began = time.monotonic()
@@ -109,7 +113,7 @@ def _run(options: argparse.Namespace, workloads: dict[str, Workload]) -> int:
         report = Report(_conditions(rig, binary, runs))
         # A copy, so that a build during the benchmark cannot change what is measured.
         dolerite = Dolerite(rig, Path(shutil.copy(binary, rig.scratch / "dolerite-binary")))
-        bench = Bench(rig, dolerite, report, runs, options.quick, options.seconds)
+        bench = Bench(rig, dolerite, report, runs, options.quick, options.seconds, generator)
         try:
             for name, workload in workloads.items():
                 try:

@@ -5,18 +5,55 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from .bench import Bench
-from .load import Run
+from .load import Plan, Run
 from .process import say
 from .report import Table, mebibytes, number, verdict
 
 Outcome = TypeVar("Outcome")
 
-COSTS_NOTE = """\
+COSTS = Table(
+    "Latency, CPU and memory",
+    (
+        "Workload",
+        "Side",
+        "Slowest to fastest run, per second",
+        "p99, ms",
+        "CPU per operation, µs",
+        "Peak memory",
+        "Peak `RssAnon`",
+        "Checkpoints",
+        "Server busy",
+        "Client busy",
+    ),
+    """\
 Medians of the runs; memory is the most in any run. Latency is a whole transaction's, from a random sample.
 CPU is user and system time of all the server's processes. Peak memory is Dolerite's highest resident set
 (`VmHWM`), which includes the mapped file, and the proportional set size (`Pss`) summed over PostgreSQL's
 processes at the end of a run. `RssAnon` is the part that is no file's mapping, read every 50 ms. Checkpoints
-are the fewest that Dolerite finished in a run. A client that is 100% busy limits the rate."""
+are the fewest that Dolerite finished in a run. A client that is 100% busy limits the rate.""",
+    is_detail=True,
+)
+
+
+LIMITS_COLUMNS = ("Measure", "Result", "Target", "Met")
+SECONDS_WITH_A_CHECKPOINT = 70
+"""However little is written, Dolerite starts a checkpoint after a minute."""
+
+
+def early_checkpoints(plan: Plan, log_size: str) -> tuple[str, ...]:
+    """Dolerite's flags for a write run that could otherwise end before its first checkpoint."""
+    return ("--checkpoint-log-size", log_size) if plan.seconds < SECONDS_WITH_A_CHECKPOINT else ()
+
+
+def early_checkpoints_note(log_sizes: str) -> str:
+    return (
+        f"In a write run shorter than {SECONDS_WITH_A_CHECKPOINT} s, Dolerite's `--checkpoint-log-size` is "
+        f"lowered to {log_sizes},\nso that the run pays for checkpoints, and for more than by default."
+    )
+
+
+def checkpoint_caveat(runs: Sequence[Run]) -> str:
+    return "" if all(run.checkpoints for run in runs) else " (a run had no checkpoint)"
 
 
 def alternate(
@@ -54,19 +91,21 @@ def ratio_row(
     bench.report.record(label, rate=ours, against=theirs, ratio=ratio, target=target, met=ratio >= target)
 
 
-def costs_table(title: str, note: str = COSTS_NOTE) -> Table:
-    speed = "Slowest to fastest run, per second", "p99, ms", "CPU per operation, µs"
-    memory = "Peak memory", "Peak `RssAnon`", "Checkpoints"
-    return Table(title, ("Workload", "Server", *speed, *memory, "Server busy", "Client busy"), note)
+def limit_row(
+    bench: Bench, table: Table, label: str, value: float, limit: float, show: Callable[[float], str]
+) -> None:
+    """A row of LIMITS_COLUMNS."""
+    bench.report.row(table, label, show(value), f"under {show(limit)}", verdict(value < limit))
+    bench.report.record(label, value=value, limit=limit, met=value < limit)
 
 
-def costs_rows(bench: Bench, table: Table, workload: str, outcomes: Mapping[str, Sequence[Run]]) -> None:
+def costs_rows(bench: Bench, workload: str, outcomes: Mapping[str, Sequence[Run]]) -> None:
     for name, runs in outcomes.items():
         rates = [run.per_second for run in runs]
         anonymous = [run.anonymous_bytes for run in runs if run.anonymous_bytes is not None]
         checkpoints = [run.checkpoints for run in runs if run.checkpoints is not None]
         bench.report.row(
-            table,
+            COSTS,
             workload,
             name,
             f"{number(min(rates))} to {number(max(rates))}",

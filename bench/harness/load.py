@@ -7,18 +7,17 @@ read; throughput, latency and CPU time all come from the window between, when ev
 import math
 import re
 import statistics
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 from . import usage
-from .process import BenchError, Command, Process, quote, spawn, tail
-from .servers import Dolerite, Server
+from .process import BenchError, Command, Process, deadline, quote, spawn, tail
+from .servers import HOST, Dolerite, Server
 
 PROGRESS = re.compile(r"progress: ([\d.]+) s, ([\d.]+) tps")
 GRACE_SECONDS = 60
@@ -83,14 +82,24 @@ def pgbench(server: Server, script: Path, clients: int, *options: str) -> Comman
     return [program, *fixed, "-c", clients, "-f", script, *options, server.url()]
 
 
+def generator(program: Path, workload: str, port: int, clients: int, databases: Sequence[str]) -> Command:
+    """The client in bench/load."""
+    return [program, f"--clients={clients}", workload, f"{HOST}:{port}", *databases]
+
+
 def measure(
     server: Server,
     client: Command,
     plan: Plan,
     operations_each: int = 1,
     on_second: Callable[[Second], object] = lambda _: None,
+    retrying_clients: int = 0,
 ) -> Run:
-    """Runs pgbench, or a client with the same options and output. Any failed transaction is an error."""
+    """Runs pgbench, or a client with the same options and output.
+
+    A failed transaction is an error. The exception: when time is up, pgbench counts as failed the one
+    that each of `retrying_clients` may be about to retry.
+    """
     prefix = server.rig.scratch / "latency"
     logging = ["--log", f"--log-prefix={prefix}", f"--sampling-rate={plan.log_share}"]
     command = [client[0], f"--time={plan.total_seconds}", *logging, *client[1:]]
@@ -99,25 +108,15 @@ def measure(
             anonymous = stack.enter_context(usage.sampling(server.anonymous_bytes))
             manifests = stack.enter_context(usage.sampling(server.manifest_version))
         process = stack.enter_context(spawn(command, server.rig.client_cpu))
-        stack.enter_context(_deadline(process, plan.total_seconds + GRACE_SECONDS))
+        stack.enter_context(deadline(process, plan.total_seconds + GRACE_SECONDS))
         trace = _follow(process, server, plan, on_second)
-        if process.wait() != 0 or _count(trace.output, "number of failed transactions") != 0:
+        if process.wait() != 0 or _count(trace.output, "number of failed transactions") > retrying_clients:
             raise BenchError(f"{quote(command)} failed (status {process.returncode}):\n{tail(trace.output)}")
     run = _summarize(trace, plan, prefix.with_suffix(f".{process.pid}"), operations_each)
     if isinstance(server, Dolerite):
         run.anonymous_bytes = max(anonymous)
         run.checkpoints = (len(set(manifests)) - 1) // 2
     return run
-
-
-@contextmanager
-def _deadline(process: Process, seconds: int) -> Iterator[None]:
-    timer = threading.Timer(seconds, process.kill)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
 
 
 def _follow(process: Process, server: Server, plan: Plan, on_second: Callable[[Second], object]) -> _Trace:
@@ -163,9 +162,9 @@ def _summarize(trace: _Trace, plan: Plan, log: Path, operations_each: int) -> Ru
         client_busy=(last.client_cpu - first.client_cpu) / elapsed,
         peak_bytes=trace.peak_bytes,
         each_second=rates,
-        transactions=_count(trace.output, "number of transactions actually processed") or 0,
-        retried=_count(trace.output, "number of transactions retried") or 0,
-        retries=_count(trace.output, "total number of retries") or 0,
+        transactions=_count(trace.output, "number of transactions actually processed"),
+        retried=_count(trace.output, "number of transactions retried"),
+        retries=_count(trace.output, "total number of retries"),
         logged_by_client=by_client,
     )
 
@@ -177,7 +176,7 @@ def _read_log(log: Path, start: float, end: float) -> tuple[list[float], dict[in
     with log.open() as lines:
         for line in lines:
             client, _, microseconds, _, epoch, epoch_microseconds, *_ = line.split()
-            if start <= int(epoch) + int(epoch_microseconds) / 1e6 <= end:
+            if microseconds != "failed" and start <= int(epoch) + int(epoch_microseconds) / 1e6 <= end:
                 latencies.append(int(microseconds) / 1000)
                 by_client[int(client)] += 1
     log.unlink()
@@ -188,6 +187,6 @@ def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[math.ceil(len(values) * share) - 1]
 
 
-def _count(output: str, label: str) -> int | None:
+def _count(output: str, label: str) -> int:
     found = re.search(rf"^{label}: (\d+)", output, re.MULTILINE)
-    return int(found[1]) if found else None
+    return int(found[1]) if found else 0

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,13 +68,28 @@ def run(command: Command, cpu: int, user: pwd.struct_passwd | None = None) -> st
 
 def finish(process: Process, command: Command) -> str:
     """The output of a spawned command that must succeed."""
-    try:
-        output, _ = process.communicate(timeout=STEP_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise BenchError(f"{quote(command)} did not end in {STEP_SECONDS} s") from None
+    output = output_of(process, command)
     if process.returncode != 0:
         raise BenchError(f"{quote(command)} ended with status {process.returncode}:\n{tail(output)}")
     return output
+
+
+def output_of(process: Process, command: Command) -> str:
+    try:
+        return process.communicate(timeout=STEP_SECONDS)[0]
+    except subprocess.TimeoutExpired:
+        raise BenchError(f"{quote(command)} did not end in {STEP_SECONDS} s") from None
+
+
+@contextmanager
+def deadline(process: Process, seconds: int) -> Iterator[None]:
+    """Kills a process whose output the block is still reading after `seconds`."""
+    timer = threading.Timer(seconds, process.kill)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def quote(command: Command) -> str:

@@ -12,6 +12,8 @@ class Table:
     title: str
     columns: tuple[str, ...]
     note: str
+    is_detail: bool = False
+    """Printed after the others."""
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Report:
 
     def markdown(self) -> str:
         blocks = ["\n".join(f"- {name}: {value}" for name, value in self.conditions.items())]
-        for table, rows in self._rows.items():
+        for table, rows in sorted(self._rows.items(), key=lambda item: item[0].is_detail):
             lines = [_line(table.columns), "|---" * len(table.columns) + "|", *map(_line, rows)]
             blocks += [f"### {table.title}", "\n".join(lines), table.note]
         if self.failures:
@@ -48,11 +50,15 @@ def _line(cells: tuple[str, ...]) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".removesuffix(".")
 
 
 def mebibytes(size: float) -> str:
     return f"{size / MIB:,.0f} MiB"
+
+
+def milliseconds(value: float) -> str:
+    return f"{number(value)} ms"
 
 
 def verdict(is_met: bool) -> str:

@@ -162,6 +162,17 @@ class Dolerite(Server):
         """Changes twice in a checkpoint: before it writes its pages, and after."""
         return (self.data / "shards/0/manifest").stat().st_mtime_ns
 
+    def remove_spare_segments(self) -> None:
+        """A reused segment keeps its old size, which `log_bytes` would count."""
+        for path in self.data.glob("shards/0/log/*.spare"):
+            path.unlink()
+
+    def log_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.data.glob("shards/0/log/*.log"))
+
+    def database_bytes(self) -> int:
+        return (self.data / "databases" / f"{DATABASE}.db").stat().st_size
+
     def _spawn(self, flags: Sequence[str], log: IO[str]) -> AbstractContextManager[Process]:
         listeners = ["--pg", f"{HOST}:0", "--http", f"{HOST}:0"]
         command: Command = [self.binary, "serve", "--data", self.data, "--threads", 1, *listeners, *flags]

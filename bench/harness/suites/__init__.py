@@ -1,8 +1,13 @@
 """The suites. Each module's WORKLOADS maps names to functions that measure and add rows to the report."""
 
 from ..bench import Workload
-from . import engine
+from . import clients, concurrent, engine, promises, soak
 
 SUITES: dict[str, dict[str, Workload]] = {
     "engine": engine.WORKLOADS,
+    "promises": promises.WORKLOADS,
+    "clients": clients.WORKLOADS,
+    "concurrent": concurrent.WORKLOADS,
+    "soak": soak.WORKLOADS,
 }
+NEED_GENERATOR = {"spread-inserts", "hrana"}

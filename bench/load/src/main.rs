@@ -1,0 +1,161 @@
+//! A load generator for what pgbench cannot do: speak Hrana, or give each connection its own database.
+//!
+//! One thread keeps one request in flight on each connection, and checks every reply; a wrong one ends
+//! the run. Its options and output are a subset of pgbench's, so the benchmark reads both alike.
+
+mod hrana;
+mod postgres;
+mod tally;
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use bytes::BytesMut;
+use clap::{Parser, ValueEnum};
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token};
+
+use crate::postgres::Postgres;
+use crate::tally::Tally;
+
+/// The rows of table `t` in `workloads/schema.sql`.
+const ROWS: u64 = 1_000_000;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Parser)]
+struct Arguments {
+    workload: Workload,
+    address: SocketAddr,
+    /// The databases, which are dealt out to the connections.
+    #[arg(required = true)]
+    databases: Vec<String>,
+    #[arg(long)]
+    clients: usize,
+    /// Seconds to run for.
+    #[arg(long)]
+    time: u64,
+    /// Write latencies to LOG_PREFIX.PID.
+    #[arg(long)]
+    log: bool,
+    #[arg(long, default_value = "latency")]
+    log_prefix: PathBuf,
+    /// The share of requests to log.
+    #[arg(long, default_value_t = 1.0)]
+    sampling_rate: f64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// `workloads/point.sql` over the PostgreSQL protocol.
+    Point,
+    /// `workloads/insert.sql` over the PostgreSQL protocol.
+    Insert,
+    /// `workloads/point.sql` over Hrana.
+    HranaPoint,
+}
+
+/// One connection's side of a protocol.
+trait Conversation {
+    fn write_request(&mut self, output: &mut BytesMut) -> Result<()>;
+    /// Takes what it can from `input`, and says whether the reply is complete. A wrong reply is an error.
+    fn read_reply(&mut self, input: &mut BytesMut) -> Result<bool>;
+}
+
+/// A random id of table `t`, and the `v` that `workloads/schema.sql` gives it.
+fn random_row() -> (u64, u64) {
+    let id = fastrand::u64(1..=ROWS);
+    (id, id * 40503 % 65536)
+}
+
+struct Connection {
+    socket: TcpStream,
+    conversation: Box<dyn Conversation>,
+    input: BytesMut,
+    sent_at: Instant,
+}
+
+impl Connection {
+    fn open(workload: Workload, address: SocketAddr, database: &str) -> Result<Self> {
+        let mut socket = std::net::TcpStream::connect(address)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        let conversation: Box<dyn Conversation> = match workload {
+            Workload::Point => Box::new(Postgres::point(&mut socket, database)?),
+            Workload::Insert => Box::new(Postgres::insert(&mut socket, database)?),
+            Workload::HranaPoint => Box::new(hrana::Point::new(address, database)),
+        };
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            socket: TcpStream::from_std(socket),
+            conversation,
+            input: BytesMut::new(),
+            sent_at: Instant::now(),
+        })
+    }
+
+    fn send(&mut self, output: &mut BytesMut) -> Result<()> {
+        output.clear();
+        self.conversation.write_request(output)?;
+        self.sent_at = Instant::now();
+        // One small request always fits in the socket's buffer.
+        Ok(self.socket.write_all(output)?)
+    }
+
+    /// Returns whether the reply is complete.
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<bool> {
+        loop {
+            match self.socket.read(buffer) {
+                Ok(0) => bail!("the server closed a connection"),
+                Ok(length) => self.input.extend_from_slice(&buffer[..length]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+            if self.conversation.read_reply(&mut self.input)? {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let end = Instant::now() + Duration::from_secs(arguments.time);
+    let log_prefix = arguments.log.then_some(arguments.log_prefix.as_path());
+    let mut tally = Tally::new(log_prefix, arguments.sampling_rate)?;
+    let mut poll = Poll::new()?;
+    let mut connections = Vec::new();
+    for (client, database) in (0..arguments.clients).zip(arguments.databases.iter().cycle()) {
+        let mut connection = Connection::open(arguments.workload, arguments.address, database)?;
+        let registry = poll.registry();
+        registry.register(&mut connection.socket, Token(client), Interest::READABLE)?;
+        connections.push(connection);
+    }
+
+    let (mut output, mut buffer) = (BytesMut::new(), vec![0; 16 << 10]);
+    for connection in &mut connections {
+        connection.send(&mut output)?;
+    }
+    let mut in_flight = connections.len();
+    let mut events = Events::with_capacity(connections.len());
+    while in_flight > 0 {
+        poll.poll(&mut events, Some(REPLY_TIMEOUT))?;
+        ensure!(!events.is_empty(), "no reply in {REPLY_TIMEOUT:?}");
+        for Token(client) in events.iter().map(|event| event.token()) {
+            let connection = &mut connections[client];
+            if !connection.receive(&mut buffer)? {
+                continue;
+            }
+            let now = Instant::now();
+            tally.count(client, connection.sent_at, now)?;
+            if now < end {
+                connection.send(&mut output)?;
+            } else {
+                in_flight -= 1;
+            }
+        }
+    }
+    tally.finish()
+}
