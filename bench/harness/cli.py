@@ -100,15 +100,15 @@ def _run(options: argparse.Namespace, workloads: dict[str, Workload]) -> int:
     if not {options.server_cpu, options.client_cpu} <= allowed:
         raise BenchError(f"choose --server-cpu and --client-cpu from {sorted(allowed)}")
     options.json.parent.mkdir(parents=True, exist_ok=True)
-    postgres = tools.find_postgres(options.postgres)
     binary = options.binary or tools.build("dolerite")
     generator = options.generator
     if not generator and NEED_GENERATOR & workloads.keys():
         generator = tools.build("dolerite-load")
-    os.sched_setaffinity(0, {options.client_cpu})
     runs = options.runs or (1 if options.quick else 3)
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="dolerite-bench-", dir=options.scratch) as scratch:
+        postgres = tools.find_postgres(options.postgres, Path(scratch))
+        os.sched_setaffinity(0, {options.client_cpu})
         rig = Rig(postgres, Path(scratch), options.server_cpu, options.client_cpu)
         report = Report(_conditions(rig, binary, runs))
         # A copy, so that a build during the benchmark cannot change what is measured.

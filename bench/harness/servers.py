@@ -9,7 +9,6 @@ import re
 import shutil
 import signal
 import socket
-import stat
 import subprocess
 import time
 from abc import ABC, abstractmethod
@@ -205,11 +204,8 @@ class Postgres(Server):
         super().__init__(rig)
         # PostgreSQL refuses to run as root.
         self._user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
-        self._prefix = rig.postgres
         if self._user:
             rig.scratch.chmod(0o711)
-            if not all(path.stat().st_mode & stat.S_IXOTH for path in [rig.postgres, *rig.postgres.parents]):
-                self._prefix = shutil.copytree(rig.postgres, rig.scratch / "installation", symlinks=True)
 
     def peak_bytes(self) -> int:
         """Its memory only grows while its clients stay connected, so the latest is the peak."""
@@ -221,7 +217,7 @@ class Postgres(Server):
         place = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories="]
         # Errors that a workload retries would otherwise each be written to the log.
         settings = [f"--{setting}" for setting in (*self.SETTINGS, *place, "log_min_messages=log")]
-        command: Command = [self._prefix / "bin" / "postgres", "-D", self.data, *settings, *flags]
+        command: Command = [self.rig.program("postgres"), "-D", self.data, *settings, *flags]
         return spawn(command, self.rig.server_cpu, log, self._user, signal.SIGQUIT)
 
     def _is_ready(self, log: str) -> bool:
@@ -233,7 +229,7 @@ class Postgres(Server):
             os.chown(self.data, self._user.pw_uid, self._user.pw_gid)
         # The C locale is its fastest, and compares text as SQLite does.
         options = ["--no-locale", "--encoding=UTF8", "--auth=trust", f"--username={USER}", "--no-sync"]
-        run([self._prefix / "bin" / "initdb", *options, self.data], self.rig.server_cpu, self._user)
+        run([self.rig.program("initdb"), *options, self.data], self.rig.server_cpu, self._user)
 
     def _load(self, dataset: Dataset) -> None:
         self.sql(f"CREATE DATABASE {DATABASE}", "postgres")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -20,11 +21,16 @@ def build(package: str) -> Path:
     return TARGET / "release" / package
 
 
-def find_postgres(given: Path | None) -> Path:
+def find_postgres(given: Path | None, scratch: Path) -> Path:
     """The folder that holds PostgreSQL's bin/."""
     prefix = given or TARGET / "bench" / f"postgresql-{POSTGRES_MAJOR}"
     if given and given.name == "bin":
         prefix = given.parent
+    # Under root PostgreSQL runs as nobody, and an installation cannot be moved to where nobody can read it.
+    if os.geteuid() == 0 and (closed := _closed_to_others(prefix)):
+        if given:
+            raise BenchError(f"under root PostgreSQL runs as nobody, who may not enter {closed}")
+        prefix = scratch / "installation"
     if not given and not (prefix / "bin" / "postgres").exists():
         if not shutil.which("micromamba"):
             raise BenchError(f"install micromamba, or give PostgreSQL {POSTGRES_MAJOR} with --postgres DIR")
@@ -42,6 +48,11 @@ def find_postgres(given: Path | None) -> Path:
 
 def version(program: Path) -> str:
     return subprocess.run([program, "--version"], capture_output=True, text=True).stdout.strip()
+
+
+def _closed_to_others(path: Path) -> Path | None:
+    folders = (folder for folder in (path, *path.parents) if folder.exists())
+    return next((folder for folder in folders if not folder.stat().st_mode & stat.S_IXOTH), None)
 
 
 def _run_visibly(command: Command) -> None:
