@@ -189,7 +189,8 @@ impl Relation {
     /// Claiming indexes and triggers only makes psql ask for them.
     fn flags(&self) -> Vec<String> {
         let checks = self.checks().len().to_string();
-        let (has_indexes, has_rules, has_triggers) = ("t", "f", "t");
+        let (has_indexes, has_rules) = ("t", "f");
+        let has_triggers = if self.kind == "index" { "f" } else { "t" };
         let mut flags = row([
             &checks,
             self.kind_letter(),
