@@ -68,6 +68,11 @@ fn types_follow_the_schema_that_the_session_sees() {
 
     rows(&mut client, "CREATE TEMP TABLE t(a DATE)");
     assert_eq!(described(&mut client, sql), "date -> date");
+    rows(
+        &mut client,
+        "DROP TABLE t; CREATE TEMP VIEW t AS SELECT 'x' AS a",
+    );
+    assert_eq!(described(&mut client, sql), "text -> text");
     assert_eq!(described(&mut other, sql), "float8 -> float8");
 
     let attached = "SELECT max(a) FROM side.t";

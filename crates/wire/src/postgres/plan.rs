@@ -14,7 +14,7 @@ use super::command::Command;
 use super::dialect::{self, Context};
 use super::error::{PgError, Result};
 use super::shape::Shape;
-use super::typing::{self, PgType};
+use super::typing::{self, PgType, Relations};
 use super::words::Words;
 
 /// The memory that a connection spends on plans which nobody asked it to keep.
@@ -146,6 +146,7 @@ pub enum Purpose {
 pub struct Planner {
     recent: HashMap<Box<str>, Arc<Plan>>,
     size: usize,
+    relations: Relations,
 }
 
 impl Planner {
@@ -162,7 +163,8 @@ impl Planner {
         {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(Box::pin(build(text, purpose, session, user)).await?);
+        let plan =
+            Arc::new(Box::pin(build(text, purpose, session, &mut self.relations, user)).await?);
         // A plan that depends on the schema needs a description to be checked by.
         let is_reusable = match &plan.action {
             Action::Sql(sql) => sql.is_described(),
@@ -193,7 +195,13 @@ async fn is_current(plan: &Plan, session: &mut Session) -> bool {
     now.is_ok_and(|now| now.schema == then.schema && now.columns == then.columns)
 }
 
-async fn build(text: &str, purpose: Purpose, session: &mut Session, user: &str) -> Result<Plan> {
+async fn build(
+    text: &str,
+    purpose: Purpose,
+    session: &mut Session,
+    relations: &mut Relations,
+    user: &str,
+) -> Result<Plan> {
     if text.is_empty() {
         return Ok(Plan::new(text, Action::Empty, None));
     }
@@ -207,7 +215,7 @@ async fn build(text: &str, purpose: Purpose, session: &mut Session, user: &str) 
                 )]));
             }
             Command::Declare { query, .. } => {
-                let query = build_sql(query, purpose, session, user).await;
+                let query = build_sql(query, purpose, session, relations, user).await;
                 parameters = query.map_err(|error| error.at(None))?.parameters;
             }
             Command::Copy(copy) => writes = copy.is_load(),
@@ -227,7 +235,7 @@ async fn build(text: &str, purpose: Purpose, session: &mut Session, user: &str) 
             ..Plan::new(text, Action::Catalog(query), Some(shape))
         });
     }
-    let plan = build_sql(text, purpose, session, user).await;
+    let plan = build_sql(text, purpose, session, relations, user).await;
     plan.map_err(|error| catalog::explain(text, error))
 }
 
@@ -235,6 +243,7 @@ async fn build_sql(
     text: &str,
     purpose: Purpose,
     session: &mut Session,
+    relations: &mut Relations,
     user: &str,
 ) -> Result<Plan> {
     let rewritten = dialect::rewrite(
@@ -270,7 +279,7 @@ async fn build_sql(
             .describe(only)
             .await
             .map_err(|error| sql.error(error))?;
-        let inferred = typing::infer(session, &rewritten, &description);
+        let inferred = typing::infer(session, relations, &rewritten, &description);
         let types = inferred.columns;
         parameters = inferred.parameters;
         shape = (!types.is_empty()).then(|| Shape::new(description.columns.clone(), types));

@@ -23,6 +23,7 @@ use sqlite3_parser::Bump;
 use super::dialect::Rewritten;
 use evidence::{Evidence, Strength, Type, Typed};
 pub use pg_type::PgType;
+pub use schema::Relations;
 use schema::Schema;
 use walk::Walk;
 
@@ -36,9 +37,16 @@ pub struct Inferred {
     pub columns: Vec<Option<PgType>>,
 }
 
-pub fn infer(session: &mut Session, rewritten: &Rewritten, description: &Description) -> Inferred {
+pub fn infer(
+    session: &mut Session,
+    relations: &mut Relations,
+    rewritten: &Rewritten,
+    description: &Description,
+) -> Inferred {
+    relations.refresh(description.schema);
     infer_from(
         session,
+        relations,
         rewritten,
         description.parameters.len(),
         &description.columns,
@@ -47,6 +55,7 @@ pub fn infer(session: &mut Session, rewritten: &Rewritten, description: &Descrip
 
 fn infer_from(
     schema: &mut dyn Schema,
+    relations: &mut Relations,
     rewritten: &Rewritten,
     parameter_count: usize,
     columns: &[Column],
@@ -68,7 +77,7 @@ fn infer_from(
                 || declared.contains(&None)
                 || (!declared.is_empty() && is_compound(sql))
         })
-        .and_then(|sql| walk(schema, sql, evidence.clone()));
+        .and_then(|sql| walk(Walk::new(schema, relations, evidence.clone()), sql));
     let (evidence, results) = walked.unwrap_or((evidence, Vec::new()));
 
     let mut columns = declared;
@@ -92,10 +101,9 @@ fn is_compound(sql: &str) -> bool {
     tokens(sql).any(|token| token.is("UNION"))
 }
 
-fn walk(schema: &mut dyn Schema, sql: &str, evidence: Evidence) -> Option<(Evidence, Vec<Typed>)> {
+fn walk(mut walk: Walk<'_>, sql: &str) -> Option<(Evidence, Vec<Typed>)> {
     let arena = Bump::new();
     let command = tree::parse(&arena, sql)?;
-    let mut walk = Walk::new(schema, evidence);
     let results = walk.command(&command)?;
     Some((walk.evidence, results))
 }

@@ -1,6 +1,6 @@
 //! Types SELECT: its tables, joins, views, common tables and result columns.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use sqlite3_parser::Bump;
 use sqlite3_parser::ast::{
@@ -271,7 +271,7 @@ impl Walk<'_> {
     }
 
     /// The columns of a common table, a table or a view.
-    pub fn relation(&mut self, name: &QualifiedName<'_>) -> Option<Rc<[Field]>> {
+    pub fn relation(&mut self, name: &QualifiedName<'_>) -> Option<Arc<[Field]>> {
         self.spend(self.common_tables.len())?;
         let wanted = folded(name.name.0);
         let common = self
@@ -287,14 +287,14 @@ impl Walk<'_> {
         }
     }
 
-    pub fn stored_relation(&mut self, name: &QualifiedName<'_>) -> Option<Rc<[Field]>> {
+    pub fn stored_relation(&mut self, name: &QualifiedName<'_>) -> Option<Arc<[Field]>> {
         let database = name.db_name.as_ref().map(|database| folded(database.0));
         let key = (
             database.or_else(|| self.view_home.clone()),
             folded(name.name.0),
         );
         if let Some(fields) = self.relations.get(&key) {
-            return Some(fields.clone());
+            return Some(fields);
         }
         self.spend(cost::LOOK_UP)?;
         let fields = match schema::look_up(self.schema, key.0.as_deref(), &key.1)? {
@@ -305,7 +305,7 @@ impl Walk<'_> {
         Some(fields)
     }
 
-    fn view(&mut self, home: String, sql: &str) -> Option<Rc<[Field]>> {
+    fn view(&mut self, home: String, sql: &str) -> Option<Arc<[Field]>> {
         self.spend(sql.len())?;
         let arena = Bump::new();
         let Cmd::Stmt(Stmt::CreateView {
@@ -351,7 +351,7 @@ fn column_names(columns: Option<&[IndexedColumn<'_>]>) -> Vec<String> {
     columns.map(|column| folded(column.col_name.0)).collect()
 }
 
-fn renamed(mut fields: Vec<Field>, names: &[String]) -> Rc<[Field]> {
+fn renamed(mut fields: Vec<Field>, names: &[String]) -> Arc<[Field]> {
     for (field, name) in fields.iter_mut().zip(names) {
         field.name.clone_from(name);
     }

@@ -1,12 +1,18 @@
-//! Reads the definitions of the tables and views that a statement names.
+//! Reads and remembers the definitions of the tables and views that statements name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use dolerite_node::sql::quote_name;
-use dolerite_node::{Session, Value, Values};
+use dolerite_node::{SchemaVersion, Session, Value, Values};
 
 use super::PgType;
 use super::evidence::Type;
 use super::scope::{Field, Role};
 use super::tree::fold;
+
+/// A connection that remembers more columns than this forgets them all.
+const REMEMBERED_COLUMNS: usize = 1024;
 
 pub trait Schema {
     /// The rows of a small query on SQLite's catalog.
@@ -16,6 +22,40 @@ pub trait Schema {
 impl Schema for Session {
     fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
         self.peek(sql, parameters).ok()
+    }
+}
+
+/// A table's or view's database, if that is given, and its name.
+pub type RelationName = (Option<String>, String);
+
+/// The columns of the tables and views that one connection has used. Reading them costs several
+/// times what a short query does, and a client that writes its values into the SQL sends a new
+/// statement every time.
+#[derive(Default)]
+pub struct Relations {
+    version: SchemaVersion,
+    columns: HashMap<RelationName, Arc<[Field]>>,
+    column_count: usize,
+}
+
+impl Relations {
+    /// Call before each statement.
+    pub(super) fn refresh(&mut self, version: SchemaVersion) {
+        if version != self.version || self.column_count > REMEMBERED_COLUMNS {
+            *self = Relations {
+                version,
+                ..Relations::default()
+            };
+        }
+    }
+
+    pub(super) fn get(&self, name: &RelationName) -> Option<Arc<[Field]>> {
+        self.columns.get(name).cloned()
+    }
+
+    pub(super) fn insert(&mut self, name: RelationName, fields: Arc<[Field]>) {
+        self.column_count += fields.len();
+        self.columns.insert(name, fields);
     }
 }
 

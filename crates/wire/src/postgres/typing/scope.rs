@@ -1,6 +1,6 @@
 //! The names that an expression can see, looked up in SQLite's order. All names here are folded.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::PgType;
 use super::evidence::Typed;
@@ -35,13 +35,13 @@ impl Field {
 #[derive(Clone)]
 pub struct Source {
     pub name: String,
-    pub fields: Rc<[Field]>,
+    pub fields: Arc<[Field]>,
     /// Columns that USING or NATURAL has merged with one further left.
     pub merged: Vec<String>,
 }
 
 impl Source {
-    pub fn new(name: String, fields: Rc<[Field]>) -> Source {
+    pub fn new(name: String, fields: Arc<[Field]>) -> Source {
         Source {
             name,
             fields,

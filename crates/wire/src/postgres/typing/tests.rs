@@ -3,7 +3,7 @@ use dolerite_node::{Column, Value, Values};
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
-use super::{Inferred, PgType, Schema, infer_from};
+use super::{Inferred, PgType, Relations, Schema, infer_from};
 use crate::postgres::dialect::{Context, rewrite};
 
 const SCHEMA: &str = "
@@ -231,7 +231,13 @@ fn inferred(connection: &mut Connection, sql: &str) -> Option<(Inferred, String)
     let columns: Vec<_> = statement.columns().map(column).collect();
     let parameter_count = statement.parameter_count();
     drop(statement);
-    let inferred = infer_from(connection, &rewritten, parameter_count, &columns);
+    let inferred = infer_from(
+        connection,
+        &mut Relations::default(),
+        &rewritten,
+        parameter_count,
+        &columns,
+    );
     assert_eq!(
         (inferred.parameters.len(), inferred.columns.len()),
         (parameter_count, columns.len())
@@ -380,7 +386,15 @@ fn the_deepest_sql_that_sqlite_accepts_fits_a_small_stack() {
             if depth > 2500 && !after.starts_with("::") {
                 continue;
             }
-            let infer = move || infer_from(&mut database(), &rewritten, 1, &[]);
+            let infer = move || {
+                infer_from(
+                    &mut database(),
+                    &mut Relations::default(),
+                    &rewritten,
+                    1,
+                    &[],
+                )
+            };
             let thread = std::thread::Builder::new().stack_size(2 << 20).spawn(infer);
             assert_eq!(thread.unwrap().join().unwrap().parameters.len(), 1);
         }

@@ -3,11 +3,10 @@
 //! Every step returns `None` to give up, and then nothing that the walk has learnt is used: a
 //! parameter's unseen uses might have disagreed with those that were seen.
 
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::evidence::Evidence;
-use super::schema::Schema;
+use super::schema::{Relations, Schema};
 use super::scope::Field;
 
 /// Enough for the deepest expression that SQLite allows, and within 2 MiB of stack.
@@ -34,7 +33,7 @@ pub struct CommonTable {
     /// Its own list of column names.
     pub column_names: Vec<String>,
     /// Unknown until its first arm has been walked.
-    pub fields: Option<Rc<[Field]>>,
+    pub fields: Option<Arc<[Field]>>,
     pub was_read: bool,
 }
 
@@ -43,8 +42,7 @@ pub struct Walk<'a> {
     pub evidence: Evidence,
     /// Innermost last.
     pub common_tables: Vec<CommonTable>,
-    /// Tables and views already read, by database and name.
-    pub relations: HashMap<(Option<String>, String), Rc<[Field]>>,
+    pub relations: &'a mut Relations,
     /// Inside a stored view, the one database whose tables it can see.
     pub view_home: Option<String>,
     depth_left: usize,
@@ -52,12 +50,16 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(schema: &'a mut dyn Schema, evidence: Evidence) -> Self {
+    pub fn new(
+        schema: &'a mut dyn Schema,
+        relations: &'a mut Relations,
+        evidence: Evidence,
+    ) -> Self {
         Walk {
             schema,
             evidence,
             common_tables: Vec::new(),
-            relations: HashMap::new(),
+            relations,
             view_home: None,
             depth_left: DEPTH,
             steps_left: STEPS,
