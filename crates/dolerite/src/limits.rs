@@ -61,6 +61,10 @@ pub struct LimitArguments {
     #[arg(long, env = "DOLERITE_LOCK_TIMEOUT", value_name = "TIME", value_parser = time,
           default_value_t = defaults().engine.lock_timeout.into())]
     lock_timeout: humantime::Duration,
+    /// The statements and parameters kept so that a transaction can be replayed on newer data.
+    #[arg(long, env = "DOLERITE_MAX_REPLAY_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().engine.max_replay_size as u64))]
+    max_replay_size: ByteSize,
     /// Databases without a session whose connections are kept warm.
     #[arg(long, env = "DOLERITE_MAX_IDLE_DATABASES", value_name = "N",
           default_value_t = defaults().engine.max_idle_databases)]
@@ -117,6 +121,7 @@ impl LimitArguments {
         engine.idle_writer_timeout = *self.idle_writer_timeout;
         engine.max_transaction_age = *self.max_transaction_age;
         engine.lock_timeout = *self.lock_timeout;
+        engine.max_replay_size = self.max_replay_size.0 as usize;
         engine.max_idle_databases = self.max_idle_databases;
         store.page_memory = self.page_memory.0 as usize;
         store.checkpoint_log_size = self.checkpoint_log_size.0;

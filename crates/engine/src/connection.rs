@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use dolerite_store::Receipt;
 
 use crate::ffi::{Handle, Key};
+use crate::policy::Findings;
 use crate::pragmas::{self, Pragmas};
 use crate::statement_cache::{Compiled, StatementCache};
 use crate::view::View;
-use crate::{Error, ErrorKind, Limits, Result, SchemaVersion, Statement, Value, sql};
+use crate::{Error, ErrorKind, Limits, Result, SchemaVersion, Statement, Value, Verb, sql};
 
 /// A pragma's value when it has to be set again whatever the session wants.
 const UNKNOWN: i32 = -1;
@@ -118,13 +119,24 @@ impl Connection {
         self.run_own("PRAGMA writable_schema = RESET").map(drop)
     }
 
+    /// Lets the pinned connection write to pages of its own.
+    pub fn go_private(&mut self) {
+        // SQLite never shows the VFS a page that it has cached, and every read has to be noted.
+        self.handle.forget_pages();
+        self.view_mut().go_private();
+    }
+
     /// Ends the pin, committing to the store what SQLite has committed.
     #[inline]
     pub fn release(&mut self) -> Result<Option<Receipt>> {
         if self.handle.relies_on_pin() {
             self.end_stray_read();
         }
-        if self.has_changed_schema && self.view().has_committed() {
+        if self.view().is_private() && self.view().has_committed() {
+            // SQLite's change counter has taken a value that the tip gives to other pages.
+            self.handle.forget_pages();
+            self.is_stale |= self.has_changed_schema;
+        } else if self.has_changed_schema && self.view().has_committed() {
             // SQLite knows about its own changes, so they need no reload.
             let cookie = self.view().schema_cookie();
             self.schema.cookie = cookie.unwrap_or(self.schema.cookie);
@@ -152,17 +164,13 @@ impl Connection {
         self.clear_cache();
     }
 
-    /// The database's count of lost tips when it was pinned.
-    pub fn losses(&self) -> u64 {
-        self.schema.losses
-    }
-
     pub fn has_changed_schema(&self) -> bool {
         self.has_changed_schema
     }
 
     #[inline]
     pub fn note_end_of_transaction(&mut self) {
+        self.handle.context_mut().tapes = Default::default();
         if self.has_changed_schema {
             self.note_schema_change();
             self.has_changed_schema = false;
@@ -215,7 +223,12 @@ impl Connection {
 
     fn compile_afresh(&mut self, statement: &Statement) -> Result<Compiled> {
         let is_admitted = self.cache.admits(statement);
-        self.handle.context_mut().findings = Default::default();
+        // Pragmas act as they are compiled, even under EXPLAIN, so they are never cached.
+        let is_pragma = matches!(statement.verb(), Verb::Pragma | Verb::Explain);
+        self.handle.context_mut().findings = Findings {
+            is_pragma,
+            ..Findings::default()
+        };
         let prepared = self.handle.prepare(statement.sql(), is_admitted);
         let findings = std::mem::take(&mut self.handle.context_mut().findings);
         self.is_personal |= findings.is_personal;
@@ -238,7 +251,7 @@ impl Connection {
             description: Arc::new(self.handle.describe(&key, self.schema)),
             key,
             statement: statement.clone(),
-            is_worth_keeping: is_admitted && !findings.is_pragma,
+            is_worth_keeping: is_admitted && !is_pragma,
             session_pragma: findings.session_pragma,
         })
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::connection::Connection;
-use crate::{Limits, Result};
+use crate::{Limits, Result, Statistics};
 
 /// Beyond the one for each lane.
 const MAX_SPARE_CONNECTIONS: usize = 64;
@@ -22,6 +22,7 @@ pub(crate) type Turn = OwnedSemaphorePermit;
 pub(crate) struct Database {
     pub store: Arc<dolerite_store::Database>,
     pub limits: Limits,
+    pub statistics: Arc<Statistics>,
     /// A connection for each event loop, so that a read touches nothing that another core does.
     lanes: Box<[Seat]>,
     writers_seat: Seat,
@@ -32,10 +33,16 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub fn new(store: Arc<dolerite_store::Database>, limits: Limits, lanes: usize) -> Self {
+    pub fn new(
+        store: Arc<dolerite_store::Database>,
+        limits: Limits,
+        statistics: Arc<Statistics>,
+        lanes: usize,
+    ) -> Self {
         Self {
             store,
             limits,
+            statistics,
             lanes: (0..lanes).map(|_| Seat::default()).collect(),
             writers_seat: Seat::default(),
             spares: Mutex::default(),

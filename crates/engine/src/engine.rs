@@ -7,11 +7,12 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::database::Database;
-use crate::{Error, ErrorKind, Limits, Result, Session, ffi};
+use crate::{Error, ErrorKind, Limits, Result, Session, Statistics, ffi};
 
 pub struct Engine {
     shard: Arc<Shard>,
     limits: Limits,
+    statistics: Arc<Statistics>,
     lanes: usize,
     in_use: Mutex<InUse>,
 }
@@ -38,6 +39,7 @@ impl Engine {
         Ok(Self {
             shard,
             limits,
+            statistics: Arc::default(),
             lanes,
             in_use: Mutex::default(),
         })
@@ -52,6 +54,10 @@ impl Engine {
         &self.shard
     }
 
+    pub fn statistics(&self) -> &Statistics {
+        &self.statistics
+    }
+
     /// A session on the named database, which will mostly run on the thread of `lane`.
     pub fn session(&self, name: &str, lane: usize) -> Result<Session> {
         let store = self.shard.database(name).ok_or_else(|| {
@@ -64,7 +70,12 @@ impl Engine {
         let open = || {
             (
                 0,
-                Arc::new(Database::new(store.clone(), self.limits, self.lanes)),
+                Arc::new(Database::new(
+                    store.clone(),
+                    self.limits,
+                    self.statistics.clone(),
+                    self.lanes,
+                )),
             )
         };
         let (used_at, database) = in_use.databases.entry(store.id()).or_insert_with(open);

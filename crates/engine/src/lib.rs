@@ -8,7 +8,8 @@
 //! 1. SQLite runs only while its connection has a pin, and the pin never moves while SQLite has a
 //!    transaction open on the database.
 //! 2. Only the holder of a database's turn can write to it. The VFS refuses everyone else, so no
-//!    statement can write by being mistaken for a read.
+//!    statement can write by being mistaken for a read. `BEGIN CONCURRENT` writes without it, but to
+//!    private pages that need it to be published.
 //! 3. Each transaction is a real SQLite transaction. Grouping happens in the store.
 //! 4. Whoever gives up the turn gets a [`Receipt`] for the tip that it saw or made.
 //! 5. A connection whose pages did not become the tip, or whose tip was lost, forgets its cached pages and
@@ -21,6 +22,7 @@ mod database;
 mod engine;
 mod error;
 mod ffi;
+mod footprint;
 mod limits;
 mod policy;
 mod pragmas;
@@ -31,6 +33,8 @@ mod spool;
 pub mod sql;
 mod statement;
 mod statement_cache;
+mod statistics;
+mod tape;
 mod value;
 mod view;
 
@@ -42,4 +46,5 @@ pub use limits::Limits;
 pub use receipt::Receipt;
 pub use session::{Completion, Cursor, Scope, Session, Settings, TransactionState};
 pub use statement::{Column, Description, SchemaVersion, Statement, Verb};
+pub use statistics::{Counter, Statistics};
 pub use value::{Row, Value, Values};

@@ -16,6 +16,8 @@ pub struct Limits {
     pub max_transaction_age: Duration,
     /// The default wait for the turn. Zero means no limit.
     pub lock_timeout: Duration,
+    /// Bytes of statements and parameters kept so that a transaction can be replayed.
+    pub max_replay_size: usize,
     /// Databases without a session whose connections are kept warm.
     pub max_idle_databases: usize,
 }
@@ -29,6 +31,7 @@ impl Default for Limits {
             idle_writer_timeout: Duration::from_secs(10),
             max_transaction_age: Duration::from_secs(300),
             lock_timeout: Duration::from_secs(30),
+            max_replay_size: 16 << 20,
             max_idle_databases: 256,
         }
     }

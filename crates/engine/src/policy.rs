@@ -7,6 +7,8 @@ use crate::{Error, ErrorKind};
 
 pub(crate) enum Verdict {
     Allow,
+    /// It reads the size of the file or its free list, which the page check leaves out.
+    AllowWithoutPageCheck,
     /// Compile it to nothing.
     Ignore,
     Refuse(Error),
@@ -17,7 +19,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Findings {
     /// It leaves state in the connection that cannot be carried over to another.
     pub is_personal: bool,
-    /// Pragmas act as they are compiled, so one is never cached.
+    /// It is a pragma itself. Other statements run some too, as FTS5 and `pragma_table_info()` do.
     pub is_pragma: bool,
     /// It sets this one of the session's pragmas.
     pub session_pragma: Option<usize>,
@@ -53,10 +55,11 @@ impl Findings {
     }
 
     fn pragma(&mut self, name: &str, value: Option<&str>) -> Verdict {
-        self.is_pragma = true;
         let name = name.to_ascii_lowercase();
         match pragmas::handling(&name, value) {
             Handling::Ordinary => {}
+            Handling::Personal | Handling::Fixed(_) if !self.is_pragma && value.is_none() => {}
+            Handling::ReadsAllocation => return Verdict::AllowWithoutPageCheck,
             Handling::Session(index) => self.session_pragma = Some(index),
             Handling::Personal => self.is_personal = true,
             Handling::Refused => return refuse(&format!("PRAGMA {name}")),

@@ -63,6 +63,7 @@ const FIXED: [(&str, &str, bool); 17] = [
 
 pub(crate) enum Handling {
     Ordinary,
+    ReadsAllocation,
     Session(usize),
     Personal,
     Refused,
@@ -78,6 +79,8 @@ pub(crate) fn handling(name: &str, value: Option<&str>) -> Handling {
     }
     match name {
         "data_store_directory" | "temp_store_directory" => Handling::Refused,
+        "freelist_count" | "incremental_vacuum" | "integrity_check" | "page_count"
+        | "quick_check" => Handling::ReadsAllocation,
         // Two readings mean something only if they come from one connection.
         "data_version" => Handling::Personal,
         _ if value.is_none() => Handling::Ordinary,

@@ -9,6 +9,17 @@ const REAL: u8 = 2;
 const TEXT: u8 = 3;
 const BLOB: u8 = 4;
 
+/// A value as a tag, a number or a length, and that many bytes.
+pub(crate) fn parts(value: Value<'_>) -> (u8, u64, &[u8]) {
+    match value {
+        Value::Null => (NULL, 0, &[]),
+        Value::Integer(integer) => (INTEGER, integer as u64, &[]),
+        Value::Real(real) => (REAL, real.to_bits(), &[]),
+        Value::Text(text) => (TEXT, text.len() as u64, text),
+        Value::Blob(blob) => (BLOB, blob.len() as u64, blob),
+    }
+}
+
 /// Each row is its length, then a tag and eight bytes for each value, with text and blobs behind theirs.
 pub(crate) struct Spool {
     file: Scratch,
@@ -31,13 +42,7 @@ impl Spool {
         self.encoded.clear();
         self.encoded.extend([0; 8]);
         for value in row.iter() {
-            let (tag, word, bytes): (u8, u64, &[u8]) = match value {
-                Value::Null => (NULL, 0, &[]),
-                Value::Integer(integer) => (INTEGER, integer as u64, &[]),
-                Value::Real(real) => (REAL, real.to_bits(), &[]),
-                Value::Text(text) => (TEXT, text.len() as u64, text),
-                Value::Blob(blob) => (BLOB, blob.len() as u64, blob),
-            };
+            let (tag, word, bytes) = parts(value);
             self.encoded.push(tag);
             self.encoded.extend(word.to_le_bytes());
             self.encoded.extend_from_slice(bytes);

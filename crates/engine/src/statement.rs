@@ -53,6 +53,7 @@ impl Verb {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Begin {
     pub is_immediate: bool,
+    pub is_concurrent: bool,
     pub is_read_only: bool,
 }
 
@@ -236,7 +237,7 @@ fn verb_after_with(rest: Tokens<'_>) -> Verb {
 
 fn read_begin(rest: &mut Tokens<'_>) -> Begin {
     let is_immediate = skip(rest, "IMMEDIATE") || skip(rest, "EXCLUSIVE");
-    let _ = is_immediate || skip(rest, "DEFERRED");
+    let is_concurrent = !is_immediate && !skip(rest, "DEFERRED") && skip(rest, "CONCURRENT");
     // libSQL's clients say so with what SQLite takes for the transaction's name.
     let mut ahead = rest.clone();
     let mut is_read_only = skip(&mut ahead, "TRANSACTION") && skip(&mut ahead, "READONLY");
@@ -251,6 +252,7 @@ fn read_begin(rest: &mut Tokens<'_>) -> Begin {
     }
     Begin {
         is_immediate: is_immediate && !is_read_only,
+        is_concurrent,
         is_read_only,
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use dolerite_store::{Database, Draft, Reader, Receipt, StagedFile};
 
+use crate::footprint::Footprint;
 use crate::scratch::Scratch;
 use crate::{Error, ErrorKind, Limits, Result};
 
@@ -16,6 +17,8 @@ pub(crate) struct View {
     reader: Reader,
     limits: Limits,
     writes: Writes,
+    /// Set while it may write without the turn, to pages of its own.
+    footprint: Option<Box<Footprint>>,
     has_committed: bool,
     /// A write failed, so what is left of the others cannot be trusted.
     is_spoiled: bool,
@@ -45,6 +48,7 @@ impl View {
             reader: database.reader()?,
             limits,
             writes: Writes::None,
+            footprint: None,
             has_committed: false,
             is_spoiled: false,
             pinned_at: None,
@@ -71,6 +75,42 @@ impl View {
 
     pub fn upgrade(&mut self) -> Result<bool> {
         Ok(self.reader.upgrade()?)
+    }
+
+    /// From now until the pin ends, writes are private and reads are noted.
+    pub fn go_private(&mut self) {
+        self.footprint = Some(Box::new(Footprint::new(self.limits.max_replay_size)));
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.footprint.is_some()
+    }
+
+    /// Whether SQLite has begun to write privately, even if its pages are still in its own cache.
+    pub fn has_private_writes(&self) -> bool {
+        self.footprint.as_ref().is_some_and(|one| one.has_written)
+    }
+
+    /// Whether SQLite has handed over any page.
+    pub fn has_pages(&self) -> bool {
+        !matches!(self.writes, Writes::None)
+    }
+
+    /// Something was read that the page check does not cover.
+    pub fn forget_footprint(&mut self) {
+        self.footprint.iter_mut().for_each(|one| one.forget());
+    }
+
+    /// Becomes the writer of the private pages if they pass the page check, and drops them if not.
+    pub fn carry_to_tip(&mut self) -> Result<bool> {
+        let (Some(footprint), Writes::Pages(draft)) = (&self.footprint, &mut self.writes) else {
+            unreachable!("there are private pages");
+        };
+        let outcome = footprint.carry_to_tip(&mut self.reader, draft);
+        if !matches!(outcome, Ok(true)) {
+            self.writes = Writes::None;
+        }
+        outcome
     }
 
     pub fn pinned_at(&mut self, now: Instant) -> Instant {
@@ -105,6 +145,7 @@ impl View {
     /// receipt of the tip that it made or saw, unless that is durable already (invariant 4).
     #[inline]
     pub fn release(&mut self) -> Result<Option<Receipt>> {
+        self.footprint = None;
         let has_committed = std::mem::take(&mut self.has_committed);
         let is_spoiled = std::mem::take(&mut self.is_spoiled);
         let receipt = match std::mem::take(&mut self.writes) {
@@ -199,8 +240,19 @@ impl View {
         }
     }
 
+    #[inline]
+    pub fn note_read(&mut self, offset: u64) {
+        if let Some(footprint) = &mut self.footprint {
+            footprint.note_read(page_number(offset, self.reader.page_size().max(1)));
+        }
+    }
+
     /// Invariant 2.
     pub fn lock_for_writing(&mut self) -> bool {
+        if let Some(footprint) = &mut self.footprint {
+            footprint.has_written = true;
+            return true;
+        }
         self.wants_turn |= !self.reader.is_writer();
         self.reader.is_writer()
     }

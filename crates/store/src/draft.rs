@@ -92,6 +92,21 @@ impl Draft {
         self.lowest = self.lowest.min(page_count);
     }
 
+    pub fn written(&self) -> impl Iterator<Item = u32> {
+        self.pages.keys().copied()
+    }
+
+    /// Whether it has ever had fewer pages than `base`, or has more now.
+    pub fn has_resized(&self, base: &Reader) -> bool {
+        self.lowest != base.page_count() || self.page_count != base.page_count()
+    }
+
+    /// Lays a draft that has not resized the file over the commit that its base has caught up with.
+    pub fn rebase(&mut self, base: &Reader) {
+        assert!(self.lowest == self.page_count && self.written().all(|n| n <= base.page_count()));
+        (self.lowest, self.page_count) = (base.page_count(), base.page_count());
+    }
+
     /// The written pages, and the holes as pages without a frame.
     pub(crate) fn into_pages(self) -> impl Iterator<Item = (u32, Option<Frame>)> {
         let holes: Vec<u32> = (self.lowest..self.page_count)

@@ -13,7 +13,11 @@ const PROGRESS_INTERVAL: c_int = 100;
 type Function =
     unsafe extern "C" fn(*mut sqlite::sqlite3_context, c_int, *mut *mut sqlite::sqlite3_value);
 
-const FUNCTIONS: [(&CStr, c_int, Function); 2] = [
+/// They give what SQLite's own do, except that the counters are the session's and a replay repeats the
+/// random bytes.
+const FUNCTIONS: [(&CStr, c_int, Function); 4] = [
+    (c"random", 0, random),
+    (c"randomblob", 1, random_blob),
     (c"changes", 0, changes),
     (c"total_changes", 0, total_changes),
 ];
@@ -64,6 +68,10 @@ unsafe extern "C" fn authorize(
     let arguments = texts.each_ref().map(Option::as_deref);
     match (context.findings).judge(action, arguments, context.view.is_vacuuming) {
         Verdict::Allow => sqlite::SQLITE_OK,
+        Verdict::AllowWithoutPageCheck => {
+            context.view.forget_footprint();
+            sqlite::SQLITE_OK
+        }
         Verdict::Ignore => sqlite::SQLITE_IGNORE,
         Verdict::Refuse(error) => context.fail(error, sqlite::SQLITE_DENY),
     }
@@ -92,4 +100,54 @@ unsafe extern "C" fn total_changes(
 ) {
     // SAFETY: SQLite passes the call in progress.
     unsafe { sqlite::sqlite3_result_int64(call, counters(call).total_changes) };
+}
+
+/// # Safety
+/// `call` is a call of one of [`FUNCTIONS`].
+unsafe fn draw_random(call: *mut sqlite::sqlite3_context, buffer: &mut [u8]) {
+    // SAFETY: its user data is the context that `install` gave, and no blob is longer than a `c_int`.
+    unsafe {
+        let context = &mut *sqlite::sqlite3_user_data(call).cast::<Context>();
+        context.tapes.random.draw(buffer, |buffer| {
+            sqlite::sqlite3_randomness(buffer.len() as c_int, buffer.as_mut_ptr().cast());
+        });
+    }
+}
+
+unsafe extern "C" fn random(
+    call: *mut sqlite::sqlite3_context,
+    _: c_int,
+    _: *mut *mut sqlite::sqlite3_value,
+) {
+    let mut bytes = [0; 8];
+    // SAFETY: SQLite passes the call in progress.
+    unsafe {
+        draw_random(call, &mut bytes);
+        // Never the lowest integer, on which `abs()` fails.
+        sqlite::sqlite3_result_int64(call, i64::from_le_bytes(bytes).max(-i64::MAX));
+    }
+}
+
+unsafe extern "C" fn random_blob(
+    call: *mut sqlite::sqlite3_context,
+    _: c_int,
+    arguments: *mut *mut sqlite::sqlite3_value,
+) {
+    // SAFETY: SQLite passes the call in progress and its one argument, and takes over the blob.
+    unsafe {
+        let length = sqlite::sqlite3_value_int64(*arguments).max(1);
+        let db = sqlite::sqlite3_context_db_handle(call);
+        if length > sqlite::sqlite3_limit(db, sqlite::SQLITE_LIMIT_LENGTH, -1).into() {
+            return sqlite::sqlite3_result_error_toobig(call);
+        }
+        let blob = sqlite::sqlite3_malloc64(length as u64);
+        if blob.is_null() {
+            return sqlite::sqlite3_result_error_nomem(call);
+        }
+        draw_random(
+            call,
+            std::slice::from_raw_parts_mut(blob.cast(), length as usize),
+        );
+        sqlite::sqlite3_result_blob64(call, blob, length as u64, Some(sqlite::sqlite3_free));
+    }
 }

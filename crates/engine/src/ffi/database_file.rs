@@ -70,6 +70,7 @@ unsafe extern "C" fn read(
         let buffer = slice::from_raw_parts_mut(buffer.cast(), length as usize);
         (context(file), buffer)
     };
+    context.view.note_read(offset as u64);
     match context.view.read(buffer, offset as u64) {
         Ok(()) => read_code(offset as u64 + length as u64, context.view.size()),
         Err(error) => context.fail(error, sqlite::SQLITE_IOERR_READ),
@@ -144,6 +145,7 @@ unsafe extern "C" fn fetch(
         if let Err(error) = context.watch.check(&mut context.view) {
             context.interrupt(error);
         }
+        context.view.note_read(offset as u64);
         let found = context.view.fetch(offset as u64, length as usize);
         *page = found.map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast());
     }

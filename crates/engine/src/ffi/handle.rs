@@ -41,6 +41,7 @@ impl Handle {
             view,
             watch: Default::default(),
             findings: Default::default(),
+            tapes: Default::default(),
             is_trusted: false,
             is_interrupted: false,
             failure: None,

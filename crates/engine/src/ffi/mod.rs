@@ -19,6 +19,7 @@ use libsqlite3_sys as sqlite;
 
 use crate::control::Watch;
 use crate::policy::Findings;
+use crate::tape::Tapes;
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 pub(crate) use handle::{Counters, Handle};
@@ -34,6 +35,7 @@ pub(crate) struct Context {
     pub view: View,
     pub watch: Watch,
     pub findings: Findings,
+    pub tapes: Tapes,
     /// Set while the engine runs statements of its own, which the policy does not apply to.
     pub is_trusted: bool,
     /// SQLite was interrupted, which lasts until none of its statements is running.

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
+use std::time::SystemTime;
 
 use libsqlite3_sys as sqlite;
 
@@ -12,6 +13,9 @@ use super::temp_file::TempFile;
 
 pub(super) const NAME: &CStr = c"dolerite";
 
+/// SQLite counts milliseconds from the start of the Julian period.
+const UNIX_EPOCH_JULIAN_MILLIS: i64 = 210_866_760_000_000;
+
 /// # Safety
 /// Call it once, after configuring SQLite.
 pub(super) unsafe fn register() -> c_int {
@@ -20,7 +24,7 @@ pub(super) unsafe fn register() -> c_int {
         let Some(host) = sqlite::sqlite3_vfs_find(ptr::null()).as_ref() else {
             return sqlite::SQLITE_ERROR;
         };
-        // The host's clock and randomness serve as they are.
+        // The host's randomness and sleep serve as they are.
         let vfs = sqlite::sqlite3_vfs {
             iVersion: 2,
             szOsFile: size_of::<DatabaseFile>().max(size_of::<TempFile>()) as c_int,
@@ -31,6 +35,7 @@ pub(super) unsafe fn register() -> c_int {
             xDelete: Some(delete),
             xAccess: Some(access),
             xFullPathname: Some(full_pathname),
+            xCurrentTimeInt64: Some(current_time),
             ..*host
         };
         sqlite::sqlite3_vfs_register(Box::leak(Box::new(vfs)), 0)
@@ -88,6 +93,23 @@ unsafe extern "C" fn full_pathname(
 ) -> c_int {
     // SAFETY: `name` is a C string, and `output` has `capacity` bytes.
     unsafe { sqlite::sqlite3_snprintf(capacity, output, c"%s".as_ptr(), name) };
+    sqlite::SQLITE_OK
+}
+
+/// What `'now'` and `CURRENT_TIMESTAMP` give.
+unsafe extern "C" fn current_time(_: *mut sqlite::sqlite3_vfs, time: *mut i64) -> c_int {
+    let mut bytes = [0; 8];
+    // SAFETY: `CURRENT` is the calling connection's context, and SQLite passes a place for the answer.
+    unsafe {
+        (*CURRENT.get()).tapes.clock.draw(&mut bytes, |bytes| {
+            let millis = SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_millis();
+            bytes.copy_from_slice(&(UNIX_EPOCH_JULIAN_MILLIS + millis as i64).to_le_bytes());
+        });
+        *time = i64::from_le_bytes(bytes);
+    }
     sqlite::SQLITE_OK
 }
 

@@ -6,7 +6,8 @@ use super::Session;
 use crate::scratch::Scratch;
 use crate::spool::Spool;
 use crate::statement_cache::Compiled;
-use crate::{Column, Description, Error, ErrorKind, Result, Row, Values};
+use crate::tape::Mark;
+use crate::{Column, Description, Error, ErrorKind, Result, Row, Statement, Values};
 
 /// An open result. Give it back with [`Session::finish`].
 #[must_use]
@@ -24,6 +25,8 @@ pub(super) struct Open {
     description: Arc<Description>,
     source: Source,
     completion: Completion,
+    /// Its statement is in the history.
+    is_recorded: bool,
 }
 
 pub(super) enum Source {
@@ -51,7 +54,51 @@ impl Session {
             description,
             source,
             completion,
+            is_recorded: false,
         }))
+    }
+
+    #[inline]
+    pub(super) fn record_execute(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        result: &Result<Cursor>,
+    ) {
+        if self.history.is_recording() {
+            let mark = self.tape_mark();
+            let result = result.as_ref().map(|&Cursor(slot)| {
+                let open = &mut self.cursors[slot];
+                open.is_recorded = true;
+                (slot, &open.description)
+            });
+            self.history
+                .add_execute(statement, parameters, result, mark);
+        }
+    }
+
+    #[inline]
+    pub(super) fn end_history(&mut self) {
+        self.history.end();
+        if !self.cursors.is_empty() {
+            (self.cursors.iter_mut()).for_each(|(_, open)| open.is_recorded = false);
+        }
+    }
+
+    fn tape_mark(&self) -> Mark {
+        let connection = self.connection.as_ref();
+        connection.map_or_else(Mark::default, |one| one.handle.context().tapes.mark())
+    }
+
+    /// The part of `completion` that the protocol passes on.
+    pub(super) fn as_told(&self, mut completion: Completion) -> Completion {
+        completion.last_insert_rowid *= i64::from(self.tells_row_ids);
+        completion
+    }
+
+    /// The client's cursor in `slot` goes on from where a replay has brought `stand_in`.
+    pub(super) fn continue_from(&mut self, slot: usize, stand_in: Cursor) {
+        self.cursors[slot] = self.cursors.remove(stand_in.0);
     }
 
     /// A result made by the server and not by SQLite.
@@ -85,7 +132,9 @@ impl Session {
                 self.stop_running(cursor.0, stepped.err());
             }
         }
-        match (&mut self.cursors[cursor.0].source, &self.connection) {
+        let is_recorded = self.history.is_recording() && self.cursors[cursor.0].is_recorded;
+        let mark = is_recorded.then(|| self.tape_mark());
+        let row = match (&mut self.cursors[cursor.0].source, &self.connection) {
             (Source::Running { compiled, .. }, Some(connection)) => {
                 // Readers are disregarded once the server is stopping, so the row may be wrong.
                 self.control.check_stopped()?;
@@ -94,16 +143,29 @@ impl Session {
             (Source::Spooled(spool), _) => spool.next_row(),
             (Source::Failed(error), _) => Err(error.clone()),
             _ => Ok(None),
+        };
+        if let Some(mark) = mark {
+            self.history.add_fetch(cursor.0, &row, mark);
         }
+        row
     }
 
     /// Closes a result, whether or not it has been read to its end.
     #[inline]
     pub fn finish(&mut self, cursor: Cursor) -> Completion {
         if let Source::Running { .. } = self.cursors[cursor.0].source {
+            let state = self.state();
             self.stop_running(cursor.0, None);
+            if let Source::Failed(error) = &self.cursors[cursor.0].source {
+                self.set_doom(error.clone(), state);
+            }
         }
-        self.cursors.remove(cursor.0).completion
+        let open = self.cursors.remove(cursor.0);
+        if self.history.is_recording() && open.is_recorded {
+            let (told, mark) = (self.as_told(open.completion), self.tape_mark());
+            self.history.add_finish(cursor.0, told, mark);
+        }
+        open.completion
     }
 
     #[inline]

@@ -8,9 +8,12 @@
 //! | a pin          | the first read or write                | the same                           |
 //! | the turn       | the first write, or `BEGIN IMMEDIATE`  | SQLite's commit, before the sync   |
 //!
-//! Only a session with temporary objects, or the like, keeps its connection.
+//! `BEGIN CONCURRENT` takes the turn only at its commit. Only a session with temporary objects, or the like, keeps its connection.
 
 mod cursors;
+mod head_start;
+mod history;
+mod replay;
 mod statements;
 mod transactions;
 mod waiting;
@@ -27,6 +30,8 @@ use crate::ffi::Counters;
 use crate::pragmas::Pragmas;
 use crate::{Control, Error, Receipt, Result};
 pub use cursors::{Completion, Cursor};
+use head_start::HeadStart;
+use history::History;
 use transactions::{Transaction, Unconfirmed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +64,8 @@ pub struct Session {
     database: Arc<Database>,
     lane: usize,
     control: Arc<Control>,
-    may_write: bool,
+    is_allowed_to_write: bool,
+    tells_row_ids: bool,
 
     connection: Option<Box<Connection>>,
     turn: Option<Turn>,
@@ -67,6 +73,8 @@ pub struct Session {
     cursors: Slab<cursors::Open>,
     /// How many of the cursors have a statement running.
     running: usize,
+    history: History,
+    head_start: HeadStart,
 
     // What SQLite keeps for a connection, and the session carries from one to the next.
     pragmas: Pragmas,
@@ -93,12 +101,15 @@ impl Session {
             database,
             lane,
             control: Arc::default(),
-            may_write: true,
+            is_allowed_to_write: true,
+            tells_row_ids: false,
             connection: None,
             turn: None,
             transaction: None,
             cursors: Slab::new(),
             running: 0,
+            history: History::default(),
+            head_start: HeadStart::default(),
             pragmas: Pragmas::default(),
             counters: Counters::default(),
             receipt: None,
@@ -125,7 +136,12 @@ impl Session {
 
     /// Without this right the session never gets the turn, so it cannot write by any route.
     pub fn allow_writes(&mut self, may_write: bool) {
-        self.may_write = may_write;
+        self.is_allowed_to_write = may_write;
+    }
+
+    /// For a protocol that sends the last row id with each result. A replay must then give the same ones.
+    pub fn tell_row_ids(&mut self) {
+        self.tells_row_ids = true;
     }
 
     /// What the replies since the last call must wait for. Call it after each call that can end a
@@ -179,7 +195,11 @@ impl Session {
             connection.handle.context_mut().watch.control = Some(self.control.clone());
             self.connection = Some(connection);
         }
-        self.connection().pin(is_writer)
+        self.connection().pin(is_writer)?;
+        if !is_writer && self.is_concurrent() {
+            self.connection().go_private();
+        }
+        Ok(())
     }
 
     /// Lets go of whatever the statements so far no longer need.

@@ -56,6 +56,11 @@ impl Session {
         });
         self.loosen();
         self.connection = self.connection.take().or(set_aside);
+        if let Err(error) = &rows
+            && self.has_lost_transaction()
+        {
+            self.end_unannounced(error.clone());
+        }
         rows
     }
 
@@ -71,7 +76,7 @@ impl Session {
         match statement.verb() {
             Verb::Rollback => self.roll_back_by_request()?,
             verb => {
-                self.report_doom()?;
+                self.report_doom(verb == Verb::Commit)?;
                 self.control.check()?;
                 if self.transaction.is_none() && self.running > 0 {
                     // An unfinished result would keep the new statement on its old snapshot.
@@ -79,7 +84,7 @@ impl Session {
                 }
                 match verb {
                     Verb::Begin => self.begin(statement.begin()).await?,
-                    Verb::Commit => self.commit()?,
+                    Verb::Commit => self.commit_by_request().await?,
                     _ => return self.run(statement, parameters, scope).await,
                 }
             }
@@ -96,7 +101,10 @@ impl Session {
         let will_write = self.enter_scope(statement, scope)?;
         // With temporary tables around, only SQLite knows whether a write is to the database.
         let is_write = statement.may_write() && !self.is_personal();
-        let mut needs_turn = (will_write || is_write) && self.check_may_write().is_ok();
+        let mut needs_turn = (will_write || is_write) && self.may_write() && !self.is_concurrent();
+        if !needs_turn && self.begin_history(statement) && self.head_start.begin(statement) {
+            Box::pin(self.take_head_start()).await?;
+        }
         loop {
             if needs_turn && self.turn.is_none() {
                 self.take_turn().await.inspect_err(|_| self.loosen())?;
@@ -107,7 +115,9 @@ impl Session {
             // Invariant 2. SQLite asks for its lock before it changes anything.
             needs_turn = self.take_wish_for_turn() && started.is_err();
             if !needs_turn {
-                return self.conclude(statement.verb(), started);
+                let result = self.conclude(statement.verb(), started);
+                self.record_execute(statement, parameters, &result);
+                return result;
             }
             let counters = self.counters;
             self.connection().handle.set_counters(counters);
@@ -136,14 +146,19 @@ impl Session {
     }
 
     /// Takes the first step, and for a write all the others.
-    fn start(&mut self, statement: &Statement, parameters: &Values) -> Result<Started> {
+    pub(super) fn start(&mut self, statement: &Statement, parameters: &Values) -> Result<Started> {
         self.ready_connection()?;
         if statement.checks_integrity() {
             self.prepare_for_integrity_check()?;
         }
         self.open_transaction_in_sqlite()?;
         let commits_on_finishing = self.turn.is_some() && self.transaction.is_none();
+        let tape_limit = self
+            .history
+            .is_recording()
+            .then_some(self.database.limits.max_replay_size);
         let connection = self.connection();
+        (connection.handle.context_mut().tapes).record(tape_limit.unwrap_or_default());
         connection.view_mut().is_vacuuming = statement.verb() == Verb::Vacuum;
         let compiled = connection.compile(statement)?;
         let description = compiled.description.clone();
@@ -212,7 +227,7 @@ impl Session {
         }
     }
 
-    fn conclude(&mut self, verb: Verb, started: Result<Started>) -> Result<Cursor> {
+    pub(super) fn conclude(&mut self, verb: Verb, started: Result<Started>) -> Result<Cursor> {
         if verb != Verb::Select
             && let Some(connection) = &mut self.connection
         {
@@ -249,7 +264,7 @@ impl Session {
 }
 
 /// A statement that SQLite has run at least in part, and what came of it.
-type Started = (Arc<Description>, Result<Source>);
+pub(super) type Started = (Arc<Description>, Result<Source>);
 
 #[inline]
 fn check_parameters(description: &Description, parameters: &Values) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Beginning and ending transactions, and taking the turn to write.
 
+use super::history::Status;
 use super::{Scope, Session, TransactionState};
 use crate::connection::Boundary;
 use crate::pragmas::DEFER_FOREIGN_KEYS;
@@ -8,11 +9,13 @@ use crate::{Error, ErrorKind, Result, Statement, Verb, view};
 
 #[derive(Default)]
 pub(super) struct Transaction {
-    is_implicit: bool,
+    pub is_implicit: bool,
+    is_concurrent: bool,
     is_read_only: bool,
     /// SQLite hears of it only with its first statement, which decides which connection suits it.
-    is_open_in_sqlite: bool,
+    pub is_open_in_sqlite: bool,
     pub has_savepoints: bool,
+    pub was_replayed: bool,
 }
 
 pub(super) struct Unconfirmed {
@@ -21,12 +24,7 @@ pub(super) struct Unconfirmed {
     losses: u64,
 }
 
-fn conflict() -> Error {
-    let message = "could not serialize access: the database changed after this transaction read it";
-    Error::new(ErrorKind::Conflict, message)
-}
-
-fn ended() -> Error {
+pub(super) fn ended() -> Error {
     let message = "the result is closed, because its transaction has ended";
     Error::new(ErrorKind::NoTransaction, message)
 }
@@ -56,7 +54,7 @@ impl Session {
         if self.state() != TransactionState::Batch {
             return Ok(());
         }
-        self.report_doom()?;
+        self.report_doom(true)?;
         self.commit().inspect_err(|_| self.rollback())
     }
 
@@ -86,10 +84,38 @@ impl Session {
         Ok(())
     }
 
-    /// Tells the client, once, that its transaction was ended while it was away.
+    /// Ends the transaction behind the client's back.
+    pub(super) fn end_unannounced(&mut self, reason: Error) {
+        let state = self.state();
+        self.abort(|| reason.clone());
+        self.set_doom(reason, state);
+    }
+
+    pub(super) fn set_doom(&mut self, reason: Error, state: TransactionState) {
+        self.doom = (state != TransactionState::Idle).then_some((reason, state));
+    }
+
+    /// Fails each statement of a transaction that is gone, up to its end, so that none commits on its own.
     #[inline]
-    pub(super) fn report_doom(&mut self) -> Result<()> {
-        self.doom.take().map_or(Ok(()), |(error, _)| Err(error))
+    pub(super) fn report_doom(&mut self, is_the_end: bool) -> Result<()> {
+        let Some((error, _)) = self.doom.clone() else {
+            return Ok(());
+        };
+        self.doom.take_if(|_| is_the_end);
+        Err(error)
+    }
+
+    /// Whether SQLite has ended the transaction without the session's having caught up.
+    pub(super) fn has_lost_transaction(&self) -> bool {
+        self.transaction
+            .as_ref()
+            .is_some_and(|t| t.is_open_in_sqlite)
+            && !(self.connection.as_ref()).is_some_and(|one| one.handle.in_transaction())
+    }
+
+    #[inline]
+    pub(super) fn is_concurrent(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|t| t.is_concurrent)
     }
 
     pub(super) async fn begin(&mut self, begin: Begin) -> Result<()> {
@@ -100,20 +126,85 @@ impl Session {
         if begin.is_immediate && self.turn.is_none() {
             self.take_turn().await.inspect_err(|_| self.loosen())?;
         }
+        // Statements earlier in the batch may have read without their pages being noted.
+        let may_go_private = self.is_allowed_to_write && !self.is_pinned() && !begin.is_read_only;
         let transaction = self.transaction.get_or_insert_default();
         (transaction.is_implicit, transaction.is_read_only) = (false, begin.is_read_only);
+        transaction.is_concurrent = begin.is_concurrent && may_go_private;
         Ok(())
     }
 
+    pub(super) async fn commit_by_request(&mut self) -> Result<()> {
+        let has_private_writes =
+            (self.connection.as_ref()).is_some_and(|one| one.view().has_private_writes());
+        match has_private_writes && self.turn.is_none() {
+            true => Box::pin(self.commit_private_writes()).await,
+            false => self.commit(),
+        }
+    }
+
+    async fn commit_private_writes(&mut self) -> Result<()> {
+        self.check_may_write().inspect_err(|_| self.rollback())?;
+        if self.is_personal() {
+            // SQLite's commit would take the temporary tables with it, past any rollback.
+            self.take_turn().await.inspect_err(|_| self.rollback())?;
+        } else {
+            self.commit_in_sqlite()?;
+            if !self.connection().view().has_pages() {
+                self.head_start.note_commit();
+                return self.end_transaction();
+            }
+            let carried = self.carry_to_tip().await;
+            if carried.inspect_err(|_| self.rollback())? {
+                return self.finish_commit();
+            }
+        }
+        self.commit()
+    }
+
+    /// Returns whether the private pages will do. If not, the transaction has been replayed.
+    async fn carry_to_tip(&mut self) -> Result<bool> {
+        let turn = self.queue().await?;
+        self.check_unconfirmed()?;
+        if !self.connection().view_mut().carry_to_tip()? {
+            return self.replay(turn).map(|()| false);
+        }
+        self.turn = Some(turn);
+        Ok(true)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.commit_in_sqlite()?;
+        self.finish_commit()
+    }
+
     /// As in SQLite, a deferred foreign key that fails the commit leaves the transaction open.
-    pub(super) fn commit(&mut self) -> Result<()> {
+    #[inline]
+    fn commit_in_sqlite(&mut self) -> Result<()> {
         let transaction = self.transaction.as_ref().ok_or_else(|| none_to("commit"))?;
         if transaction.is_open_in_sqlite {
             self.stop_all_running(ended);
             let committed = self.connection().cross(Boundary::Commit);
-            committed.map_err(|error| self.after_failure(error))?;
+            committed.map_err(|error| {
+                self.history.stop(Status::Incomplete);
+                self.after_failure(error)
+            })?;
         }
-        self.end_transaction()
+        Ok(())
+    }
+
+    #[inline]
+    fn finish_commit(&mut self) -> Result<()> {
+        let is_page_checked = self.is_concurrent() && self.turn.is_some();
+        let was_replayed = self.transaction.as_ref().is_some_and(|t| t.was_replayed);
+        self.end_transaction()?;
+        self.head_start.note_commit();
+        if was_replayed {
+            self.database.statistics.replayed_commits.add_one();
+        } else if is_page_checked {
+            self.database.statistics.page_check_commits.add_one();
+        }
+        Ok(())
     }
 
     /// Opens or closes the implicit transaction. Returns whether to take the turn ahead of need.
@@ -144,39 +235,40 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn check_may_write(&self) -> Result<()> {
-        if !self.may_write {
+    #[inline]
+    pub(super) fn may_write(&self) -> bool {
+        self.is_allowed_to_write && !self.transaction.as_ref().is_some_and(|t| t.is_read_only)
+    }
+
+    fn check_may_write(&self) -> Result<()> {
+        if !self.is_allowed_to_write {
             let name = self.database.store.name();
             let message = format!("permission denied to write to database \"{name}\"");
             return Err(Error::new(ErrorKind::PermissionDenied, message));
         }
-        if self.transaction.as_ref().is_some_and(|t| t.is_read_only) {
+        if !self.may_write() {
             let message = "cannot write in a read-only transaction";
             return Err(Error::new(ErrorKind::ReadOnly, message));
         }
         Ok(())
     }
 
-    /// Queues for the turn, then moves to the tip. A transaction that has read can only do so if its
-    /// snapshot is the tip (invariant 1).
+    /// Queues for the turn, then moves to the tip. A transaction that has read stays where it is if
+    /// that is the tip, and is replayed if not (invariant 1).
     pub(super) async fn take_turn(&mut self) -> Result<()> {
         self.check_may_write()?;
         self.loosen();
-        let has_read = self.is_pinned();
-        if has_read && self.connection().view().is_behind() {
-            return Err(conflict());
-        }
         let turn = self.queue().await?;
-        if !has_read {
+        if !self.is_pinned() {
             self.pin(true)?;
         } else if !self.connection().view_mut().upgrade()? {
-            // A retry would meet the same conflict until the tip is durable.
-            let tip = self.database.store.tip_receipt();
-            self.read_barrier = tip.map(|tip| (tip, true));
-            return Err(conflict());
+            let state = self.state();
+            return (self.replay(turn)).inspect_err(|error| self.set_doom(error.clone(), state));
         }
         self.turn = Some(turn);
-        self.check_unconfirmed().inspect_err(|_| self.abort(ended))
+        self.end_history();
+        self.check_unconfirmed()
+            .inspect_err(|error| self.end_unannounced(error.clone()))
     }
 
     /// A session that did not wait for the disk must not build on commits that it does not know are gone.
@@ -246,6 +338,8 @@ impl Session {
     pub(super) fn end_transaction(&mut self) -> Result<()> {
         self.stop_all_running(ended);
         self.transaction = None;
+        self.end_history();
+        drop(self.head_start.take_reserve());
         let Some(connection) = &mut self.connection else {
             return Ok(());
         };
@@ -257,7 +351,8 @@ impl Session {
             self.counters = connection.handle.context().counters(false);
             connection.handle.set_counters(self.counters);
         }
-        let (has_changed_schema, losses) = (connection.has_changed_schema(), connection.losses());
+        let has_changed_schema = connection.has_changed_schema();
+        let losses = self.database.store.losses();
         let released = connection.release();
         connection.note_end_of_transaction();
         self.give_back();

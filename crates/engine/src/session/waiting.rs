@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use humantime::format_duration;
 
-use super::{Session, TransactionState};
+use super::Session;
 use crate::control::{statement_timeout, too_old};
 use crate::database::Turn;
 use crate::{Error, ErrorKind, Result};
@@ -37,6 +37,17 @@ impl Session {
     }
 
     pub(super) async fn queue(&mut self) -> Result<Turn> {
+        if let Some(connection) = self.connection.as_mut().filter(|one| one.is_pinned()) {
+            let now = Instant::now();
+            self.head_start.attempt_took = now - connection.view_mut().pinned_at(now);
+        }
+        match self.head_start.take_reserve() {
+            Some(turn) => Ok(turn),
+            None => self.queue_for(self.settings.lock_timeout).await,
+        }
+    }
+
+    pub(super) async fn queue_for(&mut self, timeout: Duration) -> Result<Turn> {
         // Only a session that does not wait for each commit can get far ahead of the disk.
         let is_ahead = matches!(&self.read_barrier, Some((last, _)) if last.outcome().is_none());
         if is_ahead && let Some(backlog) = self.database.store.backlog() {
@@ -46,11 +57,11 @@ impl Session {
             return Ok(turn);
         }
         let database = self.database.clone();
-        let lock_deadline = deadline_after(self.settings.lock_timeout);
+        let lock_deadline = deadline_after(timeout);
         self.wait(database.turn(), lock_deadline).await
     }
 
-    async fn wait<T>(
+    pub(super) async fn wait<T>(
         &mut self,
         future: impl Future<Output = T>,
         lock_deadline: Option<Instant>,
@@ -89,6 +100,7 @@ impl Session {
             }
             self.control.register(context.waker());
             self.control.check_stopped()?;
+            self.head_start.police(&mut self.alarm, context);
             if self.is_pinned() {
                 paused_at.get_or_insert_with(Instant::now);
                 self.police(context);
@@ -127,9 +139,7 @@ impl Session {
                 Err(error) => break error,
             }
         };
-        let state = self.state();
-        self.abort(|| error.clone());
-        self.doom = (state != TransactionState::Idle).then_some((error, state));
+        self.end_unannounced(error);
     }
 
     fn next_inspection(&mut self, now: Instant) -> Result<Instant> {

@@ -80,6 +80,21 @@ impl Reader {
         Ok(self.is_writer)
     }
 
+    /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
+    pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
+        let (tip, head) = (self.database.claim_tip()?, self.head());
+        // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
+        let is_unchanged = |page| {
+            page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(head.commit)
+        };
+        self.is_writer = Arc::ptr_eq(&tip.table, &head.table) && pages.all(is_unchanged);
+        match self.is_writer {
+            true => self.view = Some(Guard::from_inner(tip)),
+            false => self.database.release_tip(),
+        }
+        Ok(self.is_writer)
+    }
+
     /// Keeps the commit, but lets go of the pages found so far.
     pub(crate) fn renew(&mut self) {
         self.slot.pin(Some(self.commit_number()));

@@ -136,6 +136,12 @@ impl PageTable {
         })
     }
 
+    pub(super) fn newest_commit(&self, slot: &Slot, page: u32) -> Option<u64> {
+        let head = self.head(page)?;
+        // SAFETY: as in `find`.
+        slot.while_walking(|| unsafe { head.load(Acquire).as_ref() }.map(|newest| newest.commit))
+    }
+
     /// Adds versions at `commit`, which no reader but the writer can see yet, and which it has let go of.
     /// No frame means zeros. Pages that had no version at `commit` are appended to `added`.
     pub fn link(

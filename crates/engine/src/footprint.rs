@@ -1,0 +1,87 @@
+//! The page check: whether a transaction's private pages can go onto a tip that has moved.
+//!
+//! They can if nothing that it read or wrote has changed, and it neither resized the file nor touched the
+//! free list. Written pages count because SQLite takes pages from the free list without reading them.
+//! Page 1 changes with every commit, so it is compared by its bytes, less those in [`EXEMPT`].
+
+use std::ops::Range;
+
+use dolerite_store::{Draft, Reader};
+use hashbrown::HashSet;
+
+use crate::Result;
+
+/// Parts of SQLite's file header.
+const CHANGE_COUNTER: Range<usize> = 24..28;
+const SIZE_AND_FREE_LIST: Range<usize> = 28..40;
+const VERSION_VALID_FOR: Range<usize> = 92..96;
+const EXEMPT: [Range<usize>; 2] = [24..40, 92..100];
+/// About what one page takes in the set.
+const BYTES_PER_PAGE: usize = 8;
+
+/// What a transaction of `BEGIN CONCURRENT` has touched.
+pub(crate) struct Footprint {
+    pages_read: HashSet<u32>,
+    max_pages: usize,
+    /// It has read too much to keep track of, or has looked at exempt bytes.
+    is_unknown: bool,
+    pub has_written: bool,
+}
+
+impl Footprint {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            pages_read: HashSet::new(),
+            max_pages: limit / BYTES_PER_PAGE,
+            is_unknown: false,
+            has_written: false,
+        }
+    }
+
+    pub fn note_read(&mut self, page: u32) {
+        self.is_unknown |= self.pages_read.len() >= self.max_pages;
+        if !self.is_unknown {
+            self.pages_read.insert(page);
+        }
+    }
+
+    pub fn forget(&mut self) {
+        self.is_unknown = true;
+    }
+
+    /// Makes `reader` the writer and `draft` fit the tip, if the check passes. Otherwise the draft must be
+    /// dropped.
+    pub fn carry_to_tip(&self, reader: &mut Reader, draft: &mut Draft) -> Result<bool> {
+        if reader.upgrade()? {
+            return Ok(true);
+        }
+        if self.is_unknown || draft.has_resized(reader) {
+            return Ok(false);
+        }
+        let (before, mut ours) = (reader.page(1).to_vec(), draft.page(reader, 1).to_vec());
+        let touched = self.pages_read.iter().copied().chain(draft.written());
+        if ours[SIZE_AND_FREE_LIST] != before[SIZE_AND_FREE_LIST]
+            || !reader.catch_up(touched.filter(|&page| page != 1))?
+        {
+            return Ok(false);
+        }
+
+        let theirs = reader.page(1);
+        let mut expected = before;
+        for range in EXEMPT {
+            expected[range.clone()].copy_from_slice(&theirs[range.clone()]);
+            ours[range.clone()].copy_from_slice(&theirs[range]);
+        }
+        if expected != theirs {
+            return Ok(false);
+        }
+        // Other connections keep their cached pages unless the counter moves.
+        let counter = ours[CHANGE_COUNTER].try_into().expect("it has four bytes");
+        let counter = u32::from_be_bytes(counter).wrapping_add(1).to_be_bytes();
+        ours[CHANGE_COUNTER].copy_from_slice(&counter);
+        ours[VERSION_VALID_FOR].copy_from_slice(&counter);
+        draft.rebase(reader);
+        draft.write(1, &ours)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeps a client that retries from losing for ever.
+//!
+//! When the same transaction has met two conflicts in a row, its next attempt queues for the turn before it
+//! reads, and keeps it in reserve. Nothing can then change under it. The reserve lapses if the client is
+//! much slower than last time, so it delays other writers briefly and never fails them.
+
+use std::task::Context;
+use std::time::{Duration, Instant};
+
+use super::Session;
+use crate::alarm::Alarm;
+use crate::database::Turn;
+use crate::{ErrorKind, Result, Statement};
+
+const CONFLICTS_NEEDED: u32 = 2;
+const SHORTEST_RESERVE: Duration = Duration::from_millis(50);
+const LONGEST_RESERVE: Duration = Duration::from_secs(1);
+/// How long an attempt queues before it goes ahead without. It doubles with each further conflict.
+const FIRST_PATIENCE: Duration = Duration::from_millis(250);
+const MAX_DOUBLINGS: u32 = 4;
+
+#[derive(Default)]
+pub(super) struct HeadStart {
+    /// The hash of the first statement, by which a retry is told from another transaction.
+    transaction: u64,
+    conflicts: u32,
+    /// How long the last attempt took to come to the turn.
+    pub attempt_took: Duration,
+    reserve: Option<(Turn, Instant)>,
+}
+
+impl HeadStart {
+    /// Notes that a transaction begins with `statement`. Returns whether it has earned a head start.
+    #[inline]
+    pub fn begin(&mut self, statement: &Statement) -> bool {
+        if std::mem::replace(&mut self.transaction, statement.hash()) != statement.hash() {
+            self.conflicts = 0;
+        }
+        self.conflicts >= CONFLICTS_NEEDED && self.reserve.is_none()
+    }
+
+    pub fn note_conflict(&mut self) {
+        self.conflicts += 1;
+    }
+
+    #[inline]
+    pub fn note_commit(&mut self) {
+        self.conflicts = 0;
+    }
+
+    #[inline]
+    pub fn take_reserve(&mut self) -> Option<Turn> {
+        self.reserve.take().map(|(turn, _)| turn)
+    }
+
+    /// Gives up the reserve if its time is over, or else arranges to be woken when it is.
+    #[inline]
+    pub fn police(&mut self, alarm: &mut Alarm, context: &mut Context<'_>) {
+        let has_lapsed = |(_, until): &mut (Turn, Instant)| alarm.poll(context, *until).is_ready();
+        if self.reserve.take_if(has_lapsed).is_some() {
+            self.conflicts = 0;
+        }
+    }
+}
+
+impl Session {
+    pub(super) async fn take_head_start(&mut self) -> Result<()> {
+        let doublings = (self.head_start.conflicts - CONFLICTS_NEEDED).min(MAX_DOUBLINGS);
+        let turn = match self.queue_for(FIRST_PATIENCE * (1 << doublings)).await {
+            Err(error) if error.kind() == ErrorKind::LockTimeout => return Ok(()),
+            turn => turn?,
+        };
+        // A snapshot shows only what is durable, and it has to be the tip.
+        if let Some(tip) = self.database.store.tip_receipt() {
+            let _ = self.wait(tip.durable(), None).await?;
+        }
+        let time = (SHORTEST_RESERVE + 2 * self.head_start.attempt_took).min(LONGEST_RESERVE);
+        self.head_start.reserve = Some((turn, Instant::now() + time));
+        Ok(())
+    }
+}

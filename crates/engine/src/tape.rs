@@ -1,0 +1,68 @@
+//! What a transaction drew from outside the database, kept so that a replay draws the same.
+
+use std::ops::Range;
+
+#[derive(Default)]
+pub(crate) struct Tapes {
+    pub random: Tape,
+    pub clock: Tape,
+}
+
+/// A place on both tapes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mark {
+    random: usize,
+    clock: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Tape {
+    bytes: Vec<u8>,
+    /// How many more bytes may be recorded. Zero unless it is recording.
+    room: usize,
+    has_overflowed: bool,
+    /// What the next draws get.
+    playing: Range<usize>,
+}
+
+impl Tape {
+    /// Fills `buffer` from the tape if it is playing and has enough, and otherwise from `source`.
+    pub fn draw(&mut self, buffer: &mut [u8], source: impl FnOnce(&mut [u8])) {
+        if buffer.len() <= self.playing.len() {
+            buffer.copy_from_slice(&self.bytes[self.playing.start..][..buffer.len()]);
+            self.playing.start += buffer.len();
+            return;
+        }
+        source(buffer);
+        if buffer.len() < self.room {
+            self.room -= buffer.len();
+            self.bytes.extend_from_slice(buffer);
+        } else if self.room > 0 {
+            self.has_overflowed = true;
+        }
+    }
+}
+
+impl Tapes {
+    pub fn record(&mut self, limit: usize) {
+        (self.random.room, self.clock.room) = (limit, limit);
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark {
+            random: self.random.bytes.len(),
+            clock: self.clock.bytes.len(),
+        }
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        self.random.has_overflowed || self.clock.has_overflowed
+    }
+
+    /// Stops recording, and gives the next draws what was recorded between two marks.
+    pub fn play(&mut self, from: Mark, to: Mark) {
+        self.record(0);
+        self.random.playing = from.random..to.random;
+        self.clock.playing = from.clock..to.clock;
+    }
+}
