@@ -48,7 +48,9 @@ impl Server {
         let lines = lines.map(Result::unwrap).take_while(|line| line != "Ready");
         let greeting: Vec<String> = lines.collect();
         let address = |program: &str| {
-            let line = greeting.iter().find(|line| line.trim().starts_with(program));
+            let line = greeting
+                .iter()
+                .find(|line| line.trim().starts_with(program));
             let line = line.unwrap_or_else(|| panic!("the server did not start: {greeting:?}"));
             let mut parts = line.split(['/', '@']);
             parts.find_map(|part| part.parse().ok()).unwrap()
@@ -117,7 +119,11 @@ pub fn try_rows(client: &mut Client, sql: &str) -> Result<Vec<String>, postgres:
         }
         _ => None,
     };
-    Ok(client.simple_query(sql)?.iter().filter_map(joined).collect())
+    Ok(client
+        .simple_query(sql)?
+        .iter()
+        .filter_map(joined)
+        .collect())
 }
 
 #[track_caller]
@@ -132,7 +138,9 @@ pub fn rows(client: &mut Client, sql: &str) -> Vec<String> {
 #[track_caller]
 pub fn failure(client: &mut Client, sql: &str) -> (String, String) {
     let error = try_rows(client, sql).expect_err(sql);
-    let error = error.as_db_error().unwrap_or_else(|| panic!("{sql}: {error:?}"));
+    let error = error
+        .as_db_error()
+        .unwrap_or_else(|| panic!("{sql}: {error:?}"));
     (error.code().code().to_owned(), error.message().to_owned())
 }
 
