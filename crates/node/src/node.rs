@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_task::Task;
-use dolerite_engine::Engine;
+use dolerite_engine::{Engine, Statistics};
 use dolerite_store::Shard;
 use dolerite_store::disk::OsDisk;
 use futures_timer::Delay;
@@ -76,6 +76,10 @@ impl Node {
 
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    pub fn statistics(&self) -> &Statistics {
+        self.engine.statistics()
     }
 
     pub fn is_serving(&self) -> bool {

@@ -127,6 +127,11 @@ impl Session {
         self.engine.control().watch_for(hangup.0);
     }
 
+    /// For a protocol that sends the last row id with each result.
+    pub fn tell_row_ids(&mut self) {
+        self.engine.tell_row_ids();
+    }
+
     pub fn database(&self) -> &str {
         self.engine.database().name()
     }

@@ -1,4 +1,4 @@
-//! `SHOW DATABASES`, `USERS`, `GRANTS` and `TOKENS`. Each shows only what its user may know of.
+//! What `SHOW` says about the server. Each listing has only what its user may know of.
 
 use hashbrown::HashMap;
 
@@ -11,6 +11,7 @@ pub(crate) enum Listing {
     Users,
     Grants,
     Tokens,
+    TransactionCounters,
 }
 
 fn text(text: &str) -> Value<'_> {
@@ -24,6 +25,7 @@ impl Listing {
             ("USERS", Self::Users),
             ("GRANTS", Self::Grants),
             ("TOKENS", Self::Tokens),
+            ("TRANSACTION_COUNTERS", Self::TransactionCounters),
         ];
         (all.into_iter()).find_map(|(word, listing)| words.skip(word).then_some(listing))
     }
@@ -34,6 +36,11 @@ impl Listing {
             Self::Users => &[("name", "TEXT"), ("superuser", "BOOLEAN")],
             Self::Grants => &[("user", "TEXT"), ("database", "TEXT"), ("access", "TEXT")],
             Self::Tokens => &[("id", "TEXT"), ("user", "TEXT"), ("created", "TEXT")],
+            Self::TransactionCounters => &[
+                ("page_check_commits", "INTEGER"),
+                ("replayed_commits", "INTEGER"),
+                ("conflicts", "INTEGER"),
+            ],
         }
     }
 
@@ -47,6 +54,16 @@ impl Listing {
             Self::Users => users(node, identity),
             Self::Grants => grants(node, identity),
             Self::Tokens => tokens(node, identity),
+            Self::TransactionCounters => {
+                let all = node.statistics();
+                let counters = [
+                    &all.page_check_commits,
+                    &all.replayed_commits,
+                    &all.conflicts,
+                ];
+                let counts = counters.map(|counter| Value::Integer(counter.get() as i64));
+                Ok(vec![Values::from_iter(counts)])
+            }
         }
     }
 }
