@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use postgres::{Client, SimpleQueryMessage};
 use rusqlite::Connection;
+use rusqlite::backup::Backup;
 use rusqlite::types::Value;
 
 use crate::common::{Server, rows, seeded};
@@ -134,10 +135,8 @@ fn contents(mut ask: impl FnMut(&str) -> Answer) -> Vec<Answer> {
 }
 
 fn copy(stock: &Connection) -> Connection {
-    let bytes = stock.serialize("main").unwrap();
     let mut copy = Connection::open_in_memory().unwrap();
-    copy.deserialize_read_exact("main", &bytes[..], bytes.len(), false)
-        .unwrap();
+    Backup::new(stock, &mut copy).unwrap().step(-1).unwrap();
     copy
 }
 
