@@ -100,8 +100,12 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(database: Arc<Database>, group: Group, parent: State) -> Self {
+    pub fn new(database: Arc<Database>, mut group: Group, parent: State) -> Self {
         group.receipt.mark_requested();
+        if let Work::Pages { pages, .. } = &mut group.work {
+            // The same commits then make the same entries, which lets a simulation be repeated.
+            pages.sort_unstable();
+        }
         let mut reader = database.background_reader();
         reader.pin().expect("no group follows a drop");
         let (hashes, cut_off) = match &group.work {

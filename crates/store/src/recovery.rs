@@ -3,12 +3,12 @@
 //! The first pass finds which databases exist and which file each starts from. The second replays deltas
 //! over those files, in memory: no base file is written until the next checkpoint.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 
 use crate::base_file::{BaseFile, staged_name};
 use crate::catalog::{Catalog, Leftovers};
@@ -21,7 +21,7 @@ use crate::{Database, Draft, Handle, Reader, Result, State};
 
 pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalog> {
     let indexes = manifest.needed.start..shared.log.lock().indexes().end;
-    let mut staged: HashSet<String> = shared.staging.list()?.into_iter().collect();
+    let mut staged: BTreeSet<String> = shared.staging.list()?.into_iter().collect();
     let (listings, leftovers) = find_databases(shared, manifest, indexes.clone())?;
 
     let mut databases = BTreeMap::new();

@@ -1,0 +1,284 @@
+//! A disk for tests that fails, fills up and loses power.
+//!
+//! Real files in a temporary folder stand for the kernel's cache, so that mappings work and a process can
+//! be killed without losing them. They are never really synced. Beside them, a model keeps what is
+//! durable and what is pending, and can say at any moment what a power cut might leave.
+
+mod platter;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use dolerite_store::Mapping;
+use dolerite_store::disk::{Disk, File, OsDisk};
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+pub use platter::Image;
+use platter::Platter;
+
+/// The name of every nameless file in a [`Step`].
+pub const SCRATCH: &str = "scratch";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Create,
+    Open,
+    Read,
+    Write,
+    Resize,
+    Sync,
+    Rename,
+    Remove,
+    SyncFolder,
+}
+
+/// What the disk is about to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub action: Action,
+    /// From the root. For an open file, the name that it was opened by.
+    pub path: PathBuf,
+}
+
+impl Step {
+    pub fn is(&self, action: Action, path_ends_with: &str) -> bool {
+        self.action == action && self.path.to_string_lossy().ends_with(path_ends_with)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Proceed,
+    /// A write does part of its work first.
+    Fail,
+    /// A sync reports success and does nothing.
+    Skip,
+}
+
+type Hook = Arc<dyn Fn(&Step) -> Verdict + Send + Sync>;
+
+#[derive(Clone)]
+pub struct SimDisk(Arc<Shared>);
+
+struct Shared {
+    root: TempDir,
+    state: Mutex<State>,
+}
+
+struct State {
+    platter: Platter,
+    random: Rng,
+    hook: Hook,
+    is_full: bool,
+}
+
+impl SimDisk {
+    pub fn new(image: &Image, seed: u64) -> io::Result<Self> {
+        let root = tempfile::tempdir()?;
+        for (path, bytes) in &image.0 {
+            match bytes {
+                Some(bytes) => fs::write(root.path().join(path), bytes)?,
+                None => fs::create_dir(root.path().join(path))?,
+            }
+        }
+        let state = Mutex::new(State {
+            platter: Platter::holding(image),
+            random: Rng::with_seed(seed),
+            hook: Arc::new(|_| Verdict::Proceed),
+            is_full: false,
+        });
+        Ok(Self(Arc::new(Shared { root, state })))
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.root.path()
+    }
+
+    /// Asks `hook` before each step. It may use the disk itself.
+    pub fn set_hook(&self, hook: impl Fn(&Step) -> Verdict + Send + Sync + 'static) {
+        self.0.state.lock().hook = Arc::new(hook);
+    }
+
+    /// Fails each step that `fails` picks, in place of any hook.
+    pub fn fail_when(&self, fails: impl Fn(&Step) -> bool + Send + Sync + 'static) {
+        self.set_hook(move |step| match fails(step) {
+            true => Verdict::Fail,
+            false => Verdict::Proceed,
+        });
+    }
+
+    /// On a full disk no file can be made or grow.
+    pub fn set_full(&self, is_full: bool) {
+        self.0.state.lock().is_full = is_full;
+    }
+
+    /// One of the things that a power cut could leave now. The disk itself goes on as it was.
+    pub fn after_power_cut(&self) -> Image {
+        let state = &mut *self.0.state.lock();
+        state.platter.after_power_cut(&mut state.random)
+    }
+
+    fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(self.root()).expect("it is on this disk")
+    }
+
+    fn ask(&self, action: Action, path: &Path) -> Verdict {
+        let hook = self.0.state.lock().hook.clone();
+        let path = self.relative(path).to_owned();
+        hook(&Step { action, path })
+    }
+
+    fn permit(&self, action: Action, path: &Path) -> io::Result<()> {
+        match self.ask(action, path) {
+            Verdict::Fail => Err(failure()),
+            _ if action == Action::Create && self.0.state.lock().is_full => Err(full()),
+            _ => Ok(()),
+        }
+    }
+
+    fn wrap(&self, real: Box<dyn File>, path: &Path, inode: Option<usize>) -> Box<dyn File> {
+        Box::new(SimFile {
+            disk: self.clone(),
+            real,
+            path: path.to_owned(),
+            inode,
+        })
+    }
+}
+
+fn failure() -> io::Error {
+    io::Error::other("simulated failure")
+}
+
+fn full() -> io::Error {
+    io::ErrorKind::StorageFull.into()
+}
+
+impl Disk for SimDisk {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.permit(Action::Create, path)?;
+        let real = OsDisk.create(path)?;
+        let inode = self.0.state.lock().platter.create(self.relative(path));
+        Ok(self.wrap(real, path, Some(inode)))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.permit(Action::Open, path)?;
+        let inode = self.0.state.lock().platter.inode(self.relative(path));
+        Ok(self.wrap(OsDisk.open(path)?, path, inode))
+    }
+
+    fn scratch(&self, folder: &Path) -> io::Result<Box<dyn File>> {
+        let path = self.root().join(SCRATCH);
+        self.permit(Action::Create, &path)?;
+        Ok(self.wrap(OsDisk.scratch(folder)?, &path, None))
+    }
+
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        OsDisk.exists(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.permit(Action::Rename, from)?;
+        OsDisk.rename(from, to)?;
+        let (from, to) = (self.relative(from), self.relative(to));
+        self.0.state.lock().platter.rename(from, Some(to));
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.permit(Action::Remove, path)?;
+        OsDisk.remove(path)?;
+        (self.0.state.lock().platter).rename(self.relative(path), None);
+        Ok(())
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        OsDisk.list(folder)
+    }
+
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        self.permit(Action::Create, folder)?;
+        OsDisk.create_folder(folder)?;
+        (self.0.state.lock().platter).create_folder(self.relative(folder));
+        Ok(())
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        match self.ask(Action::SyncFolder, folder) {
+            Verdict::Proceed => (self.0.state.lock().platter).sync_folder(self.relative(folder)),
+            Verdict::Fail => return Err(failure()),
+            Verdict::Skip => {}
+        }
+        Ok(())
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    real: Box<dyn File>,
+    path: PathBuf,
+    /// `None` for a file that no power cut leaves behind.
+    inode: Option<usize>,
+}
+
+impl File for SimFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.disk.permit(Action::Read, &self.path)?;
+        self.real.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let verdict = self.disk.ask(Action::Write, &self.path);
+        let state = &mut *self.disk.0.state.lock();
+        let size = self.real.size()? as usize;
+        // Scratch files are sparse, so any write to one may need room.
+        let room = self
+            .inode
+            .map_or(0, |_| size.saturating_sub(offset as usize));
+        let (count, outcome) = match verdict {
+            Verdict::Fail => (state.random.usize(..=bytes.len()), Err(failure())),
+            _ if state.is_full && bytes.len() > room => (room, Err(full())),
+            _ => (bytes.len(), Ok(())),
+        };
+        self.real.write_at(&bytes[..count], offset)?;
+        if let Some(inode) = self.inode.filter(|_| count > 0) {
+            (state.platter).write(inode, size, offset as usize, &bytes[..count]);
+        }
+        outcome
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.real.size()
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.disk.permit(Action::Resize, &self.path)?;
+        if let Some(inode) = self.inode {
+            (self.disk.0.state.lock().platter).resize(inode, size as usize);
+        }
+        self.real.resize(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let verdict = self.disk.ask(Action::Sync, &self.path);
+        let state = &mut *self.disk.0.state.lock();
+        let inode = self.inode.expect("only a named file is worth syncing");
+        match verdict {
+            Verdict::Proceed => state.platter.sync(inode),
+            Verdict::Skip => {}
+            Verdict::Fail => {
+                state.platter.fail_to_sync(inode, &mut state.random);
+                return Err(failure());
+            }
+        }
+        Ok(())
+    }
+
+    fn map(&self, capacity: usize) -> io::Result<Mapping> {
+        self.real.map(capacity)
+    }
+}
