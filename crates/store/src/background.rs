@@ -66,7 +66,11 @@ impl Shard {
 
     fn is_under_pressure(&self) -> bool {
         let (shared, last) = (&self.shared, &self.background);
-        let since = |now: &AtomicU64, then: &AtomicU64| now.load(SeqCst) - then.load(SeqCst);
+        let since = |now: &AtomicU64, then: &AtomicU64| {
+            // Read first, because the other thread may move it past an earlier reading of `now`.
+            let then = then.load(SeqCst);
+            now.load(SeqCst) - then
+        };
         let budget = shared.options.page_memory;
         // Memory that a draft or a reader holds is no reason to checkpoint after every commit.
         let is_worth_it =

@@ -304,7 +304,8 @@ impl Database {
         let inner = &mut *self.inner.lock();
         self.end_claim(inner)?;
         let joins_group = inner.groups.back().is_some_and(Group::is_open);
-        if !joins_group || draft.page_count() != inner.tip.page_count {
+        let shape = (draft.page_size(), draft.page_count());
+        if !joins_group || shape != (inner.tip.page_size, inner.tip.page_count) {
             let head = self.head_after(&inner.tip, &draft, joins_group)?;
             match inner.groups.back_mut().filter(|_| joins_group) {
                 Some(group) => {
@@ -435,7 +436,6 @@ impl Database {
     /// Gives up every commit that is not durable (invariant 2). Returns the groups not yet taken.
     pub(crate) fn lose_tip(&self, error: &Error) -> VecDeque<Group> {
         let mut inner = self.inner.lock();
-        self.losses.fetch_add(1, SeqCst);
         if inner.is_claimed {
             // The writer goes on seeing consistent pages and a receipt that has failed.
             inner.loss = Some(error.clone());
@@ -446,6 +446,8 @@ impl Database {
     }
 
     fn undo_tip(&self, inner: &mut Inner) {
+        // Not before: a writer that still had the lost tip would cache it under the new count.
+        self.losses.fetch_add(1, SeqCst);
         inner.tip = self.durable_head.load_full();
         inner.tip_receipt = None;
         inner.tip.table.discard_after(inner.tip.commit);
