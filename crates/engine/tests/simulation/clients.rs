@@ -103,11 +103,16 @@ impl World {
         Ok(())
     }
 
-    pub fn vacuum(&self, random: &mut Rng) -> Checked {
+    /// Setting a new layout can be a commit of its own, which the session then waits for.
+    pub fn vacuum(&self, random: &mut Rng, may_wait: bool) -> Checked {
         let Some((name, mut client)) = self.connect(random) else {
             return Ok(());
         };
-        let vacuumed = set_layout(&mut client, random).and_then(|()| client.send("VACUUM"));
+        let prepared = match may_wait {
+            true => set_layout(&mut client, random),
+            false => Ok(()),
+        };
+        let vacuumed = prepared.and_then(|()| client.send("VACUUM"));
         if self.excuse(vacuumed)?.is_some() {
             let tip = self.ledger.lock().tip(name);
             self.record_commit(name, &client, tip);

@@ -96,7 +96,7 @@ impl Run {
             (Health::Good, 0..=7) => self.sicken(),
             (_, 0..=37) => world.transaction(random, false)?,
             (_, 38..=41) => world.transaction(random, true)?,
-            (_, 42..=45) => world.vacuum(random)?,
+            (_, 42..=45) => world.vacuum(random, true)?,
             (_, 46..=53) => world.create_or_drop(random)?,
             (_, 54..=67) => world.during(Phase::Flush, || shard.flush()),
             (_, 68..=75) => drop(world.during(Phase::Flush, || shard.write_batch())),

@@ -188,7 +188,7 @@ impl World {
         }
         self.during(Phase::Other, || {
             match random.u32(..8) {
-                0 => self.vacuum(random)?,
+                0 => self.vacuum(random, phase != Phase::Flush)?,
                 1 => self.create_or_drop(random)?,
                 _ => self.transaction(random, false)?,
             }
