@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dolerite");
@@ -19,6 +19,7 @@ pub struct Server {
     child: Child,
     folder: Arc<TempDir>,
     flags: Vec<String>,
+    file_size_limit: Option<u64>,
     pub pg: SocketAddr,
     pub http: SocketAddr,
 }
@@ -38,11 +39,16 @@ impl Server {
     pub fn with(flags: &[&str]) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
-        Self::launch(Arc::new(folder), flags)
+        Self::launch(Arc::new(folder), flags, None)
     }
 
-    fn launch(folder: Arc<TempDir>, flags: Vec<String>) -> Self {
+    fn launch(folder: Arc<TempDir>, flags: Vec<String>, file_size_limit: Option<u64>) -> Self {
         let mut command = serve_command(&folder.path().join("data"));
+        if let Some(bytes) = file_size_limit {
+            let script = format!("ulimit -S -f {} && exec \"$0\" \"$@\"", bytes / 512);
+            let serve = std::mem::replace(&mut command, Command::new("sh"));
+            command.args(["-c", &script, BINARY]).args(serve.get_args());
+        }
         let mut child = command.args(&flags).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let lines = lines.map(Result::unwrap).take_while(|line| line != "Ready");
@@ -61,6 +67,7 @@ impl Server {
             child,
             folder,
             flags,
+            file_size_limit,
         }
     }
 
@@ -85,6 +92,16 @@ impl Server {
         Client::connect(&self.url("app"), NoTls).unwrap()
     }
 
+    /// Fails the server's writes past this offset of any file, now and after a restart.
+    pub fn limit_file_size(&mut self, bytes: Option<u64>) {
+        self.file_size_limit = bytes;
+        if self.child.try_wait().unwrap().is_none() {
+            let mut limit = getrlimit(Resource::Fsize);
+            limit.current = bytes.or(limit.maximum);
+            prlimit(Some(self.pid()), Resource::Fsize, limit).unwrap();
+        }
+    }
+
     /// SIGTERM.
     pub fn stop(&mut self) -> ExitStatus {
         kill_process(self.pid(), Signal::TERM).unwrap();
@@ -100,7 +117,11 @@ impl Server {
     /// Starts again on the same folder, after a kill if it is still running. The ports change.
     pub fn restart(&mut self) {
         self.kill();
-        *self = Self::launch(self.folder.clone(), self.flags.clone());
+        *self = Self::launch(
+            self.folder.clone(),
+            self.flags.clone(),
+            self.file_size_limit,
+        );
     }
 }
 
