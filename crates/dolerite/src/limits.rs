@@ -1,5 +1,6 @@
 //! A flag for each limit.
 
+use std::num::{NonZeroUsize, ParseIntError};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -18,11 +19,11 @@ pub struct LimitArguments {
           default_value_t = ByteSize(defaults().max_message as u64))]
     max_message: ByteSize,
     /// Open connections, over all protocols.
-    #[arg(long, env = "DOLERITE_MAX_CONNECTIONS", value_name = "N",
+    #[arg(long, env = "DOLERITE_MAX_CONNECTIONS", value_name = "N", value_parser = count,
           default_value_t = defaults().max_connections)]
     max_connections: usize,
     /// Prepared statements and portals that one client may keep.
-    #[arg(long, env = "DOLERITE_MAX_PREPARED", value_name = "N",
+    #[arg(long, env = "DOLERITE_MAX_PREPARED", value_name = "N", value_parser = count,
           default_value_t = defaults().max_prepared)]
     max_prepared: usize,
     /// The size of one client's prepared statements and portals.
@@ -58,7 +59,7 @@ pub struct LimitArguments {
           default_value_t = defaults().engine.max_transaction_age.into())]
     max_transaction_age: humantime::Duration,
     /// How long a write waits for its turn, unless its session sets `lock_timeout`. 0s means no limit.
-    #[arg(long, env = "DOLERITE_LOCK_TIMEOUT", value_name = "TIME", value_parser = time,
+    #[arg(long, env = "DOLERITE_LOCK_TIMEOUT", value_name = "TIME", value_parser = time_or_zero,
           default_value_t = defaults().engine.lock_timeout.into())]
     lock_timeout: humantime::Duration,
     /// The statements and parameters kept so that a transaction can be replayed on newer data.
@@ -95,7 +96,18 @@ fn size(largest: u64) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
     }
 }
 
+fn count(text: &str) -> Result<usize, ParseIntError> {
+    text.trim().parse().map(NonZeroUsize::get)
+}
+
+/// Zero is often meant as "no limit", but here it would be passed at once.
 fn time(text: &str) -> Result<humantime::Duration, String> {
+    let time = time_or_zero(text)?;
+    let always_on = || "this limit cannot be turned off; give a time of up to 24 days".to_owned();
+    (!time.is_zero()).then_some(time).ok_or_else(always_on)
+}
+
+fn time_or_zero(text: &str) -> Result<humantime::Duration, String> {
     let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     let too_long = || "give a time of up to 24 days".to_owned();
     (time <= LONGEST_TIME)
