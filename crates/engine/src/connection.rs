@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dolerite_store::Receipt;
 
+use crate::database::WaitingWriters;
 use crate::ffi::{Handle, Key};
 use crate::policy::Findings;
 use crate::pragmas::{self, Pragmas};
@@ -43,7 +44,11 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub fn open(database: &Arc<dolerite_store::Database>, limits: Limits) -> Result<Box<Self>> {
+    pub fn open(
+        database: &Arc<dolerite_store::Database>,
+        limits: Limits,
+        waiting_writers: WaitingWriters,
+    ) -> Result<Box<Self>> {
         let mut connection = Box::new(Self {
             handle: Handle::open(View::new(database, limits)?)?,
             is_personal: false,
@@ -57,6 +62,7 @@ impl Connection {
             is_stale: true,
             has_changed_schema: false,
         });
+        connection.handle.context_mut().watch.waiting_writers = waiting_writers;
         // Any size above zero makes SQLite ask for every page in place.
         connection.run_own("PRAGMA mmap_size = 1")?;
         Ok(connection)

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use atomic_waker::AtomicWaker;
 
+use crate::database::WaitingWriters;
 use crate::view::View;
 use crate::{Error, ErrorKind};
 
@@ -92,6 +93,7 @@ pub(crate) struct Watch {
     /// `None` for the engine's own statements, which must not be stopped.
     pub control: Option<Arc<Control>>,
     pub deadline: Option<Instant>,
+    pub waiting_writers: WaitingWriters,
     checks: u32,
 }
 
@@ -116,7 +118,10 @@ impl Watch {
             return Err(Error::new(ErrorKind::Cancelled, "the client has gone"));
         }
         let limit = view.limits().max_transaction_age;
-        match age > limit && view.is_behind() {
+        // VACUUM takes as long as the database is large, and cannot be done in parts.
+        let is_blocking =
+            || view.reader().is_writer() && !view.is_vacuuming && self.waiting_writers.any();
+        match age > limit && (view.is_behind() || is_blocking()) {
             true => Err(too_old(limit)),
             false => Ok(()),
         }

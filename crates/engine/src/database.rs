@@ -19,6 +19,16 @@ type Seat = CachePadded<AtomicCell<Option<Box<Connection>>>>;
 /// The right to write. Dropping it passes it to whoever has waited longest.
 pub(crate) type Turn = OwnedSemaphorePermit;
 
+/// The count of sessions that are queued for the turn.
+#[derive(Clone, Default)]
+pub(crate) struct WaitingWriters(Arc<AtomicUsize>);
+
+impl WaitingWriters {
+    pub fn any(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+}
+
 pub(crate) struct Database {
     pub store: Arc<dolerite_store::Database>,
     pub limits: Limits,
@@ -29,7 +39,7 @@ pub(crate) struct Database {
     #[expect(clippy::vec_box, reason = "connections come and go in their boxes")]
     spares: Mutex<Vec<Box<Connection>>>,
     turn: Arc<Semaphore>,
-    waiting: AtomicUsize,
+    waiting: WaitingWriters,
 }
 
 impl Database {
@@ -47,7 +57,7 @@ impl Database {
             writers_seat: Seat::default(),
             spares: Mutex::default(),
             turn: Arc::new(Semaphore::new(1)),
-            waiting: AtomicUsize::new(0),
+            waiting: WaitingWriters::default(),
         }
     }
 
@@ -63,7 +73,7 @@ impl Database {
         let idle = self.seat(lane, for_writer).take();
         let mut connection = match idle.or_else(|| self.spares.lock().pop()) {
             Some(connection) => connection,
-            None => Connection::open(&self.store, self.limits)?,
+            None => Connection::open(&self.store, self.limits, self.waiting.clone())?,
         };
         (connection.is_seated, connection.was_used) = (for_writer, true);
         Ok(connection)
@@ -114,13 +124,13 @@ impl Database {
                 self.0.fetch_sub(1, Relaxed);
             }
         }
-        self.waiting.fetch_add(1, Relaxed);
-        let _waiting = Waiting(&self.waiting);
+        self.waiting.0.fetch_add(1, Relaxed);
+        let _waiting = Waiting(&self.waiting.0);
         let turn = self.turn.clone().acquire_owned().await;
         turn.expect("the semaphore is never closed")
     }
 
     pub fn has_waiting_writers(&self) -> bool {
-        self.waiting.load(Relaxed) > 0
+        self.waiting.any()
     }
 }
