@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
+use crate::{Error, ErrorKind};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Bytes of pages that one transaction may change.
@@ -20,6 +24,14 @@ pub struct Limits {
     pub max_replay_size: usize,
     /// Databases without a session whose connections are kept warm.
     pub max_idle_databases: usize,
+}
+
+impl Limits {
+    pub(crate) fn out_of_memory(&self) -> Error {
+        let limit = ByteSize(self.max_statement_memory);
+        let message = format!("the statement needs more than {limit} (--max-statement-memory)");
+        Error::new(ErrorKind::OutOfMemory, message)
+    }
 }
 
 impl Default for Limits {

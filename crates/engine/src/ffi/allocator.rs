@@ -10,6 +10,8 @@ use mimalloc::sys::{mi_free, mi_good_size, mi_malloc, mi_realloc, mi_usable_size
 thread_local! {
     /// How many more bytes may be allocated.
     pub(super) static ALLOWANCE: Cell<isize> = const { Cell::new(UNLIMITED) };
+    /// Whether the call in progress has asked for more.
+    pub(super) static WAS_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) const UNLIMITED: isize = isize::MAX / 2;
@@ -31,9 +33,15 @@ fn charge(bytes: isize) {
     ALLOWANCE.set(ALLOWANCE.get() - bytes);
 }
 
+#[cold]
+fn refuse() -> *mut c_void {
+    WAS_REFUSED.set(true);
+    ptr::null_mut()
+}
+
 unsafe extern "C" fn allocate(size: c_int) -> *mut c_void {
     if size as isize > ALLOWANCE.get() {
-        return ptr::null_mut();
+        return refuse();
     }
     // SAFETY: any size may be asked for, and null has a size of 0.
     unsafe {
@@ -56,7 +64,7 @@ unsafe extern "C" fn reallocate(block: *mut c_void, size: c_int) -> *mut c_void 
     unsafe {
         let old_size = mi_usable_size(block) as isize;
         if size as isize - old_size > ALLOWANCE.get().max(0) {
-            return ptr::null_mut();
+            return refuse();
         }
         let moved = mi_realloc(block, size as usize);
         if !moved.is_null() {

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use libsqlite3_sys as sqlite;
 
+use super::allocator::WAS_REFUSED;
 use super::{Context, Counters, optional_text};
 use crate::policy::Verdict;
 
@@ -44,6 +45,10 @@ pub(super) unsafe fn install(db: *mut sqlite::sqlite3, context: *mut Context) ->
 unsafe extern "C" fn progress(context: *mut c_void) -> c_int {
     // SAFETY: this is the context that `install` gave, and nothing else refers to it during a call.
     let context = unsafe { &mut *context.cast::<Context>() };
+    // An aggregate such as `group_concat` would keep the failure to itself until its input ends.
+    if WAS_REFUSED.get() && !context.view.has_committed() {
+        return context.fail(context.view.limits().out_of_memory(), 1);
+    }
     match context.watch.check(&mut context.view) {
         Ok(()) => 0,
         Err(error) => context.fail(error, 1),

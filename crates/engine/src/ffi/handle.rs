@@ -3,15 +3,14 @@
 use std::ffi::{CString, c_int};
 use std::ptr::{self, NonNull};
 
-use bytesize::ByteSize;
 use libsqlite3_sys as sqlite;
 use slab::Slab;
 
-use super::allocator::{ALLOWANCE, UNLIMITED};
+use super::allocator::{ALLOWANCE, UNLIMITED, WAS_REFUSED};
 use super::prepared::Prepared;
 use super::{CURRENT, Context, callbacks, optional_text, vfs};
 use crate::view::View;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// What `changes()`, `total_changes()` and `last_insert_rowid()` give.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,6 +91,7 @@ impl Handle {
         };
         CURRENT.set(self.context.as_ptr());
         ALLOWANCE.set(allowance);
+        WAS_REFUSED.set(false);
         let result = call();
         self.memory += allowance - ALLOWANCE.replace(UNLIMITED);
         result
@@ -112,9 +112,7 @@ impl Handle {
             return error;
         }
         if code == sqlite::SQLITE_NOMEM {
-            let limit = ByteSize(self.context().view.limits().max_statement_memory);
-            let message = format!("the statement needs more than {limit} (--max-statement-memory)");
-            return Error::new(ErrorKind::OutOfMemory, message);
+            return self.context().view.limits().out_of_memory();
         }
         let db = self.db;
         // SAFETY: the message is copied before the next call.
