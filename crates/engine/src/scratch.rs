@@ -35,6 +35,10 @@ impl Scratch {
         self.window_start + self.window.len() as u64
     }
 
+    pub fn memory(&self) -> usize {
+        self.window.capacity()
+    }
+
     /// How many of `length` bytes at `offset` lie before the window.
     fn in_file(&self, offset: u64, length: usize) -> usize {
         self.window_start.saturating_sub(offset).min(length as u64) as usize

@@ -38,6 +38,10 @@ impl Spool {
         }
     }
 
+    pub fn memory(&self) -> usize {
+        self.file.memory() + self.encoded.capacity() + self.row.size()
+    }
+
     pub fn push(&mut self, row: Row<'_>) -> Result<()> {
         self.encoded.clear();
         self.encoded.extend([0; 8]);

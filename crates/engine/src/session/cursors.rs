@@ -115,6 +115,15 @@ impl Session {
         Ok(self.open_cursor(description, Source::Spooled(spool), 0))
     }
 
+    /// The memory of the open results that SQLite does not hold.
+    pub(super) fn spooled_memory(&self) -> u64 {
+        let memory = |(_, open): (usize, &Open)| match &open.source {
+            Source::Spooled(spool) => spool.memory() as u64,
+            _ => 0,
+        };
+        self.cursors.iter().map(memory).sum()
+    }
+
     pub fn columns(&self, cursor: &Cursor) -> &Arc<[Column]> {
         &self.cursors[cursor.0].description.columns
     }

@@ -196,6 +196,10 @@ impl Session {
 
     /// Steps a write to its end, so that it commits before anyone sees a row of it.
     fn spool_rows(&mut self, compiled: &Compiled) -> Result<Box<Spool>> {
+        if self.spooled_memory() > self.database.limits.max_statement_memory {
+            let error = self.database.limits.out_of_memory();
+            self.connection().handle.context_mut().interrupt(error);
+        }
         let connection = self.connection();
         let mut spool = Box::new(Spool::new(connection.view().scratch()));
         let handle = &mut connection.handle;
