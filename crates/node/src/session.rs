@@ -234,6 +234,11 @@ impl Session {
         self.engine.wait_for_client(future).await
     }
 
+    #[inline]
+    pub fn forget_cancel(&self) {
+        self.engine.forget_cancel();
+    }
+
     pub fn reset(&mut self) {
         self.lasting_settings = None;
         self.engine.reset();

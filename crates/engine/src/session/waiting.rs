@@ -112,11 +112,13 @@ impl Session {
         if let Some(paused_at) = paused_at {
             self.resume(paused_at);
         }
-        if self.running == 0 {
-            // A cancel that found nothing running is not meant for what comes next.
-            self.control.forget_cancel();
-        }
         Ok(output)
+    }
+
+    /// Call it when a request arrives: a cancel that found the session idle is not meant for that.
+    #[inline]
+    pub fn forget_cancel(&self) {
+        self.control.forget_cancel();
     }
 
     fn resume(&mut self, paused_at: Instant) {

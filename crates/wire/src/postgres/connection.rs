@@ -151,6 +151,7 @@ impl Connection {
             }
             let read = self.stream.read(self.input.room());
             let waited = self.session.wait_for_client(read).await;
+            self.session.forget_cancel();
             match waited.map_err(|stopping| PgError::from(stopping).fatal())?? {
                 0 => return Err(PgError::disconnected()),
                 count => self.input.received(count),
