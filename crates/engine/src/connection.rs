@@ -221,6 +221,7 @@ impl Connection {
     #[inline]
     pub fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
         self.handle.take_failure();
+        self.view_mut().is_vacuuming = statement.verb() == Verb::Vacuum;
         match self.cache.take(statement) {
             Some(compiled) => Ok(compiled),
             None => self.compile_afresh(statement),

@@ -159,7 +159,6 @@ impl Session {
             .then_some(self.database.limits.max_replay_size);
         let connection = self.connection();
         (connection.handle.context_mut().tapes).record(tape_limit.unwrap_or_default());
-        connection.view_mut().is_vacuuming = statement.verb() == Verb::Vacuum;
         let compiled = connection.compile(statement)?;
         let description = compiled.description.clone();
         let bound = check_parameters(&description, parameters)
