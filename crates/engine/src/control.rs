@@ -7,8 +7,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use atomic_waker::AtomicWaker;
+use parking_lot::Mutex;
 
-use crate::database::WaitingWriters;
+use crate::database::{Turn, WaitingWriters};
 use crate::view::View;
 use crate::{Error, ErrorKind};
 
@@ -24,6 +25,8 @@ pub struct Control {
     is_stopped: AtomicBool,
     hangup: OnceLock<Arc<AtomicBool>>,
     waker: AtomicWaker,
+    /// The turn of a head start, and when it lapses. It is here so that a running statement can let it go.
+    pub(crate) reserve: Mutex<Option<(Turn, Instant)>>,
 }
 
 impl Control {
@@ -112,6 +115,9 @@ impl Watch {
         let now = Instant::now();
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return Err(statement_timeout());
+        }
+        if self.waiting_writers.any() {
+            control.reserve.lock().take_if(|(_, until)| now >= *until);
         }
         let age = now - view.pinned_at(now);
         if age > HANGUP_GRACE && control.hangup.get().is_some_and(|gone| gone.load(SeqCst)) {

@@ -183,6 +183,24 @@ fn a_writer_past_its_age_gives_way_whatever_it_is_doing() {
     assert_eq!(rows(&mut other, "SELECT x FROM t"), ["kept"; 2]);
 }
 
+/// After repeated conflicts, a transaction is given the turn before it reads.
+#[test]
+fn a_head_start_lapses_during_a_long_query() {
+    let (server, mut other, _) = start(&["--lock-timeout=10s"]);
+    let mut retrier = Raw::connect(&server);
+    let (read, write) = ("BEGIN; SELECT count(*) FROM t", "INSERT INTO t VALUES (1)");
+    for _ in 0..2 {
+        retrier.query(read).succeeds();
+        run(&mut other, write);
+        retrier.query(write).fails("40001", "serialize");
+        retrier.query("ROLLBACK").succeeds();
+    }
+    retrier.send(&format!("{read}; {ENDLESS}"));
+    wait_until_busy(&server);
+    run(&mut other, write);
+    assert!(!retrier.is_answered());
+}
+
 #[test]
 fn a_snapshot_past_its_age_ends_once_it_is_behind() {
     let (server, mut reader, mut writer) = start(&["--max-transaction-age=100ms"]);

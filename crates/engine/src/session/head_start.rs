@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::Session;
 use crate::alarm::Alarm;
 use crate::database::Turn;
-use crate::{ErrorKind, Result, Statement};
+use crate::{Control, ErrorKind, Result, Statement};
 
 const CONFLICTS_NEEDED: u32 = 2;
 const SHORTEST_RESERVE: Duration = Duration::from_millis(50);
@@ -26,7 +26,8 @@ pub(super) struct HeadStart {
     conflicts: u32,
     /// How long the last attempt took to come to the turn.
     pub attempt_took: Duration,
-    reserve: Option<(Turn, Instant)>,
+    /// When the reserve lapses. The turn itself is in the session's [`Control`].
+    reserved_until: Option<Instant>,
 }
 
 impl HeadStart {
@@ -36,7 +37,7 @@ impl HeadStart {
         if std::mem::replace(&mut self.transaction, statement.hash()) != statement.hash() {
             self.conflicts = 0;
         }
-        self.conflicts >= CONFLICTS_NEEDED && self.reserve.is_none()
+        self.conflicts >= CONFLICTS_NEEDED && self.reserved_until.is_none()
     }
 
     pub fn note_conflict(&mut self) {
@@ -49,15 +50,17 @@ impl HeadStart {
     }
 
     #[inline]
-    pub fn take_reserve(&mut self) -> Option<Turn> {
-        self.reserve.take().map(|(turn, _)| turn)
+    pub fn take_reserve(&mut self, control: &Control) -> Option<Turn> {
+        self.reserved_until.take()?;
+        control.reserve.lock().take().map(|(turn, _)| turn)
     }
 
     /// Gives up the reserve if its time is over, or else arranges to be woken when it is.
     #[inline]
-    pub fn police(&mut self, alarm: &mut Alarm, context: &mut Context<'_>) {
-        let has_lapsed = |(_, until): &mut (Turn, Instant)| alarm.poll(context, *until).is_ready();
-        if self.reserve.take_if(has_lapsed).is_some() {
+    pub fn police(&mut self, control: &Control, alarm: &mut Alarm, context: &mut Context<'_>) {
+        let has_lapsed = |until| alarm.poll(context, until).is_ready();
+        if self.reserved_until.is_some_and(has_lapsed) {
+            self.take_reserve(control);
             self.conflicts = 0;
         }
     }
@@ -75,7 +78,9 @@ impl Session {
             let _ = self.wait(tip.durable(), None).await?;
         }
         let time = (SHORTEST_RESERVE + 2 * self.head_start.attempt_took).min(LONGEST_RESERVE);
-        self.head_start.reserve = Some((turn, Instant::now() + time));
+        let until = Instant::now() + time;
+        *self.control.reserve.lock() = Some((turn, until));
+        self.head_start.reserved_until = Some(until);
         Ok(())
     }
 }

@@ -339,7 +339,7 @@ impl Session {
         self.stop_all_running(ended);
         self.transaction = None;
         self.end_history();
-        drop(self.head_start.take_reserve());
+        drop(self.head_start.take_reserve(&self.control));
         let Some(connection) = &mut self.connection else {
             return Ok(());
         };

@@ -41,7 +41,7 @@ impl Session {
             let now = Instant::now();
             self.head_start.attempt_took = now - connection.view_mut().pinned_at(now);
         }
-        match self.head_start.take_reserve() {
+        match self.head_start.take_reserve(&self.control) {
             Some(turn) => Ok(turn),
             None => self.queue_for(self.settings.lock_timeout).await,
         }
@@ -100,7 +100,8 @@ impl Session {
             }
             self.control.register(context.waker());
             self.control.check_stopped()?;
-            self.head_start.police(&mut self.alarm, context);
+            self.head_start
+                .police(&self.control, &mut self.alarm, context);
             if self.is_pinned() {
                 paused_at.get_or_insert_with(Instant::now);
                 self.police(context);
