@@ -1,8 +1,8 @@
 //! How a session is stopped from outside, and how a running statement finds out.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ const CHECKS_PER_CLOCK: u32 = 32;
 pub struct Control {
     is_cancelled: AtomicBool,
     is_stopped: AtomicBool,
-    hangup: OnceLock<Arc<AtomicBool>>,
+    hangup: Mutex<Arc<AtomicBool>>,
     waker: AtomicWaker,
     /// The turn of a head start, and when it lapses. It is here so that a running statement can let it go.
     pub(crate) reserve: Mutex<Option<(Turn, Instant)>>,
@@ -42,9 +42,9 @@ impl Control {
         self.waker.wake();
     }
 
-    /// Long statements fail once `hangup` is set.
+    /// Long statements fail once `hangup` is set. A session that moves to another socket watches that one.
     pub fn watch_for(&self, hangup: Arc<AtomicBool>) {
-        self.hangup.get_or_init(|| hangup);
+        *self.hangup.lock() = hangup;
     }
 
     pub(crate) fn register(&self, waker: &Waker) {
@@ -120,7 +120,7 @@ impl Watch {
             control.reserve.lock().take_if(|(_, until)| now >= *until);
         }
         let age = now - view.pinned_at(now);
-        if age > HANGUP_GRACE && control.hangup.get().is_some_and(|gone| gone.load(SeqCst)) {
+        if age > HANGUP_GRACE && control.hangup.lock().load(SeqCst) {
             return Err(Error::new(ErrorKind::Cancelled, "the client has gone"));
         }
         let limit = view.limits().max_transaction_age;

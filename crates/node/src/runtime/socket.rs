@@ -26,6 +26,7 @@ thread_local! {
 }
 
 /// Set once the client has closed its side.
+#[derive(Clone)]
 pub struct Hangup(pub(crate) Arc<AtomicBool>);
 
 pub struct Socket {
