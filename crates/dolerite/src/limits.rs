@@ -38,6 +38,22 @@ pub struct LimitArguments {
     #[arg(long, env = "DOLERITE_LOGIN_TIMEOUT", value_name = "TIME", value_parser = time,
           default_value_t = defaults().login_timeout.into())]
     login_timeout: humantime::Duration,
+    /// How long an HTTP client may take to send a request, to read on in a reply, or to come back.
+    #[arg(long, env = "DOLERITE_HTTP_TIMEOUT", value_name = "TIME", value_parser = time,
+          default_value_t = defaults().http_timeout.into())]
+    http_timeout: humantime::Duration,
+    /// Hrana streams that are kept between requests.
+    #[arg(long, env = "DOLERITE_MAX_STREAMS", value_name = "N", value_parser = count,
+          default_value_t = defaults().max_streams)]
+    max_streams: usize,
+    /// How long a Hrana stream is kept without a request.
+    #[arg(long, env = "DOLERITE_IDLE_STREAM_TIMEOUT", value_name = "TIME", value_parser = time,
+          default_value_t = defaults().idle_stream_timeout.into())]
+    idle_stream_timeout: humantime::Duration,
+    /// Imports and exports that may run at a time.
+    #[arg(long, env = "DOLERITE_MAX_TRANSFERS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..),
+          default_value_t = defaults().max_transfers)]
+    max_transfers: u16,
     /// The pages that one transaction may change. VACUUM is exempt.
     #[arg(long, env = "DOLERITE_MAX_TRANSACTION_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(defaults().engine.max_transaction_size))]
@@ -124,6 +140,10 @@ impl LimitArguments {
             max_prepared_size: self.max_prepared_size.0 as usize,
             max_tokens: self.max_tokens,
             login_timeout: *self.login_timeout,
+            http_timeout: *self.http_timeout,
+            max_streams: self.max_streams,
+            idle_stream_timeout: *self.idle_stream_timeout,
+            max_transfers: self.max_transfers,
             ..defaults()
         };
         let Limits { engine, store, .. } = &mut limits;

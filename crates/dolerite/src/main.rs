@@ -1,8 +1,10 @@
 //! The `dolerite` command.
 
 mod limits;
+mod remote;
 mod security;
 mod serve;
+mod transfer;
 
 use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
@@ -24,6 +26,10 @@ struct Cli {
 enum Command {
     /// Serve the databases in a data folder.
     Serve(serve::Arguments),
+    /// Make a new database on a running server from a SQLite file.
+    Import(transfer::import::Arguments),
+    /// Save a database of a running server as a SQLite file.
+    Export(transfer::export::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
         .init();
     let outcome = match cli.command {
         Command::Serve(arguments) => serve::run(&arguments),
+        Command::Import(arguments) => transfer::import::run(&arguments),
+        Command::Export(arguments) => transfer::export::run(&arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

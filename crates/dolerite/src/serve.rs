@@ -109,7 +109,9 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
             "  psql postgres://{user}{address}/{FIRST_DATABASE}"
         ));
     }
-    if let Some(address) = listen(node, "--http", *http, http_tls, http::serve)? {
+    let service = http::Service::new(node);
+    let serve_http = move |_, socket, tls| service.clone().serve(socket, tls);
+    if let Some(address) = listen(node, "--http", *http, http_tls, serve_http)? {
         lines.push(format!("  curl {scheme}://{address}/health"));
     }
     lines.push("Ready".to_owned());
@@ -123,7 +125,7 @@ fn listen<F: Future<Output = ()> + Send + 'static>(
     flag: &str,
     Listen(address): Listen,
     tls: Tls,
-    serve: fn(Arc<Node>, Socket, Tls) -> F,
+    serve: impl Fn(Arc<Node>, Socket, Tls) -> F + Send + Sync + 'static,
 ) -> Result<Option<SocketAddr>> {
     let serve = move |node, socket| serve(node, socket, tls.clone());
     let bind = |address| {

@@ -9,7 +9,7 @@ use futures_timer::Delay;
 /// Setting a real timer wakes another thread. So one that is already set to go off early enough is left
 /// alone, and is set again only if it goes off too early.
 #[derive(Default)]
-pub(crate) struct Alarm(Option<(Instant, Delay)>);
+pub struct Alarm(Option<(Instant, Delay)>);
 
 impl Alarm {
     pub fn poll(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {

@@ -23,6 +23,7 @@ mod engine;
 mod error;
 mod ffi;
 mod footprint;
+pub mod inspect;
 mod limits;
 mod policy;
 mod pragmas;
@@ -38,6 +39,7 @@ mod tape;
 mod value;
 mod view;
 
+pub use alarm::Alarm;
 pub use control::Control;
 pub use engine::Engine;
 pub use error::{Advice, Error, ErrorKind, Result};

@@ -25,6 +25,13 @@ pub struct Limits {
     pub max_tokens: usize,
     /// How long a new connection has to say who it is.
     pub login_timeout: Duration,
+    /// How long an HTTP client may keep its connection waiting.
+    pub http_timeout: Duration,
+    /// Hrana streams kept between requests.
+    pub max_streams: usize,
+    pub idle_stream_timeout: Duration,
+    /// Imports and exports at a time.
+    pub max_transfers: u16,
     pub engine: dolerite_engine::Limits,
     pub store: dolerite_store::Options,
 }
@@ -38,6 +45,10 @@ impl Default for Limits {
             max_prepared_size: 256 << 20,
             max_tokens: 1000,
             login_timeout: Duration::from_secs(10),
+            http_timeout: Duration::from_secs(120),
+            max_streams: 10_000,
+            idle_stream_timeout: Duration::from_secs(3600),
+            max_transfers: 8,
             engine: dolerite_engine::Limits::default(),
             store: dolerite_store::Options::default(),
         }

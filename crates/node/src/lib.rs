@@ -10,15 +10,17 @@ mod databases;
 mod node;
 mod runtime;
 mod session;
+mod transfer;
 
 pub use accounts::{Action, Challenge, Credentials, Identity};
 pub use clients::CancelKey;
 pub use config::{Config, Limits};
 pub use dolerite_engine::{
-    Advice, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row,
+    Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row,
     SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value, Values, Verb, sql,
 };
 pub use futures_lite::future::yield_now;
 pub use node::{FIRST_DATABASE, Node};
 pub use runtime::{Hangup, Socket, timeout};
 pub use session::Session;
+pub use transfer::{Export, Import};

@@ -13,6 +13,7 @@ use dolerite_store::Shard;
 use dolerite_store::disk::OsDisk;
 use futures_timer::Delay;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::accounts::Accounts;
 use crate::clients::Clients;
@@ -31,6 +32,8 @@ pub struct Node {
     pub(crate) engine: Engine,
     pub(crate) accounts: Accounts,
     pub(crate) clients: Clients,
+    /// Places for imports and exports.
+    pub(crate) transfers: Arc<Semaphore>,
     limits: Limits,
     runtime: Runtime,
     admission: Arc<Admission>,
@@ -56,6 +59,7 @@ impl Node {
             accounts: Accounts::load(&engine)?,
             engine,
             clients: Clients::default(),
+            transfers: Arc::new(Semaphore::new(limits.max_transfers.into())),
             limits: *limits,
             runtime: Runtime::start(threads).map_err(no_thread)?,
             admission: Admission::new(limits.max_connections),
@@ -80,6 +84,21 @@ impl Node {
 
     pub fn statistics(&self) -> &Statistics {
         self.engine.statistics()
+    }
+
+    /// What a node is called when it is in no cluster.
+    pub fn name(&self) -> &str {
+        "local"
+    }
+
+    /// The index of the newest durable entry in the log.
+    pub fn commit_index(&self) -> u64 {
+        self.engine.shard().commit_index()
+    }
+
+    /// Runs `future` as a task on the caller's loop.
+    pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(future).detach();
     }
 
     pub fn is_serving(&self) -> bool {

@@ -33,7 +33,7 @@ pub(crate) struct Leftovers {
 }
 
 /// A name is part of a path, so it may hold nothing that a file system gives a meaning to.
-pub(crate) fn check_name(name: &str) -> Result<()> {
+pub fn check_name(name: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
     let is_valid = (1..=MAX_NAME_LENGTH).contains(&name.len())
         && name.bytes().all(is_allowed)

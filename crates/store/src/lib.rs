@@ -45,6 +45,7 @@ mod shard;
 mod staged;
 mod state;
 
+pub use catalog::check_name;
 pub use database::{Applied, Database};
 pub use draft::Draft;
 pub use entry::RequestId;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -133,6 +133,11 @@ impl Shard {
     /// Sorted by name.
     pub fn databases(&self) -> Vec<Arc<Database>> {
         self.catalog.all()
+    }
+
+    /// The index of the newest entry that is synced.
+    pub fn commit_index(&self) -> u64 {
+        self.shared.log_end.load(SeqCst) - 1
     }
 
     /// An empty file to fill and pass to [`Shard::create_database`].

@@ -1,6 +1,7 @@
 //! A whole file that is about to become a database, or to replace one's pages. It bypasses the log and
 //! the page budget, so it may have any size.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::base_file::staged_name;
@@ -37,6 +38,10 @@ impl StagedFile {
 
     pub fn file(&self) -> &Handle {
         &self.file
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
     }
 
     /// Reads and syncs the whole file, which takes time in proportion to its size.

@@ -1,5 +1,6 @@
 //! The network protocols. Each decodes requests, calls [`dolerite_node`], and encodes replies.
 
+mod hrana;
 pub mod http;
 pub mod postgres;
 pub mod tls;

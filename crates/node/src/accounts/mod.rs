@@ -30,13 +30,13 @@ use password::Hasher;
 pub(crate) use tables::SYSTEM_DATABASE;
 
 /// A client that has logged in. It carries no rights: those are looked up when they are needed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     user: Arc<str>,
     proof: Proof,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Proof {
     /// Good only while there are no users.
     None,

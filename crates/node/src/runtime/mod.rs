@@ -39,9 +39,9 @@ impl Runtime {
         Ok(Self { loops, next_loop })
     }
 
-    /// Dropping the task cancels it.
+    /// On the caller's own loop, if it has one. Dropping the task cancels it.
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
-        self.loops[0].spawn(future)
+        self.loops[current_lane()].spawn(future)
     }
 
     fn next_loop(&self) -> &Arc<EventLoop> {

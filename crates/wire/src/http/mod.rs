@@ -1,58 +1,90 @@
-//! HTTP/1.1, served on the same event loops as everything else.
+//! HTTP/1.1, served on the same event loops as everything else. `docs/http.md` lists the routes.
 
-mod timer;
+mod browsers;
+mod failure;
+mod login;
+mod patience;
+mod reply;
+mod routes;
+mod transfer;
+mod upload;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use dolerite_node::{Node, Socket, timeout};
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use dolerite_node::{Error, Hangup, Node, Socket, timeout, yield_now};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::hrana::Batons;
 use crate::tls::Tls;
+pub(crate) use failure::Failure;
+use patience::{Patience, TimedWrites};
+pub(crate) use reply::{Gone, Outlet};
 
-pub async fn serve(node: Arc<Node>, socket: Socket, tls: Tls) {
-    let Some(Ok(stream)) = timeout(node.limits().login_timeout, tls.accept(socket)).await else {
-        return;
-    };
-    let admitted = stream.admitted();
-    let respond = |request: Request<Incoming>| {
-        let response = match &admitted {
-            Ok(()) => route(&node, &request),
-            Err(error) => text(StatusCode::SERVICE_UNAVAILABLE, error.message()),
+/// Bounds a request's head, and what hyper reads or holds back at a time.
+const BUFFER_SIZE: usize = 128 << 10;
+
+/// What the connections of one listener share.
+#[derive(Clone)]
+pub struct Service {
+    node: Arc<Node>,
+    batons: Arc<Batons>,
+}
+
+/// What the requests of one connection share.
+struct Connection {
+    service: Service,
+    admitted: Result<(), Error>,
+    is_local: bool,
+    hangup: Hangup,
+    patience: Patience,
+}
+
+impl Service {
+    pub fn new(node: &Arc<Node>) -> Self {
+        Self {
+            node: node.clone(),
+            batons: Batons::start(node),
+        }
+    }
+
+    pub async fn serve(self, socket: Socket, tls: Tls) {
+        let limits = *self.node.limits();
+        let (peer, hangup) = (socket.peer_address(), socket.hangup());
+        let patience = Patience::new(&limits);
+        let Some(Ok(stream)) = timeout(limits.login_timeout, tls.accept(socket)).await else {
+            return;
         };
-        async { Ok::<_, Infallible>(response) }
-    };
-    let connection = http1::Builder::new()
-        .keep_alive(admitted.is_ok())
-        .timer(timer::Timer)
-        .header_read_timeout(node.limits().login_timeout)
-        .serve_connection(TokioIo::new(stream), service_fn(respond));
-    if let Err(error) = connection.await {
-        tracing::debug!("an HTTP connection ended: {error}");
+        let connection = Connection {
+            service: self,
+            admitted: stream.admitted(),
+            is_local: peer.map_or(true, |peer| peer.ip().to_canonical().is_loopback()),
+            hangup,
+            patience,
+        };
+        let mut stream = TimedWrites::new(stream, connection.patience.clone());
+        let respond = service_fn(|request| connection.respond(request));
+        let served = http1::Builder::new()
+            .keep_alive(connection.admitted.is_ok())
+            .max_buf_size(BUFFER_SIZE)
+            .timer(connection.patience.clone())
+            .header_read_timeout(limits.http_timeout)
+            .serve_connection(TokioIo::new(&mut stream), respond);
+        match served.await {
+            Ok(()) => drop(timeout(limits.login_timeout, drain(stream)).await),
+            Err(error) => tracing::debug!("an HTTP connection ended: {error}"),
+        }
     }
 }
 
-fn route(node: &Node, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-    match (request.method(), request.uri().path()) {
-        (&Method::GET | &Method::HEAD, "/health") => match node.is_serving() {
-            true => text(StatusCode::OK, "ok"),
-            false => text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-        },
-        _ => text(StatusCode::NOT_FOUND, "there is no such route"),
+/// Closing on a client that is still sending would reset its connection before it could read why its
+/// request was refused.
+async fn drain(mut stream: impl AsyncRead + Unpin) {
+    let mut unwanted = Vec::with_capacity(BUFFER_SIZE);
+    while let Ok(1..) = stream.read_buf(&mut unwanted).await {
+        unwanted.clear();
+        yield_now().await;
     }
-}
-
-fn text(status: StatusCode, line: &str) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::from(format!("{line}\n")));
-    *response.status_mut() = status;
-    let plain_text = HeaderValue::from_static("text/plain; charset=utf-8");
-    response.headers_mut().insert(CONTENT_TYPE, plain_text);
-    response
 }

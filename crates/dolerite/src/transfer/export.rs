@@ -1,0 +1,80 @@
+//! `dolerite export`. The file gets its name only once it is whole and on disk.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use tempfile::{TempDir, TempPath};
+
+use super::source::companion;
+use super::{progress_bar, remove_if_interrupted};
+use crate::remote::{RemoteArguments, file_route};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The database to copy.
+    name: String,
+    /// The SQLite file to create.
+    file: PathBuf,
+    /// Replace FILE if it exists.
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    remote: RemoteArguments,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (name, file) = (&arguments.name, arguments.file.display());
+    let size = export(arguments).with_context(|| format!("cannot export {name} to {file}"))?;
+    // The export stands whether or not anyone is listening.
+    let _ = writeln!(
+        io::stdout(),
+        "Exported {name} to {file} ({})",
+        ByteSize(size)
+    );
+    Ok(())
+}
+
+fn export(arguments: &Arguments) -> Result<u64> {
+    let remote = arguments.remote.to_remote()?;
+    let target = std::path::absolute(&arguments.file)?;
+    check_target(&target, arguments.force)?;
+    let parent = target.parent().context("it is not a file")?;
+    let folder = TempDir::with_prefix_in(".dolerite-export-", parent)?;
+    remove_if_interrupted(folder.path())?;
+
+    let body = remote.accept(remote.get(&file_route(&arguments.name)).call())?;
+    let is_database = body.mime_type() == Some("application/vnd.sqlite3");
+    ensure!(is_database, "the reply is not a database; check --server");
+    let bar = progress_bar(body.content_length().unwrap_or_default(), "Receiving");
+    let partial = folder.path().join("partial");
+    let mut file = File::create_new(&partial)?;
+    let mut download = bar.wrap_read(body.into_reader());
+    let size = io::copy(&mut download, &mut file).context("the copy was broken off")?;
+    file.sync_all()?;
+
+    let partial = TempPath::try_from_path(partial)?;
+    match arguments.force {
+        true => partial.persist(&target)?,
+        false => partial.persist_noclobber(&target)?,
+    }
+    File::open(parent)?.sync_all()?;
+    Ok(size)
+}
+
+fn check_target(target: &Path, may_replace: bool) -> Result<()> {
+    if let Ok(existing) = target.symlink_metadata() {
+        ensure!(existing.is_file(), "it exists, and is not a regular file");
+        ensure!(may_replace, "it exists; pass --force to replace it");
+    }
+    let companions = ["-wal", "-journal"].map(|suffix| companion(target, suffix));
+    if let Some(stale) = companions.iter().find(|path| path.exists()) {
+        let stale = stale.display();
+        bail!(
+            "SQLite would apply {stale} to it; close the program that uses that, or move it away"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Checks a SQLite file from outside before it becomes a database.
+
+use std::path::Path;
+
+use dolerite_store::StagedFile;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use crate::sql::quote_text;
+use crate::{Error, ErrorKind, Result};
+
+// SQLite's file header.
+const MAGIC: &[u8] = b"SQLite format 3\0";
+const PAGE_SIZE: usize = 16;
+/// Two bytes, for writing and reading: 1 with a rollback journal, 2 with a WAL.
+const FORMAT_VERSIONS: usize = 18;
+const CHANGE_COUNTER: usize = 24;
+const PAGE_COUNT: usize = 28;
+/// The change counter at which the page count was written.
+const VALID_FOR: usize = 92;
+const HEADER_SIZE: usize = 100;
+
+/// CHECK constraints are left out: rows may break them in a sound file, and they are arbitrary code.
+const SET_UP: &str = "PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -32768";
+
+fn refused(problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Corrupt, format!("the file {problem}"))
+}
+
+fn damaged(problem: impl std::fmt::Display) -> Error {
+    refused(format!("is corrupt: {problem}"))
+}
+
+/// Refuses what cannot be a SQLite file, given its `bytes` at `offset`.
+pub fn check_start(bytes: &[u8], offset: u64) -> Result<()> {
+    let expected = MAGIC.get(offset as usize..).unwrap_or_default();
+    match expected.iter().zip(bytes).all(|(one, other)| one == other) {
+        true => Ok(()),
+        false => Err(refused("is not a SQLite database, or is an encrypted one")),
+    }
+}
+
+/// Checks the whole file, and takes it out of WAL mode. Returns its page size. To SQLite, an empty file
+/// is an empty database.
+pub fn adopt(staged: &StagedFile) -> Result<u32> {
+    let file = staged.file();
+    let size = file.size()?;
+    if size == 0 {
+        return Ok(0);
+    }
+    let mut header = [0; HEADER_SIZE];
+    file.read_at(&mut header, 0)?;
+    let (page_size, full_size) = measure(&header, size)?;
+    if !matches!(header[FORMAT_VERSIONS..][..2], [1 | 2, 1 | 2]) {
+        return Err(refused(
+            "has a format version that this SQLite does not know",
+        ));
+    }
+    file.write_at(&[1, 1], FORMAT_VERSIONS as u64)?;
+    // SQLite may have set space aside past the last page.
+    file.resize(full_size)?;
+    match first_problem(staged.path()) {
+        Ok(None) => Ok(page_size),
+        Ok(Some(problem)) => Err(damaged(problem.lines().last().unwrap_or_default())),
+        Err(error) => Err(match error.sqlite_error_code() {
+            Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen | ErrorCode::DiskFull) => {
+                Error::new(ErrorKind::Io, format!("cannot check the file: {error}"))
+            }
+            _ => damaged(error),
+        }),
+    }
+}
+
+/// The page size, and the size that the file should have.
+fn measure(header: &[u8; HEADER_SIZE], size: u64) -> Result<(u32, u64)> {
+    let cut_short = |needed| refused(format!("is cut short: it has {size} bytes of {needed}"));
+    if size < HEADER_SIZE as u64 {
+        return Err(cut_short("at least 512".to_owned()));
+    }
+    let page_size = match u16::from_be_bytes([header[PAGE_SIZE], header[PAGE_SIZE + 1]]) {
+        1 => 1 << 16,
+        bytes if bytes >= 512 && bytes.is_power_of_two() => u32::from(bytes),
+        bytes => return Err(damaged(format!("{bytes} is not a page size"))),
+    };
+    let number = |at: usize| u32::from_be_bytes(std::array::from_fn(|index| header[at + index]));
+    let full_size = match number(PAGE_COUNT) {
+        count @ 1.. if number(VALID_FOR) == number(CHANGE_COUNTER) => {
+            u64::from(count) * u64::from(page_size)
+        }
+        _ => size.next_multiple_of(page_size.into()),
+    };
+    match size < full_size {
+        true => Err(cut_short(full_size.to_string())),
+        false => Ok((page_size, full_size)),
+    }
+}
+
+fn first_problem(path: &Path) -> rusqlite::Result<Option<String>> {
+    // SQLite takes a relative path that starts with `file:` for a URI.
+    let path = Path::new(".").join(path);
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    connection.execute_batch(SET_UP)?;
+    let mut tables = connection.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'")?;
+    let tables = tables.query_map([], |row| row.get(0))?;
+    let tables: Vec<String> = tables.collect::<rusqlite::Result<_>>()?;
+    let check = |scope: &str| {
+        let sql = format!("PRAGMA integrity_check({scope})");
+        let verdict: String = connection.query_row(&sql, [], |row| row.get(0))?;
+        Ok(Some(verdict).filter(|verdict| verdict != "ok"))
+    };
+    match check("1") {
+        Err(error) if needs_extension(&error) => {}
+        verdict => return verdict,
+    }
+    for table in tables {
+        match check(&quote_text(&table)) {
+            Ok(None) => {}
+            Err(error) if needs_extension(&error) => {}
+            verdict => return verdict,
+        }
+    }
+    Ok(None)
+}
+
+/// The schema names a collation, function or tokenizer that only the file's own application has.
+fn needs_extension(error: &rusqlite::Error) -> bool {
+    let message = error.to_string();
+    message.contains("no such ") || message.contains("unknown ")
+}

@@ -1,0 +1,130 @@
+//! Whole databases in and out, as SQLite files.
+
+use std::sync::Arc;
+
+use dolerite_engine::inspect;
+use dolerite_store::StagedFile;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::{Action, Error, ErrorKind, Identity, Node, Result};
+
+/// A file on its way in. Dropping it leaves nothing behind.
+pub struct Import {
+    node: Arc<Node>,
+    identity: Identity,
+    name: String,
+    replaces: bool,
+    staged: StagedFile,
+    size: u64,
+    _place: OwnedSemaphorePermit,
+}
+
+/// A private copy of a database, on its way out.
+pub struct Export {
+    copy: dolerite_store::Export,
+    offset: u64,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Node {
+    /// Fails at once if the name is taken, unless the database that has it is to be replaced.
+    pub fn import(
+        self: &Arc<Self>,
+        identity: &Identity,
+        name: &str,
+        replaces: bool,
+    ) -> Result<Import> {
+        match self.check_may_create(identity, name) {
+            Err(error) if error.kind() == ErrorKind::DuplicateDatabase && replaces => {}
+            Err(error) if error.kind() == ErrorKind::DuplicateDatabase => {
+                let message = format!("{error}; choose another name, or drop it with --replace");
+                return Err(Error::new(error.kind(), message));
+            }
+            checked => checked?,
+        }
+        dolerite_store::check_name(name)?;
+        Ok(Import {
+            _place: self.place_for_transfer()?,
+            node: self.clone(),
+            identity: identity.clone(),
+            name: name.to_owned(),
+            replaces,
+            staged: self.engine.shard().stage()?,
+            size: 0,
+        })
+    }
+
+    /// Blocks while it copies the database. The copy has every commit acknowledged before the call.
+    pub fn export(&self, identity: &Identity, name: &str) -> Result<Export> {
+        let (database, _) = self.find_database(identity, name)?;
+        Ok(Export {
+            _place: self.place_for_transfer()?,
+            copy: database.export()?,
+            offset: 0,
+        })
+    }
+
+    /// Each transfer takes as much disk as its database.
+    fn place_for_transfer(&self) -> Result<OwnedSemaphorePermit> {
+        self.transfers.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.limits().max_transfers;
+            let message = format!("{limit} imports and exports are running (--max-transfers)");
+            Error::new(ErrorKind::TooManyConnections, message)
+        })
+    }
+}
+
+impl Import {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        inspect::check_start(bytes, self.size)?;
+        self.staged.file().write_at(bytes, self.size)?;
+        self.size += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Checks the file, which blocks for as long as that takes, and makes it a database.
+    pub async fn finish(self) -> Result<()> {
+        let page_size = inspect::adopt(&self.staged)?;
+        let sealed = self.staged.seal(page_size)?;
+        let Self {
+            identity,
+            name,
+            replaces,
+            ..
+        } = self;
+        let node = self.node.clone();
+        let publish = async move {
+            node.authorize(&identity, Action::Administer)?;
+            let old = node.client_database(&name).ok().filter(|_| replaces);
+            let Some(old) = old else {
+                return node.create_database(&identity, &name, Some(sealed)).await;
+            };
+            node.drop_database(old).await?;
+            let created = node.create_database(&identity, &name, Some(sealed)).await;
+            created.map_err(|error| {
+                let message = format!("the old database was dropped, but then: {error}");
+                Error::new(ErrorKind::OutcomeUnknown, message)
+            })
+        };
+        // A client that leaves must not stop it between the drop and the creation.
+        self.node.run_to_the_end(publish).await
+    }
+}
+
+impl Export {
+    pub fn size(&self) -> u64 {
+        self.copy.state.file_size()
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.offset == self.size()
+    }
+
+    /// The next bytes, up to `most` of them.
+    pub fn read(&mut self, most: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (self.size() - self.offset).min(most as u64) as usize];
+        self.copy.file.read_at(&mut bytes, self.offset)?;
+        self.offset += bytes.len() as u64;
+        Ok(bytes)
+    }
+}

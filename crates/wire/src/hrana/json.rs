@@ -1,0 +1,112 @@
+//! The pieces of Hrana's replies, written straight into a buffer.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use dolerite_node::{Column, Description, Row, Value};
+use serde::Serialize;
+
+use crate::http::Failure;
+
+/// Clients send it with and without padding. Go's reads a padded blob as an empty one.
+pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_encode_padding(false)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// JSON under construction.
+pub(super) struct Json(pub Vec<u8>);
+
+impl Json {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn raw(&mut self, json: &str) -> &mut Self {
+        self.0.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    pub fn put(&mut self, value: impl Serialize) -> &mut Self {
+        serde_json::to_writer(&mut self.0, &value).expect("memory takes any write");
+        self
+    }
+
+    /// What goes before the item at `index` of a list.
+    #[inline]
+    pub fn separate(&mut self, index: usize) -> &mut Self {
+        if index > 0 {
+            self.0.push(b',');
+        }
+        self
+    }
+
+    pub fn failure(&mut self, failure: &Failure) -> &mut Self {
+        failure.write_json(&mut self.0);
+        self
+    }
+
+    pub fn columns(&mut self, columns: &[Column]) -> &mut Self {
+        self.raw(r#""cols":["#);
+        for (index, column) in columns.iter().enumerate() {
+            self.separate(index).raw(r#"{"name":"#).put(&column.name);
+            self.raw(r#","decltype":"#).put(&column.declared_type);
+            self.raw("}");
+        }
+        self.raw("]")
+    }
+
+    /// As a string, which keeps all 64 bits in JavaScript.
+    pub fn row_id(&mut self, row_id: Option<i64>) -> &mut Self {
+        let mut digits = itoa::Buffer::new();
+        self.put(row_id.map(|row_id| digits.format(row_id)))
+    }
+
+    pub fn description(&mut self, description: &Description) -> &mut Self {
+        self.raw(r#"{"params":["#);
+        for (index, name) in description.parameters.iter().enumerate() {
+            self.separate(index).raw(r#"{"name":"#).put(name).raw("}");
+        }
+        self.raw("],").columns(&description.columns);
+        self.raw(r#","is_explain":"#).put(description.is_explain);
+        self.raw(r#","is_readonly":"#).put(description.read_only);
+        self.raw("}")
+    }
+
+    /// Fails with the index of a column whose text is not UTF-8.
+    pub fn row(&mut self, row: Row<'_>) -> Result<&mut Self, usize> {
+        self.raw("[");
+        for (index, value) in row.iter().enumerate() {
+            self.separate(index);
+            match value {
+                Value::Null => self.raw(r#"{"type":"null""#),
+                Value::Integer(integer) => {
+                    self.raw(r#"{"type":"integer","value":""#);
+                    self.put(integer).raw("\"")
+                }
+                Value::Real(real) => self.raw(r#"{"type":"float","value":"#).real(real),
+                Value::Text(text) => {
+                    let text = std::str::from_utf8(text).map_err(|_| index)?;
+                    self.raw(r#"{"type":"text","value":"#).put(text)
+                }
+                Value::Blob(blob) => {
+                    self.raw(r#"{"type":"blob","base64":""#);
+                    self.raw(&BASE64.encode(blob)).raw("\"")
+                }
+            }
+            .raw("}");
+        }
+        Ok(self.raw("]"))
+    }
+
+    /// JSON has no word for infinity, but it has numbers that round to it. SQLite has no NaN.
+    fn real(&mut self, real: f64) -> &mut Self {
+        match real {
+            f64::INFINITY => self.raw("1e999"),
+            f64::NEG_INFINITY => self.raw("-1e999"),
+            finite => self.put(finite),
+        }
+    }
+}

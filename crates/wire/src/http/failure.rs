@@ -1,0 +1,153 @@
+//! An error as HTTP clients get it: a code, a message, and what to do next.
+
+use std::borrow::Cow;
+
+use dolerite_node::{Advice, Error, ErrorKind};
+use hyper::StatusCode;
+use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
+use serde_json::json;
+
+use super::reply::{self, Reply};
+
+/// SQL can raise a message of any length.
+const LONGEST_MESSAGE: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    /// Used if the whole request fails. A statement's error travels with 200.
+    status: StatusCode,
+    code: &'static str,
+    sqlite_code: Option<i32>,
+    message: Cow<'static, str>,
+    advice: Advice,
+}
+
+impl Failure {
+    /// A mistake in the request.
+    pub fn new(code: &'static str, message: impl Into<Cow<'static, str>>) -> Self {
+        let mut message = message.into();
+        if message.len() > LONGEST_MESSAGE {
+            let start = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+            message = format!("{start}…").into();
+        }
+        Self(Box::new(Details {
+            status: StatusCode::BAD_REQUEST,
+            code,
+            sqlite_code: None,
+            message,
+            advice: Advice::Fix,
+        }))
+    }
+
+    pub fn with_status(mut self, status: StatusCode) -> Self {
+        self.0.status = status;
+        self
+    }
+
+    pub fn with_advice(mut self, advice: Advice) -> Self {
+        self.0.advice = advice;
+        self
+    }
+
+    /// For an error that came after something took effect, so that a plain retry would repeat it.
+    pub fn after_effects(mut self, effects: &str) -> Self {
+        self.0.message = format!("{}; {effects}", self.0.message).into();
+        self.with_advice(Advice::OutcomeUnknown)
+    }
+
+    pub fn without_message(mut self) -> Self {
+        self.0.message = "the messages of this batch's errors exceed --max-message".into();
+        self
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Clients show only the message, so the advice is in it too.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        let Details {
+            message, advice, ..
+        } = &*self.0;
+        let mut error = json!({
+            "message": format!("{message}. {advice}"),
+            "code": self.0.code,
+            "advice": match advice {
+                Advice::Fix => "fix",
+                Advice::Retry => "retry",
+                Advice::OutcomeUnknown => "unknown",
+            },
+        });
+        if let Some(sqlite_code) = self.0.sqlite_code {
+            error["sqlite_code"] = sqlite_code.into();
+        }
+        serde_json::to_writer(out, &error).expect("memory takes any write");
+    }
+
+    pub fn to_reply(&self) -> Reply {
+        let mut body = Vec::new();
+        self.write_json(&mut body);
+        let mut reply = reply::whole(reply::JSON, body);
+        *reply.status_mut() = self.0.status;
+        if self.0.status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static("Basic realm=\"Dolerite\", charset=\"UTF-8\"");
+            reply.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        reply
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let mut failure = Self::new(code_of(&error), error.message().to_owned());
+        failure.0.sqlite_code = Some(error.sqlite_code());
+        let failure = failure.with_status(status_of(&error));
+        failure.with_advice(error.advice())
+    }
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    match (error.kind(), error.advice()) {
+        (ErrorKind::Unauthenticated, _) => StatusCode::UNAUTHORIZED,
+        (ErrorKind::PermissionDenied, _) => StatusCode::FORBIDDEN,
+        (ErrorKind::UnknownDatabase, _) => StatusCode::NOT_FOUND,
+        (ErrorKind::DuplicateDatabase, _) => StatusCode::CONFLICT,
+        (ErrorKind::Internal, _) | (_, Advice::OutcomeUnknown) => StatusCode::INTERNAL_SERVER_ERROR,
+        (_, Advice::Retry) => StatusCode::SERVICE_UNAVAILABLE,
+        (_, Advice::Fix) => StatusCode::BAD_REQUEST,
+    }
+}
+
+/// The names that libSQL's clients know: mostly those of SQLite's primary result codes.
+fn code_of(error: &Error) -> &'static str {
+    use ErrorKind::*;
+    match error.kind() {
+        Syntax => "SQL_PARSE_ERROR",
+        ManyStatements => "SQL_MANY_STATEMENTS",
+        Parameters => "ARGS_INVALID",
+        UniqueViolation | NotNullViolation | ForeignKeyViolation | CheckViolation
+        | ConstraintViolation => "SQLITE_CONSTRAINT",
+        DatatypeMismatch => "SQLITE_MISMATCH",
+        Conflict => "SQLITE_BUSY_SNAPSHOT",
+        LockTimeout | TooManyConnections => "SQLITE_BUSY",
+        IdleInTransaction | SnapshotTooOld => "TRANSACTION_TIMEOUT",
+        StatementTimeout | Cancelled | ShuttingDown => "SQLITE_INTERRUPT",
+        ObjectInUse => "SQLITE_LOCKED",
+        ReadOnly => "SQLITE_READONLY",
+        Refused | PermissionDenied => "SQLITE_AUTH",
+        Unauthenticated => "UNAUTHORIZED",
+        TooBig => "SQLITE_TOOBIG",
+        OutOfMemory => "SQLITE_NOMEM",
+        DiskFull => "SQLITE_FULL",
+        Io => "SQLITE_IOERR",
+        OutcomeUnknown => "OUTCOME_UNKNOWN",
+        Corrupt => "SQLITE_CORRUPT",
+        UnknownDatabase => "DATABASE_NOT_FOUND",
+        DuplicateDatabase => "DATABASE_EXISTS",
+        Internal => "SQLITE_INTERNAL",
+        _ => "SQLITE_ERROR",
+    }
+}

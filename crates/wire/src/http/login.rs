@@ -1,0 +1,34 @@
+//! From the `Authorization` header to an identity.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use dolerite_node::{Credentials, Error, ErrorKind, Identity, Node};
+use hyper::header::{AUTHORIZATION, HeaderMap};
+
+/// Who a request without credentials is from, on a server that lets anyone in.
+const ANONYMOUS: &str = "anonymous";
+
+pub(super) async fn identify(node: &Node, headers: &HeaderMap) -> Result<Identity, Error> {
+    let Some(header) = headers.get(AUTHORIZATION) else {
+        return node
+            .authenticate(Credentials::None { user: ANONYMOUS })
+            .await;
+    };
+    let header = header.to_str().map_err(|_| malformed())?;
+    // libSQL's Python client sends `Bearer` alone when it has no token.
+    let (scheme, proof) = header.split_once(' ').unwrap_or((header, ""));
+    if scheme.eq_ignore_ascii_case("Bearer") {
+        return node.authenticate(Credentials::Token(proof.trim())).await;
+    }
+    let pair = scheme.eq_ignore_ascii_case("Basic").then_some(proof.trim());
+    let pair = pair.and_then(|pair| String::from_utf8(BASE64_STANDARD.decode(pair).ok()?).ok());
+    let pair = pair.as_ref().and_then(|pair| pair.split_once(':'));
+    let (user, password) = pair.ok_or_else(malformed)?;
+    node.authenticate(Credentials::Password { user, password })
+        .await
+}
+
+fn malformed() -> Error {
+    let message = "the Authorization header must be Bearer and a token, or Basic and the base64 of \
+                   USER:PASSWORD";
+    Error::new(ErrorKind::Unauthenticated, message)
+}

@@ -1,0 +1,154 @@
+//! From a request to whoever answers it.
+
+use std::borrow::Cow;
+use std::io;
+
+use dolerite_node::FIRST_DATABASE;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, StatusCode};
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+
+use super::reply::{self, JSON, Reply};
+use super::upload::Upload;
+use super::{Connection, Failure, browsers, login, transfer};
+use crate::hrana::{Call, Owner};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Health,
+    Status,
+    /// A client asks whether a version of Hrana is spoken.
+    Version,
+    Pipeline,
+    Cursor,
+    File,
+}
+
+impl Route {
+    /// The route, and the database that it is about.
+    fn of(path: &str) -> Option<(Self, Cow<'_, str>)> {
+        let (database, rest) = match path.strip_prefix("/db/") {
+            Some(rest) => rest
+                .split_once('/')
+                .map(|(name, rest)| (Some(name), rest))?,
+            None => (None, path),
+        };
+        // Some clients double the slash when their URL ends in one.
+        let route = match (rest.trim_start_matches('/'), database) {
+            ("v2/pipeline" | "v3/pipeline", _) => Self::Pipeline,
+            ("v3/cursor", _) => Self::Cursor,
+            ("v2" | "v3", _) => Self::Version,
+            ("file", Some(_)) => Self::File,
+            ("health", _) => Self::Health,
+            ("v1/status", None) => Self::Status,
+            _ => return None,
+        };
+        let name = percent_decode_str(database.unwrap_or(FIRST_DATABASE));
+        Some((route, name.decode_utf8_lossy()))
+    }
+
+    fn methods(self) -> &'static str {
+        match self {
+            Self::Health | Self::Status | Self::Version => "GET, HEAD",
+            Self::Pipeline | Self::Cursor => "POST",
+            Self::File => "GET, PUT",
+        }
+    }
+}
+
+impl Connection {
+    pub(super) async fn respond(&self, request: Request<Incoming>) -> io::Result<Reply> {
+        let (head, body) = request.into_parts();
+        let patience = &self.patience;
+        match self.route(&head, Upload { body, patience }).await {
+            Ok(reply) => reply.ok_or_else(|| io::Error::other("the server is stopping")),
+            Err(failure) => Ok(failure.to_reply()),
+        }
+    }
+
+    /// `None` if the request was given up halfway.
+    async fn route(&self, head: &Parts, upload: Upload<'_>) -> Result<Option<Reply>, Failure> {
+        self.admitted.clone()?;
+        let node = &self.service.node;
+        let (route, database) = Route::of(head.uri.path()).ok_or_else(no_such_route)?;
+        if !route.methods().split(", ").any(|one| head.method == one) {
+            return Ok(Some(wrong_method(route)));
+        }
+        if let Route::Health | Route::Version = route {
+            return Ok(Some(health(node.is_serving())));
+        }
+        browsers::check(&head.headers, self.is_local && !node.requires_login())?;
+        let identity = login::identify(node, &head.headers).await?;
+        let reply = match route {
+            Route::Status => self.status(),
+            Route::File if head.method == Method::GET => {
+                return transfer::export(node, &identity, &database).await;
+            }
+            Route::File => {
+                transfer::import(node, &identity, &database, head.uri.query(), upload).await?
+            }
+            _ => {
+                let call = Call {
+                    body: upload.whole(node.limits().max_message).await?,
+                    node: node.clone(),
+                    batons: self.service.batons.clone(),
+                    owner: Owner {
+                        identity,
+                        database: database.into_owned(),
+                    },
+                    hangup: self.hangup.clone(),
+                };
+                return Ok(match route {
+                    Route::Cursor => reply::produce(node, JSON, |out| call.cursor(out)).await,
+                    _ => reply::produce(node, JSON, |out| call.pipeline(out)).await,
+                });
+            }
+        };
+        Ok(Some(reply))
+    }
+
+    fn status(&self) -> Reply {
+        let node = &self.service.node;
+        let name = node.name();
+        let status = json!({
+            "node": name,
+            "shards": [{"id": 0, "leader": name, "voters": [name], "commit": node.commit_index()}],
+            "database_count": node.database_count(),
+            "version": env!("CARGO_PKG_VERSION"),
+            "sqlite_version": dolerite_node::SQLITE_VERSION,
+        });
+        reply::whole(JSON, status.to_string())
+    }
+}
+
+fn health(is_serving: bool) -> Reply {
+    let mut reply = reply::whole(TEXT, if is_serving { "ok\n" } else { "stopping\n" });
+    if !is_serving {
+        *reply.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
+    reply
+}
+
+fn no_such_route() -> Failure {
+    let message =
+        "there is no such route; a libSQL client's URL ends with the port, or with /db/NAME/";
+    Failure::new("NO_SUCH_ROUTE", message).with_status(StatusCode::NOT_FOUND)
+}
+
+fn wrong_method(route: Route) -> Reply {
+    let failure = Failure::new(
+        "WRONG_METHOD",
+        format!("this route takes {}", route.methods()),
+    );
+    let mut reply = failure
+        .with_status(StatusCode::METHOD_NOT_ALLOWED)
+        .to_reply();
+    let methods = HeaderValue::from_static(route.methods());
+    reply.headers_mut().insert(ALLOW, methods);
+    reply
+}
