@@ -150,8 +150,9 @@ impl World {
         }
         let is_repeat = self.state.lock().last_step.replace(step.clone()).as_ref() == Some(step);
         let changes_disk = !is_scratch && !matches!(step.action, Action::Read | Action::Open);
-        // A long run of writes to one file is sampled.
-        if changes_disk && (!is_repeat || random.u32(..16) == 0) {
+        // A long run of writes to one file is sampled, and so is a disk that is slow to copy.
+        let one_in = if is_repeat { 16 } else { 1 } * if self.has_large_commits { 8 } else { 1 };
+        if changes_disk && random.u32(..one_in) == 0 {
             let power_cut = self.power_cut(format!("before {step:?}"));
             self.state.lock().power_cuts.push(power_cut);
         }
