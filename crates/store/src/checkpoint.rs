@@ -176,6 +176,10 @@ impl Checkpointer {
             databases: listings,
             dropped,
         };
+        // The file of an empty database has not been synced yet.
+        if progress.iter().any(|one| one.file.is_staged()) {
+            shared.staging.sync()?;
+        }
         manifest.write(&shared.folder)?;
 
         for name in &manifest.dropped {

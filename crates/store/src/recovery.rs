@@ -22,11 +22,17 @@ use crate::{Database, Draft, Handle, Reader, Result, State};
 pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalog> {
     let indexes = manifest.needed.start..shared.log.lock().indexes().end;
     let mut staged: BTreeSet<String> = shared.staging.list()?.into_iter().collect();
+    let recorded: BTreeSet<u64> = manifest.databases.iter().map(|one| one.id).collect();
     let (listings, leftovers) = find_databases(shared, manifest, indexes.clone())?;
 
     let mut databases = BTreeMap::new();
     for (id, listing) in listings {
-        let is_staged = staged.remove(&staged_name(listing.file));
+        let mut is_staged = staged.remove(&staged_name(listing.file));
+        // It was created empty, without a sync, and cannot have moved (invariant 7).
+        if !is_staged && !recorded.contains(&id) && listing.saved.page_count == 0 {
+            shared.staging.create(&staged_name(listing.file))?;
+            is_staged = true;
+        }
         let file = BaseFile::new(listing.file, is_staged, listing.saved.file_size());
         let database = Database::new(shared, id, &listing.name, file, listing.saved);
         databases.insert(id, database);

@@ -148,7 +148,7 @@ impl Shard {
     /// Creates a database from `contents`, or an empty one. It is there once the receipt succeeds.
     pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
         check_name(name)?;
-        let file = contents.map_or_else(|| self.stage()?.seal(0), Ok)?;
+        let file = contents.map_or_else(|| SealedFile::empty(&self.shared), Ok)?;
         self.catalog.create(&self.shared, name, file)
     }
 

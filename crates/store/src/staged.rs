@@ -55,6 +55,13 @@ impl StagedFile {
 }
 
 impl SealedFile {
+    /// It is not synced, so that many new databases share the log's one sync. Recovery makes it again
+    /// until a manifest names it.
+    pub(crate) fn empty(shared: &Arc<Shared>) -> Result<Self> {
+        let (staged, state) = (StagedFile::create(shared)?, State::default());
+        Ok(Self { staged, state })
+    }
+
     pub(crate) fn file(&self) -> &Handle {
         &self.staged.file
     }
