@@ -182,12 +182,19 @@ impl Session {
         self.engine.columns(cursor)
     }
 
+    /// Fails if the open transaction has lost its rights. Call it before sending rows that were read ahead.
+    #[inline]
+    pub fn check_may_fetch(&mut self) -> Result<()> {
+        match self.state() {
+            // The statement may have committed, and an error would deny that.
+            TransactionState::Idle => Ok(()),
+            _ => self.enforce_rights(),
+        }
+    }
+
     #[inline]
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
-        // Outside a transaction the statement may have committed, and an error would deny that.
-        if self.state() != TransactionState::Idle {
-            self.enforce_rights()?;
-        }
+        self.check_may_fetch()?;
         self.engine.next_row(cursor)
     }
 

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use dolerite_node::{Error, ErrorKind, Result, Socket};
 use ring::digest;
 use rustls::ServerConfig;
-use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, alg_id};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsAcceptor;
@@ -54,15 +54,15 @@ impl Tls {
         plaintext: Plaintext,
         protocol: Protocol,
     ) -> Result<Self> {
-        let chain = CertificateDer::pem_file_iter(certificate)
-            .and_then(Iterator::collect)
-            .and_then(|chain: Vec<_>| match chain.is_empty() {
-                true => Err(pem::Error::NoItemsFound),
-                false => Ok(chain),
-            })
-            .map_err(|error| unreadable("certificate", certificate, &error))?;
-        let private_key = PrivateKeyDer::from_pem_file(key)
-            .map_err(|error| unreadable("unencrypted private key", key, &error))?;
+        let chain = read_pem(certificate, "certificate", |text| {
+            let chain: Vec<_> = CertificateDer::pem_slice_iter(text)
+                .map(|one| one.ok())
+                .collect::<Option<_>>()?;
+            (!chain.is_empty()).then_some(chain)
+        })?;
+        let private_key = read_pem(key, "unencrypted private key", |text| {
+            PrivateKeyDer::from_pem_slice(text).ok()
+        })?;
         let binding = binding_of(&chain[0]);
         #[expect(
             deprecated,
@@ -113,14 +113,16 @@ impl Tls {
     }
 }
 
-fn unreadable(what: &str, path: &Path, error: &pem::Error) -> Error {
-    let path = path.display();
-    // The other errors quote the file, which may hold the key.
-    let message = match error {
-        pem::Error::Io(cause) => format!("cannot read {path}: {cause}"),
-        _ => format!("{path} holds no well-formed {what} in PEM form"),
-    };
-    Error::new(ErrorKind::Invalid, message)
+/// The parser's own errors are left out, because they quote the file, which may hold the key.
+fn read_pem<T>(path: &Path, what: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
+    let (invalid, name) = (
+        |message| Error::new(ErrorKind::Invalid, message),
+        path.display(),
+    );
+    let bytes =
+        std::fs::read(path).map_err(|cause| invalid(format!("cannot read {name}: {cause}")))?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    parse(text).ok_or_else(|| invalid(format!("{name} holds no well-formed {what} in PEM form")))
 }
 
 /// RFC 5929's `tls-server-end-point`: the certificate, hashed as its own signature was.

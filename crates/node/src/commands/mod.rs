@@ -128,7 +128,7 @@ impl Command {
             return Err(Error::new(ErrorKind::Parameters, message));
         }
         if self.is_change() {
-            leave_transaction(session)?;
+            leave_transaction(session).await?;
         }
         let one = |value: Value<'_>| vec![Values::from_iter([value])];
         match self {
@@ -154,10 +154,13 @@ impl Command {
 }
 
 /// As with VACUUM, the statements before it in a batch commit first, and give up the turn to write.
-fn leave_transaction(session: &mut Session) -> Result<()> {
+async fn leave_transaction(session: &mut Session) -> Result<()> {
     if session.state() == TransactionState::Explicit {
         let message = "databases, users, grants and tokens cannot be changed inside a transaction";
         return Err(Error::new(ErrorKind::InTransaction, message));
     }
-    session.commit_batch()
+    let committed = session.commit_batch();
+    // If they are lost, the client is told that nothing was done, so this must not have been either.
+    session.take_receipt().unwrap_or_default().durable().await?;
+    committed
 }

@@ -263,6 +263,7 @@ impl Connection {
         limit: u64,
         mut encode: impl FnMut(Record<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<u64> {
+        self.session.check_may_fetch()?;
         let mut sent = 0;
         while sent < limit
             && rows.next(&mut self.session, width, |row| {

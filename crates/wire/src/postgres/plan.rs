@@ -282,6 +282,10 @@ async fn build_sql(
         let inferred = typing::infer(session, relations, &rewritten, &description);
         let types = inferred.columns;
         parameters = inferred.parameters;
+        if matches!(sql.tag.as_str(), "CREATE USER" | "ALTER USER") {
+            // Only the password can be a parameter.
+            parameters.fill(Some(PgType::Text));
+        }
         shape = (!types.is_empty()).then(|| Shape::new(description.columns.clone(), types));
         writes = !description.read_only && !description.is_explain;
         sql.description = Some(description);
