@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dolerite");
+const LOG: &str = "log";
 
 /// Killed when dropped.
 pub struct Server {
@@ -48,6 +50,9 @@ impl Server {
             let script = format!("ulimit -S -f {} && exec \"$0\" \"$@\"", bytes / 512);
             let serve = std::mem::replace(&mut command, Command::new("sh"));
             command.args(["-c", &script, BINARY]).args(serve.get_args());
+        }
+        if let Ok(log) = File::options().append(true).open(folder.path().join(LOG)) {
+            command.stderr(log);
         }
         let mut child = command.args(&flags).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
@@ -122,6 +127,19 @@ impl Server {
             self.flags.clone(),
             self.file_size_limit,
         );
+    }
+
+    /// Restarts with `flags` in place of the earlier ones.
+    pub fn restart_with(&mut self, flags: &[&str]) {
+        self.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
+        self.restart();
+    }
+
+    /// From the next start on, the server logs to the file that this returns.
+    pub fn divert_log(&self) -> PathBuf {
+        let path = self.scratch().join(LOG);
+        File::create(&path).unwrap();
+        path
     }
 }
 

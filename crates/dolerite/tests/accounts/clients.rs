@@ -1,0 +1,105 @@
+//! Logging in with each client.
+
+use std::process::{Command, Output};
+
+use postgres::{Client, Config, NoTls};
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+
+use crate::common::{Server, failure, rows};
+
+pub const ADMIN_PASSWORD: &str = "admin's own secret";
+pub const DENIED: &str = "42501";
+pub const UNAUTHENTICATED: &str = "28P01";
+pub const UNKNOWN_DATABASE: &str = "3D000";
+
+/// A server with an `admin`, and a connection of theirs.
+pub fn guarded(flags: &[&str]) -> (Server, Client) {
+    let server = Server::with(&[&["--admin-password", ADMIN_PASSWORD], flags].concat());
+    let client = admin(&server, "app");
+    (server, client)
+}
+
+pub fn admin(server: &Server, database: &str) -> Client {
+    log_in(server, "admin", ADMIN_PASSWORD, database).unwrap()
+}
+
+/// Creates a user with the password `pw`, grants `rights` on `app`, and logs in.
+pub fn member(server: &Server, name: &str, rights: &str) -> Client {
+    let sql = format!("CREATE USER {name} PASSWORD 'pw'; GRANT {rights} ON DATABASE app TO {name}");
+    rows(&mut admin(server, "app"), &sql);
+    log_in(server, name, "pw", "app").unwrap()
+}
+
+pub fn config(server: &Server, user: &str, password: &str, database: &str) -> Config {
+    let mut config = Config::new();
+    config.hostaddr(server.pg.ip()).port(server.pg.port());
+    config.host("localhost").dbname(database);
+    config.user(user).password(password);
+    config
+}
+
+pub fn log_in(
+    server: &Server,
+    user: &str,
+    password: &str,
+    database: &str,
+) -> Result<Client, postgres::Error> {
+    config(server, user, password, database).connect(NoTls)
+}
+
+/// The SQLSTATE and message of a login that must fail.
+#[track_caller]
+pub fn refusal(server: &Server, user: &str, password: &str, database: &str) -> (String, String) {
+    let error = log_in(server, user, password, database).err().unwrap();
+    let error = error.as_db_error().unwrap();
+    (error.code().code().to_owned(), error.message().to_owned())
+}
+
+#[track_caller]
+pub fn assert_fails(client: &mut Client, sql: &str, code: &str, part: &str) {
+    let (actual, message) = failure(client, sql);
+    let is_expected = actual == code && message.contains(part);
+    assert!(is_expected, "{sql}: {actual} {message}");
+}
+
+/// The outcome is unknown, the disk is full, or it met another client's change that then failed.
+#[track_caller]
+pub fn assert_fails_to_log(client: &mut Client, sql: &str) {
+    let (code, message) = failure(client, sql);
+    let is_expected = ["08007", "53100", "40001"].contains(&code.as_str());
+    assert!(is_expected, "{sql}: {code} {message}");
+}
+
+/// Runs one command. `options` are libpq's, and come after those that name the server.
+pub fn psql(server: &Server, options: &str, password: &str, sql: &str) -> Result<String, String> {
+    let (ip, port) = (server.pg.ip(), server.pg.port());
+    let options = format!("host=localhost hostaddr={ip} port={port} dbname=app {options}");
+    let mut command = Command::new("psql");
+    command.args(["-XAtw", "-c", sql, &options]);
+    printed(command.env("PGPASSWORD", password).output().unwrap())
+}
+
+/// The body, a space and the status.
+pub fn curl(arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new("curl");
+    command.args(["-q", "-sS", "--noproxy", "*", "-w", " %{http_code}"]);
+    printed(command.args(arguments).output().unwrap())
+}
+
+pub fn printed(output: Output) -> Result<String, String> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    match output.status.success() {
+        true => Ok(text(&output.stdout)),
+        false => Err(text(&output.stderr)),
+    }
+}
+
+/// While it runs, the server can write to no file.
+pub fn with_full_disk(server: &Server, action: impl FnOnce()) {
+    let usual = getrlimit(Resource::Fsize);
+    let current = Some(0);
+    let set = |limit| prlimit(Some(server.pid()), Resource::Fsize, limit).unwrap();
+    set(Rlimit { current, ..usual });
+    action();
+    set(usual);
+}

@@ -1,0 +1,13 @@
+//! Many databases, users, grants and TLS, against the real binary. These need `psql` and `curl`.
+
+mod clients;
+#[path = "../common/mod.rs"]
+mod common;
+mod databases;
+mod grants;
+mod logins;
+#[allow(dead_code, reason = "most of it is for the protocol's own tests")]
+#[path = "../postgres/raw.rs"]
+mod raw;
+mod tls;
+mod users;

@@ -1,0 +1,241 @@
+//! TLS on each listener, and when plaintext is refused.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+use rcgen::{CertificateParams, KeyPair, SignatureAlgorithm};
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use tempfile::TempDir;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::clients::*;
+use crate::common::{Server, rows, serve_command};
+use crate::logins::{open_scram, scram_opening, send};
+
+const SSL_REQUEST: [u8; 4] = 80_877_103_u32.to_be_bytes();
+
+/// A self-signed certificate for `localhost`.
+struct Papers {
+    folder: TempDir,
+    der: CertificateDer<'static>,
+    certificate: String,
+    key: String,
+}
+
+impl Papers {
+    fn new() -> Self {
+        Self::signed_with(&rcgen::PKCS_ECDSA_P256_SHA256)
+    }
+
+    fn signed_with(algorithm: &'static SignatureAlgorithm) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let pair = KeyPair::generate_for(algorithm).unwrap();
+        let parameters = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        let signed = parameters.self_signed(&pair).unwrap();
+        Self {
+            der: signed.der().clone(),
+            certificate: write(&folder, "certificate.pem", &signed.pem()),
+            key: write(&folder, "key.pem", &pair.serialize_pem()),
+            folder,
+        }
+    }
+
+    fn serve(&self, flags: &[&str]) -> Server {
+        let tls = ["--tls-cert", &self.certificate, "--tls-key", &self.key];
+        Server::with(&[&tls, flags, &["--admin-password", ADMIN_PASSWORD]].concat())
+    }
+
+    fn client(&self, protocol: &str) -> ClientConfig {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.der.clone()).unwrap();
+        #[expect(deprecated, reason = "the one provider that is built in will do")]
+        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let mut config = builder.with_no_client_auth();
+        config.alpn_protocols = vec![protocol.into()];
+        config
+    }
+
+    fn encrypt(&self, socket: TcpStream, protocol: &str) -> impl Read + Write {
+        let name = "localhost".try_into().unwrap();
+        let connection = ClientConnection::new(Arc::new(self.client(protocol)), name);
+        StreamOwned::new(connection.unwrap(), socket)
+    }
+
+    fn psql(&self, server: &Server, options: &str) -> Result<String, String> {
+        let options = format!("user=admin sslrootcert='{}' {options}", self.certificate);
+        psql(server, &options, ADMIN_PASSWORD, "SELECT 1")
+    }
+
+    fn https_health(&self, server: &Server) -> String {
+        let (ip, port) = (server.http.ip(), server.http.port());
+        let resolve = format!("localhost:{port}:{ip}");
+        let url = format!("https://localhost:{port}/health");
+        curl(&["--cacert", &self.certificate, "--resolve", &resolve, &url]).unwrap()
+    }
+}
+
+fn write(folder: &TempDir, name: &str, text: &str) -> String {
+    let path = folder.path().join(name);
+    fs::write(&path, text).unwrap();
+    path.into_os_string().into_string().unwrap()
+}
+
+fn http_health(server: &Server) -> String {
+    curl(&[&format!("http://{}/health", server.http)]).unwrap()
+}
+
+#[test]
+fn a_driver_binds_the_channel_after_either_negotiation() {
+    let papers = Papers::new();
+    let server = papers.serve(&[]);
+    for negotiation in [SslNegotiation::Postgres, SslNegotiation::Direct] {
+        let mut config = config(&server, "admin", ADMIN_PASSWORD, "app");
+        config
+            .ssl_mode(SslMode::Require)
+            .ssl_negotiation(negotiation);
+        config.channel_binding(ChannelBinding::Require);
+        let connector = MakeRustlsConnect::new(papers.client("postgresql"));
+        let client = &mut config.connect(connector).unwrap();
+        assert_eq!(rows(client, "SELECT current_user"), ["admin"]);
+
+        // Far more than any buffer on the way, in both directions.
+        let large: Vec<u8> = (0..8 << 20).map(|index| (index % 251) as u8).collect();
+        let echo = client.query_one("SELECT $1::bytea", &[&large]).unwrap();
+        assert!(echo.get::<_, &[u8]>(0) == large);
+    }
+}
+
+#[test]
+fn psql_verifies_the_server_and_binds_with_the_certificates_own_hash() {
+    for (algorithm, binding) in [
+        (&rcgen::PKCS_ECDSA_P256_SHA256, "require"),
+        (&rcgen::PKCS_ECDSA_P384_SHA384, "require"),
+        (&rcgen::PKCS_ECDSA_P256_SHA256, "disable"),
+        // RFC 5929 defines no binding for it, so none is offered.
+        (&rcgen::PKCS_ED25519, "prefer"),
+    ] {
+        let papers = Papers::signed_with(algorithm);
+        let options = format!("sslmode=verify-full channel_binding={binding}");
+        assert_eq!(papers.psql(&papers.serve(&[]), &options).unwrap(), "1");
+    }
+}
+
+#[test]
+fn loopback_may_use_plaintext_unless_told_otherwise() {
+    let papers = Papers::new();
+    let lenient = papers.serve(&[]);
+    assert_eq!(papers.psql(&lenient, "sslmode=disable").unwrap(), "1");
+    assert_eq!(http_health(&lenient), "ok\n 200");
+    assert_eq!(papers.https_health(&lenient), "ok\n 200");
+
+    let strict = papers.serve(&["--plaintext", "nowhere"]);
+    let refused = papers.psql(&strict, "sslmode=disable").unwrap_err();
+    assert!(refused.contains("needs TLS"), "{refused}");
+    assert!(http_health(&strict).contains("needs TLS"));
+    assert_eq!(papers.psql(&strict, "sslmode=verify-full").unwrap(), "1");
+    assert_eq!(papers.https_health(&strict), "ok\n 200");
+}
+
+#[test]
+fn without_a_certificate_a_request_for_tls_is_declined() {
+    let refused = psql(&Server::start(), "sslmode=require", "", "SELECT 1");
+    assert!(refused.unwrap_err().contains("does not support SSL"));
+}
+
+#[test]
+fn plaintext_sent_ahead_of_the_handshake_ends_the_connection() {
+    let papers = Papers::new();
+    let server = papers.serve(&[]);
+    let mut packets = Vec::new();
+    send(&mut packets, b"", &SSL_REQUEST);
+    send(&mut packets, b"", b"\0\x03\0\0user\0admin\0\0");
+    let mut socket = TcpStream::connect(server.pg).unwrap();
+    socket.write_all(&packets).unwrap();
+    let mut replies = Vec::new();
+    socket.read_to_end(&mut replies).unwrap();
+    // Then comes a TLS alert, and no answer to the startup message.
+    assert!(
+        matches!(replies[..], [b'S', 0x15, _, _, _, _, _, _]),
+        "{replies:?}"
+    );
+}
+
+#[test]
+fn a_client_that_was_kept_from_binding_or_came_for_another_protocol_is_refused() {
+    let papers = Papers::new();
+    let server = papers.serve(&[]);
+    let connect = |protocol| papers.encrypt(TcpStream::connect(server.pg).unwrap(), protocol);
+    let opening = scram_opening("SCRAM-SHA-256", "y,,n=,r=nonce");
+    let [offer, reply] = open_scram(&mut connect("postgresql"), "admin", &opening);
+    assert_eq!(offer, "SCRAM-SHA-256-PLUS SCRAM-SHA-256");
+    assert!(reply.contains("channel binding failed"), "{reply}");
+
+    let error = connect("http/1.1").read(&mut [0]).unwrap_err();
+    assert!(
+        error.to_string().contains("NoApplicationProtocol"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_handshake_that_stalls_is_closed() {
+    let papers = Papers::new();
+    let server = papers.serve(&["--login-timeout", "300ms"]);
+    for address in [server.pg, server.http] {
+        let mut socket = TcpStream::connect(address).unwrap();
+        socket.write_all(&[0x16, 3, 1]).unwrap();
+        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+    }
+}
+
+#[test]
+fn one_file_saved_on_windows_may_hold_both() {
+    let mut papers = Papers::new();
+    let [key, certificate] = [&papers.key, &papers.certificate].map(fs::read_to_string);
+    let both = (certificate.unwrap() + &key.unwrap()).replace('\n', "\r\n");
+    for (name, start) in [
+        ("plain.pem", "Bag Attributes\r\n"),
+        ("marked.pem", "\u{feff}"),
+    ] {
+        papers.key = write(&papers.folder, name, &format!("{start}{both}"));
+        let server = Server::with(&["--tls-cert", &papers.key, "--tls-key", &papers.key]);
+        assert_eq!(papers.https_health(&server), "ok\n 200");
+    }
+}
+
+#[test]
+fn a_bad_file_is_named_and_the_key_is_never_shown() {
+    let (papers, other) = (Papers::new(), Papers::new());
+    let (certificate, key) = (papers.certificate.as_str(), papers.key.as_str());
+    let pem = fs::read_to_string(key).unwrap();
+    let one_line = write(&papers.folder, "line.pem", &pem.replace('\n', ""));
+    let missing = format!("{key}.missing");
+    for (files, expected) in [
+        ([&*missing, key], format!("cannot read {missing}")),
+        (
+            [key, certificate],
+            format!("{key} holds no well-formed certificate"),
+        ),
+        (
+            [certificate, certificate],
+            "unencrypted private key".to_owned(),
+        ),
+        ([certificate, &one_line], format!("{one_line} holds no")),
+        ([certificate, &other.key], "is not the key of".to_owned()),
+    ] {
+        let mut command = serve_command(&papers.folder.path().join("data"));
+        command
+            .env("DOLERITE_TLS_CERT", files[0])
+            .env("DOLERITE_TLS_KEY", files[1]);
+        let complaint = printed(command.output().unwrap()).unwrap_err();
+        assert!(complaint.contains(&expected), "{complaint}");
+        assert!(!complaint.contains(pem.lines().nth(1).unwrap()));
+    }
+    let mut command = serve_command(&papers.folder.path().join("data"));
+    let output = command.args(["--tls-cert", certificate]).output().unwrap();
+    assert!(printed(output).unwrap_err().contains("--tls-key"));
+}
