@@ -5,6 +5,7 @@ mod clients;
 mod common;
 mod databases;
 mod grants;
+mod http;
 mod logins;
 #[allow(dead_code, reason = "most of it is for the protocol's own tests")]
 #[path = "../postgres/raw.rs"]
