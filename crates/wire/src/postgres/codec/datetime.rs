@@ -62,6 +62,10 @@ impl Moment {
         if kind == PgType::Date {
             return Self::new(pieces.date().to_datetime(Time::midnight()));
         }
+        let moment = pieces.date().to_datetime(time);
+        if nanos == 0 && offset == 0 {
+            return Self::new(moment);
+        }
         let rounding = SignedDuration::from_nanos(if nanos < 500 { -nanos } else { 1000 - nanos });
         let to_utc = if kind == PgType::TimestampTz {
             -offset
@@ -69,7 +73,7 @@ impl Moment {
             0
         };
         let shift = rounding + SignedDuration::from_secs(to_utc.into());
-        Self::new(pieces.date().to_datetime(time).checked_add(shift).ok()?)
+        Self::new(moment.checked_add(shift).ok()?)
     }
 
     pub fn from_binary(bytes: &[u8], kind: PgType) -> Option<Self> {

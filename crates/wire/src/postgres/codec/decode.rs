@@ -55,7 +55,20 @@ impl Decoder {
         }
     }
 
+    #[inline]
     pub fn push(self, bytes: &[u8], format: Format, values: &mut Values) -> Result<()> {
+        // By far the most common value is a key.
+        if let (Self::Inferred(PgType::Int8) | Self::Column(PgType::Int8), Format::Text) =
+            (self, format)
+            && let Some(integer) = plain_integer(bytes)
+        {
+            values.push(Value::Integer(integer));
+            return Ok(());
+        }
+        self.push_any(bytes, format, values)
+    }
+
+    fn push_any(self, bytes: &[u8], format: Format, values: &mut Values) -> Result<()> {
         match (self, format) {
             (Self::Named(kind) | Self::Inferred(kind) | Self::Column(kind), Format::Text) => {
                 return self.push_text(kind, utf8(bytes)?, values);
@@ -169,6 +182,17 @@ fn push_binary(kind: PgType, bytes: &[u8], values: &mut Values) -> Result<()> {
 
 fn text(text: &str) -> Value<'_> {
     Value::Text(text.as_bytes())
+}
+
+/// Digits alone, and too few to overflow.
+#[inline]
+fn plain_integer(digits: &[u8]) -> Option<i64> {
+    let start = (1..=18).contains(&digits.len()).then_some(0)?;
+    digits.iter().try_fold(start, |sum, &digit| {
+        digit
+            .is_ascii_digit()
+            .then(|| sum * 10 + i64::from(digit - b'0'))
+    })
 }
 
 fn holds(kind: PgType, integer: i64) -> bool {

@@ -67,6 +67,15 @@ pub fn parse(text: &str) -> Result<Value<'static>, Unfit> {
             Ok(Value::Real(real))
         };
     }
+    // A double keeps any fifteen digits.
+    if text.len() <= f64::DIGITS as usize && !text.contains(['e', 'E']) {
+        let whole = real as i64;
+        return Ok(if whole as f64 == real {
+            Value::Integer(whole)
+        } else {
+            Value::Real(real)
+        });
+    }
     let digits = Digits::of(text)
         .filter(|_| real.is_finite())
         .ok_or(Unfit::Inexact)?;

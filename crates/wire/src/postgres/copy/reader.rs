@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
-use memchr::{memchr, memchr2};
+use memchr::memchr2_iter;
 
 use super::command::{Layout, Options, is_line_end};
 use super::{BINARY_SIGNATURE, END_MARKER, unescape};
@@ -67,8 +67,9 @@ pub struct Reader<'a> {
     pending: Vec<u8>,
     start: usize,
     scanned: usize,
-    /// Where in that row the CSV field being read starts.
+    /// Where in that row the field being read starts.
     field_offset: usize,
+    field_has_escapes: bool,
     at_end: bool,
     /// A carriage return alone ends a line only in a file that has no line feeds.
     after_return: bool,
@@ -96,6 +97,7 @@ impl<'a> Reader<'a> {
             start: 0,
             scanned: 0,
             field_offset: 0,
+            field_has_escapes: false,
             at_end: false,
             after_return: false,
             has_line_feeds: false,
@@ -182,11 +184,7 @@ impl<'a> Reader<'a> {
             if ends_last_line {
                 continue;
             }
-            self.lines_read += 1 + count_lines(row);
-            if memchr(0, row).is_some() {
-                let message = "the data has a zero byte, as UTF-16 does: it must be UTF-8";
-                return Err(PgError::new(code::INVALID_ENCODING, message));
-            }
+            self.lines_read += 1 + inner_lines(row)?;
             match (row, &self.phase) {
                 (END_MARKER, _) => self.phase = Phase::Ended,
                 // With one column, a blank line is how an empty value is written.
@@ -212,30 +210,33 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Fields are mostly a few bytes long, which is too short for `memchr` to pay.
     fn scan_text(&mut self) -> Option<usize> {
         let rest = &self.pending[self.start..];
-        let length = loop {
-            let Some(at) = memchr2(b'\n', b'\r', &rest[self.scanned..]) else {
-                self.scanned = rest.len();
-                return None;
-            };
-            let end = self.scanned + at;
-            self.scanned = end + 1;
-            if !is_escaped(&rest[..end]) {
-                break end;
+        let (delimiter, null) = (self.options.delimiter(), self.options.null());
+        let is_special = |&byte: &u8| byte == delimiter || byte == b'\\' || is_line_end(byte);
+        // After a backslash, `scanned` can be past the bytes that have arrived.
+        while let Some(found) = rest.get(self.scanned..)?.iter().position(is_special) {
+            let at = self.scanned + found;
+            self.scanned = at + 1;
+            if rest[at] == b'\\' {
+                self.scanned += 1;
+                self.field_has_escapes = true;
+                continue;
             }
-        };
-        let (row, delimiter) = (&rest[..length], self.options.delimiter());
-        let ends = memchr::memchr_iter(delimiter, row).filter(|&at| !is_escaped(&row[..at]));
-        let mut start = 0;
-        for end in ends.chain([length]) {
-            let field = &row[start..end];
-            unescape(field, &mut self.record.bytes);
-            self.record
-                .end_field(field == self.options.null(), false, self.width);
-            start = end + 1;
+            let raw = &rest[self.field_offset..at];
+            self.field_offset = self.scanned;
+            match std::mem::take(&mut self.field_has_escapes) {
+                true => unescape(raw, &mut self.record.bytes),
+                false => self.record.bytes.extend_from_slice(raw),
+            }
+            self.record.end_field(raw == null, false, self.width);
+            if rest[at] != delimiter {
+                return Some(at);
+            }
         }
-        Some(length)
+        self.scanned = rest.len();
+        None
     }
 
     fn scan_csv(&mut self) -> Option<usize> {
@@ -328,19 +329,15 @@ fn binary_header(bytes: &[u8]) -> Result<Option<usize>> {
     }
 }
 
-/// Whether the byte after `before` follows a backslash that is not itself escaped.
-fn is_escaped(before: &[u8]) -> bool {
-    before
-        .iter()
-        .rev()
-        .take_while(|&&byte| byte == b'\\')
-        .count()
-        % 2
-        == 1
-}
-
-fn count_lines(row: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', row).count() as u64
+/// How many line feeds are quoted or escaped inside a row.
+fn inner_lines(row: &[u8]) -> Result<u64> {
+    memchr2_iter(b'\n', 0, row).try_fold(0, |count, at| match row[at] {
+        0 => {
+            let message = "the data has a zero byte, as UTF-16 does: it must be UTF-8";
+            Err(PgError::new(code::INVALID_ENCODING, message))
+        }
+        _ => Ok(count + 1),
+    })
 }
 
 /// The CSV reader drops an escape character before anything. PostgreSQL drops it only before a
