@@ -142,6 +142,26 @@ fn values_are_converted_by_their_columns() {
 }
 
 #[test]
+fn a_spreadsheets_habits_load_as_they_are_meant() {
+    let (_server, mut client) = with_table();
+    client.set_up("CREATE TABLE u(a INTEGER, b INTEGER, c TEXT)");
+    for (columns, data, rows) in [
+        (
+            "",
+            "a,b,c\n\"1\",\"\",\"\"\n  \n2, ,x\n",
+            "(1,NULL,)(2,NULL,x)",
+        ),
+        ("", "C, b,a\nx,2,1\n", "(1,2,x)"),
+        ("", "b,a,other\n1,2,x\n", "(1,2,x)"),
+        ("(a, b, c)", "b,a,c\n1,2,x\n", "(1,2,x)"),
+    ] {
+        let sql = format!("COPY u {columns} FROM STDIN CSV HEADER");
+        load(&mut client, &sql, data.as_bytes(), 1000);
+        assert_eq!(client.rows("DELETE FROM u RETURNING *"), rows, "{data}");
+    }
+}
+
+#[test]
 fn a_bad_row_fails_the_whole_load_and_is_named() {
     let (_server, mut client) = with_table();
     for (options, data, code, place) in [

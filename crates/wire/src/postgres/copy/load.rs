@@ -32,9 +32,19 @@ const IS_PLAIN_TABLE: &str = "
 
 struct Target {
     name: String,
+    /// Its place in each row.
+    field: usize,
     decoder: Decoder,
     force_null: bool,
     force_not_null: bool,
+    /// Programs that quote every field write a missing number as `""`, which is no number.
+    blank_is_null: bool,
+}
+
+impl Target {
+    fn is_named(&self, name: &[u8]) -> bool {
+        name.trim_ascii().eq_ignore_ascii_case(self.name.as_bytes())
+    }
 }
 
 struct Load<'a> {
@@ -173,10 +183,14 @@ impl<'a> Load<'a> {
             Format::Text
         };
         // Drivers encode binary rows by the description of a SELECT, where no type means text.
-        let untyped = Decoder::Column(PgType::Text);
+        let kind = |column: &TableColumn| column.kind.unwrap_or(PgType::Text);
         let target = |(index, column): (usize, &TableColumn)| Target {
             name: column.name.clone(),
-            decoder: column.kind.map_or(untyped, Decoder::Column),
+            field: index,
+            decoder: Decoder::Column(kind(column)),
+            blank_is_null: options.null().is_empty()
+                && !force_not_null[index]
+                && !matches!(kind(column), PgType::Text | PgType::Bytea),
             force_null: force_null[index],
             force_not_null: force_not_null[index],
         };
@@ -213,39 +227,45 @@ impl<'a> Load<'a> {
             {
                 return Ok(false);
             }
-            let header = std::mem::take(&mut self.header);
-            if header == Header::Present {
-                continue;
-            }
-            self.check_fields(&reader.record, header == Header::Match)
-                .map_err(|error| self.at_line(error, reader.line))?;
-            if header == Header::None {
-                self.push_row(&reader.record, reader.line)?;
+            let (record, line) = (&reader.record, reader.line);
+            match std::mem::take(&mut self.header) {
+                Header::None => self.push_row(record, line)?,
+                Header::Present => self.follow_header(record),
+                Header::Match => self
+                    .match_header(record)
+                    .map_err(|error| self.at_line(error, line))?,
             }
         }
         Ok(true)
     }
 
-    fn check_fields(&self, record: &Record, is_header: bool) -> Result<()> {
-        let hint = "Check DELIMITER, and that fields which contain it are quoted.";
-        if let Some(missing) = self.targets.get(record.fields.len()) {
-            return Err(
-                bad_format(&format!("missing data for column \"{}\"", missing.name)).hint(hint),
-            );
-        } else if record.fields.len() > self.targets.len() {
-            return Err(bad_format("extra data after last expected column").hint(hint));
-        }
-        for (target, field) in self
-            .targets
-            .iter()
-            .zip(&record.fields)
-            .take_while(|_| is_header)
+    /// A header that has just the table's columns, in another order, can mean only one thing.
+    fn follow_header(&mut self, header: &Record) {
+        let field_of = |target: &Target| {
+            header
+                .fields
+                .iter()
+                .position(|field| target.is_named(header.text(field)))
+        };
+        if self.table.columns.is_empty()
+            && let Some(fields) = self
+                .targets
+                .iter()
+                .map(field_of)
+                .collect::<Option<Vec<_>>>()
+            && header.fields.len() == fields.len()
         {
-            if !record
-                .text(field)
-                .eq_ignore_ascii_case(target.name.as_bytes())
-            {
-                let (found, name) = (excerpt(record.text(field)), &target.name);
+            for (target, field) in self.targets.iter_mut().zip(fields) {
+                target.field = field;
+            }
+        }
+    }
+
+    fn match_header(&self, header: &Record) -> Result<()> {
+        self.check_width(header)?;
+        for (target, field) in self.targets.iter().zip(&header.fields) {
+            if !target.is_named(header.text(field)) {
+                let (found, name) = (excerpt(header.text(field)), &target.name);
                 return Err(bad_format(&format!(
                     "the header has {found} for column \"{name}\""
                 )));
@@ -254,20 +274,35 @@ impl<'a> Load<'a> {
         Ok(())
     }
 
+    fn check_width(&self, record: &Record) -> Result<()> {
+        let count = record.fields.len();
+        if count == self.targets.len() {
+            return Ok(());
+        }
+        let problem = match self.targets.iter().find(|target| target.field == count) {
+            Some(missing) => format!("missing data for column \"{}\"", missing.name),
+            None => "extra data after last expected column".to_owned(),
+        };
+        Err(bad_format(&problem)
+            .hint("Check DELIMITER, and that fields which contain it are quoted."))
+    }
+
     fn push_row(&mut self, record: &Record, line: u64) -> Result<()> {
-        for (target, field) in self.targets.iter().zip(&record.fields) {
+        self.check_width(record)
+            .map_err(|error| self.at_line(error, line))?;
+        for target in &self.targets {
+            let field = &record.fields[target.field];
+            let text = record.text(field);
             let may_be_null = if field.quoted {
                 target.force_null
             } else {
                 !target.force_not_null
             };
-            if field.is_null && may_be_null {
-                self.values.push(Value::Null);
-            } else if let Err(error) =
-                target
-                    .decoder
-                    .push(record.text(field), self.format, &mut self.values)
+            if (field.is_null && may_be_null)
+                || (target.blank_is_null && text.trim_ascii().is_empty())
             {
+                self.values.push(Value::Null);
+            } else if let Err(error) = target.decoder.push(text, self.format, &mut self.values) {
                 let (table, column) = (&self.table.name, &target.name);
                 return Err(error.context(format!("COPY {table}, line {line}, column {column}")));
             }

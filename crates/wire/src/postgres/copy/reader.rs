@@ -185,10 +185,11 @@ impl<'a> Reader<'a> {
                 continue;
             }
             self.lines_read += 1 + inner_lines(row)?;
+            let is_blank = self.record.fields.len() == 1 && row.trim_ascii().is_empty();
             match (row, &self.phase) {
                 (END_MARKER, _) => self.phase = Phase::Ended,
                 // With one column, a blank line is how an empty value is written.
-                ([], phase) if self.width > 1 || *phase == Phase::Ended => {}
+                (_, phase) if is_blank && (self.width > 1 || *phase == Phase::Ended) => {}
                 (_, Phase::Ended) => return Err(bad_format("data follows the end marker \\.")),
                 _ => return Ok(true),
             }
