@@ -147,9 +147,41 @@ unsafe extern "C" fn fetch(
         }
         context.view.note_read(offset as u64);
         let found = context.view.fetch(offset as u64, length as usize);
-        *page = found.map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast());
+        *page = found
+            .inspect(|bytes| prefetch(bytes))
+            .map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast());
     }
     sqlite::SQLITE_OK
+}
+
+/// A binary search of a cold page would wait for one cache line after another, so ask for them all at once.
+/// Interior pages are mostly warm, and of those only the start is worth asking for.
+#[inline]
+fn prefetch(page: &[u8]) {
+    const LINE: usize = 64;
+    const CELL_POINTERS: usize = 512;
+    const LONGEST: usize = 4096;
+    const LEAF_FLAG: u8 = 0x08;
+    let ask_for = |bytes: &[u8]| {
+        bytes
+            .chunks_exact(LINE)
+            .for_each(|line| prefetch_line(&line[0]))
+    };
+    let (start, rest) = page[..page.len().min(LONGEST)].split_at(CELL_POINTERS);
+    ask_for(start);
+    if start[0] & LEAF_FLAG != 0 {
+        ask_for(rest);
+    }
+}
+
+#[inline]
+fn prefetch_line(_byte: &u8) {
+    // SAFETY: a prefetch changes nothing, and every x86-64 processor has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(ptr::from_ref(_byte).cast());
+    }
 }
 
 unsafe extern "C" fn unfetch(_: *mut sqlite3_file, _: i64, _: *mut c_void) -> c_int {

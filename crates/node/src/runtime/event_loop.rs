@@ -1,6 +1,6 @@
 //! A queue of tasks and a set of sockets, which belong to whichever thread is running the loop.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -20,7 +20,12 @@ const STACK_SIZE: usize = 8 << 20;
 /// A thread that has lost its loop gets about a third of the CPU time that a loop does.
 const SLOW_THREAD_NICENESS: i32 = 5;
 
+/// How many replies are held back to be sent together.
+const REPLIES_PER_BURST: usize = 16;
+
 thread_local! {
+    /// The running task is about to yield, and wants its next turn in the next burst.
+    static WANTS_BURST: Cell<bool> = const { Cell::new(false) };
     static CURRENT: RefCell<Option<Arc<EventLoop>>> = const { RefCell::new(None) };
 }
 
@@ -40,12 +45,33 @@ pub(super) struct EventLoop {
 #[derive(Default)]
 struct Queue {
     tasks: VecDeque<Runnable>,
+    /// Tasks that have a reply ready.
+    burst: Vec<Runnable>,
     is_asleep: bool,
 }
 
 /// The number of the loop that this thread runs.
 pub(crate) fn current_lane() -> usize {
     CURRENT.with_borrow(|current| current.as_ref().map_or(0, |event_loop| event_loop.lane))
+}
+
+/// Whether the running task should yield before it sends. If so, it is polled again within a few tasks.
+///
+/// Replies that leave together wake a sleeping client once and not once each, and the processor's caches
+/// are not traded between SQLite and the kernel's network code for every request.
+pub(super) fn join_burst() -> bool {
+    let has_company = |here: &Arc<EventLoop>| !here.queue.lock().tasks.is_empty();
+    let joins = CURRENT.with_borrow(|current| current.as_ref().is_some_and(has_company));
+    WANTS_BURST.set(joins);
+    joins
+}
+
+impl Queue {
+    fn release_burst(&mut self) {
+        while let Some(task) = self.burst.pop() {
+            self.tasks.push_front(task);
+        }
+    }
 }
 
 impl EventLoop {
@@ -107,10 +133,7 @@ impl EventLoop {
             self.wait_for_events();
             // Tasks that come up meanwhile wait for the next round, so that sockets get their turn.
             let round = self.queue.lock().tasks.len();
-            for _ in 0..round {
-                let Some(task) = self.queue.lock().tasks.pop_front() else {
-                    break;
-                };
+            for task in (0..round).map_while(|_| self.next_task()) {
                 let beat = self.beat() + 1;
                 self.beat.store(beat, Release);
                 task.run();
@@ -121,8 +144,17 @@ impl EventLoop {
         }
     }
 
+    fn next_task(&self) -> Option<Runnable> {
+        let mut queue = self.queue.lock();
+        if queue.burst.len() >= REPLIES_PER_BURST {
+            queue.release_burst();
+        }
+        queue.tasks.pop_front()
+    }
+
     fn wait_for_events(&self) {
         let mut queue = self.queue.lock();
+        queue.release_burst();
         queue.is_asleep = queue.tasks.is_empty();
         let timeout = (!queue.is_asleep).then_some(Duration::ZERO);
         drop(queue);
@@ -139,19 +171,20 @@ impl EventLoop {
                 // One task wakes another when it passes on the turn to write. Running the next writer here
                 // and now spares a wait for another core, during which nobody would be writing.
                 Some(here) if here.beat() % 2 == 1 && !info.woken_while_running => {
-                    here.enqueue(|tasks| tasks.push_front(task));
+                    here.enqueue(|queue| queue.tasks.push_front(task));
                 }
-                _ => home.enqueue(|tasks| tasks.push_back(task)),
+                _ if WANTS_BURST.take() => home.enqueue(|queue| queue.burst.push(task)),
+                _ => home.enqueue(|queue| queue.tasks.push_back(task)),
             });
         };
         let (first_run, task) = async_task::spawn(future, WithInfo(schedule));
-        self.enqueue(|tasks| tasks.push_back(first_run));
+        self.enqueue(|queue| queue.tasks.push_back(first_run));
         task
     }
 
-    fn enqueue(&self, push: impl FnOnce(&mut VecDeque<Runnable>)) {
+    fn enqueue(&self, push: impl FnOnce(&mut Queue)) {
         let mut queue = self.queue.lock();
-        push(&mut queue.tasks);
+        push(&mut queue);
         if std::mem::take(&mut queue.is_asleep) {
             drop(queue);
             self.reactor.wake();

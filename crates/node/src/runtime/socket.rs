@@ -13,7 +13,7 @@ use mio::net::TcpStream;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::event_loop::EventLoop;
+use super::event_loop::{EventLoop, join_burst};
 use super::listener::Ticket;
 use super::reactor::Readiness;
 use crate::Result;
@@ -35,6 +35,8 @@ pub struct Socket {
     token: Token,
     readiness: Arc<Readiness>,
     ticket: Ticket,
+    /// Nothing has been sent since the last request came.
+    owes_reply: bool,
 }
 
 impl Socket {
@@ -53,6 +55,7 @@ impl Socket {
             token,
             readiness,
             ticket,
+            owes_reply: false,
         })
     }
 
@@ -70,10 +73,14 @@ impl Socket {
     }
 
     fn poll_send(
-        &self,
+        &mut self,
         context: &Context<'_>,
         send: impl Fn(&TcpStream) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
+        if std::mem::take(&mut self.owes_reply) && join_burst() {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         loop {
             match send(&self.stream) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -87,10 +94,11 @@ impl Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.owes_reply = true;
         let Readiness { read, hangup, .. } = &*self.readiness;
         INBOX.with_borrow_mut(|inbox| {
             let inbox = &mut inbox[..READ_SIZE.min(buffer.remaining())];
@@ -114,7 +122,7 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
@@ -122,7 +130,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
