@@ -35,10 +35,12 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let log = tracing_subscriber::fmt().with_writer(stderr);
-    log.with_ansi(stderr().is_terminal())
+    let log = log
+        .with_ansi(stderr().is_terminal())
         .with_target(false)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    // Not `init`, which would also pass on what libraries log: the SQL parser quotes its input.
+    tracing::subscriber::set_global_default(log.finish()).expect("this is the only one");
     let outcome = match cli.command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Import(arguments) => transfer::import::run(&arguments),

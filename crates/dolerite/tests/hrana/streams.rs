@@ -130,6 +130,29 @@ fn a_stale_snapshot_is_told_to_retry() {
 }
 
 #[test]
+fn a_concurrent_transaction_conflicts_only_over_what_it_was_told() {
+    let (server, mut a, mut b) = with_table(&[]);
+    let begun = a.run_all(&["BEGIN CONCURRENT", "INSERT INTO t(id) VALUES (10)"]);
+    assert_eq!(begun, ["", ""]);
+    assert_eq!(b.run("INSERT INTO t(id) VALUES (5)"), "");
+    assert_eq!(a.run("COMMIT"), "");
+
+    // Every result carries the last row id, so this one has been seen.
+    a.run_all(&["BEGIN CONCURRENT", "INSERT INTO t(id) VALUES (NULL)"]);
+    assert_eq!(b.run("INSERT INTO t(id) VALUES (NULL)"), "");
+    let error = &a.one(execute("COMMIT"))["error"];
+    assert_eq!(error["code"], "SQLITE_BUSY_SNAPSHOT");
+    assert_eq!(a.run("SELECT group_concat(id) FROM t"), "5,10,11");
+
+    let request = "GET /v1/status HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    let reply = crate::client::raw(&server, request);
+    let (_, body) = reply.split_once("\r\n\r\n").unwrap();
+    let status: serde_json::Value = serde_json::from_str(body).unwrap();
+    let expected = json!({"page_check_commits": 0, "replayed_commits": 1, "conflicts": 1});
+    assert_eq!(status["transactions"], expected);
+}
+
+#[test]
 fn writers_queue_and_their_commits_survive_a_kill() {
     let (mut server, mut a, _) = with_table(&[]);
     a.set_up("CREATE TABLE counter(n); INSERT INTO counter VALUES (0)");

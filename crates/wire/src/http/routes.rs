@@ -115,10 +115,16 @@ impl Connection {
     fn status(&self) -> Reply {
         let node = &self.service.node;
         let name = node.name();
+        let counters = node.statistics();
         let status = json!({
             "node": name,
             "shards": [{"id": 0, "leader": name, "voters": [name], "commit": node.commit_index()}],
             "database_count": node.database_count(),
+            "transactions": {
+                "page_check_commits": counters.page_check_commits.get(),
+                "replayed_commits": counters.replayed_commits.get(),
+                "conflicts": counters.conflicts.get(),
+            },
             "version": env!("CARGO_PKG_VERSION"),
             "sqlite_version": dolerite_node::SQLITE_VERSION,
         });
