@@ -98,19 +98,25 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.owes_reply = true;
-        let Readiness { read, hangup, .. } = &*self.readiness;
+        let Self {
+            readiness,
+            stream,
+            owes_reply,
+            ..
+        } = &mut *self;
+        let Readiness { read, hangup, .. } = &**readiness;
         INBOX.with_borrow_mut(|inbox| {
             let inbox = &mut inbox[..READ_SIZE.min(buffer.remaining())];
             loop {
                 ready!(read.poll_take(context));
-                let received = (&self.stream).read(inbox);
+                let received = stream.read(inbox);
                 // A short read has emptied the socket, so no second call is needed to learn that.
                 let may_have_more = match &received {
                     Ok(count) => *count == inbox.len() || hangup.load(SeqCst),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                     Err(_) => true,
                 };
+                *owes_reply = true;
                 if may_have_more {
                     read.set();
                 }
