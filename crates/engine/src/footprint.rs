@@ -14,6 +14,7 @@ use crate::Result;
 /// Parts of SQLite's file header.
 const CHANGE_COUNTER: Range<usize> = 24..28;
 const SIZE_AND_FREE_LIST: Range<usize> = 28..40;
+const FIRST_TRUNK: Range<usize> = 32..36;
 const VERSION_VALID_FOR: Range<usize> = 92..96;
 const EXEMPT: [Range<usize>; 2] = [24..40, 92..100];
 /// About what one page takes in the set.
@@ -60,7 +61,12 @@ impl Footprint {
         }
         let (before, mut ours) = (reader.page(1).to_vec(), draft.page(reader, 1).to_vec());
         let touched = self.pages_read.iter().copied().chain(draft.written());
+        // Taking one page and freeing another leaves the header as it was. Nor would a rival show: SQLite
+        // does not write a page that it takes and frees again.
+        let first_trunk =
+            u32::from_be_bytes(before[FIRST_TRUNK].try_into().expect("it has four bytes"));
         if ours[SIZE_AND_FREE_LIST] != before[SIZE_AND_FREE_LIST]
+            || touched.clone().any(|page| page == first_trunk)
             || !reader.catch_up(touched.filter(|&page| page != 1))?
         {
             return Ok(false);

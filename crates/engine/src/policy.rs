@@ -19,7 +19,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Findings {
     /// It leaves state in the connection that cannot be carried over to another.
     pub is_personal: bool,
-    /// It is a pragma itself. Other statements run some too, as FTS5 and `pragma_table_info()` do.
+    /// It is a pragma itself, or an EXPLAIN. Other statements run some too, as FTS5 and `pragma_table_info()` do.
     pub is_pragma: bool,
     /// It sets this one of the session's pragmas.
     pub session_pragma: Option<usize>,
@@ -47,6 +47,11 @@ impl Findings {
                 [_, Some(name @ ("load_extension" | "fts3_tokenizer")), _],
             ) => {
                 return refuse(&format!("{name}()"));
+            }
+            // The session runs these itself. One that slipped past it would commit behind its back.
+            (sqlite::SQLITE_TRANSACTION, _) if !in_vacuum && !self.is_pragma => {
+                let message = "syntax error in BEGIN, COMMIT or ROLLBACK";
+                return Verdict::Refuse(Error::new(ErrorKind::Syntax, message));
             }
             (sqlite::SQLITE_PRAGMA, [Some(name), value, _]) => return self.pragma(name, value),
             _ => {}

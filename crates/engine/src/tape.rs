@@ -18,8 +18,8 @@ pub(crate) struct Mark {
 #[derive(Default)]
 pub(crate) struct Tape {
     bytes: Vec<u8>,
-    /// How many more bytes may be recorded. Zero unless it is recording.
-    room: usize,
+    /// How many bytes it may hold. Zero unless it is recording.
+    limit: usize,
     has_overflowed: bool,
     /// What the next draws get.
     playing: Range<usize>,
@@ -34,10 +34,9 @@ impl Tape {
             return;
         }
         source(buffer);
-        if buffer.len() < self.room {
-            self.room -= buffer.len();
+        if self.bytes.len() + buffer.len() <= self.limit {
             self.bytes.extend_from_slice(buffer);
-        } else if self.room > 0 {
+        } else if self.limit > 0 {
             self.has_overflowed = true;
         }
     }
@@ -45,7 +44,7 @@ impl Tape {
 
 impl Tapes {
     pub fn record(&mut self, limit: usize) {
-        (self.random.room, self.clock.room) = (limit, limit);
+        (self.random.limit, self.clock.limit) = (limit, limit);
     }
 
     pub fn mark(&self) -> Mark {

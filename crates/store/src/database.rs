@@ -21,9 +21,6 @@ use crate::{
 /// Past this many bytes in the open group, writers should wait for the disk.
 const BACKLOG_LIMIT: u64 = 16 << 20;
 
-/// A group this large goes to the disk without waiting to be asked, so that the next fills while it syncs.
-const DRAFTS_WORTH_A_SYNC: usize = 32;
-
 /// All that a reader needs to see one commit.
 #[derive(Clone)]
 pub(crate) struct Head {
@@ -320,9 +317,6 @@ impl Database {
         }
         let group = inner.groups.back_mut().expect("it was joined or added");
         group.add(draft, request);
-        if group.drafts == DRAFTS_WORTH_A_SYNC {
-            group.receipt.request();
-        }
         Ok(group.receipt.clone())
     }
 
@@ -383,7 +377,6 @@ impl Database {
             parent,
             head: inner.tip.clone(),
             work,
-            drafts: 0,
             receipt: receipt.clone(),
         });
         Ok(receipt)

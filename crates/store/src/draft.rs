@@ -92,7 +92,7 @@ impl Draft {
         self.lowest = self.lowest.min(page_count);
     }
 
-    pub fn written(&self) -> impl Iterator<Item = u32> {
+    pub fn written(&self) -> impl Iterator<Item = u32> + Clone {
         self.pages.keys().copied()
     }
 

@@ -17,7 +17,6 @@ pub(crate) struct Group {
     pub parent: Arc<Head>,
     pub head: Arc<Head>,
     pub work: Work,
-    pub drafts: usize,
     pub receipt: Receipt,
 }
 
@@ -76,7 +75,6 @@ impl Group {
         };
         *lowest = draft.lowest().min(*lowest);
         requests.extend(request);
-        self.drafts += 1;
         let Head { table, commit, .. } = &*self.head;
         table.link(*commit, draft.into_pages(), pages);
     }

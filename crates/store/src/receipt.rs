@@ -68,7 +68,7 @@ impl Receipt {
         .await
     }
 
-    pub(crate) fn request(&self) {
+    fn request(&self) {
         if !self.0.is_requested.swap(true, Relaxed) {
             self.0.inbox.request();
         }

@@ -110,3 +110,31 @@ fn a_vacuum_in_between_moves_every_page() {
     assert_eq!(counters(&mut a), [0, 1, 0]);
     assert_intact(&mut a);
 }
+
+#[test]
+fn trading_one_free_page_for_another_is_a_use_of_the_free_list() {
+    // Each row has one overflow page, and the free list is a trunk with one leaf.
+    let (_server, mut a, mut b) = two_clients(
+        "CREATE TABLE t (v); CREATE TABLE u (v); CREATE TABLE gone (v);
+         INSERT INTO t VALUES (zeroblob(4500)); INSERT INTO u VALUES (zeroblob(4500));
+         INSERT INTO gone VALUES (zeroblob(8600)); DELETE FROM gone",
+    );
+    assert_eq!(rows(&mut a, "PRAGMA freelist_count"), ["2"]);
+    rows(&mut a, "BEGIN CONCURRENT; UPDATE t SET v = zeroblob(4501)");
+    rows(
+        &mut b,
+        "UPDATE u SET v = zeroblob(8600); DELETE FROM u WHERE rowid = 1",
+    );
+    rows(&mut a, "COMMIT");
+    assert_eq!(counters(&mut a), [0, 1, 0]);
+    assert_intact(&mut a);
+}
+
+#[test]
+fn every_spelling_of_commit_publishes_or_fails() {
+    let (_server, mut a, mut b) = two_clients(TABLES);
+    rows(&mut a, "BEGIN CONCURRENT; UPDATE a SET v = 1");
+    rows(&mut a, "COMMIT \x0b");
+    assert_eq!(rows(&mut b, CONTENTS), ["1|0|1"]);
+    assert!(!rows(&mut a, "EXPLAIN COMMIT").is_empty());
+}

@@ -141,7 +141,8 @@ fn past_the_bound_only_the_page_check_can_commit() {
     let (mut a, mut b) = (server.connect(), server.connect());
     rows(&mut a, &format!("{TABLE}; CREATE TABLE other (o)"));
     let long = format!("SELECT length('{}')", "x".repeat(70_000));
-    for large in [long.as_str(), "SELECT length(randomblob(70000))"] {
+    let random = "SELECT length(randomblob(40000)); SELECT length(randomblob(40000))";
+    for large in [long.as_str(), random] {
         let transaction =
             format!("BEGIN CONCURRENT; {large}; UPDATE t SET v = v || 'a' WHERE id = 1");
         rows(&mut a, &transaction);

@@ -1,6 +1,6 @@
 //! A long statement holds nobody up, and can be stopped.
 
-use crate::common::{Server, rows};
+use crate::common::{Server, failure, rows};
 use crate::raw::Raw;
 use crate::support::*;
 
@@ -149,4 +149,31 @@ fn a_slow_reader_of_a_large_result_takes_little_memory() {
             .for_each(drop);
     }
     assert_eq!(client.reply().succeeds(), ROWS / 4);
+}
+
+#[test]
+fn a_transaction_that_wrote_to_an_r_tree_can_be_rolled_back_after_a_timeout() {
+    let server = Server::start();
+    let client = &mut server.connect();
+    rows(
+        client,
+        "PRAGMA page_size = 512; CREATE VIRTUAL TABLE box USING rtree(id, low, high);
+         CREATE TABLE wide AS WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c LIMIT 50000)
+         SELECT zeroblob(400) FROM c",
+    );
+    // Counting visits pages and runs no instructions, so it is the VFS that stops it.
+    let counts = vec!["(SELECT count(*) FROM wide)"; 200].join(" + ");
+    for slow in [
+        format!("SELECT {counts}"),
+        "PRAGMA integrity_check".to_owned(),
+    ] {
+        rows(
+            client,
+            "BEGIN; INSERT INTO box VALUES (1, 0, 1); SELECT * FROM box",
+        );
+        rows(client, "SET LOCAL statement_timeout = 1");
+        assert_eq!(failure(client, &slow).0, "57014");
+        rows(client, "ROLLBACK");
+        assert_eq!(rows(client, "SELECT count(*) FROM box"), ["0"]);
+    }
 }

@@ -50,7 +50,8 @@ unsafe extern "C" fn progress(context: *mut c_void) -> c_int {
         return context.fail(context.view.limits().out_of_memory(), 1);
     }
     match context.watch.check(&mut context.view) {
-        Ok(()) => 0,
+        // `integrity_check` takes a page that it was refused for a damaged one, and goes on.
+        Ok(()) => (context.failure.is_some() && !context.view.has_committed()).into(),
         Err(error) => context.fail(error, 1),
     }
 }

@@ -143,7 +143,9 @@ unsafe extern "C" fn fetch(
         let context = context(file);
         // `count(*)` visits pages without ever calling the progress handler.
         if let Err(error) = context.watch.check(&mut context.view) {
-            context.interrupt(error);
+            // Not `sqlite3_interrupt`, which would fail even ROLLBACK while an R-tree has a blob open.
+            *page = ptr::null_mut();
+            return context.fail(error, sqlite::SQLITE_INTERRUPT);
         }
         context.view.note_read(offset as u64);
         let found = context.view.fetch(offset as u64, length as usize);

@@ -105,7 +105,13 @@ impl Handle {
             }
         });
         self.statements[key.0].row = row;
+        // SAFETY: the statement is alive.
+        let is_query = || unsafe { sqlite::sqlite3_stmt_readonly(statement) } != 0;
         match code {
+            // A query that went on after a callback failed has a row that cannot be trusted.
+            sqlite::SQLITE_ROW if self.context().failure.is_some() && is_query() => {
+                Err(self.error(code))
+            }
             sqlite::SQLITE_ROW => Ok(true),
             sqlite::SQLITE_DONE => Ok(false),
             code => Err(self.error(code)),

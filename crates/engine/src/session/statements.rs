@@ -113,7 +113,8 @@ impl Session {
             }
             let started = self.start(statement, parameters);
             // Invariant 2. SQLite asks for its lock before it changes anything.
-            needs_turn = self.take_wish_for_turn() && started.is_err();
+            needs_turn =
+                self.take_wish_for_turn() && started.is_err() && !self.has_lost_transaction();
             if !needs_turn {
                 let result = self.conclude(statement.verb(), started);
                 self.record_execute(statement, parameters, &result);

@@ -166,7 +166,9 @@ impl Session {
     async fn carry_to_tip(&mut self) -> Result<bool> {
         let turn = self.queue().await?;
         self.check_unconfirmed()?;
-        if !self.connection().view_mut().carry_to_tip()? {
+        // The tip must be let go of before the turn is.
+        let carried = self.connection().view_mut().carry_to_tip();
+        if !carried.inspect_err(|_| self.rollback())? {
             return self.replay(turn).map(|()| false);
         }
         self.turn = Some(turn);

@@ -95,7 +95,7 @@ impl<'a> Iterator for Tokens<'a> {
 /// The kind and length of the token that starts `rest`. No kind means a space or a comment.
 fn scan(rest: &[u8]) -> (Option<Kind>, usize) {
     let (kind, length) = match rest {
-        [b' ' | b'\t' | b'\n' | b'\x0c' | b'\r', ..] => return (None, 1),
+        [b' ' | b'\t' | b'\n' | b'\x0b' | b'\x0c' | b'\r', ..] => return (None, 1),
         [b'-', b'-', ..] => return (None, memchr(b'\n', rest).unwrap_or(rest.len())),
         [b'/', b'*', body @ ..] => {
             return (
