@@ -240,7 +240,7 @@ mod tests {
     fn the_buffer_follows_what_has_arrived() {
         let mut input = Input::new(64 << 20);
         let large = message(8 << 20);
-        assert_eq!(feed(&mut input, &large[..3000]), []);
+        assert!(feed(&mut input, &large[..3000]).is_empty());
         input.room();
         assert!(input.buffer.capacity() <= 6000);
         assert_eq!(feed(&mut input, &large[3000..]), [8 << 20]);
