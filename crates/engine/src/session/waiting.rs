@@ -93,20 +93,26 @@ impl Session {
     /// transaction is rolled back, and its next call is told so. Fails only when the server is stopping.
     pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
         let mut future = pin!(future);
-        let mut paused_at = None;
+        let (mut paused_at, mut is_last_try) = (None, false);
         let output = poll_fn(|context| {
             if let Poll::Ready(output) = future.as_mut().poll(context) {
                 return Poll::Ready(Ok(output));
             }
             self.control.register(context.waker());
-            self.control.check_stopped()?;
+            if let Err(stopping) = self.control.check_stopped() {
+                // A socket may only be yielding before it sends, so it gets one more try.
+                if std::mem::replace(&mut is_last_try, true) {
+                    return Poll::Ready(Err(stopping));
+                }
+                context.waker().wake_by_ref();
+            }
             self.head_start
                 .police(&self.control, &mut self.alarm, context);
             if self.is_pinned() {
                 paused_at.get_or_insert_with(Instant::now);
                 self.police(context);
             }
-            Poll::Pending::<Result<T>>
+            Poll::Pending
         })
         .await?;
 
