@@ -104,6 +104,4 @@ class Orm(unittest.TestCase):
         schema = inspect(self.engine)
         names = [column["name"] for column in schema.get_columns("authors")]
         self.assertEqual(names, ["id", "name"])
-        self.assertEqual(
-            schema.get_foreign_keys("posts")[0]["referred_table"], "authors"
-        )
+        self.assertEqual(schema.get_foreign_keys("posts")[0]["referred_table"], "authors")
