@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::database::Head;
 use crate::entry::{Action, Change, Part, PayloadBuilder};
-use crate::state::{ZEROS, page_hash};
+use crate::state::ZEROS;
 use crate::{Database, Draft, Reader, Receipt, RequestId, State, delta};
 
 /// How many bytes of deltas one part holds, give or take a page.
@@ -185,7 +185,7 @@ impl Encoder {
         let (reader, state) = (&self.reader, &mut self.state);
         for _ in 0..PART_EFFORT / head.page_size.max(512) as usize {
             if let Some(below) = self.cut_off.next() {
-                state.checksum ^= page_hash(below + 1, reader.page_in(parent, below + 1));
+                state.checksum ^= reader.hash_in(parent, below + 1);
                 state.first_page_hash *= u64::from(below > 0);
                 continue;
             }
@@ -200,11 +200,14 @@ impl Encoder {
                 continue;
             }
             let new = reader.page_in(head, number);
-            let old = match number <= *lowest {
-                true => reader.page_in(parent, number),
-                false => &ZEROS[..new.len()],
+            let (old, old_hash) = match number <= *lowest {
+                true => (
+                    reader.page_in(parent, number),
+                    reader.hash_in(parent, number),
+                ),
+                false => (&ZEROS[..new.len()], 0),
             };
-            let (old_hash, new_hash) = (page_hash(number, old), page_hash(number, new));
+            let new_hash = reader.hash_in(head, number);
             delta::encode(deltas, number, new_hash, old, new);
             state.checksum ^= old_hash ^ new_hash;
             if number == 1 {

@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::Guard;
 
 use super::OVERREAD;
 use super::pins::Slot;
 use crate::database::Head;
-use crate::state::{ZEROS, page_offset};
+use crate::state::{ZEROS, page_hash, page_offset};
 use crate::{Database, Draft, Error, Receipt, RequestId, Result, SealedFile};
 
 /// Making one takes a lock and may map the file. Pinning and reading through it then take no lock, make
@@ -174,11 +175,25 @@ impl Reader {
             .unwrap_or(&ZEROS[..head.page_size as usize])
     }
 
+    /// The hash of [`Reader::page_in`]. A version keeps its own, for the commit that supersedes it.
+    pub(crate) fn hash_in(&self, head: &Head, number: u32) -> u64 {
+        let page = self.page_in(head, number);
+        let Some((_, kept)) = head.table.find(&self.slot, number, head.commit) else {
+            return page_hash(number, page);
+        };
+        // SAFETY: the pin keeps the header of a version that it can see, as it does the frame.
+        let kept = unsafe { &*kept };
+        if kept.load(Relaxed) == 0 {
+            kept.store(page_hash(number, page), Relaxed);
+        }
+        kept.load(Relaxed)
+    }
+
     /// The page, unless the base file has it.
     #[inline]
     pub(crate) fn version_in<'a>(&'a self, head: &'a Head, number: u32) -> Option<&'a [u8]> {
         assert!(self.is_pinned() && (1..=head.page_count).contains(&number));
-        let data = head.table.find(&self.slot, number, head.commit)?;
+        let (data, _) = head.table.find(&self.slot, number, head.commit)?;
         // SAFETY: a version has its commit's page size, and the pin keeps its frame (invariant 5).
         Some(unsafe { slice::from_raw_parts(data, head.page_size as usize) })
     }

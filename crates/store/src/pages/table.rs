@@ -9,8 +9,8 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -30,6 +30,8 @@ type Link = AtomicPtr<Version>;
 struct Version {
     commit: u64,
     data: *const u8,
+    /// The page's hash, or 0 until someone has worked it out.
+    hash: AtomicU64,
     older: Link,
     /// Owns `data`, unless the page is all zeros. Touched only under the mutex.
     frame: Cell<Option<Frame>>,
@@ -117,9 +119,15 @@ impl PageTable {
         })[index]
     }
 
-    /// The bytes of the newest version of `page` up to `commit`. `None` means the base file has them.
+    /// The bytes of the newest version of `page` up to `commit`, and the place for their hash. `None` means
+    /// the base file has them.
     #[inline]
-    pub(super) fn find(&self, slot: &Slot, page: u32, commit: u64) -> Option<*const u8> {
+    pub(super) fn find(
+        &self,
+        slot: &Slot,
+        page: u32,
+        commit: u64,
+    ) -> Option<(*const u8, *const AtomicU64)> {
         let mut link = self.head(page)?;
         if link.load(Acquire).is_null() {
             return None;
@@ -129,7 +137,7 @@ impl PageTable {
                 // SAFETY: headers unlinked during a walk are not freed until it ends.
                 let version = unsafe { link.load(Acquire).as_ref() }?;
                 if version.commit <= commit {
-                    return Some(version.data);
+                    return Some((version.data, &raw const version.hash));
                 }
                 link = &version.older;
             }
@@ -164,6 +172,7 @@ impl PageTable {
             let version = Box::new(Version {
                 commit,
                 data: frame.as_ref().map_or(&ZEROS[..], Frame::bytes).as_ptr(),
+                hash: AtomicU64::new(0),
                 older: Link::new(head.load(Relaxed)),
                 frame: Cell::new(frame),
             });
