@@ -91,6 +91,8 @@ pub struct Session {
     doom: Option<(Error, TransactionState)>,
     deadline: Option<Instant>,
     silent_since: Option<Instant>,
+    /// The server is stopping, and the wait for the client has been polled since.
+    has_had_last_try: bool,
     alarm: Alarm,
 }
 
@@ -118,6 +120,7 @@ impl Session {
             doom: None,
             deadline: None,
             silent_since: None,
+            has_had_last_try: false,
             alarm: Alarm::default(),
         }
     }

@@ -93,7 +93,7 @@ impl Session {
     /// transaction is rolled back, and its next call is told so. Fails only when the server is stopping.
     pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
         let mut future = pin!(future);
-        let (mut paused_at, mut is_last_try) = (None, false);
+        let mut paused_at = None;
         let output = poll_fn(|context| {
             if let Poll::Ready(output) = future.as_mut().poll(context) {
                 return Poll::Ready(Ok(output));
@@ -101,7 +101,7 @@ impl Session {
             self.control.register(context.waker());
             if let Err(stopping) = self.control.check_stopped() {
                 // A socket may only be yielding before it sends, so it gets one more try.
-                if std::mem::replace(&mut is_last_try, true) {
+                if std::mem::replace(&mut self.has_had_last_try, true) {
                     return Poll::Ready(Err(stopping));
                 }
                 context.waker().wake_by_ref();
@@ -116,6 +116,7 @@ impl Session {
         })
         .await?;
 
+        self.has_had_last_try = false;
         if let Some(paused_at) = paused_at {
             self.resume(paused_at);
         }
