@@ -7,6 +7,8 @@ datasets   the states that runs start from
 compare    alternates contenders and reports their medians
 load       one timed run of a client against a server
 servers    Dolerite and PostgreSQL, started from a saved state
+clusters   several of either on one machine
+cgroups    limits on a process's CPU time or memory
 usage      CPU time and memory, from /proc
 process    pinned child processes that never outlive the benchmark
 tools      builds and installs the programs

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from . import usage
 from .process import BenchError, Command, Process, deadline, quote, spawn, tail
-from .servers import HOST, Dolerite, Server
+from .servers import HOST, Dolerite, Measured, Server
 
 PROGRESS = re.compile(r"progress: ([\d.]+) s, ([\d.]+) tps")
 GRACE_SECONDS = 60
@@ -84,11 +84,16 @@ def pgbench(server: Server, script: Path, clients: int, *options: str) -> Comman
 
 def generator(program: Path, workload: str, port: int, clients: int, databases: Sequence[str]) -> Command:
     """The client in bench/load."""
-    return [program, f"--clients={clients}", workload, f"{HOST}:{port}", *databases]
+    return [program, f"--clients={clients}", workload, *(target(port, name) for name in databases)]
+
+
+def target(port: int, database: str) -> str:
+    """Where one of the generator's connections goes."""
+    return f"{HOST}:{port}/{database}"
 
 
 def measure(
-    server: Server,
+    server: Measured,
     client: Command,
     plan: Plan,
     operations_each: int = 1,
@@ -119,7 +124,7 @@ def measure(
     return run
 
 
-def _follow(process: Process, server: Server, plan: Plan, on_second: Callable[[Second], object]) -> _Trace:
+def _follow(process: Process, server: Measured, plan: Plan, on_second: Callable[[Second], object]) -> _Trace:
     assert process.stdout
     trace = _Trace()
     began = time.time()
@@ -127,7 +132,7 @@ def _follow(process: Process, server: Server, plan: Plan, on_second: Callable[[S
         trace.output += line
         if trace.peak_bytes or not (progress := PROGRESS.match(line)):
             continue
-        used = usage.cpu_seconds(server.process.pid), usage.cpu_seconds(process.pid)
+        used = server.cpu_seconds(), usage.cpu_seconds(process.pid)
         second = Second(float(progress[1]), float(progress[2]), time.monotonic(), *used)
         trace.seconds.append(second)
         on_second(second)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from . import usage
 from .process import STEP_SECONDS, BenchError, Command, Cpus, Process, run, spawn, tail
@@ -45,6 +45,17 @@ class Dataset:
 
     name: str
     load: Callable[["Server"], object]
+
+
+class Measured(Protocol):
+    """What a timed run watches: a server, or several."""
+
+    @property
+    def rig(self) -> Rig: ...
+
+    def cpu_seconds(self) -> float: ...
+
+    def peak_bytes(self) -> int: ...
 
 
 class Server(ABC):
@@ -124,6 +135,9 @@ class Server(ABC):
         if (found := self.sql(query, database)) != str(expected):
             raise BenchError(f"{self.name} answers `{query}` in {database} with {found!r}, not {expected}")
 
+    def cpu_seconds(self) -> float:
+        return usage.cpu_seconds(self.process.pid)
+
     @abstractmethod
     def peak_bytes(self) -> int: ...
 
@@ -155,6 +169,9 @@ class Dolerite(Server):
 
     def peak_bytes(self) -> int:
         return usage.status_bytes(self.process.pid, "VmHWM")
+
+    def http_url(self, route: str) -> str:
+        return f"http://{HOST}:{self.http_port}/{route}"
 
     def anonymous_bytes(self) -> int:
         return usage.status_bytes(self.process.pid, "RssAnon")

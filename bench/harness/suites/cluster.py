@@ -1,18 +1,13 @@
 """Three nodes on one machine: against PostgreSQL with two standbys, and through the loss of a node."""
 
-import shutil
-import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
-from json import load
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 from .. import tools
 from ..bench import Bench, Workload
+from ..clusters import Cluster, replicated_postgres
 from ..compare import (
     LIMITS_COLUMNS,
     alternate,
@@ -26,9 +21,9 @@ from ..compare import (
 )
 from ..datasets import STANDARD, check_standard
 from ..load import Run, count_in, measure, pgbench
-from ..process import STEP_SECONDS, BenchError, finish, run, spawn
+from ..process import finish, run, spawn
 from ..report import Table, milliseconds, verdict
-from ..servers import HOST, Dolerite, Postgres, Rig, Server
+from ..servers import Server
 
 CLIENTS = 64
 INSERT = tools.WORKLOADS / "insert.sql"
@@ -52,82 +47,6 @@ rolling restart each node gets SIGTERM while it leads, with 16 clients inserting
 )
 
 
-def _unpinned(bench: Bench, folder: str = "") -> Rig:
-    both = f"{bench.rig.server_cpu},{bench.rig.client_cpu}"
-    scratch = bench.rig.scratch / folder
-    scratch.mkdir(exist_ok=True)
-    return replace(bench.rig, scratch=scratch, server_cpu=both, client_cpu=both)
-
-
-class Cluster:
-    """The first node brings the standard data, and the others are filled from it."""
-
-    def __init__(self, bench: Bench, flags: Sequence[str]) -> None:
-        self.nodes = [Dolerite(_unpinned(bench, name), bench.dolerite.binary) for name in ("", "n1", "n2")]
-        with ExitStack() as probes:
-            ports = [probes.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(3)]
-        self._peers = [f"{HOST}:{port}" for port in ports]
-        self._flags = [f"--join={','.join(self._peers)}", *flags]
-        self._running = [ExitStack() for _ in self.nodes]
-
-    @contextmanager
-    def running(self) -> Iterator["Cluster"]:
-        with self.nodes[0].holding(STANDARD), ExitStack() as stack:
-            for node, running in zip(self.nodes, self._running, strict=True):
-                stack.callback(shutil.rmtree, node.data, ignore_errors=True)
-                stack.enter_context(running)
-                self.start(node)
-            self.wait_until_healthy()
-            yield self
-
-    def start(self, node: Dolerite) -> None:
-        number = self.nodes.index(node)
-        self._running[number].close()
-        own = [f"--node=n{number}", f"--peer={self._peers[number]}"]
-        self._running[number].enter_context(node.started([*own, *self._flags]))
-
-    def wait_until_healthy(self) -> None:
-        began = time.monotonic()
-        while not all(map(_is_healthy, self.nodes)):
-            if time.monotonic() - began > STEP_SECONDS:
-                raise BenchError("the cluster did not become healthy")
-            time.sleep(0.05)
-
-    def leader(self) -> Dolerite:
-        with _OPENER.open(_url(self.nodes[0], "v1/status")) as reply:
-            return self.nodes[int(load(reply)["shards"][0]["leader"].removeprefix("n"))]
-
-    def followers(self) -> list[Dolerite]:
-        leader = self.leader()
-        return [node for node in self.nodes if node is not leader]
-
-
-_OPENER = build_opener(ProxyHandler({}))
-
-
-def _url(node: Dolerite, route: str) -> str:
-    return f"http://{HOST}:{node.http_port}/{route}"
-
-
-def _is_healthy(node: Dolerite) -> bool:
-    try:
-        with _OPENER.open(_url(node, "health")):
-            return True
-    except HTTPError:
-        return False
-
-
-@contextmanager
-def _replicated_postgres(bench: Bench) -> Iterator[Postgres]:
-    primary = Postgres(_unpinned(bench))
-    with primary.running(STANDARD, ["--synchronous_standby_names=ANY 1 (*)"]), ExitStack() as stack:
-        for name in ("n1", "n2"):
-            stack.enter_context(Postgres(_unpinned(bench, name)).following(primary))
-        while primary.sql("SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'quorum'") != "2":
-            time.sleep(0.05)
-        yield primary
-
-
 def _inserts(bench: Bench) -> None:
     plan = bench.plan(12, 0.1)
 
@@ -137,15 +56,15 @@ def _inserts(bench: Bench) -> None:
         return result
 
     def dolerite(is_on_leader: bool) -> Run:
-        with Cluster(bench, early_checkpoints(plan, "128MiB")).running() as cluster:
+        with Cluster(bench, early_checkpoints(plan, "128MiB")).running(STANDARD) as cluster:
             result = insert(cluster.leader() if is_on_leader else cluster.followers()[0])
             for node in cluster.nodes:
                 check_standard(node, inserts=result.transactions)
             return result
 
     def postgres() -> Run:
-        with _replicated_postgres(bench) as primary:
-            return insert(primary)
+        with replicated_postgres(bench, STANDARD) as servers:
+            return insert(servers[0])
 
     sides: dict[str, Callable[[], Run]] = {
         "leader": partial(dolerite, True),
@@ -159,7 +78,7 @@ def _inserts(bench: Bench) -> None:
 
 
 def _reads(bench: Bench) -> None:
-    with Cluster(bench, []).running() as cluster:
+    with Cluster(bench, []).running(STANDARD) as cluster:
         follower = cluster.followers()[0]
 
         def read(consistency: str) -> Run:
@@ -175,7 +94,7 @@ def _reads(bench: Bench) -> None:
 
 def _failover(bench: Bench) -> None:
     pauses = []
-    with Cluster(bench, []).running() as cluster:
+    with Cluster(bench, []).running(STANDARD) as cluster:
         for number in range(2 if bench.is_quick else KILLS):
             leader, follower = cluster.leader(), cluster.followers()[0]
             began = time.monotonic()
@@ -192,10 +111,10 @@ def _failover(bench: Bench) -> None:
 
 def _rolling_restart(bench: Bench) -> None:
     acknowledged = failed = 0
-    with Cluster(bench, []).running() as cluster:
+    with Cluster(bench, []).running(STANDARD) as cluster:
         for number, node in enumerate(cluster.nodes):
             run(
-                [node.binary, "cluster", "handover", f"n{number}", "--server", _url(node, "")],
+                [node.binary, "cluster", "handover", f"n{number}", "--server", node.http_url("")],
                 node.rig.client_cpu,
             )
             commands = [

@@ -1,5 +1,5 @@
-//! A load generator for what pgbench cannot do: speak Hrana or Bedrock's protocol, or give each connection
-//! its own database.
+//! A load generator for what pgbench cannot do: speak Hrana or Bedrock's protocol, make up text, or give each
+//! connection its own database and server.
 //!
 //! One thread keeps one request in flight on each connection, and checks every reply; a wrong one ends
 //! the run. Its options and output are a subset of pgbench's, so the benchmark reads both alike.
@@ -7,20 +7,24 @@
 mod bedrock;
 mod hrana;
 mod postgres;
+mod scripts;
 mod tally;
+mod ycsb;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
 use clap::{Parser, ValueEnum};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
-use crate::postgres::Postgres;
+use crate::postgres::{Postgres, Script};
 use crate::tally::Tally;
 
 /// The rows of table `t` in `workloads/schema.sql`.
@@ -30,10 +34,15 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Parser)]
 struct Arguments {
     workload: Workload,
-    address: SocketAddr,
-    /// The databases, or for jobs the names to take, which are dealt out to the connections.
+    /// HOST:PORT/DATABASE, or for jobs HOST:PORT/NAME. They are dealt out to the connections.
     #[arg(required = true)]
-    databases: Vec<String>,
+    targets: Vec<Target>,
+    /// A setting for each PostgreSQL session.
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// The rows of each database's `usertable`.
+    #[arg(long, default_value = "1000")]
+    records: NonZeroU32,
     #[arg(long)]
     clients: usize,
     /// Seconds to run for.
@@ -49,12 +58,34 @@ struct Arguments {
     sampling_rate: f64,
 }
 
+#[derive(Clone)]
+struct Target {
+    address: SocketAddr,
+    name: String,
+}
+
+impl FromStr for Target {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (address, name) = text.split_once('/').context("give HOST:PORT/NAME")?;
+        Ok(Self {
+            address: address.parse()?,
+            name: name.to_owned(),
+        })
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Workload {
     /// `workloads/point.sql` over the PostgreSQL protocol.
     Point,
     /// `workloads/insert.sql` over the PostgreSQL protocol.
     Insert,
+    /// The same, with a random UUID for a key.
+    UuidInsert,
+    /// Half reads of a row and half updates of one field, on zipfian keys.
+    YcsbA,
     /// `workloads/point.sql` over Hrana.
     HranaPoint,
     /// Create, take and finish a job, which counts as one transaction.
@@ -88,16 +119,21 @@ struct Connection {
 }
 
 impl Connection {
-    fn open(workload: Workload, address: SocketAddr, database: &str) -> Result<Self> {
+    fn open(arguments: &Arguments, Target { address, name }: &Target) -> Result<Self> {
         let mut socket = std::net::TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        let conversation: Box<dyn Conversation> = match workload {
-            Workload::Point => Box::new(Postgres::point(&mut socket, database)?),
-            Workload::Insert => Box::new(Postgres::insert(&mut socket, database)?),
-            Workload::HranaPoint => Box::new(hrana::Point::new(address, database)),
-            Workload::JobCycle => Box::new(bedrock::Jobs::cycle(database)),
-            Workload::JobTake => Box::new(bedrock::Jobs::take(database)),
+        let mut postgres = |script: Box<dyn Script>| {
+            Postgres::start(&mut socket, name, &arguments.set, script).map(Box::new)
+        };
+        let conversation: Box<dyn Conversation> = match arguments.workload {
+            Workload::Point => postgres(Box::<scripts::Point>::default())?,
+            Workload::Insert => postgres(Box::new(scripts::Insert::Number))?,
+            Workload::UuidInsert => postgres(Box::new(scripts::Insert::Uuid))?,
+            Workload::YcsbA => postgres(Box::new(ycsb::MixA::new(arguments.records)))?,
+            Workload::HranaPoint => Box::new(hrana::Point::new(*address, name)),
+            Workload::JobCycle => Box::new(bedrock::Jobs::cycle(name)),
+            Workload::JobTake => Box::new(bedrock::Jobs::take(name)),
         };
         socket.set_nonblocking(true)?;
         Ok(Self {
@@ -142,8 +178,8 @@ fn main() -> Result<()> {
     let mut tally = Tally::new(log_prefix, arguments.sampling_rate)?;
     let mut poll = Poll::new()?;
     let mut connections = Vec::new();
-    for (client, database) in (0..arguments.clients).zip(arguments.databases.iter().cycle()) {
-        let mut connection = Connection::open(arguments.workload, arguments.address, database)?;
+    for (client, target) in (0..arguments.clients).zip(arguments.targets.iter().cycle()) {
+        let mut connection = Connection::open(&arguments, target)?;
         let registry = poll.registry();
         registry.register(&mut connection.socket, Token(client), Interest::READABLE)?;
         connections.push(connection);

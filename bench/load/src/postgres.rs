@@ -1,51 +1,58 @@
-//! A prepared statement over the PostgreSQL protocol, with the messages that `pgbench -M prepared` sends.
+//! Prepared statements over the PostgreSQL protocol, with the messages that `pgbench -M prepared` sends.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 
-use crate::{Conversation, random_row};
+use crate::Conversation;
 
-const STATEMENT: &str = "s";
+/// What one connection asks, and what it must be told.
+pub trait Script {
+    /// The name and text of each statement.
+    fn statements(&self) -> Vec<(&'static str, String)>;
+    fn next(&mut self) -> Call;
+    /// Checks a value in the row that the last call returned.
+    fn check(&self, column: usize, value: &[u8]) -> Result<()>;
+}
+
+/// A statement that must return or change exactly one row.
+pub struct Call {
+    pub statement: &'static str,
+    pub parameters: Vec<String>,
+    /// 0 if it returns no row.
+    pub columns: usize,
+}
 
 pub struct Postgres {
-    /// Gives the next parameter, and the one value that the statement must return for it, if any.
-    next: fn() -> (u64, Option<u64>),
-    awaited: Option<u64>,
+    script: Box<dyn Script>,
+    /// The values that the reply still owes. `None` while the session is set up.
+    owed: Option<usize>,
 }
 
 impl Postgres {
-    pub fn point(socket: &mut TcpStream, database: &str) -> Result<Self> {
-        Self::start(socket, database, "SELECT v FROM t WHERE id = $1", || {
-            let (id, value) = random_row();
-            (id, Some(value))
-        })
-    }
-
-    pub fn insert(socket: &mut TcpStream, database: &str) -> Result<Self> {
-        let sql = "INSERT INTO users VALUES ($1, '2026-01-01T00.00.00.000000Z', 'Hello')";
-        Self::start(socket, database, sql, || {
-            (fastrand::u64(10u64.pow(18)..=9 * 10u64.pow(18)), None)
-        })
-    }
-
-    fn start(
+    pub fn start(
         socket: &mut TcpStream,
         database: &str,
-        sql: &str,
-        next: fn() -> (u64, Option<u64>),
+        settings: &[String],
+        script: Box<dyn Script>,
     ) -> Result<Self> {
-        let awaited = None;
-        let mut this = Self { next, awaited };
+        let mut this = Self { script, owed: None };
         let mut output = BytesMut::new();
         frontend::startup_message([("user", "bench"), ("database", database)], &mut output)?;
         this.exchange(socket, &output.split())?;
-        frontend::parse(STATEMENT, sql, [], &mut output)?;
+        for setting in settings {
+            frontend::query(&format!("SET {setting}"), &mut output)?;
+            this.exchange(socket, &output.split())?;
+        }
+        for (name, sql) in this.script.statements() {
+            frontend::parse(name, &sql, [], &mut output)?;
+        }
         frontend::sync(&mut output);
         this.exchange(socket, &output)?;
         Ok(this)
@@ -65,14 +72,14 @@ impl Postgres {
 
 impl Conversation for Postgres {
     fn write_request(&mut self, output: &mut BytesMut) -> Result<()> {
-        let parameter;
-        (parameter, self.awaited) = (self.next)();
-        let as_text = |value: u64, output: &mut BytesMut| {
-            output.extend_from_slice(value.to_string().as_bytes());
+        let call = self.script.next();
+        self.owed = Some(call.columns);
+        let as_text = |value: String, output: &mut BytesMut| {
+            output.extend_from_slice(value.as_bytes());
             Ok(IsNull::No)
         };
-        frontend::bind("", STATEMENT, [], [parameter], as_text, [], output)
-            .map_err(|_| anyhow!("cannot encode {parameter}"))?;
+        frontend::bind("", call.statement, [], call.parameters, as_text, [], output)
+            .map_err(|_| anyhow!("cannot encode the parameters of {}", call.statement))?;
         frontend::describe(b'P', "", output)?;
         frontend::execute("", 0, output)?;
         frontend::sync(output);
@@ -86,13 +93,21 @@ impl Conversation for Postgres {
             }
             match Message::parse(input)? {
                 Some(Message::DataRow(row)) => {
-                    // The row's one value follows its four bytes of length.
-                    let value: u64 = str::from_utf8(&row.buffer()[4..])?.parse()?;
-                    let awaited = self.awaited.take();
-                    ensure!(Some(value) == awaited, "got {value}, not {awaited:?}");
+                    let (mut ranges, mut count) = (row.ranges(), 0);
+                    while let Some(range) = ranges.next()? {
+                        let value = &row.buffer()[range.unwrap_or_default()];
+                        self.script.check(count, value)?;
+                        count += 1;
+                    }
+                    let owed = self.owed.replace(0);
+                    ensure!(Some(count) == owed, "got {count} values, not {owed:?}");
+                }
+                Some(Message::CommandComplete(done)) if self.owed.is_some() => {
+                    let tag = done.tag()?;
+                    ensure!(tag.ends_with(" 1"), "got {tag}, and not one row");
                 }
                 Some(Message::ReadyForQuery(_)) => {
-                    ensure!(self.awaited.is_none(), "a row is missing");
+                    ensure!(self.owed.unwrap_or(0) == 0, "a row is missing");
                     return Ok(true);
                 }
                 Some(_) => {}
