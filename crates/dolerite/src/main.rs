@@ -3,6 +3,7 @@
 mod backup;
 mod cluster;
 mod limits;
+mod logging;
 mod remote;
 mod restore;
 mod security;
@@ -11,7 +12,6 @@ mod status;
 mod transfer;
 mod verify;
 
-use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -47,13 +47,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let log = tracing_subscriber::fmt().with_writer(stderr);
-    let log = log
-        .with_ansi(stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false);
-    // Not `init`, which would also pass on what libraries log: the SQL parser quotes its input.
-    tracing::subscriber::set_global_default(log.finish()).expect("this is the only one");
+    let (format, level) = match &cli.command {
+        Command::Serve(serve) => (serve.logs.log_format, serve.logs.log_level),
+        _ => Default::default(),
+    };
+    logging::start(format, level);
     let outcome = match cli.command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Import(arguments) => transfer::import::run(&arguments),

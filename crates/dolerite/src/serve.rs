@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use dolerite_node::{Config, FIRST_DATABASE, Node, Socket};
+use dolerite_node::{Config, FIRST_DATABASE, Frontend, Node, Socket};
 use dolerite_wire::tls::{Protocol, Tls};
 use dolerite_wire::{bedrock, http, postgres, redis};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -18,10 +18,14 @@ use signal_hook::iterator::Signals;
 use crate::backup::BackupArguments;
 use crate::cluster::flags::ClusterArguments;
 use crate::limits::LimitArguments;
+use crate::logging::LogArguments;
 use crate::security::SecurityArguments;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// A TOML file of these flags, such as `max-connections = 500`. Flags and the environment override it.
+    #[arg(long, env = "DOLERITE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The data folder. A missing one is created, with a first database `app`.
     #[arg(
         long,
@@ -77,6 +81,8 @@ pub struct Arguments {
     security: SecurityArguments,
     #[command(flatten, next_help_heading = "Backup")]
     backup: BackupArguments,
+    #[command(flatten, next_help_heading = "Logs")]
+    pub logs: LogArguments,
     #[command(flatten, next_help_heading = "Limits")]
     limits: LimitArguments,
 }
@@ -114,6 +120,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         limits: arguments.limits.to_limits(),
         jobs_database: arguments.jobs_database.clone(),
         backup: arguments.backup.to_config()?,
+        slow_statement: arguments.logs.slow_statement.0,
     })?;
 
     let served = open_listeners(&node, arguments).map(|()| {
@@ -148,18 +155,19 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
     let scheme = if http_tls.is_on() { "https" } else { "http" };
 
     let mut lines = vec![format!("Serving {}", arguments.data.display())];
-    if let Some(address) = listen(node, "--pg", *pg, pg_tls, postgres::serve)? {
+    if let Some(address) = listen(node, Frontend::Postgres, *pg, pg_tls, postgres::serve)? {
         lines.push(format!(
             "  psql postgres://{user}{address}/{FIRST_DATABASE}"
         ));
     }
     let service = http::Service::new(node);
     let serve_http = move |_, socket, tls| service.clone().serve(socket, tls);
-    if let Some(address) = listen(node, "--http", *http, http_tls, serve_http)? {
+    if let Some(address) = listen(node, Frontend::Http, *http, http_tls, serve_http)? {
         lines.push(format!("  curl {scheme}://{address}/health"));
+        lines.push(format!("  console {scheme}://{address}/"));
     }
     let scheme = if redis_tls.is_on() { "rediss" } else { "redis" };
-    if let Some(address) = listen(node, "--redis", *redis, redis_tls, redis::serve)? {
+    if let Some(address) = listen(node, Frontend::Redis, *redis, redis_tls, redis::serve)? {
         let password = if user.is_empty() {
             ""
         } else {
@@ -169,7 +177,7 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
     }
     if let Some(address) = listen(
         node,
-        "--bedrock",
+        Frontend::Bedrock,
         arguments.bedrock,
         bedrock_tls,
         bedrock::serve,
@@ -187,15 +195,19 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
 
 fn listen<F: Future<Output = ()> + Send + 'static>(
     node: &Arc<Node>,
-    flag: &str,
+    frontend: Frontend,
     Listen(address): Listen,
     tls: Tls,
     serve: impl Fn(Arc<Node>, Socket, Tls) -> F + Send + Sync + 'static,
 ) -> Result<Option<SocketAddr>> {
     let serve = move |node, socket| serve(node, socket, tls.clone());
+    let flag = match frontend {
+        Frontend::Postgres => "pg",
+        other => other.name(),
+    };
     let bind = |address| {
-        let failed = || format!("cannot listen on {address}; choose another address with {flag}");
-        node.listen(address, serve).with_context(failed)
+        let failed = || format!("cannot listen on {address}; choose another address with --{flag}");
+        node.listen(frontend, address, serve).with_context(failed)
     };
     address.map(bind).transpose()
 }

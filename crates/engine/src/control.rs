@@ -23,6 +23,7 @@ const CHECKS_PER_CLOCK: u32 = 32;
 pub struct Control {
     is_cancelled: AtomicBool,
     is_stopped: AtomicBool,
+    is_killed: AtomicBool,
     hangup: Mutex<Arc<AtomicBool>>,
     waker: AtomicWaker,
     /// The turn of a head start, and when it lapses. It is here so that a running statement can let it go.
@@ -40,6 +41,12 @@ impl Control {
     pub fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
         self.waker.wake();
+    }
+
+    /// Like a stop, but of this session alone.
+    pub fn kill(&self) {
+        self.is_killed.store(true, SeqCst);
+        self.stop();
     }
 
     /// Long statements fail once `hangup` is set. A session that moves to another socket watches that one.
@@ -65,8 +72,19 @@ impl Control {
     #[inline]
     pub fn check_stopped(&self) -> Result<(), Error> {
         match self.is_stopped.load(SeqCst) {
-            true => Err(dolerite_store::Error::Closed.into()),
+            true => Err(self.why_stopped()),
             false => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn why_stopped(&self) -> Error {
+        match self.is_killed.load(SeqCst) {
+            true => Error::new(
+                ErrorKind::SessionLost,
+                "this session was ended by KILL SESSION",
+            ),
+            false => dolerite_store::Error::Closed.into(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The sessions that are open, so that one can be cancelled and all can be stopped.
+//! The sessions that are open, so that they can be listed, cancelled and stopped.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use dolerite_engine::Control;
 use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
 
+use crate::monitor::Activity;
 use crate::{Error, ErrorKind, Result};
 
 /// Lets a client cancel its session's statement from another connection.
@@ -24,13 +25,35 @@ pub(crate) struct Clients {
 
 #[derive(Default)]
 struct Inner {
-    by_id: HashMap<u32, (u32, Arc<Control>)>,
+    by_id: HashMap<u32, Entry>,
     last_id: u32,
     is_stopping: bool,
 }
 
+struct Entry {
+    secret: u32,
+    control: Arc<Control>,
+    activity: Option<Arc<Activity>>,
+}
+
+/// A session, as others see it.
+pub(crate) struct Client {
+    pub id: u32,
+    pub control: Arc<Control>,
+    pub activity: Arc<Activity>,
+}
+
 impl Clients {
+    /// Something that is no session, but that a stop must wait for.
     pub fn add(&self, control: Arc<Control>) -> Result<CancelKey> {
+        self.insert(control, None)
+    }
+
+    pub fn add_session(&self, control: Arc<Control>, activity: Arc<Activity>) -> Result<CancelKey> {
+        self.insert(control, Some(activity))
+    }
+
+    fn insert(&self, control: Arc<Control>, activity: Option<Arc<Activity>>) -> Result<CancelKey> {
         let secret =
             getrandom::u32().map_err(|e| Error::new(ErrorKind::Internal, e.to_string()))?;
         let mut inner = self.inner.lock();
@@ -43,7 +66,14 @@ impl Clients {
             id = id % i32::MAX as u32 + 1;
         }
         inner.last_id = id;
-        inner.by_id.insert(id, (secret, control));
+        inner.by_id.insert(
+            id,
+            Entry {
+                secret,
+                control,
+                activity,
+            },
+        );
         Ok(CancelKey { id, secret })
     }
 
@@ -56,10 +86,31 @@ impl Clients {
     }
 
     pub fn cancel(&self, key: CancelKey) {
-        let found = self.inner.lock().by_id.get(&key.id).cloned();
-        if let Some((_, control)) = found.filter(|(secret, _)| *secret == key.secret) {
+        let control = |entry: &Entry| (entry.secret == key.secret).then(|| entry.control.clone());
+        let found = self.inner.lock().by_id.get(&key.id).and_then(control);
+        if let Some(control) = found {
             control.cancel();
         }
+    }
+
+    /// In the order of their ids.
+    pub fn sessions(&self) -> Vec<Client> {
+        let client = |(&id, entry): (&u32, &Entry)| {
+            let (control, activity) = (entry.control.clone(), entry.activity.clone()?);
+            Some(Client {
+                id,
+                control,
+                activity,
+            })
+        };
+        let mut all: Vec<_> = self.inner.lock().by_id.iter().filter_map(client).collect();
+        all.sort_unstable_by_key(|client| client.id);
+        all
+    }
+
+    pub fn session_count(&self) -> usize {
+        let is_session = |entry: &&Entry| entry.activity.is_some();
+        self.inner.lock().by_id.values().filter(is_session).count()
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -71,7 +122,7 @@ impl Clients {
         let deadline = Instant::now() + grace;
         let mut inner = self.inner.lock();
         inner.is_stopping = true;
-        inner.by_id.values().for_each(|(_, control)| control.stop());
+        inner.by_id.values().for_each(|entry| entry.control.stop());
         while !inner.by_id.is_empty() && !self.emptied.wait_until(&mut inner, deadline).timed_out()
         {
         }

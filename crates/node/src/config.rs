@@ -16,6 +16,8 @@ pub struct Config {
     /// Where the table of jobs is.
     pub jobs_database: String,
     pub backup: Option<crate::BackupConfig>,
+    /// A statement that takes this long is logged.
+    pub slow_statement: Option<Duration>,
 }
 
 /// `docs/limits.md` says what happens at each.

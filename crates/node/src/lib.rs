@@ -11,6 +11,7 @@ mod databases;
 mod history;
 pub mod jobs;
 mod membership;
+mod monitor;
 mod node;
 mod routing;
 mod runtime;
@@ -22,6 +23,7 @@ pub use accounts::{Action, Challenge, Credentials, Identity, SYSTEM_DATABASE};
 pub use clients::CancelKey;
 pub use commands::runs_alone;
 pub use config::{Config, Limits};
+pub use dolerite_archive::Status as BackupStatus;
 pub use dolerite_cluster::{
     Change as ClusterChange, Config as ClusterConfig, Request as ClusterRequest,
 };
@@ -30,9 +32,11 @@ pub use dolerite_engine::{
     SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value, Values, Verb,
     inspect, sql,
 };
+pub use dolerite_store::meters::Distribution;
 pub use futures_lite::future::yield_now;
 pub use history::{BackupConfig, States};
 pub use membership::{MemberStatus, ShardStatus, recover_cluster};
+pub use monitor::{Figures, Frontend, FrontendFigures, Origin, ShardFigures};
 pub use node::{FIRST_DATABASE, Node};
 pub use runtime::{Hangup, Socket, timeout};
 pub use session::Session;

@@ -20,6 +20,7 @@ use crate::accounts::Accounts;
 use crate::clients::Clients;
 use crate::history::{History, from_archive};
 use crate::membership::start_shard;
+use crate::monitor::{Frontend, Monitor};
 use crate::routing::Router;
 use crate::runtime::{Admission, Listener, Runtime, current_lane};
 use crate::{CancelKey, Config, Error, ErrorKind, Identity, Limits, Result, Session, Socket};
@@ -36,6 +37,7 @@ pub struct Node {
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) accounts: Accounts,
     pub(crate) clients: Clients,
+    pub(crate) monitor: Arc<Monitor>,
     pub(crate) cache: crate::cache::Home,
     pub(crate) jobs: crate::jobs::Queue,
     /// `None` on a single node.
@@ -45,7 +47,7 @@ pub struct Node {
     pub(crate) transfers: Arc<Semaphore>,
     limits: Limits,
     runtime: Runtime,
-    admission: Arc<Admission>,
+    pub(crate) admission: Arc<Admission>,
     /// Listeners and chores.
     tasks: Mutex<Vec<Task<()>>>,
     _folder_lock: File,
@@ -67,6 +69,7 @@ impl Node {
             accounts: Accounts::load(&engine)?,
             engine,
             clients: Clients::default(),
+            monitor: Arc::new(Monitor::new(config)),
             cache: crate::cache::Home::new(&config.cache_database),
             jobs: crate::jobs::Queue::new(&config.jobs_database),
             router: (cluster.clone()).map(|cluster| Router::new(cluster, threads)),
@@ -124,10 +127,11 @@ impl Node {
     /// that was bound.
     pub fn listen<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
+        frontend: Frontend,
         address: SocketAddr,
         serve: impl Fn(Arc<Node>, Socket) -> F + Send + Sync + 'static,
     ) -> io::Result<SocketAddr> {
-        let listener = Listener::bind(&self.runtime, address)?;
+        let listener = Listener::bind(&self.runtime, frontend, address)?;
         let (address, node) = (listener.address()?, self.clone());
         let task = self.runtime.spawn(async move {
             let serve = |socket| serve(node.clone(), socket);
@@ -192,7 +196,9 @@ pub(crate) fn no_thread(error: io::Error) -> Error {
 pub(crate) fn lock_folder(data: &Path) -> Result<File> {
     let folder = data.display();
     let unusable = |error: io::Error| {
-        let message = format!("cannot use the data folder {folder}: {error}");
+        let message = format!(
+            "cannot use the data folder {folder}: {error}; make it a folder to which this user may write, or choose another with --data"
+        );
         Error::new(ErrorKind::Io, message)
     };
     create_durably(&std::path::absolute(data).map_err(unusable)?).map_err(unusable)?;
@@ -205,7 +211,9 @@ pub(crate) fn lock_folder(data: &Path) -> Result<File> {
         Ok(()) => Ok(file),
         Err(TryLockError::Error(error)) => Err(unusable(error)),
         Err(TryLockError::WouldBlock) => {
-            let message = format!("another server is using the data folder {folder}");
+            let message = format!(
+                "another server is using the data folder {folder}; stop that one, or choose another folder with --data"
+            );
             Err(Error::new(ErrorKind::ObjectInUse, message))
         }
     }

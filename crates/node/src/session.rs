@@ -7,6 +7,7 @@ use dolerite_engine::Settings;
 use crate::accounts::{Access, denied};
 use crate::commands::Command;
 use crate::databases::confirm_drop;
+use crate::monitor::{Meter, Origin};
 use crate::routing::{Call, Route};
 use crate::{
     CancelKey, Column, Completion, Cursor, Description, Error, ErrorKind, Hangup, Identity, Node,
@@ -30,6 +31,7 @@ pub struct Session {
     pub(crate) route: Option<Box<Route>>,
     /// Found when the session first uses it.
     pub(crate) cache: Option<Arc<dolerite_services::cache::Cache>>,
+    pub(crate) meter: Meter,
     /// After `engine`, so that the session is counted until it has rolled back.
     registration: Registration,
 }
@@ -61,7 +63,9 @@ impl Session {
         identity: Identity,
         engine: dolerite_engine::Session,
     ) -> Result<Self> {
-        let key = node.clients.add(engine.control().clone())?;
+        let mut meter = Meter::new(&node, &identity, engine.database().name());
+        let key = (node.clients).add_session(engine.control().clone(), meter.activity.clone())?;
+        meter.id = key.id;
         let mut session = Self {
             engine,
             lasting_settings: None,
@@ -72,6 +76,7 @@ impl Session {
             receipt: None,
             route: node.router.as_ref().map(|_| Box::default()),
             cache: None,
+            meter,
             registration: Registration { node, key },
         };
         session.look_up_rights();
@@ -152,7 +157,13 @@ impl Session {
 
     /// Stops a long statement whose client has gone.
     pub fn watch(&mut self, hangup: Hangup) {
-        self.engine.control().watch_for(hangup.0);
+        self.set_origin(hangup.origin);
+        self.engine.control().watch_for(hangup.is_set);
+    }
+
+    /// For `SHOW SESSIONS` and the log. [`Session::watch`] does this too.
+    pub fn set_origin(&self, origin: Origin) {
+        self.meter.set_origin(origin);
     }
 
     /// For a protocol that sends the last row id with each result.
@@ -165,6 +176,12 @@ impl Session {
     }
 
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
+        let described = self.describe_anywhere(statement).await;
+        described.inspect_err(|error| self.meter.note_error(error))
+    }
+
+    #[inline]
+    async fn describe_anywhere(&mut self, statement: &Statement) -> Result<Arc<Description>> {
         let mut is_first_try = true;
         loop {
             let described = match self.route {
@@ -196,6 +213,19 @@ impl Session {
     }
 
     pub async fn execute(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        scope: Scope,
+    ) -> Result<Cursor> {
+        self.meter.begin_statement(statement);
+        let started = self.execute_anywhere(statement, parameters, scope).await;
+        self.meter.note_start(&started);
+        started
+    }
+
+    #[inline]
+    async fn execute_anywhere(
         &mut self,
         statement: &Statement,
         parameters: &Values,
@@ -271,7 +301,7 @@ impl Session {
         if self.has_tails() {
             self.follow_tail(cursor);
         }
-        self.engine.next_row(cursor)
+        (self.engine.next_row(cursor)).inspect_err(|error| self.meter.note_error(error))
     }
 
     #[inline]
@@ -279,15 +309,17 @@ impl Session {
         if self.has_tails() {
             self.drop_tail(&cursor);
         }
+        self.meter.note_finish(&cursor);
         self.engine.finish(cursor)
     }
 
     #[inline]
     pub async fn commit_batch(&mut self) -> Result<()> {
-        match self.route.is_some() && self.state() == TransactionState::Batch {
+        let committed = match self.route.is_some() && self.state() == TransactionState::Batch {
             true => Box::pin(self.on_leader(Call::CommitBatch)).await.map(drop),
             false => self.commit_batch_here(),
-        }
+        };
+        committed.inspect_err(|error| self.meter.note_error(error))
     }
 
     #[inline]
@@ -329,7 +361,9 @@ impl Session {
     /// Every wait on the client's socket goes through here.
     pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
         self.note_request();
+        self.meter.pause(self.state());
         let output = self.engine.wait_for_client(future).await;
+        self.meter.resume();
         self.touch_shadow();
         output
     }

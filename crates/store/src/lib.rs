@@ -43,6 +43,7 @@ pub mod history;
 mod inbox;
 pub mod log;
 mod manifest;
+pub mod meters;
 mod pages;
 mod receipt;
 mod recovery;

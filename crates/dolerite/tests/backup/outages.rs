@@ -94,6 +94,32 @@ fn lag_shows_while_the_store_is_down_and_a_restart_loses_none_of_it() {
 }
 
 #[test]
+fn metrics_show_lag_rising_during_an_outage_and_gone_after_it() {
+    let s3 = MockS3::start();
+    let server = s3.archive.serve(&[]);
+    let backup = |name: &str| server.metrics().sum(&format!("backup_{name}"));
+    let standing = || ["lag_entries", "lag_seconds", "failing"].map(backup);
+    run(&server, &fill(1, 10));
+    wait_until_shipped(&server);
+    assert_eq!((standing(), backup("failures_total")), ([0.0; 3], 0.0));
+    let shipped = backup("shipped_bytes_total");
+
+    s3.fail(|_, _| Some(Fault::Refuse));
+    run(&server, &fill(1, 10));
+    eventually("a failure", || backup("failing") == 1.0);
+    let [entries, seconds, _] = standing();
+    assert!(entries == 1.0 && seconds > 0.0 && backup("failures_total") >= 1.0);
+    run(&server, &fill(1, 10));
+    sleep(Duration::from_millis(300));
+    assert!(backup("lag_entries") == 2.0 && backup("lag_seconds") >= seconds + 0.25);
+    assert_eq!(backup("shipped_bytes_total"), shipped);
+
+    s3.heal();
+    eventually("no lag", || standing() == [0.0; 3]);
+    assert!(backup("shipped_bytes_total") > shipped);
+}
+
+#[test]
 fn a_long_outage_does_not_fill_the_disk_and_leaves_a_named_gap() {
     let s3 = MockS3::start();
     let limits = [

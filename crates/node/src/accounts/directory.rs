@@ -90,6 +90,10 @@ impl Directory {
         !self.users.is_empty()
     }
 
+    pub fn has_user(&self, name: &str) -> bool {
+        self.users.contains_key(name)
+    }
+
     /// The user whose rights bound those of `identity`, or `None` if nothing does. Fails if the login no
     /// longer holds.
     pub fn restricted_user(&self, identity: &Identity) -> Result<Option<&User>> {

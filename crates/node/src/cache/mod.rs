@@ -17,6 +17,7 @@ use futures_timer::Delay;
 use parking_lot::Mutex;
 
 use crate::databases::confirm_drop;
+use crate::monitor;
 use crate::routing::{Answer, Call, mismatch};
 use crate::runtime::current_lane;
 use crate::{Hangup, Identity, Node, Receipt, Result, Session, yield_now};
@@ -191,6 +192,19 @@ impl CacheSession {
     /// Runs `batch` as one transaction, on the leader if need be. The outcome, good or bad, waits for
     /// [`Self::take_receipt`].
     pub async fn run(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
+        self.session.meter.begin(monitor::Kind::Cache);
+        let outcome = self.run_anywhere(batch).await;
+        self.session.meter.end_with(&outcome);
+        self.count_commands(outcome.as_ref().map_or(0, |outcome| outcome.replies.len()));
+        outcome
+    }
+
+    #[inline]
+    fn count_commands(&self, count: usize) {
+        self.session.node().monitor.count_cache_commands(count);
+    }
+
+    async fn run_anywhere(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
         if !batch.needs_leader() {
             return self.session.run_cache_here(batch).await;
         }
@@ -217,7 +231,8 @@ impl CacheSession {
             return None;
         }
         let (cache, lane, engine) = self.session.cache();
-        cache.get_copy((lane, engine.database().commit_number()), name, answer)
+        let copy = cache.get_copy((lane, engine.database().commit_number()), name, answer);
+        copy.inspect(|_| self.count_commands(1))
     }
 
     /// Reads a string by its database and key, and leaves a copy for [`Self::get_copy`]. Call it only when
@@ -232,6 +247,7 @@ impl CacheSession {
         }
         let (cache, lane, engine) = self.session.cache();
         let reply = cache.get(engine, lane, name).await;
+        self.count_commands(1);
         self.session.confirmed(reply).await
     }
 

@@ -4,6 +4,7 @@ mod accounts;
 mod databases;
 mod listings;
 mod past;
+mod sessions;
 mod settings;
 mod words;
 
@@ -16,6 +17,7 @@ use crate::{
 use accounts::AccountCommand;
 use databases::DatabaseCommand;
 use listings::Listing;
+use sessions::SessionCommand;
 use settings::Setting;
 use words::Words;
 
@@ -28,6 +30,7 @@ pub(crate) enum Command {
     List(Listing),
     Database(DatabaseCommand),
     Account(AccountCommand),
+    Sessions(SessionCommand),
 }
 
 /// What a command's result depends on.
@@ -62,6 +65,8 @@ impl Command {
                 true => Self::ResetAll,
                 false => Self::Set(Setting::parse(&mut words)?.to_default()),
             }
+        } else if words.skip_all(&["SHOW", "SESSIONS"]) {
+            Self::Sessions(SessionCommand::Show)
         } else {
             words.expect("SHOW")?;
             match words.skip("commit_number") {
@@ -95,6 +100,8 @@ impl Command {
             Self::Account(AccountCommand::parse_grant(words, false)?)
         } else if words.skip("REVOKE") {
             Self::Account(AccountCommand::parse_grant(words, true)?)
+        } else if words.skip("KILL") {
+            Self::Sessions(SessionCommand::parse_kill(words)?)
         } else if words.skip("BEGIN")
             && let Some(point) = past::parse_begin(words)?
         {
@@ -115,7 +122,7 @@ impl Command {
             Self::Set(_) | Self::ResetAll | Self::Show(_) => Reach::Session,
             Self::List(Listing::TransactionCounters) => Reach::Session,
             Self::ShowCommitNumber | Self::BeginAsOf(_) => Reach::Snapshot,
-            Self::List(_) => Reach::Server,
+            Self::List(_) | Self::Sessions(_) => Reach::Server,
             Self::Database(_) | Self::Account(_) => Reach::Leader,
         }
     }
@@ -132,6 +139,7 @@ impl Command {
             Self::Set(_) | Self::ResetAll | Self::Database(_) | Self::BeginAsOf(_) => &[],
             Self::List(listing) => listing.columns(),
             Self::Account(command) => command.columns(),
+            Self::Sessions(command) => command.columns(),
             Self::Show(setting) => &[(setting.name(), "TEXT")],
             Self::ShowCommitNumber => &[("commit_number", "INTEGER")],
         };
@@ -163,6 +171,7 @@ impl Command {
             Self::List(listing) => return listing.rows(session.node(), &session.identity),
             Self::Database(command) => command.run(session).await?,
             Self::Account(command) => return command.run(session, parameters).await,
+            Self::Sessions(command) => return command.run(session),
             Self::BeginAsOf(point) => past::begin(session, point).await?,
             Self::Set(assignment) => assignment.apply(session)?,
             Self::ResetAll => {

@@ -13,6 +13,7 @@ pub use dolerite_services::jobs::{
 };
 
 use crate::databases::confirm_drop;
+use crate::monitor::Kind;
 use crate::routing::{Answer, Call};
 use crate::{Error, ErrorKind, Identity, Node, Session, Statement, TransactionState};
 use commits::Commits;
@@ -48,6 +49,16 @@ impl Node {
 impl Session {
     /// The reply must wait for [`Session::take_receipt`], whatever the result.
     pub async fn run_jobs(&mut self, command: &Command) -> Result<Reply> {
+        self.meter.begin(Kind::Jobs);
+        let reply = self.run_jobs_anywhere(command).await;
+        if let Err(Failure::Engine(error)) = &reply {
+            self.meter.note_error(error);
+        }
+        self.meter.end();
+        reply
+    }
+
+    async fn run_jobs_anywhere(&mut self, command: &Command) -> Result<Reply> {
         if !command.is_write() {
             self.before_read().await?;
         }

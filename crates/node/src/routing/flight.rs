@@ -197,7 +197,7 @@ impl Flight {
             && let Err(interruption) = session.engine.control().check()
         {
             // A node that is stopping lets the request finish if it is quick.
-            if interruption.kind() == ErrorKind::Cancelled {
+            if interruption.kind() != ErrorKind::ShuttingDown {
                 session.shadow().send(Message::Cancel);
             }
             self.interruption = Some(interruption);

@@ -151,6 +151,7 @@ impl Node {
         let engine = engine.ok_or(dolerite_store::Error::Dropped(opening.database))?;
         let mut session = Session::unchecked(self.clone(), opening.identity, engine)?;
         session.route().is_shadow = true;
+        session.meter.is_counted = false;
         Ok(session)
     }
 }

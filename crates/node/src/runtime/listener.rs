@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_timer::Delay;
@@ -13,7 +13,7 @@ use socket2::SockRef;
 
 use super::reactor::Readiness;
 use super::{Runtime, Socket};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Frontend, Origin, Result};
 
 const BACKLOG: i32 = 4096;
 /// This many connections past the limit stay long enough to be told why, or to cancel a statement. Any
@@ -26,11 +26,21 @@ pub(crate) struct Admission {
     limit: usize,
     admitted: AtomicUsize,
     turned_away: AtomicUsize,
+    traffic: [Traffic; Frontend::ALL.len()],
+}
+
+/// The connections of one protocol.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub open: AtomicU64,
+    pub accepted: AtomicU64,
+    pub refused: AtomicU64,
 }
 
 /// One connection's place in the count.
 pub(super) struct Ticket {
     admission: Arc<Admission>,
+    frontend: Frontend,
     is_admitted: bool,
 }
 
@@ -40,17 +50,30 @@ impl Admission {
             limit,
             admitted: AtomicUsize::new(0),
             turned_away: AtomicUsize::new(0),
+            traffic: Default::default(),
         })
     }
 
-    fn ticket(self: &Arc<Self>) -> Option<Ticket> {
+    pub fn traffic(&self, frontend: Frontend) -> &Traffic {
+        &self.traffic[frontend as usize]
+    }
+
+    fn ticket(self: &Arc<Self>, frontend: Frontend) -> Option<Ticket> {
         let enter = |count: &AtomicUsize, limit| {
             let entered = count.fetch_update(SeqCst, SeqCst, |n| (n < limit).then_some(n + 1));
             entered.is_ok()
         };
         let is_admitted = enter(&self.admitted, self.limit);
+        let traffic = self.traffic(frontend);
+        if is_admitted {
+            traffic.open.fetch_add(1, SeqCst);
+            traffic.accepted.fetch_add(1, SeqCst);
+        } else {
+            traffic.refused.fetch_add(1, SeqCst);
+        }
         (is_admitted || enter(&self.turned_away, MAX_TURNED_AWAY)).then(|| Ticket {
             admission: self.clone(),
+            frontend,
             is_admitted,
         })
     }
@@ -68,25 +91,30 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        match self.is_admitted {
-            true => self.admission.admitted.fetch_sub(1, SeqCst),
-            false => self.admission.turned_away.fetch_sub(1, SeqCst),
-        };
+        let admission = &self.admission;
+        if self.is_admitted {
+            admission.traffic(self.frontend).open.fetch_sub(1, SeqCst);
+            admission.admitted.fetch_sub(1, SeqCst);
+        } else {
+            admission.turned_away.fetch_sub(1, SeqCst);
+        }
     }
 }
 
 pub(crate) struct Listener {
     listener: TcpListener,
+    frontend: Frontend,
     readiness: Arc<Readiness>,
 }
 
 impl Listener {
-    pub fn bind(runtime: &Runtime, address: SocketAddr) -> io::Result<Self> {
+    pub fn bind(runtime: &Runtime, frontend: Frontend, address: SocketAddr) -> io::Result<Self> {
         let mut listener = TcpListener::bind(address)?;
         SockRef::from(&listener).listen(BACKLOG)?;
         let (_, readiness) = runtime.loops[0].reactor.register(&mut listener)?;
         Ok(Self {
             listener,
+            frontend,
             readiness,
         })
     }
@@ -102,10 +130,11 @@ impl Listener {
         serve: impl Fn(Socket) -> F,
     ) {
         loop {
-            let accepted = self.listener.accept().and_then(|(stream, _)| {
-                if let Some(ticket) = admission.ticket() {
-                    let home = runtime.next_loop();
-                    home.spawn(serve(Socket::new(stream, home, ticket)?))
+            let accepted = self.listener.accept().and_then(|(stream, address)| {
+                let frontend = self.frontend;
+                if let Some(ticket) = admission.ticket(frontend) {
+                    let (home, origin) = (runtime.next_loop(), Origin { frontend, address });
+                    home.spawn(serve(Socket::new(stream, home, ticket, origin)?))
                         .detach();
                 }
                 Ok(())

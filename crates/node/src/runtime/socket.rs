@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::event_loop::{EventLoop, join_burst};
 use super::listener::Ticket;
 use super::reactor::Readiness;
-use crate::Result;
+use crate::{Origin, Result};
 
 const READ_SIZE: usize = 64 << 10;
 
@@ -27,7 +27,10 @@ thread_local! {
 
 /// Set once the client has closed its side.
 #[derive(Clone)]
-pub struct Hangup(pub(crate) Arc<AtomicBool>);
+pub struct Hangup {
+    pub(crate) is_set: Arc<AtomicBool>,
+    pub origin: Origin,
+}
 
 pub struct Socket {
     stream: TcpStream,
@@ -35,6 +38,7 @@ pub struct Socket {
     token: Token,
     readiness: Arc<Readiness>,
     ticket: Ticket,
+    origin: Origin,
     /// Nothing has been sent since the last request came.
     owes_reply: bool,
 }
@@ -44,6 +48,7 @@ impl Socket {
         mut stream: TcpStream,
         home: &Arc<EventLoop>,
         ticket: Ticket,
+        origin: Origin,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         // Otherwise a client whose machine died would keep its place for ever.
@@ -55,12 +60,20 @@ impl Socket {
             token,
             readiness,
             ticket,
+            origin,
             owes_reply: false,
         })
     }
 
     pub fn hangup(&self) -> Hangup {
-        Hangup(self.readiness.hangup.clone())
+        Hangup {
+            is_set: self.readiness.hangup.clone(),
+            origin: self.origin,
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// An error if the connection came past the limit. Tell the client, and close it.

@@ -87,6 +87,7 @@ impl Database {
         }
         let group = inner.groups.back_mut().expect("it was joined or added");
         group.add(draft, request);
+        self.shared.log.meters.count_commit();
         Ok(group.receipt.clone())
     }
 

@@ -21,12 +21,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::disk::Disk;
 use crate::folder::Folder;
+use crate::meters::Meters;
 use crate::state::ZEROS;
 use crate::{Error, Handle, Result};
 use contents::{Contents, Segment};
@@ -116,6 +118,7 @@ pub struct Log {
     /// The segment last read from.
     reading: Mutex<Option<(u64, Arc<Handle>)>>,
     written: AtomicU64,
+    pub meters: Meters,
 }
 
 /// Keeps entries from being purged.
@@ -163,6 +166,7 @@ impl Log {
             contents: Mutex::new(contents),
             reading: Mutex::default(),
             written: AtomicU64::new(0),
+            meters: Meters::default(),
         };
         if let Some(start) = unfinished_reset {
             log.reset(needed.start, start)?;
@@ -279,14 +283,17 @@ impl Log {
 
         let buffer = &mut writer.buffer;
         let places = format::encode_batch(buffer, active.salt, active.end, entries, marks);
+        let started = Instant::now();
         let written = active.file.write_at(buffer, active.end);
         if let Err(error) = written.and_then(|()| active.file.sync()) {
+            self.meters.failed_syncs.fetch_add(1, SeqCst);
             writer.has_doubtful_batch = true;
             return Err(match self.continue_from(writer, next_index) {
                 Ok(()) => error,
                 Err(_) => Error::OutcomeUnknown(Arc::new(error)),
             });
         }
+        self.meters.syncs.add(started.elapsed());
         active.end += size;
         self.written.fetch_add(size, SeqCst);
         self.contents.lock().add_batch(entries, places, marks);

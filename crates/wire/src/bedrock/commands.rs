@@ -176,8 +176,9 @@ impl Connection {
             let session = self
                 .session
                 .insert(self.node.connect_to_jobs(identity).await?);
-            if !self.is_detached {
-                session.watch(self.stream.socket().hangup());
+            match self.is_detached {
+                true => session.set_origin(self.stream.socket().origin()),
+                false => session.watch(self.stream.socket().hangup()),
             }
         }
         Ok(())
@@ -197,7 +198,9 @@ impl Connection {
                     .identity
                     .as_ref()
                     .expect("the request has been authenticated");
-                none.insert(self.node.open_cache(identity).await?)
+                let cache = none.insert(self.node.open_cache(identity).await?);
+                cache.session().set_origin(self.stream.socket().origin());
+                cache
             }
         };
         cache.session().limit_time(time_left(deadline)?);

@@ -172,7 +172,8 @@ impl Connection {
     }
 
     async fn log_in(&mut self, credentials: Option<&[u8]>) -> Result<(), End> {
-        let identity = identify_by(&self.node, credentials).await;
+        let origin = self.stream.socket().origin();
+        let identity = identify_by(&self.node, origin, credentials).await;
         let identity = Some(identity.map_err(Reply::from)?);
         if self.identity != identity {
             self.flush().await?;
@@ -302,20 +303,22 @@ impl Connection {
     }
 }
 
-/// A connection that has a session must end when the server stops.
+/// A connection that has a session must end when the server stops, or either session is killed.
 async fn patiently<T>(
     session: &mut Option<Session>,
     cache: &mut Option<CacheSession>,
     wait: impl Future<Output = T>,
 ) -> Result<T, End> {
-    match session
-        .as_mut()
-        .or(cache.as_mut().map(CacheSession::session))
-    {
-        Some(session) => session
-            .wait_for_client(wait)
-            .await
-            .map_err(|_| End::Quietly),
+    let wait = attended(cache.as_mut().map(CacheSession::session), wait);
+    attended(session.as_mut(), wait).await?
+}
+
+async fn attended<T>(
+    session: Option<&mut Session>,
+    wait: impl Future<Output = T>,
+) -> Result<T, End> {
+    match session {
+        Some(session) => (session.wait_for_client(wait).await).map_err(|_| End::Quietly),
         None => Ok(wait.await),
     }
 }

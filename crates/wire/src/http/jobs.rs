@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_node::jobs::{self, Child, Command, Family, Job, Taken, normal_time};
-use dolerite_node::{Identity, Node, Session, timeout};
+use dolerite_node::{Identity, Node, Origin, Session, timeout};
 use hyper::StatusCode;
 use serde::Serialize;
 use serde_json::json;
@@ -27,6 +27,7 @@ pub(super) const PATH: &str = "v1/jobs";
 pub(super) async fn answer(
     node: &Arc<Node>,
     identity: &Identity,
+    origin: Origin,
     path: &str,
     body: &[u8],
 ) -> Result<Reply, Failure> {
@@ -35,6 +36,7 @@ pub(super) async fn answer(
     let verb = verb.ok_or_else(no_such_command)?;
     let (command, wait) = read(verb, body, node.limits().max_message)?;
     let mut session = node.connect_to_jobs(identity).await?;
+    session.set_origin(origin);
     let result = session.run_jobs(&command).await;
     let mut result = confirm(&mut session, result).await?;
     if let (Command::Take(take), jobs::Reply::Taken(taken)) = (&command, &mut result)

@@ -1,19 +1,27 @@
 //! From the `Authorization` header to an identity.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dolerite_node::{Credentials, Error, ErrorKind, Identity, Node};
+use dolerite_node::{Credentials, Error, ErrorKind, Identity, Node, Origin};
 use hyper::header::{AUTHORIZATION, HeaderMap};
 
 /// Who a request without credentials is from, on a server that lets anyone in.
 const ANONYMOUS: &str = "anonymous";
 
-pub(super) async fn identify(node: &Node, headers: &HeaderMap) -> Result<Identity, Error> {
+pub(super) async fn identify(
+    node: &Node,
+    origin: Origin,
+    headers: &HeaderMap,
+) -> Result<Identity, Error> {
     let header = headers.get(AUTHORIZATION);
-    identify_by(node, header.map(|header| header.as_bytes())).await
+    identify_by(node, origin, header.map(|header| header.as_bytes())).await
 }
 
 /// Bedrock's protocol has the same header.
-pub(crate) async fn identify_by(node: &Node, header: Option<&[u8]>) -> Result<Identity, Error> {
+pub(crate) async fn identify_by(
+    node: &Node,
+    origin: Origin,
+    header: Option<&[u8]>,
+) -> Result<Identity, Error> {
     let Some(header) = header else {
         return node
             .authenticate(Credentials::None { user: ANONYMOUS })
@@ -23,14 +31,28 @@ pub(crate) async fn identify_by(node: &Node, header: Option<&[u8]>) -> Result<Id
     // libSQL's Python client sends `Bearer` alone when it has no token.
     let (scheme, proof) = header.split_once(' ').unwrap_or((header, ""));
     if scheme.eq_ignore_ascii_case("Bearer") {
-        return node.authenticate(Credentials::Token(proof.trim())).await;
+        return check(node, origin, Credentials::Token(proof.trim())).await;
     }
     let pair = scheme.eq_ignore_ascii_case("Basic").then_some(proof.trim());
     let pair = pair.and_then(|pair| String::from_utf8(BASE64_STANDARD.decode(pair).ok()?).ok());
     let pair = pair.as_ref().and_then(|pair| pair.split_once(':'));
     let (user, password) = pair.ok_or_else(malformed)?;
-    node.authenticate(Credentials::Password { user, password })
-        .await
+    check(node, origin, Credentials::Password { user, password }).await
+}
+
+async fn check(
+    node: &Node,
+    origin: Origin,
+    credentials: Credentials<'_>,
+) -> Result<Identity, Error> {
+    let outcome = node.authenticate(credentials).await;
+    if matches!(&outcome, Err(error) if error.kind() == ErrorKind::Unauthenticated) {
+        match credentials {
+            Credentials::Password { user, .. } => node.note_failed_login(origin, Some(user)),
+            _ => node.note_failed_login(origin, None),
+        }
+    }
+    outcome
 }
 
 fn malformed() -> Error {

@@ -5,6 +5,7 @@ mod browsers;
 mod failure;
 mod jobs;
 pub(crate) mod login;
+mod metrics;
 mod operations;
 mod patience;
 mod reply;

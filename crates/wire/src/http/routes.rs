@@ -12,13 +12,14 @@ use percent_encoding::percent_decode_str;
 
 use super::reply::{self, JSON, Reply};
 use super::upload::Upload;
-use super::{Connection, Failure, browsers, jobs, login, operations, transfer};
+use super::{Connection, Failure, browsers, jobs, login, metrics, operations, transfer};
 use crate::hrana::{Call, Owner};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
     Health,
     Status,
+    Metrics,
     Verify,
     Cluster,
     /// A client asks whether a version of Hrana is spoken.
@@ -46,6 +47,7 @@ impl Route {
             ("file", Some(_)) => Self::File,
             ("health", _) => Self::Health,
             ("v1/status", None) => Self::Status,
+            ("metrics", None) => Self::Metrics,
             ("v1/verify", None) => Self::Verify,
             ("v1/cluster", None) => Self::Cluster,
             (rest, None) if rest.starts_with(jobs::PATH) => Self::Jobs,
@@ -57,7 +59,7 @@ impl Route {
 
     fn methods(self) -> &'static str {
         match self {
-            Self::Health | Self::Status | Self::Version => "GET, HEAD",
+            Self::Health | Self::Status | Self::Metrics | Self::Version => "GET, HEAD",
             Self::Pipeline | Self::Cursor | Self::Verify | Self::Cluster | Self::Jobs => "POST",
             Self::File => "GET, PUT",
         }
@@ -88,9 +90,11 @@ impl Connection {
             _ => {}
         }
         browsers::check(&head.headers, self.is_local && !node.requires_login())?;
-        let identity = login::identify(node, &head.headers).await?;
+        let origin = self.hangup.origin;
+        let identity = login::identify(node, origin, &head.headers).await?;
         let reply = match route {
             Route::Status => operations::status(node).await,
+            Route::Metrics => metrics::answer(node).await,
             Route::Verify => operations::verify(node, &identity).await?,
             Route::Cluster => {
                 let body = upload.whole(node.limits().max_message).await?;
@@ -98,7 +102,7 @@ impl Connection {
             }
             Route::Jobs => {
                 let body = upload.whole(node.limits().max_message).await?;
-                jobs::answer(node, &identity, head.uri.path(), &body).await?
+                jobs::answer(node, &identity, origin, head.uri.path(), &body).await?
             }
             Route::File if head.method == Method::GET => {
                 return transfer::export(node, &identity, &database).await;

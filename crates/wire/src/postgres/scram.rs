@@ -63,7 +63,10 @@ pub async fn authenticate(
     }
     let proof = BASE64.decode(proof).map_err(|_| malformed())?;
     let transcript = format!("{},{answer},{closing}", opening.bare);
-    let (identity, signature) = node.check_proof(challenge, transcript.as_bytes(), &proof)?;
+    let checked = node.check_proof(challenge, transcript.as_bytes(), &proof);
+    let origin = stream.socket().origin();
+    let (identity, signature) =
+        checked.inspect_err(|_| node.note_failed_login(origin, Some(user)))?;
     let verdict = format!("v={}", BASE64.encode(signature));
     put(replies, SASL_FINAL, verdict.as_bytes());
     Ok(identity)

@@ -31,7 +31,7 @@ pub struct Client {
     pub watches: Watches,
     /// No further command will be taken.
     pub is_leaving: bool,
-    hangup: Hangup,
+    pub hangup: Hangup,
     /// Commands that have yet to run, and so to be answered.
     batch: Vec<(u8, Command)>,
     is_batch_closed: bool,

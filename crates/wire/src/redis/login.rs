@@ -1,7 +1,7 @@
 //! `AUTH`, `HELLO` and `RESET`.
 
 use bytes::Bytes;
-use dolerite_node::{Credentials, ErrorKind, Identity, Node};
+use dolerite_node::{Credentials, ErrorKind, Identity, Node, Origin};
 
 use super::client::Client;
 use super::commands::{Hello, Login};
@@ -16,12 +16,13 @@ const WRONG_PASSWORD: RedisError =
     fixed("WRONGPASS invalid username-password pair or user is disabled.");
 
 /// A password without a user of its own may also be a token, or the password of `admin`.
-async fn identify(node: &Node, login: &Login) -> Result<Identity> {
+async fn identify(node: &Node, origin: Origin, login: &Login) -> Result<Identity> {
     let user = login
         .user
         .as_deref()
         .map_or(Ok(DEFAULT_USER), str::from_utf8);
     let (Ok(user), Ok(password)) = (user, str::from_utf8(&login.password)) else {
+        node.note_failed_login(origin, user.ok());
         return Err(WRONG_PASSWORD);
     };
     let as_user = |user| Credentials::Password { user, password };
@@ -35,6 +36,7 @@ async fn identify(node: &Node, login: &Login) -> Result<Identity> {
             outcome => return Ok(outcome?),
         }
     }
+    node.note_failed_login(origin, Some(user));
     Err(WRONG_PASSWORD)
 }
 
@@ -46,7 +48,8 @@ impl Client {
     }
 
     pub async fn log_in(&mut self, login: Login) -> Result<()> {
-        (self.identity, self.session) = (Some(identify(&self.node, &login).await?), None);
+        let identity = identify(&self.node, self.hangup.origin, &login).await?;
+        (self.identity, self.session) = (Some(identity), None);
         Ok(())
     }
 

@@ -1,0 +1,23 @@
+//! What an operator sees and does: metrics, logs, sessions, and the command line. These need `psql` and `curl`.
+
+#[allow(dead_code, reason = "most of it is for the accounts' own tests")]
+#[path = "../accounts/clients.rs"]
+mod accounts;
+#[allow(dead_code, reason = "most of it is for the protocol's own tests")]
+#[path = "../bedrock/client.rs"]
+mod bedrock;
+#[path = "../common/mod.rs"]
+mod common;
+#[allow(dead_code, reason = "most of it is for the protocol's own tests")]
+#[path = "../hrana/client.rs"]
+mod hrana;
+mod logs;
+mod metrics;
+#[allow(dead_code, reason = "most of it is for the protocol's own tests")]
+#[path = "../redis/client.rs"]
+mod redis;
+mod sessions;
+
+/// Runs until it is stopped.
+const ENDLESS: &str =
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n";

@@ -1,0 +1,180 @@
+//! `SHOW SESSIONS` and `KILL SESSION`.
+
+use std::process::{Command, Stdio};
+use std::thread;
+
+use postgres::Client;
+
+use crate::accounts::{assert_fails, guarded, member, printed};
+use crate::common::cluster::{Cluster, eventually};
+use crate::common::{Server, rows, try_rows};
+use crate::redis::Redis;
+use crate::{ENDLESS, bedrock, hrana};
+
+/// Each session's id, and `user|protocol|state|statement`.
+fn sessions(client: &mut Client) -> Vec<(i64, String)> {
+    let brief = |row: &postgres::Row| {
+        let text = |column| row.get::<_, Option<&str>>(column).unwrap_or("NULL");
+        let described = ["user", "protocol", "state", "statement"].map(text);
+        (row.get("id"), described.join("|"))
+    };
+    Vec::from_iter(
+        client
+            .query("SHOW SESSIONS", &[])
+            .unwrap()
+            .iter()
+            .map(brief),
+    )
+}
+
+#[track_caller]
+fn find(client: &mut Client, part: &str) -> i64 {
+    eventually(&format!("a session shows {part}"), || {
+        let mut all = sessions(client).into_iter();
+        all.find_map(|(id, brief)| brief.contains(part).then_some(id))
+    })
+}
+
+/// Returns once the session has gone.
+#[track_caller]
+fn kill(client: &mut Client, part: &str) {
+    let id = find(client, part);
+    rows(client, &format!("KILL SESSION {id}"));
+    eventually("the session has gone", || {
+        (sessions(client).iter().all(|(one, _)| *one != id)).then_some(())
+    });
+}
+
+#[test]
+fn a_long_statement_is_shown_and_ended_even_on_the_only_loop() {
+    let server = Server::with(&["--threads", "1"]);
+    let victim = Command::new("psql")
+        .args(["--no-psqlrc", "--command", ENDLESS, &server.url("app")])
+        .stderr(Stdio::piped())
+        .spawn();
+    let shown = format!("tester|postgres|active|{}", ENDLESS.replace('1', "?"));
+    kill(&mut server.connect(), &shown);
+    let told = printed(victim.unwrap().wait_with_output().unwrap()).unwrap_err();
+    assert!(
+        told.contains("FATAL:  this session was ended by KILL SESSION"),
+        "{told}"
+    );
+}
+
+#[test]
+fn ending_an_idle_writer_rolls_it_back_and_lets_the_next_one_write() {
+    let server = Server::with(&["--idle-writer-timeout", "1h"]);
+    let [mut operator, mut holder, mut first, mut second] = [(); 4].map(|()| server.connect());
+    rows(&mut operator, "CREATE TABLE t(a)");
+    rows(&mut holder, "BEGIN; INSERT INTO t VALUES ('held')");
+    let waits = "SET lock_timeout = '1h'";
+    rows(&mut first, waits);
+    rows(&mut second, waits);
+    let first = thread::spawn(move || try_rows(&mut first, "REPLACE INTO t VALUES ('first')"));
+    kill(&mut operator, "|active|REPLACE");
+    assert!(first.join().unwrap().is_err());
+    let second = thread::spawn(move || rows(&mut second, "REPLACE INTO t VALUES ('second')"));
+    find(&mut operator, "|active|REPLACE");
+    kill(
+        &mut operator,
+        "|idle in transaction|INSERT INTO t VALUES (?)",
+    );
+    second.join().unwrap();
+    assert!(try_rows(&mut holder, "COMMIT").is_err());
+    assert_eq!(rows(&mut operator, "SELECT a FROM t"), ["second"]);
+}
+
+#[test]
+fn sessions_of_every_protocol_can_be_ended() {
+    let server = Server::start();
+    let mut operator = server.connect();
+
+    let mut stream = hrana::Stream::new(&server);
+    stream.run_all(&["BEGIN", "CREATE TABLE t(a)"]);
+    kill(&mut operator, "|http|idle in transaction|CREATE TABLE t(a)");
+    assert_eq!(stream.refusal(), "400 STREAM_EXPIRED");
+
+    let mut redis = Redis::new(&server);
+    redis.run(["SET a 1"]);
+    kill(&mut operator, "|redis|idle|NULL");
+    assert_eq!(redis.try_read(), None);
+
+    // It has one session for SQL and jobs, and then another for the cache.
+    for victim in ["|bedrock|idle|SELECT ?", "|bedrock|idle|NULL"] {
+        let mut client = bedrock::Client::new(&server);
+        client.sql("SELECT 1;");
+        client.call("ReadCache", &[("name", "a")]);
+        kill(&mut operator, victim);
+        assert!(client.is_closed());
+        eventually("its other session has gone", || {
+            (sessions(&mut operator).len() == 1).then_some(())
+        });
+    }
+}
+
+#[test]
+fn only_a_superuser_sees_and_ends_the_sessions_of_others() {
+    let (server, mut admin) = guarded(&[]);
+    let earlier_ann = member(&server, "ann", "READ");
+    rows(&mut admin, "DROP USER ann");
+    let (mut ann, mut bob) = (
+        member(&server, "ann", "READ"),
+        member(&server, "bob", "WRITE"),
+    );
+    let mut other_ann = crate::accounts::log_in(&server, "ann", "pw", "app").unwrap();
+    rows(&mut other_ann, "SELECT 'private'");
+    find(&mut ann, "|idle|SELECT");
+    let seen = sessions(&mut ann).into_iter().map(|(_, brief)| brief);
+    assert_eq!(
+        Vec::from_iter(seen),
+        [
+            "ann|postgres|active|SHOW SESSIONS",
+            "ann|postgres|idle|SELECT ?"
+        ]
+    );
+
+    for id in [find(&mut admin, "bob|"), 999] {
+        let refusal = format!("there is no session {id} on this node");
+        assert_fails(&mut ann, &format!("KILL SESSION {id}"), "42704", &refusal);
+    }
+    assert_fails(&mut ann, "KILL 3", "42601", "expected SESSION");
+    assert_fails(
+        &mut ann,
+        "KILL SESSION 1e99",
+        "42601",
+        "is not a session's id",
+    );
+    rows(&mut bob, "SELECT 1");
+    kill(&mut ann, "|idle|SELECT");
+    kill(&mut admin, "bob|");
+    assert!(try_rows(&mut other_ann, "SELECT 1").is_err());
+    assert!(try_rows(&mut bob, "SELECT 1").is_err());
+    drop(earlier_ann);
+}
+
+#[test]
+fn a_forwarded_session_can_be_ended_on_either_node() {
+    let cluster = Cluster::with(3, &["--idle-writer-timeout", "1h"]);
+    let (leader, follower) = (cluster.leader(), cluster.followers()[0]);
+    rows(&mut cluster.nodes[leader].connect(), "CREATE TABLE t(a)");
+    for (node, protocol) in [(leader, "peer"), (follower, "postgres")] {
+        let mut operator = cluster.nodes[node].connect();
+        let mut victim = cluster.nodes[follower].connect();
+        rows(&mut victim, "BEGIN; INSERT INTO t VALUES ('held')");
+        kill(
+            &mut operator,
+            &format!("|{protocol}|idle in transaction|INSERT"),
+        );
+        assert!(try_rows(&mut victim, "COMMIT").is_err());
+
+        let mut victim = cluster.nodes[follower].connect();
+        let endless = format!("INSERT INTO t {ENDLESS}");
+        let running = thread::spawn(move || try_rows(&mut victim, &endless));
+        find(&mut cluster.nodes[leader].connect(), "|peer|active|INSERT");
+        kill(&mut operator, &format!("|{protocol}|active|INSERT"));
+        assert!(running.join().unwrap().is_err());
+        rows(&mut operator, "INSERT INTO t VALUES ('free')");
+    }
+    let mut client = cluster.nodes[leader].connect();
+    assert_eq!(rows(&mut client, "SELECT a FROM t"), ["free", "free"]);
+}

@@ -1,0 +1,78 @@
+//! A statement's shape without its values, for logs and for other sessions' eyes.
+
+use crate::sql::{Kind, Token, tokens};
+
+/// In bytes. What is past it is left out.
+const LONGEST: usize = 2000;
+/// What follows one of these can only be a name.
+const BEFORE_NAMES: [&str; 10] = [
+    ".", "AS", "EXISTS", "FROM", "INDEX", "INTO", "JOIN", "TABLE", "UPDATE", "VIEW",
+];
+
+/// Literals become `?`, comments go, and spaces shrink to one.
+pub(super) fn redact(sql: &str) -> String {
+    let mut shape = String::new();
+    let mut rest = tokens(sql).peekable();
+    let mut before: [Option<Token<'_>>; 2] = [None, None];
+    while let Some(token) = rest.next() {
+        if before[1].is_some_and(|last| last.end() < token.start) {
+            shape.push(' ');
+        }
+        let text = match token.kind {
+            Kind::String | Kind::Blob | Kind::Number | Kind::Other => "?",
+            Kind::QuotedName if may_be_text(token, before, rest.peek()) => "\"?\"",
+            _ => token.text,
+        };
+        let room = LONGEST.saturating_sub(shape.len());
+        shape.push_str(&text[..text.floor_char_boundary(room)]);
+        // A password that was typed without its quotes is a word like any other.
+        let is_about_user = token.is("USER") && is_any(before[1], &["CREATE", "ALTER"]);
+        if text.len() > room || is_about_user {
+            shape.push_str(" …");
+            break;
+        }
+        before = [before[1], Some(token)];
+    }
+    shape
+}
+
+/// SQLite reads `"x"` as a string where an expression may stand and no column has that name.
+fn may_be_text(token: Token<'_>, before: [Option<Token<'_>>; 2], next: Option<&Token<'_>>) -> bool {
+    let is_name = is_any(before[1], &BEFORE_NAMES) && !is_any(before[0], &["DISTINCT", "VACUUM"])
+        || is_any(next.copied(), &[".", "("]);
+    token.text.starts_with('"') && !is_name
+}
+
+fn is_any(token: Option<Token<'_>>, words: &[&str]) -> bool {
+    token.is_some_and(|token| words.iter().any(|word| token.is(word)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_go_and_names_stay() {
+        let cases = [
+            (
+                "SELECT a,\n  b FROM t /* x */ WHERE c = 'it''s' AND d IN (1.5e3, x'ff', $1) -- y",
+                "SELECT a, b FROM t WHERE c = ? AND d IN (?, ?, $1)",
+            ),
+            (
+                r#"SELECT "t"."a" FROM "t" WHERE b = "x" OR c IS DISTINCT FROM "y""#,
+                r#"SELECT "t"."a" FROM "t" WHERE b = "?" OR c IS DISTINCT FROM "?""#,
+            ),
+            ("SELECT [a], `b`, 'never ends", "SELECT [a], `b`, ?"),
+            ("alter user ann password hunter2", "alter user …"),
+        ];
+        for (sql, shape) in cases {
+            assert_eq!(redact(sql), shape);
+        }
+    }
+
+    #[test]
+    fn a_long_statement_is_cut_between_characters() {
+        let shape = redact(&format!("SELECT {}", "é".repeat(LONGEST)));
+        assert_eq!(shape, format!("SELECT {} …", "é".repeat(996)));
+    }
+}

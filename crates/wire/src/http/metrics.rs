@@ -1,0 +1,195 @@
+//! `GET /metrics`, in Prometheus's text format. `docs/operations.md` lists what is here.
+
+use std::time::Duration;
+
+use dolerite_node::{BackupStatus, Distribution, Figures, Node, ShardFigures};
+use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
+use prometheus::proto::{
+    Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
+};
+use prometheus::{TEXT_FORMAT, TextEncoder};
+
+use super::reply::{self, Reply};
+
+type Labels<'a> = &'a [(&'a str, &'a str)];
+
+pub(super) async fn answer(node: &Node) -> Reply {
+    let figures = node.figures().await;
+    let mut page = Page::default();
+    page.add_node(node, &figures);
+    page.add_work(&figures);
+    page.add_connections(&figures);
+    for shard in &figures.shards {
+        let id = shard.status.id.to_string();
+        page.add_log(&[("shard", &id)], shard);
+        page.add_replication(&id, shard);
+        (shard.backup.iter()).for_each(|backup| page.add_backup(&[("shard", &id)], backup));
+    }
+    page.0.extend(ProcessCollector::for_self().collect());
+    let text = TextEncoder::new().encode_to_string(&page.0);
+    reply::whole(
+        TEXT_FORMAT,
+        text.expect("each family has a name and a sample"),
+    )
+}
+
+#[derive(Default)]
+struct Page(Vec<MetricFamily>);
+
+#[rustfmt::skip] // A line for each metric, and one for its help.
+impl Page {
+    fn add_node(&mut self, node: &Node, figures: &Figures) {
+        let (limits, sqlite) = (node.limits(), dolerite_node::SQLITE_VERSION);
+        let about = [("node", node.name()), ("version", env!("CARGO_PKG_VERSION")), ("sqlite_version", sqlite)];
+        self.gauge("info", &about, 1.0,
+            "Always 1. The labels name the node and its versions.");
+        self.gauge("databases", &[], node.database_count() as f64,
+            "Databases that clients can use.");
+        self.gauge("sessions", &[], figures.sessions as f64,
+            "Open sessions, as SHOW SESSIONS lists them.");
+        self.gauge("max_connections", &[], limits.max_connections as f64,
+            "The limit on open connections, over all protocols.");
+    }
+
+    fn add_work(&mut self, figures: &Figures) {
+        for (kind, times) in &figures.times {
+            self.counter("statements_total", &[("kind", kind)], times.count(),
+                "Statements, batches of cache commands and job commands that have ended, well or not.");
+            self.histogram("statement_duration_seconds", &[("kind", kind)], times,
+                "Time spent on each, without the waits for the client and for the log's sync.");
+        }
+        for (kind, count) in &figures.errors {
+            self.counter("errors_total", &[("kind", kind)], *count,
+                "Statements and commands that failed.");
+        }
+        self.counter("slow_statements_total", &[], figures.slow_statements,
+            "Statements that took as long as --slow-statement.");
+        self.counter("cache_commands_total", &[], figures.cache_commands,
+            "Commands on the cache's keys.");
+        for (outcome, count) in figures.optimistic_transactions {
+            self.counter("optimistic_transactions_total", &[("outcome", outcome)], count,
+                "Transactions that began on a snapshot, and were checked against later commits.");
+        }
+    }
+
+    fn add_connections(&mut self, figures: &Figures) {
+        for frontend in &figures.frontends {
+            let labels = &[("protocol", frontend.name)];
+            self.gauge("connections", labels, frontend.open as f64,
+                "Open connections.");
+            self.counter("connections_accepted_total", labels, frontend.accepted,
+                "Connections that were accepted.");
+            self.counter("connections_refused_total", labels, frontend.refused,
+                "Connections that came past --max-connections.");
+            self.counter("failed_logins_total", labels, frontend.failed_logins,
+                "Passwords and tokens that were refused.");
+        }
+    }
+
+    fn add_log(&mut self, labels: Labels<'_>, shard: &ShardFigures) {
+        self.counter("commits_total", labels, shard.commits,
+            "Write transactions that this node has committed to its log.");
+        self.histogram("log_sync_duration_seconds", labels, &shard.syncs,
+            "Time to write and sync each batch of the log.");
+        self.counter("log_sync_failures_total", labels, shard.failed_syncs,
+            "Batches that could not be written or synced.");
+        self.counter("log_written_bytes_total", labels, shard.log_bytes,
+            "Bytes appended to the log.");
+        self.gauge("page_memory_bytes", labels, shard.page_bytes as f64,
+            "Memory in versions of pages that are newer than their files.");
+    }
+
+    fn add_replication(&mut self, id: &str, shard: &ShardFigures) {
+        let (labels, status) = (&[("shard", id)], &shard.status);
+        self.gauge("shard_is_leader", labels, shard.is_leader.into(),
+            "1 if this node takes the shard's writes.");
+        self.gauge("shard_has_leader", labels, status.leader.is_some().into(),
+            "1 if this node knows of a leader.");
+        self.gauge("shard_has_fault", labels, status.fault.is_some().into(),
+            "1 if this node cannot keep up its copy. /v1/status says why.");
+        self.gauge("shard_term", labels, status.term as f64,
+            "Rises with each election.");
+        self.gauge("shard_commit_index", labels, status.commit as f64,
+            "The newest entry that this node knows to be committed.");
+        self.gauge("shard_apply_lag_entries", labels, status.commit.saturating_sub(status.applied) as f64,
+            "Committed entries that this node has yet to apply.");
+        for member in status.members.iter().filter(|_| shard.is_leader) {
+            let labels = &[("shard", id), ("member", &member.name)];
+            let lag = status.commit.saturating_sub(member.synced.unwrap_or(0));
+            self.gauge("member_lag_entries", labels, lag as f64,
+                "Committed entries that a member has yet to sync. Only the leader gives it.");
+            self.gauge("member_up", labels, matches!(member.state, "up" | "filling").into(),
+                "1 if the leader hears from the member. Only the leader gives it.");
+        }
+    }
+
+    fn add_backup(&mut self, labels: Labels<'_>, backup: &BackupStatus) {
+        self.gauge("backup_lag_seconds", labels, backup.lag.as_secs_f64(),
+            "The age of the oldest commit that is not in the backup.");
+        self.gauge("backup_lag_entries", labels, backup.lag_entries as f64,
+            "Committed entries that are not in the backup.");
+        self.gauge("backup_failing", labels, backup.error.is_some().into(),
+            "1 if the last attempt to ship failed or was refused. /v1/status says why.");
+        self.counter("backup_failures_total", labels, backup.failures,
+            "Attempts to ship that failed.");
+        self.counter("backup_shipped_bytes_total", labels, backup.bytes_shipped,
+            "Bytes sent to the backup.");
+    }
+}
+
+impl Page {
+    fn gauge(&mut self, name: &str, labels: Labels<'_>, value: f64, help: &str) {
+        let mut gauge = Gauge::default();
+        gauge.set_value(value);
+        (self.sample(MetricType::GAUGE, name, labels, help)).set_gauge(gauge);
+    }
+
+    fn counter(&mut self, name: &str, labels: Labels<'_>, value: u64, help: &str) {
+        let mut counter = Counter::default();
+        counter.set_value(value as f64);
+        (self.sample(MetricType::COUNTER, name, labels, help)).set_counter(counter);
+    }
+
+    fn histogram(&mut self, name: &str, labels: Labels<'_>, times: &Distribution, help: &str) {
+        let bucket = |(bound, count): (Duration, u64)| {
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound(bound.as_secs_f64());
+            bucket.set_cumulative_count(count);
+            bucket
+        };
+        let mut histogram = Histogram::default();
+        histogram.set_bucket(times.cumulative().map(bucket).collect());
+        histogram.set_sample_count(times.count());
+        histogram.set_sample_sum(times.total.as_secs_f64());
+        (self.sample(MetricType::HISTOGRAM, name, labels, help)).set_histogram(histogram);
+    }
+
+    /// The format wants all samples of one name together, in whatever order they are added.
+    fn sample(
+        &mut self,
+        kind: MetricType,
+        name: &str,
+        labels: Labels<'_>,
+        help: &str,
+    ) -> &mut Metric {
+        let name = format!("dolerite_{name}");
+        let place = self.0.iter().position(|family| family.name() == name);
+        let place = place.unwrap_or_else(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name);
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            self.0.push(family);
+            self.0.len() - 1
+        });
+        let pair = |&(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_owned());
+            pair.set_value(value.to_owned());
+            pair
+        };
+        let sample = Metric::from_label(labels.iter().map(pair).collect());
+        self.0[place].mut_metric().push_mut(sample)
+    }
+}
