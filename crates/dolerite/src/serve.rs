@@ -1,13 +1,13 @@
 //! `dolerite serve`: starts a node and its listeners, and stops it on a signal.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use dolerite_node::{Config, FIRST_DATABASE, Frontend, Node, Socket};
 use dolerite_wire::tls::{Protocol, Tls};
 use dolerite_wire::{bedrock, http, postgres, redis};
@@ -206,8 +206,16 @@ fn listen<F: Future<Output = ()> + Send + 'static>(
         other => other.name(),
     };
     let bind = |address| {
-        let failed = || format!("cannot listen on {address}; choose another address with --{flag}");
-        node.listen(frontend, address, serve).with_context(failed)
+        node.listen(frontend, address, serve).map_err(|error| {
+            let first = match error.kind() {
+                ErrorKind::AddrInUse => "stop the program that has the port, ",
+                _ => "",
+            };
+            anyhow!(
+                "cannot listen on {address}: {error}; {first}choose another address with --{flag}, \
+                 or pass --{flag} off"
+            )
+        })
     };
     address.map(bind).transpose()
 }

@@ -25,7 +25,11 @@ pub enum Error {
         offset: u64,
         problem: String,
     },
-    #[error("{} has format version {version}, which needs a newer Dolerite", path.display())]
+    #[error(
+        "{} has format version {version}, which needs a newer Dolerite; run the release that last \
+         used this folder, or a later one",
+        path.display()
+    )]
     NewerFormat { path: PathBuf, version: u32 },
     #[error(
         "{} was changed outside the server; move it away, drop the database and import the file",
