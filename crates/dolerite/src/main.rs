@@ -10,6 +10,7 @@ mod security;
 mod serve;
 mod status;
 mod transfer;
+mod tune;
 mod verify;
 
 use std::process::ExitCode;
@@ -43,6 +44,8 @@ enum Command {
     Cluster(cluster::Arguments),
     /// Make a new data folder from a backup.
     Restore(restore::Arguments),
+    /// Print a plan to set this machine up for a server, or apply it.
+    Tune(tune::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Cluster(arguments) => cluster::run(&arguments),
         Command::Restore(arguments) => restore::run(&arguments),
+        Command::Tune(arguments) => tune::run(&arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

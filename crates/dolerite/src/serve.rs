@@ -75,6 +75,9 @@ pub struct Arguments {
     /// The number of event loops [default: the CPUs it may use]
     #[arg(long, env = "DOLERITE_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Give each event loop a physical core of its own. --threads then defaults to the number of cores.
+    #[arg(long, env = "DOLERITE_PIN", value_parser = clap::builder::BoolishValueParser::new())]
+    pin: bool,
     #[command(flatten, next_help_heading = "Cluster")]
     cluster: ClusterArguments,
     #[command(flatten, next_help_heading = "Security")]
@@ -111,6 +114,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let threads = arguments
         .threads
         .map_or_else(std::thread::available_parallelism, Ok);
+    let pinned = (arguments.pin).then(|| dolerite_node::pin_loops(arguments.threads));
+    let threads = pinned.transpose()?.map_or(threads, Ok);
     let peer_tls = arguments.security.tls(Protocol::HTTP)?.config();
     let node = Node::start(&Config {
         cluster: arguments.cluster.to_config(peer_tls),

@@ -38,7 +38,7 @@ pub use history::{BackupConfig, States};
 pub use membership::{MemberStatus, ShardStatus, recover_cluster};
 pub use monitor::{Figures, Frontend, FrontendFigures, Origin, ShardFigures};
 pub use node::{FIRST_DATABASE, Node};
-pub use runtime::{Hangup, Socket, timeout};
+pub use runtime::{Core, Cpus, Hangup, Socket, pin_loops, timeout};
 pub use session::Session;
 pub use transfer::{Export, Import};
 pub use verify::Verdict;

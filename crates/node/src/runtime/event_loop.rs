@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -12,6 +12,7 @@ use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
 use parking_lot::Mutex;
 use rustix::process::Pid;
 
+use super::pinning;
 use super::reactor::Reactor;
 use super::watchdog::Alert;
 
@@ -34,6 +35,7 @@ thread_local! {
 pub(super) struct EventLoop {
     lane: usize,
     pub reactor: Reactor,
+    pub connections: AtomicUsize,
     queue: Mutex<Queue>,
     /// Counts up at each start and end of a task, so it is odd while one runs. Whoever moves it from odd
     /// to even has the loop.
@@ -79,6 +81,7 @@ impl EventLoop {
         let event_loop = Arc::new(Self {
             lane,
             reactor: Reactor::new()?,
+            connections: AtomicUsize::new(0),
             queue: Mutex::default(),
             beat: AtomicU64::new(1),
             thread_id: AtomicI32::new(0),
@@ -95,6 +98,7 @@ impl EventLoop {
         let run = move || {
             if event_loop.end_beat(beat) {
                 event_loop.demote_previous_thread();
+                pinning::enter_core(event_loop.lane);
                 CURRENT.set(Some(event_loop.clone()));
                 event_loop.run();
             }
@@ -104,7 +108,8 @@ impl EventLoop {
 
     fn demote_previous_thread(&self) {
         let own_id = rustix::thread::gettid().as_raw_pid();
-        if let Some(previous) = Pid::from_raw(self.thread_id.swap(own_id, Relaxed)) {
+        if let Some(previous) = Pid::from_raw(self.thread_id.swap(own_id, AcqRel)) {
+            pinning::release(previous);
             let niceness = rustix::process::getpriority_process(None).unwrap_or_default();
             // It may have ended already.
             let _ = rustix::process::setpriority_process(
@@ -112,6 +117,10 @@ impl EventLoop {
                 niceness + SLOW_THREAD_NICENESS,
             );
         }
+    }
+
+    pub fn is_run_by(&self, thread: Pid) -> bool {
+        self.thread_id.load(Acquire) == thread.as_raw_pid()
     }
 
     pub fn beat(&self) -> u64 {

@@ -6,8 +6,10 @@
 
 mod event_loop;
 mod listener;
+mod pinning;
 mod reactor;
 mod socket;
+mod topology;
 mod watchdog;
 
 use std::io;
@@ -21,7 +23,9 @@ use futures_timer::Delay;
 use event_loop::EventLoop;
 pub(crate) use event_loop::current_lane;
 pub(crate) use listener::{Admission, Listener};
+pub use pinning::pin_loops;
 pub use socket::{Hangup, Socket};
+pub use topology::{Core, Cpus};
 
 pub(crate) struct Runtime {
     loops: Vec<Arc<EventLoop>>,
@@ -46,11 +50,20 @@ impl Runtime {
 
     /// On each loop in turn.
     pub fn spawn_anywhere(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
-        self.next_loop().spawn(future)
+        self.loops[self.take_turn()].spawn(future)
     }
 
+    /// The loop with the fewest connections. Mere turns would let brief connections, such as health checks,
+    /// push the lasting ones onto a few loops.
     fn next_loop(&self) -> &Arc<EventLoop> {
-        &self.loops[self.next_loop.fetch_add(1, Relaxed) % self.loops.len()]
+        let (earlier, later) = self.loops.split_at(self.take_turn());
+        let in_turn = later.iter().chain(earlier);
+        let idlest = in_turn.min_by_key(|event_loop| event_loop.connections.load(Relaxed));
+        idlest.expect("there is a loop")
+    }
+
+    fn take_turn(&self) -> usize {
+        self.next_loop.fetch_add(1, Relaxed) % self.loops.len()
     }
 }
 

@@ -54,6 +54,7 @@ impl Socket {
         // Otherwise a client whose machine died would keep its place for ever.
         SockRef::from(&stream).set_keepalive(true)?;
         let (token, readiness) = home.reactor.register(&mut stream)?;
+        home.connections.fetch_add(1, SeqCst);
         Ok(Self {
             stream,
             home: home.clone(),
@@ -171,6 +172,7 @@ impl AsyncWrite for Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
+        self.home.connections.fetch_sub(1, SeqCst);
         self.home.reactor.forget(self.token);
     }
 }

@@ -9,9 +9,12 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::event_loop::EventLoop;
+use super::pinning;
 
 /// A task loses its loop after between one and two of these.
 const TICK: Duration = Duration::from_millis(2);
+/// How often a pinned loop's core is cleared of the threads that the loop has started.
+const TICKS_PER_EVICTION: u64 = 25;
 
 /// Lets the watchdog sleep while every loop does.
 #[derive(Default)]
@@ -36,8 +39,11 @@ pub(super) fn start(loops: Vec<Arc<EventLoop>>, alert: Arc<Alert>) -> std::io::R
 fn watch(loops: &[Arc<EventLoop>], alert: &Alert) {
     alert.watchdog.get_or_init(thread::current);
     let mut last_beats = vec![0; loops.len()];
-    loop {
+    for tick in 0_u64.. {
         thread::sleep(TICK);
+        if tick.is_multiple_of(TICKS_PER_EVICTION) {
+            pinning::evict_strays(|thread| loops.iter().any(|one| one.is_run_by(thread)));
+        }
         let mut is_quiet = true;
         for (event_loop, last_beat) in loops.iter().zip(&mut last_beats) {
             let beat = event_loop.beat();
