@@ -2,6 +2,9 @@
 
 mod backup;
 mod cluster;
+mod config_file;
+mod exit;
+mod help;
 mod limits;
 mod logging;
 mod remote;
@@ -13,16 +16,18 @@ mod transfer;
 mod tune;
 mod verify;
 
+use std::io::{Write, stdout};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A durable, fast server for SQLite databases.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = help::MAIN)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,25 +36,36 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the databases in a data folder.
+    #[command(after_help = help::SERVE)]
     Serve(Box<serve::Arguments>),
     /// Make a new database on a running server from a SQLite file.
+    #[command(after_help = help::IMPORT)]
     Import(transfer::import::Arguments),
     /// Save a database of a running server as a SQLite file.
+    #[command(after_help = help::EXPORT)]
     Export(transfer::export::Arguments),
     /// Show how a running server and its cluster stand.
+    #[command(after_help = help::STATUS)]
     Status(status::Arguments),
     /// Check the integrity of every database, and that all nodes have the same.
+    #[command(after_help = help::VERIFY)]
     Verify(verify::Arguments),
     /// List and change the nodes of a cluster.
+    #[command(after_help = help::CLUSTER)]
     Cluster(cluster::Arguments),
     /// Make a new data folder from a backup.
+    #[command(after_help = help::RESTORE)]
     Restore(restore::Arguments),
     /// Print a plan to set this machine up for a server, or apply it.
+    #[command(after_help = help::TUNE)]
     Tune(tune::Arguments),
+    /// Print a script that completes commands and flags in a shell.
+    #[command(after_help = help::COMPLETIONS)]
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = config_file::parse().unwrap_or_else(|mistake| mistake.exit());
     let (format, level) = match &cli.command {
         Command::Serve(serve) => (serve.logs.log_format, serve.logs.log_level),
         _ => Default::default(),
@@ -64,12 +80,20 @@ fn main() -> ExitCode {
         Command::Cluster(arguments) => cluster::run(&arguments),
         Command::Restore(arguments) => restore::run(&arguments),
         Command::Tune(arguments) => tune::run(&arguments),
+        Command::Completions { shell } => print_completions(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            exit::status(&error)
         }
     }
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<()> {
+    // The generator would panic at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "dolerite", &mut script);
+    Ok(stdout().write_all(&script)?)
 }

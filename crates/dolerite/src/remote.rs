@@ -4,14 +4,16 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::header::AUTHORIZATION;
-use ureq::http::{Response, Uri};
+use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, RequestBuilder};
+
+use crate::exit::Failure;
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:8433";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -151,8 +153,8 @@ impl Remote {
             .authority()
             .map_or("", |authority| authority.as_str());
         let address = authority.rsplit('@').next().unwrap_or_default();
-        let reply = reply.map_err(|error| anyhow!("no reply from {address} (--server): {error}"));
-        successful_body(reply?)
+        let silence = |error| format!("no reply from {address} (--server); is it running? {error}");
+        successful_body(reply.map_err(silence).map_err(Failure::NoReply)?)
     }
 }
 
@@ -168,8 +170,13 @@ pub fn successful_body(reply: Response<Body>) -> Result<Body> {
     }
     let text = body.read_to_string().unwrap_or_default();
     let error: Value = serde_json::from_str(&text).unwrap_or_default();
-    match error["message"].as_str() {
-        Some(message) => bail!("{message}"),
-        None => bail!("the server answered {status}"),
+    let message = error["message"].as_str().map(str::to_owned);
+    let message = message.unwrap_or_else(|| format!("the server answered {status}"));
+    match status {
+        StatusCode::UNAUTHORIZED => bail!(Failure::NotAllowed(format!(
+            "{message}\nLog in with --user and DOLERITE_PASSWORD, or with DOLERITE_TOKEN."
+        ))),
+        StatusCode::FORBIDDEN => bail!(Failure::NotAllowed(message)),
+        _ => bail!("{message}"),
     }
 }

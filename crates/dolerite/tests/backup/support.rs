@@ -183,7 +183,7 @@ pub fn outcome(command: &mut Command) -> Result<String, String> {
     let printed = String::from_utf8([&output.stdout[..], &output.stderr].concat()).unwrap();
     match output.status.code() {
         Some(0) => Ok(printed),
-        Some(1 | 2) => Err(printed),
+        Some(1..=4) => Err(printed),
         _ => panic!("{output:?}"),
     }
 }

@@ -6,6 +6,7 @@ mod accounts;
 #[allow(dead_code, reason = "most of it is for the protocol's own tests")]
 #[path = "../bedrock/client.rs"]
 mod bedrock;
+mod command_line;
 #[path = "../common/mod.rs"]
 mod common;
 #[allow(dead_code, reason = "most of it is for the protocol's own tests")]

@@ -31,7 +31,7 @@ fn outcome(command: &mut Command) -> Result<(), String> {
     let output = command.output().unwrap();
     match output.status.code() {
         Some(0) => Ok(()),
-        Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
+        Some(1 | 3 | 4) => Err(String::from_utf8(output.stderr).unwrap()),
         _ => panic!("{output:?}"),
     }
 }
