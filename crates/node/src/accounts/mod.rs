@@ -16,6 +16,7 @@ mod directory;
 mod login;
 mod manage;
 mod password;
+mod profile;
 mod tables;
 
 use std::sync::Arc;

@@ -40,6 +40,10 @@ impl Queue {
 }
 
 impl Node {
+    pub(crate) fn jobs_database(&self) -> &str {
+        &self.jobs.database
+    }
+
     /// A session on the database that holds the jobs.
     pub async fn connect_to_jobs(self: &Arc<Self>, identity: &Identity) -> crate::Result<Session> {
         self.connect(identity, &self.jobs.database).await

@@ -2,6 +2,7 @@
 
 mod backup;
 mod browsers;
+mod console;
 mod failure;
 mod jobs;
 pub(crate) mod login;

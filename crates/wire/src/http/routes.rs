@@ -9,17 +9,20 @@ use hyper::header::{ALLOW, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
+use serde_json::json;
 
 use super::reply::{self, JSON, Reply};
 use super::upload::Upload;
-use super::{Connection, Failure, browsers, jobs, login, metrics, operations, transfer};
+use super::{Connection, Failure, browsers, console, jobs, login, metrics, operations, transfer};
 use crate::hrana::{Call, Owner};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
+    Console(&'static console::File),
     Health,
     Status,
     Metrics,
+    WhoAmI,
     Verify,
     Cluster,
     /// A client asks whether a version of Hrana is spoken.
@@ -48,9 +51,11 @@ impl Route {
             ("health", _) => Self::Health,
             ("v1/status", None) => Self::Status,
             ("metrics", None) => Self::Metrics,
+            ("v1/whoami", None) => Self::WhoAmI,
             ("v1/verify", None) => Self::Verify,
             ("v1/cluster", None) => Self::Cluster,
             (rest, None) if rest.starts_with(jobs::PATH) => Self::Jobs,
+            (rest, None) => Self::Console(console::File::at(rest)?),
             _ => return None,
         };
         let name = percent_decode_str(database.unwrap_or(FIRST_DATABASE));
@@ -60,6 +65,7 @@ impl Route {
     fn methods(self) -> &'static str {
         match self {
             Self::Health | Self::Status | Self::Metrics | Self::Version => "GET, HEAD",
+            Self::Console(_) | Self::WhoAmI => "GET, HEAD",
             Self::Pipeline | Self::Cursor | Self::Verify | Self::Cluster | Self::Jobs => "POST",
             Self::File => "GET, PUT",
         }
@@ -85,6 +91,7 @@ impl Connection {
             return Ok(Some(wrong_method(route)));
         }
         match route {
+            Route::Console(file) => return Ok(Some(file.to_reply())),
             Route::Health => return Ok(Some(operations::health(node.check_health().await))),
             Route::Version => return Ok(Some(operations::health(Ok(())))),
             _ => {}
@@ -95,6 +102,7 @@ impl Connection {
         let reply = match route {
             Route::Status => operations::status(node).await,
             Route::Metrics => metrics::answer(node).await,
+            Route::WhoAmI => reply::whole(JSON, json!(node.profile(&identity).await?).to_string()),
             Route::Verify => operations::verify(node, &identity).await?,
             Route::Cluster => {
                 let body = upload.whole(node.limits().max_message).await?;
