@@ -20,6 +20,13 @@ class Bench:
     chosen_seconds: int | None
     generator: Path | None
     """The program in bench/load, if a chosen workload needs it."""
+    in_process: Path | None
+    """The one in bench/in-process, likewise."""
+    go_ycsb: Path | None
+    valkey: Path | None
+    """The folder that holds Valkey's bin/, if the command line gives one."""
+    cpus: list[int]
+    """All that the benchmark may use, with one of each physical core first."""
 
     @cached_property
     def postgres(self) -> Postgres:

@@ -4,21 +4,24 @@ import argparse
 import os
 import platform
 import re
+import resource
 import shlex
 import shutil
 import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 
-from . import tools
+from . import charts, tools
 from .bench import Bench, Workload
 from .process import BenchError, run, say
 from .report import Report
 from .servers import Dolerite, Postgres, Rig
-from .suites import NEED_GENERATOR, SUITES
-from .usage import GIB
+from .suites import NEED_GENERATOR, NEED_GO_YCSB, NEED_IN_PROCESS, SUITES
+from .usage import GIB, cpus_by_core
 
 DEFAULT_SUITES = [name for name in SUITES if name != "soak"]
 INTERRUPTED = 130
@@ -29,6 +32,9 @@ def main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
     try:
+        if options.draw:
+            _draw(options.draw, options.charts)
+            return 0
         return _run(options, _choose(options))
     except (BenchError, OSError) as error:
         say(f"error: {error}")
@@ -39,7 +45,7 @@ def main() -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    suites = "\n".join(f"  {name:<12}{', '.join(workloads)}" for name, workloads in SUITES.items())
+    suites = "\n".join(f"  {name:<14}{', '.join(workloads)}" for name, workloads in SUITES.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Measures Dolerite beside PostgreSQL, and prints Markdown tables. See bench/README.md.",
@@ -54,12 +60,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--runs", type=_positive, metavar="N", help="runs of each side (default: 3)")
     add("--binary", type=_path, metavar="PATH", help="measure this dolerite instead of building one")
     add("--generator", type=_path, metavar="PATH", help="use this dolerite-load instead of building one")
+    add("--in-process", type=_path, metavar="PATH", help="the same for dolerite-in-process")
+    add(
+        "--go-ycsb", type=_path, metavar="DIR", help="a checkout with bin/go-ycsb (default: built in target/)"
+    )
+    add("--valkey", type=_path, metavar="DIR", help="Valkey 9 (default: installed into target/)")
     add("--postgres", type=_path, metavar="DIR", help="PostgreSQL 18 (default: installed into target/)")
     add("--server-cpu", type=int, default=0, metavar="N", help="default: 0")
     add("--client-cpu", type=int, default=1, metavar="N", help="default: 1")
     add("--scratch", type=_path, default="/var/tmp", metavar="DIR", help="for data (default: %(default)s)")
     results = tools.TARGET / "bench" / "results.json"
     add("--json", type=Path, default=results, metavar="FILE", help="default: target/bench/results.json")
+    add("--charts", type=Path, default=results.parent, metavar="DIR", help="default: target/bench")
+    add("--draw", type=_path, nargs="+", metavar="FILE", help="only draw the charts of these JSON results")
     return parser
 
 
@@ -95,15 +108,34 @@ def _choose(options: argparse.Namespace) -> dict[str, Workload]:
     return {name: offered[name] for name in only or offered}
 
 
+def _draw(results: Sequence[Path], folder: Path) -> None:
+    for path in charts.draw(results, folder):
+        say(f"Drew {path}")
+
+
+def _programs(options: argparse.Namespace, chosen: Collection[str]) -> list[Path | None]:
+    """The generator, the in-process program and go-ycsb, of which only the needed ones are built."""
+
+    def find(given: Path | None, users: set[str], make: Callable[[], Path]) -> Path | None:
+        return given or (None if users.isdisjoint(chosen) else make())
+
+    return [
+        find(options.generator, NEED_GENERATOR, partial(tools.build, "dolerite-load")),
+        find(options.in_process, NEED_IN_PROCESS, partial(tools.build, "dolerite-in-process")),
+        find(options.go_ycsb, NEED_GO_YCSB, tools.find_go_ycsb),
+    ]
+
+
 def _run(options: argparse.Namespace, workloads: dict[str, Workload]) -> int:
-    allowed = os.sched_getaffinity(0)
-    if not {options.server_cpu, options.client_cpu} <= allowed:
+    allowed = cpus_by_core()
+    if not {options.server_cpu, options.client_cpu} <= set(allowed):
         raise BenchError(f"choose --server-cpu and --client-cpu from {sorted(allowed)}")
     options.json.parent.mkdir(parents=True, exist_ok=True)
     binary = options.binary or tools.build("dolerite")
-    generator = options.generator
-    if not generator and NEED_GENERATOR & workloads.keys():
-        generator = tools.build("dolerite-load")
+    generator, in_process, go_ycsb = _programs(options, workloads)
+    # A thousand clients need more descriptors than the usual soft limit.
+    most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     runs = options.runs or (1 if options.quick else 3)
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="dolerite-bench-", dir=options.scratch) as scratch:
@@ -111,9 +143,24 @@ def _run(options: argparse.Namespace, workloads: dict[str, Workload]) -> int:
         os.sched_setaffinity(0, {options.client_cpu})
         rig = Rig(postgres, Path(scratch), options.server_cpu, options.client_cpu)
         report = Report(_conditions(rig, binary, runs))
+        if options.quick:
+            # The charts show this line.
+            report.conditions["Machine"] += ". A quick run: its figures are not results"
         # A copy, so that a build during the benchmark cannot change what is measured.
         dolerite = Dolerite(rig, Path(shutil.copy(binary, rig.scratch / "dolerite-binary")))
-        bench = Bench(rig, dolerite, report, runs, options.quick, options.seconds, generator)
+        bench = Bench(
+            rig,
+            dolerite,
+            report,
+            runs,
+            options.quick,
+            options.seconds,
+            generator,
+            in_process,
+            go_ycsb,
+            options.valkey,
+            allowed,
+        )
         try:
             for name, workload in workloads.items():
                 try:
@@ -124,6 +171,7 @@ def _run(options: argparse.Namespace, workloads: dict[str, Workload]) -> int:
         finally:
             report.save(options.json)
             print(report.markdown(), flush=True)
+            _draw([options.json], options.charts)
     say(f"\nTook {time.monotonic() - began:.0f} s. Every run is in {options.json}.")
     return 1 if report.failures else 0
 

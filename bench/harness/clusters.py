@@ -36,6 +36,11 @@ class Together:
     def peak_bytes(self) -> int:
         return sum(server.peak_bytes() for server in self.servers)
 
+    def manifest_versions(self) -> set[int]:
+        """They change when Dolerite takes a checkpoint."""
+        manifests = (path for server in self.servers for path in server.data.glob("shards/*/manifest"))
+        return {path.stat().st_mtime_ns for path in manifests}
+
 
 class Cluster:
     """Three founders, and any that join later. The nodes are called n0, n1 and so on."""

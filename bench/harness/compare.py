@@ -82,13 +82,14 @@ def median_rate(runs: Sequence[Run]) -> float:
 
 
 def ratio_row(
-    bench: Bench, table: Table, label: str, ours: float, theirs: float, target: float, caveat: str = ""
+    bench: Bench, table: Table, label: str, ours: float, theirs: float, target: float | None, caveat: str = ""
 ) -> None:
     """A row of: label, two rates, their ratio, the target, and whether it is met."""
     ratio = ours / theirs
-    cells = number(ours), number(theirs), f"{ratio:.2f}x", f"{target:g}x"
-    bench.report.row(table, label, *cells, verdict(ratio >= target) + caveat)
-    bench.report.record(label, rate=ours, against=theirs, ratio=ratio, target=target, met=ratio >= target)
+    is_met = None if target is None else ratio >= target
+    judged = ("", caveat.strip()) if is_met is None else (f"{target:g}x", verdict(is_met) + caveat)
+    bench.report.row(table, label, number(ours), number(theirs), f"{ratio:.2f}x", *judged)
+    bench.report.record(label, rate=ours, against=theirs, ratio=ratio, target=target, met=is_met)
 
 
 def limit_row(

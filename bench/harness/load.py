@@ -17,7 +17,7 @@ from pathlib import Path
 
 from . import usage
 from .process import BenchError, Command, Process, deadline, quote, spawn, tail
-from .servers import HOST, Dolerite, Measured, Server
+from .servers import HOST, Dolerite, Measured, Nothing, Server
 
 PROGRESS = re.compile(r"progress: ([\d.]+) s, ([\d.]+) tps")
 GRACE_SECONDS = 60
@@ -76,15 +76,19 @@ class _Trace:
     peak_bytes: int = 0
 
 
-def pgbench(server: Server, script: Path, clients: int, *options: str) -> Command:
+def pgbench(server: Server | Nothing, script: Path, clients: int, *options: str) -> Command:
     program = server.rig.program("pgbench")
     fixed = ["-n", "-M", "prepared", "--progress=1", "--progress-timestamp", "--exit-on-abort"]
     return [program, *fixed, "-c", clients, "-f", script, *options, server.url()]
 
 
 def generator(program: Path, workload: str, port: int, clients: int, databases: Sequence[str]) -> Command:
-    """The client in bench/load."""
-    return [program, f"--clients={clients}", workload, *(target(port, name) for name in databases)]
+    """The client in bench/load, with one server."""
+    return generator_for(program, workload, clients, [target(port, name) for name in databases])
+
+
+def generator_for(program: Path, workload: str, clients: int, targets: Sequence[str]) -> Command:
+    return [program, "run", f"--clients={clients}", workload, *targets]
 
 
 def target(port: int, database: str) -> str:
@@ -107,7 +111,7 @@ def measure(
     """
     prefix = server.rig.scratch / "latency"
     logging = ["--log", f"--log-prefix={prefix}", f"--sampling-rate={plan.log_share}"]
-    command = [client[0], f"--time={plan.total_seconds}", *logging, *client[1:]]
+    command = [*client, f"--time={plan.total_seconds}", *logging]
     with ExitStack() as stack:
         if isinstance(server, Dolerite):
             anonymous = stack.enter_context(usage.sampling(server.anonymous_bytes))

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from .charts import Chart, Drawing
 from .usage import MIB
 
 
@@ -21,6 +22,7 @@ class Report:
     conditions: dict[str, str]
     results: dict[str, dict[str, object]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    charts: dict[str, Drawing] = field(default_factory=dict)
     _rows: dict[Table, list[tuple[str, ...]]] = field(default_factory=dict)
 
     def row(self, table: Table, *cells: str) -> None:
@@ -29,6 +31,10 @@ class Report:
 
     def record(self, workload: str, **figures: object) -> None:
         self.results.setdefault(workload, {}).update(figures)
+
+    def plot(self, chart: Chart, panel: str, series: str, place: str | int, value: float) -> None:
+        drawing = self.charts.setdefault(chart.name, Drawing(chart, self.conditions["Machine"]))
+        drawing.panels.setdefault(panel, {}).setdefault(series, {})[str(place)] = value
 
     def markdown(self) -> str:
         blocks = ["\n".join(f"- {name}: {value}" for name, value in self.conditions.items())]
@@ -40,7 +46,12 @@ class Report:
         return "\n\n".join(blocks)
 
     def save(self, path: Path) -> None:
-        whole = {"conditions": self.conditions, "results": self.results, "failures": self.failures}
+        whole = {
+            "conditions": self.conditions,
+            "results": self.results,
+            "failures": self.failures,
+            "charts": self.charts,
+        }
         path.write_text(json.dumps(whole, indent=1, default=asdict) + "\n")
         path.with_suffix(".md").write_text(self.markdown() + "\n")
 

@@ -120,7 +120,7 @@ class Server(ABC):
             raise BenchError(f"{self.name} stopped with status {status}")
 
     def url(self, database: str = DATABASE) -> str:
-        return f"postgres://{USER}@{HOST}:{self.port}/{database}?sslmode=disable&gssencmode=disable"
+        return _url(self.port, database)
 
     def psql(self, *arguments: str | Path, database: str = DATABASE) -> Command:
         return [self.rig.program("psql"), "-XqAt", "-vON_ERROR_STOP=1", *arguments, self.url(database)]
@@ -188,8 +188,12 @@ class Dolerite(Server):
     def log_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.data.glob("shards/0/log/*.log"))
 
+    def database_file(self) -> Path:
+        """After a clean stop it is a complete SQLite file."""
+        return self.data / "databases" / f"{DATABASE}.db"
+
     def database_bytes(self) -> int:
-        return (self.data / "databases" / f"{DATABASE}.db").stat().st_size
+        return self.database_file().stat().st_size
 
     def _spawn(self, flags: Sequence[str], log: IO[str]) -> AbstractContextManager[Process]:
         listeners = [f"--{name}={HOST}:0" for name in ("pg", "http", "redis", "bedrock")]
@@ -286,3 +290,35 @@ class Postgres(Server):
     def _warm(self) -> None:
         own = "relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')"
         self.sql(f"SELECT pg_prewarm(oid) FROM pg_class WHERE {own}")
+
+
+@dataclass(frozen=True)
+class Nothing:
+    """A server that answers pgbench without running anything."""
+
+    rig: Rig
+    pid: int
+    port: int
+
+    @staticmethod
+    @contextmanager
+    def running(rig: Rig, generator: Path) -> Iterator["Nothing"]:
+        with spawn([generator, "serve-nothing", f"{HOST}:0"], rig.server_cpu) as process:
+            assert process.stdout
+            address = process.stdout.readline().strip()
+            if not address.startswith(f"{HOST}:"):
+                raise BenchError(f"the server that does nothing did not start: {address}")
+            yield Nothing(rig, process.pid, int(address.rpartition(":")[2]))
+
+    def url(self) -> str:
+        return _url(self.port, DATABASE)
+
+    def cpu_seconds(self) -> float:
+        return usage.cpu_seconds(self.pid)
+
+    def peak_bytes(self) -> int:
+        return usage.status_bytes(self.pid, "VmHWM")
+
+
+def _url(port: int, database: str) -> str:
+    return f"postgres://{USER}@{HOST}:{port}/{database}?sslmode=disable&gssencmode=disable"

@@ -1,10 +1,13 @@
 """Builds and installs the programs that the benchmark runs."""
 
+import json
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from .process import BenchError, Command, quote
@@ -15,6 +18,8 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 POSTGRES_MAJOR = 18
 VALKEY_VERSION = "9.1"
 LITESTREAM_VERSION = "0.5"
+GO_YCSB = "github.com/pingcap/go-ycsb"
+GO_YCSB_VERSION = "v1.0.3"
 
 
 def build(package: str) -> Path:
@@ -46,8 +51,14 @@ def find_postgres(given: Path | None, scratch: Path) -> Path:
     return prefix
 
 
-def find_valkey() -> Path:
+def find_valkey(given: Path | None) -> Path:
     """The folder that holds Valkey's programs."""
+    if given:
+        if not (given / "bin" / "valkey-server").exists():
+            raise BenchError(
+                f"--valkey takes the folder that holds bin/valkey-server, which {given} does not"
+            )
+        return given / "bin"
     prefix = TARGET / "bench" / f"valkey-{VALKEY_VERSION}"
     if not (prefix / "bin" / "valkey-server").exists():
         if not shutil.which("micromamba"):
@@ -63,6 +74,28 @@ def find_litestream() -> Path:
             raise BenchError(f"install micromamba, or put Litestream {LITESTREAM_VERSION} in {prefix}")
         _install(f"litestream={LITESTREAM_VERSION}", prefix)
     return prefix / "bin" / "litestream"
+
+
+def find_go_ycsb() -> Path:
+    """The folder that holds bin/go-ycsb and its workloads/."""
+    prefix = TARGET / "bench" / f"go-ycsb-{GO_YCSB_VERSION}"
+    if (prefix / "bin" / "go-ycsb").exists():
+        return prefix
+    if not shutil.which("go"):
+        raise BenchError(f"install Go, or give a built checkout of {GO_YCSB} with --go-ycsb DIR")
+    with tempfile.TemporaryDirectory() as folder:
+        download = ["go", "mod", "download", "-json", f"{GO_YCSB}@{GO_YCSB_VERSION}"]
+        fetched = subprocess.run(download, cwd=folder, capture_output=True, text=True)
+        if fetched.returncode != 0:
+            raise BenchError(f"{quote(download)} failed:\n{fetched.stdout}{fetched.stderr}")
+        source, module = Path(json.loads(fetched.stdout)["Dir"]), Path(folder, "module")
+        _run_visibly(["cp", "-r", "--no-preserve=mode", source, module])
+        # The other drivers would bring hundreds of modules with them.
+        main = module / "cmd/go-ycsb/main.go"
+        main.write_text(re.sub(rf'\t_ "{GO_YCSB}/db/(?!pg")\w+"\n', "", main.read_text()))
+        shutil.copytree(module / "workloads", prefix / "workloads", dirs_exist_ok=True)
+        _run_visibly(["go", "build", "-C", module, "-o", prefix / "bin" / "go-ycsb", "./cmd/go-ycsb"])
+    return prefix
 
 
 def _install(package: str, prefix: Path) -> None:

@@ -35,6 +35,15 @@ def proportional_bytes(root: int) -> int:
     return total
 
 
+def cpus_by_core() -> list[int]:
+    """The CPUs that this process may use. Every physical core comes once before any comes again."""
+    cores: dict[str, list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+        cores.setdefault(siblings, []).append(cpu)
+    return [cpu for _, cpu in sorted(turn for cpus in cores.values() for turn in enumerate(cpus))]
+
+
 def descriptors(pid: int) -> int:
     return sum(1 for _ in Path(f"/proc/{pid}/fd").iterdir())
 

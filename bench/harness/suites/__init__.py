@@ -1,10 +1,31 @@
 """The suites. Each module's WORKLOADS maps names to functions that measure and add rows to the report."""
 
 from ..bench import Workload
-from . import backup, cache, clients, cluster, concurrent, engine, jobs, promises, scale, soak
+from . import (
+    backup,
+    cache,
+    clients,
+    cluster,
+    concurrent,
+    engine,
+    jobs,
+    promises,
+    reads,
+    scale,
+    soak,
+    steady,
+    uuids,
+    ycsb,
+)
 
 SUITES: dict[str, dict[str, Workload]] = {
     "engine": engine.WORKLOADS,
+    "reads": reads.WORKLOADS,
+    "uuid": uuids.WORKLOADS,
+    "ycsb": ycsb.ON_ONE_NODE,
+    "ycsb-cluster": ycsb.ON_THREE_NODES,
+    "key-value": {"get-pipelined": cache.WORKLOADS["get-pipelined"]},
+    "steady": steady.WORKLOADS,
     "promises": promises.WORKLOADS,
     "clients": clients.WORKLOADS,
     "concurrent": concurrent.WORKLOADS,
@@ -15,4 +36,6 @@ SUITES: dict[str, dict[str, Workload]] = {
     "backup": backup.WORKLOADS,
     "soak": soak.WORKLOADS,
 }
-NEED_GENERATOR = {"spread-inserts", "hrana", *jobs.WORKLOADS, *scale.WORKLOADS}
+NEED_GENERATOR = {"point", "spread-inserts", "hrana", *jobs.WORKLOADS, *scale.WORKLOADS, *uuids.WORKLOADS}
+NEED_IN_PROCESS = {*reads.WORKLOADS, *uuids.WORKLOADS}
+NEED_GO_YCSB = {*ycsb.ON_ONE_NODE, *ycsb.ON_THREE_NODES}

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from .. import tools, usage
 from ..bench import Bench, Workload
+from ..charts import Chart
 from ..compare import alternate, early_checkpoints, early_checkpoints_note, ratio_row
 from ..datasets import EMPTY
 from ..process import STEP_SECONDS, BenchError, Command, run, spawn, tail
@@ -37,7 +38,8 @@ RATIOS = Table(
     f"""\
 `valkey-benchmark -c {CLIENTS} -r {KEYS}` on {KEYS:,} keys with values of {VALUE_BYTES} bytes, all of which
 exist. A pipeline is `-P 16`. Each SET writes a new value, and both servers sync it before they answer: Valkey
-has `appendfsync always`.
+has `appendfsync always`. Where the client is the limit, commands per second of the server's CPU time say
+what a core could do.
 {early_checkpoints_note(CHECKPOINT_LOG_SIZE)}""",
 )
 COSTS = Table(
@@ -55,6 +57,9 @@ COSTS = Table(
     "or for the client.",
     is_detail=True,
 )
+CHART = Chart(
+    "key-value", "Key-value over the wire", f"Commands per second on one server core, {CLIENTS} clients."
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Case:
 
 CASES = (
     Case("get", ("GET", KEY), pipeline=1, target=1),
-    Case("get-pipelined", ("GET", KEY), pipeline=16, target=1),
+    Case("get-pipelined", ("GET", KEY), pipeline=16, target=1.2),
     Case("set", ("SET", KEY, VALUE), pipeline=1, target=0.8),
     Case("set-pipelined", ("SET", KEY, VALUE), pipeline=16, target=0.4),
 )
@@ -136,7 +141,7 @@ def _measure(bench: Bench, programs: Path, case: Case, server: Running, seconds:
 
 
 def _compare(case: Case, bench: Bench) -> None:
-    programs, plan = tools.find_valkey(), bench.plan(SECONDS, log_share=0, quick_seconds=1)
+    programs, plan = tools.find_valkey(bench.valkey), bench.plan(SECONDS, log_share=0, quick_seconds=1)
     bench.report.conditions["Valkey"] = tools.version(programs / "valkey-server").split(" sha=")[0]
     is_write = case.command[0] == "SET"
     flags = early_checkpoints(plan, CHECKPOINT_LOG_SIZE) if is_write else ()
@@ -155,7 +160,13 @@ def _compare(case: Case, bench: Bench) -> None:
     outcomes = alternate(bench, case.name, {"Dolerite": on_dolerite, "Valkey": on_valkey}, describe)
     ours, theirs = (_median(runs, lambda one: one.per_second) for runs in outcomes.values())
     ratio_row(bench, RATIOS, case.name, ours, theirs, case.target)
+    if not is_write:
+        ours, theirs = (
+            _median(runs, lambda one: one.per_second / one.server_busy) for runs in outcomes.values()
+        )
+        ratio_row(bench, RATIOS, f"{case.name}, per CPU-second", ours, theirs, case.target)
     for side, runs in outcomes.items():
+        bench.report.plot(CHART, case.name, side, "", _median(runs, lambda one: one.per_second))
         rates = [one.per_second for one in runs]
         bench.report.row(
             COSTS,

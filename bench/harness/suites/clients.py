@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from .. import tools, usage
+from .. import usage
 from ..bench import Bench, Workload
 from ..compare import (
     LIMITS_COLUMNS,
@@ -22,7 +22,7 @@ from ..compare import (
     median_rate,
     ratio_row,
 )
-from ..datasets import EMPTY, ROWS, STANDARD
+from ..datasets import EMPTY, ROWS, STANDARD, users_schema
 from ..load import Run, generator, measure
 from ..process import BenchError, finish, run, say, spawn
 from ..report import Table, mebibytes, milliseconds, number
@@ -112,11 +112,9 @@ def _many_databases(bench: Bench) -> None:
 
 
 def _create_spread(server: Server) -> None:
-    schema = (tools.WORKLOADS / "schema.sql").read_text().splitlines()
-    users = " ".join(line for line in schema if " users " in line)
     for name in SPREAD_NAMES:
         server.sql(f"CREATE DATABASE {name}")
-        server.sql(users, name)
+        server.sql(users_schema(), name)
 
 
 def _spread_inserts(bench: Bench) -> None:

@@ -1,10 +1,13 @@
-"""Five pgbench workloads with 64 clients, against PostgreSQL."""
+"""pgbench with 64 clients, against PostgreSQL and against a server that does nothing."""
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from .. import tools
 from ..bench import Bench, Workload
+from ..charts import Chart
 from ..compare import (
     alternate,
     checkpoint_caveat,
@@ -16,9 +19,9 @@ from ..compare import (
     ratio_row,
 )
 from ..datasets import STANDARD, check_standard
-from ..load import Run, measure, pgbench
+from ..load import Plan, Run, measure, pgbench
 from ..report import Table
-from ..servers import Server
+from ..servers import Nothing, Server
 
 CLIENTS = 64
 READ_SECONDS = 5
@@ -29,50 +32,97 @@ RATIOS = Table(
     ("Workload", "Dolerite, per second", "PostgreSQL, per second", "Ratio", "Target", "Met"),
     f"""\
 `pgbench -n -M prepared -c {CLIENTS}` on a million rows. Every write is synced before it is acknowledged.
-point-pipelined counts statements, 16 to a pipeline.
+point-pipelined counts statements, 16 to a pipeline. point-simple is `-M simple`, where each
+statement is parsed anew.
 {early_checkpoints_note("128 MiB for insert and 16 MiB for update")}""",
 )
+CEILING = Table(
+    "Against a server that does nothing",
+    ("Workload", "Dolerite, per second", "Doing nothing, per second", "Ratio", "Target", "Met"),
+    """\
+That server reads each request and sends a fixed row, so its cost is the kernel's. Where pgbench is the limit
+for both, the rate per second of the server's CPU time shows what is left between them.""",
+)
+CHART = Chart(
+    "pgbench", "pgbench", f"Statements per second on one server core, {CLIENTS} clients. Writes are durable."
+)
+NOTHING = "Doing nothing"
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str
+    script: str
     target: float
     log_share: float
     statements: int = 1
     inserts: int = 0
     updates: int = 0
     checkpoint_log_size: str = ""
+    protocol: str = "prepared"
+    share_of_nothing: float | None = None
+
+    @property
+    def is_write(self) -> bool:
+        return bool(self.inserts or self.updates)
+
+    def plan(self, bench: Bench) -> Plan:
+        return bench.plan(WRITE_SECONDS if self.is_write else READ_SECONDS, self.log_share)
+
+    def flags(self, plan: Plan) -> tuple[str, ...]:
+        return early_checkpoints(plan, self.checkpoint_log_size) if self.is_write else ()
 
 
-CASES = (
-    Case("point", target=5, log_share=0.05),
-    Case("point-pipelined", target=4.5, log_share=0.25, statements=16),
-    Case("range", target=4, log_share=0.1),
-    Case("insert", target=2.5, log_share=0.1, inserts=1, checkpoint_log_size="128MiB"),
-    Case("update", target=4, log_share=0.1, updates=1, checkpoint_log_size="16MiB"),
-)
+CASES = {
+    "point": Case("point.sql", target=6.5, log_share=0.05, share_of_nothing=0.85),
+    "point-pipelined": Case("point-pipelined.sql", target=5.5, log_share=0.25, statements=16),
+    "range": Case("range.sql", target=4.5, log_share=0.1),
+    "insert": Case("insert.sql", target=3, log_share=0.1, inserts=1, checkpoint_log_size="128MiB"),
+    "update": Case("update.sql", target=6, log_share=0.1, updates=1, checkpoint_log_size="16MiB"),
+    "point-simple": Case("point.sql", target=4, log_share=0.1, protocol="simple"),
+}
 
 
-def _compare(case: Case, bench: Bench) -> None:
-    is_write = bool(case.inserts or case.updates)
-    plan = bench.plan(WRITE_SECONDS if is_write else READ_SECONDS, case.log_share)
+def _compare(name: str, bench: Bench) -> None:
+    case = CASES[name]
+    plan = case.plan(bench)
+
+    def load(server: Server | Nothing) -> Run:
+        client = pgbench(server, tools.WORKLOADS / case.script, CLIENTS, f"--protocol={case.protocol}")
+        return measure(server, client, plan, case.statements)
 
     def run(server: Server, flags: tuple[str, ...] = ()) -> Run:
         with server.running(STANDARD, flags):
-            client = pgbench(server, tools.WORKLOADS / f"{case.name}.sql", CLIENTS)
-            result = measure(server, client, plan, case.statements)
+            result = load(server)
             check_standard(server, case.inserts * result.transactions, case.updates * result.transactions)
         return result
 
-    flags = early_checkpoints(plan, case.checkpoint_log_size) if is_write else ()
-    sides = {"Dolerite": partial(run, bench.dolerite, flags), "PostgreSQL": partial(run, bench.postgres)}
-    runs = alternate(bench, case.name, sides, describe_run)
-    ours, theirs = runs.values()
-    caveat = checkpoint_caveat(ours) if is_write else ""
-    ratio_row(bench, RATIOS, case.name, median_rate(ours), median_rate(theirs), case.target, caveat)
-    costs_rows(bench, case.name, runs)
-    bench.report.record(case.name, plan=plan, dolerite_flags=flags)
+    def run_nothing() -> Run:
+        assert bench.generator
+        with Nothing.running(bench.rig, bench.generator) as server:
+            return load(server)
+
+    sides: dict[str, Callable[[], Run]] = {
+        "Dolerite": partial(run, bench.dolerite, case.flags(plan)),
+        "PostgreSQL": partial(run, bench.postgres),
+    }
+    if case.share_of_nothing:
+        sides[NOTHING] = run_nothing
+    runs = alternate(bench, name, sides, describe_run)
+    rates = {side: median_rate(each) for side, each in runs.items()}
+    caveat = checkpoint_caveat(runs["Dolerite"]) if case.is_write else ""
+    ratio_row(bench, RATIOS, name, rates["Dolerite"], rates["PostgreSQL"], case.target, caveat)
+    if case.share_of_nothing:
+        label = f"{name}, against nothing"
+        ratio_row(bench, CEILING, label, rates["Dolerite"], rates[NOTHING], case.share_of_nothing)
+        ours, theirs = (
+            statistics.median(1e6 / one.cpu_us_per_operation for one in runs[side])
+            for side in ("Dolerite", NOTHING)
+        )
+        ratio_row(bench, CEILING, f"{label}, per CPU-second", ours, theirs, None)
+    costs_rows(bench, name, runs)
+    for side, rate in rates.items():
+        bench.report.plot(CHART, name, side, "", rate)
+    bench.report.record(name, plan=plan, dolerite_flags=case.flags(plan))
 
 
-WORKLOADS: dict[str, Workload] = {case.name: partial(_compare, case) for case in CASES}
+WORKLOADS: dict[str, Workload] = {name: partial(_compare, name) for name in CASES}

@@ -11,10 +11,11 @@ from itertools import cycle
 
 from ..bench import Bench, Workload
 from ..cgroups import PERIOD_US, Cgroup, NoCgroupError, cgroups
+from ..charts import Chart
 from ..clusters import FOUNDERS, Cluster, Together, status, wait_until
 from ..compare import alternate, early_checkpoints, early_checkpoints_note
 from ..datasets import STANDARD
-from ..load import Plan, Run, Second, measure, target
+from ..load import Plan, Run, Second, generator_for, measure, target
 from ..process import BenchError, Command, run, say
 from ..report import Table, number, verdict
 from ..servers import DATABASE, Dolerite
@@ -67,6 +68,11 @@ Medians of the runs. A node's CPU time is divided by the whole cluster's operati
 halves when the work is spread perfectly. Latency includes the waits for the next quota.""",
     is_detail=True,
 )
+CHART = Chart(
+    "scale",
+    "From three simulated machines to six",
+    "Operations per second. Each node has the same CPU quota.",
+)
 
 
 @dataclass(frozen=True)
@@ -113,15 +119,12 @@ def _measure(cluster: Cluster, quotas: Sequence[Cgroup], client: Command, plan: 
     def read(second: Second) -> None:
         readings.append((second.seen_at, [node.cpu_seconds() for node in cluster.nodes]))
 
-    manifests = _manifest_versions(cluster)
-    result = measure(Together(cluster.nodes), client, plan, on_second=read)
+    nodes = Together(cluster.nodes)
+    manifests = nodes.manifest_versions()
+    result = measure(nodes, client, plan, on_second=read)
     (began, before), *_, (ended, after) = readings[-len(result.each_second) - 1 :]
     busy = [(last - first) / (ended - began) for first, last in zip(before, after, strict=True)]
-    return Outcome(result, busy, bool(quotas), _manifest_versions(cluster) != manifests)
-
-
-def _manifest_versions(cluster: Cluster) -> set[int]:
-    return {path.stat().st_mtime_ns for node in cluster.nodes for path in node.data.glob("shards/*/manifest")}
+    return Outcome(result, busy, bool(quotas), nodes.manifest_versions() != manifests)
 
 
 def _fill(bench: Bench, node: Dolerite, records: int) -> None:
@@ -162,7 +165,6 @@ def _leaders(cluster: Cluster) -> dict[str, str]:
 def _mix_on(bench: Bench, plan: Plan, size: int) -> Outcomes:
     assert bench.generator
     records = QUICK_RECORDS if bench.is_quick else RECORDS
-    generator: Command = [bench.generator, f"--clients={CLIENTS}", f"--records={records}", "ycsb-a"]
     cluster = Cluster(bench, early_checkpoints(plan, "1MiB"), [f"--shards={SHARDS}", "--replicas=3"])
     with _quotas(bench, size, MIX_SHARE) as quotas, cluster.running():
         _fill(bench, cluster.nodes[0], records)
@@ -178,7 +180,8 @@ def _mix_on(bench: Bench, plan: Plan, size: int) -> Outcomes:
         }
         outcomes = {}
         for label, targets in placements.items():
-            outcomes[label] = _measure(cluster, quotas, [*generator, *targets], plan)
+            client = generator_for(bench.generator, "ycsb-a", CLIENTS, targets)
+            outcomes[label] = _measure(cluster, quotas, [*client, f"--records={records}"], plan)
             if label == ON_LEADERS and _leaders(cluster) != leaders:
                 raise BenchError("a leader changed during the run, so its clients were on a follower")
         return outcomes
@@ -191,9 +194,9 @@ def _reads_on(bench: Bench, plan: Plan, size: int) -> Outcomes:
         for node in cluster.nodes:
             # A linearizable read waits until the node has caught up, and this one maps all its rows.
             node.expect("SELECT count(*) FROM t WHERE v < 0", 0)
-        options = [f"--clients={READERS_PER_NODE * size}", "--set=read_consistency=local"]
         targets = [target(node.port, DATABASE) for node in cluster.nodes]
-        return {LOCAL_READS: _measure(cluster, quotas, [bench.generator, *options, "point", *targets], plan)}
+        client = generator_for(bench.generator, "point", READERS_PER_NODE * size, targets)
+        return {LOCAL_READS: _measure(cluster, quotas, [*client, "--set=read_consistency=local"], plan)}
 
 
 def _describe(outcomes: Outcomes) -> str:
@@ -221,6 +224,8 @@ def _ratio_row(bench: Bench, label: str, sides: Sequence[Sequence[Outcome]], goa
     shown = f"{ratio:.2f}x" + "".join(f" ({text})" for text, applies in caveats.items() if applies)
     judged = (f"{goal:g}x", verdict(ratio >= goal)) if goal else ("", "")
     bench.report.row(RATIOS, label, *map(number, rates), shown, *judged)
+    for size, rate in zip(SIZES, rates, strict=True):
+        bench.report.plot(CHART, label, f"{size} nodes", "", rate)
     figures = {"rate": rates[1], "against": rates[0], "busiest_node_us": costs, "has_quota": has_quota}
     bench.report.record(label, **figures, ratio=ratio, target=goal, met=goal and ratio >= goal)
 

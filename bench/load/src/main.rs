@@ -3,9 +3,12 @@
 //!
 //! One thread keeps one request in flight on each connection, and checks every reply; a wrong one ends
 //! the run. Its options and output are a subset of pgbench's, so the benchmark reads both alike.
+//!
+//! It also holds the other end of the scale, a server that does nothing.
 
 mod bedrock;
 mod hrana;
+mod nothing;
 mod postgres;
 mod scripts;
 mod tally;
@@ -32,6 +35,14 @@ const ROWS: u64 = 1_000_000;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Parser)]
+enum Command {
+    /// Put a load on a server.
+    Run(Arguments),
+    /// Answer pgbench's prepared statements without running them.
+    ServeNothing { address: SocketAddr },
+}
+
+#[derive(clap::Args)]
 struct Arguments {
     workload: Workload,
     /// HOST:PORT/DATABASE, or for jobs HOST:PORT/NAME. They are dealt out to the connections.
@@ -172,14 +183,20 @@ impl Connection {
 }
 
 fn main() -> Result<()> {
-    let arguments = Arguments::parse();
+    match Command::parse() {
+        Command::Run(arguments) => run(&arguments),
+        Command::ServeNothing { address } => nothing::serve(address),
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
     let end = Instant::now() + Duration::from_secs(arguments.time);
     let log_prefix = arguments.log.then_some(arguments.log_prefix.as_path());
     let mut tally = Tally::new(log_prefix, arguments.sampling_rate)?;
     let mut poll = Poll::new()?;
     let mut connections = Vec::new();
     for (client, target) in (0..arguments.clients).zip(arguments.targets.iter().cycle()) {
-        let mut connection = Connection::open(&arguments, target)?;
+        let mut connection = Connection::open(arguments, target)?;
         let registry = poll.registry();
         registry.register(&mut connection.socket, Token(client), Interest::READABLE)?;
         connections.push(connection);
