@@ -213,7 +213,7 @@ fn contents(path: &Path) -> String {
 fn no_secret_is_kept_logged_or_repeated() {
     let mut server = Server::start();
     let log = server.divert_log();
-    server.restart_with(&["--admin-password", ADMIN_PASSWORD]);
+    server.restart_with(&["--admin-password", ADMIN_PASSWORD, "--slow-statement=0s"]);
     let client = &mut admin(&server, "app");
     rows(client, "CREATE USER findable PASSWORD 'sesame1'");
     rows(client, "ALTER USER findable PASSWORD 'sesame2'");
@@ -247,8 +247,9 @@ fn no_secret_is_kept_logged_or_repeated() {
     assert!(server.stop().success());
     let stopped = contents(&server.data());
     assert!(stopped.contains("findable") && stopped.contains(id));
-    assert_eq!(contents(&log), "");
-    for text in [said, running, stopped] {
+    let logged = contents(&log);
+    assert!(logged.contains("ALTER USER") && logged.contains("login failed"));
+    for text in [said, running, stopped, logged] {
         for secret in [ADMIN_PASSWORD, "sesame", secret] {
             assert!(!text.contains(secret), "{secret}");
         }

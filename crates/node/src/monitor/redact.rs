@@ -25,9 +25,10 @@ pub(super) fn redact(sql: &str) -> String {
         };
         let room = LONGEST.saturating_sub(shape.len());
         shape.push_str(&text[..text.floor_char_boundary(room)]);
-        // A password that was typed without its quotes is a word like any other.
-        let is_about_user = token.is("USER") && is_any(before[1], &["CREATE", "ALTER"]);
-        if text.len() > room || is_about_user {
+        // A password or a token that was typed without its quotes is a word like any other.
+        let precedes_secret = token.is("USER") && is_any(before[1], &["CREATE", "ALTER"])
+            || token.is("TOKEN") && is_any(before[1], &["DROP"]);
+        if text.len() > room || precedes_secret {
             shape.push_str(" …");
             break;
         }
@@ -64,6 +65,7 @@ mod tests {
             ),
             ("SELECT [a], `b`, 'never ends", "SELECT [a], `b`, ?"),
             ("alter user ann password hunter2", "alter user …"),
+            ("DROP TOKEN id.secret", "DROP TOKEN …"),
         ];
         for (sql, shape) in cases {
             assert_eq!(redact(sql), shape);
