@@ -47,10 +47,10 @@ function showLogin(message) {
 }
 
 function sidebar(profile, links, node) {
-  const role = profile.is_superuser ? "superuser" : "user";
+  const role = profile.is_superuser ? "Superuser" : "User";
   // Loading the page again forgets the login, and all that was fetched with it.
   const account = profile.requires_login && [
-    h("div.fact", {}, h("small", {}, role), profile.user),
+    h("div.fact", {}, profile.user, h("small", {}, role)),
     h("button", { onclick: () => location.reload() }, "Log out"),
   ];
   return h("aside", {}, brand(), h("nav", {}, links), h("footer", {}, node, account));
@@ -61,7 +61,7 @@ function watchMetrics(history, { node, trouble }, signal) {
     try {
       history.add(await api.metrics());
       const [about] = history.latest.all("info");
-      fill(node, h("small", {}, `node, version ${about.version}`), about.node);
+      fill(node, `Node ${about.node}`, h("small", {}, `Version ${about.version}`));
       fill(trouble);
     } catch (error) {
       history.interrupt();

@@ -73,7 +73,7 @@ function backup(status) {
   const columns = [
     ["Place", (one) => one.url, "code"],
     ["State", (one) => stateBadge(one.state)],
-    ["Last snapshot", (one) => one.last_snapshot ?? "–"],
+    ["Last snapshot (UTC)", (one) => one.last_snapshot?.slice(0, 19).replace("T", " ") ?? "–"],
     ["Lag", (one) => duration(one.lag_seconds), "number"],
     ["Shipped", (one) => size(one.bytes_shipped), "number"],
     ["Failures", (one) => integer(one.failures), "number"],
