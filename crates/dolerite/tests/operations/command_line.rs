@@ -224,3 +224,19 @@ fn each_kind_of_failure_has_its_status_and_says_what_to_do() {
     assert_exits(&mut dolerite(&["status"]), 3, "is it running?");
     assert_exits(dolerite(&["export", "app"]).arg(copy), 3, "no reply");
 }
+
+#[test]
+fn data_from_a_newer_release_is_refused_and_left_as_it_is() {
+    let mut server = Server::start();
+    assert!(server.stop().success());
+    let path = server.data().join("shards/0/manifest");
+    let mut manifest = fs::read(&path).unwrap();
+    manifest[8..12].copy_from_slice(&99_u32.to_le_bytes());
+    let (sealed, checksum) = manifest.split_last_chunk_mut().unwrap();
+    *checksum = twox_hash::XxHash3_64::oneshot(sealed).to_le_bytes();
+    fs::write(&path, &manifest).unwrap();
+    let advice =
+        "version 99, which needs a newer Dolerite; run the release that last used this folder";
+    assert_exits(&mut serve_command(&server.data()), 1, advice);
+    assert_eq!(fs::read(&path).unwrap(), manifest);
+}

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::accounts::{curl, guarded, member};
+use crate::accounts::{curl, guarded, member, with_full_disk};
 use crate::common::cluster::{Cluster, eventually, name};
 use crate::common::{Server, failure, rows};
 use crate::redis::Redis;
@@ -71,6 +71,27 @@ fn a_statements_time_is_the_servers_and_not_the_clients() {
     assert_eq!(transaction.query_portal(&portal, 0).unwrap().len(), 3);
     let more = seconds() - spent;
     assert!(0.0 < more && more < 2.0, "{more}");
+}
+
+#[test]
+fn a_commit_that_misses_the_disk_is_an_error_in_every_protocol() {
+    const INSERT: &str = "INSERT INTO t VALUES (1);";
+    let writes: [fn(&Server); 4] = [
+        |server| drop(failure(&mut server.connect(), INSERT)),
+        |server| drop(hrana::Stream::new(server).run(INSERT)),
+        |server| drop(Redis::new(server).ask("SET a 2")),
+        |server| drop(bedrock::Client::new(server).call("Query", &[("query", INSERT)])),
+    ];
+    for write in writes {
+        let server = Server::start();
+        rows(&mut server.connect(), "CREATE TABLE t(a)");
+        Redis::new(&server).run(["SET a 1"]);
+        with_full_disk(&server, || write(&server));
+        let metrics = server.metrics();
+        assert_eq!(metrics.sum(r#"errors_total{kind="outcome_unknown"}"#), 1.0);
+        assert_eq!(metrics.sum("errors_total"), 1.0);
+        assert!(metrics.sum("log_sync_failures_total") >= 1.0);
+    }
 }
 
 #[test]

@@ -153,6 +153,22 @@ fn only_a_superuser_sees_and_ends_the_sessions_of_others() {
 }
 
 #[test]
+fn a_node_without_a_leader_lists_sessions_for_one_that_asks_for_local_reads() {
+    let mut cluster = Cluster::start();
+    let survivor = cluster.followers()[0];
+    let [mut operator, mut victim] = [(); 2].map(|()| cluster.nodes[survivor].connect());
+    rows(&mut victim, "SELECT 1");
+    for node in (0..3).filter(|&node| node != survivor) {
+        cluster.nodes[node].kill();
+    }
+    rows(&mut operator, "SET read_consistency = local");
+    kill(&mut operator, "|idle|SELECT ?");
+    eventually("the leader is missed", || {
+        (cluster.nodes[survivor].metrics().sum("shard_has_leader") == 0.0).then_some(())
+    });
+}
+
+#[test]
 fn a_forwarded_session_can_be_ended_on_either_node() {
     let cluster = Cluster::with(3, &["--idle-writer-timeout", "1h"]);
     let (leader, follower) = (cluster.leader(), cluster.followers()[0]);

@@ -22,7 +22,7 @@ use dolerite_store::meters::Histogram;
 use parking_lot::Mutex;
 
 use crate::runtime::current_lane;
-use crate::{Config, Error, ErrorKind, Verb};
+use crate::{Config, Error, ErrorKind, Node, Session, Verb};
 pub(crate) use activity::Activity;
 pub use figures::{Figures, FrontendFigures, ShardFigures};
 pub(crate) use meter::Meter;
@@ -113,6 +113,22 @@ impl Monitor {
     #[cold]
     fn count_error(&self, error: &Error) {
         add_errors(&mut self.lane().errors.lock(), error.kind(), 1);
+    }
+}
+
+impl Node {
+    /// Counts a receipt that has failed. A session cannot, since it is the protocol that waits for them.
+    #[cold]
+    pub fn note_lost_commit(&self, error: &Error) {
+        self.monitor.count_error(error);
+    }
+}
+
+impl Session {
+    /// As [`Node::note_lost_commit`].
+    #[cold]
+    pub fn note_lost_commit(&self, error: &Error) {
+        self.node().note_lost_commit(error);
     }
 }
 

@@ -254,6 +254,7 @@ impl Connection {
             if let Some(receipt) = &answer.receipt
                 && let Err(error) = receipt.durable().await
             {
+                self.node.note_lost_commit(&error);
                 (answer.reply, answer.undo) = (error.into(), None);
             }
             let undo = answer.undo.take();

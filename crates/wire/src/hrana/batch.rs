@@ -78,7 +78,8 @@ impl Exchange {
             let statement = Statement::new(sql);
             let mut result = self.run_without_rows(&statement).await;
             if let Some(receipt) = self.stream.session.take_receipt() {
-                result = receipt.durable().await.and(result);
+                let (durable, session) = (receipt.durable().await, &self.stream.session);
+                result = (durable.inspect_err(|loss| session.note_lost_commit(loss))).and(result);
             }
             match result.map_err(Failure::from) {
                 Ok(()) => {}

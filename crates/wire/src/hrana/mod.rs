@@ -211,7 +211,7 @@ impl Exchange {
     }
 
     async fn settle(&mut self) {
-        self.stream.session.attend(self.output.settle()).await;
+        self.output.settle(&mut self.stream.session).await;
     }
 
     async fn flush_if_full(&mut self) -> Result<(), Gone> {

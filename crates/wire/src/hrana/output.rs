@@ -144,10 +144,11 @@ impl Output {
     }
 
     /// Waits for the commits of all results so far. Those made since the last call share a sync.
-    pub async fn settle(&mut self) {
+    pub async fn settle(&mut self, session: &mut Session) {
         // From the back, so that a replacement moves nothing that is still to be looked at.
         while let Some(held) = self.held.pop() {
-            if let Err(error) = held.receipt.durable().await {
+            if let Err(error) = session.attend(held.receipt.durable()).await {
+                session.note_lost_commit(&error);
                 let rest = self.json.0.split_off(held.bytes.end);
                 self.json.0.truncate(held.bytes.start);
                 self.fail(held.place, error.into());
@@ -163,7 +164,7 @@ impl Output {
     /// Sends what there is, unless the client wants its stream back without reading on. Then the rest of
     /// the reply has to gather here.
     pub async fn flush(&mut self, session: &mut Session) -> Result<(), Gone> {
-        session.attend(self.settle()).await;
+        self.settle(session).await;
         self.flushes += 1;
         let sending = unless_claimed(&mut self.reservation, self.outlet.send(&mut self.json.0));
         let sent = session.wait_for_client(sending).await.map_err(|_| Gone)?;

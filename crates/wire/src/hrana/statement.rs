@@ -129,6 +129,7 @@ impl Exchange {
         } else {
             if let Some(receipt) = session.take_receipt() {
                 let durable = receipt.durable().await;
+                let durable = durable.inspect_err(|loss| session.note_lost_commit(loss));
                 durable.map_err(|error| Shortfall::Stopped(error.into()))?;
             }
             let flushed = self.output.flush(session).await;

@@ -54,7 +54,8 @@ pub(super) async fn answer(
 }
 
 async fn confirm<T>(session: &mut Session, result: jobs::Result<T>) -> Result<T, Failure> {
-    session.take_receipt().unwrap_or_default().durable().await?;
+    let durable = session.take_receipt().unwrap_or_default().durable().await;
+    durable.inspect_err(|loss| session.note_lost_commit(loss))?;
     result.map_err(|failure| match failure {
         jobs::Failure::Engine(error) => error.into(),
         jobs::Failure::Refused(refusal) => {

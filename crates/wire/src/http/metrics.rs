@@ -61,7 +61,7 @@ impl Page {
         }
         for (kind, count) in &figures.errors {
             self.counter("errors_total", &[("kind", kind)], *count,
-                "Statements and commands that failed.");
+                "Statements, commands and commits that failed.");
         }
         self.counter("slow_statements_total", &[], figures.slow_statements,
             "Statements that took as long as --slow-statement.");
@@ -89,11 +89,11 @@ impl Page {
 
     fn add_log(&mut self, labels: Labels<'_>, shard: &ShardFigures) {
         self.counter("commits_total", labels, shard.commits,
-            "Write transactions that this node has committed to its log.");
+            "Write transactions that this node has run and queued for its log.");
         self.histogram("log_sync_duration_seconds", labels, &shard.syncs,
             "Time to write and sync each batch of the log.");
         self.counter("log_sync_failures_total", labels, shard.failed_syncs,
-            "Batches that could not be written or synced.");
+            "Batches whose write or sync failed.");
         self.counter("log_written_bytes_total", labels, shard.log_bytes,
             "Bytes appended to the log.");
         self.gauge("page_memory_bytes", labels, shard.page_bytes as f64,

@@ -162,6 +162,7 @@ impl Connection {
     async fn flush(&mut self) -> Result<()> {
         if self.output.is_held() {
             let settled = self.session.attend(self.output.settle()).await;
+            (settled.losses.iter()).for_each(|loss| self.session.note_lost_commit(loss));
             for replies in settled.withdrawn {
                 // The client will take it that their Parse was skipped.
                 self.registry.close_statements(replies);

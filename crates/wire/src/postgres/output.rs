@@ -36,6 +36,8 @@ pub struct Settled {
     pub withdrawn: Vec<Range<u64>>,
     /// The loss that ends the request now in progress, which is the caller's to report.
     pub error: Option<PgError>,
+    /// Why each commit that was lost was lost.
+    pub losses: Vec<Error>,
 }
 
 #[derive(Default)]
@@ -115,7 +117,10 @@ impl Output {
 
     #[cold]
     fn withdraw(&mut self, lost: Vec<(usize, Error)>) -> Settled {
-        let mut settled = Settled::default();
+        let mut settled = Settled {
+            losses: lost.iter().map(|(_, error)| error.clone()).collect(),
+            ..Settled::default()
+        };
         let replies = std::mem::take(&mut self.bytes);
         let mut copied = 0;
         for (index, error) in lost {

@@ -173,7 +173,7 @@ impl Client {
     }
 
     async fn read(&mut self, command: Command) -> Result<()> {
-        self.output.settle().await;
+        self.output.settle(&self.node).await;
         match command {
             Command::OnKey(key, KeyAction::Get) if self.watches.list.is_empty() => {
                 let name = (self.database, &*key);

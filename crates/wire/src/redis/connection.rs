@@ -70,7 +70,7 @@ impl Connection {
         client.start_anonymous().await;
         loop {
             let has_more = self.answer_some(client).await;
-            client.output.settle().await;
+            client.output.settle(&client.node).await;
             self.has_ended |= client.is_leaving;
             self.login_ends.take_if(|_| client.identity.is_some());
             let patience = self

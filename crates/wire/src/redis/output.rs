@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use dolerite_node::Receipt;
 use dolerite_node::cache::{Kind, Reply};
+use dolerite_node::{Node, Receipt};
 
 use super::error::RedisError;
 
@@ -49,10 +49,11 @@ impl Output {
     }
 
     /// Waits for the disk. After this, all that is here may be sent.
-    pub async fn settle(&mut self) {
+    pub async fn settle(&mut self, node: &Node) {
         // From the last, so that a replacement moves nothing that is still to be looked at.
         while let Some(held) = self.held.pop() {
             if let Err(lost) = held.receipt.durable().await {
+                node.note_lost_commit(&lost);
                 let (mut errors, error) = (Self::default(), lost.into());
                 (0..held.replies).for_each(|_| errors.error(&error));
                 self.bytes.splice(held.bytes, errors.bytes);
