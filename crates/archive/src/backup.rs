@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 
 use crate::claim::Identity;
 use crate::error::no_thread;
+use crate::format::SegmentHeader;
 use crate::shipper::Shipper;
 use crate::{Bucket, Error, Phase, Result, Status, Time};
 
@@ -75,9 +76,11 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// Call it before the shard starts: from then on the log is the whole history, and is kept.
+    /// Call it before the shard starts: from then on the log is the whole history, and is kept. `data` is the
+    /// folder that the backup is to know it by.
     pub fn prepare(bucket: Bucket, shard: Arc<Shard>, data: &Path, options: Options) -> Arc<Self> {
         shard.log_whole_files();
+        shard.set_archived(0);
         Arc::new(Self {
             hold: shard.log().hold(0),
             needed_from: AtomicU64::new(0),
@@ -164,6 +167,13 @@ impl Backup {
         self.move_hold();
     }
 
+    /// Notes where the archive ends.
+    pub(crate) fn follow(&self, head: &SegmentHeader) {
+        self.shard.set_archived(head.next_index - 1);
+        // The log must keep the last change too, by which a later start knows the archive as its own.
+        self.need_from(head.last_change.map_or(head.next_index, |mark| mark.index));
+    }
+
     pub(crate) fn report(&self, change: impl FnOnce(&mut Status)) {
         change(&mut self.status.lock());
         self.status_changed.notify_all();
@@ -187,10 +197,15 @@ impl Backup {
         status
     }
 
-    /// Ships what is left, if the archive takes it soon. Call it once the shard has closed.
-    pub fn stop(&self) {
+    /// Lets several stop side by side.
+    pub fn begin_to_stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.wake.notify_one();
+    }
+
+    /// Ships what is left, if the archive takes it soon. Call it once the shard takes no more entries.
+    pub fn stop(&self) {
+        self.begin_to_stop();
         let is_running = |_: &mut Status| !self.has_stopped.load(SeqCst);
         (self.status_changed).wait_while_for(&mut self.status.lock(), is_running, STOP_GRACE);
         let Status {

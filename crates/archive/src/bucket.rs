@@ -20,6 +20,7 @@ use url::Url;
 use crate::error::no_thread;
 use crate::{Error, Result};
 
+const SHARDS: &str = "shards";
 const REQUEST_TIMEOUT: &str = "120s";
 /// For one request. Whoever ships goes on trying after these.
 const RETRIES: usize = 3;
@@ -107,6 +108,27 @@ impl Bucket {
             runtime: handle,
             _running: Arc::new(running),
         })
+    }
+
+    /// The archive of one shard of the cluster that has this `layout`, if this is shard 0's.
+    pub fn of_shard(&self, layout: u64, shard: u32) -> Self {
+        if shard == 0 {
+            return self.clone();
+        }
+        let name = format!("{SHARDS}/{layout:016x}/{shard}");
+        Self {
+            prefix: self.path(&name),
+            url: self.url_of(&name).into(),
+            folder: None,
+            ..self.clone()
+        }
+    }
+
+    /// Whether there is any archive below this one.
+    pub(crate) fn has_shards(&self) -> Result<bool> {
+        let (store, prefix) = (self.store.clone(), self.path(SHARDS));
+        let first = async move { Ok(store.list(Some(&prefix)).try_next().await?.is_some()) };
+        self.request("list", SHARDS, first).wait()
     }
 
     pub fn url(&self) -> &str {

@@ -1,5 +1,7 @@
 //! Finding out what an archive holds.
 
+use std::time::{Duration, Instant};
+
 use crate::format::{
     MANIFEST_MAGIC, MANIFESTS, Manifest, SEGMENT_MAGIC, SEGMENTS, SegmentHeader, SnapshotName,
     numbers_in, segment_name, unseal,
@@ -7,6 +9,7 @@ use crate::format::{
 use crate::{Bucket, Error, Result};
 
 const USUAL_HEADER_LIMIT: u64 = 4096;
+const SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Bucket {
     /// Oldest first.
@@ -63,10 +66,24 @@ impl Bucket {
         }
     }
 
-    /// The index of the last entry that has been shipped, if there is a backup.
-    pub fn last_index(&self) -> Result<Option<u64>> {
-        let known = self.snapshots()?.last().map_or(0, |one| one.first_segment);
-        Ok(self.head(known)?.map(|head| head.next_index - 1))
+    /// Waits until the entry `index` has been shipped, which takes about a second if all is well.
+    pub fn wait_for_entry(&self, index: u64) -> Result<()> {
+        self.head_with(index).map(drop)
+    }
+
+    pub(crate) fn head_with(&self, index: u64) -> Result<SegmentHeader> {
+        let began = Instant::now();
+        while began.elapsed() < SHIPPING_PATIENCE {
+            if let Some(newest) = self.snapshots()?.last()
+                && let Some(head) = self
+                    .head(newest.first_segment)?
+                    .filter(|head| head.next_index > index)
+            {
+                return Ok(head);
+            }
+            std::thread::sleep(SHIPPING_PATIENCE / 50);
+        }
+        Err(Error::Behind(self.url().to_owned()))
     }
 
     /// The last segment's header. `known` is a segment that is thought to exist, which shortens the listing.

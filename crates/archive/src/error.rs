@@ -43,6 +43,9 @@ pub enum Error {
     CacheFull,
     #[error("this server has yet to reach its backup; `dolerite status` says why")]
     NotAttached,
+    #[error("the backup at {0} has yet to get the latest commits; `dolerite status` says why")]
+    Behind(String),
+
     #[error("it was cancelled")]
     Cancelled,
     #[error("cannot {action}: {cause}")]

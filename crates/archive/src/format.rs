@@ -8,7 +8,7 @@
 //! ```
 
 use bytes::{Buf, BufMut};
-use dolerite_store::State;
+use dolerite_store::{Custody, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -130,6 +130,8 @@ struct StoredState {
     page_count: u32,
     checksum: u64,
     first_page_hash: u64,
+    stay: u32,
+    custody: Custody,
 }
 
 pub(crate) fn segment_name(number: u64) -> String {

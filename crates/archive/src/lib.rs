@@ -4,6 +4,8 @@
 //! *snapshot*: a copy of every base file, from which replay can start. A *timeline* is a stretch of the chain
 //! without a break. A restore, or a gap in what could be shipped, starts the next.
 //!
+//! Shard 0's archive is at the top of the bucket, and each other shard has one of its own below it.
+//!
 //! Invariants, cited by number in the code:
 //!
 //! 1. No object is ever overwritten. Of two servers that write the same segment, one is told that it exists,
@@ -19,6 +21,7 @@ mod backup;
 mod bucket;
 mod catalog;
 mod claim;
+mod directory;
 mod error;
 mod format;
 mod pages;
@@ -33,9 +36,10 @@ mod time;
 
 pub use backup::{Backup, ClusterId, Options};
 pub use bucket::{Bucket, Location};
+pub use directory::{Directory, Lodging, Resident};
 pub use dolerite_store::State;
 pub use error::{Error, Result};
-pub use past::{Subject, TimeMachine};
+pub use past::{Provenance, Subject, TimeMachine};
 pub use restore::{Progress, Restored, RestoredDatabase, Selection, check_not_restoring, restore};
 pub use route::Point;
 pub use status::{Gap, Phase, Status};

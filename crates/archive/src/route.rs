@@ -210,15 +210,20 @@ fn search_back<T>(
     Ok(None)
 }
 
-/// The id and the last commit of the last database to have `name`, from the snapshot to an entry and a time.
+/// The id and the last commit of the last database to have `name`, and `wanted` for its id if that is given,
+/// from the snapshot to an entry and a time.
 pub(crate) fn holder_of(
     source: &dyn Source,
     manifest: &Manifest,
-    name: &str,
+    (name, wanted): (&str, Option<u64>),
     last_index: u64,
     time: Time,
 ) -> Result<Option<(u64, u64)>> {
-    let listed = manifest.databases.iter().find(|one| one.name == name);
+    let is_wanted = |id| wanted.is_none_or(|wanted| wanted == id);
+    let listed = manifest
+        .databases
+        .iter()
+        .find(|one| one.name == name && is_wanted(one.id));
     let mut found = listed.map(|one| (one.id, one.state.commit));
     source.read(manifest, &mut manifest.start(), &mut |entry| {
         if entry.index > last_index || entry.index > manifest.whole_at && entry.time() > Some(time)
@@ -230,7 +235,8 @@ pub(crate) fn holder_of(
             .flat_map(|one| one.events)
         {
             if let Event::Commit { state, creates, .. } = event
-                && (creates == Some(name) || found.is_some_and(|(known, _)| known == id))
+                && (creates == Some(name) && is_wanted(id)
+                    || found.is_some_and(|(known, _)| known == id))
             {
                 found = Some((id, state.commit));
             }
@@ -247,8 +253,9 @@ pub(crate) fn absent(name: &str, point: Point) -> Error {
     })
 }
 
-/// The last database that had this name. It reads the log back to that database's last snapshot.
-pub(crate) fn find(source: &dyn Source, name: &str) -> Result<Found> {
+/// The last database that had this name, and this id if one is given. It reads the log back to that database's
+/// last snapshot.
+pub(crate) fn find(source: &dyn Source, name: &str, id: Option<u64>) -> Result<Found> {
     let mut seen: Option<(u64, u64)> = None;
     let found = search_back(source, None, |manifest, last_index| {
         let timeline = manifest.timeline.number;
@@ -256,7 +263,7 @@ pub(crate) fn find(source: &dyn Source, name: &str) -> Result<Found> {
             .replace((timeline, manifest.whole_at))
             .filter(|later| later.0 == timeline);
         let last_index = later.map_or(last_index, |(_, whole_at)| whole_at);
-        let found = holder_of(source, manifest, name, last_index, Time(u64::MAX))?;
+        let found = holder_of(source, manifest, (name, id), last_index, Time(u64::MAX))?;
         let snapshot = manifest.name;
         Ok(found.map(|(id, last_commit)| Found {
             id,

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use crate::Time;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// From the least to the most worrying.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// Another node leads, and ships.
+    Standby,
+    Shipping,
     /// The timeline has no snapshot yet, so what is shipped cannot be restored.
     #[default]
     Starting,
-    Shipping,
-    /// Another node leads, and ships.
-    Standby,
     /// The last attempt failed, and there will be another.
     Failing,
     /// The archive is another server's. Nothing is shipped.

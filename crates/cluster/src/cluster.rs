@@ -1,9 +1,11 @@
 //! A node's membership of a cluster: its thread, its listener, and what the rest of the node asks of it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -16,15 +18,16 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::control::{Call, Control, NodeCheck};
-use crate::driver::{Driver, Events, Hands};
+use crate::driver::{Driver, Events, Keeper};
 use crate::error::refused;
-use crate::identity::{Identity, new_id};
+use crate::group::Group;
+use crate::identity::Identity;
 use crate::joining::{Joining, Prospect};
 use crate::listener::listen;
 use crate::net::{Link, Network, Purpose};
 use crate::{
-    Error, Leadership, NodeId, Replica, Report, Request, Result, Role, Roster, Settings,
-    TICKS_PER_ELECTION,
+    Error, Host, HostSettings, Leadership, NodeId, Overview, Report, Request, Result, Role, Roster,
+    TICKS_PER_ELECTION, Tenant, open_seated,
 };
 
 const GOOD_SECRET_LENGTH: usize = 16;
@@ -46,6 +49,11 @@ pub struct Config {
     pub is_replica: bool,
     pub election_timeout: Duration,
     pub retained_log: u64,
+    /// These two count only when the cluster forms. Without `replicas`, every node votes on a lone shard.
+    pub shards: u32,
+    pub replicas: Option<u8>,
+    /// How long a node is silent before its replicas are rebuilt elsewhere.
+    pub rebuild_after: Duration,
 }
 
 pub struct Cluster {
@@ -55,13 +63,14 @@ pub struct Cluster {
     control: Arc<Control>,
     runtime: Handle,
     requests: tokio::sync::Mutex<mpsc::UnboundedReceiver<Link>>,
+    own_requests: mpsc::UnboundedSender<Link>,
     running: Mutex<Option<Running>>,
 }
 
 struct Running {
-    /// Dropping it stops the threads.
+    /// Dropping it stops the thread.
     stop: oneshot::Sender<()>,
-    threads: [JoinHandle<()>; 2],
+    thread: JoinHandle<()>,
 }
 
 fn bind(config: &Config) -> Result<(std::net::TcpListener, String)> {
@@ -100,23 +109,19 @@ fn bind(config: &Config) -> Result<(std::net::TcpListener, String)> {
 }
 
 impl Cluster {
-    /// Starts the shard too. Returns at once, and joins or forms the cluster in the background.
-    pub fn start(config: &Config, data: &Path, shard: Arc<Shard>) -> Result<Arc<Self>> {
+    /// Starts `shard`, which is shard 0, and the others in its folder. Returns at once, and joins or forms the
+    /// cluster in the background.
+    pub fn start(
+        config: &Config,
+        data: &Path,
+        shard: Arc<Shard>,
+        tenant: Arc<dyn Tenant>,
+    ) -> Result<Arc<Self>> {
         let (listener, advertised) = bind(config)?;
         let address = listener.local_addr()?;
         let identity = Identity::establish(data, &shard, config.name.as_deref(), &advertised)?;
         let (id, name) = (identity.id, identity.name.clone());
         let (events, inbox) = Events::channel();
-        shard.replicate(Arc::new(events.clone()).into());
-        let settings = Settings {
-            id,
-            seed: new_id()?,
-            retained_log: config.retained_log,
-        };
-        // The replica is made later, and the log that it will keep must be there then.
-        let hold = shard.log().hold(0);
-        let (hands, writing) = Hands::start(&shard, &events)?;
-        let (leadership, watcher) = watch::channel(Leadership::default());
         let network = Arc::new(Network::new(
             config,
             identity,
@@ -125,32 +130,28 @@ impl Cluster {
             events,
         )?);
         if let Some(roster) = Roster::of(&shard)? {
+            if config.shards > roster.shard_count() {
+                tracing::warn!(
+                    "--shards counts only when a cluster forms; add some with `dolerite cluster shards`"
+                );
+            }
             network.set_roster(Arc::new(roster));
         }
         let control = Arc::new(Control {
             network: network.clone(),
-            leadership: watcher,
-            prospect: Mutex::new(Prospect::new(&shard, config.is_replica)),
+            prospect: Mutex::new(Prospect::new(&shard, config)),
         });
         let joining = Joining {
             control: control.clone(),
             data: data.to_owned(),
             seeds: config.join.clone(),
         };
-        let tick = config.election_timeout / TICKS_PER_ELECTION as u32;
-        let take_part = async move {
-            if !joining.control.has_joined() {
-                joining.run().await?;
-            }
-            let replica = Replica::new(shard, settings)?;
-            drop(hold);
-            tokio::spawn(search_for_members(joining));
-            Driver::new(replica, network, hands, leadership)
-                .run(inbox, tick)
-                .await;
-            Ok::<(), Error>(())
+        let keeper = Keeper {
+            network,
+            tenant,
+            retained_log: config.retained_log,
         };
-
+        let take_part = take_part(config, joining, keeper, inbox)?;
         let runtime = Builder::new_current_thread()
             .enable_all()
             .thread_name("raft-files")
@@ -162,9 +163,9 @@ impl Cluster {
         runtime.spawn(listen(
             TcpListener::from_std(listener)?,
             control.clone(),
-            forwarded,
+            forwarded.clone(),
         ));
-        let shard = control.network.shard.clone();
+
         runtime.spawn(async move {
             if let Err(error) = take_part.await {
                 shard.halt(&format!("it cannot take part in the cluster: {error}"));
@@ -184,9 +185,10 @@ impl Cluster {
             control,
             runtime: handle.clone(),
             requests: tokio::sync::Mutex::new(requests),
+            own_requests: forwarded,
             running: Mutex::new(Some(Running {
                 stop,
-                threads: [driving, writing],
+                thread: driving,
             })),
         }))
     }
@@ -204,8 +206,26 @@ impl Cluster {
         self.address
     }
 
-    pub fn leadership(&self) -> watch::Receiver<Leadership> {
-        self.control.leadership.clone()
+    /// Of any shard below [`Cluster::shard_count`].
+    pub fn leadership(&self, shard: u32) -> watch::Receiver<Leadership> {
+        self.control.network.leadership(shard)
+    }
+
+    #[inline]
+    pub fn shard_count(&self) -> u32 {
+        self.control.network.shard_count.load(SeqCst)
+    }
+
+    /// An entry that `shard` has committed lately.
+    pub fn committed(&self, shard: u32) -> u64 {
+        self.control.network.posts[shard as usize]
+            .committed
+            .load(SeqCst)
+    }
+
+    /// Shard 0's, which has every node. `None` until this one has the cluster's data.
+    pub fn roster(&self) -> watch::Receiver<Option<Arc<Roster>>> {
+        self.control.network.roster.subscribe()
     }
 
     /// Fails once the node has halted.
@@ -214,9 +234,17 @@ impl Cluster {
         self.control.network.shard.check()
     }
 
-    /// `None` until it has the cluster's data.
-    pub fn role(&self) -> Option<Role> {
-        Some(self.control.network.roster()?.member(self.id)?.role)
+    pub fn is_removed(&self) -> bool {
+        self.control.network.is_removed()
+    }
+
+    /// Whether it has the cluster's data.
+    pub fn has_joined(&self) -> bool {
+        let is_in = |all: Arc<Roster>| {
+            all.member(self.id)
+                .is_some_and(|own| own.role != Role::Joining || all.is_managed())
+        };
+        self.control.network.roster().is_some_and(is_in)
     }
 
     /// Runs `work` on the cluster's thread, whatever executor the caller has.
@@ -228,8 +256,16 @@ impl Cluster {
         outcome.map_err(|_| io::Error::other("the server is stopping"))
     }
 
-    /// A connection for clients' requests, which the other node gets from [`Cluster::accept`].
+    /// A connection for clients' requests, which `node` gets from [`Cluster::accept`]. That may be this one.
     pub async fn dial(&self, node: NodeId) -> io::Result<Link> {
+        if node == self.id {
+            let [near, far] = Link::pair();
+            return self
+                .own_requests
+                .send(far)
+                .map(|()| near)
+                .map_err(|_| io::ErrorKind::BrokenPipe.into());
+        }
         self.run(|control| async move { control.network.dial_node(node, Purpose::Requests).await })
             .await?
     }
@@ -242,24 +278,31 @@ impl Cluster {
     }
 
     /// Returns once it has taken effect.
-    pub async fn request(&self, request: Request) -> Result<()> {
-        self.run(|control| async move { control.relay(request).await })
+    pub async fn request(&self, shard: u32, request: Request) -> Result<()> {
+        self.run(|control| async move { control.relay(shard, request).await })
             .await?
     }
 
-    /// This node's view, with what the leader knows of the others if that can be had.
-    pub async fn report(&self) -> Report {
-        let gather = |control: Arc<Control>| async move {
-            let mut report = control.report().await;
-            if let Some(leader) = report.leader.filter(|_| report.peers.is_empty())
+    /// This node's view. With `asks_leader`, it has what shard 0's leader knows of the others if that can be had.
+    pub async fn overview(&self, asks_leader: bool) -> Overview {
+        let gather = move |control: Arc<Control>| async move {
+            let mut overview = control.overview().await;
+            let report = &mut overview.shards[0];
+            if let Some(leader) = report
+                .leader
+                .filter(|_| asks_leader && report.peers.is_empty())
                 && let Ok(Ok(leaders)) =
                     timeout(REPORT_TIMEOUT, control.ask::<Report>(leader, &Call::Report)).await
             {
                 report.peers = leaders.peers;
             }
-            report
+            overview
         };
-        self.run(gather).await.unwrap_or_default()
+        let stopped = |_| Overview {
+            shards: vec![Report::default()],
+            is_balanced: false,
+        };
+        self.run(gather).await.unwrap_or_else(stopped)
     }
 
     /// Has every member read all of its pages.
@@ -287,37 +330,89 @@ impl Cluster {
         self.run(gather).await?
     }
 
-    /// Blocks until another node leads, if one can. This node stands for no more elections.
+    /// Blocks until other nodes lead its shards, if they can. This node stands for no more elections.
     pub fn hand_over(&self) {
+        let network = &self.control.network;
         let leave = async {
-            if self.control.has_joined() {
-                let left =
-                    timeout(HANDOVER_TIMEOUT, self.control.network.events.request(None)).await;
-                if let Ok(Err(error)) = left
+            let mut leaving = JoinSet::new();
+            for shard in Vec::from_iter(network.groups.read().keys().copied()) {
+                let events = network.events.clone();
+                leaving.spawn(async move { (shard, events.request(shard, None).await) });
+            }
+            for (shard, left) in timeout(HANDOVER_TIMEOUT, leaving.join_all())
+                .await
+                .unwrap_or_default()
+            {
+                if let Err(error) = left
                     && self.check().is_ok()
                 {
-                    tracing::warn!("stopping without a successor: {error}");
+                    tracing::warn!("stopping without a successor in shard {shard}: {error}");
                 }
             }
         };
-        self.runtime.block_on(leave);
-    }
-
-    /// Closes every connection, and waits for the log's last write. Close the shard next.
-    pub fn stop(&self) {
-        if let Some(Running { stop, threads }) = self.running.lock().take() {
-            drop(stop);
-            threads
-                .into_iter()
-                .for_each(|one| one.join().expect("a cluster thread panicked"));
+        if self.control.has_joined() {
+            self.runtime.block_on(leave);
         }
     }
+
+    /// Closes every connection, and waits for the logs' last writes. Close the shards next.
+    pub fn stop(&self) {
+        if let Some(Running { stop, thread }) = self.running.lock().take() {
+            drop(stop);
+            thread.join().expect("the cluster's thread panicked");
+        }
+        let network = &self.control.network;
+        *network.closing.write() = true;
+        network
+            .groups
+            .read()
+            .values()
+            .for_each(|group| group.stop());
+    }
+}
+
+/// Starts the shards, and returns what runs them once the node is in a cluster.
+fn take_part(
+    config: &Config,
+    joining: Joining,
+    keeper: Keeper,
+    inbox: mpsc::UnboundedReceiver<crate::driver::Event>,
+) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let network = keeper.network.clone();
+    let seated = open_seated(&network.shard)?;
+    let mut shards = seated.values().filter_map(|(_, shard)| shard.as_ref());
+    shards.try_for_each(|shard| shard.unlink_databases())?;
+    let (mut seats, mut replicas) = (BTreeMap::new(), BTreeMap::new());
+    for (number, (seat, shard)) in seated {
+        seats.insert(number, seat);
+        if let Some(shard) = shard {
+            replicas.insert(number, keeper.start(shard, seat.member)?);
+        }
+    }
+    let first = Group::start(network.shard.clone(), network.id(), &network.events)?;
+    network.groups.write().insert(0, first.clone());
+    let tick = config.election_timeout / TICKS_PER_ELECTION as u32;
+    let settings = HostSettings {
+        node: network.id(),
+        rebuild_ticks: config.rebuild_after.div_duration_f64(tick) as u64,
+    };
+    Ok(async move {
+        if !joining.control.has_joined() {
+            joining.run().await?;
+        }
+        replicas.insert(0, first.new_replica(keeper.retained_log)?);
+        tokio::spawn(search_for_members(joining));
+        Driver::new(Host::new(settings, seats, replicas), keeper)
+            .run(inbox, tick)
+            .await;
+        Ok(())
+    })
 }
 
 /// Members that have all moved find each other again through the addresses that they were given.
 async fn search_for_members(Joining { control, seeds, .. }: Joining) {
     while control.network.shard.check().is_ok() {
-        if control.leadership.borrow().leader.is_none() {
+        if control.network.leadership(0).borrow().leader.is_none() {
             let mut greetings = JoinSet::new();
             for seed in seeds.clone() {
                 let network = control.network.clone();

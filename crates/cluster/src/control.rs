@@ -6,13 +6,13 @@ use std::time::Duration;
 use dolerite_store::Shard;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::joining::Prospect;
 use crate::net::{Link, Network, Purpose};
-use crate::{Error, Leadership, NodeId, Report, Request, Result};
+use crate::{Error, NodeId, Overview, Report, Request, Result};
 
 /// How long a request waits for a leader and a majority.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,10 +22,11 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(crate) enum Call {
     /// Gives a [`Prospect`].
     Probe,
-    /// For the leader, wherever that is.
+    /// For shard 0's leader, wherever that is.
     Relay(Request),
-    /// For this node, if it leads.
-    Request(Request),
+    /// For this node, if it leads the shard.
+    Request(u32, Request),
+    /// Of shard 0.
     Report,
     Check,
 }
@@ -63,7 +64,7 @@ impl DatabaseCheck {
 
 pub(crate) struct Control {
     pub network: Arc<Network>,
-    pub leadership: watch::Receiver<Leadership>,
+
     /// What this node says of itself until it has joined.
     pub prospect: Mutex<Prospect>,
 }
@@ -88,9 +89,11 @@ impl Control {
                 prospect.roster = roster.as_deref().cloned();
                 link.send(&prospect).await
             }
-            Call::Relay(request) => link.send(&self.relay(request).await).await,
-            Call::Request(request) => link.send(&self.ask_replica(request).await).await,
-            Call::Report => link.send(&self.report().await).await,
+            Call::Relay(request) => link.send(&self.relay(0, request).await).await,
+            Call::Request(shard, request) => {
+                link.send(&self.ask_replica(shard, request).await).await
+            }
+            Call::Report => link.send(&self.overview().await.shards[0]).await,
             Call::Check => link.send(&self.check().await).await,
         }
     }
@@ -99,9 +102,9 @@ impl Control {
         self.network.identity.lock().cluster.is_some()
     }
 
-    async fn ask_replica(&self, request: Request) -> Result<()> {
+    async fn ask_replica(&self, shard: u32, request: Request) -> Result<()> {
         match self.has_joined() {
-            true => self.network.events.request(Some(request)).await,
+            true => self.network.events.request(shard, Some(request)).await,
             false => Err(Error::NotLeader),
         }
     }
@@ -118,15 +121,17 @@ impl Control {
         .await
     }
 
-    /// Takes `request` to the leader, and to the next one if that changes.
-    pub async fn relay(&self, request: Request) -> Result<()> {
+    /// Takes `request` to the shard's leader, and to the next one if that changes.
+    pub async fn relay(&self, shard: u32, request: Request) -> Result<()> {
         self.network.shard.check()?;
         let keep_asking = async {
             loop {
-                let leader = self.leadership.borrow().leader;
+                let leader = self.network.leadership(shard).borrow().leader;
                 let outcome = match leader {
-                    Some(id) if id == self.network.id() => self.ask_replica(request.clone()).await,
-                    Some(id) => (self.ask(id, &Call::Request(request.clone())).await)
+                    Some(id) if id == self.network.id() => {
+                        self.ask_replica(shard, request.clone()).await
+                    }
+                    Some(id) => (self.ask(id, &Call::Request(shard, request.clone())).await)
                         .unwrap_or(Err(Error::NotLeader)),
                     None => Err(Error::NotLeader),
                 };
@@ -155,31 +160,51 @@ impl Control {
         is_about_it && self.network.is_removed()
     }
 
-    pub async fn report(&self) -> Report {
-        match self.has_joined() {
-            true => self.network.events.report().await,
-            false => Report {
-                fault: self
-                    .network
-                    .shard
-                    .check()
-                    .err()
-                    .map(|error| error.to_string()),
+    /// It has shard 0 at least.
+    pub async fn overview(&self) -> Overview {
+        let mut overview = match self.has_joined() {
+            true => self.network.events.overview().await,
+            false => Overview::default(),
+        };
+        if overview.shards.is_empty() {
+            let fault = self
+                .network
+                .shard
+                .check()
+                .err()
+                .map(|error| error.to_string());
+            overview.shards.push(Report {
+                fault,
                 ..Report::default()
-            },
+            });
         }
+        overview
     }
 
     /// Catches up with the leader first, so that the pages are those of every acknowledged commit.
     pub async fn check(&self) -> Result<Vec<DatabaseCheck>> {
-        let shard = self.network.shard.clone();
-        let behind = || Error::Unavailable("it cannot catch up with a leader".into());
-        if let Some(receipt) = shard.catch_up() {
-            timeout(REQUEST_TIMEOUT, receipt.durable())
-                .await
-                .map_err(|_| behind())??;
+        let groups = Vec::from_iter(self.network.groups.read().values().cloned());
+        let mut all = Vec::new();
+        for shard in groups.into_iter().map(|group| group.shard.clone()) {
+            let number = shard.number();
+            let behind = || {
+                Error::Unavailable(format!(
+                    "it cannot catch up with a leader of shard {number}"
+                ))
+            };
+            let is_held = || number == 0 || self.network.leadership(number).borrow().has_copy;
+            if let Some(receipt) = shard.catch_up().filter(|_| is_held()) {
+                match timeout(REQUEST_TIMEOUT, receipt.durable())
+                    .await
+                    .map_err(|_| behind())?
+                {
+                    Err(dolerite_store::Error::Moved) => continue,
+                    caught_up => caught_up?,
+                }
+            }
+            let checks = spawn_blocking(move || DatabaseCheck::all_of(&shard)).await;
+            all.extend(checks.map_err(std::io::Error::other)?);
         }
-        let checks = spawn_blocking(move || DatabaseCheck::all_of(&shard)).await;
-        Ok(checks.map_err(std::io::Error::other)?)
+        Ok(all)
     }
 }

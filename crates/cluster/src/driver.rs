@@ -1,39 +1,48 @@
-//! Runs a replica on the cluster's thread, and its log writer and worker on theirs.
+//! Runs a host on the cluster's thread.
 
 use std::collections::HashMap;
-use std::io;
-use std::sync::{Arc, mpsc as threads};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Wake;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use dolerite_store::Shard;
-use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::group::Group;
 use crate::net::outbox::Outbox;
 use crate::net::{Network, snapshots};
 use crate::{
-    Error, Input, Job, Leadership, LogWriter, NodeId, Orders, Output, Replica, Report, Request,
-    Result, Roster, Worker,
+    Action, Duty, Error, Host, Input, Leadership, Letter, NodeId, Output, Overview, Replica,
+    Request, Result, Roster, Tenant,
 };
 
 /// Taking no more than this at once lets the sockets and the clock have their turn.
 const EVENTS_PER_ROUND: usize = 256;
 
 pub(crate) enum Event {
-    Input(Input),
-    /// Reads are waiting.
-    Prompt,
+    /// For one member of one shard. With no input, reads are waiting.
+    Input(u32, NodeId, Option<Input>),
+    Letter(NodeId, Letter),
+    Unreachable(NodeId),
     /// `None` asks to leave.
-    Request(Option<Request>, oneshot::Sender<Result<()>>),
-    Report(oneshot::Sender<Report>),
+    Request(u32, Option<Request>, oneshot::Sender<Result<()>>),
+    Overview(oneshot::Sender<Overview>),
+    DutyDone(u32, std::result::Result<Option<Box<Replica>>, ()>),
 }
 
-/// Reaches the replica from any thread. What is sent before the node has joined waits for that.
+/// Reaches the host from any thread. What is sent before the node has joined waits for that.
 #[derive(Clone)]
 pub(crate) struct Events(mpsc::UnboundedSender<Event>);
+
+/// Reaches one replica, and none that later takes its place.
+#[derive(Clone)]
+pub(crate) struct Mailbox {
+    events: Events,
+    shard: u32,
+    pub member: NodeId,
+}
 
 impl Events {
     pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
@@ -41,97 +50,115 @@ impl Events {
         (Self(sender), receiver)
     }
 
-    fn send(&self, event: Event) {
+    pub fn send(&self, event: Event) {
         // It fails only once the cluster has stopped.
         let _ = self.0.send(event);
     }
 
-    pub fn input(&self, input: Input) {
-        self.send(Event::Input(input));
+    pub fn mailbox(&self, shard: u32, member: NodeId) -> Mailbox {
+        Mailbox {
+            events: self.clone(),
+            shard,
+            member,
+        }
     }
 
-    pub async fn request(&self, request: Option<Request>) -> Result<()> {
+    pub async fn request(&self, shard: u32, request: Option<Request>) -> Result<()> {
         let (reply, answer) = oneshot::channel();
-        self.send(Event::Request(request, reply));
+        self.send(Event::Request(shard, request, reply));
         answer.await.unwrap_or(Err(Error::NotLeader))
     }
 
-    pub async fn report(&self) -> Report {
+    pub async fn overview(&self) -> Overview {
         let (reply, answer) = oneshot::channel();
-        self.send(Event::Report(reply));
+        self.send(Event::Overview(reply));
         answer.await.unwrap_or_default()
     }
 }
 
-impl Wake for Events {
+impl Mailbox {
+    pub fn input(&self, input: Input) {
+        self.events
+            .send(Event::Input(self.shard, self.member, Some(input)));
+    }
+}
+
+impl Wake for Mailbox {
     fn wake(self: Arc<Self>) {
-        self.send(Event::Prompt);
+        self.events
+            .send(Event::Input(self.shard, self.member, None));
     }
 }
 
-/// The way to the threads that may block.
-pub(crate) struct Hands {
-    jobs: threads::Sender<Job>,
-    orders: Arc<Mutex<Orders>>,
+/// What performs the host's duties.
+#[derive(Clone)]
+pub(crate) struct Keeper {
+    pub network: Arc<Network>,
+    pub tenant: Arc<dyn Tenant>,
+    pub retained_log: u64,
 }
 
-impl Hands {
-    /// The log's thread ends once the hands are dropped, and the worker's when the shard is closed.
-    pub fn start(shard: &Arc<Shard>, events: &Events) -> io::Result<(Self, JoinHandle<()>)> {
-        let (jobs, queue) = threads::channel();
-        let (writer, reports) = (LogWriter::new(shard.clone()), events.clone());
-        let named = thread::Builder::new().name("raft-log".to_owned());
-        let writing = named.spawn(move || write_log(writer, &queue, &reports))?;
-
-        let orders = Arc::new(Mutex::new(Orders::default()));
-        let (mut worker, latest, reports) = (Worker::default(), orders.clone(), events.clone());
-        shard.start_with(move |shard| {
-            let orders = *latest.lock();
-            let pause = worker
-                .step(shard, orders, &mut |input| reports.input(input))
-                .pause();
-            pause.map(thread::sleep).is_some()
-        })?;
-        Ok((Self { jobs, orders }, writing))
+impl Keeper {
+    /// Starts a shard other than 0.
+    pub fn start(&self, shard: Arc<dolerite_store::Shard>, member: NodeId) -> Result<Replica> {
+        let layout = self
+            .network
+            .roster()
+            .and_then(|all| Some(all.layout.as_ref()?.id));
+        let layout =
+            layout.ok_or_else(|| Error::Refused("shard 0 has no list of shards".into()))?;
+        let group = Group::start(shard, member, &self.network.events)?;
+        self.tenant
+            .take(&group.shard, layout)
+            .map_err(Error::Refused)?;
+        self.network
+            .groups
+            .write()
+            .insert(group.shard.number(), group.clone());
+        group.new_replica(self.retained_log)
     }
-}
 
-fn write_log(mut writer: LogWriter, queue: &threads::Receiver<Job>, events: &Events) {
-    loop {
-        queue.try_iter().for_each(|job| writer.add(job));
-        let pause = writer.step(&mut |input| events.input(input)).pause();
-        thread::sleep(pause.unwrap_or_default());
-        let patience = pause.map_or(Duration::MAX, |_| Duration::ZERO);
-        match queue.recv_timeout(patience) {
-            Ok(job) => writer.add(job),
-            Err(threads::RecvTimeoutError::Timeout) => {}
-            Err(threads::RecvTimeoutError::Disconnected) => return,
+    fn perform(&self, number: u32, duty: Duty) -> Result<Option<Replica>> {
+        let network = &self.network;
+        let Some(_working) = network.closing.try_read().filter(|is_closed| !**is_closed) else {
+            return Err(dolerite_store::Error::Closed.into());
+        };
+        let (Duty::Take(member, _) | Duty::Vacate(member)) = duty;
+        let group = network.groups.write().remove(&number);
+        if let Some(group) = group {
+            tracing::info!("giving up shard {number}");
+            group.stop();
+            self.tenant.give_up(number);
+            group.shard.discard();
         }
+        let Some(shard) = duty.perform(&network.shard, number)? else {
+            return Ok(None);
+        };
+        tracing::info!("taking on shard {number}");
+        // Its seat is recorded, so it must not be erased by a second attempt.
+        let halt = |error: &Error| {
+            network.shard.halt(&format!(
+                "it cannot start shard {number}, so restart it: {error}"
+            ))
+        };
+        self.start(shard, member).inspect_err(halt).map(Some)
     }
 }
 
 pub(crate) struct Driver {
-    replica: Replica,
-    network: Arc<Network>,
-    hands: Hands,
-    leadership: watch::Sender<Leadership>,
+    host: Host,
+    keeper: Keeper,
     outboxes: HashMap<NodeId, Outbox>,
-    replies: HashMap<u64, oneshot::Sender<Result<()>>>,
+    /// By number, each with its shard.
+    replies: HashMap<u64, (u32, oneshot::Sender<Result<()>>)>,
     requests: u64,
 }
 
 impl Driver {
-    pub fn new(
-        replica: Replica,
-        network: Arc<Network>,
-        hands: Hands,
-        leadership: watch::Sender<Leadership>,
-    ) -> Self {
+    pub fn new(host: Host, keeper: Keeper) -> Self {
         Self {
-            replica,
-            network,
-            hands,
-            leadership,
+            host,
+            keeper,
             outboxes: HashMap::new(),
             replies: HashMap::new(),
             requests: 0,
@@ -146,80 +173,129 @@ impl Driver {
         loop {
             tokio::select! {
                 _ = events.recv_many(&mut round, EVENTS_PER_ROUND) => {}
-                _ = clock.tick() => self.replica.handle(Input::Tick),
+                _ = clock.tick() => self.tick(),
             }
             round.drain(..).for_each(|event| self.take(event));
-            for output in self.replica.advance() {
-                self.carry_out(output);
+            for action in self.host.advance() {
+                self.carry_out(action);
             }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.host.tick();
+        for (shard, index) in self.host.committed() {
+            let post = self.keeper.network.posts.get(shard as usize);
+            post.inspect(|post| _ = post.committed.fetch_max(index, Relaxed));
         }
     }
 
     fn take(&mut self, event: Event) {
         match event {
-            Event::Input(input) => self.replica.handle(input),
-            Event::Prompt => {}
-            Event::Request(request, reply) => {
+            Event::Input(shard, member, _)
+                if self
+                    .host
+                    .replica(shard)
+                    .is_none_or(|own| own.id() != member) => {}
+            Event::Input(shard, _, Some(input)) => self.host.give(shard, input),
+            Event::Input(shard, _, None) => self.host.prompt(shard),
+            Event::Letter(from, letter) => self.host.receive(from, letter),
+            Event::Unreachable(node) => self.host.note_unreachable(node),
+            Event::Request(shard, ..) if self.host.replica(shard).is_none() => {}
+            Event::Request(shard, request, reply) => {
                 self.requests += 1;
-                self.replies.insert(self.requests, reply);
-                self.replica.handle(match request {
-                    Some(request) => Input::Request(self.requests, request),
-                    None => Input::Leave(self.requests),
+                self.replies.insert(self.requests, (shard, reply));
+                let input = request.map_or(Input::Leave(self.requests), |one| {
+                    Input::Request(self.requests, one)
                 });
+                self.host.give(shard, input);
             }
-            Event::Report(reply) => drop(reply.send(self.replica.report())),
+            Event::Overview(reply) => drop(reply.send(self.host.overview())),
+            Event::DutyDone(shard, outcome) => self
+                .host
+                .finish_duty(shard, outcome.map(|taken| taken.map(|boxed| *boxed))),
         }
     }
 
-    fn carry_out(&mut self, output: Output) {
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Send(to, letter) => {
+                if !self.outbox(to).send(letter) {
+                    self.keeper.network.events.send(Event::Unreachable(to));
+                }
+            }
+            Action::Shard(shard, output) => self.serve_replica(shard, output),
+            Action::Leadership(shard, now) => self.post(shard, now),
+            Action::Duty(shard, duty) => {
+                self.replies.retain(|_, (asked, _)| *asked != shard);
+                let keeper = self.keeper.clone();
+                spawn_blocking(move || {
+                    let failed = |error| {
+                        keeper
+                            .network
+                            .complain(format!("cannot take on or give up shard {shard}: {error}"))
+                    };
+                    let outcome = keeper.perform(shard, duty).map_err(failed);
+                    (keeper.network.events).send(Event::DutyDone(
+                        shard,
+                        outcome.map(|taken| taken.map(Box::new)),
+                    ));
+                });
+            }
+        }
+    }
+
+    fn serve_replica(&mut self, shard: u32, output: Output) {
+        let network = &self.keeper.network;
+        let Some(group) = network.group(shard) else {
+            return;
+        };
         match output {
-            Output::Send(message) => {
-                let to = message.to;
-                if !self.outbox(to).send((0, message)) {
-                    self.network.events.input(Input::Unreachable(to));
-                }
-            }
-            Output::SendSnapshot { to, term } => {
-                let (network, leadership) = (self.network.clone(), self.leadership.subscribe());
-                tokio::spawn(snapshots::send(network, leadership, to, term));
-            }
-            Output::Write(job) => self
-                .hands
-                .jobs
-                .send(job)
-                .expect("the log's thread outlives this one"),
-            Output::Order(orders) => {
-                *self.hands.orders.lock() = orders;
-                self.network.shard.prompt();
-            }
+            Output::SendSnapshot { to, term } => drop(tokio::spawn(snapshots::send(
+                network.clone(),
+                group,
+                to,
+                term,
+            ))),
+            Output::Write(job) => group.write(job),
+            Output::Order(orders) => group.order(orders),
             Output::Reply(number, outcome) => {
-                drop(self.replies.remove(&number).map(|to| to.send(outcome)))
+                drop(self.replies.remove(&number).map(|(_, to)| to.send(outcome)))
             }
-            Output::Roster(roster) => self.follow_roster(roster),
-            Output::Leadership(now) => {
-                let before = self.leadership.send_replace(now);
-                let roster = self.network.roster();
-                let leader = now
-                    .leader
-                    .zip(roster.as_deref())
-                    .and_then(|(id, all)| all.member(id));
-                if let Some(leader) = leader.filter(|_| before.leader != now.leader) {
-                    tracing::info!("{} leads in term {}", leader.name, now.term);
-                }
+            Output::Roster(roster) if shard == 0 => self.follow_roster(roster),
+            Output::Roster(_) | Output::Send(_) | Output::Leadership(_) => {}
+        }
+    }
+
+    fn post(&self, shard: u32, now: Leadership) {
+        let network = &self.keeper.network;
+        let before = network.posts[shard as usize].leadership.send_replace(now);
+        let roster = network.roster();
+        let leader = now
+            .leader
+            .zip(roster.as_deref())
+            .and_then(|(id, all)| all.member(id));
+        match leader.filter(|_| before.leader != now.leader) {
+            Some(leader) if shard == 0 => {
+                tracing::info!("{} leads in term {}", leader.name, now.term)
             }
+            Some(leader) if leader.id == network.id() => {
+                tracing::info!("leading shard {shard} in term {}", now.term)
+            }
+            _ => {}
         }
     }
 
     fn outbox(&mut self, to: NodeId) -> &Outbox {
-        let open = || Outbox::open(self.network.clone(), to);
+        let open = || Outbox::open(self.keeper.network.clone(), to);
         self.outboxes.entry(to).or_insert_with(open)
     }
 
     /// Every member is connected to at once, so that an election does not have to wait for that.
     fn follow_roster(&mut self, roster: Arc<Roster>) {
-        self.network.set_roster(roster.clone());
+        self.keeper.network.set_roster(roster.clone());
         self.outboxes.retain(|&id, _| roster.member(id).is_some());
-        let own_id = self.network.id();
+        let own_id = self.keeper.network.id();
         for member in roster.members.iter().filter(|member| member.id != own_id) {
             self.outbox(member.id);
         }

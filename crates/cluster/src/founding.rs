@@ -1,28 +1,29 @@
 //! Making a shard the start of a new cluster: from a single node's data, or from what a lost cluster left.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
 use dolerite_store::Shard;
-use dolerite_store::log::{Entry, EntryKind, Marks, Vote};
+use dolerite_store::log::{Entry, EntryKind, Hold, Marks, Vote};
 
 use crate::error::refused;
-use crate::identity::Identity;
-use crate::{Member, Result, Role, Roster};
+use crate::identity::{Identity, new_id};
+use crate::{Member, NodeId, Result, Role, Roster, open_seated};
 
-/// Commits all that the log holds, and then a first roster. The other members get it by snapshot.
-pub fn found(shard: &Shard, cluster: u64, mut members: Vec<Member>) -> Result<()> {
+/// More than the lost majority can have made without the survivor, so that its members see that they are out.
+const LOST_EDITIONS: u64 = 1000;
+
+/// Commits all that the log holds, and then a first roster. Members that do not do the same get it by snapshot.
+pub fn found(shard: &Shard, mut roster: Roster) -> Result<()> {
     let log = shard.log();
     let (next_index, term) = (log.indexes().end, log.vote().term + 1);
     // A snapshot may have brought a roster from past the end of the log, and the new one must come later.
     let index = next_index.max(shard.membership().map_or(0, |old| old.index + 1));
-    members.sort_by(|a, b| a.name.cmp(&b.name));
-    let roster = Roster {
-        cluster,
-        founded_at: index,
-        members,
-        removed: Vec::new(),
-    };
+    roster.members.sort_by(|a, b| a.name.cmp(&b.name));
+    roster.founded_at = index;
     let entry = |index, kind, payload| Entry {
         index,
         term,
@@ -43,38 +44,98 @@ pub fn found(shard: &Shard, cluster: u64, mut members: Vec<Member>) -> Result<()
     Ok(())
 }
 
-/// What a stopped member has. Of several, the one with the highest term, and then index, has the most.
+/// What a stopped member has of one shard. Of several, the one with the highest term, and then index, has the most.
 pub struct Remains {
-    pub member: Member,
+    pub shard: u32,
     pub last_term: u64,
     pub last_index: u64,
     /// Entries after this one may never have been acknowledged.
     pub committed: u64,
 }
 
-pub fn inspect(data: &std::path::Path, shard: &Shard) -> Result<Remains> {
-    let (identity, roster) = (Identity::read(data)?, Roster::of(shard)?);
-    let member = identity
-        .zip(roster)
-        .and_then(|(own, all)| all.member(own.id).cloned());
-    let Some(member) = member else {
-        return refused(format!("{} holds no member of a cluster", data.display()));
-    };
-    let last_index = shard.log().indexes().end - 1;
-    Ok(Remains {
-        member,
-        last_term: shard.log().term(last_index).unwrap_or_default(),
-        last_index,
-        committed: shard.commit_index(),
-    })
+/// A stopped member's data folder.
+pub struct Survivor {
+    pub name: String,
+    /// Whether the cluster has more shards than one, which are then recovered one by one.
+    pub is_sharded: bool,
+    /// By shard, with its roster and this node's id in that.
+    shards: BTreeMap<u32, (Arc<Shard>, Roster, NodeId)>,
+    /// A backup may have yet to ship the logs.
+    _holds: Vec<Hold>,
 }
 
-/// Makes a stopped member the only one of a new cluster, which the old members cannot enter with their data.
-pub fn recover(data: &std::path::Path, shard: &Shard) -> Result<()> {
-    let member = Member {
-        role: Role::Voter,
-        ..inspect(data, shard)?.member
-    };
-    shard.replicate(Waker::noop().clone());
-    found(shard, crate::identity::new_id()?, vec![member])
+impl Survivor {
+    pub fn open(data: &Path, first: Arc<Shard>) -> Result<Self> {
+        let (identity, roster) = (Identity::read(data)?, Roster::of(&first)?);
+        let Some((own, roster)) = identity
+            .zip(roster)
+            .filter(|(own, all)| all.member(own.id).is_some())
+        else {
+            return refused(format!("{} holds no member of a cluster", data.display()));
+        };
+        let (is_sharded, mut shards) = (roster.shard_count() > 1, BTreeMap::new());
+        for (number, (seat, shard)) in open_seated(&first)? {
+            if let Some(shard) = shard
+                && let Some(roster) = Roster::of(&shard)?
+            {
+                shards.insert(number, (shard, roster, seat.member));
+            }
+        }
+        shards.insert(0, (first, roster, own.id));
+        let holds = shards
+            .values()
+            .map(|(shard, ..)| shard.log().hold(0))
+            .collect();
+        Ok(Self {
+            name: own.name,
+            is_sharded,
+            shards,
+            _holds: holds,
+        })
+    }
+
+    pub fn remains(&self) -> Vec<Remains> {
+        let describe = |(shard, ..): &(Arc<Shard>, _, _)| {
+            let last_index = shard.log().indexes().end - 1;
+            Remains {
+                shard: shard.number(),
+                last_term: shard.log().term(last_index).unwrap_or_default(),
+                last_index,
+                committed: shard.commit_index(),
+            }
+        };
+        self.shards.values().map(describe).collect()
+    }
+
+    /// Makes it the only voter of `shard`. A cluster of one shard becomes a new one, which the old members cannot
+    /// enter with their data. One of several keeps its nodes, which have the other shards.
+    pub fn recover(&self, shard: u32) -> Result<()> {
+        let Some((shard, old, own)) = self.shards.get(&shard) else {
+            return refused(format!("this node has no copy of shard {shard}"));
+        };
+        let mut roster = Roster {
+            edition: old.edition + LOST_EDITIONS,
+            ..old.clone()
+        };
+        match (self.is_sharded, shard.number()) {
+            (true, 0) => {
+                let voters = roster
+                    .members
+                    .iter_mut()
+                    .filter(|one| one.role != Role::Replica);
+                voters.for_each(|member| member.role = Role::Learner);
+            }
+            (true, _) => roster.members = vec![Member::new(*own, Role::Voter)],
+            (false, _) => {
+                roster.members.retain(|member| member.id == *own);
+                (roster.cluster, roster.removed) = (new_id()?, Vec::new());
+            }
+        }
+        let roster = roster.with(*own, |member| {
+            (member.role, member.is_leaving) = (Role::Voter, false)
+        });
+        shard.replicate(Waker::noop().clone());
+        found(shard, roster)?;
+        Ok(shard.close()?)
+    }
 }

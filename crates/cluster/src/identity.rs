@@ -8,6 +8,7 @@ use dolerite_store::Shard;
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
+use crate::roster::EDITION_BITS;
 use crate::{Error, NodeId, Result, Roster, check_node_name};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,7 +25,7 @@ fn path_in(data: &Path) -> PathBuf {
 
 pub(crate) fn new_id() -> Result<u64> {
     let id = getrandom::u64().map_err(std::io::Error::from)?;
-    Ok(id.max(1))
+    Ok(crate::node_of(id).max(EDITION_BITS + 1))
 }
 
 /// Whether the folder belongs to a cluster, and so must not be served alone.

@@ -18,7 +18,7 @@ use crate::control::{Call, Control, call};
 use crate::error::refused;
 use crate::identity::new_id;
 use crate::net::{Hello, Purpose};
-use crate::{Change, Error, Member, NodeId, Request, Result, Role, Roster, found};
+use crate::{Change, Config, Error, Member, NodeId, Request, Result, Role, Roster, found};
 
 /// How long an empty node that was told of no other waits before it starts a cluster. If it once belonged to
 /// one, the members will have called by then.
@@ -31,17 +31,20 @@ pub(crate) struct Prospect {
     pub roster: Option<Roster>,
     has_data: bool,
     is_replica: bool,
+    /// `--shards` and `--replicas`.
+    size: (u32, Option<u8>),
     /// The nodes that it would form a cluster with, itself included, once it has reached them all.
     founders: Vec<NodeId>,
 }
 
 impl Prospect {
-    pub fn new(shard: &Shard, is_replica: bool) -> Self {
+    pub fn new(shard: &Shard, config: &Config) -> Self {
         let databases = shard.databases();
         Self {
             // Every new folder is given one empty database.
             has_data: databases.len() > 1 || databases.iter().any(|one| one.state().page_count > 0),
-            is_replica,
+            is_replica: config.is_replica,
+            size: (config.shards, config.replicas),
             ..Self::default()
         }
     }
@@ -58,11 +61,9 @@ type Answers = BTreeMap<NodeId, (Hello, Prospect)>;
 
 fn member(hello: &Hello, role: Role) -> Member {
     Member {
-        id: hello.id,
         name: hello.name.clone(),
         address: hello.address.clone(),
-        role,
-        priority: 0,
+        ..Member::new(hello.id, role)
     }
 }
 
@@ -117,6 +118,13 @@ impl Joining {
                 }
                 None => "has been given other nodes to form one with (--join)",
             };
+            return Err(Error::Unavailable(format!("{} {problem}", hello.name)));
+        }
+        let differs = |(_, prospect): &&(Hello, Prospect)| {
+            !own.1.is_replica && !prospect.is_replica && prospect.size != own.1.size
+        };
+        if let Some((hello, _)) = answers.values().find(differs) {
+            let problem = "has been given other --shards or --replicas";
             return Err(Error::Unavailable(format!("{} {problem}", hello.name)));
         }
         let is_listening =
@@ -193,7 +201,8 @@ impl Joining {
         let members = answers
             .values()
             .map(|(hello, prospect)| member(hello, role(prospect)));
-        let (members, cluster) = (Vec::from_iter(members), new_id()?);
+        let (mut members, cluster) = (Vec::from_iter(members), new_id()?);
+        members.sort_by_key(|member| (member.id != self.control.network.id(), member.name.clone()));
         let names = Vec::from_iter(members.iter().map(|member| &*member.name));
         if let Some(name) = names
             .iter()
@@ -203,7 +212,9 @@ impl Joining {
         }
         tracing::info!("forming a cluster of {}", names.join(", "));
         let shard = self.control.network.shard.clone();
-        let founded = spawn_blocking(move || found(&shard, cluster, members)).await;
+        let (shards, replicas) = self.control.prospect.lock().size;
+        let roster = Roster::laid_out(cluster, members, shards, replicas)?;
+        let founded = spawn_blocking(move || found(&shard, roster)).await;
         // The log may have the roster although writing it failed, so there is no second attempt.
         let founded = founded.map_err(|error| error.to_string());
         let founded = founded.and_then(|outcome| outcome.map_err(|error| error.to_string()));

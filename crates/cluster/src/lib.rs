@@ -1,4 +1,4 @@
-//! Replicates a shard's log with Raft. The commit log is the Raft log, and consensus is the `raft` crate's.
+//! Replicates each shard's log with Raft. The commit log is the Raft log, and consensus is the `raft` crate's.
 //!
 //! Three parts do the work, and none of them has a socket, a clock or a thread of its own, so that a
 //! simulation can run them in any order:
@@ -9,7 +9,8 @@
 //! | [`LogWriter`] | writes and syncs the log, installs snapshots                | the disk     |
 //! | [`Worker`]    | encodes the leader's commits, applies committed entries     | pages        |
 //!
-//! A [`Cluster`] gives each a thread, and connects them to the other nodes.
+//! A [`Host`] is all of one node's replicas, and is of the same make. A [`Cluster`] gives it a thread, gives one
+//! to each log writer and worker, and connects them to the other nodes.
 //!
 //! Invariants:
 //!
@@ -18,19 +19,26 @@
 //! 2. A leader's proposals reach its log in order. If one cannot, it stops leading.
 //! 3. Every attempt to get a read index has a context of its own, and a leader takes each context once.
 //! 4. Only a voter grants a read index.
-//! 5. A node's id goes with its log. A node that has lost its log has a new id, and so has never voted.
+//! 5. A member's id goes with its log. One that has lost its log, or given it up, has a new id, and so has never
+//!    voted. It gives its log up only when a committed roster has dropped it.
 //! 6. One roster differs from the next by one voter at most.
+//! 7. A database is created, moved or dropped in a shard only as its placement says.
+//! 8. The balancer takes a vote away only when the group has as many others as it is to have.
 
 mod cluster;
 mod control;
 mod driver;
 mod error;
 mod founding;
+mod group;
+mod host;
 mod identity;
 mod joining;
+mod layout;
 mod listener;
 mod log_writer;
 mod net;
+mod placement;
 mod replica;
 mod roster;
 mod worker;
@@ -38,13 +46,17 @@ mod worker;
 pub use cluster::{Cluster, Config};
 pub use control::{DatabaseCheck, NodeCheck};
 pub use error::{Error, Result};
-pub use founding::{Remains, found, inspect, recover};
+pub use founding::{Remains, Survivor, found};
+pub use group::Tenant;
+pub use host::{Action, Duty, Host, HostSettings, Letter, Overview, Seated, open_seated};
 pub use identity::is_member;
+pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{Job, LogWriter};
 pub use net::{Link, LinkReader, LinkWriter};
+pub use placement::{Finding, Phase, Placement, Stay, Step, Task};
 pub use replica::{
     Input, Leadership, Message, Output, PeerReport, Replica, Report, Request, Settings,
     TICKS_PER_ELECTION,
 };
-pub use roster::{Change, Member, NodeId, Role, Roster, check_node_name};
+pub use roster::{Change, Member, NodeId, Role, Roster, check_node_name, node_of};
 pub use worker::{Orders, Pace, Worker};

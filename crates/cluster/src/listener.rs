@@ -10,10 +10,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
 use crate::control::Control;
-use crate::driver::Events;
-use crate::net::outbox::Envelope;
+use crate::driver::{Event, Events};
 use crate::net::{Link, Purpose, decode, snapshots};
-use crate::{Input, Roster};
+use crate::{NodeId, Roster};
 
 /// Connections that have yet to prove the secret, from one address and from all. Further ones are closed.
 const MAX_HANDSHAKES_EACH: usize = 256;
@@ -87,16 +86,14 @@ async fn serve(
         Purpose::Requests => forwarded
             .send(link)
             .map_err(|_| io::ErrorKind::BrokenPipe.into()),
-        Purpose::Snapshot { term, .. } => {
-            if let Err(error) = snapshots::receive(
-                network,
-                control.leadership.clone(),
-                snapshot_place,
-                link,
-                peer.id,
-                term,
-            )
-            .await
+        Purpose::Snapshot {
+            shard,
+            from,
+            to,
+            term,
+        } => {
+            if let Err(error) =
+                snapshots::receive(network, snapshot_place, link, shard, (from, to), term).await
             {
                 network.complain(format!("cannot receive a snapshot: {error}"));
             }
@@ -108,7 +105,7 @@ async fn serve(
                 all.as_ref().is_some_and(|all| all.has_removed(peer.id))
             };
             tokio::select! {
-                ended = take_messages(link, &network.events) => ended,
+                ended = take_letters(link, peer.id, &network.events) => ended,
                 // It is told so when it dials again.
                 _ = roster.wait_for(is_removed) => Ok(()),
             }
@@ -116,9 +113,8 @@ async fn serve(
     }
 }
 
-async fn take_messages(mut link: Link, events: &Events) -> io::Result<()> {
+async fn take_letters(mut link: Link, from: NodeId, events: &Events) -> io::Result<()> {
     loop {
-        let (_shard, message): Envelope = decode(&link.reader.receive().await?)?;
-        events.input(Input::Message(message));
+        events.send(Event::Letter(from, decode(&link.reader.receive().await?)?));
     }
 }

@@ -1,13 +1,21 @@
-//! Who is in the cluster. Each membership entry of the log holds the whole roster.
+//! Who is in a group. Each membership entry of a shard's log holds the whole roster. Shard 0's has every node
+//! of the cluster, and only it has names and addresses.
 
 use dolerite_store::Shard;
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
-use crate::{Error, Result};
+use crate::{Error, Layout, Result};
 
-/// Random, and never 0.
+/// A node's is random, never 0, and has none of the [`EDITION_BITS`]. A member of a shard other than 0 has its
+/// node's, with the edition of the roster that took it in (invariant 5).
 pub type NodeId = u64;
+
+pub const EDITION_BITS: NodeId = (1 << 24) - 1;
+
+pub fn node_of(member: NodeId) -> NodeId {
+    member & !EDITION_BITS
+}
 
 const FORMAT: u8 = 1;
 const MAX_NAME_LENGTH: usize = 63;
@@ -21,7 +29,10 @@ pub enum Role {
     Voter,
     /// It becomes a voter once it has caught up, so that it never holds up commits.
     Joining,
+    /// A read replica, which has every shard and no vote.
     Replica,
+    /// It has shard 0, as every node does, while other nodes vote on it.
+    Learner,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +43,27 @@ pub struct Member {
     pub role: Role,
     /// A leader hands over to a healthy voter that has a higher one.
     pub priority: u32,
+    /// It is removed once its replicas have moved.
+    pub is_leaving: bool,
+}
+
+impl Member {
+    /// One without a name or an address.
+    pub fn new(id: NodeId, role: Role) -> Self {
+        Self {
+            id,
+            name: String::new(),
+            address: String::new(),
+            role,
+            priority: 0,
+            is_leaving: false,
+        }
+    }
+
+    /// Whether its node may be given votes.
+    pub fn may_vote(&self) -> bool {
+        self.role != Role::Replica && !self.is_leaving
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,9 +71,13 @@ pub struct Roster {
     pub cluster: u64,
     /// The index of the cluster's first entry. What came before reaches other nodes only by snapshot.
     pub founded_at: u64,
+    /// Counts the changes.
+    pub edition: u64,
     /// Sorted by name.
     pub members: Vec<Member>,
     pub removed: Vec<(NodeId, String)>,
+    /// Shard 0's has it.
+    pub layout: Option<Layout>,
 }
 
 /// Each is harmless when repeated, so one whose fate is unknown can be asked for again.
@@ -52,6 +88,17 @@ pub enum Change {
     Remove(String),
     SetVoting(String, bool),
     SetPriority(String, u32),
+    /// What is not given stays as it is.
+    Resize {
+        shards: Option<u32>,
+        replicas: Option<u8>,
+    },
+    /// The balancer's: gives a node a part in the group, or none. It holds for one edition only.
+    Assign {
+        node: NodeId,
+        role: Option<Role>,
+        edition: u64,
+    },
 }
 
 pub fn check_node_name(name: &str) -> Result<()> {
@@ -66,6 +113,18 @@ pub fn check_node_name(name: &str) -> Result<()> {
 }
 
 impl Roster {
+    /// What to [found](crate::found) a group with.
+    pub fn new(cluster: u64, members: Vec<Member>, layout: Option<Layout>) -> Self {
+        Self {
+            cluster,
+            founded_at: 0,
+            edition: 0,
+            members,
+            removed: Vec::new(),
+            layout,
+        }
+    }
+
     /// The newest that `shard` has applied.
     pub fn of(shard: &Shard) -> Result<Option<Self>> {
         let membership = shard.membership();
@@ -84,6 +143,23 @@ impl Roster {
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn on_node(&self, node: NodeId) -> Option<&Member> {
+        self.members
+            .iter()
+            .find(|member| node_of(member.id) == node)
+    }
+
+    pub fn shard_count(&self) -> u32 {
+        self.layout.as_ref().map_or(1, Layout::shard_count)
+    }
+
+    /// Whether the balancer says who votes. If not, every node does that is no read replica.
+    pub fn is_managed(&self) -> bool {
+        self.layout
+            .as_ref()
+            .is_some_and(|layout| layout.replicas().is_some())
     }
 
     pub fn voters(&self) -> impl Iterator<Item = &Member> {
@@ -121,11 +197,15 @@ impl Roster {
             Change::Join(member) => self.after_join(member, &is_up)?,
             Change::Remove(name) => match self.named(name) {
                 Err(_) if self.removed.iter().any(|(_, was)| was == name) => self.clone(),
+                member if self.is_managed() => {
+                    self.with(member?.id, |member| member.is_leaving = true)
+                }
                 member => self.without(member?),
             },
             Change::SetVoting(name, votes) => self.with(self.named(name)?.id, |member| {
                 member.role = match (votes, member.role) {
                     (true, Role::Voter) => Role::Voter,
+                    (true, Role::Replica | Role::Learner) if self.is_managed() => Role::Learner,
                     (true, _) => Role::Joining,
                     (false, _) => Role::Replica,
                 };
@@ -133,15 +213,38 @@ impl Roster {
             Change::SetPriority(name, priority) => {
                 self.with(self.named(name)?.id, |member| member.priority = *priority)
             }
+            Change::Resize { shards, replicas } => self.resized(*shards, *replicas, &is_up)?,
+            Change::Assign {
+                node,
+                role,
+                edition,
+            } if *edition == self.edition => self.assigned(*node, *role),
+            Change::Assign { .. } => return refused("the group has changed meanwhile"),
         };
         let voters = next.voters().count();
         let up = next.voters().filter(|voter| is_up(voter.id)).count();
         match voters {
-            0 => refused("that would leave the cluster with no voter"),
+            _ if voters == 0 || !next.members.iter().any(Member::may_vote) => {
+                refused("that would leave the cluster with no voter")
+            }
             _ if voters < self.voters().count() && 2 * up <= voters => Err(Error::Unavailable(
                 format!("that would leave {voters} voters, of which only {up} can be reached"),
             )),
             _ => Ok(next),
+        }
+    }
+
+    fn assigned(&self, node: NodeId, role: Option<Role>) -> Self {
+        match (self.on_node(node), role) {
+            (Some(member), Some(role)) => self.with(member.id, |member| member.role = role),
+            (Some(member), None) => self.without(member),
+            (None, Some(role)) if self.layout.is_none() => {
+                let mut next = self.clone();
+                next.members
+                    .push(Member::new(node | (self.edition + 1), role));
+                next
+            }
+            (None, _) => self.clone(),
         }
     }
 
@@ -167,8 +270,13 @@ impl Roster {
         let priority = self
             .named(&new.name)
             .map_or(new.priority, |old| old.priority);
+        let role = match new.role {
+            Role::Joining if self.is_managed() => Role::Learner,
+            role => role,
+        };
         next.members.push(Member {
             priority,
+            role,
             ..new.clone()
         });
         next.members.sort_by(|a, b| a.name.cmp(&b.name));
@@ -178,7 +286,12 @@ impl Roster {
     fn without(&self, member: &Member) -> Self {
         let mut next = self.clone();
         next.members.retain(|other| other.id != member.id);
-        next.removed.push((member.id, member.name.clone()));
+        // In other shards the edition tells a member that was removed from one that is yet to come.
+        next.removed.extend(
+            self.layout
+                .as_ref()
+                .map(|_| (member.id, member.name.clone())),
+        );
         let surplus = next.removed.len().saturating_sub(REMOVED_KEPT);
         next.removed.drain(..surplus);
         next

@@ -3,21 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use dolerite_archive::{Bucket, Point, Progress, Restored, Selection, State, Time};
-use dolerite_node::{SYSTEM_DATABASE, States, inspect};
+use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, States, inspect, read_directory};
 use indicatif::ProgressBar;
 
 use crate::backup::S3Arguments;
 use crate::serve::allow_many_descriptors;
 use crate::status::print;
 use crate::transfer::{progress_bar, remove_if_interrupted};
-
-/// How long a verification waits for the server's latest commits to be shipped.
-const SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,9 +43,9 @@ struct Watcher {
 }
 
 impl Progress for Watcher {
-    fn expect(&self, total: u64) {
-        self.bar.set_length(total);
-        self.bar.reset();
+    fn expect(&self, size: u64) {
+        self.bar.inc_length(size);
+        self.bar.reset_eta();
     }
 
     fn advance(&self, size: u64) {
@@ -72,13 +68,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         point: point.unwrap_or(Point::Latest),
         database: arguments.database.clone(),
         companions: vec![SYSTEM_DATABASE.to_owned()],
-        by_index: None,
+        by_index: BTreeMap::new(),
+        directory: (PLACEMENT_DATABASE, read_directory),
     };
     let (restored, _) = restore(
         &arguments.s3.open(&arguments.from)?,
         &arguments.data,
         &selection,
-        None,
+        &[],
     )?;
     print(&format!(
         "Restored {} to {}",
@@ -92,6 +89,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "  {name}: commit {commit}, {size}, checksum {checksum:016x} as recorded"
         ));
     }
+    for name in &restored.lacking {
+        eprintln!(
+            "warning: database \"{name}\" is left out: its shard's backup had nothing of it yet"
+        );
+    }
     if let Some(began) = restored.unfinished_timeline {
         eprintln!("warning: {}", unfinished(began));
     }
@@ -103,10 +105,10 @@ fn restore(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,
-    server: Option<&States>,
+    server: &[States],
 ) -> Result<(Restored, Vec<String>)> {
     allow_many_descriptors()?;
-    let states = server.map_or(&[][..], |states| &states.databases);
+    let states = Vec::from_iter(server.iter().flat_map(|states| &states.databases));
     let watcher = Watcher {
         bar: progress_bar(0, "Restoring"),
         checksums: states
@@ -123,9 +125,17 @@ fn restore(
 }
 
 /// Restores into a folder in `scratch`, has SQLite check each file, and compares with the server's states.
-pub fn verify(bucket: &Bucket, scratch: &Path, server: Option<&States>) -> Result<()> {
-    if let Some(states) = server {
-        wait_for_entry(bucket, states.before_index - 1)?;
+pub fn verify(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> Result<()> {
+    let shards = server.unwrap_or_default();
+    for states in shards {
+        match bucket
+            .of_shard(states.layout, states.shard)
+            .wait_for_entry(states.before_index - 1)
+        {
+            // The comparison says what is lacking.
+            Ok(()) | Err(dolerite_archive::Error::Behind(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
     let unusable = || format!("cannot make a folder in {} (--scratch)", scratch.display());
     let folder =
@@ -135,9 +145,13 @@ pub fn verify(bucket: &Bucket, scratch: &Path, server: Option<&States>) -> Resul
         point: Point::Latest,
         database: None,
         companions: Vec::new(),
-        by_index: server.map(|states| states.after_index),
+        by_index: shards
+            .iter()
+            .map(|states| (states.shard, states.after_index))
+            .collect(),
+        directory: (PLACEMENT_DATABASE, read_directory),
     };
-    let (restored, unmatched) = restore(bucket, folder.path(), &selection, server)?;
+    let (restored, unmatched) = restore(bucket, folder.path(), &selection, shards)?;
     if let Some(began) = restored.unfinished_timeline {
         bail!("{}", unfinished(began));
     }
@@ -161,17 +175,6 @@ pub fn verify(bucket: &Bucket, scratch: &Path, server: Option<&States>) -> Resul
         "The backup restores to {}, {comparison}",
         point_of(&restored)
     ));
-    Ok(())
-}
-
-/// If it never comes, the comparison says what is lacking.
-fn wait_for_entry(bucket: &Bucket, index: u64) -> Result<()> {
-    let start = Instant::now();
-    while bucket.last_index()?.is_some_and(|last| last < index)
-        && start.elapsed() < SHIPPING_PATIENCE
-    {
-        std::thread::sleep(SHIPPING_PATIENCE / 50);
-    }
     Ok(())
 }
 

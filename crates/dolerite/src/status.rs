@@ -59,17 +59,23 @@ fn summary(status: &Value) -> String {
     let mut lines = vec![format!(
         "Node {node}, Dolerite {version}, databases: {count}"
     )];
-    for shard in items(&status["shards"]) {
+    let shards = Vec::from_iter(items(&status["shards"]));
+    if let [shard] = shards[..] {
         let [id, leader, term, commit, applied] =
             ["id", "leader", "term", "commit", "applied"].map(|key| text(&shard[key]));
         lines.push(format!(
             "Shard {id}: leader {leader}, term {term}, commit {commit}, applied {applied}"
         ));
-        lines.extend(
-            items(&shard["members"])
-                .next()
-                .map(|_| members_table(shard)),
-        );
+    } else {
+        lines.push(shards_table(&shards));
+    }
+    lines.extend(
+        items(&status["shards"][0]["members"])
+            .next()
+            .map(|_| nodes_table(status)),
+    );
+    if shards.len() > 1 && status["balanced"] == false {
+        lines.push("Replicas or leaders are moving".to_owned());
     }
     if let Some(backup) = status["backup"].as_object() {
         let [url, state, entries] = ["url", "state", "lag_entries"].map(|key| text(&backup[key]));
@@ -82,18 +88,60 @@ fn summary(status: &Value) -> String {
     lines.join("\n")
 }
 
-pub fn members_table(shard: &Value) -> String {
-    const COLUMNS: [&str; 6] = ["name", "address", "role", "priority", "state", "synced"];
-    let row = |member: &Value| {
-        COLUMNS.map(|column| match column {
-            "role" if member["name"] == shard["leader"] => "leader".to_owned(),
-            column => text(&member[column]),
-        })
+fn shards_table(shards: &[&Value]) -> String {
+    let row = |shard: &&Value| {
+        let mut row = Vec::from(
+            ["id", "database_count", "leader", "term", "commit"].map(|key| text(&shard[key])),
+        );
+        let member = |member: &Value| match (member["state"].as_str(), member["role"].as_str()) {
+            (Some("up"), Some("voter")) => text(&member["name"]),
+            (Some("up"), _) => format!("{} ({})", text(&member["name"]), text(&member["role"])),
+            _ => format!("{} ({})", text(&member["name"]), text(&member["state"])),
+        };
+        let members = items(&shard["members"]).filter(|member| member["role"] != "learner");
+        row.push(Vec::from_iter(members.map(member)).join(", "));
+        row
     };
-    let mut rows = vec![COLUMNS.map(str::to_uppercase)];
-    rows.extend(items(&shard["members"]).map(row));
+    table(
+        &["shard", "databases", "leader", "term", "commit", "members"],
+        shards.iter().map(row),
+    )
+}
+
+pub fn nodes_table(status: &Value) -> String {
+    let (first, shards) = (&status["shards"][0], || items(&status["shards"]));
+    let columns: &[&str] = match shards().count() {
+        1 => &["name", "address", "role", "priority", "state", "synced"],
+        _ => &["name", "address", "priority", "state", "votes", "leads"],
+    };
+    let row = |member: &Value| {
+        let name = &member["name"];
+        let cell = |&column: &&str| match column {
+            "role" if *name == first["leader"] => "leader".to_owned(),
+            "state" if member["is_leaving"] == true => {
+                format!("{}, leaving", text(&member[column]))
+            }
+            "votes" if member["role"] == "replica" => "read replica".to_owned(),
+            "votes" => shards()
+                .filter(|shard| items(&shard["voters"]).any(|voter| voter == name))
+                .count()
+                .to_string(),
+            "leads" => shards()
+                .filter(|shard| shard["leader"] == *name)
+                .count()
+                .to_string(),
+            column => text(&member[column]),
+        };
+        columns.iter().map(cell).collect()
+    };
+    table(columns, items(&first["members"]).map(row))
+}
+
+fn table(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let heading = Vec::from_iter(columns.iter().map(|column| column.to_uppercase()));
+    let rows = Vec::from_iter([heading].into_iter().chain(rows));
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let line = |row: &[String; 6]| {
+    let line = |row: &Vec<String>| {
         let cells = row
             .iter()
             .enumerate()

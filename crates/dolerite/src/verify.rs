@@ -28,14 +28,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return check_server(arguments).map(drop);
     };
     let bucket = arguments.s3.open(url)?;
-    let states = match arguments.remote.server {
+    let states: Option<Vec<_>> = match arguments.remote.server {
         Some(_) => Some(serde_json::from_value(
             check_server(arguments)?["states"].take(),
         )?),
         None => None,
     };
     let scratch = arguments.scratch.clone().unwrap_or_else(std::env::temp_dir);
-    crate::restore::verify(&bucket, &scratch, states.as_ref())
+    crate::restore::verify(&bucket, &scratch, states.as_deref())
 }
 
 fn check_server(arguments: &Arguments) -> Result<Value> {

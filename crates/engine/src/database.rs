@@ -65,11 +65,11 @@ impl Database {
         }
     }
 
-    /// Fails unless this node takes writes now.
+    /// Fails unless this node takes the database's writes now.
     #[inline]
     pub fn check_reign(&self) -> Result<()> {
         match self.shard.reign() {
-            Some(_) => Ok(()),
+            Some(_) => Ok(self.store.check_custody()?),
             None => Err(dolerite_store::Error::NotLeader.into()),
         }
     }

@@ -45,6 +45,17 @@ impl Engine {
         })
     }
 
+    /// One for another of the node's shards, with the same limits and statistics.
+    pub fn beside(&self, shard: Arc<Shard>) -> Self {
+        Self {
+            shard,
+            limits: self.limits,
+            statistics: self.statistics.clone(),
+            lanes: self.lanes,
+            in_use: Mutex::default(),
+        }
+    }
+
     /// Configures SQLite, for a program that uses it directly before it makes an engine.
     pub fn initialize() -> Result<()> {
         ffi::initialize()
@@ -68,6 +79,21 @@ impl Engine {
             let message = format!("database \"{name}\" does not exist");
             Error::new(ErrorKind::UnknownDatabase, message)
         })?;
+        Ok(self.session_on(&store, lane))
+    }
+
+    /// `store` is one of the shard's databases, or a stand-in for one.
+    pub fn session_on(&self, store: &Arc<dolerite_store::Database>, lane: usize) -> Session {
+        Session::new(self.open(store), lane % self.lanes)
+    }
+
+    /// Waits in the writers' queue, and keeps them waiting until the result is dropped.
+    pub async fn take_turn(&self, store: &Arc<dolerite_store::Database>) -> impl Send + use<> {
+        let database = self.open(store);
+        (database.turn().await, database)
+    }
+
+    pub(crate) fn open(&self, store: &Arc<dolerite_store::Database>) -> Arc<Database> {
         let mut in_use = self.in_use.lock();
         in_use.sessions += 1;
         let now = in_use.sessions;
@@ -85,11 +111,11 @@ impl Engine {
         };
         let (used_at, database) = in_use.databases.entry(store.id()).or_insert_with(open);
         *used_at = now;
-        let session = Session::new(database.clone(), lane % self.lanes);
+        let database = database.clone();
         let evicted = in_use.evict(self.limits.max_idle_databases);
         drop(in_use);
         drop(evicted);
-        Ok(session)
+        database
     }
 
     /// Closes the connections that have not been used since the last call.

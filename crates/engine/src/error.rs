@@ -156,7 +156,7 @@ impl From<dolerite_store::Error> for Error {
             Exists(_) | BeingCreated(..) | ForeignFile(_) => ErrorKind::DuplicateDatabase,
             Dropped(_) => ErrorKind::UnknownDatabase,
             Closed => ErrorKind::ShuttingDown,
-            NotLeader => ErrorKind::NotLeader,
+            NotLeader | Moved => ErrorKind::NotLeader,
             Halted(_) | NoMajority | NotInLog(_) => ErrorKind::Unavailable,
         };
         Self::new(kind, error.to_string())

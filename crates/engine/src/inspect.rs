@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use dolerite_store::StagedFile;
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::sql::quote_text;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Value, Values};
 
 // SQLite's file header.
 const MAGIC: &[u8] = b"SQLite format 3\0";
@@ -95,11 +96,37 @@ fn measure(header: &[u8; HEADER_SIZE], size: u64) -> Result<(u32, u64)> {
     }
 }
 
+fn open(path: &Path) -> rusqlite::Result<Connection> {
+    // SQLite takes a relative path that starts with `file:` for a URI.
+    Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+/// The rows of a query of the server's own, on a file that it does not serve.
+pub fn query(path: &Path, sql: &str) -> Result<Vec<Values>> {
+    let run = || {
+        let connection = open(path)?;
+        let mut statement = connection.prepare(sql)?;
+        let width = statement.column_count();
+        let convert = |row: &rusqlite::Row<'_>| {
+            let values = (0..width).map(|index| match row.get_ref_unwrap(index) {
+                ValueRef::Null => Value::Null,
+                ValueRef::Integer(integer) => Value::Integer(integer),
+                ValueRef::Real(real) => Value::Real(real),
+                ValueRef::Text(text) => Value::Text(text),
+                ValueRef::Blob(blob) => Value::Blob(blob),
+            });
+            Ok(Values::from_iter(values))
+        };
+        statement
+            .query_map([], convert)?
+            .collect::<rusqlite::Result<_>>()
+    };
+    run().map_err(damaged)
+}
+
 /// What SQLite's own check finds in the file.
 pub fn first_problem(path: &Path) -> rusqlite::Result<Option<String>> {
-    // SQLite takes a relative path that starts with `file:` for a URI.
-    let path = Path::new(".").join(path);
-    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let connection = open(path)?;
     connection.execute_batch(SET_UP)?;
     let mut tables = connection.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'")?;
     let tables = tables.query_map([], |row| row.get(0))?;

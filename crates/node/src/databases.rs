@@ -3,10 +3,13 @@
 
 use std::sync::Arc;
 
+use dolerite_cluster::Placement;
 use dolerite_store::{Database, SealedFile};
 
 use crate::accounts::{Access, SYSTEM_DATABASE};
-use crate::{Error, ErrorKind, Identity, Node, Result};
+use crate::{Error, ErrorKind, Identity, Node, PLACEMENT_DATABASE, Result};
+
+const RESERVED_NAMES: [&str; 2] = [SYSTEM_DATABASE, PLACEMENT_DATABASE];
 
 /// Also what a user is told of a database that is none of theirs.
 pub(crate) fn unknown_database(name: &str) -> Error {
@@ -18,40 +21,38 @@ pub(crate) fn unknown_database(name: &str) -> Error {
 }
 
 pub(crate) fn is_for_clients(database: &Database) -> bool {
-    database.name() != SYSTEM_DATABASE
+    !is_reserved(database.name())
+}
+
+pub(crate) fn is_reserved(name: &str) -> bool {
+    RESERVED_NAMES.contains(&name)
 }
 
 impl Node {
     pub fn database_count(&self) -> usize {
-        let databases = self.engine.shard().databases();
-        databases.iter().filter(|one| is_for_clients(one)).count()
-    }
-
-    pub(crate) fn client_database(&self, name: &str) -> Result<Arc<Database>> {
-        let found = self.engine.shard().database(name);
-        (found.filter(|one| is_for_clients(one))).ok_or_else(|| unknown_database(name))
+        self.client_databases().map_or(0, |all| all.len())
     }
 
     pub(crate) fn find_database(
         &self,
         identity: &Identity,
         name: &str,
-    ) -> Result<(Arc<Database>, Access)> {
+    ) -> Result<(Placement, Access)> {
         let directory = self.accounts.directory();
         // First, so that a login which has lapsed gets one answer for every name.
         directory.restricted_user(identity)?;
         let database = self.client_database(name)?;
-        let access = directory.access(identity, database.id())?;
+        let access = directory.access(identity, database.lineage)?;
         Ok((database, access.ok_or_else(|| unknown_database(name))?))
     }
 
     /// Sorted by name.
-    pub(crate) fn databases_visible_to(&self, identity: &Identity) -> Result<Vec<Arc<Database>>> {
-        let databases = self.engine.shard().databases();
+    pub(crate) fn databases_visible_to(&self, identity: &Identity) -> Result<Vec<Placement>> {
+        let databases = self.client_databases()?;
         let directory = self.accounts.directory();
         let mut visible = Vec::new();
-        for database in databases.into_iter().filter(|one| is_for_clients(one)) {
-            let access = directory.access(identity, database.id())?;
+        for database in databases {
+            let access = directory.access(identity, database.lineage)?;
             visible.extend(access.and(Some(database)));
         }
         Ok(visible)
@@ -60,7 +61,7 @@ impl Node {
     /// Fails as creating a database would, if that is known already.
     pub(crate) fn check_may_create(&self, identity: &Identity, name: &str) -> Result<()> {
         (self.accounts.directory()).require_superuser(identity, "create databases")?;
-        if name.eq_ignore_ascii_case(SYSTEM_DATABASE) {
+        if is_reserved(&name.to_ascii_lowercase()) {
             let message = format!("the name \"{name}\" is reserved for the server's own database");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
@@ -72,35 +73,69 @@ impl Node {
 
     /// Returns once the database is durable. Without `contents` it is empty.
     pub(crate) async fn create_database(
-        &self,
+        self: &Arc<Self>,
         identity: &Identity,
         name: &str,
         contents: Option<SealedFile>,
     ) -> Result<()> {
         self.check_may_create(identity, name)?;
-        match self.engine.shard().create_database(name, contents) {
-            Ok(created) => Ok(created.durable().await?),
-            Err(dolerite_store::Error::BeingCreated(name, rival)) => {
-                rival.durable().await?;
-                Err(dolerite_store::Error::Exists(name).into())
+        dolerite_store::check_name(name)?;
+        let (node, name) = (self.clone(), name.to_owned());
+        self.run_to_the_end(async move {
+            let _directing = node.placements.directing.lock(name.clone()).await;
+            match node.is_sharded() {
+                true => node.create_placed(&name, contents.as_ref()).await,
+                false => Ok(node
+                    .engine
+                    .shard()
+                    .create_database(&name, contents)?
+                    .durable()
+                    .await?),
             }
-            Err(error) => Err(error.into()),
-        }
+        })
+        .await
     }
 
     /// Returns once the drop is durable. It does not wait for the database's sessions.
-    pub(crate) async fn drop_database(self: &Arc<Self>, database: Arc<Database>) -> Result<()> {
+    pub(crate) async fn drop_database(
+        self: &Arc<Self>,
+        Placement { name, lineage, .. }: Placement,
+    ) -> Result<()> {
         let node = self.clone();
         self.run_to_the_end(async move {
-            match node.engine.shard().drop_database(&database) {
-                Ok(dropped) => dropped.durable().await?,
-                Err(error) => return Err(confirm_drop(&database, error.into()).await),
+            let _directing = node.placements.directing.lock(name.clone()).await;
+            if node.is_sharded() {
+                node.drop_placed(&name, lineage).await?;
+            } else {
+                let shard = node.engine.shard();
+                let database = shard.database(&name).filter(|now| now.lineage() == lineage);
+                shard
+                    .drop_database(&database.ok_or_else(|| unknown_database(&name))?)?
+                    .durable()
+                    .await?;
             }
             node.accounts.announce_change();
-            if let Err(error) = node.forget_grants(database.id()).await {
+            if let Err(error) = node.forget_grants(lineage).await {
                 tracing::warn!("cannot remove the grants on a dropped database: {error}");
             }
             Ok(())
+        })
+        .await
+    }
+
+    /// Returns once `shard` serves the database.
+    pub(crate) async fn move_database(
+        self: &Arc<Self>,
+        Placement { name, lineage, .. }: Placement,
+        shard: u64,
+    ) -> Result<()> {
+        let (node, shard) = (self.clone(), self.check_shard(shard)?);
+        self.run_to_the_end(async move {
+            let _directing = node.placements.directing.lock(name.clone()).await;
+            match node.is_sharded() {
+                true => node.move_placed(&name, lineage, shard).await,
+                false => Ok(()),
+            }
         })
         .await
     }

@@ -13,9 +13,12 @@ pub mod jobs;
 mod membership;
 mod monitor;
 mod node;
+mod placement;
 mod routing;
 mod runtime;
 mod session;
+mod shards;
+mod status;
 mod transfer;
 mod verify;
 
@@ -25,7 +28,8 @@ pub use commands::runs_alone;
 pub use config::{Config, Limits};
 pub use dolerite_archive::Status as BackupStatus;
 pub use dolerite_cluster::{
-    Change as ClusterChange, Config as ClusterConfig, Request as ClusterRequest,
+    Change as ClusterChange, Config as ClusterConfig, MAX_REPLICAS, MAX_SHARDS,
+    Request as ClusterRequest,
 };
 pub use dolerite_engine::{
     Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row,
@@ -35,10 +39,12 @@ pub use dolerite_engine::{
 pub use dolerite_store::meters::Distribution;
 pub use futures_lite::future::yield_now;
 pub use history::{BackupConfig, States};
-pub use membership::{MemberStatus, ShardStatus, recover_cluster};
+pub use membership::open_survivor;
 pub use monitor::{Figures, Frontend, FrontendFigures, Origin, ShardFigures};
 pub use node::{FIRST_DATABASE, Node};
+pub use placement::{PLACEMENT_DATABASE, read_directory};
 pub use runtime::{Core, Cpus, Hangup, Socket, pin_loops, timeout};
 pub use session::Session;
+pub use status::{ClusterStatus, MemberStatus, ShardStatus};
 pub use transfer::{Export, Import};
 pub use verify::Verdict;

@@ -1,48 +1,24 @@
-//! The node among others: starting as one, and what operators see and change of the cluster.
+//! The node among others: starting as one, and what operators change of the cluster.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolerite_cluster::{Cluster, Remains, Report, Request, Role};
+use dolerite_cluster::{Change, Cluster, Request, Roster, Survivor};
 use dolerite_store::Shard;
 use dolerite_store::disk::OsDisk;
-use serde::Serialize;
 
 use crate::databases::is_for_clients;
+use crate::history::from_archive;
 use crate::node::{lock_folder, no_thread};
+use crate::shards::{Shards, backup_owner};
 use crate::{Action, Config, Error, ErrorKind, FIRST_DATABASE, Identity, Node, Result, timeout};
 
 /// What a node is called when it is in no cluster.
 const ALONE: &str = "local";
-/// How long a health check waits to catch up with the leader.
-const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
-
-#[derive(Serialize)]
-pub struct ShardStatus {
-    pub id: u32,
-    pub leader: Option<String>,
-    pub voters: Vec<String>,
-    /// The newest entry that this node knows to be committed.
-    pub commit: u64,
-    pub applied: u64,
-    pub term: u64,
-    /// Why this node does not serve the shard, or cannot keep up its copy.
-    pub fault: Option<String>,
-    pub members: Vec<MemberStatus>,
-}
-
-#[derive(Serialize)]
-pub struct MemberStatus {
-    pub name: String,
-    pub address: String,
-    pub role: Role,
-    pub priority: u32,
-    /// `up`, `filling`, `down`, or `unknown` while there is no leader to ask.
-    pub state: &'static str,
-    /// The last entry that the leader knows it to have synced.
-    pub synced: Option<u64>,
-}
+/// How long a request to remove a node waits for its replicas to move.
+const REMOVAL_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) fn cluster_error(error: dolerite_cluster::Error) -> Error {
     let kind = match error {
@@ -52,18 +28,23 @@ pub(crate) fn cluster_error(error: dolerite_cluster::Error) -> Error {
     Error::new(kind, error.to_string())
 }
 
-/// Gives a new folder its first database, and starts the shard alone or in its cluster.
-pub(crate) fn start_shard(config: &Config, shard: &Arc<Shard>) -> Result<Option<Arc<Cluster>>> {
-    let is_member = dolerite_cluster::is_member(&config.data, shard).map_err(cluster_error)?;
-    if !is_member && !shard.databases().iter().any(|one| is_for_clients(one)) {
-        let created = shard.create_database(FIRST_DATABASE, None)?;
-        shard.flush();
+/// Gives a new folder its first database, and starts the shards and their backups, alone or in a cluster.
+pub(crate) fn start_shards(config: &Config, shards: &Arc<Shards>) -> Result<Option<Arc<Cluster>>> {
+    let (first, backup) = (shards.first.shard(), shards.first.backup.as_ref());
+    let is_member = dolerite_cluster::is_member(&config.data, first).map_err(cluster_error)?;
+    if !is_member && !first.databases().iter().any(|one| is_for_clients(one)) {
+        let created = first.create_database(FIRST_DATABASE, None)?;
+        first.flush();
         futures_lite::future::block_on(created.durable())?;
     }
     match &config.cluster {
         Some(cluster) => {
-            let started = Cluster::start(cluster, &config.data, shard.clone());
-            started.map(Some).map_err(cluster_error)
+            let cluster = Cluster::start(cluster, &config.data, first.clone(), shards.clone())
+                .map_err(cluster_error)?;
+            backup
+                .map_or(Ok(()), |backup| backup.start_in_cluster(backup_owner))
+                .map_err(from_archive)?;
+            Ok(Some(cluster))
         }
         None if is_member => {
             let message = format!(
@@ -72,26 +53,28 @@ pub(crate) fn start_shard(config: &Config, shard: &Arc<Shard>) -> Result<Option<
             );
             Err(Error::new(ErrorKind::Invalid, message))
         }
-        None => shard.start().map(|()| None).map_err(no_thread),
+        None => {
+            first.start().map_err(no_thread)?;
+            backup
+                .map_or(Ok(()), |backup| backup.start())
+                .map_err(from_archive)?;
+            Ok(None)
+        }
     }
 }
 
-/// Looks at the data folder of a stopped member, and if `for_real` makes it a cluster of its own.
-pub fn recover_cluster(data: &Path, for_real: bool) -> Result<Remains> {
+/// Opens the data folder of a stopped member, which is locked for as long as the file is kept.
+pub fn open_survivor(data: &Path) -> Result<(Survivor, File)> {
     if !data.join("shards").is_dir() {
         let message = format!("{} is not a data folder", data.display());
         return Err(Error::new(ErrorKind::Invalid, message));
     }
-    let _lock = lock_folder(data)?;
-    let shard = Shard::open(Arc::new(OsDisk), data, 0, Default::default())?;
-    // A backup may have yet to ship it.
-    let _hold = shard.log().hold(0);
-    let remains = dolerite_cluster::inspect(data, &shard).map_err(cluster_error)?;
-    if for_real {
-        dolerite_cluster::recover(data, &shard).map_err(cluster_error)?;
-        shard.close()?;
-    }
-    Ok(remains)
+    let lock = lock_folder(data)?;
+    let first = Shard::open(Arc::new(OsDisk), data, 0, Default::default())?;
+    Ok((
+        Survivor::open(data, Arc::new(first)).map_err(cluster_error)?,
+        lock,
+    ))
 }
 
 impl Node {
@@ -106,82 +89,69 @@ impl Node {
         self.cluster.as_ref().map(|cluster| cluster.address())
     }
 
-    /// Fails, saying why, unless a request with default settings would be served now.
-    pub async fn check_health(&self) -> std::result::Result<(), String> {
-        if !self.is_serving() {
-            return Err("stopping".into());
-        }
-        let Some(cluster) = &self.cluster else {
-            return Ok(());
-        };
-        cluster.check().map_err(|halted| halted.to_string())?;
-        let caught_up = match (cluster.role(), self.engine.shard().catch_up()) {
-            (Some(Role::Voter | Role::Replica), Some(caught_up)) => caught_up,
-            _ => return Err("joining a cluster".into()),
-        };
-        match timeout(HEALTH_TIMEOUT, caught_up.durable()).await {
-            Some(outcome) => outcome.map_err(|error| error.to_string()),
-            None => Err("it has no leader, or is far behind it".into()),
-        }
+    #[inline]
+    pub(crate) fn shard_count(&self) -> u32 {
+        self.cluster
+            .as_ref()
+            .map_or(1, |cluster| cluster.shard_count())
     }
 
-    pub async fn shard_statuses(&self) -> Vec<ShardStatus> {
-        let status = match &self.cluster {
-            Some(cluster) => ShardStatus::of(cluster.report().await),
-            None => ShardStatus {
-                leader: Some(ALONE.to_owned()),
-                voters: vec![ALONE.to_owned()],
-                commit: self.commit_index(),
-                applied: self.commit_index(),
-                ..ShardStatus::of(Report::default())
-            },
-        };
-        vec![status]
+    #[inline]
+    pub(crate) fn is_sharded(&self) -> bool {
+        self.shard_count() > 1
     }
 
-    /// Returns once it has taken effect.
-    pub async fn change_cluster(&self, identity: &Identity, request: Request) -> Result<()> {
+    /// It has every node.
+    pub(crate) fn roster(&self) -> Option<Arc<Roster>> {
+        self.cluster.as_ref()?.roster().borrow().clone()
+    }
+
+    pub(crate) fn check_shard(&self, shard: u64) -> Result<u32> {
+        let count = self.shard_count();
+        let message = format!(
+            "there is no shard {shard}: the last is {}; `dolerite cluster shards` adds some to a cluster",
+            count - 1
+        );
+        u32::try_from(shard)
+            .ok()
+            .filter(|&shard| shard < count)
+            .ok_or_else(|| Error::new(ErrorKind::Invalid, message))
+    }
+
+    /// Returns whether it has taken effect. If not, a node is still leaving, and asking again waits on.
+    pub async fn change_cluster(
+        &self,
+        identity: &Identity,
+        shard: u64,
+        request: Request,
+    ) -> Result<bool> {
         self.catch_up_briefly().await;
         self.authorize(identity, Action::Administer)?;
         let alone = || Error::new(ErrorKind::Invalid, "this server is in no cluster (--peer)");
-        let cluster = self.cluster.as_ref().ok_or_else(alone)?;
-        cluster.request(request).await.map_err(cluster_error)
-    }
-}
-
-impl ShardStatus {
-    fn of(report: Report) -> Self {
-        let members = report
-            .roster
-            .map(|roster| roster.members)
-            .unwrap_or_default();
-        let leader = members.iter().find(|one| Some(one.id) == report.leader);
-        let voters = members.iter().filter(|one| one.role == Role::Voter);
-        let status = |member: &dolerite_cluster::Member| {
-            let peer = report.peers.iter().find(|peer| peer.id == member.id);
-            MemberStatus {
-                name: member.name.clone(),
-                address: member.address.clone(),
-                role: member.role,
-                priority: member.priority,
-                state: match peer {
-                    None => "unknown",
-                    Some(peer) if !peer.is_up => "down",
-                    Some(peer) if peer.is_being_filled => "filling",
-                    Some(_) => "up",
-                },
-                synced: peer.map(|peer| peer.synced),
+        let (cluster, shard) = (
+            self.cluster.as_ref().ok_or_else(alone)?,
+            self.check_shard(shard)?,
+        );
+        let request = match (request, self.roster()) {
+            (Request::HandOver(Some(name)), Some(nodes)) if shard > 0 => {
+                Request::Appoint(nodes.named(&name).map_err(cluster_error)?.id)
+            }
+            (request, _) => request,
+        };
+        cluster
+            .request(shard, request.clone())
+            .await
+            .map_err(cluster_error)?;
+        let Request::Change(Change::Remove(name)) = request else {
+            self.catch_up_briefly().await;
+            return Ok(true);
+        };
+        let is_there = |nodes: Arc<Roster>| nodes.is_managed() && nodes.named(&name).is_ok();
+        let gone = async {
+            while !cluster.is_removed() && self.roster().is_some_and(is_there) {
+                futures_timer::Delay::new(REMOVAL_WAIT / 200).await;
             }
         };
-        Self {
-            id: 0,
-            leader: leader.map(|member| member.name.clone()),
-            voters: voters.map(|member| member.name.clone()).collect(),
-            commit: report.committed,
-            applied: report.applied,
-            term: report.term,
-            fault: report.fault,
-            members: members.iter().map(status).collect(),
-        }
+        Ok(timeout(REMOVAL_WAIT, gone).await.is_some())
     }
 }

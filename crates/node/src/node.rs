@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_task::Task;
-use dolerite_cluster::Cluster;
+use dolerite_cluster::{Cluster, Placement};
 use dolerite_engine::{Engine, Statistics};
 use dolerite_store::Shard;
 use dolerite_store::disk::OsDisk;
@@ -19,10 +19,12 @@ use tokio::sync::Semaphore;
 use crate::accounts::Accounts;
 use crate::clients::Clients;
 use crate::history::{History, from_archive};
-use crate::membership::start_shard;
+use crate::membership::start_shards;
 use crate::monitor::{Frontend, Monitor};
+use crate::placement::Placements;
 use crate::routing::Router;
 use crate::runtime::{Admission, Listener, Runtime, current_lane};
+use crate::shards::Shards;
 use crate::{CancelKey, Config, Error, ErrorKind, Identity, Limits, Result, Session, Socket};
 
 /// A data folder that has no database is given this one.
@@ -33,7 +35,10 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Node {
-    pub(crate) engine: Engine,
+    /// Shard 0's.
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) shards: Arc<Shards>,
+    pub(crate) placements: Placements,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) accounts: Accounts,
     pub(crate) clients: Clients,
@@ -60,14 +65,15 @@ impl Node {
         let folder_lock = lock_folder(data)?;
         dolerite_archive::check_not_restoring(data).map_err(from_archive)?;
         let shard = Arc::new(Shard::open(Arc::new(OsDisk), data, 0, limits.store)?);
-        let history = History::prepare(config, &shard);
-        let cluster = start_shard(config, &shard)?;
-        (history.iter()).try_for_each(|history| history.start(cluster.is_some()))?;
-        let threads = config.threads.get();
-        let engine = Engine::new(shard, limits.engine, threads)?;
+        let shards = Arc::new(Shards::new(config, shard)?);
+        let history = History::new(config);
+        let cluster = start_shards(config, &shards)?;
+        let (threads, engine) = (config.threads.get(), shards.first.engine.clone());
         let node = Arc::new(Self {
             accounts: Accounts::load(&engine)?,
             engine,
+            shards,
+            placements: Placements::default(),
             clients: Clients::default(),
             monitor: Arc::new(Monitor::new(config)),
             cache: crate::cache::Home::new(&config.cache_database),
@@ -93,7 +99,11 @@ impl Node {
     async fn sweep(self: Arc<Self>) {
         loop {
             Delay::new(SWEEP_INTERVAL).await;
-            self.engine.sweep();
+            self.shards
+                .all()
+                .iter()
+                .for_each(|held| held.engine.sweep());
+            self.shards.stand_ins.sweep();
         }
     }
 
@@ -105,7 +115,7 @@ impl Node {
         self.engine.statistics()
     }
 
-    /// The index of the newest durable entry in the log.
+    /// The index of the newest durable entry in shard 0's log.
     pub fn commit_index(&self) -> u64 {
         self.engine.shard().commit_index()
     }
@@ -113,6 +123,11 @@ impl Node {
     /// Runs `future` as a task on the caller's loop.
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn(future).detach();
+    }
+
+    /// Dropping the task cancels it.
+    pub(crate) fn start_task(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+        self.runtime.spawn(future)
     }
 
     pub(crate) fn spawn_anywhere(&self, future: impl Future<Output = ()> + Send + 'static) {
@@ -144,16 +159,28 @@ impl Node {
     /// A database that `identity` may not read gives the same error as one that does not exist.
     pub async fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
         self.check_not_halted()?;
-        let has_caught_up = self.catch_up_briefly().await;
-        if !has_caught_up {
-            self.check_has_joined()?;
-        }
-        self.find_database(identity, database)?;
-        let engine = self.engine.session(database, current_lane())?;
+        // The other shards do without shard 0. Whoever takes a database or a right away waits for the nodes.
+        let is_elsewhere = |(placement, _): &(Placement, _)| placement.home.shard != 0;
+        let known = self
+            .is_sharded()
+            .then(|| self.find_database(identity, database).ok());
+        let (placement, has_caught_up) = match known.flatten().filter(is_elsewhere) {
+            Some((placement, _)) => (placement, false),
+            None => {
+                let has_caught_up = self.catch_up_briefly().await;
+                if !has_caught_up {
+                    self.check_has_joined()?;
+                }
+                (self.find_database(identity, database)?.0, has_caught_up)
+            }
+        };
+        let (stay, engine, store) = self.home_for(&placement, 0);
+        let engine = engine
+            .as_deref()
+            .unwrap_or(&self.shards.stand_ins)
+            .session_on(&store, current_lane());
         let mut session = Session::new(self.clone(), identity.clone(), engine)?;
-        if has_caught_up {
-            session.note_caught_up();
-        }
+        session.begin_at(stay, has_caught_up);
         Ok(session)
     }
 
@@ -182,9 +209,7 @@ impl Node {
             tracing::warn!("stopping without {stragglers} sessions that did not end in time");
         }
         self.cluster.iter().for_each(|cluster| cluster.stop());
-        let closed = self.engine.shard().close();
-        self.history.iter().for_each(|history| history.stop());
-        Ok(closed?)
+        self.shards.close()
     }
 }
 

@@ -38,12 +38,13 @@ pub struct Session {
 
 struct Registration {
     node: Arc<Node>,
-    key: CancelKey,
+    /// `None` for a session that works for another.
+    key: Option<CancelKey>,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.node.clients.remove(self.key);
+        self.key.inspect(|&key| self.node.clients.remove(key));
     }
 }
 
@@ -63,9 +64,23 @@ impl Session {
         identity: Identity,
         engine: dolerite_engine::Session,
     ) -> Result<Self> {
-        let mut meter = Meter::new(&node, &identity, engine.database().name());
-        let key = (node.clients).add_session(engine.control().clone(), meter.activity.clone())?;
-        meter.id = key.id;
+        let mut session = Self::unlisted(node, identity, engine);
+        let (control, activity) = (
+            session.engine.control().clone(),
+            session.meter.activity.clone(),
+        );
+        let key = session.node().clients.add_session(control, activity)?;
+        (session.meter.id, session.registration.key) = (key.id, Some(key));
+        Ok(session)
+    }
+
+    /// One that is neither listed nor stopped by itself.
+    pub(crate) fn unlisted(
+        node: Arc<Node>,
+        identity: Identity,
+        engine: dolerite_engine::Session,
+    ) -> Self {
+        let meter = Meter::new(&node, &identity, engine.database().name());
         let mut session = Self {
             engine,
             lasting_settings: None,
@@ -77,10 +92,10 @@ impl Session {
             route: node.router.as_ref().map(|_| Box::default()),
             cache: None,
             meter,
-            registration: Registration { node, key },
+            registration: Registration { node, key: None },
         };
         session.look_up_rights();
-        Ok(session)
+        session
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {
@@ -130,10 +145,12 @@ impl Session {
     pub(crate) fn look_up_rights(&mut self) {
         let (accounts, database) = (&self.registration.node.accounts, self.engine.database());
         self.rights_version = accounts.version();
-        let access = accounts.directory().access(&self.identity, database.id());
+        let access = accounts
+            .directory()
+            .access(&self.identity, database.lineage());
         let name = database.name();
         let rights = access.and_then(|access| match access {
-            _ if database.is_dropped() => {
+            _ if database.is_dropped() && database.check_custody().is_ok() => {
                 Err(dolerite_store::Error::Dropped(name.to_owned()).into())
             }
             Some(access) => Ok(access),
@@ -152,7 +169,7 @@ impl Session {
     }
 
     pub fn cancel_key(&self) -> CancelKey {
-        self.registration.key
+        self.registration.key.expect("a client's session is listed")
     }
 
     /// Stops a long statement whose client has gone.
@@ -204,7 +221,7 @@ impl Session {
     ) -> Result<Arc<Description>> {
         self.check_rights()?;
         if let Some(command) = Command::parse(statement)? {
-            return Ok(command.description());
+            return Ok(command.description(self.node()));
         }
         match self.engine.describe(statement).await {
             Err(error) => Err(self.confirm(error).await),
@@ -261,7 +278,7 @@ impl Session {
         }
         match Command::parse(statement)? {
             Some(command) => {
-                let description = command.description();
+                let description = command.description(self.node());
                 let rows = Box::pin(command.run(self, parameters)).await?;
                 self.engine.reply(description, rows)
             }
@@ -274,9 +291,9 @@ impl Session {
 
     pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         self.check_rights()?;
-        match self.is_away() {
-            true => self.peek_away(sql, parameters),
-            false => self.engine.peek(sql, parameters),
+        match self.route {
+            Some(_) => self.peek_in_cluster(sql, parameters),
+            None => self.engine.peek(sql, parameters),
         }
     }
 

@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
+use dolerite_cluster::{Placement, Stay};
 use dolerite_engine::inspect;
-use dolerite_store::StagedFile;
+use dolerite_store::{Database, Handle, StagedFile};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::routing::{Chore, Errand};
+use crate::routing::{Chore, Errand, Fruit, mismatch};
 use crate::{Action, Error, ErrorKind, Identity, Node, Result};
 
-/// How much of a file goes to the leader at a time.
-const PIECE_SIZE: u64 = 1 << 20;
+/// The copy of a database that has every commit acknowledged so far.
+pub(crate) enum Original {
+    Here(Arc<Database>),
+    /// With its id.
+    Elsewhere(Stay, u64),
+}
 
 /// A file on its way in. Dropping it leaves nothing behind.
 pub struct Import {
@@ -25,7 +30,8 @@ pub struct Import {
 
 /// A private copy of a database, on its way out.
 pub struct Export {
-    copy: dolerite_store::Export,
+    file: Handle,
+    size: u64,
     offset: u64,
     _place: OwnedSemaphorePermit,
 }
@@ -60,14 +66,68 @@ impl Node {
     }
 
     /// Blocks while it copies the database. The copy has every commit acknowledged before the call.
-    pub async fn export(&self, identity: &Identity, name: &str) -> Result<Export> {
-        self.catch_up().await?;
-        let (database, _) = self.find_database(identity, name)?;
+    pub async fn export(self: &Arc<Self>, identity: &Identity, name: &str) -> Result<Export> {
+        match self.is_sharded() {
+            true => drop(self.catch_up_briefly().await),
+            false => self.catch_up().await?,
+        }
+        let (placement, _) = self.find_database(identity, name)?;
+        let _place = self.place_for_transfer()?;
+        let file = match self.find_original(&placement).await? {
+            Original::Here(database) => database.export()?.file,
+            Original::Elsewhere(stay, id) => {
+                let file = self.engine.shard().stand_in(id, name).scratch_file()?;
+                self.fetch_copy(stay, id, &file).await?;
+                file
+            }
+        };
         Ok(Export {
-            _place: self.place_for_transfer()?,
-            copy: database.export()?,
+            size: file.size()?,
+            file,
             offset: 0,
+            _place,
         })
+    }
+
+    /// With one shard, the caller has caught up already.
+    pub(crate) async fn find_original(self: &Arc<Self>, placement: &Placement) -> Result<Original> {
+        let (stay, commit) = match self.is_sharded() {
+            true => self
+                .locate(&placement.name, placement.lineage)
+                .await
+                .map(|(stay, found)| (stay, found.commit))?,
+            false => (placement.home, 0),
+        };
+        let id = stay.id(placement.lineage);
+        match self
+            .served_here(stay.shard)
+            .and_then(|held| held.shard().database_by_id(id))
+        {
+            Some(database) if database.commit_number() >= commit => Ok(Original::Here(database)),
+            _ if self.is_sharded() => Ok(Original::Elsewhere(stay, id)),
+            _ => Err(dolerite_store::Error::Dropped(placement.name.clone()).into()),
+        }
+    }
+
+    /// Fills `file` from the shard's leader, and returns the page size.
+    pub(crate) async fn fetch_copy(
+        self: &Arc<Self>,
+        stay: Stay,
+        id: u64,
+        file: &Handle,
+    ) -> Result<u32> {
+        let fetch = |errand: Errand| async move {
+            file.resize(0)?;
+            loop {
+                let offset = file.size()?;
+                match errand.ask(Chore::Copy(id, offset)).await? {
+                    Fruit::Piece { page_size, bytes } if bytes.is_empty() => return Ok(page_size),
+                    Fruit::Piece { bytes, .. } => file.write_at(&bytes, offset)?,
+                    _ => return Err(mismatch()),
+                }
+            }
+        };
+        self.run_errand(stay.shard, fetch).await
     }
 
     /// Each transfer takes as much disk as its database.
@@ -91,9 +151,10 @@ impl Import {
 
     /// Makes the file a database, on whichever node leads by now.
     pub async fn finish(self) -> Result<()> {
-        if !self.node.run_errand(|errand| self.send(errand)).await? {
+        if self.node.leads() {
             return self.finish_here().await;
         }
+        self.node.run_errand(0, |errand| self.send(errand)).await?;
         self.node.catch_up_briefly().await;
         Ok(())
     }
@@ -105,12 +166,10 @@ impl Import {
             replaces: self.replaces,
         };
         errand.ask(start).await?;
-        for offset in (0..self.size).step_by(PIECE_SIZE as usize) {
-            let mut piece = vec![0; (self.size - offset).min(PIECE_SIZE) as usize];
-            self.staged.file().read_at(&mut piece, offset)?;
-            errand.ask(Chore::ContinueImport(piece.into())).await?;
-        }
-        errand.ask(Chore::FinishImport).await
+        errand
+            .send_file(self.staged.file(), Chore::ContinueImport)
+            .await?;
+        errand.ask(Chore::FinishImport).await.map(drop)
     }
 
     /// Checks the file, which blocks for as long as that takes, and makes it a database.
@@ -145,7 +204,7 @@ impl Import {
 
 impl Export {
     pub fn size(&self) -> u64 {
-        self.copy.state.file_size()
+        self.size
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -155,7 +214,7 @@ impl Export {
     /// The next bytes, up to `most` of them.
     pub fn read(&mut self, most: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (self.size() - self.offset).min(most as u64) as usize];
-        self.copy.file.read_at(&mut bytes, self.offset)?;
+        self.file.read_at(&mut bytes, self.offset)?;
         self.offset += bytes.len() as u64;
         Ok(bytes)
     }

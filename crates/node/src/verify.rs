@@ -3,13 +3,19 @@
 //! The log carries the leader's checksum for each commit. So nodes whose pages add up to it agree with each
 //! other, even if they are read at different commits, and SQLite's own check of one stands for all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use dolerite_cluster::{DatabaseCheck, NodeCheck};
-use serde::Serialize;
+use dolerite_cluster::{DatabaseCheck, NodeCheck, Phase, Placement};
+use dolerite_store::Database;
+use serde::{Deserialize, Serialize};
 
+use crate::databases::is_reserved;
+use crate::history::States;
 use crate::membership::cluster_error;
+use crate::routing::{Chore, Fruit, mismatch};
 use crate::runtime::current_lane;
+use crate::shards::Held;
 use crate::{Action, Identity, Node, Result, Scope, Statement, Value, Values};
 
 #[derive(Serialize)]
@@ -18,13 +24,20 @@ pub struct Verdict {
     pub databases: usize,
     /// Empty if all is well.
     pub problems: Vec<String>,
-    /// For a comparison with the backup.
-    pub states: crate::history::States,
+    /// By shard, for a comparison with the backup.
+    pub states: Vec<States>,
+}
+
+/// What SQLite finds in one node's copy of a shard.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Inspection {
+    problems: Vec<String>,
+    states: States,
 }
 
 impl Node {
     /// Takes as long as reading all the data twice.
-    pub async fn verify(&self, identity: &Identity) -> Result<Verdict> {
+    pub async fn verify(self: &Arc<Self>, identity: &Identity) -> Result<Verdict> {
         self.catch_up_briefly().await;
         self.authorize(identity, Action::Administer)?;
         let checks = match &self.cluster {
@@ -35,22 +48,95 @@ impl Node {
             }],
         };
         let mut problems = compare(&checks);
-        for database in self.engine.shard().databases() {
-            let found = self.check_integrity(database.name()).await;
-            let found = found.unwrap_or_else(|error| vec![error.to_string()]);
-            let located = |problem| format!("{}: {}: {problem}", self.name(), database.name());
-            problems.extend(found.iter().filter(|_| !database.is_dropped()).map(located));
+        let (before, mut states) = (self.client_databases()?, Vec::new());
+        for shard in 0..self.shard_count() {
+            let inspected = match self.served_here(shard) {
+                Some(held) => self.inspect(&held).await.map(Fruit::Inspection),
+                None => self.ask_leader(shard, || Chore::Inspect).await,
+            };
+            match inspected {
+                Ok(Fruit::Inspection(inspection)) => {
+                    problems.extend(inspection.problems);
+                    states.push(inspection.states);
+                }
+                Ok(_) => return Err(mismatch()),
+                Err(error) => problems.push(format!("shard {shard} could not be checked: {error}")),
+            }
+        }
+        if self.is_sharded() && problems.is_empty() {
+            problems.extend(self.find_misplaced(&before, &states).await?);
         }
         Ok(Verdict {
             nodes: checks.into_iter().map(|check| check.node).collect(),
             databases: self.database_count(),
             problems,
-            states: self.states(),
+            states,
         })
     }
 
-    async fn check_integrity(&self, name: &str) -> Result<Vec<String>> {
-        let mut session = self.engine.session(name, current_lane())?;
+    pub(crate) async fn inspect(&self, held: &Held) -> Result<Inspection> {
+        if self.is_sharded() {
+            self.catch_up_with(held).await?;
+        }
+        let mut problems = Vec::new();
+        for database in held.shard().databases() {
+            let found = Self::check_integrity(held, &database).await;
+            let found = found.unwrap_or_else(|error| vec![error.to_string()]);
+            let is_in_use = !database.is_dropped() && database.check_custody().is_ok();
+            let located = |problem| format!("{}: {}: {problem}", self.name(), database.name());
+            problems.extend(found.iter().filter(|_| is_in_use).map(located));
+        }
+        Ok(Inspection {
+            problems,
+            states: self.states(held.shard()),
+        })
+    }
+
+    /// Compares the shards with the placements that have not changed since `before`.
+    async fn find_misplaced(
+        self: &Arc<Self>,
+        before: &[Placement],
+        shards: &[States],
+    ) -> Result<Vec<String>> {
+        self.catch_up().await?;
+        let copies = shards
+            .iter()
+            .flat_map(|states| states.databases.iter().map(|copy| (states.shard, copy)));
+        let copies = Vec::from_iter(copies.filter(|(_, copy)| !is_reserved(&copy.name)));
+        let ids = BTreeSet::from_iter(copies.iter().map(|(_, copy)| copy.id));
+        let mut problems = Vec::new();
+        for one in before
+            .iter()
+            .filter(|one| one.phase == Phase::Ready && !ids.contains(&one.home.id(one.lineage)))
+        {
+            if self.placement(&one.name)?.as_ref() == Some(one) {
+                problems.push(format!(
+                    "shard {} lacks its database {}",
+                    one.home.shard, one.name
+                ));
+            }
+        }
+        for (shard, copy) in copies {
+            let has_it = |now: Placement| {
+                [Some(now.home), now.other]
+                    .iter()
+                    .flatten()
+                    .any(|stay| stay.id(now.lineage) == copy.id)
+            };
+            if !self.placement(&copy.name)?.is_some_and(has_it)
+                && self.look_elsewhere(shard, copy.id).await?.custody.is_some()
+            {
+                problems.push(format!(
+                    "shard {shard} has a database {} that shard 0 does not know of",
+                    copy.name
+                ));
+            }
+        }
+        Ok(problems)
+    }
+
+    async fn check_integrity(held: &Held, database: &Arc<Database>) -> Result<Vec<String>> {
+        let mut session = held.engine.session_on(database, current_lane());
         let check = Statement::new("PRAGMA integrity_check");
         let cursor = session
             .execute(&check, &Values::new(), Scope::Alone)

@@ -83,25 +83,28 @@ impl Shard {
         // The other thread may move `then` past `now`.
         let since = |now: u64, then: &AtomicU64| now.saturating_sub(then.load(SeqCst));
         let budget = shared.options.page_memory;
+        // The limits are the node's, whose shards each take a share.
+        let shards = shared.frames.sharers.load(SeqCst).max(1) as u64;
+        let log_size = shared.options.checkpoint_log_size;
+        let log_share = (log_size / shards).max(log_size.min(2 * shared.options.segment_size));
         // Memory that a draft or a reader holds is no reason to checkpoint after every commit.
-        let is_worth_it =
-            since(shared.bytes_committed.load(SeqCst), &last.bytes_committed) > budget as u64 / 16;
-        since(shared.log.written(), &last.log_written) >= shared.options.checkpoint_log_size
+        let is_worth_it = since(shared.bytes_committed.load(SeqCst), &last.bytes_committed)
+            > budget as u64 / 16 / shards;
+        since(shared.log.written(), &last.log_written) >= log_share
             || is_worth_it && self.page_bytes() > budget / 4 * 3
     }
 
     fn run_checkpointer(&self) {
         let mut last_checkpoint = Instant::now();
         let mut last_tick = Instant::now();
-        let mut log_written_at_tick = 0;
+
         let mut has_failed = false;
         // What recovery replayed is saved at once, so that a second crash does not replay it again.
         let mut is_due = self.has_unsaved_commits();
         while !self.background.is_stopping.load(SeqCst) {
             if last_tick.elapsed() >= TICK {
-                let log_written = self.shared.log.written();
-                self.tidy(log_written != log_written_at_tick);
-                (last_tick, log_written_at_tick) = (Instant::now(), log_written);
+                self.tidy();
+                last_tick = Instant::now();
                 let is_late = last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL;
                 is_due |= has_failed || self.has_chores() || is_late && self.has_unsaved_commits();
             }
@@ -140,9 +143,11 @@ impl Shard {
         outcome.is_err()
     }
 
-    fn tidy(&self, is_busy: bool) {
+    fn tidy(&self) {
         self.databases().iter().for_each(|database| database.tidy());
-        self.shared.frames.trim(is_busy);
+        if self.number() == 0 {
+            self.shared.frames.trim();
+        }
     }
 
     fn has_unsaved_commits(&self) -> bool {

@@ -93,11 +93,25 @@ impl Catalog {
         leftovers.files.drain(..removed.files.len());
     }
 
-    pub fn create(&self, shared: &Arc<Shared>, name: &str, file: SealedFile) -> Result<Receipt> {
+    /// Returns the databases that there were.
+    pub fn clear(&self) -> Vec<Arc<Database>> {
+        std::mem::take(&mut *self.0.lock())
+            .databases
+            .into_values()
+            .collect()
+    }
+
+    pub fn create(
+        &self,
+        shared: &Arc<Shared>,
+        (id, name): (u64, &str),
+        file: SealedFile,
+        term: Option<u64>,
+    ) -> Result<Receipt> {
         check_name(name)?;
         let mut inner = self.0.lock();
         // Under the lock, which the end of a reign takes before it looks for what is queued.
-        shared.replication.check_reign()?;
+        shared.replication.check_term(term)?;
         if inner.databases.contains_key(name) {
             return Err(Error::Exists(name.to_owned()));
         }
@@ -111,7 +125,7 @@ impl Catalog {
         }
         let (state, mapping) = (file.state, file.map()?);
         let file = BaseFile::new(file.keep(), true, state.file_size());
-        let database = Database::new(shared, shared.new_id(), name, file, state);
+        let database = Database::new(shared, id, name, file, state);
         let receipt = database.announce_creation(mapping)?;
         inner.being_created.insert(name.to_owned(), receipt.clone());
         Ok(receipt)

@@ -56,6 +56,10 @@ pub enum Error {
     NotInLog(u64),
     #[error("the cluster's leader has changed")]
     NotLeader,
+    /// Nothing was done, and another shard or node may do it.
+    #[error("the database is moving to another shard or node")]
+    Moved,
+
     /// The cause of an unknown outcome.
     #[error("this node lost touch with a majority of the cluster before it learned which")]
     NoMajority,

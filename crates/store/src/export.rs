@@ -90,10 +90,8 @@ impl Database {
         let mut state = saved;
         let indexes = from..shared.log_end.load(SeqCst);
         replay::read_whole_commits(&shared.log, indexes, |_, change| match &change.action {
-            // After an install the numbers skip one, and the copy stays at the state before it.
-            Action::Pages(part)
-                if change.database == self.id() && part.state.commit == state.commit + 1 =>
-            {
+            // Nothing follows the copy past an install, so it stays at the state before that.
+            Action::Pages(part) if change.database == self.id() && part.parent == state.stamp => {
                 replay::apply(&mut copy, &mut state, part)
             }
             _ => Ok(()),

@@ -39,6 +39,10 @@ impl Folder {
         Ok(Self::new(self.disk.clone(), &path))
     }
 
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        self.disk.clone()
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -84,6 +88,16 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.map_err(failed("remove", &path)),
         }
+    }
+
+    /// Replaces a small file atomically and durably.
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let draft_name = format!("{name}.new");
+        let draft = self.create(&draft_name)?;
+        draft.write_at(bytes, 0)?;
+        draft.sync()?;
+        self.rename(&draft_name, self, name)?;
+        self.sync()
     }
 
     /// File names, sorted.

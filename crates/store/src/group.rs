@@ -46,7 +46,7 @@ impl Work {
 impl Group {
     /// Whether further drafts can join it.
     pub fn is_open(&self) -> bool {
-        matches!(self.work, Work::Pages { .. })
+        matches!(self.work, Work::Pages { .. }) && self.head.custody == self.parent.custody
     }
 
     pub fn pages(&self) -> Option<&[u32]> {
@@ -120,6 +120,7 @@ impl Encoder {
             stamp: database.shared.new_id(),
             page_size: group.head.page_size,
             page_count: group.head.page_count,
+            custody: group.head.custody,
             ..hashes
         };
         Self {

@@ -20,6 +20,8 @@
 //! 8. Bytes whose sync failed are never trusted: they are abandoned or written again.
 //! 9. In a cluster a node has at most one *reign* in a term. Only then can tips be claimed, and it begins
 //!    only once every earlier entry is applied. So each entry in the log follows its parent.
+//! 10. Clients can pin only a database that its shard *owns*. One that has *departed* is never owned again,
+//!     and its copy in another shard is owned only after that is durable.
 //!
 //! `docs/storage-format.md` gives the formats and what is assumed of the disk.
 
@@ -44,6 +46,8 @@ mod inbox;
 pub mod log;
 mod manifest;
 pub mod meters;
+mod moving;
+mod neighbours;
 mod pages;
 mod receipt;
 mod recovery;
@@ -64,10 +68,12 @@ pub use error::{Error, Result};
 pub use export::Export;
 pub use folder::Handle;
 pub use manifest::Membership;
+pub use moving::{Arrival, Departure, Parcel};
+pub use neighbours::Seat;
 pub use pages::{Mapping, Reader};
 pub use receipt::Receipt;
 pub use replication::{ReadRound, RequestWatch};
 pub use shard::{Options, Shard};
 pub use snapshot::{Position, ReceivedSnapshot, Snapshot, SnapshotReceiver};
 pub use staged::{SealedFile, StagedFile};
-pub use state::State;
+pub use state::{Custody, State};

@@ -11,7 +11,6 @@ use crate::{Result, State};
 
 const MAGIC: &[u8; 8] = b"DOLERMAN";
 const NAME: &str = "manifest";
-const DRAFT_NAME: &str = "manifest.new";
 
 pub(crate) struct Manifest {
     /// Replay starts at the first of these entries. It must reach the last, since a checkpoint may have
@@ -136,10 +135,6 @@ impl Manifest {
             let fields = [start.sequence, start.previous_term, term, candidate];
             body.put_slice(fields.map(u64::to_le_bytes).as_flattened());
         }
-        let file = folder.create(DRAFT_NAME)?;
-        file.write_at(&seal(MAGIC, &body), 0)?;
-        file.sync()?;
-        folder.rename(DRAFT_NAME, folder, NAME)?;
-        folder.sync()
+        folder.replace(NAME, &seal(MAGIC, &body))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use crate::background::Background;
+use crate::base_file::BaseFile;
 use crate::catalog::{Catalog, check_name};
 use crate::checkpoint::Checkpointer;
 use crate::committer::Committer;
@@ -17,7 +18,9 @@ use crate::log::{Log, LogOptions};
 use crate::manifest::Manifest;
 use crate::pages::Frames;
 use crate::replication::{Applier, Applying, Replication};
-use crate::{Database, Error, Receipt, Result, SealedFile, StagedFile, recovery};
+use crate::{
+    Custody, Database, Error, Receipt, RequestId, Result, SealedFile, StagedFile, State, recovery,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -44,6 +47,8 @@ impl Default for Options {
 /// What a shard's databases, committer and checkpointer have in common.
 pub(crate) struct Shared {
     pub options: Options,
+    pub number: u32,
+    pub data: Folder,
     /// Holds the manifest.
     pub folder: Folder,
     pub staging: Folder,
@@ -61,6 +66,8 @@ pub(crate) struct Shared {
     /// In a cluster, held while an entry takes effect, so that a manifest never shows half of one.
     pub applying: Mutex<Applying>,
     pub bytes_committed: AtomicU64,
+    /// The last entry that a backup has, or the most there can be if none needs any.
+    archived: AtomicU64,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -68,6 +75,10 @@ impl Shared {
     /// 64 random bits, which need no counter to survive a crash and no agreement between nodes.
     pub fn new_id(&self) -> u64 {
         self.random.lock().u64(..)
+    }
+
+    pub fn new_request_id(&self, term: u64) -> RequestId {
+        RequestId::from(term) << 64 | RequestId::from(self.new_id())
     }
 }
 
@@ -86,7 +97,15 @@ impl Shard {
     /// Opens or creates shard `number` in the existing folder `data`, and recovers it. The caller makes
     /// sure that no other process has the folder.
     pub fn open(disk: Arc<dyn Disk>, data: &Path, number: u32, options: Options) -> Result<Self> {
-        let data = Folder::new(disk.clone(), data);
+        Self::open_in(Folder::new(disk, data), number, options, None)
+    }
+
+    pub(crate) fn open_in(
+        data: Folder,
+        number: u32,
+        options: Options,
+        frames: Option<Arc<Frames>>,
+    ) -> Result<Self> {
         let folder = data.child("shards")?.child(&number.to_string())?;
         let (log_folder, staging) = (folder.child("log")?, folder.child("staging")?);
         let seed = options.seed.map_or_else(getrandom::u64, Ok);
@@ -103,13 +122,22 @@ impl Shard {
             manifest.kept_from..manifest.needed.end,
             manifest.fresh_start,
         );
-        let log = Log::open(disk, log_folder.path(), log_options, kept, fresh_start)?;
+        let log = Log::open(
+            data.disk(),
+            log_folder.path(),
+            log_options,
+            kept,
+            fresh_start,
+        )?;
         let replayed = manifest.needed.start..recovery::replay_end(&log, &manifest);
         let shared = Arc::new(Shared {
             options,
+            number,
+            // Two shards may each have a database of one name, while it moves or one of them lags.
+            databases: if number == 0 { &data } else { &folder }.child("databases")?,
+            data,
             folder,
-            databases: data.child("databases")?,
-            frames: Frames::new(options.page_memory, staging.clone()),
+            frames: frames.unwrap_or_else(|| Frames::new(options.page_memory, staging.clone())),
             staging,
             inbox: Arc::default(),
             log_end: replayed.end.into(),
@@ -119,17 +147,38 @@ impl Shard {
             replication: Replication::default(),
             applying: Mutex::new(Applying::new(manifest.membership.clone())),
             bytes_committed: 0.into(),
+            archived: u64::MAX.into(),
             random: Mutex::new(random),
         });
         let catalog = Arc::new(recovery::recover(&shared, manifest)?);
+        let applier = Applier::recover(shared.clone(), catalog.clone(), replayed)?;
+        shared.frames.sharers.fetch_add(1, SeqCst);
         Ok(Self {
-            applier: Mutex::new(Applier::recover(shared.clone(), catalog.clone(), replayed)?),
+            applier: Mutex::new(applier),
             committer: Mutex::new(Committer::new(shared.clone(), catalog.clone())),
             checkpointer: Mutex::new(Checkpointer::new(shared.clone(), catalog.clone())),
             background: Background::default(),
             shared,
             catalog,
         })
+    }
+
+    pub fn number(&self) -> u32 {
+        self.shared.number
+    }
+
+    /// Where it keeps what is its own.
+    pub fn folder(&self) -> &Path {
+        self.shared.folder.path()
+    }
+
+    /// A backup has the entries up to this one. Without one, there is nothing that it lacks.
+    pub fn archived(&self) -> u64 {
+        self.shared.archived.load(SeqCst)
+    }
+
+    pub fn set_archived(&self, index: u64) {
+        self.shared.archived.store(index, SeqCst);
     }
 
     /// Whether the log has never held an entry.
@@ -150,6 +199,25 @@ impl Shard {
         self.catalog.get(name)
     }
 
+    pub fn database_by_id(&self, id: u64) -> Option<Arc<Database>> {
+        self.catalog.by_id(id)
+    }
+
+    /// A database that has no pages and is in no catalog, for sessions whose database is on other nodes.
+    pub fn stand_in(&self, lineage: u64, name: &str) -> Arc<Database> {
+        let state = State {
+            custody: Custody::Departed,
+            ..State::default()
+        };
+        Database::new(
+            &self.shared,
+            lineage,
+            name,
+            BaseFile::new(0, true, 0),
+            state,
+        )
+    }
+
     /// Sorted by name.
     pub fn databases(&self) -> Vec<Arc<Database>> {
         self.catalog.all()
@@ -168,17 +236,35 @@ impl Shard {
     /// Creates a database from `contents`, or an empty one. It is there once the receipt succeeds.
     pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
         check_name(name)?;
-        let empty = || SealedFile::empty(&self.shared, self.shared.new_id());
-        let file = contents.map_or_else(empty, Ok)?;
-        self.catalog.create(&self.shared, name, file)
+        let file = self.or_empty(contents)?;
+        (self.catalog).create(&self.shared, (self.shared.new_id(), name), file, None)
+    }
+
+    /// The same with an id that the caller has chosen, in the reign of `term` only.
+    pub fn create_placed(
+        &self,
+        term: u64,
+        named: (u64, &str),
+        contents: Option<SealedFile>,
+    ) -> Result<Receipt> {
+        (self.catalog).create(&self.shared, named, self.or_empty(contents)?, Some(term))
+    }
+
+    pub(crate) fn or_empty(&self, contents: Option<SealedFile>) -> Result<SealedFile> {
+        contents.map_or_else(|| SealedFile::empty(&self.shared, self.shared.new_id()), Ok)
     }
 
     /// The database takes no more commits, and is gone once the receipt succeeds.
     pub fn drop_database(&self, database: &Arc<Database>) -> Result<Receipt> {
-        database.announce_drop()
+        database.announce_drop(None)
     }
 
-    /// Bytes of page versions, in memory or spilled.
+    /// The same in the reign of `term` only.
+    pub fn drop_placed(&self, term: u64, database: &Arc<Database>) -> Result<Receipt> {
+        database.announce_drop(Some(term))
+    }
+
+    /// Bytes of page versions, in memory or spilled, of all the shards in its data folder.
     pub fn page_bytes(&self) -> usize {
         self.shared.frames.used()
     }

@@ -65,7 +65,11 @@ impl SealedFile {
         Ok(Self { staged, state })
     }
 
-    pub(crate) fn file(&self) -> &Handle {
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn file(&self) -> &Handle {
         &self.staged.file
     }
 

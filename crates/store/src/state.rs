@@ -1,6 +1,7 @@
 //! What identifies a database at one commit, and the page hashes that it sums.
 
 use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::codec::{Decoded, Malformed};
@@ -20,11 +21,30 @@ pub struct State {
     pub checksum: u64,
     /// Shows, without reading the whole file, that something else has written to it.
     pub first_page_hash: u64,
+    /// Counts the database's moves between shards. Its id is its lineage plus this.
+    pub stay: u32,
+    pub custody: Custody,
+}
+
+/// Whether a shard's copy of a database is the one that clients use (invariant 10).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Custody {
+    #[default]
+    Owned,
+    /// It is being copied from another shard, and its pages may be of different commits.
+    Arriving,
+    /// It has had its last commit here.
+    Departed,
 }
 
 impl State {
     pub fn file_size(&self) -> u64 {
         u64::from(self.page_size) * u64::from(self.page_count)
+    }
+
+    /// What all copies of the database with this `id` have in common, in whichever shard.
+    pub fn lineage(&self, id: u64) -> u64 {
+        id.wrapping_sub(self.stay.into())
     }
 
     pub(crate) fn encode(&self, output: &mut impl BufMut) {
@@ -34,6 +54,8 @@ impl State {
         output.put_u32_le(self.page_count);
         output.put_u64_le(self.checksum);
         output.put_u64_le(self.first_page_hash);
+        output.put_u32_le(self.stay);
+        output.put_u8(self.custody as u8);
     }
 
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Self> {
@@ -44,6 +66,13 @@ impl State {
             page_count: input.try_get_u32_le()?,
             checksum: input.try_get_u64_le()?,
             first_page_hash: input.try_get_u64_le()?,
+            stay: input.try_get_u32_le()?,
+            custody: match input.try_get_u8()? {
+                0 => Custody::Owned,
+                1 => Custody::Arriving,
+                2 => Custody::Departed,
+                _ => return Err(Malformed),
+            },
         };
         let is_valid = state.page_count == 0 || is_page_size(state.page_size as usize);
         is_valid.then_some(state).ok_or(Malformed)

@@ -8,7 +8,7 @@ use crate::{Database, Result, State};
 impl Database {
     /// Returns the state that was checked. It holds checkpoints up for as long as reading takes.
     pub fn verify(self: &Arc<Self>) -> Result<State> {
-        let mut reader = self.reader()?;
+        let mut reader = self.reader_in(None)?;
         let (state, file) = self.with_progress(|progress| {
             (reader.pin()).map(|()| (progress.durable, progress.file.clone()))
         })?;

@@ -8,6 +8,7 @@ mod cache;
 mod source;
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use dolerite_store::disk::OsDisk;
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::error::failed;
 use crate::route::{self, Found, Reached, Route, Source};
-use crate::{Backup, Error, Phase, Point, Result, pages};
+use crate::{Backup, Bucket, Options, Point, Result, pages};
 use cache::{Cache, Cached};
 use source::{Nearby, Segments};
 
@@ -30,12 +31,21 @@ const SEGMENTS_SHARE: u64 = 4;
 pub enum Subject {
     /// This database, and no other that has had its name.
     Present(Arc<Database>),
-    /// The one that had the name at the time asked for, or else the last that had it.
-    Named(String),
+    /// The one that had the name at the time asked for, or else the last that had it. An id narrows that down.
+    Named(String, Option<u64>),
+}
+
+/// Where one shard's history is read.
+pub enum Provenance {
+    /// This node has the shard, whose log goes on where the archive ends.
+    Here(Arc<Backup>),
+    /// The archive alone, once it has this entry.
+    Archive(Bucket, u64),
 }
 
 pub struct TimeMachine {
-    backup: Arc<Backup>,
+    folder: PathBuf,
+    cache_size: u64,
     cache: Mutex<Cache>,
     /// Made on first use, and held while a state is made.
     workshop: Mutex<Option<Workshop>>,
@@ -48,34 +58,36 @@ struct Workshop {
 
 impl TimeMachine {
     /// Removes what an earlier run has cached.
-    pub fn new(backup: Arc<Backup>) -> Self {
+    pub fn new(data: &Path, options: &Options) -> Self {
+        let (folder, size) = (data.join(FOLDER), options.cache_size);
         // What stays behind is written over.
-        let _ = fs::remove_dir_all(backup.data.join(FOLDER));
-        let size = backup.options.cache_size;
+        let _ = fs::remove_dir_all(&folder);
         Self {
-            backup,
+            folder,
+            cache_size: size,
             cache: Mutex::new(Cache::new(size - size / SEGMENTS_SHARE)),
             workshop: Mutex::default(),
         }
     }
 
     /// Never blocks.
-    pub fn cached(&self, database: &Database, point: Point) -> Option<Arc<Past>> {
-        self.cache.lock().find(database.id(), point)
+    pub fn cached(&self, database: u64, point: Point) -> Option<Arc<Past>> {
+        self.cache.lock().find(database, point)
     }
 
     /// Blocks for as long as fetching and replaying take, and for other callers.
-    pub fn visit(&self, subject: &Subject, point: Point) -> Result<Arc<Past>> {
-        let status = self.backup.status();
-        if let (Phase::Refused, Some(error)) = (status.phase, status.error) {
-            return Err(Error::Refused(error));
-        }
+    pub fn visit(
+        &self,
+        provenance: &Provenance,
+        subject: &Subject,
+        point: Point,
+    ) -> Result<Arc<Past>> {
         let mut workshop = self.workshop.lock();
         let workshop = match &mut *workshop {
             Some(workshop) => workshop,
             none => none.insert(self.open_workshop()?),
         };
-        let source = Nearby::new(&self.backup, &workshop.segments)?;
+        let source = Nearby::new(provenance, &workshop.segments)?;
         let (id, name, route) = locate(&source, subject, point)?;
         if let Some(past) = self.cache.lock().find(id, point) {
             return Ok(past);
@@ -85,16 +97,15 @@ impl TimeMachine {
     }
 
     fn open_workshop(&self) -> Result<Workshop> {
-        let folder = self.backup.data.join(FOLDER);
-        let segments = folder.join("segments");
+        let segments = self.folder.join("segments");
         fs::create_dir_all(&segments).map_err(failed("create", &segments))?;
         let options = dolerite_store::Options {
             page_memory: PAGE_MEMORY,
             ..Default::default()
         };
         Ok(Workshop {
-            scratch: Shard::open(Arc::new(OsDisk), &folder, 0, options)?,
-            segments: Segments::new(segments, self.backup.options.cache_size / SEGMENTS_SHARE),
+            scratch: Shard::open(Arc::new(OsDisk), &self.folder, 0, options)?,
+            segments: Segments::new(segments, self.cache_size / SEGMENTS_SHARE),
         })
     }
 
@@ -164,14 +175,16 @@ fn locate<'a>(
 ) -> Result<(u64, &'a str, Route)> {
     let name = match subject {
         Subject::Present(database) => database.name(),
-        Subject::Named(name) => name,
+        Subject::Named(name, _) => name,
     };
     if let Point::Time(time) = point {
         let route = route::to_time(source, time)?;
         let id = match subject {
             Subject::Present(database) => Some(database.id()),
-            Subject::Named(name) => {
-                route::holder_of(source, &route.manifest, name, u64::MAX, time)?.map(|(id, _)| id)
+            Subject::Named(_, id @ Some(_)) => *id,
+            Subject::Named(name, None) => {
+                route::holder_of(source, &route.manifest, (name, None), u64::MAX, time)?
+                    .map(|(id, _)| id)
             }
         };
         return Ok((id.ok_or_else(|| route::absent(name, point))?, name, route));
@@ -182,7 +195,7 @@ fn locate<'a>(
             last_commit: database.commit_number(),
             snapshot: route::to_latest(source)?.manifest.name,
         },
-        Subject::Named(name) => route::find(source, name)?,
+        Subject::Named(name, id) => route::find(source, name, *id)?,
     };
     let commit = match point {
         Point::Commit(commit) => commit,

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dolerite_store::Shard;
 use dolerite_store::log::EntryKind;
 
 use crate::format::{Manifest, SnapshotName, Timeline, segment_name};
 use crate::route::{Source, Visit};
 use crate::segments::{self, Cursor, Entry, Shelf};
-use crate::{Backup, Bucket, Error, Phase, Result};
+use crate::{Backup, Bucket, Error, Phase, Provenance, Result};
 
 /// What a small file takes on disk.
 const LEAST_CHARGE: u64 = 4096;
@@ -74,7 +75,11 @@ impl Shelf for SegmentsOf<'_> {
 }
 
 pub(super) struct Nearby<'a> {
-    backup: &'a Backup,
+    bucket: &'a Bucket,
+    /// If this node has the shard.
+    backup: Option<&'a Backup>,
+    /// If it has not.
+    last_segment: Option<u64>,
     segments: &'a Segments,
     snapshots: Vec<SnapshotName>,
     /// The archive's last, if that has no snapshot yet. The local log then goes on from none of them.
@@ -83,33 +88,44 @@ pub(super) struct Nearby<'a> {
 }
 
 impl<'a> Nearby<'a> {
-    pub fn new(backup: &'a Backup, segments: &'a Segments) -> Result<Self> {
-        let (snapshots, status) = (backup.bucket.snapshots()?, backup.status());
-        let newest = snapshots.last();
-        let own_timeline = match (status.phase, status.timeline) {
-            (Phase::Standby, _) => None,
-            (_, Some(number)) => Some(number),
-            (_, None) => return Err(Error::NotAttached),
+    pub fn new(provenance: &'a Provenance, segments: &'a Segments) -> Result<Self> {
+        let (bucket, backup, head) = match provenance {
+            Provenance::Here(backup) => (&backup.bucket, Some(&**backup), None),
+            Provenance::Archive(bucket, index) => (bucket, None, Some(bucket.head_with(*index)?)),
         };
+        let own_timeline = match backup
+            .map(Backup::status)
+            .map(|own| (own.phase, own.error, own.timeline))
+        {
+            Some((Phase::Refused, Some(error), _)) => return Err(Error::Refused(error)),
+            None | Some((Phase::Standby, ..)) => None,
+            Some((_, _, timeline)) => Some(timeline.ok_or(Error::NotAttached)?),
+        };
+        let (snapshots, last_segment) =
+            (bucket.snapshots()?, head.as_ref().map(|head| head.number));
         let mut young_timeline = None;
-        if let Some(newest) = newest.filter(|newest| Some(newest.timeline) != own_timeline) {
-            let last = backup
-                .bucket
-                .head(newest.first_segment)?
-                .map(|head| head.timeline);
-            young_timeline = last.filter(|last| last.number != newest.timeline);
+        if let Some(newest) = snapshots
+            .last()
+            .filter(|newest| Some(newest.timeline) != own_timeline)
+        {
+            let head =
+                head.map_or_else(|| bucket.head(newest.first_segment), |head| Ok(Some(head)))?;
+            young_timeline = head
+                .map(|head| head.timeline)
+                .filter(|last| last.number != newest.timeline);
         }
         Ok(Self {
             snapshots,
             young_timeline,
             manifests: RefCell::default(),
+            bucket,
             backup,
+            last_segment,
             segments,
         })
     }
 
-    fn read_locally(&self, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
-        let shard = &self.backup.shard;
+    fn read_locally(shard: &Shard, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
         for index in cursor.index..=shard.commit_index() {
             let entry = shard.log().read(index)?;
             let has_changes = entry.kind == EntryKind::Changes;
@@ -134,7 +150,7 @@ impl<'a> Nearby<'a> {
 
 impl Source for Nearby<'_> {
     fn bucket(&self) -> &Bucket {
-        &self.backup.bucket
+        self.bucket
     }
 
     fn snapshots(&self) -> &[SnapshotName] {
@@ -157,14 +173,18 @@ impl Source for Nearby<'_> {
     }
 
     fn read(&self, manifest: &Manifest, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
-        let (bucket, log) = (self.bucket(), self.backup.shard.log());
+        let bucket = self.bucket;
         let shelf = &SegmentsOf(self.segments, manifest.archive);
         let archived = segments::Segments {
             bucket,
             manifest,
-            last: None,
+            last: self.last_segment,
             shelf,
         };
+        let Some(shard) = self.backup.map(|backup| &backup.shard) else {
+            return archived.read(cursor, visit).map(drop);
+        };
+        let log = shard.log();
         let newest = self
             .snapshots
             .last()
@@ -198,6 +218,6 @@ impl Source for Nearby<'_> {
                 }
             }
         }
-        self.read_locally(cursor, visit)
+        Self::read_locally(shard, cursor, visit)
     }
 }

@@ -37,14 +37,9 @@ pub(super) enum Shipped {
     Nothing,
 }
 
-/// The log must keep the last change too, by which a later start knows the archive as its own.
-pub(super) fn needed_from(head: &SegmentHeader) -> u64 {
-    head.last_change.map_or(head.next_index, |mark| mark.index)
-}
-
 impl Chain {
     fn new(backup: Arc<Backup>, head: SegmentHeader) -> Self {
-        backup.need_from(needed_from(&head));
+        backup.follow(&head);
         Self {
             backup,
             head,
@@ -201,7 +196,7 @@ impl Chain {
             .bucket
             .create(&segment_name(header.number), bytes.clone())
             .wait()?;
-        backup.need_from(needed_from(&header));
+        backup.follow(&header);
         backup.report(|status| status.bytes_shipped += bytes.len() as u64);
         self.head = header;
         Ok(bytes)

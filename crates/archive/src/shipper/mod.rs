@@ -21,7 +21,7 @@ use snapshots::Snapshots;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-/// How often a follower looks whether it has come to lead.
+/// How long after an entry a follower looks whether it has come to lead. Every reign begins with one.
 const STANDBY_TICK: Duration = Duration::from_millis(100);
 /// A follower asks how far the archive has come after this much log, so that it can let go of that.
 const STANDBY_LOG_SIZE: u64 = 64 << 20;
@@ -38,6 +38,7 @@ pub(crate) struct Shipper {
     refused_in: Option<u64>,
     retry_delay: Duration,
     log_written_at_last_look: u64,
+    index_at_last_look: u64,
 }
 
 enum Pause {
@@ -60,6 +61,7 @@ impl Shipper {
             refused_in: None,
             retry_delay: FIRST_RETRY,
             log_written_at_last_look: 0,
+            index_at_last_look: 0,
         }
     }
 
@@ -106,7 +108,9 @@ impl Shipper {
 
     fn stand_by(&mut self) -> Pause {
         let backup = self.backup.clone();
-        // A reign also pauses, and ends with the shard. The chain stays for `finish`.
+        // A reign also pauses, and ends with the shard. The chain stays for `finish`, until a later term begins.
+        let term = backup.shard.log().term(backup.shard.commit_index());
+        self.chain.take_if(|(_, found_in)| Some(*found_in) < term);
         self.snapshots.cancel();
         backup.report(|status| (status.phase, status.error) = (Phase::Standby, None));
         let written = backup.shard.log().written();
@@ -114,10 +118,16 @@ impl Shipper {
             self.log_written_at_last_look = written;
             // If the archive does not answer, the log is kept, as the leader keeps it.
             if let Ok(Some(head)) = self.find_head() {
-                backup.need_from(chain::needed_from(&head));
+                backup.follow(&head);
             }
         }
-        Pause::For(STANDBY_TICK)
+        let index = backup.shard.commit_index();
+        match std::mem::replace(&mut self.index_at_last_look, index) == index
+            && self.chain.is_none()
+        {
+            true => Pause::AfterIndex(index, LONGEST_RETRY / 10),
+            false => Pause::For(STANDBY_TICK),
+        }
     }
 
     fn find_head(&mut self) -> Result<Option<SegmentHeader>> {
@@ -261,6 +271,7 @@ impl Shipper {
             self.refused_in = Some(term);
             self.snapshots.cancel();
             self.identity.was_refused = true;
+            self.backup.shard.set_archived(u64::MAX);
             // The log is this folder's only other proof of what it is.
             if self.identity.write(&self.backup.data).is_ok() {
                 self.backup.need_from(u64::MAX);

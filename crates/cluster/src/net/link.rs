@@ -59,6 +59,14 @@ impl Link {
         }
     }
 
+    /// The two ends of a link within this process.
+    pub(crate) fn pair() -> [Self; 2] {
+        let (one, other) = tokio::io::duplex(KEPT_SIZE);
+        [one, other]
+            .map(tokio::io::split)
+            .map(|(reader, writer)| Self::new(reader, writer, MAX_FRAME))
+    }
+
     pub(super) fn trust(&mut self) {
         self.reader.max_frame = MAX_FRAME;
     }

@@ -6,15 +6,15 @@ pub(crate) mod outbox;
 pub(crate) mod snapshots;
 mod tls;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use dolerite_store::Shard;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
@@ -22,8 +22,9 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::driver::Events;
+use crate::group::Group;
 use crate::identity::Identity;
-use crate::{Config, Input, NodeId, Roster};
+use crate::{Config, Input, Leadership, MAX_SHARDS, NodeId, Roster};
 use handshake::{Credentials, Side};
 pub use link::{Link, LinkReader, LinkWriter};
 pub(crate) use link::{decode, invalid};
@@ -44,10 +45,12 @@ pub(crate) struct Hello {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Purpose {
-    /// Raft's messages from the dialer, each with the number of its shard.
+    /// The dialer's letters, for all shards.
     Messages,
     Snapshot {
         shard: u32,
+        from: NodeId,
+        to: NodeId,
         term: u64,
     },
     /// Clients' requests, which are the node's business.
@@ -74,9 +77,24 @@ impl Purpose {
     }
 }
 
+/// What any thread can learn of a shard, whether or not this node has it.
+#[derive(Default)]
+pub(crate) struct Post {
+    pub leadership: watch::Sender<Leadership>,
+    /// An entry that it has committed.
+    pub committed: AtomicU64,
+}
+
 pub(crate) struct Network {
     pub identity: Mutex<Identity>,
+    /// Shard 0.
     pub shard: Arc<Shard>,
+    pub groups: RwLock<BTreeMap<u32, Arc<Group>>>,
+    /// Whether the node is stopping. It is read-locked while a shard is taken on or given up.
+    pub closing: RwLock<bool>,
+    /// By shard, for as many as there can be.
+    pub posts: Box<[Post]>,
+    pub shard_count: AtomicU32,
     pub events: Events,
     pub roster: watch::Sender<Option<Arc<Roster>>>,
     /// Where this node listens. If that is every interface, each peer is told the one that it reached.
@@ -102,6 +120,10 @@ impl Network {
         Ok(Self {
             identity: Mutex::new(identity),
             shard,
+            groups: RwLock::default(),
+            closing: RwLock::new(false),
+            posts: (0..MAX_SHARDS).map(|_| Post::default()).collect(),
+            shard_count: AtomicU32::new(1),
             events,
             roster: watch::Sender::new(None),
             address,
@@ -117,11 +139,20 @@ impl Network {
         self.identity.lock().id
     }
 
+    pub fn group(&self, shard: u32) -> Option<Arc<Group>> {
+        self.groups.read().get(&shard).cloned()
+    }
+
+    pub fn leadership(&self, shard: u32) -> watch::Receiver<Leadership> {
+        self.posts[shard as usize].leadership.subscribe()
+    }
+
     pub fn roster(&self) -> Option<Arc<Roster>> {
         self.roster.borrow().clone()
     }
 
     pub fn set_roster(&self, roster: Arc<Roster>) {
+        self.shard_count.store(roster.shard_count(), SeqCst);
         let last = self.roster.send_replace(Some(roster.clone()));
         let mut addresses = self.addresses.lock();
         for member in &roster.members {
@@ -187,9 +218,9 @@ impl Network {
         }
         // Until it has joined, there is no replica to listen.
         if own.cluster.is_some() && peer.id != own.id {
-            self.events
-                .input(Input::Address(peer.id, peer.address.clone()));
-            self.events.input(Input::Address(own.id, own.address));
+            let first = self.events.mailbox(0, own.id);
+            first.input(Input::Address(peer.id, peer.address.clone()));
+            first.input(Input::Address(own.id, own.address));
         }
     }
 

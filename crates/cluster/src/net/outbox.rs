@@ -1,4 +1,4 @@
-//! Raft's messages on their way to one node. They are dropped while it cannot be reached.
+//! The letters of all shards on their way to one node. They are dropped while it cannot be reached.
 
 use std::io;
 use std::sync::Arc;
@@ -9,17 +9,15 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::{Link, Network, Purpose};
-use crate::{Input, Message, NodeId};
+use crate::driver::Event;
+use crate::{Letter, NodeId};
 
-const CAPACITY: usize = 512;
+const CAPACITY: usize = 2048;
 const WRITE_SIZE: usize = 256 << 10;
 const REDIAL_DELAY: Duration = Duration::from_millis(100);
 
-/// With the number of its shard, so that all of a node's shards can share the connection.
-pub(crate) type Envelope = (u32, Message);
-
 pub(crate) struct Outbox {
-    queue: mpsc::Sender<Envelope>,
+    queue: mpsc::Sender<Letter>,
     task: JoinHandle<()>,
 }
 
@@ -31,8 +29,8 @@ impl Outbox {
     }
 
     /// Returns false if it had to be dropped.
-    pub fn send(&self, envelope: Envelope) -> bool {
-        self.queue.try_send(envelope).is_ok()
+    pub fn send(&self, letter: Letter) -> bool {
+        self.queue.try_send(letter).is_ok()
     }
 }
 
@@ -42,7 +40,7 @@ impl Drop for Outbox {
     }
 }
 
-async fn keep_connected(network: Arc<Network>, to: NodeId, mut messages: mpsc::Receiver<Envelope>) {
+async fn keep_connected(network: Arc<Network>, to: NodeId, mut messages: mpsc::Receiver<Letter>) {
     let mut last_failure = None;
     while network.shard.check().is_ok() {
         let name = || {
@@ -63,11 +61,11 @@ async fn keep_connected(network: Arc<Network>, to: NodeId, mut messages: mpsc::R
         }
         sleep(REDIAL_DELAY).await;
         while messages.try_recv().is_ok() {}
-        network.events.input(Input::Unreachable(to));
+        network.events.send(Event::Unreachable(to));
     }
 }
 
-async fn pump(link: Link, messages: &mut mpsc::Receiver<Envelope>) -> io::Error {
+async fn pump(link: Link, messages: &mut mpsc::Receiver<Letter>) -> io::Error {
     let (mut reader, mut writer) = link.split();
     let write = async {
         while let Some(first) = messages.recv().await {

@@ -12,48 +12,45 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::{Link, Network, Purpose};
-use crate::{Error, Input, Leadership, NodeId, Result, Roster};
+use crate::group::Group;
+use crate::{Error, Input, Leadership, NodeId, Result, Roster, node_of};
 
 /// Raft would otherwise ask for the next attempt at its next heartbeat.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-pub(crate) async fn send(
-    network: Arc<Network>,
-    leadership: watch::Receiver<Leadership>,
-    to: NodeId,
-    term: u64,
-) {
-    let sent = stream(&network, leadership, to, term).await;
+pub(crate) async fn send(network: Arc<Network>, group: Arc<Group>, to: NodeId, term: u64) {
+    let sent = stream(&network, &group, to, term).await;
     if let Err(error) = &sent {
         network.complain(format!("cannot send a snapshot: {error}"));
         sleep(RETRY_DELAY).await;
     }
     let has_arrived = sent.is_ok();
-    network
-        .events
-        .input(Input::SnapshotSent { to, has_arrived });
+    group.mailbox.input(Input::SnapshotSent { to, has_arrived });
 }
 
-async fn stream(
-    network: &Network,
-    leadership: watch::Receiver<Leadership>,
-    to: NodeId,
-    term: u64,
-) -> Result<()> {
+async fn stream(network: &Network, group: &Group, to: NodeId, term: u64) -> Result<()> {
+    let (shard, from) = (group.shard.clone(), group.mailbox.member);
     // Raft takes a snapshot only if it names its receiver, and the shard may be applying that entry now.
     loop {
-        let applied = network.shard.next_apply();
-        match Roster::of(&network.shard)? {
+        let applied = shard.next_apply();
+        let was_in = |roster: &Roster| {
+            roster.has_removed(to) || roster.layout.is_none() && roster.edition >= to - node_of(to)
+        };
+        match Roster::of(&shard)? {
             Some(roster) if roster.member(to).is_some() => break,
-            Some(roster) if roster.has_removed(to) => return Ok(()),
+            Some(roster) if was_in(&roster) => return Ok(()),
             _ => applied.durable().await?,
         }
     }
-    let mut link = network
-        .dial_node(to, Purpose::Snapshot { shard: 0, term })
-        .await?;
+    let purpose = Purpose::Snapshot {
+        shard: shard.number(),
+        from,
+        to,
+        term,
+    };
+    let mut link = network.dial_node(node_of(to), purpose).await?;
     link.receive::<Result<()>>().await??;
-    let (shard, runtime) = (network.shard.clone(), Handle::current());
+    let (leadership, runtime) = (network.leadership(shard.number()), Handle::current());
     let (mut reader, mut writer) = link.split();
     let sending = spawn_blocking(move || {
         let snapshot = shard.snapshot();
@@ -74,19 +71,23 @@ async fn stream(
 /// `place` lets in one at a time, since each takes as much disk as the data.
 pub(crate) async fn receive(
     network: &Network,
-    mut leadership: watch::Receiver<Leadership>,
     place: Arc<Semaphore>,
     mut link: Link,
-    from: NodeId,
+    shard: u32,
+    (from, to): (NodeId, NodeId),
     term: u64,
 ) -> Result<()> {
-    let Ok(place) = place.try_acquire_owned() else {
-        let busy = Error::Unavailable("the node is still receiving another".into());
+    let group = network
+        .group(shard)
+        .filter(|group| group.mailbox.member == to);
+    let (Some(group), Ok(place)) = (group, place.try_acquire_owned()) else {
+        let busy = Error::Unavailable("the node is not ready for it yet".into());
         return Ok(link.send(&Err::<(), _>(busy)).await?);
     };
     link.send(&Ok::<(), Error>(())).await?;
-    tracing::info!("receiving a snapshot");
-    let (mut receiver, runtime) = (network.shard.receive_snapshot(), Handle::current());
+    tracing::info!("receiving a snapshot of shard {shard}");
+    let mut leadership = network.leadership(shard);
+    let (mut receiver, runtime) = (group.shard.receive_snapshot(), Handle::current());
     let receiving = spawn_blocking(move || {
         let _place = place;
         let mut take_pieces = || -> Result<()> {
@@ -102,7 +103,7 @@ pub(crate) async fn receive(
     });
     let (received, mut link) = receiving.await.map_err(io::Error::other)?;
     let outcome = received.map(|snapshot| {
-        (network.events).input(Input::SnapshotReceived {
+        group.mailbox.input(Input::SnapshotReceived {
             from,
             term,
             snapshot,

@@ -6,7 +6,7 @@ use raft::INVALID_ID;
 
 use super::{Replica, TICKS_PER_ELECTION};
 use crate::error::refused;
-use crate::{Error, NodeId, Result};
+use crate::{Error, Member, NodeId, Result, Role, Roster};
 
 /// How long open transactions have to commit.
 const DRAIN_TICKS: u64 = 20;
@@ -53,15 +53,21 @@ impl Handover {
 }
 
 impl Replica {
-    pub(super) fn ask_handover(&mut self, number: u64, name: Option<&str>) {
+    /// `choose` gives the successor, or leaves the choice to this leader.
+    pub(super) fn ask_handover(
+        &mut self,
+        number: u64,
+        choose: impl FnOnce(&Roster) -> Result<Option<&Member>>,
+    ) {
         let roster = self.roster.clone().filter(|_| self.leading.is_some());
-        let to = roster.ok_or(Error::NotLeader).and_then(|roster| {
-            let Some(name) = name else { return Ok(None) };
-            match roster.named(name)?.id {
-                id if roster.is_voter(id) => Ok(Some(id)),
-                _ => refused(format!("\"{name}\" is not a voter, so it cannot lead")),
-            }
-        });
+        let to = roster
+            .ok_or(Error::NotLeader)
+            .and_then(|roster| match choose(&roster)? {
+                Some(member) if member.role != Role::Voter => {
+                    refused("that node is not a voter, so it cannot lead")
+                }
+                member => Ok(member.map(|member| member.id)),
+            });
         let begun = match to {
             Ok(Some(to)) if to == self.settings.id => return self.reply(number, Ok(())),
             // The next leader will be asked.

@@ -13,6 +13,9 @@ use crate::{Change, Error, Member, NodeId, Result, Role, Roster};
 /// A member that has been silent for this long counts as down.
 const SILENCE_TICKS: u64 = 2 * TICKS_PER_ELECTION;
 
+/// How long a new member's vote waits for the backup.
+const ARCHIVE_TICKS: u64 = 16 * TICKS_PER_ELECTION;
+
 #[derive(Default)]
 pub(super) struct Changes {
     asked: VecDeque<(u64, Change)>,
@@ -21,6 +24,8 @@ pub(super) struct Changes {
     addresses: BTreeMap<NodeId, String>,
     /// When chores were last looked for, and the commit index then.
     last_look: (u64, u64),
+    /// The same, as they were when each joining member was first seen to have caught up.
+    caught_up: BTreeMap<NodeId, (u64, u64)>,
 }
 
 impl Changes {
@@ -64,14 +69,19 @@ impl Replica {
                 Ok(next) if next != *roster => {
                     let index = self.raw.raft.raft_log.last_index() + 1;
                     self.changes.proposed = Some((number, term, index));
-                    return self.append(EntryKind::Membership, [next.encode().into()]);
+                    return self.propose_roster(next);
                 }
                 unchanged => self.reply(number, unchanged.map(drop)),
             }
         }
         if let Some(next) = self.next_chore(&roster) {
-            self.append(EntryKind::Membership, [next.encode().into()]);
+            self.propose_roster(next);
         }
+    }
+
+    fn propose_roster(&mut self, mut next: Roster) {
+        next.edition += 1;
+        self.append(EntryKind::Membership, [next.encode().into()]);
     }
 
     fn plan(&mut self, roster: &Roster, change: &Change) -> Result<Roster> {
@@ -96,20 +106,31 @@ impl Replica {
             return None;
         }
         self.changes.last_look = (self.now, self.raw.raft.raft_log.committed);
-        let present = roster.members.iter();
-        present
-            .filter(|member| self.was_heard(member.id, 4))
-            .find_map(|member| {
-                let progress = self.raw.raft.prs().get(member.id)?;
-                let has_caught_up = progress.state == ProgressState::Replicate
-                    && progress.matched >= committed_then.max(self.roster_index);
-                if member.role == Role::Joining && has_caught_up {
+        let present = Vec::from_iter(
+            roster
+                .members
+                .iter()
+                .filter(|member| self.was_heard(member.id, 4)),
+        );
+        present.into_iter().find_map(|member| {
+            let progress = self.raw.raft.prs().get(member.id)?;
+            let has_caught_up = progress.state == ProgressState::Replicate
+                && progress.matched >= committed_then.max(self.roster_index);
+            if member.role == Role::Joining && has_caught_up {
+                // Its log begins at its snapshot. If it led before the backup has come that far, there would be a gap.
+                let (since, index) = *self
+                    .changes
+                    .caught_up
+                    .entry(member.id)
+                    .or_insert((self.now, progress.matched));
+                if self.shard.archived() >= index || self.now >= since + ARCHIVE_TICKS {
                     return Some(roster.with(member.id, |member| member.role = Role::Voter));
                 }
-                let address = self.changes.addresses.get(&member.id);
-                let address = address.filter(|address| **address != member.address)?;
-                Some(roster.with(member.id, |member| member.address.clone_from(address)))
-            })
+            }
+            let address = self.changes.addresses.get(&member.id);
+            let address = address.filter(|address| **address != member.address)?;
+            Some(roster.with(member.id, |member| member.address.clone_from(address)))
+        })
     }
 
     /// Takes a roster that the log has committed.
@@ -119,7 +140,7 @@ impl Replica {
         };
         let kind = |member: &Member| match member.role {
             Role::Voter => ConfChangeType::AddNode,
-            Role::Joining | Role::Replica => ConfChangeType::AddLearnerNode,
+            Role::Joining | Role::Replica | Role::Learner => ConfChangeType::AddLearnerNode,
         };
         let changed = next
             .members
@@ -150,6 +171,12 @@ impl Replica {
     pub(super) fn set_roster(&mut self, index: u64, roster: Roster) {
         let roster = Arc::new(roster);
         self.heard.retain(|&id, _| roster.member(id).is_some());
+        self.resting.retain(|&id, _| roster.member(id).is_some());
+        (self.changes.caught_up).retain(|&id, _| {
+            roster
+                .member(id)
+                .is_some_and(|one| one.role == Role::Joining)
+        });
         (self.roster, self.roster_index) = (Some(roster.clone()), index);
         self.outputs.push(Output::Roster(roster));
     }

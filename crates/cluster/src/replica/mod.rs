@@ -6,6 +6,7 @@ mod message;
 mod persisting;
 mod reads;
 mod report;
+mod resting;
 mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -53,6 +54,8 @@ pub enum Request {
     Change(Change),
     /// To the named voter, or else to the most suitable.
     HandOver(Option<String>),
+    /// To the voter on this node.
+    Appoint(NodeId),
 }
 
 pub enum Input {
@@ -113,6 +116,8 @@ pub struct Replica {
     roster_index: u64,
     /// When each node was last heard from.
     heard: BTreeMap<NodeId, u64>,
+    /// By follower, the last entry that it has claimed to have and to know committed, and when.
+    resting: BTreeMap<NodeId, (u64, u64)>,
     /// The term in which this node leads, and since when.
     leading: Option<(u64, u64)>,
     deposed_at: Option<u64>,
@@ -165,6 +170,7 @@ impl Replica {
             roster,
             roster_index: shard.membership().map_or(0, |known| known.index),
             heard: BTreeMap::new(),
+            resting: BTreeMap::new(),
             leading: None,
             deposed_at: None,
             proposals: VecDeque::new(),
@@ -181,6 +187,28 @@ impl Replica {
             random,
             shard,
         })
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.settings.id
+    }
+
+    pub fn roster(&self) -> Option<&Arc<Roster>> {
+        self.roster.as_ref()
+    }
+
+    /// Why it has halted, if it has.
+    pub(crate) fn halt(&self) -> Option<Arc<str>> {
+        match self.shard.check() {
+            Err(dolerite_store::Error::Halted(reason)) => Some(reason),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn halt_for(&self, reason: &str) {
+        if self.shard.check().is_ok() {
+            self.shard.halt(reason);
+        }
     }
 
     /// Call [`Replica::advance`] after one or more of these.
@@ -220,7 +248,15 @@ impl Replica {
             Input::SnapshotSent { to, .. } => self.raw.report_snapshot(to, SnapshotStatus::Failure),
             Input::Request(number, Request::Change(change)) => self.changes.add(number, change),
             Input::Request(number, Request::HandOver(to)) => {
-                self.ask_handover(number, to.as_deref())
+                self.ask_handover(number, |roster| {
+                    to.map(|name| roster.named(&name)).transpose()
+                });
+            }
+            Input::Request(number, Request::Appoint(node)) => {
+                let lacks_it = || Error::Refused("that node has no replica of the shard".into());
+                self.ask_handover(number, |roster| {
+                    roster.on_node(node).ok_or_else(lacks_it).map(Some)
+                });
             }
             Input::Leave(number) => self.leave(number),
         }
@@ -264,10 +300,18 @@ impl Replica {
         if self.leading.is_none() && !self.may_campaign() {
             // Its loyalty to a silent leader must still run out.
             self.raw.raft.election_elapsed += 1;
+        } else if self.is_resting() {
+            // The members have a whole timeout to answer, once there are heartbeats again.
+            self.raw.raft.election_elapsed = 0;
         } else if self.is_sure_to_win() {
             let _ = self.raw.campaign();
         } else {
             self.raw.tick();
+        }
+        let raft = &self.raw.raft;
+        if raft.state == StateRole::Follower && raft.election_elapsed > MOST_TICKS_PER_ELECTION {
+            // One that cannot stand would otherwise name a dead leader for ever.
+            self.step_down();
         }
         self.follow_role();
         self.advance_reads(true);
@@ -291,7 +335,9 @@ impl Replica {
     fn is_sure_to_win(&self) -> bool {
         let raft = &self.raw.raft;
         let is_alone = |roster: &Arc<Roster>| {
-            let is_founder = roster.founded_at == raft.raft_log.last_index();
+            // All founders of a later shard have the same log, so the first goes first.
+            let is_founder = roster.founded_at == raft.raft_log.last_index()
+                && (roster.layout.is_some() || roster.members[0].id == raft.id);
             raft.promotable() && (roster.voters().count() == 1 || is_founder)
         };
         let is_idle = matches!(raft.state, StateRole::Follower | StateRole::PreCandidate);
@@ -299,10 +345,12 @@ impl Replica {
     }
 
     fn receive(&mut self, message: eraftpb::Message) {
+        if message.to != self.settings.id {
+            return;
+        }
         self.heard.insert(message.from, self.now);
         let raft = &self.raw.raft;
         let is_taken = match message.msg_type {
-            _ if message.to != self.settings.id => false,
             MessageType::MsgAppend => {
                 self.write_fault.is_none() && self.raw.store().unwritten_size() < MAX_UNWRITTEN
             }
@@ -340,6 +388,7 @@ impl Replica {
         }
         self.leading = term.map(|term| (term, self.now));
         self.proposals.clear();
+        self.resting.clear();
         self.reads.note_role(term);
     }
 

@@ -4,7 +4,7 @@ use raft::{INVALID_ID, ProgressState};
 use serde::{Deserialize, Serialize};
 
 use super::{Output, Replica, TICKS_PER_ELECTION};
-use crate::{NodeId, Roster};
+use crate::{NodeId, Role, Roster};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Leadership {
@@ -12,6 +12,8 @@ pub struct Leadership {
     pub leader: Option<NodeId>,
     /// Whether this node takes writes now.
     pub is_reigning: bool,
+    /// Whether this node has caught up once, and so serves reads itself.
+    pub has_copy: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,12 +43,21 @@ impl Replica {
         Some(self.raw.raft.leader_id).filter(|&id| id != INVALID_ID)
     }
 
-    pub(super) fn tell_leadership(&mut self) {
-        let now = Leadership {
+    pub(crate) fn leadership(&self) -> Leadership {
+        let own = self
+            .roster
+            .as_ref()
+            .and_then(|all| all.member(self.settings.id));
+        Leadership {
             term: self.raw.raft.term,
             leader: self.leader(),
             is_reigning: self.leading.is_some() && self.shard.reign() == self.leading_term(),
-        };
+            has_copy: own.is_some_and(|own| own.role != Role::Joining),
+        }
+    }
+
+    pub(super) fn tell_leadership(&mut self) {
+        let now = self.leadership();
         if self.leadership.replace(now) != Some(now) {
             self.outputs.push(Output::Leadership(now));
         }

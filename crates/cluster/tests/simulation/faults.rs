@@ -45,26 +45,7 @@ impl World {
     fn partition(&mut self, victim: NodeId) {
         self.count("partitions");
         let nodes = Vec::from_iter(self.machines.keys().copied());
-        let companion = nodes[self.random.usize(..nodes.len())];
-        let (cuts_out, cuts_in, spares_one) = match self.random.u8(..5) {
-            0 => (true, false, false),
-            1 => (false, true, false),
-            2 => (true, true, true),
-            _ => (true, true, false),
-        };
-        let mut side = vec![victim];
-        side.extend((!spares_one && self.random.bool()).then_some(companion));
-        for &inside in &side {
-            let others = nodes.iter().filter(|other| !side.contains(other));
-            for &outside in others.filter(|&&other| !spares_one || other != companion) {
-                self.network
-                    .cuts
-                    .extend(cuts_out.then_some((inside, outside)));
-                self.network
-                    .cuts
-                    .extend(cuts_in.then_some((outside, inside)));
-            }
-        }
+        self.network.partition(victim, &nodes, &mut self.random);
     }
 
     pub fn heal(&mut self) {

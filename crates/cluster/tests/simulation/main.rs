@@ -12,6 +12,7 @@ mod lists;
 mod network;
 mod node;
 mod operator;
+mod sharded;
 mod traps;
 mod world;
 

@@ -5,31 +5,61 @@ use std::collections::{BTreeMap, BTreeSet};
 use dolerite_cluster::{Message, NodeId};
 use fastrand::Rng;
 
-#[derive(Default)]
-pub struct Network {
+pub struct Network<M = Message> {
     /// By time of arrival, and then order of sending.
-    in_flight: BTreeMap<(u64, u64), Message>,
+    in_flight: BTreeMap<(u64, u64), M>,
     sent: u64,
     /// From, to.
     pub cuts: BTreeSet<(NodeId, NodeId)>,
     /// Of a thousand messages, how many are lost, and as many are late and repeated.
     pub unreliability: u32,
     /// Every message that is sent while this is set.
-    pub recording: Option<Vec<Message>>,
+    pub recording: Option<Vec<M>>,
 }
 
-impl Network {
+impl<M> Default for Network<M> {
+    fn default() -> Self {
+        Self {
+            in_flight: BTreeMap::new(),
+            sent: 0,
+            cuts: BTreeSet::new(),
+            unreliability: 0,
+            recording: None,
+        }
+    }
+}
+
+impl<M: Clone> Network<M> {
+    /// Cuts `victim`, and perhaps another, off from the other `nodes`.
+    pub fn partition(&mut self, victim: NodeId, nodes: &[NodeId], random: &mut Rng) {
+        let companion = nodes[random.usize(..nodes.len())];
+        let (cuts_out, cuts_in, spares_one) = match random.u8(..5) {
+            0 => (true, false, false),
+            1 => (false, true, false),
+            2 => (true, true, true),
+            _ => (true, true, false),
+        };
+        let mut side = vec![victim];
+        side.extend((!spares_one && random.bool()).then_some(companion));
+        for &inside in &side {
+            let others = nodes.iter().filter(|other| !side.contains(other));
+            for &outside in others.filter(|&&other| !spares_one || other != companion) {
+                self.cuts.extend(cuts_out.then_some((inside, outside)));
+                self.cuts.extend(cuts_in.then_some((outside, inside)));
+            }
+        }
+    }
     pub fn is_open(&self, from: NodeId, to: NodeId) -> bool {
         !self.cuts.contains(&(from, to))
     }
 
-    pub fn send(&mut self, now: u64, from: NodeId, message: Message, random: &mut Rng) {
+    pub fn send(&mut self, now: u64, (from, to): (NodeId, NodeId), message: M, random: &mut Rng) {
         self.recording
             .iter_mut()
             .for_each(|all| all.push(message.clone()));
         let mut is_unlucky = || random.u32(..1000) < self.unreliability;
         let (is_lost, is_late, is_repeated) = (is_unlucky(), is_unlucky(), is_unlucky());
-        if is_lost || !self.is_open(from, message.to) {
+        if is_lost || !self.is_open(from, to) {
             return;
         }
         if is_repeated {
@@ -38,12 +68,12 @@ impl Network {
         self.deliver_at(now + random.u64(1..if is_late { 1500 } else { 4 }), message);
     }
 
-    fn deliver_at(&mut self, time: u64, message: Message) {
+    fn deliver_at(&mut self, time: u64, message: M) {
         self.sent += 1;
         self.in_flight.insert((time, self.sent), message);
     }
 
-    pub fn next_arrival(&mut self, now: u64) -> Option<Message> {
+    pub fn next_arrival(&mut self, now: u64) -> Option<M> {
         let first = self.in_flight.first_entry()?;
         (first.key().0 <= now).then(|| first.remove())
     }

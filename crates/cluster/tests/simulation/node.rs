@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use dolerite_cluster::{Input, LogWriter, NodeId, Orders, Replica, Settings, Worker};
 use dolerite_simdisk::{Action, Image, SimDisk, Verdict};
-use dolerite_store::{Options, Shard};
+use dolerite_store::{Error, Options, ReceivedSnapshot, Shard, Snapshot};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
@@ -59,6 +59,34 @@ pub fn open_shard(disk: &SimDisk, random: &mut Rng) -> Result<Shard, String> {
     opened.map_err(|error| format!("a node cannot start: {error}"))
 }
 
+/// `None` if a disk has got in the way.
+pub fn carry_snapshot(
+    snapshot: &Snapshot,
+    from: &Shard,
+    to: &Shard,
+    random: &mut Rng,
+) -> Result<Option<ReceivedSnapshot>, String> {
+    let (mut receiver, mut failure) = (to.receive_snapshot(), None);
+    let written = snapshot.write(|piece| {
+        if random.u8(..8) == 0 {
+            let _ = from.checkpoint();
+        }
+        failure = receiver.add(piece).err();
+        failure.as_ref().map_or(Ok(()), |_| {
+            Err(std::io::Error::other("the receiver failed"))
+        })
+    });
+    match failure
+        .map_or(written, Err)
+        .and_then(|()| receiver.finish())
+    {
+        Ok(snapshot) => Ok(Some(snapshot)),
+        // The sender's own log may have been replaced by a snapshot meanwhile.
+        Err(Error::Io { .. } | Error::NotInLog(_)) => Ok(None),
+        Err(error) => Err(format!("a snapshot failed: {error}")),
+    }
+}
+
 impl Server {
     pub fn start(id: NodeId, image: &Image, flaw: Flaw, random: &mut Rng) -> Result<Self, String> {
         let disk = SimDisk::new(image, random.u64(..)).unwrap();
@@ -107,7 +135,7 @@ impl Drop for Server {
     }
 }
 
-fn watch_disk(disk: &SimDisk, trouble: Arc<Mutex<Trouble>>, flaw: Flaw) {
+pub fn watch_disk(disk: &SimDisk, trouble: Arc<Mutex<Trouble>>, flaw: Flaw) {
     let has_run_out = |steps: &mut Option<u32>| {
         let was_last = *steps == Some(0);
         *steps = steps.and_then(|steps| steps.checked_sub(1));

@@ -16,11 +16,8 @@ pub struct Project {
 
 pub fn member(id: NodeId, name: &str, role: Role) -> Member {
     Member {
-        id,
         name: name.to_owned(),
-        address: String::new(),
-        role,
-        priority: 0,
+        ..Member::new(id, role)
     }
 }
 

@@ -5,14 +5,14 @@ use std::task::Waker;
 
 use dolerite_cluster::{Input, NodeId, Output, Role, Roster, found};
 use dolerite_simdisk::{Image, SimDisk};
-use dolerite_store::{Error, Snapshot};
+use dolerite_store::Snapshot;
 use fastrand::Rng;
 
 use crate::clients::LASTING;
 use crate::ledger::{Checked, Ledger};
 use crate::lists;
 use crate::network::Network;
-use crate::node::{Machine, Server, open_shard};
+use crate::node::{Machine, Server, carry_snapshot, open_shard};
 use crate::operator::{Project, member};
 
 const TICK: u64 = 50;
@@ -25,6 +25,8 @@ pub enum Flaw {
     None,
     NoReadIndex,
     NoLogSync,
+    /// A move is called off without asking whether the database has departed.
+    HastyCallOff,
 }
 
 pub struct Transfer {
@@ -91,7 +93,7 @@ impl World {
         }
         shard.replicate(Waker::noop().clone());
         let founder = members[0].id;
-        found(&shard, 1, members).unwrap();
+        found(&shard, Roster::laid_out(1, members, 1, None).unwrap()).unwrap();
         world.machines.get_mut(&founder).unwrap().image = disk.after_power_cut();
         world
     }
@@ -253,7 +255,8 @@ impl World {
                         .inputs
                         .push(Input::Unreachable(message.to));
                 }
-                self.network.send(self.now, node, message, &mut self.random);
+                self.network
+                    .send(self.now, (node, message.to), message, &mut self.random);
             }
             Output::SendSnapshot { to, term } => self.transfers.push(Transfer {
                 from: node,
@@ -291,33 +294,15 @@ impl World {
         let (sender, mut random) = (self.server(from).shard.clone(), self.random.fork());
         let is_open = self.network.is_open(from, to) && self.network.is_open(to, from);
         let mut has_arrived = false;
-        if let Some(server) = self.reach(to).filter(|_| is_open) {
-            let (mut receiver, mut failure) = (server.shard.receive_snapshot(), None);
-            let written = snapshot.write(|piece| {
-                if random.u8(..8) == 0 {
-                    let _ = sender.checkpoint();
-                }
-                failure = receiver.add(piece).err();
-                failure.as_ref().map_or(Ok(()), |_| {
-                    Err(std::io::Error::other("the receiver failed"))
-                })
+        if let Some(server) = self.reach(to).filter(|_| is_open)
+            && let Some(snapshot) = carry_snapshot(snapshot, &sender, &server.shard, &mut random)?
+        {
+            server.inputs.push(Input::SnapshotReceived {
+                from,
+                term,
+                snapshot,
             });
-            match failure
-                .map_or(written, Err)
-                .and_then(|()| receiver.finish())
-            {
-                Ok(snapshot) => {
-                    server.inputs.push(Input::SnapshotReceived {
-                        from,
-                        term,
-                        snapshot,
-                    });
-                    has_arrived = true;
-                }
-                // The sender's own log may have been replaced by a snapshot meanwhile.
-                Err(Error::Io { .. } | Error::NotInLog(_)) => {}
-                Err(error) => return Err(format!("a snapshot failed: {error}")),
-            }
+            has_arrived = true;
         }
         if has_arrived {
             self.count("snapshots");

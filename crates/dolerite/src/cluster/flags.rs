@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use dolerite_node::ClusterConfig;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedI64ValueParser};
+use dolerite_node::{ClusterConfig, MAX_REPLICAS, MAX_SHARDS};
 
 const ELECTION_TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(60);
@@ -28,6 +28,18 @@ pub struct ClusterArguments {
     #[arg(long, env = "DOLERITE_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true,
           allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     cluster_secret: Option<String>,
+    /// How many Raft groups a new cluster spreads its databases over. Give every founder the same.
+    #[arg(long, env = "DOLERITE_SHARDS", value_name = "N", value_parser = shards(), default_value_t = 1, requires = "peer")]
+    shards: u32,
+
+    /// How many nodes of a new cluster vote on each shard [default: 3, but all while there is one shard]
+    #[arg(long, env = "DOLERITE_REPLICAS", value_name = "N", value_parser = replicas(), requires = "peer")]
+    replicas: Option<u8>,
+
+    /// How long a node stays silent before its replicas are rebuilt on others. Give every node the same.
+    #[arg(long, env = "DOLERITE_REBUILD_AFTER", value_name = "TIME", value_parser = rebuild_after, default_value = "10m")]
+    rebuild_after: Duration,
+
     /// Join without a vote: the node serves reads and forwards writes, but commits do not wait for it.
     #[arg(long, env = "DOLERITE_READ_REPLICA", value_parser = BoolishValueParser::new(), requires = "join")]
     read_replica: bool,
@@ -43,6 +55,19 @@ pub struct ClusterArguments {
         default_value = "128MiB"
     )]
     retained_log: ByteSize,
+}
+
+pub fn shards() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(MAX_SHARDS))
+}
+
+pub fn replicas() -> RangedI64ValueParser<u8> {
+    clap::value_parser!(u8).range(1..=i64::from(MAX_REPLICAS))
+}
+
+fn rebuild_after(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok();
+    (time.filter(|time| time.as_secs() > 0)).ok_or("give a time of at least 1s, such as 10m")
 }
 
 /// The host stays a name, to be looked up at each connection.
@@ -80,6 +105,9 @@ impl ClusterArguments {
             is_replica: self.read_replica,
             election_timeout: self.election_timeout,
             retained_log: self.retained_log.0,
+            shards: self.shards,
+            replicas: self.replicas,
+            rebuild_after: self.rebuild_after,
         })
     }
 }

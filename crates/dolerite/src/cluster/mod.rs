@@ -2,13 +2,14 @@
 
 pub mod flags;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::remote::RemoteArguments;
-use crate::status::{members_table, print};
+use crate::status::{nodes_table, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,11 +23,26 @@ pub struct Arguments {
 enum Command {
     /// List the nodes. To add one, start it with --join, and with --read-replica if it is not to vote.
     List,
-    /// Remove a node for good.
+    /// Remove a node for good. Its replicas move to other nodes first, which this waits for.
     Remove { node: String },
     /// Hand leadership to a voter [default: the most suitable]
     #[command(alias = "transfer")]
-    Handover { node: Option<String> },
+    Handover {
+        node: Option<String>,
+        /// The shard whose leadership it is.
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        shard: u32,
+    },
+    /// Add shards until there are this many. New databases go to the emptiest.
+    Shards {
+        #[arg(value_parser = flags::shards())]
+        count: u32,
+    },
+    /// Set how many nodes vote on each shard.
+    Replicas {
+        #[arg(value_parser = flags::replicas())]
+        count: u8,
+    },
     /// Set how much a node is preferred as leader. All start at 0, and the highest that is up leads.
     Priority { node: String, priority: u32 },
     /// Give a read replica a vote, once it has caught up.
@@ -41,7 +57,11 @@ enum Command {
         /// The node's data folder.
         #[arg(long, env = "DOLERITE_DATA", value_name = "DIR")]
         data: PathBuf,
-        /// Go ahead. The other nodes can then join only with empty data folders.
+        /// Where there are several shards, those that have lost their majority. This node becomes their only voter.
+        #[arg(long, value_name = "N,…", value_delimiter = ',')]
+        shard: Vec<u32>,
+
+        /// Go ahead. With one shard, the other nodes can then join only with empty data folders.
         #[arg(long)]
         accept_loss: bool,
     },
@@ -49,10 +69,18 @@ enum Command {
 
 pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
     let order = match command {
-        Command::Recover { data, accept_loss } => return recover(data, *accept_loss),
+        Command::Recover {
+            data,
+            shard,
+            accept_loss,
+        } => return recover(data, shard, *accept_loss),
         Command::List => None,
         Command::Remove { node } => Some(json!({"action": "remove", "node": node})),
-        Command::Handover { node } => Some(json!({"action": "handover", "node": node})),
+        Command::Handover { node, shard } => {
+            Some(json!({"action": "handover", "node": node, "shard": shard}))
+        }
+        Command::Shards { count } => Some(json!({"action": "resize", "shards": count})),
+        Command::Replicas { count } => Some(json!({"action": "resize", "replicas": count})),
         Command::Promote { node } => Some(json!({"action": "promote", "node": node})),
         Command::Demote { node } => Some(json!({"action": "demote", "node": node})),
         Command::Priority { node, priority } => {
@@ -60,32 +88,68 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
         }
     };
     let remote = remote.to_remote()?;
-    match order {
-        Some(order) => remote
-            .post_json("/v1/cluster", &order)
-            .map(|_| print("Done")),
-        None => remote
+    let Some(order) = order else {
+        return remote
             .get_json("/v1/status")
-            .map(|status| print(&members_table(&status["shards"][0]))),
+            .map(|status| print(&nodes_table(&status)));
+    };
+    while remote.post_json("/v1/cluster", &order)?["done"] == false {
+        eprintln!("Its replicas are still moving, which goes on if this is interrupted");
     }
+    print("Done");
+    Ok(())
 }
 
-fn recover(data: &Path, for_real: bool) -> Result<()> {
-    let remains = dolerite_node::recover_cluster(data, for_real)?;
-    print(&format!(
-        "Node {} has the log up to term {}, entry {}, of which {} are known to be committed.\n\
-         Acknowledged writes that had not reached it are lost if the cluster goes on from here, and \
-         writes that were never acknowledged may appear.",
-        remains.member.name, remains.last_term, remains.last_index, remains.committed
-    ));
+fn recover(data: &Path, shards: &[u32], for_real: bool) -> Result<()> {
+    let (survivor, _lock) = dolerite_node::open_survivor(data)?;
+    for remains in survivor.remains() {
+        let whose = if survivor.is_sharded {
+            format!("shard {}'s", remains.shard)
+        } else {
+            "the".to_owned()
+        };
+        print(&format!(
+            "Node {} has {whose} log up to term {}, entry {}, of which {} are known to be committed.",
+            survivor.name, remains.last_term, remains.last_index, remains.committed
+        ));
+    }
+    print(
+        "Acknowledged writes that had not reached it are lost if the cluster goes on from here, and writes that \
+         were never acknowledged may appear.",
+    );
     if !for_real {
         bail!(
             "nothing was changed; choose the survivor with the highest term, and then the highest \
              entry, and run this there with --accept-loss"
         );
     }
-    print(
-        "It is now a cluster of its own. Start it, then let the others join with empty data folders.",
+    ensure!(
+        !survivor.is_sharded || !shards.is_empty(),
+        "nothing was changed; name the shards that have lost their majority with --shard"
     );
+    let shards = BTreeSet::from_iter(
+        shards
+            .iter()
+            .copied()
+            .chain((!survivor.is_sharded).then_some(0)),
+    );
+    let remains = survivor.remains();
+    if let Some(lacking) = shards
+        .iter()
+        .find(|&&shard| remains.iter().all(|one| one.shard != shard))
+    {
+        bail!("nothing was changed; this node has no copy of shard {lacking}");
+    }
+    shards
+        .into_iter()
+        .try_for_each(|shard| survivor.recover(shard))?;
+    print(match survivor.is_sharded {
+        true => {
+            "It is now their only voter. Start the survivors, and remove the lost nodes with `dolerite cluster remove`."
+        }
+        false => {
+            "It is now a cluster of its own. Start it, then let the others join with empty data folders."
+        }
+    });
     Ok(())
 }

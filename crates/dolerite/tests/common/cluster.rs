@@ -58,10 +58,15 @@ impl Server {
         ))
     }
 
-    /// The first shard's part of `/v1/status`, or null.
-    pub fn shard_status(&self) -> Value {
+    /// What `/v1/status` gives, or null.
+    pub fn cluster_status(&self) -> Value {
         let (_, body) = self.get("/v1/status").unwrap_or_default();
-        serde_json::from_str::<Value>(&body).unwrap_or_default()["shards"][0].clone()
+        serde_json::from_str(&body).unwrap_or_default()
+    }
+
+    /// The first shard's part of that.
+    pub fn shard_status(&self) -> Value {
+        self.cluster_status()["shards"][0].clone()
     }
 
     #[track_caller]

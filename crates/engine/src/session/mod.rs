@@ -31,7 +31,7 @@ use crate::alarm::Alarm;
 use crate::connection::Connection;
 use crate::database::{Database, Turn};
 use crate::ffi::Counters;
-use crate::pragmas::Pragmas;
+use crate::pragmas::{ConnectionPragma, Pragmas};
 use crate::{Control, Error, Receipt, Result};
 pub use cursors::{Completion, Cursor};
 use head_start::HeadStart;
@@ -95,6 +95,8 @@ pub struct Session {
 
     // What SQLite keeps for a connection, and the session carries from one to the next.
     pragmas: Pragmas,
+    /// Those that are set on a connection, while the database is one that no connection can be opened to.
+    carried_pragmas: Vec<ConnectionPragma>,
     counters: Counters,
 
     /// What replies must wait for.
@@ -132,6 +134,7 @@ impl Session {
             head_start: HeadStart::default(),
             visit: None,
             pragmas: Pragmas::default(),
+            carried_pragmas: Vec::new(),
             counters: Counters::default(),
             receipt: None,
             read_barrier: None,
@@ -146,6 +149,10 @@ impl Session {
 
     pub fn database(&self) -> &Arc<dolerite_store::Database> {
         &self.database.store
+    }
+
+    pub fn shard(&self) -> &Arc<dolerite_store::Shard> {
+        &self.database.shard
     }
 
     pub fn lane(&self) -> usize {
@@ -217,6 +224,7 @@ impl Session {
         self.connection = None;
         self.settings = self.default_settings();
         self.pragmas = Pragmas::default();
+        self.carried_pragmas.clear();
         self.counters = Counters::default();
     }
 

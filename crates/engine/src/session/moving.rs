@@ -6,6 +6,8 @@
 //!
 //! [`ErrorKind::NotLeader`]: crate::ErrorKind::NotLeader
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::head_start::HeadStart;
@@ -16,7 +18,7 @@ use crate::ffi::Counters;
 use crate::pragmas::{ConnectionPragma, DEFER_FOREIGN_KEYS, Pragmas};
 use crate::sql::quote_text;
 use crate::tape::Tapes;
-use crate::{Result, Statement, Value, Values, Verb};
+use crate::{Engine, Result, Statement, Value, Values, Verb};
 
 const COUNT_OWN_OBJECTS: &str = "SELECT (SELECT count(*) FROM temp.sqlite_schema) \
                                  + (SELECT count(*) FROM pragma_database_list WHERE seq > 1)";
@@ -60,7 +62,8 @@ impl Session {
         Luggage {
             pragmas: self.pragmas,
             connection_pragmas: connection
-                .map_or_else(Vec::new, |one| one.connection_pragmas.clone()),
+                .map_or(&self.carried_pragmas, |one| &one.connection_pragmas)
+                .clone(),
             counters: self.counters,
             tells_row_ids: self.tells_row_ids,
             head_start: self.head_start.clone(),
@@ -75,6 +78,10 @@ impl Session {
         {
             connection.handle.set_counters(luggage.counters);
         }
+        if self.connection.is_none() && self.database.store.check_custody().is_err() {
+            return self.carried_pragmas.clone_from(&luggage.connection_pragmas);
+        }
+        self.carried_pragmas.clear();
         for pragma in &luggage.connection_pragmas {
             if !(self.connection.as_ref())
                 .is_some_and(|one| one.connection_pragmas.contains(pragma))
@@ -82,6 +89,36 @@ impl Session {
                 self.set_connection_pragma(pragma);
             }
         }
+    }
+
+    /// Goes on with another copy of its database, or with a stand-in. It must have no snapshot, and loses
+    /// any temporary objects.
+    pub fn move_to(&mut self, engine: &Engine, store: &Arc<dolerite_store::Database>) {
+        assert!(self.can_move());
+        let luggage = self.luggage();
+        self.head_start.take_reserve(&self.control);
+        if let Some(last) = &mut self.unconfirmed {
+            last.losses = store.losses();
+        }
+        (self.connection, self.database) = (None, engine.open(store));
+        self.unpack(&luggage);
+    }
+
+    /// Whether nothing of SQLite's is open.
+    pub fn can_move(&self) -> bool {
+        !self.is_pinned()
+            && self.visit.is_none()
+            && !self
+                .transaction
+                .as_ref()
+                .is_some_and(|open| open.is_open_in_sqlite)
+    }
+
+    /// A session on `store` that has this one's settings, and is cancelled and stopped with it.
+    pub fn delegate(&self, engine: &Engine, store: &Arc<dolerite_store::Database>) -> Self {
+        let mut delegate = engine.session_on(store, self.lane);
+        (delegate.settings, delegate.control) = (self.settings, self.control.clone());
+        delegate
     }
 
     /// Only for its effect on the connection. The client has been told of any error, and whatever the

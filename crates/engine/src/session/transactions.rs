@@ -23,7 +23,7 @@ pub(super) struct Transaction {
 pub(super) struct Unconfirmed {
     receipt: dolerite_store::Receipt,
     /// The database's count of lost tips when it was made.
-    losses: u64,
+    pub losses: u64,
 }
 
 pub(super) fn ended() -> Error {

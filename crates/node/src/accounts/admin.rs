@@ -9,7 +9,7 @@ use futures_timer::Delay;
 use super::directory::{Account, Directory};
 use super::manage::{new_id, put_user};
 use super::password::Verifier;
-use crate::routing::{Chore, Errand};
+use crate::routing::Chore;
 use crate::{Error, ErrorKind, Node, Result};
 
 const ADMIN: &str = "admin";
@@ -56,13 +56,14 @@ impl Node {
             return Ok(true);
         }
         let old = old.map(|old| old.verifier.to_string());
-        let ask = |errand: Errand| {
-            let (old, new) = (old.clone(), verifier.to_owned());
-            async move { errand.ask(Chore::SetAdmin { old, new }).await }
-        };
-        if !self.run_errand(ask).await? {
-            self.replace_admin(old, verifier).await?;
+        if self.router.is_none() {
+            return self.replace_admin(old, verifier).await.map(|()| false);
         }
+        let chore = || Chore::SetAdmin {
+            old: old.clone(),
+            new: verifier.to_owned(),
+        };
+        self.ask_leader(0, chore).await?;
         Ok(false)
     }
 

@@ -135,7 +135,7 @@ impl Node {
 
     /// Invariant 5.
     async fn change_accounts_in_cluster<T>(
-        &self,
+        self: &Arc<Self>,
         plan: impl FnOnce(&Node, &Directory) -> Result<(Vec<Change>, T)>,
     ) -> Result<T> {
         tables::create(&self.engine).await?;
@@ -146,6 +146,7 @@ impl Node {
             tables::write(&self.engine, &changes, planned_at).await?;
             let followed = self.reload_accounts();
             followed.map_err(|error| Error::new(ErrorKind::OutcomeUnknown, error.message()))?;
+            self.spread_news().await;
         }
         Ok(outcome)
     }
@@ -258,7 +259,10 @@ impl Planner<'_> {
 
     fn grant(&self, rights: Grant, database: &str, user: &str, is_revoke: bool) -> Result<Change> {
         self.require_superuser("grant and revoke")?;
-        let (database, user) = (self.node.client_database(database)?.id(), self.user(user)?);
+        let (database, user) = (
+            self.node.client_database(database)?.lineage,
+            self.user(user)?,
+        );
         if is_revoke && user.account.is_superuser {
             return Err(invalid(
                 "a superuser may use every database: first run ALTER USER … NOSUPERUSER",

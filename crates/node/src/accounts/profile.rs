@@ -28,11 +28,11 @@ impl Node {
         let directory = self.accounts.directory();
         let mut databases = Vec::new();
         for database in visible {
-            let access = directory.access(identity, database.id())?;
+            let access = directory.access(identity, database.lineage)?;
             databases.push(Usable {
-                name: database.name().to_owned(),
+                name: database.name.clone(),
                 may_write: matches!(access, Some(Access::Write)),
-                holds_jobs: database.name() == self.jobs_database(),
+                holds_jobs: database.name == self.jobs_database(),
             });
         }
         Ok(Profile {

@@ -76,21 +76,27 @@ impl Node {
         let (mut last, mut has_failed) = (None, false);
         loop {
             Delay::new(TIDY_INTERVAL).await;
-            let Ok(database) = self.client_database(&self.cache.database) else {
+            let home = self
+                .client_database(&self.cache.database)
+                .map(|placement| self.home_for(&placement, 0));
+            let Ok((_, Some(engine), database)) = home else {
                 continue;
             };
+            let leads = || engine.shard().reign().is_some() && database.check_custody().is_ok();
             let is_settled = |(id, outlook): (u64, Outlook)| {
                 id == database.id()
                     && outlook.is_as_of(database.commit_number())
                     && !outlook.is_due()
             };
-            if !self.leads() || last.is_some_and(is_settled) {
+            if !leads() || last.is_some_and(is_settled) {
                 continue;
             }
-            let outlook = self.tidy_cache_now().await;
+            let outlook = self
+                .tidy_cache_now(&mut engine.session_on(&database, current_lane()))
+                .await;
             if let Err(error) = &outlook
                 && !has_failed
-                && self.leads()
+                && leads()
             {
                 tracing::warn!("cannot reclaim the cache's keys: {error}");
             }
@@ -99,9 +105,8 @@ impl Node {
         }
     }
 
-    async fn tidy_cache_now(&self) -> Result<Outlook> {
-        let lane = current_lane();
-        let session = &mut self.engine.session(&self.cache.database, lane)?;
+    async fn tidy_cache_now(&self, session: &mut dolerite_engine::Session) -> Result<Outlook> {
+        let lane = session.lane();
         if let Some(outlook) = Outlook::without_cache(session).await? {
             return Ok(outlook);
         }
@@ -136,9 +141,10 @@ impl Session {
     }
 
     pub(crate) async fn run_cache_here(&mut self, batch: &Batch) -> Result<Outcome> {
+        self.engine.database().check_custody()?;
         let writes = batch.writes();
         if !writes {
-            if batch.needs_leader() && !self.node().leads() {
+            if batch.needs_leader() && self.engine.shard().reign().is_none() {
                 return Err(dolerite_store::Error::NotLeader.into());
             }
             self.before_read().await?;
@@ -185,7 +191,9 @@ impl CacheSession {
             return Ok(());
         }
         // This node may have yet to hear of the right.
-        Box::pin(self.session.before_read()).await?;
+        if self.session.is_stale() {
+            Box::pin(self.session.pass_barrier_briefly()).await;
+        }
         self.session.check_may_write()
     }
 
@@ -206,7 +214,11 @@ impl CacheSession {
 
     async fn run_anywhere(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
         if !batch.needs_leader() {
-            return self.session.run_cache_here(batch).await;
+            self.session.find_home()?;
+            let outcome = self.session.run_cache_here(batch).await;
+            if let Some(outcome) = self.session.unless_left(outcome)? {
+                return Ok(outcome);
+            }
         }
         match self.session.on_leader(Call::Cache(batch.clone())).await? {
             Answer::Cache(outcome) => Ok(outcome),
@@ -238,6 +250,23 @@ impl CacheSession {
     /// Reads a string by its database and key, and leaves a copy for [`Self::get_copy`]. Call it only when
     /// that may be called.
     pub async fn get(&mut self, name: (u8, &[u8])) -> Result<Reply> {
+        self.session.find_home()?;
+        let reply = self.get_here(name).await;
+        if let Some(reply) = self.session.unless_left(reply)? {
+            return Ok(reply);
+        }
+        let get = Batch::of(
+            name.0,
+            Command::OnKey(Bytes::copy_from_slice(name.1), KeyAction::Get),
+        );
+        Box::pin(self.run(&get.into()))
+            .await?
+            .replies
+            .pop()
+            .ok_or_else(mismatch)
+    }
+
+    async fn get_here(&mut self, name: (u8, &[u8])) -> Result<Reply> {
         let was_stale = self.session.is_stale();
         self.session.before_read().await?;
         self.session.check_rights()?;

@@ -1,9 +1,10 @@
-//! `CREATE DATABASE` and `DROP DATABASE`.
+//! `CREATE DATABASE`, `ALTER DATABASE` and `DROP DATABASE`.
 
 use dolerite_archive::Point;
 
 use super::past::parse_point;
 use super::words::Words;
+use crate::sql::Kind;
 use crate::{Error, ErrorKind, Result, Session};
 
 pub(crate) enum DatabaseCommand {
@@ -11,6 +12,10 @@ pub(crate) enum DatabaseCommand {
         name: String,
         if_missing: bool,
         source: Option<(String, Option<Point>)>,
+    },
+    Move {
+        name: String,
+        shard: u64,
     },
     Drop {
         name: String,
@@ -31,6 +36,25 @@ impl DatabaseCommand {
             name,
             if_missing,
             source,
+        })
+    }
+
+    /// `name SET SHARD [= | TO] number`
+    pub(super) fn parse_alter(words: &mut Words<'_>) -> Result<Self> {
+        let name = words.name("the name of a database")?;
+        words.expect("SET")?;
+        words.expect("SHARD")?;
+        let _ = words.skip("=") || words.skip("TO");
+        let number = words.take(&[Kind::Number], "the number of a shard")?;
+        let invalid = |_| {
+            Error::new(
+                ErrorKind::Invalid,
+                format!("{number:.64} is not the number of a shard"),
+            )
+        };
+        Ok(Self::Move {
+            name,
+            shard: number.parse().map_err(invalid)?,
         })
     }
 
@@ -66,6 +90,12 @@ impl DatabaseCommand {
                     }
                     created => created,
                 }
+            }
+            Self::Move { name, shard } => {
+                (node.accounts.directory())
+                    .require_superuser(&session.identity, "move databases")?;
+                node.move_database(node.client_database(&name)?, shard)
+                    .await
             }
             Self::Drop { name, if_exists } => match drop_database(session, &name).await {
                 Err(error) if if_exists && error.kind() == ErrorKind::UnknownDatabase => Ok(()),

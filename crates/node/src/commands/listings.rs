@@ -1,5 +1,6 @@
 //! What `SHOW` says about the server. Each listing has only what its user may know of.
 
+use dolerite_cluster::Placement;
 use hashbrown::HashMap;
 
 use super::words::Words;
@@ -30,8 +31,11 @@ impl Listing {
         (all.into_iter()).find_map(|(word, listing)| words.skip(word).then_some(listing))
     }
 
-    pub fn columns(self) -> &'static [(&'static str, &'static str)] {
+    pub fn columns(self, node: &Node) -> &'static [(&'static str, &'static str)] {
         match self {
+            Self::Databases if node.is_sharded() => {
+                &[("name", "TEXT"), ("shard", "INTEGER"), ("leader", "TEXT")]
+            }
             Self::Databases => &[("name", "TEXT")],
             Self::Users => &[("name", "TEXT"), ("superuser", "BOOLEAN")],
             Self::Grants => &[("user", "TEXT"), ("database", "TEXT"), ("access", "TEXT")],
@@ -46,11 +50,7 @@ impl Listing {
 
     pub fn rows(self, node: &Node, identity: &Identity) -> Result<Vec<Values>> {
         match self {
-            Self::Databases => {
-                let databases = node.databases_visible_to(identity)?;
-                let names = databases.iter().map(|one| [text(one.name())]);
-                Ok(names.map(Values::from_iter).collect())
-            }
+            Self::Databases => databases(node, identity),
             Self::Users => users(node, identity),
             Self::Grants => grants(node, identity),
             Self::Tokens => tokens(node, identity),
@@ -68,6 +68,30 @@ impl Listing {
     }
 }
 
+fn databases(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
+    let nodes = node.roster().filter(|_| node.is_sharded());
+    let row = |database: &Placement| {
+        let (mut row, shard) = (
+            Values::from_iter([text(&database.name)]),
+            database.home.shard,
+        );
+        if let Some(nodes) = &nodes {
+            let leader = node
+                .leadership(shard)
+                .leader
+                .and_then(|id| nodes.member(id));
+            row.push(Value::Integer(shard.into()));
+            row.push(leader.map_or(Value::Null, |leader| text(&leader.name)));
+        }
+        row
+    };
+    Ok(node
+        .databases_visible_to(identity)?
+        .iter()
+        .map(row)
+        .collect())
+}
+
 fn users(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
     let directory = node.accounts.directory();
     let users = directory.users_visible_to(identity)?;
@@ -78,7 +102,10 @@ fn users(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
 
 fn grants(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
     let databases = node.databases_visible_to(identity)?;
-    let names: HashMap<u64, &str> = databases.iter().map(|one| (one.id(), one.name())).collect();
+    let names: HashMap<u64, &str> = databases
+        .iter()
+        .map(|one| (one.lineage, &*one.name))
+        .collect();
     let directory = node.accounts.directory();
     let mut rows = Vec::new();
     for user in directory.users_visible_to(identity)? {

@@ -11,8 +11,8 @@ mod words;
 use std::sync::Arc;
 
 use crate::{
-    Column, Description, Error, ErrorKind, Result, Session, Statement, TransactionState, Value,
-    Values, Verb,
+    Column, Description, Error, ErrorKind, Node, Result, Session, Statement, TransactionState,
+    Value, Values, Verb,
 };
 use accounts::AccountCommand;
 use databases::DatabaseCommand;
@@ -84,6 +84,8 @@ impl Command {
         let words = &mut Words::new(statement.sql());
         let command = if words.skip_all(&["CREATE", "DATABASE"]) {
             Self::Database(DatabaseCommand::parse_create(words)?)
+        } else if words.skip_all(&["ALTER", "DATABASE"]) {
+            Self::Database(DatabaseCommand::parse_alter(words)?)
         } else if words.skip_all(&["DROP", "DATABASE"]) {
             Self::Database(DatabaseCommand::parse_drop(words)?)
         } else if words.skip_all(&["CREATE", "USER"]) {
@@ -134,10 +136,10 @@ impl Command {
         }
     }
 
-    pub fn description(&self) -> Arc<Description> {
+    pub fn description(&self, node: &Node) -> Arc<Description> {
         let columns: &[(&str, &str)] = match self {
             Self::Set(_) | Self::ResetAll | Self::Database(_) | Self::BeginAsOf(_) => &[],
-            Self::List(listing) => listing.columns(),
+            Self::List(listing) => listing.columns(node),
             Self::Account(command) => command.columns(),
             Self::Sessions(command) => command.columns(),
             Self::Show(setting) => &[(setting.name(), "TEXT")],

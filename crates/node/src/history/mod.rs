@@ -3,21 +3,22 @@
 mod visits;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use dolerite_archive::{Backup, Bucket, Options, Status, TimeMachine};
-use dolerite_cluster::Roster;
-use dolerite_store::{Database, Shard, State};
+use dolerite_archive::{Bucket, Options, TimeMachine};
+use dolerite_store::{Custody, Database, Shard, State};
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Error, ErrorKind, Node, Result};
+use crate::{Config, Error, ErrorKind, Node};
 
+#[derive(Clone)]
 pub struct BackupConfig {
     pub bucket: Bucket,
     pub options: Options,
 }
 
 pub(crate) struct History {
-    backup: Arc<Backup>,
+    backup: BackupConfig,
     time_machine: TimeMachine,
     /// One past state is made at a time.
     turn: Arc<tokio::sync::Mutex<()>>,
@@ -32,6 +33,7 @@ pub(crate) fn from_archive(error: dolerite_archive::Error) -> Error {
         Archive::Refused(_) | Archive::Exists(_) => ErrorKind::ObjectInUse,
         Archive::CacheFull => ErrorKind::TooManyConnections,
         Archive::NotAttached => ErrorKind::Unavailable,
+        Archive::Behind(_) => ErrorKind::Io,
         Archive::Cancelled => ErrorKind::Cancelled,
         Archive::Unreachable { .. } | Archive::Local { .. } => ErrorKind::Io,
         Archive::Missing(_)
@@ -43,35 +45,35 @@ pub(crate) fn from_archive(error: dolerite_archive::Error) -> Error {
 }
 
 impl History {
-    /// Call it before the shard starts. `None` without a backup.
-    pub fn prepare(config: &Config, shard: &Arc<Shard>) -> Option<Self> {
-        let BackupConfig { bucket, options } = config.backup.as_ref()?;
-        let backup = Backup::prepare(bucket.clone(), shard.clone(), &config.data, *options);
+    /// `None` without a backup.
+    pub fn new(config: &Config) -> Option<Self> {
+        let backup = config.backup.clone()?;
         Some(Self {
-            time_machine: TimeMachine::new(backup.clone()),
+            time_machine: TimeMachine::new(&config.data, &backup.options),
             turn: Arc::default(),
             backup,
         })
     }
 
-    pub fn start(&self, is_in_cluster: bool) -> Result<()> {
-        let cluster_id = |shard: &Shard| Some(Roster::of(shard).ok()??.cluster);
-        let started = match is_in_cluster {
-            true => self.backup.start_in_cluster(cluster_id),
-            false => self.backup.start(),
-        };
-        started.map_err(from_archive)
-    }
-
-    /// Call it once the shard has closed.
-    pub fn stop(&self) {
-        self.backup.stop();
+    /// How far back a backup that is written to can go.
+    pub fn reach(&self) -> Duration {
+        let Options {
+            retention,
+            snapshot_interval,
+            ..
+        } = self.backup.options;
+        retention
+            .saturating_add(snapshot_interval)
+            .saturating_mul(2)
     }
 }
 
-/// Each database as it was at some moment between two entries of the log.
+/// Each database of one shard, as it was at some moment between two entries of the log.
 #[derive(Serialize, Deserialize)]
 pub struct States {
+    /// What the shard's backup is kept under.
+    pub layout: u64,
+    pub shard: u32,
     pub after_index: u64,
     pub before_index: u64,
     pub databases: Vec<DatabaseState>,
@@ -86,15 +88,17 @@ pub struct DatabaseState {
 }
 
 impl Node {
-    pub(crate) fn states(&self) -> States {
-        let shard = self.engine.shard();
+    pub(crate) fn states(&self, shard: &Shard) -> States {
         let after_index = shard.snapshot_index();
         let describe = |database: &Arc<Database>| {
             let State {
-                commit, checksum, ..
+                commit,
+                checksum,
+                custody,
+                ..
             } = database.state();
             let (id, name) = (database.id(), database.name().to_owned());
-            (!database.is_dropped()).then_some(DatabaseState {
+            (!database.is_dropped() && custody == Custody::Owned).then_some(DatabaseState {
                 id,
                 name,
                 commit,
@@ -102,14 +106,11 @@ impl Node {
             })
         };
         States {
+            layout: self.layout_id(),
+            shard: shard.number(),
             after_index,
             databases: shard.databases().iter().filter_map(describe).collect(),
             before_index: shard.commit_index() + 1,
         }
-    }
-
-    /// `None` without a backup.
-    pub fn backup_status(&self) -> Option<Status> {
-        self.history.as_ref().map(|history| history.backup.status())
     }
 }

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dolerite_archive::{Point, Subject};
+use dolerite_archive::{Error as Archive, Lodging, Point, Provenance, Subject};
+use dolerite_store::Custody;
 use dolerite_store::history::Past;
 
 use super::{History, from_archive};
-use crate::databases::unknown_database;
+use crate::databases::{is_reserved, unknown_database};
 use crate::node::no_thread;
-use crate::{Error, ErrorKind, Node, Result, SYSTEM_DATABASE, Session};
+use crate::transfer::Original;
+use crate::{Error, ErrorKind, Node, Result, Session};
+
+/// One shard's history, and what to look for in it.
+type Lead = (Provenance, Subject);
 
 impl Node {
     fn history(&self) -> Result<&History> {
@@ -18,17 +23,116 @@ impl Node {
         (self.history.as_ref()).ok_or_else(|| Error::new(ErrorKind::Invalid, message))
     }
 
+    /// Where to look for a point of the database `lineage`, or of whichever had the name, in order.
+    async fn leads_to(
+        self: &Arc<Self>,
+        name: &str,
+        lineage: Option<u64>,
+        point: Point,
+    ) -> Result<Vec<Lead>> {
+        let history = self.history()?;
+        let mut residents = self.residents(name)?;
+        match (lineage, point) {
+            (Some(lineage), _) => residents.retain(|one| one.lineage == lineage),
+            (None, Point::Commit(_)) => residents.truncate(1),
+            (None, _) => {}
+        }
+        let mut leads = Vec::new();
+        for resident in &residents {
+            let lodgings = match point {
+                Point::Commit(commit) => resident.lodgings_with(commit),
+                _ => resident.lodgings().collect(),
+            };
+            for Lodging {
+                shard,
+                id,
+                last_index,
+                ..
+            } in lodgings
+            {
+                let mut held = self.served_here(shard);
+                let index = match (last_index, &held) {
+                    (Some(index), _) => index,
+                    (None, Some(held)) => self.look(held, id).await?.index,
+                    (None, None) => self.look_elsewhere(shard, id).await?.index,
+                };
+                held = held.filter(|held| held.shard().commit_index() >= index);
+                let present = held
+                    .as_ref()
+                    .and_then(|held| held.shard().database_by_id(id));
+                let archive = || {
+                    Provenance::Archive(
+                        history.backup.bucket.of_shard(self.layout_id(), shard),
+                        index,
+                    )
+                };
+                leads.push((
+                    held.and_then(|held| held.backup)
+                        .map_or_else(archive, Provenance::Here),
+                    present.map_or_else(
+                        || Subject::Named(name.to_owned(), Some(id)),
+                        Subject::Present,
+                    ),
+                ));
+            }
+        }
+        // No table lists what was dropped before there were shards.
+        if lineage.is_none() && (leads.is_empty() || !matches!(point, Point::Commit(_))) {
+            let first = self.shards.first.backup.clone().map(Provenance::Here);
+            leads.extend(first.map(|first| (first, Subject::Named(name.to_owned(), None))));
+        }
+        Ok(leads)
+    }
+
     /// Sessions queue here rather than each on a thread.
-    async fn visit(self: Arc<Self>, subject: Subject, point: Point) -> Result<Arc<Past>> {
+    async fn visit(
+        self: Arc<Self>,
+        name: &str,
+        leads: Vec<Lead>,
+        point: Point,
+    ) -> Result<Arc<Past>> {
         let turn = self.history()?.turn.clone().lock_owned().await;
+        let unknown = unknown_database(name);
         on_a_thread(move || {
             let _turn = turn;
             self.history()?
-                .time_machine
-                .visit(&subject, point)
-                .map_err(from_archive)
+                .follow(&leads, point)
+                .map_err(|error| error.map_or(unknown, from_archive))
         })
         .await
+    }
+}
+
+impl History {
+    /// The first of `leads` that has the point. Fails with why the first did not, if there is one.
+    fn follow(
+        &self,
+        leads: &[Lead],
+        point: Point,
+    ) -> std::result::Result<Arc<Past>, Option<Archive>> {
+        let (mut failure, mut was_arriving) = (None, false);
+        for (provenance, subject) in leads {
+            let mut visited = self.time_machine.visit(provenance, subject, point);
+            if let (Err(Archive::NotKept(_)), Point::Time(_), true) =
+                (&visited, point, was_arriving)
+            {
+                // By the clock of the shard that it left, it had gone already.
+                visited = self.time_machine.visit(provenance, subject, Point::Latest);
+            }
+            was_arriving = visited
+                .as_ref()
+                .is_ok_and(|past| past.custody() == Custody::Arriving);
+            match visited {
+                Ok(_) if was_arriving => {}
+                Err(error @ (Archive::NotKept(_) | Archive::UnknownDatabase(_))) => {
+                    failure = failure.or(Some(error))
+                }
+                outcome => return outcome.map_err(Some),
+            }
+        }
+        let skipped =
+            || Archive::NotKept("the database was moving between shards at that point".to_owned());
+        Err(failure.or_else(|| was_arriving.then(skipped)))
     }
 }
 
@@ -64,13 +168,25 @@ impl Session {
 
     pub(crate) async fn own_past(&mut self, point: Point) -> Result<Arc<Past>> {
         let (node, database) = (self.node().clone(), self.engine.database().clone());
-        match node.history()?.time_machine.cached(&database, point) {
-            Some(past) => Ok(past),
-            None => {
-                self.wait_for_history(node.visit(Subject::Present(database), point))
-                    .await
-            }
+        let cached = node.history()?.time_machine.cached(database.id(), point);
+        if let Some(past) = cached.filter(|past| past.custody() != Custody::Arriving) {
+            return Ok(past);
         }
+        let visit =
+            async {
+                let leads =
+                    match node.is_sharded() {
+                        true => {
+                            node.leads_to(database.name(), Some(database.lineage()), point)
+                                .await?
+                        }
+                        false => Vec::from_iter(node.shards.first.backup.clone().map(|own| {
+                            (Provenance::Here(own), Subject::Present(database.clone()))
+                        })),
+                    };
+                node.clone().visit(database.name(), leads, point).await
+            };
+        self.wait_for_history(visit).await
     }
 
     /// Creates `name` as a copy of `source`, which may have been dropped if there is a backup.
@@ -84,25 +200,31 @@ impl Session {
         node.check_may_create(&self.identity, name)?;
         dolerite_store::check_name(name)?;
         let present = node.client_database(source).ok();
-        if source == SYSTEM_DATABASE
-            || present.is_none() && point.is_none() && node.history.is_none()
-        {
+        if is_reserved(source) || present.is_none() && point.is_none() && node.history.is_none() {
             return Err(unknown_database(source));
         }
         let (place, shard) = (node.place_for_transfer()?, node.engine.shard().clone());
         self.engine.pass_read_barrier().await?;
         let copy = async {
-            let subject = match (present, point) {
-                (Some(database), None) => {
-                    return on_a_thread(move || Ok((database.stage_copy()?, place))).await;
+            let lineage = match (present, point) {
+                (Some(placement), None) => {
+                    return match node.find_original(&placement).await? {
+                        Original::Here(database) => {
+                            on_a_thread(move || Ok((database.stage_copy()?, place))).await
+                        }
+                        Original::Elsewhere(stay, id) => {
+                            let staged = shard.stage()?;
+                            let page_size = node.fetch_copy(stay, id, staged.file()).await?;
+                            on_a_thread(move || Ok((staged.seal(page_size)?, place))).await
+                        }
+                    };
                 }
-                (Some(database), Some(Point::Commit(_))) => Subject::Present(database),
-                _ => Subject::Named(source.to_owned()),
+                (Some(placement), Some(Point::Commit(_))) => Some(placement.lineage),
+                _ => None,
             };
-            let past = node
-                .clone()
-                .visit(subject, point.unwrap_or(Point::Latest))
-                .await?;
+            let point = point.unwrap_or(Point::Latest);
+            let leads = node.leads_to(source, lineage, point).await?;
+            let past = node.clone().visit(source, leads, point).await?;
             on_a_thread(move || Ok((past.stage_in(&shard)?, place))).await
         };
         let (file, _place) = self.wait_for_history(copy).await?;

@@ -1,9 +1,9 @@
 //! Wakes a task when a commit changes a page that it has read.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 
 use dolerite_store::{Applied, Database};
 use parking_lot::Mutex;
@@ -19,8 +19,8 @@ pub(super) struct Commits {
     /// While there are no watches, a commit pays for one load of this.
     watch_count: AtomicUsize,
     inner: Mutex<Inner>,
-    /// The ids of the databases that have the listener.
-    heard: Mutex<Vec<u64>>,
+    /// The databases that have the listener.
+    heard: Mutex<Vec<Weak<Database>>>,
 }
 
 #[derive(Default)]
@@ -38,10 +38,11 @@ pub(super) struct Watch {
 
 impl Commits {
     /// It starts out with every page.
-    pub fn watch(self: &Arc<Self>, database: &Database) -> Watch {
-        let mut heard = self.heard.lock();
-        if !heard.contains(&database.id()) {
-            heard.push(database.id());
+    pub fn watch(self: &Arc<Self>, database: &Arc<Database>) -> Watch {
+        let (mut heard, wanted) = (self.heard.lock(), Arc::downgrade(database));
+        if !heard.iter().any(|one| one.ptr_eq(&wanted)) {
+            heard.retain(|one| one.strong_count() > 0);
+            heard.push(wanted);
             let commits = self.clone();
             database.listen(move |applied| commits.announce(applied));
         }

@@ -15,9 +15,13 @@ pub use dolerite_services::jobs::{
 use crate::databases::confirm_drop;
 use crate::monitor::Kind;
 use crate::routing::{Answer, Call};
-use crate::{Error, ErrorKind, Identity, Node, Session, Statement, TransactionState};
+use crate::{Error, ErrorKind, Identity, Node, Session, Statement, TransactionState, timeout};
 use commits::Commits;
 use waiting::Lines;
+
+/// How often a session that waits for a commit asks the leader, if its node lacks the database.
+const COMMIT_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const LONGEST_COMMIT_WAIT: Duration = Duration::from_secs(1);
 
 /// What the leader made of a command. With no reply it has made the table, and must be asked again.
 pub(crate) type Outcome = std::result::Result<Option<Reply>, Refusal>;
@@ -63,11 +67,8 @@ impl Session {
     }
 
     async fn run_jobs_anywhere(&mut self, command: &Command) -> Result<Reply> {
-        if !command.is_write() {
-            self.before_read().await?;
-        }
         loop {
-            let outcome = match self.route.is_some() && command.is_write() {
+            let outcome = match self.route.is_some() {
                 false => self.run_jobs_here(command).await?,
                 true => match Box::pin(self.on_leader(Call::Jobs(command.clone()))).await? {
                     Answer::Jobs(outcome) => outcome,
@@ -82,6 +83,9 @@ impl Session {
     }
 
     pub(crate) async fn run_jobs_here(&mut self, command: &Command) -> crate::Result<Outcome> {
+        if !command.is_write() {
+            self.before_read().await?;
+        }
         self.check_rights()?;
         match dolerite_services::jobs::run(&mut self.engine, command).await {
             Ok(reply) => Ok(Ok(reply)),
@@ -124,17 +128,24 @@ impl Session {
         self.engine.settings.statement_timeout = limit;
     }
 
-    /// The newest commit that this node shows to readers.
-    pub fn applied_commit(&self) -> u64 {
-        self.engine.database().commit_number()
-    }
-
     /// Waits until [`Session::applied_commit`] has reached `number`.
     pub async fn wait_for_commit(&mut self, number: u64) -> crate::Result<()> {
-        let watch = self.node().jobs.commits.watch(self.engine.database());
-        while self.applied_commit() < number {
-            self.wait_for_client(watch.changed()).await?;
+        loop {
+            self.find_home()?;
+            let watch = self.node().jobs.commits.watch(self.engine.database());
+            if self.has_left() {
+                self.ask_for_commit().await?;
+            }
+            if self.applied_commit() >= number {
+                return Ok(());
+            }
+            let longest = if self.has_left() {
+                COMMIT_POLL_INTERVAL
+            } else {
+                LONGEST_COMMIT_WAIT
+            };
+            self.wait_for_client(timeout(longest, watch.changed()))
+                .await?;
         }
-        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 //! Workers that want the same jobs stand in one line, and only the first is awake. It searches this node's
 //! copy, and then sleeps until a commit changes a page that the search read, or until the next job is due.
 //! When it has a job, the second in line takes its place. So a new job wakes one worker for each selector
-//! on each node, and a commit to another table wakes none.
+//! on each node, and a commit to another table wakes none. A node that has no copy has the leader do the waiting.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use super::commits::Watch;
 use super::{Command, Reply, Result, Selector, Take, Taken};
+use crate::routing::{Answer, Call};
 use crate::{Session, timeout};
 
 /// Jobs are due by the wall clock, which can be set, and timers do not follow that.
@@ -24,6 +25,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// For a job that is due here and not on the leader: its clock is behind, or the take that it has seen
 /// may yet be lost. Neither ends with a commit.
 const DISAGREEMENT_SLEEP: Duration = Duration::from_millis(50);
+
+/// How long the leader waits for another node's worker, who then asks again.
+const AWAY_SLEEP: Duration = Duration::from_secs(1);
 
 /// Its lock is handed on first come, first served.
 type Line = Arc<tokio::sync::Mutex<()>>;
@@ -75,9 +79,20 @@ impl Session {
         let Some(_first) = self.unless(give_up.as_mut(), place.line.lock()).await? else {
             return Ok(Taken::default());
         };
-        let mut watch = node.jobs.commits.watch(self.engine.database());
         loop {
-            let sleep = match self.look_and_watch(&take.selector, &mut watch).await {
+            self.find_home()?;
+            let mut watch = node.jobs.commits.watch(self.engine.database());
+            let outlook = match self.has_left() {
+                false => self.look_and_watch(&take.selector, &mut watch).await,
+                true => {
+                    match Box::pin(self.await_jobs_away(&take.selector, give_up.as_mut())).await? {
+                        Some(true) => Ok(Outlook::Due),
+                        Some(false) => continue,
+                        None => return Ok(Taken::default()),
+                    }
+                }
+            };
+            let sleep = match outlook {
                 Ok(Outlook::Empty) => LONGEST_SLEEP,
                 Ok(Outlook::NotBefore(wait)) => wait.min(LONGEST_SLEEP),
                 // A take makes a missing table, and reports any other error.
@@ -95,6 +110,38 @@ impl Session {
                 return Ok(Taken::default());
             }
         }
+    }
+
+    /// Whether a job is due. `None` if the worker has given up.
+    async fn await_jobs_away(
+        &mut self,
+        selector: &Selector,
+        give_up: Pin<&mut impl Future<Output = ()>>,
+    ) -> crate::Result<Option<bool>> {
+        let given_up = async {
+            give_up.await;
+            None
+        };
+        let answered = async { Some(self.on_leader(Call::AwaitJobs(selector.clone())).await) };
+        let Some(answer) = or(given_up, answered).await else {
+            self.abandon_shadow();
+            return Ok(None);
+        };
+        Ok(Some(matches!(answer?, Answer::IsDue(true))))
+    }
+
+    /// Returns whether a job is due. If none is, it first waits a while for that to change.
+    pub(crate) async fn await_jobs_here(&mut self, selector: &Selector) -> crate::Result<bool> {
+        self.engine.database().check_custody()?;
+        let mut watch = self.node().jobs.commits.watch(self.engine.database());
+        let sleep = match self.look_and_watch(selector, &mut watch).await {
+            Ok(Outlook::Empty) => AWAY_SLEEP,
+            Ok(Outlook::NotBefore(wait)) => wait.min(AWAY_SLEEP),
+            Ok(Outlook::Due) | Err(_) => return Ok(true),
+        };
+        self.wait_for_client(timeout(sleep, watch.changed()))
+            .await
+            .map(|_| false)
     }
 
     async fn look_and_watch(

@@ -6,7 +6,7 @@ use dolerite_store::Shard;
 use dolerite_store::meters::Distribution;
 
 use super::{Frontend, Kind, Lane, add_errors, error_name};
-use crate::{BackupStatus, ErrorKind, Node, ShardStatus};
+use crate::{ErrorKind, Node, ShardStatus};
 
 /// These are given from the start, so that an alert sees the first one as a rise from zero.
 const ALARMING_ERRORS: [ErrorKind; 9] = [
@@ -30,6 +30,7 @@ pub struct Figures {
     pub cache_commands: u64,
     pub optimistic_transactions: [(&'static str, u64); 3],
     pub sessions: usize,
+    pub page_bytes: usize,
     pub frontends: Vec<FrontendFigures>,
     pub shards: Vec<ShardFigures>,
 }
@@ -50,8 +51,6 @@ pub struct ShardFigures {
     pub syncs: Distribution,
     pub failed_syncs: u64,
     pub log_bytes: u64,
-    pub page_bytes: usize,
-    pub backup: Option<BackupStatus>,
 }
 
 impl Node {
@@ -79,6 +78,7 @@ impl Node {
                 ("conflict", statistics.conflicts.get()),
             ],
             sessions: self.clients.session_count(),
+            page_bytes: self.engine.shard().page_bytes(),
             frontends: Frontend::ALL.map(|one| self.frontend_figures(one)).into(),
         }
     }
@@ -96,15 +96,21 @@ impl Node {
 
     /// One for each shard of which this node has a copy.
     async fn shard_figures(&self) -> Vec<ShardFigures> {
-        let statuses = self.shard_statuses().await.into_iter();
-        statuses
-            .map(|status| ShardFigures::of(status, self.engine.shard(), self.backup_status()))
+        let figures = |status: ShardStatus| {
+            let held = self.shards.get(status.id)?;
+            Some(ShardFigures::of(status, held.shard()))
+        };
+        self.cluster_status()
+            .await
+            .shards
+            .into_iter()
+            .filter_map(figures)
             .collect()
     }
 }
 
 impl ShardFigures {
-    fn of(status: ShardStatus, shard: &Shard, backup: Option<BackupStatus>) -> Self {
+    fn of(status: ShardStatus, shard: &Shard) -> Self {
         let meters = &shard.log().meters;
         Self {
             status,
@@ -113,8 +119,6 @@ impl ShardFigures {
             syncs: Distribution::of([&meters.syncs]),
             failed_syncs: meters.failed_syncs.load(Relaxed),
             log_bytes: shard.log().written(),
-            page_bytes: shard.page_bytes(),
-            backup,
         }
     }
 }

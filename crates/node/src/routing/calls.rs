@@ -14,6 +14,8 @@ pub(crate) enum Call {
     Jobs(jobs::Command),
     /// In the open transaction, if there is one.
     PrepareJobs,
+    /// Waits a moment for a job to be due.
+    AwaitJobs(jobs::Selector),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +23,7 @@ pub(crate) enum Answer {
     Done,
     Cache(cache::Outcome),
     Jobs(jobs::Outcome),
+    IsDue(bool),
 }
 
 impl Call {
@@ -35,6 +38,9 @@ impl Call {
             Self::Jobs(command) => Box::pin(session.run_jobs_here(command))
                 .await
                 .map(Answer::Jobs),
+            Self::AwaitJobs(selector) => Box::pin(session.await_jobs_here(selector))
+                .await
+                .map(Answer::IsDue),
             Self::PrepareJobs => {
                 session.enforce_rights()?;
                 let prepared = Box::pin(dolerite_services::jobs::prepare(&mut session.engine));

@@ -1,17 +1,24 @@
-//! What a node asks of the leader outside any session: imports, and `--admin-password`.
+//! What one node does for another outside any session. All but [`Chore::CatchUp`] are for a shard's leader.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dolerite_cluster::{Finding, Stay};
+use dolerite_store::{Departure, Export, Parcel, RequestId, StagedFile};
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::mismatch;
 use super::messages::{Message, Reply};
+use super::not_leader;
 use super::shadow::Line;
-use super::uplink::Uplink;
-use super::{A_LEADER, Patience, is_refusal, not_leader};
-use crate::{Error, ErrorKind, Identity, Import, Node, Result};
+use crate::shards::Held;
+use crate::verify::Inspection;
+use crate::{Identity, Import, Node, Result};
 
+/// How much of a file travels at a time.
+pub(super) const PIECE_SIZE: u64 = 1 << 20;
+
+/// A database's copy is given by its id.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Chore {
     StartImport {
@@ -26,100 +33,153 @@ pub(crate) enum Chore {
         old: Option<String>,
         new: String,
     },
+    /// With shard 0.
+    CatchUp,
+    /// The next bytes of a database that is about to be created.
+    Store(Bytes),
+    /// With a page size if bytes have been stored.
+    Tend {
+        name: String,
+        lineage: u64,
+        stay: Stay,
+        page_size: Option<u32>,
+    },
+    Look(u64),
+    NextParcel(u64),
+    Depart {
+        name: String,
+        lineage: u64,
+        stay: Stay,
+        heir: Stay,
+    },
+    /// The piece at this offset of a copy that is made when the first is asked for.
+    Copy(u64, u64),
+    Fate {
+        request: RequestId,
+        after: u64,
+    },
+    Inspect,
 }
 
-/// A series of chores for one leader.
-pub(crate) struct Errand {
-    uplink: Arc<Uplink>,
-    number: u64,
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Fruit {
+    Done,
+    Finding(Finding),
+    Parcel(Parcel),
+    /// No bytes are the end.
+    Piece {
+        page_size: u32,
+        bytes: Bytes,
+    },
+    Fate(Option<bool>),
+    Inspection(Inspection),
 }
 
-impl Errand {
-    /// [`ErrorKind::NotLeader`] says that the whole series has come to nothing, and may be begun again.
-    pub async fn ask(&self, chore: Chore) -> Result<()> {
-        let is_final = matches!(chore, Chore::FinishImport);
-        let ticket = self.uplink.ticket();
-        let message = Message::Chore {
-            ticket: ticket.number,
-            chore,
-        };
-        let is_sent = self.uplink.send(self.number, message);
-        match ticket.reply().await {
-            Some(Reply::Chore(Err(error))) if is_refusal(&error) => Err(not_leader()),
-            Some(Reply::Chore(outcome)) => outcome,
-            Some(_) => Err(mismatch()),
-            None if is_sent && is_final => {
-                let message = "the leader stopped answering while it was finishing the import";
-                Err(Error::new(ErrorKind::OutcomeUnknown, message))
-            }
-            None => Err(not_leader()),
-        }
-    }
-}
-
-impl Drop for Errand {
-    fn drop(&mut self) {
-        self.uplink.send(self.number, Message::Close);
-    }
-}
-
-impl Node {
-    /// Waits for a leader. `None` if it is this node.
-    async fn start_errand(self: &Arc<Self>) -> Result<Option<Errand>> {
-        let seek = async {
-            while !self.leads() {
-                if let Some(uplink) = self.seek_leader().await {
-                    let number = uplink.new_number();
-                    return Some(Errand { uplink, number });
-                }
-            }
-            None
-        };
-        Patience::of_node(self).wait(seek, A_LEADER).await
-    }
-
-    /// Runs `attempt` with each leader in turn until one takes it. Returns `false` if that is to be this
-    /// node.
-    pub(crate) async fn run_errand<F: Future<Output = Result<()>>>(
-        self: &Arc<Self>,
-        attempt: impl Fn(Errand) -> F,
-    ) -> Result<bool> {
-        let mut patience = None;
-        while let Some(errand) = self.start_errand().await? {
-            match attempt(errand).await {
-                Err(error) if error.kind() == ErrorKind::NotLeader => self.pause().await,
-                outcome => return outcome.map(|()| true),
-            }
-            let patience = patience.get_or_insert_with(|| Patience::of_node(self));
-            if patience.is_over() {
-                return Err(patience.exhausted(A_LEADER));
-            }
-        }
-        Ok(false)
-    }
+/// What one series of chores has under way.
+#[derive(Default)]
+struct Desk {
+    import: Option<Import>,
+    stored: Option<StagedFile>,
+    departure: Option<Departure>,
+    copy: Option<Export>,
 }
 
 pub(super) async fn serve(node: Arc<Node>, mut line: Line) {
-    let mut import = None;
-    while let Some(Message::Chore { ticket, chore }) = line.mailbox.recv().await {
-        line.reply(ticket, Reply::Chore(run(&node, chore, &mut import).await));
+    let mut desk = Desk::default();
+    while let Some(Message::Chore {
+        ticket,
+        shard,
+        chore,
+    }) = line.mailbox.recv().await
+    {
+        let is_allowed =
+            |held: &Held| held.shard().reign().is_some() || matches!(chore, Chore::CatchUp);
+        let fruit = match node.shards.get(shard).filter(is_allowed) {
+            Some(held) => desk.run(&node, &held, chore).await,
+            None => Err(not_leader()),
+        };
+        line.reply(ticket, Reply::Chore(fruit));
     }
     line.close();
 }
 
-async fn run(node: &Arc<Node>, chore: Chore, import: &mut Option<Import>) -> Result<()> {
-    node.leads().then_some(()).ok_or_else(not_leader)?;
-    match chore {
-        Chore::StartImport {
-            identity,
-            name,
-            replaces,
-        } => {
-            *import = Some(node.import(&identity, &name, replaces).await?);
-            Ok(())
+impl Desk {
+    async fn run(&mut self, node: &Arc<Node>, held: &Held, chore: Chore) -> Result<Fruit> {
+        let shard = held.shard();
+        let database = |id| shard.database_by_id(id).ok_or_else(not_leader);
+        match chore {
+            Chore::StartImport {
+                identity,
+                name,
+                replaces,
+            } => {
+                self.import = Some(node.import(&identity, &name, replaces).await?);
+            }
+            Chore::ContinueImport(bytes) => {
+                self.import.as_mut().ok_or_else(mismatch)?.write(&bytes)?
+            }
+            Chore::FinishImport => {
+                self.import
+                    .take()
+                    .ok_or_else(mismatch)?
+                    .finish_here()
+                    .await?
+            }
+            Chore::SetAdmin { old, new } => node.replace_admin(old, &new).await?,
+            Chore::CatchUp => node.catch_up().await?,
+            Chore::Store(bytes) => {
+                let file = kept(&mut self.stored, || Ok(shard.stage()?))?.file();
+                file.write_at(&bytes, file.size()?)?;
+            }
+            Chore::Tend {
+                name,
+                lineage,
+                stay,
+                page_size,
+            } => {
+                let contents = self
+                    .stored
+                    .take()
+                    .zip(page_size)
+                    .map(|(staged, size)| staged.seal(size));
+                return node
+                    .tend(&name, lineage, stay, contents.transpose()?)
+                    .await
+                    .map(Fruit::Finding);
+            }
+            Chore::Look(id) => return node.look(held, id).await.map(Fruit::Finding),
+            Chore::NextParcel(id) => {
+                let departure = kept(&mut self.departure, || Ok(Departure::new(&database(id)?)?))?;
+                return Ok(Fruit::Parcel(departure.next_parcel()?));
+            }
+            Chore::Depart {
+                name,
+                lineage,
+                stay,
+                heir,
+            } => node.depart(&name, lineage, stay, heir).await?,
+            Chore::Copy(id, offset) => {
+                let Export { file, state } = kept(&mut self.copy, || Ok(database(id)?.export()?))?;
+                let mut bytes =
+                    vec![0; state.file_size().saturating_sub(offset).min(PIECE_SIZE) as usize];
+                file.read_at(&mut bytes, offset)?;
+                return Ok(Fruit::Piece {
+                    page_size: state.page_size,
+                    bytes: bytes.into(),
+                });
+            }
+            Chore::Fate { request, after } => {
+                return Ok(Fruit::Fate(shard.fate_of(request, after)));
+            }
+            Chore::Inspect => return node.inspect(held).await.map(Fruit::Inspection),
         }
-        Chore::ContinueImport(bytes) => import.as_mut().ok_or_else(mismatch)?.write(&bytes),
-        Chore::FinishImport => import.take().ok_or_else(mismatch)?.finish_here().await,
-        Chore::SetAdmin { old, new } => node.replace_admin(old, &new).await,
+        Ok(Fruit::Done)
+    }
+}
+
+fn kept<T>(place: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&mut T> {
+    match place {
+        Some(kept) => Ok(kept),
+        none => Ok(none.insert(make()?)),
     }
 }

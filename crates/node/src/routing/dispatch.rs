@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use dolerite_engine::Luggage;
 
+use super::home::OBJECTS_LEFT_BEHIND;
 use super::messages::{Product, Work};
 use super::{Answer, Call, Patience, Route, not_leader};
 use crate::accounts::Access;
 use crate::commands::{Command, Reach, leave_transaction, settle_batch};
 use crate::{
-    Cursor, Description, Error, ErrorKind, Result, Scope, Session, Statement, TransactionState,
-    Values, Verb,
+    Cursor, Error, ErrorKind, Result, Scope, Session, Statement, TransactionState, Values, Verb,
 };
 
 impl Session {
@@ -23,7 +23,7 @@ impl Session {
     }
 
     #[inline]
-    fn check_route(&self) -> Result<()> {
+    pub(super) fn check_route(&self) -> Result<()> {
         let fatal = self.route.as_ref().and_then(|route| route.fatal.clone());
         fatal.map_or_else(|| self.node().check_not_halted(), Err)
     }
@@ -39,8 +39,8 @@ impl Session {
         let ends_batch = statement.runs_alone() || matches!(command, Some(Command::BeginAsOf(_)));
         let reach = command.map(|command| command.reach());
         let state = self.state();
-        if reach == Some(Reach::Leader) {
-            Box::pin(leave_transaction(self)).await?;
+        if reach == Some(Reach::Leader) && !self.is_shadow() {
+            return Box::pin(self.delegate(statement, parameters)).await;
         } else if ends_batch && state == TransactionState::Batch {
             // One request commits once at most.
             Box::pin(settle_batch(self)).await?;
@@ -52,9 +52,58 @@ impl Session {
             self.rollback();
             return Ok(self.engine.relay(Arc::default(), None, 0));
         }
+        self.execute_somewhere(statement, parameters, scope, reach)
+            .await
+    }
+
+    /// Has a session of its own take a command to the leader of shard 0.
+    async fn delegate(&mut self, statement: &Statement, parameters: &Values) -> Result<Cursor> {
+        leave_transaction(self).await?;
+        self.find_home()?;
+        self.engine.pass_read_barrier().await?;
+        let (node, database) = (self.node().clone(), self.engine.database());
+        let stand_in = node
+            .engine
+            .shard()
+            .stand_in(database.lineage(), database.name());
+        // Any other error waits for the leader, which may know better.
+        self.prepare(false).await?;
+        self.check_rights().or_else(|error| {
+            (error.kind() != ErrorKind::UnknownDatabase)
+                .then_some(())
+                .ok_or(error)
+        })?;
+        let engine = self.engine.delegate(&node.shards.stand_ins, &stand_in);
+        let mut delegate = Self::unlisted(node, self.identity.clone(), engine);
+        let route = delegate.route();
+        (route.is_delegate, route.home) = (true, (0, stand_in.id()));
+        let cursor = delegate
+            .execute_somewhere(statement, parameters, Scope::Alone, Some(Reach::Leader))
+            .await?;
+        self.identity = delegate.identity.clone();
+        let mut rows = self.engine.spool();
+        while let Some(row) = delegate.engine.next_row(&cursor)? {
+            rows.push(row)?;
+        }
+        Ok(self
+            .engine
+            .relay(delegate.engine.columns(&cursor).clone(), Some(rows), 0))
+    }
+
+    #[inline]
+    async fn execute_somewhere(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        scope: Scope,
+        reach: Option<Reach>,
+    ) -> Result<Cursor> {
         let stays = matches!(reach, Some(Reach::Session | Reach::Server));
         let mut errand = None;
         loop {
+            if statement.verb() != Verb::Rollback {
+                self.find_home()?;
+            }
             if (stays || !self.is_away())
                 && let Some(cursor) = self.try_here(statement, parameters, scope, reach).await?
             {
@@ -101,18 +150,23 @@ impl Session {
     ) -> Result<Option<Cursor>> {
         let reads = match reach {
             None => self.engine.would_read(statement, scope),
-            Some(Reach::Session | Reach::Leader) => false,
+            Some(Reach::Session | Reach::Server | Reach::Leader) => false,
             Some(Reach::Snapshot) => !self.engine.is_pinned(),
-            Some(Reach::Server) => true,
         };
-        self.prepare(reads).await?;
+        let prepared = self.prepare(reads).await;
         let before = self.bookmark();
+        if self.unless_left(prepared)?.is_none() {
+            return self.step_back(not_leader(), before).map(|()| None);
+        }
+        if reach == Some(Reach::Server) {
+            Box::pin(self.before_listing()).await?;
+        }
         if reach == Some(Reach::Leader) {
             if !self.node().leads() {
                 return self.step_back(not_leader(), before).map(|()| None);
             }
             // No commit checks what such a command finds, and may refuse for.
-            Box::pin(self.pass_barrier()).await?;
+            Box::pin(self.pass_barrier_of_first()).await?;
         }
         match self.execute_here(statement, parameters, scope).await {
             Err(error) if error.kind() == ErrorKind::NotLeader => {
@@ -131,6 +185,7 @@ impl Session {
         let patience = Patience::new(&self.engine.settings);
         let work = Work::Call(call);
         loop {
+            self.find_home()?;
             if let (Work::Call(call), false) = (&work, self.is_away()) {
                 self.prepare(false).await?;
                 let before = self.bookmark();
@@ -160,7 +215,7 @@ impl Session {
         } else if !matches!(self.rights, Ok(Access::Write)) && self.is_stale() {
             // A right that this node has yet to hear of must not be denied.
             Box::pin(self.pass_barrier_briefly()).await;
-        } else if self.node().leads() {
+        } else if self.engine.shard().reign().is_some() {
             self.node().follow_accounts()?;
         }
         if self.state() != TransactionState::Idle && self.engine.database().is_dropped() {
@@ -190,7 +245,9 @@ impl Session {
             None if self.engine.can_hand_off() => {}
             None => return Err(refusal),
         }
-        if self.engine.has_own_objects() {
+        if self.has_left() && self.engine.has_own_objects() {
+            return Err(self.end_for_good(OBJECTS_LEFT_BEHIND));
+        } else if self.engine.has_own_objects() {
             return Err(self.end_for_good(
                 "this session cannot write: its temporary objects are on this node, which is not the \
                  leader; connect again, and make them with read_consistency = linearizable",
@@ -206,80 +263,6 @@ impl Session {
             .fatal
             .insert(Error::new(ErrorKind::SessionLost, reason)))
         .clone()
-    }
-
-    pub(crate) async fn describe_in_cluster(
-        &mut self,
-        statement: &Statement,
-    ) -> Result<Arc<Description>> {
-        self.check_route()?;
-        let is_boundary = matches!(
-            statement.verb(),
-            Verb::Begin | Verb::Commit | Verb::Rollback
-        );
-        if is_boundary || Command::parse(statement)?.is_some() {
-            self.prepare(false).await?;
-            return self.describe_here(statement).await;
-        }
-        if self.is_away() {
-            return Box::pin(self.describe_away(statement)).await;
-        }
-        if !self.engine.is_pinned() {
-            // No newer schema could describe such a write differently, and running it finds any error.
-            if self.is_stale()
-                && matches!(statement.verb(), Verb::Insert | Verb::Update | Verb::Delete)
-                && let Ok(description) = self.describe_here(statement).await
-                && description.parameters.is_empty()
-                && description.columns.is_empty()
-            {
-                return Ok(description);
-            }
-            self.before_read().await?;
-        }
-        self.describe_here(statement).await
-    }
-
-    async fn describe_away(&mut self, statement: &Statement) -> Result<Arc<Description>> {
-        if self.shares_schema() {
-            let described = self.describe_here(statement).await;
-            if self.shares_schema() {
-                return described;
-            }
-        }
-        let term = self.term_away();
-        match self.ask_shadow(&Work::Describe(statement.clone())).await? {
-            Product::Described(mut description) => {
-                description.schema = description.schema.abroad(term);
-                Ok(Arc::new(description))
-            }
-            _ => Err(mismatch()),
-        }
-    }
-
-    /// May block, which costs the loop a move to another thread.
-    pub(crate) fn peek_away(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        if self.shares_schema() {
-            let rows = self.engine.peek(sql, parameters);
-            if self.shares_schema() {
-                return rows;
-            }
-        }
-        let (sql, parameters) = (sql.to_owned(), parameters.clone());
-        match futures_lite::future::block_on(self.ask_shadow(&Work::Peek { sql, parameters }))? {
-            Product::Peeked(rows) => Ok(rows),
-            _ => Err(mismatch()),
-        }
-    }
-
-    fn shares_schema(&mut self) -> bool {
-        let schema = self.standing().and_then(|standing| standing.schema);
-        schema.is_some() && schema == self.engine.durable_schema()
-    }
-
-    async fn ask_shadow(&mut self, work: &Work) -> Result<Product> {
-        let patience = Patience::new(&self.engine.settings);
-        let returned = self.forward(work, true, patience).await?;
-        returned.map(|it| it.product).ok_or_else(not_leader)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A request that has been sent: waiting for the leader's replies, and for what this node's own log says.
+//! A request that has been sent: waiting for the leader's replies, and for what the shard's log says.
 
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
@@ -6,13 +6,13 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use dolerite_engine::Spool;
-use dolerite_store::RequestWatch;
+use dolerite_store::{RequestId, RequestWatch};
 
 use super::dispatch::mismatch;
 use super::messages::{Done, Message, Piece, Reply};
 use super::uplink::Ticket;
 use super::{Patience, is_refusal};
-use crate::{Error, ErrorKind, Result, Row, Session, TransactionState, Value};
+use crate::{Error, ErrorKind, Node, Result, Row, Session, TransactionState, Value};
 
 /// How long the log is watched for a request whose link has ended.
 const FATE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +32,33 @@ pub(super) enum Ending {
     Committed,
     /// The shadow has to be given up, and this is what to say.
     Failed(Error),
+}
+
+/// What the fate of a write is learned by.
+pub(super) struct Trace {
+    pub id: RequestId,
+    shard: u32,
+    /// If this node has the shard's log.
+    watch: Option<RequestWatch>,
+    /// An entry that was committed before the write was sent.
+    after: u64,
+}
+
+impl Node {
+    pub(super) fn trace_request(&self, shard: u32, term: u64) -> Trace {
+        let watch = self
+            .served_here(shard)
+            .map(|held| held.shard().watch_request(term));
+        Trace {
+            id: watch.as_ref().map_or_else(
+                || self.engine.shard().new_request_id(term),
+                RequestWatch::id,
+            ),
+            shard,
+            watch,
+            after: self.router().cluster.committed(shard),
+        }
+    }
 }
 
 pub(super) struct Flight {
@@ -75,7 +102,8 @@ impl Flight {
         }
     }
 
-    pub async fn follow(&mut self, session: &mut Session, watch: Option<&RequestWatch>) -> Ending {
+    pub async fn follow(&mut self, session: &mut Session, trace: Option<&Trace>) -> Ending {
+        let watch = trace.and_then(|trace| trace.watch.as_ref());
         let mut fate = pin!(async {
             match watch {
                 Some(watch) => watch.fate().durable().await.map_err(Error::from),
@@ -89,11 +117,27 @@ impl Flight {
                     None => continue,
                 },
                 Event::LinkEnded if !self.may_commit => return Ending::Void,
-                Event::LinkEnded if watch.is_some() && self.fate.is_none() => {
+                Event::LinkEnded if let Some(trace) = trace => {
                     let limit = Instant::now() + FATE_TIMEOUT;
                     let limit =
                         (self.patience.statement_limit()).map_or(limit, |own| own.min(limit));
-                    let learned = session.engine.wait_until(fate.as_mut(), Some(limit)).await;
+                    let (known, node) = (self.fate.take(), session.node().clone());
+                    let learn = async {
+                        let own = match known {
+                            None if watch.is_some() => Some(fate.as_mut().await),
+                            known => known,
+                        };
+                        match own {
+                            Some(Err(error)) if error.kind() == ErrorKind::NotLeader => Err(error),
+                            Some(Ok(())) => Ok(()),
+                            // This node lacks the shard, or those of its entries.
+                            _ => node.inquire(trace.shard, trace.id, trace.after).await,
+                        }
+                    };
+                    let learned = session
+                        .engine
+                        .wait_until(Box::pin(learn), Some(limit))
+                        .await;
                     self.fate = learned.unwrap_or_default();
                 }
                 Event::GaveUp if !self.may_commit => {
@@ -145,7 +189,7 @@ impl Flight {
             }
             (Reply::Settled(settled), Some(mut done)) => {
                 match settled {
-                    Ok(commit) => session.route().floor = commit,
+                    Ok(commit) => session.route().floor = commit.max(session.route().floor),
                     Err(error) => done.outcome = Err(error),
                 }
                 return Some(Ending::Answered(done));

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dolerite_engine::Spool;
-use dolerite_store::RequestWatch;
+
 use hashbrown::HashSet;
 
 use super::flight::{Ending, Flight, result_lost};
 use super::messages::{Done, Message, Opening, Product, Reply, Request, Standing, Work};
-use super::uplink::Uplink;
+use super::uplink::{Office, Uplink};
 use super::{A_LEADER, Answer, Patience, is_refusal};
 use crate::{Error, ErrorKind, Receipt, Result, Session, TransactionState, Verb};
 
 /// A session's stand-in on the leader. Dropping it rolls that back.
 pub(super) struct Shadow {
-    uplink: Arc<Uplink>,
+    uplink: Uplink,
+    /// The id of the copy that it runs on.
+    database: u64,
     number: u64,
     standing: Standing,
     last_sent: Instant,
@@ -25,6 +27,9 @@ pub(super) struct Shadow {
 }
 
 impl Shadow {
+    pub fn office(&self) -> Office {
+        self.uplink.office()
+    }
     pub fn send(&mut self, message: Message<&Work>) -> bool {
         self.last_sent = Instant::now();
         self.uplink.send(self.number, message)
@@ -64,10 +69,6 @@ impl Session {
         self.route().shadow.as_mut().expect("it has been opened")
     }
 
-    pub(super) fn term_away(&mut self) -> u64 {
-        self.shadow().uplink.term
-    }
-
     /// One attempt. `None` if nothing was done, and the work should be tried again, here first. Work that
     /// `is_logged` commits through the shadow's own session, and so with the request's id.
     pub(super) async fn forward(
@@ -76,7 +77,10 @@ impl Session {
         is_logged: bool,
         patience: Patience,
     ) -> Result<Option<Returned>> {
-        let (state, was_away) = (self.state(), self.is_away());
+        let (state, was_away) = (
+            self.state(),
+            self.is_away() || matches!(work, Work::Fetch { .. }),
+        );
         if !was_away && !self.find_shadow(patience).await? {
             return Ok(None);
         }
@@ -91,9 +95,10 @@ impl Session {
         let product = match ending {
             Ending::Answered(done) => self.take_over(*done)?,
             Ending::Void if !was_away => {
-                self.route().shadow = None;
-                let node = self.node().clone();
-                self.engine.wait_until(node.pause(), None).await?;
+                let (node, route) = (self.node().clone(), self.route());
+                (route.shadow, route.misses) = (None, route.misses + 1);
+                let shard = route.home.0;
+                self.engine.wait_until(node.pause(shard), None).await?;
                 return Ok(None);
             }
             Ending::Declined(error) if !was_away => {
@@ -113,25 +118,33 @@ impl Session {
         Ok(Some(Returned { product, rows }))
     }
 
-    /// Returns whether the session has a shadow on another node that leads.
+    /// Returns whether the session has a shadow on a node that leads.
     async fn find_shadow(&mut self, patience: Patience) -> Result<bool> {
-        if patience.is_over() {
-            return Err(patience.exhausted(A_LEADER));
+        patience.check(A_LEADER)?;
+        if self.find_home()? {
+            return Ok(false);
         }
         // What it committed while this node led comes first.
         self.engine.pass_read_barrier().await?;
-        let shadow = self.route().shadow.take();
-        let shadow = shadow.filter(|shadow| self.node().is_current(&shadow.uplink));
+        let (shadow, home) = (self.route().shadow.take(), self.route().home);
+        let shadow = shadow
+            .filter(|shadow| shadow.database == home.1 && self.node().is_current(&shadow.uplink));
         if shadow.is_some() {
             self.route().shadow = shadow;
             return Ok(true);
         }
-        let node = self.node().clone();
-        let sought = self.engine.wait_until(node.seek_leader(), patience.limit());
+        let (node, is_delegate) = (self.node().clone(), self.route().is_delegate);
+        // A transaction on a copy that has departed may have to go on in another shard of this node's.
+        let takes_reads = self.has_left() && !is_delegate;
+        let sought = self
+            .engine
+            .wait_until(node.seek_leader(home.0, takes_reads), patience.limit());
         let Some(uplink) = sought.await?.ok_or_else(|| patience.exhausted(A_LEADER))? else {
+            self.route().misses += 1;
             return Ok(false);
         };
         let mut shadow = Shadow {
+            database: home.1,
             number: uplink.new_number(),
             uplink,
             standing: Standing::EMPTY,
@@ -141,7 +154,9 @@ impl Session {
         shadow.send(Message::Open(Opening {
             identity: self.identity.clone(),
             database: self.database().to_owned(),
-            database_id: self.engine.database().id(),
+            home,
+            is_delegate,
+            takes_reads,
         }));
         self.route().shadow = Some(shadow);
         Ok(true)
@@ -159,16 +174,15 @@ impl Session {
         let may_commit = !is_logged || work.may_commit(self.state());
         let handoff = self.engine.hand_off()?;
         let ticket = self.shadow().uplink.ticket();
-        let term = self.term_away();
-        let shard = self.node().engine.shard();
-        let watch = (may_commit && is_logged).then(|| shard.watch_request(term));
+        let Office { shard, term, .. } = self.shadow().office();
+        let trace = (may_commit && is_logged).then(|| self.node().trace_request(shard, term));
         let mut settings = self.engine.settings;
         // Its client could not be told in time if the commit were lost.
         settings.synchronous_commit = true;
         let request = Request {
             ticket: ticket.number,
             term,
-            id: watch.as_ref().map(RequestWatch::id),
+            id: trace.as_ref().map(|trace| trace.id),
             settings,
             luggage: self.engine.luggage(),
             handoff,
@@ -178,7 +192,7 @@ impl Session {
             return Ok(Ending::Void);
         }
         let mut flight = Flight::new(ticket, may_commit, patience);
-        let ending = flight.follow(self, watch.as_ref()).await;
+        let ending = flight.follow(self, trace.as_ref()).await;
         *rows = flight.rows.unwrap_or_default();
         Ok(ending)
     }
@@ -188,6 +202,9 @@ impl Session {
         self.engine.rollback();
         self.engine.unpack(&done.luggage);
         self.shadow().standing = done.standing;
+        if self.has_left() {
+            self.route().floor = done.commit.max(self.route().floor);
+        }
         if let Some(identity) = done.identity {
             self.identity = identity;
         }
@@ -253,6 +270,12 @@ impl Session {
         if self.is_away() && self.shadow().last_sent.elapsed() > patience(self.node()) / 4 {
             self.shadow().send(Message::Touch);
         }
+    }
+
+    /// For an idle session that has stopped waiting for its request.
+    pub(crate) fn abandon_shadow(&mut self) {
+        self.engine.rollback();
+        self.route().shadow = None;
     }
 
     /// The session starts afresh.

@@ -10,7 +10,7 @@ use dolerite_engine::{Handoff, Luggage, Settings};
 use dolerite_store::RequestId;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Call, Chore};
+use super::{Answer, Call, Chore, Fruit};
 use crate::{
     Column, Description, Error, Identity, Result, Scope, Statement, TransactionState, Values, Verb,
 };
@@ -35,6 +35,7 @@ pub(super) enum Message<W = Work> {
     /// Answered by `Chore`. It needs no `Open`.
     Chore {
         ticket: u64,
+        shard: u32,
         chore: Chore,
     },
 }
@@ -43,7 +44,12 @@ pub(super) enum Message<W = Work> {
 pub(super) struct Opening {
     pub identity: Identity,
     pub database: String,
-    pub database_id: u64,
+    /// The shard, and the database's id there.
+    pub home: (u32, u64),
+    /// It only takes commands for shard 0, and the id is the database's lineage.
+    pub is_delegate: bool,
+    /// The origin has no copy, so every query comes here.
+    pub takes_reads: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +96,8 @@ impl Work {
         match self {
             Self::Call(Call::Cache(batch)) => batch.writes(),
             Self::Fetch { .. } | Self::Describe(_) | Self::Peek { .. } => false,
+            Self::Call(Call::Jobs(command)) => command.is_write(),
+            Self::Call(Call::AwaitJobs(_)) => false,
             Self::Call(Call::PrepareJobs) => state == TransactionState::Idle,
             Self::Call(_) => true,
             Self::Execute {
@@ -97,6 +105,7 @@ impl Work {
             } => match statement.verb() {
                 Verb::Commit | Verb::Release => true,
                 Verb::Begin | Verb::Savepoint => false,
+
                 _ if state != TransactionState::Idle => false,
                 _ => *scope == Scope::Alone || statement.runs_alone(),
             },
@@ -112,7 +121,7 @@ pub(super) enum Reply {
     Done(Box<Done>),
     /// With the commit that has all that the request wrote or saw.
     Settled(Result<u64>),
-    Chore(Result<()>),
+    Chore(Result<Fruit>),
 }
 
 /// Whole rows, one value after another.
@@ -128,6 +137,8 @@ pub(super) struct Done {
     pub last_rows: Piece,
     pub luggage: Luggage,
     pub standing: Standing,
+    /// The newest durable commit.
+    pub commit: u64,
     /// Who the session is now, if that has changed.
     pub identity: Option<Identity>,
     /// `Settled` follows, and the client must hear nothing until then.

@@ -1,5 +1,6 @@
 //! Any node takes any request. Reads run here, behind a [barrier](reads). What needs the turn to write is
-//! [forwarded](forward), a statement at a time, to a [shadow] of the session on the leader.
+//! [forwarded](forward), a statement at a time, to a [shadow] of the session on the leader of its database's
+//! shard. So are the reads, if this node has no copy to be the session's [home].
 //!
 //! Invariants:
 //!
@@ -23,9 +24,12 @@
 mod calls;
 mod channel;
 mod chores;
+mod describing;
 mod dispatch;
+mod errands;
 mod flight;
 mod forward;
+mod home;
 mod messages;
 mod reads;
 mod shadow;
@@ -35,7 +39,7 @@ mod uplink;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dolerite_cluster::{Cluster, Leadership, Role};
+use dolerite_cluster::{Cluster, Leadership, MAX_SHARDS, NodeId};
 use dolerite_engine::{Alarm, Settings};
 use hashbrown::HashMap;
 use humantime::format_duration;
@@ -44,17 +48,19 @@ use tokio::sync::watch;
 
 use crate::{Error, ErrorKind, Node, Result};
 pub(crate) use calls::{Answer, Call};
-pub(crate) use chores::{Chore, Errand};
+pub(crate) use chores::{Chore, Fruit};
 pub(crate) use dispatch::mismatch;
+pub(crate) use errands::Errand;
 use forward::Shadow;
-use uplink::Uplink;
+use uplink::Socket;
 
 /// What a node in a cluster keeps for routing.
 pub(crate) struct Router {
     cluster: Arc<Cluster>,
-    leadership: watch::Receiver<Leadership>,
-    /// One for each loop.
-    uplinks: Box<[tokio::sync::Mutex<Option<Arc<Uplink>>>]>,
+    /// By shard, for as many as there can be.
+    leaderships: Box<[watch::Receiver<Leadership>]>,
+    /// For each loop, by node.
+    wires: Box<[Mutex<HashMap<NodeId, Socket>>]>,
     /// A barrier that was not passed in the time that a login waits.
     overdue: Mutex<Option<dolerite_store::Receipt>>,
 }
@@ -62,9 +68,11 @@ pub(crate) struct Router {
 impl Router {
     pub fn new(cluster: Arc<Cluster>, lanes: usize) -> Self {
         Self {
-            leadership: cluster.leadership(),
+            leaderships: (0..MAX_SHARDS)
+                .map(|shard| cluster.leadership(shard))
+                .collect(),
             cluster,
-            uplinks: (0..lanes).map(|_| Default::default()).collect(),
+            wires: (0..lanes).map(|_| Default::default()).collect(),
             overdue: Mutex::default(),
         }
     }
@@ -75,9 +83,15 @@ impl Router {
 pub(crate) struct Route {
     /// The session stands in for another node's, and forwards nothing.
     is_shadow: bool,
+    /// It runs a command for another session, on shard 0's leader.
+    is_delegate: bool,
+    /// The shard that its work goes to, and the database's id there.
+    home: (u32, u64),
+    /// How often a leader has refused its work.
+    misses: usize,
     /// It has passed the barrier since its client's latest request arrived.
     is_fresh: bool,
-    /// The commit that holds its latest forwarded write.
+    /// The commit that holds its latest forwarded write, or that it has seen on another copy.
     floor: u64,
     shadow: Option<Shadow>,
     /// By cursor. The shadow that had one may be gone.
@@ -93,6 +107,7 @@ impl Node {
         if self.router.is_some() {
             self.spawn(self.clone().accept_links());
             self.spawn(self.clone().keep_following_accounts());
+            self.spawn(self.clone().keep_settling());
         }
     }
 
@@ -100,6 +115,11 @@ impl Node {
         self.router.as_ref().expect("only a cluster routes")
     }
 
+    pub(crate) fn leadership(&self, shard: u32) -> Leadership {
+        *self.router().leaderships[shard as usize].borrow()
+    }
+
+    /// Whether it leads shard 0.
     pub(crate) fn leads(&self) -> bool {
         self.engine.shard().reign().is_some()
     }
@@ -107,10 +127,8 @@ impl Node {
     /// Until it has, its databases and accounts are not the cluster's.
     pub(crate) fn check_has_joined(&self) -> Result<()> {
         let message = "this node has yet to join its cluster";
-        match self.router().cluster.role() {
-            Some(Role::Voter | Role::Replica) => Ok(()),
-            _ => Err(Error::new(ErrorKind::Unavailable, message)),
-        }
+        (self.router().cluster.has_joined().then_some(()))
+            .ok_or_else(|| Error::new(ErrorKind::Unavailable, message))
     }
 
     /// Fails once the node may serve nothing.
@@ -121,7 +139,7 @@ impl Node {
 
 /// How long one request waits for the cluster.
 #[derive(Clone, Copy)]
-struct Patience {
+pub(crate) struct Patience {
     since: Instant,
     statement_timeout: Duration,
     lock_timeout: Duration,
@@ -137,7 +155,7 @@ impl Patience {
     }
 
     /// For what no session asks.
-    fn of_node(node: &Node) -> Self {
+    pub fn of_node(node: &Node) -> Self {
         Self {
             since: Instant::now(),
             statement_timeout: Duration::ZERO,
@@ -162,8 +180,16 @@ impl Patience {
         self.limit().is_some_and(|limit| limit <= Instant::now())
     }
 
+    pub fn check(&self, waits_for: &str) -> Result<()> {
+        if self.is_over() {
+            Err(self.exhausted(waits_for))
+        } else {
+            Ok(())
+        }
+    }
+
     /// For waits outside a session.
-    async fn wait<T>(&self, future: impl Future<Output = T>, for_what: &str) -> Result<T> {
+    pub async fn wait<T>(&self, future: impl Future<Output = T>, for_what: &str) -> Result<T> {
         let Some(limit) = self.limit() else {
             return Ok(future.await);
         };
@@ -188,7 +214,7 @@ impl Patience {
 const A_LEADER: &str =
     "a leader; a majority of the cluster may be down or out of this node's reach";
 
-fn not_leader() -> Error {
+pub(crate) fn not_leader() -> Error {
     dolerite_store::Error::NotLeader.into()
 }
 

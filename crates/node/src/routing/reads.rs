@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_engine::ReadConsistency;
+use dolerite_store::Shard;
 
 use super::{A_LEADER, Patience};
+use crate::shards::Held;
 use crate::{Node, Result, Session, timeout};
 
 /// How long a login waits for the barrier before it goes by what this node has.
@@ -17,9 +19,13 @@ const A_MAJORITY: &str = "a majority of the cluster to confirm that this node is
                           SET read_consistency = local reads without one";
 
 impl Node {
-    /// Waits until the node has every commit that was acknowledged anywhere before the call.
+    /// Waits until the node has every commit of shard 0 that was acknowledged anywhere before the call.
     pub async fn catch_up(&self) -> Result<()> {
-        if let Some(barrier) = self.engine.shard().catch_up() {
+        self.catch_up_with(&self.shards.first).await
+    }
+
+    pub(crate) async fn catch_up_with(&self, held: &Held) -> Result<()> {
+        if let Some(barrier) = held.shard().catch_up() {
             Patience::of_node(self)
                 .wait(barrier.durable(), A_LEADER)
                 .await??;
@@ -71,22 +77,16 @@ impl Session {
         }
     }
 
-    /// The node has caught up since the session's first request arrived.
-    pub(crate) fn note_caught_up(&mut self) {
-        if let Some(route) = &mut self.route {
-            route.is_fresh = true;
-        }
-    }
-
     /// Call it before a [`Session::peek`] that follows no description.
     pub async fn before_peek(&mut self) -> Result<()> {
         match self.is_away() || self.engine.is_pinned() {
             true => Ok(()),
-            false => self.before_read().await,
+            false => self.read_here().await.map(drop),
         }
     }
 
-    /// Waits until a snapshot taken here would be as new as the session's settings ask.
+    /// Waits until a snapshot taken here would be as new as the session's settings ask. Fails with
+    /// [`crate::ErrorKind::NotLeader`] if the session [has left](Session::has_left).
     #[inline]
     pub(crate) async fn before_read(&mut self) -> Result<()> {
         let Some(route) = &self.route else {
@@ -94,13 +94,28 @@ impl Session {
         };
         let floor = route.floor.max(self.engine.settings.min_commit_number);
         self.node().check_not_halted()?;
+        self.engine.database().check_custody()?;
         if self.is_stale() {
-            self.pass_barrier().await?;
+            let shard = self.engine.shard().clone();
+            self.pass_barrier(&shard).await?;
+            self.route().is_fresh = true;
+            if shard.number() != 0 && self.check_rights().is_err() {
+                // This node may have yet to hear of the right.
+                Box::pin(self.pass_barrier_briefly()).await;
+            }
         }
         if floor > 0 && self.engine.database().commit_number() < floor {
             Box::pin(self.reach(floor)).await?;
         }
-        Ok(())
+        Ok(self.engine.database().check_custody()?)
+    }
+
+    /// The same for the databases and users that there are.
+    pub(super) async fn before_listing(&mut self) -> Result<()> {
+        match self.engine.settings.read_consistency {
+            ReadConsistency::Linearizable => self.pass_barrier_of_first().await,
+            ReadConsistency::Local => Ok(()),
+        }
     }
 
     /// Whether a read would have to pass the barrier.
@@ -110,32 +125,36 @@ impl Session {
             && self.engine.settings.read_consistency == ReadConsistency::Linearizable
     }
 
-    pub(super) async fn pass_barrier(&mut self) -> Result<()> {
-        if let Some(barrier) = self.node().engine.shard().catch_up() {
+    pub(super) async fn pass_barrier_of_first(&mut self) -> Result<()> {
+        self.pass_barrier(&self.node().engine.shard().clone()).await
+    }
+
+    async fn pass_barrier(&mut self, shard: &Shard) -> Result<()> {
+        if let Some(barrier) = shard.catch_up() {
             let patience = Patience::new(&self.engine.settings);
             let passed = self.engine.wait_until(barrier.durable(), patience.limit());
             passed
                 .await?
                 .ok_or_else(|| patience.exhausted(A_MAJORITY))??;
         }
-        self.note_caught_up();
         self.node().follow_accounts()
     }
 
-    pub(super) async fn pass_barrier_briefly(&mut self) {
+    /// That of shard 0.
+    pub(crate) async fn pass_barrier_briefly(&mut self) {
         let node = self.node().clone();
-        if self.engine.attend(node.catch_up_briefly()).await {
-            self.note_caught_up();
+        if self.engine.attend(node.catch_up_briefly()).await && self.engine.shard().number() == 0 {
+            self.route().is_fresh = true;
         }
     }
 
     async fn reach(&mut self, commit: u64) -> Result<()> {
         let patience = Patience::new(&self.engine.settings);
         loop {
-            let applied = self.node().engine.shard().next_apply();
+            let applied = self.engine.shard().next_apply();
             let database = self.engine.database();
             let now = database.commit_number();
-            if now >= commit || database.is_dropped() {
+            if now >= commit || database.is_dropped() || self.has_left() {
                 return Ok(());
             }
             let too_late =

@@ -110,11 +110,12 @@ impl Node {
         };
         let message = match message {
             Message::Open(opening) => {
+                let takes_reads = opening.takes_reads;
                 let session = self.open_shadow(opening);
                 let control = session.as_ref().map(|one| one.engine.control().clone());
                 let (guest, line) = admit(&control.unwrap_or_default());
                 guests.insert(number, guest);
-                return self.spawn(serve(session, line));
+                return self.spawn(serve(session, line, takes_reads));
             }
             Message::Close => return drop(guests.remove(&number)),
             Message::Chore { .. } if !guests.contains_key(&number) => {
@@ -145,10 +146,23 @@ impl Node {
 
     /// The user's rights are checked with each request.
     fn open_shadow(self: &Arc<Self>, opening: Opening) -> Result<Session> {
-        self.leads().then_some(()).ok_or_else(not_leader)?;
-        let engine = self.engine.session(&opening.database, current_lane()).ok();
-        let engine = engine.filter(|engine| engine.database().id() == opening.database_id);
-        let engine = engine.ok_or(dolerite_store::Error::Dropped(opening.database))?;
+        let (shard, id) = opening.home;
+        let held = self
+            .shards
+            .get(shard)
+            .filter(|held| held.shard().reign().is_some());
+        let held = held.ok_or_else(not_leader)?;
+        // If it has been dropped, the origin is about to learn that.
+        let engine = match opening.is_delegate {
+            true => (self.shards.stand_ins).session_on(
+                &held.shard().stand_in(id, &opening.database),
+                current_lane(),
+            ),
+            false => held.engine.session_on(
+                &held.shard().database_by_id(id).ok_or_else(not_leader)?,
+                current_lane(),
+            ),
+        };
         let mut session = Session::unchecked(self.clone(), opening.identity, engine)?;
         session.route().is_shadow = true;
         session.meter.is_counted = false;
@@ -156,7 +170,7 @@ impl Node {
     }
 }
 
-async fn serve(session: Result<Session>, mut line: Line) {
+async fn serve(session: Result<Session>, mut line: Line, takes_reads: bool) {
     let session = match session {
         Ok(session) => session,
         Err(error) => {
@@ -172,6 +186,7 @@ async fn serve(session: Result<Session>, mut line: Line) {
         tails: HashMap::new(),
         piece: Piece::default(),
         has_own_objects: false,
+        takes_reads,
     };
     while let Some(message) = shadow.receive().await {
         match message {
@@ -200,6 +215,7 @@ struct Shadow {
     /// Rows that have yet to be sent.
     piece: Piece,
     has_own_objects: bool,
+    takes_reads: bool,
 }
 
 impl Shadow {
@@ -212,7 +228,8 @@ impl Shadow {
         let (session, ticket) = (&mut self.session, request.ticket);
         let is_idle = session.state() == TransactionState::Idle;
         // A transaction that is under way has a moment to finish when leadership is handed over.
-        if is_idle && session.node().engine.shard().reign() != Some(request.term) {
+        let is_fetch = matches!(request.work, Work::Fetch { .. });
+        if is_idle && !is_fetch && session.engine.shard().reign() != Some(request.term) {
             return self.line.reply(ticket, Reply::Declined(not_leader()));
         }
         // That of a transaction which was rolled back meanwhile says nothing about this request.
@@ -223,10 +240,7 @@ impl Shadow {
             Some(handoff) => adopt(session, handoff).await,
             None => Ok(()),
         };
-        let (identity, is_fetch) = (
-            session.identity.clone(),
-            matches!(request.work, Work::Fetch { .. }),
-        );
+        let identity = session.identity.clone();
         let outcome = match adopted {
             Ok(()) => self.perform(request.work, ticket).await,
             Err(error) if session.state() == TransactionState::Idle => {
@@ -251,6 +265,7 @@ impl Shadow {
                 schema: session.engine.pinned_schema(),
             },
             luggage: session.engine.luggage(),
+            commit: session.applied_commit(),
             identity: (session.identity != identity).then(|| session.identity.clone()),
             is_unsettled: receipt.is_some(),
         };
@@ -271,7 +286,9 @@ impl Shadow {
             } => {
                 let cursor = session.execute(&statement, &parameters, scope).await?;
                 let columns = session.columns(&cursor).clone();
-                let stays = session.state() != TransactionState::Idle || self.has_own_objects;
+                let stays = session.state() != TransactionState::Idle
+                    || self.has_own_objects
+                    || self.takes_reads;
                 let is_whole = match stays && statement.verb() == Verb::Select {
                     true => self.fill_piece(&cursor),
                     false => self.send_rows(&cursor, ticket).await.map(|()| true),
@@ -299,7 +316,10 @@ impl Shadow {
                 let description = session.describe(&statement).await?;
                 Ok(Product::Described(Description::clone(&description)))
             }
-            Work::Peek { sql, parameters } => session.peek(&sql, &parameters).map(Product::Peeked),
+            Work::Peek { sql, parameters } => {
+                session.before_peek().await?;
+                session.peek(&sql, &parameters).map(Product::Peeked)
+            }
             Work::Call(call) => session.on_leader(call).await.map(Product::Answered),
         }
     }
@@ -333,7 +353,7 @@ impl Shadow {
 
     async fn settle(&mut self, receipt: &Receipt, ticket: u64) {
         let durable = self.session.attend(receipt.durable()).await;
-        let commit = durable.map(|()| self.session.engine.database().commit_number());
+        let commit = durable.map(|()| self.session.applied_commit());
         self.line.reply(ticket, Reply::Settled(commit));
     }
 }

@@ -38,7 +38,7 @@ impl Session {
 
     /// The next rows, and whether they are the last.
     async fn fetch(&mut self, tail: u64) -> Result<(Option<Box<Spool>>, bool)> {
-        if !self.is_away() || !self.shadow().tails.contains(&tail) {
+        if !(self.route().shadow.as_ref()).is_some_and(|shadow| shadow.tails.contains(&tail)) {
             return Err(closed());
         }
         let patience = Patience::new(&self.engine.settings);

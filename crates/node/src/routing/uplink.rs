@@ -1,4 +1,4 @@
-//! The origin's end of a link to the leader of one term.
+//! The origin's end of a link to another node. Each loop has one to each, which all shards share.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use dolerite_cluster::{Leadership, Link, NodeId};
+use dolerite_cluster::{Link, NodeId};
 use futures_lite::FutureExt;
 use futures_timer::Delay;
 use hashbrown::HashMap;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::channel::{Outbox, TICK};
 use super::messages::{Message, Reply, Work};
 use crate::runtime::current_lane;
-use crate::{Node, timeout, yield_now};
+use crate::{Node, timeout};
 
 /// The longest pause before a node that is about to lead, or has just ceased to, is asked again.
 const RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -24,9 +24,11 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a node that no longer leads has to send its last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
 
-pub(super) struct Uplink {
-    pub term: u64,
-    leader: NodeId,
+/// Where the wire to one node is kept. It is locked while that is dialled.
+pub(super) type Socket = Arc<tokio::sync::Mutex<Option<Arc<Wire>>>>;
+
+#[derive(Default)]
+pub(super) struct Wire {
     outbox: Outbox,
     /// Of shadows and of tickets.
     last_number: AtomicU64,
@@ -34,38 +36,63 @@ pub(super) struct Uplink {
     awaited: Mutex<HashMap<u64, Awaited>>,
 }
 
-#[derive(Default)]
+/// One node's time as the leader of one shard.
+#[derive(Clone, Copy)]
+pub(super) struct Office {
+    pub shard: u32,
+    pub term: u64,
+    leader: NodeId,
+}
+
+#[derive(Clone)]
+pub(super) struct Uplink {
+    wire: Arc<Wire>,
+    /// In which the other node is asked, if in any.
+    office: Option<Office>,
+}
+
 struct Awaited {
     replies: VecDeque<Reply>,
     waker: Option<Waker>,
+    office: Option<Office>,
+    /// How long ago that office ended.
+    outdated_for: Duration,
 }
 
 /// Where the replies to one request arrive.
 pub(super) struct Ticket {
-    uplink: Arc<Uplink>,
+    wire: Arc<Wire>,
     pub number: u64,
 }
 
 impl Uplink {
-    pub fn new_number(&self) -> u64 {
-        self.last_number.fetch_add(1, Relaxed)
+    pub fn office(&self) -> Office {
+        self.office.expect("it is to a leader")
     }
 
-    pub fn ticket(self: &Arc<Self>) -> Ticket {
-        let (uplink, number) = (self.clone(), self.new_number());
-        self.awaited.lock().insert(number, Awaited::default());
-        Ticket { uplink, number }
+    pub fn new_number(&self) -> u64 {
+        self.wire.last_number.fetch_add(1, Relaxed)
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        let (wire, number) = (self.wire.clone(), self.new_number());
+        let awaited = Awaited {
+            replies: VecDeque::new(),
+            waker: None,
+            office: self.office,
+            outdated_for: Duration::ZERO,
+        };
+        wire.awaited.lock().insert(number, awaited);
+        Ticket { wire, number }
     }
 
     /// Returns `false` if the message is certain not to arrive.
     pub fn send(&self, shadow: u64, message: Message<&Work>) -> bool {
-        self.outbox.send(&(shadow, message))
+        self.wire.outbox.send(&(shadow, message))
     }
+}
 
-    fn goes_to(&self, leadership: &Leadership) -> bool {
-        self.term == leadership.term && leadership.leader == Some(self.leader)
-    }
-
+impl Wire {
     async fn run(self: Arc<Self>, node: Arc<Node>, link: Link) {
         let receive = |(ticket, reply): (u64, Reply)| {
             let waker = self.awaited.lock().get_mut(&ticket).and_then(|awaited| {
@@ -74,30 +101,41 @@ impl Uplink {
             });
             waker.into_iter().for_each(Waker::wake);
         };
-        let mut outdated_for = Duration::ZERO;
         let keep = || {
-            outdated_for = match self.goes_to(&node.router().leadership.borrow()) {
-                true => Duration::ZERO,
-                false => outdated_for + TICK,
-            };
-            outdated_for < LAST_REPLIES
+            self.wake(|awaited| {
+                awaited.outdated_for = match awaited
+                    .office
+                    .is_none_or(|office| node.is_in_office(office))
+                {
+                    true => Duration::ZERO,
+                    false => awaited.outdated_for + TICK,
+                };
+                awaited.outdated_for >= LAST_REPLIES
+            });
+            true
         };
         self.outbox.run(link, receive, keep).await;
+        self.wake(|_| true);
+    }
+
+    fn wake(&self, mut is_over: impl FnMut(&mut Awaited) -> bool) {
         let mut awaited = self.awaited.lock();
-        let wakers = awaited.values_mut().filter_map(|one| one.waker.take());
+        let wakers = awaited
+            .values_mut()
+            .filter_map(|one| is_over(one).then(|| one.waker.take())?);
         wakers.for_each(Waker::wake);
     }
 }
 
 impl Ticket {
-    /// `None` once the link has ended.
+    /// `None` once no more replies are to be expected.
     pub fn poll(&self, context: &mut Context<'_>) -> Poll<Option<Reply>> {
-        let mut all = self.uplink.awaited.lock();
+        let mut all = self.wire.awaited.lock();
         let awaited = all
             .get_mut(&self.number)
             .expect("it lasts as long as its ticket");
         match awaited.replies.pop_front() {
-            None if !self.uplink.outbox.is_closed() => {
+            None if !self.wire.outbox.is_closed() && awaited.outdated_for < LAST_REPLIES => {
                 awaited.waker = Some(context.waker().clone());
                 Poll::Pending
             }
@@ -112,65 +150,92 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.uplink.awaited.lock().remove(&self.number);
+        self.wire.awaited.lock().remove(&self.number);
     }
 }
 
 impl Node {
-    pub(super) fn is_current(&self, uplink: &Uplink) -> bool {
-        uplink.goes_to(&self.router().leadership.borrow()) && !uplink.outbox.is_closed()
+    fn is_in_office(&self, office: Office) -> bool {
+        let now = self.leadership(office.shard);
+        (now.term, now.leader) == (office.term, Some(office.leader))
     }
 
-    /// A link to the leader. `None`, after a pause, if there is no other node to send to at present.
-    pub(super) async fn seek_leader(self: &Arc<Self>) -> Option<Arc<Uplink>> {
+    pub(super) fn is_current(&self, uplink: &Uplink) -> bool {
+        self.is_in_office(uplink.office()) && !uplink.wire.outbox.is_closed()
+    }
+
+    /// A link to the leader of `shard`. `None`, after a pause, if there is none to send to at present.
+    pub(super) async fn seek_leader(
+        self: &Arc<Self>,
+        shard: u32,
+        may_be_this_node: bool,
+    ) -> Option<Uplink> {
         let router = self.router();
-        let mut changes = router.leadership.clone();
-        let (term, leader) = {
-            let leadership = changes.borrow_and_update();
-            (leadership.term, leadership.leader)
-        };
-        let Some(leader) = leader.filter(|&leader| leader != router.cluster.id()) else {
-            self.pause().await;
+        let mut changes = router.leaderships[shard as usize].clone();
+        let now = *changes.borrow_and_update();
+        let Some(leader) = now
+            .leader
+            .filter(|&leader| may_be_this_node || leader != router.cluster.id())
+        else {
+            self.pause(shard).await;
             return None;
         };
         let changed = async { changes.changed().await.ok().and(None) };
-        self.link_to(leader, term).or(changed).await
-    }
-
-    async fn link_to(self: &Arc<Self>, leader: NodeId, term: u64) -> Option<Arc<Uplink>> {
-        let router = self.router();
-        let mut place = router.uplinks[current_lane()].lock().await;
-        if let Some(uplink) = place.as_ref().filter(|uplink| self.is_current(uplink)) {
-            return Some(uplink.clone());
-        }
-        let Some(Ok(link)) = timeout(DIAL_TIMEOUT, router.cluster.dial(leader)).await else {
-            // With the lock held, so that the sessions behind do not all dial at once.
-            Delay::new(RETRY_DELAY).await;
-            return None;
-        };
-        let uplink = Arc::new(Uplink {
-            term,
+        let office = Some(Office {
+            shard,
+            term: now.term,
             leader,
-            outbox: Outbox::default(),
-            last_number: AtomicU64::new(0),
-            awaited: Mutex::default(),
         });
-        self.spawn(uplink.clone().run(self.clone(), link));
-        Some(place.insert(uplink).clone())
+        Some(Uplink {
+            office,
+            ..self.link_to(leader).or(changed).await?
+        })
     }
 
-    /// Gives the leadership a moment to change.
-    pub(super) async fn pause(&self) {
-        let mut changes = self.router().leadership.clone();
-        changes.mark_unchanged();
+    pub(super) async fn link_to(self: &Arc<Self>, node: NodeId) -> Option<Uplink> {
+        let router = self.router();
+        let socket = router.wires[current_lane()]
+            .lock()
+            .entry(node)
+            .or_default()
+            .clone();
+        let mut socket = socket.lock().await;
+        if socket.as_ref().is_none_or(|wire| wire.outbox.is_closed()) {
+            let Some(Ok(link)) = timeout(DIAL_TIMEOUT, router.cluster.dial(node)).await else {
+                // With the lock held, so that the sessions behind do not all dial at once.
+                Delay::new(RETRY_DELAY).await;
+                return None;
+            };
+            self.spawn(
+                socket
+                    .insert(Arc::default())
+                    .clone()
+                    .run(self.clone(), link),
+            );
+        }
+        Some(Uplink {
+            wire: socket.clone()?,
+            office: None,
+        })
+    }
+
+    /// Gives the shard's leadership, or a move, a moment to come to an end.
+    pub(crate) async fn pause(&self, shard: u32) {
+        let mut changes = self.router().leaderships[shard as usize].clone();
+        let is_reigning = changes.borrow_and_update().is_reigning;
         let changed = async {
             if changes.changed().await.is_err() {
                 std::future::pending().await
             }
         };
-        match self.leads() {
-            true => yield_now().await,
-            false => _ = timeout(RETRY_DELAY, changed).await,
-        }
+        timeout(
+            if is_reigning {
+                RETRY_DELAY / 10
+            } else {
+                RETRY_DELAY
+            },
+            changed,
+        )
+        .await;
     }
 }

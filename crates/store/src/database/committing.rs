@@ -37,13 +37,11 @@ impl Database {
         inner.tip_receipt.take_if(is_the_tip);
         drop(inner);
 
-        let applied = Applied {
+        let keeps_custody = group.head.custody == group.parent.custody;
+        self.tell_listeners(&Applied {
             commit: state.commit,
-            pages: group.pages(),
-        };
-        for listener in self.listeners.lock().iter() {
-            listener(&applied);
-        }
+            pages: group.pages().filter(|_| keeps_custody),
+        });
     }
 
     /// Frees the versions that a published group has superseded.
@@ -84,6 +82,7 @@ impl Database {
         let inner = &mut *self.inner.lock();
         let head = Head {
             commit: state.commit,
+            custody: state.custody,
             ..self.head_after(&inner.tip, &draft, false)?
         };
         let table = &head.table;

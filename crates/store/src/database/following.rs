@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Database, Head};
 use crate::base_file::BaseFile;
 use crate::group::{Group, Work};
-use crate::{Mapping, Receipt, State};
+use crate::{Custody, Mapping, Receipt, State};
 
 impl Database {
     /// Whether nobody is writing, and all that was written is durable.
@@ -42,8 +42,12 @@ impl Database {
         self.adopt(Head { mapping, ..head }, Work::Install(state))
     }
 
-    pub(crate) fn adopt_drop(&self) -> (Group, State) {
-        let head = self.head_after_drop(&self.durable_head());
+    /// With `may_have_moved`, its sessions are sent to look for it elsewhere.
+    pub(crate) fn adopt_drop(&self, may_have_moved: bool) -> (Group, State) {
+        let mut head = self.head_after_drop(&self.durable_head());
+        if may_have_moved {
+            head.custody = Custody::Departed;
+        }
         let state = State {
             commit: head.commit,
             ..self.state()

@@ -18,7 +18,7 @@ use crate::group::Group;
 use crate::pages::{PageTable, Pins};
 use crate::shard::Shared;
 use crate::state::page_hash;
-use crate::{Error, Handle, Mapping, Reader, Receipt, Result, StagedFile, State};
+use crate::{Custody, Error, Handle, Mapping, Reader, Receipt, Result, StagedFile, State};
 
 /// Past this many bytes in the open group, writers should wait for the disk.
 const BACKLOG_LIMIT: u64 = 16 << 20;
@@ -34,12 +34,13 @@ pub(crate) struct Head {
     /// Has room for `page_count` pages, whatever the file's size now. `None` while nobody is reading.
     pub mapping: Option<Arc<Mapping>>,
     pub is_dropped: bool,
+    pub custody: Custody,
 }
 
 /// News of a commit that has just become durable and visible.
 pub struct Applied<'a> {
     pub commit: u64,
-    /// The pages that were written, or `None` if any may have changed.
+    /// The pages that were written. `None` if any may have changed, or the database's custody has.
     pub pages: Option<&'a [u32]>,
 }
 
@@ -47,6 +48,7 @@ type Listener = Box<dyn Fn(&Applied<'_>) + Send>;
 
 pub struct Database {
     id: u64,
+    pub(crate) stay: u32,
     name: String,
     pub(crate) shared: Arc<Shared>,
     pub(crate) pins: Arc<Pins>,
@@ -98,6 +100,17 @@ impl Head {
             table: PageTable::new(pins.clone()),
             mapping: None,
             is_dropped: false,
+            custody: state.custody,
+        }
+    }
+
+    /// Fails unless it exists, and is in `custody` if one is given.
+    #[inline]
+    pub fn check(&self, custody: Option<Custody>, name: &str) -> Result<()> {
+        match custody {
+            Some(wanted) if wanted != self.custody => Err(Error::Moved),
+            _ if self.is_dropped => Err(Error::Dropped(name.to_owned())),
+            _ => Ok(()),
         }
     }
 }
@@ -114,6 +127,7 @@ impl Database {
         let head = Arc::new(Head::of_file(&file, &state, &pins));
         Arc::new(Self {
             id,
+            stay: state.stay,
             name: name.to_owned(),
             shared: shared.clone(),
             pins,
@@ -146,6 +160,19 @@ impl Database {
         self.id
     }
 
+    /// Unlike the id, it stays the same when the database moves to another shard.
+    pub fn lineage(&self) -> u64 {
+        self.id.wrapping_sub(self.stay.into())
+    }
+
+    /// Fails with [`Error::Moved`] unless this is the copy that clients use, or was until it was dropped.
+    #[inline]
+    pub fn check_custody(&self) -> Result<()> {
+        (self.durable_head().custody == Custody::Owned)
+            .then_some(())
+            .ok_or(Error::Moved)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -158,6 +185,12 @@ impl Database {
     /// The newest durable commit number, read without a lock.
     pub fn commit_number(&self) -> u64 {
         self.durable_head().commit
+    }
+
+    /// Whether [`crate::Shard::stand_in`] has made it. A real database departs by a commit.
+    pub fn is_stand_in(&self) -> bool {
+        let head = self.durable_head();
+        head.commit == 0 && head.custody == Custody::Departed
     }
 
     /// Whether its drop is durable.
@@ -199,10 +232,14 @@ impl Database {
     }
 
     pub fn reader(self: &Arc<Self>) -> Result<Reader> {
+        self.reader_in(Some(Custody::Owned))
+    }
+
+    /// A reader that can pin only while the database is in `custody`, if one is given.
+    pub(crate) fn reader_in(self: &Arc<Self>, custody: Option<Custody>) -> Result<Reader> {
         let mut inner = self.inner.lock();
-        if inner.tip.is_dropped {
-            return Err(Error::Dropped(self.name.clone()));
-        }
+        self.durable_head().check(custody, &self.name)?;
+        inner.tip.check(None, &self.name)?;
         if inner.tip.mapping.is_none() {
             let Progress { file, saved, .. } = &inner.progress;
             let handle = file.open(&self.shared, &self.name)?;
@@ -215,7 +252,7 @@ impl Database {
             }
             self.map(&mut inner, &handle)?;
         }
-        Ok(Reader::register(self))
+        Ok(Reader::register(self, custody))
     }
 
     /// A reader of a file that an interrupted checkpoint may have left in any state (invariant 3).
@@ -224,13 +261,13 @@ impl Database {
         let handle = inner.progress.file.open(&self.shared, &self.name)?;
         inner.progress.file.set_size(handle.size()?);
         self.map(&mut inner, &handle)?;
-        Ok(Reader::register(self))
+        Ok(Reader::register(self, None))
     }
 
     /// A reader for heads that are mapped already, even if the tip is a drop.
     pub(crate) fn background_reader(self: &Arc<Self>) -> Reader {
         let _inner = self.inner.lock();
-        Reader::register(self)
+        Reader::register(self, None)
     }
 
     fn map(&self, inner: &mut Inner, file: &Handle) -> Result<()> {
@@ -243,6 +280,28 @@ impl Database {
     fn set_both_heads(&self, inner: &mut Inner, head: Head) {
         inner.tip = Arc::new(head);
         self.durable_head.store(inner.tip.clone());
+    }
+
+    /// Makes it look as if it had moved away, for a shard that this node no longer has.
+    pub(crate) fn forsake(&self) {
+        let mut inner = self.inner.lock();
+        let head = Head {
+            custody: Custody::Departed,
+            ..self.head_after_drop(&self.durable_head())
+        };
+        let commit = head.commit;
+        self.set_both_heads(&mut inner, head);
+        drop(inner);
+        self.tell_listeners(&Applied {
+            commit,
+            pages: None,
+        });
+    }
+
+    fn tell_listeners(&self, applied: &Applied<'_>) {
+        for listener in self.listeners.lock().iter() {
+            listener(applied);
+        }
     }
 
     /// Frees what readers have let go of, and unmaps the file if the database is not in use at all.

@@ -8,16 +8,24 @@ use super::{Database, Head, Inner};
 use crate::base_file::{BaseFile, fits, map_with_room};
 use crate::entry::term_of;
 use crate::group::{Group, Work};
-use crate::{Draft, Error, Mapping, Receipt, RequestId, Result, SealedFile, State};
+use crate::{Custody, Draft, Error, Mapping, Receipt, RequestId, Result, SealedFile, State};
 
 impl Database {
-    pub(crate) fn claim_tip(&self) -> Result<Arc<Head>> {
+    pub(crate) fn claim_tip(&self, custody: Option<Custody>) -> Result<Arc<Head>> {
         let mut inner = self.inner.lock();
+        // First, since whoever fills an arriving copy takes no turns with clients.
+        if custody.is_some_and(|wanted| wanted != inner.tip.custody) {
+            return Err(Error::Moved);
+        }
         assert!(inner.claim.is_none(), "a database has one writer at a time");
         let term = self.shared.replication.check_reign()?;
         self.check_writable(&inner)?;
         inner.claim = Some(term);
         Ok(inner.tip.clone())
+    }
+
+    pub(crate) fn claim_term(&self) -> Option<u64> {
+        self.inner.lock().claim
     }
 
     pub(crate) fn claim_loss(&self) -> Option<Error> {
@@ -91,6 +99,18 @@ impl Database {
         Ok(group.receipt.clone())
     }
 
+    /// Ends the claim with a commit that changes no page, and has a number of at least `commit`.
+    pub(crate) fn pass_custody(self: &Arc<Self>, custody: Custody, commit: u64) -> Result<Receipt> {
+        let inner = &mut *self.inner.lock();
+        self.end_claim(inner)?;
+        let head = Head {
+            commit: commit.max(inner.tip.commit + 1),
+            custody,
+            ..Head::clone(&inner.tip)
+        };
+        self.add_group(inner, head, Work::pages(&inner.tip))
+    }
+
     pub(crate) fn head_after(&self, tip: &Head, draft: &Draft, joins_group: bool) -> Result<Head> {
         let mut head = Head {
             commit: tip.commit + u64::from(!joins_group),
@@ -111,6 +131,8 @@ impl Database {
         self.end_claim(inner)?;
         let state = State {
             commit: inner.tip.commit + 1,
+            stay: self.stay,
+            custody: inner.tip.custody,
             ..sealed.state
         };
         let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
@@ -128,9 +150,9 @@ impl Database {
         self.add_group(inner, Head { mapping, ..head }, Work::Create(state))
     }
 
-    pub(crate) fn announce_drop(self: &Arc<Self>) -> Result<Receipt> {
+    pub(crate) fn announce_drop(self: &Arc<Self>, term: Option<u64>) -> Result<Receipt> {
         let inner = &mut *self.inner.lock();
-        self.shared.replication.check_reign()?;
+        self.shared.replication.check_term(term)?;
         self.check_writable(inner)?;
         let head = self.head_after_drop(&inner.tip);
         self.add_group(inner, head, Work::Drop)
@@ -140,6 +162,7 @@ impl Database {
         Head {
             commit: tip.commit + 1,
             is_dropped: true,
+            custody: tip.custody,
             ..Head::of_file(&tip.file, &State::default(), &self.pins)
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::rebuild::{Keep, Rebuild, Rebuilt, Replica};
@@ -10,7 +11,7 @@ use crate::manifest::Listing;
 use crate::replay::{self, Applied};
 use crate::shard::Shared;
 use crate::state::page_offset;
-use crate::{Error, Result, Shard, StagedFile, State};
+use crate::{Custody, Error, Result, Shard, StagedFile, State};
 
 const WRITE_SIZE: usize = 256 << 10;
 
@@ -99,6 +100,27 @@ impl Keep for FileCopy {
 }
 
 impl Rebuild<FileCopy> {
+    /// The SQLite file of one of the databases, as it is now.
+    pub fn path_of(&mut self, id: u64) -> Result<&Path> {
+        let pages = &mut self
+            .databases
+            .get_mut(&id)
+            .expect("it is one of them")
+            .pages;
+        pages.flush().map(|()| pages.file.path())
+    }
+
+    /// Takes in the databases of a rebuild from another shard's entries, which used the same scratch shard.
+    pub fn merge(&mut self, mut other: Self) -> Result<()> {
+        (other.databases.values_mut()).try_for_each(|database| database.pages.flush())?;
+        self.databases.append(&mut other.databases);
+        Ok(())
+    }
+
+    pub fn retain(&mut self, mut is_kept: impl FnMut(u64, &Rebuilt<FileCopy>) -> bool) {
+        self.databases.retain(|&id, database| is_kept(id, database));
+    }
+
     /// Reads every page back to check it against its database's checksum, and makes the databases those of
     /// `scratch`, which must be new. Its log goes on after `index`, in no cluster.
     pub fn install(self, scratch: &Shard, index: u64) -> Result<()> {
@@ -123,7 +145,13 @@ impl Rebuild<FileCopy> {
                     problem: "its pages do not add up to the recorded checksum".to_owned(),
                 });
             }
-            let (file, saved) = (sealed.keep(), state);
+            let (file, saved) = (
+                sealed.keep(),
+                State {
+                    custody: Custody::Owned,
+                    ..state
+                },
+            );
             snapshot.databases.insert(
                 id,
                 Listing {

@@ -10,7 +10,7 @@ use crate::redo::Redo;
 use crate::replay::{self, Applied, Pages};
 use crate::shard::Shared;
 use crate::state::page_hash;
-use crate::{Database, Result, SealedFile, Shard, StagedFile, State};
+use crate::{Custody, Database, Result, SealedFile, Shard, StagedFile, State};
 
 const WRITE_SIZE: usize = 1 << 20;
 
@@ -21,6 +21,8 @@ pub struct Overlay {
 
 /// A database as it once was. It is in no catalog, and must only be read.
 pub struct Past {
+    /// As it was recorded. The database itself counts as owned, so that sessions can read it.
+    state: State,
     database: Arc<Database>,
     file: Arc<StagedFile>,
     /// The state of `file`.
@@ -55,7 +57,7 @@ impl Rebuild<Overlay> {
     pub fn resume(&mut self, id: u64, past: &Past) -> Result<()> {
         self.add(id, past.database.name(), past.file.clone(), past.saved)?;
         let Rebuilt { state, pages, .. } = self.databases.get_mut(&id).expect("it was just added");
-        *state = past.database.state();
+        *state = past.state;
         pages.redo.resize(past.lowest, state)?;
         let mut reader = past.database.reader()?;
         reader.pin()?;
@@ -74,13 +76,21 @@ impl Rebuild<Overlay> {
         let (draft, reader) = pages.redo.finish(&state)?;
         let database = reader.database().clone();
         let past = Past {
+            state,
             saved: database.state(),
             lowest: draft.lowest(),
             changed: draft.written().collect(),
             file: pages.file,
             database,
         };
-        past.database.restore(draft, state, 0)?;
+        past.database.restore(
+            draft,
+            State {
+                custody: Custody::Owned,
+                ..state
+            },
+            0,
+        )?;
         Ok(Some(past))
     }
 }
@@ -89,6 +99,10 @@ impl Past {
     /// It can be read for as long as this is kept.
     pub fn database(&self) -> &Arc<Database> {
         &self.database
+    }
+
+    pub fn custody(&self) -> Custody {
+        self.state.custody
     }
 
     /// Bytes of changed pages, in memory or spilled.

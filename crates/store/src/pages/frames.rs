@@ -24,6 +24,8 @@ pub(crate) struct Frames {
     scratch: Folder,
     /// Bytes in frames, spilled ones included.
     used: AtomicUsize,
+    /// How many shards draw on the budget.
+    pub sharers: AtomicUsize,
     pool: Mutex<Pool>,
 }
 
@@ -34,6 +36,8 @@ struct Pool {
     open: [Vec<usize>; 2 * PAGE_SIZES],
     used_in_memory: usize,
     mapped_memory: usize,
+    /// A frame has been taken since the last trim.
+    is_busy: bool,
 }
 
 struct Chunk {
@@ -70,6 +74,7 @@ impl Frames {
             budget,
             scratch,
             used: AtomicUsize::new(0),
+            sharers: AtomicUsize::new(0),
             pool: Mutex::default(),
         })
     }
@@ -87,6 +92,7 @@ impl Frames {
     fn allocate(self: &Arc<Self>, size: usize) -> Result<Frame> {
         let mut guard = self.pool.lock();
         let pool = &mut *guard;
+        pool.is_busy = true;
         // Chunks of other page sizes may hold the budget though their frames are free.
         let has_room = !pool.open[class_of(size, false)].is_empty()
             || pool.mapped_memory < self.budget + PAGE_SIZES * MEMORY_CHUNK;
@@ -134,12 +140,13 @@ impl Frames {
         })
     }
 
-    /// Gives empty chunks back to the system. While `is_busy`, memory within the budget is kept, since
+    /// Gives empty chunks back to the system. While there are writes, memory within the budget is kept, since
     /// faulting it in again would cost more than the writes that fill it.
-    pub fn trim(&self, is_busy: bool) {
+    pub fn trim(&self) {
         let mut guard = self.pool.lock();
         let pool = &mut *guard;
-        let keep_memory = is_busy && pool.mapped_memory <= self.budget + 2 * MEMORY_CHUNK;
+        let keep_memory = std::mem::take(&mut pool.is_busy)
+            && pool.mapped_memory <= self.budget + 2 * MEMORY_CHUNK;
         let is_surplus = |chunk: &Chunk| {
             chunk.free.len() == chunk.capacity && (chunk.spill.is_some() || !keep_memory)
         };

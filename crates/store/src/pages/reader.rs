@@ -13,7 +13,7 @@ use super::OVERREAD;
 use super::pins::Slot;
 use crate::database::Head;
 use crate::state::{ZEROS, page_hash, page_offset};
-use crate::{Database, Draft, Error, Receipt, RequestId, Result, SealedFile};
+use crate::{Custody, Database, Draft, Error, Receipt, RequestId, Result, SealedFile};
 
 /// Making one takes a lock and may map the file. Pinning and reading through it then take no lock, make
 /// no system call and write only to its own slot.
@@ -22,17 +22,20 @@ pub struct Reader {
     slot: Slot,
     view: Option<Guard<Arc<Head>>>,
     is_writer: bool,
+    /// What the database must be in, for the reader to pin it.
+    custody: Option<Custody>,
     /// The slot announces one walk at a time.
     not_sync: PhantomData<Cell<()>>,
 }
 
 impl Reader {
-    pub(crate) fn register(database: &Arc<Database>) -> Self {
+    pub(crate) fn register(database: &Arc<Database>, custody: Option<Custody>) -> Self {
         Self {
             database: database.clone(),
             slot: database.pins.register(),
             view: None,
             is_writer: false,
+            custody,
             not_sync: PhantomData,
         }
     }
@@ -54,10 +57,7 @@ impl Reader {
             }
             head = newest;
         }
-        if head.is_dropped {
-            self.slot.release();
-            return Err(Error::Dropped(self.database.name().to_owned()));
-        }
+        (head.check(self.custody, self.database.name())).inspect_err(|_| self.slot.release())?;
         self.view = Some(head);
         Ok(())
     }
@@ -66,7 +66,7 @@ impl Reader {
     pub fn pin_tip(&mut self) -> Result<()> {
         self.release();
         self.slot.pin(None);
-        let tip = self.database.claim_tip();
+        let tip = self.database.claim_tip(self.custody);
         let tip = tip.inspect_err(|_| self.slot.release())?;
         self.view = Some(Guard::from_inner(tip));
         self.is_writer = true;
@@ -75,7 +75,7 @@ impl Reader {
 
     /// Becomes the writer without letting go of any page, if the pinned commit is the tip.
     pub fn upgrade(&mut self) -> Result<bool> {
-        self.is_writer = self.database.claim_tip()?.commit == self.commit_number();
+        self.is_writer = self.database.claim_tip(self.custody)?.commit == self.commit_number();
         if !self.is_writer {
             self.database.release_tip();
         }
@@ -84,7 +84,7 @@ impl Reader {
 
     /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
     pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
-        let (tip, head) = (self.database.claim_tip()?, self.head());
+        let (tip, head) = (self.database.claim_tip(self.custody)?, self.head());
         // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
         let is_unchanged = |page| {
             page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(head.commit)
@@ -121,6 +121,21 @@ impl Reader {
     pub fn install(&mut self, file: SealedFile) -> Result<Receipt> {
         self.stop_writing();
         self.database.install(file)
+    }
+
+    /// Like [`Reader::pin_tip`], in the reign of `term` only.
+    pub(crate) fn pin_tip_in(&mut self, term: u64) -> Result<()> {
+        self.pin_tip()?;
+        if self.database.claim_term() != Some(term) {
+            self.release();
+            return Err(Error::NotLeader);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn pass_custody(&mut self, custody: Custody, commit: u64) -> Result<Receipt> {
+        self.stop_writing();
+        self.database.pass_custody(custody, commit)
     }
 
     /// Lets go of the pages, leaving the claim on the tip for the commit to end.

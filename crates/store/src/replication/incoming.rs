@@ -56,7 +56,7 @@ impl Incoming {
     ) -> Applied {
         match (&mut *self, action, database) {
             (Self::Nothing, Action::Pages(_), Some(database)) => {
-                *self = Self::Pages(Box::new(Redo::start(database.reader()?)?));
+                *self = Self::Pages(Box::new(Redo::start(database.reader_in(None)?)?));
                 self.add(shared, Some(database), action)
             }
             (Self::Nothing, Action::Chunk { file, .. }, _) => {
@@ -85,8 +85,12 @@ impl Incoming {
         Ok(match (self, action, database) {
             (Self::Pages(redo), Action::Pages(part), Some(database)) => {
                 let (draft, reader) = redo.finish(&part.state)?;
-                let head = database.head_after(&database.durable_head(), &draft, false)?;
                 let state = part.state;
+                let head = Head {
+                    commit: state.commit,
+                    custody: state.custody,
+                    ..database.head_after(&database.durable_head(), &draft, false)?
+                };
                 Arrived::Pages {
                     draft,
                     head,
@@ -177,7 +181,7 @@ impl Arrived {
                 (database, group, state)
             }
             Self::Drop(database) => {
-                let (group, state) = database.adopt_drop();
+                let (group, state) = database.adopt_drop(false);
                 (database, group, state)
             }
         };

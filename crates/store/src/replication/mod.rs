@@ -6,19 +6,22 @@ mod incoming;
 mod reign;
 mod waiting;
 
+use std::cmp::Ordering;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 use bytes::Bytes;
 
-use crate::{Error, Membership, Receipt, Result, Shard};
+use crate::entry::{Payload, term_of};
+use crate::log::EntryKind;
+use crate::{Error, Membership, Receipt, RequestId, Result, Shard};
 pub(crate) use applier::Applier;
 pub(crate) use waiting::Replication;
 pub use waiting::{ReadRound, RequestWatch};
 
 pub(crate) struct Applying {
     pub membership: Option<Membership>,
-    /// Why the manifest on disk may be ahead of what is in memory.
+    /// Why no manifest may be written: the one on disk may be ahead of memory, or the shard is discarded.
     pub failed_install: Option<Error>,
 }
 
@@ -65,6 +68,36 @@ impl Shard {
     /// Makes an id for a write that is about to be sent to the leader of `term`.
     pub fn watch_request(&self, term: u64) -> RequestWatch {
         RequestWatch::new(&self.shared, term)
+    }
+
+    /// An id for a write that is to commit in `term` or not at all, and that nobody watches for.
+    pub fn new_request_id(&self, term: u64) -> RequestId {
+        self.shared.new_request_id(term)
+    }
+
+    /// Whether the write with this id has committed, as it would after the entry `after`. `None` if the log
+    /// cannot tell, or not yet.
+    pub fn fate_of(&self, request: RequestId, after: u64) -> Option<bool> {
+        let log = &self.shared.log;
+        for index in after + 1..=self.commit_index() {
+            match log.term(index)?.cmp(&term_of(request)) {
+                Ordering::Less => {}
+                Ordering::Greater if index < log.indexes().start => return None,
+                Ordering::Greater => return Some(false),
+                Ordering::Equal => {
+                    let entry = log.read(index).ok()?;
+                    if entry.kind == EntryKind::Changes
+                        && Payload::decode(&entry.payload)
+                            .ok()?
+                            .requests
+                            .contains(&request)
+                    {
+                        return Some(true);
+                    }
+                }
+            }
+        }
+        None
     }
 }
 

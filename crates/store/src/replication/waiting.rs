@@ -59,6 +59,14 @@ impl Replication {
         }
     }
 
+    /// Fails unless there is a reign, and in `term` if one is given.
+    pub fn check_term(&self, term: Option<u64>) -> Result<()> {
+        let reign = self.check_reign()?;
+        term.is_none_or(|term| term == reign)
+            .then_some(())
+            .ok_or(Error::NotLeader)
+    }
+
     #[inline]
     pub fn check_running(&self) -> Result<()> {
         self.stopped.get().cloned().map_or(Ok(()), Err)
@@ -232,7 +240,7 @@ pub struct RequestWatch {
 
 impl RequestWatch {
     pub(super) fn new(shared: &Arc<Shared>, term: u64) -> Self {
-        let id = RequestId::from(term) << 64 | RequestId::from(shared.new_id());
+        let id = shared.new_request_id(term);
         let fate = Receipt::unprompted();
         let mut waiting = shared.replication.waiting.lock();
         match shared.replication.check_running() {

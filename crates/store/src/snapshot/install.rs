@@ -57,7 +57,7 @@ impl Shard {
             .iter()
             .filter(|one| !mappings.contains_key(&one.id()))
         {
-            let (group, state) = database.adopt_drop();
+            let (group, state) = database.adopt_drop(true);
             publish(database, group, state);
         }
         for Listing {

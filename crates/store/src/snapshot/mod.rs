@@ -98,7 +98,7 @@ impl Snapshot {
             Membership::encode(self.position.membership.as_ref(), piece);
         })?;
 
-        let (mut commits, mut replay_from) = (BTreeMap::new(), u64::MAX);
+        let (mut stamps, mut replay_from) = (BTreeMap::new(), u64::MAX);
         for database in &self.databases {
             let base = match MovingBase::open(database) {
                 Err(Error::Dropped(_)) => continue,
@@ -110,22 +110,24 @@ impl Snapshot {
                 base.saved.encode(piece);
             })?;
             base.copy(|bytes, _| emit(BYTES, &|piece| piece.put_slice(bytes)))?;
-            commits.insert(database.id(), base.saved.commit);
+            stamps.insert(database.id(), base.saved.stamp);
             replay_from = replay_from.min(base.replay_from);
         }
 
         let entries = replay_from..self.shared.log_end.load(SeqCst);
         replay::read_whole_commits(&self.shared.log, entries, |_, change| {
-            // After an install the numbers skip one, and the copy stays at the state before it.
+            // Nothing follows the copy past an install, so it stays at the state before that.
             if let Action::Pages(part) = &change.action
-                && let Some(commit) = commits.get_mut(&change.database)
-                && part.state.commit == *commit + 1
+                && let Some(stamp) = stamps.get_mut(&change.database)
+                && part.parent == *stamp
             {
                 emit(DELTAS, &|piece| change.encode(piece))?;
-                *commit += u64::from(part.is_last);
+                if part.is_last {
+                    *stamp = part.state.stamp;
+                }
             }
             Ok(())
         })?;
-        emit(END, &|piece| piece.put_u32_le(commits.len() as u32))
+        emit(END, &|piece| piece.put_u32_le(stamps.len() as u32))
     }
 }

@@ -17,7 +17,7 @@ pub async fn answer(node: &Arc<Node>, identity: Option<&Identity>, action: Actio
         return Reply::ok();
     }
     let is_healthy = node.check_health().await.is_ok();
-    let shard = node.shard_statuses().await.remove(0);
+    let shard = node.cluster_status().await.shards.remove(0);
     let state_of = |name: &str, is_up: bool| match is_up {
         true if shard.leader.as_deref() == Some(name) => LEADING,
         true => FOLLOWING,

@@ -1,11 +1,12 @@
 //! The backup's part of `/v1/status`.
 
-use dolerite_node::Node;
+use dolerite_node::ShardStatus;
 use serde_json::{Value, json};
 
-/// Null without a backup.
-pub(super) fn status(node: &Node) -> Value {
-    let Some(status) = node.backup_status() else {
+/// That of the shard which is worst off. Null without a backup.
+pub(super) fn status<'a>(shards: impl IntoIterator<Item = &'a ShardStatus>) -> Value {
+    let statuses = shards.into_iter().filter_map(|shard| shard.backup.as_ref());
+    let Some(status) = statuses.max_by_key(|status| (status.phase, status.lag)) else {
         return Value::Null;
     };
     let gap = status.gap.map(|gap| {

@@ -20,11 +20,18 @@ pub(super) async fn answer(node: &Node) -> Reply {
     page.add_node(node, &figures);
     page.add_work(&figures);
     page.add_connections(&figures);
+    let about_pages = "Memory in versions of pages that are newer than their files.";
+    page.gauge(
+        "page_memory_bytes",
+        &[],
+        figures.page_bytes as f64,
+        about_pages,
+    );
     for shard in &figures.shards {
         let id = shard.status.id.to_string();
         page.add_log(&[("shard", &id)], shard);
         page.add_replication(&id, shard);
-        (shard.backup.iter()).for_each(|backup| page.add_backup(&[("shard", &id)], backup));
+        (shard.status.backup.iter()).for_each(|backup| page.add_backup(&[("shard", &id)], backup));
     }
     page.0.extend(ProcessCollector::for_self().collect());
     let text = TextEncoder::new().encode_to_string(&page.0);
@@ -96,8 +103,7 @@ impl Page {
             "Batches whose write or sync failed.");
         self.counter("log_written_bytes_total", labels, shard.log_bytes,
             "Bytes appended to the log.");
-        self.gauge("page_memory_bytes", labels, shard.page_bytes as f64,
-            "Memory in versions of pages that are newer than their files.");
+        
     }
 
     fn add_replication(&mut self, id: &str, shard: &ShardFigures) {
@@ -112,7 +118,7 @@ impl Page {
             "Rises with each election.");
         self.gauge("shard_commit_index", labels, status.commit as f64,
             "The newest entry that this node knows to be committed.");
-        self.gauge("shard_apply_lag_entries", labels, status.commit.saturating_sub(status.applied) as f64,
+        self.gauge("shard_apply_lag_entries", labels, status.commit.saturating_sub(status.applied.unwrap_or(0)) as f64,
             "Committed entries that this node has yet to apply.");
         for member in status.members.iter().filter(|_| shard.is_leader) {
             let labels = &[("shard", id), ("member", &member.name)];

@@ -1,6 +1,8 @@
 //! The routes of operators and their tools: health, status, verifying, and changing the cluster.
 
-use dolerite_node::{ClusterChange, ClusterRequest, Identity, Node};
+use std::sync::Arc;
+
+use dolerite_node::{ClusterChange, ClusterRequest, Identity, Node, ShardStatus};
 use hyper::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
@@ -13,11 +15,28 @@ const TEXT: &str = "text/plain; charset=utf-8";
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 enum Order {
-    Remove { node: String },
-    Promote { node: String },
-    Demote { node: String },
-    Priority { node: String, priority: u32 },
-    Handover { node: Option<String> },
+    Remove {
+        node: String,
+    },
+    Promote {
+        node: String,
+    },
+    Demote {
+        node: String,
+    },
+    Priority {
+        node: String,
+        priority: u32,
+    },
+    Handover {
+        node: Option<String>,
+        #[serde(default)]
+        shard: u64,
+    },
+    Resize {
+        shards: Option<u32>,
+        replicas: Option<u8>,
+    },
 }
 
 pub(super) fn health(outcome: Result<(), String>) -> Reply {
@@ -30,24 +49,30 @@ pub(super) fn health(outcome: Result<(), String>) -> Reply {
 }
 
 pub(super) async fn status(node: &Node) -> Reply {
-    let counters = node.statistics();
+    let (counters, cluster) = (node.statistics(), node.cluster_status().await);
+    let with_backup = |shard: &ShardStatus| {
+        let mut fields = json!(shard);
+        fields["backup"] = super::backup::status([shard]);
+        fields
+    };
     let status = json!({
         "node": node.name(),
-        "shards": node.shard_statuses().await,
+        "shards": Vec::from_iter(cluster.shards.iter().map(with_backup)),
+        "balanced": cluster.is_balanced,
         "database_count": node.database_count(),
         "transactions": {
             "page_check_commits": counters.page_check_commits.get(),
             "replayed_commits": counters.replayed_commits.get(),
             "conflicts": counters.conflicts.get(),
         },
-        "backup": super::backup::status(node),
+        "backup": super::backup::status(&cluster.shards),
         "version": env!("CARGO_PKG_VERSION"),
         "sqlite_version": dolerite_node::SQLITE_VERSION,
     });
     reply::whole(JSON, status.to_string())
 }
 
-pub(super) async fn verify(node: &Node, identity: &Identity) -> Result<Reply, Failure> {
+pub(super) async fn verify(node: &Arc<Node>, identity: &Identity) -> Result<Reply, Failure> {
     Ok(reply::whole(
         JSON,
         json!(node.verify(identity).await?).to_string(),
@@ -61,14 +86,15 @@ pub(super) async fn change_cluster(
 ) -> Result<Reply, Failure> {
     let order = serde_json::from_slice(body);
     let order = order.map_err(|error| Failure::new("PROTOCOL_ERROR", error.to_string()))?;
-    let change = ClusterRequest::Change;
-    let request = match order {
+    let change = |change| (0, ClusterRequest::Change(change));
+    let (shard, request) = match order {
         Order::Remove { node } => change(ClusterChange::Remove(node)),
         Order::Promote { node } => change(ClusterChange::SetVoting(node, true)),
         Order::Demote { node } => change(ClusterChange::SetVoting(node, false)),
         Order::Priority { node, priority } => change(ClusterChange::SetPriority(node, priority)),
-        Order::Handover { node } => ClusterRequest::HandOver(node),
+        Order::Handover { node, shard } => (shard, ClusterRequest::HandOver(node)),
+        Order::Resize { shards, replicas } => change(ClusterChange::Resize { shards, replicas }),
     };
-    node.change_cluster(identity, request).await?;
-    Ok(reply::whole(JSON, "{}"))
+    let is_done = node.change_cluster(identity, shard, request).await?;
+    Ok(reply::whole(JSON, json!({"done": is_done}).to_string()))
 }

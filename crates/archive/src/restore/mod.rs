@@ -3,25 +3,27 @@
 //! The work is done in `restoring/` inside the folder. A server refuses a folder that has one, so a restore
 //! that was cut short is never taken for an empty success.
 
+mod fetching;
+mod shards;
+
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use dolerite_store::disk::OsDisk;
-use dolerite_store::history::{Event, FileCopy, Outline, Rebuild, Wanted};
 use dolerite_store::{Shard, State};
 
 use crate::claim::{IDENTITY_FILE, Identity, RestoredFrom, random_id};
 use crate::error::failed;
-use crate::format::{Listing, Manifest, SnapshotName, Timeline};
-use crate::route::{self, Reached, Route, Source, Visit};
-use crate::segments::{Cursor, Segments, Shelf};
-use crate::{Bucket, Error, Point, Result, Time, pages};
+use crate::{Bucket, Directory, Error, Point, Result, Time};
+use fetching::{Fetched, Fetcher};
 
 const WORK_FOLDER: &str = "restoring";
 const LOCK_FILE: &str = "lock";
 const RESULTS: [&str; 3] = ["databases", "shards", IDENTITY_FILE];
+
+type ReadDirectory = fn(&Path) -> std::result::Result<Directory, String>;
 
 pub struct Selection {
     /// [`Point::Commit`] needs a database.
@@ -29,13 +31,15 @@ pub struct Selection {
     /// Only this one, and those of `companions` that there are.
     pub database: Option<String>,
     pub companions: Vec<String>,
-    /// On the way to the latest point, replay every entry after this one.
-    pub by_index: Option<u64>,
+    /// By shard: on the way to the latest point, replay every entry after this one.
+    pub by_index: BTreeMap<u32, u64>,
+    /// The name of the database that says which shard has which other one, and what reads its file.
+    pub directory: (&'static str, ReadDirectory),
 }
 
 pub trait Progress: Sync {
-    /// This and `advance` count bytes of the archive.
-    fn expect(&self, total: u64);
+    /// This and `advance` count bytes of the archive. Each shard adds its own.
+    fn expect(&self, size: u64);
     fn advance(&self, size: u64);
     /// Told of the state in which each database starts, and of each commit in the entries that follow.
     fn pass(&self, database: u64, state: &State);
@@ -43,65 +47,21 @@ pub trait Progress: Sync {
 
 pub struct Restored {
     pub timeline: u64,
-    /// The last entry that it has, and a moment at which that was the last.
+    /// The last entry that it has of shard 0, and a moment at which it had all that there was.
     pub index: u64,
     pub time: Time,
     /// Sorted by name.
     pub databases: Vec<RestoredDatabase>,
     /// When a later timeline began, which has no snapshot and so cannot be restored.
     pub unfinished_timeline: Option<Time>,
+    /// Databases that shard 0 knew of, but of which no shard's archive had anything yet.
+    pub lacking: Vec<String>,
 }
 
 pub struct RestoredDatabase {
     pub id: u64,
     pub name: String,
     pub state: State,
-}
-
-struct Archive<'a> {
-    bucket: &'a Bucket,
-    snapshots: Vec<SnapshotName>,
-    last_segment: u64,
-    progress: &'a dyn Progress,
-}
-
-impl Shelf for Archive<'_> {
-    fn note(&self, _: u64, bytes: &Bytes) {
-        self.progress.advance(bytes.len() as u64);
-    }
-}
-
-impl Source for Archive<'_> {
-    fn bucket(&self) -> &Bucket {
-        self.bucket
-    }
-
-    fn snapshots(&self) -> &[SnapshotName] {
-        &self.snapshots
-    }
-
-    fn manifest(&self, snapshot: &SnapshotName) -> Result<Arc<Manifest>> {
-        self.bucket.manifest(snapshot).map(Arc::new)
-    }
-
-    fn last_timeline(&self) -> Result<Option<Timeline>> {
-        match self.bucket.header(self.last_segment) {
-            // Replay says so if it needs that segment.
-            Err(Error::Damaged { .. } | Error::Missing(_)) => Ok(None),
-            header => Ok(Some(header?.timeline)),
-        }
-    }
-
-    fn read(&self, manifest: &Manifest, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
-        let (bucket, last) = (self.bucket, Some(self.last_segment.max(cursor.segment)));
-        let segments = Segments {
-            bucket,
-            manifest,
-            last,
-            shelf: self,
-        };
-        segments.read(cursor, visit).map(drop)
-    }
 }
 
 /// `data` must be missing or empty. After a failure it is as it was.
@@ -189,95 +149,28 @@ fn claim_folder(data: &Path) -> Result<File> {
     Ok(lock)
 }
 
-fn choose_route(archive: &Archive<'_>, selection: &Selection) -> Result<Route> {
-    match (selection.point, &selection.database) {
-        (Point::Latest, _) => match selection.by_index {
-            Some(index) => route::to_latest_by(archive, index),
-            None => route::to_latest(archive),
-        },
-        (Point::Time(time), _) => route::to_time(archive, time),
-        (Point::Commit(commit), Some(name)) => {
-            route::to_commit(archive, name, route::find(archive, name)?, commit)
-        }
-        (Point::Commit(_), None) => Err(Error::Invalid(
-            "a commit number needs a database".to_owned(),
-        )),
-    }
-}
-
 fn rebuild(
     bucket: &Bucket,
     folder: &Path,
     selection: &Selection,
     progress: &dyn Progress,
 ) -> Result<Restored> {
-    let snapshots = bucket.snapshots()?;
-    let newest = snapshots.last().map_or(0, |newest| newest.first_segment);
-    let mut segments = bucket.segments_from(newest)?;
-    let last_segment = segments.last().map_or(newest, |&(number, _)| number);
-    let archive = Archive {
-        bucket,
-        snapshots,
-        last_segment,
-        progress,
-    };
-    let route = choose_route(&archive, selection)?;
-    let manifest = &*route.manifest;
-    if manifest.name.first_segment < newest {
-        segments = bucket.segments_from(manifest.name.first_segment)?;
-        let next = archive.snapshots.iter().find(|one| **one > manifest.name);
-        segments.retain(|&(number, _)| next.is_none_or(|next| number <= next.first_segment));
-    }
-
-    let wanted = selection.database.as_ref().map_or(Wanted::All, |name| {
-        Wanted::Named(
-            [name]
-                .into_iter()
-                .chain(&selection.companions)
-                .cloned()
-                .collect(),
-        )
-    });
-    let is_wanted = |listing: &&Listing| wanted.includes(listing.id, &listing.name);
-    let listings: Vec<&Listing> = manifest.databases.iter().filter(is_wanted).collect();
-    let frames = listings.iter().flat_map(|listing| &listing.frames);
-    let sizes = frames
-        .map(|frame| frame.size.into())
-        .chain(segments.iter().map(|&(_, size)| size));
-    progress.expect(sizes.sum());
-
-    let shard = Shard::open(
+    let scratch = Shard::open(
         Arc::new(OsDisk),
         folder,
         0,
         dolerite_store::Options::default(),
     )?;
-    let mut rebuild = Rebuild::<FileCopy>::new(&shard, wanted, manifest.whole_at, route.limit());
-    let advance = |size| progress.advance(size);
-    let files = pages::download(bucket, manifest.name.id, &listings, &shard, &advance)?;
-    for (listing, file) in listings.iter().zip(files) {
-        progress.pass(listing.id, &listing.state);
-        rebuild.add(listing.id, &listing.name, file.into(), listing.state)?;
-    }
-    let start = Reached {
-        time: None,
-        cursor: manifest.start(),
+    let fetcher = Fetcher {
+        scratch: &scratch,
+        progress,
     };
-    let reached = route.follow(&archive, &mut rebuild, start, |entry| {
-        for (database, event) in Outline::of(entry.payload)
-            .into_iter()
-            .flat_map(|one| one.events)
-        {
-            if let Event::Commit { state, .. } = event {
-                progress.pass(database, &state);
-            }
-        }
-    })?;
-    let restored = describe(&archive, selection, manifest, &rebuild, &reached)?;
-    rebuild.install(&shard, restored.index)?;
+    let (fetched, lacking) = fetcher.gather(bucket, selection)?;
+    let restored = describe(selection, &fetched, lacking)?;
+    fetched.rebuild.install(&scratch, restored.index)?;
     let from = RestoredFrom {
-        archive: manifest.archive,
-        last_segment,
+        archive: fetched.archive,
+        last_segment: fetched.last_segment,
         timeline: restored.timeline,
         index: restored.index,
     };
@@ -291,16 +184,9 @@ fn rebuild(
 }
 
 /// Fails if what was asked for is not there.
-fn describe(
-    archive: &Archive<'_>,
-    selection: &Selection,
-    manifest: &Manifest,
-    rebuild: &Rebuild<FileCopy>,
-    reached: &Reached,
-) -> Result<Restored> {
-    let time = manifest.name.time.max(reached.time.unwrap_or_default());
-    let mut databases = Vec::new();
-    for (&id, database) in rebuild.databases() {
+fn describe(selection: &Selection, fetched: &Fetched, lacking: Vec<String>) -> Result<Restored> {
+    let (time, mut databases) = (fetched.time, Vec::new());
+    for (&id, database) in fetched.rebuild.databases() {
         databases.push(RestoredDatabase {
             id,
             name: database.name.clone(),
@@ -319,18 +205,12 @@ fn describe(
         }
         _ => {}
     }
-    let timeline = manifest.timeline.number;
-    let last = match selection.point {
-        Point::Latest => archive.last_timeline()?,
-        _ => None,
-    };
     Ok(Restored {
-        timeline,
-        index: reached.cursor.index - 1,
+        timeline: fetched.timeline,
+        index: fetched.index,
         time,
         databases,
-        unfinished_timeline: last
-            .filter(|last| last.number > timeline)
-            .map(|last| last.began),
+        unfinished_timeline: fetched.unfinished_timeline,
+        lacking,
     })
 }

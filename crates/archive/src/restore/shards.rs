@@ -1,0 +1,216 @@
+//! Puts one data folder together from the archives of all shards.
+//!
+//! Each archive ends at a moment of its own, so they may disagree about a database that was moving. Shard 0's
+//! directory says which databases there are. Each is then taken from its latest copy that was ever owned.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dolerite_store::Custody;
+use dolerite_store::history::Wanted;
+
+use super::Selection;
+use super::fetching::{Fetched, Fetcher, Goal};
+use crate::{Bucket, Directory, Error, Point, Resident, Result};
+
+impl Selection {
+    fn goal_in(&self, shard: u32) -> Result<Goal<'_>> {
+        Ok(match (self.point, &self.database) {
+            (Point::Latest, _) => Goal::Latest(self.by_index.get(&shard).copied()),
+            (Point::Time(time), _) => Goal::Time(time),
+            (Point::Commit(commit), Some(name)) => Goal::Commit(name, None, Some(commit)),
+            (Point::Commit(_), None) => {
+                return Err(Error::Invalid(
+                    "a commit number needs a database".to_owned(),
+                ));
+            }
+        })
+    }
+
+    /// `names`, and what goes with any database.
+    fn with_companions(&self, names: Option<&String>) -> Wanted {
+        let names = names.into_iter().chain(&self.companions).cloned();
+        Wanted::Named(names.chain([self.directory.0.to_owned()]).collect())
+    }
+
+    fn wanted(&self) -> Wanted {
+        (self.database.as_ref()).map_or(Wanted::All, |name| self.with_companions(Some(name)))
+    }
+
+    /// Takes the directory out of what has been fetched: a single node has no use for it.
+    fn take_directory(&self, first: &mut Fetched) -> Result<Option<Directory>> {
+        let (name, read) = self.directory;
+        let Some((&id, _)) = first
+            .rebuild
+            .databases()
+            .iter()
+            .find(|(_, one)| one.name == name)
+        else {
+            return Ok(None);
+        };
+        let directory = read(first.rebuild.path_of(id)?);
+        first.rebuild.retain(|other, _| other != id);
+        let damaged = |problem| Error::Damaged {
+            object: format!("database \"{name}\" in the backup"),
+            problem,
+        };
+        directory.map(Some).map_err(damaged)
+    }
+}
+
+impl Fetched {
+    fn absorb(&mut self, other: Self) -> Result<()> {
+        self.time = self.time.max(other.time);
+        self.unfinished_timeline = self.unfinished_timeline.or(other.unfinished_timeline);
+        Ok(self.rebuild.merge(other.rebuild)?)
+    }
+
+    /// By lineage, the id of the latest copy that was ever owned.
+    fn best_copies(&self) -> BTreeMap<u64, u64> {
+        let mut copies = Vec::from_iter(self.rebuild.databases().iter());
+        copies.retain(|(_, copy)| copy.state.custody != Custody::Arriving);
+        copies.sort_by_key(|(_, copy)| copy.state.stay);
+        copies
+            .into_iter()
+            .map(|(&id, copy)| (copy.state.lineage(id), id))
+            .collect()
+    }
+}
+
+impl Fetcher<'_> {
+    /// Also returns the names of the databases that no archive has.
+    pub fn gather(&self, bucket: &Bucket, selection: &Selection) -> Result<(Fetched, Vec<String>)> {
+        if let (Point::Commit(commit), Some(name)) = (selection.point, &selection.database)
+            && bucket.has_shards()?
+            && let Some(fetched) = self.gather_commit(bucket, selection, name, commit)?
+        {
+            return Ok((fetched, Vec::new()));
+        }
+        let mut all = self.fetch(bucket, selection.goal_in(0)?, selection.wanted())?;
+        let directory = selection.take_directory(&mut all)?;
+        let Some(directory) = directory.filter(|_| !matches!(selection.point, Point::Commit(_)))
+        else {
+            return Ok((all, Vec::new()));
+        };
+        // Those that were there before the cluster had shards, and have never moved, are not listed.
+        let names = BTreeSet::from_iter(directory.residents.iter().map(|one| &one.name));
+        let unlisted = all
+            .rebuild
+            .databases()
+            .iter()
+            .filter(|(_, copy)| !names.contains(&copy.name));
+        let unlisted = BTreeSet::from_iter(unlisted.map(|(&id, _)| id));
+        let is_wanted = |one: &&Resident| {
+            selection
+                .database
+                .as_ref()
+                .is_none_or(|name| *name == one.name)
+        };
+        let residents = directory
+            .residents
+            .iter()
+            .filter(|one| !one.present.is_empty());
+        let residents = Vec::from_iter(residents.filter(is_wanted));
+        let homes = BTreeSet::from_iter(residents.iter().map(|one| one.present[0].shard));
+        let shards = residents
+            .iter()
+            .flat_map(|one| &one.present)
+            .map(|one| one.shard);
+        for shard in
+            BTreeSet::from_iter(shards.chain(selection.by_index.keys().copied())).split_off(&1)
+        {
+            match self.fetch(
+                &bucket.of_shard(directory.layout, shard),
+                selection.goal_in(shard)?,
+                selection.wanted(),
+            ) {
+                // A new shard, to which a database was only on its way.
+                Err(Error::NotKept(_)) if !homes.contains(&shard) => {}
+                Err(Error::NotKept(reason)) => {
+                    return Err(Error::NotKept(format!("shard {shard}: {reason}")));
+                }
+                fetched => all.absorb(fetched?)?,
+            }
+        }
+        let (found, mut lacking) = (all.best_copies(), Vec::new());
+        for resident in residents
+            .iter()
+            .filter(|one| !found.contains_key(&one.lineage))
+        {
+            match self.fetch_departed(bucket, directory.layout, resident)? {
+                Some(departed) => all.rebuild.merge(departed.rebuild)?,
+                None => lacking.push(resident.name.clone()),
+            }
+        }
+        let listed = BTreeSet::from_iter(residents.iter().map(|one| one.lineage));
+        let best = all.best_copies();
+        all.rebuild.retain(|id, copy| {
+            let lineage = copy.state.lineage(id);
+            unlisted.contains(&id) || listed.contains(&lineage) && best.get(&lineage) == Some(&id)
+        });
+        Ok((all, lacking))
+    }
+
+    /// For a database that one archive has dropped, and the next has yet to take over.
+    fn fetch_departed(
+        &self,
+        bucket: &Bucket,
+        layout: u64,
+        resident: &Resident,
+    ) -> Result<Option<Fetched>> {
+        for lodging in resident.lodgings() {
+            let goal = Goal::Commit(&resident.name, Some(lodging.id), None);
+            let fetched = match self.fetch(
+                &bucket.of_shard(layout, lodging.shard),
+                goal,
+                Wanted::Id(lodging.id),
+            ) {
+                Err(Error::UnknownDatabase(_) | Error::NotKept(_)) => continue,
+                fetched => fetched?,
+            };
+            if fetched
+                .rebuild
+                .databases()
+                .values()
+                .any(|copy| copy.state.custody == Custody::Departed)
+            {
+                return Ok(Some(fetched));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` if the database has never been listed, and so was in shard 0 all along.
+    fn gather_commit(
+        &self,
+        bucket: &Bucket,
+        selection: &Selection,
+        name: &str,
+        commit: u64,
+    ) -> Result<Option<Fetched>> {
+        let mut all = self.fetch(bucket, Goal::Latest(None), selection.with_companions(None))?;
+        let Some(directory) = selection.take_directory(&mut all)? else {
+            return Ok(None);
+        };
+        let Some(resident) = directory.residents.iter().find(|one| one.name == name) else {
+            return Ok(None);
+        };
+        let mut failure = crate::route::absent(name, selection.point);
+        for lodging in resident.lodgings_with(commit) {
+            let goal = Goal::Commit(name, Some(lodging.id), Some(commit));
+            match self.fetch(
+                &bucket.of_shard(directory.layout, lodging.shard),
+                goal,
+                Wanted::Id(lodging.id),
+            ) {
+                Ok(fetched) if fetched.best_copies().is_empty() => {}
+                Ok(fetched) => {
+                    all.time = fetched.time;
+                    return all.absorb(fetched).map(|()| Some(all));
+                }
+                Err(error @ (Error::UnknownDatabase(_) | Error::NotKept(_))) => failure = error,
+                Err(error) => return Err(error),
+            }
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,289 @@
+//! Chooses the next step towards the same number of votes, and of leaders, on every node.
+//!
+//! A replica moves in three: a new member is filled, it gets its vote, and then another loses its own. So a
+//! group never has fewer working voters for having been balanced (invariant 8).
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::{Change, Member, NodeId, Request, Role, Roster, node_of};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Presence {
+    Up,
+    Silent,
+    /// Silent for so long that filling it is given up.
+    Away,
+    /// Silent for so long that its replicas are rebuilt elsewhere, or not in the cluster.
+    Dead,
+}
+
+/// A shard that has a leader.
+pub(super) struct Group<'a> {
+    pub shard: u32,
+    pub roster: &'a Roster,
+    pub leader: NodeId,
+    /// The nodes whose copies are up and sound.
+    pub fit: BTreeSet<NodeId>,
+}
+
+pub(super) struct Outlook<'a> {
+    /// Shard 0's roster.
+    pub nodes: &'a Roster,
+    pub presence: BTreeMap<NodeId, Presence>,
+    pub groups: Vec<Group<'a>>,
+}
+
+impl Group<'_> {
+    fn assign(&self, node: NodeId, role: Option<Role>) -> (u32, Request) {
+        let edition = self.roster.edition;
+        (
+            self.shard,
+            Request::Change(Change::Assign {
+                node,
+                role,
+                edition,
+            }),
+        )
+    }
+
+    fn role(&self, node: NodeId) -> Option<Role> {
+        self.roster.on_node(node).map(|member| member.role)
+    }
+
+    fn voters(&self) -> impl Iterator<Item = NodeId> {
+        self.roster.voters().map(|voter| node_of(voter.id))
+    }
+
+    fn has_vote(&self, node: NodeId) -> bool {
+        matches!(self.role(node), Some(Role::Voter | Role::Joining))
+    }
+
+    /// Whether `node` has yet to catch up.
+    fn is_filling(&self, node: NodeId) -> bool {
+        match self.role(node) {
+            Some(Role::Joining) => true,
+            Some(Role::Replica) => !self.fit.contains(&node),
+            _ => false,
+        }
+    }
+}
+
+impl Outlook<'_> {
+    fn presence(&self, node: NodeId) -> Presence {
+        self.presence.get(&node).copied().unwrap_or(Presence::Dead)
+    }
+
+    fn may_vote(&self, node: NodeId) -> bool {
+        self.nodes.member(node).is_some_and(Member::may_vote)
+            && self.presence(node) != Presence::Dead
+    }
+
+    fn is_read_replica(&self, node: NodeId) -> bool {
+        let is_one = |member: &Member| member.role == Role::Replica && !member.is_leaving;
+        self.nodes.member(node).is_some_and(is_one) && self.presence(node) != Presence::Dead
+    }
+
+    /// The nodes that can be given a vote now.
+    fn available(&self) -> impl Iterator<Item = NodeId> {
+        let nodes = self.nodes.members.iter().map(|member| member.id);
+        nodes.filter(|&node| self.may_vote(node) && self.presence(node) == Presence::Up)
+    }
+
+    fn votes(&self, node: NodeId) -> usize {
+        self.groups
+            .iter()
+            .filter(|group| group.has_vote(node))
+            .count()
+    }
+
+    /// A node receives one snapshot at a time.
+    fn is_filling(&self, node: NodeId) -> bool {
+        self.presence(node) == Presence::Up
+            && self.groups.iter().any(|group| group.is_filling(node))
+    }
+
+    /// What `node` is to `group` when it has no vote there.
+    fn role_without_vote(&self, group: &Group<'_>, node: NodeId) -> Option<Role> {
+        match group.shard {
+            0 => Some(Role::Learner),
+            _ => self.is_read_replica(node).then_some(Role::Replica),
+        }
+    }
+
+    /// Whether every shard has a leader, and no replica is on its way.
+    pub fn is_still(&self) -> bool {
+        self.groups.len() == self.nodes.shard_count() as usize
+            && !self
+                .nodes
+                .members
+                .iter()
+                .any(|member| self.is_filling(member.id))
+    }
+
+    /// What must be done. It leaves the `shunned` shards alone.
+    pub fn next_repair(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, Request)> {
+        let groups = || self.groups.iter().filter(|group| !shunned(group.shard));
+        let repair =
+            groups().find_map(|group| self.dismiss(group).or_else(|| self.fill_vacancy(group)));
+        let repair = repair.or_else(|| groups().find_map(|group| self.serve_read_replicas(group)));
+        repair.or_else(|| self.finish_leaving().filter(|_| !shunned(0)))
+    }
+
+    /// What would make the load more even.
+    pub fn next_improvement(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, Request)> {
+        let groups = Vec::from_iter(self.groups.iter().filter(|group| !shunned(group.shard)));
+        self.is_still().then(|| {
+            self.even_votes(&groups)
+                .or_else(|| self.even_leaders(&groups))
+        })?
+    }
+
+    fn dismiss(&self, group: &Group<'_>) -> Option<(u32, Request)> {
+        let nodes = group
+            .roster
+            .members
+            .iter()
+            .map(|member| (node_of(member.id), member.role));
+        let mut useless = nodes.filter(|&(node, role)| match role {
+            Role::Joining => !self.may_vote(node) || self.presence(node) >= Presence::Away,
+            Role::Replica => group.shard != 0 && !self.is_read_replica(node),
+            Role::Voter | Role::Learner => false,
+        });
+        let wanted = self.nodes.wanted_voters();
+        let has_surplus = group.voters().count() > wanted
+            && group.voters().filter(|&node| self.may_vote(node)).count() >= wanted;
+        let dispensability = |&node: &NodeId| {
+            (
+                !self.may_vote(node),
+                !group.fit.contains(&node),
+                self.votes(node),
+                node != group.leader,
+            )
+        };
+        let surplus = || {
+            group
+                .voters()
+                .filter(|_| has_surplus)
+                .max_by_key(dispensability)
+        };
+        let node = useless.next().map(|(node, _)| node).or_else(surplus)?;
+        Some(group.assign(node, self.role_without_vote(group, node)))
+    }
+
+    fn fill_vacancy(&self, group: &Group<'_>) -> Option<(u32, Request)> {
+        let members = group.roster.members.iter().map(|member| node_of(member.id));
+        let filled = members
+            .filter(|&node| group.has_vote(node) && self.may_vote(node))
+            .count();
+        let candidates = self.available().filter(|&node| !group.has_vote(node));
+        let candidates = candidates
+            .filter(|&node| filled < self.nodes.wanted_voters() && !self.is_filling(node));
+        let node = candidates.min_by_key(|&node| self.votes(node))?;
+        Some(group.assign(node, Some(Role::Joining)))
+    }
+
+    fn serve_read_replicas(&self, group: &Group<'_>) -> Option<(u32, Request)> {
+        let lacks_it = |&node: &NodeId| {
+            self.is_read_replica(node)
+                && self.presence(node) == Presence::Up
+                && group.role(node).is_none()
+                && !self.is_filling(node)
+        };
+        let node = self
+            .nodes
+            .members
+            .iter()
+            .map(|member| member.id)
+            .find(lacks_it)?;
+        Some(group.assign(node, Some(Role::Replica)))
+    }
+
+    /// Shard 0 is the last to let a node go, since the others then take no more connections from it.
+    fn finish_leaving(&self) -> Option<(u32, Request)> {
+        let (first, others) = self.groups.split_first()?;
+        let is_free = |member: &&Member| {
+            member.is_leaving
+                && !first.has_vote(member.id)
+                && others.iter().all(|group| group.role(member.id).is_none())
+        };
+        let knows_all = self.groups.len() == self.nodes.shard_count() as usize;
+        let leaver = self
+            .nodes
+            .members
+            .iter()
+            .filter(|_| knows_all)
+            .find(is_free)?;
+        Some(first.assign(leaver.id, None))
+    }
+
+    /// Only adds. The surplus is then taken from the group's busiest voter.
+    fn even_votes(&self, groups: &[&Group<'_>]) -> Option<(u32, Request)> {
+        let loads = BTreeMap::from_iter(self.available().map(|node| (node, self.votes(node))));
+        let (&idlest, &least) = loads.iter().min_by_key(|(_, load)| **load)?;
+        let busiest = |group: &Group<'_>| {
+            group
+                .voters()
+                .filter_map(|node| loads.get(&node))
+                .max()
+                .copied()
+        };
+        // With a voter down, it would be that one whose place is taken.
+        let open = groups.iter().filter(|group| {
+            !group.has_vote(idlest) && group.voters().all(|node| group.fit.contains(&node))
+        });
+        let group = open.max_by_key(|group| busiest(group))?;
+        (busiest(group)? > least + 1).then(|| group.assign(idlest, Some(Role::Joining)))
+    }
+
+    /// Who may lead: those of the fit voters that have the highest priority.
+    fn heirs(&self, group: &Group<'_>) -> Vec<NodeId> {
+        let priority = |node| self.nodes.member(node).map(|member| member.priority);
+        let fit = Vec::from_iter(
+            group
+                .voters()
+                .filter(|&node| group.fit.contains(&node) && self.may_vote(node)),
+        );
+        let highest = fit.iter().map(|&node| priority(node)).max();
+        fit.into_iter()
+            .filter(|&node| Some(priority(node)) == highest)
+            .collect()
+    }
+
+    /// A busy node may share no shard with an idle one, so it looks for a chain of handovers, and makes the last.
+    fn even_leaders(&self, groups: &[&Group<'_>]) -> Option<(u32, Request)> {
+        let load = |node: NodeId| {
+            self.groups
+                .iter()
+                .filter(|group| group.leader == node)
+                .count()
+        };
+        let appoint = |group: &Group<'_>, heir| Some((group.shard, Request::Appoint(heir)));
+        for group in groups {
+            let heirs = self.heirs(group);
+            if group.fit.contains(&group.leader) && !heirs.contains(&group.leader) {
+                return appoint(group, heirs.into_iter().min_by_key(|&node| load(node))?);
+            }
+        }
+        let mut nodes = Vec::from_iter(self.available());
+        nodes.sort_by_key(|&node| Reverse(load(node)));
+        for busy in nodes {
+            let (mut seen, mut queue) = (BTreeSet::from([busy]), VecDeque::from([busy]));
+            while let Some(node) = queue.pop_front() {
+                for group in groups.iter().filter(|group| group.leader == node) {
+                    for heir in self
+                        .heirs(group)
+                        .into_iter()
+                        .filter(|&heir| seen.insert(heir))
+                    {
+                        if load(heir) + 1 < load(busy) {
+                            return appoint(group, heir);
+                        }
+                        queue.push_back(heir);
+                    }
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,64 @@
+//! Taking a shard on, and giving one up. Both block on the disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dolerite_store::{Seat, Shard};
+
+use crate::{NodeId, Result, Roster, found};
+
+pub enum Duty {
+    /// Become this member of the group: a founder if its first roster is given, or else one to be filled.
+    Take(NodeId, Option<Roster>),
+    /// Cease to be this member.
+    Vacate(NodeId),
+}
+
+impl Duty {
+    /// `first` is shard 0. The shard `number` must be closed or discarded. Returns it if it was taken. After a
+    /// failure it can be tried again.
+    pub fn perform(self, first: &Shard, number: u32) -> Result<Option<Arc<Shard>>> {
+        match self {
+            Self::Take(member, founding) => {
+                let seat = Seat {
+                    member,
+                    is_vacated: false,
+                };
+                // An earlier attempt has at most founded it, and nobody has heard of that.
+                first.erase_neighbour(number)?;
+                let shard = first.open_neighbour(number)?;
+                let taken = founding.map_or(Ok(()), |roster| found(&shard, roster));
+                // Last, so that a seat never lacks its first entry.
+                let taken = taken.and_then(|()| Ok(first.record_seat(number, seat)?));
+                taken.inspect_err(|_| shard.discard())?;
+                Ok(Some(Arc::new(shard)))
+            }
+            Self::Vacate(member) => {
+                first.record_seat(
+                    number,
+                    Seat {
+                        member,
+                        is_vacated: true,
+                    },
+                )?;
+                first.erase_neighbour(number)?;
+                Ok(None)
+            }
+        }
+    }
+}
+
+/// A seat, and its shard unless it is vacated.
+pub type Seated = (Seat, Option<Arc<Shard>>);
+
+/// Opens the shards that a data folder has besides `first`, and finishes removing those that it has given up.
+pub fn open_seated(first: &Shard) -> Result<BTreeMap<u32, Seated>> {
+    let open = |(number, seat): (u32, Seat)| {
+        let shard = match seat.is_vacated {
+            true => first.erase_neighbour(number).map(|()| None)?,
+            false => Some(Arc::new(first.open_neighbour(number)?)),
+        };
+        Ok((number, (seat, shard)))
+    };
+    first.seats()?.into_iter().map(open).collect()
+}

@@ -1,0 +1,114 @@
+//! What nodes tell each other a few times a second. One pulse stands for the heartbeats of all idle groups, and
+//! shows every node who leads each shard.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Leadership, NodeId, Roster, TICKS_PER_ELECTION, node_of};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pulse {
+    pub(super) is_stopping: bool,
+    pub(super) claims: BTreeMap<u32, Claim>,
+}
+
+/// How one replica stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub(crate) member: NodeId,
+    pub(crate) term: u64,
+    pub(crate) leader: Option<NodeId>,
+    pub(crate) committed: u64,
+    pub(crate) synced: u64,
+    /// It has the shard's data, and can keep it up.
+    pub(crate) is_fit: bool,
+    /// A leader's, once a restart would not make it forget that this is committed.
+    pub(crate) roster: Option<Arc<Roster>>,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// Each node's latest, and when it came.
+    pulses: BTreeMap<NodeId, (u64, Arc<Pulse>)>,
+    /// By shard, the latest that any leader has shown.
+    rosters: BTreeMap<u32, Arc<Roster>>,
+}
+
+impl Survey {
+    pub fn note(&mut self, now: u64, from: NodeId, pulse: Arc<Pulse>) {
+        for (&shard, claim) in &pulse.claims {
+            claim
+                .roster
+                .iter()
+                .for_each(|roster| self.note_roster(shard, roster));
+        }
+        self.pulses.insert(from, (now, pulse));
+    }
+
+    pub fn note_roster(&mut self, shard: u32, roster: &Arc<Roster>) {
+        if self
+            .roster(shard)
+            .is_none_or(|known| known.edition < roster.edition)
+        {
+            self.rosters.insert(shard, roster.clone());
+        }
+    }
+
+    pub fn roster(&self, shard: u32) -> Option<&Arc<Roster>> {
+        self.rosters.get(&shard)
+    }
+
+    pub fn keep_only(&mut self, nodes: &Roster) {
+        self.pulses.retain(|&node, _| nodes.member(node).is_some());
+    }
+
+    /// In ticks. A node that has never been heard has been silent since this one started.
+    pub fn silence(&self, now: u64, node: NodeId) -> u64 {
+        now - self.pulses.get(&node).map_or(0, |(at, _)| *at)
+    }
+
+    fn fresh(&self, now: u64, node: NodeId) -> Option<&Pulse> {
+        let (at, pulse) = self.pulses.get(&node)?;
+        (now <= at + TICKS_PER_ELECTION).then_some(pulse)
+    }
+
+    pub fn is_up(&self, now: u64, node: NodeId) -> bool {
+        self.fresh(now, node)
+            .is_some_and(|pulse| !pulse.is_stopping)
+    }
+
+    /// What `member` has lately said of itself.
+    pub fn claim(&self, now: u64, shard: u32, member: NodeId) -> Option<&Claim> {
+        let claim = self.fresh(now, node_of(member))?.claims.get(&shard)?;
+        (claim.member == member).then_some(claim)
+    }
+
+    /// By shard, the claim to lead in the latest term.
+    pub fn leaders(&self, now: u64) -> BTreeMap<u32, &Claim> {
+        let mut leaders = BTreeMap::<u32, &Claim>::new();
+        let pulses = self.pulses.keys().filter_map(|&node| self.fresh(now, node));
+        for (&shard, claim) in pulses.flat_map(|pulse| &pulse.claims) {
+            if claim.leader == Some(claim.member)
+                && leaders
+                    .get(&shard)
+                    .is_none_or(|known| known.term < claim.term)
+            {
+                leaders.insert(shard, claim);
+            }
+        }
+        leaders
+    }
+}
+
+impl Claim {
+    /// As a node without a copy sees it.
+    pub(super) fn leadership(&self) -> Leadership {
+        Leadership {
+            term: self.term,
+            leader: self.leader,
+            ..Leadership::default()
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The backup, and the past, of databases that move.
+
+use crate::archive::{Archive, COUNT, assert_says, now};
+use crate::common::cluster::{Cluster, eventually};
+use crate::common::{Server, failure};
+use crate::support::*;
+
+/// Waits until every shard's leader has shipped all that there is.
+fn wait_until_shipped(cluster: &Cluster) {
+    for shard in 0..shards(&cluster.nodes[0].cluster_status()).len() {
+        eventually("a shard's backup is up to date", || {
+            let status = cluster.nodes[leader_of(&cluster.nodes[0], shard)].cluster_status();
+            let backup = &status["shards"][shard]["backup"];
+            assert!(
+                backup["timeline"].as_u64() <= Some(1),
+                "there is a gap: {backup}"
+            );
+            (backup["state"] == "shipping" && backup["lag_entries"] == 0).then_some(())
+        });
+    }
+}
+
+#[test]
+fn history_follows_a_database_from_shard_to_shard() {
+    let archive = Archive::in_folder();
+    let cluster = start(3, &archive.flags(&["--shards=3", "--replicas=1"]));
+    wait_until_shipped(&cluster);
+    let node = &cluster.nodes[0];
+    run(node, "app", "CREATE DATABASE shop; CREATE DATABASE other");
+    run(node, "shop", "CREATE TABLE t(a)");
+    let mut moments = Vec::new();
+    for (turn, shard) in [2, 0, 1, 2].into_iter().enumerate() {
+        run(node, "shop", "INSERT INTO t VALUES (1)");
+        moments.push((
+            run(node, "shop", "SHOW commit_number").remove(0),
+            now(),
+            (turn + 1).to_string(),
+        ));
+        move_to(node, "shop", shard);
+    }
+    run(node, "shop", "INSERT INTO t VALUES (1)");
+    moments.push((
+        run(node, "shop", "SHOW commit_number").remove(0),
+        now(),
+        "5".to_owned(),
+    ));
+    for (turn, (commit, time, count)) in moments.iter().enumerate().rev() {
+        let node = &cluster.nodes[turn % 3];
+        for (kind, point) in [
+            ("c", format!("COMMIT {commit}")),
+            ("t", format!("TIME '{time}'")),
+        ] {
+            assert_eq!(
+                run(
+                    node,
+                    "shop",
+                    &format!("BEGIN AS OF {point}; {COUNT}; COMMIT")
+                ),
+                [&**count],
+                "{point}"
+            );
+            run(
+                node,
+                "app",
+                &format!("CREATE DATABASE {kind}{turn} FROM shop AS OF {point}"),
+            );
+            assert_eq!(
+                run(node, &format!("{kind}{turn}"), COUNT),
+                [&**count],
+                "{point}"
+            );
+        }
+    }
+    assert_says(
+        &failure(&mut connect(node, "shop"), "BEGIN AS OF COMMIT 9999").1,
+        "has no commit 9999",
+    );
+    run(
+        node,
+        "app",
+        "DROP DATABASE shop; CREATE DATABASE back FROM shop",
+    );
+    assert_eq!(run(node, "back", COUNT), ["5"]);
+    assert_says(
+        &archive.verify(Some(node)).unwrap(),
+        "has what the server has",
+    );
+    wait_until_shipped(&cluster);
+    drop(cluster);
+
+    for (commit, time, count) in &moments {
+        let restored = archive.restore(&["--time", time]);
+        assert_eq!(
+            (restored.names(), restored.read("shop", COUNT)),
+            (
+                ["app", "other", "shop"].map(String::from).into(),
+                count.clone()
+            )
+        );
+        for flags in [["--time", time], ["--commit", commit]] {
+            let restored = archive.restore(&[&["--database", "shop"], &flags[..]].concat());
+            assert_eq!(
+                (restored.names(), restored.read("shop", COUNT)),
+                (vec!["shop".to_owned()], count.clone())
+            );
+        }
+    }
+    // The restored server has one shard, and so has its own backup, although the other shards' are still there.
+    let mut server = archive.restore(&[]).serve(&archive.flags(&[]));
+    run(
+        &server,
+        "back",
+        "INSERT INTO t VALUES (1); DROP DATABASE other",
+    );
+    assert!(server.stop().success());
+    let restored = archive.restore(&[]);
+    assert_eq!(
+        (restored.read("back", COUNT), restored.names().len()),
+        ("6".to_owned(), 12)
+    );
+}
+
+#[test]
+fn a_restore_finds_a_database_whose_new_shard_had_not_shipped_it() {
+    let archive = Archive::in_folder();
+    let cluster = start(1, &archive.flags(&["--shards=3"]));
+    let node = &cluster.nodes[0];
+    run(
+        node,
+        "app",
+        "CREATE DATABASE shop; CREATE USER admin PASSWORD 'secret' SUPERUSER; CREATE USER clerk PASSWORD 'secret'; GRANT READ ON DATABASE shop TO clerk",
+    );
+    let log_in = |server: &Server, user: &str| {
+        postgres::Client::connect(
+            &format!("postgres://{user}:secret@{}/shop", server.pg),
+            postgres::NoTls,
+        )
+        .unwrap()
+    };
+    let admin = &mut log_in(node, "admin");
+    let catch_up = || node.run(&["verify", "--password=secret", "--backup", &archive.url]);
+    crate::common::rows(admin, "CREATE TABLE t(a); INSERT INTO t VALUES (1)");
+    catch_up();
+    let layout = archive.files("shards").remove(0);
+    let segments = |shard: usize| {
+        Vec::from_iter(
+            std::fs::read_dir(layout.join(format!("{shard}/log")))
+                .unwrap()
+                .map(|file| file.unwrap().path()),
+        )
+    };
+    let before = segments(2);
+    crate::common::rows(
+        admin,
+        "ALTER DATABASE shop SET SHARD 2; INSERT INTO t VALUES (2)",
+    );
+    catch_up();
+    drop(cluster);
+    let count = || {
+        crate::common::rows(
+            &mut log_in(&archive.restore(&[]).serve(&[]), "clerk"),
+            COUNT,
+        )
+    };
+    assert_eq!(count(), ["2"]);
+    segments(2)
+        .iter()
+        .filter(|file| !before.contains(file))
+        .for_each(|file| std::fs::remove_file(file).unwrap());
+    assert_eq!(count(), ["1"]);
+}
+
+#[test]
+fn moving_replicas_leaves_no_gap_in_the_backup() {
+    let archive = Archive::in_folder();
+    let mut cluster = start(1, &archive.flags(&["--shards=3", "--replicas=1"]));
+    wait_until_shipped(&cluster);
+    run(&cluster.nodes[0], "app", "CREATE DATABASE shop");
+    run(&cluster.nodes[0], "shop", LEDGER);
+    let new = cluster.add(&[]);
+    cluster.nodes[new].wait_until_healthy();
+    let writer = Writer::start(&cluster.nodes[new], "shop");
+    cluster.nodes[new].run(&["cluster", "remove", "n0"]);
+    writer.finish(&cluster.nodes[new], "shop");
+    cluster.nodes.remove(0);
+    assert_says(
+        &archive.verify(Some(&cluster.nodes[0])).unwrap(),
+        "has what the server has",
+    );
+    for shard in shards(&cluster.nodes[0].cluster_status()) {
+        assert_eq!(
+            (&shard["backup"]["timeline"], &shard["backup"]["gap"]),
+            (&1.into(), &serde_json::Value::Null)
+        );
+    }
+}

@@ -1,0 +1,267 @@
+//! Creating, moving and dropping databases, on the leader of shard 0. Whoever calls these has the lock on the
+//! name. What a crash or a failure leaves half done is finished by the next to take that lock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dolerite_cluster::{Finding, Phase, Placement, Stay, Step};
+use dolerite_store::SealedFile;
+use futures_timer::Delay;
+
+use crate::databases::unknown_database;
+use crate::routing::{Chore, Errand, Fruit, mismatch, not_leader};
+use crate::{Error, ErrorKind, Node, Result};
+
+/// How often the leader looks for placements that nobody is working on.
+const JANITOR_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a new database waits for shards that have only just been added.
+const FOUNDING_WAIT: Duration = Duration::from_secs(3);
+
+impl Node {
+    fn term(&self) -> Result<u64> {
+        self.engine.shard().reign().ok_or_else(not_leader)
+    }
+
+    pub(crate) async fn create_placed(
+        self: &Arc<Self>,
+        name: &str,
+        contents: Option<&SealedFile>,
+    ) -> Result<()> {
+        let term = self.term()?;
+        if self
+            .placement(name)?
+            .is_some_and(|earlier| !earlier.exists())
+        {
+            self.finish_earlier(term, name).await?;
+        }
+        if self.placement(name)?.is_some() {
+            return Err(dolerite_store::Error::Exists(name.to_owned()).into());
+        }
+        let choosing = self.placements.choosing.lock().await;
+        let home = Stay {
+            number: 0,
+            shard: self.least_loaded_shard().await,
+        };
+        let lineage =
+            getrandom::u64().map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
+        let placement = Placement::new(name, lineage, Phase::Creating, home);
+        self.record(term, &placement, Some(&placement), None)
+            .await?;
+        drop(choosing);
+        self.settle(term, name, contents).await
+    }
+
+    /// The one with the fewest databases, of those that have a leader.
+    async fn least_loaded_shard(&self) -> u32 {
+        let began = Instant::now();
+        let is_being_founded =
+            |shard| self.leadership(shard).leader.is_none() && self.leadership(shard).term <= 2;
+        while (1..self.shard_count()).any(is_being_founded) && began.elapsed() < FOUNDING_WAIT {
+            Delay::new(FOUNDING_WAIT / 100).await;
+        }
+        // Every node has shard 0, so in a cluster with more nodes than replicas a database costs more there.
+        let is_dear = self.roster().is_some_and(|nodes| {
+            nodes.members.iter().filter(|one| one.may_vote()).count() > nodes.wanted_voters()
+        });
+        let cost = |&(shard, count): &(u32, usize)| {
+            (
+                self.leadership(shard).leader.is_none(),
+                shard == 0 && is_dear,
+                count,
+            )
+        };
+        (0..)
+            .zip(self.database_counts())
+            .min_by_key(cost)
+            .map_or(0, |(shard, _)| shard)
+    }
+
+    pub(crate) async fn drop_placed(self: &Arc<Self>, name: &str, lineage: u64) -> Result<()> {
+        let term = self.term()?;
+        let placement = self.settled_placement(term, name, lineage).await?;
+        self.check_has_leader(placement.home.shard)?;
+        self.record(
+            term,
+            &placement,
+            Some(&placement.in_phase(Phase::Dropping)),
+            None,
+        )
+        .await?;
+        self.spread_news().await;
+        self.settle(term, name, None).await.map_err(|error| {
+            let message = format!(
+                "database \"{name}\" is being dropped, which is finished in the background: {error}"
+            );
+            Error::new(ErrorKind::OutcomeUnknown, message)
+        })
+    }
+
+    pub(crate) async fn move_placed(
+        self: &Arc<Self>,
+        name: &str,
+        lineage: u64,
+        shard: u32,
+    ) -> Result<()> {
+        let term = self.term()?;
+        let placement = self.settled_placement(term, name, lineage).await?;
+        if placement.home.shard == shard {
+            return Ok(());
+        }
+        [placement.home.shard, shard]
+            .into_iter()
+            .try_for_each(|one| self.check_has_leader(one))?;
+        self.record(term, &placement, Some(&placement.moving_to(shard)), None)
+            .await?;
+        let Err(error) = self.finish_earlier(term, name).await else {
+            return Ok(());
+        };
+        // The next leader goes on with it, and the client's request is sent there.
+        self.term()
+            .ok()
+            .filter(|&now| now == term)
+            .ok_or_else(not_leader)?;
+        let _ = self.settle(term, name, None).await;
+        let (kind, outcome) = match self.client_database(name)? {
+            now if now.home.shard == shard => return Ok(()),
+            now if now.phase == Phase::Ready => (ErrorKind::Conflict, "was not moved"),
+            _ => (
+                ErrorKind::OutcomeUnknown,
+                "may have moved; SHOW DATABASES will say",
+            ),
+        };
+        Err(Error::new(
+            kind,
+            format!("database \"{name}\" {outcome}: {error}"),
+        ))
+    }
+
+    /// A refusal now is better than a placement that cannot be settled.
+    fn check_has_leader(&self, shard: u32) -> Result<()> {
+        let message = || format!("shard {shard} has no leader");
+        (self.leadership(shard).leader.map(drop))
+            .ok_or_else(|| Error::new(ErrorKind::NotLeader, message()))
+    }
+
+    async fn settled_placement(
+        self: &Arc<Self>,
+        term: u64,
+        name: &str,
+        lineage: u64,
+    ) -> Result<Placement> {
+        self.finish_earlier(term, name).await?;
+        Some(self.client_database(name)?)
+            .filter(|now| now.lineage == lineage)
+            .ok_or_else(|| unknown_database(name))
+    }
+
+    /// A creation is undone, since its contents have gone with its client. A move that fails is called off.
+    async fn finish_earlier(self: &Arc<Self>, term: u64, name: &str) -> Result<()> {
+        self.turn(term, name, Phase::Creating, Phase::Dropping)
+            .await?;
+        let settled = self.settle(term, name, None).await;
+        if settled.is_err() {
+            self.turn(term, name, Phase::Moving, Phase::Staying).await?;
+        }
+        settled
+    }
+
+    async fn turn(&self, term: u64, name: &str, from: Phase, to: Phase) -> Result<()> {
+        match self
+            .placement(name)?
+            .filter(|placement| placement.phase == from)
+        {
+            Some(placement) => {
+                self.record(term, &placement, Some(&placement.in_phase(to)), None)
+                    .await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Takes steps until the database is ready or gone.
+    async fn settle(
+        self: &Arc<Self>,
+        term: u64,
+        name: &str,
+        contents: Option<&SealedFile>,
+    ) -> Result<()> {
+        let mut found = BTreeMap::new();
+        while let Some(placement) = self.placement(name)?
+            && let Some(step) = placement.next_step(&found)
+        {
+            match step {
+                _ if self.term()? != term => return Err(not_leader()),
+                Step::Tend(stay) => {
+                    let tend = |errand| ask_to_tend(errand, &placement, stay, contents);
+                    found.insert(stay, self.run_errand(stay.shard, tend).await?);
+                }
+                Step::Record(next, ended) => {
+                    self.record(term, &placement, next.as_ref(), ended).await?;
+                    found.clear();
+                }
+            }
+        }
+        // What this node has read after its reign may be another leader's work, on another client's behalf.
+        let is_own = self.engine.shard().log().term(self.commit_index()) == Some(term);
+        is_own.then_some(()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::OutcomeUnknown,
+                "the leader of shard 0 changed meanwhile",
+            )
+        })
+    }
+
+    /// Runs for as long as the node does.
+    pub(crate) async fn keep_settling(self: Arc<Self>) {
+        loop {
+            Delay::new(JANITOR_INTERVAL).await;
+            let (Ok(term), Ok(unsettled)) = (
+                self.term(),
+                self.index().map(|index| index.unsettled.clone()),
+            ) else {
+                continue;
+            };
+            for name in unsettled {
+                let (Some(lock), node) = (
+                    self.placements.directing.try_lock(name.clone()),
+                    self.clone(),
+                ) else {
+                    continue;
+                };
+                self.spawn(async move {
+                    let finished = node.finish_earlier(term, &name).await;
+                    if let (Err(error), true) = (finished, node.leads()) {
+                        tracing::warn!("cannot finish creating, moving or dropping database \"{name}\" yet: {error}");
+                    }
+                    drop(lock);
+                });
+            }
+        }
+    }
+}
+
+async fn ask_to_tend(
+    errand: Errand,
+    placement: &Placement,
+    stay: Stay,
+    contents: Option<&SealedFile>,
+) -> Result<Finding> {
+    if let Some(contents) = contents {
+        errand.send_file(contents.file(), Chore::Store).await?;
+    }
+    let (name, lineage) = (placement.name.clone(), placement.lineage);
+    let page_size = contents.map(|contents| contents.state().page_size);
+    match errand
+        .ask(Chore::Tend {
+            name,
+            lineage,
+            stay,
+            page_size,
+        })
+        .await?
+    {
+        Fruit::Finding(finding) => Ok(finding),
+        _ => Err(mismatch()),
+    }
+}

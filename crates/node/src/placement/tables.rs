@@ -1,0 +1,364 @@
+//! The placements as rows of a database in shard 0, which clients can neither see nor name.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::SystemTime;
+
+use dolerite_archive::{Directory, Lodging, Resident};
+use dolerite_cluster::{Finding, Phase, Placement, Stay};
+use dolerite_engine::{Engine, Session, inspect};
+use dolerite_services::sql::{begin, run};
+use dolerite_services::statement;
+use parking_lot::RwLock;
+
+use super::Index;
+use crate::runtime::current_lane;
+use crate::{Error, ErrorKind, Node, Result, Statement, Value, Values, sql};
+
+pub const PLACEMENT_DATABASE: &str = "_placement";
+
+/// Kept in `PRAGMA user_version`, which is 0 until the tables are there.
+const FORMAT: i64 = 1;
+/// A node that has missed more changes than this reads all the placements again.
+const JOURNAL_LENGTH: i64 = 1024;
+const SCHEMA: &str = "
+    CREATE TABLE layout (id INTEGER NOT NULL) STRICT;
+    CREATE TABLE placements (
+        name TEXT PRIMARY KEY, lineage INTEGER NOT NULL, phase TEXT NOT NULL, shard INTEGER NOT NULL,
+        stay INTEGER NOT NULL, other_shard INTEGER, other_stay INTEGER, last_stay INTEGER NOT NULL
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE journal (version INTEGER PRIMARY KEY, name TEXT NOT NULL) STRICT;
+    CREATE TABLE former (
+        name TEXT NOT NULL, lineage INTEGER NOT NULL, shard INTEGER NOT NULL, stay INTEGER NOT NULL,
+        last_commit INTEGER, last_index INTEGER NOT NULL, ended INTEGER NOT NULL
+    ) STRICT;
+    CREATE INDEX former_by_name ON former (name);
+    CREATE INDEX former_by_age ON former (ended)";
+
+/// These two give a placement's columns, and then a version.
+const ALL: &str =
+    "SELECT *, (SELECT max(version) FROM journal) FROM (SELECT 1 AS one) LEFT JOIN placements";
+const CHANGED: &str = "SELECT version, name, lineage, phase, shard, stay, other_shard, other_stay, last_stay, version \
+                       FROM journal LEFT JOIN placements USING (name) WHERE version > ? ORDER BY version";
+const FORMER: &str = "SELECT name, lineage, shard, stay, last_commit, last_index FROM former";
+
+const PHASES: [(Phase, &str); 6] = [
+    (Phase::Creating, "creating"),
+    (Phase::Ready, "ready"),
+    (Phase::Moving, "moving"),
+    (Phase::Staying, "staying"),
+    (Phase::Moved, "moved"),
+    (Phase::Dropping, "dropping"),
+];
+
+fn number(row: &Values, column: usize) -> Option<u64> {
+    match row.get(column) {
+        Value::Integer(integer) => Some(integer.cast_unsigned()),
+        _ => None,
+    }
+}
+
+fn text(row: &Values, column: usize) -> Option<&str> {
+    match row.get(column) {
+        Value::Text(bytes) => str::from_utf8(bytes).ok(),
+        _ => None,
+    }
+}
+
+fn integer(number: impl Into<u64>) -> Value<'static> {
+    Value::Integer(number.into().cast_signed())
+}
+
+fn stay(row: &Values, column: usize) -> Option<Stay> {
+    Some(Stay {
+        shard: number(row, column)? as u32,
+        number: number(row, column + 1)? as u32,
+    })
+}
+
+/// `None` where the row has no placement.
+fn decode(row: &Values) -> Option<Placement> {
+    Some(Placement {
+        name: text(row, 1)?.to_owned(),
+        lineage: number(row, 2)?,
+        phase: PHASES
+            .iter()
+            .find(|(_, word)| Some(*word) == text(row, 3))?
+            .0,
+        home: stay(row, 4)?,
+        other: stay(row, 6),
+        last_number: number(row, 8)? as u32,
+    })
+}
+
+fn has_tables(version: &[Values]) -> Result<bool> {
+    match number(&version[0], 0).unwrap_or_default().cast_signed() {
+        0 => Ok(false),
+        FORMAT => Ok(true),
+        other => {
+            let message =
+                format!("the placements have format version {other}, which needs a newer Dolerite");
+            Err(Error::new(ErrorKind::Corrupt, message))
+        }
+    }
+}
+
+/// `None` until there are tables.
+fn open(engine: &Engine) -> Result<Option<Session>> {
+    let Some(database) = engine.shard().database(PLACEMENT_DATABASE) else {
+        return Ok(None);
+    };
+    let mut session = engine.session_on(&database, current_lane());
+    Ok(has_tables(&session.peek("PRAGMA user_version", &Values::new())?)?.then_some(session))
+}
+
+pub(super) fn follow(engine: &Engine, copy: &RwLock<Index>) -> Result<()> {
+    let Some(mut session) = open(engine)? else {
+        return Ok(());
+    };
+    let known = copy.read().version;
+    let mut rows = session.peek(CHANGED, &Values::from_iter([Value::Integer(known)]))?;
+    let is_whole = rows
+        .first()
+        .is_some_and(|first| first.get(0) != Value::Integer(known + 1));
+    if is_whole {
+        rows = session.peek(ALL, &Values::new())?;
+    }
+    let mut copy = copy.write();
+    if is_whole {
+        *copy = Index::default();
+    }
+    for row in &rows {
+        copy.version = number(row, 9).unwrap_or_default().cast_signed();
+        text(row, 1).inspect(|name| copy.set(name, decode(row)));
+    }
+    Ok(())
+}
+
+/// `former` has the earliest first.
+fn residents(present: impl Iterator<Item = Placement>, former: &[Values]) -> Vec<Resident> {
+    // By lineage, each with when it last ended a stay.
+    let mut all = BTreeMap::<u64, (usize, Resident)>::new();
+    let new = |name: &str, lineage| Resident {
+        name: name.to_owned(),
+        lineage,
+        present: Vec::new(),
+        former: Vec::new(),
+    };
+    for (order, row) in former.iter().enumerate().rev() {
+        if let (Some(name), Some(lineage), Some(stay)) =
+            (text(row, 0), number(row, 1), stay(row, 2))
+        {
+            let (last_commit, last_index) = (number(row, 4), number(row, 5));
+            let (_, resident) = all
+                .entry(lineage)
+                .or_insert_with(|| (order, new(name, lineage)));
+            resident.former.push(Lodging {
+                shard: stay.shard,
+                id: stay.id(lineage),
+                last_commit,
+                last_index,
+            });
+        }
+    }
+    for placement in present {
+        let lineage = placement.lineage;
+        let (order, resident) = all
+            .entry(lineage)
+            .or_insert_with(|| (0, new(&placement.name, lineage)));
+        let lodging = |stay: Stay| Lodging {
+            shard: stay.shard,
+            id: stay.id(lineage),
+            last_commit: None,
+            last_index: None,
+        };
+        *order = usize::MAX;
+        resident.present.extend(
+            placement
+                .candidates()
+                .filter(|_| placement.exists())
+                .map(lodging),
+        );
+    }
+    let mut all = Vec::from_iter(all.into_values());
+    all.sort_by_key(|(order, _)| std::cmp::Reverse(*order));
+    all.into_iter().map(|(_, resident)| resident).collect()
+}
+
+/// For a restore, from the tables' file.
+pub fn read_directory(path: &Path) -> std::result::Result<Directory, String> {
+    let query = |sql: &str| inspect::query(path, sql);
+    let read = || {
+        if !has_tables(&query("PRAGMA user_version")?)? {
+            return Ok(Directory {
+                layout: 0,
+                residents: Vec::new(),
+            });
+        }
+        let (present, former) = (query(ALL)?, query(&format!("{FORMER} ORDER BY rowid"))?);
+        Ok::<_, Error>(Directory {
+            layout: query("SELECT id FROM layout")?
+                .first()
+                .and_then(|row| number(row, 0))
+                .unwrap_or_default(),
+            residents: residents(present.iter().filter_map(decode), &former),
+        })
+    };
+    read().map_err(|error| error.to_string())
+}
+
+impl Node {
+    /// What the shards' backups are kept under.
+    pub(crate) fn layout_id(&self) -> u64 {
+        self.roster()
+            .and_then(|nodes| Some(nodes.layout.as_ref()?.id))
+            .unwrap_or_default()
+    }
+
+    /// The databases that have or have had `name`, the latest first.
+    pub(crate) fn residents(&self, name: &str) -> Result<Vec<Resident>> {
+        // First, so that a stay which ends meanwhile is in both and not in neither.
+        let present = self.placement(name)?.filter(Placement::exists);
+        let (sql, name) = (
+            format!("{FORMER} WHERE name = ? ORDER BY rowid"),
+            Value::Text(name.as_bytes()),
+        );
+        let former =
+            open(&self.engine)?.map(|mut session| session.peek(&sql, &Values::from_iter([name])));
+        Ok(residents(
+            present.into_iter(),
+            &former.transpose()?.unwrap_or_default(),
+        ))
+    }
+
+    /// Makes a change durable, in the reign of `term` or not at all. `ended` is a stay of `old`.
+    pub(super) async fn record(
+        &self,
+        term: u64,
+        old: &Placement,
+        new: Option<&Placement>,
+        ended: Option<(Stay, Finding)>,
+    ) -> Result<()> {
+        let shard = self.engine.shard();
+        if shard.database(PLACEMENT_DATABASE).is_none() {
+            match shard.create_database(PLACEMENT_DATABASE, None) {
+                Ok(created) | Err(dolerite_store::Error::BeingCreated(_, created)) => {
+                    created.durable().await?
+                }
+                Err(dolerite_store::Error::Exists(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let session = &mut self.engine.session(PLACEMENT_DATABASE, current_lane())?;
+        session.request = Some(shard.new_request_id(term));
+        begin(session).await?;
+        if !has_tables(&session.peek("PRAGMA user_version", &Values::new())?)? {
+            for one in sql::split(&format!("{SCHEMA}; PRAGMA user_version = {FORMAT}")) {
+                run(session, &Statement::new(one), &[]).await?;
+            }
+            run(
+                session,
+                statement!("INSERT INTO layout VALUES (?)"),
+                &[integer(self.layout_id())],
+            )
+            .await?;
+        }
+        save(session, &old.name, new).await?;
+        if let Some((ended, history)) = ended.zip(self.history.as_ref()) {
+            save_ended(session, old, ended, history.reach().as_secs()).await?;
+        }
+        run(session, statement!("COMMIT"), &[]).await?;
+        session.take_receipt().unwrap_or_default().durable().await
+    }
+}
+
+async fn save(session: &mut Session, name: &str, placement: Option<&Placement>) -> Result<()> {
+    let name = Value::Text(name.as_bytes());
+    run(
+        session,
+        statement!("DELETE FROM placements WHERE name = ?"),
+        &[name],
+    )
+    .await?;
+    if let Some(Placement {
+        lineage,
+        phase,
+        home,
+        other,
+        last_number,
+        ..
+    }) = placement
+    {
+        let (_, phase) = PHASES
+            .iter()
+            .find(|(one, _)| one == phase)
+            .expect("all are there");
+        let row = [
+            name,
+            integer(*lineage),
+            Value::Text(phase.as_bytes()),
+            integer(home.shard),
+            integer(home.number),
+            other.map_or(Value::Null, |other| integer(other.shard)),
+            other.map_or(Value::Null, |other| integer(other.number)),
+            integer(*last_number),
+        ];
+        run(
+            session,
+            statement!("INSERT INTO placements VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
+            &row,
+        )
+        .await?;
+    }
+    let version = run(
+        session,
+        statement!("INSERT INTO journal (name) VALUES (?)"),
+        &[name],
+    )
+    .await?
+    .last_insert_rowid;
+    let oldest = Value::Integer(version - JOURNAL_LENGTH);
+    run(
+        session,
+        statement!("DELETE FROM journal WHERE version <= ?"),
+        &[oldest],
+    )
+    .await
+    .map(drop)
+}
+
+/// Also forgets the stays that ended more than `kept_seconds` ago.
+async fn save_ended(
+    session: &mut Session,
+    of: &Placement,
+    (stay, found): (Stay, Finding),
+    kept_seconds: u64,
+) -> Result<()> {
+    let now = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
+    let row = [
+        Value::Text(of.name.as_bytes()),
+        integer(of.lineage),
+        integer(stay.shard),
+        integer(stay.number),
+        found.custody.map_or(Value::Null, |_| integer(found.commit)),
+        integer(found.index),
+        integer(now),
+    ];
+    run(
+        session,
+        statement!("INSERT INTO former VALUES (?, ?, ?, ?, ?, ?, ?)"),
+        &row,
+    )
+    .await?;
+    let oldest = integer(now.saturating_sub(kept_seconds));
+    run(
+        session,
+        statement!("DELETE FROM former WHERE ended < ?"),
+        &[oldest],
+    )
+    .await
+    .map(drop)
+}

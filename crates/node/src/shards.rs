@@ -1,0 +1,124 @@
+//! The shards that this node has, each with its engine and its backup.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dolerite_archive::Backup;
+use dolerite_cluster::{Roster, Tenant};
+use dolerite_engine::Engine;
+use dolerite_store::Shard;
+use parking_lot::RwLock;
+
+use crate::{BackupConfig, Config, Result};
+
+#[derive(Clone)]
+pub(crate) struct Held {
+    pub engine: Arc<Engine>,
+    pub backup: Option<Arc<Backup>>,
+}
+
+impl Held {
+    pub fn shard(&self) -> &Arc<Shard> {
+        self.engine.shard()
+    }
+}
+
+pub(crate) struct Shards {
+    /// Shard 0, which every node has.
+    pub first: Held,
+    others: RwLock<BTreeMap<u32, Held>>,
+    /// For sessions whose database is on other nodes.
+    pub stand_ins: Engine,
+    backup: Option<BackupConfig>,
+}
+
+/// What a backup knows a group by. A recovery changes it, since the log may then lack what was shipped.
+pub(crate) fn backup_owner(shard: &Shard) -> Option<u64> {
+    let roster = Roster::of(shard).ok()??;
+    Some(roster.cluster.wrapping_add(roster.founded_at))
+}
+
+impl Shards {
+    /// Call it before `first` starts.
+    pub fn new(config: &Config, first: Arc<Shard>) -> Result<Self> {
+        let prepare = |BackupConfig { bucket, options }: &BackupConfig| {
+            Backup::prepare(bucket.clone(), first.clone(), &config.data, *options)
+        };
+        let backup = config.backup.as_ref().map(prepare);
+        let engine = Arc::new(Engine::new(
+            first.clone(),
+            config.limits.engine,
+            config.threads.get(),
+        )?);
+        Ok(Self {
+            stand_ins: engine.beside(first),
+            first: Held { engine, backup },
+            others: RwLock::default(),
+            backup: config.backup.clone(),
+        })
+    }
+
+    pub fn get(&self, shard: u32) -> Option<Held> {
+        match shard {
+            0 => Some(self.first.clone()),
+            _ => self.others.read().get(&shard).cloned(),
+        }
+    }
+
+    /// By number.
+    pub fn all(&self) -> Vec<Held> {
+        [&self.first]
+            .into_iter()
+            .chain(self.others.read().values())
+            .cloned()
+            .collect()
+    }
+
+    /// Leaves each database as one complete SQLite file in `databases/`, and ships what is left.
+    pub fn close(&self) -> Result<()> {
+        let all = self.all();
+        // Shard 0 is first, so that it has removed the files of databases that have left it.
+        let close = |held: &Held| {
+            held.shard().close()?;
+            if held.shard().number() > 0 {
+                held.shard().link_databases()
+            } else {
+                Ok(())
+            }
+        };
+        let closed = Vec::from_iter(all.iter().map(close));
+        let backups = || all.iter().filter_map(|held| held.backup.as_ref());
+        backups().for_each(|backup| backup.begin_to_stop());
+        std::thread::scope(|scope| {
+            backups().for_each(|backup| drop(scope.spawn(|| backup.stop())))
+        });
+        Ok(closed.into_iter().collect::<dolerite_store::Result<()>>()?)
+    }
+}
+
+impl Tenant for Shards {
+    fn take(&self, shard: &Arc<Shard>, layout: u64) -> std::result::Result<(), String> {
+        let start = |BackupConfig { bucket, options }: &BackupConfig| {
+            let bucket = bucket.of_shard(layout, shard.number());
+            let backup = Backup::prepare(bucket, shard.clone(), shard.folder(), *options);
+            backup.start_in_cluster(backup_owner).map(|()| backup)
+        };
+        let backup = self
+            .backup
+            .as_ref()
+            .map(start)
+            .transpose()
+            .map_err(|error| error.to_string())?;
+        let engine = Arc::new(self.first.engine.beside(shard.clone()));
+        self.others
+            .write()
+            .insert(shard.number(), Held { engine, backup });
+        Ok(())
+    }
+
+    fn give_up(&self, shard: u32) {
+        let held = self.others.write().remove(&shard);
+        held.and_then(|held| held.backup)
+            .inspect(|backup| backup.stop());
+    }
+}

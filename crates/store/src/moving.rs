@@ -1,0 +1,197 @@
+//! Copies a database that is in use to another shard (invariant 10).
+//!
+//! Every page is sent, and then in rounds those that were written meanwhile. When a round is short, or no
+//! shorter than the last, the database departs, and one more round makes the copy exact. Nothing stays
+//! pinned and no log is held, however long that takes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::state::is_page_size;
+use crate::{Custody, Database, Draft, Error, Reader, Receipt, Result, Shard};
+
+const PARCEL_SIZE: u32 = 1 << 20;
+
+/// Some pages, as they were at one moment.
+#[derive(Serialize, Deserialize)]
+pub struct Parcel {
+    /// All the pages before these are void.
+    starts_over: bool,
+    page_size: u32,
+    page_count: u32,
+    numbers: Vec<u32>,
+    pages: Bytes,
+    /// Further rounds would not shorten the pause.
+    pub is_time_to_depart: bool,
+    /// In the last one, the commit with which the database departed, and its checksum.
+    end: Option<(u64, u64)>,
+}
+
+impl Parcel {
+    pub fn is_last(&self) -> bool {
+        self.end.is_some()
+    }
+}
+
+/// The sending side.
+pub struct Departure {
+    reader: Reader,
+    /// The base file that the pages so far were laid over.
+    file: Option<u64>,
+    written: Arc<Mutex<BTreeSet<u32>>>,
+    /// What is left of this round, last page first, and how long it was.
+    round: Vec<u32>,
+    round_length: usize,
+    is_time_to_depart: bool,
+}
+
+impl Departure {
+    pub fn new(database: &Arc<Database>) -> Result<Self> {
+        let written = Arc::<Mutex<BTreeSet<u32>>>::default();
+        let noted = Arc::downgrade(&written);
+        database.listen(move |applied| {
+            if let Some(written) = noted.upgrade() {
+                written.lock().extend(applied.pages.unwrap_or_default());
+            }
+        });
+        Ok(Self {
+            reader: database.reader_in(None)?,
+            file: None,
+            written,
+            round: Vec::new(),
+            round_length: 0,
+            is_time_to_depart: false,
+        })
+    }
+
+    /// The caller has the turn to write. It does nothing outside the reign of `term`.
+    pub fn depart(database: &Arc<Database>, term: u64) -> Result<Receipt> {
+        let mut writer = database.reader()?;
+        writer.pin_tip_in(term)?;
+        writer.pass_custody(Custody::Departed, 0)
+    }
+
+    pub fn next_parcel(&mut self) -> Result<Parcel> {
+        // Listeners hear of each commit before the next shows, so after the last one the set is complete.
+        let before = self.reader.database().state();
+        if self.round.is_empty() {
+            // Before the pin, which then shows every commit that these came from.
+            self.round = std::mem::take(&mut *self.written.lock())
+                .into_iter()
+                .rev()
+                .collect();
+            let is_short =
+                self.round.len() as u64 * u64::from(before.page_size) <= PARCEL_SIZE.into();
+            self.is_time_to_depart |= is_short || self.round.len() > self.round_length / 4 * 3;
+            self.round_length = self.round.len();
+        }
+        self.reader.pin()?;
+        let head = self.reader.head().clone();
+        let starts_over = self.file.replace(head.file.id) != Some(head.file.id);
+        if starts_over {
+            self.round = (1..=head.page_count).rev().collect();
+            (self.round_length, self.is_time_to_depart) = (self.round.len(), false);
+        }
+        let rest =
+            (self.round.len()).saturating_sub((PARCEL_SIZE / head.page_size.max(512)) as usize);
+        let numbers = self.round.drain(rest..).rev();
+        let numbers = Vec::from_iter(numbers.filter(|&number| number <= head.page_count));
+        let pages = Vec::from_iter(numbers.iter().map(|&number| self.reader.page(number))).concat();
+        self.reader.release();
+        let is_last =
+            before.custody == Custody::Departed && rest == 0 && self.written.lock().is_empty();
+        Ok(Parcel {
+            starts_over,
+            page_size: head.page_size,
+            page_count: head.page_count,
+            numbers,
+            pages: pages.into(),
+            is_time_to_depart: self.is_time_to_depart && before.custody == Custody::Owned,
+            end: is_last.then_some((before.commit, before.checksum)),
+        })
+    }
+}
+
+impl Shard {
+    /// Creates the empty copy that an [`Arrival`] fills, in the reign of `term` only.
+    pub fn expect_arrival(&self, term: u64, named: (u64, &str), stay: u32) -> Result<Receipt> {
+        let mut file = self.or_empty(None)?;
+        (file.state.stay, file.state.custody) = (stay, Custody::Arriving);
+        self.catalog.create(&self.shared, named, file, Some(term))
+    }
+}
+
+/// The receiving side, of which a database has one at a time. It does nothing outside the reign of `term`.
+pub struct Arrival {
+    writer: Reader,
+    term: u64,
+}
+
+impl Arrival {
+    pub fn new(database: &Arc<Database>, term: u64) -> Result<Self> {
+        let writer = database.reader_in(Some(Custody::Arriving))?;
+        Ok(Self { writer, term })
+    }
+
+    fn misfit(&self, problem: &str) -> Error {
+        Error::Damaged {
+            path: format!(
+                "the new copy of database \"{}\"",
+                self.writer.database().name()
+            )
+            .into(),
+            offset: 0,
+            problem: problem.to_owned(),
+        }
+    }
+
+    /// Returns the receipt of all that has been added, unless that is durable.
+    pub fn add(&mut self, parcel: &Parcel) -> Result<Option<Receipt>> {
+        let added = self.write(parcel);
+        self.writer.release();
+        added.map(|()| self.writer.database().tip_receipt())
+    }
+
+    fn write(&mut self, parcel: &Parcel) -> Result<()> {
+        self.writer.pin_tip_in(self.term)?;
+        if parcel.starts_over && self.writer.page_count() > 0 {
+            let empty = self.writer.database().stage()?.seal(0)?;
+            self.writer.install(empty)?;
+            self.writer.pin_tip_in(self.term)?;
+        }
+        let (size, present) = (parcel.page_size as usize, self.writer.page_count());
+        let fits = is_page_size(size)
+            && (present == 0 || self.writer.page_size() == parcel.page_size)
+            && parcel.pages.len() == parcel.numbers.len() * size
+            && !parcel.numbers.contains(&0);
+        if !fits && !parcel.numbers.is_empty() {
+            return Err(self.misfit("the pages that came do not fit it"));
+        }
+        let mut draft = Draft::new(&self.writer, u64::MAX);
+        draft.resize(present.min(parcel.page_count));
+        for (&number, page) in parcel.numbers.iter().zip(parcel.pages.chunks(size.max(1))) {
+            draft.write(number, page)?;
+        }
+        if draft.page_count() != present || !parcel.numbers.is_empty() {
+            self.writer.commit(draft, None)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the database over. Call it once the `last` parcel is durable.
+    pub fn finish(mut self, last: &Parcel) -> Result<Receipt> {
+        let (commit, checksum) = last.end.expect("it is the last");
+        self.writer.pin_tip_in(self.term)?;
+        let state = self.writer.database().state();
+        if state.commit != self.writer.commit_number()
+            || (state.page_count, state.checksum) != (last.page_count, checksum)
+        {
+            return Err(self.misfit("its pages do not add up to the database's checksum"));
+        }
+        self.writer.pass_custody(Custody::Owned, commit + 1)
+    }
+}
