@@ -21,12 +21,17 @@ const (
 	unknown
 )
 
+// access is the database that a client connects to, and what it then sets.
+type access struct{ database, setting string }
+
+var app = access{database: "app"}
+
 type client struct {
-	number  int
-	node    *node
-	random  *rand.Rand
-	setting string
-	conn    *pgx.Conn
+	number int
+	node   *node
+	random *rand.Rand
+	access
+	conn *pgx.Conn
 }
 
 // fateOf is what the client may conclude from the answer to a statement that commits.
@@ -48,7 +53,7 @@ func (c *client) attempt(work func(context.Context, *pgx.Conn) error) error {
 	defer cancel()
 	var err error
 	if c.conn == nil {
-		c.conn, err = pgx.Connect(ctx, "postgres://tester@"+c.node.host+":5433/app?sslmode=disable&connect_timeout=2")
+		c.conn, err = pgx.Connect(ctx, "postgres://tester@"+c.node.host+":5433/"+c.database+"?sslmode=disable&connect_timeout=2")
 		if err != nil {
 			time.Sleep(50 * time.Millisecond)
 			return err
@@ -74,11 +79,11 @@ func (c *client) disconnect() {
 }
 
 // crowd has clients on every node repeat `step` until the returned function is called.
-func (c *cluster) crowd(perNode int, setting string, random *rand.Rand, step func(*client)) (stop func()) {
+func (c *cluster) crowd(perNode int, to access, random *rand.Rand, step func(*client)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for number := range perNode * len(c.nodes) {
-		one := &client{number: number, node: c.nodes[number%len(c.nodes)], setting: setting}
+		one := &client{number: number, node: c.nodes[number%len(c.nodes)], access: to}
 		one.random = rand.New(rand.NewPCG(random.Uint64(), 0))
 		running.Go(func() {
 			defer one.disconnect()
@@ -96,15 +101,15 @@ func (c *cluster) crowd(perNode int, setting string, random *rand.Rand, step fun
 	return stop
 }
 
-func (c *cluster) use(n *node, work func(context.Context, *pgx.Conn) error) {
+func (c *cluster) use(n *node, to access, work func(context.Context, *pgx.Conn) error) {
 	c.t.Helper()
-	one := client{node: n}
+	one := client{node: n, access: to}
 	defer one.disconnect()
 	c.must(one.attempt(work))
 }
 
-func (c *cluster) execute(script string) {
-	c.use(c.nodes[0], func(ctx context.Context, conn *pgx.Conn) error {
+func (c *cluster) execute(to access, script string) {
+	c.use(c.nodes[0], to, func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, script)
 		return err
 	})

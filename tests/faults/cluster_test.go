@@ -5,6 +5,7 @@ package faults
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -28,22 +29,27 @@ type node struct {
 type cluster struct {
 	t     *testing.T
 	nodes []*node
+	flags []string
 	// The routing rules that drop packets now.
 	cuts [][]string
 }
 
-type shardStatus struct {
-	Leader          string
-	Commit, Applied uint64
+type status struct {
+	Balanced bool
+	Shards   []struct {
+		Leader        string
+		Voters        []string
+		DatabaseCount int `json:"database_count"`
+	}
 }
 
 var web = http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 
-func startCluster(t *testing.T, size int) *cluster {
+func startCluster(t *testing.T, size int, flags ...string) *cluster {
 	if interfaces, _ := net.Interfaces(); len(interfaces) != 1 {
 		t.Fatal("this changes routes, so it must have a network of its own: use tests/faults/run")
 	}
-	c := &cluster{t: t}
+	c := &cluster{t: t, flags: flags}
 	c.must(os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0))
 	folder := t.TempDir()
 	t.Cleanup(c.dismantle)
@@ -101,6 +107,7 @@ func (c *cluster) start(n *node) {
 		"--join", strings.Join(peers, ","), "--cluster-secret", "only for this test",
 		// So that checkpoints and snapshots happen in a short run.
 		"--checkpoint-log-size", "1MiB", "--retained-log", "0")
+	words = append(words, c.flags...)
 	log, err := os.OpenFile(n.data+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	c.must(err)
 	defer log.Close()
@@ -151,16 +158,13 @@ func (c *cluster) heal() {
 	c.cuts = nil
 }
 
-func (n *node) status() (shard shardStatus) {
+func (n *node) status() (told status) {
 	reply, err := web.Get("http://" + n.host + ":8433/v1/status")
 	if err != nil {
 		return
 	}
 	defer reply.Body.Close()
-	var status struct{ Shards []shardStatus }
-	if json.NewDecoder(reply.Body).Decode(&status) == nil && len(status.Shards) > 0 {
-		shard = status.Shards[0]
-	}
+	_ = json.NewDecoder(reply.Body).Decode(&told)
 	return
 }
 
@@ -173,16 +177,20 @@ func (c *cluster) eventually(what string, holds func() bool) {
 	}
 }
 
-func (c *cluster) leader() (leader *node) {
+// leader is that of any shard that has a database.
+func (c *cluster) leader(random *rand.Rand) *node {
+	var leaders []*node
 	c.eventually("there is a leader", func() bool {
 		for _, n := range c.nodes {
-			if n.status().Leader == n.name {
-				leader = n
+			for number, shard := range n.status().Shards {
+				if shard.Leader == n.name && (number == 0 || shard.DatabaseCount > 0) {
+					leaders = append(leaders, n)
+				}
 			}
 		}
-		return leader != nil
+		return len(leaders) > 0
 	})
-	return
+	return leaders[random.IntN(len(leaders))]
 }
 
 func (c *cluster) waitUntilHealthy() {

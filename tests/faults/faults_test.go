@@ -27,35 +27,40 @@ func seeded(t *testing.T) *rand.Rand {
 
 func TestEveryPromiseHoldsUnderFaults(t *testing.T) {
 	random, c := seeded(t), startCluster(t, *size)
-	c.execute(registersSchema + ";" + bankSchema)
+	c.execute(app, registersSchema+";"+bankSchema)
 	registers, books := newHistory(), &bank{t: t}
-	stopRegisters := c.crowd(3, "", random, func(one *client) { registers.step(one, *size) })
-	stopBank := c.crowd(2, "", random, books.step)
+	stopRegisters := c.crowd(3, app, random, func(one *client) { registers.step(one, *size) })
+	stopBank := c.crowd(2, app, random, books.step)
 	c.torment(allFaults, time.Duration(*seconds)*time.Second, random)
 	stopRegisters()
 	stopBank()
 
-	t.Logf("done, refused and unknown: %v on registers, %v transfers", registers.fates, books.counts())
+	c.judge(registers, books, app)
+	c.compareFiles()
+}
+
+// judge holds the cluster to what its clients were told.
+func (c *cluster) judge(registers *history, books *bank, toBooks access) {
+	c.t.Logf("done, refused and unknown: %v on registers, %v transfers", registers.fates, books.counts())
 	if registers.fates[committed] < 100 || books.counts()[committed] < 20 {
-		t.Error("too little was done to show anything")
+		c.t.Error("too little was done to show anything")
 	}
 	if result := registers.check(); result != porcupine.Ok {
-		t.Errorf("the history is not shown to be linearizable: %v", result)
+		c.t.Errorf("the history is not shown to be linearizable: %v", result)
 	}
 	for _, n := range c.nodes {
-		c.use(n, books.reconcile)
+		c.use(n, toBooks, books.reconcile)
 	}
 	c.run(os.Getenv("DOLERITE"), "verify", "--server", "http://"+c.nodes[0].host+":8433")
-	c.compareFiles()
 }
 
 func TestTheCheckerCatchesReadsThatSkipTheReadIndex(t *testing.T) {
 	random, c := seeded(t), startCluster(t, 3)
-	c.execute(registersSchema)
+	c.execute(app, registersSchema)
 	c.waitUntilHealthy()
 	registers := newHistory()
 	c.eventually("a stale read is caught", func() bool {
-		stop := c.crowd(3, "read_consistency = local", random, func(one *client) { registers.step(one, 3) })
+		stop := c.crowd(3, access{"app", "read_consistency = local"}, random, func(one *client) { registers.step(one, 3) })
 		c.torment([]fault{isolation}, time.Second, random)
 		stop()
 		return registers.check() == porcupine.Illegal

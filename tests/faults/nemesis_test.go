@@ -77,7 +77,7 @@ func (c *cluster) torment(faults []fault, length time.Duration, random *rand.Ran
 	for time.Since(began) < length {
 		for _, choice := range random.Perm(len(faults)) {
 			time.Sleep(time.Duration(500+random.IntN(1000)) * time.Millisecond)
-			victim := c.leader()
+			victim := c.leader(random)
 			if random.IntN(4) == 0 {
 				victim = c.nodes[random.IntN(len(c.nodes))]
 			}
