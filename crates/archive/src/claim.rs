@@ -35,7 +35,7 @@ pub(crate) struct Identity {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct RestoredFrom {
     pub archive: u64,
-    /// The last that the archive had then.
+    /// The last that the archive had then. It is 0 with several shards, where that shows nothing of the others.
     pub last_segment: u64,
     pub timeline: u64,
     pub index: u64,
@@ -132,6 +132,9 @@ impl Claimant<'_> {
                 return Ok(Claim::NewTimeline(Origin::Restore { timeline, index }));
             }
             None if self.takes_over => return Ok(Claim::NewTimeline(Origin::New)),
+            Some(from) if from.last_segment == 0 => {
+                "was written by a cluster of several shards, which may still be running"
+            }
             Some(_) => {
                 "has been written to since this folder was restored, by a server that may still be running"
             }

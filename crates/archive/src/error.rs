@@ -29,6 +29,9 @@ pub enum Error {
     Refused(String),
     #[error("{0}")]
     NotKept(String),
+    /// The point is kept, but the database is not there.
+    #[error("{0}")]
+    Absent(String),
     #[error("{0}")]
     UnknownDatabase(String),
     /// Replay got as far as `reached`.

@@ -247,7 +247,7 @@ pub(crate) fn holder_of(
 }
 
 pub(crate) fn absent(name: &str, point: Point) -> Error {
-    Error::NotKept(match point {
+    Error::Absent(match point {
         Point::Time(time) => format!("database \"{name:.128}\" did not exist at {time}"),
         _ => format!("the backup lacks that state of database \"{name:.128}\""),
     })

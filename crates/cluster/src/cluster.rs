@@ -381,7 +381,7 @@ fn take_part(
     let network = keeper.network.clone();
     let seated = open_seated(&network.shard)?;
     let mut shards = seated.values().filter_map(|(_, shard)| shard.as_ref());
-    shards.try_for_each(|shard| shard.unlink_databases())?;
+    shards.try_for_each(|shard| shard.unlink_databases(&network.shard))?;
     let (mut seats, mut replicas) = (BTreeMap::new(), BTreeMap::new());
     for (number, (seat, shard)) in seated {
         seats.insert(number, seat);

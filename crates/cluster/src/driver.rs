@@ -26,6 +26,7 @@ pub(crate) enum Event {
     Input(u32, NodeId, Option<Input>),
     Letter(NodeId, Letter),
     Unreachable(NodeId),
+    DiskTrouble,
     /// `None` asks to leave.
     Request(u32, Option<Request>, oneshot::Sender<Result<()>>),
     Overview(oneshot::Sender<Overview>),
@@ -200,6 +201,7 @@ impl Driver {
             Event::Input(shard, _, Some(input)) => self.host.give(shard, input),
             Event::Input(shard, _, None) => self.host.prompt(shard),
             Event::Letter(from, letter) => self.host.receive(from, letter),
+            Event::DiskTrouble => self.host.note_trouble(),
             Event::Unreachable(node) => self.host.note_unreachable(node),
             Event::Request(shard, ..) if self.host.replica(shard).is_none() => {}
             Event::Request(shard, request, reply) => {

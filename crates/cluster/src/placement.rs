@@ -6,9 +6,10 @@
 //! So once it has answered, nothing more is done on the word of an earlier placement (invariant 7).
 //!
 //! ```text
-//! Creating ──► Ready ──► Moving ──► Moved ──► Ready        any ──► Dropping ──► gone
-//!                ▲        │  ▲
-//!                └───── Staying
+//! Creating ──► Ready ──► Moving ───► Clearing ──► Ready        any ──► Dropping ──► gone
+//!                         │  ▲          ▲
+//!                         ▼  │          │
+//!                        Staying ───────┘
 //! ```
 //!
 //! A move takes effect when the old copy departs, which needs no word from shard 0. From then on it can only be
@@ -41,8 +42,8 @@ pub enum Phase {
     Moving,
     /// The move is called off, unless it has taken effect.
     Staying,
-    /// From the other stay, whose copy has yet to go.
-    Moved,
+    /// The move has been made or called off, and the other stay's copy has yet to go. Its id is not used again.
+    Clearing,
     Dropping,
 }
 
@@ -134,9 +135,7 @@ impl Placement {
             (Phase::Moving, None | Some(Custody::Arriving)) if is_other => {
                 Some(Task::Fetch(self.home))
             }
-            (Phase::Staying, Some(Custody::Arriving)) | (Phase::Moved, Some(Custody::Departed))
-                if is_other =>
-            {
+            (Phase::Clearing, Some(Custody::Arriving | Custody::Departed)) if is_other => {
                 Some(Task::Drop)
             }
             (Phase::Dropping, Some(_)) if is_home || is_other => Some(Task::Drop),
@@ -174,16 +173,22 @@ impl Placement {
                     let moved = Self {
                         home: other,
                         other: Some(self.home),
-                        ..self.in_phase(Phase::Moved)
+                        ..self.in_phase(Phase::Clearing)
                     };
                     Step::Record(Some(moved), Some((self.home, finding(self.home)?)))
                 }
-                Phase::Staying if finding(self.home)?.custody == Some(Custody::Departed) => {
-                    Step::Record(Some(self.in_phase(Phase::Moving)), None)
+                Phase::Staying => {
+                    let has_departed = finding(self.home)?.custody == Some(Custody::Departed);
+                    Step::Record(
+                        Some(self.in_phase(if has_departed {
+                            Phase::Moving
+                        } else {
+                            Phase::Clearing
+                        })),
+                        None,
+                    )
                 }
-                Phase::Ready | Phase::Staying | Phase::Moved => {
-                    when(other, None).map(|()| ready())?
-                }
+                Phase::Ready | Phase::Clearing => when(other, None).map(|()| ready())?,
                 Phase::Dropping => {
                     when(self.home, None).and_then(|()| when(other, None))?;
                     Step::Record(None, Some((self.home, finding(self.home)?)))

@@ -89,11 +89,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "  {name}: commit {commit}, {size}, checksum {checksum:016x} as recorded"
         ));
     }
-    for name in &restored.lacking {
-        eprintln!(
-            "warning: database \"{name}\" is left out: its shard's backup had nothing of it yet"
-        );
-    }
     if let Some(began) = restored.unfinished_timeline {
         eprintln!("warning: {}", unfinished(began));
     }
@@ -117,6 +112,14 @@ fn restore(
             .collect(),
     };
     let restored = dolerite_archive::restore(bucket, data, selection, &watcher)?;
+    for (shard, time) in &restored.shards {
+        print(&format!("Shard {shard}'s last entry is of {time}"));
+    }
+    for name in &restored.lacking {
+        eprintln!(
+            "warning: database \"{name}\" is left out: its shard's backup had nothing of it yet"
+        );
+    }
     let unmatched = states
         .iter()
         .filter(|one| watcher.checksums[&(one.id, one.commit)].get() != Some(&one.checksum));

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use dolerite_cluster::Placement;
 use dolerite_store::{Database, SealedFile};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::accounts::{Access, SYSTEM_DATABASE};
+use crate::routing::Patience;
 use crate::{Error, ErrorKind, Identity, Node, PLACEMENT_DATABASE, Result};
 
 const RESERVED_NAMES: [&str; 2] = [SYSTEM_DATABASE, PLACEMENT_DATABASE];
@@ -71,6 +73,15 @@ impl Node {
         }
     }
 
+    async fn lock_name(&self, name: &str) -> Result<OwnedMutexGuard<()>> {
+        let lock = self.placements.directing.lock(name.to_owned());
+        let message = || {
+            format!("database \"{name}\" is still being created, moved or dropped (--lock-timeout)")
+        };
+        (Patience::of_node(self).wait(lock, "").await)
+            .map_err(|_| Error::new(ErrorKind::LockTimeout, message()))
+    }
+
     /// Returns once the database is durable. Without `contents` it is empty.
     pub(crate) async fn create_database(
         self: &Arc<Self>,
@@ -80,9 +91,9 @@ impl Node {
     ) -> Result<()> {
         self.check_may_create(identity, name)?;
         dolerite_store::check_name(name)?;
-        let (node, name) = (self.clone(), name.to_owned());
+        let (node, name, lock) = (self.clone(), name.to_owned(), self.lock_name(name).await?);
         self.run_to_the_end(async move {
-            let _directing = node.placements.directing.lock(name.clone()).await;
+            let _lock = lock;
             match node.is_sharded() {
                 true => node.create_placed(&name, contents.as_ref()).await,
                 false => Ok(node
@@ -101,9 +112,9 @@ impl Node {
         self: &Arc<Self>,
         Placement { name, lineage, .. }: Placement,
     ) -> Result<()> {
-        let node = self.clone();
+        let (node, lock) = (self.clone(), self.lock_name(&name).await?);
         self.run_to_the_end(async move {
-            let _directing = node.placements.directing.lock(name.clone()).await;
+            let _lock = lock;
             if node.is_sharded() {
                 node.drop_placed(&name, lineage).await?;
             } else {
@@ -130,8 +141,9 @@ impl Node {
         shard: u64,
     ) -> Result<()> {
         let (node, shard) = (self.clone(), self.check_shard(shard)?);
+        let lock = self.lock_name(&name).await?;
         self.run_to_the_end(async move {
-            let _directing = node.placements.directing.lock(name.clone()).await;
+            let _lock = lock;
             match node.is_sharded() {
                 true => node.move_placed(&name, lineage, shard).await,
                 false => Ok(()),

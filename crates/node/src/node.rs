@@ -161,8 +161,8 @@ impl Node {
         self.check_not_halted()?;
         // The other shards do without shard 0. Whoever takes a database or a right away waits for the nodes.
         let is_elsewhere = |(placement, _): &(Placement, _)| placement.home.shard != 0;
-        let known = self
-            .is_sharded()
+        let is_current = |cluster: &Arc<Cluster>| self.commit_index() >= cluster.committed(0);
+        let known = (self.is_sharded() && self.cluster.as_ref().is_some_and(is_current))
             .then(|| self.find_database(identity, database).ok());
         let (placement, has_caught_up) = match known.flatten().filter(is_elsewhere) {
             Some((placement, _)) => (placement, false),

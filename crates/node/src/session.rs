@@ -115,6 +115,12 @@ impl Session {
         self.rights.as_ref().map(drop).map_err(Error::clone)
     }
 
+    /// Whether its database is known to be gone.
+    pub fn is_dropped(&mut self) -> bool {
+        let checked = self.find_home().and_then(|_| self.check_rights());
+        checked.is_err_and(|error| error.kind() == ErrorKind::UnknownDatabase)
+    }
+
     pub(crate) fn check_may_write(&mut self) -> Result<()> {
         self.check_rights()?;
         match self.rights {

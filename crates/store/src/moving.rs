@@ -19,8 +19,6 @@ const PARCEL_SIZE: u32 = 1 << 20;
 /// Some pages, as they were at one moment.
 #[derive(Serialize, Deserialize)]
 pub struct Parcel {
-    /// All the pages before these are void.
-    starts_over: bool,
     page_size: u32,
     page_count: u32,
     numbers: Vec<u32>,
@@ -53,10 +51,12 @@ impl Departure {
     pub fn new(database: &Arc<Database>) -> Result<Self> {
         let written = Arc::<Mutex<BTreeSet<u32>>>::default();
         let noted = Arc::downgrade(&written);
-        database.listen(move |applied| {
-            if let Some(written) = noted.upgrade() {
-                written.lock().extend(applied.pages.unwrap_or_default());
-            }
+        database.listen_while(move |applied| {
+            let pages = applied.pages.unwrap_or_default();
+            noted
+                .upgrade()
+                .map(|written| written.lock().extend(pages))
+                .is_some()
         });
         Ok(Self {
             reader: database.reader_in(None)?,
@@ -105,7 +105,6 @@ impl Departure {
         let is_last =
             before.custody == Custody::Departed && rest == 0 && self.written.lock().is_empty();
         Ok(Parcel {
-            starts_over,
             page_size: head.page_size,
             page_count: head.page_count,
             numbers,
@@ -158,14 +157,13 @@ impl Arrival {
 
     fn write(&mut self, parcel: &Parcel) -> Result<()> {
         self.writer.pin_tip_in(self.term)?;
-        if parcel.starts_over && self.writer.page_count() > 0 {
+        if self.writer.page_count() > 0 && self.writer.page_size() != parcel.page_size {
             let empty = self.writer.database().stage()?.seal(0)?;
             self.writer.install(empty)?;
             self.writer.pin_tip_in(self.term)?;
         }
         let (size, present) = (parcel.page_size as usize, self.writer.page_count());
         let fits = is_page_size(size)
-            && (present == 0 || self.writer.page_size() == parcel.page_size)
             && parcel.pages.len() == parcel.numbers.len() * size
             && !parcel.numbers.contains(&0);
         if !fits && !parcel.numbers.is_empty() {
@@ -174,9 +172,12 @@ impl Arrival {
         let mut draft = Draft::new(&self.writer, u64::MAX);
         draft.resize(present.min(parcel.page_count));
         for (&number, page) in parcel.numbers.iter().zip(parcel.pages.chunks(size.max(1))) {
-            draft.write(number, page)?;
+            // An earlier attempt may have brought it.
+            if number > draft.page_count() || draft.page(&self.writer, number) != page {
+                draft.write(number, page)?;
+            }
         }
-        if draft.page_count() != present || !parcel.numbers.is_empty() {
+        if draft.page_count() != present || draft.written().next().is_some() {
             self.writer.commit(draft, None)?;
         }
         Ok(())

@@ -1,7 +1,6 @@
 //! The other shards in shard 0's data folder. They come and go while the node runs, and share its page memory.
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, io};
@@ -121,22 +120,40 @@ impl Shard {
             let name = home_name(database.name());
             let link = self.link_path(&name);
             match fs::hard_link(self.shared.databases.path_of(&name), &link) {
-                // A shard that lags has not heard of a move or a drop.
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                // Most likely a shard that lags has not heard of a move or a drop.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    let own = self.shared.databases.path_of(&name);
+                    tracing::warn!(
+                        "{} is another file; this database's is {}",
+                        link.display(),
+                        own.display()
+                    );
+                }
                 linked => linked.map_err(failed("link", &link))?,
             }
         }
         Ok(())
     }
 
-    /// Undoes [`Shard::link_databases`]. Call it before any shard starts.
-    pub fn unlink_databases(&self) -> Result<()> {
-        let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
-        let links = self.shared.data.child("databases")?;
-        let mut has_removed = false;
-        for name in self.shared.databases.list()? {
-            if identity(links.path_of(&name)) == identity(self.shared.databases.path_of(&name)) {
-                links.remove(&name)?;
+    /// Undoes [`Shard::link_databases`]. `first` is shard 0. Call it before any shard starts.
+    pub fn unlink_databases(&self, first: &Self) -> Result<()> {
+        let (own, links) = (&self.shared.databases, &first.shared.databases);
+        // Copying the data folder may have made two files of one. SQLite's header counts the changes.
+        let likeness = |folder: &Folder, name| {
+            let (file, mut header) = (folder.open(name)?, [0; 100]);
+            file.read_at(&mut header, 0)?;
+            Ok::<_, Error>((file.size()?, header))
+        };
+        let firsts = BTreeSet::from_iter(
+            first
+                .databases()
+                .iter()
+                .map(|database| home_name(database.name())),
+        );
+        let (names, mut has_removed) = (own.list()?, false);
+        for name in names.iter().filter(|name| !firsts.contains(*name)) {
+            if links.contains(name)? && likeness(links, name)? == likeness(own, name)? {
+                links.remove(name)?;
                 has_removed = true;
             }
         }

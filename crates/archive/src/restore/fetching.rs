@@ -1,5 +1,6 @@
 //! Brings databases of one shard's archive to one point, in files of their own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -34,6 +35,8 @@ pub(super) struct Fetched {
     pub index: u64,
     pub time: Time,
     pub unfinished_timeline: Option<Time>,
+    /// With several shards, the moment that each has reached.
+    pub shards: BTreeMap<u32, Time>,
 }
 
 struct Archive<'a> {
@@ -152,6 +155,7 @@ impl Fetcher<'_> {
         };
         Ok(Fetched {
             rebuild,
+            shards: BTreeMap::new(),
             archive: manifest.archive,
             last_segment,
             timeline,

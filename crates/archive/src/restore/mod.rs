@@ -56,6 +56,8 @@ pub struct Restored {
     pub unfinished_timeline: Option<Time>,
     /// Databases that shard 0 knew of, but of which no shard's archive had anything yet.
     pub lacking: Vec<String>,
+    /// With several shards, the moment of each one's last entry.
+    pub shards: BTreeMap<u32, Time>,
 }
 
 pub struct RestoredDatabase {
@@ -170,7 +172,11 @@ fn rebuild(
     fetched.rebuild.install(&scratch, restored.index)?;
     let from = RestoredFrom {
         archive: fetched.archive,
-        last_segment: fetched.last_segment,
+        last_segment: if restored.shards.is_empty() {
+            fetched.last_segment
+        } else {
+            0
+        },
         timeline: restored.timeline,
         index: restored.index,
     };
@@ -212,5 +218,6 @@ fn describe(selection: &Selection, fetched: &Fetched, lacking: Vec<String>) -> R
         databases,
         unfinished_timeline: fetched.unfinished_timeline,
         lacking,
+        shards: fetched.shards.clone(),
     })
 }

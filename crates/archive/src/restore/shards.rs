@@ -49,6 +49,7 @@ impl Selection {
         };
         let directory = read(first.rebuild.path_of(id)?);
         first.rebuild.retain(|other, _| other != id);
+        first.shards.insert(0, first.time);
         let damaged = |problem| Error::Damaged {
             object: format!("database \"{name}\" in the backup"),
             problem,
@@ -58,7 +59,8 @@ impl Selection {
 }
 
 impl Fetched {
-    fn absorb(&mut self, other: Self) -> Result<()> {
+    fn absorb(&mut self, shard: u32, other: Self) -> Result<()> {
+        self.shards.insert(shard, other.time);
         self.time = self.time.max(other.time);
         self.unfinished_timeline = self.unfinished_timeline.or(other.unfinished_timeline);
         Ok(self.rebuild.merge(other.rebuild)?)
@@ -128,7 +130,7 @@ impl Fetcher<'_> {
                 Err(Error::NotKept(reason)) => {
                     return Err(Error::NotKept(format!("shard {shard}: {reason}")));
                 }
-                fetched => all.absorb(fetched?)?,
+                fetched => all.absorb(shard, fetched?)?,
             }
         }
         let (found, mut lacking) = (all.best_copies(), Vec::new());
@@ -136,7 +138,7 @@ impl Fetcher<'_> {
             .iter()
             .filter(|one| !found.contains_key(&one.lineage))
         {
-            match self.fetch_departed(bucket, directory.layout, resident)? {
+            match self.fetch_departed(bucket, directory.layout, resident, selection.point)? {
                 Some(departed) => all.rebuild.merge(departed.rebuild)?,
                 None => lacking.push(resident.name.clone()),
             }
@@ -156,6 +158,7 @@ impl Fetcher<'_> {
         bucket: &Bucket,
         layout: u64,
         resident: &Resident,
+        point: Point,
     ) -> Result<Option<Fetched>> {
         for lodging in resident.lodgings() {
             let goal = Goal::Commit(&resident.name, Some(lodging.id), None);
@@ -167,11 +170,14 @@ impl Fetcher<'_> {
                 Err(Error::UnknownDatabase(_) | Error::NotKept(_)) => continue,
                 fetched => fetched?,
             };
-            if fetched
-                .rebuild
-                .databases()
-                .values()
-                .any(|copy| copy.state.custody == Custody::Departed)
+            // Otherwise it was missing at that time because it had yet to arrive.
+            let had_gone = !matches!(point, Point::Time(time) if fetched.time > time);
+            if had_gone
+                && fetched
+                    .rebuild
+                    .databases()
+                    .values()
+                    .any(|copy| copy.state.custody == Custody::Departed)
             {
                 return Ok(Some(fetched));
             }
@@ -205,7 +211,7 @@ impl Fetcher<'_> {
                 Ok(fetched) if fetched.best_copies().is_empty() => {}
                 Ok(fetched) => {
                     all.time = fetched.time;
-                    return all.absorb(fetched).map(|()| Some(all));
+                    return all.absorb(lodging.shard, fetched).map(|()| Some(all));
                 }
                 Err(error @ (Error::UnknownDatabase(_) | Error::NotKept(_))) => failure = error,
                 Err(error) => return Err(error),

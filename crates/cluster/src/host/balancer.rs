@@ -25,12 +25,15 @@ pub(super) struct Group<'a> {
     pub leader: NodeId,
     /// The nodes whose copies are up and sound.
     pub fit: BTreeSet<NodeId>,
+    pub is_backup_behind: bool,
 }
 
 pub(super) struct Outlook<'a> {
     /// Shard 0's roster.
     pub nodes: &'a Roster,
     pub presence: BTreeMap<NodeId, Presence>,
+    /// The nodes whose disks have failed them lately.
+    pub troubled: BTreeSet<NodeId>,
     pub groups: Vec<Group<'a>>,
 }
 
@@ -87,7 +90,11 @@ impl Outlook<'_> {
     /// The nodes that can be given a vote now.
     fn available(&self) -> impl Iterator<Item = NodeId> {
         let nodes = self.nodes.members.iter().map(|member| member.id);
-        nodes.filter(|&node| self.may_vote(node) && self.presence(node) == Presence::Up)
+        nodes.filter(|&node| {
+            self.may_vote(node)
+                && self.presence(node) == Presence::Up
+                && !self.troubled.contains(&node)
+        })
     }
 
     fn votes(&self, node: NodeId) -> usize {
@@ -130,9 +137,14 @@ impl Outlook<'_> {
         repair.or_else(|| self.finish_leaving().filter(|_| !shunned(0)))
     }
 
-    /// What would make the load more even.
+    /// What would make the load more even. Shard 0 is the last choice, since it directs the moves of databases.
     pub fn next_improvement(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, Request)> {
-        let groups = Vec::from_iter(self.groups.iter().filter(|group| !shunned(group.shard)));
+        let groups = Vec::from_iter(
+            self.groups
+                .iter()
+                .rev()
+                .filter(|group| !shunned(group.shard) && !group.is_backup_behind),
+        );
         self.is_still().then(|| {
             self.even_votes(&groups)
                 .or_else(|| self.even_leaders(&groups))
@@ -146,7 +158,11 @@ impl Outlook<'_> {
             .iter()
             .map(|member| (node_of(member.id), member.role));
         let mut useless = nodes.filter(|&(node, role)| match role {
-            Role::Joining => !self.may_vote(node) || self.presence(node) >= Presence::Away,
+            Role::Joining => {
+                !self.may_vote(node)
+                    || self.presence(node) >= Presence::Away
+                    || self.troubled.contains(&node)
+            }
             Role::Replica => group.shard != 0 && !self.is_read_replica(node),
             Role::Voter | Role::Learner => false,
         });
@@ -232,7 +248,7 @@ impl Outlook<'_> {
         let open = groups.iter().filter(|group| {
             !group.has_vote(idlest) && group.voters().all(|node| group.fit.contains(&node))
         });
-        let group = open.max_by_key(|group| busiest(group))?;
+        let group = open.min_by_key(|group| Reverse(busiest(group)))?;
         (busiest(group)? > least + 1).then(|| group.assign(idlest, Some(Role::Joining)))
     }
 

@@ -24,7 +24,14 @@ impl Duty {
                     member,
                     is_vacated: false,
                 };
-                // An earlier attempt has at most founded it, and nobody has heard of that.
+                // An earlier attempt may have got as far as the seat, but nobody has heard of that.
+                first.record_seat(
+                    number,
+                    Seat {
+                        member: member - 1,
+                        is_vacated: true,
+                    },
+                )?;
                 first.erase_neighbour(number)?;
                 let shard = first.open_neighbour(number)?;
                 let taken = founding.map_or(Ok(()), |roster| found(&shard, roster));

@@ -25,6 +25,8 @@ pub use survey::{Claim, Pulse};
 pub(crate) const TICKS_PER_PULSE: u64 = 2;
 const DUTY_RETRY_TICKS: u64 = 2 * TICKS_PER_ELECTION;
 
+const TROUBLE_TICKS: u64 = 20 * TICKS_PER_ELECTION;
+
 /// What one node sends another. Any may be lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Letter {
@@ -64,6 +66,7 @@ pub struct Host {
     /// By shard, the seat that a duty under way leads to.
     duties: BTreeMap<u32, Seat>,
     next_duty_at: u64,
+    troubled_until: u64,
     survey: Survey,
     steering: Steering,
     /// By shard.
@@ -91,6 +94,7 @@ impl Host {
             seats,
             duties: BTreeMap::new(),
             next_duty_at: 0,
+            troubled_until: 0,
             survey: Survey::default(),
             steering: Steering::default(),
             leaderships: Vec::new(),
@@ -174,8 +178,16 @@ impl Host {
                     .extend(replica.map(|replica| (shard, replica)));
                 self.touched.insert(shard);
             }
-            Err(()) => self.next_duty_at = self.now + DUTY_RETRY_TICKS,
+            Err(()) => {
+                self.next_duty_at = self.now + DUTY_RETRY_TICKS;
+                self.note_trouble();
+            }
         }
+    }
+
+    /// The disk has not taken a snapshot, or the like.
+    pub fn note_trouble(&mut self) {
+        self.troubled_until = self.now + TROUBLE_TICKS;
     }
 
     /// Does all that can be done now, and says what others must do.
@@ -221,12 +233,16 @@ impl Host {
                 .values()
                 .for_each(|replica| replica.halt_for(reason));
         }
+        if self.replicas.values().any(Replica::has_fault) {
+            self.note_trouble();
+        }
         let claims = self
             .replicas
             .iter()
             .map(|(&shard, replica)| (shard, replica.claim()));
         let pulse = Arc::new(Pulse {
             is_stopping: self.is_stopping,
+            is_troubled: self.now < self.troubled_until,
             claims: claims.collect(),
         });
         let members = self.nodes.iter().flat_map(|nodes| &nodes.members);
@@ -275,7 +291,11 @@ impl Host {
     }
 
     fn look_for_duties(&mut self) {
-        let is_ready = self.now >= self.next_duty_at && !self.is_stopping;
+        let has_halted = self
+            .replicas
+            .values()
+            .any(|replica| replica.halt().is_some());
+        let is_ready = self.now >= self.next_duty_at && !self.is_stopping && !has_halted;
         let Some(nodes) = self.nodes.clone().filter(|_| is_ready) else {
             return;
         };

@@ -10,7 +10,7 @@ use crate::{Input, Member, NodeId, PeerReport, Report, Roster, TICKS_PER_ELECTIO
 const AWAY_TICKS: u64 = 16 * TICKS_PER_ELECTION;
 /// The load is evened only after the same nodes have been up for this long.
 const SETTLING_TICKS: u64 = 2 * TICKS_PER_ELECTION;
-/// A step that has not shown after this long has failed, and its shard is left alone for twice as long.
+/// A step that has not shown after this long has failed, and its shard is left alone for a while.
 const STEP_TICKS: u64 = 5 * TICKS_PER_ELECTION;
 
 #[derive(Default)]
@@ -66,6 +66,7 @@ impl Host {
                     roster,
                     leader: node_of(claim.member),
                     fit: fit.collect(),
+                    is_backup_behind: claim.is_backup_behind,
                 })
             });
         Outlook {
@@ -74,6 +75,12 @@ impl Host {
                 .members
                 .iter()
                 .map(|member| (member.id, presence(member)))
+                .collect(),
+            troubled: nodes
+                .members
+                .iter()
+                .map(|member| member.id)
+                .filter(|&node| survey.is_troubled(now, node))
                 .collect(),
             groups: groups.collect(),
         }
@@ -191,7 +198,11 @@ impl Steering {
             match standing(shard).is_some_and(|after| after != before) {
                 true => {}
                 false if now < taken_at + STEP_TICKS => return None,
-                false => drop(self.shunned.insert(shard, now + 2 * STEP_TICKS)),
+                false => {
+                    // Long enough for the other shards to have their turn, however many fail.
+                    let turns = 2 + 2 * self.shunned.len() as u64;
+                    self.shunned.insert(shard, now + turns * STEP_TICKS);
+                }
             }
             self.step = None;
         }

@@ -11,6 +11,8 @@ use crate::{Leadership, NodeId, Roster, TICKS_PER_ELECTION, node_of};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pulse {
     pub(super) is_stopping: bool,
+    /// Its disk has failed it lately, so it is given no more replicas.
+    pub(super) is_troubled: bool,
     pub(super) claims: BTreeMap<u32, Claim>,
 }
 
@@ -22,9 +24,13 @@ pub struct Claim {
     pub(crate) leader: Option<NodeId>,
     pub(crate) committed: u64,
     pub(crate) synced: u64,
+    /// The commit index that a restart would find.
+    pub(crate) synced_commit: u64,
     /// It has the shard's data, and can keep it up.
     pub(crate) is_fit: bool,
-    /// A leader's, once a restart would not make it forget that this is committed.
+    /// A new replica would then lack log that the backup needs.
+    pub(crate) is_backup_behind: bool,
+    /// A leader's, once no restart can make the group forget it.
     pub(crate) roster: Option<Arc<Roster>>,
 }
 
@@ -77,6 +83,10 @@ impl Survey {
     pub fn is_up(&self, now: u64, node: NodeId) -> bool {
         self.fresh(now, node)
             .is_some_and(|pulse| !pulse.is_stopping)
+    }
+
+    pub fn is_troubled(&self, now: u64, node: NodeId) -> bool {
+        self.fresh(now, node).is_some_and(|pulse| pulse.is_troubled)
     }
 
     /// What `member` has lately said of itself.

@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::{Link, Network, Purpose};
+use crate::driver::Event;
 use crate::group::Group;
 use crate::{Error, Input, Leadership, NodeId, Result, Roster, node_of};
 
@@ -88,17 +89,23 @@ pub(crate) async fn receive(
     tracing::info!("receiving a snapshot of shard {shard}");
     let mut leadership = network.leadership(shard);
     let (mut receiver, runtime) = (group.shard.receive_snapshot(), Handle::current());
+    let events = network.events.clone();
     let receiving = spawn_blocking(move || {
         let _place = place;
-        let mut take_pieces = || -> Result<()> {
-            while !receiver.add(&runtime.block_on(next_piece(
-                &mut link,
-                &mut leadership,
-                term,
-            ))?)? {}
-            Ok(())
+        let own_fault = |error: &dolerite_store::Error| {
+            if matches!(error, dolerite_store::Error::Io { .. }) {
+                events.send(Event::DiskTrouble);
+            }
         };
-        let received = take_pieces().and_then(|()| Ok(receiver.finish()?));
+        let mut take_pieces = || -> Result<()> {
+            loop {
+                let piece = runtime.block_on(next_piece(&mut link, &mut leadership, term))?;
+                if receiver.add(&piece).inspect_err(own_fault)? {
+                    return Ok(());
+                }
+            }
+        };
+        let received = take_pieces().and_then(|()| Ok(receiver.finish().inspect_err(own_fault)?));
         (received, link)
     });
     let (received, mut link) = receiving.await.map_err(io::Error::other)?;

@@ -114,7 +114,9 @@ impl Replica {
         );
         present.into_iter().find_map(|member| {
             let progress = self.raw.raft.prs().get(member.id)?;
-            let has_caught_up = progress.state == ProgressState::Replicate
+            // A probe ends only with a new entry, and an idle group has none.
+            let has_all = progress.matched == self.raw.raft.raft_log.last_index();
+            let has_caught_up = (progress.state == ProgressState::Replicate || has_all)
                 && progress.matched >= committed_then.max(self.roster_index);
             if member.role == Role::Joining && has_caught_up {
                 // Its log begins at its snapshot. If it led before the backup has come that far, there would be a gap.
@@ -171,7 +173,7 @@ impl Replica {
     pub(super) fn set_roster(&mut self, index: u64, roster: Roster) {
         let roster = Arc::new(roster);
         self.heard.retain(|&id, _| roster.member(id).is_some());
-        self.resting.retain(|&id, _| roster.member(id).is_some());
+
         (self.changes.caught_up).retain(|&id, _| {
             roster
                 .member(id)

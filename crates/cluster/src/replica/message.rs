@@ -27,6 +27,8 @@ pub struct Message {
     pub to: NodeId,
     /// Whose message it is. A read index request may have been passed on by another node.
     pub from: NodeId,
+    /// Where its sender's group was founded or last recovered, or 0 if it has no roster yet.
+    pub(super) founded_at: u64,
     kind: u8,
     term: u64,
     index: u64,
@@ -40,7 +42,7 @@ pub struct Message {
 }
 
 impl Message {
-    pub(super) fn from_raft(message: eraftpb::Message) -> Option<Self> {
+    pub(super) fn from_raft(message: eraftpb::Message, founded_at: u64) -> Option<Self> {
         let kind = KINDS.iter().position(|&kind| kind == message.msg_type)?;
         let compact = |entry: Entry| {
             (
@@ -52,6 +54,7 @@ impl Message {
         Some(Self {
             to: message.to,
             from: message.from,
+            founded_at,
             kind: kind as u8,
             term: message.term,
             index: message.index,

@@ -26,6 +26,7 @@ pub use message::Message;
 use persisting::Persisting;
 use reads::Reads;
 pub use report::{Leadership, PeerReport, Report};
+use resting::Resting;
 use storage::Storage;
 
 /// A follower that has heard from no leader for this long, or up to two thirds longer, stands for election.
@@ -116,8 +117,7 @@ pub struct Replica {
     roster_index: u64,
     /// When each node was last heard from.
     heard: BTreeMap<NodeId, u64>,
-    /// By follower, the last entry that it has claimed to have and to know committed, and when.
-    resting: BTreeMap<NodeId, (u64, u64)>,
+    resting: Resting,
     /// The term in which this node leads, and since when.
     leading: Option<(u64, u64)>,
     deposed_at: Option<u64>,
@@ -170,7 +170,7 @@ impl Replica {
             roster,
             roster_index: shard.membership().map_or(0, |known| known.index),
             heard: BTreeMap::new(),
-            resting: BTreeMap::new(),
+            resting: Resting::default(),
             leading: None,
             deposed_at: None,
             proposals: VecDeque::new(),
@@ -221,10 +221,7 @@ impl Replica {
         }
         match input {
             Input::Tick => self.tick(),
-            Input::Message(message) => message
-                .into_raft()
-                .into_iter()
-                .for_each(|m| self.receive(m)),
+            Input::Message(message) => self.admit(message),
             Input::Unreachable(node) => self.raw.report_unreachable(node),
             Input::Address(node, address) => self.changes.note_address(node, address),
             Input::Written(job) => self.note_written(job),
@@ -315,6 +312,7 @@ impl Replica {
         }
         self.follow_role();
         self.advance_reads(true);
+        self.watch_backup();
         if self.now.is_multiple_of(TICKS_PER_ELECTION) {
             if self.persisting.is_idle() {
                 self.persisting.mark_soon();
@@ -342,6 +340,43 @@ impl Replica {
         };
         let is_idle = matches!(raft.state, StateRole::Follower | StateRole::PreCandidate);
         is_idle && raft.leader_id == INVALID_ID && self.roster.as_ref().is_some_and(is_alone)
+    }
+
+    fn founded_at(&self) -> u64 {
+        self.roster.as_ref().map_or(0, |roster| roster.founded_at)
+    }
+
+    /// Halts rather than lose what it has, if the group has been recovered on a member that had less.
+    fn check_founding(&self, founded_at: u64) -> bool {
+        let is_ahead = founded_at > self.founded_at()
+            && self.roster.is_some()
+            && self.raw.raft.raft_log.last_index() >= founded_at;
+        if is_ahead {
+            self.shard.halt(&format!(
+"it has more of shard {} than the node on which that was recovered; recover it here, or empty \
+                 this data folder",
+self.shard.number()
+));
+        }
+        !is_ahead
+    }
+
+    /// A member from before a recovery is only listened to as one that is to be filled.
+    fn admit(&mut self, message: Message) {
+        let founded_at = message.founded_at;
+        let Some(message) = message
+            .into_raft()
+            .filter(|_| self.check_founding(founded_at))
+        else {
+            return;
+        };
+        let is_answer = matches!(
+            message.msg_type,
+            MessageType::MsgAppendResponse | MessageType::MsgHeartbeatResponse
+        );
+        if is_answer || founded_at == 0 || founded_at >= self.founded_at() {
+            self.receive(message);
+        }
     }
 
     fn receive(&mut self, message: eraftpb::Message) {
@@ -388,7 +423,7 @@ impl Replica {
         }
         self.leading = term.map(|term| (term, self.now));
         self.proposals.clear();
-        self.resting.clear();
+        self.resting = Resting::default();
         self.reads.note_role(term);
     }
 

@@ -50,7 +50,7 @@ impl Persisting {
             vote: log.vote(),
             synced_term: log.vote().term,
             marked_commit: log.committed().max(shard.commit_index()),
-            synced_commit: 0,
+            synced_commit: log.committed(),
             heartbeat_answered_at: 0,
             is_mark_due: false,
             accepted_snapshot: None,
@@ -162,10 +162,11 @@ impl Replica {
 
     fn send(&mut self, message: eraftpb::Message) {
         let (to, term) = (message.to, message.term);
-        self.outputs.extend(match message.msg_type {
+        let output = match message.msg_type {
             MessageType::MsgSnapshot => Some(Output::SendSnapshot { to, term }),
-            _ => Message::from_raft(message).map(Output::Send),
-        });
+            _ => Message::from_raft(message, self.founded_at()).map(Output::Send),
+        };
+        self.outputs.extend(output);
     }
 
     pub(super) fn note_written(&mut self, job: u64) {

@@ -145,3 +145,22 @@ fn an_emptied_node_is_filled_again_and_a_read_replica_has_every_shard() {
         );
     }
 }
+
+#[test]
+fn a_node_with_a_full_disk_does_not_hold_up_a_repair() {
+    let mut cluster = start(5, &["--shards=2", "--replicas=3", "--rebuild-after=1s"]);
+    move_to(&cluster.nodes[0], "app", 1);
+    run(&cluster.nodes[0], "app", &crate::archive::fill(300, 10_000));
+    let status = cluster.nodes[0].cluster_status();
+    let (first, members) = (voters(&status["shards"][0]), voters(&status["shards"][1]));
+    let victim = *members.difference(&first).next().unwrap();
+    // It has no vote at all, so it is the first choice.
+    let full = cluster.add(&[]);
+    cluster.nodes[full].wait_until_healthy();
+    cluster.nodes[full].limit_file_size(Some(2 << 20));
+    cluster.nodes[victim].kill();
+    eventually("the replica is rebuilt on a sound node", || {
+        let now = voters(&cluster.nodes[full].cluster_status()["shards"][1]);
+        (now.len() == 3 && !now.contains(&victim) && !now.contains(&full)).then_some(())
+    });
+}

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::archive::{assert_says, outcome};
+use crate::common::cluster::eventually;
 use crate::common::{BINARY, failure};
 use crate::support::*;
 
@@ -118,5 +119,43 @@ fn shards_that_have_lost_their_majority_are_recovered_one_by_one() {
             ),
             ["3"]
         );
+    }
+}
+
+#[test]
+fn a_node_that_has_more_than_the_one_that_was_recovered_halts_and_keeps_it() {
+    for shard in [0, 1] {
+        let mut cluster = start(3, &["--shards=2"]);
+        move_to(&cluster.nodes[0], "app", shard);
+        assert!(cluster.nodes[0].stop().success());
+        run(&cluster.nodes[1], "app", "CREATE TABLE t(a)");
+        run(&cluster.nodes[1], "app", "SELECT * FROM t");
+        assert!(cluster.nodes[1].stop().success());
+        cluster.nodes[2].kill();
+        let mut recover = Command::new(BINARY);
+        outcome(
+            recover
+                .args([
+                    "cluster",
+                    "recover",
+                    "--accept-loss",
+                    "--shard=0,1",
+                    "--data",
+                ])
+                .arg(cluster.nodes[0].data()),
+        )
+        .unwrap();
+        cluster.restart(0);
+        cluster.nodes[0].wait_until_healthy();
+        cluster.restart(1);
+        eventually("the other survivor halts", || {
+            cluster.nodes[1]
+                .get("/health")
+                .filter(|(_, reason)| reason.contains("than the node on which that was recovered"))
+        });
+        assert!(cluster.nodes[1].stop().success());
+        let file =
+            rusqlite::Connection::open(cluster.nodes[1].data().join("databases/app.db")).unwrap();
+        file.execute_batch("SELECT * FROM t").unwrap();
     }
 }

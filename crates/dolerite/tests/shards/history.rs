@@ -106,7 +106,9 @@ fn history_follows_a_database_from_shard_to_shard() {
         }
     }
     // The restored server has one shard, and so has its own backup, although the other shards' are still there.
-    let mut server = archive.restore(&[]).serve(&archive.flags(&[]));
+    let restored = archive.restore(&[]);
+    assert_says(&archive.refusal(&restored.data()), "may still be running");
+    let mut server = restored.serve(&archive.flags(&["--backup-take-over"]));
     run(
         &server,
         "back",

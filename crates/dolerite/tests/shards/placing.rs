@@ -71,6 +71,18 @@ fn databases_spread_over_the_shards_and_a_node_keeps_only_its_own() {
         assert_eq!(holders.len(), 2);
     }
 
+    // As a copy of the folder would have it.
+    for path in cluster
+        .nodes
+        .iter()
+        .map(|node| node.data().join("databases/d5.db"))
+        .filter(|path| path.exists())
+    {
+        let bytes = std::fs::read(&path).unwrap();
+        std::fs::remove_file(&path)
+            .and_then(|()| std::fs::write(&path, bytes))
+            .unwrap();
+    }
     (0..4).for_each(|node| cluster.restart(node));
     cluster.nodes.iter().for_each(Server::wait_until_healthy);
     assert_eq!(placements(&cluster.nodes[0]), homes);

@@ -119,6 +119,11 @@ impl Command {
         matches!(self, Self::Database(_) | Self::Account(_))
     }
 
+    /// Whether a later leader finishes it, whatever its client is told.
+    pub fn is_taken_up_again(&self) -> bool {
+        matches!(self, Self::Database(DatabaseCommand::Move { .. }))
+    }
+
     pub fn reach(&self) -> Reach {
         match self {
             Self::Set(_) | Self::ResetAll | Self::Show(_) => Reach::Session,

@@ -113,8 +113,7 @@ impl History {
         let (mut failure, mut was_arriving) = (None, false);
         for (provenance, subject) in leads {
             let mut visited = self.time_machine.visit(provenance, subject, point);
-            if let (Err(Archive::NotKept(_)), Point::Time(_), true) =
-                (&visited, point, was_arriving)
+            if let (Err(Archive::Absent(_)), Point::Time(_), true) = (&visited, point, was_arriving)
             {
                 // By the clock of the shard that it left, it had gone already.
                 visited = self.time_machine.visit(provenance, subject, Point::Latest);
@@ -124,9 +123,10 @@ impl History {
                 .is_ok_and(|past| past.custody() == Custody::Arriving);
             match visited {
                 Ok(_) if was_arriving => {}
-                Err(error @ (Archive::NotKept(_) | Archive::UnknownDatabase(_))) => {
-                    failure = failure.or(Some(error))
-                }
+                Err(
+                    error
+                    @ (Archive::NotKept(_) | Archive::Absent(_) | Archive::UnknownDatabase(_)),
+                ) => failure = failure.or(Some(error)),
                 outcome => return outcome.map_err(Some),
             }
         }
@@ -199,7 +199,14 @@ impl Session {
         let node = self.node().clone();
         node.check_may_create(&self.identity, name)?;
         dolerite_store::check_name(name)?;
-        let present = node.client_database(source).ok();
+        let present = node.placement(source)?;
+        if present
+            .as_ref()
+            .is_some_and(|placement| !placement.exists())
+        {
+            let message = format!("database \"{source}\" is being created or dropped");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
         if is_reserved(source) || present.is_none() && point.is_none() && node.history.is_none() {
             return Err(unknown_database(source));
         }

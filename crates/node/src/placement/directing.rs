@@ -79,8 +79,8 @@ impl Node {
 
     pub(crate) async fn drop_placed(self: &Arc<Self>, name: &str, lineage: u64) -> Result<()> {
         let term = self.term()?;
-        let placement = self.settled_placement(term, name, lineage).await?;
-        self.check_has_leader(placement.home.shard)?;
+        let placement = self.placement_of(name, lineage)?;
+        self.wait_for_leader(placement.home.shard).await?;
         self.record(
             term,
             &placement,
@@ -104,13 +104,16 @@ impl Node {
         shard: u32,
     ) -> Result<()> {
         let term = self.term()?;
-        let placement = self.settled_placement(term, name, lineage).await?;
+        let placement = self.placement_of(name, lineage)?;
+        if (placement.phase, placement.home.shard) != (Phase::Clearing, shard) {
+            self.finish_earlier(term, name).await?;
+        }
+        let placement = self.placement_of(name, lineage)?;
         if placement.home.shard == shard {
             return Ok(());
         }
-        [placement.home.shard, shard]
-            .into_iter()
-            .try_for_each(|one| self.check_has_leader(one))?;
+        self.wait_for_leader(placement.home.shard).await?;
+        self.wait_for_leader(shard).await?;
         self.record(term, &placement, Some(&placement.moving_to(shard)), None)
             .await?;
         let Err(error) = self.finish_earlier(term, name).await else {
@@ -124,7 +127,9 @@ impl Node {
         let _ = self.settle(term, name, None).await;
         let (kind, outcome) = match self.client_database(name)? {
             now if now.home.shard == shard => return Ok(()),
-            now if now.phase == Phase::Ready => (ErrorKind::Conflict, "was not moved"),
+            now if matches!(now.phase, Phase::Ready | Phase::Clearing) => {
+                (ErrorKind::Conflict, "was not moved")
+            }
             _ => (
                 ErrorKind::OutcomeUnknown,
                 "may have moved; SHOW DATABASES will say",
@@ -136,20 +141,18 @@ impl Node {
         ))
     }
 
-    /// A refusal now is better than a placement that cannot be settled.
-    fn check_has_leader(&self, shard: u32) -> Result<()> {
-        let message = || format!("shard {shard} has no leader");
-        (self.leadership(shard).leader.map(drop))
-            .ok_or_else(|| Error::new(ErrorKind::NotLeader, message()))
+    /// A refusal is better than a placement that cannot be settled.
+    async fn wait_for_leader(self: &Arc<Self>, shard: u32) -> Result<()> {
+        let refusal = |_| {
+            Error::new(
+                ErrorKind::Conflict,
+                format!("nothing was done, because shard {shard} has no leader"),
+            )
+        };
+        self.start_errand(shard).await.map(drop).map_err(refusal)
     }
 
-    async fn settled_placement(
-        self: &Arc<Self>,
-        term: u64,
-        name: &str,
-        lineage: u64,
-    ) -> Result<Placement> {
-        self.finish_earlier(term, name).await?;
+    fn placement_of(&self, name: &str, lineage: u64) -> Result<Placement> {
         Some(self.client_database(name)?)
             .filter(|now| now.lineage == lineage)
             .ok_or_else(|| unknown_database(name))
@@ -212,6 +215,17 @@ impl Node {
         })
     }
 
+    /// An attempt would otherwise only keep clients from the name's lock. A move can still be called off.
+    fn can_settle(&self, name: &str) -> bool {
+        let has_leader = |stay: Stay| self.leadership(stay.shard).leader.is_some();
+        let needed = |now: Placement| match now.phase {
+            Phase::Clearing => now.other.is_none_or(has_leader),
+            Phase::Dropping => has_leader(now.home) && now.other.is_none_or(has_leader),
+            _ => has_leader(now.home),
+        };
+        self.placement(name).ok().flatten().is_some_and(needed)
+    }
+
     /// Runs for as long as the node does.
     pub(crate) async fn keep_settling(self: Arc<Self>) {
         loop {
@@ -222,7 +236,7 @@ impl Node {
             ) else {
                 continue;
             };
-            for name in unsettled {
+            for name in unsettled.into_iter().filter(|name| self.can_settle(name)) {
                 let (Some(lock), node) = (
                     self.placements.directing.try_lock(name.clone()),
                     self.clone(),

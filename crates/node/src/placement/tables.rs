@@ -47,7 +47,7 @@ const PHASES: [(Phase, &str); 6] = [
     (Phase::Ready, "ready"),
     (Phase::Moving, "moving"),
     (Phase::Staying, "staying"),
-    (Phase::Moved, "moved"),
+    (Phase::Clearing, "clearing"),
     (Phase::Dropping, "dropping"),
 ];
 

@@ -108,7 +108,8 @@ impl Node {
         let mut arrival = Arrival::new(&copy, charge.term)?;
         let errand = self.start_errand(source.shard).await?;
         let mut earlier: Option<Receipt> = None;
-        while self.placement(name)? == charge.placement {
+        let mut has_departed = false;
+        while has_departed || self.placement(name)? == charge.placement {
             let Fruit::Parcel(parcel) = errand.ask(Chore::NextParcel(source.id(lineage))).await?
             else {
                 return Err(mismatch());
@@ -134,6 +135,7 @@ impl Node {
                         heir,
                     })
                     .await?;
+                has_departed = true;
             }
         }
         Ok(())

@@ -79,7 +79,17 @@ impl Session {
         (route.is_delegate, route.home) = (true, (0, stand_in.id()));
         let cursor = delegate
             .execute_somewhere(statement, parameters, Scope::Alone, Some(Reach::Leader))
-            .await?;
+            .await;
+        let is_taken_up_again =
+            Command::parse(statement)?.is_some_and(|one| one.is_taken_up_again());
+        let cursor = cursor.map_err(|error| match error.kind() {
+            ErrorKind::NotLeader | ErrorKind::StatementTimeout | ErrorKind::Cancelled
+                if is_taken_up_again =>
+            {
+                Error::new(ErrorKind::OutcomeUnknown, error.message())
+            }
+            _ => error,
+        })?;
         self.identity = delegate.identity.clone();
         let mut rows = self.engine.spool();
         while let Some(row) = delegate.engine.next_row(&cursor)? {

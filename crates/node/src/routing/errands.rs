@@ -1,7 +1,7 @@
 //! Asking other nodes to do [chores](super::chores), outside any session.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use dolerite_store::{Handle, RequestId};
@@ -15,6 +15,9 @@ use crate::{Error, ErrorKind, Node, Result, timeout};
 
 /// How long a change waits for the nodes that are up to hear of it.
 const NEWS_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// No failure takes this long to notice, so the attempt was getting on, and the wait for a leader starts afresh.
+const LONG_ATTEMPT: Duration = Duration::from_secs(15);
 
 /// A series of chores for one node, in one shard.
 pub(crate) struct Errand {
@@ -98,10 +101,12 @@ impl Node {
     ) -> Result<T> {
         let mut patience = None;
         loop {
-            match attempt(self.start_errand(shard).await?).await {
+            let (errand, began) = (self.start_errand(shard).await?, Instant::now());
+            match attempt(errand).await {
                 Err(error) if error.kind() == ErrorKind::NotLeader => self.pause(shard).await,
                 outcome => return outcome,
             }
+            patience.take_if(|_| began.elapsed() > LONG_ATTEMPT);
             patience
                 .get_or_insert_with(|| Patience::of_node(self))
                 .check(A_LEADER)?;

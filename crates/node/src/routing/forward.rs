@@ -171,7 +171,9 @@ impl Session {
         rows: &mut Option<Box<Spool>>,
     ) -> Result<Ending> {
         self.engine.control().check()?;
-        let may_commit = !is_logged || work.may_commit(self.state());
+        // The few queries that write, such as FTS's `optimize()`, change no row and do no harm when repeated.
+        let is_read = work.verb() == Some(Verb::Select) && self.has_left();
+        let may_commit = !is_logged || work.may_commit(self.state()) && !is_read;
         let handoff = self.engine.hand_off()?;
         let ticket = self.shadow().uplink.ticket();
         let Office { shard, term, .. } = self.shadow().office();

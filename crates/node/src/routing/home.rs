@@ -4,10 +4,17 @@
 //! and write with [`ErrorKind::NotLeader`](crate::ErrorKind::NotLeader), so that they are forwarded.
 
 use dolerite_cluster::Stay;
+use dolerite_store::Database;
 
 use crate::{ErrorKind, Result, Session};
 
 pub(super) const OBJECTS_LEFT_BEHIND: &str = "this session's temporary objects were lost when its database moved to another shard or node; connect again";
+
+/// The end of a copy counts as a commit there, but not in the copy that goes on.
+fn last_commit(copy: &Database) -> u64 {
+    let commit = copy.commit_number();
+    commit.saturating_sub(copy.is_dropped().into())
+}
 
 impl Session {
     /// `has_caught_up` is with shard 0, since the session's first request arrived.
@@ -63,9 +70,7 @@ impl Session {
         self.cache = None;
         let route = self.route();
         route.is_fresh = false;
-        if !old.is_dropped() {
-            route.floor = route.floor.max(old.commit_number());
-        }
+        route.floor = route.floor.max(last_commit(&old));
         Ok(engine.is_some())
     }
 
@@ -91,10 +96,12 @@ impl Session {
 
     /// The newest commit that it would read, or has seen on another node.
     pub fn applied_commit(&self) -> u64 {
-        match &self.route {
-            Some(route) if self.has_left() => route.floor,
-            _ => self.engine.database().commit_number(),
-        }
+        let floor = self
+            .route
+            .as_ref()
+            .filter(|_| self.has_left())
+            .map_or(0, |route| route.floor);
+        floor.max(last_commit(self.engine.database()))
     }
 
     /// Makes [`Session::applied_commit`] current for a database that this node lacks.

@@ -44,7 +44,7 @@ pub struct Applied<'a> {
     pub pages: Option<&'a [u32]>,
 }
 
-type Listener = Box<dyn Fn(&Applied<'_>) + Send>;
+type Listener = Box<dyn Fn(&Applied<'_>) -> bool + Send>;
 
 pub struct Database {
     id: u64,
@@ -218,6 +218,14 @@ impl Database {
 
     /// Calls `listener` on the committer's thread for each commit, before its receipt succeeds.
     pub fn listen(&self, listener: impl Fn(&Applied<'_>) + Send + 'static) {
+        self.listen_while(move |applied| {
+            listener(applied);
+            true
+        });
+    }
+
+    /// The same, until it returns false.
+    pub(crate) fn listen_while(&self, listener: impl Fn(&Applied<'_>) -> bool + Send + 'static) {
         self.listeners.lock().push(Box::new(listener));
     }
 
@@ -299,9 +307,7 @@ impl Database {
     }
 
     fn tell_listeners(&self, applied: &Applied<'_>) {
-        for listener in self.listeners.lock().iter() {
-            listener(applied);
-        }
+        self.listeners.lock().retain(|listener| listener(applied));
     }
 
     /// Frees what readers have let go of, and unmaps the file if the database is not in use at all.

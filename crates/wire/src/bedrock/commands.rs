@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use dolerite_node::jobs::{Command, Reply as JobsReply, Take};
-use dolerite_node::{ErrorKind, Session, timeout};
+use dolerite_node::{Session, timeout};
 
 use super::cache;
 use super::connection::{Answer, Connection, departure};
@@ -99,11 +99,6 @@ fn write_deadline(request: &Request, deadline: Instant) -> Result<Instant, Reply
     Ok(limit.map_or(deadline, |limit| deadline.min(Instant::now() + limit)))
 }
 
-/// Another database may have been made in its place.
-fn is_dropped(session: &mut Session) -> bool {
-    matches!(session.check_rights(), Err(error) if error.kind() == ErrorKind::UnknownDatabase)
-}
-
 impl Connection {
     pub async fn run(&mut self, request: &Request, action: Action) -> Answer {
         let began = Instant::now();
@@ -167,7 +162,8 @@ impl Connection {
     }
 
     async fn open_session(&mut self) -> Result<(), Reply> {
-        self.session.take_if(is_dropped);
+        // Another database may have been made in its place.
+        self.session.take_if(Session::is_dropped);
         if self.session.is_none() {
             let identity = self
                 .identity
@@ -190,7 +186,7 @@ impl Connection {
         request: &Request,
         deadline: Instant,
     ) -> Result<Reply, Reply> {
-        self.cache.take_if(|cache| is_dropped(cache.session()));
+        self.cache.take_if(|cache| cache.session().is_dropped());
         let cache = match &mut self.cache {
             Some(cache) => cache,
             none => {
