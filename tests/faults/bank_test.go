@@ -6,28 +6,29 @@ package faults
 import (
 	"context"
 	"fmt"
-	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 )
 
 const (
-	accounts   = 8
-	allMoney   = 100 * accounts
-	bankSchema = `
+	accounts = 8
+	allMoney = 100 * accounts
+)
+
+// Each transfer also writes `bulk` random bytes.
+func bankSchema(bulk int) string {
+	return fmt.Sprintf(`
 		CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance INTEGER NOT NULL CHECK (balance >= 0));
 		INSERT INTO accounts VALUES (0, 100), (1, 100), (2, 100), (3, 100), (4, 100), (5, 100), (6, 100), (7, 100);
 		CREATE TABLE transfers (
 			number INTEGER NOT NULL, payer INTEGER, payee INTEGER, amount INTEGER,
-			at TEXT DEFAULT CURRENT_TIMESTAMP, luck INTEGER DEFAULT (random()), bulk BLOB DEFAULT (randomblob(20000)))`
-)
+			at TEXT DEFAULT CURRENT_TIMESTAMP, luck INTEGER DEFAULT (random()), bulk BLOB DEFAULT (randomblob(%d)))`, bulk)
+}
 
 type bank struct {
-	t    *testing.T
-	lock sync.Mutex
-	// By the transfer's number.
-	fates []fate
+	t *testing.T
+	ledger
 }
 
 func (b *bank) step(c *client) {
@@ -35,18 +36,13 @@ func (b *bank) step(c *client) {
 		_ = c.attempt(b.audit)
 		return
 	}
-	b.lock.Lock()
-	number := len(b.fates)
-	b.fates = append(b.fates, refused)
-	b.lock.Unlock()
+	number := b.next()
 	_ = c.attempt(func(ctx context.Context, conn *pgx.Conn) error {
 		if err := transfer(ctx, conn, c, number); err != nil {
 			return err
 		}
 		_, err := conn.Exec(ctx, "COMMIT")
-		b.lock.Lock()
-		defer b.lock.Unlock()
-		b.fates[number] = fateOf(err)
+		b.settle(number, fateOf(err), c.node)
 		return err
 	})
 }
@@ -84,7 +80,7 @@ func (b *bank) audit(ctx context.Context, conn *pgx.Conn) error {
 
 // reconcile holds the books of one node to what every client was told.
 func (b *bank) reconcile(ctx context.Context, conn *pgx.Conn) error {
-	balances, times := [accounts]int{}, make([]int, len(b.fates))
+	balances, times := [accounts]int{}, map[int]int{}
 	var number, payer, payee, amount int
 	rows, _ := conn.Query(ctx, "SELECT number, payer, payee, amount FROM transfers")
 	_, err := pgx.ForEachRow(rows, []any{&number, &payer, &payee, &amount}, func() error {
@@ -96,10 +92,8 @@ func (b *bank) reconcile(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	for number, fate := range b.fates {
-		if times[number] > 1 || fate == committed && times[number] == 0 || fate == refused && times[number] == 1 {
-			return fmt.Errorf("transfer %d was made %d times, but its client was told fate %d", number, times[number], fate)
-		}
+	if err := b.compare(times); err != nil {
+		return err
 	}
 	var id, balance int
 	rows, _ = conn.Query(ctx, "SELECT id, balance FROM accounts")
@@ -110,11 +104,4 @@ func (b *bank) reconcile(ctx context.Context, conn *pgx.Conn) error {
 		return nil
 	})
 	return err
-}
-
-func (b *bank) counts() (counts [3]int) {
-	for _, fate := range b.fates {
-		counts[fate]++
-	}
-	return
 }

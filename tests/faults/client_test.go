@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -12,6 +13,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
+
+// How long a client waits for an answer.
+const patience = 15 * time.Second
 
 type fate int
 
@@ -32,6 +36,8 @@ type client struct {
 	random *rand.Rand
 	access
 	conn *pgx.Conn
+	// In place of `conn`, for another protocol.
+	other io.Closer
 }
 
 // fateOf is what the client may conclude from the answer to a statement that commits.
@@ -49,7 +55,7 @@ func fateOf(err error) fate {
 
 // attempt runs `work` if it can connect. A failure ends the connection.
 func (c *client) attempt(work func(context.Context, *pgx.Conn) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var err error
 	if c.conn == nil {
@@ -71,10 +77,21 @@ func (c *client) attempt(work func(context.Context, *pgx.Conn) error) error {
 	return err
 }
 
+func (c *client) execute(script string) error {
+	return c.attempt(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, script)
+		return err
+	})
+}
+
 func (c *client) disconnect() {
 	if c.conn != nil {
 		_ = c.conn.PgConn().Conn().Close()
 		c.conn = nil
+	}
+	if c.other != nil {
+		_ = c.other.Close()
+		c.other = nil
 	}
 }
 
@@ -109,8 +126,8 @@ func (c *cluster) use(n *node, to access, work func(context.Context, *pgx.Conn) 
 }
 
 func (c *cluster) execute(to access, script string) {
-	c.use(c.nodes[0], to, func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, script)
-		return err
-	})
+	c.t.Helper()
+	one := client{node: c.nodes[0], access: to}
+	defer one.disconnect()
+	c.must(one.execute(script))
 }

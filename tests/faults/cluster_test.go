@@ -32,6 +32,8 @@ type cluster struct {
 	flags []string
 	// The routing rules that drop packets now.
 	cuts [][]string
+	// If there is one, the node whose process the nemesis does not end.
+	spared *node
 }
 
 type status struct {
@@ -45,13 +47,24 @@ type status struct {
 
 var web = http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 
+func scratch(t *testing.T) string {
+	if *keep == "" {
+		return t.TempDir()
+	}
+	folder, err := os.MkdirTemp(*keep, t.Name())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return folder
+}
+
 func startCluster(t *testing.T, size int, flags ...string) *cluster {
 	if interfaces, _ := net.Interfaces(); len(interfaces) != 1 {
 		t.Fatal("this changes routes, so it must have a network of its own: use tests/faults/run")
 	}
 	c := &cluster{t: t, flags: flags}
 	c.must(os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0))
-	folder := t.TempDir()
+	folder := scratch(t)
 	t.Cleanup(c.dismantle)
 	for number := range size {
 		name := fmt.Sprintf("n%d", number)
@@ -85,7 +98,7 @@ func (n *node) inside(words ...string) []string {
 }
 
 func (c *cluster) wire(n *node, gateway string) {
-	n.holder = exec.Command("sleep", "7200")
+	n.holder = exec.Command("sleep", "infinity")
 	n.holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
 	c.must(n.holder.Start())
 	c.run("ip", "link", "add", n.name, "type", "veth", "peer", "name", "eth0", "netns", fmt.Sprint(n.holder.Process.Pid))
@@ -102,12 +115,17 @@ func (c *cluster) start(n *node) {
 	for _, other := range c.nodes {
 		peers = append(peers, other.host+":"+peerPort)
 	}
-	words := n.inside(os.Getenv("DOLERITE"), "serve", "--data", n.data, "--node", n.name, "--insecure",
-		"--pg", n.host+":5433", "--http", n.host+":8433", "--peer", "0.0.0.0:"+peerPort,
+	c.serve(n, append([]string{
+		"--node", n.name, "--peer", "0.0.0.0:" + peerPort,
 		"--join", strings.Join(peers, ","), "--cluster-secret", "only for this test",
 		// So that checkpoints and snapshots happen in a short run.
-		"--checkpoint-log-size", "1MiB", "--retained-log", "0")
-	words = append(words, c.flags...)
+		"--checkpoint-log-size", "1MiB", "--retained-log", "0",
+	}, c.flags...)...)
+}
+
+func (c *cluster) serve(n *node, flags ...string) {
+	words := append(n.inside(os.Getenv("DOLERITE"), "serve", "--data", n.data, "--insecure", "--pg", n.host+":5433",
+		"--http", n.host+":8433", "--redis", n.host+":6380", "--bedrock", n.host+":8888"), flags...)
 	log, err := os.OpenFile(n.data+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	c.must(err)
 	defer log.Close()
@@ -137,7 +155,7 @@ func (c *cluster) dismantle() {
 		c.run("ip", "link", "delete", n.name)
 		c.must(n.holder.Process.Kill())
 		_ = n.holder.Wait()
-		if c.t.Failed() {
+		if c.t.Failed() && *keep == "" {
 			log, _ := os.ReadFile(n.data + ".log")
 			c.t.Logf("%s's log:\n%s", n.name, log)
 		}
@@ -195,9 +213,11 @@ func (c *cluster) leader(random *rand.Rand) *node {
 
 func (c *cluster) waitUntilHealthy() {
 	for _, n := range c.nodes {
-		c.eventually(n.name+" is healthy", func() bool {
-			reply, err := web.Get("http://" + n.host + ":8433/health")
-			return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
-		})
+		c.eventually(n.name+" is healthy", n.isHealthy)
 	}
+}
+
+func (n *node) isHealthy() bool {
+	reply, err := web.Get("http://" + n.host + ":8433/health")
+	return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
 }

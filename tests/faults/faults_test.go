@@ -18,6 +18,7 @@ var (
 	seconds = flag.Int("seconds", 1, "go through every kind of fault until this long has passed")
 	size    = flag.Int("nodes", 3, "the size of the cluster")
 	seed    = flag.Uint64("seed", rand.Uint64(), "decides the faults and the clients' choices")
+	keep    = flag.String("keep", "", "a folder in which to leave the nodes' data and logs")
 )
 
 func seeded(t *testing.T) *rand.Rand {
@@ -27,7 +28,7 @@ func seeded(t *testing.T) *rand.Rand {
 
 func TestEveryPromiseHoldsUnderFaults(t *testing.T) {
 	random, c := seeded(t), startCluster(t, *size)
-	c.execute(app, registersSchema+";"+bankSchema)
+	c.execute(app, registersSchema+";"+bankSchema(20000))
 	registers, books := newHistory(), &bank{t: t}
 	stopRegisters := c.crowd(3, app, random, func(one *client) { registers.step(one, *size) })
 	stopBank := c.crowd(2, app, random, books.step)

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -12,6 +13,10 @@ type fault struct {
 	name string
 	// Returns what undoes it, besides mending the network.
 	begin func(c *cluster, victim *node) func()
+}
+
+func (f fault) isEnding() bool {
+	return slices.ContainsFunc(endings, func(other fault) bool { return other.name == f.name })
 }
 
 func restartAfter(signal syscall.Signal) func(*cluster, *node) func() {
@@ -39,23 +44,31 @@ var isolation = fault{"isolate", partition(func(c *cluster, victim, other *node)
 	c.cut(other, victim)
 })}
 
-var allFaults = []fault{
-	isolation,
+var blackout = fault{"kill -9 everyone, not only", func(c *cluster, _ *node) func() {
+	for _, n := range c.nodes {
+		c.must(n.server.Process.Kill())
+	}
+	for _, n := range c.nodes {
+		c.end(n, syscall.SIGKILL)
+		c.start(n)
+	}
+	return func() {}
+}}
+
+var allFaults = slices.Concat(endings, []fault{blackout}, disturbances)
+
+// These end the victim's process.
+var endings = []fault{
 	{"kill -9", restartAfter(syscall.SIGKILL)},
 	{"SIGTERM", restartAfter(syscall.SIGTERM)},
+}
+
+// These end no process.
+var disturbances = []fault{
+	isolation,
 	{"SIGSTOP", func(c *cluster, victim *node) func() {
 		c.must(victim.server.Process.Signal(syscall.SIGSTOP))
 		return func() { c.must(victim.server.Process.Signal(syscall.SIGCONT)) }
-	}},
-	{"kill -9 everyone, not only", func(c *cluster, _ *node) func() {
-		for _, n := range c.nodes {
-			c.must(n.server.Process.Kill())
-		}
-		for _, n := range c.nodes {
-			c.end(n, syscall.SIGKILL)
-			c.start(n)
-		}
-		return func() {}
 	}},
 	{"drop every packet from", partition(func(c *cluster, victim, other *node) { c.cut(victim, other) })},
 	// A node sends on connections that it opens, so with these its messages go one way only.
@@ -80,6 +93,9 @@ func (c *cluster) torment(faults []fault, length time.Duration, random *rand.Ran
 			victim := c.leader(random)
 			if random.IntN(4) == 0 {
 				victim = c.nodes[random.IntN(len(c.nodes))]
+			}
+			if faults[choice].isEnding() && victim == c.spared {
+				victim = c.nodes[(slices.Index(c.nodes, victim)+1+random.IntN(len(c.nodes)-1))%len(c.nodes)]
 			}
 			c.t.Logf("%5.1f s: %s %s", time.Since(began).Seconds(), faults[choice].name, victim.name)
 			undo := faults[choice].begin(c, victim)

@@ -3,7 +3,6 @@ package faults
 // The same clients and faults on six nodes and eight shards, while their databases move and replicas are rebuilt.
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -11,8 +10,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 const shardCount = 8
@@ -26,28 +23,28 @@ var replacement = fault{"remove and replace", func(c *cluster, victim *node) fun
 	return func() { c.start(victim) }
 }}
 
+// mover sends one of the databases to another shard now and then.
+func mover(moves *atomic.Int64, shards int, databases ...string) func(*client) {
+	return func(one *client) {
+		time.Sleep(time.Duration(one.random.IntN(4000)) * time.Millisecond)
+		database := databases[one.random.IntN(len(databases))]
+		if one.execute(fmt.Sprintf("ALTER DATABASE %s SET SHARD %d", database, one.random.IntN(shards))) == nil {
+			moves.Add(1)
+		}
+	}
+}
+
 func TestEveryPromiseHoldsWhileDatabasesAndReplicasMove(t *testing.T) {
 	// Most faults last longer than a node is waited for.
 	random, c := seeded(t), startCluster(t, 6, "--shards", fmt.Sprint(shardCount), "--rebuild-after", "1500ms")
 	toBooks := access{database: "bank"}
 	c.execute(app, registersSchema+"; CREATE DATABASE bank")
-	c.execute(toBooks, bankSchema)
+	c.execute(toBooks, bankSchema(20000))
 	registers, books, moves := newHistory(), &bank{t: t}, atomic.Int64{}
-	move := func(one *client) {
-		time.Sleep(time.Duration(one.random.IntN(4000)) * time.Millisecond)
-		database := []string{"app", "bank"}[one.random.IntN(2)]
-		err := one.attempt(func(ctx context.Context, conn *pgx.Conn) error {
-			_, err := conn.Exec(ctx, fmt.Sprintf("ALTER DATABASE %s SET SHARD %d", database, one.random.IntN(shardCount)))
-			return err
-		})
-		if err == nil {
-			moves.Add(1)
-		}
-	}
 	stops := []func(){
 		c.crowd(2, app, random, func(one *client) { registers.step(one, len(c.nodes)) }),
 		c.crowd(1, toBooks, random, books.step),
-		c.crowd(1, app, random, move),
+		c.crowd(1, app, random, mover(&moves, shardCount, "app", "bank")),
 	}
 	c.torment(append(slices.Clone(allFaults), replacement), time.Duration(*seconds)*time.Second, random)
 	for _, stop := range stops {
