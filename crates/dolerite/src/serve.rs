@@ -192,6 +192,9 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
     if let Some(address) = node.peer_address() {
         lines.push(format!("  peer {address} as node {}", node.name()));
     }
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that the server is ready: {error}");
+    }
     lines.push("Ready".to_owned());
     // A closed standard output is no reason not to serve.
     let _ = writeln!(std::io::stdout(), "{}", lines.join("\n"));
