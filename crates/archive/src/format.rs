@@ -1,14 +1,14 @@
 //! The archive's objects: their names, and their bytes.
 //!
 //! ```text
-//! sealed:    magic [8] | version u32 | length u32 | postcard body | checksum u64
 //! segment:   sealed SegmentHeader | one Zstandard frame of (length u32 | payload) for each entry
 //! manifest:  sealed Manifest
 //! pack:      Zstandard frames, which the manifest finds and checks
 //! ```
+//!
+//! A [`sealed`] body is in postcard's encoding.
 
-use bytes::{Buf, BufMut};
-use dolerite_store::{Custody, State};
+use dolerite_store::{Custody, State, sealed};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -181,12 +181,7 @@ pub(crate) fn checksum(bytes: &[u8]) -> u64 {
 
 pub(crate) fn seal(magic: &[u8; 8], value: &impl Serialize) -> Vec<u8> {
     let body = postcard::to_stdvec(value).expect("it is plain data");
-    let mut output = magic.to_vec();
-    output.put_u32_le(VERSION);
-    output.put_u32_le(u32::try_from(body.len()).expect("bodies are far below 4 GiB"));
-    output.put_slice(&body);
-    output.put_u64_le(checksum(&output));
-    output
+    sealed::seal(magic, VERSION, &body)
 }
 
 /// Decodes the start of the object `name`, and also returns the rest.
@@ -196,15 +191,8 @@ pub(crate) fn unseal<'a, T: DeserializeOwned>(
     magic: &[u8; 8],
     bytes: &'a [u8],
 ) -> Result<(T, &'a [u8])> {
-    let open = || {
-        let mut input = bytes.strip_prefix(magic)?;
-        let (version, length) = (input.try_get_u32_le().ok()?, input.try_get_u32_le().ok()?);
-        let body = input.split_off(..length as usize)?;
-        let expected = checksum(&bytes[..bytes.len() - input.len()]);
-        (input.try_get_u64_le().ok()? == expected).then_some((version, body, input))
-    };
     let damaged = || bucket.damaged(name, "it is cut short, or its checksum is wrong");
-    let (version, body, rest) = open().ok_or_else(damaged)?;
+    let (version, body, rest) = sealed::open(magic, bytes).ok_or_else(damaged)?;
     if version > VERSION {
         let object = bucket.url_of(name);
         return Err(Error::NewerFormat { object, version });

@@ -7,6 +7,8 @@ mod exit;
 mod help;
 mod limits;
 mod logging;
+mod output;
+mod process;
 mod remote;
 mod restore;
 mod security;

@@ -1,19 +1,18 @@
-//! `dolerite restore`, which makes a new data folder from a backup, and `verify --backup`, which tries it.
+//! `dolerite restore`, which makes a new data folder from a backup.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use bytesize::ByteSize;
 use dolerite_archive::{Bucket, Point, Progress, Restored, Selection, State, Time};
-use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, States, inspect, read_directory};
+use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, States, read_directory};
 use indicatif::ProgressBar;
 
 use crate::backup::S3Arguments;
-use crate::serve::allow_many_descriptors;
-use crate::status::print;
-use crate::transfer::{progress_bar, remove_if_interrupted};
+use crate::output::{print, progress_bar};
+use crate::process::allow_many_descriptors;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -96,7 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// Also returns the names of those of the server's databases whose states it did not pass.
-fn restore(
+pub fn restore(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,
@@ -127,61 +126,7 @@ fn restore(
     Ok((restored, unmatched.collect()))
 }
 
-/// Restores into a folder in `scratch`, has SQLite check each file, and compares with the server's states.
-pub fn verify(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> Result<()> {
-    let shards = server.unwrap_or_default();
-    for states in shards {
-        match bucket
-            .of_shard(states.layout, states.shard)
-            .wait_for_entry(states.before_index - 1)
-        {
-            // The comparison says what is lacking.
-            Ok(()) | Err(dolerite_archive::Error::Behind(_)) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    let unusable = || format!("cannot make a folder in {} (--scratch)", scratch.display());
-    let folder =
-        tempfile::TempDir::with_prefix_in("dolerite-verify-", scratch).with_context(unusable)?;
-    remove_if_interrupted(folder.path())?;
-    let selection = Selection {
-        point: Point::Latest,
-        database: None,
-        companions: Vec::new(),
-        by_index: shards
-            .iter()
-            .map(|states| (states.shard, states.after_index))
-            .collect(),
-        directory: (PLACEMENT_DATABASE, read_directory),
-    };
-    let (restored, unmatched) = restore(bucket, folder.path(), &selection, shards)?;
-    if let Some(began) = restored.unfinished_timeline {
-        bail!("{}", unfinished(began));
-    }
-    ensure!(
-        unmatched.is_empty(),
-        "the backup does not have what the server has: {}",
-        unmatched.join(", ")
-    );
-    for name in restored.databases.iter().map(|database| &database.name) {
-        let path = folder.path().join(format!("databases/{name}.db"));
-        let problem = inspect::first_problem(&path).unwrap_or_else(|error| Some(error.to_string()));
-        if let Some(problem) = problem {
-            bail!("database \"{name}\" is corrupt in the backup: {problem}");
-        }
-    }
-    let comparison = match server {
-        Some(_) => "and has what the server has",
-        None => "as recorded. To compare it with a running server too, pass --server",
-    };
-    print(&format!(
-        "The backup restores to {}, {comparison}",
-        point_of(&restored)
-    ));
-    Ok(())
-}
-
-fn point_of(
+pub fn point_of(
     Restored {
         time,
         timeline,
@@ -192,7 +137,7 @@ fn point_of(
     format!("{time} (timeline {timeline}, entry {index})")
 }
 
-fn unfinished(began: Time) -> String {
+pub fn unfinished(began: Time) -> String {
     format!(
         "the timeline that began at {began} has no complete snapshot, so none of its commits can be restored"
     )

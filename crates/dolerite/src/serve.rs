@@ -1,6 +1,6 @@
 //! `dolerite serve`: starts a node and its listeners, and stops it on a signal.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -11,7 +11,6 @@ use anyhow::{Context, Result, anyhow};
 use dolerite_node::{Config, FIRST_DATABASE, Frontend, Node, Socket};
 use dolerite_wire::tls::{Protocol, Tls};
 use dolerite_wire::{bedrock, http, postgres, redis};
-use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
@@ -19,6 +18,8 @@ use crate::backup::BackupArguments;
 use crate::cluster::flags::ClusterArguments;
 use crate::limits::LimitArguments;
 use crate::logging::LogArguments;
+use crate::output::print;
+use crate::process::{allow_many_descriptors, stop_on_panic};
 use crate::security::SecurityArguments;
 
 #[derive(clap::Args)]
@@ -196,8 +197,7 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
         tracing::warn!("cannot tell systemd that the server is ready: {error}");
     }
     lines.push("Ready".to_owned());
-    // A closed standard output is no reason not to serve.
-    let _ = writeln!(std::io::stdout(), "{}", lines.join("\n"));
+    print(&lines.join("\n"));
     Ok(())
 }
 
@@ -226,20 +226,4 @@ fn listen<F: Future<Output = ()> + Send + 'static>(
         })
     };
     address.map(bind).transpose()
-}
-
-/// A broken invariant must not leave the other threads serving. The log has everything.
-fn stop_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
-}
-
-/// The usual soft limit is far below `--max-connections`.
-pub fn allow_many_descriptors() -> Result<()> {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
 }

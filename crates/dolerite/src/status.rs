@@ -1,10 +1,9 @@
 //! `dolerite status`: how a running server stands.
 
-use std::io::Write;
-
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use crate::output::{items, print, table, text};
 use crate::remote::RemoteArguments;
 
 #[derive(clap::Args)]
@@ -14,23 +13,6 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     remote: RemoteArguments,
-}
-
-/// What was done stands whether or not anyone is listening.
-pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
-}
-
-pub fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => "-".to_owned(),
-        other => other.to_string(),
-    }
-}
-
-pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 /// Fails if the server cannot serve, so that a script can tell.
@@ -135,18 +117,4 @@ pub fn nodes_table(status: &Value) -> String {
         columns.iter().map(cell).collect()
     };
     table(columns, items(&first["members"]).map(row))
-}
-
-fn table(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let heading = Vec::from_iter(columns.iter().map(|column| column.to_uppercase()));
-    let rows = Vec::from_iter([heading].into_iter().chain(rows));
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    Vec::from_iter(rows.iter().map(line)).join("\n")
 }

@@ -1,13 +1,17 @@
-//! `dolerite verify`: has a running server check its databases, and that its replicas agree.
+//! `dolerite verify`: has a running server check its databases and replicas, or tries a backup.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use dolerite_archive::{Bucket, Point, Selection};
+use dolerite_node::{PLACEMENT_DATABASE, States, inspect, read_directory};
 use serde_json::{Value, json};
 
 use crate::backup::S3Arguments;
+use crate::output::{items, print, text};
+use crate::process::remove_if_interrupted;
 use crate::remote::RemoteArguments;
-use crate::status::{items, print, text};
+use crate::restore::{point_of, restore, unfinished};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,7 +39,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => None,
     };
     let scratch = arguments.scratch.clone().unwrap_or_else(std::env::temp_dir);
-    crate::restore::verify(&bucket, &scratch, states.as_deref())
+    check_backup(&bucket, &scratch, states.as_deref())
 }
 
 fn check_server(arguments: &Arguments) -> Result<Value> {
@@ -59,4 +63,58 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
         verdict["databases"]
     ));
     Ok(verdict)
+}
+
+/// Restores into a folder in `scratch`, has SQLite check each file, and compares with the server's states.
+fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> Result<()> {
+    let shards = server.unwrap_or_default();
+    for states in shards {
+        match bucket
+            .of_shard(states.layout, states.shard)
+            .wait_for_entry(states.before_index - 1)
+        {
+            // The comparison says what is lacking.
+            Ok(()) | Err(dolerite_archive::Error::Behind(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let unusable = || format!("cannot make a folder in {} (--scratch)", scratch.display());
+    let folder =
+        tempfile::TempDir::with_prefix_in("dolerite-verify-", scratch).with_context(unusable)?;
+    remove_if_interrupted(folder.path())?;
+    let selection = Selection {
+        point: Point::Latest,
+        database: None,
+        companions: Vec::new(),
+        by_index: shards
+            .iter()
+            .map(|states| (states.shard, states.after_index))
+            .collect(),
+        directory: (PLACEMENT_DATABASE, read_directory),
+    };
+    let (restored, unmatched) = restore(bucket, folder.path(), &selection, shards)?;
+    if let Some(began) = restored.unfinished_timeline {
+        bail!("{}", unfinished(began));
+    }
+    ensure!(
+        unmatched.is_empty(),
+        "the backup does not have what the server has: {}",
+        unmatched.join(", ")
+    );
+    for name in restored.databases.iter().map(|database| &database.name) {
+        let path = folder.path().join(format!("databases/{name}.db"));
+        let problem = inspect::first_problem(&path).unwrap_or_else(|error| Some(error.to_string()));
+        if let Some(problem) = problem {
+            bail!("database \"{name}\" is corrupt in the backup: {problem}");
+        }
+    }
+    let comparison = match server {
+        Some(_) => "and has what the server has",
+        None => "as recorded. To compare it with a running server too, pass --server",
+    };
+    print(&format!(
+        "The backup restores to {}, {comparison}",
+        point_of(&restored)
+    ));
+    Ok(())
 }

@@ -7,8 +7,9 @@ use dolerite_engine::Control;
 use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
 
+use crate::Result;
 use crate::monitor::Activity;
-use crate::{Error, ErrorKind, Result};
+use crate::random::random;
 
 /// Lets a client cancel its session's statement from another connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +55,7 @@ impl Clients {
     }
 
     fn insert(&self, control: Arc<Control>, activity: Option<Arc<Activity>>) -> Result<CancelKey> {
-        let secret =
-            getrandom::u32().map_err(|e| Error::new(ErrorKind::Internal, e.to_string()))?;
+        let secret = u32::from_le_bytes(random()?);
         let mut inner = self.inner.lock();
         if inner.is_stopping {
             return Err(dolerite_store::Error::Closed.into());

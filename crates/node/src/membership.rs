@@ -10,8 +10,9 @@ use dolerite_store::Shard;
 use dolerite_store::disk::OsDisk;
 
 use crate::databases::is_for_clients;
+use crate::folder::lock_folder;
 use crate::history::from_archive;
-use crate::node::{lock_folder, no_thread};
+use crate::node::no_thread;
 use crate::shards::{Shards, backup_owner};
 use crate::{Action, Config, Error, ErrorKind, FIRST_DATABASE, Identity, Node, Result, timeout};
 

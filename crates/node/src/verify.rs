@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dolerite_cluster::{DatabaseCheck, NodeCheck, Phase, Placement};
+use dolerite_services::{sql, statement};
 use dolerite_store::Database;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,7 @@ use crate::membership::cluster_error;
 use crate::routing::{Chore, Fruit, mismatch};
 use crate::runtime::current_lane;
 use crate::shards::Held;
-use crate::{Action, Identity, Node, Result, Scope, Statement, Value, Values};
+use crate::{Action, Identity, Node, Result};
 
 #[derive(Serialize)]
 pub struct Verdict {
@@ -137,21 +138,13 @@ impl Node {
 
     async fn check_integrity(held: &Held, database: &Arc<Database>) -> Result<Vec<String>> {
         let mut session = held.engine.session_on(database, current_lane());
-        let check = Statement::new("PRAGMA integrity_check");
-        let cursor = session
-            .execute(&check, &Values::new(), Scope::Alone)
-            .await?;
-        let mut problems = Vec::new();
-        while let Some(row) = session.next_row(&cursor)? {
-            match row.get(0) {
-                Value::Text(b"ok") => {}
-                Value::Text(problem) => {
-                    problems.push(String::from_utf8_lossy(problem).into_owned())
-                }
-                _ => {}
-            }
-        }
-        session.finish(cursor);
+        let (check, mut problems) = (statement!("PRAGMA integrity_check"), Vec::new());
+        sql::each_row(&mut session, check, &[], |row| {
+            let line = String::from_utf8_lossy(sql::bytes(row.get(0)));
+            problems.extend((line != "ok").then(|| line.into_owned()));
+            Ok(())
+        })
+        .await?;
         Ok(problems)
     }
 }

@@ -95,3 +95,15 @@ pub fn integer(value: Value<'_>) -> Option<i64> {
         _ => None,
     }
 }
+
+/// The text of a value that is UTF-8 text.
+pub fn as_text(value: Value<'_>) -> Option<&str> {
+    match value {
+        Value::Text(bytes) => str::from_utf8(bytes).ok(),
+        _ => None,
+    }
+}
+
+pub fn text(text: &str) -> Value<'_> {
+    Value::Text(text.as_bytes())
+}

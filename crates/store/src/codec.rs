@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 use twox_hash::XxHash3_64;
 
-use crate::{Error, Handle, Result};
+use crate::{Error, Handle, Result, sealed};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
@@ -40,14 +40,8 @@ pub(crate) fn take_name<'a>(input: &mut &'a [u8]) -> Decoded<&'a str> {
     Ok(name)
 }
 
-/// Wraps `body` as: magic, format version, length, body, checksum of all that.
 pub(crate) fn seal(magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
-    let mut output = magic.to_vec();
-    output.put_u32_le(FORMAT_VERSION);
-    output.put_u32_le(u32::try_from(body.len()).expect("bodies are far below 4 GiB"));
-    output.put_slice(body);
-    output.put_u64_le(checksum(0, &output));
-    output
+    sealed::seal(magic, FORMAT_VERSION, body)
 }
 
 /// Decodes the body of what [`seal`] made, read from the start of `file`.
@@ -57,17 +51,10 @@ pub(crate) fn unseal<T>(
     bytes: &[u8],
     decode: impl FnOnce(&mut &[u8]) -> Decoded<T>,
 ) -> Result<T> {
-    let open = || {
-        let mut input = bytes.strip_prefix(magic).ok_or(Malformed)?;
-        let version = input.try_get_u32_le()?;
-        let length = input.try_get_u32_le()? as usize;
-        let body = take(&mut input, length)?;
-        let expected = checksum(0, &bytes[..bytes.len() - input.len()]);
-        let is_intact = input.try_get_u64_le()? == expected;
-        is_intact.then_some((version, body)).ok_or(Malformed)
-    };
     let damaged = |Malformed| file.damaged(0, "its header or checksum is wrong");
-    let (version, mut body) = open().map_err(damaged)?;
+    let (version, mut body, _) = sealed::open(magic, bytes)
+        .ok_or(Malformed)
+        .map_err(damaged)?;
     if version > FORMAT_VERSION {
         let path = file.path().to_owned();
         return Err(Error::NewerFormat { path, version });

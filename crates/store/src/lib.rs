@@ -54,6 +54,7 @@ mod recovery;
 mod redo;
 mod replay;
 mod replication;
+pub mod sealed;
 mod shard;
 mod snapshot;
 mod staged;

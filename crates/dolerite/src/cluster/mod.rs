@@ -1,15 +1,16 @@
 //! `dolerite cluster`: looks at a cluster's members, and changes them.
 
 pub mod flags;
+mod recover;
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use serde_json::json;
 
+use crate::output::print;
 use crate::remote::RemoteArguments;
-use crate::status::{nodes_table, print};
+use crate::status::nodes_table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -73,7 +74,7 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
             data,
             shard,
             accept_loss,
-        } => return recover(data, shard, *accept_loss),
+        } => return recover::run(data, shard, *accept_loss),
         Command::List => None,
         Command::Remove { node } => Some(json!({"action": "remove", "node": node})),
         Command::Handover { node, shard } => {
@@ -97,59 +98,5 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
         eprintln!("Its replicas are still moving, which goes on if this is interrupted");
     }
     print("Done");
-    Ok(())
-}
-
-fn recover(data: &Path, shards: &[u32], for_real: bool) -> Result<()> {
-    let (survivor, _lock) = dolerite_node::open_survivor(data)?;
-    for remains in survivor.remains() {
-        let whose = if survivor.is_sharded {
-            format!("shard {}'s", remains.shard)
-        } else {
-            "the".to_owned()
-        };
-        print(&format!(
-            "Node {} has {whose} log up to term {}, entry {}, of which {} are known to be committed.",
-            survivor.name, remains.last_term, remains.last_index, remains.committed
-        ));
-    }
-    print(
-        "Acknowledged writes that had not reached it are lost if the cluster goes on from here, and writes that \
-         were never acknowledged may appear.",
-    );
-    if !for_real {
-        bail!(
-            "nothing was changed; choose the survivor with the highest term, and then the highest \
-             entry, and run this there with --accept-loss"
-        );
-    }
-    ensure!(
-        !survivor.is_sharded || !shards.is_empty(),
-        "nothing was changed; name the shards that have lost their majority with --shard"
-    );
-    let shards = BTreeSet::from_iter(
-        shards
-            .iter()
-            .copied()
-            .chain((!survivor.is_sharded).then_some(0)),
-    );
-    let remains = survivor.remains();
-    if let Some(lacking) = shards
-        .iter()
-        .find(|&&shard| remains.iter().all(|one| one.shard != shard))
-    {
-        bail!("nothing was changed; this node has no copy of shard {lacking}");
-    }
-    shards
-        .into_iter()
-        .try_for_each(|shard| survivor.recover(shard))?;
-    print(match survivor.is_sharded {
-        true => {
-            "It is now their only voter. Start the survivors, and remove the lost nodes with `dolerite cluster remove`."
-        }
-        false => {
-            "It is now a cluster of its own. Start it, then let the others join with empty data folders."
-        }
-    });
     Ok(())
 }

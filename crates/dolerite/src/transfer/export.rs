@@ -1,7 +1,7 @@
 //! `dolerite export`. The file gets its name only once it is whole and on disk.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,7 +9,8 @@ use bytesize::ByteSize;
 use tempfile::{TempDir, TempPath};
 
 use super::source::companion;
-use super::{progress_bar, remove_if_interrupted};
+use crate::output::{print, progress_bar};
+use crate::process::remove_if_interrupted;
 use crate::remote::{RemoteArguments, file_route};
 
 #[derive(clap::Args)]
@@ -28,12 +29,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (name, file) = (&arguments.name, arguments.file.display());
     let size = export(arguments).with_context(|| format!("cannot export {name} to {file}"))?;
-    // The export stands whether or not anyone is listening.
-    let _ = writeln!(
-        io::stdout(),
-        "Exported {name} to {file} ({})",
-        ByteSize(size)
-    );
+    print(&format!("Exported {name} to {file} ({})", ByteSize(size)));
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! `dolerite import`.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -9,8 +9,8 @@ use indicatif::ProgressBar;
 use ureq::SendBody;
 use ureq::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
-use super::progress_bar;
 use super::source::Source;
+use crate::output::{print, progress_bar};
 use crate::remote::{RemoteArguments, file_route, successful_body};
 
 #[derive(clap::Args)]
@@ -29,12 +29,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (name, file) = (&arguments.name, arguments.file.display());
     let size = import(arguments).with_context(|| format!("cannot import {file}"))?;
-    // The import stands whether or not anyone is listening.
-    let _ = writeln!(
-        io::stdout(),
-        "Imported {file} as {name} ({})",
-        ByteSize(size)
-    );
+    print(&format!("Imported {file} as {name} ({})", ByteSize(size)));
     Ok(())
 }
 

@@ -195,7 +195,7 @@ fn check_whole_pages(size: u64, connection: &Connection) -> Result<()> {
 fn scratch() -> Result<(TempDir, PathBuf)> {
     let folder = TempDir::with_prefix("dolerite-import-");
     let folder = folder.context("cannot make a temporary folder (TMPDIR)")?;
-    super::remove_if_interrupted(folder.path())?;
+    crate::process::remove_if_interrupted(folder.path())?;
     let copy = folder.path().join("copy.db");
     Ok((folder, copy))
 }

@@ -9,7 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use super::directory::{Account, Change, Directory, Grant, Token, User};
 use super::login::TOKEN_SEPARATOR;
 use super::password::{Verifier, sha256};
-use super::{Identity, Proof, denied, random, tables};
+use super::{Identity, Proof, denied, tables};
+use crate::random::random;
 use crate::{Error, ErrorKind, Node, Result};
 
 /// PostgreSQL's, so that none of its tools cuts a name short.

@@ -169,10 +169,3 @@ pub(crate) fn denied(action: &str) -> Error {
     let message = format!("permission denied to {action}");
     Error::new(ErrorKind::PermissionDenied, message)
 }
-
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    let filled = getrandom::fill(&mut bytes);
-    filled.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
-    Ok(bytes)
-}

@@ -10,7 +10,7 @@ use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 use tokio::sync::oneshot;
 
-use super::random;
+use crate::random::random;
 use crate::{Error, ErrorKind, Result};
 
 /// PostgreSQL's default. A client of its protocol does this much work for every connection.

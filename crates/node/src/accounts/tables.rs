@@ -3,17 +3,22 @@
 use std::sync::Arc;
 
 use dolerite_engine::{Engine, Session};
+use dolerite_services::sql;
 
 use super::directory::{Account, Change, Grant, Token};
 use super::password::Verifier;
 use crate::runtime::current_lane;
-use crate::{Error, ErrorKind, Result, Row, Scope, Statement, Value, Values, sql};
+use crate::schema::Schema;
+use crate::{Error, ErrorKind, Result, Row, Statement, Value};
 
 pub const SYSTEM_DATABASE: &str = "_system";
-/// Kept in `PRAGMA user_version`, which is 0 until the tables are there.
-const FORMAT: i64 = 1;
 
-const SCHEMA: &str = "
+const SCHEMA: Schema = Schema {
+    subject: "they",
+    format: 1,
+    definition: DEFINITION,
+};
+const DEFINITION: &str = "
     CREATE TABLE users (
         name TEXT PRIMARY KEY, id INTEGER NOT NULL, is_superuser INTEGER NOT NULL, verifier TEXT NOT NULL
     ) STRICT, WITHOUT ROWID;
@@ -32,7 +37,7 @@ type Decode = fn(Row<'_>) -> Option<Change>;
 /// Users come before what belongs to them.
 const QUERIES: [(&str, Decode); 4] = [
     ("SELECT key FROM decoy", |row| {
-        Some(Change::SetDecoyKey(bytes(row, 0)?.try_into().ok()?))
+        Some(Change::SetDecoyKey(sql::bytes(row.get(0)).try_into().ok()?))
     }),
     (
         "SELECT name, id, is_superuser, verifier FROM users",
@@ -61,7 +66,7 @@ const QUERIES: [(&str, Decode); 4] = [
             id: text(row, 0)?.into(),
             user: text(row, 1)?.into(),
             created: text(row, 2)?.to_owned(),
-            hash: bytes(row, 3)?.try_into().ok()?,
+            hash: sql::bytes(row.get(3)).try_into().ok()?,
         }))
     }),
 ];
@@ -82,9 +87,19 @@ pub(super) async fn read(engine: &Engine) -> Result<Vec<Change>> {
     }
     let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
     run(session, "BEGIN READ ONLY", &[]).await?;
-    if has_tables(session).await? {
-        for (sql, decode) in QUERIES {
-            changes.extend(query(session, sql, decode).await?);
+    if SCHEMA.is_in(session).await? {
+        for (query, decode) in QUERIES {
+            let damaged = || {
+                Error::new(
+                    ErrorKind::Corrupt,
+                    format!("a row of \"{query}\" is damaged"),
+                )
+            };
+            sql::each_row(session, &Statement::new(query), &[], |row| {
+                changes.push(decode(row).ok_or_else(damaged)?);
+                Ok(())
+            })
+            .await?;
         }
     }
     Ok(changes)
@@ -105,35 +120,19 @@ pub(super) async fn write(
     planned_at: Option<Edition>,
 ) -> Result<()> {
     let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
-    run(session, "BEGIN IMMEDIATE", &[]).await?;
+    sql::begin(session).await?;
     let database = session.database();
     let is_ahead = (database.tip_receipt()).is_some_and(|tip| tip.outcome().is_none());
     if planned_at.is_some_and(|planned| is_ahead || edition(engine) != Some(planned)) {
         // Only a change of leader lets another change come between.
         return Err(dolerite_store::Error::NotLeader.into());
     }
-    if !has_tables(session).await? {
-        for statement in sql::split(SCHEMA) {
-            run(session, statement, &[]).await?;
-        }
-        run(session, &format!("PRAGMA user_version = {FORMAT}"), &[]).await?;
-    }
+    SCHEMA.create_if_missing(session).await?;
     for change in changes {
         save(session, change).await?;
     }
     run(session, "COMMIT", &[]).await?;
     session.take_receipt().unwrap_or_default().durable().await
-}
-
-async fn has_tables(session: &mut Session) -> Result<bool> {
-    match query(session, "PRAGMA user_version", |row| integer(row, 0)).await?[0] {
-        0 => Ok(false),
-        FORMAT => Ok(true),
-        other => {
-            let message = format!("they have format version {other}, which needs a newer Dolerite");
-            Err(Error::new(ErrorKind::Corrupt, message))
-        }
-    }
 }
 
 async fn save(session: &mut Session, change: &Change) -> Result<()> {
@@ -186,45 +185,16 @@ async fn save(session: &mut Session, change: &Change) -> Result<()> {
     }
 }
 
-async fn run(session: &mut Session, sql: &str, parameters: &[Value<'_>]) -> Result<()> {
-    let (statement, parameters) = (Statement::new(sql), parameters.iter().copied().collect());
-    let cursor = session
-        .execute(&statement, &parameters, Scope::Alone)
-        .await?;
-    session.finish(cursor);
-    Ok(())
-}
-
-async fn query<T>(
-    session: &mut Session,
-    sql: &str,
-    decode: fn(Row<'_>) -> Option<T>,
-) -> Result<Vec<T>> {
-    let (statement, none) = (Statement::new(sql), Values::new());
-    let cursor = session.execute(&statement, &none, Scope::Alone).await?;
-    let damaged = || Error::new(ErrorKind::Corrupt, format!("a row of \"{sql}\" is damaged"));
-    let mut decoded = Vec::new();
-    while let Some(row) = session.next_row(&cursor)? {
-        decoded.push(decode(row).ok_or_else(damaged)?);
-    }
-    session.finish(cursor);
-    Ok(decoded)
+async fn run(session: &mut Session, text: &str, parameters: &[Value<'_>]) -> Result<()> {
+    sql::run(session, &Statement::new(text), parameters)
+        .await
+        .map(drop)
 }
 
 fn integer(row: Row<'_>, index: usize) -> Option<i64> {
-    match row.get(index) {
-        Value::Integer(integer) => Some(integer),
-        _ => None,
-    }
-}
-
-fn bytes(row: Row<'_>, index: usize) -> Option<&[u8]> {
-    match row.get(index) {
-        Value::Text(bytes) | Value::Blob(bytes) => Some(bytes),
-        _ => None,
-    }
+    sql::integer(row.get(index))
 }
 
 fn text(row: Row<'_>, index: usize) -> Option<&str> {
-    str::from_utf8(bytes(row, index)?).ok()
+    sql::as_text(row.get(index))
 }

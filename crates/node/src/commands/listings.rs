@@ -1,6 +1,7 @@
 //! What `SHOW` says about the server. Each listing has only what its user may know of.
 
 use dolerite_cluster::Placement;
+use dolerite_services::sql::text;
 use hashbrown::HashMap;
 
 use super::words::Words;
@@ -13,10 +14,6 @@ pub(crate) enum Listing {
     Grants,
     Tokens,
     TransactionCounters,
-}
-
-fn text(text: &str) -> Value<'_> {
-    Value::Text(text.as_bytes())
 }
 
 impl Listing {

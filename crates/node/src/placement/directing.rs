@@ -10,6 +10,7 @@ use dolerite_store::SealedFile;
 use futures_timer::Delay;
 
 use crate::databases::unknown_database;
+use crate::random::random;
 use crate::routing::{Chore, Errand, Fruit, mismatch, not_leader};
 use crate::{Error, ErrorKind, Node, Result};
 
@@ -43,8 +44,7 @@ impl Node {
             number: 0,
             shard: self.least_loaded_shard().await,
         };
-        let lineage =
-            getrandom::u64().map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
+        let lineage = u64::from_le_bytes(random()?);
         let placement = Placement::new(name, lineage, Phase::Creating, home);
         self.record(term, &placement, Some(&placement), None)
             .await?;

@@ -7,21 +7,25 @@ use std::time::SystemTime;
 use dolerite_archive::{Directory, Lodging, Resident};
 use dolerite_cluster::{Finding, Phase, Placement, Stay};
 use dolerite_engine::{Engine, Session, inspect};
-use dolerite_services::sql::{begin, run};
+use dolerite_services::sql::{self, begin, run};
 use dolerite_services::statement;
 use parking_lot::RwLock;
 
 use super::Index;
 use crate::runtime::current_lane;
-use crate::{Error, ErrorKind, Node, Result, Statement, Value, Values, sql};
+use crate::schema::Schema;
+use crate::{Error, Node, Result, Value, Values};
 
 pub const PLACEMENT_DATABASE: &str = "_placement";
 
-/// Kept in `PRAGMA user_version`, which is 0 until the tables are there.
-const FORMAT: i64 = 1;
 /// A node that has missed more changes than this reads all the placements again.
 const JOURNAL_LENGTH: i64 = 1024;
-const SCHEMA: &str = "
+const SCHEMA: Schema = Schema {
+    subject: "the placements",
+    format: 1,
+    definition: DEFINITION,
+};
+const DEFINITION: &str = "
     CREATE TABLE layout (id INTEGER NOT NULL) STRICT;
     CREATE TABLE placements (
         name TEXT PRIMARY KEY, lineage INTEGER NOT NULL, phase TEXT NOT NULL, shard INTEGER NOT NULL,
@@ -52,17 +56,11 @@ const PHASES: [(Phase, &str); 6] = [
 ];
 
 fn number(row: &Values, column: usize) -> Option<u64> {
-    match row.get(column) {
-        Value::Integer(integer) => Some(integer.cast_unsigned()),
-        _ => None,
-    }
+    sql::integer(row.get(column)).map(i64::cast_unsigned)
 }
 
 fn text(row: &Values, column: usize) -> Option<&str> {
-    match row.get(column) {
-        Value::Text(bytes) => str::from_utf8(bytes).ok(),
-        _ => None,
-    }
+    sql::as_text(row.get(column))
 }
 
 fn integer(number: impl Into<u64>) -> Value<'static> {
@@ -91,25 +89,14 @@ fn decode(row: &Values) -> Option<Placement> {
     })
 }
 
-fn has_tables(version: &[Values]) -> Result<bool> {
-    match number(&version[0], 0).unwrap_or_default().cast_signed() {
-        0 => Ok(false),
-        FORMAT => Ok(true),
-        other => {
-            let message =
-                format!("the placements have format version {other}, which needs a newer Dolerite");
-            Err(Error::new(ErrorKind::Corrupt, message))
-        }
-    }
-}
-
 /// `None` until there are tables.
 fn open(engine: &Engine) -> Result<Option<Session>> {
     let Some(database) = engine.shard().database(PLACEMENT_DATABASE) else {
         return Ok(None);
     };
     let mut session = engine.session_on(&database, current_lane());
-    Ok(has_tables(&session.peek("PRAGMA user_version", &Values::new())?)?.then_some(session))
+    let version = session.peek("PRAGMA user_version", &Values::new())?;
+    Ok(SCHEMA.is_at(version[0].get(0))?.then_some(session))
 }
 
 pub(super) fn follow(engine: &Engine, copy: &RwLock<Index>) -> Result<()> {
@@ -189,7 +176,7 @@ fn residents(present: impl Iterator<Item = Placement>, former: &[Values]) -> Vec
 pub fn read_directory(path: &Path) -> std::result::Result<Directory, String> {
     let query = |sql: &str| inspect::query(path, sql);
     let read = || {
-        if !has_tables(&query("PRAGMA user_version")?)? {
+        if !SCHEMA.is_at(query("PRAGMA user_version")?[0].get(0))? {
             return Ok(Directory {
                 layout: 0,
                 residents: Vec::new(),
@@ -252,10 +239,7 @@ impl Node {
         let session = &mut self.engine.session(PLACEMENT_DATABASE, current_lane())?;
         session.request = Some(shard.new_request_id(term));
         begin(session).await?;
-        if !has_tables(&session.peek("PRAGMA user_version", &Values::new())?)? {
-            for one in sql::split(&format!("{SCHEMA}; PRAGMA user_version = {FORMAT}")) {
-                run(session, &Statement::new(one), &[]).await?;
-            }
+        if SCHEMA.create_if_missing(session).await? {
             run(
                 session,
                 statement!("INSERT INTO layout VALUES (?)"),

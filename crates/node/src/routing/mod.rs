@@ -31,18 +31,17 @@ mod flight;
 mod forward;
 mod home;
 mod messages;
+mod patience;
 mod reads;
 mod shadow;
 mod tails;
 mod uplink;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use dolerite_cluster::{Cluster, Leadership, MAX_SHARDS, NodeId};
-use dolerite_engine::{Alarm, Settings};
+use dolerite_engine::Alarm;
 use hashbrown::HashMap;
-use humantime::format_duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -52,6 +51,7 @@ pub(crate) use chores::{Chore, Fruit};
 pub(crate) use dispatch::mismatch;
 pub(crate) use errands::Errand;
 use forward::Shadow;
+pub(crate) use patience::Patience;
 use uplink::Socket;
 
 /// What a node in a cluster keeps for routing.
@@ -134,80 +134,6 @@ impl Node {
     /// Fails once the node may serve nothing.
     pub(crate) fn check_not_halted(&self) -> Result<()> {
         Ok(self.engine.shard().check()?)
-    }
-}
-
-/// How long one request waits for the cluster.
-#[derive(Clone, Copy)]
-pub(crate) struct Patience {
-    since: Instant,
-    statement_timeout: Duration,
-    lock_timeout: Duration,
-}
-
-impl Patience {
-    fn new(settings: &Settings) -> Self {
-        Self {
-            since: Instant::now(),
-            statement_timeout: settings.statement_timeout,
-            lock_timeout: settings.lock_timeout,
-        }
-    }
-
-    /// For what no session asks.
-    pub fn of_node(node: &Node) -> Self {
-        Self {
-            since: Instant::now(),
-            statement_timeout: Duration::ZERO,
-            lock_timeout: node.limits().engine.lock_timeout,
-        }
-    }
-
-    fn timeout(&self) -> Option<Duration> {
-        let both = [self.statement_timeout, self.lock_timeout].into_iter();
-        both.filter(|timeout| !timeout.is_zero()).min()
-    }
-
-    fn limit(&self) -> Option<Instant> {
-        self.since.checked_add(self.timeout()?)
-    }
-
-    fn statement_limit(&self) -> Option<Instant> {
-        (!self.statement_timeout.is_zero()).then(|| self.since + self.statement_timeout)
-    }
-
-    fn is_over(&self) -> bool {
-        self.limit().is_some_and(|limit| limit <= Instant::now())
-    }
-
-    pub fn check(&self, waits_for: &str) -> Result<()> {
-        if self.is_over() {
-            Err(self.exhausted(waits_for))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// For waits outside a session.
-    pub async fn wait<T>(&self, future: impl Future<Output = T>, for_what: &str) -> Result<T> {
-        let Some(limit) = self.limit() else {
-            return Ok(future.await);
-        };
-        let left = limit.saturating_duration_since(Instant::now());
-        (crate::timeout(left, future).await).ok_or_else(|| self.exhausted(for_what))
-    }
-
-    fn exhausted(&self, for_what: &str) -> Error {
-        let timeout = self.timeout().unwrap_or_default();
-        let waited = format!("it waited {} for {for_what}", format_duration(timeout));
-        let (kind, setting) = match timeout == self.statement_timeout {
-            true => (ErrorKind::StatementTimeout, "statement timeout"),
-            false => (ErrorKind::NotLeader, "lock_timeout"),
-        };
-        Error::new(
-            kind,
-            format!("canceling statement due to {setting}: {waited}"),
-        )
     }
 }
 

@@ -4,6 +4,7 @@ use dolerite_engine::{Result, Row, Session, Value};
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
+pub(super) use crate::sql::text;
 use crate::{sql, statement};
 
 pub(super) const QUEUED: &str = "QUEUED";
@@ -55,10 +56,6 @@ pub(super) struct Record {
     pub attempts: i64,
     /// The slot of a `SCHEDULED` job whose `nextRun` is now the end of its lease.
     original_next_run: String,
-}
-
-pub(super) fn text(text: &str) -> Value<'_> {
-    Value::Text(text.as_bytes())
 }
 
 pub(super) fn text_or_null(optional: Option<&str>) -> Value<'_> {

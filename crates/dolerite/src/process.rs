@@ -1,0 +1,38 @@
+//! Settings of the whole process: panics, descriptors and signals.
+
+use std::path::Path;
+use std::{fs, io, thread};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+/// A broken invariant must not leave the other threads serving. The log has everything.
+pub fn stop_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// The usual soft limit is far below `--max-connections`.
+pub fn allow_many_descriptors() -> Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
+}
+
+/// A signal ends the process without running the destructor that would remove `folder`.
+pub fn remove_if_interrupted(folder: &Path) -> io::Result<()> {
+    let (mut signals, folder) = (Signals::new([SIGINT, SIGTERM])?, folder.to_owned());
+    let watch = move || {
+        if let Some(signal) = signals.forever().next() {
+            let _ = fs::remove_dir_all(folder);
+            let _ = emulate_default_handler(signal);
+        }
+    };
+    thread::Builder::new().spawn(watch).map(drop)
+}
