@@ -57,6 +57,27 @@ fn a_new_node_is_filled_under_load_in_bounded_memory_with_no_election() {
     assert_same_files(&mut cluster, &[0, 1]);
 }
 
+#[test]
+fn a_leader_keeps_no_more_of_its_entries_than_they_take_compressed() {
+    let cluster = Cluster::with(1, &TIGHT);
+    let mut client = cluster.nodes[0].connect();
+    rows(
+        &mut client,
+        "CREATE TABLE t AS SELECT 0 AS n, '' AS letters",
+    );
+    for _ in 0..300 {
+        rows(
+            &mut client,
+            "UPDATE t SET n = n + 1, letters = printf('%.*c', 500000, char(65 + n % 26))",
+        );
+    }
+    let used = anonymous_mebibytes(&cluster.nodes[0]);
+    assert!(
+        used < 80,
+        "{used} MiB, after 150 MB that compress to almost nothing"
+    );
+}
+
 /// Writes until the log has been purged of all that it held.
 fn outrun_the_log(leader: &Server) {
     let first_segment = || {

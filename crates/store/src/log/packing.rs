@@ -18,7 +18,8 @@ thread_local! {
 
 pub(crate) fn pack(payload: &[u8]) -> Bytes {
     let packed = PACKER.with_borrow_mut(|packer| packer.compress(payload));
-    packed.expect("any bytes can be compressed").into()
+    // The vector has room for all of `payload`, and the log's tail counts only the length of what it keeps.
+    Bytes::copy_from_slice(&packed.expect("any bytes can be compressed"))
 }
 
 pub(super) fn unpack(packed: &[u8]) -> Option<Bytes> {
