@@ -162,6 +162,16 @@ func (c *cluster) dismantle() {
 	}
 }
 
+// logged counts the times that the nodes have logged these words.
+func (c *cluster) logged(words string) (count int) {
+	for _, n := range c.nodes {
+		log, err := os.ReadFile(n.data + ".log")
+		c.must(err)
+		count += strings.Count(string(log), words)
+	}
+	return count
+}
+
 // cut silently drops the packets from one node to another that match `only`.
 func (c *cluster) cut(from, to *node, only ...string) {
 	rule := append(append([]string{"from", from.host, "to", to.host}, only...), "blackhole")

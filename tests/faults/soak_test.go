@@ -93,6 +93,7 @@ func TestASoakLosesNothingAndLeaksNothing(t *testing.T) {
 	if moves.Load() == 0 || branches.Load() == 0 {
 		t.Error("too little was moved or branched to show anything")
 	}
+	t.Logf("the backup has %d gaps", c.logged("has a gap"))
 	for _, one := range workloads {
 		counts, silence := one.writes.counts(), one.writes.silence(ended)
 		t.Logf("%s: %v done, refused and unknown; a node was silent for up to %.1f s", one.name, counts, silence.Seconds())

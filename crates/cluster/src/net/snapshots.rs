@@ -3,9 +3,10 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use dolerite_store::Shard;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
@@ -18,6 +19,8 @@ use crate::{Error, Input, Leadership, NodeId, Result, Roster, node_of};
 
 /// Raft would otherwise ask for the next attempt at its next heartbeat.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How long a snapshot waits for the backup.
+const ARCHIVE_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn send(network: Arc<Network>, group: Arc<Group>, to: NodeId, term: u64) {
     let sent = stream(&network, &group, to, term).await;
@@ -55,6 +58,7 @@ async fn stream(network: &Network, group: &Group, to: NodeId, term: u64) -> Resu
     let (mut reader, mut writer) = link.split();
     let sending = spawn_blocking(move || {
         let snapshot = shard.snapshot();
+        wait_for_archive(&shard, term, snapshot.position().index);
         let written = snapshot.write(|piece| {
             if leadership.borrow().term != term {
                 return Err(io::Error::other("this node no longer leads"));
@@ -67,6 +71,16 @@ async fn stream(network: &Network, group: &Group, to: NodeId, term: u64) -> Resu
     let (written, _writer) = sending.await.map_err(io::Error::other)?;
     written?;
     super::decode(&reader.receive().await?)?
+}
+
+/// The receiver's log will begin after `index`. If it led before the backup has come that far, there would be a gap.
+/// A leader that does not reign yet ships nothing, and may need the receiver for its majority.
+fn wait_for_archive(shard: &Shard, term: u64, index: u64) {
+    let began = Instant::now();
+    while shard.archived() < index && shard.reign() == Some(term) && began.elapsed() < ARCHIVE_WAIT
+    {
+        std::thread::sleep(ARCHIVE_WAIT / 250);
+    }
 }
 
 /// `place` lets in one at a time, since each takes as much disk as the data.

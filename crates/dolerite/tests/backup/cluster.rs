@@ -1,6 +1,6 @@
 //! In a cluster the leader ships, and the next one goes on where it ended.
 
-use crate::common::cluster::{Cluster, new_peer_address};
+use crate::common::cluster::{Cluster, name, new_peer_address};
 use crate::common::{Server, try_rows};
 use crate::mock_s3::{Fault, MockS3};
 use crate::support::*;
@@ -50,6 +50,46 @@ fn failovers_leave_no_gap_and_the_backup_restores_as_a_single_node() {
     run(&server, &fill(1, 10));
     assert_eq!(wait_until_shipped(&server)["timeline"], 2);
     assert_eq!(archive.restore(&[]).read("app", COUNT), "301");
+}
+
+#[test]
+fn a_node_that_leads_straight_after_its_snapshot_leaves_no_gap() {
+    let archive = Archive::in_folder();
+    let flags = [
+        "--backup-interval",
+        "1s",
+        "--checkpoint-log-size=64KiB",
+        "--retained-log=0",
+    ];
+    let mut cluster = Cluster::with(3, &archive.flags(&flags));
+    let (leader, behind) = (cluster.leader(), cluster.followers()[0]);
+    wait_until_shipped(&cluster.nodes[leader]);
+    cluster.nodes[behind].kill();
+    write(&cluster, &fill(1, 10));
+    let folder = cluster.nodes[leader].data().join("shards/0/log");
+    let segments = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let segments = Vec::from_iter(segments.filter(|path| name_of(path).ends_with(".log")));
+    eventually("the log that the node needs is purged", || {
+        write(&cluster, "UPDATE t SET body = randomblob(70000)");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        !segments.iter().any(|path| path.exists())
+    });
+    wait_until_shipped(&cluster.nodes[cluster.leader()]);
+    write(&cluster, &fill(1, 10));
+
+    let log = cluster.nodes[behind].divert_log();
+    cluster.restart(behind);
+    let successor = &cluster.nodes[behind];
+    successor.wait_until_healthy();
+    successor.run(&["cluster", "handover", &name(behind)]);
+    let status = wait_until_shipped(successor);
+    assert_says(
+        &std::fs::read_to_string(log).unwrap(),
+        "receiving a snapshot",
+    );
+    assert_eq!(status["timeline"], 1, "{status}");
 }
 
 #[test]
