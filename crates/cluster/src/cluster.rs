@@ -76,7 +76,7 @@ struct Running {
 fn bind(config: &Config) -> Result<(std::net::TcpListener, String)> {
     let failed = |error| {
         Error::Refused(format!(
-            "cannot listen on {} (--peer): {error}",
+            "cannot listen on {}: {error}; give --peer an address of this machine whose port is free",
             config.listen
         ))
     };

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
 use dolerite_archive::{Bucket, Location, Options};
 use dolerite_node::BackupConfig;
 
@@ -29,7 +30,7 @@ pub struct S3Arguments {
     )]
     s3_secret_access_key: Option<String>,
     /// Without keys, use the role of this machine, container or pod.
-    #[arg(long, env = "DOLERITE_S3_INSTANCE_ROLE")]
+    #[arg(long, env = "DOLERITE_S3_INSTANCE_ROLE", value_parser = BoolishValueParser::new())]
     s3_instance_role: bool,
 }
 
@@ -72,7 +73,7 @@ pub struct BackupArguments {
           default_value_t = ByteSize(Options::default().cache_size))]
     history_cache_size: ByteSize,
     /// Start a new timeline in a backup that is another server's. That server stops backing up.
-    #[arg(long, env = "DOLERITE_BACKUP_TAKE_OVER", requires = "backup")]
+    #[arg(long, env = "DOLERITE_BACKUP_TAKE_OVER", value_parser = BoolishValueParser::new(), requires = "backup")]
     backup_take_over: bool,
     #[command(flatten)]
     s3: S3Arguments,

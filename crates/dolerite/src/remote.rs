@@ -153,9 +153,23 @@ impl Remote {
             .authority()
             .map_or("", |authority| authority.as_str());
         let address = authority.rsplit('@').next().unwrap_or_default();
-        let silence = |error| format!("no reply from {address} (--server); is it running? {error}");
+        let silence = |error| match is_about_certificate(&error) {
+            true => format!(
+                "the certificate of {address} is not trusted: {error}; pass its authority with --ca-file, or \
+                 the certificate itself if it is self-signed, with CA:FALSE"
+            ),
+            false => format!("no reply from {address} (--server); is it running? {error}"),
+        };
         successful_body(reply.map_err(silence).map_err(Failure::NoReply)?)
     }
+}
+
+fn is_about_certificate(error: &ureq::Error) -> bool {
+    let ureq::Error::Io(error) = error else {
+        return false;
+    };
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
 }
 
 fn json_in(body: Body) -> Result<Value> {

@@ -51,11 +51,7 @@ fn summary(status: &Value) -> String {
     } else {
         lines.push(shards_table(&shards));
     }
-    lines.extend(
-        items(&status["shards"][0]["members"])
-            .next()
-            .map(|_| nodes_table(status)),
-    );
+    lines.extend(nodes_table(status));
     if shards.len() > 1 && status["balanced"] == false {
         lines.push("Replicas or leaders are moving".to_owned());
     }
@@ -90,7 +86,8 @@ fn shards_table(shards: &[&Value]) -> String {
     )
 }
 
-pub fn nodes_table(status: &Value) -> String {
+/// `None` outside a cluster.
+pub fn nodes_table(status: &Value) -> Option<String> {
     let (first, shards) = (&status["shards"][0], || items(&status["shards"]));
     let columns: &[&str] = match shards().count() {
         1 => &["name", "address", "role", "priority", "state", "synced"],
@@ -116,5 +113,6 @@ pub fn nodes_table(status: &Value) -> String {
         };
         columns.iter().map(cell).collect()
     };
-    table(columns, items(&first["members"]).map(row))
+    let members = || items(&first["members"]);
+    members().next().map(|_| table(columns, members().map(row)))
 }

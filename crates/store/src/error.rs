@@ -8,9 +8,19 @@ use crate::Receipt;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Most often a command such as a restore has been run as root.
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; give the whole data folder to the server's user, with chown -R"
+        }
+        _ => "",
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {action} {}: {cause}", path.display())]
+    #[error("cannot {action} {}: {cause}{}", path.display(), remedy(cause))]
     Io {
         action: &'static str,
         path: PathBuf,

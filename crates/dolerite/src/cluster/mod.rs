@@ -90,9 +90,13 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
     };
     let remote = remote.to_remote()?;
     let Some(order) = order else {
-        return remote
-            .get_json("/v1/status")
-            .map(|status| print(&nodes_table(&status)));
+        let table = nodes_table(&remote.get_json("/v1/status")?);
+        print(
+            table
+                .as_deref()
+                .unwrap_or("This server is in no cluster (--peer), or has yet to join it"),
+        );
+        return Ok(());
     };
     while remote.post_json("/v1/cluster", &order)?["done"] == false {
         eprintln!("Its replicas are still moving, which goes on if this is interrupted");
