@@ -153,7 +153,7 @@ fn listening_beyond_loopback_needs_users_or_consent() {
     // With its port taken, a server that passes the check stops just short of listening.
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let everywhere = format!("0.0.0.0:{}", taken.local_addr().unwrap().port());
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let folder = crate::common::scratch();
     let complaint = |flags: &[&str]| {
         let mut command = Command::new(BINARY);
         command.args(["serve", "--http", "off", "--pg", &everywhere]);

@@ -32,7 +32,7 @@ impl Papers {
     }
 
     fn signed_with(algorithm: &'static SignatureAlgorithm) -> Self {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let folder = crate::common::scratch();
         let pair = KeyPair::generate_for(algorithm).unwrap();
         let parameters = CertificateParams::new(["localhost".to_owned()]).unwrap();
         let signed = parameters.self_signed(&pair).unwrap();
@@ -257,3 +257,23 @@ fn bedrocks_port_takes_tls_and_can_refuse_plaintext() {
 
 trait ReadWrite: Read + Write {}
 impl<T: Read + Write> ReadWrite for T {}
+
+#[test]
+fn a_command_that_does_not_trust_the_certificate_says_what_to_pass() {
+    let papers = Papers::new();
+    let server = papers.serve(&[]);
+    let status = |flags: &[&str]| {
+        let mut command = std::process::Command::new(crate::common::BINARY);
+        command
+            .args(["status", "--password", ADMIN_PASSWORD])
+            .args(flags);
+        let url = format!("--server=https://localhost:{}", server.http.port());
+        printed(command.arg(url).output().unwrap())
+    };
+    let refusal = status(&[]).unwrap_err();
+    assert!(
+        refusal.contains("is not trusted") && refusal.contains("--ca-file"),
+        "{refusal}"
+    );
+    status(&["--ca-file", &papers.certificate]).unwrap();
+}

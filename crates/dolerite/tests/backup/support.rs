@@ -11,6 +11,7 @@ use postgres::{Client, NoTls};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use crate::common::scratch;
 use crate::common::{BINARY, Server, rows, serve_command};
 
 /// Only a test that has failed waits this long.
@@ -27,10 +28,6 @@ pub struct Archive {
 pub struct Restored {
     folder: TempDir,
     pub output: String,
-}
-
-pub fn scratch() -> TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
 impl Archive {

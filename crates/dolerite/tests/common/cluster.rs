@@ -5,8 +5,9 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use tempfile::TempDir;
 
-use super::{BINARY, Server};
+use super::{BINARY, Server, scratch};
 
 /// Generous, because it only ever ends a test that has failed.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -102,12 +103,19 @@ impl Cluster {
 
     /// Returns once every node is healthy.
     pub fn with(size: usize, flags: &[&str]) -> Self {
+        Self::in_folders((0..size).map(|_| scratch()).collect(), flags)
+    }
+
+    /// The same, with each node's `data` in one of `folders`.
+    pub fn in_folders(folders: Vec<TempDir>, flags: &[&str]) -> Self {
         let mut cluster = Self {
             nodes: Vec::new(),
-            peers: (0..size).map(|_| new_peer_address()).collect(),
+            peers: folders.iter().map(|_| new_peer_address()).collect(),
             flags: flags.iter().map(|&flag| flag.to_owned()).collect(),
         };
-        (0..size).for_each(|node| cluster.launch(node, &[]));
+        for folder in folders {
+            cluster.launch(folder, &[]);
+        }
         cluster.nodes.iter().for_each(Server::wait_until_healthy);
         cluster
     }
@@ -122,19 +130,20 @@ impl Cluster {
         [&own[..], &self.flags].concat()
     }
 
-    fn launch(&mut self, node: usize, more_flags: &[&str]) {
-        let flags = self.flags_of(node);
+    fn launch(&mut self, folder: TempDir, more_flags: &[&str]) {
+        let flags = self.flags_of(self.nodes.len());
         let flags = flags
             .iter()
             .map(String::as_str)
             .chain(more_flags.iter().copied());
-        self.nodes.push(Server::with(&Vec::from_iter(flags)));
+        self.nodes
+            .push(Server::in_folder(folder, &Vec::from_iter(flags)));
     }
 
     /// Starts one more node, and returns its number without waiting for it to join.
     pub fn add(&mut self, more_flags: &[&str]) -> usize {
         self.peers.push(new_peer_address());
-        self.launch(self.nodes.len(), more_flags);
+        self.launch(scratch(), more_flags);
         self.nodes.len() - 1
     }
 

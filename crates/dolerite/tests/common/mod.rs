@@ -31,6 +31,10 @@ pub struct Server {
     pub redis: SocketAddr,
 }
 
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
 pub fn serve_command(data: &Path) -> Command {
     let mut command = Command::new(BINARY);
     command.args(["serve", "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
@@ -46,8 +50,7 @@ impl Server {
     }
 
     pub fn with(flags: &[&str]) -> Self {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        Self::in_folder(folder, flags)
+        Self::in_folder(scratch(), flags)
     }
 
     /// Serves `data` in `folder`, which may be there already.

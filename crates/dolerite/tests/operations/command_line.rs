@@ -3,16 +3,13 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::accounts::{guarded, member, printed};
 use crate::common::cluster::new_peer_address;
-use crate::common::{BINARY, Server, rows, serve_command};
-
-fn scratch() -> tempfile::TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
-}
+use crate::common::{BINARY, Server, rows, scratch, serve_command};
 
 fn output_of(arguments: &[&str]) -> String {
     printed(Command::new(BINARY).args(arguments).output().unwrap()).unwrap()
@@ -216,6 +213,12 @@ fn each_kind_of_failure_has_its_status_and_says_what_to_do() {
         1,
         "stop the program that has the port",
     );
+    let peer = format!("--peer={}", taken.local_addr().unwrap());
+    assert_exits(
+        serve_command(&folder.path().join("node")).arg(peer),
+        1,
+        "whose port is free",
+    );
     let mut under_a_file = serve_command(&folder.path().join("dolerite.toml/data"));
     assert_exits(&mut under_a_file, 1, "or choose another with --data");
 
@@ -223,6 +226,18 @@ fn each_kind_of_failure_has_its_status_and_says_what_to_do() {
     let copy = folder.path().join("copy.db");
     assert_exits(&mut dolerite(&["status"]), 3, "is it running?");
     assert_exits(dolerite(&["export", "app"]).arg(copy), 3, "no reply");
+}
+
+#[test]
+fn systemd_is_told_when_the_server_is_ready() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_nonblocking(true).unwrap();
+    greeting(serve_command(&folder.path().join("data")).env("NOTIFY_SOCKET", path));
+    let mut message = [0; 64];
+    let length = systemd.recv(&mut message).unwrap();
+    assert_eq!(&message[..length], b"READY=1\n");
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn a_connection_that_never_logs_in_or_is_one_too_many_is_closed() {
 
 #[test]
 fn with_a_certificate_it_speaks_tls_and_can_refuse_plaintext() {
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let folder = crate::common::scratch();
     let papers = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let files = [
         ("cert", papers.cert.pem()),

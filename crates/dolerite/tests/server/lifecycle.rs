@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::common::{BINARY, Server, rows, seeded, serve_command, try_rows};
+use crate::common::{BINARY, Server, rows, scratch, seeded, serve_command, try_rows};
 use crate::load::{Load, TIGHT_BUDGETS};
 use crate::raw::Raw;
 use crate::support::*;
@@ -42,10 +42,6 @@ fn serve_nothing(data: &Path) -> Command {
     command.env("DOLERITE_REDIS", "off");
     command.args(["serve", "--data"]).arg(data);
     command
-}
-
-fn new_folder() -> tempfile::TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
 #[test]
@@ -142,7 +138,7 @@ fn a_second_server_on_the_folder_is_refused() {
 
 #[test]
 fn a_taken_port_is_refused() {
-    let (folder, taken) = (new_folder(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (folder, taken) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = taken.local_addr().unwrap().to_string();
     for flag in ["--pg", "--http", "--redis"] {
         let mut command = serve_nothing(folder.path());
@@ -152,7 +148,7 @@ fn a_taken_port_is_refused() {
 
 #[test]
 fn an_address_off_loopback_is_refused() {
-    let folder = new_folder();
+    let folder = scratch();
     for flag in ["--pg", "--http", "--redis"] {
         let mut command = serve_nothing(folder.path());
         is_refused(
@@ -164,7 +160,7 @@ fn an_address_off_loopback_is_refused() {
 
 #[test]
 fn bad_values_are_refused_before_anything_is_made() {
-    let folder = new_folder();
+    let folder = scratch();
     let data = folder.path().join("data");
     for (flag, value) in [
         ("--pg", "5433"),
