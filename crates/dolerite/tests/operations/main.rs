@@ -1,4 +1,5 @@
-//! What an operator sees and does: metrics, logs, sessions, and the command line. These need `psql` and `curl`.
+//! What an operator sees and does: metrics, logs, sessions, the command line and upgrades. These need `psql`,
+//! `curl` and `tar`.
 
 #[allow(dead_code, reason = "most of it is for the accounts' own tests")]
 #[path = "../accounts/clients.rs"]
@@ -17,6 +18,7 @@ mod metrics;
 #[allow(dead_code, reason = "most of it is for the protocol's own tests")]
 #[path = "../redis/client.rs"]
 mod redis;
+mod releases;
 mod sessions;
 
 /// Runs until it is stopped.
