@@ -20,6 +20,8 @@
 mod backup;
 mod bucket;
 mod catalog;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod claim;
 mod directory;
 mod error;

@@ -25,6 +25,8 @@
 //! 7. A database is created, moved or dropped in a shard only as its placement says.
 //! 8. The balancer takes a vote away only when the group has as many others as it is to have.
 
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod cluster;
 mod control;
 mod driver;

@@ -4,6 +4,8 @@
 
 mod accounts;
 pub mod cache;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod clients;
 mod commands;
 mod config;

@@ -30,6 +30,8 @@ mod base_file;
 mod batcher;
 mod catalog;
 mod checkpoint;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod codec;
 mod committer;
 mod database;

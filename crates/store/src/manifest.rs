@@ -114,6 +114,10 @@ impl Manifest {
 
     /// Replaces the folder's manifest atomically and durably.
     pub fn write(&self, folder: &Folder) -> Result<()> {
+        folder.replace(NAME, &seal(MAGIC, &self.encode()))
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_u64_le(self.needed.start);
         body.put_u64_le(self.needed.end);
@@ -135,6 +139,6 @@ impl Manifest {
             let fields = [start.sequence, start.previous_term, term, candidate];
             body.put_slice(fields.map(u64::to_le_bytes).as_flattened());
         }
-        folder.replace(NAME, &seal(MAGIC, &body))
+        body
     }
 }

@@ -1,6 +1,8 @@
 //! The network protocols. Each decodes requests, calls [`dolerite_node`], and encodes replies.
 
 pub mod bedrock;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod hrana;
 pub mod http;
 pub mod postgres;

@@ -1,5 +1,7 @@
 //! Connections between nodes: who this node is, where the others are, and who is let in.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod handshake;
 mod link;
 pub(crate) mod outbox;

@@ -42,7 +42,7 @@ pub struct Message {
 }
 
 impl Message {
-    pub(super) fn from_raft(message: eraftpb::Message, founded_at: u64) -> Option<Self> {
+    pub(crate) fn from_raft(message: eraftpb::Message, founded_at: u64) -> Option<Self> {
         let kind = KINDS.iter().position(|&kind| kind == message.msg_type)?;
         let compact = |entry: Entry| {
             (
@@ -72,7 +72,7 @@ impl Message {
         })
     }
 
-    pub(super) fn into_raft(self) -> Option<eraftpb::Message> {
+    pub(crate) fn into_raft(self) -> Option<eraftpb::Message> {
         let expand = |(index, (term, is_roster, payload))| {
             let kind = if is_roster {
                 EntryKind::Membership

@@ -1,6 +1,8 @@
 //! SQL beyond SQLite's. None of it is valid in SQLite, so reading it here takes nothing away.
 
 mod accounts;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod databases;
 mod listings;
 mod past;

@@ -21,9 +21,9 @@ pub(crate) enum Setting {
 }
 
 pub(crate) struct Assignment {
-    setting: Setting,
+    pub(super) setting: Setting,
     /// `None` for the default.
-    value: Option<String>,
+    pub(super) value: Option<String>,
     /// It ends with the transaction.
     is_local: bool,
 }
@@ -79,7 +79,7 @@ impl Setting {
     }
 
     /// `None` if `value` makes no sense for this setting.
-    fn set(self, settings: &mut Settings, value: &str) -> Option<()> {
+    pub(super) fn set(self, settings: &mut Settings, value: &str) -> Option<()> {
         match self {
             Self::SynchronousCommit => settings.synchronous_commit = parse_synchronous(value)?,
             Self::StatementTimeout => settings.statement_timeout = parse_timeout(value)?,

@@ -12,7 +12,7 @@ mod figures;
 mod logins;
 mod meter;
 mod origin;
-mod redact;
+pub(crate) mod redact;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;

@@ -10,7 +10,7 @@ const BEFORE_NAMES: [&str; 10] = [
 ];
 
 /// Literals become `?`, comments go, and spaces shrink to one.
-pub(super) fn redact(sql: &str) -> String {
+pub(crate) fn redact(sql: &str) -> String {
     let mut shape = String::new();
     let mut rest = tokens(sql).peekable();
     let mut before: [Option<Token<'_>>; 2] = [None, None];

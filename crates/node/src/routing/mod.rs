@@ -23,6 +23,8 @@
 
 mod calls;
 mod channel;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod chores;
 mod describing;
 mod dispatch;

@@ -9,6 +9,8 @@
 //!
 //! Reading never waits for a write or a sync.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod contents;
 mod format;
 mod packing;

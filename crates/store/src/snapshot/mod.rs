@@ -8,6 +8,8 @@
 //! piece:  checksum u64 | kind u8 | its fields
 //! ```
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod install;
 mod receive;
 

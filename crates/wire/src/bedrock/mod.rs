@@ -4,6 +4,8 @@
 //! [`reply`] until the commit that it reveals is durable.
 
 mod cache;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod commands;
 mod connection;
 mod input;

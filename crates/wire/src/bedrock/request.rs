@@ -7,7 +7,7 @@ use super::reply::Reply;
 /// Finding a header looks at each of them.
 const MAX_HEADERS: usize = 4096;
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Request {
     pub line: String,
     headers: Vec<(String, Vec<u8>)>,

@@ -12,6 +12,8 @@
 mod arguments;
 mod batch;
 mod batons;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod json;
 mod output;
 mod request;

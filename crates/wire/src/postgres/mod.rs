@@ -7,6 +7,8 @@
 //! them, so that a batch of any length costs one read and one write.
 
 mod catalog;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod codec;
 mod command;
 mod connection;

@@ -22,12 +22,12 @@ const SASL_CONTINUE: u32 = 11;
 const SASL_FINAL: u32 = 12;
 
 /// The client's first message.
-struct Opening<'a> {
+pub struct Opening<'a> {
     /// What the client must repeat in its last message: this one's header, and any binding.
     channel: Vec<u8>,
     /// All that follows the header.
     bare: &'a str,
-    nonce: &'a str,
+    pub nonce: &'a str,
 }
 
 /// Sends `replies` with its first message, and leaves its last one there.
@@ -73,7 +73,7 @@ pub async fn authenticate(
 }
 
 impl<'a> Opening<'a> {
-    fn parse(mut body: Body<'a>, binding: Option<&[u8]>) -> Result<Self> {
+    pub fn parse(mut body: Body<'a>, binding: Option<&[u8]>) -> Result<Self> {
         let mechanism = utf8(body.string()?)?;
         let message = utf8(body.value()?.ok_or_else(malformed)?)?;
         body.end()?;

@@ -33,10 +33,10 @@ pub struct Login {
 }
 
 #[derive(Default)]
-struct Request {
-    user: String,
-    database: String,
-    settings: Vec<(String, String)>,
+pub struct Request {
+    pub user: String,
+    pub database: String,
+    pub settings: Vec<(String, String)>,
     /// Protocol extensions, of which we know none.
     extensions: Vec<String>,
     minor_version: u16,
@@ -115,7 +115,7 @@ async fn read_packet(stream: &mut Stream) -> Result<Vec<u8>> {
     Ok(packet)
 }
 
-fn parse_request(minor_version: u16, mut body: Body<'_>) -> Result<Request> {
+pub fn parse_request(minor_version: u16, mut body: Body<'_>) -> Result<Request> {
     let mut request = Request {
         minor_version,
         ..Request::default()

@@ -5,6 +5,8 @@
 //! collect in [`output`] until their commits are durable. [`connection`] moves the bytes.
 
 mod arguments;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod client;
 mod commands;
 mod connection;

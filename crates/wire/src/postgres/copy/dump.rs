@@ -41,13 +41,7 @@ impl Connection {
         let force_quote = selected(options.force_quote.as_ref(), &names)?;
         self.start(portal, scope, false).await?;
         self.announce_copy(tag::COPY_OUT_RESPONSE, options.layout, shape.width());
-        let mut writer = Writer {
-            shape,
-            options,
-            force_quote,
-            text: Vec::new(),
-            opened: false,
-        };
+        let mut writer = Writer::new(shape, options, force_quote);
         if options.header != Header::None {
             reply::message(&mut self.output.bytes, tag::COPY_DATA, |out| {
                 writer.header(&names, out)
@@ -70,7 +64,7 @@ impl Connection {
     }
 }
 
-struct Writer<'a> {
+pub struct Writer<'a> {
     shape: &'a Shape,
     options: &'a Options,
     force_quote: Vec<bool>,
@@ -79,7 +73,17 @@ struct Writer<'a> {
     opened: bool,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn new(shape: &'a Shape, options: &'a Options, force_quote: Vec<bool>) -> Self {
+        Self {
+            shape,
+            options,
+            force_quote,
+            text: Vec::new(),
+            opened: false,
+        }
+    }
+
     /// Drivers expect the signature in the same message as the first row.
     fn open_binary(&mut self, out: &mut Vec<u8>) {
         if !std::mem::replace(&mut self.opened, true) {
@@ -96,7 +100,7 @@ impl Writer<'_> {
         }
     }
 
-    fn row(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
+    pub fn row(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
         if self.options.layout == Layout::Binary {
             self.open_binary(out);
             return self.shape.encode_row(record, &[Format::Binary], out);

@@ -3,6 +3,8 @@
 //! Both directions stream, in memory bounded by the longest row. A load is part of its
 //! transaction, so one bad row leaves none of the others.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod command;
 mod dump;
 mod load;

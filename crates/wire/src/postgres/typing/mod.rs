@@ -5,6 +5,8 @@
 //! parsed again and walked. That second parser is never a gate: where it or the walk gives up, only
 //! declared types and casts on parameters remain. `docs/postgres-dialect.md` has the rules.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod evidence;
 mod expression;
 mod functions;

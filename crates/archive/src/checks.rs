@@ -1,0 +1,243 @@
+//! What must hold whatever an archive's objects say, as tests and as a list for `fuzz/`.
+//!
+//! Checksums would turn nearly every input away, so the checks put them right.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dolerite_fuzzkit::{Check, items, list, random_of, seeds};
+use dolerite_store::disk::OsDisk;
+use dolerite_store::{Options, Shard, State};
+use tempfile::TempDir;
+
+use crate::format::{
+    Compressor, Frame, LOG_LEVEL, Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, Origin, PACKS,
+    SEGMENT_MAGIC, SegmentHeader, SnapshotName, Timeline, checksum, pack_name, seal,
+};
+use crate::segments::{Cursor, Segments, Shelf};
+use crate::{Bucket, Location, Time, pages};
+
+dolerite_fuzzkit::checks! {
+    ARCHIVE {
+        segments = SEGMENTS, 3000;
+        snapshots = SNAPSHOTS, 500;
+        names_and_times = NAMES, 5000;
+    }
+}
+
+const PAGES: [[u8; 512]; 2] = [[1; _], [2; _]];
+
+struct Scratch {
+    bucket: Bucket,
+    shard: Shard,
+    /// Those of the one pack, which holds [`PAGES`].
+    frames: [Frame; 2],
+    folder: TempDir,
+}
+
+thread_local! {
+    static SCRATCH: Scratch = Scratch::new();
+}
+
+impl Scratch {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        for name in [PACKS, MANIFESTS] {
+            std::fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        let mut pack = Vec::new();
+        let frames = PAGES.map(|page| {
+            let (offset, bytes) = (pack.len() as u32, compressed(&page));
+            pack.extend(&bytes);
+            Frame {
+                pack: 0,
+                offset,
+                size: bytes.len() as u32,
+                raw_size: page.len() as u32,
+                checksum: checksum(&bytes),
+            }
+        });
+        std::fs::write(folder.path().join(pack_name(0, 0)), pack).unwrap();
+        let location = Location {
+            url: format!("file://{}", folder.path().display()),
+            ..Location::default()
+        };
+        Self {
+            bucket: Bucket::open(&location).unwrap(),
+            shard: Shard::open(Arc::new(OsDisk), folder.path(), 0, Options::default()).unwrap(),
+            frames,
+            folder,
+        }
+    }
+}
+
+fn compressed(bytes: &[u8]) -> Vec<u8> {
+    Compressor::default().compress(bytes, LOG_LEVEL).to_vec()
+}
+
+fn manifest() -> Manifest {
+    let listing = Listing {
+        id: 1,
+        name: "app".to_owned(),
+        state: State {
+            page_size: 512,
+            page_count: 2,
+            ..State::default()
+        },
+        whole_at_commit: 0,
+        frames: SCRATCH.with(|scratch| scratch.frames.to_vec()),
+    };
+    Manifest {
+        name: SnapshotName {
+            timeline: 1,
+            time: Time(0),
+            first_segment: 0,
+            id: 0,
+        },
+        archive: 1,
+        timeline: Timeline {
+            number: 1,
+            first_segment: 0,
+            began: Time(0),
+            begun_at_index: 0,
+            origin: Origin::New,
+        },
+        first_index: 1,
+        whole_at: 0,
+        databases: vec![listing],
+    }
+}
+
+/// Changes one bit, or cuts the object short.
+fn damage(object: &mut Vec<u8>) {
+    let mut random = random_of(object);
+    let at = random.usize(..object.len());
+    match random.bool() {
+        true => object[at] ^= 1 << random.u8(..8),
+        false => object.truncate(at),
+    }
+}
+
+/// An input is a list of headers, each followed by its entries.
+const SEGMENTS: Check = Check {
+    holds: chain,
+    seeds: || {
+        let segment = |number, first_index| {
+            let entries = b"\x05\0\0\0first\0\0\0\0".to_vec();
+            let header = SegmentHeader {
+                archive: 1,
+                owner: 2,
+                number,
+                timeline: manifest().timeline,
+                first_index,
+                next_index: first_index + 2,
+                last_change: None,
+                arriving_files: vec![3],
+                is_closing: false,
+                raw_size: entries.len() as u32,
+                checksum: 0,
+            };
+            [postcard::to_stdvec(&header).unwrap(), entries]
+        };
+        vec![list([segment(0, 1), segment(1, 2), segment(2, 4)].concat())]
+    },
+};
+
+impl Shelf for Vec<Vec<u8>> {
+    fn has(&self, _: u64) -> bool {
+        true
+    }
+
+    fn take(&self, number: u64) -> Option<Bytes> {
+        Some(self[number as usize].clone().into())
+    }
+
+    fn note(&self, _: u64, _: &Bytes) {}
+}
+
+/// Entries come once each and in order, and damage to a segment that is read is always noticed.
+fn chain(input: &[u8]) -> bool {
+    let (mut items, mut objects) = (items(input), Vec::new());
+    while let Some((header, entries)) = items.next().zip(items.next()) {
+        let Ok(mut header) = postcard::from_bytes::<SegmentHeader>(header) else {
+            return false;
+        };
+        let frame = compressed(entries);
+        header.checksum = checksum(&frame);
+        objects.push([seal(SEGMENT_MAGIC, &header), frame].concat());
+    }
+    if objects.is_empty() || !is_read_to_the_end(&objects) {
+        return false;
+    }
+    let which = random_of(input).usize(..objects.len());
+    damage(&mut objects[which]);
+    assert!(!is_read_to_the_end(&objects));
+    true
+}
+
+fn is_read_to_the_end(objects: &Vec<Vec<u8>>) -> bool {
+    let segments = Segments {
+        bucket: &SCRATCH.with(|scratch| scratch.bucket.clone()),
+        manifest: &manifest(),
+        last: Some(objects.len() as u64 - 1),
+        shelf: objects,
+    };
+    let (segment, index, mut expected) = (0, 1, 1..);
+    let read = segments.read(&mut Cursor { segment, index }, |entry| {
+        assert_eq!(Some(entry.index), expected.next());
+        Ok(ControlFlow::Continue(()))
+    });
+    read.is_ok_and(|flow| flow.is_continue())
+}
+
+const SNAPSHOTS: Check = Check {
+    holds: snapshot,
+    seeds: || vec![postcard::to_stdvec(&manifest()).unwrap()],
+};
+
+/// A manifest that is accepted names files that a shard can hold, made of nothing but the pack's pages.
+fn snapshot(input: &[u8]) -> bool {
+    let Ok(given) = postcard::from_bytes::<Manifest>(input) else {
+        return false;
+    };
+    SCRATCH.with(|scratch| {
+        let (bucket, name) = (&scratch.bucket, manifest().name);
+        let read = |object: &[u8]| {
+            std::fs::write(scratch.folder.path().join(name.object()), object).unwrap();
+            bucket.manifest(&name)
+        };
+        let mut object = seal(MANIFEST_MAGIC, &given);
+        let Ok(Manifest { databases, .. }) = read(&object) else {
+            return false;
+        };
+        damage(&mut object);
+        assert!(read(&object).is_err());
+        let listings = Vec::from_iter(&databases);
+        let Ok(files) = pages::download(bucket, 0, &listings, &scratch.shard, &|_| {}) else {
+            return false;
+        };
+        for (Listing { name, state, .. }, file) in databases.iter().zip(files) {
+            dolerite_store::check_name(name).unwrap();
+            assert!(state.page_count == 0 || (512..=65_536).contains(&state.page_size));
+            let bytes = std::fs::read(file.path()).unwrap();
+            assert!(bytes.as_chunks().0.iter().all(|page| PAGES.contains(page)));
+        }
+        true
+    })
+}
+
+const NAMES: Check = Check {
+    holds: names,
+    seeds: || seeds([&manifest().name.object(), "2026-03-01 14:30:00.25 -0500"]),
+};
+
+/// A name or a time that is read is written so that it is read the same again.
+fn names(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let name = SnapshotName::parse(&text);
+    assert_eq!(name.and_then(|it| SnapshotName::parse(&it.object())), name);
+    let time = text.parse::<Time>().ok();
+    assert_eq!(time.and_then(|time| time.to_string().parse().ok()), time);
+    name.is_some() || time.is_some()
+}

@@ -1,0 +1,146 @@
+//! What must hold whatever another node sends, as tests and as a list for `fuzz/`.
+
+use std::collections::BTreeSet;
+
+use dolerite_fuzzkit::{Check, items, list};
+use raft::eraftpb::{self, MessageType};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::control::Call;
+use crate::joining::Prospect;
+use crate::net::{self, Hello, Purpose, decode};
+use crate::{Change, Letter, Member, Message, NodeCheck, NodeId, Report, Request, Role, Roster};
+
+dolerite_fuzzkit::checks! {
+    PEER {
+        frames = net::checks::FRAMES, 5000;
+        messages = MESSAGES, 10_000;
+        changes_of_roster = CHANGES, 3000;
+    }
+}
+
+const MESSAGES: Check = Check {
+    holds: |input| {
+        let others = [
+            decoded::<(Hello, Purpose)>(input).is_some(),
+            decoded::<Call>(input).is_some(),
+            decoded::<Prospect>(input).is_some(),
+            decoded::<Report>(input).is_some(),
+            decoded::<NodeCheck>(input).is_some(),
+            Roster::decode(input).is_ok(),
+        ];
+        letter(input) || others.contains(&true)
+    },
+    seeds: || {
+        let entry = eraftpb::Entry {
+            data: b"packed"[..].into(),
+            ..Default::default()
+        };
+        let append = eraftpb::Message {
+            msg_type: MessageType::MsgAppend,
+            index: 7,
+            entries: vec![entry; 2].into(),
+            ..Default::default()
+        };
+        let hello = Hello {
+            id: node(1),
+            name: "a".to_owned(),
+            cluster: Some(1),
+            address: "127.0.0.1:1".to_owned(),
+        };
+        vec![
+            encoded(&Letter::Raft(0, Message::from_raft(append, 1).unwrap())),
+            encoded(&(hello, Purpose::Requests)),
+            encoded(&Call::Relay(Request::HandOver(Some("a".to_owned())))),
+            roster().encode(),
+        ]
+    },
+};
+
+fn encoded(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).unwrap()
+}
+
+/// A message that is passed on stays the same, and its start is no message.
+fn decoded<T: Serialize + DeserializeOwned>(input: &[u8]) -> Option<T> {
+    let message: T = decode(input).ok()?;
+    let bytes = encoded(&message);
+    assert_eq!(encoded(&decode::<T>(&bytes).unwrap()), bytes);
+    assert!(decode::<T>(&bytes[..bytes.len() - 1]).is_err());
+    Some(message)
+}
+
+/// The library gets entries that follow the message's index, and nothing is lost on the way.
+fn letter(input: &[u8]) -> bool {
+    let letter = decoded::<Letter>(input);
+    if let Some(Letter::Raft(_, message)) = letter.clone()
+        && let Some(message) = message.into_raft()
+    {
+        let distances = message.entries.iter().map(|it| it.index - message.index);
+        assert!(distances.eq(1..=message.entries.len() as u64));
+        let again = Message::from_raft(message.clone(), 0).unwrap().into_raft();
+        assert_eq!(again, Some(message));
+    }
+    letter.is_some()
+}
+
+const CHANGES: Check = Check {
+    holds: changes,
+    seeds: || {
+        let name = |name: &str| name.to_owned();
+        let resize = Change::Resize {
+            shards: Some(3),
+            replicas: Some(3),
+        };
+        let assign = Change::Assign {
+            node: node(4),
+            role: Some(Role::Voter),
+            edition: 0,
+        };
+        let changes = [
+            Change::Join(member(4, Role::Joining)),
+            Change::SetPriority(name("n1"), 5),
+            assign,
+            Change::Remove(name("n2")),
+            resize,
+            Change::SetVoting(name("n3"), false),
+        ];
+        vec![list(changes.iter().map(encoded))]
+    },
+};
+
+fn node(number: u64) -> NodeId {
+    number << 24
+}
+
+fn member(number: u64, role: Role) -> Member {
+    Member {
+        name: format!("n{number}"),
+        ..Member::new(node(number), role)
+    }
+}
+
+fn roster() -> Roster {
+    let members = (1..=3).map(|number| member(number, Role::Voter));
+    Roster::laid_out(1, members.collect(), 1, None).unwrap()
+}
+
+/// Whatever is asked for, a roster has a voter and no member twice, and keeps invariant 6.
+fn changes(input: &[u8]) -> bool {
+    let voters = |roster: &Roster| BTreeSet::from_iter(roster.voters().map(|voter| voter.id));
+    let (mut roster, mut is_valid) = (roster(), true);
+    for item in items(input) {
+        let next = decode(item).map(|change| roster.after(&change, |id| id != node(2)));
+        let Ok(Ok(next)) = next else {
+            is_valid = false;
+            continue;
+        };
+        assert!((&voters(&roster) ^ &voters(&next)).len() <= 1 && !voters(&next).is_empty());
+        let ids = BTreeSet::from_iter(next.members.iter().map(|member| member.id));
+        assert_eq!(ids.len(), next.members.len());
+        assert_eq!(Roster::decode(&next.encode()).unwrap(), next);
+        roster = next;
+    }
+    is_valid
+}

@@ -1,0 +1,12 @@
+//! The properties of the node's parsers, as tests and as lists for `fuzz/`.
+
+use crate::{commands, routing};
+
+dolerite_fuzzkit::checks! {
+    SQL {
+        server_commands = commands::checks::COMMANDS, 10_000;
+    }
+    PEER {
+        forwarded_messages = routing::checks::MESSAGES, 10_000;
+    }
+}

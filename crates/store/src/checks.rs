@@ -1,0 +1,242 @@
+//! What must hold whatever the log's entries and the manifest say, as tests and as lists for `fuzz/`.
+//!
+//! Checksums would turn nearly every input away, so the checks put them right.
+
+use std::sync::Arc;
+
+use dolerite_fuzzkit::{Check, items, list};
+use tempfile::TempDir;
+
+use crate::codec::seal;
+use crate::disk::OsDisk;
+use crate::entry::{Action, Change, Part, Payload, PayloadBuilder};
+use crate::folder::Folder;
+use crate::history::{FileCopy, Outline, Overlay, Rebuild, Wanted};
+use crate::log::{FreshStart, Vote};
+use crate::manifest::{Listing, Manifest};
+use crate::state::page_hash;
+use crate::{Membership, Options, Shard, State, delta, log, snapshot};
+
+dolerite_fuzzkit::checks! {
+    LOG {
+        damaged_segments = log::checks::DAMAGE, 150;
+        forged_segments = log::checks::FORGERY, 300;
+        replayed_entries = ENTRIES, 3000;
+        page_deltas = DELTAS, 3000;
+        forged_manifests = MANIFESTS, 300;
+    }
+    PEER {
+        snapshots = snapshot::checks::PIECES, 1000;
+    }
+}
+
+pub(crate) const PAGE: [u8; 512] = [7; _];
+/// A larger database is valid, but costs time and disk in proportion.
+const LARGEST_FILE: u64 = 256 << 10;
+
+thread_local! {
+    pub(crate) static SCRATCH: (Shard, TempDir) = {
+        let folder = TempDir::new().unwrap();
+        let shard = Shard::open(Arc::new(OsDisk), folder.path(), 0, Options::default());
+        (shard.unwrap(), folder)
+    };
+}
+
+const ENTRIES: Check = Check {
+    holds: entries,
+    seeds: || {
+        let (name, file, state) = ("app", 1, state_of(1, &[PAGE]));
+        let chunk = || Action::Chunk {
+            file,
+            sequence: 0,
+            offset: 0,
+            bytes: &PAGE,
+        };
+        let install = Action::Install {
+            parent: 1,
+            file,
+            state: state_of(2, &[PAGE]),
+        };
+        let start = payload([chunk(), Action::Create { name, file, state }]);
+        let grown = second_commit().map(|change| {
+            let change = Change::decode(&mut &change[..]).unwrap();
+            payload([change.action])
+        });
+        vec![
+            list([&start, &grown[0], &grown[1]]),
+            list([start, payload([chunk(), install]), payload([Action::Drop])]),
+        ]
+    },
+};
+
+pub(crate) fn state_of(commit: u64, pages: &[[u8; 512]]) -> State {
+    let hashes = (1..)
+        .zip(pages)
+        .map(|(number, page)| page_hash(number, page));
+    State {
+        commit,
+        stamp: commit,
+        page_size: 512,
+        page_count: pages.len() as u32,
+        checksum: hashes.fold(0, |sum, hash| sum ^ hash),
+        ..State::default()
+    }
+}
+
+/// The two parts of a commit that changes the one [`PAGE`] of database 1, and adds another.
+pub(crate) fn second_commit() -> [Vec<u8>; 2] {
+    let old = [PAGE, [0; _]];
+    let mut new = old;
+    (new[0][100], new[1][511]) = (1, 2);
+    [0, 1].map(|at| {
+        let (mut deltas, mut encoded, number) = (Vec::new(), Vec::new(), at as u32 + 1);
+        let hash = page_hash(number, &new[at]);
+        delta::encode(&mut deltas, number, hash, &old[at], &new[at]);
+        let action = Action::Pages(Part {
+            parent: 1,
+            state: state_of(2, &new),
+            lowest: 1,
+            sequence: at as u32,
+            is_last: at == 1,
+            deltas: &deltas,
+        });
+        Change {
+            database: 1,
+            action,
+        }
+        .encode(&mut encoded);
+        encoded
+    })
+}
+
+fn payload<const N: usize>(actions: [Action<'_>; N]) -> Vec<u8> {
+    let mut builder = PayloadBuilder::default();
+    for action in actions {
+        builder.add(
+            &Change {
+                database: 1,
+                action,
+            },
+            &[9],
+        );
+    }
+    builder.finish(77)
+}
+
+pub(crate) fn is_large(change: &Change<'_>) -> bool {
+    match &change.action {
+        Action::Pages(Part { state, .. })
+        | Action::Create { state, .. }
+        | Action::Install { state, .. } => state.file_size() > LARGEST_FILE,
+        _ => false,
+    }
+}
+
+/// An entry reads back as it was, and a restore makes the same pages of it as recovery's way of replay.
+fn entries(input: &[u8]) -> bool {
+    for bytes in items(input) {
+        let decoded = Payload::decode(bytes);
+        assert_eq!(Outline::of(bytes).is_some(), decoded.is_ok());
+        for change in decoded.iter().flat_map(|payload| &payload.changes) {
+            let mut encoded = Vec::new();
+            change.encode(&mut encoded);
+            assert_eq!(Change::decode(&mut &encoded[..]).as_ref(), Ok(change));
+            assert!(Change::decode(&mut &encoded[..encoded.len() - 1]).is_err());
+            if is_large(change) {
+                return false;
+            }
+        }
+    }
+    SCRATCH.with(|(scratch, _)| {
+        let mut copy = Rebuild::<FileCopy>::new(scratch, Wanted::Id(1), 0, None);
+        let mut overlay = Rebuild::<Overlay>::new(scratch, Wanted::Id(1), 0, None);
+        for (index, bytes) in (1..).zip(items(input)) {
+            let is_applied = copy.apply(index, bytes, "").is_ok();
+            assert_eq!(overlay.apply(index, bytes, "").is_ok(), is_applied);
+            if !is_applied {
+                return false;
+            }
+        }
+        let past = overlay.into_past(1);
+        if let Ok(Some(past)) = &past {
+            let mut reader = past.database().reader().unwrap();
+            reader.pin().unwrap();
+            let numbers = 1..=past.database().state().page_count;
+            let pages = numbers.flat_map(|number| reader.page(number));
+            let file = std::fs::read(copy.path_of(1).unwrap()).unwrap();
+            assert!(pages.eq(&file));
+        }
+        past.is_ok()
+    })
+}
+
+const DELTAS: Check = Check {
+    holds: deltas,
+    seeds: || vec![list([&[1; 200][..], &[1; 70]]), list([&PAGE[..], b"new"])],
+};
+
+/// The delta between two pages gives the new one, also where it has been applied before (invariant 3).
+fn deltas(input: &[u8]) -> bool {
+    let mut pages = items(input).map(|bytes| [bytes, &[0; 1024]].concat()[..1024].to_vec());
+    let Some((mut old, new)) = pages.next().zip(pages.next()) else {
+        return false;
+    };
+    let mut encoded = Vec::new();
+    delta::encode(&mut encoded, 1, 0, &old, &new);
+    let delta = delta::Delta::decode(&mut &encoded[..], 1024).unwrap();
+    for _ in 0..2 {
+        delta.apply(&mut old);
+        assert_eq!(old, new);
+    }
+    true
+}
+
+const MANIFESTS: Check = Check {
+    holds: manifests,
+    seeds: || {
+        let listing = Listing {
+            id: 1,
+            name: "app".to_owned(),
+            file: 2,
+            saved: state_of(1, &[PAGE]),
+        };
+        let manifest = Manifest {
+            needed: 3..5,
+            databases: vec![listing],
+            dropped: vec!["old".to_owned()],
+            kept_from: 2,
+            membership: Some(Membership {
+                index: 1,
+                payload: b"roster"[..].into(),
+            }),
+            fresh_start: Some(FreshStart {
+                sequence: 4,
+                previous_term: 1,
+                vote: Vote::default(),
+            }),
+        };
+        vec![manifest.encode()]
+    },
+};
+
+/// A manifest reads back as it was, and its names stay inside their folder.
+fn manifests(body: &[u8]) -> bool {
+    let read = |body: &[u8]| {
+        SCRATCH.with(|(_, folder)| {
+            std::fs::write(folder.path().join("manifest"), seal(b"DOLERMAN", body)).unwrap();
+            Manifest::read(&Folder::new(Arc::new(OsDisk), folder.path()))
+        })
+    };
+    let Ok(manifest) = read(body) else {
+        return false;
+    };
+    let names = manifest.databases.iter().map(|listing| &listing.name);
+    assert!(
+        names
+            .chain(&manifest.dropped)
+            .all(|name| !name.contains(['/', '\0']))
+    );
+    let encoded = manifest.encode();
+    assert_eq!(read(&encoded).unwrap().encode(), encoded);
+    true
+}

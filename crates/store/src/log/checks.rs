@@ -1,0 +1,180 @@
+//! What must hold whatever a log's segments hold.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Buf;
+use dolerite_fuzzkit::{Check, items, list};
+use tempfile::TempDir;
+
+use super::format::{BLOCK, SegmentHeader, encode_batch, segment_name};
+use super::{Entry, EntryKind, Log, LogOptions, Marks, Vote, pack};
+use crate::disk::OsDisk;
+use crate::{Error, Result};
+
+const KINDS: [EntryKind; 4] = [
+    EntryKind::Empty,
+    EntryKind::Changes,
+    EntryKind::Packed,
+    EntryKind::Membership,
+];
+
+fn header(sequence: u64, first_index: u64) -> SegmentHeader {
+    SegmentHeader {
+        sequence,
+        salt: sequence,
+        first_index,
+        previous_term: 1,
+        vote: Vote::default(),
+    }
+}
+
+fn add_batch(segment: &mut Vec<u8>, salt: u64, entry: Entry, marks: Marks) {
+    let mut batch = Vec::new();
+    encode_batch(&mut batch, salt, segment.len() as u64, &[entry], marks);
+    segment.append(&mut batch);
+}
+
+/// Opens a log of these segments, numbered from 1, and reads each entry. The only error is damage.
+fn recover(segments: &[Vec<u8>], needed: Range<u64>) -> Option<Vec<Entry>> {
+    let folder = TempDir::new().unwrap();
+    for (sequence, bytes) in (1..).zip(segments) {
+        std::fs::write(folder.path().join(segment_name(sequence)), bytes).unwrap();
+    }
+    let options = LogOptions {
+        segment_size: 4 * BLOCK,
+        spare_segments: 0,
+        seed: 0,
+    };
+    let read = || -> Result<Vec<Entry>> {
+        let log = Log::open(
+            Arc::new(OsDisk),
+            folder.path(),
+            options,
+            needed.clone(),
+            None,
+        )?;
+        let indexes = log.indexes();
+        assert!(indexes.start <= needed.start && needed.end <= indexes.end);
+        assert!(log.committed() < indexes.end && log.term(indexes.start - 1).is_some());
+        indexes.map(|index| log.read(index)).collect()
+    };
+    let entries = read();
+    if let Err(error) = &entries {
+        assert!(matches!(error, Error::Damaged { .. }), "{error}");
+    }
+    entries.ok()
+}
+
+/// An input is a list of edits: a segment, an offset, and the bytes to put there, or none to cut it there.
+pub const DAMAGE: Check = Check {
+    holds: damage,
+    seeds: || {
+        vec![
+            list([&b"\x01\x10\x30torn"[..], b"\0\xf0\x0fpadding"]),
+            list([b"\x01\x40\x30"]),
+        ]
+    },
+};
+
+/// No entry is altered, and those that are lost without a word are the last, which no later batch vouches for.
+fn damage(input: &[u8]) -> bool {
+    let entry = |index: u64| Entry {
+        index,
+        term: 1,
+        kind: EntryKind::Changes,
+        payload: vec![index as u8; 1000].into(),
+    };
+    let whole = [(1, 1..3), (2, 3..6)].map(|(sequence, indexes)| {
+        let mut segment = header(sequence, indexes.start).encode();
+        indexes.for_each(|index| add_batch(&mut segment, sequence, entry(index), Marks::default()));
+        segment
+    });
+    let mut segments = whole.clone();
+    for edit in items(input) {
+        if let [which, low, high, bytes @ ..] = edit {
+            let segment = &mut segments[usize::from(which % 2)];
+            let at = usize::from(u16::from_le_bytes([*low, *high])) % (segment.len() + 1);
+            let end = if bytes.is_empty() {
+                usize::MAX
+            } else {
+                at + bytes.len()
+            };
+            segment.splice(at..end.min(segment.len()), bytes.iter().copied());
+        }
+    }
+    let Some(entries) = recover(&segments, 1..1) else {
+        return false;
+    };
+    assert!(
+        entries
+            .iter()
+            .cloned()
+            .eq((1..=entries.len() as u64).map(entry))
+    );
+    let [now, before] = [&segments[1], &whole[1]].map(|bytes| bytes.chunks(BLOCK as usize));
+    let intact = Vec::from_iter(now.zip(before).map(|(now, before)| now == before));
+    let last_intact = intact.iter().rposition(|&is_intact| is_intact);
+    assert!(entries.len() >= 2 + last_intact.unwrap_or(0));
+    true
+}
+
+/// An input is a list of segments' first indexes and of batches, which get the right checksums.
+pub const FORGERY: Check = Check {
+    holds: forgery,
+    seeds: || {
+        let start = |index: u64| index.to_le_bytes().to_vec();
+        let batch = |index: u64, kind: u8, payload: &[u8]| {
+            [&start(index), &start(index - 1), &[kind][..], payload].concat()
+        };
+        let (packed, roster) = (batch(2, 2, &pack(&[7; 100])), batch(3, 3, b"roster"));
+        let void = batch(3, 1, b"void");
+        vec![list([
+            start(1),
+            batch(1, 0, b""),
+            packed,
+            void,
+            start(3),
+            roster,
+        ])]
+    },
+};
+
+/// Every entry that a log says it has is one that was written, with that index.
+fn forgery(input: &[u8]) -> bool {
+    let (mut segments, mut written) = (Vec::<Vec<u8>>::new(), Vec::new());
+    for mut item in items(input).take(20) {
+        let sequence = segments.len() as u64;
+        match (
+            item.try_get_u64_le(),
+            item.try_get_u64_le(),
+            item.try_get_u8(),
+        ) {
+            (Ok(index), Ok(committed), Ok(kind)) if sequence > 0 => {
+                let entry = Entry {
+                    index,
+                    term: sequence,
+                    kind: KINDS[usize::from(kind % 4)],
+                    payload: item.to_vec().into(),
+                };
+                let marks = Marks {
+                    vote: None,
+                    committed: Some(committed),
+                };
+                written.push((index, sequence));
+                add_batch(segments.last_mut().unwrap(), sequence, entry, marks);
+            }
+            (Ok(index), ..) => segments.push(header(sequence + 1, index).encode()),
+            _ => {}
+        }
+    }
+    let Some(entries) = recover(&segments, 1..2) else {
+        return false;
+    };
+    let is_written = |(index, entry): (u64, &Entry)| {
+        entry.index == index && written.contains(&(index, entry.term))
+    };
+    assert!((1..).zip(&entries).all(is_written));
+    assert!(entries.is_sorted_by_key(|entry| entry.term));
+    true
+}

@@ -1,0 +1,57 @@
+//! What must hold whatever pieces of a snapshot another node sends.
+
+use dolerite_fuzzkit::{Check, items, list};
+
+use super::{BYTES, DATABASE, DELTAS, END, START};
+use crate::checks::{PAGE, SCRATCH, is_large, second_commit, state_of};
+use crate::codec::{FORMAT_VERSION, checksum, put_name};
+use crate::entry::Change;
+
+pub const PIECES: Check = Check {
+    holds: pieces,
+    seeds: || {
+        let mut database = 1_u64.to_le_bytes().to_vec();
+        put_name(&mut database, "app");
+        state_of(1, &[PAGE]).encode(&mut database);
+        let [first, last] = second_commit();
+        let pieces = [
+            (
+                START,
+                [&FORMAT_VERSION.to_le_bytes()[..], &[0; 28]].concat(),
+            ),
+            (DATABASE, database),
+            (BYTES, PAGE.to_vec()),
+            (DELTAS, first),
+            (DELTAS, last),
+            (END, 1_u32.to_le_bytes().to_vec()),
+        ];
+        vec![list(pieces.map(|(kind, body)| [vec![kind], body].concat()))]
+    },
+};
+
+/// The files are as large as their listings say, and none is left behind.
+fn pieces(input: &[u8]) -> bool {
+    let grows_large = |piece: &[u8]| match piece {
+        [DELTAS, change @ ..] => Change::decode(&mut &*change).is_ok_and(|it| is_large(&it)),
+        _ => false,
+    };
+    if items(input).any(grows_large) {
+        return false;
+    }
+    SCRATCH.with(|(shard, _)| {
+        let staging = &shard.shared.staging;
+        let mut receiver = shard.receive_snapshot();
+        let mut sealed = items(input).map(|it| [&checksum(0, it).to_le_bytes(), it].concat());
+        let added = sealed.try_for_each(|piece| receiver.add(&piece).map(drop));
+        let received = added.and_then(move |()| receiver.finish());
+        let is_valid = received.is_ok_and(|received| {
+            let size = |name: &String| staging.open(name).unwrap().size().unwrap();
+            let listed = received.databases.values().map(|it| it.saved.file_size());
+            let stored: u64 = staging.list().unwrap().iter().map(size).sum();
+            assert_eq!(stored, listed.sum());
+            true
+        });
+        assert_eq!(staging.list().unwrap(), [""; 0]);
+        is_valid
+    })
+}

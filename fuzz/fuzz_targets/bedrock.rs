@@ -1,0 +1,3 @@
+#![no_main]
+
+dolerite_fuzz::target!(dolerite_wire::checks::BEDROCK);
