@@ -5,9 +5,13 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use dolerite_node::Limits;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// The smallest size with which a server can work.
 const LEAST_SIZE: u64 = 64 << 10;
+const LEAST_TOTAL_MEMORY: u64 = 16 << 20;
+/// Where `/proc` is hidden.
+const ASSUMED_MEMORY: u64 = 4 << 30;
 const LARGEST_MESSAGE: u64 = 1 << 30;
 pub const LARGEST_SIZE: u64 = 1 << 50;
 const LONGEST_TIME: Duration = Duration::from_secs(24 * 24 * 3600);
@@ -70,6 +74,11 @@ pub struct LimitArguments {
     #[arg(long, env = "DOLERITE_MAX_STATEMENT_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(defaults().engine.max_statement_memory))]
     max_statement_memory: ByteSize,
+    /// The memory that all clients hold together: for statements, messages, replies and prepared statements.
+    /// By default a quarter of the machine's or the cgroup's.
+    #[arg(long, env = "DOLERITE_MAX_TOTAL_MEMORY", value_name = "SIZE",
+          value_parser = size_from(LEAST_TOTAL_MEMORY, LARGEST_SIZE))]
+    max_total_memory: Option<ByteSize>,
     /// The size of one temporary file: a sort, a journal, a session's temporary tables.
     #[arg(long, env = "DOLERITE_MAX_TEMP_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(defaults().engine.max_temp_size))]
@@ -106,6 +115,23 @@ pub struct LimitArguments {
 
 fn defaults() -> Limits {
     Limits::default()
+}
+
+/// A quarter, since a request is copied as it is served, and pages and the kernel's cache need the rest.
+fn default_total_memory() -> ByteSize {
+    let memory = usable_memory().unwrap_or(ASSUMED_MEMORY);
+    ByteSize(LEAST_TOTAL_MEMORY.max(memory / 4))
+}
+
+/// The cgroup's, or else the machine's.
+fn usable_memory() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
+    let this = ProcessesToUpdate::Some(&[pid]);
+    system.refresh_memory();
+    system.refresh_processes_specifics(this, false, ProcessRefreshKind::nothing());
+    let cgroup = system.process(pid).and_then(|it| it.cgroup_limits());
+    let memory = cgroup.map_or(system.total_memory(), |limits| limits.total_memory);
+    (memory > 0).then_some(memory)
 }
 
 pub fn size(largest: u64) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
@@ -163,6 +189,8 @@ impl LimitArguments {
         let Limits { engine, store, .. } = &mut limits;
         engine.max_transaction_size = self.max_transaction_size.0;
         engine.max_statement_memory = self.max_statement_memory.0;
+        engine.max_total_memory =
+            self.max_total_memory.unwrap_or_else(default_total_memory).0 as usize;
         engine.max_temp_size = self.max_temp_size.0;
         engine.idle_writer_timeout = *self.idle_writer_timeout;
         engine.max_transaction_age = *self.max_transaction_age;

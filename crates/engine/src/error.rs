@@ -60,6 +60,8 @@ pub enum ErrorKind {
     /// The session cannot go on, but a new one can.
     SessionLost,
     Internal,
+    /// Other clients hold the memory that it needs.
+    MemoryFull,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,7 +137,7 @@ impl Error {
             SessionLost => Advice::Retry,
             Conflict | LockTimeout | StatementTimeout | Cancelled | IdleInTransaction
             | SnapshotTooOld | TooManyConnections | DiskFull | Io | ShuttingDown | NotLeader
-            | Unavailable => Advice::Retry,
+            | Unavailable | MemoryFull => Advice::Retry,
             _ => Advice::Fix,
         }
     }
@@ -230,7 +232,7 @@ fn nearest_sqlite_code(kind: ErrorKind) -> i32 {
         TooManyConnections | NotLeader | Unavailable => sqlite::SQLITE_BUSY,
         StatementTimeout | Cancelled | ShuttingDown => sqlite::SQLITE_INTERRUPT,
         TooBig => sqlite::SQLITE_TOOBIG,
-        OutOfMemory => sqlite::SQLITE_NOMEM,
+        OutOfMemory | MemoryFull => sqlite::SQLITE_NOMEM,
         DiskFull => sqlite::SQLITE_FULL,
         Io | OutcomeUnknown => sqlite::SQLITE_IOERR,
         Corrupt => sqlite::SQLITE_CORRUPT,

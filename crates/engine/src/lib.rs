@@ -18,6 +18,7 @@
 //!    apply a new leader's entries.
 
 mod alarm;
+mod budget;
 mod connection;
 mod control;
 mod database;
@@ -42,6 +43,7 @@ mod value;
 mod view;
 
 pub use alarm::Alarm;
+pub use budget::Claim;
 pub use control::Control;
 pub use engine::Engine;
 pub use error::{Advice, Error, ErrorKind, Result};

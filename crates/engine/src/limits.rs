@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::{Error, ErrorKind};
+use crate::{Claim, Error, ErrorKind};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -12,6 +12,8 @@ pub struct Limits {
     pub max_transaction_size: u64,
     /// Bytes that SQLite may hold for one connection.
     pub max_statement_memory: u64,
+    /// Bytes that all of the process's [`Claim`]s may draw.
+    pub max_total_memory: usize,
     /// Bytes in one temporary file.
     pub max_temp_size: u64,
     /// How long a client may be silent while it has a database's turn to write.
@@ -27,6 +29,10 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub fn claim(&self) -> Claim {
+        Claim::new(self.max_total_memory)
+    }
+
     pub(crate) fn out_of_memory(&self) -> Error {
         let limit = ByteSize(self.max_statement_memory);
         let message = format!("the statement needs more than {limit} (--max-statement-memory)");
@@ -39,6 +45,7 @@ impl Default for Limits {
         Self {
             max_transaction_size: 8 << 30,
             max_statement_memory: 1 << 30,
+            max_total_memory: usize::MAX,
             max_temp_size: 32 << 30,
             idle_writer_timeout: Duration::from_secs(10),
             max_transaction_age: Duration::from_secs(300),

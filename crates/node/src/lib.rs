@@ -37,9 +37,9 @@ pub use dolerite_cluster::{
     Request as ClusterRequest,
 };
 pub use dolerite_engine::{
-    Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row,
-    SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value, Values, Verb,
-    inspect, sql,
+    Advice, Alarm, Claim, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt,
+    Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value, Values,
+    Verb, inspect, sql,
 };
 pub use dolerite_store::meters::Distribution;
 pub use futures_lite::future::yield_now;

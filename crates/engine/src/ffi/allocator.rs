@@ -7,14 +7,83 @@ use std::ptr;
 use libsqlite3_sys as sqlite;
 use mimalloc::sys::{mi_free, mi_good_size, mi_malloc, mi_realloc, mi_usable_size};
 
+use crate::budget::{self, Claim};
+use crate::{Error, Limits};
+
+const UNLIMITED: isize = isize::MAX / 2;
+
 thread_local! {
-    /// How many more bytes may be allocated.
-    pub(super) static ALLOWANCE: Cell<isize> = const { Cell::new(UNLIMITED) };
-    /// Whether the call in progress has asked for more.
-    pub(super) static WAS_REFUSED: Cell<bool> = const { Cell::new(false) };
+    /// How many more bytes may be allocated before the account has to be asked.
+    static ALLOWANCE: Cell<isize> = const { Cell::new(UNLIMITED) };
+    /// That of the call in progress.
+    static ACCOUNT: Cell<*mut Account> = const { Cell::new(ptr::null_mut()) };
+    /// What the connection would have held, if the latest call has asked for too much.
+    static REFUSED: Cell<isize> = const { Cell::new(0) };
 }
 
-pub(super) const UNLIMITED: isize = isize::MAX / 2;
+/// The memory that SQLite holds for one connection.
+pub(super) struct Account {
+    /// During a call, this includes what is left of the allowance.
+    held: isize,
+    limit: isize,
+    claim: Claim,
+}
+
+impl Account {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            held: 0,
+            limit: limits.max_statement_memory as isize,
+            claim: limits.claim(),
+        }
+    }
+
+    /// Charges what `call` allocates and frees. If it `is_exempt`, nothing is refused.
+    #[inline]
+    pub fn charge_for<T>(&mut self, is_exempt: bool, call: impl FnOnce() -> T) -> T {
+        let ceiling = if is_exempt { UNLIMITED } else { self.ceiling() };
+        ALLOWANCE.set(ceiling - std::mem::replace(&mut self.held, ceiling));
+        REFUSED.set(0);
+        ACCOUNT.set(self);
+        let result = call();
+        ACCOUNT.set(ptr::null_mut());
+        self.held -= ALLOWANCE.replace(UNLIMITED);
+        self.claim.note(self.held.max(0) as usize);
+        result
+    }
+
+    #[inline]
+    fn ceiling(&self) -> isize {
+        self.limit.min(self.claim.ceiling() as isize)
+    }
+
+    /// Raises the allowance to `bytes` or more, if both limits let it.
+    fn allow(&mut self, bytes: isize) -> bool {
+        let in_use = self.held - ALLOWANCE.get();
+        let wanted = in_use + bytes;
+        if wanted > self.limit || !self.claim.try_resize(wanted as usize) {
+            REFUSED.set(wanted);
+            return false;
+        }
+        self.held = self.ceiling();
+        ALLOWANCE.set(self.held - in_use);
+        true
+    }
+}
+
+#[inline]
+pub(super) fn was_refused() -> bool {
+    REFUSED.get() > 0
+}
+
+/// Names the limit that this thread's latest call ran into.
+#[cold]
+pub(super) fn refusal(limits: &Limits) -> Error {
+    match REFUSED.get() as u64 {
+        wanted if wanted == 0 || wanted > limits.max_statement_memory => limits.out_of_memory(),
+        wanted => budget::refusal(limits.max_total_memory, wanted as usize),
+    }
+}
 
 pub(super) fn methods() -> sqlite::sqlite3_mem_methods {
     sqlite::sqlite3_mem_methods {
@@ -34,14 +103,14 @@ fn charge(bytes: isize) {
 }
 
 #[cold]
-fn refuse() -> *mut c_void {
-    WAS_REFUSED.set(true);
-    ptr::null_mut()
+fn ask_for(bytes: isize) -> bool {
+    // SAFETY: it is set only during `charge_for`, which has the account to itself and waits for the call.
+    unsafe { ACCOUNT.get().as_mut() }.is_none_or(|account| account.allow(bytes))
 }
 
 unsafe extern "C" fn allocate(size: c_int) -> *mut c_void {
-    if size as isize > ALLOWANCE.get() {
-        return refuse();
+    if size as isize > ALLOWANCE.get() && !ask_for(size as isize) {
+        return ptr::null_mut();
     }
     // SAFETY: any size may be asked for, and null has a size of 0.
     unsafe {
@@ -63,8 +132,9 @@ unsafe extern "C" fn reallocate(block: *mut c_void, size: c_int) -> *mut c_void 
     // SAFETY: SQLite passes a block that came from here. It stays valid if this fails.
     unsafe {
         let old_size = mi_usable_size(block) as isize;
-        if size as isize - old_size > ALLOWANCE.get().max(0) {
-            return refuse();
+        let growth = size as isize - old_size;
+        if growth > ALLOWANCE.get().max(0) && !ask_for(growth) {
+            return ptr::null_mut();
         }
         let moved = mi_realloc(block, size as usize);
         if !moved.is_null() {

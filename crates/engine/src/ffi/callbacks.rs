@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use libsqlite3_sys as sqlite;
 
-use super::allocator::WAS_REFUSED;
+use super::allocator;
 use super::{Context, Counters, optional_text};
 use crate::policy::Verdict;
 
@@ -46,8 +46,8 @@ unsafe extern "C" fn progress(context: *mut c_void) -> c_int {
     // SAFETY: this is the context that `install` gave, and nothing else refers to it during a call.
     let context = unsafe { &mut *context.cast::<Context>() };
     // An aggregate such as `group_concat` would keep the failure to itself until its input ends.
-    if WAS_REFUSED.get() && !context.view.has_committed() {
-        return context.fail(context.view.limits().out_of_memory(), 1);
+    if allocator::was_refused() && !context.view.has_committed() {
+        return context.fail(allocator::refusal(context.view.limits()), 1);
     }
     match context.watch.check(&mut context.view) {
         // `integrity_check` takes a page that it was refused for a damaged one, and goes on.

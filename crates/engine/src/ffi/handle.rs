@@ -7,7 +7,7 @@ use libsqlite3_sys as sqlite;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
-use super::allocator::{ALLOWANCE, UNLIMITED, WAS_REFUSED};
+use super::allocator::{self, Account};
 use super::prepared::Prepared;
 use super::{CURRENT, Context, callbacks, optional_text, vfs};
 use crate::view::View;
@@ -25,8 +25,7 @@ pub(crate) struct Handle {
     pub(super) db: *mut sqlite::sqlite3,
     context: NonNull<Context>,
     pub(super) statements: Slab<Prepared>,
-    /// Bytes that SQLite holds for this connection.
-    memory: isize,
+    memory: Account,
 }
 
 // SAFETY: SQLite lets a connection move between threads, and everything here needs `&mut self` or only
@@ -37,6 +36,7 @@ impl Handle {
     pub fn open(view: View) -> Result<Self> {
         let name = CString::new(format!("./{}.db", view.reader().database().name()));
         let name = name.expect("a database's name has no NUL");
+        let memory = Account::new(view.limits());
         let context = Box::new(Context {
             view,
             watch: Default::default(),
@@ -53,7 +53,7 @@ impl Handle {
             db: ptr::null_mut(),
             context: NonNull::from(Box::leak(context)),
             statements: Slab::new(),
-            memory: 0,
+            memory,
         };
         let flags = sqlite::SQLITE_OPEN_READWRITE
             | sqlite::SQLITE_OPEN_CREATE
@@ -85,17 +85,9 @@ impl Handle {
     /// Every call that may allocate, free or call back goes through here.
     #[inline]
     pub(super) fn enter<T>(&mut self, call: impl FnOnce() -> T) -> T {
-        let context = self.context();
-        let allowance = match context.is_trusted {
-            true => UNLIMITED,
-            false => context.view.limits().max_statement_memory as isize - self.memory,
-        };
+        let is_trusted = self.context().is_trusted;
         CURRENT.set(self.context.as_ptr());
-        ALLOWANCE.set(allowance);
-        WAS_REFUSED.set(false);
-        let result = call();
-        self.memory += allowance - ALLOWANCE.replace(UNLIMITED);
-        result
+        self.memory.charge_for(is_trusted, call)
     }
 
     #[inline]
@@ -113,7 +105,7 @@ impl Handle {
             return error;
         }
         if code == sqlite::SQLITE_NOMEM {
-            return self.context().view.limits().out_of_memory();
+            return allocator::refusal(self.context().view.limits());
         }
         let db = self.db;
         // SAFETY: the message is copied before the next call.

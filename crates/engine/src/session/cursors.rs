@@ -236,6 +236,9 @@ impl Session {
             }
         }
         self.record_finish(cursor.0);
+        if self.cursors.len() == 1 {
+            self.spooled.note(0);
+        }
         self.cursors.remove(cursor.0).completion
     }
 

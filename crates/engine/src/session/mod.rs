@@ -89,6 +89,8 @@ pub struct Session {
     cursors: Slab<cursors::Open>,
     /// How many of the cursors have a statement running.
     running: usize,
+    /// For the rows that writes have returned, and the client has yet to read.
+    spooled: crate::Claim,
     history: History,
     head_start: HeadStart,
     visit: Option<Box<past::Visit>>,
@@ -120,6 +122,7 @@ impl Session {
         Self {
             settings: default_settings(&database),
             request: None,
+            spooled: database.limits.claim(),
             database,
             lane,
             control: Arc::default(),

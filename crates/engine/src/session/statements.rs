@@ -207,8 +207,12 @@ impl Session {
 
     /// Steps a write to its end, so that it commits before anyone sees a row of it.
     fn spool_rows(&mut self, compiled: &Compiled) -> Result<Box<Spool>> {
-        if self.spooled_memory() > self.database.limits.max_statement_memory {
-            let error = self.database.limits.out_of_memory();
+        let (memory, limits) = (self.spooled_memory(), &self.database.limits);
+        let allowed = match memory > limits.max_statement_memory {
+            true => Err(limits.out_of_memory()),
+            false => self.spooled.cover(memory as usize),
+        };
+        if let Err(error) = allowed {
             self.connection().handle.context_mut().interrupt(error);
         }
         let connection = self.connection();

@@ -9,10 +9,11 @@ use super::{Frontend, Kind, Lane, add_errors, error_name};
 use crate::{ErrorKind, Node, ShardStatus};
 
 /// These are given from the start, so that an alert sees the first one as a rise from zero.
-const ALARMING_ERRORS: [ErrorKind; 9] = [
+const ALARMING_ERRORS: [ErrorKind; 10] = [
     ErrorKind::Conflict,
     ErrorKind::LockTimeout,
     ErrorKind::OutOfMemory,
+    ErrorKind::MemoryFull,
     ErrorKind::DiskFull,
     ErrorKind::Io,
     ErrorKind::OutcomeUnknown,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use dolerite_node::cache::CacheSession;
 use dolerite_node::jobs::Command;
-use dolerite_node::{Identity, Node, Receipt, Session, timeout, yield_now};
+use dolerite_node::{Claim, Identity, Node, Receipt, Session, timeout, yield_now};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::commands::{Action, delay_of};
@@ -45,6 +45,8 @@ pub struct Connection {
     held: Vec<Answer>,
     held_size: usize,
     output: Vec<u8>,
+    /// For the request that is arriving or running.
+    input_claim: Claim,
 }
 
 pub struct Answer {
@@ -84,6 +86,7 @@ impl From<Reply> for End {
 impl Connection {
     pub fn new(node: Arc<Node>, stream: Stream) -> Self {
         Self {
+            input_claim: node.limits().engine.claim(),
             node,
             stream,
             input: Input::default(),
@@ -166,7 +169,7 @@ impl Connection {
             }
         }
         while !self.input.body(&mut rest, &mut request.body, limit)? {
-            self.read().await?;
+            self.read(request.size()).await?;
         }
         Ok((request, action))
     }
@@ -196,12 +199,15 @@ impl Connection {
         loop {
             match self.input.head(limit)? {
                 Some(request) => return Ok(request),
-                None => self.read().await?,
+                None => self.read(0).await?,
             }
         }
     }
 
-    async fn read(&mut self) -> Result<(), End> {
+    /// `taken` bytes of the request have left the input already.
+    async fn read(&mut self, taken: usize) -> Result<(), End> {
+        let covered = self.input_claim.cover(taken + self.input.len());
+        covered.map_err(Reply::from)?;
         self.flush().await?;
         let read = self.stream.read_buf(self.input.room());
         let count = patiently(&mut self.session, &mut self.cache, read).await?;
@@ -263,7 +269,9 @@ impl Connection {
         }
         (self.held, self.held_size) = (held, 0);
         let mut unsent = &self.output[..];
+        let mut claim = self.node.limits().engine.claim();
         let send = async {
+            claim.cover(unsent.len()).map_err(std::io::Error::other)?;
             self.stream.write_all_buf(&mut unsent).await?;
             self.stream.flush().await
         };

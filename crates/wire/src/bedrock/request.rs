@@ -11,6 +11,7 @@ const MAX_HEADERS: usize = 4096;
 pub struct Request {
     pub line: String,
     headers: Vec<(String, Vec<u8>)>,
+    head_size: usize,
     pub body: Vec<u8>,
 }
 
@@ -42,8 +43,13 @@ impl Request {
         Ok(Self {
             line: first.trim().to_owned(),
             headers,
+            head_size: head.len(),
             body: Vec::new(),
         })
+    }
+
+    pub fn size(&self) -> usize {
+        self.head_size + self.body.len()
     }
 
     pub fn verb(&self) -> &str {

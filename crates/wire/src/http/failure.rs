@@ -140,7 +140,7 @@ fn code_of(error: &Error) -> &'static str {
         Refused | PermissionDenied => "SQLITE_AUTH",
         Unauthenticated => "UNAUTHORIZED",
         TooBig => "SQLITE_TOOBIG",
-        OutOfMemory => "SQLITE_NOMEM",
+        OutOfMemory | MemoryFull => "SQLITE_NOMEM",
         DiskFull => "SQLITE_FULL",
         Io => "SQLITE_IOERR",
         OutcomeUnknown => "OUTCOME_UNKNOWN",

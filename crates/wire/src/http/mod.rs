@@ -2,6 +2,7 @@
 
 mod backup;
 mod browsers;
+mod claimed;
 mod console;
 mod failure;
 mod jobs;

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use dolerite_node::Node;
+use dolerite_node::{Claim, Node};
 use futures_lite::future::or;
 use hyper::Response;
 use hyper::body::{Frame, SizeHint};
@@ -13,6 +13,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Failure;
+use super::claimed::claimed;
 
 /// Exactly this, with no charset: libSQL's JavaScript client compares the whole string.
 pub(crate) const JSON: &str = "application/json";
@@ -76,8 +77,11 @@ impl hyper::body::Body for Body {
 pub(crate) struct Gone;
 
 /// Where a job puts its reply. One that is finished without an earlier part goes out in a single write.
+///
+/// What a reply tells of may have been committed, so one for which there is no memory can only be broken off.
 pub(crate) struct Outlet {
     content_type: &'static str,
+    max_total_memory: usize,
     head: Option<oneshot::Sender<Reply>>,
     parts: Option<mpsc::Sender<Part>>,
 }
@@ -89,9 +93,11 @@ impl Outlet {
     }
 
     pub async fn finish(mut self, mut bytes: Vec<u8>) {
-        match self.head.take() {
-            Some(head) => drop(head.send(whole(self.content_type, bytes))),
-            None => drop(self.send_part(&mut bytes, true).await),
+        let Some(head) = self.head.take() else {
+            return drop(self.send_part(&mut bytes, true).await);
+        };
+        if let Ok(bytes) = claimed(bytes, Claim::new(self.max_total_memory)) {
+            drop(head.send(whole(self.content_type, bytes)));
         }
     }
 
@@ -107,8 +113,11 @@ impl Outlet {
             let sent = head.send(reply(self.content_type, Body::Parts(receiver)));
             sent.map_err(|_| Gone)?;
         }
+        let mut claim = Claim::new(self.max_total_memory);
+        claim.cover(bytes.len()).map_err(|_| Gone)?;
         let room = self.parts.as_ref().ok_or(Gone)?.reserve().await;
-        let (room, bytes) = (room.map_err(|_| Gone)?, std::mem::take(bytes).into());
+        let room = room.map_err(|_| Gone)?;
+        let bytes = claimed(std::mem::take(bytes), claim).map_err(|_| Gone)?;
         room.send(Part { bytes, is_last });
         Ok(())
     }
@@ -124,6 +133,7 @@ pub(crate) async fn produce<F: Future<Output = ()> + Send + 'static>(
     let (head, mut reply) = oneshot::channel();
     let mut job = Box::pin(job(Outlet {
         content_type,
+        max_total_memory: node.limits().engine.max_total_memory,
         head: Some(head),
         parts: None,
     }));

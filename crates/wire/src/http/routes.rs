@@ -105,11 +105,11 @@ impl Connection {
             Route::WhoAmI => reply::whole(JSON, json!(node.profile(&identity).await?).to_string()),
             Route::Verify => operations::verify(node, &identity).await?,
             Route::Cluster => {
-                let body = upload.whole(node.limits().max_message).await?;
+                let body = upload.whole(node.limits()).await?;
                 operations::change_cluster(node, &identity, &body).await?
             }
             Route::Jobs => {
-                let body = upload.whole(node.limits().max_message).await?;
+                let body = upload.whole(node.limits()).await?;
                 jobs::answer(node, &identity, origin, head.uri.path(), &body).await?
             }
             Route::File if head.method == Method::GET => {
@@ -120,7 +120,7 @@ impl Connection {
             }
             _ => {
                 let call = Call {
-                    body: upload.whole(node.limits().max_message).await?,
+                    body: upload.whole(node.limits()).await?,
                     node: node.clone(),
                     batons: self.service.batons.clone(),
                     owner: Owner {

@@ -1,13 +1,14 @@
 //! The body of a request.
 
 use bytes::Bytes;
-use dolerite_node::Advice;
+use dolerite_node::{Advice, Limits};
 use futures_lite::future::or;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 
 use super::Failure;
+use super::claimed::claimed;
 use super::patience::{Deadline, Patience};
 
 pub(crate) struct Upload<'a> {
@@ -22,7 +23,8 @@ impl Upload<'_> {
     }
 
     /// The time limit is on the whole. Memory is taken as bytes arrive, not as they are announced.
-    pub async fn whole(mut self, max_message: usize) -> Result<Bytes, Failure> {
+    pub async fn whole(mut self, limits: &Limits) -> Result<Bytes, Failure> {
+        let (max_message, mut claim) = (limits.max_message, limits.engine.claim());
         let too_large = || {
             let message = format!("the body is larger than {max_message} bytes (--max-message)");
             Failure::new("BODY_TOO_LARGE", message).with_status(StatusCode::PAYLOAD_TOO_LARGE)
@@ -39,9 +41,10 @@ impl Upload<'_> {
             if whole.is_empty() && self.body.is_end_stream() {
                 return Ok(piece);
             }
+            claim.cover(whole.len() + piece.len())?;
             whole.extend_from_slice(&piece);
         }
-        Ok(whole.into())
+        Ok(claimed(whole, claim)?)
     }
 
     async fn next_before(&mut self, deadline: &mut Deadline) -> Result<Option<Bytes>, Failure> {

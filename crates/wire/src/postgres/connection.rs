@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use dolerite_node::{Limits, Session, TransactionState, timeout, yield_now};
+use dolerite_node::{Claim, Limits, Session, TransactionState, timeout, yield_now};
 use tokio::io::AsyncReadExt;
 
 use super::error::{PgError, Result, Severity, code};
@@ -43,6 +43,9 @@ pub struct Connection {
     pub max_message: usize,
     /// After an error in the extended protocol, messages are dropped until the next Sync.
     skipping: bool,
+    input_claim: Claim,
+    /// For what requests leave behind: replies, and the statement and portal that have no name.
+    output_claim: Claim,
 }
 
 impl Connection {
@@ -58,6 +61,8 @@ impl Connection {
             block: Block::None,
             max_message: limits.max_message,
             skipping: false,
+            input_claim: limits.engine.claim(),
+            output_claim: limits.engine.claim(),
         };
         connection.output.bytes = login.replies;
         let last_error = match Box::pin(connection.greet(login.settings)).await {
@@ -149,6 +154,9 @@ impl Connection {
             if self.input.is_full() {
                 yield_now().await;
             }
+            self.note_memory();
+            let covered = self.input_claim.cover(self.input.next_size());
+            covered.map_err(|error| PgError::from(error).fatal())?;
             let read = self.stream.read(self.input.room());
             let waited = self.session.wait_for_client(read).await;
             self.session.forget_cancel();
@@ -159,7 +167,15 @@ impl Connection {
         }
     }
 
+    #[inline]
+    fn note_memory(&mut self) {
+        let size = self.output.bytes.len() + self.registry.unnamed_size();
+        self.output_claim.note(size);
+        self.registry.settle_claim();
+    }
+
     async fn flush(&mut self) -> Result<()> {
+        self.note_memory();
         if self.output.is_held() {
             let settled = self.session.attend(self.output.settle()).await;
             (settled.losses.iter()).for_each(|loss| self.session.note_lost_commit(loss));

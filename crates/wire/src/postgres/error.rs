@@ -199,7 +199,7 @@ fn sqlstate(kind: ErrorKind) -> &'static str {
         ErrorKind::IdleInTransaction => "25P03",
         ErrorKind::SnapshotTooOld => "72000",
         ErrorKind::TooBig => code::LIMIT_EXCEEDED,
-        ErrorKind::OutOfMemory => "53200",
+        ErrorKind::OutOfMemory | ErrorKind::MemoryFull => "53200",
         ErrorKind::TooManyConnections => "53300",
         ErrorKind::DiskFull => "53100",
         ErrorKind::Io => "58030",

@@ -112,7 +112,8 @@ impl Input {
         self.end += count;
     }
 
-    fn next_size(&self) -> usize {
+    /// The size that [`Input::room`] will give the buffer.
+    pub fn next_size(&self) -> usize {
         let size = self.buffer.len();
         let unfinished = self
             .header_at(self.start)

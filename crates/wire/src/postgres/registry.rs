@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dolerite_node::{Limits, Session};
+use dolerite_node::{Claim, Limits, Session};
 use hashbrown::HashMap;
 
 use super::codec::Decoder;
@@ -40,6 +40,7 @@ pub struct Registry {
     pub spare_portal: Option<Box<Portal>>,
     /// The bytes of everything in the two maps.
     size: usize,
+    claim: Claim,
     max_count: usize,
     max_size: usize,
 }
@@ -53,9 +54,22 @@ impl Registry {
             portals: HashMap::new(),
             spare_portal: None,
             size: 0,
+            claim: limits.engine.claim(),
             max_count: limits.max_prepared,
             max_size: limits.max_prepared_size,
         }
+    }
+
+    /// Gives back the memory of those that have been closed.
+    #[inline]
+    pub fn settle_claim(&mut self) {
+        self.claim.note(self.size);
+    }
+
+    #[inline]
+    pub fn unnamed_size(&self) -> usize {
+        let portal = self.unnamed_portal.as_deref().map_or(0, Portal::size);
+        portal + self.unnamed_statement.as_ref().map_or(0, Prepared::size)
     }
 
     pub fn find_statement(&mut self, name: &[u8]) -> Option<&mut Prepared> {
@@ -179,7 +193,7 @@ impl Registry {
         }
     }
 
-    fn check_limits(&self) -> Result<()> {
+    fn check_limits(&mut self) -> Result<()> {
         let limit = if self.statements.len() + self.portals.len() > self.max_count {
             format!(
                 "{} prepared statements and cursors (--max-prepared)",
@@ -191,7 +205,7 @@ impl Registry {
                 self.max_size
             )
         } else {
-            return Ok(());
+            return Ok(self.claim.cover(self.size)?);
         };
         let message = format!("a connection may keep at most {limit}");
         Err(PgError::new(code::LIMIT_EXCEEDED, message)

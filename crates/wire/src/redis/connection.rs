@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use dolerite_node::{ErrorKind, Node, Socket, timeout, yield_now};
+use dolerite_node::{Claim, ErrorKind, Node, Socket, timeout, yield_now};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::client::Client;
@@ -39,6 +39,7 @@ pub async fn serve(node: Arc<Node>, socket: Socket, tls: Tls) {
         stream,
         input: Input::new(limits.max_message),
         backlog_limit: limits.max_message,
+        claim: limits.engine.claim(),
         login_ends: Some(login_ends),
         has_ended: false,
     };
@@ -59,6 +60,7 @@ struct Connection {
     stream: Stream,
     input: Input,
     backlog_limit: usize,
+    claim: Claim,
     /// Until the client has logged in.
     login_ends: Option<Instant>,
     /// The client has closed its side.
@@ -71,12 +73,21 @@ impl Connection {
         loop {
             let has_more = self.answer_some(client).await;
             client.output.settle(&client.node).await;
+            let beside_input = client.output.position() + client.transaction_size();
+            if let Err(refusal) = self.claim.cover(self.input.size() + beside_input) {
+                if client.output.position() > FLUSH_SIZE {
+                    return Err(io::Error::other(refusal));
+                }
+                // Commands that have run are answered first, so this is about those that have not.
+                client.output.error(&refusal.into());
+                return Ok(());
+            }
             self.has_ended |= client.is_leaving;
             self.login_ends.take_if(|_| client.identity.is_some());
             let patience = self
                 .login_ends
                 .map(|end| end.saturating_duration_since(Instant::now()));
-            let exchange = self.exchange(&mut client.output, has_more);
+            let exchange = self.exchange(&mut client.output, has_more, beside_input);
             let goes_on = match (&mut client.session, patience) {
                 (Some(session), _) => match session.wait_for_client(exchange).await {
                     Ok(goes_on) => goes_on?,
@@ -122,7 +133,12 @@ impl Connection {
 
     /// Sends and receives until there are commands to answer, and room for their replies. Returns false if
     /// there will be no more, and all has been sent.
-    async fn exchange(&mut self, output: &mut Output, mut has_commands: bool) -> io::Result<bool> {
+    async fn exchange(
+        &mut self,
+        output: &mut Output,
+        mut has_commands: bool,
+        beside_input: usize,
+    ) -> io::Result<bool> {
         if has_commands || self.input.was_filled() {
             yield_now().await;
         }
@@ -138,7 +154,9 @@ impl Connection {
                 is_sent || output.unsent().len() < self.backlog_limit && self.login_ends.is_none();
             while !(has_commands && has_room) {
                 let is_full = has_commands
-                    && (self.input.unread() >= self.backlog_limit || self.login_ends.is_some());
+                    && (self.input.unread() >= self.backlog_limit
+                        || self.login_ends.is_some()
+                        || self.claim.cover(self.input.size() + beside_input).is_err());
                 if self.has_ended || is_full {
                     return if is_sent {
                         Poll::Ready(Ok(false))

@@ -59,6 +59,11 @@ impl Input {
         self.bytes.len() - self.start
     }
 
+    /// The memory that is in use.
+    pub fn size(&self) -> usize {
+        self.unread() + size_of_val(&self.ranges[..])
+    }
+
     /// The buffer, with room to read into.
     pub fn room(&mut self) -> &mut Vec<u8> {
         if self.start >= self.unread() {

@@ -89,6 +89,11 @@ impl Watches {
 }
 
 impl Client {
+    /// The memory of its queued commands and watched keys.
+    pub fn transaction_size(&self) -> usize {
+        self.watches.size + self.queue.as_ref().map_or(0, |queue| queue.size)
+    }
+
     pub fn multi(&mut self) {
         self.queue = Some(Queue {
             database: self.database,

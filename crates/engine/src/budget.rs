@@ -1,0 +1,106 @@
+//! The memory that all clients hold together.
+//!
+//! Whatever holds memory for a client has a [`Claim`], which draws on the process's one budget in steps. The
+//! first step is free, so small requests write nothing that other cores share.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytesize::ByteSize;
+use crossbeam_utils::CachePadded;
+
+use crate::{Error, ErrorKind, Result};
+
+const STEP: usize = 256 << 10;
+/// Larger claims leave an eighth of the budget to those up to this size, so that ordinary work goes on while
+/// they are being refused.
+const MODEST: usize = 8 << 20;
+
+static DRAWN: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
+
+/// Gives back what it has drawn when it is dropped.
+#[derive(Debug)]
+pub struct Claim {
+    drawn: usize,
+    limit: usize,
+}
+
+impl Claim {
+    /// `limit` is that of the whole budget.
+    pub fn new(limit: usize) -> Self {
+        Self { drawn: 0, limit }
+    }
+
+    /// What all claims have drawn.
+    pub fn total() -> usize {
+        DRAWN.load(Relaxed)
+    }
+
+    /// How much may be held without drawing more.
+    #[inline]
+    pub(crate) fn ceiling(&self) -> usize {
+        self.drawn + STEP - 1
+    }
+
+    /// The margin keeps a holder that stays near the edge of a step from drawing and giving back each time.
+    #[inline]
+    fn suits(&self, bytes: usize) -> bool {
+        bytes <= self.ceiling() && self.drawn <= bytes + STEP / 2
+    }
+
+    /// Makes it a claim to `bytes`. Only growing can fail, and then nothing changes.
+    #[inline]
+    pub fn cover(&mut self, bytes: usize) -> Result<()> {
+        match self.suits(bytes) || self.try_resize(bytes) {
+            true => Ok(()),
+            false => Err(refusal(self.limit, bytes)),
+        }
+    }
+
+    /// For memory that is too late to refuse. Others are refused in its place.
+    #[inline]
+    pub fn note(&mut self, bytes: usize) {
+        if !self.suits(bytes) {
+            self.resize(bytes, usize::MAX);
+        }
+    }
+
+    /// As [`Claim::cover`], without making an error.
+    pub(crate) fn try_resize(&mut self, bytes: usize) -> bool {
+        self.resize(bytes, room_for(self.limit, bytes))
+    }
+
+    #[cold]
+    fn resize(&mut self, bytes: usize, room: usize) -> bool {
+        let (old, new) = (self.drawn, bytes / STEP * STEP);
+        let resized = |total: usize| Some(total - old + new).filter(|&it| new <= old || it <= room);
+        let is_resized = DRAWN.fetch_update(Relaxed, Relaxed, resized).is_ok();
+        if is_resized {
+            self.drawn = new;
+        }
+        is_resized
+    }
+}
+
+impl Drop for Claim {
+    #[inline]
+    fn drop(&mut self) {
+        self.note(0);
+    }
+}
+
+fn room_for(limit: usize, bytes: usize) -> usize {
+    limit - if bytes > MODEST { limit / 8 } else { 0 }
+}
+
+#[cold]
+pub(crate) fn refusal(limit: usize, bytes: usize) -> Error {
+    let shown = ByteSize(limit as u64);
+    if bytes > room_for(limit, bytes) {
+        let message = format!(
+            "the request needs too much of the {shown} that all clients share (--max-total-memory)"
+        );
+        return Error::new(ErrorKind::OutOfMemory, message);
+    }
+    let message = format!("clients are using the {shown} that they share (--max-total-memory)");
+    Error::new(ErrorKind::MemoryFull, message)
+}
