@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::format::{
-    MANIFEST_MAGIC, MANIFESTS, Manifest, SEGMENT_MAGIC, SEGMENTS, SegmentHeader, SnapshotName,
-    numbers_in, segment_name, unseal,
+    Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, SEGMENT_MAGIC, SEGMENTS, SegmentHeader,
+    SnapshotName, numbers_in, segment_name, unseal,
 };
 use crate::{Bucket, Error, Result};
 
@@ -25,6 +25,9 @@ impl Bucket {
         let name = snapshot.object();
         let bytes = self.get(&name, None).wait()?;
         let (manifest, rest): (Manifest, _) = unseal(self, &name, MANIFEST_MAGIC, &bytes)?;
+        if !manifest.databases.iter().all(Listing::is_valid) {
+            return Err(self.damaged(&name, "it lists a database that cannot be"));
+        }
         match manifest.name == *snapshot && rest.is_empty() {
             true => Ok(manifest),
             false => Err(self.damaged(&name, "it is not the manifest that its name says")),

@@ -241,3 +241,18 @@ fn names(input: &[u8]) -> bool {
     assert_eq!(time.and_then(|time| time.to_string().parse().ok()), time);
     name.is_some() || time.is_some()
 }
+
+#[test]
+fn a_manifest_that_no_server_would_write_is_refused() {
+    let edits: [fn(&mut Listing); 4] = [
+        |listing| listing.name = "../outside".to_owned(),
+        |listing| listing.state.page_size = 0,
+        |listing| listing.frames[0].offset = u32::MAX,
+        |listing| listing.frames[0].raw_size = u32::MAX,
+    ];
+    for edit in edits {
+        let mut manifest = manifest();
+        edit(&mut manifest.databases[0]);
+        assert!(!SNAPSHOTS.run(&postcard::to_stdvec(&manifest).unwrap()));
+    }
+}

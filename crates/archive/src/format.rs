@@ -111,6 +111,16 @@ pub(crate) struct Listing {
     pub frames: Vec<Frame>,
 }
 
+impl Listing {
+    /// Its name becomes a path, so it is checked like one from a client.
+    pub fn is_valid(&self) -> bool {
+        let has_end = |frame: &Frame| frame.offset.checked_add(frame.size).is_some();
+        dolerite_store::check_name(&self.name).is_ok()
+            && self.state.is_valid()
+            && self.frames.iter().all(has_end)
+    }
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub pack: u32,
@@ -226,7 +236,8 @@ pub(crate) struct Decompressor {
 impl Decompressor {
     /// `None` unless `frame` has that checksum and gives that many bytes.
     pub fn decompress(&mut self, frame: &[u8], expected: u64, raw_size: u32) -> Option<&[u8]> {
-        if checksum(frame) != expected {
+        let own_size = zstd::zstd_safe::get_frame_content_size(frame).ok()?;
+        if checksum(frame) != expected || own_size != Some(raw_size.into()) {
             return None;
         }
         self.output.clear();

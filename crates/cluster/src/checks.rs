@@ -144,3 +144,14 @@ fn changes(input: &[u8]) -> bool {
     }
     is_valid
 }
+
+#[test]
+fn entries_past_the_last_index_are_no_message() {
+    let append = eraftpb::Message {
+        msg_type: MessageType::MsgAppend,
+        index: u64::MAX - 1,
+        entries: vec![eraftpb::Entry::default(); 2].into(),
+        ..Default::default()
+    };
+    assert_eq!(Message::from_raft(append, 0).unwrap().into_raft(), None);
+}

@@ -14,10 +14,32 @@ pub enum Value<'a> {
 
 /// A list of values in two allocations, which survive [`Values::clear`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Values {
     cells: Vec<Cell>,
     #[serde(with = "as_bytes")]
     bytes: Vec<u8>,
+}
+
+/// As another node has sent them.
+#[derive(Deserialize)]
+struct Unchecked(Vec<Cell>, #[serde(with = "as_bytes")] Vec<u8>);
+
+impl TryFrom<Unchecked> for Values {
+    type Error = &'static str;
+
+    fn try_from(Unchecked(cells, bytes): Unchecked) -> Result<Self, Self::Error> {
+        let end = cells.iter().try_fold(0, |at, cell| match *cell {
+            Cell::Text(start, end) | Cell::Blob(start, end) => {
+                (start == at && start <= end).then_some(end)
+            }
+            _ => Some(at),
+        });
+        match end == Some(bytes.len()) {
+            true => Ok(Self { cells, bytes }),
+            false => Err("the values do not add up to their bytes"),
+        }
+    }
 }
 
 /// Serde would otherwise take a `Vec<u8>` one byte at a time.

@@ -240,3 +240,21 @@ fn manifests(body: &[u8]) -> bool {
     assert_eq!(read(&encoded).unwrap().encode(), encoded);
     true
 }
+
+#[test]
+fn a_part_that_contradicts_its_commit_is_refused() {
+    let seed = (ENTRIES.seeds)().remove(0);
+    let [start, first, last] = Vec::from_iter(items(&seed)).try_into().unwrap();
+    let edits: [fn(&mut Part<'_>); 3] = [
+        |part| (part.lowest, part.state.page_size) = (0, 1024),
+        |part| part.state.page_count = 3,
+        |part| (part.lowest, part.state.page_count, part.state.page_size) = (0, 0, u32::MAX),
+    ];
+    for edit in edits {
+        let mut action = Payload::decode(last).unwrap().changes.remove(0).action;
+        if let Action::Pages(part) = &mut action {
+            edit(part);
+        }
+        assert!(!ENTRIES.run(&list([start, first, &payload([action])])));
+    }
+}

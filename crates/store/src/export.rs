@@ -116,6 +116,10 @@ impl Pages for Export {
         Ok(())
     }
 
+    fn shape(&self) -> (u32, u32) {
+        (self.state.page_size, self.state.page_count)
+    }
+
     fn read(&self, number: u32, page: &mut [u8]) -> Result<()> {
         (self.file).read_at(page, page_offset(number, self.state.page_size))
     }

@@ -63,6 +63,10 @@ impl Pages for Redo {
         Ok(())
     }
 
+    fn shape(&self) -> (u32, u32) {
+        (self.draft.page_size(), self.draft.page_count())
+    }
+
     fn read(&self, number: u32, page: &mut [u8]) -> Result<()> {
         page.copy_from_slice(self.draft.page(&self.base, number));
         Ok(())

@@ -99,6 +99,8 @@ pub(crate) fn read_whole_commits(
 pub(crate) trait Pages {
     /// Cuts the pages down to `lowest`, then adds zeros up to `state`'s size.
     fn resize(&mut self, lowest: u32, state: &State) -> Result<()>;
+    /// Their size and count.
+    fn shape(&self) -> (u32, u32);
     fn read(&self, number: u32, page: &mut [u8]) -> Result<()>;
     /// `hash` is what the page must hash to if no later delta touches it (invariant 3).
     fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()>;
@@ -106,7 +108,7 @@ pub(crate) trait Pages {
 
 /// Applies `part` to pages that are at `state`, which moves on with the last part.
 pub(crate) fn apply(pages: &mut impl Pages, state: &mut State, part: &Part<'_>) -> Applied {
-    check_follows(state, part)?;
+    check_follows(state, pages.shape(), part)?;
     if part.sequence == 0 {
         pages.resize(part.lowest, &part.state)?;
     }
@@ -124,7 +126,17 @@ pub(crate) fn apply(pages: &mut impl Pages, state: &mut State, part: &Part<'_>) 
     Ok(())
 }
 
-pub(crate) fn check_follows(state: &State, part: &Part<'_>) -> Applied {
+/// `shape` is the size and count of the pages, which the commit's first part has set for the others.
+pub(crate) fn check_follows(state: &State, shape: (u32, u32), part: &Part<'_>) -> Applied {
+    let State {
+        page_size,
+        page_count,
+        ..
+    } = part.state;
+    let keeps_shape = shape.1 == page_count && (shape.0 == page_size || page_count == 0);
+    if part.lowest > page_count || part.sequence > 0 && !keeps_shape {
+        return Err(Fault::Entry("contradicts itself about its database's size"));
+    }
     let keeps_page_size = state.page_size == part.state.page_size || part.lowest == 0;
     if part.parent != state.stamp || part.lowest > state.page_count || !keeps_page_size {
         return Err(Fault::Entry(

@@ -42,6 +42,12 @@ impl State {
         u64::from(self.page_size) * u64::from(self.page_count)
     }
 
+    /// For one that was read from outside.
+    pub fn is_valid(&self) -> bool {
+        let page_size = self.page_size as usize;
+        is_page_size(page_size) || self.page_count == 0 && page_size <= MAX_PAGE_SIZE
+    }
+
     /// What all copies of the database with this `id` have in common, in whichever shard.
     pub fn lineage(&self, id: u64) -> u64 {
         id.wrapping_sub(self.stay.into())
@@ -74,8 +80,7 @@ impl State {
                 _ => return Err(Malformed),
             },
         };
-        let is_valid = state.page_count == 0 || is_page_size(state.page_size as usize);
-        is_valid.then_some(state).ok_or(Malformed)
+        state.is_valid().then_some(state).ok_or(Malformed)
     }
 }
 

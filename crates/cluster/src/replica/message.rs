@@ -86,7 +86,8 @@ impl Message {
                 payload,
             })
         };
-        let entries = (self.index.checked_add(1)?..).zip(self.entries).map(expand);
+        let end = self.index.checked_add(1 + self.entries.len() as u64)?;
+        let entries = (self.index + 1..end).zip(self.entries).map(expand);
         Some(eraftpb::Message {
             msg_type: *KINDS.get(usize::from(self.kind))?,
             to: self.to,

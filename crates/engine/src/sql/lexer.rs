@@ -110,7 +110,7 @@ fn scan(rest: &[u8]) -> (Option<Kind>, usize) {
         [b'x' | b'X', b'\'', body @ ..] => (Kind::Blob, memchr(b'\'', body).map(|end| end + 3)),
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, Some(number(rest))),
         [b'?', digits @ ..] => (Kind::Parameter, Some(1 + count(digits, is_digit))),
-        [b'$' | b':' | b'@' | b'#', first, ..] if is_name_byte(*first) => {
+        [b'$' | b':' | b'@' | b'#', name @ ..] if starts_name(name) => {
             (Kind::Parameter, Some(named_parameter(rest)))
         }
         [first, ..] if is_name_byte(*first) && *first != b'$' => {
@@ -161,10 +161,17 @@ fn number(rest: &[u8]) -> usize {
     length + count(&rest[length..], is_name_byte)
 }
 
+fn starts_name(mut name: &[u8]) -> bool {
+    while let Some(rest) = name.strip_prefix(b"::") {
+        name = rest;
+    }
+    name.first().is_some_and(|&first| is_name_byte(first))
+}
+
 /// Names may use Tcl's syntax: `$a::b(key)`.
 fn named_parameter(rest: &[u8]) -> usize {
     let mut length = 1 + count(&rest[1..], is_name_byte);
-    if rest[0] == b'$' && rest[1..length].iter().all(u8::is_ascii_digit) {
+    if rest[0] == b'$' && length > 1 && rest[1..length].iter().all(u8::is_ascii_digit) {
         return length;
     }
     while rest[length..].starts_with(b"::") {
@@ -203,5 +210,6 @@ mod tests {
         assert_eq!(texts("$1::int8"), ["$1", ":", ":", "int8"]);
         assert_eq!(texts("a::text"), ["a", ":", ":", "text"]);
         assert_eq!(texts("?2 :a @b $c::d(;)"), ["?2", ":a", "@b", "$c::d(;)"]);
+        assert_eq!(texts(":::a $::b @::::c"), [":::a", "$::b", "@::::c"]);
     }
 }

@@ -97,3 +97,10 @@ fn reply(input: &[u8]) -> bool {
 fn assert_readable(values: &Values) {
     assert!(Values::from_iter(values.iter()).size() <= values.size());
 }
+
+#[test]
+fn a_value_outside_its_bytes_is_no_message() {
+    let text_up_to = |end: u8| postcard::from_bytes::<Values>(&[1, 3, 0, end, 2, b'a', b'b']);
+    assert_eq!(text_up_to(2).unwrap().get(0), Value::Text(b"ab"));
+    assert!(text_up_to(3).is_err());
+}

@@ -54,7 +54,7 @@ impl Keep for FileCopy {
 
     /// Patches pages in place, where [`replay::apply`] would copy each one out and back.
     fn apply(&mut self, state: &mut State, part: &Part<'_>) -> Applied {
-        replay::check_follows(state, part)?;
+        replay::check_follows(state, (self.page_size, self.page_count), part)?;
         if part.sequence == 0 {
             if part.lowest < self.page_count {
                 self.changed.split_off(&(part.lowest + 1));

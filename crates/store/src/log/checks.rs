@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Buf;
 use dolerite_fuzzkit::{Check, items, list};
 use tempfile::TempDir;
+use zstd::zstd_safe::get_frame_content_size;
 
 use super::format::{BLOCK, SegmentHeader, encode_batch, segment_name};
 use super::{Entry, EntryKind, Log, LogOptions, Marks, Vote, pack};
@@ -151,6 +152,10 @@ fn forgery(input: &[u8]) -> bool {
             item.try_get_u8(),
         ) {
             (Ok(index), Ok(committed), Ok(kind)) if sequence > 0 => {
+                // A real entry may be this large, and as small once it is packed.
+                if get_frame_content_size(item).is_ok_and(|size| size > Some(1 << 20)) {
+                    return false;
+                }
                 let entry = Entry {
                     index,
                     term: sequence,
@@ -177,4 +182,17 @@ fn forgery(input: &[u8]) -> bool {
     assert!((1..).zip(&entries).all(is_written));
     assert!(entries.is_sorted_by_key(|entry| entry.term));
     true
+}
+
+#[test]
+fn numbers_that_no_log_has_are_damage() {
+    let numbers = |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|it| it.to_le_bytes()));
+    let first_entry = |committed| [numbers(&[1, committed]), vec![0]].concat();
+    assert!(forgery(&list([numbers(&[1]), first_entry(1)])));
+    assert!(!forgery(&list([numbers(&[1]), first_entry(2)])));
+    assert!(!forgery(&list([
+        numbers(&[1]),
+        first_entry(1),
+        numbers(&[0])
+    ])));
 }

@@ -17,6 +17,8 @@ use crate::{Handle, Result};
 
 pub(super) const BLOCK: u64 = 4096;
 const MAGIC: &[u8; 8] = b"DOLERLOG";
+/// Beyond any real segment or entry, and leaves room to count on.
+const LAST_NUMBER: u64 = 1 << 63;
 const CHECKSUM: usize = 8;
 pub(super) const BATCH_HEADER: usize = CHECKSUM + 8 + 4;
 const RECORD_HEADER: usize = CHECKSUM + 4 + 1 + 8 + 8;
@@ -66,7 +68,7 @@ impl SegmentHeader {
         let mut block = [0; BLOCK as usize];
         file.read_at(&mut block, 0)?;
         unseal(file, MAGIC, &block, |input| {
-            Ok(Self {
+            let header = Self {
                 sequence: input.try_get_u64_le()?,
                 salt: input.try_get_u64_le()?,
                 first_index: input.try_get_u64_le()?,
@@ -75,7 +77,10 @@ impl SegmentHeader {
                     term: input.try_get_u64_le()?,
                     candidate: input.try_get_u64_le()?,
                 },
-            })
+            };
+            let counts = [header.sequence, header.first_index];
+            let is_valid = counts.iter().all(|count| (1..LAST_NUMBER).contains(count));
+            is_valid.then_some(header).ok_or(Malformed)
         })
     }
 }

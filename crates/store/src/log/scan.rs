@@ -162,5 +162,8 @@ fn read_batch(bytes: &Bytes, start: usize, segment: &Segment) -> Decoded<Batch> 
         }
         offset += size;
     }
+    if batch.marks.committed >= Some(first_index + batch.places.len() as u64) {
+        return Err(Malformed);
+    }
     Ok(batch)
 }

@@ -55,3 +55,11 @@ fn pieces(input: &[u8]) -> bool {
         is_valid
     })
 }
+
+#[test]
+fn a_database_that_comes_twice_is_refused_and_leaves_no_file() {
+    let seed = (PIECES.seeds)().remove(0);
+    let mut twice = Vec::from_iter(items(&seed));
+    twice.insert(1, twice[1]);
+    assert!(!pieces(&list(twice)));
+}

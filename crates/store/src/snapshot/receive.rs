@@ -123,6 +123,9 @@ impl SnapshotReceiver {
             file: shared.new_id(),
             saved: State::decode(input)?,
         };
+        if databases.contains_key(&listing.id) {
+            return Err(Fault::Entry("repeats a database"));
+        }
         let name = staged_name(listing.file);
         databases.insert(listing.id, listing);
         self.copying = Some((shared.staging.create(&name)?, 0));

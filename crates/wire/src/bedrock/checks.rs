@@ -116,3 +116,13 @@ fn replies(value: &[u8]) -> bool {
     }
     true
 }
+
+#[test]
+fn a_long_chunk_line_is_refused_even_if_it_arrives_whole() {
+    let request = format!(
+        "Ping\nTransfer-Encoding: chunked\n\n0;{}\n\n",
+        "x".repeat(1023)
+    );
+    let (_, error) = read(&[request.as_bytes()], MAX_MESSAGE);
+    assert_eq!(read_back(error.unwrap()).line, "400 Malformed request");
+}

@@ -129,7 +129,8 @@ impl Input {
     }
 
     fn chunk_line(&mut self) -> Result<Option<BytesMut>, Reply> {
-        match memchr(b'\n', &self.buffer) {
+        let reach = self.buffer.len().min(LONGEST_CHUNK_LINE + 1);
+        match memchr(b'\n', &self.buffer[..reach]) {
             Some(end) => Ok(Some(self.buffer.split_to(end + 1))),
             None if self.buffer.len() > LONGEST_CHUNK_LINE => Err(bad_chunk()),
             None => Ok(None),

@@ -82,7 +82,8 @@ fn statement(sqlite: &mut Connection, sql: &str) -> bool {
         }
     };
     let runs = rewritten.statements.join(";");
-    if is_sqlite {
+    // SQLite takes an unknown function in a default, and fails when a row needs it.
+    if is_sqlite && !tokens(sql).any(|token| token.is("DEFAULT")) {
         let is_kept = |(old, new)| old == new || (old, new) == (b'$', b'?');
         let is_same = sql.len() == runs.len() && sql.bytes().zip(runs.bytes()).all(is_kept);
         assert!(is_same, "valid SQLite becomes {runs}");

@@ -35,11 +35,17 @@ fn copy(input: &[u8]) -> bool {
         return false;
     };
     let (mut rows, error) = however_cut(data, |pieces| read(&options, width, MAX_ROW, pieces));
-    // As in PostgreSQL, text has no way to tell a value from a NULL that is spelled the same.
-    let is_ambiguous = |text: &[u8]| {
-        let null = options.null();
-        options.layout == Layout::Text && null != b"\\N" && (text == null || null.contains(&b'\\'))
-    };
+    let (null, marks) = (
+        options.null(),
+        [options.delimiter(), options.quote(), options.escape()],
+    );
+    // As in PostgreSQL, some choices of these cannot be read back, and text has no way to tell a value from
+    // a NULL that is spelled the same.
+    if marks.contains(&0) || null != b"\\N" && !null.iter().all(u8::is_ascii_alphanumeric) {
+        return false;
+    }
+    let is_ambiguous =
+        |text: &[u8]| options.layout == Layout::Text && text == null && null != b"\\N";
     let is_text = |text: &Vec<u8>| str::from_utf8(text).is_ok() && !is_ambiguous(text);
     rows.retain(|row| row.len() == width && row.iter().flatten().all(is_text));
     let dumped = dump(&options, width, &rows);
@@ -97,4 +103,32 @@ fn dump(options: &Options, width: usize, rows: &[Row]) -> Vec<u8> {
         writer.row(&Record::Ahead(&values, 0), &mut out).unwrap();
     }
     out
+}
+
+#[test]
+fn a_row_is_measured_as_it_was_sent() {
+    for (options, escape) in [("1\n", r"\x41"), ("1CSV\n", r#""""""#)] {
+        let (width, options, _) = parse(options.as_bytes()).unwrap();
+        let row = format!("{}\n", escape.repeat(MAX_ROW / 4));
+        assert_eq!(read(&options, width, MAX_ROW, &[row.as_bytes()]).1, None);
+        let (_, error) = read(&options, width, MAX_ROW - 1, &[row.as_bytes()]);
+        assert!(error.unwrap().0.contains("--max-message"));
+    }
+}
+
+#[test]
+fn values_that_look_like_the_start_or_the_end_of_a_file_come_back() {
+    for (options, text) in [
+        ("2\n", "\u{feff}a"),
+        ("2CSV\n", "\u{feff}a"),
+        ("2CSV DELIMITER '.'\n", "\\"),
+    ] {
+        let (width, options, _) = parse(options.as_bytes()).unwrap();
+        let rows = vec![vec![Some(text.into()), None]];
+        let dumped = dump(&options, width, &rows);
+        assert_eq!(read(&options, width, MAX_ROW, &[&dumped]), (rows, None));
+    }
+    let (width, options, data) = parse("1CSV\n\u{feff}\u{feff}a\n".as_bytes()).unwrap();
+    let (rows, _) = read(&options, width, MAX_ROW, &[data]);
+    assert_eq!(rows, [[Some("\u{feff}a".into())]]);
 }

@@ -3,7 +3,7 @@
 use dolerite_node::{Scope, Value};
 
 use super::command::{Header, Layout, Options, is_line_end, selected};
-use super::{BINARY_SIGNATURE, END_MARKER, ESCAPES};
+use super::{BINARY_SIGNATURE, BYTE_ORDER_MARK, END_MARKER, ESCAPES};
 use crate::postgres::codec::{self, Format};
 use crate::postgres::connection::Connection;
 use crate::postgres::error::{PgError, Result};
@@ -140,6 +140,8 @@ impl<'a> Writer<'a> {
 
     fn text_field(&self, text: &[u8], out: &mut Vec<u8>) {
         let delimiter = self.options.delimiter();
+        // At the start of a file it would not be loaded as part of the value.
+        out.extend(text.starts_with(BYTE_ORDER_MARK).then_some(b'\\'));
         for &byte in text {
             let control = || ESCAPES.iter().find(|&&(control, _)| control == byte);
             match byte {
@@ -159,7 +161,10 @@ impl<'a> Writer<'a> {
             self.options.delimiter(),
         );
         let is_special = |&byte: &u8| byte == delimiter || byte == quote || is_line_end(byte);
-        let is_ambiguous = text == self.options.null() || text == END_MARKER;
+        let is_ambiguous = text == self.options.null()
+            || text.starts_with(BYTE_ORDER_MARK)
+            || text == END_MARKER
+            || matches!((text, delimiter), (b"\\", b'.') | (b".", b'\\'));
         if !force_quote && !is_ambiguous && !text.iter().any(is_special) {
             return out.extend_from_slice(text);
         }

@@ -23,6 +23,7 @@ use super::reply;
 use super::typing::PgType;
 
 const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A line that ends the data, where a message does not.
 const END_MARKER: &[u8] = b"\\.";
 /// The control characters that the text format writes as a backslash and a letter.

@@ -9,11 +9,9 @@ use csv_core::{ReadFieldResult, ReaderBuilder};
 use memchr::memchr2_iter;
 
 use super::command::{Layout, Options, is_line_end};
-use super::{BINARY_SIGNATURE, END_MARKER, unescape};
+use super::{BINARY_SIGNATURE, BYTE_ORDER_MARK, END_MARKER, unescape};
 use crate::postgres::error::{PgError, Result, code};
 use crate::postgres::input::Body;
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 pub struct Field {
     range: Range<usize>,
@@ -84,10 +82,13 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(options: &'a Options, width: usize, max_row: usize) -> Self {
         let escape = Some(options.escape()).filter(|&escape| escape != options.quote());
-        let mut csv = ReaderBuilder::new();
-        csv.delimiter(options.delimiter())
+        let mut csv = ReaderBuilder::new()
+            .delimiter(options.delimiter())
             .quote(options.quote())
-            .escape(escape);
+            .escape(escape)
+            .build();
+        // It drops a byte order mark from the first bytes that it sees, which need not be the file's.
+        csv.read_field(b"\n", &mut [0]);
         Self {
             options,
             width,
@@ -101,7 +102,7 @@ impl<'a> Reader<'a> {
             at_end: false,
             after_return: false,
             has_line_feeds: false,
-            csv: csv.build(),
+            csv,
             record: Record::default(),
             line: 1,
             lines_read: 0,
@@ -124,17 +125,8 @@ impl<'a> Reader<'a> {
             Layout::Binary => self.next_binary()?,
             Layout::Text | Layout::Csv => self.next_line()?,
         };
-        let size = if found {
-            self.record.bytes.len()
-        } else {
-            self.rest().len()
-        };
-        if size > self.max_row {
-            let message = format!(
-                "a row is over the limit of {} bytes (--max-message)",
-                self.max_row
-            );
-            return Err(PgError::new(code::LIMIT_EXCEEDED, message));
+        if !found {
+            self.check_size(self.rest().len())?;
         }
         if !found && self.at_end && !self.rest().is_empty() {
             return Err(bad_format(match self.options.layout {
@@ -143,6 +135,16 @@ impl<'a> Reader<'a> {
             }));
         }
         Ok(found)
+    }
+
+    /// A row is measured as it was sent, so that the verdict is the same before and after all of it has come.
+    fn check_size(&self, size: usize) -> Result<()> {
+        if size > self.max_row {
+            let limit = self.max_row;
+            let message = format!("a row is over the limit of {limit} bytes (--max-message)");
+            return Err(PgError::new(code::LIMIT_EXCEEDED, message));
+        }
+        Ok(())
     }
 
     fn rest(&self) -> &[u8] {
@@ -168,6 +170,7 @@ impl<'a> Reader<'a> {
             self.pending.push(b'\n');
         }
         while let Some(length) = self.scan_line() {
+            self.check_size(length)?;
             let row = &self.pending[self.start..][..length];
             let line_end = self.pending[self.start + length];
             self.start += length + 1;
@@ -274,6 +277,7 @@ impl<'a> Reader<'a> {
             let Some(length) = binary_header(self.rest())? else {
                 return Ok(false);
             };
+            self.check_size(length)?;
             self.start += length;
             self.phase = Phase::Rows;
         }
@@ -301,6 +305,7 @@ impl<'a> Reader<'a> {
         if !(0..self.width).all(|_| probe.value().is_ok()) {
             return Ok(false);
         }
+        self.check_size(self.rest().len() - probe.0.len())?;
         for _ in 0..self.width {
             let value = body.value()?;
             self.record
