@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 pub mod cluster;
+mod memory_cap;
 pub mod metrics;
 
 use std::fs::File;
@@ -16,6 +17,8 @@ use postgres::{Client, NoTls, SimpleQueryMessage};
 use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
+use memory_cap::MemoryCap;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dolerite");
 const LOG: &str = "log";
 
@@ -25,6 +28,7 @@ pub struct Server {
     folder: Arc<TempDir>,
     flags: Vec<String>,
     file_size_limit: Option<u64>,
+    pub memory_cap: MemoryCap,
     pub pg: SocketAddr,
     pub http: SocketAddr,
     pub bedrock: SocketAddr,
@@ -70,6 +74,7 @@ impl Server {
             command.stderr(log);
         }
         let mut child = command.args(&flags).stdout(Stdio::piped()).spawn().unwrap();
+        let memory_cap = MemoryCap::on(Pid::from_child(&child));
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let lines = lines.map(Result::unwrap).take_while(|line| line != "Ready");
         let greeting: Vec<String> = lines.collect();
@@ -87,6 +92,7 @@ impl Server {
             bedrock: address("Bedrock"),
             redis: address("redis-cli"),
             child,
+            memory_cap,
             folder,
             flags,
             file_size_limit,

@@ -7,12 +7,14 @@ use std::process::Command;
 
 use postgres::{Client, NoTls};
 
-use crate::common::{BINARY, Server, rows};
+use crate::common::{BINARY, Server, failure, rows};
+use crate::guest::Guest;
 use crate::raw::Raw;
 use crate::support::*;
 
-fn start(flags: &[&str]) -> (Server, Client) {
+pub fn start(flags: &[&str]) -> (Server, Client) {
     let server = Server::with(flags);
+    server.memory_cap.set_mib(256);
     let mut client = server.connect();
     run(
         &mut client,
@@ -23,7 +25,7 @@ fn start(flags: &[&str]) -> (Server, Client) {
 
 /// The client can read and write, and finds that nothing has changed.
 #[track_caller]
-fn is_served(client: &mut Client) {
+pub fn is_served(client: &mut Client) {
     let script = "UPDATE t SET x = x; SELECT x FROM t; PRAGMA integrity_check";
     assert_eq!(rows(client, script), ["kept", "ok"]);
 }
@@ -191,6 +193,64 @@ fn size_of_a_temporary_file() {
         "--max-temp-size",
     );
     run(&mut client, "VACUUM");
+    is_served(&mut client);
+}
+
+#[test]
+fn a_sort_that_is_larger_than_memory_goes_to_disk() {
+    let (server, mut client) = start(&[]);
+    server.memory_cap.set_mib(96);
+    // A setting that would keep it in memory.
+    run(&mut client, "PRAGMA temp_store = MEMORY");
+    let sort = format!(
+        "SELECT i, zeroblob(4000) AS b FROM {} ORDER BY -i LIMIT -1 OFFSET 49999",
+        series(50_000)
+    );
+    assert_eq!(one(&mut client, &format!("SELECT i FROM ({sort})")), "1");
+    is_served(&mut client);
+}
+
+#[test]
+fn fixed_limits_of_requests() {
+    let (server, mut client) = start(&[]);
+    let head =
+        |headers: String| format!("GET /health HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n");
+    let take = |names: &str| format!("GetJob\nname: {names}\n\n");
+    for (address, request, refusal) in [
+        (server.http, head("A: b\r\n".repeat(100)), " 431 "),
+        (
+            server.http,
+            head(format!("A: {}\r\n", "b".repeat(300 << 10))),
+            " 431 ",
+        ),
+        (server.pg, "\0\0\x27\x11".to_owned(), "08P01"),
+        (
+            server.redis,
+            "*1048577\r\n".to_owned(),
+            "invalid multibulk length",
+        ),
+        (
+            server.bedrock,
+            take(&"a,".repeat(6376)),
+            "402 Malformed name",
+        ),
+        (
+            server.bedrock,
+            format!("CreateJob\nname: {}\n\n", "a".repeat(256)),
+            "402 Malformed name",
+        ),
+    ] {
+        let reply = Guest::open(address).send(request.as_bytes()).hear();
+        assert!(reply.contains(refusal), "{:.40}: {reply}", request);
+    }
+    let setting = format!("SET application_name = '{}'", "x".repeat(1025));
+    fails(&mut client, &setting, "22023", "1024 bytes");
+    let key = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+    for iterations in [4095, 100_001] {
+        let verifier = format!("SCRAM-SHA-256${iterations}:c2FsdA==${key}:{key}");
+        let (_, message) = failure(&mut client, &format!("CREATE USER u PASSWORD '{verifier}'"));
+        assert!(message.contains("iterations"), "{message}");
+    }
     is_served(&mut client);
 }
 

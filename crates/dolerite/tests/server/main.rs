@@ -6,7 +6,9 @@
 mod common;
 
 mod crashes;
+mod floods;
 mod full_disk;
+mod guest;
 mod interruptions;
 mod large_database;
 mod lifecycle;
@@ -16,6 +18,7 @@ mod raw;
 mod sessions;
 mod sqlite_behaviour;
 mod support;
+mod total_memory;
 mod transactions;
 mod values;
 mod writers;
