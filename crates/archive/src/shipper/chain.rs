@@ -187,7 +187,14 @@ impl Chain {
     }
 
     fn append(&mut self, mut header: SegmentHeader) -> Result<Bytes> {
-        let frame = self.compressor.compress(&self.entries, LOG_LEVEL);
+        let is_in_time = header
+            .last_change
+            .is_some_and(|mark| mark.time.age() < 2 * self.backup.options.interval);
+        let (compressor, entries) = (&mut self.compressor, &self.entries);
+        let frame = match is_in_time {
+            true => in_spare_time(move || compressor.compress(entries, LOG_LEVEL))?,
+            false => compressor.compress(entries, LOG_LEVEL),
+        };
         (header.raw_size, header.checksum) = (self.entries.len() as u32, checksum(frame));
         self.entries.clear();
         let bytes = Bytes::from([&seal(SEGMENT_MAGIC, &header), frame].concat());
@@ -201,6 +208,25 @@ impl Chain {
         self.head = header;
         Ok(bytes)
     }
+}
+
+/// On a core that is never idle, this still gets a tenth of it.
+const NICENESS: i32 = 10;
+
+/// Runs `work` at a low priority. A writer's core is idle for part of each sync, and that is mostly enough.
+fn in_spare_time<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    let run = || {
+        // A thread cannot get its priority back, so this one is made for the purpose.
+        let _ = rustix::process::nice(NICENESS);
+        work()
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("backup-zstd".to_owned());
+        let running = thread
+            .spawn_scoped(scope, run)
+            .map_err(crate::error::no_thread)?;
+        Ok(running.join().expect("compressing panicked"))
+    })
 }
 
 fn outline_of(index: u64, payload: &[u8]) -> Result<Outline<'_>> {
