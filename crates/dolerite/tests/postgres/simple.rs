@@ -191,3 +191,67 @@ fn a_request_that_reads_before_it_writes_is_never_overtaken() {
     });
     assert_eq!(client.rows(read), "(200)");
 }
+
+#[test]
+fn texts_that_differ_only_in_literals_give_what_each_gives_alone() {
+    let (server, mut client) = with_table();
+    client.set_up(
+        "CREATE TABLE p(a INTEGER, b TEXT, c); CREATE INDEX part ON p(c) WHERE a = 2;
+         CREATE VIEW v AS SELECT * FROM p INDEXED BY part; CREATE TABLE q(a BOOLEAN); INSERT INTO q VALUES (1);
+INSERT INTO p VALUES (1, '1', 1), (2, 'it''s', '2'), (3, '007', 2), (NULL, '', x'31')",
+    );
+    let literals = [
+        "1",
+        "2",
+        "007",
+        "'2'",
+        "'it''s'",
+        "''",
+        "2.0",
+        "9223372036854775808",
+        "-1",
+    ];
+    for form in [
+        "SELECT a = @, (SELECT count(*) FROM p WHERE c = @) FROM p WHERE b <> @",
+        "SELECT * FROM (SELECT a, c = @ FROM p WHERE a = @) ORDER BY 1",
+        "SELECT a FROM p WHERE c = @ OR b = @ COLLATE nocase",
+        "SELECT c FROM p INDEXED BY part WHERE a = @",
+        "SELECT c FROM v WHERE a = 2 AND c > @",
+        "SELECT a FROM q JOIN p USING (a) WHERE c >= @",
+        "BEGIN; UPDATE q SET a = (SELECT max(a) FROM v WHERE a = 2) WHERE a <> @; ROLLBACK",
+        "BEGIN; INSERT INTO p VALUES (@, @, @) RETURNING *, typeof(c); ROLLBACK",
+        "BEGIN; UPDATE p SET c = @ WHERE a >= @; SELECT quote(c) FROM p; ROLLBACK",
+        "BEGIN; INSERT INTO t VALUES (1), (@); ROLLBACK",
+    ] {
+        for literal in literals {
+            let sql = form.replace('@', literal);
+            let alone = Raw::connect(&server).query(&sql);
+            assert_eq!(client.query(&sql), alone, "{sql}");
+            client.query("ROLLBACK");
+        }
+    }
+}
+
+#[test]
+fn a_text_that_shares_a_statement_has_its_own_error_position() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.batch_execute("CREATE TABLE t(a, b)").unwrap();
+    for number in 0..3 {
+        client
+            .batch_execute(&format!("SELECT a FROM t WHERE a = {number} AND b"))
+            .unwrap();
+    }
+    client.batch_execute("ALTER TABLE t DROP COLUMN b").unwrap();
+    let sql = "SELECT a FROM t WHERE a = 123456 AND b";
+    let error = client.batch_execute(sql).unwrap_err();
+    let position = postgres::error::ErrorPosition::Original(sql.len() as u32);
+    assert_eq!(error.as_db_error().unwrap().position(), Some(&position));
+}
+
+#[test]
+fn sqlite_is_the_build_with_our_options() {
+    let (_server, mut client) = with_table();
+    let sql = "SELECT sqrt(16), sqlite_compileoption_used('DISABLE_PAGECACHE_OVERFLOW_STATS')";
+    assert_eq!(client.rows(sql), "(4,1)");
+}

@@ -99,6 +99,11 @@ impl PgError {
         self
     }
 
+    /// Whether the SQL is at fault: class 42, or a spelling that is not supported.
+    pub fn is_about_text(&self) -> bool {
+        self.0.code.starts_with("42") || self.0.code == code::NOT_SUPPORTED
+    }
+
     pub fn ends_connection(&self) -> bool {
         self.0.severity != Severity::Error
     }

@@ -19,6 +19,7 @@ mod error;
 mod execute;
 mod extended;
 mod input;
+mod literals;
 mod output;
 mod plan;
 mod portal;

@@ -3,22 +3,25 @@
 //! Many drivers send the same text for every execution, so a connection remembers its recent plans
 //! for as long as the schema that they were made for lasts.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use dolerite_node::sql::{self, Kind};
-use dolerite_node::{Description, Error, Session, Statement, Verb};
-use hashbrown::HashMap;
+use dolerite_node::{Description, Error, Session, Statement, Values, Verb};
+use hashbrown::{HashMap, HashSet};
 
 use super::catalog::{self, CatalogQuery};
 use super::command::Command;
 use super::dialect::{self, Context};
 use super::error::{PgError, Result};
+use super::literals;
 use super::shape::Shape;
 use super::typing::{self, PgType, Relations};
 use super::words::Words;
 
 /// The memory that a connection spends on plans which nobody asked it to keep.
 const CACHE_SIZE: usize = 64 << 10;
+const SEEN_TEMPLATES: usize = 400;
 
 pub struct Plan {
     pub action: Action,
@@ -87,6 +90,11 @@ impl Plan {
         }
     }
 
+    /// Whether SQLite runs `text` just as it is.
+    fn is_plain_sql(&self, text: &str) -> bool {
+        matches!(&self.action, Action::Sql(sql) if matches!(&sql.statements[..], [only] if only.sql() == text))
+    }
+
     pub fn ends_transaction(&self) -> bool {
         matches!(
             self.action,
@@ -147,9 +155,36 @@ pub struct Planner {
     recent: HashMap<Box<str>, Arc<Plan>>,
     size: usize,
     relations: Relations,
+    /// Hashes of the templates seen lately. One earns a plan by coming twice.
+    seen: HashSet<u64>,
 }
 
 impl Planner {
+    /// The plan that `text` shares with others once its [`literals`] are lifted into `values`. `None` if it is to
+    /// run as it is, which is also how a mistake in it is reported in the client's own words.
+    pub async fn plan_lifted(
+        &mut self,
+        text: &str,
+        values: &mut Values,
+        session: &mut Session,
+        user: &str,
+    ) -> Result<Option<Arc<Plan>>> {
+        // For a partial index SQLite compiles a template again for each value, so a plan of its own is better.
+        let is_new = !self.recent.contains_key(text);
+        let Some(template) = is_new.then(|| literals::lift(text, values)).flatten() else {
+            return Ok(None);
+        };
+        if self.seen.len() == SEEN_TEMPLATES {
+            self.seen.clear();
+        }
+        if self.seen.insert(self.seen.hasher().hash_one(&template)) {
+            return Ok(None);
+        }
+        match self.plan(&template, Purpose::Prepare, session, user).await {
+            Err(error) if error.is_about_text() => Ok(None),
+            plan => Ok(Some(plan?).filter(|plan| plan.is_plain_sql(&template))),
+        }
+    }
     /// `text` is one statement, or empty.
     pub async fn plan(
         &mut self,

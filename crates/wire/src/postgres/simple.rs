@@ -1,6 +1,6 @@
 //! The simple protocol: a string of statements, which run as one transaction.
 
-use dolerite_node::{TransactionState, sql, yield_now};
+use dolerite_node::{TransactionState, Values, sql, yield_now};
 
 use super::connection::Connection;
 use super::error::{Result, utf8};
@@ -53,9 +53,18 @@ impl Connection {
     }
 
     async fn run_text(&mut self, text: &str, next: Next) -> Result<()> {
-        let plan = self.plan(text).await?;
+        let mut literals = Values::new();
+        let shared =
+            self.planner
+                .plan_lifted(text, &mut literals, &mut self.session, &self.settings.user);
+        let (plan, literals) = match shared.await.transpose() {
+            Some(shared) => (self.admit(shared)?, literals),
+            None => (self.plan(text).await?, Values::new()),
+        };
         let shape = plan.shape.clone();
         let mut portal = Portal::new(plan, shape, self.registry.spare_portal.take());
+        let is_lifted = !literals.is_empty();
+        portal.parameters = literals;
         let step = Step {
             describe: Describe::IfRows,
             limit: u64::MAX,
@@ -63,6 +72,7 @@ impl Connection {
         };
         let result = self.run(&mut portal, step).await;
         self.registry.retire(portal, &mut self.session);
-        result
+        // An offset in the template is none in the client's text.
+        result.map_err(|error| if is_lifted { error.at(None) } else { error })
     }
 }

@@ -18,7 +18,6 @@ mod statement;
 mod tree;
 mod walk;
 
-use dolerite_node::sql::tokens;
 use dolerite_node::{Column, Description, Session};
 use sqlite3_parser::Bump;
 
@@ -73,12 +72,7 @@ fn infer_from(
     let sql = rewritten.marked.as_ref().or(rewritten.statements.last());
     let walked = sql
         .filter(|sql| sql.len() <= LARGEST_INFERRED)
-        .filter(|sql| {
-            parameter_count > 0
-                || rewritten.marked.is_some()
-                || declared.contains(&None)
-                || (!declared.is_empty() && is_compound(sql))
-        })
+        .filter(|_| parameter_count > 0 || !declared.is_empty())
         .and_then(|sql| walk(Walk::new(schema, relations, evidence.clone()), sql));
     let (evidence, results) = walked.unwrap_or((evidence, Vec::new()));
 
@@ -96,11 +90,6 @@ fn infer_from(
         parameters: evidence.parameters().collect(),
         columns,
     }
-}
-
-/// SQLite declares a union's columns by one of its arms alone.
-fn is_compound(sql: &str) -> bool {
-    tokens(sql).any(|token| token.is("UNION"))
 }
 
 fn walk(mut walk: Walk<'_>, sql: &str) -> Option<(Evidence, Vec<Typed>)> {
