@@ -98,8 +98,14 @@ impl Parameters for Strict<'_> {
                 normal_time(&time).ok_or_else(|| malformed(name))?.into(),
             )),
             Some(flag)
-                if matches!(name, "unique" | "overwrite")
-                    && !matches!(&*flag, "true" | "false") =>
+                if matches!(
+                    name,
+                    "unique"
+                        | "overwrite"
+                        | "ignoreRepeat"
+                        | "shouldClearRepeat"
+                        | "decrementFailures"
+                ) && !matches!(&*flag, "true" | "false") =>
             {
                 Err(malformed(name))
             }
