@@ -111,13 +111,13 @@ unsafe extern "C" fn total_changes(
 /// # Safety
 /// `call` is a call of one of [`FUNCTIONS`].
 unsafe fn draw_random(call: *mut sqlite::sqlite3_context, buffer: &mut [u8]) {
-    // SAFETY: its user data is the context that `install` gave, and no blob is longer than a `c_int`.
-    unsafe {
-        let context = &mut *sqlite::sqlite3_user_data(call).cast::<Context>();
-        context.tapes.random.draw(buffer, |buffer| {
-            sqlite::sqlite3_randomness(buffer.len() as c_int, buffer.as_mut_ptr().cast());
-        });
-    }
+    // SAFETY: its user data is the context that `install` gave.
+    let context = unsafe { &mut *sqlite::sqlite3_user_data(call).cast::<Context>() };
+    // As unpredictable as SQLite's generator, which is behind a global mutex.
+    context
+        .tapes
+        .random
+        .draw(buffer, |buffer| rand::fill(buffer));
 }
 
 unsafe extern "C" fn random(
