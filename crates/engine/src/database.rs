@@ -15,7 +15,7 @@ use crate::{Limits, Result, Statistics};
 /// Beyond the one for each lane.
 const MAX_SPARE_CONNECTIONS: usize = 64;
 
-type Seat = CachePadded<AtomicCell<Option<Box<Connection>>>>;
+type Seat = AtomicCell<Option<Box<Connection>>>;
 
 /// The right to write. Dropping it passes it to whoever has waited longest.
 pub(crate) type Turn = OwnedSemaphorePermit;
@@ -30,16 +30,44 @@ impl WaitingWriters {
     }
 }
 
+/// One event loop's idle connections, so that a read touches nothing that another core does.
+#[derive(Default)]
+struct Lane {
+    seat: Seat,
+    /// For when the seat's is out, as in an open transaction.
+    #[expect(clippy::vec_box, reason = "connections come and go in their boxes")]
+    spares: Mutex<Vec<Box<Connection>>>,
+}
+
+impl Lane {
+    fn keep_spare(&self, connection: Box<Connection>) {
+        let mut spares = self.spares.lock();
+        if spares.len() < MAX_SPARE_CONNECTIONS {
+            spares.push(connection);
+        }
+    }
+
+    fn sweep(&self) -> bool {
+        let survives = |connection: &mut Box<Connection>| std::mem::take(&mut connection.was_used);
+        let mut spares = std::mem::take(&mut *self.spares.lock());
+        spares.retain_mut(survives);
+        let mut any_left = !spares.is_empty();
+        if let Some(connection) = self.seat.take().take_if(survives) {
+            any_left = true;
+            spares.extend(self.seat.swap(Some(connection)));
+        }
+        spares.into_iter().for_each(|spare| self.keep_spare(spare));
+        any_left
+    }
+}
+
 pub(crate) struct Database {
     pub store: Arc<dolerite_store::Database>,
     pub shard: Arc<Shard>,
     pub limits: Limits,
     pub statistics: Arc<Statistics>,
-    /// A connection for each event loop, so that a read touches nothing that another core does.
-    lanes: Box<[Seat]>,
-    writers_seat: Seat,
-    #[expect(clippy::vec_box, reason = "connections come and go in their boxes")]
-    spares: Mutex<Vec<Box<Connection>>>,
+    lanes: Box<[CachePadded<Lane>]>,
+    writers_lane: CachePadded<Lane>,
     turn: Arc<Semaphore>,
     waiting: WaitingWriters,
 }
@@ -57,9 +85,8 @@ impl Database {
             shard,
             limits,
             statistics,
-            lanes: (0..lanes).map(|_| Seat::default()).collect(),
-            writers_seat: Seat::default(),
-            spares: Mutex::default(),
+            lanes: (0..lanes).map(|_| CachePadded::default()).collect(),
+            writers_lane: CachePadded::default(),
             turn: Arc::new(Semaphore::new(1)),
             waiting: WaitingWriters::default(),
         }
@@ -76,15 +103,15 @@ impl Database {
 
     fn seat(&self, lane: usize, for_writer: bool) -> &Seat {
         match for_writer {
-            true => &self.writers_seat,
-            false => &self.lanes[lane],
+            true => &self.writers_lane.seat,
+            false => &self.lanes[lane].seat,
         }
     }
 
     #[inline]
     pub fn borrow(&self, lane: usize, for_writer: bool) -> Result<Box<Connection>> {
         let idle = self.seat(lane, for_writer).take();
-        let mut connection = match idle.or_else(|| self.spares.lock().pop()) {
+        let mut connection = match idle.or_else(|| self.lanes[lane].spares.lock().pop()) {
             Some(connection) => connection,
             None => Connection::open(&self.store, self.limits, self.waiting.clone())?,
         };
@@ -96,31 +123,14 @@ impl Database {
     pub fn give_back(&self, lane: usize, connection: Box<Connection>) {
         let seat = self.seat(lane, connection.is_seated);
         if let Some(displaced) = seat.swap(Some(connection)) {
-            self.keep_spare(displaced);
-        }
-    }
-
-    fn keep_spare(&self, connection: Box<Connection>) {
-        let mut spares = self.spares.lock();
-        if spares.len() < MAX_SPARE_CONNECTIONS {
-            spares.push(connection);
+            self.lanes[lane].keep_spare(displaced);
         }
     }
 
     /// Closes the connections that nobody has borrowed since the last call. Returns whether any are left.
     pub fn sweep(&self) -> bool {
-        let survives = |connection: &mut Box<Connection>| std::mem::take(&mut connection.was_used);
-        let mut spares = std::mem::take(&mut *self.spares.lock());
-        spares.retain_mut(survives);
-        let mut any_left = !spares.is_empty();
-        for seat in self.lanes.iter().chain([&self.writers_seat]) {
-            if let Some(connection) = seat.take().take_if(survives) {
-                any_left = true;
-                spares.extend(seat.swap(Some(connection)));
-            }
-        }
-        spares.into_iter().for_each(|spare| self.keep_spare(spare));
-        any_left
+        let lanes = self.lanes.iter().chain([&self.writers_lane]);
+        lanes.fold(false, |any_left, lane| any_left | lane.sweep())
     }
 
     /// The turn, if it is free. It never is while someone waits.

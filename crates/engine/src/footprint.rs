@@ -10,12 +10,9 @@ use dolerite_store::{Draft, Reader};
 use hashbrown::HashSet;
 
 use crate::Result;
+use crate::header::{CHANGE_COUNTER, FIRST_TRUNK, PAGE_COUNT, SCHEMA_COOKIE, VALID_FOR, number};
 
-/// Parts of SQLite's file header.
-const CHANGE_COUNTER: Range<usize> = 24..28;
-const SIZE_AND_FREE_LIST: Range<usize> = 28..40;
-const FIRST_TRUNK: Range<usize> = 32..36;
-const VERSION_VALID_FOR: Range<usize> = 92..96;
+const SIZE_AND_FREE_LIST: Range<usize> = PAGE_COUNT.start..SCHEMA_COOKIE.start;
 const EXEMPT: [Range<usize>; 2] = [24..40, 92..100];
 /// About what one page takes in the set.
 const BYTES_PER_PAGE: usize = 8;
@@ -63,8 +60,7 @@ impl Footprint {
         let touched = self.pages_read.iter().copied().chain(draft.written());
         // Taking one page and freeing another leaves the header as it was. Nor would a rival show: SQLite
         // does not write a page that it takes and frees again.
-        let first_trunk =
-            u32::from_be_bytes(before[FIRST_TRUNK].try_into().expect("it has four bytes"));
+        let first_trunk = number(&before, FIRST_TRUNK);
         if ours[SIZE_AND_FREE_LIST] != before[SIZE_AND_FREE_LIST]
             || touched.clone().any(|page| page == first_trunk)
             || !reader.catch_up(touched.filter(|&page| page != 1))?
@@ -82,10 +78,9 @@ impl Footprint {
             return Ok(false);
         }
         // Other connections keep their cached pages unless the counter moves.
-        let counter = ours[CHANGE_COUNTER].try_into().expect("it has four bytes");
-        let counter = u32::from_be_bytes(counter).wrapping_add(1).to_be_bytes();
+        let counter = number(&ours, CHANGE_COUNTER).wrapping_add(1).to_be_bytes();
         ours[CHANGE_COUNTER].copy_from_slice(&counter);
-        ours[VERSION_VALID_FOR].copy_from_slice(&counter);
+        ours[VALID_FOR].copy_from_slice(&counter);
         draft.rebase(reader);
         draft.write(1, &ours)?;
         Ok(true)

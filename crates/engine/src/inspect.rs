@@ -6,20 +6,9 @@ use dolerite_store::StagedFile;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use crate::header::{self, CHANGE_COUNTER, FORMAT_VERSIONS, MAGIC, PAGE_COUNT, VALID_FOR};
 use crate::sql::quote_text;
 use crate::{Error, ErrorKind, Result, Value, Values};
-
-// SQLite's file header.
-const MAGIC: &[u8] = b"SQLite format 3\0";
-const PAGE_SIZE: usize = 16;
-/// Two bytes, for writing and reading: 1 with a rollback journal, 2 with a WAL, 3 with the two of
-/// SQLite's `wal2` branch, which Bedrock runs. The pages are the same.
-const FORMAT_VERSIONS: usize = 18;
-const CHANGE_COUNTER: usize = 24;
-const PAGE_COUNT: usize = 28;
-/// The change counter at which the page count was written.
-const VALID_FOR: usize = 92;
-const HEADER_SIZE: usize = 100;
 
 /// CHECK constraints are left out: rows may break them in a sound file, and they are arbitrary code.
 const SET_UP: &str = "PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -32768";
@@ -49,15 +38,15 @@ pub fn adopt(staged: &StagedFile) -> Result<u32> {
     if size == 0 {
         return Ok(0);
     }
-    let mut header = [0; HEADER_SIZE];
+    let mut header = [0; header::SIZE];
     file.read_at(&mut header, 0)?;
     let (page_size, full_size) = measure(&header, size)?;
-    if !matches!(header[FORMAT_VERSIONS..][..2], [1..=3, 1..=3]) {
+    if !matches!(header[FORMAT_VERSIONS], [1..=3, 1..=3]) {
         return Err(refused(
             "has a format version that this SQLite does not know",
         ));
     }
-    file.write_at(&[1, 1], FORMAT_VERSIONS as u64)?;
+    file.write_at(&[1, 1], FORMAT_VERSIONS.start as u64)?;
     // SQLite may have set space aside past the last page.
     file.resize(full_size)?;
     match first_problem(staged.path()) {
@@ -73,17 +62,16 @@ pub fn adopt(staged: &StagedFile) -> Result<u32> {
 }
 
 /// The page size, and the size that the file should have.
-fn measure(header: &[u8; HEADER_SIZE], size: u64) -> Result<(u32, u64)> {
+fn measure(header: &[u8; header::SIZE], size: u64) -> Result<(u32, u64)> {
     let cut_short = |needed| refused(format!("is cut short: it has {size} bytes of {needed}"));
-    if size < HEADER_SIZE as u64 {
+    if size < header::SIZE as u64 {
         return Err(cut_short("at least 512".to_owned()));
     }
-    let page_size = match u16::from_be_bytes([header[PAGE_SIZE], header[PAGE_SIZE + 1]]) {
-        1 => 1 << 16,
-        bytes if bytes >= 512 && bytes.is_power_of_two() => u32::from(bytes),
-        bytes => return Err(damaged(format!("{bytes} is not a page size"))),
-    };
-    let number = |at: usize| u32::from_be_bytes(std::array::from_fn(|index| header[at + index]));
+    let page_size = header::page_size(header);
+    if page_size < 512 || !page_size.is_power_of_two() {
+        return Err(damaged(format!("{page_size} is not a page size")));
+    }
+    let number = |field| header::number(header, field);
     let full_size = match number(PAGE_COUNT) {
         count @ 1.. if number(VALID_FOR) == number(CHANGE_COUNTER) => {
             u64::from(count) * u64::from(page_size)

@@ -26,6 +26,7 @@ mod engine;
 mod error;
 mod ffi;
 mod footprint;
+mod header;
 pub mod inspect;
 mod limits;
 mod policy;

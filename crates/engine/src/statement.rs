@@ -86,7 +86,7 @@ pub struct SchemaVersion {
     pub(crate) private: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
     pub columns: Arc<[Column]>,
     /// SQLite's names for them, with their prefix.
@@ -94,6 +94,19 @@ pub struct Description {
     pub read_only: bool,
     pub is_explain: bool,
     pub schema: SchemaVersion,
+}
+
+impl Default for Description {
+    fn default() -> Self {
+        Self {
+            // `Arc::default` would share one reference count among all cores.
+            columns: Arc::new([]),
+            parameters: Vec::new(),
+            read_only: false,
+            is_explain: false,
+            schema: SchemaVersion::default(),
+        }
+    }
 }
 
 impl Statement {
@@ -188,7 +201,7 @@ impl SchemaVersion {
     }
 }
 
-const VERBS: [(&str, Verb); 24] = [
+const VERBS: [(&str, Verb); 25] = [
     ("SELECT", Verb::Select),
     ("INSERT", Verb::Insert),
     ("UPDATE", Verb::Update),
@@ -213,14 +226,12 @@ const VERBS: [(&str, Verb); 24] = [
     ("DETACH", Verb::Detach),
     ("SET", Verb::Set),
     ("SHOW", Verb::Show),
+    ("RESET", Verb::Reset),
 ];
 
 fn verb_named(token: Token<'_>) -> Verb {
-    match VERBS.iter().find(|(word, _)| token.is(word)) {
-        Some((_, verb)) => *verb,
-        None if token.is("RESET") => Verb::Reset,
-        None => Verb::Other,
-    }
+    let found = VERBS.iter().find(|(word, _)| token.is(word));
+    found.map_or(Verb::Other, |(_, verb)| *verb)
 }
 
 /// The session runs BEGIN, COMMIT and ROLLBACK itself, so they are read to the end. A malformed one is

@@ -7,11 +7,7 @@ use dolerite_store::{Database, Draft, Reader, Receipt, RequestId, StagedFile};
 
 use crate::footprint::Footprint;
 use crate::scratch::Scratch;
-use crate::{Error, ErrorKind, Limits, Result};
-
-/// Fields of SQLite's file header.
-const PAGE_SIZE_OFFSET: u64 = 16;
-const SCHEMA_COOKIE_OFFSET: u64 = 40;
+use crate::{Error, ErrorKind, Limits, Result, header};
 
 pub(crate) struct View {
     reader: Reader,
@@ -180,17 +176,17 @@ impl View {
     }
 
     fn install(&mut self, staged: StagedFile, size: u64) -> Result<Receipt> {
-        let mut field = [0; 2];
-        staged.file().read_at(&mut field, PAGE_SIZE_OFFSET)?;
+        let mut start = [0; header::SIZE];
+        staged.file().read_at(&mut start, 0)?;
         staged.file().resize(size)?;
-        // Big-endian, except that 1 stands for 65,536.
-        let page_size = u32::from(field[0]) << 8 | u32::from(field[1]) << 16;
-        Ok(self.reader.install(staged.seal(page_size)?)?)
+        Ok(self
+            .reader
+            .install(staged.seal(header::page_size(&start))?)?)
     }
 
     pub fn schema_cookie(&self) -> Result<u32> {
         let mut field = [0; 4];
-        self.read(&mut field, SCHEMA_COOKIE_OFFSET)?;
+        self.read(&mut field, header::SCHEMA_COOKIE.start as u64)?;
         Ok(u32::from_be_bytes(field))
     }
 

@@ -18,13 +18,11 @@ use crate::catalog::Catalog;
 use crate::database::Progress;
 use crate::manifest::{Listing, Manifest};
 use crate::shard::Shared;
-use crate::state::page_offset;
 use crate::{Database, Handle, Reader, Result};
 
 /// Syncing this often frees memory as the checkpoint goes, and keeps the log's syncs from queueing
 /// behind one huge one.
 const SYNC_EVERY: usize = 8 << 20;
-const WRITE_SIZE: usize = 256 << 10;
 
 pub(crate) struct Checkpointer {
     shared: Arc<Shared>,
@@ -213,24 +211,7 @@ impl Checkpointer {
 /// offset at which the last one ends.
 fn write_pages(file: &Handle, reader: &Reader, pages: &[u32], buffer: &mut Vec<u8>) -> Result<u64> {
     let head = reader.head();
-    let mut start = 0;
-    buffer.clear();
-    for &number in pages.iter().filter(|&&number| number <= head.page_count) {
-        let Some(page) = reader.version_in(head, number) else {
-            continue;
-        };
-        let offset = page_offset(number, head.page_size);
-        if offset != start + buffer.len() as u64 || buffer.len() >= WRITE_SIZE {
-            if !buffer.is_empty() {
-                file.write_at(buffer, start)?;
-            }
-            buffer.clear();
-            start = offset;
-        }
-        buffer.extend_from_slice(page);
-    }
-    if !buffer.is_empty() {
-        file.write_at(buffer, start)?;
-    }
-    Ok(start + buffer.len() as u64)
+    let within = pages.iter().filter(|&&number| number <= head.page_count);
+    let versions = within.filter_map(|&number| Some((number, reader.version_in(head, number)?)));
+    file.write_pages(versions, buffer)
 }

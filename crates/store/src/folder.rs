@@ -121,6 +121,31 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// Writes pages by their numbers, neighbours together. Returns the offset at which the last one ends.
+    pub(crate) fn write_pages<'a>(
+        &self,
+        pages: impl Iterator<Item = (u32, &'a [u8])>,
+        run: &mut Vec<u8>,
+    ) -> Result<u64> {
+        const LONGEST_RUN: usize = 256 << 10;
+        let mut start = 0;
+        run.clear();
+        for (number, page) in pages {
+            let offset = crate::state::page_offset(number, page.len() as u32);
+            if !run.is_empty() && (offset != start + run.len() as u64 || run.len() >= LONGEST_RUN) {
+                self.write_at(run, start)?;
+                run.clear();
+            }
+            if run.is_empty() {
+                start = offset;
+            }
+            run.extend_from_slice(page);
+        }
+        if !run.is_empty() {
+            self.write_at(run, start)?;
+        }
+        Ok(start + run.len() as u64)
+    }
     /// Fills `buffer`, with zeros for what lies past the end of the file.
     pub fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
         while !buffer.is_empty() {

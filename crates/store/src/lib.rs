@@ -45,6 +45,7 @@ mod folder;
 mod group;
 pub mod history;
 mod inbox;
+mod links;
 pub mod log;
 mod manifest;
 pub mod meters;

@@ -88,17 +88,13 @@ impl Manifest {
             .map(|_| take_name(input).map(str::to_owned))
             .collect::<Decoded<_>>()?;
         let mut manifest = Self {
-            kept_from: needed.start,
             needed,
             databases,
             dropped,
-            membership: None,
+            kept_from: input.try_get_u64_le()?,
+            membership: Membership::decode(input)?,
             fresh_start: None,
         };
-        if input.has_remaining() {
-            manifest.kept_from = input.try_get_u64_le()?;
-            manifest.membership = Membership::decode(input)?;
-        }
         if input.has_remaining() {
             manifest.fresh_start = Some(FreshStart {
                 sequence: input.try_get_u64_le()?,

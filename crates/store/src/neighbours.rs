@@ -1,15 +1,12 @@
 //! The other shards in shard 0's data folder. They come and go while the node runs, and share its page memory.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
-use std::{fs, io};
 
 use bytes::Buf;
 
-use crate::base_file::home_name;
 use crate::codec::{seal, unseal};
-use crate::folder::{Folder, failed};
+use crate::folder::Folder;
 use crate::{Error, Options, Result, Shard};
 
 const MAGIC: &[u8; 8] = b"DOLERSEA";
@@ -104,59 +101,5 @@ impl Shard {
             .iter()
             .for_each(|database| database.forsake());
         shared.frames.sharers.fetch_sub(1, SeqCst);
-    }
-
-    fn link_path(&self, file_name: &str) -> PathBuf {
-        self.shared.data.path_of("databases").join(file_name)
-    }
-
-    /// Gives each database that a closed shard owns a second name, in the data folder's `databases/`.
-    pub fn link_databases(&self) -> Result<()> {
-        for database in self
-            .databases()
-            .iter()
-            .filter(|one| one.check_custody().is_ok())
-        {
-            let name = home_name(database.name());
-            let link = self.link_path(&name);
-            match fs::hard_link(self.shared.databases.path_of(&name), &link) {
-                // Most likely a shard that lags has not heard of a move or a drop.
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    let own = self.shared.databases.path_of(&name);
-                    tracing::warn!(
-                        "{} is another file; this database's is {}",
-                        link.display(),
-                        own.display()
-                    );
-                }
-                linked => linked.map_err(failed("link", &link))?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Undoes [`Shard::link_databases`]. `first` is shard 0. Call it before any shard starts.
-    pub fn unlink_databases(&self, first: &Self) -> Result<()> {
-        let (own, links) = (&self.shared.databases, &first.shared.databases);
-        // Copying the data folder may have made two files of one. SQLite's header counts the changes.
-        let likeness = |folder: &Folder, name| {
-            let (file, mut header) = (folder.open(name)?, [0; 100]);
-            file.read_at(&mut header, 0)?;
-            Ok::<_, Error>((file.size()?, header))
-        };
-        let firsts = BTreeSet::from_iter(
-            first
-                .databases()
-                .iter()
-                .map(|database| home_name(database.name())),
-        );
-        let (names, mut has_removed) = (own.list()?, false);
-        for name in names.iter().filter(|name| !firsts.contains(*name)) {
-            if links.contains(name)? && likeness(links, name)? == likeness(own, name)? {
-                links.remove(name)?;
-                has_removed = true;
-            }
-        }
-        if has_removed { links.sync() } else { Ok(()) }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use slab::Slab;
 
 use crate::Result;
 
@@ -16,10 +17,38 @@ pub struct Receipt(Arc<Ticket>);
 
 struct Ticket {
     outcome: OnceLock<Result<()>>,
-    waiting: Mutex<Vec<Waker>>,
+    waiting: Mutex<Slab<Waker>>,
     is_requested: AtomicBool,
     /// Wakes whoever will settle it.
     prompt: Waker,
+}
+
+/// One wait's place among the wakers. Some receipts are never settled, so a wait that is given up leaves it.
+struct Place<'a> {
+    ticket: &'a Ticket,
+    key: Option<usize>,
+}
+
+impl Place<'_> {
+    fn take(&mut self, waker: &Waker) {
+        let mut waiting = self.ticket.waiting.lock();
+        // Checked under the lock, which `settle` takes after it sets the outcome.
+        if self.ticket.outcome.get().is_none() {
+            match self.key {
+                Some(key) => waiting[key].clone_from(waker),
+                None => self.key = Some(waiting.insert(waker.clone())),
+            }
+        }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key.filter(|_| self.ticket.outcome.get().is_none()) {
+            // Dropped outside the lock, since it may be the last reference to a task.
+            let _waker = self.ticket.waiting.lock().try_remove(key);
+        }
+    }
 }
 
 impl fmt::Debug for Receipt {
@@ -68,13 +97,13 @@ impl Receipt {
             futures_lite::future::yield_now().await;
             self.request();
         }
+        let mut place = Place {
+            ticket: &self.0,
+            key: None,
+        };
         poll_fn(|context| {
             if self.outcome().is_none() {
-                let mut waiting = self.0.waiting.lock();
-                // Checked again under the lock, which `settle` takes after it sets the outcome.
-                if self.outcome().is_none() {
-                    waiting.push(context.waker().clone());
-                }
+                place.take(context.waker());
             }
             self.outcome().cloned().map_or(Poll::Pending, Poll::Ready)
         })
@@ -99,6 +128,25 @@ impl Receipt {
     pub(crate) fn settle(&self, outcome: Result<()>) {
         assert!(self.0.outcome.set(outcome).is_ok(), "settled twice");
         let waiting = std::mem::take(&mut *self.0.waiting.lock());
-        waiting.into_iter().for_each(Waker::wake);
+        waiting.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_lite::future::{block_on, poll_once};
+
+    use super::*;
+
+    #[test]
+    fn a_wait_that_is_given_up_leaves_nothing_behind() {
+        let receipt = Receipt::unprompted();
+        let mut wait = Box::pin(receipt.durable());
+        for _ in 0..3 {
+            assert!(block_on(poll_once(&mut wait)).is_none());
+        }
+        assert_eq!(receipt.0.waiting.lock().len(), 1);
+        drop(wait);
+        assert!(receipt.0.waiting.lock().is_empty());
     }
 }

@@ -38,6 +38,14 @@ impl From<Malformed> for Fault {
     }
 }
 
+impl From<bytes::TryGetError> for Fault {
+    fn from(error: bytes::TryGetError) -> Self {
+        Malformed::from(error).into()
+    }
+}
+
+pub(crate) const UNFOLLOWED: Fault = Fault::Entry("does not follow its database's previous commit");
+
 pub(crate) type Applied = std::result::Result<(), Fault>;
 
 /// Calls `visit` with each change in the entry `index`.
@@ -139,9 +147,7 @@ pub(crate) fn check_follows(state: &State, shape: (u32, u32), part: &Part<'_>) -
     }
     let keeps_page_size = state.page_size == part.state.page_size || part.lowest == 0;
     if part.parent != state.stamp || part.lowest > state.page_count || !keeps_page_size {
-        return Err(Fault::Entry(
-            "does not follow its database's previous commit",
-        ));
+        return Err(UNFOLLOWED);
     }
     Ok(())
 }

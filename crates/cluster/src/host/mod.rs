@@ -168,7 +168,7 @@ impl Host {
         }
     }
 
-    /// `outcome` is the shard's replica if it was taken, or else whether it was vacated.
+    /// `outcome` has the replica if the shard was taken, and `None` if it was vacated.
     pub fn finish_duty(&mut self, shard: u32, outcome: Result<Option<Replica>, ()>) {
         let seat = self.duties.remove(&shard).expect("it was asked for");
         match outcome {
@@ -282,7 +282,7 @@ impl Host {
         }
     }
 
-    /// An entry that `shard` is known to have committed.
+    /// For each shard with a leader, an entry that it has committed.
     pub fn committed(&self) -> impl Iterator<Item = (u32, u64)> {
         self.survey
             .leaders(self.now)

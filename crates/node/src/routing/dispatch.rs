@@ -50,7 +50,7 @@ impl Session {
         {
             // It succeeds even if the leader is gone.
             self.rollback();
-            return Ok(self.engine.relay(Arc::default(), None, 0));
+            return Ok(self.engine.relay(Arc::new([]), None, 0));
         }
         self.execute_somewhere(statement, parameters, scope, reach)
             .await

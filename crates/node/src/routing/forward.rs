@@ -293,7 +293,7 @@ fn product_of_commit(work: &Work) -> Option<Product> {
     (work.verb() == Some(Verb::Commit)).then(|| match work {
         Work::Call(_) => Product::Answered(Answer::Done),
         _ => Product::Executed {
-            columns: Arc::default(),
+            columns: Arc::new([]),
             changes: 0,
             tail: None,
         },

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
 use arc_swap::{ArcSwap, Guard};
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use crate::base_file::{BaseFile, map_with_room};
@@ -56,8 +57,9 @@ pub struct Database {
     losses: AtomicU64,
     /// Whether `Inner::loss` is set.
     is_claim_lost: AtomicBool,
-    listeners: Mutex<Vec<Listener>>,
-    inner: Mutex<Inner>,
+    /// These two are padded, so that writers do not dirty the lines that every reader loads.
+    listeners: CachePadded<Mutex<Vec<Listener>>>,
+    inner: CachePadded<Mutex<Inner>>,
 }
 
 struct Inner {
@@ -134,8 +136,8 @@ impl Database {
             durable_head: ArcSwap::new(head.clone()),
             losses: AtomicU64::new(0),
             is_claim_lost: AtomicBool::new(false),
-            listeners: Mutex::default(),
-            inner: Mutex::new(Inner {
+            listeners: CachePadded::default(),
+            inner: CachePadded::new(Mutex::new(Inner {
                 tip: head,
                 tip_receipt: None,
                 claim: None,
@@ -151,7 +153,7 @@ impl Database {
                     saved: state,
                     unsaved_from: None,
                 },
-            }),
+            })),
         })
     }
 

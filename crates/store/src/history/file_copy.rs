@@ -13,8 +13,6 @@ use crate::shard::Shared;
 use crate::state::page_offset;
 use crate::{Custody, Error, Result, Shard, StagedFile, State};
 
-const WRITE_SIZE: usize = 256 << 10;
-
 pub struct FileCopy {
     file: Arc<StagedFile>,
     page_size: u32,
@@ -85,17 +83,9 @@ impl Keep for FileCopy {
             }
         }
         self.stored_count = self.page_count;
-        let (mut run, mut start) = (Vec::new(), 0);
-        for (number, page) in std::mem::take(&mut self.changed) {
-            let offset = page_offset(number, self.page_size);
-            if offset != start + run.len() as u64 || run.len() >= WRITE_SIZE {
-                file.write_at(&run, start)?;
-                run.clear();
-                start = offset;
-            }
-            run.extend_from_slice(&page);
-        }
-        file.write_at(&run, start)
+        let changed = std::mem::take(&mut self.changed);
+        let pages = changed.iter().map(|(&number, page)| (number, &page[..]));
+        file.write_pages(pages, &mut Vec::new()).map(drop)
     }
 }
 

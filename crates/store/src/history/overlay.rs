@@ -12,8 +12,6 @@ use crate::shard::Shared;
 use crate::state::page_hash;
 use crate::{Custody, Database, Result, SealedFile, Shard, StagedFile, State};
 
-const WRITE_SIZE: usize = 1 << 20;
-
 pub struct Overlay {
     file: Arc<StagedFile>,
     redo: Redo,
@@ -120,15 +118,8 @@ impl Past {
         let (staged, state) = (shard.stage()?, self.database.state());
         let mut reader = self.database.reader()?;
         reader.pin()?;
-        let (mut run, mut offset) = (Vec::new(), 0);
-        for number in 1..=state.page_count {
-            run.extend_from_slice(reader.page(number));
-            if run.len() >= WRITE_SIZE || number == state.page_count {
-                staged.file().write_at(&run, offset)?;
-                offset += run.len() as u64;
-                run.clear();
-            }
-        }
+        let pages = (1..=state.page_count).map(|number| (number, reader.page(number)));
+        staged.file().write_pages(pages, &mut Vec::new())?;
         let sealed = staged.seal(state.page_size)?;
         if sealed.state.checksum != state.checksum {
             let problem = "its pages do not add up to the recorded checksum";

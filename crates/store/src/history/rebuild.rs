@@ -6,11 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::entry::{Action, Change, Part, Payload};
-use crate::replay::{Applied, Fault};
+use crate::replay::{Applied, Fault, UNFOLLOWED};
 use crate::shard::Shared;
 use crate::{Error, Handle, Result, Shard, StagedFile, State};
-
-const UNFOLLOWED: Fault = Fault::Entry("does not follow its database's previous commit");
 
 /// Where a [`Rebuild`] keeps one database's pages.
 #[expect(private_bounds, reason = "only the store has ways to keep pages")]

@@ -16,7 +16,7 @@ use crate::state::{ZEROS, page_hash, page_offset};
 use crate::{Custody, Database, Draft, Error, Receipt, RequestId, Result, SealedFile};
 
 /// Making one takes a lock and may map the file. Pinning and reading through it then take no lock, make
-/// no system call and write only to its own slot.
+/// no system call and write only to its own slot. A thread with many pins at once also writes the head's count.
 pub struct Reader {
     database: Arc<Database>,
     slot: Slot,

@@ -10,11 +10,9 @@ use crate::database::Head;
 use crate::entry::Action;
 use crate::group::Work;
 use crate::redo::Redo;
-use crate::replay::{self, Applied, Fault};
+use crate::replay::{self, Applied, Fault, UNFOLLOWED};
 use crate::shard::Shared;
 use crate::{Database, Draft, Mapping, Reader, SealedFile, StagedFile, State};
-
-const UNFOLLOWED: Fault = Fault::Entry("does not follow its database's previous commit");
 
 /// What the parts so far add up to.
 #[derive(Default)]

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
+use crossbeam_utils::CachePadded;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -20,7 +21,7 @@ pub(crate) struct Replication {
     /// Set in a cluster.
     read_prompt: OnceLock<Waker>,
     stopped: OnceLock<Error>,
-    waiting: Mutex<Waiting>,
+    waiting: CachePadded<Mutex<Waiting>>,
 }
 
 #[derive(Default)]

@@ -73,10 +73,10 @@ impl SnapshotReceiver {
 
     fn decode(&mut self, mut piece: &[u8]) -> std::result::Result<(), Fault> {
         let input = &mut piece;
-        if input.try_get_u64_le().map_err(Malformed::from)? != checksum(0, input) {
+        if input.try_get_u64_le()? != checksum(0, input) {
             return Err(Fault::Entry("has a wrong checksum"));
         }
-        let kind = input.try_get_u8().map_err(Malformed::from)?;
+        let kind = input.try_get_u8()?;
         match (kind, self.has_started && !self.has_ended) {
             (START, false) if !self.has_ended => self.start(input),
             (DATABASE, true) => self.add_database(input),
@@ -99,14 +99,14 @@ impl SnapshotReceiver {
     }
 
     fn start(&mut self, input: &mut &[u8]) -> std::result::Result<(), Fault> {
-        let version = input.try_get_u32_le().map_err(Malformed::from)?;
+        let version = input.try_get_u32_le()?;
         if version > FORMAT_VERSION {
             let path = "the snapshot".into();
             return Err(Error::NewerFormat { path, version }.into());
         }
         self.received.position = Position {
-            index: input.try_get_u64_le().map_err(Malformed::from)?,
-            term: input.try_get_u64_le().map_err(Malformed::from)?,
+            index: input.try_get_u64_le()?,
+            term: input.try_get_u64_le()?,
             membership: Membership::decode(input)?,
         };
         self.has_started = true;
@@ -118,7 +118,7 @@ impl SnapshotReceiver {
             shared, databases, ..
         } = &mut self.received;
         let listing = Listing {
-            id: input.try_get_u64_le().map_err(Malformed::from)?,
+            id: input.try_get_u64_le()?,
             name: take_name(input)?.to_owned(),
             file: shared.new_id(),
             saved: State::decode(input)?,
