@@ -5,6 +5,8 @@ pub mod bedrock;
 pub mod checks;
 mod hrana;
 pub mod http;
+mod jobs;
+mod login;
 pub mod postgres;
 pub mod redis;
 pub mod tls;

@@ -4,10 +4,11 @@ use dolerite_fuzzkit::{Check, however_cut, seeds};
 use serde::de::IgnoredAny;
 
 use super::input::{Body, Input};
-use super::jobs::{self, Verb};
+use super::jobs;
 use super::json;
 use super::reply::Reply;
 use super::request::Request;
+use crate::jobs::Verb;
 
 /// Small, so that inputs reach it.
 const MAX_MESSAGE: usize = 2000;

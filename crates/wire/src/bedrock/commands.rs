@@ -7,11 +7,12 @@ use dolerite_node::{Session, timeout};
 
 use super::cache;
 use super::connection::{Answer, Connection, departure};
-use super::jobs::{self, Verb};
+use super::jobs;
 use super::query::{Query, is_query};
 use super::reply::Reply;
 use super::request::Request;
 use super::status;
+use crate::jobs::Verb;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(110);
 const DETACHED_TIMEOUT: Duration = Duration::from_secs(3600);

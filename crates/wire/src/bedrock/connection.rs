@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 use dolerite_node::cache::CacheSession;
 use dolerite_node::jobs::Command;
 use dolerite_node::{Claim, Identity, Node, Receipt, Session, timeout, yield_now};
+use futures_timer::Delay;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::commands::{Action, delay_of};
 use super::input::{Body, Input};
 use super::reply::Reply;
 use super::request::Request;
-use crate::http::login::identify_by;
+use crate::login::identify;
 use crate::tls::Stream;
 
 /// Replies are sent once this many are held, or this many bytes of them.
@@ -176,7 +177,7 @@ impl Connection {
 
     async fn log_in(&mut self, credentials: Option<&[u8]>) -> Result<(), End> {
         let origin = self.stream.socket().origin();
-        let identity = identify_by(&self.node, origin, credentials).await;
+        let identity = identify(&self.node, origin, credentials).await;
         let identity = Some(identity.map_err(Reply::from)?);
         if self.identity != identity {
             self.flush().await?;
@@ -239,7 +240,7 @@ impl Connection {
         timeout(FAREWELL_TIMEOUT, farewell).await;
         self.output.clear();
         if !delay.is_zero() {
-            timeout(delay, pending::<()>()).await;
+            Delay::new(delay).await;
         }
         let receipt = self.run(request, action).await.receipt;
         let _ = receipt.unwrap_or_default().durable().await;

@@ -2,6 +2,8 @@
 
 use serde::de::IgnoredAny;
 
+use crate::jobs::canonical_integer;
+
 /// Members must be added in the order of their keys, whatever their case.
 pub struct Object<'a> {
     out: &'a mut Vec<u8>,
@@ -55,11 +57,6 @@ pub fn array<T>(
 
 pub fn integer(out: &mut Vec<u8>, value: i64) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-}
-
-/// Only digits that the number itself would print as.
-pub fn canonical_integer(text: &str) -> Option<i64> {
-    (text.parse().ok()).filter(|&number| itoa::Buffer::new().format::<i64>(number) == text)
 }
 
 pub fn guess(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -9,7 +9,7 @@ pub(crate) mod checks;
 mod commands;
 mod connection;
 mod input;
-pub(crate) mod jobs;
+mod jobs;
 mod json;
 mod query;
 mod reply;

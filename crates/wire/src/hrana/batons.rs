@@ -11,8 +11,9 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use dolerite_node::{Advice, Identity, Node, timeout};
+use dolerite_node::{Advice, Identity, Node};
 use futures_lite::future::or;
+use futures_timer::Delay;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -151,7 +152,7 @@ impl Batons {
         let swept = batons.clone();
         node.spawn(async move {
             loop {
-                timeout(SWEEP_INTERVAL, pending::<()>()).await;
+                Delay::new(SWEEP_INTERVAL).await;
                 swept.sweep();
             }
         });

@@ -5,12 +5,12 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_node::jobs::{self, Child, Command, Family, Job, Taken, normal_time};
-use dolerite_node::{Identity, Node, Origin, Session, timeout};
+use dolerite_node::{Identity, Node, Origin, Session};
+use futures_timer::Delay;
 use hyper::StatusCode;
 use serde::Serialize;
 use serde_json::json;
@@ -18,9 +18,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::Failure;
 use super::reply::{self, JSON, Reply};
-use crate::bedrock::jobs::{
-    Members, Mistake, Parameters, VERBS, Verb, command, malformed, new_job,
-};
+use crate::jobs::{Members, Mistake, Parameters, VERBS, Verb, command, malformed, new_job};
 
 pub(super) const PATH: &str = "v1/jobs";
 
@@ -44,9 +42,7 @@ pub(super) async fn answer(
         && !wait.is_zero()
     {
         // If the client leaves, hyper drops this.
-        let give_up = async {
-            timeout(wait, pending::<()>()).await;
-        };
+        let give_up = Delay::new(wait);
         let waited = session.wait_for_jobs(take, give_up).await;
         *taken = confirm(&mut session, waited).await?;
     }

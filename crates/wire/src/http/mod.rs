@@ -6,7 +6,6 @@ mod claimed;
 mod console;
 mod failure;
 mod jobs;
-pub(crate) mod login;
 mod metrics;
 mod operations;
 mod patience;

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::reply::{self, JSON, Reply};
 use super::upload::Upload;
-use super::{Connection, Failure, browsers, console, jobs, login, metrics, operations, transfer};
+use super::{Connection, Failure, browsers, console, jobs, metrics, operations, transfer};
 use crate::hrana::{Call, Owner};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,7 +98,8 @@ impl Connection {
         }
         browsers::check(&head.headers, self.is_local && !node.requires_login())?;
         let origin = self.hangup.origin;
-        let identity = login::identify(node, origin, &head.headers).await?;
+        let proof = head.headers.get(hyper::header::AUTHORIZATION);
+        let identity = crate::login::identify(node, origin, proof.map(|it| it.as_bytes())).await?;
         let reply = match route {
             Route::Status => operations::status(node).await,
             Route::Metrics => metrics::answer(node).await,

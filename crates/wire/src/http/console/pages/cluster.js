@@ -66,7 +66,7 @@ function shards(status) {
 }
 
 function backup(status) {
-  const backups = [status.backup ?? []].flat();
+  const backups = status.backup ? [status.backup] : [];
   if (backups.length === 0) {
     return card("Backup", empty("No backup is kept", "Start the server with --backup to keep every commit."));
   }

@@ -1,23 +1,12 @@
-//! From the `Authorization` header to an identity.
+//! From the `Authorization` header to an identity, for HTTP and for Bedrock's protocol.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dolerite_node::{Credentials, Error, ErrorKind, Identity, Node, Origin};
-use hyper::header::{AUTHORIZATION, HeaderMap};
 
 /// Who a request without credentials is from, on a server that lets anyone in.
 const ANONYMOUS: &str = "anonymous";
 
-pub(super) async fn identify(
-    node: &Node,
-    origin: Origin,
-    headers: &HeaderMap,
-) -> Result<Identity, Error> {
-    let header = headers.get(AUTHORIZATION);
-    identify_by(node, origin, header.map(|header| header.as_bytes())).await
-}
-
-/// Bedrock's protocol has the same header.
-pub(crate) async fn identify_by(
+pub async fn identify(
     node: &Node,
     origin: Origin,
     header: Option<&[u8]>,
