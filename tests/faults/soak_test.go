@@ -26,6 +26,9 @@ const (
 	soakShards = 4
 	// A fault lasts 3 s at most, so a node that acknowledges nothing for this long is stuck.
 	longestSilence = time.Minute
+	// A shard's buffers grow with the databases that are moved, up to a bound. This gets them there early.
+	ballast = `CREATE TABLE ballast AS
+		WITH n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT 2000) SELECT randomblob(2000) FROM n`
 )
 
 // workload is the clients of one protocol.
@@ -123,6 +126,9 @@ func (c *cluster) prepareWorkloads() []workload {
 	c.execute(toNotes, notesSchema)
 	for _, statement := range jobsSchema {
 		c.execute(toJobs, statement)
+	}
+	for _, to := range []access{app, toNotes, toCache, toJobs} {
+		c.execute(to, ballast)
 	}
 	return []workload{
 		{"PostgreSQL", app, &books.ledger, books.step, books.reconcile},

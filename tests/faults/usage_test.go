@@ -33,8 +33,9 @@ var gauges = []gauge{
 		open, err := os.ReadDir(process + "/fd")
 		return len(open), err
 	}},
-	{"threads", 4, statusField("Threads")},
-	{"mappings", 16, func(_ *node, process string) (int, error) {
+	// The backup starts and ends a dozen threads as it needs them, each with its mappings.
+	{"threads", 12, statusField("Threads")},
+	{"mappings", 48, func(_ *node, process string) (int, error) {
 		maps, err := os.ReadFile(process + "/maps")
 		return bytes.Count(maps, []byte("\n")), err
 	}},
