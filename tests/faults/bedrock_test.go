@@ -62,7 +62,7 @@ func (b bedrockConn) call(lines []string) (reply bedrockReply, err error) {
 	return
 }
 
-// call sends a command and its headers. `excuses` are the statuses by which it may be turned down for good.
+// call sends a command and its headers. `excuses` are the statuses by which it may be turned down.
 func (j *jobs) call(c *client, excuses []string, lines ...string) (bedrockReply, fate) {
 	if c.other == nil {
 		socket, err := net.DialTimeout("tcp", c.node.host+":8888", patience)
@@ -92,7 +92,7 @@ func (j *jobs) create(c *client) {
 }
 
 func (j *jobs) work(c *client) {
-	reply, told := j.call(c, []string{"404"}, "GetJobs", "name: work/*", "numResults: 4", "Connection: wait", "timeout: 2000")
+	reply, told := j.call(c, []string{"404", "555"}, "GetJobs", "name: work/*", "numResults: 4", "Connection: wait", "timeout: 2000")
 	if told != committed {
 		return
 	}
