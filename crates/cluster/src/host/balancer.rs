@@ -118,6 +118,19 @@ impl Outlook<'_> {
         }
     }
 
+    /// As it will be once disks, backups and voters that are up have recovered. A step that waits for those has yet
+    /// to be taken.
+    pub fn without_delays(mut self) -> Self {
+        self.troubled.clear();
+        for group in &mut self.groups {
+            let is_up = |node: &NodeId| self.presence.get(node) == Some(&Presence::Up);
+            let voters = Vec::from_iter(group.voters().filter(is_up));
+            group.fit.extend(voters);
+            group.is_backup_behind = false;
+        }
+        self
+    }
+
     /// Whether every shard has a leader, and no replica is on its way.
     pub fn is_still(&self) -> bool {
         self.groups.len() == self.nodes.shard_count() as usize

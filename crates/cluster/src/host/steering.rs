@@ -159,7 +159,7 @@ impl Host {
             }
         };
         let is_balanced = |nodes: &std::sync::Arc<Roster>| {
-            let (outlook, none) = (self.outlook(nodes), |_| false);
+            let (outlook, none) = (self.outlook(nodes).without_delays(), |_| false);
             let has_steps = || {
                 outlook
                     .next_repair(&none)

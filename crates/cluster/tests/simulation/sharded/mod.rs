@@ -42,6 +42,12 @@ fn six_nodes_and_eight_shards_keep_every_promise() {
     assert!(moves > 0);
 }
 
+/// In this run the faults end with a node that the balancer still spares for its disk.
+#[test]
+fn a_cluster_is_not_called_balanced_while_a_step_is_put_off() {
+    simulate(5_709_854_152_751_723_477, Flaw::None).unwrap_or_else(|error| panic!("{error}"));
+}
+
 #[test]
 fn the_simulation_notices_a_move_that_is_called_off_too_late() {
     let error = (0..10).find_map(|seed| simulate(seed, Flaw::HastyCallOff).err());
