@@ -4,12 +4,14 @@ use std::cell::RefCell;
 
 use dolerite_fuzzkit::{Check, seeds};
 use dolerite_node::sql::{Kind, Token, quote_name, quote_text, split, tokens};
+use dolerite_node::{Value, Values};
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::{Batch, Connection};
 
 use crate::postgres::catalog;
 use crate::postgres::command::Command;
 use crate::postgres::dialect::{Context, rewrite};
+use crate::postgres::literals::lift;
 use crate::postgres::typing::checks::{database, infer};
 
 const CONTEXT: Context<'_> = Context {
@@ -60,6 +62,7 @@ fn words(sql: &str) -> impl Iterator<Item = &str> {
 
 fn statement(sqlite: &mut Connection, sql: &str) -> bool {
     let is_sqlite = sqlite.prepare(sql).is_ok() && !casts_a_parameter(sql);
+    check_lifting(sqlite, sql);
     match Command::parse(sql) {
         Ok(None) => {}
         Ok(Some(Command::Begin { .. } | Command::Commit | Command::Rollback)) => return true,
@@ -96,6 +99,34 @@ fn statement(sqlite: &mut Connection, sql: &str) -> bool {
         }
     }
     is_valid
+}
+
+/// The values put back give the statement, and SQLite sees the same columns in the template.
+fn check_lifting(sqlite: &Connection, sql: &str) {
+    let mut values = Values::new();
+    let Some(template) = lift(sql, &mut values) else {
+        return;
+    };
+    let Ok(original) = sqlite.prepare(sql) else {
+        return;
+    };
+    let mut lifted = values.iter();
+    for (old, new) in tokens(sql).zip(tokens(&template)) {
+        match (new.kind == Kind::Parameter).then(|| lifted.next()) {
+            None => assert_eq!(old.text, new.text, "{template}"),
+            Some(Some(Value::Integer(integer))) => assert_eq!(old.text.parse(), Ok(integer)),
+            Some(value) => assert_eq!(value, Some(Value::Text(old.unquoted().as_bytes()))),
+        }
+    }
+    assert_eq!(lifted.next(), None, "{template}");
+    // A template that does not compile gives way to the client's text.
+    if let Ok(shared) = sqlite.prepare(&template) {
+        assert_eq!(shared.parameter_count(), values.len(), "{template}");
+        assert!(
+            shared.column_names().eq(original.column_names()),
+            "{template}"
+        );
+    }
 }
 
 /// SQLite would read `$1::int` or `$1(a)` as one name, which no PostgreSQL client means.
