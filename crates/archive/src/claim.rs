@@ -8,12 +8,11 @@
 //! | is one that this folder was restored from, or a closing one | a new timeline              |
 //! | is anything else                                            | refused, unless taken over  |
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
+use std::{fs, io};
 
-use dolerite_store::Shard;
 use dolerite_store::log::EntryKind::{Changes, Packed};
+use dolerite_store::{Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::error::failed;
@@ -64,18 +63,8 @@ impl Identity {
     }
 
     pub fn write(&self, data: &Path) -> Result<()> {
-        let (path, draft) = (
-            data.join(IDENTITY_FILE),
-            data.join(format!("{IDENTITY_FILE}.new")),
-        );
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(&postcard::to_stdvec(self).expect("it is plain data"))?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            File::open(data)?.sync_all()
-        };
-        write().map_err(failed("write", &path))
+        let bytes = postcard::to_stdvec(self).expect("it is plain data");
+        Ok(replace_file(data, IDENTITY_FILE, &bytes)?)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Who a data folder is. The file lies among the logs, so that it cannot outlive them (invariant 5).
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use dolerite_store::Shard;
+use dolerite_store::{Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
@@ -19,8 +19,11 @@ pub(crate) struct Identity {
     pub cluster: Option<u64>,
 }
 
+const FOLDER: &str = "shards";
+const FILE: &str = "node.json";
+
 fn path_in(data: &Path) -> PathBuf {
-    data.join("shards").join("node.json")
+    data.join(FOLDER).join(FILE)
 }
 
 pub(crate) fn new_id() -> Result<u64> {
@@ -89,17 +92,7 @@ impl Identity {
     }
 
     pub fn write(&self, data: &Path) -> Result<()> {
-        let path = path_in(data);
-        let write = || {
-            let draft = path.with_extension("new");
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec(self)?)?;
-            file.sync_all()?;
-            fs::rename(draft, &path)?;
-            File::open(data.join("shards"))?.sync_all()
-        };
-        write().map_err(|error| {
-            Error::Unavailable(format!("cannot write {}: {error}", path.display()))
-        })
+        let bytes = serde_json::to_vec(self).expect("it is plain data");
+        Ok(replace_file(&data.join(FOLDER), FILE, &bytes)?)
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::disk::{Disk, File};
+use crate::disk::{Disk, File, OsDisk};
 use crate::{Error, Mapping, Result};
 
 pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -13,6 +13,11 @@ pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error
         path: path.to_owned(),
         cause: Arc::new(cause),
     }
+}
+
+/// Replaces a small file in `folder` atomically and durably.
+pub fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+    Folder::new(Arc::new(OsDisk), folder).replace(name, bytes)
 }
 
 #[derive(Clone)]

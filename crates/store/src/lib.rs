@@ -70,7 +70,7 @@ pub use draft::Draft;
 pub use entry::RequestId;
 pub use error::{Error, Result};
 pub use export::Export;
-pub use folder::Handle;
+pub use folder::{Handle, replace_file};
 pub use manifest::Membership;
 pub use moving::{Arrival, Departure, Parcel};
 pub use neighbours::Seat;

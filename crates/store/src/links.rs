@@ -1,7 +1,6 @@
 //! Shows the files of all shards in the data folder's `databases/` while the node is stopped.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::{fs, io};
 
 use crate::base_file::home_name;
@@ -9,19 +8,16 @@ use crate::folder::{Folder, failed};
 use crate::{Error, Result, Shard};
 
 impl Shard {
-    fn link_path(&self, file_name: &str) -> PathBuf {
-        self.shared.data.path_of("databases").join(file_name)
-    }
-
     /// Gives each database that a closed shard owns a second name, in the data folder's `databases/`.
     pub fn link_databases(&self) -> Result<()> {
+        let links = self.shared.data.child("databases")?;
         for database in self
             .databases()
             .iter()
             .filter(|one| one.check_custody().is_ok())
         {
             let name = home_name(database.name());
-            let link = self.link_path(&name);
+            let link = links.path_of(&name);
             match fs::hard_link(self.shared.databases.path_of(&name), &link) {
                 // Most likely a shard that lags has not heard of a move or a drop.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -35,7 +31,7 @@ impl Shard {
                 linked => linked.map_err(failed("link", &link))?,
             }
         }
-        Ok(())
+        links.sync()
     }
 
     /// Undoes [`Shard::link_databases`]. `first` is shard 0. Call it before any shard starts.
