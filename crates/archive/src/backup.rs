@@ -69,6 +69,8 @@ pub struct Backup {
     status: Mutex<Status>,
     status_changed: Condvar,
     pub(crate) wake: Notify,
+    /// The entries up to this one are shipped without waiting for the interval, or for a reign.
+    pub(crate) hurried_to: AtomicU64,
     pub(crate) is_stopping: AtomicBool,
     pub(crate) has_stopped: AtomicBool,
     /// Shows others on this machine that the archive's folder is in use.
@@ -92,6 +94,7 @@ impl Backup {
             }),
             status_changed: Condvar::new(),
             wake: Notify::new(),
+            hurried_to: AtomicU64::new(0),
             is_stopping: false.into(),
             has_stopped: false.into(),
             folder_lock: bucket.open_folder(),
@@ -126,6 +129,13 @@ impl Backup {
     pub fn start_in_cluster(self: &Arc<Self>, cluster_id: ClusterId) -> Result<()> {
         // Best effort: the lock only makes a single node's mistake show sooner.
         let _ = self.folder_lock.as_ref().map(File::try_lock_shared);
+        let own = Arc::downgrade(self);
+        self.shard.on_hurry_archive(move || {
+            if let Some(backup) = own.upgrade() {
+                (backup.hurried_to).fetch_max(backup.shard.commit_index(), SeqCst);
+                backup.wake.notify_one();
+            }
+        });
         self.spawn(Some(cluster_id))
     }
 

@@ -1,8 +1,8 @@
 //! One log and the databases that write to it.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -68,6 +68,7 @@ pub(crate) struct Shared {
     pub bytes_committed: AtomicU64,
     /// The last entry that a backup has, or the most there can be if none needs any.
     archived: AtomicU64,
+    archive_bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -148,6 +149,7 @@ impl Shard {
             applying: Mutex::new(Applying::new(manifest.membership.clone())),
             bytes_committed: 0.into(),
             archived: u64::MAX.into(),
+            archive_bell: OnceLock::new(),
             random: Mutex::new(random),
         });
         let catalog = Arc::new(recovery::recover(&shared, manifest)?);
@@ -179,6 +181,18 @@ impl Shard {
 
     pub fn set_archived(&self, index: u64) {
         self.shared.archived.store(index, SeqCst);
+    }
+
+    /// Asks the backup to ship what is committed now, even if this node does not reign.
+    pub fn hurry_archive(&self) {
+        if let Some(ring) = self.shared.archive_bell.get() {
+            ring();
+        }
+    }
+
+    /// A shard has one backup, so only the first call counts.
+    pub fn on_hurry_archive(&self, ring: impl Fn() + Send + Sync + 'static) {
+        self.shared.archive_bell.get_or_init(|| Box::new(ring));
     }
 
     /// Whether the log has never held an entry.

@@ -113,6 +113,9 @@ impl Shipper {
         self.chain.take_if(|(_, found_in)| Some(*found_in) < term);
         self.snapshots.cancel();
         backup.report(|status| (status.phase, status.error) = (Phase::Standby, None));
+        if let Err(error) = self.ship_without_reign(backup.hurried_to.swap(0, SeqCst)) {
+            tracing::debug!("cannot ship the log ahead of a snapshot: {error}");
+        }
         let written = backup.shard.log().written();
         if written - self.log_written_at_last_look >= STANDBY_LOG_SIZE {
             self.log_written_at_last_look = written;
@@ -128,6 +131,24 @@ impl Shipper {
             true => Pause::AfterIndex(index, LONGEST_RETRY / 10),
             false => Pause::For(STANDBY_TICK),
         }
+    }
+
+    /// For a leader that needs a snapshot's receiver before it can reign. By invariant 2 any node may go on with
+    /// the chain, but a new timeline is left to one that reigns.
+    fn ship_without_reign(&mut self, last_index: u64) -> Result<()> {
+        if last_index <= self.backup.shard.archived() {
+            return Ok(());
+        }
+        let (Some(head), Some(owner)) = (self.find_head()?, self.owner()) else {
+            return Ok(());
+        };
+        if head.owner == owner && matches!(self.claimant(owner).claim(&head)?, Claim::GoOn) {
+            let mut chain = Chain::go_on(self.backup.clone(), head, owner)?;
+            while chain.head().next_index <= last_index
+                && matches!(chain.ship()?, Shipped::Entries { .. })
+            {}
+        }
+        Ok(())
     }
 
     fn find_head(&mut self) -> Result<Option<SegmentHeader>> {
@@ -148,7 +169,8 @@ impl Shipper {
                 None => return Ok(Pause::For(FIRST_RETRY)),
             },
         };
-        let is_urgent = self.snapshots.is_waiting_for_log();
+        let is_urgent = self.snapshots.is_waiting_for_log()
+            || backup.hurried_to.load(SeqCst) >= chain.head().next_index;
         let due_in = backup
             .options
             .interval
@@ -184,22 +206,28 @@ impl Shipper {
             .map_or(Some(self.identity.owner), |id| id(&self.backup.shard))
     }
 
+    fn claimant(&self, owner: u64) -> Claimant<'_> {
+        Claimant {
+            shard: &self.backup.shard,
+            url: self.backup.bucket.url(),
+            identity: Identity {
+                owner,
+                ..self.identity
+            },
+            is_in_cluster: self.cluster_id.is_some(),
+            takes_over: self.takes_over,
+        }
+    }
+
     /// `None` if it is too soon to tell.
     fn attach(&mut self) -> Result<Option<Chain>> {
         let (head, Some(owner)) = (self.find_head()?, self.owner()) else {
             return Ok(None);
         };
         self.identity.owner = owner;
-        let claimant = Claimant {
-            shard: &self.backup.shard,
-            url: self.backup.bucket.url(),
-            identity: self.identity,
-            is_in_cluster: self.cluster_id.is_some(),
-            takes_over: self.takes_over,
-        };
         let chain = match head {
             None => self.begin_timeline(None, Origin::New)?,
-            Some(head) => match claimant.claim(&head)? {
+            Some(head) => match self.claimant(owner).claim(&head)? {
                 Claim::GoOn => Chain::go_on(self.backup.clone(), head, owner)?,
                 Claim::NewTimeline(origin) => self.begin_timeline(Some(&head), origin)?,
                 Claim::Wait => return Ok(None),

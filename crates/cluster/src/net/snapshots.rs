@@ -21,6 +21,8 @@ use crate::{Error, Input, Leadership, NodeId, Result, Roster, node_of};
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How long a snapshot waits for the backup.
 const ARCHIVE_WAIT: Duration = Duration::from_secs(5);
+/// The same for a leader that does not reign, whose writers may be waiting for the receiver.
+const SHORT_ARCHIVE_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn send(network: Arc<Network>, group: Arc<Group>, to: NodeId, term: u64) {
     let sent = stream(&network, &group, to, term).await;
@@ -74,11 +76,14 @@ async fn stream(network: &Network, group: &Group, to: NodeId, term: u64) -> Resu
 }
 
 /// The receiver's log will begin after `index`. If it led before the backup has come that far, there would be a gap.
-/// A leader that does not reign yet ships nothing, and may need the receiver for its majority.
 fn wait_for_archive(shard: &Shard, term: u64, index: u64) {
     let began = Instant::now();
-    while shard.archived() < index && shard.reign() == Some(term) && began.elapsed() < ARCHIVE_WAIT
-    {
+    let patience = || match shard.reign() == Some(term) {
+        true => ARCHIVE_WAIT,
+        false => SHORT_ARCHIVE_WAIT,
+    };
+    shard.hurry_archive();
+    while shard.archived() < index && began.elapsed() < patience() {
         std::thread::sleep(ARCHIVE_WAIT / 250);
     }
 }

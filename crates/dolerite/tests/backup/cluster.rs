@@ -52,31 +52,66 @@ fn failovers_leave_no_gap_and_the_backup_restores_as_a_single_node() {
     assert_eq!(archive.restore(&[]).read("app", COUNT), "301");
 }
 
-#[test]
-fn a_node_that_leads_straight_after_its_snapshot_leaves_no_gap() {
-    let archive = Archive::in_folder();
-    let flags = [
-        "--backup-interval",
-        "1s",
-        "--checkpoint-log-size=64KiB",
-        "--retained-log=0",
-    ];
-    let mut cluster = Cluster::with(3, &archive.flags(&flags));
+const FORGETFUL: [&str; 4] = [
+    "--backup-interval",
+    "1s",
+    "--checkpoint-log-size=64KiB",
+    "--retained-log=0",
+];
+
+/// Kills a follower, and writes until it will need a snapshot. Returns the leader and that node.
+fn leave_one_behind(cluster: &mut Cluster) -> (usize, usize) {
     let (leader, behind) = (cluster.leader(), cluster.followers()[0]);
     wait_until_shipped(&cluster.nodes[leader]);
     cluster.nodes[behind].kill();
-    write(&cluster, &fill(1, 10));
+    write(cluster, &fill(1, 10));
     let folder = cluster.nodes[leader].data().join("shards/0/log");
     let segments = std::fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path());
     let segments = Vec::from_iter(segments.filter(|path| name_of(path).ends_with(".log")));
     eventually("the log that the node needs is purged", || {
-        write(&cluster, "UPDATE t SET body = randomblob(70000)");
+        write(cluster, "UPDATE t SET body = randomblob(70000)");
         std::thread::sleep(std::time::Duration::from_millis(50));
         !segments.iter().any(|path| path.exists())
     });
     wait_until_shipped(&cluster.nodes[cluster.leader()]);
+    (leader, behind)
+}
+
+#[test]
+fn a_leader_without_a_majority_ships_its_log_before_it_fills_a_node() {
+    let s3 = MockS3::start();
+    let mut cluster = Cluster::with(3, &s3.archive.flags(&FORGETFUL));
+    let (leader, behind) = leave_one_behind(&mut cluster);
+    s3.fail(|method, _| (method == "PUT").then_some(Fault::Refuse));
+    let file = cluster.nodes[leader].data().join("databases/app.db");
+    eventually("a checkpoint has rows that the backup lacks", || {
+        write(&cluster, &fill(5, 100_000));
+        file.metadata().unwrap().len() > 4 << 20
+    });
+    for node in (0..3).filter(|&node| node != behind) {
+        cluster.nodes[node].kill();
+    }
+    s3.heal();
+
+    let log = cluster.nodes[behind].divert_log();
+    cluster.restart(leader);
+    cluster.restart(behind);
+    eventually("the snapshot is on its way", || {
+        (std::fs::read_to_string(&log).unwrap()).contains("receiving a snapshot")
+    });
+    cluster.nodes[behind].kill();
+    eventually("the rows are in the backup", || {
+        s3.archive.restore(&[]).read("app", COUNT) != "1"
+    });
+}
+
+#[test]
+fn a_node_that_leads_straight_after_its_snapshot_leaves_no_gap() {
+    let archive = Archive::in_folder();
+    let mut cluster = Cluster::with(3, &archive.flags(&FORGETFUL));
+    let (_, behind) = leave_one_behind(&mut cluster);
     write(&cluster, &fill(1, 10));
 
     let log = cluster.nodes[behind].divert_log();
