@@ -76,6 +76,14 @@ class Cluster:
     def wait_until_healthy(self) -> None:
         wait_until(lambda: all(map(_is_healthy, self.nodes)), "the cluster did not become healthy")
 
+    def is_balanced(self) -> bool:
+        """Just after a node has joined, `balanced` may still be about the cluster without it."""
+        reports = [status(node) for node in self.nodes]
+        leaders = [[shard["leader"] for shard in report["shards"]] for report in reports]
+        is_agreed = all(one == leaders[0] and None not in one for one in leaders)
+        all_lead = len(set(leaders[0])) == min(len(self.nodes), len(leaders[0]))
+        return is_agreed and all_lead and all(report["balanced"] for report in reports)
+
     def named(self, name: str) -> Dolerite:
         return self.nodes[int(name.removeprefix("n"))]
 

@@ -33,7 +33,7 @@ RATIOS = Table(
     f"""\
 `pgbench -n -M prepared -c {CLIENTS}` on a million rows. Every write is synced before it is acknowledged.
 point-pipelined counts statements, 16 to a pipeline. point-simple is `-M simple`, where each
-statement is parsed anew.
+statement comes as text with its key in it.
 {early_checkpoints_note("128 MiB for insert and 16 MiB for update")}""",
 )
 CEILING = Table(

@@ -12,7 +12,7 @@ from itertools import cycle
 from ..bench import Bench, Workload
 from ..cgroups import PERIOD_US, Cgroup, NoCgroupError, cgroups
 from ..charts import Chart
-from ..clusters import FOUNDERS, Cluster, Together, status, wait_until
+from ..clusters import FOUNDERS, Cluster, Together, wait_until
 from ..compare import alternate, early_checkpoints, early_checkpoints_note
 from ..datasets import STANDARD
 from ..load import Plan, Run, Second, generator_for, measure, target
@@ -143,15 +143,6 @@ def _fill(bench: Bench, node: Dolerite, records: int) -> None:
     node.script(bench.file("scale.sql", script))
 
 
-def _is_balanced(cluster: Cluster) -> bool:
-    """Just after a node has joined, `balanced` may still be about the cluster without it."""
-    reports = [status(node) for node in cluster.nodes]
-    leaders = [[shard["leader"] for shard in report["shards"]] for report in reports]
-    is_agreed = all(one == leaders[0] and None not in one for one in leaders)
-    all_lead = len(set(leaders[0])) == len(cluster.nodes)
-    return is_agreed and all_lead and all(report["balanced"] for report in reports)
-
-
 def _leaders(cluster: Cluster) -> dict[str, str]:
     """The name of each database's leader."""
     node = cluster.nodes[0]
@@ -169,7 +160,7 @@ def _mix_on(bench: Bench, plan: Plan, size: int) -> Outcomes:
     with _quotas(bench, size, MIX_SHARE) as quotas, cluster.running():
         _fill(bench, cluster.nodes[0], records)
         cluster.grow(size - FOUNDERS)
-        wait_until(partial(_is_balanced, cluster), "the shards were not spread evenly")
+        wait_until(cluster.is_balanced, "the shards were not spread evenly")
         leaders = _leaders(cluster)
         say(f"scale-shards: databases by leader: {dict(sorted(Counter(leaders.values()).items()))}")
         # In this order, dealing the clients out gives each node its share of each leader's databases.
