@@ -118,7 +118,7 @@ impl Replica {
             let progress = raft.prs().get(voter.id)?;
             let has_failed = (self.handover.failure)
                 .is_some_and(|(id, at)| id == voter.id && self.now < at + BACKOFF_TICKS);
-            let is_close = progress.state == raft::ProgressState::Replicate && !progress.ins.full();
+            let is_close = self.is_following(progress) && !progress.ins.full();
             let priority = (is_close && !has_failed).then_some(voter.priority);
             Some((priority, progress.matched, Reverse(voter.id)))
         });

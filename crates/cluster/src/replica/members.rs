@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use dolerite_store::log::EntryKind;
-use raft::ProgressState;
 use raft::eraftpb::{ConfChange, ConfChangeType};
 
 use super::{Output, Replica, TICKS_PER_ELECTION};
@@ -114,9 +113,7 @@ impl Replica {
         );
         present.into_iter().find_map(|member| {
             let progress = self.raw.raft.prs().get(member.id)?;
-            // A probe ends only with a new entry, and an idle group has none.
-            let has_all = progress.matched == self.raw.raft.raft_log.last_index();
-            let has_caught_up = (progress.state == ProgressState::Replicate || has_all)
+            let has_caught_up = self.is_following(progress)
                 && progress.matched >= committed_then.max(self.roster_index);
             if member.role == Role::Joining && has_caught_up {
                 // Its log begins at its snapshot. If it led before the backup has come that far, there would be a gap.

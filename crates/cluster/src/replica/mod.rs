@@ -407,6 +407,12 @@ self.shard.number()
         }
     }
 
+    /// A probe ends only with a new entry, and an idle group has none.
+    fn is_following(&self, progress: &raft::Progress) -> bool {
+        progress.state == raft::ProgressState::Replicate
+            || progress.matched == self.raw.raft.raft_log.last_index()
+    }
+
     fn leading_term(&self) -> Option<u64> {
         self.leading.map(|(term, _)| term)
     }

@@ -52,6 +52,12 @@ fn leadership_follows_handovers_and_priorities() {
     assert_ne!(cluster.leader(), 2);
     cluster.restart(2);
     wait_for_leader(&cluster, 2);
+
+    // It has every entry when it goes, and none is made until it is back.
+    cluster.nodes[0].run(&["cluster", "handover", "n0"]);
+    one(&cluster.nodes[2], TABLE);
+    cluster.restart(2);
+    wait_for_leader(&cluster, 2);
 }
 
 #[test]
