@@ -131,6 +131,21 @@ impl Bucket {
         self.request("list", SHARDS, first).wait()
     }
 
+    /// The shards but the first that have an archive.
+    pub(crate) fn shards(&self, layout: u64) -> Result<Vec<u32>> {
+        let folder = format!("{SHARDS}/{layout:016x}");
+        let (store, prefix) = (self.store.clone(), self.path(&folder));
+        let listing = async move { store.list_with_delimiter(Some(&prefix)).await };
+        let folders = self
+            .request("list", &folder, listing)
+            .wait()?
+            .common_prefixes;
+        Ok(folders
+            .iter()
+            .filter_map(|one| one.filename()?.parse().ok())
+            .collect())
+    }
+
     pub fn url(&self) -> &str {
         &self.url
     }

@@ -42,7 +42,9 @@ pub use directory::{Directory, Lodging, Resident};
 pub use dolerite_store::State;
 pub use error::{Error, Result};
 pub use past::{Provenance, Subject, TimeMachine};
-pub use restore::{Progress, Restored, RestoredDatabase, Selection, check_not_restoring, restore};
+pub use restore::{
+    Doubt, Progress, Restored, RestoredDatabase, Selection, check_not_restoring, restore,
+};
 pub use route::Point;
 pub use status::{Gap, Phase, Status};
 pub use time::Time;

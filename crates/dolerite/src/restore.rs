@@ -114,10 +114,8 @@ pub fn restore(
     for (shard, time) in &restored.shards {
         print(&format!("Shard {shard}'s last entry is of {time}"));
     }
-    for name in &restored.lacking {
-        eprintln!(
-            "warning: database \"{name}\" is left out: its shard's backup had nothing of it yet"
-        );
+    for (name, doubt) in &restored.doubts {
+        eprintln!("warning: database \"{name}\" {doubt}");
     }
     let unmatched = states
         .iter()

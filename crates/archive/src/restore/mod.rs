@@ -18,6 +18,7 @@ use crate::claim::{IDENTITY_FILE, Identity, RestoredFrom, random_id};
 use crate::error::failed;
 use crate::{Bucket, Directory, Error, Point, Result, Time};
 use fetching::{Fetched, Fetcher};
+pub use shards::Doubt;
 
 const WORK_FOLDER: &str = "restoring";
 const LOCK_FILE: &str = "lock";
@@ -54,8 +55,8 @@ pub struct Restored {
     pub databases: Vec<RestoredDatabase>,
     /// When a later timeline began, which has no snapshot and so cannot be restored.
     pub unfinished_timeline: Option<Time>,
-    /// Databases that shard 0 knew of, but of which no shard's archive had anything yet.
-    pub lacking: Vec<String>,
+    /// Databases about which the shards' archives disagree, each with its name.
+    pub doubts: Vec<(String, Doubt)>,
     /// With several shards, the moment of each one's last entry.
     pub shards: BTreeMap<u32, Time>,
 }
@@ -167,8 +168,8 @@ fn rebuild(
         scratch: &scratch,
         progress,
     };
-    let (fetched, lacking) = fetcher.gather(bucket, selection)?;
-    let restored = describe(selection, &fetched, lacking)?;
+    let (fetched, doubts) = fetcher.gather(bucket, selection)?;
+    let restored = describe(selection, &fetched, doubts)?;
     fetched.rebuild.install(&scratch, restored.index)?;
     let from = RestoredFrom {
         archive: fetched.archive,
@@ -190,7 +191,11 @@ fn rebuild(
 }
 
 /// Fails if what was asked for is not there.
-fn describe(selection: &Selection, fetched: &Fetched, lacking: Vec<String>) -> Result<Restored> {
+fn describe(
+    selection: &Selection,
+    fetched: &Fetched,
+    doubts: Vec<(String, Doubt)>,
+) -> Result<Restored> {
     let (time, mut databases) = (fetched.time, Vec::new());
     for (&id, database) in fetched.rebuild.databases() {
         databases.push(RestoredDatabase {
@@ -217,7 +222,7 @@ fn describe(selection: &Selection, fetched: &Fetched, lacking: Vec<String>) -> R
         time,
         databases,
         unfinished_timeline: fetched.unfinished_timeline,
-        lacking,
+        doubts,
         shards: fetched.shards.clone(),
     })
 }

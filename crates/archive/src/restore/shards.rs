@@ -1,16 +1,33 @@
 //! Puts one data folder together from the archives of all shards.
 //!
 //! Each archive ends at a moment of its own, so they may disagree about a database that was moving. Shard 0's
-//! directory says which databases there are. Each is then taken from its latest copy that was ever owned.
+//! directory says which databases there are, and another shard may have newer ones. Each is then taken from its
+//! latest copy that was ever owned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use dolerite_store::Custody;
-use dolerite_store::history::Wanted;
+use dolerite_store::history::{FileCopy, Rebuilt, Wanted};
 
 use super::Selection;
 use super::fetching::{Fetched, Fetcher, Goal};
 use crate::{Bucket, Directory, Error, Point, Resident, Result};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Doubt {
+    #[error("is left out: its shard's backup had nothing of it yet")]
+    Lacking,
+    #[error("is as it was when it moved: its next shard's backup had nothing of it yet")]
+    Departed,
+    #[error("is newer than shard 0's backup, so check who has rights on it")]
+    Unlisted,
+    #[error(
+        "had been made anew after shard 0's backup ends, and only one of that name is restored"
+    )]
+    Namesake,
+}
+
+type Doubts = Vec<(String, Doubt)>;
 
 impl Selection {
     fn goal_in(&self, shard: u32) -> Result<Goal<'_>> {
@@ -79,8 +96,7 @@ impl Fetched {
 }
 
 impl Fetcher<'_> {
-    /// Also returns the names of the databases that no archive has.
-    pub fn gather(&self, bucket: &Bucket, selection: &Selection) -> Result<(Fetched, Vec<String>)> {
+    pub fn gather(&self, bucket: &Bucket, selection: &Selection) -> Result<(Fetched, Doubts)> {
         if let (Point::Commit(commit), Some(name)) = (selection.point, &selection.database)
             && bucket.has_shards()?
             && let Some(fetched) = self.gather_commit(bucket, selection, name, commit)?
@@ -95,37 +111,91 @@ impl Fetcher<'_> {
         };
         // Those that were there before the cluster had shards, and have never moved, are not listed.
         let names = BTreeSet::from_iter(directory.residents.iter().map(|one| &one.name));
-        let unlisted = all
-            .rebuild
-            .databases()
-            .iter()
-            .filter(|(_, copy)| !names.contains(&copy.name));
-        let unlisted = BTreeSet::from_iter(unlisted.map(|(&id, _)| id));
+        let mut kept = BTreeMap::new();
+        for (&id, copy) in all.rebuild.databases() {
+            if !names.contains(&copy.name) && copy.state.custody != Custody::Arriving {
+                kept.insert(copy.name.clone(), copy.state.lineage(id));
+            }
+        }
         let is_wanted = |one: &&Resident| {
-            selection
-                .database
-                .as_ref()
-                .is_none_or(|name| *name == one.name)
+            !one.present.is_empty()
+                && (selection.database.as_ref()).is_none_or(|name| *name == one.name)
         };
-        let residents = directory
-            .residents
-            .iter()
-            .filter(|one| !one.present.is_empty());
-        let residents = Vec::from_iter(residents.filter(is_wanted));
+        let residents = Vec::from_iter(directory.residents.iter().filter(is_wanted));
+        self.fetch_other_shards(bucket, directory.layout, selection, &residents, &mut all)?;
+
+        let mut known = BTreeSet::from_iter(directory.residents.iter().map(|one| one.lineage));
+        known.extend(kept.values());
+        let (found, mut doubts) = (all.best_copies(), Vec::new());
+        let newcomers = found.iter().filter(|(lineage, _)| !known.contains(lineage));
+        let newcomers = Vec::from_iter(
+            newcomers.map(|(&lineage, id)| (all.rebuild.databases()[id].name.clone(), lineage)),
+        );
+        for resident in residents {
+            if !found.contains_key(&resident.lineage) {
+                // It has been dropped, and its name given to another.
+                if newcomers.iter().any(|(name, _)| *name == resident.name) {
+                    continue;
+                }
+                let Some(last) =
+                    self.fetch_gone(bucket, directory.layout, resident, selection.point)?
+                else {
+                    doubts.push((resident.name.clone(), Doubt::Lacking));
+                    continue;
+                };
+                all.rebuild.merge(last.rebuild)?;
+            }
+            kept.insert(resident.name.clone(), resident.lineage);
+        }
+        for (name, lineage) in newcomers {
+            let is_kept = *kept.entry(name.clone()).or_insert(lineage) == lineage;
+            doubts.push((
+                name,
+                if is_kept {
+                    Doubt::Unlisted
+                } else {
+                    Doubt::Namesake
+                },
+            ));
+        }
+        let best = all.best_copies();
+        let kept = BTreeSet::from_iter(kept.values().map(|lineage| best[lineage]));
+        all.rebuild.retain(|id, _| kept.contains(&id));
+        let departed = (all.rebuild.databases().values())
+            .filter(|copy| copy.state.custody == Custody::Departed);
+        doubts.extend(departed.map(|copy| (copy.name.clone(), Doubt::Departed)));
+        Ok((all, doubts))
+    }
+
+    /// First those that the directory names for `residents`. The rest may have what it has yet to hear of.
+    fn fetch_other_shards(
+        &self,
+        bucket: &Bucket,
+        layout: u64,
+        selection: &Selection,
+        residents: &[&Resident],
+        all: &mut Fetched,
+    ) -> Result<()> {
         let homes = BTreeSet::from_iter(residents.iter().map(|one| one.present[0].shard));
-        let shards = residents
+        let named = residents
             .iter()
             .flat_map(|one| &one.present)
             .map(|one| one.shard);
-        for shard in
-            BTreeSet::from_iter(shards.chain(selection.by_index.keys().copied())).split_off(&1)
-        {
-            match self.fetch(
-                &bucket.of_shard(directory.layout, shard),
-                selection.goal_in(shard)?,
-                selection.wanted(),
-            ) {
-                // A new shard, to which a database was only on its way.
+        let named =
+            BTreeSet::from_iter(named.chain(selection.by_index.keys().copied())).split_off(&1);
+        let rest = bucket.shards(layout)?;
+        let rest = rest.iter().filter(|shard| !named.contains(shard));
+        for &shard in named.iter().chain(rest) {
+            let is_the_one = |copy: &Rebuilt<FileCopy>| {
+                Some(&copy.name) == selection.database.as_ref()
+                    && copy.state.custody == Custody::Owned
+            };
+            if !named.contains(&shard) && all.rebuild.databases().values().any(is_the_one) {
+                break;
+            }
+            let (goal, wanted) = (selection.goal_in(shard)?, selection.wanted());
+            match self.fetch(&bucket.of_shard(layout, shard), goal, wanted) {
+                // A new shard, to which a database was at most on its way.
                 Err(Error::NotKept(_)) if !homes.contains(&shard) => {}
                 Err(Error::NotKept(reason)) => {
                     return Err(Error::NotKept(format!("shard {shard}: {reason}")));
@@ -133,27 +203,12 @@ impl Fetcher<'_> {
                 fetched => all.absorb(shard, fetched?)?,
             }
         }
-        let (found, mut lacking) = (all.best_copies(), Vec::new());
-        for resident in residents
-            .iter()
-            .filter(|one| !found.contains_key(&one.lineage))
-        {
-            match self.fetch_departed(bucket, directory.layout, resident, selection.point)? {
-                Some(departed) => all.rebuild.merge(departed.rebuild)?,
-                None => lacking.push(resident.name.clone()),
-            }
-        }
-        let listed = BTreeSet::from_iter(residents.iter().map(|one| one.lineage));
-        let best = all.best_copies();
-        all.rebuild.retain(|id, copy| {
-            let lineage = copy.state.lineage(id);
-            unlisted.contains(&id) || listed.contains(&lineage) && best.get(&lineage) == Some(&id)
-        });
-        Ok((all, lacking))
+        Ok(())
     }
 
-    /// For a database that one archive has dropped, and the next has yet to take over.
-    fn fetch_departed(
+    /// The last state of a database whose copy has gone from its archive, by a move or a drop that the other
+    /// archives have yet to hear of.
+    fn fetch_gone(
         &self,
         bucket: &Bucket,
         layout: u64,
@@ -172,13 +227,7 @@ impl Fetcher<'_> {
             };
             // Otherwise it was missing at that time because it had yet to arrive.
             let had_gone = !matches!(point, Point::Time(time) if fetched.time > time);
-            if had_gone
-                && fetched
-                    .rebuild
-                    .databases()
-                    .values()
-                    .any(|copy| copy.state.custody == Custody::Departed)
-            {
+            if had_gone && !fetched.best_copies().is_empty() {
                 return Ok(Some(fetched));
             }
         }

@@ -170,6 +170,67 @@ fn a_restore_finds_a_database_whose_new_shard_had_not_shipped_it() {
         .filter(|file| !before.contains(file))
         .for_each(|file| std::fs::remove_file(file).unwrap());
     assert_eq!(count(), ["1"]);
+    assert_says(
+        &archive.restore(&[]).output,
+        "\"shop\" is as it was when it moved",
+    );
+}
+
+#[test]
+fn a_restore_finds_what_shard_0_had_not_shipped_word_of() {
+    let archive = Archive::in_folder();
+    let cluster = start(1, &archive.flags(&["--shards=4"]));
+    let node = &cluster.nodes[0];
+    wait_until_shipped(&cluster);
+    let insert = |name| {
+        run(
+            node,
+            name,
+            "CREATE TABLE IF NOT EXISTS t(a); INSERT INTO t VALUES (1)",
+        )
+    };
+    for name in ["moved", "dropped", "remade"] {
+        run(node, "app", &format!("CREATE DATABASE {name}"));
+        move_to(node, name, 1);
+        insert(name);
+    }
+    move_to(node, "dropped", 2);
+    insert("dropped");
+    archive.verify(Some(node)).unwrap();
+    let before = archive.files("log");
+
+    move_to(node, "moved", 3);
+    run(node, "app", "DROP DATABASE dropped; DROP DATABASE remade");
+    run(node, "app", "CREATE DATABASE remade; CREATE DATABASE new");
+    for name in ["remade", "new"] {
+        move_to(node, name, 2);
+    }
+    for name in ["moved", "remade", "remade", "remade", "new"] {
+        insert(name);
+    }
+    archive.verify(Some(node)).unwrap();
+    drop(cluster);
+    let unshipped = archive
+        .files("log")
+        .into_iter()
+        .filter(|file| !before.contains(file));
+    unshipped.for_each(|file| std::fs::remove_file(file).unwrap());
+
+    let all = archive.restore(&[]);
+    assert_says(&all.output, "\"new\" is newer than shard 0's backup");
+    for (name, count) in [
+        ("moved", "2"),
+        ("dropped", "2"),
+        ("remade", "3"),
+        ("new", "1"),
+    ] {
+        assert_eq!(all.read(name, COUNT), count, "{name}");
+        assert_eq!(
+            archive.restore(&["--database", name]).read(name, COUNT),
+            count,
+            "{name} alone"
+        );
+    }
 }
 
 #[test]

@@ -183,12 +183,15 @@ pub fn read_directory(path: &Path) -> std::result::Result<Directory, String> {
             });
         }
         let (present, former) = (query(ALL)?, query(&format!("{FORMER} ORDER BY rowid"))?);
+        // Whether a creation was finished is for its shard's archive to say.
+        let present = present.iter().filter_map(decode);
+        let present = present.filter(|one| one.phase != Phase::Creating);
         Ok::<_, Error>(Directory {
             layout: query("SELECT id FROM layout")?
                 .first()
                 .and_then(|row| number(row, 0))
                 .unwrap_or_default(),
-            residents: residents(present.iter().filter_map(decode), &former),
+            residents: residents(present, &former),
         })
     };
     read().map_err(|error| error.to_string())
