@@ -52,6 +52,33 @@ fn failovers_leave_no_gap_and_the_backup_restores_as_a_single_node() {
     assert_eq!(archive.restore(&[]).read("app", COUNT), "301");
 }
 
+#[test]
+fn a_node_that_is_behind_does_not_take_its_own_log_for_the_past() {
+    let archive = Archive::in_folder();
+    let mut cluster = Cluster::with(3, &archive.flags(&[]));
+    wait_until_shipped(&cluster.nodes[write(&cluster, &fill(1, 10))]);
+    let behind = cluster.followers()[0];
+    assert_eq!(run(&cluster.nodes[behind], COUNT), ["1"]);
+    cluster.nodes[behind].kill();
+    write(&cluster, &fill(1, 10));
+    let in_the_past = format!("BEGIN AS OF TIME '{}'; {COUNT}; COMMIT", now());
+    cluster.nodes.iter_mut().for_each(Server::kill);
+
+    cluster.restart(behind);
+    let mut local = cluster.nodes[behind].connect();
+    try_rows(
+        &mut local,
+        "SET read_consistency = local; SET statement_timeout = 500",
+    )
+    .unwrap();
+    try_rows(&mut local, &in_the_past).unwrap_err();
+    (0..3)
+        .filter(|&node| node != behind)
+        .for_each(|node| cluster.restart(node));
+    cluster.nodes[behind].wait_until_healthy();
+    assert_eq!(run(&cluster.nodes[behind], &in_the_past), ["2"]);
+}
+
 const FORGETFUL: [&str; 4] = [
     "--backup-interval",
     "1s",

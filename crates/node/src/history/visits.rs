@@ -78,10 +78,19 @@ impl Node {
         }
         // No table lists what was dropped before there were shards.
         if lineage.is_none() && (leads.is_empty() || !matches!(point, Point::Commit(_))) {
-            let first = self.shards.first.backup.clone().map(Provenance::Here);
-            leads.extend(first.map(|first| (first, Subject::Named(name.to_owned(), None))));
+            let subject = Subject::Named(name.to_owned(), None);
+            leads.extend(self.lead_in_first_shard(subject, point).await?);
         }
         Ok(leads)
+    }
+
+    async fn lead_in_first_shard(&self, subject: Subject, point: Point) -> Result<Option<Lead>> {
+        // The state is cached for all sessions, so even one that reads locally must not take it from a short log.
+        if !matches!(point, Point::Commit(_)) {
+            self.catch_up().await?;
+        }
+        let backup = self.shards.first.backup.clone();
+        Ok(backup.map(|backup| (Provenance::Here(backup), subject)))
     }
 
     /// Sessions queue here rather than each on a thread.
@@ -110,7 +119,7 @@ impl History {
         leads: &[Lead],
         point: Point,
     ) -> std::result::Result<Arc<Past>, Option<Archive>> {
-        let (mut failure, mut was_arriving) = (None, false);
+        let (mut failure, mut was_arriving, mut has_gap) = (None, false, false);
         for (provenance, subject) in leads {
             let mut visited = self.time_machine.visit(provenance, subject, point);
             if let (Err(Archive::Absent(_)), Point::Time(_), true) = (&visited, point, was_arriving)
@@ -123,10 +132,15 @@ impl History {
                 .is_ok_and(|past| past.custody() == Custody::Arriving);
             match visited {
                 Ok(_) if was_arriving => {}
+                // It went on in a shard whose history is missing, so this is not its state at that point.
+                Ok(past) if has_gap && past.custody() == Custody::Departed => break,
                 Err(
                     error
                     @ (Archive::NotKept(_) | Archive::Absent(_) | Archive::UnknownDatabase(_)),
-                ) => failure = failure.or(Some(error)),
+                ) => {
+                    has_gap |= !matches!(error, Archive::Absent(_));
+                    failure = failure.or(Some(error));
+                }
                 outcome => return outcome.map_err(Some),
             }
         }
@@ -172,20 +186,14 @@ impl Session {
         if let Some(past) = cached.filter(|past| past.custody() != Custody::Arriving) {
             return Ok(past);
         }
-        let visit =
-            async {
-                let leads =
-                    match node.is_sharded() {
-                        true => {
-                            node.leads_to(database.name(), Some(database.lineage()), point)
-                                .await?
-                        }
-                        false => Vec::from_iter(node.shards.first.backup.clone().map(|own| {
-                            (Provenance::Here(own), Subject::Present(database.clone()))
-                        })),
-                    };
-                node.clone().visit(database.name(), leads, point).await
+        let visit = async {
+            let (name, subject) = (database.name(), Subject::Present(database.clone()));
+            let leads = match node.is_sharded() {
+                true => node.leads_to(name, Some(database.lineage()), point).await?,
+                false => Vec::from_iter(node.lead_in_first_shard(subject, point).await?),
             };
+            node.clone().visit(name, leads, point).await
+        };
         self.wait_for_history(visit).await
     }
 
