@@ -102,9 +102,13 @@ impl Placement {
         !matches!(self.phase, Phase::Creating | Phase::Dropping)
     }
 
+    pub fn is_moving(&self) -> bool {
+        matches!(self.phase, Phase::Moving | Phase::Staying)
+    }
+
     /// Where the copy that clients use may be, the older first.
     pub fn candidates(&self) -> impl Iterator<Item = Stay> + use<> {
-        let is_moving = matches!(self.phase, Phase::Moving | Phase::Staying);
+        let is_moving = self.is_moving();
         [self.home]
             .into_iter()
             .chain(self.other.filter(|_| is_moving))

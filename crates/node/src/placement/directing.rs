@@ -81,6 +81,10 @@ impl Node {
         let term = self.term()?;
         let placement = self.placement_of(name, lineage)?;
         self.wait_for_leader(placement.home.shard).await?;
+        if placement.is_moving() {
+            self.end_move(term, name).await?;
+        }
+        let placement = self.placement_of(name, lineage)?;
         self.record(
             term,
             &placement,
@@ -95,6 +99,19 @@ impl Node {
             );
             Error::new(ErrorKind::OutcomeUnknown, message)
         })
+    }
+
+    /// A drop records one stay as the last, from which the database can be brought back, so that must be known.
+    async fn end_move(self: &Arc<Self>, term: u64, name: &str) -> Result<()> {
+        self.turn(term, name, Phase::Moving, Phase::Staying).await?;
+        match self.settle(term, name, None).await {
+            Err(error) if self.client_database(name)?.is_moving() => {
+                let message =
+                    format!("database \"{name}\" was not dropped, because it is moving: {error}");
+                Err(Error::new(ErrorKind::Conflict, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn move_placed(
