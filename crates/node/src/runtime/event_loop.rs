@@ -23,6 +23,9 @@ const SLOW_THREAD_NICENESS: i32 = 5;
 
 /// How many replies are held back to be sent together.
 const REPLIES_PER_BURST: usize = 16;
+/// One in this many handovers waits at the back. Writers that come from other loops could otherwise pass the
+/// turn on here for ever, ahead of this loop's own clients.
+const HANDOVERS_PER_WAIT: usize = 16;
 
 thread_local! {
     /// The running task is about to yield, and wants its next turn in the next burst.
@@ -49,6 +52,7 @@ struct Queue {
     tasks: VecDeque<Runnable>,
     /// Tasks that have a reply ready.
     burst: Vec<Runnable>,
+    handovers: usize,
     is_asleep: bool,
 }
 
@@ -69,6 +73,14 @@ pub(super) fn join_burst() -> bool {
 }
 
 impl Queue {
+    fn hand_over(&mut self, task: Runnable) {
+        self.handovers = (self.handovers + 1) % HANDOVERS_PER_WAIT;
+        match self.handovers {
+            0 => self.tasks.push_back(task),
+            _ => self.tasks.push_front(task),
+        }
+    }
+
     fn release_burst(&mut self) {
         while let Some(task) = self.burst.pop() {
             self.tasks.push_front(task);
@@ -140,7 +152,7 @@ impl EventLoop {
     fn run(&self) {
         loop {
             self.wait_for_events();
-            // Tasks that come up meanwhile wait for the next round, so that sockets get their turn.
+            // A round does not grow with the tasks that come up in it, so that sockets get their turn.
             let round = self.queue.lock().tasks.len();
             for task in (0..round).map_while(|_| self.next_task()) {
                 let beat = self.beat() + 1;
@@ -180,7 +192,7 @@ impl EventLoop {
                 // One task wakes another when it passes on the turn to write. Running the next writer here
                 // and now spares a wait for another core, during which nobody would be writing.
                 Some(here) if here.beat() % 2 == 1 && !info.woken_while_running => {
-                    here.enqueue(|queue| queue.tasks.push_front(task));
+                    here.enqueue(|queue| queue.hand_over(task));
                 }
                 _ if WANTS_BURST.take() => home.enqueue(|queue| queue.burst.push(task)),
                 _ => home.enqueue(|queue| queue.tasks.push_back(task)),
@@ -198,5 +210,33 @@ impl EventLoop {
             drop(queue);
             self.reactor.wake();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use futures_lite::future::yield_now;
+
+    use super::*;
+
+    #[test]
+    fn tasks_that_keep_waking_each_other_let_others_run() {
+        let event_loop = EventLoop::start(0, Arc::default()).unwrap();
+        let (ping, mut pings) = tokio::sync::mpsc::unbounded_channel();
+        let (pong, mut pongs) = tokio::sync::mpsc::unbounded_channel();
+        let _one = event_loop
+            .spawn(async move { while pings.recv().await.is_some() && pong.send(()).is_ok() {} });
+        let (done, outcome) = mpsc::channel();
+        let _other = event_loop
+            .spawn(async move { while ping.send(()).is_ok() && pongs.recv().await.is_some() {} });
+        let _bystander = event_loop.spawn(async move {
+            for _ in 0..100 {
+                yield_now().await;
+            }
+            done.send(()).unwrap();
+        });
+        outcome.recv_timeout(Duration::from_secs(60)).unwrap();
     }
 }
