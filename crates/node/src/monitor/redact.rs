@@ -18,6 +18,10 @@ pub(crate) fn redact(sql: &str) -> String {
         if before[1].is_some_and(|last| last.end() < token.start) {
             shape.push(' ');
         }
+        if opens_foreign_literal(token, before[1]) {
+            shape.push('…');
+            break;
+        }
         let text = match token.kind {
             Kind::String | Kind::Blob | Kind::Number | Kind::Other => "?",
             Kind::QuotedName if may_be_text(token, before, rest.peek()) => "\"?\"",
@@ -35,6 +39,15 @@ pub(crate) fn redact(sql: &str) -> String {
         before = [before[1], Some(token)];
     }
     shape
+}
+
+/// PostgreSQL's `ARRAY[…]`, `$$…$$` and `E'…'`, whose ends SQLite's tokens do not show.
+fn opens_foreign_literal(token: Token<'_>, before: Option<Token<'_>>) -> bool {
+    match token.kind {
+        Kind::QuotedName => token.text.contains('\'') || is_any(before, &["ARRAY"]),
+        Kind::String => is_any(before, &["E"]),
+        _ => (token.text.strip_prefix('$')).is_some_and(|rest| rest.contains('$')),
+    }
 }
 
 /// SQLite reads `"x"` as a string where an expression may stand and no column has that name.
@@ -66,6 +79,10 @@ mod tests {
             ("SELECT [a], `b`, 'never ends", "SELECT [a], `b`, ?"),
             ("alter user ann password hunter2", "alter user …"),
             ("DROP TOKEN id.secret", "DROP TOKEN …"),
+            ("SELECT ARRAY[42, 'a]', 'secret']", "SELECT ARRAY…"),
+            ("SELECT $1, $$my secret$$", "SELECT $1, …"),
+            ("SELECT $tag$my secret$tag$", "SELECT …"),
+            (r"SELECT E'it\'s secret'", "SELECT E…"),
         ];
         for (sql, shape) in cases {
             assert_eq!(redact(sql), shape);
