@@ -2,8 +2,6 @@
 //!
 //! Whoever calls [`begin`] owes the client the session's receipt, however the transaction ends.
 
-use std::sync::LazyLock;
-
 use dolerite_engine::{Completion, Result, Row, Scope, Session, Statement, Value, Values};
 
 /// A `&'static Statement`, made on first use.
@@ -15,9 +13,6 @@ macro_rules! statement {
         &*STATEMENT
     }};
 }
-
-static BEGIN: LazyLock<Statement> = LazyLock::new(|| Statement::new("BEGIN IMMEDIATE"));
-static COMMIT: LazyLock<Statement> = LazyLock::new(|| Statement::new("COMMIT"));
 
 /// Runs `statement` to its end, and shows `visit` each row.
 pub async fn each_row(
@@ -62,7 +57,9 @@ pub async fn first_row<T>(
 
 /// Queues for the turn to write, and opens a transaction on the tip.
 pub async fn begin(session: &mut Session) -> Result<()> {
-    run(session, &BEGIN, &[]).await.map(drop)
+    run(session, statement!("BEGIN IMMEDIATE"), &[])
+        .await
+        .map(drop)
 }
 
 /// Commits the open transaction if `outcome` is good, and rolls it back if not.
@@ -71,7 +68,7 @@ pub async fn end<T, E: From<dolerite_engine::Error>>(
     outcome: std::result::Result<T, E>,
 ) -> std::result::Result<T, E> {
     let outcome = match outcome {
-        Ok(value) => match run(session, &COMMIT, &[]).await {
+        Ok(value) => match run(session, statement!("COMMIT"), &[]).await {
             Ok(_) => return Ok(value),
             Err(error) => Err(error.into()),
         },

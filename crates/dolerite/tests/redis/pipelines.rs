@@ -78,6 +78,15 @@ fn large_replies_behind_a_write_come_in_order() {
 }
 
 #[test]
+fn a_scan_finds_a_key_that_one_it_has_passed_is_renamed_to() {
+    let (_server, mut redis) = start(&[]);
+    redis.run(["MSET passed 1 next 2 stays 3".to_owned()]);
+    assert_eq!(redis.ask("SCAN 0 COUNT 1"), "[2 [passed]]");
+    redis.run(["RENAME passed stays".to_owned()]);
+    assert_eq!(redis.ask("SCAN 2"), "[0 [next stays]]");
+}
+
+#[test]
 fn a_scan_finds_every_key_that_stays_while_others_come_and_go() {
     let (mut random, (_server, mut redis)) = (seeded(), start(&[]));
     redis.run((0..300).map(|number| format!("MSET stays:{number} 1 goes:{number} 1")));

@@ -1,6 +1,7 @@
 //! The commands on strings, and on keys of any kind.
 
 use bytes::Bytes;
+use dolerite_engine::{Row, Value};
 
 use super::keyspace::{Entry, Keyspace, Result, stored};
 use super::{ExpireIf, KeyAction, Kind, Lifetime, Refusal, Reply, Set, SetAnswer, parse_integer};
@@ -162,10 +163,17 @@ impl Keyspace<'_> {
         }
         let applies = from != to && (replaces || self.head(to).await?.is_none());
         if applies {
+            // A key that is overwritten keeps its place in a scan.
+            let read = |row: Row<'_>| crate::sql::integer(row.get(0)).map(Value::Integer);
+            let place = self.first(&self.sql.row_id, &[stored(to)], read).await?;
             self.delete(to).await?;
             self.note_write(from, to.len());
-            let names = [stored(from), stored(to)];
-            self.run(&self.sql.rename, &names).await?;
+            let parameters = [
+                stored(from),
+                stored(to),
+                place.flatten().unwrap_or(Value::Null),
+            ];
+            self.run(&self.sql.rename, &parameters).await?;
         }
         Ok(if replaces { Reply::Ok } else { applies.into() })
     }

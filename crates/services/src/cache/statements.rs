@@ -36,7 +36,8 @@ statements! {
     update: "UPDATE {keys} SET expires_at = ?2, value = ?3 WHERE name = ?1 AND NOT is_hash",
     replace: "REPLACE INTO {keys} (name, expires_at, value, is_hash) VALUES (?1, ?2, ?3, ?4)",
     expire: "UPDATE {keys} SET expires_at = ?2 WHERE name = ?1",
-    rename: "UPDATE {keys} SET name = ?2 WHERE name = ?1",
+    row_id: "SELECT rowid FROM {key rows} WHERE name = ?1",
+    rename: "UPDATE {keys} SET name = ?2, rowid = coalesce(?3, rowid) WHERE name = ?1",
     delete: "DELETE FROM {keys} WHERE name = ?1",
 
     scan: "SELECT rowid, name, is_hash, {is live} FROM {key rows} WHERE rowid >= ?2 ORDER BY rowid LIMIT ?3 + 0",

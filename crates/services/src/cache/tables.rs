@@ -2,7 +2,7 @@
 //!
 //! Database 0 is Bedrock's table `cache` with two more columns, and database N is `cache_N`. The fields of
 //! hashes are in `cache_fields` and `cache_N_fields`. Triggers keep the totals in `cache_usage`, so those
-//! hold whoever writes, by whatever route.
+//! hold whoever writes, unless SQLite deletes a row unseen (docs/cache.md).
 
 use dolerite_engine::{Result, SchemaVersion, Session, Statement, Value};
 

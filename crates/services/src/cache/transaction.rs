@@ -116,16 +116,16 @@ impl<'a> Transaction<'a> {
 
     /// Returns whether a watch is broken.
     async fn check(&mut self, batch: &Batch) -> Result<bool> {
-        let (mut revealed, mut reveals_all) =
-            (HashSet::new(), [batch.is_atomic; DATABASES as usize]);
+        let (mut revealed, mut reveals_all) = (HashSet::new(), HashSet::new());
         for (database, command) in batch.commands.iter().filter(|_| !batch.watches.is_empty()) {
             match command.revealed_keys() {
                 Some(keys) => revealed.extend(keys.iter().map(|key| (*database, key))),
-                None => reveals_all[usize::from(*database)] = true,
+                None => reveals_all.extend([*database]),
             }
         }
         for watch in &batch.watches {
-            if reveals_all[usize::from(watch.database)]
+            if batch.is_atomic
+                || reveals_all.contains(&watch.database)
                 || revealed.contains(&(watch.database, &watch.key))
             {
                 let mut keyspace = self.keyspace(watch.database).await?;
