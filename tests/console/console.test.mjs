@@ -251,3 +251,12 @@ test("a cluster's nodes and shards are shown, and so is the loss of a node", asy
   await visit(page, "Overview");
   await see(page, `No word from node ${lost}`);
 });
+
+test("a node that votes on any shard is shown as a voter", async (context) => {
+  const nodes = await serveCluster(["a", "b", "c", "d"], "--shards=8");
+  context.after(() => Promise.all(nodes.map((node) => node.kill())));
+  const page = await open(context, nodes[0]);
+  await visit(page, "Cluster");
+  const rolesAndShardsLed = async () => (await cells(region(page, "Nodes"))).map((row) => [row[2], row[5]]);
+  await becomes(rolesAndShardsLed, Array(4).fill(["voter", "2"]));
+});

@@ -39,10 +39,11 @@ export async function serve(...flags) {
   throw new Error("the server did not start");
 }
 
-/** Each node has a loopback address of its own, so its peer port is free. */
+/** The first three found it. Each node has a loopback address of its own, so its peer port is free. */
 export async function serveCluster(names, ...flags) {
   const peers = names.map(() => `127.${[0, 0, 0].map(() => randomInt(2, 255)).join(".")}:7433`);
-  const start = (name, index) => serve(`--node=${name}`, `--peer=${peers[index]}`, `--join=${peers}`, ...flags);
+  const founders = `--join=${peers.slice(0, 3)}`;
+  const start = (name, index) => serve(`--node=${name}`, `--peer=${peers[index]}`, founders, ...flags);
   const nodes = await Promise.all(names.map(start));
   for (const { url } of nodes) {
     while (!(await fetch(`${url}health`)).ok) await sleep(50);

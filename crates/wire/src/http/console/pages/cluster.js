@@ -23,6 +23,7 @@ function nodesOf(shards) {
     for (const member of membersOf(shard)) {
       const node = nodes.get(member.name) ?? { ...member, leads: 0, holds: 0, lag: null };
       node.holds += 1;
+      if (member.role === "voter") node.role = member.role;
       node.leads += shard.leader === member.name;
       if (member.synced != null) node.lag = Math.max(node.lag, shard.commit - member.synced, 0);
       if (STATES.indexOf(member.state) > STATES.indexOf(node.state)) node.state = member.state;
