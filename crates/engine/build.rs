@@ -34,6 +34,10 @@ const FOR_SPEED: [&str; 7] = [
 ];
 
 fn main() {
+    // Clippy links nothing.
+    if cfg!(clippy) {
+        return;
+    }
     let folder = env::var_os("DEP_SQLITE3_INCLUDE").expect("libsqlite3-sys is bundled");
     let source = Path::new(&folder).join("sqlite3.c");
     println!("cargo::rerun-if-changed={}", source.display());
