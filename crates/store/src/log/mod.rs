@@ -41,6 +41,8 @@ use spares::Spares;
 
 /// How far ahead a new segment is filled with zeros. Syncing within that changes no file metadata.
 const FILL_AHEAD: u64 = 1 << 20;
+/// A node may have hundreds of logs, so none keeps the room that its largest batch took.
+const KEPT_BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
@@ -287,6 +289,8 @@ impl Log {
         let places = format::encode_batch(buffer, active.salt, active.end, entries, marks);
         let started = Instant::now();
         let written = active.file.write_at(buffer, active.end);
+        buffer.clear();
+        buffer.shrink_to(KEPT_BUFFER);
         if let Err(error) = written.and_then(|()| active.file.sync()) {
             self.meters.failed_syncs.fetch_add(1, SeqCst);
             writer.has_doubtful_batch = true;
