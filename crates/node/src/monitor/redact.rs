@@ -44,7 +44,9 @@ pub(crate) fn redact(sql: &str) -> String {
 /// PostgreSQL's `ARRAY[…]`, `$$…$$` and `E'…'`, whose ends SQLite's tokens do not show.
 fn opens_foreign_literal(token: Token<'_>, before: Option<Token<'_>>) -> bool {
     match token.kind {
-        Kind::QuotedName => token.text.contains('\'') || is_any(before, &["ARRAY"]),
+        Kind::QuotedName if token.text.starts_with('[') => {
+            token.text.contains('\'') || is_any(before, &["ARRAY"])
+        }
         Kind::String => is_any(before, &["E"]),
         _ => (token.text.strip_prefix('$')).is_some_and(|rest| rest.contains('$')),
     }
@@ -80,6 +82,7 @@ mod tests {
             ("alter user ann password hunter2", "alter user …"),
             ("DROP TOKEN id.secret", "DROP TOKEN …"),
             ("SELECT ARRAY[42, 'a]', 'secret']", "SELECT ARRAY…"),
+            (r#"SELECT 1 FROM "it's""#, r#"SELECT ? FROM "it's""#),
             ("SELECT $1, $$my secret$$", "SELECT $1, …"),
             ("SELECT $tag$my secret$tag$", "SELECT …"),
             (r"SELECT E'it\'s secret'", "SELECT E…"),
