@@ -68,8 +68,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli: Cli = config_file::parse().unwrap_or_else(|mistake| mistake.exit());
-    // To keep its heap small, the allocator has turned huge pages off for the whole process. Page memory asks for them.
-    let _ = rustix::thread::disable_transparent_huge_pages(false);
+    process::tune_allocator();
     let (format, level) = match &cli.command {
         Command::Serve(serve) => (serve.logs.log_format, serve.logs.log_level),
         _ => Default::default(),

@@ -1,4 +1,4 @@
-//! Settings of the whole process: panics, descriptors and signals.
+//! Settings of the whole process: memory, panics, descriptors and signals.
 
 use std::path::Path;
 use std::{fs, io, thread};
@@ -8,6 +8,14 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
+
+pub fn tune_allocator() {
+    // It waits four times this many milliseconds before it gives freed memory back. With its default of a second, a
+    // node keeps every large buffer that moves, snapshots and backups have used in the last four.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 25);
+    // To keep its heap small, it has turned huge pages off for the whole process. Page memory asks for them.
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
 
 /// A broken invariant must not leave the other threads serving. The log has everything.
 pub fn stop_on_panic() {

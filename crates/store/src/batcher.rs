@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 
 use crate::entry::PayloadBuilder;
 use crate::group::Encoder;
+use crate::log::KEPT_BUFFER;
 use crate::{Database, State};
 
 /// An entry is closed once it holds this much, so none is much more than twice as large.
@@ -58,6 +59,8 @@ impl Batcher {
         if self.payload.size() > 0 {
             payloads.push(self.finish_payload());
         }
+        self.deltas.clear();
+        self.deltas.shrink_to(KEPT_BUFFER);
         (payloads, encoders)
     }
 

@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut};
 
 use crate::State;
 use crate::codec::{Decoded, Malformed, put_name, take, take_name};
+use crate::log::KEPT_BUFFER;
 
 /// Chosen by the sender of a write, so that the write can be recognised in the log. The high half is the
 /// only term in which it may commit.
@@ -115,6 +116,7 @@ impl PayloadBuilder {
             output.put_u128_le(request);
         }
         output.append(&mut self.changes);
+        self.changes.shrink_to(KEPT_BUFFER);
         output
     }
 }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const MAX_FRAME: usize = 256 << 20;
 const READ_SIZE: usize = 64 << 10;
-/// What a writer keeps of its buffer between flushes.
+/// The most room that an empty buffer keeps. A node has links for each of its loops to each other node.
 const KEPT_SIZE: usize = 256 << 10;
 
 /// It can be used from any executor. The cluster's own thread watches the socket.
@@ -105,6 +105,9 @@ impl LinkReader {
                 }
                 _ => {}
             }
+            if self.buffer.is_empty() && self.buffer.try_reclaim(KEPT_SIZE + 1) {
+                self.buffer = BytesMut::new();
+            }
             let missing = (4 + length.unwrap_or(0)).saturating_sub(self.buffer.len());
             if self.buffer.capacity() - self.buffer.len() < missing.max(READ_SIZE / 16) {
                 self.buffer.reserve(missing.max(READ_SIZE));
@@ -148,5 +151,28 @@ impl LinkWriter {
         self.buffer.shrink_to(KEPT_SIZE);
         self.sent = 0;
         self.stream.flush().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_frame_leaves_no_large_buffer() {
+        let [mut sender, mut receiver] = Link::pair();
+        let runtime = tokio::runtime::Builder::new_current_thread().build();
+        let runtime = runtime.unwrap();
+        for message in ["x".repeat(8 * KEPT_SIZE), "y".to_owned()] {
+            let expected = message.clone();
+            let sending = runtime.spawn(async move {
+                sender.send(&message).await.unwrap();
+                sender
+            });
+            assert!(runtime.block_on(receiver.receive::<String>()).unwrap() == expected);
+            sender = runtime.block_on(sending).unwrap();
+        }
+        assert!(sender.writer.buffer.capacity() <= KEPT_SIZE);
+        assert!(!receiver.reader.buffer.try_reclaim(KEPT_SIZE + 1));
     }
 }

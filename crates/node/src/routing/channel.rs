@@ -25,6 +25,8 @@ const TICKS_PER_HEARTBEAT: u32 = 10;
 /// A link that has brought nothing for this many heartbeats is given up.
 const SILENT_HEARTBEATS: u32 = 10;
 const FRAME_SIZE: usize = 1 << 20;
+/// The most room that an empty buffer keeps.
+const KEPT_SIZE: usize = 128 << 10;
 const LENGTH_SIZE: usize = size_of::<u64>();
 
 #[derive(Default)]
@@ -88,7 +90,7 @@ impl Outbox {
                 writer.flush().await?;
             }
             bytes.clear();
-            bytes.shrink_to(FRAME_SIZE);
+            bytes.shrink_to(KEPT_SIZE);
         }
     }
 
@@ -151,9 +153,9 @@ async fn read_from<M: DeserializeOwned>(
                 receive(postcard::from_bytes(message).map_err(io::Error::other)?);
             }
             bytes.advance(LENGTH_SIZE + length);
-            if length > FRAME_SIZE {
-                bytes = BytesMut::from(&bytes[..]);
-            }
+        }
+        if bytes.is_empty() && bytes.try_reclaim(KEPT_SIZE + 1) {
+            bytes = BytesMut::new();
         }
     }
 }

@@ -41,8 +41,8 @@ use spares::Spares;
 
 /// How far ahead a new segment is filled with zeros. Syncing within that changes no file metadata.
 const FILL_AHEAD: u64 = 1 << 20;
-/// A node may have hundreds of logs, so none keeps the room that its largest batch took.
-const KEPT_BUFFER: usize = 256 << 10;
+/// A node may have hundreds of shards, so none keeps the room that its largest batch took.
+pub(crate) const KEPT_BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
