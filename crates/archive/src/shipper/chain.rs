@@ -25,6 +25,8 @@ pub(super) struct Chain {
     /// When the last segment was cut, or found.
     cut_at: Instant,
     was_full: bool,
+    entries: Vec<u8>,
+    compressor: Compressor,
 }
 
 pub(super) enum Shipped {
@@ -43,6 +45,8 @@ impl Chain {
             head,
             cut_at: Instant::now(),
             was_full: true,
+            entries: Vec::new(),
+            compressor: Compressor::default(),
         }
     }
 
@@ -50,7 +54,7 @@ impl Chain {
         let is_claimed = head.owner == owner && !head.is_closing;
         let mut chain = Self::new(backup, SegmentHeader { owner, ..head });
         if !is_claimed {
-            chain.append(chain.next_header(), &[])?;
+            chain.append(chain.next_header())?;
         }
         Ok(chain)
     }
@@ -87,7 +91,7 @@ impl Chain {
             checksum: 0,
         };
         let mut chain = Self::new(backup, header.clone());
-        let bytes = chain.append(header, &[])?;
+        let bytes = chain.append(header)?;
         let bucket = &chain.backup.bucket;
         if bucket.create(&segment_name(number), bytes).wait().is_ok() {
             let url = bucket.url();
@@ -111,6 +115,11 @@ impl Chain {
         self.was_full
     }
 
+    /// Or each shard would keep the room of its longest segment. A busy one is spared the page faults.
+    pub fn release_buffers(&mut self) {
+        (self.entries, self.compressor) = Default::default();
+    }
+
     fn next_header(&self) -> SegmentHeader {
         SegmentHeader {
             number: self.head.number + 1,
@@ -132,8 +141,7 @@ impl Chain {
         }
         let mut header = self.next_header();
         self.cut_at = Instant::now();
-        // Buffers last for one segment, or each shard would keep the room of its longest.
-        let (mut entries, mut last_change) = (Vec::new(), None);
+        let mut last_change = None;
         // Invariant 2.
         for index in header.first_index..=backup.shard.commit_index() {
             let entry = match backup.shard.log().read(index) {
@@ -149,10 +157,10 @@ impl Chain {
                 }
                 last_change = Some((index, Time(outline.unix_micros), entry.payload.clone()));
             }
-            entries.put_u32_le(payload.len() as u32);
-            entries.put_slice(payload);
+            self.entries.put_u32_le(payload.len() as u32);
+            self.entries.put_slice(payload);
             header.next_index = index + 1;
-            if entries.len() >= SEGMENT_SIZE {
+            if self.entries.len() >= SEGMENT_SIZE {
                 break;
             }
         }
@@ -167,35 +175,33 @@ impl Chain {
                 checksum,
             });
         }
-        let raw_size = entries.len() as u64;
-        self.was_full = entries.len() >= SEGMENT_SIZE;
-        self.append(header, &entries)?;
+        let raw_size = self.entries.len() as u64;
+        self.was_full = self.entries.len() >= SEGMENT_SIZE;
+        self.append(header)?;
         Ok(Shipped::Entries { raw_size })
     }
 
     /// Records that this server has stopped, so that a restored folder may go on from here.
     pub fn close(mut self) -> Result<()> {
         let is_closing = true;
-        self.append(
-            SegmentHeader {
-                is_closing,
-                ..self.next_header()
-            },
-            &[],
-        )
+        self.append(SegmentHeader {
+            is_closing,
+            ..self.next_header()
+        })
         .map(drop)
     }
 
-    fn append(&mut self, mut header: SegmentHeader, entries: &[u8]) -> Result<Bytes> {
+    fn append(&mut self, mut header: SegmentHeader) -> Result<Bytes> {
         let is_in_time = header
             .last_change
             .is_some_and(|mark| mark.time.age() < 2 * self.backup.options.interval);
-        let compressor = &mut Compressor::default();
+        let (compressor, entries) = (&mut self.compressor, &self.entries);
         let frame = match is_in_time {
             true => in_spare_time(move || compressor.compress(entries, LOG_LEVEL))?,
             false => compressor.compress(entries, LOG_LEVEL),
         };
-        (header.raw_size, header.checksum) = (entries.len() as u32, checksum(frame));
+        (header.raw_size, header.checksum) = (self.entries.len() as u32, checksum(frame));
+        self.entries.clear();
         let bytes = Bytes::from([&seal(SEGMENT_MAGIC, &header), frame].concat());
         let backup = &self.backup;
         backup

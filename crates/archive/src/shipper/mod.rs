@@ -179,7 +179,10 @@ impl Shipper {
         let pause = match is_behind {
             true if !due_in.is_zero() && !is_urgent && !chain.is_far_behind() => Pause::For(due_in),
             true => self.ship(&mut chain).map(|()| Pause::None)?,
-            false => Pause::AfterIndex(chain.head().next_index - 1, self.snapshots.next_look()),
+            false => {
+                chain.release_buffers();
+                Pause::AfterIndex(chain.head().next_index - 1, self.snapshots.next_look())
+            }
         };
         self.known_segment = chain.head().number;
         let trouble = self.snapshots.advance(&chain);
