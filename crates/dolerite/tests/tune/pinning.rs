@@ -88,19 +88,25 @@ fn each_loop_has_a_core_of_its_own() {
 #[test]
 fn other_threads_keep_off_the_core_and_a_slow_statement_leaves_it() {
     let server = Server::with(&["--pin", "--threads", "1"]);
-    let is_pinned = |loops: &Vec<Cpus>| matches!(&loops[..], [only] if only.0.len() == 1);
-    let own = eventually(|| threads(&server).0, is_pinned).remove(0);
+    let has_to_itself = |own: &Cpus, others: &[Cpus]| {
+        *own == allowed() || others.iter().all(|cpus| cpus.0.is_disjoint(&own.0))
+    };
+    // A new loop has the background's CPUs until it moves, and they may be one as well.
+    let (mut loops, _) = eventually(
+        || threads(&server),
+        |(loops, others)| matches!(&loops[..], [own] if own.0.len() == 1 && has_to_itself(own, others)),
+    );
+    let own = loops.remove(0);
 
     let mut client = server.connect();
     std::thread::spawn(move || client.batch_execute(ENDLESS));
     eventually(
         || threads(&server),
         |(loops, others)| {
-            let keeps_off = |cpus: &Cpus| cpus.0.is_disjoint(&own.0) || own == allowed();
             loops.len() == 2
                 && loops.contains(&own)
                 && loops.contains(&allowed())
-                && others.iter().all(keeps_off)
+                && has_to_itself(&own, others)
         },
     );
     assert_eq!(rows(&mut server.connect(), "SELECT 1"), ["1"]);
