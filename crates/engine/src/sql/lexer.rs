@@ -39,6 +39,10 @@ impl<'a> Token<'a> {
         self.text.eq_ignore_ascii_case(word_or_symbol)
     }
 
+    pub fn is_any(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.is(word))
+    }
+
     pub fn end(&self) -> usize {
         self.start + self.text.len()
     }

@@ -3,9 +3,11 @@
 //! Nothing here decides whether SQL is valid. That is SQLite's job.
 
 mod lexer;
+mod reader;
 mod split;
 
 pub use lexer::{Kind, Token, Tokens, tokens};
+pub use reader::Reader;
 pub use split::split;
 
 /// Writes `name` as an identifier.

@@ -1,13 +1,12 @@
 //! Reads a command word by word.
 
 use std::borrow::Cow;
-use std::iter::Peekable;
 
-use crate::sql::{Kind, Token, Tokens, tokens};
+use crate::sql::{Kind, Reader, Token};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Words<'a> {
-    rest: Peekable<Tokens<'a>>,
+    rest: Reader<'a>,
     /// Whether an error may repeat the word at fault.
     may_quote: bool,
 }
@@ -15,7 +14,7 @@ pub(super) struct Words<'a> {
 impl<'a> Words<'a> {
     pub fn new(sql: &'a str) -> Self {
         let mut words = Self {
-            rest: tokens(sql).peekable(),
+            rest: Reader::new(sql),
             may_quote: true,
         };
         while words.skip(";") {}
@@ -23,18 +22,12 @@ impl<'a> Words<'a> {
     }
 
     pub fn skip(&mut self, word: &str) -> bool {
-        self.rest.next_if(|token| token.is(word)).is_some()
+        self.rest.take_word(word)
     }
 
     /// Skips all of `phrase`, or nothing.
     pub fn skip_all(&mut self, phrase: &[&str]) -> bool {
-        let mut ahead = self.rest.clone();
-        let is_next = |word: &&str| ahead.next().is_some_and(|token| token.is(word));
-        let is_there = phrase.iter().all(is_next);
-        if is_there {
-            self.rest = ahead;
-        }
-        is_there
+        self.rest.take_all(phrase)
     }
 
     /// Any word from here on may be a secret in the wrong place.
@@ -57,20 +50,20 @@ impl<'a> Words<'a> {
 
     /// The next token without its quotes, if it is of one of `kinds`.
     pub fn take(&mut self, kinds: &[Kind], what: &str) -> Result<Cow<'a, str>> {
-        let token = self.rest.next_if(|token| kinds.contains(&token.kind));
+        let token = self.rest.take_kind(kinds);
         (token.as_ref().map(Token::unquoted)).ok_or_else(|| self.expected(what))
     }
 
     pub fn expect_end(&mut self) -> Result<()> {
         while self.skip(";") {}
-        match self.rest.peek() {
+        match self.rest.upcoming() {
             None => Ok(()),
             Some(_) => Err(self.expected("the end of the statement")),
         }
     }
 
-    pub fn expected(&mut self, what: &str) -> Error {
-        let message = match self.rest.peek() {
+    pub fn expected(&self, what: &str) -> Error {
+        let message = match self.rest.upcoming() {
             Some(_) if !self.may_quote => format!("syntax error; expected {what}"),
             Some(token) => format!(
                 "near \"{:.128}\": syntax error; expected {what}",

@@ -52,7 +52,7 @@ pub enum Command {
 impl Command {
     pub fn parse(text: &str) -> Result<Option<Self>> {
         let mut words = Words::new(text);
-        let Some(first) = words.take_kind(Kind::Word) else {
+        let Some(first) = words.take_kind(&[Kind::Word]) else {
             return Ok(None);
         };
         let words = &mut words;
@@ -140,11 +140,11 @@ fn modes(words: &mut Words<'_>) -> Option<bool> {
 fn ends_here(words: &mut Words<'_>) -> bool {
     if words.eat("TRANSACTION")
         && words
-            .peek()
+            .upcoming()
             .is_some_and(|next| !next.is("TO") && !next.is("AND"))
     {
         // SQLite allows a name here, and ignores it.
-        words.take();
+        words.next();
     }
     words.eat("WORK");
     words.eat("AND NO CHAIN");
@@ -215,8 +215,8 @@ fn value_list(words: &mut Words<'_>) -> Result<String> {
             list.push('-');
         }
         match words
-            .take_kind(Kind::String)
-            .or_else(|| words.take_kind(Kind::Number))
+            .take_kind(&[Kind::String])
+            .or_else(|| words.take_kind(&[Kind::Number]))
         {
             Some(literal) => list.push_str(&literal.unquoted()),
             None => list.push_str(&words.name()?),
@@ -269,7 +269,7 @@ fn fetch(words: &mut Words<'_>, skip: bool) -> Result<Command> {
         return Err(only_forward());
     }
     words.eat_any(&["NEXT", "FORWARD"]);
-    let count = match words.take_kind(Kind::Number) {
+    let count = match words.take_kind(&[Kind::Number]) {
         // A count of zero asks for the current row again.
         Some(number) => number.text.parse().ok().filter(|&count| count > 0 || skip),
         None if words.eat("ALL") => Some(u64::MAX),

@@ -1,50 +1,36 @@
-//! A reader of tokens, for the few PostgreSQL commands that never reach SQLite.
+//! Reads the few PostgreSQL commands that never reach SQLite, with PostgreSQL's rules for names and its errors.
 
-use dolerite_node::sql::{self, Kind, Token, Tokens};
+use std::ops::{Deref, DerefMut};
+
+use dolerite_node::sql::{Kind, Reader};
 
 use super::error::{PgError, Result, code, excerpt};
 
 #[derive(Clone)]
-pub struct Words<'a> {
-    text: &'a str,
-    tokens: Tokens<'a>,
-    next: Option<Token<'a>>,
+pub struct Words<'a>(Reader<'a>);
+
+impl<'a> Deref for Words<'a> {
+    type Target = Reader<'a>;
+
+    fn deref(&self) -> &Reader<'a> {
+        &self.0
+    }
+}
+
+impl DerefMut for Words<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
 }
 
 impl<'a> Words<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut tokens = sql::tokens(text);
-        Self {
-            text,
-            next: tokens.next(),
-            tokens,
-        }
-    }
-
-    pub fn peek(&self) -> Option<Token<'a>> {
-        self.next
-    }
-
-    pub fn take(&mut self) -> Option<Token<'a>> {
-        std::mem::replace(&mut self.next, self.tokens.next())
-    }
-
-    pub fn take_kind(&mut self, kind: Kind) -> Option<Token<'a>> {
-        self.next
-            .filter(|token| token.kind == kind)
-            .and_then(|_| self.take())
+        Self(Reader::new(text))
     }
 
     /// Takes the words of `phrase` if they all come next.
     pub fn eat(&mut self, phrase: &str) -> bool {
-        let mut rest = self.clone();
-        let found = phrase
-            .split(' ')
-            .all(|word| rest.take().is_some_and(|token| token.is(word)));
-        if found {
-            *self = rest;
-        }
-        found
+        self.take_all(phrase.split(' '))
     }
 
     pub fn eat_any(&mut self, phrases: &[&str]) -> bool {
@@ -59,10 +45,6 @@ impl<'a> Words<'a> {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.next.is_none()
-    }
-
     pub fn end(&self) -> Result<()> {
         if self.is_empty() {
             Ok(())
@@ -71,28 +53,19 @@ impl<'a> Words<'a> {
         }
     }
 
-    /// The text from the next token on.
-    pub fn rest(&self) -> &'a str {
-        &self.text[self.offset()..]
-    }
-
-    pub fn offset(&self) -> usize {
-        self.next.map_or(self.text.len(), |token| token.start)
-    }
-
     /// A name, in lower case unless it was quoted.
     pub fn name(&mut self) -> Result<String> {
-        if let Some(word) = self.take_kind(Kind::Word) {
+        if let Some(word) = self.take_kind(&[Kind::Word]) {
             return Ok(word.text.to_ascii_lowercase());
         }
         let quoted = self
-            .take_kind(Kind::QuotedName)
+            .take_kind(&[Kind::QuotedName])
             .ok_or_else(|| self.unexpected())?;
         Ok(quoted.unquoted().into_owned())
     }
 
     pub fn unexpected(&self) -> PgError {
-        let message = match self.next {
+        let message = match self.upcoming() {
             Some(token) => format!("syntax error at or near {}", excerpt(token.text.as_bytes())),
             None => "syntax error at end of input".to_owned(),
         };

@@ -158,7 +158,7 @@ impl Options {
 
     /// Reads what follows FROM or TO.
     fn parse(words: &mut Words<'_>) -> Result<Self> {
-        if words.eat("PROGRAM") || words.take_kind(Kind::String).is_some() {
+        if words.eat("PROGRAM") || words.take_kind(&[Kind::String]).is_some() {
             let message = "COPY cannot reach the server's files or programs";
             return Err(PgError::new(code::PERMISSION_DENIED, message)
                 .hint("Use STDIN or STDOUT, as psql's \\copy does."));
@@ -263,7 +263,7 @@ fn invalid(problem: String) -> PgError {
 fn bracketed<'a>(words: &mut Words<'a>) -> Result<&'a str> {
     let (rest, start) = (words.rest(), words.offset());
     let mut depth = 1;
-    while let Some(token) = words.take() {
+    for token in words.by_ref() {
         depth += i32::from(token.is("(")) - i32::from(token.is(")"));
         if depth == 0 {
             return Ok(&rest[..token.start - start]);
@@ -306,15 +306,17 @@ fn layout(name: &str) -> Result<Layout> {
 
 /// A boolean, which is true if it is left out.
 fn flag(words: &mut Words<'_>) -> bool {
-    let given = words.peek().and_then(|token| parse_bool(&token.unquoted()));
+    let given = words
+        .upcoming()
+        .and_then(|token| parse_bool(&token.unquoted()));
     if given.is_some() {
-        words.take();
+        words.next();
     }
     given.unwrap_or(true)
 }
 
 fn word_or_string(words: &mut Words<'_>) -> Result<String> {
-    match words.take_kind(Kind::String) {
+    match words.take_kind(&[Kind::String]) {
         Some(string) => Ok(string.unquoted().into_owned()),
         None => words.name(),
     }
@@ -323,7 +325,7 @@ fn word_or_string(words: &mut Words<'_>) -> Result<String> {
 fn string(words: &mut Words<'_>) -> Result<Vec<u8>> {
     let has_escapes = words.eat("E");
     let token = words
-        .take_kind(Kind::String)
+        .take_kind(&[Kind::String])
         .ok_or_else(|| words.unexpected())?;
     let text = token.unquoted().into_owned().into_bytes();
     if !has_escapes {

@@ -3,10 +3,10 @@
 //! SQLite's CAST knows five storage classes and takes any other type for a number: it turns a date
 //! into its year and `'true'` into 0. So CAST is written only for numbers, text and blobs.
 
-use dolerite_node::sql::{Kind, quote_text};
+use dolerite_node::sql::{Kind, Reader, quote_text};
 use dolerite_node::{Error, ErrorKind, Value, Values};
 
-use super::reader::Reader;
+use super::grammar::Grammar;
 use crate::postgres::codec::{Decoder, Format};
 use crate::postgres::error::PgError;
 use crate::postgres::typing::PgType;
@@ -29,19 +29,19 @@ impl Cast {
     /// Reads the type that follows `::`.
     pub fn read(reader: &mut Reader<'_>) -> Result<Cast, Error> {
         let malformed = || Error::new(ErrorKind::Syntax, "expected a type after \"::\"");
-        reader.take_all(&["pg_catalog", "."]);
+        reader.take_all(["pg_catalog", "."]);
         let mut name = reader
             .name()
             .ok_or_else(malformed)?
             .unquoted()
             .to_lowercase();
         match name.as_str() {
-            "double" => reader.take_all(&["PRECISION"]),
-            "char" | "character" => reader.take_all(&["VARYING"]),
+            "double" => reader.take_word("PRECISION"),
+            "char" | "character" => reader.take_word("VARYING"),
             _ => false,
         };
         let mut scale = None;
-        if reader.take_all(&["("]) {
+        if reader.take_word("(") {
             let sizes = reader.list(|reader| reader.take_kind(&[Kind::Number]));
             scale = sizes
                 .ok_or_else(malformed)?
@@ -49,10 +49,10 @@ impl Cast {
                 .map_or(Some(0), |scale| scale.text.parse().ok());
             reader.expect(&[")"]).ok_or_else(malformed)?;
         }
-        if reader.take_all(&["WITH", "TIME", "ZONE"]) {
+        if reader.take_all(["WITH", "TIME", "ZONE"]) {
             name.push_str("tz");
         }
-        reader.take_all(&["WITHOUT", "TIME", "ZONE"]);
+        reader.take_all(["WITHOUT", "TIME", "ZONE"]);
         let is_brackets = |text: &str| text.starts_with('[') && !text.contains(char::is_alphabetic);
         if reader
             .upcoming()

@@ -1,10 +1,10 @@
 //! Whole statements that PostgreSQL has and SQLite lacks. One that does not match exactly is left
 //! for SQLite to run or to refuse.
 
-use dolerite_node::sql::{Kind, quote_name, tokens};
+use dolerite_node::sql::{Kind, Reader, quote_name, tokens};
 
 use super::Rewritten;
-use super::reader::Reader;
+use super::grammar::Grammar;
 
 pub fn rewrite(sql: &str) -> Option<Rewritten> {
     let mut reader = Reader::new(sql);
@@ -31,8 +31,8 @@ pub fn rewrite(sql: &str) -> Option<Rewritten> {
 fn drop_several(reader: &mut Reader<'_>) -> Option<Vec<String>> {
     let kind = ["TABLE", "VIEW", "INDEX"]
         .into_iter()
-        .find(|kind| reader.take_all(&[kind]))?;
-    let condition = if reader.take_all(&["IF", "EXISTS"]) {
+        .find(|kind| reader.take_all([kind]))?;
+    let condition = if reader.take_all(["IF", "EXISTS"]) {
         " IF EXISTS"
     } else {
         ""
@@ -48,12 +48,12 @@ fn drop_several(reader: &mut Reader<'_>) -> Option<Vec<String>> {
 }
 
 fn truncate(reader: &mut Reader<'_>) -> Option<Vec<String>> {
-    reader.take_all(&["TABLE"]);
+    reader.take_word("TABLE");
     reader.list(|reader| Some(format!("DELETE FROM {}", reader.qualified_name()?)))
 }
 
 fn vacuum_tables(reader: &mut Reader<'_>) -> Option<Vec<String>> {
-    if reader.take_all(&["ANALYZE"]) {
+    if reader.take_word("ANALYZE") {
         if reader.clone().end().is_some() {
             return Some(vec!["ANALYZE".to_owned()]);
         }
@@ -71,16 +71,16 @@ fn vacuum_tables(reader: &mut Reader<'_>) -> Option<Vec<String>> {
 fn add_key(reader: &mut Reader<'_>) -> Option<Vec<String>> {
     reader.expect(&["TABLE"])?;
     let (mut schema, mut table) = (String::new(), reader.name()?);
-    if reader.take_all(&["."]) {
+    if reader.take_word(".") {
         (schema, table) = (format!("{}.", table.text), reader.name()?);
     }
     reader.expect(&["ADD"])?;
-    let constraint = if reader.take_all(&["CONSTRAINT"]) {
+    let constraint = if reader.take_word("CONSTRAINT") {
         Some(reader.name()?)
     } else {
         None
     };
-    let is_primary = reader.take_all(&["PRIMARY", "KEY"]);
+    let is_primary = reader.take_all(["PRIMARY", "KEY"]);
     if !is_primary {
         reader.expect(&["UNIQUE"])?;
     }
@@ -118,7 +118,7 @@ pub fn without_fill_factor(sql: &str) -> &str {
         let mut reader = Reader::new(sql);
         loop {
             let token = reader.next()?;
-            if token.is(")") && reader.take_all(&["WITH", "(", "fillfactor", "="]) {
+            if token.is(")") && reader.take_all(["WITH", "(", "fillfactor", "="]) {
                 reader.take_kind(&[Kind::Number])?;
                 reader.expect(&[")"])?;
                 reader.end()?;
@@ -131,8 +131,8 @@ pub fn without_fill_factor(sql: &str) -> &str {
 
 pub fn creates_virtual_table(sql: &str) -> bool {
     let mut reader = Reader::new(sql);
-    if reader.take_all(&["EXPLAIN"]) {
-        reader.take_all(&["QUERY", "PLAN"]);
+    if reader.take_word("EXPLAIN") {
+        reader.take_all(["QUERY", "PLAN"]);
     }
-    reader.take_all(&["CREATE", "VIRTUAL"])
+    reader.take_all(["CREATE", "VIRTUAL"])
 }

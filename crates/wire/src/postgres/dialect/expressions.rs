@@ -5,12 +5,12 @@
 
 use std::borrow::Cow;
 
-use dolerite_node::sql::{Kind, Token, quote_name, tokens};
+use dolerite_node::sql::{Kind, Reader, Token, quote_name, tokens};
 use dolerite_node::{Error, ErrorKind};
 
 use super::cast::{Cast, Setting};
+use super::grammar::Grammar;
 use super::output::{Output, SERIES_MARK, mark};
-use super::reader::{Reader, is_any};
 use super::{Context, functions};
 use crate::postgres::error::PgError;
 use crate::postgres::typing::PgType;
@@ -149,7 +149,7 @@ pub fn rewrite(sql: &str, context: &Context<'_>, purpose: Purpose) -> Result<Out
         parameter_casts: Vec::new(),
     };
     while rewriter.nests.len() <= DEEPEST_NESTING && rewriter.step()? {}
-    rewriter.output.copy(&sql[rewriter.reader.position..]);
+    rewriter.output.copy(&sql[rewriter.reader.position()..]);
     Ok(Outcome {
         sql: rewriter.output.finish(),
         parameter_casts: rewriter.parameter_casts,
@@ -159,12 +159,12 @@ pub fn rewrite(sql: &str, context: &Context<'_>, purpose: Purpose) -> Result<Out
 impl<'a> Rewriter<'a> {
     /// Handles the next token and those that belong with it. False at the end.
     fn step(&mut self) -> Result<bool, PgError> {
-        let position = self.reader.position;
+        let position = self.reader.position();
         let Some(token) = self.reader.next() else {
             return Ok(false);
         };
         self.output.copy(&self.sql[position..token.start]);
-        let is_rewritten = if token.is(":") && self.reader.take_all(&[":"]) {
+        let is_rewritten = if token.is(":") && self.reader.take_word(":") {
             self.cast()?;
             true
         } else {
@@ -173,7 +173,7 @@ impl<'a> Rewriter<'a> {
         if !is_rewritten {
             self.follow(token);
         } else if let Some(next) = self.reader.upcoming()
-            && next.start == self.reader.position
+            && next.start == self.reader.position()
             && next.kind != Kind::Symbol
         {
             self.output.copy(" ");
@@ -183,7 +183,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn follows(&self, any_of: &[&str]) -> bool {
-        self.previous.is_some_and(|token| is_any(&token, any_of))
+        self.previous.is_some_and(|token| token.is_any(any_of))
     }
 
     fn is_at_table(&self) -> bool {
@@ -227,7 +227,7 @@ impl<'a> Rewriter<'a> {
             self.open(Opener::Case, self.begin_operand(None));
         } else if token.is(")") || (token.is("END") && in_case && ended.is_some()) {
             return self.close(token);
-        } else if token.is(".") || (is_any(&token, &["FILTER", "OVER"]) && self.follows(&[")"])) {
+        } else if token.is(".") || (token.is_any(&["FILTER", "OVER"]) && self.follows(&[")"])) {
             self.unfinished = ended.map(continued);
         } else if token.is(",") {
             if let Some(Nest {
@@ -244,13 +244,13 @@ impl<'a> Rewriter<'a> {
                 operand.name
             };
             self.operand = Some(Operand { name, ..operand });
-        } else if is_any(&token, &["SELECT", "RETURNING"]) {
+        } else if token.is_any(&["SELECT", "RETURNING"]) {
             self.clause = Clause::Results;
         } else if token.is("FROM") && !self.follows(&["DISTINCT"]) {
             self.clause = Clause::Tables;
-        } else if token.is(";") || is_any(&token, CLAUSES) {
+        } else if token.is(";") || token.is_any(CLAUSES) {
             self.clause = Clause::Other;
-        } else if token.kind != Kind::Symbol && !is_any(&token, OPERATORS) {
+        } else if token.kind != Kind::Symbol && !token.is_any(OPERATORS) {
             self.operand = Some(self.begin_operand(Some(token)));
         }
         self.output.copy(token.text);
@@ -323,7 +323,7 @@ impl<'a> Rewriter<'a> {
         if operand.starts_column && ends_column {
             let name = operand
                 .name
-                .filter(|name| !is_any(name, &["NULL", "TRUE", "FALSE"]));
+                .filter(|name| !name.is_any(&["NULL", "TRUE", "FALSE"]));
             let name = name.map_or(Cow::Borrowed(default_name), |name| name.unquoted());
             self.output.push(&format!("AS {}", quote_name(&name)));
         }
@@ -335,7 +335,7 @@ impl<'a> Rewriter<'a> {
             return false;
         }
         let mut ahead = self.reader.clone();
-        let is_qualified = word.is("pg_catalog") && ahead.take_all(&["."]);
+        let is_qualified = word.is("pg_catalog") && ahead.take_word(".");
         let Some(name) = (if is_qualified {
             ahead.name()
         } else {
@@ -345,7 +345,7 @@ impl<'a> Rewriter<'a> {
         };
         if self.is_at_table() {
             if name.is("generate_series")
-                && ahead.take_all(&["("])
+                && ahead.take_word("(")
                 && has_several_arguments(ahead.clone())
             {
                 self.reader = ahead;
@@ -359,8 +359,8 @@ impl<'a> Rewriter<'a> {
         let is_keyword = self.has_no_columns
             && self.nests.is_empty()
             && operand.starts_column
-            && is_any(&name, &functions::KEYWORDS);
-        let call = (ahead.take_all(&["(", ")"]) || is_keyword)
+            && name.is_any(&functions::KEYWORDS);
+        let call = (ahead.take_all(["(", ")"]) || is_keyword)
             .then(|| name.text.to_ascii_lowercase())
             .and_then(|name| functions::call(&name, self.context, self.in_definition));
         let Some((text, result)) = call else {
@@ -390,11 +390,11 @@ impl<'a> Rewriter<'a> {
         let is_keyword = [CLAUSES, OPERATORS, JOINS]
             .iter()
             .any(|words| self.reader.sees(words));
-        let has_alias = self.reader.take_all(&["AS"]) || !is_keyword;
+        let has_alias = self.reader.take_word("AS") || !is_keyword;
         let alias = has_alias.then(|| self.reader.name()).flatten();
         let mut ahead = self.reader.clone();
         let named = ahead.expect(&["("]).and_then(|()| ahead.name());
-        let column = if named.is_some() && ahead.take_all(&[")"]) {
+        let column = if named.is_some() && ahead.take_word(")") {
             self.reader = ahead;
             named
         } else {

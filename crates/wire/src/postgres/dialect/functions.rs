@@ -2,7 +2,6 @@
 
 use dolerite_node::sql::{Token, quote_name, quote_text};
 
-use super::reader::is_any;
 use super::{Context, SCHEMA};
 use crate::postgres::settings::server_version;
 use crate::postgres::typing::PgType;
@@ -26,7 +25,7 @@ const OTHER_WORDS: [&str; 6] = [
 
 /// Whether a statement with this word in it needs a closer look.
 pub fn may_be_one(word: &Token<'_>) -> bool {
-    is_any(word, &KEYWORDS) || is_any(word, &OTHER_WORDS)
+    word.is_any(&KEYWORDS) || word.is_any(&OTHER_WORDS)
 }
 
 /// What a call of `name` with no arguments becomes, and its type. A definition outlives the session

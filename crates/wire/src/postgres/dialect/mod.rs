@@ -8,8 +8,8 @@ mod cast;
 mod commands;
 mod expressions;
 mod functions;
+mod grammar;
 mod output;
-mod reader;
 
 use dolerite_node::sql::{Kind, tokens};
 
