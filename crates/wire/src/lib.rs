@@ -3,6 +3,7 @@
 pub mod bedrock;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
+mod closing;
 mod hrana;
 pub mod http;
 mod jobs;

@@ -17,6 +17,7 @@ use super::commands::{Action, delay_of};
 use super::input::{Body, Input};
 use super::reply::Reply;
 use super::request::Request;
+use crate::closing::drain;
 use crate::login::identify;
 use crate::tls::Stream;
 
@@ -120,13 +121,10 @@ impl Connection {
         }
     }
 
-    /// Closing on a client that is still sending would reset the connection before it had read its reply.
     async fn hang_up(&mut self) {
         let _ = self.stream.shutdown().await;
-        while let Ok(1..) = self.stream.read_buf(self.input.room()).await {
-            self.input = Input::default();
-            yield_now().await;
-        }
+        self.input = Input::default();
+        drain(&mut self.stream).await;
     }
 
     async fn answer_next(&mut self) -> Result<(), End> {

@@ -16,12 +16,12 @@ mod upload;
 
 use std::sync::Arc;
 
-use dolerite_node::{Error, Hangup, Node, Socket, timeout, yield_now};
+use dolerite_node::{Error, Hangup, Node, Socket, timeout};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::closing::drain;
 use crate::hrana::Batons;
 use crate::tls::Tls;
 pub(crate) use failure::Failure;
@@ -81,15 +81,5 @@ impl Service {
             Ok(()) => drop(timeout(limits.login_timeout, drain(stream)).await),
             Err(error) => tracing::debug!("an HTTP connection ended: {error}"),
         }
-    }
-}
-
-/// Closing on a client that is still sending would reset its connection before it could read why its
-/// request was refused.
-async fn drain(mut stream: impl AsyncRead + Unpin) {
-    let mut unwanted = Vec::with_capacity(BUFFER_SIZE);
-    while let Ok(1..) = stream.read_buf(&mut unwanted).await {
-        unwanted.clear();
-        yield_now().await;
     }
 }

@@ -18,6 +18,7 @@ use super::client::Client;
 use super::error::error;
 use super::input::Input;
 use super::output::Output;
+use crate::closing::drain;
 use crate::tls::{Stream, Tls};
 
 /// How many commands run before the core's other clients have a turn. Also the most in one batch.
@@ -187,15 +188,11 @@ impl Connection {
         Pin::new(&mut self.stream).poll_flush(context)
     }
 
-    /// Closing a socket that has unread bytes resets it, which may destroy the last replies on their way.
     async fn close(&mut self, client: &mut Client) -> io::Result<()> {
         poll_fn(|context| self.poll_send(context, &mut client.output)).await?;
         client.session = None;
         self.stream.shutdown().await?;
-        let mut ignored = vec![0; FLUSH_SIZE];
-        while self.stream.read(&mut ignored).await? > 0 {
-            yield_now().await;
-        }
+        drain(&mut self.stream).await;
         Ok(())
     }
 }
