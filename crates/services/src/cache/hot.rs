@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use dolerite_store::{Applied, Database};
 use hashbrown::HashTable;
 
+use super::is_live;
+
 /// Pages whose numbers differ by a multiple of this are taken for one.
 const PAGE_SLOTS: usize = 1 << 16;
 /// The most bytes in one copy.
@@ -68,10 +70,9 @@ pub(super) struct Found<'a> {
 }
 
 impl<'a> Found<'a> {
-    /// The clock is read only for a key that expires.
     #[inline]
     pub fn value_at(&self, now: impl FnOnce() -> i64) -> Option<&'a [u8]> {
-        (self.value).filter(|_| self.expires_at.is_none_or(|end| now() <= end))
+        (self.value).filter(|_| is_live(self.expires_at, now))
     }
 }
 

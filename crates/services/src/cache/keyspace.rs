@@ -8,7 +8,7 @@ use bytes::Bytes;
 use dolerite_engine::{Error, Row, Session, Statement, Value};
 
 use super::statements::Statements;
-use super::{Cache, Lifetime, Refusal, Reply};
+use super::{Cache, Lifetime, Refusal, Reply, is_live};
 use crate::sql;
 
 /// What each element of a reply takes in memory, besides its bytes.
@@ -139,7 +139,7 @@ impl Keyspace<'_> {
     async fn look_up(&mut self, query: &Statement, key: &[u8]) -> Result<Option<Entry>> {
         let found = self.first(query, &[stored(key)], Entry::read).await?;
         let now = self.tally.now;
-        let live = found.filter(|entry| entry.expires_at.is_none_or(|end| now <= end));
+        let live = found.filter(|entry| is_live(entry.expires_at, || now));
         Ok(live.inspect(|_| self.cache.recency.note_use(self.hash(key))))
     }
 

@@ -101,6 +101,12 @@ pub fn now() -> i64 {
     elapsed.as_millis() as i64
 }
 
+/// The clock is read only for a key that expires.
+#[inline]
+fn is_live(expires_at: Option<i64>, now: impl FnOnce() -> i64) -> bool {
+    expires_at.is_none_or(|end| now() <= end)
+}
+
 impl Cache {
     pub fn new(database: &Database, options: Options, lanes: usize) -> Self {
         Self {
