@@ -280,53 +280,8 @@ impl CacheSession {
         self.session.confirmed(reply).await
     }
 
-    /// Bedrock's `ReadCache`: the name and value of a string in database 0 that matches a `GLOB` pattern.
-    pub async fn read_matching(&mut self, pattern: &[u8]) -> Result<Option<(Bytes, Bytes)>> {
-        self.session.note_request();
-        let find = Batch::of(0, Command::FindGlob(Bytes::copy_from_slice(pattern)));
-        match self.run(&find.into()).await?.replies.pop() {
-            Some(Reply::List(found)) => match &found[..] {
-                [Reply::Bytes(name), Reply::Bytes(value)] => {
-                    Ok(Some((name.clone(), value.clone())))
-                }
-                _ => unreachable!("a name and a value"),
-            },
-            Some(Reply::Refused(_)) => {
-                let message = "the value is larger than a message may be (--max-message)";
-                Err(crate::Error::new(crate::ErrorKind::TooBig, message))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// Bedrock's `WriteCache`: deletes the keys of database 0 that match a `GLOB` pattern and sets one, in
-    /// one transaction. A refusal has changed nothing. The outcome waits for [`Self::take_receipt`].
-    pub async fn write_invalidating(
-        &mut self,
-        name: &[u8],
-        value: Bytes,
-        invalidated: Option<&[u8]>,
-    ) -> Result<std::result::Result<(), Refusal>> {
-        self.session.note_request();
-        if let Err(refusal) = self.session.cache().0.check_size(name, value.len()) {
-            return Ok(Err(refusal));
-        }
-        let delete =
-            invalidated.map(|pattern| Command::DeleteGlob(Bytes::copy_from_slice(pattern)));
-        let set = KeyAction::Set(Set {
-            value,
-            ..Set::default()
-        });
-        let set = Command::OnKey(Bytes::copy_from_slice(name), set);
-        let batch = Batch {
-            commands: delete
-                .into_iter()
-                .chain([set])
-                .map(|one| (0, one))
-                .collect(),
-            watches: Vec::new(),
-            is_atomic: true,
-        };
-        self.run(&batch.into()).await.map(|_| Ok(()))
+    /// Whether a key of this name, with a value of this length, may be stored.
+    pub fn check_size(&mut self, name: &[u8], length: usize) -> std::result::Result<(), Refusal> {
+        self.session.cache().0.check_size(name, length)
     }
 }

@@ -1,6 +1,8 @@
 //! `ReadCache` and `WriteCache`, on the keys of the cache's database 0.
 
-use dolerite_node::cache::CacheSession;
+use bytes::Bytes;
+use dolerite_node::cache::{self, Batch, CacheSession, Command, KeyAction, Set};
+use dolerite_node::{Error, ErrorKind};
 
 use super::reply::Reply;
 use super::request::Request;
@@ -15,21 +17,50 @@ fn name(request: &Request) -> Result<&[u8], Reply> {
     }
 }
 
+/// The name is a `GLOB` pattern.
 pub async fn read(cache: &mut CacheSession, request: &Request) -> Result<Reply, Reply> {
-    let found = cache.read_matching(name(request)?).await?;
-    let (name, value) = found.ok_or_else(|| Reply::new("404 No match found"))?;
-    Ok(Reply::ok().header("name", name).body(value))
+    let find = Command::FindGlob(Bytes::copy_from_slice(name(request)?));
+    cache.session().note_request();
+    match cache.run(&Batch::of(0, find).into()).await?.replies.pop() {
+        Some(cache::Reply::List(found)) => match &found[..] {
+            [cache::Reply::Bytes(name), cache::Reply::Bytes(value)] => {
+                Ok(Reply::ok().header("name", name.clone()).body(value.clone()))
+            }
+            _ => unreachable!("a name and a value"),
+        },
+        Some(cache::Reply::Refused(_)) => {
+            let message = "the value is larger than a message may be (--max-message)";
+            Err(Error::new(ErrorKind::TooBig, message).into())
+        }
+        _ => Err(Reply::new("404 No match found")),
+    }
 }
 
+/// Deletes the keys that match `invalidateName` and sets one, in one transaction.
 pub async fn write(cache: &mut CacheSession, request: &Request) -> Result<Reply, Reply> {
     let name = name(request)?;
     let value = request.get("value").unwrap_or(&request.body);
     if value.is_empty() {
         return Err(Reply::missing("value header or content body"));
     }
-    let invalidated = request.get("invalidateName");
-    match (cache.write_invalidating(name, value.to_vec().into(), invalidated)).await? {
-        Ok(()) => Ok(Reply::ok().of_write()),
-        Err(_) => Err(Reply::new("402 Content larger than the cache itself")),
+    cache.session().note_request();
+    // Asked first, so that a refused write invalidates nothing.
+    if cache.check_size(name, value.len()).is_err() {
+        return Err(Reply::new("402 Content larger than the cache itself"));
     }
+    let delete = (request.get("invalidateName"))
+        .map(|pattern| Command::DeleteGlob(Bytes::copy_from_slice(pattern)));
+    let set = KeyAction::Set(Set {
+        value: Bytes::copy_from_slice(value),
+        ..Set::default()
+    });
+    let set = Command::OnKey(Bytes::copy_from_slice(name), set);
+    let commands = delete.into_iter().chain([set]);
+    let batch = Batch {
+        commands: commands.map(|one| (0, one)).collect(),
+        watches: Vec::new(),
+        is_atomic: true,
+    };
+    cache.run(&batch.into()).await?;
+    Ok(Reply::ok().of_write())
 }
