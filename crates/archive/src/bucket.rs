@@ -25,6 +25,9 @@ const REQUEST_TIMEOUT: &str = "120s";
 /// For one request. Whoever ships goes on trying after these.
 const RETRIES: usize = 3;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+/// The threads that work on a folder take turns, so with Tokio's ten seconds a trickle of requests would keep all
+/// that one burst has started, and their memory.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(100);
 
 /// What is not given here is taken from the usual `AWS_` environment variables.
 #[derive(Clone, Default)]
@@ -95,6 +98,7 @@ impl Bucket {
         let prefix = prefix.map_err(|error| Error::Invalid(format!("{text}: {error}")))?;
         let runtime = Builder::new_current_thread()
             .enable_all()
+            .thread_keep_alive(IDLE_THREAD_LIFE)
             .build()
             .map_err(no_thread)?;
         let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
