@@ -271,7 +271,14 @@ impl Log {
 
     /// Writes and syncs one batch. After any error but [`Error::OutcomeUnknown`], it is not in the log.
     pub fn append(&self, entries: &[Entry], marks: Marks) -> Result<()> {
-        let writer = &mut *self.writer.lock();
+        let appended = self.write_batch(&mut self.writer.lock(), entries, marks);
+        if appended.is_err() {
+            self.meters.failed_syncs.fetch_add(1, SeqCst);
+        }
+        appended
+    }
+
+    fn write_batch(&self, writer: &mut Writer, entries: &[Entry], marks: Marks) -> Result<()> {
         let next_index = self.indexes().end;
         let mut expected = next_index..;
         assert!(entries.iter().all(|e| Some(e.index) == expected.next()));
@@ -292,7 +299,6 @@ impl Log {
         buffer.clear();
         buffer.shrink_to(KEPT_BUFFER);
         if let Err(error) = written.and_then(|()| active.file.sync()) {
-            self.meters.failed_syncs.fetch_add(1, SeqCst);
             writer.has_doubtful_batch = true;
             return Err(match self.continue_from(writer, next_index) {
                 Ok(()) => error,

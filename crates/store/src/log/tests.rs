@@ -113,3 +113,12 @@ fn a_missing_segment_is_noticed() {
         assert!(matches!(opened, Err(Error::Damaged { .. })));
     }
 }
+
+#[test]
+fn a_batch_that_finds_no_segment_counts_as_a_failure() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path(), 1..1).unwrap();
+    folder.close().unwrap();
+    log.append(&[entry(1, 1)], Marks::default()).unwrap_err();
+    assert_eq!(log.meters.failed_syncs.load(SeqCst), 1);
+}

@@ -104,7 +104,7 @@ impl Page {
         self.histogram("log_sync_duration_seconds", labels, &shard.syncs,
             "Time to write and sync each batch of the log.");
         self.counter("log_sync_failures_total", labels, shard.failed_syncs,
-            "Batches whose write or sync failed.");
+            "Batches that could not be written or synced.");
         self.counter("log_written_bytes_total", labels, shard.log_bytes,
             "Bytes appended to the log.");
         
