@@ -1,8 +1,8 @@
 //! The backup, and the past, of databases that move.
 
-use crate::archive::{Archive, COUNT, assert_says, now};
+use crate::archive::{Archive, COUNT, assert_says, fill, now};
 use crate::common::cluster::{Cluster, eventually};
-use crate::common::{Server, failure};
+use crate::common::{Server, failure, seeded, try_rows};
 use crate::support::*;
 
 /// Waits until every shard's leader has shipped all that there is.
@@ -120,6 +120,39 @@ fn history_follows_a_database_from_shard_to_shard() {
         (restored.read("back", COUNT), restored.names().len()),
         ("6".to_owned(), 12)
     );
+}
+
+#[test]
+fn a_database_that_is_dropped_after_its_move_was_cut_short_comes_back_whole() {
+    let archive = Archive::in_folder();
+    let mut cluster = start(1, &archive.flags(&["--shards=3"]));
+    let mut random = seeded();
+    for round in 0..4 {
+        let node = &cluster.nodes[0];
+        run(node, "app", "CREATE DATABASE shop");
+        run(node, "shop", &fill(200 + round, 10_000));
+        move_to(node, "shop", 1);
+        archive.verify(Some(node)).unwrap();
+        let began = std::time::Instant::now();
+        move_to(node, "shop", 2);
+        let (length, mut client) = (began.elapsed(), node.connect());
+        let mover =
+            std::thread::spawn(move || try_rows(&mut client, "ALTER DATABASE shop SET SHARD 1"));
+        std::thread::sleep(length.mul_f64(random.f64()));
+        cluster.restart(0);
+        let node = &cluster.nodes[0];
+        node.wait_until_healthy();
+        let _cut_short = mover.join().unwrap();
+        run(
+            node,
+            "app",
+            &format!("DROP DATABASE shop; CREATE DATABASE back{round} FROM shop"),
+        );
+        assert_eq!(
+            run(node, &format!("back{round}"), COUNT),
+            [(200 + round).to_string()]
+        );
+    }
 }
 
 #[test]
