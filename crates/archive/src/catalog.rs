@@ -10,6 +10,7 @@ use crate::{Bucket, Error, Result};
 
 const USUAL_HEADER_LIMIT: u64 = 4096;
 const SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
+const IMPOSSIBLE_NUMBER: &str = "it numbers an entry, a segment or a timeline as no server would";
 
 impl Bucket {
     /// Oldest first.
@@ -27,6 +28,9 @@ impl Bucket {
         let (manifest, rest): (Manifest, _) = unseal(self, &name, MANIFEST_MAGIC, &bytes)?;
         if !manifest.databases.iter().all(Listing::is_valid) {
             return Err(self.damaged(&name, "it lists a database that cannot be"));
+        }
+        if !manifest.has_possible_numbers() {
+            return Err(self.damaged(&name, IMPOSSIBLE_NUMBER));
         }
         match manifest.name == *snapshot && rest.is_empty() {
             true => Ok(manifest),
@@ -63,6 +67,9 @@ impl Bucket {
     ) -> Result<(SegmentHeader, &'a [u8])> {
         let name = segment_name(number);
         let (header, frame): (SegmentHeader, _) = unseal(self, &name, SEGMENT_MAGIC, bytes)?;
+        if !header.has_possible_numbers() {
+            return Err(self.damaged(&name, IMPOSSIBLE_NUMBER));
+        }
         match header.number == number {
             true => Ok((header, frame)),
             false => Err(self.damaged(&name, "it is not the segment that its name says")),

@@ -256,3 +256,38 @@ fn a_manifest_that_no_server_would_write_is_refused() {
         assert!(!SNAPSHOTS.run(&postcard::to_stdvec(&manifest).unwrap()));
     }
 }
+
+#[test]
+fn a_manifest_without_room_to_count_is_refused() {
+    let edits: [fn(&mut Manifest); 5] = [
+        |manifest| manifest.first_index = 0,
+        |manifest| manifest.first_index = u64::MAX,
+        |manifest| manifest.whole_at = u64::MAX,
+        |manifest| manifest.timeline.number = u64::MAX,
+        |manifest| manifest.databases[0].state.commit = u64::MAX,
+    ];
+    for (at, edit) in edits.iter().enumerate() {
+        let mut manifest = manifest();
+        edit(&mut manifest);
+        assert!(
+            !SNAPSHOTS.run(&postcard::to_stdvec(&manifest).unwrap()),
+            "edit {at}"
+        );
+    }
+}
+
+#[test]
+fn a_segment_without_room_to_count_is_refused() {
+    let seed = (SEGMENTS.seeds)().remove(0);
+    let opens = |edit: fn(&mut SegmentHeader)| {
+        let mut header = postcard::from_bytes(items(&seed).next().unwrap()).unwrap();
+        edit(&mut header);
+        let object = seal(SEGMENT_MAGIC, &header);
+        SCRATCH.with(|scratch| scratch.bucket.open_segment(header.number, &object).is_ok())
+    };
+    assert!(opens(|_| {}));
+    assert!(!opens(|header| header.next_index = 0));
+    assert!(!opens(|header| header.next_index = u64::MAX));
+    assert!(!opens(|header| header.number = u64::MAX));
+    assert!(!opens(|header| header.timeline.number = u64::MAX));
+}

@@ -8,7 +8,7 @@
 //!
 //! A [`sealed`] body is in postcard's encoding.
 
-use dolerite_store::{Custody, State, sealed};
+use dolerite_store::{COUNT_LIMIT, Custody, State, sealed};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -68,6 +68,21 @@ pub(crate) struct SegmentHeader {
     pub checksum: u64,
 }
 
+impl SegmentHeader {
+    pub fn has_possible_numbers(&self) -> bool {
+        let changed = self.last_change.map_or(0, |mark| mark.index);
+        are_possible(
+            self.next_index,
+            [self.number, self.timeline.number, changed],
+        )
+    }
+}
+
+/// Readers count back from `index`, and on from all of them.
+fn are_possible(index: u64, counts: [u64; 3]) -> bool {
+    (1..COUNT_LIMIT).contains(&index) && counts.iter().all(|&count| count < COUNT_LIMIT)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub index: u64,
@@ -97,6 +112,13 @@ pub(crate) struct Manifest {
     pub first_index: u64,
     pub whole_at: u64,
     pub databases: Vec<Listing>,
+}
+
+impl Manifest {
+    pub fn has_possible_numbers(&self) -> bool {
+        let counts = [self.name.first_segment, self.timeline.number, self.whole_at];
+        are_possible(self.first_index, counts)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -193,31 +193,32 @@ fn deltas(input: &[u8]) -> bool {
 
 const MANIFESTS: Check = Check {
     holds: manifests,
-    seeds: || {
-        let listing = Listing {
-            id: 1,
-            name: "app".to_owned(),
-            file: 2,
-            saved: state_of(1, &[PAGE]),
-        };
-        let manifest = Manifest {
-            needed: 3..5,
-            databases: vec![listing],
-            dropped: vec!["old".to_owned()],
-            kept_from: 2,
-            membership: Some(Membership {
-                index: 1,
-                payload: b"roster"[..].into(),
-            }),
-            fresh_start: Some(FreshStart {
-                sequence: 4,
-                previous_term: 1,
-                vote: Vote::default(),
-            }),
-        };
-        vec![manifest.encode()]
-    },
+    seeds: || vec![manifest().encode()],
 };
+
+fn manifest() -> Manifest {
+    let listing = Listing {
+        id: 1,
+        name: "app".to_owned(),
+        file: 2,
+        saved: state_of(1, &[PAGE]),
+    };
+    Manifest {
+        needed: 3..5,
+        databases: vec![listing],
+        dropped: vec!["old".to_owned()],
+        kept_from: 2,
+        membership: Some(Membership {
+            index: 1,
+            payload: b"roster"[..].into(),
+        }),
+        fresh_start: Some(FreshStart {
+            sequence: 4,
+            previous_term: 1,
+            vote: Vote::default(),
+        }),
+    }
+}
 
 /// A manifest reads back as it was, and its names stay inside their folder.
 fn manifests(body: &[u8]) -> bool {
@@ -256,5 +257,38 @@ fn a_part_that_contradicts_its_commit_is_refused() {
             edit(part);
         }
         assert!(!ENTRIES.run(&list([start, first, &payload([action])])));
+    }
+}
+
+#[test]
+fn a_commit_number_without_room_to_count_on_is_refused() {
+    use crate::COUNT_LIMIT;
+    for (commit, is_valid) in [
+        (COUNT_LIMIT - 1, true),
+        (COUNT_LIMIT, false),
+        (u64::MAX, false),
+    ] {
+        let (name, file, state) = ("app", 1, state_of(commit, &[]));
+        let entry = payload([Action::Create { name, file, state }]);
+        assert_eq!(ENTRIES.run(&list([entry])), is_valid, "{commit}");
+    }
+}
+
+#[test]
+fn a_manifest_without_room_to_count_on_is_refused() {
+    let fields: [fn(&mut Manifest) -> &mut u64; 8] = [
+        |it| &mut it.needed.start,
+        |it| &mut it.needed.end,
+        |it| &mut it.kept_from,
+        |it| &mut it.databases[0].saved.commit,
+        |it| &mut it.membership.as_mut().unwrap().index,
+        |it| &mut it.fresh_start.as_mut().unwrap().sequence,
+        |it| &mut it.fresh_start.as_mut().unwrap().previous_term,
+        |it| &mut it.fresh_start.as_mut().unwrap().vote.term,
+    ];
+    for (at, field) in fields.iter().enumerate() {
+        let mut manifest = manifest();
+        *field(&mut manifest) = u64::MAX;
+        assert!(!MANIFESTS.run(&manifest.encode()), "field {at}");
     }
 }

@@ -7,6 +7,10 @@ use crate::{Error, Handle, Result, sealed};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
+/// Beyond any real commit, entry, segment or term. A number read from outside must be below it, so that
+/// counting on from there cannot overflow.
+pub const COUNT_LIMIT: u64 = 1 << 63;
+
 /// Bytes that do not decode. The caller knows which file they came from.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Malformed;
@@ -25,6 +29,11 @@ pub(crate) fn checksum(salt: u64, bytes: &[u8]) -> u64 {
 
 pub(crate) fn take<'a>(input: &mut &'a [u8], length: usize) -> Decoded<&'a [u8]> {
     input.split_off(..length).ok_or(Malformed)
+}
+
+pub(crate) fn take_count(input: &mut &[u8]) -> Decoded<u64> {
+    let count = input.try_get_u64_le()?;
+    (count < COUNT_LIMIT).then_some(count).ok_or(Malformed)
 }
 
 pub(crate) fn put_name(output: &mut Vec<u8>, name: &str) {

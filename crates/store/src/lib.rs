@@ -65,6 +65,7 @@ mod state;
 mod verify;
 
 pub use catalog::check_name;
+pub use codec::COUNT_LIMIT;
 pub use database::{Applied, Database};
 pub use draft::Draft;
 pub use entry::RequestId;

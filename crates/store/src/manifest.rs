@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::codec::{Decoded, put_name, seal, take, take_name, unseal};
+use crate::codec::{Decoded, put_name, seal, take, take_count, take_name, unseal};
 use crate::folder::Folder;
 use crate::log::{FreshStart, Vote};
 use crate::{Result, State};
@@ -43,7 +43,7 @@ impl Membership {
     }
 
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Option<Self>> {
-        let (index, length) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
+        let (index, length) = (take_count(input)?, input.try_get_u32_le()?);
         let payload = Bytes::copy_from_slice(take(input, length as usize)?);
         Ok((index > 0).then_some(Self { index, payload }))
     }
@@ -74,7 +74,7 @@ impl Manifest {
     }
 
     fn decode(input: &mut &[u8]) -> Decoded<Self> {
-        let needed = input.try_get_u64_le()?..input.try_get_u64_le()?;
+        let needed = take_count(input)?..take_count(input)?;
         let mut databases = Vec::new();
         for _ in 0..input.try_get_u32_le()? {
             databases.push(Listing {
@@ -91,16 +91,16 @@ impl Manifest {
             needed,
             databases,
             dropped,
-            kept_from: input.try_get_u64_le()?,
+            kept_from: take_count(input)?,
             membership: Membership::decode(input)?,
             fresh_start: None,
         };
         if input.has_remaining() {
             manifest.fresh_start = Some(FreshStart {
-                sequence: input.try_get_u64_le()?,
-                previous_term: input.try_get_u64_le()?,
+                sequence: take_count(input)?,
+                previous_term: take_count(input)?,
                 vote: Vote {
-                    term: input.try_get_u64_le()?,
+                    term: take_count(input)?,
                     candidate: input.try_get_u64_le()?,
                 },
             });

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::state::is_page_size;
-use crate::{Custody, Database, Draft, Error, Reader, Receipt, Result, Shard};
+use crate::{COUNT_LIMIT, Custody, Database, Draft, Error, Reader, Receipt, Result, Shard};
 
 const PARCEL_SIZE: u32 = 1 << 20;
 
@@ -186,6 +186,9 @@ impl Arrival {
     /// Takes the database over. Call it once the `last` parcel is durable.
     pub fn finish(mut self, last: &Parcel) -> Result<Receipt> {
         let (commit, checksum) = last.end.expect("it is the last");
+        if commit >= COUNT_LIMIT {
+            return Err(self.misfit("its commit number cannot be"));
+        }
         self.writer.pin_tip_in(self.term)?;
         let state = self.writer.database().state();
         if state.commit != self.writer.commit_number()

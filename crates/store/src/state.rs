@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::codec::{Decoded, Malformed};
+use crate::codec::{COUNT_LIMIT, Decoded, Malformed};
 
 pub(crate) const MAX_PAGE_SIZE: usize = 65_536;
 pub(crate) static ZEROS: [u8; MAX_PAGE_SIZE + crate::pages::OVERREAD] = [0; _];
@@ -45,7 +45,9 @@ impl State {
     /// For one that was read from outside.
     pub fn is_valid(&self) -> bool {
         let page_size = self.page_size as usize;
-        is_page_size(page_size) || self.page_count == 0 && page_size <= MAX_PAGE_SIZE
+        let has_shape =
+            is_page_size(page_size) || self.page_count == 0 && page_size <= MAX_PAGE_SIZE;
+        has_shape && self.commit < COUNT_LIMIT
     }
 
     /// What all copies of the database with this `id` have in common, in whichever shard.

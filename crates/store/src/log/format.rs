@@ -12,13 +12,11 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::contents::Place;
 use super::{Entry, EntryKind, Marks, Vote};
-use crate::codec::{Decoded, Malformed, checksum, seal, take, unseal};
+use crate::codec::{COUNT_LIMIT, Decoded, Malformed, checksum, seal, take, unseal};
 use crate::{Handle, Result};
 
 pub(super) const BLOCK: u64 = 4096;
 const MAGIC: &[u8; 8] = b"DOLERLOG";
-/// Beyond any real segment or entry, and leaves room to count on.
-const LAST_NUMBER: u64 = 1 << 63;
 const CHECKSUM: usize = 8;
 pub(super) const BATCH_HEADER: usize = CHECKSUM + 8 + 4;
 const RECORD_HEADER: usize = CHECKSUM + 4 + 1 + 8 + 8;
@@ -79,7 +77,7 @@ impl SegmentHeader {
                 },
             };
             let counts = [header.sequence, header.first_index];
-            let is_valid = counts.iter().all(|count| (1..LAST_NUMBER).contains(count));
+            let is_valid = counts.iter().all(|count| (1..COUNT_LIMIT).contains(count));
             is_valid.then_some(header).ok_or(Malformed)
         })
     }

@@ -7,7 +7,7 @@ use bytes::Buf;
 
 use super::{BYTES, DATABASE, DELTAS, END, Position, START};
 use crate::base_file::staged_name;
-use crate::codec::{FORMAT_VERSION, Malformed, checksum, take_name};
+use crate::codec::{FORMAT_VERSION, Malformed, checksum, take_count, take_name};
 use crate::entry::{Action, Change};
 use crate::manifest::Listing;
 use crate::replay::{self, Fault};
@@ -105,8 +105,8 @@ impl SnapshotReceiver {
             return Err(Error::NewerFormat { path, version }.into());
         }
         self.received.position = Position {
-            index: input.try_get_u64_le()?,
-            term: input.try_get_u64_le()?,
+            index: take_count(input)?,
+            term: take_count(input)?,
             membership: Membership::decode(input)?,
         };
         self.has_started = true;
