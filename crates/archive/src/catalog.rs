@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::format::{
     Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, SEGMENT_MAGIC, SEGMENTS, SegmentHeader,
-    SnapshotName, numbers_in, segment_name, unseal,
+    SnapshotName, Timeline, numbers_in, segment_name, unseal,
 };
 use crate::{Bucket, Error, Result};
 
@@ -56,6 +56,15 @@ impl Bucket {
             // An empty object has no range to give.
             Err(Error::Damaged { .. } | Error::Unreachable { .. }) => read(None),
             header => header,
+        }
+    }
+
+    pub(crate) fn timeline_before(&self, timeline: &Timeline) -> Result<Timeline> {
+        let last = timeline.first_segment.saturating_sub(1);
+        let earlier = self.header(last)?.timeline;
+        match earlier.number < timeline.number {
+            true => Ok(earlier),
+            false => Err(self.damaged(&segment_name(last), "its timeline is out of order")),
         }
     }
 

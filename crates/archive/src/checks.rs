@@ -291,3 +291,26 @@ fn a_segment_without_room_to_count_is_refused() {
     assert!(!opens(|header| header.number = u64::MAX));
     assert!(!opens(|header| header.timeline.number = u64::MAX));
 }
+
+#[test]
+fn a_timeline_that_comes_before_itself_is_refused() {
+    let seed = (SEGMENTS.seeds)().remove(0);
+    let header: SegmentHeader = postcard::from_bytes(items(&seed).next().unwrap()).unwrap();
+    SCRATCH.with(|Scratch { bucket, folder, .. }| {
+        let path = folder.path().join(crate::format::segment_name(0));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, seal(SEGMENT_MAGIC, &header)).unwrap();
+        let before = |number, first_segment| {
+            let timeline = Timeline {
+                number,
+                first_segment,
+                ..header.timeline.clone()
+            };
+            bucket.timeline_before(&timeline).ok().map(|it| it.number)
+        };
+        assert_eq!(
+            [before(2, 1), before(1, 1), before(1, 0)],
+            [Some(1), None, None]
+        );
+    });
+}

@@ -96,9 +96,8 @@ impl Claimant<'_> {
             None => is_owner && !is_behind,
         };
         // After `cluster recover`, this log may have changes where the archive has a lost leader's elections.
-        let mut after_mark =
-            head.last_change
-                .map_or(head.next_index, |mark| mark.index + 1)..head.next_index;
+        let end = head.next_index.min(log.indexes().end);
+        let mut after_mark = head.last_change.map_or(end, |mark| mark.index + 1)..end;
         let has_more = after_mark.any(|index| matches!(log.kind(index), Some(Changes | Packed)));
         if agrees && !has_more && log.indexes().start <= head.next_index {
             return Ok(Claim::GoOn);

@@ -141,7 +141,7 @@ fn end_of(source: &dyn Source, position: usize) -> Result<Option<Time>> {
     };
     // Those in between have no snapshot.
     while next.number > snapshot.timeline + 1 {
-        next = bucket.header(next.first_segment - 1)?.timeline;
+        next = bucket.timeline_before(&next)?;
     }
     Ok(Some(match next.origin {
         Origin::Gap { after } => after.max(snapshot.time),

@@ -155,3 +155,31 @@ fn entries_past_the_last_index_are_no_message() {
     };
     assert_eq!(Message::from_raft(append, 0).unwrap().into_raft(), None);
 }
+
+#[test]
+fn a_term_without_room_to_count_on_is_no_message() {
+    let is_message = |term, entry_term| {
+        let entry = eraftpb::Entry {
+            term: entry_term,
+            ..Default::default()
+        };
+        let append = eraftpb::Message {
+            msg_type: MessageType::MsgAppend,
+            term,
+            entries: vec![entry].into(),
+            ..Default::default()
+        };
+        Message::from_raft(append, 0).unwrap().into_raft().is_some()
+    };
+    assert!(is_message(1, 1) && !is_message(u64::MAX, 1) && !is_message(1, u64::MAX));
+}
+
+#[test]
+fn a_roster_without_room_to_count_on_is_refused() {
+    let (mut founded, mut edited) = (roster(), roster());
+    (founded.founded_at, edited.edition) = (u64::MAX, u64::MAX);
+    for roster in [founded, edited] {
+        let error = Roster::decode(&roster.encode()).unwrap_err();
+        assert!(error.to_string().contains("damaged"), "{error}");
+    }
+}

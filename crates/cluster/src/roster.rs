@@ -1,7 +1,7 @@
 //! Who is in a group. Each membership entry of a shard's log holds the whole roster. Shard 0's has every node
 //! of the cluster, and only it has names and addresses.
 
-use dolerite_store::Shard;
+use dolerite_store::{COUNT_LIMIT, Shard};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
@@ -137,8 +137,14 @@ impl Roster {
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
         let body = bytes.strip_prefix(&[FORMAT]);
-        let roster = body.and_then(|body| postcard::from_bytes(body).ok());
-        roster.ok_or_else(|| Error::Refused("the list of members needs a newer Dolerite".into()))
+        let problem = match body.and_then(|body| postcard::from_bytes::<Self>(body).ok()) {
+            Some(roster) if roster.founded_at.max(roster.edition) < COUNT_LIMIT => {
+                return Ok(roster);
+            }
+            Some(_) => "the list of members is damaged",
+            None => "the list of members needs a newer Dolerite",
+        };
+        Err(Error::Refused(problem.into()))
     }
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {

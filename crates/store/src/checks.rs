@@ -290,5 +290,8 @@ fn a_manifest_without_room_to_count_on_is_refused() {
         let mut manifest = manifest();
         *field(&mut manifest) = u64::MAX;
         assert!(!MANIFESTS.run(&manifest.encode()), "field {at}");
+        *field(&mut manifest) = 0;
+        let is_index = at < 3;
+        assert_eq!(MANIFESTS.run(&manifest.encode()), !is_index, "field {at}");
     }
 }

@@ -36,6 +36,12 @@ pub(crate) fn take_count(input: &mut &[u8]) -> Decoded<u64> {
     (count < COUNT_LIMIT).then_some(count).ok_or(Malformed)
 }
 
+/// Entries and segments are numbered from 1, and readers count back from them.
+pub(crate) fn take_index(input: &mut &[u8]) -> Decoded<u64> {
+    let index = take_count(input)?;
+    (index > 0).then_some(index).ok_or(Malformed)
+}
+
 pub(crate) fn put_name(output: &mut Vec<u8>, name: &str) {
     output.put_u8(u8::try_from(name.len()).expect("names are short"));
     output.put_slice(name.as_bytes());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::codec::{Decoded, put_name, seal, take, take_count, take_name, unseal};
+use crate::codec::{Decoded, put_name, seal, take, take_count, take_index, take_name, unseal};
 use crate::folder::Folder;
 use crate::log::{FreshStart, Vote};
 use crate::{Result, State};
@@ -74,7 +74,7 @@ impl Manifest {
     }
 
     fn decode(input: &mut &[u8]) -> Decoded<Self> {
-        let needed = take_count(input)?..take_count(input)?;
+        let needed = take_index(input)?..take_index(input)?;
         let mut databases = Vec::new();
         for _ in 0..input.try_get_u32_le()? {
             databases.push(Listing {
@@ -91,7 +91,7 @@ impl Manifest {
             needed,
             databases,
             dropped,
-            kept_from: take_count(input)?,
+            kept_from: take_index(input)?,
             membership: Membership::decode(input)?,
             fresh_start: None,
         };

@@ -186,7 +186,7 @@ impl Arrival {
     /// Takes the database over. Call it once the `last` parcel is durable.
     pub fn finish(mut self, last: &Parcel) -> Result<Receipt> {
         let (commit, checksum) = last.end.expect("it is the last");
-        if commit >= COUNT_LIMIT {
+        if commit >= COUNT_LIMIT - 1 {
             return Err(self.misfit("its commit number cannot be"));
         }
         self.writer.pin_tip_in(self.term)?;

@@ -1,6 +1,7 @@
 //! Raft's messages in an encoding of our own, so that the library's decoder never sees outside bytes.
 
 use bytes::Bytes;
+use dolerite_store::COUNT_LIMIT;
 use dolerite_store::log::{Entry, EntryKind};
 use raft::eraftpb::{self, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
@@ -87,6 +88,15 @@ impl Message {
             })
         };
         let end = self.index.checked_add(1 + self.entries.len() as u64)?;
+        let counts = [end, self.term, self.log_term, self.commit, self.commit_term];
+        let terms = self.entries.iter().map(|(term, ..)| term);
+        if counts
+            .iter()
+            .chain(terms)
+            .any(|&count| count >= COUNT_LIMIT)
+        {
+            return None;
+        }
         let entries = (self.index + 1..end).zip(self.entries).map(expand);
         Some(eraftpb::Message {
             msg_type: *KINDS.get(usize::from(self.kind))?,

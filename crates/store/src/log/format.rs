@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::contents::Place;
 use super::{Entry, EntryKind, Marks, Vote};
-use crate::codec::{COUNT_LIMIT, Decoded, Malformed, checksum, seal, take, unseal};
+use crate::codec::{Decoded, Malformed, checksum, seal, take, take_count, take_index, unseal};
 use crate::{Handle, Result};
 
 pub(super) const BLOCK: u64 = 4096;
@@ -66,19 +66,16 @@ impl SegmentHeader {
         let mut block = [0; BLOCK as usize];
         file.read_at(&mut block, 0)?;
         unseal(file, MAGIC, &block, |input| {
-            let header = Self {
-                sequence: input.try_get_u64_le()?,
+            Ok(Self {
+                sequence: take_index(input)?,
                 salt: input.try_get_u64_le()?,
-                first_index: input.try_get_u64_le()?,
-                previous_term: input.try_get_u64_le()?,
+                first_index: take_index(input)?,
+                previous_term: take_count(input)?,
                 vote: Vote {
-                    term: input.try_get_u64_le()?,
+                    term: take_count(input)?,
                     candidate: input.try_get_u64_le()?,
                 },
-            };
-            let counts = [header.sequence, header.first_index];
-            let is_valid = counts.iter().all(|count| (1..COUNT_LIMIT).contains(count));
-            is_valid.then_some(header).ok_or(Malformed)
+            })
         })
     }
 }

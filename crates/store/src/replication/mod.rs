@@ -79,7 +79,7 @@ impl Shard {
     /// cannot tell, or not yet.
     pub fn fate_of(&self, request: RequestId, after: u64) -> Option<bool> {
         let log = &self.shared.log;
-        for index in after + 1..=self.commit_index() {
+        for index in after.checked_add(1)?..=self.commit_index() {
             match log.term(index)?.cmp(&term_of(request)) {
                 Ordering::Less => {}
                 Ordering::Greater if index < log.indexes().start => return None,
