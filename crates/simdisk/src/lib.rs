@@ -1,4 +1,4 @@
-//! A disk for tests that fails, fills up and loses power.
+//! A disk for tests that fails, fills up, loses power and returns wrong bytes.
 //!
 //! Real files in a temporary folder stand for the kernel's cache, so that mappings work and a process can
 //! be killed without losing them. They are never really synced. Beside them, a model keeps what is
@@ -6,6 +6,8 @@
 
 mod platter;
 
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -17,7 +19,9 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 pub use platter::Image;
-use platter::Platter;
+use platter::{Platter, SECTOR};
+
+const EIO: i32 = 5;
 
 /// The name of every nameless file in a [`Step`].
 pub const SCRATCH: &str = "scratch";
@@ -56,6 +60,10 @@ pub enum Verdict {
     Fail,
     /// A sync reports success and does nothing.
     Skip,
+    /// A write reports success and stays in the cache, until [`SimDisk::drop_cache`] or a power cut.
+    Lose,
+    /// The same, and it lands on some other sectors of its file.
+    Misdirect,
 }
 
 type Hook = Arc<dyn Fn(&Step) -> Verdict + Send + Sync>;
@@ -73,6 +81,8 @@ struct State {
     random: Rng,
     hook: Hook,
     is_full: bool,
+    /// By inode and number.
+    unreadable_sectors: BTreeSet<(usize, usize)>,
 }
 
 impl SimDisk {
@@ -89,6 +99,7 @@ impl SimDisk {
             random: Rng::with_seed(seed),
             hook: Arc::new(|_| Verdict::Proceed),
             is_full: false,
+            unreadable_sectors: BTreeSet::new(),
         });
         Ok(Self(Arc::new(Shared { root, state })))
     }
@@ -119,6 +130,47 @@ impl SimDisk {
     pub fn after_power_cut(&self) -> Image {
         let state = &mut *self.0.state.lock();
         state.platter.after_power_cut(&mut state.random)
+    }
+
+    /// Flips one bit of the byte at `offset`. Here and below, `path` may be from the root.
+    pub fn rot(&self, path: &Path, offset: u64) -> io::Result<()> {
+        let mut byte = [0];
+        OsDisk
+            .open(&self.root().join(path))?
+            .read_at(&mut byte, offset)?;
+        let bit = self.0.state.lock().random.u8(..8);
+        self.overwrite(path, offset, &[byte[0] ^ 1 << bit])
+    }
+
+    /// Changes bytes on the disk and in the cache, as far as the file goes.
+    pub fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let path = self.root().join(path);
+        let file = OsDisk.open(&path)?;
+        let bytes = &bytes[..bytes
+            .len()
+            .min(file.size()?.saturating_sub(offset) as usize)];
+        let platter = &mut self.0.state.lock().platter;
+        let inode = platter.inode(self.relative(&path)).expect("it was opened");
+        platter.overwrite(inode, offset as usize, bytes);
+        file.write_at(bytes, offset)
+    }
+
+    /// Reads of the sector at `offset` fail until it is written again. Mappings and images show zeros.
+    pub fn make_unreadable(&self, path: &Path, offset: u64) -> io::Result<()> {
+        let (path, sector) = (self.root().join(path), offset as usize / SECTOR);
+        self.overwrite(&path, (sector * SECTOR) as u64, &[0; SECTOR])?;
+        let state = &mut *self.0.state.lock();
+        let inode = state.platter.inode(self.relative(&path));
+        (state.unreadable_sectors).extend(inode.map(|inode| (inode, sector)));
+        Ok(())
+    }
+
+    /// Makes the files show what the disk has or is about to get, without the writes that it has lost.
+    pub fn drop_cache(&self) -> io::Result<()> {
+        for (path, bytes) in self.0.state.lock().platter.files() {
+            OsDisk.open(&self.root().join(path))?.write_at(&bytes, 0)?;
+        }
+        Ok(())
     }
 
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
@@ -209,9 +261,9 @@ impl Disk for SimDisk {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         match self.ask(Action::SyncFolder, folder) {
-            Verdict::Proceed => (self.0.state.lock().platter).sync_folder(self.relative(folder)),
             Verdict::Fail => return Err(failure()),
             Verdict::Skip => {}
+            _ => (self.0.state.lock().platter).sync_folder(self.relative(folder)),
         }
         Ok(())
     }
@@ -228,6 +280,14 @@ struct SimFile {
 impl File for SimFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         self.disk.permit(Action::Read, &self.path)?;
+        let sectors = offset as usize / SECTOR..(offset as usize + buffer.len()).div_ceil(SECTOR);
+        if let Some(inode) = self.inode {
+            let unreadable = &self.disk.0.state.lock().unreadable_sectors;
+            let mut within = unreadable.range((inode, sectors.start)..(inode, sectors.end));
+            if within.next().is_some() {
+                return Err(io::Error::from_raw_os_error(EIO));
+            }
+        }
         self.real.read_at(buffer, offset)
     }
 
@@ -246,7 +306,19 @@ impl File for SimFile {
         };
         self.real.write_at(&bytes[..count], offset)?;
         if let Some(inode) = self.inode.filter(|_| count > 0) {
-            (state.platter).write(inode, size, offset as usize, &bytes[..count]);
+            let (start, bytes) = (offset as usize, &bytes[..count]);
+            state.platter.grow(inode, size, start + count);
+            match verdict {
+                Verdict::Lose => {}
+                Verdict::Misdirect => {
+                    let elsewhere = state.random.usize(..=size / SECTOR) * SECTOR;
+                    state.platter.write(inode, elsewhere, bytes);
+                }
+                _ => state.platter.write(inode, start, bytes),
+            }
+            let sectors = start / SECTOR..(start + count).div_ceil(SECTOR);
+            (state.unreadable_sectors)
+                .retain(|(of, sector)| *of != inode || !sectors.contains(sector));
         }
         outcome
     }
@@ -268,12 +340,12 @@ impl File for SimFile {
         let state = &mut *self.disk.0.state.lock();
         let inode = self.inode.expect("only a named file is worth syncing");
         match verdict {
-            Verdict::Proceed => state.platter.sync(inode),
             Verdict::Skip => {}
             Verdict::Fail => {
                 state.platter.fail_to_sync(inode, &mut state.random);
                 return Err(failure());
             }
+            _ => state.platter.sync(inode),
         }
         Ok(())
     }
@@ -281,4 +353,10 @@ impl File for SimFile {
     fn map(&self, capacity: usize) -> io::Result<Mapping> {
         self.real.map(capacity)
     }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.real.descriptor()
+    }
+
+    fn bypass_cache(&self) {}
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 
 /// A write changes each of these wholly or not at all.
-const SECTOR: usize = 512;
+pub(crate) const SECTOR: usize = 512;
 
 /// Everything on a disk, by path from its root. A folder has no bytes.
 #[derive(Clone, Default)]
@@ -146,16 +146,35 @@ impl Platter {
         self.inodes[inode].pending.push(Change::Resize(size));
     }
 
-    /// `size` is the file's before the write.
-    pub fn write(&mut self, inode: usize, size: usize, offset: usize, bytes: &[u8]) {
-        let end = offset + bytes.len();
+    /// Makes room in a file of `size` bytes for a write that reaches `end`.
+    pub fn grow(&mut self, inode: usize, size: usize, end: usize) {
         if end > size {
             // In two steps, so that the file can also end in the middle of the write.
             self.resize(inode, size.max(size.midpoint(end) / SECTOR * SECTOR));
             self.resize(inode, end);
         }
+    }
+
+    pub fn write(&mut self, inode: usize, offset: usize, bytes: &[u8]) {
         let write = Change::Write(offset, bytes.to_vec());
         self.inodes[inode].pending.push(write);
+    }
+
+    /// Changes the bytes whichever pending writes survive.
+    pub fn overwrite(&mut self, inode: usize, offset: usize, bytes: &[u8]) {
+        let write = Change::Write(offset, bytes.to_vec());
+        write.apply(&mut self.inodes[inode].durable, &mut || true);
+        self.inodes[inode].pending.push(write);
+    }
+
+    /// Each file as it would be if all that is pending survived.
+    pub fn files(&self) -> impl Iterator<Item = (&Path, Vec<u8>)> {
+        self.names.keys().filter_map(|path| {
+            let Inode { durable, pending } = &self.inodes[self.inode(path)?];
+            let mut bytes = durable.clone();
+            (pending.iter()).for_each(|change| change.apply(&mut bytes, &mut || true));
+            Some((&**path, bytes))
+        })
     }
 
     pub fn sync(&mut self, inode: usize) {

@@ -2,10 +2,14 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::Mapping;
+
+/// No disk has larger sectors.
+pub const BLOCK: usize = 4096;
 
 /// A change to a folder's list of files is durable only after [`Disk::sync_folder`].
 pub trait Disk: Send + Sync {
@@ -33,6 +37,11 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// `capacity` may be past the end of the file, to leave room for growth.
     fn map(&self, capacity: usize) -> io::Result<Mapping>;
+    /// For locks and mappings, which change nothing on the disk.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+    /// Makes reads come from the disk itself, where the file system can. Their buffers, offsets and lengths
+    /// must then be multiples of [`BLOCK`].
+    fn bypass_cache(&self);
 }
 
 /// The operating system's file system.
@@ -108,5 +117,14 @@ impl File for fs::File {
 
     fn map(&self, capacity: usize) -> io::Result<Mapping> {
         Mapping::of_file(self, capacity)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.as_fd()
+    }
+
+    fn bypass_cache(&self) {
+        // A file system that refuses, such as tmpfs, has nothing behind its cache.
+        let _ = rustix::fs::fcntl_setfl(self, rustix::fs::OFlags::DIRECT);
     }
 }
