@@ -52,6 +52,10 @@ pub struct Status {
     pub lag_entries: u64,
     pub lag: Duration,
     pub last_snapshot: Option<Time>,
+    /// The newest snapshot that was read back and found to restore.
+    pub last_checked_snapshot: Option<Time>,
+    /// The databases that the newest point lacks, since they could not be copied.
+    pub missing_databases: Vec<String>,
     /// The one with which the timeline began.
     pub gap: Option<Gap>,
     /// Counted since this server started.

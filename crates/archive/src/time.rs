@@ -19,7 +19,7 @@ impl Time {
         Self(since_epoch.as_micros() as u64)
     }
 
-    pub(crate) fn age(self) -> Duration {
+    pub fn age(self) -> Duration {
         Duration::from_micros(Self::now().0.saturating_sub(self.0))
     }
 }
