@@ -58,3 +58,45 @@ fail() {
 expect() {
     [[ $2 == "$3" ]] || fail "$1: expected '$2', got '$3'"
 }
+
+# refused PART COMMAND...: the command must fail, and say PART.
+refused() {
+    local said
+    said=$("${@:2}" 2>&1) && fail "${*:2}: succeeded"
+    [[ $said == *"$1"* ]] || fail "${*:2}: expected '$1', got '$said'"
+}
+
+# certify NAME KIND...: writes a certificate for localhost and 127.0.0.1 to NAME.pem, and its key to NAME.key.
+certify() {
+    openssl req -x509 -newkey "${@:2}" -nodes -keyout "$1.key" -out "$1.pem" -subj /CN=test \
+        -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+}
+
+# serve FLAG...: starts a further server on a new folder, in place of the last that this started. Sets PGPORT,
+# HTTP_URL, BEDROCK_PORT and SERVER_PID.
+serve() {
+    stop_serving
+    local folder
+    folder=$(mktemp -d -p "$SCRATCH")
+    : >"$folder/log"
+    "$DOLERITE" serve --data "$folder/data" --pg 127.0.0.1:0 --http 127.0.0.1:0 --bedrock 127.0.0.1:0 --redis off \
+        "$@" >>"$folder/log" 2>&1 &
+    SERVER_PID=$!
+    trap stop_serving EXIT
+    until grep -qx Ready "$folder/log"; do
+        kill -0 "$SERVER_PID" || fail "$(cat "$folder/log")"
+        sleep 0.05
+    done
+    PGPORT=$(sed -nE 's|.*postgres://[^ ]*:([0-9]+).*|\1|p;T;q' "$folder/log")
+    HTTP_URL=$(grep -om1 'https\?://[0-9.:]*' "$folder/log")
+    BEDROCK_PORT=$(sed -nE 's|^ *Bedrock.*127.0.0.1:([0-9]+).*|\1|p' "$folder/log")
+    export PGPORT HTTP_URL BEDROCK_PORT
+}
+
+stop_serving() {
+    if [[ ${SERVER_PID:-} ]]; then
+        kill "$SERVER_PID"
+        wait "$SERVER_PID"
+        SERVER_PID=''
+    fi
+}

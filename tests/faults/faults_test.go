@@ -17,11 +17,14 @@ import (
 var (
 	seconds = flag.Int("seconds", 1, "go through every kind of fault until this long has passed")
 	size    = flag.Int("nodes", 3, "the size of the cluster")
-	seed    = flag.Uint64("seed", rand.Uint64(), "decides the faults and the clients' choices")
+	seed    = flag.Uint64("seed", 1, "decides the faults and the clients' choices; 0 draws a fresh one")
 	keep    = flag.String("keep", "", "a folder in which to leave the nodes' data and logs")
 )
 
 func seeded(t *testing.T) *rand.Rand {
+	if *seed == 0 {
+		*seed = rand.Uint64()
+	}
 	t.Logf("-seed %d", *seed)
 	return rand.New(rand.NewPCG(*seed, 0))
 }

@@ -43,12 +43,9 @@ impl Check {
             .unwrap_or_else(|_| panic!("the input was b\"{}\"", input.escape_ascii()))
     }
 
-    /// Runs the seeds, and `count` mutations of them. `DOLERITE_SEED` repeats a run.
+    /// Runs the seeds, and `count` mutations of them.
     pub fn test(&self, count: usize) {
-        let given = std::env::var("DOLERITE_SEED").ok();
-        let seed = given.map_or_else(|| fastrand::u64(..), |seed| seed.parse().unwrap());
-        println!("DOLERITE_SEED={seed}");
-        let (mut random, seeds) = (Rng::with_seed(seed), (self.seeds)());
+        let (mut random, seeds) = (dolerite_seeds::seeded(), (self.seeds)());
         for input in &seeds {
             let shown = input.escape_ascii();
             assert!(self.run_and_tell(input), "b\"{shown}\" is refused");

@@ -93,9 +93,7 @@ mod tests {
 
     #[test]
     fn a_delta_repairs_any_mix_of_the_old_and_new_page() {
-        let seed = fastrand::u64(..);
-        println!("seed {seed}");
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut random = dolerite_seeds::seeded();
         for _ in 0..300 {
             let size = 512 << random.usize(0..8);
             let mut old = vec![0; size];

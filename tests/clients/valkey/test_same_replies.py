@@ -1,6 +1,6 @@
 """Two clients send the same random commands to Dolerite and to Valkey, and every reply must be the same.
 
-DOLERITE_SEED repeats a run, and ROUNDS makes it longer.
+DOLERITE_SEED repeats a run, and ROUNDS makes a longer one with a fresh seed.
 """
 
 import os
@@ -8,7 +8,8 @@ import random
 import socket
 import unittest
 
-SEED = int(os.environ.get("DOLERITE_SEED") or random.randrange(2**32))
+GIVEN = os.environ.get("DOLERITE_SEED") or ("fresh" if "ROUNDS" in os.environ else "1")
+SEED = random.randrange(2**32) if GIVEN == "fresh" else int(GIVEN)
 ROUNDS = int(os.environ.get("ROUNDS") or 4000)
 
 KEYS = [

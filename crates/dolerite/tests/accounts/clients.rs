@@ -1,7 +1,8 @@
 //! Logging in with each client.
 
-use std::process::{Command, Output};
+use std::process::Output;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use postgres::{Client, Config, NoTls};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
@@ -70,20 +71,49 @@ pub fn assert_fails_to_log(client: &mut Client, sql: &str) {
     assert!(is_expected, "{sql}: {code} {message}");
 }
 
-/// Runs one command. `options` are libpq's, and come after those that name the server.
-pub fn psql(server: &Server, options: &str, password: &str, sql: &str) -> Result<String, String> {
-    let (ip, port) = (server.pg.ip(), server.pg.port());
-    let options = format!("host=localhost hostaddr={ip} port={port} dbname=app {options}");
-    let mut command = Command::new("psql");
-    command.args(["-XAtw", "-c", sql, &options]);
-    printed(command.env("PGPASSWORD", password).output().unwrap())
+/// What an HTTP request logs in with.
+#[derive(Clone, Copy)]
+pub enum Login<'a> {
+    Nobody,
+    /// `user:password`.
+    Basic(&'a str),
+    Token(&'a str),
 }
 
-/// The body, a space and the status.
-pub fn curl(arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new("curl");
-    command.args(["-q", "-sS", "--noproxy", "*", "-w", " %{http_code}"]);
-    printed(command.args(arguments).output().unwrap())
+/// The status and the body of the reply.
+pub fn request(method: &str, url: &str, login: Login, body: &[u8]) -> (u16, Vec<u8>) {
+    let mut request = ureq::http::Request::builder().method(method).uri(url);
+    if method == "POST" {
+        request = request.header("Content-Type", "application/json");
+    }
+    request = match login {
+        Login::Nobody => request,
+        Login::Basic(pair) => {
+            let encoded = BASE64_STANDARD.encode(pair);
+            request.header("Authorization", format!("Basic {encoded}"))
+        }
+        Login::Token(token) => request.header("Authorization", format!("Bearer {token}")),
+    };
+    let config = ureq::Agent::config_builder().http_status_as_error(false);
+    let agent = config.proxy(None).build().new_agent();
+    let reply = match body {
+        [] => agent.run(request.body(()).unwrap()),
+        _ => agent.run(request.body(body).unwrap()),
+    };
+    let mut reply = reply.unwrap();
+    let body = reply.body_mut().read_to_vec().unwrap();
+    (reply.status().as_u16(), body)
+}
+
+/// The body of the reply, a space and the status.
+pub fn call(method: &str, url: &str, login: Login, body: &[u8]) -> String {
+    let (status, body) = request(method, url, login, body);
+    format!("{} {status}", String::from_utf8_lossy(&body))
+}
+
+/// As [`call`].
+pub fn get(url: &str, login: Login) -> String {
+    call("GET", url, login, b"")
 }
 
 pub fn printed(output: Output) -> Result<String, String> {

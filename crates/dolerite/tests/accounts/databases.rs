@@ -39,7 +39,6 @@ fn databases_are_apart_and_outlast_a_kill() {
     let (code, message) = refusal(&server, "anyone", "", "gone");
     assert_eq!(code, UNKNOWN_DATABASE);
     assert!(message.contains("SHOW DATABASES") && message.contains("CREATE DATABASE"));
-    assert!(psql(&server, "", "", r"\l").unwrap().contains("\nshop|"));
 
     assert!(server.stop().success());
     let expected = ["Shop-2.x.db", "app.db", "shop.db"];

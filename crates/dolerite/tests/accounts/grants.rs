@@ -185,11 +185,6 @@ fn a_user_cannot_tell_another_database_from_none() {
         rows(user, "SHOW DATABASES; SHOW GRANTS"),
         ["app", "u|app|write"]
     );
-    let listed = psql(&server, "user=u", "pw", r"\l").unwrap();
-    assert!(
-        listed.starts_with("app|") && !listed.contains("other"),
-        "{listed}"
-    );
     for name in ["other", "_system"] {
         assert_fails(user, &format!("ATTACH '{name}' AS a"), DENIED, "refused");
     }

@@ -6,8 +6,8 @@ use crate::clients::*;
 use crate::common::{Server, rows};
 use crate::grants::{FURNITURE, WRITES};
 
-/// Runs a script on a stream of its own. `login` is curl's flags for one.
-fn run(server: &Server, login: &[&str], database: &str, sql: &str) -> String {
+/// Runs a script on a stream of its own.
+fn run(server: &Server, login: Login, database: &str, sql: &str) -> String {
     let (url, sql) = (
         url(server, database, "v2/pipeline"),
         sql.escape_debug().to_string(),
@@ -16,7 +16,7 @@ fn run(server: &Server, login: &[&str], database: &str, sql: &str) -> String {
     let sql = sql.replace("\\'", "'");
     let body =
         format!(r#"{{"requests":[{{"type":"sequence","sql":"{sql}"}},{{"type":"close"}}]}}"#);
-    curl(&[login, &["--json", &body, &url]].concat()).unwrap()
+    call("POST", &url, login, body.as_bytes())
 }
 
 fn url(server: &Server, database: &str, route: &str) -> String {
@@ -45,8 +45,8 @@ fn new_token(admin: &mut Client, user: &str) -> String {
 fn a_remembered_password_goes_with_its_change() {
     let (server, mut admin) = guarded(&[]);
     member(&server, "u", "READ");
-    let select = |pair| run(&server, &["--user", pair], "app", "SELECT 1");
-    assert_status(&run(&server, &[], "app", "SELECT 1"), "401");
+    let select = |pair| run(&server, Login::Basic(pair), "app", "SELECT 1");
+    assert_status(&run(&server, Login::Nobody, "app", "SELECT 1"), "401");
     for _ in 0..2 {
         assert_runs(&select("u:pw"));
         assert_status(&select("u:pW"), "401");
@@ -67,7 +67,7 @@ fn a_token_works_until_it_or_its_user_is_dropped() {
     member(&server, "u", "WRITE");
     let [first, second] = [(); 2].map(|()| new_token(&mut client, "u"));
     server.restart();
-    let with = |token: &str, sql| run(&server, &["--oauth2-bearer", token], "app", sql);
+    let with = |token: &str, sql| run(&server, Login::Token(token), "app", sql);
     assert_runs(&with(&first, "CREATE TABLE t(n)"));
     let (id, _) = first.split_once('.').unwrap();
     let (_, others_secret) = second.split_once('.').unwrap();
@@ -96,19 +96,17 @@ fn a_reader_cannot_write_by_hrana_or_import() {
     member(&server, "writer", "WRITE");
     let commit = rows(&mut admin, "SHOW commit_number");
     for sql in WRITES {
-        let reply = run(&server, &["--user", "reader:pw"], "app", sql);
+        let reply = run(&server, Login::Basic("reader:pw"), "app", sql);
         assert!(
             reply.contains("permission denied to write"),
             "{sql}: {reply}"
         );
     }
 
-    let copy = server.scratch().join("copy.db");
-    let (copy, file) = (copy.to_str().unwrap(), url(&server, "app", "file"));
-    let exported = curl(&["--user", "reader:pw", "--output", copy, &file]);
-    assert_eq!(exported.unwrap(), "200");
-    let import =
-        |pair: &str, url: &str| curl(&["--user", pair, "--upload-file", copy, url]).unwrap();
+    let file = url(&server, "app", "file");
+    let (status, copy) = request("GET", &file, Login::Basic("reader:pw"), b"");
+    assert_eq!(status, 200);
+    let import = |pair: &str, url: &str| call("PUT", url, Login::Basic(pair), &copy);
     for pair in ["reader:pw", "writer:pw"] {
         assert_status(&import(pair, &format!("{file}?replace")), "403");
         assert_status(&import(pair, &url(&server, "new", "file")), "403");
@@ -125,9 +123,9 @@ fn another_database_cannot_be_queried_exported_or_noticed() {
     let (server, mut admin) = guarded(&[]);
     member(&server, "u", "WRITE");
     let attempts = |pair: &str, database| {
-        let export = curl(&["--user", pair, &url(&server, database, "file")]).unwrap();
+        let export = get(&url(&server, database, "file"), Login::Basic(pair));
         [
-            run(&server, &["--user", pair], database, "SELECT 1"),
+            run(&server, Login::Basic(pair), database, "SELECT 1"),
             export,
         ]
     };

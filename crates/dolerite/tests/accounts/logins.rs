@@ -15,11 +15,6 @@ fn a_wrong_password_and_an_unknown_user_get_one_answer() {
     assert_eq!(wrong.0, UNAUTHENTICATED);
     assert_eq!(refusal(&server, "nobody", "guess", "app"), wrong);
     assert_eq!(refusal(&server, "admin", "guess", "missing"), wrong);
-
-    let who = |password| psql(&server, "user=admin", password, "SELECT current_user");
-    assert_eq!(who(ADMIN_PASSWORD).unwrap(), "admin");
-    assert!(who("guess").unwrap_err().contains(&wrong.1));
-    assert!(who("").unwrap_err().contains("no password supplied"));
 }
 
 /// The body of SASLInitialResponse.
@@ -129,7 +124,6 @@ fn passwords_are_prepared_as_drivers_prepare_them() {
         let literal = set.replace('\'', "''");
         rows(&mut admin, &format!("ALTER USER Zoë PASSWORD '{literal}'"));
         log_in(&server, "Zoë", typed, "app").unwrap();
-        psql(&server, "user=Zoë", typed, "SELECT 1").unwrap();
     }
 }
 

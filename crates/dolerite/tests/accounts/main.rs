@@ -1,4 +1,4 @@
-//! Many databases, users, grants and TLS, against the real binary. These need `psql` and `curl`.
+//! Many databases, users, grants and TLS, against the real binary.
 
 mod clients;
 #[path = "../common/mod.rs"]

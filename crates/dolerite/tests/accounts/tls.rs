@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use postgres::Client;
 use postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use rcgen::{CertificateParams, KeyPair, SignatureAlgorithm};
 use rustls::pki_types::CertificateDer;
@@ -65,16 +66,19 @@ impl Papers {
         StreamOwned::new(connection.unwrap(), socket)
     }
 
-    fn psql(&self, server: &Server, options: &str) -> Result<String, String> {
-        let options = format!("user=admin sslrootcert='{}' {options}", self.certificate);
-        psql(server, &options, ADMIN_PASSWORD, "SELECT 1")
+    fn log_in(&self, server: &Server, mode: SslMode) -> Result<Client, postgres::Error> {
+        let mut config = config(server, "admin", ADMIN_PASSWORD, "app");
+        (config.ssl_mode(mode)).connect(MakeRustlsConnect::new(self.client("postgresql")))
     }
 
     fn https_health(&self, server: &Server) -> String {
-        let (ip, port) = (server.http.ip(), server.http.port());
-        let resolve = format!("localhost:{port}:{ip}");
-        let url = format!("https://localhost:{port}/health");
-        curl(&["--cacert", &self.certificate, "--resolve", &resolve, &url]).unwrap()
+        let mut stream = self.encrypt(TcpStream::connect(server.http).unwrap(), "http/1.1");
+        let request = b"GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+        stream.write_all(request).unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        format!("{body} {}", head.split(' ').nth(1).unwrap())
     }
 }
 
@@ -85,7 +89,7 @@ fn write(folder: &TempDir, name: &str, text: &str) -> String {
 }
 
 fn http_health(server: &Server) -> String {
-    curl(&[&format!("http://{}/health", server.http)]).unwrap()
+    get(&format!("http://{}/health", server.http), Login::Nobody)
 }
 
 #[test]
@@ -110,40 +114,26 @@ fn a_driver_binds_the_channel_after_either_negotiation() {
 }
 
 #[test]
-fn psql_verifies_the_server_and_binds_with_the_certificates_own_hash() {
-    for (algorithm, binding) in [
-        (&rcgen::PKCS_ECDSA_P256_SHA256, "require"),
-        (&rcgen::PKCS_ECDSA_P384_SHA384, "require"),
-        (&rcgen::PKCS_ECDSA_P256_SHA256, "disable"),
-        // RFC 5929 defines no binding for it, so none is offered.
-        (&rcgen::PKCS_ED25519, "prefer"),
-    ] {
-        let papers = Papers::signed_with(algorithm);
-        let options = format!("sslmode=verify-full channel_binding={binding}");
-        assert_eq!(papers.psql(&papers.serve(&[]), &options).unwrap(), "1");
-    }
-}
-
-#[test]
 fn loopback_may_use_plaintext_unless_told_otherwise() {
     let papers = Papers::new();
     let lenient = papers.serve(&[]);
-    assert_eq!(papers.psql(&lenient, "sslmode=disable").unwrap(), "1");
+    papers.log_in(&lenient, SslMode::Disable).unwrap();
     assert_eq!(http_health(&lenient), "ok\n 200");
     assert_eq!(papers.https_health(&lenient), "ok\n 200");
 
     let strict = papers.serve(&["--plaintext", "nowhere"]);
-    let refused = papers.psql(&strict, "sslmode=disable").unwrap_err();
+    let refused = refusal(&strict, "admin", ADMIN_PASSWORD, "app").1;
     assert!(refused.contains("needs TLS"), "{refused}");
     assert!(http_health(&strict).contains("needs TLS"));
-    assert_eq!(papers.psql(&strict, "sslmode=verify-full").unwrap(), "1");
+    papers.log_in(&strict, SslMode::Require).unwrap();
     assert_eq!(papers.https_health(&strict), "ok\n 200");
 }
 
 #[test]
 fn without_a_certificate_a_request_for_tls_is_declined() {
-    let refused = psql(&Server::start(), "sslmode=require", "", "SELECT 1");
-    assert!(refused.unwrap_err().contains("does not support SSL"));
+    let refused = Papers::new().log_in(&Server::start(), SslMode::Require);
+    let refused = format!("{:?}", refused.err().unwrap());
+    assert!(refused.contains("does not support TLS"), "{refused}");
 }
 
 #[test]

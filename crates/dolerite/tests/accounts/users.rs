@@ -1,9 +1,8 @@
 //! Managing users and tokens, without locking anyone out or giving a secret away.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::clients::*;
 use crate::common::{Server, failure, rows};
@@ -129,27 +128,6 @@ fn a_user_manages_only_their_own_password_and_tokens() {
         .unwrap();
     assert_eq!(refusal(&server, "u", "pw", "app").0, UNAUTHENTICATED);
     log_in(&server, "u", "it's new", "app").unwrap();
-}
-
-#[test]
-fn psql_changes_a_password_without_sending_it() {
-    let (server, _) = guarded(&[]);
-    let url = format!("postgres://admin@{}/app", server.pg);
-    // In a session of its own psql has no terminal, and reads the password from its input.
-    let mut command = Command::new("setsid");
-    command.args(["-w", "psql", "-X", "-c", r"\password", &url]);
-    command
-        .env("PGPASSWORD", ADMIN_PASSWORD)
-        .stdin(Stdio::piped());
-    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(b"new\nnew\n")
-        .unwrap();
-    printed(child.wait_with_output().unwrap()).unwrap();
-    log_in(&server, "admin", "new", "app").unwrap();
 }
 
 #[test]

@@ -160,11 +160,13 @@ fn snapshots_made_under_writes_are_whole_from_their_first_moment() {
     thread::scope(|scope| {
         // The writers stop when this is dropped, also by a failure.
         let running = Arc::new(());
+        let mut random = seeded();
         for _ in 0..3 {
             let (mut client, running) = (server.connect(), Arc::downgrade(&running));
+            let mut random = random.fork();
             scope.spawn(move || {
                 while running.strong_count() > 0 {
-                    let (from, to) = (fastrand::u32(1..=4000), fastrand::u32(1..=4000));
+                    let (from, to) = (random.u32(1..=4000), random.u32(1..=4000));
                     let transfer = format!(
                         "UPDATE t SET balance = balance - 1, body = randomblob(2000) WHERE id = {from};
                          UPDATE t SET balance = balance + 1 WHERE id = {to}"

@@ -1,12 +1,9 @@
-//! The commands as JSON, and the worker in `examples/`.
-
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+//! The commands as JSON.
 
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::common::{Server, rows};
+use crate::common::Server;
 
 fn post_text(server: &Server, command: &str, body: &str) -> (u16, String) {
     let config = ureq::Agent::config_builder().http_status_as_error(false);
@@ -160,37 +157,4 @@ fn mistakes_are_named() {
     Client::new(server).has_none("*");
     let guarded = Server::with(&["--admin-password", "secret"]);
     assert_eq!(post(&guarded, "CreateJob", json!({"name": "a"})).0, 401);
-}
-
-#[test]
-fn the_example_worker_runs_what_sql_enqueues() {
-    let server = Server::start();
-    Client::new(&server).has_none("greet");
-    let mut worker = Command::new("python3")
-        .args([
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/worker.py"),
-            "greet",
-        ])
-        .env("DOLERITE_SERVER", format!("http://{}", server.http))
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(worker.stdout.take().unwrap()).lines();
-    let sql = &mut server.connect();
-    let printed = ["first", "second"].map(|who| {
-        let insert =
-            format!("INSERT INTO jobs (name, data) VALUES ('greet', json_object('who', '{who}'))");
-        let inserted = sql.batch_execute(&insert);
-        inserted.ok().and_then(|()| lines.next()?.ok())
-    });
-    worker.kill().unwrap();
-    worker.wait().unwrap();
-    assert_eq!(
-        printed.map(Option::unwrap),
-        ["Hello, first", "Hello, second"]
-    );
-    assert_eq!(
-        rows(sql, "SELECT count(*) FROM jobs WHERE data LIKE '%first%'"),
-        ["0"]
-    );
 }

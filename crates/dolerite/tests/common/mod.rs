@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
+#[allow(unused_imports, reason = "not every test program is random")]
+pub use dolerite_seeds::seeded;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
@@ -204,12 +206,4 @@ pub fn failure(client: &mut Client, sql: &str) -> (String, String) {
         .as_db_error()
         .unwrap_or_else(|| panic!("{sql}: {error:?}"));
     (error.code().code().to_owned(), error.message().to_owned())
-}
-
-/// A generator seeded by `DOLERITE_SEED` or at random. A failing test shows the seed.
-pub fn seeded() -> fastrand::Rng {
-    let given = std::env::var("DOLERITE_SEED").ok();
-    let seed = given.map_or_else(|| fastrand::u64(..), |seed| seed.parse().unwrap());
-    println!("DOLERITE_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
 }

@@ -5,7 +5,7 @@ use postgres::SimpleQueryMessage;
 use rusqlite::Connection;
 use rusqlite::types::Value;
 
-use crate::common::{Server, rows, seeded};
+use crate::common::{Server, failure, rows, seeded};
 
 const SCHEMA: &str = r#"
     CREATE TABLE version(current_user INT, now REAL, version TEXT, "a::int", "$1" BLOB);
@@ -120,7 +120,17 @@ fn shows(text: Option<&str>, value: &Value) -> bool {
 
 #[test]
 fn random_queries_give_the_same_names_and_values() {
-    let mut random = seeded();
+    compare(seeded());
+}
+
+#[test]
+fn a_query_that_overflows_gives_the_same_error() {
+    assert!(compare(Rng::with_seed(13_585_789_466_767_543_377)) > 0);
+}
+
+/// Returns how many of the queries failed on both sides.
+fn compare(mut random: Rng) -> usize {
+    let mut failures = 0;
     let server = Server::start();
     let mut client = server.connect();
     let local = Connection::open_in_memory().unwrap();
@@ -130,13 +140,21 @@ fn random_queries_give_the_same_names_and_values() {
         let sql = fill(QUERIES[random.usize(..QUERIES.len())], 3, &mut random);
         let mut statement = local.prepare(&sql).unwrap();
         let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
-        let expected: Vec<Vec<Value>> = statement
+        let expected: rusqlite::Result<Vec<Vec<Value>>> = statement
             .query_map([], |row| {
                 (0..names.len()).map(|index| row.get(index)).collect()
             })
             .unwrap()
-            .map(Result::unwrap)
             .collect();
+        // `abs` and `sum` can overflow, and then the server must fail in the same way.
+        let expected = match expected {
+            Ok(expected) => expected,
+            Err(error) => {
+                assert_eq!(failure(&mut client, &sql).1, error.to_string(), "{sql}");
+                failures += 1;
+                continue;
+            }
+        };
 
         let messages = client
             .simple_query(&sql)
@@ -160,4 +178,5 @@ fn random_queries_give_the_same_names_and_values() {
             }
         }
     }
+    failures
 }

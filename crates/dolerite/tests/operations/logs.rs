@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::accounts::{ADMIN_PASSWORD, admin, curl, refusal};
+use crate::accounts::{ADMIN_PASSWORD, Login, admin, get, refusal};
 use crate::common::metrics::Metrics;
 use crate::common::{Server, failure, rows};
 use crate::redis::Redis;
@@ -142,10 +142,10 @@ fn failed_logins_are_all_counted_and_the_first_few_logged() {
     let mut redis = Redis::new(&server);
     // Neither of these tries to log in.
     redis.fails("GET a", "NOAUTH", "");
-    curl(&[&url]).unwrap();
+    get(&url, Login::Nobody);
 
     refusal(&server, "admin", "guess", "app");
-    curl(&["--user", "mistyped-guess:guess", &url]).unwrap();
+    get(&url, Login::Basic("mistyped-guess:guess"));
     redis.fails("AUTH guess", "WRONGPASS", "");
     bedrock::Client::new(&server).call("Status", &[("Authorization", "Bearer guess")]);
     let who = |event: &Value| json!([event["protocol"], event["user"]]);
@@ -160,14 +160,14 @@ fn failed_logins_are_all_counted_and_the_first_few_logged() {
     );
 
     for _ in 0..60 {
-        curl(&["--oauth2-bearer", "guess", &url]).unwrap();
+        get(&url, Login::Token("guess"));
     }
     let lines = events(&log, "login failed").len();
     assert!(
         (10..64).contains(&lines) && !text(&log).contains("guess"),
         "{lines}"
     );
-    let reply = curl(&["--user", &format!("admin:{ADMIN_PASSWORD}"), &url]).unwrap();
+    let reply = get(&url, Login::Basic(&format!("admin:{ADMIN_PASSWORD}")));
     let metrics = Metrics::parse(reply.trim_end_matches(" 200"));
     assert_eq!(metrics.sum("failed_logins_total"), 64.0);
 }

@@ -1,5 +1,4 @@
-//! What an operator sees and does: metrics, logs, sessions, the command line and upgrades. These need `psql`,
-//! `curl` and `tar`.
+//! What an operator sees and does: metrics, logs, sessions, the command line and upgrades.
 
 #[allow(dead_code, reason = "most of it is for the accounts' own tests")]
 #[path = "../accounts/clients.rs"]

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::accounts::{curl, guarded, member, with_full_disk};
+use crate::accounts::{Login, get, guarded, member, with_full_disk};
 use crate::common::cluster::{Cluster, eventually, name};
 use crate::common::{Server, failure, rows};
 use crate::redis::Redis;
@@ -144,8 +144,8 @@ fn any_user_may_read_them_and_nobody_else() {
     let (server, _admin) = guarded(&[]);
     member(&server, "ann", "READ");
     let url = format!("http://{}/metrics", server.http);
-    assert!(curl(&[&url]).unwrap().ends_with(" 401"));
-    let reply = curl(&["--user", "ann:pw", &url]).unwrap();
+    assert!(get(&url, Login::Nobody).ends_with(" 401"));
+    let reply = get(&url, Login::Basic("ann:pw"));
     assert!(reply.ends_with(" 200") && reply.contains("# TYPE dolerite_commits_total counter"));
 }
 

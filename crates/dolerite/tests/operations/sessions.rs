@@ -1,11 +1,10 @@
 //! `SHOW SESSIONS` and `KILL SESSION`.
 
-use std::process::{Command, Stdio};
 use std::thread;
 
 use postgres::Client;
 
-use crate::accounts::{assert_fails, guarded, member, printed};
+use crate::accounts::{assert_fails, guarded, member};
 use crate::common::cluster::{Cluster, eventually};
 use crate::common::{Server, rows, try_rows};
 use crate::redis::Redis;
@@ -48,17 +47,12 @@ fn kill(client: &mut Client, part: &str) {
 #[test]
 fn a_long_statement_is_shown_and_ended_even_on_the_only_loop() {
     let server = Server::with(&["--threads", "1"]);
-    let victim = Command::new("psql")
-        .args(["--no-psqlrc", "--command", ENDLESS, &server.url("app")])
-        .stderr(Stdio::piped())
-        .spawn();
+    let mut victim = server.connect();
+    let victim = thread::spawn(move || try_rows(&mut victim, ENDLESS));
     let shown = format!("tester|postgres|active|{}", ENDLESS.replace('1', "?"));
     kill(&mut server.connect(), &shown);
-    let told = printed(victim.unwrap().wait_with_output().unwrap()).unwrap_err();
-    assert!(
-        told.contains("FATAL:  this session was ended by KILL SESSION"),
-        "{told}"
-    );
+    // This driver can drop a FATAL error, so tests/clients/logins checks its words with psql.
+    assert!(victim.join().unwrap().is_err());
 }
 
 #[test]

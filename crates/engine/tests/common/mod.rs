@@ -3,7 +3,6 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,19 +12,6 @@ use dolerite_engine::{Engine, Limits, Result, Scope, Session, Statement, Value, 
 use dolerite_store::disk::{Disk, OsDisk};
 use dolerite_store::{Export, Options, Shard};
 use rusqlite::types::ValueRef;
-
-/// `DOLERITE_SEED` alone, or else `quick` seeds, or `DOLERITE_SEEDS` of them, from a random start.
-pub fn seeds(quick: u64) -> impl Iterator<Item = u64> {
-    let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
-    let seeds: Range<u64> = match number("DOLERITE_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => {
-            let first = fastrand::u32(..).into();
-            first..first + number("DOLERITE_SEEDS").unwrap_or(quick)
-        }
-    };
-    seeds.inspect(|seed| println!("DOLERITE_SEED={seed}"))
-}
 
 #[derive(Clone, PartialEq)]
 pub enum Cell {

@@ -26,7 +26,7 @@ const ANY_READ: &str = "SELECT 1 FROM sqlite_schema LIMIT 1";
 
 #[test]
 fn the_engine_agrees_with_stock_sqlite() {
-    for seed in common::seeds(8) {
+    for seed in dolerite_seeds::seeds(8) {
         let mut run = Run::new(seed);
         (0..EPISODES).for_each(|_| run.episode());
         run.restart(true);

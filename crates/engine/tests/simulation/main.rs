@@ -27,7 +27,7 @@ const EVENTS: usize = 100;
 #[test]
 fn no_fault_loses_an_acknowledged_transaction() {
     let mut power_cuts = 0;
-    for seed in common::seeds(6) {
+    for seed in dolerite_seeds::seeds(6) {
         power_cuts += simulate(seed, |_| false).unwrap_or_else(|error| panic!("{error}"));
     }
     println!("recovered from {power_cuts} power cuts");

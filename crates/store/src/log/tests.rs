@@ -1,14 +1,20 @@
+use std::cell::RefCell;
 use std::fs;
 use std::os::unix::fs::FileExt;
 
 use super::*;
 use crate::disk::OsDisk;
 
+thread_local! {
+    /// Each opening of a log gets another seed, as it does in a server.
+    static RANDOM: RefCell<fastrand::Rng> = RefCell::new(dolerite_seeds::seeded());
+}
+
 fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
     let options = LogOptions {
         segment_size: 5 * BLOCK,
         spare_segments: 2,
-        seed: fastrand::u64(..),
+        seed: RANDOM.with_borrow_mut(|random| random.u64(..)),
     };
     Log::open(Arc::new(OsDisk), folder, options, needed, None)
 }

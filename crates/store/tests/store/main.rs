@@ -6,6 +6,7 @@ mod threads;
 
 use std::sync::Arc;
 
+use dolerite_seeds::seeded;
 use dolerite_simdisk::{Image, SimDisk};
 use dolerite_store::{Database, Draft, Options, Receipt, Result, Shard};
 
@@ -59,11 +60,4 @@ fn fillings(database: &Arc<Database>) -> Vec<u8> {
         page[0]
     };
     (1..=reader.page_count()).map(filling).collect()
-}
-
-fn seeded() -> fastrand::Rng {
-    let seed = std::env::var("DOLERITE_SEED");
-    let seed = seed.map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
-    println!("DOLERITE_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
 }

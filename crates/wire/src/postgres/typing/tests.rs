@@ -250,10 +250,7 @@ fn mutant(random: &mut fastrand::Rng) -> String {
 
 #[test]
 fn mutants_cause_no_panic_and_no_type_that_a_value_contradicts() {
-    let seed = std::env::var("DOLERITE_SEED")
-        .map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
-    println!("DOLERITE_SEED={seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = dolerite_seeds::seeded();
     let mut connection = database();
     let mut values_checked = 0;
     for _ in 0..100_000 {
