@@ -14,7 +14,7 @@ use super::reply::{self, Reply};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-pub(super) async fn answer(node: &Node) -> Reply {
+pub(super) async fn answer(node: &Node, _identity: &dolerite_node::Identity) -> Reply {
     let figures = node.figures().await;
     let mut page = Page::default();
     page.add_node(node, &figures);

@@ -48,7 +48,7 @@ pub(super) fn health(outcome: Result<(), String>) -> Reply {
     reply
 }
 
-pub(super) async fn status(node: &Node) -> Reply {
+pub(super) async fn status(node: &Node, _identity: &Identity) -> Reply {
     let (counters, cluster) = (node.statistics(), node.cluster_status().await);
     let with_backup = |shard: &ShardStatus| {
         let mut fields = json!(shard);

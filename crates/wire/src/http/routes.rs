@@ -101,8 +101,8 @@ impl Connection {
         let proof = head.headers.get(hyper::header::AUTHORIZATION);
         let identity = crate::login::identify(node, origin, proof.map(|it| it.as_bytes())).await?;
         let reply = match route {
-            Route::Status => operations::status(node).await,
-            Route::Metrics => metrics::answer(node).await,
+            Route::Status => operations::status(node, &identity).await,
+            Route::Metrics => metrics::answer(node, &identity).await,
             Route::WhoAmI => reply::whole(JSON, json!(node.profile(&identity).await?).to_string()),
             Route::Verify => operations::verify(node, &identity).await?,
             Route::Cluster => {
