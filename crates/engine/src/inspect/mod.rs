@@ -1,4 +1,6 @@
-//! Checks a SQLite file from outside before it becomes a database.
+//! Checks a SQLite file from outside before it becomes a database, and later for `verify`.
+
+mod integrity;
 
 use std::path::Path;
 
@@ -7,8 +9,8 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::header::{self, CHANGE_COUNTER, FORMAT_VERSIONS, MAGIC, PAGE_COUNT, VALID_FOR};
-use crate::sql::quote_text;
-use crate::{Error, ErrorKind, Result, Value, Values};
+use crate::{Error, ErrorKind, Result, Session, Value, Values};
+pub use integrity::Findings;
 
 /// CHECK constraints are left out: rows may break them in a sound file, and they are arbitrary code.
 const SET_UP: &str = "PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -32768";
@@ -51,7 +53,7 @@ pub fn adopt(staged: &StagedFile) -> Result<u32> {
     file.resize(full_size)?;
     match first_problem(staged.path()) {
         Ok(None) => Ok(page_size),
-        Ok(Some(problem)) => Err(damaged(problem.lines().last().unwrap_or_default())),
+        Ok(Some(problem)) => Err(damaged(problem)),
         Err(error) => Err(match error.sqlite_error_code() {
             Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen | ErrorCode::DiskFull) => {
                 Error::new(ErrorKind::Io, format!("cannot check the file: {error}"))
@@ -113,33 +115,18 @@ pub fn query(path: &Path, sql: &str) -> Result<Vec<Values>> {
 }
 
 /// What SQLite's own check finds in the file.
-pub fn first_problem(path: &Path) -> rusqlite::Result<Option<String>> {
-    let connection = open(path)?;
+pub fn check_file(path: &Path) -> rusqlite::Result<Findings> {
+    let mut connection = open(path)?;
     connection.execute_batch(SET_UP)?;
-    let mut tables = connection.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'")?;
-    let tables = tables.query_map([], |row| row.get(0))?;
-    let tables: Vec<String> = tables.collect::<rusqlite::Result<_>>()?;
-    let check = |scope: &str| {
-        let sql = format!("PRAGMA integrity_check({scope})");
-        let verdict: String = connection.query_row(&sql, [], |row| row.get(0))?;
-        Ok(Some(verdict).filter(|verdict| verdict != "ok"))
-    };
-    match check("1") {
-        Err(error) if needs_extension(&error) => {}
-        verdict => return verdict,
-    }
-    for table in tables {
-        match check(&quote_text(&table)) {
-            Ok(None) => {}
-            Err(error) if needs_extension(&error) => {}
-            verdict => return verdict,
-        }
-    }
-    Ok(None)
+    futures_lite::future::block_on(integrity::check(&mut connection))
 }
 
-/// The schema names a collation, function or tokenizer that only the file's own application has.
-fn needs_extension(error: &rusqlite::Error) -> bool {
-    let message = error.to_string();
-    message.contains("no such ") || message.contains("unknown ")
+/// What SQLite's own check finds in the session's database.
+pub async fn check_database(session: &mut Session) -> Result<Findings> {
+    integrity::check(session).await
+}
+
+/// The first problem that [`check_file`] finds.
+pub fn first_problem(path: &Path) -> rusqlite::Result<Option<String>> {
+    Ok(check_file(path)?.problems.into_iter().next())
 }
