@@ -4,16 +4,16 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::header::AUTHORIZATION;
-use ureq::http::{Response, StatusCode, Uri};
+use ureq::http::{HeaderValue, Response, StatusCode, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, RequestBuilder};
 
-use crate::exit::Failure;
+use crate::exit::{Failure, mistake};
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:8433";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -59,7 +59,7 @@ impl RemoteArguments {
     pub fn to_remote(&self) -> Result<Remote> {
         #[expect(deprecated, reason = "the server uses ring too")]
         let provider = rustls::crypto::ring::default_provider().into();
-        let tls = TlsConfig::builder().root_certs(self.roots()?);
+        let tls = TlsConfig::builder().root_certs(self.roots().map_err(mistake)?);
         let tls = tls.unversioned_rustls_crypto_provider(provider);
         let config = Agent::config_builder()
             .http_status_as_error(false)
@@ -72,6 +72,11 @@ impl RemoteArguments {
             format!("Basic {credentials}")
         };
         let bearer = (self.token.as_ref()).map(|token| format!("Bearer {}", token.trim()));
+        if (bearer.as_ref()).is_some_and(|bearer| HeaderValue::from_str(bearer).is_err()) {
+            return Err(mistake(anyhow!(
+                "--token has a line break or a control character in it"
+            )));
+        }
         Ok(Remote {
             agent: config.build().into(),
             server: self
@@ -86,7 +91,12 @@ impl RemoteArguments {
         let Some(path) = &self.ca_file else {
             return Ok(RootCerts::WebPki);
         };
-        let unreadable = || format!("cannot read the certificates in {}", path.display());
+        let unreadable = || {
+            format!(
+                "cannot read the certificates in {} (--ca-file)",
+                path.display()
+            )
+        };
         let mut certificates = Vec::new();
         for item in parse_pem(&fs::read(path).with_context(unreadable)?) {
             if let PemItem::Certificate(certificate) = item.with_context(unreadable)? {

@@ -3,11 +3,18 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 use dolerite_node::Node;
-use dolerite_wire::tls::{Plaintext, Protocol, Tls};
+use dolerite_wire::tls::{Certificate, Plaintext, Protocol, Tls};
+
+use crate::exit::mistake;
+use crate::serve::preflight::{Listener, is_exposed};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct SecurityArguments {
@@ -23,7 +30,7 @@ pub struct SecurityArguments {
     /// Listen beyond loopback although there are no users, so that anyone who connects is let in.
     #[arg(long, env = "DOLERITE_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
-    /// A PEM file with the server's certificate and then its chain. Turns TLS on for every listener.
+    /// A PEM file with the server's certificate and then its chain. Turns TLS on for every listener. SIGHUP reloads it.
     #[arg(
         long,
         env = "DOLERITE_TLS_CERT",
@@ -56,41 +63,106 @@ enum Origin {
     Anywhere,
 }
 
+/// The checked flags, with the certificate that they name.
+pub struct Security<'a> {
+    arguments: &'a SecurityArguments,
+    certificate: Option<Arc<Certificate>>,
+    /// A listener's address that others can reach.
+    exposed: Option<SocketAddr>,
+}
+
 impl SecurityArguments {
-    pub fn tls(&self, protocol: Protocol) -> Result<Tls> {
-        let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) else {
-            return Ok(Tls::default());
+    /// Finds every mistake that can be told without opening the data folder.
+    pub fn load(&self, listeners: &[Listener], is_new_folder: bool) -> Result<Security<'_>> {
+        if let Some(password) = &self.admin_password {
+            let checked = Node::check_admin_password(password);
+            checked.context("bad --admin-password").map_err(mistake)?;
+        }
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let certificate = (files.map(|(chain, key)| Certificate::load(chain, key)))
+            .transpose()
+            .context("bad --tls-cert or --tls-key")
+            .map_err(mistake)?;
+        let security = Security {
+            arguments: self,
+            certificate,
+            exposed: listeners.iter().map(|one| one.1).find(is_exposed),
         };
-        let plaintext = match self.plaintext {
+        if is_new_folder && self.admin_password.is_none() {
+            security.check_without_users()?;
+        }
+        Ok(security)
+    }
+}
+
+impl Security<'_> {
+    pub fn tls(&self, protocol: Protocol) -> Tls {
+        let plaintext = match self.arguments.plaintext {
             Some(Origin::Nowhere) => Plaintext::Nowhere,
             Some(Origin::Loopback) | None => Plaintext::Loopback,
             Some(Origin::Anywhere) => Plaintext::Anywhere,
         };
-        Tls::load(certificate, key, plaintext, protocol).context("bad --tls-cert or --tls-key")
+        let tls = |certificate| Tls::new(certificate, plaintext, protocol);
+        self.certificate.clone().map(tls).unwrap_or_default()
     }
 
-    /// Sets the password, and fails if listening on `addresses` would leave `node` open to others.
-    pub fn protect(
-        &self,
-        node: &Arc<Node>,
-        addresses: impl IntoIterator<Item = SocketAddr>,
-    ) -> Result<()> {
-        if let Some(password) = &self.admin_password {
+    pub fn peer_tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        self.certificate.as_ref().map(Certificate::config)
+    }
+
+    /// Sets the password, and fails if the listeners would leave `node` open to others.
+    pub fn protect(&self, node: &Arc<Node>) -> Result<()> {
+        if let Some(password) = &self.arguments.admin_password {
             (node.set_admin_password(password)).context("cannot set --admin-password")?;
         }
-        let is_exposed = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
-        let Some(exposed) = addresses.into_iter().find(is_exposed) else {
-            return Ok(());
-        };
-        if !node.requires_login() && !self.insecure {
-            bail!(
-                "anyone who can reach {exposed} would be let in; set --admin-password, or pass \
-                 --insecure if that is intended"
-            );
+        if !node.requires_login() {
+            self.check_without_users()?;
         }
-        if self.tls_cert.is_none() {
+        if let (Some(exposed), None) = (self.exposed, &self.certificate) {
             tracing::warn!("traffic to {exposed} is not encrypted; see --tls-cert and --tls-key");
         }
         Ok(())
     }
+
+    fn check_without_users(&self) -> Result<()> {
+        match self.exposed {
+            Some(exposed) if !self.arguments.insecure => Err(mistake(anyhow!(
+                "anyone who can reach {exposed} would be let in; set --admin-password, or pass \
+                 --insecure if that is intended"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells of the certificate's expiry now, and again for as long as the process runs.
+    pub fn watch_certificate(&self, node: &Node) -> Result<()> {
+        let Some(certificate) = self.certificate.clone() else {
+            return Ok(());
+        };
+        report_dates(&certificate, node);
+        let watch = move || {
+            loop {
+                thread::sleep(WARNING_INTERVAL);
+                certificate.warn_of_dates();
+            }
+        };
+        let started = thread::Builder::new()
+            .name("certificate".into())
+            .spawn(watch);
+        started.map(drop).context("cannot start a thread")
+    }
+
+    pub fn reload_certificate(&self, node: &Node) {
+        let Some(certificate) = &self.certificate else {
+            return tracing::info!("there is no certificate to reload (--tls-cert)");
+        };
+        match certificate.reload() {
+            Ok(()) => report_dates(certificate, node),
+            Err(error) => tracing::error!("the old certificate stays in use: {error}"),
+        }
+    }
+}
+
+fn report_dates(certificate: &Certificate, _node: &Node) {
+    certificate.warn_of_dates();
 }

@@ -1,26 +1,29 @@
 //! `dolerite serve`: starts a node and its listeners, and stops it on a signal.
 
-use std::io::ErrorKind;
+pub mod preflight;
+mod signals;
+
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use dolerite_node::{Config, FIRST_DATABASE, Frontend, Node, Socket};
+use anyhow::{Context, Result};
+use dolerite_node::{Config, ErrorKind, FIRST_DATABASE, Frontend, Node, Socket};
 use dolerite_wire::tls::{Protocol, Tls};
 use dolerite_wire::{bedrock, http, postgres, redis};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
 
 use crate::backup::BackupArguments;
 use crate::cluster::flags::ClusterArguments;
+use crate::exit::mistake;
 use crate::limits::LimitArguments;
 use crate::logging::LogArguments;
 use crate::output::print;
 use crate::process::{allow_many_descriptors, stop_on_panic};
-use crate::security::SecurityArguments;
+use crate::security::{Security, SecurityArguments};
+use preflight::{Listener, database_name};
+use signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +63,8 @@ pub struct Arguments {
     )]
     redis: Listen,
     /// The database that holds the cache's tables.
-    #[arg(long, env = "DOLERITE_CACHE_DATABASE", value_name = "NAME", default_value = FIRST_DATABASE)]
+    #[arg(long, env = "DOLERITE_CACHE_DATABASE", value_name = "NAME", value_parser = database_name,
+          default_value = FIRST_DATABASE)]
     cache_database: String,
     /// Where to listen for Bedrock's clients, or `off`.
     #[arg(
@@ -71,7 +75,8 @@ pub struct Arguments {
     )]
     bedrock: Listen,
     /// The database that holds the job queue, and on which Bedrock's `Query` runs.
-    #[arg(long, env = "DOLERITE_JOBS_DATABASE", value_name = "NAME", default_value = FIRST_DATABASE)]
+    #[arg(long, env = "DOLERITE_JOBS_DATABASE", value_name = "NAME", value_parser = database_name,
+          default_value = FIRST_DATABASE)]
     jobs_database: String,
     /// The number of event loops [default: the CPUs it may use]
     #[arg(long, env = "DOLERITE_THREADS", value_name = "N")]
@@ -107,56 +112,75 @@ impl FromStr for Listen {
     }
 }
 
+impl Arguments {
+    /// Creates nothing, so that a mistake leaves no half-made data folder behind.
+    fn check(&self) -> Result<(Config, Security<'_>)> {
+        let mut listeners = self.listeners();
+        let security = (self.security).load(&listeners, preflight::is_new(&self.data))?;
+        let cluster = self.cluster.to_config(security.peer_tls());
+        listeners.extend(cluster.as_ref().map(preflight::check_cluster).transpose()?);
+        preflight::check_folder(&self.data)?;
+        preflight::check_listeners(&listeners)?;
+        let threads = match (self.pin, self.threads) {
+            (true, threads) => dolerite_node::pin_loops(threads).map_err(mistake)?,
+            (false, Some(threads)) => threads,
+            (false, None) => std::thread::available_parallelism()
+                .context("cannot count the CPUs; pass --threads")?,
+        };
+        let config = Config {
+            cluster,
+            data: self.data.clone(),
+            threads,
+            cache_database: self.cache_database.clone(),
+            limits: self.limits.to_limits(),
+            jobs_database: self.jobs_database.clone(),
+            backup: self.backup.to_config()?,
+            slow_statement: self.logs.slow_statement.0,
+        };
+        Ok((config, security))
+    }
+
+    /// Those for clients that are not off.
+    fn listeners(&self) -> Vec<Listener> {
+        let all = [
+            ("pg", self.pg),
+            ("http", self.http),
+            ("redis", self.redis),
+            ("bedrock", self.bedrock),
+        ];
+        let open = |(flag, Listen(address))| Some((flag, address?));
+        all.into_iter().filter_map(open).collect()
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
     stop_on_panic();
     allow_many_descriptors()?;
-    // With SIGXFSZ caught, a limit on file sizes is an error like any full disk.
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])?;
-    let threads = arguments
-        .threads
-        .map_or_else(std::thread::available_parallelism, Ok);
-    let pinned = (arguments.pin).then(|| dolerite_node::pin_loops(arguments.threads));
-    let threads = pinned.transpose()?.map_or(threads, Ok);
-    let peer_tls = arguments.security.tls(Protocol::HTTP)?.config();
-    let node = Node::start(&Config {
-        cluster: arguments.cluster.to_config(peer_tls),
-        data: arguments.data.clone(),
-        threads: threads.context("cannot count the CPUs; pass --threads")?,
-        cache_database: arguments.cache_database.clone(),
-        limits: arguments.limits.to_limits(),
-        jobs_database: arguments.jobs_database.clone(),
-        backup: arguments.backup.to_config()?,
-        slow_statement: arguments.logs.slow_statement.0,
+    let mut signals = Signals::catch()?;
+    let (config, security) = arguments.check()?;
+    let node = Node::start(&config).map_err(|error| match error.kind() {
+        // The flags do not fit the folder, as when they name another node.
+        ErrorKind::Invalid => mistake(error),
+        _ => error.into(),
     })?;
 
-    let served = open_listeners(&node, arguments).map(|()| {
-        signals.forever().find(|&signal| signal != SIGXFSZ);
-    });
+    let served = open_listeners(&node, arguments, &security)
+        .map(|()| signals.wait_for_stop(|| security.reload_certificate(&node)));
     let stopped = node.stop();
     served?;
     stopped.context("the last checkpoint failed; nothing is lost, and the next start finishes it")
 }
 
-fn open_listeners(node: &Arc<Node>, arguments: &Arguments) -> Result<()> {
+fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) -> Result<()> {
+    security.protect(node)?;
+    security.watch_certificate(node)?;
     let Arguments {
-        pg,
-        http,
-        redis,
-        security,
-        ..
+        pg, http, redis, ..
     } = arguments;
-    let (pg_tls, http_tls) = (
-        security.tls(Protocol::POSTGRES)?,
-        security.tls(Protocol::HTTP)?,
-    );
-    let redis_tls = security.tls(Protocol::REDIS)?;
-    let bedrock_tls = security.tls(Protocol::BEDROCK)?;
-    security.protect(
-        node,
-        [pg, http, redis, &arguments.bedrock]
-            .into_iter()
-            .flat_map(|one| one.0),
-    )?;
+    let pg_tls = security.tls(Protocol::POSTGRES);
+    let http_tls = security.tls(Protocol::HTTP);
+    let redis_tls = security.tls(Protocol::REDIS);
+    let bedrock_tls = security.tls(Protocol::BEDROCK);
     let user = if node.requires_login() { "admin@" } else { "" };
     let scheme = if http_tls.is_on() { "https" } else { "http" };
 
@@ -214,16 +238,8 @@ fn listen<F: Future<Output = ()> + Send + 'static>(
         other => other.name(),
     };
     let bind = |address| {
-        node.listen(frontend, address, serve).map_err(|error| {
-            let first = match error.kind() {
-                ErrorKind::AddrInUse => "stop the program that has the port, ",
-                _ => "",
-            };
-            anyhow!(
-                "cannot listen on {address}: {error}; {first}choose another address with --{flag}, \
-                 or pass --{flag} off"
-            )
-        })
+        let bound = node.listen(frontend, address, serve);
+        bound.map_err(|error| preflight::cannot_listen((flag, address), &error))
     };
     address.map(bind).transpose()
 }

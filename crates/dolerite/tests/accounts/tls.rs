@@ -4,10 +4,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use postgres::Client;
 use postgres::config::{ChannelBinding, SslMode, SslNegotiation};
-use rcgen::{CertificateParams, KeyPair, SignatureAlgorithm};
+use rcgen::{CertificateParams, KeyPair};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
@@ -20,22 +21,25 @@ use crate::logins::{open_scram, scram_opening, send};
 const SSL_REQUEST: [u8; 4] = 80_877_103_u32.to_be_bytes();
 
 /// A self-signed certificate for `localhost`.
-struct Papers {
-    folder: TempDir,
+pub struct Papers {
+    pub folder: TempDir,
     der: CertificateDer<'static>,
-    certificate: String,
-    key: String,
+    pub certificate: String,
+    pub key: String,
 }
 
 impl Papers {
-    fn new() -> Self {
-        Self::signed_with(&rcgen::PKCS_ECDSA_P256_SHA256)
+    pub fn new() -> Self {
+        let (now, year) = (SystemTime::now(), Duration::from_secs(365 * 24 * 3600));
+        // From 2050 on, dates have another form.
+        Self::valid(now - year, now + year * 100)
     }
 
-    fn signed_with(algorithm: &'static SignatureAlgorithm) -> Self {
+    pub fn valid(from: SystemTime, until: SystemTime) -> Self {
         let folder = crate::common::scratch();
-        let pair = KeyPair::generate_for(algorithm).unwrap();
-        let parameters = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        let pair = KeyPair::generate().unwrap();
+        let mut parameters = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        (parameters.not_before, parameters.not_after) = (from.into(), until.into());
         let signed = parameters.self_signed(&pair).unwrap();
         Self {
             der: signed.der().clone(),
@@ -45,12 +49,12 @@ impl Papers {
         }
     }
 
-    fn serve(&self, flags: &[&str]) -> Server {
+    pub fn serve(&self, flags: &[&str]) -> Server {
         let tls = ["--tls-cert", &self.certificate, "--tls-key", &self.key];
         Server::with(&[&tls, flags, &["--admin-password", ADMIN_PASSWORD]].concat())
     }
 
-    fn client(&self, protocol: &str) -> ClientConfig {
+    pub fn client(&self, protocol: &str) -> ClientConfig {
         let mut roots = RootCertStore::empty();
         roots.add(self.der.clone()).unwrap();
         #[expect(deprecated, reason = "the one provider that is built in will do")]
@@ -71,7 +75,7 @@ impl Papers {
         (config.ssl_mode(mode)).connect(MakeRustlsConnect::new(self.client("postgresql")))
     }
 
-    fn https_health(&self, server: &Server) -> String {
+    pub fn https_health(&self, server: &Server) -> String {
         let mut stream = self.encrypt(TcpStream::connect(server.http).unwrap(), "http/1.1");
         let request = b"GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
         stream.write_all(request).unwrap();
@@ -242,6 +246,7 @@ fn bedrocks_port_takes_tls_and_can_refuse_plaintext() {
     };
     let socket = || TcpStream::connect(server.bedrock).unwrap();
     assert!(ping(&mut papers.encrypt(socket(), "bedrock")).starts_with("200 OK"));
+    assert!(ping(&mut papers.encrypt(socket(), "http/1.1")).starts_with("200 OK"));
     assert!(ping(&mut socket()).contains("--plaintext"));
 }
 

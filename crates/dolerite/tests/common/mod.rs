@@ -134,7 +134,11 @@ impl Server {
 
     /// SIGTERM.
     pub fn stop(&mut self) -> ExitStatus {
-        kill_process(self.pid(), Signal::TERM).unwrap();
+        self.stop_by(Signal::TERM)
+    }
+
+    pub fn stop_by(&mut self, signal: Signal) -> ExitStatus {
+        kill_process(self.pid(), signal).unwrap();
         self.child.wait().unwrap()
     }
 

@@ -1,4 +1,4 @@
-//! `--config`, help, completions and exit statuses.
+//! `--config`, help, completions, signals and exit statuses.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -7,8 +7,10 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use rustix::process::{Signal, kill_process};
+
 use crate::accounts::{guarded, member, printed};
-use crate::common::cluster::new_peer_address;
+use crate::common::cluster::{Cluster, eventually, new_peer_address};
 use crate::common::{BINARY, Server, rows, scratch, serve_command};
 
 fn output_of(arguments: &[&str]) -> String {
@@ -194,6 +196,12 @@ fn each_kind_of_failure_has_its_status_and_says_what_to_do() {
         2,
         "--no-such-flag",
     );
+    assert_exits(
+        &mut dolerite(&["status", "--ca-file=/no/such.pem"]),
+        2,
+        "--ca-file",
+    );
+    assert_exits(&mut dolerite(&["status", "--token=a\nb"]), 2, "--token");
     assert_exits(&mut dolerite(&["status"]), 4, "DOLERITE_PASSWORD");
     assert_exits(
         &mut dolerite(&["verify", "--user=ann", "--password=pw"]),
@@ -219,13 +227,105 @@ fn each_kind_of_failure_has_its_status_and_says_what_to_do() {
         1,
         "whose port is free",
     );
-    let mut under_a_file = serve_command(&folder.path().join("dolerite.toml/data"));
-    assert_exits(&mut under_a_file, 1, "or choose another with --data");
 
     assert_eq!(server.stop().code(), Some(0));
     let copy = folder.path().join("copy.db");
     assert_exits(&mut dolerite(&["status"]), 3, "is it running?");
     assert_exits(dolerite(&["export", "app"]).arg(copy), 3, "no reply");
+}
+
+#[test]
+fn a_mistake_in_the_configuration_has_status_2_and_creates_nothing() {
+    let folder = scratch();
+    let (data, file) = (folder.path().join("data"), folder.path().join("file"));
+    fs::write(&file, "").unwrap();
+    let under_a_file = format!("--data={}/data", file.display());
+    let a_file = format!("--data={}", file.display());
+    // With the port taken, not even a server that lacks the check listens beyond loopback.
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let [open_pg, open_peer] = ["pg", "peer"].map(|flag| format!("--{flag}=0.0.0.0:{port}"));
+    let twice = new_peer_address();
+    let [pg, http, peer] = ["pg", "http", "peer"].map(|flag| format!("--{flag}={twice}"));
+    for (flags, words) in [
+        (
+            &["--tls-cert=/no/such.pem", "--tls-key=/no/such.key"][..],
+            "cannot read /no/such.pem",
+        ),
+        (
+            &["--admin-password="],
+            "--admin-password: a password cannot be empty",
+        ),
+        (&["--admin-password=SCRAM-SHA-256$x"], "must be a verifier"),
+        (&[&open_pg], "set --admin-password"),
+        (&[&open_peer], "set --cluster-secret"),
+        (
+            &["--peer=127.0.0.1:0", "--node=two words"],
+            "is not a node name",
+        ),
+        // RFC 5737 keeps this address for examples, so no machine can listen on it.
+        (
+            &["--http=203.0.113.254:0", "--insecure"],
+            "another address with --http",
+        ),
+        (
+            &["--peer=203.0.113.254:0", "--cluster-secret=s"],
+            "an address of this machine",
+        ),
+        (&[&pg, &http], "--pg and --http both have port"),
+        (&[&pg, &peer], "--pg and --peer both have port"),
+        (&["--cache-database=a/b"], "--cache-database"),
+        (&["--jobs-database=_system"], "reserved"),
+        (&["--pin", "--threads=60000"], "lower --threads"),
+        (&[&under_a_file], "choose another with --data"),
+        (&[&a_file], "choose another with --data"),
+    ] {
+        let mut command = Command::new(BINARY);
+        command.arg("serve").args(flags).env("DOLERITE_DATA", &data);
+        command
+            .envs(["PG", "HTTP", "REDIS", "BEDROCK"].map(|one| (format!("DOLERITE_{one}"), "off")));
+        assert_exits(&mut command, 2, words);
+        assert!(!data.exists(), "{flags:?}");
+    }
+}
+
+#[test]
+fn flags_that_do_not_fit_the_data_folder_have_status_2() {
+    let mut cluster = Cluster::with(1, &[]);
+    let (node, peer) = (
+        &mut cluster.nodes[0],
+        format!("--peer={}", cluster.peers[0]),
+    );
+    assert!(node.stop().success());
+    assert_exits(&mut serve_command(&node.data()), 2, "pass --peer");
+    let mut renamed = serve_command(&node.data());
+    assert_exits(renamed.args([&peer, "--node=other"]), 2, "(--node)");
+}
+
+#[test]
+fn a_signal_is_harmless_or_stops_the_server_cleanly() {
+    for stopping in [Signal::INT, Signal::QUIT, Signal::XCPU] {
+        let mut server = Server::start();
+        let log = server.divert_log();
+        server.restart();
+        let mut client = server.connect();
+        for (signal, words) in [
+            (Signal::HUP, "no certificate to reload"),
+            (Signal::USR1, "ignoring SIGUSR1"),
+            (Signal::USR2, "ignoring SIGUSR2"),
+            (Signal::ALARM, "ignoring SIGALRM"),
+        ] {
+            kill_process(server.pid(), signal).unwrap();
+            eventually(words, || {
+                fs::read_to_string(&log)
+                    .unwrap()
+                    .contains(words)
+                    .then_some(())
+            });
+            assert_eq!(rows(&mut client, "SELECT 1"), ["1"]);
+        }
+        assert_eq!(server.stop_by(stopping).code(), Some(0));
+    }
 }
 
 #[test]

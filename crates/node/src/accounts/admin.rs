@@ -23,6 +23,11 @@ fn admin(directory: &Directory) -> Option<&Account> {
 }
 
 impl Node {
+    /// Whether [`Node::set_admin_password`] would take it.
+    pub fn check_admin_password(password: &str) -> Result<()> {
+        Verifier::new(password).map(drop)
+    }
+
     /// Makes `admin` a superuser with this password, which turns authentication on. A single node blocks
     /// until it is done. In a cluster it is done in the background, and meanwhile nobody is let in unasked.
     pub fn set_admin_password(self: &Arc<Self>, password: &str) -> Result<()> {

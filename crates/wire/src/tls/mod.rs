@@ -1,20 +1,22 @@
 //! TLS for every listener. One port takes both kinds of client, told apart by their first byte.
 
+mod certificate;
+mod files;
+mod x509;
+
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
-use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use dolerite_node::{Error, ErrorKind, Result, Socket};
-use ring::digest;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, alg_id};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+
+pub use certificate::Certificate;
+use certificate::Loaded;
 
 /// Starts a TLS handshake, and no request of any protocol here.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -27,15 +29,16 @@ pub enum Plaintext {
     Anywhere,
 }
 
-/// Its name in ALPN, which keeps a client of one protocol from being steered to another's port.
+/// Its names in ALPN, which keep a client of one protocol from being steered to another's port.
 #[derive(Clone, Copy)]
-pub struct Protocol(&'static [u8]);
+pub struct Protocol(&'static [&'static str]);
 
 impl Protocol {
-    pub const BEDROCK: Self = Self(b"bedrock");
-    pub const HTTP: Self = Self(b"http/1.1");
-    pub const POSTGRES: Self = Self(b"postgresql");
-    pub const REDIS: Self = Self(b"redis");
+    /// Load balancers ask this port for its health over HTTP.
+    pub const BEDROCK: Self = Self(&["bedrock", "http/1.1", "http/1.0"]);
+    pub const HTTP: Self = Self(&["http/1.1", "http/1.0"]);
+    pub const POSTGRES: Self = Self(&["postgresql"]);
+    pub const REDIS: Self = Self(&["redis"]);
 }
 
 /// How one listener encrypts. It is cheap to clone, and the default is not to.
@@ -43,60 +46,18 @@ impl Protocol {
 pub struct Tls(Option<Arc<Setup>>);
 
 struct Setup {
-    acceptor: TlsAcceptor,
+    certificate: Arc<Certificate>,
     plaintext: Plaintext,
-    binding: Option<digest::Digest>,
+    protocol: Protocol,
 }
 
 impl Tls {
-    /// Reads two PEM files: a certificate followed by its chain, and its private key.
-    pub fn load(
-        certificate: &Path,
-        key: &Path,
-        plaintext: Plaintext,
-        protocol: Protocol,
-    ) -> Result<Self> {
-        let chain = read_pem(certificate, "certificate", |text| {
-            let chain: Vec<_> = CertificateDer::pem_slice_iter(text)
-                .map(|one| one.ok())
-                .collect::<Option<_>>()?;
-            (!chain.is_empty()).then_some(chain)
-        })?;
-        let private_key = read_pem(key, "unencrypted private key", |text| {
-            PrivateKeyDer::from_pem_slice(text).ok()
-        })?;
-        let binding = binding_of(&chain[0]);
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but needs no large C build"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| {
-                (builder.with_no_client_auth()).with_single_cert(chain, private_key)
-            });
-        let mut config = config.map_err(|error| {
-            let (certificate, key) = (certificate.display(), key.display());
-            let message = match error {
-                rustls::Error::InconsistentKeys(_) => {
-                    format!("{key} is not the key of the first certificate in {certificate}")
-                }
-                error => format!("cannot use {certificate} with {key}: {error}"),
-            };
-            Error::new(ErrorKind::Invalid, message)
-        })?;
-        config.alpn_protocols = vec![protocol.0.to_vec()];
-        Ok(Self(Some(Arc::new(Setup {
-            acceptor: Arc::new(config).into(),
+    pub fn new(certificate: Arc<Certificate>, plaintext: Plaintext, protocol: Protocol) -> Self {
+        Self(Some(Arc::new(Setup {
+            certificate,
             plaintext,
-            binding,
-        }))))
-    }
-
-    /// For a listener that is not one of this crate's.
-    pub fn config(&self) -> Option<Arc<ServerConfig>> {
-        (self.0.as_ref()).map(|setup| setup.acceptor.config().clone())
+            protocol,
+        })))
     }
 
     pub fn is_on(&self) -> bool {
@@ -120,42 +81,6 @@ impl Tls {
     }
 }
 
-/// The parser's own errors are left out, because they quote the file, which may hold the key.
-fn read_pem<T>(path: &Path, what: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
-    let (invalid, name) = (
-        |message| Error::new(ErrorKind::Invalid, message),
-        path.display(),
-    );
-    let bytes =
-        std::fs::read(path).map_err(|cause| invalid(format!("cannot read {name}: {cause}")))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    parse(text).ok_or_else(|| invalid(format!("{name} holds no well-formed {what} in PEM form")))
-}
-
-/// RFC 5929's `tls-server-end-point`: the certificate, hashed as its own signature was.
-fn binding_of(certificate: &[u8]) -> Option<digest::Digest> {
-    let hashes = [
-        (alg_id::ECDSA_SHA256, &digest::SHA256),
-        (alg_id::ECDSA_SHA384, &digest::SHA384),
-        (alg_id::ECDSA_SHA512, &digest::SHA512),
-        (alg_id::RSA_PKCS1_SHA256, &digest::SHA256),
-        (alg_id::RSA_PKCS1_SHA384, &digest::SHA384),
-        (alg_id::RSA_PKCS1_SHA512, &digest::SHA512),
-    ];
-    let algorithm = yasna::parse_der(certificate, |reader| {
-        reader.read_sequence(|parts| {
-            let _signed = parts.next().read_der()?;
-            let algorithm = parts.next().read_tagged_der()?;
-            parts.next().read_der().map(|_signature| algorithm)
-        })
-    });
-    let algorithm = algorithm.ok()?;
-    let (_, hash) = hashes
-        .iter()
-        .find(|(id, _)| id.as_ref() == algorithm.value())?;
-    Some(digest::digest(hash, certificate))
-}
-
 /// A client's connection, encrypted or not. What is written may stay here until it is flushed.
 pub struct Stream {
     layer: Layer,
@@ -164,7 +89,8 @@ pub struct Stream {
 
 enum Layer {
     Plain(Sniffed),
-    Encrypted(Box<TlsStream<Sniffed>>),
+    /// With the certificate that the client was shown.
+    Encrypted(Box<TlsStream<Sniffed>>, Arc<Loaded>),
 }
 
 /// A socket whose first byte may have been read ahead.
@@ -177,12 +103,12 @@ impl Stream {
     pub fn socket(&self) -> &Socket {
         match &self.layer {
             Layer::Plain(plain) => &plain.socket,
-            Layer::Encrypted(encrypted) => &encrypted.get_ref().0.socket,
+            Layer::Encrypted(encrypted, _) => &encrypted.get_ref().0.socket,
         }
     }
 
     pub fn is_encrypted(&self) -> bool {
-        matches!(self.layer, Layer::Encrypted(_))
+        matches!(self.layer, Layer::Encrypted(..))
     }
 
     pub fn can_encrypt(&self) -> bool {
@@ -194,15 +120,23 @@ impl Stream {
         let (Layer::Plain(plain), Some(setup)) = (self.layer, &self.tls.0) else {
             return Err(io::ErrorKind::Unsupported.into());
         };
-        let encrypted = Box::pin(setup.acceptor.accept(plain)).await?;
-        let layer = Layer::Encrypted(Box::new(encrypted));
+        let loaded = setup.certificate.current();
+        let acceptor = {
+            let (mut config, Protocol(names)) = (loaded.config.clone(), setup.protocol);
+            config.alpn_protocols = names.iter().map(|&name| name.into()).collect();
+            TlsAcceptor::from(Arc::new(config))
+        };
+        let encrypted = Box::pin(acceptor.accept(plain)).await?;
+        let layer = Layer::Encrypted(Box::new(encrypted), loaded);
         Ok(Self { layer, ..self })
     }
 
     /// What ties a login to this server's certificate, if the connection has that.
     pub fn channel_binding(&self) -> Option<&[u8]> {
-        let setup = self.tls.0.as_ref().filter(|_| self.is_encrypted())?;
-        setup.binding.as_ref().map(AsRef::as_ref)
+        match &self.layer {
+            Layer::Plain(_) => None,
+            Layer::Encrypted(_, loaded) => loaded.binding.as_ref().map(AsRef::as_ref),
+        }
     }
 
     /// An error if the connection came past the limit, or needs TLS and lacks it. Tell the client, and
@@ -255,7 +189,7 @@ impl AsyncRead for Stream {
     ) -> Poll<io::Result<()>> {
         match &mut self.layer {
             Layer::Plain(plain) => Pin::new(plain).poll_read(context, buffer),
-            Layer::Encrypted(encrypted) => Pin::new(encrypted).poll_read(context, buffer),
+            Layer::Encrypted(encrypted, _) => Pin::new(encrypted).poll_read(context, buffer),
         }
     }
 }
@@ -272,7 +206,7 @@ impl Stream {
     fn writer(&mut self) -> Writer<'_> {
         match &mut self.layer {
             Layer::Plain(plain) => plain.writer(),
-            Layer::Encrypted(encrypted) => Pin::new(encrypted),
+            Layer::Encrypted(encrypted, _) => Pin::new(encrypted),
         }
     }
 }
