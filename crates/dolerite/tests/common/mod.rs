@@ -29,6 +29,8 @@ pub struct Server {
     child: Child,
     folder: Arc<TempDir>,
     flags: Vec<String>,
+    /// A shell command that sets up the server's process.
+    prelude: Option<String>,
     file_size_limit: Option<u64>,
     pub memory_cap: MemoryCap,
     pub pg: SocketAddr,
@@ -62,13 +64,26 @@ impl Server {
     /// Serves `data` in `folder`, which may be there already.
     pub fn in_folder(folder: TempDir, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
-        Self::launch(Arc::new(folder), flags, None)
+        Self::launch(Arc::new(folder), flags, None, None)
     }
 
-    fn launch(folder: Arc<TempDir>, flags: Vec<String>, file_size_limit: Option<u64>) -> Self {
+    /// Started by a shell that first runs `prelude`, such as `ulimit -n 64`.
+    pub fn after(prelude: &str, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
+        Self::launch(Arc::new(scratch()), flags, Some(prelude.to_owned()), None)
+    }
+
+    fn launch(
+        folder: Arc<TempDir>,
+        flags: Vec<String>,
+        prelude: Option<String>,
+        file_size_limit: Option<u64>,
+    ) -> Self {
         let mut command = serve_command(&folder.path().join("data"));
-        if let Some(bytes) = file_size_limit {
-            let script = format!("ulimit -S -f {} && exec \"$0\" \"$@\"", bytes / 512);
+        let size_limit = file_size_limit.map(|bytes| format!("ulimit -S -f {}", bytes / 512));
+        let steps = Vec::from_iter(prelude.iter().cloned().chain(size_limit));
+        if !steps.is_empty() {
+            let script = format!("{} && exec \"$0\" \"$@\"", steps.join(" && "));
             let serve = std::mem::replace(&mut command, Command::new("sh"));
             command.args(["-c", &script, BINARY]).args(serve.get_args());
         }
@@ -97,6 +112,7 @@ impl Server {
             memory_cap,
             folder,
             flags,
+            prelude,
             file_size_limit,
         }
     }
@@ -154,6 +170,7 @@ impl Server {
         *self = Self::launch(
             self.folder.clone(),
             self.flags.clone(),
+            self.prelude.clone(),
             self.file_size_limit,
         );
     }
