@@ -50,7 +50,7 @@ impl DatabaseCheck {
     /// Blocks for as long as reading every page takes.
     pub fn all_of(shard: &Shard) -> Vec<Self> {
         let check = |database: Arc<dolerite_store::Database>| {
-            let outcome = match database.verify() {
+            let outcome = match dolerite_store::verify(&database) {
                 Ok(state) => Ok((state.commit, state.checksum)),
                 Err(dolerite_store::Error::Dropped(_)) => return None,
                 Err(error) => Err(error.to_string()),

@@ -62,6 +62,8 @@ pub enum ErrorKind {
     Internal,
     /// Other clients hold the memory that it needs.
     MemoryFull,
+    /// A page does not match its hash. It is repaired if there is a good copy.
+    DamagedPage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,7 +139,7 @@ impl Error {
             SessionLost => Advice::Retry,
             Conflict | LockTimeout | StatementTimeout | Cancelled | IdleInTransaction
             | SnapshotTooOld | TooManyConnections | DiskFull | Io | ShuttingDown | NotLeader
-            | Unavailable | MemoryFull => Advice::Retry,
+            | Unavailable | MemoryFull | DamagedPage => Advice::Retry,
             _ => Advice::Fix,
         }
     }
@@ -152,7 +154,8 @@ impl From<dolerite_store::Error> for Error {
             }
             Io { .. } => ErrorKind::Io,
             OutcomeUnknown(_) => ErrorKind::OutcomeUnknown,
-            Damaged { .. } | NewerFormat { .. } | ChangedOutside(_) => ErrorKind::Corrupt,
+            Damaged { .. } | NewerFormat { .. } => ErrorKind::Corrupt,
+            DamagedPages(_) => ErrorKind::DamagedPage,
             TransactionTooLarge { .. } => ErrorKind::TooBig,
             InvalidName(_) => ErrorKind::Invalid,
             Exists(_) | BeingCreated(..) | ForeignFile(_) => ErrorKind::DuplicateDatabase,
@@ -235,7 +238,7 @@ fn nearest_sqlite_code(kind: ErrorKind) -> i32 {
         OutOfMemory | MemoryFull => sqlite::SQLITE_NOMEM,
         DiskFull => sqlite::SQLITE_FULL,
         Io | OutcomeUnknown => sqlite::SQLITE_IOERR,
-        Corrupt => sqlite::SQLITE_CORRUPT,
+        Corrupt | DamagedPage => sqlite::SQLITE_CORRUPT,
         UnknownDatabase => sqlite::SQLITE_CANTOPEN,
         Internal => sqlite::SQLITE_INTERNAL,
         _ => sqlite::SQLITE_ERROR,

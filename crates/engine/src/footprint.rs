@@ -56,7 +56,7 @@ impl Footprint {
         if self.is_unknown || draft.has_resized(reader) {
             return Ok(false);
         }
-        let (before, mut ours) = (reader.page(1).to_vec(), draft.page(reader, 1).to_vec());
+        let (before, mut ours) = (reader.page(1)?.to_vec(), draft.page(reader, 1)?.to_vec());
         let touched = self.pages_read.iter().copied().chain(draft.written());
         // Taking one page and freeing another leaves the header as it was. Nor would a rival show: SQLite
         // does not write a page that it takes and frees again.
@@ -68,7 +68,7 @@ impl Footprint {
             return Ok(false);
         }
 
-        let theirs = reader.page(1);
+        let theirs = reader.page(1)?;
         let mut expected = before;
         for range in EXEMPT {
             expected[range.clone()].copy_from_slice(&theirs[range.clone()]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dolerite_store::{Database, Draft, Reader, Receipt, RequestId, StagedFile};
+use dolerite_store::{Check, Database, Draft, Reader, Receipt, RequestId, StagedFile};
 
 use crate::footprint::Footprint;
 use crate::scratch::Scratch;
@@ -225,8 +225,12 @@ impl View {
             };
             let number = page_number(offset, page_size);
             let page = match draft {
-                Some(draft) => draft.page(&self.reader, number),
-                None => self.reader.page(number),
+                Some(draft) => draft.page(&self.reader, number)?,
+                // Every statement looks at a few bytes of the header.
+                None if buffer.len() < page_size as usize => {
+                    (self.reader).page_checked(number, Check::Lately)?
+                }
+                None => self.reader.page(number)?,
             };
             let rest = &page[offset as usize & (page.len() - 1)..];
             let count = rest.len().min(buffer.len());
@@ -238,7 +242,8 @@ impl View {
         Ok(())
     }
 
-    /// The page in place, if it will stay there until the pin ends. Otherwise SQLite reads a copy.
+    /// The page in place, if it will stay there until the pin ends. Otherwise SQLite reads a copy,
+    /// which is also how it learns that the page is damaged.
     #[inline]
     pub fn fetch(&self, offset: u64, length: usize) -> Option<&[u8]> {
         let reader = &self.reader;
@@ -246,9 +251,14 @@ impl View {
             return None;
         }
         let number = page_number(offset, reader.page_size());
+        // What a writer reads can end up in a commit, and so on every replica.
+        let check = match reader.is_writer() || self.footprint.is_some() {
+            true => Check::Now,
+            false => Check::Lately,
+        };
         match &self.writes {
-            Writes::None => reader.padded_page(number),
-            Writes::Pages(draft) if !draft.covers(number) => reader.padded_page(number),
+            Writes::None => reader.padded_page(number, check),
+            Writes::Pages(draft) if !draft.covers(number) => reader.padded_page(number, check),
             _ => None,
         }
     }

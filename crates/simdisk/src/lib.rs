@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use dolerite_store::Mapping;
 use dolerite_store::disk::{Disk, File, OsDisk};
+use dolerite_store::{Mapping, forget_checked_pages};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -152,6 +152,7 @@ impl SimDisk {
         let platter = &mut self.0.state.lock().platter;
         let inode = platter.inode(self.relative(&path)).expect("it was opened");
         platter.overwrite(inode, offset as usize, bytes);
+        forget_checked_pages();
         file.write_at(bytes, offset)
     }
 
@@ -170,6 +171,7 @@ impl SimDisk {
         for (path, bytes) in self.0.state.lock().platter.files() {
             OsDisk.open(&self.root().join(path))?.write_at(&bytes, 0)?;
         }
+        forget_checked_pages();
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::Shard;
+use crate::{Database, Shard};
 
 const TICK: Duration = Duration::from_secs(1);
 /// How often a checkpoint that waits for a reader looks again.
@@ -51,6 +51,7 @@ impl Shard {
         self: &Arc<Self>,
         work: impl FnMut(&Self) -> bool + Send + 'static,
     ) -> std::io::Result<()> {
+        self.shared.watch.start(self.shared.databases.path());
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
         let shard = self.clone();
         let checkpointer = named("checkpoint").spawn(move || shard.run_checkpointer())?;
@@ -145,6 +146,13 @@ impl Shard {
 
     fn tidy(&self) {
         self.databases().iter().for_each(|database| database.tidy());
+        for name in self.shared.watch.take() {
+            let database = name
+                .strip_suffix(".db")
+                .and_then(|name| self.database(name));
+            // A failure lists the database for repair.
+            database.inspect(|database| drop(database.inspect_file()));
+        }
         if self.number() == 0 {
             self.shared.frames.trim();
         }
@@ -155,10 +163,13 @@ impl Shard {
         (databases.iter()).any(|database| database.progress().unsaved_from.is_some())
     }
 
-    /// Whether there are files to rename or remove.
+    /// Whether there are files to rename or remove, or page hashes to save.
     fn has_chores(&self) -> bool {
         let databases = self.databases();
-        self.catalog.has_leftovers()
-            || (databases.iter()).any(|database| database.progress().file.is_staged())
+        let has_chore = |database: &Arc<Database>| {
+            let file = database.progress().file;
+            file.is_staged() || file.hashes.has_unsaved()
+        };
+        self.catalog.has_leftovers() || databases.iter().any(has_chore)
     }
 }

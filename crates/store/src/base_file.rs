@@ -2,16 +2,23 @@
 //!
 //! Every base file starts out in `staging/` under its id, and moves to `databases/NAME.db` once a synced
 //! manifest names it (invariant 7). So if a file with the id is staged, that is the one.
+//!
+//! If its name is removed or given to another file, the file is written again from what can still be read of
+//! it. That may be nothing, and its pages then count as damaged like any others.
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::pages::OVERREAD;
+use crate::folder::{Folder, failed};
+use crate::page_hashes::{PageHashes, PageSet};
+use crate::pages::{FileLock, Inode, OVERREAD};
 use crate::shard::Shared;
-use crate::{Handle, Mapping, Result};
+use crate::{Error, Handle, Mapping, Result, StagedFile, State};
 
 /// Address space is cheap, while a new mapping has to fault every page in again.
 const LEAST_CAPACITY: usize = 16 << 20;
@@ -19,9 +26,34 @@ const CAPACITY_GROWTH: usize = 4;
 
 pub(crate) struct BaseFile {
     pub id: u64,
-    is_staged: Mutex<bool>,
     /// How much of the file may be read through a mapping.
     size: AtomicU64,
+    pub hashes: PageHashes,
+    /// Pages that were found not to match their hashes, and have not been written since.
+    pub damaged: PageSet,
+    /// Whether the versions over this file may include damaged ones.
+    pub has_damaged_versions: AtomicBool,
+    /// Held while the file is written to, and taken before `place`.
+    writing: Mutex<()>,
+    place: Mutex<Place>,
+}
+
+#[derive(Default)]
+struct Place {
+    is_staged: bool,
+    /// Its database has been dropped or has another file, which may take its name.
+    is_retired: bool,
+    /// Of the file that was last opened.
+    inode: Option<Inode>,
+    lock: Option<FileLock>,
+    /// The name to which a file that had taken this one's was moved. It may have good pages.
+    displaced: Option<String>,
+}
+
+/// The open file, which nobody else writes to or replaces meanwhile.
+pub(crate) struct Writer<'a> {
+    pub handle: Handle,
+    _exclusive: MutexGuard<'a, ()>,
 }
 
 pub(crate) fn staged_name(id: u64) -> String {
@@ -39,16 +71,32 @@ pub(crate) fn fits(mapping: &Mapping, size: u64) -> bool {
 
 pub(crate) fn map_with_room(file: &Handle, size: u64) -> Result<Arc<Mapping>> {
     let capacity = LEAST_CAPACITY.max(CAPACITY_GROWTH * size as usize);
-    file.map(capacity).map(Arc::new)
+    Ok(Arc::new(file.map(capacity)?.guarded(file.inode()?)))
 }
 
 impl BaseFile {
+    /// Its hashes have yet to be loaded.
     pub fn new(id: u64, is_staged: bool, size: u64) -> Arc<Self> {
         Arc::new(Self {
             id,
-            is_staged: Mutex::new(is_staged),
             size: AtomicU64::new(size),
+            hashes: PageHashes::new(id),
+            damaged: PageSet::default(),
+            has_damaged_versions: AtomicBool::new(false),
+            writing: Mutex::default(),
+            place: Mutex::new(Place {
+                is_staged,
+                ..Place::default()
+            }),
         })
+    }
+
+    /// A staged file that has just been read whole.
+    pub fn measured(id: u64, inode: Inode, state: &State, hashes: &[u64]) -> Arc<Self> {
+        let file = Self::new(id, true, state.file_size());
+        assert!(file.hashes.accept(hashes, state), "the state is their sum");
+        file.place.lock().inode = Some(inode);
+        file
     }
 
     #[inline]
@@ -61,26 +109,166 @@ impl BaseFile {
     }
 
     pub fn is_staged(&self) -> bool {
-        *self.is_staged.lock()
+        self.place.lock().is_staged
     }
 
-    /// Only for a database's current file: an earlier one's name may have passed to its successor.
+    fn locate<'a>(
+        &self,
+        shared: &'a Shared,
+        is_staged: bool,
+        database: &str,
+    ) -> (&'a Folder, String) {
+        match is_staged {
+            true => (&shared.staging, staged_name(self.id)),
+            false => (&shared.databases, home_name(database)),
+        }
+    }
+
+    pub fn path(&self, shared: &Shared, database: &str) -> PathBuf {
+        let (folder, name) = self.locate(shared, self.is_staged(), database);
+        folder.path_of(&name)
+    }
+
     pub fn open(&self, shared: &Shared, database: &str) -> Result<Handle> {
-        let is_staged = self.is_staged.lock();
-        if *is_staged {
-            shared.staging.open(&staged_name(self.id))
-        } else {
-            shared.databases.open(&home_name(database))
-        }
+        let handle = self.open_if_there(shared, database)?;
+        handle.ok_or_else(|| self.gone(shared, &self.place.lock(), database))
     }
 
-    pub fn move_home(&self, shared: &Shared, database: &str) -> Result<()> {
-        let mut is_staged = self.is_staged.lock();
-        if *is_staged {
-            let (from, to) = (staged_name(self.id), home_name(database));
-            shared.staging.rename(&from, &shared.databases, &to)?;
-            *is_staged = false;
+    fn gone(&self, shared: &Shared, place: &Place, database: &str) -> Error {
+        let (folder, name) = self.locate(shared, place.is_staged, database);
+        failed("open", &folder.path_of(&name))(io::Error::other(
+            "it has just been removed or replaced",
+        ))
+    }
+
+    fn open_if_there(&self, shared: &Shared, database: &str) -> Result<Option<Handle>> {
+        let mut place = self.place.lock();
+        let (folder, name) = self.locate(shared, place.is_staged, database);
+        let handle = match folder.open(&name) {
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
+                return Ok(None);
+            }
+            opened => opened?,
+        };
+        let inode = handle.inode()?;
+        Ok((*place.inode.get_or_insert(inode) == inode).then_some(handle))
+    }
+
+    /// Opens the file, after writing it again if it is gone.
+    pub fn writer(&self, shared: &Arc<Shared>, database: &str) -> Result<Writer<'_>> {
+        let _exclusive = self.writing.lock();
+        let handle = match self.open_if_there(shared, database)? {
+            Some(handle) => handle,
+            None => self.write_again(shared, database)?,
+        };
+        Ok(Writer { handle, _exclusive })
+    }
+
+    fn write_again(&self, shared: &Arc<Shared>, database: &str) -> Result<Handle> {
+        let (lock, old_inode) = {
+            let mut place = self.place.lock();
+            if place.is_retired {
+                return Err(self.gone(shared, &place, database));
+            }
+            (place.lock.take(), place.inode)
+        };
+        let written = self.copy_what_is_left(shared, lock.as_ref().zip(old_inode));
+        let mut place = self.place.lock();
+        let (folder, name) = self.locate(shared, place.is_staged, database);
+        let path = folder.path_of(&name);
+        if place.is_retired {
+            return Err(self.gone(shared, &place, database));
         }
+        let install = |copy: StagedFile| {
+            if folder.contains(&name)? {
+                let aside = format!("{name}.displaced-{:08x}", shared.new_id() as u32);
+                folder.rename(&name, folder, &aside)?;
+                tracing::warn!(
+                    "another file had taken the place of {}; it is now {aside}",
+                    path.display()
+                );
+                place.displaced = Some(aside);
+            }
+            let handle = copy.rename(folder, &name)?;
+            if let Some(old) = old_inode {
+                handle.take_over_mappings(old)?;
+            }
+            place.inode = Some(handle.inode()?);
+            Ok(handle)
+        };
+        let handle = match written.and_then(install) {
+            Ok(handle) => handle,
+            Err(error) => {
+                place.lock = lock;
+                return Err(error);
+            }
+        };
+        self.set_size(handle.size()?);
+        match lock {
+            Some(_) => tracing::warn!(
+                "{} was removed while in use, and has been written again",
+                path.display()
+            ),
+            None => tracing::error!("{} is missing", path.display()),
+        }
+        place.take_lock(&handle);
+        drop(place);
+        folder.sync().map(|()| handle)
+    }
+
+    fn copy_what_is_left(
+        &self,
+        shared: &Arc<Shared>,
+        source: Option<(&FileLock, Inode)>,
+    ) -> Result<StagedFile> {
+        if shared.databases.make_again()? {
+            shared.watch.start(shared.databases.path());
+        }
+        let copy = StagedFile::create(shared)?;
+        if let Some((lock, inode)) = source {
+            copy.file().fill_from(lock, (inode, self.size()))?;
+        }
+        copy.file().sync().map(|()| copy)
+    }
+
+    /// Locks the file if it is at home and is not locked yet.
+    pub fn lock(&self, handle: &Handle) {
+        self.place.lock().take_lock(handle);
+    }
+
+    /// Unlocks the file for good, which also lets the system free it once it is removed.
+    pub fn retire(&self) {
+        let mut place = self.place.lock();
+        (place.is_retired, place.lock) = (true, None);
+    }
+
+    /// A file that someone has put in this one's place, perhaps to mend it.
+    pub fn open_displaced(&self, shared: &Shared) -> Option<Handle> {
+        let name = self.place.lock().displaced.clone()?;
+        shared.databases.open(&name).ok()
+    }
+
+    pub fn move_home(&self, shared: &Arc<Shared>, database: &str) -> Result<()> {
+        if !self.is_staged() {
+            return Ok(());
+        }
+        let writer = self.writer(shared, database)?;
+        let mut place = self.place.lock();
+        let (from, to) = (staged_name(self.id), home_name(database));
+        shared.staging.rename(&from, &shared.databases, &to)?;
+        place.is_staged = false;
+        place.take_lock(&writer.handle);
         Ok(())
+    }
+}
+
+impl Place {
+    fn take_lock(&mut self, handle: &Handle) {
+        if !self.is_staged && !self.is_retired && self.lock.is_none() {
+            match handle.lock() {
+                Ok(lock) => self.lock = lock,
+                Err(error) => tracing::warn!("{error}; close any other program that has it open"),
+            }
+        }
     }
 }

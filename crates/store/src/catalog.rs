@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::base_file::{BaseFile, home_name};
+use crate::base_file::home_name;
 use crate::group::{Group, Work};
 use crate::shard::Shared;
 use crate::{Database, Error, Receipt, Result, SealedFile, State};
@@ -32,7 +32,7 @@ struct Inner {
 pub(crate) struct Leftovers {
     /// Names of dropped databases.
     pub names: Vec<String>,
-    /// Ids of files that may still be staged.
+    /// Ids of files that may still be staged, or have a file of hashes.
     pub files: Vec<u64>,
 }
 
@@ -124,7 +124,7 @@ impl Catalog {
             return Err(Error::ForeignFile(shared.databases.path_of(&home)));
         }
         let (state, mapping) = (file.state, file.map()?);
-        let file = BaseFile::new(file.keep(), true, state.file_size());
+        let file = file.into_base_file();
         let database = Database::new(shared, id, name, file, state);
         let receipt = database.announce_creation(mapping)?;
         inner.being_created.insert(name.to_owned(), receipt.clone());
@@ -154,8 +154,12 @@ impl Catalog {
                 inner.being_created.remove(name);
                 inner.insert(database.clone());
             }
-            Work::Install(_) => self.0.lock().leftovers.files.push(group.parent.file.id),
+            Work::Install(_) => {
+                group.parent.file.retire();
+                self.0.lock().leftovers.files.push(group.parent.file.id);
+            }
             Work::Drop => {
+                group.parent.file.retire();
                 let mut inner = self.0.lock();
                 inner.databases.remove(name);
                 inner.by_id.remove(&database.id());

@@ -3,7 +3,7 @@
 //! 1. Pin each database's durable commit as its target, and wait until no reader is on an older one.
 //! 2. Sync a manifest which says that the log reaches the targets.
 //! 3. Write the pages with `pwrite`, and sync them. Only then do their versions go.
-//! 4. Sync a manifest with the new states.
+//! 4. Sync the pages' hashes, and a manifest with the new states.
 //! 5. Rename and remove files, and purge the log, as that manifest allows.
 //!
 //! After a failure at any step the versions and the log are still there, and the next checkpoint writes
@@ -13,16 +13,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::base_file::{home_name, staged_name};
+use crate::base_file::{BaseFile, Writer, home_name, staged_name};
 use crate::catalog::Catalog;
 use crate::database::Progress;
 use crate::manifest::{Listing, Manifest};
+use crate::page_hashes::hashes_name;
 use crate::shard::Shared;
-use crate::{Database, Handle, Reader, Result};
+use crate::{Database, Reader, Result};
 
 /// Syncing this often frees memory as the checkpoint goes, and keeps the log's syncs from queueing
 /// behind one huge one.
 const SYNC_EVERY: usize = 8 << 20;
+/// A database with damaged versions is not saved until the log has grown by this many checkpoints' worth.
+/// Their deltas are of use for as long as a good copy of the base file may turn up.
+const DAMAGE_HOLDS_LOG: u64 = 4;
 
 pub(crate) struct Checkpointer {
     shared: Arc<Shared>,
@@ -30,6 +34,8 @@ pub(crate) struct Checkpointer {
     /// Targets by database id. One that an older reader holds up stays, so that it is reached even if new
     /// readers keep arriving.
     targets: BTreeMap<u64, Target>,
+    /// By database, how much had been written to the log when its damaged versions first held it up.
+    damaged_since: BTreeMap<u64, u64>,
 }
 
 struct Target {
@@ -67,6 +73,7 @@ impl Checkpointer {
             shared,
             catalog,
             targets: BTreeMap::new(),
+            damaged_since: BTreeMap::new(),
         }
     }
 
@@ -87,11 +94,27 @@ impl Checkpointer {
         self.targets.retain(|_, target| target.is_current());
         for database in self.catalog.all() {
             if !self.targets.contains_key(&database.id())
+                && !self.waits_for_repair(&database)
                 && let Some(target) = Target::pin(&database)
             {
                 self.targets.insert(database.id(), target);
             }
         }
+    }
+
+    fn waits_for_repair(&mut self, database: &Database) -> bool {
+        if !database
+            .durable_head()
+            .file
+            .has_damaged_versions
+            .load(SeqCst)
+        {
+            self.damaged_since.remove(&database.id());
+            return false;
+        }
+        let (written, options) = (self.shared.log.written(), &self.shared.options);
+        let since = *self.damaged_since.entry(database.id()).or_insert(written);
+        written - since < DAMAGE_HOLDS_LOG.saturating_mul(options.checkpoint_log_size)
     }
 
     /// Writes the targets that are ready, or all of them if the readers no longer matter.
@@ -115,28 +138,33 @@ impl Checkpointer {
         }
         let database = target.reader.database().clone();
         let Progress { file, durable, .. } = target.progress.clone();
-        let handle = file.open(&self.shared, database.name())?;
+        let open = || file.writer(&self.shared, database.name());
+        let writer = open()?;
         if file.size() > durable.file_size() {
             file.set_size(durable.file_size());
         }
-        if handle.size()? > durable.file_size() {
-            handle.resize(durable.file_size())?;
+        if writer.handle.size()? > durable.file_size() {
+            writer.handle.resize(durable.file_size())?;
         }
+        drop(writer);
 
         let table = target.reader.head().table.clone();
         let pages = table.resident();
         let mut buffer = Vec::new();
         for pages in pages.chunks(SYNC_EVERY / durable.page_size.max(512) as usize) {
-            let end = write_pages(&handle, &target.reader, pages, &mut buffer)?;
-            handle.sync()?;
-            file.set_size(file.size().max(end));
+            // Opened anew each time, so that a repair need not wait for the whole checkpoint.
+            let writer = open()?;
+            write_versions(&file, &writer, &target.reader, pages, &mut buffer)?;
             table.remove_saved(pages, durable.commit);
+            drop(writer);
             target.reader.renew();
             table.collect();
         }
         // Again, in case an earlier attempt changed the size and then failed to sync it.
-        handle.resize(durable.file_size())?;
-        handle.sync()?;
+        let writer = open()?;
+        writer.handle.resize(durable.file_size())?;
+        writer.handle.sync()?;
+        drop(writer);
         table.forget_saved();
 
         database.with_progress(|progress| {
@@ -153,6 +181,8 @@ impl Checkpointer {
     /// Syncs a manifest of how things stand, then does what it allows (invariant 7).
     pub fn record(&self) -> Result<()> {
         let shared = &self.shared;
+        shared.applying.lock().check_may_record()?;
+        let hashes_saved = self.save_hashes();
         let applying = shared.applying.lock();
         applying.check_may_record()?;
         // Read first: whatever is published after the databases are looked at lies beyond it.
@@ -195,6 +225,7 @@ impl Checkpointer {
         }
         for &file in &leftovers.files {
             shared.staging.remove(&staged_name(file))?;
+            shared.hashes.remove(&hashes_name(file))?;
         }
         for (database, progress) in databases.iter().zip(&progress) {
             progress.file.move_home(shared, database.name())?;
@@ -203,15 +234,54 @@ impl Checkpointer {
         shared.staging.sync()?;
         self.catalog.forget(&leftovers);
 
-        shared.log.purge(manifest.kept_from).dispose()
+        shared.log.purge(manifest.kept_from).dispose()?;
+        hashes_saved
+    }
+
+    /// They can be worked out again, so a failure here must not keep the log from being purged.
+    fn save_hashes(&self) -> Result<()> {
+        let (folder, databases) = (&self.shared.hashes, self.catalog.all());
+        let files = databases.iter().map(|database| database.progress().file);
+        let unsaved = files.filter(|file| file.hashes.has_unsaved());
+        let saved = Vec::from_iter(unsaved.map(|file| file.hashes.save(folder)));
+        let synced = (!saved.is_empty()).then(|| folder.sync());
+        saved.into_iter().chain(synced).collect()
     }
 }
 
-/// Writes those of `pages` that have a version at the reader's commit, neighbours together. Returns the
-/// offset at which the last one ends.
-fn write_pages(file: &Handle, reader: &Reader, pages: &[u32], buffer: &mut Vec<u8>) -> Result<u64> {
+/// Writes and syncs those of `pages` that have a version at the reader's commit, and notes their hashes.
+fn write_versions(
+    file: &BaseFile,
+    writer: &Writer<'_>,
+    reader: &Reader,
+    pages: &[u32],
+    buffer: &mut Vec<u8>,
+) -> Result<()> {
     let head = reader.head();
-    let within = pages.iter().filter(|&&number| number <= head.page_count);
-    let versions = within.filter_map(|&number| Some((number, reader.version_in(head, number)?)));
-    file.write_pages(versions, buffer)
+    let has_version = |&number: &u32| number <= head.page_count && reader.has_version(number);
+    let pages = Vec::from_iter(pages.iter().copied().filter(has_version));
+    // Before the write: should a repair replace one meanwhile, it is merely looked at again.
+    let damaged = Vec::from_iter(
+        pages
+            .iter()
+            .copied()
+            .filter(|&number| reader.is_damaged_version(number)),
+    );
+    let versions = pages
+        .iter()
+        .map(|&number| (number, reader.unchecked_page_in(head, number)));
+    let end = writer.handle.write_pages(versions, buffer)?;
+    writer.handle.sync()?;
+    file.set_size(file.size().max(end));
+    (file.hashes).set(
+        pages
+            .iter()
+            .map(|&number| (number, reader.hash_in(head, number))),
+    );
+    if pages.iter().any(|&number| file.damaged.contains(number)) {
+        writer.handle.take_over_mappings(writer.handle.inode()?)?;
+        pages.iter().for_each(|&number| file.damaged.remove(number));
+    }
+    reader.database().list_damaged(file, damaged);
+    Ok(())
 }

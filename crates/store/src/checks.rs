@@ -162,7 +162,7 @@ fn entries(input: &[u8]) -> bool {
             let mut reader = past.database().reader().unwrap();
             reader.pin().unwrap();
             let numbers = 1..=past.database().state().page_count;
-            let pages = numbers.flat_map(|number| reader.page(number));
+            let pages = numbers.flat_map(|number| reader.page(number).unwrap());
             let file = std::fs::read(copy.path_of(1).unwrap()).unwrap();
             assert!(pages.eq(&file));
         }

@@ -5,7 +5,7 @@ use twox_hash::XxHash3_64;
 
 use crate::{Error, Handle, Result, sealed};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 
 /// Beyond any real commit, entry, segment or term. A number read from outside must be below it, so that
 /// counting on from there cannot overflow.

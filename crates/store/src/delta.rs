@@ -44,6 +44,12 @@ pub(crate) fn encode(output: &mut Vec<u8>, number: u32, hash: u64, old: &[u8], n
     output[count_at..count_at + 2].copy_from_slice(&count.to_le_bytes());
 }
 
+/// Appends a delta that makes `new` of any page.
+pub(crate) fn encode_whole(output: &mut Vec<u8>, number: u32, hash: u64, new: &[u8]) {
+    let opposite = Vec::from_iter(new.iter().map(|byte| !byte));
+    encode(output, number, hash, &opposite, new);
+}
+
 /// Written without an early exit so that it compiles to vector instructions, not a call.
 fn blocks_match(old: &[u8; BLOCK], new: &[u8; BLOCK]) -> bool {
     old.iter().zip(new).fold(0, |bits, (a, b)| bits | (a ^ b)) == 0

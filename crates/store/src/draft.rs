@@ -1,12 +1,14 @@
 //! A transaction's private pages, laid over a pinned commit.
 
+use std::io;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 
-use crate::pages::{Frame, Frames};
-use crate::state::{ZEROS, is_page_size};
+use crate::folder::failed;
+use crate::pages::{Frames, Page};
+use crate::state::{ZEROS, is_page_size, page_hash};
 use crate::{Error, Reader, Result};
 
 /// Smaller pages count as this much, since what tracks a page does not shrink with it.
@@ -14,7 +16,7 @@ const LEAST_CHARGE: u64 = 4096;
 
 pub struct Draft {
     frames: Arc<Frames>,
-    pages: HashMap<u32, Frame>,
+    pages: HashMap<u32, Page>,
     limit: u64,
     page_size: u32,
     page_count: u32,
@@ -52,31 +54,87 @@ impl Draft {
         number > self.lowest || self.pages.contains_key(&number)
     }
 
-    pub fn page<'a>(&'a self, base: &'a Reader, number: u32) -> &'a [u8] {
+    pub fn page<'a>(&'a self, base: &'a Reader, number: u32) -> Result<&'a [u8]> {
         match self.pages.get(&number) {
-            Some(frame) => frame.bytes(),
+            Some(page)
+                if page.needs_check && page_hash(number, page.frame.bytes()) != page.hash =>
+            {
+                let problem = "a page that the transaction has spilled does not match its hash";
+                Err(failed("read", base.database().shared.staging.path())(
+                    io::Error::other(problem),
+                ))
+            }
+            None if number <= self.lowest => base.page(number),
+            _ => Ok(self.unchecked_page(base, number)),
+        }
+    }
+
+    pub(crate) fn unchecked_page<'a>(&'a self, base: &'a Reader, number: u32) -> &'a [u8] {
+        match self.pages.get(&number) {
+            Some(page) => page.frame.bytes(),
             None if number > self.lowest => &ZEROS[..self.page_size as usize],
-            None => base.page(number),
+            None => base.unchecked_page_in(base.head(), number),
         }
     }
 
     /// The first page of an empty database sets the page size. After a failure the draft is of no use.
     pub fn write(&mut self, number: u32, page: &[u8]) -> Result<()> {
+        self.write_expecting(number, page, None)
+    }
+
+    /// With a `hash`, call [`Draft::mark_damaged`] after the last write.
+    pub(crate) fn write_expecting(
+        &mut self,
+        number: u32,
+        page: &[u8],
+        hash: Option<u64>,
+    ) -> Result<()> {
         if self.page_count == 0 {
             self.set_page_size(page.len() as u32);
         }
         assert!(number > 0 && page.len() == self.page_size as usize);
         let charge = LEAST_CHARGE.max(self.page_size.into());
         let is_full = (self.pages.len() as u64 + 1) * charge > self.limit;
-        match self.pages.entry(number) {
-            Entry::Occupied(mut frame) => frame.get_mut().overwrite(page)?,
+        let kept = match self.pages.entry(number) {
+            Entry::Occupied(kept) => {
+                let kept = kept.into_mut();
+                kept.frame.overwrite(page)?;
+                kept
+            }
             Entry::Vacant(_) if is_full => {
                 return Err(Error::TransactionTooLarge { limit: self.limit });
             }
-            Entry::Vacant(place) => drop(place.insert(self.frames.copy_of(page)?)),
-        }
+            Entry::Vacant(place) => {
+                let frame = self.frames.copy_of(page)?;
+                place.insert(Page {
+                    hash: 0,
+                    needs_check: frame.is_spilled(),
+                    frame,
+                })
+            }
+        };
+        kept.hash = match hash {
+            None if kept.needs_check => page_hash(number, page),
+            hash => hash.unwrap_or_default(),
+        };
         self.page_count = self.page_count.max(number);
         Ok(())
+    }
+
+    /// Finds the pages that do not have the hashes that they were written with. Returns the first.
+    pub(crate) fn mark_damaged(&mut self) -> Option<u32> {
+        let is_damaged = |(&number, page): (&u32, &mut Page)| {
+            let is_damaged = page_hash(number, page.frame.bytes()) != page.hash;
+            page.needs_check |= is_damaged;
+            is_damaged.then_some(number)
+        };
+        self.pages.iter_mut().filter_map(is_damaged).min()
+    }
+
+    /// What a page must hash to, if the draft covers it and was written with hashes.
+    pub(crate) fn expected_hash(&self, number: u32) -> Option<u64> {
+        let hash = self.pages.get(&number).map(|page| page.hash);
+        hash.or((number > self.lowest).then_some(0))
     }
 
     pub(crate) fn set_page_size(&mut self, page_size: u32) {
@@ -107,14 +165,14 @@ impl Draft {
         (self.lowest, self.page_count) = (base.page_count(), base.page_count());
     }
 
-    /// The written pages, and the holes as pages without a frame.
-    pub(crate) fn into_pages(self) -> impl Iterator<Item = (u32, Option<Frame>)> {
+    /// The written pages, and the holes as pages without contents.
+    pub(crate) fn into_pages(self) -> impl Iterator<Item = (u32, Option<Page>)> {
         let holes: Vec<u32> = (self.lowest..self.page_count)
             .map(|below| below + 1)
             .filter(|number| !self.pages.contains_key(number))
             .collect();
         let written = self.pages.into_iter();
-        let written = written.map(|(number, frame)| (number, Some(frame)));
+        let written = written.map(|(number, page)| (number, Some(page)));
         written.chain(holes.into_iter().map(|number| (number, None)))
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Receipt;
+use crate::{Damage, Receipt};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -41,11 +41,9 @@ pub enum Error {
         path.display()
     )]
     NewerFormat { path: PathBuf, version: u32 },
-    #[error(
-        "{} was changed outside the server; move it away, drop the database and import the file",
-        .0.display()
-    )]
-    ChangedOutside(PathBuf),
+    /// They are listed for repair.
+    #[error("{0}")]
+    DamagedPages(Arc<Damage>),
     #[error("{} is in the way: it belongs to no database; move it away and import it", .0.display())]
     ForeignFile(PathBuf),
     #[error("the transaction changes more than {limit} bytes of pages (--max-transaction-size)")]

@@ -1,14 +1,15 @@
 //! A consistent copy of a database that is in use. It pins nothing: the base file is copied while
 //! checkpoints write to it, and the log then repairs the copy as it would after a crash (invariant 3).
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::base_file::staged_name;
+use crate::base_file::{BaseFile, staged_name};
 use crate::entry::Action;
 use crate::replay::{self, Pages};
 use crate::staged::measure;
-use crate::state::page_offset;
-use crate::{Database, Error, Handle, Result, SealedFile, State};
+use crate::state::{page_hash, page_offset};
+use crate::{Database, Error, Handle, Reader, Result, SealedFile, State};
 
 const COPY_SIZE: usize = 1 << 20;
 
@@ -20,6 +21,8 @@ pub struct Export {
 
 /// A base file that checkpoints may be writing to.
 pub(crate) struct MovingBase {
+    database: Arc<Database>,
+    base: Arc<BaseFile>,
     file: Handle,
     pub saved: State,
     /// The first entry that a copy may lack.
@@ -28,13 +31,18 @@ pub(crate) struct MovingBase {
 
 impl MovingBase {
     /// The caller holds the log from [`Database::replay_from`].
-    pub fn open(database: &Database) -> Result<Self> {
+    pub fn open(database: &Arc<Database>) -> Result<Self> {
+        let check_exists = || database.durable_head().check(None, database.name());
+        let loaded = database
+            .load_hashes()
+            .and_then(|()| database.inspect_file());
         let replay_from = database.replay_from();
         database.with_progress(|progress| {
-            if database.durable_head().is_dropped {
-                return Err(Error::Dropped(database.name().to_owned()));
-            }
+            check_exists().and(loaded)?;
+            database.check_hashes(&progress.file)?;
             Ok(Self {
+                database: database.clone(),
+                base: progress.file.clone(),
                 file: progress.file.open(&database.shared, database.name())?,
                 saved: progress.saved,
                 replay_from,
@@ -42,17 +50,47 @@ impl MovingBase {
         })
     }
 
-    /// Calls `visit` with each piece of the file and its offset.
+    /// Calls `visit` with each piece of the file and its offset, unless a page is damaged (invariant 11).
+    /// It then reads on, so that one repair is enough for the next try.
     pub fn copy<E: From<Error>>(
         &self,
         mut visit: impl FnMut(&[u8], u64) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let size = self.saved.file_size();
         let mut buffer = vec![0; COPY_SIZE.min(size as usize)];
+        let (page_size, mut outcome) = (self.saved.page_size as usize, Ok(()));
         for offset in (0..size).step_by(COPY_SIZE) {
             let bytes = &mut buffer[..COPY_SIZE.min((size - offset) as usize)];
-            self.file.read_at(bytes, offset)?;
-            visit(bytes, offset)?;
+            self.file.read_what_can_be(bytes, offset, page_size);
+            let first = (offset / page_size as u64) as u32 + 1;
+            for (page, number) in bytes.chunks_mut(page_size).zip(first..) {
+                if page_hash(number, page) != self.base.hashes.get(number) {
+                    outcome = outcome.and(self.read_newest(number, page));
+                }
+            }
+            if outcome.is_ok() {
+                visit(bytes, offset)?;
+            }
+        }
+        Ok(outcome?)
+    }
+
+    /// For a page that a checkpoint is writing, or that is damaged. Replay makes the same of any later version.
+    fn read_newest(&self, number: u32, page: &mut [u8]) -> Result<()> {
+        let pin = |mut reader: Reader| reader.pin().map(|()| reader);
+        let reader = match self.database.reader_in(None).and_then(pin) {
+            Err(Error::Dropped(_)) => return Ok(()),
+            pinned => pinned?,
+        };
+        // Otherwise replay cuts the page off, or only the copy's checksum can tell.
+        let head = reader.head();
+        if head.file.id == self.base.id
+            && number <= head.page_count
+            && head.page_size == self.saved.page_size
+        {
+            page.copy_from_slice(reader.page(number)?);
+            // So that whoever looks at the end of the log next finds that commit in it.
+            self.database.shared.applied_end();
         }
         Ok(())
     }
@@ -67,18 +105,18 @@ impl Database {
     }
 
     /// Blocks for as long as copying takes. The copy has every commit that was durable at the start.
-    pub fn export(&self) -> Result<Export> {
+    pub fn export(self: &Arc<Self>) -> Result<Export> {
         self.export_to(self.scratch_file()?)
     }
 
     /// The same copy, as a file from which a database can be created.
-    pub fn stage_copy(&self) -> Result<SealedFile> {
+    pub fn stage_copy(self: &Arc<Self>) -> Result<SealedFile> {
         let staged = self.stage()?;
         let copy = self.export_to(self.shared.staging.open(&staged_name(staged.id))?)?;
         staged.seal(copy.state.page_size)
     }
 
-    fn export_to(&self, file: Handle) -> Result<Export> {
+    fn export_to(self: &Arc<Self>, file: Handle) -> Result<Export> {
         let shared = &*self.shared;
         let hold = shared.log.hold(0);
         let base = MovingBase::open(self)?;
@@ -97,7 +135,7 @@ impl Database {
             _ => Ok(()),
         })?;
         copy.state = state;
-        if measure(&copy.file, state.page_size)?.checksum != state.checksum {
+        if measure(&copy.file, state.page_size)?.0.checksum != state.checksum {
             return Err(source.damaged(0, "its pages do not add up to the database's checksum"));
         }
         Ok(copy)

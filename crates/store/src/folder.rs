@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::disk::{Disk, File, OsDisk};
+use crate::pages::{FileLock, Inode};
 use crate::{Error, Mapping, Result};
 
 pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -42,6 +43,20 @@ impl Folder {
         // Also when it was there: an earlier start may have died before this sync.
         self.sync()?;
         Ok(Self::new(self.disk.clone(), &path))
+    }
+
+    /// Makes the folder if it has been removed, and returns whether it had.
+    pub fn make_again(&self) -> Result<bool> {
+        let is_there = self
+            .disk
+            .exists(&self.path)
+            .map_err(failed("look for", &self.path))?;
+        if let (false, Some(parent)) = (is_there, self.path.parent()) {
+            let made =
+                (self.disk.create_folder(&self.path)).and_then(|()| self.disk.sync_folder(parent));
+            made.map_err(failed("create", &self.path))?;
+        }
+        Ok(!is_there)
     }
 
     pub fn disk(&self) -> Arc<dyn Disk> {
@@ -127,15 +142,16 @@ pub struct Handle {
 
 impl Handle {
     /// Writes pages by their numbers, neighbours together. Returns the offset at which the last one ends.
-    pub(crate) fn write_pages<'a>(
+    pub(crate) fn write_pages(
         &self,
-        pages: impl Iterator<Item = (u32, &'a [u8])>,
+        pages: impl Iterator<Item = (u32, impl AsRef<[u8]>)>,
         run: &mut Vec<u8>,
     ) -> Result<u64> {
         const LONGEST_RUN: usize = 256 << 10;
         let mut start = 0;
         run.clear();
         for (number, page) in pages {
+            let page = page.as_ref();
             let offset = crate::state::page_offset(number, page.len() as u32);
             if !run.is_empty() && (offset != start + run.len() as u64 || run.len() >= LONGEST_RUN) {
                 self.write_at(run, start)?;
@@ -151,6 +167,7 @@ impl Handle {
         }
         Ok(start + run.len() as u64)
     }
+
     /// Fills `buffer`, with zeros for what lies past the end of the file.
     pub fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
         while !buffer.is_empty() {
@@ -164,6 +181,45 @@ impl Handle {
             offset += count as u64;
         }
         Ok(())
+    }
+
+    /// The same, with zeros too for each piece of `unit` bytes that cannot be read.
+    pub(crate) fn read_what_can_be(&self, buffer: &mut [u8], offset: u64, unit: usize) {
+        if self.read_at(buffer, offset).is_err() {
+            for (offset, piece) in (offset..).step_by(unit).zip(buffer.chunks_mut(unit)) {
+                self.read_at(piece, offset)
+                    .unwrap_or_else(|_| piece.fill(0));
+            }
+        }
+    }
+
+    /// Returns how many bytes were read.
+    pub(crate) fn read_once(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        (self.file.read_at(buffer, offset)).map_err(failed("read", &self.path))
+    }
+
+    pub(crate) fn bypass_cache(&self) {
+        self.file.bypass_cache();
+    }
+
+    pub(crate) fn inode(&self) -> Result<Inode> {
+        Inode::of(self.file.descriptor()).map_err(failed("examine", &self.path))
+    }
+
+    pub(crate) fn lock(&self) -> Result<Option<FileLock>> {
+        FileLock::take(self.file.descriptor()).map_err(failed("lock", &self.path))
+    }
+
+    /// Writes the first `size` bytes of a locked file to this one.
+    pub(crate) fn fill_from(&self, lock: &FileLock, inode_and_size: (Inode, u64)) -> Result<()> {
+        let copied = lock.read(inode_and_size, |bytes, offset| {
+            self.file.write_at(bytes, offset)
+        });
+        copied.map_err(failed("write", &self.path))
+    }
+
+    pub(crate) fn take_over_mappings(&self, old: Inode) -> Result<()> {
+        Mapping::redirect(old, self.file.descriptor()).map_err(failed("map", &self.path))
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {

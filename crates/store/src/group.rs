@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::database::Head;
 use crate::entry::{Action, Change, Part, PayloadBuilder};
 use crate::state::ZEROS;
-use crate::{Database, Draft, Reader, Receipt, RequestId, State, delta};
+use crate::{Check, Database, Draft, Reader, Receipt, RequestId, State, delta};
 
 /// How many bytes of deltas one part holds, give or take a page.
 const PART_SIZE: usize = 1 << 20;
@@ -196,7 +196,7 @@ impl Encoder {
         }
         while bytes.len() < PART_SIZE && self.pages_done < head.page_count as usize {
             self.pages_done += 1;
-            bytes.extend_from_slice(self.reader.page_in(head, self.pages_done as u32));
+            bytes.extend_from_slice(written_page(&self.reader, head, self.pages_done as u32));
         }
         !bytes.is_empty()
     }
@@ -224,16 +224,23 @@ impl Encoder {
             if number > head.page_count {
                 continue;
             }
-            let new = reader.page_in(head, number);
-            let (old, old_hash) = match number <= *lowest {
-                true => (
-                    reader.page_in(parent, number),
-                    reader.hash_in(parent, number),
-                ),
-                false => (&ZEROS[..new.len()], 0),
-            };
-            let new_hash = reader.hash_in(head, number);
-            delta::encode(deltas, number, new_hash, old, new);
+            let (new, new_hash) = (
+                written_page(reader, head, number),
+                reader.hash_in(head, number),
+            );
+            let start = deltas.len();
+            let mut encode = |old: &[u8]| delta::encode(deltas, number, new_hash, old, new);
+            let mut old_hash = 0;
+            if number > *lowest {
+                encode(&ZEROS[..new.len()]);
+            } else {
+                old_hash = reader.hash_in(parent, number);
+                if !reader.compare_with(parent, number, encode) {
+                    // Other copies have the true page, which may differ from this one's anywhere.
+                    deltas.truncate(start);
+                    delta::encode_whole(deltas, number, new_hash, new);
+                }
+            }
             state.checksum ^= old_hash ^ new_hash;
             if number == 1 {
                 state.first_page_hash = new_hash;
@@ -241,4 +248,12 @@ impl Encoder {
         }
         false
     }
+}
+
+/// A page that the group has written. If it comes back wrong from a scratch or staged file there is no other
+/// copy, and part of the group may be in the log. Stopping loses only this group, which nobody has been promised.
+fn written_page<'a>(reader: &'a Reader, head: &'a Head, number: u32) -> &'a [u8] {
+    (reader.page_in(head, number, Check::Now)).unwrap_or_else(|error| {
+        panic!("the disk has not kept a commit until it was logged: {error}")
+    })
 }

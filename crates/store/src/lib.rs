@@ -22,6 +22,9 @@
 //!    only once every earlier entry is applied. So each entry in the log follows its parent.
 //! 10. Clients can pin only a database that its shard *owns*. One that has *departed* is never owned again,
 //!     and its copy in another shard is owned only after that is durable.
+//! 11. Every page has an expected hash, and the hashes add up to the checksum in the log. A page that was read
+//!     from a disk is served, built on or copied only if it has that hash. One that does not is *damaged*: it keeps
+//!     its expected hash through later commits and checkpoints, until a good copy takes its place.
 //!
 //! `docs/storage-format.md` gives the formats and what is assumed of the disk.
 
@@ -34,6 +37,7 @@ mod checkpoint;
 pub mod checks;
 mod codec;
 mod committer;
+mod damage;
 mod database;
 mod delta;
 pub mod disk;
@@ -51,21 +55,25 @@ mod manifest;
 pub mod meters;
 mod moving;
 mod neighbours;
+mod page_hashes;
 mod pages;
 mod receipt;
 mod recovery;
 mod redo;
+mod repair;
 mod replay;
 mod replication;
+mod scrub;
 pub mod sealed;
 mod shard;
 mod snapshot;
 mod staged;
 mod state;
-mod verify;
+mod watch;
 
 pub use catalog::check_name;
 pub use codec::COUNT_LIMIT;
+pub use damage::{Damage, DamageReport};
 pub use database::{Applied, Database};
 pub use draft::Draft;
 pub use entry::RequestId;
@@ -75,9 +83,11 @@ pub use folder::{Handle, replace_file};
 pub use manifest::Membership;
 pub use moving::{Arrival, Departure, Parcel};
 pub use neighbours::Seat;
-pub use pages::{Mapping, Reader};
+pub use pages::{Check, Mapping, Reader, forget_checked_pages};
 pub use receipt::Receipt;
+pub use repair::{RepairReply, RepairRequest, RepairSource, repair};
 pub use replication::{ReadRound, RequestWatch};
+pub use scrub::{Scrub, verify};
 pub use shard::{Options, Shard};
 pub use snapshot::{Position, ReceivedSnapshot, Snapshot, SnapshotReceiver};
 pub use staged::{SealedFile, StagedFile};

@@ -100,8 +100,15 @@ impl Departure {
             (self.round.len()).saturating_sub((PARCEL_SIZE / head.page_size.max(512)) as usize);
         let numbers = self.round.drain(rest..).rev();
         let numbers = Vec::from_iter(numbers.filter(|&number| number <= head.page_count));
-        let pages = Vec::from_iter(numbers.iter().map(|&number| self.reader.page(number))).concat();
+        let pages = Vec::from_iter(numbers.iter().map(|&number| self.reader.page(number)));
+        let pages = pages
+            .into_iter()
+            .collect::<Result<Vec<_>>>()
+            .map(|pages| pages.concat());
+        let pages = self.reader.check_faults().and(pages);
         self.reader.release();
+        // A later call sends them, once they are repaired.
+        let pages = pages.inspect_err(|_| self.round.extend(numbers.iter().rev()))?;
         let is_last =
             before.custody == Custody::Departed && rest == 0 && self.written.lock().is_empty();
         Ok(Parcel {
@@ -173,7 +180,7 @@ impl Arrival {
         draft.resize(present.min(parcel.page_count));
         for (&number, page) in parcel.numbers.iter().zip(parcel.pages.chunks(size.max(1))) {
             // An earlier attempt may have brought it.
-            if number > draft.page_count() || draft.page(&self.writer, number) != page {
+            if number > draft.page_count() || draft.page(&self.writer, number).ok() != Some(page) {
                 draft.write(number, page)?;
             }
         }

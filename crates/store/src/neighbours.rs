@@ -73,7 +73,7 @@ impl Shard {
         for name in folder.list()? {
             match &*name {
                 SEAT => {}
-                "log" | "staging" | "databases" => {
+                "log" | "staging" | "databases" | "hashes" => {
                     let inner = folder.child(&name)?;
                     inner
                         .list()?

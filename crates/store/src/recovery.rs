@@ -1,7 +1,8 @@
 //! Rebuilds a shard's databases from its manifest and log, in time proportional to the log.
 //!
 //! The first pass finds which databases exist and which file each starts from. The second replays deltas
-//! over those files, in memory: no base file is written until the next checkpoint.
+//! over those files, in memory: no base file is written until the next checkpoint. Damage to a base file is
+//! listed for repair, and does not stop the start.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +12,18 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base_file::{BaseFile, staged_name};
 use crate::catalog::{Catalog, Leftovers};
+use crate::database::Progress;
 use crate::entry::Action;
 use crate::log::Log;
 use crate::manifest::{Listing, Manifest};
-use crate::redo::Redo;
+use crate::page_hashes::hashes_name;
+use crate::redo::{Redo, Redone};
 use crate::replay;
 use crate::shard::Shared;
 use crate::{Database, Result, State};
+
+/// From this size, working out a file's hashes delays the start enough to be worth a line in the log.
+const SLOW_TO_HASH: u64 = 256 << 20;
 
 /// The index after the last entry that recovery replays. A single node's entries have term 0, and count
 /// once they are in the log. A cluster's may not be committed, so they are left to the applier.
@@ -54,6 +60,7 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
     for name in staged {
         shared.staging.remove(&name)?;
     }
+    inspect_files(shared, &databases, &leftovers)?;
     Ok(Catalog::new(databases.into_values(), leftovers))
 }
 
@@ -131,9 +138,55 @@ fn replay_pages(
         replay::apply(pages, state, part)
     })?;
     for (redo, state, first_index) in replays.into_values() {
-        redo.check_file_size(state.page_size)?;
-        let (draft, reader) = redo.finish(&state)?;
-        reader.database().restore(draft, state, first_index)?;
+        let Redone {
+            draft,
+            reader,
+            damaged,
+        } = redo.finish();
+        let database = reader.database();
+        let file = database.progress().file;
+        let handle = file.open(shared, database.name())?;
+        (file.hashes).load(&shared.hashes, &handle, &state, |page| {
+            draft.expected_hash(page)
+        })?;
+        database.restore(draft, state, first_index)?;
+        if damaged.is_some() {
+            database.list_damaged_versions(&file);
+        } else if !file.hashes.are_known() {
+            database.ask_for_repair();
+        }
     }
     Ok(())
+}
+
+/// Locks each base file, and works out the page hashes of those that have no file of them, as in a folder of
+/// format version 1. A fault here is one database's alone.
+fn inspect_files(
+    shared: &Shared,
+    databases: &BTreeMap<u64, Arc<Database>>,
+    leftovers: &Leftovers,
+) -> Result<()> {
+    let mut unused = BTreeSet::from_iter(shared.hashes.list()?);
+    for database in databases.values() {
+        let Progress { file, saved, .. } = database.progress();
+        let mut inspected = database.inspect_file();
+        if !unused.remove(&hashes_name(file.id)) && saved.page_count > 0 {
+            if saved.file_size() >= SLOW_TO_HASH {
+                tracing::info!(
+                    "reading database \"{}\" whole, for the hashes of its pages",
+                    database.name()
+                );
+            }
+            inspected = inspected.and_then(|()| database.load_hashes());
+        }
+        if let Err(error) = inspected {
+            tracing::error!("database \"{}\" cannot be served: {error}", database.name());
+        }
+    }
+    for &file in &leftovers.files {
+        unused.remove(&hashes_name(file));
+    }
+    unused
+        .iter()
+        .try_for_each(|name| shared.hashes.remove(name))
 }

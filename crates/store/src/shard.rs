@@ -11,6 +11,7 @@ use crate::base_file::BaseFile;
 use crate::catalog::{Catalog, check_name};
 use crate::checkpoint::Checkpointer;
 use crate::committer::Committer;
+use crate::damage::DamageList;
 use crate::disk::Disk;
 use crate::folder::{Folder, failed};
 use crate::inbox::Inbox;
@@ -18,8 +19,10 @@ use crate::log::{Log, LogOptions};
 use crate::manifest::Manifest;
 use crate::pages::Frames;
 use crate::replication::{Applier, Applying, Replication};
+use crate::watch::Watch;
 use crate::{
-    Custody, Database, Error, Receipt, RequestId, Result, SealedFile, StagedFile, State, recovery,
+    Custody, DamageReport, Database, Error, Receipt, RequestId, Result, SealedFile, StagedFile,
+    State, recovery,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +56,11 @@ pub(crate) struct Shared {
     pub folder: Folder,
     pub staging: Folder,
     pub databases: Folder,
+    /// Holds the page hashes of each base file.
+    pub hashes: Folder,
+    pub damage: DamageList,
+    /// On `databases`.
+    pub watch: Watch,
     pub frames: Arc<Frames>,
     pub inbox: Arc<Inbox>,
     pub log: Arc<Log>,
@@ -76,6 +84,12 @@ impl Shared {
     /// 64 random bits, which need no counter to survive a crash and no agreement between nodes.
     pub fn new_id(&self) -> u64 {
         self.random.lock().u64(..)
+    }
+
+    /// The index after the last durable entry, once every commit that readers can see lies before it.
+    pub fn applied_end(&self) -> u64 {
+        let _applying = self.applying.lock();
+        self.log_end.load(SeqCst)
     }
 
     pub fn new_request_id(&self, term: u64) -> RequestId {
@@ -136,6 +150,9 @@ impl Shard {
             number,
             // Two shards may each have a database of one name, while it moves or one of them lags.
             databases: if number == 0 { &data } else { &folder }.child("databases")?,
+            hashes: folder.child("hashes")?,
+            damage: DamageList::default(),
+            watch: Watch::default(),
             data,
             folder,
             frames: frames.unwrap_or_else(|| Frames::new(options.page_memory, staging.clone())),
@@ -193,6 +210,20 @@ impl Shard {
     /// A shard has one backup, so only the first call counts.
     pub fn on_hurry_archive(&self, ring: impl Fn() + Send + Sync + 'static) {
         self.shared.archive_bell.get_or_init(|| Box::new(ring));
+    }
+
+    /// Whether any database awaits repair. It takes no lock.
+    pub fn has_damage(&self) -> bool {
+        self.shared.damage.is_any()
+    }
+
+    pub fn damage(&self) -> DamageReport {
+        self.shared.damage.report()
+    }
+
+    /// Calls `ring` whenever there is new work for [`crate::repair`]. Only the first call counts.
+    pub fn on_damage(&self, ring: impl Fn() + Send + Sync + 'static) {
+        self.shared.damage.set_bell(ring);
     }
 
     /// Whether the log has never held an entry.
@@ -309,12 +340,20 @@ impl Shard {
             true => self.stop_replicating(Error::Closed),
             false => self.flush(),
         }
+        let databases = self.databases();
+        // A failure lists the database as damaged.
+        databases
+            .iter()
+            .for_each(|database| drop(database.inspect_file()));
         let mut checkpointer = self.checkpointer.lock();
         // Twice: the first may only reach targets that were picked long ago.
         for _ in 0..2 {
             checkpointer.pick_targets();
             checkpointer.save_targets(true)?;
         }
+        databases
+            .iter()
+            .for_each(|database| database.progress().file.retire());
         self.shared.log.shrink()
     }
 }

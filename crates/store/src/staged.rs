@@ -2,9 +2,12 @@
 //! the page budget, so it may have any size.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::base_file::{map_with_room, staged_name};
+use crate::base_file::{BaseFile, map_with_room, staged_name};
+use crate::folder::Folder;
+use crate::page_hashes::complete;
+use crate::pages::Inode;
 use crate::shard::Shared;
 use crate::state::{is_page_size, page_hash};
 use crate::{Handle, Mapping, Result, State};
@@ -17,12 +20,15 @@ pub struct StagedFile {
     pub(crate) id: u64,
     file: Handle,
     is_kept: bool,
+    hashes: OnceLock<Vec<u64>>,
 }
 
 /// A staged file that is synced and measured.
 pub struct SealedFile {
     staged: StagedFile,
     pub(crate) state: State,
+    hashes: Vec<u64>,
+    inode: Inode,
 }
 
 impl StagedFile {
@@ -36,6 +42,7 @@ impl StagedFile {
             id,
             file: shared.staging.create(&staged_name(id))?,
             is_kept: false,
+            hashes: OnceLock::new(),
         })
     }
 
@@ -49,20 +56,46 @@ impl StagedFile {
 
     /// Reads and syncs the whole file, which takes time in proportion to its size.
     pub fn seal(self, page_size: u32) -> Result<SealedFile> {
-        let state = measure(&self.file, page_size)?;
+        let (state, hashes) = measure(&self.file, page_size)?;
         self.file.sync()?;
         self.shared.staging.sync()?;
-        let staged = self;
-        Ok(SealedFile { staged, state })
+        SealedFile::new(self, state, hashes)
+    }
+
+    /// The hashes of its pages as they are, for a file that is written to no more.
+    pub(crate) fn hashes(&self, state: &State) -> &[u64] {
+        (self.hashes).get_or_init(|| complete(&self.file, state, |_| None))
+    }
+
+    /// Moves it out of `staging/`, and opens it there.
+    pub(crate) fn rename(mut self, folder: &Folder, name: &str) -> Result<Handle> {
+        self.shared
+            .staging
+            .rename(&staged_name(self.id), folder, name)?;
+        self.is_kept = true;
+        folder.open(name)
     }
 }
 
 impl SealedFile {
+    fn new(staged: StagedFile, state: State, hashes: Vec<u64>) -> Result<Self> {
+        let inode = staged.file.inode()?;
+        Ok(Self {
+            staged,
+            state,
+            hashes,
+            inode,
+        })
+    }
+
     /// It is not synced, so that many new databases share the log's one sync. Recovery makes it again
     /// until a manifest names it.
     pub(crate) fn empty(shared: &Arc<Shared>, id: u64) -> Result<Self> {
-        let (staged, state) = (StagedFile::with_id(shared, id)?, State::default());
-        Ok(Self { staged, state })
+        Self::new(
+            StagedFile::with_id(shared, id)?,
+            State::default(),
+            Vec::new(),
+        )
     }
 
     pub fn state(&self) -> State {
@@ -81,7 +114,13 @@ impl SealedFile {
             .transpose()
     }
 
-    /// Hands the file over to the log, and returns its id.
+    /// Hands the file over to the log.
+    pub(crate) fn into_base_file(mut self) -> Arc<BaseFile> {
+        self.staged.is_kept = true;
+        BaseFile::measured(self.staged.id, self.inode, &self.state, &self.hashes)
+    }
+
+    /// Hands the file over to a manifest, and returns its id.
     pub(crate) fn keep(mut self) -> u64 {
         self.staged.is_kept = true;
         self.staged.id
@@ -98,11 +137,11 @@ impl Drop for StagedFile {
 }
 
 /// The size and hashes of a file of whole pages.
-pub(crate) fn measure(file: &Handle, page_size: u32) -> Result<State> {
+pub(crate) fn measure(file: &Handle, page_size: u32) -> Result<(State, Vec<u64>)> {
     let size = file.size()?;
-    let mut state = State::default();
+    let (mut state, mut hashes) = (State::default(), Vec::new());
     if size == 0 {
-        return Ok(state);
+        return Ok((state, hashes));
     }
     let is_whole = is_page_size(page_size as usize) && size % u64::from(page_size) == 0;
     if !is_whole || size / u64::from(page_size) > u32::MAX.into() {
@@ -117,10 +156,11 @@ pub(crate) fn measure(file: &Handle, page_size: u32) -> Result<State> {
             state.page_count += 1;
             let hash = page_hash(state.page_count, page);
             state.checksum ^= hash;
+            hashes.push(hash);
             if state.page_count == 1 {
                 state.first_page_hash = hash;
             }
         }
     }
-    Ok(state)
+    Ok((state, hashes))
 }

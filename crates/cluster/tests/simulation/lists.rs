@@ -11,7 +11,8 @@ const ITEMS_PER_PAGE: usize = PAGE / 8;
 
 /// The list ends at the first zero.
 pub fn items(reader: &Reader) -> Vec<u64> {
-    let pages = (1..=reader.page_count().min(LIST_PAGES)).map(|number| reader.page(number));
+    let pages =
+        (1..=reader.page_count().min(LIST_PAGES)).map(|number| reader.page(number).unwrap());
     let words = pages.flat_map(|page| page.as_chunks().0);
     (words
         .map(|&word| u64::from_le_bytes(word))
@@ -28,7 +29,7 @@ pub fn durable_items(database: &Arc<Database>) -> Result<Vec<u64>> {
 fn page_with(writer: &Reader, length: usize, item: u64) -> (u32, Vec<u8>) {
     let number = 1 + (length / ITEMS_PER_PAGE) as u32;
     let mut page = match number <= writer.page_count() {
-        true => writer.page(number).to_vec(),
+        true => writer.page(number).unwrap().to_vec(),
         false => vec![0; PAGE],
     };
     page[length % ITEMS_PER_PAGE * 8..][..8].copy_from_slice(&item.to_le_bytes());

@@ -370,7 +370,7 @@ impl World {
             let mut states = Vec::new();
             let shard = self.server(member.id).shard.clone();
             for database in shard.databases() {
-                let state = database.verify().map_err(|error| error.to_string())?;
+                let state = dolerite_store::verify(&database).map_err(|error| error.to_string())?;
                 states.push((database.name().to_owned(), state.commit, state.checksum));
                 let (seen, floor) = (
                     lists::durable_items(&database).unwrap(),

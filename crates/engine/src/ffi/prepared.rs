@@ -105,6 +105,10 @@ impl Handle {
             }
         });
         self.statements[key.0].row = row;
+        let context = self.context();
+        if !context.is_trusted && matches!(code, sqlite::SQLITE_ROW | sqlite::SQLITE_DONE) {
+            context.view.reader().check_faults()?;
+        }
         // SAFETY: the statement is alive.
         let is_query = || unsafe { sqlite::sqlite3_stmt_readonly(statement) } != 0;
         match code {

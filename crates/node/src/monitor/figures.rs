@@ -9,7 +9,7 @@ use super::{Frontend, Kind, Lane, add_errors, error_name};
 use crate::{ErrorKind, Node, ShardStatus};
 
 /// These are given from the start, so that an alert sees the first one as a rise from zero.
-const ALARMING_ERRORS: [ErrorKind; 10] = [
+const ALARMING_ERRORS: [ErrorKind; 11] = [
     ErrorKind::Conflict,
     ErrorKind::LockTimeout,
     ErrorKind::OutOfMemory,
@@ -18,6 +18,7 @@ const ALARMING_ERRORS: [ErrorKind; 10] = [
     ErrorKind::Io,
     ErrorKind::OutcomeUnknown,
     ErrorKind::Corrupt,
+    ErrorKind::DamagedPage,
     ErrorKind::Unavailable,
     ErrorKind::Internal,
 ];

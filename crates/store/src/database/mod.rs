@@ -2,6 +2,7 @@
 
 mod committing;
 mod following;
+mod integrity;
 mod writing;
 
 use std::collections::VecDeque;
@@ -18,7 +19,6 @@ use crate::base_file::{BaseFile, map_with_room};
 use crate::group::Group;
 use crate::pages::{PageTable, Pins};
 use crate::shard::Shared;
-use crate::state::page_hash;
 use crate::{Custody, Error, Handle, Mapping, Reader, Receipt, Result, StagedFile, State};
 
 /// Past this many bytes in the open group, writers should wait for the disk.
@@ -247,19 +247,17 @@ impl Database {
 
     /// A reader that can pin only while the database is in `custody`, if one is given.
     pub(crate) fn reader_in(self: &Arc<Self>, custody: Option<Custody>) -> Result<Reader> {
+        self.durable_head().check(custody, &self.name)?;
+        if self.durable_head().mapping.is_none() {
+            // Not under the lock, since either may take as long as reading the whole file.
+            self.load_hashes()?;
+            self.inspect_file()?;
+        }
         let mut inner = self.inner.lock();
         self.durable_head().check(custody, &self.name)?;
         inner.tip.check(None, &self.name)?;
         if inner.tip.mapping.is_none() {
-            let Progress { file, saved, .. } = &inner.progress;
-            let handle = file.open(&self.shared, &self.name)?;
-            let mut first_page = vec![0; saved.page_size as usize];
-            handle.read_at(&mut first_page, 0)?;
-            if handle.size()? != saved.file_size()
-                || page_hash(1, &first_page) != saved.first_page_hash
-            {
-                return Err(Error::ChangedOutside(handle.path().to_owned()));
-            }
+            let handle = inner.progress.file.open(&self.shared, &self.name)?;
             self.map(&mut inner, &handle)?;
         }
         Ok(Reader::register(self, custody))
@@ -267,10 +265,10 @@ impl Database {
 
     /// A reader of a file that an interrupted checkpoint may have left in any state (invariant 3).
     pub(crate) fn reader_for_replay(self: &Arc<Self>) -> Result<Reader> {
-        let mut inner = self.inner.lock();
-        let handle = inner.progress.file.open(&self.shared, &self.name)?;
-        inner.progress.file.set_size(handle.size()?);
-        self.map(&mut inner, &handle)?;
+        let file = self.progress().file;
+        let handle = file.writer(&self.shared, &self.name)?.handle;
+        file.set_size(handle.size()?);
+        self.map(&mut self.inner.lock(), &handle)?;
         Ok(Reader::register(self, None))
     }
 
@@ -300,6 +298,7 @@ impl Database {
             ..self.head_after_drop(&self.durable_head())
         };
         let commit = head.commit;
+        head.file.retire();
         self.set_both_heads(&mut inner, head);
         drop(inner);
         self.tell_listeners(&Applied {

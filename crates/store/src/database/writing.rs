@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 
 use super::{Database, Head, Inner};
-use crate::base_file::{BaseFile, fits, map_with_room};
+use crate::base_file::{fits, map_with_room};
 use crate::entry::term_of;
 use crate::group::{Group, Work};
 use crate::{Custody, Draft, Error, Mapping, Receipt, RequestId, Result, SealedFile, State};
@@ -20,6 +20,8 @@ impl Database {
         assert!(inner.claim.is_none(), "a database has one writer at a time");
         let term = self.shared.replication.check_reign()?;
         self.check_writable(&inner)?;
+        // A commit takes the hashes of the pages that it replaces out of the checksum.
+        self.check_hashes(&inner.tip.file)?;
         inner.claim = Some(term);
         Ok(inner.tip.clone())
     }
@@ -136,7 +138,7 @@ impl Database {
             ..sealed.state
         };
         let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
-        let file = BaseFile::new(sealed.keep(), true, state.file_size());
+        let file = sealed.into_base_file();
         let head = Head::of_file(&file, &state, &self.pins);
         self.add_group(inner, Head { mapping, ..head }, Work::Install(state))
     }

@@ -80,9 +80,9 @@ impl Shard {
 
 impl Database {
     /// Calls `visit` with each piece of the base file and its offset, and returns the state from which
-    /// replay makes them whole. It pins nothing and holds no log.
+    /// replay makes them whole. It holds no log, and fails if a page is damaged.
     pub fn copy_base<E: From<Error>>(
-        &self,
+        self: &Arc<Self>,
         visit: impl FnMut(&[u8], u64) -> Result<(), E>,
     ) -> Result<State, E> {
         let base = MovingBase::open(self)?;

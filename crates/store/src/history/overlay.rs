@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::rebuild::{Keep, Rebuild, Rebuilt, Replica};
 use crate::base_file::BaseFile;
 use crate::entry::Part;
-use crate::redo::Redo;
+use crate::redo::{Redo, Redone};
 use crate::replay::{self, Applied, Pages};
 use crate::shard::Shared;
-use crate::state::page_hash;
+use crate::state::{page_hash, page_offset};
 use crate::{Custody, Database, Result, SealedFile, Shard, StagedFile, State};
 
 pub struct Overlay {
@@ -60,19 +60,37 @@ impl Rebuild<Overlay> {
         let mut reader = past.database.reader()?;
         reader.pin()?;
         for &number in &past.changed {
-            let page = reader.page(number);
+            let page = reader.page(number)?;
             pages.redo.write(number, page, page_hash(number, page))?;
         }
         Ok(())
     }
 
-    /// Checks each changed page against its hash. `None` if the database does not exist at this point.
+    /// Checks the pages against the recorded checksum. `None` if the database does not exist at this point.
     pub fn into_past(mut self, id: u64) -> Result<Option<Past>> {
         let Some(Rebuilt { state, pages, .. }) = self.databases.remove(&id) else {
             return Ok(None);
         };
-        let (draft, reader) = pages.redo.finish(&state)?;
-        let database = reader.database().clone();
+        let Redone {
+            draft,
+            reader,
+            damaged,
+        } = pages.redo.finish();
+        let (database, file) = (reader.database().clone(), pages.file.file());
+        if let Some(number) = damaged {
+            let problem = format!("page {number} does not match its hash in the log");
+            return Err(file.damaged(page_offset(number, state.page_size), problem));
+        }
+        let in_file = pages.file.hashes(&database.state());
+        let hash = |page| {
+            draft
+                .expected_hash(page)
+                .unwrap_or_else(|| in_file[page as usize - 1])
+        };
+        let hashes = Vec::from_iter((1..=state.page_count).map(hash));
+        if !database.progress().file.hashes.accept(&hashes, &state) {
+            return Err(file.damaged(0, "its pages do not add up to the recorded checksum"));
+        }
         let past = Past {
             state,
             saved: database.state(),
@@ -118,7 +136,9 @@ impl Past {
         let (staged, state) = (shard.stage()?, self.database.state());
         let mut reader = self.database.reader()?;
         reader.pin()?;
-        let pages = (1..=state.page_count).map(|number| (number, reader.page(number)));
+        // A damaged page is left out, which the checksum then shows.
+        let pages =
+            (1..=state.page_count).filter_map(|number| Some((number, reader.page(number).ok()?)));
         staged.file().write_pages(pages, &mut Vec::new())?;
         let sealed = staged.seal(state.page_size)?;
         if sealed.state.checksum != state.checksum {

@@ -164,6 +164,10 @@ impl Frames {
 }
 
 impl Frame {
+    pub fn is_spilled(&self) -> bool {
+        self.is_spilled
+    }
+
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the chunk stays mapped while it has a frame in use, and this frame owns the range.
         unsafe { slice::from_raw_parts(self.address, self.size as usize) }

@@ -2,17 +2,24 @@
 
 #![allow(unsafe_code)]
 
+mod array;
+mod checked;
+mod file_lock;
 mod frames;
 mod mapping;
 mod pins;
 mod reader;
 mod table;
 
+pub(crate) use array::Array;
+pub use checked::forget_checked_pages;
+pub(crate) use file_lock::FileLock;
 pub(crate) use frames::{Frame, Frames};
+pub(crate) use mapping::Inode;
 pub use mapping::Mapping;
 pub(crate) use pins::Pins;
-pub use reader::Reader;
-pub(crate) use table::PageTable;
+pub use reader::{Check, Reader};
+pub(crate) use table::{Page, PageTable};
 
 /// SQLite may read this far past the end of a corrupt page, so that much stays mapped after each one.
 pub(crate) const OVERREAD: usize = 256;

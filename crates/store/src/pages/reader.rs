@@ -2,18 +2,32 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll};
+use std::{io, slice};
 
 use arc_swap::Guard;
 
-use super::OVERREAD;
+use super::checked::CheckedPages;
+use super::mapping::Faults;
 use super::pins::Slot;
+use super::table::Found;
+use super::{OVERREAD, Page};
 use crate::database::Head;
+use crate::folder::failed;
 use crate::state::{ZEROS, page_hash, page_offset};
 use crate::{Custody, Database, Draft, Error, Receipt, RequestId, Result, SealedFile};
+
+/// When a page of the base file must last have been compared with its hash (invariant 11).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    /// For whatever outlasts the read: a commit, a copy, a cache.
+    Now,
+    /// Within about a second, and since the file was last written to.
+    Lately,
+}
 
 /// Making one takes a lock and may map the file. Pinning and reading through it then take no lock, make
 /// no system call and write only to its own slot. A thread with many pins at once also writes the head's count.
@@ -24,6 +38,8 @@ pub struct Reader {
     is_writer: bool,
     /// What the database must be in, for the reader to pin it.
     custody: Option<Custody>,
+    checked: CheckedPages,
+    faults: Faults,
     /// The slot announces one walk at a time.
     not_sync: PhantomData<Cell<()>>,
 }
@@ -36,6 +52,8 @@ impl Reader {
             view: None,
             is_writer: false,
             custody,
+            checked: CheckedPages::default(),
+            faults: Faults::default(),
             not_sync: PhantomData,
         }
     }
@@ -47,6 +65,7 @@ impl Reader {
     /// Pins the newest durable commit.
     pub fn pin(&mut self) -> Result<()> {
         self.release();
+        self.faults.start_over();
         let mut head = self.database.durable_head();
         loop {
             self.slot.pin(Some(head.commit));
@@ -65,6 +84,7 @@ impl Reader {
     /// Becomes the database's one writer and pins the tip. Callers must take turns.
     pub fn pin_tip(&mut self) -> Result<()> {
         self.release();
+        self.faults.start_over();
         self.slot.pin(None);
         let tip = self.database.claim_tip(self.custody);
         let tip = tip.inspect_err(|_| self.slot.release())?;
@@ -113,12 +133,14 @@ impl Reader {
 
     /// Adds `draft` to the tip, and releases the pin.
     pub fn commit(&mut self, draft: Draft, request: Option<RequestId>) -> Result<Receipt> {
+        self.check_faults().inspect_err(|_| self.release())?;
         self.stop_writing();
         self.database.commit(draft, request)
     }
 
     /// Replaces every page with `file`'s, and releases the pin.
     pub fn install(&mut self, file: SealedFile) -> Result<Receipt> {
+        self.check_faults().inspect_err(|_| self.release())?;
         self.stop_writing();
         self.database.install(file)
     }
@@ -189,50 +211,209 @@ impl Reader {
         self.head().page_count
     }
 
-    /// A page within the pinned size. It stays where it is until the pin ends.
+    /// A page within the pinned size, unless it is damaged. It stays where it is until the pin ends.
     #[inline]
-    pub fn page(&self, number: u32) -> &[u8] {
-        self.page_in(self.head(), number)
+    pub fn page(&self, number: u32) -> Result<&[u8]> {
+        self.page_in(self.head(), number, Check::Now)
     }
 
-    /// The page, if it is also safe to read a little past its end.
     #[inline]
-    pub fn padded_page(&self, number: u32) -> Option<&[u8]> {
+    pub fn page_checked(&self, number: u32, check: Check) -> Result<&[u8]> {
+        self.page_in(self.head(), number, check)
+    }
+
+    /// The page, if it is not damaged and it is also safe to read a little past its end.
+    #[inline]
+    pub fn padded_page(&self, number: u32, check: Check) -> Option<&[u8]> {
         let head = self.head();
-        let version = self.version_in(head, number);
-        version.or_else(|| self.base_page(head, number, OVERREAD))
+        match self.find(head, number) {
+            Some(version) => self.check_version(head, number, version).ok(),
+            None => {
+                let page = self.base_page(head, number, OVERREAD)?;
+                self.check_base_page(head, number, page, check).ok()
+            }
+        }
     }
 
     /// The page at `head`, which is the pinned commit or a later one that is not durable yet.
     #[inline]
-    pub(crate) fn page_in<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
-        self.version_in(head, number)
-            .or_else(|| self.base_page(head, number, 0))
-            // Only in recovery, on a file that an interrupted checkpoint has shortened.
-            .unwrap_or(&ZEROS[..head.page_size as usize])
+    pub(crate) fn page_in<'a>(
+        &'a self,
+        head: &'a Head,
+        number: u32,
+        check: Check,
+    ) -> Result<&'a [u8]> {
+        match self.find(head, number) {
+            Some(version) => self.check_version(head, number, version),
+            None => {
+                self.check_base_page(head, number, self.base_page_or_zeros(head, number), check)
+            }
+        }
     }
 
-    /// The hash of [`Reader::page_in`]. A version keeps its own, for the commit that supersedes it.
+    /// For those who compare a hash themselves, after they have used the page.
+    pub(crate) fn unchecked_page_in<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
+        match self.find(head, number) {
+            Some(version) => self.bytes_of(head, version),
+            None => self.base_page_or_zeros(head, number),
+        }
+    }
+
+    /// What the page must hash to. A version keeps its own, for the commit that supersedes it.
     pub(crate) fn hash_in(&self, head: &Head, number: u32) -> u64 {
-        let page = self.page_in(head, number);
-        let Some((_, kept)) = head.table.find(&self.slot, number, head.commit) else {
-            return page_hash(number, page);
+        let Some(version) = self.find(head, number) else {
+            return head.file.hashes.get(number);
         };
-        // SAFETY: the pin keeps the header of a version that it can see, as it does the frame.
-        let kept = unsafe { &*kept };
-        if kept.load(Relaxed) == 0 {
-            kept.store(page_hash(number, page), Relaxed);
+        let kept = self.kept_hash(version);
+        if kept.load(Relaxed) == 0 && !version.needs_check {
+            kept.store(page_hash(number, self.bytes_of(head, version)), Relaxed);
         }
         kept.load(Relaxed)
     }
 
-    /// The page, unless the base file has it.
+    /// The bytes to compare a newer version with, which `compare` gets unless they are known to be damaged.
+    /// Returns whether they were good.
+    pub(crate) fn compare_with(
+        &self,
+        head: &Head,
+        number: u32,
+        compare: impl FnOnce(&[u8]),
+    ) -> bool {
+        if head.file.damaged.contains(number) && self.find(head, number).is_none() {
+            return false;
+        }
+        compare(self.unchecked_page_in(head, number));
+        // Afterwards, since the file may change at any moment.
+        self.page_in(head, number, Check::Now).is_ok()
+    }
+
+    pub(crate) fn has_version(&self, number: u32) -> bool {
+        self.find(self.head(), number).is_some()
+    }
+
+    /// In order.
+    pub(crate) fn damaged_versions(&self) -> Vec<u32> {
+        let head = self.head();
+        if !head.file.has_damaged_versions.load(SeqCst) {
+            return Vec::new();
+        }
+        let mut pages = head.table.resident();
+        pages.retain(|&number| number <= head.page_count && self.is_damaged_version(number));
+        pages
+    }
+
+    pub(crate) fn is_damaged_version(&self, number: u32) -> bool {
+        let head = self.head();
+        (self.find(head, number)).is_some_and(|version| !self.is_good(head, number, version))
+    }
+
+    /// Puts a page that has the expected hash in place of its version. Returns false if the base file has it.
+    pub(crate) fn replace_version(&self, number: u32, page: &[u8]) -> Result<bool> {
+        if !self.has_version(number) {
+            return Ok(false);
+        }
+        let (head, frame) = (self.head(), self.database.shared.frames.copy_of(page)?);
+        let contents = Page {
+            hash: self.hash_in(head, number),
+            needs_check: frame.is_spilled(),
+            frame,
+        };
+        Ok(head.table.replace(number, head.commit, contents))
+    }
+
+    /// Fails if part of the base file has become unreadable during this pin, since a page that had passed its
+    /// check may then have been read as zeros. Call it before using what was read.
     #[inline]
-    pub(crate) fn version_in<'a>(&'a self, head: &'a Head, number: u32) -> Option<&'a [u8]> {
+    pub fn check_faults(&self) -> Result<()> {
+        let mapping = self.view.as_ref().and_then(|head| head.mapping.as_ref());
+        match mapping.is_some_and(|mapping| self.faults.any_in(mapping)) {
+            true => Err(self.fault_error()),
+            false => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn fault_error(&self) -> Error {
+        let path = (self.head().file).path(&self.database.shared, self.database.name());
+        self.database.ask_for_repair();
+        failed("read", &path)(io::Error::other(
+            "part of it has been cut off or is unreadable",
+        ))
+    }
+
+    #[inline]
+    fn find(&self, head: &Head, number: u32) -> Option<Found> {
         assert!(self.is_pinned() && (1..=head.page_count).contains(&number));
-        let (data, _) = head.table.find(&self.slot, number, head.commit)?;
+        head.table.find(&self.slot, number, head.commit)
+    }
+
+    #[inline]
+    fn bytes_of<'a>(&'a self, head: &'a Head, version: Found) -> &'a [u8] {
         // SAFETY: a version has its commit's page size, and the pin keeps its frame (invariant 5).
-        Some(unsafe { slice::from_raw_parts(data, head.page_size as usize) })
+        unsafe { slice::from_raw_parts(version.data, head.page_size as usize) }
+    }
+
+    fn kept_hash(&self, version: Found) -> &AtomicU64 {
+        // SAFETY: the pin keeps the header of a version that it can see, as it does the frame.
+        unsafe { &*version.hash }
+    }
+
+    #[inline]
+    fn is_good(&self, head: &Head, number: u32, version: Found) -> bool {
+        !version.needs_check
+            || page_hash(number, self.bytes_of(head, version))
+                == self.kept_hash(version).load(Relaxed)
+    }
+
+    #[inline]
+    fn check_version<'a>(
+        &'a self,
+        head: &'a Head,
+        number: u32,
+        version: Found,
+    ) -> Result<&'a [u8]> {
+        if self.is_good(head, number, version) {
+            return Ok(self.bytes_of(head, version));
+        }
+        if !head.file.has_damaged_versions.load(SeqCst) {
+            self.database.list_damaged_versions(&head.file);
+        }
+        Err(self.database.damage_error(&head.file, Some(number)))
+    }
+
+    #[inline]
+    fn check_base_page<'a>(
+        &self,
+        head: &Head,
+        number: u32,
+        page: &'a [u8],
+        check: Check,
+    ) -> Result<&'a [u8]> {
+        let compare = || self.compare_hash(head, number, page);
+        match check {
+            Check::Now => compare()?,
+            Check::Lately => {
+                (self.checked).check_once((head.file.id, head.page_count), number, compare)?
+            }
+        }
+        Ok(page)
+    }
+
+    fn compare_hash(&self, head: &Head, number: u32, page: &[u8]) -> Result<()> {
+        let file = &head.file;
+        self.database.check_hashes(file)?;
+        // A page that is known to be damaged is left alone, since touching it may raise a signal.
+        if !file.damaged.contains(number) && page_hash(number, page) == file.hashes.get(number) {
+            return Ok(());
+        }
+        self.database.list_damaged(file, [number]);
+        Err(self.database.damage_error(file, Some(number)))
+    }
+
+    /// Zeros past the end of a file that has been cut short, or that an interrupted checkpoint has shortened.
+    #[inline]
+    fn base_page_or_zeros<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
+        (self.base_page(head, number, 0)).unwrap_or(&ZEROS[..head.page_size as usize])
     }
 
     #[inline]
@@ -244,7 +425,8 @@ impl Reader {
         let mapping = head.mapping.as_ref().expect("a reader keeps it mapped");
         let address = mapping.address(offset as usize, size + padding);
         // SAFETY: the range is in the file, and `head` keeps the mapping. A checkpoint overwrites or cuts
-        // off only pages of which every pin sees a version (invariant 6), and this pin sees none.
+        // off only pages of which every pin sees a version (invariant 6), and this pin sees none. If
+        // the disk or another program changes the bytes, they are still there to be read.
         Some(unsafe { slice::from_raw_parts(address, size) })
     }
 }

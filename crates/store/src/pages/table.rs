@@ -9,32 +9,65 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::Frame;
 use super::pins::{Pins, Slot};
+use super::{Array, Frame};
 use crate::state::ZEROS;
 
-/// Heads live in segments that double in size, so a small database has a small table.
-const FIRST_SEGMENT_BITS: u32 = 6;
-const SEGMENTS: usize = (33 - FIRST_SEGMENT_BITS) as usize;
 /// Long jobs let go of the mutex after this many pages.
 const PAGES_PER_LOCK: usize = 1024;
 
 type Link = AtomicPtr<Version>;
+
+/// The contents of a new version.
+pub(crate) struct Page {
+    pub frame: Frame,
+    /// What it must hash to, or 0 if nobody has worked that out and it needs no check.
+    pub hash: u64,
+    /// It has been on a disk, or was built on a damaged page (invariant 11).
+    pub needs_check: bool,
+}
+
+/// Stays valid for as long as the pin under which it was found.
+#[derive(Clone, Copy)]
+pub(super) struct Found {
+    pub data: *const u8,
+    pub hash: *const AtomicU64,
+    pub needs_check: bool,
+}
 
 struct Version {
     commit: u64,
     data: *const u8,
     /// The page's hash, or 0 until someone has worked it out.
     hash: AtomicU64,
+    needs_check: bool,
     older: Link,
     /// Owns `data`, unless the page is all zeros. Touched only under the mutex.
     frame: Cell<Option<Frame>>,
+}
+
+impl Version {
+    /// No page means zeros.
+    fn leak(commit: u64, page: Option<Page>, older: &Link) -> *mut Self {
+        let (hash, needs_check) = page
+            .as_ref()
+            .map_or((0, false), |page| (page.hash, page.needs_check));
+        let frame = page.map(|page| page.frame);
+        Box::into_raw(Box::new(Self {
+            commit,
+            data: frame.as_ref().map_or(&ZEROS[..], Frame::bytes).as_ptr(),
+            hash: AtomicU64::new(hash),
+            needs_check,
+            older: Link::new(older.load(Relaxed)),
+            frame: Cell::new(frame),
+        }))
+    }
 }
 
 /// A version that no chain links to, freed when dropped.
@@ -51,7 +84,7 @@ impl Drop for Unlinked {
 }
 
 pub(crate) struct PageTable {
-    segments: [OnceLock<Box<[Link]>>; SEGMENTS],
+    heads: Array<Link>,
     pins: Arc<Pins>,
     upkeep: Mutex<Upkeep>,
 }
@@ -88,47 +121,19 @@ impl Upkeep {
     }
 }
 
-fn locate(page: u32) -> (usize, usize) {
-    let position = u64::from(page) + (1 << FIRST_SEGMENT_BITS);
-    let bits = position.ilog2();
-    let segment = bits - FIRST_SEGMENT_BITS;
-    (segment as usize, (position - (1 << bits)) as usize)
-}
-
 impl PageTable {
     pub fn new(pins: Arc<Pins>) -> Arc<Self> {
         Arc::new(Self {
-            segments: Default::default(),
+            heads: Array::default(),
             pins,
             upkeep: Mutex::default(),
         })
     }
 
-    fn head(&self, page: u32) -> Option<&Link> {
-        let (segment, index) = locate(page);
-        Some(&self.segments[segment].get()?[index])
-    }
-
-    fn head_or_grow(&self, page: u32) -> &Link {
-        let (segment, index) = locate(page);
-        &self.segments[segment].get_or_init(|| {
-            // Zeroed by the allocator, so that parts never written take no memory.
-            let links = Box::new_zeroed_slice(1 << (segment as u32 + FIRST_SEGMENT_BITS));
-            // SAFETY: all zeros is a null pointer.
-            unsafe { links.assume_init() }
-        })[index]
-    }
-
-    /// The bytes of the newest version of `page` up to `commit`, and the place for their hash. `None` means
-    /// the base file has them.
+    /// The newest version of `page` up to `commit`. `None` means the base file has the page.
     #[inline]
-    pub(super) fn find(
-        &self,
-        slot: &Slot,
-        page: u32,
-        commit: u64,
-    ) -> Option<(*const u8, *const AtomicU64)> {
-        let mut link = self.head(page)?;
+    pub(super) fn find(&self, slot: &Slot, page: u32, commit: u64) -> Option<Found> {
+        let mut link = self.heads.get(page)?;
         if link.load(Acquire).is_null() {
             return None;
         }
@@ -137,7 +142,11 @@ impl PageTable {
                 // SAFETY: headers unlinked during a walk are not freed until it ends.
                 let version = unsafe { link.load(Acquire).as_ref() }?;
                 if version.commit <= commit {
-                    return Some((version.data, &raw const version.hash));
+                    return Some(Found {
+                        data: version.data,
+                        hash: &raw const version.hash,
+                        needs_check: version.needs_check,
+                    });
                 }
                 link = &version.older;
             }
@@ -145,22 +154,22 @@ impl PageTable {
     }
 
     pub(super) fn newest_commit(&self, slot: &Slot, page: u32) -> Option<u64> {
-        let head = self.head(page)?;
+        let head = self.heads.get(page)?;
         // SAFETY: as in `find`.
         slot.while_walking(|| unsafe { head.load(Acquire).as_ref() }.map(|newest| newest.commit))
     }
 
     /// Adds versions at `commit`, which no reader but the writer can see yet, and which it has let go of.
-    /// No frame means zeros. Pages that had no version at `commit` are appended to `added`.
+    /// No contents mean zeros. Pages that had no version at `commit` are appended to `added`.
     pub fn link(
         &self,
         commit: u64,
-        pages: impl Iterator<Item = (u32, Option<Frame>)>,
+        pages: impl Iterator<Item = (u32, Option<Page>)>,
         added: &mut Vec<u32>,
     ) {
         let mut upkeep = self.upkeep.lock();
-        for (page, frame) in pages {
-            let head = self.head_or_grow(page);
+        for (page, contents) in pages {
+            let head = self.heads.get_or_grow(page);
             match upkeep.follow(head) {
                 Some(newest) if newest.commit == commit => upkeep.remove_unseen(head),
                 Some(_) => added.push(page),
@@ -169,15 +178,31 @@ impl PageTable {
                     upkeep.resident.push(page);
                 }
             }
-            let version = Box::new(Version {
-                commit,
-                data: frame.as_ref().map_or(&ZEROS[..], Frame::bytes).as_ptr(),
-                hash: AtomicU64::new(0),
-                older: Link::new(head.load(Relaxed)),
-                frame: Cell::new(frame),
-            });
-            head.store(Box::into_raw(version), Release);
+            head.store(Version::leak(commit, contents, head), Release);
         }
+    }
+
+    /// Gives the newest version of `page` up to `commit` other contents. Returns false if there is none.
+    pub(super) fn replace(&self, page: u32, commit: u64, contents: Page) -> bool {
+        let mut upkeep = self.upkeep.lock();
+        let mut link = self.heads.get_or_grow(page);
+        while let Some(newer) = upkeep
+            .follow(link)
+            .filter(|version| version.commit > commit)
+        {
+            link = &newer.older;
+        }
+        let Some(old) = upkeep.follow(link) else {
+            return false;
+        };
+        let old = link.swap(
+            Version::leak(old.commit, Some(contents), &old.older),
+            Release,
+        );
+        let old = Unlinked(NonNull::new(old).expect("it was just followed"));
+        // Readers may have its frame, as they may a saved version's.
+        upkeep.saved.push_back((self.pins.end_epoch(), vec![old]));
+        true
     }
 
     /// Removes the versions newer than `durable`. The writer must hold no pin.
@@ -237,7 +262,7 @@ impl PageTable {
     pub fn forget_saved(&self) {
         let has_chain = |head: &Link| !head.load(Relaxed).is_null();
         let resident = &mut self.upkeep.lock().resident;
-        resident.retain(|&page| self.head(page).is_some_and(has_chain));
+        resident.retain(|&page| self.heads.get(page).is_some_and(has_chain));
         resident.shrink_to(2 * resident.len());
     }
 
@@ -270,7 +295,7 @@ impl PageTable {
         for pages in pages.chunks(PAGES_PER_LOCK) {
             let mut upkeep = self.upkeep.lock();
             for &page in pages {
-                if let Some(head) = self.head(page) {
+                if let Some(head) = self.heads.get(page) {
                     visit(&mut upkeep, page, head);
                 }
             }

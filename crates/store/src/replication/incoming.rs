@@ -4,12 +4,12 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::base_file::{BaseFile, map_with_room};
+use crate::base_file::map_with_room;
 use crate::catalog::Catalog;
 use crate::database::Head;
 use crate::entry::Action;
 use crate::group::Work;
-use crate::redo::Redo;
+use crate::redo::{Redo, Redone};
 use crate::replay::{self, Applied, Fault, UNFOLLOWED};
 use crate::shard::Shared;
 use crate::{Database, Draft, Mapping, Reader, SealedFile, StagedFile, State};
@@ -30,6 +30,7 @@ pub(super) enum Arrived {
         state: State,
         /// Keeps the file mapped.
         reader: Reader,
+        has_damage: bool,
     },
     Create {
         id: u64,
@@ -82,7 +83,11 @@ impl Incoming {
     ) -> Result<Arrived, Fault> {
         Ok(match (self, action, database) {
             (Self::Pages(redo), Action::Pages(part), Some(database)) => {
-                let (draft, reader) = redo.finish(&part.state)?;
+                let Redone {
+                    draft,
+                    reader,
+                    damaged,
+                } = redo.finish();
                 let state = part.state;
                 let head = Head {
                     commit: state.commit,
@@ -94,6 +99,7 @@ impl Incoming {
                     head,
                     state,
                     reader,
+                    has_damage: damaged.is_some(),
                 }
             }
             (incoming, Action::Create { name, file, state }, None) => Arrived::Create {
@@ -149,14 +155,22 @@ impl Arrived {
     ) -> u64 {
         let base_file = |file: SealedFile| {
             let state = file.state;
-            (BaseFile::new(file.keep(), true, state.file_size()), state)
+            (file.into_base_file(), state)
         };
+        let has_damage = matches!(
+            self,
+            Self::Pages {
+                has_damage: true,
+                ..
+            }
+        );
         let (database, group, state) = match self {
             Self::Pages {
                 draft,
                 head,
                 state,
                 reader,
+                ..
             } => {
                 let database = reader.database().clone();
                 let mut group = database.adopt(head, Work::pages(&database.durable_head()));
@@ -184,6 +198,9 @@ impl Arrived {
             }
         };
         catalog.publish(&database, &group, state, entries);
+        if has_damage {
+            database.list_damaged_versions(&group.head.file);
+        }
         group.receipt.settle(Ok(()));
         state.commit
     }

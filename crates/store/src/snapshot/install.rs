@@ -25,14 +25,22 @@ impl Shard {
         applier.forget_gathered();
         checkpointer.forget_targets();
         let shared = &self.shared;
-        // Their connections may be open, and expect a mapping.
-        let mut mappings = BTreeMap::new();
-        for listing in present
-            .iter()
-            .filter_map(|one| snapshot.databases.get(&one.id()))
+        let (mut files, mut mappings) = (BTreeMap::new(), BTreeMap::new());
+        for Listing {
+            id, file, saved, ..
+        } in snapshot.databases.values()
         {
-            let file = shared.staging.open(&staged_name(listing.file))?;
-            mappings.insert(listing.id, map_with_room(&file, listing.saved.file_size())?);
+            let handle = shared.staging.open(&staged_name(*file))?;
+            let hashes = (snapshot.hashes.entry(*file))
+                .or_insert_with(|| crate::page_hashes::complete(&handle, saved, |_| None));
+            files.insert(
+                *id,
+                BaseFile::measured(*file, handle.inode()?, saved, hashes),
+            );
+            // Its connections may be open, and expect a mapping.
+            if self.catalog.by_id(*id).is_some() {
+                mappings.insert(*id, map_with_room(&handle, saved.file_size())?);
+            }
         }
 
         let (index, term) = (snapshot.position.index, snapshot.position.term);
@@ -61,13 +69,10 @@ impl Shard {
             publish(database, group, state);
         }
         for Listing {
-            id,
-            name,
-            file,
-            saved,
+            id, name, saved, ..
         } in manifest.databases
         {
-            let file = BaseFile::new(file, true, saved.file_size());
+            let file = files[&id].clone();
             if let Some(database) = self.catalog.by_id(id) {
                 publish(
                     &database,

@@ -23,6 +23,8 @@ pub struct ReceivedSnapshot {
     pub(super) shared: Arc<Shared>,
     pub(crate) position: Position,
     pub(crate) databases: BTreeMap<u64, Listing>,
+    /// The page hashes of each file that has been measured, by its id.
+    pub(crate) hashes: BTreeMap<u64, Vec<u64>>,
 }
 
 pub struct SnapshotReceiver {
@@ -49,6 +51,7 @@ impl Shard {
             shared: self.shared.clone(),
             position: Position::default(),
             databases: BTreeMap::new(),
+            hashes: BTreeMap::new(),
         }
     }
 }
@@ -154,22 +157,26 @@ impl SnapshotReceiver {
     }
 
     /// Reads and syncs every file.
-    pub fn finish(self) -> Result<ReceivedSnapshot> {
+    pub fn finish(mut self) -> Result<ReceivedSnapshot> {
         if !self.has_ended {
             return Err(self.damaged("it ends too early"));
         }
         let staging = &self.received.shared.staging;
         for Listing {
-            name, file, saved, ..
+            name,
+            file: id,
+            saved,
+            ..
         } in self.received.databases.values()
         {
-            let file = staging.open(&staged_name(*file))?;
-            let found = measure(&file, saved.page_size)?;
+            let file = staging.open(&staged_name(*id))?;
+            let (found, hashes) = measure(&file, saved.page_size)?;
             if (found.page_count, found.checksum) != (saved.page_count, saved.checksum) {
                 let problem = format!("the pages of \"{name}\" do not add up to its checksum");
                 return Err(self.damaged(&problem));
             }
             file.sync()?;
+            self.received.hashes.insert(*id, hashes);
         }
         staging.sync()?;
         Ok(self.received)

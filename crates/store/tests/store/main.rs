@@ -55,7 +55,7 @@ fn fillings(database: &Arc<Database>) -> Vec<u8> {
     let mut reader = database.reader().unwrap();
     reader.pin().unwrap();
     let filling = |number| {
-        let page = reader.page(number);
+        let page = reader.page(number).unwrap();
         assert!(page.iter().all(|&byte| byte == page[0]), "page {number}");
         page[0]
     };

@@ -32,7 +32,9 @@ fn holes_are_zero_in_reads_checksums_recovery_and_checkpoints() {
 
 fn pages_of(reader: &Reader) -> Vec<Vec<u8>> {
     let numbers = 1..=reader.page_count();
-    numbers.map(|number| reader.page(number).to_vec()).collect()
+    numbers
+        .map(|number| reader.page(number).unwrap().to_vec())
+        .collect()
 }
 
 fn change_at_random(draft: &mut Draft, model: &mut Vec<Vec<u8>>, random: &mut fastrand::Rng) {
@@ -108,7 +110,7 @@ fn a_long_reader_keeps_one_old_version_of_each_page() {
         assert_eq!(shard.page_bytes(), 2 * 10 * PAGE);
     }
     shard.checkpoint().unwrap();
-    assert_eq!(reader.page(10), [1; PAGE]);
+    assert_eq!(reader.page(10).unwrap(), [1; PAGE]);
     drop(reader);
     shard.checkpoint().unwrap();
     assert_eq!(shard.page_bytes(), 0);
@@ -182,7 +184,7 @@ fn what_a_writer_read_from_a_lost_tip_is_void_however_late_it_looks() {
     assert!(matches!(receipt.outcome(), Some(Err(Error::Io { .. }))));
 
     let losses = database.losses();
-    assert_eq!(writer.page(1), [1; PAGE]);
+    assert_eq!(writer.page(1).unwrap(), [1; PAGE]);
     let draft = Draft::new(&writer, u64::MAX);
     assert!(writer.commit(draft, None).is_err());
     writer.pin_tip().unwrap();

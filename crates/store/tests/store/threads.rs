@@ -18,7 +18,7 @@ fn write_stamps(database: &Arc<Database>, random: &mut fastrand::Rng, stamp: u64
     let mut draft = Draft::new(&writer, u64::MAX);
     let mut list = match writer.page_count() {
         0 => vec![0; PAGE],
-        _ => writer.page(1).to_vec(),
+        _ => writer.page(1).unwrap().to_vec(),
     };
     if random.u32(..20) == 0 {
         let count = random.u32(1..MOST_PAGES).min(draft.page_count());
@@ -42,12 +42,14 @@ fn check_stamps(database: &Arc<Database>, is_done: &AtomicBool, hold: Duration) 
         assert!(reader.commit_number() >= latest);
         seen += usize::from(reader.commit_number() > latest);
         latest = reader.commit_number();
-        let pages: Vec<_> = (1..=reader.page_count()).map(|n| reader.page(n)).collect();
+        let pages: Vec<_> = (1..=reader.page_count())
+            .map(|n| reader.page(n).unwrap())
+            .collect();
         // A page must stay as it is for as long as the pin, and so must the answer to asking again.
         thread::sleep(hold);
         for (page, number) in pages.iter().zip(1..).skip(1) {
             let expected = pages[0][8 * number as usize..][..8].repeat(PAGE / 8);
-            assert!(*page == expected && reader.page(number) == expected);
+            assert!(*page == expected && reader.page(number).unwrap() == expected);
         }
     }
     seen

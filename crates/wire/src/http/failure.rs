@@ -144,7 +144,7 @@ fn code_of(error: &Error) -> &'static str {
         DiskFull => "SQLITE_FULL",
         Io => "SQLITE_IOERR",
         OutcomeUnknown => "OUTCOME_UNKNOWN",
-        Corrupt => "SQLITE_CORRUPT",
+        Corrupt | DamagedPage => "SQLITE_CORRUPT",
         UnknownDatabase => "DATABASE_NOT_FOUND",
         DuplicateDatabase => "DATABASE_EXISTS",
         SessionLost => "STREAM_EXPIRED",

@@ -209,7 +209,7 @@ fn sqlstate(kind: ErrorKind) -> &'static str {
         ErrorKind::DiskFull => "53100",
         ErrorKind::Io => "58030",
         ErrorKind::OutcomeUnknown => code::OUTCOME_UNKNOWN,
-        ErrorKind::Corrupt => "XX001",
+        ErrorKind::Corrupt | ErrorKind::DamagedPage => "XX001",
         ErrorKind::UnknownDatabase => "3D000",
         ErrorKind::DuplicateDatabase => "42P04",
         ErrorKind::ShuttingDown => "57P01",

@@ -20,7 +20,8 @@ pub const SLOTS: u32 = 6;
 pub fn placement(first: &Shard, slot: u32) -> Option<Placement> {
     let mut reader = first.database(PLACEMENTS)?.reader().ok()?;
     reader.pin().ok()?;
-    (slot <= reader.page_count()).then(|| postcard::from_bytes(reader.page(slot)).unwrap())?
+    (slot <= reader.page_count())
+        .then(|| postcard::from_bytes(reader.page(slot).unwrap()).unwrap())?
 }
 
 async fn record(place: &Place, term: u64, slot: u32, placement: Option<Placement>) -> Option<()> {

@@ -120,7 +120,7 @@ impl World {
                 ));
             }
             for copy in copies {
-                copy.verify().map_err(|error| error.to_string())?;
+                dolerite_store::verify(&copy).map_err(|error| error.to_string())?;
                 let (lineage, seen) = (copy.lineage(), lists::durable_items(&copy).unwrap());
                 self.air.with(|all| {
                     all.ledger

@@ -1,0 +1,168 @@
+//! Which of a shard's databases have damaged pages, for whoever repairs them and for operators.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::Receipt;
+
+/// How many runs of pages a message names.
+const NAMED_RUNS: usize = 20;
+
+/// What is wrong with one database's file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Damage {
+    pub path: PathBuf,
+    /// In order. `None` if the page hashes are lost too, so that no page can be trusted.
+    pub pages: Option<Vec<u32>>,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.path.display();
+        let pages = match self.pages.as_deref() {
+            None => {
+                return write!(
+                    formatter,
+                    "{path} is damaged: it does not match its checksum, and there are no page hashes to tell where"
+                );
+            }
+            Some([page]) => return write!(formatter, "page {page} of {path} is damaged"),
+            Some(pages) => pages,
+        };
+        let mut runs = pages.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first} to {last}"),
+            _ => run[0].to_string(),
+        });
+        let named = Vec::from_iter(runs.by_ref().take(NAMED_RUNS)).join(", ");
+        let more = runs.next().map_or("", |_| " and more");
+        write!(
+            formatter,
+            "{} pages of {path} are damaged: {named}{more}",
+            pages.len()
+        )
+    }
+}
+
+/// The counts are since the shard was opened.
+#[derive(Clone, Debug, Default)]
+pub struct DamageReport {
+    /// The name of each database that awaits repair, and how many of its pages are known to be damaged.
+    pub databases: Vec<(String, u64)>,
+    pub pages_found: u64,
+    pub pages_repaired: u64,
+    pub bytes_scrubbed: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct DamageList {
+    by_database: Mutex<BTreeMap<u64, Listed>>,
+    is_any: AtomicBool,
+    bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pages_found: AtomicU64,
+    pages_repaired: AtomicU64,
+    bytes_scrubbed: AtomicU64,
+}
+
+#[derive(Default)]
+struct Listed {
+    name: String,
+    pages: u64,
+    /// Succeeds when the next attempt at repair has ended. Set while there is damage that none has seen.
+    next_attempt: Option<Receipt>,
+    this_attempt: Option<Receipt>,
+}
+
+impl DamageList {
+    pub fn is_any(&self) -> bool {
+        self.is_any.load(SeqCst)
+    }
+
+    pub fn set_bell(&self, ring: impl Fn() + Send + Sync + 'static) {
+        self.bell.get_or_init(|| Box::new(ring));
+    }
+
+    /// Asks for an attempt at repair soon. The receipt succeeds when that has ended, however it went.
+    pub fn add(&self, id: u64, name: &str) -> Receipt {
+        let mut all = self.by_database.lock();
+        let listed = all.entry(id).or_default();
+        name.clone_into(&mut listed.name);
+        let attempt = (listed.next_attempt.get_or_insert_with(Receipt::unprompted)).clone();
+        self.is_any.store(true, SeqCst);
+        drop(all);
+        self.bell.get().inspect(|ring| ring());
+        attempt
+    }
+
+    /// An attempt that is due or under way.
+    pub fn attempt(&self, id: u64) -> Option<Receipt> {
+        let all = self.by_database.lock();
+        let listed = all.get(&id)?;
+        listed.next_attempt.clone().or(listed.this_attempt.clone())
+    }
+
+    pub fn ids(&self, only_due: bool) -> Vec<u64> {
+        let all = self.by_database.lock();
+        let wanted = all
+            .iter()
+            .filter(|(_, one)| !only_due || one.next_attempt.is_some());
+        wanted.map(|(id, _)| *id).collect()
+    }
+
+    pub fn begin_attempt(&self, id: u64) {
+        if let Some(listed) = self.by_database.lock().get_mut(&id) {
+            listed.this_attempt = listed.next_attempt.take();
+        }
+    }
+
+    /// Returns whether that is more than were known.
+    pub fn count_damaged(&self, id: u64, pages: u64) -> bool {
+        let mut all = self.by_database.lock();
+        let before = all
+            .get_mut(&id)
+            .map_or(pages, |listed| std::mem::replace(&mut listed.pages, pages));
+        (self.pages_found).fetch_add(pages.saturating_sub(before), Relaxed);
+        pages > before
+    }
+
+    pub fn end_attempt(&self, id: u64, is_whole: bool) {
+        let mut all = self.by_database.lock();
+        let Some(listed) = all.get_mut(&id) else {
+            return;
+        };
+        let attempt = listed.this_attempt.take();
+        if is_whole && listed.next_attempt.is_none() {
+            all.remove(&id);
+        }
+        self.is_any.store(!all.is_empty(), SeqCst);
+        drop(all);
+        attempt.inspect(|attempt| attempt.settle(Ok(())));
+    }
+
+    pub fn count_repaired(&self, pages: u64) {
+        self.pages_repaired.fetch_add(pages, Relaxed);
+    }
+
+    pub fn count_scrubbed(&self, bytes: u64) {
+        self.bytes_scrubbed.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn report(&self) -> DamageReport {
+        let all = self.by_database.lock();
+        DamageReport {
+            databases: all
+                .values()
+                .map(|one| (one.name.clone(), one.pages))
+                .collect(),
+            pages_found: self.pages_found.load(Relaxed),
+            pages_repaired: self.pages_repaired.load(Relaxed),
+            bytes_scrubbed: self.bytes_scrubbed.load(Relaxed),
+        }
+    }
+}

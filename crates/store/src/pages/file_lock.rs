@@ -1,0 +1,76 @@
+//! Keeps SQLite in other programs out of a base file, and keeps the file's bytes should its name be removed.
+//!
+//! A lock that `F_OFD_SETLK` takes lasts as long as the open file, and a mapping keeps that open. So an idle
+//! database is locked without a descriptor.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, Once};
+use std::{fs, io, mem, slice};
+
+use super::{Inode, Mapping};
+
+/// SQLite's pending, reserved and shared bytes. Even a reader has to lock some of them.
+const LOCK_BYTES: (i64, i64) = (0x4000_0000, 512);
+const COPY_SIZE: usize = 1 << 20;
+
+static HELD: AtomicUsize = AtomicUsize::new(0);
+/// The rest of the process's mappings are for databases in use, and for memory.
+static MAX_HELD: LazyLock<usize> = LazyLock::new(|| {
+    let setting = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
+    setting.trim().parse().unwrap_or(65_530) / 2
+});
+
+pub(crate) struct FileLock(Mapping);
+
+impl FileLock {
+    /// Fails if another program has the file locked. `None` if there are too many databases.
+    pub fn take(file: BorrowedFd<'_>) -> io::Result<Option<Self>> {
+        if HELD.load(Relaxed) >= *MAX_HELD {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "only {} database files are locked against other programs; raise vm.max_map_count",
+                    *MAX_HELD
+                );
+            });
+            return Ok(None);
+        }
+        // SAFETY: zeros are a valid `flock`, which is what this command takes.
+        let outcome = unsafe {
+            let mut range: libc::flock = mem::zeroed();
+            (range.l_start, range.l_len) = LOCK_BYTES;
+            range.l_type = libc::F_WRLCK as _;
+            libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &range)
+        };
+        if outcome != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let mapping = Mapping::of_file(file, 1)?;
+        HELD.fetch_add(1, Relaxed);
+        Ok(Some(Self(mapping)))
+    }
+
+    /// Calls `visit` with each piece of the file's first `size` bytes, and its offset.
+    pub fn read(
+        &self,
+        (inode, size): (Inode, u64),
+        mut visit: impl FnMut(&[u8], u64) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let whole = self.0.duplicate(size.max(1) as usize)?.guarded(inode);
+        for offset in (0..size as usize).step_by(COPY_SIZE) {
+            let length = COPY_SIZE.min(size as usize - offset);
+            // SAFETY: the range is mapped, and what cannot be read of it shows as zeros.
+            let piece = unsafe { slice::from_raw_parts(whole.address(offset, length), length) };
+            // Copied, because a system call would fail where this thread gets zeros.
+            visit(&Vec::from(piece), offset as u64)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Relaxed);
+    }
+}

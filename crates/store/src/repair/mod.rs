@@ -1,0 +1,320 @@
+//! Mends a database's damaged pages from other copies of it, while it is in use (invariant 11).
+//!
+//! The sources are tried in turn, each for what the earlier ones have left: the base file itself, whose fault may
+//! have passed, then a file that someone has put in its place, then those that the caller has. A page is good,
+//! wherever it came from, if it has the hash that is expected at the newest durable commit.
+
+mod roll_forward;
+mod supply;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+
+use crate::replication::Applier;
+use crate::scrub::find_damage;
+use crate::state::{page_hash, page_offset};
+use crate::{Damage, Database, Error, Handle, Reader, Result, Scrub, Shard};
+use roll_forward::RollForward;
+use supply::{BATCH_SIZE, Wanted};
+pub use supply::{RepairReply, RepairRequest};
+
+/// Another copy of a database: a replica, or the backup.
+pub trait RepairSource {
+    /// For the log.
+    fn name(&self) -> String;
+    /// It should return only once `database` has reached the reply's commit, if that is soon.
+    fn fetch(
+        &mut self,
+        database: &Arc<Database>,
+        request: &RepairRequest,
+    ) -> std::result::Result<RepairReply, String>;
+}
+
+/// Makes one attempt to repair each of the shard's damaged databases, or with `only_new` each that has damage
+/// which no attempt has seen. One thread at a time may call it.
+pub fn repair<'a>(
+    shard: &Shard,
+    only_new: bool,
+    mut sources: impl FnMut() -> Vec<Box<dyn RepairSource + 'a>>,
+) {
+    let list = &shard.shared.damage;
+    for id in list.ids(only_new) {
+        list.begin_attempt(id);
+        let attempt = |database: Arc<Database>| match Repair::new(shard, &database)
+            .and_then(|repair| repair.run(sources()))
+        {
+            Ok(is_whole) => is_whole,
+            Err(Error::Dropped(_)) => database.is_dropped(),
+            Err(error) => {
+                tracing::error!("cannot repair database \"{}\": {error}", database.name());
+                false
+            }
+        };
+        list.end_attempt(id, shard.database_by_id(id).is_none_or(attempt));
+    }
+}
+
+struct Repair<'a> {
+    database: &'a Arc<Database>,
+    reader: Reader,
+    /// Held to keep a follower from building on a damaged version while it is replaced.
+    applier: &'a Mutex<Applier>,
+}
+
+impl<'a> Repair<'a> {
+    fn new(shard: &'a Shard, database: &'a Arc<Database>) -> Result<Self> {
+        let reader = database.reader_in(None)?;
+        database.inspect_file()?;
+        Ok(Self {
+            database,
+            reader,
+            applier: &shard.applier,
+        })
+    }
+
+    /// Returns whether the database is whole.
+    fn run(mut self, mut sources: Vec<Box<dyn RepairSource + '_>>) -> Result<bool> {
+        let (list, id, name) = (
+            &self.database.shared.damage,
+            self.database.id(),
+            self.database.name(),
+        );
+        let Some(mut damage) = self.survey()? else {
+            list.count_damaged(id, 0);
+            return Ok(true);
+        };
+        let is_news = list.count_damaged(id, self.size_of(&damage));
+        if is_news {
+            tracing::error!("{damage}");
+        }
+        let mut failures = Vec::new();
+        if damage.pages.is_none() {
+            for source in &mut sources {
+                match self.recover_hashes(&mut **source)? {
+                    Ok(()) => break,
+                    Err(why) => failures.push(format!("{}: {why}", source.name())),
+                }
+            }
+        }
+
+        let file = self.database.durable_head().file.clone();
+        let own = file.open(&self.database.shared, name)?;
+        self.mend_from("its own file", |this, pages| {
+            this.mend_from_file(&own, pages).map(Ok)
+        })?
+        .ok();
+        if let Some(displaced) = file.open_displaced(&self.database.shared) {
+            let source = displaced.path().display().to_string();
+            self.mend_from(&source, |this, pages| {
+                this.mend_from_file(&displaced, pages).map(Ok)
+            })?
+            .ok();
+        }
+        for source in &mut sources {
+            let name = source.name();
+            let outcome = self.mend_from(&name, |this, pages| {
+                this.mend_from_source(&mut **source, pages)
+            })?;
+            failures.extend(outcome.err().map(|why| format!("{name}: {why}")));
+        }
+
+        let Some(left) = self.survey()? else {
+            list.count_damaged(id, 0);
+            return Ok(true);
+        };
+        damage = left;
+        list.count_damaged(id, self.size_of(&damage));
+        if is_news {
+            let why = match sources.is_empty() {
+                true => "there is no replica and no backup".to_owned(),
+                false if failures.is_empty() => "no other copy has those pages".to_owned(),
+                false => failures.join("; "),
+            };
+            tracing::error!("cannot repair database \"{name}\" for now ({why}): {damage}");
+        }
+        Ok(false)
+    }
+
+    fn size_of(&self, damage: &Damage) -> u64 {
+        let all = || self.database.state().page_count.into();
+        damage
+            .pages
+            .as_ref()
+            .map_or_else(all, |pages| pages.len() as u64)
+    }
+
+    fn survey(&mut self) -> Result<Option<Damage>> {
+        let applier = self.applier.lock();
+        self.reader.pin()?;
+        if self.reader.damaged_versions().is_empty() {
+            self.reader
+                .head()
+                .file
+                .has_damaged_versions
+                .store(false, SeqCst);
+        }
+        drop(applier);
+        let damage = find_damage(&self.reader, Vec::new());
+        self.reader.release();
+        Ok(damage)
+    }
+
+    /// Calls `mend` with each batch of what is damaged, until it says why its source is of no use.
+    fn mend_from(
+        &mut self,
+        source: &str,
+        mut mend: impl FnMut(&mut Self, &[u32]) -> Result<Fetched<usize>>,
+    ) -> Result<Fetched<()>> {
+        let pages = self
+            .survey()?
+            .and_then(|damage| damage.pages)
+            .unwrap_or_default();
+        let batch = BATCH_SIZE / self.database.state().page_size.max(512) as usize;
+        let (mut count, mut outcome) = (0, Ok(()));
+        for pages in pages.chunks(batch) {
+            let mended = mend(self, pages);
+            self.reader.release();
+            match mended? {
+                Ok(more) => count += more,
+                Err(why) => {
+                    outcome = Err(why);
+                    break;
+                }
+            }
+        }
+        if count > 0 {
+            self.database.shared.damage.count_repaired(count as u64);
+            let (name, noun) = (
+                self.database.name(),
+                if count == 1 { "page" } else { "pages" },
+            );
+            tracing::warn!("repaired {count} {noun} of database \"{name}\" from {source}");
+        }
+        Ok(outcome)
+    }
+
+    fn mend_from_file(&mut self, file: &Handle, numbers: &[u32]) -> Result<usize> {
+        let log = RollForward::from_base_file(self.database);
+        let size = self.database.state().page_size;
+        let read = |&number| {
+            let mut page = vec![0; size as usize];
+            // What cannot be read stays zeros, which the log may well write over.
+            let _ = file.read_at(&mut page, page_offset(number, size));
+            (number, page)
+        };
+        let pages = numbers.iter().map(read).collect();
+        let is_in_log = self
+            .database
+            .durable_head()
+            .file
+            .has_damaged_versions
+            .load(SeqCst);
+        self.mend(pages, is_in_log.then_some(log))
+    }
+
+    fn mend_from_source(
+        &mut self,
+        source: &mut dyn RepairSource,
+        numbers: &[u32],
+    ) -> Result<Fetched<usize>> {
+        let log = RollForward::from_now(self.database);
+        let reply = match self.fetch(source, Wanted::Pages(numbers.to_vec())) {
+            Ok(reply) => reply,
+            Err(why) => return Ok(Err(why)),
+        };
+        let pages = reply
+            .pages
+            .into_iter()
+            .filter(|(number, _)| numbers.binary_search(number).is_ok());
+        self.mend(
+            pages.map(|(number, page)| (number, page.into())).collect(),
+            Some(log),
+        )
+        .map(Ok)
+    }
+
+    fn fetch(&self, source: &mut dyn RepairSource, wanted: Wanted) -> Fetched<RepairReply> {
+        let commit = self.database.commit_number();
+        source.fetch(self.database, &RepairRequest { commit, wanted })
+    }
+
+    /// Puts in those of `pages` that are right. Returns how many they were.
+    fn mend(
+        &mut self,
+        mut pages: BTreeMap<u32, Vec<u8>>,
+        mut log: Option<RollForward<'_>>,
+    ) -> Result<usize> {
+        // Most of the replay is done before the applier is held up.
+        if let Some(log) = &mut log {
+            log.replay(&mut pages, self.database.commit_number())?;
+        }
+        let applier = self.applier.lock();
+        self.reader.pin()?;
+        let (reader, head) = (&self.reader, self.reader.head());
+        if let Some(log) = &mut log {
+            log.replay(&mut pages, head.commit)?;
+        }
+        pages.retain(|&number, page| {
+            number <= head.page_count
+                && page.len() == head.page_size as usize
+                && page_hash(number, page) == reader.hash_in(head, number)
+        });
+        let count = pages.len();
+        let mut in_base = Vec::new();
+        for (number, page) in pages {
+            if !reader.replace_version(number, &page)? {
+                in_base.push((number, page));
+            }
+        }
+        drop(applier);
+
+        // The pin keeps a checkpoint from writing anything newer to these pages meanwhile (invariant 6).
+        if !in_base.is_empty() {
+            let writer = head
+                .file
+                .writer(&self.database.shared, self.database.name())?;
+            let pages = in_base.iter().map(|(number, page)| (*number, page));
+            let end = writer.handle.write_pages(pages, &mut Vec::new())?;
+            writer.handle.sync()?;
+            head.file.set_size(head.file.size().max(end));
+            writer.handle.take_over_mappings(writer.handle.inode()?)?;
+            in_base
+                .iter()
+                .for_each(|(number, _)| head.file.damaged.remove(*number));
+        }
+        Ok(count)
+    }
+
+    /// Gets the hashes of all pages, and with them finds the damaged ones.
+    fn recover_hashes(&mut self, source: &mut dyn RepairSource) -> Result<Fetched<()>> {
+        let (mut log, mut hashes) = (RollForward::from_now(self.database), Vec::new());
+        let count = self.database.state().page_count as usize;
+        while hashes.len() < count {
+            match self.fetch(source, Wanted::HashesAfter(hashes.len() as u32)) {
+                Ok(reply) if reply.hashes.is_empty() => break,
+                Ok(reply) => hashes.extend(reply.hashes),
+                Err(why) => return Ok(Err(why)),
+            }
+        }
+        let reader = &mut self.reader;
+        let state =
+            (self.database).with_progress(|progress| reader.pin().map(|()| progress.durable))?;
+        log.replay(&mut hashes, state.commit)?;
+        let is_right = reader.head().file.hashes.accept(&hashes, &state);
+        reader.release();
+        if !is_right {
+            return Ok(Err(
+                "its page hashes do not add up to the checksum".to_owned()
+            ));
+        }
+        let mut scrub = Scrub::new(self.database.clone());
+        while scrub.step()?.is_some() {}
+        Ok(Ok(()))
+    }
+}
+
+/// What a source gave, or why it could not.
+type Fetched<T> = std::result::Result<T, String>;

@@ -1,0 +1,64 @@
+//! What a damaged copy of a database asks of a good one, and the answer.
+//!
+//! Nothing in an answer is trusted. A page counts only if it has the hash that the asker expects, and a list of
+//! hashes only if it adds up to the asker's checksum.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Database, Result};
+
+/// Bytes of pages, or of hashes, in one answer.
+pub(super) const BATCH_SIZE: usize = 4 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RepairRequest {
+    /// The asker's. An answer from this commit or a later one is sure to be of use.
+    pub commit: u64,
+    pub(super) wanted: Wanted,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Wanted {
+    Pages(Vec<u32>),
+    /// The hashes that follow this many.
+    HashesAfter(u32),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RepairReply {
+    /// What it shows. It is of use once the asker has come as far.
+    pub commit: u64,
+    /// Without those that are damaged here too.
+    pub(super) pages: Vec<(u32, Bytes)>,
+    pub(super) hashes: Vec<u64>,
+}
+
+impl RepairRequest {
+    /// Answers from the newest durable commit of another copy of the database.
+    pub fn answer(&self, database: &Arc<Database>) -> Result<RepairReply> {
+        let mut reader = database.reader_in(None)?;
+        reader.pin()?;
+        let (head, mut reply) = (reader.head(), RepairReply::default());
+        database.check_hashes(&head.file)?;
+        reply.commit = head.commit;
+        match &self.wanted {
+            Wanted::Pages(numbers) => {
+                let within = numbers
+                    .iter()
+                    .filter(|number| (1..=head.page_count).contains(number));
+                let copy =
+                    |&number| Some((number, Bytes::copy_from_slice(reader.page(number).ok()?)));
+                let limit = BATCH_SIZE / head.page_size.max(512) as usize;
+                reply.pages = within.take(limit).filter_map(copy).collect();
+            }
+            Wanted::HashesAfter(count) => {
+                let below = (*count..head.page_count).take(BATCH_SIZE / 8);
+                reply.hashes = below.map(|below| reader.hash_in(head, below + 1)).collect();
+            }
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,148 @@
+//! Reads a database's pages from the disk itself, past the system's cache, and lists those that are damaged.
+
+use std::sync::Arc;
+
+use crate::base_file::BaseFile;
+use crate::disk::BLOCK;
+use crate::state::{page_hash, page_offset};
+use crate::{Damage, Database, Error, Handle, Reader, Result, State};
+
+const STEP: usize = 1 << 20;
+
+/// One pass over a database. It holds nothing between its steps.
+pub struct Scrub {
+    database: Arc<Database>,
+    /// How many pages have been read.
+    done: u32,
+    buffer: Vec<u8>,
+    /// What it has met, which a repair may have mended since.
+    damaged: Vec<u32>,
+}
+
+impl Scrub {
+    pub fn new(database: Arc<Database>) -> Self {
+        Self {
+            database,
+            done: 0,
+            buffer: Vec::new(),
+            damaged: Vec::new(),
+        }
+    }
+
+    /// Reads about a megabyte. Returns how many bytes that was, or `None` at the end.
+    pub fn step(&mut self) -> Result<Option<u64>> {
+        let database = &self.database;
+        let mut reader = database.reader_in(None)?;
+        reader.pin()?;
+        let (file, shared) = (reader.head().file.clone(), &database.shared);
+        if self.done == 0 {
+            database.inspect_file()?;
+        }
+        if !file.hashes.are_known() {
+            return Ok(None);
+        }
+        if self.done >= reader.page_count() {
+            return file.hashes.scrub(&shared.hashes).map(|()| None);
+        }
+        let handle = match file.open(shared, database.name()) {
+            Err(_) if database.durable_head().file.id != file.id => return Ok(Some(0)),
+            opened => opened?,
+        };
+        handle.bypass_cache();
+
+        let size = reader.page_size() as usize;
+        let count = (STEP / size).min((reader.page_count() - self.done) as usize);
+        let start = page_offset(self.done + 1, reader.page_size());
+        let bytes = read_blocks(&handle, &mut self.buffer, start, count * size);
+        for (place, number) in (0..count).zip(self.done + 1..) {
+            let page = bytes.map(|bytes| &bytes[place * size..][..size]);
+            let is_good = match reader.has_version(number) {
+                // A damaged one lists itself.
+                true => reader.page(number).is_ok(),
+                false => {
+                    matches(&file, number, page)
+                        || matches_when_read_again(&reader, &handle, number)
+                }
+            };
+            self.damaged.extend((!is_good).then_some(number));
+        }
+        self.done += count as u32;
+        shared.damage.count_scrubbed((count * size) as u64);
+        Ok(Some((count * size) as u64))
+    }
+}
+
+fn matches(file: &BaseFile, number: u32, page: Option<&[u8]>) -> bool {
+    page.is_some_and(|page| page_hash(number, page) == file.hashes.get(number))
+}
+
+/// A checkpoint may have been writing the page, or a neighbour may be what cannot be read.
+fn matches_when_read_again(reader: &Reader, handle: &Handle, number: u32) -> bool {
+    let (file, size) = (&reader.head().file, reader.page_size());
+    let mut buffer = Vec::new();
+    let page = read_blocks(
+        handle,
+        &mut buffer,
+        page_offset(number, size),
+        size as usize,
+    );
+    let is_good = matches(file, number, page);
+    reader
+        .database()
+        .list_damaged(file, (!is_good).then_some(number));
+    is_good
+}
+
+/// Reads a range by way of the whole blocks around it, as a file without a cache requires.
+fn read_blocks<'a>(
+    file: &Handle,
+    buffer: &'a mut Vec<u8>,
+    offset: u64,
+    length: usize,
+) -> Option<&'a [u8]> {
+    let lead = offset as usize % BLOCK;
+    let whole = (lead + length).next_multiple_of(BLOCK);
+    buffer.resize(whole + BLOCK, 0);
+    let start = buffer.as_ptr().align_offset(BLOCK);
+    let blocks = &mut buffer[start..start + whole];
+    let count = file.read_once(blocks, offset - lead as u64).ok()?;
+    blocks[..count].get(lead..lead + length)
+}
+
+/// Reads every page at full speed. Returns the state that was checked, or [`Error::DamagedPages`].
+pub fn verify(database: &Arc<Database>) -> Result<State> {
+    let mut scrub = Scrub::new(database.clone());
+    let mut reader = database.reader_in(None)?;
+    while scrub.step()?.is_some() {}
+    let state = database.with_progress(|progress| reader.pin().map(|()| progress.durable))?;
+    if let Some(damage) = find_damage(&reader, scrub.damaged) {
+        return Err(Error::DamagedPages(damage.into()));
+    }
+    let hashes = (1..=state.page_count).map(|number| reader.hash_in(reader.head(), number));
+    match hashes.fold(0, |sum, hash| sum ^ hash) == state.checksum {
+        true => Ok(state),
+        false => Err(database.damage_error(&reader.head().file, None)),
+    }
+}
+
+/// What is known to be damaged at the pinned commit, together with `pages`.
+pub(crate) fn find_damage(reader: &Reader, mut pages: Vec<u32>) -> Option<Damage> {
+    let (database, file) = (reader.database(), &reader.head().file);
+    let path = file.path(&database.shared, database.name());
+    if !file.hashes.are_known() {
+        return Some(Damage { path, pages: None });
+    }
+    // Versions first, since a checkpoint moves their damage to the base file.
+    pages.extend(reader.damaged_versions());
+    if !file.damaged.is_empty() {
+        let is_damaged =
+            |&number: &u32| file.damaged.contains(number) && !reader.has_version(number);
+        pages.extend((1..=reader.page_count()).filter(is_damaged));
+    }
+    pages.sort_unstable();
+    pages.dedup();
+    (!pages.is_empty()).then_some(Damage {
+        path,
+        pages: Some(pages),
+    })
+}

@@ -1,0 +1,82 @@
+//! Notices when the files in a folder are written to, removed or replaced, by whichever program.
+//!
+//! It only makes damage show sooner. Without it, readers check each page again within a second, and the scrub
+//! finds a file that is gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Weak};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, Event, WatchFlags};
+
+use crate::forget_checked_pages;
+
+const SECOND: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
+/// Keeps a checkpoint's thousands of writes from waking the thread for each.
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// The names of the files that have changed.
+type Names = Mutex<BTreeSet<String>>;
+
+static WATCHES: Mutex<BTreeMap<i32, Weak<Names>>> = Mutex::new(BTreeMap::new());
+static EVENTS: LazyLock<rustix::io::Result<OwnedFd>> = LazyLock::new(|| {
+    let thread = thread::Builder::new().name("watch".to_owned());
+    thread.spawn(run).expect("a thread can be started");
+    inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+});
+
+#[derive(Default)]
+pub(crate) struct Watch(Arc<Names>);
+
+impl Watch {
+    pub fn start(&self, folder: &Path) {
+        let changes = WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE;
+        let events = EVENTS.as_ref().map_err(|error| *error);
+        match events.and_then(|events| inotify::add_watch(events, folder, changes)) {
+            Ok(id) => drop(WATCHES.lock().insert(id, Arc::downgrade(&self.0))),
+            Err(error) => tracing::warn!(
+                "cannot watch {} for changes by other programs: {error}",
+                folder.display()
+            ),
+        }
+    }
+
+    /// The names of the files that have changed since the last call.
+    pub fn take(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+fn run() {
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let events = EVENTS.as_ref().ok();
+    loop {
+        let mut sources = Vec::from_iter(events.map(|events| PollFd::new(events, PollFlags::IN)));
+        // A signal only makes the wait shorter.
+        let _ = poll(&mut sources, Some(&SECOND));
+        if let Some(events) = events {
+            let mut reader = inotify::Reader::new(events, &mut buffer);
+            while let Ok(event) = reader.next() {
+                note(&event);
+            }
+        }
+        forget_checked_pages();
+        thread::sleep(PAUSE);
+    }
+}
+
+fn note(event: &Event<'_>) {
+    let names = WATCHES.lock().get(&event.wd()).and_then(Weak::upgrade);
+    if let Some((names, name)) = names.zip(event.file_name()) {
+        names.lock().insert(name.to_string_lossy().into_owned());
+    }
+}
