@@ -82,7 +82,7 @@ impl Node {
             history,
             transfers: Arc::new(Semaphore::new(limits.max_transfers.into())),
             limits: *limits,
-            runtime: Runtime::start(threads).map_err(no_thread)?,
+            runtime: Runtime::start(threads, &limits.engine).map_err(no_thread)?,
             admission: Admission::new(limits.max_connections),
             tasks: Mutex::default(),
             _folder_lock: folder_lock,

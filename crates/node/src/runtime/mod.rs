@@ -34,7 +34,7 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     /// The loops run until the process ends.
-    pub fn start(threads: usize) -> io::Result<Self> {
+    pub fn start(threads: usize, _: &dolerite_engine::Limits) -> io::Result<Self> {
         let alert = Arc::new(watchdog::Alert::default());
         let loops = (0..threads).map(|lane| EventLoop::start(lane, alert.clone()));
         let loops = loops.collect::<io::Result<Vec<_>>>()?;
