@@ -46,6 +46,22 @@ impl StagedFile {
         })
     }
 
+    /// Gives up the descriptor and leaves the file, which the caller removes or opens again by this id.
+    pub(crate) fn close(mut self) -> u64 {
+        self.is_kept = true;
+        self.id
+    }
+
+    pub(crate) fn reopen(shared: &Arc<Shared>, id: u64) -> Result<Self> {
+        Ok(Self {
+            shared: shared.clone(),
+            id,
+            file: shared.staging.open(&staged_name(id))?,
+            is_kept: false,
+            hashes: OnceLock::new(),
+        })
+    }
+
     pub fn file(&self) -> &Handle {
         &self.file
     }

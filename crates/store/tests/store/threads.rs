@@ -93,7 +93,7 @@ fn readers_see_whole_commits_while_versions_are_pruned_spilled_and_checkpointed(
 
 #[test]
 #[cfg(target_os = "linux")]
-fn an_idle_database_holds_no_descriptor_or_mapping() {
+fn an_idle_database_holds_no_descriptor_and_only_the_mapping_that_locks_it() {
     let disk = new_disk();
     let (shard, database) = start(&disk);
     fill(&database, 1..=3, 1);
@@ -102,7 +102,7 @@ fn an_idle_database_holds_no_descriptor_or_mapping() {
     let path = disk.root().canonicalize().unwrap().join("databases/app.db");
     let is_mapped = || {
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
-        maps.contains(path.to_str().unwrap())
+        maps.matches(path.to_str().unwrap()).count() > 1
     };
     assert!(is_mapped());
 
