@@ -57,6 +57,7 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
         "the check failed:\n{}",
         problems.join("\n")
     );
+    items(&verdict["skipped"]).for_each(|table| print_skipped(&text(table)));
     let nodes = Vec::from_iter(items(&verdict["nodes"]).map(text)).join(", ");
     print(&format!(
         "All is well. Databases checked: {}, on {nodes}",
@@ -103,9 +104,13 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> R
     );
     for name in restored.databases.iter().map(|database| &database.name) {
         let path = folder.path().join(format!("databases/{name}.db"));
-        let problem = inspect::first_problem(&path).unwrap_or_else(|error| Some(error.to_string()));
-        if let Some(problem) = problem {
-            bail!("database \"{name}\" is corrupt in the backup: {problem}");
+        let corrupt = || format!("database \"{name}\" is corrupt in the backup");
+        let found = inspect::check_file(&path).with_context(corrupt)?;
+        if let Some(problem) = found.problems.first() {
+            bail!("{}: {problem}", corrupt());
+        }
+        for table in found.skipped {
+            print_skipped(&format!("{name}: {table}"));
         }
     }
     let comparison = match server {
@@ -117,4 +122,8 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> R
         point_of(&restored)
     ));
     Ok(())
+}
+
+fn print_skipped(table: &str) {
+    print(&format!("Not fully checked by SQLite: {table}"));
 }

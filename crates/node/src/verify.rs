@@ -7,8 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dolerite_cluster::{DatabaseCheck, NodeCheck, Phase, Placement};
-use dolerite_services::{sql, statement};
-use dolerite_store::Database;
+use dolerite_engine::inspect::{self, Findings};
 use serde::{Deserialize, Serialize};
 
 use crate::databases::is_reserved;
@@ -25,6 +24,8 @@ pub struct Verdict {
     pub databases: usize,
     /// Empty if all is well.
     pub problems: Vec<String>,
+    /// The tables that need something which only their own application has.
+    pub skipped: Vec<String>,
     /// By shard, for a comparison with the backup.
     pub states: Vec<States>,
 }
@@ -33,6 +34,7 @@ pub struct Verdict {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Inspection {
     problems: Vec<String>,
+    skipped: Vec<String>,
     states: States,
 }
 
@@ -48,7 +50,7 @@ impl Node {
                 databases: Ok(DatabaseCheck::all_of(self.engine.shard())),
             }],
         };
-        let mut problems = compare(&checks);
+        let (mut problems, mut skipped) = (compare(&checks), Vec::new());
         let (before, mut states) = (self.client_databases()?, Vec::new());
         for shard in 0..self.shard_count() {
             let inspected = match self.served_here(shard) {
@@ -58,6 +60,7 @@ impl Node {
             match inspected {
                 Ok(Fruit::Inspection(inspection)) => {
                     problems.extend(inspection.problems);
+                    skipped.extend(inspection.skipped);
                     states.push(inspection.states);
                 }
                 Ok(_) => return Err(mismatch()),
@@ -71,6 +74,7 @@ impl Node {
             nodes: checks.into_iter().map(|check| check.node).collect(),
             databases: self.database_count(),
             problems,
+            skipped,
             states,
         })
     }
@@ -79,16 +83,29 @@ impl Node {
         if self.is_sharded() {
             self.catch_up_with(held).await?;
         }
-        let mut problems = Vec::new();
+        let (mut problems, mut skipped) = (Vec::new(), Vec::new());
         for database in held.shard().databases() {
-            let found = Self::check_integrity(held, &database).await;
-            let found = found.unwrap_or_else(|error| vec![error.to_string()]);
+            let mut session = held.engine.session_on(&database, current_lane());
+            let found = inspect::check_database(&mut session).await;
+            let found = found.unwrap_or_else(|error| Findings {
+                problems: vec![error.to_string()],
+                skipped: Vec::new(),
+            });
             let is_in_use = !database.is_dropped() && database.check_custody().is_ok();
             let located = |problem| format!("{}: {}: {problem}", self.name(), database.name());
-            problems.extend(found.iter().filter(|_| is_in_use).map(located));
+            if is_in_use {
+                problems.extend(found.problems.iter().map(located));
+                skipped.extend(
+                    found
+                        .skipped
+                        .iter()
+                        .map(|table| format!("{}: {table}", database.name())),
+                );
+            }
         }
         Ok(Inspection {
             problems,
+            skipped,
             states: self.states(held.shard()),
         })
     }
@@ -133,18 +150,6 @@ impl Node {
                 ));
             }
         }
-        Ok(problems)
-    }
-
-    async fn check_integrity(held: &Held, database: &Arc<Database>) -> Result<Vec<String>> {
-        let mut session = held.engine.session_on(database, current_lane());
-        let (check, mut problems) = (statement!("PRAGMA integrity_check"), Vec::new());
-        sql::each_row(&mut session, check, &[], |row| {
-            let line = String::from_utf8_lossy(sql::bytes(row.get(0)));
-            problems.extend((line != "ok").then(|| line.into_owned()));
-            Ok(())
-        })
-        .await?;
         Ok(problems)
     }
 }

@@ -4,6 +4,7 @@ mod bad_files;
 #[path = "../common/mod.rs"]
 mod common;
 mod export;
+mod foreign_schemas;
 mod import;
 
 use std::collections::BTreeMap;
