@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use dolerite_node::Limits;
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::process::Resources;
 
 /// The smallest size with which a server can work.
 const LEAST_SIZE: u64 = 64 << 10;
 const LEAST_TOTAL_MEMORY: u64 = 16 << 20;
-/// Where `/proc` is hidden.
-const ASSUMED_MEMORY: u64 = 4 << 30;
+/// SQLite's fixed limits on nesting need up to 4 MiB.
+const LEAST_STACK_SIZE: u64 = 16 << 20;
+/// An event loop takes three itself, and is of no use without clients.
+const DESCRIPTORS_PER_LOOP: u64 = 16;
 const LARGEST_MESSAGE: u64 = 1 << 30;
 pub const LARGEST_SIZE: u64 = 1 << 50;
 const LONGEST_TIME: Duration = Duration::from_secs(24 * 24 * 3600);
@@ -19,13 +22,13 @@ const LONGEST_TIME: Duration = Duration::from_secs(24 * 24 * 3600);
 #[derive(clap::Args)]
 pub struct LimitArguments {
     /// The largest message that a client may send.
-    #[arg(long, env = "DOLERITE_MAX_MESSAGE", value_name = "SIZE", value_parser = size(LARGEST_MESSAGE),
-          default_value_t = ByteSize(defaults().max_message as u64))]
-    max_message: ByteSize,
+    /// By default 64 MiB, or a 32nd of the memory if that is less.
+    #[arg(long, env = "DOLERITE_MAX_MESSAGE", value_name = "SIZE", value_parser = size(LARGEST_MESSAGE))]
+    max_message: Option<ByteSize>,
     /// Open connections, over all protocols.
-    #[arg(long, env = "DOLERITE_MAX_CONNECTIONS", value_name = "N", value_parser = count,
-          default_value_t = defaults().max_connections)]
-    max_connections: usize,
+    /// By default 10000, or one for each 256 KiB of memory if that is less.
+    #[arg(long, env = "DOLERITE_MAX_CONNECTIONS", value_name = "N", value_parser = count)]
+    max_connections: Option<usize>,
     /// Prepared statements and portals that one client may keep.
     #[arg(long, env = "DOLERITE_MAX_PREPARED", value_name = "N", value_parser = count,
           default_value_t = defaults().max_prepared)]
@@ -63,19 +66,19 @@ pub struct LimitArguments {
           default_value = "16GB")]
     cache_max: ByteSize,
     /// Memory in which each event loop keeps copies of the cache's keys that it has read. 0 keeps none.
-    #[arg(long, env = "DOLERITE_CACHE_HOT_MEMORY", value_name = "SIZE", value_parser = size_from(0, LARGEST_SIZE),
-          default_value_t = ByteSize(defaults().cache_hot_memory as u64))]
-    cache_hot_memory: ByteSize,
+    /// By default 32 MiB, or a 16th of the memory for all loops if that is less.
+    #[arg(long, env = "DOLERITE_CACHE_HOT_MEMORY", value_name = "SIZE", value_parser = size_from(0, LARGEST_SIZE))]
+    cache_hot_memory: Option<ByteSize>,
     /// The pages that one transaction may change. VACUUM is exempt.
     #[arg(long, env = "DOLERITE_MAX_TRANSACTION_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(defaults().engine.max_transaction_size))]
     max_transaction_size: ByteSize,
     /// The memory that one statement may use.
-    #[arg(long, env = "DOLERITE_MAX_STATEMENT_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
-          default_value_t = ByteSize(defaults().engine.max_statement_memory))]
-    max_statement_memory: ByteSize,
+    /// By default 1 GiB, or an eighth of the memory if that is less.
+    #[arg(long, env = "DOLERITE_MAX_STATEMENT_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE))]
+    max_statement_memory: Option<ByteSize>,
     /// The memory that all clients hold together: for statements, messages, replies and prepared statements.
-    /// By default a quarter of the machine's or the cgroup's.
+    /// By default a quarter of the memory that the process may use.
     #[arg(long, env = "DOLERITE_MAX_TOTAL_MEMORY", value_name = "SIZE",
           value_parser = size_from(LEAST_TOTAL_MEMORY, LARGEST_SIZE))]
     max_total_memory: Option<ByteSize>,
@@ -87,26 +90,37 @@ pub struct LimitArguments {
     #[arg(long, env = "DOLERITE_IDLE_WRITER_TIMEOUT", value_name = "TIME", value_parser = time,
           default_value_t = defaults().engine.idle_writer_timeout.into())]
     idle_writer_timeout: humantime::Duration,
-    /// How long a transaction may hold others back, by its snapshot or by the turn to write.
+    /// How long a transaction may hold others back without getting on, by its snapshot or by the turn to write.
     #[arg(long, env = "DOLERITE_MAX_TRANSACTION_AGE", value_name = "TIME", value_parser = time,
           default_value_t = defaults().engine.max_transaction_age.into())]
     max_transaction_age: humantime::Duration,
+    /// The log and changed pages that a snapshot past --max-transaction-age may keep from being freed.
+    #[arg(long, env = "DOLERITE_MAX_SNAPSHOT_SPACE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(defaults().engine.max_snapshot_space))]
+    max_snapshot_space: ByteSize,
+    /// Slow statements that run at a time. The rest queue. By default 4 for each event loop.
+    #[arg(long, env = "DOLERITE_MAX_RUNNING_STATEMENTS", value_name = "N", value_parser = count)]
+    max_running_statements: Option<usize>,
+    /// How long a statement may run or wait, unless its session sets `statement_timeout`. 0s means no limit.
+    #[arg(long, env = "DOLERITE_STATEMENT_TIMEOUT", value_name = "TIME", value_parser = time_or_zero,
+          default_value_t = defaults().engine.statement_timeout.into())]
+    statement_timeout: humantime::Duration,
     /// How long a write waits for its turn, unless its session sets `lock_timeout`. 0s means no limit.
     #[arg(long, env = "DOLERITE_LOCK_TIMEOUT", value_name = "TIME", value_parser = time_or_zero,
           default_value_t = defaults().engine.lock_timeout.into())]
     lock_timeout: humantime::Duration,
     /// The statements and parameters kept so that a transaction can be replayed on newer data.
-    #[arg(long, env = "DOLERITE_MAX_REPLAY_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
-          default_value_t = ByteSize(defaults().engine.max_replay_size as u64))]
-    max_replay_size: ByteSize,
+    /// By default 16 MiB, or a 128th of the memory if that is less.
+    #[arg(long, env = "DOLERITE_MAX_REPLAY_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE))]
+    max_replay_size: Option<ByteSize>,
     /// Databases without a session whose connections are kept warm.
     #[arg(long, env = "DOLERITE_MAX_IDLE_DATABASES", value_name = "N",
           default_value_t = defaults().engine.max_idle_databases)]
     max_idle_databases: usize,
     /// Memory for changed pages that are not in their files yet. More are spilled to disk.
-    #[arg(long, env = "DOLERITE_PAGE_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
-          default_value_t = ByteSize(defaults().store.page_memory as u64))]
-    page_memory: ByteSize,
+    /// By default 256 MiB, or an eighth of the memory if that is less.
+    #[arg(long, env = "DOLERITE_PAGE_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE))]
+    page_memory: Option<ByteSize>,
     /// How much log is written between checkpoints, which is about what a restart has to replay.
     #[arg(long, env = "DOLERITE_CHECKPOINT_LOG_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(defaults().store.checkpoint_log_size))]
@@ -117,21 +131,61 @@ fn defaults() -> Limits {
     Limits::default()
 }
 
-/// A quarter, since a request is copied as it is served, and pages and the kernel's cache need the rest.
-fn default_total_memory() -> ByteSize {
-    let memory = usable_memory().unwrap_or(ASSUMED_MEMORY);
-    ByteSize(LEAST_TOTAL_MEMORY.max(memory / 4))
+/// The defaults, lowered to what the process may use.
+fn defaults_within(resources: Resources) -> Limits {
+    let (mut limits, memory) = (defaults(), resources.memory());
+    let share = |usual: usize, parts: u64| usual.min((memory / parts) as usize);
+    limits.max_message = share(limits.max_message, 32);
+    limits.max_connections = share(limits.max_connections, 256 << 10);
+    limits.cache_hot_memory = share(
+        limits.cache_hot_memory,
+        16 * threads_within(resources).get() as u64,
+    );
+    limits.store.page_memory = share(limits.store.page_memory, 8);
+    let engine = &mut limits.engine;
+    // Only a quarter, since a request is copied as it is served, and pages and the kernel's cache need the rest.
+    engine.max_total_memory = LEAST_TOTAL_MEMORY.max(memory / 4) as usize;
+    engine.max_statement_memory = engine.max_statement_memory.min(memory / 8);
+    engine.max_replay_size = share(engine.max_replay_size, 128);
+    engine.stack_size = stack_size(resources) as usize;
+    if let Some(stacks) = stack_count(resources) {
+        engine.max_statement_threads = engine
+            .max_statement_threads
+            .min((stacks - stacks / 4) as usize);
+    }
+    limits
 }
 
-/// The cgroup's, or else the machine's.
-fn usable_memory() -> Option<u64> {
-    let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
-    let this = ProcessesToUpdate::Some(&[pid]);
-    system.refresh_memory();
-    system.refresh_processes_specifics(this, false, ProcessRefreshKind::nothing());
-    let cgroup = system.process(pid).and_then(|it| it.cgroup_limits());
-    let memory = cgroup.map_or(system.total_memory(), |limits| limits.total_memory);
-    (memory > 0).then_some(memory)
+/// Only what a statement touches of a stack takes memory, but all of it takes address space.
+fn stack_size(resources: Resources) -> u64 {
+    let parts = if resources.address_space.is_some() {
+        32
+    } else {
+        16
+    };
+    (resources.memory() / parts).clamp(LEAST_STACK_SIZE, defaults().engine.stack_size as u64)
+}
+
+/// How many fit in five sixteenths of a limited address space.
+fn stack_count(resources: Resources) -> Option<u64> {
+    Some((resources.address_space? / 16 * 5 / stack_size(resources)).max(4))
+}
+
+/// The number of event loops: one for each CPU, as far as the process's limits allow.
+pub fn default_threads() -> NonZeroUsize {
+    threads_within(Resources::of_process())
+}
+
+fn threads_within(resources: Resources) -> NonZeroUsize {
+    let by_stacks = stack_count(resources).map(|stacks| stacks / 4);
+    let by_descriptors = resources
+        .open_files
+        .map(|files| files / DESCRIPTORS_PER_LOOP);
+    let most = by_stacks
+        .into_iter()
+        .chain(by_descriptors)
+        .fold(resources.cpus, u64::min);
+    NonZeroUsize::new(most as usize).unwrap_or(NonZeroUsize::MIN)
 }
 
 pub fn size(largest: u64) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
@@ -171,9 +225,11 @@ fn time_or_zero(text: &str) -> Result<humantime::Duration, String> {
 
 impl LimitArguments {
     pub fn to_limits(&self) -> Limits {
+        let usual = defaults_within(Resources::of_process());
+        let given_or = |size: Option<ByteSize>, usual| size.map_or(usual, |size| size.0 as usize);
         let mut limits = Limits {
-            max_message: self.max_message.0 as usize,
-            max_connections: self.max_connections,
+            max_message: given_or(self.max_message, usual.max_message),
+            max_connections: self.max_connections.unwrap_or(usual.max_connections),
             max_prepared: self.max_prepared,
             max_prepared_size: self.max_prepared_size.0 as usize,
             max_tokens: self.max_tokens,
@@ -183,21 +239,24 @@ impl LimitArguments {
             idle_stream_timeout: *self.idle_stream_timeout,
             max_transfers: self.max_transfers,
             cache_max: self.cache_max.0,
-            cache_hot_memory: self.cache_hot_memory.0 as usize,
-            ..defaults()
+            cache_hot_memory: given_or(self.cache_hot_memory, usual.cache_hot_memory),
+            ..usual
         };
         let Limits { engine, store, .. } = &mut limits;
         engine.max_transaction_size = self.max_transaction_size.0;
-        engine.max_statement_memory = self.max_statement_memory.0;
-        engine.max_total_memory =
-            self.max_total_memory.unwrap_or_else(default_total_memory).0 as usize;
+        engine.max_statement_memory =
+            (self.max_statement_memory).map_or(engine.max_statement_memory, |size| size.0);
+        engine.max_total_memory = given_or(self.max_total_memory, engine.max_total_memory);
         engine.max_temp_size = self.max_temp_size.0;
         engine.idle_writer_timeout = *self.idle_writer_timeout;
         engine.max_transaction_age = *self.max_transaction_age;
         engine.lock_timeout = *self.lock_timeout;
-        engine.max_replay_size = self.max_replay_size.0 as usize;
+        engine.max_snapshot_space = self.max_snapshot_space.0;
+        engine.max_running_statements = self.max_running_statements;
+        engine.statement_timeout = *self.statement_timeout;
+        engine.max_replay_size = given_or(self.max_replay_size, engine.max_replay_size);
         engine.max_idle_databases = self.max_idle_databases;
-        store.page_memory = self.page_memory.0 as usize;
+        store.page_memory = given_or(self.page_memory, store.page_memory);
         store.checkpoint_log_size = self.checkpoint_log_size.0;
         // The log is purged a segment at a time.
         store.segment_size = store.segment_size.min(store.checkpoint_log_size);

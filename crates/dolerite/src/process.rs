@@ -1,7 +1,9 @@
 //! Settings of the whole process: memory, panics, descriptors and signals.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::{fs, io, thread};
+use std::process::Command;
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result};
 use mimalloc::{option_set, sys};
@@ -9,8 +11,60 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// Where `/proc` is hidden.
+const ASSUMED_MEMORY: u64 = 4 << 30;
+/// The heap can count on one part in this many of a limited address space. Stacks, code, pages and mapped
+/// files take the rest.
+const HEAP_SHARE: u64 = 4;
+
+/// What the process may use. `None` is no limit.
+#[derive(Clone, Copy)]
+pub struct Resources {
+    pub cpus: u64,
+    pub open_files: Option<u64>,
+    /// `ulimit -d` or `ulimit -v`, which count what is mapped, whether or not it is used.
+    pub address_space: Option<u64>,
+    /// The cgroup's, or else the machine's.
+    resident_memory: u64,
+}
+
+impl Resources {
+    pub fn of_process() -> Self {
+        Self {
+            cpus: thread::available_parallelism().map_or(1, |count| count.get() as u64),
+            open_files: getrlimit(Resource::Nofile).current,
+            address_space: address_space(),
+            resident_memory: resident_memory().unwrap_or(ASSUMED_MEMORY),
+        }
+    }
+
+    /// The memory that limits are shares of.
+    pub fn memory(self) -> u64 {
+        (self.address_space).map_or(self.resident_memory, |space| {
+            self.resident_memory.min(space / HEAP_SHARE)
+        })
+    }
+}
+
+fn address_space() -> Option<u64> {
+    let limits = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
+    limits.into_iter().flatten().min()
+}
+
+fn resident_memory() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
+    let this = ProcessesToUpdate::Some(&[pid]);
+    system.refresh_memory();
+    system.refresh_processes_specifics(this, false, ProcessRefreshKind::nothing());
+    let cgroup = system.process(pid).and_then(|it| it.cgroup_limits());
+    let memory = cgroup.map_or(system.total_memory(), |limits| limits.total_memory);
+    (memory > 0).then_some(memory)
+}
 
 pub fn tune_allocator() {
+    fit_allocator_to_address_space();
     // It waits four times this many milliseconds before it gives freed memory back. With its default of a second, a
     // node keeps every large buffer that moves, snapshots and backups have used in the last four.
     option_set(sys::mi_option_purge_delay, 25);
@@ -21,6 +75,21 @@ pub fn tune_allocator() {
     option_set(sys::mi_option_arena_purge_immediate_size, 512);
     // To keep its heap small, it has turned huge pages off for the whole process. Page memory asks for them.
     let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
+
+/// The allocator maps a gigabyte before `main` runs, which would leave a small address space no room for
+/// stacks and files. Only the environment can tell it otherwise in time, so the process starts again.
+fn fit_allocator_to_address_space() {
+    const VARIABLE: &str = "MIMALLOC_ARENA_RESERVE";
+    let heap = address_space().map(|space| space / HEAP_SHARE);
+    if let Some(heap) = heap.filter(|&heap| heap < 1 << 30 && env::var_os(VARIABLE).is_none())
+        && let Ok(program) = env::current_exe()
+    {
+        let mut again = Command::new(program);
+        again.args(env::args_os().skip(1));
+        let error = again.env(VARIABLE, format!("{}KiB", heap >> 10)).exec();
+        eprintln!("cannot start again with {VARIABLE} set: {error}");
+    }
 }
 
 /// A broken invariant must not leave the other threads serving. The log has everything.

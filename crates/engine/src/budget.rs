@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytesize::ByteSize;
 use crossbeam_utils::CachePadded;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Row, Value};
 
 const STEP: usize = 256 << 10;
 /// Larger claims leave an eighth of the budget to those up to this size, so that ordinary work goes on while
@@ -85,6 +85,38 @@ impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
         self.note(0);
+    }
+}
+
+/// Room for what a protocol makes of a large row, claimed while the statement can still be refused.
+pub(crate) struct RowCopies(Claim);
+
+impl RowCopies {
+    pub fn new(claim: Claim) -> Self {
+        Self(claim)
+    }
+
+    #[inline]
+    pub fn cover(&mut self, row: &Row<'_>) -> Result<()> {
+        self.0.cover(row.iter().map(encoded_size).sum())
+    }
+
+    #[inline]
+    pub fn release(&mut self) {
+        self.0.note(0);
+    }
+}
+
+/// A blob doubles in hexadecimal, and in JSON a quote does too, while a control character takes six bytes.
+#[inline]
+fn encoded_size(value: Value<'_>) -> usize {
+    const WORTH_A_LOOK: usize = 4 << 10;
+    match value {
+        Value::Text(text) if text.len() >= WORTH_A_LOOK => {
+            2 * text.len() + 4 * text.iter().filter(|&&byte| byte < b' ').count()
+        }
+        Value::Text(bytes) | Value::Blob(bytes) => 2 * bytes.len(),
+        _ => 0,
     }
 }
 

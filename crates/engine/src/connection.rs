@@ -68,7 +68,7 @@ impl Connection {
             is_stale: true,
             has_changed_schema: false,
         });
-        connection.handle.context_mut().watch.waiting_writers = waiting_writers;
+        connection.handle.context_mut().watch.age.waiting_writers = waiting_writers;
         // Any size above zero makes SQLite ask for every page in place.
         connection.run_own("PRAGMA mmap_size = 1")?;
         Ok(connection)

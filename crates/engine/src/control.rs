@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 use atomic_waker::AtomicWaker;
 use parking_lot::Mutex;
 
-use crate::database::{Turn, WaitingWriters};
+use crate::age::AgeLimit;
+use crate::database::Turn;
+use crate::slots::{self, SlotHolder};
 use crate::view::View;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, SqlThread};
 
 /// A client may close its socket without waiting for replies, and its short statements still run.
-const HANGUP_GRACE: Duration = Duration::from_secs(1);
+pub(crate) const HANGUP_GRACE: Duration = Duration::from_secs(1);
 /// Of this many checks, one looks at the clock.
 const CHECKS_PER_CLOCK: u32 = 32;
 
@@ -105,12 +107,20 @@ pub(crate) fn statement_timeout() -> Error {
     Error::new(ErrorKind::StatementTimeout, message)
 }
 
-pub(crate) fn too_old(limit: Duration) -> Error {
-    let message = format!(
-        "the transaction was rolled back: it held others back for more than {} (--max-transaction-age)",
-        humantime::format_duration(limit)
-    );
-    Error::new(ErrorKind::SnapshotTooOld, message)
+pub(crate) fn client_has_gone() -> Error {
+    Error::new(ErrorKind::Cancelled, "the client has gone")
+}
+
+/// What a slow statement does when no slot is free.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Queueing {
+    /// It runs on regardless.
+    #[default]
+    Exempt,
+    /// It is interrupted, waits without a thread, and starts again.
+    Restart,
+    /// Its thread waits.
+    Block,
 }
 
 /// Asked by SQLite's thread, every few dozen instructions or pages, whether to go on.
@@ -119,7 +129,13 @@ pub(crate) struct Watch {
     /// `None` for the engine's own statements, which must not be stopped.
     pub control: Option<Arc<Control>>,
     pub deadline: Option<Instant>,
-    pub waiting_writers: WaitingWriters,
+    pub age: AgeLimit,
+    pub queueing: Queueing,
+    pub slot: SlotHolder,
+    /// That of the latest statement's text.
+    pub hash: u64,
+    /// The statement was interrupted so that it can queue for a slot.
+    pub wants_slot: bool,
     checks: u32,
 }
 
@@ -140,20 +156,27 @@ impl Watch {
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return Err(statement_timeout());
         }
-        if self.waiting_writers.any() {
+        if !self.checks.is_multiple_of(CHECKS_PER_CLOCK) {
+            return Ok(());
+        }
+        if self.age.waiting_writers.any() {
             control.reserve.lock().take_if(|(_, until)| now >= *until);
         }
-        let age = now - view.pinned_at(now);
-        if age > HANGUP_GRACE && control.has_hung_up() {
-            return Err(Error::new(ErrorKind::Cancelled, "the client has gone"));
+        if now - view.pinned_at(now) > HANGUP_GRACE && control.has_hung_up() {
+            return Err(client_has_gone());
         }
-        let limit = view.limits().max_transaction_age;
-        // VACUUM takes as long as the database is large, and cannot be done in parts.
-        let is_blocking =
-            || view.reader().is_writer() && !view.is_vacuuming && self.waiting_writers.any();
-        match age > limit && (view.is_behind() || is_blocking()) {
-            true => Err(too_old(limit)),
-            false => Ok(()),
+        SqlThread::check()?;
+        let mut check_age = |now| self.age.check(view, now, Duration::ZERO);
+        check_age(now)?;
+        match self.queueing {
+            Queueing::Exempt => Ok(()),
+            _ if !self.wants_slot && self.slot.may_run(self.hash, now) => Ok(()),
+            Queueing::Block => slots::block(self.slot.queue(control, self.deadline, check_age)),
+            Queueing::Restart => {
+                self.wants_slot = true;
+                let message = "the statement was interrupted to wait for others that are running";
+                Err(Error::new(ErrorKind::Cancelled, message))
+            }
         }
     }
 }

@@ -113,9 +113,15 @@ impl Database {
         let idle = self.seat(lane, for_writer).take();
         let mut connection = match idle.or_else(|| self.lanes[lane].spares.lock().pop()) {
             Some(connection) => connection,
-            None => Connection::open(&self.store, self.limits, self.waiting.clone())?,
+            None => self.open_connection()?,
         };
         (connection.is_seated, connection.was_used) = (for_writer, true);
+        Ok(connection)
+    }
+
+    fn open_connection(&self) -> Result<Box<Connection>> {
+        let mut connection = Connection::open(&self.store, self.limits, self.waiting.clone())?;
+        connection.handle.context_mut().watch.age.shard = Some(self.shard.clone());
         Ok(connection)
     }
 

@@ -17,6 +17,7 @@
 //! 6. A session lets go of a tip that is lost, whatever it is waiting for. Until it does, the node cannot
 //!    apply a new leader's entries.
 
+mod age;
 mod alarm;
 mod budget;
 mod connection;
@@ -34,8 +35,12 @@ mod pragmas;
 mod receipt;
 mod scratch;
 mod session;
+mod slots;
+mod slow_texts;
 mod spool;
 pub mod sql;
+mod sql_thread;
+mod stack;
 mod statement;
 mod statement_cache;
 mod statistics;
@@ -48,14 +53,18 @@ pub use budget::Claim;
 pub use control::Control;
 pub use engine::Engine;
 pub use error::{Advice, Error, ErrorKind, Result};
-pub use ffi::SQLITE_VERSION;
+pub use ffi::{SQLITE_VERSION, share_libc_heap};
 pub use limits::Limits;
 pub use receipt::Receipt;
+pub use scratch::limit_temp_files;
 pub use session::{
     Completion, Cursor, Handoff, Luggage, ReadConsistency, Scope, Session, Settings,
     TransactionState,
 };
+pub use slots::Slots;
 pub use spool::Spool;
+pub use sql_thread::SqlThread;
+pub use stack::declare_stack;
 pub use statement::{Column, Description, SchemaVersion, Statement, Verb};
 pub use statistics::{Counter, Statistics};
 pub use value::{Row, Value, Values};

@@ -20,6 +20,16 @@ pub struct Limits {
     pub idle_writer_timeout: Duration,
     /// How long a transaction may hold others back, by its snapshot or by the turn.
     pub max_transaction_age: Duration,
+    /// Bytes of log and page versions that a snapshot past that age may keep.
+    pub max_snapshot_space: u64,
+    /// What clients' sessions start with. Zero means no limit.
+    pub statement_timeout: Duration,
+    /// Slow statements that run at a time. `None` leaves it to the number of event loops.
+    pub max_running_statements: Option<usize>,
+    /// Threads, beside the event loops', on which slow statements run or wait.
+    pub max_statement_threads: usize,
+    /// Bytes of stack of each thread that runs SQL.
+    pub stack_size: usize,
     /// The default wait for the turn. Zero means no limit.
     pub lock_timeout: Duration,
     /// Bytes of statements and parameters kept so that a transaction can be replayed.
@@ -49,6 +59,11 @@ impl Default for Limits {
             max_temp_size: 32 << 30,
             idle_writer_timeout: Duration::from_secs(10),
             max_transaction_age: Duration::from_secs(300),
+            max_snapshot_space: 8 << 30,
+            statement_timeout: Duration::ZERO,
+            max_running_statements: None,
+            max_statement_threads: 4096,
+            stack_size: 512 << 20,
             lock_timeout: Duration::from_secs(30),
             max_replay_size: 16 << 20,
             max_idle_databases: 256,

@@ -1,23 +1,36 @@
 //! What a reply must wait for before it leaves the server.
 
+use std::future::poll_fn;
+use std::time::Instant;
+
+use futures_lite::future::or;
 use tokio::sync::watch;
 
-use crate::Result;
+use crate::{Alarm, Error, ErrorKind, Result};
 
 /// Stands for commits that replies may reveal, but that are not on disk yet.
 #[derive(Clone, Default)]
 pub struct Receipt {
     here: Vec<dolerite_store::Receipt>,
     elsewhere: Option<watch::Receiver<Option<Result<()>>>>,
+    deadline: Option<Instant>,
 }
 
 impl Receipt {
     /// One for another node's commits, and the means to settle it.
     pub fn from_elsewhere() -> (Self, impl FnOnce(Result<()>) + Send) {
         let (sender, receiver) = watch::channel(None);
-        let (here, elsewhere) = (Vec::new(), Some(receiver));
+        let receipt = Self {
+            elsewhere: Some(receiver),
+            ..Self::default()
+        };
         let settle = move |outcome| drop(sender.send_replace(Some(outcome)));
-        (Self { here, elsewhere }, settle)
+        (receipt, settle)
+    }
+
+    /// Makes [`Receipt::durable`] give up at `deadline`, with the outcome unknown.
+    pub fn until(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
     }
 
     pub(crate) fn add(&mut self, receipt: &dolerite_store::Receipt) {
@@ -36,6 +49,15 @@ impl Receipt {
 
     /// Waits for the disk. On an error, that error must be sent in place of the replies.
     pub async fn durable(&self) -> Result<()> {
+        let Some(deadline) = self.deadline else {
+            return self.settled().await;
+        };
+        let mut alarm = Alarm::default();
+        let expiry = poll_fn(|context| alarm.poll(context, deadline).map(|()| Err(timed_out())));
+        or(self.settled(), expiry).await
+    }
+
+    async fn settled(&self) -> Result<()> {
         for receipt in &self.here {
             receipt.durable().await?;
         }
@@ -50,7 +72,15 @@ impl Receipt {
 
 impl From<dolerite_store::Receipt> for Receipt {
     fn from(receipt: dolerite_store::Receipt) -> Self {
-        let (here, elsewhere) = (vec![receipt], None);
-        Self { here, elsewhere }
+        Self {
+            here: vec![receipt],
+            ..Self::default()
+        }
     }
+}
+
+fn timed_out() -> Error {
+    let message =
+        "the commit did not become durable within the statement timeout, and may yet do so";
+    Error::new(ErrorKind::OutcomeUnknown, message)
 }

@@ -1,6 +1,7 @@
 //! A temporary file that stays in memory while it is small: journals, sorts, temporary tables, spools.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytesize::ByteSize;
 use dolerite_store::{Database, Handle};
@@ -11,11 +12,44 @@ const WINDOW_SIZE: usize = 1 << 20;
 /// Enough for the journal of a transaction that changes a few pages.
 const FIRST_CAPACITY: usize = 32 << 10;
 
+static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
+static MAX_OPEN_FILES: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Bounds the descriptors of all the process's temporary files. Half of them are kept for writers.
+pub fn limit_temp_files(count: usize) {
+    MAX_OPEN_FILES.store(count, Relaxed);
+}
+
+/// A file that counts against that bound.
+struct CountedFile(Handle);
+
+impl CountedFile {
+    fn open(database: &Database, is_for_writer: bool) -> Result<Self> {
+        let limit = MAX_OPEN_FILES.load(Relaxed) / if is_for_writer { 1 } else { 2 };
+        let file = Self(database.scratch_file()?);
+        if OPEN_FILES.fetch_add(1, Relaxed) >= limit {
+            let message = format!(
+                "too many temporary files are open: the server's limit on open files (ulimit -n) \
+                 leaves room for {limit}"
+            );
+            return Err(Error::new(ErrorKind::TooManyConnections, message));
+        }
+        Ok(file)
+    }
+}
+
+impl Drop for CountedFile {
+    fn drop(&mut self) {
+        OPEN_FILES.fetch_sub(1, Relaxed);
+    }
+}
+
 /// The bytes from `window_start` on are in `window`, and those before it in `file`.
 pub(crate) struct Scratch {
     database: Arc<Database>,
     limit: u64,
-    file: Option<Handle>,
+    pub is_for_writer: bool,
+    file: Option<CountedFile>,
     window_start: u64,
     window: Vec<u8>,
 }
@@ -25,6 +59,7 @@ impl Scratch {
         Self {
             database,
             limit,
+            is_for_writer: false,
             file: None,
             window_start: 0,
             window: Vec::new(),
@@ -47,7 +82,7 @@ impl Scratch {
     /// Fills `buffer`, with zeros for what lies past the end.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         let (head, tail) = buffer.split_at_mut(self.in_file(offset, buffer.len()));
-        if let Some(file) = &self.file {
+        if let Some(CountedFile(file)) = &self.file {
             file.read_at(head, offset)?;
         }
         let start = offset.saturating_sub(self.window_start) as usize;
@@ -69,7 +104,7 @@ impl Scratch {
             self.move_window(end)?;
         }
         let (head, tail) = bytes.split_at(self.in_file(offset, bytes.len()));
-        if let Some(file) = self.file.as_ref().filter(|_| !head.is_empty()) {
+        if let Some(CountedFile(file)) = self.file.as_ref().filter(|_| !head.is_empty()) {
             file.write_at(head, offset)?;
         }
         if !tail.is_empty() {
@@ -87,9 +122,9 @@ impl Scratch {
 
     /// Writes the window out, and starts an empty one at `start`.
     fn move_window(&mut self, start: u64) -> Result<()> {
-        let file = match &mut self.file {
+        let CountedFile(file) = match &mut self.file {
             Some(file) => file,
-            none => none.insert(self.database.scratch_file()?),
+            none => none.insert(CountedFile::open(&self.database, self.is_for_writer)?),
         };
         file.write_at(&self.window, self.window_start)?;
         self.window.clear();
@@ -98,7 +133,7 @@ impl Scratch {
     }
 
     pub fn truncate(&mut self, size: u64) -> Result<()> {
-        if let Some(file) = self.file.as_ref().filter(|_| size < self.window_start) {
+        if let Some(CountedFile(file)) = self.file.as_ref().filter(|_| size < self.window_start) {
             file.resize(size)?;
             self.window_start = size;
         }

@@ -69,6 +69,7 @@ struct Inner {
     begin: Begin,
     may_write: bool,
     runs_alone: bool,
+    is_indivisible: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +123,10 @@ impl Statement {
             Verb::Drop | Verb::Alter | Verb::Analyze | Verb::Reindex | Verb::Vacuum => true,
             verb => verb.changes_rows(),
         };
+        let is_indivisible = match verb {
+            Verb::Create => skip(&mut words, "UNIQUE") || skip(&mut words, "INDEX"),
+            verb => verb == Verb::Pragma || may_write && !verb.changes_rows(),
+        };
         let runs_alone = match verb {
             Verb::Pragma => sets_foreign_keys(words),
             verb => matches!(verb, Verb::Vacuum | Verb::Detach),
@@ -133,6 +138,7 @@ impl Statement {
             begin,
             may_write,
             runs_alone,
+            is_indivisible,
         }))
     }
 
@@ -152,6 +158,11 @@ impl Statement {
     /// Whether SQLite refuses or ignores it inside a transaction.
     pub fn runs_alone(&self) -> bool {
         self.0.runs_alone
+    }
+
+    /// Whether it takes as long as a table or the database is large, and cannot be done in parts.
+    pub(crate) fn is_indivisible(&self) -> bool {
+        self.0.is_indivisible
     }
 
     /// Whether it makes a temporary object or attaches a database.

@@ -62,8 +62,9 @@ impl Session {
     pub(crate) fn unchecked(
         node: Arc<Node>,
         identity: Identity,
-        engine: dolerite_engine::Session,
+        mut engine: dolerite_engine::Session,
     ) -> Result<Self> {
+        engine.serve_client();
         let mut session = Self::unlisted(node, identity, engine);
         let (control, activity) = (
             session.engine.control().clone(),
@@ -376,9 +377,11 @@ impl Session {
 
     /// Replies to the transaction that has just ended, and all that follow them, must stay in the server
     /// until this is durable. Go on with requests already received first, so that they share one sync.
+    /// The wait for it ends with the session's `statement_timeout`.
     #[inline]
     pub fn take_receipt(&mut self) -> Option<Receipt> {
-        (self.engine.take_receipt()).or_else(|| self.receipt.take())
+        let receipt = (self.engine.take_receipt()).or_else(|| self.receipt.take())?;
+        Some(receipt.until(self.engine.commit_deadline()))
     }
 
     /// Every wait on the client's socket goes through here.

@@ -156,7 +156,7 @@ fn a_large_returning_gives_up_the_turn_before_its_rows_are_read() {
 }
 
 #[test]
-fn a_writer_past_its_age_gives_way_whatever_it_is_doing() {
+fn a_writer_past_its_age_gives_way_if_it_changes_little() {
     let (server, mut chatty, mut other) = start(&["--max-transaction-age=200ms"]);
     let mut waiter = Raw::connect(&server);
     run(&mut chatty, "BEGIN; INSERT INTO t VALUES ('lost')");
@@ -202,29 +202,28 @@ fn a_head_start_lapses_during_a_long_query() {
 }
 
 #[test]
-fn a_snapshot_past_its_age_ends_once_it_is_behind() {
+fn a_snapshot_whose_client_is_silent_ends_once_it_is_behind() {
     let (server, mut reader, mut writer) = start(&["--max-transaction-age=100ms"]);
     run(&mut writer, "INSERT INTO t VALUES (1)");
-    let (mut running, mut stalled) = (Raw::connect(&server), Raw::connect(&server));
+    let mut stalled = Raw::connect(&server);
     run(&mut reader, "BEGIN; SELECT * FROM t");
     stalled.send(&format!(
         "SELECT x, zeroblob(9000) FROM t, {}",
         series(1 << 40)
     ));
-    running.send(&format!("SELECT x, ({ENDLESS}) FROM t"));
     eventually("rows arrive", || stalled.is_answered());
-    wait_until_busy(&server);
-    sleep(3 * PAUSE);
+    wait_until_idle(&server);
     assert_eq!(one(&mut reader, "SELECT count(*) FROM t"), "1");
 
     run(&mut writer, "INSERT INTO t VALUES (2)");
-    running.reply().fails("72000", "--max-transaction-age");
-    stalled.reply().fails("72000", "--max-transaction-age");
     let mut outcome = Ok(Vec::new());
     eventually("the snapshot is ended", || {
+        sleep(15 * PAUSE);
         outcome = try_rows(&mut reader, "SELECT count(*) FROM t");
         outcome.as_ref().map_or(true, |count| count != &["1"])
     });
     assert_eq!(outcome.unwrap_err().code().unwrap().code(), "72000");
     assert_eq!(one(&mut reader, "ROLLBACK; SELECT count(*) FROM t"), "2");
+    sleep(10 * PAUSE);
+    stalled.reply().fails("72000", "--max-transaction-age");
 }

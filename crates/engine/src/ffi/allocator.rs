@@ -1,4 +1,5 @@
 //! SQLite's allocator, which charges each allocation to the connection that the thread is calling into.
+//! It also guards the [stack](crate::stack).
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -8,13 +9,17 @@ use libsqlite3_sys as sqlite;
 use mimalloc::sys::{mi_free, mi_good_size, mi_malloc, mi_realloc, mi_usable_size};
 
 use crate::budget::{self, Claim};
-use crate::{Error, Limits};
+use crate::{Error, Limits, Result, stack};
 
 const UNLIMITED: isize = isize::MAX / 2;
+/// In [`REFUSED`]: it was the stack that had no room.
+const TOO_COMPLEX: isize = isize::MAX;
 
 thread_local! {
     /// How many more bytes may be allocated before the account has to be asked.
     static ALLOWANCE: Cell<isize> = const { Cell::new(UNLIMITED) };
+    /// How many more nodes the stack has room for.
+    static NODES_LEFT: Cell<isize> = const { Cell::new(UNLIMITED) };
     /// That of the call in progress.
     static ACCOUNT: Cell<*mut Account> = const { Cell::new(ptr::null_mut()) };
     /// What the connection would have held, if the latest call has asked for too much.
@@ -25,6 +30,7 @@ thread_local! {
 pub(super) struct Account {
     /// During a call, this includes what is left of the allowance.
     held: isize,
+    nodes: isize,
     limit: isize,
     claim: Claim,
 }
@@ -33,6 +39,7 @@ impl Account {
     pub fn new(limits: &Limits) -> Self {
         Self {
             held: 0,
+            nodes: 0,
             limit: limits.max_statement_memory as isize,
             claim: limits.claim(),
         }
@@ -44,8 +51,13 @@ impl Account {
         let ceiling = if is_exempt { UNLIMITED } else { self.ceiling() };
         ALLOWANCE.set(ceiling - std::mem::replace(&mut self.held, ceiling));
         REFUSED.set(0);
+        let max_nodes = stack::max_nodes()
+            .filter(|_| !is_exempt)
+            .unwrap_or(UNLIMITED);
+        NODES_LEFT.set(max_nodes - self.nodes);
         ACCOUNT.set(self);
         let result = call();
+        self.nodes = max_nodes - NODES_LEFT.replace(UNLIMITED);
         ACCOUNT.set(ptr::null_mut());
         self.held -= ALLOWANCE.replace(UNLIMITED);
         self.claim.note(self.held.max(0) as usize);
@@ -71,6 +83,25 @@ impl Account {
     }
 }
 
+/// Guards the stack during `call`, which uses connections that are not the engine's.
+pub(crate) fn guarded<T>(call: impl FnOnce() -> T) -> Result<T> {
+    let limits = Limits {
+        max_statement_memory: UNLIMITED as u64,
+        ..Limits::default()
+    };
+    let outcome = Account::new(&limits).charge_for(false, call);
+    match was_refused() {
+        true => Err(refusal(&limits)),
+        false => Ok(outcome),
+    }
+}
+
+#[cold]
+fn refuse_for_stack() -> bool {
+    REFUSED.set(TOO_COMPLEX);
+    false
+}
+
 #[inline]
 pub(super) fn was_refused() -> bool {
     REFUSED.get() > 0
@@ -80,6 +111,7 @@ pub(super) fn was_refused() -> bool {
 #[cold]
 pub(super) fn refusal(limits: &Limits) -> Error {
     match REFUSED.get() as u64 {
+        wanted if wanted == TOO_COMPLEX as u64 => stack::too_complex(),
         wanted if wanted == 0 || wanted > limits.max_statement_memory => limits.out_of_memory(),
         wanted => budget::refusal(limits.max_total_memory, wanted as usize),
     }
@@ -98,8 +130,16 @@ pub(super) fn methods() -> sqlite::sqlite3_mem_methods {
     }
 }
 
-fn charge(bytes: isize) {
-    ALLOWANCE.set(ALLOWANCE.get() - bytes);
+/// Notes that a block of `old_size` has become one of `new_size`, where 0 is none.
+#[inline]
+fn charge(old_size: usize, new_size: usize) {
+    ALLOWANCE.set(ALLOWANCE.get() + old_size as isize - new_size as isize);
+    NODES_LEFT.set(NODES_LEFT.get() + stack::nodes_in(old_size) - stack::nodes_in(new_size));
+}
+
+#[inline]
+fn has_stack() -> bool {
+    NODES_LEFT.get() >= 0 && !stack::is_too_deep() || refuse_for_stack()
 }
 
 #[cold]
@@ -109,13 +149,13 @@ fn ask_for(bytes: isize) -> bool {
 }
 
 unsafe extern "C" fn allocate(size: c_int) -> *mut c_void {
-    if size as isize > ALLOWANCE.get() && !ask_for(size as isize) {
+    if !has_stack() || size as isize > ALLOWANCE.get() && !ask_for(size as isize) {
         return ptr::null_mut();
     }
     // SAFETY: any size may be asked for, and null has a size of 0.
     unsafe {
         let block = mi_malloc(size as usize);
-        charge(mi_usable_size(block) as isize);
+        charge(0, mi_usable_size(block));
         block
     }
 }
@@ -123,7 +163,7 @@ unsafe extern "C" fn allocate(size: c_int) -> *mut c_void {
 unsafe extern "C" fn free(block: *mut c_void) {
     // SAFETY: SQLite passes a block that came from here.
     unsafe {
-        charge(-(mi_usable_size(block) as isize));
+        charge(mi_usable_size(block), 0);
         mi_free(block);
     }
 }
@@ -131,14 +171,14 @@ unsafe extern "C" fn free(block: *mut c_void) {
 unsafe extern "C" fn reallocate(block: *mut c_void, size: c_int) -> *mut c_void {
     // SAFETY: SQLite passes a block that came from here. It stays valid if this fails.
     unsafe {
-        let old_size = mi_usable_size(block) as isize;
-        let growth = size as isize - old_size;
-        if growth > ALLOWANCE.get().max(0) && !ask_for(growth) {
+        let old_size = mi_usable_size(block);
+        let growth = size as isize - old_size as isize;
+        if !has_stack() || growth > ALLOWANCE.get().max(0) && !ask_for(growth) {
             return ptr::null_mut();
         }
         let moved = mi_realloc(block, size as usize);
         if !moved.is_null() {
-            charge(mi_usable_size(moved) as isize - old_size);
+            charge(old_size, mi_usable_size(moved));
         }
         moved
     }

@@ -104,7 +104,8 @@ impl Handle {
         if let Some(error) = self.take_failure() {
             return error;
         }
-        if code == sqlite::SQLITE_NOMEM {
+        // A virtual table may pass a refusal on as an error of another kind.
+        if code == sqlite::SQLITE_NOMEM || allocator::was_refused() {
             return allocator::refusal(self.context().view.limits());
         }
         let db = self.db;

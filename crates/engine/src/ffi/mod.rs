@@ -22,6 +22,7 @@ use crate::policy::Findings;
 use crate::tape::Tapes;
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
+pub(crate) use allocator::guarded;
 pub(crate) use handle::{Counters, Handle};
 pub(crate) use prepared::Key;
 
@@ -81,6 +82,18 @@ pub(crate) fn initialize() -> Result<()> {
     (code == sqlite::SQLITE_OK)
         .then_some(())
         .ok_or_else(|| Error::new(ErrorKind::Internal, message))
+}
+
+/// glibc would set 64 MiB of address space aside for each new thread, though it allocates next to nothing here.
+pub fn share_libc_heap() {
+    #[cfg(target_env = "gnu")]
+    {
+        const M_ARENA_MAX: c_int = -8;
+        unsafe extern "C" {
+            safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        }
+        mallopt(M_ARENA_MAX, 1);
+    }
 }
 
 /// # Safety

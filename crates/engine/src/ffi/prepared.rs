@@ -7,6 +7,7 @@ use std::{ptr, slice};
 use libsqlite3_sys::{self as sqlite, sqlite3_stmt};
 
 use super::{Handle, optional_text};
+use crate::control::Queueing;
 use crate::statement::SchemaVersion;
 use crate::{Column, Description, Error, ErrorKind, Result, Row, Value, Values};
 
@@ -120,6 +121,15 @@ impl Handle {
             sqlite::SQLITE_DONE => Ok(false),
             code => Err(self.error(code)),
         }
+    }
+
+    /// A step of a client's statement, which needs a slot if it turns out to be slow.
+    #[inline]
+    pub fn step_with_slot(&mut self, key: &Key, queueing: Queueing) -> Result<bool> {
+        self.context_mut().watch.queueing = queueing;
+        let stepped = self.step(key);
+        self.context_mut().watch.queueing = Queueing::Exempt;
+        stepped
     }
 
     /// The row of the last step.

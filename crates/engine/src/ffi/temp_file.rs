@@ -52,7 +52,13 @@ unsafe fn parts<'a>(file: *mut sqlite3_file) -> (&'a mut TempFile, &'a mut Conte
 
 unsafe extern "C" fn close(file: *mut sqlite3_file) -> c_int {
     // SAFETY: SQLite closes each file once, and owns the memory under it.
-    unsafe { file.cast::<TempFile>().drop_in_place() };
+    unsafe {
+        let (file, context) = parts(file);
+        if file.is_main_journal {
+            context.watch.age.journal_size = 0;
+        }
+        std::ptr::from_mut(file).drop_in_place();
+    }
     sqlite::SQLITE_OK
 }
 
@@ -88,7 +94,12 @@ unsafe extern "C" fn write(
     if file.is_main_journal && context.view.is_replacing_file() {
         return sqlite::SQLITE_OK;
     }
-    write_code(context, file.scratch.write_at(bytes, offset as u64))
+    file.scratch.is_for_writer = context.view.reader().is_writer();
+    let written = file.scratch.write_at(bytes, offset as u64);
+    if file.is_main_journal {
+        context.watch.age.journal_size = file.scratch.size();
+    }
+    write_code(context, written)
 }
 
 unsafe extern "C" fn truncate(file: *mut sqlite3_file, size: i64) -> c_int {

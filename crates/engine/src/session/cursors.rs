@@ -197,12 +197,24 @@ impl Session {
     #[inline]
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
         self.silent_since = None;
-        if let Source::Running { compiled, has_row } = &mut self.cursors[cursor.0].source
-            && !std::mem::take(has_row)
-        {
-            let connection = self.connection.as_mut().expect("a statement is running");
-            let stepped =
-                (self.control.check()).and_then(|()| connection.handle.step(&compiled.key));
+        let queueing = self.queueing();
+        if let Source::Running { compiled, has_row } = &mut self.cursors[cursor.0].source {
+            let handle = &mut self
+                .connection
+                .as_mut()
+                .expect("a statement is running")
+                .handle;
+            let mut stepped = match std::mem::take(has_row) {
+                true => Ok(true),
+                false => (self.control.check())
+                    .and_then(|()| handle.step_with_slot(&compiled.key, queueing)),
+            };
+            if let Ok(true) = stepped {
+                stepped = self
+                    .row_copies
+                    .cover(&handle.row(&compiled.key))
+                    .map(|()| true);
+            }
             if !matches!(stepped, Ok(true)) {
                 self.stop_running(cursor.0, stepped.err());
             }
@@ -236,6 +248,7 @@ impl Session {
             }
         }
         self.record_finish(cursor.0);
+        self.row_copies.release();
         if self.cursors.len() == 1 {
             self.spooled.note(0);
         }

@@ -15,6 +15,7 @@ mod head_start;
 mod history;
 mod moving;
 mod past;
+mod queueing;
 mod replay;
 mod statements;
 mod transactions;
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 use slab::Slab;
 
 use crate::alarm::Alarm;
+use crate::budget::RowCopies;
 use crate::connection::Connection;
 use crate::database::{Database, Turn};
 use crate::ffi::Counters;
@@ -80,6 +82,8 @@ pub struct Session {
     database: Arc<Database>,
     lane: usize,
     control: Arc<Control>,
+    /// The limits that are meant for clients apply, from which the server's own work is exempt.
+    is_for_client: bool,
     is_allowed_to_write: bool,
     tells_row_ids: bool,
 
@@ -91,6 +95,7 @@ pub struct Session {
     running: usize,
     /// For the rows that writes have returned, and the client has yet to read.
     spooled: crate::Claim,
+    row_copies: RowCopies,
     history: History,
     head_start: HeadStart,
     visit: Option<Box<past::Visit>>,
@@ -120,12 +125,14 @@ pub struct Session {
 impl Session {
     pub(crate) fn new(database: Arc<Database>, lane: usize) -> Self {
         Self {
-            settings: default_settings(&database),
+            settings: default_settings(&database, false),
             request: None,
             spooled: database.limits.claim(),
+            row_copies: RowCopies::new(database.limits.claim()),
             database,
             lane,
             control: Arc::default(),
+            is_for_client: false,
             is_allowed_to_write: true,
             tells_row_ids: false,
             connection: None,
@@ -167,7 +174,13 @@ impl Session {
     }
 
     pub fn default_settings(&self) -> Settings {
-        default_settings(&self.database)
+        default_settings(&self.database, self.is_for_client)
+    }
+
+    /// Gives a new session the default `statement_timeout`, and makes its slow statements queue for slots.
+    pub fn serve_client(&mut self) {
+        self.is_for_client = true;
+        self.settings = self.default_settings();
     }
 
     /// Without this right the session never gets the turn, so it cannot write by any route.
@@ -287,10 +300,10 @@ impl Session {
     }
 }
 
-fn default_settings(database: &Database) -> Settings {
+fn default_settings(database: &Database, is_for_client: bool) -> Settings {
     Settings {
         synchronous_commit: true,
-        statement_timeout: Duration::ZERO,
+        statement_timeout: database.limits.statement_timeout * is_for_client.into(),
         lock_timeout: database.limits.lock_timeout,
         read_consistency: ReadConsistency::Linearizable,
         min_commit_number: 0,

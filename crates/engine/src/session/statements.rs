@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::cursors::Source;
 use super::{Completion, Cursor, Scope, Session};
+use crate::control::Queueing;
+use crate::slots::SlotHolder;
 use crate::spool::Spool;
 use crate::statement_cache::Compiled;
-use crate::{Description, Error, ErrorKind, Result, Statement, Values, Verb};
+use crate::{Description, Error, ErrorKind, Result, SqlThread, Statement, Values, Verb};
 
 impl Session {
     /// Compiles `statement` without running it.
@@ -112,7 +114,13 @@ impl Session {
             } else if self.read_barrier.is_some() && !self.is_pinned() {
                 self.pass_read_barrier().await?;
             }
-            let started = self.start(statement, parameters);
+            let mut started = match self.wish_for_slot_ahead(statement) {
+                None => self.start(statement, parameters, None),
+                Some(holder) => Box::pin(self.restart(statement, parameters, holder)).await,
+            };
+            while let Some(holder) = self.take_wish_for_slot() {
+                started = Box::pin(self.restart(statement, parameters, holder)).await;
+            }
             // Invariant 2. SQLite asks for its lock before it changes anything.
             needs_turn =
                 self.take_wish_for_turn() && started.is_err() && !self.has_lost_transaction();
@@ -157,8 +165,13 @@ impl Session {
         connection.apply_pragmas(&self.pragmas)
     }
 
-    /// Takes the first step, and for a write all the others.
-    pub(super) fn start(&mut self, statement: &Statement, parameters: &Values) -> Result<Started> {
+    /// Takes the first step, and for a write all the others. One that has queued for a slot brings it along.
+    pub(super) fn start(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        slot: Option<SlotHolder>,
+    ) -> Result<Started> {
         self.ready_connection()?;
         if statement.checks_integrity() {
             self.prepare_for_integrity_check()?;
@@ -169,6 +182,8 @@ impl Session {
             .history
             .is_recording()
             .then_some(self.database.limits.max_replay_size);
+        let queueing = self.queueing();
+        let _starting = SqlThread::start(statement.hash());
         let connection = self.connection();
         (connection.handle.context_mut().tapes).record(tape_limit.unwrap_or_default());
         let compiled = connection.compile(statement)?;
@@ -179,7 +194,18 @@ impl Session {
             connection.put_away(compiled);
             return Err(error);
         }
-        let outcome = match connection.handle.step(&compiled.key) {
+        let watch = &mut connection.handle.context_mut().watch;
+        (watch.hash, watch.age.is_indivisible) = (statement.hash(), statement.is_indivisible());
+        if let Some(slot) = slot {
+            watch.slot = slot;
+        }
+        // An interrupt leaves no trace of a query, while it rolls a write's whole transaction back.
+        let is_query = statement.verb() == Verb::Select && description.read_only;
+        let queueing = match queueing {
+            Queueing::Block if is_query => Queueing::Restart,
+            queueing => queueing,
+        };
+        let outcome = match connection.handle.step_with_slot(&compiled.key, queueing) {
             Ok(true) if description.read_only && !commits_on_finishing => {
                 let has_row = true;
                 return Ok((description, Ok(Source::Running { compiled, has_row })));
@@ -215,19 +241,20 @@ impl Session {
         if let Err(error) = allowed {
             self.connection().handle.context_mut().interrupt(error);
         }
-        let connection = self.connection();
+        let queueing = self.queueing();
+        let connection = self.connection.as_mut().expect("it is running");
         let mut spool = Box::new(Spool::new(connection.view().scratch()));
         let handle = &mut connection.handle;
         loop {
             let row = handle.row(&compiled.key);
             // `PRAGMA incremental_vacuum` stops at each page, with no columns.
             if !row.is_empty()
-                && let Err(error) = spool.push(row)
+                && let Err(error) = self.row_copies.cover(&row).and_then(|()| spool.push(row))
             {
                 // Merely resetting the statement would commit it.
                 handle.context_mut().interrupt(error);
             }
-            if !handle.step(&compiled.key)? {
+            if !handle.step_with_slot(&compiled.key, queueing)? {
                 return Ok(spool);
             }
         }
@@ -239,6 +266,11 @@ impl Session {
         let session_pragma = compiled.session_pragma;
         let connection = self.connection();
         connection.put_away(compiled);
+        let watch = &mut connection.handle.context_mut().watch;
+        watch.age.is_indivisible = false;
+        if !watch.wants_slot {
+            watch.slot = SlotHolder::default();
+        }
         if let Some(index) = session_pragma
             && let Ok(value) = connection.read_pragma(index)
         {

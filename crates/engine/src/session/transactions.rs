@@ -332,6 +332,7 @@ impl Session {
     /// Returns the error to report.
     #[cold]
     pub(super) fn after_failure(&mut self, error: Error) -> Error {
+        self.row_copies.release();
         let is_ruined = |view: &view::View| view.is_spoiled() || view.loss().is_some();
         let is_ruined = (self.connection.as_ref()).is_some_and(|one| is_ruined(one.view()));
         if is_ruined || error.kind() == ErrorKind::SnapshotTooOld {

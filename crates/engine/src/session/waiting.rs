@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use humantime::format_duration;
 
 use super::Session;
-use crate::control::{statement_timeout, too_old};
+use crate::control::statement_timeout;
 use crate::database::Turn;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,6 +24,13 @@ impl Session {
     pub(super) fn start_clock(&mut self) {
         self.deadline = deadline_after(self.settings.statement_timeout);
         self.silent_since = None;
+    }
+
+    /// When a wait for the disk that begins now must end. It gets a `statement_timeout` of its own, since
+    /// giving up leaves the outcome unknown, which a healthy disk should never cause.
+    #[inline]
+    pub fn commit_deadline(&self) -> Option<Instant> {
+        deadline_after(self.settings.statement_timeout)
     }
 
     /// Waits until the session's own commits are visible.
@@ -72,7 +79,7 @@ impl Session {
             if let Poll::Ready(output) = future.as_mut().poll(context) {
                 return Poll::Ready(Ok(output));
             }
-            self.attend_to_loss(context);
+            self.while_waiting(context);
             self.control.register(context.waker());
             self.control.check()?;
             let Some(first) = self.deadline.into_iter().chain(lock_deadline).min() else {
@@ -110,16 +117,20 @@ impl Session {
         poll_fn(|context| {
             let polled = future.as_mut().poll(context);
             if polled.is_pending() {
-                self.attend_to_loss(context);
+                self.while_waiting(context);
             }
             polled
         })
         .await
     }
 
-    /// Ends the transaction if its tip is gone, or else arranges to be woken when it is.
+    /// For every wait. Frees the slot of an open result, and ends the transaction if its tip is gone, or
+    /// else arranges to be woken when it is.
     #[inline]
-    fn attend_to_loss(&mut self, context: &mut Context<'_>) {
+    fn while_waiting(&mut self, context: &mut Context<'_>) {
+        if self.running > 0 {
+            self.free_slot();
+        }
         if self.turn.is_some()
             && let Poll::Ready(loss) = self.connection().view().reader().poll_loss(context)
         {
@@ -136,6 +147,8 @@ impl Session {
             if let Poll::Ready(output) = future.as_mut().poll(context) {
                 return Poll::Ready(Ok(output));
             }
+            // The protocol counts the replies that it holds.
+            self.row_copies.release();
             self.control.register(context.waker());
             if let Err(stopping) = self.control.check_stopped() {
                 // A socket may only be yielding before it sends, so it gets one more try.
@@ -146,10 +159,9 @@ impl Session {
             }
             self.head_start
                 .police(&self.control, &mut self.alarm, context);
-            self.attend_to_loss(context);
+            self.while_waiting(context);
             if self.is_pinned() {
-                paused_at.get_or_insert_with(Instant::now);
-                self.police(context);
+                self.police(context, *paused_at.get_or_insert_with(Instant::now));
             }
             Poll::Pending
         })
@@ -180,9 +192,9 @@ impl Session {
     }
 
     /// Ends the transaction if it is past a limit, or else arranges to be woken when it would be.
-    fn police(&mut self, context: &mut Context<'_>) {
+    fn police(&mut self, context: &mut Context<'_>, paused_at: Instant) {
         let error = loop {
-            match self.next_inspection(Instant::now()) {
+            match self.next_inspection(Instant::now(), paused_at) {
                 Ok(at) if self.alarm.poll(context, at).is_pending() => return,
                 Ok(_) => {}
                 Err(error) => break error,
@@ -191,15 +203,12 @@ impl Session {
         self.end_unannounced(error);
     }
 
-    fn next_inspection(&mut self, now: Instant) -> Result<Instant> {
+    fn next_inspection(&mut self, now: Instant, paused_at: Instant) -> Result<Instant> {
         let limits = self.database.limits;
-        let is_blocking = self.turn.is_some() && self.database.has_waiting_writers();
-        let view = self.connection().view_mut();
-        let mut next = view.pinned_at(now) + limits.max_transaction_age;
+        let context = self.connection().handle.context_mut();
+        (context.watch.age).check(&mut context.view, now, now - paused_at)?;
+        let mut next = context.view.pinned_at(now) + limits.max_transaction_age;
         if next <= now {
-            if is_blocking || view.is_behind() {
-                return Err(too_old(limits.max_transaction_age));
-            }
             next = now + RECHECK;
         }
         if self.turn.is_none() {

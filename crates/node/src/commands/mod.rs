@@ -11,6 +11,7 @@ mod settings;
 mod words;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{
     Column, Description, Error, ErrorKind, Node, Result, Session, Statement, TransactionState,
@@ -175,11 +176,12 @@ impl Command {
         if self.is_change() {
             leave_transaction(session).await?;
         }
+        let limit = session.engine.settings.statement_timeout;
         let one = |value: Value<'_>| vec![Values::from_iter([value])];
         match self {
             Self::List(listing) => return listing.rows(session.node(), &session.identity),
-            Self::Database(command) => command.run(session).await?,
-            Self::Account(command) => return command.run(session, parameters).await,
+            Self::Database(command) => within(limit, command.run(session)).await?,
+            Self::Account(command) => return within(limit, command.run(session, parameters)).await,
             Self::Sessions(command) => return command.run(session),
             Self::BeginAsOf(point) => past::begin(session, point).await?,
             Self::Set(assignment) => assignment.apply(session)?,
@@ -198,6 +200,22 @@ impl Command {
         }
         Ok(Vec::new())
     }
+}
+
+/// Stops waiting for a change to the server at a `statement_timeout` of `limit`. The change goes on.
+async fn within<T>(limit: Duration, change: impl Future<Output = Result<T>>) -> Result<T> {
+    /// A wait that knows that nothing was done gets to say so first.
+    const SLACK: Duration = Duration::from_millis(250);
+    if limit.is_zero() {
+        return change.await;
+    }
+    crate::timeout(limit + SLACK, change)
+        .await
+        .unwrap_or_else(|| {
+            let message =
+                "the change did not finish within the statement timeout, and may yet do so";
+            Err(Error::new(ErrorKind::OutcomeUnknown, message))
+        })
 }
 
 /// Whether running it commits the statements before it in a batch.

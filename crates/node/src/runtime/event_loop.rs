@@ -2,24 +2,26 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize};
 use std::time::Duration;
-use std::{io, thread};
 
 use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
+use dolerite_engine::SqlThread;
 use parking_lot::Mutex;
 use rustix::process::Pid;
 
 use super::pinning;
 use super::reactor::Reactor;
+use super::threads::Threads;
 use super::watchdog::Alert;
 
-/// As much as a main thread has, which is what SQLite's limits on nesting are made for.
-const STACK_SIZE: usize = 8 << 20;
 /// A thread that has lost its loop gets about a third of the CPU time that a loop does.
 const SLOW_THREAD_NICENESS: i32 = 5;
+/// One of a crowd gets next to none while others want it.
+const CROWD_NICENESS: i32 = 19;
 
 /// How many replies are held back to be sent together.
 const REPLIES_PER_BURST: usize = 16;
@@ -43,8 +45,12 @@ pub(super) struct EventLoop {
     /// Counts up at each start and end of a task, so it is odd while one runs. Whoever moves it from odd
     /// to even has the loop.
     beat: AtomicU64,
+    /// The latest beat for which a new thread has been started.
+    relieved_beat: AtomicU64,
     thread_id: AtomicI32,
+    thread: Mutex<Option<Arc<SqlThread>>>,
     alert: Arc<Alert>,
+    threads: Arc<Threads>,
 }
 
 #[derive(Default)]
@@ -59,6 +65,17 @@ struct Queue {
 /// The number of the loop that this thread runs.
 pub(crate) fn current_lane() -> usize {
     CURRENT.with_borrow(|current| current.as_ref().map_or(0, |event_loop| event_loop.lane))
+}
+
+/// For a task that is about to block: gives its loop to a new thread at once. Returns whether that worked.
+pub(super) fn leave_loop() -> bool {
+    let leave = |here: &Arc<EventLoop>| {
+        // Read first: a thread that has taken over names itself before it starts a task.
+        let beat = here.beat();
+        let has_left = beat.is_multiple_of(2) || !here.is_run_by(rustix::thread::gettid());
+        has_left || here.take_over(beat).is_ok()
+    };
+    CURRENT.with_borrow(|current| current.as_ref().is_none_or(leave))
 }
 
 /// Whether the running task should yield before it sends. If so, it is polled again within a few tasks.
@@ -89,15 +106,18 @@ impl Queue {
 }
 
 impl EventLoop {
-    pub fn start(lane: usize, alert: Arc<Alert>) -> io::Result<Arc<Self>> {
+    pub fn start(lane: usize, alert: Arc<Alert>, threads: Arc<Threads>) -> io::Result<Arc<Self>> {
         let event_loop = Arc::new(Self {
             lane,
             reactor: Reactor::new()?,
             connections: AtomicUsize::new(0),
             queue: Mutex::default(),
             beat: AtomicU64::new(1),
+            relieved_beat: AtomicU64::new(0),
             thread_id: AtomicI32::new(0),
+            thread: Mutex::default(),
             alert,
+            threads,
         });
         event_loop.take_over(1)?;
         Ok(event_loop)
@@ -105,8 +125,10 @@ impl EventLoop {
 
     /// Moves the loop to a new thread, unless the task that was running at `beat` ends first.
     pub fn take_over(self: &Arc<Self>, beat: u64) -> io::Result<()> {
+        if self.relieved_beat.fetch_max(beat, AcqRel) >= beat {
+            return Ok(());
+        }
         let event_loop = self.clone();
-        let builder = thread::Builder::new().name(format!("loop-{}", self.lane));
         let run = move || {
             if event_loop.end_beat(beat) {
                 event_loop.demote_previous_thread();
@@ -115,20 +137,32 @@ impl EventLoop {
                 event_loop.run();
             }
         };
-        builder.stack_size(STACK_SIZE).spawn(run).map(drop)
+        let spawned = self.threads.spawn(format!("loop-{}", self.lane), run);
+        spawned.inspect_err(|_| self.relieved_beat.store(0, Release))
     }
 
     fn demote_previous_thread(&self) {
+        let previous = self.thread.lock().replace(SqlThread::current());
+        previous.inspect(|thread| thread.note_slow());
         let own_id = rustix::thread::gettid().as_raw_pid();
         if let Some(previous) = Pid::from_raw(self.thread_id.swap(own_id, AcqRel)) {
             pinning::release(previous);
             let niceness = rustix::process::getpriority_process(None).unwrap_or_default();
+            let more = match self.threads.is_crowded() {
+                true => CROWD_NICENESS,
+                false => SLOW_THREAD_NICENESS,
+            };
             // It may have ended already.
-            let _ = rustix::process::setpriority_process(
-                Some(previous),
-                niceness + SLOW_THREAD_NICENESS,
-            );
+            let _ = rustix::process::setpriority_process(Some(previous), niceness + more);
         }
+    }
+
+    /// The last resort when no thread can take the loop over.
+    pub fn fail_statement(&self) {
+        self.thread
+            .lock()
+            .iter()
+            .for_each(|thread| thread.want_back());
     }
 
     pub fn is_run_by(&self, thread: Pid) -> bool {
@@ -223,7 +257,8 @@ mod tests {
 
     #[test]
     fn tasks_that_keep_waking_each_other_let_others_run() {
-        let event_loop = EventLoop::start(0, Arc::default()).unwrap();
+        let threads = Threads::new(1, &dolerite_engine::Limits::default());
+        let event_loop = EventLoop::start(0, Arc::default(), threads).unwrap();
         let (ping, mut pings) = tokio::sync::mpsc::unbounded_channel();
         let (pong, mut pongs) = tokio::sync::mpsc::unbounded_channel();
         let _one = event_loop

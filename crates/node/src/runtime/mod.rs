@@ -4,11 +4,13 @@
 //! once it is running, so when one turns out to be slow it is the loop that leaves: a watchdog gives it to
 //! a new thread, and the old thread ends with the statement.
 
+mod descriptors;
 mod event_loop;
 mod listener;
 mod pinning;
 mod reactor;
 mod socket;
+mod threads;
 mod topology;
 mod watchdog;
 
@@ -18,13 +20,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_task::Task;
+use dolerite_engine::{Limits, limit_temp_files, share_libc_heap};
 use futures_timer::Delay;
 
+use descriptors::Descriptors;
 use event_loop::EventLoop;
 pub(crate) use event_loop::current_lane;
 pub(crate) use listener::{Admission, Listener};
 pub use pinning::pin_loops;
 pub use socket::{Hangup, Socket};
+use threads::Threads;
 pub use topology::{Core, Cpus};
 
 pub(crate) struct Runtime {
@@ -34,11 +39,17 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     /// The loops run until the process ends.
-    pub fn start(threads: usize, _: &dolerite_engine::Limits) -> io::Result<Self> {
-        let alert = Arc::new(watchdog::Alert::default());
-        let loops = (0..threads).map(|lane| EventLoop::start(lane, alert.clone()));
+    pub fn start(count: usize, limits: &Limits) -> io::Result<Self> {
+        share_libc_heap();
+        limit_temp_files(Descriptors::of_process().for_temp_files());
+        let (alert, threads) = (
+            Arc::<watchdog::Alert>::default(),
+            Threads::new(count, limits),
+        );
+        threads.cap_statements(event_loop::leave_loop);
+        let loops = (0..count).map(|lane| EventLoop::start(lane, alert.clone(), threads.clone()));
         let loops = loops.collect::<io::Result<Vec<_>>>()?;
-        watchdog::start(loops.clone(), alert)?;
+        watchdog::start(loops.clone(), alert, threads)?;
         let next_loop = AtomicUsize::new(0);
         Ok(Self { loops, next_loop })
     }

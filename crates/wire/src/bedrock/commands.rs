@@ -128,11 +128,16 @@ impl Connection {
             let message = "load-test mode is not supported, so the request was not run";
             return Err(Reply::error(402, "Malformed mockRequest", message));
         }
-        let usual = if self.is_detached {
+        let mut usual = if self.is_detached {
             DETACHED_TIMEOUT
         } else {
             DEFAULT_TIMEOUT
         };
+        let statement_timeout = self.node.limits().engine.statement_timeout;
+        // A worker's wait for a job is no statement.
+        if !statement_timeout.is_zero() && !request.is("Connection", "wait") {
+            usual = usual.min(statement_timeout);
+        }
         let deadline = began + milliseconds(request, "timeout")?.unwrap_or(usual);
         let is_for_cache = matches!(action, Action::ReadCache | Action::WriteCache);
         // A session's reads wait for its own writes, but not for the other session's.
@@ -243,6 +248,8 @@ impl Connection {
         let reply = query.run(session, deadline).await;
         if query.leaves_state() {
             session.reset();
+            // The wait for the commit is still to come.
+            session.limit_time(time_left(deadline).unwrap_or(Duration::from_millis(1)));
         } else if reply.is_err() {
             session.rollback();
         }

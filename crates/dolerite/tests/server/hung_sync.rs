@@ -1,0 +1,134 @@
+//! `statement_timeout`: its server-wide default, and its hold on a commit whose sync hangs.
+
+use std::fs;
+use std::process::Command;
+
+use postgres::{Client, NoTls};
+
+use crate::common::{Server, rows, scratch};
+use crate::guest::{Guest, Protocol};
+use crate::support::*;
+
+#[test]
+fn a_commit_whose_sync_hangs_times_out_on_every_protocol() {
+    let folder = scratch();
+    let (library, switch) = (folder.path().join("hang.so"), folder.path().join("hang"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/hung_sync.c");
+    let mut compile = Command::new("cc");
+    compile
+        .args(["-shared", "-fPIC", source, "-o"])
+        .arg(&library);
+    assert!(compile.status().unwrap().success());
+    let prelude = format!("export LD_PRELOAD={library:?} HANG_WHILE={switch:?}");
+    let server = Server::after(&prelude, &["--statement-timeout=1s"]);
+    let mut patient = server.connect();
+    run(&mut patient, "SET statement_timeout = 0; CREATE TABLE t(x)");
+    run(&mut patient, "INSERT INTO jobs (name) VALUES ('first')");
+    Guest::open(server.redis).send(b"SET first 1\r\n").hear();
+    // Waits for that commit, in case it has timed out.
+    run(&mut patient, "DELETE FROM t");
+
+    fs::write(&switch, "").unwrap();
+    let job = "POST /v1/jobs/CreateJob HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
+               Content-Length: 12\r\n\r\n{\"name\":\"a\"}";
+    let insert = "INSERT INTO t VALUES (1)";
+    let requests = [
+        (
+            Protocol::Postgres,
+            Protocol::Postgres.request(insert),
+            "08007",
+        ),
+        (
+            Protocol::Postgres,
+            Protocol::Postgres.request(&format!("BEGIN; {insert}; COMMIT")),
+            "08007",
+        ),
+        (
+            Protocol::Postgres,
+            Protocol::Postgres.request("CREATE DATABASE other"),
+            "08007",
+        ),
+        (
+            Protocol::Postgres,
+            Protocol::Postgres.request("CREATE DATABASE other"),
+            "08007",
+        ),
+        (
+            Protocol::Http,
+            Protocol::Http.request(insert),
+            "OUTCOME_UNKNOWN",
+        ),
+        (Protocol::Http, job.into(), "OUTCOME_UNKNOWN"),
+        (Protocol::Redis, b"SET key 1\r\n".into(), "-UNKNOWN"),
+        (
+            Protocol::Bedrock,
+            Protocol::Bedrock.request(insert),
+            "500 Outcome unknown",
+        ),
+        (
+            Protocol::Bedrock,
+            Protocol::Bedrock.request("CREATE TABLE u(x)"),
+            "500 Outcome unknown",
+        ),
+        (
+            Protocol::Bedrock,
+            b"CreateJob\nname: b\n\n".into(),
+            "500 Outcome unknown",
+        ),
+    ];
+    for (protocol, request, answer) in requests {
+        let heard = Guest::admitted(&server, protocol).send(&request).hear();
+        assert!(heard.contains(answer), "{protocol:?}: {heard}");
+    }
+    assert_eq!(one(&mut patient, "SELECT count(*) FROM t"), "0");
+
+    // The outcome was indeed not a failure.
+    fs::remove_file(&switch).unwrap();
+    assert_eq!(
+        one(&mut patient, &format!("{insert}; SELECT count(*) FROM t")),
+        "5"
+    );
+}
+
+#[test]
+fn sessions_start_from_the_default_and_reset_to_it() {
+    let server = Server::with(&["--statement-timeout=300ms"]);
+    let client = &mut server.connect();
+    fails(client, ENDLESS, "57014", "statement timeout");
+    for reset in ["RESET statement_timeout", "RESET ALL", "DISCARD ALL"] {
+        assert_eq!(
+            one(client, "SET statement_timeout = 0; SHOW statement_timeout"),
+            "0"
+        );
+        run(client, reset);
+        assert_eq!(one(client, "SHOW statement_timeout"), "300ms");
+    }
+    for (protocol, answer) in [
+        (Protocol::Http, "statement timeout"),
+        (Protocol::Bedrock, "555"),
+    ] {
+        let mut guest = Guest::admitted(&server, protocol);
+        assert!(guest.send(&protocol.request(ENDLESS)).hears(answer));
+    }
+}
+
+#[test]
+fn the_servers_own_work_has_no_statement_timeout() {
+    let server = Server::with(&["--statement-timeout=1ms"]);
+    let url = format!("{}?options=-c%20statement_timeout%3D0", server.url("app"));
+    let client = &mut Client::connect(&url, NoTls).unwrap();
+    run(
+        client,
+        &format!(
+            "CREATE TABLE t AS SELECT i FROM {}; CREATE INDEX i ON t(i)",
+            series(200_000)
+        ),
+    );
+    server.run(&["verify"]);
+    run(client, "CREATE USER ann PASSWORD 'right' SUPERUSER");
+    let url = url.replace("tester", "ann:right");
+    assert_eq!(
+        rows(&mut Client::connect(&url, NoTls).unwrap(), "SELECT 1"),
+        ["1"]
+    );
+}
