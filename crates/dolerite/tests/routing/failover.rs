@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use postgres::{Client, NoTls};
 use rustix::process::{Signal, kill_process};
 
+use crate::common::cluster::eventually;
 use crate::common::{failure, rows, try_rows};
 use crate::hrana::Stream;
-use crate::support::Trio;
+use crate::support::{ENDLESS, Trio};
 
 /// Nothing stops a row from being inserted twice.
 const TABLE: &str = "CREATE TABLE t(client INTEGER, n INTEGER)";
@@ -197,4 +198,49 @@ fn a_write_whose_fate_cannot_be_learned_is_not_called_safe_to_retry() {
     trio.other_mut().kill();
     kill_process(trio.leader().pid(), Signal::STOP).unwrap();
     assert_eq!(failure(client, "INSERT INTO t VALUES (0, 0)").0, "08007");
+}
+
+/// A kill stands in for a request that crashes the node which runs it.
+#[test]
+fn a_request_whose_leader_died_running_it_is_not_sent_to_the_next() {
+    let endless = format!("INSERT INTO t SELECT 0, ({ENDLESS})");
+    for (before, signal) in [
+        ("SELECT 1", Signal::KILL),
+        ("BEGIN; SELECT * FROM t", Signal::KILL),
+        // A process that is dumping its core keeps its sockets open.
+        ("SELECT 1", Signal::STOP),
+    ] {
+        let trio = Trio::start();
+        let (client, watcher) = (&mut trio.follower().connect(), &mut trio.leader().connect());
+        rows(watcher, TABLE);
+        // Only a request that has been sent again runs for this long.
+        rows(client, "SET statement_timeout = '60s'");
+        rows(client, before);
+        let (code, message) = thread::scope(|scope| {
+            let failed = scope.spawn(|| failure(client, &endless));
+            eventually("the leader runs it", || {
+                let sessions = rows(watcher, "SHOW SESSIONS");
+                sessions.into_iter().find(|it| it.contains("RECURSIVE"))
+            });
+            kill_process(trio.leader().pid(), signal).unwrap();
+            failed.join().unwrap()
+        });
+        assert_eq!(code, "40001", "{message}");
+        assert!(message.contains("not sent to the next leader"), "{message}");
+        let next = "ROLLBACK; INSERT INTO t VALUES (1, 1); SELECT n FROM t";
+        assert_eq!(rows(client, next), ["1"]);
+    }
+}
+
+#[test]
+fn a_write_that_arrives_while_the_leader_is_silent_goes_to_the_next() {
+    let trio = Trio::start();
+    let client = &mut trio.follower().connect();
+    rows(client, TABLE);
+    kill_process(trio.leader().pid(), Signal::STOP).unwrap();
+    thread::sleep(Duration::from_millis(900));
+    assert_eq!(
+        rows(client, "INSERT INTO t VALUES (1, 1) RETURNING n"),
+        ["1"]
+    );
 }

@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -21,9 +21,8 @@ use serde::de::DeserializeOwned;
 use crate::yield_now;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_HEARTBEAT: u32 = 10;
-/// A link that has brought nothing for this many heartbeats is given up.
-const SILENT_HEARTBEATS: u32 = 10;
+/// A link that has brought nothing for this long is given up. Each end sends something at every tick.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const FRAME_SIZE: usize = 1 << 20;
 /// The most room that an empty buffer keeps.
 const KEPT_SIZE: usize = 128 << 10;
@@ -33,6 +32,7 @@ const LENGTH_SIZE: usize = size_of::<u64>();
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
     writer: AtomicWaker,
+    silent_ticks: AtomicU32,
 }
 
 #[derive(Default)]
@@ -66,6 +66,11 @@ impl Outbox {
 
     pub fn is_closed(&self) -> bool {
         self.queue.lock().is_closed
+    }
+
+    /// How long the other end has sent nothing, rounded up to a tick.
+    pub fn silence(&self) -> Duration {
+        TICK * self.silent_ticks.load(Relaxed)
     }
 
     async fn write_to(&self, mut writer: LinkWriter) -> io::Result<()> {
@@ -102,11 +107,8 @@ impl Outbox {
         keep: impl FnMut() -> bool,
     ) {
         let (reader, writer) = link.split();
-        let has_heard = AtomicBool::new(false);
-        let reading = read_from(reader, &has_heard, receive);
-        let ended = reading
-            .or(self.write_to(writer))
-            .or(self.tick(&has_heard, keep));
+        let reading = read_from(reader, &self.silent_ticks, receive);
+        let ended = reading.or(self.write_to(writer)).or(self.tick(keep));
         if let Err(error) = ended.await {
             tracing::debug!("a link for forwarded requests has ended: {error}");
         }
@@ -116,21 +118,14 @@ impl Outbox {
         };
     }
 
-    async fn tick(&self, has_heard: &AtomicBool, mut keep: impl FnMut() -> bool) -> io::Result<()> {
-        let mut silence = 0;
-        while silence < SILENT_HEARTBEATS {
-            for _ in 0..TICKS_PER_HEARTBEAT {
-                Delay::new(TICK).await;
-                if !keep() {
-                    return Ok(());
-                }
+    async fn tick(&self, mut keep: impl FnMut() -> bool) -> io::Result<()> {
+        while self.silence() < LONGEST_SILENCE {
+            Delay::new(TICK).await;
+            self.silent_ticks.fetch_add(1, Relaxed);
+            if !keep() {
+                return Ok(());
             }
             self.send(&());
-            silence = if has_heard.swap(false, Relaxed) {
-                0
-            } else {
-                silence + 1
-            };
         }
         Err(io::ErrorKind::TimedOut.into())
     }
@@ -138,13 +133,13 @@ impl Outbox {
 
 async fn read_from<M: DeserializeOwned>(
     mut reader: LinkReader,
-    has_heard: &AtomicBool,
+    silent_ticks: &AtomicU32,
     mut receive: impl FnMut(M),
 ) -> io::Result<()> {
     let mut bytes = BytesMut::new();
     loop {
         bytes.extend_from_slice(&reader.receive().await?);
-        has_heard.store(true, Relaxed);
+        silent_ticks.store(0, Relaxed);
         while let Some((length, rest)) = bytes.split_first_chunk::<LENGTH_SIZE>()
             && let Some(message) = rest.get(..u64::from_le_bytes(*length) as usize)
         {

@@ -28,6 +28,8 @@ pub(super) enum Ending {
     Declined(Error),
     /// It has committed nothing and never will, for want of a leader.
     Void,
+    /// The same, but the leader was lost before it had run the request, which may be what killed it.
+    Unanswered,
     /// It has committed, but its answer has not come.
     Committed,
     /// The shadow has to be given up, and this is what to say.
@@ -116,7 +118,7 @@ impl Flight {
                     Some(ending) => return ending,
                     None => continue,
                 },
-                Event::LinkEnded if !self.may_commit => return Ending::Void,
+                Event::LinkEnded if !self.may_commit => return self.void(self.answer.is_some()),
                 Event::LinkEnded if let Some(trace) = trace => {
                     let limit = Instant::now() + FATE_TIMEOUT;
                     let limit =
@@ -149,9 +151,19 @@ impl Flight {
             return match (self.fate.take(), self.answer.take()) {
                 (Some(Ok(())), Some(done)) => Ending::Answered(done),
                 (Some(Ok(())), None) => Ending::Committed,
-                (Some(Err(error)), _) if error.kind() == ErrorKind::NotLeader => Ending::Void,
+                (Some(Err(error)), answer) if error.kind() == ErrorKind::NotLeader => {
+                    self.void(answer.is_some())
+                }
                 _ => Ending::Failed(outcome_unknown()),
             };
+        }
+    }
+
+    /// The end of a request that is known not to have committed.
+    fn void(&self, was_answered: bool) -> Ending {
+        match was_answered || self.ticket.was_never_run() {
+            true => Ending::Void,
+            false => Ending::Unanswered,
         }
     }
 
@@ -182,7 +194,10 @@ impl Flight {
                 if !done.is_unsettled {
                     return Some(Ending::Answered(done));
                 }
-                (self.answer, self.give_up_at) = (Some(done), None);
+                // The leader's wait for the commit has a timeout of its own.
+                let deadline = session.engine.commit_deadline();
+                self.give_up_at = deadline.map(|deadline| deadline + TIMEOUT_SLACK);
+                self.answer = Some(done);
             }
             (Reply::Settled(Err(error)), Some(_)) if is_refusal(&error) => {
                 return Some(Ending::Void);
@@ -230,7 +245,9 @@ impl Flight {
             self.fate = Some(fate);
         }
         match &self.fate {
-            Some(Ok(())) if self.answer.is_some() => return Poll::Ready(Event::Fate),
+            // Only an answer shows that the node has survived the request.
+            _ if self.answer.is_none() => {}
+            Some(Ok(())) => return Poll::Ready(Event::Fate),
             Some(Err(error)) if error.kind() == ErrorKind::NotLeader => {
                 return Poll::Ready(Event::Fate);
             }

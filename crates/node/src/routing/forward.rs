@@ -90,6 +90,7 @@ impl Session {
         let ending = match ending {
             Ending::Answered(done) if done.outcome.as_ref().is_err_and(is_refusal) => Ending::Void,
             Ending::Declined(error) if is_refusal(&error) => Ending::Void,
+            Ending::Unanswered if was_away || work.only_waits() => Ending::Void,
             ending => ending,
         };
         let product = match ending {
@@ -106,6 +107,7 @@ impl Session {
                 return Err(error);
             }
             Ending::Void => return Err(self.lose_shadow(transaction_lost(), work, state)),
+            Ending::Unanswered => return Err(self.lose_shadow(not_resent(), work, state)),
             Ending::Declined(error) | Ending::Failed(error) => {
                 return Err(self.lose_shadow(error, work, state));
             }
@@ -303,5 +305,11 @@ fn product_of_commit(work: &Work) -> Option<Product> {
 fn transaction_lost() -> Error {
     let message =
         "the transaction was rolled back, because its leader was replaced or cannot be reached";
+    Error::new(ErrorKind::NotLeader, message)
+}
+
+fn not_resent() -> Error {
+    let message = "the leader was lost while it had this request, which did not commit; it was not sent \
+                   to the next leader, in case it was the cause";
     Error::new(ErrorKind::NotLeader, message)
 }

@@ -92,6 +92,11 @@ impl Work {
         }
     }
 
+    /// Whether it spends its time asleep and carries no client's SQL, so that a node's death is not its doing.
+    pub fn only_waits(&self) -> bool {
+        matches!(self, Self::Call(Call::AwaitJobs(_)))
+    }
+
     pub fn may_commit(&self, state: TransactionState) -> bool {
         match self {
             Self::Call(Call::Cache(batch)) => batch.writes(),
@@ -122,6 +127,8 @@ pub(super) enum Reply {
     /// With the commit that has all that the request wrote or saw.
     Settled(Result<u64>),
     Chore(Result<Fruit>),
+    /// For no ticket. The node is stopping in good order, and has answered all that it has run.
+    Leaving,
 }
 
 /// Whole rows, one value after another.

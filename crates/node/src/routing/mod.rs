@@ -11,6 +11,8 @@
 //! 3. A forwarded request is answered only once all that its answer reveals is durable, except inside a
 //!    transaction.
 //! 4. A transaction that loses its shadow is doomed, so none of its later statements commits alone.
+//! 5. A request is not sent again if the node that had it was lost before it answered. The request may have
+//!    killed that node, and would kill each leader in turn.
 //!
 //! # Other work than SQL
 //!

@@ -82,6 +82,7 @@ impl Node {
         let receive = |(number, message)| self.deliver(&mut guests, &outbox, number, message);
         let keep = || {
             if control.check_stopped().is_err() && Arc::strong_count(&outbox) == 1 {
+                outbox.send(&(0_u64, Reply::Leaving));
                 outbox.close();
             }
             true

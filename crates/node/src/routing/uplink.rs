@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -23,6 +23,11 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a node that no longer leads has to send its last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
+/// Unless it has been silent for this long.
+const DEAD_SILENCE: Duration = Duration::from_secs(1);
+/// A node that has been silent for this long is sent no new work. If it is dead, what it was sent has to fail,
+/// while what was held back can go to the next leader.
+const SUSPECT_SILENCE: Duration = Duration::from_millis(300);
 
 /// Where the wire to one node is kept. It is locked while that is dialled.
 pub(super) type Socket = Arc<tokio::sync::Mutex<Option<Arc<Wire>>>>;
@@ -30,6 +35,8 @@ pub(super) type Socket = Arc<tokio::sync::Mutex<Option<Arc<Wire>>>>;
 #[derive(Default)]
 pub(super) struct Wire {
     outbox: Outbox,
+    /// The other node has stopped in good order.
+    has_left: AtomicBool,
     /// Of shadows and of tickets.
     last_number: AtomicU64,
     /// By ticket.
@@ -95,6 +102,9 @@ impl Uplink {
 impl Wire {
     async fn run(self: Arc<Self>, node: Arc<Node>, link: Link) {
         let receive = |(ticket, reply): (u64, Reply)| {
+            if let Reply::Leaving = reply {
+                return self.has_left.store(true, Relaxed);
+            }
             let waker = self.awaited.lock().get_mut(&ticket).and_then(|awaited| {
                 awaited.replies.push_back(reply);
                 awaited.waker.take()
@@ -108,6 +118,7 @@ impl Wire {
                     .is_none_or(|office| node.is_in_office(office))
                 {
                     true => Duration::ZERO,
+                    false if self.outbox.silence() >= DEAD_SILENCE => LAST_REPLIES,
                     false => awaited.outdated_for + TICK,
                 };
                 awaited.outdated_for >= LAST_REPLIES
@@ -116,6 +127,10 @@ impl Wire {
         };
         self.outbox.run(link, receive, keep).await;
         self.wake(|_| true);
+    }
+
+    fn takes_work(&self) -> bool {
+        !self.outbox.is_closed() && self.outbox.silence() < SUSPECT_SILENCE
     }
 
     fn wake(&self, mut is_over: impl FnMut(&mut Awaited) -> bool) {
@@ -143,6 +158,11 @@ impl Ticket {
         }
     }
 
+    /// Whether the other node has said that it never ran a request which it has left unanswered.
+    pub fn was_never_run(&self) -> bool {
+        self.wire.has_left.load(Relaxed)
+    }
+
     pub async fn reply(&self) -> Option<Reply> {
         poll_fn(|context| self.poll(context)).await
     }
@@ -161,7 +181,7 @@ impl Node {
     }
 
     pub(super) fn is_current(&self, uplink: &Uplink) -> bool {
-        self.is_in_office(uplink.office()) && !uplink.wire.outbox.is_closed()
+        self.is_in_office(uplink.office()) && uplink.wire.takes_work()
     }
 
     /// A link to the leader of `shard`. `None`, after a pause, if there is none to send to at present.
@@ -186,10 +206,12 @@ impl Node {
             term: now.term,
             leader,
         });
-        Some(Uplink {
-            office,
-            ..self.link_to(leader).or(changed).await?
-        })
+        let uplink = self.link_to(leader).or(changed).await?;
+        if !uplink.wire.takes_work() {
+            Delay::new(RETRY_DELAY).await;
+            return None;
+        }
+        Some(Uplink { office, ..uplink })
     }
 
     pub(super) async fn link_to(self: &Arc<Self>, node: NodeId) -> Option<Uplink> {
