@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use dolerite_store::Shard;
+use dolerite_store::{RepairSource, Shard};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::control::{Call, Control, NodeCheck};
+use crate::control::{Call, Control};
 use crate::driver::{Driver, Events, Keeper};
 use crate::error::refused;
 use crate::group::Group;
@@ -25,6 +25,7 @@ use crate::identity::Identity;
 use crate::joining::{Joining, Prospect};
 use crate::listener::listen;
 use crate::net::{Link, Network, Purpose};
+use crate::repair::{NodeCheck, Peer};
 use crate::{
     Error, Host, HostSettings, Leadership, NodeId, Overview, Report, Request, Result, Role, Roster,
     TICKS_PER_ELECTION, Tenant, open_seated,
@@ -305,17 +306,38 @@ impl Cluster {
         self.run(gather).await.unwrap_or_else(stopped)
     }
 
+    /// The other nodes, with the leader of `shard` first: it is up, and has every commit.
+    pub fn repair_sources(&self, shard: u32) -> Vec<Box<dyn RepairSource>> {
+        let (roster, leader) = (
+            self.control.network.roster(),
+            self.leadership(shard).borrow().leader,
+        );
+        let members = roster.iter().flat_map(|roster| roster.members.clone());
+        let mut others = Vec::from_iter(members.filter(|member| member.id != self.id));
+        others.sort_by_key(|member| Some(member.id) != leader);
+        let peer = |member| -> Box<dyn RepairSource> {
+            let (control, runtime) = (self.control.clone(), self.runtime.clone());
+            Box::new(Peer {
+                control,
+                runtime,
+                shard,
+                member,
+            })
+        };
+        others.into_iter().map(peer).collect()
+    }
+
     /// Has every member read all of its pages.
-    pub async fn check_all(&self) -> Result<Vec<NodeCheck>> {
-        let gather = |control: Arc<Control>| async move {
+    pub async fn check_all(&self, repair: bool) -> Result<Vec<NodeCheck>> {
+        let gather = move |control: Arc<Control>| async move {
             let roster = control.network.roster().ok_or(Error::NotLeader)?;
             let mut checks = JoinSet::new();
             for member in roster.members.clone() {
                 let control = control.clone();
                 checks.spawn(async move {
                     let databases = match member.id == control.network.id() {
-                        true => control.check().await,
-                        false => control.ask(member.id, &Call::Check).await.flatten(),
+                        true => control.check(repair).await,
+                        false => control.ask(member.id, &Call::Check(repair)).await.flatten(),
                     };
                     NodeCheck {
                         node: member.name,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolerite_store::Shard;
+use dolerite_store::RepairRequest;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::joining::Prospect;
 use crate::net::{Link, Network, Purpose};
-use crate::{Error, NodeId, Overview, Report, Request, Result};
+use crate::{DatabaseCheck, Error, NodeId, Overview, Report, Request, Result, repair};
 
 /// How long a request waits for a leader and a majority.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,38 +28,10 @@ pub(crate) enum Call {
     Request(u32, Request),
     /// Of shard 0.
     Report,
-    Check,
-}
-
-/// What reading every page of one node's databases showed.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct NodeCheck {
-    pub node: String,
-    pub databases: Result<Vec<DatabaseCheck>>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct DatabaseCheck {
-    pub id: u64,
-    pub name: String,
-    /// The commit number, and the checksum that both the log and the pages give for it.
-    pub outcome: std::result::Result<(u64, u64), String>,
-}
-
-impl DatabaseCheck {
-    /// Blocks for as long as reading every page takes.
-    pub fn all_of(shard: &Shard) -> Vec<Self> {
-        let check = |database: Arc<dolerite_store::Database>| {
-            let outcome = match dolerite_store::verify(&database) {
-                Ok(state) => Ok((state.commit, state.checksum)),
-                Err(dolerite_store::Error::Dropped(_)) => return None,
-                Err(error) => Err(error.to_string()),
-            };
-            let (id, name) = (database.id(), database.name().to_owned());
-            Some(Self { id, name, outcome })
-        };
-        shard.databases().into_iter().filter_map(check).collect()
-    }
+    /// With true, it waits for what is damaged to be repaired.
+    Check(bool),
+    /// Of a shard's database.
+    Pages(u32, u64, RepairRequest),
 }
 
 pub(crate) struct Control {
@@ -94,7 +66,11 @@ impl Control {
                 link.send(&self.ask_replica(shard, request).await).await
             }
             Call::Report => link.send(&self.overview().await.shards[0]).await,
-            Call::Check => link.send(&self.check().await).await,
+            Call::Check(repair) => link.send(&self.check(repair).await).await,
+            Call::Pages(shard, id, request) => {
+                link.send(&repair::answer(&self.network, shard, id, request).await)
+                    .await
+            }
         }
     }
 
@@ -182,7 +158,7 @@ impl Control {
     }
 
     /// Catches up with the leader first, so that the pages are those of every acknowledged commit.
-    pub async fn check(&self) -> Result<Vec<DatabaseCheck>> {
+    pub async fn check(&self, repair: bool) -> Result<Vec<DatabaseCheck>> {
         let groups = Vec::from_iter(self.network.groups.read().values().cloned());
         let mut all = Vec::new();
         for shard in groups.into_iter().map(|group| group.shard.clone()) {
@@ -202,7 +178,7 @@ impl Control {
                     caught_up => caught_up?,
                 }
             }
-            let checks = spawn_blocking(move || DatabaseCheck::all_of(&shard)).await;
+            let checks = spawn_blocking(move || DatabaseCheck::all_of(&shard, repair)).await;
             all.extend(checks.map_err(std::io::Error::other)?);
         }
         Ok(all)

@@ -41,12 +41,12 @@ mod listener;
 mod log_writer;
 mod net;
 mod placement;
+mod repair;
 mod replica;
 mod roster;
 mod worker;
 
 pub use cluster::{Cluster, Config};
-pub use control::{DatabaseCheck, NodeCheck};
 pub use error::{Error, Result};
 pub use founding::{Remains, Survivor, found};
 pub use group::Tenant;
@@ -56,6 +56,7 @@ pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{Job, LogWriter};
 pub use net::{Link, LinkReader, LinkWriter};
 pub use placement::{Finding, Phase, Placement, Stay, Step, Task};
+pub use repair::{DatabaseCheck, NodeCheck};
 pub use replica::{
     Input, Leadership, Message, Output, PeerReport, Replica, Report, Request, Settings,
     TICKS_PER_ELECTION,

@@ -54,6 +54,7 @@ Examples:
 pub const VERIFY: &str = "\
 Examples:
   dolerite verify                                  # the running server
+  dolerite verify --repair                         # and mend damaged pages from a replica or the backup
   dolerite verify --backup s3://bucket/dolerite    # that a backup can be restored";
 
 pub const CLUSTER: &str = "\

@@ -11,6 +11,7 @@ mod output;
 mod process;
 mod remote;
 mod restore;
+mod scrub;
 mod security;
 mod serve;
 mod status;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dolerite_node::{Config, ErrorKind, FIRST_DATABASE, Frontend, Node, Socket};
 use dolerite_wire::tls::{Protocol, Tls};
 use dolerite_wire::{bedrock, http, postgres, redis};
@@ -21,6 +21,7 @@ use crate::limits::LimitArguments;
 use crate::logging::LogArguments;
 use crate::output::print;
 use crate::process::{allow_many_descriptors, stop_on_panic};
+use crate::scrub::ScrubArguments;
 use crate::security::{Security, SecurityArguments};
 use preflight::{Listener, database_name};
 use signals::Signals;
@@ -90,6 +91,8 @@ pub struct Arguments {
     security: SecurityArguments,
     #[command(flatten, next_help_heading = "Backup")]
     backup: BackupArguments,
+    #[command(flatten, next_help_heading = "Damage")]
+    scrub: ScrubArguments,
     #[command(flatten, next_help_heading = "Logs")]
     pub logs: LogArguments,
     #[command(flatten, next_help_heading = "Limits")]
@@ -135,6 +138,7 @@ impl Arguments {
             limits: self.limits.to_limits(),
             jobs_database: self.jobs_database.clone(),
             backup: self.backup.to_config()?,
+            scrub: self.scrub.to_config(),
             slow_statement: self.logs.slow_statement.0,
         };
         Ok((config, security))
@@ -168,6 +172,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .map(|()| signals.wait_for_stop(|| security.reload_certificate(&node)));
     let stopped = node.stop();
     served?;
+    let damaged = node.damaged_databases().join(", ");
+    ensure!(
+        damaged.is_empty(),
+        "stopped, but the files of these databases are damaged or incomplete: {damaged}"
+    );
     stopped.context("the last checkpoint failed; nothing is lost, and the next start finishes it")
 }
 

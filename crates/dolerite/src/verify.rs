@@ -15,6 +15,9 @@ use crate::restore::{point_of, restore, unfinished};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Mend damaged pages from a replica or the backup, and fail only if some are left.
+    #[arg(long, conflicts_with = "backup")]
+    repair: bool,
     /// Restore this backup into a scratch folder and check it. With --server, compare the two as well.
     #[arg(long, value_name = "URL")]
     backup: Option<String>,
@@ -46,12 +49,15 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
     let verdict = arguments
         .remote
         .to_remote()?
-        .post_json("/v1/verify", &json!({}))?;
+        .post_json("/v1/verify", &json!({"repair": arguments.repair}))?;
     let problems = Vec::from_iter(items(&verdict["problems"]).map(text));
     ensure!(
         verdict["problems"].is_array(),
         "the reply is not a verdict; check --server"
     );
+    for damage in items(&verdict["repaired"]) {
+        print(&format!("Repaired: {}", text(damage)));
+    }
     ensure!(
         problems.is_empty(),
         "the check failed:\n{}",

@@ -136,6 +136,16 @@ impl View {
         self.is_spoiled = true;
     }
 
+    /// SQLite passes over some failed reads, and nothing may be committed after one.
+    pub fn spoil_writes(&mut self) {
+        self.is_spoiled |= self.may_commit();
+    }
+
+    #[inline]
+    fn may_commit(&self) -> bool {
+        self.reader.is_writer() || self.is_private()
+    }
+
     pub fn is_replacing_file(&self) -> bool {
         matches!(self.writes, Writes::File { .. })
     }
@@ -252,7 +262,7 @@ impl View {
         }
         let number = page_number(offset, reader.page_size());
         // What a writer reads can end up in a commit, and so on every replica.
-        let check = match reader.is_writer() || self.footprint.is_some() {
+        let check = match self.may_commit() {
             true => Check::Now,
             false => Check::Lately,
         };

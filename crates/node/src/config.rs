@@ -16,6 +16,7 @@ pub struct Config {
     /// Where the table of jobs is.
     pub jobs_database: String,
     pub backup: Option<crate::BackupConfig>,
+    pub scrub: crate::ScrubConfig,
     /// A statement that takes this long is logged.
     pub slow_statement: Option<Duration>,
 }

@@ -22,6 +22,7 @@ use crate::history::{History, from_archive};
 use crate::membership::start_shards;
 use crate::monitor::{Frontend, Monitor};
 use crate::placement::Placements;
+use crate::repair;
 use crate::routing::Router;
 use crate::runtime::{Admission, Listener, Runtime, current_lane};
 use crate::shards::Shards;
@@ -47,7 +48,7 @@ pub struct Node {
     pub(crate) jobs: crate::jobs::Queue,
     /// `None` on a single node.
     pub(crate) router: Option<Router>,
-    pub(crate) history: Option<History>,
+    pub(crate) history: Option<Arc<History>>,
     /// Places for imports and exports.
     pub(crate) transfers: Arc<Semaphore>,
     limits: Limits,
@@ -66,11 +67,12 @@ impl Node {
         dolerite_archive::check_not_restoring(data).map_err(from_archive)?;
         let shard = Arc::new(Shard::open(Arc::new(OsDisk), data, 0, limits.store)?);
         let shards = Arc::new(Shards::new(config, shard)?);
-        let history = History::new(config);
+        let history = History::new(config).map(Arc::new);
         let cluster = start_shards(config, &shards)?;
+        repair::start(config, &shards, cluster.clone(), history.clone())?;
         let (threads, engine) = (config.threads.get(), shards.first.engine.clone());
         let node = Arc::new(Self {
-            accounts: Accounts::load(&engine)?,
+            accounts: repair::once_repaired(config, || Accounts::load(&engine))?,
             engine,
             shards,
             placements: Placements::default(),
@@ -198,6 +200,13 @@ impl Node {
     /// A key that is wrong or out of date does nothing.
     pub fn cancel(&self, key: CancelKey) {
         self.clients.cancel(key);
+    }
+
+    /// The names of those that await repair.
+    pub fn damaged_databases(&self) -> Vec<String> {
+        let all = self.shards.all().into_iter();
+        let databases = all.flat_map(|held| held.shard().damage().databases);
+        databases.map(|(name, _)| name).collect()
     }
 
     /// Hands leadership over, ends every session, and leaves each database as one complete SQLite file.

@@ -24,6 +24,8 @@ pub struct Verdict {
     pub databases: usize,
     /// Empty if all is well.
     pub problems: Vec<String>,
+    /// The damage that was found and has been repaired, if that was asked for.
+    pub repaired: Vec<String>,
     /// The tables that need something which only their own application has.
     pub skipped: Vec<String>,
     /// By shard, for a comparison with the backup.
@@ -39,15 +41,15 @@ pub(crate) struct Inspection {
 }
 
 impl Node {
-    /// Takes as long as reading all the data twice.
-    pub async fn verify(self: &Arc<Self>, identity: &Identity) -> Result<Verdict> {
+    /// Takes as long as reading all the data twice. With `repair` it also waits for damaged pages to be mended.
+    pub async fn verify(self: &Arc<Self>, identity: &Identity, repair: bool) -> Result<Verdict> {
         self.catch_up_briefly().await;
         self.authorize(identity, Action::Administer)?;
         let checks = match &self.cluster {
-            Some(cluster) => cluster.check_all().await.map_err(cluster_error)?,
+            Some(cluster) => cluster.check_all(repair).await.map_err(cluster_error)?,
             None => vec![NodeCheck {
                 node: self.name().to_owned(),
-                databases: Ok(DatabaseCheck::all_of(self.engine.shard())),
+                databases: Ok(DatabaseCheck::all_of(self.engine.shard(), repair)),
             }],
         };
         let (mut problems, mut skipped) = (compare(&checks), Vec::new());
@@ -71,6 +73,7 @@ impl Node {
             problems.extend(self.find_misplaced(&before, &states).await?);
         }
         Ok(Verdict {
+            repaired: repairs(&checks),
             nodes: checks.into_iter().map(|check| check.node).collect(),
             databases: self.database_count(),
             problems,
@@ -154,6 +157,20 @@ impl Node {
     }
 }
 
+fn repairs(checks: &[NodeCheck]) -> Vec<String> {
+    let mut repairs = Vec::new();
+    for NodeCheck { node, databases } in checks {
+        for DatabaseCheck { name, repaired, .. } in databases.iter().flatten() {
+            repairs.extend(
+                repaired
+                    .iter()
+                    .map(|damage| format!("{node}: {name}: {damage}")),
+            );
+        }
+    }
+    repairs
+}
+
 fn compare(checks: &[NodeCheck]) -> Vec<String> {
     let mut problems = Vec::new();
     let mut first_seen = BTreeMap::new();
@@ -161,7 +178,10 @@ fn compare(checks: &[NodeCheck]) -> Vec<String> {
         if let Err(error) = databases {
             problems.push(format!("{node} could not be checked: {error}"));
         }
-        for DatabaseCheck { id, name, outcome } in databases.iter().flatten() {
+        for DatabaseCheck {
+            id, name, outcome, ..
+        } in databases.iter().flatten()
+        {
             match outcome {
                 Err(problem) => problems.push(format!("{node}: {name}: {problem}")),
                 Ok((commit, checksum)) => {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::base_file::home_name;
 use crate::{Database, Shard};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -145,13 +146,13 @@ impl Shard {
     }
 
     fn tidy(&self) {
-        self.databases().iter().for_each(|database| database.tidy());
-        for name in self.shared.watch.take() {
-            let database = name
-                .strip_suffix(".db")
-                .and_then(|name| self.database(name));
-            // A failure lists the database for repair.
-            database.inspect(|database| drop(database.inspect_file()));
+        let changes = self.shared.watch.take();
+        for database in self.databases() {
+            database.tidy();
+            if !changes.is_empty() && changes.includes(&home_name(database.name())) {
+                // A failure lists the database for repair.
+                let _ = database.inspect_file();
+            }
         }
         if self.number() == 0 {
             self.shared.frames.trim();

@@ -103,7 +103,7 @@ impl DamageList {
     /// An attempt that is due or under way.
     pub fn attempt(&self, id: u64) -> Option<Receipt> {
         let all = self.by_database.lock();
-        let listed = all.get(&id)?;
+        let listed = all.get(&id).filter(|_| self.bell.get().is_some())?;
         listed.next_attempt.clone().or(listed.this_attempt.clone())
     }
 
@@ -117,7 +117,9 @@ impl DamageList {
 
     pub fn begin_attempt(&self, id: u64) {
         if let Some(listed) = self.by_database.lock().get_mut(&id) {
-            listed.this_attempt = listed.next_attempt.take();
+            let unfinished =
+                std::mem::replace(&mut listed.this_attempt, listed.next_attempt.take());
+            unfinished.inspect(|attempt| attempt.settle(Ok(())));
         }
     }
 

@@ -24,10 +24,23 @@ const SECOND: Timespec = Timespec {
 /// Keeps a checkpoint's thousands of writes from waking the thread for each.
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// The names of the files that have changed.
-type Names = Mutex<BTreeSet<String>>;
+#[derive(Default)]
+pub(crate) struct Changes {
+    names: BTreeSet<String>,
+    has_folder_moved: bool,
+}
 
-static WATCHES: Mutex<BTreeMap<i32, Weak<Names>>> = Mutex::new(BTreeMap::new());
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && !self.has_folder_moved
+    }
+
+    pub fn includes(&self, name: &str) -> bool {
+        self.has_folder_moved || self.names.contains(name)
+    }
+}
+
+static WATCHES: Mutex<BTreeMap<i32, Weak<Mutex<Changes>>>> = Mutex::new(BTreeMap::new());
 static EVENTS: LazyLock<rustix::io::Result<OwnedFd>> = LazyLock::new(|| {
     let thread = thread::Builder::new().name("watch".to_owned());
     thread.spawn(run).expect("a thread can be started");
@@ -35,11 +48,12 @@ static EVENTS: LazyLock<rustix::io::Result<OwnedFd>> = LazyLock::new(|| {
 });
 
 #[derive(Default)]
-pub(crate) struct Watch(Arc<Names>);
+pub(crate) struct Watch(Arc<Mutex<Changes>>);
 
 impl Watch {
     pub fn start(&self, folder: &Path) {
-        let changes = WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE;
+        let changes =
+            WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
         let events = EVENTS.as_ref().map_err(|error| *error);
         match events.and_then(|events| inotify::add_watch(events, folder, changes)) {
             Ok(id) => drop(WATCHES.lock().insert(id, Arc::downgrade(&self.0))),
@@ -50,8 +64,8 @@ impl Watch {
         }
     }
 
-    /// The names of the files that have changed since the last call.
-    pub fn take(&self) -> BTreeSet<String> {
+    /// Those since the last call.
+    pub fn take(&self) -> Changes {
         std::mem::take(&mut self.0.lock())
     }
 }
@@ -75,8 +89,12 @@ fn run() {
 }
 
 fn note(event: &Event<'_>) {
-    let names = WATCHES.lock().get(&event.wd()).and_then(Weak::upgrade);
-    if let Some((names, name)) = names.zip(event.file_name()) {
-        names.lock().insert(name.to_string_lossy().into_owned());
+    let Some(changes) = WATCHES.lock().get(&event.wd()).and_then(Weak::upgrade) else {
+        return;
+    };
+    let mut changes = changes.lock();
+    match event.file_name() {
+        Some(name) => drop(changes.names.insert(name.to_string_lossy().into_owned())),
+        None => changes.has_folder_moved = true,
     }
 }

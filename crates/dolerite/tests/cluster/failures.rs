@@ -1,6 +1,5 @@
 //! Nodes that die, freeze, fill their disks or come to differ.
 
-use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use rustix::process::{Signal, kill_process};
@@ -148,50 +147,6 @@ fn a_frozen_leaders_open_transaction_is_rolled_back() {
     );
     assert_eq!(failure(&mut client, "COMMIT").0, "40001");
     assert_same_files(&mut cluster, &[0, 1, 2]);
-}
-
-#[test]
-fn a_replica_that_differs_is_found_out_and_stops_serving() {
-    let mut cluster = Cluster::start();
-    let (leader, follower) = (cluster.leader(), cluster.followers()[0]);
-    one(
-        &cluster.nodes[follower],
-        &format!("{TABLE}; INSERT INTO t (bulk) VALUES ('marker')"),
-    );
-    cluster.nodes[follower].wait_until_healthy();
-    assert!(cluster.nodes[follower].stop().success());
-    let path = cluster.nodes[follower].data().join("databases/app.db");
-    let offset = std::fs::read(&path)
-        .unwrap()
-        .windows(6)
-        .position(|bytes| bytes == b"marker")
-        .unwrap();
-    std::fs::File::options()
-        .write(true)
-        .open(path)
-        .unwrap()
-        .write_all_at(b"M", offset as u64)
-        .unwrap();
-    cluster.restart(follower);
-    let mut reader = cluster.nodes[follower].connect();
-    rows(&mut reader, "SET read_consistency = local");
-
-    let verdict = refusal(&cluster.nodes[leader], &["verify"]);
-    assert!(
-        verdict.contains(&format!("n{follower}: app:")) && verdict.contains("checksum"),
-        "{verdict}"
-    );
-    one(&cluster.nodes[leader], "INSERT INTO t (n) VALUES (1)");
-    wait_until_unhealthy(&cluster.nodes[follower], "page 2 does not match its hash");
-    assert!(
-        failure(&mut reader, "SELECT bulk FROM t")
-            .1
-            .contains("differs from the leader's")
-    );
-    assert_eq!(
-        one(&cluster.nodes[leader], "SELECT max(bulk) FROM t"),
-        "marker"
-    );
 }
 
 #[test]

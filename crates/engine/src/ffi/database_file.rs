@@ -73,7 +73,10 @@ unsafe extern "C" fn read(
     context.view.note_read(offset as u64);
     match context.view.read(buffer, offset as u64) {
         Ok(()) => read_code(offset as u64 + length as u64, context.view.size()),
-        Err(error) => context.fail(error, sqlite::SQLITE_IOERR_READ),
+        Err(error) => {
+            context.view.spoil_writes();
+            context.fail(error, sqlite::SQLITE_IOERR_READ)
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Describing and starting statements.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::cursors::Source;
 use super::{Completion, Cursor, Scope, Session};
@@ -9,6 +10,9 @@ use crate::slots::SlotHolder;
 use crate::spool::Spool;
 use crate::statement_cache::Compiled;
 use crate::{Description, Error, ErrorKind, Result, SqlThread, Statement, Values, Verb};
+
+/// How long a statement waits for damaged pages to be repaired.
+const REPAIR_WAIT: Duration = Duration::from_secs(5);
 
 impl Session {
     /// Compiles `statement` without running it.
@@ -87,11 +91,50 @@ impl Session {
                 match verb {
                     Verb::Begin => self.begin(statement.begin()).await?,
                     Verb::Commit => self.commit_by_request().await?,
-                    _ => return self.run(statement, parameters, scope).await,
+                    _ => {
+                        let is_alone = self.transaction.is_none() && scope == Scope::Alone;
+                        return match self.run(statement, parameters, scope).await {
+                            Err(error) if is_alone && error.kind() == ErrorKind::DamagedPage => {
+                                Box::pin(self.run_after_repair(statement, parameters, error)).await
+                            }
+                            outcome => outcome,
+                        };
+                    }
                 }
             }
         }
         Ok(self.open_cursor(Arc::default(), Source::Done, 0))
+    }
+
+    /// A lone statement that has met a damaged page has done nothing, so it can wait for the repair.
+    #[cold]
+    async fn run_after_repair(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        mut error: Error,
+    ) -> Result<Cursor> {
+        let limit = Instant::now() + REPAIR_WAIT;
+        loop {
+            let attempt = self.database.store.repair_attempt();
+            if let Some(attempt) = &attempt {
+                match self.wait(attempt.durable(), Some(limit)).await {
+                    Err(late) if late.kind() == ErrorKind::LockTimeout => return Err(error),
+                    waited => waited??,
+                }
+            }
+            // Also with none to wait for, since one may have ended just now.
+            match self.run(statement, parameters, Scope::Alone).await {
+                Err(next)
+                    if next.kind() == ErrorKind::DamagedPage
+                        && attempt.is_some()
+                        && Instant::now() < limit =>
+                {
+                    error = next
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn run(

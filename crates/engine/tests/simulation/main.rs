@@ -7,6 +7,7 @@
 mod clients;
 #[path = "../common/mod.rs"]
 mod common;
+mod damage;
 mod inspection;
 mod ledger;
 mod world;

@@ -1,5 +1,6 @@
 //! The node's side of the archive: its backup, and the past states that sessions ask for.
 
+mod backup_pages;
 mod visits;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use dolerite_store::{Custody, Database, Shard, State};
 use serde::{Deserialize, Serialize};
 
 use crate::{Config, Error, ErrorKind, Node};
+pub(crate) use backup_pages::BackupPages;
 
 #[derive(Clone)]
 pub struct BackupConfig {

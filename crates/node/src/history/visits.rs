@@ -20,7 +20,7 @@ impl Node {
     fn history(&self) -> Result<&History> {
         let message = "this server keeps no history; start it with --backup, such as \
                        --backup file:///var/backups/dolerite";
-        (self.history.as_ref()).ok_or_else(|| Error::new(ErrorKind::Invalid, message))
+        (self.history.as_deref()).ok_or_else(|| Error::new(ErrorKind::Invalid, message))
     }
 
     /// Where to look for a point of the database `lineage`, or of whichever had the name, in order.

@@ -8,14 +8,18 @@ use crate::base_file::BaseFile;
 use crate::{Damage, Error, Receipt, Result};
 
 impl Database {
-    /// Succeeds when the attempt at repair that is due or under way has ended, however it went.
+    /// Succeeds when the attempt at repair that is due or under way has ended, however it went. `None` too
+    /// if nobody repairs this shard.
     pub fn repair_attempt(&self) -> Option<Receipt> {
         self.shared.damage.attempt(self.id)
     }
 
     /// The same, and asks for an attempt now.
     pub fn ask_for_repair(&self) -> Receipt {
-        self.shared.damage.add(self.id, &self.name)
+        match self.is_dropped() {
+            true => Receipt::settled(Ok(())),
+            false => self.shared.damage.add(self.id, &self.name),
+        }
     }
 
     /// For a database that has no versions, or whose hashes are loaded. It may read the whole file.
@@ -40,9 +44,11 @@ impl Database {
             unsaved_from,
             ..
         } = self.progress();
-        let writer = file
-            .writer(&self.shared, &self.name)
-            .inspect_err(|_| drop(self.ask_for_repair()))?;
+        let writer = file.writer(&self.shared, &self.name).inspect_err(|_| {
+            if self.progress().file.id == file.id {
+                self.ask_for_repair();
+            }
+        })?;
         file.lock(&writer.handle);
         let size = writer.handle.size()?;
         if size < file.size() {

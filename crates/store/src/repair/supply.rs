@@ -13,14 +13,14 @@ use crate::{Database, Result};
 /// Bytes of pages, or of hashes, in one answer.
 pub(super) const BATCH_SIZE: usize = 4 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RepairRequest {
     /// The asker's. An answer from this commit or a later one is sure to be of use.
     pub commit: u64,
     pub(super) wanted: Wanted,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Wanted {
     Pages(Vec<u32>),
     /// The hashes that follow this many.

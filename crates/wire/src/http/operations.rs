@@ -72,11 +72,24 @@ pub(super) async fn status(node: &Node, _identity: &Identity) -> Reply {
     reply::whole(JSON, status.to_string())
 }
 
-pub(super) async fn verify(node: &Arc<Node>, identity: &Identity) -> Result<Reply, Failure> {
-    Ok(reply::whole(
-        JSON,
-        json!(node.verify(identity).await?).to_string(),
-    ))
+#[derive(Default, Deserialize)]
+struct VerifyOptions {
+    #[serde(default)]
+    repair: bool,
+}
+
+pub(super) async fn verify(
+    node: &Arc<Node>,
+    identity: &Identity,
+    body: &[u8],
+) -> Result<Reply, Failure> {
+    let options = match body {
+        [] => VerifyOptions::default(),
+        _ => serde_json::from_slice(body)
+            .map_err(|error| Failure::new("PROTOCOL_ERROR", error.to_string()))?,
+    };
+    let verdict = node.verify(identity, options.repair).await?;
+    Ok(reply::whole(JSON, json!(verdict).to_string()))
 }
 
 pub(super) async fn change_cluster(

@@ -104,7 +104,10 @@ impl Connection {
             Route::Status => operations::status(node, &identity).await,
             Route::Metrics => metrics::answer(node, &identity).await,
             Route::WhoAmI => reply::whole(JSON, json!(node.profile(&identity).await?).to_string()),
-            Route::Verify => operations::verify(node, &identity).await?,
+            Route::Verify => {
+                let body = upload.whole(node.limits()).await?;
+                operations::verify(node, &identity, &body).await?
+            }
             Route::Cluster => {
                 let body = upload.whole(node.limits()).await?;
                 operations::change_cluster(node, &identity, &body).await?

@@ -4,6 +4,7 @@
 //! `told.json`: what that release answered its clients. Only `told.json` says what is expected, so a later
 //! release's fixtures may hold more than an earlier one's.
 
+mod migrating;
 mod writing;
 
 use std::fs;

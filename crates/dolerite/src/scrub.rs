@@ -1,0 +1,27 @@
+//! The flags of the background scrub.
+
+use bytesize::ByteSize;
+use dolerite_node::ScrubConfig;
+
+use crate::limits::{LARGEST_SIZE, size, time};
+
+#[derive(clap::Args)]
+pub struct ScrubArguments {
+    /// How much of the databases is read each second in the background, to find damaged pages.
+    #[arg(long, env = "DOLERITE_SCRUB_RATE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+          default_value_t = ByteSize(ScrubConfig::default().rate))]
+    scrub_rate: ByteSize,
+    /// The least time from the start of one such pass over all pages to the start of the next.
+    #[arg(long, env = "DOLERITE_SCRUB_INTERVAL", value_name = "TIME", value_parser = time,
+          default_value_t = ScrubConfig::default().interval.into())]
+    scrub_interval: humantime::Duration,
+}
+
+impl ScrubArguments {
+    pub fn to_config(&self) -> ScrubConfig {
+        ScrubConfig {
+            rate: self.scrub_rate.0,
+            interval: self.scrub_interval.into(),
+        }
+    }
+}
