@@ -127,8 +127,7 @@ impl Arguments {
         let threads = match (self.pin, self.threads) {
             (true, threads) => dolerite_node::pin_loops(threads).map_err(mistake)?,
             (false, Some(threads)) => threads,
-            (false, None) => std::thread::available_parallelism()
-                .context("cannot count the CPUs; pass --threads")?,
+            (false, None) => crate::limits::default_threads(),
         };
         let config = Config {
             cluster,

@@ -1,8 +1,10 @@
 //! However deeply a request nests, it gets a result or an error, and the server goes on.
 
+use std::process::Command;
+
 use postgres::Client;
 
-use crate::common::{Server, try_rows};
+use crate::common::{BINARY, Server, try_rows};
 use crate::guest::{Guest, Protocol};
 use crate::support::*;
 
@@ -184,4 +186,35 @@ fn what_fits_gives_its_result_and_the_rest_is_refused_on_every_protocol() {
         assert!(guest.send(&protocol.request(&deep)).hears(TOO_COMPLEX));
     }
     assert_eq!(one(&mut client, "SELECT x FROM t"), "1");
+}
+
+#[test]
+fn an_imported_schema_cannot_exhaust_the_stack() {
+    let (server, mut client) = start(SMALL_STACKS);
+    for (number, query) in [chained_ctes(100, &sum()), long_compound(40_000)]
+        .iter()
+        .enumerate()
+    {
+        // Opening the FTS table compiles the view, which this process therefore must not do.
+        let path = server.scratch().join(format!("{number}.db"));
+        let file = rusqlite::Connection::open(&path).unwrap();
+        let schema = "CREATE TABLE t(x); CREATE VIEW v AS SELECT 1 AS x;
+                      CREATE VIRTUAL TABLE f USING fts4(content=v); PRAGMA writable_schema = ON";
+        file.execute_batch(schema).unwrap();
+        let replace = "UPDATE sqlite_schema SET sql = 'CREATE VIEW v AS ' || ? WHERE name = 'v'";
+        file.execute(replace, [query]).unwrap();
+        drop(file);
+
+        let mut import = Command::new(BINARY);
+        import.args(["import", "other"]).arg(&path);
+        let output = import
+            .arg(format!("--server=http://{}", server.http))
+            .output()
+            .unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(TOO_COMPLEX),
+            "{output:?}"
+        );
+        assert_eq!(one(&mut client, "SELECT x FROM t"), "1");
+    }
 }

@@ -51,7 +51,7 @@ pub fn adopt(staged: &StagedFile) -> Result<u32> {
     file.write_at(&[1, 1], FORMAT_VERSIONS.start as u64)?;
     // SQLite may have set space aside past the last page.
     file.resize(full_size)?;
-    match first_problem(staged.path()) {
+    match crate::ffi::guarded(|| first_problem(staged.path()))? {
         Ok(None) => Ok(page_size),
         Ok(Some(problem)) => Err(damaged(problem)),
         Err(error) => Err(match error.sqlite_error_code() {
@@ -87,6 +87,8 @@ fn measure(header: &[u8; header::SIZE], size: u64) -> Result<(u32, u64)> {
 }
 
 fn open(path: &Path) -> rusqlite::Result<Connection> {
+    // For its guard on the stack. It fails only where SQLite is in use already, which no command does first.
+    let _ = crate::ffi::initialize();
     // SQLite takes a relative path that starts with `file:` for a URI.
     Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
