@@ -19,7 +19,7 @@ use crate::shipper::Shipper;
 use crate::{Bucket, Error, Phase, Result, Status, Time};
 
 /// How long a start waits to learn whether the archive is this server's, and for a first snapshot.
-const START_GRACE: Duration = Duration::from_secs(5);
+pub(crate) const START_GRACE: Duration = Duration::from_secs(5);
 /// How long a stop waits for the last entries to be shipped.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// How often the log that is kept is measured, while there are writes.
@@ -74,7 +74,7 @@ pub struct Backup {
     pub(crate) is_stopping: AtomicBool,
     pub(crate) has_stopped: AtomicBool,
     /// Shows others on this machine that the archive's folder is in use.
-    folder_lock: Option<File>,
+    folder_lock: Mutex<Option<File>>,
 }
 
 impl Backup {
@@ -89,7 +89,7 @@ impl Backup {
             first_new_index: shard.commit_index() + 1,
             started: Time::now(),
             status: Mutex::new(Status {
-                url: bucket.url().to_owned(),
+                url: bucket.url(),
                 ..Status::default()
             }),
             status_changed: Condvar::new(),
@@ -97,7 +97,7 @@ impl Backup {
             hurried_to: AtomicU64::new(0),
             is_stopping: false.into(),
             has_stopped: false.into(),
-            folder_lock: bucket.open_folder(),
+            folder_lock: Mutex::default(),
             data: data.to_owned(),
             bucket,
             shard,
@@ -107,7 +107,7 @@ impl Backup {
 
     /// Starts shipping for a single node. It fails if the archive turns out at once to be another server's.
     pub fn start(self: &Arc<Self>) -> Result<()> {
-        if let Some(Err(TryLockError::WouldBlock)) = self.folder_lock.as_ref().map(File::try_lock) {
+        if !self.lock_folder(false) {
             let url = self.bucket.url();
             return Err(Error::Refused(format!(
                 "the backup at {url} belongs to another server, which is running. Give this one a --backup \
@@ -128,7 +128,7 @@ impl Backup {
     /// Ships whenever this node leads. `cluster_id` gives a number that all its nodes agree on.
     pub fn start_in_cluster(self: &Arc<Self>, cluster_id: ClusterId) -> Result<()> {
         // Best effort: the lock only makes a single node's mistake show sooner.
-        let _ = self.folder_lock.as_ref().map(File::try_lock_shared);
+        self.lock_folder(true);
         let own = Arc::downgrade(self);
         self.shard.on_hurry_archive(move || {
             if let Some(backup) = own.upgrade() {
@@ -137,6 +137,17 @@ impl Backup {
             }
         });
         self.spawn(Some(cluster_id))
+    }
+
+    /// Returns false if another process has the lock. A folder that has been replaced needs it anew.
+    pub(crate) fn lock_folder(&self, is_shared: bool) -> bool {
+        let mut held = self.folder_lock.lock();
+        *held = self.bucket.open_folder();
+        let lock = match is_shared {
+            true => File::try_lock_shared,
+            false => File::try_lock,
+        };
+        !matches!(held.as_ref().map(lock), Some(Err(TryLockError::WouldBlock)))
     }
 
     fn spawn(self: &Arc<Self>, cluster_id: Option<ClusterId>) -> Result<()> {

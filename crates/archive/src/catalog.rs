@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::format::{
     Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, SEGMENT_MAGIC, SEGMENTS, SegmentHeader,
-    SnapshotName, Timeline, numbers_in, segment_name, unseal,
+    SnapshotName, Timeline, Uncopied, numbers_in, segment_name, unseal,
 };
-use crate::{Bucket, Error, Result};
+use crate::{Bucket, Cause, Error, Result};
 
 const USUAL_HEADER_LIMIT: u64 = 4096;
 const SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
@@ -25,8 +25,11 @@ impl Bucket {
     pub(crate) fn manifest(&self, snapshot: &SnapshotName) -> Result<Manifest> {
         let name = snapshot.object();
         let bytes = self.get(&name, None).wait()?;
-        let (manifest, rest): (Manifest, _) = unseal(self, &name, MANIFEST_MAGIC, &bytes)?;
-        if !manifest.databases.iter().all(Listing::is_valid) {
+        let (manifest, rest) = unseal(self, &name, MANIFEST_MAGIC, &bytes, Manifest::decode)?;
+        let is_named = |one: &Uncopied| dolerite_store::check_name(&one.name).is_ok();
+        if !manifest.databases.iter().all(Listing::is_valid)
+            || !manifest.uncopied.iter().all(is_named)
+        {
             return Err(self.damaged(&name, "it lists a database that cannot be"));
         }
         if !manifest.has_possible_numbers() {
@@ -54,7 +57,13 @@ impl Bucket {
         };
         match read(Some(0..USUAL_HEADER_LIMIT)) {
             // An empty object has no range to give.
-            Err(Error::Damaged { .. } | Error::Unreachable { .. }) => read(None),
+            Err(
+                Error::Damaged { .. }
+                | Error::Unreachable {
+                    cause: Cause::Lasting,
+                    ..
+                },
+            ) => read(None),
             header => header,
         }
     }
@@ -75,7 +84,8 @@ impl Bucket {
         bytes: &'a [u8],
     ) -> Result<(SegmentHeader, &'a [u8])> {
         let name = segment_name(number);
-        let (header, frame): (SegmentHeader, _) = unseal(self, &name, SEGMENT_MAGIC, bytes)?;
+        let decode = |_, body: &[u8]| postcard::from_bytes::<SegmentHeader>(body).ok();
+        let (header, frame) = unseal(self, &name, SEGMENT_MAGIC, bytes, decode)?;
         if !header.has_possible_numbers() {
             return Err(self.damaged(&name, IMPOSSIBLE_NUMBER));
         }
@@ -102,7 +112,7 @@ impl Bucket {
             }
             std::thread::sleep(SHIPPING_PATIENCE / 50);
         }
-        Err(Error::Behind(self.url().to_owned()))
+        Err(Error::Behind(self.url()))
     }
 
     /// The last segment's header. `known` is a segment that is thought to exist, which shortens the listing.

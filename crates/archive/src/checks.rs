@@ -8,12 +8,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dolerite_fuzzkit::{Check, items, list, random_of, seeds};
 use dolerite_store::disk::OsDisk;
+use dolerite_store::history::{ChangedPages, FileCopy};
 use dolerite_store::{Options, Shard, State};
 use tempfile::TempDir;
 
+use crate::bucket::key::{Key, PLAIN_BLOCK, STORED_BLOCK, stored_range, stored_size};
 use crate::format::{
     Compressor, Frame, LOG_LEVEL, Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, Origin, PACKS,
-    SEGMENT_MAGIC, SegmentHeader, SnapshotName, Timeline, checksum, pack_name, seal,
+    SEGMENT_MAGIC, SegmentHeader, SnapshotName, Timeline, Uncopied, checksum, pack_name, seal,
 };
 use crate::segments::{Cursor, Segments, Shelf};
 use crate::{Bucket, Location, Time, pages};
@@ -23,6 +25,8 @@ dolerite_fuzzkit::checks! {
         segments = SEGMENTS, 3000;
         snapshots = SNAPSHOTS, 500;
         names_and_times = NAMES, 5000;
+        key_files = KEY_FILES, 3000;
+        encrypted_objects = ENCRYPTED, 500;
     }
 }
 
@@ -106,6 +110,13 @@ fn manifest() -> Manifest {
         first_index: 1,
         whole_at: 0,
         databases: vec![listing],
+        uncopied: vec![Uncopied {
+            id: 2,
+            name: "rotten".to_owned(),
+            commit: 3,
+            problem: "it is damaged".to_owned(),
+        }],
+        is_checked: true,
     }
 }
 
@@ -181,6 +192,7 @@ fn is_read_to_the_end(objects: &Vec<Vec<u8>>) -> bool {
         bucket: &SCRATCH.with(|scratch| scratch.bucket.clone()),
         manifest: &manifest(),
         last: Some(objects.len() as u64 - 1),
+        read_ahead: 1,
         shelf: objects,
     };
     let (segment, index, mut expected) = (0, 1, 1..);
@@ -198,7 +210,7 @@ const SNAPSHOTS: Check = Check {
 
 /// A manifest that is accepted names files that a shard can hold, made of nothing but the pack's pages.
 fn snapshot(input: &[u8]) -> bool {
-    let Ok(given) = postcard::from_bytes::<Manifest>(input) else {
+    let Some(given) = Manifest::decode(2, input).or_else(|| Manifest::decode(1, input)) else {
         return false;
     };
     SCRATCH.with(|scratch| {
@@ -214,17 +226,73 @@ fn snapshot(input: &[u8]) -> bool {
         damage(&mut object);
         assert!(read(&object).is_err());
         let listings = Vec::from_iter(&databases);
-        let Ok(files) = pages::download(bucket, 0, &listings, &scratch.shard, &|_| {}) else {
-            return false;
-        };
-        for (Listing { name, state, .. }, file) in databases.iter().zip(files) {
+        let taken = pages::download(bucket, 0, &listings, 1, &|piece| {
+            assert!(PAGES.iter().any(|page| page == piece.bytes));
+            let Listing { id, state, .. } = listings[piece.database];
+            let copy = FileCopy::sparse(&scratch.shard, state, *id, &mut ChangedPages::default())?;
+            Ok(copy.fill(piece.bytes, piece.offset)?)
+        });
+        for Listing { name, state, .. } in &databases {
             dolerite_store::check_name(name).unwrap();
             assert!(state.page_count == 0 || (512..=65_536).contains(&state.page_size));
-            let bytes = std::fs::read(file.path()).unwrap();
-            assert!(bytes.as_chunks().0.iter().all(|page| PAGES.contains(page)));
         }
-        true
+        taken.is_ok()
     })
+}
+
+const KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1eff";
+
+const KEY_FILES: Check = Check {
+    holds: key_file,
+    seeds: || seeds([KEY, "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHv8=\r\n"]),
+};
+
+/// A key that is text is the same key with a line's end after it.
+fn key_file(input: &[u8]) -> bool {
+    let Some(key) = Key::parse(input) else {
+        return false;
+    };
+    if input.is_ascii() {
+        let again = Key::parse(&[input, b"\r\n"].concat()).unwrap();
+        let read = again.decrypt("name", &key.encrypt("name", input), None);
+        assert_eq!(read.as_deref(), Ok(input));
+    }
+    true
+}
+
+const ENCRYPTED: Check = Check {
+    holds: encrypted,
+    seeds: || seeds([&b"DOLERENC\x02\0\0\0"[..], &[7; 64]].map(|start| [start, &[1; 64]].concat())),
+};
+
+/// Any range of an object reads back, but not under another name, nor once it is altered, cut or reordered.
+fn encrypted(input: &[u8]) -> bool {
+    let (key, mut random) = (Key::parse(KEY.as_bytes()).unwrap(), random_of(input));
+    assert!(key.decrypt("name", input, None).is_err());
+    let size = random.usize(..4) * PLAIN_BLOCK + [0, input.len()][random.usize(..2)];
+    let contents = Vec::from_iter(input.iter().chain(&[0]).cycle().take(size).copied());
+    let mut stored = key.encrypt("name", &contents);
+    assert_eq!(stored.len() as u64, stored_size(size as u64));
+    assert_ne!(stored, key.encrypt("name", &contents));
+    assert!(key.decrypt("name", &stored, None).unwrap() == contents);
+    assert!(key.decrypt("other", &stored, None).is_err());
+    if size > 0 {
+        let start = random.usize(..size);
+        let range = start as u64..(start + random.usize(1..2 * PLAIN_BLOCK)) as u64;
+        let blocks = stored_range(&range);
+        let blocks = &stored[blocks.start as usize..stored.len().min(blocks.end as usize)];
+        let read = key.decrypt("name", blocks, Some(&range)).unwrap();
+        assert!(read == contents[start..size.min(range.end as usize)]);
+    }
+    if stored.len() > STORED_BLOCK {
+        let (first, rest) = stored.split_at(STORED_BLOCK);
+        for wrong in [first, rest, &[rest, first].concat()] {
+            assert!(key.decrypt("name", wrong, None).is_err());
+        }
+    }
+    damage(&mut stored);
+    assert!(key.decrypt("name", &stored, None).is_err());
+    true
 }
 
 const NAMES: Check = Check {
@@ -255,6 +323,30 @@ fn a_manifest_that_no_server_would_write_is_refused() {
         edit(&mut manifest.databases[0]);
         assert!(!SNAPSHOTS.run(&postcard::to_stdvec(&manifest).unwrap()));
     }
+}
+
+#[test]
+fn pages_that_are_intact_in_the_store_must_still_add_up() {
+    let seed = (SEGMENTS.seeds)().remove(0);
+    let mut header: SegmentHeader = postcard::from_bytes(items(&seed).next().unwrap()).unwrap();
+    let frame = compressed(&[]);
+    (header.next_index, header.raw_size, header.checksum) = (1, 0, checksum(&frame));
+    SCRATCH.with(|scratch| {
+        let object = [seal(SEGMENT_MAGIC, &header), frame].concat().into();
+        let (bucket, name) = (&scratch.bucket, crate::format::segment_name(0));
+        bucket.put_own(&name, object).wait().unwrap();
+        let file = scratch.shard.stage().unwrap();
+        file.file().write_at(PAGES.as_flattened(), 0).unwrap();
+        let mut manifest = manifest();
+        manifest.databases[0].state = file.seal(512).unwrap().state();
+        let damaged = |manifest: &Manifest| {
+            let found = crate::check::read_back(bucket, manifest, &scratch.shard, &|| Ok(()));
+            Vec::from_iter(found.unwrap().into_iter().map(|one| one.name))
+        };
+        assert!(damaged(&manifest).is_empty());
+        manifest.databases[0].frames.reverse();
+        assert_eq!(damaged(&manifest), ["app"]);
+    });
 }
 
 #[test]

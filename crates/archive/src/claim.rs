@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::failed;
 use crate::format::{Origin, SegmentHeader, checksum};
-use crate::{Error, Result};
+use crate::{Error, Result, Time};
 
 pub(crate) const IDENTITY_FILE: &str = "backup-identity";
 
@@ -77,7 +77,7 @@ pub(crate) enum Claim {
 
 pub(crate) struct Claimant<'a> {
     pub shard: &'a Shard,
-    pub url: &'a str,
+    pub url: String,
     pub identity: Identity,
     pub is_in_cluster: bool,
     pub takes_over: bool,
@@ -131,17 +131,19 @@ impl Claimant<'_> {
             }
             None => "belongs to another server",
         };
-        Err(refusal(self.url, problem))
+        Err(refusal(&self.url, problem))
     }
 }
 
+/// The last moment that the timeline has, up to this segment.
+pub(crate) fn end_of(head: &SegmentHeader) -> Time {
+    let began = head.timeline.began;
+    head.last_change.map_or(began, |mark| mark.time.max(began))
+}
+
 pub(crate) fn gap_after(head: &SegmentHeader) -> Origin {
-    let after = head
-        .last_change
-        .map_or(head.timeline.began, |mark| mark.time);
-    Origin::Gap {
-        after: after.max(head.timeline.began),
-    }
+    let after = end_of(head);
+    Origin::Gap { after }
 }
 
 pub(crate) fn refusal(url: &str, problem: &str) -> Error {

@@ -10,12 +10,16 @@ pub enum Error {
     /// A mistake in a flag or a request.
     #[error("{0}")]
     Invalid(String),
-    #[error("cannot {action} {object}: {cause}")]
+    #[error("cannot {action} {object}: {problem}")]
     Unreachable {
         action: &'static str,
         object: String,
-        cause: String,
+        problem: String,
+        cause: crate::Cause,
     },
+    /// The key is wrong or missing, or the backup has none.
+    #[error("{0}")]
+    Key(String),
     #[error("{0} is missing")]
     Missing(String),
     #[error("{0} has been written by another server")]
@@ -57,6 +61,17 @@ pub enum Error {
     Store(#[from] dolerite_store::Error),
 }
 
+impl Error {
+    /// Whether something that was stored is lost or altered, as opposed to out of reach.
+    pub(crate) fn is_damage(&self) -> bool {
+        use dolerite_store::Error::Damaged;
+        matches!(
+            self,
+            Self::Missing(_) | Self::Damaged { .. } | Self::Store(Damaged { .. })
+        )
+    }
+}
+
 pub(crate) fn failed(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     let action = format!("{action} {}", path.display());
     |cause| Error::Local { action, cause }
@@ -65,30 +80,4 @@ pub(crate) fn failed(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Err
 pub(crate) fn no_thread(cause: io::Error) -> Error {
     let action = "start a thread".to_owned();
     Error::Local { action, cause }
-}
-
-/// An error of S3's may echo the request, with its key id and session token, and any user can see ours.
-pub(crate) fn without_echo(cause: &object_store::Error) -> String {
-    let text = cause.to_string();
-    let Some((start, body)) = text.split_once('<') else {
-        return text;
-    };
-    let field = |name: &str| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    let told = Vec::from_iter(["Code", "Message"].into_iter().filter_map(field));
-    format!("{start}{}", told.join(": "))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_error_keeps_its_code_but_not_the_token() {
-        let body = "400: <?xml version=\"1.0\"?><Error><Code>ExpiredToken</Code><Message>Too late</Message>\
-                    <Token-0>secret</Token-0></Error>";
-        let cause = object_store::Error::Generic {
-            store: "S3",
-            source: body.into(),
-        };
-        let shown = super::without_echo(&cause);
-        assert!(shown.ends_with("400: ExpiredToken: Too late"), "{shown}");
-    }
 }

@@ -3,22 +3,25 @@
 //! ```text
 //! segment:   sealed SegmentHeader | one Zstandard frame of (length u32 | payload) for each entry
 //! manifest:  sealed Manifest
+//! marker:    sealed, with an empty body
 //! pack:      Zstandard frames, which the manifest finds and checks
 //! ```
 //!
-//! A [`sealed`] body is in postcard's encoding.
+//! A [`sealed`] body is in postcard's encoding. With a key, [`crate::Bucket`] encrypts each object.
 
 use dolerite_store::{COUNT_LIMIT, Custody, State, sealed};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::{Bucket, Error, Result, Time};
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 pub(crate) const SEGMENT_MAGIC: &[u8; 8] = b"DOLERSEG";
 pub(crate) const MANIFEST_MAGIC: &[u8; 8] = b"DOLERSNP";
+pub(crate) const MARKER_MAGIC: &[u8; 8] = b"DOLERBAK";
+pub(crate) const MAGICS: [&[u8; 8]; 3] = [SEGMENT_MAGIC, MANIFEST_MAGIC, MARKER_MAGIC];
 
+pub(crate) const MARKER: &str = "dolerite-backup";
 pub(crate) const SEGMENTS: &str = "log";
 pub(crate) const MANIFESTS: &str = "snapshots";
 pub(crate) const PACKS: &str = "pages";
@@ -112,16 +115,65 @@ pub(crate) struct Manifest {
     pub first_index: u64,
     pub whole_at: u64,
     pub databases: Vec<Listing>,
+    pub uncopied: Vec<Uncopied>,
+    /// Whether it was read back before it was published, as all are from version 2 on.
+    #[serde(skip)]
+    pub is_checked: bool,
+}
+
+/// A database that a snapshot lacks, although it existed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Uncopied {
+    pub id: u64,
+    pub name: String,
+    /// One that it had reached by the time the snapshot was whole.
+    pub commit: u64,
+    pub problem: String,
+}
+
+impl std::fmt::Display for Uncopied {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { name, problem, .. } = self;
+        write!(formatter, "database \"{name}\" cannot be copied: {problem}")
+    }
+}
+
+/// That of the files.
+pub(crate) fn size_of(databases: &[Listing]) -> u64 {
+    let sizes = databases.iter().map(|one| one.state.file_size());
+    sizes.fold(0, u64::saturating_add)
 }
 
 impl Manifest {
+    /// `None` if `body` is not one.
+    pub fn decode(version: u32, body: &[u8]) -> Option<Self> {
+        let is_checked = version >= 2;
+        let manifest: Self = match is_checked {
+            true => postcard::from_bytes(body).ok()?,
+            // Version 1 ends before the last list, and a zero is an empty one.
+            false => postcard::from_bytes(&[body, &[0]].concat()).ok()?,
+        };
+        Some(Self {
+            is_checked,
+            ..manifest
+        })
+    }
+
+    pub fn lacks(&self, database: u64) -> bool {
+        self.uncopied.iter().any(|one| one.id == database)
+    }
+
+    pub fn size(&self) -> u64 {
+        size_of(&self.databases)
+    }
+
     pub fn has_possible_numbers(&self) -> bool {
         let counts = [self.name.first_segment, self.timeline.number, self.whole_at];
         are_possible(self.first_index, counts)
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
     pub id: u64,
     pub name: String,
@@ -171,7 +223,12 @@ pub(crate) fn segment_name(number: u64) -> String {
 }
 
 pub(crate) fn pack_name(snapshot: u64, pack: u32) -> String {
-    format!("{PACKS}/{snapshot:016x}-{pack:016x}")
+    format!("{}{pack:016x}", packs_of(snapshot))
+}
+
+/// What their names start with.
+pub(crate) fn packs_of(snapshot: u64) -> String {
+    format!("{PACKS}/{snapshot:016x}-")
 }
 
 /// The numbers in the name of an object. `None` if it is not one of ours.
@@ -216,12 +273,13 @@ pub(crate) fn seal(magic: &[u8; 8], value: &impl Serialize) -> Vec<u8> {
     sealed::seal(magic, VERSION, &body)
 }
 
-/// Decodes the start of the object `name`, and also returns the rest.
-pub(crate) fn unseal<'a, T: DeserializeOwned>(
+/// Has the start of the object `name` decoded, given its version, and also returns the rest.
+pub(crate) fn unseal<'a, T>(
     bucket: &Bucket,
     name: &str,
     magic: &[u8; 8],
     bytes: &'a [u8],
+    decode: impl FnOnce(u32, &[u8]) -> Option<T>,
 ) -> Result<(T, &'a [u8])> {
     let damaged = || bucket.damaged(name, "it is cut short, or its checksum is wrong");
     let (version, body, rest) = sealed::open(magic, bytes).ok_or_else(damaged)?;
@@ -229,7 +287,7 @@ pub(crate) fn unseal<'a, T: DeserializeOwned>(
         let object = bucket.url_of(name);
         return Err(Error::NewerFormat { object, version });
     }
-    Ok((postcard::from_bytes(body).map_err(|_| damaged())?, rest))
+    Ok((decode(version, body).ok_or_else(damaged)?, rest))
 }
 
 #[derive(Default)]

@@ -14,12 +14,15 @@
 //! 3. A snapshot's manifest is written after its pages and after the entries that make them whole, and is
 //!    deleted before them.
 //! 4. The shard never waits for the archive, and keeps a bounded amount of log for it.
+//! 5. A manifest lists only databases that were read back from the archive and added up to their checksums. Nothing
+//!    before a snapshot is deleted unless it still does so, and has every database that those before it have.
 //!
-//! `docs/storage-format.md` gives the formats.
+//! `docs/backup-format.md` gives the formats.
 
 mod backup;
 mod bucket;
 mod catalog;
+mod check;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
 mod claim;
@@ -28,6 +31,8 @@ mod error;
 mod format;
 mod pages;
 mod past;
+mod preflight;
+pub mod ranges;
 mod restore;
 mod retention;
 mod route;
@@ -37,7 +42,7 @@ mod status;
 mod time;
 
 pub use backup::{Backup, ClusterId, Options};
-pub use bucket::{Bucket, Location};
+pub use bucket::{Bucket, Cause, Key, Location};
 pub use directory::{Directory, Lodging, Resident};
 pub use dolerite_store::State;
 pub use error::{Error, Result};

@@ -2,20 +2,26 @@
 //! databases share a request, and one of them can still be fetched without the rest.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::{io, thread};
 
-use dolerite_store::{Handle, Shard, StagedFile};
+use bytes::Bytes;
+use dolerite_store::Error::{Closed, Dropped, Halted};
+use dolerite_store::{Database, Shard};
 
 use crate::bucket::Pending;
-use crate::format::{Compressor, Decompressor, Frame, Listing, PAGES_LEVEL, checksum, pack_name};
-use crate::{Bucket, Error, Result, Time};
+use crate::error::no_thread;
+use crate::format::{
+    Compressor, Decompressor, Frame, Listing, PACKS, PAGES_LEVEL, Uncopied, checksum, pack_name,
+    size_of,
+};
+use crate::{Bucket, Cause, Error, Result, Time};
 
 const PACK_SIZE: usize = 8 << 20;
 const UPLOADS_AT_ONCE: usize = 3;
-const DOWNLOADS_AT_ONCE: usize = 6;
-/// Syncing this often lets the disk work while the rest is fetched.
-const SYNC_EVERY: u64 = 128 << 20;
+/// For a reader that somebody is waiting for.
+pub(crate) const DOWNLOADS_AT_ONCE: usize = 6;
 
 /// Pages that are in the archive, but in no manifest yet.
 pub(crate) struct Uploaded {
@@ -24,6 +30,22 @@ pub(crate) struct Uploaded {
     pub first_index: u64,
     pub whole_at: u64,
     pub databases: Vec<Listing>,
+    pub uncopied: Vec<Uncopied>,
+}
+
+impl Uploaded {
+    pub fn size(&self) -> u64 {
+        size_of(&self.databases)
+    }
+}
+
+/// Told how an upload goes. An error ends it.
+pub(crate) trait Uploading {
+    /// With the size of each frame.
+    fn advance(&self, size: u64) -> Result<()>;
+    /// The pack is sent again when this returns, so that an outage does not undo the upload.
+    fn wait_out(&self, error: &Error, earlier_failures: u32) -> Result<()>;
+    fn note_stored(&self);
 }
 
 struct Packer<'a> {
@@ -32,7 +54,8 @@ struct Packer<'a> {
     number: u32,
     pack: Vec<u8>,
     compressor: Compressor,
-    uploads: VecDeque<Pending<()>>,
+    uploads: VecDeque<(String, Bytes, Pending<()>)>,
+    watcher: &'a dyn Uploading,
 }
 
 impl Packer<'_> {
@@ -55,25 +78,59 @@ impl Packer<'_> {
     /// Sends the pack, and waits until only `unfinished` uploads are left.
     fn send(&mut self, unfinished: usize) -> Result<()> {
         if !self.pack.is_empty() {
-            let (name, pack) = (
-                pack_name(self.id, self.number),
-                std::mem::take(&mut self.pack),
-            );
-            self.uploads
-                .push_back(self.bucket.put_own(&name, pack.into()));
+            let name = pack_name(self.id, self.number);
+            let pack = Bytes::from(std::mem::take(&mut self.pack));
+            let pending = self.bucket.put_own(&name, pack.clone());
+            self.uploads.push_back((name, pack, pending));
             self.number += 1;
         }
         let finished = self.uploads.len().saturating_sub(unfinished);
-        self.uploads.drain(..finished).try_for_each(Pending::wait)
+        for (name, pack, mut pending) in self.uploads.drain(..finished) {
+            let mut failures = 0;
+            while let Err(error) = pending.wait() {
+                self.watcher.wait_out(&error, failures)?;
+                (pending, failures) = (self.bucket.put_own(&name, pack.clone()), failures + 1);
+            }
+            self.watcher.note_stored();
+        }
+        Ok(())
+    }
+
+    /// Adds those of `databases` that can be read to `listings`, and returns the others, each with the cause.
+    fn copy(
+        &mut self,
+        databases: Vec<Arc<Database>>,
+        listings: &mut Vec<Listing>,
+    ) -> Result<Vec<(Arc<Database>, String)>> {
+        let mut failed = Vec::new();
+        for database in databases {
+            let mut frames = Vec::new();
+            let copied = database.copy_base(|bytes, _| {
+                let frame = self.add(bytes)?;
+                frames.push(frame);
+                self.watcher.advance(frame.size.into())
+            });
+            match copied {
+                Ok(state) => listings.push(Listing {
+                    id: database.id(),
+                    name: database.name().to_owned(),
+                    state,
+                    whole_at_commit: database.commit_number(),
+                    frames,
+                }),
+                Err(Error::Store(Dropped(_))) => {}
+                Err(Error::Store(error)) if !matches!(error, Closed | Halted(_)) => {
+                    failed.push((database, error.to_string()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(failed)
     }
 }
 
-/// Copies every base file, calling `proceed` with the size of each frame.
-pub(crate) fn upload(
-    bucket: &Bucket,
-    shard: &Shard,
-    proceed: impl Fn(u64) -> Result<()>,
-) -> Result<Uploaded> {
+/// Copies every base file that can be read.
+pub(crate) fn upload(bucket: &Bucket, shard: &Shard, watcher: &dyn Uploading) -> Result<Uploaded> {
     let mut packer = Packer {
         bucket,
         id: Time::now().0,
@@ -81,28 +138,22 @@ pub(crate) fn upload(
         pack: Vec::new(),
         compressor: Compressor::default(),
         uploads: VecDeque::new(),
+        watcher,
     };
-    let (present, first_index) = shard.bases();
-    let mut databases = Vec::new();
-    for database in present {
-        let mut frames = Vec::new();
-        let copied = database.copy_base(|bytes, _| {
-            let frame = packer.add(bytes)?;
-            frames.push(frame);
-            proceed(frame.size.into())
-        });
-        let state = match copied {
-            Err(Error::Store(dolerite_store::Error::Dropped(_))) => continue,
-            copied => copied?,
-        };
-        databases.push(Listing {
-            id: database.id(),
-            name: database.name().to_owned(),
-            state,
-            whole_at_commit: database.commit_number(),
-            frames,
-        });
-    }
+    let ((present, first_index), mut databases) = (shard.bases(), Vec::new());
+    let failed = packer.copy(present, &mut databases)?;
+    // They may have been repaired while the others were copied.
+    let (mended, mut failed): (Vec<_>, Vec<_>) = (failed.into_iter())
+        .partition(|(database, _)| database.copy_base(|_, _| watcher.advance(0)).is_ok());
+    let mended = mended.into_iter().map(|(database, _)| database);
+    failed.extend(packer.copy(mended.collect(), &mut databases)?);
+    let uncopied = failed.into_iter().map(|(database, problem)| Uncopied {
+        id: database.id(),
+        name: database.name().to_owned(),
+        commit: database.commit_number(),
+        problem,
+    });
+    let uncopied = uncopied.collect();
     let (whole_at, time) = (shard.commit_index(), Time::now());
     packer.send(0)?;
     Ok(Uploaded {
@@ -111,85 +162,109 @@ pub(crate) fn upload(
         first_index,
         whole_at,
         databases,
+        uncopied,
     })
 }
 
-struct Piece<'a> {
+/// A frame, and where its bytes belong.
+struct Place {
     frame: Frame,
-    file: &'a Handle,
+    database: usize,
     offset: u64,
 }
 
-/// Stages a file in `scratch` for each of `databases`, calling `advance` with the size of each frame.
+/// A frame's bytes.
+pub(crate) struct Piece<'a> {
+    /// Its position among those that were asked for.
+    pub database: usize,
+    pub offset: u64,
+    pub bytes: &'a [u8],
+    pub compressed_size: u64,
+}
+
+type Take<'a> = dyn Fn(&Piece<'_>) -> Result<()> + Sync + 'a;
+
+/// Calls `take` with each piece of `databases`, on `at_once` threads.
 pub(crate) fn download(
     bucket: &Bucket,
     snapshot: u64,
     databases: &[&Listing],
-    scratch: &Shard,
-    advance: &(dyn Fn(u64) + Sync),
-) -> Result<Vec<StagedFile>> {
-    let files = databases.iter().map(|_| Ok(scratch.stage()?));
-    let files: Vec<StagedFile> = files.collect::<Result<_>>()?;
-    let mut pieces = Vec::new();
-    for (listing, staged) in databases.iter().zip(&files) {
-        let (file, mut offset) = (staged.file(), 0);
+    at_once: usize,
+    take: &Take<'_>,
+) -> Result<()> {
+    let mut places = Vec::new();
+    for (database, listing) in databases.iter().enumerate() {
+        let mut offset = 0;
         for &frame in &listing.frames {
-            pieces.push(Piece {
+            places.push(Place {
                 frame,
-                file,
+                database,
                 offset,
             });
             offset += u64::from(frame.raw_size);
         }
     }
-    let is_next = |a: &Piece<'_>, b: &Piece<'_>| {
+    let is_next = |a: &Place, b: &Place| {
         (a.frame.pack, a.frame.offset + a.frame.size) == (b.frame.pack, b.frame.offset)
     };
-    let requests: Vec<&[Piece<'_>]> = pieces.chunk_by(is_next).collect();
+    let requests: Vec<&[Place]> = places.chunk_by(is_next).collect();
     let next = AtomicUsize::new(0);
     let work = || {
         let mut decompressor = Decompressor::default();
-        while let Some(pieces) = requests.get(next.fetch_add(1, Relaxed)) {
-            fetch(bucket, snapshot, pieces, &mut decompressor, advance)
+        while let Some(places) = requests.get(next.fetch_add(1, Relaxed)) {
+            fetch(bucket, snapshot, places, &mut decompressor, take)
                 .inspect_err(|_| next.store(requests.len(), Relaxed))?;
         }
         Ok::<_, Error>(())
     };
     thread::scope(|scope| {
-        let count = DOWNLOADS_AT_ONCE.min(requests.len());
-        let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work);
+        let workers = (0..at_once.min(requests.len())).map(start);
+        let workers: Vec<_> = workers.collect::<io::Result<_>>().map_err(no_thread)?;
         (workers.into_iter()).try_for_each(|worker| worker.join().expect("a download panicked"))
-    })?;
-    Ok(files)
+    })
 }
 
-/// `pieces` are neighbours in one pack.
+/// `places` are neighbours in one pack.
 fn fetch(
     bucket: &Bucket,
     snapshot: u64,
-    pieces: &[Piece<'_>],
+    places: &[Place],
     decompressor: &mut Decompressor,
-    advance: &dyn Fn(u64),
+    take: &Take<'_>,
 ) -> Result<()> {
-    let (first, last) = (pieces[0].frame, pieces[pieces.len() - 1].frame);
+    let (first, last) = (places[0].frame, places[places.len() - 1].frame);
     let name = pack_name(snapshot, first.pack);
-    let range = first.offset.into()..u64::from(last.offset + last.size);
-    let bytes = bucket.get(&name, Some(range)).wait()?;
+    let damaged = || bucket.damaged(&name, "it is cut short, or its checksum is wrong");
+    let end = u64::from(last.offset + last.size);
+    let bytes = match bucket.get(&name, Some(first.offset.into()..end)).wait() {
+        // A range that starts past the end is refused in each store's own way.
+        Err(Error::Unreachable {
+            cause: Cause::Lasting,
+            ..
+        }) if is_shorter(bucket, &name, end) => return Err(damaged()),
+        bytes => bytes?,
+    };
     let mut rest = &bytes[..];
-    for Piece {
+    for &Place {
         frame,
-        file,
+        database,
         offset,
-    } in pieces
+    } in places
     {
         let compressed = rest.split_off(..frame.size as usize).unwrap_or_default();
         let pages = decompressor.decompress(compressed, frame.checksum, frame.raw_size);
-        let damaged = || bucket.damaged(&name, "it is cut short, or its checksum is wrong");
-        file.write_at(pages.ok_or_else(damaged)?, *offset)?;
-        if (offset + u64::from(frame.raw_size)).is_multiple_of(SYNC_EVERY) {
-            file.sync()?;
-        }
-        advance(frame.size.into());
+        take(&Piece {
+            database,
+            offset,
+            bytes: pages.ok_or_else(damaged)?,
+            compressed_size: frame.size.into(),
+        })?;
     }
     Ok(())
+}
+
+fn is_shorter(bucket: &Bucket, pack: &str, size: u64) -> bool {
+    let packs = bucket.list(PACKS, None).unwrap_or_default();
+    (packs.iter()).any(|(name, stored)| name == pack && *stored < bucket.stored_size(size))
 }

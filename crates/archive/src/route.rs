@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use dolerite_store::history::{Event, Outline, Rebuild, Replica};
+use dolerite_store::Shard;
+use dolerite_store::history::{Event, Outline, Rebuild, Replica, Wanted};
 
-use crate::format::{MANIFESTS, Manifest, Origin, SnapshotName, Timeline, segment_name};
+use crate::format::{MANIFESTS, Manifest, Origin, SnapshotName, Timeline, packs_of, segment_name};
 use crate::segments::{Cursor, Entry};
 use crate::{Bucket, Error, Result, Time};
 
@@ -71,9 +72,42 @@ impl Manifest {
             index: self.first_index,
         }
     }
+
+    /// One that has no copies yet.
+    pub fn rebuild<R: Replica>(
+        &self,
+        scratch: &Shard,
+        wanted: Wanted,
+        limit: Option<(u64, u64)>,
+    ) -> Rebuild<R> {
+        let mut rebuild = Rebuild::new(scratch, wanted, self.whole_at, limit);
+        (self.uncopied.iter()).for_each(|one| rebuild.pass_over(one.id));
+        rebuild
+    }
 }
 
-fn nothing_kept(bucket: &Bucket) -> Error {
+/// If `error` names an object of one of `snapshots`, and an earlier one leads to the same points, removes that
+/// snapshot and returns true.
+pub(crate) fn give_up_snapshot(
+    bucket: &Bucket,
+    snapshots: &mut Vec<SnapshotName>,
+    error: &Error,
+) -> bool {
+    let (Error::Missing(object) | Error::Damaged { object, .. }) = error else {
+        return false;
+    };
+    let is_named = |one: &SnapshotName| {
+        let names = [one.object(), packs_of(one.id)];
+        (names.iter()).any(|name| object.starts_with(&bucket.url_of(name)))
+    };
+    let mut pairs = snapshots.windows(2);
+    let earlier = pairs.position(|pair| pair[0].timeline == pair[1].timeline && is_named(&pair[1]));
+    earlier
+        .map(|earlier| snapshots.remove(earlier + 1))
+        .is_some()
+}
+
+pub(crate) fn nothing_kept(bucket: &Bucket) -> Error {
     let url = bucket.url();
     Error::NotKept(match bucket.segments_from(0) {
         Err(error) => return error,
@@ -224,7 +258,9 @@ pub(crate) fn holder_of(
         .databases
         .iter()
         .find(|one| one.name == name && is_wanted(one.id));
-    let mut found = listed.map(|one| (one.id, one.state.commit));
+    let uncopied = (manifest.uncopied.iter()).find(|one| one.name == name && is_wanted(one.id));
+    let listed = listed.map(|one| (one.id, one.state.commit));
+    let mut found = listed.or(uncopied.map(|one| (one.id, one.commit)));
     source.read(manifest, &mut manifest.start(), &mut |entry| {
         if entry.index > last_index || entry.index > manifest.whole_at && entry.time() > Some(time)
         {
@@ -297,6 +333,7 @@ pub(crate) fn to_commit(
     let route = search_back(source, Some(snapshot), |manifest, last_index| {
         // One that does not list it is from before its creation.
         match manifest.databases.iter().find(|one| one.id == id) {
+            None if manifest.lacks(id) => Ok(None),
             Some(listing) if listing.whole_at_commit > commit => {
                 oldest = listing.whole_at_commit;
                 Ok(None)
@@ -323,6 +360,19 @@ pub(crate) fn to_commit(
 }
 
 impl Route {
+    /// To the same point, from the last snapshot of the timeline that does not lack `database`.
+    pub fn with_copy_of(&self, source: &dyn Source, database: u64) -> Result<Option<Self>> {
+        let from = self.manifest.name;
+        let earlier = source.snapshots().iter().rev();
+        for snapshot in earlier.filter(|one| **one <= from && one.timeline == from.timeline) {
+            let (manifest, stop) = (source.manifest(snapshot)?, self.stop);
+            if !manifest.lacks(database) {
+                return Ok(Some(Self { manifest, stop }));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn limit(&self) -> Option<(u64, u64)> {
         match self.stop {
             Stop::AtCommit {
@@ -375,11 +425,17 @@ impl Route {
         });
         reached.cursor.segment = cursor.segment;
         let is_whole = reached.cursor.index > manifest.whole_at;
+        let intact_to = manifest.name.time.max(reached.time.unwrap_or_default());
         match read {
+            Err(Error::Missing(_) | Error::Damaged { .. })
+                if is_whole && matches!(self.stop, Stop::At(time) if time <= intact_to) =>
+            {
+                Ok(reached)
+            }
             Err(cause @ (Error::Missing(_) | Error::Damaged { .. })) if is_whole => {
                 Err(Error::Broken {
                     cause: cause.into(),
-                    reached: manifest.name.time.max(reached.time.unwrap_or_default()),
+                    reached: intact_to,
                 })
             }
             Err(error) => Err(error),

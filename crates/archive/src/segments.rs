@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 
 use bytes::{Buf, Bytes};
 
-use crate::bucket::Pending;
+use crate::bucket::Reading;
 use crate::format::{Decompressor, Manifest, segment_name};
 use crate::{Bucket, Error, Result, Time};
 
-/// Segments on their way at once.
-const READ_AHEAD: usize = 16;
+/// For a reader that somebody is waiting for.
+pub(crate) const READ_AHEAD: usize = 16;
 
 pub(crate) struct Entry<'a> {
     pub index: u64,
@@ -39,6 +39,10 @@ pub(crate) trait Shelf {
     fn note(&self, number: u64, bytes: &Bytes);
 }
 
+impl Shelf for () {
+    fn note(&self, _: u64, _: &Bytes) {}
+}
+
 /// A place in a timeline.
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
@@ -52,6 +56,8 @@ pub(crate) struct Segments<'a> {
     pub manifest: &'a Manifest,
     /// The archive's last segment. If it is not known, the first that is missing ends the entries.
     pub last: Option<u64>,
+    /// Segments on their way at once.
+    pub read_ahead: usize,
     pub shelf: &'a dyn Shelf,
 }
 
@@ -64,14 +70,14 @@ impl Segments<'_> {
         mut visit: impl FnMut(&Entry<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let (bucket, last) = (self.bucket, self.last.unwrap_or(u64::MAX));
-        let mut ahead: VecDeque<Option<Pending<Bytes>>> = VecDeque::new();
+        let mut ahead: VecDeque<Option<Reading>> = VecDeque::new();
         let mut decompressor = Decompressor::default();
         let mut fetched = 0;
         for number in cursor.segment..=last {
             let fetch = |number| bucket.get(&segment_name(number), None);
             // A short or cached read should not ask for much that it will not use.
             let wanted = (number..=last)
-                .take(READ_AHEAD.min(fetched + 1))
+                .take(self.read_ahead.min(fetched + 1))
                 .skip(ahead.len());
             ahead.extend(wanted.map(|number| (!self.shelf.has(number)).then(|| fetch(number))));
             let bytes = match ahead.pop_front().flatten() {

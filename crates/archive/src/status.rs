@@ -9,11 +9,12 @@ use crate::Time;
 pub enum Phase {
     /// Another node leads, and ships.
     Standby,
+    /// The newest point can be restored.
     Shipping,
-    /// The timeline has no snapshot yet, so what is shipped cannot be restored.
+    /// The timeline is not yet known to have a snapshot that restores.
     #[default]
     Starting,
-    /// The last attempt failed, and there will be another.
+    /// The last attempt failed or the archive lacks something, and there will be another.
     Failing,
     /// The archive is another server's. Nothing is shipped.
     Refused,
@@ -54,7 +55,7 @@ pub struct Status {
     pub last_snapshot: Option<Time>,
     /// The newest snapshot that was read back and found to restore.
     pub last_checked_snapshot: Option<Time>,
-    /// The databases that the newest point lacks, since they could not be copied.
+    /// The databases that the newest snapshot lacks, since they could not be copied.
     pub missing_databases: Vec<String>,
     /// The one with which the timeline began.
     pub gap: Option<Gap>,

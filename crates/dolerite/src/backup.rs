@@ -1,17 +1,22 @@
 //! The flags that say where a backup is, and how it is kept.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use dolerite_archive::{Bucket, Location, Options};
+use dolerite_archive::{Bucket, Error, Key, Location, Options};
 use dolerite_node::BackupConfig;
 
+use crate::exit::mistake;
 use crate::limits::{LARGEST_SIZE, size, time};
 
 #[derive(clap::Args)]
 pub struct S3Arguments {
+    /// The key that the backup is encrypted with. Make one with `openssl rand -hex 32`, and keep a copy elsewhere.
+    #[arg(long, env = "DOLERITE_BACKUP_KEY_FILE", value_name = "FILE")]
+    backup_key_file: Option<PathBuf>,
     /// For a service other than Amazon's [default: AWS_ENDPOINT_URL]
     #[arg(long, env = "DOLERITE_S3_ENDPOINT", value_name = "URL")]
     s3_endpoint: Option<String>,
@@ -35,8 +40,18 @@ pub struct S3Arguments {
 }
 
 impl S3Arguments {
+    /// For a command that reads the backup.
     pub fn open(&self, url: &str) -> Result<Bucket> {
+        let bucket = self.locate(url).map_err(mistake)?.with_long_retries();
+        match bucket.check_key() {
+            Err(error @ Error::Key(_)) => Err(mistake(error)),
+            checked => Ok(checked.map(|()| bucket)?),
+        }
+    }
+
+    fn locate(&self, url: &str) -> Result<Bucket> {
         Ok(Bucket::open(&Location {
+            key: self.backup_key_file.as_deref().map(Key::read).transpose()?,
             url: url.to_owned(),
             endpoint: self.s3_endpoint.clone(),
             region: self.s3_region.clone(),
@@ -88,12 +103,19 @@ fn period(text: &str) -> Result<humantime::Duration, String> {
 }
 
 impl BackupArguments {
-    pub fn to_config(&self) -> Result<Option<BackupConfig>> {
+    /// Also tries the store, for a server on the folder `data`.
+    pub fn to_config(&self, data: &Path) -> Result<Option<BackupConfig>> {
         let Some(url) = &self.backup else {
-            return Ok(None);
+            let problem = "--backup-key-file encrypts a backup, but there is no --backup";
+            return match self.s3.backup_key_file {
+                Some(_) => Err(mistake(anyhow!(problem))),
+                None => Ok(None),
+            };
         };
+        let bucket = self.s3.locate(url).map_err(mistake)?;
+        bucket.check_before_serving(data).map_err(mistake)?;
         Ok(Some(BackupConfig {
-            bucket: self.s3.open(url)?,
+            bucket,
             options: Options {
                 interval: *self.backup_interval,
                 snapshot_interval: *self.backup_snapshot_interval,

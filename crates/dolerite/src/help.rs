@@ -63,6 +63,13 @@ Examples:
   dolerite cluster handover b    # before work on the leader's machine
   dolerite cluster remove c";
 
+pub const BACKUPS: &str = "\
+Any moment from FROM to TO can be given to `dolerite restore --time`. It exits with 1 if there is none.
+
+Examples:
+  dolerite backups --from s3://bucket/dolerite
+  dolerite backups --from file:///mnt/backup --backup-key-file backup.key --json";
+
 pub const RESTORE: &str = "\
 Examples:
   dolerite restore --from s3://bucket/dolerite --data ./restored

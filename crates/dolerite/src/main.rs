@@ -1,6 +1,7 @@
 //! The `dolerite` command.
 
 mod backup;
+mod backups;
 mod cluster;
 mod config_file;
 mod exit;
@@ -56,6 +57,9 @@ enum Command {
     /// List and change the nodes of a cluster.
     #[command(after_help = help::CLUSTER)]
     Cluster(cluster::Arguments),
+    /// List the moments that a backup can restore.
+    #[command(after_help = help::BACKUPS)]
+    Backups(backups::Arguments),
     /// Make a new data folder from a backup.
     #[command(after_help = help::RESTORE)]
     Restore(restore::Arguments),
@@ -82,6 +86,7 @@ fn main() -> ExitCode {
         Command::Status(arguments) => status::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Cluster(arguments) => cluster::run(&arguments),
+        Command::Backups(arguments) => backups::run(&arguments),
         Command::Restore(arguments) => restore::run(&arguments),
         Command::Tune(arguments) => tune::run(&arguments),
         Command::Completions { shell } => print_completions(shell),

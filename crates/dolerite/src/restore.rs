@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use dolerite_archive::{Bucket, Point, Progress, Restored, Selection, State, Time};
 use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, States, read_directory};
@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         by_index: BTreeMap::new(),
         directory: (PLACEMENT_DATABASE, read_directory),
     };
-    let (restored, _) = restore(
+    let (restored, _) = restore_what_there_is(
         &arguments.s3.open(&arguments.from)?,
         &arguments.data,
         &selection,
@@ -91,11 +91,38 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(began) = restored.unfinished_timeline {
         eprintln!("warning: {}", unfinished(began));
     }
-    Ok(())
+    for problem in &restored.damage {
+        eprintln!("warning: {problem}; an earlier snapshot was used");
+    }
+    check_is_complete(&restored)
+}
+
+fn check_is_complete(restored: &Restored) -> Result<()> {
+    let lines = (restored.uncopied.iter()).map(|(name, problem)| format!("\n  {name}: {problem}"));
+    match lines.collect::<String>() {
+        lines if lines.is_empty() => Ok(()),
+        lines => bail!(
+            "the backup lacks databases that its server could not copy; the others are whole:{lines}"
+        ),
+    }
+}
+
+/// Fails at anything wrong with the backup, even if a restore gets around it.
+pub fn restore(
+    bucket: &Bucket,
+    data: &Path,
+    selection: &Selection,
+    server: &[States],
+) -> Result<(Restored, Vec<String>)> {
+    let (restored, unmatched) = restore_what_there_is(bucket, data, selection, server)?;
+    if let Some(problem) = restored.damage.first() {
+        bail!("{problem}; the backup restores only from an earlier snapshot");
+    }
+    check_is_complete(&restored).map(|()| (restored, unmatched))
 }
 
 /// Also returns the names of those of the server's databases whose states it did not pass.
-pub fn restore(
+fn restore_what_there_is(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,

@@ -136,8 +136,8 @@ impl Arguments {
             cache_database: self.cache_database.clone(),
             limits: self.limits.to_limits(),
             jobs_database: self.jobs_database.clone(),
-            backup: self.backup.to_config()?,
             scrub: self.scrub.to_config(),
+            backup: self.backup.to_config(&self.data)?,
             slow_statement: self.logs.slow_statement.0,
         };
         Ok((config, security))

@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use dolerite_store::disk::OsDisk;
-use dolerite_store::history::{Overlay, Past, Rebuild, Wanted};
+use dolerite_store::history::{Overlay, Past, Wanted};
 use dolerite_store::{Database, Shard};
 use parking_lot::Mutex;
 
 use crate::error::failed;
+use crate::pages::{self, DOWNLOADS_AT_ONCE};
 use crate::route::{self, Found, Reached, Route, Source};
-use crate::{Backup, Bucket, Options, Point, Result, pages};
+use crate::{Backup, Bucket, Error, Options, Point, Result};
 use cache::{Cache, Cached};
 use source::{Nearby, Segments};
 
@@ -87,12 +88,31 @@ impl TimeMachine {
             Some(workshop) => workshop,
             none => none.insert(self.open_workshop()?),
         };
-        let source = Nearby::new(provenance, &workshop.segments)?;
-        let (id, name, route) = locate(&source, subject, point)?;
+        let mut source = Nearby::new(provenance, &workshop.segments)?;
+        loop {
+            match self.visit_by(&source, &workshop.scratch, subject, point) {
+                Err(error) if source.give_up_snapshot(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn visit_by(
+        &self,
+        source: &Nearby<'_>,
+        scratch: &Shard,
+        subject: &Subject,
+        point: Point,
+    ) -> Result<Arc<Past>> {
+        let (id, name, route) = locate(source, subject, point)?;
         if let Some(past) = self.cache.lock().find(id, point) {
             return Ok(past);
         }
-        let built = self.build(&source, &workshop.scratch, id, point, &route)?;
+        let route = route.with_copy_of(source, id)?.ok_or_else(|| {
+            let problem = format!("the backup has no good copy of database \"{name}\" from then");
+            Error::NotKept(problem)
+        })?;
+        let built = self.build(source, scratch, id, point, &route)?;
         built.ok_or_else(|| route::absent(name, point))
     }
 
@@ -119,8 +139,7 @@ impl TimeMachine {
         route: &Route,
     ) -> Result<Option<Arc<Past>>> {
         let manifest = &*route.manifest;
-        let mut rebuild =
-            Rebuild::<Overlay>::new(scratch, Wanted::Id(id), manifest.whole_at, route.limit());
+        let mut rebuild = manifest.rebuild::<Overlay>(scratch, Wanted::Id(id), route.limit());
         let mut start = Reached {
             time: None,
             cursor: manifest.start(),
@@ -135,14 +154,14 @@ impl TimeMachine {
             let file = match cached {
                 Some(file) => file,
                 None => {
-                    let mut files = pages::download(
+                    let (file, snapshot) = (Arc::new(scratch.stage()?), manifest.name.id);
+                    pages::download(
                         source.bucket(),
-                        manifest.name.id,
+                        snapshot,
                         &[listing],
-                        scratch,
-                        &|_| {},
+                        DOWNLOADS_AT_ONCE,
+                        &|piece| Ok(file.file().write_at(piece.bytes, piece.offset)?),
                     )?;
-                    let file = Arc::new(files.remove(0));
                     self.cache
                         .lock()
                         .add_base(manifest.name, id, &file, listing.state.file_size());

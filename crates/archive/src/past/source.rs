@@ -12,7 +12,7 @@ use dolerite_store::Shard;
 use dolerite_store::log::EntryKind;
 
 use crate::format::{Manifest, SnapshotName, Timeline, segment_name};
-use crate::route::{Source, Visit};
+use crate::route::{self, Source, Visit};
 use crate::segments::{self, Cursor, Entry, Shelf};
 use crate::{Backup, Bucket, Error, Phase, Provenance, Result};
 
@@ -125,6 +125,11 @@ impl<'a> Nearby<'a> {
         })
     }
 
+    /// Returns whether there is another way than by the snapshot that `error` names.
+    pub fn give_up_snapshot(&mut self, error: &Error) -> bool {
+        route::give_up_snapshot(self.bucket, &mut self.snapshots, error)
+    }
+
     fn read_locally(shard: &Shard, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
         for index in cursor.index..=shard.commit_index() {
             let entry = shard.log().read(index)?;
@@ -179,6 +184,7 @@ impl Source for Nearby<'_> {
             bucket,
             manifest,
             last: self.last_segment,
+            read_ahead: segments::READ_AHEAD,
             shelf,
         };
         let Some(shard) = self.backup.map(|backup| &backup.shard) else {

@@ -59,6 +59,10 @@ pub struct Restored {
     pub doubts: Vec<(String, Doubt)>,
     /// With several shards, the moment of each one's last entry.
     pub shards: BTreeMap<u32, Time>,
+    /// The databases that are left out because the backup has no good copy, each with why it could not be copied.
+    pub uncopied: Vec<(String, String)>,
+    /// What was wrong with the snapshots that were passed over for earlier ones.
+    pub damage: Vec<String>,
 }
 
 pub struct RestoredDatabase {
@@ -205,6 +209,18 @@ fn describe(
         });
     }
     databases.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    let uncopied = fetched.uncopied.iter();
+    let mut uncopied = Vec::from_iter(uncopied.map(|one| (one.name.clone(), one.problem.clone())));
+    uncopied.retain(|(name, _)| name != selection.directory.0);
+    let is_asked_for = |(name, _): &&(String, String)| {
+        databases.is_empty() || selection.database.as_ref() == Some(name)
+    };
+    if let Some((name, problem)) = uncopied.iter().find(is_asked_for) {
+        return Err(Error::NotKept(format!(
+            "the backup has no good copy of database \"{name}\" at {time}, since its server could not copy it: \
+             {problem}"
+        )));
+    }
     match &selection.database {
         Some(name) if databases.iter().all(|one| one.name != *name) => {
             return Err(Error::UnknownDatabase(format!(
@@ -224,5 +240,7 @@ fn describe(
         unfinished_timeline: fetched.unfinished_timeline,
         doubts,
         shards: fetched.shards.clone(),
+        uncopied,
+        damage: fetched.damage.clone(),
     })
 }

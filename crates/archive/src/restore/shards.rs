@@ -64,7 +64,7 @@ impl Selection {
         else {
             return Ok(None);
         };
-        let directory = read(first.rebuild.path_of(id)?);
+        let directory = read(&first.rebuild.path_of(id)?);
         first.rebuild.retain(|other, _| other != id);
         first.shards.insert(0, first.time);
         let damaged = |problem| Error::Damaged {
@@ -79,6 +79,8 @@ impl Fetched {
     fn absorb(&mut self, shard: u32, other: Self) -> Result<()> {
         self.shards.insert(shard, other.time);
         self.time = self.time.max(other.time);
+        self.uncopied.extend(other.uncopied);
+        self.damage.extend(other.damage);
         self.unfinished_timeline = self.unfinished_timeline.or(other.unfinished_timeline);
         Ok(self.rebuild.merge(other.rebuild)?)
     }
@@ -95,6 +97,28 @@ impl Fetched {
     }
 }
 
+/// The layout of shards that were founded after shard 0's archive ends, in the timeline that `first` is of. Those
+/// that were there before that timeline are of a cluster whose backup it took over.
+fn unheard_of_layout(bucket: &Bucket, first: &Fetched) -> Result<Option<u64>> {
+    let mut later = Vec::new();
+    for layout in bucket.layouts()? {
+        let mut beginnings = Vec::new();
+        for shard in bucket.shards(layout)? {
+            let bucket = bucket.of_shard(layout, shard);
+            if let Some(oldest) = bucket.snapshots()?.first() {
+                beginnings.push(match bucket.manifest(oldest) {
+                    Err(error) if error.is_damage() => oldest.time,
+                    manifest => manifest?.timeline.began,
+                });
+            }
+        }
+        let began = beginnings.into_iter().min();
+        let began = began.filter(|&began| first.timeline == 1 || began >= first.began);
+        later.extend(began.map(|began| (began, layout)));
+    }
+    Ok(later.into_iter().min().map(|(_, layout)| layout))
+}
+
 impl Fetcher<'_> {
     pub fn gather(&self, bucket: &Bucket, selection: &Selection) -> Result<(Fetched, Doubts)> {
         if let (Point::Commit(commit), Some(name)) = (selection.point, &selection.database)
@@ -104,11 +128,18 @@ impl Fetcher<'_> {
             return Ok((fetched, Vec::new()));
         }
         let mut all = self.fetch(bucket, selection.goal_in(0)?, selection.wanted())?;
-        let directory = selection.take_directory(&mut all)?;
-        let Some(directory) = directory.filter(|_| !matches!(selection.point, Point::Commit(_)))
-        else {
+        let directory = match selection.take_directory(&mut all)? {
+            _ if matches!(selection.point, Point::Commit(_)) => None,
+            Some(directory) if directory.layout != 0 => Some(directory),
+            _ => unheard_of_layout(bucket, &all)?.map(|layout| Directory {
+                layout,
+                residents: Vec::new(),
+            }),
+        };
+        let Some(directory) = directory else {
             return Ok((all, Vec::new()));
         };
+        let first_time = all.time;
         // Those that were there before the cluster had shards, and have never moved, are not listed.
         let names = BTreeSet::from_iter(directory.residents.iter().map(|one| &one.name));
         let mut kept = BTreeMap::new();
@@ -123,6 +154,9 @@ impl Fetcher<'_> {
         };
         let residents = Vec::from_iter(directory.residents.iter().filter(is_wanted));
         self.fetch_other_shards(bucket, directory.layout, selection, &residents, &mut all)?;
+        if !all.shards.is_empty() {
+            all.shards.insert(0, first_time);
+        }
 
         let mut known = BTreeSet::from_iter(directory.residents.iter().map(|one| one.lineage));
         known.extend(kept.values());
@@ -185,12 +219,15 @@ impl Fetcher<'_> {
             BTreeSet::from_iter(named.chain(selection.by_index.keys().copied())).split_off(&1);
         let rest = bucket.shards(layout)?;
         let rest = rest.iter().filter(|shard| !named.contains(shard));
+        // Shard 0's archive may end before it heard of a move, so its copy ends no search.
+        let in_first = BTreeSet::from_iter(all.rebuild.databases().keys().copied());
         for &shard in named.iter().chain(rest) {
-            let is_the_one = |copy: &Rebuilt<FileCopy>| {
+            let is_the_one = |(id, copy): (&u64, &Rebuilt<FileCopy>)| {
                 Some(&copy.name) == selection.database.as_ref()
+                    && !in_first.contains(id)
                     && copy.state.custody == Custody::Owned
             };
-            if !named.contains(&shard) && all.rebuild.databases().values().any(is_the_one) {
+            if !named.contains(&shard) && all.rebuild.databases().iter().any(is_the_one) {
                 break;
             }
             let (goal, wanted) = (selection.goal_in(shard)?, selection.wanted());

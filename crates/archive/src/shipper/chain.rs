@@ -91,15 +91,7 @@ impl Chain {
             checksum: 0,
         };
         let mut chain = Self::new(backup, header.clone());
-        let bytes = chain.append(header)?;
-        let bucket = &chain.backup.bucket;
-        if bucket.create(&segment_name(number), bytes).wait().is_ok() {
-            let url = bucket.url();
-            tracing::warn!(
-                "{url} ignores If-None-Match, so a second server could overwrite this backup"
-            );
-        }
-        Ok(chain)
+        chain.append(header).map(|()| chain)
     }
 
     pub fn head(&self) -> &SegmentHeader {
@@ -132,12 +124,11 @@ impl Chain {
     /// Ships one segment. After an error the chain is of no use.
     pub fn ship(&mut self) -> Result<Shipped> {
         let backup = self.backup.clone();
-        // Had another server taken over long ago, its retention might have freed the next number.
-        if self.since_last_segment() >= TRUSTED_FOR.min(backup.options.retention) {
-            backup
-                .bucket
-                .get(&segment_name(self.head.number), Some(0..1))
-                .wait()?;
+        // Had another server taken over long ago, its retention might have freed the next number. A folder that
+        // has been moved away would be made anew by the write.
+        let is_stale = self.since_last_segment() >= TRUSTED_FOR.min(backup.options.retention);
+        if is_stale || backup.bucket.is_folder() {
+            backup.bucket.look_for(&segment_name(self.head.number))?;
         }
         let mut header = self.next_header();
         self.cut_at = Instant::now();
@@ -188,10 +179,9 @@ impl Chain {
             is_closing,
             ..self.next_header()
         })
-        .map(drop)
     }
 
-    fn append(&mut self, mut header: SegmentHeader) -> Result<Bytes> {
+    fn append(&mut self, mut header: SegmentHeader) -> Result<()> {
         let is_in_time = header
             .last_change
             .is_some_and(|mark| mark.time.age() < 2 * self.backup.options.interval);
@@ -211,18 +201,22 @@ impl Chain {
         backup.follow(&header);
         backup.report(|status| status.bytes_shipped += bytes.len() as u64);
         self.head = header;
-        Ok(bytes)
+        Ok(())
     }
 }
 
 /// On a core that is never idle, this still gets a tenth of it.
 const NICENESS: i32 = 10;
 
+/// Of this thread and those that it starts. It cannot get its priority back, so it must be made for the purpose.
+pub(super) fn lower_priority() {
+    let _ = rustix::process::nice(NICENESS);
+}
+
 /// Runs `work` at a low priority. A writer's core is idle for part of each sync, and that is mostly enough.
 fn in_spare_time<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     let run = || {
-        // A thread cannot get its priority back, so this one is made for the purpose.
-        let _ = rustix::process::nice(NICENESS);
+        lower_priority();
         work()
     };
     std::thread::scope(|scope| {

@@ -4,7 +4,10 @@
 //! unknown, a restart and a new leader are all one case.
 
 mod chain;
+mod chores;
 mod snapshots;
+mod task;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,11 +16,12 @@ use std::time::{Duration, Instant};
 use futures_lite::future;
 
 use crate::backup::ClusterId;
-use crate::claim::{Claim, Claimant, Identity, gap_after};
+use crate::claim::{Claim, Claimant, Identity, end_of, gap_after};
 use crate::format::{Origin, SegmentHeader};
-use crate::{Backup, Error, Gap, Phase, Result};
+use crate::{Backup, Error, Gap, Phase, Result, Time};
 use chain::{Chain, Shipped};
 use snapshots::Snapshots;
+use watch::{Finding, Watch};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
@@ -35,6 +39,12 @@ pub(crate) struct Shipper {
     chain: Option<(Chain, u64)>,
     known_segment: u64,
     snapshots: Snapshots,
+    watch: Watch,
+    /// The last moment that this node has seen in the archive while it led.
+    shipped_to: Option<Time>,
+    /// A timeline that has lost a segment, and how far it is whole.
+    broken_timeline: Option<(u64, Time)>,
+    is_store_prepared: bool,
     refused_in: Option<u64>,
     retry_delay: Duration,
     log_written_at_last_look: u64,
@@ -53,6 +63,10 @@ impl Shipper {
         Self {
             takes_over: backup.options.takes_over,
             snapshots: Snapshots::new(backup.clone()),
+            watch: Watch::new(backup.clone()),
+            shipped_to: None,
+            broken_timeline: None,
+            is_store_prepared: false,
             backup,
             identity,
             cluster_id,
@@ -111,8 +125,14 @@ impl Shipper {
         // A reign also pauses, and ends with the shard. The chain stays for `finish`, until a later term begins.
         let term = backup.shard.log().term(backup.shard.commit_index());
         self.chain.take_if(|(_, found_in)| Some(*found_in) < term);
-        self.snapshots.cancel();
-        backup.report(|status| (status.phase, status.error) = (Phase::Standby, None));
+        // The next leader changes all that these know.
+        self.snapshots.forget();
+        self.watch = Watch::new(backup.clone());
+        (self.shipped_to, self.broken_timeline) = (None, None);
+        backup.report(|status| {
+            (status.phase, status.error) = (Phase::Standby, None);
+            (status.last_checked_snapshot, status.missing_databases) = (None, Vec::new());
+        });
         if let Err(error) = self.ship_without_reign(backup.hurried_to.swap(0, SeqCst)) {
             tracing::debug!("cannot ship the log ahead of a snapshot: {error}");
         }
@@ -169,7 +189,7 @@ impl Shipper {
                 None => return Ok(Pause::For(FIRST_RETRY)),
             },
         };
-        let is_urgent = self.snapshots.is_waiting_for_log()
+        let is_urgent = self.snapshots.is_waiting_for_log(chain.head())
             || backup.hurried_to.load(SeqCst) >= chain.head().next_index;
         let due_in = backup
             .options
@@ -177,7 +197,9 @@ impl Shipper {
             .saturating_sub(chain.since_last_segment());
         let is_behind = backup.shard.commit_index() >= chain.head().next_index;
         let pause = match is_behind {
-            true if !due_in.is_zero() && !is_urgent && !chain.is_far_behind() => Pause::For(due_in),
+            true if !due_in.is_zero() && !is_urgent && !chain.is_far_behind() => {
+                Pause::For(due_in.min(self.snapshots.next_look()))
+            }
             true => self.ship(&mut chain).map(|()| Pause::None)?,
             false => {
                 chain.release_buffers();
@@ -185,11 +207,32 @@ impl Shipper {
             }
         };
         self.known_segment = chain.head().number;
-        let trouble = self.snapshots.advance(&chain);
-        self.report_progress(&chain, trouble);
+        self.shipped_to = Some(end_of(chain.head()));
+        self.snapshots.advance(chain.head());
+        self.look_for_losses(chain.head())?;
+        self.report_progress(&chain);
         self.chain = Some((chain, term));
         self.retry_delay = FIRST_RETRY;
         Ok(pause)
+    }
+
+    fn look_for_losses(&mut self, head: &SegmentHeader) -> Result<()> {
+        match self.watch.advance(head, self.snapshots.newest(head)) {
+            None => {}
+            Some(Finding::Whole(standing)) => {
+                self.snapshots.note_standing(standing);
+                self.snapshots.advance(head);
+            }
+            Some(Finding::SnapshotLost(problem)) => self.snapshots.note_loss(&problem),
+            // Asking the archive again also shows whether another server has taken it over.
+            Some(Finding::LogLost { object, after }) => {
+                self.broken_timeline = Some((head.timeline.number, after));
+                let error = Error::Missing(object);
+                self.snapshots.note_loss(&error.to_string());
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     fn ship(&mut self, chain: &mut Chain) -> Result<()> {
@@ -228,14 +271,30 @@ impl Shipper {
             return Ok(None);
         };
         self.identity.owner = owner;
+        if head.is_none() || self.broken_timeline.is_some() || !self.is_store_prepared {
+            self.backup.bucket.prepare_to_write()?;
+            self.backup.lock_folder(self.cluster_id.is_some());
+            self.is_store_prepared = true;
+        }
         let chain = match head {
-            None => self.begin_timeline(None, Origin::New)?,
-            Some(head) => match self.claimant(owner).claim(&head)? {
-                Claim::GoOn => Chain::go_on(self.backup.clone(), head, owner)?,
-                Claim::NewTimeline(origin) => self.begin_timeline(Some(&head), origin)?,
-                Claim::Wait => return Ok(None),
+            None => {
+                if self.shipped_to.is_some() {
+                    let url = self.backup.bucket.url();
+                    self.snapshots.note_loss(&format!("{url} has been emptied"));
+                }
+                let origin = (self.shipped_to).map_or(Origin::New, |after| Origin::Gap { after });
+                self.begin_timeline(None, origin)?
+            }
+            Some(head) => match (self.claimant(owner).claim(&head)?, self.broken_timeline) {
+                (Claim::GoOn, Some((timeline, after))) if timeline == head.timeline.number => {
+                    self.begin_timeline(Some(&head), Origin::Gap { after })?
+                }
+                (Claim::GoOn, _) => Chain::go_on(self.backup.clone(), head, owner)?,
+                (Claim::NewTimeline(origin), _) => self.begin_timeline(Some(&head), origin)?,
+                (Claim::Wait, _) => return Ok(None),
             },
         };
+        (self.watch, self.broken_timeline) = (Watch::new(self.backup.clone()), None);
         // Both allow one timeline to be started, and no second.
         self.takes_over = false;
         if self.identity.restored.take().is_some() | std::mem::take(&mut self.identity.was_refused)
@@ -247,20 +306,23 @@ impl Shipper {
 
     fn begin_timeline(&mut self, head: Option<&SegmentHeader>, origin: Origin) -> Result<Chain> {
         self.snapshots.cancel();
+        self.watch = Watch::new(self.backup.clone());
         let chain = Chain::begin(self.backup.clone(), head, origin, self.identity.owner)?;
         let (url, number) = (self.backup.bucket.url(), chain.head().timeline.number);
         match origin {
             Origin::Gap { after } => tracing::warn!(
-                "the backup at {url} has a gap after {after}, since the log could not be shipped; it goes \
-                 on with a new snapshot, in timeline {number}"
+                "the backup at {url} has a gap after {after}, since the log could not be shipped or \
+                 was lost; it goes on with a new snapshot, in timeline {number}"
             ),
             _ => tracing::info!("the backup at {url} starts timeline {number}"),
         }
         Ok(chain)
     }
 
-    fn report_progress(&self, chain: &Chain, trouble: Option<String>) {
+    fn report_progress(&self, chain: &Chain) {
         let (head, timeline) = (chain.head(), &chain.head().timeline);
+        let trouble = self.snapshots.trouble(head).or(self.watch.trouble());
+        let checked = self.snapshots.standing(head).filter(|one| one.is_checked);
         let mut times = self
             .snapshots
             .of_timeline(timeline.number)
@@ -270,7 +332,7 @@ impl Shipper {
             if status.phase == Phase::Failing && trouble.is_none() {
                 tracing::info!("the backup at {} works again", status.url);
             }
-            status.phase = match (&trouble, first) {
+            status.phase = match (&trouble, checked) {
                 (Some(_), _) => Phase::Failing,
                 (None, None) => Phase::Starting,
                 (None, Some(_)) => Phase::Shipping,
@@ -279,6 +341,11 @@ impl Shipper {
             status.timeline = Some(timeline.number);
             status.shipped_index = Some(head.next_index - 1);
             status.last_snapshot = times.last().or(first);
+            if let Some(snapshot) = checked {
+                status.last_checked_snapshot = Some(snapshot.name.time);
+                let names = snapshot.uncopied.iter().map(|one| one.name.clone());
+                status.missing_databases = names.collect();
+            }
             status.gap = match timeline.origin {
                 Origin::Gap { after } => Some(Gap {
                     after,
@@ -338,19 +405,15 @@ impl Shipper {
                 }
                 shipped => shipped?,
             }
-            self.report_progress(&chain, None);
+            self.report_progress(&chain);
         }
         if !is_single {
             return Ok(());
         }
         let started = Instant::now();
-        while self
-            .snapshots
-            .of_timeline(chain.head().timeline.number)
-            .next()
-            .is_none()
-        {
-            if self.snapshots.advance(&chain).is_some() || started.elapsed() > LONGEST_RETRY {
+        while self.snapshots.newest(chain.head()).is_none() {
+            self.snapshots.advance(chain.head());
+            if self.snapshots.failure().is_some() || started.elapsed() > LONGEST_RETRY {
                 break;
             }
             self.pause(Pause::For(STANDBY_TICK));

@@ -1,15 +1,15 @@
 //! When snapshots are made and expired. Both run beside the shipping of the log, one at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
-use super::chain::Chain;
-use crate::error::no_thread;
-use crate::format::{MANIFEST_MAGIC, Manifest, SegmentHeader, SnapshotName, seal};
-use crate::pages::{self, Uploaded};
-use crate::{Backup, Bucket, Error, Result, retention};
+use super::chores::{self, Done};
+use super::task::{Control, Task};
+use super::watch::Standing;
+use crate::format::{SegmentHeader, SnapshotName, Uncopied};
+use crate::pages::Uploaded;
+use crate::retention::{self, Pruned};
+use crate::{Backup, Result};
 
 /// A snapshot is due once the log since the last is this many times its size, which bounds a restore's time.
 const LOG_RATIO: u64 = 4;
@@ -17,32 +17,31 @@ const LEAST_LOG_SIZE: u64 = 1 << 30;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Trying databases that could not be copied takes at most one part in this many of the time.
+const RETRY_SHARE: u32 = 10;
 
 pub(super) struct Snapshots {
     backup: Arc<Backup>,
     /// Oldest first.
     known: Vec<SnapshotName>,
+    standing: Option<Standing>,
+    /// Why the newest point cannot be restored. The next snapshot ends that.
+    loss: Option<String>,
     /// Of the last snapshot that this process made, and of the log that it has shipped since.
     snapshot_size: Option<u64>,
     log_size: u64,
     /// Whether anything has been shipped since the last chore. An idle server does none.
     has_news: bool,
-    chore: Option<Chore>,
-    /// Its manifest waits for the log (invariant 3).
-    uploaded: Option<Uploaded>,
+    chore: Option<Task<Done>>,
+    chore_began: Instant,
+    /// Its manifest waits for the log (invariant 3), and for the check.
+    uploaded: Option<Arc<Uploaded>>,
+    /// The snapshot that the last pruning was to leave as the oldest. If it did not, doing it again would not either.
+    pruned_to: Option<SnapshotName>,
     trouble: Option<(String, Instant)>,
     retry_delay: Duration,
-}
-
-struct Chore {
-    outcome: Receiver<Result<Done>>,
-    is_cancelled: Arc<AtomicBool>,
-}
-
-enum Done {
-    Uploaded(Uploaded),
-    Published(SnapshotName),
-    Pruned(Vec<SnapshotName>),
+    /// When the databases that the newest snapshot lacks are tried next, and the delay after a snapshot without them.
+    copy_again: (Instant, Duration),
 }
 
 impl Snapshots {
@@ -50,13 +49,18 @@ impl Snapshots {
         Self {
             backup,
             known: Vec::new(),
+            standing: None,
+            loss: None,
             snapshot_size: None,
             log_size: 0,
             has_news: false,
             chore: None,
+            chore_began: Instant::now(),
             uploaded: None,
+            pruned_to: None,
             trouble: None,
             retry_delay: FIRST_RETRY,
+            copy_again: (Instant::now(), FIRST_RETRY),
         }
     }
 
@@ -71,13 +75,36 @@ impl Snapshots {
             .filter(move |one| one.timeline == timeline)
     }
 
+    pub fn newest(&self, head: &SegmentHeader) -> Option<SnapshotName> {
+        self.of_timeline(head.timeline.number).last().copied()
+    }
+
+    /// That of the timeline's newest snapshot, once it has been looked at.
+    pub fn standing(&self, head: &SegmentHeader) -> Option<&Standing> {
+        (self.standing.as_ref()).filter(|one| Some(one.name) == self.newest(head))
+    }
+
+    pub fn note_standing(&mut self, standing: Standing) {
+        self.standing = Some(standing);
+    }
+
+    pub fn note_loss(&mut self, problem: &str) {
+        if self.loss.is_none() {
+            let loss =
+                format!("the newest point cannot be restored until the next snapshot: {problem}");
+            tracing::error!("the backup has lost objects; {loss}");
+            self.backup.report(|status| status.failures += 1);
+            self.loss = Some(loss);
+        }
+    }
+
     pub fn note_log(&mut self, raw_size: u64) {
         self.log_size += raw_size;
         self.has_news = true;
     }
 
-    pub fn is_waiting_for_log(&self) -> bool {
-        self.uploaded.is_some()
+    pub fn is_waiting_for_log(&self, head: &SegmentHeader) -> bool {
+        (self.uploaded.as_ref()).is_some_and(|one| one.whole_at >= head.next_index)
     }
 
     /// When [`Snapshots::advance`] may have something to do although nothing has happened.
@@ -86,15 +113,18 @@ impl Snapshots {
     }
 
     pub fn cancel(&mut self) {
-        self.chore
-            .take()
-            .inspect(|chore| chore.is_cancelled.store(true, SeqCst));
-        (self.uploaded, self.trouble) = (None, None);
+        (self.chore, self.uploaded, self.trouble) = (None, None, None);
     }
 
-    /// Collects the last chore and starts the next. Returns what is wrong, if the last one failed.
-    pub fn advance(&mut self, chain: &Chain) -> Option<String> {
-        if let Err(error) = self.collect().and_then(|()| self.start_next(chain.head())) {
+    /// For a node that no longer leads.
+    pub fn forget(&mut self) {
+        self.cancel();
+        (self.standing, self.loss) = (None, None);
+    }
+
+    /// Collects the last chore and starts the next.
+    pub fn advance(&mut self, head: &SegmentHeader) {
+        if let Err(error) = self.collect().and_then(|()| self.start_next(head)) {
             if self.trouble.is_none() {
                 tracing::error!("cannot make or expire a snapshot of the backup: {error}");
             }
@@ -103,31 +133,78 @@ impl Snapshots {
             self.retry_delay = LONGEST_RETRY.min(2 * self.retry_delay);
             self.has_news = true;
         }
-        self.trouble.as_ref().map(|(error, _)| error.clone())
+    }
+
+    /// Why the last chore failed, or what holds up the present one.
+    pub fn failure(&self) -> Option<String> {
+        let held_up = self.chore.as_ref().and_then(Task::trouble);
+        held_up.or_else(|| self.trouble.as_ref().map(|(error, _)| error.clone()))
+    }
+
+    /// All that is wrong.
+    pub fn trouble(&self, head: &SegmentHeader) -> Option<String> {
+        let uncopied = self.standing(head).and_then(|one| describe(&one.uncopied));
+        let all = [self.loss.clone(), self.failure(), uncopied];
+        (all.into_iter().flatten()).reduce(|all, one| format!("{all}; {one}"))
     }
 
     fn collect(&mut self) -> Result<()> {
-        let outcome = match self.chore.as_ref().map(|chore| chore.outcome.try_recv()) {
-            None | Some(Err(TryRecvError::Empty)) => return Ok(()),
-            Some(outcome) => outcome.unwrap_or(Err(Error::Cancelled)),
-        };
-        self.chore = None;
-        match outcome? {
-            Done::Uploaded(uploaded) => {
-                self.uploaded = Some(uploaded);
+        match Task::collect(&mut self.chore).transpose()? {
+            None => return Ok(()),
+            Some(Done::StillUncopied) => {
+                let rest = FIRST_RETRY.max(RETRY_SHARE * self.chore_began.elapsed());
+                self.copy_again.0 = Instant::now() + rest;
+            }
+            Some(Done::Uploaded(uploaded)) => {
+                self.uploaded = Some(Arc::new(uploaded));
                 return Ok(());
             }
-            Done::Published(name) => {
-                self.known.push(name);
-                self.known.sort_unstable();
-                self.known.dedup();
-                self.log_size = 0;
+            Some(Done::Discarded(error)) => {
+                self.uploaded = None;
+                return Err(error);
+            }
+            Some(Done::Published(standing)) => {
+                self.note_published(standing);
                 self.prune()?;
             }
-            Done::Pruned(kept) => self.known = kept,
+            Some(Done::Pruned(pruned)) => self.note_pruned(pruned),
         }
         (self.trouble, self.retry_delay) = (None, FIRST_RETRY);
         Ok(())
+    }
+
+    fn note_published(&mut self, standing: Standing) {
+        self.known.push(standing.name);
+        self.known.sort_unstable();
+        self.known.dedup();
+        self.snapshot_size = self.uploaded.take().map(|uploaded| uploaded.size());
+        (self.log_size, self.loss) = (0, None);
+        let (_, delay) = self.copy_again;
+        self.copy_again = match describe(&standing.uncopied) {
+            Some(problem) => {
+                tracing::error!("the backup's new snapshot is not complete: {problem}");
+                self.backup.report(|status| status.failures += 1);
+                let longest = self.backup.options.snapshot_interval.max(FIRST_RETRY);
+                (Instant::now() + delay, longest.min(2 * delay))
+            }
+            None => (Instant::now(), FIRST_RETRY),
+        };
+        self.standing = Some(standing);
+    }
+
+    fn note_pruned(&mut self, Pruned { kept, broken }: Pruned) {
+        for (name, problem) in broken {
+            if self.known.last() == Some(&name) {
+                self.note_loss(&problem);
+            } else {
+                let time = name.time;
+                tracing::error!(
+                    "the backup's snapshot of {time} no longer restores, so the one before it is kept: {problem}"
+                );
+                self.backup.report(|status| status.failures += 1);
+            }
+        }
+        self.known = kept;
     }
 
     fn start_next(&mut self, head: &SegmentHeader) -> Result<()> {
@@ -135,31 +212,28 @@ impl Snapshots {
             .trouble
             .as_ref()
             .is_some_and(|(_, until)| Instant::now() < *until);
-        if self.chore.is_some() || is_resting {
+        if self.chore.is_some() || is_resting || self.is_waiting_for_log(head) {
             return Ok(());
         }
-        if let Some(uploaded) = self.uploaded.take_if(|one| one.whole_at < head.next_index) {
-            let head = head.clone();
-            self.snapshot_size = Some(
-                uploaded
-                    .databases
-                    .iter()
-                    .map(|one| one.state.file_size())
-                    .sum(),
-            );
-            return self.spawn(move |backup, _| {
-                publish(&backup.bucket, uploaded, &head).map(Done::Published)
+        if let Some(uploaded) = self.uploaded.clone() {
+            let (is_urgent, head) = (self.is_needed(head), head.clone());
+            return self.spawn(move |backup, control| {
+                chores::publish(backup, control, &uploaded, &head, is_urgent)
             });
-        } else if self.uploaded.is_some() {
-            return Ok(());
         }
-        let retention = self.backup.options.retention;
-        if self.is_due(head) {
+        let uncopied = self
+            .standing(head)
+            .into_iter()
+            .flat_map(|one| &one.uncopied);
+        let uncopied = Vec::from_iter(uncopied.map(|one| one.id));
+        if self.is_needed(head) || self.is_due(head) {
             self.has_news = false;
-            self.spawn(upload)
+            self.spawn(chores::upload)
+        } else if !uncopied.is_empty() && Instant::now() >= self.copy_again.0 {
+            self.spawn(move |backup, control| chores::upload_if_mended(backup, control, &uncopied))
         } else if self.trouble.is_some()
             || std::mem::take(&mut self.has_news)
-                && retention::expired_count(&self.known, retention) > 0
+                && (self.first_unexpired()).is_some_and(|name| Some(name) != self.pruned_to)
         {
             self.prune()
         } else {
@@ -167,11 +241,17 @@ impl Snapshots {
         }
     }
 
-    /// Only a write makes one due, so that an idle server makes no requests.
+    /// Whether the newest point is not known to restore until there is another.
+    fn is_needed(&self, head: &SegmentHeader) -> bool {
+        let is_unchecked = self.standing(head).is_some_and(|one| !one.is_checked);
+        self.newest(head).is_none() || self.loss.is_some() || is_unchecked
+    }
+
+    /// Only a write makes one due, so that an idle server uploads nothing.
     fn is_due(&mut self, head: &SegmentHeader) -> bool {
-        let Some(newest) = self.of_timeline(head.timeline.number).last().copied() else {
-            return true;
-        };
+        let age = self
+            .newest(head)
+            .map_or(Duration::MAX, |one| one.time.age());
         let Backup { options, shard, .. } = &*self.backup;
         let measure = || {
             shard
@@ -181,78 +261,35 @@ impl Snapshots {
                 .sum()
         };
         let size = *self.snapshot_size.get_or_insert_with(measure);
-        let is_old = newest.time.age() >= options.snapshot_interval.min(options.retention);
+        let is_old = age >= options.snapshot_interval.min(options.retention);
         self.has_news && (is_old || self.log_size >= LEAST_LOG_SIZE.max(LOG_RATIO * size))
     }
 
+    /// `None` if none has expired.
+    fn first_unexpired(&self) -> Option<SnapshotName> {
+        let count = retention::expired_count(&self.known, self.backup.options.retention);
+        (count > 0).then(|| self.known[count])
+    }
+
     fn prune(&mut self) -> Result<()> {
-        self.spawn(|backup, _| {
-            retention::prune(&backup.bucket, backup.options.retention).map(Done::Pruned)
-        })
+        self.pruned_to = self.first_unexpired();
+        self.spawn(chores::prune)
     }
 
     fn spawn(
         &mut self,
-        work: impl FnOnce(&Backup, &AtomicBool) -> Result<Done> + Send + 'static,
+        work: impl FnOnce(&Backup, &Control) -> Result<Done> + Send + 'static,
     ) -> Result<()> {
-        let ((sender, outcome), is_cancelled) = (channel(), Arc::<AtomicBool>::default());
-        let (backup, flag) = (self.backup.clone(), is_cancelled.clone());
-        let run = move || {
-            let _ = sender.send(work(&backup, &flag));
-            backup.wake.notify_one();
-        };
-        let thread = std::thread::Builder::new().name("snapshot".to_owned());
-        thread.spawn(run).map_err(no_thread)?;
-        self.chore = Some(Chore {
-            outcome,
-            is_cancelled,
-        });
+        self.chore = Some(Task::spawn(&self.backup, "snapshot", work)?);
+        self.chore_began = Instant::now();
         Ok(())
     }
 }
 
-fn upload(backup: &Backup, is_cancelled: &AtomicBool) -> Result<Done> {
-    // It shortens the replay that the copies need. If it fails, the store says so.
-    let _ = backup.shard.checkpoint();
-    let proceed = |size| {
-        backup.report(|status| status.bytes_shipped += size);
-        (!is_cancelled.load(SeqCst))
-            .then_some(())
-            .ok_or(Error::Cancelled)
-    };
-    pages::upload(&backup.bucket, &backup.shard, proceed).map(Done::Uploaded)
-}
-
-fn publish(bucket: &Bucket, uploaded: Uploaded, head: &SegmentHeader) -> Result<SnapshotName> {
-    let name = SnapshotName {
-        timeline: head.timeline.number,
-        time: uploaded.time,
-        first_segment: segment_with(bucket, uploaded.first_index, head)?,
-        id: uploaded.id,
-    };
-    let manifest = Manifest {
-        name,
-        archive: head.archive,
-        timeline: head.timeline.clone(),
-        first_index: uploaded.first_index,
-        whole_at: uploaded.whole_at,
-        databases: uploaded.databases,
-    };
-    let bytes = seal(MANIFEST_MAGIC, &manifest).into();
-    bucket.put_own(&name.object(), bytes).wait().map(|()| name)
-}
-
-/// The last segment of `head`'s timeline that starts no later than the entry `index`.
-fn segment_with(bucket: &Bucket, index: u64, head: &SegmentHeader) -> Result<u64> {
-    let mut header = head.clone();
-    while header.first_index > index {
-        if header.number == head.timeline.first_segment {
-            let problem =
-                "this node's files are older than the timeline, until its next checkpoint";
-            return Err(Error::Invalid(problem.to_owned()));
-        }
-        // Reading each one also shows that none of those which the snapshot needs is missing.
-        header = bucket.header(header.number - 1)?;
-    }
-    Ok(header.number)
+fn describe(uncopied: &[Uncopied]) -> Option<String> {
+    let (first, others) = uncopied.split_first()?;
+    Some(match others.len() {
+        0 => first.to_string(),
+        count => format!("{first}; nor can {count} more"),
+    })
 }

@@ -77,24 +77,6 @@ fn a_segment_of_another_backup_is_not_replayed() {
 }
 
 #[test]
-fn a_page_that_rotted_before_it_was_copied_fails_the_checksum() {
-    let archive = Archive::in_folder();
-    let mut server = Server::start();
-    run(&server, &fill(300, 1000));
-    assert!(server.stop().success());
-    let path = server.data().join("databases/app.db");
-    let mut bytes = fs::read(&path).unwrap();
-    bytes[100_000] ^= 1;
-    fs::write(&path, bytes).unwrap();
-    server.restart_with(&archive.flags(&[]));
-    wait_until_shipped(&server);
-    assert_says(
-        &archive.try_restore(&[]).unwrap_err(),
-        "do not add up to the recorded checksum",
-    );
-}
-
-#[test]
 fn verify_fails_on_damage_and_on_another_servers_backup() {
     let (archive, _) = small_backup();
     assert_says(&archive.verify(None).unwrap(), "The backup restores to 2");

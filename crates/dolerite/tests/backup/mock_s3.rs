@@ -18,6 +18,20 @@ pub enum Fault {
     LoseReply,
     /// No reply ever comes.
     Hang,
+    /// The reply stops halfway through its body.
+    Stall,
+    Busy,
+    /// What is stored has one wrong bit.
+    Alter,
+}
+
+/// What the store makes of `If-None-Match`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Conditions {
+    #[default]
+    Honoured,
+    Ignored,
+    Unknown,
 }
 
 type Rule = Box<dyn FnMut(&str, &str) -> Option<Fault> + Send>;
@@ -29,6 +43,7 @@ pub struct State {
     pub requests: Vec<(String, String)>,
     pub faults: usize,
     pub bytes_served: usize,
+    pub conditions: Conditions,
     rule: Option<Rule>,
 }
 
@@ -78,12 +93,15 @@ impl MockS3 {
         self.state().rule = None;
     }
 
+    /// In order.
+    pub fn keys(&self, part: &str) -> Vec<String> {
+        let mut keys = Vec::from_iter(self.state().objects.keys().cloned());
+        keys.retain(|key| key.contains(part));
+        keys
+    }
+
     pub fn count(&self, part: &str) -> usize {
-        self.state()
-            .objects
-            .keys()
-            .filter(|key| key.contains(part))
-            .count()
+        self.keys(part).len()
     }
 }
 
@@ -91,7 +109,7 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let mut input = BufReader::new(stream);
     loop {
-        let request = read_request(&mut input)?;
+        let mut request = read_request(&mut input)?;
         let mut state = state.lock().unwrap();
         state
             .requests
@@ -102,7 +120,13 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
             .and_then(|rule| rule(&request.method, &request.key));
         state.faults += usize::from(fault.is_some());
         let (status, headers, body) = match fault {
-            None => answer(request, &mut state),
+            None | Some(Fault::Stall) => answer(request, &mut state),
+            Some(Fault::Busy) => plain(503),
+            Some(Fault::Alter) => {
+                let middle = request.body.len() / 2;
+                request.body[middle] ^= 1;
+                answer(request, &mut state)
+            }
             Some(Fault::Refuse) => plain(403),
             Some(Fault::LoseReply) => {
                 answer(request, &mut state);
@@ -117,7 +141,10 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
              Last-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n{headers}\r\n",
             body.len()
         );
-        stream.write_all(&[head.as_bytes(), &body].concat()).ok()?;
+        let sent = body.len() >> usize::from(fault == Some(Fault::Stall));
+        stream
+            .write_all(&[head.as_bytes(), &body[..sent]].concat())
+            .ok()?;
     }
 }
 
@@ -156,7 +183,8 @@ fn plain(status: u16) -> Reply {
     (status, String::new(), Vec::new())
 }
 
-fn answer(request: Request, State { objects, .. }: &mut State) -> Reply {
+fn answer(request: Request, state: &mut State) -> Reply {
+    let (objects, conditions) = (&mut state.objects, state.conditions);
     let Request {
         method,
         key,
@@ -176,8 +204,10 @@ fn answer(request: Request, State { objects, .. }: &mut State) -> Reply {
             format!("<{root}>{}</{root}>", items.concat()).into(),
         )
     };
+    let is_conditional = headers.contains_key("if-none-match");
     match (&*method, objects.get(&key)) {
-        ("PUT", Some(_)) if headers.contains_key("if-none-match") => plain(412),
+        ("PUT", _) if is_conditional && conditions == Conditions::Unknown => plain(501),
+        ("PUT", Some(_)) if is_conditional && conditions == Conditions::Honoured => plain(412),
         ("PUT", _) => {
             objects.insert(key, body);
             plain(200)

@@ -15,30 +15,22 @@ fn log_size(server: &Server) -> u64 {
 }
 
 #[test]
-fn an_idle_server_makes_no_requests_and_a_busy_one_lists_nothing() {
+fn each_upload_is_one_write_and_an_idle_server_falls_silent() {
     let s3 = MockS3::start();
     let server = s3.archive.serve(&[]);
-    // The first snapshot is followed by a look for what has expired.
-    eventually("a listing of the packs", || {
-        let requests = &s3.state().requests;
-        let after = requests
-            .iter()
-            .skip_while(|(_, key)| !key.contains("/snapshots/"));
-        after.filter(|(method, _)| method == "GET").count() >= 2
-    });
     s3.state().requests.clear();
     for _ in 0..5 {
         run(&server, &fill(1, 10));
         wait_until_shipped(&server);
     }
     let requests = std::mem::take(&mut s3.state().requests);
-    assert!(
-        requests.len() == 5 && requests.iter().all(|(method, _)| method == "PUT"),
-        "{requests:?}"
-    );
-    run(&server, COUNT);
-    sleep(Duration::from_millis(2500));
-    assert_eq!(s3.state().requests, []);
+    let writes = requests.iter().filter(|(method, _)| method != "GET");
+    assert_eq!(writes.count(), 5, "{requests:?}");
+    eventually("the requests end", || {
+        run(&server, COUNT);
+        sleep(Duration::from_secs(4));
+        std::mem::take(&mut s3.state().requests).is_empty()
+    });
     assert_eq!(s3.archive.restore(&[]).read("app", COUNT), "5");
 }
 

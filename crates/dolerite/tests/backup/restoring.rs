@@ -161,6 +161,8 @@ fn a_url_that_cannot_work_is_refused_before_any_request() {
         ("/var/backups", "file:///ABSOLUTE/PATH"),
         ("file://backups/x", "file:///ABSOLUTE/PATH"),
         ("s3://key:secret@backups/x", "s3://BUCKET/PREFIX"),
+        ("s3://{backups}/x", "is not the name of a bucket"),
+        (&format!("file://{BINARY}/x"), "is a file"),
     ] {
         let data = folder.path().join("data");
         let (mut serve, mut restore) = (serve_command(&data), Command::new(BINARY));
@@ -174,7 +176,7 @@ fn a_url_that_cannot_work_is_refused_before_any_request() {
                 .env_clear()
                 .env("AWS_METADATA_ENDPOINT", &endpoint[1])
                 .args(endpoint);
-            let refusal = outcome(command).unwrap_err();
+            let refusal = mistake(command);
             assert_says(&refusal, cause);
             assert!(!refusal.contains("secret") && !data.exists());
         }

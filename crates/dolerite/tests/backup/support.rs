@@ -56,9 +56,24 @@ impl Archive {
         Self::in_bucket(&std::env::var("TEST_S3_ENDPOINT").expect("run this through tests/s3/run"))
     }
 
+    pub fn folder(&self) -> PathBuf {
+        self.scratch.path().join("my backup é")
+    }
+
+    /// From now on, commands get a key file with these contents, or none.
+    pub fn use_key(&mut self, contents: Option<&[u8]>) {
+        const FLAG: &str = "--backup-key-file=";
+        self.s3_flags.retain(|flag| !flag.starts_with(FLAG));
+        if let Some(contents) = contents {
+            let path = self.scratch.path().join("key");
+            fs::write(&path, contents).unwrap();
+            self.s3_flags.push(format!("{FLAG}{}", path.display()));
+        }
+    }
+
     /// The objects in one part of a folder's archive, in order.
     pub fn files(&self, part: &str) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.scratch.path().join("my backup é").join(part));
+        let entries = fs::read_dir(self.folder().join(part));
         let paths = entries
             .into_iter()
             .flatten()
@@ -91,16 +106,28 @@ impl Archive {
 
     /// What a server that must not start prints.
     pub fn refusal(&self, data: &Path) -> String {
-        let mut command = serve_command(data);
-        command.args(self.flags(&[])).stdout(Stdio::piped());
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let has_started = child.stdout.take().unwrap().read(&mut [0]).unwrap() > 0;
-        if has_started {
-            child.kill().unwrap();
-        }
-        let output = child.wait_with_output().unwrap();
-        assert_eq!(output.status.code(), Some(1), "{output:?}");
-        String::from_utf8(output.stderr).unwrap()
+        failure_with(1, serve_command(data).args(self.flags(&[])))
+    }
+
+    pub fn list_command(&self) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(["backups", "--from", &self.url]);
+        command.args(&self.s3_flags);
+        command
+    }
+
+    pub fn list(&self) -> Value {
+        serde_json::from_str(&outcome(self.list_command().arg("--json")).unwrap()).unwrap()
+    }
+
+    /// Each that takes a backup, for a server on the folder `data`.
+    pub fn every_command(&self, data: &Path) -> [Command; 4] {
+        let (mut serve, mut verify) = (serve_command(data), Command::new(BINARY));
+        serve.args(self.flags(&[]));
+        verify.args(["verify", "--backup", &self.url]);
+        verify.args(&self.s3_flags);
+        let restore = self.restore_command(&self.scratch.path().join("restored"), &[]);
+        [serve, restore, verify, self.list_command()]
     }
 
     pub fn restore_command(&self, data: &Path, flags: &[&str]) -> Command {
@@ -172,6 +199,30 @@ impl Restored {
 
 pub fn name_of(path: &Path) -> &str {
     path.file_name().unwrap().to_str().unwrap()
+}
+
+/// What a command prints that must end with this status. A server that starts is stopped.
+#[track_caller]
+fn failure_with(status: i32, command: &mut Command) -> String {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let has_started = child.stdout.take().unwrap().read(&mut [0]).unwrap() > 0;
+    if has_started {
+        child.kill().unwrap();
+    }
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(
+        output.status.code(),
+        Some(status),
+        "{command:?}: {output:?}"
+    );
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// What a command prints about a mistake in its flags.
+#[track_caller]
+pub fn mistake(command: &mut Command) -> String {
+    failure_with(2, command)
 }
 
 /// All that it printed, as an error if it failed.

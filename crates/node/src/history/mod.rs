@@ -30,7 +30,9 @@ pub(crate) fn from_archive(error: dolerite_archive::Error) -> Error {
     use dolerite_archive::Error as Archive;
     let kind = match error {
         Archive::Store(error) => return error.into(),
-        Archive::Invalid(_) | Archive::NotKept(_) | Archive::Absent(_) => ErrorKind::Invalid,
+        Archive::Invalid(_) | Archive::Key(_) | Archive::NotKept(_) | Archive::Absent(_) => {
+            ErrorKind::Invalid
+        }
         Archive::UnknownDatabase(_) => ErrorKind::UnknownDatabase,
         Archive::Refused(_) | Archive::Exists(_) => ErrorKind::ObjectInUse,
         Archive::CacheFull => ErrorKind::TooManyConnections,

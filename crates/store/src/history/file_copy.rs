@@ -1,8 +1,11 @@
 //! A rebuild that writes to the copies themselves, and ends as a single node's shard.
 
+mod closed;
+mod sparse;
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::rebuild::{Keep, Rebuild, Rebuilt, Replica};
@@ -10,44 +13,114 @@ use crate::entry::Part;
 use crate::manifest::Listing;
 use crate::replay::{self, Applied};
 use crate::shard::Shared;
-use crate::state::page_offset;
-use crate::{Custody, Error, Result, Shard, StagedFile, State};
+use crate::state::{page_hash, page_offset};
+use crate::{Custody, Error, Handle, Result, Shard, StagedFile, State};
+use closed::ClosedFile;
+pub use sparse::ChangedPages;
+use sparse::Omitted;
+
+/// Syncing this often lets the disk work while the rest of a copy is fetched.
+const SYNC_EVERY: u64 = 128 << 20;
 
 pub struct FileCopy {
-    file: Arc<StagedFile>,
+    file: ClosedFile,
+    /// Kept while replay reads from the file.
+    handle: Option<Handle>,
     page_size: u32,
     /// How many of the file's pages count. The rest are zero, unless they are in `changed`.
     stored_count: u32,
     page_count: u32,
     changed: BTreeMap<u32, Box<[u8]>>,
+    omitted: Option<Omitted>,
 }
 
 impl Replica for FileCopy {}
 
 impl FileCopy {
+    /// For a base file in `state`, to be filled with [`FileCopy::fill`].
+    pub fn new(scratch: &Shard, state: &State) -> Result<Self> {
+        Ok(Self::of(&scratch.shared, scratch.stage()?, state))
+    }
+
+    /// One that stores only the `changed` pages of `database`. It can be checked, but not installed.
+    pub fn sparse(
+        scratch: &Shard,
+        state: &State,
+        database: u64,
+        changed: &mut ChangedPages,
+    ) -> Result<Self> {
+        let omitted = Some(changed.omit_the_rest(database, state));
+        Self::new(scratch, state).map(|copy| Self { omitted, ..copy })
+    }
+
+    fn of(shared: &Arc<Shared>, file: StagedFile, state: &State) -> Self {
+        Self {
+            file: ClosedFile::new(shared, file),
+            handle: None,
+            page_size: state.page_size,
+            stored_count: state.page_count,
+            page_count: state.page_count,
+            changed: BTreeMap::new(),
+            omitted: None,
+        }
+    }
+
+    /// Takes each piece of [`crate::Database::copy_base`] once, in any order.
+    pub fn fill(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        let file = self.file.open()?;
+        let Some(omitted) = &self.omitted else {
+            file.write_at(bytes, offset)?;
+            return match (offset + bytes.len() as u64).is_multiple_of(SYNC_EVERY) {
+                true => file.sync(),
+                false => Ok(()),
+            };
+        };
+        let before = offset.checked_div(self.page_size.into());
+        let first = before.and_then(|count| u32::try_from(count + 1).ok());
+        let first = first.ok_or_else(|| file.damaged(offset, "it has no such page"))?;
+        omitted.sift(
+            first,
+            bytes.chunks(self.page_size as usize),
+            |number, page| file.write_at(page, page_offset(number, self.page_size)),
+        )
+    }
+
     fn page(&mut self, number: u32) -> Result<&mut [u8]> {
         Ok(match self.changed.entry(number) {
             Entry::Occupied(page) => page.into_mut(),
             Entry::Vacant(place) => {
                 let mut page = vec![0; self.page_size as usize];
                 if number <= self.stored_count {
-                    (self.file.file()).read_at(&mut page, page_offset(number, self.page_size))?;
+                    let file = match &mut self.handle {
+                        Some(file) => file,
+                        none => none.insert(self.file.open()?),
+                    };
+                    file.read_at(&mut page, page_offset(number, self.page_size))?;
                 }
                 place.insert(page.into())
             }
         })
     }
+
+    fn checksum(&mut self) -> Result<u64> {
+        self.flush()?;
+        let (file, omitted) = (self.file.open()?, self.omitted.as_ref());
+        let mut checksum = omitted.map_or(0, Omitted::checksum);
+        let mut page = vec![0; self.page_size as usize];
+        for number in 1..=self.page_count {
+            if !omitted.is_some_and(|omitted| omitted.contains(number)) {
+                file.read_at(&mut page, page_offset(number, self.page_size))?;
+                checksum ^= page_hash(number, &page);
+            }
+        }
+        Ok(checksum)
+    }
 }
 
 impl Keep for FileCopy {
-    fn start(_: &Arc<Shared>, _: &str, file: Arc<StagedFile>, state: State) -> Result<Self> {
-        Ok(Self {
-            file,
-            page_size: state.page_size,
-            stored_count: state.page_count,
-            page_count: state.page_count,
-            changed: BTreeMap::new(),
-        })
+    fn start(shared: &Arc<Shared>, _: &str, file: Arc<StagedFile>, state: State) -> Result<Self> {
+        let file = Arc::into_inner(file).expect("a copy that is written to is not shared");
+        Ok(Self::of(shared, file, &state))
     }
 
     /// Patches pages in place, where [`replay::apply`] would copy each one out and back.
@@ -76,7 +149,8 @@ impl Keep for FileCopy {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (file, page_size) = (self.file.file(), u64::from(self.page_size));
+        let file = self.handle.take().map_or_else(|| self.file.open(), Ok)?;
+        let page_size = u64::from(self.page_size);
         for count in [self.stored_count, self.page_count] {
             if file.size()? != u64::from(count) * page_size {
                 file.resize(u64::from(count) * page_size)?;
@@ -87,11 +161,31 @@ impl Keep for FileCopy {
         let pages = changed.iter().map(|(&number, page)| (number, &page[..]));
         file.write_pages(pages, &mut Vec::new()).map(drop)
     }
+
+    fn close(&mut self) {
+        self.handle = None;
+    }
 }
 
 impl Rebuild<FileCopy> {
+    pub fn add_copy(&mut self, id: u64, name: &str, pages: FileCopy, state: State) {
+        let name = name.to_owned();
+        self.databases.insert(id, Rebuilt { name, state, pages });
+    }
+
+    /// The ids of the databases whose pages do not add up to their recorded checksums.
+    pub fn find_damaged(&mut self) -> Result<Vec<u64>> {
+        let mut damaged = Vec::new();
+        for (&id, database) in &mut self.databases {
+            if database.pages.checksum()? != database.state.checksum {
+                damaged.push(id);
+            }
+        }
+        Ok(damaged)
+    }
+
     /// The SQLite file of one of the databases, as it is now.
-    pub fn path_of(&mut self, id: u64) -> Result<&Path> {
+    pub fn path_of(&mut self, id: u64) -> Result<PathBuf> {
         let pages = &mut self
             .databases
             .get_mut(&id)
@@ -123,9 +217,7 @@ impl Rebuild<FileCopy> {
                 mut pages,
             } = database;
             pages.flush()?;
-            let file =
-                Arc::into_inner(pages.file).expect("a copy that is written to is not shared");
-            let sealed = file.seal(state.page_size)?;
+            let sealed = pages.file.into_staged()?.seal(state.page_size)?;
             if (sealed.state.page_count, sealed.state.checksum)
                 != (state.page_count, state.checksum)
             {

@@ -2,7 +2,7 @@
 //!
 //! A copy may be ahead of the first entries, so a change that its database has already is passed over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::entry::{Action, Change, Part, Payload};
@@ -25,11 +25,16 @@ pub(crate) trait Keep: Sized {
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
+    /// Gives up any descriptor that [`Keep::apply`] has opened.
+    fn close(&mut self) {}
 }
 
+/// Databases that may have a file open.
+const MOST_OPEN: usize = 32;
 /// Changed pages that are kept in memory, so that one which changes often is written once.
 const UNFLUSHED_LIMIT: usize = 128 << 20;
 
+#[derive(Clone)]
 pub enum Wanted {
     All,
     Named(Vec<String>),
@@ -70,6 +75,9 @@ pub struct Rebuild<R> {
     pub(super) databases: BTreeMap<u64, Rebuilt<R>>,
     unfinished: BTreeMap<u64, Unfinished>,
     unflushed: usize,
+    unflushed_limit: usize,
+    open: BTreeSet<u64>,
+    passed_over: BTreeSet<u64>,
 }
 
 impl<R: Replica> Rebuild<R> {
@@ -83,7 +91,20 @@ impl<R: Replica> Rebuild<R> {
             databases: BTreeMap::new(),
             unfinished: BTreeMap::new(),
             unflushed: 0,
+            unflushed_limit: UNFLUSHED_LIMIT,
+            open: BTreeSet::new(),
+            passed_over: BTreeSet::new(),
         }
+    }
+
+    /// Keeps at most about this many bytes of changed pages in memory.
+    pub fn limit_memory(&mut self, size: usize) {
+        self.unflushed_limit = size;
+    }
+
+    /// Ignores the changes to a database of which there is no copy.
+    pub fn pass_over(&mut self, id: u64) {
+        self.passed_over.insert(id);
     }
 
     /// `file` was staged in the scratch shard, and filled by [`crate::Database::copy_base`].
@@ -119,7 +140,7 @@ impl<R: Replica> Rebuild<R> {
             },
             Fault::Other(error) => error,
         })?;
-        if self.unflushed > UNFLUSHED_LIMIT {
+        if self.unflushed > self.unflushed_limit {
             self.unflushed = 0;
             (self.databases.values_mut()).try_for_each(|database| database.pages.flush())?;
         }
@@ -131,7 +152,8 @@ impl<R: Replica> Rebuild<R> {
         let earlier = (self.unfinished.remove(&id)).filter(|_| action.sequence() != Some(0));
         let present = self.databases.get(&id).map(|database| database.state);
         let is_at_limit = present.is_some_and(|state| self.limit == Some((id, state.commit)));
-        if is_at_limit || matches!(self.wanted, Wanted::Id(wanted) if wanted != id) {
+        let is_another = matches!(self.wanted, Wanted::Id(wanted) if wanted != id);
+        if is_at_limit || is_another || self.passed_over.contains(&id) {
             return Ok(());
         }
         let is_early = index <= self.whole_at;
@@ -213,6 +235,13 @@ impl<R: Replica> Rebuild<R> {
     }
 
     fn commit(&mut self, id: u64, earlier: Option<Unfinished>, last: &Part<'_>) -> Applied {
+        if self.open.len() == MOST_OPEN && !self.open.contains(&id) {
+            let other = self.open.pop_first();
+            if let Some(database) = other.and_then(|other| self.databases.get_mut(&other)) {
+                database.pages.close();
+            }
+        }
+        self.open.insert(id);
         let Rebuilt { state, pages, .. } = self.databases.get_mut(&id).expect("it is present");
         if earlier.as_ref().map_or(0, |parts| parts.part_sizes.len()) != last.sequence as usize {
             return Err(UNFOLLOWED);

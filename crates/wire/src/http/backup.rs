@@ -21,6 +21,8 @@ pub(super) fn status<'a>(shards: impl IntoIterator<Item = &'a ShardStatus>) -> V
         "lag_entries": status.lag_entries,
         "lag_seconds": status.lag.as_secs_f64(),
         "last_snapshot": status.last_snapshot.map(|time| time.to_string()),
+        "last_checked_snapshot": status.last_checked_snapshot.map(|time| time.to_string()),
+        "missing_databases": status.missing_databases,
         "gap": gap,
         "bytes_shipped": status.bytes_shipped,
         "failures": status.failures,

@@ -1,0 +1,479 @@
+//! The bucket or folder that holds an archive, behind blocking calls. With a key, all that passes is encrypted.
+
+mod failure;
+pub(crate) mod key;
+mod s3;
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_lite::{StreamExt, stream};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectStore, PutMode};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use url::Url;
+
+use crate::error::no_thread;
+use crate::format::numbers_in;
+use crate::{Error, Result};
+pub use failure::Cause;
+pub use key::Key;
+use key::Unreadable;
+
+const SHARDS: &str = "shards";
+/// A reply from S3 that makes no progress for this long has stalled.
+const STALL: Duration = Duration::from_secs(10);
+/// Bytes a second. The client does not tell how far an upload has come, so a slower one counts as stalled.
+const SLOWEST_UPLOAD: usize = 50_000;
+/// How long a read is tried again, for a server and for a command such as a restore.
+const SHORT_RETRY: Duration = Duration::from_secs(15);
+const LONG_RETRY: Duration = Duration::from_secs(600);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The threads that work on a folder take turns, so with Tokio's ten seconds a trickle of requests would keep all
+/// that one burst has started, and their memory.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(100);
+
+/// What is not given here is taken from the usual `AWS_` environment variables.
+#[derive(Clone, Default)]
+pub struct Location {
+    pub url: String,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub access_key_id: Option<String>,
+    pub secret_access_key: Option<String>,
+    /// Whether the machine's or the container's role may be asked for, when there are no keys.
+    pub uses_instance_role: bool,
+    pub key: Option<Key>,
+}
+
+#[derive(Clone)]
+pub struct Bucket {
+    client: Arc<Client>,
+    /// Where this shard's archive is below shard 0's. It is empty or ends with a slash.
+    scope: Arc<str>,
+    retry_for: Duration,
+}
+
+/// What all shards' archives share.
+struct Client {
+    store: Box<dyn ObjectStore>,
+    prefix: Path,
+    url: String,
+    folder: Option<PathBuf>,
+    key: Option<Key>,
+    /// Until then, an address at which nothing listens is taken for a mistake.
+    has_answered: AtomicBool,
+    runtime: Handle,
+    /// The runtime's thread ends when this is dropped.
+    _running: oneshot::Sender<()>,
+}
+
+/// A request that is on its way. Dropping it cancels it.
+pub(crate) struct Pending<T>(JoinHandle<Result<T>>);
+
+impl<T> Pending<T> {
+    pub fn wait(mut self) -> Result<T> {
+        futures_lite::future::block_on(&mut self.0).map_err(|_| Error::Cancelled)?
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A read that is on its way. Whoever waits for it decrypts it, so that several can at once.
+pub(crate) struct Reading {
+    stored: Pending<Bytes>,
+    bucket: Bucket,
+    name: String,
+    range: Option<Range<u64>>,
+}
+
+impl Reading {
+    pub fn wait(self) -> Result<Bytes> {
+        let (stored, bucket, name) = (self.stored.wait()?, self.bucket, &self.name);
+        let mismatch = |problem| Error::Key(format!("{} {problem}", bucket.url_of(name)));
+        let Some(key) = &bucket.client.key else {
+            let is_at_start = self.range.is_none_or(|range| range.start == 0);
+            return match is_at_start && key::is_encrypted(&stored) {
+                true => Err(mismatch(
+                    "is encrypted; give its key with --backup-key-file",
+                )),
+                false => Ok(stored),
+            };
+        };
+        let contents = key.decrypt(&bucket.scoped(name), &stored, self.range.as_ref());
+        contents.map(Bytes::from).map_err(|problem| match problem {
+            Unreadable::NotEncrypted => mismatch(
+                "is not encrypted, but --backup-key-file was given. Leave that out for this backup; to \
+                 start encrypting, give the server a new, empty --backup",
+            ),
+            Unreadable::WrongKey => {
+                mismatch("was encrypted with another key than the one in --backup-key-file")
+            }
+            Unreadable::NewerFormat(version) => {
+                let object = bucket.url_of(name);
+                Error::NewerFormat { object, version }
+            }
+            Unreadable::Damaged => bucket.damaged(name, "it is cut short, altered, or renamed"),
+        })
+    }
+}
+
+impl Client {
+    /// A folder's work cannot be cancelled, so it gets no limit.
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        step: impl Future<Output = object_store::Result<T>>,
+    ) -> object_store::Result<T> {
+        if self.folder.is_some() {
+            return step.await;
+        }
+        let outcome = tokio::time::timeout(limit, step).await;
+        outcome.unwrap_or_else(|_| {
+            let problem = format!("no reply for {} s", limit.as_secs());
+            Err(object_store::Error::Generic {
+                store: "S3",
+                source: io::Error::new(io::ErrorKind::TimedOut, problem).into(),
+            })
+        })
+    }
+
+    async fn get(&self, path: &Path, range: Option<Range<u64>>) -> object_store::Result<Bytes> {
+        let request = (self.store).get_opts(path, GetOptions::new().with_range(range));
+        let reply = self.within(STALL, request).await?;
+        if self.folder.is_some() {
+            return reply.bytes().await;
+        }
+        let (mut pieces, mut body) = (Vec::new(), reply.into_stream());
+        while let Some(piece) = self.within(STALL, body.try_next()).await? {
+            pieces.push(piece);
+        }
+        Ok(pieces.concat().into())
+    }
+}
+
+impl Bucket {
+    /// Makes no request.
+    pub fn open(location: &Location) -> Result<Self> {
+        let text = location.url.trim();
+        let invalid = || {
+            let advice = "give s3://BUCKET/PREFIX or file:///ABSOLUTE/PATH";
+            Error::Invalid(format!("that is not the URL of a backup; {advice}"))
+        };
+        let url = Url::parse(text).map_err(|_| invalid())?;
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        if has_login || url.query().is_some() || url.fragment().is_some() {
+            return Err(invalid());
+        }
+        let (store, prefix, folder): (Box<dyn ObjectStore>, _, _) = match url.scheme() {
+            "file" => {
+                let folder = url.to_file_path().map_err(|()| invalid())?;
+                if let Some(file) = folder.ancestors().find(|path| path.is_file()) {
+                    let file = file.display();
+                    return Err(Error::Invalid(format!(
+                        "{text} cannot be a backup's folder, since {file} is a file"
+                    )));
+                }
+                let store = LocalFileSystem::new().with_fsync(true);
+                let prefix = Path::from_absolute_path(&folder);
+                (Box::new(store), prefix, Some(folder))
+            }
+            "s3" if url.port().is_none() => {
+                let store = s3::connect(location, url.host_str().ok_or_else(invalid)?)?;
+                (store, Path::from_url_path(url.path()), None)
+            }
+            _ => return Err(invalid()),
+        };
+        let prefix = prefix.map_err(|error| Error::Invalid(format!("{text}: {error}")))?;
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .thread_keep_alive(IDLE_THREAD_LIFE)
+            .build()
+            .map_err(no_thread)?;
+        let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        let thread = std::thread::Builder::new().name("archive".to_owned());
+        (thread.spawn(move || runtime.block_on(stopped))).map_err(no_thread)?;
+        let client = Client {
+            store,
+            prefix,
+            url: text.trim_end_matches('/').to_owned(),
+            folder,
+            key: location.key.clone(),
+            has_answered: false.into(),
+            runtime: handle,
+            _running: running,
+        };
+        Ok(Self {
+            client: Arc::new(client),
+            scope: "".into(),
+            retry_for: SHORT_RETRY,
+        })
+    }
+
+    /// For work that has nobody to start it again: a read that fails for now is tried for minutes.
+    pub fn with_long_retries(self) -> Self {
+        let retry_for = LONG_RETRY;
+        Self { retry_for, ..self }
+    }
+
+    /// The archive of one shard of the cluster that has this `layout`.
+    pub fn of_shard(&self, layout: u64, shard: u32) -> Self {
+        let scope = match shard {
+            0 => "".into(),
+            _ => format!("{SHARDS}/{layout:016x}/{shard}/").into(),
+        };
+        Self {
+            scope,
+            ..self.clone()
+        }
+    }
+
+    /// Whether there is any archive below this one.
+    pub(crate) fn has_shards(&self) -> Result<bool> {
+        self.any_in(SHARDS).map(|name| name.is_some())
+    }
+
+    /// Of the clusters that have had archives below this one.
+    pub(crate) fn layouts(&self) -> Result<Vec<u64>> {
+        let names = self.folders_in(SHARDS)?.into_iter();
+        let layouts = names.filter_map(|name| numbers_in(&format!("{SHARDS}/{name}")));
+        Ok(layouts.map(|[layout]| layout).collect())
+    }
+
+    /// The shards but the first that have an archive, in order.
+    pub(crate) fn shards(&self, layout: u64) -> Result<Vec<u32>> {
+        let names = self.folders_in(&format!("{SHARDS}/{layout:016x}"))?;
+        let mut shards = Vec::from_iter(names.iter().filter_map(|name| name.parse().ok()));
+        shards.sort_unstable();
+        Ok(shards)
+    }
+
+    fn folders_in(&self, folder: &str) -> Result<Vec<String>> {
+        let listing = self.request("list", folder, |client, prefix| async move {
+            let listing = client.store.list_with_delimiter(Some(&prefix));
+            client.within(STALL, listing).await
+        });
+        let folders = listing.wait()?.common_prefixes;
+        let names = folders.iter().filter_map(Path::filename);
+        Ok(names.map(str::to_owned).collect())
+    }
+
+    pub fn url(&self) -> String {
+        self.url_of("").trim_end_matches('/').to_owned()
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.client.key.is_some()
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        self.client.folder.is_some()
+    }
+
+    pub(crate) fn runtime(&self) -> &Handle {
+        &self.client.runtime
+    }
+
+    pub(crate) fn url_of(&self, name: &str) -> String {
+        format!("{}/{}", self.client.url, self.scoped(name))
+    }
+
+    /// What encryption binds an object to. It stays the same when the whole backup is moved.
+    fn scoped(&self, name: &str) -> String {
+        format!("{}{name}", self.scope)
+    }
+
+    /// That of an object whose contents have `size` bytes.
+    pub(crate) fn stored_size(&self, size: u64) -> u64 {
+        match self.is_encrypted() {
+            true => key::stored_size(size),
+            false => size,
+        }
+    }
+
+    pub(crate) fn damaged(&self, name: &str, problem: &str) -> Error {
+        let (object, problem) = (self.url_of(name), problem.to_owned());
+        Error::Damaged { object, problem }
+    }
+
+    fn path(&self, name: &str) -> Path {
+        let name = self.scoped(name);
+        let parts = name.split('/').map(Into::into);
+        self.client.prefix.parts().chain(parts).collect()
+    }
+
+    /// Reads and listings are tried again here. After a write, the caller knows best what to do.
+    fn request<T, F>(
+        &self,
+        action: &'static str,
+        name: &str,
+        attempt: impl Fn(Arc<Client>, Path) -> F + Send + 'static,
+    ) -> Pending<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let (client, path, object) = (self.client.clone(), self.path(name), self.url_of(name));
+        let is_repeated = matches!(action, "read" | "list") && !self.is_folder();
+        let (retry_for, began, mut pause) = (self.retry_for, Instant::now(), FIRST_PAUSE);
+        Pending(self.runtime().spawn(async move {
+            loop {
+                let outcome = attempt(client.clone(), path.clone()).await;
+                let error = match outcome {
+                    Ok(value) => {
+                        client.has_answered.store(true, Relaxed);
+                        return Ok(value);
+                    }
+                    Err(object_store::Error::NotFound { .. }) if action == "read" => {
+                        return Err(Error::Missing(object));
+                    }
+                    Err(object_store::Error::AlreadyExists { .. }) => {
+                        return Err(Error::Exists(object));
+                    }
+                    Err(error) => error,
+                };
+                let cause = Cause::of(&error);
+                let error = Error::Unreachable {
+                    action,
+                    object: object.clone(),
+                    problem: failure::describe(&error),
+                    cause,
+                };
+                let may_pass = cause == Cause::Transient
+                    || cause == Cause::NoConnection && client.has_answered.load(Relaxed);
+                if !is_repeated || !may_pass || began.elapsed() >= retry_for {
+                    return Err(error);
+                }
+                if retry_for == LONG_RETRY {
+                    tracing::warn!("{error}; trying again");
+                }
+                tokio::time::sleep(pause).await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+        }))
+    }
+
+    fn get_stored(&self, name: &str, range: Option<Range<u64>>) -> Pending<Bytes> {
+        self.request("read", name, move |client, path| {
+            let range = range.clone();
+            async move { client.get(&path, range).await }
+        })
+    }
+
+    /// A `range` that passes the object's end gives what there is.
+    pub(crate) fn get(&self, name: &str, range: Option<Range<u64>>) -> Reading {
+        let stored = match &range {
+            Some(range) if self.is_encrypted() => Some(key::stored_range(range)),
+            range => range.clone(),
+        };
+        Reading {
+            stored: self.get_stored(name, stored),
+            bucket: self.clone(),
+            name: name.to_owned(),
+            range,
+        }
+    }
+
+    /// Fails with [`Error::Missing`] unless the object is there.
+    pub(crate) fn look_for(&self, name: &str) -> Result<()> {
+        self.get_stored(name, Some(0..1)).wait().map(drop)
+    }
+
+    /// Fails with [`Error::Exists`] rather than overwrite (invariant 1).
+    pub(crate) fn create(&self, name: &str, bytes: Bytes) -> Pending<()> {
+        self.put(name, bytes, PutMode::Create)
+    }
+
+    /// For a name that nobody else can have chosen, so that a request which is repeated does no harm.
+    pub(crate) fn put_own(&self, name: &str, bytes: Bytes) -> Pending<()> {
+        self.put(name, bytes, PutMode::Overwrite)
+    }
+
+    fn put(&self, name: &str, bytes: Bytes, mode: PutMode) -> Pending<()> {
+        let bytes = match &self.client.key {
+            Some(key) => key.encrypt(&self.scoped(name), &bytes).into(),
+            None => bytes,
+        };
+        let limit = 2 * STALL + Duration::from_secs((bytes.len() / SLOWEST_UPLOAD) as u64);
+        self.request("write", name, move |client, path| {
+            let (bytes, mode) = (bytes.clone(), mode.clone());
+            async move {
+                let request = client.store.put_opts(&path, bytes.into(), mode.into());
+                client.within(limit, request).await.map(drop)
+            }
+        })
+    }
+
+    /// The name of one of the objects in `folder`, without listing them all.
+    pub(crate) fn any_in(&self, folder: &str) -> Result<Option<String>> {
+        let first = self.request("list", folder, |client, prefix| async move {
+            let mut objects = client.store.list(Some(&prefix));
+            client.within(STALL, objects.try_next()).await
+        });
+        let first = first.wait()?;
+        Ok(first.and_then(|object| Some(format!("{folder}/{}", object.location.filename()?))))
+    }
+
+    /// The names in `folder` that sort after `after`, in order, each with its object's stored size.
+    pub(crate) fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<(String, u64)>> {
+        let (after, folder_name) = (after.map(|name| self.path(name)), folder.to_owned());
+        let listing = self.request("list", folder, move |client, prefix| {
+            let (after, folder_name) = (after.clone(), folder_name.clone());
+            async move {
+                let mut objects = match &after {
+                    Some(after) => client.store.list_with_offset(Some(&prefix), after),
+                    None => client.store.list(Some(&prefix)),
+                };
+                let (depth, mut names) = (prefix.parts().count() + 1, Vec::new());
+                while let Some(object) = client.within(STALL, objects.try_next()).await? {
+                    let name = object.location.filename();
+                    let name = name.filter(|_| object.location.parts().count() == depth);
+                    names.extend(name.map(|name| (format!("{folder_name}/{name}"), object.size)));
+                }
+                names.sort_unstable();
+                Ok(names)
+            }
+        });
+        listing.wait()
+    }
+
+    /// An object that is gone already is no error.
+    pub(crate) fn delete(&self, folder: &str, names: impl Iterator<Item = String>) -> Result<()> {
+        let paths = Vec::from_iter(names.map(|name| self.path(&name)));
+        let deletion = self.request("delete from", folder, move |client, _| {
+            let paths = stream::iter(paths.clone()).map(Ok).boxed();
+            async move {
+                let mut outcomes = client.store.delete_stream(paths);
+                while let Some(outcome) = outcomes.next().await {
+                    if !matches!(outcome, Err(object_store::Error::NotFound { .. })) {
+                        outcome?;
+                    }
+                }
+                Ok(())
+            }
+        });
+        deletion.wait()
+    }
+
+    /// Shard 0's folder, opened so that it can be locked. A bucket has nothing of the kind.
+    pub(crate) fn open_folder(&self) -> Option<File> {
+        let folder = (self.client.folder.as_ref()).filter(|_| self.scope.is_empty())?;
+        fs::create_dir_all(folder)
+            .and_then(|()| File::open(folder))
+            .ok()
+    }
+}

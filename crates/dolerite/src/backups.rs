@@ -1,0 +1,152 @@
+//! `dolerite backups`, which lists the moments that a backup can restore.
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use dolerite_archive::ranges::{Contents, Range, Snapshot, Stretch, list_contents};
+use serde_json::{Value, json};
+
+use crate::backup::S3Arguments;
+use crate::output::{print, table};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The backup: s3://BUCKET/PREFIX or file:///PATH.
+    #[arg(long, env = "DOLERITE_FROM", value_name = "URL")]
+    from: String,
+    /// Print JSON, which also has each snapshot.
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    s3: S3Arguments,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let bucket = arguments.s3.open(&arguments.from)?;
+    let archives = list_contents(&bucket)?;
+    if arguments.json {
+        let shards = Vec::from_iter(archives.iter().map(to_json));
+        let all =
+            json!({"url": bucket.url(), "encrypted": bucket.is_encrypted(), "shards": shards});
+        print(&format!("{all:#}"));
+    } else {
+        let columns = [
+            "shard",
+            "timeline",
+            "from",
+            "to",
+            "snapshots",
+            "size",
+            "notes",
+        ];
+        let has_several = archives
+            .iter()
+            .any(|one| one.layout.is_some() && one.layout != archives[archives.len() - 1].layout);
+        let rows = archives.iter().flat_map(|one| rows(one, has_several));
+        print(&table(&columns, rows));
+        for problem in archives.iter().flat_map(|one| &one.problems) {
+            eprintln!("warning: {problem}");
+        }
+    }
+    let has_range = archives.iter().any(|one| !one.stretches.is_empty());
+    ensure!(has_range, "nothing can be restored from {}", bucket.url());
+    Ok(())
+}
+
+/// `has_several` says whether more than one cluster has had shards here.
+fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
+    let shard = match archive.layout.filter(|_| has_several) {
+        Some(layout) => format!("{layout:016x}/{}", archive.shard),
+        None => archive.shard.to_string(),
+    };
+    let none = || "-".to_owned();
+    let row = |stretch: &Stretch| match stretch {
+        Stretch::Range(range) => vec![
+            shard.clone(),
+            range.timeline.to_string(),
+            range.from.to_string(),
+            range.to.to_string(),
+            range.snapshots.len().to_string(),
+            (range.snapshots.last()).map_or_else(none, |last| ByteSize(last.size).to_string()),
+            notes(range),
+        ],
+        Stretch::Gap {
+            after,
+            before,
+            cause,
+        } => {
+            let (after, before) = (
+                after.to_string(),
+                before.map_or_else(none, |it| it.to_string()),
+            );
+            vec![
+                shard.clone(),
+                "gap".to_owned(),
+                after,
+                before,
+                none(),
+                none(),
+                cause.clone(),
+            ]
+        }
+    };
+    let mut rows = Vec::from_iter(archive.stretches.iter().map(row));
+    if rows.is_empty() {
+        let note = "it has no complete snapshot".to_owned();
+        rows.push(vec![
+            shard,
+            none(),
+            none(),
+            none(),
+            "0".to_owned(),
+            none(),
+            note,
+        ]);
+    }
+    rows
+}
+
+fn notes(range: &Range) -> String {
+    let mut notes = Vec::new();
+    let unchecked = range.snapshots.iter().filter(|one| !one.is_checked).count();
+    if unchecked > 0 {
+        notes.push(format!("{unchecked} unchecked"));
+    }
+    let missing = range.snapshots.last().map(|last| &last.missing_databases);
+    if let Some(names) = missing.filter(|names| !names.is_empty()) {
+        notes.push(format!("the last snapshot lacks {}", names.join(", ")));
+    }
+    notes.join("; ")
+}
+
+fn to_json(archive: &Contents) -> Value {
+    let snapshot = |one: &Snapshot| {
+        json!({"time": one.time.to_string(), "checked": one.is_checked, "size": one.size,
+               "missing_databases": one.missing_databases})
+    };
+    let (mut ranges, mut gaps) = (Vec::new(), Vec::new());
+    for stretch in &archive.stretches {
+        match stretch {
+            Stretch::Range(range) => ranges.push(json!({
+                "timeline": range.timeline,
+                "from": range.from.to_string(),
+                "to": range.to.to_string(),
+                "snapshots": Vec::from_iter(range.snapshots.iter().map(snapshot)),
+            })),
+            Stretch::Gap {
+                after,
+                before,
+                cause,
+            } => {
+                let (after, before) = (after.to_string(), before.map(|time| time.to_string()));
+                gaps.push(json!({"after": after, "before": before, "cause": cause}));
+            }
+        }
+    }
+    json!({
+        "shard": archive.shard,
+        "layout": archive.layout.map(|layout| format!("{layout:016x}")),
+        "ranges": ranges,
+        "gaps": gaps,
+        "problems": archive.problems,
+    })
+}
