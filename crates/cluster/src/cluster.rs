@@ -19,7 +19,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::control::{Call, Control};
 use crate::driver::{Driver, Events, Keeper};
-use crate::error::refused;
 use crate::group::Group;
 use crate::identity::Identity;
 use crate::joining::{Joining, Prospect};
@@ -76,7 +75,7 @@ struct Running {
 
 fn bind(config: &Config) -> Result<(std::net::TcpListener, String)> {
     let failed = |error| {
-        Error::Refused(format!(
+        Error::Unavailable(format!(
             "cannot listen on {}: {error}; give --peer an address of this machine whose port is free",
             config.listen
         ))
@@ -86,12 +85,6 @@ fn bind(config: &Config) -> Result<(std::net::TcpListener, String)> {
     let is_exposed = addresses
         .iter()
         .any(|one| !one.ip().to_canonical().is_loopback());
-    if is_exposed && config.secret.is_none() {
-        return refused(format!(
-            "anyone who can reach {} could join the cluster and read its data; set --cluster-secret",
-            config.listen
-        ));
-    }
     if is_exposed
         && config
             .secret
@@ -407,8 +400,11 @@ fn take_part(
     let (mut seats, mut replicas) = (BTreeMap::new(), BTreeMap::new());
     for (number, (seat, shard)) in seated {
         seats.insert(number, seat);
-        if let Some(shard) = shard {
-            replicas.insert(number, keeper.start(shard, seat.member)?);
+        match shard {
+            // Damage has taken shard 0. The others wait until it is back.
+            Some(shard) if network.roster().is_none() => shard.discard(),
+            Some(shard) => drop(replicas.insert(number, keeper.start(shard, seat.member)?)),
+            None => {}
         }
     }
     let first = Group::start(network.shard.clone(), network.id(), &network.events)?;

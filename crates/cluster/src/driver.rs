@@ -124,7 +124,7 @@ impl Keeper {
         let Some(_working) = network.closing.try_read().filter(|is_closed| !**is_closed) else {
             return Err(dolerite_store::Error::Closed.into());
         };
-        let (Duty::Take(member, _) | Duty::Vacate(member)) = duty;
+        let member = duty.member();
         let group = network.groups.write().remove(&number);
         if let Some(group) = group {
             tracing::info!("giving up shard {number}");

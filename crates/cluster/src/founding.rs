@@ -38,6 +38,7 @@ pub fn found(shard: &Shard, mut roster: Roster) -> Result<()> {
         committed: Some(index),
     };
     log.append(&entries, marks)?;
+    log.set_lost(None);
     while shard.commit_index() < index {
         shard.apply(index)?;
     }

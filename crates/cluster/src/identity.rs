@@ -31,10 +31,14 @@ pub(crate) fn new_id() -> Result<u64> {
     Ok(crate::node_of(id).max(EDITION_BITS + 1))
 }
 
+/// Whether the folder has been let into a cluster. It can tell without opening a shard.
+pub fn has_joined(data: &Path) -> Result<bool> {
+    Ok(Identity::read(data)?.is_some_and(|own| own.cluster.is_some()))
+}
+
 /// Whether the folder belongs to a cluster, and so must not be served alone.
 pub fn is_member(data: &Path, shard: &Shard) -> Result<bool> {
-    let has_joined = Identity::read(data)?.is_some_and(|own| own.cluster.is_some());
-    Ok(has_joined || shard.membership().is_some())
+    Ok(has_joined(data)? || shard.membership().is_some())
 }
 
 impl Identity {
@@ -66,10 +70,15 @@ impl Identity {
                     data.display(),
                     own.name
                 )),
-                _ => Ok(Self {
-                    cluster: roster.map(|known| known.cluster).or(own.cluster),
-                    ..own
-                }),
+                _ => match roster.filter(|known| Some(known.cluster) != own.cluster) {
+                    // As after a recovery. The file must know, in case the shard is ever lost.
+                    Some(Roster { cluster, .. }) => {
+                        let cluster = Some(cluster);
+                        let own = Self { cluster, ..own };
+                        own.write(data).map(|()| own)
+                    }
+                    None => Ok(own),
+                },
             },
             None if roster.is_some() => refused(format!(
                 "{} is missing; empty the data folder to join as a new node",

@@ -19,11 +19,13 @@
 //! 2. A leader's proposals reach its log in order. If one cannot, it stops leading.
 //! 3. Every attempt to get a read index has a context of its own, and a leader takes each context once.
 //! 4. Only a voter grants a read index.
-//! 5. A member's id goes with its log. One that has lost its log, or given it up, has a new id, and so has never
+//! 5. A member's id goes with its log. One that has lost its whole folder, or given its log up, has a new id, and so has never
 //!    voted. It gives its log up only when a committed roster has dropped it.
 //! 6. One roster differs from the next by one voter at most.
 //! 7. A database is created, moved or dropped in a shard only as its placement says.
 //! 8. The balancer takes a vote away only when the group has as many others as it is to have.
+//! 9. A member whose log is damaged keeps its id and its vote. It votes as if it still had what it may have
+//!    acknowledged, and does not lead until it has that again.
 
 #[cfg(any(test, fuzzing))]
 pub mod checks;
@@ -51,7 +53,7 @@ pub use error::{Error, Result};
 pub use founding::{Remains, Survivor, found};
 pub use group::Tenant;
 pub use host::{Action, Duty, Host, HostSettings, Letter, Overview, Seated, open_seated};
-pub use identity::is_member;
+pub use identity::{has_joined, is_member};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{Job, LogWriter};
 pub use net::{Link, LinkReader, LinkWriter};

@@ -42,6 +42,10 @@ impl LogWriter {
         }
     }
 
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
     /// Does the oldest job. One that fails stays the oldest.
     pub fn step(&mut self, report: &mut impl FnMut(Input)) -> Pace {
         let Some(job) = self.jobs.front_mut() else {
@@ -85,6 +89,8 @@ impl Job {
                 log.append(&[], Marks { vote, committed })?;
                 self.vote = None;
             }
+            // It voids entries that were acknowledged, if it is to replace a damaged log.
+            log.sync_watermark()?;
             if !shard.install_snapshot(snapshot)? {
                 return Ok(false);
             }

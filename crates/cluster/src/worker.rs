@@ -90,7 +90,12 @@ impl Worker {
             return Pace::Idle;
         }
         let applied = shard.apply(through);
-        let fault = (applied.clone().err()).filter(|error| matches!(error, Error::Io { .. }));
+        // A damaged entry is this disk's fault, and the replica gets a snapshot in its place.
+        let is_own_fault = |error: &Error| match error {
+            Error::Damaged { .. } => shard.log().unreadable() > Some(shard.snapshot_index()),
+            error => matches!(error, Error::Io { .. }),
+        };
+        let fault = applied.clone().err().filter(is_own_fault);
         if std::mem::replace(&mut self.is_failing, fault.is_some()) != self.is_failing {
             report(Input::ApplyFault(fault));
         }
@@ -98,7 +103,7 @@ impl Worker {
             Ok(true) if shard.commit_index() >= through => Pace::Idle,
             Ok(true) => Pace::Busy,
             Ok(false) => Pace::Blocked,
-            Err(Error::Io { .. }) => Pace::Failing,
+            Err(_) if self.is_failing => Pace::Failing,
             Err(Error::Halted(_) | Error::Closed) => Pace::Idle,
             Err(error) => {
                 shard.halt(&format!(

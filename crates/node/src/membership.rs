@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_cluster::{Change, Cluster, Request, Roster, Survivor};
-use dolerite_store::Shard;
 use dolerite_store::disk::OsDisk;
+use dolerite_store::log::OnLoss;
+use dolerite_store::{Options, Shard};
 
 use crate::databases::is_for_clients;
 use crate::folder::lock_folder;
@@ -27,6 +28,16 @@ pub(crate) fn cluster_error(error: dolerite_cluster::Error) -> Error {
         _ => ErrorKind::Unavailable,
     };
     Error::new(kind, error.to_string())
+}
+
+/// A member of a cluster goes on after damage to its log, since the others have what it lacks.
+pub(crate) fn on_loss(data: &Path) -> Result<OnLoss> {
+    Ok(
+        match dolerite_cluster::has_joined(data).map_err(cluster_error)? {
+            true => OnLoss::Refill,
+            false => OnLoss::Refuse,
+        },
+    )
 }
 
 /// Gives a new folder its first database, and starts the shards and their backups, alone or in a cluster.
@@ -64,14 +75,18 @@ pub(crate) fn start_shards(config: &Config, shards: &Arc<Shards>) -> Result<Opti
     }
 }
 
-/// Opens the data folder of a stopped member, which is locked for as long as the file is kept.
-pub fn open_survivor(data: &Path) -> Result<(Survivor, File)> {
+fn lock_existing_folder(data: &Path) -> Result<File> {
     if !data.join("shards").is_dir() {
         let message = format!("{} is not a data folder", data.display());
         return Err(Error::new(ErrorKind::Invalid, message));
     }
-    let lock = lock_folder(data)?;
-    let first = Shard::open(Arc::new(OsDisk), data, 0, Default::default())?;
+    lock_folder(data)
+}
+
+/// Opens the data folder of a stopped member, which is locked for as long as the file is kept.
+pub fn open_survivor(data: &Path) -> Result<(Survivor, File)> {
+    let lock = lock_existing_folder(data)?;
+    let first = Shard::open_first(Arc::new(OsDisk), data, Options::default(), on_loss(data)?)?;
     Ok((
         Survivor::open(data, Arc::new(first)).map_err(cluster_error)?,
         lock,
@@ -79,6 +94,30 @@ pub fn open_survivor(data: &Path) -> Result<(Survivor, File)> {
 }
 
 impl Node {
+    /// Brings a stopped single node's databases up to date from its log. With `accepts_loss` it drops what follows
+    /// damage to that. Returns the index of the last entry.
+    pub fn recover_folder(data: &Path, accepts_loss: bool) -> Result<u64> {
+        let _lock = lock_existing_folder(data)?;
+        if dolerite_cluster::has_joined(data).map_err(cluster_error)? {
+            let message = format!(
+                "{} belongs to a cluster, whose other nodes repair it when it is started; if they are \
+                 lost, see `dolerite cluster recover --help`",
+                data.display()
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let on_loss = if accepts_loss {
+            OnLoss::Accept
+        } else {
+            OnLoss::Refuse
+        };
+        let shard = Shard::open_first(Arc::new(OsDisk), data, Options::default(), on_loss)?;
+        // A backup may have yet to ship the log.
+        let _hold = shard.log().hold(0);
+        shard.close()?;
+        Ok(shard.commit_index())
+    }
+
     pub fn name(&self) -> &str {
         self.cluster
             .as_ref()

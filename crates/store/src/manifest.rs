@@ -7,10 +7,10 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::codec::{Decoded, put_name, seal, take, take_count, take_index, take_name, unseal};
 use crate::folder::Folder;
 use crate::log::{FreshStart, Vote};
-use crate::{Result, State};
+use crate::{Error, Handle, Result, State};
 
 const MAGIC: &[u8; 8] = b"DOLERMAN";
-const NAME: &str = "manifest";
+pub(crate) const NAME: &str = "manifest";
 
 pub(crate) struct Manifest {
     /// Replay starts at the first of these entries. It must reach the last, since a checkpoint may have
@@ -60,17 +60,35 @@ impl Manifest {
     /// A folder without one is new, and has never purged its log.
     pub fn read(folder: &Folder) -> Result<Self> {
         if !folder.contains(NAME)? {
-            return Ok(Self {
-                needed: 1..1,
-                databases: Vec::new(),
-                dropped: Vec::new(),
-                kept_from: 1,
-                membership: None,
-                fresh_start: None,
-            });
+            return Ok(Self::empty());
         }
         let file = folder.open(NAME)?;
-        unseal(&file, MAGIC, &file.read_all()?, Self::decode)
+        Self::unseal(&file, &file.read_all()?)
+    }
+
+    pub fn empty() -> Self {
+        Self {
+            needed: 1..1,
+            databases: Vec::new(),
+            dropped: Vec::new(),
+            kept_from: 1,
+            membership: None,
+            fresh_start: None,
+        }
+    }
+
+    /// The error for a folder that should have one.
+    pub fn missing(folder: &Folder) -> Error {
+        Error::Damaged {
+            path: folder.path_of(NAME),
+            offset: 0,
+            problem: "it is missing".to_owned(),
+        }
+    }
+
+    /// `bytes` are those of `file`.
+    pub fn unseal(file: &Handle, bytes: &[u8]) -> Result<Self> {
+        unseal(file, MAGIC, bytes, Self::decode)
     }
 
     fn decode(input: &mut &[u8]) -> Decoded<Self> {

@@ -7,6 +7,7 @@ use bytes::Buf;
 
 use crate::codec::{seal, unseal};
 use crate::folder::Folder;
+use crate::log::{OnLoss, SET_ASIDE, open_or_salvage};
 use crate::{Error, Options, Result, Shard};
 
 const MAGIC: &[u8; 8] = b"DOLERSEA";
@@ -59,12 +60,14 @@ impl Shard {
             seed,
             ..shared.options
         };
-        Self::open_in(
-            shared.data.clone(),
-            number,
-            options,
-            Some(shared.frames.clone()),
-        )
+        open_or_salvage(&shared.data, number, OnLoss::Refill, || {
+            Self::open_in(
+                shared.data.clone(),
+                number,
+                options,
+                Some(shared.frames.clone()),
+            )
+        })
     }
 
     /// Removes all of a shard but its seat. If it has been open, discard it first.
@@ -73,7 +76,7 @@ impl Shard {
         for name in folder.list()? {
             match &*name {
                 SEAT => {}
-                "log" | "staging" | "databases" | "hashes" => {
+                "log" | "staging" | "databases" | "hashes" | SET_ASIDE => {
                     let inner = folder.child(&name)?;
                     inner
                         .list()?

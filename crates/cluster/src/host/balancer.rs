@@ -25,6 +25,8 @@ pub(super) struct Group<'a> {
     pub leader: NodeId,
     /// The nodes whose copies are up and sound.
     pub fit: BTreeSet<NodeId>,
+    /// The nodes that are not to be made its leader, for a slow disk or damaged pages.
+    pub impaired: BTreeSet<NodeId>,
     pub is_backup_behind: bool,
 }
 
@@ -126,6 +128,7 @@ impl Outlook<'_> {
             let is_up = |node: &NodeId| self.presence.get(node) == Some(&Presence::Up);
             let voters = Vec::from_iter(group.voters().filter(is_up));
             group.fit.extend(voters);
+            group.impaired.clear();
             group.is_backup_behind = false;
         }
         self
@@ -265,13 +268,15 @@ impl Outlook<'_> {
         (busiest(group)? > least + 1).then(|| group.assign(idlest, Some(Role::Joining)))
     }
 
-    /// Who may lead: those of the fit voters that have the highest priority.
+    /// Who may lead: those of the fit voters that have the highest priority. An impaired leader decides for itself
+    /// whether another would do better.
     fn heirs(&self, group: &Group<'_>) -> Vec<NodeId> {
         let priority = |node| self.nodes.member(node).map(|member| member.priority);
         let fit = Vec::from_iter(
             group
                 .voters()
-                .filter(|&node| group.fit.contains(&node) && self.may_vote(node)),
+                .filter(|&node| group.fit.contains(&node) && self.may_vote(node))
+                .filter(|&node| node == group.leader || !group.impaired.contains(&node)),
         );
         let highest = fit.iter().map(|&node| priority(node)).max();
         fit.into_iter()

@@ -10,11 +10,18 @@ use crate::{NodeId, Result, Roster, found};
 pub enum Duty {
     /// Become this member of the group: a founder if its first roster is given, or else one to be filled.
     Take(NodeId, Option<Roster>),
+    /// Go on as this member, whose shard could not be started without shard 0's roster.
+    Resume(NodeId),
     /// Cease to be this member.
     Vacate(NodeId),
 }
 
 impl Duty {
+    pub fn member(&self) -> NodeId {
+        let (Self::Take(member, _) | Self::Resume(member) | Self::Vacate(member)) = self;
+        *member
+    }
+
     /// `first` is shard 0. The shard `number` must be closed or discarded. Returns it if it was taken. After a
     /// failure it can be tried again.
     pub fn perform(self, first: &Shard, number: u32) -> Result<Option<Arc<Shard>>> {
@@ -40,6 +47,7 @@ impl Duty {
                 taken.inspect_err(|_| shard.discard())?;
                 Ok(Some(Arc::new(shard)))
             }
+            Self::Resume(_) => Ok(Some(Arc::new(first.open_neighbour(number)?))),
             Self::Vacate(member) => {
                 first.record_seat(
                     number,

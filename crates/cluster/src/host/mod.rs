@@ -79,7 +79,8 @@ pub struct Host {
 }
 
 impl Host {
-    /// `replicas` are shard 0's, and those of the seats that are not vacated.
+    /// `replicas` are shard 0's, and those of the seats that are not vacated. Any that is left out is asked for
+    /// by a duty, once shard 0 has a roster.
     pub fn new(
         settings: HostSettings,
         seats: BTreeMap<u32, Seat>,
@@ -303,15 +304,9 @@ impl Host {
             if !self.duties.contains_key(&shard)
                 && let Some(duty) = self.duty_in(shard, &nodes)
             {
-                let seat = match duty {
-                    Duty::Take(member, _) => Seat {
-                        member,
-                        is_vacated: false,
-                    },
-                    Duty::Vacate(member) => Seat {
-                        member,
-                        is_vacated: true,
-                    },
+                let seat = Seat {
+                    member: duty.member(),
+                    is_vacated: matches!(duty, Duty::Vacate(_)),
                 };
                 self.duties.insert(shard, seat);
                 self.replicas.remove(&shard);
@@ -332,9 +327,10 @@ impl Host {
             let is_out = |roster: &Arc<Roster>| {
                 roster.edition >= seat.member & EDITION_BITS && roster.member(seat.member).is_none()
             };
-            return latest
-                .is_some_and(is_out)
-                .then_some(Duty::Vacate(seat.member));
+            return match latest.is_some_and(is_out) {
+                true => Some(Duty::Vacate(seat.member)),
+                false => (!self.replicas.contains_key(&shard)).then_some(Duty::Resume(seat.member)),
+            };
         }
         let first = || nodes.first_roster_of(shard);
         let member = match latest {

@@ -61,11 +61,18 @@ impl Host {
                     .iter()
                     .filter(is_fit)
                     .map(|member| node_of(member.id));
+                let is_impaired = |member: &&Member| {
+                    let claim = survey.claim(now, shard, member.id);
+                    claim.is_some_and(|own| own.condition.has_damage)
+                        || survey.is_slow(now, node_of(member.id))
+                };
+                let impaired = roster.members.iter().filter(is_impaired);
                 Some(Group {
                     shard,
                     roster,
                     leader: node_of(claim.member),
                     fit: fit.collect(),
+                    impaired: impaired.map(|member| node_of(member.id)).collect(),
                     is_backup_behind: claim.is_backup_behind,
                 })
             });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::replica::Condition;
 use crate::{Leadership, NodeId, Roster, TICKS_PER_ELECTION, node_of};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub struct Claim {
     pub(crate) synced_commit: u64,
     /// It has the shard's data, and can keep it up.
     pub(crate) is_fit: bool,
+    pub(crate) condition: Condition,
     /// A new replica would then lack log that the backup needs.
     pub(crate) is_backup_behind: bool,
     /// A leader's, once no restart can make the group forget it.
@@ -87,6 +89,15 @@ impl Survey {
 
     pub fn is_troubled(&self, now: u64, node: NodeId) -> bool {
         self.fresh(now, node).is_some_and(|pulse| pulse.is_troubled)
+    }
+
+    /// Whether any of its shards finds its disk slow. An idle one cannot tell.
+    pub fn is_slow(&self, now: u64, node: NodeId) -> bool {
+        let mut claims = self
+            .fresh(now, node)
+            .into_iter()
+            .flat_map(|pulse| pulse.claims.values());
+        claims.any(|claim| claim.condition.is_slow())
     }
 
     /// What `member` has lately said of itself.

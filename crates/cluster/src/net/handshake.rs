@@ -25,7 +25,7 @@ use super::tls::Tls;
 
 const MAGIC: &[u8; 8] = b"DOLERITE";
 /// Of all that nodes say to each other, forwarded requests included.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const GREETING_SIZE: usize = 8 + 4 + 1 + 32;
 const PROOF_SIZE: usize = 32;
 const MAX_FRAME_BEFORE_PROOF: usize = 4096;

@@ -19,6 +19,8 @@ use crate::{Error, Input, Leadership, NodeId, Result, Roster, node_of};
 
 /// Raft would otherwise ask for the next attempt at its next heartbeat.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How long the next attempt waits for the repair of damaged pages, without which it would fail too.
+const REPAIR_WAIT: Duration = Duration::from_secs(30);
 /// How long a snapshot waits for the backup.
 const ARCHIVE_WAIT: Duration = Duration::from_secs(5);
 /// The same for a leader that does not reign, whose writers may be waiting for the receiver.
@@ -28,7 +30,14 @@ pub(crate) async fn send(network: Arc<Network>, group: Arc<Group>, to: NodeId, t
     let sent = stream(&network, &group, to, term).await;
     if let Err(error) = &sent {
         network.complain(format!("cannot send a snapshot: {error}"));
+        let (failed_at, leadership) = (Instant::now(), network.leadership(group.shard.number()));
         sleep(RETRY_DELAY).await;
+        while group.shard.has_damage()
+            && leadership.borrow().term == term
+            && failed_at.elapsed() < REPAIR_WAIT
+        {
+            sleep(RETRY_DELAY).await;
+        }
     }
     let has_arrived = sent.is_ok();
     group.mailbox.input(Input::SnapshotSent { to, has_arrived });

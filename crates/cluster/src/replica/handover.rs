@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use raft::INVALID_ID;
 
-use super::{Replica, TICKS_PER_ELECTION};
+use super::{Condition, Replica, TICKS_PER_ELECTION};
 use crate::error::refused;
 use crate::{Error, Member, NodeId, Result, Role, Roster};
 
@@ -92,7 +92,7 @@ impl Replica {
         let to = match to {
             _ if self.handover.is_under_way() => return Ok(()),
             Some(to) => Some(to).filter(|&to| self.was_heard(to, PRESENCE_TICKS)),
-            None => self.best_successor().map(|(id, _)| id),
+            None => self.best_successor(|_| true).map(|(id, _)| id),
         };
         let absent = || Error::Unavailable("no voter that could take over can be reached".into());
         self.handover.attempt = Some(Attempt {
@@ -105,8 +105,11 @@ impl Replica {
         Ok(())
     }
 
-    /// With its priority, if it is fit to take over at once.
-    fn best_successor(&self) -> Option<(NodeId, Option<u32>)> {
+    /// Among those whose condition `is_good_enough`. With its priority, if it is fit to take over at once.
+    fn best_successor(
+        &self,
+        is_good_enough: impl Fn(Condition) -> bool,
+    ) -> Option<(NodeId, Option<u32>)> {
         let raft = &self.raw.raft;
         let others = self
             .roster
@@ -116,15 +119,17 @@ impl Replica {
         let present = others.filter(|voter| self.was_heard(voter.id, PRESENCE_TICKS));
         let ranked = present.filter_map(|voter| {
             let progress = raft.prs().get(voter.id)?;
+            let condition = self.conditions.get(&voter.id).copied();
+            let condition = condition.filter(|&it| is_good_enough(it))?;
             let has_failed = (self.handover.failure)
                 .is_some_and(|(id, at)| id == voter.id && self.now < at + BACKOFF_TICKS);
             let is_close = self.is_following(progress) && !progress.ins.full();
-            let priority = (is_close && !has_failed).then_some(voter.priority);
-            Some((priority, progress.matched, Reverse(voter.id)))
+            let is_fit = is_close && !has_failed && !condition.is_failing;
+            let fitness = (is_fit, !condition.has_damage, !condition.is_slow());
+            let priority = is_fit.then_some(voter.priority);
+            Some((fitness, priority, progress.matched, Reverse(voter.id)))
         });
-        ranked
-            .max()
-            .map(|(priority, _, Reverse(id))| (id, priority))
+        (ranked.max()).map(|(_, priority, _, Reverse(id))| (id, priority))
     }
 
     pub(super) fn advance_handover(&mut self) {
@@ -183,7 +188,24 @@ impl Replica {
             }
             return self.advance_handover();
         }
-        if self.now < since + SETTLING_TICKS || !self.handover.take_nudge(self.now) {
+        if !self.handover.take_nudge(self.now) {
+            return;
+        }
+        let (own, sync_ticks) = (self.condition(), self.persisting.sync_times.at_best());
+        if let Some((to, Some(_))) = self.best_successor(|other| own.yields_to(other, sync_ticks)) {
+            let why = if own.has_damage {
+                "it has damaged pages"
+            } else {
+                "its disk is slow"
+            };
+            tracing::warn!(
+                "this node hands shard {} over, since {why}",
+                self.shard.number()
+            );
+            let _ = self.begin_handover(Some(to));
+            return;
+        }
+        if self.now < since + SETTLING_TICKS {
             return;
         }
         let own = self
@@ -192,7 +214,7 @@ impl Replica {
             .and_then(|all| all.member(self.settings.id));
         let own_priority = own.map(|member| member.priority);
         if let Some((to, _)) = self
-            .best_successor()
+            .best_successor(Condition::is_sound)
             .filter(|(_, best)| *best > own_priority)
         {
             let _ = self.begin_handover(Some(to));

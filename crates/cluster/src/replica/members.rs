@@ -170,7 +170,7 @@ impl Replica {
     pub(super) fn set_roster(&mut self, index: u64, roster: Roster) {
         let roster = Arc::new(roster);
         self.heard.retain(|&id, _| roster.member(id).is_some());
-
+        self.conditions.retain(|&id, _| roster.member(id).is_some());
         (self.changes.caught_up).retain(|&id, _| {
             roster
                 .member(id)

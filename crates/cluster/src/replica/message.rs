@@ -6,6 +6,7 @@ use dolerite_store::log::{Entry, EntryKind};
 use raft::eraftpb::{self, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
 
+use super::Condition;
 use crate::NodeId;
 
 /// The kinds that nodes send each other. A message names one by its place here.
@@ -30,6 +31,9 @@ pub struct Message {
     pub from: NodeId,
     /// Where its sender's group was founded or last recovered, or 0 if it has no roster yet.
     pub(super) founded_at: u64,
+    /// Its sender's.
+    pub(super) condition: Condition,
+    pub(super) refilling: Option<Refilling>,
     kind: u8,
     term: u64,
     index: u64,
@@ -40,6 +44,15 @@ pub struct Message {
     context: Bytes,
     /// Terms, whether each is a roster, and payloads. Their indexes follow `index`.
     entries: Vec<(u64, bool, Bytes)>,
+}
+
+/// Goes back and forth between a follower that has lost entries and its leader.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Refilling {
+    /// The follower's. It shows that the leader speaks after having heard of the loss.
+    pub nonce: u64,
+    /// Of the sender's log.
+    pub last_index: u64,
 }
 
 impl Message {
@@ -56,6 +69,8 @@ impl Message {
             to: message.to,
             from: message.from,
             founded_at,
+            condition: Condition::default(),
+            refilling: None,
             kind: kind as u8,
             term: message.term,
             index: message.index,

@@ -1,10 +1,12 @@
 //! One node's part in one Raft group: inputs in, outputs out. The `raft` crate's types stay in this module.
 
+mod condition;
 mod handover;
 mod members;
 mod message;
 mod persisting;
 mod reads;
+mod refill;
 mod report;
 mod resting;
 mod storage;
@@ -13,18 +15,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryKind};
+use dolerite_store::log::{Entry, EntryId, EntryKind};
 use dolerite_store::{ReceivedSnapshot, Shard};
 use raft::eraftpb::{self, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
 use serde::{Deserialize, Serialize};
 
 use crate::{Change, Error, Job, NodeId, Orders, Result, Roster};
+pub(crate) use condition::Condition;
 use handover::Handover;
 use members::Changes;
 pub use message::Message;
 use persisting::Persisting;
 use reads::Reads;
+use refill::Refill;
 pub use report::{Leadership, PeerReport, Report};
 use resting::Resting;
 use storage::Storage;
@@ -117,6 +121,8 @@ pub struct Replica {
     roster_index: u64,
     /// When each node was last heard from.
     heard: BTreeMap<NodeId, u64>,
+    /// What each has last said of its own.
+    conditions: BTreeMap<NodeId, Condition>,
     resting: Resting,
     /// The term in which this node leads, and since when.
     leading: Option<(u64, u64)>,
@@ -129,6 +135,7 @@ pub struct Replica {
     apply_fault: Option<dolerite_store::Error>,
     is_leaving: bool,
     persisting: Persisting,
+    refill: Refill,
     reads: Reads,
     changes: Changes,
     handover: Handover,
@@ -137,39 +144,41 @@ pub struct Replica {
     outputs: Vec<Output>,
 }
 
+fn new_raft(id: NodeId, storage: Storage, applied: u64) -> Result<RawNode<Storage>> {
+    let config = raft::Config {
+        id,
+        applied,
+        heartbeat_tick: TICKS_PER_HEARTBEAT,
+        election_tick: TICKS_PER_ELECTION as usize,
+        max_election_tick: MOST_TICKS_PER_ELECTION + 1,
+        max_size_per_msg: MESSAGE_SIZE,
+        max_inflight_msgs: MESSAGES_IN_FLIGHT,
+        check_quorum: true,
+        pre_vote: true,
+        // Under load the next entries carry it.
+        skip_bcast_commit: true,
+        ..raft::Config::default()
+    };
+    let logger = slog::Logger::root(slog::Discard, slog::o!());
+    let raw = RawNode::new(&config, storage, &logger);
+    raw.map_err(|error| Error::Refused(format!("cannot start Raft: {error}")))
+}
+
 impl Replica {
     pub fn new(shard: Arc<Shard>, settings: Settings) -> Result<Self> {
         let roster = Roster::of(&shard)?.map(Arc::new);
-        let config = raft::Config {
-            id: settings.id,
-            applied: shard.commit_index(),
-            heartbeat_tick: TICKS_PER_HEARTBEAT,
-            election_tick: TICKS_PER_ELECTION as usize,
-            max_election_tick: MOST_TICKS_PER_ELECTION + 1,
-            max_size_per_msg: MESSAGE_SIZE,
-            max_inflight_msgs: MESSAGES_IN_FLIGHT,
-            check_quorum: true,
-            pre_vote: true,
-            // Under load the next entries carry it.
-            skip_bcast_commit: true,
-            ..raft::Config::default()
-        };
         let storage = Storage::new(shard.clone(), roster.as_deref());
-        let raw = RawNode::new(
-            &config,
-            storage,
-            &slog::Logger::root(slog::Discard, slog::o!()),
-        );
         let mut random = fastrand::Rng::with_seed(settings.seed);
         Ok(Self {
             settings,
-            raw: raw.map_err(|error| Error::Refused(format!("cannot start Raft: {error}")))?,
+            raw: new_raft(settings.id, storage, shard.commit_index())?,
             now: 0,
             election_ticks: MOST_TICKS_PER_ELECTION,
             outputs: Vec::from_iter(roster.clone().map(Output::Roster)),
             roster,
             roster_index: shard.membership().map_or(0, |known| known.index),
             heard: BTreeMap::new(),
+            conditions: BTreeMap::new(),
             resting: Resting::default(),
             leading: None,
             deposed_at: None,
@@ -180,6 +189,7 @@ impl Replica {
             is_leaving: false,
             persisting: Persisting::new(&shard),
             reads: Reads::new(random.u64(..)),
+            refill: Refill::new(shard.log(), random.u64(..)),
             changes: Changes::default(),
             handover: Handover::default(),
             orders: Orders::default(),
@@ -225,7 +235,10 @@ impl Replica {
             Input::Unreachable(node) => self.raw.report_unreachable(node),
             Input::Address(node, address) => self.changes.note_address(node, address),
             Input::Written(job) => self.note_written(job),
-            Input::WriteFailed(error) => self.set_faults(Some(error), self.apply_fault.clone()),
+            Input::WriteFailed(error) => {
+                self.persisting.sync_times.note_failure(self.now);
+                self.set_faults(Some(error), self.apply_fault.clone());
+            }
             Input::ApplyFault(fault) => self.set_faults(self.write_fault.clone(), fault),
             Input::Proposals { term, payloads } if self.leading_term() == Some(term) => {
                 self.proposals.extend(payloads);
@@ -280,6 +293,7 @@ impl Replica {
             }
             self.take_ready();
         }
+        self.advance_refill();
         self.give_orders();
         self.tell_leadership();
         std::mem::take(&mut self.outputs)
@@ -287,6 +301,7 @@ impl Replica {
 
     fn tick(&mut self) {
         self.now += 1;
+        self.look_for_unreadable_entry();
         let raft = &mut self.raw.raft;
         // The library's own choice would not follow the seed.
         if raft.election_elapsed == 0 {
@@ -316,8 +331,11 @@ impl Replica {
         if self.now.is_multiple_of(TICKS_PER_ELECTION) {
             if self.persisting.is_idle() {
                 self.persisting.mark_soon();
+                self.persisting.probe_if_due(self.now);
             }
-            self.release_log();
+            if !self.refill.awaits_snapshot() {
+                self.release_log();
+            }
         }
     }
 
@@ -326,7 +344,7 @@ impl Replica {
         let is_written = self.raw.store().last_written() == log.last_index();
         let is_synced =
             is_written && log.persisted == log.last_index() && !self.persisting.has_snapshot();
-        is_synced && self.fault().is_none() && !self.is_leaving
+        is_synced && !self.condition().is_failing && !self.is_leaving
     }
 
     /// The only voter, and the only founder with a log, need not wait for a leader to speak up.
@@ -363,7 +381,8 @@ self.shard.number()
 
     /// A member from before a recovery is only listened to as one that is to be filled.
     fn admit(&mut self, message: Message) {
-        let founded_at = message.founded_at;
+        let (founded_at, condition) = (message.founded_at, message.condition);
+        let refilling = message.refilling;
         let Some(message) = message
             .into_raft()
             .filter(|_| self.check_founding(founded_at))
@@ -374,28 +393,26 @@ self.shard.number()
             message.msg_type,
             MessageType::MsgAppendResponse | MessageType::MsgHeartbeatResponse
         );
-        if is_answer || founded_at == 0 || founded_at >= self.founded_at() {
+        let is_current = founded_at == 0 || founded_at >= self.founded_at();
+        if (is_answer || is_current) && message.to == self.settings.id {
+            self.conditions.insert(message.from, condition);
+            self.hear_of_refill(&message, refilling);
             self.receive(message);
         }
     }
 
-    fn receive(&mut self, message: eraftpb::Message) {
-        if message.to != self.settings.id {
-            return;
-        }
+    fn receive(&mut self, mut message: eraftpb::Message) {
         self.heard.insert(message.from, self.now);
-        let raft = &self.raw.raft;
         let is_taken = match message.msg_type {
             MessageType::MsgAppend => {
-                self.write_fault.is_none() && self.raw.store().unwritten_size() < MAX_UNWRITTEN
+                self.write_fault.is_none()
+                    && !self.refill.must_start_over
+                    && self.raw.store().unwritten_size() < MAX_UNWRITTEN
             }
-            MessageType::MsgHeartbeat
-                if message.term >= raft.term && message.commit > raft.raft_log.last_index() =>
-            {
-                return self.shard.halt(
-                    "it lacks entries that it once acknowledged, as an old copy of a data folder \
-                     does; stop it, empty its data folder and start it again",
-                );
+            MessageType::MsgHeartbeat => self.admits_heartbeat(&mut message),
+            MessageType::MsgRequestPreVote | MessageType::MsgRequestVote => {
+                let (term, index) = (message.log_term, message.index);
+                self.refill.may_vote_for(EntryId { term, index })
             }
             MessageType::MsgTimeoutNow => self.may_campaign(),
             MessageType::MsgReadIndex => self.admits_read(&message),
@@ -482,6 +499,15 @@ self.shard.number()
         self.write_fault.as_ref().or(self.apply_fault.as_ref())
     }
 
+    pub(crate) fn condition(&self) -> Condition {
+        let lacks_entries = self.refill.is_under_way() || self.refill.must_start_over;
+        Condition {
+            is_failing: self.fault().is_some() || lacks_entries,
+            has_damage: self.shard.has_damage(),
+            sync_ticks: self.persisting.sync_ticks(self.now),
+        }
+    }
+
     fn set_faults(
         &mut self,
         write: Option<dolerite_store::Error>,
@@ -546,7 +572,9 @@ self.shard.number()
             let data: u64 = databases.iter().map(|one| one.state().file_size()).sum();
             keep = slowest.max(log.start_of_last(2 * (retained + data)));
         }
-        let keep = keep.min(self.shard.snapshot_index() + 1);
+        let keep = keep
+            .max(log.indexes().start)
+            .min(self.shard.snapshot_index() + 1);
         self.raw.mut_store().release_before(keep);
     }
 }

@@ -6,6 +6,7 @@ use dolerite_store::log::Vote;
 use dolerite_store::{ReceivedSnapshot, Shard};
 use raft::eraftpb::{self, EntryType, MessageType};
 
+use super::condition::SyncTimes;
 use super::message::from_raft;
 use super::storage::conf_state;
 use super::{Message, Output, Replica, TICKS_PER_ELECTION};
@@ -25,6 +26,8 @@ pub(super) struct Persisting {
     pub synced_commit: u64,
     heartbeat_answered_at: u64,
     is_mark_due: bool,
+    is_probe_due: bool,
+    pub sync_times: SyncTimes,
     /// One that Raft has accepted, and will ask to have installed.
     accepted_snapshot: Option<ReceivedSnapshot>,
     jobs: VecDeque<Pending>,
@@ -53,6 +56,8 @@ impl Persisting {
             synced_commit: log.committed(),
             heartbeat_answered_at: 0,
             is_mark_due: false,
+            is_probe_due: false,
+            sync_times: SyncTimes::default(),
             accepted_snapshot: None,
             jobs: VecDeque::new(),
             handed_through: shard.commit_index(),
@@ -67,6 +72,11 @@ impl Persisting {
         (self.jobs.front()).is_some_and(|oldest| now > oldest.given_at + STALL_TICKS)
     }
 
+    pub fn sync_ticks(&self, now: u64) -> u64 {
+        let given_at = self.jobs.front().map(|oldest| oldest.given_at);
+        self.sync_times.at_worst(given_at, now)
+    }
+
     pub fn has_snapshot(&self) -> bool {
         self.accepted_snapshot.is_some() || self.jobs.iter().any(|job| job.snapshot_index.is_some())
     }
@@ -75,6 +85,10 @@ impl Persisting {
     /// without a majority would serve local reads that go back in time.
     pub fn mark_soon(&mut self) {
         self.is_mark_due = true;
+    }
+
+    pub fn probe_if_due(&mut self, now: u64) {
+        self.is_probe_due = self.sync_times.is_probe_due(now);
     }
 }
 
@@ -88,7 +102,8 @@ impl Replica {
     pub(super) fn is_mark_wanted(&self) -> bool {
         let persisting = &self.persisting;
         let is_behind = self.raw.raft.raft_log.committed > persisting.marked_commit;
-        persisting.is_mark_due && is_behind && self.write_fault.is_none()
+        (persisting.is_mark_due && is_behind || persisting.is_probe_due)
+            && self.write_fault.is_none()
     }
 
     pub(super) fn take_ready(&mut self) {
@@ -113,6 +128,7 @@ impl Replica {
         if has_work || self.is_mark_wanted() {
             let persisting = &mut self.persisting;
             (persisting.marked_commit, persisting.is_mark_due) = (state.commit, false);
+            persisting.is_probe_due = false;
             persisting.jobs.push_back(Pending {
                 job: number,
                 ready: number,
@@ -164,7 +180,13 @@ impl Replica {
         let (to, term) = (message.to, message.term);
         let output = match message.msg_type {
             MessageType::MsgSnapshot => Some(Output::SendSnapshot { to, term }),
-            _ => Message::from_raft(message, self.founded_at()).map(Output::Send),
+            _ => {
+                let refilling = self.refilling_for(&message);
+                Message::from_raft(message, self.founded_at()).map(|mut message| {
+                    (message.condition, message.refilling) = (self.condition(), refilling);
+                    Output::Send(message)
+                })
+            }
         };
         self.outputs.extend(output);
     }
@@ -172,6 +194,11 @@ impl Replica {
     pub(super) fn note_written(&mut self, job: u64) {
         self.set_faults(None, self.apply_fault.clone());
         self.raw.mut_store().note_written(job);
+        // Installing a snapshot takes long on any disk.
+        let oldest = self.persisting.jobs.front();
+        if let Some(oldest) = oldest.filter(|one| one.snapshot_index.is_none()) {
+            self.persisting.sync_times.note(oldest.given_at, self.now);
+        }
         while let Some(done) = self.persisting.jobs.pop_front_if(|one| one.job <= job) {
             (self.persisting.synced_term, self.persisting.synced_commit) =
                 (done.term, done.committed);
@@ -191,6 +218,9 @@ impl Replica {
     }
 
     fn take_committed(&mut self, entries: &[eraftpb::Entry]) {
+        if self.refill.must_start_over {
+            return;
+        }
         let rosters = entries
             .iter()
             .filter(|entry| entry.entry_type != EntryType::EntryNormal);
@@ -202,6 +232,10 @@ impl Replica {
                 .map_err(crate::Error::from);
             match entry.and_then(|entry| Roster::decode(&entry.payload)) {
                 Ok(roster) => self.adopt_roster(index, roster),
+                Err(_) if self.shard.log().unreadable() >= Some(index) => {
+                    self.refill.must_start_over = true;
+                    return self.step_down();
+                }
                 Err(error) => return self.shard.halt(&error.to_string()),
             }
         }
@@ -213,7 +247,9 @@ impl Replica {
     pub(super) fn offer_snapshot(&mut self, from: NodeId, term: u64, snapshot: ReceivedSnapshot) {
         let position = snapshot.position();
         let roster = (position.membership.as_ref()).map(|known| Roster::decode(&known.payload));
-        let Some(Ok(roster)) = roster.filter(|_| !self.persisting.has_snapshot()) else {
+        let is_welcome =
+            !self.persisting.has_snapshot() && self.refill.takes_snapshot(position.index);
+        let Some(Ok(roster)) = roster.filter(|_| is_welcome) else {
             return;
         };
         let mut message = eraftpb::Message {
@@ -230,6 +266,7 @@ impl Replica {
         if self.raw.snap().is_some() {
             let index = position.membership.as_ref().map_or(0, |known| known.index);
             self.set_roster(index, roster);
+            self.refill.note_snapshot();
             self.persisting.accepted_snapshot = Some(snapshot);
         }
     }

@@ -78,7 +78,8 @@ impl Replica {
             leader: self.leader(),
             committed: raft.raft_log.committed,
             applied: self.shard.commit_index(),
-            fault: halted.as_ref().or(self.fault()).map(ToString::to_string),
+            fault: (halted.as_ref().or(self.fault()).map(ToString::to_string))
+                .or_else(|| self.refill_notice()),
             roster: self.roster.as_deref().cloned(),
             peers: peers.collect(),
         }

@@ -28,15 +28,19 @@ pub(super) struct Resting {
 
 impl Replica {
     pub(crate) fn claim(&self) -> Claim {
-        let raft = &self.raw.raft;
+        let (raft, condition) = (&self.raw.raft, self.condition());
         Claim {
             member: self.settings.id,
             term: raft.term,
             leader: (raft.leader_id != INVALID_ID).then_some(raft.leader_id),
             committed: raft.raft_log.committed,
-            synced: raft.raft_log.persisted,
+            // The leader must not rest while this replica needs to hear from it.
+            synced: raft.raft_log.persisted * u64::from(!self.refill.is_under_way()),
             synced_commit: self.persisting.synced_commit,
-            is_fit: self.roster.is_some() && !self.persisting.has_snapshot() && !self.has_fault(),
+            is_fit: self.roster.is_some()
+                && !self.persisting.has_snapshot()
+                && !condition.is_failing,
+            condition,
             is_backup_behind: self
                 .resting
                 .unshipped
@@ -80,6 +84,7 @@ impl Replica {
             raft.election_elapsed = 0;
         } else if self.leading.is_some() && raft.prs().get(claim.member).is_some() {
             self.heard.insert(claim.member, self.now);
+            self.conditions.insert(claim.member, claim.condition);
             let claimed = (
                 claim.committed.min(claim.synced),
                 claim.synced_commit,

@@ -58,6 +58,14 @@ impl Storage {
         }
     }
 
+    /// With the vote, but as if the log had never had an entry. Only a snapshot may follow.
+    pub fn empty(shard: Arc<Shard>, roster: Option<&Roster>) -> Self {
+        let mut storage = Self::new(shard, roster);
+        storage.initial.hard_state.commit = 0;
+        storage.restart_after(0, 0);
+        storage
+    }
+
     /// Up to here the shard's log has what Raft thinks it has. Raft can count further: an entry that was
     /// written, replaced and then sent again passes for written while the log still has its replacement.
     pub fn last_written(&self) -> u64 {
@@ -142,10 +150,8 @@ impl raft::Storage for Storage {
         let mut room = max_size.into().unwrap_or(u64::MAX);
         let mut entries = Vec::new();
         for index in low..high {
-            let entry = self.read(index, is_for_sending).map_err(|error| {
-                tracing::warn!("a follower gets a snapshot in place of entry {index}: {error}");
-                StorageError::Compacted
-            })?;
+            // The log reports its damage, and the follower gets a snapshot in place of the entry.
+            let entry = (self.read(index, is_for_sending)).map_err(|_| StorageError::Compacted)?;
             room = room.saturating_sub(entry.payload.len() as u64);
             entries.push(to_raft(entry));
             if room == 0 {

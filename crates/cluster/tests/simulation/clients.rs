@@ -9,6 +9,7 @@ use dolerite_store::{Database, Error, Reader, Receipt, RequestId, RequestWatch, 
 
 use crate::ledger::Checked;
 use crate::lists;
+use crate::pages::unless_damaged;
 use crate::world::{Flaw, World};
 
 /// These are never dropped.
@@ -76,8 +77,8 @@ impl World {
             (55, _) => self.create(&shard),
             (56, _) => self.drop_one(&shard),
             (..70, Some(database)) => {
-                let seen = lists::durable_items(&database).map_err(|error| error.to_string())?;
-                return self.ledger.observe(database.id(), &seen);
+                let seen = unless_damaged(lists::durable_items(&database))?;
+                return seen.map_or(Ok(()), |seen| self.ledger.observe(database.id(), &seen));
             }
             _ => {
                 let caught_up = shard.catch_up().filter(|_| self.flaw != Flaw::NoReadIndex);
@@ -190,8 +191,10 @@ impl World {
                 let database = self.shard(node).database(name);
                 if outcome.is_ok() {
                     let database = database.ok_or("a stale read found no database")?;
-                    let seen =
-                        lists::durable_items(&database).map_err(|error| error.to_string())?;
+                    let Some(seen) = unless_damaged(lists::durable_items(&database))? else {
+                        self.count("reads of damaged pages");
+                        return Ok(None);
+                    };
                     self.count("linearizable reads");
                     self.ledger
                         .observe_linearizably(database.id(), &seen, floor)?;
@@ -213,7 +216,7 @@ impl World {
     }
 
     fn commit(&mut self, node: NodeId, mut writer: Reader, floor: usize) -> Option<Client> {
-        let (seen, database) = (lists::items(&writer), writer.database().id());
+        let (seen, database) = (lists::items(&writer).ok()?, writer.database().id());
         let append = Append {
             database,
             position: seen.len(),

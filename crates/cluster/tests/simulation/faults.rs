@@ -2,6 +2,7 @@
 
 use dolerite_cluster::NodeId;
 
+use crate::damage::{Victim, harm, harm_watermark, plan_lie};
 use crate::world::World;
 
 impl World {
@@ -11,7 +12,7 @@ impl World {
         };
         // Most of what can break does so when leadership changes.
         let victim = self.leader().filter(|_| self.random.bool()).unwrap_or(any);
-        match self.random.u8(..20) {
+        match self.random.u8(..21) {
             0..3 => self.partition(victim),
             3..8 => self.heal(),
             8 => self.network.unreliability = [10, 50, 200][self.random.usize(..3)],
@@ -29,11 +30,61 @@ impl World {
                 self.count("full disks");
                 self.server(victim).disk.set_full(true);
             }
+            18 => self.server_mut(victim).sync_time = self.random.u64(..1000),
             _ => {
                 let steps = self.random.u32(..40);
                 self.server(victim).trouble.lock().failure = Some(steps);
             }
         }
+    }
+
+    pub fn inject_damage(&mut self) {
+        let Some(roster) = self.leaders_roster() else {
+            return;
+        };
+        let server = |node| self.machines.get(&node)?.server.as_ref();
+        let is_over = |victim: &Victim| {
+            !self.machines.contains_key(&victim.node)
+                || server(victim.node).is_some_and(|it| victim.is_whole([&it.shard].into_iter()))
+        };
+        let earlier = self.victim.filter(|victim| !is_over(victim));
+        let has_copy = |node| server(node).is_some_and(|it| it.shard.membership().is_some());
+        let can_spare_one = self.project.is_none()
+            && roster.voters().count() >= 3
+            && roster.voters().all(|voter| has_copy(voter.id));
+        let any = self.random.choice(&roster.members).unwrap().id;
+        let chosen = self.leader().filter(|_| self.random.bool()).unwrap_or(any);
+        self.victim = earlier;
+        let mut victim = earlier.unwrap_or(Victim::new(chosen));
+        let (node, mut random) = (victim.node, self.random.fork());
+        if !self.running().contains(&node) || earlier.is_none() && !can_spare_one {
+            return;
+        } else if earlier.is_some() && (victim.lacks_watermark || random.bool()) {
+            if !victim.has_restarted {
+                self.cut_power(node);
+            }
+            return;
+        }
+        let server = self.server(node);
+        if server.shard.log().sync_watermark().is_err() || server.has_lost_power() {
+            return;
+        }
+        let what = match random.u8(..10) {
+            0 if earlier.is_none() => {
+                victim.lacks_watermark = true;
+                harm_watermark(&server.disk, 0, &mut random)
+            }
+            0..3 => Some(plan_lie(&server.trouble, &mut random)),
+            3..7 => harm(&server.disk, 0, &mut random),
+            _ => {
+                self.cut_power(node);
+                self.is_harm_due = true;
+                None
+            }
+        };
+        what.inspect(|what| self.count(what));
+        victim.has_restarted = false;
+        self.victim = Some(victim);
     }
 
     /// The power fails within the next `steps` of the node's disk.
@@ -51,7 +102,10 @@ impl World {
     pub fn heal(&mut self) {
         self.network.cuts.clear();
         self.network.unreliability = 0;
-        (self.running().into_iter()).for_each(|node| self.server(node).disk.set_full(false));
+        for node in self.running() {
+            self.server(node).disk.set_full(false);
+            self.server_mut(node).sync_time = 0;
+        }
     }
 
     fn stop_cleanly(&mut self, node: NodeId) {

@@ -10,30 +10,36 @@ const LIST_PAGES: u32 = 48;
 const ITEMS_PER_PAGE: usize = PAGE / 8;
 
 /// The list ends at the first zero.
-pub fn items(reader: &Reader) -> Vec<u64> {
-    let pages =
-        (1..=reader.page_count().min(LIST_PAGES)).map(|number| reader.page(number).unwrap());
-    let words = pages.flat_map(|page| page.as_chunks().0);
-    (words
-        .map(|&word| u64::from_le_bytes(word))
-        .take_while(|&item| item != 0))
-    .collect()
+pub fn items(reader: &Reader) -> Result<Vec<u64>> {
+    let mut items = Vec::new();
+    for number in 1..=reader.page_count().min(LIST_PAGES) {
+        items.extend(
+            reader
+                .page(number)?
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u64::from_le_bytes),
+        );
+    }
+    Ok(items.into_iter().take_while(|&item| item != 0).collect())
 }
 
 pub fn durable_items(database: &Arc<Database>) -> Result<Vec<u64>> {
     let mut reader = database.reader()?;
-    reader.pin().map(|()| items(&reader))
+    reader.pin().and_then(|()| items(&reader))
 }
 
 /// The page that holds `item` at the end of the writer's list.
-fn page_with(writer: &Reader, length: usize, item: u64) -> (u32, Vec<u8>) {
+fn page_with(writer: &Reader, length: usize, item: u64) -> Result<(u32, Vec<u8>)> {
     let number = 1 + (length / ITEMS_PER_PAGE) as u32;
     let mut page = match number <= writer.page_count() {
-        true => writer.page(number).unwrap().to_vec(),
+        true => writer.page(number)?.to_vec(),
         false => vec![0; PAGE],
     };
     page[length % ITEMS_PER_PAGE * 8..][..8].copy_from_slice(&item.to_le_bytes());
-    (number, page)
+    Ok((number, page))
 }
 
 pub fn noise(random: &mut Rng, pages: usize) -> Vec<u8> {
@@ -50,7 +56,7 @@ pub fn append(
     random: &mut Rng,
 ) -> Result<Receipt> {
     let mut draft = Draft::new(writer, u64::MAX);
-    let (number, page) = page_with(writer, items(writer).len(), item);
+    let (number, page) = page_with(writer, items(writer)?.len(), item)?;
     draft.write(number, &page)?;
     if random.u8(..20) == 0 {
         draft.resize(draft.page_count().min(LIST_PAGES + random.u32(..20)));
@@ -70,7 +76,7 @@ pub fn append(
 /// Appends by replacing the whole file, as VACUUM does.
 pub fn append_by_install(writer: &mut Reader, item: u64, random: &mut Rng) -> Result<Receipt> {
     let staged = writer.database().stage()?;
-    let list = items(writer).into_iter().chain([item]);
+    let list = items(writer)?.into_iter().chain([item]);
     staged
         .file()
         .write_at(&Vec::from_iter(list.flat_map(u64::to_le_bytes)), 0)?;

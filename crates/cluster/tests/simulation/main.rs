@@ -1,33 +1,27 @@
 //! Runs whole clusters in one thread, on simulated time, disks and network, all decided by one seed.
 //!
 //! Messages are lost, delayed, repeated and reordered. The network splits, also one way. Nodes stall, lose
-//! power in the middle of a write, fill their disks, are replaced, join and leave. Meanwhile clients append
-//! to lists and read them, and the ledger holds them to what was promised. Then the faults end, and every
-//! node must come to hold the same.
+//! power in the middle of a write, fill their disks, have their files damaged, are replaced, join and leave.
+//! Meanwhile clients append to lists and read them, and the ledger holds them to what was promised. Then the
+//! faults end, and every node must come to hold the same.
 
 mod clients;
+mod damage;
 mod faults;
 mod ledger;
 mod lists;
 mod network;
 mod node;
 mod operator;
+mod pages;
 mod sharded;
 mod traps;
 mod world;
 
+use dolerite_seeds::{seed, seeds};
 use world::{Flaw, World};
 
 const MILLISECONDS: u64 = 30_000;
-
-/// `DOLERITE_SEED` repeats one run, and `DOLERITE_SEEDS` says how many to make.
-fn seeds(usual: usize) -> Vec<u64> {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
-    match (number("DOLERITE_SEED"), number("DOLERITE_SEEDS")) {
-        (Some(seed), _) => vec![seed],
-        (_, count) => Vec::from_iter((0..count.unwrap_or(usual as u64)).map(|_| fastrand::u64(..))),
-    }
-}
 
 fn simulate(seed: u64, size: usize, flaw: Flaw) -> Result<World, String> {
     let mut world = World::new(seed, size, flaw);
@@ -42,7 +36,6 @@ fn simulate(seed: u64, size: usize, flaw: Flaw) -> Result<World, String> {
 
 fn survive(size: usize) {
     for seed in seeds(8) {
-        println!("DOLERITE_SEED={seed}");
         let world = simulate(seed, size, Flaw::None).unwrap_or_else(|error| panic!("{error}"));
         println!("{:?}", world.counts);
     }
@@ -60,8 +53,7 @@ fn five_nodes_keep_every_promise() {
 
 #[test]
 fn a_seed_decides_everything() {
-    let seed = seeds(1)[0];
-    println!("DOLERITE_SEED={seed}");
+    let seed = seed();
     let [first, second] = [(); 2].map(|()| simulate(seed, 3, Flaw::None).unwrap());
     assert_eq!((first.now, first.counts), (second.now, second.counts));
     assert!(first.ledger.committed() == second.ledger.committed());
@@ -76,5 +68,5 @@ fn the_simulation_notices_reads_that_skip_the_read_index() {
 #[test]
 fn the_simulation_notices_a_log_that_is_not_synced() {
     let error = (0..20).find_map(|seed| simulate(seed, 3, Flaw::NoLogSync).err());
-    println!("{}", error.expect("nothing missed the syncs"));
+    println!("{:.300}", error.expect("nothing missed the syncs"));
 }

@@ -5,11 +5,13 @@ use std::task::Waker;
 
 use dolerite_cluster::{Input, LogWriter, NodeId, Orders, Replica, Settings, Worker};
 use dolerite_simdisk::{Action, Image, SimDisk, Verdict};
+use dolerite_store::log::OnLoss;
 use dolerite_store::{Error, Options, ReceivedSnapshot, Shard, Snapshot};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::clients::Client;
+use crate::damage::Lie;
 use crate::world::Flaw;
 
 pub struct Machine {
@@ -28,6 +30,9 @@ pub struct Trouble {
     pub after_power_cut: Option<Image>,
     /// This many more steps pass, and then one fails.
     pub failure: Option<u32>,
+    /// A write that will only seem to succeed.
+    pub lie: Option<Lie>,
+    pub has_lied: bool,
 }
 
 pub struct Server {
@@ -46,6 +51,9 @@ pub struct Server {
     pub next_write: u64,
     pub next_work: u64,
     pub is_stalled_until: u64,
+    /// How long each write to the log takes, and whether one is under way.
+    pub sync_time: u64,
+    pub is_writing: bool,
 }
 
 pub fn open_shard(disk: &SimDisk, random: &mut Rng) -> Result<Shard, String> {
@@ -55,7 +63,7 @@ pub fn open_shard(disk: &SimDisk, random: &mut Rng) -> Result<Shard, String> {
         checkpoint_log_size: 128 << 10,
         seed: Some(random.u64(..)),
     };
-    let opened = Shard::open(Arc::new(disk.clone()), disk.root(), 0, options);
+    let opened = Shard::open_first(Arc::new(disk.clone()), disk.root(), options, OnLoss::Refill);
     opened.map_err(|error| format!("a node cannot start: {error}"))
 }
 
@@ -82,15 +90,18 @@ pub fn carry_snapshot(
     {
         Ok(snapshot) => Ok(Some(snapshot)),
         // The sender's own log may have been replaced by a snapshot meanwhile.
-        Err(Error::Io { .. } | Error::NotInLog(_)) => Ok(None),
+        Err(Error::Io { .. } | Error::NotInLog(_) | Error::DamagedPages(_)) => Ok(None),
+        Err(Error::Damaged { path, .. }) if path.starts_with(from.folder().join("log")) => Ok(None),
         Err(error) => Err(format!("a snapshot failed: {error}")),
     }
 }
 
 impl Server {
-    pub fn start(id: NodeId, image: &Image, flaw: Flaw, random: &mut Rng) -> Result<Self, String> {
-        let disk = SimDisk::new(image, random.u64(..)).unwrap();
+    pub fn start(id: NodeId, disk: SimDisk, flaw: Flaw, random: &mut Rng) -> Result<Self, String> {
         let shard = Arc::new(open_shard(&disk, random)?);
+        if flaw == Flaw::ForgottenLoss {
+            shard.log().set_lost(None);
+        }
         shard.replicate(Waker::noop().clone());
         let settings = Settings {
             id,
@@ -113,6 +124,8 @@ impl Server {
             next_write: 0,
             next_work: 0,
             is_stalled_until: 0,
+            sync_time: 0,
+            is_writing: false,
         })
     }
 
@@ -149,6 +162,13 @@ pub fn watch_disk(disk: &SimDisk, trouble: Arc<Mutex<Trouble>>, flaw: Flaw) {
         let mut trouble = trouble.lock();
         if has_run_out(&mut trouble.fuse) {
             trouble.after_power_cut = Some(watched.after_power_cut());
+        }
+        if let Some(lie) = trouble.lie.take_if(|lie| lie.concerns(step)) {
+            let Some(writes_before) = lie.writes_before.checked_sub(1) else {
+                trouble.has_lied = true;
+                return lie.verdict;
+            };
+            trouble.lie.insert(lie).writes_before = writes_before;
         }
         match has_run_out(&mut trouble.failure) {
             true => Verdict::Fail,

@@ -49,7 +49,7 @@ impl World {
             }
             2 if voters > 3 => Request::Change(Change::SetVoting(chosen.name, false)),
             3 => Request::Change(Change::SetVoting(chosen.name, true)),
-            4 if voters >= 3 => {
+            4 if voters >= 3 && self.victim.is_none() => {
                 self.count("lost disks");
                 self.scrap(chosen.id);
                 self.join(&chosen.name, Role::Joining)

@@ -1,15 +1,19 @@
 //! Sequences that chance would seldom find, played step by step.
 
-use dolerite_cluster::{Change, Input, NodeId, Request};
-use dolerite_store::Receipt;
+use std::path::PathBuf;
 
+use dolerite_cluster::{Change, Input, NodeId, Request};
+use dolerite_store::disk::Disk;
+use dolerite_store::{Draft, Receipt};
+
+use crate::clients::ask_for;
+use crate::damage::Victim;
 use crate::lists;
+use crate::pages::has_sound_pages;
 use crate::world::{Flaw, World};
 
 fn calm(size: usize) -> World {
-    let seed = crate::seeds(1)[0];
-    println!("DOLERITE_SEED={seed}");
-    let mut world = World::new(seed, size, Flaw::None);
+    let mut world = World::new(dolerite_seeds::seed(), size, Flaw::None);
     world.settle().unwrap();
     world
 }
@@ -43,7 +47,7 @@ impl World {
 
     fn read_on(&self, node: NodeId) -> Receipt {
         let read = self.server(node).shard.catch_up().unwrap();
-        crate::clients::ask_for(&read);
+        ask_for(&read);
         read
     }
 }
@@ -124,4 +128,216 @@ fn a_leader_whose_disk_hangs_is_replaced() {
     let write = world.append_on(new);
     world.wait(500);
     assert!(has_succeeded(&write));
+}
+
+impl World {
+    /// Appends on whichever node leads, one commit after another. Returns how many succeeded.
+    fn keep_writing(&mut self, milliseconds: u64) -> usize {
+        let (mut count, mut pending) = (0, None::<Receipt>);
+        for _ in 0..milliseconds {
+            let ended = pending.take_if(|receipt| receipt.outcome().is_some());
+            count += usize::from(ended.as_ref().is_some_and(has_succeeded));
+            if pending.is_none() && self.now.is_multiple_of(100) {
+                pending = self.leader().map(|leader| self.append_on(leader));
+            }
+            self.wait(1);
+        }
+        count
+    }
+
+    fn prefer(&mut self, node: NodeId) {
+        let change = Change::SetPriority(self.machines[&node].name.clone(), 1);
+        let leader = self.leader().unwrap();
+        (self.server_mut(leader).inputs).push(Input::Request(0, Request::Change(change)));
+        self.wait(100);
+    }
+
+    fn items_on(&self, node: NodeId) -> Vec<u64> {
+        lists::durable_items(&self.server(node).shard.database("a").unwrap()).unwrap()
+    }
+
+    /// Cuts the node's power, and removes its newest segment. It is down for `milliseconds`.
+    fn lose_newest_segment(&mut self, node: NodeId, milliseconds: u64) {
+        self.server(node).shard.scrub_log();
+        self.cut_power(node);
+        let machine = self.machines.get_mut(&node).unwrap();
+        let is_segment = |path: &&PathBuf| path.extension().is_some_and(|it| it == "log");
+        let newest = machine.image.0.keys().rfind(is_segment).unwrap().clone();
+        machine.image.0.remove(&newest);
+        machine.is_down_until = self.now + milliseconds;
+    }
+}
+
+#[test]
+fn a_slow_leader_hands_over_and_leads_again_only_once_it_is_fast() {
+    let mut world = calm(3);
+    let slow = world.leader().unwrap();
+    world.prefer(slow);
+    world.server_mut(slow).sync_time = 1000;
+    world.keep_writing(8000);
+    let reigns = world.counts["reigns"];
+    assert!(world.leader().is_some_and(|leader| leader != slow));
+    assert!(world.keep_writing(10_000) > 90);
+    // Without writes, nothing but its probes shows that it is still slow.
+    world.wait(100_000);
+    assert_eq!(world.counts["reigns"], reigns);
+
+    world.server_mut(slow).sync_time = 0;
+    world.wait(45_000);
+    assert_eq!(world.leader(), Some(slow));
+}
+
+#[test]
+fn leadership_stays_where_it_is_when_all_disks_are_slow() {
+    let mut world = calm(3);
+    let (leader, reigns) = (world.leader().unwrap(), world.counts["reigns"]);
+    for node in world.running() {
+        world.server_mut(node).sync_time = if node == leader { 1200 } else { 800 };
+    }
+    assert!(world.keep_writing(60_000) > 20);
+    assert_eq!(
+        (world.leader(), world.counts["reigns"]),
+        (Some(leader), reigns)
+    );
+}
+
+#[test]
+fn leadership_does_not_return_at_once_to_a_disk_that_has_failed() {
+    let mut world = calm(3);
+    let failing = world.leader().unwrap();
+    world.prefer(failing);
+    world.server(failing).trouble.lock().failure = Some(0);
+    world.keep_writing(15_000);
+    assert!(world.leader().is_some_and(|leader| leader != failing));
+    world.wait(30_000);
+    assert_eq!(world.leader(), Some(failing));
+}
+
+/// A write reaches two nodes. One is then down, and the other loses it. Returns whether the third came to lead.
+fn elects_a_node_without_the_write(flaw: Flaw) -> bool {
+    let mut world = calm(3);
+    world.flaw = flaw;
+    let leader = world.leader().unwrap();
+    let [forgetful, behind] = world.others(leader)[..] else {
+        unreachable!()
+    };
+    world.isolate(behind);
+    let write = world.append_on(leader);
+    world.wait(300);
+    assert!(has_succeeded(&write));
+    let items = world.items_on(leader);
+    world.cut_power(leader);
+    world.machines.get_mut(&leader).unwrap().is_down_until = world.now + 10_000;
+    world.lose_newest_segment(forgetful, 0);
+    world.heal();
+    world.wait(9000);
+    if world.leader().is_some() {
+        return true;
+    }
+    world.wait(2000);
+    world.settle().unwrap();
+    assert!((world.running().into_iter()).all(|node| world.items_on(node) == items));
+    false
+}
+
+#[test]
+fn a_node_that_has_lost_a_write_votes_for_none_that_lacks_it() {
+    assert!(!elects_a_node_without_the_write(Flaw::None));
+    assert!(elects_a_node_without_the_write(Flaw::ForgottenLoss));
+}
+
+#[test]
+fn a_follower_is_refilled_without_an_election() {
+    let mut world = calm(3);
+    world.keep_writing(1000);
+    let (leader, reigns) = (world.leader().unwrap(), world.counts["reigns"]);
+    world.lose_newest_segment(world.others(leader)[0], 100);
+    world.wait(200);
+    world.settle().unwrap();
+    assert_eq!(world.counts["starts with lost entries"], 1);
+    assert_eq!(world.counts["reigns"], reigns);
+}
+
+#[test]
+fn a_follower_whose_last_write_was_lost_in_a_power_cut_gets_it_again() {
+    let mut world = calm(3);
+    let leader = world.leader().unwrap();
+    let follower = world.others(leader)[0];
+    let before = world.server(follower).disk.after_power_cut();
+    world.keep_writing(500);
+    world.cut_power(follower);
+    let machine = world.machines.get_mut(&follower).unwrap();
+    (machine.image, machine.is_down_until) = (before, 0);
+    world.settle().unwrap();
+    assert_eq!(world.items_on(follower), world.items_on(leader));
+}
+
+#[test]
+fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
+    let mut world = calm(3);
+    let leader = world.leader().unwrap();
+    let follower = world.others(leader)[0];
+    world.server_mut(follower).next_work = u64::MAX;
+    world.keep_writing(300);
+    // These push the first out of the log's memory.
+    for _ in 0..5 {
+        let shard = &world.server(leader).shard;
+        let mut writer = shard.database("b").unwrap().reader().unwrap();
+        writer.pin_tip().unwrap();
+        let mut draft = Draft::new(&writer, u64::MAX);
+        for (number, page) in (100..).zip(lists::noise(&mut world.random, 2500).chunks(lists::PAGE))
+        {
+            draft.write(number, page).unwrap();
+        }
+        ask_for(&writer.commit(draft, None).unwrap());
+        drop(writer);
+        world.wait(200);
+    }
+    let (server, snapshots) = (world.server(follower), world.counts["snapshots"]);
+    let folder = server.shard.folder().join("log");
+    for name in server.disk.list(&folder).unwrap() {
+        server
+            .disk
+            .overwrite(&folder.join(name), 4096, &[0; 64 << 10])
+            .unwrap();
+    }
+    world.server_mut(follower).next_work = 0;
+    world.settle().unwrap();
+    assert!(world.counts["snapshots"] > snapshots);
+    assert_eq!(world.items_on(follower), world.items_on(leader));
+}
+
+#[test]
+fn a_leader_with_damaged_pages_hands_over_only_to_a_voter_that_has_none() {
+    let mut world = calm(3);
+    let (leader, nodes) = (world.leader().unwrap(), world.running());
+    let spared = world.others(leader)[1];
+    let mut good = None;
+    // With the same page damaged everywhere, no repair can succeed.
+    for &node in &nodes {
+        let server = world.server(node);
+        server.shard.checkpoint().unwrap();
+        let path = server.disk.root().join("databases/b.db");
+        good = Some((path.clone(), std::fs::read(&path).unwrap()))
+            .filter(|_| node == spared)
+            .or(good);
+        server.disk.rot(&path, 0).unwrap();
+        assert!(!has_sound_pages(&server.shard));
+    }
+    // The leader hears of the others' damage before it next thinks of handing over.
+    world.append_on(leader);
+    world.server_mut(leader).next_tick += 300;
+    assert!(world.keep_writing(5000) > 40);
+    assert_eq!(world.leader(), Some(leader));
+
+    world.victim = Some(Victim::new(spared));
+    world.repairs_only = Some(spared);
+    let (path, bytes) = good.unwrap();
+    world
+        .server(spared)
+        .disk
+        .overwrite(&path, 0, &bytes)
+        .unwrap();
+    world.keep_writing(5000);
+    assert_eq!(world.leader(), Some(spared));
 }

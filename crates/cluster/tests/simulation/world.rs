@@ -9,11 +9,13 @@ use dolerite_store::Snapshot;
 use fastrand::Rng;
 
 use crate::clients::LASTING;
+use crate::damage::{Victim, check_disk_is_whole, follow_lie, harm};
 use crate::ledger::{Checked, Ledger};
 use crate::lists;
 use crate::network::Network;
 use crate::node::{Machine, Server, carry_snapshot, open_shard};
 use crate::operator::{Project, member};
+use crate::pages::{has_sound_pages, repair_from};
 
 const TICK: u64 = 50;
 /// How long a cluster may take to come to rest once nothing goes wrong.
@@ -27,6 +29,8 @@ pub enum Flaw {
     NoLogSync,
     /// A move is called off without asking whether the database has departed.
     HastyCallOff,
+    /// A node whose log is damaged goes on as if it had never had the rest.
+    ForgottenLoss,
 }
 
 pub struct Transfer {
@@ -51,6 +55,11 @@ pub struct World {
     pub may_be_dropped: BTreeSet<String>,
     pub next_item: u64,
     pub counts: BTreeMap<&'static str, u64>,
+    pub victim: Option<Victim>,
+    /// Whether the victim's disk is to be damaged before its next start.
+    pub is_harm_due: bool,
+    /// Keeps the other nodes from repairing their pages.
+    pub repairs_only: Option<NodeId>,
     leaders: BTreeMap<u64, NodeId>,
     has_faults: bool,
 }
@@ -72,6 +81,9 @@ impl World {
             may_be_dropped: BTreeSet::new(),
             next_item: 0,
             counts: BTreeMap::new(),
+            victim: None,
+            is_harm_due: false,
+            repairs_only: None,
             leaders: BTreeMap::new(),
             has_faults: true,
         };
@@ -154,6 +166,7 @@ impl World {
             match self.random.u32(..4000) {
                 ..6 => self.inject_fault(),
                 6..8 => self.start_project(),
+                500..506 if self.flaw == Flaw::None => self.inject_damage(),
                 8..500 => {
                     let any = self.random.choice(self.running());
                     let node = self.leader().filter(|_| self.random.bool()).or(any);
@@ -181,21 +194,30 @@ impl World {
             self.finish_transfer(&transfer)?;
         }
         for node in Vec::from_iter(self.machines.keys().copied()) {
-            let machine = self.machines.get_mut(&node).unwrap();
+            let machine = &self.machines[&node];
             match &machine.server {
-                None if machine.is_down_until <= now => {
-                    machine.server = Some(Server::start(
-                        node,
-                        &machine.image,
-                        self.flaw,
-                        &mut self.random,
-                    )?);
-                }
+                None if machine.is_down_until <= now => self.start(node)?,
                 Some(server) if server.has_lost_power() => self.cut_power(node),
                 Some(server) if server.is_stalled_until <= now => self.run_threads(node)?,
                 _ => {}
             }
         }
+        Ok(())
+    }
+
+    fn start(&mut self, node: NodeId) -> Checked {
+        let disk = SimDisk::new(&self.machines[&node].image, self.random.u64(..)).unwrap();
+        if let Some(victim) = self.victim.as_mut().filter(|victim| victim.node == node) {
+            victim.has_restarted = true;
+            if std::mem::take(&mut self.is_harm_due) {
+                harm(&disk, 0, &mut self.random).inspect(|what| self.count(what));
+            }
+        }
+        let server = Server::start(node, disk, self.flaw, &mut self.random)?;
+        if server.shard.log().lost().is_some() {
+            self.count("starts with lost entries");
+        }
+        self.machines.get_mut(&node).unwrap().server = Some(server);
         Ok(())
     }
 
@@ -209,8 +231,12 @@ impl World {
         }
         if server.next_write <= now {
             let pause = server.writer.step(&mut |input| inputs.push(input)).pause();
-            server.next_write =
-                now + random.u64(..8) + pause.map_or(0, |pause| pause.as_millis() as u64);
+            follow_lie(&server.disk, &server.trouble, &server.shard, &mut random);
+            server.is_writing = server.writer.has_jobs();
+            server.next_write = now
+                + random.u64(..8)
+                + server.sync_time * u64::from(server.is_writing)
+                + pause.map_or(0, |pause| pause.as_millis() as u64);
         }
         if server.next_work <= now {
             let pause = server
@@ -226,6 +252,10 @@ impl World {
             // One that fails is made again later.
             let _ = server.shard.checkpoint();
         }
+        if random.u32(..1000) == 0 {
+            server.shard.scrub_log();
+        }
+        self.look_after_pages(node, &mut random)?;
         self.serve_clients(node)?;
 
         let server = self.server_mut(node);
@@ -247,6 +277,30 @@ impl World {
             .try_for_each(|output| self.carry_out(node, output))
     }
 
+    fn look_after_pages(&mut self, node: NodeId, random: &mut Rng) -> Checked {
+        let shard = self.server(node).shard.clone();
+        if !shard.has_damage()
+            || self.repairs_only.is_some_and(|only| only != node)
+            || random.u32(..200) > 0
+        {
+            return Ok(());
+        }
+        let is_open = |&peer: &NodeId| peer != node && self.network.is_open(peer, node);
+        let peers = self.running().into_iter().filter(is_open);
+        let peers = Vec::from_iter(peers.map(|peer| self.server(peer).shard.clone()));
+        if !repair_from(&shard, &peers) {
+            return Ok(());
+        }
+        self.count("repairs");
+        match self.victim.is_some_and(|victim| victim.node == node) {
+            true => Ok(()),
+            false => Err(format!(
+                "damage has spread to {}",
+                self.machines[&node].name
+            )),
+        }
+    }
+
     fn carry_out(&mut self, node: NodeId, output: Output) -> Checked {
         match output {
             Output::Send(message) => {
@@ -265,7 +319,13 @@ impl World {
                 snapshot: self.server(node).shard.snapshot(),
                 at: self.now + self.random.u64(..400),
             }),
-            Output::Write(job) => self.server_mut(node).writer.add(job),
+            Output::Write(job) => {
+                let (now, server) = (self.now, self.server_mut(node));
+                if !std::mem::replace(&mut server.is_writing, true) {
+                    server.next_write = server.next_write.max(now + server.sync_time);
+                }
+                server.writer.add(job);
+            }
             Output::Order(orders) => self.server_mut(node).orders = orders,
             Output::Reply(number, outcome) => self.note_reply(number, outcome),
             Output::Roster(_) => {}
@@ -324,7 +384,8 @@ impl World {
         self.heal();
         for node in self.running() {
             let mut trouble = self.server(node).trouble.lock();
-            (trouble.fuse, trouble.failure) = (None, None);
+            (trouble.fuse, trouble.failure, trouble.lie) = (None, None, None);
+            self.server(node).disk.drop_cache().unwrap();
         }
         for _ in 0..SETTLING_MILLISECONDS / 100 {
             (0..100).try_for_each(|_| self.pass_millisecond())?;
@@ -355,10 +416,12 @@ impl World {
             member.role != Role::Joining
                 && server.is_some_and(|server| {
                     server.shard.commit_index() == leader.log().indexes().end - 1
+                        && server.replica.report().fault.is_none()
                         && server
                             .clients
                             .iter()
                             .all(crate::clients::Client::may_wait_for_ever)
+                        && has_sound_pages(&server.shard)
                 })
         };
         self.project.is_none() && leader.is_at_rest() && roster.members.iter().all(has_all)
@@ -397,6 +460,7 @@ impl World {
                 ));
             }
             all_states.insert(states);
+            check_disk_is_whole(&self.server(member.id).disk, &[shard])?;
         }
         match all_states.len() {
             1 => Ok(()),

@@ -1,4 +1,4 @@
-//! Nodes that die, freeze, fill their disks or come to differ.
+//! Nodes that die, freeze or fill their disks.
 
 use std::process::Command;
 

@@ -93,15 +93,15 @@ fn other_protocols_and_versions_are_refused_by_name() {
             "does not speak Dolerite's peer protocol",
         ),
         (greeting(99, &[]), "version 99 of the peer protocol"),
-        (greeting(1, &u32::MAX.to_le_bytes()), "a frame is too large"),
-        (greeting(1, &[1, 0, 0, 0, 7]), "different secrets"),
+        (greeting(2, &u32::MAX.to_le_bytes()), "a frame is too large"),
+        (greeting(2, &[1, 0, 0, 0, 7]), "different secrets"),
     ] {
         let mut socket = TcpStream::connect(&cluster.peers[0]).unwrap();
         socket.write_all(&bytes).unwrap();
         let mut reply = Vec::new();
         // Closing on unread bytes resets the connection.
         let _ = socket.read_to_end(&mut reply);
-        assert!(reply.len() <= greeting(1, &[0; 4]).len());
+        assert!(reply.len() <= greeting(2, &[0; 4]).len());
         eventually(words, || {
             std::fs::read_to_string(&log)
                 .unwrap()

@@ -10,6 +10,7 @@ use zstd::zstd_safe::get_frame_content_size;
 
 use super::format::{BLOCK, SegmentHeader, encode_batch, segment_name};
 use super::{Entry, EntryKind, Log, LogOptions, Marks, Vote, pack};
+use crate::codec::seal;
 use crate::disk::OsDisk;
 use crate::{Error, Result};
 
@@ -37,10 +38,19 @@ fn add_batch(segment: &mut Vec<u8>, salt: u64, entry: Entry, marks: Marks) {
 }
 
 /// Opens a log of these segments, numbered from 1, and reads each entry. The only error is damage.
-fn recover(segments: &[Vec<u8>], needed: Range<u64>) -> Option<Vec<Entry>> {
-    let folder = TempDir::new().unwrap();
+fn recover(
+    segments: &[Vec<u8>],
+    watermark: Option<&[u8]>,
+    needed: Range<u64>,
+) -> Option<Vec<Entry>> {
+    let shard = TempDir::new().unwrap();
+    let folder = shard.path().join("log");
+    std::fs::create_dir(&folder).unwrap();
+    if let Some(body) = watermark {
+        std::fs::write(shard.path().join("watermark"), seal(b"DOLERWAT", body)).unwrap();
+    }
     for (sequence, bytes) in (1..).zip(segments) {
-        std::fs::write(folder.path().join(segment_name(sequence)), bytes).unwrap();
+        std::fs::write(folder.join(segment_name(sequence)), bytes).unwrap();
     }
     let options = LogOptions {
         segment_size: 4 * BLOCK,
@@ -48,13 +58,7 @@ fn recover(segments: &[Vec<u8>], needed: Range<u64>) -> Option<Vec<Entry>> {
         seed: 0,
     };
     let read = || -> Result<Vec<Entry>> {
-        let log = Log::open(
-            Arc::new(OsDisk),
-            folder.path(),
-            options,
-            needed.clone(),
-            None,
-        )?;
+        let log = Log::open(Arc::new(OsDisk), &folder, options, needed.clone(), None)?;
         let indexes = log.indexes();
         assert!(indexes.start <= needed.start && needed.end <= indexes.end);
         assert!(log.committed() < indexes.end && log.term(indexes.start - 1).is_some());
@@ -104,7 +108,7 @@ fn damage(input: &[u8]) -> bool {
             segment.splice(at..end.min(segment.len()), bytes.iter().copied());
         }
     }
-    let Some(entries) = recover(&segments, 1..1) else {
+    let Some(entries) = recover(&segments, None, 1..1) else {
         return false;
     };
     assert!(
@@ -120,7 +124,7 @@ fn damage(input: &[u8]) -> bool {
     true
 }
 
-/// An input is a list of segments' first indexes and of batches, which get the right checksums.
+/// An input is a list of segments' first indexes, of batches and of a watermark, which get the right checksums.
 pub const FORGERY: Check = Check {
     holds: forgery,
     seeds: || {
@@ -137,6 +141,7 @@ pub const FORGERY: Check = Check {
             void,
             start(3),
             roster,
+            [0, 2, 2 * BLOCK, 2, 3, 2, 2, 0, 0, 0].map(start).concat(),
         ])]
     },
 };
@@ -144,7 +149,9 @@ pub const FORGERY: Check = Check {
 /// Every entry that a log says it has is one that was written, with that index.
 fn forgery(input: &[u8]) -> bool {
     let (mut segments, mut written) = (Vec::<Vec<u8>>::new(), Vec::new());
-    for mut item in items(input).take(20) {
+    let is_watermark = |item: &&[u8]| item.len() == 80;
+    let watermark = items(input).find(is_watermark);
+    for mut item in items(input).filter(|item| !is_watermark(item)).take(20) {
         let sequence = segments.len() as u64;
         match (
             item.try_get_u64_le(),
@@ -173,7 +180,7 @@ fn forgery(input: &[u8]) -> bool {
             _ => {}
         }
     }
-    let Some(entries) = recover(&segments, 1..2) else {
+    let Some(entries) = recover(&segments, watermark, 1..2) else {
         return false;
     };
     let is_written = |(index, entry): (u64, &Entry)| {

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use slab::Slab;
 
-use super::format::SegmentHeader;
-use super::{Entry, EntryKind, Marks, Vote};
+use super::format::{BLOCK, SegmentHeader};
+use super::watermark::Watermark;
+use super::{Entry, EntryId, EntryKind, Marks, Vote};
 
 const TAIL_SIZE: usize = 4 << 20;
 
@@ -14,6 +15,8 @@ pub(super) struct Segment {
     pub header: SegmentHeader,
     /// Where each entry is, from `header.first_index` on.
     pub places: Vec<Place>,
+    /// The part of the file that is known to hold sound batches.
+    pub batches: Range<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +34,14 @@ pub(super) struct Contents {
     pub committed: u64,
     /// Indexes from which someone is reading.
     pub holds: Slab<u64>,
+    /// See [`super::Log::lost`].
+    pub lost: Option<EntryId>,
+    /// The newest damaged segment, until a manifest does without it.
+    pub damaged: Option<u64>,
+    /// The last entry that someone has failed to read.
+    pub unreadable: Option<u64>,
+    /// The segments before this index have been given up for damage. Their terms stay while they are held.
+    pub floor: u64,
     tail: VecDeque<Entry>,
     tail_size: usize,
 }
@@ -40,13 +51,36 @@ fn size_in_tail(entry: &Entry) -> usize {
 }
 
 impl Segment {
+    pub fn new(header: SegmentHeader) -> Self {
+        Self {
+            header,
+            places: Vec::new(),
+            batches: BLOCK..BLOCK,
+        }
+    }
+
+    /// The one before its first, if it has none.
+    pub fn last_entry(&self) -> EntryId {
+        EntryId {
+            term: (self.places.last()).map_or(self.header.previous_term, |place| place.term),
+            index: self.next_index() - 1,
+        }
+    }
+
     pub fn next_index(&self) -> u64 {
         self.header.first_index + self.places.len() as u64
     }
 }
 
 impl Contents {
+    /// The entries that can be read, from a segment or from memory.
     pub fn indexes(&self) -> Range<u64> {
+        let in_memory = self.tail.front().map_or(u64::MAX, |entry| entry.index);
+        let Range { start, end } = self.known();
+        start.max(self.floor.min(in_memory))..end
+    }
+
+    fn known(&self) -> Range<u64> {
         let ends = self.segments.front().zip(self.segments.back());
         ends.map_or(1..1, |(first, last)| {
             first.header.first_index..last.next_index()
@@ -56,7 +90,7 @@ impl Contents {
     pub fn term(&self, index: u64) -> Option<u64> {
         match self.place(index) {
             Some((_, place)) => Some(place.term),
-            None if index + 1 == self.indexes().start => {
+            None if index + 1 == self.known().start => {
                 let first = self.segments.front();
                 Some(first.map_or(0, |segment| segment.header.previous_term))
             }
@@ -70,7 +104,8 @@ impl Contents {
     }
 
     pub fn place(&self, index: u64) -> Option<(SegmentHeader, Place)> {
-        let Segment { header, places } = &self.segments[self.count_up_to(index).checked_sub(1)?];
+        let Segment { header, places, .. } =
+            &self.segments[self.count_up_to(index).checked_sub(1)?];
         Some((*header, *places.get((index - header.first_index) as usize)?))
     }
 
@@ -90,9 +125,10 @@ impl Contents {
         self.indexes().start
     }
 
-    pub fn add_batch(&mut self, entries: &[Entry], places: Vec<Place>, marks: Marks) {
+    pub fn add_batch(&mut self, entries: &[Entry], places: Vec<Place>, marks: Marks, end: u64) {
         let segment = self.segments.back_mut().expect("it was written to");
         segment.places.extend(places);
+        segment.batches.end = end;
         self.note(marks);
         self.tail_size += entries.iter().map(size_in_tail).sum::<usize>();
         self.tail.extend(entries.iter().cloned());
@@ -101,7 +137,7 @@ impl Contents {
         }
     }
 
-    pub fn note(&mut self, marks: Marks) {
+    fn note(&mut self, marks: Marks) {
         self.vote = marks.vote.unwrap_or(self.vote);
         self.committed = self.committed.max(marks.committed.unwrap_or(0));
     }
@@ -113,6 +149,7 @@ impl Contents {
             self.tail.clear();
             self.tail_size = 0;
         }
+        self.unreadable.take_if(|index| *index >= first_index);
         (self.segments).retain(|earlier| earlier.header.first_index < first_index);
         if let Some(previous) = self.segments.back_mut() {
             let kept = first_index - previous.header.first_index;
@@ -121,15 +158,57 @@ impl Contents {
         self.segments.push_back(segment);
     }
 
-    pub fn kept_from(&self, index: u64) -> u64 {
+    pub fn watermark(&self) -> Watermark {
+        let newest = self.segments.back();
+        Watermark {
+            sequence: newest.map_or(0, |segment| segment.header.sequence),
+            offset: newest.map_or(0, |segment| segment.batches.end),
+            last: newest.map(Segment::last_entry).unwrap_or_default(),
+            committed: self.committed,
+            vote: self.vote,
+            lost: self.lost,
+            is_exact: true,
+        }
+    }
+
+    /// The segments after all known damage.
+    fn after_damage(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|Segment { header, .. }| {
+            Some(header.sequence) > self.damaged && header.first_index >= self.floor
+        })
+    }
+
+    pub fn sound_segments(&self) -> Vec<(SegmentHeader, Range<u64>)> {
+        Vec::from_iter(
+            (self.after_damage()).map(|segment| (segment.header, segment.batches.clone())),
+        )
+    }
+
+    /// The first index of the segment that follows the damaged one, once there is one.
+    pub fn end_of_damage(&self) -> Option<u64> {
+        self.damaged?;
+        Some(self.after_damage().next()?.header.first_index)
+    }
+
+    fn held_from(&self, index: u64) -> u64 {
         let held = self.holds.iter().map(|(_, &from)| from);
-        held.fold(index, u64::min).max(self.indexes().start)
+        held.fold(index, u64::min).max(self.known().start)
+    }
+
+    /// No hold keeps a damaged segment, or those before it.
+    pub fn kept_from(&self, index: u64) -> u64 {
+        let sound_from = self.end_of_damage().filter(|&end| end <= index);
+        self.held_from(index).max(sound_from.unwrap_or(self.floor))
     }
 
     /// The last segment always stays, for the vote. Returns the sequence of the first that does.
     pub fn purge(&mut self, index: u64) -> u64 {
-        let count = self.count_up_to(self.kept_from(index));
+        if let Some(end) = self.end_of_damage().filter(|&end| end <= index) {
+            (self.floor, self.damaged) = (end, None);
+        }
+        let count = self.count_up_to(self.held_from(index));
         self.segments.drain(..count.saturating_sub(1));
-        (self.segments.front()).map_or(0, |segment| segment.header.sequence)
+        let first = (self.segments.iter()).find(|one| one.header.first_index >= self.floor);
+        first.map_or(0, |segment| segment.header.sequence)
     }
 }

@@ -8,17 +8,19 @@
 //! `synced` is how far the segment was on disk before the batch was written. Checksums are salted per
 //! use of a segment, so what an earlier use left behind never passes for data.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes};
 
 use super::contents::Place;
-use super::{Entry, EntryKind, Marks, Vote};
+use super::{Entry, EntryId, EntryKind, Marks, Vote};
 use crate::codec::{Decoded, Malformed, checksum, seal, take, take_count, take_index, unseal};
-use crate::{Handle, Result};
+use crate::{COUNT_LIMIT, Handle, Result};
 
 pub(super) const BLOCK: u64 = 4096;
 const MAGIC: &[u8; 8] = b"DOLERLOG";
 const CHECKSUM: usize = 8;
-pub(super) const BATCH_HEADER: usize = CHECKSUM + 8 + 4;
+const BATCH_HEADER: usize = CHECKSUM + 8 + 4;
 const RECORD_HEADER: usize = CHECKSUM + 4 + 1 + 8 + 8;
 
 const VOTE: u8 = 1;
@@ -33,7 +35,8 @@ pub(super) fn segment_name(sequence: u64) -> String {
 }
 
 pub(super) fn segment_sequence(name: &str) -> Option<u64> {
-    u64::from_str_radix(name.strip_suffix(".log")?, 16).ok()
+    let sequence = u64::from_str_radix(name.strip_suffix(".log")?, 16).ok()?;
+    (sequence < COUNT_LIMIT && segment_name(sequence) == name).then_some(sequence)
 }
 
 #[derive(Clone, Copy)]
@@ -62,10 +65,14 @@ impl SegmentHeader {
         block
     }
 
-    pub fn read(file: &Handle) -> Result<Self> {
+    pub fn read(file: &Handle, sequence: u64) -> Result<Self> {
         let mut block = [0; BLOCK as usize];
         file.read_at(&mut block, 0)?;
-        unseal(file, MAGIC, &block, |input| {
+        Self::decode(file, &block, sequence)
+    }
+
+    pub fn decode(file: &Handle, block: &[u8], sequence: u64) -> Result<Self> {
+        let header = unseal(file, MAGIC, block, |input| {
             Ok(Self {
                 sequence: take_index(input)?,
                 salt: input.try_get_u64_le()?,
@@ -76,7 +83,11 @@ impl SegmentHeader {
                     candidate: input.try_get_u64_le()?,
                 },
             })
-        })
+        })?;
+        match header.sequence == sequence {
+            true => Ok(header),
+            false => Err(file.damaged(0, "its header belongs to another segment")),
+        }
     }
 }
 
@@ -208,5 +219,64 @@ impl BatchHeader {
         };
         let is_intact = checksum(salt, &bytes[CHECKSUM..BATCH_HEADER]) == expected;
         is_intact.then_some(header).ok_or(Malformed)
+    }
+}
+
+pub(super) struct Batch {
+    /// In its segment.
+    pub extent: Range<u64>,
+    /// `None` if it has no entries.
+    pub first_index: Option<u64>,
+    pub places: Vec<Place>,
+    pub marks: Marks,
+}
+
+impl Batch {
+    /// The batch that `bytes` start with, if it was meant for `offset` and not for some other place.
+    pub fn decode(bytes: &Bytes, offset: u64, salt: u64) -> Decoded<Self> {
+        let header = BatchHeader::decode(bytes, salt)?;
+        let (mut at, end) = (BATCH_HEADER, BATCH_HEADER + header.records_size);
+        if header.synced != offset || end > bytes.len() {
+            return Err(Malformed);
+        }
+        let mut batch = Self {
+            extent: offset..offset + padded_size(header.records_size),
+            first_index: None,
+            places: Vec::new(),
+            marks: Marks::default(),
+        };
+        while at < end {
+            let (record, size) = Record::decode(&bytes.slice(at..end), salt)?;
+            match record {
+                Record::Vote(vote) => batch.marks.vote = Some(vote),
+                Record::Committed(index) => batch.marks.committed = Some(index),
+                Record::Entry(entry) => {
+                    let first_index = *batch.first_index.get_or_insert(entry.index);
+                    if !(1..COUNT_LIMIT).contains(&entry.index)
+                        || entry.index != first_index + batch.places.len() as u64
+                    {
+                        return Err(Malformed);
+                    }
+                    batch.places.push(Place {
+                        term: entry.term,
+                        kind: entry.kind,
+                        offset: (offset + at as u64) as u32,
+                        size: size as u32,
+                    });
+                }
+            }
+            at += size;
+        }
+        match batch.last_entry() {
+            Some(last) if batch.marks.committed > Some(last.index) => Err(Malformed),
+            _ => Ok(batch),
+        }
+    }
+
+    pub fn last_entry(&self) -> Option<EntryId> {
+        Some(EntryId {
+            term: self.places.last()?.term,
+            index: self.first_index? + self.places.len() as u64 - 1,
+        })
     }
 }

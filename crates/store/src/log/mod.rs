@@ -7,18 +7,22 @@
 //! names its first index, and whatever earlier segments hold from that index on is void. So starting a
 //! segment is also how a torn tail, a failed batch or an unwanted suffix is cut off (invariant 8).
 //!
-//! Reading never waits for a write or a sync.
+//! Reading never waits for a write or a sync. `docs/log-format.md` gives the bytes, and what is done about damage.
 
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
 mod contents;
 mod format;
 mod packing;
+mod salvage;
 mod scan;
+mod scrub;
 mod spares;
 #[cfg(test)]
 mod tests;
+mod watermark;
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -33,11 +37,16 @@ use crate::folder::Folder;
 use crate::meters::Meters;
 use crate::state::ZEROS;
 use crate::{Error, Handle, Result};
-use contents::{Contents, Segment};
+use contents::{Contents, Place, Segment};
 use format::{BLOCK, Record, SegmentHeader, segment_name};
 pub(crate) use packing::pack;
+pub use salvage::OnLoss;
+pub(crate) use salvage::{SET_ASIDE, open_or_salvage};
+use scan::Scan;
+use scrub::Scrub;
 pub use spares::Purged;
 use spares::Spares;
+use watermark::WatermarkFile;
 
 /// How far ahead a new segment is filled with zeros. Syncing within that changes no file metadata.
 const FILL_AHEAD: u64 = 1 << 20;
@@ -62,7 +71,23 @@ pub struct Entry {
     pub payload: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Ordered as Raft compares the ends of two logs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryId {
+    pub term: u64,
+    pub index: u64,
+}
+
+impl EntryId {
+    /// After every entry of `term`, and before all of later ones.
+    pub fn end_of_term(term: u64) -> Self {
+        let index = u64::MAX;
+        Self { term, index }
+    }
+}
+
+/// Of two that one node has cast, the greater is the later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vote {
     pub term: u64,
     /// A node id, or 0 for none.
@@ -108,16 +133,24 @@ struct Writer {
     active: Option<Active>,
     /// Whether a failed batch may still be found by recovery.
     has_doubtful_batch: bool,
+    /// Whether a truncation has failed, and may or may not be found by recovery.
+    is_truncating: bool,
     next_sequence: u64,
     buffer: Vec<u8>,
 }
 
 pub struct Log {
     folder: Folder,
+    /// The one around `folder`.
+    shard_folder: Folder,
     segment_size: u64,
     /// Held through writes and syncs, and taken before `contents`.
     writer: Mutex<Writer>,
+    /// Taken between those two.
+    watermark: Mutex<WatermarkFile>,
     contents: Mutex<Contents>,
+    scrub: Mutex<Scrub>,
+    may_lack_its_end: bool,
     spares: Arc<Spares>,
     /// The segment last read from.
     reading: Mutex<Option<(u64, Arc<Handle>)>>,
@@ -144,8 +177,17 @@ impl Drop for Hold {
     }
 }
 
+/// Whether a file holds the wrong bytes, or the disk cannot give them. Running out of descriptors is neither.
+fn is_damage(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Damaged { .. } | Error::Io { action: "read", .. }
+    )
+}
+
 impl Log {
-    /// Opens the log in `folder`. The entries in `needed` must be there; earlier ones may be dropped.
+    /// Opens the log in `folder`, beside which it keeps its watermark. The entries in `needed` must be there;
+    /// earlier ones may be dropped.
     pub fn open(
         disk: Arc<dyn Disk>,
         folder: &Path,
@@ -153,27 +195,65 @@ impl Log {
         needed: Range<u64>,
         fresh_start: Option<FreshStart>,
     ) -> Result<Self> {
-        let folder = Folder::new(disk, folder);
-        let (contents, next_sequence) = scan::recover(&folder, needed.clone(), fresh_start)?;
+        let shard_folder = Folder::new(disk.clone(), folder.parent().expect("it is a shard's"));
+        let (folder, watermark) = (
+            Folder::new(disk, folder),
+            WatermarkFile::new(shard_folder.clone()),
+        );
+        // A segment that the last process named but never synced may be the one that voids a batch.
+        folder.sync()?;
+        let marked = watermark.read()?;
+        let Scan {
+            contents,
+            damage,
+            next_sequence,
+            tail,
+            ..
+        } = scan::scan(&folder, needed.clone(), fresh_start, marked)?;
+        damage.map_or(Ok(()), Err)?;
+        let may_lack_its_end = !marked.is_some_and(|mark| mark.is_exact);
+        if let Some(tail) = tail {
+            tail.secure()?;
+            let (path, last) = (tail.file.path().display(), contents.indexes().end - 1);
+            if tail.is_torn {
+                tracing::warn!(
+                    "dropped the unfinished write at offset {} of {path}; the log ends with entry {last}",
+                    tail.end
+                );
+            } else if may_lack_its_end {
+                tracing::info!(
+                    "the log ends with entry {last}, at offset {} of {path}; any write that was under way \
+                     there is dropped",
+                    tail.end
+                );
+            }
+        }
         let unfinished_reset = fresh_start.filter(|_| contents.segments.is_empty());
         let log = Self {
             spares: Spares::open(folder.clone(), options.spare_segments)?,
             folder,
+            scrub: Mutex::new(Scrub::new(&shard_folder)?),
+            shard_folder,
             segment_size: options.segment_size,
             writer: Mutex::new(Writer {
                 random: fastrand::Rng::with_seed(options.seed),
                 active: None,
                 has_doubtful_batch: false,
+                is_truncating: false,
                 next_sequence,
                 buffer: Vec::new(),
             }),
+            watermark: Mutex::new(watermark),
             contents: Mutex::new(contents),
+
+            may_lack_its_end,
             reading: Mutex::default(),
             written: AtomicU64::new(0),
             meters: Meters::default(),
         };
         if let Some(start) = unfinished_reset {
-            log.reset(needed.start, start)?;
+            let vote = log.vote();
+            log.reset(needed.start, FreshStart { vote, ..start })?;
         }
         Ok(log)
     }
@@ -189,6 +269,27 @@ impl Log {
     /// The highest index that a batch has marked as committed.
     pub fn committed(&self) -> u64 {
         self.contents.lock().committed
+    }
+
+    /// Set while damage has taken entries that may have been acknowledged: none of them was later than this.
+    /// Meanwhile no segment is removed, since it may hold the only copy of some entry.
+    pub fn lost(&self) -> Option<EntryId> {
+        self.contents.lock().lost
+    }
+
+    /// It is durable once the watermark is next synced.
+    pub fn set_lost(&self, lost: Option<EntryId>) {
+        self.contents.lock().lost = lost;
+    }
+
+    /// Whether it was opened after a power cut, when a last write that the disk has lost looks like a torn one.
+    pub fn may_lack_its_end(&self) -> bool {
+        self.may_lack_its_end
+    }
+
+    /// The last entry that someone has needed and found damaged.
+    pub fn unreadable(&self) -> Option<u64> {
+        self.contents.lock().unreadable
     }
 
     /// Bytes appended since the log was opened.
@@ -244,11 +345,22 @@ impl Log {
         if let Some(entry) = contents.in_tail(index) {
             return Ok(entry.clone());
         }
+        if index < contents.floor {
+            return Err(Error::NotInLog(index));
+        }
         drop(contents);
+        let read = self.read_record(index, header, place);
+        if let Some(error) = read.as_ref().err().filter(|error| is_damage(error)) {
+            self.note_damage(header.sequence, Some(index), error);
+        }
+        read
+    }
+
+    fn read_record(&self, index: u64, header: SegmentHeader, place: Place) -> Result<Entry> {
         let last = self.reading.lock().clone();
         let file = match last.filter(|(sequence, _)| *sequence == header.sequence) {
             Some((_, file)) => file,
-            None => Arc::new(self.folder.open(&segment_name(header.sequence))?),
+            None => Arc::new(self.open_segment(header.sequence)?),
         };
         *self.reading.lock() = Some((header.sequence, file.clone()));
         let mut bytes = vec![0; place.size as usize];
@@ -256,6 +368,44 @@ impl Log {
         match Record::decode(&bytes.into(), header.salt) {
             Ok((Record::Entry(entry), _)) if entry.index == index => Ok(entry),
             _ => Err(file.damaged(place.offset.into(), "an entry's checksum is wrong")),
+        }
+    }
+
+    fn open_segment(&self, sequence: u64) -> Result<Handle> {
+        let opened = self.folder.open(&segment_name(sequence));
+        opened.map_err(|error| match error {
+            Error::Io { path, cause, .. } if cause.kind() == ErrorKind::NotFound => {
+                Error::Damaged {
+                    path,
+                    offset: 0,
+                    problem: "this segment is missing".to_owned(),
+                }
+            }
+            error => error,
+        })
+    }
+
+    /// `index` is the entry that could not be read, if one was wanted.
+    fn note_damage(&self, sequence: u64, index: Option<u64>, error: &Error) {
+        let mut contents = self.contents.lock();
+        // It may have been purged or voided since it was looked up.
+        let is_it = |header: SegmentHeader| {
+            header.sequence == sequence && header.first_index >= contents.floor
+        };
+        let is_current = match index {
+            Some(index) => contents
+                .place(index)
+                .is_some_and(|(header, _)| is_it(header)),
+            None => contents.segments.iter().any(|one| is_it(one.header)),
+        };
+        if !is_current {
+            return;
+        }
+        contents.unreadable = contents.unreadable.max(index);
+        if contents.damaged < Some(sequence) {
+            contents.damaged = Some(sequence);
+            drop(contents);
+            tracing::warn!("{error}; a checkpoint and a new segment take its place");
         }
     }
 
@@ -291,6 +441,9 @@ impl Log {
         }
         let active = writer.active.as_mut().expect("one was just started");
         active.fill(active.end + size, self.segment_size)?;
+        if marks.vote.is_some() || self.watermark.lock().needs_sync() {
+            self.sync_watermark_with(marks.vote)?;
+        }
 
         let buffer = &mut writer.buffer;
         let places = format::encode_batch(buffer, active.salt, active.end, entries, marks);
@@ -308,15 +461,47 @@ impl Log {
         self.meters.syncs.add(started.elapsed());
         active.end += size;
         self.written.fetch_add(size, SeqCst);
-        self.contents.lock().add_batch(entries, places, marks);
+        (self.contents.lock()).add_batch(entries, places, marks, active.end);
+        let mut watermark = self.watermark.lock();
+        let mark = self.contents.lock().watermark();
+        watermark.write(mark);
         Ok(())
+    }
+
+    pub fn sync_watermark(&self) -> Result<()> {
+        self.sync_watermark_with(None)
+    }
+
+    /// A vote is on disk twice before anybody hears of it, so no one damaged file makes a node forget it.
+    fn sync_watermark_with(&self, vote: Option<Vote>) -> Result<()> {
+        let mut watermark = self.watermark.lock();
+        let mut contents = self.contents.lock();
+        contents.vote = vote.unwrap_or(contents.vote);
+        let mark = contents.watermark();
+        drop(contents);
+        watermark.write_durably(mark)
+    }
+
+    /// Like [`Log::sync_watermark`], but only if there is news, and without holding up a batch.
+    fn refresh_watermark(&self) -> Result<()> {
+        let mut watermark = self.watermark.lock();
+        let mark = self.contents.lock().watermark();
+        let unsynced = watermark.refresh(mark)?;
+        drop(watermark);
+        let synced = unsynced.map_or(Ok(()), |file| file.sync());
+        synced.inspect_err(|_| self.watermark.lock().require_sync())
     }
 
     /// Durably removes the entries from `index` on. After an error they may or may not be gone, and
     /// nothing else may be done with the log until a retry succeeds.
     pub fn truncate(&self, index: u64) -> Result<()> {
         assert!(self.indexes().contains(&index) && index > self.committed());
-        self.continue_from(&mut self.writer.lock(), index)
+        let writer = &mut *self.writer.lock();
+        writer.is_truncating = true;
+        self.continue_from(writer, index)?;
+        writer.is_truncating = false;
+        self.watermark.lock().require_sync();
+        Ok(())
     }
 
     /// What to record elsewhere before a [`Log::reset`].
@@ -333,8 +518,10 @@ impl Log {
         let writer = &mut *self.writer.lock();
         writer.next_sequence = writer.next_sequence.max(start.sequence);
         let segment = self.start_segment(writer, index, start.previous_term, start.vote)?;
+        self.watermark.lock().require_sync();
         let mut contents = self.contents.lock();
         contents.segments.clear();
+        (contents.floor, contents.damaged, contents.unreadable) = (0, None, None);
         (contents.vote, contents.committed) = (start.vote, index - 1);
         contents.add_segment(segment);
         Ok(())
@@ -378,13 +565,15 @@ impl Log {
             file,
         });
         writer.has_doubtful_batch = false;
-        let places = Vec::new();
-        Ok(Segment { header, places })
+        Ok(Segment::new(header))
     }
 
     /// Lets go of whole segments that hold nothing from `index` on, and nothing that is held.
     pub fn purge(&self, index: u64) -> Purged {
-        let below_sequence = self.contents.lock().purge(index);
+        let mut contents = self.contents.lock();
+        let first_kept = contents.purge(index);
+        let below_sequence = contents.lost.map_or(first_kept, |_| 0);
+        drop(contents);
         *self.reading.lock() = None;
         Purged {
             spares: self.spares.clone(),
@@ -398,6 +587,14 @@ impl Log {
             active.file.resize(active.end)?;
         }
         self.spares.clear()
+    }
+
+    /// Shrinks the log, and records that it ends here. Nobody may be appending to it.
+    pub fn close(&self) -> Result<()> {
+        self.shrink()?;
+        let mut watermark = self.watermark.lock();
+        let mark = self.contents.lock().watermark();
+        watermark.close(mark)
     }
 }
 

@@ -1,169 +1,294 @@
-//! Finds what a log holds after a stop of any kind.
+//! Finds what a log holds after a stop of any kind. It changes nothing.
 //!
-//! A segment is read up to its first batch that does not check out. What that batch means:
-//!
-//! | Something shows that it had been synced        | Verdict                          |
-//! |------------------------------------------------|----------------------------------|
-//! | a later batch in the segment                   | damage: refuse to start          |
-//! | the next segment starts at a later index       | damage                           |
-//! | the caller needs a later index                 | damage                           |
-//! | nothing                                        | a torn tail or the end: drop it  |
+//! A batch that does not check out is damage if something shows that it had been synced: a later batch, the next
+//! segment, the watermark, or the caller's need of a later index. Otherwise it is a torn tail, or the end. Damage
+//! is passed over if it holds nothing that the caller needs.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::contents::{Contents, Place, Segment};
-use super::format::{
-    BATCH_HEADER, BLOCK, BatchHeader, Record, SegmentHeader, padded_size, segment_name,
-    segment_sequence,
-};
-use super::{FreshStart, Marks};
-use crate::codec::{Decoded, Malformed};
+use super::contents::{Contents, Segment};
+use super::format::{BLOCK, Batch, BatchHeader, SegmentHeader, segment_name, segment_sequence};
+use super::watermark::Watermark;
+use super::{EntryId, FreshStart, Marks, is_damage};
 use crate::folder::Folder;
-use crate::{Error, Result};
+use crate::{Error, Handle, Result};
 
-/// Also returns the sequence of the next segment.
-pub(super) fn recover(
+pub(super) struct Scan {
+    /// The entries before the damage, and the latest vote that was found anywhere.
+    pub contents: Contents,
+    pub damage: Option<Error>,
+    /// The last entry of the newest segment, unless the end of that is damaged.
+    pub last: Option<EntryId>,
+    /// Whether a segment may be missing, and with it the news that some of `contents` is void.
+    pub has_gap: bool,
+    pub next_sequence: u64,
+    pub tail: Option<Tail>,
+}
+
+/// The end of the newest segment.
+pub(super) struct Tail {
+    pub file: Handle,
+    pub last_batch: Bytes,
+    pub end: u64,
+    /// Whether a batch was begun at `end`.
+    pub is_torn: bool,
+}
+
+pub(super) fn scan(
     folder: &Folder,
     needed: Range<u64>,
     fresh_start: Option<FreshStart>,
-) -> Result<(Contents, u64)> {
-    // A segment that the last process named but never synced may be the one that voids a batch.
-    folder.sync()?;
+    watermark: Option<Watermark>,
+) -> Result<Scan> {
     let first_sequence = fresh_start.map_or(1, |start| start.sequence);
-    let headers = headers_from(folder, needed.start, first_sequence)?;
-    let starts_in_time = match headers.first() {
-        Some(first) => first.first_index <= needed.start,
-        None => needed.end <= 1 || fresh_start.is_some(),
+    let Headers { intact, damaged } = Headers::from(folder, needed.start, first_sequence)?;
+    let sequences = intact.iter().map(|header| header.sequence);
+    let newest = (sequences.chain(damaged.iter().map(|(sequence, _)| *sequence)))
+        .chain(watermark.map(|mark| mark.sequence))
+        .fold(first_sequence - 1, u64::max);
+    let has_newest = intact
+        .last()
+        .map_or(first_sequence - 1, |last| last.sequence)
+        == newest;
+    let mut scan = Scan {
+        contents: Contents::default(),
+        damage: None,
+        last: None,
+        has_gap: !has_newest || !intact.is_sorted_by(|a, b| a.sequence + 1 == b.sequence),
+        next_sequence: newest + 1,
+        tail: None,
     };
-    if !starts_in_time {
-        return Err(Error::Damaged {
-            path: folder.path().to_owned(),
+    let lacks = |index: u64| Error::Damaged {
+        path: folder.path().to_owned(),
+        offset: 0,
+        problem: format!("the segment with entry {index} is missing"),
+    };
+    let unreadable_header = || damaged.first().map(|(_, error)| error.clone());
+    // What to blame if the next segment does not join on.
+    let mut early_end = None;
+    for (position, header) in intact.iter().enumerate() {
+        let later = &intact[position + 1..];
+        let void_from = later.iter().map(|header| header.first_index).min();
+        let found = Found::read(folder, *header)?;
+        scan.contents.vote = found.marks().vote.unwrap_or(header.vote);
+        if void_from.is_none_or(|index| index > header.first_index) && scan.damage.is_none() {
+            let joins_on = match scan.contents.segments.is_empty() {
+                true => header.first_index <= needed.start,
+                false => scan.contents.term(header.first_index - 1) == Some(header.previous_term),
+            };
+            if joins_on {
+                let segment = found.entries(needed.start, void_from);
+                let is_next = |next: &SegmentHeader| next.sequence == header.sequence + 1;
+                early_end = (later.first().is_none_or(is_next)).then(|| found.ends_early(&segment));
+                scan.contents.add_segment(segment);
+            } else {
+                let index = scan.contents.indexes().end.max(needed.start);
+                let cause = unreadable_header().or(early_end.take());
+                scan.damage = Some(cause.unwrap_or_else(|| lacks(index)));
+            }
+        }
+        if scan.damage.is_none() {
+            // A mark says nothing of entries that took the place of voided ones.
+            let last_kept = scan.contents.indexes().end - 1;
+            let marked = found.marks().committed.unwrap_or(0).min(last_kept);
+            scan.contents.committed = scan.contents.committed.max(marked);
+        }
+        if later.is_empty() && has_newest {
+            scan.last = found.last_entry(watermark);
+            scan.tail = Some(found.into_tail());
+        }
+    }
+
+    let end = scan.contents.indexes().end;
+    let is_whole = match intact.is_empty() {
+        true => needed.end <= 1 || fresh_start.is_some(),
+        false => end >= needed.end && scan.last.is_some_and(|last| last.index + 1 == end),
+    };
+    if scan.damage.is_none() && !(is_whole && has_newest) {
+        let missing = || Error::Damaged {
+            path: folder.path_of(&segment_name(newest)),
             offset: 0,
-            problem: format!("the segment with entry {} is missing", needed.start),
+            problem: "this segment, the newest, is missing".to_owned(),
+        };
+        scan.damage = Some(match has_newest {
+            true => early_end.unwrap_or_else(|| lacks(needed.start)),
+            false => unreadable_header().unwrap_or_else(missing),
         });
     }
-    let mut contents = Contents::default();
-    for (position, header) in headers.iter().enumerate() {
-        let later = &headers[position + 1..];
-        let void_from = later.iter().map(|header| header.first_index).min();
-        let (segment, marks) = read_segment(folder, *header, void_from, needed.end)?;
-        contents.note(marks);
-        contents.add_segment(segment);
-    }
-    let next_sequence = headers
-        .last()
-        .map_or(first_sequence, |last| last.sequence + 1);
-    Ok((contents, next_sequence))
+    let votes = [
+        watermark.map(|one| one.vote),
+        fresh_start.map(|one| one.vote),
+    ];
+    scan.contents.vote = (votes.into_iter().flatten()).fold(scan.contents.vote, Ord::max);
+    scan.contents.lost = watermark.and_then(|mark| mark.lost);
+    Ok(scan)
 }
 
-/// The headers of the segments that matter for `index` and all after it, oldest first.
-fn headers_from(folder: &Folder, index: u64, first_sequence: u64) -> Result<Vec<SegmentHeader>> {
-    let mut headers = Vec::new();
-    for name in folder.list()?.iter().rev() {
-        let Some(sequence) = segment_sequence(name).filter(|&found| found >= first_sequence) else {
-            continue;
-        };
-        let file = folder.open(name)?;
-        let header = SegmentHeader::read(&file)?;
-        if header.sequence != sequence {
-            return Err(file.damaged(0, "its header belongs to another segment"));
-        }
-        headers.push(header);
-        if header.first_index <= index {
-            break;
-        }
-    }
-    headers.reverse();
-    Ok(headers)
+struct Headers {
+    /// Oldest first.
+    intact: Vec<SegmentHeader>,
+    /// Newest first, each with its sequence.
+    damaged: Vec<(u64, Error)>,
 }
 
-fn read_segment(
-    folder: &Folder,
-    header: SegmentHeader,
-    void_from: Option<u64>,
-    needed_end: u64,
-) -> Result<(Segment, Marks)> {
-    let file = folder.open(&segment_name(header.sequence))?;
-    let bytes = Bytes::from(file.read_all()?);
-    let places = Vec::new();
-    let mut segment = Segment { header, places };
-    let mut marks = Marks {
-        vote: Some(header.vote),
-        committed: None,
-    };
-    let mut last_batch = BLOCK as usize..BLOCK as usize;
-    while let Ok(batch) = read_batch(&bytes, last_batch.end, &segment) {
-        segment.places.extend(batch.places);
-        marks.vote = batch.marks.vote.or(marks.vote);
-        marks.committed = batch.marks.committed.max(marks.committed);
-        last_batch = last_batch.end..bytes.len().min(last_batch.end + batch.size);
-    }
-
-    let end = last_batch.end;
-    let next_index = segment.next_index();
-    let was_synced_further = || {
-        let mut blocks = bytes[end.min(bytes.len())..].chunks(BLOCK as usize);
-        blocks.any(|block| {
-            BatchHeader::decode(block, header.salt).is_ok_and(|batch| batch.synced > end as u64)
-        })
-    };
-    if next_index < void_from.unwrap_or(needed_end) || void_from.is_none() && was_synced_further() {
-        let problem = format!("entry {next_index} was synced, but cannot be read");
-        return Err(file.damaged(end as u64, problem));
-    }
-    if void_from.is_none() && !last_batch.is_empty() {
-        // It may have been read from the kernel's cache, which keeps even what failed to sync
-        // (invariant 8). Nothing may be served from it until it is really on disk.
-        file.write_at(&bytes[last_batch.clone()], last_batch.start as u64)?;
-        file.sync()?;
-    }
-    // A mark says nothing of entries that took the place of voided ones.
-    let last_kept = void_from.map_or(u64::MAX, |index| index - 1);
-    marks.committed = marks.committed.map(|index| index.min(last_kept));
-    Ok((segment, marks))
-}
-
-struct Batch {
-    size: usize,
-    places: Vec<Place>,
-    marks: Marks,
-}
-
-fn read_batch(bytes: &Bytes, start: usize, segment: &Segment) -> Decoded<Batch> {
-    let salt = segment.header.salt;
-    let header = BatchHeader::decode(bytes.get(start..).ok_or(Malformed)?, salt)?;
-    let mut offset = start + BATCH_HEADER;
-    let end = offset + header.records_size;
-    if end > bytes.len() {
-        return Err(Malformed);
-    }
-    let mut batch = Batch {
-        size: padded_size(header.records_size) as usize,
-        places: Vec::new(),
-        marks: Marks::default(),
-    };
-    let first_index = segment.next_index();
-    while offset < end {
-        let (record, size) = Record::decode(&bytes.slice(offset..end), salt)?;
-        match record {
-            Record::Vote(vote) => batch.marks.vote = Some(vote),
-            Record::Committed(index) => batch.marks.committed = Some(index),
-            Record::Entry(entry) if entry.index == first_index + batch.places.len() as u64 => {
-                batch.places.push(Place {
-                    term: entry.term,
-                    kind: entry.kind,
-                    offset: offset as u32,
-                    size: size as u32,
-                });
+impl Headers {
+    /// Those of the segments that matter for `index` and all after it.
+    fn from(folder: &Folder, index: u64, first_sequence: u64) -> Result<Self> {
+        let (mut intact, mut damaged) = (Vec::new(), Vec::new());
+        let names = folder.list()?;
+        let sequences = names.iter().filter_map(|name| segment_sequence(name));
+        for sequence in sequences.rev().filter(|&found| found >= first_sequence) {
+            match SegmentHeader::read(&folder.open(&segment_name(sequence))?, sequence) {
+                Ok(header) => intact.push(header),
+                Err(error) if is_damage(&error) => damaged.push((sequence, error)),
+                Err(error) => return Err(error),
             }
-            Record::Entry(_) => return Err(Malformed),
+            if intact.last().is_some_and(|last| last.first_index <= index) {
+                break;
+            }
         }
-        offset += size;
+        intact.reverse();
+        Ok(Self { intact, damaged })
     }
-    if batch.marks.committed >= Some(first_index + batch.places.len() as u64) {
-        return Err(Malformed);
+}
+
+/// All that checks out in one segment.
+struct Found {
+    file: Handle,
+    header: SegmentHeader,
+    bytes: Bytes,
+    batches: Vec<Batch>,
+    /// How far the header of any batch says that the segment was synced.
+    synced: u64,
+    /// The last block that the disk could not read.
+    unreadable: Option<u64>,
+}
+
+impl Found {
+    fn read(folder: &Folder, header: SegmentHeader) -> Result<Self> {
+        let file = folder.open(&segment_name(header.sequence))?;
+        let (mut bytes, mut unreadable) = (vec![0; file.size()? as usize], None);
+        if file.read_at(&mut bytes, 0).is_err() {
+            for (block, number) in bytes.chunks_mut(BLOCK as usize).zip(0..) {
+                if file.read_at(block, number * BLOCK).is_err() {
+                    block.fill(0);
+                    unreadable = Some(number * BLOCK);
+                }
+            }
+        }
+        let (bytes, mut batches) = (Bytes::from(bytes), Vec::new());
+        let (mut offset, mut synced) = (BLOCK, 0);
+        while offset < bytes.len() as u64 {
+            let rest = bytes.slice(offset as usize..);
+            synced = synced.max(BatchHeader::decode(&rest, header.salt).map_or(0, |it| it.synced));
+            let batch = Batch::decode(&rest, offset, header.salt).ok();
+            offset = batch.as_ref().map_or(offset + BLOCK, |it| it.extent.end);
+            batches.extend(batch);
+        }
+        Ok(Self {
+            file,
+            header,
+            bytes,
+            batches,
+            synced,
+            unreadable,
+        })
     }
-    Ok(batch)
+
+    fn end(&self) -> u64 {
+        self.batches.last().map_or(BLOCK, |last| last.extent.end)
+    }
+
+    fn marks(&self) -> Marks {
+        let marks = || self.batches.iter().map(|batch| batch.marks);
+        Marks {
+            vote: marks().rev().find_map(|marks| marks.vote),
+            committed: marks().filter_map(|marks| marks.committed).max(),
+        }
+    }
+
+    /// The entries that follow each other without a break, from no later than `needed`.
+    fn entries(&self, needed: u64, void_from: Option<u64>) -> Segment {
+        let mut segment = Segment::new(self.header);
+        for batch in &self.batches {
+            let is_adjacent = batch.extent.start == segment.batches.end;
+            let mut places = &batch.places[..];
+            match batch.first_index {
+                None if !is_adjacent => continue,
+                Some(index) if index != segment.next_index() => {
+                    // The term before the first entry has to be known, and may be among what is lost.
+                    let term = places[0].term;
+                    let skipped = usize::from(term != segment.last_entry().term);
+                    let first_index = index + skipped as u64;
+                    if is_adjacent || !(segment.next_index()..=needed).contains(&first_index) {
+                        break;
+                    }
+                    (segment.header.first_index, segment.header.previous_term) =
+                        (first_index, term);
+                    segment.places.clear();
+                    places = &places[skipped..];
+                }
+                _ => {}
+            }
+            if !is_adjacent {
+                segment.batches.start = batch.extent.start;
+            }
+            segment.batches.end = batch.extent.end;
+            segment.places.extend(places);
+        }
+        let kept = void_from.map(|index| index.saturating_sub(segment.header.first_index));
+        segment.places.truncate(kept.unwrap_or(u64::MAX) as usize);
+        segment
+    }
+
+    fn ends_early(&self, segment: &Segment) -> Error {
+        let index = segment.next_index();
+        let problem = format!("entry {index} was synced, but cannot be read");
+        self.file.damaged(segment.batches.end, problem)
+    }
+
+    /// Of the newest segment. `None` if a later entry, or a later vote, may have been synced.
+    fn last_entry(&self, watermark: Option<Watermark>) -> Option<EntryId> {
+        let marked = watermark.filter(|mark| mark.sequence == self.header.sequence);
+        let synced = self.synced.max(marked.map_or(0, |mark| mark.offset));
+        let may_hide_more =
+            self.unreadable >= Some(self.end()) && !watermark.is_some_and(|mark| mark.is_exact);
+        let mut last = Some(Segment::new(self.header).last_entry());
+        let mut end = BLOCK;
+        for batch in &self.batches {
+            if std::mem::replace(&mut end, batch.extent.end) != batch.extent.start {
+                // Only the watermark has the vote that the damage may hide.
+                watermark?;
+                last = None;
+            }
+            last = batch.last_entry().or(last);
+        }
+        last.filter(|_| synced <= end && !may_hide_more)
+    }
+
+    fn into_tail(self) -> Tail {
+        let within = |offset: u64| self.bytes.len().min(offset as usize);
+        let start = self.batches.last().map_or(BLOCK, |last| last.extent.start);
+        Tail {
+            last_batch: self.bytes.slice(within(start)..within(self.end())),
+            end: self.end(),
+            is_torn: self.synced == self.end(),
+            file: self.file,
+        }
+    }
+}
+
+impl Tail {
+    /// The last batch may have been read from the kernel's cache, which keeps even what failed to sync
+    /// (invariant 8). Nothing may be served from it until it is really on disk.
+    pub fn secure(&self) -> Result<()> {
+        if self.last_batch.is_empty() {
+            return Ok(());
+        }
+        let start = self.end - (self.last_batch.len() as u64).next_multiple_of(BLOCK);
+        self.file.write_at(&self.last_batch, start)?;
+        self.file.sync()
+    }
 }

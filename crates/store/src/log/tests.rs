@@ -16,7 +16,9 @@ fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
         spare_segments: 2,
         seed: RANDOM.with_borrow_mut(|random| random.u64(..)),
     };
-    Log::open(Arc::new(OsDisk), folder, options, needed, None)
+    let folder = folder.join("log");
+    fs::create_dir_all(&folder).unwrap();
+    Log::open(Arc::new(OsDisk), &folder, options, needed, None)
 }
 
 fn entry(index: u64, term: u64) -> Entry {
@@ -35,8 +37,12 @@ fn append(log: &Log, indexes: Range<u64>, term: u64) {
     }
 }
 
+fn segment(folder: &Path, sequence: u64) -> std::path::PathBuf {
+    folder.join("log").join(segment_name(sequence))
+}
+
 fn flip_byte(folder: &Path, sequence: u64, offset: u64) {
-    let path = folder.join(segment_name(sequence));
+    let path = segment(folder, sequence);
     let byte = fs::read(&path).unwrap()[offset as usize];
     let file = fs::File::options().write(true).open(path).unwrap();
     file.write_all_at(&[!byte], offset).unwrap();
@@ -78,16 +84,27 @@ fn what_a_reused_segment_held_before_is_not_read() {
     append(&log, 1..9, 1);
     log.purge(9).dispose().unwrap();
     append(&log, 9..10, 1);
-    let reused = fs::read(folder.path().join(segment_name(3))).unwrap();
+    let reused = fs::read(segment(folder.path(), 3)).unwrap();
     assert!(reused.windows(8).any(|bytes| bytes == b"entry 4 "));
     assert_eq!(open(folder.path(), 9..9).unwrap().indexes(), 9..10);
 }
 
 #[test]
-fn a_damaged_last_batch_is_a_torn_tail_unless_it_is_needed() {
+fn a_damaged_last_batch_is_a_torn_tail_unless_it_is_known_to_have_been_synced() {
     let folder = tempfile::tempdir().unwrap();
-    append(&open(folder.path(), 1..1).unwrap(), 1..4, 1);
+    let (log, watermark) = (
+        open(folder.path(), 1..1).unwrap(),
+        folder.path().join("watermark"),
+    );
+    append(&log, 1..3, 1);
+    let before_the_last = fs::read(&watermark).unwrap();
+    append(&log, 3..4, 1);
     flip_byte(folder.path(), 1, 3 * BLOCK + 50);
+    assert!(matches!(
+        open(folder.path(), 1..1),
+        Err(Error::Damaged { .. })
+    ));
+    fs::write(watermark, before_the_last).unwrap();
     assert_eq!(open(folder.path(), 1..1).unwrap().indexes(), 1..3);
     let refused = open(folder.path(), 1..4).err().unwrap();
     assert!(matches!(refused, Error::Damaged { offset, .. } if offset == 3 * BLOCK));
@@ -111,10 +128,10 @@ fn damage_below_a_sync_mark_names_the_file_and_offset() {
 
 #[test]
 fn a_missing_segment_is_noticed() {
-    for sequence in [1, 2] {
+    for sequence in [1, 2, 3] {
         let folder = tempfile::tempdir().unwrap();
         append(&open(folder.path(), 1..1).unwrap(), 1..12, 1);
-        fs::remove_file(folder.path().join(segment_name(sequence))).unwrap();
+        fs::remove_file(segment(folder.path(), sequence)).unwrap();
         let opened = open(folder.path(), 1..1);
         assert!(matches!(opened, Err(Error::Damaged { .. })));
     }
@@ -127,4 +144,49 @@ fn a_batch_that_finds_no_segment_counts_as_a_failure() {
     folder.close().unwrap();
     log.append(&[entry(1, 1)], Marks::default()).unwrap_err();
     assert_eq!(log.meters.failed_syncs.load(SeqCst), 1);
+}
+
+#[test]
+fn damage_before_what_is_needed_is_passed_over() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&open(folder.path(), 1..1).unwrap(), 1..5, 1);
+    flip_byte(folder.path(), 1, 2 * BLOCK + 50);
+    let log = open(folder.path(), 3..3).unwrap();
+    assert_eq!((log.indexes(), log.term(2)), (3..5, Some(1)));
+    assert_eq!(log.read(3).unwrap(), entry(3, 1));
+    assert!(open(folder.path(), 2..2).is_err());
+}
+
+#[test]
+fn a_vote_outlasts_damage_to_its_batch_and_a_misplaced_earlier_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path(), 1..1).unwrap();
+    let votes = [1, 2].map(|term| Vote { term, candidate: 7 });
+    for vote in votes.map(Some) {
+        let committed = None;
+        log.append(&[], Marks { vote, committed }).unwrap();
+    }
+    append(&log, 1..2, 2);
+    let (path, block) = (segment(folder.path(), 1), BLOCK as usize);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes.copy_within(block..2 * block, 2 * block);
+    fs::write(path, bytes).unwrap();
+    assert_eq!(open(folder.path(), 1..1).unwrap().vote(), votes[1]);
+    fs::remove_file(folder.path().join("watermark")).unwrap();
+    assert!(open(folder.path(), 1..1).is_err());
+}
+
+#[test]
+fn voided_entries_do_not_come_back_when_the_segment_that_voided_them_is_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path(), 1..1).unwrap();
+    append(&log, 1..5, 1);
+    log.truncate(3).unwrap();
+    append(&log, 3..5, 2);
+    append(&open(folder.path(), 1..1).unwrap(), 5..6, 2);
+    fs::remove_file(segment(folder.path(), 2)).unwrap();
+    assert!(matches!(
+        open(folder.path(), 1..1),
+        Err(Error::Damaged { .. })
+    ));
 }

@@ -32,7 +32,7 @@ pub async fn write(place: Place) -> Option<()> {
     air.sleep(3).await;
     let (lineage, position, random) = (
         copy.lineage(),
-        lists::items(&writer).len(),
+        lists::items(&writer).ok()?.len(),
         &mut air.random(),
     );
     let item = random.u64(1..);
@@ -62,6 +62,7 @@ pub async fn read(place: Place) -> Option<()> {
     outcome(shard.catch_up()?).await.ok()?;
     let mut reader = copy.reader().ok()?;
     reader.pin().ok()?;
+    let seen = lists::items(&reader).ok()?;
     air.count("reads");
     air.judge(|all| {
         let highest = all.commits.entry(lineage).or_default();
@@ -69,8 +70,7 @@ pub async fn read(place: Place) -> Option<()> {
         if Some(reader.commit_number()) < least_commit {
             return Err("a commit number went back".to_owned());
         }
-        all.ledger
-            .observe_linearizably(lineage, &lists::items(&reader), floor)
+        all.ledger.observe_linearizably(lineage, &seen, floor)
     });
     Some(())
 }

@@ -12,7 +12,8 @@ mod server;
 mod settling;
 mod world;
 
-use crate::seeds;
+use dolerite_seeds::seeds;
+
 use crate::world::Flaw;
 use world::World;
 
@@ -33,7 +34,6 @@ fn simulate(seed: u64, flaw: Flaw) -> Result<World, String> {
 fn six_nodes_and_eight_shards_keep_every_promise() {
     let mut moves = 0;
     for seed in seeds(3) {
-        println!("DOLERITE_SEED={seed}");
         let world = simulate(seed, Flaw::None).unwrap_or_else(|error| panic!("{error}"));
         let counts = world.air.with(|all| all.counts.clone());
         println!("{counts:?}");

@@ -25,7 +25,7 @@ impl World {
     }
 
     /// Whether every shard can spare a disk.
-    fn is_whole(&self, nodes: &Roster) -> bool {
+    pub fn is_whole(&self, nodes: &Roster) -> bool {
         let is_whole = |roster: Arc<Roster>| {
             let has_it = |id| {
                 self.servers().any(|server| {
@@ -67,7 +67,7 @@ impl World {
                 ))
             }
             2 if nodes.members.len() >= NODES => Change::Remove(chosen.name),
-            3 if self.is_whole(&nodes) => {
+            3 if self.is_whole(&nodes) && self.victim.is_none() => {
                 self.air.count("lost disks");
                 self.cut_power(chosen.id);
                 self.machines.remove(&chosen.id);

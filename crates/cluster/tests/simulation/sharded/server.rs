@@ -14,6 +14,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::air::{Air, Place, Task};
+use crate::damage::follow_lie;
 use crate::node::{Trouble, open_shard, watch_disk};
 use crate::world::Flaw;
 
@@ -80,9 +81,8 @@ fn start_group(
 }
 
 impl Server {
-    pub fn start(node: NodeId, image: &Image, air: &Air) -> Result<Self, String> {
+    pub fn start(node: NodeId, disk: SimDisk, air: &Air) -> Result<Self, String> {
         let random = &mut air.random();
-        let disk = SimDisk::new(image, random.u64(..)).unwrap();
         let first = Arc::new(open_shard(&disk, random)?);
         let place = Place {
             node,
@@ -95,11 +95,14 @@ impl Server {
             .iter()
             .map(|(&number, (seat, _))| (number, *seat))
             .collect();
-        let shards = seated
-            .into_values()
-            .filter_map(|(seat, shard)| Some((shard?, seat.member)));
+        let mut shards = Vec::from_iter(
+            (seated.into_values()).filter_map(|(seat, shard)| Some((shard?, seat.member))),
+        );
+        if first.membership().is_none() {
+            shards.drain(..).for_each(|(shard, _)| shard.discard());
+        }
         let (mut groups, mut replicas) = (BTreeMap::new(), BTreeMap::new());
-        for (shard, member) in shards.chain([(first, node)]) {
+        for (shard, member) in shards.into_iter().chain([(first, node)]) {
             let number = shard.number();
             let (group, replica) = start_group(&place, shard, member, random);
             groups.insert(number, group);
@@ -159,6 +162,12 @@ impl Server {
             if group.next_write <= now {
                 group.next_write = after(group.writer.step(report).pause(), 8);
             }
+            follow_lie(
+                &self.disk,
+                &self.trouble,
+                &group.shard,
+                &mut self.place.air.random(),
+            );
             if group.next_work <= now {
                 group.next_work = after(
                     group
@@ -173,6 +182,9 @@ impl Server {
                 // One that fails is made again later.
                 let _ = group.shard.checkpoint();
             }
+            if random.u32(..1500) == 0 {
+                group.shard.scrub_log();
+            }
         }
         for (_, number, duty) in Vec::from_iter(self.duties.extract_if(.., |(at, ..)| *at <= now)) {
             self.perform(number, duty, random);
@@ -184,7 +196,7 @@ impl Server {
     }
 
     fn perform(&mut self, number: u32, duty: Duty, random: &mut Rng) {
-        let (Duty::Take(member, _) | Duty::Vacate(member)) = duty;
+        let member = duty.member();
         if let Some(group) = self.groups.remove(&number) {
             self.place.air.count("replicas given up");
             self.place.memory.borrow_mut().shards.remove(&number);

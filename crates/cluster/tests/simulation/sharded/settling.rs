@@ -7,8 +7,10 @@ use dolerite_store::Custody;
 
 use super::moves::{PLACEMENTS, SLOTS, direct, placement};
 use super::world::World;
+use crate::damage::check_disk_is_whole;
 use crate::ledger::Checked;
 use crate::lists;
+use crate::pages::has_sound_pages;
 
 const SETTLING_MILLISECONDS: u64 = 90_000;
 
@@ -17,7 +19,8 @@ impl World {
         self.heal();
         for server in self.servers() {
             let mut trouble = server.trouble.lock();
-            (trouble.fuse, trouble.failure) = (None, None);
+            (trouble.fuse, trouble.failure, trouble.lie) = (None, None, None);
+            server.disk.drop_cache().unwrap();
         }
         for _ in 0..SETTLING_MILLISECONDS / 500 {
             if let Some(server) = self
@@ -30,7 +33,11 @@ impl World {
             }
             (0..500).try_for_each(|_| self.pass_millisecond())?;
             if self.is_at_rest() == Some(true) {
-                return self.check_spread().and_then(|()| self.check_owners());
+                self.check_spread().and_then(|()| self.check_owners())?;
+                return self.servers().try_for_each(|server| {
+                    let shards = server.groups.values().map(|group| group.shard.clone());
+                    check_disk_is_whole(&server.disk, &Vec::from_iter(shards))
+                });
             }
         }
         let overview = self.leader(0).map(|leader| {
@@ -55,15 +62,25 @@ impl World {
             let copies = self
                 .servers()
                 .filter_map(|server| server.groups.get(&shard));
-            let current =
-                copies.map(|group| (group.shard.commit_index() + 1 == end).then_some(group.member));
+            let current = copies.map(|group| {
+                let is_whole = group.shard.log().lost().is_none();
+                (is_whole && group.shard.commit_index() + 1 == end).then_some(group.member)
+            });
             let members = BTreeSet::from_iter(roster.members.iter().map(|member| member.id));
             (current.collect::<Option<BTreeSet<_>>>()? == members).then_some(())?;
         }
         let is_quiet = self.project.is_none()
             && self.air.with(|all| all.calls.is_empty())
             && self.servers().all(|server| server.is_idle());
-        Some(is_quiet && leader.host.overview().is_balanced && (1..=SLOTS).all(is_ready))
+        Some(
+            is_quiet
+                && leader.host.overview().is_balanced
+                && (1..=SLOTS).all(is_ready)
+                && self
+                    .servers()
+                    .flat_map(|server| server.groups.values())
+                    .all(|group| has_sound_pages(&group.shard)),
+        )
     }
 
     fn check_spread(&self) -> Checked {

@@ -16,9 +16,11 @@ use super::clients;
 use super::moves::{PLACEMENTS, SLOTS, direct};
 use super::operator::Project;
 use super::server::Server;
+use crate::damage::{Victim, harm, plan_lie};
 use crate::ledger::Checked;
 use crate::node::{carry_snapshot, open_shard};
 use crate::operator::member;
+use crate::pages::repair_from;
 use crate::world::Flaw;
 
 pub const NODES: usize = 6;
@@ -47,6 +49,9 @@ pub struct World {
     pub machines: BTreeMap<NodeId, Machine>,
     pub machines_made: u64,
     pub project: Option<Project>,
+    pub victim: Option<Victim>,
+    /// The shard that is to be damaged before the victim's next start.
+    harm_due: Option<u32>,
     /// By shard and term.
     leaders: BTreeMap<(u32, u64), NodeId>,
 }
@@ -75,6 +80,8 @@ impl World {
             machines,
             machines_made: 0,
             project: None,
+            victim: None,
+            harm_due: None,
             leaders,
         };
         let members = Vec::from_iter(
@@ -135,6 +142,7 @@ impl World {
             match choice {
                 ..5 => self.inject_fault(),
                 5..8 => self.start_project(),
+                700..708 if self.air.with(|all| all.flaw == Flaw::None) => self.inject_damage(),
                 8..700 if let Some(server) = self.any_node().and_then(|node| self.reach(node)) => {
                     let place = server.place.clone();
                     match choice {
@@ -185,6 +193,66 @@ impl World {
         }
     }
 
+    fn inject_damage(&mut self) {
+        let is_over = |victim: &Victim| match self.machines.get(&victim.node) {
+            None => true,
+            Some(Machine { server, .. }) => server.as_ref().is_some_and(|server| {
+                let shards = || server.groups.values().map(|group| &group.shard);
+                // Those that had to wait for shard 0 have been started too.
+                let has_all = || {
+                    let seats = server.groups[&0].shard.seats().unwrap_or_default();
+                    (seats.iter())
+                        .all(|(shard, seat)| seat.is_vacated || server.groups.contains_key(shard))
+                };
+                victim.is_whole(shards()) && has_all()
+            }),
+        };
+        self.victim = self.victim.filter(|victim| !is_over(victim));
+        let (earlier, mut random) = (self.victim, self.random.fork());
+        let can_spare_one =
+            self.project.is_none() && self.roster(0).is_some_and(|all| self.is_whole(&all));
+        let node = match earlier {
+            Some(victim) if victim.has_restarted => return,
+            Some(victim) if random.bool() => return self.cut_power(victim.node),
+            Some(victim) => Some(victim.node),
+            None => self.any_node().filter(|_| can_spare_one),
+        };
+        let Some(server) = node.and_then(|node| self.reach(node)) else {
+            return;
+        };
+        let any = *random.choice(Vec::from_iter(server.groups.keys())).unwrap();
+        let (node, shard) = (server.place.node, if random.u8(..3) == 0 { 0 } else { any });
+        if server.groups[&shard].shard.log().sync_watermark().is_err() || server.has_lost_power() {
+            return;
+        }
+        let what = match random.u8(..4) {
+            0 => Some(plan_lie(&server.trouble, &mut random)),
+            1 => harm(&server.disk, shard, &mut random),
+            _ => {
+                self.cut_power(node);
+                self.harm_due = Some(shard);
+                None
+            }
+        };
+        what.inspect(|what| self.air.count(what));
+        self.victim = Some(Victim::new(node));
+    }
+
+    fn start(&mut self, node: NodeId) -> Checked {
+        let disk = SimDisk::new(&self.machines[&node].image, self.random.u64(..)).unwrap();
+        if let Some(victim) = self.victim.as_mut().filter(|victim| victim.node == node) {
+            victim.has_restarted = true;
+            let strike = |shard| harm(&disk, shard, &mut self.random);
+            (self.harm_due.take().and_then(strike)).inspect(|what| self.air.count(what));
+        }
+        let server = Server::start(node, disk, &self.air)?;
+        if (server.groups.values()).any(|group| group.shard.log().lost().is_some()) {
+            self.air.count("starts with lost entries");
+        }
+        self.machines.get_mut(&node).unwrap().server = Some(server);
+        Ok(())
+    }
+
     pub fn heal(&mut self) {
         self.air
             .with(|all| (all.network.cuts, all.network.unreliability) = Default::default());
@@ -230,11 +298,9 @@ impl World {
             self.finish_transfer(&transfer)?;
         }
         for node in Vec::from_iter(self.machines.keys().copied()) {
-            let machine = self.machines.get_mut(&node).unwrap();
+            let machine = &self.machines[&node];
             match &machine.server {
-                None if machine.is_down_until <= now => {
-                    machine.server = Some(Server::start(node, &machine.image, &self.air)?)
-                }
+                None if machine.is_down_until <= now => self.start(node)?,
                 Some(server) if server.has_lost_power() => self.cut_power(node),
                 Some(server) if server.is_stalled_until <= now => self.run_server(node, now)?,
                 _ => {}
@@ -245,6 +311,9 @@ impl World {
 
     fn run_server(&mut self, node: NodeId, now: u64) -> Checked {
         let random = &mut self.random.fork();
+        if random.u32(..200) == 0 {
+            self.repair_pages(node)?;
+        }
         let server = self.reach(node).unwrap();
         server.run_threads(now, random);
         match server
@@ -262,6 +331,23 @@ impl World {
             }
             Err(halted) if halted.to_string().contains("restart it") => self.cut_power(node),
             Err(halted) => return Err(halted.to_string()),
+        }
+        Ok(())
+    }
+
+    fn repair_pages(&self, node: NodeId) -> Checked {
+        let groups = &self.machines[&node].server.as_ref().unwrap().groups;
+        for (number, group) in groups.iter().filter(|(_, group)| group.shard.has_damage()) {
+            let is_open =
+                |peer| peer != node && self.air.with(|all| all.network.is_open(peer, node));
+            let peers = self.servers().filter(|peer| is_open(peer.place.node));
+            let peers = peers.filter_map(|peer| Some(peer.groups.get(number)?.shard.clone()));
+            if repair_from(&group.shard, &Vec::from_iter(peers)) {
+                self.air.count("repairs");
+                if self.victim.is_none_or(|victim| victim.node != node) {
+                    return Err(format!("damage has spread in shard {number}"));
+                }
+            }
         }
         Ok(())
     }
