@@ -137,6 +137,18 @@ fn cases() -> Vec<(String, String)> {
             "SELECT a FROM e700".to_owned(),
         ),
     ];
+    // SQLite goes by the view that it has read, while types are inferred from the stored text.
+    for text in [
+        format!("SELECT {}", nested("(", "1", ")", 500_000)),
+        format!("SELECT {} FROM", nested("(", "1", ")", 500_000)),
+        format!("SELECT 1 ORDER BY {}1", "-+".repeat(500_000)),
+    ] {
+        let schema = format!(
+            "PRAGMA writable_schema = ON; CREATE VIEW v AS SELECT 1 AS x;
+             UPDATE sqlite_schema SET sql = 'CREATE VIEW v AS {text}' WHERE name = 'v'"
+        );
+        cases.push((schema, "SELECT x FROM v".to_owned()));
+    }
     for module in ["fts4", "fts5"] {
         cases.push(fts(module, nested("(", "a", ")", 100_000)));
         cases.push(fts(module, format!("a{}", " NOT a".repeat(20_000))));
