@@ -161,7 +161,7 @@ fn stack_size(resources: Resources) -> u64 {
     let parts = if resources.address_space.is_some() {
         32
     } else {
-        16
+        4
     };
     (resources.memory() / parts).clamp(LEAST_STACK_SIZE, defaults().engine.stack_size as u64)
 }

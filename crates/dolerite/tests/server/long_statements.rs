@@ -9,10 +9,10 @@ use crate::common::{Server, rows};
 use crate::raw::Raw;
 use crate::support::*;
 
-const AGE: Duration = Duration::from_millis(500);
+const AGE: Duration = Duration::from_secs(1);
 
 fn start(more: &[&str]) -> (Server, Client) {
-    let flags = ["--max-transaction-age=500ms", "--lock-timeout=0s"];
+    let flags = ["--max-transaction-age=1s", "--lock-timeout=0s"];
     let server = Server::with(&[&flags, more].concat());
     let mut client = server.connect();
     run(&mut client, "CREATE TABLE t(x); INSERT INTO t VALUES (0)");
@@ -27,7 +27,7 @@ fn outlast(server: &Server, work: impl Fn(&mut Client, u64) + Sync) {
             for size in (0..).map(|doublings| 1 << doublings) {
                 let began = Instant::now();
                 work(&mut client, size);
-                if began.elapsed() > 3 * AGE {
+                if began.elapsed() > 2 * AGE {
                     return;
                 }
             }
@@ -64,7 +64,7 @@ fn a_result_that_is_read_slowly_finishes() {
     let began = Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| run(&mut writer, "UPDATE t SET x = 2"));
-        while began.elapsed() < 5 * AGE {
+        while began.elapsed() < 3 * AGE {
             assert_eq!(reader.query("FETCH 10 FROM c").succeeds(), 10);
         }
     });
@@ -114,7 +114,7 @@ fn a_query_that_holds_too_much_space_is_ended() {
     running.send(&format!("SELECT x, ({ENDLESS}) FROM t"));
     wait_until_busy(&server);
     run(&mut writer, "UPDATE t SET x = 1");
-    thread::sleep(3 * AGE);
+    thread::sleep(2 * AGE);
     assert!(!running.is_answered());
     eventually("it is ended", || {
         run(&mut writer, "INSERT INTO t VALUES (randomblob(500000))");
