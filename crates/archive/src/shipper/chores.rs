@@ -7,7 +7,7 @@ use dolerite_store::Error::Dropped;
 use super::chain::lower_priority;
 use super::task::Control;
 use super::watch::Standing;
-use crate::format::{MANIFEST_MAGIC, Manifest, SegmentHeader, SnapshotName, seal};
+use crate::format::{MANIFEST_MAGIC, MANIFESTS, Manifest, SegmentHeader, SnapshotName, seal};
 use crate::pages::{self, Uploaded, Uploading};
 use crate::retention::{self, Pruned};
 use crate::{Backup, Bucket, Error, Result, check};
@@ -96,8 +96,15 @@ pub(super) fn publish(
     };
     control.proceed()?;
     let bytes = seal(MANIFEST_MAGIC, &manifest).into();
-    bucket.put_own(&manifest.name.object(), bytes).wait()?;
-    Ok(Done::Published(manifest.into()))
+    let name = manifest.name.object();
+    bucket.put_own(&name, bytes).wait()?;
+    match bucket.manifest(&manifest.name) {
+        Err(error) if error.is_damage() => {
+            bucket.delete(MANIFESTS, [name].into_iter())?;
+            Err(error)
+        }
+        stored => Ok(Done::Published(stored?.into())),
+    }
 }
 
 fn checked_manifest(

@@ -1,5 +1,6 @@
 //! Only what restores is published, kept in place of older snapshots, or called `shipping`.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -49,19 +50,22 @@ fn outlast_snapshots(server: &Server, count: usize) {
 
 #[test]
 fn a_snapshot_that_the_store_altered_is_not_published() {
-    let s3 = MockS3::start();
-    let mut server = Server::start();
-    run(&server, &fill(300, 1000));
-    s3.fail(|method, key| (method == "PUT" && key.contains("/pages/")).then_some(Fault::Alter));
-    server.restart_with(&s3.archive.flags(&[]));
-    let status = wait_for_status(&server, |status| status["state"] == "failing");
-    assert_says(status["error"].as_str().unwrap(), "/pages/");
-    assert!(status["last_checked_snapshot"].is_null() && s3.count("/snapshots/") == 0);
+    for part in ["/pages/", "/snapshots/"] {
+        let s3 = MockS3::start();
+        let mut server = Server::start();
+        run(&server, &fill(300, 1000));
+        s3.fail(move |method, key| (method == "PUT" && key.contains(part)).then_some(Fault::Alter));
+        server.restart_with(&s3.archive.flags(&[]));
+        let status = wait_for_status(&server, |status| status["state"] == "failing");
+        assert_says(status["error"].as_str().unwrap(), part);
+        assert!(status["last_snapshot"].is_null() && status["last_checked_snapshot"].is_null());
+        eventually("no manifest is left", || s3.count("/snapshots/") == 0);
 
-    s3.heal();
-    let status = wait_until_shipped(&server);
-    assert_eq!(status["last_checked_snapshot"], status["last_snapshot"]);
-    assert_eq!(s3.archive.restore(&[]).read("app", COUNT), "300");
+        s3.heal();
+        let status = wait_until_shipped(&server);
+        assert_eq!(status["last_checked_snapshot"], status["last_snapshot"]);
+        assert_eq!(s3.archive.restore(&[]).read("app", COUNT), "300");
+    }
 }
 
 #[test]
@@ -158,17 +162,21 @@ fn retention_does_not_pass_a_snapshot_that_no_longer_restores() {
     assert_eq!(restored.read("app", COUNT), count);
     assert_says(&s3.archive.verify(None).unwrap_err(), "/pages/");
 
-    // All are old enough to replace the first, and the next one is not.
-    std::thread::sleep(std::time::Duration::from_secs(4));
-    let log = server.divert_log();
-    server.restart_with(&s3.archive.flags(&["--backup-retention=4s"]));
-    run(&server, &fill(1, 10));
-    eventually("the damage is found", || {
-        fs::read_to_string(&log)
-            .unwrap()
-            .contains("no longer restores")
+    // Each new snapshot passes its first check, and then rots too.
+    let (old, mut checked) = (s3.keys("/pages/"), HashSet::new());
+    s3.fail(move |method, key| {
+        let is_new = key.contains("/pages/") && !old.iter().any(|pack| pack == key);
+        (method == "GET" && is_new && !checked.insert(key.to_owned())).then_some(Fault::Alter)
     });
+    let log = server.divert_log();
+    server.restart_with(&s3.archive.flags(&HASTY));
+    eventually("the damage is found", || {
+        run(&server, &fill(1, 10));
+        (fs::read_to_string(&log).unwrap()).contains("no longer restores")
+    });
+    outlast_snapshots(&server, 8);
     assert_eq!(s3.keys("/snapshots/")[0], first);
+    s3.heal();
     eventually("a good snapshot replaces it", || {
         run(&server, &fill(1, 10));
         s3.keys("/snapshots/")[0] != first

@@ -21,7 +21,7 @@ pub enum Fault {
     /// The reply stops halfway through its body.
     Stall,
     Busy,
-    /// What is stored has one wrong bit.
+    /// What is stored or served has one wrong bit.
     Alter,
 }
 
@@ -123,9 +123,10 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
             None | Some(Fault::Stall) => answer(request, &mut state),
             Some(Fault::Busy) => plain(503),
             Some(Fault::Alter) => {
-                let middle = request.body.len() / 2;
-                request.body[middle] ^= 1;
-                answer(request, &mut state)
+                alter(&mut request.body);
+                let mut reply = answer(request, &mut state);
+                alter(&mut reply.2);
+                reply
             }
             Some(Fault::Refuse) => plain(403),
             Some(Fault::LoseReply) => {
@@ -145,6 +146,12 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
         stream
             .write_all(&[head.as_bytes(), &body[..sent]].concat())
             .ok()?;
+    }
+}
+
+fn alter(body: &mut [u8]) {
+    if let Some(middle) = body.get_mut(body.len() / 2) {
+        *middle ^= 1;
     }
 }
 
