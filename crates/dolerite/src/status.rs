@@ -1,6 +1,7 @@
 //! `dolerite status`: how a running server stands.
 
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
 use serde_json::Value;
 
 use crate::output::{items, print, table, text};
@@ -15,7 +16,7 @@ pub struct Arguments {
     remote: RemoteArguments,
 }
 
-/// Fails if the server cannot serve, so that a script can tell.
+/// Fails if the server has a fault or cannot serve, so that a script can tell.
 pub fn run(arguments: &Arguments) -> Result<()> {
     let status = arguments.remote.to_remote()?.get_json("/v1/status")?;
     print(&match arguments.json {
@@ -55,6 +56,10 @@ fn summary(status: &Value) -> String {
     if shards.len() > 1 && status["balanced"] == false {
         lines.push("Replicas or leaders are moving".to_owned());
     }
+    let disk = |key| status["disk"][key].as_u64().map(ByteSize);
+    if let (Some(total), Some(room)) = (disk("total_bytes"), disk("room_bytes")) {
+        lines.push(format!("Disk: room for {room} more, of {total}"));
+    }
     if let Some(backup) = status["backup"].as_object() {
         let [url, state, entries] = ["url", "state", "lag_entries"].map(|key| text(&backup[key]));
         let seconds = backup["lag_seconds"].as_f64().unwrap_or_default();
@@ -63,7 +68,46 @@ fn summary(status: &Value) -> String {
         ));
         lines.extend(backup["error"].as_str().map(str::to_owned));
     }
+    lines.extend(shards.iter().filter_map(|shard| gap_line(shard)));
+    lines.extend(damage_lines(&status["damage"]));
+    lines.extend(items(&status["faults"]).map(fault_line));
     lines.join("\n")
+}
+
+fn gap_line(shard: &Value) -> Option<String> {
+    let gap = &shard["backup"]["gap"];
+    let (id, after) = (&shard["id"], gap["after"].as_str()?);
+    Some(match gap["before"].as_str() {
+        Some(before) => {
+            format!("Nothing of shard {id} can be restored between {after} and {before}")
+        }
+        None => format!("Nothing of shard {id} can be restored since {after}"),
+    })
+}
+
+fn damage_lines(damage: &Value) -> impl Iterator<Item = String> {
+    let (found, repaired) = (&damage["pages_found"], &damage["pages_repaired"]);
+    let total = (found.as_u64() > Some(0))
+        .then(|| format!("Damaged pages since the start: {found} found, {repaired} repaired"));
+    let line = |one: &Value| {
+        format!(
+            "Database {}: damaged pages: {}",
+            text(&one["name"]),
+            one["pages"]
+        )
+    };
+    total
+        .into_iter()
+        .chain(items(&damage["databases"]).map(line))
+}
+
+fn fault_line(fault: &Value) -> String {
+    let message = text(&fault["message"]);
+    match fault["shard"].as_u64() {
+        _ if fault["severity"] == "warning" => format!("Warning: {message}"),
+        Some(shard) => format!("Fault in shard {shard}: {message}"),
+        None => format!("Fault: {message}"),
+    }
 }
 
 fn shards_table(shards: &[&Value]) -> String {

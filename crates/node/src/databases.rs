@@ -11,7 +11,7 @@ use crate::accounts::{Access, SYSTEM_DATABASE};
 use crate::routing::Patience;
 use crate::{Error, ErrorKind, Identity, Node, PLACEMENT_DATABASE, Result};
 
-const RESERVED_NAMES: [&str; 2] = [SYSTEM_DATABASE, PLACEMENT_DATABASE];
+pub(crate) const RESERVED_NAMES: [&str; 2] = [SYSTEM_DATABASE, PLACEMENT_DATABASE];
 
 /// Also what a user is told of a database that is none of theirs.
 pub(crate) fn unknown_database(name: &str) -> Error {
@@ -58,6 +58,15 @@ impl Node {
             visible.extend(access.and(Some(database)));
         }
         Ok(visible)
+    }
+
+    /// Whether `identity` may know that the database exists.
+    pub(crate) fn may_read(&self, identity: &Identity, database: &Database) -> bool {
+        let access = self
+            .accounts
+            .directory()
+            .access(identity, database.lineage());
+        is_for_clients(database) && matches!(access, Ok(Some(_)))
     }
 
     /// Fails as creating a database would, if that is known already.

@@ -4,13 +4,11 @@ use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_task::Task;
 use dolerite_cluster::{Cluster, Placement};
 use dolerite_engine::{Engine, Statistics};
-use dolerite_store::Shard;
-use dolerite_store::disk::OsDisk;
 use futures_timer::Delay;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -20,7 +18,7 @@ use crate::clients::Clients;
 use crate::folder::lock_folder;
 use crate::history::{History, from_archive};
 use crate::membership::start_shards;
-use crate::monitor::{Frontend, Monitor};
+use crate::monitor::{Frontend, Monitor, log_faults};
 use crate::placement::Placements;
 use crate::repair;
 use crate::routing::Router;
@@ -65,8 +63,7 @@ impl Node {
         let Config { data, limits, .. } = config;
         let folder_lock = lock_folder(data)?;
         dolerite_archive::check_not_restoring(data).map_err(from_archive)?;
-        let shard = Arc::new(Shard::open(Arc::new(OsDisk), data, 0, limits.store)?);
-        let shards = Arc::new(Shards::new(config, shard)?);
+        let shards = Arc::new(Shards::open(config)?);
         let history = History::new(config).map(Arc::new);
         let cluster = start_shards(config, &shards)?;
         repair::start(config, &shards, cluster.clone(), history.clone())?;
@@ -94,6 +91,8 @@ impl Node {
         node.tasks.lock().push(sweeper);
         let tidier = node.runtime.spawn(node.clone().tidy_cache());
         node.tasks.lock().push(tidier);
+        // Not among the tasks, since a disk can also hang during a stop.
+        node.spawn(log_faults(Arc::downgrade(&node)));
         node.start_routing();
         Ok(node)
     }
@@ -211,6 +210,7 @@ impl Node {
 
     /// Hands leadership over, ends every session, and leaves each database as one complete SQLite file.
     pub fn stop(&self) -> Result<()> {
+        let (began, sessions) = (Instant::now(), self.clients.session_count());
         self.cluster.iter().for_each(|cluster| cluster.hand_over());
         self.tasks.lock().clear();
         let stragglers = self.clients.stop(STOP_GRACE);
@@ -218,7 +218,15 @@ impl Node {
             tracing::warn!("stopping without {stragglers} sessions that did not end in time");
         }
         self.cluster.iter().for_each(|cluster| cluster.stop());
-        self.shards.close()
+        let page_bytes = self.engine.shard().page_bytes();
+        tracing::info!(
+            sessions,
+            page_bytes,
+            "the sessions have ended; writing the last checkpoint"
+        );
+        self.shards.close()?;
+        tracing::info!(duration_ms = began.elapsed().as_millis() as u64, "stopped");
+        Ok(())
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use dolerite_archive::Backup;
 use dolerite_cluster::{Roster, Tenant};
 use dolerite_engine::Engine;
-use dolerite_store::Shard;
+use dolerite_store::{Shard, Volume};
 use parking_lot::RwLock;
 
+use crate::databases::RESERVED_NAMES;
 use crate::{BackupConfig, Config, Result};
 
 #[derive(Clone)]
@@ -29,6 +30,7 @@ pub(crate) struct Shards {
     others: RwLock<BTreeMap<u32, Held>>,
     /// For sessions whose database is on other nodes.
     pub stand_ins: Engine,
+    pub volume: Arc<Volume>,
     backup: Option<BackupConfig>,
 }
 
@@ -39,8 +41,10 @@ pub(crate) fn backup_owner(shard: &Shard) -> Option<u64> {
 }
 
 impl Shards {
-    /// Call it before `first` starts.
-    pub fn new(config: &Config, first: Arc<Shard>) -> Result<Self> {
+    /// Recovers shard 0, and does not start it.
+    pub fn open(config: &Config) -> Result<Self> {
+        let volume = Volume::open(&config.data, &config.limits.store, &RESERVED_NAMES)?;
+        let first = volume.open_shard(config.limits.store)?;
         let prepare = |BackupConfig { bucket, options }: &BackupConfig| {
             Backup::prepare(bucket.clone(), first.clone(), &config.data, *options)
         };
@@ -54,6 +58,7 @@ impl Shards {
             stand_ins: engine.beside(first),
             first: Held { engine, backup },
             others: RwLock::default(),
+            volume,
             backup: config.backup.clone(),
         })
     }
@@ -109,6 +114,7 @@ impl Tenant for Shards {
             .map(start)
             .transpose()
             .map_err(|error| error.to_string())?;
+        self.volume.add(shard);
         let engine = Arc::new(self.first.engine.beside(shard.clone()));
         self.others
             .write()

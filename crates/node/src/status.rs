@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use dolerite_cluster::{Member, Report, Role, Roster, node_of};
 use serde::Serialize;
 
-use crate::{BackupStatus, Node, timeout};
+use crate::databases::is_reserved;
+use crate::monitor::without_paths;
+use crate::{BackupStatus, DamageReport, Fault, Identity, Node, Severity, Space, timeout};
 
 /// How long a health check waits to catch up with the leaders.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -14,6 +16,9 @@ pub struct ClusterStatus {
     pub shards: Vec<ShardStatus>,
     /// Every shard has a leader, and no replica or leader is to move.
     pub is_balanced: bool,
+    /// This node's, the worst first.
+    pub faults: Vec<Fault>,
+    pub space: Space,
 }
 
 #[derive(Serialize)]
@@ -27,7 +32,7 @@ pub struct ShardStatus {
     pub applied: Option<u64>,
     pub term: u64,
     pub database_count: usize,
-    /// Why this node does not serve the shard, or cannot keep up its copy.
+    /// The worst fault of this node that concerns the shard.
     pub fault: Option<String>,
     pub members: Vec<MemberStatus>,
     /// This node's part in it.
@@ -51,15 +56,23 @@ pub struct MemberStatus {
 
 impl Node {
     /// Fails, saying why, unless a request with default settings would be served now. A shard without a leader
-    /// is no reason while another has one, or it would take every node out of service.
+    /// is no reason while another has one, or it would take every node out of service. Anyone may read the reason.
     pub async fn check_health(&self) -> Result<(), String> {
+        let outcome = self.check_serves().await;
+        outcome.map_err(|reason| without_paths(&reason, self.shards.volume.path()))
+    }
+
+    async fn check_serves(&self) -> Result<(), String> {
         if !self.is_serving() {
             return Err("stopping".into());
+        }
+        let worst = self.shards.faults().into_iter().next();
+        if let Some(fault) = worst.filter(|fault| fault.severity == Severity::Unavailable) {
+            return Err(fault.message);
         }
         let Some(cluster) = &self.cluster else {
             return Ok(());
         };
-        cluster.check().map_err(|halted| halted.to_string())?;
         if !cluster.has_joined() {
             return Err("joining a cluster".into());
         }
@@ -86,6 +99,24 @@ impl Node {
         serves_any.then_some(()).ok_or_else(|| behind.into())
     }
 
+    /// Of all this node's shards, without the databases that `identity` may not know of.
+    pub fn damage(&self, identity: &Identity) -> DamageReport {
+        let mut all = DamageReport::default();
+        for held in self.shards.all() {
+            let (shard, report) = (held.shard(), held.shard().damage());
+            let is_known = |(name, _): &(String, u64)| {
+                is_reserved(name)
+                    || (shard.database(name)).is_some_and(|it| self.may_read(identity, &it))
+            };
+            all.databases
+                .extend(report.databases.into_iter().filter(is_known));
+            all.pages_found += report.pages_found;
+            all.pages_repaired += report.pages_repaired;
+            all.bytes_scrubbed += report.bytes_scrubbed;
+        }
+        all
+    }
+
     pub async fn cluster_status(&self) -> ClusterStatus {
         let (reports, is_balanced) = match &self.cluster {
             Some(cluster) => {
@@ -105,9 +136,18 @@ impl Node {
             }
         };
         let (nodes, counts) = (reports[0].roster.clone(), self.database_counts());
+        let mut faults = self.shards.faults();
+        for (id, report) in (0..).zip(&reports) {
+            let is_new = |message: &String| faults.iter().all(|one| one.message != *message);
+            if let Some(message) = report.fault.clone().filter(is_new) {
+                faults.insert(0, Fault::of_replica(id, message));
+            }
+        }
         let status = |(id, report): (u32, Report)| {
             let held = self.shards.get(id);
+            let fault = faults.iter().find(|one| held.is_some() && one.afflicts(id));
             ShardStatus {
+                fault: fault.map(|fault| fault.message.clone()),
                 applied: held.as_ref().map(|_| report.applied),
                 database_count: counts.get(id as usize).copied().unwrap_or_default(),
                 backup: held.and_then(|held| Some(held.backup?.status())),
@@ -122,6 +162,8 @@ impl Node {
         ClusterStatus {
             shards,
             is_balanced,
+            faults,
+            space: self.shards.volume.space(),
         }
     }
 }
@@ -169,7 +211,7 @@ impl ShardStatus {
             applied: None,
             term: report.term,
             database_count: 0,
-            fault: report.fault,
+            fault: None,
             members,
             backup: None,
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dolerite_cluster::{Placement, Stay};
 use dolerite_engine::inspect;
-use dolerite_store::{Database, Handle, StagedFile};
+use dolerite_store::{Database, Handle, PinnedExport, StagedFile};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::routing::{Chore, Errand, Fruit, mismatch};
@@ -28,9 +28,16 @@ pub struct Import {
     _place: OwnedSemaphorePermit,
 }
 
-/// A private copy of a database, on its way out.
+enum Source {
+    /// A private copy, for which a slow client holds nothing else up.
+    Copy(Handle),
+    /// For a volume that has no room for a copy.
+    Pinned(PinnedExport),
+}
+
+/// A database on its way out.
 pub struct Export {
-    file: Handle,
+    source: Source,
     size: u64,
     offset: u64,
     _place: OwnedSemaphorePermit,
@@ -65,7 +72,7 @@ impl Node {
         })
     }
 
-    /// Blocks while it copies the database. The copy has every commit acknowledged before the call.
+    /// Blocks while it copies the database. The export has every commit acknowledged before the call.
     pub async fn export(self: &Arc<Self>, identity: &Identity, name: &str) -> Result<Export> {
         match self.is_sharded() {
             true => drop(self.catch_up_briefly().await),
@@ -73,20 +80,34 @@ impl Node {
         }
         let (placement, _) = self.find_database(identity, name)?;
         let _place = self.place_for_transfer()?;
-        let file = match self.find_original(&placement).await? {
-            Original::Here(database) => database.export()?.file,
+        let source = match self.find_original(&placement).await? {
+            Original::Here(database) => self.export_here(&database)?,
             Original::Elsewhere(stay, id) => {
                 let file = self.engine.shard().stand_in(id, name).scratch_file()?;
-                self.fetch_copy(stay, id, &file).await?;
-                file
+                let fetched = self.fetch_copy(stay, id, &file).await;
+                fetched.map_err(|error| advise_another_node(error, stay.shard))?;
+                Source::Copy(file)
             }
         };
         Ok(Export {
-            size: file.size()?,
-            file,
+            size: match &source {
+                Source::Copy(file) => file.size()?,
+                Source::Pinned(pages) => pages.size(),
+            },
+            source,
             offset: 0,
             _place,
         })
+    }
+
+    fn export_here(&self, database: &Arc<Database>) -> Result<Source> {
+        if (self.shards.volume).has_room_for_copy(database.state().file_size()) {
+            match database.export() {
+                Err(error) if error.is_disk_full() => {}
+                copied => return Ok(Source::Copy(copied?.file)),
+            }
+        }
+        Ok(Source::Pinned(PinnedExport::new(database)?))
     }
 
     /// With one shard, the caller has caught up already.
@@ -139,6 +160,15 @@ impl Node {
             Error::new(ErrorKind::TooManyConnections, message)
         })
     }
+}
+
+fn advise_another_node(error: Error, shard: u32) -> Error {
+    if error.kind() != ErrorKind::DiskFull {
+        return error;
+    }
+    let message =
+        format!("{error}; ask a node that has shard {shard}, which needs no room for this");
+    Error::new(error.kind(), message)
 }
 
 impl Import {
@@ -211,10 +241,16 @@ impl Export {
         self.offset == self.size()
     }
 
-    /// The next bytes, up to `most` of them.
+    /// The next bytes, about `most` of them.
     pub fn read(&mut self, most: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (self.size() - self.offset).min(most as u64) as usize];
-        self.file.read_at(&mut bytes, self.offset)?;
+        let bytes = match &mut self.source {
+            Source::Pinned(pages) => pages.read(most)?,
+            Source::Copy(file) => {
+                let mut bytes = vec![0; (self.size - self.offset).min(most as u64) as usize];
+                file.read_at(&mut bytes, self.offset)?;
+                bytes
+            }
+        };
         self.offset += bytes.len() as u64;
         Ok(bytes)
     }

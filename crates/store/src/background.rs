@@ -1,8 +1,8 @@
 //! A shard's two threads, and when each of them acts.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
@@ -22,11 +22,14 @@ const THROTTLE: Duration = Duration::from_millis(2);
 #[derive(Default)]
 pub(crate) struct Background {
     threads: Mutex<Vec<JoinHandle<()>>>,
+    checkpointer: OnceLock<Thread>,
     is_stopping: AtomicBool,
     is_checkpointing: AtomicBool,
     /// The shard's counters when the last checkpoint began.
     log_written: AtomicU64,
     bytes_committed: AtomicU64,
+    /// The bytes of log that had been written when the last checkpoint that succeeded began.
+    log_saved: AtomicU64,
 }
 
 impl Background {
@@ -57,6 +60,7 @@ impl Shard {
         let shard = self.clone();
         let checkpointer = named("checkpoint").spawn(move || shard.run_checkpointer())?;
         let (shard, to_wake) = (self.clone(), checkpointer.thread().clone());
+        self.background.checkpointer.get_or_init(|| to_wake.clone());
         let committer = named("log").spawn(move || shard.run_committer(work, &to_wake))?;
         *self.background.threads.lock() = vec![committer, checkpointer];
         Ok(())
@@ -64,6 +68,26 @@ impl Shard {
 
     pub fn prompt(&self) {
         self.shared.inbox.request();
+    }
+
+    pub(crate) fn hurry_checkpoint(&self) {
+        self.shared.vitals.is_checkpoint_due.store(true, SeqCst);
+        self.background.checkpointer.get().inspect(|it| it.unpark());
+    }
+
+    /// Bytes of log that the next checkpoint makes needless.
+    pub(crate) fn unsaved_log(&self) -> u64 {
+        (self.log().written()).saturating_sub(self.background.log_saved.load(SeqCst))
+    }
+
+    /// Measures the volume, and if it has little room, gives up the files that the log keeps for reuse.
+    pub(crate) fn make_room(&self) {
+        let Some(volume) = self.volume() else { return };
+        if volume.measure().room < 2 * self.shared.options.checkpoint_log_size {
+            // If it fails, they stay until the next time.
+            let _ = self.shared.log.shrink();
+            volume.refill();
+        }
     }
 
     fn run_committer(&self, mut work: impl FnMut(&Self) -> bool, checkpointer: &Thread) {
@@ -89,6 +113,8 @@ impl Shard {
         let shards = shared.frames.sharers.load(SeqCst).max(1) as u64;
         let log_size = shared.options.checkpoint_log_size;
         let log_share = (log_size / shards).max(log_size.min(2 * shared.options.segment_size));
+        let allowance = self.volume().map_or(u64::MAX, |it| it.log_allowance());
+        let log_share = log_share.min(allowance / shards);
         // Memory that a draft or a reader holds is no reason to checkpoint after every commit.
         let is_worth_it = since(shared.bytes_committed.load(SeqCst), &last.bytes_committed)
             > budget as u64 / 16 / shards;
@@ -100,7 +126,10 @@ impl Shard {
         let mut last_checkpoint = Instant::now();
         let mut last_tick = Instant::now();
 
+        let vitals = &self.shared.vitals;
         let mut has_failed = false;
+        // Where the log had to start when a nearly full volume last caused a checkpoint.
+        let mut kept_from = None;
         // What recovery replayed is saved at once, so that a second crash does not replay it again.
         let mut is_due = self.has_unsaved_commits();
         while !self.background.is_stopping.load(SeqCst) {
@@ -109,9 +138,18 @@ impl Shard {
                 last_tick = Instant::now();
                 let is_late = last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL;
                 is_due |= has_failed || self.has_chores() || is_late && self.has_unsaved_commits();
+                let is_nearly_full = self.volume().is_some_and(|it| it.is_nearly_full());
+                let needed = is_nearly_full.then(|| self.log().kept_from(self.commit_index() + 1));
+                is_due |= std::mem::replace(&mut kept_from, needed) != needed && is_nearly_full
+                    || is_nearly_full && self.has_unsaved_commits();
+                if vitals.log_fault.lock().is_some() {
+                    vitals.is_probe_due.store(true, SeqCst);
+                    self.prompt();
+                }
             }
             // After a failure, only the tick tries again.
-            is_due |= !has_failed && self.is_under_pressure();
+            is_due |= !has_failed
+                && (vitals.is_checkpoint_due.swap(false, SeqCst) || self.is_under_pressure());
             if is_due || self.checkpointer.lock().has_ready_target() {
                 has_failed = self.run_checkpoint(std::mem::take(&mut is_due), has_failed);
                 last_checkpoint = Instant::now();
@@ -133,10 +171,24 @@ impl Shard {
         }
         let is_pointless = checkpointer.is_held_up() && !checkpointer.has_ready_target();
         let outcome = match is_pointless && !self.has_chores() {
-            true => Ok(()),
-            false => checkpointer.save_targets(false),
+            true => None,
+            false => {
+                self.make_room();
+                Some(checkpointer.save_targets(false))
+            }
         };
         background.is_checkpointing.store(false, SeqCst);
+        let Some(outcome) = outcome else {
+            return has_failed;
+        };
+        self.make_room();
+        if outcome.is_ok() && !checkpointer.is_held_up() {
+            (background.log_saved).store(background.log_written.load(SeqCst), SeqCst);
+        }
+        let vitals = &shared.vitals;
+        vitals.checkpoints.fetch_add(outcome.is_ok().into(), SeqCst);
+        (vitals.failed_checkpoints).fetch_add(outcome.is_err().into(), SeqCst);
+        *vitals.checkpoint_fault.lock() = outcome.clone().err();
         match &outcome {
             Err(error) if !has_failed => tracing::error!("checkpoints fail for now: {error}"),
             Ok(()) if has_failed => tracing::info!("checkpoints work again"),

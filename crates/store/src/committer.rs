@@ -1,7 +1,10 @@
 //! A single node's commits: each batch is written, synced and published before the next.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::process::{Resource, getrlimit};
 
 use crate::base_file::staged_name;
 use crate::batcher::Batcher;
@@ -17,7 +20,12 @@ pub(crate) struct Committer {
     batcher: Batcher,
     /// Staged files of lost groups, which must stay while recovery might still find their entries.
     abandoned_files: Vec<u64>,
-    is_failing: bool,
+    /// The limit on the size of files, if the last batch failed for want of space.
+    failed_under: Option<u64>,
+}
+
+fn file_size_limit() -> Option<u64> {
+    getrlimit(Resource::Fsize).current
 }
 
 impl Committer {
@@ -27,7 +35,7 @@ impl Committer {
             catalog,
             batcher: Batcher::default(),
             abandoned_files: Vec::new(),
-            is_failing: false,
+            failed_under: None,
         }
     }
 
@@ -62,14 +70,32 @@ impl Committer {
                 .fold(log_end, u64::min);
             self.shared.unpublished_from.store(floor, SeqCst);
             self.shared.replication.announce_apply();
+        } else if self.shared.vitals.is_probe_due.swap(false, SeqCst) {
+            self.probe();
         }
         self.batcher.has_work()
     }
 
-    fn publish(&mut self, encoders: Vec<Encoder>) {
-        if std::mem::take(&mut self.is_failing) {
+    /// Tries a log that has failed with an empty batch, since a load balancer sends no write that would.
+    fn probe(&mut self) {
+        // An empty batch may fit under a limit that refused a real one.
+        let is_still_limited =
+            self.failed_under.is_some() && self.failed_under == file_size_limit();
+        let log = &self.shared.log;
+        if !is_still_limited && log.append(&[], Marks::default()).is_ok() {
+            self.note_success();
+            self.remove_abandoned_files();
+        }
+    }
+
+    fn note_success(&self) {
+        if self.shared.vitals.log_fault.lock().take().is_some() {
             tracing::info!("the log can be written again");
         }
+    }
+
+    fn publish(&mut self, encoders: Vec<Encoder>) {
+        self.note_success();
         for encoder in encoders {
             if !encoder.is_done {
                 self.batcher.unfinished.push_back(encoder);
@@ -82,14 +108,20 @@ impl Committer {
     }
 
     fn fail(&mut self, encoders: Vec<Encoder>, error: &Error) {
-        if !std::mem::replace(&mut self.is_failing, true) {
-            tracing::error!("writes fail until the log can be written again: {error}");
-        }
         // What never reached the log whole is lost for certain, whatever became of this batch.
         let certain = match error {
             Error::OutcomeUnknown(cause) => cause,
             error => error,
         };
+        let vitals = &self.shared.vitals;
+        if vitals.log_fault.lock().replace(certain.clone()).is_none() {
+            tracing::error!("writes fail until the log can be written again: {error}");
+        }
+        self.failed_under = file_size_limit().filter(|_| certain.is_disk_full());
+        if matches!(certain, Error::Io { cause, .. } if cause.kind() == ErrorKind::NotFound) {
+            // Earlier commits went with the segment, and are now only in memory.
+            vitals.is_checkpoint_due.store(true, SeqCst);
+        }
         for encoder in encoders {
             let later_groups = encoder.database.lose_tip(certain);
             let own_error = if encoder.is_done { error } else { certain };

@@ -19,6 +19,7 @@ use crate::log::{Log, LogOptions};
 use crate::manifest::Manifest;
 use crate::pages::Frames;
 use crate::replication::{Applier, Applying, Replication};
+use crate::vitals::{Vitals, log_recovery};
 use crate::watch::Watch;
 use crate::{
     Custody, DamageReport, Database, Error, Receipt, RequestId, Result, SealedFile, StagedFile,
@@ -74,6 +75,7 @@ pub(crate) struct Shared {
     /// In a cluster, held while an entry takes effect, so that a manifest never shows half of one.
     pub applying: Mutex<Applying>,
     pub bytes_committed: AtomicU64,
+    pub vitals: Vitals,
     /// The last entry that a backup has, or the most there can be if none needs any.
     archived: AtomicU64,
     archive_bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
@@ -121,6 +123,7 @@ impl Shard {
         options: Options,
         frames: Option<Arc<Frames>>,
     ) -> Result<Self> {
+        let began = std::time::Instant::now();
         let folder = data.child("shards")?.child(&number.to_string())?;
         let (log_folder, staging) = (folder.child("log")?, folder.child("staging")?);
         let seed = options.seed.map_or_else(getrandom::u64, Ok);
@@ -165,12 +168,14 @@ impl Shard {
             replication: Replication::default(),
             applying: Mutex::new(Applying::new(manifest.membership.clone())),
             bytes_committed: 0.into(),
+            vitals: Vitals::default(),
             archived: u64::MAX.into(),
             archive_bell: OnceLock::new(),
             random: Mutex::new(random),
         });
         let catalog = Arc::new(recovery::recover(&shared, manifest)?);
-        let applier = Applier::recover(shared.clone(), catalog.clone(), replayed)?;
+        let applier = Applier::recover(shared.clone(), catalog.clone(), replayed.clone())?;
+        log_recovery(&shared, &catalog, replayed, began);
         shared.frames.sharers.fetch_add(1, SeqCst);
         Ok(Self {
             applier: Mutex::new(applier),
@@ -282,7 +287,7 @@ impl Shard {
     pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
         check_name(name)?;
         let file = self.or_empty(contents)?;
-        (self.catalog).create(&self.shared, (self.shared.new_id(), name), file, None)
+        self.create((self.shared.new_id(), name), file, None)
     }
 
     /// The same with an id that the caller has chosen, in the reign of `term` only.
@@ -292,7 +297,13 @@ impl Shard {
         named: (u64, &str),
         contents: Option<SealedFile>,
     ) -> Result<Receipt> {
-        (self.catalog).create(&self.shared, named, self.or_empty(contents)?, Some(term))
+        self.create(named, self.or_empty(contents)?, Some(term))
+    }
+
+    fn create(&self, named: (u64, &str), file: SealedFile, term: Option<u64>) -> Result<Receipt> {
+        let admission = self.shared.admit_file(file.state.file_size(), 0)?;
+        let created = self.catalog.create(&self.shared, named, file, term);
+        created.inspect(|receipt| admission.hold_until(receipt))
     }
 
     pub(crate) fn or_empty(&self, contents: Option<SealedFile>) -> Result<SealedFile> {
@@ -345,6 +356,7 @@ impl Shard {
         databases
             .iter()
             .for_each(|database| drop(database.inspect_file()));
+        self.make_room();
         let mut checkpointer = self.checkpointer.lock();
         // Twice: the first may only reach targets that were picked long ago.
         for _ in 0..2 {
@@ -354,6 +366,7 @@ impl Shard {
         databases
             .iter()
             .for_each(|database| database.progress().file.retire());
+        self.make_room();
         self.shared.log.shrink()
     }
 }

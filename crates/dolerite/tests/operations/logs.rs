@@ -171,3 +171,25 @@ fn failed_logins_are_all_counted_and_the_first_few_logged() {
     let metrics = Metrics::parse(reply.trim_end_matches(" 200"));
     assert_eq!(metrics.sum("failed_logins_total"), 64.0);
 }
+
+#[test]
+fn a_recovery_and_a_stop_say_what_they_did() {
+    let (mut server, log) = logging(&["--log-format=json"]);
+    let mut client = server.connect();
+    rows(&mut client, "CREATE TABLE t(a)");
+    assert!(server.stop().success());
+    assert!(events(&log, "stopped")[0]["duration_ms"].is_u64());
+
+    server.divert_log();
+    server.restart();
+    assert_eq!(events(&log, "recovered from the log").len(), 0);
+    let mut client = server.connect();
+    for _ in 0..3 {
+        rows(&mut client, "INSERT INTO t VALUES (1)");
+    }
+    server.restart();
+    let recovery = events(&log, "recovered from the log").remove(0);
+    let fields = ["shard", "replayed_entries", "databases"].map(|field| &recovery[field]);
+    assert_eq!(json!(fields), json!([0, 3, 1]));
+    assert!(recovery["duration_ms"].is_u64());
+}

@@ -9,6 +9,8 @@ mod bedrock;
 mod command_line;
 #[path = "../common/mod.rs"]
 mod common;
+mod full_volume;
+mod health;
 #[allow(dead_code, reason = "most of it is for the protocol's own tests")]
 #[path = "../hrana/client.rs"]
 mod hrana;
@@ -19,6 +21,7 @@ mod metrics;
 mod redis;
 mod releases;
 mod sessions;
+mod small_volume;
 
 /// Runs until it is stopped.
 const ENDLESS: &str =

@@ -117,6 +117,9 @@ fn connections_are_counted_by_protocol() {
         metrics.sum(r#"connections_refused_total{protocol="postgres"}"#),
         1.0
     );
+
+    // The first may still count the scrapes above against its limit.
+    let server = Server::start();
     drop(TcpStream::connect(server.bedrock).unwrap());
     eventually("a silent client is counted", || {
         let accepted = r#"connections_accepted_total{protocol="bedrock"}"#;
@@ -125,18 +128,60 @@ fn connections_are_counted_by_protocol() {
 }
 
 #[test]
-fn databases_add_no_series() {
+fn only_the_hundred_largest_databases_have_a_series() {
     let server = Server::start();
-    let series = || Vec::from_iter(server.metrics().0.into_keys());
-    let before = series();
-    for number in 0..20 {
+    let series = || {
+        let all = server.metrics().0.into_keys();
+        all.partition::<Vec<_>, _>(|name| name.starts_with("dolerite_database_size_bytes"))
+    };
+    let (_, before) = series();
+    for number in 0..110 {
         rows(&mut server.connect(), &format!("CREATE DATABASE d{number}"));
         let url = server.url(&format!("d{number}"));
         let mut client = postgres::Client::connect(&url, postgres::NoTls).unwrap();
         rows(&mut client, "CREATE TABLE t(a); SELECT * FROM t");
     }
-    assert_eq!(series(), before);
-    assert_eq!(server.metrics().sum("databases"), 21.0);
+    rows(
+        &mut server.connect(),
+        "CREATE TABLE t AS SELECT zeroblob(1000000)",
+    );
+    let (sized, others) = series();
+    assert_eq!((sized.len(), others), (100, before));
+    let pages = rows(&mut server.connect(), "PRAGMA page_count").remove(0);
+    let (metrics, size) = (server.metrics(), pages.parse::<f64>().unwrap() * 4096.0);
+    assert_eq!(metrics.sum("databases"), 111.0);
+    assert_eq!(metrics.sum(r#"database_size_bytes{database="app"}"#), size);
+    assert_eq!(metrics.sum("largest_database_size_bytes"), size);
+    assert_eq!(metrics.sum("data_size_bytes"), size + 110.0 * 8192.0);
+}
+
+#[test]
+fn a_database_is_named_only_to_those_who_may_read_it() {
+    let (server, mut admin) = guarded(&[]);
+    member(&server, "ann", "READ");
+    rows(&mut admin, "CREATE DATABASE secret");
+    let text = get(
+        &format!("http://{}/metrics", server.http),
+        Login::Basic("ann:pw"),
+    );
+    assert!(text.contains(r#"{database="app"}"#), "{text}");
+    assert_eq!(text.matches("{database=").count(), 1, "{text}");
+}
+
+#[test]
+fn the_logs_size_is_that_of_its_files() {
+    let server = Server::with(&["--checkpoint-log-size=1MiB"]);
+    rows(
+        &mut server.connect(),
+        "CREATE TABLE t AS SELECT randomblob(3000000)",
+    );
+    eventually("the log is measured after a checkpoint", || {
+        let files = std::fs::read_dir(server.data().join("shards/0/log")).unwrap();
+        let sizes = files.map(|file| Some(file.ok()?.metadata().ok()?.len()));
+        let (size, metrics) = (sizes.sum::<Option<u64>>()?, server.metrics());
+        let is_measured = size > 0 && metrics.sum("log_size_bytes") == size as f64;
+        (is_measured && metrics.sum("checkpoints_total") > 0.0).then_some(())
+    });
 }
 
 #[test]

@@ -1,12 +1,18 @@
 //! Adds up what the loops and the shards have counted.
 
+use std::cmp::Reverse;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
 
-use dolerite_store::Shard;
 use dolerite_store::meters::Distribution;
+use dolerite_store::{Condition, Custody, DamageReport, Database, Shard, Space};
 
 use super::{Frontend, Kind, Lane, add_errors, error_name};
-use crate::{ErrorKind, Node, ShardStatus};
+use crate::{ErrorKind, Fault, Identity, Node, ShardStatus};
+
+/// Each is a series of its own, and a node may have ten thousand.
+const SIZED_DATABASES: usize = 100;
 
 /// These are given from the start, so that an alert sees the first one as a rise from zero.
 const ALARMING_ERRORS: [ErrorKind; 11] = [
@@ -35,6 +41,13 @@ pub struct Figures {
     pub page_bytes: usize,
     pub frontends: Vec<FrontendFigures>,
     pub shards: Vec<ShardFigures>,
+    pub faults: Vec<Fault>,
+    pub space: Space,
+    pub slow_syncs: u64,
+    pub largest_database: u64,
+    /// The names and sizes of the largest databases here that the user may read.
+    pub database_sizes: Vec<(String, u64)>,
+    pub certificate_expiry: Option<SystemTime>,
 }
 
 pub struct FrontendFigures {
@@ -53,10 +66,14 @@ pub struct ShardFigures {
     pub syncs: Distribution,
     pub failed_syncs: u64,
     pub log_bytes: u64,
+    /// Bytes in all its databases.
+    pub data_size: u64,
+    pub condition: Condition,
+    pub damage: DamageReport,
 }
 
 impl Node {
-    pub async fn figures(&self) -> Figures {
+    pub async fn figures(&self, identity: &Identity) -> Figures {
         let lanes = &self.monitor.lanes;
         let sum = |counter: fn(&Lane) -> &AtomicU64| {
             (lanes.iter().map(|lane| counter(lane).load(Relaxed))).sum()
@@ -68,8 +85,20 @@ impl Node {
         }
         let named = |(kind, count)| (error_name(kind), count);
         let statistics = self.statistics();
+        let cluster = self.cluster_status().await;
+        let databases = self.databases_by_size();
+        let readable = databases
+            .iter()
+            .filter(|(one, _)| self.may_read(identity, one));
+        let named_size = |(one, size): &(Arc<Database>, u64)| (one.name().to_owned(), *size);
         Figures {
-            shards: self.shard_figures().await,
+            shards: self.shard_figures(cluster.shards),
+            faults: cluster.faults,
+            space: cluster.space,
+            slow_syncs: self.shards.volume.slow_syncs(),
+            largest_database: databases.first().map_or(0, |(_, size)| *size),
+            database_sizes: readable.take(SIZED_DATABASES).map(named_size).collect(),
+            certificate_expiry: *self.monitor.certificate_expiry.lock(),
             times: Kind::NAMES.into_iter().zip((0..).map(times)).collect(),
             errors: errors.into_iter().map(named).collect(),
             slow_statements: sum(|lane| &lane.slow_statements),
@@ -96,18 +125,29 @@ impl Node {
         }
     }
 
+    /// Those that are served from this node's shards, the largest first.
+    fn databases_by_size(&self) -> Vec<(Arc<Database>, u64)> {
+        let shards = self.shards.all();
+        let sized = |database: Arc<Database>| {
+            let state = database.state();
+            (state.custody == Custody::Owned).then(|| (database, state.file_size()))
+        };
+        let all = shards.iter().flat_map(|held| held.shard().databases());
+        let mut all = Vec::from_iter(all.filter_map(sized));
+        // A replica that lags may still own a database that has moved to another shard.
+        all.sort_by(|(a, _), (b, _)| a.name().cmp(b.name()));
+        all.dedup_by(|(a, _), (b, _)| a.name() == b.name());
+        all.sort_by_key(|(_, size)| Reverse(*size));
+        all
+    }
+
     /// One for each shard of which this node has a copy.
-    async fn shard_figures(&self) -> Vec<ShardFigures> {
+    fn shard_figures(&self, shards: Vec<ShardStatus>) -> Vec<ShardFigures> {
         let figures = |status: ShardStatus| {
             let held = self.shards.get(status.id)?;
             Some(ShardFigures::of(status, held.shard()))
         };
-        self.cluster_status()
-            .await
-            .shards
-            .into_iter()
-            .filter_map(figures)
-            .collect()
+        shards.into_iter().filter_map(figures).collect()
     }
 }
 
@@ -121,6 +161,11 @@ impl ShardFigures {
             syncs: Distribution::of([&meters.syncs]),
             failed_syncs: meters.failed_syncs.load(Relaxed),
             log_bytes: shard.log().written(),
+            data_size: (shard.databases().iter())
+                .map(|one| one.state().file_size())
+                .sum(),
+            condition: shard.condition(),
+            damage: shard.damage(),
         }
     }
 }

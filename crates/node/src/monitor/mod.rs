@@ -4,10 +4,12 @@
 //!
 //! 1. Counting a statement writes only memory of its own session and its own event loop, and makes no
 //!    system call. Totals are added up when somebody asks.
-//! 2. Nothing is counted by database, user or statement, so the number of figures is bounded.
+//! 2. Nothing is counted by database, user or statement, and only the largest databases have their sizes
+//!    given, so the number of figures is bounded.
 //! 3. No value from a statement is logged or listed, be it a parameter or a literal.
 
 mod activity;
+mod faults;
 mod figures;
 mod logins;
 mod meter;
@@ -15,7 +17,7 @@ mod origin;
 pub(crate) mod redact;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crossbeam_utils::CachePadded;
 use dolerite_store::meters::Histogram;
@@ -24,6 +26,8 @@ use parking_lot::Mutex;
 use crate::runtime::current_lane;
 use crate::{Config, Error, ErrorKind, Node, Session, Verb};
 pub(crate) use activity::Activity;
+pub use faults::{Fault, Severity};
+pub(crate) use faults::{log_faults, without_paths};
 pub use figures::{Figures, FrontendFigures, ShardFigures};
 pub(crate) use meter::Meter;
 pub use origin::{Frontend, Origin};
@@ -79,6 +83,7 @@ pub(crate) struct Monitor {
     lanes: Box<[CachePadded<Lane>]>,
     slow_statement: Option<Duration>,
     failed_logins: logins::FailedLogins,
+    certificate_expiry: Mutex<Option<SystemTime>>,
 }
 
 /// One event loop's counts. They are atomic because a thread that has lost the loop still adds to them.
@@ -97,6 +102,7 @@ impl Monitor {
             lanes: lanes.collect(),
             slow_statement: config.slow_statement,
             failed_logins: logins::FailedLogins::default(),
+            certificate_expiry: Mutex::default(),
         }
     }
 
@@ -117,6 +123,11 @@ impl Monitor {
 }
 
 impl Node {
+    /// For the metrics. The certificate belongs to the protocols, and can be replaced while the node runs.
+    pub fn set_certificate_expiry(&self, expiry: SystemTime) {
+        *self.monitor.certificate_expiry.lock() = Some(expiry);
+    }
+
     /// Counts a receipt that has failed. A session cannot, since it is the protocol that waits for them.
     #[cold]
     pub fn note_lost_commit(&self, error: &Error) {

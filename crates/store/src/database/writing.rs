@@ -26,6 +26,10 @@ impl Database {
         Ok(inner.tip.clone())
     }
 
+    pub(crate) fn tip(&self) -> Arc<Head> {
+        self.inner.lock().tip.clone()
+    }
+
     pub(crate) fn claim_term(&self) -> Option<u64> {
         self.inner.lock().claim
     }
@@ -77,6 +81,7 @@ impl Database {
         draft: Draft,
         request: Option<RequestId>,
     ) -> Result<Receipt> {
+        let admission = self.admit(&draft).inspect_err(|_| self.release_tip())?;
         let inner = &mut *self.inner.lock();
         let is_for_another_term = request.is_some_and(|id| Some(term_of(id)) != inner.claim);
         self.end_claim(inner)?;
@@ -98,6 +103,7 @@ impl Database {
         let group = inner.groups.back_mut().expect("it was joined or added");
         group.add(draft, request);
         self.shared.log.meters.count_commit();
+        admission.hold_until(&group.receipt);
         Ok(group.receipt.clone())
     }
 
@@ -129,6 +135,9 @@ impl Database {
     }
 
     pub(crate) fn install(self: &Arc<Self>, sealed: SealedFile) -> Result<Receipt> {
+        let admission =
+            (self.shared).admit_file(sealed.state.file_size(), self.state().file_size());
+        let admission = admission.inspect_err(|_| self.release_tip())?;
         let inner = &mut *self.inner.lock();
         self.end_claim(inner)?;
         let state = State {
@@ -141,6 +150,7 @@ impl Database {
         let file = sealed.into_base_file();
         let head = Head::of_file(&file, &state, &self.pins);
         self.add_group(inner, Head { mapping, ..head }, Work::Install(state))
+            .inspect(|receipt| admission.hold_until(receipt))
     }
 
     pub(crate) fn announce_creation(

@@ -1,8 +1,10 @@
 //! `GET /metrics`, in Prometheus's text format. `docs/operations.md` lists what is here.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use dolerite_node::{BackupStatus, Distribution, Figures, Node, ShardFigures};
+use dolerite_node::{
+    BackupStatus, DamageReport, Distribution, Fault, Figures, Identity, Node, ShardFigures,
+};
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::proto::{
@@ -14,10 +16,11 @@ use super::reply::{self, Reply};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-pub(super) async fn answer(node: &Node, _identity: &dolerite_node::Identity) -> Reply {
-    let figures = node.figures().await;
+pub(super) async fn answer(node: &Node, identity: &Identity) -> Reply {
+    let figures = node.figures(identity).await;
     let mut page = Page::default();
     page.add_node(node, &figures);
+    page.add_disk(&figures);
     page.add_work(&figures);
     page.add_connections(&figures);
     let about_pages = "Memory in versions of pages that are newer than their files.";
@@ -30,6 +33,7 @@ pub(super) async fn answer(node: &Node, _identity: &dolerite_node::Identity) -> 
     for shard in &figures.shards {
         let id = shard.status.id.to_string();
         page.add_log(&[("shard", &id)], shard);
+        page.add_damage(&[("shard", &id)], &shard.damage);
         page.add_replication(&id, shard);
         (shard.status.backup.iter()).for_each(|backup| page.add_backup(&[("shard", &id)], backup));
     }
@@ -61,6 +65,35 @@ impl Page {
             "Memory that counts towards --max-total-memory.");
         self.gauge("max_total_memory_bytes", &[], limits.engine.max_total_memory as f64,
             "The limit on the memory that all clients hold together.");
+        for kind in Fault::KINDS {
+            self.gauge("fault", &[("kind", kind)], figures.faults.iter().any(|one| one.kind == kind).into(),
+                "1 while this node has a fault of that kind. /v1/status says more.");
+        }
+        if let Some(expiry) = figures.certificate_expiry {
+            let seconds = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+            self.gauge("certificate_expiry_timestamp_seconds", &[], seconds,
+                "When the first certificate in the --tls-cert chain expires, in Unix time.");
+        }
+    }
+
+    fn add_disk(&mut self, figures: &Figures) {
+        let space = &figures.space;
+        self.gauge("disk_total_bytes", &[], space.total as f64,
+            "The size of the volume that holds the data folder.");
+        self.gauge("disk_free_bytes", &[], space.free as f64,
+            "What is free on that volume, as df gives it.");
+        self.gauge("disk_reserve_bytes", &[], space.reserved as f64,
+            "What the reserve file holds.");
+        self.gauge("disk_room_bytes", &[], space.room as f64,
+            "What databases and the log may still take before growth is refused.");
+        self.counter("slow_syncs_total", &[], figures.slow_syncs,
+            "Syncs of the log or of a checkpoint that took a second or more.");
+        self.gauge("largest_database_size_bytes", &[], figures.largest_database as f64,
+            "The size of the largest database on this node.");
+        for (name, size) in &figures.database_sizes {
+            self.gauge("database_size_bytes", &[("database", name)], *size as f64,
+                "The size of each of the 100 largest databases on this node that the user may read.");
+        }
     }
 
     fn add_work(&mut self, figures: &Figures) {
@@ -107,7 +140,27 @@ impl Page {
             "Batches that could not be written or synced.");
         self.counter("log_written_bytes_total", labels, shard.log_bytes,
             "Bytes appended to the log.");
-        
+        self.gauge("log_size_bytes", labels, shard.condition.log_size as f64,
+            "The size of the log's files, those that are kept for reuse included.");
+        self.gauge("data_size_bytes", labels, shard.data_size as f64,
+            "The size of all the shard's databases.");
+        self.counter("checkpoints_total", labels, shard.condition.checkpoints,
+            "Checkpoints that succeeded.");
+        self.counter("checkpoint_failures_total", labels, shard.condition.failed_checkpoints,
+            "Checkpoints that failed. One is tried every second until it succeeds.");
+    }
+
+    fn add_damage(&mut self, labels: Labels<'_>, damage: &DamageReport) {
+        self.gauge("damaged_databases", labels, damage.databases.len() as f64,
+            "Databases that await repair. /v1/status names them.");
+        self.gauge("damaged_pages", labels, damage.databases.iter().map(|(_, pages)| *pages).sum::<u64>() as f64,
+            "Pages that are known to be damaged now.");
+        self.counter("pages_found_damaged_total", labels, damage.pages_found,
+            "Pages that did not match their hashes, or could not be read.");
+        self.counter("pages_repaired_total", labels, damage.pages_repaired,
+            "Damaged pages that were written again from a good copy.");
+        self.counter("scrubbed_bytes_total", labels, damage.bytes_scrubbed,
+            "Bytes that the background scrub has checked.");
     }
 
     fn add_replication(&mut self, id: &str, shard: &ShardFigures) {
@@ -117,7 +170,7 @@ impl Page {
         self.gauge("shard_has_leader", labels, status.leader.is_some().into(),
             "1 if this node knows of a leader.");
         self.gauge("shard_has_fault", labels, status.fault.is_some().into(),
-            "1 if this node cannot keep up its copy. /v1/status says why.");
+            "1 if this node has a fault that concerns the shard. /v1/status says why.");
         self.gauge("shard_term", labels, status.term as f64,
             "Rises with each election.");
         self.gauge("shard_commit_index", labels, status.commit as f64,
@@ -145,6 +198,12 @@ impl Page {
             "Attempts to ship that failed.");
         self.counter("backup_shipped_bytes_total", labels, backup.bytes_shipped,
             "Bytes sent to the backup.");
+        self.gauge("backup_missing_databases", labels, backup.missing_databases.len() as f64,
+            "Databases that the backup's newest point lacks.");
+        if let Some(time) = backup.last_checked_snapshot {
+            self.gauge("backup_checked_snapshot_age_seconds", labels, time.age().as_secs_f64(),
+                "The age of the newest snapshot that was read back and found to restore. Only the leader gives it.");
+        }
     }
 }
 

@@ -48,16 +48,31 @@ pub(super) fn health(outcome: Result<(), String>) -> Reply {
     reply
 }
 
-pub(super) async fn status(node: &Node, _identity: &Identity) -> Reply {
+pub(super) async fn status(node: &Node, identity: &Identity) -> Reply {
     let (counters, cluster) = (node.statistics(), node.cluster_status().await);
     let with_backup = |shard: &ShardStatus| {
         let mut fields = json!(shard);
         fields["backup"] = super::backup::status([shard]);
         fields
     };
+    let damage = node.damage(identity);
+    let damaged = |(name, pages): &(String, u64)| json!({"name": name, "pages": pages});
     let status = json!({
         "node": node.name(),
         "shards": Vec::from_iter(cluster.shards.iter().map(with_backup)),
+        "faults": cluster.faults,
+        "disk": {
+            "total_bytes": cluster.space.total,
+            "free_bytes": cluster.space.free,
+            "reserve_bytes": cluster.space.reserved,
+            "room_bytes": cluster.space.room,
+        },
+        "damage": {
+            "databases": Vec::from_iter(damage.databases.iter().map(damaged)),
+            "pages_found": damage.pages_found,
+            "pages_repaired": damage.pages_repaired,
+            "bytes_scrubbed": damage.bytes_scrubbed,
+        },
         "balanced": cluster.is_balanced,
         "database_count": node.database_count(),
         "transactions": {

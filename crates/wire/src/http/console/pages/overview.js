@@ -51,6 +51,17 @@ const CHARTS = [
   },
 ];
 
+const FAULTS = {
+  halted: "This node has stopped serving",
+  data_folder: "The data folder is gone or read-only",
+  disk_hangs: "The disk hangs",
+  disk_full: "The disk is full",
+  disk_nearly_full: "The disk is nearly full",
+  log: "This node cannot write its log",
+  checkpoint: "Checkpoints fail",
+  damage: "A database has damaged pages",
+};
+
 function tiles(point, reading) {
   const tile = (name, value, note) =>
     h("div.card.tile", {}, h("h2", {}, name), h("strong", {}, value), h("small", {}, note));
@@ -63,6 +74,7 @@ function tiles(point, reading) {
     tile("Errors", amount(point.errors), `per second, ${integer(reading.sum("errors_total"))} in all`),
     tile("Connections", integer(reading.sum("connections")), `of ${integer(reading.sum("max_connections"))}`),
     tile("Databases", integer(reading.sum("databases")), `in ${counted(reading.all("shard_term").length, "shard")}`),
+    tile("Disk", size(reading.sum("disk_room_bytes")), `left of ${size(reading.sum("disk_total_bytes"))}`),
   ];
 }
 
@@ -71,13 +83,15 @@ function warnings(reading) {
     [...new Set(reading.all(name).filter((one) => one.value === value).map((one) => one[label]))];
   const found = [
     ["No leader for shard", named("shard_has_leader", 0, "shard")],
-    ["This node cannot keep up shard", named("shard_has_fault", 1, "shard")],
     ["No word from node", named("member_up", 0, "member")],
     ["The backup is failing for shard", named("backup_failing", 1, "shard")],
   ];
-  const notice = ([what, names]) =>
-    h("p.notice.bad", {}, `${what} ${names.join(", ")}. `, h("a", { href: link("cluster") }, "Details"));
-  return found.filter(([, names]) => names.length > 0).map(notice);
+  const texts = found.filter(([, names]) => names.length > 0).map(([what, names]) => `${what} ${names.join(", ")}`);
+  const notice = (text) => h("p.notice.bad", {}, `${text}. `, h("a", { href: link("cluster") }, "Details"));
+  const faults = named("fault", 1, "kind").map((kind) => FAULTS[kind]);
+  const repaired = reading.sum("pages_repaired_total");
+  const repairs = repaired > 0 ? [h("p.notice", {}, `This node has repaired ${counted(repaired, "damaged page")} since it started.`)] : [];
+  return [...[...faults, ...texts].map(notice), ...repairs];
 }
 
 export default function overview(view, { history, signal }) {

@@ -1,0 +1,211 @@
+//! What is wrong with this node. `/health`, `/v1/status`, the metrics and the log all tell from this one list,
+//! which is made without touching the disk.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Weak;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use dolerite_store::{Shard, Volume, VolumeFault};
+use futures_timer::Delay;
+use serde::Serialize;
+
+use crate::Node;
+use crate::shards::Shards;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Nothing fails yet.
+    Warning,
+    /// It needs an operator, but clients are better off with this node than without.
+    Degraded,
+    /// A load balancer should send nothing here.
+    Unavailable,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Fault {
+    /// One of [`Fault::KINDS`].
+    pub kind: &'static str,
+    pub severity: Severity,
+    /// `None` if it concerns every shard.
+    pub shard: Option<u32>,
+    pub message: String,
+}
+
+const HALTED: &str = "halted";
+const DATA_FOLDER: &str = "data_folder";
+const DISK_HANGS: &str = "disk_hangs";
+const DISK_FULL: &str = "disk_full";
+const DISK_NEARLY_FULL: &str = "disk_nearly_full";
+const LOG: &str = "log";
+const CHECKPOINT: &str = "checkpoint";
+const DAMAGE: &str = "damage";
+
+impl Fault {
+    pub const KINDS: [&str; 8] = [
+        HALTED,
+        DATA_FOLDER,
+        DISK_HANGS,
+        DISK_FULL,
+        DISK_NEARLY_FULL,
+        LOG,
+        CHECKPOINT,
+        DAMAGE,
+    ];
+
+    /// What a replica reports when it cannot write or apply its log.
+    pub(crate) fn of_replica(shard: u32, message: String) -> Self {
+        Self {
+            kind: LOG,
+            severity: Severity::Unavailable,
+            shard: Some(shard),
+            message,
+        }
+    }
+
+    fn of_volume(volume: &Volume) -> impl Iterator<Item = Self> {
+        let room = ByteSize(volume.space().room);
+        volume.faults().into_iter().map(move |fault| {
+            let (kind, severity, message) = match fault {
+                VolumeFault::Unusable(error) => {
+                    (DATA_FOLDER, Severity::Unavailable, error.to_string())
+                }
+                VolumeFault::Hang {
+                    operation,
+                    time,
+                    stops_commits,
+                } => (
+                    DISK_HANGS,
+                    match stops_commits {
+                        true => Severity::Unavailable,
+                        false => Severity::Degraded,
+                    },
+                    format!("the disk hangs: a {operation} has not ended after {} s", time.as_secs()),
+                ),
+                VolumeFault::Full => (
+                    DISK_FULL,
+                    Severity::Unavailable,
+                    format!(
+                        "the disk is full: {room} is left besides the reserve; delete rows, drop a \
+                         database, or make room on the volume"
+                    ),
+                ),
+                VolumeFault::FullButReusable => (
+                    DISK_NEARLY_FULL,
+                    Severity::Warning,
+                    "the disk is nearly full: writes go on only in the pages that were freed inside \
+                     databases; VACUUM gives those back to the volume"
+                        .to_owned(),
+                ),
+            };
+            Self {
+                kind,
+                severity,
+                shard: None,
+                message,
+            }
+        })
+    }
+
+    fn of_shard(shard: &Shard) -> Vec<Self> {
+        let (condition, mut faults) = (shard.condition(), Vec::new());
+        let mut add = |kind, severity, message| {
+            faults.push(Self {
+                kind,
+                severity,
+                shard: Some(shard.number()),
+                message,
+            });
+        };
+        if let Err(error @ dolerite_store::Error::Halted(_)) = shard.check() {
+            add(HALTED, Severity::Unavailable, error.to_string());
+        }
+        if let Some(error) = condition.log_fault {
+            add(LOG, Severity::Unavailable, format!("writes fail: {error}"));
+        }
+        // Commits are still durable in the log.
+        if let Some(error) = condition.checkpoint_fault {
+            add(
+                CHECKPOINT,
+                Severity::Degraded,
+                format!("checkpoints fail: {error}"),
+            );
+        }
+        // The other databases are served. Any user may read this, so it names none.
+        if shard.has_damage() {
+            let message =
+                "a database is damaged, and has not been repaired yet; see `dolerite verify`";
+            add(DAMAGE, Severity::Degraded, message.to_owned());
+        }
+        faults
+    }
+
+    /// Whether it sets `shard`'s fault.
+    pub(crate) fn afflicts(&self, shard: u32) -> bool {
+        self.severity > Severity::Warning && self.shard.is_none_or(|own| own == shard)
+    }
+}
+
+impl Shards {
+    /// The worst first.
+    pub(crate) fn faults(&self) -> Vec<Fault> {
+        let mut faults = Vec::from_iter(Fault::of_volume(&self.volume));
+        faults.extend(
+            self.all()
+                .iter()
+                .flat_map(|held| Fault::of_shard(held.shard())),
+        );
+        faults.sort_by_key(|fault| std::cmp::Reverse(fault.severity));
+        faults
+    }
+}
+
+/// Logs the volume's faults as they come and go. A shard logs its own, but a thread that hangs cannot.
+pub(crate) async fn log_faults(node: Weak<Node>) {
+    let mut logged = BTreeSet::new();
+    while let Some(volume) = node.upgrade().map(|node| node.shards.volume.clone()) {
+        let mut present = BTreeSet::new();
+        for Fault {
+            kind,
+            severity,
+            message,
+            ..
+        } in Fault::of_volume(&volume)
+        {
+            present.insert(kind);
+            match severity {
+                _ if logged.contains(kind) => {}
+                Severity::Warning => tracing::warn!(fault = kind, "{message}"),
+                _ => tracing::error!(fault = kind, "{message}"),
+            }
+        }
+        for &kind in logged.difference(&present) {
+            tracing::info!(fault = kind, "a fault has ended");
+        }
+        logged = present;
+        Delay::new(LOG_INTERVAL).await;
+    }
+}
+
+/// `message` as it may be shown without a login.
+pub(crate) fn without_paths(message: &str, data: &Path) -> String {
+    // The folder's own name may have spaces in it, and those of the files in it have none.
+    let data = data.to_string_lossy();
+    let message = match data.contains(['/', ' ']) {
+        true => message.replace(&*data, "/"),
+        false => message.to_owned(),
+    };
+    let hide = |word: &str| match word.contains('/') && !word.starts_with("Input/") {
+        true => format!(
+            "(path){}",
+            &word[word.trim_end_matches([':', ';', ',']).len()..]
+        ),
+        false => word.to_owned(),
+    };
+    Vec::from_iter(message.split(' ').map(hide)).join(" ")
+}

@@ -1,0 +1,260 @@
+//! Refuses a commit for which the volume has no room, before anything rests on it.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+
+use super::{Purpose, Volume};
+use crate::disk::BLOCK;
+use crate::folder::failed;
+use crate::shard::Shared;
+use crate::state::ZEROS;
+use crate::{Database, Draft, Error, Receipt, Result, delta};
+
+/// A commit of this many bytes counts as taken until it is in the log. The reserve absorbs smaller ones.
+const LARGE: u64 = 128 << 10;
+/// How long a commit waits for a checkpoint to purge the log.
+const CHECKPOINT_WAIT: Duration = Duration::from_secs(2);
+/// After a wait in vain, commits are refused at once for this long.
+const WAIT_BACKOFF: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Large commits on their way to the log, and their bytes.
+    unlogged: Vec<(Receipt, u64)>,
+    logged: u64,
+    /// The last commit of an ordinary size that was refused, and what it needed.
+    pub refused: Option<(Weak<Database>, u64)>,
+    waited_in_vain_at: Option<Instant>,
+}
+
+impl Ledger {
+    /// `logged` is what all logs have written so far. That is on the disk, and must not count twice.
+    pub fn unlogged(&mut self, logged: u64) -> u64 {
+        let mut paid = logged.saturating_sub(std::mem::replace(&mut self.logged, logged));
+        self.unlogged.retain_mut(|(receipt, bytes)| {
+            let part = paid.min(*bytes);
+            (*bytes, paid) = (*bytes - part, paid - part);
+            receipt.outcome().is_none()
+        });
+        self.unlogged.iter().map(|(_, bytes)| bytes).sum()
+    }
+}
+
+/// The space that a commit takes.
+#[derive(Clone, Copy)]
+struct Cost {
+    purpose: Purpose,
+    log: u64,
+    /// What a checkpoint will add to the base file.
+    growth: u64,
+}
+
+impl Cost {
+    fn total(self) -> u64 {
+        self.log + self.growth + BLOCK as u64
+    }
+}
+
+/// Leave to commit.
+#[must_use]
+pub(crate) struct Admission<'a>(Option<(&'a Volume, u64)>);
+
+impl<'a> Admission<'a> {
+    fn new(volume: &'a Volume, cost: Cost) -> Self {
+        Self((cost.log >= LARGE).then_some((volume, cost.log)))
+    }
+
+    /// Keeps the commit's space for it until `receipt` is settled.
+    #[inline]
+    pub fn hold_until(self, receipt: &Receipt) {
+        if let Some((volume, bytes)) = self.0 {
+            (volume.ledger.lock().unlogged).push((receipt.clone(), bytes));
+        }
+    }
+}
+
+/// The count of unused pages in SQLite's header.
+fn free_pages(first_page: &[u8]) -> u32 {
+    u32::from_be_bytes(first_page[36..40].try_into().expect("it is four bytes"))
+}
+
+impl Volume {
+    /// Returns whether `cost` has been taken.
+    fn take(&self, cost: Cost) -> Result<bool> {
+        self.check_usable()?;
+        let (began, bytes) = (Instant::now(), cost.total() as i64);
+        let floor = self.floor(cost.purpose);
+        loop {
+            // The file of a database that has just been dropped goes with the next checkpoint.
+            let shards = self.all_shards();
+            let has_leftovers = shards.iter().any(|shard| shard.catalog.has_leftovers());
+            let space = self.measure();
+            // What checkpoints are owed is then beyond saving, so it need not keep anyone from deleting.
+            let is_last_resort = cost.purpose == Purpose::Relief
+                && !self.can_checkpoint()
+                && (space.free + space.reserved) as i64 - bytes >= floor;
+            if self.try_take(cost.total(), cost.purpose) || is_last_resort {
+                return Ok(true);
+            }
+            let mut ledger = self.ledger.lock();
+            if began.elapsed() >= CHECKPOINT_WAIT {
+                ledger.waited_in_vain_at = Some(Instant::now());
+            }
+            let is_futile =
+                (ledger.waited_in_vain_at).is_some_and(|at| at.elapsed() < WAIT_BACKOFF);
+            drop(ledger);
+            let will_fit = space.spare + space.returning as i64 - bytes >= floor;
+            if is_futile || !will_fit && !has_leftovers {
+                return Ok(false);
+            }
+            shards.iter().for_each(|shard| shard.hurry_checkpoint());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    fn refusal(&self, cost: Cost, action: &'static str, name: &Path) -> Error {
+        let left = (self.space().spare - self.floor(cost.purpose)).max(0) as u64;
+        let (needed, left) = (ByteSize(cost.total()), ByteSize(left));
+        let remedy = match cost.purpose {
+            Purpose::Growth => "delete rows, drop a database, or make room on the volume",
+            _ => "change fewer rows at a time, drop a database, or make room on the volume",
+        };
+        let reason = format!("it needs {needed}, and {left} is left besides the reserve; {remedy}");
+        failed(action, name)(io::Error::new(io::ErrorKind::StorageFull, reason))
+    }
+}
+
+fn refusal_for_followers(action: &'static str, name: &Path) -> Error {
+    let reason = "too few of the other nodes have room for it; delete rows a few at a time, drop a \
+                  database, or make room on their volumes";
+    failed(action, name)(io::Error::new(io::ErrorKind::StorageFull, reason))
+}
+
+impl Shared {
+    /// For a staged file of `size` bytes that is to take the place of one of `old_size`.
+    pub(crate) fn admit_file(&self, size: u64, old_size: u64) -> Result<Admission<'_>> {
+        const ACTION: &str = "add a file to";
+        let Some(volume) = self.vitals.volume.get() else {
+            return Ok(Admission(None));
+        };
+        let cost = Cost {
+            purpose: match size {
+                0 => Purpose::Relief,
+                _ if size < old_size => Purpose::Rewrite,
+                _ => Purpose::Growth,
+            },
+            log: size * u64::from(self.logs_files.load(Relaxed)),
+            growth: 0,
+        };
+        if !volume.take(cost)? {
+            return Err(volume.refusal(cost, ACTION, self.databases.path()));
+        }
+        let followers = &self.vitals.followers;
+        let fits = match cost.purpose {
+            Purpose::Growth => followers.take(size),
+            _ => 2 * size <= followers.log_room(),
+        };
+        if !fits {
+            return Err(refusal_for_followers(ACTION, self.databases.path()));
+        }
+        Ok(Admission::new(volume, cost))
+    }
+}
+
+impl Database {
+    /// The caller has claimed the tip, and holds no lock.
+    #[inline]
+    pub(crate) fn admit<'a>(self: &'a Arc<Self>, draft: &Draft) -> Result<Admission<'a>> {
+        const ACTION: &str = "write to database";
+        let Some(volume) = self.shared.vitals.volume.get() else {
+            return Ok(Admission(None));
+        };
+        let (page_size, name) = (u64::from(draft.page_size()), Path::new(self.name()));
+        let growth = u64::from(draft.page_count() - draft.lowest()) * page_size;
+        let mut cost = Cost {
+            purpose: match growth {
+                0 => Purpose::Rewrite,
+                _ => Purpose::Growth,
+            },
+            // No delta is larger.
+            log: draft.written().size_hint().0 as u64 * (page_size + 32),
+            growth,
+        };
+        let is_essential = || volume.essential.contains(&self.name());
+        if volume.is_unusable.load(Relaxed) || !volume.try_take(cost.total(), cost.purpose) {
+            let frees_pages;
+            (cost.log, frees_pages) = self.weigh(draft)?;
+            if frees_pages && growth == 0 || is_essential() {
+                cost.purpose = Purpose::Relief;
+            }
+            if !volume.take(cost)? {
+                if cost.purpose == Purpose::Growth && cost.total() <= volume.reserve.size() {
+                    volume.ledger.lock().refused = Some((Arc::downgrade(self), cost.total()));
+                }
+                return Err(volume.refusal(cost, ACTION, name));
+            }
+        }
+        let followers = &self.shared.vitals.followers;
+        let is_too_much = |log: u64| log >= LARGE && log > followers.log_room();
+        if growth > 0 && !is_essential() && !followers.take(growth)
+            || is_too_much(cost.log) && is_too_much(self.weigh(draft)?.0)
+        {
+            return Err(refusal_for_followers(ACTION, name));
+        }
+        Ok(Admission::new(volume, cost))
+    }
+
+    /// The size of the draft's deltas, which for a `DELETE` is far below that of its pages, and whether it
+    /// frees any page.
+    #[cold]
+    fn weigh(self: &Arc<Self>, draft: &Draft) -> Result<(u64, bool)> {
+        let mut reader = self.background_reader();
+        reader.pin()?;
+        let tip = self.tip();
+        tip.check(None, self.name())?;
+        let (mut size, mut frees_pages) = (0, draft.page_count() < tip.page_count);
+        let mut encoded = Vec::new();
+        for number in draft.written() {
+            let new = draft.page(&reader, number)?;
+            let old = match number <= draft.lowest() {
+                true => reader.unchecked_page_in(&tip, number),
+                false => &ZEROS[..new.len()],
+            };
+            frees_pages |= number == 1 && free_pages(new) > free_pages(old);
+            encoded.clear();
+            delta::encode(&mut encoded, number, 0, old, new);
+            size += encoded.len() as u64;
+        }
+        Ok((size, frees_pages))
+    }
+
+    /// Bytes of pages that it can fill without growing.
+    pub(super) fn reusable_bytes(self: &Arc<Self>) -> Result<u64> {
+        let mut reader = self.reader()?;
+        reader.pin()?;
+        if reader.page_count() == 0 {
+            return Ok(0);
+        }
+        Ok(u64::from(free_pages(reader.page(1)?)) * u64::from(reader.page_size()))
+    }
+
+    /// What checkpoints have yet to add to its base file.
+    pub(super) fn unsaved_growth(&self) -> u64 {
+        let tip = self.tip();
+        let size = u64::from(tip.page_size) * u64::from(tip.page_count);
+        let growth = size.saturating_sub(tip.file.size());
+        if growth < LARGE {
+            return growth;
+        }
+        // A checkpoint that is under way, or has failed, has taken more than it has recorded.
+        let path = tip.file.path(&self.shared, self.name());
+        let growth = std::fs::metadata(path).map_or(growth, |file| size.saturating_sub(file.len()));
+        // Each page has a hash of eight bytes.
+        growth + growth / u64::from(tip.page_size) * 8
+    }
+}

@@ -1,0 +1,297 @@
+//! The operating system's files, with each change timed, and backed by the reserve as far as its purpose allows.
+//!
+//! Callers may hold any of the store's locks, so nothing here measures the databases.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rustix::fs::{AtFlags, MemfdFlags, StatxFlags, memfd_create, statx};
+
+use super::timing::SYNC;
+use super::{Purpose, Volume};
+use crate::Mapping;
+use crate::disk::{BLOCK, Disk, File, OsDisk};
+
+pub(super) struct VolumeDisk(pub Arc<Volume>);
+
+struct VolumeFile {
+    file: Box<dyn File>,
+    volume: Arc<Volume>,
+    path: PathBuf,
+    purpose: Purpose,
+    /// Writes that end before this offset take no more space.
+    end: AtomicU64,
+}
+
+/// Stands in for a temporary file on a volume without room, so that a large `DELETE` can keep its journal.
+struct MemoryFile {
+    file: std::fs::File,
+    volume: Arc<Volume>,
+    /// How much of it counts against the limit.
+    end: AtomicU64,
+}
+
+/// `is_new` tells a staged file that is being filled from one that has become a base file.
+fn purpose_in(folder: Option<&Path>, is_new: bool) -> Purpose {
+    match folder.and_then(|folder| folder.file_name()?.to_str()) {
+        Some("log") => Purpose::Log,
+        Some("staging") if is_new => Purpose::Temporary,
+        Some("staging" | "databases" | "hashes") => Purpose::Checkpoint,
+        _ => Purpose::Record,
+    }
+}
+
+fn purpose_of(file: &Path, is_new: bool) -> Purpose {
+    // Commits wait for this file too.
+    match file.ends_with("watermark") {
+        true => Purpose::Log,
+        false => purpose_in(file.parent(), is_new),
+    }
+}
+
+fn no_room(reason: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::StorageFull, reason)
+}
+
+impl Volume {
+    fn change<T>(
+        &self,
+        (operation, path): (&'static str, &Path),
+        purpose: Purpose,
+        bytes: usize,
+        run: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let floor = self.floor(purpose) as u64;
+        let backed = || self.reserve.back(bytes as u64, floor, run);
+        self.timing.time(operation, purpose, path, backed)
+    }
+
+    /// From what is free now, since the estimate may have been run down by commits that took far less.
+    fn room_for_temporary_files(&self) -> io::Result<i64> {
+        let spare = self.reserve.usage()?.available() - self.space().owed as i64;
+        Ok(spare - self.floor(Purpose::Temporary))
+    }
+
+    fn allow_extension(&self, bytes: u64, purpose: Purpose) -> io::Result<()> {
+        match purpose {
+            Purpose::Temporary if !self.try_take(bytes, purpose) => {
+                if self.room_for_temporary_files()? < bytes as i64 {
+                    return Err(no_room("what is left is kept for deleting data"));
+                }
+                self.spare.fetch_sub(bytes as i64, Relaxed);
+                Ok(())
+            }
+            // Half a checkpoint purges no log, and would only take the space that a `DELETE` needs.
+            Purpose::Checkpoint if !self.can_checkpoint() => {
+                Err(no_room("there is no room for all that has been committed"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn can_checkpoint(&self) -> bool {
+        self.spare.load(Relaxed) >= self.floor(Purpose::Checkpoint)
+    }
+}
+
+impl VolumeDisk {
+    fn wrap(&self, file: Box<dyn File>, path: &Path, purpose: Purpose, end: u64) -> Box<dyn File> {
+        Box::new(VolumeFile {
+            file,
+            volume: self.0.clone(),
+            path: path.to_owned(),
+            purpose,
+            end: end.into(),
+        })
+    }
+
+    /// A change to the list of files in `path`'s folder.
+    fn change<T>(
+        &self,
+        operation: &'static str,
+        path: &Path,
+        run: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let purpose = match purpose_of(path, false) {
+            Purpose::Log => Purpose::Log,
+            _ => Purpose::Record,
+        };
+        self.0.change((operation, path), purpose, BLOCK, run)
+    }
+}
+
+impl Disk for VolumeDisk {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = self.change("create", path, || OsDisk.create(path))?;
+        Ok(self.wrap(file, path, purpose_of(path, true), 0))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = OsDisk.open(path)?;
+        let end = file.size()?;
+        Ok(self.wrap(file, path, purpose_of(path, false), end))
+    }
+
+    fn scratch(&self, folder: &Path) -> io::Result<Box<dyn File>> {
+        let volume = &self.0;
+        let in_memory = volume.scratch_in_memory.load(Relaxed);
+        if volume.room_for_temporary_files()? < volume.scratch_limit as i64 - in_memory as i64 {
+            return Ok(Box::new(MemoryFile {
+                file: memfd_create("dolerite-scratch", MemfdFlags::CLOEXEC)?.into(),
+                volume: volume.clone(),
+                end: AtomicU64::new(0),
+            }));
+        }
+        let create = || OsDisk.scratch(folder);
+        let file = volume.change(("create", folder), Purpose::Temporary, BLOCK, create)?;
+        Ok(self.wrap(file, folder, Purpose::Temporary, 0))
+    }
+
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        OsDisk.exists(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.change("rename", to, || OsDisk.rename(from, to))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        // No commit waits for it, and a large file can take long.
+        let remove = || OsDisk.remove(path);
+        (self.0).change(("remove", path), Purpose::Temporary, BLOCK, remove)
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        OsDisk.list(folder)
+    }
+
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        self.change("create", folder, || OsDisk.create_folder(folder))
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        let purpose = purpose_in(Some(folder), false);
+        (self.0.timing).time(SYNC, purpose, folder, || OsDisk.sync_folder(folder))
+    }
+}
+
+impl VolumeFile {
+    /// A removed file can still be written and synced, but no restart would find it.
+    fn check_is_named(&self) -> io::Result<()> {
+        let found = statx(
+            self.descriptor(),
+            "",
+            AtFlags::EMPTY_PATH,
+            StatxFlags::NLINK,
+        );
+        match found.is_ok_and(|file| file.stx_nlink == 0) {
+            true => Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "it was removed while in use",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl File for VolumeFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let (volume, end) = (&self.volume, offset + bytes.len() as u64);
+        if end > self.end.load(Relaxed) {
+            volume.allow_extension(bytes.len() as u64, self.purpose)?;
+        }
+        let write = || self.file.write_at(bytes, offset);
+        volume.change(("write", &self.path), self.purpose, bytes.len(), write)?;
+        self.end.fetch_max(end, Relaxed);
+        Ok(())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.file.size()
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.end.fetch_min(size, Relaxed);
+        let resize = || self.file.resize(size);
+        (self.volume).change(("resize", &self.path), self.purpose, BLOCK, resize)
+    }
+
+    /// Never tried again, since a second sync can succeed with the data lost (invariant 8).
+    fn sync(&self) -> io::Result<()> {
+        (self.volume.timing).time(SYNC, self.purpose, &self.path, || self.file.sync())?;
+        match self.purpose {
+            Purpose::Log => self.check_is_named(),
+            _ => Ok(()),
+        }
+    }
+
+    fn map(&self, capacity: usize) -> io::Result<Mapping> {
+        self.file.map(capacity)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.descriptor()
+    }
+
+    fn bypass_cache(&self) {
+        self.file.bypass_cache();
+    }
+}
+
+impl File for MemoryFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let end = offset + bytes.len() as u64;
+        let more = end.saturating_sub(self.end.fetch_max(end, Relaxed));
+        let used = self.volume.scratch_in_memory.fetch_add(more, Relaxed) + more;
+        if more > 0 && used > self.volume.scratch_limit {
+            self.end.fetch_sub(more, Relaxed);
+            self.volume.scratch_in_memory.fetch_sub(more, Relaxed);
+            return Err(no_room(
+                "it fits neither on the volume nor in memory; do the work in smaller parts",
+            ));
+        }
+        self.file.write_at(bytes, offset)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.file.size()
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.file.resize(size)?;
+        let less = self.end.fetch_min(size, Relaxed).saturating_sub(size);
+        self.volume.scratch_in_memory.fetch_sub(less, Relaxed);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn map(&self, capacity: usize) -> io::Result<Mapping> {
+        self.file.map(capacity)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.descriptor()
+    }
+
+    fn bypass_cache(&self) {}
+}
+
+impl Drop for MemoryFile {
+    fn drop(&mut self) {
+        (self.volume.scratch_in_memory).fetch_sub(*self.end.get_mut(), Relaxed);
+    }
+}

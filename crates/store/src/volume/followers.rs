@@ -1,0 +1,97 @@
+//! What a leader knows of the room on its followers' volumes. They must write whatever it commits, so only it
+//! can keep their reserves from being used up.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// What a follower says of its volume may not yet show the commits of this long before.
+const NEWS_DELAY: Duration = Duration::from_secs(1);
+
+/// The bytes that a follower can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Room {
+    /// Of growth, and of the log that carries it.
+    pub(super) growth: u64,
+    /// Of log that a checkpoint gives back.
+    pub(super) log: u64,
+}
+
+impl Room {
+    pub const UNLIMITED: Self = Self {
+        growth: u64::MAX,
+        log: u64::MAX,
+    };
+}
+
+pub(crate) struct Followers {
+    /// The bytes of growth that have ever been admitted, and how far that count may go.
+    taken: AtomicU64,
+    ceiling: AtomicU64,
+    log: AtomicU64,
+    /// Earlier values of `taken`, the oldest first. Only the first is older than the delay.
+    history: Mutex<VecDeque<(Instant, u64)>>,
+}
+
+impl Default for Followers {
+    fn default() -> Self {
+        Self {
+            taken: 0.into(),
+            ceiling: u64::MAX.into(),
+            log: u64::MAX.into(),
+            history: Mutex::default(),
+        }
+    }
+}
+
+impl Followers {
+    pub fn note(&self, room: Room) {
+        let (mut history, taken) = (self.history.lock(), self.taken.load(Relaxed));
+        if history.back().is_none_or(|(_, last)| *last != taken) {
+            history.push_back((Instant::now(), taken));
+        }
+        while (history.get(1)).is_some_and(|(at, _)| at.elapsed() >= NEWS_DELAY) {
+            history.pop_front();
+        }
+        (self.ceiling).store(history[0].1.saturating_add(room.growth), Relaxed);
+        self.log.store(room.log, Relaxed);
+    }
+
+    #[inline]
+    pub fn log_room(&self) -> u64 {
+        self.log.load(Relaxed)
+    }
+
+    /// Returns whether they have room for `growth`, once in the log and once in a base file. Recent commits may
+    /// count twice, so before it says no, it waits until they are old.
+    #[inline]
+    pub fn take(&self, growth: u64) -> bool {
+        self.try_take(2 * growth) || self.take_later(2 * growth)
+    }
+
+    #[inline]
+    fn try_take(&self, bytes: u64) -> bool {
+        let ceiling = self.ceiling.load(Relaxed);
+        let take = |taken: u64| Some(taken + bytes).filter(|&sum| sum <= ceiling);
+        ceiling == u64::MAX || self.taken.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    #[cold]
+    fn take_later(&self, bytes: u64) -> bool {
+        let began = Instant::now();
+        while began.elapsed() < 2 * NEWS_DELAY {
+            let known = self.history.lock().front().map(|(_, taken)| *taken);
+            let is_settled = known == Some(self.taken.load(Relaxed));
+            if self.try_take(bytes) {
+                return true;
+            } else if is_settled {
+                break;
+            }
+            std::thread::sleep(NEWS_DELAY / 50);
+        }
+        false
+    }
+}

@@ -1,0 +1,311 @@
+//! The file system that holds the data folder: how much room it has, and whether it works.
+//!
+//! The server stops growing before the volume is full, so that every acknowledged commit can be checkpointed and
+//! there is room left for the commits that free some. Three figures decide what may be written:
+//!
+//! | Figure    | Is                                                                                |
+//! |-----------|-----------------------------------------------------------------------------------|
+//! | available | what the file system has free, and what the reserve file holds                    |
+//! | spare     | that, less what checkpoints and the log have yet to write for commits already made |
+//! | room      | that, less the reserve's size                                                     |
+//!
+//! Each [`Purpose`] must leave its own share of the reserve, so a less urgent one cannot starve a more urgent one.
+
+mod admission;
+mod files;
+mod followers;
+mod reserve;
+mod timing;
+mod watching;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+use crate::disk::Disk;
+use crate::folder::failed;
+use crate::{Options, Result, Shard};
+use admission::Ledger;
+pub(crate) use followers::Followers;
+pub use followers::Room;
+use reserve::Reserve;
+use timing::Timing;
+use watching::Findings;
+pub use watching::VolumeFault;
+
+/// The most memory that stands in for temporary files on a volume that has less room than that.
+const SCRATCH_MEMORY: u64 = 256 << 20;
+
+/// With less than this available, the reserve also holds what checkpoints are owed. With more, that would be
+/// work for the file system on every busy server.
+const AMPLE: u64 = 8 << 30;
+
+/// What space is taken for, from the least urgent to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    /// A commit that makes a database larger.
+    Growth,
+    /// A commit that needs only the log, which a checkpoint gives back.
+    Rewrite,
+    /// Sorts, journals, and files that have yet to become a database.
+    Temporary,
+    /// A commit that frees pages.
+    Relief,
+    Checkpoint,
+    Log,
+    /// Manifests, without which no file can be removed.
+    Record,
+}
+
+/// How the volume stood when it was last measured, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub total: u64,
+    /// As `df` gives it.
+    pub free: u64,
+    /// What the reserve file holds.
+    pub reserved: u64,
+    /// What databases and the log may still take before growth is refused.
+    pub room: u64,
+    /// What checkpoints will add to the base files.
+    owed: u64,
+    spare: i64,
+    /// What may come back shortly, since it is log that the next checkpoint purges.
+    returning: u64,
+}
+
+impl Space {
+    fn is_ample(&self) -> bool {
+        self.free + self.reserved >= AMPLE
+    }
+}
+
+pub struct Volume {
+    path: PathBuf,
+    /// The data folder's device and inode.
+    identity: (u64, u64),
+    reserve: Reserve,
+    timing: Timing,
+    /// The last measurement, less a generous estimate for each commit since.
+    spare: CachePadded<AtomicI64>,
+    room: AtomicU64,
+    is_unusable: AtomicBool,
+    space: Mutex<Space>,
+    /// Held through a measurement, so that an older one never replaces a newer one.
+    shards: Mutex<Vec<Weak<Shard>>>,
+    /// The server's own databases, which must be written for another to be dropped.
+    essential: &'static [&'static str],
+    ledger: Mutex<Ledger>,
+    findings: Mutex<Findings>,
+    scratch_limit: u64,
+    scratch_in_memory: AtomicU64,
+}
+
+impl Volume {
+    /// Makes the reserve in the existing folder `data`, as far as there is room, and watches the volume from
+    /// then on. The caller makes sure that no other process has the folder.
+    pub fn open(
+        data: &Path,
+        options: &Options,
+        essential: &'static [&'static str],
+    ) -> Result<Arc<Self>> {
+        let open = || -> io::Result<Arc<Self>> {
+            let volume = Arc::new(Self {
+                path: data.to_owned(),
+                identity: watching::identity_of(data)?,
+                reserve: Reserve::open(data)?,
+                timing: Timing::default(),
+                spare: CachePadded::default(),
+                room: AtomicU64::new(0),
+                is_unusable: AtomicBool::new(false),
+                space: Mutex::default(),
+                shards: Mutex::default(),
+                essential,
+                ledger: Mutex::default(),
+                findings: Mutex::default(),
+                scratch_limit: SCRATCH_MEMORY.min(options.page_memory as u64),
+                scratch_in_memory: AtomicU64::new(0),
+            });
+            volume.reserve.fit(0);
+            volume.measure();
+            volume.start_watching()?;
+            Ok(volume)
+        };
+        open().map_err(failed("watch", data))
+    }
+
+    /// Opens shard 0 on this volume.
+    pub fn open_shard(self: &Arc<Self>, mut options: Options) -> Result<Arc<Shard>> {
+        // The log is purged a segment at a time, so a small reserve needs small segments.
+        if self.reserve.size() < reserve::LARGEST {
+            options.segment_size = options.segment_size.min(self.reserve.size() / 8);
+        }
+        let disk: Arc<dyn Disk> = Arc::new(files::VolumeDisk(self.clone()));
+        let shard = Arc::new(Shard::open(disk, &self.path, 0, options)?);
+        self.add(&shard);
+        self.look_at_start();
+        Ok(shard)
+    }
+
+    /// Counts what `shard` has yet to write, and refuses those of its commits for which there is no room.
+    pub fn add(self: &Arc<Self>, shard: &Arc<Shard>) {
+        shard.shared.vitals.volume.get_or_init(|| self.clone());
+        self.shards.lock().push(Arc::downgrade(shard));
+        self.measure();
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes no system call, so it answers while the disk hangs.
+    pub fn space(&self) -> Space {
+        *self.space.lock()
+    }
+
+    /// Syncs that have taken a second or more.
+    pub fn slow_syncs(&self) -> u64 {
+        self.timing.slow_syncs()
+    }
+
+    /// Whether a temporary copy of `size` bytes would leave the databases room to grow.
+    pub fn has_room_for_copy(&self, size: u64) -> bool {
+        self.measure().room >= SCRATCH_MEMORY.max(2 * size)
+    }
+
+    /// The part of the reserve that `purpose` must leave.
+    fn floor(&self, purpose: Purpose) -> i64 {
+        let size = self.reserve.size() as i64;
+        match purpose {
+            Purpose::Growth => size,
+            Purpose::Rewrite => size / 2,
+            Purpose::Temporary => size / 4,
+            Purpose::Relief => size / 8,
+            Purpose::Checkpoint => size / 16,
+            Purpose::Log => size / 32,
+            Purpose::Record => 0,
+        }
+    }
+
+    #[inline]
+    fn try_take(&self, bytes: u64, purpose: Purpose) -> bool {
+        let floor = self.floor(purpose);
+        let take = |spare: i64| Some(spare - bytes as i64).filter(|&left| left >= floor);
+        self.spare.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    fn all_shards(&self) -> Vec<Arc<Shard>> {
+        Vec::from_iter(self.shards.lock().iter().filter_map(Weak::upgrade))
+    }
+
+    /// Takes each database's lock in turn, so the caller must hold none of the store's.
+    pub fn measure(&self) -> Space {
+        let mut known = self.shards.lock();
+        known.retain(|shard| shard.strong_count() > 0);
+        let shards = Vec::from_iter(known.iter().filter_map(Weak::upgrade));
+        // Before the file system is asked: what is written in between then counts twice, and not never.
+        let logged = shards.iter().map(|shard| shard.log().written()).sum();
+        let unlogged = self.ledger.lock().unlogged(logged);
+        let databases = shards.iter().flat_map(|shard| shard.databases());
+        let owed: u64 = databases.map(|database| database.unsaved_growth()).sum();
+        let unsaved_log: u64 = shards.iter().map(|shard| shard.unsaved_log()).sum();
+        // If the folder is gone, that is reported as a fault of its own.
+        let Ok(usage) = self.reserve.usage() else {
+            return self.space();
+        };
+        let spare = usage.available() - (owed + unlogged) as i64;
+        let space = Space {
+            total: usage.total,
+            free: usage.free,
+            reserved: usage.held,
+            room: (spare - self.floor(Purpose::Growth)).max(0) as u64,
+            owed,
+            spare,
+            returning: unsaved_log + unlogged,
+        };
+        self.spare.store(spare, Relaxed);
+        self.room.store(space.room, Relaxed);
+        *self.space.lock() = space;
+        space
+    }
+}
+
+/// What the checkpointer asks.
+impl Volume {
+    /// Measures the volume, and takes into the reserve what it lacks, before another program does.
+    pub(crate) fn refill(&self) -> Space {
+        let space = self.measure();
+        self.reserve
+            .fit(if space.is_ample() { 0 } else { space.owed });
+        space
+    }
+
+    pub(crate) fn room(&self) -> u64 {
+        self.room.load(Relaxed)
+    }
+
+    /// The log that all shards together may write between checkpoints.
+    pub(crate) fn log_allowance(&self) -> u64 {
+        (self.room() / 4).max(self.reserve.size() / 8)
+    }
+
+    /// Whether whatever a checkpoint can give back is needed now.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.room() < self.reserve.size()
+    }
+}
+
+/// What a backup and a cluster ask. A shard that is on no [`Volume`] has no limits.
+impl Shard {
+    /// Bytes that its databases may still take before growth is refused.
+    pub fn room(&self) -> u64 {
+        self.volume().map_or(u64::MAX, |volume| volume.room())
+    }
+
+    /// How much log may be kept for a backup that is behind. Some of the reserve is set aside for that, or a
+    /// full volume would put a gap in a backup that keeps up.
+    pub fn affordable_log(&self) -> u64 {
+        let affordable = |volume: &Arc<Volume>| volume.room().max(volume.reserve.size() / 8);
+        self.volume().map_or(u64::MAX, affordable)
+    }
+
+    /// What a follower tells its leader. It is somewhat more than [`Shard::room`], so that among equal volumes
+    /// it is the leader's that decides, which is measured without delay.
+    pub fn room_as_follower(&self) -> Room {
+        self.volume().map_or(Room::UNLIMITED, |volume| {
+            let (spare, is_usable) = (volume.space().spare, !volume.is_unusable.load(Relaxed));
+            let above = |floor: i64| (spare - floor).max(0) as u64 * u64::from(is_usable);
+            Room {
+                growth: above(volume.floor(Purpose::Growth) / 4 * 3),
+                log: above(volume.floor(Purpose::Temporary)),
+            }
+        })
+    }
+
+    /// Refuses commits past `room`, which is what enough followers have to make a majority with this leader.
+    pub fn limit_growth(&self, room: Room) {
+        self.shared.vitals.followers.note(room);
+    }
+
+    /// Whether the volume is full, or the data folder is gone.
+    pub fn refuses_writes(&self) -> bool {
+        self.volume().is_some_and(|volume| volume.refuses_writes())
+    }
+
+    /// Whether this node refuses writes that a follower which tells of `room` would take.
+    pub fn is_fuller_than(&self, room: Room) -> bool {
+        self.volume().is_some_and(|volume| {
+            room.growth > self.room_as_follower().growth + volume.reserve.size()
+                && volume.refuses_writes()
+        })
+    }
+
+    pub(crate) fn volume(&self) -> Option<&Arc<Volume>> {
+        self.shared.vitals.volume.get()
+    }
+}

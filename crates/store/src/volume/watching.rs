@@ -1,0 +1,161 @@
+//! The thread that keeps the reserve whole, and finds faults of the volume while nobody writes.
+
+use std::cmp::Reverse;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use rustix::fs::{Access, access};
+
+use super::{Purpose, Space, Volume};
+use crate::folder::failed;
+use crate::{Database, Error, Result, Shard};
+
+const AMPLE_INTERVAL: Duration = Duration::from_secs(1);
+const SCANT_INTERVAL: Duration = Duration::from_millis(200);
+/// A shorter lack of room is most often log that is about to be purged.
+const FULL_AFTER: Duration = Duration::from_secs(1);
+/// Looking for free pages opens a database, so only this many of the largest are asked.
+const DATABASES_ASKED: usize = 16;
+
+#[derive(Clone, Debug)]
+pub enum VolumeFault {
+    /// The data folder is gone or read-only.
+    Unusable(Error),
+    Hang {
+        operation: &'static str,
+        time: Duration,
+        stops_commits: bool,
+    },
+    Full,
+    /// No database can grow, but there are free pages inside them to write to.
+    FullButReusable,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    unusable: Option<Error>,
+    /// Since when there has been too little room, and whether free pages make up for it.
+    shortage: Option<(Instant, bool)>,
+}
+
+pub(super) fn identity_of(folder: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(folder).map(|found| (found.dev(), found.ino()))
+}
+
+impl Volume {
+    /// Makes no system call, so it answers while the disk hangs.
+    pub fn faults(&self) -> Vec<VolumeFault> {
+        let findings = self.findings.lock();
+        let shortage = (findings.shortage).filter(|(since, _)| since.elapsed() >= FULL_AFTER);
+        let full = shortage.map(|(_, is_reusable)| match is_reusable {
+            true => VolumeFault::FullButReusable,
+            false => VolumeFault::Full,
+        });
+        let unusable = findings.unusable.clone().map(VolumeFault::Unusable);
+        Vec::from_iter([unusable, self.timing.hang(), full].into_iter().flatten())
+    }
+
+    pub(super) fn refuses_writes(&self) -> bool {
+        let refuses =
+            |one: &VolumeFault| matches!(one, VolumeFault::Unusable(_) | VolumeFault::Full);
+        self.faults().iter().any(refuses)
+    }
+
+    pub(super) fn check_usable(&self) -> Result<()> {
+        self.findings.lock().unusable.clone().map_or(Ok(()), Err)
+    }
+
+    /// The thread ends once the volume is dropped.
+    pub(super) fn start_watching(self: &Arc<Self>) -> io::Result<()> {
+        let volume = Arc::downgrade(self);
+        let watch = move || {
+            let mut pause = SCANT_INTERVAL;
+            loop {
+                thread::sleep(pause);
+                let Some(volume) = volume.upgrade() else {
+                    return;
+                };
+                pause = volume.look();
+            }
+        };
+        let thread = thread::Builder::new().name("volume".to_owned());
+        thread.spawn(watch).map(drop)
+    }
+
+    /// A volume that is full at the start is not so just for a moment.
+    pub(super) fn look_at_start(&self) {
+        self.look();
+        if let Some((since, _)) = &mut self.findings.lock().shortage {
+            *since = since.checked_sub(FULL_AFTER).unwrap_or(*since);
+        }
+    }
+
+    /// Returns the time until the next look.
+    fn look(&self) -> Duration {
+        let shards = self.all_shards();
+        // If even this hangs, so would the next commit.
+        let check = || self.check_folders(&shards);
+        let usable = self.timing.time("look-up", Purpose::Log, &self.path, check);
+        self.is_unusable.store(usable.is_err(), Relaxed);
+        self.findings.lock().unusable = usable.clone().err();
+        if usable.is_err() {
+            return SCANT_INTERVAL;
+        }
+        let space = self.refill();
+        shards.iter().for_each(|shard| shard.measure_log());
+
+        let earlier = self.findings.lock().shortage;
+        let shortage = self.find_shortage(&space, &shards, earlier.is_some());
+        let since = earlier.map_or_else(Instant::now, |(since, _)| since);
+        self.findings.lock().shortage = shortage.map(|is_reusable| (since, is_reusable));
+        match space.is_ample() {
+            true => AMPLE_INTERVAL,
+            false => SCANT_INTERVAL,
+        }
+    }
+
+    fn check_folders(&self, shards: &[Arc<Shard>]) -> Result<()> {
+        const ACTION: &str = "write to the data folder";
+        let check_identity = || match identity_of(&self.path)? == self.identity {
+            true => Ok(()),
+            false => Err(io::Error::other("another folder has taken its place")),
+        };
+        check_identity().map_err(failed(ACTION, &self.path))?;
+        let logs = shards.iter().map(|shard| shard.folder().join("log"));
+        for folder in [self.path.clone()].into_iter().chain(logs) {
+            let allowed = access(&folder, Access::WRITE_OK).map_err(io::Error::from);
+            allowed.map_err(failed(ACTION, &folder))?;
+        }
+        Ok(())
+    }
+
+    /// If ordinary writes lack room, whether free pages inside the databases make up for that.
+    fn find_shortage(&self, space: &Space, shards: &[Arc<Shard>], was_short: bool) -> Option<bool> {
+        let refused = self.ledger.lock().refused.clone();
+        let refused = refused.and_then(|(database, needed)| Some((database.upgrade()?, needed)));
+        let refused = refused.filter(|(database, _)| !database.is_dropped());
+        // It takes more to end a shortage than to begin one, so that the node does not go in and out of service.
+        let margin = self.reserve.size() / 8 * if was_short { 3 } else { 2 };
+        let needed = refused
+            .as_ref()
+            .map_or(0, |(_, needed)| *needed)
+            .max(margin);
+        if space.room >= needed {
+            self.ledger.lock().refused = None;
+            return None;
+        }
+        let mut databases = match refused {
+            Some((database, _)) => vec![database],
+            None => Vec::from_iter(shards.iter().flat_map(|shard| shard.databases())),
+        };
+        databases.sort_by_cached_key(|database| Reverse(database.state().file_size()));
+        let reusable = |database: &Arc<Database>| database.reusable_bytes().unwrap_or(0);
+        let reusable: u64 = databases.iter().take(DATABASES_ASKED).map(reusable).sum();
+        let can_rewrite = space.spare + space.returning as i64 >= self.floor(Purpose::Rewrite);
+        Some(can_rewrite && self.can_checkpoint() && reusable >= needed)
+    }
+}
