@@ -10,13 +10,13 @@ use std::sync::Arc;
 use dolerite_cluster::{NodeId, open_seated};
 use dolerite_simdisk::{Action, SimDisk, Step, Verdict};
 use dolerite_store::disk::Disk;
-use dolerite_store::{Options, Shard};
+use dolerite_store::{Options, Shard, verify};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::ledger::Checked;
 use crate::node::Trouble;
-use crate::pages::{harm_pages, has_sound_pages};
+use crate::pages::{harm_pages, has_saved_sound_pages};
 
 pub const BASE_FILES: &str = "databases";
 /// The simulation's own stand-in for the node reads this one, and could not tell an error from an empty page.
@@ -46,7 +46,7 @@ impl Victim {
         self.has_restarted
             && shards.all(|shard| {
                 shard.log().lost().is_none()
-                    && has_sound_pages(shard)
+                    && has_saved_sound_pages(shard)
                     && shard.log().sync_watermark().is_ok()
             })
     }
@@ -162,6 +162,7 @@ pub fn follow_lie(disk: &SimDisk, trouble: &Mutex<Trouble>, shard: &Shard, rando
 /// The scrub must leave nothing for a start to find. `shards` are all that the disk has, from shard 0 on.
 pub fn check_disk_is_whole(disk: &SimDisk, shards: &[Arc<Shard>]) -> Checked {
     for shard in shards {
+        shard.checkpoint().map_err(|error| error.to_string())?;
         (0..40 * shards.len()).for_each(|_| shard.scrub_log());
     }
     let copy = SimDisk::new(&disk.after_power_cut(), 0).unwrap();
@@ -171,11 +172,8 @@ pub fn check_disk_is_whole(disk: &SimDisk, shards: &[Arc<Shard>]) -> Checked {
     let others = open_seated(&first).map_err(|error| damaged(error.to_string()))?;
     let others = others.into_values().filter_map(|(_, shard)| shard);
     for (found, shard) in [first].into_iter().chain(others).zip(shards) {
-        if !has_sound_pages(&found) {
-            return Err(damaged(format!(
-                "shard {} has damaged pages",
-                shard.number()
-            )));
+        for database in found.databases() {
+            verify(&database).map_err(|error| damaged(error.to_string()))?;
         }
         if found.log().lost().is_some() || found.log().indexes().end != shard.log().indexes().end {
             return Err(damaged(format!("shard {} lacks entries", shard.number())));

@@ -57,6 +57,12 @@ pub fn has_sound_pages(shard: &Shard) -> bool {
     failures.count() == 0 && !shard.has_damage()
 }
 
+/// Until a checkpoint, a sound page in memory may lie over a damaged one, which a restart would find again.
+pub fn has_saved_sound_pages(shard: &Shard) -> bool {
+    let is_saved = || shard.checkpoint().is_ok() && shard.bases().1 > shard.snapshot_index();
+    has_sound_pages(shard) && is_saved() && has_sound_pages(shard)
+}
+
 /// A client may be told of damage, but is never given a wrong page. `None` if it was told.
 pub fn unless_damaged<T>(read: dolerite_store::Result<T>) -> Result<Option<T>, String> {
     match read {
