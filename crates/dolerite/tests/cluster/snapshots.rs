@@ -1,6 +1,7 @@
 //! Filling a node that is new, or that the log has left behind.
 
 use rustix::process::{Signal, kill_process};
+use std::os::unix::fs::FileExt;
 
 use crate::common::cluster::{Cluster, eventually};
 use crate::common::{Server, rows};
@@ -165,4 +166,32 @@ fn an_import_reaches_every_node() {
             ["running"]
         );
     }
+}
+
+#[test]
+fn a_snapshot_with_a_damaged_page_waits_for_its_repair() {
+    let mut cluster = Cluster::with(1, &[]);
+    one(
+        &cluster.nodes[0],
+        &format!("{TABLE}; INSERT INTO t (bulk) VALUES ('marker')"),
+    );
+    assert!(cluster.nodes[0].stop().success());
+    let path = cluster.nodes[0].data().join("databases/app.db");
+    let bytes = std::fs::read(&path).unwrap();
+    let offset = bytes.windows(6).position(|it| it == b"marker").unwrap() as u64;
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    file.write_all_at(b"M", offset).unwrap();
+    let log = cluster.nodes[0].divert_log();
+    cluster.restart(0);
+    let new = cluster.add(&[]);
+    let complaints = || {
+        let text = std::fs::read_to_string(&log).unwrap();
+        text.matches("cannot send a snapshot: page 2 of").count()
+    };
+    eventually("the snapshot fails", || (complaints() > 0).then_some(()));
+
+    file.write_all_at(b"m", offset).unwrap();
+    cluster.nodes[new].wait_until_healthy();
+    assert_eq!(one(&cluster.nodes[new], "SELECT bulk FROM t"), "marker");
+    assert_eq!(complaints(), 1);
 }
