@@ -163,6 +163,7 @@ impl Security<'_> {
     }
 }
 
-fn report_dates(certificate: &Certificate, _node: &Node) {
+fn report_dates(certificate: &Certificate, node: &Node) {
+    node.set_certificate_expiry(certificate.expiry());
     certificate.warn_of_dates();
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use postgres::config::{ChannelBinding, SslMode};
 use rustix::process::{Signal, kill_process};
@@ -161,6 +161,22 @@ fn the_log_warns_of_a_certificate_near_or_outside_its_dates() {
         hang_up(&server, &log, words);
     }
     assert_eq!(warnings(), 4);
+}
+
+#[test]
+fn the_metric_has_the_first_expiry_of_the_chain_and_follows_a_reload() {
+    // Certificates spell the years before 2050 with two digits, and later ones with four.
+    let (in_2049, in_2050) = (2_524_607_999, 2_524_608_000);
+    let until = |seconds| Papers::valid(UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(seconds));
+    let (own, issuer) = (until(in_2050), until(in_2049));
+    let server = Server::with(&["--tls-cert", &own.certificate, "--tls-key", &own.key]);
+    let expiry = || server.metrics().sum("certificate_expiry_timestamp_seconds") as u64;
+    assert_eq!(expiry(), in_2050);
+
+    let chain = [&own, &issuer].map(|one| fs::read_to_string(&one.certificate).unwrap());
+    fs::write(&own.certificate, chain.concat()).unwrap();
+    kill_process(server.pid(), Signal::HUP).unwrap();
+    eventually("the metric follows", || (expiry() == in_2049).then_some(()));
 }
 
 #[test]

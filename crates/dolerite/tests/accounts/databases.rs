@@ -98,7 +98,10 @@ fn a_name_cannot_leave_the_folder_or_reach_the_system_database() {
     assert_eq!(rows(client, "SHOW DATABASES"), ["app"]);
 
     assert!(server.stop().success());
-    assert_eq!(files_in(&server, "."), ["databases", "lock", "shards"]);
+    assert_eq!(
+        files_in(&server, "."),
+        ["databases", "lock", "reserve", "shards"]
+    );
     assert_eq!(files_in(&server, "databases"), ["_system.db", "app.db"]);
 }
 
