@@ -5,14 +5,17 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::catalog::Catalog;
 use crate::shard::Shared;
-use crate::volume::Followers;
+use crate::volume::{Followers, Lagging};
 use crate::{Error, Shard, Volume};
+
+/// A backup that works has shipped an entry within this long.
+const RECENT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Vitals {
@@ -27,6 +30,7 @@ pub(crate) struct Vitals {
     pub is_probe_due: AtomicBool,
     pub is_checkpoint_due: AtomicBool,
     log_size: AtomicU64,
+    log_written: Mutex<Lagging>,
     /// How many bytes and checkpoints had been written when the log's size was taken.
     log_measured_at: Mutex<Option<(u64, u64)>>,
 }
@@ -55,9 +59,16 @@ impl Shard {
         }
     }
 
-    /// Does nothing for a shard that has been idle since the last call.
+    /// Bytes of log that were written in the last few seconds.
+    pub(crate) fn recent_log(&self) -> u64 {
+        let earlier = self.shared.vitals.log_written.lock().get();
+        self.log().written() - earlier
+    }
+
+    /// Looks at no file of a shard that has been idle since the last call.
     pub(crate) fn measure_log(&self) {
         let vitals = &self.shared.vitals;
+        (vitals.log_written.lock()).note(self.log().written(), RECENT);
         let checkpoints =
             vitals.checkpoints.load(Relaxed) + vitals.failed_checkpoints.load(Relaxed);
         let now = (self.log().written(), checkpoints);

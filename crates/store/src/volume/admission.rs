@@ -13,7 +13,7 @@ use crate::disk::BLOCK;
 use crate::folder::failed;
 use crate::shard::Shared;
 use crate::state::ZEROS;
-use crate::{Database, Draft, Error, Receipt, Result, delta};
+use crate::{Database, Draft, Error, Receipt, Result, Shard, delta};
 
 /// A commit of this many bytes counts as taken until it is in the log. The reserve absorbs smaller ones.
 const LARGE: u64 = 128 << 10;
@@ -88,11 +88,14 @@ impl Volume {
     fn take(&self, cost: Cost) -> Result<bool> {
         self.check_usable()?;
         let (began, bytes) = (Instant::now(), cost.total() as i64);
-        let floor = self.floor(cost.purpose);
+        let (floor, mut has_waited) = (self.floor(cost.purpose), false);
         loop {
-            // The file of a database that has just been dropped goes with the next checkpoint.
+            // A dropped database's file goes with the next checkpoint, and so does log once it is shipped.
             let shards = self.all_shards();
-            let has_leftovers = shards.iter().any(|shard| shard.catalog.has_leftovers());
+            let awaits_backup = |shard: &&Arc<Shard>| shard.archived() < shard.commit_index();
+            let has_leftovers = shards
+                .iter()
+                .any(|shard| shard.catalog.has_leftovers() || awaits_backup(&shard));
             let space = self.measure();
             // What checkpoints are owed is then beyond saving, so it need not keep anyone from deleting.
             let is_last_resort = cost.purpose == Purpose::Relief
@@ -113,6 +116,12 @@ impl Volume {
                 return Ok(false);
             }
             shards.iter().for_each(|shard| shard.hurry_checkpoint());
+            if !std::mem::replace(&mut has_waited, true) {
+                shards
+                    .iter()
+                    .filter(awaits_backup)
+                    .for_each(|shard| shard.hurry_archive());
+            }
             std::thread::sleep(Duration::from_millis(10));
         }
     }

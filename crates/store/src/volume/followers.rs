@@ -1,12 +1,13 @@
 //! What a leader knows of the room on its followers' volumes. They must write whatever it commits, so only it
 //! can keep their reserves from being used up.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use super::Lagging;
 
 /// What a follower says of its volume may not yet show the commits of this long before.
 const NEWS_DELAY: Duration = Duration::from_secs(1);
@@ -32,8 +33,8 @@ pub(crate) struct Followers {
     taken: AtomicU64,
     ceiling: AtomicU64,
     log: AtomicU64,
-    /// Earlier values of `taken`, the oldest first. Only the first is older than the delay.
-    history: Mutex<VecDeque<(Instant, u64)>>,
+    /// As much of `taken` as the followers are sure to have measured.
+    known: Mutex<Lagging>,
 }
 
 impl Default for Followers {
@@ -42,21 +43,16 @@ impl Default for Followers {
             taken: 0.into(),
             ceiling: u64::MAX.into(),
             log: u64::MAX.into(),
-            history: Mutex::default(),
+            known: Mutex::default(),
         }
     }
 }
 
 impl Followers {
     pub fn note(&self, room: Room) {
-        let (mut history, taken) = (self.history.lock(), self.taken.load(Relaxed));
-        if history.back().is_none_or(|(_, last)| *last != taken) {
-            history.push_back((Instant::now(), taken));
-        }
-        while (history.get(1)).is_some_and(|(at, _)| at.elapsed() >= NEWS_DELAY) {
-            history.pop_front();
-        }
-        (self.ceiling).store(history[0].1.saturating_add(room.growth), Relaxed);
+        let mut known = self.known.lock();
+        known.note(self.taken.load(Relaxed), NEWS_DELAY);
+        (self.ceiling).store(known.get().saturating_add(room.growth), Relaxed);
         self.log.store(room.log, Relaxed);
     }
 
@@ -83,8 +79,7 @@ impl Followers {
     fn take_later(&self, bytes: u64) -> bool {
         let began = Instant::now();
         while began.elapsed() < 2 * NEWS_DELAY {
-            let known = self.history.lock().front().map(|(_, taken)| *taken);
-            let is_settled = known == Some(self.taken.load(Relaxed));
+            let is_settled = self.known.lock().get() == self.taken.load(Relaxed);
             if self.try_take(bytes) {
                 return true;
             } else if is_settled {

@@ -14,6 +14,7 @@
 mod admission;
 mod files;
 mod followers;
+mod lagging;
 mod reserve;
 mod timing;
 mod watching;
@@ -33,6 +34,7 @@ use crate::{Options, Result, Shard};
 use admission::Ledger;
 pub(crate) use followers::Followers;
 pub use followers::Room;
+pub(crate) use lagging::Lagging;
 use reserve::Reserve;
 use timing::Timing;
 use watching::Findings;
@@ -267,11 +269,10 @@ impl Shard {
         self.volume().map_or(u64::MAX, |volume| volume.room())
     }
 
-    /// How much log may be kept for a backup that is behind. Some of the reserve is set aside for that, or a
-    /// full volume would put a gap in a backup that keeps up.
+    /// How much log may be kept for a backup. What was written lately always may, so that a full volume puts no
+    /// gap in a backup that keeps up.
     pub fn affordable_log(&self) -> u64 {
-        let affordable = |volume: &Arc<Volume>| volume.room().max(volume.reserve.size() / 8);
-        self.volume().map_or(u64::MAX, affordable)
+        self.room().max(self.recent_log())
     }
 
     /// What a follower tells its leader. It is somewhat more than [`Shard::room`], so that among equal volumes

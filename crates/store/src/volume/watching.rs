@@ -82,7 +82,9 @@ impl Volume {
                 pause = volume.look();
             }
         };
-        let thread = thread::Builder::new().name("volume".to_owned());
+        let thread = thread::Builder::new()
+            .name("volume".to_owned())
+            .stack_size(256 << 10);
         thread.spawn(watch).map(drop)
     }
 

@@ -1,0 +1,24 @@
+//! What a count that only rises was a while ago.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// Its earlier values, the oldest first. Only the first is older than the delay.
+#[derive(Default)]
+pub(crate) struct Lagging(VecDeque<(Instant, u64)>);
+
+impl Lagging {
+    /// `delay` must be the same each time.
+    pub fn note(&mut self, count: u64, delay: Duration) {
+        if self.0.back().is_none_or(|(_, last)| *last != count) {
+            self.0.push_back((Instant::now(), count));
+        }
+        while self.0.get(1).is_some_and(|(at, _)| at.elapsed() >= delay) {
+            self.0.pop_front();
+        }
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.front().map_or(0, |(_, count)| *count)
+    }
+}
