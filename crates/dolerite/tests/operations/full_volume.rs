@@ -176,6 +176,44 @@ fn the_reserve_outlasts_a_program_that_takes_every_byte() {
 }
 
 #[test]
+fn a_checkpoint_that_cannot_fit_leaves_the_reserve_to_deletes_and_drops() {
+    let Some(volume) = SmallVolume::of_mib(64) else {
+        return;
+    };
+    let mut server = Server::in_folder(volume.server_folder(), &[]);
+    drop(create(&server, "old", 15_000));
+    assert!(server.stop().success());
+    server.restart();
+    // No checkpoint gets past this.
+    let obstacle = server.data().join("shards/0/manifest.new");
+    eventually("no manifest is being written", || {
+        std::fs::create_dir(&obstacle).ok()
+    });
+    drop(create(&server, "new", 10_000));
+    server.kill();
+    std::fs::remove_dir(obstacle).unwrap();
+    // As if the other program had come before the reserve had grown to cover those rows.
+    let reserve = std::fs::File::options()
+        .write(true)
+        .open(server.data().join("reserve"));
+    reserve.unwrap().set_len(4 << 20).unwrap();
+    volume.fill();
+
+    server.restart();
+    eventually("checkpoints fail", || {
+        (server.metrics().sum("checkpoint_failures_total") >= 2.0).then_some(())
+    });
+    assert!(server.metrics().sum("disk_reserve_bytes") > 3e6);
+    assert_exports(&server, "new", 10_000);
+    rows(&mut open(&server, "new"), "DELETE FROM t WHERE id > 9000");
+    rows(&mut server.connect(), "DROP DATABASE old");
+    wait_until_well(&server);
+    assert!(server.stop().success());
+    server.restart();
+    assert_exports(&server, "new", 9000);
+}
+
+#[test]
 fn work_that_cannot_fit_is_refused_and_leaves_room_for_the_rest() {
     let Some(volume) = SmallVolume::of_mib(32) else {
         return;
