@@ -18,6 +18,8 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 POSTGRES_MAJOR = 18
 VALKEY_VERSION = "9.1"
 LITESTREAM_VERSION = "0.5"
+UNCHECKED_RELEASE = "0.1.0"
+UNCHECKED_COMMIT = "714288f"
 GO_YCSB = "github.com/pingcap/go-ycsb"
 GO_YCSB_VERSION = "v1.0.3"
 
@@ -26,6 +28,20 @@ def build(package: str) -> Path:
     """The release binary of a package in the workspace."""
     _run_visibly(["cargo", "build", "--release", "--package", package, "--target-dir", TARGET])
     return TARGET / "release" / package
+
+
+def find_unchecked_release() -> Path:
+    """The last release that did not check its pages, built from this repository's history."""
+    binary = TARGET / "bench" / f"dolerite-{UNCHECKED_RELEASE}"
+    if not binary.exists():
+        binary.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=binary.parent) as folder:
+            _run_visibly(["git", "clone", "--quiet", "--no-checkout", ROOT, folder])
+            _run_visibly(["git", "-C", folder, "checkout", "--quiet", UNCHECKED_COMMIT])
+            places: Command = [f"--manifest-path={folder}/Cargo.toml", f"--target-dir={folder}/target"]
+            _run_visibly(["cargo", "build", "--release", "--package", "dolerite", *places])
+            shutil.move(Path(folder, "target/release/dolerite"), binary)
+    return binary
 
 
 def find_postgres(given: Path | None, scratch: Path) -> Path:

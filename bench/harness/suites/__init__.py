@@ -7,6 +7,7 @@ from . import (
     clients,
     cluster,
     concurrent,
+    damage,
     engine,
     jobs,
     promises,
@@ -36,6 +37,7 @@ SUITES: dict[str, dict[str, Workload]] = {
     "jobs": jobs.WORKLOADS,
     "cache": cache.WORKLOADS,
     "backup": backup.WORKLOADS,
+    "damage": damage.WORKLOADS,
     "soak": soak.WORKLOADS,
 }
 NEED_GENERATOR = {"point", "spread-inserts", "hrana", *jobs.WORKLOADS, *scale.WORKLOADS, *uuids.WORKLOADS}

@@ -15,7 +15,7 @@ use crate::history::{FileCopy, Outline, Overlay, Rebuild, Wanted};
 use crate::log::{FreshStart, Vote};
 use crate::manifest::{Listing, Manifest};
 use crate::state::page_hash;
-use crate::{Membership, Options, Shard, State, delta, log, snapshot};
+use crate::{Membership, Options, Shard, State, delta, log, repair, snapshot};
 
 dolerite_fuzzkit::checks! {
     LOG {
@@ -24,9 +24,11 @@ dolerite_fuzzkit::checks! {
         replayed_entries = ENTRIES, 3000;
         page_deltas = DELTAS, 3000;
         forged_manifests = MANIFESTS, 300;
+        page_hashes = repair::checks::HASHES, 300;
     }
     PEER {
         snapshots = snapshot::checks::PIECES, 1000;
+        repair_replies = repair::checks::REPLIES, 100;
     }
 }
 

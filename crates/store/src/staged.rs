@@ -136,10 +136,10 @@ impl SealedFile {
         BaseFile::measured(self.staged.id, self.inode, &self.state, &self.hashes)
     }
 
-    /// Hands the file over to a manifest, and returns its id.
-    pub(crate) fn keep(mut self) -> u64 {
+    /// Hands the file over to a manifest, and returns its id and the hashes of its pages.
+    pub(crate) fn keep(mut self) -> (u64, Vec<u64>) {
         self.staged.is_kept = true;
-        self.staged.id
+        (self.staged.id, self.hashes)
     }
 }
 

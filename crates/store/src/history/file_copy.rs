@@ -227,13 +227,12 @@ impl Rebuild<FileCopy> {
                     problem: "its pages do not add up to the recorded checksum".to_owned(),
                 });
             }
-            let (file, saved) = (
-                sealed.keep(),
-                State {
-                    custody: Custody::Owned,
-                    ..state
-                },
-            );
+            let (file, hashes) = sealed.keep();
+            snapshot.hashes.insert(file, hashes);
+            let saved = State {
+                custody: Custody::Owned,
+                ..state
+            };
             snapshot.databases.insert(
                 id,
                 Listing {

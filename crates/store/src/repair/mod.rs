@@ -4,6 +4,8 @@
 //! have passed, then a file that someone has put in its place, then those that the caller has. A page is good,
 //! wherever it came from, if it has the hash that is expected at the newest durable commit.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod roll_forward;
 mod supply;
 

@@ -31,8 +31,7 @@ impl Shard {
         } in snapshot.databases.values()
         {
             let handle = shared.staging.open(&staged_name(*file))?;
-            let hashes = (snapshot.hashes.entry(*file))
-                .or_insert_with(|| crate::page_hashes::complete(&handle, saved, |_| None));
+            let hashes = &snapshot.hashes[file];
             files.insert(
                 *id,
                 BaseFile::measured(*file, handle.inode()?, saved, hashes),

@@ -23,7 +23,7 @@ pub struct ReceivedSnapshot {
     pub(super) shared: Arc<Shared>,
     pub(crate) position: Position,
     pub(crate) databases: BTreeMap<u64, Listing>,
-    /// The page hashes of each file that has been measured, by its id.
+    /// The page hashes of each file, by its id.
     pub(crate) hashes: BTreeMap<u64, Vec<u64>>,
 }
 
