@@ -70,8 +70,8 @@ impl Session {
             session.engine.control().clone(),
             session.meter.activity.clone(),
         );
-        let key = session.node().clients.add_session(control, activity)?;
-        (session.meter.id, session.registration.key) = (key.id, Some(key));
+        let (id, key) = session.node().clients.add_session(control, activity)?;
+        (session.meter.id, session.registration.key) = (id, Some(key));
         Ok(session)
     }
 

@@ -1,5 +1,6 @@
 //! `SHOW SESSIONS` and `KILL SESSION`.
 
+use std::collections::HashSet;
 use std::thread;
 
 use postgres::Client;
@@ -42,6 +43,59 @@ fn kill(client: &mut Client, part: &str) {
     eventually("the session has gone", || {
         (sessions(client).iter().all(|(one, _)| *one != id)).then_some(())
     });
+}
+
+fn own_id(client: &mut Client) -> i64 {
+    client.query_one("SHOW session_id", &[]).unwrap().get(0)
+}
+
+#[track_caller]
+fn assert_is_unknown(client: &mut Client, id: i64) {
+    let refusal = format!("there is no session {id} on this node");
+    assert_fails(client, &format!("KILL SESSION {id}"), "42704", &refusal);
+}
+
+#[test]
+fn an_id_from_before_a_restart_ends_no_session() {
+    let mut server = Server::start();
+    let mut earlier = HashSet::new();
+    for _ in 0..4 {
+        let mut operator = server.connect();
+        let mut stream = hrana::Stream::new(&server);
+        stream.run_all(&["SELECT 1"]);
+        let mut redis = Redis::new(&server);
+        redis.run(["SET a 1"]);
+        let mut bedrock = bedrock::Client::new(&server);
+        bedrock.sql("SELECT 1;");
+        for &id in &earlier {
+            assert_is_unknown(&mut operator, id);
+        }
+        assert_eq!(own_id(&mut operator), find(&mut operator, "|postgres|"));
+        let listed = sessions(&mut operator);
+        assert_eq!(listed.len(), 4, "{listed:?}");
+        for (id, _) in listed {
+            assert!(id < 1 << 53, "JavaScript would round {id}");
+            assert!(earlier.insert(id), "{id} is used again");
+        }
+        server.restart();
+    }
+}
+
+#[test]
+fn an_id_from_another_node_ends_no_session() {
+    let cluster = Cluster::start();
+    let mut clients = Vec::from_iter((0..60).map(|index| cluster.nodes[index % 3].connect()));
+    let ids = Vec::from_iter(clients.iter_mut().map(own_id));
+    assert_eq!(HashSet::<_>::from_iter(&ids).len(), ids.len(), "{ids:?}");
+    for (client, &id) in clients.iter_mut().zip(&ids[1..]) {
+        assert_is_unknown(client, id);
+    }
+
+    // The leader runs this transaction in a session with another id.
+    let follower = cluster.followers()[0];
+    rows(&mut clients[follower], "BEGIN; CREATE TABLE t(a)");
+    assert_eq!(own_id(&mut clients[follower]), ids[follower]);
+    assert!(!ids.contains(&find(&mut clients[cluster.leader()], "|peer|")));
 }
 
 #[test]
@@ -128,8 +182,7 @@ fn only_a_superuser_sees_and_ends_the_sessions_of_others() {
     );
 
     for id in [find(&mut admin, "bob|"), 999] {
-        let refusal = format!("there is no session {id} on this node");
-        assert_fails(&mut ann, &format!("KILL SESSION {id}"), "42704", &refusal);
+        assert_is_unknown(&mut ann, id);
     }
     assert_fails(&mut ann, "KILL 3", "42601", "expected SESSION");
     assert_fails(

@@ -70,6 +70,8 @@ impl Command {
             }
         } else if words.skip_all(&["SHOW", "SESSIONS"]) {
             Self::Sessions(SessionCommand::Show)
+        } else if words.skip_all(&["SHOW", "session_id"]) {
+            Self::Sessions(SessionCommand::ShowOwnId)
         } else {
             words.expect("SHOW")?;
             match words.skip("commit_number") {
@@ -131,6 +133,7 @@ impl Command {
         match self {
             Self::Set(_) | Self::ResetAll | Self::Show(_) => Reach::Session,
             Self::List(Listing::TransactionCounters) => Reach::Session,
+            Self::Sessions(SessionCommand::ShowOwnId) => Reach::Session,
             Self::ShowCommitNumber | Self::BeginAsOf(_) => Reach::Snapshot,
             Self::List(_) | Self::Sessions(_) => Reach::Server,
             Self::Database(_) | Self::Account(_) => Reach::Leader,

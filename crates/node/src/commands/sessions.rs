@@ -1,5 +1,5 @@
-//! `SHOW SESSIONS` and `KILL SESSION`, which know only this node's sessions. A superuser sees and ends
-//! them all, and anyone else only their own.
+//! `SHOW SESSIONS`, `SHOW session_id` and `KILL SESSION`, which know only this node's sessions. A superuser
+//! sees and ends them all, and anyone else only their own.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use crate::{Error, ErrorKind, Result, Session, Value, Values};
 
 pub(crate) enum SessionCommand {
     Show,
-    Kill(u32),
+    ShowOwnId,
+    Kill(u64),
 }
 
 impl SessionCommand {
@@ -25,6 +26,7 @@ impl SessionCommand {
     pub fn columns(&self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Kill(_) => &[],
+            Self::ShowOwnId => &[("session_id", "INTEGER")],
             Self::Show => &[
                 ("id", "INTEGER"),
                 ("user", "TEXT"),
@@ -40,10 +42,15 @@ impl SessionCommand {
     }
 
     pub fn run(self, session: &Session) -> Result<Vec<Values>> {
-        let clients = visible_to(session)?;
-        let Self::Kill(id) = self else {
-            return Ok(clients.iter().map(row).collect());
+        let id = match self {
+            Self::Show => return Ok(visible_to(session)?.iter().map(row).collect()),
+            Self::ShowOwnId => {
+                let id = Value::Integer(session.meter.id as i64);
+                return Ok(vec![Values::from_iter([id])]);
+            }
+            Self::Kill(id) => id,
         };
+        let clients = visible_to(session)?;
         // Somebody else's session gives the same error as one that does not exist.
         let Some(victim) = clients.iter().find(|client| client.id == id) else {
             let message = format!("there is no session {id} on this node; see SHOW SESSIONS");
@@ -75,7 +82,7 @@ fn row(Client { id, activity, .. }: &Client) -> Values {
     }
     let seconds = |time: Duration| Value::Real(time.as_millis() as f64 / 1000.0);
     Values::from_iter([
-        Value::Integer((*id).into()),
+        Value::Integer(*id as i64),
         text(Some(activity.identity.user())),
         text(Some(&activity.database)),
         text(Some(activity.protocol())),

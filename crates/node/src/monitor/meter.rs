@@ -18,7 +18,7 @@ pub(crate) struct Meter {
     monitor: Arc<Monitor>,
     pub activity: Arc<Activity>,
     /// The session's number, for the log.
-    pub id: u32,
+    pub id: u64,
     /// The node that forwards the session's work counts it.
     pub is_counted: bool,
     /// What `activity` shows. Running the same statement again takes no lock.
