@@ -63,6 +63,9 @@ enum Command {
     /// Make a new data folder from a backup.
     #[command(after_help = help::RESTORE)]
     Restore(restore::Arguments),
+    /// Let a stopped single node go on after damage to its log, at the cost of some commits.
+    #[command(after_help = cluster::single::EXAMPLES)]
+    Recover(cluster::single::Arguments),
     /// Print a plan to set this machine up for a server, or apply it.
     #[command(after_help = help::TUNE)]
     Tune(tune::Arguments),
@@ -88,6 +91,7 @@ fn main() -> ExitCode {
         Command::Cluster(arguments) => cluster::run(&arguments),
         Command::Backups(arguments) => backups::run(&arguments),
         Command::Restore(arguments) => restore::run(&arguments),
+        Command::Recover(arguments) => cluster::single::run(&arguments),
         Command::Tune(arguments) => tune::run(&arguments),
         Command::Completions { shell } => print_completions(shell),
     };

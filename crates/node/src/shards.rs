@@ -10,6 +10,7 @@ use dolerite_store::{Shard, Volume};
 use parking_lot::RwLock;
 
 use crate::databases::RESERVED_NAMES;
+use crate::membership::on_loss;
 use crate::{BackupConfig, Config, Result};
 
 #[derive(Clone)]
@@ -44,7 +45,7 @@ impl Shards {
     /// Recovers shard 0, and does not start it.
     pub fn open(config: &Config) -> Result<Self> {
         let volume = Volume::open(&config.data, &config.limits.store, &RESERVED_NAMES)?;
-        let first = volume.open_shard(config.limits.store)?;
+        let first = volume.open_shard(config.limits.store, on_loss(&config.data)?)?;
         let prepare = |BackupConfig { bucket, options }: &BackupConfig| {
             Backup::prepare(bucket.clone(), first.clone(), &config.data, *options)
         };

@@ -198,6 +198,7 @@ impl Shard {
     }
 
     fn tidy(&self) {
+        self.scrub_log();
         let changes = self.shared.watch.take();
         for database in self.databases() {
             database.tidy();

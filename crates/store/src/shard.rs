@@ -367,7 +367,7 @@ impl Shard {
             .iter()
             .for_each(|database| database.progress().file.retire());
         self.make_room();
-        self.shared.log.shrink()
+        self.shared.log.close()
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod flags;
 mod recover;
+pub mod single;
 
 use std::path::PathBuf;
 

@@ -5,9 +5,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod damaged_logs;
 mod failures;
 mod forming;
+mod harm;
 mod members;
 mod peers;
+mod single_logs;
+mod slow_disks;
 mod snapshots;
 mod support;

@@ -232,8 +232,7 @@ fn a_damaged_log_is_refused_and_left_as_it_is() {
 
 #[test]
 fn a_missing_log_is_refused() {
-    let mut server = Server::start();
-    assert!(server.stop().success());
+    let (server, _) = killed_with_a_log();
     fs::remove_dir_all(server.data().join("shards/0/log")).unwrap();
     is_refused(&mut serve_command(&server.data()), &["log", "missing"]);
 }
@@ -242,6 +241,8 @@ fn a_missing_log_is_refused() {
 fn a_torn_end_of_the_log_is_dropped() {
     let (mut server, segment) = killed_with_a_log();
     damage(&segment, "row 19 of");
+    // It would show that the last write had been acknowledged.
+    fs::remove_file(server.data().join("shards/0/watermark")).unwrap();
     server.restart();
     let counts = "SELECT count(*) FROM t; INSERT INTO t VALUES (1); PRAGMA integrity_check";
     assert_eq!(rows(&mut server.connect(), counts), ["19", "ok"]);

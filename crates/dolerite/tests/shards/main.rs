@@ -9,7 +9,10 @@ mod balancing;
 mod bedrock;
 #[path = "../common/mod.rs"]
 mod common;
+mod damaged_logs;
 mod failures;
+#[path = "../cluster/harm.rs"]
+mod harm;
 mod history;
 #[path = "../hrana/client.rs"]
 #[allow(dead_code, reason = "the Hrana tests use the rest")]

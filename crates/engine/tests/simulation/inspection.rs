@@ -35,6 +35,8 @@ impl PowerCut {
         let found = served_contents(&server, &self.allowed)?;
         if seed.is_multiple_of(3) {
             server.shard.close()?;
+            // A file that was missing and has been written again stays locked while it is mapped.
+            drop(server);
             check_files(disk.root(), &found)?;
         }
         Ok(())

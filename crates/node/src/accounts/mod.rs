@@ -79,6 +79,8 @@ pub(crate) struct Accounts {
     followed_to: AtomicU64,
     /// `--admin-password` has been given, but the cluster has yet to take it.
     awaits_admin: AtomicBool,
+    /// Damage had emptied shard 0 at the start, so there may be users that this node has yet to be sent.
+    are_lost: bool,
 }
 
 impl Accounts {
@@ -87,6 +89,7 @@ impl Accounts {
             loaded: Mutex::new(None),
             followed_to: AtomicU64::new(0),
             awaits_admin: AtomicBool::new(false),
+            are_lost: engine.shard().is_new() && engine.shard().log().lost().is_some(),
             directory: RwLock::new(read_directory(engine)?),
             version: AtomicU64::new(0),
             changing: tokio::sync::Mutex::default(),
@@ -146,7 +149,9 @@ impl Node {
 
     /// Whether there are any users. Once there are, there always will be.
     pub fn requires_login(&self) -> bool {
-        self.accounts.awaits_admin.load(SeqCst) || self.accounts.directory().has_users()
+        self.accounts.awaits_admin.load(SeqCst)
+            || self.accounts.directory().has_users()
+            || self.accounts.are_lost && self.accounts.followed_to.load(SeqCst) == 0
     }
 
     /// A database that `identity` may not read gives the same error as one that does not exist.

@@ -30,6 +30,7 @@ use parking_lot::Mutex;
 
 use crate::disk::Disk;
 use crate::folder::failed;
+use crate::log::OnLoss;
 use crate::{Options, Result, Shard};
 use admission::Ledger;
 pub(crate) use followers::Followers;
@@ -142,13 +143,17 @@ impl Volume {
     }
 
     /// Opens shard 0 on this volume.
-    pub fn open_shard(self: &Arc<Self>, mut options: Options) -> Result<Arc<Shard>> {
+    pub fn open_shard(
+        self: &Arc<Self>,
+        mut options: Options,
+        on_loss: OnLoss,
+    ) -> Result<Arc<Shard>> {
         // The log is purged a segment at a time, so a small reserve needs small segments.
         if self.reserve.size() < reserve::LARGEST {
             options.segment_size = options.segment_size.min(self.reserve.size() / 8);
         }
         let disk: Arc<dyn Disk> = Arc::new(files::VolumeDisk(self.clone()));
-        let shard = Arc::new(Shard::open(disk, &self.path, 0, options)?);
+        let shard = Arc::new(Shard::open_first(disk, &self.path, options, on_loss)?);
         self.add(&shard);
         self.look_at_start();
         Ok(shard)

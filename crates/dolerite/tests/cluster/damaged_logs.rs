@@ -1,0 +1,136 @@
+//! Damage to one node's log or manifest stays there, and the others make it good.
+
+use std::fs;
+
+use crate::common::cluster::{Cluster, eventually};
+use crate::common::{Server, rows};
+use crate::harm::*;
+use crate::support::*;
+
+fn insert(server: &Server, count: usize) {
+    let mut client = server.connect();
+    (0..count).for_each(|_| drop(rows(&mut client, "INSERT INTO t (n) VALUES (1)")));
+}
+
+#[test]
+fn a_leader_or_a_follower_heals_whatever_a_start_finds() {
+    let mut cluster = Cluster::start();
+    one(&cluster.nodes[0], TABLE);
+    let mut count = 0;
+    for (round, harm) in TO_THE_LOG.into_iter().chain(TO_THE_MANIFEST).enumerate() {
+        let node = [cluster.leader(), cluster.followers()[0]][round % 2];
+        println!("{harm:?} on n{node}");
+        insert(&cluster.nodes[node], 5);
+        count += 5;
+        assert_eq!(
+            one(&cluster.nodes[node], "SELECT count(*) FROM t"),
+            count.to_string()
+        );
+        cluster.nodes[node].kill();
+        let shard = cluster.nodes[node].data().join("shards/0");
+        harm.strike(&shard);
+        cluster.restart(node);
+        cluster.nodes.iter().for_each(Server::wait_until_healthy);
+        assert_eq!(
+            one(&cluster.nodes[node], "SELECT count(*) FROM t"),
+            count.to_string()
+        );
+        eventually("it is whole, and what it had set aside is gone", || {
+            let aside = fs::read_dir(shard.join("damaged")).map_or(0, Iterator::count);
+            (aside == 0 && cluster.nodes[node].command(&["status"]).status.success()).then_some(())
+        });
+    }
+    assert_same_files(&mut cluster, &[0, 1, 2]);
+}
+
+#[test]
+fn a_node_that_has_lost_writes_waits_for_one_that_has_them() {
+    let mut cluster = Cluster::start();
+    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let [damaged, behind] = followers[..] else {
+        unreachable!()
+    };
+    one(&cluster.nodes[behind], TABLE);
+    cluster.nodes[behind].kill();
+    insert(&cluster.nodes[leader], 10);
+    cluster.nodes[leader].kill();
+    cluster.nodes[damaged].kill();
+    let shard = cluster.nodes[damaged].data().join("shards/0");
+    let segment = newest_segment(&shard);
+    Harm::RotHeader.strike(&shard);
+    let evidence = fs::read(&segment).unwrap();
+    let log = cluster.nodes[damaged].divert_log();
+    followers.iter().for_each(|&node| cluster.restart(node));
+    // Several elections' time.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert!(cluster.nodes[behind].shard_status()["leader"].is_null());
+    wait_for_words(&log, "gets what it lacks of shard 0 from the others");
+    assert_eq!(fs::read(&segment).unwrap(), evidence);
+
+    cluster.restart(leader);
+    for node in &cluster.nodes {
+        node.wait_until_healthy();
+        assert_eq!(one(node, "SELECT count(*) FROM t"), "10");
+    }
+}
+
+#[test]
+fn one_good_copy_is_enough_after_every_node_was_killed() {
+    let mut cluster = Cluster::start();
+    let (leader, followers) = (cluster.leader(), cluster.followers());
+    one(&cluster.nodes[leader], TABLE);
+    insert(&cluster.nodes[leader], 10);
+    for node in [followers[0], followers[1], leader] {
+        cluster.nodes[node].kill();
+    }
+    for (&node, harm) in followers.iter().zip([Harm::RemoveLog, Harm::CutSegment]) {
+        harm.strike(&cluster.nodes[node].data().join("shards/0"));
+    }
+    (0..3).for_each(|node| cluster.restart(node));
+    for node in &cluster.nodes {
+        node.wait_until_healthy();
+        assert_eq!(one(node, "SELECT count(*) FROM t"), "10");
+    }
+}
+
+#[test]
+fn a_follower_catches_up_although_the_entries_that_it_lacks_are_damaged_on_the_others() {
+    let mut cluster = Cluster::start();
+    let behind = cluster.followers()[0];
+    let others = Vec::from_iter((0..3).filter(|&node| node != behind));
+    one(&cluster.nodes[behind], TABLE);
+    cluster.nodes[behind].kill();
+    insert(&cluster.nodes[others[0]], 10);
+    let segment = |&node: &usize| newest_segment(&cluster.nodes[node].data().join("shards/0"));
+    let segments = Vec::from_iter(others.iter().map(segment));
+    // These push the first out of the logs' memory.
+    insert_mebibytes(&mut cluster.nodes[others[0]].connect(), 6);
+    segments
+        .iter()
+        .for_each(|path| fs::remove_file(path).unwrap());
+    cluster.restart(behind);
+    cluster.nodes[behind].wait_until_healthy();
+    assert_eq!(one(&cluster.nodes[behind], "SELECT count(*) FROM t"), "16");
+    assert_same_files(&mut cluster, &[0, 1, 2]);
+}
+
+#[test]
+fn a_node_that_has_lost_its_users_lets_nobody_in() {
+    let mut cluster = Cluster::start();
+    one(
+        &cluster.nodes[0],
+        "CREATE USER boss PASSWORD 'a long password' SUPERUSER",
+    );
+    let is_closed = |node: &Server| {
+        node.get("/v1/status")
+            .is_some_and(|(status, _)| status != 200)
+    };
+    eventually("a login is needed", || {
+        is_closed(&cluster.nodes[0]).then_some(())
+    });
+    assert!(cluster.nodes[0].stop().success());
+    cluster.nodes.iter_mut().for_each(Server::kill);
+    Harm::RotManifest.strike(&cluster.nodes[0].data().join("shards/0"));
+    cluster.restart(0);
+    assert!(is_closed(&cluster.nodes[0]));
+}
