@@ -272,12 +272,17 @@ impl Outlook<'_> {
     /// whether another would do better.
     fn heirs(&self, group: &Group<'_>) -> Vec<NodeId> {
         let priority = |node| self.nodes.member(node).map(|member| member.priority);
-        let fit = Vec::from_iter(
+        let mut fit = Vec::from_iter(
             group
                 .voters()
                 .filter(|&node| group.fit.contains(&node) && self.may_vote(node))
                 .filter(|&node| node == group.leader || !group.impaired.contains(&node)),
         );
+        // A node whose volume is full would only hand the shard on.
+        let is_sound = |node: &NodeId| !self.troubled.contains(node);
+        if fit.iter().any(is_sound) {
+            fit.retain(is_sound);
+        }
         let highest = fit.iter().map(|&node| priority(node)).max();
         fit.into_iter()
             .filter(|&node| Some(priority(node)) == highest)

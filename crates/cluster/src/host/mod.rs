@@ -234,17 +234,16 @@ impl Host {
                 .values()
                 .for_each(|replica| replica.halt_for(reason));
         }
-        if self.replicas.values().any(Replica::has_fault) {
+        let claims = (self.replicas.iter()).map(|(&shard, replica)| (shard, replica.claim()));
+        let claims = BTreeMap::from_iter(claims);
+        if self.replicas.values().any(Replica::has_fault) || claims.values().any(|own| own.is_full)
+        {
             self.note_trouble();
         }
-        let claims = self
-            .replicas
-            .iter()
-            .map(|(&shard, replica)| (shard, replica.claim()));
         let pulse = Arc::new(Pulse {
             is_stopping: self.is_stopping,
             is_troubled: self.now < self.troubled_until,
-            claims: claims.collect(),
+            claims,
         });
         let members = self.nodes.iter().flat_map(|nodes| &nodes.members);
         for member in members.filter(|member| member.id != self.settings.node) {

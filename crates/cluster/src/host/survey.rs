@@ -30,6 +30,9 @@ pub struct Claim {
     /// It has the shard's data, and can keep it up.
     pub(crate) is_fit: bool,
     pub(crate) condition: Condition,
+    pub(crate) room: dolerite_store::Room,
+    /// Its volume refuses writes, so it should not lead.
+    pub(crate) is_full: bool,
     /// A new replica would then lack log that the backup needs.
     pub(crate) is_backup_behind: bool,
     /// A leader's, once no restart can make the group forget it.

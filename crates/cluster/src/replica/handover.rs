@@ -124,7 +124,8 @@ impl Replica {
             let has_failed = (self.handover.failure)
                 .is_some_and(|(id, at)| id == voter.id && self.now < at + BACKOFF_TICKS);
             let is_close = self.is_following(progress) && !progress.ins.full();
-            let is_fit = is_close && !has_failed && !condition.is_failing;
+            let is_fit =
+                is_close && !has_failed && !condition.is_failing && !self.rooms.is_full(voter.id);
             let fitness = (is_fit, !condition.has_damage, !condition.is_slow());
             let priority = is_fit.then_some(voter.priority);
             Some((fitness, priority, progress.matched, Reverse(voter.id)))
@@ -206,6 +207,16 @@ impl Replica {
             return;
         }
         if self.now < since + SETTLING_TICKS {
+            return;
+        }
+        let may_retry =
+            (self.handover.failure).is_none_or(|(_, at)| self.now >= at + BACKOFF_TICKS);
+        if let Some(to) = self.roomier_voter().filter(|_| may_retry) {
+            tracing::warn!(
+                "this node hands shard {} over, since its disk is full",
+                self.shard.number()
+            );
+            let _ = self.begin_handover(Some(to));
             return;
         }
         let own = self

@@ -9,6 +9,7 @@ mod reads;
 mod refill;
 mod report;
 mod resting;
+mod room;
 mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -124,6 +125,7 @@ pub struct Replica {
     /// What each has last said of its own.
     conditions: BTreeMap<NodeId, Condition>,
     resting: Resting,
+    rooms: room::Rooms,
     /// The term in which this node leads, and since when.
     leading: Option<(u64, u64)>,
     deposed_at: Option<u64>,
@@ -180,6 +182,7 @@ impl Replica {
             heard: BTreeMap::new(),
             conditions: BTreeMap::new(),
             resting: Resting::default(),
+            rooms: room::Rooms::default(),
             leading: None,
             deposed_at: None,
             proposals: VecDeque::new(),
@@ -328,6 +331,7 @@ impl Replica {
         self.follow_role();
         self.advance_reads(true);
         self.watch_backup();
+        self.limit_growth();
         if self.now.is_multiple_of(TICKS_PER_ELECTION) {
             if self.persisting.is_idle() {
                 self.persisting.mark_soon();
@@ -555,7 +559,8 @@ self.shard.number()
     /// Keeps the recent log, and what followers that are catching up will need.
     fn release_log(&mut self) {
         let (log, retained) = (self.shard.log(), self.settings.retained_log);
-        let mut keep = log.start_of_last(retained);
+        // A volume that is filling up needs the space more.
+        let mut keep = log.start_of_last(retained.min(self.shard.room() / 4));
         let followers = self
             .raw
             .raft

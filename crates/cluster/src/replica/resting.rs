@@ -41,6 +41,8 @@ impl Replica {
                 && !self.persisting.has_snapshot()
                 && !condition.is_failing,
             condition,
+            room: self.shard.room_as_follower(),
+            is_full: self.shard.refuses_writes(),
             is_backup_behind: self
                 .resting
                 .unshipped
@@ -77,6 +79,7 @@ impl Replica {
         {
             return;
         }
+        self.rooms.note(claim, self.now);
         let raft = &mut self.raw.raft;
         if (claim.term, claim.leader) != (raft.term, Some(raft.leader_id)) {
             self.resting.followers.remove(&claim.member);

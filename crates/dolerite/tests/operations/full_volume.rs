@@ -250,7 +250,7 @@ fn three_volumes() -> Option<Vec<SmallVolume>> {
 
 #[test]
 fn a_cluster_that_is_full_on_every_node_gets_out_after_a_restart() {
-    for flags in [&[][..], &["--shards=3"]] {
+    for flags in [&[][..], &["--shards=8"]] {
         let Some(volumes) = three_volumes() else {
             return;
         };
@@ -277,4 +277,43 @@ fn a_cluster_that_is_full_on_every_node_gets_out_after_a_restart() {
         wait_until_writable(&mut client);
         cluster.nodes[0].run(&["verify"]);
     }
+}
+
+#[test]
+fn a_leader_whose_volume_alone_is_full_hands_over() {
+    let Some(volumes) = three_volumes() else {
+        return;
+    };
+    let cluster = cluster_on(&volumes, &[]);
+    let leader = cluster.leader();
+    let mut client = create(&cluster.nodes[leader], "big", 10);
+    eventually("another node leads", || {
+        volumes[leader].fill();
+        (cluster.leader() != leader).then_some(())
+    });
+    eventually("writes go on", || try_rows(&mut client, &insert(100)).ok());
+    volumes[leader].remove_filler();
+    wait_until_well(&cluster.nodes[leader]);
+}
+
+#[test]
+fn a_leader_with_room_does_not_use_up_its_followers_reserves() {
+    let volumes = [256, 32, 32].map(SmallVolume::of_mib);
+    let Some(volumes) = volumes.into_iter().collect::<Option<Vec<_>>>() else {
+        return;
+    };
+    let cluster = cluster_on(&volumes, &[]);
+    eventually("the largest volume leads", || {
+        cluster.nodes[0].command(&["cluster", "handover", "n0"]);
+        (cluster.leader() == 0).then_some(())
+    });
+    let mut client = create(&cluster.nodes[0], "big", 0);
+    eventually("the followers stay full", || {
+        let is_full = |node: usize| cluster.nodes[node].get("/health").unwrap().0 == 503;
+        (fill(&mut client) == 0 && is_full(1) && is_full(2)).then_some(())
+    });
+    let (_, message) = failure(&mut client, &insert(2000));
+    assert!(message.contains("other nodes"), "{message}");
+    rows(&mut cluster.nodes[1].connect(), "DROP DATABASE big");
+    cluster.nodes.iter().for_each(wait_until_well);
 }

@@ -155,6 +155,8 @@ pub struct Log {
     /// The segment last read from.
     reading: Mutex<Option<(u64, Arc<Handle>)>>,
     written: AtomicU64,
+    /// Off on a nearly full volume, where many shards would fill the reserve with zeros.
+    pub(crate) fills_ahead: std::sync::atomic::AtomicBool,
     pub meters: Meters,
 }
 
@@ -249,6 +251,7 @@ impl Log {
             may_lack_its_end,
             reading: Mutex::default(),
             written: AtomicU64::new(0),
+            fills_ahead: true.into(),
             meters: Meters::default(),
         };
         if let Some(start) = unfinished_reset {
@@ -440,7 +443,8 @@ impl Log {
             self.continue_from(writer, next_index)?;
         }
         let active = writer.active.as_mut().expect("one was just started");
-        active.fill(active.end + size, self.segment_size)?;
+        let ahead = self.segment_size * u64::from(self.fills_ahead.load(SeqCst));
+        active.fill(active.end + size, ahead)?;
         if marks.vote.is_some() || self.watermark.lock().needs_sync() {
             self.sync_watermark_with(marks.vote)?;
         }

@@ -238,6 +238,9 @@ impl Volume {
         self.spare.store(spare, Relaxed);
         self.room.store(space.room, Relaxed);
         *self.space.lock() = space;
+        for shard in &shards {
+            (shard.log().fills_ahead).store(!self.is_nearly_full(), Relaxed);
+        }
         space
     }
 }
