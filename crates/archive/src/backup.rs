@@ -175,9 +175,7 @@ impl Backup {
 
     fn move_hold(&self) {
         // The more is kept, the less is free, so this settles at half of what the disk had left.
-        let free =
-            rustix::fs::statvfs(&self.data).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        let limit = self.options.max_backlog.min(free.unwrap_or(u64::MAX));
+        let limit = self.options.max_backlog.min(self.shard.affordable_log());
         let affordable = self.shard.log().start_of_last(limit);
         self.hold
             .move_to(affordable.max(self.needed_from.load(SeqCst)));
