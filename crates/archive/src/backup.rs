@@ -167,7 +167,9 @@ impl Backup {
             let applied = self.shard.next_apply();
             self.move_hold();
             tokio::time::sleep(BACKLOG_CHECK_INTERVAL).await;
-            if applied.durable().await.is_err() {
+            // On a full volume nothing is applied until this lets go of some log.
+            let applied = tokio::time::timeout(20 * BACKLOG_CHECK_INTERVAL, applied.durable());
+            if let Ok(Err(_)) = applied.await {
                 break;
             }
         }

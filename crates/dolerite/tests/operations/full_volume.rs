@@ -237,6 +237,29 @@ fn work_that_cannot_fit_is_refused_and_leaves_room_for_the_rest() {
     assert_exports(&server, "big", 1010);
 }
 
+#[test]
+fn a_backup_that_keeps_up_gets_no_gap() {
+    let Some(volume) = SmallVolume::of_mib(32) else {
+        return;
+    };
+    let bucket = crate::common::scratch();
+    let flag = format!("--backup=file://{}", bucket.path().display());
+    let server = Server::in_folder(volume.server_folder(), &[&flag]);
+    let backup = || server.cluster_status()["backup"].clone();
+    let is_shipped =
+        || Some(backup()).filter(|it| it["state"] == "shipping" && it["lag_entries"] == 0);
+    eventually("the backup has begun", is_shipped);
+    let mut client = create(&server, "big", 0);
+    let count = fill_up(&server, &mut client);
+    assert!(count > 20_000, "{count}");
+    rows(&mut client, "DELETE FROM t WHERE id % 2 = 0");
+    let status = eventually("the backup has everything", is_shipped);
+    assert!(
+        status["gap"].is_null() && status["timeline"] == 1,
+        "{status}"
+    );
+}
+
 fn cluster_on(volumes: &[SmallVolume], flags: &[&str]) -> Cluster {
     Cluster::in_folders(
         volumes.iter().map(SmallVolume::server_folder).collect(),
