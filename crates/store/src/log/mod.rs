@@ -575,9 +575,14 @@ impl Log {
     /// Lets go of whole segments that hold nothing from `index` on, and nothing that is held.
     pub fn purge(&self, index: u64) -> Purged {
         let mut contents = self.contents.lock();
+        let was_damaged = contents.damaged.is_some();
         let first_kept = contents.purge(index);
+        let is_mended = was_damaged && contents.damaged.is_none();
         let below_sequence = contents.lost.map_or(first_kept, |_| 0);
         drop(contents);
+        if is_mended {
+            tracing::info!("the log in {} is sound again", self.folder.path().display());
+        }
         *self.reading.lock() = None;
         Purged {
             spares: self.spares.clone(),

@@ -69,11 +69,11 @@ impl Shard {
         match check_manifest(&shared.folder, begins_round) {
             Ok(()) => scrub.has_seen_manifest = true,
             Err(error) if is_damage(&error) => {
-                // A new shard has none yet.
-                if std::mem::take(&mut scrub.has_seen_manifest) {
-                    tracing::warn!("{error}; it is written again from memory");
-                }
                 checkpointer.record()?;
+                // A new shard has had none yet.
+                if scrub.has_seen_manifest {
+                    tracing::warn!("{error}; it was written from memory, and is sound again");
+                }
             }
             Err(error) => return Err(error),
         }
