@@ -1,54 +1,10 @@
 // The console, used as a person would use it.
 
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
+import { test } from "node:test";
 
-import { PASSWORD, launch, logIn, runInEditor, serve, serveCluster, visit } from "./support.mjs";
-
-const ENDLESS = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
-const MARKUP = `<img src=x onerror="document.title=1"><b>&amp;'`;
-
-const browser = await launch();
-after(() => browser.close());
-
-/** The test fails if the page throws, breaks its policy, or asks anything of another origin. */
-async function open(context, server) {
-  const page = await browser.newPage();
-  page.setDefaultTimeout(20_000);
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.stack));
-  page.on("console", (message) => /Security Policy|Trusted/.test(message.text()) && faults.push(message.text()));
-  page.on("request", (request) => request.url().startsWith(server.url) || faults.push(request.url()));
-  context.after(async () => {
-    await page.close();
-    assert.deepEqual(faults, []);
-  });
-  await page.goto(server.url);
-  return page;
-}
-
-async function start(context, ...flags) {
-  const server = await serve(...flags);
-  context.after(() => server.kill());
-  return { server, page: await open(context, server) };
-}
-
-const see = (scope, text) => scope.getByText(text).first().waitFor();
-const region = (page, name) => page.getByRole("region", { name, exact: true });
-const cells = (scope) =>
-  scope.locator("tbody tr").evaluateAll((rows) => rows.map((row) => Array.from(row.cells, (cell) => cell.textContent)));
-
-/** Waits for `look` to give `expected`. */
-async function becomes(look, expected) {
-  for (const deadline = Date.now() + 20_000; ; await sleep(50)) {
-    try {
-      return assert.deepEqual(await look(), expected);
-    } catch (error) {
-      if (Date.now() > deadline) throw error;
-    }
-  }
-}
+import { ENDLESS, MARKUP, becomes, browser, cells, open, region, see, start } from "./harness.mjs";
+import { PASSWORD, logIn, runInEditor, serveCluster, visit } from "./support.mjs";
 
 test("the charts follow the load, and a lost server is announced", async (context) => {
   const { server, page } = await start(context);
@@ -144,7 +100,7 @@ test("stored text stays text on every page, and a link runs nothing", async (con
   await see(page, name);
   await isInert();
 
-  await page.goto(`${server.url}#sql?sql=DELETE+FROM+jobs`);
+  await page.goto(`${server.url}#sql?database=app&sql=DELETE+FROM+jobs`);
   await see(page.locator(".editor"), "DELETE");
   assert.deepEqual(await server.run(["SELECT count(*) FROM jobs"]), [["1"]]);
 
@@ -179,7 +135,7 @@ test("jobs are listed by state, and only one that is still failed is retried", a
 
   await run("UPDATE jobs SET state = 'RUNNING' WHERE jobID = 100");
   await retry("taken meanwhile");
-  await see(page, "no longer failed");
+  await see(page, "has changed since it was listed");
   assert.deepEqual(await run("SELECT state FROM jobs WHERE jobID = 100"), [["RUNNING"]]);
 });
 

@@ -28,13 +28,17 @@ export function launch() {
 
 export async function serve(...flags) {
   const data = mkdtempSync(join(scratch, "data-"));
-  const ports = ["--http=127.0.0.1:0", "--pg=off", "--redis=off", "--bedrock=off"];
+  return new Server(await spawnServer(data, "127.0.0.1:0", flags), data, flags);
+}
+
+async function spawnServer(data, address, flags) {
+  const ports = [`--http=${address}`, "--pg=off", "--redis=off", "--bedrock=off"];
   const all = ["serve", `--data=${data}`, "--log-level=error", ...ports, ...flags];
   const child = spawn(process.env.DOLERITE, all, { stdio: ["ignore", "pipe", "inherit"] });
   children.push(child);
   for await (const line of createInterface(child.stdout)) {
     const url = line.match(/^ {2}console (.+)/)?.[1];
-    if (url) return new Server(child, url);
+    if (url) return { child, url };
   }
   throw new Error("the server did not start");
 }
@@ -57,8 +61,8 @@ class Server {
     "Content-Type": "application/json",
   };
 
-  constructor(child, url) {
-    Object.assign(this, { child, url });
+  constructor({ child, url }, data, flags) {
+    Object.assign(this, { child, url, data, flags });
   }
 
   async json(path, body) {
@@ -81,10 +85,16 @@ class Server {
     return this.begin(statements, database, { type: "close" });
   }
 
-  async kill() {
-    if (this.child.signalCode) return;
-    this.child.kill("SIGKILL");
+  async kill(signal = "SIGKILL") {
+    if (this.child.signalCode || this.child.exitCode !== null) return;
+    this.child.kill(signal);
     await once(this.child, "exit");
+  }
+
+  /** Starts again on the same folder and port, after `signal` if it is still running. */
+  async restart(signal) {
+    await this.kill(signal);
+    Object.assign(this, await spawnServer(this.data, new URL(this.url).host, this.flags));
   }
 }
 
@@ -96,12 +106,14 @@ export async function logIn(page, user, password) {
 
 export async function visit(page, title) {
   await page.locator("aside").getByRole("link", { name: title }).click();
-  await page.getByRole("heading", { name: title, level: 1 }).waitFor();
+  await page.locator("main > :not([inert])").getByRole("heading", { name: title, level: 1 }).waitFor();
 }
 
 /** Returns once the editor has run `sql`. */
 export async function runInEditor(page, sql) {
   await page.getByRole("textbox", { name: "SQL" }).fill(sql);
   await page.keyboard.press("Control+Enter");
-  await page.getByRole("button", { name: "Run", exact: true }).waitFor();
+  await editorIsIdle(page);
 }
+
+export const editorIsIdle = (page) => page.locator("[aria-busy=false]").waitFor();

@@ -38,8 +38,18 @@ export function refill(element, ...children) {
   if (!isSelected && !element.querySelector(":active, :focus-visible")) fill(element, children);
 }
 
+/**
+ * For what must not be done twice by accident. It ignores a key that is held and the second half of a double
+ * click, which may also land on a button that has taken the first one's place.
+ */
+export function button(name, label, action) {
+  const onkeydown = (event) => event.repeat && event.key === "Enter" && event.preventDefault();
+  return h(name, { onclick: (event) => event.detail < 2 && action(), onkeydown }, label);
+}
+
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, {}, text);
 export const problem = (message) => h("p.notice.bad", { role: "alert" }, message);
+export const caution = (...content) => h("p.notice.warn", { role: "alert" }, content);
 export const empty = (title, ...advice) =>
   h("div.empty", {}, h("strong", {}, title), h("p", {}, advice));
 export const card = (title, ...children) =>
@@ -55,17 +65,17 @@ export function table(columns, items) {
   return h("div.scroller", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), body));
 }
 
-/** Resolves to whether the user chose `action`. Without one, the dialog only informs. */
-export function ask(title, content, action) {
-  const button = (name, label, value) => h(name, { onclick: () => dialog.close(value) }, label);
+/** Resolves to whether the user chose `action`. Without one, the dialog only informs. `signal` cancels it. */
+export function ask(title, content, action, signal) {
   const buttons = [
-    button("button", action ? "Cancel" : "Close", ""),
-    action && button("button.danger", action, "yes"),
+    button("button", action ? "Cancel" : "Close", () => dialog.close("")),
+    action && button("button.danger", action, () => dialog.close("yes")),
   ];
   const parts = [h("h2", {}, title), content, h("footer", {}, buttons)];
   const dialog = h("dialog", { "aria-label": title }, parts);
   document.body.append(dialog);
   dialog.showModal();
+  signal?.addEventListener("abort", () => dialog.close(""));
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
       dialog.remove();

@@ -84,9 +84,11 @@ function showConsole(profile) {
   async function navigate() {
     visit.abort();
     const own = (visit = new AbortController());
-    const [asked, parameters] = location.hash.slice(1).split("?");
+    const [asked, parameters] = location.hash.slice(1).split(/\?(.*)/s);
     const name = PAGES.has(asked) ? asked : "overview";
     const page = PAGES.get(name);
+    // Until the new page is there, the old one would act on what the user has already left.
+    place.inert = true;
     // Databases and grants may have changed. If there is no answer, the page will say so.
     profile = await api.profile().catch(() => profile);
     if (own.signal.aborted) return;
@@ -94,6 +96,7 @@ function showConsole(profile) {
     links.forEach((one) => one.setAttribute("aria-current", one.hash === link(name) && "page"));
     const view = h(`div.page.${name}`);
     fill(place, view);
+    place.inert = false;
     page.show(view, { profile, history, parameters: new URLSearchParams(parameters), signal: own.signal });
   }
   function leave() {

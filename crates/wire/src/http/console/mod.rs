@@ -41,8 +41,8 @@ static FILES: &[File] = files! {
     "image/svg+xml": "icon.svg";
     "text/css": "frame.css", "parts.css";
     "text/javascript": "api.js", "chart.js", "dom.js", "editor.js", "format.js", "grid.js", "history.js",
-        "main.js", "sql.js", "pages/cluster.js", "pages/databases.js", "pages/jobs.js",
-        "pages/overview.js", "pages/query.js", "pages/sessions.js";
+        "main.js", "session.js", "sql.js", "workbench.js", "pages/cluster.js", "pages/databases.js",
+        "pages/jobs.js", "pages/overview.js", "pages/query.js", "pages/sessions.js";
 };
 
 impl File {

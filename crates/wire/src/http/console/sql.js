@@ -1,14 +1,14 @@
-// Reads SQL just well enough to colour it and to tell where a statement ends.
+// Reads SQL just well enough to colour it, and to tell where a statement ends and what it can do.
 
 import { h } from "./dom.js";
 
 const KINDS = {
-  comment: /--.*|\/\*[^]*?(?:\*\/|$)/,
+  comment: /--[^\n]*|\/\*[^]*?(?:\*\/|$)/,
   string: /[xX]?'[^']*(?:'|$)/,
   name: /"[^"]*(?:"|$)|`[^`]*(?:`|$)|\[[^\]]*(?:\]|$)/,
   number: /\d[\w.]*/,
   word: /[\w$\u0080-\uffff]+/,
-  space: /\s+/,
+  space: /[ \t\n\f\r]+/,
   symbol: /[^]/,
 };
 const TOKEN = new RegExp(Object.values(KINDS).map(({ source }) => `(${source})`).join("|"), "g");
@@ -23,7 +23,7 @@ const KEYWORDS = new Set(
 );
 const TRIGGER = /^(EXPLAIN (QUERY PLAN )?)?CREATE (TEMP |TEMPORARY )?TRIGGER\b/;
 /** Longer text is left plain, so that typing stays quick. */
-const LONGEST_COLOURED = 50_000;
+export const LONGEST_COLOURED = 50_000;
 
 function* tokens(sql) {
   const kinds = Object.keys(KINDS);
@@ -59,6 +59,17 @@ export function statements(script) {
     }
   }
   return words.length > 0 ? [...found, script.slice(start)] : found;
+}
+
+/** What a statement can do: `read`, `begin`, `commit`, change `rows`, or make some `other` change. */
+export function effectOf(sql) {
+  const words = Array.from(tokens(sql)).filter(({ kind }) => kind === "word").map(({ text }) => text.toUpperCase());
+  const [first] = words;
+  if (["BEGIN", "SAVEPOINT"].includes(first)) return "begin";
+  if (["COMMIT", "END", "RELEASE"].includes(first)) return "commit";
+  const changesRows = (word) => ["INSERT", "UPDATE", "DELETE", "REPLACE"].includes(word);
+  if (first === "WITH" ? words.some(changesRows) : changesRows(first)) return "rows";
+  return ["SELECT", "VALUES", "WITH", "EXPLAIN", "SHOW"].includes(first) ? "read" : "other";
 }
 
 export const quoteName = (name) => `"${name.replaceAll('"', '""')}"`;

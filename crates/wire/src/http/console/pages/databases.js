@@ -1,7 +1,7 @@
 // The databases that the user may read, and the schema of one.
 
 import * as api from "../api.js";
-import { badge, empty, fill, h, heading, link, problem, table } from "../dom.js";
+import { badge, caution, empty, fill, h, heading, link, problem, table } from "../dom.js";
 import { counted, integer, size } from "../format.js";
 import { coloured, quoteName } from "../sql.js";
 
@@ -22,10 +22,13 @@ const COLUMNS = `
 export const noDatabase = () =>
   empty("No database to use", "A superuser can give you one with GRANT READ ON DATABASE.");
 
-/** The one that the address names, or else `app`, or else the first. */
+export const missingDatabase = (name) =>
+  caution("There is no database ", h("strong", {}, name), ", or you may not use it. Choose another.");
+
+/** The one with this name, and never another in its place. Without a name, `app` or else the first. */
 export function chosenDatabase({ databases }, name) {
   const named = (wanted) => databases.find((one) => one.name === wanted);
-  return named(name) ?? named("app") ?? databases[0];
+  return name == null ? (named("app") ?? databases[0]) : named(name);
 }
 
 function columnTable(columns) {
@@ -83,7 +86,7 @@ async function schema({ name, may_write }) {
 function chooser(all, chosen) {
   const list = h("nav", { "aria-label": "Databases" });
   const item = ({ name }) =>
-    h("a", { href: link("databases", { name }), "aria-current": String(name === chosen.name) }, name);
+    h("a", { href: link("databases", { name }), "aria-current": String(name === chosen?.name) }, name);
   function narrow() {
     const found = all.filter(({ name }) => name.toLowerCase().includes(filter.value.toLowerCase()));
     const more = found.length - MOST_LISTED;
@@ -95,9 +98,10 @@ function chooser(all, chosen) {
 }
 
 export default async function databases(view, { profile, parameters }) {
-  const chosen = chosenDatabase(profile, parameters.get("name"));
-  if (!chosen) return fill(view, heading("Databases"), noDatabase());
+  const name = parameters.get("name");
+  const chosen = chosenDatabase(profile, name);
+  if (profile.databases.length === 0) return fill(view, heading("Databases"), noDatabase());
   const content = h("div.stack");
   fill(view, heading("Databases"), h("div.split", {}, chooser(profile.databases, chosen), content));
-  fill(content, await schema(chosen).catch((error) => problem(error.message)));
+  fill(content, chosen ? await schema(chosen).catch((error) => problem(error.message)) : missingDatabase(name));
 }

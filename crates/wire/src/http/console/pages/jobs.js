@@ -1,9 +1,10 @@
 // The job queue by state. Counting reads the whole table, so this page refreshes only when asked.
 
 import * as api from "../api.js";
-import { empty, fill, h, heading, link, problem, table } from "../dom.js";
+import { button, caution, empty, fill, h, heading, link, problem, table } from "../dom.js";
 import { integer } from "../format.js";
 import { excerpt } from "../grid.js";
+import { change, isInDoubt } from "../session.js";
 
 const PAGE_SIZE = 50;
 const STATES = new Map([
@@ -19,16 +20,17 @@ const STATES = new Map([
 const HAS_TABLE = "SELECT 1 AS found FROM sqlite_schema WHERE name = 'jobs' COLLATE NOCASE";
 const COUNTS = "SELECT state, count(*) AS count FROM jobs WHERE instr(name, ?) GROUP BY state";
 const LIST = `
-  SELECT jobID, name, priority, nextRun, lastRun, substr(data, 1, 100000) AS data FROM jobs
-  WHERE state = ? AND instr(name, ?) AND jobID <= ? ORDER BY jobID DESC LIMIT ${PAGE_SIZE + 1}`;
+  SELECT jobID, name, priority, nextRun, CAST(lastRun AS TEXT) AS lastRun, substr(data, 1, 100000) AS data
+  FROM jobs WHERE state = ? AND instr(name, ?) AND jobID <= ? ORDER BY jobID DESC LIMIT ${PAGE_SIZE + 1}`;
 const LARGEST_ID = 2n ** 63n - 1n;
 // Not RequeueJobs, which would also take back a job that has begun to run since the page was drawn.
+// One that has run and failed again has another `lastRun`, and the user has not seen that failure.
 // Without its count of leases, the job gets all of its tries again.
 const RETRY = `
   UPDATE jobs SET state = 'QUEUED', nextRun = datetime(), lease = NULL, nextData = NULL,
     data = iif(json_valid(data) AND data ->> '$.retryAfterCount' NOTNULL,
                json_remove(data, '$.retryAfterCount'), data)
-  WHERE jobID = ? AND state = 'FAILED' RETURNING jobID`;
+  WHERE jobID = ? AND state = 'FAILED' AND name = ? AND CAST(lastRun AS TEXT) IS ? RETURNING jobID`;
 
 function tabs(counts, { state: chosen, name }) {
   const tab = ([state, title]) => {
@@ -50,7 +52,7 @@ function list(found, choice, retry) {
     ["Last run (UTC)", (job) => job.lastRun ?? "–"],
     ["Data", (job) => excerpt(`Job ${job.jobID}`, job.data), "code"],
   ];
-  if (retry) columns.push(["", (job) => h("button", { onclick: () => retry(job) }, "Retry"), "actions"]);
+  if (retry) columns.push(["", (job) => button("button", "Retry", () => retry(job)), "actions"]);
   const next = found[PAGE_SIZE];
   const older = next && h("div.bar", {}, h("a", { href: link("jobs", { ...choice, from: next.jobID }) }, "Older"));
   return [table(columns, found.slice(0, PAGE_SIZE)), older];
@@ -67,10 +69,17 @@ export default function jobs(view, { profile, parameters }) {
   const fail = (error) => fill(outcome, problem(error.message));
 
   async function retry(job) {
-    const queued = await query(RETRY, BigInt(job.jobID));
-    const what = queued.length > 0 ? "is queued again" : "is no longer failed, so it was left alone";
-    await load();
-    fill(outcome, h("p.notice", { role: "status" }, `Job ${job.jobID} ${what}.`));
+    const done = ({ rows }) => {
+      const what = rows.length > 0 ? "is queued again" : "has changed since it was listed, so it was left alone";
+      return h("p.notice", { role: "status" }, `Job ${job.jobID} ${what}.`);
+    };
+    const failed = (error) =>
+      isInDoubt(error)
+        ? caution(`Job ${job.jobID} may have been queued again. ${error.message}`)
+        : problem(`Job ${job.jobID} was not queued. ${error.message}`);
+    const notice = await change(database.name, RETRY, BigInt(job.jobID), job.name, job.lastRun).then(done, failed);
+    await load().catch((error) => fill(outcome, problem(`The list may be old. ${error.message}`)));
+    outcome.prepend(notice);
   }
   async function load() {
     fill(outcome);
@@ -82,7 +91,7 @@ export default function jobs(view, { profile, parameters }) {
     const asked = [query(COUNTS, choice.name), query(LIST, choice.state, choice.name, from)];
     const [counts, found] = await Promise.all(asked);
     const mayRetry = database.may_write && choice.state === "FAILED";
-    const rows = list(found, choice, mayRetry && ((job) => retry(job).catch(fail)));
+    const rows = list(found, choice, mayRetry && retry);
     fill(content, tabs(counts, choice), h("div.card", {}, rows));
   }
   const onchange = ({ target }) => (location.hash = link("jobs", { ...choice, name: target.value }));

@@ -1,117 +1,68 @@
-// The SQL editor. Its text, results and session last while the user visits other pages.
+// The SQL page. Each database has an editor of its own, which lasts while the user visits other pages.
 
-import { Session } from "../api.js";
-import { ask, badge, fill, h, heading, link, problem } from "../dom.js";
-import { editor } from "../editor.js";
-import { counted, duration } from "../format.js";
-import { grid } from "../grid.js";
-import { coloured, statements } from "../sql.js";
-import { chosenDatabase, noDatabase } from "./databases.js";
+import { ask, caution, fill, h, heading, link } from "../dom.js";
+import { coloured } from "../sql.js";
+import { Workbench } from "../workbench.js";
+import { chosenDatabase, missingDatabase, noDatabase } from "./databases.js";
 
-/** Of a long script, the results of only the last statements stay. */
-const MOST_RESULTS = 20;
-const STOPPED =
-  "Stopped. The statement may have finished first, so check before you run it again. " +
-  "The next one starts a new session.";
-const EXPIRED = "The session has ended, with any transaction in it. Run again to start a new one.";
+/** By the name of their database. Only `current` can have a transaction or a statement running. */
+const benches = new Map();
+let current = null;
+let owner = null;
 
-function resultCard(sql, note, content) {
-  const title = h("code", {}, coloured(sql.slice(0, 200).replace(/\s+/g, " ")));
-  return h("section.card.result", {}, h("header", {}, title, h("span.hint", {}, note)), content);
+const closeAll = (reason) => benches.forEach((bench) => bench.close(reason));
+addEventListener("pagehide", () => closeAll("The page was left."));
+addEventListener("beforeunload", (event) => current?.isBusy && event.preventDefault());
+
+/** Resolves to false if the user would rather not lose what is going on in the current editor. */
+async function leaveFor(database, signal) {
+  if (!current?.isBusy || current.database === database) return true;
+  const warning = h("p", {}, `The work that is open on ${current.database} will be stopped and rolled back.`);
+  if (!(await ask(`Change to ${database}?`, warning, "Change", signal))) return false;
+  if (current.isBusy) current.close(`You changed to ${database}.`);
+  return true;
 }
 
-function summary({ columns, rows, changes, isCut }) {
-  if (columns.length > 0) return `${isCut ? "The first " : ""}${counted(rows.length, "row")}`;
-  return changes > 0 ? `${counted(changes, "row")} changed` : "Done";
-}
-
-class Workbench {
-  #running = null;
-  #isInTransaction = false;
-
-  constructor(user, database) {
-    this.user = user;
-    this.session = new Session(database);
-    this.editor = editor(() => this.run());
-    this.results = h("div.stack", { "aria-live": "polite" });
-    this.state = h("span");
-    const onclick = () => (this.#running ? this.#running.abort() : this.run());
-    this.button = h("button.primary", { onclick }, "Run");
-    addEventListener("pagehide", () => this.session.close());
-  }
-
-  /** Keeps its session if the user would rather not lose what is going on in it. */
-  async use(database) {
-    if (database === this.session.database) return;
-    const warning = h("p", {}, `The work that is open on ${this.session.database} will be rolled back.`);
-    const isBusy = this.#isInTransaction || this.#running;
-    if (isBusy && !(await ask(`Change to ${database}?`, warning, "Change"))) return;
-    this.#running?.abort();
-    this.session.close();
-    this.session = new Session(database);
-    this.#showTransaction(false);
-    fill(this.results);
-  }
-
-  #showTransaction(isOpen) {
-    this.#isInTransaction = isOpen;
-    fill(this.state, isOpen && badge("In a transaction", "warn"));
-  }
-
-  /** Stops at the first statement that fails. */
-  async run() {
-    if (this.#running) return;
-    const { session } = this;
-    const { signal } = (this.#running = new AbortController());
-    fill(this.button, "Stop");
-    fill(this.results);
-    const script = statements(this.editor.chosen());
-    for (const [index, sql] of script.entries()) {
-      const began = performance.now();
-      try {
-        const result = await session.run(sql, signal);
-        const note = `${summary(result)} · ${duration((performance.now() - began) / 1000)}`;
-        this.#add(resultCard(sql, note, result.columns.length > 0 && grid(result)));
-      } catch (error) {
-        const left = script.length - index - 1;
-        const note = left > 0 ? `Failed; ${counted(left, "statement")} after it did not run` : "Failed";
-        const message = error.code === "STREAM_EXPIRED" ? EXPIRED : error.message;
-        this.#add(resultCard(sql, note, problem(signal.aborted ? STOPPED : message)));
-        if (signal.aborted) session.close();
-        break;
-      }
-    }
-    this.#showTransaction(await session.isInTransaction().catch(() => false));
-    this.#running = null;
-    fill(this.button, "Run");
-  }
-
-  #add(card) {
-    this.results.append(card);
-    if (this.results.childElementCount > MOST_RESULTS) this.results.firstChild.remove();
-  }
-}
-
-let bench = null;
-
-export default async function query(view, { profile, parameters }) {
-  const chosen = chosenDatabase(profile, parameters.get("database") ?? bench?.session.database);
-  if (!chosen) return fill(view, heading("SQL"), noDatabase());
-  if (bench?.user !== profile.user) bench = new Workbench(profile.user, chosen.name);
-  await bench.use(chosen.name);
-
+/** `sql` goes along to the database that is picked. */
+function picker({ databases }, chosen, sql) {
   const option = ({ name, may_write }) =>
-    h("option", { value: name }, may_write ? name : `${name} (read only)`);
-  const onchange = () => bench.use(picker.value).then(showDatabase);
-  const picker = h("select", { "aria-label": "Database", onchange }, profile.databases.map(option));
-  const showDatabase = () => (picker.value = bench.session.database);
-  showDatabase();
-  const hint = h("span.hint", {}, h("kbd", {}, "Ctrl"), h("kbd", {}, "Enter"), " runs the selection, or all");
-  const bar = h("div.bar", {}, bench.button, hint, bench.state);
-  fill(view, heading("SQL", picker), h("div.stack", {}, h("div.card", {}, bench.editor.element, bar), bench.results));
+    h("option", { value: name, selected: name === chosen }, may_write ? name : `${name} (read only)`);
+  const prompt = !chosen && h("option", { value: "", selected: true, disabled: true }, "Choose a database");
+  const onchange = ({ target }) => (location.hash = link("sql", { database: target.value, ...(sql && { sql }) }));
+  return h("select", { "aria-label": "Database", onchange }, prompt, databases.map(option));
+}
 
-  // Anyone can send a link, so its SQL is shown and not run.
-  if (parameters.has("sql")) bench.editor.add(parameters.get("sql"));
-  history.replaceState(null, "", link("sql"));
-  bench.editor.focus();
+/** Shows the text, which can be copied but not run. */
+function showUnplaced(view, profile, name, sql) {
+  const unnamed = "This link names no database. Choose the one that its SQL is for.";
+  const notice = name === null ? caution(unnamed) : missingDatabase(name);
+  const text = sql || benches.get(name)?.editor.text();
+  const shown = text && h("div.card", {}, h("pre.definition.alone", {}, coloured(text)));
+  fill(view, heading("SQL", picker(profile, null, sql)), notice, shown || null);
+  benches.get(name)?.close("The database was dropped, or you could no longer use it.");
+}
+
+export default async function query(view, { profile, parameters, signal }) {
+  if (owner !== profile.user) {
+    closeAll();
+    benches.clear();
+    [owner, current] = [profile.user, null];
+  }
+  const sql = parameters.get("sql");
+  const name = parameters.get("database") ?? (sql ? null : (current?.database ?? chosenDatabase(profile)?.name));
+  if (name === undefined) return fill(view, heading("SQL"), noDatabase());
+  if (name === null || !chosenDatabase(profile, name)) return showUnplaced(view, profile, name, sql);
+
+  const mayLeave = await leaveFor(name, signal);
+  if (signal.aborted) return;
+  if (mayLeave) {
+    if (!benches.has(name)) benches.set(name, new Workbench(name));
+    current = benches.get(name);
+    // Anyone can send a link, so its SQL is shown and not run.
+    if (sql) current.editor.offer(sql);
+  }
+  fill(view, heading("SQL", picker(profile, current.database)), current.element);
+  // A reload comes back to this database.
+  history.replaceState(null, "", link("sql", { database: current.database }));
+  current.editor.focus();
 }

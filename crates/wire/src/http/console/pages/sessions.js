@@ -1,9 +1,10 @@
 // This node's sessions, with those that may be in the way first.
 
 import * as api from "../api.js";
-import { ask, badge, empty, every, fill, h, heading, problem, refill, table } from "../dom.js";
+import { ask, badge, button, caution, empty, every, fill, h, heading, problem, refill, table } from "../dom.js";
 import { counted, duration } from "../format.js";
 import { excerpt } from "../grid.js";
+import { change, isInDoubt } from "../session.js";
 import { chosenDatabase, noDatabase } from "./databases.js";
 
 const REFRESH_MILLISECONDS = 2000;
@@ -25,7 +26,7 @@ function list(all, end) {
     ["State", (session) => badge(session.state, TONES[session.state])],
     ["For", (session) => duration(session.state_seconds), "number"],
     ["Statement", (session) => excerpt(`Session ${session.id}`, session.statement), "code"],
-    ["", (session) => h("button", { onclick: () => end(session) }, "End"), "actions"],
+    ["", (session) => button("button", "End", () => end(session)), "actions"],
   ];
   return table(columns, all.sort(byUrgency).slice(0, MOST_LISTED));
 }
@@ -43,13 +44,19 @@ export default function sessions(view, { profile, signal }) {
     fill(count, `${counted(all.length, "session")}${whose} on this node${shown}`);
     refill(content, list(all, end));
   }
-  async function end({ id, user }) {
-    const warning = h("p", {}, `${user} is disconnected, and any open transaction is rolled back.`);
-    if (!(await ask(`End session ${id}?`, warning, "End session"))) return;
+  async function end({ id, user, protocol, client, ...session }) {
+    // The list moves as it is refreshed, so this says whose row was clicked.
+    const who = `${user}, on ${session.database} by ${protocol}${client ? ` from ${client}` : ""},`;
+    const warning = h("p", {}, `${who} is disconnected, and any open transaction is rolled back.`);
+    const statement = session.statement && h("pre.whole.quoted", {}, session.statement);
+    if (!(await ask(`End session ${id}?`, [warning, statement], "End session", signal))) return;
     document.activeElement.blur();
     const ended = () => h("p.notice", { role: "status" }, `Session ${id} has been ended.`);
-    const killed = api.query(database.name, `KILL SESSION ${BigInt(id)}`);
-    fill(outcome, await killed.then(ended, (error) => problem(error.message)));
+    const failed = (error) =>
+      isInDoubt(error)
+        ? caution(`Session ${id} may have been ended. ${error.message}`)
+        : problem(`No session was ended: ${error.message}`);
+    fill(outcome, await change(database.name, `KILL SESSION ${BigInt(id)}`).then(ended, failed));
     await refresh();
   }
   const refresh = () => load().catch((error) => fill(content, problem(error.message)));
