@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use crate::common::cluster::eventually;
-use crate::common::{BINARY, Server, rows, serve_command};
+use crate::common::{BINARY, Server, rows, serve_command, try_rows};
 use crate::harm::*;
 use crate::support::*;
 
@@ -137,17 +137,16 @@ fn damage_while_the_server_runs_is_made_harmless() {
     for harm in TO_THE_LOG.into_iter().chain(TO_THE_MANIFEST) {
         println!("{harm:?}");
         let (mut server, shard, log) = loaded();
-        let segment = newest_segment(&shard);
-        let manifest = fs::read(shard.join("manifest")).unwrap();
         harm.strike(&shard);
-        let damaged = fs::read(shard.join("manifest")).ok();
         wait_for_words(&log, "is damaged");
-        eventually("a new manifest does without the damage", || {
-            let now = fs::read(shard.join("manifest")).ok();
-            let is_new = now.is_some() && now != damaged;
-            (is_new && (damaged != Some(manifest.clone()) || !segment.exists())).then_some(())
+        wait_for_words(&log, "is sound again");
+        // Writes are refused until the server has seen that a missing folder is back.
+        eventually("it takes a write", || {
+            try_rows(&mut server.connect(), "INSERT INTO t (n) VALUES (21)").ok()
         });
-        one(&server, "INSERT INTO t (n) VALUES (21)");
+        server.kill();
+        let (opened, told) = (recover(&server, &[]), fs::read_to_string(log).unwrap());
+        assert!(opened.status.success(), "{opened:?} after {told}");
         server.restart();
         assert_eq!(one(&server, "SELECT count(*) FROM t"), "22");
     }
