@@ -164,7 +164,7 @@ export class Workbench {
       fill(this.#notice, h("div.notice.warn.decision", { role: "alert" }, text, release));
       this.#isHeld = true;
     } else if (next && !this.#isHeld) {
-      const title = mayHaveCommitted ? "The last statement may have committed." : "The session has ended.";
+      const title = mayHaveCommitted ? "A statement may have committed." : "The session has ended.";
       fill(this.#notice, caution(h("strong", {}, title), "\n", reason, next));
     }
     this.#isInTransaction = isOpen;
