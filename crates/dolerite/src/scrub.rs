@@ -11,7 +11,7 @@ pub struct ScrubArguments {
     #[arg(long, env = "DOLERITE_SCRUB_RATE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(ScrubConfig::default().rate))]
     scrub_rate: ByteSize,
-    /// The least time from the start of one such pass over all pages to the start of the next.
+    /// The longest time between the starts of two passes over all pages. Short passes come more often.
     #[arg(long, env = "DOLERITE_SCRUB_INTERVAL", value_name = "TIME", value_parser = time,
           default_value_t = ScrubConfig::default().interval.into())]
     scrub_interval: humantime::Duration,

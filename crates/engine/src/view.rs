@@ -17,6 +17,8 @@ pub(crate) struct View {
     footprint: Option<Box<Footprint>>,
     /// The pages read since a session asked to be told.
     pub trace: Option<Vec<u32>>,
+    /// The pages that SQLite has in place. A cursor keeps them from one row to the next.
+    held: Vec<u32>,
     has_committed: bool,
     /// A write failed, so what is left of the others cannot be trusted.
     is_spoiled: bool,
@@ -48,6 +50,7 @@ impl View {
             writes: Writes::None,
             footprint: None,
             trace: None,
+            held: Vec::new(),
             has_committed: false,
             is_spoiled: false,
             pinned_at: None,
@@ -66,6 +69,7 @@ impl View {
 
     pub fn pin(&mut self, is_writer: bool) -> Result<()> {
         self.pinned_at = None;
+        self.held.clear();
         match is_writer {
             true => Ok(self.reader.pin_tip()?),
             false => Ok(self.reader.pin()?),
@@ -271,6 +275,26 @@ impl View {
             Writes::Pages(draft) if !draft.covers(number) => reader.padded_page(number, check),
             _ => None,
         }
+    }
+
+    #[inline]
+    pub fn note_fetch(&mut self, offset: u64) {
+        self.held.push(page_number(offset, self.reader.page_size()));
+    }
+
+    #[inline]
+    pub fn note_unfetch(&mut self, offset: u64) {
+        let number =
+            (self.reader.is_pinned()).then(|| page_number(offset, self.reader.page_size()));
+        if let Some(place) = self.held.iter().rposition(|&held| Some(held) == number) {
+            self.held.swap_remove(place);
+        }
+    }
+
+    /// A client may have left a cursor standing for longer than a check of its pages lasts.
+    #[inline]
+    pub fn check_held(&self) -> Result<()> {
+        Ok(self.reader.check_held(&self.held)?)
     }
 
     #[inline]

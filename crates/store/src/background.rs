@@ -202,10 +202,9 @@ impl Shard {
         let changes = self.shared.watch.take();
         for database in self.databases() {
             database.tidy();
-            if !changes.is_empty() && changes.includes(&home_name(database.name())) {
-                // A failure lists the database for repair.
-                let _ = database.inspect_file();
-            }
+            database.look_after_file(
+                !changes.is_empty() && changes.includes(&home_name(database.name())),
+            );
         }
         if self.number() == 0 {
             self.shared.frames.trim();

@@ -3,8 +3,8 @@
 //! Every base file starts out in `staging/` under its id, and moves to `databases/NAME.db` once a synced
 //! manifest names it (invariant 7). So if a file with the id is staged, that is the one.
 //!
-//! If its name is removed or given to another file, the file is written again from what can still be read of
-//! it. That may be nothing, and its pages then count as damaged like any others.
+//! If its name is removed, given to another file, or cannot be opened, the file is written again from what can
+//! still be read of it. That may be nothing, and its pages then count as damaged like any others.
 
 use std::io;
 use std::path::PathBuf;
@@ -23,6 +23,9 @@ use crate::{Error, Handle, Mapping, Result, StagedFile, State};
 /// Address space is cheap, while a new mapping has to fault every page in again.
 const LEAST_CAPACITY: usize = 16 << 20;
 const CAPACITY_GROWTH: usize = 4;
+
+/// Follows the name of a file that was moved out of a base file's way.
+const DISPLACED: &str = ".displaced-";
 
 pub(crate) struct BaseFile {
     pub id: u64,
@@ -45,9 +48,7 @@ struct Place {
     is_retired: bool,
     /// Of the file that was last opened.
     inode: Option<Inode>,
-    lock: Option<FileLock>,
-    /// The name to which a file that had taken this one's was moved. It may have good pages.
-    displaced: Option<String>,
+    lock: Option<Arc<FileLock>>,
 }
 
 /// The open file, which nobody else writes to or replaces meanwhile.
@@ -137,7 +138,7 @@ impl BaseFile {
     fn gone(&self, shared: &Shared, place: &Place, database: &str) -> Error {
         let (folder, name) = self.locate(shared, place.is_staged, database);
         failed("open", &folder.path_of(&name))(io::Error::other(
-            "it has just been removed or replaced",
+            "it has just been removed, replaced or made unreadable",
         ))
     }
 
@@ -145,9 +146,7 @@ impl BaseFile {
         let mut place = self.place.lock();
         let (folder, name) = self.locate(shared, place.is_staged, database);
         let handle = match folder.open(&name) {
-            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
-                return Ok(None);
-            }
+            Err(Error::Io { cause, .. }) if is_lasting(&cause) => return Ok(None),
             opened => opened?,
         };
         let inode = handle.inode()?;
@@ -166,69 +165,54 @@ impl BaseFile {
 
     fn write_again(&self, shared: &Arc<Shared>, database: &str) -> Result<Handle> {
         let (lock, old_inode) = {
-            let mut place = self.place.lock();
+            let place = self.place.lock();
             if place.is_retired {
                 return Err(self.gone(shared, &place, database));
             }
-            (place.lock.take(), place.inode)
+            (place.lock.clone(), place.inode)
         };
-        let written = self.copy_what_is_left(shared, lock.as_ref().zip(old_inode));
-        let mut place = self.place.lock();
-        let (folder, name) = self.locate(shared, place.is_staged, database);
-        let path = folder.path_of(&name);
-        if place.is_retired {
-            return Err(self.gone(shared, &place, database));
-        }
-        let install = |copy: StagedFile| {
-            if folder.contains(&name)? {
-                let aside = format!("{name}.displaced-{:08x}", shared.new_id() as u32);
-                folder.rename(&name, folder, &aside)?;
-                tracing::warn!(
-                    "another file had taken the place of {}; it is now {aside}",
-                    path.display()
-                );
-                place.displaced = Some(aside);
-            }
-            let handle = copy.rename(folder, &name)?;
-            if let Some(old) = old_inode {
-                handle.take_over_mappings(old)?;
-            }
-            place.inode = Some(handle.inode()?);
-            Ok(handle)
-        };
-        let handle = match written.and_then(install) {
-            Ok(handle) => handle,
-            Err(error) => {
-                place.lock = lock;
-                return Err(error);
-            }
-        };
-        self.set_size(handle.size()?);
-        match lock {
-            Some(_) => tracing::warn!(
-                "{} was removed while in use, and has been written again",
-                path.display()
-            ),
-            None => tracing::error!("{} is missing", path.display()),
-        }
-        place.take_lock(&handle);
-        drop(place);
-        folder.sync().map(|()| handle)
-    }
-
-    fn copy_what_is_left(
-        &self,
-        shared: &Arc<Shared>,
-        source: Option<(&FileLock, Inode)>,
-    ) -> Result<StagedFile> {
         if shared.databases.make_again()? {
             shared.watch.start(shared.databases.path());
         }
         let copy = StagedFile::create(shared)?;
-        if let Some((lock, inode)) = source {
-            copy.file().fill_from(lock, (inode, self.size()))?;
+        let fill = |inode| copy.file().fill_from((inode, self.size()), lock.as_deref());
+        let is_filled = old_inode.map_or(Ok(false), fill)?;
+        copy.file().sync()?;
+
+        let mut place = self.place.lock();
+        if place.is_retired {
+            return Err(self.gone(shared, &place, database));
         }
-        copy.file().sync().map(|()| copy)
+        let (folder, name) = self.locate(shared, place.is_staged, database);
+        let path = folder.path_of(&name);
+        if folder.contains(&name)? {
+            let why = folder.open(&name).map_or_else(
+                |error| error.to_string(),
+                |_| format!("another file has taken the place of {}", path.display()),
+            );
+            let aside = format!("{name}{DISPLACED}{:08x}", shared.new_id() as u32);
+            folder.rename(&name, folder, &aside)?;
+            tracing::warn!("{why}; it is now called {aside}");
+        }
+        let handle = copy.rename(folder, &name)?;
+        old_inode.map_or(Ok(()), |old| handle.take_over_mappings(old))?;
+        (place.inode, place.lock) = (Some(handle.inode()?), None);
+        self.set_size(handle.size()?);
+        place.take_lock(&handle);
+        drop(place);
+        match is_filled {
+            true => tracing::warn!(
+                "{} was removed while in use, and has been written again",
+                path.display()
+            ),
+            false => tracing::error!("{} is missing", path.display()),
+        }
+        folder.sync().map(|()| handle)
+    }
+
+    /// Whether another program had the file locked when that was last tried.
+    pub fn awaits_lock(&self) -> bool {
+        self.place.lock().awaits_lock()
     }
 
     /// Locks the file if it is at home and is not locked yet.
@@ -240,12 +224,6 @@ impl BaseFile {
     pub fn retire(&self) {
         let mut place = self.place.lock();
         (place.is_retired, place.lock) = (true, None);
-    }
-
-    /// A file that someone has put in this one's place, perhaps to mend it.
-    pub fn open_displaced(&self, shared: &Shared) -> Option<Handle> {
-        let name = self.place.lock().displaced.clone()?;
-        shared.databases.open(&name).ok()
     }
 
     pub fn move_home(&self, shared: &Arc<Shared>, database: &str) -> Result<()> {
@@ -263,12 +241,49 @@ impl BaseFile {
 }
 
 impl Place {
+    fn awaits_lock(&self) -> bool {
+        self.lock
+            .as_ref()
+            .is_some_and(|lock| lock.refusal.is_some())
+    }
+
     fn take_lock(&mut self, handle: &Handle) {
-        if !self.is_staged && !self.is_retired && self.lock.is_none() {
-            match handle.lock() {
-                Ok(lock) => self.lock = lock,
-                Err(error) => tracing::warn!("{error}; close any other program that has it open"),
+        if self.is_staged || self.is_retired || self.lock.is_some() && !self.awaits_lock() {
+            return;
+        }
+        match handle.lock() {
+            Ok(lock) => {
+                if let Some(refusal) = lock
+                    .as_ref()
+                    .and_then(|lock| lock.refusal.as_ref())
+                    .filter(|_| self.lock.is_none())
+                {
+                    let path = handle.path().display();
+                    tracing::warn!(
+                        "cannot lock {path} yet: {refusal}; close any other program that has it open"
+                    );
+                }
+                self.lock = lock.map(Arc::new).or(self.lock.take());
             }
+            Err(error) => tracing::warn!("{error}"),
         }
     }
+}
+
+/// Whether a failure to open is the file's own, unlike a lack of descriptors or a read-only volume.
+fn is_lasting(cause: &io::Error) -> bool {
+    use libc::{EACCES, EBADMSG, EIO, EISDIR, ELOOP, ENOENT, EUCLEAN};
+    matches!(
+        cause.raw_os_error(),
+        Some(ENOENT | EACCES | EISDIR | ELOOP | EIO | EUCLEAN | EBADMSG)
+    )
+}
+
+/// The files that were found in the place of a database's, and can be opened. They may have good pages.
+pub(crate) fn open_displaced(shared: &Shared, database: &str) -> Result<Vec<Handle>> {
+    let (start, names) = (home_name(database) + DISPLACED, shared.databases.list()?);
+    let own = names.iter().filter(|name| name.starts_with(&start));
+    Ok(own
+        .filter_map(|name| shared.databases.open(name).ok())
+        .collect())
 }

@@ -156,10 +156,12 @@ impl Catalog {
             }
             Work::Install(_) => {
                 group.parent.file.retire();
+                database.shared.damage.remove(database.id());
                 self.0.lock().leftovers.files.push(group.parent.file.id);
             }
             Work::Drop => {
                 group.parent.file.retire();
+                database.shared.damage.remove(database.id());
                 let mut inner = self.0.lock();
                 inner.databases.remove(name);
                 inner.by_id.remove(&database.id());

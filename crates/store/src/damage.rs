@@ -115,12 +115,30 @@ impl DamageList {
         wanted.map(|(id, _)| *id).collect()
     }
 
-    pub fn begin_attempt(&self, id: u64) {
-        if let Some(listed) = self.by_database.lock().get_mut(&id) {
-            let unfinished =
-                std::mem::replace(&mut listed.this_attempt, listed.next_attempt.take());
-            unfinished.inspect(|attempt| attempt.settle(Ok(())));
-        }
+    pub fn has(&self, id: u64) -> bool {
+        self.is_any() && self.by_database.lock().contains_key(&id)
+    }
+
+    /// For a file that is in use no more.
+    pub fn remove(&self, id: u64) {
+        let mut all = self.by_database.lock();
+        let listed = all.remove(&id).unwrap_or_default();
+        self.is_any.store(!all.is_empty(), SeqCst);
+        drop(all);
+        let attempts = [listed.this_attempt, listed.next_attempt];
+        attempts
+            .iter()
+            .flatten()
+            .for_each(|attempt| attempt.settle(Ok(())));
+    }
+
+    /// Returns whether it was asked for, rather than a retry.
+    pub fn begin_attempt(&self, id: u64) -> bool {
+        let mut all = self.by_database.lock();
+        all.get_mut(&id).is_some_and(|listed| {
+            listed.this_attempt = listed.next_attempt.take();
+            listed.this_attempt.is_some()
+        })
     }
 
     /// Returns whether that is more than were known.

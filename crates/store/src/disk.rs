@@ -68,7 +68,11 @@ impl Disk for OsDisk {
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
-        fs::exists(path)
+        // Not `fs::exists`, which follows links and so fails on a broken one.
+        match fs::symlink_metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            found => found.map(|_| true),
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -210,11 +210,14 @@ impl Handle {
         FileLock::take(self.file.descriptor()).map_err(failed("lock", &self.path))
     }
 
-    /// Writes the first `size` bytes of a locked file to this one.
-    pub(crate) fn fill_from(&self, lock: &FileLock, inode_and_size: (Inode, u64)) -> Result<()> {
-        let copied = lock.read(inode_and_size, |bytes, offset| {
-            self.file.write_at(bytes, offset)
-        });
+    /// Copies a file that may have no name any more. Returns false if it is neither locked nor mapped.
+    pub(crate) fn fill_from(
+        &self,
+        (inode, size): (Inode, u64),
+        lock: Option<&FileLock>,
+    ) -> Result<bool> {
+        let write = |bytes: &[u8], offset| self.file.write_at(bytes, offset);
+        let copied = Mapping::read_file((inode, size as usize), lock.map(FileLock::mapping), write);
         copied.map_err(failed("write", &self.path))
     }
 

@@ -96,12 +96,12 @@ impl PageHashes {
         base: &Handle,
         state: &State,
         logged: impl Fn(u32) -> Option<u64>,
-    ) -> Result<()> {
+    ) {
         let mut has_tried = self.has_tried_to_load.lock();
         if *has_tried || self.are_known() {
-            return Ok(());
+            return;
         }
-        let stored = self.read(folder, state.page_count)?;
+        let stored = self.read(folder, state.page_count);
         let pages = 1..=state.page_count;
         let known = |page| logged(page).or(stored[page as usize - 1]);
         if self.accept(&complete(base, state, known), state) {
@@ -112,16 +112,15 @@ impl PageHashes {
             let _ = self.accept(&complete(base, state, logged), state);
         }
         *has_tried = true;
-        Ok(())
     }
 
     /// By page, what the file has in sectors that are intact.
-    fn read(&self, folder: &Folder, page_count: u32) -> Result<Vec<Option<u64>>> {
+    fn read(&self, folder: &Folder, page_count: u32) -> Vec<Option<u64>> {
         let (name, mut hashes) = (hashes_name(self.file), vec![None; page_count as usize]);
-        if page_count == 0 || !folder.contains(&name)? {
-            return Ok(hashes);
-        }
-        let (file, mut buffer) = (folder.open(&name)?, Vec::new());
+        let Some(file) = (page_count > 0).then(|| folder.open(&name).ok()).flatten() else {
+            return hashes;
+        };
+        let mut buffer = Vec::new();
         let pieces = hashes.chunks_mut(READ_SIZE / SECTOR * PER_SECTOR);
         for (offset, piece) in (0..).step_by(READ_SIZE).zip(pieces) {
             buffer.resize(piece.len().div_ceil(PER_SECTOR) * SECTOR, 0);
@@ -136,7 +135,7 @@ impl PageHashes {
                 }
             }
         }
-        Ok(hashes)
+        hashes
     }
 
     fn checksum(&self, number: u32, sector: &[u8; SECTOR]) -> [u8; 8] {
@@ -171,10 +170,9 @@ impl PageHashes {
         );
         let write = || {
             folder.make_again()?;
-            let file = match folder.contains(&name)? {
-                true => folder.open(&name)?,
-                false => folder.create(&name)?,
-            };
+            // A new file lacks the sectors that have not changed, until a scrub notices.
+            let create = |_| folder.remove(&name).and_then(|()| folder.create(&name));
+            let file = folder.open(&name).or_else(create)?;
             let sectors = numbers
                 .iter()
                 .map(|&number| (number + 1, self.encode(number)));
@@ -186,12 +184,11 @@ impl PageHashes {
     }
 
     /// Compares the file with memory, so that the next save rewrites what is damaged in it.
-    pub fn scrub(&self, folder: &Folder) -> Result<()> {
-        let stored = (1..).zip(self.read(folder, self.count.load(Relaxed))?);
+    pub fn scrub(&self, folder: &Folder) {
+        let stored = (1..).zip(self.read(folder, self.count.load(Relaxed)));
         let wrong = stored.filter(|&(page, stored)| stored != Some(self.get(page)));
         let wrong = BTreeSet::from_iter(wrong.map(|(page, _)| sector_of(page)));
         self.unsaved_sectors.lock().extend(wrong);
-        Ok(())
     }
 }
 

@@ -148,7 +148,7 @@ fn replay_pages(
         let handle = file.open(shared, database.name())?;
         (file.hashes).load(&shared.hashes, &handle, &state, |page| {
             draft.expected_hash(page)
-        })?;
+        });
         database.restore(draft, state, first_index)?;
         if damaged.is_some() {
             database.list_damaged_versions(&file);

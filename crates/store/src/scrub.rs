@@ -42,7 +42,8 @@ impl Scrub {
             return Ok(None);
         }
         if self.done >= reader.page_count() {
-            return file.hashes.scrub(&shared.hashes).map(|()| None);
+            file.hashes.scrub(&shared.hashes);
+            return Ok(None);
         }
         let handle = match file.open(shared, database.name()) {
             Err(_) if database.durable_head().file.id != file.id => return Ok(Some(0)),

@@ -118,3 +118,29 @@ fn an_edit_while_the_server_was_stopped_is_never_served() {
     server.run(&["import", "app", edited.to_str().unwrap(), "--replace"]);
     assert_eq!(one(&server, BALANCE), "balance=9000");
 }
+
+#[test]
+fn a_file_that_another_program_had_open_at_the_start_is_kept_and_then_locked() {
+    for is_removed in [false, true] {
+        let mut server = saved(&[]);
+        assert!(server.stop().success());
+        let reader = Connection::open(file_of(&server)).unwrap();
+        reader
+            .execute_batch("BEGIN; SELECT count(*) FROM accounts")
+            .unwrap();
+        server.restart();
+        if is_removed {
+            fs::remove_file(file_of(&server)).unwrap();
+        }
+        drop(reader);
+        assert_true_balance(&server);
+        eventually("the file is locked", || {
+            let connection = Connection::open(file_of(&server)).unwrap();
+            connection.busy_timeout(Duration::ZERO).unwrap();
+            connection
+                .execute_batch("SELECT count(*) FROM accounts")
+                .err()
+        });
+        assert_locked(&file_of(&server));
+    }
+}

@@ -75,6 +75,7 @@ fn only_the_statements_that_need_a_rotten_page_fail() {
     assert_refused(&server, BALANCE, page);
     rows(&mut connect(&server, "other"), "DROP DATABASE app");
     server.run(&["verify"]);
+    assert!(server.stop().success());
 }
 
 #[test]
@@ -218,4 +219,81 @@ fn damage_to_the_users_is_repaired_before_the_start() {
         rows(&mut Client::connect(&url, NoTls).unwrap(), BALANCE),
         [TRUE_BALANCE]
     );
+}
+
+#[test]
+fn a_cursor_that_was_left_standing_checks_its_page_again() {
+    let server = saved(&[]);
+    let mut client = server.connect();
+    let mut transaction = client.transaction().unwrap();
+    let portal = transaction
+        .bind(
+            "SELECT CAST(note AS TEXT) FROM accounts WHERE id >= 1499",
+            &[],
+        )
+        .unwrap();
+    transaction.query_portal(&portal, 1).unwrap();
+    let page = rot(&file_of(&server));
+    eventually("reads are refused", || {
+        try_rows(&mut server.connect(), BALANCE).err()
+    });
+    // The other session's refusal may come a moment before this one's checks run out.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let error = transaction.query_portal(&portal, 1).unwrap_err();
+    assert!(
+        error
+            .as_db_error()
+            .unwrap()
+            .message()
+            .starts_with(&format!("page {page} of"))
+    );
+}
+
+#[test]
+fn a_good_copy_that_is_put_in_place_mends_a_file_whose_hashes_are_lost_too() {
+    for is_renamed in [false, true] {
+        let mut server = saved(&[]);
+        assert!(server.stop().success());
+        let good = server.scratch().join("good.db");
+        fs::copy(file_of(&server), &good).unwrap();
+        fs::remove_dir_all(server.data().join("shards/0/hashes")).unwrap();
+        rot(&file_of(&server));
+        server.restart();
+        assert_eq!(failure(&mut server.connect(), NEIGHBOUR).0, "XX001");
+        match is_renamed {
+            true => fs::rename(good, file_of(&server)).unwrap(),
+            false => drop(fs::copy(good, file_of(&server))),
+        }
+        assert_true_balance(&server);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_opened_stops_no_start() {
+    let mut server = saved(&[]);
+    one(&server, "UPDATE accounts SET visits = 1 WHERE id = 1");
+    let hashes = fs::read_dir(server.data().join("shards/0/hashes")).unwrap();
+    let hashes = Vec::from_iter(hashes.map(|entry| entry.unwrap().path()));
+    for (files, is_served) in [(hashes, true), (vec![file_of(&server)], false)] {
+        server.kill();
+        for path in &files {
+            fs::remove_file(path).unwrap();
+            std::os::unix::fs::symlink(path, path).unwrap();
+        }
+        server.restart();
+        assert_eq!(try_rows(&mut server.connect(), BALANCE).is_ok(), is_served);
+        assert_others_are_served(&server);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_written_again_is_tried_with_pauses() {
+    let mut server = saved(&[]);
+    server.limit_file_size(Some(64 << 10));
+    fs::remove_file(file_of(&server)).unwrap();
+    let count = || log_of(&server).matches("cannot repair").count();
+    eventually("it has been tried twice", || (count() >= 2).then_some(()));
+    assert!(count() < 20);
+    server.limit_file_size(None);
+    assert_true_balance(&server);
 }

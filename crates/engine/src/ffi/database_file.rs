@@ -155,6 +155,9 @@ unsafe extern "C" fn fetch(
         *page = found
             .inspect(|bytes| prefetch(bytes))
             .map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast());
+        if !(*page).is_null() {
+            context.view.note_fetch(offset as u64);
+        }
     }
     sqlite::SQLITE_OK
 }
@@ -189,6 +192,11 @@ fn prefetch_line(_byte: &u8) {
     }
 }
 
-unsafe extern "C" fn unfetch(_: *mut sqlite3_file, _: i64, _: *mut c_void) -> c_int {
+unsafe extern "C" fn unfetch(file: *mut sqlite3_file, offset: i64, page: *mut c_void) -> c_int {
+    // Without a page, it only asks for the file to be mapped anew.
+    if !page.is_null() {
+        // SAFETY: SQLite passes its file.
+        unsafe { context(file) }.view.note_unfetch(offset as u64);
+    }
     sqlite::SQLITE_OK
 }

@@ -92,6 +92,9 @@ impl Handle {
     /// Returns whether there is a row.
     #[inline]
     pub fn step(&mut self, key: &Key) -> Result<bool> {
+        if !self.context().is_trusted {
+            self.context().view.check_held()?;
+        }
         let prepared = &mut self.statements[key.0];
         let (statement, mut row) = (prepared.statement, std::mem::take(&mut prepared.row));
         if statement.is_null() {

@@ -29,7 +29,7 @@ impl Database {
             return Ok(());
         }
         let handle = file.writer(&self.shared, &self.name)?.handle;
-        (file.hashes).load(&self.shared.hashes, &handle, &saved, |_| None)?;
+        (file.hashes).load(&self.shared.hashes, &handle, &saved, |_| None);
         if !file.hashes.are_known() {
             self.ask_for_repair();
         }
@@ -45,7 +45,8 @@ impl Database {
             ..
         } = self.progress();
         let writer = file.writer(&self.shared, &self.name).inspect_err(|_| {
-            if self.progress().file.id == file.id {
+            // Once it is listed, attempts come by themselves, with pauses.
+            if self.progress().file.id == file.id && !self.shared.damage.has(self.id) {
                 self.ask_for_repair();
             }
         })?;
@@ -61,6 +62,18 @@ impl Database {
         let whole_pages = (size / u64::from(saved.page_size.max(512))).min(lowest.into()) as u32;
         self.list_damaged(&file, (whole_pages..lowest).map(|below| below + 1));
         Ok(())
+    }
+
+    /// Call it now and then. `has_changed` says whether the file has been written to, removed or replaced.
+    pub(crate) fn look_after_file(&self, has_changed: bool) {
+        if has_changed && self.shared.damage.has(self.id) {
+            // Someone may have put a good copy there.
+            self.ask_for_repair();
+        }
+        if has_changed || self.durable_head().file.awaits_lock() {
+            // A failure lists the database for repair.
+            let _ = self.inspect_file();
+        }
     }
 
     /// Reads of these base pages are refused until they are written again.

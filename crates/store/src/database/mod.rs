@@ -301,9 +301,7 @@ impl Database {
         head.file.retire();
         self.set_both_heads(&mut inner, head);
         drop(inner);
-        // Nobody repairs this shard any more, so whoever waits for that is let go.
-        self.shared.damage.begin_attempt(self.id);
-        self.shared.damage.end_attempt(self.id, true);
+        self.shared.damage.remove(self.id);
         self.tell_listeners(&Applied {
             commit,
             pages: None,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use crate::entry::{Action, Payload};
 use crate::export::MovingBase;
 use crate::{Database, Error, Shard, State};
-pub use file_copy::*;
+pub use file_copy::{ChangedPages, FileCopy};
 pub use overlay::{Overlay, Past};
 pub use rebuild::{Rebuild, Rebuilt, Replica, Wanted};
 

@@ -19,6 +19,12 @@ pub fn forget_checked_pages() {
     EPOCH.fetch_add(1, SeqCst);
 }
 
+/// Changes whenever pages have to be checked again.
+#[inline]
+pub(super) fn epoch() -> u64 {
+    EPOCH.load(SeqCst)
+}
+
 #[derive(Default)]
 pub(super) struct CheckedPages(RefCell<Inner>);
 
@@ -40,7 +46,7 @@ impl CheckedPages {
         check: impl FnOnce() -> Result<(), E>,
     ) -> Result<(), E> {
         let inner = &mut *self.0.borrow_mut();
-        let now = (file, EPOCH.load(SeqCst));
+        let now = (file, epoch());
         if inner.valid_for != now || inner.words.is_empty() {
             inner.clear(now, page_count);
         }

@@ -6,13 +6,12 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Once};
-use std::{fs, io, mem, slice};
+use std::{fs, io, mem};
 
-use super::{Inode, Mapping};
+use super::Mapping;
 
 /// SQLite's pending, reserved and shared bytes. Even a reader has to lock some of them.
 const LOCK_BYTES: (i64, i64) = (0x4000_0000, 512);
-const COPY_SIZE: usize = 1 << 20;
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
 /// The rest of the process's mappings are for databases in use, and for memory.
@@ -21,10 +20,14 @@ static MAX_HELD: LazyLock<usize> = LazyLock::new(|| {
     setting.trim().parse().unwrap_or(65_530) / 2
 });
 
-pub(crate) struct FileLock(Mapping);
+pub(crate) struct FileLock {
+    mapping: Mapping,
+    /// Why the file is only kept and not locked: most likely another program has it locked.
+    pub refusal: Option<io::Error>,
+}
 
 impl FileLock {
-    /// Fails if another program has the file locked. `None` if there are too many databases.
+    /// `None` if there are too many databases.
     pub fn take(file: BorrowedFd<'_>) -> io::Result<Option<Self>> {
         if HELD.load(Relaxed) >= *MAX_HELD {
             static WARNING: Once = Once::new();
@@ -43,29 +46,14 @@ impl FileLock {
             range.l_type = libc::F_WRLCK as _;
             libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &range)
         };
-        if outcome != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        let refusal = (outcome != 0).then(io::Error::last_os_error);
         let mapping = Mapping::of_file(file, 1)?;
         HELD.fetch_add(1, Relaxed);
-        Ok(Some(Self(mapping)))
+        Ok(Some(Self { mapping, refusal }))
     }
 
-    /// Calls `visit` with each piece of the file's first `size` bytes, and its offset.
-    pub fn read(
-        &self,
-        (inode, size): (Inode, u64),
-        mut visit: impl FnMut(&[u8], u64) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let whole = self.0.duplicate(size.max(1) as usize)?.guarded(inode);
-        for offset in (0..size as usize).step_by(COPY_SIZE) {
-            let length = COPY_SIZE.min(size as usize - offset);
-            // SAFETY: the range is mapped, and what cannot be read of it shows as zeros.
-            let piece = unsafe { slice::from_raw_parts(whole.address(offset, length), length) };
-            // Copied, because a system call would fail where this thread gets zeros.
-            visit(&Vec::from(piece), offset as u64)?;
-        }
-        Ok(())
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
     }
 }
 

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{OnceLock, RwLock};
-use std::{io, mem, ptr};
+use std::{io, mem, ptr, slice};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 
@@ -85,13 +85,40 @@ impl Mapping {
         Ok(Self { address, capacity })
     }
 
-    /// Another mapping of the same file, which may have no name any more.
-    pub(super) fn duplicate(&self, capacity: usize) -> io::Result<Self> {
-        let original = self.address as *mut c_void;
-        // SAFETY: with an old size of 0, `mremap` leaves the original as it is.
-        let address =
-            address_of(unsafe { libc::mremap(original, 0, capacity, libc::MREMAP_MAYMOVE) })?;
-        Ok(Self { address, capacity })
+    /// Calls `visit` with each piece of the first `size` bytes of a file that may have no name any more, and its
+    /// offset. The file is reached through `kept`, or else through a guarded mapping. Returns false if there is none.
+    pub(crate) fn read_file(
+        (inode, size): (Inode, usize),
+        kept: Option<&Self>,
+        mut visit: impl FnMut(&[u8], u64) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        const PIECE: usize = 1 << 20;
+        let guarded = GUARDED.write().expect("a panic aborts");
+        // One that has had a fault may start with zeros in place of the file.
+        let in_use = guarded
+            .iter()
+            .find(|(_, one)| one.inode == inode && one.last_fault.load(Relaxed) == 0);
+        let Some(original) = kept
+            .map(|kept| kept.address)
+            .or(in_use.map(|(address, _)| *address))
+        else {
+            return Ok(false);
+        };
+        let capacity = size.max(1);
+        // SAFETY: with an old size of 0, `mremap` makes a second mapping and leaves the original as it is.
+        let address = address_of(unsafe {
+            libc::mremap(original as *mut c_void, 0, capacity, libc::MREMAP_MAYMOVE)
+        })?;
+        drop(guarded);
+        let whole = Self { address, capacity }.guarded(inode);
+        for offset in (0..size).step_by(PIECE) {
+            let length = PIECE.min(size - offset);
+            // SAFETY: the range is mapped, and what cannot be read of it shows as zeros.
+            let piece = unsafe { slice::from_raw_parts(whole.address(offset, length), length) };
+            // Copied, because a system call would fail where this thread gets zeros.
+            visit(&Vec::from(piece), offset as u64)?;
+        }
+        Ok(true)
     }
 
     /// From now on, what cannot be read of the file shows as zeros.

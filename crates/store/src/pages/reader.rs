@@ -10,7 +10,7 @@ use std::{io, slice};
 
 use arc_swap::Guard;
 
-use super::checked::CheckedPages;
+use super::checked::{CheckedPages, epoch};
 use super::mapping::Faults;
 use super::pins::Slot;
 use super::table::Found;
@@ -39,6 +39,8 @@ pub struct Reader {
     /// What the database must be in, for the reader to pin it.
     custody: Option<Custody>,
     checked: CheckedPages,
+    /// When the pages that its user holds were last checked.
+    held_epoch: Cell<u64>,
     faults: Faults,
     /// The slot announces one walk at a time.
     not_sync: PhantomData<Cell<()>>,
@@ -53,6 +55,7 @@ impl Reader {
             is_writer: false,
             custody,
             checked: CheckedPages::default(),
+            held_epoch: Cell::new(0),
             faults: Faults::default(),
             not_sync: PhantomData,
         }
@@ -319,6 +322,20 @@ impl Reader {
             frame,
         };
         Ok(head.table.replace(number, head.commit, contents))
+    }
+
+    /// For pages that were found earlier and are about to be used again, perhaps after a long pause.
+    #[inline]
+    pub fn check_held(&self, pages: &[u32]) -> Result<()> {
+        let now = epoch();
+        if self.held_epoch.get() != now {
+            let mut within = pages
+                .iter()
+                .filter(|&&number| self.is_pinned() && number <= self.page_count());
+            within.try_for_each(|&number| self.page_checked(number, Check::Lately).map(drop))?;
+            self.held_epoch.set(now);
+        }
+        Ok(())
     }
 
     /// Fails if part of the base file has become unreadable during this pin, since a page that had passed its

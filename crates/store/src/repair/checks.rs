@@ -30,9 +30,7 @@ pub(crate) const HASHES: Check = Check {
 fn load(folder: &Folder) -> PageHashes {
     let (base, hashes) = (folder.create("base").unwrap(), PageHashes::new(FILE));
     base.write_at(PAGES.as_flattened(), 0).unwrap();
-    hashes
-        .load(folder, &base, &state_of(1, &PAGES), |_| None)
-        .unwrap();
+    hashes.load(folder, &base, &state_of(1, &PAGES), |_| None);
     hashes
 }
 

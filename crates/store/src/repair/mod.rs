@@ -15,10 +15,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 
+use crate::base_file::open_displaced;
+use crate::page_hashes::complete;
 use crate::replication::Applier;
 use crate::scrub::find_damage;
 use crate::state::{page_hash, page_offset};
-use crate::{Damage, Database, Error, Handle, Reader, Result, Scrub, Shard};
+use crate::{Damage, Database, Error, Handle, Reader, Result, Scrub, Shard, State};
 use roll_forward::RollForward;
 use supply::{BATCH_SIZE, Wanted};
 pub use supply::{RepairReply, RepairRequest};
@@ -44,9 +46,9 @@ pub fn repair<'a>(
 ) {
     let list = &shard.shared.damage;
     for id in list.ids(only_new) {
-        list.begin_attempt(id);
+        let is_asked_for = list.begin_attempt(id);
         let attempt = |database: Arc<Database>| match Repair::new(shard, &database)
-            .and_then(|repair| repair.run(sources()))
+            .and_then(|repair| repair.run(sources(), is_asked_for))
         {
             Ok(is_whole) => is_whole,
             Err(Error::Dropped(_)) => database.is_dropped(),
@@ -78,13 +80,17 @@ impl<'a> Repair<'a> {
     }
 
     /// Returns whether the database is whole.
-    fn run(mut self, mut sources: Vec<Box<dyn RepairSource + '_>>) -> Result<bool> {
+    fn run(
+        mut self,
+        mut sources: Vec<Box<dyn RepairSource + '_>>,
+        is_asked_for: bool,
+    ) -> Result<bool> {
         let (list, id, name) = (
             &self.database.shared.damage,
             self.database.id(),
             self.database.name(),
         );
-        let Some(mut damage) = self.survey()? else {
+        let Some(damage) = self.survey()? else {
             list.count_damaged(id, 0);
             return Ok(true);
         };
@@ -92,26 +98,29 @@ impl<'a> Repair<'a> {
         if is_news {
             tracing::error!("{damage}");
         }
-        let mut failures = Vec::new();
-        if damage.pages.is_none() {
-            for source in &mut sources {
-                match self.recover_hashes(&mut **source)? {
-                    Ok(()) => break,
-                    Err(why) => failures.push(format!("{}: {why}", source.name())),
-                }
-            }
-        }
+        let (shared, base) = (
+            &self.database.shared,
+            self.database.durable_head().file.clone(),
+        );
+        let mut files = open_displaced(shared, name)?;
+        files.insert(0, base.open(shared, name)?);
 
-        let file = self.database.durable_head().file.clone();
-        let own = file.open(&self.database.shared, name)?;
-        self.mend_from("its own file", |this, pages| {
-            this.mend_from_file(&own, pages).map(Ok)
-        })?
-        .ok();
-        if let Some(displaced) = file.open_displaced(&self.database.shared) {
-            let source = displaced.path().display().to_string();
+        let mut failures = Vec::new();
+        // This reads a whole file, so a mere retry leaves it out.
+        for file in files
+            .iter()
+            .filter(|_| is_asked_for && !base.hashes.are_known())
+        {
+            self.recover_hashes_from_file(file)?;
+        }
+        for source in sources.iter_mut().filter(|_| !base.hashes.are_known()) {
+            let outcome = self.recover_hashes(&mut **source)?;
+            failures.extend(outcome.err().map(|why| format!("{}: {why}", source.name())));
+        }
+        for file in &files {
+            let source = file.path().display().to_string();
             self.mend_from(&source, |this, pages| {
-                this.mend_from_file(&displaced, pages).map(Ok)
+                this.mend_from_file(file, pages).map(Ok)
             })?
             .ok();
         }
@@ -123,11 +132,10 @@ impl<'a> Repair<'a> {
             failures.extend(outcome.err().map(|why| format!("{name}: {why}")));
         }
 
-        let Some(left) = self.survey()? else {
+        let Some(damage) = self.survey()? else {
             list.count_damaged(id, 0);
             return Ok(true);
         };
-        damage = left;
         list.count_damaged(id, self.size_of(&damage));
         if is_news {
             let why = match sources.is_empty() {
@@ -290,7 +298,30 @@ impl<'a> Repair<'a> {
         Ok(count)
     }
 
-    /// Gets the hashes of all pages, and with them finds the damaged ones.
+    /// Works the hashes out from a file in which every page is good that has not been written since the checkpoint.
+    fn recover_hashes_from_file(&mut self, file: &Handle) -> Result<()> {
+        let state = self.pin()?;
+        let (reader, head) = (&self.reader, self.reader.head());
+        let in_version = |page| reader.has_version(page).then(|| reader.hash_in(head, page));
+        self.accept_hashes(&complete(file, &state, in_version), &state)
+            .map(drop)
+    }
+
+    fn pin(&mut self) -> Result<State> {
+        let reader = &mut self.reader;
+        (self.database).with_progress(|progress| reader.pin().map(|()| progress.durable))
+    }
+
+    /// Takes the hashes of the pinned `state` if they add up, and then finds the damaged pages.
+    fn accept_hashes(&mut self, hashes: &[u64], state: &State) -> Result<bool> {
+        let is_right = self.reader.head().file.hashes.accept(hashes, state);
+        self.reader.release();
+        let mut scrub = Scrub::new(self.database.clone());
+        while is_right && scrub.step()?.is_some() {}
+        Ok(is_right)
+    }
+
+    /// Gets the hashes of all pages from another copy.
     fn recover_hashes(&mut self, source: &mut dyn RepairSource) -> Result<Fetched<()>> {
         let (mut log, mut hashes) = (RollForward::from_now(self.database), Vec::new());
         let count = self.database.state().page_count as usize;
@@ -301,20 +332,12 @@ impl<'a> Repair<'a> {
                 Err(why) => return Ok(Err(why)),
             }
         }
-        let reader = &mut self.reader;
-        let state =
-            (self.database).with_progress(|progress| reader.pin().map(|()| progress.durable))?;
+        let state = self.pin()?;
         log.replay(&mut hashes, state.commit)?;
-        let is_right = reader.head().file.hashes.accept(&hashes, &state);
-        reader.release();
-        if !is_right {
-            return Ok(Err(
-                "its page hashes do not add up to the checksum".to_owned()
-            ));
-        }
-        let mut scrub = Scrub::new(self.database.clone());
-        while scrub.step()?.is_some() {}
-        Ok(Ok(()))
+        let is_right = self.accept_hashes(&hashes, &state)?;
+        Ok(is_right
+            .then_some(())
+            .ok_or_else(|| "its page hashes do not add up to the checksum".to_owned()))
     }
 }
 
