@@ -266,7 +266,9 @@ impl Database {
     /// A reader of a file that an interrupted checkpoint may have left in any state (invariant 3).
     pub(crate) fn reader_for_replay(self: &Arc<Self>) -> Result<Reader> {
         let file = self.progress().file;
-        let handle = file.writer(&self.shared, &self.name)?.handle;
+        // Not the writer's own handle, which may hold the file's lock for as long as it is mapped.
+        let handle = (file.writer(&self.shared, &self.name))
+            .and_then(|_| file.open(&self.shared, &self.name))?;
         file.set_size(handle.size()?);
         self.map(&mut self.inner.lock(), &handle)?;
         Ok(Reader::register(self, None))
