@@ -19,7 +19,6 @@ pub struct State {
     pub page_count: u32,
     /// The XOR of every page's hash.
     pub checksum: u64,
-    /// Shows, without reading the whole file, that something else has written to it.
     pub first_page_hash: u64,
     /// Counts the database's moves between shards. Its id is its lineage plus this.
     pub stay: u32,
