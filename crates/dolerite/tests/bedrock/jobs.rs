@@ -120,6 +120,88 @@ fn a_queued_unique_job_merges_data_unless_told_not_to() {
 }
 
 #[test]
+fn a_unique_job_that_has_failed_runs_when_it_is_created_again() {
+    let (_server, mut client) = start();
+    for (overwrite, data) in [
+        ("true", json!({"a": 1, "b": 2})),
+        ("false", json!({"a": 1})),
+    ] {
+        let id = client.create("k", &[UNIQUE, LEASED, ("data", r#"{"a":1}"#)]);
+        for _ in 0..10 {
+            client.take("k");
+            client.make_due(&id);
+        }
+        client.ok("GetJobs", &[("name", "k"), ("numResults", "1")]);
+        assert_eq!(client.job(&id)["state"], "FAILED");
+        let again = [UNIQUE, ("overwrite", overwrite), ("data", r#"{"b":2}"#)];
+        assert_eq!(client.create("k", &again), id);
+        let held = client.take("k");
+        assert_eq!(held.job["data"], data);
+        assert_eq!(client.on("FailJob", &held, &[]), OK);
+
+        client.create("k", &[UNIQUE, ("firstRun", "2999-01-01 00:00:00")]);
+        client.has_none("k");
+        client.make_due(&id);
+        let held = client.take("k");
+        assert_eq!(client.on("FinishJob", &held, &[]), OK);
+    }
+}
+
+#[test]
+fn a_unique_child_that_has_ended_runs_when_it_is_created_again() {
+    let (_server, mut client) = start();
+    let id = client.create("parent", &[]);
+    let child = [UNIQUE, ("parentJobID", &id)];
+    for _ in 0..2 {
+        let parent = client.take("parent");
+        client.create("child", &child);
+        client.has_none("child");
+        assert_eq!(client.on("FinishJob", &parent, &[]), OK);
+        for verb in ["FailJob", "FinishJob"] {
+            client.create("child", &child);
+            let held = client.take("child");
+            assert_eq!(client.on(verb, &held, &[]), OK);
+        }
+    }
+}
+
+#[test]
+fn a_unique_job_takes_a_new_priority_without_new_data() {
+    let (_server, mut client) = start();
+    client.create("k", &[UNIQUE]);
+    client.create("k", &[UNIQUE, ("jobPriority", "1000")]);
+    assert_eq!(client.sql("SELECT priority FROM jobs;"), "1000");
+}
+
+#[test]
+fn sql_may_write_a_jobs_time_in_any_usual_form() {
+    let (_server, mut client) = start();
+    for form in [
+        "strftime('%FT%H:%M:%fZ', #)",
+        "strftime('%FT%T', #)",
+        "datetime(#, '+5 hours') || '+05:00'",
+        "datetime(#, '-5 hours') || '-05'",
+        "datetime(#) || ' UTC'",
+        "unixepoch(#)",
+        "unixepoch(#) * 1000",
+    ] {
+        let [past, future] = ["-1 minute", "+10 minutes"]
+            .map(|shift| form.replace('#', &format!("'now', '{shift}'")));
+        client.sql(&format!(
+            "INSERT INTO jobs (name, nextRun) VALUES ('past', {past}), ('future', {future});"
+        ));
+        assert_eq!(client.take("*").job["name"], "past", "{form}");
+        client.has_none("*");
+    }
+    client.sql("INSERT INTO jobs (name, nextRun) VALUES ('bad', '2020-13-45T00:00:00Z');");
+    client.has_none("*");
+    assert_eq!(
+        client.sql("SELECT name FROM jobs WHERE state = 'FAILED';"),
+        "bad"
+    );
+}
+
+#[test]
 fn a_job_fails_after_ten_leases_unless_it_is_manual() {
     let (_server, mut client) = start();
     for (name, state) in [("automatic", "FAILED"), ("manual/one", "RUNQUEUED")] {

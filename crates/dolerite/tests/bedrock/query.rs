@@ -7,7 +7,7 @@ use crate::common::Server;
 fn parameters_are_bound_by_name_and_type() {
     let server = Server::start();
     let client = &mut Client::new(&server);
-    let query = ("query", "SELECT :i a, @d b, $t c, :b d, :n e, :absent f;");
+    let query = ("query", "SELECT :i a, @d b, $t c, :b d, :n e;");
     let reply = client.ok(
         "Query",
         &[
@@ -22,10 +22,27 @@ fn parameters_are_bound_by_name_and_type() {
     );
     assert_eq!(
         reply.text(),
-        "9007199254740993,1.0e+21,'it''s',X'00ff',NULL,NULL\n"
+        "9007199254740993,1.0e+21,'it''s',X'00ff',NULL\n"
     );
     let reply = client.call("Query", &[query, ("sql-param-#3Ai", "Ione")]);
     assert_eq!(reply.status, "402 Malformed sql-param-#3Ai");
+}
+
+#[test]
+fn a_missing_parameter_fails_the_whole_request() {
+    let server = Server::start();
+    let client = &mut Client::new(&server);
+    client.sql("CREATE TABLE t(x); INSERT INTO t VALUES (1);");
+    for (parameter, header) in [(":typo", "#3Atypo"), ("?", "#3F"), ("?2", "#3F2")] {
+        let sql = format!("INSERT INTO t VALUES (:x); UPDATE t SET x = {parameter} WHERE 1;");
+        let reply = client.call("Query", &[("query", &sql), ("sql-param-#3Ax", "I2")]);
+        assert_eq!(reply.status, format!("402 Missing sql-param-{header}"));
+    }
+    assert_eq!(client.sql("SELECT x FROM t;"), "1");
+    client.ok(
+        "Query",
+        &[("query", "SELECT ?3;"), ("sql-param-#3F3", "I3")],
+    );
 }
 
 #[test]

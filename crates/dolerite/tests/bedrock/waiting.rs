@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Shutdown;
 
 use crate::client::{Client, NO_JOB, OK};
+use crate::common::cluster::eventually;
 use crate::common::{Server, rows};
 
 const PATIENCE: u32 = 20_000;
@@ -123,4 +124,42 @@ fn a_worker_is_told_when_its_database_is_dropped_and_finds_the_next() {
         assert_eq!(worker.receive().status, "501 No such database");
     }
     assert_eq!(rows(sql, "SELECT count(*) FROM sqlite_schema"), ["0"]);
+}
+
+#[test]
+fn a_job_is_put_back_if_its_worker_left_before_the_reply() {
+    let server = Server::with(&["--idle-writer-timeout=1h"]);
+    let (client, sql) = (&mut Client::new(&server), &mut server.connect());
+    let over_http = "POST /v1/jobs/GetJob HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
+                     Content-Length: 12\r\n\r\n{\"name\":\"a\"}";
+    for (address, request) in [
+        (server.http, over_http),
+        (server.bedrock, "GetJob\nname: a\n\n"),
+        (server.bedrock, "GetJob\nname: a\nConnection: forget\n\n"),
+    ] {
+        let id = client.create("a", &[]);
+        rows(sql, "BEGIN IMMEDIATE");
+        let mut worker = Client::connect(address).unwrap();
+        worker.send(request);
+        eventually("the take waits", || {
+            let sessions = rows(&mut server.connect(), "SHOW SESSIONS");
+            let waits = |one: &&String| !one.contains("postgres") && !one.contains("idle");
+            sessions.iter().find(waits).map(drop)
+        });
+        drop(worker);
+        rows(sql, "COMMIT");
+        let is_back = "SELECT state = 'QUEUED' AND lastRun NOT NULL AND data = '{}' FROM jobs;";
+        eventually("the job is back", || {
+            (client.sql(is_back) == "1").then_some(())
+        });
+        let held = client.take("a");
+        assert!(held.id == id && client.on("FinishJob", &held, &[]) == OK);
+    }
+
+    // A worker that has only closed its side still reads the reply, and keeps its job.
+    let (id, mut worker) = (client.create("a", &[]), Client::new(&server));
+    worker.send("GetJob\nname: a\n\n");
+    worker.0.get_ref().shutdown(Shutdown::Write).unwrap();
+    assert!(worker.receive().held().id == id && worker.is_closed());
+    client.has_none("a");
 }

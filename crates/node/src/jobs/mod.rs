@@ -11,17 +11,22 @@ pub use dolerite_services::jobs::{
     Child, Command, Ending, Failure, Family, Job, NewJob, Refusal, Reply, Requeue, Result, Retry,
     Selector, Take, Taken, Update, normal_time,
 };
+use futures_timer::Delay;
 
 use crate::databases::confirm_drop;
 use crate::monitor::Kind;
 use crate::routing::{Answer, Call};
-use crate::{Error, ErrorKind, Identity, Node, Session, Statement, TransactionState, timeout};
+use crate::{
+    Advice, Error, ErrorKind, Identity, Node, Session, Statement, TransactionState, timeout,
+};
 use commits::Commits;
 use waiting::Lines;
 
 /// How often a session that waits for a commit asks the leader, if its node lacks the database.
 const COMMIT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LONGEST_COMMIT_WAIT: Duration = Duration::from_secs(1);
+const PUT_BACK_ATTEMPTS: usize = 10;
+const PUT_BACK_DELAY: Duration = Duration::from_millis(200);
 
 /// What the leader made of a command. With no reply it has made the table, and must be asked again.
 pub(crate) type Outcome = std::result::Result<Option<Reply>, Refusal>;
@@ -64,6 +69,31 @@ impl Session {
         }
         self.meter.end();
         reply
+    }
+
+    /// Runs what [`Taken::undo`] gave. It may be repeated, since it passes over jobs that have another lease.
+    pub async fn put_back(&mut self, undo: &Command) {
+        // The request's own time may have run out, and its client's leaving must not stop this.
+        self.limit_time(Duration::ZERO);
+        self.engine.control().watch_for(Arc::default());
+        for attempts_left in (0..PUT_BACK_ATTEMPTS).rev() {
+            let ran = self.run_jobs(undo).await;
+            let durable = self.take_receipt().unwrap_or_default().durable().await;
+            match (ran, durable) {
+                (Err(Failure::Engine(error)), _) | (_, Err(error)) => {
+                    if attempts_left == 0 || error.advice() == Advice::Fix {
+                        return tracing::warn!("cannot put back jobs whose worker left: {error}");
+                    }
+                }
+                _ => return,
+            }
+            Delay::new(PUT_BACK_DELAY).await;
+        }
+    }
+
+    /// Whether the client of [`Session::watch`] has closed its side of the connection.
+    pub fn has_hung_up(&self) -> bool {
+        self.engine.control().has_hung_up()
     }
 
     async fn run_jobs_anywhere(&mut self, command: &Command) -> Result<Reply> {

@@ -102,6 +102,22 @@ pub struct Taken {
     pub failed: usize,
 }
 
+impl Taken {
+    /// The command that puts the jobs back as they were, for when no worker has heard of them.
+    pub fn undo(&self) -> Option<Command> {
+        let jobs = || self.jobs.iter().map(|(job, _)| job);
+        (!self.jobs.is_empty()).then(|| {
+            Command::Requeue(Requeue {
+                ids: jobs().map(|job| job.id).collect(),
+                lease: Some(self.lease.clone()),
+                name: None,
+                decrements_failures: true,
+                undone_runs: jobs().map(|job| job.next_run.clone()).collect(),
+            })
+        })
+    }
+}
+
 impl Command {
     pub fn is_write(&self) -> bool {
         !matches!(self, Self::Query(_))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dolerite_engine::{Session, Value};
 use serde_json::value::RawValue;
 
-use super::job::{PAUSED, QUEUED, text};
+use super::job::{FAILED, PAUSED, QUEUED, text, text_or_null};
 use super::schedule::Now;
 use super::{Job, NewJob, Refusal, Reply, Result};
 use crate::{sql, statement};
@@ -35,7 +35,12 @@ async fn create_one(session: &mut Session, new: &NewJob, now: &Now) -> Result<i6
         if new.parent.is_some() && old.parent.is_some() && old.parent != new.parent {
             return Err(Refusal::OtherParent.into());
         }
-        if new.overwrites && old.data != data {
+        let has_news = old.data != data
+            || new.repeat.is_some() && old.repeat != repeat
+            || new
+                .priority
+                .is_some_and(|priority| priority != old.priority);
+        if new.overwrites && has_news {
             let waiting = waiting_data(session, old.id).await?;
             let both = waiting.map(|waiting| compose(&waiting, data, MAX_PATCH_DEPTH));
             let both = both.as_deref().map_or(Value::Null, text);
@@ -47,6 +52,9 @@ async fn create_one(session: &mut Session, new: &NewJob, now: &Now) -> Result<i6
                 both,
             ];
             merge(session, &changes).await?;
+        }
+        if old.state == FAILED {
+            revive(session, old.id, new, now).await?;
         }
         return Ok(old.id);
     }
@@ -83,8 +91,31 @@ async fn state_of_child(session: &mut Session, parent: i64) -> Result<&'static s
     }
 }
 
+/// Queues a failed job with all its attempts ahead of it. A child starts once its parent waits for it.
+async fn revive(session: &mut Session, id: i64, new: &NewJob, now: &Now) -> Result<()> {
+    let update = statement!(
+        "UPDATE main.jobs SET nextRun = ?2, retryAfter = coalesce(?3, retryAfter),
+             (state, parentJobID) = (
+                 SELECT iif(max(parent.state) != 'PAUSED', 'PAUSED', 'QUEUED'), coalesce(max(parent.jobID), 0)
+                 FROM main.jobs AS parent WHERE parent.jobID = jobs.parentJobID),
+             data = iif(json_valid(data), json_remove(data, '$.retryAfterCount', '$.originalNextRun'), data)
+         WHERE jobID = ?1"
+    );
+    let values = [
+        Value::Integer(id),
+        text(new.first_run.as_deref().unwrap_or(now.milliseconds())),
+        text_or_null(new.retry_after.as_deref()),
+    ];
+    sql::run(session, update, &values).await?;
+    Ok(())
+}
+
+/// A child that has ended is kept only for its parent to read, and stands in for no new job.
 async fn job_named(session: &mut Session, name: &str) -> Result<Option<Job>> {
-    let query = statement!("SELECT jobID FROM main.jobs INDEXED BY jobsByName WHERE name = ?1");
+    let query = statement!(
+        "SELECT jobID FROM main.jobs INDEXED BY jobsByName
+         WHERE name = ?1 AND state NOT IN ('FINISHED', 'CANCELLED')"
+    );
     let id = sql::first_row(session, query, &[text(name)], |row| {
         sql::integer(row.get(0))
     })

@@ -76,7 +76,7 @@ pub(super) async fn requeue(session: &mut Session, requeue: &Requeue) -> Result<
         "UPDATE main.jobs SET state = 'QUEUED', nextRun = coalesce(?5, created),
              lease = NULL, nextData = NULL,
              name = coalesce(?2, name),
-             data = iif(?3 AND json_valid(data),
+             data = iif(?3 AND json_valid(data) AND (?5 IS NULL OR data ->> '$.retryAfterCount' NOT NULL),
                         json_set(data, '$.retryAfterCount', coalesce(data ->> '$.retryAfterCount', 1) - 1),
                         data)
          WHERE jobID = ?1 AND (?4 IS NULL OR lease = ?4)"

@@ -13,6 +13,7 @@ mod create;
 mod edit;
 mod finish;
 mod job;
+mod odd_times;
 mod refusal;
 mod schedule;
 mod search;

@@ -37,6 +37,9 @@ pub enum Outlook {
 
 /// Reads only.
 pub async fn look(session: &mut Session, selector: &Selector) -> Result<Outlook> {
+    if super::odd_times::exist(session).await? {
+        return Ok(Outlook::Due);
+    }
     let now = Now::read();
     let search = Search::run(session, selector, 1, &now).await?;
     Ok(match search.next_due {

@@ -4,6 +4,7 @@ use dolerite_engine::sql::{Kind, tokens};
 use dolerite_engine::{Error, Result, Session, Statement, TransactionState, Verb};
 
 use super::job::{string, text};
+use super::odd_times;
 use crate::table::Table;
 use crate::{sql, statement};
 
@@ -43,8 +44,8 @@ pub(super) const TABLE: Table = Table {
     definition: &[DEFINITION],
 };
 
-/// `search` says what the first three are for. The last is Bedrock's.
-const INDEXES: [&str; 4] = [
+/// `search` says what the first three are for. The fourth is Bedrock's.
+const INDEXES: [&str; 5] = [
     "CREATE INDEX IF NOT EXISTS main.jobsByName
   ON jobs (name, state IN ('QUEUED', 'RUNQUEUED'), priority DESC, nextRun)",
     "CREATE INDEX IF NOT EXISTS main.jobsByTime
@@ -54,6 +55,7 @@ const INDEXES: [&str; 4] = [
   WHERE state IN ('QUEUED', 'RUNQUEUED') AND instr(name, '/')",
     "CREATE INDEX IF NOT EXISTS main.jobsParentJobIDState
   ON jobs (parentJobID, state) WHERE parentJobID != 0",
+    odd_times::INDEX,
 ];
 
 /// Ids start at the time in microseconds, so that even a table made anew repeats none (invariant 3). That
@@ -77,14 +79,16 @@ const FOREIGN_WORDS: [&str; 9] = [
 
 /// Costs a look in the cache of compiled statements, which a change to the schema empties.
 pub(super) async fn is_ready(session: &mut Session) -> bool {
-    let compiles_only_then = statement!(
+    let compiles_only_then = statement!(&format!(
         "SELECT (SELECT lease || nextData FROM main.jobs INDEXED BY jobsByName),
                 (SELECT 1 FROM main.jobs INDEXED BY jobsByTime
                  WHERE state IN ('QUEUED', 'RUNQUEUED')),
                 (SELECT 1 FROM main.jobs INDEXED BY jobsByFolder
                  WHERE state IN ('QUEUED', 'RUNQUEUED') AND instr(name, '/')),
-                (SELECT 1 FROM main.jobs INDEXED BY jobsParentJobIDState WHERE parentJobID != 0)"
-    );
+                (SELECT 1 FROM main.jobs INDEXED BY jobsParentJobIDState WHERE parentJobID != 0),
+                EXISTS ({})",
+        odd_times::QUERY
+    ));
     session.describe(compiles_only_then).await.is_ok()
 }
 

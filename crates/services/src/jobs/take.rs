@@ -4,7 +4,7 @@ use dolerite_engine::{Session, Value};
 
 use super::job::{FINISHED, Record, string, text, text_or_null};
 use super::schedule::{Now, Repeat, Step, in_milliseconds};
-use super::{Child, Family, Job, Reply, Result, Take, Taken, search};
+use super::{Child, Family, Job, Reply, Result, Take, Taken, odd_times, search};
 use crate::{sql, statement};
 
 /// A job whose lease has run out this many times is failed.
@@ -19,6 +19,9 @@ pub(super) async fn take(session: &mut Session, wanted: &Take, now: &Now) -> Res
         lease: format!("{:016x}", fastrand::u64(..)),
         ..Taken::default()
     };
+    if !odd_times::rewrite(session).await? {
+        return Ok(Reply::Taken(taken));
+    }
     let mut size = 0;
     for id in search::due(session, &wanted.selector, count, now).await? {
         let record = Record::read(session, id).await?;

@@ -279,7 +279,7 @@ impl Connection {
             reply
         });
         if let JobsReply::Taken(taken) = &result {
-            answer.undo = jobs::put_back(taken).map(Box::new);
+            answer.undo = taken.undo().map(Box::new);
         }
         Ok(answer)
     }

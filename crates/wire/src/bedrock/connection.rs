@@ -28,6 +28,8 @@ const FLUSH_SIZE: usize = 64 << 10;
 const LONGEST_UNKNOWN_HEAD: usize = 4 << 20;
 /// How long a client that is being dropped has to take its last reply.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Longer than a round trip to a worker.
+const RESET_WAIT: Duration = Duration::from_millis(200);
 
 pub struct Connection {
     pub node: Arc<Node>,
@@ -240,8 +242,11 @@ impl Connection {
         if !delay.is_zero() {
             Delay::new(delay).await;
         }
-        let receipt = self.run(request, action).await.receipt;
+        let Answer { receipt, undo, .. } = self.run(request, action).await;
         let _ = receipt.unwrap_or_default().durable().await;
+        if let Some(undo) = undo {
+            self.undo(&undo).await;
+        }
         Ok(())
     }
 
@@ -275,11 +280,14 @@ impl Connection {
             self.stream.flush().await
         };
         let outcome = patiently(&mut self.session, &mut self.cache, send).await;
-        let sent = self.output.len() - unsent.len();
+        let mut sent = self.output.len() - unsent.len();
         self.output.clear();
         self.output.shrink_to(Input::READ_SIZE);
         if let Ok(Ok(())) = outcome {
-            return Ok(());
+            if undos.is_empty() || !Box::pin(self.was_reset()).await {
+                return Ok(());
+            }
+            sent = 0;
         }
         self.is_broken = true;
         for (_, undo) in undos.iter().filter(|(end, _)| *end > sent) {
@@ -288,11 +296,20 @@ impl Connection {
         Err(End::Quietly)
     }
 
+    /// Whether what was just sent went to a client that had gone. One that has closed its side may still be
+    /// reading, as `nc -N` is, and only the reset with which its machine answers tells the two apart.
+    async fn was_reset(&mut self) -> bool {
+        if !self.session.as_ref().is_some_and(Session::has_hung_up) {
+            return false;
+        }
+        Delay::new(RESET_WAIT).await;
+        self.stream.socket().peer_address().is_err()
+    }
+
     /// If it fails, the jobs are where they would be had their worker died.
     async fn undo(&mut self, command: &Command) {
         if let Some(session) = &mut self.session {
-            let _ = session.run_jobs(command).await;
-            let _ = session.take_receipt().unwrap_or_default().durable().await;
+            session.put_back(command).await;
         }
     }
 

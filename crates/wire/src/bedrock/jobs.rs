@@ -2,9 +2,7 @@
 
 use std::borrow::Cow;
 
-use dolerite_node::jobs::{
-    self, Child, Command, Failure, Family, Job, Refusal, Requeue, Taken, Update,
-};
+use dolerite_node::jobs::{self, Child, Command, Failure, Family, Job, Refusal, Taken, Update};
 use serde::de::IgnoredAny;
 
 use super::json::{self, Object};
@@ -129,21 +127,4 @@ fn write_children(out: &mut Vec<u8>, children: &[Child]) {
             object.integer("jobID", child.id);
         });
     });
-}
-
-/// The command that undoes a take whose reply never left.
-pub(super) fn put_back(taken: &Taken) -> Option<Command> {
-    (!taken.jobs.is_empty()).then(|| {
-        Command::Requeue(Requeue {
-            ids: taken.jobs.iter().map(|(job, _)| job.id).collect(),
-            lease: Some(taken.lease.clone()),
-            name: None,
-            decrements_failures: true,
-            undone_runs: taken
-                .jobs
-                .iter()
-                .map(|(job, _)| job.next_run.clone())
-                .collect(),
-        })
-    })
 }

@@ -181,14 +181,24 @@ impl<'a> Query<'a> {
         if !tokens(statement.sql()).any(|token| token.kind == Kind::Parameter) {
             return Ok(values);
         }
+        let has_bare = tokens(statement.sql()).any(|token| token.is("?"));
         let described = session.describe(statement).await;
         for name in &described
             .map_err(|error| bad_query(statement, error))?
             .parameters
         {
-            let name = name.as_deref().unwrap_or("?");
+            let name = match name.as_deref() {
+                Some(name) => name,
+                None if has_bare => "?",
+                // `?3` leaves places for the numbers below it, which the statement need not use.
+                None => {
+                    values.push(Value::Null);
+                    continue;
+                }
+            };
             let header = format!("sql-param-#{:02X}{}", name.as_bytes()[0], &name[1..]);
-            let given = self.request.text(&header)?.unwrap_or("N");
+            let given = self.request.text(&header)?;
+            let given = given.ok_or_else(|| Reply::missing(&header))?;
             push_parameter(&mut values, given).ok_or_else(|| Reply::malformed(&header))?;
         }
         Ok(values)

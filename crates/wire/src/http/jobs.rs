@@ -3,6 +3,8 @@
 //! No program depends on Bedrock's leniency here, so unknown members and bad times are refused, and no
 //! type is guessed. Ids are strings, because an imported one does not fit a JavaScript number.
 
+mod take;
+
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -10,7 +12,6 @@ use std::time::Duration;
 
 use dolerite_node::jobs::{self, Child, Command, Family, Job, Taken, normal_time};
 use dolerite_node::{Identity, Node, Origin, Session};
-use futures_timer::Delay;
 use hyper::StatusCode;
 use serde::Serialize;
 use serde_json::json;
@@ -35,17 +36,13 @@ pub(super) async fn answer(
     let (command, wait) = read(verb, body, node.limits().max_message)?;
     let mut session = node.connect_to_jobs(identity).await?;
     session.set_origin(origin);
-    let result = session.run_jobs(&command).await;
-    let mut result = confirm(&mut session, result).await?;
-    if let (Command::Take(take), jobs::Reply::Taken(taken)) = (&command, &mut result)
-        && taken.jobs.is_empty()
-        && !wait.is_zero()
-    {
-        // If the client leaves, hyper drops this.
-        let give_up = Delay::new(wait);
-        let waited = session.wait_for_jobs(take, give_up).await;
-        *taken = confirm(&mut session, waited).await?;
-    }
+    let result = match command {
+        Command::Take(wanted) => take::take(node, session, wanted, wait).await?,
+        command => {
+            let result = session.run_jobs(&command).await;
+            confirm(&mut session, result).await?
+        }
+    };
     Ok(reply::whole(JSON, write(verb, &result)?))
 }
 
