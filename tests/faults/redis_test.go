@@ -25,7 +25,7 @@ func (k *cache) fateOf(err error) fate {
 		return committed
 	case !errors.As(err, &told) || strings.HasPrefix(string(told), "UNKNOWN"):
 		return unknown
-	case !strings.HasPrefix(string(told), "TRYAGAIN"):
+	case !strings.HasPrefix(string(told), "ABORTED"):
 		k.t.Errorf("Redis's protocol blamed a sound request: %v", err)
 	}
 	return refused

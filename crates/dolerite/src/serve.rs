@@ -63,10 +63,9 @@ pub struct Arguments {
         default_value = "127.0.0.1:6380"
     )]
     redis: Listen,
-    /// The database that holds the cache's tables.
-    #[arg(long, env = "DOLERITE_CACHE_DATABASE", value_name = "NAME", value_parser = database_name,
-          default_value = FIRST_DATABASE)]
-    cache_database: String,
+    /// The database that holds the cache's tables [default: cache, or app if the cache is there already]
+    #[arg(long, env = "DOLERITE_CACHE_DATABASE", value_name = "NAME", value_parser = database_name)]
+    cache_database: Option<String>,
     /// Where to listen for Bedrock's clients, or `off`.
     #[arg(
         long,

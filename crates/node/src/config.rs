@@ -8,8 +8,8 @@ pub struct Config {
     pub data: PathBuf,
     /// The number of event loops.
     pub threads: NonZeroUsize,
-    /// The database that holds the cache's tables.
-    pub cache_database: String,
+    /// The database that holds the cache's tables. With `None` the node finds it, or creates one.
+    pub cache_database: Option<String>,
     /// `None` for a single node.
     pub cluster: Option<crate::ClusterConfig>,
     pub limits: Limits,

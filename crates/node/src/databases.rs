@@ -99,6 +99,15 @@ impl Node {
         contents: Option<SealedFile>,
     ) -> Result<()> {
         self.check_may_create(identity, name)?;
+        self.add_database(name, contents).await
+    }
+
+    /// The same, for the server itself.
+    pub(crate) async fn add_database(
+        self: &Arc<Self>,
+        name: &str,
+        contents: Option<SealedFile>,
+    ) -> Result<()> {
         dolerite_store::check_name(name)?;
         let (node, name, lock) = (self.clone(), name.to_owned(), self.lock_name(name).await?);
         self.run_to_the_end(async move {

@@ -75,7 +75,7 @@ impl Node {
             placements: Placements::default(),
             clients: Clients::default(),
             monitor: Arc::new(Monitor::new(config)),
-            cache: crate::cache::Home::new(&config.cache_database),
+            cache: crate::cache::Home::new(config.cache_database.as_deref()),
             jobs: crate::jobs::Queue::new(&config.jobs_database),
             router: (cluster.clone()).map(|cluster| Router::new(cluster, threads)),
             history,

@@ -58,6 +58,7 @@ fn grants_apply_to_each_request_and_to_a_worker_that_waits() {
     };
     as_admin(client, "Query: CREATE USER u PASSWORD 'p';");
     as_admin(client, "Query: GRANT READ ON DATABASE app TO u;");
+    as_admin(client, "Query: GRANT READ ON DATABASE cache TO u;");
     let id = as_admin(client, "CreateJob").json()["jobID"].to_string();
     let headers = [
         ("Authorization", &*user),

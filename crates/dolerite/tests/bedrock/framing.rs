@@ -45,7 +45,7 @@ value: \u00e9\ud83d\ude00\t\q\u12\
 
 #[test]
 fn pipelined_writes_share_commits_and_later_reads_see_them() {
-    let server = Server::start();
+    let server = Server::with(&["--cache-database=app"]);
     let client = &mut Client::new(&server);
     let commit = |client: &mut Client| client.sql("SHOW commit_number;").parse::<u64>().unwrap();
     client.create("first", &[]);

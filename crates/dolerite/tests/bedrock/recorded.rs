@@ -78,7 +78,7 @@ fn head(reply: &Reply) -> String {
 
 #[test]
 fn every_recorded_exchange_is_answered_alike() {
-    let server = Server::with(&["--cache-max", "1KiB"]);
+    let server = Server::with(&["--cache-max", "1KiB", "--cache-database", "app"]);
     let (mut ids, mut client) = (Ids::default(), Client::new(&server));
     let (mut sent_at, mut replies, mut differences) = (Instant::now(), 0, Vec::new());
     let mut lines = include_str!("recorded.txt").lines().zip(1..).peekable();

@@ -62,19 +62,19 @@ fn grants_hold_from_the_next_command_on() {
     rows(sql, "CREATE USER web PASSWORD 'pw'");
     redis.run(["AUTH web pw"]);
     redis.fails("GET k", "ERR", "has not been granted");
-    rows(sql, "GRANT READ ON DATABASE app TO web");
+    rows(sql, "GRANT READ ON DATABASE cache TO web");
     let replies = redis.pipeline(&["FLUSHALL", "GET k", "MULTI", "DEL k", "EXEC"]);
     is_error(&replies[0], "NOPERM", "to write");
     assert_eq!(replies[1], "1");
     is_error(&replies[4], "EXECABORT", "");
 
-    rows(sql, "GRANT WRITE ON DATABASE app TO web");
+    rows(sql, "GRANT WRITE ON DATABASE cache TO web");
     redis.run(["INCR k", "MULTI", "INCR k"]);
-    rows(sql, "REVOKE WRITE ON DATABASE app FROM web");
+    rows(sql, "REVOKE WRITE ON DATABASE cache FROM web");
     redis.fails("EXEC", "NOPERM", "");
-    rows(sql, "GRANT READ ON DATABASE app TO web");
+    rows(sql, "GRANT READ ON DATABASE cache TO web");
     assert_eq!(redis.pipeline(&["GET k"; 2]), ["2"; 2]);
-    rows(sql, "REVOKE READ ON DATABASE app FROM web");
+    rows(sql, "REVOKE READ ON DATABASE cache FROM web");
     redis.fails("GET k", "NOPERM", "revoked");
 }
 

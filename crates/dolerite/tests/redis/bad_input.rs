@@ -118,7 +118,7 @@ fn sizes_past_a_limit_fail_the_command_and_change_nothing() {
     assert_eq!(replies[4], "nil");
 
     rows(
-        &mut server.connect(),
+        &mut cache_sql(&server),
         "INSERT INTO cache (name, value) VALUES ('huge', zeroblob(200000))",
     );
     redis.fails("GET huge", "ERR", "--max-message");

@@ -111,3 +111,9 @@ pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
         sleep(Duration::from_millis(10));
     }
 }
+
+/// A SQL session on the database that a new folder keeps its cache in.
+pub fn cache_sql(server: &Server) -> postgres::Client {
+    Redis::new(server).run(["EXISTS none"]);
+    postgres::Client::connect(&server.url("cache"), postgres::NoTls).unwrap()
+}

@@ -28,7 +28,7 @@ fn every_node_takes_every_command() {
     rival.run(["SET k 1", "DEL k"]);
     assert_eq!(redis.pipeline(&["MULTI", "GET k", "EXEC"])[2], "nil");
 
-    let sql = &mut other.connect();
+    let sql = &mut cache_sql(other);
     readers_keep_up(&Vec::from_iter(&cluster.nodes), 150, |number| {
         match number % 2 {
             0 => redis.run([format!("SET n {number}")]),
@@ -65,7 +65,7 @@ fn no_increment_is_lost_or_repeated_when_the_leader_is() {
                 for reply in redis.pipeline(&["INCR n"; 3]) {
                     match reply.split(' ').next().unwrap() {
                         "-UNKNOWN" => in_doubt += 1,
-                        "-TRYAGAIN" => {}
+                        "-ABORTED" => {}
                         number => {
                             assert!(number.parse::<u64>().is_ok(), "{reply}");
                             counted.fetch_add(1, SeqCst);

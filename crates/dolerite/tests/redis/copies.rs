@@ -36,7 +36,7 @@ pub fn readers_keep_up(readers: &[&Server], writes: u64, mut write: impl FnMut(u
 #[test]
 fn readers_keep_up_with_writes_by_both_protocols() {
     let (server, mut redis) = start(&["--threads=2"]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     readers_keep_up(&[&server; 2], 400, |number| match number % 2 {
         0 => redis.run([format!("SET n {number}")]),
         _ => drop(rows(sql, &format!("UPDATE cache SET value = {number}"))),
@@ -50,7 +50,7 @@ fn copies_follow_random_changes_to_pages_and_to_the_schema() {
             seeded(),
             start(&["--threads=1", "--cache-hot-memory", memory]),
         );
-        let (sql, mut model) = (&mut server.connect(), HashMap::new());
+        let (sql, mut model) = (&mut cache_sql(&server), HashMap::new());
         rows(sql, "PRAGMA auto_vacuum = FULL; CREATE TABLE other (x)");
         redis.run(["SET first 1"]);
         // Long names make the index deep.

@@ -52,7 +52,7 @@ fn a_trigger_fails_only_the_client_that_set_it_off() {
     let (server, mut redis, mut clients) = crowd();
     let trigger = "CREATE TRIGGER picky AFTER INSERT ON cache WHEN new.value = '7' \
                    BEGIN SELECT RAISE(ROLLBACK, 'not seven'); END";
-    rows(&mut server.connect(), trigger);
+    rows(&mut cache_sql(&server), trigger);
     for round in 0..ROUNDS {
         let mut replies = ask_all(&mut clients, |n| format!("SETNX {round}-{n} {n}"));
         is_error(&replies.remove(7), "ERR", "not seven");
@@ -70,7 +70,7 @@ fn a_lost_commit_is_acknowledged_to_nobody() {
     ask_all(&mut clients, |n| format!("SET key{n} old"));
     server.limit_file_size(Some(0));
     for reply in ask_all(&mut clients, |n| format!("SET key{n} new")) {
-        let is_lost = reply.starts_with("-UNKNOWN ") || reply.starts_with("-TRYAGAIN ");
+        let is_lost = reply.starts_with("-UNKNOWN ") || reply.starts_with("-ABORTED ");
         assert!(is_lost, "{reply}");
     }
 }

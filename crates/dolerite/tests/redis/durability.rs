@@ -38,10 +38,7 @@ fn a_lost_commit_becomes_the_error_of_each_reply_that_rested_on_it() {
         "GET n",
     ];
     let replies = redis.pipeline(&commands);
-    let is_lost = |reply: &str| {
-        reply.starts_with("-UNKNOWN ") && reply.ends_with("check before you retry.")
-            || reply.starts_with("-TRYAGAIN ") && reply.ends_with("safe to retry.")
-    };
+    let is_lost = |reply: &str| reply.starts_with("-UNKNOWN ") || reply.starts_with("-ABORTED ");
     let brief: Vec<_> = replies
         .iter()
         .map(|one| if is_lost(one) { "lost" } else { one })
@@ -59,7 +56,7 @@ fn the_server_stops_cleanly_with_clients_connected() {
     redis.run(["SET k 1", "WATCH k", "MULTI", "SET k 2"]);
     assert!(server.stop().success());
     assert_eq!([redis.try_read(), silent.try_read()], [None, None]);
-    let file = rusqlite::Connection::open(server.data().join("databases/app.db")).unwrap();
+    let file = rusqlite::Connection::open(server.data().join("databases/cache.db")).unwrap();
     let value = file.query_row("SELECT value FROM cache", [], |row| row.get::<_, String>(0));
     assert_eq!(value.unwrap(), "1");
 }

@@ -23,7 +23,7 @@ fn count(redis: &mut Redis, pattern: &str) -> usize {
 #[test]
 fn an_expired_key_is_missing_before_it_is_reclaimed() {
     let (server, mut redis) = start(&[]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     redis.run(["SET k 1", "SET n 5", "HSET h old 1"]);
     rows(
         sql,
@@ -70,7 +70,7 @@ fn expired_keys_are_reclaimed_with_no_client_asking() {
         "PEXPIRE h 700",
     ]);
     server.restart();
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     let left = "SELECT name FROM cache UNION ALL SELECT name FROM cache_9_fields";
     eventually("only one key is left", || rows(sql, left) == ["kept"]);
     assert_eq!(size(sql), 5);
@@ -79,7 +79,7 @@ fn expired_keys_are_reclaimed_with_no_client_asking() {
 #[test]
 fn keys_in_use_outlive_a_flood_and_reading_them_commits_nothing() {
     let (server, mut redis) = start(&["--cache-max=1MB"]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     fill(&mut redis, "hot", 100);
     fill(&mut redis, "cold", 500);
     for round in 0..40 {
@@ -120,14 +120,14 @@ fn in_a_tiny_cache_the_least_recently_used_key_goes() {
 fn the_cache_shrinks_after_sql_fills_it_and_after_its_limit_is_lowered() {
     let (mut server, mut redis) = start(&["--cache-max=1MB"]);
     fill(&mut redis, "k", 900);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     rows(
         sql,
         "INSERT INTO cache (name, value) SELECT name || '+', value FROM cache",
     );
     eventually("it fits", || size(sql) <= 1_000_000);
     server.restart_with(&["--cache-max=100KB"]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     eventually("it fits again", || size(sql) <= 100_000);
     assert!(size(sql) > 98_000);
 }
@@ -137,7 +137,7 @@ fn a_write_ends_although_nothing_can_be_evicted() {
     let (server, mut redis) = start(&["--cache-max=10KB"]);
     fill(&mut redis, "kept", 5);
     let keep = "CREATE TRIGGER keep BEFORE DELETE ON cache BEGIN SELECT raise(IGNORE); END";
-    rows(&mut server.connect(), keep);
+    rows(&mut cache_sql(&server), keep);
     fill(&mut redis, "more", 10);
     assert_eq!(redis.ask("DBSIZE"), "15");
 }

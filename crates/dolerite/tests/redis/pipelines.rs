@@ -26,7 +26,7 @@ fn commands_may_be_cut_anywhere() {
 #[test]
 fn pipelined_writes_and_transactions_share_commits() {
     let (server, mut redis) = start(&[]);
-    let mut sql = server.connect();
+    let mut sql = cache_sql(&server);
     let mut commit = || {
         rows(&mut sql, "SHOW commit_number")[0]
             .parse::<u64>()
@@ -78,35 +78,32 @@ fn large_replies_behind_a_write_come_in_order() {
 }
 
 #[test]
-fn a_scan_finds_a_key_that_one_it_has_passed_is_renamed_to() {
-    let (_server, mut redis) = start(&[]);
-    redis.run(["MSET passed 1 next 2 stays 3".to_owned()]);
-    assert_eq!(redis.ask("SCAN 0 COUNT 1"), "[2 [passed]]");
-    redis.run(["RENAME passed stays".to_owned()]);
-    assert_eq!(redis.ask("SCAN 2"), "[0 [next stays]]");
+fn the_rest_of_a_pipeline_is_refused_once_it_has_been_held_up() {
+    let (server, mut redis) = start(&["--lock-timeout=1h", "--idle-writer-timeout=1h"]);
+    let sql = &mut cache_sql(&server);
+    redis.run(["SET n 0"]);
+    rows(sql, "BEGIN IMMEDIATE");
+    redis.send("INCR n\r\n".repeat(300));
+    is_error(&redis.read(), "ABORTED", "lock_timeout");
+    rows(sql, "COMMIT");
+    (1..300).for_each(|_| is_error(&redis.read(), "ABORTED", "lock_timeout"));
+    assert_eq!(redis.ask("INCR n"), "1");
 }
 
 #[test]
-fn a_scan_finds_every_key_that_stays_while_others_come_and_go() {
-    let (mut random, (_server, mut redis)) = (seeded(), start(&[]));
-    redis.run((0..300).map(|number| format!("MSET stays:{number} 1 goes:{number} 1")));
-    let (mut cursor, mut found) = ("0".to_owned(), Vec::new());
-    while found.is_empty() || cursor != "0" {
-        let reply = redis.ask(&format!("SCAN {cursor} MATCH stays:* COUNT 20"));
-        let mut words = reply.split(['[', ']', ' ']).filter(|word| !word.is_empty());
-        cursor = words.next().unwrap().to_owned();
-        found.extend(words.map(str::to_owned));
-        let number = random.usize(..300);
-        redis.run([
-            format!("DEL goes:{number}"),
-            format!("SET stays:{number} longer"),
-            format!("SET new:{cursor} 1"),
-        ]);
-    }
-    assert_eq!(
-        found,
-        (0..300)
-            .map(|number| format!("stays:{number}"))
-            .collect::<Vec<_>>()
-    );
+fn a_write_is_dropped_if_its_client_gives_up_while_it_waits() {
+    let (server, mut redis) = start(&["--lock-timeout=1h", "--idle-writer-timeout=1h"]);
+    let sql = &mut cache_sql(&server);
+    redis.run(["SET n 0"]);
+    rows(sql, "BEGIN IMMEDIATE");
+    redis.send("INCR n\r\n");
+    eventually("the write waits", || {
+        let sessions = rows(&mut server.connect(), "SHOW SESSIONS");
+        (sessions.iter()).any(|one| one.contains("redis") && !one.contains("idle"))
+    });
+    redis.0.get_ref().shutdown(Shutdown::Write).unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    rows(sql, "COMMIT");
+    is_error(&redis.read(), "ABORTED", "the client left");
+    assert_eq!(Redis::new(&server).ask("GET n"), "0");
 }

@@ -5,7 +5,7 @@ use postgres::Client;
 use crate::client::*;
 use crate::common::{rows, seeded};
 
-const BEDROCKS: &str = "
+pub const BEDROCKS: &str = "
     CREATE TABLE cache (name TEXT NOT NULL PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE cacheSize (size INTEGER);
     INSERT INTO cacheSize VALUES (0);
@@ -20,7 +20,7 @@ fn schema(sql: &mut Client) -> Vec<String> {
 #[test]
 fn keys_are_rows_and_rows_are_keys() {
     let (server, mut redis) = start(&[]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     redis.run([
         "GET k",
         "DEL k",
@@ -64,17 +64,21 @@ fn keys_are_rows_and_rows_are_keys() {
 #[test]
 fn the_totals_hold_whoever_writes() {
     let (mut random, (server, mut redis)) = (seeded(), start(&[]));
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     redis.run(["SET first 1"]);
     let difference = "SELECT keys - (SELECT count(*) FROM cache), bytes
         - (SELECT coalesce(sum(octet_length(name) + octet_length(value)), 0) FROM cache)
         - (SELECT coalesce(sum(octet_length(field) + octet_length(value)), 0) FROM cache_fields),
         (SELECT count(*) FROM cache_fields WHERE name NOT IN (SELECT name FROM cache WHERE is_hash))
         FROM cache_usage";
-    for _ in 0..600 {
+    for _ in 0..1500 {
         let [key, other] = [(); 2].map(|()| random.choice(["a", "bb", "é"]).unwrap());
         let value = "ü".repeat(random.usize(1..9));
         let row = format!("INTO cache (name, value) VALUES ('{key}', '{value}')");
+        let (id, policy) = (
+            random.i8(-1..5),
+            random.choice(["REPLACE", "IGNORE"]).unwrap(),
+        );
         let steps = [
             format!("SET {key} {value}"),
             format!("HSET {key} {other} {value}"),
@@ -86,15 +90,31 @@ fn the_totals_hold_whoever_writes() {
             format!("insert OR IGNORE {row}"),
             format!("insert {row} ON CONFLICT DO UPDATE SET value = excluded.value"),
             format!("replace INTO cache_fields SELECT name, field, '{value}' FROM cache_fields"),
-            format!("update OR IGNORE cache SET name = '{other}' WHERE name = '{key}'"),
+            format!("update OR {policy} cache SET name = '{other}' WHERE name = '{key}'"),
+            format!("update OR {policy} cache SET name = '{other}', value = '{value}'"),
+            format!("update OR {policy} cache SET rowid = {id} WHERE name = '{key}'"),
+            format!(
+                "update OR {policy} cache SET _rowid_ = {id}, name = '{other}' WHERE name = '{key}'"
+            ),
+            format!("update OR {policy} cache_fields SET field = '{other}' WHERE name = '{key}'"),
+            format!("update OR {policy} cache_fields SET oid = {id}, value = '{value}'"),
+            format!(
+                "insert OR {policy} INTO cache (rowid, name, value) VALUES ({id}, '{key}', '{value}')"
+            ),
+            format!(
+                "insert OR {policy} INTO cache_fields (rowid, name, field, value) \
+                 SELECT {id}, name, '{other}', '{value}' FROM cache WHERE is_hash"
+            ),
+            "delete FROM cache_usage".to_owned(),
             format!("delete FROM cache WHERE name = '{key}'"),
             format!("pragma recursive_triggers = {}", random.u8(..2)),
         ];
-        match random.choice(&steps).unwrap() {
+        let step = random.choice(&steps).unwrap();
+        match step {
             step if step.starts_with(char::is_lowercase) => drop(rows(sql, step)),
             step => drop(redis.ask(step)),
         }
-        assert_eq!(rows(sql, difference), ["0|0|0"]);
+        assert_eq!(rows(sql, difference), ["0|0|0"], "{step}");
     }
 }
 
@@ -126,7 +146,7 @@ fn bedrocks_cache_is_read_as_it_is_and_adopted_by_the_first_write() {
 #[test]
 fn somebody_elses_table_is_left_alone() {
     let (server, mut redis) = start(&[]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     for (table, columns) in [
         ("cache", "name TEXT PRIMARY KEY, value"),
         ("cache", "cache_key, value, expires"),
@@ -143,7 +163,7 @@ fn somebody_elses_table_is_left_alone() {
             redis.fails(
                 command,
                 "ERR",
-                &format!("table \"{table}\" in database \"app\" is not"),
+                &format!("table \"{table}\" in database \"cache\" is not"),
             );
         }
         redis.run(["INFO", "FLUSHALL"]);
@@ -168,7 +188,7 @@ fn a_part_that_was_dropped_is_made_again() {
         "TRIGGER dolerite_cache_inserted",
     ] {
         redis.run(["FLUSHDB", "SET a 1"]);
-        rows(&mut server.connect(), &format!("DROP {part}"));
+        rows(&mut cache_sql(&server), &format!("DROP {part}"));
         assert_eq!(redis.pipeline(&["GET a", "DBSIZE"]), ["1", "1"]);
         assert_eq!(redis.pipeline(&["HSET h f v", "DBSIZE"]), ["1", "2"]);
     }
@@ -180,7 +200,7 @@ fn emptying_a_large_database_rewrites_few_of_its_pages() {
     let value = "v".repeat(500);
     redis.run((0..8000).map(|number| format!("SET {number} {value}")));
     redis.run((0..4000).map(|number| format!("HSET h {number} {value}")));
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     let before = rows(sql, "SELECT name FROM sqlite_schema ORDER BY 1");
     let commands = [
         "GET 0",

@@ -44,7 +44,7 @@ fn a_watch_is_broken_by_each_write_of_its_key_and_by_nothing_else() {
 #[test]
 fn a_watch_is_broken_by_sql_and_by_expiry() {
     let (server, mut redis) = start(&[]);
-    let sql = &mut server.connect();
+    let sql = &mut cache_sql(&server);
     redis.run(["SET k 1", "HSET h f 1", "WATCH h"]);
     rows(sql, "UPDATE cache_fields SET value = '2'");
     assert!(!commits(&mut redis));
@@ -84,7 +84,7 @@ fn a_transaction_that_sqlite_refuses_leaves_nothing() {
     redis.run(["SET a 1"]);
     let guard = "CREATE TRIGGER guard BEFORE INSERT ON cache WHEN new.name = 'b'
                  BEGIN SELECT raise(ABORT, 'not b'); END";
-    rows(&mut server.connect(), guard);
+    rows(&mut cache_sql(&server), guard);
     let replies = redis.pipeline(&["MULTI", "INCR a", "SET b 1", "EXEC", "GET a"]);
     assert_eq!(replies[3..], ["-ERR not b", "1"]);
 }

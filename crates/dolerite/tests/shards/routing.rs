@@ -87,7 +87,7 @@ fn sql_gives_what_it_gives_on_a_single_node() {
 
 #[test]
 fn the_cache_and_the_job_queue_work_wherever_their_database_is() {
-    let (cluster, near, far) = apart(&[]);
+    let (cluster, near, far) = apart(&["--cache-database=app"]);
     let [mut there, mut here] = [far, near].map(|node| redis::Redis::new(&cluster.nodes[node]));
     let [mut worker, mut boss] = [far, near].map(|node| bedrock::Client::new(&cluster.nodes[node]));
     for (round, shard) in [0, 1, 0, 1].into_iter().enumerate() {

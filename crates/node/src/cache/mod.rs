@@ -1,7 +1,9 @@
 //! The cache as protocols see it: with a user's rights, in the database that holds it, and kept tidy.
 
 mod gathering;
+mod home;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -25,22 +27,30 @@ use crate::{Hangup, Identity, Node, Receipt, Result, Session, yield_now};
 /// How often the leader looks for expired keys.
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The name of the cache's database, and what is kept for each database that has been used as such. There
+/// Which database is the cache's, and what is kept for each database that has been used as such. There
 /// is more than one only after a drop, or if another node has been given another name.
 pub(crate) struct Home {
-    database: String,
+    choice: home::Choice,
     caches: Mutex<Vec<(Weak<Database>, Arc<Cache>)>>,
     door: gathering::Door,
 }
 
 impl Home {
-    pub fn new(database: &str) -> Self {
+    pub fn new(database: Option<&str>) -> Self {
         Self {
-            database: database.to_owned(),
+            choice: home::Choice::new(database),
             caches: Mutex::default(),
             door: gathering::Door::default(),
         }
     }
+}
+
+/// What the last tidying of a database came to.
+#[derive(Default)]
+struct Tidied {
+    /// With the database's id.
+    outlook: Option<(u64, Outlook)>,
+    has_failed: bool,
 }
 
 /// One client's way to the cache.
@@ -50,7 +60,7 @@ pub struct CacheSession {
 
 impl Node {
     pub async fn open_cache(self: &Arc<Self>, identity: &Identity) -> Result<CacheSession> {
-        let session = self.connect(identity, &self.cache.database).await?;
+        let session = self.connect(identity, self.cache_database().await?).await?;
         Ok(CacheSession { session })
     }
 
@@ -73,36 +83,39 @@ impl Node {
 
     /// Runs for as long as the node does.
     pub(crate) async fn tidy_cache(self: Arc<Self>) {
-        let (mut last, mut has_failed) = (None, false);
+        let mut tidied = HashMap::new();
         loop {
             Delay::new(TIDY_INTERVAL).await;
-            let home = self
-                .client_database(&self.cache.database)
-                .map(|placement| self.home_for(&placement, 0));
-            let Ok((_, Some(engine), database)) = home else {
-                continue;
-            };
-            let leads = || engine.shard().reign().is_some() && database.check_custody().is_ok();
-            let is_settled = |(id, outlook): (u64, Outlook)| {
-                id == database.id()
-                    && outlook.is_as_of(database.commit_number())
-                    && !outlook.is_due()
-            };
-            if !leads() || last.is_some_and(is_settled) {
-                continue;
+            for name in self.possible_cache_databases() {
+                self.tidy_cache_in(name, tidied.entry(name).or_default())
+                    .await;
             }
-            let outlook = self
-                .tidy_cache_now(&mut engine.session_on(&database, current_lane()))
-                .await;
-            if let Err(error) = &outlook
-                && !has_failed
-                && leads()
-            {
-                tracing::warn!("cannot reclaim the cache's keys: {error}");
-            }
-            has_failed = outlook.is_err();
-            last = outlook.ok().map(|outlook| (database.id(), outlook));
         }
+    }
+
+    async fn tidy_cache_in(&self, name: &str, last: &mut Tidied) {
+        let home = (self.client_database(name)).map(|placement| self.home_for(&placement, 0));
+        let Ok((_, Some(engine), database)) = home else {
+            return;
+        };
+        let leads = || engine.shard().reign().is_some() && database.check_custody().is_ok();
+        let is_settled = |(id, outlook): (u64, Outlook)| {
+            id == database.id() && outlook.is_as_of(database.commit_number()) && !outlook.is_due()
+        };
+        if !leads() || last.outlook.is_some_and(is_settled) {
+            return;
+        }
+        let outlook = self
+            .tidy_cache_now(&mut engine.session_on(&database, current_lane()))
+            .await;
+        if let Err(error) = &outlook
+            && !last.has_failed
+            && leads()
+        {
+            tracing::warn!("cannot reclaim the cache's keys: {error}");
+        }
+        last.has_failed = outlook.is_err();
+        last.outlook = outlook.ok().map(|outlook| (database.id(), outlook));
     }
 
     async fn tidy_cache_now(&self, session: &mut dolerite_engine::Session) -> Result<Outlook> {
@@ -173,6 +186,12 @@ impl CacheSession {
     /// For its rights and its settings.
     pub fn session(&mut self) -> &mut Session {
         &mut self.session
+    }
+
+    /// Bounds each wait for the write lock or for a leader from now on. Zero is no bound.
+    #[inline]
+    pub fn limit_wait(&mut self, limit: Duration) {
+        self.session.engine.settings.lock_timeout = limit;
     }
 
     /// Stops a long command whose client has gone.

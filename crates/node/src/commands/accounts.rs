@@ -103,6 +103,9 @@ impl AccountCommand {
         {
             options.password = Some(password_in(parameters)?);
         }
+        if let Request::Grant { database, .. } = &self.request {
+            session.node().prepare_grant_on(database).await?;
+        }
         let outcome = session.node().manage(&session.identity, self.request);
         match outcome.await? {
             Outcome::Done => {}

@@ -59,6 +59,12 @@ pub(crate) enum Chore {
         after: u64,
     },
     Inspect,
+    CreateCache,
+    /// With `claims`, an empty database is marked as the cache's own.
+    LookForCache {
+        id: u64,
+        claims: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +79,7 @@ pub(crate) enum Fruit {
     },
     Fate(Option<bool>),
     Inspection(Inspection),
+    Cache(dolerite_services::cache::Presence),
 }
 
 /// What one series of chores has under way.
@@ -170,6 +177,11 @@ impl Desk {
             }
             Chore::Fate { request, after } => {
                 return Ok(Fruit::Fate(shard.fate_of(request, after)));
+            }
+            Chore::CreateCache => node.create_cache_database().await?,
+            Chore::LookForCache { id, claims } => {
+                let found = node.look_for_cache_here(held, &database(id)?, claims).await;
+                return found.map(Fruit::Cache);
             }
             Chore::Inspect => return node.inspect(held).await.map(Fruit::Inspection),
         }

@@ -146,7 +146,7 @@ impl Keyspace<'_> {
 
     /// Shows `visit` the name and then the value of each field.
     pub async fn each_field(&mut self, key: &[u8], mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let all = [stored(key), Value::Integer(i64::MIN), Value::Integer(-1)];
+        let all = [stored(key), Value::Integer(i64::MAX), Value::Integer(-1)];
         crate::sql::each_row(self.session, &self.sql.fields, &all, |row| {
             row.iter().skip(1).for_each(|part| visit(&loaded(part)));
             Ok(())

@@ -1,4 +1,7 @@
-//! The commands on a whole database. A scan's cursor is a row id, which a key keeps while it exists.
+//! The commands on a whole database.
+//!
+//! A scan's cursor is a row id, which a key keeps while it exists. Scans go from the highest row id down. New
+//! rows get higher ones, so no amount of writing keeps a scan from ending.
 
 use bytes::Bytes;
 use dolerite_engine::{Error, ErrorKind, Row, Statement, Value};
@@ -35,17 +38,18 @@ impl Keyspace<'_> {
         is_wanted: impl Fn(Row<'_>) -> bool,
     ) -> Result<Page> {
         let start = Some(scan.cursor.cast_signed()).filter(|&start| start != 0);
-        // One row more tells where the next page starts.
-        let range = [start.unwrap_or(i64::MIN), scan.count.saturating_add(1)].map(Value::Integer);
+        // The next page starts at the row after these, or the one after that if its id is the cursor for the end.
+        let range = [start.unwrap_or(i64::MAX), scan.count.saturating_add(2)].map(Value::Integer);
         let (tally, limit) = (&mut *self.tally, self.cache.options.max_message);
         let (mut seen, mut next, mut found, mut fits) = (0, 0, Vec::new(), true);
         let listed = sql::each_row(self.session, query, &[first, range[0], range[1]], |row| {
             seen += 1;
             let matches = |pattern: &Bytes| glob::matches(pattern, &loaded(row.get(1)));
-            if seen > scan.count {
+            if seen > scan.count && next == 0 {
                 next = number(row.get(0)).cast_unsigned();
-            } else if is_wanted(row) && scan.pattern.as_ref().is_none_or(matches) {
-                for part in columns.iter().map(|&column| copied(row.get(column))) {
+            }
+            if next == 0 && is_wanted(row) && scan.pattern.as_ref().is_none_or(matches) {
+                for part in columns.iter().rev().map(|&column| copied(row.get(column))) {
                     fits = tally.add_element(part.len(), limit);
                     found.push(Reply::Bytes(part));
                 }
@@ -57,6 +61,8 @@ impl Keyspace<'_> {
             return Err(Refusal::LargerThanMessage.into());
         }
         listed?;
+        // Redis lists a small hash in the order of insertion.
+        found.reverse();
         Ok((next, found))
     }
 

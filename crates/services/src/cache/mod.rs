@@ -18,19 +18,21 @@ mod hot;
 mod keys;
 mod keyspace;
 mod listing;
+mod presence;
 mod recency;
 mod statements;
 mod tables;
 mod transaction;
+mod triggers;
 mod upkeep;
 mod watch;
 
 use std::hash::BuildHasher;
 use std::ops::{Deref, DerefMut};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_utils::CachePadded;
-use dolerite_engine::{Result, Session};
+use dolerite_engine::{Error, ErrorKind, Result, Session};
 use dolerite_store::Database;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -40,11 +42,16 @@ use eviction::Evictor;
 pub use glob::matches as matches_pattern;
 use hot::{Found, HotKeys, PageChanges};
 use keyspace::{Entry, stored};
+pub use presence::{Presence, claim, presence};
 use recency::Recency;
 use tables::Layouts;
 use transaction::Transaction;
 pub use upkeep::Outlook;
 use watch::RecentWrites;
+
+/// A client that leaves while its write has waited this long has given up on it, and may send it again. One
+/// that leaves sooner may only not care for the reply.
+const LONG_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -132,8 +139,13 @@ impl Cache {
 
     /// Runs `batch` as one transaction. Whatever comes of it waits for the session's receipt.
     pub async fn write(&self, session: &mut Session, batch: &Batch) -> Result<Outcome> {
+        let queued_at = Instant::now();
         sql::begin(session).await?;
         let outcome = async {
+            if session.control().has_hung_up() && queued_at.elapsed() > LONG_WAIT {
+                let message = "the client left while its write waited for the write lock";
+                return Err(Error::new(ErrorKind::Cancelled, message));
+            }
             let mut writer = self.writer.lock().await;
             let mut transaction = writer.enter(self, session).await?;
             let outcome = transaction.run(batch).await?;

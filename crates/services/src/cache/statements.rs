@@ -40,14 +40,14 @@ statements! {
     rename: "UPDATE {keys} SET name = ?2, rowid = coalesce(?3, rowid) WHERE name = ?1",
     delete: "DELETE FROM {keys} WHERE name = ?1",
 
-    scan: "SELECT rowid, name, is_hash, {is live} FROM {key rows} WHERE rowid >= ?2 ORDER BY rowid LIMIT ?3 + 0",
+    scan: "SELECT rowid, name, is_hash, {is live} FROM {key rows} WHERE rowid <= ?2 ORDER BY rowid DESC LIMIT ?3 + 0",
     count: "SELECT {key count} - (SELECT count(*) FROM {key rows} WHERE expires_at < ?1)",
     usage: "SELECT (SELECT count(*) FROM {key rows} WHERE expires_at >= ?1), {byte count}",
     find_glob: "SELECT name, value FROM {key rows} WHERE name GLOB ?2 AND NOT is_hash AND {is live} LIMIT 1",
     delete_glob: "DELETE FROM {keys} WHERE name GLOB ?1",
 
     field: "SELECT value FROM {field rows} WHERE name = ?1 AND field = ?2",
-    fields: "SELECT rowid, field, value FROM {field rows} WHERE name = ?1 AND rowid >= ?2 ORDER BY rowid LIMIT ?3 + 0",
+    fields: "SELECT rowid, field, value FROM {field rows} WHERE name = ?1 AND rowid <= ?2 ORDER BY rowid DESC LIMIT ?3 + 0",
     field_count: "SELECT count(*) FROM {field rows} WHERE name = ?1",
     any_field: "SELECT 1 FROM {field rows} WHERE name = ?1 LIMIT 1",
     update_field: "UPDATE {fields} SET value = ?3 WHERE name = ?1 AND field = ?2",

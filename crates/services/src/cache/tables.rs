@@ -1,12 +1,13 @@
 //! The cache's tables: finding out which are there, and making them.
 //!
 //! Database 0 is Bedrock's table `cache` with two more columns, and database N is `cache_N`. The fields of
-//! hashes are in `cache_fields` and `cache_N_fields`. Triggers keep the totals in `cache_usage`, so those
-//! hold whoever writes, unless SQLite deletes a row unseen (docs/cache.md).
+//! hashes are in `cache_fields` and `cache_N_fields`. The totals in `cache_usage` are kept by [`triggers`].
+
+use std::sync::LazyLock;
 
 use dolerite_engine::{Result, SchemaVersion, Session, Statement, Value};
 
-use super::DATABASES;
+use super::{DATABASES, triggers};
 use crate::table::Table;
 use crate::{sql, statement};
 
@@ -25,10 +26,10 @@ const NAMES: [[&str; 2]; DATABASES as usize] = {
 pub(super) const USAGE: Table = Table {
     name: "cache_usage",
     service: SERVICE,
-    columns: &["db", "keys", "bytes", "replaced"],
+    columns: &["db", "keys", "bytes"],
     definition: &[
         "CREATE TABLE cache_usage (db INTEGER PRIMARY KEY, keys INTEGER NOT NULL, \
-                   bytes INTEGER NOT NULL, replaced INTEGER)",
+                   bytes INTEGER NOT NULL)",
     ],
 };
 const KEY_COLUMNS: &[&str] = &["name", "value", "expires_at", "is_hash"];
@@ -46,79 +47,32 @@ const ADOPT_BEDROCKS: &[&str] = &[
 ];
 const RECOUNT: &[&str] = &[
     "DELETE FROM {fields} WHERE name NOT IN (SELECT name FROM {keys} WHERE is_hash)",
-    "REPLACE INTO cache_usage (db, keys, bytes) SELECT {db}, count(*), coalesce(sum({key size}), 0) \
-     + (SELECT coalesce(sum({field size}), 0) FROM {fields}) FROM {keys}",
+    "INSERT INTO cache_usage (db, keys, bytes) SELECT {db}, count(*), coalesce(sum({key size}), 0) \
+     + (SELECT coalesce(sum({field size}), 0) FROM {fields}) FROM {keys} WHERE true \
+     ON CONFLICT (db) DO UPDATE SET keys = excluded.keys, bytes = excluded.bytes",
 ];
 
-/// An index or a trigger: its kind, the end of its name, and the rest of its definition.
-///
-/// `REPLACE` deletes a row without running its trigger, so each insert first notes in `replaced` the size of
-/// the row that is in its way.
-const FITTINGS: [(&str, &str, &str); 11] = [
+/// The end of each one's name, and the rest of its definition.
+const INDEXES: [(&str, &str); 2] = [
     (
-        "INDEX",
         "by_expiry",
         "ON {keys} (expires_at) WHERE expires_at IS NOT NULL",
     ),
     // Within a name it is in order of row id, which is the order of insertion and a cursor for scans.
-    ("INDEX", "fields_in_order", "ON {fields} (name)"),
-    (
-        "TRIGGER",
-        "inserting",
-        "BEFORE INSERT ON {keys} BEGIN UPDATE cache_usage SET replaced = \
-         (SELECT {key size} FROM {keys} WHERE name = new.name) WHERE db = {db}; END",
-    ),
-    (
-        "TRIGGER",
-        "inserted",
-        "AFTER INSERT ON {keys} BEGIN UPDATE cache_usage SET keys = keys + (replaced IS NULL), \
-         bytes = bytes + {new.key size} - coalesce(replaced, 0) WHERE db = {db}; \
-         DELETE FROM {fields} WHERE name = new.name; END",
-    ),
-    (
-        "TRIGGER",
-        "updated",
-        "AFTER UPDATE OF name, value ON {keys} WHEN {new.key size} != {old.key size} BEGIN \
-         UPDATE cache_usage SET bytes = bytes + {new.key size} - {old.key size} WHERE db = {db}; END",
-    ),
-    (
-        "TRIGGER",
-        "renamed",
-        "AFTER UPDATE OF name ON {keys} WHEN old.is_hash BEGIN \
-         UPDATE {fields} SET name = new.name WHERE name = old.name; END",
-    ),
-    (
-        "TRIGGER",
-        "deleted",
-        "AFTER DELETE ON {keys} BEGIN UPDATE cache_usage SET keys = keys - 1, \
-         bytes = bytes - {old.key size}, replaced = NULL WHERE db = {db}; \
-         DELETE FROM {fields} WHERE old.is_hash AND name = old.name; END",
-    ),
-    (
-        "TRIGGER",
-        "field_inserting",
-        "BEFORE INSERT ON {fields} BEGIN UPDATE cache_usage SET replaced = (SELECT {field size} \
-         FROM {fields} WHERE name = new.name AND field = new.field) WHERE db = {db}; END",
-    ),
-    (
-        "TRIGGER",
-        "field_inserted",
-        "AFTER INSERT ON {fields} BEGIN UPDATE cache_usage \
-         SET bytes = bytes + {new.field size} - coalesce(replaced, 0) WHERE db = {db}; END",
-    ),
-    (
-        "TRIGGER",
-        "field_updated",
-        "AFTER UPDATE ON {fields} WHEN {new.field size} != {old.field size} BEGIN UPDATE cache_usage \
-         SET bytes = bytes + {new.field size} - {old.field size} WHERE db = {db}; END",
-    ),
-    (
-        "TRIGGER",
-        "field_deleted",
-        "AFTER DELETE ON {fields} BEGIN UPDATE cache_usage SET bytes = bytes - {old.field size}, \
-         replaced = NULL WHERE db = {db}; END",
-    ),
+    ("fields_in_order", "ON {fields} (name)"),
 ];
+
+/// What goes with the two tables: its kind, the end of its name, and the rest of its definition.
+static FITTINGS: LazyLock<Vec<(&str, String, String)>> = LazyLock::new(|| {
+    let indexes = INDEXES.map(|(ending, rest)| ("INDEX", ending.into(), rest.into()));
+    let triggers = triggers::all().map(|(ending, rest)| ("TRIGGER", ending, rest));
+    let displaced = ("TABLE", "displaced".into(), triggers::DISPLACED.into());
+    [displaced]
+        .into_iter()
+        .chain(indexes)
+        .chain(triggers)
+        .collect()
+});
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keys {
@@ -134,6 +88,8 @@ pub(super) struct Layout {
     pub keys: Keys,
     pub has_fields: bool,
     pub is_complete: bool,
+    /// It has the triggers of release 0.1.0, which miss some changes.
+    pub is_outdated: bool,
 }
 
 /// The layouts found under one version of the schema.
@@ -169,6 +125,7 @@ pub(super) fn expand(template: &str, database: u8) -> String {
     let [keys, fields] = names(database);
     let mut sql = (template.replace("{keys}", keys))
         .replace("{fields}", fields)
+        .replace("{displaced}", &fitting_name(database, "displaced"))
         .replace("{db}", &database.to_string());
     for row in ["", "new.", "old."] {
         // Not `octet_length`, which older programs that open the file do not have.
@@ -212,37 +169,42 @@ pub(super) async fn inspect(session: &mut Session, database: u8) -> Result<Layou
     let has_fields = !fields.is_empty();
     let mut is_complete = !USAGE.inspect(session).await?.is_empty() && keys == Keys::Own;
 
-    let query = statement!("SELECT 1 FROM sqlite_schema WHERE name = ?1 AND tbl_name IN (?2, ?3)");
     // The columns alone are common enough, and the first write would empty it.
-    let index = fitting_name(database, "fields_in_order");
-    let of_index = [&index, fields_name, fields_name].map(|name| Value::Text(name.as_bytes()));
-    if has_fields
-        && keys != Keys::Own
-        && sql::first_row(session, query, &of_index, |_| ())
-            .await?
-            .is_none()
+    if has_fields && keys != Keys::Own && !has_fitting(session, database, "fields_in_order").await?
     {
         return Err(
             table(fields_name, FIELD_COLUMNS).misshapen(session, "the cache did not make it")
         );
     }
-    for (_, ending, _) in FITTINGS {
-        let name = fitting_name(database, ending);
-        let names = [&name, keys_name, fields_name].map(|name| Value::Text(name.as_bytes()));
-        is_complete = is_complete
-            && sql::first_row(session, query, &names, |_| ())
-                .await?
-                .is_some();
+    let is_outdated = is_complete
+        && has_fields
+        && has_fitting(session, database, "inserting").await?
+        && !has_fitting(session, database, "replaced").await?;
+    for (_, ending, _) in FITTINGS.iter() {
+        is_complete = is_complete && has_fitting(session, database, ending).await?;
     }
     Ok(Layout {
         keys,
         has_fields,
         is_complete,
+        is_outdated,
     })
 }
 
+/// One that has gone along with a renamed table does not count.
+async fn has_fitting(session: &mut Session, database: u8, ending: &str) -> Result<bool> {
+    let query = statement!(
+        "SELECT 1 FROM sqlite_schema WHERE name = ?1 AND tbl_name IN (?1, ?2, ?3, 'cache_usage')"
+    );
+    let (name, [keys, fields]) = (fitting_name(database, ending), names(database));
+    let names = [&name, keys, fields].map(sql::text);
+    Ok(sql::first_row(session, query, &names, |_| ())
+        .await?
+        .is_some())
+}
+
 /// Many a table has just these two columns, but Bedrock's comes with `cacheSize`.
-async fn is_bedrocks(session: &mut Session) -> Result<bool> {
+pub(super) async fn is_bedrocks(session: &mut Session) -> Result<bool> {
     let query = statement!(
         "SELECT 1 FROM sqlite_schema WHERE name = 'cacheSize' AND 'name 1, value 0' = \
          (SELECT group_concat(name || ' ' || pk, ', ') FROM pragma_table_xinfo('cache', 'main'))"
@@ -260,7 +222,11 @@ pub(super) async fn complete(session: &mut Session, database: u8, layout: Layout
     };
     let fields = (!layout.has_fields).then_some(&CREATE_FIELDS);
     let mut script: Vec<String> = tables.iter().chain(fields).map(|&sql| sql.into()).collect();
-    for (kind, ending, definition) in FITTINGS {
+    for (kind, ending, definition) in FITTINGS.iter() {
+        // Building a large index again would hold the write lock for long.
+        if *kind != "TRIGGER" && has_fitting(session, database, ending).await? {
+            continue;
+        }
         let name = fitting_name(database, ending);
         // One that is there may have gone along with a table that was renamed.
         script.push(format!("DROP {kind} IF EXISTS {name}"));

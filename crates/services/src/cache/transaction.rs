@@ -65,6 +65,17 @@ impl<'a> Transaction<'a> {
         Ok(layout.map(|layout| Statements::of(database, layout)))
     }
 
+    /// The databases whose triggers an earlier release made.
+    pub async fn outdated(&mut self) -> Result<Vec<u8>> {
+        let mut outdated = Vec::new();
+        for database in 0..DATABASES {
+            if (self.own_layout(database).await?).is_some_and(|layout| layout.is_outdated) {
+                outdated.push(database);
+            }
+        }
+        Ok(outdated)
+    }
+
     pub async fn keyspace(&mut self, database: u8) -> Result<Keyspace<'_>> {
         let sql = Statements::of(database, self.layout(database).await?);
         Ok(Keyspace {
@@ -77,7 +88,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Makes the tables, unless there are none and `adds_key` is false. Returns whether they are there.
-    async fn prepare_to_write(&mut self, database: u8, adds_key: bool) -> Result<bool> {
+    pub async fn prepare_to_write(&mut self, database: u8, adds_key: bool) -> Result<bool> {
         let layout = self.layout(database).await?;
         let is_needed = adds_key || layout.keys != Keys::Missing;
         if is_needed && !layout.is_complete {

@@ -1,5 +1,5 @@
-//! The work that no client asks for: reclaiming expired keys, and evicting when SQL has filled the cache or
-//! its limit has been lowered.
+//! The work that no client asks for: reclaiming expired keys, evicting when SQL has filled the cache or
+//! its limit has been lowered, and replacing an earlier release's triggers.
 
 use dolerite_engine::{Result, Session};
 
@@ -51,7 +51,9 @@ impl Cache {
                 has_tables = true;
             }
         }
-        if has_tables && measure(&mut snapshot).await? > self.options.max_size {
+        if !snapshot.outdated().await?.is_empty()
+            || has_tables && measure(&mut snapshot).await? > self.options.max_size
+        {
             due_at = i64::MIN;
         }
         let commit = snapshot.commit;
@@ -64,6 +66,9 @@ impl Cache {
         let outcome = async {
             let mut writer = self.writer.lock().await;
             let mut transaction = writer.enter(self, session).await?;
+            for database in transaction.outdated().await? {
+                transaction.prepare_to_write(database, false).await?;
+            }
             let has_more = transaction.reclaim(KEYS_PER_TURN as i64).await? >= KEYS_PER_TURN as u64
                 || (writer
                     .evictor

@@ -17,6 +17,7 @@ use super::error::{NO_LOGIN, RedisError, Result};
 use super::info;
 use super::multi::{Queue, Watches};
 use super::output::Output;
+use super::pipeline::Pipeline;
 
 pub struct Client {
     pub node: Arc<Node>,
@@ -32,6 +33,7 @@ pub struct Client {
     /// No further command will be taken.
     pub is_leaving: bool,
     pub hangup: Hangup,
+    pub pipeline: Pipeline,
     /// Commands that have yet to run, and so to be answered.
     batch: Vec<(u8, Command)>,
     is_batch_closed: bool,
@@ -54,6 +56,7 @@ impl Client {
             watches: Watches::default(),
             is_leaving: false,
             hangup,
+            pipeline: Pipeline::default(),
             batch: Vec::new(),
             is_batch_closed: false,
             next: None,
@@ -222,11 +225,19 @@ impl Client {
         &mut self,
         batch: &Arc<Batch>,
     ) -> (Result<Outcome>, Option<dolerite_node::Receipt>) {
+        let usual_wait = self.node.limits().engine.lock_timeout;
+        let wait = match self.pipeline.admit(batch, usual_wait) {
+            Ok(wait) => wait,
+            Err(error) => return (Err(error.into()), None),
+        };
         let session = match self.session().await {
             Ok(session) => session,
             Err(error) => return (Err(error), None),
         };
+        session.limit_wait(wait);
         let (outcome, receipt) = (session.run(batch).await, session.take_receipt());
+        session.limit_wait(usual_wait);
+        let outcome = outcome.inspect_err(|error| self.pipeline.note_failure(error));
         (outcome.map_err(|error| self.note_failure(error)), receipt)
     }
 

@@ -18,6 +18,7 @@ use super::client::Client;
 use super::error::error;
 use super::input::Input;
 use super::output::Output;
+use super::pipeline::Pipeline;
 use crate::closing::drain;
 use crate::tls::{Stream, Tls};
 
@@ -88,7 +89,12 @@ impl Connection {
             let patience = self
                 .login_ends
                 .map(|end| end.saturating_duration_since(Instant::now()));
-            let exchange = self.exchange(&mut client.output, has_more, beside_input);
+            let exchange = self.exchange(
+                &mut client.output,
+                &mut client.pipeline,
+                has_more,
+                beside_input,
+            );
             let goes_on = match (&mut client.session, patience) {
                 (Some(session), _) => match session.wait_for_client(exchange).await {
                     Ok(goes_on) => goes_on?,
@@ -137,6 +143,7 @@ impl Connection {
     async fn exchange(
         &mut self,
         output: &mut Output,
+        pipeline: &mut Pipeline,
         mut has_commands: bool,
         beside_input: usize,
     ) -> io::Result<bool> {
@@ -165,7 +172,11 @@ impl Connection {
                         Poll::Pending
                     };
                 }
-                let count = ready!(pin!(self.stream.read_buf(self.input.room())).poll(context))?;
+                let read = pin!(self.stream.read_buf(self.input.room())).poll(context);
+                if read.is_pending() && self.input.unread() == 0 && !has_commands {
+                    *pipeline = Pipeline::default();
+                }
+                let count = ready!(read)?;
                 self.input.received(count);
                 (has_commands, self.has_ended) = (has_commands || count > 0, count == 0);
             }

@@ -72,13 +72,14 @@ impl From<Refusal> for RedisError {
 
 impl From<Error> for RedisError {
     fn from(error: Error) -> Self {
-        let advice = error.advice();
-        Self(Cow::Owned(match (error.kind(), advice) {
+        Self(Cow::Owned(match (error.kind(), error.advice()) {
             (ErrorKind::Unauthenticated, _) => format!("NOAUTH {error}"),
             (ErrorKind::PermissionDenied, _) => format!("NOPERM {error}"),
             (_, Advice::Fix) => format!("ERR {error}"),
-            (_, Advice::Retry) => format!("TRYAGAIN {error}. {advice}"),
-            (_, Advice::OutcomeUnknown) => format!("UNKNOWN {error}. {advice}"),
+            // Not `TRYAGAIN`, `LOADING`, `READONLY` or `CLUSTERDOWN`. After those, clients send a whole
+            // pipeline again, with the commands of it that succeeded.
+            (_, Advice::Retry) => format!("ABORTED {error}"),
+            (_, Advice::OutcomeUnknown) => format!("UNKNOWN {error}"),
         }))
     }
 }

@@ -16,5 +16,6 @@ mod input;
 mod login;
 mod multi;
 mod output;
+mod pipeline;
 
 pub use connection::serve;

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use crate::accounts::printed;
 use crate::bedrock;
-use crate::common::cluster::{Cluster, name};
+use crate::common::cluster::{Cluster, eventually, name};
 use crate::common::{BINARY, Server, rows, scratch, try_rows};
 use crate::redis::Redis;
 
@@ -156,6 +156,25 @@ fn a_single_node_of_each_release_is_served() {
         let flags = [&["--backup", &url], &KEEP_HISTORY[..]].concat();
         let server = Server::in_folder(fixture.unpack(&name(0)), &flags);
         fixture.check_served(&[server], &url);
+    }
+}
+
+#[test]
+fn the_cache_of_each_release_stays_where_it_is_and_gets_the_present_triggers() {
+    for fixture in Fixture::all(SINGLE) {
+        let server = Server::in_folder(fixture.unpack(&name(0)), &[]);
+        let open = |database| log_in(&server, ADMIN, database);
+        let sql = &mut open("cache").or_else(|_| open("app")).unwrap();
+        let newest = "SELECT 1 FROM sqlite_schema WHERE name = 'dolerite_cache_renaming'";
+        eventually("the triggers are replaced", || rows(sql, newest).pop());
+        rows(
+            sql,
+            "UPDATE OR REPLACE cache SET name = 'user:7' WHERE name = 'visits'",
+        );
+        let totals = "SELECT keys, bytes FROM cache_usage WHERE db = 0";
+        assert_eq!(rows(sql, totals), ["3|31"]);
+        let replies = Redis::new(&server).pipeline(&["AUTH admin-password", "INCR user:7"]);
+        assert_eq!(replies, ["OK", "42"]);
     }
 }
 
