@@ -5,8 +5,9 @@
 //! | There is none                                               | the first timeline          |
 //! | ends with an entry of this log                              | it goes on                  |
 //! | is this server's, but the entries after it have been purged | a new timeline, after a gap |
-//! | is one that this folder was restored from, or a closing one | a new timeline              |
 //! | is anything else                                            | refused, unless taken over  |
+//!
+//! A restored folder is no exception. A stopped or idle original leaves no sign that it will come back.
 
 use std::path::Path;
 use std::{fs, io};
@@ -111,17 +112,15 @@ impl Claimant<'_> {
             .restored
             .filter(|from| from.archive == head.archive);
         let problem = match restored {
-            Some(from)
-                if self.takes_over || head.is_closing || head.number == from.last_segment =>
-            {
+            Some(from) if self.takes_over => {
                 let RestoredFrom {
                     timeline, index, ..
                 } = from;
                 return Ok(Claim::NewTimeline(Origin::Restore { timeline, index }));
             }
             None if self.takes_over => return Ok(Claim::NewTimeline(Origin::New)),
-            Some(from) if from.last_segment == 0 => {
-                "was written by a cluster of several shards, which may still be running"
+            Some(from) if from.last_segment == 0 || from.last_segment == head.number => {
+                "belongs to the server that this folder was restored from, which may still be running or may start again"
             }
             Some(_) => {
                 "has been written to since this folder was restored, by a server that may still be running"

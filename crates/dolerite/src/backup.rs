@@ -87,7 +87,8 @@ pub struct BackupArguments {
     #[arg(long, env = "DOLERITE_HISTORY_CACHE_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
           default_value_t = ByteSize(Options::default().cache_size))]
     history_cache_size: ByteSize,
-    /// Start a new timeline in a backup that is another server's. That server stops backing up.
+    /// Start a new timeline in a backup that is another server's, such as the one that this folder was restored
+    /// from. That server stops backing up.
     #[arg(long, env = "DOLERITE_BACKUP_TAKE_OVER", value_parser = BoolishValueParser::new(), requires = "backup")]
     backup_take_over: bool,
     #[command(flatten)]

@@ -31,6 +31,9 @@ Examples:
   DOLERITE_CLUSTER_SECRET=… dolerite serve --node a --peer 10.0.0.1:7433 \\
       --join 10.0.0.1:7433,10.0.0.2:7433,10.0.0.3:7433
 
+  # On a restored folder, going on with the backup of a server that is gone for good
+  dolerite serve --data ./restored --backup s3://bucket/dolerite --backup-take-over
+
   # With the flags in a file, in lines such as: page-memory = \"2GiB\"
   dolerite serve --config /etc/dolerite.toml";
 

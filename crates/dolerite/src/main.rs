@@ -9,6 +9,7 @@ mod help;
 mod limits;
 mod logging;
 mod output;
+mod private;
 mod process;
 mod remote;
 mod restore;
@@ -82,6 +83,10 @@ fn main() -> ExitCode {
         _ => Default::default(),
     };
     logging::start(format, level);
+    // What `tune` writes are settings of the system, which everyone may read.
+    if !matches!(cli.command, Command::Tune(_)) {
+        private::hide_new_files();
+    }
     let outcome = match cli.command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Import(arguments) => transfer::import::run(&arguments),

@@ -12,6 +12,7 @@ use indicatif::ProgressBar;
 
 use crate::backup::S3Arguments;
 use crate::output::{print, progress_bar};
+use crate::private::close_data_folder;
 use crate::process::allow_many_descriptors;
 
 #[derive(clap::Args)]
@@ -76,6 +77,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         &selection,
         &[],
     )?;
+    close_data_folder(&arguments.data);
     print(&format!(
         "Restored {} to {}",
         arguments.data.display(),

@@ -1,7 +1,7 @@
 //! The flags that say who is let in, and how connections are encrypted.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -12,13 +12,15 @@ use dolerite_node::Node;
 use dolerite_wire::tls::{Certificate, Plaintext, Protocol, Tls};
 
 use crate::exit::mistake;
+use crate::logging::Threshold;
 use crate::serve::preflight::{Listener, is_exposed};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct SecurityArguments {
-    /// Create the superuser `admin`, or set its password. This turns authentication on for good.
+    /// Create the superuser `admin`, or set its password, whenever this value is new. This turns authentication on
+    /// for good.
     #[arg(
         long,
         env = "DOLERITE_ADMIN_PASSWORD",
@@ -30,6 +32,10 @@ pub struct SecurityArguments {
     /// Listen beyond loopback although there are no users, so that anyone who connects is let in.
     #[arg(long, env = "DOLERITE_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
+    /// How long a node that cannot reach a majority of its cluster goes on letting users into its databases. It
+    /// would not hear that one has been dropped. `off` is for ever.
+    #[arg(long, env = "DOLERITE_MAX_OFFLINE_TIME", value_name = "TIME", value_parser = offline_time, default_value = "5m")]
+    max_offline_time: Threshold,
     /// A PEM file with the server's certificate and then its chain. Turns TLS on for every listener. SIGHUP reloads it.
     #[arg(
         long,
@@ -54,6 +60,16 @@ pub struct SecurityArguments {
         requires = "tls_cert"
     )]
     plaintext: Option<Origin>,
+}
+
+fn offline_time(text: &str) -> Result<Threshold, &'static str> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(Threshold(None));
+    }
+    let time = humantime::parse_duration(text).ok();
+    (time.filter(|time| time.as_secs() > 0))
+        .map(|time| Threshold(Some(time)))
+        .ok_or("give a time of at least 1s, such as 5m, or off")
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -111,7 +127,10 @@ impl Security<'_> {
     }
 
     /// Sets the password, and fails if the listeners would leave `node` open to others.
-    pub fn protect(&self, node: &Arc<Node>) -> Result<()> {
+    pub fn protect(&self, node: &Arc<Node>, data: &Path) -> Result<()> {
+        if let Some(limit) = self.arguments.max_offline_time.0 {
+            node.limit_offline_time(limit, data)?;
+        }
         if let Some(password) = &self.arguments.admin_password {
             (node.set_admin_password(password)).context("cannot set --admin-password")?;
         }

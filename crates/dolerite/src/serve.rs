@@ -20,6 +20,7 @@ use crate::exit::mistake;
 use crate::limits::LimitArguments;
 use crate::logging::LogArguments;
 use crate::output::print;
+use crate::private;
 use crate::process::{allow_many_descriptors, stop_on_panic};
 use crate::scrub::ScrubArguments;
 use crate::security::{Security, SecurityArguments};
@@ -160,6 +161,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     allow_many_descriptors()?;
     let mut signals = Signals::catch()?;
     let (config, security) = arguments.check()?;
+    private::close_data_folder(&config.data);
+    if let Some(folder) = (config.backup.as_ref()).and_then(|backup| backup.bucket.folder()) {
+        private::close_folder(folder, &dolerite_archive::Bucket::ENTRIES);
+    }
     let node = Node::start(&config).map_err(|error| match error.kind() {
         // The flags do not fit the folder, as when they name another node.
         ErrorKind::Invalid => mistake(error),
@@ -179,7 +184,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) -> Result<()> {
-    security.protect(node)?;
+    security.protect(node, &arguments.data)?;
     security.watch_certificate(node)?;
     let Arguments {
         pg, http, redis, ..

@@ -42,6 +42,7 @@ impl Node {
     ) -> Result<(Placement, Access)> {
         let directory = self.accounts.directory();
         // First, so that a login which has lapsed gets one answer for every name.
+        directory.check_is_current()?;
         directory.restricted_user(identity)?;
         let database = self.client_database(name)?;
         let access = directory.access(identity, database.lineage)?;

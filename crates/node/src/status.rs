@@ -7,10 +7,13 @@ use serde::Serialize;
 
 use crate::databases::is_reserved;
 use crate::monitor::without_paths;
-use crate::{BackupStatus, DamageReport, Fault, Identity, Node, Severity, Space, timeout};
+use crate::{
+    Action, BackupStatus, DamageReport, Error, Fault, Identity, Node, Severity, Space, timeout,
+};
 
 /// How long a health check waits to catch up with the leaders.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
+const HIDDEN: &str = "(shown to superusers)";
 
 pub struct ClusterStatus {
     pub shards: Vec<ShardStatus>,
@@ -96,7 +99,39 @@ impl Node {
                 None => {}
             }
         }
-        serves_any.then_some(()).ok_or_else(|| behind.into())
+        if !serves_any {
+            return Err(behind.into());
+        }
+        if self.accounts.directory().check_is_current().is_err() {
+            self.refresh_accounts().await;
+        }
+        (self.accounts.directory().check_is_current()).map_err(|error| error.to_string())
+    }
+
+    /// `error` as it may be told before the client's rights are known.
+    pub(crate) fn for_anyone(&self, error: Error) -> Error {
+        let message = without_paths(error.message(), self.shards.volume.path());
+        Error::new(error.kind(), message)
+    }
+
+    /// Only a superuser learns where the data and the backup are.
+    pub async fn status_for(&self, identity: &Identity) -> ClusterStatus {
+        let mut status = self.cluster_status().await;
+        if self.authorize(identity, Action::Administer).is_ok() {
+            return status;
+        }
+        let hide = |text: &mut String| *text = without_paths(text, self.shards.volume.path());
+        (status.faults.iter_mut()).for_each(|fault| hide(&mut fault.message));
+        for shard in &mut status.shards {
+            shard.fault.iter_mut().for_each(hide);
+            if let Some(backup) = &mut shard.backup {
+                backup.url = HIDDEN.to_owned();
+                backup.error = backup.error.take().and(Some(HIDDEN.to_owned()));
+                let may_read = |name: &String| self.find_database(identity, name).is_ok();
+                backup.missing_databases.retain(may_read);
+            }
+        }
+        status
     }
 
     /// Of all this node's shards, without the databases that `identity` may not know of.

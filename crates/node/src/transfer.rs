@@ -1,14 +1,20 @@
 //! Whole databases in and out, as SQLite files.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use dolerite_cluster::{Placement, Stay};
-use dolerite_engine::inspect;
-use dolerite_store::{Database, Handle, PinnedExport, StagedFile};
+use dolerite_engine::{Engine, inspect};
+use dolerite_store::{Database, Handle, PinnedExport, SealedFile, Shard, StagedFile};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::routing::{Chore, Errand, Fruit, mismatch};
+use crate::random::random;
+use crate::routing::{Chore, Errand, Fruit, Patience, mismatch};
 use crate::{Action, Error, ErrorKind, Identity, Node, Result};
+
+/// Where SQLite's header has it.
+const SCHEMA_COOKIE: u64 = 40;
+const COPY_SIZE: usize = 1 << 20;
 
 /// The copy of a database that has every commit acknowledged so far.
 pub(crate) enum Original {
@@ -23,6 +29,8 @@ pub struct Import {
     identity: Identity,
     name: String,
     replaces: bool,
+    /// The one that can take `staged` without copying it.
+    shard: Arc<Shard>,
     staged: StagedFile,
     size: u64,
     _place: OwnedSemaphorePermit,
@@ -33,6 +41,8 @@ enum Source {
     Copy(Handle),
     /// For a volume that has no room for a copy.
     Pinned(PinnedExport),
+    /// For a user who may not read what was deleted before their grant, of which free space holds the remains.
+    Vacuumed(StagedFile),
 }
 
 /// A database on its way out.
@@ -51,23 +61,29 @@ impl Node {
         name: &str,
         replaces: bool,
     ) -> Result<Import> {
-        self.catch_up().await?;
+        self.catch_up()
+            .await
+            .map_err(|error| self.for_anyone(error))?;
         match self.check_may_create(identity, name) {
             Err(error) if error.kind() == ErrorKind::DuplicateDatabase && replaces => {}
             Err(error) if error.kind() == ErrorKind::DuplicateDatabase => {
-                let message = format!("{error}; choose another name, or drop it with --replace");
+                let message = format!("{error}; choose another name, or pass --replace");
                 return Err(Error::new(error.kind(), message));
             }
             checked => checked?,
         }
         dolerite_store::check_name(name)?;
+        let old = self.client_database(name).ok().filter(|_| replaces);
+        let engine = old.and_then(|old| self.home_for(&old, 0).1);
+        let shard = engine.as_ref().unwrap_or(&self.engine).shard().clone();
         Ok(Import {
             _place: self.place_for_transfer()?,
             node: self.clone(),
             identity: identity.clone(),
             name: name.to_owned(),
             replaces,
-            staged: self.engine.shard().stage()?,
+            staged: shard.stage()?,
+            shard,
             size: 0,
         })
     }
@@ -76,11 +92,18 @@ impl Node {
     pub async fn export(self: &Arc<Self>, identity: &Identity, name: &str) -> Result<Export> {
         match self.is_sharded() {
             true => drop(self.catch_up_briefly().await),
-            false => self.catch_up().await?,
+            false => self
+                .catch_up()
+                .await
+                .map_err(|error| self.for_anyone(error))?,
         }
         let (placement, _) = self.find_database(identity, name)?;
         let _place = self.place_for_transfer()?;
+        let since = (self.accounts.directory()).start_of_past(identity, placement.lineage)?;
         let source = match self.find_original(&placement).await? {
+            original if since.is_some_and(|since| !since.is_the_beginning()) => {
+                Source::Vacuumed(self.vacuumed_copy(original).await?)
+            }
             Original::Here(database) => self.export_here(&database)?,
             Original::Elsewhere(stay, id) => {
                 let file = self.engine.shard().stand_in(id, name).scratch_file()?;
@@ -93,11 +116,48 @@ impl Node {
             size: match &source {
                 Source::Copy(file) => file.size()?,
                 Source::Pinned(pages) => pages.size(),
+                Source::Vacuumed(staged) => staged.file().size()?,
             },
             source,
             offset: 0,
             _place,
         })
+    }
+
+    async fn vacuumed_copy(self: &Arc<Self>, original: Original) -> Result<StagedFile> {
+        let (shard, advice) = (self.engine.shard(), "a superuser can export it as it is");
+        let copy = shard.stage()?;
+        match original {
+            Original::Here(database) => {
+                if !(self.shards.volume).has_room_for_copy(2 * database.state().file_size()) {
+                    let message =
+                        format!("the disk has no room to vacuum a copy of the database; {advice}");
+                    return Err(Error::new(ErrorKind::DiskFull, message));
+                }
+                let (mut pages, mut offset) = (PinnedExport::new(&database)?, 0);
+                while offset < pages.size() {
+                    let bytes = pages.read(COPY_SIZE)?;
+                    copy.file().write_at(&bytes, offset)?;
+                    offset += bytes.len() as u64;
+                }
+            }
+            Original::Elsewhere(stay, id) => {
+                self.fetch_copy(stay, id, copy.file()).await?;
+            }
+        }
+        let vacuumed = shard.stage()?;
+        // SQLite would take a relative path that starts with `file:` for a URI.
+        let target = Path::new(".").join(vacuumed.path());
+        let vacuum = format!(
+            "VACUUM INTO '{}'",
+            target.to_string_lossy().replace('\'', "''")
+        );
+        inspect::query(copy.path(), &vacuum).map_err(|error| {
+            let cause = error.message().trim_start_matches("the file is corrupt: ");
+            let message = format!("cannot vacuum a copy of the database: {cause}; {advice}");
+            self.for_anyone(Error::new(ErrorKind::Invalid, message))
+        })?;
+        Ok(vacuumed)
     }
 
     fn export_here(&self, database: &Arc<Database>) -> Result<Source> {
@@ -181,12 +241,28 @@ impl Import {
 
     /// Makes the file a database, on whichever node leads by now.
     pub async fn finish(self) -> Result<()> {
-        if self.node.leads() {
+        if self.replaces && self.size == 0 {
+            let message = "the file is empty, so it replaces nothing; to empty a database, drop it and create it again";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let shard = match self.replaced() {
+            Some(old) if self.node.is_sharded() => {
+                self.node.locate(&old.name, old.lineage).await?.0.shard
+            }
+            _ => 0,
+        };
+        if self.shard.number() == shard && self.shard.reign().is_some() {
             return self.finish_here().await;
         }
-        self.node.run_errand(0, |errand| self.send(errand)).await?;
+        self.node
+            .run_errand(shard, |errand| self.send(errand))
+            .await?;
         self.node.catch_up_briefly().await;
         Ok(())
+    }
+
+    fn replaced(&self) -> Option<Placement> {
+        (self.node.client_database(&self.name).ok()).filter(|_| self.replaces)
     }
 
     async fn send(&self, errand: Errand) -> Result<()> {
@@ -205,31 +281,69 @@ impl Import {
     /// Checks the file, which blocks for as long as that takes, and makes it a database.
     pub(crate) async fn finish_here(self) -> Result<()> {
         let page_size = inspect::adopt(&self.staged)?;
+        self.node.catch_up().await?;
+        let old = self.replaced();
+        if old.is_some() {
+            renumber(&self.staged)?;
+        }
+        let (node, identity, name) = (self.node, self.identity, self.name);
         let sealed = self.staged.seal(page_size)?;
-        let Self {
-            identity,
-            name,
-            replaces,
-            ..
-        } = self;
-        let node = self.node.clone();
-        let publish = async move {
-            node.catch_up().await?;
-            node.authorize(&identity, Action::Administer)?;
-            let old = node.client_database(&name).ok().filter(|_| replaces);
-            let Some(old) = old else {
-                return node.create_database(&identity, &name, Some(sealed)).await;
-            };
-            node.drop_database(old).await?;
-            let created = node.create_database(&identity, &name, Some(sealed)).await;
-            created.map_err(|error| {
-                let message = format!("the old database was dropped, but then: {error}");
-                Error::new(ErrorKind::OutcomeUnknown, message)
-            })
-        };
-        // A client that leaves must not stop it between the drop and the creation.
-        self.node.run_to_the_end(publish).await
+        node.authorize(&identity, Action::Administer)?;
+        match old.map(|old| node.home_for(&old, 0)) {
+            None if self.shard.number() == 0 => {
+                node.create_database(&identity, &name, Some(sealed)).await
+            }
+            Some((_, Some(engine), old)) if Arc::ptr_eq(engine.shard(), &self.shard) => {
+                node.replace(&engine, &old, sealed).await
+            }
+            _ => Err(moved_meanwhile(&name)),
+        }
     }
+}
+
+impl Node {
+    /// It is one commit of the same database, which so keeps its grants, its sessions and its history.
+    async fn replace(&self, engine: &Engine, old: &Arc<Database>, file: SealedFile) -> Result<()> {
+        let turn = Patience::of_node(self)
+            .wait(engine.take_turn(old), "")
+            .await;
+        let turn = turn.map_err(|_| {
+            let name = old.name();
+            let message = format!(
+                "nothing was imported: a transaction is still writing to database \"{name}\" (--lock-timeout)"
+            );
+            Error::new(ErrorKind::LockTimeout, message)
+        })?;
+        let receipt = old.replace(file).map_err(|error| match error {
+            dolerite_store::Error::Moved => moved_meanwhile(old.name()),
+            error => error.into(),
+        })?;
+        drop(turn);
+        receipt.durable().await?;
+        if old.repair_attempt().is_some() {
+            // It finds nothing wrong, and takes the database off the list of damaged ones.
+            let _ = Patience::of_node(self)
+                .wait(old.ask_for_repair().durable(), "")
+                .await;
+        }
+        Ok(())
+    }
+}
+
+/// Connections keep their cached pages and schema while the cookie stays the same, and two files often have the
+/// same. The old one may be unreadable, so the new one is random.
+fn renumber(staged: &StagedFile) -> Result<()> {
+    let cookie = (u32::from_le_bytes(random()?) >> 2) + (1 << 29);
+    Ok(staged
+        .file()
+        .write_at(&cookie.to_be_bytes(), SCHEMA_COOKIE)?)
+}
+
+fn moved_meanwhile(name: &str) -> Error {
+    let message = format!(
+        "nothing was imported: database \"{name}\" was moved, created or dropped meanwhile; try again"
+    );
+    Error::new(ErrorKind::Conflict, message)
 }
 
 impl Export {
@@ -243,13 +357,14 @@ impl Export {
 
     /// The next bytes, about `most` of them.
     pub fn read(&mut self, most: usize) -> Result<Vec<u8>> {
+        let read = |file: &Handle| {
+            let mut bytes = vec![0; (self.size - self.offset).min(most as u64) as usize];
+            file.read_at(&mut bytes, self.offset).map(|_| bytes)
+        };
         let bytes = match &mut self.source {
             Source::Pinned(pages) => pages.read(most)?,
-            Source::Copy(file) => {
-                let mut bytes = vec![0; (self.size - self.offset).min(most as u64) as usize];
-                file.read_at(&mut bytes, self.offset)?;
-                bytes
-            }
+            Source::Copy(file) => read(file)?,
+            Source::Vacuumed(staged) => read(staged.file())?,
         };
         self.offset += bytes.len() as u64;
         Ok(bytes)

@@ -23,7 +23,7 @@ use tokio::task::JoinHandle;
 use url::Url;
 
 use crate::error::no_thread;
-use crate::format::numbers_in;
+use crate::format::{MANIFESTS, MARKER, PACKS, SEGMENTS, numbers_in};
 use crate::{Error, Result};
 pub use failure::Cause;
 pub use key::Key;
@@ -278,6 +278,14 @@ impl Bucket {
 
     pub fn is_encrypted(&self) -> bool {
         self.client.key.is_some()
+    }
+
+    /// What is at the top of a backup.
+    pub const ENTRIES: [&str; 5] = [MARKER, SEGMENTS, MANIFESTS, PACKS, SHARDS];
+
+    /// `None` for a bucket.
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        self.client.folder.as_deref()
     }
 
     pub(crate) fn is_folder(&self) -> bool {

@@ -19,7 +19,7 @@ pub struct Arguments {
     name: String,
     /// A SQLite file. It is not changed, and may be in use.
     file: PathBuf,
-    /// If NAME exists, drop it once the file has arrived and been checked.
+    /// If NAME exists, replace its contents in one commit. It keeps its grants.
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
@@ -54,6 +54,11 @@ fn import(arguments: &Arguments) -> Result<u64> {
     match request.send(SendBody::from_reader(&mut upload)) {
         Ok(reply) => successful_body(reply).map(|_| size),
         Err(error) if upload.bar.position() < size => bail!("{error}; nothing was imported"),
+        Err(error) if arguments.replace => {
+            bail!(
+                "{error}; the outcome is unknown: the database is whole, and is the old or the new"
+            )
+        }
         Err(error) => bail!("{error}; the outcome is unknown, so look for it with SHOW DATABASES"),
     }
 }

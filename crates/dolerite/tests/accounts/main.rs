@@ -7,6 +7,7 @@ mod common;
 mod databases;
 mod grants;
 mod http;
+mod leaks;
 mod logins;
 #[allow(dead_code, reason = "most of it is for the protocol's own tests")]
 #[path = "../postgres/raw.rs"]

@@ -46,7 +46,9 @@ fn failovers_leave_no_gap_and_the_backup_restores_as_a_single_node() {
         );
     }
 
-    let server = archive.restore(&[]).serve(&archive.flags(&[]));
+    let server = archive
+        .restore(&[])
+        .serve(&archive.flags(&["--backup-take-over"]));
     run(&server, &fill(1, 10));
     assert_eq!(wait_until_shipped(&server)["timeline"], 2);
     assert_eq!(archive.restore(&[]).read("app", COUNT), "301");
@@ -164,7 +166,9 @@ fn a_restored_folder_founds_a_cluster_that_goes_on_with_the_backup() {
     let peers = [(); 2].map(|()| new_peer_address());
     let join = peers.join(",");
     let flags = |node: usize| archive.flags(&["--peer", &peers[node], "--join", &join]);
-    let founder = archive.restore(&[]).serve(&flags(0));
+    let founder = archive
+        .restore(&[])
+        .serve(&[flags(0), vec!["--backup-take-over"]].concat());
     let other = Server::with(&flags(1));
     other.wait_until_healthy();
     assert_eq!(run(&other, COUNT), ["5"]);

@@ -34,7 +34,9 @@ fn each_range_can_be_restored_from_end_to_end() {
     run(&server, &fill(10, 10));
     assert!(server.stop().success());
 
-    let mut server = archive.restore(&[]).serve(&archive.flags(&[]));
+    let mut server = archive
+        .restore(&[])
+        .serve(&archive.flags(&["--backup-take-over"]));
     for _ in 0..3 {
         wait_until_shipped(&server);
         run(&server, &fill(100, 10));

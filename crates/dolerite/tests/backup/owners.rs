@@ -36,14 +36,14 @@ fn check_timelines(archive: &Archive) {
 
     let mut second = archive
         .restore(&["--time", &early])
-        .serve(&archive.flags(&[]));
+        .serve(&archive.flags(&["--backup-take-over"]));
     run(&second, &fill(100, 10));
     assert_eq!(wait_until_shipped(&second)["timeline"], 2);
     // It is restored while the other still writes, and started once that has stopped.
     let restored = archive.restore(&[]);
     run(&second, &fill(1000, 10));
     assert!(second.stop().success());
-    let mut third = restored.serve(&archive.flags(&[]));
+    let mut third = restored.serve(&archive.flags(&["--backup-take-over"]));
     run(&third, &fill(10_000, 10));
     assert_eq!(wait_until_shipped(&third)["timeline"], 3);
     assert!(third.stop().success());
@@ -67,6 +67,27 @@ fn check_timelines(archive: &Archive) {
 fn a_second_server_is_refused() {
     check_second_servers(&Archive::in_folder());
     check_second_servers(&MockS3::start().archive);
+}
+
+#[test]
+fn a_restored_copy_leaves_the_backup_to_an_idle_or_stopped_original() {
+    let s3 = MockS3::start();
+    for archive in [&Archive::in_folder(), &s3.archive] {
+        let mut original = archive.serve(&[]);
+        run(&original, &fill(1, 10));
+        wait_until_shipped(&original);
+        for is_stopped in [false, true] {
+            assert!(!is_stopped || original.stop().success());
+            for flags in [&[][..], &["--database", "app"]] {
+                let copy = archive.restore(flags);
+                assert_says(&archive.refusal(&copy.data()), "a --backup of its own");
+            }
+        }
+        original.restart();
+        run(&original, &fill(1, 10));
+        assert_eq!(wait_until_shipped(&original)["timeline"], 1);
+        assert_eq!(archive.restore(&[]).read("app", COUNT), "2");
+    }
 }
 
 #[test]

@@ -270,7 +270,7 @@ fn a_dropped_database_comes_back_but_its_past_is_not_its_namesakes() {
     let ann = &mut log_in("ann", "shop");
     assert_eq!(as_of(ann, "COMMIT 0", COUNT), ["7"]);
     assert_fails(
-        ann,
+        &mut log_in("admin", "shop"),
         &format!("BEGIN AS OF TIME '{before_the_drop}'"),
         "did not exist at",
     );
@@ -288,7 +288,7 @@ fn a_restored_server_sees_the_commits_that_it_descends_from() {
     assert!(first.stop().success());
     let second = archive
         .restore(&["--time", &early])
-        .serve(&archive.flags(&[]));
+        .serve(&archive.flags(&["--backup-take-over"]));
     wait_until_shipped(&second);
     run(&second, &fill(100, 10));
     let client = &mut second.connect();
@@ -364,7 +364,7 @@ fn a_restored_server_without_a_snapshot_of_its_own_shows_what_was_served_then() 
     s3.fail(|method, name| {
         (method == "PUT" && name.contains("snapshots")).then_some(Fault::Refuse)
     });
-    let second = restored.serve(&s3.archive.flags(&[]));
+    let second = restored.serve(&s3.archive.flags(&["--backup-take-over"]));
     wait_for_status(&second, |status| status["timeline"] == 2);
     assert_eq!(
         as_of(&mut second.connect(), &format!("TIME '{late}'"), COUNT),

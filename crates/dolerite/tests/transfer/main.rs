@@ -6,6 +6,7 @@ mod common;
 mod export;
 mod foreign_schemas;
 mod import;
+mod replace;
 
 use std::collections::BTreeMap;
 use std::fs;

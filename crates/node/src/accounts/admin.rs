@@ -1,4 +1,7 @@
 //! `--admin-password`. Every node of a cluster may be given it, and none can set it until there is a leader.
+//!
+//! The flag usually stays in a configuration, so it counts only when its value is new. Otherwise each restart would
+//! undo `ALTER USER admin` and `DROP USER admin`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_timer::Delay;
 
-use super::directory::{Account, Directory};
+use super::directory::{Account, Change, Directory};
 use super::manage::{new_id, put_user};
 use super::password::Verifier;
 use crate::routing::Chore;
@@ -28,7 +31,7 @@ impl Node {
         Verifier::new(password).map(drop)
     }
 
-    /// Makes `admin` a superuser with this password, which turns authentication on. A single node blocks
+    /// Makes `admin` a superuser with this password, unless it is the one that was given last. A single node blocks
     /// until it is done. In a cluster it is done in the background, and meanwhile nobody is let in unasked.
     pub fn set_admin_password(self: &Arc<Self>, password: &str) -> Result<()> {
         let (verifier, password) = (Verifier::new(password)?.to_string(), password.to_owned());
@@ -48,31 +51,40 @@ impl Node {
         Ok(())
     }
 
-    /// Returns whether `admin` had this password already.
+    /// Returns whether the flag had this value already.
     async fn offer_admin(self: &Arc<Self>, password: &str, verifier: &str) -> Result<bool> {
         self.catch_up().await?;
-        let old = admin(&self.accounts.directory()).cloned();
-        let is_same =
-            |old: &Account| old.verifier.to_string() == verifier || old.verifier.matches(password);
-        if old
-            .as_ref()
-            .is_some_and(|old| old.is_superuser && is_same(old))
-        {
+        let (last, present) = {
+            let directory = self.accounts.directory();
+            let present = admin(&directory).map(|admin| admin.verifier.clone());
+            (directory.admin_flag.clone(), present)
+        };
+        let is_same = |old: &Arc<Verifier>| old.to_string() == verifier || old.matches(password);
+        let present = present.filter(is_same);
+        if last.as_ref().is_some_and(is_same) {
+            if present.is_none() {
+                tracing::info!(
+                    "--admin-password is ignored: it has the same value as before, and `admin` has been changed \
+                     since; give it a new value to reset the password"
+                );
+            }
             return Ok(true);
         }
-        let old = old.map(|old| old.verifier.to_string());
+        let old = last.map(|last| last.to_string());
+        // Keeping the salt keeps the logins that are under way.
+        let new = present.map_or_else(|| verifier.to_owned(), |same| same.to_string());
         if self.router.is_none() {
-            return self.replace_admin(old, verifier).await.map(|()| false);
+            return self.replace_admin(old, &new).await.map(|()| false);
         }
         let chore = || Chore::SetAdmin {
             old: old.clone(),
-            new: verifier.to_owned(),
+            new: new.clone(),
         };
         self.ask_leader(0, chore).await?;
         Ok(false)
     }
 
-    /// Does nothing unless `admin` still has the verifier `old`, so that nodes which start together do not
+    /// Does nothing unless the flag's last value still has the verifier `old`, so that nodes which start together do not
     /// change the salt under each other's clients.
     pub(crate) async fn replace_admin(
         self: &Arc<Self>,
@@ -82,16 +94,18 @@ impl Node {
         let verifier = Arc::new(Verifier::new(new)?);
         let plan = move |_: &Node, directory: &Directory| {
             let now = admin(directory);
-            if now.map(|now| now.verifier.to_string()) != old {
+            if directory.admin_flag.as_ref().map(ToString::to_string) != old {
                 return Ok((Vec::new(), ()));
             }
             let account = Account {
                 id: now.map_or_else(new_id, |now| Ok(now.id))?,
                 name: ADMIN.into(),
                 is_superuser: true,
-                verifier,
+                verifier: verifier.clone(),
             };
-            Ok((put_user(directory, account)?, ()))
+            let mut changes = put_user(directory, account)?;
+            changes.push(Change::SetAdminFlag(verifier));
+            Ok((changes, ()))
         };
         self.change_accounts(plan).await
     }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
+use dolerite_archive::Time;
 use hashbrown::HashMap;
 
 use super::password::{Key, Verifier};
@@ -22,6 +24,14 @@ pub(crate) struct Grant {
     pub write: bool,
 }
 
+/// Where a database stood when a user was let in. Both count, since a restore makes commit numbers repeat and
+/// clocks differ.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Since {
+    pub commit: u64,
+    pub time: Time,
+}
+
 #[derive(Clone)]
 pub(crate) struct Account {
     pub id: i64,
@@ -34,6 +44,8 @@ pub(crate) struct User {
     pub account: Account,
     /// By database id.
     pub grants: HashMap<u64, Grant>,
+    /// For each of those.
+    pub(super) since: HashMap<u64, Since>,
     pub tokens: BTreeSet<Arc<str>>,
 }
 
@@ -48,12 +60,14 @@ pub(crate) struct Token {
 /// One step, which the tables and the copy both take. Loading is a series of them too.
 pub(super) enum Change {
     SetDecoyKey(Key),
+    SetAdminFlag(Arc<Verifier>),
     PutUser(Account),
     DropUser(Arc<str>),
     SetGrant {
         user: Arc<str>,
         database: u64,
         grant: Grant,
+        since: Since,
     },
     PutToken(Token),
     DropToken(Arc<str>),
@@ -65,6 +79,10 @@ pub(crate) struct Directory {
     pub tokens: HashMap<Arc<str>, Token>,
     /// Makes the salts that are shown for users who do not exist.
     pub(super) decoy_key: Key,
+    /// Of the value that `--admin-password` last had.
+    pub(super) admin_flag: Option<Arc<Verifier>>,
+    /// Set while this copy may be too old to go by: how long the node has been out of touch, at least.
+    pub(super) offline_for: Option<Duration>,
 }
 
 impl Access {
@@ -73,6 +91,13 @@ impl Access {
             Self::Read => "read",
             Self::Write => "write",
         }
+    }
+}
+
+impl Since {
+    /// As for a grant that was stored in format 1.
+    pub fn is_the_beginning(self) -> bool {
+        self.time == Time::default()
     }
 }
 
@@ -113,10 +138,31 @@ impl Directory {
     }
 
     pub fn access(&self, identity: &Identity, database: u64) -> Result<Option<Access>> {
+        self.check_is_current()?;
         Ok(match self.restricted_user(identity)? {
             Some(user) => user.grants.get(&database).and_then(|grant| grant.access()),
             None => Some(Access::Write),
         })
+    }
+
+    /// Where the past that `identity` may read begins. `None` if nothing limits that.
+    pub fn start_of_past(&self, identity: &Identity, database: u64) -> Result<Option<Since>> {
+        let since = |user: &User| user.since.get(&database).copied();
+        let user = self.restricted_user(identity)?;
+        (user.map(|user| since(user).ok_or_else(|| denied("read this database")))).transpose()
+    }
+
+    /// Fails if a user or a right may have been taken away too long ago, without this node hearing of it.
+    pub fn check_is_current(&self) -> Result<()> {
+        let Some(time) = self.offline_for.filter(|_| self.has_users()) else {
+            return Ok(());
+        };
+        let message = format!(
+            "this node has not heard from a majority of the cluster within {} (--max-offline-time), so it \
+             cannot tell who may use its databases; connect to another node",
+            humantime::format_duration(time)
+        );
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 
     pub fn require_superuser(&self, identity: &Identity, action: &str) -> Result<()> {
@@ -128,6 +174,7 @@ impl Directory {
 
     /// Everyone for a superuser, and otherwise only the user who asks.
     pub fn users_visible_to(&self, identity: &Identity) -> Result<Vec<&User>> {
+        self.check_is_current()?;
         Ok(match self.restricted_user(identity)? {
             Some(user) => vec![user],
             None => self.users.values().collect(),
@@ -144,18 +191,21 @@ impl Directory {
                 user.account.verifier = old.clone();
             }
         }
+        new.offline_for = self.offline_for;
         *self = new;
     }
 
     pub(super) fn apply(&mut self, change: Change) {
         match change {
             Change::SetDecoyKey(key) => self.decoy_key = key,
+            Change::SetAdminFlag(verifier) => self.admin_flag = Some(verifier),
             Change::PutUser(account) => match self.users.get_mut(&account.name) {
                 Some(user) => user.account = account,
                 None => {
                     let user = User {
                         account,
                         grants: HashMap::new(),
+                        since: HashMap::new(),
                         tokens: BTreeSet::new(),
                     };
                     self.users.insert(user.account.name.clone(), user);
@@ -171,12 +221,16 @@ impl Directory {
                 user,
                 database,
                 grant,
+                since,
             } => {
-                let grants = &mut self.user_mut(&user).grants;
-                match grant.access() {
-                    Some(_) => grants.insert(database, grant),
-                    None => grants.remove(&database),
-                };
+                let user = self.user_mut(&user);
+                if grant.access().is_some() {
+                    user.grants.insert(database, grant);
+                    user.since.insert(database, since);
+                } else {
+                    user.grants.remove(&database);
+                    user.since.remove(&database);
+                }
             }
             Change::PutToken(token) => {
                 self.user_mut(&token.user).tokens.insert(token.id.clone());

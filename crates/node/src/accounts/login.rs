@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use dolerite_archive::Time;
+
 use super::password::{Verifier, is_same, sha256};
 use super::{Identity, Proof};
 use crate::{Error, ErrorKind, Node, Result};
@@ -47,10 +49,19 @@ fn wrong_password() -> Error {
 impl Node {
     /// Call it before a login that starts with [`Node::requires_login`] or [`Node::challenge`].
     pub async fn prepare_for_login(&self) -> Result<()> {
-        self.check_not_halted()?;
+        (self.check_not_halted()).map_err(|error| self.for_anyone(error))?;
         self.wait_for_admin().await?;
-        self.catch_up_briefly().await;
+        self.refresh_accounts().await;
         Ok(())
+    }
+
+    /// As far as the cluster can be reached.
+    pub(crate) async fn refresh_accounts(&self) {
+        let asked = Time::now();
+        match self.catch_up_briefly().await {
+            true => self.note_contact(asked),
+            false => self.review_contact(),
+        }
     }
 
     pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Identity> {
@@ -59,6 +70,10 @@ impl Node {
         let is_password = matches!(credentials, Credentials::Password { .. });
         if self.router.is_some() {
             if !is_password && let Ok(identity) = self.identify(credentials).await {
+                if !self.accounts.contact.is_recent() {
+                    Box::pin(self.refresh_accounts()).await;
+                    return self.identify(credentials).await;
+                }
                 return Ok(identity);
             }
             Box::pin(self.prepare_for_login()).await?;

@@ -5,16 +5,19 @@ use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use dolerite_archive::Time;
 
-use super::directory::{Account, Change, Directory, Grant, Token, User};
+use super::directory::{Account, Change, Directory, Grant, Since, Token, User};
 use super::login::TOKEN_SEPARATOR;
 use super::password::{Verifier, sha256};
 use super::{Identity, Proof, denied, tables};
+use crate::databases::unknown_database;
 use crate::random::random;
 use crate::{Error, ErrorKind, Node, Result};
 
 /// PostgreSQL's, so that none of its tools cuts a name short.
 const MAX_NAME_LENGTH: usize = 63;
+const GRANTING: &str = "grant and revoke";
 
 /// What is not given stays as it is.
 #[derive(Default)]
@@ -78,6 +81,17 @@ impl Node {
             let derive = move || Verifier::new(&password);
             verifier = Some(Arc::new(self.accounts.hasher.run(derive).await?));
         }
+        let since = match &request {
+            Request::Grant {
+                database,
+                is_revoke: false,
+                ..
+            } => {
+                (self.accounts.directory()).require_superuser(actor, GRANTING)?;
+                self.present_of(database).await?
+            }
+            _ => Since::default(),
+        };
         let actor = actor.clone();
         let plan = move |node: &Node, directory: &Directory| {
             let actor = &actor;
@@ -85,10 +99,28 @@ impl Node {
                 node,
                 directory,
                 actor,
+                since,
             };
             planner.plan(request, verifier)
         };
         self.change_accounts(plan).await
+    }
+
+    /// It is past every commit that a client has been told of.
+    async fn present_of(self: &Arc<Self>, name: &str) -> Result<Since> {
+        let lineage = self.client_database(name)?.lineage;
+        let commit = match self.engine.shard().database(name) {
+            Some(database) if !self.is_sharded() => {
+                if let Some(tip) = database.tip_receipt() {
+                    tip.durable().await.ok();
+                }
+                database.commit_number()
+            }
+            _ if self.is_sharded() => self.locate(name, lineage).await?.1.commit,
+            _ => return Err(unknown_database(name)),
+        };
+        let time = Time::now();
+        Ok(Since { commit, time })
     }
 
     /// Tidies up after a dropped database. Grants that a crash leaves behind match nothing (invariant 4).
@@ -102,6 +134,7 @@ impl Node {
                 user: user.account.name.clone(),
                 database,
                 grant: Grant::default(),
+                since: Since::default(),
             };
             let holders = directory.users.values().filter(has_grant);
             Ok((holders.map(revoke).collect(), ()))
@@ -157,6 +190,8 @@ struct Planner<'a> {
     node: &'a Node,
     directory: &'a Directory,
     actor: &'a Identity,
+    /// Of the database that is being granted.
+    since: Since,
 }
 
 impl Planner<'_> {
@@ -259,7 +294,7 @@ impl Planner<'_> {
     }
 
     fn grant(&self, rights: Grant, database: &str, user: &str, is_revoke: bool) -> Result<Change> {
-        self.require_superuser("grant and revoke")?;
+        self.require_superuser(GRANTING)?;
         let (database, user) = (
             self.node.client_database(database)?.lineage,
             self.user(user)?,
@@ -285,6 +320,7 @@ impl Planner<'_> {
             user: user.account.name.clone(),
             database,
             grant,
+            since: user.since.get(&database).copied().unwrap_or(self.since),
         })
     }
 

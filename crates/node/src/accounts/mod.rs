@@ -12,6 +12,7 @@
 //!    leader, and is written only if the tables are still at the commit that it was planned from.
 
 mod admin;
+mod contact;
 mod directory;
 mod login;
 mod manage;
@@ -79,6 +80,7 @@ pub(crate) struct Accounts {
     followed_to: AtomicU64,
     /// `--admin-password` has been given, but the cluster has yet to take it.
     awaits_admin: AtomicBool,
+    contact: contact::Contact,
     /// Damage had emptied shard 0 at the start, so there may be users that this node has yet to be sent.
     are_lost: bool,
 }
@@ -89,6 +91,7 @@ impl Accounts {
             loaded: Mutex::new(None),
             followed_to: AtomicU64::new(0),
             awaits_admin: AtomicBool::new(false),
+            contact: contact::Contact::default(),
             are_lost: engine.shard().is_new() && engine.shard().log().lost().is_some(),
             directory: RwLock::new(read_directory(engine)?),
             version: AtomicU64::new(0),

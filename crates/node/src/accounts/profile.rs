@@ -24,7 +24,12 @@ impl Node {
     pub async fn profile(&self, identity: &Identity) -> Result<Profile> {
         self.catch_up_briefly().await;
         let requires_login = self.requires_login();
-        let visible = self.databases_visible_to(identity)?;
+        // An operator can still log in to a node that is out of touch, to see its status.
+        let is_current = self.accounts.directory().check_is_current().is_ok();
+        let visible = match is_current {
+            true => self.databases_visible_to(identity)?,
+            false => Vec::new(),
+        };
         let directory = self.accounts.directory();
         let mut databases = Vec::new();
         for database in visible {

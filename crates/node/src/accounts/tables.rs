@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use dolerite_archive::Time;
 use dolerite_engine::{Engine, Session};
-use dolerite_services::sql;
+use dolerite_services::{sql, statement};
 
-use super::directory::{Account, Change, Grant, Token};
+use super::directory::{Account, Change, Grant, Since, Token};
 use super::password::Verifier;
 use crate::runtime::current_lane;
 use crate::schema::Schema;
@@ -18,6 +19,14 @@ const SCHEMA: Schema = Schema {
     format: 1,
     definition: DEFINITION,
 };
+/// The format that [`UPGRADE`] leads to, which the first change brings about.
+const UPGRADED: i64 = 2;
+/// Earlier grants keep the whole past.
+const UPGRADE: &str = "
+    ALTER TABLE grants ADD since_commit INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE grants ADD since_time INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE admin_flag (id INTEGER PRIMARY KEY CHECK (id = 1), verifier TEXT NOT NULL) STRICT;
+    PRAGMA user_version = 2";
 const DEFINITION: &str = "
     CREATE TABLE users (
         name TEXT PRIMARY KEY, id INTEGER NOT NULL, is_superuser INTEGER NOT NULL, verifier TEXT NOT NULL
@@ -51,13 +60,18 @@ const QUERIES: [(&str, Decode); 4] = [
         },
     ),
     (
-        "SELECT user, database_id, may_read, may_write FROM grants",
+        // The last two stand in for the columns that format 1 lacks.
+        "SELECT *, 0, 0 FROM grants",
         |row| {
             let (read, write) = (integer(row, 2)? != 0, integer(row, 3)? != 0);
             Some(Change::SetGrant {
                 user: text(row, 0)?.into(),
                 database: integer(row, 1)?.cast_unsigned(),
                 grant: Grant { read, write },
+                since: Since {
+                    commit: integer(row, 4)?.cast_unsigned(),
+                    time: Time(integer(row, 5)?.cast_unsigned()),
+                },
             })
         },
     ),
@@ -70,6 +84,18 @@ const QUERIES: [(&str, Decode); 4] = [
         }))
     }),
 ];
+
+const ADMIN_FLAG: (&str, Decode) = ("SELECT verifier FROM admin_flag", |row| {
+    Some(Change::SetAdminFlag(Arc::new(Verifier::parse(text(
+        row, 0,
+    )?)?)))
+});
+
+async fn is_upgraded(session: &mut Session) -> Result<bool> {
+    let query = statement!("PRAGMA user_version");
+    let format = sql::first_row(session, query, &[], |row| integer(row, 0)).await?;
+    Ok(format.flatten() == Some(UPGRADED))
+}
 
 /// The system database's id and commit number. Joining a cluster replaces the database.
 pub(super) type Edition = (u64, u64);
@@ -87,8 +113,9 @@ pub(super) async fn read(engine: &Engine) -> Result<Vec<Change>> {
     }
     let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
     run(session, "BEGIN READ ONLY", &[]).await?;
-    if SCHEMA.is_in(session).await? {
-        for (query, decode) in QUERIES {
+    let is_upgraded = is_upgraded(session).await?;
+    if is_upgraded || SCHEMA.is_in(session).await? {
+        for (query, decode) in QUERIES.into_iter().chain(is_upgraded.then_some(ADMIN_FLAG)) {
             let damaged = || {
                 Error::new(
                     ErrorKind::Corrupt,
@@ -127,7 +154,12 @@ pub(super) async fn write(
         // Only a change of leader lets another change come between.
         return Err(dolerite_store::Error::NotLeader.into());
     }
-    SCHEMA.create_if_missing(session).await?;
+    if !is_upgraded(session).await? {
+        SCHEMA.create_if_missing(session).await?;
+        for step in crate::sql::split(UPGRADE) {
+            run(session, step, &[]).await?;
+        }
+    }
     for change in changes {
         save(session, change).await?;
     }
@@ -141,6 +173,11 @@ async fn save(session: &mut Session, change: &Change) -> Result<()> {
     match change {
         Change::SetDecoyKey(key) => {
             run(session, "INSERT INTO decoy VALUES (?)", &[Blob(key)]).await
+        }
+        Change::SetAdminFlag(verifier) => {
+            let verifier = verifier.to_string();
+            let row = [Text(verifier.as_bytes())];
+            run(session, "REPLACE INTO admin_flag VALUES (1, ?)", &row).await
         }
         Change::PutUser(account) => {
             let sql = "INSERT INTO users VALUES (?1, ?2, ?3, ?4) \
@@ -163,14 +200,28 @@ async fn save(session: &mut Session, change: &Change) -> Result<()> {
             user,
             database,
             grant,
+            since,
         } => {
             let (user, database) = (Text(user.as_bytes()), Integer(database.cast_signed()));
             if grant.access().is_none() {
                 let sql = "DELETE FROM grants WHERE user = ? AND database_id = ?";
                 return run(session, sql, &[user, database]).await;
             }
-            let row = [user, database, flag(grant.read), flag(grant.write)];
-            run(session, "REPLACE INTO grants VALUES (?, ?, ?, ?)", &row).await
+            let [commit, time] = [since.commit, since.time.0].map(|one| Integer(one.cast_signed()));
+            let row = [
+                user,
+                database,
+                flag(grant.read),
+                flag(grant.write),
+                commit,
+                time,
+            ];
+            run(
+                session,
+                "REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?)",
+                &row,
+            )
+            .await
         }
         Change::PutToken(token) => {
             let texts = [&*token.id, &token.user, &token.created];

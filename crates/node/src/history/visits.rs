@@ -8,6 +8,7 @@ use dolerite_store::Custody;
 use dolerite_store::history::Past;
 
 use super::{History, from_archive};
+use crate::accounts::denied;
 use crate::databases::{is_reserved, unknown_database};
 use crate::node::no_thread;
 use crate::transfer::Original;
@@ -180,7 +181,37 @@ impl Session {
             .ok_or_else(too_late)?
     }
 
+    /// What was deleted before the user was granted the database was never theirs to read.
     pub(crate) async fn own_past(&mut self, point: Point) -> Result<Arc<Past>> {
+        let (node, lineage) = (self.node().clone(), self.engine.database().lineage());
+        let history = node.history()?;
+        let since = (node.accounts.directory()).start_of_past(&self.identity, lineage)?;
+        let Some(since) = since else {
+            return self.any_past(point).await;
+        };
+        let too_early = || {
+            denied(&format!(
+                "read that far back: this user was granted the database at {}, at commit {}",
+                since.time, since.commit
+            ))
+        };
+        match point {
+            Point::Time(time) if time < since.time => return Err(too_early()),
+            Point::Commit(commit) if commit < since.commit => return Err(too_early()),
+            _ => {}
+        }
+        let past = self.any_past(point).await.map_err(|error| {
+            let message = error
+                .message()
+                .replace(&history.backup.bucket.url(), "(backup)");
+            Error::new(error.kind(), message)
+        })?;
+        (past.database().commit_number() >= since.commit)
+            .then_some(past)
+            .ok_or_else(too_early)
+    }
+
+    async fn any_past(&mut self, point: Point) -> Result<Arc<Past>> {
         let (node, database) = (self.node().clone(), self.engine.database().clone());
         let cached = node.history()?.time_machine.cached(database.id(), point);
         if let Some(past) = cached.filter(|past| past.custody() != Custody::Arriving) {

@@ -12,6 +12,23 @@ use crate::{Custody, Draft, Error, Mapping, Receipt, RequestId, Result, SealedFi
 
 impl Database {
     pub(crate) fn claim_tip(&self, custody: Option<Custody>) -> Result<Arc<Head>> {
+        // A commit takes the hashes of the pages that it replaces out of the checksum.
+        self.claim_tip_if(custody, |tip| self.check_hashes(&tip.file))
+    }
+
+    /// Puts `file` in place of every page in one commit, however damaged they are. The caller has the turn to write.
+    pub fn replace(self: &Arc<Self>, file: SealedFile) -> Result<Receipt> {
+        // The committer needs the file to stay mapped until it has the group.
+        let _reader = self.reader()?;
+        self.claim_tip_if(Some(Custody::Owned), |_| Ok(()))?;
+        self.install(file)
+    }
+
+    fn claim_tip_if(
+        &self,
+        custody: Option<Custody>,
+        check: impl FnOnce(&Head) -> Result<()>,
+    ) -> Result<Arc<Head>> {
         let mut inner = self.inner.lock();
         // First, since whoever fills an arriving copy takes no turns with clients.
         if custody.is_some_and(|wanted| wanted != inner.tip.custody) {
@@ -20,8 +37,7 @@ impl Database {
         assert!(inner.claim.is_none(), "a database has one writer at a time");
         let term = self.shared.replication.check_reign()?;
         self.check_writable(&inner)?;
-        // A commit takes the hashes of the pages that it replaces out of the checksum.
-        self.check_hashes(&inner.tip.file)?;
+        check(&inner.tip)?;
         inner.claim = Some(term);
         Ok(inner.tip.clone())
     }

@@ -49,7 +49,7 @@ pub(super) fn health(outcome: Result<(), String>) -> Reply {
 }
 
 pub(super) async fn status(node: &Node, identity: &Identity) -> Reply {
-    let (counters, cluster) = (node.statistics(), node.cluster_status().await);
+    let (counters, cluster) = (node.statistics(), node.status_for(identity).await);
     let with_backup = |shard: &ShardStatus| {
         let mut fields = json!(shard);
         fields["backup"] = super::backup::status([shard]);
