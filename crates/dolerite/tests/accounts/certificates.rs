@@ -82,9 +82,11 @@ fn trusted_on(server: &Server, papers: &Papers) -> [bool; 5] {
 fn sighup_gives_every_port_the_new_certificate() {
     let (old, new) = (Papers::new(), Papers::new());
     let peer = format!("--peer={}", crate::common::cluster::new_peer_address());
-    let mut server = Server::with(&["--tls-cert", &old.certificate, "--tls-key", &old.key, &peer]);
+    // A server with data starts a cluster by itself.
+    let mut server = Server::start();
+    crate::common::rows(&mut server.connect(), "CREATE TABLE t (n)");
     let log = server.divert_log();
-    server.restart();
+    server.restart_with(&["--tls-cert", &old.certificate, "--tls-key", &old.key, &peer]);
     server.wait_until_healthy();
     assert_eq!(trusted_on(&server, &old), [true; 5]);
 
