@@ -373,3 +373,37 @@ fn only_a_superuser_learns_where_the_data_and_the_backup_are() {
         }
     });
 }
+
+#[test]
+fn a_grant_of_the_first_release_keeps_the_whole_past_until_it_is_revoked() {
+    let (folder, fixture) = (scratch(), Path::new("../../tests/releases/0.1.0/single"));
+    for archive in ["n0.tar.gz", "backup.tar.gz"] {
+        let mut tar = Command::new("tar");
+        tar.arg("-xzf")
+            .arg(fixture.join(archive))
+            .arg("-C")
+            .arg(folder.path());
+        printed(tar.output().unwrap()).unwrap();
+    }
+    let backup = format!("--backup=file://{}/backup", folder.path().display());
+    let keep = [
+        "--backup-retention=200years",
+        "--backup-snapshot-interval=200years",
+    ];
+    let flags = [&backup, keep[0], keep[1], "--admin-password=admin-password"];
+    let server = Server::in_folder(folder, &flags);
+    let [owner, clerk] = &mut ["admin", "clerk"]
+        .map(|user| log_in(&server, user, &format!("{user}-password"), "shop").unwrap());
+    let commit = rows(owner, "SHOW commit_number").concat();
+    let visit = format!(
+        "BEGIN AS OF COMMIT {}; COMMIT",
+        commit.parse::<u64>().unwrap() - 1
+    );
+    rows(owner, "GRANT READ ON DATABASE shop TO clerk");
+    rows(clerk, &visit);
+    rows(
+        owner,
+        "REVOKE ALL ON DATABASE shop FROM clerk; GRANT READ ON DATABASE shop TO clerk",
+    );
+    assert_eq!(failure(clerk, &visit).0, DENIED);
+}
