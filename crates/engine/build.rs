@@ -6,6 +6,8 @@
 use std::env;
 use std::path::Path;
 
+const WRAPPER: &str = "src/ffi/sqlite.c";
+
 /// What `libsqlite3-sys` would enable, less what a server has no use for, and the math functions.
 const FEATURES: [&str; 12] = [
     "SQLITE_DEFAULT_FOREIGN_KEYS",
@@ -41,12 +43,14 @@ fn main() {
     let folder = env::var_os("DEP_SQLITE3_INCLUDE").expect("libsqlite3-sys is bundled");
     let source = Path::new(&folder).join("sqlite3.c");
     println!("cargo::rerun-if-changed={}", source.display());
+    println!("cargo::rerun-if-changed={WRAPPER}");
     let mut build = cc::Build::new();
     for option in FEATURES.iter().chain(&FOR_SPEED) {
         build.define(option, "1");
     }
     build
-        .file(source)
+        .file(WRAPPER)
+        .include(folder)
         .warnings(false)
         // SQLite's calls to its own public functions can then be inlined.
         .flag("-fno-semantic-interposition")

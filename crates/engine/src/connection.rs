@@ -12,7 +12,9 @@ use crate::policy::Findings;
 use crate::pragmas::{self, ConnectionPragma, Pragmas};
 use crate::statement_cache::{Compiled, StatementCache};
 use crate::view::View;
-use crate::{Error, ErrorKind, Limits, Result, SchemaVersion, Statement, Value, Verb, sql};
+use crate::{
+    Error, ErrorKind, Limits, Result, Row, SchemaVersion, Statement, Value, Verb, header, sql,
+};
 
 /// A pragma's value when it has to be set again whatever the session wants.
 const UNKNOWN: i32 = -1;
@@ -125,7 +127,7 @@ impl Connection {
     }
 
     /// Also disconnects the virtual tables, and with them whatever they have cached.
-    pub fn forget_schema(&mut self) -> Result<()> {
+    fn forget_schema(&mut self) -> Result<()> {
         self.clear_cache();
         self.pragmas.0[pragmas::WRITABLE_SCHEMA] = 0;
         self.run_own("PRAGMA writable_schema = RESET").map(drop)
@@ -144,6 +146,7 @@ impl Connection {
         if self.handle.relies_on_pin() {
             self.end_stray_read();
         }
+        let cookie_at_pin = self.schema.cookie;
         if self.view().is_private() && self.view().has_committed() {
             // SQLite's change counter has taken a value that the tip gives to other pages.
             self.handle.forget_pages();
@@ -154,10 +157,42 @@ impl Connection {
             self.schema.cookie = cookie.unwrap_or(self.schema.cookie);
             self.checked_at = None;
         }
+        if self.handle.context().has_edited_schema {
+            self.announce_schema_edit(cookie_at_pin);
+        }
         self.is_stale |= self.view().is_spoiled();
         let receipt = self.view_mut().release(request);
         self.is_stale |= receipt.is_err();
         receipt
+    }
+
+    /// SQLite leaves the schema's cookie alone after `ANALYZE` or a write under `writable_schema`, and
+    /// expects programs to reconnect. Clients cannot reopen a pooled connection, so the commit raises the
+    /// cookie, and every connection on every node loads the schema again.
+    #[cold]
+    fn announce_schema_edit(&mut self, cookie_at_pin: u32) {
+        self.handle.context_mut().has_edited_schema = false;
+        self.is_stale = true;
+        let view = self.view_mut();
+        if !(view.reader().is_writer() && view.has_committed() && view.has_pages())
+            || view.is_replacing_file()
+        {
+            return;
+        }
+        let mut page = vec![0; header::SIZE];
+        let raised = view.read(&mut page, 0).and_then(|()| {
+            if header::number(&page, header::SCHEMA_COOKIE) > cookie_at_pin {
+                return Ok(());
+            }
+            page.resize(header::page_size(&page) as usize, 0);
+            view.read(&mut page, 0)?;
+            let cookie = cookie_at_pin.wrapping_add(1);
+            page[header::SCHEMA_COOKIE].copy_from_slice(&cookie.to_be_bytes());
+            view.write(&page, 0)
+        });
+        if raised.is_err() {
+            view.spoil();
+        }
     }
 
     /// An R-tree keeps a blob open until after a failed statement's rollback, which leaves SQLite in a read
@@ -209,12 +244,22 @@ impl Connection {
         // Some of them change the names of columns.
         self.clear_cache();
         for (index, &value) in wanted.0.iter().enumerate() {
-            if self.pragmas.0[index] != value {
+            if self.pragmas.0[index] == value {
+                continue;
+            }
+            if index == pragmas::FOREIGN_KEYS {
+                self.set_foreign_keys(value != 0);
+            } else {
                 self.run_own(&pragmas::setting_sql(index, value))?;
                 self.read_pragma(index)?;
             }
         }
         Ok(())
+    }
+
+    pub fn set_foreign_keys(&mut self, is_on: bool) {
+        self.handle.set_foreign_keys(is_on);
+        self.pragmas.0[pragmas::FOREIGN_KEYS] = is_on.into();
     }
 
     /// Asks SQLite, which has its own ideas of what a value means and when to ignore one.
@@ -245,6 +290,9 @@ impl Connection {
         let is_pragma = matches!(statement.verb(), Verb::Pragma | Verb::Explain);
         self.handle.context_mut().findings = Findings {
             is_pragma,
+            is_drop: statement.verb() == Verb::Drop,
+            may_edit_schema: statement.verb().changes_rows()
+                && self.pragmas.0[pragmas::WRITABLE_SCHEMA] != 0,
             ..Findings::default()
         };
         let prepared = self.handle.prepare(statement.sql(), is_admitted);
@@ -267,6 +315,9 @@ impl Connection {
             let message = "there is more than one statement here, where only one is allowed";
             return Err(Error::new(ErrorKind::ManyStatements, message));
         }
+        if let Some(is_on) = findings.foreign_keys {
+            self.handle.set_foreign_keys(is_on);
+        }
         if let Some(query) = &findings.stand_in {
             self.handle.finalize(key);
             key = self.handle.prepare(query, false)?.0;
@@ -275,8 +326,9 @@ impl Connection {
             description: Arc::new(self.handle.describe(&key, self.schema)),
             key,
             statement: statement.clone(),
-            is_worth_keeping: is_admitted && !is_pragma,
+            is_worth_keeping: is_admitted && !is_pragma && !findings.edits_schema,
             session_pragma: findings.session_pragma,
+            prelude: findings.prelude,
         })
     }
 
@@ -305,6 +357,24 @@ impl Connection {
             handle.reset(key);
             stepped.map(drop)
         })
+    }
+
+    /// Runs a query on behalf of a client's statement, whose cancel, timeout and limits apply to it.
+    pub fn for_each_row(&mut self, sql: &str, mut visit: impl FnMut(Row<'_>)) -> Result<()> {
+        let handle = &mut self.handle;
+        handle.take_failure();
+        let (key, _) = handle.prepare(sql, false)?;
+        // It takes as long as a table is large.
+        handle.context_mut().watch.age.is_indivisible = true;
+        let outcome = loop {
+            match handle.step(&key) {
+                Ok(true) => visit(handle.row(&key)),
+                end => break end.map(drop),
+            }
+        };
+        handle.context_mut().watch.age.is_indivisible = false;
+        handle.finalize(key);
+        outcome
     }
 
     /// Runs a statement of the engine's own, and returns its first value if that is an integer.

@@ -73,13 +73,20 @@ pub enum Advice {
     OutcomeUnknown,
 }
 
+impl Advice {
+    /// What to do, in words. How to fix a request is for the error's own message to say.
+    pub fn hint(self) -> Option<&'static str> {
+        match self {
+            Self::Fix => None,
+            Self::Retry => Some("Nothing was committed, so it is safe to retry."),
+            Self::OutcomeUnknown => Some("The outcome is unknown: check before you retry."),
+        }
+    }
+}
+
 impl fmt::Display for Advice {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Fix => "Fix the request: sending it again unchanged will not help.",
-            Self::Retry => "Nothing was committed, so it is safe to retry.",
-            Self::OutcomeUnknown => "The outcome is unknown: check before you retry.",
-        })
+        formatter.write_str(self.hint().unwrap_or_default())
     }
 }
 
@@ -227,6 +234,7 @@ fn nearest_sqlite_code(kind: ErrorKind) -> i32 {
     use ErrorKind::*;
     match kind {
         DatatypeMismatch => sqlite::SQLITE_MISMATCH,
+        ForeignKeyViolation => sqlite::SQLITE_CONSTRAINT_FOREIGNKEY,
         Parameters => sqlite::SQLITE_RANGE,
         ReadOnly => sqlite::SQLITE_READONLY,
         Refused | PermissionDenied | Unauthenticated => sqlite::SQLITE_AUTH,

@@ -30,6 +30,7 @@ mod footprint;
 mod header;
 pub mod inspect;
 mod limits;
+mod orphans;
 mod policy;
 mod pragmas;
 mod receipt;

@@ -27,6 +27,8 @@ const SESSION: [(&str, i32); 18] = [
 pub(crate) const DEFER_FOREIGN_KEYS: usize = 0;
 /// And this one when the schema is reloaded.
 pub(crate) const WRITABLE_SCHEMA: usize = 1;
+/// And it ignores a change to this one inside a transaction.
+pub(crate) const FOREIGN_KEYS: usize = 8;
 
 /// Settings that SQLite does not show or reset, so a session that makes one keeps its connection.
 const PERSONAL: [&str; 5] = [
@@ -36,6 +38,9 @@ const PERSONAL: [&str; 5] = [
     "page_size",
     "secure_delete",
 ];
+
+/// Numbers in a database's header. Those of the temporary database are the session's, like its tables.
+pub(crate) const HEADER_FIELDS: [&str; 3] = ["application_id", "user_version", "schema_version"];
 
 /// Settings of storage, memory and threads, which are the server's to make: the name, the columns that
 /// reading it gives, and whether setting it gives them too.
@@ -104,6 +109,18 @@ impl Default for Pragmas {
 
 /// A pragma of the connection's that has been set: its name, and its value.
 pub(crate) type ConnectionPragma = (String, String);
+
+/// Reads a pragma's value as SQLite does: a word for yes, or a number whose lowest byte is not zero.
+pub(crate) fn is_on(value: &str) -> bool {
+    let (digits, radix) = match value.get(..2) {
+        Some("0x" | "0X") => (&value[2..], 16),
+        _ => (value, 10),
+    };
+    let digits = digits.split(|one: char| !one.is_digit(radix)).next();
+    let number = i32::from_str_radix(digits.unwrap_or_default(), radix);
+    let is_word = |word: &&str| value.eq_ignore_ascii_case(word);
+    number.is_ok_and(|number| number as u8 != 0) || ["on", "yes", "true"].iter().any(is_word)
+}
 
 pub(crate) fn setting_sql(index: usize, value: i32) -> String {
     format!("PRAGMA {} = {value}", SESSION[index].0)

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::pragmas::HEADER_FIELDS;
 use crate::sql::{Kind, Token, Tokens, tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +69,7 @@ struct Inner {
     verb: Verb,
     begin: Begin,
     may_write: bool,
-    runs_alone: bool,
+    makes_own_object: bool,
     is_indivisible: bool,
 }
 
@@ -127,9 +128,9 @@ impl Statement {
             Verb::Create => skip(&mut words, "UNIQUE") || skip(&mut words, "INDEX"),
             verb => verb == Verb::Pragma || may_write && !verb.changes_rows(),
         };
-        let runs_alone = match verb {
-            Verb::Pragma => sets_foreign_keys(words),
-            verb => matches!(verb, Verb::Vacuum | Verb::Detach),
+        let makes_own_object = match verb {
+            Verb::Pragma => sets_temporary_header(words),
+            verb => verb == Verb::Attach || verb == Verb::Create && !may_write,
         };
         Self(Arc::new(Inner {
             sql: sql.into(),
@@ -137,7 +138,7 @@ impl Statement {
             verb,
             begin,
             may_write,
-            runs_alone,
+            makes_own_object,
             is_indivisible,
         }))
     }
@@ -155,9 +156,9 @@ impl Statement {
         self.0.may_write
     }
 
-    /// Whether SQLite refuses or ignores it inside a transaction.
+    /// Whether SQLite refuses it inside a transaction.
     pub fn runs_alone(&self) -> bool {
-        self.0.runs_alone
+        matches!(self.verb(), Verb::Vacuum | Verb::Detach)
     }
 
     /// Whether it takes as long as a table or the database is large, and cannot be done in parts.
@@ -168,13 +169,12 @@ impl Statement {
     /// Whether it makes a temporary object or attaches a database.
     #[inline]
     pub(crate) fn makes_own_object(&self) -> bool {
-        self.verb() == Verb::Attach || self.verb() == Verb::Create && !self.may_write()
+        self.0.makes_own_object
     }
 
-    #[inline]
-    pub(crate) fn checks_integrity(&self) -> bool {
-        let is_check = |word: Token<'_>| word.is("INTEGRITY_CHECK") || word.is("QUICK_CHECK");
-        self.verb() == Verb::Pragma && tokens(self.sql()).any(is_check)
+    /// Whether it is a `BEGIN` that asks for no particular kind of transaction.
+    pub fn is_plain_begin(&self) -> bool {
+        self.verb() == Verb::Begin && self.begin() == Begin::default()
     }
 
     pub(crate) fn begin(&self) -> Begin {
@@ -324,13 +324,13 @@ fn skip(rest: &mut Tokens<'_>, word: &str) -> bool {
     is_next
 }
 
-/// `[schema.]foreign_keys = …`
-fn sets_foreign_keys(rest: Tokens<'_>) -> bool {
-    let words: Vec<_> = rest.take(4).collect();
-    words.windows(2).any(|pair| {
-        pair[0].unquoted().eq_ignore_ascii_case("foreign_keys")
-            && (pair[1].is("=") || pair[1].is("("))
-    })
+/// `temp.user_version = …`, or the like.
+fn sets_temporary_header(rest: Tokens<'_>) -> bool {
+    let is = |token: &Token<'_>, name: &str| token.unquoted().eq_ignore_ascii_case(name);
+    matches!(&Vec::from_iter(rest.take(4))[..], [schema, _, field, sign]
+        if is(schema, "temp")
+            && HEADER_FIELDS.iter().any(|name| is(field, name))
+            && sign.is_any(&["=", "("]))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 
 use crate::ffi::Key;
+use crate::policy::Prelude;
 use crate::{Description, Statement};
 
 const CAPACITY: usize = 128;
@@ -19,6 +20,7 @@ pub(crate) struct Compiled {
     pub is_worth_keeping: bool,
     /// Which of the session's pragmas it sets.
     pub session_pragma: Option<usize>,
+    pub prelude: Option<Box<Prelude>>,
 }
 
 /// A statement leaves the cache while it runs, so two cursors never share one.

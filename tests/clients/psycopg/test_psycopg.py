@@ -112,3 +112,47 @@ class Psycopg(unittest.TestCase):
                     db.execute("INSERT INTO t VALUES (%s, 'a')", [number])
                     sessions.add(db.info.backend_pid)
         self.assertEqual((len(sessions), self.totals()), (1, (3, 3)))
+
+
+class InItsOwnTransaction(unittest.TestCase):
+    """By default psycopg sends BEGIN ahead of a program's first statement."""
+
+    def setUp(self):
+        self.db = self.enterContext(psycopg.connect())
+        self.db.execute(
+            """DROP TABLE IF EXISTS parent; DROP TABLE IF EXISTS child;
+            CREATE TABLE parent(id INTEGER PRIMARY KEY); INSERT INTO parent VALUES (1), (2);
+            CREATE TABLE child(id INTEGER REFERENCES parent ON DELETE CASCADE);
+            INSERT INTO child VALUES (1), (2)"""
+        )
+        self.db.commit()
+
+    def children(self):
+        return self.db.execute("SELECT id FROM child").fetchall()
+
+    def rebuild(self, condition):
+        self.db.execute("CREATE TABLE new(id INTEGER PRIMARY KEY, note TEXT)")
+        self.db.execute(f"INSERT INTO new(id) SELECT id FROM parent WHERE {condition}")
+        self.db.execute("DROP TABLE parent")
+        self.db.execute("ALTER TABLE new RENAME TO parent")
+        self.db.commit()
+
+    def test_a_rebuild_keeps_the_children_or_fails(self):
+        self.assertRaises(errors.ForeignKeyViolation, self.rebuild, "id = 1")
+        self.rebuild("true")
+        self.assertEqual(self.children(), [(1,), (2,)])
+
+    def test_foreign_keys_can_be_turned_off(self):
+        self.db.execute("PRAGMA foreign_keys = OFF")
+        self.db.execute("DELETE FROM parent")
+        self.db.commit()
+        self.assertEqual(self.children(), [(1,), (2,)])
+
+    def test_begin_takes_effect_or_fails(self):
+        self.db.execute("BEGIN IMMEDIATE")
+        with psycopg.connect(autocommit=True, options="-c lock_timeout=50ms") as rival:
+            self.assertRaises(errors.LockNotAvailable, rival.execute, "DELETE FROM child")
+        self.db.rollback()
+        self.children()
+        self.assertRaises(errors.ActiveSqlTransaction, self.db.execute, "BEGIN AS OF COMMIT 1")
+        self.db.rollback()

@@ -127,7 +127,10 @@ fn memory_of_a_statement() {
         "INSERT INTO t VALUES (1); UPDATE t SET x = randomblob(900000000)".to_owned(),
         format!("ATTACH ':memory:' AS m; CREATE TABLE m.t AS SELECT zeroblob(999) FROM {endless}"),
     ] {
-        assert!(fails(&mut client, &bomb, "53200", "--max-statement-memory").contains(FIX));
+        assert_eq!(
+            fails(&mut client, &bomb, "53200", "--max-statement-memory"),
+            ""
+        );
         is_served(&mut client);
         is_served(&mut server.connect());
     }
@@ -267,7 +270,10 @@ fn size_of_a_transaction() {
             blobs(4500)
         ),
     ] {
-        assert!(fails(&mut client, &sql, "54000", "--max-transaction-size").contains(FIX));
+        assert_eq!(
+            fails(&mut client, &sql, "54000", "--max-transaction-size"),
+            ""
+        );
         is_served(&mut server.connect());
         run(&mut client, "COMMIT");
         is_served(&mut client);

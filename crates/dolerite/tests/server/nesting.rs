@@ -192,7 +192,7 @@ fn what_fits_gives_its_result_and_the_rest_is_refused_on_every_protocol() {
         Err(error) => assert!(format!("{error:?}").contains(TOO_COMPLEX)),
     }
     let deep = chained_ctes(200, &sum());
-    assert!(fails(&mut client, &deep, "54000", TOO_COMPLEX).contains(FIX));
+    assert_eq!(fails(&mut client, &deep, "54000", TOO_COMPLEX), "");
     for protocol in [Protocol::Http, Protocol::Bedrock] {
         let mut guest = Guest::admitted(&server, protocol);
         assert!(guest.send(&protocol.request(&deep)).hears(TOO_COMPLEX));

@@ -187,8 +187,6 @@ fn pragmas_that_migration_tools_need() {
          PRAGMA legacy_alter_table
          PRAGMA foreign_keys
          BEGIN
-         PRAGMA foreign_keys = OFF
-         PRAGMA foreign_keys
          PRAGMA defer_foreign_keys = ON
          INSERT INTO child VALUES ('late')
          INSERT INTO u VALUES ('late')
@@ -246,7 +244,7 @@ fn what_would_reach_the_host_is_refused_by_name() {
             "temp_store_directory",
         ),
     ] {
-        assert!(fails(&mut client, &sql, "42501", name).contains(FIX));
+        assert_eq!(fails(&mut client, &sql, "42501", name), "");
         assert!(!target.exists(), "{sql}");
     }
     run(&mut client, "VACUUM");

@@ -17,7 +17,6 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const ENDLESS: &str =
     "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n";
 
-pub const FIX: &str = "Fix the request";
 pub const RETRY: &str = "safe to retry";
 
 /// A table of the integers `i` from 1 to `count`.

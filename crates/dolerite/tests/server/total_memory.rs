@@ -60,7 +60,7 @@ fn sessions_that_keep_memory() {
         }
     }
     let alone = "SELECT randomblob(60000000)";
-    assert!(fails(&mut other, alone, "53200", FLAG).contains(FIX));
+    assert_eq!(fails(&mut other, alone, "53200", FLAG), "");
     outlasts(&server, &mut other, crowd);
 }
 

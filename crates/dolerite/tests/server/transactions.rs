@@ -166,7 +166,7 @@ fn an_error_aborts_the_block_unless_a_savepoint_saves_it() {
     fails(&mut client, &format!("{insert}; {insert}"), "23505", "t.x");
 
     run(&mut client, &format!("BEGIN; {insert}"));
-    assert!(fails(&mut client, insert, "23505", "t.x").contains(FIX));
+    assert_eq!(fails(&mut client, insert, "23505", "t.x"), "");
     fails(&mut client, "SELECT 1", "25P02", "aborted");
     assert_eq!(one(&mut client, "COMMIT; SELECT count(*) FROM t"), "0");
 

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use libsqlite3_sys as sqlite;
 
 use super::allocator;
-use super::{Context, Counters, optional_text};
+use super::{Context, optional_text};
 use crate::policy::Verdict;
 
 /// How many of SQLite's instructions run between two checks for a cancel or a timeout.
@@ -14,14 +14,9 @@ const PROGRESS_INTERVAL: c_int = 100;
 type Function =
     unsafe extern "C" fn(*mut sqlite::sqlite3_context, c_int, *mut *mut sqlite::sqlite3_value);
 
-/// They give what SQLite's own do, except that the counters are the session's and a replay repeats the
-/// random bytes.
-const FUNCTIONS: [(&CStr, c_int, Function); 4] = [
-    (c"random", 0, random),
-    (c"randomblob", 1, random_blob),
-    (c"changes", 0, changes),
-    (c"total_changes", 0, total_changes),
-];
+/// They give what SQLite's own do, except that a replay repeats the random bytes.
+const FUNCTIONS: [(&CStr, c_int, Function); 2] =
+    [(c"random", 0, random), (c"randomblob", 1, random_blob)];
 
 /// # Safety
 /// `db` is open, and `context` outlives it.
@@ -66,7 +61,10 @@ unsafe extern "C" fn authorize(
 ) -> c_int {
     // SAFETY: as in `progress`.
     let context = unsafe { &mut *context.cast::<Context>() };
-    if context.is_trusted || action == sqlite::SQLITE_READ || action == sqlite::SQLITE_SELECT {
+    // SAFETY: a read names its table.
+    let is_plain_read = action == sqlite::SQLITE_READ
+        && unsafe { sqlite::sqlite3_strnicmp(first, c"pragma_".as_ptr(), 7) } != 0;
+    if context.is_trusted || is_plain_read || action == sqlite::SQLITE_SELECT {
         return sqlite::SQLITE_OK;
     }
     // SAFETY: each is null or a C string, for the length of this call.
@@ -78,34 +76,13 @@ unsafe extern "C" fn authorize(
             context.view.forget_footprint();
             sqlite::SQLITE_OK
         }
+        Verdict::AllowSchemaEdit => {
+            (context.has_edited_schema, context.findings.edits_schema) = (true, true);
+            sqlite::SQLITE_OK
+        }
         Verdict::Ignore => sqlite::SQLITE_IGNORE,
         Verdict::Refuse(error) => context.fail(error, sqlite::SQLITE_DENY),
     }
-}
-
-/// # Safety
-/// `call` is a call of one of [`FUNCTIONS`].
-unsafe fn counters(call: *mut sqlite::sqlite3_context) -> Counters {
-    // SAFETY: its user data is the context that `install` gave.
-    unsafe { (*sqlite::sqlite3_user_data(call).cast::<Context>()).counters(false) }
-}
-
-unsafe extern "C" fn changes(
-    call: *mut sqlite::sqlite3_context,
-    _: c_int,
-    _: *mut *mut sqlite::sqlite3_value,
-) {
-    // SAFETY: SQLite passes the call in progress.
-    unsafe { sqlite::sqlite3_result_int64(call, counters(call).changes) };
-}
-
-unsafe extern "C" fn total_changes(
-    call: *mut sqlite::sqlite3_context,
-    _: c_int,
-    _: *mut *mut sqlite::sqlite3_value,
-) {
-    // SAFETY: SQLite passes the call in progress.
-    unsafe { sqlite::sqlite3_result_int64(call, counters(call).total_changes) };
 }
 
 /// # Safety

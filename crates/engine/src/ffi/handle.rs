@@ -21,6 +21,11 @@ pub(crate) struct Counters {
     pub last_insert_rowid: i64,
 }
 
+unsafe extern "C" {
+    /// See `sqlite.c`.
+    fn dolerite_set_changes(db: *mut sqlite::sqlite3, changes: i64, total_changes: i64);
+}
+
 pub(crate) struct Handle {
     pub(super) db: *mut sqlite::sqlite3,
     context: NonNull<Context>,
@@ -44,9 +49,8 @@ impl Handle {
             tapes: Default::default(),
             is_trusted: false,
             is_interrupted: false,
+            has_edited_schema: false,
             failure: None,
-            session_counters: Counters::default(),
-            own_counters: Counters::default(),
             db: ptr::null_mut(),
         });
         let mut handle = Self {
@@ -147,23 +151,14 @@ impl Handle {
     #[inline]
     pub fn set_counters(&mut self, counters: Counters) {
         // SAFETY: the connection is open.
-        unsafe { sqlite::sqlite3_set_last_insert_rowid(self.db, counters.last_insert_rowid) };
-        let context = self.context_mut();
-        (context.session_counters, context.own_counters) = (counters, context.read_own_counters());
-    }
-}
-
-impl Context {
-    /// Fails the next step of every running statement, rolling back any that writes.
-    pub fn interrupt(&mut self, reason: Error) {
-        self.fail(reason, sqlite::SQLITE_INTERRUPT);
-        self.is_interrupted = true;
-        // SAFETY: the connection is open.
-        unsafe { sqlite::sqlite3_interrupt(self.db) };
+        unsafe {
+            sqlite::sqlite3_set_last_insert_rowid(self.db, counters.last_insert_rowid);
+            dolerite_set_changes(self.db, counters.changes, counters.total_changes);
+        }
     }
 
     #[inline]
-    fn read_own_counters(&self) -> Counters {
+    pub fn counters(&self) -> Counters {
         // SAFETY: the connection is open, and these only read it.
         unsafe {
             Counters {
@@ -174,21 +169,24 @@ impl Context {
         }
     }
 
-    /// The session's counters now. SQLite's `changes` cannot be set, so it is believed only once the
-    /// session is known to have moved it: by a statement that `changed_rows`, or by one inside a trigger.
-    pub fn counters(&self, changed_rows: bool) -> Counters {
-        let (now, then) = (self.read_own_counters(), self.own_counters);
-        let added = now.total_changes - then.total_changes;
-        let has_moved = changed_rows || added != 0 || now.changes != then.changes;
-        Counters {
-            changes: if has_moved {
-                now.changes
-            } else {
-                self.session_counters.changes
-            },
-            total_changes: self.session_counters.total_changes + added,
-            last_insert_rowid: now.last_insert_rowid,
-        }
+    /// Unlike the pragma, this works inside a transaction too.
+    pub fn set_foreign_keys(&mut self, is_on: bool) {
+        let (option, no_answer) = (
+            sqlite::SQLITE_DBCONFIG_ENABLE_FKEY,
+            ptr::null_mut::<c_int>(),
+        );
+        // SAFETY: the connection is open, and these are the arguments that the option takes.
+        unsafe { sqlite::sqlite3_db_config(self.db, option, c_int::from(is_on), no_answer) };
+    }
+}
+
+impl Context {
+    /// Fails the next step of every running statement, rolling back any that writes.
+    pub fn interrupt(&mut self, reason: Error) {
+        self.fail(reason, sqlite::SQLITE_INTERRUPT);
+        self.is_interrupted = true;
+        // SAFETY: the connection is open.
+        unsafe { sqlite::sqlite3_interrupt(self.db) };
     }
 }
 

@@ -41,11 +41,10 @@ pub(crate) struct Context {
     pub is_trusted: bool,
     /// SQLite was interrupted, which lasts until none of its statements is running.
     pub is_interrupted: bool,
+    /// A statement has changed what SQLite loads with the schema, in a way that it does not announce.
+    pub has_edited_schema: bool,
     /// The real reason behind the result code that a callback gave SQLite.
     failure: Option<Error>,
-    /// The session's counters, and what the connection's own showed when they were noted.
-    session_counters: Counters,
-    own_counters: Counters,
     db: *mut sqlite::sqlite3,
 }
 

@@ -15,6 +15,7 @@ mod head_start;
 mod history;
 mod moving;
 mod past;
+mod preludes;
 mod queueing;
 mod replay;
 mod statements;

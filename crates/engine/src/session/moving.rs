@@ -20,8 +20,13 @@ use crate::sql::quote_text;
 use crate::tape::Tapes;
 use crate::{Engine, Result, Statement, Value, Values, Verb};
 
-const COUNT_OWN_OBJECTS: &str = "SELECT (SELECT count(*) FROM temp.sqlite_schema) \
-                                 + (SELECT count(*) FROM pragma_database_list WHERE seq > 1)";
+/// Each gives 0 for a session that has nothing of its own.
+const SIGNS_OF_OWN_OBJECTS: [&str; 4] = [
+    "SELECT count(*) FROM temp.sqlite_schema",
+    "SELECT count(*) FROM pragma_database_list WHERE seq > 1",
+    "PRAGMA temp.user_version",
+    "PRAGMA temp.application_id",
+];
 
 /// All that a session carries from one transaction to the next, except settings and temporary objects.
 #[derive(Clone, Serialize, Deserialize)]
@@ -148,8 +153,10 @@ impl Session {
             return false;
         }
         self.start_clock();
-        let count = self.peek(COUNT_OWN_OBJECTS, &Values::new());
-        !count.is_ok_and(|rows| rows[0].get(0) == Value::Integer(0))
+        SIGNS_OF_OWN_OBJECTS.iter().any(|sql| {
+            let sign = self.peek(sql, &Values::new());
+            !sign.is_ok_and(|rows| rows[0].get(0) == Value::Integer(0))
+        })
     }
 
     /// A session that may come to write from its temporary objects has to make them on the leader.

@@ -18,9 +18,10 @@ pub(super) struct Visit {
 }
 
 impl Session {
-    /// The session must be in no transaction.
+    /// The session must be in no transaction, or in one that passes [`Session::check_may_begin`].
     pub async fn begin_in_past(&mut self, past: Arc<Past>) -> Result<()> {
-        assert_eq!(self.state(), TransactionState::Idle);
+        assert_ne!(self.state(), TransactionState::Batch);
+        self.check_may_begin()?;
         self.end_transaction()?;
         let mut connection = Connection::open(
             past.database(),

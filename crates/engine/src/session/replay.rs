@@ -145,7 +145,7 @@ impl Session {
             } => {
                 let values = parameters.clone().map(|at| history.parameters.get(at));
                 let started = self.start(statement, &Values::from_iter(values), None);
-                match (self.conclude(statement.verb(), started), result) {
+                match (self.conclude(statement, started), result) {
                     (Ok(cursor), Some((slot, then))) if *self.columns(&cursor) == then.columns => {
                         cursors.insert(*slot, cursor);
                     }

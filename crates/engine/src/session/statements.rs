@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cursors::Source;
+use super::preludes::savepoint_name;
 use super::{Completion, Cursor, Scope, Session};
 use crate::control::Queueing;
 use crate::slots::SlotHolder;
@@ -168,7 +169,7 @@ impl Session {
             needs_turn =
                 self.take_wish_for_turn() && started.is_err() && !self.has_lost_transaction();
             if !needs_turn {
-                let result = self.conclude(statement.verb(), started);
+                let result = self.conclude(statement, started);
                 self.record_execute(statement, parameters, &result);
                 return result;
             }
@@ -216,8 +217,8 @@ impl Session {
         slot: Option<SlotHolder>,
     ) -> Result<Started> {
         self.ready_connection()?;
-        if statement.checks_integrity() {
-            self.prepare_for_integrity_check()?;
+        if statement.verb() == Verb::Release {
+            self.check_release(statement)?;
         }
         self.open_transaction_in_sqlite()?;
         let commits_on_finishing = self.turn.is_some() && self.transaction.is_none();
@@ -231,9 +232,13 @@ impl Session {
         (connection.handle.context_mut().tapes).record(tape_limit.unwrap_or_default());
         let compiled = connection.compile(statement)?;
         let description = compiled.description.clone();
-        let bound = check_parameters(&description, parameters)
+        let mut ready = check_parameters(&description, parameters)
             .and_then(|()| connection.handle.bind(&compiled.key, parameters));
-        if let Err(error) = bound {
+        if let Some(prelude) = &compiled.prelude {
+            ready = ready.and_then(|()| self.run_prelude(prelude));
+        }
+        let connection = self.connection();
+        if let Err(error) = ready {
             connection.put_away(compiled);
             return Err(error);
         }
@@ -262,16 +267,6 @@ impl Session {
             Err(error) if self.connection().view().wants_turn => Err(error),
             outcome => Ok((description, outcome)),
         }
-    }
-
-    /// FTS5 checks its index against what it last cached, which may be from before other connections'
-    /// commits, and then reports damage where there is none.
-    #[cold]
-    fn prepare_for_integrity_check(&mut self) -> Result<()> {
-        if self.turn.is_none() && self.running == 0 && !self.connection().has_changed_schema() {
-            self.connection().forget_schema()?;
-        }
-        self.ready_connection()
     }
 
     /// Steps a write to its end, so that it commits before anyone sees a row of it.
@@ -321,15 +316,22 @@ impl Session {
         }
     }
 
-    pub(super) fn conclude(&mut self, verb: Verb, started: Result<Started>) -> Result<Cursor> {
+    pub(super) fn conclude(
+        &mut self,
+        statement: &Statement,
+        started: Result<Started>,
+    ) -> Result<Cursor> {
+        let verb = statement.verb();
+        let is_first_savepoint = verb == Verb::Savepoint && self.transaction.is_none();
         if verb != Verb::Select
             && let Some(connection) = &mut self.connection
         {
-            let changed_rows = verb.changes_rows() && started.is_ok();
-            self.counters = connection.handle.context().counters(changed_rows);
-            connection.handle.set_counters(self.counters);
-            if verb.changes_schema() || verb == Verb::RollbackTo && connection.has_changed_schema()
-            {
+            self.counters = connection.handle.counters();
+            let has_new_schema = match connection.has_changed_schema() {
+                true => verb == Verb::RollbackTo,
+                false => connection.handle.context().has_edited_schema,
+            };
+            if verb.changes_schema() || has_new_schema {
                 connection.note_schema_change();
             }
             if let Some(transaction) = &mut self.transaction {
@@ -343,6 +345,9 @@ impl Session {
             }
             Ok((description, Ok(source))) => {
                 self.after_statement()?;
+                if is_first_savepoint && let Some(transaction) = &mut self.transaction {
+                    transaction.first_savepoint = Some(savepoint_name(statement).into());
+                }
                 Ok(self.open_cursor(description, source, changes))
             }
             Ok((_, Err(error))) | Err(error) => Err(self.after_failure(error)),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::history::Status;
 use super::{Scope, Session, TransactionState};
 use crate::connection::Boundary;
+use crate::orphans::OrphanCheck;
 use crate::pragmas::DEFER_FOREIGN_KEYS;
 use crate::statement::Begin;
 use crate::{Error, ErrorKind, Result, Statement, Verb, view};
@@ -18,6 +19,11 @@ pub(super) struct Transaction {
     pub is_open_in_sqlite: bool,
     pub has_savepoints: bool,
     pub was_replayed: bool,
+    /// The savepoint that began it, if one did.
+    pub first_savepoint: Option<Box<str>>,
+    /// Only a transaction that has not written goes to another node.
+    #[serde(skip)]
+    pub orphan_check: Option<Box<OrphanCheck>>,
 }
 
 pub(super) struct Unconfirmed {
@@ -121,10 +127,30 @@ impl Session {
         self.transaction.as_ref().is_some_and(|t| t.is_concurrent)
     }
 
-    pub(super) async fn begin(&mut self, begin: Begin) -> Result<()> {
+    /// Drivers send a `BEGIN` of their own ahead of a program's first statement. So until something has run, a
+    /// further `BEGIN` may still say what kind of transaction it is.
+    pub fn check_may_begin(&mut self) -> Result<()> {
+        self.report_doom(false)?;
+        let is_settled = self.transaction.as_ref().is_some_and(|open| {
+            let has_kind = open.is_concurrent || self.turn.is_some() || self.visit.is_some();
+            !open.is_implicit && (open.is_open_in_sqlite || has_kind)
+        });
+        let message = "cannot start a transaction within a transaction; this kind of BEGIN must be the \
+                       transaction's first statement, so commit or roll back before it";
+        match is_settled {
+            true => Err(Error::new(ErrorKind::InTransaction, message)),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) async fn begin(&mut self, mut begin: Begin) -> Result<()> {
         if self.state() == TransactionState::Explicit {
-            let message = "cannot start a transaction within a transaction";
-            return Err(Error::new(ErrorKind::InTransaction, message));
+            if begin == Begin::default() {
+                let message = "cannot start a transaction within a transaction";
+                return Err(Error::new(ErrorKind::InTransaction, message));
+            }
+            self.check_may_begin()?;
+            begin.is_read_only |= self.transaction.as_ref().is_some_and(|t| t.is_read_only);
         }
         if begin.is_immediate && self.turn.is_none() {
             self.take_turn().await.inspect_err(|_| self.loosen())?;
@@ -192,7 +218,8 @@ impl Session {
         let transaction = self.transaction.as_ref().ok_or_else(|| none_to("commit"))?;
         if transaction.is_open_in_sqlite {
             self.stop_all_running(ended);
-            let committed = self.connection().cross(Boundary::Commit);
+            let committed =
+                (self.check_orphans()).and_then(|()| self.connection().cross(Boundary::Commit));
             committed.map_err(|error| {
                 self.history.stop(Status::Incomplete);
                 self.after_failure(error)
@@ -358,8 +385,7 @@ impl Session {
             self.pragmas.0[DEFER_FOREIGN_KEYS] = value.unwrap_or_default();
         }
         if self.turn.is_some() {
-            self.counters = connection.handle.context().counters(false);
-            connection.handle.set_counters(self.counters);
+            self.counters = connection.handle.counters();
         }
         let has_changed_schema = connection.has_changed_schema();
         let losses = self.database.store.losses();

@@ -13,13 +13,14 @@ use dolerite_engine::{TransactionState, Value};
 use dolerite_store::Options;
 use dolerite_store::disk::OsDisk;
 use fastrand::Rng;
+use rusqlite::config::DbConfig;
 use statements::{Sql, pick};
 use tempfile::TempDir;
 
 const EPISODES: usize = 150;
-const SESSIONS: usize = 3;
-/// Only this session makes temporary tables, so the others go on sharing connections.
-const WITH_TEMPORARIES: usize = 0;
+const SESSIONS: usize = 8;
+/// Only the first few sessions make temporary objects, so the others go on sharing connections.
+const WITH_TEMPORARIES: usize = 2;
 /// A session for one VACUUM.
 const PASSING: usize = SESSIONS;
 const ANY_READ: &str = "SELECT 1 FROM sqlite_schema LIMIT 1";
@@ -37,6 +38,8 @@ fn the_engine_agrees_with_stock_sqlite() {
 struct Pair {
     ours: Client,
     stock: Stock,
+    /// The schema or its statistics have changed in a way that SQLite notices only on reconnecting.
+    must_reload: bool,
 }
 
 struct Run {
@@ -127,10 +130,10 @@ impl Run {
         };
         run.start();
         for sql in statements::layout(&mut run.random) {
-            run.both(WITH_TEMPORARIES, sql);
+            run.both(0, sql);
         }
         for sql in statements::FIRST_SCHEMA {
-            run.both(WITH_TEMPORARIES, sql.into());
+            run.both(0, sql.into());
         }
         run
     }
@@ -160,6 +163,7 @@ impl Run {
         Pair {
             ours: self.server().connect("app", lane),
             stock: self.stock(),
+            must_reload: false,
         }
     }
 
@@ -171,13 +175,25 @@ impl Run {
     }
 
     fn both(&mut self, session: usize, sql: Sql) {
-        self.compare(session, &sql);
-        if sql.text.starts_with("DROP TABLE") {
-            // With foreign keys it deletes rows first. If there are none, the engine cannot tell that
-            // SQLite has set `changes()` to 0.
-            self.compare(session, &"DELETE FROM audit WHERE 0".into());
+        if sql.text == "DROP TABLE t0" {
+            // The engine differs on purpose in how it drops a table that rows refer to.
+            self.compare(session, &"DELETE FROM child".into());
         }
-        let counters = "SELECT changes(), last_insert_rowid()";
+        self.compare(session, &sql);
+        if let Some(value) = sql.text.strip_prefix("PRAGMA foreign_keys = ") {
+            // And in that this takes effect inside a transaction too.
+            let (stock, option) = (
+                &self.pairs[session].stock,
+                DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY,
+            );
+            stock.0.set_db_config(option, value == "1").unwrap();
+        }
+        if sql.text.starts_with("ANALYZE") || sql.text == statements::END_OF_EDIT {
+            self.pairs
+                .iter_mut()
+                .for_each(|pair| pair.must_reload = true);
+        }
+        let counters = "SELECT changes(), total_changes(), last_insert_rowid()";
         // A read waits for the session's commits, so one after each would leave nothing to group.
         if self.random.u32(..4) == 0 {
             self.compare(session, &counters.into());
@@ -185,10 +201,21 @@ impl Run {
     }
 
     fn compare(&mut self, session: usize, sql: &Sql) {
-        let Pair { ours, stock } = &mut self.pairs[session];
+        let Pair {
+            ours,
+            stock,
+            must_reload,
+        } = &mut self.pairs[session];
+        if stock.0.is_autocommit() && std::mem::take(must_reload) {
+            stock.query("PRAGMA writable_schema = RESET");
+        }
         // Or it would compile against a stale schema, and keep its lock after a failed write to an R-tree.
         let catch_up = || stock.0.is_autocommit().then(|| stock.query(ANY_READ));
         catch_up();
+        if sql.text.contains("_check") {
+            // Or its FTS5 would check the index against what it has cached, and raise a false alarm.
+            stock.query("SELECT * FROM doc LIMIT 1");
+        }
         let expected = stock.query_with(&sql.text, sql.blob.as_deref());
         catch_up();
         let expected = expected.map_err(stock_error);
@@ -206,7 +233,7 @@ impl Run {
 
     fn episode(&mut self) {
         let session = self.random.usize(..SESSIONS);
-        match self.random.u32(..40) {
+        match self.random.u32(..52) {
             0..=9 => self.group_of_writes(),
             10..=19 => self.transaction(session),
             20..=24 => {
@@ -232,6 +259,14 @@ impl Run {
                 self.restart(is_clean);
             }
             38 => self.server().engine.sweep(),
+            39..=46 => self.interleave(),
+            47..=50 => {
+                self.flush();
+                for sql in statements::unannounced_change(&mut self.random) {
+                    self.both(session, sql);
+                }
+                self.interleave();
+            }
             _ => {
                 self.flush();
                 self.pairs[session] = self.connect();
@@ -251,7 +286,8 @@ impl Run {
         match self.random.u32(..12) {
             0..=2 => statements::read(&mut self.random),
             3 => statements::session_pragma(&mut self.random),
-            4..=6 if session == WITH_TEMPORARIES => statements::temporary(&mut self.random),
+            7 => statements::telltale(&mut self.random),
+            4..=6 if session < WITH_TEMPORARIES => statements::temporary(&mut self.random),
             _ => self.any_write(),
         }
     }
@@ -259,11 +295,27 @@ impl Run {
     /// Writers build on the tip, so they see each other's commits before any is durable.
     fn group_of_writes(&mut self) {
         for _ in 0..self.random.u32(1..8) {
-            let (session, sql) = (self.random.usize(1..SESSIONS), self.any_write());
+            let (session, sql) = (
+                self.random.usize(WITH_TEMPORARIES..SESSIONS),
+                self.any_write(),
+            );
             self.both(session, sql);
         }
         if self.random.bool() {
             self.server().shard.write_batch();
+        }
+    }
+
+    /// Sessions take turns statement by statement, so each finds connections as another has left them.
+    fn interleave(&mut self) {
+        for _ in 0..20 {
+            self.flush();
+            let session = self.random.usize(..SESSIONS);
+            let sql = match self.random.u32(..4) {
+                0 => self.any_statement(session),
+                _ => statements::telltale(&mut self.random),
+            };
+            self.both(session, sql);
         }
     }
 
@@ -300,7 +352,7 @@ impl Run {
 
     fn vacuum(&mut self) {
         if self.random.bool() {
-            let session = self.random.usize(1..SESSIONS);
+            let session = self.random.usize(WITH_TEMPORARIES..SESSIONS);
             return self.both(session, "VACUUM".into());
         }
         self.flush();

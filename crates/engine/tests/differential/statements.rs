@@ -20,14 +20,25 @@ impl From<&str> for Sql {
     }
 }
 
-pub const FIRST_SCHEMA: [&str; 6] = [
+pub const FIRST_SCHEMA: [&str; 13] = [
     "CREATE TABLE audit(n INTEGER PRIMARY KEY AUTOINCREMENT, what)",
     "CREATE TABLE t0(id INTEGER PRIMARY KEY, k INT, v)",
     "CREATE TABLE t1(id INT PRIMARY KEY, k INT UNIQUE, v) WITHOUT ROWID",
     "CREATE TABLE child(id INTEGER PRIMARY KEY, parent REFERENCES t0 DEFERRABLE INITIALLY DEFERRED)",
     "CREATE VIRTUAL TABLE doc USING fts5(body, tokenize = porter)",
     "CREATE VIRTUAL TABLE box USING rtree(id, x0, x1, y0, y1)",
+    "CREATE TABLE ruled(id, k)",
+    "CREATE TABLE skewed(a, b)",
+    "CREATE INDEX by_a ON skewed(a)",
+    "CREATE INDEX by_b ON skewed(b)",
+    "CREATE TABLE tally(k, n, before)",
+    "CREATE VIEW tallied AS SELECT k, n FROM tally",
+    "CREATE TRIGGER count_up INSTEAD OF INSERT ON tallied WHEN changes() <> new.n BEGIN
+         UPDATE tally SET n = n + 1, before = changes() WHERE k = new.k;
+         INSERT INTO tally SELECT new.k, 1, last_insert_rowid() WHERE changes() = 0;
+     END",
 ];
+pub const END_OF_EDIT: &str = "PRAGMA writable_schema = OFF";
 
 const WORDS: [&str; 6] = ["run", "running", "stone", "stones", "quarry", "dark"];
 
@@ -78,6 +89,7 @@ pub fn schema_change(random: &mut Rng) -> Sql {
                 random,
                 &[
                     "INSERT INTO audit(what) VALUES (last_insert_rowid())",
+                    "INSERT INTO audit(what) VALUES (changes())",
                     "DELETE FROM audit WHERE n % 3 = 0",
                     "SELECT RAISE(FAIL, 'enough') WHERE (SELECT count(*) FROM audit) % 7 = 3",
                 ],
@@ -164,6 +176,49 @@ pub fn read(random: &mut Rng) -> Sql {
     })
 }
 
+/// Statements whose results give away what a connection has kept from another session.
+pub fn telltale(random: &mut Rng) -> Sql {
+    let (k, n) = (random.u32(..6), random.u32(..3));
+    Sql::from(match random.u32(..14) {
+        0..=2 => format!("INSERT INTO tallied VALUES ({k}, {n}), ({n}, {k})"),
+        3 => format!("UPDATE tally SET n = changes() WHERE k BETWEEN {k} AND {n}"),
+        4 => format!("DELETE FROM tally WHERE k = {k}"),
+        5 => "SELECT rowid, * FROM tally ORDER BY rowid".into(),
+        6 | 7 => format!("INSERT INTO ruled VALUES ({k}, {n})"),
+        8 => "EXPLAIN QUERY PLAN SELECT * FROM skewed WHERE a = 1 AND b = 1".into(),
+        9 => format!(
+            "PRAGMA temp.{}",
+            pick(random, &["user_version", "application_id"])
+        ),
+        10 | 11 => format!("INSERT INTO doc(body) VALUES ('{}')", pick(random, &WORDS)),
+        12 => format!(
+            "SELECT * FROM pragma_{}_check('doc')",
+            pick(random, &["integrity", "quick"])
+        ),
+        _ => "PRAGMA integrity_check(doc)".into(),
+    })
+}
+
+/// SQLite does not tell other connections of these.
+pub fn unannounced_change(random: &mut Rng) -> Vec<Sql> {
+    if random.bool() {
+        let (series, values) = (series(random, 100), pick(random, &["n, 1", "1, n"]));
+        let fill = format!("{series} INSERT INTO skewed SELECT {values} FROM s");
+        return vec![
+            "DELETE FROM skewed".into(),
+            fill.into(),
+            "ANALYZE skewed".into(),
+        ];
+    }
+    let table = format!("CREATE TABLE ruled(id, k CHECK (k <> {}))", random.u32(..3));
+    vec![
+        "DELETE FROM ruled".into(),
+        "PRAGMA writable_schema = ON".into(),
+        format!("UPDATE sqlite_schema SET sql = '{table}' WHERE name = 'ruled'").into(),
+        END_OF_EDIT.into(),
+    ]
+}
+
 pub fn savepoint(random: &mut Rng) -> Sql {
     let verbs = ["SAVEPOINT", "SAVEPOINT", "RELEASE", "ROLLBACK TO"];
     format!("{} s{}", pick(random, &verbs), random.u32(..2)).into()
@@ -182,7 +237,13 @@ pub fn session_pragma(random: &mut Rng) -> Sql {
 
 pub fn temporary(random: &mut Rng) -> Sql {
     let (table, range) = (table(random), range(random));
-    Sql::from(match random.u32(..7) {
+    Sql::from(match random.u32(..10) {
+        7 => format!("PRAGMA temp.user_version = {}", random.u32(..9)),
+        8 => format!("PRAGMA temp.application_id = {}", random.u32(..9)),
+        9 => "CREATE TEMP TRIGGER noted AFTER DELETE ON main.tally BEGIN
+                  INSERT INTO audit(what) VALUES (changes());
+              END"
+        .into(),
         0 | 1 => "CREATE TEMP TABLE notes(id INTEGER PRIMARY KEY, k, v)".into(),
         2 | 3 => format!("REPLACE INTO notes SELECT id, k, v FROM {table} WHERE id {range}"),
         4 => format!("INSERT OR IGNORE INTO {table}(id, k, v) SELECT * FROM notes"),

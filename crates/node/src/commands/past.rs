@@ -5,7 +5,7 @@ use dolerite_archive::Point;
 use super::settle_batch;
 use super::words::Words;
 use crate::sql::Kind;
-use crate::{Error, ErrorKind, Result, Session, TransactionState};
+use crate::{Error, ErrorKind, Result, Session};
 
 /// `AS OF COMMIT n` or `AS OF TIME '…'`, if that comes next.
 pub(super) fn parse_point(words: &mut Words<'_>) -> Result<Option<Point>> {
@@ -37,10 +37,7 @@ pub(super) fn parse_begin(words: &mut Words<'_>) -> Result<Option<Point>> {
 }
 
 pub(super) async fn begin(session: &mut Session, point: Point) -> Result<()> {
-    if session.state() == TransactionState::Explicit {
-        let message = "cannot start a transaction within a transaction";
-        return Err(Error::new(ErrorKind::InTransaction, message));
-    }
+    session.engine.check_may_begin()?;
     // The statements before it in a batch are not in the past.
     settle_batch(session).await?;
     session.engine.pass_read_barrier().await?;

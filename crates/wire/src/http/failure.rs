@@ -67,13 +67,12 @@ impl Failure {
         &self.0.message
     }
 
-    /// Clients show only the message, so the advice is in it too.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         let Details {
             message, advice, ..
         } = &*self.0;
         let mut error = json!({
-            "message": format!("{message}. {advice}"),
+            "message": message,
             "code": self.0.code,
             "advice": match advice {
                 Advice::Fix => "fix",

@@ -78,7 +78,7 @@ impl Connection {
         read_only: Option<bool>,
         scope: Scope,
     ) -> Result<()> {
-        if self.block == Block::Open {
+        if self.block == Block::Open && statement.is_plain_begin() {
             let text = "there is already a transaction in progress";
             reply::warning(&mut self.output.bytes, code::IN_TRANSACTION, text);
         } else {

@@ -1,6 +1,6 @@
 //! Errors as PostgreSQL's clients know them: a severity, a SQLSTATE and a message.
 
-use dolerite_node::{Advice, Error, ErrorKind};
+use dolerite_node::{Error, ErrorKind};
 
 pub type Result<T, E = PgError> = std::result::Result<T, E>;
 
@@ -55,7 +55,7 @@ pub struct Report {
     pub severity: Severity,
     pub code: &'static str,
     pub message: String,
-    pub hint: String,
+    pub hint: Option<String>,
     /// The byte at fault in the statement, until [`PgError::locate`] makes it a `position`.
     pub offset: Option<usize>,
     /// The character at fault in all the text that the client sent, counted from one.
@@ -70,7 +70,7 @@ impl PgError {
             severity: Severity::Error,
             code,
             message: message.into(),
-            hint: Advice::Fix.to_string(),
+            hint: None,
             offset: None,
             position: None,
             context: None,
@@ -109,7 +109,7 @@ impl PgError {
     }
 
     pub fn hint(mut self, hint: impl ToString) -> Self {
-        self.0.hint = hint.to_string();
+        self.0.hint = Some(hint.to_string());
         self
     }
 
@@ -139,9 +139,8 @@ impl PgError {
 
 impl From<Error> for PgError {
     fn from(error: Error) -> Self {
-        let report = Self::new(sqlstate(error.kind()), error.message())
-            .hint(error.advice())
-            .at(error.offset());
+        let mut report = Self::new(sqlstate(error.kind()), error.message()).at(error.offset());
+        report.0.hint = error.advice().hint().map(str::to_owned);
         match error.kind() {
             ErrorKind::SessionLost => report.fatal(),
             _ => report,

@@ -107,7 +107,7 @@ pub fn error(out: &mut Vec<u8>, PgError(report): &PgError) {
     };
     let position = report.position.map(|position| position.to_string());
     let details = [
-        (b'H', Some(report.hint.as_str())),
+        (b'H', report.hint.as_deref()),
         (b'P', position.as_deref()),
         (b'W', report.context.as_deref()),
         (b'R', report.routine),

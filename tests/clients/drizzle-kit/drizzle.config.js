@@ -1,0 +1,7 @@
+export default {
+  dialect: "turso",
+  schema: "./schema.mjs",
+  out: "./migrations",
+  dbCredentials: { url: process.env.HTTP_URL, authToken: "unused" },
+  tablesFilter: ["authors", "posts", "comments"],
+};

@@ -1,0 +1,37 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { readFileSync, rmSync } from "node:fs";
+import test from "node:test";
+import { createClient } from "@libsql/client";
+
+const client = createClient({ url: process.env.HTTP_URL });
+const kit = (version, ...words) =>
+  execFileSync("node_modules/.bin/drizzle-kit", words, { env: { ...process.env, VERSION: version }, encoding: "utf8" });
+const one = async (sql) => (await client.execute(sql)).rows[0][0];
+
+async function assertRebuilt(version) {
+  const checks = `SELECT count(*) FROM sqlite_schema WHERE sql LIKE '%id > -${version}%'`;
+  assert.equal(await one(checks), 2);
+  assert.equal(await one("SELECT count(*) FROM authors, posts, comments"), 1);
+}
+
+test("the first migration makes the tables", async () => {
+  rmSync("migrations", { recursive: true, force: true });
+  kit(1, "generate");
+  kit(1, "migrate");
+  await client.executeMultiple(
+    "INSERT INTO authors VALUES (1); INSERT INTO posts VALUES (1, 1); INSERT INTO comments VALUES (1, 1)",
+  );
+});
+
+test("migrate rebuilds tables and keeps their children", async () => {
+  kit(2, "generate", "--name=rebuild");
+  assert.match(readFileSync("migrations/0001_rebuild.sql", "utf8"), /DROP TABLE `posts`/);
+  kit(2, "migrate");
+  await assertRebuilt(2);
+});
+
+test("so does push", async () => {
+  kit(3, "push", "--force");
+  await assertRebuilt(3);
+});
