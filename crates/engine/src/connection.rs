@@ -42,6 +42,8 @@ pub(crate) struct Connection {
     boundaries: [Option<Key>; 3],
     pragmas: Pragmas,
     schema: SchemaVersion,
+    /// That of the schema which SQLite has loaded, or 0.
+    encoding: u32,
     /// The commit at which `schema` was last checked.
     checked_at: Option<u64>,
     /// SQLite's caches may hold what never became the tip (invariant 5).
@@ -66,6 +68,7 @@ impl Connection {
             boundaries: [None, None, None],
             pragmas: Pragmas::default(),
             schema: SchemaVersion::default(),
+            encoding: 0,
             checked_at: None,
             is_stale: true,
             has_changed_schema: false,
@@ -112,6 +115,7 @@ impl Connection {
         if !self.is_stale && cookie == self.schema.cookie {
             return Ok(());
         }
+        self.follow_encoding()?;
         self.handle.forget_pages();
         self.forget_schema()?;
         if !self.handle.in_transaction() {
@@ -123,6 +127,45 @@ impl Connection {
         }
         (self.schema.losses, self.schema.cookie) = (losses, cookie);
         self.is_stale = false;
+        Ok(())
+    }
+
+    fn text_encoding(&self) -> Result<u32> {
+        let mut field = [0; 4];
+        (self.view()).read(&mut field, header::TEXT_ENCODING.start as u64)?;
+        Ok(u32::from_be_bytes(field))
+    }
+
+    /// An import can replace the file by one with another text encoding, but SQLite keeps the first that it has seen.
+    fn follow_encoding(&mut self) -> Result<()> {
+        let encoding = self.text_encoding()?;
+        if encoding != 0 && self.encoding != 0 && encoding != self.encoding {
+            let cause = "the database was replaced by one with another text encoding";
+            if self.is_personal {
+                let message = format!("{cause}; connect again");
+                return Err(Error::new(ErrorKind::SessionLost, message));
+            } else if self.handle.in_transaction() {
+                return Err(Error::new(ErrorKind::Conflict, cause));
+            }
+            let view = self.view();
+            let (database, limits) = (view.reader().database(), *view.limits());
+            let mut new = Self::open(database, limits, WaitingWriters::default())?;
+            new.handle.set_counters(self.handle.counters());
+            let (from, to) = (self.handle.context_mut(), new.handle.context_mut());
+            std::mem::swap(&mut from.view, &mut to.view);
+            std::mem::swap(&mut from.watch, &mut to.watch);
+            std::mem::swap(&mut from.tapes, &mut to.tapes);
+            new.is_seated = self.is_seated;
+            std::mem::swap(self, &mut *new);
+            let mut pragmas = self.pragmas;
+            for (now, &before) in pragmas.0.iter_mut().zip(&new.pragmas.0) {
+                *now = if before == UNKNOWN { *now } else { before };
+            }
+            self.apply_pragmas(&pragmas)?;
+        }
+        if encoding != 0 {
+            self.encoding = encoding;
+        }
         Ok(())
     }
 
@@ -155,6 +198,7 @@ impl Connection {
             // SQLite knows about its own changes, so they need no reload.
             let cookie = self.view().schema_cookie();
             self.schema.cookie = cookie.unwrap_or(self.schema.cookie);
+            self.encoding = self.text_encoding().unwrap_or(self.encoding);
             self.checked_at = None;
         }
         if self.handle.context().has_edited_schema {

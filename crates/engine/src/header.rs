@@ -12,6 +12,8 @@ pub const CHANGE_COUNTER: Range<usize> = 24..28;
 pub const PAGE_COUNT: Range<usize> = 28..32;
 pub const FIRST_TRUNK: Range<usize> = 32..36;
 pub const SCHEMA_COOKIE: Range<usize> = 40..44;
+/// 0 until the first table is made.
+pub const TEXT_ENCODING: Range<usize> = 56..60;
 /// The change counter at which the page count was written.
 pub const VALID_FOR: Range<usize> = 92..96;
 
