@@ -35,3 +35,17 @@ test("so does push", async () => {
   kit(3, "push", "--force");
   await assertRebuilt(3);
 });
+
+// Its own migrator turns foreign keys off before BEGIN. Programs that apply the files themselves do not.
+test("a generated file keeps them in the client's transaction", async () => {
+  kit(4, "generate", "--name=batch");
+  await client.batch(readFileSync("migrations/0002_batch.sql", "utf8").split("--> statement-breakpoint"), "write");
+  await assertRebuilt(4);
+});
+
+test("and without a transaction it fails before any is lost", async () => {
+  kit(5, "generate", "--name=script");
+  // The file turns foreign keys on again after its first rebuild.
+  await assert.rejects(client.executeMultiple(readFileSync("migrations/0003_script.sql", "utf8")), /cannot drop table/);
+  assert.equal(await one("SELECT count(*) FROM authors, posts, comments"), 1);
+});

@@ -214,6 +214,26 @@ fn pragmas_that_migration_tools_need() {
 }
 
 #[test]
+fn every_spelling_of_a_switch_means_what_it_does_in_process() {
+    let values = "yes 0 'ON' off 2 256 TRUE -1 +1 full 0x10 0x100 1.5 99999999999 '7up' ''";
+    let script = |value| format!("PRAGMA foreign_keys = {value}\nPRAGMA foreign_keys\n");
+    same_as_in_process(&String::from_iter(values.split(' ').map(script)));
+}
+
+#[test]
+fn data_version_as_a_table_moves_only_with_other_sessions_commits() {
+    let server = Server::with(&["--threads=1"]);
+    let (mut client, mut other) = (server.connect(), server.connect());
+    let version = "SELECT * FROM pragma_data_version";
+    run(&mut client, "CREATE TABLE t(x)");
+    let before = one(&mut client, version);
+    run(&mut client, "INSERT INTO t VALUES (1)");
+    assert_eq!(one(&mut client, version), before);
+    run(&mut other, "INSERT INTO t VALUES (2)");
+    assert_ne!(one(&mut client, version), before);
+}
+
+#[test]
 fn what_would_reach_the_host_is_refused_by_name() {
     let server = Server::start();
     let mut client = server.connect();
