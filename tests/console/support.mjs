@@ -47,7 +47,8 @@ async function spawnServer(data, address, flags) {
 export async function serveCluster(names, ...flags) {
   const peers = names.map(() => `127.${[0, 0, 0].map(() => randomInt(2, 255)).join(".")}:7433`);
   const founders = `--join=${peers.slice(0, 3)}`;
-  const start = (name, index) => serve(`--node=${name}`, `--peer=${peers[index]}`, founders, ...flags);
+  const shared = [founders, "--cluster-secret=only for these tests", ...flags];
+  const start = (name, index) => serve(`--node=${name}`, `--peer=${peers[index]}`, ...shared);
   const nodes = await Promise.all(names.map(start));
   for (const { url } of nodes) {
     while (!(await fetch(`${url}health`)).ok) await sleep(50);

@@ -60,6 +60,7 @@ pub struct Cluster {
     id: NodeId,
     name: String,
     address: SocketAddr,
+    has_secret: bool,
     control: Arc<Control>,
     runtime: Handle,
     requests: tokio::sync::Mutex<mpsc::UnboundedReceiver<Link>>,
@@ -134,6 +135,7 @@ impl Cluster {
         let control = Arc::new(Control {
             network: network.clone(),
             prospect: Mutex::new(Prospect::new(&shard, config)),
+            obstacle: Mutex::default(),
         });
         let joining = Joining {
             control: control.clone(),
@@ -176,6 +178,7 @@ impl Cluster {
             id,
             name,
             address,
+            has_secret: config.secret.is_some(),
             control,
             runtime: handle.clone(),
             requests: tokio::sync::Mutex::new(requests),
@@ -239,6 +242,16 @@ impl Cluster {
                 .is_some_and(|own| own.role != Role::Joining || all.is_managed())
         };
         self.control.network.roster().is_some_and(is_in)
+    }
+
+    /// What keeps it from joining, and what to do about that.
+    pub fn obstacle(&self) -> Option<String> {
+        self.control.obstacle()
+    }
+
+    /// Without one, whoever reaches [`Cluster::address`] can join.
+    pub fn has_secret(&self) -> bool {
+        self.has_secret
     }
 
     /// Runs `work` on the cluster's thread, whatever executor the caller has.

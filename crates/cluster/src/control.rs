@@ -39,6 +39,8 @@ pub(crate) struct Control {
 
     /// What this node says of itself until it has joined.
     pub prospect: Mutex<Prospect>,
+    /// Why its last attempt to join has failed.
+    pub obstacle: Mutex<Option<String>>,
 }
 
 pub(crate) async fn call<T: serde::de::DeserializeOwned>(
@@ -76,6 +78,11 @@ impl Control {
 
     pub fn has_joined(&self) -> bool {
         self.network.identity.lock().cluster.is_some()
+    }
+
+    pub fn obstacle(&self) -> Option<String> {
+        let obstacle = self.obstacle.lock().clone();
+        obstacle.filter(|_| !self.has_joined())
     }
 
     async fn ask_replica(&self, shard: u32, request: Request) -> Result<()> {
@@ -148,7 +155,8 @@ impl Control {
                 .shard
                 .check()
                 .err()
-                .map(|error| error.to_string());
+                .map(|error| error.to_string())
+                .or_else(|| self.obstacle());
             overview.shards.push(Report {
                 fault,
                 ..Report::default()

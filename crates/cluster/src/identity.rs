@@ -21,6 +21,8 @@ pub(crate) struct Identity {
 
 const FOLDER: &str = "shards";
 const FILE: &str = "node.json";
+/// A flag would still be there after the folder has been emptied. This file is not.
+const NEW_CLUSTER: &str = "new-cluster";
 
 fn path_in(data: &Path) -> PathBuf {
     data.join(FOLDER).join(FILE)
@@ -39,6 +41,27 @@ pub fn has_joined(data: &Path) -> Result<bool> {
 /// Whether the folder belongs to a cluster, and so must not be served alone.
 pub fn is_member(data: &Path, shard: &Shard) -> Result<bool> {
     Ok(has_joined(data)? || shard.membership().is_some())
+}
+
+/// Lets the node of this folder start a cluster by itself, once. Its server may be running.
+pub fn allow_founding(data: &Path) -> Result<()> {
+    if has_joined(data)? {
+        return refused(format!("{} already belongs to a cluster", data.display()));
+    }
+    fs::create_dir_all(data)
+        .or_else(|error| refused(format!("cannot make {}: {error}", data.display())))?;
+    Ok(replace_file(data, NEW_CLUSTER, b"")?)
+}
+
+pub(crate) fn is_founding_allowed(data: &Path) -> bool {
+    data.join(NEW_CLUSTER).exists()
+}
+
+pub(crate) fn forbid_founding(data: &Path) -> Result<()> {
+    match fs::remove_file(data.join(NEW_CLUSTER)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 impl Identity {

@@ -1,8 +1,9 @@
 //! How a node that is in no cluster gets into one.
 //!
 //! It asks every address that it was given. If one is in a cluster, it joins that. A new cluster forms only
-//! when all of them answer, none is in one, and all were given the same nodes. So a node that has lost its
-//! disk never starts a second cluster while the first is merely out of reach.
+//! when all of them answer, none is in one, and all were given the same nodes. An empty node that knows of no
+//! other needs `dolerite cluster init` as well. So a node that has lost its disk never starts a second cluster
+//! while the first is merely out of reach.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,14 +17,17 @@ use tokio::time::sleep;
 
 use crate::control::{Call, Control, call};
 use crate::error::refused;
-use crate::identity::new_id;
+use crate::identity::{forbid_founding, is_founding_allowed, new_id};
 use crate::net::{Hello, Purpose};
 use crate::{Change, Config, Error, Member, NodeId, Request, Result, Role, Roster, found};
 
-/// How long an empty node that was told of no other waits before it starts a cluster. If it once belonged to
-/// one, the members will have called by then.
+/// How long empty nodes wait before they start a cluster. If they once belonged to one, any other members that
+/// are up will have called by then.
 const LISTENING_TIME: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+const NOT_TOLD: &str = "its data folder is empty, and it knows of no other node. To join a cluster, start a \
+                        member that knows this address, or pass --join with a member's. To start a new cluster, \
+                        run `dolerite cluster init --data DIR` with this node's folder";
 
 /// What a node tells one that is looking for a cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -79,11 +83,14 @@ impl Joining {
                     identity.cluster = Some(cluster);
                     identity.write(&self.data)?;
                     *network.identity.lock() = identity;
-                    return Ok(());
+                    return forbid_founding(&self.data);
                 }
                 Ok(None) => {}
                 Err(error @ Error::Refused(_)) => return Err(error),
-                Err(error) => network.complain(format!("waiting to join a cluster: {error}")),
+                Err(error) => {
+                    network.complain(format!("waiting to join a cluster: {error}"));
+                    *self.control.obstacle.lock() = Some(error.to_string());
+                }
             }
             sleep(RETRY_DELAY).await;
         }
@@ -102,7 +109,11 @@ impl Joining {
             let roster = prospect.roster.as_ref().expect("it was just seen");
             return self.join(&own, hello, roster).await.map(Some);
         }
-        failure.map_or(Ok(()), Err)?;
+        if let Some(failure) = failure {
+            return Err(Error::Unavailable(format!(
+                "{failure}; start a member of the cluster, or for a new one every node in --join"
+            )));
+        }
         answers.insert(own.0.id, own.clone());
         let founders = Vec::from_iter(answers.keys().copied());
         self.control.prospect.lock().founders.clone_from(&founders);
@@ -127,9 +138,11 @@ impl Joining {
             let problem = "has been given other --shards or --replicas";
             return Err(Error::Unavailable(format!("{} {problem}", hello.name)));
         }
-        let is_listening =
-            founders.len() == 1 && !own.1.has_data && began.elapsed() < LISTENING_TIME;
-        match founder_among(&answers)? == own.0.id && !is_listening {
+        let is_meant = own.1.has_data || is_founding_allowed(&self.data);
+        match founder_among(&answers)? == own.0.id {
+            true if is_meant => self.found(&answers).await.map(Some),
+            true if began.elapsed() < LISTENING_TIME => Ok(None),
+            true if founders.len() == 1 => Err(Error::Unavailable(NOT_TOLD.into())),
             true => self.found(&answers).await.map(Some),
             false => Ok(None),
         }
@@ -176,7 +189,16 @@ impl Joining {
                 Role::Joining
             };
             let request = Call::Relay(Request::Change(Change::Join(member(own, role))));
-            self.control.ask::<Result<()>>(via.id, &request).await??;
+            match self.control.ask::<Result<()>>(via.id, &request).await? {
+                Err(Error::Unavailable(cause)) => {
+                    return Err(Error::Unavailable(format!(
+                        "the cluster of {} cannot take it in yet: {cause}. If a majority of that is lost \
+                         for good, see `dolerite cluster recover --help`",
+                        via.name
+                    )));
+                }
+                outcome => outcome?,
+            }
         }
         // Its own first entries must not pass for the cluster's.
         let shard = network.shard.clone();

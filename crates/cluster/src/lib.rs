@@ -26,6 +26,8 @@
 //! 8. The balancer takes a vote away only when the group has as many others as it is to have.
 //! 9. A member whose log is damaged keeps its id and its vote. It votes as if it still had what it may have
 //!    acknowledged, and does not lead until it has that again.
+//! 10. A member reads nothing else in a message until it has compared itself with what the sender has seen of it. If
+//!     it has gone back, as an old copy of a folder has, it halts for good.
 
 #[cfg(any(test, fuzzing))]
 pub mod checks;
@@ -53,7 +55,7 @@ pub use error::{Error, Result};
 pub use founding::{Remains, Survivor, found};
 pub use group::Tenant;
 pub use host::{Action, Duty, Host, HostSettings, Letter, Overview, Seated, open_seated};
-pub use identity::{has_joined, is_member};
+pub use identity::{allow_founding, has_joined, is_member};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{Job, LogWriter};
 pub use net::{Link, LinkReader, LinkWriter};

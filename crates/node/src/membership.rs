@@ -10,6 +10,7 @@ use dolerite_store::disk::OsDisk;
 use dolerite_store::log::OnLoss;
 use dolerite_store::{Options, Shard};
 
+use crate::accounts::Accounts;
 use crate::databases::is_for_clients;
 use crate::folder::lock_folder;
 use crate::history::from_archive;
@@ -21,6 +22,10 @@ use crate::{Action, Config, Error, ErrorKind, FIRST_DATABASE, Identity, Node, Re
 const ALONE: &str = "local";
 /// How long a request to remove a node waits for its replicas to move.
 const REMOVAL_WAIT: Duration = Duration::from_secs(10);
+
+/// Why a server with users needs `--cluster-secret` even on loopback.
+const NEEDS_SECRET: &str = "any program on this machine could join the cluster and read all data without \
+                                logging in; start every node with the same --cluster-secret";
 
 pub(crate) fn cluster_error(error: dolerite_cluster::Error) -> Error {
     let kind = match error {
@@ -51,6 +56,12 @@ pub(crate) fn start_shards(config: &Config, shards: &Arc<Shards>) -> Result<Opti
     }
     match &config.cluster {
         Some(cluster) => {
+            let has_users = |accounts: Accounts| accounts.directory().has_users();
+            if cluster.secret.is_none() && Accounts::load(&shards.first.engine).is_ok_and(has_users)
+            {
+                let message = format!("this server has users, but {NEEDS_SECRET}");
+                return Err(Error::new(ErrorKind::Invalid, message));
+            }
             let cluster = Cluster::start(cluster, &config.data, first.clone(), shards.clone())
                 .map_err(cluster_error)?;
             backup

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::replica::Condition;
+use crate::replica::{Condition, Position};
 use crate::{Leadership, NodeId, Roster, TICKS_PER_ELECTION, node_of};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +30,10 @@ pub struct Claim {
     /// It has the shard's data, and can keep it up.
     pub(crate) is_fit: bool,
     pub(crate) condition: Condition,
+    /// As in a message, but with what it has seen of every other voter.
+    pub(crate) founded_at: u64,
+    pub(crate) position: Position,
+    pub(crate) seen: Vec<(NodeId, Position)>,
     pub(crate) room: dolerite_store::Room,
     /// Its volume refuses writes, so it should not lead.
     pub(crate) is_full: bool,

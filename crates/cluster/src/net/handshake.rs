@@ -1,7 +1,7 @@
 //! How two nodes prove to each other that they know the cluster's secret, and say who they are.
 //!
 //! ```text
-//! both:      "DOLERITE" | version u32 | uses TLS u8 | nonce [32]       in the clear; then TLS, if used
+//! both:      "DOLERITE" | version u32 | wants TLS u8 | nonce [32]      in the clear; then TLS, if either does
 //! dialer:    proof [32] | hello and purpose                            as a frame
 //! listener:  proof [32] | hello or refusal                             as a frame; empty if the proof failed
 //! ```
@@ -26,7 +26,9 @@ use super::tls::Tls;
 const MAGIC: &[u8; 8] = b"DOLERITE";
 /// Of all that nodes say to each other, forwarded requests included.
 const VERSION: u32 = 2;
-const GREETING_SIZE: usize = 8 + 4 + 1 + 32;
+/// Where a greeting has that byte.
+const WANTS_TLS: usize = 8 + 4;
+const GREETING_SIZE: usize = WANTS_TLS + 1 + 32;
 const PROOF_SIZE: usize = 32;
 const MAX_FRAME_BEFORE_PROOF: usize = 4096;
 /// Slows down guessing from a recorded handshake.
@@ -34,7 +36,9 @@ const STRETCHING: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
 
 pub(super) struct Credentials {
     key: hmac::Key,
-    tls: Option<Tls>,
+    tls: Tls,
+    /// Without a certificate from the operator, it does without TLS on loopback.
+    has_certificate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,15 +62,17 @@ impl Credentials {
         pbkdf2::derive(algorithm, STRETCHING, MAGIC, secret.as_bytes(), &mut key);
         Ok(Self {
             key: hmac::Key::new(hmac::HMAC_SHA256, &key),
-            tls: tls.map(Tls::new).transpose()?,
+            tls: tls.map_or_else(Tls::self_signed, Tls::new)?,
+            has_certificate: tls.is_some(),
         })
     }
 
     pub async fn greet(&self, mut socket: TcpStream, side: Side) -> io::Result<Handshake<'_>> {
         let mut nonce = [0; 32];
         getrandom::fill(&mut nonce)?;
-        let uses_tls = [u8::from(self.tls.is_some())];
-        let ours = [&MAGIC[..], &VERSION.to_le_bytes(), &uses_tls, &nonce].concat();
+        let is_local = socket.peer_addr()?.ip().to_canonical().is_loopback();
+        let wants_tls = [u8::from(self.has_certificate || !is_local)];
+        let ours = [&MAGIC[..], &VERSION.to_le_bytes(), &wants_tls, &nonce].concat();
         socket.write_all(&ours).await?;
         let mut theirs = vec![0; GREETING_SIZE];
         socket.read_exact(&mut theirs[..MAGIC.len()]).await?;
@@ -74,16 +80,17 @@ impl Credentials {
             return Err(invalid("it does not speak Dolerite's peer protocol"));
         }
         socket.read_exact(&mut theirs[MAGIC.len()..]).await?;
-        check_greeting(&ours, &theirs)?;
+        check_version(&theirs)?;
+        let uses_tls = ours[WANTS_TLS] != 0 || theirs[WANTS_TLS] != 0;
 
         let mut transcript = match side {
             Side::Dialer => [ours, theirs].concat(),
             Side::Listener => [theirs, ours].concat(),
         };
-        let link = if let Some(tls) = &self.tls {
+        let link = if uses_tls {
             let (stream, binding) = match side {
-                Side::Dialer => tls.connect(socket).await?,
-                Side::Listener => tls.accept(socket).await?,
+                Side::Dialer => self.tls.connect(socket).await?,
+                Side::Listener => self.tls.accept(socket).await?,
             };
             transcript.extend(binding);
             let (reader, writer) = tokio::io::split(stream);
@@ -101,17 +108,12 @@ impl Credentials {
     }
 }
 
-fn check_greeting(ours: &[u8], theirs: &[u8]) -> io::Result<()> {
+fn check_version(theirs: &[u8]) -> io::Result<()> {
     let version = u32::from_le_bytes([theirs[8], theirs[9], theirs[10], theirs[11]]);
     if version != VERSION {
         return Err(invalid(format!(
             "it speaks version {version} of the peer protocol, and this node version {VERSION}"
         )));
-    }
-    if ours[12] != theirs[12] {
-        return Err(invalid(
-            "only one of the two nodes uses TLS; give all or none a --tls-cert",
-        ));
     }
     Ok(())
 }

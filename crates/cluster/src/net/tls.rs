@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
@@ -24,6 +24,21 @@ pub(super) struct Tls {
 }
 
 impl Tls {
+    /// With a certificate that lasts as long as the process.
+    pub fn self_signed() -> io::Result<Self> {
+        let signed = rcgen::generate_simple_self_signed([]).map_err(io::Error::other)?;
+        let key = PrivatePkcs8KeyDer::from(signed.signing_key.serialize_der());
+        #[expect(deprecated, reason = "the clients' ports use ring too")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let server = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .and_then(|builder| {
+                (builder.with_no_client_auth())
+                    .with_single_cert(vec![signed.cert.into()], key.into())
+            });
+        Self::new(&server.map_err(io::Error::other)?)
+    }
+
     pub fn new(server: &ServerConfig) -> io::Result<Self> {
         let provider = server.crypto_provider().clone();
         let verifier = AnyCertificate(provider.signature_verification_algorithms);

@@ -177,6 +177,7 @@ impl Replica {
                 .is_some_and(|one| one.role == Role::Joining)
         });
         (self.roster, self.roster_index) = (Some(roster.clone()), index);
+        self.track_voters();
         self.outputs.push(Output::Roster(roster));
     }
 }

@@ -6,7 +6,7 @@ use dolerite_store::log::{Entry, EntryKind};
 use raft::eraftpb::{self, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
 
-use super::Condition;
+use super::{Condition, Position};
 use crate::NodeId;
 
 /// The kinds that nodes send each other. A message names one by its place here.
@@ -34,6 +34,9 @@ pub struct Message {
     /// Its sender's.
     pub(super) condition: Condition,
     pub(super) refilling: Option<Refilling>,
+    /// Its sender's, and the furthest that the sender has seen of its receiver.
+    pub(super) position: Position,
+    pub(super) seen: Option<Position>,
     kind: u8,
     term: u64,
     index: u64,
@@ -71,6 +74,8 @@ impl Message {
             founded_at,
             condition: Condition::default(),
             refilling: None,
+            position: Position::default(),
+            seen: None,
             kind: kind as u8,
             term: message.term,
             index: message.index,

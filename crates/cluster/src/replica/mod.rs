@@ -4,6 +4,7 @@ mod condition;
 mod handover;
 mod members;
 mod message;
+mod old_copies;
 mod persisting;
 mod reads;
 mod refill;
@@ -16,7 +17,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryId, EntryKind};
+use dolerite_store::log::{Entry, EntryId, EntryKind, Peers};
 use dolerite_store::{ReceivedSnapshot, Shard};
 use raft::eraftpb::{self, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
@@ -27,6 +28,7 @@ pub(crate) use condition::Condition;
 use handover::Handover;
 use members::Changes;
 pub use message::Message;
+pub(crate) use old_copies::Position;
 use persisting::Persisting;
 use reads::Reads;
 use refill::Refill;
@@ -124,6 +126,8 @@ pub struct Replica {
     heard: BTreeMap<NodeId, u64>,
     /// What each has last said of its own.
     conditions: BTreeMap<NodeId, Condition>,
+    /// The log is given a copy on each tick.
+    peers: Peers,
     resting: Resting,
     rooms: room::Rooms,
     /// The term in which this node leads, and since when.
@@ -171,7 +175,7 @@ impl Replica {
         let roster = Roster::of(&shard)?.map(Arc::new);
         let storage = Storage::new(shard.clone(), roster.as_deref());
         let mut random = fastrand::Rng::with_seed(settings.seed);
-        Ok(Self {
+        let mut replica = Self {
             settings,
             raw: new_raft(settings.id, storage, shard.commit_index())?,
             now: 0,
@@ -181,6 +185,7 @@ impl Replica {
             roster_index: shard.membership().map_or(0, |known| known.index),
             heard: BTreeMap::new(),
             conditions: BTreeMap::new(),
+            peers: shard.log().peers(),
             resting: Resting::default(),
             rooms: room::Rooms::default(),
             leading: None,
@@ -199,7 +204,10 @@ impl Replica {
             leadership: None,
             random,
             shard,
-        })
+        };
+        replica.track_voters();
+        replica.halt_if_known_as_old_copy();
+        Ok(replica)
     }
 
     pub fn id(&self) -> NodeId {
@@ -304,6 +312,7 @@ impl Replica {
 
     fn tick(&mut self) {
         self.now += 1;
+        self.shard.log().set_peers(self.peers);
         self.look_for_unreadable_entry();
         let raft = &mut self.raw.raft;
         // The library's own choice would not follow the seed.
@@ -386,7 +395,7 @@ self.shard.number()
     /// A member from before a recovery is only listened to as one that is to be filled.
     fn admit(&mut self, message: Message) {
         let (founded_at, condition) = (message.founded_at, message.condition);
-        let refilling = message.refilling;
+        let (refilling, position, seen) = (message.refilling, message.position, message.seen);
         let Some(message) = message
             .into_raft()
             .filter(|_| self.check_founding(founded_at))
@@ -398,7 +407,11 @@ self.shard.number()
             MessageType::MsgAppendResponse | MessageType::MsgHeartbeatResponse
         );
         let is_current = founded_at == 0 || founded_at >= self.founded_at();
-        if (is_answer || is_current) && message.to == self.settings.id {
+        if (is_answer || is_current)
+            && message.to == self.settings.id
+            && self.compare_positions((message.from, founded_at), position, seen)
+            && self.check_leaders_log(&message)
+        {
             self.conditions.insert(message.from, condition);
             self.hear_of_refill(&message, refilling);
             self.receive(message);

@@ -20,7 +20,7 @@ const MAX_HELD: usize = 1024;
 pub(super) struct Persisting {
     /// The newest that has been given to the writer.
     vote: Vote,
-    synced_term: u64,
+    pub synced_term: u64,
     marked_commit: u64,
     /// The commit index that a restart would find.
     pub synced_commit: u64,
@@ -184,6 +184,11 @@ impl Replica {
                 let refilling = self.refilling_for(&message);
                 Message::from_raft(message, self.founded_at()).map(|mut message| {
                     (message.condition, message.refilling) = (self.condition(), refilling);
+                    message.seen = self.peers.of(to).map(Into::into);
+                    // A read index request may be another member's.
+                    if message.from == self.settings.id {
+                        message.position = self.position();
+                    }
                     Output::Send(message)
                 })
             }

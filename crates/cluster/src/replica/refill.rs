@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use dolerite_store::log::{EntryId, Log};
-use raft::ProgressState;
 use raft::eraftpb::{self, MessageType};
+use raft::{ProgressState, StateRole};
 
 use super::message::Refilling;
 use super::storage::Storage;
@@ -56,6 +56,11 @@ impl Refill {
 
     pub fn note_snapshot(&mut self) {
         self.snapshot_from = None;
+    }
+
+    /// Whether `entry` is among those that it knows it may have lost.
+    pub fn allows_for(&self, entry: EntryId) -> bool {
+        Some(entry) <= self.lost
     }
 
     /// Whether a candidate whose log ends with `last` has all that this replica may have lost.
@@ -114,23 +119,31 @@ impl Replica {
     pub(super) fn admits_heartbeat(&mut self, heartbeat: &mut eraftpb::Message) -> bool {
         let (term, log) = (self.raw.raft.term, &self.raw.raft.raft_log);
         let (committed, is_short) = (log.committed, heartbeat.commit > log.last_index());
-        if is_short && heartbeat.term >= term && !self.refill.is_under_way() {
-            if self.refill.unsure_term != Some(heartbeat.term) {
-                self.shard.halt(
-                    "it lacks entries that it once acknowledged, as an old copy of a data folder \
-                     does; stop it, empty its data folder and start it again",
-                );
-                return false;
-            }
-            tracing::warn!(
-                "the disk has lost the last writes to the log of shard {}; this node gets them from the others",
-                self.shard.number()
-            );
-            self.begin_refill(EntryId::end_of_term(term));
+        let is_news = is_short && heartbeat.term >= term && !self.refill.is_under_way();
+        if is_news && !self.make_up_for_loss(heartbeat.term) {
+            return false;
         }
         if self.refill.is_under_way() {
             heartbeat.commit = heartbeat.commit.min(committed);
         }
+        true
+    }
+
+    /// Another member has shown that entries are gone, which this replica had by `term`. A power cut in that term
+    /// may explain it. Otherwise the replica halts, and this returns false.
+    pub(super) fn make_up_for_loss(&mut self, term: u64) -> bool {
+        let Some(unsure) = self.refill.unsure_term.filter(|&unsure| term <= unsure) else {
+            self.halt_as_old_copy();
+            return false;
+        };
+        tracing::warn!(
+            "the disk has lost the last writes to the log of shard {}; this node gets them from the others",
+            self.shard.number()
+        );
+        if self.raw.raft.state != StateRole::Follower {
+            self.step_down();
+        }
+        self.begin_refill(EntryId::end_of_term(unsure));
         true
     }
 

@@ -41,6 +41,9 @@ impl Replica {
                 && !self.persisting.has_snapshot()
                 && !condition.is_failing,
             condition,
+            founded_at: self.founded_at(),
+            position: self.position(),
+            seen: (self.peers.iter().map(|(id, seen)| (id, seen.into()))).collect(),
             room: self.shard.room_as_follower(),
             is_full: self.shard.refuses_writes(),
             is_backup_behind: self
@@ -72,10 +75,14 @@ impl Replica {
     }
 
     pub(crate) fn hear(&mut self, claim: &Claim) {
-        if !claim
-            .roster
-            .as_ref()
-            .is_none_or(|roster| self.check_founding(roster.founded_at))
+        let seen = claim.seen.iter().find(|(id, _)| *id == self.settings.id);
+        let (sender, seen) = (
+            (claim.member, claim.founded_at),
+            seen.map(|(_, seen)| *seen),
+        );
+        if self.shard.check().is_err()
+            || !(claim.roster.as_ref()).is_none_or(|roster| self.check_founding(roster.founded_at))
+            || !self.compare_positions(sender, claim.position, seen)
         {
             return;
         }

@@ -3,6 +3,7 @@
 use dolerite_cluster::NodeId;
 
 use crate::damage::{Victim, harm, harm_watermark, plan_lie};
+use crate::old_copies::FolderCopy;
 use crate::world::World;
 
 impl World {
@@ -108,10 +109,14 @@ impl World {
         }
     }
 
-    fn stop_cleanly(&mut self, node: NodeId) {
+    pub fn stop_cleanly(&mut self, node: NodeId) {
         self.server_mut(node).clients.clear();
         // It may fail, as on a full disk. The log still has everything.
-        let _ = self.server(node).shard.close();
+        let server = self.server(node);
+        if server.shard.close().is_ok() && !server.has_lost_power() && self.old_copy.is_none() {
+            let copy = FolderCopy::new(&server.shard, server.disk.after_power_cut());
+            self.copies.entry(node).or_insert(copy);
+        }
         self.cut_power(node);
     }
 

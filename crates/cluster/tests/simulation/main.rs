@@ -1,7 +1,8 @@
 //! Runs whole clusters in one thread, on simulated time, disks and network, all decided by one seed.
 //!
 //! Messages are lost, delayed, repeated and reordered. The network splits, also one way. Nodes stall, lose
-//! power in the middle of a write, fill their disks, have their files damaged, are replaced, join and leave.
+//! power in the middle of a write, fill their disks, have their files damaged or put back to an old copy, are
+//! replaced, join and leave.
 //! Meanwhile clients append to lists and read them, and the ledger holds them to what was promised. Then the
 //! faults end, and every node must come to hold the same.
 
@@ -12,6 +13,7 @@ mod ledger;
 mod lists;
 mod network;
 mod node;
+mod old_copies;
 mod operator;
 mod pages;
 mod sharded;
@@ -24,7 +26,10 @@ use world::{Flaw, World};
 const MILLISECONDS: u64 = 30_000;
 
 fn simulate(seed: u64, size: usize, flaw: Flaw) -> Result<World, String> {
-    let mut world = World::new(seed, size, flaw);
+    finish(World::new(seed, size, flaw), seed)
+}
+
+fn finish(mut world: World, seed: u64) -> Result<World, String> {
     match world.run(MILLISECONDS).and_then(|()| world.settle()) {
         Ok(()) => Ok(world),
         Err(error) => Err(format!(
@@ -49,6 +54,19 @@ fn three_nodes_keep_every_promise() {
 #[test]
 fn five_nodes_keep_every_promise() {
     survive(5);
+}
+
+#[test]
+fn old_copies_of_folders_are_refused_and_lose_no_write() {
+    let mut refused = 0;
+    for seed in seeds(6) {
+        let mut world = World::new(seed, 3, Flaw::None);
+        world.has_old_copies = true;
+        let world = finish(world, seed).unwrap_or_else(|error| panic!("{error}"));
+        println!("{:?}", world.counts);
+        refused += world.counts.get("old copies").unwrap_or(&0);
+    }
+    assert!(refused > 0, "no run came to put a copy back");
 }
 
 #[test]

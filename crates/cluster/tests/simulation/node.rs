@@ -102,6 +102,9 @@ impl Server {
         if flaw == Flaw::ForgottenLoss {
             shard.log().set_lost(None);
         }
+        if flaw == Flaw::ForgottenPeers {
+            shard.log().set_peers(Default::default());
+        }
         shard.replicate(Waker::noop().clone());
         let settings = Settings {
             id,

@@ -57,6 +57,18 @@ impl World {
             5 => Request::Change(Change::SetPriority(chosen.name, self.random.u32(..3))),
             _ => return self.ask(Request::HandOver(None)),
         };
+        self.pursue(request);
+    }
+
+    /// Starts the node again on an empty folder.
+    pub fn replace_disk(&mut self, node: NodeId) {
+        let name = self.machines[&node].name.clone();
+        self.scrap(node);
+        let request = self.join(&name, Role::Joining);
+        self.pursue(request);
+    }
+
+    fn pursue(&mut self, request: Request) {
         self.project = Some(Project {
             request,
             first_number: self.next_item,

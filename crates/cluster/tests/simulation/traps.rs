@@ -246,6 +246,54 @@ fn a_node_that_has_lost_a_write_votes_for_none_that_lacks_it() {
     assert!(elects_a_node_without_the_write(Flaw::ForgottenLoss));
 }
 
+/// A write reaches two nodes, and all three lose power. One stays down for 10 s, and the other is put back to an
+/// old copy. Returns the world just before the first is back, and what that one has.
+fn put_back_beside_a_node_without_the_write(flaw: Flaw) -> (World, Vec<u64>) {
+    let mut world = calm(3);
+    world.flaw = flaw;
+    let copied = world.others(world.leader().unwrap())[0];
+    world.stop_cleanly(copied);
+    world.prefer(copied);
+    world.wait(10_000);
+    assert_eq!(world.leader(), Some(copied));
+    world.keep_writing(1000);
+    world.wait(500);
+    let [keeper, behind] = world.others(copied)[..] else {
+        unreachable!()
+    };
+    world.server(behind).shard.scrub_log();
+    world.isolate(behind);
+    let write = world.append_on(copied);
+    world.wait(400);
+    assert!(has_succeeded(&write));
+    let items = world.items_on(copied);
+    // It is to know after its restart that the write was committed.
+    world.stop_cleanly(keeper);
+    world.cut_power(copied);
+    world.cut_power(behind);
+    world.machines.get_mut(&keeper).unwrap().is_down_until = world.now + 10_000;
+    world.put_back(copied);
+    world.heal();
+    world.wait(9900);
+    (world, items)
+}
+
+#[test]
+fn an_old_copy_is_refused_by_a_follower_that_has_restarted() {
+    let (mut world, items) = put_back_beside_a_node_without_the_write(Flaw::None);
+    assert_eq!((world.leader(), world.old_copy), (None, None));
+    world.settle().unwrap();
+    assert!((world.running().into_iter()).all(|node| world.items_on(node) == items));
+}
+
+#[test]
+fn a_node_keeps_the_writes_that_an_unnoticed_old_copy_has_lost() {
+    let (mut world, _) = put_back_beside_a_node_without_the_write(Flaw::ForgottenPeers);
+    assert!(world.leader().is_some());
+    let error = world.settle().unwrap_err();
+    assert!(error.contains("that the leader lacks"), "{error:.300}");
+}
+
 #[test]
 fn a_follower_is_refilled_without_an_election() {
     let mut world = calm(3);

@@ -14,6 +14,7 @@ use crate::ledger::{Checked, Ledger};
 use crate::lists;
 use crate::network::Network;
 use crate::node::{Machine, Server, carry_snapshot, open_shard};
+use crate::old_copies::FolderCopy;
 use crate::operator::{Project, member};
 use crate::pages::{has_sound_pages, repair_from};
 
@@ -31,6 +32,8 @@ pub enum Flaw {
     HastyCallOff,
     /// A node whose log is damaged goes on as if it had never had the rest.
     ForgottenLoss,
+    /// A node that starts does not know how far the others had come.
+    ForgottenPeers,
 }
 
 pub struct Transfer {
@@ -60,6 +63,11 @@ pub struct World {
     pub is_harm_due: bool,
     /// Keeps the other nodes from repairing their pages.
     pub repairs_only: Option<NodeId>,
+    /// They take the place of damage and of changes of membership.
+    pub has_old_copies: bool,
+    pub copies: BTreeMap<NodeId, FolderCopy>,
+    /// The node that has been put back to its copy, until it is refused.
+    pub old_copy: Option<NodeId>,
     leaders: BTreeMap<u64, NodeId>,
     has_faults: bool,
 }
@@ -84,6 +92,9 @@ impl World {
             victim: None,
             is_harm_due: false,
             repairs_only: None,
+            has_old_copies: false,
+            copies: BTreeMap::new(),
+            old_copy: None,
             leaders: BTreeMap::new(),
             has_faults: true,
         };
@@ -165,6 +176,7 @@ impl World {
         for _ in 0..milliseconds {
             match self.random.u32(..4000) {
                 ..6 => self.inject_fault(),
+                6..8 | 500..506 if self.has_old_copies => self.copy_or_put_back(),
                 6..8 => self.start_project(),
                 500..506 if self.flaw == Flaw::None => self.inject_damage(),
                 8..500 => {
@@ -258,12 +270,18 @@ impl World {
         self.look_after_pages(node, &mut random)?;
         self.serve_clients(node)?;
 
+        let is_old_copy = self.old_copy == Some(node);
         let server = self.server_mut(node);
         match server.shard.check() {
             _ if server.has_lost_power() => return Ok(()),
             Ok(()) => {}
             Err(halted) if halted.to_string().contains("restart it") => {
                 self.cut_power(node);
+                return Ok(());
+            }
+            Err(halted) if is_old_copy && halted.to_string().contains("once acknowledged") => {
+                self.old_copy = None;
+                self.replace_disk(node);
                 return Ok(());
             }
             Err(halted) => return Err(format!("{}: {halted}", self.machines[&node].name)),
@@ -424,7 +442,10 @@ impl World {
                         && has_sound_pages(&server.shard)
                 })
         };
-        self.project.is_none() && leader.is_at_rest() && roster.members.iter().all(has_all)
+        self.project.is_none()
+            && self.old_copy.is_none()
+            && leader.is_at_rest()
+            && roster.members.iter().all(has_all)
     }
 
     fn compare(&mut self, roster: &Roster) -> Checked {

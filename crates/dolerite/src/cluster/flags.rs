@@ -22,9 +22,10 @@ pub struct ClusterArguments {
     #[arg(long, env = "DOLERITE_ADVERTISE", value_name = "ADDRESS", value_parser = address, requires = "peer")]
     advertise: Option<String>,
     /// Peer addresses, with commas: all the nodes of a new cluster, or any of an existing one.
+    /// An empty node that knows of no other waits for `dolerite cluster init`.
     #[arg(long, env = "DOLERITE_JOIN", value_name = "ADDRESSES", value_parser = addresses, requires = "peer")]
     join: Vec<Vec<String>>,
-    /// What nodes prove themselves with. It is required unless --peer is on loopback.
+    /// What nodes prove themselves with. It is required unless --peer is on loopback and there are no users.
     #[arg(long, env = "DOLERITE_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true,
           allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     cluster_secret: Option<String>,

@@ -23,6 +23,14 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Let an empty node start a new cluster by itself. Run it once, before or after that node is started.
+    ///
+    /// Nodes that name each other in --join do not need this, and neither does a node that has data.
+    Init {
+        /// The node's data folder, which is made if it is missing.
+        #[arg(long, env = "DOLERITE_DATA", value_name = "DIR")]
+        data: PathBuf,
+    },
     /// List the nodes. To add one, start it with --join, and with --read-replica if it is not to vote.
     List,
     /// Remove a node for good. Its replicas move to other nodes first, which this waits for.
@@ -76,6 +84,14 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
             shard,
             accept_loss,
         } => return recover::run(data, shard, *accept_loss),
+        Command::Init { data } => {
+            dolerite_cluster::allow_founding(data)?;
+            print(&format!(
+                "The node that serves {} with --peer will start a new cluster, unless it finds one",
+                data.display()
+            ));
+            return Ok(());
+        }
         Command::List => None,
         Command::Remove { node } => Some(json!({"action": "remove", "node": node})),
         Command::Handover { node, shard } => {

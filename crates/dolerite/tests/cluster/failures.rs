@@ -181,3 +181,43 @@ fn a_node_put_back_to_an_old_copy_of_its_folder_does_not_take_part() {
     cluster.restart(node);
     wait_until_unhealthy(&cluster.nodes[node], "entries that it once acknowledged");
 }
+
+#[test]
+fn a_follower_that_has_restarted_refuses_an_old_copy_for_good() {
+    let mut cluster = Cluster::start();
+    cluster.nodes[0].run(&["cluster", "handover", "n0"]);
+    let [keeper, copied, behind] = [0, 1, 2];
+    one(&cluster.nodes[keeper], TABLE);
+    let (data, copy) = (
+        cluster.nodes[copied].data(),
+        cluster.nodes[copied].scratch().join("copy"),
+    );
+    assert!(cluster.nodes[copied].stop().success());
+    let status = Command::new("cp").arg("-a").args([&data, &copy]).status();
+    assert!(status.unwrap().success());
+    cluster.restart(copied);
+    one(&cluster.nodes[copied], "INSERT INTO t (n) VALUES (1)");
+    cluster.nodes[copied].wait_until_healthy();
+    // Followers hear of each other ten times a second, and write that down once a second.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert!(cluster.nodes[behind].stop().success());
+    one(&cluster.nodes[keeper], "INSERT INTO t (n) VALUES (2)");
+    cluster.nodes[keeper].kill();
+    cluster.nodes[copied].kill();
+    std::fs::remove_dir_all(&data).unwrap();
+    std::fs::rename(&copy, &data).unwrap();
+
+    // These two would elect a leader that lacks the second row.
+    cluster.restart(behind);
+    cluster.restart(copied);
+    wait_until_unhealthy(&cluster.nodes[copied], "old copy");
+    cluster.nodes[behind].kill();
+    cluster.restart(copied);
+    wait_until_unhealthy(&cluster.nodes[copied], "old copy");
+
+    cluster.nodes[copied].kill();
+    std::fs::remove_dir_all(&data).unwrap();
+    (0..3).for_each(|node| cluster.restart(node));
+    cluster.nodes[copied].wait_until_healthy();
+    assert_eq!(one(&cluster.nodes[copied], "SELECT sum(n) FROM t"), "3");
+}

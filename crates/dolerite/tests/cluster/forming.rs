@@ -1,6 +1,6 @@
 //! How a cluster comes to be, and finds itself again.
 
-use crate::common::cluster::{Cluster, eventually, new_peer_address};
+use crate::common::cluster::{Cluster, SECRET, eventually, init, new_peer_address};
 use crate::common::{Server, rows, serve_command};
 use crate::support::*;
 
@@ -110,7 +110,13 @@ fn of_the_founders_the_one_with_data_is_the_source() {
 fn a_node_with_data_of_its_own_is_not_let_in_and_keeps_it() {
     let cluster = Cluster::with(1, &[]);
     let mut stranger = single_node_with_data();
-    stranger.restart_with(&["--peer", &new_peer_address(), "--join", &cluster.peers[0]]);
+    stranger.restart_with(&[
+        SECRET,
+        "--peer",
+        &new_peer_address(),
+        "--join",
+        &cluster.peers[0],
+    ]);
     wait_until_unhealthy(&stranger, "it has databases of its own");
     assert_eq!(voters(&cluster.nodes[0]), ["n0"]);
     stranger.restart_with(&[]);
@@ -147,6 +153,11 @@ fn nodes_return_on_new_addresses() {
 fn a_founder_that_lost_its_disk_does_not_start_a_second_cluster() {
     let peer = new_peer_address();
     let mut first = Server::with(&["--node=n0", "--peer", &peer]);
+    wait_until_it_says(&first, "dolerite cluster init");
+    assert!(init(&first.data()).status.success());
+    first.wait_until_healthy();
+    let again = init(&first.data());
+    assert!(String::from_utf8_lossy(&again.stderr).contains("already belongs to a cluster"));
     let join = |name| {
         Server::with(&[
             "--node",
@@ -157,17 +168,46 @@ fn a_founder_that_lost_its_disk_does_not_start_a_second_cluster() {
             &peer,
         ])
     };
-    let others = [join("n1"), join("n2")];
+    let mut others = [join("n1"), join("n2")];
     wait_for_voters(&others[0], &[0, 1, 2]);
     one(
         &others[0],
         &format!("{TABLE}; INSERT INTO t (n) VALUES (7)"),
     );
-    first.kill();
-    std::fs::remove_dir_all(first.data()).unwrap();
-    first.restart();
+    others.iter_mut().for_each(Server::kill);
+    // Naming only itself is no better than naming nobody.
+    for join in [&[][..], &["--join", &peer]] {
+        first.kill();
+        std::fs::remove_dir_all(first.data()).unwrap();
+        first.restart_with(&[&["--node=n0", "--peer", &peer], join].concat());
+        wait_until_it_says(&first, "dolerite cluster init");
+        wait_until_unhealthy(&first, "joining");
+    }
+    others.iter_mut().for_each(Server::restart);
     first.wait_until_healthy();
     assert_eq!(one(&first, "SELECT n FROM t"), "7");
+}
+
+#[test]
+fn an_emptied_majority_does_not_start_a_second_cluster() {
+    let mut cluster = Cluster::start();
+    one(&cluster.nodes[2], TABLE);
+    cluster.nodes.iter_mut().for_each(Server::kill);
+    for node in [0, 1] {
+        std::fs::remove_dir_all(cluster.nodes[node].data()).unwrap();
+        cluster.restart(node);
+    }
+    wait_until_it_says(&cluster.nodes[0], "start a member of the cluster");
+    cluster.restart(2);
+    for node in [0, 1] {
+        wait_until_it_says(&cluster.nodes[node], "dolerite cluster recover");
+    }
+}
+
+#[track_caller]
+fn wait_until_it_says(server: &Server, words: &str) {
+    let says_so = || server.shard_status()["fault"].to_string().contains(words);
+    eventually(words, || says_so().then_some(()));
 }
 
 #[test]

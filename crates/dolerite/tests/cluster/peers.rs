@@ -3,11 +3,9 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::common::Server;
-use crate::common::cluster::{Cluster, eventually, new_peer_address};
+use crate::common::cluster::{Cluster, SECRET, eventually, new_peer_address};
+use crate::common::{Server, rows, serve_command};
 use crate::support::*;
-
-const SECRET: &str = "--cluster-secret=a secret of this test";
 
 /// Starts a server that tries to join, and waits for it to log `words`.
 #[track_caller]
@@ -36,6 +34,31 @@ fn a_node_needs_the_secret_and_a_name_of_its_own() {
     assert_turned_away(&cluster, &[], "different secrets");
     assert_turned_away(&cluster, &["--cluster-secret=another"], "different secrets");
     assert_turned_away(&cluster, &[SECRET, "--node=n0"], "already named \"n0\"");
+}
+
+#[test]
+fn a_folder_with_users_needs_a_secret_even_on_loopback() {
+    let (mut server, peer) = (Server::start(), new_peer_address());
+    one(&server, "CREATE USER ann SUPERUSER PASSWORD 'a password'");
+    let assert_refused = |server: &mut Server| {
+        assert!(server.stop().success());
+        let output = serve_command(&server.data())
+            .args(["--peer", &peer])
+            .output()
+            .unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            message.contains("has users") && message.contains("--cluster-secret"),
+            "{message}"
+        );
+        assert_eq!(output.status.code(), Some(2));
+    };
+    assert_refused(&mut server);
+    // The refusal has left it a single node.
+    server.restart();
+    server.restart_with(&["--peer", &peer, SECRET]);
+    server.wait_until_healthy();
+    assert_refused(&mut server);
 }
 
 #[test]
@@ -72,10 +95,14 @@ fn with_a_certificate_nodes_speak_tls() {
     );
     let mut cluster = Cluster::with(3, &[SECRET, &certificate, &key]);
     let mut client = cluster.nodes[cluster.followers()[0]].connect();
-    crate::common::rows(&mut client, TABLE);
+    rows(&mut client, TABLE);
     insert_mebibytes(&mut client, 5);
-    assert_turned_away(&cluster, &[SECRET], "only one of the two nodes uses TLS");
     assert_turned_away(&cluster, &[&certificate, &key], "different secrets");
+    // One without a certificate makes its own.
+    let (peer, seed) = (new_peer_address(), &cluster.peers[0]);
+    let plain = Server::with(&[SECRET, "--peer", &peer, "--join", seed, "--read-replica"]);
+    plain.wait_until_healthy();
+    assert_eq!(one(&plain, "SELECT count(*) FROM t"), "5");
     assert_same_files(&mut cluster, &[0, 1, 2]);
 }
 

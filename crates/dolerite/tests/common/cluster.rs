@@ -1,6 +1,7 @@
 //! Runs a cluster of real servers. Each has a loopback address of its own, so its peer port stays free for it
 //! while it is down.
 
+use std::path::Path;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,9 @@ use super::{BINARY, Server, scratch};
 
 /// Generous, because it only ever ends a test that has failed.
 const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Every node has it, unless the test gives another.
+pub const SECRET: &str = "--cluster-secret=a secret of this test";
 
 pub struct Cluster {
     pub nodes: Vec<Server>,
@@ -25,6 +29,13 @@ pub fn name(node: usize) -> String {
 pub fn new_peer_address() -> String {
     let [a, b, c] = [(); 3].map(|()| fastrand::u8(2..255));
     format!("127.{a}.{b}.{c}:7433")
+}
+
+/// Runs `dolerite cluster init`.
+pub fn init(data: &Path) -> Output {
+    let mut command = Command::new(BINARY);
+    command.args(["cluster", "init", "--data"]).arg(data);
+    command.output().unwrap()
 }
 
 #[track_caller]
@@ -113,6 +124,16 @@ impl Cluster {
             peers: folders.iter().map(|_| new_peer_address()).collect(),
             flags: flags.iter().map(|&flag| flag.to_owned()).collect(),
         };
+        if !flags
+            .iter()
+            .any(|flag| flag.starts_with("--cluster-secret"))
+        {
+            cluster.flags.push(SECRET.to_owned());
+        }
+        if let [only] = &folders[..] {
+            // It fails if the folder is a member's already.
+            init(&only.path().join("data"));
+        }
         for folder in folders {
             cluster.launch(folder, &[]);
         }

@@ -36,6 +36,7 @@ pub(super) struct Contents {
     pub holds: Slab<u64>,
     /// See [`super::Log::lost`].
     pub lost: Option<EntryId>,
+    pub peers: super::Peers,
     /// The newest damaged segment, until a manifest does without it.
     pub damaged: Option<u64>,
     /// The last entry that someone has failed to read.
@@ -167,6 +168,7 @@ impl Contents {
             committed: self.committed,
             vote: self.vote,
             lost: self.lost,
+            peers: self.peers,
             is_exact: true,
         }
     }

@@ -14,6 +14,7 @@ pub(crate) mod checks;
 mod contents;
 mod format;
 mod packing;
+mod peers;
 mod salvage;
 mod scan;
 mod scrub;
@@ -40,6 +41,7 @@ use crate::{Error, Handle, Result};
 use contents::{Contents, Place, Segment};
 use format::{BLOCK, Record, SegmentHeader, segment_name};
 pub(crate) use packing::pack;
+pub use peers::{Peers, Reached};
 pub use salvage::OnLoss;
 pub(crate) use salvage::{SET_ASIDE, open_or_salvage};
 use scan::Scan;
@@ -79,6 +81,12 @@ pub struct EntryId {
 }
 
 impl EntryId {
+    /// After every entry that there will ever be.
+    pub const NEVER: Self = Self {
+        term: crate::COUNT_LIMIT - 1,
+        index: u64::MAX,
+    };
+
     /// After every entry of `term`, and before all of later ones.
     pub fn end_of_term(term: u64) -> Self {
         let index = u64::MAX;
@@ -283,6 +291,15 @@ impl Log {
     /// It is durable once the watermark is next synced.
     pub fn set_lost(&self, lost: Option<EntryId>) {
         self.contents.lock().lost = lost;
+    }
+
+    pub fn peers(&self) -> Peers {
+        self.contents.lock().peers
+    }
+
+    /// It is durable once the watermark is next synced.
+    pub fn set_peers(&self, peers: Peers) {
+        self.contents.lock().peers = peers;
     }
 
     /// Whether it was opened after a power cut, when a last write that the disk has lost looks like a torn one.

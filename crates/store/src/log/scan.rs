@@ -123,6 +123,7 @@ pub(super) fn scan(
     ];
     scan.contents.vote = (votes.into_iter().flatten()).fold(scan.contents.vote, Ord::max);
     scan.contents.lost = watermark.and_then(|mark| mark.lost);
+    scan.contents.peers = watermark.unwrap_or_default().peers;
     Ok(scan)
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
-use super::{EntryId, Vote, is_damage};
+use super::{EntryId, Peers, Vote, is_damage};
 use crate::codec::{checksum, seal, take_count, unseal};
 use crate::folder::Folder;
 use crate::{Handle, Result};
@@ -19,6 +19,7 @@ const NAME: &str = "watermark";
 /// In place of a boot id, after a clean stop.
 const CLOSED: u64 = 0;
 const UNKNOWN_BOOT: u64 = 1;
+const SECTOR: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Watermark {
@@ -30,6 +31,7 @@ pub(super) struct Watermark {
     pub vote: Vote,
     /// See [`super::Log::lost`].
     pub lost: Option<EntryId>,
+    pub peers: Peers,
     /// Whether nothing can have been acknowledged since it was written.
     pub is_exact: bool,
 }
@@ -93,6 +95,7 @@ impl WatermarkFile {
                     index: input.try_get_u64_le()?,
                 })
                 .filter(|lost| lost.index > 0),
+                peers: Peers::decode(input)?,
             })
         })
     }
@@ -112,7 +115,13 @@ impl WatermarkFile {
             lost.term,
             lost.index,
         ];
-        seal(MAGIC, fields.map(u64::to_le_bytes).as_flattened())
+        let mut body = Vec::with_capacity(SECTOR);
+        for field in fields.into_iter().chain(mark.peers.fields()) {
+            body.extend_from_slice(&field.to_le_bytes());
+        }
+        let sealed = seal(MAGIC, &body);
+        debug_assert!(sealed.len() <= SECTOR);
+        sealed
     }
 
     /// Whether the next write has to be [`WatermarkFile::write_durably`].

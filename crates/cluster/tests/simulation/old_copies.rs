@@ -1,0 +1,82 @@
+//! An operator copies a stopped node's folder, and later puts the copy back.
+//!
+//! That is safe only if whoever the node talks to has seen more from it, so it is done only then.
+
+use dolerite_cluster::{NodeId, Roster};
+use dolerite_simdisk::Image;
+use dolerite_store::Shard;
+use dolerite_store::log::{EntryId, Reached};
+
+use crate::world::World;
+
+/// No message from before it went down reaches a node that has been down for this long.
+const LONGEST_DELAY: u64 = 2000;
+
+pub struct FolderCopy {
+    image: Image,
+    roster: Option<Roster>,
+    has: Reached,
+}
+
+impl FolderCopy {
+    /// Of a shard that has been closed.
+    pub fn new(shard: &Shard, image: Image) -> Self {
+        let index = shard.log().indexes().end - 1;
+        let term = shard.log().term(index).unwrap_or_default();
+        Self {
+            image,
+            roster: Roster::of(shard).unwrap(),
+            has: Reached {
+                term: shard.log().vote().term,
+                entry: EntryId { term, index },
+            },
+        }
+    }
+}
+
+impl World {
+    pub fn copy_or_put_back(&mut self) {
+        let is_calm = self.project.is_none() && self.old_copy.is_none();
+        let Some(roster) = self.leaders_roster().filter(|_| is_calm) else {
+            return;
+        };
+        let voters = |roster: &Roster| Vec::from_iter(roster.voters().map(|voter| voter.id));
+        let (running, voters_now) = (self.running(), voters(&roster));
+        (self.copies)
+            .retain(|_, copy| copy.roster.as_ref().map(voters).as_ref() == Some(&voters_now));
+        let is_seen_through = |&node: &NodeId| {
+            let Some(copy) = self.copies.get(&node) else {
+                return false;
+            };
+            let has_seen_more = |&other: &NodeId| {
+                let log = self.server(other).shard.log();
+                let seen = log.peers().of(node).unwrap_or_default();
+                (seen.term > copy.has.term || seen.entry > copy.has.entry)
+                    && log.sync_watermark().is_ok()
+                    && !self.server(other).has_lost_power()
+            };
+            (voters_now.iter().filter(|&&other| other != node)).all(has_seen_more)
+        };
+        if voters_now.len() >= 3
+            && voters_now.iter().all(|voter| running.contains(voter))
+            && let Some(node) = voters_now.iter().copied().find(is_seen_through)
+        {
+            self.cut_power(node);
+            self.put_back(node);
+        } else if let Some(&node) = running.iter().find(|node| !self.copies.contains_key(node)) {
+            self.stop_cleanly(node);
+        } else if let Some(leader) = self.leader() {
+            // Without pulses, a member is heard by all only when it stands for election.
+            self.stop_cleanly(leader);
+        }
+    }
+
+    /// The node must be down.
+    pub fn put_back(&mut self, node: NodeId) {
+        self.count("old copies");
+        let machine = self.machines.get_mut(&node).unwrap();
+        machine.image = self.copies.remove(&node).unwrap().image;
+        machine.is_down_until = self.now + LONGEST_DELAY;
+        self.old_copy = Some(node);
+    }
+}

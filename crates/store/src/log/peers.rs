@@ -1,0 +1,73 @@
+//! How far a member has seen the other voters come. The watermark keeps it over a restart.
+
+use bytes::Buf;
+
+use super::EntryId;
+use crate::codec::{Decoded, take_count};
+
+/// As many as fit in the watermark's sector.
+const MAX_PEERS: usize = 12;
+
+/// What a member has on its disk. Neither part ever goes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reached {
+    pub term: u64,
+    /// A committed one, which no leader replaces.
+    pub entry: EntryId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Peers {
+    /// Where the group was founded or last recovered. A recovery may take members back.
+    founded_at: u64,
+    /// By member. A free place has member 0.
+    places: [(u64, Reached); MAX_PEERS],
+}
+
+impl Peers {
+    pub fn founded_at(&self) -> u64 {
+        self.founded_at
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, Reached)> {
+        self.places.iter().copied().filter(|(id, _)| *id != 0)
+    }
+
+    pub fn of(&self, member: u64) -> Option<Reached> {
+        let found = self.iter().find(|(id, _)| *id == member);
+        found.map(|(_, reached)| reached)
+    }
+
+    /// Does nothing for a member that is not tracked.
+    pub fn note(&mut self, member: u64, news: Reached) {
+        if let Some((_, known)) = self.places.iter_mut().find(|(id, _)| *id == member) {
+            (known.term, known.entry) = (known.term.max(news.term), known.entry.max(news.entry));
+        }
+    }
+
+    /// Goes on with `members`, and forgets the others.
+    pub fn track(&mut self, founded_at: u64, members: impl Iterator<Item = u64>) {
+        let known = Some(std::mem::take(self)).filter(|known| known.founded_at == founded_at);
+        self.founded_at = founded_at;
+        for (place, id) in self.places.iter_mut().zip(members) {
+            *place = (id, known.and_then(|all| all.of(id)).unwrap_or_default());
+        }
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = u64> {
+        let fields = |&(id, Reached { term, entry })| [id, term, entry.term, entry.index];
+        std::iter::once(self.founded_at).chain(self.places.iter().flat_map(fields))
+    }
+
+    pub(super) fn decode(input: &mut &[u8]) -> Decoded<Self> {
+        let mut peers = Self {
+            founded_at: input.try_get_u64_le()?,
+            ..Self::default()
+        };
+        for (id, reached) in &mut peers.places {
+            (*id, reached.term) = (input.try_get_u64_le()?, take_count(input)?);
+            (reached.entry.term, reached.entry.index) = (take_count(input)?, take_count(input)?);
+        }
+        Ok(peers)
+    }
+}
