@@ -30,11 +30,10 @@ TARGETS = Table(
     "Damage",
     LIMITS_COLUMNS,
     f"""\
-The workloads are those of the `engine` suite. Checks are measured against {tools.UNCHECKED_RELEASE}, \
-the release that has none, so
-every other change since then counts too. The scrub runs at its default rate without a pause between passes.
-A repair is timed from the query that meets a changed byte until the node's file has the right one again, in turn
-on the leader and on a follower, unpinned and with all three nodes on this machine.""",
+The workloads are those of the `engine` suite. Checks are measured against {tools.UNCHECKED_RELEASE},
+the release that has none, so every other change since then counts too. The scrub runs at its default rate
+without a pause between passes. A repair is timed from the query that meets a changed byte until the node's
+file has the right one again, unpinned and with all three nodes on this machine.""",
 )
 
 
