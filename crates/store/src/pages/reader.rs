@@ -282,12 +282,19 @@ impl Reader {
         number: u32,
         compare: impl FnOnce(&[u8]),
     ) -> bool {
-        if head.file.damaged.contains(number) && self.find(head, number).is_none() {
-            return false;
+        if let Some(version) = self.find(head, number) {
+            return self
+                .check_version(head, number, version)
+                .map(compare)
+                .is_ok();
         }
-        compare(self.unchecked_page_in(head, number));
-        // Afterwards, since the file may change at any moment.
-        self.page_in(head, number, Check::Now).is_ok()
+        let page = self.base_page_or_zeros(head, number);
+        if !head.file.damaged.contains(number) {
+            compare(page);
+            // Afterwards, since the file may change at any moment.
+            return self.compare_hash(head, number, page).is_ok();
+        }
+        false
     }
 
     pub(crate) fn has_version(&self, number: u32) -> bool {
