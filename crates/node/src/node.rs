@@ -159,7 +159,7 @@ impl Node {
 
     /// A database that `identity` may not read gives the same error as one that does not exist.
     pub async fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
-        self.check_not_halted()?;
+        (self.check_not_halted()).map_err(|error| self.for_anyone(error))?;
         // The other shards do without shard 0. Whoever takes a database or a right away waits for the nodes.
         let is_elsewhere = |(placement, _): &(Placement, _)| placement.home.shard != 0;
         let is_current = |cluster: &Arc<Cluster>| self.commit_index() >= cluster.committed(0);
