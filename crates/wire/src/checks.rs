@@ -1,6 +1,6 @@
 //! The properties of the protocols' parsers, as tests and as lists for `fuzz/`.
 
-use crate::{bedrock, hrana, postgres, redis};
+use crate::{bedrock, hrana, postgres, redis, tls};
 
 dolerite_fuzzkit::checks! {
     POSTGRES {
@@ -8,6 +8,7 @@ dolerite_fuzzkit::checks! {
         postgres_logins = postgres::checks::LOGINS, 5000;
         postgres_values = postgres::checks::VALUES, 30_000;
         postgres_copy = postgres::checks::COPY, 5000;
+        certificates = tls::checks::CERTIFICATES, 5000;
     }
     SQL {
         sql_splitting_and_rewriting = postgres::checks::SQL, 5000;

@@ -1,6 +1,8 @@
 //! TLS for every listener. One port takes both kinds of client, told apart by their first byte.
 
 mod certificate;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod files;
 mod x509;
 
