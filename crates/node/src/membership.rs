@@ -37,12 +37,11 @@ pub(crate) fn cluster_error(error: dolerite_cluster::Error) -> Error {
 
 /// A member of a cluster goes on after damage to its log, since the others have what it lacks.
 pub(crate) fn on_loss(data: &Path) -> Result<OnLoss> {
-    Ok(
-        match dolerite_cluster::has_joined(data).map_err(cluster_error)? {
-            true => OnLoss::Refill,
-            false => OnLoss::Refuse,
-        },
-    )
+    if !dolerite_cluster::has_joined(data).map_err(cluster_error)? {
+        return Ok(OnLoss::Refuse);
+    }
+    Shard::check_first_is_there(Arc::new(OsDisk), data)?;
+    Ok(OnLoss::Refill)
 }
 
 /// Gives a new folder its first database, and starts the shards and their backups, alone or in a cluster.

@@ -7,7 +7,7 @@ use bytes::Buf;
 
 use crate::codec::{seal, unseal};
 use crate::folder::Folder;
-use crate::log::{OnLoss, SET_ASIDE, open_or_salvage};
+use crate::log::{OnLoss, SET_ASIDE, forgotten, has_history, open_or_salvage};
 use crate::{Error, Options, Result, Shard};
 
 const MAGIC: &[u8; 8] = b"DOLERSEA";
@@ -43,6 +43,9 @@ impl Shard {
                     Ok(Seat { member, is_vacated })
                 })?;
                 seats.insert(number, seat);
+            } else if has_history(&folder)? {
+                // Taking the shard on anew would erase the log, and bring the member back without its votes.
+                return Err(forgotten(folder.path_of(SEAT)));
             }
         }
         Ok(seats)

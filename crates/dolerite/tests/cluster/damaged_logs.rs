@@ -1,6 +1,8 @@
 //! Damage to one node's log or manifest stays there, and the others make it good.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use crate::common::cluster::{Cluster, eventually};
 use crate::common::{Server, rows};
@@ -133,4 +135,48 @@ fn a_node_that_has_lost_its_users_lets_nobody_in() {
     Harm::RotManifest.strike(&cluster.nodes[0].data().join("shards/0"));
     cluster.restart(0);
     assert!(is_closed(&cluster.nodes[0]));
+}
+
+#[test]
+fn a_member_that_has_forgotten_its_votes_refuses_to_start() {
+    let mut cluster = Cluster::with(3, &["--shards", "2"]);
+    let data = cluster.nodes[2].data().to_owned();
+    eventually("it has shard 1", || {
+        data.join("shards/1/manifest").exists().then_some(())
+    });
+    cluster.nodes[2].kill();
+    for lost in ["shards/1/seat", "shards/0"] {
+        let (path, aside) = (data.join(lost), data.join("aside"));
+        fs::rename(&path, &aside).unwrap();
+        let mut server = Command::new(env!("CARGO_BIN_EXE_dolerite"))
+            .args([
+                "serve",
+                "--pg",
+                "127.0.0.1:0",
+                "--http",
+                "off",
+                "--redis",
+                "off",
+            ])
+            .args(["--bedrock", "off", "--data"])
+            .arg(&data)
+            .args(cluster.flags_of(2))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
+        if lines.any(|line| line.unwrap() == "Ready") {
+            server.kill().unwrap();
+        }
+        let said = String::from_utf8(server.wait_with_output().unwrap().stderr).unwrap();
+        assert!(
+            said.contains("cannot know how it has voted"),
+            "{lost}: {said}"
+        );
+        let _ = fs::remove_dir_all(&path);
+        fs::rename(&aside, &path).unwrap();
+    }
+    cluster.restart(2);
+    cluster.nodes[2].wait_until_healthy();
 }

@@ -43,7 +43,7 @@ use format::{BLOCK, Record, SegmentHeader, segment_name};
 pub(crate) use packing::pack;
 pub use peers::{Peers, Reached};
 pub use salvage::OnLoss;
-pub(crate) use salvage::{SET_ASIDE, open_or_salvage};
+pub(crate) use salvage::{SET_ASIDE, forgotten, has_history, open_or_salvage};
 use scan::Scan;
 use scrub::Scrub;
 pub use spares::Purged;

@@ -3,12 +3,12 @@
 //! It deletes nothing. A new segment voids what cannot be read, and the old ones stay until the loss is made good.
 //! Each step is durable before the next, and the loss is recorded first, so a crash only makes it start again.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::format::{SegmentHeader, segment_name};
 use super::scan::{Scan, scan};
-use super::watermark::{Watermark, WatermarkFile};
+use super::watermark::{self, Watermark, WatermarkFile};
 use super::{EntryId, FreshStart, is_damage};
 use crate::disk::Disk;
 use crate::folder::Folder;
@@ -42,6 +42,32 @@ impl Shard {
         open_or_salvage(&data, 0, on_loss, || {
             Self::open_in(data.clone(), 0, options, None)
         })
+    }
+
+    /// For a folder that has joined a cluster, in which an empty shard 0 must not pass for a new one.
+    pub fn check_first_is_there(disk: Arc<dyn Disk>, data: &Path) -> Result<()> {
+        let folder = Folder::new(disk, data).child("shards")?.child("0")?;
+        match has_history(&folder)? {
+            true => Ok(()),
+            false => Err(forgotten(folder.path_of("log"))),
+        }
+    }
+}
+
+/// Whether a shard's folder has any sign of entries or votes.
+pub(crate) fn has_history(folder: &Folder) -> Result<bool> {
+    Ok(folder.contains(manifest::NAME)?
+        || folder.contains(watermark::NAME)?
+        || folder.contains("log")? && !folder.child("log")?.list()?.is_empty())
+}
+
+pub(crate) fn forgotten(path: PathBuf) -> Error {
+    let problem = "it is missing, so this node cannot know how it has voted. Put it back, or move the \
+                   data folder away and start on an empty one, and the other nodes fill it as a new member";
+    Error::Damaged {
+        path,
+        offset: 0,
+        problem: problem.to_owned(),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::folder::Folder;
 use crate::{Handle, Result};
 
 const MAGIC: &[u8; 8] = b"DOLERWAT";
-const NAME: &str = "watermark";
+pub(super) const NAME: &str = "watermark";
 /// In place of a boot id, after a clean stop.
 const CLOSED: u64 = 0;
 const UNKNOWN_BOOT: u64 = 1;
