@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Tapes {
     pub random: Tape,
     pub clock: Tape,
+    /// Where the newest statement's draws begin.
+    statement_start: Mark,
 }
 
 /// A place on both tapes.
@@ -45,8 +47,16 @@ impl Tape {
 }
 
 impl Tapes {
+    /// Call it at the start of each statement.
     pub fn record(&mut self, limit: usize) {
         (self.random.limit, self.clock.limit) = (limit, limit);
+        self.statement_start = self.mark();
+    }
+
+    /// For a statement that starts again, since a replay runs it only once.
+    pub fn forget_statement(&mut self) {
+        self.random.bytes.truncate(self.statement_start.random);
+        self.clock.bytes.truncate(self.statement_start.clock);
     }
 
     pub fn mark(&self) -> Mark {

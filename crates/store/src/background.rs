@@ -140,8 +140,8 @@ impl Shard {
                 is_due |= has_failed || self.has_chores() || is_late && self.has_unsaved_commits();
                 let is_nearly_full = self.volume().is_some_and(|it| it.is_nearly_full());
                 let needed = is_nearly_full.then(|| self.log().kept_from(self.commit_index() + 1));
-                is_due |= std::mem::replace(&mut kept_from, needed) != needed && is_nearly_full
-                    || is_nearly_full && self.has_unsaved_commits();
+                let has_moved = std::mem::replace(&mut kept_from, needed) != needed;
+                is_due |= is_nearly_full && (has_moved || self.has_unsaved_commits());
                 if vitals.log_fault.lock().is_some() {
                     vitals.is_probe_due.store(true, SeqCst);
                     self.prompt();

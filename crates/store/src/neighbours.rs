@@ -1,6 +1,6 @@
 //! The other shards in shard 0's data folder. They come and go while the node runs, and share its page memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Buf;
@@ -12,6 +12,12 @@ use crate::{Error, Options, Result, Shard};
 
 const MAGIC: &[u8; 8] = b"DOLERSEA";
 const SEAT: &str = "seat";
+/// Ends the name of an empty file beside a shard's folder, which shows that a missing seat has been lost.
+const SEATED: &str = ".seated";
+
+fn seated_name(number: u32) -> String {
+    format!("{number}{SEATED}")
+}
 
 /// Which member of its group a shard's folder is. It outlasts the data, so that a member which has forgotten
 /// its log and its votes is never brought back.
@@ -29,11 +35,16 @@ impl Shard {
     /// By shard.
     pub fn seats(&self) -> Result<BTreeMap<u32, Seat>> {
         let mut seats = BTreeMap::new();
-        for name in self.shared.data.child("shards")?.list()? {
-            let Ok(number @ 1..) = name.parse() else {
-                continue;
-            };
-            let folder = self.folder_of(number)?;
+        let shards = self.shared.data.child("shards")?;
+        let names = shards.list()?;
+        let numbers = names
+            .iter()
+            .filter_map(|name| name.trim_end_matches(SEATED).parse().ok());
+        for number in BTreeSet::from_iter(numbers.filter(|&number: &u32| number > 0)) {
+            let (folder, is_marked) = (
+                self.folder_of(number)?,
+                names.contains(&seated_name(number)),
+            );
             if folder.contains(SEAT)? {
                 // The last process may have died before it could.
                 folder.sync()?;
@@ -43,7 +54,11 @@ impl Shard {
                     Ok(Seat { member, is_vacated })
                 })?;
                 seats.insert(number, seat);
-            } else if has_history(&folder)? {
+                if !is_marked {
+                    // On a full disk, a later start does it.
+                    let _ = self.mark_seated(number);
+                }
+            } else if is_marked || has_history(&folder)? {
                 // Taking the shard on anew would erase the log, and bring the member back without its votes.
                 return Err(forgotten(folder.path_of(SEAT)));
             }
@@ -53,7 +68,14 @@ impl Shard {
 
     pub fn record_seat(&self, number: u32, seat: Seat) -> Result<()> {
         let body = [&seat.member.to_le_bytes()[..], &[seat.is_vacated.into()]].concat();
-        self.folder_of(number)?.replace(SEAT, &seal(MAGIC, &body))
+        self.folder_of(number)?.replace(SEAT, &seal(MAGIC, &body))?;
+        self.mark_seated(number)
+    }
+
+    fn mark_seated(&self, number: u32) -> Result<()> {
+        let shards = self.shared.data.child("shards")?;
+        shards.create(&seated_name(number))?;
+        shards.sync()
     }
 
     pub fn open_neighbour(&self, number: u32) -> Result<Self> {

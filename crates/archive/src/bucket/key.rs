@@ -113,10 +113,10 @@ impl Key {
         LessSafeKey::new(UnboundKey::from(key.expect("it is one hash long")))
     }
 
-    fn header(&self, salt: &[u8; SALT_SIZE], is_last: u8) -> Vec<u8> {
+    fn header(&self, version: u32, salt: &[u8; SALT_SIZE], is_last: u8) -> Vec<u8> {
         [
             &MAGIC[..],
-            &VERSION.to_le_bytes(),
+            &version.to_le_bytes(),
             &self.id,
             salt,
             &[is_last],
@@ -132,7 +132,7 @@ impl Key {
         let mut rest = contents;
         for number in 0.. {
             let block = rest.split_off(..rest.len().min(PLAIN_BLOCK));
-            let header = self.header(&salt, rest.is_empty().into());
+            let header = self.header(VERSION, &salt, rest.is_empty().into());
             stored.extend_from_slice(&header);
             let start = stored.len();
             stored.extend_from_slice(block.unwrap_or_default());
@@ -161,7 +161,10 @@ impl Key {
         let (mut contents, mut has_ended) = (Vec::with_capacity(stored.len()), false);
         for (number, block) in (start / PLAIN_BLOCK as u64..).zip(stored.chunks(STORED_BLOCK)) {
             let (found, text) = (block.split_at_checked(HEADER_SIZE)).ok_or(Unreadable::Damaged)?;
-            let (header, at) = (self.header(salt, found[HEADER_SIZE - 1]), contents.len());
+            let (header, at) = (
+                self.header(version.min(VERSION), salt, found[HEADER_SIZE - 1]),
+                contents.len(),
+            );
             contents.extend_from_slice(text);
             // With the header that there should be, so that damage to the id is not taken for another key.
             match key.open_in_place(nonce(number), Aad::from(&header), &mut contents[at..]) {

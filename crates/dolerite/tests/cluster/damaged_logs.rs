@@ -145,7 +145,7 @@ fn a_member_that_has_forgotten_its_votes_refuses_to_start() {
         data.join("shards/1/manifest").exists().then_some(())
     });
     cluster.nodes[2].kill();
-    for lost in ["shards/1/seat", "shards/0"] {
+    for lost in ["shards/1/seat", "shards/1", "shards/0"] {
         let (path, aside) = (data.join(lost), data.join("aside"));
         fs::rename(&path, &aside).unwrap();
         let mut server = Command::new(env!("CARGO_BIN_EXE_dolerite"))

@@ -45,6 +45,10 @@ impl SmallVolume {
         {
             assert_eq!(holder.wait().unwrap().code(), Some(NOT_ALLOWED));
             // Past the test harness, which would hide it.
+            #[expect(
+                clippy::explicit_write,
+                reason = "the harness hides what `eprintln!` prints"
+            )]
             writeln!(
                 std::io::stderr(),
                 "SKIPPED: a small volume needs user namespaces"

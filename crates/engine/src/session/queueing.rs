@@ -41,6 +41,9 @@ impl Session {
         parameters: &Values,
         mut holder: SlotHolder,
     ) -> Result<Started> {
+        if let Some(connection) = &mut self.connection {
+            connection.handle.context_mut().tapes.forget_statement();
+        }
         self.after_statement()?;
         let mut pinned = self.connection.as_mut().filter(|one| one.is_pinned());
         let mut check_age = |now| {

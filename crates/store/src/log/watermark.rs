@@ -164,6 +164,9 @@ impl WatermarkFile {
             false => self.folder.create(NAME)?,
         };
         file.write_at(bytes, 0)?;
+        if file.size()? > bytes.len() as u64 {
+            file.resize(bytes.len() as u64)?;
+        }
         file.sync()?;
         if !is_there || self.written.is_none() {
             self.written = None;

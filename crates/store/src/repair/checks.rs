@@ -13,7 +13,7 @@ use crate::page_hashes::{PageHashes, hashes_name};
 use crate::state::page_hash;
 use crate::{Database, Shard};
 
-const PAGES: [[u8; 512]; 70] = [PAGE; _];
+static PAGES: [[u8; 512]; 70] = [PAGE; _];
 const FILE: u64 = 5;
 
 pub(crate) const HASHES: Check = Check {

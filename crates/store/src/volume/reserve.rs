@@ -63,7 +63,7 @@ impl Reserve {
         let reserve = Self {
             folder: folder.to_owned(),
             path: folder.join(NAME),
-            size: (total / 16 >> 20 << 20).clamp(SMALLEST, LARGEST),
+            size: ((total / 16) >> 20 << 20).clamp(SMALLEST, LARGEST),
             is_refused: Mutex::new(false),
         };
         reserve.release(SLACK.saturating_sub(free), 0);

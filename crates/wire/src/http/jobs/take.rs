@@ -66,7 +66,9 @@ async fn take_or_wait(
     let first = session.run_jobs(&Command::Take(take.clone())).await;
     match confirm(session, first).await? {
         Reply::Taken(taken) if taken.jobs.is_empty() && !wait.is_zero() => {
-            let give_up = async { drop(timeout(wait, unwanted).await) };
+            let give_up = async {
+                timeout(wait, unwanted).await;
+            };
             let waited = session.wait_for_jobs(&take, give_up).await;
             confirm(session, waited).await.map(Reply::Taken)
         }
