@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
-use dolerite_node::Node;
+use dolerite_node::{ClusterConfig, NEEDS_SECRET, Node};
 use dolerite_wire::tls::{Certificate, Plaintext, Protocol, Tls};
 
 use crate::exit::mistake;
@@ -124,6 +124,14 @@ impl Security<'_> {
 
     pub fn peer_tls(&self) -> Option<Arc<rustls::ServerConfig>> {
         self.certificate.as_ref().map(Certificate::config)
+    }
+
+    pub fn check_cluster(&self, cluster: Option<&ClusterConfig>) -> Result<()> {
+        let lacks_secret = cluster.is_some_and(|cluster| cluster.secret.is_none());
+        match lacks_secret && self.arguments.admin_password.is_some() {
+            true => Err(mistake(anyhow!("despite --admin-password, {NEEDS_SECRET}"))),
+            false => Ok(()),
+        }
     }
 
     /// Sets the password, and fails if the listeners would leave `node` open to others.

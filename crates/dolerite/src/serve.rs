@@ -122,6 +122,7 @@ impl Arguments {
         let security = (self.security).load(&listeners, preflight::is_new(&self.data))?;
         let cluster = self.cluster.to_config(security.peer_tls());
         listeners.extend(cluster.as_ref().map(preflight::check_cluster).transpose()?);
+        security.check_cluster(cluster.as_ref())?;
         preflight::check_folder(&self.data)?;
         preflight::check_listeners(&listeners)?;
         let threads = match (self.pin, self.threads) {

@@ -46,7 +46,7 @@ pub use dolerite_store::meters::Distribution;
 pub use dolerite_store::{Condition, DamageReport, Space};
 pub use futures_lite::future::yield_now;
 pub use history::{BackupConfig, States};
-pub use membership::open_survivor;
+pub use membership::{NEEDS_SECRET, open_survivor};
 pub use monitor::{Fault, Figures, Frontend, FrontendFigures, Origin, Severity, ShardFigures};
 pub use node::{FIRST_DATABASE, Node};
 pub use placement::{PLACEMENT_DATABASE, read_directory};

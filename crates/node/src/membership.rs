@@ -24,7 +24,7 @@ const ALONE: &str = "local";
 const REMOVAL_WAIT: Duration = Duration::from_secs(10);
 
 /// Why a server with users needs `--cluster-secret` even on loopback.
-const NEEDS_SECRET: &str = "any program on this machine could join the cluster and read all data without \
+pub const NEEDS_SECRET: &str = "any program on this machine could join the cluster and read all data without \
                                 logging in; start every node with the same --cluster-secret";
 
 pub(crate) fn cluster_error(error: dolerite_cluster::Error) -> Error {
@@ -126,6 +126,21 @@ impl Node {
         let _hold = shard.log().hold(0);
         shard.close()?;
         Ok(shard.commit_index())
+    }
+
+    /// Fails if it is in a cluster that may have no users.
+    pub(crate) fn check_has_secret(&self, subject: &str) -> Result<()> {
+        match self
+            .cluster
+            .as_ref()
+            .is_none_or(|cluster| cluster.has_secret())
+        {
+            true => Ok(()),
+            false => Err(Error::new(
+                ErrorKind::Invalid,
+                format!("{subject}: {NEEDS_SECRET}"),
+            )),
+        }
     }
 
     pub fn name(&self) -> &str {

@@ -77,7 +77,8 @@ impl Node {
             return Ok(());
         };
         if !cluster.has_joined() {
-            return Err("joining a cluster".into());
+            let why = cluster.obstacle().map(|why| format!(": {why}"));
+            return Err(format!("joining a cluster{}", why.unwrap_or_default()));
         }
         let served = (0..self.shard_count()).filter_map(|number| self.served_here(number));
         let barriers = Vec::from_iter(

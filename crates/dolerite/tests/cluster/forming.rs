@@ -181,7 +181,7 @@ fn a_founder_that_lost_its_disk_does_not_start_a_second_cluster() {
         std::fs::remove_dir_all(first.data()).unwrap();
         first.restart_with(&[&["--node=n0", "--peer", &peer], join].concat());
         wait_until_it_says(&first, "dolerite cluster init");
-        wait_until_unhealthy(&first, "joining");
+        wait_until_unhealthy(&first, "dolerite cluster init");
     }
     others.iter_mut().for_each(Server::restart);
     first.wait_until_healthy();
@@ -218,6 +218,10 @@ fn wrong_flags_are_named() {
         (
             &["--peer=127.0.0.1:0", "--join=127.0.0.1:1,http://a:1"],
             "is not HOST:PORT",
+        ),
+        (
+            &["--peer=127.0.0.1:0", "--admin-password=a password"],
+            "--cluster-secret",
         ),
         (&["--peer=0.0.0.0:0"], "set --cluster-secret"),
         (&["--peer=127.0.0.1:0", "--node=a b"], "is not a node name"),

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::common::cluster::{Cluster, SECRET, eventually, new_peer_address};
-use crate::common::{Server, rows, serve_command};
+use crate::common::{Server, failure, rows, serve_command};
 use crate::support::*;
 
 /// Starts a server that tries to join, and waits for it to log `words`.
@@ -59,6 +59,22 @@ fn a_folder_with_users_needs_a_secret_even_on_loopback() {
     server.restart_with(&["--peer", &peer, SECRET]);
     server.wait_until_healthy();
     assert_refused(&mut server);
+}
+
+#[test]
+fn a_cluster_without_a_secret_creates_no_user() {
+    let peers = [(); 2].map(|()| new_peer_address());
+    let mut nodes =
+        [0, 1].map(|own| Server::with(&["--peer", &peers[own], "--join", &peers[1 - own]]));
+    nodes.iter().for_each(Server::wait_until_healthy);
+    for server in &nodes {
+        let sql = "CREATE USER ann SUPERUSER PASSWORD 'a password'";
+        let (_, message) = failure(&mut server.connect(), sql);
+        assert!(message.contains("--cluster-secret"), "{message}");
+    }
+    nodes[0].restart();
+    nodes[0].wait_until_healthy();
+    assert_eq!(one(&nodes[0], "SELECT 1"), "1");
 }
 
 #[test]

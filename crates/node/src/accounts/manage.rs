@@ -177,6 +177,7 @@ impl Node {
         self.reload_accounts()?;
         let (changes, outcome) = plan(self, &self.accounts.directory())?;
         if !changes.is_empty() {
+            self.check_has_secret("a user would protect nothing without a secret")?;
             tables::write(&self.engine, &changes, planned_at).await?;
             let followed = self.reload_accounts();
             followed.map_err(|error| Error::new(ErrorKind::OutcomeUnknown, error.message()))?;

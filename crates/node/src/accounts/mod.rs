@@ -143,6 +143,12 @@ impl Node {
         let edition = tables::edition(&self.engine);
         if *loaded != edition {
             let directory = read_directory(&self.engine)?;
+            // The start has not seen users that were still in the log.
+            if directory.has_users()
+                && let Err(error) = self.check_has_secret("it has users and no secret")
+            {
+                self.engine.shard().halt(error.message());
+            }
             accounts.directory.write().replace(directory);
             accounts.announce_change();
             *loaded = edition;
