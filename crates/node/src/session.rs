@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dolerite_engine::Settings;
 
 use crate::accounts::{Access, denied};
-use crate::commands::Command;
+use crate::commands::{Command, check_may_commit_for, ends_batch, settle_batch};
 use crate::databases::confirm_drop;
 use crate::monitor::{Meter, Origin};
 use crate::routing::{Call, Route};
@@ -259,12 +259,22 @@ impl Session {
             self.engine.settings = self.lasting_settings.take().expect("it was just seen");
         }
         let (before, mut is_first_try) = (self.state(), true);
+        let commits_first =
+            before == TransactionState::Batch && ends_batch(statement) && self.has_written();
+        if commits_first {
+            check_may_commit_for(statement, scope)?;
+            Box::pin(settle_batch(self)).await?;
+        }
         loop {
             let started = match self.route {
                 None => self.execute_here(statement, parameters, scope).await,
                 Some(_) => Box::pin(self.execute_in_cluster(statement, parameters, scope)).await,
             };
             match started {
+                Err(error) if commits_first => {
+                    let message = format!("{error}; the statements before this one were committed");
+                    return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+                }
                 Err(error) if std::mem::take(&mut is_first_try) => {
                     Box::pin(self.make_room_for_job(statement, before, error)).await?;
                 }

@@ -122,7 +122,7 @@ fn sqlite_keeps_the_words_that_the_commands_use() {
 }
 
 #[test]
-fn a_transaction_refuses_them_and_a_batch_commits_first() {
+fn a_transaction_refuses_them_and_so_does_a_batch_that_has_written() {
     let server = Server::start();
     let mut client = Raw::connect(&server);
     client.set_up("CREATE TABLE t(n)");
@@ -130,17 +130,15 @@ fn a_transaction_refuses_them_and_a_batch_commits_first() {
     assert_eq!(replies, "BEGIN | ERROR 25001 | E");
     client.set_up("ROLLBACK");
 
-    let sql =
-        "INSERT INTO t VALUES (1); CREATE DATABASE b; DROP DATABASE b; INSERT INTO t VALUES (2); x";
-    let expected = "INSERT 0 1 | CREATE DATABASE | DROP DATABASE | INSERT 0 1 | ERROR 42601 | I";
+    let sql = "CREATE DATABASE b; DROP DATABASE b; INSERT INTO t VALUES (2); CREATE DATABASE b";
+    let expected = "CREATE DATABASE | DROP DATABASE | INSERT 0 1 | ERROR 25001 | I";
     assert_eq!(client.query(sql), expected);
 
     // With no Sync the batch is not over, and yet another session can write.
-    client.run("INSERT INTO t VALUES (3)", &[]);
-    let replies = client.run("CREATE DATABASE c", &[]).flush(8);
+    let replies = client.run("CREATE DATABASE c", &[]).flush(4);
     assert!(replies.ends_with("CREATE DATABASE"), "{replies}");
     let sql = "SET lock_timeout = '5s'; INSERT INTO t VALUES (4); SELECT n FROM t";
-    assert_eq!(rows(&mut server.connect(), sql), ["1", "3", "4"]);
+    assert_eq!(rows(&mut server.connect(), sql), ["4"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ pub const FURNITURE: &str = "
     CREATE TRIGGER through INSTEAD OF INSERT ON v BEGIN INSERT INTO t VALUES (new.n); END;
     CREATE VIRTUAL TABLE five USING fts5(body); CREATE VIRTUAL TABLE four USING fts4(body);
     INSERT INTO five VALUES ('a'); INSERT INTO four VALUES ('a');
-    VACUUM; INSERT INTO four VALUES ('b')";
+    COMMIT; VACUUM; INSERT INTO four VALUES ('b')";
 
 /// Each would write to the database.
 pub const WRITES: [&str; 26] = [
@@ -162,7 +162,7 @@ fn a_dropped_or_demoted_user_is_stopped_and_a_namesake_inherits_nothing() {
     let (server, mut admin) = guarded(&[]);
     let user = &mut member(&server, "u", "READ");
     rows(&mut admin, "ALTER USER u SUPERUSER");
-    rows(user, "CREATE TABLE t(n); CREATE DATABASE b");
+    rows(user, "CREATE TABLE t(n); COMMIT; CREATE DATABASE b");
     rows(&mut admin, "ALTER USER u NOSUPERUSER");
     assert_fails(user, "DROP TABLE t", DENIED, "permission denied to write");
 

@@ -74,7 +74,7 @@ fn files_are_private_whatever_the_umask_and_older_ones_become_so() {
     );
     rows(
         &mut admin(&server, "app"),
-        "CREATE TABLE t(a); CREATE DATABASE shop; BEGIN AS OF COMMIT 1; COMMIT",
+        "CREATE TABLE t(a); COMMIT; CREATE DATABASE shop; BEGIN AS OF COMMIT 1; COMMIT",
     );
     wait_for_backup(&server, "shipping");
     let (address, password) = (
@@ -180,12 +180,12 @@ fn check_past_begins_with_the_grant(one: &Server, other: &Server) {
     let before = [commit(owner), now()];
     rows(
         owner,
-        "DELETE FROM t WHERE rowid = 1; GRANT READ ON DATABASE shop TO ann",
+        "DELETE FROM t WHERE rowid = 1; COMMIT; GRANT READ ON DATABASE shop TO ann",
     );
     let after = [commit(owner), now()];
     rows(
         owner,
-        "INSERT INTO t VALUES ('later'); GRANT WRITE ON DATABASE shop TO ann",
+        "INSERT INTO t VALUES ('later'); COMMIT; GRANT WRITE ON DATABASE shop TO ann",
     );
 
     let ann = &mut log_in(other, "ann", "pw", "shop").unwrap();

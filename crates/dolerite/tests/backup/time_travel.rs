@@ -102,8 +102,9 @@ fn a_transaction_in_the_past_is_read_only_and_holds_nobody_up() {
         rows(&mut client, "SELECT * FROM t; SELECT * FROM mine"),
         ["1|x", "2|y", "7"]
     );
-    let batch =
-        format!("DELETE FROM t; BEGIN READ ONLY AS OF COMMIT {first}; {COUNT}; COMMIT; {COUNT}");
+    let batch = format!(
+        "DELETE FROM t; COMMIT; BEGIN READ ONLY AS OF COMMIT {first}; {COUNT}; COMMIT; {COUNT}"
+    );
     assert_eq!(rows(&mut client, &batch), ["1", "0"]);
     assert_eq!(
         as_of(

@@ -161,6 +161,29 @@ fn foreign_keys_are_switched_inside_a_transaction_without_committing_it() {
 }
 
 #[test]
+fn what_cannot_be_part_of_a_transaction_commits_no_writes_before_it() {
+    on_leader_and_follower(&Trio::start(), |_, client| {
+        rows(client, &family("CASCADE"));
+        for rest in [
+            "VACUUM; SELECT * FROM missing",
+            "VACUUM missing",
+            "DETACH missing",
+            "DROP DATABASE missing",
+            "BEGIN AS OF COMMIT 1",
+        ] {
+            let sql = format!("DELETE FROM child; {rest}");
+            assert_fails(client, &sql, "25001", "put COMMIT before it");
+            assert_eq!(rows(client, CHILDREN), ["1,2,-"], "{rest}");
+        }
+        rows(
+            client,
+            "SELECT * FROM child; VACUUM; DELETE FROM child WHERE parent = 1; VACUUM",
+        );
+        assert_eq!(rows(client, CHILDREN), ["2,-"]);
+    });
+}
+
+#[test]
 fn a_begin_after_the_drivers_own_takes_effect_or_fails() {
     let backup = scratch();
     let trio = Trio::with(&["--backup", &format!("file://{}", backup.path().display())]);

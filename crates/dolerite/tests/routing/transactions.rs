@@ -148,8 +148,7 @@ fn a_string_of_statements_stands_or_falls_together() {
         .0,
         "23505"
     );
-    let script =
-        "SELECT count(*) FROM t; DELETE FROM t WHERE id = 1; VACUUM; SELECT count(*) FROM t";
+    let script = "SELECT count(*) FROM t; DELETE FROM t WHERE id = 1; COMMIT; VACUUM; SELECT count(*) FROM t";
     assert_eq!(rows(client, script), ["2", "1"]);
 }
 

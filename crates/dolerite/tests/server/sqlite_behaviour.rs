@@ -313,7 +313,7 @@ fn what_a_transaction_would_spoil_is_never_wrapped_in_an_implicit_one() {
          CREATE TABLE parent(id INTEGER PRIMARY KEY); CREATE TABLE child(id REFERENCES parent);
          PRAGMA page_size; PRAGMA auto_vacuum;
          PRAGMA foreign_keys = OFF; INSERT INTO child VALUES (1); PRAGMA foreign_keys = ON;
-         PRAGMA page_size = 2048; VACUUM; PRAGMA page_size;
+         COMMIT; PRAGMA page_size = 2048; VACUUM; PRAGMA page_size;
          ATTACH ':memory:' AS side; CREATE TABLE side.s(x); DETACH side;
          PRAGMA foreign_keys; SELECT count(*) FROM child";
     assert_eq!(rows(&mut client, script), ["1024", "1", "2048", "1", "1"]);

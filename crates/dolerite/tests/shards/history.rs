@@ -112,7 +112,7 @@ fn history_follows_a_database_from_shard_to_shard() {
     run(
         &server,
         "back",
-        "INSERT INTO t VALUES (1); DROP DATABASE other",
+        "INSERT INTO t VALUES (1); COMMIT; DROP DATABASE other",
     );
     assert!(server.stop().success());
     let restored = archive.restore(&[]);

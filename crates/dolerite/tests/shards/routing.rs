@@ -170,7 +170,7 @@ fn grants_follow_a_database_and_a_revocation_bites_at_once() {
     let admin = &mut connect(&cluster.nodes[1], "shop");
     rows(
         admin,
-        "CREATE TABLE t(a); CREATE USER admin PASSWORD 'secret' SUPERUSER; CREATE USER clerk PASSWORD 'secret'",
+        "CREATE TABLE t(a); COMMIT; CREATE USER admin PASSWORD 'secret' SUPERUSER; CREATE USER clerk PASSWORD 'secret'",
     );
     rows(admin, "GRANT WRITE ON DATABASE shop TO clerk");
     let mut clerks = Vec::from_iter(

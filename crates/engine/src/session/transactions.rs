@@ -56,6 +56,11 @@ impl Session {
         self.transaction.as_ref().is_some_and(|t| t.has_savepoints)
     }
 
+    /// Whether the open transaction has written to the database.
+    pub fn has_written(&self) -> bool {
+        (self.connection.as_ref()).is_some_and(|one| one.handle.has_written())
+    }
+
     /// Commits an implicit transaction, or rolls it back if it cannot be.
     #[inline]
     pub fn commit_batch(&mut self) -> Result<()> {

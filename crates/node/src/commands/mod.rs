@@ -13,9 +13,10 @@ mod words;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::sql::tokens;
 use crate::{
-    Column, Description, Error, ErrorKind, Node, Result, Session, Statement, TransactionState,
-    Value, Values, Verb,
+    Column, Description, Error, ErrorKind, Node, Result, Scope, Session, Statement,
+    TransactionState, Value, Values, Verb,
 };
 use accounts::AccountCommand;
 use databases::DatabaseCommand;
@@ -221,13 +222,32 @@ async fn within<T>(limit: Duration, change: impl Future<Output = Result<T>>) -> 
         })
 }
 
-/// Whether running it commits the statements before it in a batch.
+/// Whether it cannot be part of a transaction.
 pub fn runs_alone(statement: &Statement) -> bool {
     let is_change = || matches!(Command::parse(statement), Ok(Some(one)) if one.is_change());
     statement.runs_alone() || is_change()
 }
 
-/// As with VACUUM, the statements before it in a batch commit first, and give up the turn to write.
+/// Whether the implicit transaction of the statements before it has to end first.
+#[inline]
+pub(crate) fn ends_batch(statement: &Statement) -> bool {
+    let is_as_of = || matches!(Command::parse(statement), Ok(Some(Command::BeginAsOf(_))));
+    runs_alone(statement) || is_as_of()
+}
+
+/// For a statement that [`ends_batch`], after writes. Committing those would leave them behind if the request
+/// then failed. The exception is the common `DELETE …; VACUUM`, where nothing follows that could be wrong.
+pub(crate) fn check_may_commit_for(statement: &Statement, scope: Scope) -> Result<()> {
+    let is_bare_vacuum = tokens(statement.sql()).all(|token| token.is_any(&["VACUUM", ";"]));
+    if is_bare_vacuum && scope == Scope::Alone {
+        return Ok(());
+    }
+    let message = "this statement cannot run inside a transaction, and the writes before it in this request \
+                   have begun one; put COMMIT before it, or send it on its own";
+    Err(Error::new(ErrorKind::InTransaction, message))
+}
+
+/// The statements before it in a batch end their transaction first, and give up the turn to write.
 pub(crate) async fn leave_transaction(session: &mut Session) -> Result<()> {
     if session.state() == TransactionState::Explicit {
         let message = "databases, users, grants and tokens cannot be changed inside a transaction";

@@ -8,7 +8,7 @@ use super::home::OBJECTS_LEFT_BEHIND;
 use super::messages::{Product, Work};
 use super::{Answer, Call, Patience, Route, not_leader};
 use crate::accounts::Access;
-use crate::commands::{Command, Reach, leave_transaction, settle_batch};
+use crate::commands::{Command, Reach, ends_batch, leave_transaction, settle_batch};
 use crate::{
     Cursor, Error, ErrorKind, Result, Scope, Session, Statement, TransactionState, Values, Verb,
 };
@@ -36,12 +36,11 @@ impl Session {
     ) -> Result<Cursor> {
         self.check_route()?;
         let command = Command::parse(statement)?;
-        let ends_batch = statement.runs_alone() || matches!(command, Some(Command::BeginAsOf(_)));
         let reach = command.map(|command| command.reach());
         let state = self.state();
         if reach == Some(Reach::Leader) && !self.is_shadow() {
             return Box::pin(self.delegate(statement, parameters)).await;
-        } else if ends_batch && state == TransactionState::Batch {
+        } else if state == TransactionState::Batch && ends_batch(statement) {
             // One request commits once at most.
             Box::pin(settle_batch(self)).await?;
         } else if statement.verb() == Verb::Rollback

@@ -65,6 +65,10 @@ impl Session {
         self.standing().map(|it| (it.state, it.has_savepoints))
     }
 
+    pub(crate) fn has_written(&self) -> bool {
+        (self.standing()).map_or_else(|| self.engine.has_written(), |it| it.has_written)
+    }
+
     pub(super) fn shadow(&mut self) -> &mut Shadow {
         self.route().shadow.as_mut().expect("it has been opened")
     }

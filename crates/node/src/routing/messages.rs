@@ -172,6 +172,7 @@ pub(super) enum Product {
 pub(super) struct Standing {
     pub state: TransactionState,
     pub has_savepoints: bool,
+    pub has_written: bool,
     pub has_own_objects: bool,
     /// The cookie of its schema, if another node's with that cookie is the same.
     pub schema: Option<u32>,
@@ -181,6 +182,7 @@ impl Standing {
     pub const EMPTY: Self = Self {
         state: TransactionState::Idle,
         has_savepoints: false,
+        has_written: false,
         has_own_objects: false,
         schema: None,
     };

@@ -262,6 +262,7 @@ impl Shadow {
             standing: Standing {
                 state: session.state(),
                 has_savepoints: session.has_savepoints(),
+                has_written: session.has_written(),
                 has_own_objects: self.has_own_objects,
                 schema: session.engine.pinned_schema(),
             },
