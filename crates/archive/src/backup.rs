@@ -129,13 +129,6 @@ impl Backup {
     pub fn start_in_cluster(self: &Arc<Self>, cluster_id: ClusterId) -> Result<()> {
         // Best effort: the lock only makes a single node's mistake show sooner.
         self.lock_folder(true);
-        let own = Arc::downgrade(self);
-        self.shard.on_hurry_archive(move || {
-            if let Some(backup) = own.upgrade() {
-                (backup.hurried_to).fetch_max(backup.shard.commit_index(), SeqCst);
-                backup.wake.notify_one();
-            }
-        });
         self.spawn(Some(cluster_id))
     }
 
@@ -151,6 +144,13 @@ impl Backup {
     }
 
     fn spawn(self: &Arc<Self>, cluster_id: Option<ClusterId>) -> Result<()> {
+        let own = Arc::downgrade(self);
+        self.shard.on_hurry_archive(move || {
+            if let Some(backup) = own.upgrade() {
+                (backup.hurried_to).fetch_max(backup.shard.commit_index(), SeqCst);
+                backup.wake.notify_one();
+            }
+        });
         let shipper = Shipper::new(
             self.clone(),
             Identity::read_or_create(&self.data)?,

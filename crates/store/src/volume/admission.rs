@@ -89,6 +89,7 @@ impl Volume {
         self.check_usable()?;
         let (began, bytes) = (Instant::now(), cost.total() as i64);
         let (floor, mut has_waited) = (self.floor(cost.purpose), false);
+        let mut expects_room = false;
         loop {
             // A dropped database's file goes with the next checkpoint, and so does log once it is shipped.
             let shards = self.all_shards();
@@ -112,7 +113,9 @@ impl Volume {
                 (ledger.waited_in_vain_at).is_some_and(|at| at.elapsed() < WAIT_BACKOFF);
             drop(ledger);
             let will_fit = space.spare + space.returning as i64 - bytes >= floor;
-            if is_futile || !will_fit && !has_leftovers {
+            // What has been shipped or dropped during the wait still needs its checkpoint.
+            expects_room |= has_leftovers;
+            if is_futile || !will_fit && !expects_room {
                 return Ok(false);
             }
             shards.iter().for_each(|shard| shard.hurry_checkpoint());
