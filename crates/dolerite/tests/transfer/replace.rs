@@ -122,7 +122,13 @@ fn a_stop_at_any_moment_leaves_the_old_or_the_new_on_three_nodes_with_shards() {
 fn open_sessions_see_the_new_file_whatever_its_shape() {
     let server = Server::start();
     let mut client = server.connect();
-    let shapes = ["", "", "PRAGMA page_size = 512;", "PRAGMA auto_vacuum = 1;"];
+    let shapes = [
+        "",
+        "",
+        "PRAGMA page_size = 512;",
+        "PRAGMA encoding = 'UTF-16le';",
+        "PRAGMA auto_vacuum = 1;",
+    ];
     for (number, shape) in shapes.iter().enumerate() {
         // Each has the same change counter and schema cookie.
         let sql = format!("{shape} CREATE TABLE t(c{number}); INSERT INTO t VALUES ('é{number}')");
