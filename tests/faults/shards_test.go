@@ -38,7 +38,7 @@ func TestEveryPromiseHoldsWhileDatabasesAndReplicasMove(t *testing.T) {
 	// Most faults last longer than a node is waited for.
 	random, c := seeded(t), startCluster(t, 6, "--shards", fmt.Sprint(shardCount), "--rebuild-after", "1500ms")
 	toBooks := access{database: "bank"}
-	c.execute(app, registersSchema+"; CREATE DATABASE bank")
+	c.execute(app, registersSchema+"; COMMIT; CREATE DATABASE bank")
 	c.execute(toBooks, bankSchema(20000))
 	registers, books, moves := newHistory(), &bank{t: t}, atomic.Int64{}
 	stops := []func(){

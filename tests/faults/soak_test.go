@@ -122,7 +122,7 @@ func tenths(count time.Duration) string {
 func (c *cluster) prepareWorkloads() []workload {
 	books, notes, cache, jobs := &bank{t: c.t}, &notes{t: c.t}, &cache{t: c.t}, &jobs{t: c.t}
 	toNotes, toCache, toJobs := access{database: "notes"}, access{database: "cache"}, access{database: "jobs"}
-	c.execute(app, bankSchema(100)+"; CREATE DATABASE notes; CREATE DATABASE cache; CREATE DATABASE jobs")
+	c.execute(app, bankSchema(100)+"; COMMIT; CREATE DATABASE notes; CREATE DATABASE cache; CREATE DATABASE jobs")
 	c.execute(toNotes, notesSchema)
 	for _, statement := range jobsSchema {
 		c.execute(toJobs, statement)
