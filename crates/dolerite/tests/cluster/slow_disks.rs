@@ -1,22 +1,16 @@
 //! A leader whose disk is slow, hangs or fails, while the other two are well.
 
 use std::fs;
-use std::process::Command;
 
 use crate::common::cluster::{Cluster, eventually, name, new_peer_address};
-use crate::common::{Server, scratch, try_rows};
+use crate::common::{Server, compile_library, scratch, try_rows};
 use crate::support::*;
 
 /// `mode` is as in `slow_sync.c`. The leader has the highest priority, which must not bring it back.
 fn leader_gives_way(mode: &str) {
     let folder = scratch();
-    let (library, switch) = (folder.path().join("slow.so"), folder.path().join("switch"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/slow_sync.c");
-    let mut compile = Command::new("cc");
-    compile
-        .args(["-shared", "-fPIC", source, "-o"])
-        .arg(&library);
-    assert!(compile.status().unwrap().success());
+    let library = compile_library("cluster/slow_sync.c", folder.path());
+    let switch = folder.path().join("switch");
 
     let mut cluster = Cluster::with(2, &[]);
     cluster.peers.push(new_peer_address());

@@ -43,6 +43,19 @@ pub fn scratch() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
+/// Compiles a C file of these tests into `folder`, as a library for `LD_PRELOAD`.
+pub fn compile_library(source: &str, folder: &Path) -> PathBuf {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests")
+        .join(source);
+    let (mut compile, library) = (Command::new("cc"), folder.join("preload.so"));
+    compile
+        .args(["-shared", "-fPIC", "-o"])
+        .args([&library, &source]);
+    assert!(compile.status().unwrap().success());
+    library
+}
+
 pub fn serve_command(data: &Path) -> Command {
     let mut command = Command::new(BINARY);
     command.args(["serve", "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
@@ -178,6 +191,12 @@ impl Server {
     /// Restarts with `flags` in place of the earlier ones.
     pub fn restart_with(&mut self, flags: &[&str]) {
         self.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
+        self.restart();
+    }
+
+    /// Restarts by way of a shell that first runs `prelude`, now and later.
+    pub fn restart_after(&mut self, prelude: &str) {
+        self.prelude = Some(prelude.to_owned());
         self.restart();
     }
 

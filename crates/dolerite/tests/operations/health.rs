@@ -3,13 +3,12 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::common::cluster::eventually;
-use crate::common::{Server, failure, rows, scratch};
+use crate::common::{Server, compile_library, failure, rows, scratch};
 
 const INSERT: &str = "INSERT INTO t VALUES (1)";
 
@@ -71,13 +70,7 @@ pub fn wait_until_well(server: &Server) {
 /// A server whose syncs fail while the folder has a file `fail`, and hang while it has a file `hang`.
 fn with_bad_syncs() -> (Server, PathBuf, TempDir) {
     let switches = scratch();
-    let library = switches.path().join("bad_sync.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/operations/bad_sync.c");
-    let mut compile = Command::new("cc");
-    compile
-        .args(["-shared", "-fPIC", source, "-o"])
-        .arg(&library);
-    assert!(compile.status().unwrap().success());
+    let library = compile_library("operations/bad_sync.c", switches.path());
     let prelude = format!("export LD_PRELOAD={library:?} && cd {:?}", switches.path());
     let (server, log) = logging(Server::after(&prelude, &[]));
     (server, log, switches)

@@ -1,24 +1,18 @@
 //! `statement_timeout`: its server-wide default, and its hold on a commit whose sync hangs.
 
 use std::fs;
-use std::process::Command;
 
 use postgres::{Client, NoTls};
 
-use crate::common::{Server, rows, scratch};
+use crate::common::{Server, compile_library, rows, scratch};
 use crate::guest::{Guest, Protocol};
 use crate::support::*;
 
 #[test]
 fn a_commit_whose_sync_hangs_times_out_on_every_protocol() {
     let folder = scratch();
-    let (library, switch) = (folder.path().join("hang.so"), folder.path().join("hang"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/hung_sync.c");
-    let mut compile = Command::new("cc");
-    compile
-        .args(["-shared", "-fPIC", source, "-o"])
-        .arg(&library);
-    assert!(compile.status().unwrap().success());
+    let library = compile_library("server/hung_sync.c", folder.path());
+    let switch = folder.path().join("hang");
     let prelude = format!("export LD_PRELOAD={library:?} HANG_WHILE={switch:?}");
     let server = Server::after(&prelude, &["--statement-timeout=1s"]);
     let mut patient = server.connect();

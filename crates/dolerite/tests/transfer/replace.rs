@@ -2,19 +2,16 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
 use postgres::{Client, NoTls};
 use rustix::process::Signal;
 
 use crate::common::cluster::{Cluster, eventually};
-use crate::common::{Server, failure, rows, try_rows};
+use crate::common::{Server, compile_library, failure, rows, try_rows};
 use crate::{ROWS, assert_fails, command, make, outcome, query};
 
 const ADMIN: [&str; 2] = ["--admin-password", "pw"];
-/// The signals are spread over this many moments of an import.
-const STEPS: u32 = 8;
 
 fn log_in(server: &Server, user: &str, database: &str) -> Result<Client, postgres::Error> {
     Client::connect(
@@ -68,23 +65,26 @@ fn twin_in(server: &Server) -> usize {
     whole.iter().position(|one| *one == found).expect(&found)
 }
 
-/// Imports through the first of `nodes`, and stops each in turn, ever later in the import.
+/// Imports through the first of `nodes`, while one after another gets a signal at an ever later step on its disk.
 fn interrupt_imports(nodes: &mut [Server], files: &[PathBuf; 2]) {
-    let began = Instant::now();
-    outcome(&mut replace(&nodes[0], "shop", &files[1])).unwrap();
-    let (whole, mut present) = (began.elapsed(), 1);
-    let moments = (0..=STEPS).flat_map(|step| [Signal::KILL, Signal::TERM].map(|by| (step, by)));
-    for (round, (step, signal)) in moments.enumerate() {
+    for node in nodes.iter_mut() {
+        let library = compile_library("transfer/stop_at_step.c", node.scratch());
+        node.restart_after(&format!(
+            "export LD_PRELOAD={library:?} && cd {:?}",
+            node.scratch()
+        ));
+    }
+    let (mut present, mut outcomes, mut unreached) = (0, [0; 2], 0);
+    let steps = (1..).flat_map(|step| [Signal::KILL, Signal::TERM].map(|by| (step, by)));
+    for (round, (step, signal)) in steps.enumerate() {
+        nodes.iter().for_each(Server::wait_until_healthy);
         let (wanted, victim) = (1 - present, round % nodes.len());
-        let mut import = replace(&nodes[0], "shop", &files[wanted]);
-        let mut import = import
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        std::thread::sleep(whole * step / (STEPS - 1));
-        nodes[victim].stop_by(signal);
-        let has_succeeded = import.wait().unwrap().success();
+        let order = nodes[victim].scratch().join("step");
+        fs::write(&order, format!("{step} {}", signal.as_raw())).unwrap();
+        let has_succeeded = outcome(&mut replace(&nodes[0], "shop", &files[wanted])).is_ok();
+        // A clean stop takes the remaining steps, which move the new file into place.
+        nodes[victim].stop();
+        let is_reached = fs::remove_file(&order).is_err();
         nodes[victim].restart();
         nodes.iter().for_each(Server::wait_until_healthy);
         present = twin_in(&nodes[victim]);
@@ -93,7 +93,13 @@ fn interrupt_imports(nodes: &mut [Server], files: &[PathBuf; 2]) {
             present == wanted
         );
         assert!(present == wanted || !has_succeeded);
+        outcomes[usize::from(present == wanted)] += 1;
+        unreached = if is_reached { 0 } else { unreached + 1 };
+        if unreached == nodes.len() {
+            break;
+        }
     }
+    assert!(outcomes[0] > 0 && outcomes[1] > 0, "{outcomes:?}");
     outcome(&mut replace(&nodes[0], "shop", &files[1 - present])).unwrap();
     for node in nodes.iter() {
         assert_eq!(twin_in(node), 1 - present);
@@ -102,7 +108,7 @@ fn interrupt_imports(nodes: &mut [Server], files: &[PathBuf; 2]) {
 }
 
 #[test]
-fn a_stop_at_any_moment_leaves_the_old_or_the_new_on_one_node() {
+fn a_stop_at_any_step_leaves_the_old_or_the_new_on_one_node() {
     let server = Server::with(&ADMIN);
     let files = twins(&server);
     set_up(&server, &files[0]);
@@ -110,7 +116,7 @@ fn a_stop_at_any_moment_leaves_the_old_or_the_new_on_one_node() {
 }
 
 #[test]
-fn a_stop_at_any_moment_leaves_the_old_or_the_new_on_three_nodes_with_shards() {
+fn a_stop_at_any_step_leaves_the_old_or_the_new_on_three_nodes_with_shards() {
     let mut cluster = Cluster::with(3, &[&ADMIN[..], &["--shards=2"]].concat());
     let files = twins(&cluster.nodes[0]);
     let mut admin = set_up(&cluster.nodes[0], &files[0]);
