@@ -26,8 +26,8 @@ struct ForeignKey {
 #[derive(Clone, Default)]
 pub(crate) struct OrphanCheck(BTreeMap<String, Allowances>);
 
-/// How many orphans each table had before, by its name in lower case. `None` is for a table that no drop
-/// has touched. One that is not listed is new or renamed, and may have none.
+/// How many orphans each table had before, by its name in lower case. `None` is for one whose keys
+/// SQLite cannot check, and that no drop has touched. One that is not listed is new or renamed, and may have none.
 type Allowances = BTreeMap<String, Option<u64>>;
 
 impl OrphanCheck {
@@ -39,16 +39,23 @@ impl OrphanCheck {
         children: &[Table],
     ) -> Result<()> {
         if !self.0.contains_key(&parent.schema) {
-            let tables = tables_with_keys(connection, &parent.schema)?;
-            let untouched = tables.iter().map(|table| (table.key(), None));
-            self.0.insert(parent.schema.clone(), untouched.collect());
+            // All tables count, since putting the parents back lowers SQLite's own count of deferred violations.
+            // If there are such, they cannot be told from older orphans, so none is allowed.
+            let has_new_orphans = connection.handle.has_deferred_violations();
+            let mut allowances = Allowances::new();
+            for table in tables_with_keys(connection, &parent.schema)? {
+                let orphans = table.orphans(connection, None)?;
+                allowances.insert(
+                    table.key(),
+                    orphans.map(|count| if has_new_orphans { 0 } else { count }),
+                );
+            }
+            self.0.insert(parent.schema.clone(), allowances);
         }
         let allowances = self.0.get_mut(&parent.schema).expect("it is there now");
         // The parent's replacement takes its name, and may be one of its children.
         for table in children.iter().chain([parent]) {
-            if let Some(allowance @ None) = allowances.get_mut(&table.key()) {
-                *allowance = Some(table.orphans(connection, None)?);
-            }
+            allowances.entry(table.key()).or_default().get_or_insert(0);
         }
         Ok(())
     }
@@ -56,15 +63,17 @@ impl OrphanCheck {
     pub fn run(&self, connection: &mut Connection) -> Result<()> {
         for (schema, allowances) in &self.0 {
             for table in tables_with_keys(connection, schema)? {
-                let Some(allowed) = *allowances.get(&table.key()).unwrap_or(&Some(0)) else {
-                    continue;
-                };
+                let allowed = *allowances.get(&table.key()).unwrap_or(&Some(0));
                 let mut count = 0;
                 let mut parent = String::new();
-                table.for_each_orphan(connection, |row| {
+                let checked = table.for_each_orphan(connection, |row| {
                     (count, parent) = (count + 1, text(row.get(2)));
-                })?;
-                if count > allowed {
+                });
+                match checked {
+                    Err(error) if allowed.is_none() && is_mismatch(&error) => continue,
+                    checked => checked?,
+                }
+                if count > allowed.unwrap_or_default() {
                     return Err(violation(format!(
                         "after DROP TABLE, rows of \"{}\" refer to rows of \"{parent}\" that are gone; \
                          put those back, or delete the rows that refer to them, before the commit",
@@ -112,7 +121,7 @@ impl Table {
             if !key.parent.eq_ignore_ascii_case(&parent.name) {
                 continue;
             }
-            let orphans = self.orphans(connection, Some(key.id))?;
+            let orphans = self.orphans(connection, Some(key.id))?.unwrap_or_default();
             let is_set = |column: &String| format!("{} IS NOT NULL", quote_name(column));
             let sql = format!(
                 "SELECT 1 FROM {}.{} WHERE {} LIMIT 1 OFFSET {orphans}",
@@ -145,16 +154,16 @@ impl Table {
         Ok(keys)
     }
 
-    /// How many rows break the key `id`, or any key.
-    fn orphans(&self, connection: &mut Connection, id: Option<i64>) -> Result<u64> {
+    /// How many rows break the key `id`, or any key. `None` if a key names no unique columns, which the rebuild may
+    /// be about to mend.
+    fn orphans(&self, connection: &mut Connection, id: Option<i64>) -> Result<Option<u64>> {
         let mut count = 0;
         let counted = self.for_each_orphan(connection, |row| {
             count += u64::from(id.is_none_or(|id| id == integer(row.get(3))));
         });
         match counted {
-            // The rebuild may be what mends the key.
-            Err(error) if error.message().starts_with("foreign key mismatch") => Ok(0),
-            counted => counted.map(|()| count),
+            Err(error) if is_mismatch(&error) => Ok(None),
+            counted => counted.map(|()| Some(count)),
         }
     }
 
@@ -179,6 +188,10 @@ fn tables_with_keys(connection: &mut Connection, schema: &str) -> Result<Vec<Tab
         tables.push(Table { schema, name });
     })?;
     Ok(tables)
+}
+
+fn is_mismatch(error: &Error) -> bool {
+    error.message().starts_with("foreign key mismatch")
 }
 
 fn violation(reason: String) -> Error {

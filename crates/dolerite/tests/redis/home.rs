@@ -110,3 +110,28 @@ fn all_nodes_find_one_cache_even_if_they_lack_its_database() {
         assert_eq!(clients[1].ask("GET report/1"), old);
     }
 }
+
+#[test]
+fn the_nodes_leave_app_together_once_its_cache_is_gone() {
+    let cluster = Cluster::with(2, &[]);
+    let sql = &mut cluster.nodes[0].connect();
+    rows(sql, crate::tables::BEDROCKS);
+    let mut early = Redis::new(&cluster.nodes[0]);
+    assert_eq!(early.ask("GET report/1"), "old");
+    let tables = rows(
+        sql,
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE '%cache%'",
+    );
+    tables
+        .iter()
+        .for_each(|table| drop(rows(sql, &format!("DROP TABLE {table}"))));
+
+    assert_eq!(Redis::new(&cluster.nodes[1]).ask("INCR n"), "1");
+    assert_eq!(databases(&cluster.nodes[0]), ["app", "cache"]);
+    assert!(
+        early
+            .ask("INCR n")
+            .contains("the cache is now in database \"cache\"")
+    );
+    assert_eq!(early.ask("INCR n"), "2");
+}

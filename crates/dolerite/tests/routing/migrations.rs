@@ -131,6 +131,25 @@ fn only_new_orphans_hold_a_drop_up() {
 }
 
 #[test]
+fn a_rebuild_hides_no_other_violation() {
+    let server = Server::start();
+    let client = &mut server.connect();
+    rows(client, &family("CASCADE"));
+    rows(
+        client,
+        "CREATE TABLE other (id INTEGER PRIMARY KEY); CREATE TABLE late (x REFERENCES other DEFERRABLE INITIALLY DEFERRED)",
+    );
+    let (orphan, drop) = ("INSERT INTO late VALUES (99)", "DROP TABLE parent");
+    let refill = "CREATE TABLE parent (id INTEGER PRIMARY KEY); INSERT INTO parent VALUES (1), (2)";
+    for steps in [[orphan, drop, refill], [drop, orphan, refill]] {
+        assert_fails(client, &steps.join(";"), "23503", "rows of \"late\"");
+    }
+    let renamed = "DROP TABLE parent; DROP TABLE late; ALTER TABLE child RENAME TO late";
+    assert_fails(client, renamed, "23503", "rows of \"late\"");
+    assert_eq!(rows(client, CHILDREN), ["1,2,-"]);
+}
+
+#[test]
 fn foreign_keys_are_switched_inside_a_transaction_without_committing_it() {
     on_leader_and_follower(&Trio::start(), |node, client| {
         rows(client, &family("CASCADE"));

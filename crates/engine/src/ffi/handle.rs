@@ -132,6 +132,22 @@ impl Handle {
         unsafe { sqlite::sqlite3_get_autocommit(self.db) == 0 }
     }
 
+    /// Whether SQLite would refuse to commit now, for a deferred foreign key.
+    pub fn has_deferred_violations(&self) -> bool {
+        let (mut any, mut highest) = (0, 0);
+        // SAFETY: the connection is open, and SQLite gets two places for its answer.
+        unsafe {
+            sqlite::sqlite3_db_status(
+                self.db,
+                sqlite::SQLITE_DBSTATUS_DEFERRED_FKS,
+                &mut any,
+                &mut highest,
+                0,
+            )
+        };
+        any != 0
+    }
+
     /// Whether SQLite has a read or write transaction on the database itself, and so relies on the pin.
     pub fn relies_on_pin(&self) -> bool {
         // SAFETY: the connection is open.

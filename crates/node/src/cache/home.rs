@@ -21,11 +21,14 @@ use crate::{FIRST_DATABASE, Node, Result};
 
 const OWN_DATABASE: &str = "cache";
 
+/// Of the database that was found, and of `cache`. Another node creates that once `app` has lost its tables.
+type Lineages = [Option<u64>; 2];
+
 pub(super) struct Choice {
     /// `--cache-database`
     given: Option<String>,
-    /// With its lineage, so that the search is repeated after a drop.
-    found: Mutex<Option<(&'static str, u64)>>,
+    /// The search is repeated when the lineages change.
+    found: Mutex<Option<(&'static str, Lineages)>>,
 }
 
 impl Choice {
@@ -38,12 +41,21 @@ impl Choice {
 }
 
 impl Node {
-    fn known_cache_database(&self) -> Option<&str> {
+    pub(super) fn known_cache_database(&self) -> Option<&str> {
         let Choice { given, found } = &self.cache.choice;
         given.as_deref().or_else(|| {
-            let (name, lineage) = (*found.lock())?;
-            (self.client_database(name).ok()?.lineage == lineage).then_some(name)
+            let (name, lineages) = (*found.lock())?;
+            (self.lineages_of(name) == lineages).then_some(name)
         })
+    }
+
+    fn lineages_of(&self, found: &str) -> Lineages {
+        [found, OWN_DATABASE].map(|name| Some(self.placement(name).ok()??.lineage))
+    }
+
+    /// Whether a search has found the cache in `database`, and a later one may not.
+    pub(super) fn may_cache_leave(&self, database: &str) -> bool {
+        self.cache.choice.given.is_none() && database != OWN_DATABASE
     }
 
     /// The databases in which the cache may be, without asking another node or creating anything.
@@ -58,9 +70,16 @@ impl Node {
         if let Some(name) = self.known_cache_database() {
             return Ok(name);
         }
-        let found = Box::pin(self.find_cache()).await?;
-        *self.cache.choice.found.lock() = Some(found);
-        Ok(found.0)
+        // Read first, so that a `cache` which appears during the search leads to another.
+        let [_, own] = self.lineages_of(OWN_DATABASE);
+        let (name, lineage) = Box::pin(self.find_cache()).await?;
+        let own = if name == OWN_DATABASE {
+            Some(lineage)
+        } else {
+            own
+        };
+        *self.cache.choice.found.lock() = Some((name, [Some(lineage), own]));
+        Ok(name)
     }
 
     /// Lets rights on the cache's own database be granted before anyone has used the cache.

@@ -22,7 +22,7 @@ use crate::databases::confirm_drop;
 use crate::monitor;
 use crate::routing::{Answer, Call, mismatch};
 use crate::runtime::current_lane;
-use crate::{Hangup, Identity, Node, Receipt, Result, Session, yield_now};
+use crate::{Error, ErrorKind, Hangup, Identity, Node, Receipt, Result, Session, yield_now};
 
 /// How often the leader looks for expired keys.
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
@@ -56,12 +56,17 @@ struct Tidied {
 /// One client's way to the cache.
 pub struct CacheSession {
     session: Session,
+    /// It is in `app` only for as long as the cache's tables are.
+    may_leave: bool,
 }
 
 impl Node {
     pub async fn open_cache(self: &Arc<Self>, identity: &Identity) -> Result<CacheSession> {
-        let session = self.connect(identity, self.cache_database().await?).await?;
-        Ok(CacheSession { session })
+        let database = self.cache_database().await?;
+        Ok(CacheSession {
+            session: self.connect(identity, database).await?,
+            may_leave: self.may_cache_leave(database),
+        })
     }
 
     fn cache_in(&self, database: &Arc<Database>) -> Arc<Cache> {
@@ -188,6 +193,13 @@ impl CacheSession {
         &mut self.session
     }
 
+    /// Whether the next command needs a new session.
+    pub fn is_outdated(&mut self) -> bool {
+        let (node, here) = (self.session.node(), self.session.engine.database().name());
+        let has_left = self.may_leave && node.known_cache_database().is_some_and(|now| now != here);
+        has_left || self.session.is_dropped()
+    }
+
     /// Bounds each wait for the write lock or for a leader from now on. Zero is no bound.
     #[inline]
     pub fn limit_wait(&mut self, limit: Duration) {
@@ -231,7 +243,22 @@ impl CacheSession {
         self.session.node().monitor.count_cache_commands(count);
     }
 
+    /// Otherwise the nodes of a cluster would each keep a cache of their own.
+    async fn check_still_here(&mut self) -> Result<()> {
+        let (node, here) = (self.session.node(), self.session.engine.database().name());
+        match node.cache_database().await? {
+            now if now == here => Ok(()),
+            now => Err(Error::new(
+                ErrorKind::UnknownDatabase,
+                format!("the cache is now in database \"{now}\"; send the command again"),
+            )),
+        }
+    }
+
     async fn run_anywhere(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
+        if self.may_leave {
+            self.check_still_here().await?;
+        }
         if !batch.needs_leader() {
             self.session.find_home()?;
             let outcome = self.session.run_cache_here(batch).await;
@@ -269,6 +296,9 @@ impl CacheSession {
     /// Reads a string by its database and key, and leaves a copy for [`Self::get_copy`]. Call it only when
     /// that may be called.
     pub async fn get(&mut self, name: (u8, &[u8])) -> Result<Reply> {
+        if self.may_leave {
+            self.check_still_here().await?;
+        }
         self.session.find_home()?;
         let reply = self.get_here(name).await;
         if let Some(reply) = self.session.unless_left(reply)? {

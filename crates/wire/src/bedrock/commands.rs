@@ -192,7 +192,7 @@ impl Connection {
         request: &Request,
         deadline: Instant,
     ) -> Result<Reply, Reply> {
-        self.cache.take_if(|cache| cache.session().is_dropped());
+        self.cache.take_if(|cache| cache.is_outdated());
         let cache = match &mut self.cache {
             Some(cache) => cache,
             none => {
