@@ -4,21 +4,21 @@ pub struct Directory {
     /// What the shards' archives are kept under.
     pub layout: u64,
     /// Of those that have had one name, the latest comes first.
-    pub residents: Vec<Resident>,
+    pub databases: Vec<DatabaseRecord>,
 }
 
-pub struct Resident {
+pub struct DatabaseRecord {
     pub name: String,
-    pub lineage: u64,
+    pub database_id: u64,
     /// None if it has been dropped, and two while it moves, the older first.
-    pub present: Vec<Lodging>,
+    pub present: Vec<CopyRecord>,
     /// The latest first.
-    pub former: Vec<Lodging>,
+    pub former: Vec<CopyRecord>,
 }
 
 /// A database's copy in one shard.
 #[derive(Clone, Copy)]
-pub struct Lodging {
+pub struct CopyRecord {
     pub shard: u32,
     pub id: u64,
     /// If the database has moved on, its last commit here.
@@ -27,17 +27,17 @@ pub struct Lodging {
     pub last_index: Option<u64>,
 }
 
-impl Resident {
+impl DatabaseRecord {
     /// The latest first.
-    pub fn lodgings(&self) -> impl Iterator<Item = Lodging> {
+    pub fn copy_records(&self) -> impl Iterator<Item = CopyRecord> {
         self.present.iter().rev().chain(&self.former).copied()
     }
 
     /// Those that may have made `commit`, the older first.
-    pub fn lodgings_with(&self, commit: u64) -> Vec<Lodging> {
+    pub fn copy_records_with(&self, commit: u64) -> Vec<CopyRecord> {
         let mut earlier = self.former.iter().rev();
         match earlier.find(|one| one.last_commit.is_none_or(|last| commit <= last)) {
-            Some(&lodging) => vec![lodging],
+            Some(&copy_record) => vec![copy_record],
             None => self.present.clone(),
         }
     }

@@ -9,7 +9,7 @@
 //!
 //! A [`sealed`] body is in postcard's encoding. With a key, [`crate::Bucket`] encrypts each object.
 
-use dolerite_store::{COUNT_LIMIT, Custody, State, sealed};
+use dolerite_store::{COUNT_LIMIT, Ownership, State, sealed};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
@@ -214,8 +214,8 @@ struct StoredState {
     page_count: u32,
     checksum: u64,
     first_page_hash: u64,
-    stay: u32,
-    custody: Custody,
+    placement_epoch: u32,
+    ownership: Ownership,
 }
 
 pub(crate) fn segment_name(number: u64) -> String {

@@ -43,7 +43,7 @@ mod time;
 
 pub use backup::{Backup, ClusterId, Options};
 pub use bucket::{Bucket, Cause, Key, Location};
-pub use directory::{Directory, Lodging, Resident};
+pub use directory::{CopyRecord, DatabaseRecord, Directory};
 pub use dolerite_store::State;
 pub use error::{Error, Result};
 pub use past::{Provenance, Subject, TimeMachine};

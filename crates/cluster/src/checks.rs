@@ -10,13 +10,15 @@ use serde::de::DeserializeOwned;
 use crate::control::Call;
 use crate::joining::Prospect;
 use crate::net::{self, Hello, Purpose, decode};
-use crate::{Change, Letter, Member, Message, NodeCheck, NodeId, Report, Request, Role, Roster};
+use crate::{
+    Change, Letter, Member, Membership, Message, NodeCheck, NodeId, Report, Request, Role,
+};
 
 dolerite_fuzzkit::checks! {
     PEER {
         frames = net::checks::FRAMES, 5000;
         messages = MESSAGES, 10_000;
-        changes_of_roster = CHANGES, 3000;
+        changes_of_membership = CHANGES, 3000;
     }
 }
 
@@ -28,7 +30,7 @@ const MESSAGES: Check = Check {
             decoded::<Prospect>(input).is_some(),
             decoded::<Report>(input).is_some(),
             decoded::<NodeCheck>(input).is_some(),
-            Roster::decode(input).is_ok(),
+            Membership::decode(input).is_ok(),
         ];
         letter(input) || others.contains(&true)
     },
@@ -53,7 +55,7 @@ const MESSAGES: Check = Check {
             encoded(&Letter::Raft(0, Message::from_raft(append, 1).unwrap())),
             encoded(&(hello, Purpose::Requests)),
             encoded(&Call::Relay(Request::HandOver(Some("a".to_owned())))),
-            roster().encode(),
+            membership().encode(),
         ]
     },
 };
@@ -96,7 +98,7 @@ const CHANGES: Check = Check {
         let assign = Change::Assign {
             node: node(4),
             role: Some(Role::Voter),
-            edition: 0,
+            epoch: 0,
         };
         let changes = [
             Change::Join(member(4, Role::Joining)),
@@ -121,26 +123,27 @@ fn member(number: u64, role: Role) -> Member {
     }
 }
 
-fn roster() -> Roster {
+fn membership() -> Membership {
     let members = (1..=3).map(|number| member(number, Role::Voter));
-    Roster::laid_out(1, members.collect(), 1, None).unwrap()
+    Membership::laid_out(1, members.collect(), 1, None).unwrap()
 }
 
 /// Whatever is asked for, a roster has a voter and no member twice, and keeps invariant 6.
 fn changes(input: &[u8]) -> bool {
-    let voters = |roster: &Roster| BTreeSet::from_iter(roster.voters().map(|voter| voter.id));
-    let (mut roster, mut is_valid) = (roster(), true);
+    let voters =
+        |membership: &Membership| BTreeSet::from_iter(membership.voters().map(|voter| voter.id));
+    let (mut membership, mut is_valid) = (membership(), true);
     for item in items(input) {
-        let next = decode(item).map(|change| roster.after(&change, |id| id != node(2)));
+        let next = decode(item).map(|change| membership.after(&change, |id| id != node(2)));
         let Ok(Ok(next)) = next else {
             is_valid = false;
             continue;
         };
-        assert!((&voters(&roster) ^ &voters(&next)).len() <= 1 && !voters(&next).is_empty());
+        assert!((&voters(&membership) ^ &voters(&next)).len() <= 1 && !voters(&next).is_empty());
         let ids = BTreeSet::from_iter(next.members.iter().map(|member| member.id));
         assert_eq!(ids.len(), next.members.len());
-        assert_eq!(Roster::decode(&next.encode()).unwrap(), next);
-        roster = next;
+        assert_eq!(Membership::decode(&next.encode()).unwrap(), next);
+        membership = next;
     }
     is_valid
 }
@@ -175,11 +178,11 @@ fn a_term_without_room_to_count_on_is_no_message() {
 }
 
 #[test]
-fn a_roster_without_room_to_count_on_is_refused() {
-    let (mut founded, mut edited) = (roster(), roster());
-    (founded.founded_at, edited.edition) = (u64::MAX, u64::MAX);
-    for roster in [founded, edited] {
-        let error = Roster::decode(&roster.encode()).unwrap_err();
+fn a_membership_without_room_to_count_on_is_refused() {
+    let (mut founded, mut edited) = (membership(), membership());
+    (founded.founded_at, edited.epoch) = (u64::MAX, u64::MAX);
+    for membership in [founded, edited] {
+        let error = Membership::decode(&membership.encode()).unwrap_err();
         assert!(error.to_string().contains("damaged"), "{error}");
     }
 }

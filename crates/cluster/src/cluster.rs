@@ -26,8 +26,8 @@ use crate::listener::listen;
 use crate::net::{Link, Network, Purpose};
 use crate::repair::{NodeCheck, Peer};
 use crate::{
-    Error, Host, HostSettings, Leadership, NodeId, Overview, Report, Request, Result, Role, Roster,
-    TICKS_PER_ELECTION, Tenant, open_seated,
+    Error, Host, HostSettings, Leadership, Membership, NodeId, Overview, Report, Request, Result,
+    Role, TICKS_PER_ELECTION, Tenant, open_seated,
 };
 
 const GOOD_SECRET_LENGTH: usize = 16;
@@ -124,13 +124,13 @@ impl Cluster {
             shard.clone(),
             events,
         )?);
-        if let Some(roster) = Roster::of(&shard)? {
-            if config.shards > roster.shard_count() {
+        if let Some(membership) = Membership::of(&shard)? {
+            if config.shards > membership.shard_count() {
                 tracing::warn!(
                     "--shards counts only when a cluster forms; add some with `dolerite cluster shards`"
                 );
             }
-            network.set_roster(Arc::new(roster));
+            network.set_membership(Arc::new(membership));
         }
         let control = Arc::new(Control {
             network: network.clone(),
@@ -221,8 +221,8 @@ impl Cluster {
     }
 
     /// Shard 0's, which has every node. `None` until this one has the cluster's data.
-    pub fn roster(&self) -> watch::Receiver<Option<Arc<Roster>>> {
-        self.control.network.roster.subscribe()
+    pub fn membership(&self) -> watch::Receiver<Option<Arc<Membership>>> {
+        self.control.network.membership.subscribe()
     }
 
     /// Fails once the node has halted.
@@ -237,11 +237,11 @@ impl Cluster {
 
     /// Whether it has the cluster's data.
     pub fn has_joined(&self) -> bool {
-        let is_in = |all: Arc<Roster>| {
+        let is_in = |all: Arc<Membership>| {
             all.member(self.id)
                 .is_some_and(|own| own.role != Role::Joining || all.is_managed())
         };
-        self.control.network.roster().is_some_and(is_in)
+        self.control.network.membership().is_some_and(is_in)
     }
 
     /// What keeps it from joining, and what to do about that.
@@ -314,11 +314,13 @@ impl Cluster {
 
     /// The other nodes, with the leader of `shard` first: it is up, and has every commit.
     pub fn repair_sources(&self, shard: u32) -> Vec<Box<dyn RepairSource>> {
-        let (roster, leader) = (
-            self.control.network.roster(),
+        let (membership, leader) = (
+            self.control.network.membership(),
             self.leadership(shard).borrow().leader,
         );
-        let members = roster.iter().flat_map(|roster| roster.members.clone());
+        let members = membership
+            .iter()
+            .flat_map(|membership| membership.members.clone());
         let mut others = Vec::from_iter(members.filter(|member| member.id != self.id));
         others.sort_by_key(|member| Some(member.id) != leader);
         let peer = |member| -> Box<dyn RepairSource> {
@@ -336,9 +338,9 @@ impl Cluster {
     /// Has every member read all of its pages.
     pub async fn check_all(&self, repair: bool) -> Result<Vec<NodeCheck>> {
         let gather = move |control: Arc<Control>| async move {
-            let roster = control.network.roster().ok_or(Error::NotLeader)?;
+            let membership = control.network.membership().ok_or(Error::NotLeader)?;
             let mut checks = JoinSet::new();
-            for member in roster.members.clone() {
+            for member in membership.members.clone() {
                 let control = control.clone();
                 checks.spawn(async move {
                     let databases = match member.id == control.network.id() {
@@ -415,7 +417,7 @@ fn take_part(
         seats.insert(number, seat);
         match shard {
             // Damage has taken shard 0. The others wait until it is back.
-            Some(shard) if network.roster().is_none() => shard.discard(),
+            Some(shard) if network.membership().is_none() => shard.discard(),
             Some(shard) => drop(replicas.insert(number, keeper.start(shard, seat.member)?)),
             None => {}
         }

@@ -56,11 +56,11 @@ impl Control {
         match link.receive().await? {
             Call::Probe => {
                 let mut prospect = self.prospect.lock().clone();
-                let roster = self
+                let membership = self
                     .network
-                    .roster()
+                    .membership()
                     .filter(|_| self.network.shard.check().is_ok());
-                prospect.roster = roster.as_deref().cloned();
+                prospect.membership = membership.as_deref().cloned();
                 link.send(&prospect).await
             }
             Call::Relay(request) => link.send(&self.relay(0, request).await).await,

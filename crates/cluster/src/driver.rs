@@ -14,8 +14,8 @@ use crate::group::Group;
 use crate::net::outbox::Outbox;
 use crate::net::{Network, snapshots};
 use crate::{
-    Action, Duty, Error, Host, Input, Leadership, Letter, NodeId, Output, Overview, Replica,
-    Request, Result, Roster, Tenant,
+    Action, Duty, Error, Host, Input, Leadership, Letter, Membership, NodeId, Output, Overview,
+    Replica, Request, Result, Tenant,
 };
 
 /// Taking no more than this at once lets the sockets and the clock have their turn.
@@ -104,7 +104,7 @@ impl Keeper {
     pub fn start(&self, shard: Arc<dolerite_store::Shard>, member: NodeId) -> Result<Replica> {
         let layout = self
             .network
-            .roster()
+            .membership()
             .and_then(|all| Some(all.layout.as_ref()?.id));
         let layout =
             layout.ok_or_else(|| Error::Refused("shard 0 has no list of shards".into()))?;
@@ -264,18 +264,18 @@ impl Driver {
             Output::Reply(number, outcome) => {
                 drop(self.replies.remove(&number).map(|(_, to)| to.send(outcome)))
             }
-            Output::Roster(roster) if shard == 0 => self.follow_roster(roster),
-            Output::Roster(_) | Output::Send(_) | Output::Leadership(_) => {}
+            Output::Membership(membership) if shard == 0 => self.follow_membership(membership),
+            Output::Membership(_) | Output::Send(_) | Output::Leadership(_) => {}
         }
     }
 
     fn post(&self, shard: u32, now: Leadership) {
         let network = &self.keeper.network;
         let before = network.posts[shard as usize].leadership.send_replace(now);
-        let roster = network.roster();
+        let membership = network.membership();
         let leader = now
             .leader
-            .zip(roster.as_deref())
+            .zip(membership.as_deref())
             .and_then(|(id, all)| all.member(id));
         match leader.filter(|_| before.leader != now.leader) {
             Some(leader) if shard == 0 => {
@@ -294,11 +294,16 @@ impl Driver {
     }
 
     /// Every member is connected to at once, so that an election does not have to wait for that.
-    fn follow_roster(&mut self, roster: Arc<Roster>) {
-        self.keeper.network.set_roster(roster.clone());
-        self.outboxes.retain(|&id, _| roster.member(id).is_some());
+    fn follow_membership(&mut self, membership: Arc<Membership>) {
+        self.keeper.network.set_membership(membership.clone());
+        self.outboxes
+            .retain(|&id, _| membership.member(id).is_some());
         let own_id = self.keeper.network.id();
-        for member in roster.members.iter().filter(|member| member.id != own_id) {
+        for member in membership
+            .members
+            .iter()
+            .filter(|member| member.id != own_id)
+        {
             self.outbox(member.id);
         }
     }

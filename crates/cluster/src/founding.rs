@@ -11,19 +11,19 @@ use dolerite_store::log::{Entry, EntryKind, Hold, Marks, Vote};
 
 use crate::error::refused;
 use crate::identity::{Identity, new_id};
-use crate::{Member, NodeId, Result, Role, Roster, open_seated};
+use crate::{Member, Membership, NodeId, Result, Role, open_seated};
 
 /// More than the lost majority can have made without the survivor, so that its members see that they are out.
 const LOST_EDITIONS: u64 = 1000;
 
 /// Commits all that the log holds, and then a first roster. Members that do not do the same get it by snapshot.
-pub fn found(shard: &Shard, mut roster: Roster) -> Result<()> {
+pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let log = shard.log();
     let (next_index, term) = (log.indexes().end, log.vote().term + 1);
     // A snapshot may have brought a roster from past the end of the log, and the new one must come later.
     let index = next_index.max(shard.membership().map_or(0, |old| old.index + 1));
-    roster.members.sort_by(|a, b| a.name.cmp(&b.name));
-    roster.founded_at = index;
+    membership.members.sort_by(|a, b| a.name.cmp(&b.name));
+    membership.founded_at = index;
     let entry = |index, kind, payload| Entry {
         index,
         term,
@@ -32,7 +32,11 @@ pub fn found(shard: &Shard, mut roster: Roster) -> Result<()> {
     };
     let mut entries =
         Vec::from_iter((next_index..index).map(|at| entry(at, EntryKind::Empty, Bytes::new())));
-    entries.push(entry(index, EntryKind::Membership, roster.encode().into()));
+    entries.push(entry(
+        index,
+        EntryKind::MembershipEntry,
+        membership.encode().into(),
+    ));
     let marks = Marks {
         vote: Some(Vote { term, candidate: 0 }),
         committed: Some(index),
@@ -60,29 +64,29 @@ pub struct Survivor {
     /// Whether the cluster has more shards than one, which are then recovered one by one.
     pub is_sharded: bool,
     /// By shard, with its roster and this node's id in that.
-    shards: BTreeMap<u32, (Arc<Shard>, Roster, NodeId)>,
+    shards: BTreeMap<u32, (Arc<Shard>, Membership, NodeId)>,
     /// A backup may have yet to ship the logs.
     _holds: Vec<Hold>,
 }
 
 impl Survivor {
     pub fn open(data: &Path, first: Arc<Shard>) -> Result<Self> {
-        let (identity, roster) = (Identity::read(data)?, Roster::of(&first)?);
-        let Some((own, roster)) = identity
-            .zip(roster)
+        let (identity, membership) = (Identity::read(data)?, Membership::of(&first)?);
+        let Some((own, membership)) = identity
+            .zip(membership)
             .filter(|(own, all)| all.member(own.id).is_some())
         else {
             return refused(format!("{} holds no member of a cluster", data.display()));
         };
-        let (is_sharded, mut shards) = (roster.shard_count() > 1, BTreeMap::new());
+        let (is_sharded, mut shards) = (membership.shard_count() > 1, BTreeMap::new());
         for (number, (seat, shard)) in open_seated(&first)? {
             if let Some(shard) = shard
-                && let Some(roster) = Roster::of(&shard)?
+                && let Some(membership) = Membership::of(&shard)?
             {
-                shards.insert(number, (shard, roster, seat.member));
+                shards.insert(number, (shard, membership, seat.member));
             }
         }
-        shards.insert(0, (first, roster, own.id));
+        shards.insert(0, (first, membership, own.id));
         let holds = shards
             .values()
             .map(|(shard, ..)| shard.log().hold(0))
@@ -114,29 +118,29 @@ impl Survivor {
         let Some((shard, old, own)) = self.shards.get(&shard) else {
             return refused(format!("this node has no copy of shard {shard}"));
         };
-        let mut roster = Roster {
-            edition: old.edition + LOST_EDITIONS,
+        let mut membership = Membership {
+            epoch: old.epoch + LOST_EDITIONS,
             ..old.clone()
         };
         match (self.is_sharded, shard.number()) {
             (true, 0) => {
-                let voters = roster
+                let voters = membership
                     .members
                     .iter_mut()
                     .filter(|one| one.role != Role::Replica);
                 voters.for_each(|member| member.role = Role::Learner);
             }
-            (true, _) => roster.members = vec![Member::new(*own, Role::Voter)],
+            (true, _) => membership.members = vec![Member::new(*own, Role::Voter)],
             (false, _) => {
-                roster.members.retain(|member| member.id == *own);
-                (roster.cluster, roster.removed) = (new_id()?, Vec::new());
+                membership.members.retain(|member| member.id == *own);
+                (membership.cluster, membership.removed) = (new_id()?, Vec::new());
             }
         }
-        let roster = roster.with(*own, |member| {
+        let membership = membership.with(*own, |member| {
             (member.role, member.is_leaving) = (Role::Voter, false)
         });
         shard.replicate(Waker::noop().clone());
-        found(shard, roster)?;
+        found(shard, membership)?;
         Ok(shard.close()?)
     }
 }

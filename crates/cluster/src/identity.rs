@@ -8,8 +8,8 @@ use dolerite_store::{Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
-use crate::roster::EDITION_BITS;
-use crate::{Error, NodeId, Result, Roster, check_node_name};
+use crate::membership::EPOCH_BITS;
+use crate::{Error, Membership, NodeId, Result, check_node_name};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -30,7 +30,7 @@ fn path_in(data: &Path) -> PathBuf {
 
 pub(crate) fn new_id() -> Result<u64> {
     let id = getrandom::u64().map_err(std::io::Error::from)?;
-    Ok(crate::node_of(id).max(EDITION_BITS + 1))
+    Ok(crate::node_of(id).max(EPOCH_BITS + 1))
 }
 
 /// Whether the folder has been let into a cluster. It can tell without opening a shard.
@@ -85,17 +85,17 @@ impl Identity {
         name: Option<&str>,
         address: &str,
     ) -> Result<Self> {
-        let roster = Roster::of(shard)?;
+        let membership = Membership::of(shard)?;
         match Self::read(data)? {
-            Some(own) if own.cluster.is_some() || roster.is_some() => match name {
+            Some(own) if own.cluster.is_some() || membership.is_some() => match name {
                 Some(name) if name != own.name => refused(format!(
                     "{} belongs to the node \"{}\", not \"{name}\" (--node)",
                     data.display(),
                     own.name
                 )),
-                _ => match roster.filter(|known| Some(known.cluster) != own.cluster) {
+                _ => match membership.filter(|known| Some(known.cluster) != own.cluster) {
                     // As after a recovery. The file must know, in case the shard is ever lost.
-                    Some(Roster { cluster, .. }) => {
+                    Some(Membership { cluster, .. }) => {
                         let cluster = Some(cluster);
                         let own = Self { cluster, ..own };
                         own.write(data).map(|()| own)
@@ -103,7 +103,7 @@ impl Identity {
                     None => Ok(own),
                 },
             },
-            None if roster.is_some() => refused(format!(
+            None if membership.is_some() => refused(format!(
                 "{} is missing; empty the data folder to join as a new node",
                 path_in(data).display()
             )),

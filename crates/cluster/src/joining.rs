@@ -19,7 +19,7 @@ use crate::control::{Call, Control, call};
 use crate::error::refused;
 use crate::identity::{forbid_founding, is_founding_allowed, new_id};
 use crate::net::{Hello, Purpose};
-use crate::{Change, Config, Error, Member, NodeId, Request, Result, Role, Roster, found};
+use crate::{Change, Config, Error, Member, Membership, NodeId, Request, Result, Role, found};
 
 /// How long empty nodes wait before they start a cluster. If they once belonged to one, any other members that
 /// are up will have called by then.
@@ -32,7 +32,7 @@ const NOT_TOLD: &str = "its data folder is empty, and it knows of no other node.
 /// What a node tells one that is looking for a cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Prospect {
-    pub roster: Option<Roster>,
+    pub membership: Option<Membership>,
     has_data: bool,
     is_replica: bool,
     /// `--shards` and `--replicas`.
@@ -104,10 +104,10 @@ impl Joining {
             self.control.prospect.lock().clone(),
         );
         // Not always the same one, which may be cut off from its leader.
-        let members = Vec::from_iter(answers.values().filter(|(_, one)| one.roster.is_some()));
+        let members = Vec::from_iter(answers.values().filter(|(_, one)| one.membership.is_some()));
         if let Some((hello, prospect)) = fastrand::choice(members) {
-            let roster = prospect.roster.as_ref().expect("it was just seen");
-            return self.join(&own, hello, roster).await.map(Some);
+            let membership = prospect.membership.as_ref().expect("it was just seen");
+            return self.join(&own, hello, membership).await.map(Some);
         }
         if let Some(failure) = failure {
             return Err(Error::Unavailable(format!(
@@ -172,7 +172,7 @@ impl Joining {
         &self,
         (own, prospect): &(Hello, Prospect),
         via: &Hello,
-        roster: &Roster,
+        membership: &Membership,
     ) -> Result<u64> {
         if prospect.has_data {
             return refused(format!(
@@ -182,7 +182,7 @@ impl Joining {
             ));
         }
         let network = &self.control.network;
-        if roster.member(own.id).is_none() {
+        if membership.member(own.id).is_none() {
             let role = if prospect.is_replica {
                 Role::Replica
             } else {
@@ -207,7 +207,7 @@ impl Joining {
             .await
             .map_err(std::io::Error::other)??
         {
-            true => Ok(roster.cluster),
+            true => Ok(membership.cluster),
             false => Err(Error::Unavailable("its databases are in use".into())),
         }
     }
@@ -235,8 +235,8 @@ impl Joining {
         tracing::info!("forming a cluster of {}", names.join(", "));
         let shard = self.control.network.shard.clone();
         let (shards, replicas) = self.control.prospect.lock().size;
-        let roster = Roster::laid_out(cluster, members, shards, replicas)?;
-        let founded = spawn_blocking(move || found(&shard, roster)).await;
+        let membership = Membership::laid_out(cluster, members, shards, replicas)?;
+        let founded = spawn_blocking(move || found(&shard, membership)).await;
         // The log may have the roster although writing it failed, so there is no second attempt.
         let founded = founded.map_err(|error| error.to_string());
         let founded = founded.and_then(|outcome| outcome.map_err(|error| error.to_string()));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
-use crate::{Member, NodeId, Result, Role, Roster};
+use crate::{Member, Membership, NodeId, Result, Role};
 
 pub const MAX_SHARDS: u32 = 256;
 pub const MAX_REPLICAS: u8 = 9;
@@ -42,7 +42,7 @@ impl Layout {
     }
 }
 
-impl Roster {
+impl Membership {
     /// A new cluster's. The first of `members` must be the founder.
     pub fn laid_out(
         cluster: u64,
@@ -50,16 +50,16 @@ impl Roster {
         shards: u32,
         replicas: Option<u8>,
     ) -> Result<Self> {
-        let mut roster = Self::new(cluster, members, Some(Layout::new(cluster)));
+        let mut membership = Self::new(cluster, members, Some(Layout::new(cluster)));
         let asked = replicas.or((shards > 1).then_some(USUAL_REPLICAS));
-        let voters = roster
+        let voters = membership
             .members
             .iter_mut()
             .filter(|one| one.role == Role::Voter);
         for member in voters.skip(asked.map_or(usize::MAX, usize::from)) {
             member.role = Role::Learner;
         }
-        roster.resized(Some(shards), replicas, |_| true)
+        membership.resized(Some(shards), replicas, |_| true)
     }
 
     /// How many voters each shard is to have.
@@ -70,7 +70,7 @@ impl Roster {
     }
 
     /// The first roster of `shard`, whose first member is to lead.
-    pub(crate) fn first_roster_of(&self, shard: u32) -> Option<Self> {
+    pub(crate) fn first_membership_of(&self, shard: u32) -> Option<Self> {
         let layout = self.layout.as_ref()?;
         let founders = layout.founders.get(shard.checked_sub(1)? as usize)?;
         let members = founders.iter().map(|&node| Member::new(node, Role::Voter));

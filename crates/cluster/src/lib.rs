@@ -43,11 +43,11 @@ mod joining;
 mod layout;
 mod listener;
 mod log_writer;
+mod membership;
 mod net;
 mod placement;
 mod repair;
 mod replica;
-mod roster;
 mod worker;
 
 pub use cluster::{Cluster, Config};
@@ -58,12 +58,12 @@ pub use host::{Action, Duty, Host, HostSettings, Letter, Overview, Seated, open_
 pub use identity::{allow_founding, has_joined, is_member};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{Job, LogWriter};
+pub use membership::{Change, Member, Membership, NodeId, Role, check_node_name, node_of};
 pub use net::{Link, LinkReader, LinkWriter};
-pub use placement::{Finding, Phase, Placement, Stay, Step, Task};
+pub use placement::{CopyStatus, Phase, Placement, PlacementEpoch, Step, Task};
 pub use repair::{DatabaseCheck, NodeCheck};
 pub use replica::{
     Input, Leadership, Message, Output, PeerReport, Replica, Report, Request, Settings,
     TICKS_PER_ELECTION,
 };
-pub use roster::{Change, Member, NodeId, Role, Roster, check_node_name, node_of};
 pub use worker::{Orders, Pace, Worker};

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::control::Control;
 use crate::driver::{Event, Events};
 use crate::net::{Link, Purpose, decode, snapshots};
-use crate::{NodeId, Roster};
+use crate::{Membership, NodeId};
 
 /// Connections that have yet to prove the secret, from one address and from all. Further ones are closed.
 const MAX_HANDSHAKES_EACH: usize = 256;
@@ -100,14 +100,14 @@ async fn serve(
             Ok(())
         }
         Purpose::Messages => {
-            let mut roster = network.roster.subscribe();
-            let is_removed = |all: &Option<Arc<Roster>>| {
+            let mut membership = network.membership.subscribe();
+            let is_removed = |all: &Option<Arc<Membership>>| {
                 all.as_ref().is_some_and(|all| all.has_removed(peer.id))
             };
             tokio::select! {
                 ended = take_letters(link, peer.id, &network.events) => ended,
                 // It is told so when it dials again.
-                _ = roster.wait_for(is_removed) => Ok(()),
+                _ = membership.wait_for(is_removed) => Ok(()),
             }
         }
     }

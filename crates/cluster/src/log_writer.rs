@@ -60,7 +60,7 @@ impl LogWriter {
             }
         }
         self.jobs.pop_front();
-        if self.shard.reign().is_some() {
+        if self.shard.leader_term().is_some() {
             // Its next batch has been waiting for this.
             self.shard.prompt();
         }

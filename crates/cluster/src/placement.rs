@@ -17,20 +17,20 @@
 
 use std::collections::BTreeMap;
 
-use dolerite_store::Custody;
+use dolerite_store::Ownership;
 use serde::{Deserialize, Serialize};
 
 /// A database's time in one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stay {
+pub struct PlacementEpoch {
     pub number: u32,
     pub shard: u32,
 }
 
-impl Stay {
+impl PlacementEpoch {
     /// What the shard knows its copy by.
-    pub fn id(self, lineage: u64) -> u64 {
-        lineage.wrapping_add(self.number.into())
+    pub fn id(self, database_id: u64) -> u64 {
+        database_id.wrapping_add(self.number.into())
     }
 }
 
@@ -50,19 +50,19 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub name: String,
-    pub lineage: u64,
+    pub database_id: u64,
     pub phase: Phase,
-    pub home: Stay,
-    pub other: Option<Stay>,
+    pub home: PlacementEpoch,
+    pub other: Option<PlacementEpoch>,
     /// The highest number that a stay has had.
     pub last_number: u32,
 }
 
 /// What a shard's leader has of one stay, once it has tended it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct CopyStatus {
     /// `None` if there is no copy.
-    pub custody: Option<Custody>,
+    pub ownership: Option<Ownership>,
     /// The copy's last commit, and an entry of the shard's log by which it had that.
     pub commit: u64,
     pub index: u64,
@@ -72,24 +72,24 @@ pub struct Finding {
 pub enum Task {
     Create,
     /// Copy the database from there, have it depart, and take it over.
-    Fetch(Stay),
+    Fetch(PlacementEpoch),
     Drop,
 }
 
 /// What shard 0's leader does next.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    Tend(Stay),
+    Reconcile(PlacementEpoch),
     /// `None` forgets the database. The stay that this ends, if any, is kept for its history.
-    Record(Option<Placement>, Option<(Stay, Finding)>),
+    Record(Option<Placement>, Option<(PlacementEpoch, CopyStatus)>),
 }
 
 impl Placement {
-    pub fn new(name: &str, lineage: u64, phase: Phase, home: Stay) -> Self {
+    pub fn new(name: &str, database_id: u64, phase: Phase, home: PlacementEpoch) -> Self {
         let (name, other, last_number) = (name.to_owned(), None, home.number);
         Self {
             name,
-            lineage,
+            database_id,
             phase,
             home,
             other,
@@ -107,7 +107,7 @@ impl Placement {
     }
 
     /// Where the copy that clients use may be, the older first.
-    pub fn candidates(&self) -> impl Iterator<Item = Stay> + use<> {
+    pub fn candidates(&self) -> impl Iterator<Item = PlacementEpoch> + use<> {
         let is_moving = self.is_moving();
         [self.home]
             .into_iter()
@@ -125,21 +125,24 @@ impl Placement {
     pub fn moving_to(&self, shard: u32) -> Self {
         let number = self.last_number + 1;
         Self {
-            other: Some(Stay { number, shard }),
+            other: Some(PlacementEpoch { number, shard }),
             last_number: number,
             ..self.in_phase(Phase::Moving)
         }
     }
 
-    /// What the shard of `stay` is to do, when that is what it has.
-    pub fn task(&self, stay: Stay, copy: Option<Custody>) -> Option<Task> {
-        let (is_home, is_other) = (stay == self.home, Some(stay) == self.other);
+    /// What the shard of `placement_epoch` is to do, when that is what it has.
+    pub fn task(&self, placement_epoch: PlacementEpoch, copy: Option<Ownership>) -> Option<Task> {
+        let (is_home, is_other) = (
+            placement_epoch == self.home,
+            Some(placement_epoch) == self.other,
+        );
         match (self.phase, copy) {
             (Phase::Creating, None) if is_home => Some(Task::Create),
-            (Phase::Moving, None | Some(Custody::Arriving)) if is_other => {
+            (Phase::Moving, None | Some(Ownership::Arriving)) if is_other => {
                 Some(Task::Fetch(self.home))
             }
-            (Phase::Clearing, Some(Custody::Arriving | Custody::Departed)) if is_other => {
+            (Phase::Clearing, Some(Ownership::Arriving | Ownership::Departed)) if is_other => {
                 Some(Task::Drop)
             }
             (Phase::Dropping, Some(_)) if is_home || is_other => Some(Task::Drop),
@@ -147,19 +150,25 @@ impl Placement {
         }
     }
 
-    /// Whether the copy of `stay` may depart for the shard of `heir`.
-    pub fn lets_depart(&self, stay: Stay, heir: Stay) -> bool {
-        self.phase == Phase::Moving && self.home == stay && self.other == Some(heir)
+    /// Whether the copy of `placement_epoch` may depart for the shard of `successor`.
+    pub fn lets_depart(&self, placement_epoch: PlacementEpoch, successor: PlacementEpoch) -> bool {
+        self.phase == Phase::Moving && self.home == placement_epoch && self.other == Some(successor)
     }
 
     /// `found` is what the shards have said since this placement was recorded. `None` if it is ready.
-    pub fn next_step(&self, found: &BTreeMap<Stay, Finding>) -> Option<Step> {
-        let finding = |stay: Stay| found.get(&stay).copied().ok_or(Step::Tend(stay));
-        // A shard that has not done its task has seen another placement, which this one will give way to.
-        let when = |stay, custody| match finding(stay)?.custody == custody {
-            true => Ok(()),
-            false => Err(Step::Tend(stay)),
+    pub fn next_step(&self, found: &BTreeMap<PlacementEpoch, CopyStatus>) -> Option<Step> {
+        let finding = |placement_epoch: PlacementEpoch| {
+            found
+                .get(&placement_epoch)
+                .copied()
+                .ok_or(Step::Reconcile(placement_epoch))
         };
+        // A shard that has not done its task has seen another placement, which this one will give way to.
+        let when =
+            |placement_epoch, ownership| match finding(placement_epoch)?.ownership == ownership {
+                true => Ok(()),
+                false => Err(Step::Reconcile(placement_epoch)),
+            };
         let ready = || {
             Step::Record(
                 Some(Self {
@@ -169,11 +178,11 @@ impl Placement {
                 None,
             )
         };
-        let decide = |other: Stay| {
+        let decide = |other: PlacementEpoch| {
             Ok(match self.phase {
-                Phase::Creating => when(self.home, Some(Custody::Owned)).map(|()| ready())?,
+                Phase::Creating => when(self.home, Some(Ownership::Owned)).map(|()| ready())?,
                 Phase::Moving => {
-                    when(other, Some(Custody::Owned))?;
+                    when(other, Some(Ownership::Owned))?;
                     let moved = Self {
                         home: other,
                         other: Some(self.home),
@@ -182,7 +191,7 @@ impl Placement {
                     Step::Record(Some(moved), Some((self.home, finding(self.home)?)))
                 }
                 Phase::Staying => {
-                    let has_departed = finding(self.home)?.custody == Some(Custody::Departed);
+                    let has_departed = finding(self.home)?.ownership == Some(Ownership::Departed);
                     Step::Record(
                         Some(self.in_phase(if has_departed {
                             Phase::Moving

@@ -50,13 +50,13 @@ pub struct Worker {
 
 impl Worker {
     pub fn step(&mut self, shard: &Shard, orders: Orders, report: &mut impl FnMut(Input)) -> Pace {
-        let gate = shard.reign();
+        let gate = shard.leader_term();
         if self
             .reign
             .take_if(|term| Some(*term) != orders.reign)
             .is_some()
         {
-            shard.end_reign();
+            shard.stop_leading();
             report(Input::Reigning);
         }
         if orders.gives_up_doubts {
@@ -64,15 +64,15 @@ impl Worker {
         }
         let mut pace = self.apply(shard, orders.apply_through, report);
         if self.reign.is_none() {
-            self.reign = orders.reign.filter(|&term| shard.begin_reign(term));
+            self.reign = orders.reign.filter(|&term| shard.begin_leading(term));
             self.is_paused = false;
         }
         let Some(term) = self.reign else { return pace };
 
         if std::mem::replace(&mut self.is_paused, orders.is_paused) != orders.is_paused {
-            shard.pause_reign(orders.is_paused);
+            shard.pause_leading(orders.is_paused);
         }
-        if shard.reign() != gate {
+        if shard.leader_term() != gate {
             report(Input::Reigning);
         }
         let payloads = shard.next_proposals();

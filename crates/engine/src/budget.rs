@@ -1,6 +1,6 @@
 //! The memory that all clients hold together.
 //!
-//! Whatever holds memory for a client has a [`Claim`], which draws on the process's one budget in steps. The
+//! Whatever holds memory for a client has a [`MemoryReservation`], which draws on the process's one budget in steps. The
 //! first step is free, so small requests write nothing that other cores share.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,12 +19,12 @@ static DRAWN: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
 
 /// Gives back what it has drawn when it is dropped.
 #[derive(Debug)]
-pub struct Claim {
+pub struct MemoryReservation {
     drawn: usize,
     limit: usize,
 }
 
-impl Claim {
+impl MemoryReservation {
     /// `limit` is that of the whole budget.
     pub fn new(limit: usize) -> Self {
         Self { drawn: 0, limit }
@@ -64,7 +64,7 @@ impl Claim {
         }
     }
 
-    /// As [`Claim::cover`], without making an error.
+    /// As [`MemoryReservation::cover`], without making an error.
     pub(crate) fn try_resize(&mut self, bytes: usize) -> bool {
         self.resize(bytes, room_for(self.limit, bytes))
     }
@@ -81,7 +81,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for MemoryReservation {
     #[inline]
     fn drop(&mut self) {
         self.note(0);
@@ -89,10 +89,10 @@ impl Drop for Claim {
 }
 
 /// Room for what a protocol makes of a large row, claimed while the statement can still be refused.
-pub(crate) struct RowCopies(Claim);
+pub(crate) struct RowCopies(MemoryReservation);
 
 impl RowCopies {
-    pub fn new(claim: Claim) -> Self {
+    pub fn new(claim: MemoryReservation) -> Self {
         Self(claim)
     }
 

@@ -94,9 +94,9 @@ impl Database {
 
     /// Fails unless this node takes the database's writes now.
     #[inline]
-    pub fn check_reign(&self) -> Result<()> {
-        match self.shard.reign() {
-            Some(_) => Ok(self.store.check_custody()?),
+    pub fn check_is_leader(&self) -> Result<()> {
+        match self.shard.leader_term() {
+            Some(_) => Ok(self.store.check_ownership()?),
             None => Err(dolerite_store::Error::NotLeader.into()),
         }
     }

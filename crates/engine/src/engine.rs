@@ -88,7 +88,10 @@ impl Engine {
     }
 
     /// Waits in the writers' queue, and keeps them waiting until the result is dropped.
-    pub async fn take_turn(&self, store: &Arc<dolerite_store::Database>) -> impl Send + use<> {
+    pub async fn lock_for_writing(
+        &self,
+        store: &Arc<dolerite_store::Database>,
+    ) -> impl Send + use<> {
         let database = self.open(store);
         (database.turn().await, database)
     }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use dolerite_store::{Draft, Reader};
+use dolerite_store::{Reader, WriteSet};
 use hashbrown::HashSet;
 
 use crate::Result;
@@ -47,17 +47,20 @@ impl Footprint {
         self.is_unknown = true;
     }
 
-    /// Makes `reader` the writer and `draft` fit the tip, if the check passes. Otherwise the draft must be
+    /// Makes `reader` the writer and `write_set` fit the tip, if the check passes. Otherwise the draft must be
     /// dropped.
-    pub fn carry_to_tip(&self, reader: &mut Reader, draft: &mut Draft) -> Result<bool> {
+    pub fn carry_to_tip(&self, reader: &mut Reader, write_set: &mut WriteSet) -> Result<bool> {
         if reader.upgrade()? {
             return Ok(true);
         }
-        if self.is_unknown || draft.has_resized(reader) {
+        if self.is_unknown || write_set.has_resized(reader) {
             return Ok(false);
         }
-        let (before, mut ours) = (reader.page(1)?.to_vec(), draft.page(reader, 1)?.to_vec());
-        let touched = self.pages_read.iter().copied().chain(draft.written());
+        let (before, mut ours) = (
+            reader.page(1)?.to_vec(),
+            write_set.page(reader, 1)?.to_vec(),
+        );
+        let touched = self.pages_read.iter().copied().chain(write_set.written());
         // Taking one page and freeing another leaves the header as it was. Nor would a rival show: SQLite
         // does not write a page that it takes and frees again.
         let first_trunk = number(&before, FIRST_TRUNK);
@@ -81,8 +84,8 @@ impl Footprint {
         let counter = number(&ours, CHANGE_COUNTER).wrapping_add(1).to_be_bytes();
         ours[CHANGE_COUNTER].copy_from_slice(&counter);
         ours[VALID_FOR].copy_from_slice(&counter);
-        draft.rebase(reader);
-        draft.write(1, &ours)?;
+        write_set.rebase(reader);
+        write_set.write(1, &ours)?;
         Ok(true)
     }
 }

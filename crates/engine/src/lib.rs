@@ -50,7 +50,7 @@ mod value;
 mod view;
 
 pub use alarm::Alarm;
-pub use budget::Claim;
+pub use budget::MemoryReservation;
 pub use control::Control;
 pub use engine::Engine;
 pub use error::{Advice, Error, ErrorKind, Result};
@@ -59,7 +59,7 @@ pub use limits::Limits;
 pub use receipt::Receipt;
 pub use scratch::limit_temp_files;
 pub use session::{
-    Completion, Cursor, Handoff, Luggage, ReadConsistency, Scope, Session, Settings,
+    Completion, Cursor, Handoff, ReadConsistency, Scope, Session, SessionState, Settings,
     TransactionState,
 };
 pub use slots::Slots;

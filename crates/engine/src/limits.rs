@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::{Claim, Error, ErrorKind};
+use crate::{Error, ErrorKind, MemoryReservation};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -12,7 +12,7 @@ pub struct Limits {
     pub max_transaction_size: u64,
     /// Bytes that SQLite may hold for one connection.
     pub max_statement_memory: u64,
-    /// Bytes that all of the process's [`Claim`]s may draw.
+    /// Bytes that all of the process's [`MemoryReservation`]s may draw.
     pub max_total_memory: usize,
     /// Bytes in one temporary file.
     pub max_temp_size: u64,
@@ -39,8 +39,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn claim(&self) -> Claim {
-        Claim::new(self.max_total_memory)
+    pub fn claim(&self) -> MemoryReservation {
+        MemoryReservation::new(self.max_total_memory)
     }
 
     pub(crate) fn out_of_memory(&self) -> Error {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dolerite_store::{Check, Database, Draft, Reader, Receipt, RequestId, StagedFile};
+use dolerite_store::{Check, Database, Reader, Receipt, RequestId, StagedFile, WriteSet};
 
 use crate::footprint::Footprint;
 use crate::scratch::Scratch;
@@ -34,7 +34,7 @@ pub(crate) struct View {
 enum Writes {
     #[default]
     None,
-    Pages(Draft),
+    Pages(WriteSet),
     /// VACUUM is writing a whole new file, by offset, in pieces of any size.
     File {
         staged: StagedFile,
@@ -106,10 +106,11 @@ impl View {
 
     /// Becomes the writer of the private pages if they pass the page check, and drops them if not.
     pub fn carry_to_tip(&mut self) -> Result<bool> {
-        let (Some(footprint), Writes::Pages(draft)) = (&self.footprint, &mut self.writes) else {
+        let (Some(footprint), Writes::Pages(write_set)) = (&self.footprint, &mut self.writes)
+        else {
             unreachable!("there are private pages");
         };
-        let outcome = footprint.carry_to_tip(&mut self.reader, draft);
+        let outcome = footprint.carry_to_tip(&mut self.reader, write_set);
         if !matches!(outcome, Ok(true)) {
             self.writes = Writes::None;
         }
@@ -180,8 +181,8 @@ impl View {
             _ if has_committed && is_spoiled => Err(spoiled()),
             _ if !has_committed => Ok(self.reader.database().tip_receipt()),
             Writes::None => Ok(self.reader.database().tip_receipt()),
-            Writes::Pages(draft) => {
-                (self.reader.commit(draft, request).map(Some)).map_err(Error::from)
+            Writes::Pages(write_set) => {
+                (self.reader.commit(write_set, request).map(Some)).map_err(Error::from)
             }
             Writes::File { staged, size } => self.install(staged, size).map(Some),
         };
@@ -222,7 +223,7 @@ impl View {
             // SQLite looks at the header when it opens the file, before there is a pin.
             Writes::None if !self.reader.is_pinned() => 0,
             Writes::None => bytes(self.reader.page_count(), self.reader.page_size()),
-            Writes::Pages(draft) => bytes(draft.page_count(), draft.page_size()),
+            Writes::Pages(write_set) => bytes(write_set.page_count(), write_set.page_size()),
             Writes::File { size, .. } => *size,
         }
     }
@@ -232,14 +233,14 @@ impl View {
     pub fn read(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
         let size = self.size();
         while !buffer.is_empty() && offset < size {
-            let (draft, page_size) = match &self.writes {
+            let (write_set, page_size) = match &self.writes {
                 Writes::None => (None, self.reader.page_size()),
-                Writes::Pages(draft) => (Some(draft), draft.page_size()),
+                Writes::Pages(write_set) => (Some(write_set), write_set.page_size()),
                 Writes::File { staged, .. } => return Ok(staged.file().read_at(buffer, offset)?),
             };
             let number = page_number(offset, page_size);
-            let page = match draft {
-                Some(draft) => draft.page(&self.reader, number)?,
+            let page = match write_set {
+                Some(write_set) => write_set.page(&self.reader, number)?,
                 // Every statement looks at a few bytes of the header.
                 None if buffer.len() < page_size as usize => {
                     (self.reader).page_checked(number, Check::Lately)?
@@ -272,7 +273,9 @@ impl View {
         };
         match &self.writes {
             Writes::None => reader.padded_page(number, check),
-            Writes::Pages(draft) if !draft.covers(number) => reader.padded_page(number, check),
+            Writes::Pages(write_set) if !write_set.covers(number) => {
+                reader.padded_page(number, check)
+            }
             _ => None,
         }
     }
@@ -322,20 +325,20 @@ impl View {
             *size = (*size).max(offset + bytes.len() as u64);
             return Ok(staged.file().write_at(bytes, offset)?);
         }
-        let draft = self.draft();
-        if draft.page_count() > 0 && bytes.len() != draft.page_size() as usize {
+        let write_set = self.write_set();
+        if write_set.page_count() > 0 && bytes.len() != write_set.page_size() as usize {
             let message = "the page size in the database's header is not the file's";
             return Err(Error::new(ErrorKind::Corrupt, message));
         }
-        Ok(draft.write(page_number(offset, bytes.len() as u32), bytes)?)
+        Ok(write_set.write(page_number(offset, bytes.len() as u32), bytes)?)
     }
 
     pub fn truncate(&mut self, new_size: u64) {
         if let Writes::File { size, .. } = &mut self.writes {
             *size = new_size;
         } else if new_size < self.size() {
-            let draft = self.draft();
-            draft.resize(page_number(new_size, draft.page_size()) - 1);
+            let write_set = self.write_set();
+            write_set.resize(page_number(new_size, write_set.page_size()) - 1);
         }
     }
 
@@ -352,13 +355,13 @@ impl View {
         self.has_committed = true;
     }
 
-    fn draft(&mut self) -> &mut Draft {
+    fn write_set(&mut self) -> &mut WriteSet {
         if let Writes::None = self.writes {
             let limit = self.limits.max_transaction_size;
-            self.writes = Writes::Pages(Draft::new(&self.reader, limit));
+            self.writes = Writes::Pages(WriteSet::new(&self.reader, limit));
         }
         match &mut self.writes {
-            Writes::Pages(draft) => draft,
+            Writes::Pages(write_set) => write_set,
             _ => unreachable!("a staged file takes its own writes"),
         }
     }

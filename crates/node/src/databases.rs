@@ -45,7 +45,7 @@ impl Node {
         directory.check_is_current()?;
         directory.restricted_user(identity)?;
         let database = self.client_database(name)?;
-        let access = directory.access(identity, database.lineage)?;
+        let access = directory.access(identity, database.database_id)?;
         Ok((database, access.ok_or_else(|| unknown_database(name))?))
     }
 
@@ -55,7 +55,7 @@ impl Node {
         let directory = self.accounts.directory();
         let mut visible = Vec::new();
         for database in databases {
-            let access = directory.access(identity, database.lineage)?;
+            let access = directory.access(identity, database.database_id)?;
             visible.extend(access.and(Some(database)));
         }
         Ok(visible)
@@ -66,7 +66,7 @@ impl Node {
         let access = self
             .accounts
             .directory()
-            .access(identity, database.lineage());
+            .access(identity, database.database_id());
         is_for_clients(database) && matches!(access, Ok(Some(_)))
     }
 
@@ -129,23 +129,27 @@ impl Node {
     /// Returns once the drop is durable. It does not wait for the database's sessions.
     pub(crate) async fn drop_database(
         self: &Arc<Self>,
-        Placement { name, lineage, .. }: Placement,
+        Placement {
+            name, database_id, ..
+        }: Placement,
     ) -> Result<()> {
         let (node, lock) = (self.clone(), self.lock_name(&name).await?);
         self.run_to_the_end(async move {
             let _lock = lock;
             if node.is_sharded() {
-                node.drop_placed(&name, lineage).await?;
+                node.drop_placed(&name, database_id).await?;
             } else {
                 let shard = node.engine.shard();
-                let database = shard.database(&name).filter(|now| now.lineage() == lineage);
+                let database = shard
+                    .database(&name)
+                    .filter(|now| now.database_id() == database_id);
                 shard
                     .drop_database(&database.ok_or_else(|| unknown_database(&name))?)?
                     .durable()
                     .await?;
             }
             node.accounts.announce_change();
-            if let Err(error) = node.forget_grants(lineage).await {
+            if let Err(error) = node.forget_grants(database_id).await {
                 tracing::warn!("cannot remove the grants on a dropped database: {error}");
             }
             Ok(())
@@ -156,7 +160,9 @@ impl Node {
     /// Returns once `shard` serves the database.
     pub(crate) async fn move_database(
         self: &Arc<Self>,
-        Placement { name, lineage, .. }: Placement,
+        Placement {
+            name, database_id, ..
+        }: Placement,
         shard: u64,
     ) -> Result<()> {
         let (node, shard) = (self.clone(), self.check_shard(shard)?);
@@ -164,7 +170,7 @@ impl Node {
         self.run_to_the_end(async move {
             let _lock = lock;
             match node.is_sharded() {
-                true => node.move_placed(&name, lineage, shard).await,
+                true => node.move_placed(&name, database_id, shard).await,
                 false => Ok(()),
             }
         })

@@ -38,9 +38,9 @@ pub use dolerite_cluster::{
     Request as ClusterRequest,
 };
 pub use dolerite_engine::{
-    Advice, Alarm, Claim, Column, Completion, Cursor, Description, Error, ErrorKind, Receipt,
-    Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value, Values,
-    Verb, inspect, sql,
+    Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, MemoryReservation,
+    Receipt, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value,
+    Values, Verb, inspect, sql,
 };
 pub use dolerite_store::meters::Distribution;
 pub use dolerite_store::{Condition, DamageReport, Space};

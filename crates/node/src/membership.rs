@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolerite_cluster::{Change, Cluster, Request, Roster, Survivor};
+use dolerite_cluster::{Change, Cluster, Membership, Request, Survivor};
 use dolerite_store::disk::OsDisk;
 use dolerite_store::log::OnLoss;
 use dolerite_store::{Options, Shard};
@@ -167,8 +167,8 @@ impl Node {
     }
 
     /// It has every node.
-    pub(crate) fn roster(&self) -> Option<Arc<Roster>> {
-        self.cluster.as_ref()?.roster().borrow().clone()
+    pub(crate) fn membership(&self) -> Option<Arc<Membership>> {
+        self.cluster.as_ref()?.membership().borrow().clone()
     }
 
     pub(crate) fn check_shard(&self, shard: u64) -> Result<u32> {
@@ -197,7 +197,7 @@ impl Node {
             self.cluster.as_ref().ok_or_else(alone)?,
             self.check_shard(shard)?,
         );
-        let request = match (request, self.roster()) {
+        let request = match (request, self.membership()) {
             (Request::HandOver(Some(name)), Some(nodes)) if shard > 0 => {
                 Request::Appoint(nodes.named(&name).map_err(cluster_error)?.id)
             }
@@ -211,9 +211,9 @@ impl Node {
             self.catch_up_briefly().await;
             return Ok(true);
         };
-        let is_there = |nodes: Arc<Roster>| nodes.is_managed() && nodes.named(&name).is_ok();
+        let is_there = |nodes: Arc<Membership>| nodes.is_managed() && nodes.named(&name).is_ok();
         let gone = async {
-            while !cluster.is_removed() && self.roster().is_some_and(is_there) {
+            while !cluster.is_removed() && self.membership().is_some_and(is_there) {
                 futures_timer::Delay::new(REMOVAL_WAIT / 200).await;
             }
         };

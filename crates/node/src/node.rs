@@ -175,13 +175,13 @@ impl Node {
                 (self.find_database(identity, database)?.0, has_caught_up)
             }
         };
-        let (stay, engine, store) = self.home_for(&placement, 0);
+        let (placement_epoch, engine, store) = self.home_for(&placement, 0);
         let engine = engine
             .as_deref()
             .unwrap_or(&self.shards.stand_ins)
             .session_on(&store, current_lane());
         let mut session = Session::new(self.clone(), identity.clone(), engine)?;
-        session.begin_at(stay, has_caught_up);
+        session.begin_at(placement_epoch, has_caught_up);
         Ok(session)
     }
 

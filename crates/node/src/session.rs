@@ -154,10 +154,10 @@ impl Session {
         self.rights_version = accounts.version();
         let access = accounts
             .directory()
-            .access(&self.identity, database.lineage());
+            .access(&self.identity, database.database_id());
         let name = database.name();
         let rights = access.and_then(|access| match access {
-            _ if database.is_dropped() && database.check_custody().is_ok() => {
+            _ if database.is_dropped() && database.check_ownership().is_ok() => {
                 Err(dolerite_store::Error::Dropped(name.to_owned()).into())
             }
             Some(access) => Ok(access),
@@ -405,8 +405,8 @@ impl Session {
     }
 
     /// Every wait for a receipt goes through here, if a later transaction may be open.
-    pub async fn attend<T>(&mut self, future: impl Future<Output = T>) -> T {
-        self.engine.attend(future).await
+    pub async fn wait_uninterruptibly<T>(&mut self, future: impl Future<Output = T>) -> T {
+        self.engine.wait_uninterruptibly(future).await
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dolerite_archive::Backup;
-use dolerite_cluster::{Roster, Tenant};
+use dolerite_cluster::{Membership, Tenant};
 use dolerite_engine::Engine;
 use dolerite_store::{Shard, Volume};
 use parking_lot::RwLock;
@@ -37,8 +37,8 @@ pub(crate) struct Shards {
 
 /// What a backup knows a group by. A recovery changes it, since the log may then lack what was shipped.
 pub(crate) fn backup_owner(shard: &Shard) -> Option<u64> {
-    let roster = Roster::of(shard).ok()??;
-    Some(roster.cluster.wrapping_add(roster.founded_at))
+    let membership = Membership::of(shard).ok()??;
+    Some(membership.cluster.wrapping_add(membership.founded_at))
 }
 
 impl Shards {

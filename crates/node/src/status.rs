@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use dolerite_cluster::{Member, Report, Role, Roster, node_of};
+use dolerite_cluster::{Member, Membership, Report, Role, node_of};
 use serde::Serialize;
 
 use crate::databases::is_reserved;
@@ -171,7 +171,7 @@ impl Node {
                 )
             }
         };
-        let (nodes, counts) = (reports[0].roster.clone(), self.database_counts());
+        let (nodes, counts) = (reports[0].membership.clone(), self.database_counts());
         let mut faults = self.shards.faults();
         for (id, report) in (0..).zip(&reports) {
             let is_new = |message: &String| faults.iter().all(|one| one.message != *message);
@@ -205,7 +205,7 @@ impl Node {
 }
 
 impl ShardStatus {
-    fn of(id: u32, report: Report, nodes: Option<&Roster>) -> Self {
+    fn of(id: u32, report: Report, nodes: Option<&Membership>) -> Self {
         let node = |id| nodes?.member(node_of(id));
         let status = |member: &Member| {
             let peer = report.peers.iter().find(|peer| peer.id == member.id);
@@ -232,7 +232,10 @@ impl ShardStatus {
                 synced: peer.map(|peer| peer.synced),
             })
         };
-        let members = report.roster.iter().flat_map(|roster| &roster.members);
+        let members = report
+            .membership
+            .iter()
+            .flat_map(|membership| &membership.members);
         let mut members = Vec::from_iter(members.filter_map(status));
         members.sort_by(|a, b| a.name.cmp(&b.name));
         let voters = members.iter().filter(|one| one.role == Role::Voter);

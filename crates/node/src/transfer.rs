@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use dolerite_cluster::{Placement, Stay};
+use dolerite_cluster::{Placement, PlacementEpoch};
 use dolerite_engine::{Engine, inspect};
 use dolerite_store::{Database, Handle, PinnedExport, SealedFile, Shard, StagedFile};
 use tokio::sync::OwnedSemaphorePermit;
@@ -20,7 +20,7 @@ const COPY_SIZE: usize = 1 << 20;
 pub(crate) enum Original {
     Here(Arc<Database>),
     /// With its id.
-    Elsewhere(Stay, u64),
+    Elsewhere(PlacementEpoch, u64),
 }
 
 /// A file on its way in. Dropping it leaves nothing behind.
@@ -99,16 +99,16 @@ impl Node {
         }
         let (placement, _) = self.find_database(identity, name)?;
         let _place = self.place_for_transfer()?;
-        let since = (self.accounts.directory()).start_of_past(identity, placement.lineage)?;
+        let since = (self.accounts.directory()).start_of_past(identity, placement.database_id)?;
         let source = match self.find_original(&placement).await? {
             original if since.is_some_and(|since| !since.is_the_beginning()) => {
                 Source::Vacuumed(self.vacuumed_copy(original).await?)
             }
             Original::Here(database) => self.export_here(&database)?,
-            Original::Elsewhere(stay, id) => {
+            Original::Elsewhere(placement_epoch, id) => {
                 let file = self.engine.shard().stand_in(id, name).scratch_file()?;
-                let fetched = self.fetch_copy(stay, id, &file).await;
-                fetched.map_err(|error| advise_another_node(error, stay.shard))?;
+                let fetched = self.fetch_copy(placement_epoch, id, &file).await;
+                fetched.map_err(|error| advise_another_node(error, placement_epoch.shard))?;
                 Source::Copy(file)
             }
         };
@@ -141,8 +141,8 @@ impl Node {
                     offset += bytes.len() as u64;
                 }
             }
-            Original::Elsewhere(stay, id) => {
-                self.fetch_copy(stay, id, copy.file()).await?;
+            Original::Elsewhere(placement_epoch, id) => {
+                self.fetch_copy(placement_epoch, id, copy.file()).await?;
             }
         }
         let vacuumed = shard.stage()?;
@@ -172,20 +172,20 @@ impl Node {
 
     /// With one shard, the caller has caught up already.
     pub(crate) async fn find_original(self: &Arc<Self>, placement: &Placement) -> Result<Original> {
-        let (stay, commit) = match self.is_sharded() {
+        let (placement_epoch, commit) = match self.is_sharded() {
             true => self
-                .locate(&placement.name, placement.lineage)
+                .locate(&placement.name, placement.database_id)
                 .await
-                .map(|(stay, found)| (stay, found.commit))?,
+                .map(|(placement_epoch, found)| (placement_epoch, found.commit))?,
             false => (placement.home, 0),
         };
-        let id = stay.id(placement.lineage);
+        let id = placement_epoch.id(placement.database_id);
         match self
-            .served_here(stay.shard)
+            .served_here(placement_epoch.shard)
             .and_then(|held| held.shard().database_by_id(id))
         {
             Some(database) if database.commit_number() >= commit => Ok(Original::Here(database)),
-            _ if self.is_sharded() => Ok(Original::Elsewhere(stay, id)),
+            _ if self.is_sharded() => Ok(Original::Elsewhere(placement_epoch, id)),
             _ => Err(dolerite_store::Error::Dropped(placement.name.clone()).into()),
         }
     }
@@ -193,7 +193,7 @@ impl Node {
     /// Fills `file` from the shard's leader, and returns the page size.
     pub(crate) async fn fetch_copy(
         self: &Arc<Self>,
-        stay: Stay,
+        placement_epoch: PlacementEpoch,
         id: u64,
         file: &Handle,
     ) -> Result<u32> {
@@ -208,7 +208,7 @@ impl Node {
                 }
             }
         };
-        self.run_errand(stay.shard, fetch).await
+        self.run_errand(placement_epoch.shard, fetch).await
     }
 
     /// Each transfer takes as much disk as its database.
@@ -247,11 +247,11 @@ impl Import {
         }
         let shard = match self.replaced() {
             Some(old) if self.node.is_sharded() => {
-                self.node.locate(&old.name, old.lineage).await?.0.shard
+                self.node.locate(&old.name, old.database_id).await?.0.shard
             }
             _ => 0,
         };
-        if self.shard.number() == shard && self.shard.reign().is_some() {
+        if self.shard.number() == shard && self.shard.leader_term().is_some() {
             return self.finish_here().await;
         }
         self.node
@@ -305,7 +305,7 @@ impl Node {
     /// It is one commit of the same database, which so keeps its grants, its sessions and its history.
     async fn replace(&self, engine: &Engine, old: &Arc<Database>, file: SealedFile) -> Result<()> {
         let turn = Patience::of_node(self)
-            .wait(engine.take_turn(old), "")
+            .wait(engine.lock_for_writing(old), "")
             .await;
         let turn = turn.map_err(|_| {
             let name = old.name();

@@ -94,7 +94,7 @@ impl Node {
                 problems: vec![error.to_string()],
                 skipped: Vec::new(),
             });
-            let is_in_use = !database.is_dropped() && database.check_custody().is_ok();
+            let is_in_use = !database.is_dropped() && database.check_ownership().is_ok();
             let located = |problem| format!("{}: {}: {problem}", self.name(), database.name());
             if is_in_use {
                 problems.extend(found.problems.iter().map(located));
@@ -128,7 +128,7 @@ impl Node {
         let mut problems = Vec::new();
         for one in before
             .iter()
-            .filter(|one| one.phase == Phase::Ready && !ids.contains(&one.home.id(one.lineage)))
+            .filter(|one| one.phase == Phase::Ready && !ids.contains(&one.home.id(one.database_id)))
         {
             if self.placement(&one.name)?.as_ref() == Some(one) {
                 problems.push(format!(
@@ -142,10 +142,14 @@ impl Node {
                 [Some(now.home), now.other]
                     .iter()
                     .flatten()
-                    .any(|stay| stay.id(now.lineage) == copy.id)
+                    .any(|placement_epoch| placement_epoch.id(now.database_id) == copy.id)
             };
             if !self.placement(&copy.name)?.is_some_and(has_it)
-                && self.look_elsewhere(shard, copy.id).await?.custody.is_some()
+                && self
+                    .look_elsewhere(shard, copy.id)
+                    .await?
+                    .ownership
+                    .is_some()
             {
                 problems.push(format!(
                     "shard {shard} has a database {} that shard 0 does not know of",

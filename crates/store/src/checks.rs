@@ -15,7 +15,7 @@ use crate::history::{FileCopy, Outline, Overlay, Rebuild, Wanted};
 use crate::log::{FreshStart, Vote};
 use crate::manifest::{Listing, Manifest};
 use crate::state::page_hash;
-use crate::{Membership, Options, Shard, State, delta, log, repair, snapshot};
+use crate::{MembershipEntry, Options, Shard, State, delta, log, repair, snapshot};
 
 dolerite_fuzzkit::checks! {
     LOG {
@@ -210,7 +210,7 @@ fn manifest() -> Manifest {
         databases: vec![listing],
         dropped: vec!["old".to_owned()],
         kept_from: 2,
-        membership: Some(Membership {
+        membership: Some(MembershipEntry {
             index: 1,
             payload: b"roster"[..].into(),
         }),

@@ -112,11 +112,11 @@ impl Folder {
 
     /// Replaces a small file atomically and durably.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let draft_name = format!("{name}.new");
-        let draft = self.create(&draft_name)?;
-        draft.write_at(bytes, 0)?;
-        draft.sync()?;
-        self.rename(&draft_name, self, name)?;
+        let write_set_name = format!("{name}.new");
+        let write_set = self.create(&write_set_name)?;
+        write_set.write_at(bytes, 0)?;
+        write_set.sync()?;
+        self.rename(&write_set_name, self, name)?;
         self.sync()
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::database::Head;
 use crate::entry::{Action, Change, Part, PayloadBuilder};
 use crate::state::ZEROS;
-use crate::{Check, Database, Draft, Reader, Receipt, RequestId, State, delta};
+use crate::{Check, Database, Reader, Receipt, RequestId, State, WriteSet, delta};
 
 /// How many bytes of deltas one part holds, give or take a page.
 const PART_SIZE: usize = 1 << 20;
@@ -46,7 +46,7 @@ impl Work {
 impl Group {
     /// Whether further drafts can join it.
     pub fn is_open(&self) -> bool {
-        matches!(self.work, Work::Pages { .. }) && self.head.custody == self.parent.custody
+        matches!(self.work, Work::Pages { .. }) && self.head.ownership == self.parent.ownership
     }
 
     pub fn pages(&self) -> Option<&[u32]> {
@@ -65,7 +65,7 @@ impl Group {
         matches!(self.work, Work::Create(_) | Work::Install(_)).then_some(self.head.file.id)
     }
 
-    pub fn add(&mut self, draft: Draft, request: Option<RequestId>) {
+    pub fn add(&mut self, write_set: WriteSet, request: Option<RequestId>) {
         let Work::Pages {
             pages,
             lowest,
@@ -74,10 +74,10 @@ impl Group {
         else {
             unreachable!("only an open group takes drafts");
         };
-        *lowest = draft.lowest().min(*lowest);
+        *lowest = write_set.lowest().min(*lowest);
         requests.extend(request);
         let Head { table, commit, .. } = &*self.head;
-        table.link(*commit, draft.into_pages(), pages);
+        table.link(*commit, write_set.into_pages(), pages);
     }
 }
 
@@ -120,7 +120,7 @@ impl Encoder {
             stamp: database.shared.new_id(),
             page_size: group.head.page_size,
             page_count: group.head.page_count,
-            custody: group.head.custody,
+            ownership: group.head.ownership,
             ..hashes
         };
         Self {

@@ -3,7 +3,7 @@
 //! A [`Shard`] is one log and the [`Database`]s that write to it. A database is a *base file*, mapped
 //! read-only, plus newer *versions* of some of its pages. A [`Reader`] pins one commit and sees every
 //! page as of it. The one writer pins the *tip*, which includes commits that are not on disk yet, fills a
-//! [`Draft`] and commits it. All drafts committed while the disk was busy form one *group*: one commit
+//! [`WriteSet`] and commits it. All drafts committed while the disk was busy form one *group*: one commit
 //! number, one diff of each page, one [`Receipt`].
 //!
 //! Invariants, cited by number in the code:
@@ -41,7 +41,6 @@ mod damage;
 mod database;
 mod delta;
 pub mod disk;
-mod draft;
 mod entry;
 mod error;
 mod export;
@@ -55,6 +54,7 @@ mod manifest;
 pub mod meters;
 mod moving;
 mod neighbours;
+mod numbers;
 mod page_hashes;
 mod pages;
 mod pinned_export;
@@ -73,19 +73,20 @@ mod state;
 mod vitals;
 mod volume;
 mod watch;
+mod write_set;
 
 pub use catalog::check_name;
 pub use codec::COUNT_LIMIT;
 pub use damage::{Damage, DamageReport};
 pub use database::{Applied, Database};
-pub use draft::Draft;
 pub use entry::RequestId;
 pub use error::{Error, Result};
 pub use export::Export;
 pub use folder::{Handle, replace_file};
-pub use manifest::Membership;
-pub use moving::{Arrival, Departure, Parcel};
-pub use neighbours::Seat;
+pub use manifest::MembershipEntry;
+pub use moving::{Arrival, Departure, PageBatch};
+pub use neighbours::MemberRecord;
+pub use numbers::{CommitNumber, CopyId, DatabaseId, LogIndex, Sequential, Term};
 pub use pages::{Check, Mapping, Reader, forget_checked_pages};
 pub use pinned_export::PinnedExport;
 pub use receipt::Receipt;
@@ -95,6 +96,7 @@ pub use scrub::{Scrub, verify};
 pub use shard::{Options, Shard};
 pub use snapshot::{Position, ReceivedSnapshot, Snapshot, SnapshotReceiver};
 pub use staged::{SealedFile, StagedFile};
-pub use state::{Custody, State};
+pub use state::{Ownership, State};
 pub use vitals::Condition;
 pub use volume::{Room, Space, Volume, VolumeFault};
+pub use write_set::WriteSet;

@@ -14,7 +14,7 @@ impl Shard {
         for database in self
             .databases()
             .iter()
-            .filter(|one| one.check_custody().is_ok())
+            .filter(|one| one.check_ownership().is_ok())
         {
             let name = home_name(database.name());
             let link = links.path_of(&name);

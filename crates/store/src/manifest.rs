@@ -22,19 +22,19 @@ pub(crate) struct Manifest {
     /// The log is kept from here, for those who read it.
     pub kept_from: u64,
     /// With one, the manifest has exactly the databases that there were before the entry `needed.end`.
-    pub membership: Option<Membership>,
+    pub membership: Option<MembershipEntry>,
     /// Set while a snapshot takes the place of the log.
     pub fresh_start: Option<FreshStart>,
 }
 
 /// The newest membership entry that has been applied. The store does not look inside.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Membership {
+pub struct MembershipEntry {
     pub index: u64,
     pub payload: Bytes,
 }
 
-impl Membership {
+impl MembershipEntry {
     pub(crate) fn encode(membership: Option<&Self>, output: &mut Vec<u8>) {
         output.put_u64_le(membership.map_or(0, |known| known.index));
         let payload = membership.map_or(&[][..], |known| &known.payload);
@@ -110,7 +110,7 @@ impl Manifest {
             databases,
             dropped,
             kept_from: take_index(input)?,
-            membership: Membership::decode(input)?,
+            membership: MembershipEntry::decode(input)?,
             fresh_start: None,
         };
         if input.has_remaining() {
@@ -147,7 +147,7 @@ impl Manifest {
             put_name(&mut body, name);
         }
         body.put_u64_le(self.kept_from);
-        Membership::encode(self.membership.as_ref(), &mut body);
+        MembershipEntry::encode(self.membership.as_ref(), &mut body);
         if let Some(start) = self.fresh_start {
             let Vote { term, candidate } = start.vote;
             let fields = [start.sequence, start.previous_term, term, candidate];

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::state::is_page_size;
-use crate::{COUNT_LIMIT, Custody, Database, Draft, Error, Reader, Receipt, Result, Shard};
+use crate::{COUNT_LIMIT, Database, Error, Ownership, Reader, Receipt, Result, Shard, WriteSet};
 
-const PARCEL_SIZE: u32 = 1 << 20;
+const PAGE_BATCH_SIZE: u32 = 1 << 20;
 
 /// Some pages, as they were at one moment.
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct PageBatch {
     page_size: u32,
     page_count: u32,
     numbers: Vec<u32>,
@@ -29,7 +29,7 @@ pub struct Parcel {
     end: Option<(u64, u64)>,
 }
 
-impl Parcel {
+impl PageBatch {
     pub fn is_last(&self) -> bool {
         self.end.is_some()
     }
@@ -72,10 +72,10 @@ impl Departure {
     pub fn depart(database: &Arc<Database>, term: u64) -> Result<Receipt> {
         let mut writer = database.reader()?;
         writer.pin_tip_in(term)?;
-        writer.pass_custody(Custody::Departed, 0)
+        writer.pass_ownership(Ownership::Departed, 0)
     }
 
-    pub fn next_parcel(&mut self) -> Result<Parcel> {
+    pub fn next_page_batch(&mut self) -> Result<PageBatch> {
         // Listeners hear of each commit before the next shows, so after the last one the set is complete.
         let before = self.reader.database().state();
         if self.round.is_empty() {
@@ -85,7 +85,7 @@ impl Departure {
                 .rev()
                 .collect();
             let is_short =
-                self.round.len() as u64 * u64::from(before.page_size) <= PARCEL_SIZE.into();
+                self.round.len() as u64 * u64::from(before.page_size) <= PAGE_BATCH_SIZE.into();
             self.is_time_to_depart |= is_short || self.round.len() > self.round_length / 4 * 3;
             self.round_length = self.round.len();
         }
@@ -97,7 +97,7 @@ impl Departure {
             (self.round_length, self.is_time_to_depart) = (self.round.len(), false);
         }
         let rest =
-            (self.round.len()).saturating_sub((PARCEL_SIZE / head.page_size.max(512)) as usize);
+            (self.round.len()).saturating_sub((PAGE_BATCH_SIZE / head.page_size.max(512)) as usize);
         let numbers = self.round.drain(rest..).rev();
         let numbers = Vec::from_iter(numbers.filter(|&number| number <= head.page_count));
         let pages = Vec::from_iter(numbers.iter().map(|&number| self.reader.page(number)));
@@ -110,13 +110,13 @@ impl Departure {
         // A later call sends them, once they are repaired.
         let pages = pages.inspect_err(|_| self.round.extend(numbers.iter().rev()))?;
         let is_last =
-            before.custody == Custody::Departed && rest == 0 && self.written.lock().is_empty();
-        Ok(Parcel {
+            before.ownership == Ownership::Departed && rest == 0 && self.written.lock().is_empty();
+        Ok(PageBatch {
             page_size: head.page_size,
             page_count: head.page_count,
             numbers,
             pages: pages.into(),
-            is_time_to_depart: self.is_time_to_depart && before.custody == Custody::Owned,
+            is_time_to_depart: self.is_time_to_depart && before.ownership == Ownership::Owned,
             end: is_last.then_some((before.commit, before.checksum)),
         })
     }
@@ -124,9 +124,14 @@ impl Departure {
 
 impl Shard {
     /// Creates the empty copy that an [`Arrival`] fills, in the reign of `term` only.
-    pub fn expect_arrival(&self, term: u64, named: (u64, &str), stay: u32) -> Result<Receipt> {
+    pub fn expect_arrival(
+        &self,
+        term: u64,
+        named: (u64, &str),
+        placement_epoch: u32,
+    ) -> Result<Receipt> {
         let mut file = self.or_empty(None)?;
-        (file.state.stay, file.state.custody) = (stay, Custody::Arriving);
+        (file.state.placement_epoch, file.state.ownership) = (placement_epoch, Ownership::Arriving);
         self.catalog.create(&self.shared, named, file, Some(term))
     }
 }
@@ -139,7 +144,7 @@ pub struct Arrival {
 
 impl Arrival {
     pub fn new(database: &Arc<Database>, term: u64) -> Result<Self> {
-        let writer = database.reader_in(Some(Custody::Arriving))?;
+        let writer = database.reader_in(Some(Ownership::Arriving))?;
         Ok(Self { writer, term })
     }
 
@@ -156,42 +161,48 @@ impl Arrival {
     }
 
     /// Returns the receipt of all that has been added, unless that is durable.
-    pub fn add(&mut self, parcel: &Parcel) -> Result<Option<Receipt>> {
-        let added = self.write(parcel);
+    pub fn add(&mut self, page_batch: &PageBatch) -> Result<Option<Receipt>> {
+        let added = self.write(page_batch);
         self.writer.release();
         added.map(|()| self.writer.database().tip_receipt())
     }
 
-    fn write(&mut self, parcel: &Parcel) -> Result<()> {
+    fn write(&mut self, page_batch: &PageBatch) -> Result<()> {
         self.writer.pin_tip_in(self.term)?;
-        if self.writer.page_count() > 0 && self.writer.page_size() != parcel.page_size {
+        if self.writer.page_count() > 0 && self.writer.page_size() != page_batch.page_size {
             let empty = self.writer.database().stage()?.seal(0)?;
             self.writer.install(empty)?;
             self.writer.pin_tip_in(self.term)?;
         }
-        let (size, present) = (parcel.page_size as usize, self.writer.page_count());
+        let (size, present) = (page_batch.page_size as usize, self.writer.page_count());
         let fits = is_page_size(size)
-            && parcel.pages.len() == parcel.numbers.len() * size
-            && !parcel.numbers.contains(&0);
-        if !fits && !parcel.numbers.is_empty() {
+            && page_batch.pages.len() == page_batch.numbers.len() * size
+            && !page_batch.numbers.contains(&0);
+        if !fits && !page_batch.numbers.is_empty() {
             return Err(self.misfit("the pages that came do not fit it"));
         }
-        let mut draft = Draft::new(&self.writer, u64::MAX);
-        draft.resize(present.min(parcel.page_count));
-        for (&number, page) in parcel.numbers.iter().zip(parcel.pages.chunks(size.max(1))) {
+        let mut write_set = WriteSet::new(&self.writer, u64::MAX);
+        write_set.resize(present.min(page_batch.page_count));
+        for (&number, page) in page_batch
+            .numbers
+            .iter()
+            .zip(page_batch.pages.chunks(size.max(1)))
+        {
             // An earlier attempt may have brought it.
-            if number > draft.page_count() || draft.page(&self.writer, number).ok() != Some(page) {
-                draft.write(number, page)?;
+            if number > write_set.page_count()
+                || write_set.page(&self.writer, number).ok() != Some(page)
+            {
+                write_set.write(number, page)?;
             }
         }
-        if draft.page_count() != present || draft.written().next().is_some() {
-            self.writer.commit(draft, None)?;
+        if write_set.page_count() != present || write_set.written().next().is_some() {
+            self.writer.commit(write_set, None)?;
         }
         Ok(())
     }
 
     /// Takes the database over. Call it once the `last` parcel is durable.
-    pub fn finish(mut self, last: &Parcel) -> Result<Receipt> {
+    pub fn finish(mut self, last: &PageBatch) -> Result<Receipt> {
         let (commit, checksum) = last.end.expect("it is the last");
         if commit >= COUNT_LIMIT - 1 {
             return Err(self.misfit("its commit number cannot be"));
@@ -203,6 +214,6 @@ impl Arrival {
         {
             return Err(self.misfit("its pages do not add up to the database's checksum"));
         }
-        self.writer.pass_custody(Custody::Owned, commit + 1)
+        self.writer.pass_ownership(Ownership::Owned, commit + 1)
     }
 }

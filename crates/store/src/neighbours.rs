@@ -22,7 +22,7 @@ fn seated_name(number: u32) -> String {
 /// Which member of its group a shard's folder is. It outlasts the data, so that a member which has forgotten
 /// its log and its votes is never brought back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct MemberRecord {
     pub member: u64,
     pub is_vacated: bool,
 }
@@ -33,7 +33,7 @@ impl Shard {
     }
 
     /// By shard.
-    pub fn seats(&self) -> Result<BTreeMap<u32, Seat>> {
+    pub fn seats(&self) -> Result<BTreeMap<u32, MemberRecord>> {
         let mut seats = BTreeMap::new();
         let shards = self.shared.data.child("shards")?;
         let names = shards.list()?;
@@ -51,7 +51,7 @@ impl Shard {
                 let file = folder.open(SEAT)?;
                 let seat = unseal(&file, MAGIC, &file.read_all()?, |input| {
                     let (member, is_vacated) = (input.try_get_u64_le()?, input.try_get_u8()? != 0);
-                    Ok(Seat { member, is_vacated })
+                    Ok(MemberRecord { member, is_vacated })
                 })?;
                 seats.insert(number, seat);
                 if !is_marked {
@@ -66,7 +66,7 @@ impl Shard {
         Ok(seats)
     }
 
-    pub fn record_seat(&self, number: u32, seat: Seat) -> Result<()> {
+    pub fn record_seat(&self, number: u32, seat: MemberRecord) -> Result<()> {
         let body = [&seat.member.to_le_bytes()[..], &[seat.is_vacated.into()]].concat();
         self.folder_of(number)?.replace(SEAT, &seal(MAGIC, &body))?;
         self.mark_seated(number)

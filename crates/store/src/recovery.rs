@@ -139,7 +139,7 @@ fn replay_pages(
     })?;
     for (redo, state, first_index) in replays.into_values() {
         let Redone {
-            draft,
+            write_set,
             reader,
             damaged,
         } = redo.finish();
@@ -147,9 +147,9 @@ fn replay_pages(
         let file = database.progress().file;
         let handle = file.open(shared, database.name())?;
         (file.hashes).load(&shared.hashes, &handle, &state, |page| {
-            draft.expected_hash(page)
+            write_set.expected_hash(page)
         });
-        database.restore(draft, state, first_index)?;
+        database.restore(write_set, state, first_index)?;
         if damaged.is_some() {
             database.list_damaged_versions(&file);
         } else if !file.hashes.are_known() {

@@ -1,15 +1,15 @@
 //! Deltas from the log, gathered in a draft and checked against their hashes.
 
 use crate::replay::Pages;
-use crate::{Draft, Reader, Result, State};
+use crate::{Reader, Result, State, WriteSet};
 
 pub(crate) struct Redo {
     base: Reader,
-    draft: Draft,
+    write_set: WriteSet,
 }
 
 pub(crate) struct Redone {
-    pub draft: Draft,
+    pub write_set: WriteSet,
     /// Keeps the file mapped.
     pub reader: Reader,
     /// The first page that does not match its hash in the log, since what it was built on is damaged.
@@ -21,7 +21,7 @@ impl Redo {
     pub fn start(mut base: Reader) -> Result<Self> {
         base.pin()?;
         Ok(Self {
-            draft: Draft::new(&base, u64::MAX),
+            write_set: WriteSet::new(&base, u64::MAX),
             base,
         })
     }
@@ -29,8 +29,8 @@ impl Redo {
     pub fn finish(mut self) -> Redone {
         self.base.release();
         Redone {
-            damaged: self.draft.mark_damaged(),
-            draft: self.draft,
+            damaged: self.write_set.mark_damaged(),
+            write_set: self.write_set,
             reader: self.base,
         }
     }
@@ -38,24 +38,24 @@ impl Redo {
 
 impl Pages for Redo {
     fn resize(&mut self, lowest: u32, state: &State) -> Result<()> {
-        self.draft.resize(lowest);
+        self.write_set.resize(lowest);
         if lowest == 0 && state.page_count > 0 {
-            self.draft.set_page_size(state.page_size);
+            self.write_set.set_page_size(state.page_size);
         }
-        self.draft.resize(state.page_count);
+        self.write_set.resize(state.page_count);
         Ok(())
     }
 
     fn shape(&self) -> (u32, u32) {
-        (self.draft.page_size(), self.draft.page_count())
+        (self.write_set.page_size(), self.write_set.page_count())
     }
 
     fn read(&self, number: u32, page: &mut [u8]) -> Result<()> {
-        page.copy_from_slice(self.draft.unchecked_page(&self.base, number));
+        page.copy_from_slice(self.write_set.unchecked_page(&self.base, number));
         Ok(())
     }
 
     fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()> {
-        self.draft.write_expecting(number, page, Some(hash))
+        self.write_set.write_expecting(number, page, Some(hash))
     }
 }

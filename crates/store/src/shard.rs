@@ -22,7 +22,7 @@ use crate::replication::{Applier, Applying, Replication};
 use crate::vitals::{Vitals, log_recovery};
 use crate::watch::Watch;
 use crate::{
-    Custody, DamageReport, Database, Error, Receipt, RequestId, Result, SealedFile, StagedFile,
+    DamageReport, Database, Error, Ownership, Receipt, RequestId, Result, SealedFile, StagedFile,
     State, recovery,
 };
 
@@ -254,14 +254,14 @@ impl Shard {
     }
 
     /// A database that has no pages and is in no catalog, for sessions whose database is on other nodes.
-    pub fn stand_in(&self, lineage: u64, name: &str) -> Arc<Database> {
+    pub fn stand_in(&self, database_id: u64, name: &str) -> Arc<Database> {
         let state = State {
-            custody: Custody::Departed,
+            ownership: Ownership::Departed,
             ..State::default()
         };
         Database::new(
             &self.shared,
-            lineage,
+            database_id,
             name,
             BaseFile::new(0, true, 0),
             state,

@@ -21,13 +21,13 @@ pub struct State {
     pub checksum: u64,
     pub first_page_hash: u64,
     /// Counts the database's moves between shards. Its id is its lineage plus this.
-    pub stay: u32,
-    pub custody: Custody,
+    pub placement_epoch: u32,
+    pub ownership: Ownership,
 }
 
 /// Whether a shard's copy of a database is the one that clients use (invariant 10).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Custody {
+pub enum Ownership {
     #[default]
     Owned,
     /// It is being copied from another shard, and its pages may be of different commits.
@@ -50,8 +50,8 @@ impl State {
     }
 
     /// What all copies of the database with this `id` have in common, in whichever shard.
-    pub fn lineage(&self, id: u64) -> u64 {
-        id.wrapping_sub(self.stay.into())
+    pub fn database_id(&self, id: u64) -> u64 {
+        id.wrapping_sub(self.placement_epoch.into())
     }
 
     pub(crate) fn encode(&self, output: &mut impl BufMut) {
@@ -61,8 +61,8 @@ impl State {
         output.put_u32_le(self.page_count);
         output.put_u64_le(self.checksum);
         output.put_u64_le(self.first_page_hash);
-        output.put_u32_le(self.stay);
-        output.put_u8(self.custody as u8);
+        output.put_u32_le(self.placement_epoch);
+        output.put_u8(self.ownership as u8);
     }
 
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Self> {
@@ -73,11 +73,11 @@ impl State {
             page_count: input.try_get_u32_le()?,
             checksum: input.try_get_u64_le()?,
             first_page_hash: input.try_get_u64_le()?,
-            stay: input.try_get_u32_le()?,
-            custody: match input.try_get_u8()? {
-                0 => Custody::Owned,
-                1 => Custody::Arriving,
-                2 => Custody::Departed,
+            placement_epoch: input.try_get_u32_le()?,
+            ownership: match input.try_get_u8()? {
+                0 => Ownership::Owned,
+                1 => Ownership::Arriving,
+                2 => Ownership::Departed,
                 _ => return Err(Malformed),
             },
         };

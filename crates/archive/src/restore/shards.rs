@@ -6,12 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dolerite_store::Custody;
+use dolerite_store::Ownership;
 use dolerite_store::history::{FileCopy, Rebuilt, Wanted};
 
 use super::Selection;
 use super::fetching::{Fetched, Fetcher, Goal};
-use crate::{Bucket, Directory, Error, Point, Resident, Result};
+use crate::{Bucket, DatabaseRecord, Directory, Error, Point, Result};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Doubt {
@@ -88,11 +88,11 @@ impl Fetched {
     /// By lineage, the id of the latest copy that was ever owned.
     fn best_copies(&self) -> BTreeMap<u64, u64> {
         let mut copies = Vec::from_iter(self.rebuild.databases().iter());
-        copies.retain(|(_, copy)| copy.state.custody != Custody::Arriving);
-        copies.sort_by_key(|(_, copy)| copy.state.stay);
+        copies.retain(|(_, copy)| copy.state.ownership != Ownership::Arriving);
+        copies.sort_by_key(|(_, copy)| copy.state.placement_epoch);
         copies
             .into_iter()
-            .map(|(&id, copy)| (copy.state.lineage(id), id))
+            .map(|(&id, copy)| (copy.state.database_id(id), id))
             .collect()
     }
 }
@@ -133,7 +133,7 @@ impl Fetcher<'_> {
             Some(directory) if directory.layout != 0 => Some(directory),
             _ => unheard_of_layout(bucket, &all)?.map(|layout| Directory {
                 layout,
-                residents: Vec::new(),
+                databases: Vec::new(),
             }),
         };
         let Some(directory) = directory else {
@@ -141,32 +141,35 @@ impl Fetcher<'_> {
         };
         let first_time = all.time;
         // Those that were there before the cluster had shards, and have never moved, are not listed.
-        let names = BTreeSet::from_iter(directory.residents.iter().map(|one| &one.name));
+        let names = BTreeSet::from_iter(directory.databases.iter().map(|one| &one.name));
         let mut kept = BTreeMap::new();
         for (&id, copy) in all.rebuild.databases() {
-            if !names.contains(&copy.name) && copy.state.custody != Custody::Arriving {
-                kept.insert(copy.name.clone(), copy.state.lineage(id));
+            if !names.contains(&copy.name) && copy.state.ownership != Ownership::Arriving {
+                kept.insert(copy.name.clone(), copy.state.database_id(id));
             }
         }
-        let is_wanted = |one: &&Resident| {
+        let is_wanted = |one: &&DatabaseRecord| {
             !one.present.is_empty()
                 && (selection.database.as_ref()).is_none_or(|name| *name == one.name)
         };
-        let residents = Vec::from_iter(directory.residents.iter().filter(is_wanted));
-        self.fetch_other_shards(bucket, directory.layout, selection, &residents, &mut all)?;
+        let databases = Vec::from_iter(directory.databases.iter().filter(is_wanted));
+        self.fetch_other_shards(bucket, directory.layout, selection, &databases, &mut all)?;
         if !all.shards.is_empty() {
             all.shards.insert(0, first_time);
         }
 
-        let mut known = BTreeSet::from_iter(directory.residents.iter().map(|one| one.lineage));
+        let mut known = BTreeSet::from_iter(directory.databases.iter().map(|one| one.database_id));
         known.extend(kept.values());
         let (found, mut doubts) = (all.best_copies(), Vec::new());
-        let newcomers = found.iter().filter(|(lineage, _)| !known.contains(lineage));
+        let newcomers = found
+            .iter()
+            .filter(|(database_id, _)| !known.contains(database_id));
         let newcomers = Vec::from_iter(
-            newcomers.map(|(&lineage, id)| (all.rebuild.databases()[id].name.clone(), lineage)),
+            newcomers
+                .map(|(&database_id, id)| (all.rebuild.databases()[id].name.clone(), database_id)),
         );
-        for resident in residents {
-            if !found.contains_key(&resident.lineage) {
+        for resident in databases {
+            if !found.contains_key(&resident.database_id) {
                 // It has been dropped, and its name given to another.
                 if newcomers.iter().any(|(name, _)| *name == resident.name) {
                     continue;
@@ -179,10 +182,10 @@ impl Fetcher<'_> {
                 };
                 all.rebuild.merge(last.rebuild)?;
             }
-            kept.insert(resident.name.clone(), resident.lineage);
+            kept.insert(resident.name.clone(), resident.database_id);
         }
-        for (name, lineage) in newcomers {
-            let is_kept = *kept.entry(name.clone()).or_insert(lineage) == lineage;
+        for (name, database_id) in newcomers {
+            let is_kept = *kept.entry(name.clone()).or_insert(database_id) == database_id;
             doubts.push((
                 name,
                 if is_kept {
@@ -193,25 +196,25 @@ impl Fetcher<'_> {
             ));
         }
         let best = all.best_copies();
-        let kept = BTreeSet::from_iter(kept.values().map(|lineage| best[lineage]));
+        let kept = BTreeSet::from_iter(kept.values().map(|database_id| best[database_id]));
         all.rebuild.retain(|id, _| kept.contains(&id));
         let departed = (all.rebuild.databases().values())
-            .filter(|copy| copy.state.custody == Custody::Departed);
+            .filter(|copy| copy.state.ownership == Ownership::Departed);
         doubts.extend(departed.map(|copy| (copy.name.clone(), Doubt::Departed)));
         Ok((all, doubts))
     }
 
-    /// First those that the directory names for `residents`. The rest may have what it has yet to hear of.
+    /// First those that the directory names for `databases`. The rest may have what it has yet to hear of.
     fn fetch_other_shards(
         &self,
         bucket: &Bucket,
         layout: u64,
         selection: &Selection,
-        residents: &[&Resident],
+        databases: &[&DatabaseRecord],
         all: &mut Fetched,
     ) -> Result<()> {
-        let homes = BTreeSet::from_iter(residents.iter().map(|one| one.present[0].shard));
-        let named = residents
+        let homes = BTreeSet::from_iter(databases.iter().map(|one| one.present[0].shard));
+        let named = databases
             .iter()
             .flat_map(|one| &one.present)
             .map(|one| one.shard);
@@ -225,7 +228,7 @@ impl Fetcher<'_> {
             let is_the_one = |(id, copy): (&u64, &Rebuilt<FileCopy>)| {
                 Some(&copy.name) == selection.database.as_ref()
                     && !in_first.contains(id)
-                    && copy.state.custody == Custody::Owned
+                    && copy.state.ownership == Ownership::Owned
             };
             if !named.contains(&shard) && all.rebuild.databases().iter().any(is_the_one) {
                 break;
@@ -249,15 +252,15 @@ impl Fetcher<'_> {
         &self,
         bucket: &Bucket,
         layout: u64,
-        resident: &Resident,
+        resident: &DatabaseRecord,
         point: Point,
     ) -> Result<Option<Fetched>> {
-        for lodging in resident.lodgings() {
-            let goal = Goal::Commit(&resident.name, Some(lodging.id), None);
+        for copy_record in resident.copy_records() {
+            let goal = Goal::Commit(&resident.name, Some(copy_record.id), None);
             let fetched = match self.fetch(
-                &bucket.of_shard(layout, lodging.shard),
+                &bucket.of_shard(layout, copy_record.shard),
                 goal,
-                Wanted::Id(lodging.id),
+                Wanted::Id(copy_record.id),
             ) {
                 Err(Error::UnknownDatabase(_) | Error::NotKept(_)) => continue,
                 fetched => fetched?,
@@ -283,21 +286,21 @@ impl Fetcher<'_> {
         let Some(directory) = selection.take_directory(&mut all)? else {
             return Ok(None);
         };
-        let Some(resident) = directory.residents.iter().find(|one| one.name == name) else {
+        let Some(resident) = directory.databases.iter().find(|one| one.name == name) else {
             return Ok(None);
         };
         let mut failure = crate::route::absent(name, selection.point);
-        for lodging in resident.lodgings_with(commit) {
-            let goal = Goal::Commit(name, Some(lodging.id), Some(commit));
+        for copy_record in resident.copy_records_with(commit) {
+            let goal = Goal::Commit(name, Some(copy_record.id), Some(commit));
             match self.fetch(
-                &bucket.of_shard(directory.layout, lodging.shard),
+                &bucket.of_shard(directory.layout, copy_record.shard),
                 goal,
-                Wanted::Id(lodging.id),
+                Wanted::Id(copy_record.id),
             ) {
                 Ok(fetched) if fetched.best_copies().is_empty() => {}
                 Ok(fetched) => {
                     all.time = fetched.time;
-                    return all.absorb(lodging.shard, fetched).map(|()| Some(all));
+                    return all.absorb(copy_record.shard, fetched).map(|()| Some(all));
                 }
                 Err(error @ (Error::UnknownDatabase(_) | Error::NotKept(_))) => failure = error,
                 Err(error) => return Err(error),

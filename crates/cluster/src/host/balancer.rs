@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::{Change, Member, NodeId, Request, Role, Roster, node_of};
+use crate::{Change, Member, Membership, NodeId, Request, Role, node_of};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Presence {
@@ -21,7 +21,7 @@ pub(super) enum Presence {
 /// A shard that has a leader.
 pub(super) struct Group<'a> {
     pub shard: u32,
-    pub roster: &'a Roster,
+    pub membership: &'a Membership,
     pub leader: NodeId,
     /// The nodes whose copies are up and sound.
     pub fit: BTreeSet<NodeId>,
@@ -32,7 +32,7 @@ pub(super) struct Group<'a> {
 
 pub(super) struct Outlook<'a> {
     /// Shard 0's roster.
-    pub nodes: &'a Roster,
+    pub nodes: &'a Membership,
     pub presence: BTreeMap<NodeId, Presence>,
     /// The nodes whose disks have failed them lately.
     pub troubled: BTreeSet<NodeId>,
@@ -41,23 +41,19 @@ pub(super) struct Outlook<'a> {
 
 impl Group<'_> {
     fn assign(&self, node: NodeId, role: Option<Role>) -> (u32, Request) {
-        let edition = self.roster.edition;
+        let epoch = self.membership.epoch;
         (
             self.shard,
-            Request::Change(Change::Assign {
-                node,
-                role,
-                edition,
-            }),
+            Request::Change(Change::Assign { node, role, epoch }),
         )
     }
 
     fn role(&self, node: NodeId) -> Option<Role> {
-        self.roster.on_node(node).map(|member| member.role)
+        self.membership.on_node(node).map(|member| member.role)
     }
 
     fn voters(&self) -> impl Iterator<Item = NodeId> {
-        self.roster.voters().map(|voter| node_of(voter.id))
+        self.membership.voters().map(|voter| node_of(voter.id))
     }
 
     fn has_vote(&self, node: NodeId) -> bool {
@@ -169,7 +165,7 @@ impl Outlook<'_> {
 
     fn dismiss(&self, group: &Group<'_>) -> Option<(u32, Request)> {
         let nodes = group
-            .roster
+            .membership
             .members
             .iter()
             .map(|member| (node_of(member.id), member.role));
@@ -204,7 +200,11 @@ impl Outlook<'_> {
     }
 
     fn fill_vacancy(&self, group: &Group<'_>) -> Option<(u32, Request)> {
-        let members = group.roster.members.iter().map(|member| node_of(member.id));
+        let members = group
+            .membership
+            .members
+            .iter()
+            .map(|member| node_of(member.id));
         let filled = members
             .filter(|&node| group.has_vote(node) && self.may_vote(node))
             .count();
@@ -297,7 +297,8 @@ impl Outlook<'_> {
                 .filter(|group| group.leader == node)
                 .count()
         };
-        let appoint = |group: &Group<'_>, heir| Some((group.shard, Request::Appoint(heir)));
+        let appoint =
+            |group: &Group<'_>, successor| Some((group.shard, Request::Appoint(successor)));
         for group in groups {
             let heirs = self.heirs(group);
             if group.fit.contains(&group.leader) && !heirs.contains(&group.leader) {
@@ -310,15 +311,15 @@ impl Outlook<'_> {
             let (mut seen, mut queue) = (BTreeSet::from([busy]), VecDeque::from([busy]));
             while let Some(node) = queue.pop_front() {
                 for group in groups.iter().filter(|group| group.leader == node) {
-                    for heir in self
+                    for successor in self
                         .heirs(group)
                         .into_iter()
-                        .filter(|&heir| seen.insert(heir))
+                        .filter(|&successor| seen.insert(successor))
                     {
-                        if load(heir) + 1 < load(busy) {
-                            return appoint(group, heir);
+                        if load(successor) + 1 < load(busy) {
+                            return appoint(group, successor);
                         }
-                        queue.push_back(heir);
+                        queue.push_back(successor);
                     }
                 }
             }

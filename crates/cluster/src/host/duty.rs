@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dolerite_store::{Seat, Shard};
+use dolerite_store::{MemberRecord, Shard};
 
-use crate::{NodeId, Result, Roster, found};
+use crate::{Membership, NodeId, Result, found};
 
 pub enum Duty {
     /// Become this member of the group: a founder if its first roster is given, or else one to be filled.
-    Take(NodeId, Option<Roster>),
+    Take(NodeId, Option<Membership>),
     /// Go on as this member, whose shard could not be started without shard 0's roster.
     Resume(NodeId),
     /// Cease to be this member.
@@ -27,21 +27,21 @@ impl Duty {
     pub fn perform(self, first: &Shard, number: u32) -> Result<Option<Arc<Shard>>> {
         match self {
             Self::Take(member, founding) => {
-                let seat = Seat {
+                let seat = MemberRecord {
                     member,
                     is_vacated: false,
                 };
                 // An earlier attempt may have got as far as the seat, but nobody has heard of that.
                 first.record_seat(
                     number,
-                    Seat {
+                    MemberRecord {
                         member: member - 1,
                         is_vacated: true,
                     },
                 )?;
                 first.erase_neighbour(number)?;
                 let shard = first.open_neighbour(number)?;
-                let taken = founding.map_or(Ok(()), |roster| found(&shard, roster));
+                let taken = founding.map_or(Ok(()), |membership| found(&shard, membership));
                 // Last, so that a seat never lacks its first entry.
                 let taken = taken.and_then(|()| Ok(first.record_seat(number, seat)?));
                 taken.inspect_err(|_| shard.discard())?;
@@ -51,7 +51,7 @@ impl Duty {
             Self::Vacate(member) => {
                 first.record_seat(
                     number,
-                    Seat {
+                    MemberRecord {
                         member,
                         is_vacated: true,
                     },
@@ -64,11 +64,11 @@ impl Duty {
 }
 
 /// A seat, and its shard unless it is vacated.
-pub type Seated = (Seat, Option<Arc<Shard>>);
+pub type Seated = (MemberRecord, Option<Arc<Shard>>);
 
 /// Opens the shards that a data folder has besides `first`, and finishes removing those that it has given up.
 pub fn open_seated(first: &Shard) -> Result<BTreeMap<u32, Seated>> {
-    let open = |(number, seat): (u32, Seat)| {
+    let open = |(number, seat): (u32, MemberRecord)| {
         let shard = match seat.is_vacated {
             true => first.erase_neighbour(number).map(|()| None)?,
             false => Some(Arc::new(first.open_neighbour(number)?)),

@@ -9,12 +9,12 @@ mod survey;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dolerite_store::Seat;
+use dolerite_store::MemberRecord;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Input, Leadership, Message, NodeId, Output, Replica, Request, Roster, TICKS_PER_ELECTION,
-    node_of, roster::EDITION_BITS,
+    Input, Leadership, Membership, Message, NodeId, Output, Replica, Request, TICKS_PER_ELECTION,
+    membership::EPOCH_BITS, node_of,
 };
 pub use duty::{Duty, Seated, open_seated};
 pub use steering::Overview;
@@ -57,14 +57,14 @@ pub struct Host {
     settings: HostSettings,
     now: u64,
     /// Shard 0's roster.
-    nodes: Option<Arc<Roster>>,
+    nodes: Option<Arc<Membership>>,
     replicas: BTreeMap<u32, Replica>,
     /// Those that have had input since they last advanced.
     touched: BTreeSet<u32>,
     /// As the disk has them.
-    seats: BTreeMap<u32, Seat>,
+    seats: BTreeMap<u32, MemberRecord>,
     /// By shard, the seat that a duty under way leads to.
-    duties: BTreeMap<u32, Seat>,
+    duties: BTreeMap<u32, MemberRecord>,
     next_duty_at: u64,
     troubled_until: u64,
     survey: Survey,
@@ -83,7 +83,7 @@ impl Host {
     /// by a duty, once shard 0 has a roster.
     pub fn new(
         settings: HostSettings,
-        seats: BTreeMap<u32, Seat>,
+        seats: BTreeMap<u32, MemberRecord>,
         replicas: BTreeMap<u32, Replica>,
     ) -> Self {
         Self {
@@ -150,7 +150,7 @@ impl Host {
     /// Letters to `node` have been dropped.
     pub fn note_unreachable(&mut self, node: NodeId) {
         for replica in self.replicas.values_mut() {
-            if let Some(member) = replica.roster().and_then(|all| all.on_node(node)) {
+            if let Some(member) = replica.membership().and_then(|all| all.on_node(node)) {
                 replica.handle(Input::Unreachable(member.id));
             }
         }
@@ -215,10 +215,10 @@ impl Host {
                 Action::Send(node_of(message.to), Letter::Raft(shard, message))
             }
             Output::Leadership(_) => return (self.has_news, self.has_heard_news) = (true, true),
-            Output::Roster(roster) if shard == 0 => {
-                self.survey.keep_only(&roster);
-                (self.nodes, self.has_heard_news) = (Some(roster.clone()), true);
-                Action::Shard(0, Output::Roster(roster))
+            Output::Membership(membership) if shard == 0 => {
+                self.survey.keep_only(&membership);
+                (self.nodes, self.has_heard_news) = (Some(membership.clone()), true);
+                Action::Shard(0, Output::Membership(membership))
             }
             output => Action::Shard(shard, output),
         };
@@ -303,7 +303,7 @@ impl Host {
             if !self.duties.contains_key(&shard)
                 && let Some(duty) = self.duty_in(shard, &nodes)
             {
-                let seat = Seat {
+                let seat = MemberRecord {
                     member: duty.member(),
                     is_vacated: matches!(duty, Duty::Vacate(_)),
                 };
@@ -315,25 +315,26 @@ impl Host {
     }
 
     /// Invariant 5.
-    fn duty_in(&self, shard: u32, nodes: &Roster) -> Option<Duty> {
+    fn duty_in(&self, shard: u32, nodes: &Membership) -> Option<Duty> {
         let (node, seat, latest) = (
             self.settings.node,
             self.seats.get(&shard),
-            self.survey.roster(shard),
+            self.survey.membership(shard),
         );
         if let Some(seat) = seat.filter(|seat| !seat.is_vacated) {
             // A committed roster that is no older than the one which took it in.
-            let is_out = |roster: &Arc<Roster>| {
-                roster.edition >= seat.member & EDITION_BITS && roster.member(seat.member).is_none()
+            let is_out = |membership: &Arc<Membership>| {
+                membership.epoch >= seat.member & EPOCH_BITS
+                    && membership.member(seat.member).is_none()
             };
             return match latest.is_some_and(is_out) {
                 true => Some(Duty::Vacate(seat.member)),
                 false => (!self.replicas.contains_key(&shard)).then_some(Duty::Resume(seat.member)),
             };
         }
-        let first = || nodes.first_roster_of(shard);
+        let first = || nodes.first_membership_of(shard);
         let member = match latest {
-            Some(roster) => roster.on_node(node)?.id,
+            Some(membership) => membership.on_node(node)?.id,
             None => first()?.on_node(node)?.id,
         };
         let is_new = seat.is_none_or(|vacated| vacated.member < member);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::balancer::{Group, Outlook, Presence};
 use super::{Action, Host, Letter};
-use crate::{Input, Member, NodeId, PeerReport, Report, Roster, TICKS_PER_ELECTION, node_of};
+use crate::{Input, Member, Membership, NodeId, PeerReport, Report, TICKS_PER_ELECTION, node_of};
 
 const AWAY_TICKS: u64 = 16 * TICKS_PER_ELECTION;
 /// The load is evened only after the same nodes have been up for this long.
@@ -33,7 +33,7 @@ pub struct Overview {
 }
 
 impl Host {
-    fn outlook<'a>(&'a self, nodes: &'a Roster) -> Outlook<'a> {
+    fn outlook<'a>(&'a self, nodes: &'a Membership) -> Outlook<'a> {
         let (survey, now) = (&self.survey, self.now);
         let presence = |member: &Member| match survey.silence(now, member.id) {
             _ if survey.is_up(now, member.id) => Presence::Up,
@@ -45,10 +45,10 @@ impl Host {
         let groups = leaders
             .filter(|(shard, _)| *shard < nodes.shard_count())
             .filter_map(|(shard, claim)| {
-                let roster = if shard == 0 {
+                let membership = if shard == 0 {
                     nodes
                 } else {
-                    claim.roster.as_deref()?
+                    claim.membership.as_deref()?
                 };
                 let is_fit = |member: &&Member| {
                     survey.is_up(now, node_of(member.id))
@@ -56,7 +56,7 @@ impl Host {
                             .claim(now, shard, member.id)
                             .is_some_and(|own| own.is_fit && own.leader == claim.leader)
                 };
-                let fit = roster
+                let fit = membership
                     .members
                     .iter()
                     .filter(is_fit)
@@ -66,10 +66,10 @@ impl Host {
                     claim.is_some_and(|own| own.condition.has_damage)
                         || survey.is_slow(now, node_of(member.id))
                 };
-                let impaired = roster.members.iter().filter(is_impaired);
+                let impaired = membership.members.iter().filter(is_impaired);
                 Some(Group {
                     shard,
-                    roster,
+                    membership,
                     leader: node_of(claim.member),
                     fit: fit.collect(),
                     impaired: impaired.map(|member| node_of(member.id)).collect(),
@@ -132,14 +132,16 @@ impl Host {
             if shard == 0 {
                 return own;
             }
-            let rosters = [
-                survey.roster(shard).map(|known| Roster::clone(known)),
-                own.roster,
+            let memberships = [
+                survey
+                    .membership(shard)
+                    .map(|known| Membership::clone(known)),
+                own.membership,
             ];
-            let roster = rosters
+            let membership = memberships
                 .into_iter()
                 .flatten()
-                .max_by_key(|roster| roster.edition);
+                .max_by_key(|membership| membership.epoch);
             let peer = |member: &Member| {
                 let claim = survey.claim(now, shard, member.id);
                 PeerReport {
@@ -156,16 +158,16 @@ impl Host {
                     .get(&shard)
                     .map_or(0, |claim| claim.committed)
                     .max(own.committed),
-                peers: roster
+                peers: membership
                     .iter()
-                    .flat_map(|roster| &roster.members)
+                    .flat_map(|membership| &membership.members)
                     .map(peer)
                     .collect(),
-                roster,
+                membership,
                 ..own
             }
         };
-        let is_balanced = |nodes: &std::sync::Arc<Roster>| {
+        let is_balanced = |nodes: &std::sync::Arc<Membership>| {
             let (outlook, none) = (self.outlook(nodes).without_delays(), |_| false);
             let has_steps = || {
                 outlook
@@ -199,7 +201,7 @@ impl Steering {
         }
         let standing = |shard| {
             let group = outlook.groups.iter().find(|group| group.shard == shard)?;
-            Some((group.roster.edition, group.leader))
+            Some((group.membership.epoch, group.leader))
         };
         if let Some((shard, before, taken_at)) = self.step {
             match standing(shard).is_some_and(|after| after != before) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::replica::{Condition, Position};
-use crate::{Leadership, NodeId, Roster, TICKS_PER_ELECTION, node_of};
+use crate::{Leadership, Membership, NodeId, TICKS_PER_ELECTION, node_of};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pulse {
@@ -40,7 +40,7 @@ pub struct Claim {
     /// A new replica would then lack log that the backup needs.
     pub(crate) is_backup_behind: bool,
     /// A leader's, once no restart can make the group forget it.
-    pub(crate) roster: Option<Arc<Roster>>,
+    pub(crate) membership: Option<Arc<Membership>>,
 }
 
 #[derive(Default)]
@@ -48,34 +48,34 @@ pub(super) struct Survey {
     /// Each node's latest, and when it came.
     pulses: BTreeMap<NodeId, (u64, Arc<Pulse>)>,
     /// By shard, the latest that any leader has shown.
-    rosters: BTreeMap<u32, Arc<Roster>>,
+    memberships: BTreeMap<u32, Arc<Membership>>,
 }
 
 impl Survey {
     pub fn note(&mut self, now: u64, from: NodeId, pulse: Arc<Pulse>) {
         for (&shard, claim) in &pulse.claims {
             claim
-                .roster
+                .membership
                 .iter()
-                .for_each(|roster| self.note_roster(shard, roster));
+                .for_each(|membership| self.note_membership(shard, membership));
         }
         self.pulses.insert(from, (now, pulse));
     }
 
-    pub fn note_roster(&mut self, shard: u32, roster: &Arc<Roster>) {
+    pub fn note_membership(&mut self, shard: u32, membership: &Arc<Membership>) {
         if self
-            .roster(shard)
-            .is_none_or(|known| known.edition < roster.edition)
+            .membership(shard)
+            .is_none_or(|known| known.epoch < membership.epoch)
         {
-            self.rosters.insert(shard, roster.clone());
+            self.memberships.insert(shard, membership.clone());
         }
     }
 
-    pub fn roster(&self, shard: u32) -> Option<&Arc<Roster>> {
-        self.rosters.get(&shard)
+    pub fn membership(&self, shard: u32) -> Option<&Arc<Membership>> {
+        self.memberships.get(&shard)
     }
 
-    pub fn keep_only(&mut self, nodes: &Roster) {
+    pub fn keep_only(&mut self, nodes: &Membership) {
         self.pulses.retain(|&node, _| nodes.member(node).is_some());
     }
 

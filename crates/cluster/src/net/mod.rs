@@ -26,7 +26,7 @@ use tokio::time::timeout;
 use crate::driver::Events;
 use crate::group::Group;
 use crate::identity::Identity;
-use crate::{Config, Input, Leadership, MAX_SHARDS, NodeId, Roster};
+use crate::{Config, Input, Leadership, MAX_SHARDS, Membership, NodeId};
 use handshake::{Credentials, Side};
 pub use link::{Link, LinkReader, LinkWriter};
 pub(crate) use link::{decode, invalid};
@@ -98,7 +98,7 @@ pub(crate) struct Network {
     pub posts: Box<[Post]>,
     pub shard_count: AtomicU32,
     pub events: Events,
-    pub roster: watch::Sender<Option<Arc<Roster>>>,
+    pub membership: watch::Sender<Option<Arc<Membership>>>,
     /// Where this node listens. If that is every interface, each peer is told the one that it reached.
     address: String,
     credentials: Credentials,
@@ -127,7 +127,7 @@ impl Network {
             posts: (0..MAX_SHARDS).map(|_| Post::default()).collect(),
             shard_count: AtomicU32::new(1),
             events,
-            roster: watch::Sender::new(None),
+            membership: watch::Sender::new(None),
             address,
             credentials: Credentials::new(secret, config.tls.as_deref())?,
             addresses: Mutex::default(),
@@ -149,15 +149,15 @@ impl Network {
         self.posts[shard as usize].leadership.subscribe()
     }
 
-    pub fn roster(&self) -> Option<Arc<Roster>> {
-        self.roster.borrow().clone()
+    pub fn membership(&self) -> Option<Arc<Membership>> {
+        self.membership.borrow().clone()
     }
 
-    pub fn set_roster(&self, roster: Arc<Roster>) {
-        self.shard_count.store(roster.shard_count(), SeqCst);
-        let last = self.roster.send_replace(Some(roster.clone()));
+    pub fn set_membership(&self, membership: Arc<Membership>) {
+        self.shard_count.store(membership.shard_count(), SeqCst);
+        let last = self.membership.send_replace(Some(membership.clone()));
         let mut addresses = self.addresses.lock();
-        for member in &roster.members {
+        for member in &membership.members {
             let before = last.as_ref().and_then(|last| last.member(member.id));
             let has_moved = before.is_some_and(|before| before.address != member.address);
             if has_moved || !addresses.contains_key(&member.id) {
@@ -165,7 +165,7 @@ impl Network {
             }
         }
         drop(addresses);
-        if roster.has_removed(self.id()) {
+        if membership.has_removed(self.id()) {
             self.halt_as_removed();
         }
     }
@@ -278,7 +278,10 @@ impl Network {
             let (peer, purpose): (Hello, Purpose) = handshake.receive().await?;
             let refusal = match (own.cluster, peer.cluster) {
                 (Some(ours), Some(theirs)) if ours != theirs => Some(Refusal::OtherCluster),
-                _ if self.roster().is_some_and(|all| all.has_removed(peer.id)) => {
+                _ if self
+                    .membership()
+                    .is_some_and(|all| all.has_removed(peer.id)) =>
+                {
                     Some(Refusal::Removed)
                 }
                 (None, _) | (_, None) if purpose != Purpose::Control => Some(Refusal::NotJoined),

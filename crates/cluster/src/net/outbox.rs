@@ -44,7 +44,7 @@ async fn keep_connected(network: Arc<Network>, to: NodeId, mut messages: mpsc::R
     let mut last_failure = None;
     while network.shard.check().is_ok() {
         let name = || {
-            let member = network.roster().and_then(|all| all.member(to).cloned());
+            let member = network.membership().and_then(|all| all.member(to).cloned());
             member.map_or_else(|| "the leader".to_owned(), |member| member.name)
         };
         let failure = match network.dial_node(to, Purpose::Messages).await {

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::{Link, Network, Purpose};
 use crate::driver::Event;
 use crate::group::Group;
-use crate::{Error, Input, Leadership, NodeId, Result, Roster, node_of};
+use crate::{Error, Input, Leadership, Membership, NodeId, Result, node_of};
 
 /// Raft would otherwise ask for the next attempt at its next heartbeat.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -48,12 +48,13 @@ async fn stream(network: &Network, group: &Group, to: NodeId, term: u64) -> Resu
     // Raft takes a snapshot only if it names its receiver, and the shard may be applying that entry now.
     loop {
         let applied = shard.next_apply();
-        let was_in = |roster: &Roster| {
-            roster.has_removed(to) || roster.layout.is_none() && roster.edition >= to - node_of(to)
+        let was_in = |membership: &Membership| {
+            membership.has_removed(to)
+                || membership.layout.is_none() && membership.epoch >= to - node_of(to)
         };
-        match Roster::of(&shard)? {
-            Some(roster) if roster.member(to).is_some() => break,
-            Some(roster) if was_in(&roster) => return Ok(()),
+        match Membership::of(&shard)? {
+            Some(membership) if membership.member(to).is_some() => break,
+            Some(membership) if was_in(&membership) => return Ok(()),
             _ => applied.durable().await?,
         }
     }
@@ -87,7 +88,7 @@ async fn stream(network: &Network, group: &Group, to: NodeId, term: u64) -> Resu
 /// The receiver's log will begin after `index`. If it led before the backup has come that far, there would be a gap.
 fn wait_for_archive(shard: &Shard, term: u64, index: u64) {
     let began = Instant::now();
-    let patience = || match shard.reign() == Some(term) {
+    let patience = || match shard.leader_term() == Some(term) {
         true => ARCHIVE_WAIT,
         false => SHORT_ARCHIVE_WAIT,
     };

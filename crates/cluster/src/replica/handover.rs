@@ -6,7 +6,7 @@ use raft::INVALID_ID;
 
 use super::{Condition, Replica, TICKS_PER_ELECTION};
 use crate::error::refused;
-use crate::{Error, Member, NodeId, Result, Role, Roster};
+use crate::{Error, Member, Membership, NodeId, Result, Role};
 
 /// How long open transactions have to commit.
 const DRAIN_TICKS: u64 = 20;
@@ -57,17 +57,18 @@ impl Replica {
     pub(super) fn ask_handover(
         &mut self,
         number: u64,
-        choose: impl FnOnce(&Roster) -> Result<Option<&Member>>,
+        choose: impl FnOnce(&Membership) -> Result<Option<&Member>>,
     ) {
-        let roster = self.roster.clone().filter(|_| self.leading.is_some());
-        let to = roster
-            .ok_or(Error::NotLeader)
-            .and_then(|roster| match choose(&roster)? {
-                Some(member) if member.role != Role::Voter => {
-                    refused("that node is not a voter, so it cannot lead")
-                }
-                member => Ok(member.map(|member| member.id)),
-            });
+        let membership = self.membership.clone().filter(|_| self.leading.is_some());
+        let to =
+            membership
+                .ok_or(Error::NotLeader)
+                .and_then(|membership| match choose(&membership)? {
+                    Some(member) if member.role != Role::Voter => {
+                        refused("that node is not a voter, so it cannot lead")
+                    }
+                    member => Ok(member.map(|member| member.id)),
+                });
         let begun = match to {
             Ok(Some(to)) if to == self.settings.id => return self.reply(number, Ok(())),
             // The next leader will be asked.
@@ -112,7 +113,7 @@ impl Replica {
     ) -> Option<(NodeId, Option<u32>)> {
         let raft = &self.raw.raft;
         let others = self
-            .roster
+            .membership
             .as_ref()?
             .voters()
             .filter(|one| one.id != raft.id);
@@ -220,7 +221,7 @@ impl Replica {
             return;
         }
         let own = self
-            .roster
+            .membership
             .as_ref()
             .and_then(|all| all.member(self.settings.id));
         let own_priority = own.map(|member| member.priority);

@@ -7,7 +7,7 @@ use dolerite_store::log::EntryKind;
 use raft::eraftpb::{ConfChange, ConfChangeType};
 
 use super::{Output, Replica, TICKS_PER_ELECTION};
-use crate::{Change, Error, Member, NodeId, Result, Role, Roster};
+use crate::{Change, Error, Member, Membership, NodeId, Result, Role};
 
 /// A member that has been silent for this long counts as down.
 const SILENCE_TICKS: u64 = 2 * TICKS_PER_ELECTION;
@@ -51,7 +51,7 @@ impl Replica {
                     .ok_or(Error::NotLeader),
             );
         }
-        let (Some(term), Some(roster)) = (leading, self.roster.clone()) else {
+        let (Some(term), Some(membership)) = (leading, self.membership.clone()) else {
             while let Some((number, _)) = self.changes.asked.pop_front() {
                 self.reply(number, Err(Error::NotLeader));
             }
@@ -64,32 +64,32 @@ impl Replica {
             return;
         }
         while let Some((number, change)) = self.changes.asked.pop_front() {
-            match self.plan(&roster, &change) {
-                Ok(next) if next != *roster => {
+            match self.plan(&membership, &change) {
+                Ok(next) if next != *membership => {
                     let index = self.raw.raft.raft_log.last_index() + 1;
                     self.changes.proposed = Some((number, term, index));
-                    return self.propose_roster(next);
+                    return self.propose_membership(next);
                 }
                 unchanged => self.reply(number, unchanged.map(drop)),
             }
         }
-        if let Some(next) = self.next_chore(&roster) {
-            self.propose_roster(next);
+        if let Some(next) = self.next_chore(&membership) {
+            self.propose_membership(next);
         }
     }
 
-    fn propose_roster(&mut self, mut next: Roster) {
-        next.edition += 1;
-        self.append(EntryKind::Membership, [next.encode().into()]);
+    fn propose_membership(&mut self, mut next: Membership) {
+        next.epoch += 1;
+        self.append(EntryKind::MembershipEntry, [next.encode().into()]);
     }
 
-    fn plan(&mut self, roster: &Roster, change: &Change) -> Result<Roster> {
+    fn plan(&mut self, membership: &Membership, change: &Change) -> Result<Membership> {
         // Followers do not hear from each other, so a new leader cannot tell yet who is silent.
         let is_new = self
             .leading
             .is_some_and(|(_, since)| self.now < since + SILENCE_TICKS);
         let may_be_up = is_new && matches!(change, Change::Join(_));
-        let next = roster.after(change, |id| may_be_up || self.was_heard(id, SILENCE_TICKS))?;
+        let next = membership.after(change, |id| may_be_up || self.was_heard(id, SILENCE_TICKS))?;
         if next.is_voter(self.settings.id) {
             return Ok(next);
         }
@@ -99,14 +99,14 @@ impl Replica {
     }
 
     /// Promotes a node that has caught up, or records a new address.
-    fn next_chore(&mut self, roster: &Roster) -> Option<Roster> {
+    fn next_chore(&mut self, membership: &Membership) -> Option<Membership> {
         let (looked_at, committed_then) = self.changes.last_look;
         if looked_at == self.now {
             return None;
         }
         self.changes.last_look = (self.now, self.raw.raft.raft_log.committed);
         let present = Vec::from_iter(
-            roster
+            membership
                 .members
                 .iter()
                 .filter(|member| self.was_heard(member.id, 4)),
@@ -114,7 +114,7 @@ impl Replica {
         present.into_iter().find_map(|member| {
             let progress = self.raw.raft.prs().get(member.id)?;
             let has_caught_up = self.is_following(progress)
-                && progress.matched >= committed_then.max(self.roster_index);
+                && progress.matched >= committed_then.max(self.membership_index);
             if member.role == Role::Joining && has_caught_up {
                 // Its log begins at its snapshot. If it led before the backup has come that far, there would be a gap.
                 let (since, index) = *self
@@ -123,18 +123,22 @@ impl Replica {
                     .entry(member.id)
                     .or_insert((self.now, progress.matched));
                 if self.shard.archived() >= index || self.now >= since + ARCHIVE_TICKS {
-                    return Some(roster.with(member.id, |member| member.role = Role::Voter));
+                    return Some(membership.with(member.id, |member| member.role = Role::Voter));
                 }
             }
             let address = self.changes.addresses.get(&member.id);
             let address = address.filter(|address| **address != member.address)?;
-            Some(roster.with(member.id, |member| member.address.clone_from(address)))
+            Some(membership.with(member.id, |member| member.address.clone_from(address)))
         })
     }
 
     /// Takes a roster that the log has committed.
-    pub(super) fn adopt_roster(&mut self, index: u64, next: Roster) {
-        let Some(last) = self.roster.clone().filter(|_| index > self.roster_index) else {
+    pub(super) fn adopt_membership(&mut self, index: u64, next: Membership) {
+        let Some(last) = self
+            .membership
+            .clone()
+            .filter(|_| index > self.membership_index)
+        else {
             return;
         };
         let kind = |member: &Member| match member.role {
@@ -164,20 +168,21 @@ impl Replica {
             self.step_down();
         }
         self.persisting.mark_soon();
-        self.set_roster(index, next);
+        self.set_membership(index, next);
     }
 
-    pub(super) fn set_roster(&mut self, index: u64, roster: Roster) {
-        let roster = Arc::new(roster);
-        self.heard.retain(|&id, _| roster.member(id).is_some());
-        self.conditions.retain(|&id, _| roster.member(id).is_some());
+    pub(super) fn set_membership(&mut self, index: u64, membership: Membership) {
+        let membership = Arc::new(membership);
+        self.heard.retain(|&id, _| membership.member(id).is_some());
+        self.conditions
+            .retain(|&id, _| membership.member(id).is_some());
         (self.changes.caught_up).retain(|&id, _| {
-            roster
+            membership
                 .member(id)
                 .is_some_and(|one| one.role == Role::Joining)
         });
-        (self.roster, self.roster_index) = (Some(roster.clone()), index);
+        (self.membership, self.membership_index) = (Some(membership.clone()), index);
         self.track_voters();
-        self.outputs.push(Output::Roster(roster));
+        self.outputs.push(Output::Membership(membership));
     }
 }

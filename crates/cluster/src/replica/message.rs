@@ -64,7 +64,7 @@ impl Message {
         let compact = |entry: Entry| {
             (
                 entry.term,
-                entry.kind == EntryKind::Membership,
+                entry.kind == EntryKind::MembershipEntry,
                 entry.payload,
             )
         };
@@ -94,9 +94,9 @@ impl Message {
     }
 
     pub(crate) fn into_raft(self) -> Option<eraftpb::Message> {
-        let expand = |(index, (term, is_roster, payload))| {
-            let kind = if is_roster {
-                EntryKind::Membership
+        let expand = |(index, (term, is_membership, payload))| {
+            let kind = if is_membership {
+                EntryKind::MembershipEntry
             } else {
                 EntryKind::Packed
             };
@@ -140,7 +140,7 @@ impl Message {
 /// changes the configuration.
 pub(super) fn to_raft(entry: Entry) -> eraftpb::Entry {
     let (entry_type, data, context) = match entry.kind {
-        EntryKind::Membership => (EntryType::EntryConfChange, Bytes::new(), entry.payload),
+        EntryKind::MembershipEntry => (EntryType::EntryConfChange, Bytes::new(), entry.payload),
         _ => (EntryType::EntryNormal, entry.payload, Bytes::new()),
     };
     eraftpb::Entry {
@@ -157,7 +157,7 @@ pub(super) fn from_raft(entry: eraftpb::Entry) -> Entry {
     let (kind, payload) = match entry.entry_type {
         EntryType::EntryNormal if entry.data.is_empty() => (EntryKind::Empty, entry.data),
         EntryType::EntryNormal => (EntryKind::Packed, entry.data),
-        _ => (EntryKind::Membership, entry.context),
+        _ => (EntryKind::MembershipEntry, entry.context),
     };
     Entry {
         index: entry.index,

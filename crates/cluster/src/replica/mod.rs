@@ -23,7 +23,7 @@ use raft::eraftpb::{self, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Error, Job, NodeId, Orders, Result, Roster};
+use crate::{Change, Error, Job, Membership, NodeId, Orders, Result};
 pub(crate) use condition::Condition;
 use handover::Handover;
 use members::Changes;
@@ -107,7 +107,7 @@ pub enum Output {
     Write(Job),
     Order(Orders),
     Reply(u64, Result<()>),
-    Roster(Arc<Roster>),
+    Membership(Arc<Membership>),
     Leadership(Leadership),
 }
 
@@ -119,9 +119,9 @@ pub struct Replica {
     now: u64,
     election_ticks: usize,
     /// `None` until a new node has had its first snapshot.
-    roster: Option<Arc<Roster>>,
+    membership: Option<Arc<Membership>>,
     /// The entry that it came in, which may be after a snapshot's position.
-    roster_index: u64,
+    membership_index: u64,
     /// When each node was last heard from.
     heard: BTreeMap<NodeId, u64>,
     /// What each has last said of its own.
@@ -172,17 +172,17 @@ fn new_raft(id: NodeId, storage: Storage, applied: u64) -> Result<RawNode<Storag
 
 impl Replica {
     pub fn new(shard: Arc<Shard>, settings: Settings) -> Result<Self> {
-        let roster = Roster::of(&shard)?.map(Arc::new);
-        let storage = Storage::new(shard.clone(), roster.as_deref());
+        let membership = Membership::of(&shard)?.map(Arc::new);
+        let storage = Storage::new(shard.clone(), membership.as_deref());
         let mut random = fastrand::Rng::with_seed(settings.seed);
         let mut replica = Self {
             settings,
             raw: new_raft(settings.id, storage, shard.commit_index())?,
             now: 0,
             election_ticks: MOST_TICKS_PER_ELECTION,
-            outputs: Vec::from_iter(roster.clone().map(Output::Roster)),
-            roster,
-            roster_index: shard.membership().map_or(0, |known| known.index),
+            outputs: Vec::from_iter(membership.clone().map(Output::Membership)),
+            membership,
+            membership_index: shard.membership().map_or(0, |known| known.index),
             heard: BTreeMap::new(),
             conditions: BTreeMap::new(),
             peers: shard.log().peers(),
@@ -214,8 +214,8 @@ impl Replica {
         self.settings.id
     }
 
-    pub fn roster(&self) -> Option<&Arc<Roster>> {
-        self.roster.as_ref()
+    pub fn membership(&self) -> Option<&Arc<Membership>> {
+        self.membership.as_ref()
     }
 
     /// Why it has halted, if it has.
@@ -269,14 +269,14 @@ impl Replica {
             Input::SnapshotSent { to, .. } => self.raw.report_snapshot(to, SnapshotStatus::Failure),
             Input::Request(number, Request::Change(change)) => self.changes.add(number, change),
             Input::Request(number, Request::HandOver(to)) => {
-                self.ask_handover(number, |roster| {
-                    to.map(|name| roster.named(&name)).transpose()
+                self.ask_handover(number, |membership| {
+                    to.map(|name| membership.named(&name)).transpose()
                 });
             }
             Input::Request(number, Request::Appoint(node)) => {
                 let lacks_it = || Error::Refused("that node has no replica of the shard".into());
-                self.ask_handover(number, |roster| {
-                    roster.on_node(node).ok_or_else(lacks_it).map(Some)
+                self.ask_handover(number, |membership| {
+                    membership.on_node(node).ok_or_else(lacks_it).map(Some)
                 });
             }
             Input::Leave(number) => self.leave(number),
@@ -363,24 +363,26 @@ impl Replica {
     /// The only voter, and the only founder with a log, need not wait for a leader to speak up.
     fn is_sure_to_win(&self) -> bool {
         let raft = &self.raw.raft;
-        let is_alone = |roster: &Arc<Roster>| {
+        let is_alone = |membership: &Arc<Membership>| {
             // All founders of a later shard have the same log, so the first goes first.
-            let is_founder = roster.founded_at == raft.raft_log.last_index()
-                && (roster.layout.is_some() || roster.members[0].id == raft.id);
-            raft.promotable() && (roster.voters().count() == 1 || is_founder)
+            let is_founder = membership.founded_at == raft.raft_log.last_index()
+                && (membership.layout.is_some() || membership.members[0].id == raft.id);
+            raft.promotable() && (membership.voters().count() == 1 || is_founder)
         };
         let is_idle = matches!(raft.state, StateRole::Follower | StateRole::PreCandidate);
-        is_idle && raft.leader_id == INVALID_ID && self.roster.as_ref().is_some_and(is_alone)
+        is_idle && raft.leader_id == INVALID_ID && self.membership.as_ref().is_some_and(is_alone)
     }
 
     fn founded_at(&self) -> u64 {
-        self.roster.as_ref().map_or(0, |roster| roster.founded_at)
+        self.membership
+            .as_ref()
+            .map_or(0, |membership| membership.founded_at)
     }
 
     /// Halts rather than lose what it has, if the group has been recovered on a member that had less.
     fn check_founding(&self, founded_at: u64) -> bool {
         let is_ahead = founded_at > self.founded_at()
-            && self.roster.is_some()
+            && self.membership.is_some()
             && self.raw.raft.raft_log.last_index() >= founded_at;
         if is_ahead {
             self.shard.halt(&format!(

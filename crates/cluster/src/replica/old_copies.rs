@@ -51,10 +51,10 @@ impl Replica {
 
     /// Call it at the start, and whenever the roster changes.
     pub(super) fn track_voters(&mut self) {
-        if let Some(roster) = &self.roster {
-            let others = roster.voters().map(|voter| voter.id);
+        if let Some(membership) = &self.membership {
+            let others = membership.voters().map(|voter| voter.id);
             let others = others.filter(|&id| id != self.settings.id);
-            self.peers.track(roster.founded_at, others);
+            self.peers.track(membership.founded_at, others);
         }
     }
 

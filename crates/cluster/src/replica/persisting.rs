@@ -10,7 +10,7 @@ use super::condition::SyncTimes;
 use super::message::from_raft;
 use super::storage::conf_state;
 use super::{Message, Output, Replica, TICKS_PER_ELECTION};
-use crate::{Job, NodeId, Roster};
+use crate::{Job, Membership, NodeId};
 
 /// A job that takes longer shows a disk that hangs.
 const STALL_TICKS: u64 = 5 * TICKS_PER_ELECTION;
@@ -226,17 +226,17 @@ impl Replica {
         if self.refill.must_start_over {
             return;
         }
-        let rosters = entries
+        let memberships = entries
             .iter()
             .filter(|entry| entry.entry_type != EntryType::EntryNormal);
-        for index in rosters.map(|entry| entry.index) {
+        for index in memberships.map(|entry| entry.index) {
             let entry = self
                 .raw
                 .store()
                 .read(index, true)
                 .map_err(crate::Error::from);
-            match entry.and_then(|entry| Roster::decode(&entry.payload)) {
-                Ok(roster) => self.adopt_roster(index, roster),
+            match entry.and_then(|entry| Membership::decode(&entry.payload)) {
+                Ok(membership) => self.adopt_membership(index, membership),
                 Err(_) if self.shard.log().unreadable() >= Some(index) => {
                     self.refill.must_start_over = true;
                     return self.step_down();
@@ -251,10 +251,11 @@ impl Replica {
 
     pub(super) fn offer_snapshot(&mut self, from: NodeId, term: u64, snapshot: ReceivedSnapshot) {
         let position = snapshot.position();
-        let roster = (position.membership.as_ref()).map(|known| Roster::decode(&known.payload));
+        let membership =
+            (position.membership.as_ref()).map(|known| Membership::decode(&known.payload));
         let is_welcome =
             !self.persisting.has_snapshot() && self.refill.takes_snapshot(position.index);
-        let Some(Ok(roster)) = roster.filter(|_| is_welcome) else {
+        let Some(Ok(membership)) = membership.filter(|_| is_welcome) else {
             return;
         };
         let mut message = eraftpb::Message {
@@ -266,11 +267,11 @@ impl Replica {
         };
         let metadata = message.mut_snapshot().mut_metadata();
         (metadata.index, metadata.term) = (position.index, position.term);
-        metadata.set_conf_state(conf_state(&roster));
+        metadata.set_conf_state(conf_state(&membership));
         self.receive(message);
         if self.raw.snap().is_some() {
             let index = position.membership.as_ref().map_or(0, |known| known.index);
-            self.set_roster(index, roster);
+            self.set_membership(index, membership);
             self.refill.note_snapshot();
             self.persisting.accepted_snapshot = Some(snapshot);
         }

@@ -192,7 +192,7 @@ impl Replica {
         let (term, index) = (log.last_term(), log.last_index());
         self.begin_refill(EntryId { term, index });
         self.refill.snapshot_from = Some(self.persisting.handed_through);
-        let storage = Storage::empty(self.shard.clone(), self.roster.as_deref());
+        let storage = Storage::empty(self.shard.clone(), self.membership.as_deref());
         self.raw = new_raft(self.settings.id, storage, 0).expect("it started with this roster");
     }
 

@@ -4,7 +4,7 @@ use raft::{INVALID_ID, ProgressState};
 use serde::{Deserialize, Serialize};
 
 use super::{Output, Replica, TICKS_PER_ELECTION};
-use crate::{NodeId, Role, Roster};
+use crate::{Membership, NodeId, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Leadership {
@@ -24,7 +24,7 @@ pub struct Report {
     pub applied: u64,
     /// Why this node cannot keep up its copy.
     pub fault: Option<String>,
-    pub roster: Option<Roster>,
+    pub membership: Option<Membership>,
     /// Known only to the leader.
     pub peers: Vec<PeerReport>,
 }
@@ -45,13 +45,13 @@ impl Replica {
 
     pub(crate) fn leadership(&self) -> Leadership {
         let own = self
-            .roster
+            .membership
             .as_ref()
             .and_then(|all| all.member(self.settings.id));
         Leadership {
             term: self.raw.raft.term,
             leader: self.leader(),
-            is_reigning: self.leading.is_some() && self.shard.reign() == self.leading_term(),
+            is_reigning: self.leading.is_some() && self.shard.leader_term() == self.leading_term(),
             has_copy: own.is_some_and(|own| own.role != Role::Joining),
         }
     }
@@ -80,7 +80,7 @@ impl Replica {
             applied: self.shard.commit_index(),
             fault: (halted.as_ref().or(self.fault()).map(ToString::to_string))
                 .or_else(|| self.refill_notice()),
-            roster: self.roster.as_deref().cloned(),
+            membership: self.membership.as_deref().cloned(),
             peers: peers.collect(),
         }
     }

@@ -37,7 +37,7 @@ impl Replica {
             // The leader must not rest while this replica needs to hear from it.
             synced: raft.raft_log.persisted * u64::from(!self.refill.is_under_way()),
             synced_commit: self.persisting.synced_commit,
-            is_fit: self.roster.is_some()
+            is_fit: self.membership.is_some()
                 && !self.persisting.has_snapshot()
                 && !condition.is_failing,
             condition,
@@ -51,10 +51,10 @@ impl Replica {
                 .unshipped
                 .is_some_and(|(_, since)| self.now > since + SHIPPING_TICKS),
             // Every node has shard 0's.
-            roster: self
-                .roster
+            membership: self
+                .membership
                 .clone()
-                .filter(|roster| roster.layout.is_none() && self.is_roster_sure()),
+                .filter(|membership| membership.layout.is_none() && self.is_membership_sure()),
         }
     }
 
@@ -64,13 +64,17 @@ impl Replica {
 
     /// Whether a majority would still know the roster after a restart. Until then, one that has been dropped from
     /// it may be needed for an election.
-    fn is_roster_sure(&self) -> bool {
+    fn is_membership_sure(&self) -> bool {
         let synced_commit = |id| match self.resting.followers.get(&id) {
             _ if id == self.settings.id => self.persisting.synced_commit,
             claimed => claimed.map_or(0, |(_, synced_commit, _)| *synced_commit),
         };
-        let voters = || self.roster.iter().flat_map(|roster| roster.voters());
-        let sure = voters().filter(|voter| synced_commit(voter.id) >= self.roster_index);
+        let voters = || {
+            self.membership
+                .iter()
+                .flat_map(|membership| membership.voters())
+        };
+        let sure = voters().filter(|voter| synced_commit(voter.id) >= self.membership_index);
         self.leading.is_some() && 2 * sure.count() > voters().count()
     }
 
@@ -81,7 +85,8 @@ impl Replica {
             seen.map(|(_, seen)| *seen),
         );
         if self.shard.check().is_err()
-            || !(claim.roster.as_ref()).is_none_or(|roster| self.check_founding(roster.founded_at))
+            || !(claim.membership.as_ref())
+                .is_none_or(|membership| self.check_founding(membership.founded_at))
             || !self.compare_positions(sender, claim.position, seen)
         {
             return;

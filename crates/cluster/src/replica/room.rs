@@ -39,7 +39,11 @@ impl Rooms {
 impl Replica {
     /// The other voters, the roomiest first, cut to as many as make a majority with this one.
     fn roomiest_majority(&self) -> Vec<(NodeId, Heard)> {
-        let voters = || self.roster.iter().flat_map(|roster| roster.voters());
+        let voters = || {
+            self.membership
+                .iter()
+                .flat_map(|membership| membership.voters())
+        };
         let others = voters().filter(|voter| voter.id != self.settings.id);
         let known = others.filter_map(|voter| Some((voter.id, *self.rooms.0.get(&voter.id)?)));
         let mut known = Vec::from_iter(known);

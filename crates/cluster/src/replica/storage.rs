@@ -10,7 +10,7 @@ use raft::eraftpb::{self, ConfState, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::message::to_raft;
-use crate::{Role, Roster};
+use crate::{Membership, Role};
 
 pub(super) struct Storage {
     shard: Arc<Shard>,
@@ -25,9 +25,9 @@ pub(super) struct Storage {
     unwritten_size: usize,
 }
 
-pub(super) fn conf_state(roster: &Roster) -> ConfState {
+pub(super) fn conf_state(membership: &Membership) -> ConfState {
     let ids = |votes: bool| {
-        let members = roster.members.iter();
+        let members = membership.members.iter();
         members
             .filter(move |one| (one.role == Role::Voter) == votes)
             .map(|one| one.id)
@@ -36,10 +36,10 @@ pub(super) fn conf_state(roster: &Roster) -> ConfState {
 }
 
 impl Storage {
-    pub fn new(shard: Arc<Shard>, roster: Option<&Roster>) -> Self {
+    pub fn new(shard: Arc<Shard>, membership: Option<&Membership>) -> Self {
         let log = shard.log();
         let hold = log.hold(0);
-        let first = (log.indexes().start).max(roster.map_or(0, |known| known.founded_at + 1));
+        let first = (log.indexes().start).max(membership.map_or(0, |known| known.founded_at + 1));
         let hard_state = HardState {
             term: log.vote().term,
             vote: log.vote().candidate,
@@ -47,7 +47,7 @@ impl Storage {
             ..HardState::default()
         };
         Self {
-            initial: RaftState::new(hard_state, roster.map(conf_state).unwrap_or_default()),
+            initial: RaftState::new(hard_state, membership.map(conf_state).unwrap_or_default()),
             first,
             hold,
             term_before_first: log.term(first - 1).expect("it is held"),
@@ -59,8 +59,8 @@ impl Storage {
     }
 
     /// With the vote, but as if the log had never had an entry. Only a snapshot may follow.
-    pub fn empty(shard: Arc<Shard>, roster: Option<&Roster>) -> Self {
-        let mut storage = Self::new(shard, roster);
+    pub fn empty(shard: Arc<Shard>, membership: Option<&Membership>) -> Self {
+        let mut storage = Self::new(shard, membership);
         storage.initial.hard_state.commit = 0;
         storage.restart_after(0, 0);
         storage

@@ -40,7 +40,7 @@ impl World {
     }
 
     pub fn inject_damage(&mut self) {
-        let Some(roster) = self.leaders_roster() else {
+        let Some(membership) = self.leaders_membership() else {
             return;
         };
         let server = |node| self.machines.get(&node)?.server.as_ref();
@@ -51,9 +51,9 @@ impl World {
         let earlier = self.victim.filter(|victim| !is_over(victim));
         let has_copy = |node| server(node).is_some_and(|it| it.shard.membership().is_some());
         let can_spare_one = self.project.is_none()
-            && roster.voters().count() >= 3
-            && roster.voters().all(|voter| has_copy(voter.id));
-        let any = self.random.choice(&roster.members).unwrap().id;
+            && membership.voters().count() >= 3
+            && membership.voters().all(|voter| has_copy(voter.id));
+        let any = self.random.choice(&membership.members).unwrap().id;
         let chosen = self.leader().filter(|_| self.random.bool()).unwrap_or(any);
         self.victim = earlier;
         let mut victim = earlier.unwrap_or(Victim::new(chosen));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dolerite_store::{Database, Draft, Reader, Receipt, RequestId, Result};
+use dolerite_store::{Database, Reader, Receipt, RequestId, Result, WriteSet};
 use fastrand::Rng;
 
 pub const PAGE: usize = 512;
@@ -55,11 +55,11 @@ pub fn append(
     request: Option<RequestId>,
     random: &mut Rng,
 ) -> Result<Receipt> {
-    let mut draft = Draft::new(writer, u64::MAX);
+    let mut write_set = WriteSet::new(writer, u64::MAX);
     let (number, page) = page_with(writer, items(writer)?.len(), item)?;
-    draft.write(number, &page)?;
+    write_set.write(number, &page)?;
     if random.u8(..20) == 0 {
-        draft.resize(draft.page_count().min(LIST_PAGES + random.u32(..20)));
+        write_set.resize(write_set.page_count().min(LIST_PAGES + random.u32(..20)));
     }
     let count = if random.u8(..250) == 0 {
         5000
@@ -68,9 +68,9 @@ pub fn append(
     };
     let first = LIST_PAGES + random.u32(1..40);
     for (number, page) in (first..).zip(noise(random, count).chunks(PAGE)) {
-        draft.write(number, page)?;
+        write_set.write(number, page)?;
     }
-    writer.commit(draft, request)
+    writer.commit(write_set, request)
 }
 
 /// Appends by replacing the whole file, as VACUUM does.

@@ -2,7 +2,7 @@
 //!
 //! That is safe only if whoever the node talks to has seen more from it, so it is done only then.
 
-use dolerite_cluster::{NodeId, Roster};
+use dolerite_cluster::{Membership, NodeId};
 use dolerite_simdisk::Image;
 use dolerite_store::Shard;
 use dolerite_store::log::{EntryId, Reached};
@@ -14,7 +14,7 @@ const LONGEST_DELAY: u64 = 2000;
 
 pub struct FolderCopy {
     image: Image,
-    roster: Option<Roster>,
+    membership: Option<Membership>,
     has: Reached,
 }
 
@@ -25,7 +25,7 @@ impl FolderCopy {
         let term = shard.log().term(index).unwrap_or_default();
         Self {
             image,
-            roster: Roster::of(shard).unwrap(),
+            membership: Membership::of(shard).unwrap(),
             has: Reached {
                 term: shard.log().vote().term,
                 entry: EntryId { term, index },
@@ -37,13 +37,14 @@ impl FolderCopy {
 impl World {
     pub fn copy_or_put_back(&mut self) {
         let is_calm = self.project.is_none() && self.old_copy.is_none();
-        let Some(roster) = self.leaders_roster().filter(|_| is_calm) else {
+        let Some(membership) = self.leaders_membership().filter(|_| is_calm) else {
             return;
         };
-        let voters = |roster: &Roster| Vec::from_iter(roster.voters().map(|voter| voter.id));
-        let (running, voters_now) = (self.running(), voters(&roster));
+        let voters =
+            |membership: &Membership| Vec::from_iter(membership.voters().map(|voter| voter.id));
+        let (running, voters_now) = (self.running(), voters(&membership));
         (self.copies)
-            .retain(|_, copy| copy.roster.as_ref().map(voters).as_ref() == Some(&voters_now));
+            .retain(|_, copy| copy.membership.as_ref().map(voters).as_ref() == Some(&voters_now));
         let is_seen_through = |&node: &NodeId| {
             let Some(copy) = self.copies.get(&node) else {
                 return false;

@@ -1,6 +1,6 @@
 //! Changes the cluster's membership, one change at a time, and asks again until each has been made.
 
-use dolerite_cluster::{Change, Error, Input, Member, NodeId, Request, Role, Roster};
+use dolerite_cluster::{Change, Error, Input, Member, Membership, NodeId, Request, Role};
 
 use crate::world::World;
 
@@ -22,19 +22,23 @@ pub fn member(id: NodeId, name: &str, role: Role) -> Member {
 }
 
 impl World {
-    pub fn leaders_roster(&self) -> Option<Roster> {
-        self.server(self.leader()?).replica.report().roster
+    pub fn leaders_membership(&self) -> Option<Membership> {
+        self.server(self.leader()?).replica.report().membership
     }
 
     pub fn start_project(&mut self) {
-        let Some(roster) = self.leaders_roster().filter(|_| self.project.is_none()) else {
+        let Some(membership) = self.leaders_membership().filter(|_| self.project.is_none()) else {
             return;
         };
-        if roster.members.iter().any(|one| one.role == Role::Joining) {
+        if membership
+            .members
+            .iter()
+            .any(|one| one.role == Role::Joining)
+        {
             return;
         }
-        let chosen = roster.members[self.random.usize(..roster.members.len())].clone();
-        let (voters, size) = (roster.voters().count(), roster.members.len());
+        let chosen = membership.members[self.random.usize(..membership.members.len())].clone();
+        let (voters, size) = (membership.voters().count(), membership.members.len());
         let request = match self.random.u8(..8) {
             0 if size <= self.size => {
                 let role = if self.random.bool() {
@@ -115,7 +119,7 @@ impl World {
                 .running()
                 .into_iter()
                 .map(|node| world.server(node).replica.report().term);
-            terms.max() == world.server(leader).shard.reign()
+            terms.max() == world.server(leader).shard.leader_term()
         };
         if self.leader().is_some_and(|leader| is_current(self, leader)) {
             self.count("changes of membership");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use dolerite_cluster::{Change, Input, NodeId, Request};
 use dolerite_store::disk::Disk;
-use dolerite_store::{Draft, Receipt};
+use dolerite_store::{Receipt, WriteSet};
 
 use crate::clients::ask_for;
 use crate::damage::Victim;
@@ -73,7 +73,7 @@ fn a_repeated_request_and_late_heartbeats_release_no_stale_read() {
     let write = world.append_on(world.leader().unwrap());
     let stale_read = world.read_on(old);
     world.wait(500);
-    assert!(has_succeeded(&write) && world.server(old).shard.reign().is_some());
+    assert!(has_succeeded(&write) && world.server(old).shard.leader_term().is_some());
 
     let to_it = recording.into_iter().filter(|message| message.to == old);
     world
@@ -105,8 +105,8 @@ fn a_leader_that_commits_its_own_removal_grants_no_read() {
     world.heal();
     let is_removed = |_| {
         world.wait(1);
-        let roster = world.server(goes).replica.report().roster;
-        roster.unwrap().has_removed(goes)
+        let membership = world.server(goes).replica.report().membership;
+        membership.unwrap().has_removed(goes)
     };
     assert!((0..5000).any(is_removed));
 
@@ -332,12 +332,12 @@ fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
         let shard = &world.server(leader).shard;
         let mut writer = shard.database("b").unwrap().reader().unwrap();
         writer.pin_tip().unwrap();
-        let mut draft = Draft::new(&writer, u64::MAX);
+        let mut write_set = WriteSet::new(&writer, u64::MAX);
         for (number, page) in (100..).zip(lists::noise(&mut world.random, 2500).chunks(lists::PAGE))
         {
-            draft.write(number, page).unwrap();
+            write_set.write(number, page).unwrap();
         }
-        ask_for(&writer.commit(draft, None).unwrap());
+        ask_for(&writer.commit(write_set, None).unwrap());
         drop(writer);
         world.wait(200);
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
-use dolerite_cluster::{Input, NodeId, Output, Role, Roster, found};
+use dolerite_cluster::{Input, Membership, NodeId, Output, Role, found};
 use dolerite_simdisk::{Image, SimDisk};
 use dolerite_store::Snapshot;
 use fastrand::Rng;
@@ -116,7 +116,7 @@ impl World {
         }
         shard.replicate(Waker::noop().clone());
         let founder = members[0].id;
-        found(&shard, Roster::laid_out(1, members, 1, None).unwrap()).unwrap();
+        found(&shard, Membership::laid_out(1, members, 1, None).unwrap()).unwrap();
         world.machines.get_mut(&founder).unwrap().image = disk.after_power_cut();
         world
     }
@@ -164,7 +164,7 @@ impl World {
 
     /// The one with the latest reign.
     pub fn leader(&self) -> Option<NodeId> {
-        let reign = |node| Some((self.server(node).shard.reign()?, node));
+        let reign = |node| Some((self.server(node).shard.leader_term()?, node));
         self.running()
             .into_iter()
             .filter_map(reign)
@@ -346,7 +346,7 @@ impl World {
             }
             Output::Order(orders) => self.server_mut(node).orders = orders,
             Output::Reply(number, outcome) => self.note_reply(number, outcome),
-            Output::Roster(_) => {}
+            Output::Membership(_) => {}
             Output::Leadership(now) if now.is_reigning => {
                 let earlier = self.leaders.insert(now.term, node);
                 if earlier.is_some_and(|earlier| earlier != node) {
@@ -407,11 +407,11 @@ impl World {
         }
         for _ in 0..SETTLING_MILLISECONDS / 100 {
             (0..100).try_for_each(|_| self.pass_millisecond())?;
-            if let Some(roster) = self
-                .leaders_roster()
-                .filter(|roster| self.is_at_rest(roster))
+            if let Some(membership) = self
+                .leaders_membership()
+                .filter(|membership| self.is_at_rest(membership))
             {
-                return self.compare(&roster);
+                return self.compare(&membership);
             }
         }
         let reports = self
@@ -424,7 +424,7 @@ impl World {
         ))
     }
 
-    fn is_at_rest(&self, roster: &Roster) -> bool {
+    fn is_at_rest(&self, membership: &Membership) -> bool {
         let leader = &self.server(self.leader().unwrap()).shard;
         let has_all = |member: &dolerite_cluster::Member| {
             let server = self
@@ -445,12 +445,12 @@ impl World {
         self.project.is_none()
             && self.old_copy.is_none()
             && leader.is_at_rest()
-            && roster.members.iter().all(has_all)
+            && membership.members.iter().all(has_all)
     }
 
-    fn compare(&mut self, roster: &Roster) -> Checked {
+    fn compare(&mut self, membership: &Membership) -> Checked {
         let mut all_states = BTreeSet::new();
-        for member in &roster.members {
+        for member in &membership.members {
             let mut states = Vec::new();
             let shard = self.server(member.id).shard.clone();
             for database in shard.databases() {

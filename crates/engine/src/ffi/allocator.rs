@@ -8,7 +8,7 @@ use std::ptr;
 use libsqlite3_sys as sqlite;
 use mimalloc::sys::{mi_free, mi_good_size, mi_malloc, mi_realloc, mi_usable_size};
 
-use crate::budget::{self, Claim};
+use crate::budget::{self, MemoryReservation};
 use crate::{Error, Limits, Result, stack};
 
 const UNLIMITED: isize = isize::MAX / 2;
@@ -32,7 +32,7 @@ pub(super) struct Account {
     held: isize,
     nodes: isize,
     limit: isize,
-    claim: Claim,
+    claim: MemoryReservation,
 }
 
 impl Account {

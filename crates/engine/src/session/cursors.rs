@@ -244,7 +244,7 @@ impl Session {
             let state = self.state();
             self.stop_running(cursor.0, None);
             if let Source::Failed(error) = &self.cursors[cursor.0].source {
-                self.set_doom(error.clone(), state);
+                self.abort_with(error.clone(), state);
             }
         }
         self.record_finish(cursor.0);

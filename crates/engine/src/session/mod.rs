@@ -39,7 +39,7 @@ use crate::{Control, Error, Receipt, Result};
 pub use cursors::{Completion, Cursor};
 use head_start::HeadStart;
 use history::History;
-pub use moving::{Handoff, Luggage};
+pub use moving::{Handoff, SessionState};
 use transactions::{Transaction, Unconfirmed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +95,7 @@ pub struct Session {
     /// How many of the cursors have a statement running.
     running: usize,
     /// For the rows that writes have returned, and the client has yet to read.
-    spooled: crate::Claim,
+    spooled: crate::MemoryReservation,
     row_copies: RowCopies,
     history: History,
     head_start: HeadStart,

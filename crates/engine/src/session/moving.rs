@@ -1,7 +1,7 @@
 //! What a session takes along when another node runs its statements.
 //!
 //! A statement that needs the turn on a node that does not lead fails with [`ErrorKind::NotLeader`] and
-//! leaves the session as it was. The caller can then give its [`Luggage`], and the [`Handoff`] of its open
+//! leaves the session as it was. The caller can then give its [`SessionState`], and the [`Handoff`] of its open
 //! transaction, to a session on the leader.
 //!
 //! [`ErrorKind::NotLeader`]: crate::ErrorKind::NotLeader
@@ -30,7 +30,7 @@ const SIGNS_OF_OWN_OBJECTS: [&str; 4] = [
 
 /// All that a session carries from one transaction to the next, except settings and temporary objects.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Luggage {
+pub struct SessionState {
     pragmas: Pragmas,
     connection_pragmas: Vec<ConnectionPragma>,
     counters: Counters,
@@ -62,9 +62,9 @@ impl Session {
         !has_snapshot && !self.starts_with_turn(statement, will_write)
     }
 
-    pub fn luggage(&self) -> Luggage {
+    pub fn session_state(&self) -> SessionState {
         let connection = self.connection.as_ref();
-        Luggage {
+        SessionState {
             pragmas: self.pragmas,
             connection_pragmas: connection
                 .map_or(&self.carried_pragmas, |one| &one.connection_pragmas)
@@ -75,19 +75,21 @@ impl Session {
         }
     }
 
-    pub fn unpack(&mut self, luggage: &Luggage) {
-        (self.pragmas, self.tells_row_ids) = (luggage.pragmas, luggage.tells_row_ids);
-        self.head_start.follow(&luggage.head_start);
-        if std::mem::replace(&mut self.counters, luggage.counters) != luggage.counters
+    pub fn unpack(&mut self, session_state: &SessionState) {
+        (self.pragmas, self.tells_row_ids) = (session_state.pragmas, session_state.tells_row_ids);
+        self.head_start.follow(&session_state.head_start);
+        if std::mem::replace(&mut self.counters, session_state.counters) != session_state.counters
             && let Some(connection) = &mut self.connection
         {
-            connection.handle.set_counters(luggage.counters);
+            connection.handle.set_counters(session_state.counters);
         }
-        if self.connection.is_none() && self.database.store.check_custody().is_err() {
-            return self.carried_pragmas.clone_from(&luggage.connection_pragmas);
+        if self.connection.is_none() && self.database.store.check_ownership().is_err() {
+            return self
+                .carried_pragmas
+                .clone_from(&session_state.connection_pragmas);
         }
         self.carried_pragmas.clear();
-        for pragma in &luggage.connection_pragmas {
+        for pragma in &session_state.connection_pragmas {
             if !(self.connection.as_ref())
                 .is_some_and(|one| one.connection_pragmas.contains(pragma))
             {
@@ -100,13 +102,13 @@ impl Session {
     /// any temporary objects.
     pub fn move_to(&mut self, engine: &Engine, store: &Arc<dolerite_store::Database>) {
         assert!(self.can_move());
-        let luggage = self.luggage();
+        let session_state = self.session_state();
         self.head_start.take_reserve(&self.control);
         if let Some(last) = &mut self.unconfirmed {
             last.losses = store.losses();
         }
         (self.connection, self.database) = (None, engine.open(store));
-        self.unpack(&luggage);
+        self.unpack(&session_state);
     }
 
     /// Whether nothing of SQLite's is open.
@@ -163,7 +165,7 @@ impl Session {
     #[cold]
     pub(super) fn check_home_for_objects(&mut self) -> Result<()> {
         let is_local = self.settings.read_consistency == ReadConsistency::Local;
-        match self.database.check_reign() {
+        match self.database.check_is_leader() {
             Err(_) if is_local || !self.may_write() || self.has_own_objects() => Ok(()),
             checked => checked,
         }
@@ -232,6 +234,6 @@ impl Session {
         // The client reads on from the other node's spools.
         let close = |session: &mut Self, _, cursor| _ = session.finish(cursor);
         let replayed = self.replay_from(turn, &history, tapes, is_implicit, close);
-        replayed.inspect_err(|error| self.set_doom(error.clone(), state))
+        replayed.inspect_err(|error| self.abort_with(error.clone(), state))
     }
 }

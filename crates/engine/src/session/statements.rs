@@ -154,7 +154,9 @@ impl Session {
         }
         loop {
             if needs_turn && self.turn.is_none() {
-                self.take_turn().await.inspect_err(|_| self.loosen())?;
+                self.lock_for_writing()
+                    .await
+                    .inspect_err(|_| self.loosen())?;
             } else if self.read_barrier.is_some() && !self.is_pinned() {
                 self.pass_read_barrier().await?;
             }
@@ -183,7 +185,7 @@ impl Session {
     pub(super) fn starts_with_turn(&self, statement: &Statement, will_write: bool) -> bool {
         let is_write = match self.is_personal() || statement.makes_own_object() {
             // With temporary tables around, only SQLite knows whether a write is to the database.
-            true => will_write && self.database.check_reign().is_ok(),
+            true => will_write && self.database.check_is_leader().is_ok(),
             false => will_write || statement.may_write(),
         };
         is_write && self.may_write() && !self.is_concurrent()

@@ -101,11 +101,11 @@ impl Session {
     pub(super) fn end_unannounced(&mut self, reason: Error) {
         let state = self.state();
         self.abort(|| reason.clone());
-        self.set_doom(reason, state);
+        self.abort_with(reason, state);
     }
 
     /// Makes a session that was in `state` fail with `reason` until its client ends the transaction.
-    pub fn set_doom(&mut self, reason: Error, state: TransactionState) {
+    pub fn abort_with(&mut self, reason: Error, state: TransactionState) {
         self.doom = (state != TransactionState::Idle).then_some((reason, state));
     }
 
@@ -158,12 +158,14 @@ impl Session {
             begin.is_read_only |= self.transaction.as_ref().is_some_and(|t| t.is_read_only);
         }
         if begin.is_immediate && self.turn.is_none() {
-            self.take_turn().await.inspect_err(|_| self.loosen())?;
+            self.lock_for_writing()
+                .await
+                .inspect_err(|_| self.loosen())?;
         }
         // Statements earlier in the batch may have read without their pages being noted.
         let may_go_private = self.is_allowed_to_write && !self.is_pinned() && !begin.is_read_only;
         if begin.is_concurrent && may_go_private {
-            self.database.check_reign()?;
+            self.database.check_is_leader()?;
         }
         let transaction = self.transaction.get_or_insert_default();
         (transaction.is_implicit, transaction.is_read_only) = (false, begin.is_read_only);
@@ -184,7 +186,9 @@ impl Session {
         self.check_may_write().inspect_err(|_| self.rollback())?;
         if self.is_personal() {
             // SQLite's commit would take the temporary tables with it, past any rollback.
-            self.take_turn().await.inspect_err(|_| self.rollback())?;
+            self.lock_for_writing()
+                .await
+                .inspect_err(|_| self.rollback())?;
         } else {
             self.commit_in_sqlite()?;
             if !self.connection().view().has_pages() {
@@ -295,7 +299,7 @@ impl Session {
 
     /// Queues for the turn, then moves to the tip. A transaction that has read stays where it is if
     /// that is the tip, and is replayed if not (invariant 1).
-    pub(super) async fn take_turn(&mut self) -> Result<()> {
+    pub(super) async fn lock_for_writing(&mut self) -> Result<()> {
         self.check_may_write()?;
         self.loosen();
         let turn = self.queue().await?;
@@ -303,7 +307,7 @@ impl Session {
             self.pin(true)?;
         } else if !self.connection().view_mut().upgrade()? {
             let state = self.state();
-            return (self.replay(turn)).inspect_err(|error| self.set_doom(error.clone(), state));
+            return (self.replay(turn)).inspect_err(|error| self.abort_with(error.clone(), state));
         }
         self.turn = Some(turn);
         self.end_history();

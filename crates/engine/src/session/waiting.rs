@@ -55,7 +55,7 @@ impl Session {
     }
 
     pub(super) async fn queue_for(&mut self, timeout: Duration) -> Result<Turn> {
-        self.database.check_reign()?;
+        self.database.check_is_leader()?;
         // Only a session that does not wait for each commit can get far ahead of the disk.
         let is_ahead = matches!(&self.read_barrier, Some((last, _)) if last.outcome().is_none());
         if is_ahead && let Some(backlog) = self.database.store.backlog() {
@@ -112,7 +112,7 @@ impl Session {
     }
 
     /// Waits for what nothing may cut short, such as the receipts of earlier transactions (invariant 6).
-    pub async fn attend<T>(&mut self, future: impl Future<Output = T>) -> T {
+    pub async fn wait_uninterruptibly<T>(&mut self, future: impl Future<Output = T>) -> T {
         let mut future = pin!(future);
         poll_fn(|context| {
             let polled = future.as_mut().poll(context);

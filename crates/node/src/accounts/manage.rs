@@ -108,7 +108,7 @@ impl Node {
 
     /// It is past every commit that a client has been told of.
     async fn present_of(self: &Arc<Self>, name: &str) -> Result<Since> {
-        let lineage = self.client_database(name)?.lineage;
+        let database_id = self.client_database(name)?.database_id;
         let commit = match self.engine.shard().database(name) {
             Some(database) if !self.is_sharded() => {
                 if let Some(tip) = database.tip_receipt() {
@@ -116,7 +116,7 @@ impl Node {
                 }
                 database.commit_number()
             }
-            _ if self.is_sharded() => self.locate(name, lineage).await?.1.commit,
+            _ if self.is_sharded() => self.locate(name, database_id).await?.1.commit,
             _ => return Err(unknown_database(name)),
         };
         let time = Time::now();
@@ -173,7 +173,7 @@ impl Node {
         plan: impl FnOnce(&Node, &Directory) -> Result<(Vec<Change>, T)>,
     ) -> Result<T> {
         tables::create(&self.engine).await?;
-        let planned_at = tables::edition(&self.engine);
+        let planned_at = tables::epoch(&self.engine);
         self.reload_accounts()?;
         let (changes, outcome) = plan(self, &self.accounts.directory())?;
         if !changes.is_empty() {
@@ -297,7 +297,7 @@ impl Planner<'_> {
     fn grant(&self, rights: Grant, database: &str, user: &str, is_revoke: bool) -> Result<Change> {
         self.require_superuser(GRANTING)?;
         let (database, user) = (
-            self.node.client_database(database)?.lineage,
+            self.node.client_database(database)?.database_id,
             self.user(user)?,
         );
         if is_revoke && user.account.is_superuser {

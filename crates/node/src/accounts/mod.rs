@@ -75,7 +75,7 @@ pub(crate) struct Accounts {
     changing: tokio::sync::Mutex<()>,
     hasher: Hasher,
     /// The commit of the system database that the copy was last read from, or an earlier one.
-    loaded: Mutex<Option<tables::Edition>>,
+    loaded: Mutex<Option<tables::Epoch>>,
     /// The copy has every change in the log up to this entry.
     followed_to: AtomicU64,
     /// `--admin-password` has been given, but the cluster has yet to take it.
@@ -140,8 +140,8 @@ impl Node {
     fn reload_accounts(&self) -> Result<()> {
         let accounts = &self.accounts;
         let mut loaded = accounts.loaded.lock();
-        let edition = tables::edition(&self.engine);
-        if *loaded != edition {
+        let epoch = tables::epoch(&self.engine);
+        if *loaded != epoch {
             let directory = read_directory(&self.engine)?;
             // The start has not seen users that were still in the log.
             if directory.has_users()
@@ -151,7 +151,7 @@ impl Node {
             }
             accounts.directory.write().replace(directory);
             accounts.announce_change();
-            *loaded = edition;
+            *loaded = epoch;
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ impl Node {
         let directory = self.accounts.directory();
         let mut databases = Vec::new();
         for database in visible {
-            let access = directory.access(identity, database.lineage)?;
+            let access = directory.access(identity, database.database_id)?;
             databases.push(Usable {
                 name: database.name.clone(),
                 may_write: matches!(access, Some(Access::Write)),

@@ -98,9 +98,9 @@ async fn is_upgraded(session: &mut Session) -> Result<bool> {
 }
 
 /// The system database's id and commit number. Joining a cluster replaces the database.
-pub(super) type Edition = (u64, u64);
+pub(super) type Epoch = (u64, u64);
 
-pub(super) fn edition(engine: &Engine) -> Option<Edition> {
+pub(super) fn epoch(engine: &Engine) -> Option<Epoch> {
     let database = engine.shard().database(SYSTEM_DATABASE)?;
     Some((database.id(), database.commit_number()))
 }
@@ -144,13 +144,13 @@ pub(super) async fn create(engine: &Engine) -> Result<()> {
 pub(super) async fn write(
     engine: &Engine,
     changes: &[Change],
-    planned_at: Option<Edition>,
+    planned_at: Option<Epoch>,
 ) -> Result<()> {
     let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
     sql::begin(session).await?;
     let database = session.database();
     let is_ahead = (database.tip_receipt()).is_some_and(|tip| tip.outcome().is_none());
-    if planned_at.is_some_and(|planned| is_ahead || edition(engine) != Some(planned)) {
+    if planned_at.is_some_and(|planned| is_ahead || epoch(engine) != Some(planned)) {
         // Only a change of leader lets another change come between.
         return Err(dolerite_store::Error::NotLeader.into());
     }

@@ -22,13 +22,13 @@ use crate::{FIRST_DATABASE, Node, Result};
 const OWN_DATABASE: &str = "cache";
 
 /// Of the database that was found, and of `cache`. Another node creates that once `app` has lost its tables.
-type Lineages = [Option<u64>; 2];
+type DatabaseIds = [Option<u64>; 2];
 
 pub(super) struct Choice {
     /// `--cache-database`
     given: Option<String>,
     /// The search is repeated when the lineages change.
-    found: Mutex<Option<(&'static str, Lineages)>>,
+    found: Mutex<Option<(&'static str, DatabaseIds)>>,
 }
 
 impl Choice {
@@ -44,13 +44,13 @@ impl Node {
     pub(super) fn known_cache_database(&self) -> Option<&str> {
         let Choice { given, found } = &self.cache.choice;
         given.as_deref().or_else(|| {
-            let (name, lineages) = (*found.lock())?;
-            (self.lineages_of(name) == lineages).then_some(name)
+            let (name, database_ids) = (*found.lock())?;
+            (self.database_ids_of(name) == database_ids).then_some(name)
         })
     }
 
-    fn lineages_of(&self, found: &str) -> Lineages {
-        [found, OWN_DATABASE].map(|name| Some(self.placement(name).ok()??.lineage))
+    fn database_ids_of(&self, found: &str) -> DatabaseIds {
+        [found, OWN_DATABASE].map(|name| Some(self.placement(name).ok()??.database_id))
     }
 
     /// Whether a search has found the cache in `database`, and a later one may not.
@@ -71,14 +71,14 @@ impl Node {
             return Ok(name);
         }
         // Read first, so that a `cache` which appears during the search leads to another.
-        let [_, own] = self.lineages_of(OWN_DATABASE);
-        let (name, lineage) = Box::pin(self.find_cache()).await?;
+        let [_, own] = self.database_ids_of(OWN_DATABASE);
+        let (name, database_id) = Box::pin(self.find_cache()).await?;
         let own = if name == OWN_DATABASE {
-            Some(lineage)
+            Some(database_id)
         } else {
             own
         };
-        *self.cache.choice.found.lock() = Some((name, [Some(lineage), own]));
+        *self.cache.choice.found.lock() = Some((name, [Some(database_id), own]));
         Ok(name)
     }
 
@@ -95,12 +95,12 @@ impl Node {
         if let Ok(own) = self.client_database(OWN_DATABASE)
             && self.look_for_cache(&own, false).await?.is_marked
         {
-            return Ok((OWN_DATABASE, own.lineage));
+            return Ok((OWN_DATABASE, own.database_id));
         }
         if let Ok(shared) = self.client_database(FIRST_DATABASE)
             && self.look_for_cache(&shared, false).await?.has_tables
         {
-            return Ok((FIRST_DATABASE, shared.lineage));
+            return Ok((FIRST_DATABASE, shared.database_id));
         }
         match self.router {
             Some(_) => drop(self.ask_leader(0, || Chore::CreateCache).await?),
@@ -109,7 +109,7 @@ impl Node {
         self.catch_up().await?;
         let own = self.client_database(OWN_DATABASE)?;
         self.look_for_cache(&own, true).await?;
-        Ok((OWN_DATABASE, own.lineage))
+        Ok((OWN_DATABASE, own.database_id))
     }
 
     /// On the leader of shard 0.
@@ -126,13 +126,13 @@ impl Node {
             let (_, _, database) = self.home_for(place, 0);
             return (self.look_for_cache_here(&self.shards.first, &database, claims)).await;
         }
-        let stay = match self.is_sharded() {
-            true => self.locate(&place.name, place.lineage).await?.0,
+        let placement_epoch = match self.is_sharded() {
+            true => self.locate(&place.name, place.database_id).await?.0,
             false => place.home,
         };
-        let id = stay.id(place.lineage);
+        let id = placement_epoch.id(place.database_id);
         let chore = || Chore::LookForCache { id, claims };
-        match self.ask_leader(stay.shard, chore).await? {
+        match self.ask_leader(placement_epoch.shard, chore).await? {
             Fruit::Cache(presence) => Ok(presence),
             _ => Err(mismatch()),
         }

@@ -103,7 +103,7 @@ impl Node {
         let Ok((_, Some(engine), database)) = home else {
             return;
         };
-        let leads = || engine.shard().reign().is_some() && database.check_custody().is_ok();
+        let leads = || engine.shard().leader_term().is_some() && database.check_ownership().is_ok();
         let is_settled = |(id, outlook): (u64, Outlook)| {
             id == database.id() && outlook.is_as_of(database.commit_number()) && !outlook.is_due()
         };
@@ -159,10 +159,10 @@ impl Session {
     }
 
     pub(crate) async fn run_cache_here(&mut self, batch: &Batch) -> Result<Outcome> {
-        self.engine.database().check_custody()?;
+        self.engine.database().check_ownership()?;
         let writes = batch.writes();
         if !writes {
-            if batch.needs_leader() && self.engine.shard().reign().is_none() {
+            if batch.needs_leader() && self.engine.shard().leader_term().is_none() {
                 return Err(dolerite_store::Error::NotLeader.into());
             }
             self.before_read().await?;

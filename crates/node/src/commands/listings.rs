@@ -66,7 +66,7 @@ impl Listing {
 }
 
 fn databases(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
-    let nodes = node.roster().filter(|_| node.is_sharded());
+    let nodes = node.membership().filter(|_| node.is_sharded());
     let row = |database: &Placement| {
         let (mut row, shard) = (
             Values::from_iter([text(&database.name)]),
@@ -101,7 +101,7 @@ fn grants(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
     let databases = node.databases_visible_to(identity)?;
     let names: HashMap<u64, &str> = databases
         .iter()
-        .map(|one| (one.lineage, &*one.name))
+        .map(|one| (one.database_id, &*one.name))
         .collect();
     let directory = node.accounts.directory();
     let mut rows = Vec::new();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_archive::{Bucket, Options, TimeMachine};
-use dolerite_store::{Custody, Database, Shard, State};
+use dolerite_store::{Database, Ownership, Shard, State};
 use serde::{Deserialize, Serialize};
 
 use crate::{Config, Error, ErrorKind, Node};
@@ -98,11 +98,11 @@ impl Node {
             let State {
                 commit,
                 checksum,
-                custody,
+                ownership,
                 ..
             } = database.state();
             let (id, name) = (database.id(), database.name().to_owned());
-            (!database.is_dropped() && custody == Custody::Owned).then_some(DatabaseState {
+            (!database.is_dropped() && ownership == Ownership::Owned).then_some(DatabaseState {
                 id,
                 name,
                 commit,

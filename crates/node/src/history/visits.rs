@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dolerite_archive::{Error as Archive, Lodging, Point, Provenance, Subject};
-use dolerite_store::Custody;
+use dolerite_archive::{CopyRecord, Error as Archive, Point, Provenance, Subject};
+use dolerite_store::Ownership;
 use dolerite_store::history::Past;
 
 use super::{History, from_archive};
@@ -24,32 +24,32 @@ impl Node {
         (self.history.as_deref()).ok_or_else(|| Error::new(ErrorKind::Invalid, message))
     }
 
-    /// Where to look for a point of the database `lineage`, or of whichever had the name, in order.
+    /// Where to look for a point of the database `database_id`, or of whichever had the name, in order.
     async fn leads_to(
         self: &Arc<Self>,
         name: &str,
-        lineage: Option<u64>,
+        database_id: Option<u64>,
         point: Point,
     ) -> Result<Vec<Lead>> {
         let history = self.history()?;
-        let mut residents = self.residents(name)?;
-        match (lineage, point) {
-            (Some(lineage), _) => residents.retain(|one| one.lineage == lineage),
-            (None, Point::Commit(_)) => residents.truncate(1),
+        let mut databases = self.databases(name)?;
+        match (database_id, point) {
+            (Some(database_id), _) => databases.retain(|one| one.database_id == database_id),
+            (None, Point::Commit(_)) => databases.truncate(1),
             (None, _) => {}
         }
         let mut leads = Vec::new();
-        for resident in &residents {
-            let lodgings = match point {
-                Point::Commit(commit) => resident.lodgings_with(commit),
-                _ => resident.lodgings().collect(),
+        for resident in &databases {
+            let copy_records = match point {
+                Point::Commit(commit) => resident.copy_records_with(commit),
+                _ => resident.copy_records().collect(),
             };
-            for Lodging {
+            for CopyRecord {
                 shard,
                 id,
                 last_index,
                 ..
-            } in lodgings
+            } in copy_records
             {
                 let mut held = self.served_here(shard);
                 let index = match (last_index, &held) {
@@ -78,7 +78,7 @@ impl Node {
             }
         }
         // No table lists what was dropped before there were shards.
-        if lineage.is_none() && (leads.is_empty() || !matches!(point, Point::Commit(_))) {
+        if database_id.is_none() && (leads.is_empty() || !matches!(point, Point::Commit(_))) {
             let subject = Subject::Named(name.to_owned(), None);
             leads.extend(self.lead_in_first_shard(subject, point).await?);
         }
@@ -130,11 +130,11 @@ impl History {
             }
             was_arriving = visited
                 .as_ref()
-                .is_ok_and(|past| past.custody() == Custody::Arriving);
+                .is_ok_and(|past| past.ownership() == Ownership::Arriving);
             match visited {
                 Ok(_) if was_arriving => {}
                 // It went on in a shard whose history is missing, so this is not its state at that point.
-                Ok(past) if has_gap && past.custody() == Custody::Departed => break,
+                Ok(past) if has_gap && past.ownership() == Ownership::Departed => break,
                 Err(
                     error
                     @ (Archive::NotKept(_) | Archive::Absent(_) | Archive::UnknownDatabase(_)),
@@ -183,9 +183,9 @@ impl Session {
 
     /// What was deleted before the user was granted the database was never theirs to read.
     pub(crate) async fn own_past(&mut self, point: Point) -> Result<Arc<Past>> {
-        let (node, lineage) = (self.node().clone(), self.engine.database().lineage());
+        let (node, database_id) = (self.node().clone(), self.engine.database().database_id());
         let history = node.history()?;
-        let since = (node.accounts.directory()).start_of_past(&self.identity, lineage)?;
+        let since = (node.accounts.directory()).start_of_past(&self.identity, database_id)?;
         let Some(since) = since else {
             return self.any_past(point).await;
         };
@@ -214,13 +214,16 @@ impl Session {
     async fn any_past(&mut self, point: Point) -> Result<Arc<Past>> {
         let (node, database) = (self.node().clone(), self.engine.database().clone());
         let cached = node.history()?.time_machine.cached(database.id(), point);
-        if let Some(past) = cached.filter(|past| past.custody() != Custody::Arriving) {
+        if let Some(past) = cached.filter(|past| past.ownership() != Ownership::Arriving) {
             return Ok(past);
         }
         let visit = async {
             let (name, subject) = (database.name(), Subject::Present(database.clone()));
             let leads = match node.is_sharded() {
-                true => node.leads_to(name, Some(database.lineage()), point).await?,
+                true => {
+                    node.leads_to(name, Some(database.database_id()), point)
+                        .await?
+                }
                 false => Vec::from_iter(node.lead_in_first_shard(subject, point).await?),
             };
             node.clone().visit(name, leads, point).await
@@ -252,24 +255,25 @@ impl Session {
         let (place, shard) = (node.place_for_transfer()?, node.engine.shard().clone());
         self.engine.pass_read_barrier().await?;
         let copy = async {
-            let lineage = match (present, point) {
+            let database_id = match (present, point) {
                 (Some(placement), None) => {
                     return match node.find_original(&placement).await? {
                         Original::Here(database) => {
                             on_a_thread(move || Ok((database.stage_copy()?, place))).await
                         }
-                        Original::Elsewhere(stay, id) => {
+                        Original::Elsewhere(placement_epoch, id) => {
                             let staged = shard.stage()?;
-                            let page_size = node.fetch_copy(stay, id, staged.file()).await?;
+                            let page_size =
+                                node.fetch_copy(placement_epoch, id, staged.file()).await?;
                             on_a_thread(move || Ok((staged.seal(page_size)?, place))).await
                         }
                     };
                 }
-                (Some(placement), Some(Point::Commit(_))) => Some(placement.lineage),
+                (Some(placement), Some(Point::Commit(_))) => Some(placement.database_id),
                 _ => None,
             };
             let point = point.unwrap_or(Point::Latest);
-            let leads = node.leads_to(source, lineage, point).await?;
+            let leads = node.leads_to(source, database_id, point).await?;
             let past = node.clone().visit(source, leads, point).await?;
             on_a_thread(move || Ok((past.stage_in(&shard)?, place))).await
         };

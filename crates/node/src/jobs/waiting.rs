@@ -132,7 +132,7 @@ impl Session {
 
     /// Returns whether a job is due. If none is, it first waits a while for that to change.
     pub(crate) async fn await_jobs_here(&mut self, selector: &Selector) -> crate::Result<bool> {
-        self.engine.database().check_custody()?;
+        self.engine.database().check_ownership()?;
         let mut watch = self.node().jobs.commits.watch(self.engine.database());
         let sleep = match self.look_and_watch(selector, &mut watch).await {
             Ok(Outlook::Empty) => AWAY_SLEEP,

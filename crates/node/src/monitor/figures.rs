@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use dolerite_store::meters::Distribution;
-use dolerite_store::{Condition, Custody, DamageReport, Database, Shard, Space};
+use dolerite_store::{Condition, DamageReport, Database, Ownership, Shard, Space};
 
 use super::{Frontend, Kind, Lane, add_errors, error_name};
 use crate::{ErrorKind, Fault, Identity, Node, ShardStatus};
@@ -130,7 +130,7 @@ impl Node {
         let shards = self.shards.all();
         let sized = |database: Arc<Database>| {
             let state = database.state();
-            (state.custody == Custody::Owned).then(|| (database, state.file_size()))
+            (state.ownership == Ownership::Owned).then(|| (database, state.file_size()))
         };
         let all = shards.iter().flat_map(|held| held.shard().databases());
         let mut all = Vec::from_iter(all.filter_map(sized));
@@ -156,7 +156,7 @@ impl ShardFigures {
         let meters = &shard.log().meters;
         Self {
             status,
-            is_leader: shard.reign().is_some(),
+            is_leader: shard.leader_term().is_some(),
             commits: meters.commits.load(Relaxed),
             syncs: Distribution::of([&meters.syncs]),
             failed_syncs: meters.failed_syncs.load(Relaxed),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dolerite_cluster::{Finding, Phase, Placement, Stay, Step};
+use dolerite_cluster::{CopyStatus, Phase, Placement, PlacementEpoch, Step};
 use dolerite_store::SealedFile;
 use futures_timer::Delay;
 
@@ -21,7 +21,7 @@ const FOUNDING_WAIT: Duration = Duration::from_secs(3);
 
 impl Node {
     fn term(&self) -> Result<u64> {
-        self.engine.shard().reign().ok_or_else(not_leader)
+        self.engine.shard().leader_term().ok_or_else(not_leader)
     }
 
     pub(crate) async fn create_placed(
@@ -40,12 +40,12 @@ impl Node {
             return Err(dolerite_store::Error::Exists(name.to_owned()).into());
         }
         let choosing = self.placements.choosing.lock().await;
-        let home = Stay {
+        let home = PlacementEpoch {
             number: 0,
             shard: self.least_loaded_shard().await,
         };
-        let lineage = u64::from_le_bytes(random()?);
-        let placement = Placement::new(name, lineage, Phase::Creating, home);
+        let database_id = u64::from_le_bytes(random()?);
+        let placement = Placement::new(name, database_id, Phase::Creating, home);
         self.record(term, &placement, Some(&placement), None)
             .await?;
         drop(choosing);
@@ -61,7 +61,7 @@ impl Node {
             Delay::new(FOUNDING_WAIT / 100).await;
         }
         // Every node has shard 0, so in a cluster with more nodes than replicas a database costs more there.
-        let is_dear = self.roster().is_some_and(|nodes| {
+        let is_dear = self.membership().is_some_and(|nodes| {
             nodes.members.iter().filter(|one| one.may_vote()).count() > nodes.wanted_voters()
         });
         let cost = |&(shard, count): &(u32, usize)| {
@@ -77,14 +77,14 @@ impl Node {
             .map_or(0, |(shard, _)| shard)
     }
 
-    pub(crate) async fn drop_placed(self: &Arc<Self>, name: &str, lineage: u64) -> Result<()> {
+    pub(crate) async fn drop_placed(self: &Arc<Self>, name: &str, database_id: u64) -> Result<()> {
         let term = self.term()?;
-        let placement = self.placement_of(name, lineage)?;
+        let placement = self.placement_of(name, database_id)?;
         self.wait_for_leader(placement.home.shard).await?;
         if placement.is_moving() {
             self.end_move(term, name).await?;
         }
-        let placement = self.placement_of(name, lineage)?;
+        let placement = self.placement_of(name, database_id)?;
         self.record(
             term,
             &placement,
@@ -117,15 +117,15 @@ impl Node {
     pub(crate) async fn move_placed(
         self: &Arc<Self>,
         name: &str,
-        lineage: u64,
+        database_id: u64,
         shard: u32,
     ) -> Result<()> {
         let term = self.term()?;
-        let placement = self.placement_of(name, lineage)?;
+        let placement = self.placement_of(name, database_id)?;
         if (placement.phase, placement.home.shard) != (Phase::Clearing, shard) {
             self.finish_earlier(term, name).await?;
         }
-        let placement = self.placement_of(name, lineage)?;
+        let placement = self.placement_of(name, database_id)?;
         if placement.home.shard == shard {
             return Ok(());
         }
@@ -169,9 +169,9 @@ impl Node {
         self.start_errand(shard).await.map(drop).map_err(refusal)
     }
 
-    fn placement_of(&self, name: &str, lineage: u64) -> Result<Placement> {
+    fn placement_of(&self, name: &str, database_id: u64) -> Result<Placement> {
         Some(self.client_database(name)?)
-            .filter(|now| now.lineage == lineage)
+            .filter(|now| now.database_id == database_id)
             .ok_or_else(|| unknown_database(name))
     }
 
@@ -212,9 +212,13 @@ impl Node {
         {
             match step {
                 _ if self.term()? != term => return Err(not_leader()),
-                Step::Tend(stay) => {
-                    let tend = |errand| ask_to_tend(errand, &placement, stay, contents);
-                    found.insert(stay, self.run_errand(stay.shard, tend).await?);
+                Step::Reconcile(placement_epoch) => {
+                    let reconcile =
+                        |errand| ask_to_tend(errand, &placement, placement_epoch, contents);
+                    found.insert(
+                        placement_epoch,
+                        self.run_errand(placement_epoch.shard, reconcile).await?,
+                    );
                 }
                 Step::Record(next, ended) => {
                     self.record(term, &placement, next.as_ref(), ended).await?;
@@ -234,7 +238,9 @@ impl Node {
 
     /// An attempt would otherwise only keep clients from the name's lock. A move can still be called off.
     fn can_settle(&self, name: &str) -> bool {
-        let has_leader = |stay: Stay| self.leadership(stay.shard).leader.is_some();
+        let has_leader = |placement_epoch: PlacementEpoch| {
+            self.leadership(placement_epoch.shard).leader.is_some()
+        };
         let needed = |now: Placement| match now.phase {
             Phase::Clearing => now.other.is_none_or(has_leader),
             Phase::Dropping => has_leader(now.home) && now.other.is_none_or(has_leader),
@@ -275,24 +281,24 @@ impl Node {
 async fn ask_to_tend(
     errand: Errand,
     placement: &Placement,
-    stay: Stay,
+    placement_epoch: PlacementEpoch,
     contents: Option<&SealedFile>,
-) -> Result<Finding> {
+) -> Result<CopyStatus> {
     if let Some(contents) = contents {
         errand.send_file(contents.file(), Chore::Store).await?;
     }
-    let (name, lineage) = (placement.name.clone(), placement.lineage);
+    let (name, database_id) = (placement.name.clone(), placement.database_id);
     let page_size = contents.map(|contents| contents.state().page_size);
     match errand
-        .ask(Chore::Tend {
+        .ask(Chore::Reconcile {
             name,
-            lineage,
-            stay,
+            database_id,
+            placement_epoch,
             page_size,
         })
         .await?
     {
-        Fruit::Finding(finding) => Ok(finding),
+        Fruit::CopyStatus(finding) => Ok(finding),
         _ => Err(mismatch()),
     }
 }

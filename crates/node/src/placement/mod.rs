@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use dolerite_cluster::{Finding, Phase, Placement, Stay};
+use dolerite_cluster::{CopyStatus, Phase, Placement, PlacementEpoch};
 use dolerite_engine::Engine;
-use dolerite_store::{Custody, Database};
+use dolerite_store::{Database, Ownership};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::databases::{is_for_clients, unknown_database};
@@ -68,12 +68,12 @@ impl Index {
 }
 
 fn unlisted(database: &Database) -> Placement {
-    let number = database.id().wrapping_sub(database.lineage()) as u32;
+    let number = database.id().wrapping_sub(database.database_id()) as u32;
     Placement::new(
         database.name(),
-        database.lineage(),
+        database.database_id(),
         Phase::Ready,
-        Stay { number, shard: 0 },
+        PlacementEpoch { number, shard: 0 },
     )
 }
 
@@ -174,40 +174,45 @@ impl Node {
         &self,
         placement: &Placement,
         misses: usize,
-    ) -> (Stay, Option<Arc<Engine>>, Arc<Database>) {
+    ) -> (PlacementEpoch, Option<Arc<Engine>>, Arc<Database>) {
         let mut open = Vec::new();
-        for stay in placement.candidates() {
-            let held = self.served_here(stay.shard);
+        for placement_epoch in placement.candidates() {
+            let held = self.served_here(placement_epoch.shard);
             match held.and_then(|held| {
                 Some((
-                    held.shard().database_by_id(stay.id(placement.lineage))?,
+                    held.shard()
+                        .database_by_id(placement_epoch.id(placement.database_id))?,
                     held,
                 ))
             }) {
-                Some((copy, held)) if copy.check_custody().is_ok() => {
-                    return (stay, Some(held.engine), copy);
+                Some((copy, held)) if copy.check_ownership().is_ok() => {
+                    return (placement_epoch, Some(held.engine), copy);
                 }
-                Some((copy, _)) if copy.state().custody == Custody::Departed => {}
-                _ => open.push(stay),
+                Some((copy, _)) if copy.state().ownership == Ownership::Departed => {}
+                _ => open.push(placement_epoch),
             }
         }
-        let stay = open
+        let placement_epoch = open
             .get(misses % open.len().max(1))
             .copied()
             .unwrap_or(placement.home);
         (
-            stay,
+            placement_epoch,
             None,
             self.engine
                 .shard()
-                .stand_in(placement.lineage, &placement.name),
+                .stand_in(placement.database_id, &placement.name),
         )
     }
 
     /// What the shard's leader has of one copy.
-    pub(crate) async fn look_elsewhere(self: &Arc<Self>, shard: u32, id: u64) -> Result<Finding> {
+    pub(crate) async fn look_elsewhere(
+        self: &Arc<Self>,
+        shard: u32,
+        id: u64,
+    ) -> Result<CopyStatus> {
         match self.ask_leader(shard, || Chore::Look(id)).await? {
-            Fruit::Finding(found) => Ok(found),
+            Fruit::CopyStatus(found) => Ok(found),
             _ => Err(mismatch()),
         }
     }
@@ -216,18 +221,20 @@ impl Node {
     pub(crate) async fn locate(
         self: &Arc<Self>,
         name: &str,
-        lineage: u64,
-    ) -> Result<(Stay, Finding)> {
+        database_id: u64,
+    ) -> Result<(PlacementEpoch, CopyStatus)> {
         let patience = Patience::of_node(self);
         loop {
             let placement = self.client_database(name)?;
-            if placement.lineage != lineage {
+            if placement.database_id != database_id {
                 return Err(dolerite_store::Error::Dropped(name.to_owned()).into());
             }
-            for stay in placement.candidates() {
-                let found = self.look_elsewhere(stay.shard, stay.id(lineage)).await?;
-                if found.custody == Some(Custody::Owned) {
-                    return Ok((stay, found));
+            for placement_epoch in placement.candidates() {
+                let found = self
+                    .look_elsewhere(placement_epoch.shard, placement_epoch.id(database_id))
+                    .await?;
+                if found.ownership == Some(Ownership::Owned) {
+                    return Ok((placement_epoch, found));
                 }
             }
             patience.check("the database to finish moving")?;

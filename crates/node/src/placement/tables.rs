@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::SystemTime;
 
-use dolerite_archive::{Directory, Lodging, Resident};
-use dolerite_cluster::{Finding, Phase, Placement, Stay};
+use dolerite_archive::{CopyRecord, DatabaseRecord, Directory};
+use dolerite_cluster::{CopyStatus, Phase, Placement, PlacementEpoch};
 use dolerite_engine::{Engine, Session, inspect};
 use dolerite_services::sql::{self, begin, run};
 use dolerite_services::statement;
@@ -67,8 +67,8 @@ fn integer(number: impl Into<u64>) -> Value<'static> {
     Value::Integer(number.into().cast_signed())
 }
 
-fn stay(row: &Values, column: usize) -> Option<Stay> {
-    Some(Stay {
+fn placement_epoch(row: &Values, column: usize) -> Option<PlacementEpoch> {
+    Some(PlacementEpoch {
         shard: number(row, column)? as u32,
         number: number(row, column + 1)? as u32,
     })
@@ -78,13 +78,13 @@ fn stay(row: &Values, column: usize) -> Option<Stay> {
 fn decode(row: &Values) -> Option<Placement> {
     Some(Placement {
         name: text(row, 1)?.to_owned(),
-        lineage: number(row, 2)?,
+        database_id: number(row, 2)?,
         phase: PHASES
             .iter()
             .find(|(_, word)| Some(*word) == text(row, 3))?
             .0,
-        home: stay(row, 4)?,
-        other: stay(row, 6),
+        home: placement_epoch(row, 4)?,
+        other: placement_epoch(row, 6),
         last_number: number(row, 8)? as u32,
     })
 }
@@ -123,39 +123,39 @@ pub(super) fn follow(engine: &Engine, copy: &RwLock<Index>) -> Result<()> {
 }
 
 /// `former` has the earliest first.
-fn residents(present: impl Iterator<Item = Placement>, former: &[Values]) -> Vec<Resident> {
+fn databases(present: impl Iterator<Item = Placement>, former: &[Values]) -> Vec<DatabaseRecord> {
     // By lineage, each with when it last ended a stay.
-    let mut all = BTreeMap::<u64, (usize, Resident)>::new();
-    let new = |name: &str, lineage| Resident {
+    let mut all = BTreeMap::<u64, (usize, DatabaseRecord)>::new();
+    let new = |name: &str, database_id| DatabaseRecord {
         name: name.to_owned(),
-        lineage,
+        database_id,
         present: Vec::new(),
         former: Vec::new(),
     };
     for (order, row) in former.iter().enumerate().rev() {
-        if let (Some(name), Some(lineage), Some(stay)) =
-            (text(row, 0), number(row, 1), stay(row, 2))
+        if let (Some(name), Some(database_id), Some(placement_epoch)) =
+            (text(row, 0), number(row, 1), placement_epoch(row, 2))
         {
             let (last_commit, last_index) = (number(row, 4), number(row, 5));
             let (_, resident) = all
-                .entry(lineage)
-                .or_insert_with(|| (order, new(name, lineage)));
-            resident.former.push(Lodging {
-                shard: stay.shard,
-                id: stay.id(lineage),
+                .entry(database_id)
+                .or_insert_with(|| (order, new(name, database_id)));
+            resident.former.push(CopyRecord {
+                shard: placement_epoch.shard,
+                id: placement_epoch.id(database_id),
                 last_commit,
                 last_index,
             });
         }
     }
     for placement in present {
-        let lineage = placement.lineage;
+        let database_id = placement.database_id;
         let (order, resident) = all
-            .entry(lineage)
-            .or_insert_with(|| (0, new(&placement.name, lineage)));
-        let lodging = |stay: Stay| Lodging {
-            shard: stay.shard,
-            id: stay.id(lineage),
+            .entry(database_id)
+            .or_insert_with(|| (0, new(&placement.name, database_id)));
+        let copy_record = |placement_epoch: PlacementEpoch| CopyRecord {
+            shard: placement_epoch.shard,
+            id: placement_epoch.id(database_id),
             last_commit: None,
             last_index: None,
         };
@@ -164,7 +164,7 @@ fn residents(present: impl Iterator<Item = Placement>, former: &[Values]) -> Vec
             placement
                 .candidates()
                 .filter(|_| placement.exists())
-                .map(lodging),
+                .map(copy_record),
         );
     }
     let mut all = Vec::from_iter(all.into_values());
@@ -179,7 +179,7 @@ pub fn read_directory(path: &Path) -> std::result::Result<Directory, String> {
         if !SCHEMA.is_at(query("PRAGMA user_version")?[0].get(0))? {
             return Ok(Directory {
                 layout: 0,
-                residents: Vec::new(),
+                databases: Vec::new(),
             });
         }
         let (present, former) = (query(ALL)?, query(&format!("{FORMER} ORDER BY rowid"))?);
@@ -191,7 +191,7 @@ pub fn read_directory(path: &Path) -> std::result::Result<Directory, String> {
                 .first()
                 .and_then(|row| number(row, 0))
                 .unwrap_or_default(),
-            residents: residents(present, &former),
+            databases: databases(present, &former),
         })
     };
     read().map_err(|error| error.to_string())
@@ -200,13 +200,13 @@ pub fn read_directory(path: &Path) -> std::result::Result<Directory, String> {
 impl Node {
     /// What the shards' backups are kept under.
     pub(crate) fn layout_id(&self) -> u64 {
-        self.roster()
+        self.membership()
             .and_then(|nodes| Some(nodes.layout.as_ref()?.id))
             .unwrap_or_default()
     }
 
     /// The databases that have or have had `name`, the latest first.
-    pub(crate) fn residents(&self, name: &str) -> Result<Vec<Resident>> {
+    pub(crate) fn databases(&self, name: &str) -> Result<Vec<DatabaseRecord>> {
         // First, so that a stay which ends meanwhile is in both and not in neither.
         let present = self.placement(name)?.filter(Placement::exists);
         let (sql, name) = (
@@ -215,7 +215,7 @@ impl Node {
         );
         let former =
             open(&self.engine)?.map(|mut session| session.peek(&sql, &Values::from_iter([name])));
-        Ok(residents(
+        Ok(databases(
             present.into_iter(),
             &former.transpose()?.unwrap_or_default(),
         ))
@@ -227,7 +227,7 @@ impl Node {
         term: u64,
         old: &Placement,
         new: Option<&Placement>,
-        ended: Option<(Stay, Finding)>,
+        ended: Option<(PlacementEpoch, CopyStatus)>,
     ) -> Result<()> {
         let shard = self.engine.shard();
         if shard.database(PLACEMENT_DATABASE).is_none() {
@@ -268,7 +268,7 @@ async fn save(session: &mut Session, name: &str, placement: Option<&Placement>) 
     )
     .await?;
     if let Some(Placement {
-        lineage,
+        database_id,
         phase,
         home,
         other,
@@ -282,7 +282,7 @@ async fn save(session: &mut Session, name: &str, placement: Option<&Placement>) 
             .expect("all are there");
         let row = [
             name,
-            integer(*lineage),
+            integer(*database_id),
             Value::Text(phase.as_bytes()),
             integer(home.shard),
             integer(home.number),
@@ -318,7 +318,7 @@ async fn save(session: &mut Session, name: &str, placement: Option<&Placement>) 
 async fn save_ended(
     session: &mut Session,
     of: &Placement,
-    (stay, found): (Stay, Finding),
+    (placement_epoch, found): (PlacementEpoch, CopyStatus),
     kept_seconds: u64,
 ) -> Result<()> {
     let now = SystemTime::UNIX_EPOCH
@@ -327,10 +327,12 @@ async fn save_ended(
         .as_secs();
     let row = [
         Value::Text(of.name.as_bytes()),
-        integer(of.lineage),
-        integer(stay.shard),
-        integer(stay.number),
-        found.custody.map_or(Value::Null, |_| integer(found.commit)),
+        integer(of.database_id),
+        integer(placement_epoch.shard),
+        integer(placement_epoch.number),
+        found
+            .ownership
+            .map_or(Value::Null, |_| integer(found.commit)),
         integer(found.index),
         integer(now),
     ];

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use dolerite_cluster::{Finding, Placement, Stay, Task};
-use dolerite_store::{Arrival, Custody, Database, Departure, Receipt, SealedFile};
+use dolerite_cluster::{CopyStatus, Placement, PlacementEpoch, Task};
+use dolerite_store::{Arrival, Database, Departure, Ownership, Receipt, SealedFile};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::routing::{Chore, Fruit, Patience, mismatch, not_leader};
@@ -25,19 +25,29 @@ impl Charge {
         self.held.shard().database_by_id(self.id)
     }
 
-    fn custody(&self) -> Option<Custody> {
-        self.copy().map(|copy| copy.state().custody)
+    fn ownership(&self) -> Option<Ownership> {
+        self.copy().map(|copy| copy.state().ownership)
     }
 }
 
 impl Node {
-    async fn take_charge(&self, name: &str, lineage: u64, stay: Stay) -> Result<Charge> {
-        let id = stay.id(lineage);
+    async fn take_charge(
+        &self,
+        name: &str,
+        database_id: u64,
+        placement_epoch: PlacementEpoch,
+    ) -> Result<Charge> {
+        let id = placement_epoch.id(database_id);
         let _lock = self.placements.tending.lock(id).await;
-        let held = self.shards.get(stay.shard).ok_or_else(not_leader)?;
-        let term = held.shard().reign().ok_or_else(not_leader)?;
+        let held = self
+            .shards
+            .get(placement_epoch.shard)
+            .ok_or_else(not_leader)?;
+        let term = held.shard().leader_term().ok_or_else(not_leader)?;
         self.catch_up().await?;
-        let placement = self.placement(name)?.filter(|now| now.lineage == lineage);
+        let placement = self
+            .placement(name)?
+            .filter(|now| now.database_id == database_id);
         Ok(Charge {
             held,
             term,
@@ -47,19 +57,19 @@ impl Node {
         })
     }
 
-    pub(crate) async fn tend(
+    pub(crate) async fn reconcile(
         self: &Arc<Self>,
         name: &str,
-        lineage: u64,
-        stay: Stay,
+        database_id: u64,
+        placement_epoch: PlacementEpoch,
         contents: Option<SealedFile>,
-    ) -> Result<Finding> {
-        let charge = self.take_charge(name, lineage, stay).await?;
+    ) -> Result<CopyStatus> {
+        let charge = self.take_charge(name, database_id, placement_epoch).await?;
         let (shard, term) = (charge.held.shard(), charge.term);
         match charge
             .placement
             .as_ref()
-            .and_then(|placement| placement.task(stay, charge.custody()))
+            .and_then(|placement| placement.task(placement_epoch, charge.ownership()))
         {
             Some(Task::Create) => {
                 shard
@@ -70,11 +80,11 @@ impl Node {
             Some(Task::Fetch(source)) => {
                 if charge.copy().is_none() {
                     shard
-                        .expect_arrival(term, (charge.id, name), stay.number)?
+                        .expect_arrival(term, (charge.id, name), placement_epoch.number)?
                         .durable()
                         .await?;
                 }
-                self.fetch(&charge, source, stay).await?;
+                self.fetch(&charge, source, placement_epoch).await?;
             }
             Some(Task::Drop) => {
                 shard
@@ -85,54 +95,61 @@ impl Node {
             None => {}
         }
         let finding = self.look(&charge.held, charge.id).await?;
-        (shard.reign() == Some(term))
+        (shard.leader_term() == Some(term))
             .then_some(finding)
             .ok_or_else(not_leader)
     }
 
     /// Behind a read index.
-    pub(crate) async fn look(&self, held: &Held, id: u64) -> Result<Finding> {
+    pub(crate) async fn look(&self, held: &Held, id: u64) -> Result<CopyStatus> {
         self.catch_up_with(held).await?;
         let state = held.shard().database_by_id(id).map(|copy| copy.state());
-        Ok(Finding {
-            custody: state.map(|state| state.custody),
+        Ok(CopyStatus {
+            ownership: state.map(|state| state.ownership),
             commit: state.map_or(0, |state| state.commit),
             index: held.shard().commit_index(),
         })
     }
 
     /// Returns early if the move is called off.
-    async fn fetch(self: &Arc<Self>, charge: &Charge, source: Stay, heir: Stay) -> Result<()> {
+    async fn fetch(
+        self: &Arc<Self>,
+        charge: &Charge,
+        source: PlacementEpoch,
+        successor: PlacementEpoch,
+    ) -> Result<()> {
         let copy = charge.copy().ok_or_else(not_leader)?;
-        let (name, lineage) = (copy.name(), copy.lineage());
+        let (name, database_id) = (copy.name(), copy.database_id());
         let mut arrival = Arrival::new(&copy, charge.term)?;
         let errand = self.start_errand(source.shard).await?;
         let mut earlier: Option<Receipt> = None;
         let mut has_departed = false;
         while has_departed || self.placement(name)? == charge.placement {
-            let Fruit::Parcel(parcel) = errand.ask(Chore::NextParcel(source.id(lineage))).await?
+            let Fruit::PageBatch(page_batch) = errand
+                .ask(Chore::NextPageBatch(source.id(database_id)))
+                .await?
             else {
                 return Err(mismatch());
             };
-            let receipt = arrival.add(&parcel)?;
+            let receipt = arrival.add(&page_batch)?;
             // One parcel is written while the next is fetched, but none is left over for the pause.
-            let is_near_end = parcel.is_last() || parcel.is_time_to_depart;
+            let is_near_end = page_batch.is_last() || page_batch.is_time_to_depart;
             let due = std::mem::replace(&mut earlier, receipt.clone())
                 .into_iter()
                 .chain(receipt.filter(|_| is_near_end));
             for receipt in due {
                 receipt.durable().await?;
             }
-            if parcel.is_last() {
-                return Ok(arrival.finish(&parcel)?.durable().await?);
-            } else if parcel.is_time_to_depart {
+            if page_batch.is_last() {
+                return Ok(arrival.finish(&page_batch)?.durable().await?);
+            } else if page_batch.is_time_to_depart {
                 let name = name.to_owned();
                 errand
                     .ask(Chore::Depart {
                         name,
-                        lineage,
-                        stay: source,
-                        heir,
+                        database_id,
+                        placement_epoch: source,
+                        successor,
                     })
                     .await?;
                 has_departed = true;
@@ -145,21 +162,21 @@ impl Node {
     pub(crate) async fn depart(
         &self,
         name: &str,
-        lineage: u64,
-        stay: Stay,
-        heir: Stay,
+        database_id: u64,
+        placement_epoch: PlacementEpoch,
+        successor: PlacementEpoch,
     ) -> Result<()> {
-        let charge = self.take_charge(name, lineage, stay).await?;
+        let charge = self.take_charge(name, database_id, placement_epoch).await?;
         let is_allowed = charge
             .placement
             .as_ref()
-            .is_some_and(|placement| placement.lets_depart(stay, heir));
+            .is_some_and(|placement| placement.lets_depart(placement_epoch, successor));
         let copy = charge
             .copy()
             .filter(|_| is_allowed)
             .ok_or_else(not_leader)?;
-        if charge.custody() == Some(Custody::Owned) {
-            let turn = charge.held.engine.take_turn(&copy);
+        if charge.ownership() == Some(Ownership::Owned) {
+            let turn = charge.held.engine.lock_for_writing(&copy);
             let turn = Patience::of_node(self)
                 .wait(turn, "the database's turn to write")
                 .await?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_cluster::{Finding, Stay};
-use dolerite_store::{Departure, Export, Parcel, RequestId, StagedFile};
+use dolerite_cluster::{CopyStatus, PlacementEpoch};
+use dolerite_store::{Departure, Export, PageBatch, RequestId, StagedFile};
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::mismatch;
@@ -38,19 +38,19 @@ pub(crate) enum Chore {
     /// The next bytes of a database that is about to be created.
     Store(Bytes),
     /// With a page size if bytes have been stored.
-    Tend {
+    Reconcile {
         name: String,
-        lineage: u64,
-        stay: Stay,
+        database_id: u64,
+        placement_epoch: PlacementEpoch,
         page_size: Option<u32>,
     },
     Look(u64),
-    NextParcel(u64),
+    NextPageBatch(u64),
     Depart {
         name: String,
-        lineage: u64,
-        stay: Stay,
-        heir: Stay,
+        database_id: u64,
+        placement_epoch: PlacementEpoch,
+        successor: PlacementEpoch,
     },
     /// The piece at this offset of a copy that is made when the first is asked for.
     Copy(u64, u64),
@@ -70,8 +70,8 @@ pub(crate) enum Chore {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Fruit {
     Done,
-    Finding(Finding),
-    Parcel(Parcel),
+    CopyStatus(CopyStatus),
+    PageBatch(PageBatch),
     /// No bytes are the end.
     Piece {
         page_size: u32,
@@ -100,7 +100,7 @@ pub(super) async fn serve(node: Arc<Node>, mut line: Line) {
     }) = line.mailbox.recv().await
     {
         let is_allowed =
-            |held: &Held| held.shard().reign().is_some() || matches!(chore, Chore::CatchUp);
+            |held: &Held| held.shard().leader_term().is_some() || matches!(chore, Chore::CatchUp);
         let fruit = match node.shards.get(shard).filter(is_allowed) {
             Some(held) => desk.run(&node, &held, chore).await,
             None => Err(not_leader()),
@@ -138,10 +138,10 @@ impl Desk {
                 let file = kept(&mut self.stored, || Ok(shard.stage()?))?.file();
                 file.write_at(&bytes, file.size()?)?;
             }
-            Chore::Tend {
+            Chore::Reconcile {
                 name,
-                lineage,
-                stay,
+                database_id,
+                placement_epoch,
                 page_size,
             } => {
                 let contents = self
@@ -150,21 +150,24 @@ impl Desk {
                     .zip(page_size)
                     .map(|(staged, size)| staged.seal(size));
                 return node
-                    .tend(&name, lineage, stay, contents.transpose()?)
+                    .reconcile(&name, database_id, placement_epoch, contents.transpose()?)
                     .await
-                    .map(Fruit::Finding);
+                    .map(Fruit::CopyStatus);
             }
-            Chore::Look(id) => return node.look(held, id).await.map(Fruit::Finding),
-            Chore::NextParcel(id) => {
+            Chore::Look(id) => return node.look(held, id).await.map(Fruit::CopyStatus),
+            Chore::NextPageBatch(id) => {
                 let departure = kept(&mut self.departure, || Ok(Departure::new(&database(id)?)?))?;
-                return Ok(Fruit::Parcel(departure.next_parcel()?));
+                return Ok(Fruit::PageBatch(departure.next_page_batch()?));
             }
             Chore::Depart {
                 name,
-                lineage,
-                stay,
-                heir,
-            } => node.depart(&name, lineage, stay, heir).await?,
+                database_id,
+                placement_epoch,
+                successor,
+            } => {
+                node.depart(&name, database_id, placement_epoch, successor)
+                    .await?
+            }
             Chore::Copy(id, offset) => {
                 let Export { file, state } = kept(&mut self.copy, || Ok(database(id)?.export()?))?;
                 let mut bytes =
@@ -176,7 +179,7 @@ impl Desk {
                 });
             }
             Chore::Fate { request, after } => {
-                return Ok(Fruit::Fate(shard.fate_of(request, after)));
+                return Ok(Fruit::Fate(shard.outcome_of(request, after)));
             }
             Chore::CreateCache => node.create_cache_database().await?,
             Chore::LookForCache { id, claims } => {

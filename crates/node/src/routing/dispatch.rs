@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dolerite_engine::Luggage;
+use dolerite_engine::SessionState;
 
 use super::home::OBJECTS_LEFT_BEHIND;
 use super::messages::{Product, Work};
@@ -64,7 +64,7 @@ impl Session {
         let stand_in = node
             .engine
             .shard()
-            .stand_in(database.lineage(), database.name());
+            .stand_in(database.database_id(), database.name());
         // Any other error waits for the leader, which may know better.
         self.prepare(false).await?;
         self.check_rights().or_else(|error| {
@@ -224,7 +224,7 @@ impl Session {
         } else if !matches!(self.rights, Ok(Access::Write)) && self.is_stale() {
             // A right that this node has yet to hear of must not be denied.
             Box::pin(self.pass_barrier_briefly()).await;
-        } else if self.engine.shard().reign().is_some() {
+        } else if self.engine.shard().leader_term().is_some() {
             self.node().follow_accounts()?;
         }
         if self.state() != TransactionState::Idle && self.engine.database().is_dropped() {
@@ -235,21 +235,21 @@ impl Session {
 
     /// What an idle session goes back to if its work has to move.
     #[inline]
-    fn bookmark(&self) -> Option<Luggage> {
-        (self.state() == TransactionState::Idle).then(|| self.engine.luggage())
+    fn bookmark(&self) -> Option<SessionState> {
+        (self.state() == TransactionState::Idle).then(|| self.engine.session_state())
     }
 
     /// Succeeds if the work that this node has refused can go to another (invariant 1).
-    fn step_back(&mut self, refusal: Error, before: Option<Luggage>) -> Result<()> {
+    fn step_back(&mut self, refusal: Error, before: Option<SessionState>) -> Result<()> {
         if self.route().is_shadow {
             return Err(refusal);
         }
         match before {
-            Some(luggage) => {
+            Some(session_state) => {
                 self.engine.rollback();
                 // It stands for what the attempt saw, of which the client hears nothing.
                 self.engine.take_receipt();
-                self.engine.unpack(&luggage);
+                self.engine.unpack(&session_state);
             }
             None if self.engine.can_hand_off() => {}
             None => return Err(refusal),

@@ -192,7 +192,7 @@ impl Session {
             term,
             id: trace.as_ref().map(|trace| trace.id),
             settings,
-            luggage: self.engine.luggage(),
+            session_state: self.engine.session_state(),
             handoff,
             work,
         };
@@ -208,7 +208,7 @@ impl Session {
     /// The shadow has whatever transaction there was here.
     fn take_over(&mut self, done: Done) -> Result<Product> {
         self.engine.rollback();
-        self.engine.unpack(&done.luggage);
+        self.engine.unpack(&done.session_state);
         self.shadow().standing = done.standing;
         if self.has_left() {
             self.route().floor = done.commit.max(self.route().floor);
@@ -236,7 +236,7 @@ impl Session {
             };
         }
         if work.verb() != Some(Verb::Commit) {
-            self.engine.set_doom(error.clone(), state);
+            self.engine.abort_with(error.clone(), state);
         }
         error
     }

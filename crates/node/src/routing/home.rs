@@ -3,7 +3,7 @@
 //! A session runs on this node's copy if there is one. If not, it runs on a *stand-in*, which refuses every read
 //! and write with [`ErrorKind::NotLeader`](crate::ErrorKind::NotLeader), so that they are forwarded.
 
-use dolerite_cluster::Stay;
+use dolerite_cluster::PlacementEpoch;
 use dolerite_store::Database;
 
 use crate::{ErrorKind, Result, Session};
@@ -18,10 +18,13 @@ fn last_commit(copy: &Database) -> u64 {
 
 impl Session {
     /// `has_caught_up` is with shard 0, since the session's first request arrived.
-    pub(crate) fn begin_at(&mut self, stay: Stay, has_caught_up: bool) {
-        let id = stay.id(self.engine.database().lineage());
+    pub(crate) fn begin_at(&mut self, placement_epoch: PlacementEpoch, has_caught_up: bool) {
+        let id = placement_epoch.id(self.engine.database().database_id());
         if let Some(route) = &mut self.route {
-            (route.home, route.is_fresh) = ((stay.shard, id), has_caught_up && stay.shard == 0);
+            (route.home, route.is_fresh) = (
+                (placement_epoch.shard, id),
+                has_caught_up && placement_epoch.shard == 0,
+            );
         }
     }
 
@@ -29,7 +32,7 @@ impl Session {
     #[inline]
     pub(crate) fn has_left(&self) -> bool {
         self.route.is_some()
-            && (self.engine.database().check_custody().is_err()
+            && (self.engine.database().check_ownership().is_err()
                 || matches!(
                     self.engine.shard().check(),
                     Err(dolerite_store::Error::Moved)
@@ -54,11 +57,14 @@ impl Session {
         let (node, old) = (self.node().clone(), self.engine.database().clone());
         let placement = node
             .placement(old.name())?
-            .filter(|now| now.exists() && now.lineage == old.lineage());
+            .filter(|now| now.exists() && now.database_id == old.database_id());
         let placement =
             placement.ok_or_else(|| dolerite_store::Error::Dropped(old.name().to_owned()))?;
-        let (stay, engine, store) = node.home_for(&placement, self.route().misses);
-        self.route().home = (stay.shard, stay.id(placement.lineage));
+        let (placement_epoch, engine, store) = node.home_for(&placement, self.route().misses);
+        self.route().home = (
+            placement_epoch.shard,
+            placement_epoch.id(placement.database_id),
+        );
         // A transaction reads on from its snapshot, and is handed off if it writes.
         if !self.engine.can_move() || engine.is_none() && old.is_stand_in() {
             return Ok(false);
@@ -108,7 +114,7 @@ impl Session {
     pub(crate) async fn ask_for_commit(&mut self) -> Result<()> {
         let (node, database) = (self.node().clone(), self.engine.database().clone());
         let (_, found) = self
-            .wait_for_client(node.locate(database.name(), database.lineage()))
+            .wait_for_client(node.locate(database.name(), database.database_id()))
             .await??;
         self.route().floor = found.commit.max(self.route().floor);
         Ok(())

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use dolerite_engine::{Handoff, Luggage, Settings};
+use dolerite_engine::{Handoff, SessionState, Settings};
 use dolerite_store::RequestId;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ pub(super) struct Request<W = Work> {
     pub term: u64,
     pub id: Option<RequestId>,
     pub settings: Settings,
-    pub luggage: Luggage,
+    pub session_state: SessionState,
     pub handoff: Option<Handoff>,
     pub work: W,
 }
@@ -142,7 +142,7 @@ pub(super) struct Piece {
 pub(super) struct Done {
     pub outcome: Result<Product>,
     pub last_rows: Piece,
-    pub luggage: Luggage,
+    pub session_state: SessionState,
     pub standing: Standing,
     /// The newest durable commit.
     pub commit: u64,

@@ -125,7 +125,7 @@ impl Node {
 
     /// Whether it leads shard 0.
     pub(crate) fn leads(&self) -> bool {
-        self.engine.shard().reign().is_some()
+        self.engine.shard().leader_term().is_some()
     }
 
     /// Until it has, its databases and accounts are not the cluster's.

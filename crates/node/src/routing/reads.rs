@@ -94,7 +94,7 @@ impl Session {
         };
         let floor = route.floor.max(self.engine.settings.min_commit_number);
         self.node().check_not_halted()?;
-        self.engine.database().check_custody()?;
+        self.engine.database().check_ownership()?;
         if self.is_stale() {
             let shard = self.engine.shard().clone();
             self.pass_barrier(&shard).await?;
@@ -107,7 +107,7 @@ impl Session {
         if floor > 0 && self.engine.database().commit_number() < floor {
             Box::pin(self.reach(floor)).await?;
         }
-        Ok(self.engine.database().check_custody()?)
+        Ok(self.engine.database().check_ownership()?)
     }
 
     /// The same for the databases and users that there are.
@@ -143,7 +143,12 @@ impl Session {
     /// That of shard 0.
     pub(crate) async fn pass_barrier_briefly(&mut self) {
         let node = self.node().clone();
-        if self.engine.attend(node.catch_up_briefly()).await && self.engine.shard().number() == 0 {
+        if self
+            .engine
+            .wait_uninterruptibly(node.catch_up_briefly())
+            .await
+            && self.engine.shard().number() == 0
+        {
             self.route().is_fresh = true;
         }
     }

@@ -151,7 +151,7 @@ impl Node {
         let held = self
             .shards
             .get(shard)
-            .filter(|held| held.shard().reign().is_some());
+            .filter(|held| held.shard().leader_term().is_some());
         let held = held.ok_or_else(not_leader)?;
         // If it has been dropped, the origin is about to learn that.
         let engine = match opening.is_delegate {
@@ -230,13 +230,13 @@ impl Shadow {
         let is_idle = session.state() == TransactionState::Idle;
         // A transaction that is under way has a moment to finish when leadership is handed over.
         let is_fetch = matches!(request.work, Work::Fetch { .. });
-        if is_idle && !is_fetch && session.engine.shard().reign() != Some(request.term) {
+        if is_idle && !is_fetch && session.engine.shard().leader_term() != Some(request.term) {
             return self.line.reply(ticket, Reply::Declined(not_leader()));
         }
         // That of a transaction which was rolled back meanwhile says nothing about this request.
         session.take_receipt();
         (session.engine.settings, session.engine.request) = (request.settings, request.id);
-        session.engine.unpack(&request.luggage);
+        session.engine.unpack(&request.session_state);
         let adopted = match request.handoff {
             Some(handoff) => adopt(session, handoff).await,
             None => Ok(()),
@@ -266,7 +266,7 @@ impl Shadow {
                 has_own_objects: self.has_own_objects,
                 schema: session.engine.pinned_schema(),
             },
-            luggage: session.engine.luggage(),
+            session_state: session.engine.session_state(),
             commit: session.applied_commit(),
             identity: (session.identity != identity).then(|| session.identity.clone()),
             is_unsettled: receipt.is_some(),
@@ -354,7 +354,7 @@ impl Shadow {
     }
 
     async fn settle(&mut self, receipt: &Receipt, ticket: u64) {
-        let durable = self.session.attend(receipt.durable()).await;
+        let durable = self.session.wait_uninterruptibly(receipt.durable()).await;
         let commit = durable.map(|()| self.session.applied_commit());
         self.line.reply(ticket, Reply::Settled(commit));
     }

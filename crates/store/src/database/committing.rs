@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use super::{Applied, Database, Head, Inner};
 use crate::group::{Group, Work};
-use crate::{Draft, Error, Receipt, Result, State};
+use crate::{Error, Receipt, Result, State, WriteSet};
 
 impl Database {
     /// Closes the oldest group to further commits. Also says whether the database stays queued, because it
@@ -37,10 +37,10 @@ impl Database {
         inner.tip_receipt.take_if(is_the_tip);
         drop(inner);
 
-        let keeps_custody = group.head.custody == group.parent.custody;
+        let keeps_ownership = group.head.ownership == group.parent.ownership;
         self.tell_listeners(&Applied {
             commit: state.commit,
-            pages: group.pages().filter(|_| keeps_custody),
+            pages: group.pages().filter(|_| keeps_ownership),
         });
     }
 
@@ -78,15 +78,15 @@ impl Database {
     }
 
     /// Makes durable what recovery has replayed from the log entries `first` on.
-    pub(crate) fn restore(&self, draft: Draft, state: State, first: u64) -> Result<()> {
+    pub(crate) fn restore(&self, write_set: WriteSet, state: State, first: u64) -> Result<()> {
         let inner = &mut *self.inner.lock();
         let head = Head {
             commit: state.commit,
-            custody: state.custody,
-            ..self.head_after(&inner.tip, &draft, false)?
+            ownership: state.ownership,
+            ..self.head_after(&inner.tip, &write_set, false)?
         };
         let table = &head.table;
-        table.link(state.commit, draft.into_pages(), &mut Vec::new());
+        table.link(state.commit, write_set.into_pages(), &mut Vec::new());
         self.set_both_heads(inner, head);
         (inner.progress.durable, inner.progress.unsaved_from) = (state, Some(first));
         Ok(())

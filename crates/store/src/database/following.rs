@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Database, Head};
 use crate::base_file::BaseFile;
 use crate::group::{Group, Work};
-use crate::{Custody, Mapping, Receipt, State};
+use crate::{Mapping, Ownership, Receipt, State};
 
 impl Database {
     /// Whether nobody is writing, and all that was written is durable.
@@ -46,7 +46,7 @@ impl Database {
     pub(crate) fn adopt_drop(&self, may_have_moved: bool) -> (Group, State) {
         let mut head = self.head_after_drop(&self.durable_head());
         if may_have_moved {
-            head.custody = Custody::Departed;
+            head.ownership = Ownership::Departed;
         }
         let state = State {
             commit: head.commit,

@@ -19,7 +19,7 @@ use crate::base_file::{BaseFile, map_with_room};
 use crate::group::Group;
 use crate::pages::{PageTable, Pins};
 use crate::shard::Shared;
-use crate::{Custody, Error, Handle, Mapping, Reader, Receipt, Result, StagedFile, State};
+use crate::{Error, Handle, Mapping, Ownership, Reader, Receipt, Result, StagedFile, State};
 
 /// Past this many bytes in the open group, writers should wait for the disk.
 const BACKLOG_LIMIT: u64 = 16 << 20;
@@ -35,7 +35,7 @@ pub(crate) struct Head {
     /// Has room for `page_count` pages, whatever the file's size now. `None` while nobody is reading.
     pub mapping: Option<Arc<Mapping>>,
     pub is_dropped: bool,
-    pub custody: Custody,
+    pub ownership: Ownership,
 }
 
 /// News of a commit that has just become durable and visible.
@@ -49,7 +49,7 @@ type Listener = Box<dyn Fn(&Applied<'_>) -> bool + Send>;
 
 pub struct Database {
     id: u64,
-    pub(crate) stay: u32,
+    pub(crate) placement_epoch: u32,
     name: String,
     pub(crate) shared: Arc<Shared>,
     pub(crate) pins: Arc<Pins>,
@@ -102,15 +102,15 @@ impl Head {
             table: PageTable::new(pins.clone()),
             mapping: None,
             is_dropped: false,
-            custody: state.custody,
+            ownership: state.ownership,
         }
     }
 
-    /// Fails unless it exists, and is in `custody` if one is given.
+    /// Fails unless it exists, and is in `ownership` if one is given.
     #[inline]
-    pub fn check(&self, custody: Option<Custody>, name: &str) -> Result<()> {
-        match custody {
-            Some(wanted) if wanted != self.custody => Err(Error::Moved),
+    pub fn check(&self, ownership: Option<Ownership>, name: &str) -> Result<()> {
+        match ownership {
+            Some(wanted) if wanted != self.ownership => Err(Error::Moved),
             _ if self.is_dropped => Err(Error::Dropped(name.to_owned())),
             _ => Ok(()),
         }
@@ -129,7 +129,7 @@ impl Database {
         let head = Arc::new(Head::of_file(&file, &state, &pins));
         Arc::new(Self {
             id,
-            stay: state.stay,
+            placement_epoch: state.placement_epoch,
             name: name.to_owned(),
             shared: shared.clone(),
             pins,
@@ -163,14 +163,14 @@ impl Database {
     }
 
     /// Unlike the id, it stays the same when the database moves to another shard.
-    pub fn lineage(&self) -> u64 {
-        self.id.wrapping_sub(self.stay.into())
+    pub fn database_id(&self) -> u64 {
+        self.id.wrapping_sub(self.placement_epoch.into())
     }
 
     /// Fails with [`Error::Moved`] unless this is the copy that clients use, or was until it was dropped.
     #[inline]
-    pub fn check_custody(&self) -> Result<()> {
-        (self.durable_head().custody == Custody::Owned)
+    pub fn check_ownership(&self) -> Result<()> {
+        (self.durable_head().ownership == Ownership::Owned)
             .then_some(())
             .ok_or(Error::Moved)
     }
@@ -192,7 +192,7 @@ impl Database {
     /// Whether [`crate::Shard::stand_in`] has made it. A real database departs by a commit.
     pub fn is_stand_in(&self) -> bool {
         let head = self.durable_head();
-        head.commit == 0 && head.custody == Custody::Departed
+        head.commit == 0 && head.ownership == Ownership::Departed
     }
 
     /// Whether its drop is durable.
@@ -242,25 +242,25 @@ impl Database {
     }
 
     pub fn reader(self: &Arc<Self>) -> Result<Reader> {
-        self.reader_in(Some(Custody::Owned))
+        self.reader_in(Some(Ownership::Owned))
     }
 
-    /// A reader that can pin only while the database is in `custody`, if one is given.
-    pub(crate) fn reader_in(self: &Arc<Self>, custody: Option<Custody>) -> Result<Reader> {
-        self.durable_head().check(custody, &self.name)?;
+    /// A reader that can pin only while the database is in `ownership`, if one is given.
+    pub(crate) fn reader_in(self: &Arc<Self>, ownership: Option<Ownership>) -> Result<Reader> {
+        self.durable_head().check(ownership, &self.name)?;
         if self.durable_head().mapping.is_none() {
             // Not under the lock, since either may take as long as reading the whole file.
             self.load_hashes()?;
             self.inspect_file()?;
         }
         let mut inner = self.inner.lock();
-        self.durable_head().check(custody, &self.name)?;
+        self.durable_head().check(ownership, &self.name)?;
         inner.tip.check(None, &self.name)?;
         if inner.tip.mapping.is_none() {
             let handle = inner.progress.file.open(&self.shared, &self.name)?;
             self.map(&mut inner, &handle)?;
         }
-        Ok(Reader::register(self, custody))
+        Ok(Reader::register(self, ownership))
     }
 
     /// A reader of a file that an interrupted checkpoint may have left in any state (invariant 3).
@@ -296,7 +296,7 @@ impl Database {
     pub(crate) fn forsake(&self) {
         let mut inner = self.inner.lock();
         let head = Head {
-            custody: Custody::Departed,
+            ownership: Ownership::Departed,
             ..self.head_after_drop(&self.durable_head())
         };
         let commit = head.commit;

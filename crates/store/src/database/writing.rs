@@ -8,34 +8,34 @@ use super::{Database, Head, Inner};
 use crate::base_file::{fits, map_with_room};
 use crate::entry::term_of;
 use crate::group::{Group, Work};
-use crate::{Custody, Draft, Error, Mapping, Receipt, RequestId, Result, SealedFile, State};
+use crate::{Error, Mapping, Ownership, Receipt, RequestId, Result, SealedFile, State, WriteSet};
 
 impl Database {
-    pub(crate) fn claim_tip(&self, custody: Option<Custody>) -> Result<Arc<Head>> {
+    pub(crate) fn claim_tip(&self, ownership: Option<Ownership>) -> Result<Arc<Head>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum.
-        self.claim_tip_if(custody, |tip| self.check_hashes(&tip.file))
+        self.claim_tip_if(ownership, |tip| self.check_hashes(&tip.file))
     }
 
     /// Puts `file` in place of every page in one commit, however damaged they are. The caller has the turn to write.
     pub fn replace(self: &Arc<Self>, file: SealedFile) -> Result<Receipt> {
         // The committer needs the file to stay mapped until it has the group.
         let _reader = self.reader()?;
-        self.claim_tip_if(Some(Custody::Owned), |_| Ok(()))?;
+        self.claim_tip_if(Some(Ownership::Owned), |_| Ok(()))?;
         self.install(file)
     }
 
     fn claim_tip_if(
         &self,
-        custody: Option<Custody>,
+        ownership: Option<Ownership>,
         check: impl FnOnce(&Head) -> Result<()>,
     ) -> Result<Arc<Head>> {
         let mut inner = self.inner.lock();
         // First, since whoever fills an arriving copy takes no turns with clients.
-        if custody.is_some_and(|wanted| wanted != inner.tip.custody) {
+        if ownership.is_some_and(|wanted| wanted != inner.tip.ownership) {
             return Err(Error::Moved);
         }
         assert!(inner.claim.is_none(), "a database has one writer at a time");
-        let term = self.shared.replication.check_reign()?;
+        let term = self.shared.replication.check_is_leader()?;
         self.check_writable(&inner)?;
         check(&inner.tip)?;
         inner.claim = Some(term);
@@ -94,10 +94,10 @@ impl Database {
 
     pub(crate) fn commit(
         self: &Arc<Self>,
-        draft: Draft,
+        write_set: WriteSet,
         request: Option<RequestId>,
     ) -> Result<Receipt> {
-        let admission = self.admit(&draft).inspect_err(|_| self.release_tip())?;
+        let admission = self.admit(&write_set).inspect_err(|_| self.release_tip())?;
         let inner = &mut *self.inner.lock();
         let is_for_another_term = request.is_some_and(|id| Some(term_of(id)) != inner.claim);
         self.end_claim(inner)?;
@@ -105,9 +105,9 @@ impl Database {
             return Err(Error::NotLeader);
         }
         let joins_group = inner.groups.back().is_some_and(Group::is_open);
-        let shape = (draft.page_size(), draft.page_count());
+        let shape = (write_set.page_size(), write_set.page_count());
         if !joins_group || shape != (inner.tip.page_size, inner.tip.page_count) {
-            let head = self.head_after(&inner.tip, &draft, joins_group)?;
+            let head = self.head_after(&inner.tip, &write_set, joins_group)?;
             match inner.groups.back_mut().filter(|_| joins_group) {
                 Some(group) => {
                     inner.tip = Arc::new(head);
@@ -117,29 +117,38 @@ impl Database {
             }
         }
         let group = inner.groups.back_mut().expect("it was joined or added");
-        group.add(draft, request);
+        group.add(write_set, request);
         self.shared.log.meters.count_commit();
         admission.hold_until(&group.receipt);
         Ok(group.receipt.clone())
     }
 
     /// Ends the claim with a commit that changes no page, and has a number of at least `commit`.
-    pub(crate) fn pass_custody(self: &Arc<Self>, custody: Custody, commit: u64) -> Result<Receipt> {
+    pub(crate) fn pass_ownership(
+        self: &Arc<Self>,
+        ownership: Ownership,
+        commit: u64,
+    ) -> Result<Receipt> {
         let inner = &mut *self.inner.lock();
         self.end_claim(inner)?;
         let head = Head {
             commit: commit.max(inner.tip.commit + 1),
-            custody,
+            ownership,
             ..Head::clone(&inner.tip)
         };
         self.add_group(inner, head, Work::pages(&inner.tip))
     }
 
-    pub(crate) fn head_after(&self, tip: &Head, draft: &Draft, joins_group: bool) -> Result<Head> {
+    pub(crate) fn head_after(
+        &self,
+        tip: &Head,
+        write_set: &WriteSet,
+        joins_group: bool,
+    ) -> Result<Head> {
         let mut head = Head {
             commit: tip.commit + u64::from(!joins_group),
-            page_size: draft.page_size(),
-            page_count: draft.page_count(),
+            page_size: write_set.page_size(),
+            page_count: write_set.page_count(),
             ..tip.clone()
         };
         let size = u64::from(head.page_size) * u64::from(head.page_count);
@@ -158,8 +167,8 @@ impl Database {
         self.end_claim(inner)?;
         let state = State {
             commit: inner.tip.commit + 1,
-            stay: self.stay,
-            custody: inner.tip.custody,
+            placement_epoch: self.placement_epoch,
+            ownership: inner.tip.ownership,
             ..sealed.state
         };
         let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
@@ -190,7 +199,7 @@ impl Database {
         Head {
             commit: tip.commit + 1,
             is_dropped: true,
-            custody: tip.custody,
+            ownership: tip.ownership,
             ..Head::of_file(&tip.file, &State::default(), &self.pins)
         }
     }

@@ -14,7 +14,7 @@ use crate::manifest::Listing;
 use crate::replay::{self, Applied};
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
-use crate::{Custody, Error, Handle, Result, Shard, StagedFile, State};
+use crate::{Error, Handle, Ownership, Result, Shard, StagedFile, State};
 use closed::ClosedFile;
 pub use sparse::ChangedPages;
 use sparse::Omitted;
@@ -230,7 +230,7 @@ impl Rebuild<FileCopy> {
             let (file, hashes) = sealed.keep();
             snapshot.hashes.insert(file, hashes);
             let saved = State {
-                custody: Custody::Owned,
+                ownership: Ownership::Owned,
                 ..state
             };
             snapshot.databases.insert(

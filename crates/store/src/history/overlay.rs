@@ -10,7 +10,7 @@ use crate::redo::{Redo, Redone};
 use crate::replay::{self, Applied, Pages};
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
-use crate::{Custody, Database, Result, SealedFile, Shard, StagedFile, State};
+use crate::{Database, Ownership, Result, SealedFile, Shard, StagedFile, State};
 
 pub struct Overlay {
     file: Arc<StagedFile>,
@@ -72,7 +72,7 @@ impl Rebuild<Overlay> {
             return Ok(None);
         };
         let Redone {
-            draft,
+            write_set,
             reader,
             damaged,
         } = pages.redo.finish();
@@ -83,7 +83,7 @@ impl Rebuild<Overlay> {
         }
         let in_file = pages.file.hashes(&database.state());
         let hash = |page| {
-            draft
+            write_set
                 .expected_hash(page)
                 .unwrap_or_else(|| in_file[page as usize - 1])
         };
@@ -94,15 +94,15 @@ impl Rebuild<Overlay> {
         let past = Past {
             state,
             saved: database.state(),
-            lowest: draft.lowest(),
-            changed: draft.written().collect(),
+            lowest: write_set.lowest(),
+            changed: write_set.written().collect(),
             file: pages.file,
             database,
         };
         past.database.restore(
-            draft,
+            write_set,
             State {
-                custody: Custody::Owned,
+                ownership: Ownership::Owned,
                 ..state
             },
             0,
@@ -117,8 +117,8 @@ impl Past {
         &self.database
     }
 
-    pub fn custody(&self) -> Custody {
-        self.state.custody
+    pub fn ownership(&self) -> Ownership {
+        self.state.ownership
     }
 
     /// Bytes of changed pages, in memory or spilled.

@@ -18,7 +18,7 @@ const KINDS: [EntryKind; 4] = [
     EntryKind::Empty,
     EntryKind::Changes,
     EntryKind::Packed,
-    EntryKind::Membership,
+    EntryKind::MembershipEntry,
 ];
 
 fn header(sequence: u64, first_index: u64) -> SegmentHeader {
@@ -132,7 +132,7 @@ pub const FORGERY: Check = Check {
         let batch = |index: u64, kind: u8, payload: &[u8]| {
             [&start(index), &start(index - 1), &[kind][..], payload].concat()
         };
-        let (packed, roster) = (batch(2, 2, &pack(&[7; 100])), batch(3, 3, b"roster"));
+        let (packed, membership) = (batch(2, 2, &pack(&[7; 100])), batch(3, 3, b"roster"));
         let void = batch(3, 1, b"void");
         vec![list([
             start(1),
@@ -140,7 +140,7 @@ pub const FORGERY: Check = Check {
             packed,
             void,
             start(3),
-            roster,
+            membership,
             [0, 2, 2 * BLOCK, 2, 3, 2, 2, 0, 0, 0].map(start).concat(),
         ])]
     },

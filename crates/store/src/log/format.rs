@@ -120,7 +120,7 @@ impl Record {
             EMPTY => EntryKind::Empty,
             CHANGES => EntryKind::Changes,
             PACKED => EntryKind::Packed,
-            MEMBERSHIP => EntryKind::Membership,
+            MEMBERSHIP => EntryKind::MembershipEntry,
             _ => return Err(Malformed),
         };
         let entry = Entry {
@@ -188,7 +188,7 @@ pub(super) fn encode_batch(
             EntryKind::Empty => EMPTY,
             EntryKind::Changes => CHANGES,
             EntryKind::Packed => PACKED,
-            EntryKind::Membership => MEMBERSHIP,
+            EntryKind::MembershipEntry => MEMBERSHIP,
         };
         let start = offset + output.len() as u64;
         put_record(output, salt, kind, entry.term, entry.index, &entry.payload);

@@ -62,7 +62,7 @@ pub enum EntryKind {
     Changes,
     /// Compressed changes, which [`Log::read`] gives as plain ones.
     Packed,
-    Membership,
+    MembershipEntry,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -572,11 +572,11 @@ impl Log {
         };
         writer.next_sequence += 1;
         // The segment gets its name only once its header is on disk.
-        let (draft_name, file) = self.spares.take()?;
+        let (write_set_name, file) = self.spares.take()?;
         file.write_at(&header.encode(), 0)?;
         file.sync()?;
         let name = segment_name(header.sequence);
-        self.folder.rename(&draft_name, &self.folder, &name)?;
+        self.folder.rename(&write_set_name, &self.folder, &name)?;
         self.folder.sync()?;
         let file = self.folder.open(&name)?;
         writer.active = Some(Active {

@@ -22,7 +22,11 @@ fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
 }
 
 fn entry(index: u64, term: u64) -> Entry {
-    let kinds = [EntryKind::Empty, EntryKind::Changes, EntryKind::Membership];
+    let kinds = [
+        EntryKind::Empty,
+        EntryKind::Changes,
+        EntryKind::MembershipEntry,
+    ];
     Entry {
         index,
         term,

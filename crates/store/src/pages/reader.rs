@@ -18,7 +18,7 @@ use super::{OVERREAD, Page};
 use crate::database::Head;
 use crate::folder::failed;
 use crate::state::{ZEROS, page_hash, page_offset};
-use crate::{Custody, Database, Draft, Error, Receipt, RequestId, Result, SealedFile};
+use crate::{Database, Error, Ownership, Receipt, RequestId, Result, SealedFile, WriteSet};
 
 /// When a page of the base file must last have been compared with its hash (invariant 11).
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub struct Reader {
     view: Option<Guard<Arc<Head>>>,
     is_writer: bool,
     /// What the database must be in, for the reader to pin it.
-    custody: Option<Custody>,
+    ownership: Option<Ownership>,
     checked: CheckedPages,
     /// When the pages that its user holds were last checked.
     held_epoch: Cell<u64>,
@@ -47,13 +47,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn register(database: &Arc<Database>, custody: Option<Custody>) -> Self {
+    pub(crate) fn register(database: &Arc<Database>, ownership: Option<Ownership>) -> Self {
         Self {
             database: database.clone(),
             slot: database.pins.register(),
             view: None,
             is_writer: false,
-            custody,
+            ownership,
             checked: CheckedPages::default(),
             held_epoch: Cell::new(0),
             faults: Faults::default(),
@@ -79,7 +79,7 @@ impl Reader {
             }
             head = newest;
         }
-        (head.check(self.custody, self.database.name())).inspect_err(|_| self.slot.release())?;
+        (head.check(self.ownership, self.database.name())).inspect_err(|_| self.slot.release())?;
         self.view = Some(head);
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Reader {
         self.release();
         self.faults.start_over();
         self.slot.pin(None);
-        let tip = self.database.claim_tip(self.custody);
+        let tip = self.database.claim_tip(self.ownership);
         let tip = tip.inspect_err(|_| self.slot.release())?;
         self.view = Some(Guard::from_inner(tip));
         self.is_writer = true;
@@ -98,7 +98,7 @@ impl Reader {
 
     /// Becomes the writer without letting go of any page, if the pinned commit is the tip.
     pub fn upgrade(&mut self) -> Result<bool> {
-        self.is_writer = self.database.claim_tip(self.custody)?.commit == self.commit_number();
+        self.is_writer = self.database.claim_tip(self.ownership)?.commit == self.commit_number();
         if !self.is_writer {
             self.database.release_tip();
         }
@@ -107,7 +107,7 @@ impl Reader {
 
     /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
     pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
-        let (tip, head) = (self.database.claim_tip(self.custody)?, self.head());
+        let (tip, head) = (self.database.claim_tip(self.ownership)?, self.head());
         // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
         let is_unchanged = |page| {
             page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(head.commit)
@@ -134,11 +134,11 @@ impl Reader {
         }
     }
 
-    /// Adds `draft` to the tip, and releases the pin.
-    pub fn commit(&mut self, draft: Draft, request: Option<RequestId>) -> Result<Receipt> {
+    /// Adds `write_set` to the tip, and releases the pin.
+    pub fn commit(&mut self, write_set: WriteSet, request: Option<RequestId>) -> Result<Receipt> {
         self.check_faults().inspect_err(|_| self.release())?;
         self.stop_writing();
-        self.database.commit(draft, request)
+        self.database.commit(write_set, request)
     }
 
     /// Replaces every page with `file`'s, and releases the pin.
@@ -158,9 +158,9 @@ impl Reader {
         Ok(())
     }
 
-    pub(crate) fn pass_custody(&mut self, custody: Custody, commit: u64) -> Result<Receipt> {
+    pub(crate) fn pass_ownership(&mut self, ownership: Ownership, commit: u64) -> Result<Receipt> {
         self.stop_writing();
-        self.database.pass_custody(custody, commit)
+        self.database.pass_ownership(ownership, commit)
     }
 
     /// Lets go of the pages, leaving the claim on the tip for the commit to end.

@@ -18,7 +18,7 @@ use crate::entry::{Action, Change, Payload};
 use crate::log::{Entry, EntryKind};
 use crate::replay::{self, Fault};
 use crate::shard::Shared;
-use crate::{Database, Error, Membership, Receipt, Result};
+use crate::{Database, Error, MembershipEntry, Receipt, Result};
 
 /// Bytes of entries to apply in one call, so that a long backlog lets checkpoints start.
 const EFFORT: usize = 4 << 20;
@@ -128,10 +128,10 @@ impl Applier {
         }
         match (entry.kind, &mut self.reign, &mut applying.membership) {
             (EntryKind::Changes, Some(reign), _) => reign.note_applied_entry(),
-            (EntryKind::Membership, _, Some(newer)) if newer.index >= entry.index => {}
-            (EntryKind::Membership, _, membership) => {
+            (EntryKind::MembershipEntry, _, Some(newer)) if newer.index >= entry.index => {}
+            (EntryKind::MembershipEntry, _, membership) => {
                 let (index, payload) = (entry.index, Bytes::copy_from_slice(&entry.payload));
-                *membership = Some(Membership { index, payload });
+                *membership = Some(MembershipEntry { index, payload });
             }
             _ => {}
         }
@@ -144,7 +144,7 @@ impl Applier {
 
     /// What an earlier leader left unfinished or uncommitted stays so for ever.
     fn enter_term(&mut self, term: u64) {
-        self.end_reign();
+        self.stop_leading();
         self.term = term;
         self.unfinished.clear();
         for doubt in self.doubts.extract_if(.., |doubt| doubt.term < term) {
@@ -276,16 +276,16 @@ impl Applier {
 
 /// Leading.
 impl Applier {
-    pub fn begin_reign(&mut self, term: u64) -> bool {
+    pub fn begin_leading(&mut self, term: u64) -> bool {
         let may_begin = self.term == term && self.last_reign < term;
         if may_begin {
             (self.reign, self.last_reign) = (Some(Reign::new(term)), term);
-            self.pause_reign(false);
+            self.pause_leading(false);
         }
         may_begin
     }
 
-    pub fn pause_reign(&mut self, is_paused: bool) {
+    pub fn pause_leading(&mut self, is_paused: bool) {
         let replication = &self.shared.replication;
         let is_open = !is_paused && replication.check_running().is_ok();
         replication.set_reign(
@@ -305,7 +305,7 @@ impl Applier {
         reign.map_or_else(Vec::new, |reign| reign.next_proposals(&self.shared))
     }
 
-    pub fn end_reign(&mut self) {
+    pub fn stop_leading(&mut self) {
         if let Some(reign) = self.reign.take() {
             self.shared.replication.set_reign(None);
             self.doubts.extend(reign.end(&self.shared, &self.catalog));

@@ -12,7 +12,7 @@ use crate::group::Work;
 use crate::redo::{Redo, Redone};
 use crate::replay::{self, Applied, Fault, UNFOLLOWED};
 use crate::shard::Shared;
-use crate::{Database, Draft, Mapping, Reader, SealedFile, StagedFile, State};
+use crate::{Database, Mapping, Reader, SealedFile, StagedFile, State, WriteSet};
 
 /// What the parts so far add up to.
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub(super) enum Incoming {
 
 pub(super) enum Arrived {
     Pages {
-        draft: Draft,
+        write_set: WriteSet,
         head: Head,
         state: State,
         /// Keeps the file mapped.
@@ -84,18 +84,18 @@ impl Incoming {
         Ok(match (self, action, database) {
             (Self::Pages(redo), Action::Pages(part), Some(database)) => {
                 let Redone {
-                    draft,
+                    write_set,
                     reader,
                     damaged,
                 } = redo.finish();
                 let state = part.state;
                 let head = Head {
                     commit: state.commit,
-                    custody: state.custody,
-                    ..database.head_after(&database.durable_head(), &draft, false)?
+                    ownership: state.ownership,
+                    ..database.head_after(&database.durable_head(), &write_set, false)?
                 };
                 Arrived::Pages {
-                    draft,
+                    write_set,
                     head,
                     state,
                     reader,
@@ -166,7 +166,7 @@ impl Arrived {
         );
         let (database, group, state) = match self {
             Self::Pages {
-                draft,
+                write_set,
                 head,
                 state,
                 reader,
@@ -174,7 +174,7 @@ impl Arrived {
             } => {
                 let database = reader.database().clone();
                 let mut group = database.adopt(head, Work::pages(&database.durable_head()));
-                group.add(draft, None);
+                group.add(write_set, None);
                 (database, group, state)
             }
             Self::Create { id, name, file } => {

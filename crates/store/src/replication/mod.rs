@@ -14,19 +14,19 @@ use bytes::Bytes;
 
 use crate::entry::{Payload, term_of};
 use crate::log::EntryKind;
-use crate::{Error, Membership, Receipt, RequestId, Result, Shard};
+use crate::{Error, MembershipEntry, Receipt, RequestId, Result, Shard};
 pub(crate) use applier::Applier;
 pub(crate) use waiting::Replication;
 pub use waiting::{ReadRound, RequestWatch};
 
 pub(crate) struct Applying {
-    pub membership: Option<Membership>,
+    pub membership: Option<MembershipEntry>,
     /// Why no manifest may be written: the one on disk may be ahead of memory, or the shard is discarded.
     pub failed_install: Option<Error>,
 }
 
 impl Applying {
-    pub fn new(membership: Option<Membership>) -> Self {
+    pub fn new(membership: Option<MembershipEntry>) -> Self {
         Self {
             membership,
             failed_install: None,
@@ -42,8 +42,8 @@ impl Applying {
 impl Shard {
     /// The term in which this node takes writes now. A single node always does, in term 0.
     #[inline]
-    pub fn reign(&self) -> Option<u64> {
-        self.shared.replication.check_reign().ok()
+    pub fn leader_term(&self) -> Option<u64> {
+        self.shared.replication.check_is_leader().ok()
     }
 
     /// Fails once the node has halted.
@@ -77,7 +77,7 @@ impl Shard {
 
     /// Whether the write with this id has committed, as it would after the entry `after`. `None` if the log
     /// cannot tell, or not yet.
-    pub fn fate_of(&self, request: RequestId, after: u64) -> Option<bool> {
+    pub fn outcome_of(&self, request: RequestId, after: u64) -> Option<bool> {
         let log = &self.shared.log;
         for index in after.checked_add(1)?..=self.commit_index() {
             match log.term(index)?.cmp(&term_of(request)) {
@@ -109,7 +109,7 @@ impl Shard {
         self.shared.replication.turn_on(read_prompt);
     }
 
-    pub fn membership(&self) -> Option<Membership> {
+    pub fn membership(&self) -> Option<MembershipEntry> {
         self.shared.applying.lock().membership.clone()
     }
 
@@ -120,13 +120,13 @@ impl Shard {
     }
 
     /// Returns false until an entry of `term` has been applied (invariant 9).
-    pub fn begin_reign(&self, term: u64) -> bool {
-        self.applier.lock().begin_reign(term)
+    pub fn begin_leading(&self, term: u64) -> bool {
+        self.applier.lock().begin_leading(term)
     }
 
     /// While paused, only writers that have the tip already can commit.
-    pub fn pause_reign(&self, is_paused: bool) {
-        self.applier.lock().pause_reign(is_paused);
+    pub fn pause_leading(&self, is_paused: bool) {
+        self.applier.lock().pause_leading(is_paused);
     }
 
     /// Whether nobody is writing, all that was written is applied, and no writer has yet to join a round.
@@ -138,8 +138,8 @@ impl Shard {
     }
 
     /// Discards every tip. What was proposed whole is in doubt until later entries show its fate.
-    pub fn end_reign(&self) {
-        self.applier.lock().end_reign();
+    pub fn stop_leading(&self) {
+        self.applier.lock().stop_leading();
     }
 
     /// Tells those whose commits are in doubt that the outcome is unknown.
@@ -172,7 +172,7 @@ impl Shard {
 
     pub(crate) fn stop_replicating(&self, reason: Error) {
         self.shared.replication.stop(reason.clone());
-        self.end_reign();
+        self.stop_leading();
         self.give_up_doubts(reason);
     }
 

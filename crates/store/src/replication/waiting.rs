@@ -53,7 +53,7 @@ impl Replication {
     }
 
     #[inline]
-    pub fn check_reign(&self) -> Result<u64> {
+    pub fn check_is_leader(&self) -> Result<u64> {
         match self.reign.load(SeqCst) {
             NO_REIGN => self.check_running().and(Err(Error::NotLeader)),
             term => Ok(term),
@@ -62,7 +62,7 @@ impl Replication {
 
     /// Fails unless there is a reign, and in `term` if one is given.
     pub fn check_term(&self, term: Option<u64>) -> Result<()> {
-        let reign = self.check_reign()?;
+        let reign = self.check_is_leader()?;
         term.is_none_or(|term| term == reign)
             .then_some(())
             .ok_or(Error::NotLeader)

@@ -17,7 +17,7 @@ impl Shard {
         self.check()?;
         let mut checkpointer = self.checkpointer.lock();
         let mut applier = self.applier.lock();
-        applier.end_reign();
+        applier.stop_leading();
         let present = self.databases();
         if !present.iter().all(|database| database.is_at_rest()) {
             return Ok(false);

@@ -26,7 +26,7 @@ use crate::export::MovingBase;
 use crate::folder::failed;
 use crate::log::Hold;
 use crate::shard::Shared;
-use crate::{Database, Error, Membership, Result, Shard, replay};
+use crate::{Database, Error, MembershipEntry, Result, Shard, replay};
 pub use receive::{ReceivedSnapshot, SnapshotReceiver};
 
 const START: u8 = 1;
@@ -41,7 +41,7 @@ pub struct Position {
     /// The last entry that is not needed.
     pub index: u64,
     pub term: u64,
-    pub membership: Option<Membership>,
+    pub membership: Option<MembershipEntry>,
 }
 
 pub struct Snapshot {
@@ -97,7 +97,7 @@ impl Snapshot {
             piece.put_u32_le(FORMAT_VERSION);
             piece.put_u64_le(self.position.index);
             piece.put_u64_le(self.position.term);
-            Membership::encode(self.position.membership.as_ref(), piece);
+            MembershipEntry::encode(self.position.membership.as_ref(), piece);
         })?;
 
         let (mut stamps, mut replay_from) = (BTreeMap::new(), u64::MAX);

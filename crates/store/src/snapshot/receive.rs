@@ -13,7 +13,7 @@ use crate::manifest::Listing;
 use crate::replay::{self, Fault};
 use crate::shard::Shared;
 use crate::staged::measure;
-use crate::{Error, Export, Handle, Membership, Result, Shard, State};
+use crate::{Error, Export, Handle, MembershipEntry, Result, Shard, State};
 
 /// Syncing this often keeps the log's syncs from queueing behind one huge one.
 const SYNC_EVERY: u64 = 32 << 20;
@@ -110,7 +110,7 @@ impl SnapshotReceiver {
         self.received.position = Position {
             index: take_count(input)?,
             term: take_count(input)?,
-            membership: Membership::decode(input)?,
+            membership: MembershipEntry::decode(input)?,
         };
         self.has_started = true;
         Ok(())

@@ -13,7 +13,7 @@ use crate::disk::BLOCK;
 use crate::folder::failed;
 use crate::shard::Shared;
 use crate::state::ZEROS;
-use crate::{Database, Draft, Error, Receipt, Result, Shard, delta};
+use crate::{Database, Error, Receipt, Result, Shard, WriteSet, delta};
 
 /// A commit of this many bytes counts as taken until it is in the log. The reserve absorbs smaller ones.
 const LARGE: u64 = 128 << 10;
@@ -181,26 +181,26 @@ impl Shared {
 impl Database {
     /// The caller has claimed the tip, and holds no lock.
     #[inline]
-    pub(crate) fn admit<'a>(self: &'a Arc<Self>, draft: &Draft) -> Result<Admission<'a>> {
+    pub(crate) fn admit<'a>(self: &'a Arc<Self>, write_set: &WriteSet) -> Result<Admission<'a>> {
         const ACTION: &str = "write to database";
         let Some(volume) = self.shared.vitals.volume.get() else {
             return Ok(Admission(None));
         };
-        let (page_size, name) = (u64::from(draft.page_size()), Path::new(self.name()));
-        let growth = u64::from(draft.page_count() - draft.lowest()) * page_size;
+        let (page_size, name) = (u64::from(write_set.page_size()), Path::new(self.name()));
+        let growth = u64::from(write_set.page_count() - write_set.lowest()) * page_size;
         let mut cost = Cost {
             purpose: match growth {
                 0 => Purpose::Rewrite,
                 _ => Purpose::Growth,
             },
             // No delta is larger.
-            log: draft.written().size_hint().0 as u64 * (page_size + 32),
+            log: write_set.written().size_hint().0 as u64 * (page_size + 32),
             growth,
         };
         let is_essential = || volume.essential.contains(&self.name());
         if volume.is_unusable.load(Relaxed) || !volume.try_take(cost.total(), cost.purpose) {
             let frees_pages;
-            (cost.log, frees_pages) = self.weigh(draft)?;
+            (cost.log, frees_pages) = self.weigh(write_set)?;
             if frees_pages && growth == 0 || is_essential() {
                 cost.purpose = Purpose::Relief;
             }
@@ -214,7 +214,7 @@ impl Database {
         let followers = &self.shared.vitals.followers;
         let is_too_much = |log: u64| log >= LARGE && log > followers.log_room();
         if growth > 0 && !is_essential() && !followers.take(growth)
-            || is_too_much(cost.log) && is_too_much(self.weigh(draft)?.0)
+            || is_too_much(cost.log) && is_too_much(self.weigh(write_set)?.0)
         {
             return Err(refusal_for_followers(ACTION, name));
         }
@@ -224,16 +224,16 @@ impl Database {
     /// The size of the draft's deltas, which for a `DELETE` is far below that of its pages, and whether it
     /// frees any page.
     #[cold]
-    fn weigh(self: &Arc<Self>, draft: &Draft) -> Result<(u64, bool)> {
+    fn weigh(self: &Arc<Self>, write_set: &WriteSet) -> Result<(u64, bool)> {
         let mut reader = self.background_reader();
         reader.pin()?;
         let tip = self.tip();
         tip.check(None, self.name())?;
-        let (mut size, mut frees_pages) = (0, draft.page_count() < tip.page_count);
+        let (mut size, mut frees_pages) = (0, write_set.page_count() < tip.page_count);
         let mut encoded = Vec::new();
-        for number in draft.written() {
-            let new = draft.page(&reader, number)?;
-            let old = match number <= draft.lowest() {
+        for number in write_set.written() {
+            let new = write_set.page(&reader, number)?;
+            let old = match number <= write_set.lowest() {
                 true => reader.unchecked_page_in(&tip, number),
                 false => &ZEROS[..new.len()],
             };

@@ -19,7 +19,7 @@ fn crashed() -> SimDisk {
     for byte in [2, 3] {
         let mut page = [1; PAGE];
         page[0] = byte;
-        commit(&database, |draft| draft.write(2, &page).unwrap());
+        commit(&database, |write_set| write_set.write(2, &page).unwrap());
         shard.flush();
     }
     disk
@@ -134,7 +134,7 @@ fn a_commit_over_a_damaged_page_does_not_depend_on_it() {
     let (offset, mut page) = (6 * PAGE as u64, [7; PAGE]);
     page[0] = 9;
     disk.overwrite(BASE_FILE.as_ref(), offset, &[9]).unwrap();
-    commit(&database, |draft| draft.write(7, &page).unwrap());
+    commit(&database, |write_set| write_set.write(7, &page).unwrap());
     shard.flush();
     drop((shard, database));
     // As a replica would replay it.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use dolerite_seeds::seeded;
 use dolerite_simdisk::{Image, SimDisk};
-use dolerite_store::{Database, Draft, Options, Receipt, Result, Shard};
+use dolerite_store::{Database, Options, Receipt, Result, Shard, WriteSet};
 
 const PAGE: usize = 512;
 
@@ -35,18 +35,18 @@ fn start(disk: &SimDisk) -> (Shard, Arc<Database>) {
     start_with(disk, Options::default())
 }
 
-fn commit(database: &Arc<Database>, change: impl FnOnce(&mut Draft)) -> Receipt {
+fn commit(database: &Arc<Database>, change: impl FnOnce(&mut WriteSet)) -> Receipt {
     let mut writer = database.reader().unwrap();
     writer.pin_tip().unwrap();
-    let mut draft = Draft::new(&writer, u64::MAX);
-    change(&mut draft);
-    writer.commit(draft, None).unwrap()
+    let mut write_set = WriteSet::new(&writer, u64::MAX);
+    change(&mut write_set);
+    writer.commit(write_set, None).unwrap()
 }
 
 /// Fills each of the pages with one byte.
 fn fill(database: &Arc<Database>, pages: impl IntoIterator<Item = u32>, byte: u8) -> Receipt {
-    commit(database, |draft| {
-        (pages.into_iter()).for_each(|number| draft.write(number, &[byte; PAGE]).unwrap());
+    commit(database, |write_set| {
+        (pages.into_iter()).for_each(|number| write_set.write(number, &[byte; PAGE]).unwrap());
     })
 }
 

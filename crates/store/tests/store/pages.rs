@@ -15,7 +15,7 @@ fn holes_are_zero_in_reads_checksums_recovery_and_checkpoints() {
     fill(&database, 1..=5, 7);
     shard.flush();
     shard.checkpoint().unwrap();
-    commit(&database, |draft| draft.resize(1));
+    commit(&database, |write_set| write_set.resize(1));
     fill(&database, [4], 9);
     shard.flush();
     assert_eq!(fillings(&database), [7, 0, 0, 9]);
@@ -37,18 +37,22 @@ fn pages_of(reader: &Reader) -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn change_at_random(draft: &mut Draft, model: &mut Vec<Vec<u8>>, random: &mut fastrand::Rng) {
+fn change_at_random(
+    write_set: &mut WriteSet,
+    model: &mut Vec<Vec<u8>>,
+    random: &mut fastrand::Rng,
+) {
     for _ in 0..random.u32(1..4) {
         if random.u32(..4) == 0 {
             model.truncate(random.usize(..=model.len()));
-            draft.resize(model.len() as u32);
+            write_set.resize(model.len() as u32);
         }
         let size = model.first().map_or(PAGE << random.u32(..3), Vec::len);
         let index = random.usize(..6);
         model.resize(model.len().max(index + 1), vec![0; size]);
         let start = random.usize(..size);
         random.fill(&mut model[index][start..size.min(start + 100)]);
-        draft.write(index as u32 + 1, &model[index]).unwrap();
+        write_set.write(index as u32 + 1, &model[index]).unwrap();
     }
 }
 
@@ -68,8 +72,8 @@ fn random_growth_truncation_and_page_sizes_match_a_model() {
             reader.pin().unwrap();
             snapshots.push((reader, model.clone()));
             for _ in 0..random.u32(1..4) {
-                commit(&database, |draft| {
-                    change_at_random(draft, &mut model, &mut random)
+                commit(&database, |write_set| {
+                    change_at_random(write_set, &mut model, &mut random)
                 });
             }
             shard.flush();
@@ -89,9 +93,9 @@ fn random_growth_truncation_and_page_sizes_match_a_model() {
 fn a_group_can_change_the_page_size_and_keep_the_page_count() {
     let (shard, database) = start(&new_disk());
     fill(&database, [1], 1);
-    commit(&database, |draft| {
-        draft.resize(0);
-        draft.write(1, &[2; 2 * PAGE]).unwrap();
+    commit(&database, |write_set| {
+        write_set.resize(0);
+        write_set.write(1, &[2; 2 * PAGE]).unwrap();
     });
     shard.flush();
     assert_eq!(database.state().file_size(), 2 * PAGE as u64);
@@ -185,8 +189,8 @@ fn what_a_writer_read_from_a_lost_tip_is_void_however_late_it_looks() {
 
     let losses = database.losses();
     assert_eq!(writer.page(1).unwrap(), [1; PAGE]);
-    let draft = Draft::new(&writer, u64::MAX);
-    assert!(writer.commit(draft, None).is_err());
+    let write_set = WriteSet::new(&writer, u64::MAX);
+    assert!(writer.commit(write_set, None).is_err());
     writer.pin_tip().unwrap();
     assert_eq!(writer.page_count(), 0);
     assert_ne!(database.losses(), losses);

@@ -15,23 +15,23 @@ const MOST_PAGES: u32 = 60;
 fn write_stamps(database: &Arc<Database>, random: &mut fastrand::Rng, stamp: u64) -> Receipt {
     let mut writer = database.reader().unwrap();
     writer.pin_tip().unwrap();
-    let mut draft = Draft::new(&writer, u64::MAX);
+    let mut write_set = WriteSet::new(&writer, u64::MAX);
     let mut list = match writer.page_count() {
         0 => vec![0; PAGE],
         _ => writer.page(1).unwrap().to_vec(),
     };
     if random.u32(..20) == 0 {
-        let count = random.u32(1..MOST_PAGES).min(draft.page_count());
-        draft.resize(count);
+        let count = random.u32(1..MOST_PAGES).min(write_set.page_count());
+        write_set.resize(count);
         list[8 * (count as usize + 1)..].fill(0);
     }
     for _ in 0..random.u32(1..6) {
         let (number, stamp) = (random.u32(2..=MOST_PAGES), stamp.to_le_bytes());
-        draft.write(number, &stamp.repeat(PAGE / 8)).unwrap();
+        write_set.write(number, &stamp.repeat(PAGE / 8)).unwrap();
         list[8 * number as usize..][..8].copy_from_slice(&stamp);
     }
-    draft.write(1, &list).unwrap();
-    writer.commit(draft, None).unwrap()
+    write_set.write(1, &list).unwrap();
+    writer.commit(write_set, None).unwrap()
 }
 
 /// Returns how many different commits it saw.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use dolerite_node::cache::CacheSession;
 use dolerite_node::jobs::Command;
-use dolerite_node::{Claim, Identity, Node, Receipt, Session, timeout, yield_now};
+use dolerite_node::{Identity, MemoryReservation, Node, Receipt, Session, timeout, yield_now};
 use futures_timer::Delay;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -50,7 +50,7 @@ pub struct Connection {
     held_size: usize,
     output: Vec<u8>,
     /// For the request that is arriving or running.
-    input_claim: Claim,
+    input_claim: MemoryReservation,
 }
 
 pub struct Answer {

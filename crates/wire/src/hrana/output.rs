@@ -147,7 +147,7 @@ impl Output {
     pub async fn settle(&mut self, session: &mut Session) {
         // From the back, so that a replacement moves nothing that is still to be looked at.
         while let Some(held) = self.held.pop() {
-            if let Err(error) = session.attend(held.receipt.durable()).await {
+            if let Err(error) = session.wait_uninterruptibly(held.receipt.durable()).await {
                 session.note_lost_commit(&error);
                 let rest = self.json.0.split_off(held.bytes.end);
                 self.json.0.truncate(held.bytes.start);

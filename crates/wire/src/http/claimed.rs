@@ -1,11 +1,11 @@
 //! Bytes that count towards `--max-total-memory` for as long as hyper or a request holds them.
 
 use bytes::Bytes;
-use dolerite_node::{Claim, Result};
+use dolerite_node::{MemoryReservation, Result};
 
 struct Claimed {
     bytes: Vec<u8>,
-    _claim: Claim,
+    _claim: MemoryReservation,
 }
 
 impl AsRef<[u8]> for Claimed {
@@ -14,7 +14,7 @@ impl AsRef<[u8]> for Claimed {
     }
 }
 
-pub(super) fn claimed(bytes: Vec<u8>, mut claim: Claim) -> Result<Bytes> {
+pub(super) fn claimed(bytes: Vec<u8>, mut claim: MemoryReservation) -> Result<Bytes> {
     claim.cover(bytes.len())?;
     Ok(Bytes::from_owner(Claimed {
         bytes,

@@ -61,7 +61,7 @@ impl Page {
             "Open sessions, as SHOW SESSIONS lists them.");
         self.gauge("max_connections", &[], limits.max_connections as f64,
             "The limit on open connections, over all protocols.");
-        self.gauge("client_memory_bytes", &[], dolerite_node::Claim::total() as f64,
+        self.gauge("client_memory_bytes", &[], dolerite_node::MemoryReservation::total() as f64,
             "Memory that counts towards --max-total-memory.");
         self.gauge("max_total_memory_bytes", &[], limits.engine.max_total_memory as f64,
             "The limit on the memory that all clients hold together.");

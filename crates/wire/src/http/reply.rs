@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use dolerite_node::{Claim, Node};
+use dolerite_node::{MemoryReservation, Node};
 use futures_lite::future::or;
 use hyper::Response;
 use hyper::body::{Frame, SizeHint};
@@ -96,7 +96,7 @@ impl Outlet {
         let Some(head) = self.head.take() else {
             return drop(self.send_part(&mut bytes, true).await);
         };
-        if let Ok(bytes) = claimed(bytes, Claim::new(self.max_total_memory)) {
+        if let Ok(bytes) = claimed(bytes, MemoryReservation::new(self.max_total_memory)) {
             drop(head.send(whole(self.content_type, bytes)));
         }
     }
@@ -113,7 +113,7 @@ impl Outlet {
             let sent = head.send(reply(self.content_type, Body::Parts(receiver)));
             sent.map_err(|_| Gone)?;
         }
-        let mut claim = Claim::new(self.max_total_memory);
+        let mut claim = MemoryReservation::new(self.max_total_memory);
         claim.cover(bytes.len()).map_err(|_| Gone)?;
         let room = self.parts.as_ref().ok_or(Gone)?.reserve().await;
         let room = room.map_err(|_| Gone)?;

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use dolerite_node::{Claim, Limits, Session, TransactionState, timeout, yield_now};
+use dolerite_node::{Limits, MemoryReservation, Session, TransactionState, timeout, yield_now};
 use tokio::io::AsyncReadExt;
 
 use super::error::{PgError, Result, Severity, code};
@@ -43,9 +43,9 @@ pub struct Connection {
     pub max_message: usize,
     /// After an error in the extended protocol, messages are dropped until the next Sync.
     skipping: bool,
-    input_claim: Claim,
+    input_claim: MemoryReservation,
     /// For what requests leave behind: replies, and the statement and portal that have no name.
-    output_claim: Claim,
+    output_claim: MemoryReservation,
 }
 
 impl Connection {
@@ -177,7 +177,10 @@ impl Connection {
     async fn flush(&mut self) -> Result<()> {
         self.note_memory();
         if self.output.is_held() {
-            let settled = self.session.attend(self.output.settle()).await;
+            let settled = self
+                .session
+                .wait_uninterruptibly(self.output.settle())
+                .await;
             (settled.losses.iter()).for_each(|loss| self.session.note_lost_commit(loss));
             for replies in settled.withdrawn {
                 // The client will take it that their Parse was skipped.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dolerite_node::{Claim, Limits, Session};
+use dolerite_node::{Limits, MemoryReservation, Session};
 use hashbrown::HashMap;
 
 use super::codec::Decoder;
@@ -40,7 +40,7 @@ pub struct Registry {
     pub spare_portal: Option<Box<Portal>>,
     /// The bytes of everything in the two maps.
     size: usize,
-    claim: Claim,
+    claim: MemoryReservation,
     max_count: usize,
     max_size: usize,
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use dolerite_node::{Claim, ErrorKind, Node, Socket, timeout, yield_now};
+use dolerite_node::{ErrorKind, MemoryReservation, Node, Socket, timeout, yield_now};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::client::Client;
@@ -62,7 +62,7 @@ struct Connection {
     stream: Stream,
     input: Input,
     backlog_limit: usize,
-    claim: Claim,
+    claim: MemoryReservation,
     /// Until the client has logged in.
     login_ends: Option<Instant>,
     /// The client has closed its side.

@@ -13,7 +13,7 @@ fn any_copy(place: &Place, on_a_leader: bool) -> Option<(Arc<Shard>, Arc<Databas
     let shards = memory
         .shards
         .values()
-        .filter(|shard| !on_a_leader || shard.reign().is_some());
+        .filter(|shard| !on_a_leader || shard.leader_term().is_some());
     let copies = shards.flat_map(|shard| {
         shard
             .databases()
@@ -30,8 +30,8 @@ pub async fn write(place: Place) -> Option<()> {
     let (turn, mut writer) = (place.try_lock("turn", copy.id())?, copy.reader().ok()?);
     writer.pin_tip().ok()?;
     air.sleep(3).await;
-    let (lineage, position, random) = (
-        copy.lineage(),
+    let (database_id, position, random) = (
+        copy.database_id(),
         lists::items(&writer).ok()?.len(),
         &mut air.random(),
     );
@@ -42,9 +42,9 @@ pub async fn write(place: Place) -> Option<()> {
     };
     drop((writer, turn));
     match outcome(receipt.ok()?).await {
-        Ok(()) => air.judge(|all| all.ledger.acknowledge(lineage, position, item)),
+        Ok(()) => air.judge(|all| all.ledger.acknowledge(database_id, position, item)),
         Err(Error::OutcomeUnknown(_)) => return None,
-        Err(_) => air.judge(|all| all.ledger.refuse(lineage, item)),
+        Err(_) => air.judge(|all| all.ledger.refuse(database_id, item)),
     }
     air.count("writes");
     Some(())
@@ -52,11 +52,11 @@ pub async fn write(place: Place) -> Option<()> {
 
 pub async fn read(place: Place) -> Option<()> {
     let ((shard, copy), air) = (any_copy(&place, false)?, &place.air);
-    let lineage = copy.lineage();
+    let database_id = copy.database_id();
     let (floor, least_commit) = air.with(|all| {
         (
-            all.ledger.floor(lineage),
-            all.commits.get(&lineage).copied(),
+            all.ledger.floor(database_id),
+            all.commits.get(&database_id).copied(),
         )
     });
     outcome(shard.catch_up()?).await.ok()?;
@@ -65,12 +65,12 @@ pub async fn read(place: Place) -> Option<()> {
     let seen = lists::items(&reader).ok()?;
     air.count("reads");
     air.judge(|all| {
-        let highest = all.commits.entry(lineage).or_default();
+        let highest = all.commits.entry(database_id).or_default();
         *highest = reader.commit_number().max(*highest);
         if Some(reader.commit_number()) < least_commit {
             return Err("a commit number went back".to_owned());
         }
-        all.ledger.observe_linearizably(lineage, &seen, floor)
+        all.ledger.observe_linearizably(database_id, &seen, floor)
     });
     Some(())
 }

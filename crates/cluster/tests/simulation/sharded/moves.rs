@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use dolerite_cluster::{Finding, Phase, Placement, Stay, Step, Task};
-use dolerite_store::{Arrival, Custody, Departure, Draft, Shard};
+use dolerite_cluster::{CopyStatus, Phase, Placement, PlacementEpoch, Step, Task};
+use dolerite_store::{Arrival, Departure, Ownership, Shard, WriteSet};
 
 use super::air::{Lock, Place, outcome};
 use crate::lists::PAGE;
@@ -28,15 +28,15 @@ async fn record(place: &Place, term: u64, slot: u32, placement: Option<Placement
     let first = place.shard(0)?;
     let mut writer = first.database(PLACEMENTS)?.reader().ok()?;
     writer.pin_tip().ok()?;
-    let (mut draft, mut page) = (
-        Draft::new(&writer, u64::MAX),
+    let (mut write_set, mut page) = (
+        WriteSet::new(&writer, u64::MAX),
         postcard::to_stdvec(&placement).unwrap(),
     );
     page.resize(PAGE, 0);
-    draft.write(slot, &page).ok()?;
+    write_set.write(slot, &page).ok()?;
     outcome(
         writer
-            .commit(draft, Some(first.new_request_id(term)))
+            .commit(write_set, Some(first.new_request_id(term)))
             .ok()?,
     )
     .await
@@ -48,7 +48,7 @@ pub async fn direct(place: Place, slot: u32, may_begin: bool) -> Option<()> {
     let (first, air) = (place.shard(0)?, &place.air);
     let (_lock, term, random) = (
         place.try_lock("directing", slot.into())?,
-        first.reign()?,
+        first.leader_term()?,
         &mut air.random(),
     );
     let shard = random.u32(..place.memory.borrow().leaderships.len() as u32);
@@ -60,10 +60,10 @@ pub async fn direct(place: Place, slot: u32, may_begin: bool) -> Option<()> {
             &format!("d{slot}"),
             random.u64(..),
             Phase::Creating,
-            Stay { number: 0, shard },
+            PlacementEpoch { number: 0, shard },
         )),
         Some(old) if random.u8(..12) == 0 => {
-            air.with(|all| all.living.remove(&old.lineage));
+            air.with(|all| all.living.remove(&old.database_id));
             Some(old.in_phase(Phase::Dropping))
         }
         Some(old) => Some(old.moving_to(Some(shard).filter(|&shard| shard != old.home.shard)?)),
@@ -91,17 +91,24 @@ async fn settle(place: &Place, term: u64, slot: u32) -> Option<()> {
     while let Some(now) = placement(&first, slot)
         && let Some(step) = now.next_step(&found)
     {
-        (first.reign() == Some(term)).then_some(())?;
+        (first.leader_term() == Some(term)).then_some(())?;
         match step {
-            Step::Tend(stay) => {
-                let work = async move |there| tend(there, slot, now.lineage, stay).await;
-                found.insert(stay, place.call(place.leader_of(stay.shard)?, work).await?);
+            Step::Reconcile(placement_epoch) => {
+                let work = async move |there| {
+                    reconcile(there, slot, now.database_id, placement_epoch).await
+                };
+                found.insert(
+                    placement_epoch,
+                    place
+                        .call(place.leader_of(placement_epoch.shard)?, work)
+                        .await?,
+                );
             }
             Step::Record(next, _) => {
                 record(place, term, slot, next).await?;
                 found.clear();
                 match now.phase {
-                    Phase::Creating => place.air.with(|all| _ = all.living.insert(now.lineage)),
+                    Phase::Creating => place.air.with(|all| _ = all.living.insert(now.database_id)),
                     Phase::Moving => place.air.count("moves"),
                     _ => {}
                 }
@@ -115,14 +122,14 @@ async fn settle(place: &Place, term: u64, slot: u32) -> Option<()> {
 async fn take_charge(
     place: &Place,
     slot: u32,
-    lineage: u64,
-    stay: Stay,
+    database_id: u64,
+    placement_epoch: PlacementEpoch,
 ) -> Option<(Lock, Arc<Shard>, u64, Option<Placement>)> {
-    let lock = place.lock("tending", stay.id(lineage)).await;
-    let (first, shard) = (place.shard(0)?, place.shard(stay.shard)?);
-    let term = shard.reign()?;
+    let lock = place.lock("tending", placement_epoch.id(database_id)).await;
+    let (first, shard) = (place.shard(0)?, place.shard(placement_epoch.shard)?);
+    let term = shard.leader_term()?;
     outcome(first.catch_up()?).await.ok()?;
-    let now = placement(&first, slot).filter(|now| now.lineage == lineage);
+    let now = placement(&first, slot).filter(|now| now.database_id == database_id);
     // A thread may be held up anywhere.
     place
         .air
@@ -135,11 +142,18 @@ async fn take_charge(
     Some((lock, shard, term, now))
 }
 
-async fn tend(place: Place, slot: u32, lineage: u64, stay: Stay) -> Option<Finding> {
-    let (_lock, shard, term, placement) = take_charge(&place, slot, lineage, stay).await?;
-    let (id, name) = (stay.id(lineage), format!("d{slot}"));
+async fn reconcile(
+    place: Place,
+    slot: u32,
+    database_id: u64,
+    placement_epoch: PlacementEpoch,
+) -> Option<CopyStatus> {
+    let (_lock, shard, term, placement) =
+        take_charge(&place, slot, database_id, placement_epoch).await?;
+    let (id, name) = (placement_epoch.id(database_id), format!("d{slot}"));
     let state = || shard.database_by_id(id).map(|copy| copy.state());
-    match placement.and_then(|now| now.task(stay, state().map(|state| state.custody))) {
+    match placement.and_then(|now| now.task(placement_epoch, state().map(|state| state.ownership)))
+    {
         Some(Task::Create) => outcome(shard.create_placed(term, (id, &name), None).ok()?)
             .await
             .ok()?,
@@ -148,79 +162,96 @@ async fn tend(place: Place, slot: u32, lineage: u64, stay: Stay) -> Option<Findi
             .ok()?,
         Some(Task::Fetch(source)) => {
             if state().is_none() {
-                outcome(shard.expect_arrival(term, (id, &name), stay.number).ok()?)
-                    .await
-                    .ok()?;
+                outcome(
+                    shard
+                        .expect_arrival(term, (id, &name), placement_epoch.number)
+                        .ok()?,
+                )
+                .await
+                .ok()?;
             }
             let arrival = Arrival::new(&shard.database_by_id(id)?, term).ok()?;
-            fetch(&place, arrival, slot, lineage, (source, stay)).await?;
+            fetch(
+                &place,
+                arrival,
+                slot,
+                database_id,
+                (source, placement_epoch),
+            )
+            .await?;
         }
         None => {}
     }
     outcome(shard.catch_up()?).await.ok()?;
-    let finding = Finding {
-        custody: state().map(|state| state.custody),
+    let finding = CopyStatus {
+        ownership: state().map(|state| state.ownership),
         commit: 0,
         index: 0,
     };
-    (shard.reign() == Some(term)).then_some(finding)
+    (shard.leader_term() == Some(term)).then_some(finding)
 }
 
 async fn fetch(
     place: &Place,
     mut arrival: Arrival,
     slot: u32,
-    lineage: u64,
-    (source, heir): (Stay, Stay),
+    database_id: u64,
+    (source, successor): (PlacementEpoch, PlacementEpoch),
 ) -> Option<()> {
     let (leader, departure) = (place.leader_of(source.shard)?, Rc::new(RefCell::new(None)));
     loop {
         let departure = departure.clone();
-        let next_parcel = async move |there: Place| {
+        let next_page_batch = async move |there: Place| {
             let shard = there
                 .shard(source.shard)
-                .filter(|shard| shard.reign().is_some())?;
+                .filter(|shard| shard.leader_term().is_some())?;
             let mut departure = departure.borrow_mut();
             if departure.is_none() {
                 *departure = Some((
                     shard.clone(),
-                    Departure::new(&shard.database_by_id(source.id(lineage))?).ok()?,
+                    Departure::new(&shard.database_by_id(source.id(database_id))?).ok()?,
                 ));
             }
             // What was begun before a restart is lost with the link.
             let (_, departure) = departure
                 .as_mut()
                 .filter(|(begun_on, _)| Arc::ptr_eq(begun_on, &shard))?;
-            departure.next_parcel().ok()
+            departure.next_page_batch().ok()
         };
-        let parcel = place.call(leader, next_parcel).await?;
-        if let Some(receipt) = arrival.add(&parcel).ok()? {
+        let page_batch = place.call(leader, next_page_batch).await?;
+        if let Some(receipt) = arrival.add(&page_batch).ok()? {
             outcome(receipt).await.ok()?;
         }
-        if parcel.is_last() {
-            return match arrival.finish(&parcel) {
+        if page_batch.is_last() {
+            return match arrival.finish(&page_batch) {
                 Err(error @ dolerite_store::Error::Damaged { .. }) => {
                     place.air.judge(|_| Err(error.to_string()));
                     None
                 }
                 finished => outcome(finished.ok()?).await.ok(),
             };
-        } else if parcel.is_time_to_depart {
+        } else if page_batch.is_time_to_depart {
             place
                 .call(leader, async move |there| {
-                    depart(there, slot, lineage, (source, heir)).await
+                    depart(there, slot, database_id, (source, successor)).await
                 })
                 .await?;
         }
     }
 }
 
-async fn depart(place: Place, slot: u32, lineage: u64, (stay, heir): (Stay, Stay)) -> Option<()> {
-    let (_lock, shard, term, placement) = take_charge(&place, slot, lineage, stay).await?;
+async fn depart(
+    place: Place,
+    slot: u32,
+    database_id: u64,
+    (placement_epoch, successor): (PlacementEpoch, PlacementEpoch),
+) -> Option<()> {
+    let (_lock, shard, term, placement) =
+        take_charge(&place, slot, database_id, placement_epoch).await?;
     let copy = shard
-        .database_by_id(stay.id(lineage))
-        .filter(|_| placement.is_some_and(|now| now.lets_depart(stay, heir)))?;
-    if copy.state().custody == Custody::Owned {
+        .database_by_id(placement_epoch.id(database_id))
+        .filter(|_| placement.is_some_and(|now| now.lets_depart(placement_epoch, successor)))?;
+    if copy.state().ownership == Ownership::Owned {
         let turn = place.lock("turn", copy.id()).await;
         let departed = Departure::depart(&copy, term).ok()?;
         drop(turn);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dolerite_cluster::{Change, Input, Request, Role, Roster, node_of};
+use dolerite_cluster::{Change, Input, Membership, Request, Role, node_of};
 
 use super::world::{NODES, World};
 use crate::operator::member;
@@ -14,19 +14,19 @@ pub struct Project(Change);
 
 impl World {
     /// As the leader of the latest term has it.
-    pub fn roster(&self, shard: u32) -> Option<Arc<Roster>> {
+    pub fn membership(&self, shard: u32) -> Option<Arc<Membership>> {
         let terms = self
             .servers()
             .filter_map(|server| Some(server.groups.get(&shard)?.shard.log().vote().term));
         let leader = self
             .leader(shard)
-            .filter(|leader| leader.groups[&shard].shard.reign() == terms.max())?;
-        leader.host.replica(shard)?.roster().cloned()
+            .filter(|leader| leader.groups[&shard].shard.leader_term() == terms.max())?;
+        leader.host.replica(shard)?.membership().cloned()
     }
 
     /// Whether every shard can spare a disk.
-    pub fn is_whole(&self, nodes: &Roster) -> bool {
-        let is_whole = |roster: Arc<Roster>| {
+    pub fn is_whole(&self, nodes: &Membership) -> bool {
+        let is_whole = |membership: Arc<Membership>| {
             let has_it = |id| {
                 self.servers().any(|server| {
                     server
@@ -35,17 +35,17 @@ impl World {
                         .any(|group| group.member == id && !group.shard.is_new())
                 })
             };
-            roster.voters().count() >= 3
-                && roster
+            membership.voters().count() >= 3
+                && membership
                     .members
                     .iter()
                     .all(|one| self.machines.contains_key(&node_of(one.id)) && has_it(one.id))
         };
-        (0..nodes.shard_count()).all(|shard| self.roster(shard).is_some_and(is_whole))
+        (0..nodes.shard_count()).all(|shard| self.membership(shard).is_some_and(is_whole))
     }
 
     pub fn start_project(&mut self) {
-        let Some(nodes) = self.roster(0).filter(|_| self.project.is_none()) else {
+        let Some(nodes) = self.membership(0).filter(|_| self.project.is_none()) else {
             return;
         };
         let chosen = nodes.members[self.random.usize(..nodes.members.len())].clone();
@@ -84,7 +84,7 @@ impl World {
             .project
             .as_ref()
             .filter(|_| is_due)
-            .and_then(|one| Some((one, self.roster(0)?)))
+            .and_then(|one| Some((one, self.membership(0)?)))
         else {
             return;
         };

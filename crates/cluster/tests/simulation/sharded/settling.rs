@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dolerite_cluster::{Phase, Role, node_of};
-use dolerite_store::Custody;
+use dolerite_store::Ownership;
 
 use super::moves::{PLACEMENTS, SLOTS, direct, placement};
 use super::world::World;
@@ -50,13 +50,13 @@ impl World {
     }
 
     fn is_at_rest(&self) -> Option<bool> {
-        let (leader, nodes) = (self.leader(0)?, self.roster(0)?);
+        let (leader, nodes) = (self.leader(0)?, self.membership(0)?);
         let is_ready = |slot| {
             placement(&leader.groups[&0].shard, slot).is_none_or(|one| one.phase == Phase::Ready)
         };
         for shard in 0..nodes.shard_count() {
-            let (roster, end) = (
-                self.roster(shard)?,
+            let (membership, end) = (
+                self.membership(shard)?,
                 self.leader(shard)?.groups[&shard].shard.log().indexes().end,
             );
             let copies = self
@@ -66,7 +66,7 @@ impl World {
                 let is_whole = group.shard.log().lost().is_none();
                 (is_whole && group.shard.commit_index() + 1 == end).then_some(group.member)
             });
-            let members = BTreeSet::from_iter(roster.members.iter().map(|member| member.id));
+            let members = BTreeSet::from_iter(membership.members.iter().map(|member| member.id));
             (current.collect::<Option<BTreeSet<_>>>()? == members).then_some(())?;
         }
         let is_quiet = self.project.is_none()
@@ -84,19 +84,19 @@ impl World {
     }
 
     fn check_spread(&self) -> Checked {
-        let nodes = self.roster(0).unwrap();
+        let nodes = self.membership(0).unwrap();
         let voting = nodes
             .members
             .iter()
             .filter(|member| member.role != Role::Replica);
         let mut votes = BTreeMap::from_iter(voting.map(|member| (member.id, 0)));
-        for roster in (0..nodes.shard_count()).map(|shard| self.roster(shard).unwrap()) {
-            roster
+        for membership in (0..nodes.shard_count()).map(|shard| self.membership(shard).unwrap()) {
+            membership
                 .voters()
                 .for_each(|voter| *votes.get_mut(&node_of(voter.id)).unwrap() += 1);
-            if roster.voters().count() != votes.len().min(3) {
+            if membership.voters().count() != votes.len().min(3) {
                 return Err(format!(
-                    "a shard has the wrong number of voters: {roster:?}"
+                    "a shard has the wrong number of voters: {membership:?}"
                 ));
             }
         }
@@ -112,7 +112,7 @@ impl World {
         if self.air.with(|all| {
             all.living
                 .iter()
-                .any(|&lineage| placed.iter().all(|one| one.lineage != lineage))
+                .any(|&database_id| placed.iter().all(|one| one.database_id != database_id))
         }) {
             return Err("a database that was created has no owner".to_owned());
         }
@@ -120,8 +120,9 @@ impl World {
             let expected = placed
                 .iter()
                 .filter(|one| one.home.shard == group.shard.number());
-            let expected =
-                Vec::from_iter(expected.map(|one| (one.home.id(one.lineage), Custody::Owned)));
+            let expected = Vec::from_iter(
+                expected.map(|one| (one.home.id(one.database_id), Ownership::Owned)),
+            );
             let copies = Vec::from_iter(
                 group
                     .shard
@@ -129,7 +130,11 @@ impl World {
                     .into_iter()
                     .filter(|copy| copy.name() != PLACEMENTS),
             );
-            let found = Vec::from_iter(copies.iter().map(|copy| (copy.id(), copy.state().custody)));
+            let found = Vec::from_iter(
+                copies
+                    .iter()
+                    .map(|copy| (copy.id(), copy.state().ownership)),
+            );
             if found != expected {
                 return Err(format!(
                     "shard {} is to be the owner of {expected:?}, but has {found:?}",
@@ -138,10 +143,14 @@ impl World {
             }
             for copy in copies {
                 dolerite_store::verify(&copy).map_err(|error| error.to_string())?;
-                let (lineage, seen) = (copy.lineage(), lists::durable_items(&copy).unwrap());
+                let (database_id, seen) =
+                    (copy.database_id(), lists::durable_items(&copy).unwrap());
                 self.air.with(|all| {
-                    all.ledger
-                        .observe_linearizably(lineage, &seen, all.ledger.floor(lineage))
+                    all.ledger.observe_linearizably(
+                        database_id,
+                        &seen,
+                        all.ledger.floor(database_id),
+                    )
                 })?;
             }
         }

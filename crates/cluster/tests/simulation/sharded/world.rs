@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
-use dolerite_cluster::{Action, Input, NodeId, Output, Role, Roster, found, node_of};
+use dolerite_cluster::{Action, Input, Membership, NodeId, Output, Role, found, node_of};
 use dolerite_simdisk::{Image, SimDisk};
 use dolerite_store::{Shard, Snapshot};
 use fastrand::Rng;
@@ -98,7 +98,7 @@ impl World {
         first.replicate(Waker::noop().clone());
         found(
             &first,
-            Roster::laid_out(1, members, FIRST_SHARDS, None).unwrap(),
+            Membership::laid_out(1, members, FIRST_SHARDS, None).unwrap(),
         )
         .unwrap();
         world.machines.get_mut(&founder).unwrap().image = disk.after_power_cut();
@@ -124,7 +124,7 @@ impl World {
 
     /// The one with the latest reign.
     pub fn leader(&self, shard: u32) -> Option<&Server> {
-        let reign = |server: &Server| server.groups.get(&shard)?.shard.reign();
+        let reign = |server: &Server| server.groups.get(&shard)?.shard.leader_term();
         self.servers()
             .filter(|server| reign(server).is_some())
             .max_by_key(|server| reign(server))
@@ -210,7 +210,7 @@ impl World {
         self.victim = self.victim.filter(|victim| !is_over(victim));
         let (earlier, mut random) = (self.victim, self.random.fork());
         let can_spare_one =
-            self.project.is_none() && self.roster(0).is_some_and(|all| self.is_whole(&all));
+            self.project.is_none() && self.membership(0).is_some_and(|all| self.is_whole(&all));
         let node = match earlier {
             Some(victim) if victim.has_restarted => return,
             Some(victim) if random.bool() => return self.cut_power(victim.node),

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::error::refused;
 use crate::{Error, Layout, Result};
 
-/// A node's is random, never 0, and has none of the [`EDITION_BITS`]. A member of a shard other than 0 has its
+/// A node's is random, never 0, and has none of the [`EPOCH_BITS`]. A member of a shard other than 0 has its
 /// node's, with the edition of the roster that took it in (invariant 5).
 pub type NodeId = u64;
 
-pub const EDITION_BITS: NodeId = (1 << 24) - 1;
+pub const EPOCH_BITS: NodeId = (1 << 24) - 1;
 
 pub fn node_of(member: NodeId) -> NodeId {
-    member & !EDITION_BITS
+    member & !EPOCH_BITS
 }
 
 const FORMAT: u8 = 1;
@@ -67,12 +67,12 @@ impl Member {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct Membership {
     pub cluster: u64,
     /// The index of the cluster's first entry. What came before reaches other nodes only by snapshot.
     pub founded_at: u64,
     /// Counts the changes.
-    pub edition: u64,
+    pub epoch: u64,
     /// Sorted by name.
     pub members: Vec<Member>,
     pub removed: Vec<(NodeId, String)>,
@@ -97,7 +97,7 @@ pub enum Change {
     Assign {
         node: NodeId,
         role: Option<Role>,
-        edition: u64,
+        epoch: u64,
     },
 }
 
@@ -112,13 +112,13 @@ pub fn check_node_name(name: &str) -> Result<()> {
     ))
 }
 
-impl Roster {
+impl Membership {
     /// What to [found](crate::found) a group with.
     pub fn new(cluster: u64, members: Vec<Member>, layout: Option<Layout>) -> Self {
         Self {
             cluster,
             founded_at: 0,
-            edition: 0,
+            epoch: 0,
             members,
             removed: Vec::new(),
             layout,
@@ -138,8 +138,8 @@ impl Roster {
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
         let body = bytes.strip_prefix(&[FORMAT]);
         let problem = match body.and_then(|body| postcard::from_bytes::<Self>(body).ok()) {
-            Some(roster) if roster.founded_at.max(roster.edition) < COUNT_LIMIT => {
-                return Ok(roster);
+            Some(membership) if membership.founded_at.max(membership.epoch) < COUNT_LIMIT => {
+                return Ok(membership);
             }
             Some(_) => "the list of members is damaged",
             None => "the list of members needs a newer Dolerite",
@@ -220,11 +220,9 @@ impl Roster {
                 self.with(self.named(name)?.id, |member| member.priority = *priority)
             }
             Change::Resize { shards, replicas } => self.resized(*shards, *replicas, &is_up)?,
-            Change::Assign {
-                node,
-                role,
-                edition,
-            } if *edition == self.edition => self.assigned(*node, *role),
+            Change::Assign { node, role, epoch } if *epoch == self.epoch => {
+                self.assigned(*node, *role)
+            }
             Change::Assign { .. } => return refused("the group has changed meanwhile"),
         };
         let voters = next.voters().count();
@@ -247,7 +245,7 @@ impl Roster {
             (None, Some(role)) if self.layout.is_none() => {
                 let mut next = self.clone();
                 next.members
-                    .push(Member::new(node | (self.edition + 1), role));
+                    .push(Member::new(node | (self.epoch + 1), role));
                 next
             }
             (None, _) => self.clone(),

@@ -14,7 +14,7 @@ use crate::{Error, Reader, Result};
 /// Smaller pages count as this much, since what tracks a page does not shrink with it.
 const LEAST_CHARGE: u64 = 4096;
 
-pub struct Draft {
+pub struct WriteSet {
     frames: Arc<Frames>,
     pages: HashMap<u32, Page>,
     limit: u64,
@@ -24,7 +24,7 @@ pub struct Draft {
     lowest: u32,
 }
 
-impl Draft {
+impl WriteSet {
     /// An empty draft over what `base` has pinned, which may change `limit` bytes of pages.
     pub fn new(base: &Reader, limit: u64) -> Self {
         Self {
@@ -82,7 +82,7 @@ impl Draft {
         self.write_expecting(number, page, None)
     }
 
-    /// With a `hash`, call [`Draft::mark_damaged`] after the last write.
+    /// With a `hash`, call [`WriteSet::mark_damaged`] after the last write.
     pub(crate) fn write_expecting(
         &mut self,
         number: u32,

@@ -1,0 +1,1 @@
+//! Calls on files that differ between operating systems.

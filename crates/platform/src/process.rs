@@ -1,0 +1,1 @@
+//! Calls on the process and its threads that differ between operating systems.

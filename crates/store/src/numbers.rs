@@ -1,0 +1,153 @@
+//! A type for each kind of number, so that one cannot be passed for another. Each is stored as a plain `u64`.
+
+#[cfg(not(feature = "typed-numbers"))]
+#[macro_export]
+macro_rules! identifier {
+    ($(#[$doc:meta])* $name:ident) => { $(#[$doc])* pub type $name = u64; };
+}
+
+#[cfg(not(feature = "typed-numbers"))]
+macro_rules! counter {
+    ($(#[$doc:meta])* $name:ident) => { $(#[$doc])* pub type $name = u64; };
+}
+
+/// Defines a `u64` that can be compared, printed and stored, and has no arithmetic.
+#[cfg(feature = "typed-numbers")]
+#[macro_export]
+macro_rules! identifier {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(u64);
+
+        impl From<u64> for $name {
+            #[inline]
+            fn from(number: u64) -> Self {
+                Self(number)
+            }
+        }
+
+        impl From<$name> for u64 {
+            #[inline]
+            fn from(number: $name) -> Self {
+                number.0
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Debug::fmt(&self.0, formatter)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(&self.0, formatter)
+            }
+        }
+
+        impl std::fmt::LowerHex for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::LowerHex::fmt(&self.0, formatter)
+            }
+        }
+    };
+}
+
+/// Defines an identifier that counts up. Two of one kind are a plain `u64` apart.
+#[cfg(feature = "typed-numbers")]
+macro_rules! counter {
+    ($(#[$doc:meta])* $name:ident) => {
+        identifier!($(#[$doc])* $name);
+
+        impl $name {
+            pub const MIN: Self = Self(0);
+            pub const MAX: Self = Self(u64::MAX);
+
+            #[inline]
+            pub fn saturating_sub(self, count: u64) -> Self {
+                Self(self.0.saturating_sub(count))
+            }
+        }
+
+        impl std::ops::Add<u64> for $name {
+            type Output = Self;
+
+            #[inline]
+            fn add(self, count: u64) -> Self {
+                Self(self.0 + count)
+            }
+        }
+
+        impl std::ops::AddAssign<u64> for $name {
+            #[inline]
+            fn add_assign(&mut self, count: u64) {
+                self.0 += count;
+            }
+        }
+
+        impl std::ops::Sub<u64> for $name {
+            type Output = Self;
+
+            #[inline]
+            fn sub(self, count: u64) -> Self {
+                Self(self.0 - count)
+            }
+        }
+
+        impl std::ops::Sub for $name {
+            type Output = u64;
+
+            #[inline]
+            fn sub(self, earlier: Self) -> u64 {
+                self.0 - earlier.0
+            }
+        }
+
+        impl $crate::numbers::Sequential for $name {}
+    };
+}
+
+pub trait Sequential: Copy + From<u64> + Into<u64> {
+    /// How far this is past `earlier`, or 0 if it is not.
+    #[inline]
+    fn ahead_of(self, earlier: Self) -> u64 {
+        self.into().saturating_sub(earlier.into())
+    }
+
+    /// Every number from this one up to `end`, which is left out.
+    fn up_to(self, end: Self) -> impl DoubleEndedIterator<Item = Self> {
+        (self.into()..end.into()).map(Self::from)
+    }
+}
+
+#[cfg(not(feature = "typed-numbers"))]
+impl Sequential for u64 {}
+
+counter! {
+    /// A Raft term. A single node stays in term 0.
+    Term
+}
+
+counter! {
+    /// The position of an entry in a shard's log.
+    LogIndex
+}
+
+counter! {
+    /// Counts one database's commits. A reader's snapshot is one of these.
+    CommitNumber
+}
+
+identifier! {
+    /// Names a database for its whole life, in whichever shard. Unlike its name, it is never reused.
+    DatabaseId
+}
+
+identifier! {
+    /// Names one shard's copy of a database: its [`DatabaseId`] plus the placement epoch, which rises with each
+    /// move. The log and the data files refer to a database by this.
+    CopyId
+}
