@@ -53,7 +53,7 @@ impl Default for Options {
 }
 
 /// Gives the id of the cluster that a node is in.
-pub type ClusterId = fn(&Shard) -> Option<u64>;
+pub type ReadClusterId = fn(&Shard) -> Option<u64>;
 
 pub struct Backup {
     pub(crate) bucket: Bucket,
@@ -126,7 +126,7 @@ impl Backup {
     }
 
     /// Ships whenever this node leads. `cluster_id` gives a number that all its nodes agree on.
-    pub fn start_in_cluster(self: &Arc<Self>, cluster_id: ClusterId) -> Result<()> {
+    pub fn start_in_cluster(self: &Arc<Self>, cluster_id: ReadClusterId) -> Result<()> {
         // Best effort: the lock only makes a single node's mistake show sooner.
         self.lock_folder(true);
         self.spawn(Some(cluster_id))
@@ -143,7 +143,7 @@ impl Backup {
         !matches!(held.as_ref().map(lock), Some(Err(TryLockError::WouldBlock)))
     }
 
-    fn spawn(self: &Arc<Self>, cluster_id: Option<ClusterId>) -> Result<()> {
+    fn spawn(self: &Arc<Self>, cluster_id: Option<ReadClusterId>) -> Result<()> {
         let own = Arc::downgrade(self);
         self.shard.on_hurry_archive(move || {
             if let Some(backup) = own.upgrade() {
@@ -219,14 +219,14 @@ impl Backup {
     }
 
     /// Lets several stop side by side.
-    pub fn begin_to_stop(&self) {
+    pub fn request_stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.wake.notify_one();
     }
 
     /// Ships what is left, if the archive takes it soon. Call it once the shard takes no more entries.
     pub fn stop(&self) {
-        self.begin_to_stop();
+        self.request_stop();
         let is_running = |_: &mut Status| !self.has_stopped.load(SeqCst);
         (self.status_changed).wait_while_for(&mut self.status.lock(), is_running, STOP_GRACE);
         let Status {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use dolerite_store::LogIndex;
+
 use crate::format::{
     Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, SEGMENT_MAGIC, SEGMENTS, SegmentHeader,
     SnapshotName, Timeline, Uncopied, numbers_in, segment_name, unseal,
@@ -96,11 +98,11 @@ impl Bucket {
     }
 
     /// Waits until the entry `index` has been shipped, which takes about a second if all is well.
-    pub fn wait_for_entry(&self, index: u64) -> Result<()> {
+    pub fn wait_for_entry(&self, index: LogIndex) -> Result<()> {
         self.head_with(index).map(drop)
     }
 
-    pub(crate) fn head_with(&self, index: u64) -> Result<SegmentHeader> {
+    pub(crate) fn head_with(&self, index: LogIndex) -> Result<SegmentHeader> {
         let began = Instant::now();
         while began.elapsed() < SHIPPING_PATIENCE {
             if let Some(newest) = self.snapshots()?.last()

@@ -1,5 +1,7 @@
 //! Which shards' archives hold a database. Shard 0 keeps that, in a database which the caller reads.
 
+use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex};
+
 pub struct Directory {
     /// What the shards' archives are kept under.
     pub layout: u64,
@@ -9,7 +11,7 @@ pub struct Directory {
 
 pub struct DatabaseRecord {
     pub name: String,
-    pub database_id: u64,
+    pub database_id: DatabaseId,
     /// None if it has been dropped, and two while it moves, the older first.
     pub present: Vec<CopyRecord>,
     /// The latest first.
@@ -20,11 +22,11 @@ pub struct DatabaseRecord {
 #[derive(Clone, Copy)]
 pub struct CopyRecord {
     pub shard: u32,
-    pub id: u64,
+    pub id: CopyId,
     /// If the database has moved on, its last commit here.
-    pub last_commit: Option<u64>,
+    pub last_commit: Option<CommitNumber>,
     /// If the copy has ended, an entry of the shard's log by which it had.
-    pub last_index: Option<u64>,
+    pub last_index: Option<LogIndex>,
 }
 
 impl DatabaseRecord {
@@ -34,7 +36,7 @@ impl DatabaseRecord {
     }
 
     /// Those that may have made `commit`, the older first.
-    pub fn copy_records_with(&self, commit: u64) -> Vec<CopyRecord> {
+    pub fn copy_records_with(&self, commit: CommitNumber) -> Vec<CopyRecord> {
         let mut earlier = self.former.iter().rev();
         match earlier.find(|one| one.last_commit.is_none_or(|last| commit <= last)) {
             Some(&copy_record) => vec![copy_record],

@@ -41,15 +41,47 @@ mod shipper;
 mod status;
 mod time;
 
-pub use backup::{Backup, ClusterId, Options};
+pub use backup::{Backup, Options, ReadClusterId};
 pub use bucket::{Bucket, Cause, Key, Location};
 pub use directory::{CopyRecord, DatabaseRecord, Directory};
 pub use dolerite_store::State;
 pub use error::{Error, Result};
-pub use past::{Provenance, Subject, TimeMachine};
+pub use past::{DatabaseRef, HistoryReader, HistorySource};
 pub use restore::{
-    Doubt, Progress, Restored, RestoredDatabase, Selection, check_not_restoring, restore,
+    Discrepancy, Progress, Restored, RestoredDatabase, Selection, check_not_restoring, restore,
 };
 pub use route::Point;
 pub use status::{Gap, Phase, Status};
 pub use time::Time;
+
+#[deprecated = "use HistorySource"]
+pub type Provenance = HistorySource;
+#[deprecated = "use DatabaseRef"]
+pub type Subject = DatabaseRef;
+#[deprecated = "use HistoryReader"]
+pub type TimeMachine = HistoryReader;
+
+impl HistorySource {
+    #[deprecated = "use HistorySource::Local"]
+    #[expect(non_upper_case_globals)]
+    pub const Here: fn(std::sync::Arc<Backup>) -> Self = Self::Local;
+}
+
+impl HistoryReader {
+    #[deprecated = "use state_at"]
+    pub fn visit(
+        &self,
+        history: &HistorySource,
+        database: &DatabaseRef,
+        point: Point,
+    ) -> Result<std::sync::Arc<dolerite_store::history::Past>> {
+        self.state_at(history, database, point)
+    }
+}
+
+impl Backup {
+    #[deprecated = "use request_stop"]
+    pub fn begin_to_stop(&self) {
+        self.request_stop();
+    }
+}

@@ -11,15 +11,15 @@ pub struct Contents {
     /// What the archives of a cluster's other shards than 0 are kept under.
     pub layout: Option<u64>,
     /// Oldest first.
-    pub stretches: Vec<Stretch>,
+    pub intervals: Vec<Interval>,
     /// What keeps snapshots from being used.
     pub problems: Vec<String>,
 }
 
-pub enum Stretch {
+pub enum Interval {
     /// Every moment can be restored.
     Range(Range),
-    /// None can. The last stretch has no `before`.
+    /// None can. The last interval has no `before`.
     Gap {
         after: Time,
         before: Option<Time>,
@@ -31,10 +31,10 @@ pub struct Range {
     pub timeline: u64,
     pub from: Time,
     pub to: Time,
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<BaseBackup>,
 }
 
-pub struct Snapshot {
+pub struct BaseBackup {
     pub time: Time,
     pub is_checked: bool,
     /// Of its databases, before compression.
@@ -51,7 +51,7 @@ pub fn list_contents(bucket: &Bucket) -> Result<Vec<Contents>> {
             all.push(contents(&bucket, shard, Some(layout))?);
         }
     }
-    let is_empty = |one: &Contents| one.stretches.is_empty() && one.problems.is_empty();
+    let is_empty = |one: &Contents| one.intervals.is_empty() && one.problems.is_empty();
     match all.iter().all(is_empty) {
         true => Err(nothing_kept(bucket)),
         false => Ok(all),
@@ -86,25 +86,25 @@ fn contents(bucket: &Bucket, shard: u32, layout: Option<u64>) -> Result<Contents
         match ranges.last_mut() {
             Some((range, earlier)) if earlier.number >= name.first_segment => {
                 (range.to, *earlier) = (to, end);
-                range.snapshots.push(Snapshot::of(&manifest));
+                range.snapshots.push(BaseBackup::of(&manifest));
             }
             _ => {
                 let range = Range {
                     timeline: name.timeline,
                     from: name.time,
                     to,
-                    snapshots: vec![Snapshot::of(&manifest)],
+                    snapshots: vec![BaseBackup::of(&manifest)],
                 };
                 ranges.push((range, end));
             }
         }
     }
-    let (mut stretches, mut ranges) = (Vec::new(), ranges.into_iter().peekable());
+    let (mut intervals, mut ranges) = (Vec::new(), ranges.into_iter().peekable());
     while let Some((range, end)) = ranges.next() {
         let (after, before) = (range.to, ranges.peek().map(|(next, _)| next.from));
-        stretches.push(Stretch::Range(range));
+        intervals.push(Interval::Range(range));
         let cause = log.cause_of_end(&end, before.is_some())?;
-        stretches.extend(cause.map(|cause| Stretch::Gap {
+        intervals.extend(cause.map(|cause| Interval::Gap {
             after,
             before,
             cause,
@@ -113,12 +113,12 @@ fn contents(bucket: &Bucket, shard: u32, layout: Option<u64>) -> Result<Contents
     Ok(Contents {
         shard,
         layout,
-        stretches,
+        intervals,
         problems,
     })
 }
 
-impl Snapshot {
+impl BaseBackup {
     fn of(manifest: &Manifest) -> Self {
         let missing = manifest.uncopied.iter().map(|one| one.name.clone());
         Self {

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use dolerite_store::Shard;
 use dolerite_store::history::{Event, Outline, Rebuild, Replica, Wanted};
+use dolerite_store::{CommitNumber, Shard};
 
 use crate::format::{MANIFESTS, Manifest, Origin, SnapshotName, Timeline, packs_of, segment_name};
 use crate::segments::{Cursor, Entry};
@@ -16,7 +16,7 @@ pub enum Point {
     Latest,
     Time(Time),
     /// One database's commit number.
-    Commit(u64),
+    Commit(CommitNumber),
 }
 
 pub(crate) type Visit<'a> = dyn FnMut(&Entry<'_>) -> Result<ControlFlow<()>> + 'a;

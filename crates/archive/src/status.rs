@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use dolerite_store::LogIndex;
+
 use crate::Time;
 
 /// From the least to the most worrying.
@@ -48,7 +50,7 @@ pub struct Status {
     pub error: Option<String>,
     pub timeline: Option<u64>,
     /// The index of the last entry that is known to be in the archive.
-    pub shipped_index: Option<u64>,
+    pub shipped_index: Option<LogIndex>,
     /// The entries that are committed but not shipped, and the age of the oldest. Zero on standby.
     pub lag_entries: u64,
     pub lag: Duration,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use dolerite_archive::ranges::{Contents, Range, Snapshot, Stretch, list_contents};
+use dolerite_archive::ranges::{BaseBackup, Contents, Interval, Range, list_contents};
 use serde_json::{Value, json};
 
 use crate::backup::S3Arguments;
@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             eprintln!("warning: {problem}");
         }
     }
-    let has_range = archives.iter().any(|one| !one.stretches.is_empty());
+    let has_range = archives.iter().any(|one| !one.intervals.is_empty());
     ensure!(has_range, "nothing can be restored from {}", bucket.url());
     Ok(())
 }
@@ -59,8 +59,8 @@ fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
         None => archive.shard.to_string(),
     };
     let none = || "-".to_owned();
-    let row = |stretch: &Stretch| match stretch {
-        Stretch::Range(range) => vec![
+    let row = |interval: &Interval| match interval {
+        Interval::Range(range) => vec![
             shard.clone(),
             range.timeline.to_string(),
             range.from.to_string(),
@@ -69,7 +69,7 @@ fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
             (range.snapshots.last()).map_or_else(none, |last| ByteSize(last.size).to_string()),
             notes(range),
         ],
-        Stretch::Gap {
+        Interval::Gap {
             after,
             before,
             cause,
@@ -89,7 +89,7 @@ fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
             ]
         }
     };
-    let mut rows = Vec::from_iter(archive.stretches.iter().map(row));
+    let mut rows = Vec::from_iter(archive.intervals.iter().map(row));
     if rows.is_empty() {
         let note = "it has no complete snapshot".to_owned();
         rows.push(vec![
@@ -119,20 +119,20 @@ fn notes(range: &Range) -> String {
 }
 
 fn to_json(archive: &Contents) -> Value {
-    let snapshot = |one: &Snapshot| {
+    let snapshot = |one: &BaseBackup| {
         json!({"time": one.time.to_string(), "checked": one.is_checked, "size": one.size,
                "missing_databases": one.missing_databases})
     };
     let (mut ranges, mut gaps) = (Vec::new(), Vec::new());
-    for stretch in &archive.stretches {
-        match stretch {
-            Stretch::Range(range) => ranges.push(json!({
+    for interval in &archive.intervals {
+        match interval {
+            Interval::Range(range) => ranges.push(json!({
                 "timeline": range.timeline,
                 "from": range.from.to_string(),
                 "to": range.to.to_string(),
                 "snapshots": Vec::from_iter(range.snapshots.iter().map(snapshot)),
             })),
-            Stretch::Gap {
+            Interval::Gap {
                 after,
                 before,
                 cause,

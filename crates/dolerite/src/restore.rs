@@ -67,8 +67,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let selection = Selection {
         point: point.unwrap_or(Point::Latest),
         database: arguments.database.clone(),
-        companions: vec![SYSTEM_DATABASE.to_owned()],
-        by_index: BTreeMap::new(),
+        also_restore: vec![SYSTEM_DATABASE.to_owned()],
+        replay_after: BTreeMap::new(),
         directory: (PLACEMENT_DATABASE, read_directory),
     };
     let (restored, _) = restore_what_there_is(
@@ -143,8 +143,8 @@ fn restore_what_there_is(
     for (shard, time) in &restored.shards {
         print(&format!("Shard {shard}'s last entry is of {time}"));
     }
-    for (name, doubt) in &restored.doubts {
-        eprintln!("warning: database \"{name}\" {doubt}");
+    for (name, discrepancy) in &restored.discrepancies {
+        eprintln!("warning: database \"{name}\" {discrepancy}");
     }
     let unmatched = states
         .iter()

@@ -92,8 +92,8 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> R
     let selection = Selection {
         point: Point::Latest,
         database: None,
-        companions: Vec::new(),
-        by_index: shards
+        also_restore: Vec::new(),
+        replay_after: shards
             .iter()
             .map(|states| (states.shard, states.after_index))
             .collect(),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use dolerite_store::disk::OsDisk;
 use dolerite_store::history::{Overlay, Past, Wanted};
-use dolerite_store::{Database, Shard};
+use dolerite_store::{CopyId, Database, LogIndex, Shard};
 use parking_lot::Mutex;
 
 use crate::error::failed;
@@ -29,22 +29,22 @@ const PAGE_MEMORY: usize = 64 << 20;
 /// The share of the cache that segments get.
 const SEGMENTS_SHARE: u64 = 4;
 
-pub enum Subject {
+pub enum DatabaseRef {
     /// This database, and no other that has had its name.
     Present(Arc<Database>),
     /// The one that had the name at the time asked for, or else the last that had it. An id narrows that down.
-    Named(String, Option<u64>),
+    Named(String, Option<CopyId>),
 }
 
 /// Where one shard's history is read.
-pub enum Provenance {
+pub enum HistorySource {
     /// This node has the shard, whose log goes on where the archive ends.
-    Here(Arc<Backup>),
+    Local(Arc<Backup>),
     /// The archive alone, once it has this entry.
-    Archive(Bucket, u64),
+    Archive(Bucket, LogIndex),
 }
 
-pub struct TimeMachine {
+pub struct HistoryReader {
     folder: PathBuf,
     cache_size: u64,
     cache: Mutex<Cache>,
@@ -57,7 +57,7 @@ struct Workshop {
     segments: Segments,
 }
 
-impl TimeMachine {
+impl HistoryReader {
     /// Removes what an earlier run has cached.
     pub fn new(data: &Path, options: &Options) -> Self {
         let (folder, size) = (data.join(FOLDER), options.cache_size);
@@ -72,15 +72,15 @@ impl TimeMachine {
     }
 
     /// Never blocks.
-    pub fn cached(&self, database: u64, point: Point) -> Option<Arc<Past>> {
+    pub fn cached(&self, database: CopyId, point: Point) -> Option<Arc<Past>> {
         self.cache.lock().find(database, point)
     }
 
     /// Blocks for as long as fetching and replaying take, and for other callers.
-    pub fn visit(
+    pub fn state_at(
         &self,
-        provenance: &Provenance,
-        subject: &Subject,
+        history: &HistorySource,
+        subject: &DatabaseRef,
         point: Point,
     ) -> Result<Arc<Past>> {
         let mut workshop = self.workshop.lock();
@@ -88,20 +88,20 @@ impl TimeMachine {
             Some(workshop) => workshop,
             none => none.insert(self.open_workshop()?),
         };
-        let mut source = Nearby::new(provenance, &workshop.segments)?;
+        let mut source = Nearby::new(history, &workshop.segments)?;
         loop {
-            match self.visit_by(&source, &workshop.scratch, subject, point) {
+            match self.state_from(&source, &workshop.scratch, subject, point) {
                 Err(error) if source.give_up_snapshot(&error) => {}
                 outcome => return outcome,
             }
         }
     }
 
-    fn visit_by(
+    fn state_from(
         &self,
         source: &Nearby<'_>,
         scratch: &Shard,
-        subject: &Subject,
+        subject: &DatabaseRef,
         point: Point,
     ) -> Result<Arc<Past>> {
         let (id, name, route) = locate(source, subject, point)?;
@@ -189,19 +189,19 @@ impl TimeMachine {
 
 fn locate<'a>(
     source: &dyn Source,
-    subject: &'a Subject,
+    subject: &'a DatabaseRef,
     point: Point,
 ) -> Result<(u64, &'a str, Route)> {
     let name = match subject {
-        Subject::Present(database) => database.name(),
-        Subject::Named(name, _) => name,
+        DatabaseRef::Present(database) => database.name(),
+        DatabaseRef::Named(name, _) => name,
     };
     if let Point::Time(time) = point {
         let route = route::to_time(source, time)?;
         let id = match subject {
-            Subject::Present(database) => Some(database.id()),
-            Subject::Named(_, id @ Some(_)) => *id,
-            Subject::Named(name, None) => {
+            DatabaseRef::Present(database) => Some(database.id()),
+            DatabaseRef::Named(_, id @ Some(_)) => *id,
+            DatabaseRef::Named(name, None) => {
                 route::holder_of(source, &route.manifest, (name, None), u64::MAX, time)?
                     .map(|(id, _)| id)
             }
@@ -209,12 +209,12 @@ fn locate<'a>(
         return Ok((id.ok_or_else(|| route::absent(name, point))?, name, route));
     }
     let found = match subject {
-        Subject::Present(database) => Found {
+        DatabaseRef::Present(database) => Found {
             id: database.id(),
             last_commit: database.commit_number(),
             snapshot: route::to_latest(source)?.manifest.name,
         },
-        Subject::Named(name, id) => route::find(source, name, *id)?,
+        DatabaseRef::Named(name, id) => route::find(source, name, *id)?,
     };
     let commit = match point {
         Point::Commit(commit) => commit,

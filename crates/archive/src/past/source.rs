@@ -14,7 +14,7 @@ use dolerite_store::log::EntryKind;
 use crate::format::{Manifest, SnapshotName, Timeline, segment_name};
 use crate::route::{self, Source, Visit};
 use crate::segments::{self, Cursor, Entry, Shelf};
-use crate::{Backup, Bucket, Error, Phase, Provenance, Result};
+use crate::{Backup, Bucket, Error, HistorySource, Phase, Result};
 
 /// What a small file takes on disk.
 const LEAST_CHARGE: u64 = 4096;
@@ -88,10 +88,12 @@ pub(super) struct Nearby<'a> {
 }
 
 impl<'a> Nearby<'a> {
-    pub fn new(provenance: &'a Provenance, segments: &'a Segments) -> Result<Self> {
-        let (bucket, backup, head) = match provenance {
-            Provenance::Here(backup) => (&backup.bucket, Some(&**backup), None),
-            Provenance::Archive(bucket, index) => (bucket, None, Some(bucket.head_with(*index)?)),
+    pub fn new(history: &'a HistorySource, segments: &'a Segments) -> Result<Self> {
+        let (bucket, backup, head) = match history {
+            HistorySource::Local(backup) => (&backup.bucket, Some(&**backup), None),
+            HistorySource::Archive(bucket, index) => {
+                (bucket, None, Some(bucket.head_with(*index)?))
+            }
         };
         let own_timeline = match backup
             .map(Backup::status)

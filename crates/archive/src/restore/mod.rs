@@ -18,7 +18,7 @@ use crate::claim::{IDENTITY_FILE, Identity, RestoredFrom, random_id};
 use crate::error::failed;
 use crate::{Bucket, Directory, Error, Point, Result, Time};
 use fetching::{Fetched, Fetcher};
-pub use shards::Doubt;
+pub use shards::Discrepancy;
 
 const WORK_FOLDER: &str = "restoring";
 const LOCK_FILE: &str = "lock";
@@ -29,11 +29,11 @@ type ReadDirectory = fn(&Path) -> std::result::Result<Directory, String>;
 pub struct Selection {
     /// [`Point::Commit`] needs a database.
     pub point: Point,
-    /// Only this one, and those of `companions` that there are.
+    /// Only this one, and those of `also_restore` that there are.
     pub database: Option<String>,
-    pub companions: Vec<String>,
+    pub also_restore: Vec<String>,
     /// By shard: on the way to the latest point, replay every entry after this one.
-    pub by_index: BTreeMap<u32, u64>,
+    pub replay_after: BTreeMap<u32, u64>,
     /// The name of the database that says which shard has which other one, and what reads its file.
     pub directory: (&'static str, ReadDirectory),
 }
@@ -56,7 +56,7 @@ pub struct Restored {
     /// When a later timeline began, which has no snapshot and so cannot be restored.
     pub unfinished_timeline: Option<Time>,
     /// Databases about which the shards' archives disagree, each with its name.
-    pub doubts: Vec<(String, Doubt)>,
+    pub discrepancies: Vec<(String, Discrepancy)>,
     /// With several shards, the moment of each one's last entry.
     pub shards: BTreeMap<u32, Time>,
     /// The databases that are left out because the backup has no good copy, each with why it could not be copied.
@@ -172,8 +172,8 @@ fn rebuild(
         scratch: &scratch,
         progress,
     };
-    let (fetched, doubts) = fetcher.gather(bucket, selection)?;
-    let restored = describe(selection, &fetched, doubts)?;
+    let (fetched, discrepancies) = fetcher.gather(bucket, selection)?;
+    let restored = describe(selection, &fetched, discrepancies)?;
     fetched.rebuild.install(&scratch, restored.index)?;
     let from = RestoredFrom {
         archive: fetched.archive,
@@ -198,7 +198,7 @@ fn rebuild(
 fn describe(
     selection: &Selection,
     fetched: &Fetched,
-    doubts: Vec<(String, Doubt)>,
+    discrepancies: Vec<(String, Discrepancy)>,
 ) -> Result<Restored> {
     let (time, mut databases) = (fetched.time, Vec::new());
     for (&id, database) in fetched.rebuild.databases() {
@@ -238,7 +238,7 @@ fn describe(
         time,
         databases,
         unfinished_timeline: fetched.unfinished_timeline,
-        doubts,
+        discrepancies,
         shards: fetched.shards.clone(),
         uncopied,
         damage: fetched.damage.clone(),

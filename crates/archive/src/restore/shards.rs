@@ -14,7 +14,7 @@ use super::fetching::{Fetched, Fetcher, Goal};
 use crate::{Bucket, DatabaseRecord, Directory, Error, Point, Result};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Doubt {
+pub enum Discrepancy {
     #[error("is left out: its shard's backup had nothing of it yet")]
     Lacking,
     #[error("is as it was when it moved: its next shard's backup had nothing of it yet")]
@@ -27,12 +27,12 @@ pub enum Doubt {
     Namesake,
 }
 
-type Doubts = Vec<(String, Doubt)>;
+type Discrepancies = Vec<(String, Discrepancy)>;
 
 impl Selection {
     fn goal_in(&self, shard: u32) -> Result<Goal<'_>> {
         Ok(match (self.point, &self.database) {
-            (Point::Latest, _) => Goal::Latest(self.by_index.get(&shard).copied()),
+            (Point::Latest, _) => Goal::Latest(self.replay_after.get(&shard).copied()),
             (Point::Time(time), _) => Goal::Time(time),
             (Point::Commit(commit), Some(name)) => Goal::Commit(name, None, Some(commit)),
             (Point::Commit(_), None) => {
@@ -44,13 +44,13 @@ impl Selection {
     }
 
     /// `names`, and what goes with any database.
-    fn with_companions(&self, names: Option<&String>) -> Wanted {
-        let names = names.into_iter().chain(&self.companions).cloned();
+    fn with_extras(&self, names: Option<&String>) -> Wanted {
+        let names = names.into_iter().chain(&self.also_restore).cloned();
         Wanted::Named(names.chain([self.directory.0.to_owned()]).collect())
     }
 
     fn wanted(&self) -> Wanted {
-        (self.database.as_ref()).map_or(Wanted::All, |name| self.with_companions(Some(name)))
+        (self.database.as_ref()).map_or(Wanted::All, |name| self.with_extras(Some(name)))
     }
 
     /// Takes the directory out of what has been fetched: a single node has no use for it.
@@ -120,7 +120,11 @@ fn unheard_of_layout(bucket: &Bucket, first: &Fetched) -> Result<Option<u64>> {
 }
 
 impl Fetcher<'_> {
-    pub fn gather(&self, bucket: &Bucket, selection: &Selection) -> Result<(Fetched, Doubts)> {
+    pub fn gather(
+        &self,
+        bucket: &Bucket,
+        selection: &Selection,
+    ) -> Result<(Fetched, Discrepancies)> {
         if let (Point::Commit(commit), Some(name)) = (selection.point, &selection.database)
             && bucket.has_shards()?
             && let Some(fetched) = self.gather_commit(bucket, selection, name, commit)?
@@ -160,7 +164,7 @@ impl Fetcher<'_> {
 
         let mut known = BTreeSet::from_iter(directory.databases.iter().map(|one| one.database_id));
         known.extend(kept.values());
-        let (found, mut doubts) = (all.best_copies(), Vec::new());
+        let (found, mut discrepancies) = (all.best_copies(), Vec::new());
         let newcomers = found
             .iter()
             .filter(|(database_id, _)| !known.contains(database_id));
@@ -177,7 +181,7 @@ impl Fetcher<'_> {
                 let Some(last) =
                     self.fetch_gone(bucket, directory.layout, resident, selection.point)?
                 else {
-                    doubts.push((resident.name.clone(), Doubt::Lacking));
+                    discrepancies.push((resident.name.clone(), Discrepancy::Lacking));
                     continue;
                 };
                 all.rebuild.merge(last.rebuild)?;
@@ -186,12 +190,12 @@ impl Fetcher<'_> {
         }
         for (name, database_id) in newcomers {
             let is_kept = *kept.entry(name.clone()).or_insert(database_id) == database_id;
-            doubts.push((
+            discrepancies.push((
                 name,
                 if is_kept {
-                    Doubt::Unlisted
+                    Discrepancy::Unlisted
                 } else {
-                    Doubt::Namesake
+                    Discrepancy::Namesake
                 },
             ));
         }
@@ -200,8 +204,8 @@ impl Fetcher<'_> {
         all.rebuild.retain(|id, _| kept.contains(&id));
         let departed = (all.rebuild.databases().values())
             .filter(|copy| copy.state.ownership == Ownership::Departed);
-        doubts.extend(departed.map(|copy| (copy.name.clone(), Doubt::Departed)));
-        Ok((all, doubts))
+        discrepancies.extend(departed.map(|copy| (copy.name.clone(), Discrepancy::Departed)));
+        Ok((all, discrepancies))
     }
 
     /// First those that the directory names for `databases`. The rest may have what it has yet to hear of.
@@ -219,7 +223,7 @@ impl Fetcher<'_> {
             .flat_map(|one| &one.present)
             .map(|one| one.shard);
         let named =
-            BTreeSet::from_iter(named.chain(selection.by_index.keys().copied())).split_off(&1);
+            BTreeSet::from_iter(named.chain(selection.replay_after.keys().copied())).split_off(&1);
         let rest = bucket.shards(layout)?;
         let rest = rest.iter().filter(|shard| !named.contains(shard));
         // Shard 0's archive may end before it heard of a move, so its copy ends no search.
@@ -282,7 +286,7 @@ impl Fetcher<'_> {
         name: &str,
         commit: u64,
     ) -> Result<Option<Fetched>> {
-        let mut all = self.fetch(bucket, Goal::Latest(None), selection.with_companions(None))?;
+        let mut all = self.fetch(bucket, Goal::Latest(None), selection.with_extras(None))?;
         let Some(directory) = selection.take_directory(&mut all)? else {
             return Ok(None);
         };

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future;
 
-use crate::backup::ClusterId;
+use crate::backup::ReadClusterId;
 use crate::claim::{Claim, Claimant, Identity, end_of, gap_after};
 use crate::format::{Origin, SegmentHeader};
 use crate::{Backup, Error, Gap, Phase, Result, Time};
@@ -33,7 +33,7 @@ const STANDBY_LOG_SIZE: u64 = 64 << 20;
 pub(crate) struct Shipper {
     backup: Arc<Backup>,
     identity: Identity,
-    cluster_id: Option<ClusterId>,
+    cluster_id: Option<ReadClusterId>,
     takes_over: bool,
     /// Where the archive ends, if that is known, and the term in which it was found out.
     chain: Option<(Chain, u64)>,
@@ -59,7 +59,7 @@ enum Pause {
 }
 
 impl Shipper {
-    pub fn new(backup: Arc<Backup>, identity: Identity, cluster_id: Option<ClusterId>) -> Self {
+    pub fn new(backup: Arc<Backup>, identity: Identity, cluster_id: Option<ReadClusterId>) -> Self {
         Self {
             takes_over: backup.options.takes_over,
             snapshots: Snapshots::new(backup.clone()),

@@ -65,8 +65,8 @@ fn check_target(target: &Path, may_replace: bool) -> Result<()> {
         ensure!(existing.is_file(), "it exists, and is not a regular file");
         ensure!(may_replace, "it exists; pass --force to replace it");
     }
-    let companions = ["-wal", "-journal"].map(|suffix| companion(target, suffix));
-    if let Some(stale) = companions.iter().find(|path| path.exists()) {
+    let also_restore = ["-wal", "-journal"].map(|suffix| companion(target, suffix));
+    if let Some(stale) = also_restore.iter().find(|path| path.exists()) {
         let stale = stale.display();
         bail!(
             "SQLite would apply {stale} to it; close the program that uses that, or move it away"

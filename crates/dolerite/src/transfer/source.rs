@@ -48,7 +48,7 @@ pub fn companion(path: &Path, suffix: &str) -> PathBuf {
 }
 
 impl Source {
-    /// Follows links, as SQLite does to find a file's companions.
+    /// Follows links, as SQLite does to find a file's also_restore.
     pub fn locate(path: &Path) -> Result<PathBuf> {
         ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
         Ok(path.canonicalize()?)
