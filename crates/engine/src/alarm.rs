@@ -4,21 +4,21 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use futures_timer::Delay;
+use dolerite_platform::clock::{self, Sleep};
 
 /// Setting a real timer wakes another thread. So one that is already set to go off early enough is left
 /// alone, and is set again only if it goes off too early.
 #[derive(Default)]
-pub struct Alarm(Option<(Instant, Delay)>);
+pub struct Alarm(Option<(Instant, Sleep)>);
 
 impl Alarm {
     pub fn poll(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         loop {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            let Some(left) = deadline.checked_duration_since(clock::now()) else {
                 return Poll::Ready(());
             };
             self.0.take_if(|(set_for, _)| *set_for > deadline);
-            let (_, delay) = self.0.get_or_insert_with(|| (deadline, Delay::new(left)));
+            let (_, delay) = self.0.get_or_insert_with(|| (deadline, clock::sleep(left)));
             std::task::ready!(Pin::new(delay).poll(context));
             self.0 = None;
         }

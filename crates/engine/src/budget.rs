@@ -49,8 +49,8 @@ impl MemoryReservation {
 
     /// Makes it a claim to `bytes`. Only growing can fail, and then nothing changes.
     #[inline]
-    pub fn cover(&mut self, bytes: usize) -> Result<()> {
-        match self.suits(bytes) || self.try_resize(bytes) {
+    pub fn try_resize(&mut self, bytes: usize) -> Result<()> {
+        match self.suits(bytes) || self.try_draw(bytes) {
             true => Ok(()),
             false => Err(refusal(self.limit, bytes)),
         }
@@ -58,19 +58,19 @@ impl MemoryReservation {
 
     /// For memory that is too late to refuse. Others are refused in its place.
     #[inline]
-    pub fn note(&mut self, bytes: usize) {
+    pub fn resize(&mut self, bytes: usize) {
         if !self.suits(bytes) {
-            self.resize(bytes, usize::MAX);
+            self.draw(bytes, usize::MAX);
         }
     }
 
-    /// As [`MemoryReservation::cover`], without making an error.
-    pub(crate) fn try_resize(&mut self, bytes: usize) -> bool {
-        self.resize(bytes, room_for(self.limit, bytes))
+    /// As [`MemoryReservation::try_resize`], without making an error.
+    pub(crate) fn try_draw(&mut self, bytes: usize) -> bool {
+        self.draw(bytes, room_for(self.limit, bytes))
     }
 
     #[cold]
-    fn resize(&mut self, bytes: usize, room: usize) -> bool {
+    fn draw(&mut self, bytes: usize, room: usize) -> bool {
         let (old, new) = (self.drawn, bytes / STEP * STEP);
         let resized = |total: usize| Some(total - old + new).filter(|&it| new <= old || it <= room);
         let is_resized = DRAWN.fetch_update(Relaxed, Relaxed, resized).is_ok();
@@ -84,7 +84,7 @@ impl MemoryReservation {
 impl Drop for MemoryReservation {
     #[inline]
     fn drop(&mut self) {
-        self.note(0);
+        self.resize(0);
     }
 }
 
@@ -98,12 +98,12 @@ impl RowCopies {
 
     #[inline]
     pub fn cover(&mut self, row: &Row<'_>) -> Result<()> {
-        self.0.cover(row.iter().map(encoded_size).sum())
+        self.0.try_resize(row.iter().map(encoded_size).sum())
     }
 
     #[inline]
     pub fn release(&mut self) {
-        self.0.note(0);
+        self.0.resize(0);
     }
 }
 

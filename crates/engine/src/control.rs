@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use atomic_waker::AtomicWaker;
+use dolerite_platform::clock;
 use parking_lot::Mutex;
 
 use crate::age::AgeLimit;
@@ -52,7 +53,7 @@ impl Control {
     }
 
     /// Long statements fail once `hangup` is set. A session that moves to another socket watches that one.
-    pub fn watch_for(&self, hangup: Arc<AtomicBool>) {
+    pub fn watch_hangup(&self, hangup: Arc<AtomicBool>) {
         *self.hangup.lock() = hangup;
     }
 
@@ -65,7 +66,7 @@ impl Control {
         self.waker.register(waker);
     }
 
-    pub fn forget_cancel(&self) {
+    pub fn clear_cancel(&self) {
         if self.is_cancelled.load(SeqCst) {
             self.is_cancelled.store(false, SeqCst);
         }
@@ -94,7 +95,7 @@ impl Control {
     #[inline]
     pub fn check(&self) -> Result<(), Error> {
         if self.is_cancelled.load(SeqCst) {
-            self.forget_cancel();
+            self.clear_cancel();
             let message = "canceling statement due to user request";
             return Err(Error::new(ErrorKind::Cancelled, message));
         }
@@ -152,7 +153,7 @@ impl Watch {
             return Ok(());
         }
         view.loss().map_or(Ok(()), Err)?;
-        let now = Instant::now();
+        let now = clock::now();
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return Err(statement_timeout());
         }

@@ -46,7 +46,7 @@ impl Engine {
     }
 
     /// One for another of the node's shards, with the same limits and statistics.
-    pub fn beside(&self, shard: Arc<Shard>) -> Self {
+    pub fn for_shard(&self, shard: Arc<Shard>) -> Self {
         Self {
             shard,
             limits: self.limits,
@@ -65,7 +65,7 @@ impl Engine {
         &self.shard
     }
 
-    pub fn lanes(&self) -> usize {
+    pub fn loop_count(&self) -> usize {
         self.lanes
     }
 

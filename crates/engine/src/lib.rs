@@ -23,6 +23,7 @@ mod budget;
 mod connection;
 mod control;
 mod database;
+mod deprecated;
 mod engine;
 mod error;
 mod ffi;

@@ -39,7 +39,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn claim(&self) -> MemoryReservation {
+    pub fn memory_reservation(&self) -> MemoryReservation {
         MemoryReservation::new(self.max_total_memory)
     }
 

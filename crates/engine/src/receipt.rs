@@ -18,7 +18,7 @@ pub struct Receipt {
 
 impl Receipt {
     /// One for another node's commits, and the means to settle it.
-    pub fn from_elsewhere() -> (Self, impl FnOnce(Result<()>) + Send) {
+    pub fn remote() -> (Self, impl FnOnce(Result<()>) + Send) {
         let (sender, receiver) = watch::channel(None);
         let receipt = Self {
             elsewhere: Some(receiver),

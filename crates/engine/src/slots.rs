@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use dolerite_platform::clock;
 use futures_lite::future::{block_on, or};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -167,7 +168,7 @@ impl SlotHolder {
             Slot::Trial { _permit, left }
         };
         let mut either = pin!(or(lasting, trial));
-        let (mut alarm, mut check_at) = (Alarm::default(), Instant::now() + HANGUP_GRACE);
+        let (mut alarm, mut check_at) = (Alarm::default(), clock::now() + HANGUP_GRACE);
         let slot = poll_fn(|context| {
             control.register(context.waker());
             control.check()?;
@@ -184,7 +185,7 @@ impl SlotHolder {
                 } else if !self.must_queue() {
                     return Poll::Ready(Ok(None));
                 }
-                let now = Instant::now();
+                let now = clock::now();
                 check(now)?;
                 check_at = now + HANGUP_GRACE;
             }

@@ -19,7 +19,7 @@ pub struct SqlThread {
     /// The hash of the statement that it is compiling or running to its first row, or else 0.
     starting: AtomicU64,
     slow_text: Mutex<Option<SlowText>>,
-    is_wanted_back: AtomicBool,
+    is_interrupted: AtomicBool,
 }
 
 /// Lasts while a statement is starting.
@@ -34,24 +34,24 @@ impl SqlThread {
     pub(crate) fn start(hash: u64) -> Starting {
         CURRENT.with(|thread| {
             thread.starting.store(hash, Relaxed);
-            thread.is_wanted_back.store(false, Relaxed);
+            thread.is_interrupted.store(false, Relaxed);
         });
         Starting
     }
 
     /// Counts the statement that is starting as slow, until the thread ends.
-    pub fn note_slow(&self) {
+    pub fn mark_slow(&self) {
         let hash = self.starting.load(Relaxed);
         *self.slow_text.lock() = (hash != 0).then(|| SlowText::new(hash));
     }
 
     /// Fails the running statement, because the thread has other work that no other thread can take.
-    pub fn want_back(&self) {
-        self.is_wanted_back.store(true, Relaxed);
+    pub fn interrupt(&self) {
+        self.is_interrupted.store(true, Relaxed);
     }
 
     pub(crate) fn check() -> Result<()> {
-        if !CURRENT.with(|thread| thread.is_wanted_back.swap(false, Relaxed)) {
+        if !CURRENT.with(|thread| thread.is_interrupted.swap(false, Relaxed)) {
             return Ok(());
         }
         let message = "the statement is slow, and the server cannot start a thread for it";

@@ -206,7 +206,7 @@ impl<'a> Deserialize<'a> for Statement {
 
 impl SchemaVersion {
     /// What another node's version is called here. It equals none of this node's own.
-    pub fn abroad(self, term: u64) -> Self {
+    pub fn for_remote(self, term: u64) -> Self {
         let private = FixedState::default().hash_one((self, term)) | 1 << 63;
         Self { private, ..self }
     }

@@ -41,7 +41,7 @@ impl Account {
             held: 0,
             nodes: 0,
             limit: limits.max_statement_memory as isize,
-            claim: limits.claim(),
+            claim: limits.memory_reservation(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Account {
         self.nodes = max_nodes - NODES_LEFT.replace(UNLIMITED);
         ACCOUNT.set(ptr::null_mut());
         self.held -= ALLOWANCE.replace(UNLIMITED);
-        self.claim.note(self.held.max(0) as usize);
+        self.claim.resize(self.held.max(0) as usize);
         result
     }
 
@@ -73,7 +73,7 @@ impl Account {
     fn allow(&mut self, bytes: isize) -> bool {
         let in_use = self.held - ALLOWANCE.get();
         let wanted = in_use + bytes;
-        if wanted > self.limit || !self.claim.try_resize(wanted as usize) {
+        if wanted > self.limit || !self.claim.try_draw(wanted as usize) {
             REFUSED.set(wanted);
             return false;
         }

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::time::SystemTime;
 
+use dolerite_platform::clock;
 use libsqlite3_sys as sqlite;
 
 use super::CURRENT;
@@ -102,8 +103,8 @@ unsafe extern "C" fn current_time(_: *mut sqlite::sqlite3_vfs, time: *mut i64) -
     // SAFETY: `CURRENT` is the calling connection's context, and SQLite passes a place for the answer.
     unsafe {
         (*CURRENT.get()).tapes.clock.draw(&mut bytes, |bytes| {
-            let millis = SystemTime::UNIX_EPOCH
-                .elapsed()
+            let millis = clock::wall_time()
+                .duration_since(SystemTime::UNIX_EPOCH)
                 .unwrap_or_default()
                 .as_millis();
             bytes.copy_from_slice(&(UNIX_EPOCH_JULIAN_MILLIS + millis as i64).to_le_bytes());

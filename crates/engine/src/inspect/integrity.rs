@@ -28,7 +28,7 @@ const STORED_TABLES: &str = "SELECT 'sqlite_schema'
     UNION ALL SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Findings {
+pub struct IntegrityReport {
     /// Empty if all that could be checked is sound.
     pub problems: Vec<String>,
     /// Each table that could not be checked in full, with the reason.
@@ -50,15 +50,15 @@ enum Outcome {
     Lacks(String),
 }
 
-pub(super) async fn check<S: Source>(source: &mut S) -> Result<Findings, S::Error> {
-    let (mut findings, mut tables) = (Findings::default(), Vec::new());
+pub(super) async fn check<S: Source>(source: &mut S) -> Result<IntegrityReport, S::Error> {
+    let (mut report, mut tables) = (IntegrityReport::default(), Vec::new());
     for table in source.texts(VIRTUAL_TABLES).await? {
         // FTS5 looks for its tokenizer only when it has text to split. Other modules may refuse this query, and the
         // check itself reports any damage.
         let name = quote_name(&table);
         let search = format!("SELECT 1 FROM {name} WHERE {name} MATCH 'a' LIMIT 1");
         match run(source, &search).await {
-            Ok(Outcome::Lacks(reason)) => findings.skip(&table, &reason),
+            Ok(Outcome::Lacks(reason)) => report.skip(&table, &reason),
             _ => tables.push(table),
         }
     }
@@ -67,14 +67,11 @@ pub(super) async fn check<S: Source>(source: &mut S) -> Result<Findings, S::Erro
     for (pragma, is_full) in [("integrity_check", true), ("quick_check", false)] {
         match run(source, &format!("PRAGMA {pragma}")).await {
             Ok(Outcome::Checked(problems)) if is_full => {
-                return Ok(Findings {
-                    problems,
-                    ..findings
-                });
+                return Ok(IntegrityReport { problems, ..report });
             }
-            Ok(outcome) => findings.add(outcome),
+            Ok(outcome) => report.add(outcome),
             // FTS5 fails here without giving the cause. Any other cause shows again below.
-            Err(_) if !findings.skipped.is_empty() => {}
+            Err(_) if !report.skipped.is_empty() => {}
             Err(error) => return Err(error),
         }
     }
@@ -83,7 +80,7 @@ pub(super) async fn check<S: Source>(source: &mut S) -> Result<Findings, S::Erro
         let name = quote_text(&table);
         let outcome = match run(source, &format!("PRAGMA integrity_check({name})")).await {
             Ok(Outcome::Lacks(reason)) => {
-                findings.skip(&table, &reason);
+                report.skip(&table, &reason);
                 run(source, &format!("PRAGMA quick_check({name})")).await
             }
             outcome => outcome,
@@ -94,10 +91,10 @@ pub(super) async fn check<S: Source>(source: &mut S) -> Result<Findings, S::Erro
                 if error
                     .to_string()
                     .ends_with(&format!("no such table: {table}")) => {}
-            outcome => findings.add(outcome?),
+            outcome => report.add(outcome?),
         }
     }
-    Ok(findings)
+    Ok(report)
 }
 
 async fn run<S: Source>(source: &mut S, sql: &str) -> Result<Outcome, S::Error> {
@@ -115,7 +112,7 @@ fn lack_in(message: &str) -> Option<String> {
     Some(message[start..].to_owned())
 }
 
-impl Findings {
+impl IntegrityReport {
     fn skip(&mut self, table: &str, reason: &str) {
         self.skipped.push(format!("table {table}: {reason}"));
     }

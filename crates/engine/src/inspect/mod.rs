@@ -10,7 +10,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::header::{self, CHANGE_COUNTER, FORMAT_VERSIONS, MAGIC, PAGE_COUNT, VALID_FOR};
 use crate::{Error, ErrorKind, Result, Session, Value, Values};
-pub use integrity::Findings;
+pub use integrity::IntegrityReport;
 
 /// CHECK constraints are left out: rows may break them in a sound file, and they are arbitrary code.
 const SET_UP: &str = "PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -32768";
@@ -34,7 +34,7 @@ pub fn check_start(bytes: &[u8], offset: u64) -> Result<()> {
 
 /// Checks the whole file, and takes it out of WAL mode. Returns its page size. To SQLite, an empty file
 /// is an empty database.
-pub fn adopt(staged: &StagedFile) -> Result<u32> {
+pub fn prepare_import(staged: &StagedFile) -> Result<u32> {
     let file = staged.file();
     let size = file.size()?;
     if size == 0 {
@@ -117,18 +117,26 @@ pub fn query(path: &Path, sql: &str) -> Result<Vec<Values>> {
 }
 
 /// What SQLite's own check finds in the file.
-pub fn check_file(path: &Path) -> rusqlite::Result<Findings> {
+pub fn check_file(path: &Path) -> rusqlite::Result<IntegrityReport> {
     let mut connection = open(path)?;
     connection.execute_batch(SET_UP)?;
     futures_lite::future::block_on(integrity::check(&mut connection))
 }
 
 /// What SQLite's own check finds in the session's database.
-pub async fn check_database(session: &mut Session) -> Result<Findings> {
+pub async fn check_database(session: &mut Session) -> Result<IntegrityReport> {
     integrity::check(session).await
 }
 
 /// The first problem that [`check_file`] finds.
 pub fn first_problem(path: &Path) -> rusqlite::Result<Option<String>> {
     Ok(check_file(path)?.problems.into_iter().next())
+}
+
+#[deprecated = "use IntegrityReport"]
+pub type Findings = IntegrityReport;
+
+#[deprecated = "use prepare_import"]
+pub fn adopt(staged: &StagedFile) -> Result<u32> {
+    prepare_import(staged)
 }

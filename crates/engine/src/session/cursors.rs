@@ -101,7 +101,7 @@ impl Session {
 
     /// The part of `completion` that the protocol passes on.
     pub(super) fn as_told(&self, mut completion: Completion) -> Completion {
-        completion.last_insert_rowid *= i64::from(self.tells_row_ids);
+        completion.last_insert_rowid *= i64::from(self.reports_row_ids);
         completion
     }
 
@@ -250,7 +250,7 @@ impl Session {
         self.record_finish(cursor.0);
         self.row_copies.release();
         if self.cursors.len() == 1 {
-            self.spooled.note(0);
+            self.spooled.resize(0);
         }
         self.cursors.remove(cursor.0).completion
     }

@@ -7,6 +7,7 @@
 use std::task::Context;
 use std::time::{Duration, Instant};
 
+use dolerite_platform::clock;
 use serde::{Deserialize, Serialize};
 
 use super::Session;
@@ -90,7 +91,7 @@ impl Session {
             let _ = self.wait(tip.durable(), None).await?;
         }
         let time = (SHORTEST_RESERVE + 2 * self.head_start.attempt_took).min(LONGEST_RESERVE);
-        let until = Instant::now() + time;
+        let until = clock::now() + time;
         *self.control.reserve.lock() = Some((turn, until));
         self.head_start.reserved_until = Some(until);
         Ok(())

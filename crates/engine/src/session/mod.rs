@@ -25,7 +25,7 @@ mod waiting;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dolerite_store::RequestId;
+use dolerite_store::{CommitNumber, RequestId};
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
@@ -73,7 +73,7 @@ pub struct Settings {
     pub lock_timeout: Duration,
     /// This and the next are for the caller to honour, before a statement that [`Session::would_read`].
     pub read_consistency: ReadConsistency,
-    pub min_commit_number: u64,
+    pub min_commit_number: CommitNumber,
 }
 
 pub struct Session {
@@ -86,7 +86,7 @@ pub struct Session {
     /// The limits that are meant for clients apply, from which the server's own work is exempt.
     is_for_client: bool,
     is_allowed_to_write: bool,
-    tells_row_ids: bool,
+    reports_row_ids: bool,
 
     connection: Option<Box<Connection>>,
     turn: Option<Turn>,
@@ -116,6 +116,7 @@ pub struct Session {
 
     /// Why the transaction was ended while the client was away, and what kind it was.
     doom: Option<(Error, TransactionState)>,
+    is_failed: bool,
     deadline: Option<Instant>,
     silent_since: Option<Instant>,
     /// The server is stopping, and the wait for the client has been polled since.
@@ -128,14 +129,14 @@ impl Session {
         Self {
             settings: default_settings(&database, false),
             request: None,
-            spooled: database.limits.claim(),
-            row_copies: RowCopies::new(database.limits.claim()),
+            spooled: database.limits.memory_reservation(),
+            row_copies: RowCopies::new(database.limits.memory_reservation()),
             database,
             lane,
             control: Arc::default(),
             is_for_client: false,
             is_allowed_to_write: true,
-            tells_row_ids: false,
+            reports_row_ids: false,
             connection: None,
             turn: None,
             transaction: None,
@@ -151,6 +152,7 @@ impl Session {
             read_barrier: None,
             unconfirmed: None,
             doom: None,
+            is_failed: false,
             deadline: None,
             silent_since: None,
             has_had_last_try: false,
@@ -166,7 +168,7 @@ impl Session {
         &self.database.shard
     }
 
-    pub fn lane(&self) -> usize {
+    pub fn loop_index(&self) -> usize {
         self.lane
     }
 
@@ -179,7 +181,7 @@ impl Session {
     }
 
     /// Gives a new session the default `statement_timeout`, and makes its slow statements queue for slots.
-    pub fn serve_client(&mut self) {
+    pub fn apply_client_limits(&mut self) {
         self.is_for_client = true;
         self.settings = self.default_settings();
     }
@@ -190,8 +192,8 @@ impl Session {
     }
 
     /// For a protocol that sends the last row id with each result. A replay must then give the same ones.
-    pub fn tell_row_ids(&mut self) {
-        self.tells_row_ids = true;
+    pub fn report_row_ids(&mut self) {
+        self.reports_row_ids = true;
     }
 
     /// What the replies since the last call must wait for. Call it after each call that can end a
@@ -208,7 +210,7 @@ impl Session {
     }
 
     /// The commit that the session is reading, or would read now.
-    pub async fn commit_number(&mut self) -> Result<u64> {
+    pub async fn commit_number(&mut self) -> Result<CommitNumber> {
         self.start_clock();
         if let Some(visit) = &self.visit {
             return Ok(visit.past.database().commit_number());
@@ -307,7 +309,7 @@ fn default_settings(database: &Database, is_for_client: bool) -> Settings {
         statement_timeout: database.limits.statement_timeout * is_for_client.into(),
         lock_timeout: database.limits.lock_timeout,
         read_consistency: ReadConsistency::Linearizable,
-        min_commit_number: 0,
+        min_commit_number: CommitNumber::default(),
     }
 }
 

@@ -34,8 +34,9 @@ pub struct SessionState {
     pragmas: Pragmas,
     connection_pragmas: Vec<ConnectionPragma>,
     counters: Counters,
-    tells_row_ids: bool,
+    reports_row_ids: bool,
     head_start: HeadStart,
+    is_failed: bool,
 }
 
 /// A transaction that has not written yet.
@@ -53,7 +54,10 @@ impl Session {
     #[inline]
     pub fn would_read(&self, statement: &Statement, scope: Scope) -> bool {
         use Verb::{Begin, Commit, Rollback};
-        if matches!(statement.verb(), Begin | Commit | Rollback) || self.doom.is_some() {
+        if matches!(statement.verb(), Begin | Commit | Rollback)
+            || self.doom.is_some()
+            || self.is_failed
+        {
             return false;
         }
         // Outside a transaction an unfinished result is closed first, and its snapshot goes with it.
@@ -70,13 +74,16 @@ impl Session {
                 .map_or(&self.carried_pragmas, |one| &one.connection_pragmas)
                 .clone(),
             counters: self.counters,
-            tells_row_ids: self.tells_row_ids,
+            reports_row_ids: self.reports_row_ids,
             head_start: self.head_start.clone(),
+            is_failed: self.is_failed,
         }
     }
 
-    pub fn unpack(&mut self, session_state: &SessionState) {
-        (self.pragmas, self.tells_row_ids) = (session_state.pragmas, session_state.tells_row_ids);
+    pub fn restore_session_state(&mut self, session_state: &SessionState) {
+        (self.pragmas, self.reports_row_ids) =
+            (session_state.pragmas, session_state.reports_row_ids);
+        self.is_failed = session_state.is_failed;
         self.head_start.follow(&session_state.head_start);
         if std::mem::replace(&mut self.counters, session_state.counters) != session_state.counters
             && let Some(connection) = &mut self.connection
@@ -108,7 +115,7 @@ impl Session {
             last.losses = store.losses();
         }
         (self.connection, self.database) = (None, engine.open(store));
-        self.unpack(&session_state);
+        self.restore_session_state(&session_state);
     }
 
     /// Whether nothing of SQLite's is open.
@@ -145,12 +152,12 @@ impl Session {
     }
 
     /// Does to the luggage what a rollback on the other node does.
-    pub fn note_rollback_elsewhere(&mut self) {
+    pub fn apply_remote_rollback(&mut self) {
         self.pragmas.0[DEFER_FOREIGN_KEYS] = 0;
     }
 
     /// Whether it has temporary objects or attached databases, which cannot move.
-    pub fn has_own_objects(&mut self) -> bool {
+    pub fn has_temp_objects(&mut self) -> bool {
         if !(self.connection.as_ref()).is_some_and(|one| one.has_had_objects) {
             return false;
         }
@@ -166,7 +173,7 @@ impl Session {
     pub(super) fn check_home_for_objects(&mut self) -> Result<()> {
         let is_local = self.settings.read_consistency == ReadConsistency::Local;
         match self.database.check_is_leader() {
-            Err(_) if is_local || !self.may_write() || self.has_own_objects() => Ok(()),
+            Err(_) if is_local || !self.may_write() || self.has_temp_objects() => Ok(()),
             checked => checked,
         }
     }
@@ -230,7 +237,7 @@ impl Session {
             return Ok(());
         }
         let state = self.state();
-        self.rollback();
+        self.abort_in_sqlite(super::transactions::ended);
         // The client reads on from the other node's spools.
         let close = |session: &mut Self, _, cursor| _ = session.finish(cursor);
         let replayed = self.replay_from(turn, &history, tapes, is_implicit, close);

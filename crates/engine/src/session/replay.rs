@@ -51,7 +51,7 @@ impl Session {
         let history = std::mem::take(&mut self.history);
         let tapes = std::mem::take(&mut self.connection().handle.context_mut().tapes);
         let is_implicit = self.transaction.as_ref().is_some_and(|t| t.is_implicit);
-        self.abort(differs);
+        self.abort_in_sqlite(differs);
         self.replay_from(turn, &history, tapes, is_implicit, Self::continue_from)
     }
 
@@ -72,7 +72,7 @@ impl Session {
             self.run_again(history, tapes, is_implicit, pass_on)
         });
         if let Err(error) = &outcome {
-            self.abort(ended);
+            self.abort_in_sqlite(ended);
             if error.kind() == ErrorKind::Conflict {
                 self.database.statistics.conflicts.add_one();
                 self.head_start.note_conflict();

@@ -1,7 +1,7 @@
 //! Describing and starting statements.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::cursors::Source;
 use super::preludes::savepoint_name;
@@ -11,6 +11,7 @@ use crate::slots::SlotHolder;
 use crate::spool::Spool;
 use crate::statement_cache::Compiled;
 use crate::{Description, Error, ErrorKind, Result, SqlThread, Statement, Values, Verb};
+use dolerite_platform::clock;
 
 /// How long a statement waits for damaged pages to be repaired.
 const REPAIR_WAIT: Duration = Duration::from_secs(5);
@@ -83,7 +84,7 @@ impl Session {
         match statement.verb() {
             Verb::Rollback => self.roll_back_by_request()?,
             verb => {
-                self.report_doom(verb == Verb::Commit)?;
+                self.admit(statement)?;
                 self.control.check()?;
                 if self.transaction.is_none() && self.running > 0 {
                     // An unfinished result would keep the new statement on its old snapshot.
@@ -98,7 +99,7 @@ impl Session {
                             Err(error) if is_alone && error.kind() == ErrorKind::DamagedPage => {
                                 Box::pin(self.run_after_repair(statement, parameters, error)).await
                             }
-                            outcome => outcome,
+                            outcome => outcome.inspect(|_| self.is_failed = false),
                         };
                     }
                 }
@@ -115,7 +116,7 @@ impl Session {
         parameters: &Values,
         mut error: Error,
     ) -> Result<Cursor> {
-        let limit = Instant::now() + REPAIR_WAIT;
+        let limit = clock::now() + REPAIR_WAIT;
         loop {
             let attempt = self.database.store.repair_attempt();
             if let Some(attempt) = &attempt {
@@ -129,7 +130,7 @@ impl Session {
                 Err(next)
                     if next.kind() == ErrorKind::DamagedPage
                         && attempt.is_some()
-                        && Instant::now() < limit =>
+                        && clock::now() < limit =>
                 {
                     error = next
                 }
@@ -276,7 +277,7 @@ impl Session {
         let (memory, limits) = (self.spooled_memory(), &self.database.limits);
         let allowed = match memory > limits.max_statement_memory {
             true => Err(limits.out_of_memory()),
-            false => self.spooled.cover(memory as usize),
+            false => self.spooled.try_resize(memory as usize),
         };
         if let Err(error) = allowed {
             self.connection().handle.context_mut().interrupt(error);

@@ -46,6 +46,7 @@ impl Session {
     pub fn state(&self) -> TransactionState {
         match (&self.doom, &self.transaction) {
             (Some((_, state)), _) => *state,
+            (None, None) if self.is_failed => TransactionState::Explicit,
             (None, None) => TransactionState::Idle,
             (None, Some(open)) if open.is_implicit => TransactionState::Batch,
             (None, Some(_)) => TransactionState::Explicit,
@@ -74,10 +75,11 @@ impl Session {
     /// Ends any transaction without committing it.
     pub fn rollback(&mut self) {
         self.doom = None;
-        self.abort(ended);
+        self.is_failed = false;
+        self.abort_in_sqlite(ended);
     }
 
-    pub(super) fn abort(&mut self, reason: impl Fn() -> Error) {
+    pub(super) fn abort_in_sqlite(&mut self, reason: impl Fn() -> Error) {
         self.stop_all_running(reason);
         if let Some(connection) = &mut self.connection
             && connection.handle.in_transaction()
@@ -100,13 +102,50 @@ impl Session {
     /// Ends the transaction behind the client's back.
     pub(super) fn end_unannounced(&mut self, reason: Error) {
         let state = self.state();
-        self.abort(|| reason.clone());
+        self.abort_in_sqlite(|| reason.clone());
         self.abort_with(reason, state);
     }
 
     /// Makes a session that was in `state` fail with `reason` until its client ends the transaction.
     pub fn abort_with(&mut self, reason: Error, state: TransactionState) {
         self.doom = (state != TransactionState::Idle).then_some((reason, state));
+    }
+
+    /// Applies PostgreSQL's rule to an explicit transaction in which a statement has failed, even if that failure
+    /// has rolled it back already. Only `ROLLBACK` and `ROLLBACK TO` are accepted afterwards.
+    pub fn fail_transaction(&mut self) {
+        if !self.has_savepoints() {
+            self.rollback();
+        }
+        self.is_failed = true;
+    }
+
+    /// Whether [`Session::fail_transaction`] is in force.
+    pub fn is_failed(&self) -> bool {
+        self.is_failed
+    }
+
+    /// Fails if the transaction is aborted or failed. Call it before a command that the engine does not run.
+    pub fn check_not_aborted(&self) -> Result<()> {
+        match &self.doom {
+            Some((error, _)) => Err(error.clone()),
+            None if self.is_failed => {
+                let message = "current transaction is aborted, commands ignored until end of transaction block";
+                Err(Error::new(ErrorKind::InTransaction, message))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn admit(&mut self, statement: &Statement) -> Result<()> {
+        if statement.verb() == Verb::RollbackTo && self.doom.is_none() {
+            return Ok(());
+        }
+        self.check_not_aborted().inspect_err(|_| {
+            if statement.verb() == Verb::Commit {
+                self.rollback();
+            }
+        })
     }
 
     /// Fails each statement of a transaction that is gone, up to its end, so that none commits on its own.
@@ -337,7 +376,7 @@ impl Session {
             return Ok(());
         };
         if connection.view().is_spoiled() {
-            self.abort(view::spoiled);
+            self.abort_in_sqlite(view::spoiled);
             return Err(view::spoiled());
         }
         if std::mem::take(&mut connection.handle.context_mut().is_interrupted) {
@@ -372,7 +411,7 @@ impl Session {
         let is_ruined = |view: &view::View| view.is_spoiled() || view.loss().is_some();
         let is_ruined = (self.connection.as_ref()).is_some_and(|one| is_ruined(one.view()));
         if is_ruined || error.kind() == ErrorKind::SnapshotTooOld {
-            self.abort(|| error.clone());
+            self.abort_in_sqlite(|| error.clone());
             return error;
         }
         // `INSERT OR FAIL` commits its earlier rows, and that can fail in its turn.

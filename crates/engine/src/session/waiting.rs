@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use dolerite_platform::clock;
 use humantime::format_duration;
 
 use super::Session;
@@ -16,7 +17,7 @@ use crate::{Error, ErrorKind, Result};
 const RECHECK: Duration = Duration::from_secs(1);
 
 fn deadline_after(timeout: Duration) -> Option<Instant> {
-    (!timeout.is_zero()).then(|| Instant::now().checked_add(timeout))?
+    (!timeout.is_zero()).then(|| clock::now().checked_add(timeout))?
 }
 
 impl Session {
@@ -45,7 +46,7 @@ impl Session {
 
     pub(super) async fn queue(&mut self) -> Result<Turn> {
         if let Some(connection) = self.connection.as_mut().filter(|one| one.is_pinned()) {
-            let now = Instant::now();
+            let now = clock::now();
             self.head_start.attempt_took = now - connection.view_mut().pinned_at(now);
         }
         match self.head_start.take_reserve(&self.control) {
@@ -161,7 +162,7 @@ impl Session {
                 .police(&self.control, &mut self.alarm, context);
             self.while_waiting(context);
             if self.is_pinned() {
-                self.police(context, *paused_at.get_or_insert_with(Instant::now));
+                self.police(context, *paused_at.get_or_insert_with(clock::now));
             }
             Poll::Pending
         })
@@ -176,8 +177,8 @@ impl Session {
 
     /// Call it when a request arrives: a cancel that found the session idle is not meant for that.
     #[inline]
-    pub fn forget_cancel(&self) {
-        self.control.forget_cancel();
+    pub fn clear_cancel(&self) {
+        self.control.clear_cancel();
     }
 
     fn resume(&mut self, paused_at: Instant) {
@@ -186,7 +187,7 @@ impl Session {
             self.silent_since = None;
         }
         if let (Some(deadline), Some(connection)) = (&mut self.deadline, &mut self.connection) {
-            *deadline += paused_at.elapsed();
+            *deadline += clock::since(paused_at);
             connection.handle.context_mut().watch.deadline = Some(*deadline);
         }
     }
@@ -194,7 +195,7 @@ impl Session {
     /// Ends the transaction if it is past a limit, or else arranges to be woken when it would be.
     fn police(&mut self, context: &mut Context<'_>, paused_at: Instant) {
         let error = loop {
-            match self.next_inspection(Instant::now(), paused_at) {
+            match self.next_inspection(clock::now(), paused_at) {
                 Ok(at) if self.alarm.poll(context, at).is_pending() => return,
                 Ok(_) => {}
                 Err(error) => break error,
