@@ -261,15 +261,9 @@ fn a_node_that_is_out_of_touch_stops_trusting_its_users() {
     rows(&mut admin(&cluster.nodes[0], "app"), "CREATE TABLE t(a)");
     let ann = &mut member(&cluster.nodes[2], "ann", "READ");
     let token = rows(ann, "SELECT * FROM t; CREATE TOKEN").remove(0);
-    let export = |node: &Server| {
-        let login = Login::Token(token.split_once('|').unwrap().1);
-        request(
-            "GET",
-            &format!("http://{}/db/app/file", node.http),
-            login,
-            b"",
-        )
-        .0
+    let token = Login::Token(token.split_once('|').unwrap().1);
+    let http_status = |node: &Server, route: &str, login| {
+        request("GET", &format!("http://{}/{route}", node.http), login, b"").0
     };
     let restart_impatient = |cluster: &mut Cluster| {
         let flags = [
@@ -310,7 +304,11 @@ fn a_node_that_is_out_of_touch_stops_trusting_its_users() {
     eventually("the login is refused", || is_refused(&cluster.nodes[2]));
     restart_impatient(&mut cluster);
     is_refused(&cluster.nodes[2]).unwrap();
-    assert_ne!(export(&cluster.nodes[2]), 200);
+    for route in ["db/app/file", "v1/status", "metrics"] {
+        for login in [token, Login::Basic("ann:pw")] {
+            assert_eq!(http_status(&cluster.nodes[2], route, login), 503, "{route}");
+        }
+    }
     assert!(status_for(&cluster.nodes[2], &format!("admin:{ADMIN_PASSWORD}")).ends_with(" 200"));
 
     cluster.restart(0);

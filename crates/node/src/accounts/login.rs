@@ -64,7 +64,19 @@ impl Node {
         }
     }
 
+    /// A node that is past `--max-offline-time` lets in only superusers, who need its status to diagnose the outage.
     pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Identity> {
+        let identity = self.identify_in_cluster(credentials).await?;
+        let directory = self.accounts.directory();
+        if let Err(offline) = directory.check_is_current()
+            && directory.restricted_user(&identity)?.is_some()
+        {
+            return Err(offline);
+        }
+        Ok(identity)
+    }
+
+    async fn identify_in_cluster(&self, credentials: Credentials<'_>) -> Result<Identity> {
         // Any other proof that has lapsed is found out by the session, which spares each HTTP request a
         // barrier. A password that has been changed is not.
         let is_password = matches!(credentials, Credentials::Password { .. });
