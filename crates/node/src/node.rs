@@ -39,6 +39,7 @@ pub struct Node {
     pub(crate) shards: Arc<Shards>,
     pub(crate) placements: Placements,
     pub(crate) cluster: Option<Arc<Cluster>>,
+    pub(crate) view: Arc<crate::cluster_view::ClusterView>,
     pub(crate) accounts: Accounts,
     pub(crate) clients: Clients,
     pub(crate) monitor: Arc<Monitor>,
@@ -71,6 +72,10 @@ impl Node {
         let node = Arc::new(Self {
             accounts: repair::once_repaired(config, || Accounts::load(&engine))?,
             engine,
+            view: Arc::new(crate::cluster_view::ClusterView::new(
+                cluster.clone(),
+                shards.clone(),
+            )),
             shards,
             placements: Placements::default(),
             clients: Clients::default(),

@@ -122,8 +122,8 @@ impl Directory {
     /// The user whose rights bound those of `identity`, or `None` if nothing does. Fails if the login no
     /// longer holds.
     pub fn restricted_user(&self, identity: &Identity) -> Result<Option<&User>> {
-        let user = self.users.get(&identity.user);
-        let reason = match &identity.proof {
+        let user = self.users.get(identity.user());
+        let reason = match identity.proof() {
             Proof::None if !self.has_users() => return Ok(None),
             Proof::None => "the server now has users: connect again, and log in",
             Proof::Password { user_id } if user.is_none_or(|now| now.account.id != *user_id) => {

@@ -100,7 +100,7 @@ impl Node {
                 Credentials::Token(_) => ANONYMOUS,
             };
             let (user, proof) = (user.into(), Proof::None);
-            return Ok(Identity { user, proof });
+            return Ok(Identity::new(user, proof));
         }
         match credentials {
             Credentials::None { .. } | Credentials::Token("") => Err(refusal(
@@ -130,11 +130,13 @@ impl Node {
         let hash = sha256(text.as_bytes());
         let directory = self.accounts.directory();
         let token = directory.tokens.get(id)?;
-        is_same(&token.hash, &hash).then(|| Identity {
-            user: token.user.clone(),
-            proof: Proof::Token {
-                id: token.id.clone(),
-            },
+        is_same(&token.hash, &hash).then(|| {
+            Identity::new(
+                token.user.clone(),
+                Proof::Token {
+                    id: token.id.clone(),
+                },
+            )
         })
     }
 
@@ -168,6 +170,6 @@ impl Node {
         let account = account.filter(|account| Arc::ptr_eq(&account.verifier, &verifier));
         let user_id = account.ok_or_else(wrong_password)?.id;
         let proof = Proof::Password { user_id };
-        Ok(Identity { user, proof })
+        Ok(Identity::new(user, proof))
     }
 }

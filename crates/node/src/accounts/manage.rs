@@ -247,12 +247,12 @@ impl Planner<'_> {
         };
         let outcome = match self.directory.has_users() {
             true => Outcome::Done,
-            false if is_superuser => Outcome::FirstUser(Identity {
-                user: account.name.clone(),
-                proof: Proof::Password {
+            false if is_superuser => Outcome::FirstUser(Identity::new(
+                account.name.clone(),
+                Proof::Password {
                     user_id: account.id,
                 },
-            }),
+            )),
             false => {
                 return Err(invalid(
                     "the first user turns authentication on, so it must be able to manage the \
@@ -379,7 +379,7 @@ impl Planner<'_> {
     fn require_owner(&self, name: &str, action: &str) -> Result<()> {
         match (
             self.directory.restricted_user(self.actor)?,
-            &self.actor.proof,
+            self.actor.proof(),
         ) {
             (Some(_), _) if name != self.actor.user() => {
                 self.require_superuser(&format!("{action} for another user"))

@@ -26,39 +26,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dolerite_engine::Engine;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use serde::{Deserialize, Serialize};
 
+pub(crate) use crate::error::denied;
+use crate::identity::{Identity, Proof};
 use crate::{Error, ErrorKind, Node, Result};
 pub(crate) use directory::{Access, Directory, Grant};
 pub use login::{Challenge, Credentials};
 pub(crate) use manage::{Outcome, Request, UserOptions};
 use password::Hasher;
 pub use tables::SYSTEM_DATABASE;
-
-/// A client that has logged in. It carries no rights: those are looked up when they are needed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Identity {
-    user: Arc<str>,
-    proof: Proof,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-enum Proof {
-    /// Good only while there are no users.
-    None,
-    Password {
-        user_id: i64,
-    },
-    Token {
-        id: Arc<str>,
-    },
-}
-
-impl Identity {
-    pub fn user(&self) -> &str {
-        &self.user
-    }
-}
 
 /// A database is given by name.
 #[derive(Clone, Copy, Debug)]
@@ -177,9 +153,4 @@ impl Node {
             }
         }
     }
-}
-
-pub(crate) fn denied(action: &str) -> Error {
-    let message = format!("permission denied to {action}");
-    Error::new(ErrorKind::PermissionDenied, message)
 }

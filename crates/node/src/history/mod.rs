@@ -10,7 +10,8 @@ use dolerite_archive::{Bucket, Options, TimeMachine};
 use dolerite_store::{Database, Ownership, Shard, State};
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Error, ErrorKind, Node};
+pub(crate) use crate::error::from_archive;
+use crate::{Config, Node};
 pub(crate) use backup_pages::BackupPages;
 
 #[derive(Clone)]
@@ -24,28 +25,6 @@ pub(crate) struct History {
     time_machine: TimeMachine,
     /// One past state is made at a time.
     turn: Arc<tokio::sync::Mutex<()>>,
-}
-
-pub(crate) fn from_archive(error: dolerite_archive::Error) -> Error {
-    use dolerite_archive::Error as Archive;
-    let kind = match error {
-        Archive::Store(error) => return error.into(),
-        Archive::Invalid(_) | Archive::Key(_) | Archive::NotKept(_) | Archive::Absent(_) => {
-            ErrorKind::Invalid
-        }
-        Archive::UnknownDatabase(_) => ErrorKind::UnknownDatabase,
-        Archive::Refused(_) | Archive::Exists(_) => ErrorKind::ObjectInUse,
-        Archive::CacheFull => ErrorKind::TooManyConnections,
-        Archive::NotAttached => ErrorKind::Unavailable,
-        Archive::Behind(_) => ErrorKind::Io,
-        Archive::Cancelled => ErrorKind::Cancelled,
-        Archive::Unreachable { .. } | Archive::Local { .. } => ErrorKind::Io,
-        Archive::Missing(_)
-        | Archive::Damaged { .. }
-        | Archive::Broken { .. }
-        | Archive::NewerFormat { .. } => ErrorKind::Corrupt,
-    };
-    Error::new(kind, error.to_string())
 }
 
 impl History {
