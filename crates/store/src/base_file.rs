@@ -18,7 +18,7 @@ use crate::folder::{Folder, failed};
 use crate::page_hashes::{PageHashes, PageSet};
 use crate::pages::{FileLock, Inode, OVERREAD};
 use crate::shard::Shared;
-use crate::{Error, Handle, Mapping, Result, StagedFile, State};
+use crate::{Error, FileId, Handle, Mapping, Result, StagedFile, State};
 
 /// Address space is cheap, while a new mapping has to fault every page in again.
 const LEAST_CAPACITY: usize = 16 << 20;
@@ -28,7 +28,7 @@ const CAPACITY_GROWTH: usize = 4;
 const DISPLACED: &str = ".displaced-";
 
 pub(crate) struct BaseFile {
-    pub id: u64,
+    pub id: FileId,
     /// How much of the file may be read through a mapping.
     size: AtomicU64,
     pub hashes: PageHashes,
@@ -57,7 +57,7 @@ pub(crate) struct Writer<'a> {
     _exclusive: MutexGuard<'a, ()>,
 }
 
-pub(crate) fn staged_name(id: u64) -> String {
+pub(crate) fn staged_name(id: FileId) -> String {
     format!("{id:016x}.db")
 }
 
@@ -77,7 +77,7 @@ pub(crate) fn map_with_room(file: &Handle, size: u64) -> Result<Arc<Mapping>> {
 
 impl BaseFile {
     /// Its hashes have yet to be loaded.
-    pub fn new(id: u64, is_staged: bool, size: u64) -> Arc<Self> {
+    pub fn new(id: FileId, is_staged: bool, size: u64) -> Arc<Self> {
         Arc::new(Self {
             id,
             size: AtomicU64::new(size),
@@ -93,7 +93,7 @@ impl BaseFile {
     }
 
     /// A staged file that has just been read whole.
-    pub fn measured(id: u64, inode: Inode, state: &State, hashes: &[u64]) -> Arc<Self> {
+    pub fn measured(id: FileId, inode: Inode, state: &State, hashes: &[u64]) -> Arc<Self> {
         let file = Self::new(id, true, state.file_size());
         assert!(file.hashes.accept(hashes, state), "the state is their sum");
         file.place.lock().inode = Some(inode);
@@ -190,7 +190,7 @@ impl BaseFile {
                 |error| error.to_string(),
                 |_| format!("another file has taken the place of {}", path.display()),
             );
-            let aside = format!("{name}{DISPLACED}{:08x}", shared.new_id() as u32);
+            let aside = format!("{name}{DISPLACED}{:08x}", shared.new_id::<u64>() as u32);
             folder.rename(&name, folder, &aside)?;
             tracing::warn!("{why}; it is now called {aside}");
         }

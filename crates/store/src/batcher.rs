@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use crate::entry::PayloadBuilder;
 use crate::group::Encoder;
 use crate::log::KEPT_BUFFER;
-use crate::{Database, State};
+use crate::{CopyId, Database, LogIndex, State};
 
 /// An entry is closed once it holds this much, so none is much more than twice as large.
 const ENTRY_SIZE: usize = 1 << 20;
@@ -22,7 +22,7 @@ pub(crate) struct Batcher {
     /// Groups of which only some parts are written.
     pub unfinished: VecDeque<Encoder>,
     /// By database, the state of its newest group that is encoded but not published.
-    pub unpublished: HashMap<u64, State>,
+    pub unpublished: HashMap<CopyId, State>,
     payload: PayloadBuilder,
     deltas: Vec<u8>,
 }
@@ -34,10 +34,13 @@ impl Batcher {
 
     /// Gives each database one part at most, so that a large commit does not hold up small ones. The caller
     /// puts back the encoders that are not done.
-    pub fn next_batch(&mut self, first_index: u64) -> (Vec<Bytes>, Vec<Encoder>) {
+    pub fn next_batch(&mut self, first_index: LogIndex) -> (Vec<Bytes>, Vec<Encoder>) {
         let (mut payloads, mut encoders) = (Vec::new(), Vec::new());
-        let busy = self.unfinished.iter().map(|encoder| encoder.database.id());
-        let busy: Vec<u64> = busy.collect();
+        let busy = self
+            .unfinished
+            .iter()
+            .map(|encoder| encoder.database.copy_id());
+        let busy: Vec<CopyId> = busy.collect();
         let mut resumed = self.unfinished.len().min(ENTRIES_PER_BATCH / 2);
         let mut turns = self.queue.len();
         while payloads.len() < ENTRIES_PER_BATCH && resumed + turns > 0 {
@@ -64,9 +67,9 @@ impl Batcher {
         (payloads, encoders)
     }
 
-    fn start_next_group(&mut self, busy: &[u64]) -> Option<Encoder> {
+    fn start_next_group(&mut self, busy: &[CopyId]) -> Option<Encoder> {
         let database = self.queue.pop_front()?;
-        let (group, stays_queued) = match busy.contains(&database.id()) {
+        let (group, stays_queued) = match busy.contains(&database.copy_id()) {
             true => (None, true),
             false => database.take_group(),
         };
@@ -74,7 +77,7 @@ impl Batcher {
             self.queue.push_back(database.clone());
         }
         let (group, durable) = group?;
-        let parent = self.unpublished.get(&database.id()).copied();
+        let parent = self.unpublished.get(&database.copy_id()).copied();
         Some(Encoder::new(database, group, parent.unwrap_or(durable)))
     }
 

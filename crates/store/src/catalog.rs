@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::base_file::home_name;
 use crate::group::{Group, Work};
 use crate::shard::Shared;
-use crate::{Database, Error, Receipt, Result, SealedFile, State};
+use crate::{CopyId, Database, Error, FileId, LogIndex, Receipt, Result, SealedFile, State, Term};
 
 const MAX_NAME_LENGTH: usize = 63;
 
@@ -22,7 +22,7 @@ pub(crate) struct Catalog(Mutex<Inner>);
 struct Inner {
     /// Those whose creation is durable, and whose drop is not.
     databases: BTreeMap<String, Arc<Database>>,
-    by_id: HashMap<u64, Arc<Database>>,
+    by_id: HashMap<CopyId, Arc<Database>>,
     being_created: BTreeMap<String, Receipt>,
     leftovers: Leftovers,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Leftovers {
     /// Names of dropped databases.
     pub names: Vec<String>,
     /// Ids of files that may still be staged, or have a file of hashes.
-    pub files: Vec<u64>,
+    pub files: Vec<FileId>,
 }
 
 /// A name is part of a path, so it may hold nothing that a file system gives a meaning to.
@@ -48,7 +48,7 @@ pub fn check_name(name: &str) -> Result<()> {
 
 impl Inner {
     fn insert(&mut self, database: Arc<Database>) {
-        self.by_id.insert(database.id(), database.clone());
+        self.by_id.insert(database.copy_id(), database.clone());
         self.databases.insert(database.name().to_owned(), database);
     }
 }
@@ -63,7 +63,7 @@ impl Catalog {
         Self(Mutex::new(inner))
     }
 
-    pub fn by_id(&self, id: u64) -> Option<Arc<Database>> {
+    pub fn by_id(&self, id: CopyId) -> Option<Arc<Database>> {
         self.0.lock().by_id.get(&id).cloned()
     }
 
@@ -104,9 +104,9 @@ impl Catalog {
     pub fn create(
         &self,
         shared: &Arc<Shared>,
-        (id, name): (u64, &str),
+        (id, name): (CopyId, &str),
         file: SealedFile,
-        term: Option<u64>,
+        term: Option<Term>,
     ) -> Result<Receipt> {
         check_name(name)?;
         let mut inner = self.0.lock();
@@ -137,7 +137,7 @@ impl Catalog {
         database: &Arc<Database>,
         group: &Group,
         state: State,
-        entries: RangeInclusive<u64>,
+        entries: RangeInclusive<LogIndex>,
     ) {
         database.publish(group, state, *entries.start(), *entries.end());
         self.follow(database, group);
@@ -156,15 +156,15 @@ impl Catalog {
             }
             Work::Install(_) => {
                 group.parent.file.retire();
-                database.shared.damage.remove(database.id());
+                database.shared.damage.remove(database.copy_id());
                 self.0.lock().leftovers.files.push(group.parent.file.id);
             }
             Work::Drop => {
                 group.parent.file.retire();
-                database.shared.damage.remove(database.id());
+                database.shared.damage.remove(database.copy_id());
                 let mut inner = self.0.lock();
                 inner.databases.remove(name);
-                inner.by_id.remove(&database.id());
+                inner.by_id.remove(&database.copy_id());
                 inner.leftovers.names.push(name.to_owned());
                 inner.leftovers.files.push(group.parent.file.id);
             }

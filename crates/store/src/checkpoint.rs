@@ -19,7 +19,7 @@ use crate::database::Progress;
 use crate::manifest::{Listing, Manifest};
 use crate::page_hashes::hashes_name;
 use crate::shard::Shared;
-use crate::{Database, Reader, Result};
+use crate::{CommitNumber, CopyId, Database, LogIndex, Reader, Result};
 
 /// Syncing this often frees memory as the checkpoint goes, and keeps the log's syncs from queueing
 /// behind one huge one.
@@ -33,9 +33,9 @@ pub(crate) struct Checkpointer {
     catalog: Arc<Catalog>,
     /// Targets by database id. One that an older reader holds up stays, so that it is reached even if new
     /// readers keep arriving.
-    targets: BTreeMap<u64, Target>,
+    targets: BTreeMap<CopyId, Target>,
     /// By database, how much had been written to the log when its damaged versions first held it up.
-    damaged_since: BTreeMap<u64, u64>,
+    damaged_since: BTreeMap<CopyId, u64>,
 }
 
 struct Target {
@@ -57,7 +57,7 @@ impl Target {
     /// Invariant 6.
     fn is_ready(&self) -> bool {
         let survey = self.reader.database().pins.survey();
-        !survey.any_between(0, self.reader.commit_number())
+        !survey.any_between(CommitNumber::MIN, self.reader.commit_number())
     }
 
     /// False once the database is dropped or has another file.
@@ -93,11 +93,11 @@ impl Checkpointer {
     pub fn pick_targets(&mut self) {
         self.targets.retain(|_, target| target.is_current());
         for database in self.catalog.all() {
-            if !self.targets.contains_key(&database.id())
+            if !self.targets.contains_key(&database.copy_id())
                 && !self.waits_for_repair(&database)
                 && let Some(target) = Target::pin(&database)
             {
-                self.targets.insert(database.id(), target);
+                self.targets.insert(database.copy_id(), target);
             }
         }
     }
@@ -109,11 +109,14 @@ impl Checkpointer {
             .has_damaged_versions
             .load(SeqCst)
         {
-            self.damaged_since.remove(&database.id());
+            self.damaged_since.remove(&database.copy_id());
             return false;
         }
         let (written, options) = (self.shared.log.written(), &self.shared.options);
-        let since = *self.damaged_since.entry(database.id()).or_insert(written);
+        let since = *self
+            .damaged_since
+            .entry(database.copy_id())
+            .or_insert(written);
         written - since < DAMAGE_HOLDS_LOG.saturating_mul(options.checkpoint_log_size)
     }
 
@@ -186,14 +189,14 @@ impl Checkpointer {
         let applying = shared.applying.lock();
         applying.check_may_record()?;
         // Read first: whatever is published after the databases are looked at lies beyond it.
-        let mut replay_from = shared.unpublished_from.load(SeqCst);
+        let mut replay_from = shared.unpublished_from.get();
         let (databases, leftovers) = self.catalog.with_leftovers();
         let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
         let mut listings = Vec::new();
         for (database, progress) in databases.iter().zip(&progress) {
-            replay_from = replay_from.min(progress.unsaved_from.unwrap_or(u64::MAX));
+            replay_from = replay_from.min(progress.unsaved_from.unwrap_or(LogIndex::MAX));
             listings.push(Listing {
-                id: database.id(),
+                id: database.copy_id(),
                 name: database.name().to_owned(),
                 file: progress.file.id,
                 saved: progress.saved,
@@ -206,7 +209,7 @@ impl Checkpointer {
                 .is_err()
         });
         let manifest = Manifest {
-            needed: replay_from..shared.log_end.load(SeqCst),
+            needed: replay_from..shared.log_end.get(),
             databases: listings,
             dropped,
             kept_from: shared.log.kept_from(replay_from),

@@ -15,7 +15,9 @@ use crate::history::{FileCopy, Outline, Overlay, Rebuild, Wanted};
 use crate::log::{FreshStart, Vote};
 use crate::manifest::{Listing, Manifest};
 use crate::state::page_hash;
-use crate::{MembershipEntry, Options, Shard, State, delta, log, repair, snapshot};
+use crate::{
+    FileId, LogIndex, MembershipEntry, Options, Shard, State, delta, log, repair, snapshot,
+};
 
 dolerite_fuzzkit::checks! {
     LOG {
@@ -47,7 +49,7 @@ thread_local! {
 const ENTRIES: Check = Check {
     holds: entries,
     seeds: || {
-        let (name, file, state) = ("app", 1, state_of(1, &[PAGE]));
+        let (name, file, state) = ("app", FileId::from(1_u64), state_of(1, &[PAGE]));
         let chunk = || Action::Chunk {
             file,
             sequence: 0,
@@ -55,7 +57,7 @@ const ENTRIES: Check = Check {
             bytes: &PAGE,
         };
         let install = Action::Install {
-            parent: 1,
+            parent: 1_u64.into(),
             file,
             state: state_of(2, &[PAGE]),
         };
@@ -76,8 +78,8 @@ pub(crate) fn state_of(commit: u64, pages: &[[u8; 512]]) -> State {
         .zip(pages)
         .map(|(number, page)| page_hash(number, page));
     State {
-        commit,
-        stamp: commit,
+        commit: commit.into(),
+        stamp: commit.into(),
         page_size: 512,
         page_count: pages.len() as u32,
         checksum: hashes.fold(0, |sum, hash| sum ^ hash),
@@ -95,7 +97,7 @@ pub(crate) fn second_commit() -> [Vec<u8>; 2] {
         let hash = page_hash(number, &new[at]);
         delta::encode(&mut deltas, number, hash, &old[at], &new[at]);
         let action = Action::Pages(Part {
-            parent: 1,
+            parent: 1_u64.into(),
             state: state_of(2, &new),
             lowest: 1,
             sequence: at as u32,
@@ -103,7 +105,7 @@ pub(crate) fn second_commit() -> [Vec<u8>; 2] {
             deltas: &deltas,
         });
         Change {
-            database: 1,
+            database: 1_u64.into(),
             action,
         }
         .encode(&mut encoded);
@@ -116,7 +118,7 @@ fn payload<const N: usize>(actions: [Action<'_>; N]) -> Vec<u8> {
     for action in actions {
         builder.add(
             &Change {
-                database: 1,
+                database: 1_u64.into(),
                 action,
             },
             &[9],
@@ -150,22 +152,24 @@ fn entries(input: &[u8]) -> bool {
         }
     }
     SCRATCH.with(|(scratch, _)| {
-        let mut copy = Rebuild::<FileCopy>::new(scratch, Wanted::Id(1), 0, None);
-        let mut overlay = Rebuild::<Overlay>::new(scratch, Wanted::Id(1), 0, None);
-        for (index, bytes) in (1..).zip(items(input)) {
-            let is_applied = copy.apply(index, bytes, "").is_ok();
-            assert_eq!(overlay.apply(index, bytes, "").is_ok(), is_applied);
+        let mut copy =
+            Rebuild::<FileCopy>::new(scratch, Wanted::Id(1_u64.into()), LogIndex::MIN, None);
+        let mut overlay =
+            Rebuild::<Overlay>::new(scratch, Wanted::Id(1_u64.into()), LogIndex::MIN, None);
+        for (index, bytes) in (1_u64..).zip(items(input)) {
+            let is_applied = copy.apply(index.into(), bytes, "").is_ok();
+            assert_eq!(overlay.apply(index.into(), bytes, "").is_ok(), is_applied);
             if !is_applied {
                 return false;
             }
         }
-        let past = overlay.into_past(1);
+        let past = overlay.into_past(1_u64.into());
         if let Ok(Some(past)) = &past {
             let mut reader = past.database().reader().unwrap();
             reader.pin().unwrap();
             let numbers = 1..=past.database().state().page_count;
             let pages = numbers.flat_map(|number| reader.page(number).unwrap());
-            let file = std::fs::read(copy.path_of(1).unwrap()).unwrap();
+            let file = std::fs::read(copy.path_of(1_u64.into()).unwrap()).unwrap();
             assert!(pages.eq(&file));
         }
         past.is_ok()
@@ -200,23 +204,23 @@ const MANIFESTS: Check = Check {
 
 fn manifest() -> Manifest {
     let listing = Listing {
-        id: 1,
+        id: 1_u64.into(),
         name: "app".to_owned(),
-        file: 2,
+        file: 2_u64.into(),
         saved: state_of(1, &[PAGE]),
     };
     Manifest {
-        needed: 3..5,
+        needed: 3_u64.into()..5_u64.into(),
         databases: vec![listing],
         dropped: vec!["old".to_owned()],
-        kept_from: 2,
+        kept_from: 2_u64.into(),
         membership: Some(MembershipEntry {
-            index: 1,
+            index: 1_u64.into(),
             payload: b"roster"[..].into(),
         }),
         fresh_start: Some(FreshStart {
             sequence: 4,
-            previous_term: 1,
+            previous_term: 1_u64.into(),
             vote: Vote::default(),
         }),
     }
@@ -270,7 +274,7 @@ fn a_commit_number_without_room_to_count_on_is_refused() {
         (COUNT_LIMIT, false),
         (u64::MAX, false),
     ] {
-        let (name, file, state) = ("app", 1, state_of(commit, &[]));
+        let (name, file, state) = ("app", FileId::from(1_u64), state_of(commit, &[]));
         let entry = payload([Action::Create { name, file, state }]);
         assert_eq!(ENTRIES.run(&list([entry])), is_valid, "{commit}");
     }
@@ -278,21 +282,21 @@ fn a_commit_number_without_room_to_count_on_is_refused() {
 
 #[test]
 fn a_manifest_without_room_to_count_on_is_refused() {
-    let fields: [fn(&mut Manifest) -> &mut u64; 8] = [
-        |it| &mut it.needed.start,
-        |it| &mut it.needed.end,
-        |it| &mut it.kept_from,
-        |it| &mut it.databases[0].saved.commit,
-        |it| &mut it.membership.as_mut().unwrap().index,
-        |it| &mut it.fresh_start.as_mut().unwrap().sequence,
-        |it| &mut it.fresh_start.as_mut().unwrap().previous_term,
-        |it| &mut it.fresh_start.as_mut().unwrap().vote.term,
+    let fields: [fn(&mut Manifest, u64); 8] = [
+        |it, value| it.needed.start = value.into(),
+        |it, value| it.needed.end = value.into(),
+        |it, value| it.kept_from = value.into(),
+        |it, value| it.databases[0].saved.commit = value.into(),
+        |it, value| it.membership.as_mut().unwrap().index = value.into(),
+        |it, value| it.fresh_start.as_mut().unwrap().sequence = value,
+        |it, value| it.fresh_start.as_mut().unwrap().previous_term = value.into(),
+        |it, value| it.fresh_start.as_mut().unwrap().vote.term = value.into(),
     ];
-    for (at, field) in fields.iter().enumerate() {
+    for (at, set_field) in fields.iter().enumerate() {
         let mut manifest = manifest();
-        *field(&mut manifest) = u64::MAX;
+        set_field(&mut manifest, u64::MAX);
         assert!(!MANIFESTS.run(&manifest.encode()), "field {at}");
-        *field(&mut manifest) = 0;
+        set_field(&mut manifest, 0);
         let is_index = at < 3;
         assert_eq!(MANIFESTS.run(&manifest.encode()), !is_index, "field {at}");
     }

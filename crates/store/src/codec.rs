@@ -31,15 +31,32 @@ pub(crate) fn take<'a>(input: &mut &'a [u8], length: usize) -> Decoded<&'a [u8]>
     input.split_off(..length).ok_or(Malformed)
 }
 
-pub(crate) fn take_count(input: &mut &[u8]) -> Decoded<u64> {
-    let count = input.try_get_u64_le()?;
-    (count < COUNT_LIMIT).then_some(count).ok_or(Malformed)
+pub(crate) trait PutNumber: BufMut {
+    fn put_number(&mut self, number: impl Into<u64>) {
+        self.put_u64_le(number.into());
+    }
 }
 
-/// Entries and segments are numbered from 1, and readers count back from them.
-pub(crate) fn take_index(input: &mut &[u8]) -> Decoded<u64> {
-    let index = take_count(input)?;
-    (index > 0).then_some(index).ok_or(Malformed)
+impl<B: BufMut> PutNumber for B {}
+
+pub(crate) fn take_number<N: From<u64>>(input: &mut &[u8]) -> Decoded<N> {
+    Ok(input.try_get_u64_le()?.into())
+}
+
+/// Takes a number that is below [`COUNT_LIMIT`].
+pub(crate) fn take_count<N: From<u64>>(input: &mut &[u8]) -> Decoded<N> {
+    match input.try_get_u64_le()? {
+        count @ ..COUNT_LIMIT => Ok(count.into()),
+        _ => Err(Malformed),
+    }
+}
+
+/// Takes a count that is not 0. Entries and segments are numbered from 1, and readers count back from them.
+pub(crate) fn take_index<N: From<u64>>(input: &mut &[u8]) -> Decoded<N> {
+    match input.try_get_u64_le()? {
+        index @ 1..COUNT_LIMIT => Ok(index.into()),
+        _ => Err(Malformed),
+    }
 }
 
 pub(crate) fn put_name(output: &mut Vec<u8>, name: &str) {

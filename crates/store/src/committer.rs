@@ -12,14 +12,14 @@ use crate::catalog::Catalog;
 use crate::group::{Encoder, Group};
 use crate::log::{Entry, EntryKind, Marks};
 use crate::shard::Shared;
-use crate::{Database, Error};
+use crate::{Database, Error, FileId, LogIndex, Sequential, Term};
 
 pub(crate) struct Committer {
     shared: Arc<Shared>,
     catalog: Arc<Catalog>,
     batcher: Batcher,
     /// Staged files of lost groups, which must stay while recovery might still find their entries.
-    abandoned_files: Vec<u64>,
+    abandoned_files: Vec<FileId>,
     /// The limit on the size of files, if the last batch failed for want of space.
     failed_under: Option<u64>,
 }
@@ -42,21 +42,25 @@ impl Committer {
     /// Writes one batch. Returns whether it left work for another.
     pub fn write_batch(&mut self) -> bool {
         self.batcher.queue.extend(self.shared.inbox.take());
-        let first_index = self.shared.log_end.load(SeqCst);
+        let first_index = self.shared.log_end.get();
         let (payloads, encoders) = self.batcher.next_batch(first_index);
         let entry = |(index, payload)| Entry {
             index,
             // A single node never has an election.
-            term: 0,
+            term: Term::MIN,
             kind: EntryKind::Changes,
             payload,
         };
-        let entries: Vec<Entry> = (first_index..).zip(payloads).map(entry).collect();
+        let entries: Vec<Entry> = first_index
+            .up_to(LogIndex::MAX)
+            .zip(payloads)
+            .map(entry)
+            .collect();
         if !entries.is_empty() {
             let log = &self.shared.log;
             let appended = log.append(&entries, Marks::default());
             let (log_end, is_in_doubt) = (log.indexes().end, log.has_doubtful_batch());
-            self.shared.log_end.store(log_end, SeqCst);
+            self.shared.log_end.set(log_end);
             match appended {
                 Ok(()) => self.publish(encoders),
                 Err(error) => self.fail(encoders, &error),
@@ -67,8 +71,8 @@ impl Committer {
             let unfinished = self.batcher.unfinished.iter();
             let floor = unfinished
                 .map(|one| one.first_index)
-                .fold(log_end, u64::min);
-            self.shared.unpublished_from.store(floor, SeqCst);
+                .fold(log_end, Ord::min);
+            self.shared.unpublished_from.set(floor);
             self.shared.replication.announce_apply();
         } else if self.shared.vitals.is_probe_due.swap(false, SeqCst) {
             self.probe();

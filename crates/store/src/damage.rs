@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::Receipt;
+use crate::{CopyId, Receipt};
 
 /// How many runs of pages a message names.
 const NAMED_RUNS: usize = 20;
@@ -62,7 +62,7 @@ pub struct DamageReport {
 
 #[derive(Default)]
 pub(crate) struct DamageList {
-    by_database: Mutex<BTreeMap<u64, Listed>>,
+    by_database: Mutex<BTreeMap<CopyId, Listed>>,
     is_any: AtomicBool,
     bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pages_found: AtomicU64,
@@ -89,7 +89,7 @@ impl DamageList {
     }
 
     /// Asks for an attempt at repair soon. The receipt succeeds when that has ended, however it went.
-    pub fn add(&self, id: u64, name: &str) -> Receipt {
+    pub fn add(&self, id: CopyId, name: &str) -> Receipt {
         let mut all = self.by_database.lock();
         let listed = all.entry(id).or_default();
         name.clone_into(&mut listed.name);
@@ -101,13 +101,13 @@ impl DamageList {
     }
 
     /// An attempt that is due or under way.
-    pub fn attempt(&self, id: u64) -> Option<Receipt> {
+    pub fn attempt(&self, id: CopyId) -> Option<Receipt> {
         let all = self.by_database.lock();
         let listed = all.get(&id).filter(|_| self.bell.get().is_some())?;
         listed.next_attempt.clone().or(listed.this_attempt.clone())
     }
 
-    pub fn ids(&self, only_due: bool) -> Vec<u64> {
+    pub fn ids(&self, only_due: bool) -> Vec<CopyId> {
         let all = self.by_database.lock();
         let wanted = all
             .iter()
@@ -115,12 +115,12 @@ impl DamageList {
         wanted.map(|(id, _)| *id).collect()
     }
 
-    pub fn has(&self, id: u64) -> bool {
+    pub fn has(&self, id: CopyId) -> bool {
         self.is_any() && self.by_database.lock().contains_key(&id)
     }
 
     /// For a file that is in use no more.
-    pub fn remove(&self, id: u64) {
+    pub fn remove(&self, id: CopyId) {
         let mut all = self.by_database.lock();
         let listed = all.remove(&id).unwrap_or_default();
         self.is_any.store(!all.is_empty(), SeqCst);
@@ -133,7 +133,7 @@ impl DamageList {
     }
 
     /// Returns whether it was asked for, rather than a retry.
-    pub fn begin_attempt(&self, id: u64) -> bool {
+    pub fn begin_attempt(&self, id: CopyId) -> bool {
         let mut all = self.by_database.lock();
         all.get_mut(&id).is_some_and(|listed| {
             listed.this_attempt = listed.next_attempt.take();
@@ -142,7 +142,7 @@ impl DamageList {
     }
 
     /// Returns whether that is more than were known.
-    pub fn count_damaged(&self, id: u64, pages: u64) -> bool {
+    pub fn count_damaged(&self, id: CopyId, pages: u64) -> bool {
         let mut all = self.by_database.lock();
         let before = all
             .get_mut(&id)
@@ -151,7 +151,7 @@ impl DamageList {
         pages > before
     }
 
-    pub fn end_attempt(&self, id: u64, is_whole: bool) {
+    pub fn end_attempt(&self, id: CopyId, is_whole: bool) {
         let mut all = self.by_database.lock();
         let Some(listed) = all.get_mut(&id) else {
             return;

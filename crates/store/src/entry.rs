@@ -2,16 +2,16 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::State;
-use crate::codec::{Decoded, Malformed, put_name, take, take_name};
+use crate::codec::{Decoded, Malformed, PutNumber, put_name, take, take_name, take_number};
 use crate::log::KEPT_BUFFER;
+use crate::{CopyId, FileId, Stamp, State, Term};
 
 /// Chosen by the sender of a write, so that the write can be recognised in the log. The high half is the
 /// only term in which it may commit.
 pub type RequestId = u128;
 
-pub(crate) fn term_of(request: RequestId) -> u64 {
-    (request >> 64) as u64
+pub(crate) fn term_of(request: RequestId) -> Term {
+    Term::from((request >> 64) as u64)
 }
 
 const CREATE: u8 = 1;
@@ -29,7 +29,7 @@ pub(crate) struct Payload<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Change<'a> {
-    pub database: u64,
+    pub database: CopyId,
     pub action: Action<'a>,
 }
 
@@ -38,20 +38,20 @@ pub(crate) enum Action<'a> {
     /// A new database whose first state is the staged file `file`.
     Create {
         name: &'a str,
-        file: u64,
+        file: FileId,
         state: State,
     },
     Pages(Part<'a>),
     /// The staged file `file` replaces every page.
     Install {
-        parent: u64,
-        file: u64,
+        parent: Stamp,
+        file: FileId,
         state: State,
     },
     Drop,
     /// Some of the staged file that a creation or an install will name, for those who do not have it.
     Chunk {
-        file: u64,
+        file: FileId,
         sequence: u32,
         offset: u64,
         bytes: &'a [u8],
@@ -80,7 +80,7 @@ impl Action<'_> {
 /// Some of a commit's deltas. The commit counts only once its last part is in the log.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Part<'a> {
-    pub parent: u64,
+    pub parent: Stamp,
     /// The resulting state. Its hashes are final only in the last part.
     pub state: State,
     /// The fewest pages that the file had on the way (invariant 4).
@@ -141,17 +141,17 @@ impl<'a> Payload<'a> {
 
 impl<'a> Change<'a> {
     pub fn encode(&self, output: &mut Vec<u8>) {
-        output.put_u64_le(self.database);
+        output.put_number(self.database);
         match &self.action {
             Action::Create { name, file, state } => {
                 output.put_u8(CREATE);
                 put_name(output, name);
-                output.put_u64_le(*file);
+                output.put_number(*file);
                 state.encode(output);
             }
             Action::Pages(part) => {
                 output.put_u8(PAGES);
-                output.put_u64_le(part.parent);
+                output.put_number(part.parent);
                 part.state.encode(output);
                 output.put_u32_le(part.lowest);
                 output.put_u32_le(part.sequence);
@@ -165,8 +165,8 @@ impl<'a> Change<'a> {
                 state,
             } => {
                 output.put_u8(INSTALL);
-                output.put_u64_le(*parent);
-                output.put_u64_le(*file);
+                output.put_number(*parent);
+                output.put_number(*file);
                 state.encode(output);
             }
             Action::Drop => output.put_u8(DROP),
@@ -177,7 +177,7 @@ impl<'a> Change<'a> {
                 bytes,
             } => {
                 output.put_u8(CHUNK);
-                output.put_u64_le(*file);
+                output.put_number(*file);
                 output.put_u32_le(*sequence);
                 output.put_u64_le(*offset);
                 output.put_u32_le(bytes.len() as u32);
@@ -187,15 +187,15 @@ impl<'a> Change<'a> {
     }
 
     pub fn decode(input: &mut &'a [u8]) -> Decoded<Self> {
-        let database = input.try_get_u64_le()?;
+        let database = take_number(input)?;
         let action = match input.try_get_u8()? {
             CREATE => Action::Create {
                 name: take_name(input)?,
-                file: input.try_get_u64_le()?,
+                file: take_number(input)?,
                 state: State::decode(input)?,
             },
             PAGES => Action::Pages(Part {
-                parent: input.try_get_u64_le()?,
+                parent: take_number(input)?,
                 state: State::decode(input)?,
                 lowest: input.try_get_u32_le()?,
                 sequence: input.try_get_u32_le()?,
@@ -206,13 +206,13 @@ impl<'a> Change<'a> {
                 },
             }),
             INSTALL => Action::Install {
-                parent: input.try_get_u64_le()?,
-                file: input.try_get_u64_le()?,
+                parent: take_number(input)?,
+                file: take_number(input)?,
                 state: State::decode(input)?,
             },
             DROP => Action::Drop,
             CHUNK => Action::Chunk {
-                file: input.try_get_u64_le()?,
+                file: take_number(input)?,
                 sequence: input.try_get_u32_le()?,
                 offset: input.try_get_u64_le()?,
                 bytes: {
@@ -233,12 +233,12 @@ mod tests {
     #[test]
     fn a_payload_reads_back_and_a_cut_one_does_not() {
         let state = State {
-            commit: 3,
+            commit: 3_u64.into(),
             page_size: 512,
             page_count: 2,
             ..State::default()
         };
-        let (name, parent, file) = ("app", 4, 5);
+        let (name, parent, file) = ("app", Stamp::from(4_u64), FileId::from(5_u64));
         let part = Part {
             parent,
             state,
@@ -254,7 +254,7 @@ mod tests {
         };
         let create = Action::Create { name, file, state };
         let changes = [create, install, Action::Drop, Action::Pages(part)].map(|action| Change {
-            database: 9,
+            database: CopyId::from(9_u64),
             action,
         });
         let mut builder = PayloadBuilder::default();

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Damage, Receipt};
+use crate::{Damage, LogIndex, Receipt};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -61,7 +61,7 @@ pub enum Error {
     #[error("database \"{0}\" has been dropped")]
     Dropped(String),
     #[error("the log no longer has entry {0}")]
-    NotInLog(u64),
+    NotInLog(LogIndex),
     #[error("the cluster's leader has changed")]
     NotLeader,
     /// Nothing was done, and another shard or node may do it.

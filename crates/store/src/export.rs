@@ -2,14 +2,13 @@
 //! checkpoints write to it, and the log then repairs the copy as it would after a crash (invariant 3).
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base_file::{BaseFile, staged_name};
 use crate::entry::Action;
 use crate::replay::{self, Pages};
 use crate::staged::measure;
 use crate::state::{page_hash, page_offset};
-use crate::{Database, Error, Handle, Reader, Result, SealedFile, State};
+use crate::{Database, Error, Handle, LogIndex, Reader, Result, SealedFile, State};
 
 const COPY_SIZE: usize = 1 << 20;
 
@@ -26,7 +25,7 @@ pub(crate) struct MovingBase {
     file: Handle,
     pub saved: State,
     /// The first entry that a copy may lack.
-    pub replay_from: u64,
+    pub replay_from: LogIndex,
 }
 
 impl MovingBase {
@@ -98,10 +97,10 @@ impl MovingBase {
 
 impl Database {
     /// No entry before this one has changes that the base file lacks, now or later.
-    pub(crate) fn replay_from(&self) -> u64 {
+    pub(crate) fn replay_from(&self) -> LogIndex {
         // Read first: whatever is published after the progress is looked at lies beyond it.
-        let unpublished_from = self.shared.unpublished_from.load(SeqCst);
-        unpublished_from.min(self.progress().unsaved_from.unwrap_or(u64::MAX))
+        let unpublished_from = self.shared.unpublished_from.get();
+        unpublished_from.min(self.progress().unsaved_from.unwrap_or(LogIndex::MAX))
     }
 
     /// Blocks for as long as copying takes. The copy has every commit that was durable at the start.
@@ -118,7 +117,7 @@ impl Database {
 
     fn export_to(self: &Arc<Self>, file: Handle) -> Result<Export> {
         let shared = &*self.shared;
-        let hold = shared.log.hold(0);
+        let hold = shared.log.hold(LogIndex::MIN);
         let base = MovingBase::open(self)?;
         let (source, saved, from) = (&base.file, base.saved, base.replay_from);
         hold.move_to(from);
@@ -126,10 +125,12 @@ impl Database {
         base.copy(|bytes, offset| copy.file.write_at(bytes, offset))?;
 
         let mut state = saved;
-        let indexes = from..shared.log_end.load(SeqCst);
+        let indexes = from..shared.log_end.get();
         replay::read_whole_commits(&shared.log, indexes, |_, change| match &change.action {
             // Nothing follows the copy past an install, so it stays at the state before that.
-            Action::Pages(part) if change.database == self.id() && part.parent == state.stamp => {
+            Action::Pages(part)
+                if change.database == self.copy_id() && part.parent == state.stamp =>
+            {
                 replay::apply(&mut copy, &mut state, part)
             }
             _ => Ok(()),

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::database::Head;
 use crate::entry::{Action, Change, Part, PayloadBuilder};
 use crate::state::ZEROS;
-use crate::{Check, Database, Reader, Receipt, RequestId, State, WriteSet, delta};
+use crate::{
+    Check, Database, FileId, LogIndex, Reader, Receipt, RequestId, Stamp, State, WriteSet, delta,
+};
 
 /// How many bytes of deltas one part holds, give or take a page.
 const PART_SIZE: usize = 1 << 20;
@@ -61,7 +63,7 @@ impl Group {
     }
 
     /// The staged file that the group brings in.
-    pub fn new_file(&self) -> Option<u64> {
+    pub fn new_file(&self) -> Option<FileId> {
         matches!(self.work, Work::Create(_) | Work::Install(_)).then_some(self.head.file.id)
     }
 
@@ -88,10 +90,10 @@ pub(crate) struct Encoder {
     /// Final once [`Encoder::is_done`].
     pub state: State,
     /// The log entries of the first and the latest part.
-    pub first_index: u64,
-    pub last_index: u64,
+    pub first_index: LogIndex,
+    pub last_index: LogIndex,
     pub is_done: bool,
-    parent_stamp: u64,
+    parent_stamp: Stamp,
     logs_file: bool,
     /// Pins the parent commit, against which pages are compared.
     reader: Reader,
@@ -128,8 +130,8 @@ impl Encoder {
             database,
             group,
             state,
-            first_index: 0,
-            last_index: 0,
+            first_index: LogIndex::MIN,
+            last_index: LogIndex::MIN,
             is_done: false,
             parent_stamp: parent.stamp,
             reader,
@@ -140,7 +142,12 @@ impl Encoder {
     }
 
     /// Adds the next part to `payload`, which will be the log entry `index`.
-    pub fn encode_part(&mut self, payload: &mut PayloadBuilder, index: u64, deltas: &mut Vec<u8>) {
+    pub fn encode_part(
+        &mut self,
+        payload: &mut PayloadBuilder,
+        index: LogIndex,
+        deltas: &mut Vec<u8>,
+    ) {
         deltas.clear();
         let offset = self.pages_done as u64 * u64::from(self.state.page_size);
         let is_chunk = self.copy_chunk(deltas);
@@ -179,7 +186,7 @@ impl Encoder {
             Work::Pages { requests, .. } if self.is_done => &requests[..],
             _ => &[],
         };
-        let database = self.database.id();
+        let database = self.database.copy_id();
         payload.add(&Change { database, action }, requests);
         if self.parts_done == 0 {
             self.first_index = index;

@@ -86,7 +86,10 @@ pub use folder::{Handle, replace_file};
 pub use manifest::MembershipEntry;
 pub use moving::{Arrival, Departure, PageBatch};
 pub use neighbours::MemberRecord;
-pub use numbers::{CommitNumber, CopyId, DatabaseId, LogIndex, Sequential, Term};
+pub(crate) use numbers::AtomicNumber;
+pub use numbers::{
+    CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Stamp, Term, copy_id,
+};
 pub use pages::{Check, Mapping, Reader, forget_checked_pages};
 pub use pinned_export::PinnedExport;
 pub use receipt::Receipt;

@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::codec::{Decoded, put_name, seal, take, take_count, take_index, take_name, unseal};
+use crate::codec::{
+    Decoded, PutNumber, put_name, seal, take, take_count, take_index, take_name, take_number,
+    unseal,
+};
 use crate::folder::Folder;
 use crate::log::{FreshStart, Vote};
-use crate::{Error, Handle, Result, State};
+use crate::{CopyId, Error, FileId, Handle, LogIndex, Result, Sequential, State};
 
 const MAGIC: &[u8; 8] = b"DOLERMAN";
 pub(crate) const NAME: &str = "manifest";
@@ -15,12 +18,12 @@ pub(crate) const NAME: &str = "manifest";
 pub(crate) struct Manifest {
     /// Replay starts at the first of these entries. It must reach the last, since a checkpoint may have
     /// begun to write what they hold.
-    pub needed: Range<u64>,
+    pub needed: Range<LogIndex>,
     pub databases: Vec<Listing>,
     /// Dropped databases whose files may still be there.
     pub dropped: Vec<String>,
     /// The log is kept from here, for those who read it.
-    pub kept_from: u64,
+    pub kept_from: LogIndex,
     /// With one, the manifest has exactly the databases that there were before the entry `needed.end`.
     pub membership: Option<MembershipEntry>,
     /// Set while a snapshot takes the place of the log.
@@ -30,13 +33,13 @@ pub(crate) struct Manifest {
 /// The newest membership entry that has been applied. The store does not look inside.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MembershipEntry {
-    pub index: u64,
+    pub index: LogIndex,
     pub payload: Bytes,
 }
 
 impl MembershipEntry {
     pub(crate) fn encode(membership: Option<&Self>, output: &mut Vec<u8>) {
-        output.put_u64_le(membership.map_or(0, |known| known.index));
+        output.put_number(membership.map_or(LogIndex::MIN, |known| known.index));
         let payload = membership.map_or(&[][..], |known| &known.payload);
         output.put_u32_le(payload.len() as u32);
         output.put_slice(payload);
@@ -45,14 +48,14 @@ impl MembershipEntry {
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Option<Self>> {
         let (index, length) = (take_count(input)?, input.try_get_u32_le()?);
         let payload = Bytes::copy_from_slice(take(input, length as usize)?);
-        Ok((index > 0).then_some(Self { index, payload }))
+        Ok((index > LogIndex::MIN).then_some(Self { index, payload }))
     }
 }
 
 pub(crate) struct Listing {
-    pub id: u64,
+    pub id: CopyId,
     pub name: String,
-    pub file: u64,
+    pub file: FileId,
     pub saved: State,
 }
 
@@ -67,11 +70,12 @@ impl Manifest {
     }
 
     pub fn empty() -> Self {
+        let first = LogIndex::first();
         Self {
-            needed: 1..1,
+            needed: first..first,
             databases: Vec::new(),
             dropped: Vec::new(),
-            kept_from: 1,
+            kept_from: first,
             membership: None,
             fresh_start: None,
         }
@@ -96,9 +100,9 @@ impl Manifest {
         let mut databases = Vec::new();
         for _ in 0..input.try_get_u32_le()? {
             databases.push(Listing {
-                id: input.try_get_u64_le()?,
+                id: take_number(input)?,
                 name: take_name(input)?.to_owned(),
-                file: input.try_get_u64_le()?,
+                file: take_number(input)?,
                 saved: State::decode(input)?,
             });
         }
@@ -133,25 +137,26 @@ impl Manifest {
 
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
-        body.put_u64_le(self.needed.start);
-        body.put_u64_le(self.needed.end);
+        body.put_number(self.needed.start);
+        body.put_number(self.needed.end);
         body.put_u32_le(self.databases.len() as u32);
         for listing in &self.databases {
-            body.put_u64_le(listing.id);
+            body.put_number(listing.id);
             put_name(&mut body, &listing.name);
-            body.put_u64_le(listing.file);
+            body.put_number(listing.file);
             listing.saved.encode(&mut body);
         }
         body.put_u32_le(self.dropped.len() as u32);
         for name in &self.dropped {
             put_name(&mut body, name);
         }
-        body.put_u64_le(self.kept_from);
+        body.put_number(self.kept_from);
         MembershipEntry::encode(self.membership.as_ref(), &mut body);
         if let Some(start) = self.fresh_start {
-            let Vote { term, candidate } = start.vote;
-            let fields = [start.sequence, start.previous_term, term, candidate];
-            body.put_slice(fields.map(u64::to_le_bytes).as_flattened());
+            body.put_number(start.sequence);
+            body.put_number(start.previous_term);
+            body.put_number(start.vote.term);
+            body.put_number(start.vote.candidate);
         }
         body
     }

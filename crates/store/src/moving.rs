@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::state::is_page_size;
-use crate::{COUNT_LIMIT, Database, Error, Ownership, Reader, Receipt, Result, Shard, WriteSet};
+use crate::{
+    COUNT_LIMIT, CommitNumber, CopyId, Database, Error, FileId, Ownership, Reader, Receipt, Result,
+    Shard, Term, WriteSet,
+};
 
 const PAGE_BATCH_SIZE: u32 = 1 << 20;
 
@@ -26,7 +29,7 @@ pub struct PageBatch {
     /// Further rounds would not shorten the pause.
     pub is_time_to_depart: bool,
     /// In the last one, the commit with which the database departed, and its checksum.
-    end: Option<(u64, u64)>,
+    end: Option<(CommitNumber, u64)>,
 }
 
 impl PageBatch {
@@ -39,7 +42,7 @@ impl PageBatch {
 pub struct Departure {
     reader: Reader,
     /// The base file that the pages so far were laid over.
-    file: Option<u64>,
+    file: Option<FileId>,
     written: Arc<Mutex<BTreeSet<u32>>>,
     /// What is left of this round, last page first, and how long it was.
     round: Vec<u32>,
@@ -69,10 +72,10 @@ impl Departure {
     }
 
     /// The caller has the turn to write. It does nothing outside the reign of `term`.
-    pub fn depart(database: &Arc<Database>, term: u64) -> Result<Receipt> {
+    pub fn depart(database: &Arc<Database>, term: Term) -> Result<Receipt> {
         let mut writer = database.reader()?;
         writer.pin_tip_in(term)?;
-        writer.pass_ownership(Ownership::Departed, 0)
+        writer.pass_ownership(Ownership::Departed, CommitNumber::MIN)
     }
 
     pub fn next_page_batch(&mut self) -> Result<PageBatch> {
@@ -126,8 +129,8 @@ impl Shard {
     /// Creates the empty copy that an [`Arrival`] fills, in the reign of `term` only.
     pub fn expect_arrival(
         &self,
-        term: u64,
-        named: (u64, &str),
+        term: Term,
+        named: (CopyId, &str),
         placement_epoch: u32,
     ) -> Result<Receipt> {
         let mut file = self.or_empty(None)?;
@@ -139,11 +142,11 @@ impl Shard {
 /// The receiving side, of which a database has one at a time. It does nothing outside the reign of `term`.
 pub struct Arrival {
     writer: Reader,
-    term: u64,
+    term: Term,
 }
 
 impl Arrival {
-    pub fn new(database: &Arc<Database>, term: u64) -> Result<Self> {
+    pub fn new(database: &Arc<Database>, term: Term) -> Result<Self> {
         let writer = database.reader_in(Some(Ownership::Arriving))?;
         Ok(Self { writer, term })
     }
@@ -204,7 +207,7 @@ impl Arrival {
     /// Takes the database over. Call it once the `last` parcel is durable.
     pub fn finish(mut self, last: &PageBatch) -> Result<Receipt> {
         let (commit, checksum) = last.end.expect("it is the last");
-        if commit >= COUNT_LIMIT - 1 {
+        if u64::from(commit) >= COUNT_LIMIT - 1 {
             return Err(self.misfit("its commit number cannot be"));
         }
         self.writer.pin_tip_in(self.term)?;

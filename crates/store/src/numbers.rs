@@ -1,5 +1,8 @@
 //! A type for each kind of number, so that one cannot be passed for another. Each is stored as a plain `u64`.
 
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 #[cfg(not(feature = "typed-numbers"))]
 #[macro_export]
 macro_rules! identifier {
@@ -111,6 +114,11 @@ macro_rules! counter {
 }
 
 pub trait Sequential: Copy + From<u64> + Into<u64> {
+    /// The number 1, with which counting starts.
+    fn first() -> Self {
+        Self::from(1)
+    }
+
     /// How far this is past `earlier`, or 0 if it is not.
     #[inline]
     fn ahead_of(self, earlier: Self) -> u64 {
@@ -150,4 +158,44 @@ identifier! {
     /// Names one shard's copy of a database: its [`DatabaseId`] plus the placement epoch, which rises with each
     /// move. The log and the data files refer to a database by this.
     CopyId
+}
+
+identifier! {
+    /// A random name for one commit, by which the next commit refers to its parent. A lost commit's
+    /// [`CommitNumber`] is used again, but its stamp is not.
+    Stamp
+}
+
+identifier! {
+    /// A random name for a base file. A database gets a new one with each import and `VACUUM`.
+    FileId
+}
+
+/// The id of the copy that a database has after `placement_epoch` moves.
+pub fn copy_id(database: DatabaseId, placement_epoch: u32) -> CopyId {
+    CopyId::from(u64::from(database).wrapping_add(placement_epoch.into()))
+}
+
+/// The inverse of [`copy_id`].
+pub(crate) fn database_id(copy: CopyId, placement_epoch: u32) -> DatabaseId {
+    DatabaseId::from(u64::from(copy).wrapping_sub(placement_epoch.into()))
+}
+
+/// A number that threads share, with sequentially consistent loads and stores.
+#[derive(Default)]
+pub(crate) struct AtomicNumber<N>(AtomicU64, PhantomData<N>);
+
+impl<N: Sequential> AtomicNumber<N> {
+    pub fn new(number: N) -> Self {
+        Self(AtomicU64::new(number.into()), PhantomData)
+    }
+
+    #[inline]
+    pub fn get(&self) -> N {
+        self.0.load(SeqCst).into()
+    }
+
+    pub fn set(&self, number: N) {
+        self.0.store(number.into(), SeqCst);
+    }
 }

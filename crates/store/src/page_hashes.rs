@@ -18,19 +18,19 @@ use crate::codec::checksum;
 use crate::folder::Folder;
 use crate::pages::Array;
 use crate::state::{page_hash, page_offset};
-use crate::{Handle, Result, State};
+use crate::{FileId, Handle, Result, State};
 
 const SECTOR: usize = 512;
 const PER_SECTOR: usize = SECTOR / 8 - 1;
 const READ_SIZE: usize = 1 << 20;
 
-pub(crate) fn hashes_name(file: u64) -> String {
+pub(crate) fn hashes_name(file: FileId) -> String {
     format!("{file:016x}")
 }
 
 #[derive(Default)]
 pub(crate) struct PageHashes {
-    file: u64,
+    file: FileId,
     by_page: Array<AtomicU64>,
     /// The highest page that has been given one.
     count: AtomicU32,
@@ -45,7 +45,7 @@ fn sector_of(page: u32) -> u32 {
 }
 
 impl PageHashes {
-    pub fn new(file: u64) -> Self {
+    pub fn new(file: FileId) -> Self {
         Self {
             file,
             ..Self::default()
@@ -140,7 +140,7 @@ impl PageHashes {
 
     fn checksum(&self, number: u32, sector: &[u8; SECTOR]) -> [u8; 8] {
         checksum(
-            self.file.wrapping_add(number.into()),
+            u64::from(self.file).wrapping_add(number.into()),
             &sector[..8 * PER_SECTOR],
         )
         .to_le_bytes()

@@ -8,7 +8,6 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base_file::{BaseFile, staged_name};
 use crate::catalog::{Catalog, Leftovers};
@@ -20,23 +19,23 @@ use crate::page_hashes::hashes_name;
 use crate::redo::{Redo, Redone};
 use crate::replay;
 use crate::shard::Shared;
-use crate::{Database, Result, State};
+use crate::{CopyId, Database, LogIndex, Result, Sequential, State, Term};
 
 /// From this size, working out a file's hashes delays the start enough to be worth a line in the log.
 const SLOW_TO_HASH: u64 = 256 << 20;
 
 /// The index after the last entry that recovery replays. A single node's entries have term 0, and count
 /// once they are in the log. A cluster's may not be committed, so they are left to the applier.
-pub(crate) fn replay_end(log: &Log, manifest: &Manifest) -> u64 {
-    let mut later = manifest.needed.end..log.indexes().end;
-    let first_with_term = later.find(|&index| log.term(index) != Some(0));
+pub(crate) fn replay_end(log: &Log, manifest: &Manifest) -> LogIndex {
+    let mut later = manifest.needed.end.up_to(log.indexes().end);
+    let first_with_term = later.find(|&index| log.term(index) != Some(Term::MIN));
     first_with_term.unwrap_or(log.indexes().end)
 }
 
 pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalog> {
-    let indexes = manifest.needed.start..shared.log_end.load(SeqCst);
+    let indexes = manifest.needed.start..shared.log_end.get();
     let mut staged: BTreeSet<String> = shared.staging.list()?.into_iter().collect();
-    let recorded: BTreeSet<u64> = manifest.databases.iter().map(|one| one.id).collect();
+    let recorded: BTreeSet<CopyId> = manifest.databases.iter().map(|one| one.id).collect();
     let (listings, leftovers) = find_databases(shared, manifest, indexes.clone())?;
 
     let mut databases = BTreeMap::new();
@@ -67,11 +66,11 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
 fn find_databases(
     shared: &Shared,
     manifest: Manifest,
-    indexes: Range<u64>,
-) -> Result<(BTreeMap<u64, Listing>, Leftovers)> {
+    indexes: Range<LogIndex>,
+) -> Result<(BTreeMap<CopyId, Listing>, Leftovers)> {
     let is_exact = manifest.membership.is_some();
     let by_id = manifest.databases.into_iter().map(|one| (one.id, one));
-    let mut listings: BTreeMap<u64, Listing> = by_id.collect();
+    let mut listings: BTreeMap<CopyId, Listing> = by_id.collect();
     let mut leftovers = Leftovers {
         names: manifest.dropped,
         files: Vec::new(),
@@ -80,7 +79,7 @@ fn find_databases(
         return Ok((listings, leftovers));
     }
     // The manifest may already reflect any of these entries, so each is harmless when repeated.
-    for index in indexes {
+    for index in indexes.start.up_to(indexes.end) {
         replay::read_entry(&shared.log, index, |change| {
             let id = change.database;
             match (&change.action, listings.entry(id)) {
@@ -115,10 +114,10 @@ fn find_databases(
 
 fn replay_pages(
     shared: &Shared,
-    databases: &BTreeMap<u64, Arc<Database>>,
-    indexes: Range<u64>,
+    databases: &BTreeMap<CopyId, Arc<Database>>,
+    indexes: Range<LogIndex>,
 ) -> Result<()> {
-    let mut replays: BTreeMap<u64, (Redo, State, u64)> = BTreeMap::new();
+    let mut replays: BTreeMap<CopyId, (Redo, State, LogIndex)> = BTreeMap::new();
     replay::read_whole_commits(&shared.log, indexes, |index, change| {
         let (Action::Pages(part), Some(database)) =
             (&change.action, databases.get(&change.database))
@@ -163,7 +162,7 @@ fn replay_pages(
 /// format version 1. A fault here is one database's alone.
 fn inspect_files(
     shared: &Shared,
-    databases: &BTreeMap<u64, Arc<Database>>,
+    databases: &BTreeMap<CopyId, Arc<Database>>,
     leftovers: &Leftovers,
 ) -> Result<()> {
     let mut unused = BTreeSet::from_iter(shared.hashes.list()?);

@@ -8,7 +8,7 @@ use crate::codec::{Decoded, Malformed};
 use crate::delta::Delta;
 use crate::entry::{Action, Change, Part, Payload};
 use crate::log::{EntryKind, Log};
-use crate::{Error, Result, State};
+use crate::{CopyId, Error, LogIndex, Result, Sequential, State};
 
 /// Why a change could not be applied.
 pub(crate) enum Fault {
@@ -18,7 +18,7 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    pub fn in_entry(self, log: &Log, index: u64) -> Error {
+    pub fn in_entry(self, log: &Log, index: LogIndex) -> Error {
         match self {
             Self::Entry(problem) => log.damaged(index, problem),
             Self::Other(error) => error,
@@ -51,7 +51,7 @@ pub(crate) type Applied = std::result::Result<(), Fault>;
 /// Calls `visit` with each change in the entry `index`.
 pub(crate) fn read_entry(
     log: &Log,
-    index: u64,
+    index: LogIndex,
     mut visit: impl FnMut(&Change<'_>) -> Applied,
 ) -> Result<()> {
     let entry = log.read(index)?;
@@ -68,11 +68,11 @@ pub(crate) fn read_entry(
 /// held back until its last, and are left out if that never comes.
 pub(crate) fn read_whole_commits(
     log: &Log,
-    indexes: Range<u64>,
-    mut visit: impl FnMut(u64, &Change<'_>) -> Applied,
+    indexes: Range<LogIndex>,
+    mut visit: impl FnMut(LogIndex, &Change<'_>) -> Applied,
 ) -> Result<()> {
-    let mut held_back: HashMap<u64, Vec<u64>> = HashMap::new();
-    for index in indexes {
+    let mut held_back: HashMap<CopyId, Vec<LogIndex>> = HashMap::new();
+    for index in indexes.start.up_to(indexes.end) {
         read_entry(log, index, |change| {
             let Action::Pages(part) = &change.action else {
                 return visit(index, change);

@@ -22,8 +22,8 @@ use crate::replication::{Applier, Applying, Replication};
 use crate::vitals::{Vitals, log_recovery};
 use crate::watch::Watch;
 use crate::{
-    DamageReport, Database, Error, Ownership, Receipt, RequestId, Result, SealedFile, StagedFile,
-    State, recovery,
+    AtomicNumber, CopyId, DamageReport, Database, DatabaseId, Error, FileId, LogIndex, Ownership,
+    Receipt, RequestId, Result, SealedFile, Sequential, StagedFile, State, Term, recovery,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -66,9 +66,9 @@ pub(crate) struct Shared {
     pub inbox: Arc<Inbox>,
     pub log: Arc<Log>,
     /// The index after the last durable entry: synced, and in a cluster also committed and applied.
-    pub log_end: AtomicU64,
+    pub log_end: AtomicNumber<LogIndex>,
     /// Every entry before this one is published or will never be.
-    pub unpublished_from: AtomicU64,
+    pub unpublished_from: AtomicNumber<LogIndex>,
     /// Whether the contents of imports and VACUUMs go through the log.
     pub logs_files: AtomicBool,
     pub replication: Replication,
@@ -77,25 +77,25 @@ pub(crate) struct Shared {
     pub bytes_committed: AtomicU64,
     pub vitals: Vitals,
     /// The last entry that a backup has, or the most there can be if none needs any.
-    archived: AtomicU64,
+    archived: AtomicNumber<LogIndex>,
     archive_bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
     random: Mutex<fastrand::Rng>,
 }
 
 impl Shared {
     /// 64 random bits, which need no counter to survive a crash and no agreement between nodes.
-    pub fn new_id(&self) -> u64 {
-        self.random.lock().u64(..)
+    pub fn new_id<N: From<u64>>(&self) -> N {
+        self.random.lock().u64(..).into()
     }
 
     /// The index after the last durable entry, once every commit that readers can see lies before it.
-    pub fn applied_end(&self) -> u64 {
+    pub fn applied_end(&self) -> LogIndex {
         let _applying = self.applying.lock();
-        self.log_end.load(SeqCst)
+        self.log_end.get()
     }
 
-    pub fn new_request_id(&self, term: u64) -> RequestId {
-        RequestId::from(term) << 64 | RequestId::from(self.new_id())
+    pub fn new_request_id(&self, term: Term) -> RequestId {
+        RequestId::from(u64::from(term)) << 64 | self.new_id::<RequestId>()
     }
 }
 
@@ -161,15 +161,15 @@ impl Shard {
             frames: frames.unwrap_or_else(|| Frames::new(options.page_memory, staging.clone())),
             staging,
             inbox: Arc::default(),
-            log_end: replayed.end.into(),
-            unpublished_from: replayed.end.into(),
+            log_end: AtomicNumber::new(replayed.end),
+            unpublished_from: AtomicNumber::new(replayed.end),
             log: Arc::new(log),
             logs_files: false.into(),
             replication: Replication::default(),
             applying: Mutex::new(Applying::new(manifest.membership.clone())),
             bytes_committed: 0.into(),
             vitals: Vitals::default(),
-            archived: u64::MAX.into(),
+            archived: AtomicNumber::new(LogIndex::MAX),
             archive_bell: OnceLock::new(),
             random: Mutex::new(random),
         });
@@ -197,12 +197,12 @@ impl Shard {
     }
 
     /// A backup has the entries up to this one. Without one, there is nothing that it lacks.
-    pub fn archived(&self) -> u64 {
-        self.shared.archived.load(SeqCst)
+    pub fn archived(&self) -> LogIndex {
+        self.shared.archived.get()
     }
 
-    pub fn set_archived(&self, index: u64) {
-        self.shared.archived.store(index, SeqCst);
+    pub fn set_archived(&self, index: LogIndex) {
+        self.shared.archived.set(index);
     }
 
     /// Asks the backup to ship what is committed now, even if this node does not reign.
@@ -233,7 +233,7 @@ impl Shard {
 
     /// Whether the log has never held an entry.
     pub fn is_new(&self) -> bool {
-        self.shared.log.indexes().end == 1
+        self.shared.log.indexes().end == LogIndex::first()
     }
 
     pub fn log(&self) -> &Arc<Log> {
@@ -249,21 +249,21 @@ impl Shard {
         self.catalog.get(name)
     }
 
-    pub fn database_by_id(&self, id: u64) -> Option<Arc<Database>> {
+    pub fn database_by_id(&self, id: CopyId) -> Option<Arc<Database>> {
         self.catalog.by_id(id)
     }
 
     /// A database that has no pages and is in no catalog, for sessions whose database is on other nodes.
-    pub fn stand_in(&self, database_id: u64, name: &str) -> Arc<Database> {
+    pub fn stand_in(&self, database_id: DatabaseId, name: &str) -> Arc<Database> {
         let state = State {
             ownership: Ownership::Departed,
             ..State::default()
         };
         Database::new(
             &self.shared,
-            database_id,
+            crate::copy_id(database_id, 0),
             name,
-            BaseFile::new(0, true, 0),
+            BaseFile::new(FileId::default(), true, 0),
             state,
         )
     }
@@ -274,8 +274,8 @@ impl Shard {
     }
 
     /// The index of the newest entry that is durable, and applied here.
-    pub fn commit_index(&self) -> u64 {
-        self.shared.log_end.load(SeqCst) - 1
+    pub fn commit_index(&self) -> LogIndex {
+        self.shared.log_end.get() - 1
     }
 
     /// An empty file to fill and pass to [`Shard::create_database`].
@@ -293,14 +293,19 @@ impl Shard {
     /// The same with an id that the caller has chosen, in the reign of `term` only.
     pub fn create_placed(
         &self,
-        term: u64,
-        named: (u64, &str),
+        term: Term,
+        named: (CopyId, &str),
         contents: Option<SealedFile>,
     ) -> Result<Receipt> {
         self.create(named, self.or_empty(contents)?, Some(term))
     }
 
-    fn create(&self, named: (u64, &str), file: SealedFile, term: Option<u64>) -> Result<Receipt> {
+    fn create(
+        &self,
+        named: (CopyId, &str),
+        file: SealedFile,
+        term: Option<Term>,
+    ) -> Result<Receipt> {
         let admission = self.shared.admit_file(file.state.file_size(), 0)?;
         let created = self.catalog.create(&self.shared, named, file, term);
         created.inspect(|receipt| admission.hold_until(receipt))
@@ -316,7 +321,7 @@ impl Shard {
     }
 
     /// The same in the reign of `term` only.
-    pub fn drop_placed(&self, term: u64, database: &Arc<Database>) -> Result<Receipt> {
+    pub fn drop_placed(&self, term: Term, database: &Arc<Database>) -> Result<Receipt> {
         database.announce_drop(Some(term))
     }
 

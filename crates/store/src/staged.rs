@@ -10,14 +10,14 @@ use crate::page_hashes::complete;
 use crate::pages::Inode;
 use crate::shard::Shared;
 use crate::state::{is_page_size, page_hash};
-use crate::{Handle, Mapping, Result, State};
+use crate::{FileId, Handle, Mapping, Result, State};
 
 const READ_SIZE: usize = 1 << 20;
 
 /// Removed when dropped.
 pub struct StagedFile {
     shared: Arc<Shared>,
-    pub(crate) id: u64,
+    pub(crate) id: FileId,
     file: Handle,
     is_kept: bool,
     hashes: OnceLock<Vec<u64>>,
@@ -36,7 +36,7 @@ impl StagedFile {
         Self::with_id(shared, shared.new_id())
     }
 
-    pub(crate) fn with_id(shared: &Arc<Shared>, id: u64) -> Result<Self> {
+    pub(crate) fn with_id(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
         Ok(Self {
             shared: shared.clone(),
             id,
@@ -47,12 +47,12 @@ impl StagedFile {
     }
 
     /// Gives up the descriptor and leaves the file, which the caller removes or opens again by this id.
-    pub(crate) fn close(mut self) -> u64 {
+    pub(crate) fn close(mut self) -> FileId {
         self.is_kept = true;
         self.id
     }
 
-    pub(crate) fn reopen(shared: &Arc<Shared>, id: u64) -> Result<Self> {
+    pub(crate) fn reopen(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
         Ok(Self {
             shared: shared.clone(),
             id,
@@ -106,7 +106,7 @@ impl SealedFile {
 
     /// It is not synced, so that many new databases share the log's one sync. Recovery makes it again
     /// until a manifest names it.
-    pub(crate) fn empty(shared: &Arc<Shared>, id: u64) -> Result<Self> {
+    pub(crate) fn empty(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
         Self::new(
             StagedFile::with_id(shared, id)?,
             State::default(),
@@ -137,7 +137,7 @@ impl SealedFile {
     }
 
     /// Hands the file over to a manifest, and returns its id and the hashes of its pages.
-    pub(crate) fn keep(mut self) -> (u64, Vec<u64>) {
+    pub(crate) fn keep(mut self) -> (FileId, Vec<u64>) {
         self.staged.is_kept = true;
         (self.staged.id, self.hashes)
     }

@@ -4,16 +4,17 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::codec::{COUNT_LIMIT, Decoded, Malformed};
+use crate::codec::{COUNT_LIMIT, Decoded, Malformed, PutNumber, take_number};
+use crate::{CommitNumber, CopyId, DatabaseId, Stamp};
 
 pub(crate) const MAX_PAGE_SIZE: usize = 65_536;
 pub(crate) static ZEROS: [u8; MAX_PAGE_SIZE + crate::pages::OVERREAD] = [0; _];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
-    pub commit: u64,
+    pub commit: CommitNumber,
     /// Names this commit for its child. Unlike the number, it is not reused when a commit is lost.
-    pub stamp: u64,
+    pub stamp: Stamp,
     /// Means nothing while there are no pages.
     pub page_size: u32,
     pub page_count: u32,
@@ -46,17 +47,17 @@ impl State {
         let page_size = self.page_size as usize;
         let has_shape =
             is_page_size(page_size) || self.page_count == 0 && page_size <= MAX_PAGE_SIZE;
-        has_shape && self.commit < COUNT_LIMIT
+        has_shape && u64::from(self.commit) < COUNT_LIMIT
     }
 
     /// What all copies of the database with this `id` have in common, in whichever shard.
-    pub fn database_id(&self, id: u64) -> u64 {
-        id.wrapping_sub(self.placement_epoch.into())
+    pub fn database_id(&self, id: CopyId) -> DatabaseId {
+        crate::numbers::database_id(id, self.placement_epoch)
     }
 
     pub(crate) fn encode(&self, output: &mut impl BufMut) {
-        output.put_u64_le(self.commit);
-        output.put_u64_le(self.stamp);
+        output.put_number(self.commit);
+        output.put_number(self.stamp);
         output.put_u32_le(self.page_size);
         output.put_u32_le(self.page_count);
         output.put_u64_le(self.checksum);
@@ -67,8 +68,8 @@ impl State {
 
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Self> {
         let state = Self {
-            commit: input.try_get_u64_le()?,
-            stamp: input.try_get_u64_le()?,
+            commit: take_number(input)?,
+            stamp: take_number(input)?,
             page_size: input.try_get_u32_le()?,
             page_count: input.try_get_u32_le()?,
             checksum: input.try_get_u64_le()?,

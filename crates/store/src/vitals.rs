@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::catalog::Catalog;
 use crate::shard::Shared;
 use crate::volume::{Followers, Lagging};
-use crate::{Error, Shard, Volume};
+use crate::{Error, LogIndex, Sequential, Shard, Volume};
 
 /// A backup that works has shipped an entry within this long.
 const RECENT: Duration = Duration::from_secs(10);
@@ -86,7 +86,7 @@ impl Shard {
 pub(crate) fn log_recovery(
     shared: &Shared,
     catalog: &Catalog,
-    replayed: Range<u64>,
+    replayed: Range<LogIndex>,
     began: Instant,
 ) {
     let log_end = shared.log.indexes().end;
@@ -97,7 +97,7 @@ pub(crate) fn log_recovery(
             shard = shared.number,
             replayed_entries = replayed.end - replayed.start,
             databases = changed.count(),
-            unapplied_entries = log_end.saturating_sub(replayed.end),
+            unapplied_entries = log_end.ahead_of(replayed.end),
             duration_ms = began.elapsed().as_millis() as u64,
             "recovered from the log"
         );

@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use super::{Applied, Database, Head, Inner};
 use crate::group::{Group, Work};
-use crate::{Error, Receipt, Result, State, WriteSet};
+use crate::{Error, LogIndex, Receipt, Result, State, WriteSet};
 
 impl Database {
     /// Closes the oldest group to further commits. Also says whether the database stays queued, because it
@@ -20,7 +20,7 @@ impl Database {
     }
 
     /// Shows readers a group that the log entries `first..=last` have made durable (invariant 1).
-    pub(crate) fn publish(&self, group: &Group, state: State, first: u64, last: u64) {
+    pub(crate) fn publish(&self, group: &Group, state: State, first: LogIndex, last: LogIndex) {
         let mut inner = self.inner.lock();
         let progress = &mut inner.progress;
         (progress.durable, progress.durable_index) = (state, last);
@@ -78,7 +78,7 @@ impl Database {
     }
 
     /// Makes durable what recovery has replayed from the log entries `first` on.
-    pub(crate) fn restore(&self, write_set: WriteSet, state: State, first: u64) -> Result<()> {
+    pub(crate) fn restore(&self, write_set: WriteSet, state: State, first: LogIndex) -> Result<()> {
         let inner = &mut *self.inner.lock();
         let head = Head {
             commit: state.commit,

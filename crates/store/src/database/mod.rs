@@ -19,7 +19,10 @@ use crate::base_file::{BaseFile, map_with_room};
 use crate::group::Group;
 use crate::pages::{PageTable, Pins};
 use crate::shard::Shared;
-use crate::{Error, Handle, Mapping, Ownership, Reader, Receipt, Result, StagedFile, State};
+use crate::{
+    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Mapping, Ownership, Reader, Receipt,
+    Result, StagedFile, State, Term,
+};
 
 /// Past this many bytes in the open group, writers should wait for the disk.
 const BACKLOG_LIMIT: u64 = 16 << 20;
@@ -27,7 +30,7 @@ const BACKLOG_LIMIT: u64 = 16 << 20;
 /// All that a reader needs to see one commit.
 #[derive(Clone)]
 pub(crate) struct Head {
-    pub commit: u64,
+    pub commit: CommitNumber,
     pub page_size: u32,
     pub page_count: u32,
     pub file: Arc<BaseFile>,
@@ -40,7 +43,7 @@ pub(crate) struct Head {
 
 /// News of a commit that has just become durable and visible.
 pub struct Applied<'a> {
-    pub commit: u64,
+    pub commit: CommitNumber,
     /// The pages that were written. `None` if any may have changed, or the database's custody has.
     pub pages: Option<&'a [u32]>,
 }
@@ -48,8 +51,8 @@ pub struct Applied<'a> {
 type Listener = Box<dyn Fn(&Applied<'_>) -> bool + Send>;
 
 pub struct Database {
-    id: u64,
-    pub(crate) placement_epoch: u32,
+    id: CopyId,
+    placement_epoch: u32,
     name: String,
     pub(crate) shared: Arc<Shared>,
     pub(crate) pins: Arc<Pins>,
@@ -66,7 +69,7 @@ struct Inner {
     tip: Arc<Head>,
     tip_receipt: Option<Receipt>,
     /// The term in which the writer claimed the tip.
-    claim: Option<u64>,
+    claim: Option<Term>,
     /// Why the tip will never be durable. It is undone once the writer lets go of it.
     loss: Option<Error>,
     /// The writer, if it is waiting for something else.
@@ -84,12 +87,12 @@ struct Inner {
 pub(crate) struct Progress {
     pub durable: State,
     /// The log entry that completed `durable`, or 0 if it is from before this start.
-    pub durable_index: u64,
+    pub durable_index: LogIndex,
     pub file: Arc<BaseFile>,
     /// The last state that `file` held whole.
     pub saved: State,
     /// No entry before this one has changes that `saved` lacks. `None` if there are no such changes.
-    pub unsaved_from: Option<u64>,
+    pub unsaved_from: Option<LogIndex>,
 }
 
 impl Head {
@@ -120,7 +123,7 @@ impl Head {
 impl Database {
     pub(crate) fn new(
         shared: &Arc<Shared>,
-        id: u64,
+        id: CopyId,
         name: &str,
         file: Arc<BaseFile>,
         state: State,
@@ -148,7 +151,7 @@ impl Database {
                 unpruned: Vec::new(),
                 progress: Progress {
                     durable: state,
-                    durable_index: 0,
+                    durable_index: LogIndex::MIN,
                     file,
                     saved: state,
                     unsaved_from: None,
@@ -157,14 +160,23 @@ impl Database {
         })
     }
 
-    /// Never reused, unlike the name.
-    pub fn id(&self) -> u64 {
+    /// Names this shard's copy of the database. It changes when the database moves to another shard.
+    pub fn copy_id(&self) -> CopyId {
         self.id
     }
 
-    /// Unlike the id, it stays the same when the database moves to another shard.
-    pub fn database_id(&self) -> u64 {
-        self.id.wrapping_sub(self.placement_epoch.into())
+    #[deprecated = "use copy_id"]
+    pub fn id(&self) -> CopyId {
+        self.id
+    }
+
+    pub fn database_id(&self) -> DatabaseId {
+        crate::numbers::database_id(self.id, self.placement_epoch)
+    }
+
+    /// How many times the database had moved between shards when this copy was made.
+    pub fn placement_epoch(&self) -> u32 {
+        self.placement_epoch
     }
 
     /// Fails with [`Error::Moved`] unless this is the copy that clients use, or was until it was dropped.
@@ -185,14 +197,14 @@ impl Database {
     }
 
     /// The newest durable commit number, read without a lock.
-    pub fn commit_number(&self) -> u64 {
+    pub fn commit_number(&self) -> CommitNumber {
         self.durable_head().commit
     }
 
     /// Whether [`crate::Shard::stand_in`] has made it. A real database departs by a commit.
     pub fn is_stand_in(&self) -> bool {
         let head = self.durable_head();
-        head.commit == 0 && head.ownership == Ownership::Departed
+        head.commit == CommitNumber::MIN && head.ownership == Ownership::Departed
     }
 
     /// Whether its drop is durable.

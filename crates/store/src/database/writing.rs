@@ -8,7 +8,10 @@ use super::{Database, Head, Inner};
 use crate::base_file::{fits, map_with_room};
 use crate::entry::term_of;
 use crate::group::{Group, Work};
-use crate::{Error, Mapping, Ownership, Receipt, RequestId, Result, SealedFile, State, WriteSet};
+use crate::{
+    CommitNumber, Error, Mapping, Ownership, Receipt, RequestId, Result, SealedFile, State, Term,
+    WriteSet,
+};
 
 impl Database {
     pub(crate) fn claim_tip(&self, ownership: Option<Ownership>) -> Result<Arc<Head>> {
@@ -46,7 +49,7 @@ impl Database {
         self.inner.lock().tip.clone()
     }
 
-    pub(crate) fn claim_term(&self) -> Option<u64> {
+    pub(crate) fn claim_term(&self) -> Option<Term> {
         self.inner.lock().claim
     }
 
@@ -127,7 +130,7 @@ impl Database {
     pub(crate) fn pass_ownership(
         self: &Arc<Self>,
         ownership: Ownership,
-        commit: u64,
+        commit: CommitNumber,
     ) -> Result<Receipt> {
         let inner = &mut *self.inner.lock();
         self.end_claim(inner)?;
@@ -187,7 +190,7 @@ impl Database {
         self.add_group(inner, Head { mapping, ..head }, Work::Create(state))
     }
 
-    pub(crate) fn announce_drop(self: &Arc<Self>, term: Option<u64>) -> Result<Receipt> {
+    pub(crate) fn announce_drop(self: &Arc<Self>, term: Option<Term>) -> Result<Receipt> {
         let inner = &mut *self.inner.lock();
         self.shared.replication.check_term(term)?;
         self.check_writable(inner)?;

@@ -14,7 +14,7 @@ use crate::manifest::Listing;
 use crate::replay::{self, Applied};
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
-use crate::{Error, Handle, Ownership, Result, Shard, StagedFile, State};
+use crate::{CopyId, Error, Handle, LogIndex, Ownership, Result, Shard, StagedFile, State};
 use closed::ClosedFile;
 pub use sparse::ChangedPages;
 use sparse::Omitted;
@@ -46,7 +46,7 @@ impl FileCopy {
     pub fn sparse(
         scratch: &Shard,
         state: &State,
-        database: u64,
+        database: CopyId,
         changed: &mut ChangedPages,
     ) -> Result<Self> {
         let omitted = Some(changed.omit_the_rest(database, state));
@@ -168,13 +168,13 @@ impl Keep for FileCopy {
 }
 
 impl Rebuild<FileCopy> {
-    pub fn add_copy(&mut self, id: u64, name: &str, pages: FileCopy, state: State) {
+    pub fn add_copy(&mut self, id: CopyId, name: &str, pages: FileCopy, state: State) {
         let name = name.to_owned();
         self.databases.insert(id, Rebuilt { name, state, pages });
     }
 
     /// The ids of the databases whose pages do not add up to their recorded checksums.
-    pub fn find_damaged(&mut self) -> Result<Vec<u64>> {
+    pub fn find_damaged(&mut self) -> Result<Vec<CopyId>> {
         let mut damaged = Vec::new();
         for (&id, database) in &mut self.databases {
             if database.pages.checksum()? != database.state.checksum {
@@ -185,7 +185,7 @@ impl Rebuild<FileCopy> {
     }
 
     /// The SQLite file of one of the databases, as it is now.
-    pub fn path_of(&mut self, id: u64) -> Result<PathBuf> {
+    pub fn path_of(&mut self, id: CopyId) -> Result<PathBuf> {
         let pages = &mut self
             .databases
             .get_mut(&id)
@@ -201,13 +201,13 @@ impl Rebuild<FileCopy> {
         Ok(())
     }
 
-    pub fn retain(&mut self, mut is_kept: impl FnMut(u64, &Rebuilt<FileCopy>) -> bool) {
+    pub fn retain(&mut self, mut is_kept: impl FnMut(CopyId, &Rebuilt<FileCopy>) -> bool) {
         self.databases.retain(|&id, database| is_kept(id, database));
     }
 
     /// Reads every page back to check it against its database's checksum, and makes the databases those of
     /// `scratch`, which must be new. Its log goes on after `index`, in no cluster.
-    pub fn install(self, scratch: &Shard, index: u64) -> Result<()> {
+    pub fn install(self, scratch: &Shard, index: LogIndex) -> Result<()> {
         let mut snapshot = scratch.empty_snapshot();
         snapshot.position.index = index;
         for (id, database) in self.databases {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::entry::{Action, Payload};
 use crate::export::MovingBase;
-use crate::{Database, Error, Shard, State};
+use crate::{CopyId, Database, Error, FileId, LogIndex, Shard, State};
 pub use file_copy::{ChangedPages, FileCopy};
 pub use overlay::{Overlay, Past};
 pub use rebuild::{Rebuild, Rebuilt, Replica, Wanted};
@@ -21,20 +21,20 @@ pub use rebuild::{Rebuild, Rebuilt, Replica, Wanted};
 pub struct Outline<'a> {
     pub unix_micros: u64,
     /// Each with the id of its database.
-    pub events: Vec<(u64, Event<'a>)>,
+    pub events: Vec<(CopyId, Event<'a>)>,
 }
 
 pub enum Event<'a> {
     /// A piece of a file that a later commit brings in.
     Chunk {
-        file: u64,
+        file: FileId,
     },
     Commit {
         state: State,
         /// The name, if the commit creates the database.
         creates: Option<&'a str>,
         /// The file that it brings in, unless that is empty.
-        file: Option<u64>,
+        file: Option<FileId>,
     },
     Drop,
 }
@@ -43,7 +43,7 @@ impl<'a> Outline<'a> {
     /// `None` unless `payload` is that of an entry with changes.
     pub fn of(payload: &'a [u8]) -> Option<Self> {
         let payload = Payload::decode(payload).ok()?;
-        let commit = |state: State, creates, file: Option<u64>| Event::Commit {
+        let commit = |state: State, creates, file: Option<FileId>| Event::Commit {
             state,
             creates,
             file: file.filter(|_| state.page_count > 0),
@@ -68,12 +68,12 @@ impl<'a> Outline<'a> {
 
 impl Shard {
     /// The databases, and the first entry that a copy of their base files may lack, now or later.
-    pub fn bases(&self) -> (Vec<Arc<Database>>, u64) {
+    pub fn bases(&self) -> (Vec<Arc<Database>>, LogIndex) {
         // Read first: a database that the list lacks is created, from its first chunk, beyond it.
         let unpublished_from = self.snapshot_index() + 1;
         let databases = self.databases();
         let needed = databases.iter().map(|database| database.replay_from());
-        let start = needed.fold(unpublished_from, u64::min);
+        let start = needed.fold(unpublished_from, Ord::min);
         (databases, start)
     }
 }

@@ -10,7 +10,7 @@ use crate::redo::{Redo, Redone};
 use crate::replay::{self, Applied, Pages};
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
-use crate::{Database, Ownership, Result, SealedFile, Shard, StagedFile, State};
+use crate::{CopyId, Database, LogIndex, Ownership, Result, SealedFile, Shard, StagedFile, State};
 
 pub struct Overlay {
     file: Arc<StagedFile>,
@@ -52,7 +52,7 @@ impl Keep for Overlay {
 
 impl Rebuild<Overlay> {
     /// Goes on from a state that an earlier rebuild has reached.
-    pub fn resume(&mut self, id: u64, past: &Past) -> Result<()> {
+    pub fn resume(&mut self, id: CopyId, past: &Past) -> Result<()> {
         self.add(id, past.database.name(), past.file.clone(), past.saved)?;
         let Rebuilt { state, pages, .. } = self.databases.get_mut(&id).expect("it was just added");
         *state = past.state;
@@ -67,7 +67,7 @@ impl Rebuild<Overlay> {
     }
 
     /// Checks the pages against the recorded checksum. `None` if the database does not exist at this point.
-    pub fn into_past(mut self, id: u64) -> Result<Option<Past>> {
+    pub fn into_past(mut self, id: CopyId) -> Result<Option<Past>> {
         let Some(Rebuilt { state, pages, .. }) = self.databases.remove(&id) else {
             return Ok(None);
         };
@@ -105,7 +105,7 @@ impl Rebuild<Overlay> {
                 ownership: Ownership::Owned,
                 ..state
             },
-            0,
+            LogIndex::MIN,
         )?;
         Ok(Some(past))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::entry::{Action, Change, Part, Payload};
 use crate::replay::{Applied, Fault, UNFOLLOWED};
 use crate::shard::Shared;
-use crate::{Error, Handle, Result, Shard, StagedFile, State};
+use crate::{CommitNumber, CopyId, Error, Handle, LogIndex, Result, Shard, StagedFile, State};
 
 /// Where a [`Rebuild`] keeps one database's pages.
 #[expect(private_bounds, reason = "only the store has ways to keep pages")]
@@ -38,11 +38,11 @@ const UNFLUSHED_LIMIT: usize = 128 << 20;
 pub enum Wanted {
     All,
     Named(Vec<String>),
-    Id(u64),
+    Id(CopyId),
 }
 
 impl Wanted {
-    pub fn includes(&self, id: u64, name: &str) -> bool {
+    pub fn includes(&self, id: CopyId, name: &str) -> bool {
         match self {
             Self::All => true,
             Self::Named(names) => names.iter().any(|wanted| wanted == name),
@@ -69,20 +69,25 @@ pub struct Rebuild<R> {
     shared: Arc<Shared>,
     wanted: Wanted,
     /// Entries up to this one may belong to databases that were dropped before they could be copied.
-    whole_at: u64,
+    whole_at: LogIndex,
     /// A database's id, and the last of its commits that is wanted.
-    limit: Option<(u64, u64)>,
-    pub(super) databases: BTreeMap<u64, Rebuilt<R>>,
-    unfinished: BTreeMap<u64, Unfinished>,
+    limit: Option<(CopyId, CommitNumber)>,
+    pub(super) databases: BTreeMap<CopyId, Rebuilt<R>>,
+    unfinished: BTreeMap<CopyId, Unfinished>,
     unflushed: usize,
     unflushed_limit: usize,
-    open: BTreeSet<u64>,
-    passed_over: BTreeSet<u64>,
+    open: BTreeSet<CopyId>,
+    passed_over: BTreeSet<CopyId>,
 }
 
 impl<R: Replica> Rebuild<R> {
     /// `scratch` only lends its folder and its page memory.
-    pub fn new(scratch: &Shard, wanted: Wanted, whole_at: u64, limit: Option<(u64, u64)>) -> Self {
+    pub fn new(
+        scratch: &Shard,
+        wanted: Wanted,
+        whole_at: LogIndex,
+        limit: Option<(CopyId, CommitNumber)>,
+    ) -> Self {
         Self {
             shared: scratch.shared.clone(),
             wanted,
@@ -103,12 +108,18 @@ impl<R: Replica> Rebuild<R> {
     }
 
     /// Ignores the changes to a database of which there is no copy.
-    pub fn pass_over(&mut self, id: u64) {
+    pub fn pass_over(&mut self, id: CopyId) {
         self.passed_over.insert(id);
     }
 
     /// `file` was staged in the scratch shard, and filled by [`crate::Database::copy_base`].
-    pub fn add(&mut self, id: u64, name: &str, file: Arc<StagedFile>, state: State) -> Result<()> {
+    pub fn add(
+        &mut self,
+        id: CopyId,
+        name: &str,
+        file: Arc<StagedFile>,
+        state: State,
+    ) -> Result<()> {
         let pages = R::start(&self.shared, name, file, state)?;
         let name = name.to_owned();
         self.databases.insert(id, Rebuilt { name, state, pages });
@@ -116,7 +127,7 @@ impl<R: Replica> Rebuild<R> {
     }
 
     /// By id.
-    pub fn databases(&self) -> &BTreeMap<u64, Rebuilt<R>> {
+    pub fn databases(&self) -> &BTreeMap<CopyId, Rebuilt<R>> {
         &self.databases
     }
 
@@ -126,7 +137,7 @@ impl<R: Replica> Rebuild<R> {
     }
 
     /// Applies the entry `index`. An error blames `source` if the entry does not fit.
-    pub fn apply(&mut self, index: u64, payload: &[u8], source: &str) -> Result<()> {
+    pub fn apply(&mut self, index: LogIndex, payload: &[u8], source: &str) -> Result<()> {
         let applied = Payload::decode(payload)
             .map_err(Fault::from)
             .and_then(|payload| {
@@ -147,7 +158,7 @@ impl<R: Replica> Rebuild<R> {
         Ok(())
     }
 
-    fn apply_change(&mut self, index: u64, change: &Change<'_>) -> Applied {
+    fn apply_change(&mut self, index: LogIndex, change: &Change<'_>) -> Applied {
         let (id, action) = (change.database, &change.action);
         let earlier = (self.unfinished.remove(&id)).filter(|_| action.sequence() != Some(0));
         let present = self.databases.get(&id).map(|database| database.state);
@@ -234,7 +245,7 @@ impl<R: Replica> Rebuild<R> {
         Ok(file.map(Arc::new))
     }
 
-    fn commit(&mut self, id: u64, earlier: Option<Unfinished>, last: &Part<'_>) -> Applied {
+    fn commit(&mut self, id: CopyId, earlier: Option<Unfinished>, last: &Part<'_>) -> Applied {
         if self.open.len() == MOST_OPEN && !self.open.contains(&id) {
             let other = self.open.pop_first();
             if let Some(database) = other.and_then(|other| self.databases.get_mut(&other)) {

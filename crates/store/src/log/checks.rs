@@ -12,7 +12,7 @@ use super::format::{BLOCK, SegmentHeader, encode_batch, segment_name};
 use super::{Entry, EntryKind, Log, LogOptions, Marks, Vote, pack};
 use crate::codec::seal;
 use crate::disk::OsDisk;
-use crate::{Error, Result};
+use crate::{Error, LogIndex, Result, Sequential};
 
 const KINDS: [EntryKind; 4] = [
     EntryKind::Empty,
@@ -25,8 +25,8 @@ fn header(sequence: u64, first_index: u64) -> SegmentHeader {
     SegmentHeader {
         sequence,
         salt: sequence,
-        first_index,
-        previous_term: 1,
+        first_index: first_index.into(),
+        previous_term: 1_u64.into(),
         vote: Vote::default(),
     }
 }
@@ -43,6 +43,7 @@ fn recover(
     watermark: Option<&[u8]>,
     needed: Range<u64>,
 ) -> Option<Vec<Entry>> {
+    let needed = LogIndex::from(needed.start)..LogIndex::from(needed.end);
     let shard = TempDir::new().unwrap();
     let folder = shard.path().join("log");
     std::fs::create_dir(&folder).unwrap();
@@ -62,7 +63,11 @@ fn recover(
         let indexes = log.indexes();
         assert!(indexes.start <= needed.start && needed.end <= indexes.end);
         assert!(log.committed() < indexes.end && log.term(indexes.start - 1).is_some());
-        indexes.map(|index| log.read(index)).collect()
+        indexes
+            .start
+            .up_to(indexes.end)
+            .map(|index| log.read(index))
+            .collect()
     };
     let entries = read();
     if let Err(error) = &entries {
@@ -85,8 +90,8 @@ pub const DAMAGE: Check = Check {
 /// No entry is altered, and those that are lost without a word are the last, which no later batch vouches for.
 fn damage(input: &[u8]) -> bool {
     let entry = |index: u64| Entry {
-        index,
-        term: 1,
+        index: index.into(),
+        term: 1_u64.into(),
         kind: EntryKind::Changes,
         payload: vec![index as u8; 1000].into(),
     };
@@ -164,14 +169,14 @@ fn forgery(input: &[u8]) -> bool {
                     return false;
                 }
                 let entry = Entry {
-                    index,
-                    term: sequence,
+                    index: index.into(),
+                    term: sequence.into(),
                     kind: KINDS[usize::from(kind % 4)],
                     payload: item.to_vec().into(),
                 };
                 let marks = Marks {
                     vote: None,
-                    committed: Some(committed),
+                    committed: Some(committed.into()),
                 };
                 written.push((index, sequence));
                 add_batch(segments.last_mut().unwrap(), sequence, entry, marks);
@@ -184,7 +189,7 @@ fn forgery(input: &[u8]) -> bool {
         return false;
     };
     let is_written = |(index, entry): (u64, &Entry)| {
-        entry.index == index && written.contains(&(index, entry.term))
+        u64::from(entry.index) == index && written.contains(&(index, entry.term.into()))
     };
     assert!((1..).zip(&entries).all(is_written));
     assert!(entries.is_sorted_by_key(|entry| entry.term));

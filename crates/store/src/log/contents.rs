@@ -8,6 +8,7 @@ use slab::Slab;
 use super::format::{BLOCK, SegmentHeader};
 use super::watermark::Watermark;
 use super::{Entry, EntryId, EntryKind, Marks, Vote};
+use crate::{LogIndex, Sequential, Term};
 
 const TAIL_SIZE: usize = 4 << 20;
 
@@ -21,7 +22,7 @@ pub(super) struct Segment {
 
 #[derive(Clone, Copy)]
 pub(super) struct Place {
-    pub term: u64,
+    pub term: Term,
     pub offset: u32,
     pub size: u32,
     pub kind: EntryKind,
@@ -31,18 +32,18 @@ pub(super) struct Place {
 pub(super) struct Contents {
     pub segments: VecDeque<Segment>,
     pub vote: Vote,
-    pub committed: u64,
+    pub committed: LogIndex,
     /// Indexes from which someone is reading.
-    pub holds: Slab<u64>,
+    pub holds: Slab<LogIndex>,
     /// See [`super::Log::lost`].
     pub lost: Option<EntryId>,
     pub peers: super::Peers,
     /// The newest damaged segment, until a manifest does without it.
     pub damaged: Option<u64>,
     /// The last entry that someone has failed to read.
-    pub unreadable: Option<u64>,
+    pub unreadable: Option<LogIndex>,
     /// The segments before this index have been given up for damage. Their terms stay while they are held.
-    pub floor: u64,
+    pub floor: LogIndex,
     tail: VecDeque<Entry>,
     tail_size: usize,
 }
@@ -68,54 +69,54 @@ impl Segment {
         }
     }
 
-    pub fn next_index(&self) -> u64 {
+    pub fn next_index(&self) -> LogIndex {
         self.header.first_index + self.places.len() as u64
     }
 }
 
 impl Contents {
     /// The entries that can be read, from a segment or from memory.
-    pub fn indexes(&self) -> Range<u64> {
-        let in_memory = self.tail.front().map_or(u64::MAX, |entry| entry.index);
+    pub fn indexes(&self) -> Range<LogIndex> {
+        let in_memory = self.tail.front().map_or(LogIndex::MAX, |entry| entry.index);
         let Range { start, end } = self.known();
         start.max(self.floor.min(in_memory))..end
     }
 
-    fn known(&self) -> Range<u64> {
+    fn known(&self) -> Range<LogIndex> {
         let ends = self.segments.front().zip(self.segments.back());
-        ends.map_or(1..1, |(first, last)| {
+        ends.map_or(LogIndex::first()..LogIndex::first(), |(first, last)| {
             first.header.first_index..last.next_index()
         })
     }
 
-    pub fn term(&self, index: u64) -> Option<u64> {
+    pub fn term(&self, index: LogIndex) -> Option<Term> {
         match self.place(index) {
             Some((_, place)) => Some(place.term),
             None if index + 1 == self.known().start => {
                 let first = self.segments.front();
-                Some(first.map_or(0, |segment| segment.header.previous_term))
+                Some(first.map_or(Term::MIN, |segment| segment.header.previous_term))
             }
             None => None,
         }
     }
 
     /// How many segments start at or before `index`.
-    fn count_up_to(&self, index: u64) -> usize {
+    fn count_up_to(&self, index: LogIndex) -> usize {
         (self.segments).partition_point(|segment| segment.header.first_index <= index)
     }
 
-    pub fn place(&self, index: u64) -> Option<(SegmentHeader, Place)> {
+    pub fn place(&self, index: LogIndex) -> Option<(SegmentHeader, Place)> {
         let Segment { header, places, .. } =
             &self.segments[self.count_up_to(index).checked_sub(1)?];
         Some((*header, *places.get((index - header.first_index) as usize)?))
     }
 
-    pub fn in_tail(&self, index: u64) -> Option<&Entry> {
-        let position = index.checked_sub(self.tail.front()?.index)?;
+    pub fn in_tail(&self, index: LogIndex) -> Option<&Entry> {
+        let position = u64::from(index).checked_sub(self.tail.front()?.index.into())?;
         self.tail.get(position as usize)
     }
 
-    pub fn start_of_last(&self, mut size: u64) -> u64 {
+    pub fn start_of_last(&self, mut size: u64) -> LogIndex {
         for segment in self.segments.iter().rev() {
             let end = (segment.places.last()).map_or(0, |place| place.offset + place.size);
             size = size.saturating_sub(end.into());
@@ -140,7 +141,7 @@ impl Contents {
 
     fn note(&mut self, marks: Marks) {
         self.vote = marks.vote.unwrap_or(self.vote);
-        self.committed = self.committed.max(marks.committed.unwrap_or(0));
+        self.committed = self.committed.max(marks.committed.unwrap_or_default());
     }
 
     /// Appends `segment`, which voids what the others hold from its first index on.
@@ -187,24 +188,24 @@ impl Contents {
     }
 
     /// The first index of the segment that follows the damaged one, once there is one.
-    pub fn end_of_damage(&self) -> Option<u64> {
+    pub fn end_of_damage(&self) -> Option<LogIndex> {
         self.damaged?;
         Some(self.after_damage().next()?.header.first_index)
     }
 
-    fn held_from(&self, index: u64) -> u64 {
+    fn held_from(&self, index: LogIndex) -> LogIndex {
         let held = self.holds.iter().map(|(_, &from)| from);
-        held.fold(index, u64::min).max(self.known().start)
+        held.fold(index, Ord::min).max(self.known().start)
     }
 
     /// No hold keeps a damaged segment, or those before it.
-    pub fn kept_from(&self, index: u64) -> u64 {
+    pub fn kept_from(&self, index: LogIndex) -> LogIndex {
         let sound_from = self.end_of_damage().filter(|&end| end <= index);
         self.held_from(index).max(sound_from.unwrap_or(self.floor))
     }
 
     /// The last segment always stays, for the vote. Returns the sequence of the first that does.
-    pub fn purge(&mut self, index: u64) -> u64 {
+    pub fn purge(&mut self, index: LogIndex) -> u64 {
         if let Some(end) = self.end_of_damage().filter(|&end| end <= index) {
             (self.floor, self.damaged) = (end, None);
         }

@@ -14,8 +14,11 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::contents::Place;
 use super::{Entry, EntryId, EntryKind, Marks, Vote};
-use crate::codec::{Decoded, Malformed, checksum, seal, take, take_count, take_index, unseal};
-use crate::{COUNT_LIMIT, Handle, Result};
+use crate::codec::{
+    Decoded, Malformed, PutNumber, checksum, seal, take, take_count, take_index, take_number,
+    unseal,
+};
+use crate::{COUNT_LIMIT, Handle, LogIndex, Result, Term};
 
 pub(super) const BLOCK: u64 = 4096;
 const MAGIC: &[u8; 8] = b"DOLERLOG";
@@ -43,9 +46,9 @@ pub(super) fn segment_sequence(name: &str) -> Option<u64> {
 pub(super) struct SegmentHeader {
     pub sequence: u64,
     pub salt: u64,
-    pub first_index: u64,
+    pub first_index: LogIndex,
     /// The term of the entry before the first.
-    pub previous_term: u64,
+    pub previous_term: Term,
     /// Restated here so that purging earlier segments does not lose it.
     pub vote: Vote,
 }
@@ -55,9 +58,9 @@ impl SegmentHeader {
         let fields = [
             self.sequence,
             self.salt,
-            self.first_index,
-            self.previous_term,
-            self.vote.term,
+            self.first_index.into(),
+            self.previous_term.into(),
+            self.vote.term.into(),
             self.vote.candidate,
         ];
         let mut block = seal(MAGIC, fields.map(u64::to_le_bytes).as_flattened());
@@ -93,7 +96,7 @@ impl SegmentHeader {
 
 pub(super) enum Record {
     Vote(Vote),
-    Committed(u64),
+    Committed(LogIndex),
     Entry(Entry),
 }
 
@@ -104,7 +107,7 @@ impl Record {
         let expected = input.try_get_u64_le()?;
         let length = input.try_get_u32_le()? as usize;
         let kind = input.try_get_u8()?;
-        let term = input.try_get_u64_le()?;
+        let term = take_number(&mut input)?;
         let number = input.try_get_u64_le()?;
         take(&mut input, length)?;
         let size = RECORD_HEADER + length;
@@ -116,7 +119,7 @@ impl Record {
                 let candidate = number;
                 return Ok((Self::Vote(Vote { term, candidate }), size));
             }
-            COMMITTED => return Ok((Self::Committed(number), size)),
+            COMMITTED => return Ok((Self::Committed(number.into()), size)),
             EMPTY => EntryKind::Empty,
             CHANGES => EntryKind::Changes,
             PACKED => EntryKind::Packed,
@@ -124,7 +127,7 @@ impl Record {
             _ => return Err(Malformed),
         };
         let entry = Entry {
-            index: number,
+            index: number.into(),
             term,
             kind,
             payload: bytes.slice(RECORD_HEADER..size),
@@ -138,12 +141,12 @@ fn put_checksum(bytes: &mut [u8], salt: u64) {
     field.copy_from_slice(&checksum(salt, covered).to_le_bytes());
 }
 
-fn put_record(output: &mut Vec<u8>, salt: u64, kind: u8, term: u64, number: u64, payload: &[u8]) {
+fn put_record(output: &mut Vec<u8>, salt: u64, kind: u8, term: Term, number: u64, payload: &[u8]) {
     let start = output.len();
     output.put_u64_le(0);
     output.put_u32_le(u32::try_from(payload.len()).expect("entries are bounded"));
     output.put_u8(kind);
-    output.put_u64_le(term);
+    output.put_number(term);
     output.put_u64_le(number);
     output.put_slice(payload);
     put_checksum(&mut output[start..], salt);
@@ -178,7 +181,7 @@ pub(super) fn encode_batch(
     output.put_u32_le(u32::try_from(records_size(entries, marks)).expect("batches are bounded"));
     put_checksum(output, salt);
     if let Some(index) = marks.committed {
-        put_record(output, salt, COMMITTED, 0, index, &[]);
+        put_record(output, salt, COMMITTED, Term::MIN, index.into(), &[]);
     }
     if let Some(vote) = marks.vote {
         put_record(output, salt, VOTE, vote.term, vote.candidate, &[]);
@@ -191,7 +194,14 @@ pub(super) fn encode_batch(
             EntryKind::MembershipEntry => MEMBERSHIP,
         };
         let start = offset + output.len() as u64;
-        put_record(output, salt, kind, entry.term, entry.index, &entry.payload);
+        put_record(
+            output,
+            salt,
+            kind,
+            entry.term,
+            entry.index.into(),
+            &entry.payload,
+        );
         Place {
             term: entry.term,
             kind: entry.kind,
@@ -226,7 +236,7 @@ pub(super) struct Batch {
     /// In its segment.
     pub extent: Range<u64>,
     /// `None` if it has no entries.
-    pub first_index: Option<u64>,
+    pub first_index: Option<LogIndex>,
     pub places: Vec<Place>,
     pub marks: Marks,
 }
@@ -252,7 +262,7 @@ impl Batch {
                 Record::Committed(index) => batch.marks.committed = Some(index),
                 Record::Entry(entry) => {
                     let first_index = *batch.first_index.get_or_insert(entry.index);
-                    if !(1..COUNT_LIMIT).contains(&entry.index)
+                    if !(1..COUNT_LIMIT).contains(&u64::from(entry.index))
                         || entry.index != first_index + batch.places.len() as u64
                     {
                         return Err(Malformed);

@@ -37,7 +37,7 @@ use crate::disk::Disk;
 use crate::folder::Folder;
 use crate::meters::Meters;
 use crate::state::ZEROS;
-use crate::{Error, Handle, Result};
+use crate::{Error, Handle, LogIndex, Result, Sequential, Term};
 use contents::{Contents, Place, Segment};
 use format::{BLOCK, Record, SegmentHeader, segment_name};
 pub(crate) use packing::pack;
@@ -67,8 +67,8 @@ pub enum EntryKind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
-    pub index: u64,
-    pub term: u64,
+    pub index: LogIndex,
+    pub term: Term,
     pub kind: EntryKind,
     pub payload: Bytes,
 }
@@ -76,20 +76,26 @@ pub struct Entry {
 /// Ordered as Raft compares the ends of two logs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryId {
-    pub term: u64,
-    pub index: u64,
+    pub term: Term,
+    pub index: LogIndex,
 }
 
 impl EntryId {
-    /// After every entry that there will ever be.
+    /// An id that is ordered after every entry that there will ever be.
+    pub fn never() -> Self {
+        Self::end_of_term(Term::from(crate::COUNT_LIMIT - 1))
+    }
+
+    #[cfg(not(feature = "typed-numbers"))]
+    #[deprecated = "use EntryId::never()"]
     pub const NEVER: Self = Self {
         term: crate::COUNT_LIMIT - 1,
         index: u64::MAX,
     };
 
     /// After every entry of `term`, and before all of later ones.
-    pub fn end_of_term(term: u64) -> Self {
-        let index = u64::MAX;
+    pub fn end_of_term(term: Term) -> Self {
+        let index = LogIndex::MAX;
         Self { term, index }
     }
 }
@@ -97,7 +103,7 @@ impl EntryId {
 /// Of two that one node has cast, the greater is the later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vote {
-    pub term: u64,
+    pub term: Term,
     /// A node id, or 0 for none.
     pub candidate: u64,
 }
@@ -116,7 +122,7 @@ pub struct LogOptions {
 pub struct Marks {
     pub vote: Option<Vote>,
     /// A majority has the entries up to this one, which must be in the log by the end of the batch.
-    pub committed: Option<u64>,
+    pub committed: Option<LogIndex>,
 }
 
 /// How an emptied log begins, in case the process dies before its first segment is there.
@@ -124,7 +130,7 @@ pub struct Marks {
 pub struct FreshStart {
     /// Segments before this one are void.
     pub sequence: u64,
-    pub previous_term: u64,
+    pub previous_term: Term,
     pub vote: Vote,
 }
 
@@ -176,7 +182,7 @@ pub struct Hold {
 
 impl Hold {
     /// Keeps what the log still has from `index` on.
-    pub fn move_to(&self, index: u64) {
+    pub fn move_to(&self, index: LogIndex) {
         self.log.contents.lock().holds[self.key] = index;
     }
 }
@@ -202,7 +208,7 @@ impl Log {
         disk: Arc<dyn Disk>,
         folder: &Path,
         options: LogOptions,
-        needed: Range<u64>,
+        needed: Range<LogIndex>,
         fresh_start: Option<FreshStart>,
     ) -> Result<Self> {
         let shard_folder = Folder::new(disk.clone(), folder.parent().expect("it is a shard's"));
@@ -269,7 +275,7 @@ impl Log {
         Ok(log)
     }
 
-    pub fn indexes(&self) -> Range<u64> {
+    pub fn indexes(&self) -> Range<LogIndex> {
         self.contents.lock().indexes()
     }
 
@@ -278,7 +284,7 @@ impl Log {
     }
 
     /// The highest index that a batch has marked as committed.
-    pub fn committed(&self) -> u64 {
+    pub fn committed(&self) -> LogIndex {
         self.contents.lock().committed
     }
 
@@ -308,7 +314,7 @@ impl Log {
     }
 
     /// The last entry that someone has needed and found damaged.
-    pub fn unreadable(&self) -> Option<u64> {
+    pub fn unreadable(&self) -> Option<LogIndex> {
         self.contents.lock().unreadable
     }
 
@@ -322,33 +328,33 @@ impl Log {
     }
 
     /// Known for every entry in the log, and for the one before the first.
-    pub fn term(&self, index: u64) -> Option<u64> {
+    pub fn term(&self, index: LogIndex) -> Option<Term> {
         self.contents.lock().term(index)
     }
 
-    pub fn kind(&self, index: u64) -> Option<EntryKind> {
+    pub fn kind(&self, index: LogIndex) -> Option<EntryKind> {
         let place = self.contents.lock().place(index);
         place.map(|(_, place)| place.kind)
     }
 
     /// The first index of the newest segments that together hold about `size` bytes.
-    pub fn start_of_last(&self, size: u64) -> u64 {
+    pub fn start_of_last(&self, size: u64) -> LogIndex {
         self.contents.lock().start_of_last(size)
     }
 
     /// Keeps what the log still has from `index` on, also over a restart.
-    pub fn hold(self: &Arc<Self>, index: u64) -> Hold {
+    pub fn hold(self: &Arc<Self>, index: LogIndex) -> Hold {
         let key = self.contents.lock().holds.insert(index);
         let log = self.clone();
         Hold { log, key }
     }
 
     /// The first entry that must stay if recovery needs those from `index` on.
-    pub(crate) fn kept_from(&self, index: u64) -> u64 {
+    pub(crate) fn kept_from(&self, index: LogIndex) -> LogIndex {
         self.contents.lock().kept_from(index)
     }
 
-    pub fn read(&self, index: u64) -> Result<Entry> {
+    pub fn read(&self, index: LogIndex) -> Result<Entry> {
         let mut entry = self.read_as_stored(index)?;
         if entry.kind == EntryKind::Packed {
             let unpacked = packing::unpack(&entry.payload);
@@ -359,7 +365,7 @@ impl Log {
         Ok(entry)
     }
 
-    pub fn read_as_stored(&self, index: u64) -> Result<Entry> {
+    pub fn read_as_stored(&self, index: LogIndex) -> Result<Entry> {
         let contents = self.contents.lock();
         let (header, place) = contents.place(index).ok_or(Error::NotInLog(index))?;
         if let Some(entry) = contents.in_tail(index) {
@@ -376,7 +382,7 @@ impl Log {
         read
     }
 
-    fn read_record(&self, index: u64, header: SegmentHeader, place: Place) -> Result<Entry> {
+    fn read_record(&self, index: LogIndex, header: SegmentHeader, place: Place) -> Result<Entry> {
         let last = self.reading.lock().clone();
         let file = match last.filter(|(sequence, _)| *sequence == header.sequence) {
             Some((_, file)) => file,
@@ -406,7 +412,7 @@ impl Log {
     }
 
     /// `index` is the entry that could not be read, if one was wanted.
-    fn note_damage(&self, sequence: u64, index: Option<u64>, error: &Error) {
+    fn note_damage(&self, sequence: u64, index: Option<LogIndex>, error: &Error) {
         let mut contents = self.contents.lock();
         // It may have been purged or voided since it was looked up.
         let is_it = |header: SegmentHeader| {
@@ -430,7 +436,7 @@ impl Log {
     }
 
     /// The error for an entry that is intact but makes no sense.
-    pub(crate) fn damaged(&self, index: u64, problem: &str) -> Error {
+    pub(crate) fn damaged(&self, index: LogIndex, problem: &str) -> Error {
         let place = self.contents.lock().place(index);
         place.map_or(Error::NotInLog(index), |(header, place)| Error::Damaged {
             path: self.folder.path_of(&segment_name(header.sequence)),
@@ -450,9 +456,14 @@ impl Log {
 
     fn write_batch(&self, writer: &mut Writer, entries: &[Entry], marks: Marks) -> Result<()> {
         let next_index = self.indexes().end;
-        let mut expected = next_index..;
-        assert!(entries.iter().all(|e| Some(e.index) == expected.next()));
-        assert!(marks.committed < Some(expected.start));
+        let end = next_index + entries.len() as u64;
+        assert!(
+            entries
+                .iter()
+                .map(|entry| entry.index)
+                .eq(next_index.up_to(end))
+        );
+        assert!(marks.committed < Some(end));
         let size = format::batch_size(entries, marks);
         // A batch larger than a segment gets one to itself.
         let fits = |active: &Active| active.end == BLOCK || active.end + size <= self.segment_size;
@@ -515,7 +526,7 @@ impl Log {
 
     /// Durably removes the entries from `index` on. After an error they may or may not be gone, and
     /// nothing else may be done with the log until a retry succeeds.
-    pub fn truncate(&self, index: u64) -> Result<()> {
+    pub fn truncate(&self, index: LogIndex) -> Result<()> {
         assert!(self.indexes().contains(&index) && index > self.committed());
         let writer = &mut *self.writer.lock();
         writer.is_truncating = true;
@@ -526,7 +537,7 @@ impl Log {
     }
 
     /// What to record elsewhere before a [`Log::reset`].
-    pub(crate) fn plan_reset(&self, previous_term: u64) -> FreshStart {
+    pub(crate) fn plan_reset(&self, previous_term: Term) -> FreshStart {
         FreshStart {
             sequence: self.writer.lock().next_sequence,
             previous_term,
@@ -535,20 +546,20 @@ impl Log {
     }
 
     /// Empties the log, which goes on at `index`.
-    pub(crate) fn reset(&self, index: u64, start: FreshStart) -> Result<()> {
+    pub(crate) fn reset(&self, index: LogIndex, start: FreshStart) -> Result<()> {
         let writer = &mut *self.writer.lock();
         writer.next_sequence = writer.next_sequence.max(start.sequence);
         let segment = self.start_segment(writer, index, start.previous_term, start.vote)?;
         self.watermark.lock().require_sync();
         let mut contents = self.contents.lock();
         contents.segments.clear();
-        (contents.floor, contents.damaged, contents.unreadable) = (0, None, None);
+        (contents.floor, contents.damaged, contents.unreadable) = (LogIndex::MIN, None, None);
         (contents.vote, contents.committed) = (start.vote, index - 1);
         contents.add_segment(segment);
         Ok(())
     }
 
-    fn continue_from(&self, writer: &mut Writer, index: u64) -> Result<()> {
+    fn continue_from(&self, writer: &mut Writer, index: LogIndex) -> Result<()> {
         let previous_term = self.term(index - 1).expect("it is in the log");
         let segment = self.start_segment(writer, index, previous_term, self.vote())?;
         self.contents.lock().add_segment(segment);
@@ -558,8 +569,8 @@ impl Log {
     fn start_segment(
         &self,
         writer: &mut Writer,
-        first_index: u64,
-        previous_term: u64,
+        first_index: LogIndex,
+        previous_term: Term,
         vote: Vote,
     ) -> Result<Segment> {
         writer.active = None;
@@ -590,7 +601,7 @@ impl Log {
     }
 
     /// Lets go of whole segments that hold nothing from `index` on, and nothing that is held.
-    pub fn purge(&self, index: u64) -> Purged {
+    pub fn purge(&self, index: LogIndex) -> Purged {
         let mut contents = self.contents.lock();
         let was_damaged = contents.damaged.is_some();
         let first_kept = contents.purge(index);

@@ -3,7 +3,8 @@
 use bytes::Buf;
 
 use super::EntryId;
-use crate::codec::{Decoded, take_count};
+use crate::codec::{Decoded, take_count, take_number};
+use crate::{LogIndex, Term};
 
 /// As many as fit in the watermark's sector.
 const MAX_PEERS: usize = 12;
@@ -11,7 +12,7 @@ const MAX_PEERS: usize = 12;
 /// What a member has on its disk. Neither part ever goes back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reached {
-    pub term: u64,
+    pub term: Term,
     /// A committed one, which no leader replaces.
     pub entry: EntryId,
 }
@@ -19,13 +20,13 @@ pub struct Reached {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Peers {
     /// Where the group was founded or last recovered. A recovery may take members back.
-    founded_at: u64,
+    founded_at: LogIndex,
     /// By member. A free place has member 0.
     places: [(u64, Reached); MAX_PEERS],
 }
 
 impl Peers {
-    pub fn founded_at(&self) -> u64 {
+    pub fn founded_at(&self) -> LogIndex {
         self.founded_at
     }
 
@@ -46,7 +47,7 @@ impl Peers {
     }
 
     /// Goes on with `members`, and forgets the others.
-    pub fn track(&mut self, founded_at: u64, members: impl Iterator<Item = u64>) {
+    pub fn track(&mut self, founded_at: LogIndex, members: impl Iterator<Item = u64>) {
         let known = Some(std::mem::take(self)).filter(|known| known.founded_at == founded_at);
         self.founded_at = founded_at;
         for (place, id) in self.places.iter_mut().zip(members) {
@@ -55,13 +56,15 @@ impl Peers {
     }
 
     pub(super) fn fields(&self) -> impl Iterator<Item = u64> {
-        let fields = |&(id, Reached { term, entry })| [id, term, entry.term, entry.index];
-        std::iter::once(self.founded_at).chain(self.places.iter().flat_map(fields))
+        let fields = |&(id, Reached { term, entry })| {
+            [id, u64::from(term), entry.term.into(), entry.index.into()]
+        };
+        std::iter::once(self.founded_at.into()).chain(self.places.iter().flat_map(fields))
     }
 
     pub(super) fn decode(input: &mut &[u8]) -> Decoded<Self> {
         let mut peers = Self {
-            founded_at: input.try_get_u64_le()?,
+            founded_at: take_number(input)?,
             ..Self::default()
         };
         for (id, reached) in &mut peers.places {

@@ -13,7 +13,7 @@ use super::{EntryId, FreshStart, is_damage};
 use crate::disk::Disk;
 use crate::folder::Folder;
 use crate::manifest::{self, Manifest};
-use crate::{Error, Options, Result, Shard};
+use crate::{Error, LogIndex, Options, Result, Shard, Term};
 
 /// The folder in which a shard's files wait until the other nodes have replaced them.
 pub(crate) const SET_ASIDE: &str = "damaged";
@@ -108,7 +108,11 @@ impl<'a> Salvage<'a> {
         let scan_from = |index, end, start| scan(&self.log, index..end, start, self.watermark);
         let mut manifest = match Manifest::read(&self.folder) {
             Err(error) if is_damage(&error) => {
-                return self.start_empty(error, &scan_from(u64::MAX, 0, None)?, on_loss);
+                return self.start_empty(
+                    error,
+                    &scan_from(LogIndex::MAX, LogIndex::MIN, None)?,
+                    on_loss,
+                );
             }
             read => read?,
         };
@@ -162,11 +166,14 @@ impl<'a> Salvage<'a> {
     /// The last entry in the base files, if they need no log and its term is known without one.
     fn last_saved(&self, found: &Scan, manifest: &Manifest) -> Option<EntryId> {
         let index = manifest.needed.end - 1;
-        let is_alone = manifest.membership.is_none() && found.contents.vote.term == 0;
+        let is_alone = manifest.membership.is_none() && found.contents.vote.term == Term::MIN;
         let marked = self.watermark.filter(|mark| mark.last.index == index);
         let marked = marked.filter(|mark| mark.is_exact || mark.committed == index);
         let saved = marked.map(|mark| mark.last);
-        let saved = saved.or(is_alone.then_some(EntryId { term: 0, index }));
+        let saved = saved.or(is_alone.then_some(EntryId {
+            term: Term::MIN,
+            index,
+        }));
         saved.filter(|_| manifest.needed.is_empty())
     }
 
@@ -216,7 +223,7 @@ impl<'a> Salvage<'a> {
         self.set_files_aside()?;
         let fresh_start = FreshStart {
             sequence: found.next_sequence,
-            previous_term: 0,
+            previous_term: Term::MIN,
             vote: found.contents.vote,
         };
         let mut manifest = Manifest::empty();
@@ -289,10 +296,10 @@ fn last_kept(found: &Scan, manifest: &Manifest) -> Option<EntryId> {
     // A committed entry is never voided, and those of a single node have term 0.
     while found.damage.is_some()
         && found.has_gap
-        && last.term > 0
+        && last.term > Term::MIN
         && last.index > contents.committed.max(contents.indexes().start - 1)
     {
-        last.index -= 1;
+        last.index = last.index - 1;
         last.term = contents.term(last.index)?;
     }
     (last.index + 1 >= manifest.needed.end).then_some(last)

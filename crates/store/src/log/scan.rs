@@ -13,7 +13,7 @@ use super::format::{BLOCK, Batch, BatchHeader, SegmentHeader, segment_name, segm
 use super::watermark::Watermark;
 use super::{EntryId, FreshStart, Marks, is_damage};
 use crate::folder::Folder;
-use crate::{Error, Handle, Result};
+use crate::{Error, Handle, LogIndex, Result, Sequential};
 
 pub(super) struct Scan {
     /// The entries before the damage, and the latest vote that was found anywhere.
@@ -38,7 +38,7 @@ pub(super) struct Tail {
 
 pub(super) fn scan(
     folder: &Folder,
-    needed: Range<u64>,
+    needed: Range<LogIndex>,
     fresh_start: Option<FreshStart>,
     watermark: Option<Watermark>,
 ) -> Result<Scan> {
@@ -60,7 +60,7 @@ pub(super) fn scan(
         next_sequence: newest + 1,
         tail: None,
     };
-    let lacks = |index: u64| Error::Damaged {
+    let lacks = |index: LogIndex| Error::Damaged {
         path: folder.path().to_owned(),
         offset: 0,
         problem: format!("the segment with entry {index} is missing"),
@@ -92,7 +92,7 @@ pub(super) fn scan(
         if scan.damage.is_none() {
             // A mark says nothing of entries that took the place of voided ones.
             let last_kept = scan.contents.indexes().end - 1;
-            let marked = found.marks().committed.unwrap_or(0).min(last_kept);
+            let marked = found.marks().committed.unwrap_or_default().min(last_kept);
             scan.contents.committed = scan.contents.committed.max(marked);
         }
         if later.is_empty() && has_newest {
@@ -103,7 +103,7 @@ pub(super) fn scan(
 
     let end = scan.contents.indexes().end;
     let is_whole = match intact.is_empty() {
-        true => needed.end <= 1 || fresh_start.is_some(),
+        true => needed.end <= LogIndex::first() || fresh_start.is_some(),
         false => end >= needed.end && scan.last.is_some_and(|last| last.index + 1 == end),
     };
     if scan.damage.is_none() && !(is_whole && has_newest) {
@@ -136,7 +136,7 @@ struct Headers {
 
 impl Headers {
     /// Those of the segments that matter for `index` and all after it.
-    fn from(folder: &Folder, index: u64, first_sequence: u64) -> Result<Self> {
+    fn from(folder: &Folder, index: LogIndex, first_sequence: u64) -> Result<Self> {
         let (mut intact, mut damaged) = (Vec::new(), Vec::new());
         let names = folder.list()?;
         let sequences = names.iter().filter_map(|name| segment_sequence(name));
@@ -211,7 +211,7 @@ impl Found {
     }
 
     /// The entries that follow each other without a break, from no later than `needed`.
-    fn entries(&self, needed: u64, void_from: Option<u64>) -> Segment {
+    fn entries(&self, needed: LogIndex, void_from: Option<LogIndex>) -> Segment {
         let mut segment = Segment::new(self.header);
         for batch in &self.batches {
             let is_adjacent = batch.extent.start == segment.batches.end;
@@ -239,7 +239,7 @@ impl Found {
             segment.batches.end = batch.extent.end;
             segment.places.extend(places);
         }
-        let kept = void_from.map(|index| index.saturating_sub(segment.header.first_index));
+        let kept = void_from.map(|index| index.ahead_of(segment.header.first_index));
         segment.places.truncate(kept.unwrap_or(u64::MAX) as usize);
         segment
     }

@@ -10,6 +10,10 @@ thread_local! {
     static RANDOM: RefCell<fastrand::Rng> = RefCell::new(dolerite_seeds::seeded());
 }
 
+fn indexes(range: Range<u64>) -> Range<LogIndex> {
+    range.start.into()..range.end.into()
+}
+
 fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
     let options = LogOptions {
         segment_size: 5 * BLOCK,
@@ -18,7 +22,7 @@ fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
     };
     let folder = folder.join("log");
     fs::create_dir_all(&folder).unwrap();
-    Log::open(Arc::new(OsDisk), &folder, options, needed, None)
+    Log::open(Arc::new(OsDisk), &folder, options, indexes(needed), None)
 }
 
 fn entry(index: u64, term: u64) -> Entry {
@@ -28,8 +32,8 @@ fn entry(index: u64, term: u64) -> Entry {
         EntryKind::MembershipEntry,
     ];
     Entry {
-        index,
-        term,
+        index: index.into(),
+        term: term.into(),
         kind: kinds[index as usize % 3],
         payload: format!("entry {index} of term {term}").into(),
     }
@@ -57,7 +61,7 @@ fn a_truncated_suffix_and_a_purged_prefix_stay_gone() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), 1..1).unwrap();
     let vote = Vote {
-        term: 2,
+        term: 2_u64.into(),
         candidate: 7,
     };
     let marks = Marks {
@@ -66,17 +70,19 @@ fn a_truncated_suffix_and_a_purged_prefix_stay_gone() {
     };
     log.append(&[entry(1, 1)], marks).unwrap();
     append(&log, 2..15, 1);
-    log.truncate(7).unwrap();
+    log.truncate(7_u64.into()).unwrap();
     append(&log, 7..9, 2);
-    log.purge(6).dispose().unwrap();
+    log.purge(6_u64.into()).dispose().unwrap();
 
     let reopened = open(folder.path(), 6..9).unwrap();
     for log in [log, reopened] {
-        assert_eq!((log.indexes(), log.vote()), (5..9, vote));
-        let terms: Vec<_> = (3..10).map(|index| log.term(index).unwrap_or(0)).collect();
+        assert_eq!((log.indexes(), log.vote()), (indexes(5..9), vote));
+        let terms: Vec<_> = (3_u64..10)
+            .map(|index| log.term(index.into()).map_or(0, u64::from))
+            .collect();
         assert_eq!(terms, [0, 1, 1, 1, 2, 2, 0]);
         for (index, term) in [(5, 1), (6, 1), (7, 2), (8, 2)] {
-            assert_eq!(log.read(index).unwrap(), entry(index, term));
+            assert_eq!(log.read(index.into()).unwrap(), entry(index, term));
         }
     }
 }
@@ -86,11 +92,11 @@ fn what_a_reused_segment_held_before_is_not_read() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), 1..1).unwrap();
     append(&log, 1..9, 1);
-    log.purge(9).dispose().unwrap();
+    log.purge(9_u64.into()).dispose().unwrap();
     append(&log, 9..10, 1);
     let reused = fs::read(segment(folder.path(), 3)).unwrap();
     assert!(reused.windows(8).any(|bytes| bytes == b"entry 4 "));
-    assert_eq!(open(folder.path(), 9..9).unwrap().indexes(), 9..10);
+    assert_eq!(open(folder.path(), 9..9).unwrap().indexes(), indexes(9..10));
 }
 
 #[test]
@@ -109,7 +115,7 @@ fn a_damaged_last_batch_is_a_torn_tail_unless_it_is_known_to_have_been_synced() 
         Err(Error::Damaged { .. })
     ));
     fs::write(watermark, before_the_last).unwrap();
-    assert_eq!(open(folder.path(), 1..1).unwrap().indexes(), 1..3);
+    assert_eq!(open(folder.path(), 1..1).unwrap().indexes(), indexes(1..3));
     let refused = open(folder.path(), 1..4).err().unwrap();
     assert!(matches!(refused, Error::Damaged { offset, .. } if offset == 3 * BLOCK));
 }
@@ -156,8 +162,11 @@ fn damage_before_what_is_needed_is_passed_over() {
     append(&open(folder.path(), 1..1).unwrap(), 1..5, 1);
     flip_byte(folder.path(), 1, 2 * BLOCK + 50);
     let log = open(folder.path(), 3..3).unwrap();
-    assert_eq!((log.indexes(), log.term(2)), (3..5, Some(1)));
-    assert_eq!(log.read(3).unwrap(), entry(3, 1));
+    assert_eq!(
+        (log.indexes(), log.term(2_u64.into())),
+        (indexes(3..5), Some(1_u64.into()))
+    );
+    assert_eq!(log.read(3_u64.into()).unwrap(), entry(3, 1));
     assert!(open(folder.path(), 2..2).is_err());
 }
 
@@ -165,7 +174,10 @@ fn damage_before_what_is_needed_is_passed_over() {
 fn a_vote_outlasts_damage_to_its_batch_and_a_misplaced_earlier_one() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), 1..1).unwrap();
-    let votes = [1, 2].map(|term| Vote { term, candidate: 7 });
+    let votes = [1_u64, 2].map(|term| Vote {
+        term: term.into(),
+        candidate: 7,
+    });
     for vote in votes.map(Some) {
         let committed = None;
         log.append(&[], Marks { vote, committed }).unwrap();
@@ -185,7 +197,7 @@ fn voided_entries_do_not_come_back_when_the_segment_that_voided_them_is_missing(
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), 1..1).unwrap();
     append(&log, 1..5, 1);
-    log.truncate(3).unwrap();
+    log.truncate(3_u64.into()).unwrap();
     append(&log, 3..5, 2);
     append(&open(folder.path(), 1..1).unwrap(), 5..6, 2);
     fs::remove_file(segment(folder.path(), 2)).unwrap();

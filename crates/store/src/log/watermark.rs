@@ -10,9 +10,9 @@ use std::sync::Arc;
 use bytes::Buf;
 
 use super::{EntryId, Peers, Vote, is_damage};
-use crate::codec::{checksum, seal, take_count, unseal};
+use crate::codec::{checksum, seal, take_count, take_number, unseal};
 use crate::folder::Folder;
-use crate::{Handle, Result};
+use crate::{Handle, LogIndex, Result};
 
 const MAGIC: &[u8; 8] = b"DOLERWAT";
 pub(super) const NAME: &str = "watermark";
@@ -27,7 +27,7 @@ pub(super) struct Watermark {
     pub sequence: u64,
     pub offset: u64,
     pub last: EntryId,
-    pub committed: u64,
+    pub committed: LogIndex,
     pub vote: Vote,
     /// See [`super::Log::lost`].
     pub lost: Option<EntryId>,
@@ -92,9 +92,9 @@ impl WatermarkFile {
                 },
                 lost: Some(EntryId {
                     term: take_count(input)?,
-                    index: input.try_get_u64_le()?,
+                    index: take_number(input)?,
                 })
-                .filter(|lost| lost.index > 0),
+                .filter(|lost| lost.index > LogIndex::MIN),
                 peers: Peers::decode(input)?,
             })
         })
@@ -107,13 +107,13 @@ impl WatermarkFile {
             if mark.is_exact { boot } else { UNKNOWN_BOOT },
             mark.sequence,
             mark.offset,
-            mark.last.term,
-            mark.last.index,
-            mark.committed,
-            mark.vote.term,
+            mark.last.term.into(),
+            mark.last.index.into(),
+            mark.committed.into(),
+            mark.vote.term.into(),
             mark.vote.candidate,
-            lost.term,
-            lost.index,
+            lost.term.into(),
+            lost.index.into(),
         ];
         let mut body = Vec::with_capacity(SECTOR);
         for field in fields.into_iter().chain(mark.peers.fields()) {

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crossbeam_utils::CachePadded;
 
+use crate::FileId;
+
 const PAGES_PER_WORD: u32 = 32;
 /// 64 KiB, for a gigabyte of 4 KiB pages. In a larger database, pages displace each other.
 const MAX_WORDS: u32 = 8192;
@@ -31,7 +33,7 @@ pub(super) struct CheckedPages(RefCell<Inner>);
 #[derive(Default)]
 struct Inner {
     /// The base file's id, and the epoch.
-    valid_for: (u64, u64),
+    valid_for: (FileId, u64),
     /// Each has the number of a run of pages, and a bit for each page in it.
     words: Vec<(u32, u32)>,
 }
@@ -41,7 +43,7 @@ impl CheckedPages {
     #[inline]
     pub fn check_once<E>(
         &self,
-        (file, page_count): (u64, u32),
+        (file, page_count): (FileId, u32),
         number: u32,
         check: impl FnOnce() -> Result<(), E>,
     ) -> Result<(), E> {
@@ -64,7 +66,7 @@ impl CheckedPages {
 
 impl Inner {
     #[cold]
-    fn clear(&mut self, valid_for: (u64, u64), page_count: u32) {
+    fn clear(&mut self, valid_for: (FileId, u64), page_count: u32) {
         let length = (page_count / PAGES_PER_WORD + 1).next_power_of_two();
         self.valid_for = valid_for;
         self.words.clear();

@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicU64, fence};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
+use crate::CommitNumber;
+
 const NONE: u64 = u64::MAX;
 
 #[derive(Default)]
@@ -36,7 +38,7 @@ pub(super) struct Slot {
 
 pub(crate) struct Survey {
     /// Sorted.
-    commits: Vec<u64>,
+    commits: Vec<CommitNumber>,
     pub(super) oldest_pin: u64,
     pub(super) oldest_walk: u64,
 }
@@ -75,7 +77,9 @@ impl Pins {
         };
         for (_, marks) in self.slots.lock().iter() {
             let commit = marks.commit.load(Acquire);
-            survey.commits.extend((commit != NONE).then_some(commit));
+            survey
+                .commits
+                .extend((commit != NONE).then_some(CommitNumber::from(commit)));
             survey.oldest_pin = survey.oldest_pin.min(marks.pinned_at.load(Acquire));
             survey.oldest_walk = survey.oldest_walk.min(marks.walking_at.load(Acquire));
         }
@@ -86,7 +90,7 @@ impl Pins {
 
 impl Survey {
     /// Whether a reader has pinned a commit in `from..until`.
-    pub fn any_between(&self, from: u64, until: u64) -> bool {
+    pub fn any_between(&self, from: CommitNumber, until: CommitNumber) -> bool {
         let first = self.commits.partition_point(|&commit| commit < from);
         self.commits.get(first).is_some_and(|&found| found < until)
     }
@@ -94,10 +98,10 @@ impl Survey {
 
 impl Slot {
     /// The writer names no commit: it only ever wants each page's newest version.
-    pub fn pin(&self, commit: Option<u64>) {
+    pub fn pin(&self, commit: Option<CommitNumber>) {
         let marks = &self.marks;
         marks.pinned_at.store(self.epoch(), Relaxed);
-        marks.commit.store(commit.unwrap_or(NONE), Relaxed);
+        marks.commit.store(commit.map_or(NONE, u64::from), Relaxed);
         fence(SeqCst);
     }
 

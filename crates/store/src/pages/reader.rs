@@ -18,7 +18,10 @@ use super::{OVERREAD, Page};
 use crate::database::Head;
 use crate::folder::failed;
 use crate::state::{ZEROS, page_hash, page_offset};
-use crate::{Database, Error, Ownership, Receipt, RequestId, Result, SealedFile, WriteSet};
+use crate::{
+    CommitNumber, Database, Error, Ownership, Receipt, RequestId, Result, SealedFile, Term,
+    WriteSet,
+};
 
 /// When a page of the base file must last have been compared with its hash (invariant 11).
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -149,7 +152,7 @@ impl Reader {
     }
 
     /// Like [`Reader::pin_tip`], in the reign of `term` only.
-    pub(crate) fn pin_tip_in(&mut self, term: u64) -> Result<()> {
+    pub(crate) fn pin_tip_in(&mut self, term: Term) -> Result<()> {
         self.pin_tip()?;
         if self.database.claim_term() != Some(term) {
             self.release();
@@ -158,7 +161,11 @@ impl Reader {
         Ok(())
     }
 
-    pub(crate) fn pass_ownership(&mut self, ownership: Ownership, commit: u64) -> Result<Receipt> {
+    pub(crate) fn pass_ownership(
+        &mut self,
+        ownership: Ownership,
+        commit: CommitNumber,
+    ) -> Result<Receipt> {
         self.stop_writing();
         self.database.pass_ownership(ownership, commit)
     }
@@ -202,7 +209,7 @@ impl Reader {
         self.view.as_ref().expect("nothing is pinned")
     }
 
-    pub fn commit_number(&self) -> u64 {
+    pub fn commit_number(&self) -> CommitNumber {
         self.head().commit
     }
 

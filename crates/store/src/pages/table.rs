@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use super::pins::{Pins, Slot};
 use super::{Array, Frame};
+use crate::CommitNumber;
 use crate::state::ZEROS;
 
 /// Long jobs let go of the mutex after this many pages.
@@ -42,7 +43,7 @@ pub(super) struct Found {
 }
 
 struct Version {
-    commit: u64,
+    commit: CommitNumber,
     data: *const u8,
     /// The page's hash, or 0 until someone has worked it out.
     hash: AtomicU64,
@@ -54,7 +55,7 @@ struct Version {
 
 impl Version {
     /// No page means zeros.
-    fn leak(commit: u64, page: Option<Page>, older: &Link) -> *mut Self {
+    fn leak(commit: CommitNumber, page: Option<Page>, older: &Link) -> *mut Self {
         let (hash, needs_check) = page
             .as_ref()
             .map_or((0, false), |page| (page.hash, page.needs_check));
@@ -132,7 +133,7 @@ impl PageTable {
 
     /// The newest version of `page` up to `commit`. `None` means the base file has the page.
     #[inline]
-    pub(super) fn find(&self, slot: &Slot, page: u32, commit: u64) -> Option<Found> {
+    pub(super) fn find(&self, slot: &Slot, page: u32, commit: CommitNumber) -> Option<Found> {
         let mut link = self.heads.get(page)?;
         if link.load(Acquire).is_null() {
             return None;
@@ -153,7 +154,7 @@ impl PageTable {
         })
     }
 
-    pub(super) fn newest_commit(&self, slot: &Slot, page: u32) -> Option<u64> {
+    pub(super) fn newest_commit(&self, slot: &Slot, page: u32) -> Option<CommitNumber> {
         let head = self.heads.get(page)?;
         // SAFETY: as in `find`.
         slot.while_walking(|| unsafe { head.load(Acquire).as_ref() }.map(|newest| newest.commit))
@@ -163,7 +164,7 @@ impl PageTable {
     /// No contents mean zeros. Pages that had no version at `commit` are appended to `added`.
     pub fn link(
         &self,
-        commit: u64,
+        commit: CommitNumber,
         pages: impl Iterator<Item = (u32, Option<Page>)>,
         added: &mut Vec<u32>,
     ) {
@@ -183,7 +184,7 @@ impl PageTable {
     }
 
     /// Gives the newest version of `page` up to `commit` other contents. Returns false if there is none.
-    pub(super) fn replace(&self, page: u32, commit: u64, contents: Page) -> bool {
+    pub(super) fn replace(&self, page: u32, commit: CommitNumber, contents: Page) -> bool {
         let mut upkeep = self.upkeep.lock();
         let mut link = self.heads.get_or_grow(page);
         while let Some(newer) = upkeep
@@ -206,7 +207,7 @@ impl PageTable {
     }
 
     /// Removes the versions newer than `durable`. The writer must hold no pin.
-    pub fn discard_after(&self, durable: u64) {
+    pub fn discard_after(&self, durable: CommitNumber) {
         self.for_each_chain(&self.resident(), |upkeep, _, head| {
             while upkeep.follow(head).is_some_and(|v| v.commit > durable) {
                 upkeep.remove_unseen(head);
@@ -217,7 +218,7 @@ impl PageTable {
 
     /// Frees the versions of `pages` that neither a reader now nor one yet to come can see. `durable`
     /// must be published already. Returns the pages on which a reader is keeping an old version.
-    pub fn prune(&self, pages: &[u32], durable: u64) -> Vec<u32> {
+    pub fn prune(&self, pages: &[u32], durable: CommitNumber) -> Vec<u32> {
         let survey = self.pins.survey();
         let mut kept = Vec::new();
         self.for_each_chain(pages, |upkeep, page, head| {
@@ -242,7 +243,7 @@ impl PageTable {
     }
 
     /// Removes the versions of `pages` up to `commit`, which the base file now holds (invariant 6).
-    pub fn remove_saved(&self, pages: &[u32], commit: u64) {
+    pub fn remove_saved(&self, pages: &[u32], commit: CommitNumber) {
         let mut saved = Vec::new();
         self.for_each_chain(pages, |upkeep, _, mut link| {
             while let Some(version) = upkeep.follow(link).filter(|v| v.commit > commit) {

@@ -22,13 +22,13 @@ pub(crate) const HASHES: Check = Check {
         SCRATCH.with(|(_, scratch)| {
             let folder = Folder::new(Arc::new(OsDisk), scratch.path());
             load(&folder).save(&folder).unwrap();
-            vec![fs::read(folder.path_of(&hashes_name(FILE))).unwrap()]
+            vec![fs::read(folder.path_of(&hashes_name(FILE.into()))).unwrap()]
         })
     },
 };
 
 fn load(folder: &Folder) -> PageHashes {
-    let (base, hashes) = (folder.create("base").unwrap(), PageHashes::new(FILE));
+    let (base, hashes) = (folder.create("base").unwrap(), PageHashes::new(FILE.into()));
     base.write_at(PAGES.as_flattened(), 0).unwrap();
     hashes.load(folder, &base, &state_of(1, &PAGES), |_| None);
     hashes
@@ -38,7 +38,7 @@ fn load(folder: &Folder) -> PageHashes {
 fn hashes(input: &[u8]) -> bool {
     SCRATCH.with(|(_, scratch)| {
         let folder = Folder::new(Arc::new(OsDisk), scratch.path());
-        fs::write(folder.path_of(&hashes_name(FILE)), input).unwrap();
+        fs::write(folder.path_of(&hashes_name(FILE.into())), input).unwrap();
         let hashes = load(&folder);
         assert!(hashes.are_known());
         assert!((1..=PAGES.len() as u32).all(|page| hashes.get(page) == page_hash(page, &PAGE)));

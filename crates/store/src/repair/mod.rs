@@ -87,7 +87,7 @@ impl<'a> Repair<'a> {
     ) -> Result<bool> {
         let (list, id, name) = (
             &self.database.shared.damage,
-            self.database.id(),
+            self.database.copy_id(),
             self.database.name(),
         );
         let Some(damage) = self.survey()? else {

@@ -4,17 +4,16 @@
 //! can be repaired while it does.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crate::entry::{Action, Part};
 use crate::log::Hold;
 use crate::replay::{self, Applied};
-use crate::{Database, Result};
+use crate::{CommitNumber, Database, LogIndex, Result};
 
 /// A stretch of the log, which is kept for as long as this is.
 pub(super) struct RollForward<'a> {
     database: &'a Database,
-    from: u64,
+    from: LogIndex,
     _hold: Hold,
 }
 
@@ -25,7 +24,7 @@ pub(super) trait Follow {
 impl<'a> RollForward<'a> {
     /// For what is fetched after this call.
     pub fn from_now(database: &'a Database) -> Self {
-        Self::new(database, || database.shared.unpublished_from.load(SeqCst))
+        Self::new(database, || database.shared.unpublished_from.get())
     }
 
     /// For what is as old as the base file.
@@ -33,8 +32,8 @@ impl<'a> RollForward<'a> {
         Self::new(database, || database.replay_from())
     }
 
-    fn new(database: &'a Database, from: impl FnOnce() -> u64) -> Self {
-        let hold = database.shared.log.hold(0);
+    fn new(database: &'a Database, from: impl FnOnce() -> LogIndex) -> Self {
+        let hold = database.shared.log.hold(LogIndex::MIN);
         let from = from();
         hold.move_to(from);
         Self {
@@ -45,12 +44,12 @@ impl<'a> RollForward<'a> {
     }
 
     /// Replays the commits up to `commit`, which is durable. A later call may go on to a later one.
-    pub fn replay(&mut self, pages: &mut impl Follow, commit: u64) -> Result<()> {
+    pub fn replay(&mut self, pages: &mut impl Follow, commit: CommitNumber) -> Result<()> {
         let shared = &self.database.shared;
-        let mut next_from = shared.unpublished_from.load(SeqCst);
+        let mut next_from = shared.unpublished_from.get();
         let entries = self.from..shared.applied_end();
         replay::read_whole_commits(&shared.log, entries, |index, change| match &change.action {
-            Action::Pages(part) if change.database == self.database.id() => {
+            Action::Pages(part) if change.database == self.database.copy_id() => {
                 if part.state.commit <= commit {
                     return pages.follow(part);
                 }

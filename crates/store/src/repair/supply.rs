@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Database, Result};
+use crate::{CommitNumber, Database, Result};
 
 /// Bytes of pages, or of hashes, in one answer.
 pub(super) const BATCH_SIZE: usize = 4 << 20;
@@ -16,7 +16,7 @@ pub(super) const BATCH_SIZE: usize = 4 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RepairRequest {
     /// The asker's. An answer from this commit or a later one is sure to be of use.
-    pub commit: u64,
+    pub commit: CommitNumber,
     pub(super) wanted: Wanted,
 }
 
@@ -30,7 +30,7 @@ pub(super) enum Wanted {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RepairReply {
     /// What it shows. It is of use once the asker has come as far.
-    pub commit: u64,
+    pub commit: CommitNumber,
     /// Without those that are damaged here too.
     pub(super) pages: Vec<(u32, Bytes)>,
     pub(super) hashes: Vec<u64>,

@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 
@@ -18,7 +17,9 @@ use crate::entry::{Action, Change, Payload};
 use crate::log::{Entry, EntryKind};
 use crate::replay::{self, Fault};
 use crate::shard::Shared;
-use crate::{Database, Error, MembershipEntry, Receipt, Result};
+use crate::{
+    CopyId, Database, Error, LogIndex, MembershipEntry, Receipt, Result, Sequential, Term,
+};
 
 /// Bytes of entries to apply in one call, so that a long backlog lets checkpoints start.
 const EFFORT: usize = 4 << 20;
@@ -27,17 +28,17 @@ pub(crate) struct Applier {
     shared: Arc<Shared>,
     catalog: Arc<Catalog>,
     /// That of the last entry applied.
-    term: u64,
+    term: Term,
     /// By database, the commit of which only some parts are applied.
-    unfinished: BTreeMap<u64, Unfinished>,
+    unfinished: BTreeMap<CopyId, Unfinished>,
     reign: Option<Reign>,
-    last_reign: u64,
+    last_reign: Term,
     doubts: Vec<Doubt>,
 }
 
 #[derive(Default)]
 struct Unfinished {
-    entries: Vec<u64>,
+    entries: Vec<LogIndex>,
     /// What they add up to. It is made again from the log after a failure, a restart or a reign.
     gathered: Option<Incoming>,
 }
@@ -55,7 +56,7 @@ impl Applier {
     pub fn recover(
         shared: Arc<Shared>,
         catalog: Arc<Catalog>,
-        replayed: Range<u64>,
+        replayed: Range<LogIndex>,
     ) -> Result<Self> {
         let log = shared.log.clone();
         let mut applier = Self {
@@ -64,18 +65,22 @@ impl Applier {
             catalog,
             unfinished: BTreeMap::new(),
             reign: None,
-            last_reign: 0,
+            last_reign: Term::MIN,
             doubts: Vec::new(),
         };
-        let last_term = Some(applier.term).filter(|&term| term > 0);
-        for index in replayed.filter(|&index| log.term(index) == last_term) {
+        let last_term = Some(applier.term).filter(|&term| term > Term::MIN);
+        for index in replayed
+            .start
+            .up_to(replayed.end)
+            .filter(|&index| log.term(index) == last_term)
+        {
             replay::read_entry(&log, index, |change| {
                 applier.note_part(index, change, None);
                 Ok(())
             })?;
         }
-        applier.announce(applier.shared.log_end.load(SeqCst) - 1);
-        while applier.shared.log_end.load(SeqCst) <= log.committed() {
+        applier.announce(applier.shared.log_end.get() - 1);
+        while applier.shared.log_end.get() <= log.committed() {
             match applier.apply(log.committed()) {
                 // The cluster will have it tried again.
                 Err(error) if error.is_disk_full() => break,
@@ -85,10 +90,10 @@ impl Applier {
         Ok(applier)
     }
 
-    pub fn apply(&mut self, committed: u64) -> Result<bool> {
+    pub fn apply(&mut self, committed: LogIndex) -> Result<bool> {
         self.shared.replication.check_running()?;
         let mut effort = 0;
-        for index in self.shared.log_end.load(SeqCst)..=committed {
+        for index in self.shared.log_end.get().up_to(committed + 1) {
             let entry = self.shared.log.read(index)?;
             let applied = self.apply_entry(&entry);
             if !applied.map_err(|fault| fault.in_entry(&self.shared.log, index))? {
@@ -143,7 +148,7 @@ impl Applier {
     }
 
     /// What an earlier leader left unfinished or uncommitted stays so for ever.
-    fn enter_term(&mut self, term: u64) {
+    fn enter_term(&mut self, term: Term) {
         self.stop_leading();
         self.term = term;
         self.unfinished.clear();
@@ -152,11 +157,11 @@ impl Applier {
         }
     }
 
-    fn announce(&self, applied: u64) {
-        self.shared.log_end.store(applied + 1, SeqCst);
+    fn announce(&self, applied: LogIndex) {
+        self.shared.log_end.set(applied + 1);
         let first_parts = self.unfinished.values().map(|commit| commit.entries[0]);
-        let floor = first_parts.fold(applied + 1, u64::min);
-        self.shared.unpublished_from.store(floor, SeqCst);
+        let floor = first_parts.fold(applied + 1, Ord::min);
+        self.shared.unpublished_from.set(floor);
     }
 
     fn prepare(&mut self, change: &Change<'_>) -> std::result::Result<Prepared, Fault> {
@@ -241,10 +246,10 @@ impl Applier {
     /// If `change` completes a commit, returns the entry in which that began.
     fn note_part(
         &mut self,
-        index: u64,
+        index: LogIndex,
         change: &Change<'_>,
         gathered: Option<Incoming>,
-    ) -> Option<u64> {
+    ) -> Option<LogIndex> {
         let sequence = change.action.sequence();
         let earlier = self
             .unfinished
@@ -262,7 +267,7 @@ impl Applier {
     }
 
     /// Goes on after a snapshot that ends with this entry.
-    pub fn skip_to(&mut self, index: u64, term: u64) {
+    pub fn skip_to(&mut self, index: LogIndex, term: Term) {
         self.unfinished.clear();
         self.term = term;
         self.announce(index);
@@ -276,7 +281,7 @@ impl Applier {
 
 /// Leading.
 impl Applier {
-    pub fn begin_leading(&mut self, term: u64) -> bool {
+    pub fn begin_leading(&mut self, term: Term) -> bool {
         let may_begin = self.term == term && self.last_reign < term;
         if may_begin {
             (self.reign, self.last_reign) = (Some(Reign::new(term)), term);

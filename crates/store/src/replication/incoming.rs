@@ -12,7 +12,10 @@ use crate::group::Work;
 use crate::redo::{Redo, Redone};
 use crate::replay::{self, Applied, Fault, UNFOLLOWED};
 use crate::shard::Shared;
-use crate::{Database, Mapping, Reader, SealedFile, StagedFile, State, WriteSet};
+use crate::{
+    CommitNumber, CopyId, Database, FileId, LogIndex, Mapping, Reader, SealedFile, StagedFile,
+    State, WriteSet,
+};
 
 /// What the parts so far add up to.
 #[derive(Default)]
@@ -33,7 +36,7 @@ pub(super) enum Arrived {
         has_damage: bool,
     },
     Create {
-        id: u64,
+        id: CopyId,
         name: String,
         file: SealedFile,
     },
@@ -77,7 +80,7 @@ impl Incoming {
     pub fn finish(
         self,
         shared: &Arc<Shared>,
-        id: u64,
+        id: CopyId,
         database: Option<Arc<Database>>,
         action: &Action<'_>,
     ) -> Result<Arrived, Fault> {
@@ -129,7 +132,7 @@ impl Incoming {
         })
     }
 
-    fn seal(self, shared: &Arc<Shared>, file: u64, state: &State) -> Result<SealedFile, Fault> {
+    fn seal(self, shared: &Arc<Shared>, file: FileId, state: &State) -> Result<SealedFile, Fault> {
         let mut sealed = match self {
             Self::File(staged) => staged.seal(state.page_size)?,
             _ => SealedFile::empty(shared, file)?,
@@ -151,8 +154,8 @@ impl Arrived {
         self,
         shared: &Arc<Shared>,
         catalog: &Catalog,
-        entries: RangeInclusive<u64>,
-    ) -> u64 {
+        entries: RangeInclusive<LogIndex>,
+    ) -> CommitNumber {
         let base_file = |file: SealedFile| {
             let state = file.state;
             (file.into_base_file(), state)

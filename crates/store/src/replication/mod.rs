@@ -7,14 +7,15 @@ mod reign;
 mod waiting;
 
 use std::cmp::Ordering;
-use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 use bytes::Bytes;
 
 use crate::entry::{Payload, term_of};
 use crate::log::EntryKind;
-use crate::{Error, MembershipEntry, Receipt, RequestId, Result, Shard};
+use crate::{
+    Error, LogIndex, MembershipEntry, Receipt, RequestId, Result, Sequential, Shard, Term,
+};
 pub(crate) use applier::Applier;
 pub(crate) use waiting::Replication;
 pub use waiting::{ReadRound, RequestWatch};
@@ -42,7 +43,7 @@ impl Applying {
 impl Shard {
     /// The term in which this node takes writes now. A single node always does, in term 0.
     #[inline]
-    pub fn leader_term(&self) -> Option<u64> {
+    pub fn leader_term(&self) -> Option<Term> {
         self.shared.replication.check_is_leader().ok()
     }
 
@@ -66,20 +67,20 @@ impl Shard {
     }
 
     /// Makes an id for a write that is about to be sent to the leader of `term`.
-    pub fn watch_request(&self, term: u64) -> RequestWatch {
+    pub fn watch_request(&self, term: Term) -> RequestWatch {
         RequestWatch::new(&self.shared, term)
     }
 
     /// An id for a write that is to commit in `term` or not at all, and that nobody watches for.
-    pub fn new_request_id(&self, term: u64) -> RequestId {
+    pub fn new_request_id(&self, term: Term) -> RequestId {
         self.shared.new_request_id(term)
     }
 
     /// Whether the write with this id has committed, as it would after the entry `after`. `None` if the log
     /// cannot tell, or not yet.
-    pub fn outcome_of(&self, request: RequestId, after: u64) -> Option<bool> {
+    pub fn outcome_of(&self, request: RequestId, after: LogIndex) -> Option<bool> {
         let log = &self.shared.log;
-        for index in after.checked_add(1)?..=self.commit_index() {
+        for index in after.up_to(self.commit_index()).map(|before| before + 1) {
             match log.term(index)?.cmp(&term_of(request)) {
                 Ordering::Less => {}
                 Ordering::Greater if index < log.indexes().start => return None,
@@ -115,12 +116,12 @@ impl Shard {
 
     /// Applies entries up to `committed`, which are synced here, for a short while. Returns false if it has
     /// to wait for a writer of an earlier reign. After an I/O error it can be tried again.
-    pub fn apply(&self, committed: u64) -> Result<bool> {
+    pub fn apply(&self, committed: LogIndex) -> Result<bool> {
         self.applier.lock().apply(committed)
     }
 
     /// Returns false until an entry of `term` has been applied (invariant 9).
-    pub fn begin_leading(&self, term: u64) -> bool {
+    pub fn begin_leading(&self, term: Term) -> bool {
         self.applier.lock().begin_leading(term)
     }
 
@@ -177,7 +178,7 @@ impl Shard {
     }
 
     /// A snapshot taken now would be followed by the entries after this one.
-    pub fn snapshot_index(&self) -> u64 {
-        self.shared.unpublished_from.load(SeqCst) - 1
+    pub fn snapshot_index(&self) -> LogIndex {
+        self.shared.unpublished_from.get() - 1
     }
 }

@@ -1,7 +1,6 @@
 //! The leader's own groups, from when they are encoded until the log shows what became of them.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 
@@ -11,13 +10,13 @@ use crate::catalog::Catalog;
 use crate::group::{Encoder, Group};
 use crate::log::pack;
 use crate::shard::Shared;
-use crate::{Database, Error, Receipt};
+use crate::{CommitNumber, CopyId, Database, Error, LogIndex, Receipt, Term};
 
 /// How many batches may be on their way at once.
 const PIPELINE_DEPTH: usize = 8;
 
 pub(super) struct Reign {
-    pub term: u64,
+    pub term: Term,
     batcher: Batcher,
     /// Groups whose last part has been proposed, in the order of the log.
     proposed: VecDeque<Encoder>,
@@ -27,15 +26,15 @@ pub(super) struct Reign {
 
 /// A group that was proposed in a reign which has ended. A later leader may still commit it.
 pub(super) struct Doubt {
-    pub term: u64,
-    pub database: u64,
+    pub term: Term,
+    pub database: CopyId,
     /// Within one reign, no number is used twice.
-    pub commit: u64,
+    pub commit: CommitNumber,
     pub receipt: Receipt,
 }
 
 impl Reign {
-    pub fn new(term: u64) -> Self {
+    pub fn new(term: Term) -> Self {
         Self {
             term,
             batcher: Batcher::default(),
@@ -52,7 +51,7 @@ impl Reign {
     /// A batch sent during a sync would only queue behind it on every node. Held back, it gathers more
     /// commits for the same sync.
     fn is_waiting_for_disk(&self, shared: &Shared) -> bool {
-        let synced_and_unapplied = shared.log.indexes().end - shared.log_end.load(SeqCst);
+        let synced_and_unapplied = shared.log.indexes().end - shared.log_end.get();
         synced_and_unapplied < self.batches.iter().sum::<usize>() as u64
     }
 
@@ -62,10 +61,10 @@ impl Reign {
             return Vec::new();
         }
         // The entries get their indexes when they are proposed.
-        let (payloads, encoders) = self.batcher.next_batch(0);
+        let (payloads, encoders) = self.batcher.next_batch(LogIndex::MIN);
         for encoder in encoders {
             if encoder.is_done {
-                (self.batcher.unpublished).insert(encoder.database.id(), encoder.state);
+                (self.batcher.unpublished).insert(encoder.database.copy_id(), encoder.state);
                 self.proposed.push_back(encoder);
             } else {
                 self.batcher.unfinished.push_back(encoder);
@@ -78,9 +77,9 @@ impl Reign {
     }
 
     /// The group that the next finished commit in the log stands for.
-    pub fn take_committed(&mut self, database: u64) -> Encoder {
+    pub fn take_committed(&mut self, database: CopyId) -> Encoder {
         let next = self.proposed.pop_front();
-        let next = next.filter(|encoder| encoder.database.id() == database);
+        let next = next.filter(|encoder| encoder.database.copy_id() == database);
         let encoder = next.expect("a leader's entries commit in the order that it proposed them");
         if self.batcher.unpublished.get(&database) == Some(&encoder.state) {
             self.batcher.unpublished.remove(&database);
@@ -126,7 +125,7 @@ impl Reign {
             discard(&encoder.database, &encoder.group);
             Doubt {
                 term: self.term,
-                database: encoder.database.id(),
+                database: encoder.database.copy_id(),
                 commit: encoder.state.commit,
                 receipt: encoder.group.receipt,
             }

@@ -1,6 +1,5 @@
 //! Whether the shard takes writes, and who is waiting for the cluster: reads, and writes sent elsewhere.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -10,14 +9,14 @@ use parking_lot::Mutex;
 
 use crate::entry::term_of;
 use crate::shard::Shared;
-use crate::{Error, Receipt, RequestId, Result};
+use crate::{AtomicNumber, Error, LogIndex, Receipt, RequestId, Result, Term};
 
-const NO_REIGN: u64 = u64::MAX;
+const NO_REIGN: Term = Term::MAX;
 
 #[derive(Default)]
 pub(crate) struct Replication {
     /// The term in which tips can be claimed.
-    reign: AtomicU64,
+    reign: AtomicNumber<Term>,
     /// Set in a cluster.
     read_prompt: OnceLock<Waker>,
     stopped: OnceLock<Error>,
@@ -28,12 +27,12 @@ pub(crate) struct Replication {
 struct Waiting {
     next_read: Option<Receipt>,
     /// With the term in which this node must prove to be the leader.
-    next_confirmations: Vec<(u64, Receipt)>,
+    next_confirmations: Vec<(Term, Receipt)>,
     /// Reads that have their index.
-    reads: Vec<(u64, Receipt)>,
+    reads: Vec<(LogIndex, Receipt)>,
     next_apply: Option<Receipt>,
     requests: HashMap<RequestId, Receipt>,
-    applied_term: u64,
+    applied_term: Term,
     obstacle: Option<Error>,
 }
 
@@ -48,20 +47,20 @@ impl Replication {
         self.read_prompt.get().is_some()
     }
 
-    pub fn set_reign(&self, term: Option<u64>) {
-        self.reign.store(term.unwrap_or(NO_REIGN), SeqCst);
+    pub fn set_reign(&self, term: Option<Term>) {
+        self.reign.set(term.unwrap_or(NO_REIGN));
     }
 
     #[inline]
-    pub fn check_is_leader(&self) -> Result<u64> {
-        match self.reign.load(SeqCst) {
+    pub fn check_is_leader(&self) -> Result<Term> {
+        match self.reign.get() {
             NO_REIGN => self.check_running().and(Err(Error::NotLeader)),
             term => Ok(term),
         }
     }
 
     /// Fails unless there is a reign, and in `term` if one is given.
-    pub fn check_term(&self, term: Option<u64>) -> Result<()> {
+    pub fn check_term(&self, term: Option<Term>) -> Result<()> {
         let reign = self.check_is_leader()?;
         term.is_none_or(|term| term == reign)
             .then_some(())
@@ -86,7 +85,7 @@ impl Replication {
         next.get_or_insert_with(|| self.new_round_receipt()).clone()
     }
 
-    pub fn confirmation(&self, term: u64) -> Receipt {
+    pub fn confirmation(&self, term: Term) -> Receipt {
         let next = &mut self.waiting.lock().next_confirmations;
         if let Err(error) = self.check_running() {
             return Receipt::settled(Err(error));
@@ -127,7 +126,7 @@ impl Replication {
     }
 
     /// Call it once the entry's effects and the shard's `log_end` can be seen.
-    pub fn note_applied(&self, index: u64, term: u64, requests: &[RequestId]) {
+    pub fn note_applied(&self, index: LogIndex, term: Term, requests: &[RequestId]) {
         let waiting = &mut *self.waiting.lock();
         let mut done = Vec::from_iter(waiting.next_apply.take());
         let ready = waiting.reads.extract_if(.., |(due, _)| *due <= index);
@@ -184,7 +183,7 @@ impl Waiting {
 pub struct ReadRound {
     shared: Arc<Shared>,
     read: Option<Receipt>,
-    confirmations: Vec<(u64, Receipt)>,
+    confirmations: Vec<(Term, Receipt)>,
 }
 
 impl ReadRound {
@@ -193,13 +192,13 @@ impl ReadRound {
     }
 
     /// Fails the writers who need this node to lead in any term but `leading`.
-    pub fn keep_only(&mut self, leading: Option<u64>) {
+    pub fn keep_only(&mut self, leading: Option<Term>) {
         let deposed = (self.confirmations).extract_if(.., |(term, _)| Some(*term) != leading);
         deposed.for_each(|(_, receipt)| receipt.settle(Err(Error::NotLeader)));
     }
 
     /// `leading` is the term in which this node itself granted `index`, if it did.
-    pub fn grant(mut self, index: u64, leading: Option<u64>) {
+    pub fn grant(mut self, index: LogIndex, leading: Option<Term>) {
         self.keep_only(leading);
         for (_, receipt) in self.confirmations.drain(..) {
             receipt.settle(Ok(()));
@@ -209,7 +208,7 @@ impl ReadRound {
         let mut waiting = replication.waiting.lock();
         let hindrance = replication.stopped.get().or(waiting.obstacle.as_ref());
         let outcome = match hindrance {
-            _ if index < self.shared.log_end.load(SeqCst) => Ok(()),
+            _ if index < self.shared.log_end.get() => Ok(()),
             Some(error) => Err(error.clone()),
             None => return waiting.reads.push((index, read)),
         };
@@ -240,7 +239,7 @@ pub struct RequestWatch {
 }
 
 impl RequestWatch {
-    pub(super) fn new(shared: &Arc<Shared>, term: u64) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, term: Term) -> Self {
         let id = shared.new_request_id(term);
         let fate = Receipt::unprompted();
         let mut waiting = shared.replication.waiting.lock();
@@ -260,8 +259,13 @@ impl RequestWatch {
 
     /// Succeeds once an entry with the id is applied here, and fails with [`Error::NotLeader`] once none
     /// ever can be.
-    pub fn fate(&self) -> Receipt {
+    pub fn outcome(&self) -> Receipt {
         self.fate.clone()
+    }
+
+    #[deprecated = "use outcome"]
+    pub fn fate(&self) -> Receipt {
+        self.outcome()
     }
 }
 

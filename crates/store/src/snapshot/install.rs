@@ -62,7 +62,7 @@ impl Shard {
         };
         for database in present
             .iter()
-            .filter(|one| !mappings.contains_key(&one.id()))
+            .filter(|one| !mappings.contains_key(&one.copy_id()))
         {
             let (group, state) = database.adopt_drop(true);
             publish(database, group, state);

@@ -16,17 +16,16 @@ mod receive;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::BufMut;
 
-use crate::codec::{FORMAT_VERSION, checksum, put_name};
+use crate::codec::{FORMAT_VERSION, PutNumber, checksum, put_name};
 use crate::entry::Action;
 use crate::export::MovingBase;
 use crate::folder::failed;
 use crate::log::Hold;
 use crate::shard::Shared;
-use crate::{Database, Error, MembershipEntry, Result, Shard, replay};
+use crate::{Database, Error, LogIndex, MembershipEntry, Result, Shard, Term, replay};
 pub use receive::{ReceivedSnapshot, SnapshotReceiver};
 
 const START: u8 = 1;
@@ -39,8 +38,8 @@ const END: u8 = 5;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     /// The last entry that is not needed.
-    pub index: u64,
-    pub term: u64,
+    pub index: LogIndex,
+    pub term: Term,
     pub membership: Option<MembershipEntry>,
 }
 
@@ -55,7 +54,7 @@ impl Shard {
     /// Keeps the log from being purged until it is dropped.
     pub fn snapshot(&self) -> Snapshot {
         let shared = self.shared.clone();
-        let hold = shared.log.hold(0);
+        let hold = shared.log.hold(LogIndex::MIN);
         let applying = shared.applying.lock();
         let index = self.snapshot_index();
         let position = Position {
@@ -66,7 +65,7 @@ impl Shard {
         let databases = self.databases();
         drop(applying);
         let needed = databases.iter().map(|database| database.replay_from());
-        hold.move_to(needed.fold(index + 1, u64::min));
+        hold.move_to(needed.fold(index + 1, Ord::min));
         Snapshot {
             shared,
             position,
@@ -95,28 +94,28 @@ impl Snapshot {
         };
         emit(START, &|piece| {
             piece.put_u32_le(FORMAT_VERSION);
-            piece.put_u64_le(self.position.index);
-            piece.put_u64_le(self.position.term);
+            piece.put_number(self.position.index);
+            piece.put_number(self.position.term);
             MembershipEntry::encode(self.position.membership.as_ref(), piece);
         })?;
 
-        let (mut stamps, mut replay_from) = (BTreeMap::new(), u64::MAX);
+        let (mut stamps, mut replay_from) = (BTreeMap::new(), LogIndex::MAX);
         for database in &self.databases {
             let base = match MovingBase::open(database) {
                 Err(Error::Dropped(_)) => continue,
                 opened => opened?,
             };
             emit(DATABASE, &|piece| {
-                piece.put_u64_le(database.id());
+                piece.put_number(database.copy_id());
                 put_name(piece, database.name());
                 base.saved.encode(piece);
             })?;
             base.copy(|bytes, _| emit(BYTES, &|piece| piece.put_slice(bytes)))?;
-            stamps.insert(database.id(), base.saved.stamp);
+            stamps.insert(database.copy_id(), base.saved.stamp);
             replay_from = replay_from.min(base.replay_from);
         }
 
-        let entries = replay_from..self.shared.log_end.load(SeqCst);
+        let entries = replay_from..self.shared.log_end.get();
         replay::read_whole_commits(&self.shared.log, entries, |_, change| {
             // Nothing follows the copy past an install, so it stays at the state before that.
             if let Action::Pages(part) = &change.action

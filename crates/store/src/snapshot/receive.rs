@@ -7,13 +7,13 @@ use bytes::Buf;
 
 use super::{BYTES, DATABASE, DELTAS, END, Position, START};
 use crate::base_file::staged_name;
-use crate::codec::{FORMAT_VERSION, Malformed, checksum, take_count, take_name};
+use crate::codec::{FORMAT_VERSION, Malformed, checksum, take_count, take_name, take_number};
 use crate::entry::{Action, Change};
 use crate::manifest::Listing;
 use crate::replay::{self, Fault};
 use crate::shard::Shared;
 use crate::staged::measure;
-use crate::{Error, Export, Handle, MembershipEntry, Result, Shard, State};
+use crate::{CopyId, Error, Export, FileId, Handle, MembershipEntry, Result, Shard, State};
 
 /// Syncing this often keeps the log's syncs from queueing behind one huge one.
 const SYNC_EVERY: u64 = 32 << 20;
@@ -22,9 +22,9 @@ const SYNC_EVERY: u64 = 32 << 20;
 pub struct ReceivedSnapshot {
     pub(super) shared: Arc<Shared>,
     pub(crate) position: Position,
-    pub(crate) databases: BTreeMap<u64, Listing>,
+    pub(crate) databases: BTreeMap<CopyId, Listing>,
     /// The page hashes of each file, by its id.
-    pub(crate) hashes: BTreeMap<u64, Vec<u64>>,
+    pub(crate) hashes: BTreeMap<FileId, Vec<u64>>,
 }
 
 pub struct SnapshotReceiver {
@@ -121,7 +121,7 @@ impl SnapshotReceiver {
             shared, databases, ..
         } = &mut self.received;
         let listing = Listing {
-            id: input.try_get_u64_le()?,
+            id: take_number(input)?,
             name: take_name(input)?.to_owned(),
             file: shared.new_id(),
             saved: State::decode(input)?,

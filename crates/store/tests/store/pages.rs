@@ -128,7 +128,7 @@ fn listeners_hear_of_each_durable_group_once() {
     let (sender, heard) = mpsc::channel();
     database.listen(move |applied| {
         let pages = applied.pages.map(<[u32]>::to_vec);
-        sender.send((applied.commit, pages)).unwrap();
+        sender.send((u64::from(applied.commit), pages)).unwrap();
     });
     fill(&database, [1, 2], 1);
     fill(&database, [2, 3], 2);

@@ -39,9 +39,9 @@ fn check_stamps(database: &Arc<Database>, is_done: &AtomicBool, hold: Duration) 
     let (mut reader, mut latest, mut seen) = (database.reader().unwrap(), 0, 0);
     while !is_done.load(SeqCst) {
         reader.pin().unwrap();
-        assert!(reader.commit_number() >= latest);
-        seen += usize::from(reader.commit_number() > latest);
-        latest = reader.commit_number();
+        assert!(u64::from(reader.commit_number()) >= latest);
+        seen += usize::from(u64::from(reader.commit_number()) > latest);
+        latest = u64::from(reader.commit_number());
         let pages: Vec<_> = (1..=reader.page_count())
             .map(|n| reader.page(n).unwrap())
             .collect();

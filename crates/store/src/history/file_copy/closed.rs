@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use crate::base_file::staged_name;
 use crate::shard::Shared;
-use crate::{Handle, Result, StagedFile};
+use crate::{FileId, Handle, Result, StagedFile};
 
 /// Removed when dropped.
 pub(super) struct ClosedFile {
     shared: Arc<Shared>,
-    id: u64,
+    id: FileId,
     is_kept: bool,
 }
 

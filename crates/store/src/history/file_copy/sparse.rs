@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::entry::{Action, Payload};
 use crate::state::page_hash;
-use crate::{Result, State, replay};
+use crate::{CopyId, Result, State, replay};
 
 /// The pages that some entries write or cut off, by database.
 #[derive(Default)]
-pub struct ChangedPages(BTreeMap<u64, PageSet>);
+pub struct ChangedPages(BTreeMap<CopyId, PageSet>);
 
 impl ChangedPages {
     /// What cannot be decoded is passed over, since its replay fails.
@@ -29,7 +29,7 @@ impl ChangedPages {
         }
     }
 
-    pub(super) fn omit_the_rest(&mut self, database: u64, state: &State) -> Omitted {
+    pub(super) fn omit_the_rest(&mut self, database: CopyId, state: &State) -> Omitted {
         let mut changed = self.0.remove(&database).unwrap_or_default();
         changed.all_after = changed.all_after.min(state.page_count);
         let checksum = AtomicU64::new(0);
