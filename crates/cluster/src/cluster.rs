@@ -104,6 +104,16 @@ fn bind(config: &Config) -> Result<(std::net::TcpListener, String)> {
 }
 
 impl Cluster {
+    pub fn start_on(
+        _transport: Arc<dyn crate::transport::Transport>,
+        config: &Config,
+        data: &Path,
+        shard: Arc<Shard>,
+        tenant: Arc<dyn Tenant>,
+    ) -> Result<Arc<Self>> {
+        Self::start(config, data, shard, tenant)
+    }
+
     /// Starts `shard`, which is shard 0, and the others in its folder. Returns at once, and joins or forms the
     /// cluster in the background.
     pub fn start(

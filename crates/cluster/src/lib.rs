@@ -59,7 +59,7 @@ pub use identity::{allow_founding, has_joined, is_member};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{Job, LogWriter};
 pub use membership::{Change, Member, Membership, NodeId, Role, check_node_name, node_of};
-pub use net::{Link, LinkReader, LinkWriter};
+pub use net::{Link, LinkReader, LinkWriter, transport};
 pub use placement::{CopyStatus, Phase, Placement, PlacementEpoch, Step, Task};
 pub use repair::{DatabaseCheck, NodeCheck};
 pub use replica::{

@@ -1,17 +1,22 @@
 //! The time, and timers for tasks.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_timer::Delay;
 
+use crate::simulator;
+
 #[inline]
 pub fn now() -> Instant {
-    Instant::now()
+    match simulator::current() {
+        None => Instant::now(),
+        Some(simulator) => simulator.now(),
+    }
 }
 
-/// Use it in place of [`Instant::elapsed`], which always reads the machine's clock.
+/// Replaces [`Instant::elapsed`], which always reads the machine's clock.
 #[inline]
 pub fn since(earlier: Instant) -> Duration {
     now().saturating_duration_since(earlier)
@@ -19,11 +24,21 @@ pub fn since(earlier: Instant) -> Duration {
 
 #[inline]
 pub fn wall_time() -> SystemTime {
-    SystemTime::now()
+    match simulator::current() {
+        None => SystemTime::now(),
+        Some(simulator) => simulator.wall_time(),
+    }
 }
 
+/// The time counts from this call, not from the first poll.
 pub fn sleep(duration: Duration) -> Sleep {
-    Sleep(Delay::new(duration))
+    Sleep(match simulator::current() {
+        None => Timer::Real(Delay::new(duration)),
+        Some(simulator) => Timer::Simulated(Box::new(SimulatedTimer {
+            deadline: simulator.now().checked_add(duration),
+            waker: None,
+        })),
+    })
 }
 
 /// Gives `None` if `future` takes longer than `limit`.
@@ -36,12 +51,48 @@ pub async fn timeout<T>(limit: Duration, future: impl Future<Output = T>) -> Opt
 }
 
 #[must_use]
-pub struct Sleep(Delay);
+pub struct Sleep(Timer);
+
+enum Timer {
+    Real(Delay),
+    /// Boxed, to keep the real server's futures small.
+    Simulated(Box<SimulatedTimer>),
+}
+
+struct SimulatedTimer {
+    /// `None` if the deadline is too far away to be represented.
+    deadline: Option<Instant>,
+    /// The waker that the simulator has been given.
+    waker: Option<Waker>,
+}
 
 impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        Pin::new(&mut self.0).poll(context)
+        match &mut self.0 {
+            Timer::Real(delay) => Pin::new(delay).poll(context),
+            Timer::Simulated(timer) => timer.poll(context.waker()),
+        }
+    }
+}
+
+impl SimulatedTimer {
+    fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        let (Some(simulator), Some(deadline)) = (simulator::current(), self.deadline) else {
+            return Poll::Pending;
+        };
+        if simulator.now() >= deadline {
+            return Poll::Ready(());
+        }
+        if !self
+            .waker
+            .as_ref()
+            .is_some_and(|known| known.will_wake(waker))
+        {
+            self.waker = Some(waker.clone());
+            simulator.wake_at(deadline, waker.clone());
+        }
+        Poll::Pending
     }
 }

@@ -7,6 +7,7 @@ mod link;
 pub(crate) mod outbox;
 pub(crate) mod snapshots;
 mod tls;
+pub mod transport;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
@@ -30,6 +31,7 @@ use crate::{Config, Input, Leadership, MAX_SHARDS, Membership, NodeId};
 use handshake::{Credentials, Side};
 pub use link::{Link, LinkReader, LinkWriter};
 pub(crate) use link::{decode, invalid};
+pub(crate) use tokio::net::TcpStream as Socket;
 
 /// Short, because a new attempt gets through a healed network sooner than TCP's own retries.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -269,7 +271,7 @@ impl Network {
         })
     }
 
-    pub async fn admit(&self, socket: TcpStream) -> io::Result<(Link, Hello, Purpose)> {
+    pub async fn admit(&self, socket: Socket) -> io::Result<(Link, Hello, Purpose)> {
         let shake_hands = async {
             // The purpose is not known yet. A dead dialer is found out by the keepalive.
             tune(&socket, Purpose::Requests)?;
