@@ -23,6 +23,7 @@ mod placement;
 mod random;
 mod repair;
 mod routing;
+mod rpc;
 mod runtime;
 mod schema;
 mod session;

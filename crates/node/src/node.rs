@@ -41,7 +41,8 @@ pub struct Node {
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) view: Arc<crate::cluster_view::ClusterView>,
     pub(crate) accounts: Accounts,
-    pub(crate) clients: Clients,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) rpc: Arc<crate::rpc::Rpc>,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) cache: crate::cache::Home,
     pub(crate) jobs: crate::jobs::Queue,
@@ -51,7 +52,7 @@ pub struct Node {
     /// Places for imports and exports.
     pub(crate) transfers: Arc<Semaphore>,
     limits: Limits,
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     pub(crate) admission: Arc<Admission>,
     /// Listeners and chores.
     tasks: Mutex<Vec<Task<()>>>,
@@ -69,24 +70,35 @@ impl Node {
         let cluster = start_shards(config, &shards)?;
         repair::start(config, &shards, cluster.clone(), history.clone())?;
         let (threads, engine) = (config.threads.get(), shards.first.engine.clone());
+        let view = Arc::new(crate::cluster_view::ClusterView::new(
+            cluster.clone(),
+            shards.clone(),
+        ));
+        let clients = Arc::<Clients>::default();
+        let runtime = Arc::new(Runtime::start(threads, &limits.engine).map_err(no_thread)?);
+        let rpc = crate::rpc::Rpc::new(
+            view.clone(),
+            shards.clone(),
+            clients.clone(),
+            runtime.clone(),
+            limits.engine.lock_timeout,
+        );
         let node = Arc::new(Self {
             accounts: repair::once_repaired(config, || Accounts::load(&engine))?,
             engine,
-            view: Arc::new(crate::cluster_view::ClusterView::new(
-                cluster.clone(),
-                shards.clone(),
-            )),
+            view,
+            rpc,
             shards,
             placements: Placements::default(),
-            clients: Clients::default(),
+            clients,
             monitor: Arc::new(Monitor::new(config)),
             cache: crate::cache::Home::new(config.cache_database.as_deref()),
             jobs: crate::jobs::Queue::new(&config.jobs_database),
-            router: (cluster.clone()).map(|cluster| Router::new(cluster, threads)),
+            router: (cluster.clone()).map(Router::new),
             history,
             transfers: Arc::new(Semaphore::new(limits.max_transfers.into())),
             limits: *limits,
-            runtime: Runtime::start(threads, &limits.engine).map_err(no_thread)?,
+            runtime,
             admission: Admission::new(limits.max_connections),
             tasks: Mutex::default(),
             _folder_lock: folder_lock,
@@ -134,10 +146,6 @@ impl Node {
     /// Dropping the task cancels it.
     pub(crate) fn start_task(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
         self.runtime.spawn(future)
-    }
-
-    pub(crate) fn spawn_anywhere(&self, future: impl Future<Output = ()> + Send + 'static) {
-        self.runtime.spawn_anywhere(future).detach();
     }
 
     pub fn is_serving(&self) -> bool {

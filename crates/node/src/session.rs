@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use dolerite_engine::Settings;
-
 use crate::accounts::{Access, denied};
+use crate::commands::settings::SavedSettings;
 use crate::commands::{Command, check_may_commit_for, ends_batch, settle_batch};
 use crate::databases::confirm_drop;
 use crate::monitor::{Meter, Origin};
@@ -18,7 +17,7 @@ use crate::{
 pub struct Session {
     pub(crate) engine: dolerite_engine::Session,
     /// What to go back to when the transaction ends, after `SET LOCAL`.
-    pub(crate) lasting_settings: Option<Settings>,
+    pub(crate) saved_settings: SavedSettings,
     pub(crate) identity: Identity,
     /// The user's rights to this database, as of `rights_version` of the accounts.
     pub(crate) rights: Result<Access>,
@@ -84,7 +83,7 @@ impl Session {
         let meter = Meter::new(&node, &identity, engine.database().name());
         let mut session = Self {
             engine,
-            lasting_settings: None,
+            saved_settings: SavedSettings::default(),
             identity,
             rights: Ok(Access::Read),
             rights_version: 0,
@@ -244,6 +243,16 @@ impl Session {
     ) -> Result<Cursor> {
         self.meter.begin_statement(statement);
         let started = self.execute_anywhere(statement, parameters, scope).await;
+        if started.is_ok() {
+            self.saved_settings
+                .follow_savepoints(statement, &mut self.engine.settings);
+        }
+        if started.is_ok()
+            && self.state() == TransactionState::Idle
+            && statement.verb() != Verb::Rollback
+        {
+            self.saved_settings.commit(&self.engine.settings);
+        }
         self.meter.note_start(&started);
         started
     }
@@ -255,8 +264,9 @@ impl Session {
         parameters: &Values,
         scope: Scope,
     ) -> Result<Cursor> {
-        if self.lasting_settings.is_some() && self.state() == TransactionState::Idle {
-            self.engine.settings = self.lasting_settings.take().expect("it was just seen");
+        if !self.saved_settings.is_empty() && self.state() == TransactionState::Idle {
+            self.saved_settings
+                .end_transaction(&mut self.engine.settings);
         }
         let (before, mut is_first_try) = (self.state(), true);
         let commits_first =
@@ -349,10 +359,14 @@ impl Session {
 
     #[inline]
     pub async fn commit_batch(&mut self) -> Result<()> {
+        let is_batch = self.state() == TransactionState::Batch;
         let committed = match self.route.is_some() && self.state() == TransactionState::Batch {
             true => Box::pin(self.on_leader(Call::CommitBatch)).await.map(drop),
             false => self.commit_batch_here(),
         };
+        if is_batch && committed.is_ok() {
+            self.saved_settings.commit(&self.engine.settings);
+        }
         committed.inspect_err(|error| self.meter.note_error(error))
     }
 
@@ -367,6 +381,21 @@ impl Session {
                 self.receipt = self.engine.database().tip_receipt().map(Receipt::from);
             }
         })
+    }
+
+    pub fn fail_transaction(&mut self) {
+        if !self.has_savepoints() {
+            self.rollback();
+        }
+        self.engine.fail_transaction();
+    }
+
+    pub fn is_failed(&self) -> bool {
+        self.engine.is_failed()
+    }
+
+    pub fn abort(&mut self, reason: Error) {
+        self.engine.abort_with(reason, TransactionState::Explicit);
     }
 
     pub fn rollback(&mut self) {
@@ -417,7 +446,7 @@ impl Session {
     pub fn reset(&mut self) {
         // First, for the receipt of what a transaction on another node has seen.
         self.rollback();
-        self.lasting_settings = None;
+        self.saved_settings = SavedSettings::default();
         self.forget_route();
         self.engine.reset();
     }

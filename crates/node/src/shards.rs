@@ -13,13 +13,24 @@ use crate::databases::RESERVED_NAMES;
 use crate::membership::on_loss;
 use crate::{BackupConfig, Config, Result};
 
+pub(crate) type Held = LocalShard;
+
+/// This node's replica of one shard, with the engine that runs SQL on it.
 #[derive(Clone)]
-pub(crate) struct Held {
+pub(crate) struct LocalShard {
     pub engine: Arc<Engine>,
     pub backup: Option<Arc<Backup>>,
 }
 
-impl Held {
+impl LocalShard {
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    pub fn backup(&self) -> Option<&Arc<Backup>> {
+        self.backup.as_ref()
+    }
+
     pub fn shard(&self) -> &Arc<Shard> {
         self.engine.shard()
     }
@@ -62,6 +73,15 @@ impl Shards {
             volume,
             backup: config.backup.clone(),
         })
+    }
+
+    /// Shard 0, which every node has.
+    pub fn first(&self) -> &LocalShard {
+        &self.first
+    }
+
+    pub fn volume(&self) -> &Arc<Volume> {
+        &self.volume
     }
 
     pub fn get(&self, shard: u32) -> Option<Held> {

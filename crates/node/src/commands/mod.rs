@@ -7,7 +7,7 @@ mod databases;
 mod listings;
 mod past;
 mod sessions;
-mod settings;
+pub(crate) mod settings;
 mod words;
 
 use std::sync::Arc;
@@ -188,11 +188,10 @@ impl Command {
             Self::Account(command) => return within(limit, command.run(session, parameters)).await,
             Self::Sessions(command) => return command.run(session),
             Self::BeginAsOf(point) => past::begin(session, point).await?,
-            Self::Set(assignment) => assignment.apply(session)?,
-            Self::ResetAll => {
-                session.lasting_settings = None;
-                session.engine.settings = session.engine.default_settings();
+            Self::Set(assignment) => {
+                assignment.apply(&mut session.engine, &mut session.saved_settings)?
             }
+            Self::ResetAll => session.saved_settings.reset_all(&mut session.engine),
             Self::Show(setting) => {
                 let shown = setting.show(&session.engine.settings);
                 return Ok(one(Value::Text(shown.as_bytes())));

@@ -1,14 +1,15 @@
-//! A session's settings, spelled as in PostgreSQL.
+//! A session's settings. They are spelled as in PostgreSQL, and a rollback undoes them as it does there.
 
 use std::time::Duration;
 
-use dolerite_engine::{ReadConsistency, Settings};
+use dolerite_engine::sql::{Kind, tokens};
+use dolerite_engine::{
+    Error, ErrorKind, ReadConsistency, Result, Session, Settings, Statement, Verb,
+};
 
 use super::words::Words;
-use crate::sql::Kind;
-use crate::{Error, ErrorKind, Result, Session};
 
-/// PostgreSQL's own limit.
+/// PostgreSQL puts the same limit on its timeouts.
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 
 #[derive(Clone, Copy)]
@@ -22,9 +23,9 @@ pub(crate) enum Setting {
 
 pub(crate) struct Assignment {
     pub(super) setting: Setting,
-    /// `None` for the default.
+    /// The value as the client wrote it, or `None` for `DEFAULT`.
     pub(super) value: Option<String>,
-    /// It ends with the transaction.
+    /// `SET LOCAL` lasts only until the transaction ends.
     is_local: bool,
 }
 
@@ -78,7 +79,7 @@ impl Setting {
         }
     }
 
-    /// `None` if `value` makes no sense for this setting.
+    /// Returns `None` if `value` makes no sense for this setting.
     pub(super) fn set(self, settings: &mut Settings, value: &str) -> Option<()> {
         match self {
             Self::SynchronousCommit => settings.synchronous_commit = parse_synchronous(value)?,
@@ -105,7 +106,7 @@ impl Setting {
 }
 
 impl Assignment {
-    /// `[SESSION | LOCAL] name {= | TO} {value | DEFAULT}`
+    /// Parses `[SESSION | LOCAL] name {= | TO} {value | DEFAULT}`.
     pub(super) fn parse(words: &mut Words<'_>) -> Result<Self> {
         let is_local = !words.skip("SESSION") && words.skip("LOCAL");
         let setting = Setting::parse(words)?;
@@ -125,28 +126,117 @@ impl Assignment {
         })
     }
 
-    pub fn apply(self, session: &mut Session) -> Result<()> {
-        let (setting, before) = (self.setting, session.engine.settings);
-        let default = || setting.show(&session.engine.default_settings());
+    pub fn apply(self, session: &mut Session, saved: &mut SavedSettings) -> Result<()> {
+        let setting = self.setting;
+        let default = || setting.show(&session.default_settings());
         let value = self.value.unwrap_or_else(default);
         let set = |settings| {
-            setting
-                .set(settings, &value)
-                .ok_or_else(|| setting.invalid(&value))
+            let is_valid = setting.set(settings, &value);
+            is_valid.ok_or_else(|| setting.invalid(&value))
         };
-        set(&mut session.engine.settings)?;
-        match &mut session.lasting_settings {
-            lasting if self.is_local => *lasting = lasting.or(Some(before)),
-            Some(lasting) => set(lasting)?,
-            None => {}
+        let undo = saved.before_change(session.settings);
+        set(&mut session.settings)?;
+        if !self.is_local {
+            set(&mut undo.on_commit)?;
         }
         Ok(())
     }
 }
 
+/// Remembers which settings a session goes back to when its transaction, or a savepoint, ends. It holds
+/// nothing until the transaction changes a setting. A `SET` outside a transaction counts as one of its own.
+#[derive(Default)]
+pub(crate) struct SavedSettings(Option<Box<Undo>>);
+
+struct Undo {
+    on_rollback: Settings,
+    /// The current settings without the effects of `SET LOCAL`.
+    on_commit: Settings,
+    /// The open savepoints that were made after the transaction's first change, oldest first.
+    savepoints: Vec<Savepoint>,
+}
+
+struct Savepoint {
+    name: String,
+    settings: Settings,
+    on_commit: Settings,
+}
+
+impl SavedSettings {
+    fn before_change(&mut self, current: Settings) -> &mut Undo {
+        self.0.get_or_insert_with(|| {
+            Box::new(Undo {
+                on_rollback: current,
+                on_commit: current,
+                savepoints: Vec::new(),
+            })
+        })
+    }
+
+    pub fn reset_all(&mut self, session: &mut Session) {
+        let defaults = session.default_settings();
+        self.before_change(session.settings).on_commit = defaults;
+        session.settings = defaults;
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Follows a statement that has succeeded, if it makes, releases or rolls back to a savepoint.
+    pub fn follow_savepoints(&mut self, statement: &Statement, current: &mut Settings) {
+        let verb = statement.verb();
+        let (Some(undo), Verb::Savepoint | Verb::Release | Verb::RollbackTo) = (&mut self.0, verb)
+        else {
+            return;
+        };
+        let name = savepoint_name(statement);
+        // A savepoint that is not in the list is older than the first change.
+        let found = undo.savepoints.iter().rposition(|one| one.name == name);
+        match (verb, found) {
+            (Verb::Savepoint, _) => undo.savepoints.push(Savepoint {
+                name,
+                settings: *current,
+                on_commit: undo.on_commit,
+            }),
+            (Verb::Release, _) => undo.savepoints.truncate(found.unwrap_or(0)),
+            (_, Some(index)) => {
+                undo.savepoints.truncate(index + 1);
+                *current = undo.savepoints[index].settings;
+                undo.on_commit = undo.savepoints[index].on_commit;
+            }
+            (_, None) => self.end_transaction(current),
+        }
+    }
+
+    /// Makes the transaction's changes last. The effects of `SET LOCAL` stay until
+    /// [`Self::end_transaction`], since they also govern the wait for the commit to be durable.
+    pub fn commit(&mut self, current: &Settings) {
+        self.0.take_if(|undo| undo.on_commit == *current);
+        if let Some(undo) = &mut self.0 {
+            undo.on_rollback = undo.on_commit;
+        }
+    }
+
+    /// Undoes every change that has not been [committed](Self::commit).
+    pub fn end_transaction(&mut self, current: &mut Settings) {
+        if let Some(undo) = self.0.take() {
+            *current = undo.on_rollback;
+        }
+    }
+}
+
+/// The name that ends a `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`, in lower case as SQLite compares it.
+fn savepoint_name(statement: &Statement) -> String {
+    let words = tokens(statement.sql()).filter(|token| !token.is(";"));
+    let name = words.last().map(|name| name.unquoted());
+    name.unwrap_or_default().to_ascii_lowercase()
+}
+
 fn parse_synchronous(value: &str) -> Option<bool> {
     match value.to_ascii_lowercase().as_str() {
-        // PostgreSQL's levels in between get the full promise.
+        // PostgreSQL's intermediate levels get full durability.
         "on" | "true" | "yes" | "1" | "local" | "remote_write" | "remote_apply" => Some(true),
         "off" | "false" | "no" | "0" => Some(false),
         _ => None,
@@ -167,7 +257,7 @@ fn parse_timeout(value: &str) -> Option<Duration> {
     timeout.filter(|timeout| *timeout <= LONGEST_TIMEOUT)
 }
 
-/// In the largest unit that is exact.
+/// Formats a timeout in the largest unit that shows it exactly.
 fn show_timeout(timeout: Duration) -> String {
     const UNITS: [(u128, &str); 4] = [(3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")];
     let milliseconds = timeout.as_nanos().div_ceil(1_000_000);

@@ -4,10 +4,10 @@ use dolerite_fuzzkit::Check;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Call;
 use super::messages::{Message, Piece, Product, Reply, Request, Work};
-use super::{Call, Chore};
 use crate::cache::Batch;
-use crate::{Error, ErrorKind, Scope, Statement, Value, Values};
+use crate::{Scope, Statement, Value, Values};
 
 pub const MESSAGES: Check = Check {
     holds: |input| message(input) | reply(input),
@@ -43,16 +43,10 @@ fn seeds() -> Vec<Vec<u8>> {
             ..blank::<Request>()
         }))
     });
-    let chore = Message::Chore {
-        ticket: 1,
-        shard: 2,
-        chore: Chore::Store(b"pages"[..].into()),
-    };
-    let messages = requests.into_iter().chain([Message::Open(blank()), chore]);
+    let messages = requests.into_iter();
     let replies = [
         Reply::Rows(Piece { width: 3, values }),
         Reply::Done(blank()),
-        Reply::Declined(Error::new(ErrorKind::NotLeader, "no")),
     ];
     (messages.map(|it| encoded(&it)))
         .chain(replies.iter().map(encoded))

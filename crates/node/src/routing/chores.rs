@@ -8,9 +8,8 @@ use dolerite_store::{Departure, Export, PageBatch, RequestId, StagedFile};
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::mismatch;
-use super::messages::{Message, Reply};
 use super::not_leader;
-use super::shadow::Line;
+use crate::rpc::{Context, Handler, Request, Retry};
 use crate::shards::Held;
 use crate::verify::Inspection;
 use crate::{Identity, Import, Node, Result};
@@ -33,8 +32,6 @@ pub(crate) enum Chore {
         old: Option<String>,
         new: String,
     },
-    /// With shard 0.
-    CatchUp,
     /// The next bytes of a database that is about to be created.
     Store(Bytes),
     /// With a page size if bytes have been stored.
@@ -91,23 +88,48 @@ struct Desk {
     copy: Option<Export>,
 }
 
-pub(super) async fn serve(node: Arc<Node>, mut line: Line) {
-    let mut desk = Desk::default();
-    while let Some(Message::Chore {
-        ticket,
-        shard,
-        chore,
-    }) = line.mailbox.recv().await
-    {
-        let is_allowed =
-            |held: &Held| held.shard().leader_term().is_some() || matches!(chore, Chore::CatchUp);
-        let fruit = match node.shards.get(shard).filter(is_allowed) {
-            Some(held) => desk.run(&node, &held, chore).await,
-            None => Err(not_leader()),
-        };
-        line.reply(ticket, Reply::Chore(fruit));
+#[derive(Serialize, Deserialize)]
+pub(super) struct Once(pub Chore);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct CatchUp;
+
+impl Request for Chore {
+    type Response = Fruit;
+    const TAG: &str = "chore";
+    const RETRY: Retry = Retry::Idempotent;
+}
+
+impl Request for Once {
+    type Response = Fruit;
+    const TAG: &str = "chore.once";
+    const RETRY: Retry = Retry::AtMostOnce;
+}
+
+impl Request for CatchUp {
+    type Response = ();
+    const TAG: &str = "chore.catch_up";
+    const RETRY: Retry = Retry::Idempotent;
+    const NEEDS_LEADER: bool = false;
+}
+
+impl Handler<Chore> for Node {
+    async fn handle(self: Arc<Self>, chore: Chore, context: &mut Context) -> Result<Fruit> {
+        let held = context.shard().clone();
+        context.state::<Desk>().run(&self, &held, chore).await
     }
-    line.close();
+}
+
+impl Handler<Once> for Node {
+    async fn handle(self: Arc<Self>, once: Once, context: &mut Context) -> Result<Fruit> {
+        Handler::<Chore>::handle(self, once.0, context).await
+    }
+}
+
+impl Handler<CatchUp> for Node {
+    async fn handle(self: Arc<Self>, _: CatchUp, _: &mut Context) -> Result<()> {
+        self.catch_up().await
+    }
 }
 
 impl Desk {
@@ -133,7 +155,6 @@ impl Desk {
                     .await?
             }
             Chore::SetAdmin { old, new } => node.replace_admin(old, &new).await?,
-            Chore::CatchUp => node.catch_up().await?,
             Chore::Store(bytes) => {
                 let file = kept(&mut self.stored, || Ok(shard.stage()?))?.file();
                 file.write_at(&bytes, file.size()?)?;

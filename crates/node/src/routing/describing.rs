@@ -27,17 +27,18 @@ impl Session {
             if let Some(described) = self.try_to_describe_here(statement).await.transpose() {
                 return described;
             }
-            let patience = *patience.get_or_insert_with(|| Patience::new(&self.engine.settings));
+            let patience =
+                *patience.get_or_insert_with(|| Patience::for_statement(&self.engine.settings));
             let work = Work::Describe(statement.clone());
             match Box::pin(self.forward(&work, true, patience))
                 .await?
                 .map(|it| it.product)
             {
                 Some(Product::Described(mut description)) => {
-                    let office = self.shadow().office();
+                    let office = &self.shadow().uplink;
                     description.schema = description
                         .schema
-                        .abroad(office.term ^ u64::from(office.shard) << 48);
+                        .abroad(office.term() ^ u64::from(office.shard()) << 48);
                     return Ok(Arc::new(description));
                 }
                 Some(_) => return Err(mismatch()),
@@ -82,7 +83,7 @@ impl Session {
         sql: &str,
         parameters: &Values,
     ) -> Result<Vec<Values>> {
-        let patience = Patience::new(&self.engine.settings);
+        let patience = Patience::for_statement(&self.engine.settings);
         loop {
             self.find_home()?;
             if !self.is_away() || self.shares_schema() {

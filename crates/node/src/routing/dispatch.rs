@@ -125,7 +125,7 @@ impl Session {
                     parameters,
                     scope,
                 };
-                (work, Patience::new(&self.engine.settings))
+                (work, Patience::for_statement(&self.engine.settings))
             });
             // The entry that installs a whole file has no room for a request's id.
             let is_logged = reach != Some(Reach::Leader) && statement.verb() != Verb::Vacuum;
@@ -191,7 +191,7 @@ impl Session {
             return call.run(self).await;
         }
         self.check_route()?;
-        let patience = Patience::new(&self.engine.settings);
+        let patience = Patience::for_statement(&self.engine.settings);
         let work = Work::Call(call);
         loop {
             self.find_home()?;

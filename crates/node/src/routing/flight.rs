@@ -10,8 +10,8 @@ use dolerite_store::{RequestId, RequestWatch};
 
 use super::dispatch::mismatch;
 use super::messages::{Done, Message, Piece, Reply};
-use super::uplink::Ticket;
 use super::{Patience, is_refusal};
+use crate::rpc::{Replies as Ticket, decode};
 use crate::{Error, ErrorKind, Node, Result, Row, Session, TransactionState, Value};
 
 /// How long the log is watched for a request whose link has ended.
@@ -80,7 +80,7 @@ pub(super) struct Flight {
 }
 
 enum Event {
-    Reply(Reply),
+    Reply(Result<bytes::Bytes>),
     /// The log has said all that is needed.
     Fate,
     LinkEnded,
@@ -97,9 +97,9 @@ impl Flight {
             answer: None,
             fate: None,
             give_up_at: patience
-                .statement_limit()
+                .statement_expiry()
                 .map(|limit| limit + TIMEOUT_SLACK),
-            look_at: patience.since + HANGUP_INTERVAL,
+            look_at: patience.start() + HANGUP_INTERVAL,
             interruption: None,
         }
     }
@@ -114,7 +114,11 @@ impl Flight {
         });
         loop {
             match poll_fn(|context| self.poll(context, session, fate.as_mut())).await {
-                Event::Reply(reply) => match self.take(reply, session) {
+                Event::Reply(Err(error)) => return Ending::Declined(error),
+                Event::Reply(Ok(reply)) => match decode(&reply).map_or_else(
+                    |error| Some(Ending::Failed(error)),
+                    |(reply, _)| self.take(reply, session),
+                ) {
                     Some(ending) => return ending,
                     None => continue,
                 },
@@ -122,7 +126,7 @@ impl Flight {
                 Event::LinkEnded if let Some(trace) = trace => {
                     let limit = Instant::now() + FATE_TIMEOUT;
                     let limit =
-                        (self.patience.statement_limit()).map_or(limit, |own| own.min(limit));
+                        (self.patience.statement_expiry()).map_or(limit, |own| own.min(limit));
                     let (known, node) = (self.fate.take(), session.node().clone());
                     let learn = async {
                         let own = match known {
@@ -143,7 +147,7 @@ impl Flight {
                     self.fate = learned.unwrap_or_default();
                 }
                 Event::GaveUp if !self.may_commit => {
-                    let timeout = || self.patience.exhausted("the leader's answer");
+                    let timeout = || self.patience.expired("the leader's answer");
                     return Ending::Failed(self.interruption.take().unwrap_or_else(timeout));
                 }
                 Event::Fate | Event::LinkEnded | Event::GaveUp => {}
@@ -161,7 +165,7 @@ impl Flight {
 
     /// The end of a request that is known not to have committed.
     fn void(&self, was_answered: bool) -> Ending {
-        match was_answered || self.ticket.was_never_run() {
+        match was_answered || self.ticket.has_server_shut_down() {
             true => Ending::Void,
             false => Ending::Unanswered,
         }
@@ -170,7 +174,6 @@ impl Flight {
     /// `None` if more is to come.
     fn take(&mut self, reply: Reply, session: &mut Session) -> Option<Ending> {
         match (reply, self.answer.take()) {
-            (Reply::Declined(error), None) => return Some(Ending::Declined(error)),
             (Reply::Rows(piece), None) => {
                 self.keep(&piece, session);
                 if self.rows.is_err() && !self.may_commit {
@@ -236,7 +239,7 @@ impl Flight {
         session: &mut Session,
         fate: Pin<&mut impl Future<Output = Result<()>>>,
     ) -> Poll<Event> {
-        if let Poll::Ready(reply) = self.ticket.poll(context) {
+        if let Poll::Ready(reply) = self.ticket.poll_next(context) {
             return Poll::Ready(reply.map_or(Event::LinkEnded, Event::Reply));
         }
         if self.fate.is_none()

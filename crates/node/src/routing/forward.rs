@@ -10,16 +10,15 @@ use hashbrown::HashSet;
 
 use super::flight::{Ending, Flight, result_lost};
 use super::messages::{Done, Message, Opening, Product, Reply, Request, Standing, Work};
-use super::uplink::{Office, Uplink};
 use super::{A_LEADER, Answer, Patience, is_refusal};
+use crate::rpc::{Stream, decode};
 use crate::{Error, ErrorKind, Receipt, Result, Session, TransactionState, Verb};
 
 /// A session's stand-in on the leader. Dropping it rolls that back.
 pub(super) struct Shadow {
-    uplink: Uplink,
+    pub uplink: Stream,
     /// The id of the copy that it runs on.
     database: u64,
-    number: u64,
     standing: Standing,
     last_sent: Instant,
     /// Results with rows that are still on the leader.
@@ -27,18 +26,13 @@ pub(super) struct Shadow {
 }
 
 impl Shadow {
-    pub fn office(&self) -> Office {
-        self.uplink.office()
-    }
-    pub fn send(&mut self, message: Message<&Work>) -> bool {
+    pub fn send(&mut self, message: Message<&Work>) {
         self.last_sent = Instant::now();
-        self.uplink.send(self.number, message)
+        self.uplink.notify("session", &message);
     }
-}
-
-impl Drop for Shadow {
-    fn drop(&mut self) {
-        self.uplink.send(self.number, Message::Close);
+    pub fn ask(&mut self, message: Message<&Work>) -> Option<crate::rpc::Replies> {
+        self.last_sent = Instant::now();
+        self.uplink.ask("session", &message)
     }
 }
 
@@ -133,8 +127,9 @@ impl Session {
         // What it committed while this node led comes first.
         self.engine.pass_read_barrier().await?;
         let (shadow, home) = (self.route().shadow.take(), self.route().home);
-        let shadow = shadow
-            .filter(|shadow| shadow.database == home.1 && self.node().is_current(&shadow.uplink));
+        let shadow = shadow.filter(|shadow| {
+            shadow.database == home.1 && shadow.uplink.is_usable(&self.node().view)
+        });
         if shadow.is_some() {
             self.route().shadow = shadow;
             return Ok(true);
@@ -144,26 +139,28 @@ impl Session {
         let takes_reads = self.has_left() && !is_delegate;
         let sought = self
             .engine
-            .wait_until(node.seek_leader(home.0, takes_reads), patience.limit());
-        let Some(uplink) = sought.await?.ok_or_else(|| patience.exhausted(A_LEADER))? else {
+            .wait_until(node.rpc.try_connect(home.0, takes_reads), patience.expiry());
+        let Some(uplink) = sought.await?.ok_or_else(|| patience.expired(A_LEADER))? else {
             self.route().misses += 1;
             return Ok(false);
         };
-        let mut shadow = Shadow {
+        let shadow = Shadow {
             database: home.1,
-            number: uplink.new_number(),
             uplink,
             standing: Standing::EMPTY,
-            last_sent: patience.since,
+            last_sent: patience.start(),
             tails: HashSet::new(),
         };
-        shadow.send(Message::Open(Opening {
-            identity: self.identity.clone(),
-            database: self.database().to_owned(),
-            home,
-            is_delegate,
-            takes_reads,
-        }));
+        shadow.uplink.notify(
+            "session.open",
+            &(Opening {
+                identity: self.identity.clone(),
+                database: self.database().to_owned(),
+                home,
+                is_delegate,
+                takes_reads,
+            }),
+        );
         self.route().shadow = Some(shadow);
         Ok(true)
     }
@@ -181,14 +178,12 @@ impl Session {
         let is_read = work.verb() == Some(Verb::Select) && self.has_left();
         let may_commit = !is_logged || work.may_commit(self.state()) && !is_read;
         let handoff = self.engine.hand_off()?;
-        let ticket = self.shadow().uplink.ticket();
-        let Office { shard, term, .. } = self.shadow().office();
+        let (shard, term) = (self.shadow().uplink.shard(), self.shadow().uplink.term());
         let trace = (may_commit && is_logged).then(|| self.node().trace_request(shard, term));
         let mut settings = self.engine.settings;
         // Its client could not be told in time if the commit were lost.
         settings.synchronous_commit = true;
         let request = Request {
-            ticket: ticket.number,
             term,
             id: trace.as_ref().map(|trace| trace.id),
             settings,
@@ -196,9 +191,9 @@ impl Session {
             handoff,
             work,
         };
-        if !self.shadow().send(Message::Request(Box::new(request))) {
+        let Some(ticket) = self.shadow().ask(Message::Request(Box::new(request))) else {
             return Ok(Ending::Void);
-        }
+        };
         let mut flight = Flight::new(ticket, may_commit, patience);
         let ending = flight.follow(self, trace.as_ref()).await;
         *rows = flight.rows.unwrap_or_default();
@@ -254,13 +249,19 @@ impl Session {
             has_own_objects,
             ..Standing::EMPTY
         };
-        let ticket = shadow.uplink.ticket();
-        shadow.send(Message::Rollback {
-            ticket: ticket.number,
-        });
+        let ticket = shadow.ask(Message::Rollback);
         let (receipt, settle) = Receipt::from_elsewhere();
         self.node().spawn(async move {
-            settle(match ticket.reply().await {
+            let reply = match ticket {
+                Some(ticket) => ticket.next().await,
+                None => None,
+            };
+            let reply = reply.map(|reply| {
+                reply
+                    .and_then(|body| Ok(decode::<Reply>(&body)?.0))
+                    .unwrap_or_else(|error| Reply::Settled(Err(error)))
+            });
+            settle(match reply {
                 Some(Reply::Settled(Ok(_))) => Ok(()),
                 // Its client knows that nothing in it counts until it commits.
                 _ if state == TransactionState::Explicit => Ok(()),

@@ -10,34 +10,24 @@ use dolerite_engine::{Handoff, SessionState, Settings};
 use dolerite_store::RequestId;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Call, Chore, Fruit};
+use super::{Answer, Call};
 use crate::{
-    Column, Description, Error, Identity, Result, Scope, Statement, TransactionState, Values, Verb,
+    Column, Description, Identity, Result, Scope, Statement, TransactionState, Values, Verb,
 };
 
 /// Goes to the leader with the number of the shadow that it is for. The origin lends its work as `W`.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message<W = Work> {
-    Open(Opening),
     Request(Box<Request<W>>),
     More,
     /// Answered by `Settled` alone.
-    Rollback {
-        ticket: u64,
-    },
+    Rollback,
     /// The rest of a result is not wanted.
     DropTail(u64),
     Cancel,
     HangUp,
     /// The client is not silent, although it has sent no whole statement.
     Touch,
-    Close,
-    /// Answered by `Chore`. It needs no `Open`.
-    Chore {
-        ticket: u64,
-        shard: u32,
-        chore: Chore,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,8 +44,6 @@ pub(super) struct Opening {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request<W = Work> {
-    /// The replies come with this number.
-    pub ticket: u64,
     /// In which the origin takes the other node to lead.
     pub term: u64,
     pub id: Option<RequestId>,
@@ -120,15 +108,10 @@ impl Work {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    /// The shadow has done nothing, and holds no transaction.
-    Declined(Error),
     Rows(Piece),
     Done(Box<Done>),
     /// With the commit that has all that the request wrote or saw.
     Settled(Result<u64>),
-    Chore(Result<Fruit>),
-    /// For no ticket. The node is stopping in good order, and has answered all that it has run.
-    Leaving,
 }
 
 /// Whole rows, one value after another.

@@ -24,7 +24,6 @@
 //! [`ErrorKind::NotLeader`]: crate::ErrorKind::NotLeader
 
 mod calls;
-mod channel;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
 mod chores;
@@ -35,49 +34,39 @@ mod flight;
 mod forward;
 mod home;
 mod messages;
-mod patience;
 mod reads;
 mod shadow;
 mod tails;
-mod uplink;
 
 use std::sync::Arc;
 
-use dolerite_cluster::{Cluster, Leadership, MAX_SHARDS, NodeId};
+use dolerite_cluster::{Cluster, Leadership, MAX_SHARDS};
 use dolerite_engine::Alarm;
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub(crate) use crate::rpc::Deadline as Patience;
 use crate::{Error, ErrorKind, Node, Result};
 pub(crate) use calls::{Answer, Call};
 pub(crate) use chores::{Chore, Fruit};
 pub(crate) use dispatch::mismatch;
 pub(crate) use errands::Errand;
 use forward::Shadow;
-pub(crate) use patience::Patience;
-use uplink::Socket;
 
 /// What a node in a cluster keeps for routing.
 pub(crate) struct Router {
     cluster: Arc<Cluster>,
     /// By shard, for as many as there can be.
     leaderships: Box<[watch::Receiver<Leadership>]>,
-    /// For each loop, by node.
-    wires: Box<[Mutex<HashMap<NodeId, Socket>>]>,
-    /// A barrier that was not passed in the time that a login waits.
-    overdue: Mutex<Option<dolerite_store::Receipt>>,
 }
 
 impl Router {
-    pub fn new(cluster: Arc<Cluster>, lanes: usize) -> Self {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
         Self {
             leaderships: (0..MAX_SHARDS)
                 .map(|shard| cluster.leadership(shard))
                 .collect(),
             cluster,
-            wires: (0..lanes).map(|_| Default::default()).collect(),
-            overdue: Mutex::default(),
         }
     }
 }
@@ -109,10 +98,18 @@ impl Node {
     /// Serves other nodes' requests, and follows the accounts, for as long as the process runs.
     pub(crate) fn start_routing(self: &Arc<Self>) {
         if self.router.is_some() {
-            self.spawn(self.clone().accept_links());
+            self.rpc.register::<Chore>(self);
+            self.rpc.register::<chores::Once>(self);
+            self.rpc.register::<chores::CatchUp>(self);
+            self.accept_shadows();
+            self.rpc.start();
             self.spawn(self.clone().keep_following_accounts());
             self.spawn(self.clone().keep_settling());
         }
+    }
+
+    pub(crate) async fn pause(&self, shard: u32) {
+        self.rpc.pause(shard).await
     }
 
     fn router(&self) -> &Router {

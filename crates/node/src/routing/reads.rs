@@ -9,9 +9,9 @@ use std::time::Duration;
 use dolerite_engine::ReadConsistency;
 use dolerite_store::Shard;
 
-use super::{A_LEADER, Patience};
+use super::Patience;
 use crate::shards::Held;
-use crate::{Node, Result, Session, timeout};
+use crate::{Node, Result, Session};
 
 /// How long a login waits for the barrier before it goes by what this node has.
 const BRIEF_WAIT: Duration = Duration::from_millis(500);
@@ -25,33 +25,14 @@ impl Node {
     }
 
     pub(crate) async fn catch_up_with(&self, held: &Held) -> Result<()> {
-        if let Some(barrier) = held.shard().catch_up() {
-            Patience::of_node(self)
-                .wait(barrier.durable(), A_LEADER)
-                .await??;
-            self.follow_accounts()?;
-        }
-        Ok(())
+        self.rpc.catch_up_with(held).await?;
+        self.follow_accounts()
     }
 
     /// The same, for what must also work without a majority. Returns whether it succeeded.
     pub async fn catch_up_briefly(&self) -> bool {
-        let Some(router) = &self.router else {
-            return true;
-        };
-        let is_cut_off =
-            (router.overdue.lock().as_ref()).is_some_and(|one| one.outcome().is_none());
-        let Some(barrier) = (!is_cut_off)
-            .then(|| self.engine.shard().catch_up())
-            .flatten()
-        else {
-            return false;
-        };
-        let passed = timeout(BRIEF_WAIT, barrier.durable()).await;
-        if passed.is_none() {
-            *router.overdue.lock() = Some(barrier);
-        }
-        self.follow_accounts().is_ok() && matches!(passed, Some(Ok(())))
+        let passed = self.rpc.catch_up_briefly().await;
+        self.router.is_none() || self.follow_accounts().is_ok() && passed
     }
 
     /// Makes a revocation bite on sessions that pass no barrier.
@@ -131,11 +112,11 @@ impl Session {
 
     async fn pass_barrier(&mut self, shard: &Shard) -> Result<()> {
         if let Some(barrier) = shard.catch_up() {
-            let patience = Patience::new(&self.engine.settings);
-            let passed = self.engine.wait_until(barrier.durable(), patience.limit());
+            let patience = Patience::for_statement(&self.engine.settings);
+            let passed = self.engine.wait_until(barrier.durable(), patience.expiry());
             passed
                 .await?
-                .ok_or_else(|| patience.exhausted(A_MAJORITY))??;
+                .ok_or_else(|| patience.expired(A_MAJORITY))??;
         }
         self.node().follow_accounts()
     }
@@ -154,7 +135,7 @@ impl Session {
     }
 
     async fn reach(&mut self, commit: u64) -> Result<()> {
-        let patience = Patience::new(&self.engine.settings);
+        let patience = Patience::for_statement(&self.engine.settings);
         loop {
             let applied = self.engine.shard().next_apply();
             let database = self.engine.database();
@@ -162,11 +143,10 @@ impl Session {
             if now >= commit || database.is_dropped() || self.has_left() {
                 return Ok(());
             }
-            let too_late =
-                || patience.exhausted(&format!("commit {commit}; this node is at {now}"));
-            let applied = self.engine.wait_until(applied.durable(), patience.limit());
+            let too_late = || patience.expired(&format!("commit {commit}; this node is at {now}"));
+            let applied = self.engine.wait_until(applied.durable(), patience.expiry());
             applied.await?.ok_or_else(too_late)??;
-            if patience.is_over() {
+            if patience.check("").is_err() {
                 return Err(too_late());
             }
         }

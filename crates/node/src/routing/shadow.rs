@@ -4,145 +4,69 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use dolerite_cluster::Link;
 use dolerite_engine::{Control, Handoff};
 use hashbrown::HashMap;
 use tokio::sync::mpsc;
 
-use super::channel::Outbox;
 use super::flight::result_lost;
 use super::messages::{Done, Message, Opening, Piece, Product, Reply, Request, Standing, Work};
+use super::not_leader;
 use super::tails::closed;
-use super::{chores, not_leader};
+use crate::rpc::{Incoming, Receiver, Responder, decode};
 use crate::runtime::current_lane;
-use crate::{Cursor, Description, Error, Node, Receipt, Result, Session, TransactionState, Verb};
+use crate::{Cursor, Description, Node, Receipt, Result, Session, TransactionState, Verb};
 
 /// A result travels in pieces of about this size, each when the origin asks for it.
 const PIECE_SIZE: usize = 1 << 20;
 
-/// The link's hold on one task. Dropping it ends the task.
-struct Guest {
-    mailbox: mpsc::UnboundedSender<Message>,
-    control: Arc<Control>,
-    hangup: Arc<AtomicBool>,
-}
+type Mailbox = mpsc::UnboundedReceiver<(Message, Incoming)>;
+
+struct Guest(Arc<Control>);
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        self.control.stop();
+        self.0.stop();
     }
-}
-
-/// A task's end of the link. The link stays open for as long as there is one.
-pub(super) struct Line {
-    pub mailbox: mpsc::UnboundedReceiver<Message>,
-    outbox: Arc<Outbox>,
-}
-
-impl Line {
-    pub fn reply(&self, ticket: u64, reply: Reply) {
-        self.outbox.send(&(ticket, reply));
-    }
-
-    /// Answers whatever is left, and from then on the link does.
-    pub fn close(mut self) {
-        self.mailbox.close();
-        while let Ok(message) = self.mailbox.try_recv() {
-            decline(&self.outbox, &message, not_leader());
-        }
-    }
-}
-
-fn decline(outbox: &Outbox, message: &Message, error: Error) {
-    let (ticket, reply) = match message {
-        Message::Request(request) => (request.ticket, Reply::Declined(error)),
-        Message::Rollback { ticket } => (*ticket, Reply::Settled(Err(error))),
-        Message::Chore { ticket, .. } => (*ticket, Reply::Chore(Err(error))),
-        _ => return,
-    };
-    outbox.send(&(ticket, reply));
 }
 
 impl Node {
-    pub(super) async fn accept_links(self: Arc<Self>) {
-        loop {
-            let link = self.router().cluster.accept().await;
-            self.spawn_anywhere(self.clone().serve_link(link));
-        }
+    pub(super) fn accept_shadows(self: &Arc<Self>) {
+        let node = self.clone();
+        self.rpc
+            .register_stream("session.open", move |body| match node.admit_shadow(body) {
+                Ok(receiver) => receiver,
+                Err(error) => {
+                    Box::new(move |mut incoming| incoming.accept().decline(error.clone()))
+                }
+            });
     }
 
-    async fn serve_link(self: Arc<Self>, link: Link) {
-        // Counted as a client, so that the node does not stop before the last replies are out.
-        let control = Arc::<Control>::default();
-        let Ok(key) = self.clients.add(control.clone()) else {
-            return;
-        };
-        let outbox = Arc::<Outbox>::default();
-        let mut guests = HashMap::new();
-        let receive = |(number, message)| self.deliver(&mut guests, &outbox, number, message);
-        let keep = || {
-            if control.check_stopped().is_err() && Arc::strong_count(&outbox) == 1 {
-                outbox.send(&(0_u64, Reply::Leaving));
-                outbox.close();
-            }
-            true
-        };
-        outbox.run(link, receive, keep).await;
-        self.clients.remove(key);
-    }
-
-    fn deliver(
-        self: &Arc<Self>,
-        guests: &mut HashMap<u64, Guest>,
-        outbox: &Arc<Outbox>,
-        number: u64,
-        message: Message,
-    ) {
-        let admit = |control: &Arc<Control>| {
-            let (sender, mailbox) = mpsc::unbounded_channel();
-            let guest = Guest {
-                mailbox: sender,
-                control: control.clone(),
-                hangup: Arc::default(),
+    fn admit_shadow(self: &Arc<Self>, body: &bytes::Bytes) -> Result<Receiver> {
+        let opening: Opening = decode(body)?.0;
+        let takes_reads = opening.takes_reads;
+        let session = self.open_shadow(opening)?;
+        let guest = Guest(session.engine.control().clone());
+        let hangup = Arc::<AtomicBool>::default();
+        guest.0.watch_for(hangup.clone());
+        let (sender, mailbox) = mpsc::unbounded_channel();
+        self.spawn(serve(session, mailbox, takes_reads));
+        Ok(Box::new(move |incoming| {
+            let guest = &guest;
+            let Ok((message, _)) = decode(incoming.body()) else {
+                return;
             };
-            control.watch_for(guest.hangup.clone());
-            let outbox = outbox.clone();
-            (guest, Line { mailbox, outbox })
-        };
-        let message = match message {
-            Message::Open(opening) => {
-                let takes_reads = opening.takes_reads;
-                let session = self.open_shadow(opening);
-                let control = session.as_ref().map(|one| one.engine.control().clone());
-                let (guest, line) = admit(&control.unwrap_or_default());
-                guests.insert(number, guest);
-                return self.spawn(serve(session, line, takes_reads));
+            match message {
+                Message::Cancel => return guest.0.cancel(),
+                Message::HangUp => return hangup.store(true, SeqCst),
+                // Either may have come too late for the request before.
+                Message::Request(_) => {
+                    guest.0.forget_cancel();
+                    hangup.store(false, SeqCst);
+                }
+                _ => {}
             }
-            Message::Close => return drop(guests.remove(&number)),
-            Message::Chore { .. } if !guests.contains_key(&number) => {
-                let (guest, line) = admit(&Arc::default());
-                guests.insert(number, guest);
-                self.spawn(chores::serve(self.clone(), line));
-                message
-            }
-            message => message,
-        };
-        let Some(guest) = guests.get(&number) else {
-            return decline(outbox, &message, not_leader());
-        };
-        match message {
-            Message::Cancel => return guest.control.cancel(),
-            Message::HangUp => return guest.hangup.store(true, SeqCst),
-            // Either may have come too late for the request before.
-            Message::Request(_) => {
-                guest.control.forget_cancel();
-                guest.hangup.store(false, SeqCst);
-            }
-            _ => {}
-        }
-        if let Err(unsent) = guest.mailbox.send(message) {
-            decline(outbox, &unsent.0, not_leader());
-        }
+            let _ = sender.send((message, incoming));
+        }))
     }
 
     /// The user's rights are checked with each request.
@@ -171,28 +95,21 @@ impl Node {
     }
 }
 
-async fn serve(session: Result<Session>, mut line: Line, takes_reads: bool) {
-    let session = match session {
-        Ok(session) => session,
-        Err(error) => {
-            if let Some(message) = line.mailbox.recv().await {
-                decline(&line.outbox, &message, error);
-            }
-            return line.close();
-        }
-    };
+async fn serve(session: Session, mailbox: Mailbox, takes_reads: bool) {
     let mut shadow = Shadow {
         session,
-        line,
+        mailbox,
+        last_tail: 0,
         tails: HashMap::new(),
         piece: Piece::default(),
         has_own_objects: false,
         takes_reads,
     };
-    while let Some(message) = shadow.receive().await {
+    while let Some((message, mut incoming)) = shadow.receive().await {
         match message {
-            Message::Request(request) => shadow.answer(*request).await,
-            Message::Rollback { ticket } => {
+            Message::Request(request) => shadow.answer(*request, incoming.accept()).await,
+            Message::Rollback => {
+                let ticket = &incoming.accept();
                 shadow.session.rollback();
                 let receipt = shadow.session.take_receipt().unwrap_or_default();
                 shadow.settle(&receipt, ticket).await;
@@ -205,13 +122,12 @@ async fn serve(session: Result<Session>, mut line: Line, takes_reads: bool) {
             _ => {}
         }
     }
-    drop(shadow.session);
-    shadow.line.close();
 }
 
 struct Shadow {
     session: Session,
-    line: Line,
+    mailbox: Mailbox,
+    last_tail: u64,
     tails: HashMap<u64, Cursor>,
     /// Rows that have yet to be sent.
     piece: Piece,
@@ -220,18 +136,18 @@ struct Shadow {
 }
 
 impl Shadow {
-    async fn receive(&mut self) -> Option<Message> {
-        let received = self.session.wait_for_client(self.line.mailbox.recv());
+    async fn receive(&mut self) -> Option<(Message, Incoming)> {
+        let received = self.session.wait_for_client(self.mailbox.recv());
         received.await.ok().flatten()
     }
 
-    async fn answer(&mut self, request: Request) {
-        let (session, ticket) = (&mut self.session, request.ticket);
+    async fn answer(&mut self, request: Request, ticket: Responder) {
+        let session = &mut self.session;
         let is_idle = session.state() == TransactionState::Idle;
         // A transaction that is under way has a moment to finish when leadership is handed over.
         let is_fetch = matches!(request.work, Work::Fetch { .. });
         if is_idle && !is_fetch && session.engine.shard().leader_term() != Some(request.term) {
-            return self.line.reply(ticket, Reply::Declined(not_leader()));
+            return ticket.decline(not_leader());
         }
         // That of a transaction which was rolled back meanwhile says nothing about this request.
         session.take_receipt();
@@ -243,9 +159,9 @@ impl Shadow {
         };
         let identity = session.identity.clone();
         let outcome = match adopted {
-            Ok(()) => self.perform(request.work, ticket).await,
+            Ok(()) => self.perform(request.work, &ticket).await,
             Err(error) if session.state() == TransactionState::Idle => {
-                return self.line.reply(ticket, Reply::Declined(error));
+                return ticket.decline(error);
             }
             Err(error) => Err(error),
         };
@@ -272,13 +188,13 @@ impl Shadow {
             is_unsettled: receipt.is_some(),
         };
         // Ahead of the commit, so that the origin has it if this node is lost after that.
-        self.line.reply(ticket, Reply::Done(Box::new(done)));
+        ticket.reply(&Reply::Done(Box::new(done)));
         if let Some(receipt) = receipt {
-            self.settle(&receipt, ticket).await;
+            self.settle(&receipt, &ticket).await;
         }
     }
 
-    async fn perform(&mut self, work: Work, ticket: u64) -> Result<Product> {
+    async fn perform(&mut self, work: Work, ticket: &Responder) -> Result<Product> {
         let session = &mut self.session;
         match work {
             Work::Execute {
@@ -297,8 +213,9 @@ impl Shadow {
                 };
                 let (changes, tail) = match is_whole {
                     Ok(false) => {
-                        self.tails.insert(ticket, cursor);
-                        (0, Some(ticket))
+                        self.last_tail += 1;
+                        self.tails.insert(self.last_tail, cursor);
+                        (0, Some(self.last_tail))
                     }
                     _ => (self.session.finish(cursor).changes, None),
                 };
@@ -339,10 +256,10 @@ impl Shadow {
     }
 
     /// Sends all but the last piece.
-    async fn send_rows(&mut self, cursor: &Cursor, ticket: u64) -> Result<()> {
+    async fn send_rows(&mut self, cursor: &Cursor, ticket: &Responder) -> Result<()> {
         while !self.fill_piece(cursor)? {
-            (self.line).reply(ticket, Reply::Rows(std::mem::take(&mut self.piece)));
-            if !matches!(self.receive().await, Some(Message::More)) {
+            ticket.reply(&Reply::Rows(std::mem::take(&mut self.piece)));
+            if !matches!(self.receive().await, Some((Message::More, _))) {
                 // It must not pass for a refusal if the statement may have committed.
                 return Err(match self.session.state() {
                     TransactionState::Idle => result_lost(),
@@ -353,10 +270,10 @@ impl Shadow {
         Ok(())
     }
 
-    async fn settle(&mut self, receipt: &Receipt, ticket: u64) {
+    async fn settle(&mut self, receipt: &Receipt, ticket: &Responder) {
         let durable = self.session.wait_uninterruptibly(receipt.durable()).await;
         let commit = durable.map(|()| self.session.applied_commit());
-        self.line.reply(ticket, Reply::Settled(commit));
+        ticket.reply(&Reply::Settled(commit));
     }
 }
 

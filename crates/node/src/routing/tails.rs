@@ -41,7 +41,7 @@ impl Session {
         if !(self.route().shadow.as_ref()).is_some_and(|shadow| shadow.tails.contains(&tail)) {
             return Err(closed());
         }
-        let patience = Patience::new(&self.engine.settings);
+        let patience = Patience::for_statement(&self.engine.settings);
         let returned = self.forward(&Work::Fetch { tail }, true, patience).await?;
         match returned.map(|it| (it.product, it.rows)) {
             Some((Product::Fetched { is_last }, rows)) => Ok((rows, is_last)),
