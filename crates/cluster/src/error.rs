@@ -1,20 +1,27 @@
-//! Why the cluster did not do what was asked.
+//! Why the cluster did not do what was asked, sorted by what the caller should do next.
 
-use serde::{Deserialize, Serialize};
+use crate::{ClusterVersion, tagged_enum};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Asking again will not help.
+    /// The request is wrong, so repeating it will not help.
     #[error("{0}")]
     Refused(String),
+    /// The request may succeed later.
     #[error("{0}")]
     Unavailable(String),
-    /// Ask the leader, once there is one.
+    /// The request must go to the leader, once there is one.
     #[error("the cluster has no leader that this node can reach")]
     NotLeader,
 }
+
+tagged_enum! { Error {
+    0 => Refused(message), since ClusterVersion::V2;
+    1 => Unavailable(message), since ClusterVersion::V2;
+    2 => NotLeader, since ClusterVersion::V2;
+}}
 
 impl From<dolerite_store::Error> for Error {
     fn from(error: dolerite_store::Error) -> Self {

@@ -11,7 +11,7 @@ use dolerite_store::log::{Entry, EntryKind, Hold, Marks, Vote};
 
 use crate::error::refused;
 use crate::identity::{Identity, new_id};
-use crate::{Member, Membership, NodeId, Result, Role, open_seated};
+use crate::{Member, Membership, NodeId, Result, Role, open_stored_shards};
 
 /// More than the lost majority can have made without the survivor, so that its members see that they are out.
 const LOST_EDITIONS: u64 = 1000;
@@ -50,7 +50,7 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
 }
 
 /// What a stopped member has of one shard. Of several, the one with the highest term, and then index, has the most.
-pub struct Remains {
+pub struct LogSummary {
     pub shard: u32,
     pub last_term: u64,
     pub last_index: u64,
@@ -79,7 +79,7 @@ impl Survivor {
             return refused(format!("{} holds no member of a cluster", data.display()));
         };
         let (is_sharded, mut shards) = (membership.shard_count() > 1, BTreeMap::new());
-        for (number, (seat, shard)) in open_seated(&first)? {
+        for (number, (seat, shard)) in open_stored_shards(&first)? {
             if let Some(shard) = shard
                 && let Some(membership) = Membership::of(&shard)?
             {
@@ -99,10 +99,10 @@ impl Survivor {
         })
     }
 
-    pub fn remains(&self) -> Vec<Remains> {
+    pub fn log_summaries(&self) -> Vec<LogSummary> {
         let describe = |(shard, ..): &(Arc<Shard>, _, _)| {
             let last_index = shard.log().indexes().end - 1;
-            Remains {
+            LogSummary {
                 shard: shard.number(),
                 last_term: shard.log().term(last_index).unwrap_or_default(),
                 last_index,
@@ -136,7 +136,7 @@ impl Survivor {
                 (membership.cluster, membership.removed) = (new_id()?, Vec::new());
             }
         }
-        let membership = membership.with(*own, |member| {
+        let membership = membership.with_member(*own, |member| {
             (member.role, member.is_leaving) = (Role::Voter, false)
         });
         shard.replicate(Waker::noop().clone());

@@ -8,7 +8,7 @@ use dolerite_store::{Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
-use crate::membership::EPOCH_BITS;
+pub(crate) use crate::ids::new_id;
 use crate::{Error, Membership, NodeId, Result, check_node_name};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,11 +26,6 @@ const NEW_CLUSTER: &str = "new-cluster";
 
 fn path_in(data: &Path) -> PathBuf {
     data.join(FOLDER).join(FILE)
-}
-
-pub(crate) fn new_id() -> Result<u64> {
-    let id = getrandom::u64().map_err(std::io::Error::from)?;
-    Ok(crate::node_of(id).max(EPOCH_BITS + 1))
 }
 
 /// Whether the folder has been let into a cluster. It can tell without opening a shard.

@@ -7,7 +7,7 @@
 //! |---------------|-------------------------------------------------------------|--------------|
 //! | [`Replica`]   | elections, replication, read indexes, changes of membership | nothing      |
 //! | [`LogWriter`] | writes and syncs the log, installs snapshots                | the disk     |
-//! | [`Worker`]    | encodes the leader's commits, applies committed entries     | pages        |
+//! | [`ApplyWorker`]    | encodes the leader's commits, applies committed entries     | pages        |
 //!
 //! A [`Host`] is all of one node's replicas, and is of the same make. A [`Cluster`] gives it a thread, gives one
 //! to each log writer and worker, and connects them to the other nodes.
@@ -30,7 +30,9 @@
 //!     it has gone back, as an old copy of a folder has, it halts for good.
 
 #[cfg(any(test, fuzzing))]
-pub mod checks;
+pub mod fuzz;
+#[cfg(any(test, fuzzing))]
+pub use fuzz as checks;
 mod cluster;
 mod control;
 mod driver;
@@ -39,6 +41,7 @@ mod founding;
 mod group;
 mod host;
 mod identity;
+mod ids;
 mod joining;
 mod layout;
 mod listener;
@@ -46,24 +49,35 @@ mod log_writer;
 mod membership;
 mod net;
 mod placement;
+mod renamed;
 mod repair;
 mod replica;
+mod tagged;
+mod version;
 mod worker;
 
 pub use cluster::{Cluster, Config};
 pub use error::{Error, Result};
-pub use founding::{Remains, Survivor, found};
+pub use founding::{LogSummary, Survivor, found};
 pub use group::Tenant;
-pub use host::{Action, Duty, Host, HostSettings, Letter, Overview, Seated, open_seated};
+pub use host::{
+    Host, HostAction, HostSettings, Overview, PeerMessage, ReplicaChange, StoredShard,
+    open_stored_shards,
+};
 pub use identity::{allow_founding, has_joined, is_member};
+pub use ids::{MemberId, NodeId, member_of, node_of};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
-pub use log_writer::{Job, LogWriter};
-pub use membership::{Change, Member, Membership, NodeId, Role, check_node_name, node_of};
+pub use log_writer::{LogWrite, LogWriter};
+pub use membership::{Member, Membership, MembershipChange, Role, check_node_name};
 pub use net::{Link, LinkReader, LinkWriter, transport};
-pub use placement::{CopyStatus, Phase, Placement, PlacementEpoch, Step, Task};
+pub use placement::{
+    CopyStatus, CopyTask, Placement, PlacementEpoch, PlacementPhase, PlacementStep,
+};
+pub use renamed::*;
 pub use repair::{DatabaseCheck, NodeCheck};
 pub use replica::{
-    Input, Leadership, Message, Output, PeerReport, Replica, Report, Request, Settings,
-    TICKS_PER_ELECTION,
+    Input, LeaderRequest, Leadership, Output, PeerReport, RaftMessage, Replica, ReplicaReport,
+    ReplicaSettings, TICKS_PER_ELECTION,
 };
-pub use worker::{Orders, Pace, Worker};
+pub use version::{ClusterVersion, VersionGate, VersionRange, Versioned};
+pub use worker::{ApplyWorker, NextStep, WorkerTarget};

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use dolerite_store::log::{Entry, Marks, Vote};
 use dolerite_store::{ReceivedSnapshot, Shard};
 
-use crate::{Input, Pace};
+use crate::{Input, NextStep};
 
 /// No further job joins a batch that has this many bytes.
 const BATCH_SIZE: usize = 4 << 20;
 
-pub struct Job {
+pub struct LogWrite {
     pub(crate) number: u64,
     pub(crate) vote: Option<Vote>,
     pub(crate) snapshot: Option<ReceivedSnapshot>,
@@ -22,7 +22,7 @@ pub struct Job {
 
 pub struct LogWriter {
     shard: Arc<Shard>,
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<LogWrite>,
 }
 
 impl LogWriter {
@@ -31,7 +31,7 @@ impl LogWriter {
         Self { shard, jobs }
     }
 
-    pub fn add(&mut self, job: Job) {
+    pub fn add(&mut self, job: LogWrite) {
         match self.jobs.back_mut().filter(|last| last.can_take(&job)) {
             Some(last) => {
                 (last.number, last.committed) = (job.number, job.committed);
@@ -47,16 +47,16 @@ impl LogWriter {
     }
 
     /// Does the oldest job. One that fails stays the oldest.
-    pub fn step(&mut self, report: &mut impl FnMut(Input)) -> Pace {
+    pub fn step(&mut self, report: &mut impl FnMut(Input)) -> NextStep {
         let Some(job) = self.jobs.front_mut() else {
-            return Pace::Idle;
+            return NextStep::Idle;
         };
         match job.run(&self.shard) {
-            Ok(false) => return Pace::Blocked,
+            Ok(false) => return NextStep::Blocked,
             Ok(true) => report(Input::Written(job.number)),
             Err(error) => {
                 report(Input::WriteFailed(error));
-                return Pace::Failing;
+                return NextStep::Failing;
             }
         }
         self.jobs.pop_front();
@@ -64,11 +64,11 @@ impl LogWriter {
             // Its next batch has been waiting for this.
             self.shard.prompt();
         }
-        Pace::Busy
+        NextStep::Busy
     }
 }
 
-impl Job {
+impl LogWrite {
     fn can_take(&self, next: &Self) -> bool {
         let ends = self.entries.last().zip(next.entries.first());
         let size: usize = self.entries.iter().map(|entry| entry.payload.len()).sum();

@@ -1,55 +1,67 @@
-//! Who is in a group. Each membership entry of a shard's log holds the whole roster. Shard 0's has every node
-//! of the cluster, and only it has names and addresses.
+//! Who is in a Raft group, and the changes that can be made to that.
+//!
+//! Each membership entry in a shard's log holds the whole membership. Shard 0's lists every node of the cluster, and
+//! is the only one with names, addresses, the [`Layout`] and a cluster version that rises.
 
-use dolerite_store::{COUNT_LIMIT, Shard};
+use std::collections::BTreeSet;
+
+use dolerite_store::{COUNT_LIMIT, LogIndex, Shard};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
-use crate::{Error, Layout, Result};
+use crate::ids::{epoch_of, member_added_in};
+use crate::{
+    ClusterVersion, Error, Layout, MemberId, NodeId, Result, member_of, node_of, tagged_enum,
+};
 
-/// A node's is random, never 0, and has none of the [`EPOCH_BITS`]. A member of a shard other than 0 has its
-/// node's, with the edition of the roster that took it in (invariant 5).
-pub type NodeId = u64;
-
-pub const EPOCH_BITS: NodeId = (1 << 24) - 1;
-
-pub fn node_of(member: NodeId) -> NodeId {
-    member & !EPOCH_BITS
-}
-
-const FORMAT: u8 = 1;
+/// The first byte of an encoded membership.
+const FORMAT: u8 = 2;
+/// Release 0.1.0 wrote this format, which lacks the cluster version.
+const FORMAT_WITHOUT_VERSION: u8 = 1;
 const MAX_NAME_LENGTH: usize = 63;
 const MAX_MEMBERS: usize = 64;
-/// A node removed longer ago than this many others is no longer told so. It is still ignored.
+/// How many removed nodes are remembered, so that they can be told. An earlier one is ignored without being told.
 const REMOVED_KEPT: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Voter,
-    /// It becomes a voter once it has caught up, so that it never holds up commits.
+    /// A member that becomes a voter once it has caught up, so that it never delays commits.
     Joining,
     /// A read replica, which has every shard and no vote.
     Replica,
-    /// It has shard 0, as every node does, while other nodes vote on it.
+    /// A node that has shard 0, as every node does, but is not among that shard's voters.
     Learner,
+}
+
+impl Role {
+    /// The name that operators see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Voter => "voter",
+            Self::Joining => "joining",
+            Self::Replica => "replica",
+            Self::Learner => "learner",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
-    pub id: NodeId,
+    pub id: MemberId,
     pub name: String,
     pub address: String,
     pub role: Role,
-    /// A leader hands over to a healthy voter that has a higher one.
+    /// A leader hands over to a healthy voter that has a higher priority.
     pub priority: u32,
-    /// It is removed once its replicas have moved.
+    /// The node will be removed once its replicas have moved to other nodes.
     pub is_leaving: bool,
 }
 
 impl Member {
-    /// One without a name or an address.
-    pub fn new(id: NodeId, role: Role) -> Self {
+    /// A member without a name or an address.
+    pub fn new(id: MemberId, role: Role) -> Self {
         Self {
             id,
             name: String::new(),
@@ -60,7 +72,11 @@ impl Member {
         }
     }
 
-    /// Whether its node may be given votes.
+    pub fn node(&self) -> NodeId {
+        node_of(self.id)
+    }
+
+    /// Whether the balancer may make this member's node a voter.
     pub fn may_vote(&self) -> bool {
         self.role != Role::Replica && !self.is_leaving
     }
@@ -68,38 +84,52 @@ impl Member {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
+    /// The cluster version. It comes first, so that a release can read it from a later release's format.
+    pub version: ClusterVersion,
     pub cluster: u64,
-    /// The index of the cluster's first entry. What came before reaches other nodes only by snapshot.
-    pub founded_at: u64,
-    /// Counts the changes.
+    /// The index of the entry that founded or last recovered the group. Earlier entries reach other nodes only as
+    /// part of a Raft snapshot.
+    pub founded_at: LogIndex,
+    /// Rises with each change.
     pub epoch: u64,
-    /// Sorted by name.
+    /// The members, sorted by name.
     pub members: Vec<Member>,
+    /// The ids and names of the nodes that were removed most recently.
     pub removed: Vec<(NodeId, String)>,
-    /// Shard 0's has it.
+    /// Only shard 0's membership has a layout.
     pub layout: Option<Layout>,
 }
 
-/// Each is harmless when repeated, so one whose fate is unknown can be asked for again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    /// It takes the place of a silent member of the same name.
+/// A change to a membership. Repeating one does no harm, so it can be retried when its outcome is unknown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MembershipChange {
+    /// Adds a node, which replaces a silent member of the same name if there is one.
     Join(Member),
     Remove(String),
     SetVoting(String, bool),
     SetPriority(String, u32),
-    /// What is not given stays as it is.
+    /// Sets the number of shards, or of voters in each. `None` keeps the present number.
     Resize {
         shards: Option<u32>,
         replicas: Option<u8>,
     },
-    /// The balancer's: gives a node a part in the group, or none. It holds for one edition only.
+    /// The balancer gives a node a role in the group, or removes it. This is refused unless the membership still
+    /// has the `epoch` that the balancer saw.
     Assign {
         node: NodeId,
         role: Option<Role>,
         epoch: u64,
     },
 }
+
+tagged_enum! { MembershipChange {
+    0 => Join(member), since ClusterVersion::V2;
+    1 => Remove(name), since ClusterVersion::V2;
+    2 => SetVoting(name, votes), since ClusterVersion::V2;
+    3 => SetPriority(name, priority), since ClusterVersion::V2;
+    4 => Resize { shards, replicas }, since ClusterVersion::V2;
+    5 => Assign { node, role, epoch }, since ClusterVersion::V2;
+}}
 
 pub fn check_node_name(name: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:[]".contains(&byte);
@@ -113,11 +143,12 @@ pub fn check_node_name(name: &str) -> Result<()> {
 }
 
 impl Membership {
-    /// What to [found](crate::found) a group with.
+    /// A membership to [found](crate::found) a group with.
     pub fn new(cluster: u64, members: Vec<Member>, layout: Option<Layout>) -> Self {
         Self {
+            version: ClusterVersion::V2,
             cluster,
-            founded_at: 0,
+            founded_at: LogIndex::MIN,
             epoch: 0,
             members,
             removed: Vec::new(),
@@ -125,65 +156,80 @@ impl Membership {
         }
     }
 
-    /// The newest that `shard` has applied.
+    /// The newest membership that `shard` has applied.
     pub fn of(shard: &Shard) -> Result<Option<Self>> {
-        let membership = shard.membership();
-        (membership.map(|known| Self::decode(&known.payload))).transpose()
+        let entry = shard.membership();
+        entry.map(|entry| Self::decode(&entry.payload)).transpose()
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT]).expect("a vector takes anything")
+        postcard::to_extend(self, vec![FORMAT]).expect("writing to a vector cannot fail")
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let body = bytes.strip_prefix(&[FORMAT]);
-        let problem = match body.and_then(|body| postcard::from_bytes::<Self>(body).ok()) {
-            Some(membership) if membership.founded_at.max(membership.epoch) < COUNT_LIMIT => {
-                return Ok(membership);
-            }
-            Some(_) => "the list of members is damaged",
-            None => "the list of members needs a newer Dolerite",
+        let membership: Option<Self> = match bytes {
+            [FORMAT, body @ ..] => postcard::from_bytes(body).ok(),
+            [FORMAT_WITHOUT_VERSION, body @ ..] => postcard::to_stdvec(&ClusterVersion::V2)
+                .and_then(|version| postcard::from_bytes(&[&version, body].concat()))
+                .ok(),
+            _ => None,
         };
-        Err(Error::Refused(problem.into()))
+        let Some(membership) = membership else {
+            return refused("the list of members needs a newer Dolerite");
+        };
+        if u64::from(membership.founded_at).max(membership.epoch) >= COUNT_LIMIT {
+            return refused("the list of members is damaged");
+        }
+        Ok(membership)
     }
 
-    pub fn member(&self, id: NodeId) -> Option<&Member> {
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }
 
     pub fn on_node(&self, node: NodeId) -> Option<&Member> {
-        self.members
-            .iter()
-            .find(|member| node_of(member.id) == node)
+        self.members.iter().find(|member| member.node() == node)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.members.iter().map(Member::node)
     }
 
     pub fn shard_count(&self) -> u32 {
         self.layout.as_ref().map_or(1, Layout::shard_count)
     }
 
-    /// Whether the balancer says who votes. If not, every node does that is no read replica.
+    /// Whether the balancer chooses the voters. Otherwise every node votes that is not a read replica.
     pub fn is_managed(&self) -> bool {
-        self.layout
-            .as_ref()
-            .is_some_and(|layout| layout.replicas().is_some())
+        self.layout.as_ref().and_then(Layout::replicas).is_some()
     }
 
     pub fn voters(&self) -> impl Iterator<Item = &Member> {
-        (self.members.iter()).filter(|member| member.role == Role::Voter)
+        let members = self.members.iter();
+        members.filter(|member| member.role == Role::Voter)
     }
 
-    pub fn is_voter(&self, id: NodeId) -> bool {
+    pub fn is_voter(&self, id: MemberId) -> bool {
         self.voters().any(|voter| voter.id == id)
     }
 
-    pub fn has_removed(&self, id: NodeId) -> bool {
-        self.removed.iter().any(|(removed, _)| *removed == id)
+    /// Whether `node` has been removed from the cluster. Only shard 0's membership can tell.
+    pub fn has_removed(&self, node: NodeId) -> bool {
+        self.removed.iter().any(|(removed, _)| *removed == node)
+    }
+
+    /// Whether `member` was once in the group and is no longer, as opposed to being added by a later membership.
+    pub fn has_dropped(&self, member: MemberId) -> bool {
+        match self.layout {
+            Some(_) => self.has_removed(node_of(member)),
+            None => self.epoch >= epoch_of(member) && self.member(member).is_none(),
+        }
     }
 
     pub fn named(&self, name: &str) -> Result<&Member> {
         let found = self.members.iter().find(|member| member.name == name);
         found.ok_or_else(|| {
-            let names: Vec<&str> = self.members.iter().map(|one| &*one.name).collect();
+            let names = Vec::from_iter(self.members.iter().map(|member| &*member.name));
             let names = names.join(", ");
             Error::Refused(format!(
                 "no node is named \"{name:.128}\"; there are {names}"
@@ -191,24 +237,34 @@ impl Membership {
         })
     }
 
-    pub(crate) fn with(&self, id: NodeId, edit: impl FnOnce(&mut Member)) -> Self {
+    /// A copy in which `edit` has been applied to one member.
+    pub(crate) fn with_member(&self, id: MemberId, edit: impl FnOnce(&mut Member)) -> Self {
         let mut next = self.clone();
-        next.members.iter_mut().find(|one| one.id == id).map(edit);
+        if let Some(member) = next.members.iter_mut().find(|member| member.id == id) {
+            edit(member);
+        }
         next
     }
 
-    /// The roster that `change` leads to (invariant 6). `is_up` says whether a member has been heard lately.
-    pub(crate) fn after(&self, change: &Change, is_up: impl Fn(NodeId) -> bool) -> Result<Self> {
+    /// Panics unless `next` may follow this membership in the log.
+    pub(crate) fn assert_may_precede(&self, next: &Self) {
+        let voters = |all: &Self| BTreeSet::from_iter(all.voters().map(|voter| voter.id));
+        let changed = &voters(self) ^ &voters(next);
+        assert!(changed.len() <= 1, "invariant 6: {changed:?} all change");
+        assert!(next.version >= self.version, "invariant 11");
+    }
+
+    /// The membership that `change` leads to. `is_up` says whether a member has been heard from recently.
+    pub(crate) fn after(
+        &self,
+        change: &MembershipChange,
+        is_up: impl Fn(MemberId) -> bool,
+    ) -> Result<Self> {
+        use MembershipChange::*;
         let next = match change {
-            Change::Join(member) => self.after_join(member, &is_up)?,
-            Change::Remove(name) => match self.named(name) {
-                Err(_) if self.removed.iter().any(|(_, was)| was == name) => self.clone(),
-                member if self.is_managed() => {
-                    self.with(member?.id, |member| member.is_leaving = true)
-                }
-                member => self.without(member?),
-            },
-            Change::SetVoting(name, votes) => self.with(self.named(name)?.id, |member| {
+            Join(member) => self.after_join(member, &is_up)?,
+            Remove(name) => self.after_removal(name)?,
+            SetVoting(name, votes) => self.with_member(self.named(name)?.id, |member| {
                 member.role = match (votes, member.role) {
                     (true, Role::Voter) => Role::Voter,
                     (true, Role::Replica | Role::Learner) if self.is_managed() => Role::Learner,
@@ -216,86 +272,91 @@ impl Membership {
                     (false, _) => Role::Replica,
                 };
             }),
-            Change::SetPriority(name, priority) => {
-                self.with(self.named(name)?.id, |member| member.priority = *priority)
+            SetPriority(name, priority) => {
+                self.with_member(self.named(name)?.id, |member| member.priority = *priority)
             }
-            Change::Resize { shards, replicas } => self.resized(*shards, *replicas, &is_up)?,
-            Change::Assign { node, role, epoch } if *epoch == self.epoch => {
-                self.assigned(*node, *role)
+            Resize { shards, replicas } => {
+                self.resized(*shards, *replicas, |node| is_up(member_of(node)))?
             }
-            Change::Assign { .. } => return refused("the group has changed meanwhile"),
+            Assign { node, role, epoch } if *epoch == self.epoch => self.assigned(*node, *role),
+            Assign { .. } => return refused("the group has changed meanwhile"),
         };
         let voters = next.voters().count();
         let up = next.voters().filter(|voter| is_up(voter.id)).count();
-        match voters {
-            _ if voters == 0 || !next.members.iter().any(Member::may_vote) => {
-                refused("that would leave the cluster with no voter")
-            }
-            _ if voters < self.voters().count() && 2 * up <= voters => Err(Error::Unavailable(
-                format!("that would leave {voters} voters, of which only {up} can be reached"),
-            )),
-            _ => Ok(next),
+        if voters == 0 || !next.members.iter().any(Member::may_vote) {
+            return refused("that would leave the cluster with no voter");
         }
+        if voters < self.voters().count() && 2 * up <= voters {
+            return Err(Error::Unavailable(format!(
+                "that would leave {voters} voters, of which only {up} can be reached"
+            )));
+        }
+        Ok(next)
     }
 
     fn assigned(&self, node: NodeId, role: Option<Role>) -> Self {
         match (self.on_node(node), role) {
-            (Some(member), Some(role)) => self.with(member.id, |member| member.role = role),
+            (Some(member), Some(role)) => self.with_member(member.id, |member| member.role = role),
             (Some(member), None) => self.without(member),
             (None, Some(role)) if self.layout.is_none() => {
                 let mut next = self.clone();
-                next.members
-                    .push(Member::new(node | (self.epoch + 1), role));
+                let id = member_added_in(node, self.epoch + 1);
+                next.members.push(Member::new(id, role));
                 next
             }
             (None, _) => self.clone(),
         }
     }
 
-    fn after_join(&self, new: &Member, is_up: impl Fn(NodeId) -> bool) -> Result<Self> {
+    fn after_join(&self, new: &Member, is_up: impl Fn(MemberId) -> bool) -> Result<Self> {
         check_node_name(&new.name)?;
         if self.member(new.id).is_some() {
             return Ok(self.clone());
         }
-        if self.has_removed(new.id) || new.role == Role::Voter {
+        if self.has_removed(new.node()) || new.role == Role::Voter {
             return refused("it was removed; empty its data folder to let it join as a new node");
         }
+        let mut new = new.clone();
         let mut next = match self.named(&new.name) {
             Ok(old) if is_up(old.id) => {
                 let message = format!("a running node is already named \"{}\" (--node)", old.name);
                 return Err(Error::Unavailable(message));
             }
-            Ok(old) => self.without(old),
+            Ok(old) => {
+                new.priority = old.priority;
+                self.without(old)
+            }
             Err(_) if self.members.len() >= MAX_MEMBERS => {
                 return refused(format!("a cluster has at most {MAX_MEMBERS} nodes"));
             }
             Err(_) => self.clone(),
         };
-        let priority = self
-            .named(&new.name)
-            .map_or(new.priority, |old| old.priority);
-        let role = match new.role {
-            Role::Joining if self.is_managed() => Role::Learner,
-            role => role,
-        };
-        next.members.push(Member {
-            priority,
-            role,
-            ..new.clone()
-        });
+        if new.role == Role::Joining && self.is_managed() {
+            new.role = Role::Learner;
+        }
+        next.members.push(new);
         next.members.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(next)
+    }
+
+    fn after_removal(&self, name: &str) -> Result<Self> {
+        match self.named(name) {
+            Ok(member) if self.is_managed() => {
+                Ok(self.with_member(member.id, |member| member.is_leaving = true))
+            }
+            Ok(member) => Ok(self.without(member)),
+            Err(_) if self.removed.iter().any(|(_, removed)| removed == name) => Ok(self.clone()),
+            Err(unknown) => Err(unknown),
+        }
     }
 
     fn without(&self, member: &Member) -> Self {
         let mut next = self.clone();
         next.members.retain(|other| other.id != member.id);
-        // In other shards the edition tells a member that was removed from one that is yet to come.
-        next.removed.extend(
-            self.layout
-                .as_ref()
-                .map(|_| (member.id, member.name.clone())),
-        );
+        // Other shards need no list, since the epoch in a member's id shows whether it was dropped.
+        if self.layout.is_some() {
+            next.removed.push((member.node(), member.name.clone()));
+        }
         let surplus = next.removed.len().saturating_sub(REMOVED_KEPT);
         next.removed.drain(..surplus);
         next

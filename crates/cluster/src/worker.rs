@@ -8,7 +8,7 @@ use crate::Input;
 
 /// How things should stand. A newer one replaces an older one, whether or not that was seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Orders {
+pub struct WorkerTarget {
     /// Committed, and synced here.
     pub(crate) apply_through: u64,
     /// The term in which this node leads.
@@ -20,7 +20,7 @@ pub struct Orders {
 
 /// When to take the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
+pub enum NextStep {
     /// When there is news.
     Idle,
     Busy,
@@ -29,9 +29,9 @@ pub enum Pace {
     Failing,
 }
 
-impl Pace {
+impl NextStep {
     /// `None` until there is news.
-    pub fn pause(self) -> Option<Duration> {
+    pub fn delay(self) -> Option<Duration> {
         match self {
             Self::Idle => None,
             Self::Busy => Some(Duration::ZERO),
@@ -42,14 +42,19 @@ impl Pace {
 }
 
 #[derive(Default)]
-pub struct Worker {
+pub struct ApplyWorker {
     reign: Option<u64>,
     is_paused: bool,
     is_failing: bool,
 }
 
-impl Worker {
-    pub fn step(&mut self, shard: &Shard, orders: Orders, report: &mut impl FnMut(Input)) -> Pace {
+impl ApplyWorker {
+    pub fn step(
+        &mut self,
+        shard: &Shard,
+        orders: WorkerTarget,
+        report: &mut impl FnMut(Input),
+    ) -> NextStep {
         let gate = shard.leader_term();
         if self
             .reign
@@ -78,16 +83,16 @@ impl Worker {
         let payloads = shard.next_proposals();
         if !payloads.is_empty() {
             report(Input::Proposals { term, payloads });
-            pace = Pace::Busy;
+            pace = NextStep::Busy;
         } else if orders.is_paused && shard.is_at_rest() {
             report(Input::AtRest);
         }
         pace
     }
 
-    fn apply(&mut self, shard: &Shard, through: u64, report: &mut impl FnMut(Input)) -> Pace {
+    fn apply(&mut self, shard: &Shard, through: u64, report: &mut impl FnMut(Input)) -> NextStep {
         if shard.commit_index() >= through && !self.is_failing {
-            return Pace::Idle;
+            return NextStep::Idle;
         }
         let applied = shard.apply(through);
         // A damaged entry is this disk's fault, and the replica gets a snapshot in its place.
@@ -100,17 +105,17 @@ impl Worker {
             report(Input::ApplyFault(fault));
         }
         match applied {
-            Ok(true) if shard.commit_index() >= through => Pace::Idle,
-            Ok(true) => Pace::Busy,
-            Ok(false) => Pace::Blocked,
-            Err(_) if self.is_failing => Pace::Failing,
-            Err(Error::Halted(_) | Error::Closed) => Pace::Idle,
+            Ok(true) if shard.commit_index() >= through => NextStep::Idle,
+            Ok(true) => NextStep::Busy,
+            Ok(false) => NextStep::Blocked,
+            Err(_) if self.is_failing => NextStep::Failing,
+            Err(Error::Halted(_) | Error::Closed) => NextStep::Idle,
             Err(error) => {
                 shard.halt(&format!(
                     "its data differs from the leader's: {error}; stop it, empty its data folder and \
                      start it again"
                 ));
-                Pace::Idle
+                NextStep::Idle
             }
         }
     }

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::{Change, Member, Membership, NodeId, Request, Role, node_of};
+use crate::{LeaderRequest, Member, Membership, MembershipChange, NodeId, Role, node_of};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Presence {
@@ -40,11 +40,11 @@ pub(super) struct Outlook<'a> {
 }
 
 impl Group<'_> {
-    fn assign(&self, node: NodeId, role: Option<Role>) -> (u32, Request) {
+    fn assign(&self, node: NodeId, role: Option<Role>) -> (u32, LeaderRequest) {
         let epoch = self.membership.epoch;
         (
             self.shard,
-            Request::Change(Change::Assign { node, role, epoch }),
+            LeaderRequest::Change(MembershipChange::Assign { node, role, epoch }),
         )
     }
 
@@ -141,7 +141,7 @@ impl Outlook<'_> {
     }
 
     /// What must be done. It leaves the `shunned` shards alone.
-    pub fn next_repair(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, Request)> {
+    pub fn next_repair(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, LeaderRequest)> {
         let groups = || self.groups.iter().filter(|group| !shunned(group.shard));
         let repair =
             groups().find_map(|group| self.dismiss(group).or_else(|| self.fill_vacancy(group)));
@@ -150,7 +150,7 @@ impl Outlook<'_> {
     }
 
     /// What would make the load more even. Shard 0 is the last choice, since it directs the moves of databases.
-    pub fn next_improvement(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, Request)> {
+    pub fn next_improvement(&self, shunned: &impl Fn(u32) -> bool) -> Option<(u32, LeaderRequest)> {
         let groups = Vec::from_iter(
             self.groups
                 .iter()
@@ -163,7 +163,7 @@ impl Outlook<'_> {
         })?
     }
 
-    fn dismiss(&self, group: &Group<'_>) -> Option<(u32, Request)> {
+    fn dismiss(&self, group: &Group<'_>) -> Option<(u32, LeaderRequest)> {
         let nodes = group
             .membership
             .members
@@ -199,7 +199,7 @@ impl Outlook<'_> {
         Some(group.assign(node, self.role_without_vote(group, node)))
     }
 
-    fn fill_vacancy(&self, group: &Group<'_>) -> Option<(u32, Request)> {
+    fn fill_vacancy(&self, group: &Group<'_>) -> Option<(u32, LeaderRequest)> {
         let members = group
             .membership
             .members
@@ -215,7 +215,7 @@ impl Outlook<'_> {
         Some(group.assign(node, Some(Role::Joining)))
     }
 
-    fn serve_read_replicas(&self, group: &Group<'_>) -> Option<(u32, Request)> {
+    fn serve_read_replicas(&self, group: &Group<'_>) -> Option<(u32, LeaderRequest)> {
         let lacks_it = |&node: &NodeId| {
             self.is_read_replica(node)
                 && self.presence(node) == Presence::Up
@@ -232,7 +232,7 @@ impl Outlook<'_> {
     }
 
     /// Shard 0 is the last to let a node go, since the others then take no more connections from it.
-    fn finish_leaving(&self) -> Option<(u32, Request)> {
+    fn finish_leaving(&self) -> Option<(u32, LeaderRequest)> {
         let (first, others) = self.groups.split_first()?;
         let is_free = |member: &&Member| {
             member.is_leaving
@@ -250,7 +250,7 @@ impl Outlook<'_> {
     }
 
     /// Only adds. The surplus is then taken from the group's busiest voter.
-    fn even_votes(&self, groups: &[&Group<'_>]) -> Option<(u32, Request)> {
+    fn even_votes(&self, groups: &[&Group<'_>]) -> Option<(u32, LeaderRequest)> {
         let loads = BTreeMap::from_iter(self.available().map(|node| (node, self.votes(node))));
         let (&idlest, &least) = loads.iter().min_by_key(|(_, load)| **load)?;
         let busiest = |group: &Group<'_>| {
@@ -290,7 +290,7 @@ impl Outlook<'_> {
     }
 
     /// A busy node may share no shard with an idle one, so it looks for a chain of handovers, and makes the last.
-    fn even_leaders(&self, groups: &[&Group<'_>]) -> Option<(u32, Request)> {
+    fn even_leaders(&self, groups: &[&Group<'_>]) -> Option<(u32, LeaderRequest)> {
         let load = |node: NodeId| {
             self.groups
                 .iter()
@@ -298,7 +298,7 @@ impl Outlook<'_> {
                 .count()
         };
         let appoint =
-            |group: &Group<'_>, successor| Some((group.shard, Request::Appoint(successor)));
+            |group: &Group<'_>, successor| Some((group.shard, LeaderRequest::Appoint(successor)));
         for group in groups {
             let heirs = self.heirs(group);
             if group.fit.contains(&group.leader) && !heirs.contains(&group.leader) {

@@ -7,7 +7,7 @@ use dolerite_store::{MemberRecord, Shard};
 
 use crate::{Membership, NodeId, Result, found};
 
-pub enum Duty {
+pub enum ReplicaChange {
     /// Become this member of the group: a founder if its first roster is given, or else one to be filled.
     Take(NodeId, Option<Membership>),
     /// Go on as this member, whose shard could not be started without shard 0's roster.
@@ -16,7 +16,7 @@ pub enum Duty {
     Vacate(NodeId),
 }
 
-impl Duty {
+impl ReplicaChange {
     pub fn member(&self) -> NodeId {
         let (Self::Take(member, _) | Self::Resume(member) | Self::Vacate(member)) = self;
         *member
@@ -64,10 +64,10 @@ impl Duty {
 }
 
 /// A seat, and its shard unless it is vacated.
-pub type Seated = (MemberRecord, Option<Arc<Shard>>);
+pub type StoredShard = (MemberRecord, Option<Arc<Shard>>);
 
 /// Opens the shards that a data folder has besides `first`, and finishes removing those that it has given up.
-pub fn open_seated(first: &Shard) -> Result<BTreeMap<u32, Seated>> {
+pub fn open_stored_shards(first: &Shard) -> Result<BTreeMap<u32, StoredShard>> {
     let open = |(number, seat): (u32, MemberRecord)| {
         let shard = match seat.is_vacated {
             true => first.erase_neighbour(number).map(|()| None)?,

@@ -13,10 +13,10 @@ use dolerite_store::MemberRecord;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Input, Leadership, Membership, Message, NodeId, Output, Replica, Request, TICKS_PER_ELECTION,
-    membership::EPOCH_BITS, node_of,
+    Input, LeaderRequest, Leadership, Membership, NodeId, Output, RaftMessage, Replica,
+    TICKS_PER_ELECTION, ids::epoch_of, node_of,
 };
-pub use duty::{Duty, Seated, open_seated};
+pub use duty::{ReplicaChange, StoredShard, open_stored_shards};
 pub use steering::Overview;
 use steering::Steering;
 use survey::Survey;
@@ -29,21 +29,21 @@ const TROUBLE_TICKS: u64 = 20 * TICKS_PER_ELECTION;
 
 /// What one node sends another. Any may be lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Letter {
-    Raft(u32, Message),
+pub enum PeerMessage {
+    Raft(u32, RaftMessage),
     Pulse(Arc<Pulse>),
     /// The balancer's, for a shard's leader.
-    Step(u32, Request),
+    Step(u32, LeaderRequest),
 }
 
-pub enum Action {
-    Send(NodeId, Letter),
+pub enum HostAction {
+    Send(NodeId, PeerMessage),
     /// A replica's output, other than its messages and its leadership.
     Shard(u32, Output),
     /// With the leader's node.
     Leadership(u32, Leadership),
-    /// Answer with [`Host::finish_duty`]. Before a shard is vacated, stop its threads and discard it.
-    Duty(u32, Duty),
+    /// Answer with [`Host::finish_replica_change`]. Before a shard is vacated, stop its threads and discard it.
+    Duty(u32, ReplicaChange),
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +75,7 @@ pub struct Host {
     has_news: bool,
     has_heard_news: bool,
     is_stopping: bool,
-    actions: Vec<Action>,
+    actions: Vec<HostAction>,
 }
 
 impl Host {
@@ -111,7 +111,7 @@ impl Host {
     }
 
     /// For a shard that it may lack.
-    pub fn give(&mut self, shard: u32, input: Input) {
+    pub fn handle(&mut self, shard: u32, input: Input) {
         self.is_stopping |= matches!(input, Input::Leave(_));
         if let Some(replica) = self.replicas.get_mut(&shard) {
             replica.handle(input);
@@ -120,15 +120,15 @@ impl Host {
     }
 
     /// Has the replica look for work, such as reads that wait.
-    pub fn prompt(&mut self, shard: u32) {
+    pub fn wake(&mut self, shard: u32) {
         self.touched.insert(shard);
     }
 
-    pub fn receive(&mut self, from: NodeId, letter: Letter) {
+    pub fn receive(&mut self, from: NodeId, letter: PeerMessage) {
         match letter {
-            Letter::Raft(shard, message) => self.give(shard, Input::Message(message)),
-            Letter::Step(shard, request) => self.give(shard, Input::Request(0, request)),
-            Letter::Pulse(pulse) => {
+            PeerMessage::Raft(shard, message) => self.handle(shard, Input::Message(message)),
+            PeerMessage::Step(shard, request) => self.handle(shard, Input::Request(0, request)),
+            PeerMessage::Pulse(pulse) => {
                 for (shard, claim) in &pulse.claims {
                     self.replicas
                         .get_mut(shard)
@@ -148,7 +148,7 @@ impl Host {
     }
 
     /// Letters to `node` have been dropped.
-    pub fn note_unreachable(&mut self, node: NodeId) {
+    pub fn report_unreachable(&mut self, node: NodeId) {
         for replica in self.replicas.values_mut() {
             if let Some(member) = replica.membership().and_then(|all| all.on_node(node)) {
                 replica.handle(Input::Unreachable(member.id));
@@ -170,7 +170,7 @@ impl Host {
     }
 
     /// `outcome` has the replica if the shard was taken, and `None` if it was vacated.
-    pub fn finish_duty(&mut self, shard: u32, outcome: Result<Option<Replica>, ()>) {
+    pub fn finish_replica_change(&mut self, shard: u32, outcome: Result<Option<Replica>, ()>) {
         let seat = self.duties.remove(&shard).expect("it was asked for");
         match outcome {
             Ok(replica) => {
@@ -181,18 +181,18 @@ impl Host {
             }
             Err(()) => {
                 self.next_duty_at = self.now + DUTY_RETRY_TICKS;
-                self.note_trouble();
+                self.report_disk_failure();
             }
         }
     }
 
     /// The disk has not taken a snapshot, or the like.
-    pub fn note_trouble(&mut self) {
+    pub fn report_disk_failure(&mut self) {
         self.troubled_until = self.now + TROUBLE_TICKS;
     }
 
     /// Does all that can be done now, and says what others must do.
-    pub fn advance(&mut self) -> Vec<Action> {
+    pub fn advance(&mut self) -> Vec<HostAction> {
         while let Some(shard) = self.touched.pop_first() {
             let outputs = self.replicas.get_mut(&shard).map(Replica::advance);
             outputs
@@ -212,15 +212,15 @@ impl Host {
     fn pass_on(&mut self, shard: u32, output: Output) {
         let action = match output {
             Output::Send(message) => {
-                Action::Send(node_of(message.to), Letter::Raft(shard, message))
+                HostAction::Send(node_of(message.to), PeerMessage::Raft(shard, message))
             }
             Output::Leadership(_) => return (self.has_news, self.has_heard_news) = (true, true),
             Output::Membership(membership) if shard == 0 => {
                 self.survey.keep_only(&membership);
                 (self.nodes, self.has_heard_news) = (Some(membership.clone()), true);
-                Action::Shard(0, Output::Membership(membership))
+                HostAction::Shard(0, Output::Membership(membership))
             }
-            output => Action::Shard(shard, output),
+            output => HostAction::Shard(shard, output),
         };
         self.actions.push(action);
     }
@@ -238,7 +238,7 @@ impl Host {
         let claims = BTreeMap::from_iter(claims);
         if self.replicas.values().any(Replica::has_fault) || claims.values().any(|own| own.is_full)
         {
-            self.note_trouble();
+            self.report_disk_failure();
         }
         let pulse = Arc::new(Pulse {
             is_stopping: self.is_stopping,
@@ -247,8 +247,10 @@ impl Host {
         });
         let members = self.nodes.iter().flat_map(|nodes| &nodes.members);
         for member in members.filter(|member| member.id != self.settings.node) {
-            self.actions
-                .push(Action::Send(member.id, Letter::Pulse(pulse.clone())));
+            self.actions.push(HostAction::Send(
+                member.id,
+                PeerMessage::Pulse(pulse.clone()),
+            ));
         }
         self.survey.note(self.now, self.settings.node, pulse);
     }
@@ -277,7 +279,7 @@ impl Host {
             };
             now.leader = now.leader.map(node_of);
             if std::mem::replace(told, now) != now {
-                self.actions.push(Action::Leadership(shard, now));
+                self.actions.push(HostAction::Leadership(shard, now));
             }
         }
     }
@@ -305,17 +307,17 @@ impl Host {
             {
                 let seat = MemberRecord {
                     member: duty.member(),
-                    is_vacated: matches!(duty, Duty::Vacate(_)),
+                    is_vacated: matches!(duty, ReplicaChange::Vacate(_)),
                 };
                 self.duties.insert(shard, seat);
                 self.replicas.remove(&shard);
-                self.actions.push(Action::Duty(shard, duty));
+                self.actions.push(HostAction::Duty(shard, duty));
             }
         }
     }
 
     /// Invariant 5.
-    fn duty_in(&self, shard: u32, nodes: &Membership) -> Option<Duty> {
+    fn duty_in(&self, shard: u32, nodes: &Membership) -> Option<ReplicaChange> {
         let (node, seat, latest) = (
             self.settings.node,
             self.seats.get(&shard),
@@ -324,12 +326,13 @@ impl Host {
         if let Some(seat) = seat.filter(|seat| !seat.is_vacated) {
             // A committed roster that is no older than the one which took it in.
             let is_out = |membership: &Arc<Membership>| {
-                membership.epoch >= seat.member & EPOCH_BITS
+                membership.epoch >= epoch_of(seat.member)
                     && membership.member(seat.member).is_none()
             };
             return match latest.is_some_and(is_out) {
-                true => Some(Duty::Vacate(seat.member)),
-                false => (!self.replicas.contains_key(&shard)).then_some(Duty::Resume(seat.member)),
+                true => Some(ReplicaChange::Vacate(seat.member)),
+                false => (!self.replicas.contains_key(&shard))
+                    .then_some(ReplicaChange::Resume(seat.member)),
             };
         }
         let first = || nodes.first_membership_of(shard);
@@ -338,6 +341,6 @@ impl Host {
             None => first()?.on_node(node)?.id,
         };
         let is_new = seat.is_none_or(|vacated| vacated.member < member);
-        is_new.then(|| Duty::Take(member, first().filter(|_| member == node)))
+        is_new.then(|| ReplicaChange::Take(member, first().filter(|_| member == node)))
     }
 }

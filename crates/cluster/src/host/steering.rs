@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::balancer::{Group, Outlook, Presence};
-use super::{Action, Host, Letter};
-use crate::{Input, Member, Membership, NodeId, PeerReport, Report, TICKS_PER_ELECTION, node_of};
+use super::{Host, HostAction, PeerMessage};
+use crate::{
+    Input, Member, Membership, NodeId, PeerReport, ReplicaReport, TICKS_PER_ELECTION, node_of,
+};
 
 const AWAY_TICKS: u64 = 16 * TICKS_PER_ELECTION;
 /// The load is evened only after the same nodes have been up for this long.
@@ -27,7 +29,7 @@ pub(super) struct Steering {
 #[derive(Clone, Debug, Default)]
 pub struct Overview {
     /// By shard. For one that this node lacks, `applied` is 0.
-    pub shards: Vec<Report>,
+    pub shards: Vec<ReplicaReport>,
     /// Every shard has a leader, and the balancer has nothing left to do.
     pub is_balanced: bool,
 }
@@ -111,11 +113,11 @@ impl Host {
         self.steering = steering;
         match step {
             Some((leader, shard, request)) if leader == self.settings.node => {
-                self.give(shard, Input::Request(0, request))
+                self.handle(shard, Input::Request(0, request))
             }
             Some((leader, shard, request)) => self
                 .actions
-                .push(Action::Send(leader, Letter::Step(shard, request))),
+                .push(HostAction::Send(leader, PeerMessage::Step(shard, request))),
             None => {}
         }
     }
@@ -151,7 +153,7 @@ impl Host {
                     synced: claim.map_or(0, |claim| claim.synced),
                 }
             };
-            Report {
+            ReplicaReport {
                 term: leadership.term,
                 leader: leadership.leader,
                 committed: leaders
@@ -190,7 +192,7 @@ impl Steering {
         &mut self,
         now: u64,
         outlook: &Outlook<'_>,
-    ) -> Option<(NodeId, u32, crate::Request)> {
+    ) -> Option<(NodeId, u32, crate::LeaderRequest)> {
         let up = outlook
             .presence
             .iter()

@@ -1,10 +1,12 @@
 //! How two nodes prove to each other that they know the cluster's secret, and say who they are.
 //!
 //! ```text
-//! both:      "DOLERITE" | version u32 | wants TLS u8 | nonce [32]      in the clear; then TLS, if either does
+//! both:      "DOLERITE" | versions [4] | wants TLS u8 | nonce [32]     in the clear; then TLS, if either does
 //! dialer:    proof [32] | hello and purpose                            as a frame
 //! listener:  proof [32] | hello or refusal                             as a frame; empty if the proof failed
 //! ```
+//!
+//! The connection goes on only if the two ranges of cluster versions overlap.
 //!
 //! A proof is an HMAC of both greetings, the TLS session and the rest of the frame. The dialer goes first,
 //! so whoever merely connects gets nothing to guess the secret from.
@@ -22,11 +24,10 @@ use tokio::net::TcpStream;
 use super::Link;
 use super::link::{decode, invalid};
 use super::tls::Tls;
+use crate::VersionRange;
 
 const MAGIC: &[u8; 8] = b"DOLERITE";
-/// Of all that nodes say to each other, forwarded requests included.
-const VERSION: u32 = 2;
-/// Where a greeting has that byte.
+/// The offset in a greeting of the byte that asks for TLS.
 const WANTS_TLS: usize = 8 + 4;
 const GREETING_SIZE: usize = WANTS_TLS + 1 + 32;
 const PROOF_SIZE: usize = 32;
@@ -67,12 +68,24 @@ impl Credentials {
         })
     }
 
-    pub async fn greet(&self, mut socket: TcpStream, side: Side) -> io::Result<Handshake<'_>> {
+    #[deprecated = "use exchange_greetings"]
+    pub async fn greet(&self, socket: TcpStream, side: Side) -> io::Result<Handshake<'_>> {
+        self.exchange_greetings(socket, side, VersionRange::SUPPORTED)
+            .await
+    }
+
+    /// Fails unless the peer can work in one of the cluster `versions`.
+    pub async fn exchange_greetings(
+        &self,
+        mut socket: TcpStream,
+        side: Side,
+        versions: VersionRange,
+    ) -> io::Result<Handshake<'_>> {
         let mut nonce = [0; 32];
         getrandom::fill(&mut nonce)?;
         let is_local = socket.peer_addr()?.ip().to_canonical().is_loopback();
         let wants_tls = [u8::from(self.has_certificate || !is_local)];
-        let ours = [&MAGIC[..], &VERSION.to_le_bytes(), &wants_tls, &nonce].concat();
+        let ours = [&MAGIC[..], &versions.to_bytes(), &wants_tls, &nonce].concat();
         socket.write_all(&ours).await?;
         let mut theirs = vec![0; GREETING_SIZE];
         socket.read_exact(&mut theirs[..MAGIC.len()]).await?;
@@ -80,7 +93,10 @@ impl Credentials {
             return Err(invalid("it does not speak Dolerite's peer protocol"));
         }
         socket.read_exact(&mut theirs[MAGIC.len()..]).await?;
-        check_version(&theirs)?;
+        let offered = VersionRange::from_bytes([theirs[8], theirs[9], theirs[10], theirs[11]]);
+        versions
+            .check_overlap(offered)
+            .map_err(|error| invalid(error.to_string()))?;
         let uses_tls = ours[WANTS_TLS] != 0 || theirs[WANTS_TLS] != 0;
 
         let mut transcript = match side {
@@ -106,16 +122,6 @@ impl Credentials {
             link,
         })
     }
-}
-
-fn check_version(theirs: &[u8]) -> io::Result<()> {
-    let version = u32::from_le_bytes([theirs[8], theirs[9], theirs[10], theirs[11]]);
-    if version != VERSION {
-        return Err(invalid(format!(
-            "it speaks version {version} of the peer protocol, and this node version {VERSION}"
-        )));
-    }
-    Ok(())
 }
 
 impl Handshake<'_> {

@@ -7,7 +7,7 @@ use dolerite_store::log::EntryKind;
 use raft::eraftpb::{ConfChange, ConfChangeType};
 
 use super::{Output, Replica, TICKS_PER_ELECTION};
-use crate::{Change, Error, Member, Membership, NodeId, Result, Role};
+use crate::{Error, Member, Membership, MembershipChange, NodeId, Result, Role};
 
 /// A member that has been silent for this long counts as down.
 const SILENCE_TICKS: u64 = 2 * TICKS_PER_ELECTION;
@@ -17,7 +17,7 @@ const ARCHIVE_TICKS: u64 = 16 * TICKS_PER_ELECTION;
 
 #[derive(Default)]
 pub(super) struct Changes {
-    asked: VecDeque<(u64, Change)>,
+    asked: VecDeque<(u64, MembershipChange)>,
     /// The request that the entry of this term and index fulfils.
     proposed: Option<(u64, u64, u64)>,
     addresses: BTreeMap<NodeId, String>,
@@ -28,7 +28,7 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    pub fn add(&mut self, number: u64, change: Change) {
+    pub fn add(&mut self, number: u64, change: MembershipChange) {
         self.asked.push_back((number, change));
     }
 
@@ -83,12 +83,12 @@ impl Replica {
         self.append(EntryKind::MembershipEntry, [next.encode().into()]);
     }
 
-    fn plan(&mut self, membership: &Membership, change: &Change) -> Result<Membership> {
+    fn plan(&mut self, membership: &Membership, change: &MembershipChange) -> Result<Membership> {
         // Followers do not hear from each other, so a new leader cannot tell yet who is silent.
         let is_new = self
             .leading
             .is_some_and(|(_, since)| self.now < since + SILENCE_TICKS);
-        let may_be_up = is_new && matches!(change, Change::Join(_));
+        let may_be_up = is_new && matches!(change, MembershipChange::Join(_));
         let next = membership.after(change, |id| may_be_up || self.was_heard(id, SILENCE_TICKS))?;
         if next.is_voter(self.settings.id) {
             return Ok(next);
@@ -123,12 +123,14 @@ impl Replica {
                     .entry(member.id)
                     .or_insert((self.now, progress.matched));
                 if self.shard.archived() >= index || self.now >= since + ARCHIVE_TICKS {
-                    return Some(membership.with(member.id, |member| member.role = Role::Voter));
+                    return Some(
+                        membership.with_member(member.id, |member| member.role = Role::Voter),
+                    );
                 }
             }
             let address = self.changes.addresses.get(&member.id);
             let address = address.filter(|address| **address != member.address)?;
-            Some(membership.with(member.id, |member| member.address.clone_from(address)))
+            Some(membership.with_member(member.id, |member| member.address.clone_from(address)))
         })
     }
 

@@ -25,7 +25,7 @@ const KINDS: [MessageType; 11] = [
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Message {
+pub struct RaftMessage {
     pub to: NodeId,
     /// Whose message it is. A read index request may have been passed on by another node.
     pub from: NodeId,
@@ -58,7 +58,7 @@ pub(super) struct Refilling {
     pub last_index: u64,
 }
 
-impl Message {
+impl RaftMessage {
     pub(crate) fn from_raft(message: eraftpb::Message, founded_at: u64) -> Option<Self> {
         let kind = KINDS.iter().position(|&kind| kind == message.msg_type)?;
         let compact = |entry: Entry| {

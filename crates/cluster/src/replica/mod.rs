@@ -23,16 +23,16 @@ use raft::eraftpb::{self, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Error, Job, Membership, NodeId, Orders, Result};
+use crate::{Error, LogWrite, Membership, MembershipChange, NodeId, Result, WorkerTarget};
 pub(crate) use condition::Condition;
 use handover::Handover;
 use members::Changes;
-pub use message::Message;
+pub use message::RaftMessage;
 pub(crate) use old_copies::Position;
 use persisting::Persisting;
 use reads::Reads;
 use refill::Refill;
-pub use report::{Leadership, PeerReport, Report};
+pub use report::{Leadership, PeerReport, ReplicaReport};
 use resting::Resting;
 use storage::Storage;
 
@@ -48,7 +48,7 @@ const MESSAGES_IN_FLIGHT: usize = 16;
 const MAX_UNWRITTEN: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Settings {
+pub struct ReplicaSettings {
     pub id: NodeId,
     /// Must differ from one start to the next.
     pub seed: u64,
@@ -58,8 +58,8 @@ pub struct Settings {
 
 /// What an operator or a new node asks of the leader.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Request {
-    Change(Change),
+pub enum LeaderRequest {
+    Change(MembershipChange),
     /// To the named voter, or else to the most suitable.
     HandOver(Option<String>),
     /// To the voter on this node.
@@ -68,7 +68,7 @@ pub enum Request {
 
 pub enum Input {
     Tick,
-    Message(Message),
+    Message(RaftMessage),
     /// Messages to this node have been dropped.
     Unreachable(NodeId),
     /// Where a node has said that it is.
@@ -96,23 +96,23 @@ pub enum Input {
         has_arrived: bool,
     },
     /// The number comes back in an [`Output::Reply`].
-    Request(u64, Request),
+    Request(u64, LeaderRequest),
     /// The node is about to stop. The reply comes once it does not lead.
     Leave(u64),
 }
 
 pub enum Output {
-    Send(Message),
+    Send(RaftMessage),
     SendSnapshot { to: NodeId, term: u64 },
-    Write(Job),
-    Order(Orders),
+    Write(LogWrite),
+    Order(WorkerTarget),
     Reply(u64, Result<()>),
     Membership(Arc<Membership>),
     Leadership(Leadership),
 }
 
 pub struct Replica {
-    settings: Settings,
+    settings: ReplicaSettings,
     raw: RawNode<Storage>,
     shard: Arc<Shard>,
     random: fastrand::Rng,
@@ -145,7 +145,7 @@ pub struct Replica {
     reads: Reads,
     changes: Changes,
     handover: Handover,
-    orders: Orders,
+    orders: WorkerTarget,
     leadership: Option<Leadership>,
     outputs: Vec<Output>,
 }
@@ -171,7 +171,11 @@ fn new_raft(id: NodeId, storage: Storage, applied: u64) -> Result<RawNode<Storag
 }
 
 impl Replica {
-    pub fn new(shard: Arc<Shard>, settings: Settings) -> Result<Self> {
+    pub fn open(
+        shard: Arc<Shard>,
+        settings: ReplicaSettings,
+        _gate: Arc<crate::VersionGate>,
+    ) -> Result<Self> {
         let membership = Membership::of(&shard)?.map(Arc::new);
         let storage = Storage::new(shard.clone(), membership.as_deref());
         let mut random = fastrand::Rng::with_seed(settings.seed);
@@ -200,7 +204,7 @@ impl Replica {
             refill: Refill::new(shard.log(), random.u64(..)),
             changes: Changes::default(),
             handover: Handover::default(),
-            orders: Orders::default(),
+            orders: WorkerTarget::default(),
             leadership: None,
             random,
             shard,
@@ -267,13 +271,15 @@ impl Replica {
                 has_arrived: true,
             } => self.raw.report_snapshot(to, SnapshotStatus::Finish),
             Input::SnapshotSent { to, .. } => self.raw.report_snapshot(to, SnapshotStatus::Failure),
-            Input::Request(number, Request::Change(change)) => self.changes.add(number, change),
-            Input::Request(number, Request::HandOver(to)) => {
+            Input::Request(number, LeaderRequest::Change(change)) => {
+                self.changes.add(number, change)
+            }
+            Input::Request(number, LeaderRequest::HandOver(to)) => {
                 self.ask_handover(number, |membership| {
                     to.map(|name| membership.named(&name)).transpose()
                 });
             }
-            Input::Request(number, Request::Appoint(node)) => {
+            Input::Request(number, LeaderRequest::Appoint(node)) => {
                 let lacks_it = || Error::Refused("that node has no replica of the shard".into());
                 self.ask_handover(number, |membership| {
                     membership.on_node(node).ok_or_else(lacks_it).map(Some)
@@ -395,7 +401,7 @@ self.shard.number()
     }
 
     /// A member from before a recovery is only listened to as one that is to be filled.
-    fn admit(&mut self, message: Message) {
+    fn admit(&mut self, message: RaftMessage) {
         let (founded_at, condition) = (message.founded_at, message.condition);
         let (refilling, position, seen) = (message.refilling, message.position, message.seen);
         let Some(message) = message
@@ -549,7 +555,7 @@ self.shard.number()
 
     fn give_orders(&mut self) {
         let is_overdue = |at: &mut u64| self.now >= *at + DOUBT_TICKS;
-        let orders = Orders {
+        let orders = WorkerTarget {
             apply_through: (self.persisting.handed_through).min(self.raw.store().last_written()),
             reign: self.leading_term(),
             is_paused: self.handover.is_under_way(),

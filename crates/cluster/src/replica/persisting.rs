@@ -9,8 +9,8 @@ use raft::eraftpb::{self, EntryType, MessageType};
 use super::condition::SyncTimes;
 use super::message::from_raft;
 use super::storage::conf_state;
-use super::{Message, Output, Replica, TICKS_PER_ELECTION};
-use crate::{Job, Membership, NodeId};
+use super::{Output, RaftMessage, Replica, TICKS_PER_ELECTION};
+use crate::{LogWrite, Membership, NodeId};
 
 /// A job that takes longer shows a disk that hangs.
 const STALL_TICKS: u64 = 5 * TICKS_PER_ELECTION;
@@ -113,7 +113,7 @@ impl Replica {
             term: state.term,
             candidate: state.vote,
         };
-        let mut job = Job {
+        let mut job = LogWrite {
             number,
             vote: (std::mem::replace(&mut self.persisting.vote, vote) != vote).then_some(vote),
             snapshot: None,
@@ -182,7 +182,7 @@ impl Replica {
             MessageType::MsgSnapshot => Some(Output::SendSnapshot { to, term }),
             _ => {
                 let refilling = self.refilling_for(&message);
-                Message::from_raft(message, self.founded_at()).map(|mut message| {
+                RaftMessage::from_raft(message, self.founded_at()).map(|mut message| {
                     (message.condition, message.refilling) = (self.condition(), refilling);
                     message.seen = self.peers.of(to).map(Into::into);
                     // A read index request may be another member's.

@@ -11,13 +11,15 @@ pub struct Leadership {
     pub term: u64,
     pub leader: Option<NodeId>,
     /// Whether this node takes writes now.
+    pub accepts_writes: bool,
+    #[deprecated = "use accepts_writes"]
     pub is_reigning: bool,
     /// Whether this node has caught up once, and so serves reads itself.
     pub has_copy: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct ReplicaReport {
     pub term: u64,
     pub leader: Option<NodeId>,
     pub committed: u64,
@@ -52,6 +54,8 @@ impl Replica {
             term: self.raw.raft.term,
             leader: self.leader(),
             is_reigning: self.leading.is_some() && self.shard.leader_term() == self.leading_term(),
+            accepts_writes: self.leading.is_some()
+                && self.shard.leader_term() == self.leading_term(),
             has_copy: own.is_some_and(|own| own.role != Role::Joining),
         }
     }
@@ -63,7 +67,7 @@ impl Replica {
         }
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> ReplicaReport {
         let raft = &self.raw.raft;
         let peers = raft.prs().iter().filter(|_| self.leading.is_some());
         let peers = peers.map(|(&id, progress)| PeerReport {
@@ -73,7 +77,7 @@ impl Replica {
             synced: progress.matched,
         });
         let halted = self.shard.check().err();
-        Report {
+        ReplicaReport {
             term: raft.term,
             leader: self.leader(),
             committed: raft.raft_log.committed,

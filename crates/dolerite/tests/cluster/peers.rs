@@ -135,7 +135,7 @@ fn other_protocols_and_versions_are_refused_by_name() {
             b"GET / HTTP/1.1\r\n\r\n".to_vec(),
             "does not speak Dolerite's peer protocol",
         ),
-        (greeting(99, &[]), "version 99 of the peer protocol"),
+        (greeting(99, &[]), "it needs cluster version 99"),
         (greeting(2, &u32::MAX.to_le_bytes()), "a frame is too large"),
         (greeting(2, &[1, 0, 0, 0, 7]), "different secrets"),
     ] {
