@@ -26,8 +26,8 @@ use crate::listener::listen;
 use crate::net::{Link, Network, Purpose};
 use crate::repair::{NodeCheck, Peer};
 use crate::{
-    Error, Host, HostSettings, Leadership, Membership, NodeId, Overview, Report, Request, Result,
-    Role, TICKS_PER_ELECTION, Tenant, open_seated,
+    Error, Host, HostSettings, LeaderRequest, Leadership, Membership, NodeId, Overview,
+    ReplicaReport, Result, Role, TICKS_PER_ELECTION, Tenant, VersionGate, open_stored_shards,
 };
 
 const GOOD_SECRET_LENGTH: usize = 16;
@@ -54,6 +54,8 @@ pub struct Config {
     pub replicas: Option<u8>,
     /// How long a node is silent before its replicas are rebuilt elsewhere.
     pub rebuild_after: Duration,
+    /// Keeps the cluster version at or below this, so that the node can still be downgraded.
+    pub max_version: Option<u32>,
 }
 
 pub struct Cluster {
@@ -135,6 +137,7 @@ impl Cluster {
             events,
         )?);
         if let Some(membership) = Membership::of(&shard)? {
+            network.gate.activate(membership.version)?;
             if config.shards > membership.shard_count() {
                 tracing::warn!(
                     "--shards counts only when a cluster forms; add some with `dolerite cluster shards`"
@@ -235,6 +238,10 @@ impl Cluster {
         self.control.network.membership.subscribe()
     }
 
+    pub fn version_gate(&self) -> &VersionGate {
+        &self.control.network.gate
+    }
+
     /// Fails once the node has halted.
     #[inline]
     pub fn check(&self) -> dolerite_store::Result<()> {
@@ -248,7 +255,7 @@ impl Cluster {
     /// Whether it has the cluster's data.
     pub fn has_joined(&self) -> bool {
         let is_in = |all: Arc<Membership>| {
-            all.member(self.id)
+            all.on_node(self.id)
                 .is_some_and(|own| own.role != Role::Joining || all.is_managed())
         };
         self.control.network.membership().is_some_and(is_in)
@@ -295,7 +302,7 @@ impl Cluster {
     }
 
     /// Returns once it has taken effect.
-    pub async fn request(&self, shard: u32, request: Request) -> Result<()> {
+    pub async fn request(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         self.run(|control| async move { control.relay(shard, request).await })
             .await?
     }
@@ -308,15 +315,18 @@ impl Cluster {
             if let Some(leader) = report
                 .leader
                 .filter(|_| asks_leader && report.peers.is_empty())
-                && let Ok(Ok(leaders)) =
-                    timeout(REPORT_TIMEOUT, control.ask::<Report>(leader, &Call::Report)).await
+                && let Ok(Ok(leaders)) = timeout(
+                    REPORT_TIMEOUT,
+                    control.ask::<ReplicaReport>(leader, &Call::Report),
+                )
+                .await
             {
                 report.peers = leaders.peers;
             }
             overview
         };
         let stopped = |_| Overview {
-            shards: vec![Report::default()],
+            shards: vec![ReplicaReport::default()],
             is_balanced: false,
         };
         self.run(gather).await.unwrap_or_else(stopped)
@@ -331,8 +341,8 @@ impl Cluster {
         let members = membership
             .iter()
             .flat_map(|membership| membership.members.clone());
-        let mut others = Vec::from_iter(members.filter(|member| member.id != self.id));
-        others.sort_by_key(|member| Some(member.id) != leader);
+        let mut others = Vec::from_iter(members.filter(|member| member.node() != self.id));
+        others.sort_by_key(|member| Some(member.node()) != leader);
         let peer = |member| -> Box<dyn RepairSource> {
             let (control, runtime) = (self.control.clone(), self.runtime.clone());
             Box::new(Peer {
@@ -353,9 +363,12 @@ impl Cluster {
             for member in membership.members.clone() {
                 let control = control.clone();
                 checks.spawn(async move {
-                    let databases = match member.id == control.network.id() {
+                    let databases = match member.node() == control.network.id() {
                         true => control.check(repair).await,
-                        false => control.ask(member.id, &Call::Check(repair)).await.flatten(),
+                        false => control
+                            .ask(member.node(), &Call::Check(repair))
+                            .await
+                            .flatten(),
                     };
                     NodeCheck {
                         node: member.name,
@@ -419,7 +432,7 @@ fn take_part(
     inbox: mpsc::UnboundedReceiver<crate::driver::Event>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let network = keeper.network.clone();
-    let seated = open_seated(&network.shard)?;
+    let seated = open_stored_shards(&network.shard)?;
     let mut shards = seated.values().filter_map(|(_, shard)| shard.as_ref());
     shards.try_for_each(|shard| shard.unlink_databases(&network.shard))?;
     let (mut seats, mut replicas) = (BTreeMap::new(), BTreeMap::new());
@@ -432,7 +445,11 @@ fn take_part(
             None => {}
         }
     }
-    let first = Group::start(network.shard.clone(), network.id(), &network.events)?;
+    let first = Group::start(
+        network.shard.clone(),
+        crate::member_of(network.id()),
+        &network.events,
+    )?;
     network.groups.write().insert(0, first.clone());
     let tick = config.election_timeout / TICKS_PER_ELECTION as u32;
     let settings = HostSettings {
@@ -443,7 +460,7 @@ fn take_part(
         if !joining.control.has_joined() {
             joining.run().await?;
         }
-        replicas.insert(0, first.new_replica(keeper.retained_log)?);
+        replicas.insert(0, first.new_replica(keeper.retained_log, &network.gate)?);
         tokio::spawn(search_for_members(joining));
         Driver::new(Host::new(settings, seats, replicas), keeper)
             .run(inbox, tick)

@@ -5,27 +5,28 @@ use std::time::Duration;
 
 use dolerite_store::RepairRequest;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::joining::Prospect;
 use crate::net::{Link, Network, Purpose};
-use crate::{DatabaseCheck, Error, NodeId, Overview, Report, Request, Result, repair};
+use crate::{
+    ClusterVersion, DatabaseCheck, Error, LeaderRequest, NodeId, Overview, ReplicaReport, Result,
+    repair, tagged_enum,
+};
 
 /// How long a request waits for a leader and a majority.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) enum Call {
     /// Gives a [`Prospect`].
     Probe,
     /// For shard 0's leader, wherever that is.
-    Relay(Request),
+    Relay(LeaderRequest),
     /// For this node, if it leads the shard.
-    Request(u32, Request),
+    Request(u32, LeaderRequest),
     /// Of shard 0.
     Report,
     /// With true, it waits for what is damaged to be repaired.
@@ -33,6 +34,15 @@ pub(crate) enum Call {
     /// Of a shard's database.
     Pages(u32, u64, RepairRequest),
 }
+
+tagged_enum! { Call {
+    0 => Probe, since ClusterVersion::V2;
+    1 => Relay(request), since request.since();
+    2 => Request(shard, request), since request.since();
+    3 => Report, since ClusterVersion::V2;
+    4 => Check(repair), since ClusterVersion::V2;
+    5 => Pages(shard, copy, request), since ClusterVersion::V2;
+}}
 
 pub(crate) struct Control {
     pub network: Arc<Network>,
@@ -85,7 +95,7 @@ impl Control {
         obstacle.filter(|_| !self.has_joined())
     }
 
-    async fn ask_replica(&self, shard: u32, request: Request) -> Result<()> {
+    async fn ask_replica(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         match self.has_joined() {
             true => self.network.events.request(shard, Some(request)).await,
             false => Err(Error::NotLeader),
@@ -97,6 +107,7 @@ impl Control {
         node: NodeId,
         question: &Call,
     ) -> Result<T> {
+        self.network.gate.require(question)?;
         call(
             &mut self.network.dial_node(node, Purpose::Control).await?,
             question,
@@ -105,7 +116,7 @@ impl Control {
     }
 
     /// Takes `request` to the shard's leader, and to the next one if that changes.
-    pub async fn relay(&self, shard: u32, request: Request) -> Result<()> {
+    pub async fn relay(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         self.network.shard.check()?;
         let keep_asking = async {
             loop {
@@ -136,10 +147,9 @@ impl Control {
         }
     }
 
-    fn was_removed_by(&self, request: &Request) -> bool {
+    fn was_removed_by(&self, request: &LeaderRequest) -> bool {
         let own_name = self.network.identity.lock().name.clone();
-        let is_about_it =
-            matches!(request, Request::Change(crate::Change::Remove(name)) if *name == own_name);
+        let is_about_it = matches!(request, LeaderRequest::Change(crate::MembershipChange::Remove(name)) if *name == own_name);
         is_about_it && self.network.is_removed()
     }
 
@@ -157,9 +167,9 @@ impl Control {
                 .err()
                 .map(|error| error.to_string())
                 .or_else(|| self.obstacle());
-            overview.shards.push(Report {
+            overview.shards.push(ReplicaReport {
                 fault,
-                ..Report::default()
+                ..ReplicaReport::default()
             });
         }
         overview

@@ -14,8 +14,8 @@ use crate::group::Group;
 use crate::net::outbox::Outbox;
 use crate::net::{Network, snapshots};
 use crate::{
-    Action, Duty, Error, Host, Input, Leadership, Letter, Membership, NodeId, Output, Overview,
-    Replica, Request, Result, Tenant,
+    Error, Host, HostAction, Input, LeaderRequest, Leadership, Membership, NodeId, Output,
+    Overview, PeerMessage, Replica, ReplicaChange, Result, Tenant,
 };
 
 /// Taking no more than this at once lets the sockets and the clock have their turn.
@@ -24,11 +24,11 @@ const EVENTS_PER_ROUND: usize = 256;
 pub(crate) enum Event {
     /// For one member of one shard. With no input, reads are waiting.
     Input(u32, NodeId, Option<Input>),
-    Letter(NodeId, Letter),
+    Letter(NodeId, PeerMessage),
     Unreachable(NodeId),
     DiskTrouble,
     /// `None` asks to leave.
-    Request(u32, Option<Request>, oneshot::Sender<Result<()>>),
+    Request(u32, Option<LeaderRequest>, oneshot::Sender<Result<()>>),
     Overview(oneshot::Sender<Overview>),
     DutyDone(u32, std::result::Result<Option<Box<Replica>>, ()>),
 }
@@ -64,7 +64,7 @@ impl Events {
         }
     }
 
-    pub async fn request(&self, shard: u32, request: Option<Request>) -> Result<()> {
+    pub async fn request(&self, shard: u32, request: Option<LeaderRequest>) -> Result<()> {
         let (reply, answer) = oneshot::channel();
         self.send(Event::Request(shard, request, reply));
         answer.await.unwrap_or(Err(Error::NotLeader))
@@ -116,10 +116,10 @@ impl Keeper {
             .groups
             .write()
             .insert(group.shard.number(), group.clone());
-        group.new_replica(self.retained_log)
+        group.new_replica(self.retained_log, &self.network.gate)
     }
 
-    fn perform(&self, number: u32, duty: Duty) -> Result<Option<Replica>> {
+    fn perform(&self, number: u32, duty: ReplicaChange) -> Result<Option<Replica>> {
         let network = &self.network;
         let Some(_working) = network.closing.try_read().filter(|is_closed| !**is_closed) else {
             return Err(dolerite_store::Error::Closed.into());
@@ -198,11 +198,11 @@ impl Driver {
                     .host
                     .replica(shard)
                     .is_none_or(|own| own.id() != member) => {}
-            Event::Input(shard, _, Some(input)) => self.host.give(shard, input),
-            Event::Input(shard, _, None) => self.host.prompt(shard),
+            Event::Input(shard, _, Some(input)) => self.host.handle(shard, input),
+            Event::Input(shard, _, None) => self.host.wake(shard),
             Event::Letter(from, letter) => self.host.receive(from, letter),
-            Event::DiskTrouble => self.host.note_trouble(),
-            Event::Unreachable(node) => self.host.note_unreachable(node),
+            Event::DiskTrouble => self.host.report_disk_failure(),
+            Event::Unreachable(node) => self.host.report_unreachable(node),
             Event::Request(shard, ..) if self.host.replica(shard).is_none() => {}
             Event::Request(shard, request, reply) => {
                 self.requests += 1;
@@ -210,25 +210,25 @@ impl Driver {
                 let input = request.map_or(Input::Leave(self.requests), |one| {
                     Input::Request(self.requests, one)
                 });
-                self.host.give(shard, input);
+                self.host.handle(shard, input);
             }
             Event::Overview(reply) => drop(reply.send(self.host.overview())),
             Event::DutyDone(shard, outcome) => self
                 .host
-                .finish_duty(shard, outcome.map(|taken| taken.map(|boxed| *boxed))),
+                .finish_replica_change(shard, outcome.map(|taken| taken.map(|boxed| *boxed))),
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn carry_out(&mut self, action: HostAction) {
         match action {
-            Action::Send(to, letter) => {
+            HostAction::Send(to, letter) => {
                 if !self.outbox(to).send(letter) {
                     self.keeper.network.events.send(Event::Unreachable(to));
                 }
             }
-            Action::Shard(shard, output) => self.serve_replica(shard, output),
-            Action::Leadership(shard, now) => self.post(shard, now),
-            Action::Duty(shard, duty) => {
+            HostAction::Shard(shard, output) => self.serve_replica(shard, output),
+            HostAction::Leadership(shard, now) => self.post(shard, now),
+            HostAction::ChangeReplica(shard, duty) => {
                 self.replies.retain(|_, (asked, _)| *asked != shard);
                 let keeper = self.keeper.clone();
                 spawn_blocking(move || {
@@ -260,7 +260,7 @@ impl Driver {
                 term,
             ))),
             Output::Write(job) => group.write(job),
-            Output::Order(orders) => group.order(orders),
+            Output::SetTarget(orders) => group.order(orders),
             Output::Reply(number, outcome) => {
                 drop(self.replies.remove(&number).map(|(_, to)| to.send(outcome)))
             }

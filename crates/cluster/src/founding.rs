@@ -10,7 +10,8 @@ use dolerite_store::Shard;
 use dolerite_store::log::{Entry, EntryKind, Hold, Marks, Vote};
 
 use crate::error::refused;
-use crate::identity::{Identity, new_id};
+use crate::identity::Identity;
+use crate::ids::new_id;
 use crate::{Member, Membership, NodeId, Result, Role, open_stored_shards};
 
 /// More than the lost majority can have made without the survivor, so that its members see that they are out.

@@ -11,7 +11,8 @@ use crate::control::Call;
 use crate::joining::Prospect;
 use crate::net::{self, Hello, Purpose, decode};
 use crate::{
-    Change, Letter, Member, Membership, Message, NodeCheck, NodeId, Report, Request, Role,
+    LeaderRequest, Member, Membership, MembershipChange, NodeCheck, NodeId, PeerMessage,
+    RaftMessage, ReplicaReport, Role,
 };
 
 dolerite_fuzzkit::checks! {
@@ -28,7 +29,7 @@ const MESSAGES: Check = Check {
             decoded::<(Hello, Purpose)>(input).is_some(),
             decoded::<Call>(input).is_some(),
             decoded::<Prospect>(input).is_some(),
-            decoded::<Report>(input).is_some(),
+            decoded::<ReplicaReport>(input).is_some(),
             decoded::<NodeCheck>(input).is_some(),
             Membership::decode(input).is_ok(),
         ];
@@ -52,9 +53,12 @@ const MESSAGES: Check = Check {
             address: "127.0.0.1:1".to_owned(),
         };
         vec![
-            encoded(&Letter::Raft(0, Message::from_raft(append, 1).unwrap())),
+            encoded(&PeerMessage::Raft(
+                0,
+                RaftMessage::from_raft(append, 1).unwrap(),
+            )),
             encoded(&(hello, Purpose::Requests)),
-            encoded(&Call::Relay(Request::HandOver(Some("a".to_owned())))),
+            encoded(&Call::Relay(LeaderRequest::HandOver(Some("a".to_owned())))),
             membership().encode(),
         ]
     },
@@ -75,13 +79,15 @@ fn decoded<T: Serialize + DeserializeOwned>(input: &[u8]) -> Option<T> {
 
 /// The library gets entries that follow the message's index, and nothing is lost on the way.
 fn letter(input: &[u8]) -> bool {
-    let letter = decoded::<Letter>(input);
-    if let Some(Letter::Raft(_, message)) = letter.clone()
+    let letter = decoded::<PeerMessage>(input);
+    if let Some(PeerMessage::Raft(_, message)) = letter.clone()
         && let Some(message) = message.into_raft()
     {
         let distances = message.entries.iter().map(|it| it.index - message.index);
         assert!(distances.eq(1..=message.entries.len() as u64));
-        let again = Message::from_raft(message.clone(), 0).unwrap().into_raft();
+        let again = RaftMessage::from_raft(message.clone(), 0)
+            .unwrap()
+            .into_raft();
         assert_eq!(again, Some(message));
     }
     letter.is_some()
@@ -91,22 +97,22 @@ const CHANGES: Check = Check {
     holds: changes,
     seeds: || {
         let name = |name: &str| name.to_owned();
-        let resize = Change::Resize {
+        let resize = MembershipChange::Resize {
             shards: Some(3),
             replicas: Some(3),
         };
-        let assign = Change::Assign {
+        let assign = MembershipChange::Assign {
             node: node(4),
             role: Some(Role::Voter),
             epoch: 0,
         };
         let changes = [
-            Change::Join(member(4, Role::Joining)),
-            Change::SetPriority(name("n1"), 5),
+            MembershipChange::Join(member(4, Role::Joining)),
+            MembershipChange::SetPriority(name("n1"), 5),
             assign,
-            Change::Remove(name("n2")),
+            MembershipChange::Remove(name("n2")),
             resize,
-            Change::SetVoting(name("n3"), false),
+            MembershipChange::SetVoting(name("n3"), false),
         ];
         vec![list(changes.iter().map(encoded))]
     },
@@ -125,7 +131,7 @@ fn member(number: u64, role: Role) -> Member {
 
 fn membership() -> Membership {
     let members = (1..=3).map(|number| member(number, Role::Voter));
-    Membership::laid_out(1, members.collect(), 1, None).unwrap()
+    Membership::for_new_cluster(1, members.collect(), 1, None).unwrap()
 }
 
 /// Whatever is asked for, a roster has a voter and no member twice, and keeps invariant 6.
@@ -156,7 +162,7 @@ fn entries_past_the_last_index_are_no_message() {
         entries: vec![eraftpb::Entry::default(); 2].into(),
         ..Default::default()
     };
-    assert_eq!(Message::from_raft(append, 0).unwrap().into_raft(), None);
+    assert_eq!(RaftMessage::from_raft(append, 0).unwrap().into_raft(), None);
 }
 
 #[test]
@@ -172,7 +178,10 @@ fn a_term_without_room_to_count_on_is_no_message() {
             entries: vec![entry].into(),
             ..Default::default()
         };
-        Message::from_raft(append, 0).unwrap().into_raft().is_some()
+        RaftMessage::from_raft(append, 0)
+            .unwrap()
+            .into_raft()
+            .is_some()
     };
     assert!(is_message(1, 1) && !is_message(u64::MAX, 1) && !is_message(1, u64::MAX));
 }

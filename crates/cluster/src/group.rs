@@ -9,8 +9,11 @@ use dolerite_store::log::Hold;
 use parking_lot::Mutex;
 
 use crate::driver::{Events, Mailbox};
-use crate::identity::new_id;
-use crate::{Job, LogWriter, NodeId, Orders, Replica, Result, Settings, Worker};
+use crate::ids::new_id;
+use crate::{
+    ApplyWorker, LogWrite, LogWriter, NodeId, Replica, ReplicaSettings, Result, VersionGate,
+    WorkerTarget,
+};
 
 /// Whoever serves the shards other than 0. Both calls may block.
 pub trait Tenant: Send + Sync {
@@ -23,9 +26,9 @@ pub trait Tenant: Send + Sync {
 pub(crate) struct Group {
     pub shard: Arc<Shard>,
     pub mailbox: Mailbox,
-    orders: Arc<Mutex<Orders>>,
+    orders: Arc<Mutex<WorkerTarget>>,
     /// `None` once it has stopped.
-    writer: Mutex<Option<(mpsc::Sender<Job>, JoinHandle<()>)>>,
+    writer: Mutex<Option<(mpsc::Sender<LogWrite>, JoinHandle<()>)>>,
     /// The replica is made later, and the log that it will keep must be there then.
     hold: Mutex<Option<Hold>>,
 }
@@ -40,13 +43,14 @@ impl Group {
         let (writer, reports) = (LogWriter::new(shard.clone()), mailbox.clone());
         let named = thread::Builder::new().name("raft-log".to_owned());
         let writing = named.spawn(move || write_log(writer, &queue, &reports))?;
-        let orders = Arc::new(Mutex::new(Orders::default()));
-        let (mut worker, latest, reports) = (Worker::default(), orders.clone(), mailbox.clone());
+        let orders = Arc::new(Mutex::new(WorkerTarget::default()));
+        let (mut worker, latest, reports) =
+            (ApplyWorker::default(), orders.clone(), mailbox.clone());
         shard.start_with(move |shard| {
             let orders = *latest.lock();
             let pause = worker
                 .step(shard, orders, &mut |input| reports.input(input))
-                .pause();
+                .delay();
             pause.map(thread::sleep).is_some()
         })?;
         Ok(Arc::new(Self {
@@ -58,25 +62,25 @@ impl Group {
         }))
     }
 
-    pub fn new_replica(&self, retained_log: u64) -> Result<Replica> {
-        let settings = Settings {
+    pub fn new_replica(&self, retained_log: u64, gate: &Arc<VersionGate>) -> Result<Replica> {
+        let settings = ReplicaSettings {
             id: self.mailbox.member,
             seed: new_id()?,
             retained_log,
         };
-        let replica = Replica::new(self.shard.clone(), settings)?;
+        let replica = Replica::open(self.shard.clone(), settings, gate.clone())?;
         self.hold.lock().take();
         Ok(replica)
     }
 
-    pub fn write(&self, job: Job) {
+    pub fn write(&self, job: LogWrite) {
         if let Some((jobs, _)) = &*self.writer.lock() {
             jobs.send(job)
                 .expect("the log's thread lasts as long as its queue");
         }
     }
 
-    pub fn order(&self, orders: Orders) {
+    pub fn order(&self, orders: WorkerTarget) {
         *self.orders.lock() = orders;
         self.shard.prompt();
     }
@@ -91,10 +95,10 @@ impl Group {
     }
 }
 
-fn write_log(mut writer: LogWriter, queue: &mpsc::Receiver<Job>, mailbox: &Mailbox) {
+fn write_log(mut writer: LogWriter, queue: &mpsc::Receiver<LogWrite>, mailbox: &Mailbox) {
     loop {
         queue.try_iter().for_each(|job| writer.add(job));
-        let pause = writer.step(&mut |input| mailbox.input(input)).pause();
+        let pause = writer.step(&mut |input| mailbox.input(input)).delay();
         thread::sleep(pause.unwrap_or_default());
         let patience = pause.map_or(Duration::MAX, |_| Duration::ZERO);
         match queue.recv_timeout(patience) {

@@ -8,7 +8,7 @@ use dolerite_store::{Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
-pub(crate) use crate::ids::new_id;
+use crate::ids::new_id;
 use crate::{Error, Membership, NodeId, Result, check_node_name};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

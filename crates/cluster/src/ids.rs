@@ -38,6 +38,6 @@ pub(crate) fn epoch_of(member: MemberId) -> u64 {
 
 /// A random number that can serve as the id of a node or of a cluster.
 pub(crate) fn new_id() -> Result<u64> {
-    let id = getrandom::u64().map_err(std::io::Error::from)?;
+    let id = dolerite_platform::random::u64()?;
     Ok((id & !EPOCH_BITS).max(EPOCH_BITS + 1))
 }

@@ -17,9 +17,12 @@ use tokio::time::sleep;
 
 use crate::control::{Call, Control, call};
 use crate::error::refused;
-use crate::identity::{forbid_founding, is_founding_allowed, new_id};
+use crate::identity::{forbid_founding, is_founding_allowed};
+use crate::ids::new_id;
 use crate::net::{Hello, Purpose};
-use crate::{Change, Config, Error, Member, Membership, NodeId, Request, Result, Role, found};
+use crate::{
+    Config, Error, LeaderRequest, Member, Membership, MembershipChange, NodeId, Result, Role, found,
+};
 
 /// How long empty nodes wait before they start a cluster. If they once belonged to one, any other members that
 /// are up will have called by then.
@@ -188,7 +191,9 @@ impl Joining {
             } else {
                 Role::Joining
             };
-            let request = Call::Relay(Request::Change(Change::Join(member(own, role))));
+            let request = Call::Relay(LeaderRequest::Change(MembershipChange::Join(member(
+                own, role,
+            ))));
             match self.control.ask::<Result<()>>(via.id, &request).await? {
                 Err(Error::Unavailable(cause)) => {
                     return Err(Error::Unavailable(format!(
@@ -235,7 +240,7 @@ impl Joining {
         tracing::info!("forming a cluster of {}", names.join(", "));
         let shard = self.control.network.shard.clone();
         let (shards, replicas) = self.control.prospect.lock().size;
-        let membership = Membership::laid_out(cluster, members, shards, replicas)?;
+        let membership = Membership::for_new_cluster(cluster, members, shards, replicas)?;
         let founded = spawn_blocking(move || found(&shard, membership)).await;
         // The log may have the roster although writing it failed, so there is no second attempt.
         let founded = founded.map_err(|error| error.to_string());

@@ -43,7 +43,7 @@ pub enum HostAction {
     /// With the leader's node.
     Leadership(u32, Leadership),
     /// Answer with [`Host::finish_replica_change`]. Before a shard is vacated, stop its threads and discard it.
-    Duty(u32, ReplicaChange),
+    ChangeReplica(u32, ReplicaChange),
 }
 
 #[derive(Clone, Copy)]
@@ -311,7 +311,7 @@ impl Host {
                 };
                 self.duties.insert(shard, seat);
                 self.replicas.remove(&shard);
-                self.actions.push(HostAction::Duty(shard, duty));
+                self.actions.push(HostAction::ChangeReplica(shard, duty));
             }
         }
     }

@@ -19,11 +19,10 @@ use rustls::ServerConfig;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
-use super::Link;
 use super::link::{decode, invalid};
 use super::tls::Tls;
+use super::{Link, Socket};
 use crate::VersionRange;
 
 const MAGIC: &[u8; 8] = b"DOLERITE";
@@ -60,7 +59,13 @@ impl Credentials {
     pub fn new(secret: &str, tls: Option<&ServerConfig>) -> io::Result<Self> {
         let mut key = [0; 32];
         let algorithm = pbkdf2::PBKDF2_HMAC_SHA256;
-        pbkdf2::derive(algorithm, STRETCHING, MAGIC, secret.as_bytes(), &mut key);
+        // Without a secret there is nothing to guess.
+        let rounds = if secret.is_empty() {
+            NonZeroU32::MIN
+        } else {
+            STRETCHING
+        };
+        pbkdf2::derive(algorithm, rounds, MAGIC, secret.as_bytes(), &mut key);
         Ok(Self {
             key: hmac::Key::new(hmac::HMAC_SHA256, &key),
             tls: tls.map_or_else(Tls::self_signed, Tls::new)?,
@@ -68,21 +73,14 @@ impl Credentials {
         })
     }
 
-    #[deprecated = "use exchange_greetings"]
-    pub async fn greet(&self, socket: TcpStream, side: Side) -> io::Result<Handshake<'_>> {
-        self.exchange_greetings(socket, side, VersionRange::SUPPORTED)
-            .await
-    }
-
     /// Fails unless the peer can work in one of the cluster `versions`.
-    pub async fn exchange_greetings(
+    pub async fn greet(
         &self,
-        mut socket: TcpStream,
+        mut socket: Socket,
         side: Side,
         versions: VersionRange,
     ) -> io::Result<Handshake<'_>> {
-        let mut nonce = [0; 32];
-        getrandom::fill(&mut nonce)?;
+        let nonce: [u8; 32] = dolerite_platform::random::bytes()?;
         let is_local = socket.peer_addr()?.ip().to_canonical().is_loopback();
         let wants_tls = [u8::from(self.has_certificate || !is_local)];
         let ours = [&MAGIC[..], &versions.to_bytes(), &wants_tls, &nonce].concat();

@@ -27,7 +27,10 @@ use tokio::time::timeout;
 use crate::driver::Events;
 use crate::group::Group;
 use crate::identity::Identity;
-use crate::{Config, Input, Leadership, MAX_SHARDS, Membership, NodeId};
+use crate::{
+    ClusterVersion, Config, Input, Leadership, MAX_SHARDS, Membership, NodeId, VersionGate,
+    VersionRange, tagged_enum,
+};
 use handshake::{Credentials, Side};
 pub use link::{Link, LinkReader, LinkWriter};
 pub(crate) use link::{decode, invalid};
@@ -47,7 +50,7 @@ pub(crate) struct Hello {
     pub address: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     /// The dialer's letters, for all shards.
     Messages,
@@ -63,12 +66,25 @@ pub(crate) enum Purpose {
     Control,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+tagged_enum! { Purpose {
+    0 => Messages, since ClusterVersion::V2;
+    1 => Snapshot { shard, from, to, term }, since ClusterVersion::V2;
+    2 => Requests, since ClusterVersion::V2;
+    3 => Control, since ClusterVersion::V2;
+}}
+
+#[derive(Debug)]
 enum Refusal {
     OtherCluster,
     NotJoined,
     Removed,
 }
+
+tagged_enum! { Refusal {
+    0 => OtherCluster, since ClusterVersion::V2;
+    1 => NotJoined, since ClusterVersion::V2;
+    2 => Removed, since ClusterVersion::V2;
+}}
 
 impl Purpose {
     /// How long the other end may leave bytes unacknowledged, or unread.
@@ -99,6 +115,7 @@ pub(crate) struct Network {
     /// By shard, for as many as there can be.
     pub posts: Box<[Post]>,
     pub shard_count: AtomicU32,
+    pub gate: Arc<VersionGate>,
     pub events: Events,
     pub membership: watch::Sender<Option<Arc<Membership>>>,
     /// Where this node listens. If that is every interface, each peer is told the one that it reached.
@@ -119,7 +136,7 @@ impl Network {
         address: String,
         shard: Arc<Shard>,
         events: Events,
-    ) -> io::Result<Self> {
+    ) -> crate::Result<Self> {
         let secret = config.secret.as_deref().unwrap_or_default();
         Ok(Self {
             identity: Mutex::new(identity),
@@ -128,6 +145,7 @@ impl Network {
             closing: RwLock::new(false),
             posts: (0..MAX_SHARDS).map(|_| Post::default()).collect(),
             shard_count: AtomicU32::new(1),
+            gate: Arc::new(VersionGate::new(VersionRange::held_at(config.max_version)?)),
             events,
             membership: watch::Sender::new(None),
             address,
@@ -241,10 +259,14 @@ impl Network {
 
     pub async fn dial(&self, address: &str, purpose: Purpose) -> io::Result<(Link, Hello)> {
         let shake_hands = async {
+            self.gate.require(&purpose).map_err(io::Error::other)?;
             let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
             tune(&socket, purpose)?;
             let own = self.hello(socket.local_addr().ok());
-            let mut handshake = self.credentials.greet(socket, Side::Dialer).await?;
+            let mut handshake = self
+                .credentials
+                .greet(socket, Side::Dialer, self.gate.acceptable())
+                .await?;
             handshake.send(&(&own, purpose)).await?;
             let peer = handshake
                 .receive::<Result<Hello, Refusal>>()
@@ -276,7 +298,10 @@ impl Network {
             // The purpose is not known yet. A dead dialer is found out by the keepalive.
             tune(&socket, Purpose::Requests)?;
             let own = self.hello(socket.local_addr().ok());
-            let mut handshake = self.credentials.greet(socket, Side::Listener).await?;
+            let mut handshake = self
+                .credentials
+                .greet(socket, Side::Listener, self.gate.acceptable())
+                .await?;
             let (peer, purpose): (Hello, Purpose) = handshake.receive().await?;
             let refusal = match (own.cluster, peer.cluster) {
                 (Some(ours), Some(theirs)) if ours != theirs => Some(Refusal::OtherCluster),

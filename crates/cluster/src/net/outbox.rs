@@ -10,14 +10,14 @@ use tokio::time::sleep;
 
 use super::{Link, Network, Purpose};
 use crate::driver::Event;
-use crate::{Letter, NodeId};
+use crate::{NodeId, PeerMessage};
 
 const CAPACITY: usize = 2048;
 const WRITE_SIZE: usize = 256 << 10;
 const REDIAL_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Outbox {
-    queue: mpsc::Sender<Letter>,
+    queue: mpsc::Sender<PeerMessage>,
     task: JoinHandle<()>,
 }
 
@@ -29,7 +29,7 @@ impl Outbox {
     }
 
     /// Returns false if it had to be dropped.
-    pub fn send(&self, letter: Letter) -> bool {
+    pub fn send(&self, letter: PeerMessage) -> bool {
         self.queue.try_send(letter).is_ok()
     }
 }
@@ -40,7 +40,11 @@ impl Drop for Outbox {
     }
 }
 
-async fn keep_connected(network: Arc<Network>, to: NodeId, mut messages: mpsc::Receiver<Letter>) {
+async fn keep_connected(
+    network: Arc<Network>,
+    to: NodeId,
+    mut messages: mpsc::Receiver<PeerMessage>,
+) {
     let mut last_failure = None;
     while network.shard.check().is_ok() {
         let name = || {
@@ -65,7 +69,7 @@ async fn keep_connected(network: Arc<Network>, to: NodeId, mut messages: mpsc::R
     }
 }
 
-async fn pump(link: Link, messages: &mut mpsc::Receiver<Letter>) -> io::Error {
+async fn pump(link: Link, messages: &mut mpsc::Receiver<PeerMessage>) -> io::Error {
     let (mut reader, mut writer) = link.split();
     let write = async {
         while let Some(first) = messages.recv().await {

@@ -21,7 +21,6 @@ use dolerite_store::log::{Entry, EntryId, EntryKind, Peers};
 use dolerite_store::{ReceivedSnapshot, Shard};
 use raft::eraftpb::{self, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
-use serde::{Deserialize, Serialize};
 
 use crate::{Error, LogWrite, Membership, MembershipChange, NodeId, Result, WorkerTarget};
 pub(crate) use condition::Condition;
@@ -57,7 +56,7 @@ pub struct ReplicaSettings {
 }
 
 /// What an operator or a new node asks of the leader.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum LeaderRequest {
     Change(MembershipChange),
     /// To the named voter, or else to the most suitable.
@@ -65,6 +64,12 @@ pub enum LeaderRequest {
     /// To the voter on this node.
     Appoint(NodeId),
 }
+
+crate::tagged_enum! { LeaderRequest {
+    0 => Change(change), since change.since();
+    1 => HandOver(name), since crate::ClusterVersion::V2;
+    2 => Appoint(node), since crate::ClusterVersion::V2;
+}}
 
 pub enum Input {
     Tick,
@@ -105,7 +110,7 @@ pub enum Output {
     Send(RaftMessage),
     SendSnapshot { to: NodeId, term: u64 },
     Write(LogWrite),
-    Order(WorkerTarget),
+    SetTarget(WorkerTarget),
     Reply(u64, Result<()>),
     Membership(Arc<Membership>),
     Leadership(Leadership),
@@ -564,7 +569,7 @@ self.shard.number()
         // Writers that roll back wake nobody, so a pause is looked at again on each tick.
         let is_due = orders.is_paused && self.handover.take_nudge(self.now);
         if std::mem::replace(&mut self.orders, orders) != orders || is_due {
-            self.outputs.push(Output::Order(orders));
+            self.outputs.push(Output::SetTarget(orders));
         }
     }
 

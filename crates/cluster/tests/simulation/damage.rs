@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dolerite_cluster::{NodeId, open_seated};
+use dolerite_cluster::{NodeId, open_stored_shards};
 use dolerite_simdisk::{Action, SimDisk, Step, Verdict};
 use dolerite_store::disk::Disk;
 use dolerite_store::{Options, Shard, verify};
@@ -169,7 +169,7 @@ pub fn check_disk_is_whole(disk: &SimDisk, shards: &[Arc<Shard>]) -> Checked {
     let damaged = |error: String| format!("damage is left on a disk: {error}");
     let first = Shard::open(Arc::new(copy.clone()), copy.root(), 0, Options::default());
     let first = Arc::new(first.map_err(|error| damaged(error.to_string()))?);
-    let others = open_seated(&first).map_err(|error| damaged(error.to_string()))?;
+    let others = open_stored_shards(&first).map_err(|error| damaged(error.to_string()))?;
     let others = others.into_values().filter_map(|(_, shard)| shard);
     for (found, shard) in [first].into_iter().chain(others).zip(shards) {
         for database in found.databases() {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dolerite_cluster::{Message, NodeId};
+use dolerite_cluster::{NodeId, RaftMessage};
 use fastrand::Rng;
 
-pub struct Network<M = Message> {
+pub struct Network<M = RaftMessage> {
     /// By time of arrival, and then order of sending.
     in_flight: BTreeMap<(u64, u64), M>,
     sent: u64,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use dolerite_cluster::{Input, LogWriter, NodeId, Orders, Replica, Settings, Worker};
+use dolerite_cluster::{
+    ApplyWorker, Input, LogWriter, NodeId, Replica, ReplicaSettings, WorkerTarget,
+};
 use dolerite_simdisk::{Action, Image, SimDisk, Verdict};
 use dolerite_store::log::OnLoss;
 use dolerite_store::{Error, Options, ReceivedSnapshot, Shard, Snapshot};
@@ -40,8 +42,8 @@ pub struct Server {
     pub clients: Vec<Client>,
     pub replica: Replica,
     pub writer: LogWriter,
-    pub worker: Worker,
-    pub orders: Orders,
+    pub worker: ApplyWorker,
+    pub orders: WorkerTarget,
     pub shard: Arc<Shard>,
     pub disk: SimDisk,
     pub trouble: Arc<Mutex<Trouble>>,
@@ -106,7 +108,7 @@ impl Server {
             shard.log().set_peers(Default::default());
         }
         shard.replicate(Waker::noop().clone());
-        let settings = Settings {
+        let settings = ReplicaSettings {
             id,
             seed: random.u64(..),
             retained_log: [0, 256 << 10, 8 << 20][random.usize(..3)],
@@ -115,10 +117,16 @@ impl Server {
         watch_disk(&disk, Arc::clone(&trouble), flaw);
         Ok(Self {
             clients: Vec::new(),
-            replica: Replica::new(shard.clone(), settings).map_err(|error| error.to_string())?,
+            replica: Replica::open(
+                shard.clone(),
+                settings,
+                dolerite_cluster::VersionGate::new(dolerite_cluster::VersionRange::SUPPORTED)
+                    .into(),
+            )
+            .map_err(|error| error.to_string())?,
             writer: LogWriter::new(shard.clone()),
-            worker: Worker::default(),
-            orders: Orders::default(),
+            worker: ApplyWorker::default(),
+            orders: WorkerTarget::default(),
             shard,
             disk,
             trouble,

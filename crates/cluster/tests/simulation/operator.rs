@@ -1,13 +1,15 @@
 //! Changes the cluster's membership, one change at a time, and asks again until each has been made.
 
-use dolerite_cluster::{Change, Error, Input, Member, Membership, NodeId, Request, Role};
+use dolerite_cluster::{
+    Error, Input, LeaderRequest, Member, Membership, MembershipChange, NodeId, Role,
+};
 
 use crate::world::World;
 
 const RETRY_MILLISECONDS: u64 = 300;
 
 pub struct Project {
-    request: Request,
+    request: LeaderRequest,
     /// The requests that have been made for it are those after this one.
     first_number: u64,
     asked_at: u64,
@@ -49,17 +51,22 @@ impl World {
                 self.join(&format!("n{}", self.next_item), role)
             }
             1 if voters > 3 || chosen.role == Role::Replica => {
-                Request::Change(Change::Remove(chosen.name))
+                LeaderRequest::Change(MembershipChange::Remove(chosen.name))
             }
-            2 if voters > 3 => Request::Change(Change::SetVoting(chosen.name, false)),
-            3 => Request::Change(Change::SetVoting(chosen.name, true)),
+            2 if voters > 3 => {
+                LeaderRequest::Change(MembershipChange::SetVoting(chosen.name, false))
+            }
+            3 => LeaderRequest::Change(MembershipChange::SetVoting(chosen.name, true)),
             4 if voters >= 3 && self.victim.is_none() => {
                 self.count("lost disks");
                 self.scrap(chosen.id);
                 self.join(&chosen.name, Role::Joining)
             }
-            5 => Request::Change(Change::SetPriority(chosen.name, self.random.u32(..3))),
-            _ => return self.ask(Request::HandOver(None)),
+            5 => LeaderRequest::Change(MembershipChange::SetPriority(
+                chosen.name,
+                self.random.u32(..3),
+            )),
+            _ => return self.ask(LeaderRequest::HandOver(None)),
         };
         self.pursue(request);
     }
@@ -72,7 +79,7 @@ impl World {
         self.pursue(request);
     }
 
-    fn pursue(&mut self, request: Request) {
+    fn pursue(&mut self, request: LeaderRequest) {
         self.project = Some(Project {
             request,
             first_number: self.next_item,
@@ -81,8 +88,12 @@ impl World {
         });
     }
 
-    fn join(&mut self, name: &str, role: Role) -> Request {
-        Request::Change(Change::Join(member(self.add_machine(name), name, role)))
+    fn join(&mut self, name: &str, role: Role) -> LeaderRequest {
+        LeaderRequest::Change(MembershipChange::Join(member(
+            self.add_machine(name),
+            name,
+            role,
+        )))
     }
 
     fn scrap(&mut self, node: NodeId) {
@@ -90,7 +101,7 @@ impl World {
         self.machines.remove(&node);
     }
 
-    fn ask(&mut self, request: Request) {
+    fn ask(&mut self, request: LeaderRequest) {
         if let Some(leader) = self.leader() {
             let number = self.new_item();
             self.server_mut(leader)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dolerite_cluster::{Change, Input, NodeId, Request};
+use dolerite_cluster::{Input, LeaderRequest, MembershipChange, NodeId};
 use dolerite_store::disk::Disk;
 use dolerite_store::{Receipt, WriteSet};
 
@@ -91,7 +91,8 @@ fn a_leader_that_commits_its_own_removal_grants_no_read() {
     let goes = world.others(stays)[0];
     // The entry reaches the node that it removes, whose answer is lost.
     world.network.cuts.insert((goes, stays));
-    let removal = Request::Change(Change::Remove(world.machines[&goes].name.clone()));
+    let removal =
+        LeaderRequest::Change(MembershipChange::Remove(world.machines[&goes].name.clone()));
     world
         .server_mut(stays)
         .inputs
@@ -146,9 +147,9 @@ impl World {
     }
 
     fn prefer(&mut self, node: NodeId) {
-        let change = Change::SetPriority(self.machines[&node].name.clone(), 1);
+        let change = MembershipChange::SetPriority(self.machines[&node].name.clone(), 1);
         let leader = self.leader().unwrap();
-        (self.server_mut(leader).inputs).push(Input::Request(0, Request::Change(change)));
+        (self.server_mut(leader).inputs).push(Input::Request(0, LeaderRequest::Change(change)));
         self.wait(100);
     }
 

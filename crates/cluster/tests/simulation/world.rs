@@ -116,7 +116,11 @@ impl World {
         }
         shard.replicate(Waker::noop().clone());
         let founder = members[0].id;
-        found(&shard, Membership::laid_out(1, members, 1, None).unwrap()).unwrap();
+        found(
+            &shard,
+            Membership::for_new_cluster(1, members, 1, None).unwrap(),
+        )
+        .unwrap();
         world.machines.get_mut(&founder).unwrap().image = disk.after_power_cut();
         world
     }
@@ -242,7 +246,7 @@ impl World {
             inputs.push(Input::Tick);
         }
         if server.next_write <= now {
-            let pause = server.writer.step(&mut |input| inputs.push(input)).pause();
+            let pause = server.writer.step(&mut |input| inputs.push(input)).delay();
             follow_lie(&server.disk, &server.trouble, &server.shard, &mut random);
             server.is_writing = server.writer.has_jobs();
             server.next_write = now
@@ -256,7 +260,7 @@ impl World {
                 .step(&server.shard, server.orders, &mut |input| {
                     inputs.push(input)
                 })
-                .pause();
+                .delay();
             server.next_work =
                 now + random.u64(..6) + pause.map_or(0, |pause| pause.as_millis() as u64);
         }
@@ -344,10 +348,10 @@ impl World {
                 }
                 server.writer.add(job);
             }
-            Output::Order(orders) => self.server_mut(node).orders = orders,
+            Output::SetTarget(orders) => self.server_mut(node).orders = orders,
             Output::Reply(number, outcome) => self.note_reply(number, outcome),
             Output::Membership(_) => {}
-            Output::Leadership(now) if now.is_reigning => {
+            Output::Leadership(now) if now.accepts_writes => {
                 let earlier = self.leaders.insert(now.term, node);
                 if earlier.is_some_and(|earlier| earlier != node) {
                     return Err(format!("term {} has two leaders", now.term));

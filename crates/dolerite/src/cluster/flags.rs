@@ -109,6 +109,7 @@ impl ClusterArguments {
             shards: self.shards,
             replicas: self.replicas,
             rebuild_after: self.rebuild_after,
+            max_version: None,
         })
     }
 }

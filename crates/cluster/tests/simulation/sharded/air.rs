@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
-use dolerite_cluster::{Leadership, Letter, NodeId};
+use dolerite_cluster::{Leadership, NodeId, PeerMessage};
 use dolerite_store::{Receipt, Shard};
 use fastrand::Rng;
 
@@ -33,7 +33,7 @@ pub struct Shared {
     pub now: u64,
     pub random: Rng,
     pub flaw: Flaw,
-    pub network: Network<(NodeId, NodeId, Letter)>,
+    pub network: Network<(NodeId, NodeId, PeerMessage)>,
     pub calls: Vec<Call>,
     pub ledger: Ledger,
     /// By lineage, the highest commit number that a client has been shown.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dolerite_cluster::{Change, Input, Membership, Request, Role, node_of};
+use dolerite_cluster::{Input, LeaderRequest, Membership, MembershipChange, Role, node_of};
 
 use super::world::{NODES, World};
 use crate::operator::member;
@@ -10,7 +10,7 @@ use crate::operator::member;
 pub const SHARDS: u32 = 8;
 const RETRY_MILLISECONDS: u64 = 300;
 
-pub struct Project(Change);
+pub struct Project(MembershipChange);
 
 impl World {
     /// As the leader of the latest term has it.
@@ -50,7 +50,7 @@ impl World {
         };
         let chosen = nodes.members[self.random.usize(..nodes.members.len())].clone();
         let change = match self.random.u8(..4) {
-            _ if nodes.shard_count() < SHARDS => Change::Resize {
+            _ if nodes.shard_count() < SHARDS => MembershipChange::Resize {
                 shards: Some(SHARDS),
                 replicas: None,
             },
@@ -60,18 +60,18 @@ impl World {
                 } else {
                     Role::Joining
                 };
-                Change::Join(member(
+                MembershipChange::Join(member(
                     self.add_machine(),
                     &format!("n{}", self.machines_made),
                     role,
                 ))
             }
-            2 if nodes.members.len() >= NODES => Change::Remove(chosen.name),
+            2 if nodes.members.len() >= NODES => MembershipChange::Remove(chosen.name),
             3 if self.is_whole(&nodes) && self.victim.is_none() => {
                 self.air.count("lost disks");
                 self.cut_power(chosen.id);
                 self.machines.remove(&chosen.id);
-                Change::Join(member(self.add_machine(), &chosen.name, Role::Joining))
+                MembershipChange::Join(member(self.add_machine(), &chosen.name, Role::Joining))
             }
             _ => return,
         };
@@ -89,20 +89,20 @@ impl World {
             return;
         };
         let is_done = match change {
-            Change::Join(new) => nodes.member(new.id).is_some(),
-            Change::Remove(name) => nodes.named(name).is_err(),
+            MembershipChange::Join(new) => nodes.member(new.id).is_some(),
+            MembershipChange::Remove(name) => nodes.named(name).is_err(),
             _ => nodes.shard_count() == SHARDS,
         };
         if !is_done {
             let (request, leader) = (
-                Request::Change(change.clone()),
+                LeaderRequest::Change(change.clone()),
                 self.leader(0).unwrap().place.node,
             );
             return self
                 .reach(leader)
                 .unwrap()
                 .host
-                .give(0, Input::Request(0, request));
+                .handle(0, Input::Request(0, request));
         }
         self.air.count("changes of the cluster");
         self.project = None;

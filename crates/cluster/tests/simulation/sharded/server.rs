@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use dolerite_cluster::{
-    Duty, Host, HostSettings, Input, LogWriter, NodeId, Orders, Replica, Settings, Worker,
-    open_seated,
+    ApplyWorker, Host, HostSettings, Input, LogWriter, NodeId, Replica, ReplicaChange,
+    ReplicaSettings, WorkerTarget, open_stored_shards,
 };
 use dolerite_simdisk::{Image, SimDisk, Verdict};
 use dolerite_store::Shard;
@@ -25,8 +25,8 @@ const REBUILD_TICKS: u64 = 60;
 pub struct Group {
     pub member: NodeId,
     pub writer: LogWriter,
-    worker: Worker,
-    pub orders: Orders,
+    worker: ApplyWorker,
+    pub orders: WorkerTarget,
     pub shard: Arc<Shard>,
     pub next_write: u64,
     next_work: u64,
@@ -39,7 +39,7 @@ pub struct Server {
     pub host: Host,
     pub groups: BTreeMap<u32, Group>,
     /// Each with when it is performed.
-    pub duties: Vec<(u64, u32, Duty)>,
+    pub duties: Vec<(u64, u32, ReplicaChange)>,
     pub disk: SimDisk,
     pub trouble: Arc<Mutex<Trouble>>,
     next_tick: u64,
@@ -58,12 +58,17 @@ fn start_group(
         .borrow_mut()
         .shards
         .insert(shard.number(), shard.clone());
-    let settings = Settings {
+    let settings = ReplicaSettings {
         id: member,
         seed: random.u64(..),
         retained_log: [0, 256 << 10, 8 << 20][random.usize(..3)],
     };
-    let replica = Replica::new(shard.clone(), settings).unwrap();
+    let replica = Replica::open(
+        shard.clone(),
+        settings,
+        dolerite_cluster::VersionGate::new(dolerite_cluster::VersionRange::SUPPORTED).into(),
+    )
+    .unwrap();
     let writer = LogWriter::new(shard.clone());
     let (worker, orders) = Default::default();
     (
@@ -90,7 +95,7 @@ impl Server {
             memory: Default::default(),
         };
         let seated =
-            open_seated(&first).map_err(|error| format!("a shard cannot start: {error}"))?;
+            open_stored_shards(&first).map_err(|error| format!("a shard cannot start: {error}"))?;
         let seats = seated
             .iter()
             .map(|(&number, (seat, _))| (number, *seat))
@@ -155,12 +160,12 @@ impl Server {
             self.host.tick();
         }
         for (&number, group) in &mut self.groups {
-            let report = &mut |input: Input| self.host.give(number, input);
+            let report = &mut |input: Input| self.host.handle(number, input);
             let mut after = |pause: Option<std::time::Duration>, jitter| {
                 now + random.u64(..jitter) + pause.map_or(0, |pause| pause.as_millis() as u64)
             };
             if group.next_write <= now {
-                group.next_write = after(group.writer.step(report).pause(), 8);
+                group.next_write = after(group.writer.step(report).delay(), 8);
             }
             follow_lie(
                 &self.disk,
@@ -173,10 +178,10 @@ impl Server {
                     group
                         .worker
                         .step(&group.shard, group.orders, report)
-                        .pause(),
+                        .delay(),
                     6,
                 );
-                self.host.prompt(number);
+                self.host.wake(number);
             }
             if random.u32(..1500) == 0 {
                 // One that fails is made again later.
@@ -195,7 +200,7 @@ impl Server {
         });
     }
 
-    fn perform(&mut self, number: u32, duty: Duty, random: &mut Rng) {
+    fn perform(&mut self, number: u32, duty: ReplicaChange, random: &mut Rng) {
         let member = duty.member();
         if let Some(group) = self.groups.remove(&number) {
             self.place.air.count("replicas given up");
@@ -209,7 +214,7 @@ impl Server {
             replica
         };
         let outcome = taken.map(|shard| shard.map(&mut start));
-        self.host.finish_duty(number, outcome);
+        self.host.finish_replica_change(number, outcome);
     }
 }
 

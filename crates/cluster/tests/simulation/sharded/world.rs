@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
-use dolerite_cluster::{Action, Input, Membership, NodeId, Output, Role, found, node_of};
+use dolerite_cluster::{HostAction, Input, Membership, NodeId, Output, Role, found, node_of};
 use dolerite_simdisk::{Image, SimDisk};
 use dolerite_store::{Shard, Snapshot};
 use fastrand::Rng;
@@ -98,7 +98,7 @@ impl World {
         first.replicate(Waker::noop().clone());
         found(
             &first,
-            Membership::laid_out(1, members, FIRST_SHARDS, None).unwrap(),
+            Membership::for_new_cluster(1, members, FIRST_SHARDS, None).unwrap(),
         )
         .unwrap();
         world.machines.get_mut(&founder).unwrap().image = disk.after_power_cut();
@@ -352,29 +352,29 @@ impl World {
         Ok(())
     }
 
-    fn carry_out(&mut self, node: NodeId, action: Action) -> Checked {
+    fn carry_out(&mut self, node: NodeId, action: HostAction) -> Checked {
         let (air, later) = (self.air.clone(), self.air.now() + self.random.u64(..200));
-        let is_reachable = matches!(&action, Action::Send(to, _) if self.reach(*to).is_some());
+        let is_reachable = matches!(&action, HostAction::Send(to, _) if self.reach(*to).is_some());
         let server = self.reach(node).unwrap();
         match action {
-            Action::Send(to, _) if !is_reachable => server.host.note_unreachable(to),
-            Action::Send(to, letter) => air.with(|all| {
+            HostAction::Send(to, _) if !is_reachable => server.host.report_unreachable(to),
+            HostAction::Send(to, letter) => air.with(|all| {
                 all.network
                     .send(all.now, (node, to), (node, to, letter), &mut all.random)
             }),
-            Action::Duty(shard, duty) => {
+            HostAction::ChangeReplica(shard, duty) => {
                 server.duties.push((later, shard, duty));
                 self.transfers
                     .retain(|one| (node_of(one.members.0), one.sender.number()) != (node, shard));
             }
-            Action::Leadership(shard, now) => {
+            HostAction::Leadership(shard, now) => {
                 server
                     .place
                     .memory
                     .borrow_mut()
                     .leaderships
                     .insert(shard, now);
-                if now.is_reigning
+                if now.accepts_writes
                     && self
                         .leaders
                         .insert((shard, now.term), node)
@@ -386,11 +386,11 @@ impl World {
                     ));
                 }
             }
-            Action::Shard(shard, output) => {
+            HostAction::Shard(shard, output) => {
                 let group = server.groups.get_mut(&shard).unwrap();
                 match output {
                     Output::Write(job) => group.writer.add(job),
-                    Output::Order(orders) => group.orders = orders,
+                    Output::SetTarget(orders) => group.orders = orders,
                     Output::SendSnapshot { to, term } => {
                         let (sender, members) = (group.shard.clone(), (group.member, to));
                         self.transfers.push(Transfer {
@@ -430,7 +430,7 @@ impl World {
                 carry_snapshot(snapshot, sender, &group.shard, &mut air.random())?
         {
             air.count("snapshots");
-            server.host.give(
+            server.host.handle(
                 number,
                 Input::SnapshotReceived {
                     from,
@@ -443,7 +443,7 @@ impl World {
         self.reach(node_of(from))
             .unwrap()
             .host
-            .give(number, Input::SnapshotSent { to, has_arrived });
+            .handle(number, Input::SnapshotSent { to, has_arrived });
         Ok(())
     }
 }
