@@ -16,7 +16,6 @@ mod node;
 mod old_copies;
 mod operator;
 mod pages;
-mod sharded;
 mod traps;
 mod world;
 
