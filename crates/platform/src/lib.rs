@@ -9,3 +9,4 @@ pub mod process;
 pub mod random;
 pub mod simulator;
 pub mod thread;
+pub mod topology;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use async_task::{Runnable, Task};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{clock, simulator};
@@ -87,6 +88,18 @@ pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<Join
         )),
         end: ThreadEnd::Simulated(end),
     })
+}
+
+/// Runs `work` on a new thread, and returns a future for its result. Dropping the future cancels work that has not
+/// begun.
+pub fn spawn_blocking<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<Task<T>> {
+    // The future is ready at its first poll, so it is never scheduled again.
+    let (runnable, result) = async_task::spawn(async { work() }, drop::<Runnable>);
+    spawn(name, || _ = runnable.run())?;
+    Ok(result)
 }
 
 pub fn current() -> Thread {

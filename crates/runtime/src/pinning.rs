@@ -10,18 +10,16 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::{fs, io, thread};
+use std::{io, thread};
 
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use dolerite_platform::process::ThreadId;
+use dolerite_platform::topology::{Core, Cpus};
 
-use super::topology::{Core, Cpus};
-
-/// Like the affinities that it describes, it belongs to the process.
-static PLACEMENT: OnceLock<Placement> = OnceLock::new();
+/// This is global because the affinities that it describes belong to the process.
+static PINNING: OnceLock<Pinning> = OnceLock::new();
 
 #[derive(Debug)]
-struct Placement {
+struct Pinning {
     /// The CPU of each loop.
     loops: Vec<usize>,
     background: Cpus,
@@ -31,7 +29,7 @@ struct Placement {
 /// Pins the loops that start from now on, and returns how many there are to be: `threads`, or one for each
 /// core. Call it once, before the process has a second thread.
 pub fn pin_loops(threads: Option<NonZeroUsize>) -> io::Result<NonZeroUsize> {
-    let allowed = from_kernel(&sched_getaffinity(None)?);
+    let allowed = ThreadId::current().affinity()?;
     let mut cores = Core::read_all(Path::new("/"))?;
     for core in &mut cores {
         core.cpus.0.retain(|cpu| allowed.0.contains(cpu));
@@ -43,18 +41,18 @@ pub fn pin_loops(threads: Option<NonZeroUsize>) -> io::Result<NonZeroUsize> {
         None => thread::available_parallelism()?
             .min(NonZeroUsize::new(cores.len()).unwrap_or(NonZeroUsize::MIN)),
     };
-    let placement = Placement::choose(&cores, threads.get())?;
-    confine(None, &placement.background)?;
-    let loops = Cpus::from_iter(placement.loops.iter().copied());
-    let background = &placement.background;
+    let pinning = Pinning::choose(&cores, threads.get())?;
+    ThreadId::current().set_affinity(&pinning.background)?;
+    let loops = Cpus::from_iter(pinning.loops.iter().copied());
+    let background = &pinning.background;
     tracing::info!("event loops are pinned to CPUs {loops}, and other threads to {background}");
-    PLACEMENT.set(placement).expect("it is called once");
+    PINNING.set(pinning).expect("the loops are pinned once");
     Ok(threads)
 }
 
-impl Placement {
+impl Pinning {
     /// The loops take the last cores, which fills one NUMA node before the next and spares CPU 0, where the
-    /// kernel does its own chores.
+    /// kernel does its own housekeeping.
     fn choose(cores: &[Core], threads: usize) -> io::Result<Self> {
         let allowed = Cpus::of(cores);
         let Some(spare_count) = cores.len().checked_sub(threads) else {
@@ -78,59 +76,43 @@ impl Placement {
 }
 
 /// Moves the calling thread to the core of a loop.
-pub(super) fn enter_core(lane: usize) {
-    if let Some(cpu) = PLACEMENT.get().map(|placement| placement.loops[lane])
-        && let Err(error) = confine(None, &Cpus::from_iter([cpu]))
+pub(crate) fn pin_to_core(loop_index: usize) {
+    if let Some(cpu) = PINNING.get().map(|pinning| pinning.loops[loop_index])
+        && let Err(error) = ThreadId::current().set_affinity(&Cpus::from_iter([cpu]))
     {
-        tracing::warn!("cannot pin event loop {lane} to CPU {cpu}: {error}");
+        tracing::warn!("cannot pin event loop {loop_index} to CPU {cpu}: {error}");
     }
 }
 
 /// Lets a thread that has lost its loop run anywhere. The background CPUs are too few for every slow
 /// statement, and commits wait for the threads there.
-pub(super) fn release(thread: Pid) {
-    if let Some(placement) = PLACEMENT.get() {
-        // It may have ended already.
-        let _ = confine(Some(thread), &placement.allowed);
+pub(crate) fn unpin(thread: ThreadId) {
+    if let Some(pinning) = PINNING.get() {
+        // The thread may have ended already.
+        let _ = thread.set_affinity(&pinning.allowed);
     }
 }
 
 /// Moves the threads that have inherited a loop's core to the background CPUs.
-pub(super) fn evict_strays(is_loop: impl Fn(Pid) -> bool) {
-    let Some(placement) = PLACEMENT.get() else {
+pub(crate) fn evict_other_threads(is_loop: impl Fn(ThreadId) -> bool) {
+    let Some(pinning) = PINNING.get() else {
         return;
     };
-    let is_on_a_loops_core = |thread| {
-        let has_one = |set: CpuSet| placement.loops.iter().any(|&cpu| set.is_set(cpu));
-        sched_getaffinity(Some(thread)).is_ok_and(|set| set.count() == 1 && has_one(set))
-    };
-    let entries = fs::read_dir("/proc/self/task").into_iter().flatten();
-    let id_of = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-    for thread in entries.flatten().filter_map(id_of) {
-        // In this order, since a thread becomes a loop's before it enters the core.
-        if is_on_a_loops_core(thread) && !is_loop(thread) {
-            let _ = confine(Some(thread), &placement.background);
+    let is_a_loops_core =
+        |Cpus(cpus)| cpus.len() == 1 && pinning.loops.iter().any(|cpu| cpus.contains(cpu));
+    for thread in ThreadId::all() {
+        // The affinity is read first, because a thread takes its loop over before it moves to the loop's core.
+        if thread.affinity().is_ok_and(is_a_loops_core) && !is_loop(thread) {
+            let _ = thread.set_affinity(&pinning.background);
         }
     }
-}
-
-fn confine(thread: Option<Pid>, cpus: &Cpus) -> io::Result<()> {
-    let mut set = CpuSet::new();
-    cpus.0.iter().for_each(|&cpu| set.set(cpu));
-    Ok(sched_setaffinity(thread, &set)?)
-}
-
-fn from_kernel(set: &CpuSet) -> Cpus {
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| set.is_set(cpu))
-        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The loops' CPUs and the background's, on cores that are separated by spaces.
+    /// Returns the CPUs of the loops and those of the other threads. `cores` are separated by spaces.
     fn place(cores: &str, threads: usize) -> (Vec<usize>, String) {
         let core = |cpus: &str| Core {
             cpus: cpus.parse().unwrap(),
@@ -138,8 +120,8 @@ mod tests {
             numa_node: 0,
         };
         let cores: Vec<Core> = cores.split(' ').map(core).collect();
-        let placement = Placement::choose(&cores, threads).unwrap();
-        (placement.loops, placement.background.to_string())
+        let pinning = Pinning::choose(&cores, threads).unwrap();
+        (pinning.loops, pinning.background.to_string())
     }
 
     #[test]

@@ -6,12 +6,13 @@ use std::{io, thread};
 
 use dolerite_engine::{Limits, Slots, declare_stack};
 
-/// Each slow statement holds its loop up for a few milliseconds before it leaves, so a loop should meet few.
+/// The default number of slow statements that may run at once, for each loop. Each stalls its loop for a few
+/// milliseconds before the loop is moved, so the number is small.
 const RUNNING_PER_LOOP: usize = 4;
-/// One in this many of the spare threads may have a statement that waits for a slot.
+/// One in this many of the spare threads may be blocked by a statement that waits for a slot.
 const BLOCKED_SHARE: usize = 4;
 
-pub(super) struct Threads {
+pub(crate) struct ThreadLimits {
     count: AtomicUsize,
     loops: usize,
     max_spare: usize,
@@ -19,8 +20,8 @@ pub(super) struct Threads {
     stack_size: usize,
 }
 
-/// One thread's place in the count.
-struct Counted(Arc<Threads>);
+/// Counts one thread for as long as it lives.
+struct Counted(Arc<ThreadLimits>);
 
 impl Drop for Counted {
     fn drop(&mut self) {
@@ -28,7 +29,7 @@ impl Drop for Counted {
     }
 }
 
-impl Threads {
+impl ThreadLimits {
     pub fn new(loops: usize, limits: &Limits) -> Arc<Self> {
         let max_spare = limits.max_statement_threads;
         let wanted = (limits.max_running_statements).unwrap_or(RUNNING_PER_LOOP * loops);
@@ -48,8 +49,8 @@ impl Threads {
         })
     }
 
-    /// `before_blocking` is as for [`Slots::set_up`].
-    pub fn cap_statements(&self, before_blocking: fn() -> bool) {
+    /// Limits the number of slow statements. One that has to wait for a slot calls `before_blocking` first.
+    pub fn limit_statements(&self, before_blocking: fn() -> bool) {
         Slots::set_up(
             self.max_running,
             self.max_spare / BLOCKED_SHARE,
@@ -77,9 +78,9 @@ impl Threads {
         builder.spawn(run).map(drop)
     }
 
-    /// Whether far more threads are busy than there are slots. They have statements that cannot queue, such
-    /// as those inside one long call of a function.
-    pub fn is_crowded(&self) -> bool {
+    /// Whether far more threads are busy than there are slots. That happens with statements that cannot queue,
+    /// such as those inside one long call of a function.
+    pub fn is_overloaded(&self) -> bool {
         let expected = self.loops + 4 * self.max_running + Slots::TRIALS + Slots::blocked_threads();
         self.count.load(Relaxed) > expected
     }

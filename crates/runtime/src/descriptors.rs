@@ -1,25 +1,24 @@
-//! Shares the process's limit on open files out, so that clients cannot take what the log and checkpoints need.
+//! Divides the process's limit on open files, so that clients cannot take what the log and checkpoints need.
 //!
 //! The kernel gives out the lowest free descriptor, so a new socket's number says how many are open, whoever
 //! has them. Clients get none of the highest numbers, which are the reserve.
 
 use std::os::fd::AsRawFd;
 
-use rustix::process::{Resource, getrlimit};
+use dolerite_platform::process::open_file_limit;
 
-/// Enough for the log, a checkpoint, the backup, a few temporary files and a few clients that are refused.
-const LEAST_RESERVE: usize = 24;
+/// The reserve must have room for the log, a checkpoint, the backup, a few temporary files and a few clients that are refused.
+const MIN_RESERVE: usize = 24;
 
 #[derive(Clone, Copy)]
-pub(super) struct Descriptors {
+pub(crate) struct Descriptors {
     limit: usize,
 }
 
 impl Descriptors {
     pub fn of_process() -> Self {
-        let limit = getrlimit(Resource::Nofile).current;
         Self {
-            limit: limit.map_or(usize::MAX, |limit| limit as usize),
+            limit: open_file_limit(),
         }
     }
 
@@ -28,10 +27,10 @@ impl Descriptors {
     }
 
     fn reserve(self) -> usize {
-        (self.limit / 4).max(LEAST_RESERVE.min(self.limit / 2))
+        (self.limit / 4).max(MIN_RESERVE.min(self.limit / 2))
     }
 
-    /// What clients share with the files and sockets that the server keeps open.
+    /// The number of descriptors that clients share with the files and sockets that the server keeps open.
     pub fn below_reserve(self) -> usize {
         self.limit - self.reserve()
     }

@@ -1,4 +1,4 @@
-//! Readiness of sockets, by edge-triggered `epoll`.
+//! Readiness of sockets, by edge-triggered `epoll` or `kqueue`.
 
 use std::io;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 const WAKE: Token = Token(0);
 const EVENTS_PER_POLL: usize = 256;
 
-pub(super) struct Reactor {
+pub(crate) struct Reactor {
     poller: Mutex<(mio::Poll, Events)>,
     registry: Registry,
     waker: mio::Waker,
@@ -29,7 +29,7 @@ struct Sources {
 }
 
 #[derive(Default)]
-pub(super) struct Readiness {
+pub(crate) struct Readiness {
     pub read: Edge,
     pub write: Edge,
     pub hangup: Arc<AtomicBool>,
@@ -37,7 +37,7 @@ pub(super) struct Readiness {
 
 /// Remembers that a socket may have become ready since it was last tried.
 #[derive(Default)]
-pub(super) struct Edge {
+pub(crate) struct Edge {
     is_set: AtomicBool,
     waker: AtomicWaker,
 }
@@ -88,20 +88,22 @@ impl Reactor {
         Ok((token, readiness))
     }
 
-    /// Closing the socket takes it out of the kernel's set.
-    pub fn forget(&self, token: Token) {
+    /// Needs no system call, since closing the socket takes it out of the kernel's set.
+    pub fn deregister(&self, token: Token) {
         self.sources.lock().by_token.remove(&token);
     }
 
     pub fn wake(&self) {
-        self.waker.wake().expect("an eventfd can always be written");
+        self.waker.wake().expect("a poller can always be woken");
     }
 
     /// Waits for events, calls `on_waking`, then wakes the tasks that were waiting for them.
     pub fn poll(&self, timeout: Option<Duration>, on_waking: impl FnOnce()) {
         let (poll, events) = &mut *self.poller.lock();
         match poll.poll(events, timeout) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => panic!("epoll: {error}"),
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                panic!("cannot poll sockets: {error}")
+            }
             _ => on_waking(),
         }
         let sources = self.sources.lock();

@@ -8,65 +8,66 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
 
+use dolerite_engine::Result;
 use mio::Token;
 use mio::net::TcpStream;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::event_loop::{EventLoop, join_burst};
-use super::listener::Ticket;
-use super::reactor::Readiness;
-use crate::{Origin, Result};
+use crate::admission::Permit;
+use crate::event_loop::{EventLoop, join_reply_batch};
+use crate::reactor::Readiness;
 
 const READ_SIZE: usize = 64 << 10;
 
 thread_local! {
     /// Reading here and copying costs less than zeroing the caller's buffer, which may be uninitialized.
-    static INBOX: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
 }
 
-/// Set once the client has closed its side.
+/// Lets a long statement find out that its client has gone, without touching the socket.
 #[derive(Clone)]
-pub struct Hangup {
-    pub(crate) is_set: Arc<AtomicBool>,
+pub struct Hangup<Origin> {
+    /// Whether the client has closed its side of the connection.
+    pub is_set: Arc<AtomicBool>,
     pub origin: Origin,
 }
 
-pub struct Socket {
+/// `Origin` is the label that the [`Listener`](crate::Listener) was asked to give each connection.
+pub struct Socket<Origin> {
     stream: TcpStream,
-    home: Arc<EventLoop>,
+    event_loop: Arc<EventLoop>,
     token: Token,
     readiness: Arc<Readiness>,
-    ticket: Ticket,
+    permit: Permit,
     origin: Origin,
-    /// Nothing has been sent since the last request came.
+    /// Whether nothing has been sent since the last request arrived.
     owes_reply: bool,
 }
 
-impl Socket {
-    pub(super) fn new(
+impl<Origin: Copy> Socket<Origin> {
+    pub(crate) fn new(
         mut stream: TcpStream,
-        home: &Arc<EventLoop>,
-        ticket: Ticket,
+        event_loop: &Arc<EventLoop>,
+        permit: Permit,
         origin: Origin,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        // Otherwise a client whose machine died would keep its place for ever.
+        // Otherwise a client whose machine died would count against the limit for ever.
         SockRef::from(&stream).set_keepalive(true)?;
-        let (token, readiness) = home.reactor.register(&mut stream)?;
-        home.connections.fetch_add(1, SeqCst);
+        let (token, readiness) = event_loop.add_connection(&mut stream)?;
         Ok(Self {
             stream,
-            home: home.clone(),
+            event_loop: event_loop.clone(),
             token,
             readiness,
-            ticket,
+            permit,
             origin,
             owes_reply: false,
         })
     }
 
-    pub fn hangup(&self) -> Hangup {
+    pub fn hangup(&self) -> Hangup<Origin> {
         Hangup {
             is_set: self.readiness.hangup.clone(),
             origin: self.origin,
@@ -77,9 +78,9 @@ impl Socket {
         self.origin
     }
 
-    /// An error if the connection came past the limit. Tell the client, and close it.
+    /// Fails if the connection is over the limit. The caller then sends the error to the client and drops the socket.
     pub fn admitted(&self) -> Result<()> {
-        self.ticket.check()
+        self.permit.check()
     }
 
     pub fn peer_address(&self) -> io::Result<SocketAddr> {
@@ -91,7 +92,7 @@ impl Socket {
         context: &Context<'_>,
         send: impl Fn(&TcpStream) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        if std::mem::take(&mut self.owes_reply) && join_burst() {
+        if std::mem::take(&mut self.owes_reply) && join_reply_batch() {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -106,7 +107,7 @@ impl Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl<Origin: Unpin> AsyncRead for Socket<Origin> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -119,14 +120,14 @@ impl AsyncRead for Socket {
             ..
         } = &mut *self;
         let Readiness { read, hangup, .. } = &**readiness;
-        INBOX.with_borrow_mut(|inbox| {
-            let inbox = &mut inbox[..READ_SIZE.min(buffer.remaining())];
+        READ_BUFFER.with_borrow_mut(|scratch| {
+            let scratch = &mut scratch[..READ_SIZE.min(buffer.remaining())];
             loop {
                 ready!(read.poll_take(context));
-                let received = stream.read(inbox);
+                let received = stream.read(scratch);
                 // A short read has emptied the socket, so no second call is needed to learn that.
                 let may_have_more = match &received {
-                    Ok(count) => *count == inbox.len() || hangup.load(SeqCst),
+                    Ok(count) => *count == scratch.len() || hangup.load(SeqCst),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                     Err(_) => true,
                 };
@@ -134,13 +135,13 @@ impl AsyncRead for Socket {
                 if may_have_more {
                     read.set();
                 }
-                return Poll::Ready(received.map(|count| buffer.put_slice(&inbox[..count])));
+                return Poll::Ready(received.map(|count| buffer.put_slice(&scratch[..count])));
             }
         })
     }
 }
 
-impl AsyncWrite for Socket {
+impl<Origin: Copy + Unpin> AsyncWrite for Socket<Origin> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -170,9 +171,8 @@ impl AsyncWrite for Socket {
     }
 }
 
-impl Drop for Socket {
+impl<Origin> Drop for Socket<Origin> {
     fn drop(&mut self) {
-        self.home.connections.fetch_sub(1, SeqCst);
-        self.home.reactor.forget(self.token);
+        self.event_loop.remove_connection(self.token);
     }
 }

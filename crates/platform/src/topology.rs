@@ -5,23 +5,23 @@ use std::path::Path;
 use std::str::FromStr;
 use std::{fmt, fs, io};
 
-/// Linux's own limit.
+/// The most CPUs that Linux supports.
 const MAX_CPUS: usize = 8192;
 
-/// Numbers of CPUs, written as the kernel and `taskset` do: `0-3,8`.
+/// A set of CPU numbers. It is parsed and printed in the notation of the kernel and `taskset`: `0-3,8`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cpus(pub BTreeSet<usize>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Core {
-    /// Its hardware threads. There is at least one.
+    /// The core's hardware threads, of which there is at least one.
     pub cpus: Cpus,
     pub socket: i64,
     pub numa_node: usize,
 }
 
 impl Core {
-    /// The cores that are online, in the order of their NUMA nodes. `root` is the folder that holds `sys`.
+    /// Reads the cores that are online, in the order of their NUMA nodes. `root` is the folder that holds `sys`.
     pub fn read_all(root: &Path) -> io::Result<Vec<Self>> {
         let system = root.join("sys/devices/system");
         let online: Cpus = read(&system.join("cpu/online"))?;
@@ -33,11 +33,11 @@ impl Core {
             }
             let folder = system.join(format!("cpu/cpu{cpu}/topology"));
             let siblings: Cpus = read(&folder.join("thread_siblings_list"))?;
-            let home = numa_nodes.iter().find(|(_, cpus)| cpus.0.contains(&cpu));
+            let numa_node = numa_nodes.iter().find(|(_, cpus)| cpus.0.contains(&cpu));
             cores.push(Self {
                 cpus: (&siblings.0 & &online.0).into_iter().chain([cpu]).collect(),
                 socket: read(&folder.join("physical_package_id"))?,
-                numa_node: home.map_or(0, |(number, _)| *number),
+                numa_node: numa_node.map_or(0, |(number, _)| *number),
             });
         }
         cores.sort_by_key(|core| core.numa_node);
@@ -49,7 +49,7 @@ impl Core {
     }
 }
 
-/// A kernel that was built without NUMA lists none.
+/// A kernel that was built without NUMA support lists no nodes.
 fn read_numa_nodes(folder: &Path) -> io::Result<Vec<(usize, Cpus)>> {
     let numbers: Cpus = match read(&folder.join("online")) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Cpus::default(),
