@@ -16,6 +16,7 @@ use crate::claim::Identity;
 use crate::error::no_thread;
 use crate::format::SegmentHeader;
 use crate::shipper::Shipper;
+use crate::takeover::Takeover;
 use crate::{Bucket, Error, Phase, Result, Status, Time};
 
 /// How long a start waits to learn whether the archive is this server's, and for a first snapshot.
@@ -154,6 +155,7 @@ impl Backup {
         let shipper = Shipper::new(
             self.clone(),
             Identity::read_or_create(&self.data)?,
+            Takeover::load(&self.data, self.options.takes_over)?,
             cluster_id,
         );
         self.bucket.runtime().spawn(self.clone().bound_backlog());

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::failed;
 use crate::format::{Origin, SegmentHeader, checksum};
+use crate::takeover::Takeover;
 use crate::{Error, Result, Time};
 
 pub(crate) const IDENTITY_FILE: &str = "backup-identity";
@@ -81,7 +82,7 @@ pub(crate) struct Claimant<'a> {
     pub url: String,
     pub identity: Identity,
     pub is_in_cluster: bool,
-    pub takes_over: bool,
+    pub takeover: &'a Takeover,
 }
 
 impl Claimant<'_> {
@@ -112,13 +113,13 @@ impl Claimant<'_> {
             .restored
             .filter(|from| from.archive == head.archive);
         let problem = match restored {
-            Some(from) if self.takes_over => {
+            Some(from) if self.takeover.is_allowed() => {
                 let RestoredFrom {
                     timeline, index, ..
                 } = from;
                 return Ok(Claim::NewTimeline(Origin::Restore { timeline, index }));
             }
-            None if self.takes_over => return Ok(Claim::NewTimeline(Origin::New)),
+            None if self.takeover.is_allowed() => return Ok(Claim::NewTimeline(Origin::New)),
             Some(from) if from.last_segment == 0 || from.last_segment == head.number => {
                 "belongs to the server that this folder was restored from, which may still be running or may start again"
             }
@@ -130,7 +131,7 @@ impl Claimant<'_> {
             }
             None => "belongs to another server",
         };
-        Err(refusal(&self.url, problem))
+        Err(refusal(&self.url, problem, self.takeover.advice()))
     }
 }
 
@@ -145,9 +146,9 @@ pub(crate) fn gap_after(head: &SegmentHeader) -> Origin {
     Origin::Gap { after }
 }
 
-pub(crate) fn refusal(url: &str, problem: &str) -> Error {
+fn refusal(url: &str, problem: &str, advice: &str) -> Error {
     Error::Refused(format!(
         "the backup at {url} {problem}. Give this server a --backup of its own, or get that one's data with \
-         `dolerite restore` into a new folder. If the other server is gone for good, start once with --backup-take-over"
+         `dolerite restore` into a new folder. If the other server is gone for good, {advice}"
     ))
 }

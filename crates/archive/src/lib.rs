@@ -39,6 +39,7 @@ mod route;
 mod segments;
 mod shipper;
 mod status;
+mod takeover;
 mod time;
 
 pub use backup::{Backup, Options, ReadClusterId};

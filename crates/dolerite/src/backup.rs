@@ -88,7 +88,7 @@ pub struct BackupArguments {
           default_value_t = ByteSize(Options::default().cache_size))]
     history_cache_size: ByteSize,
     /// Start a new timeline in a backup that is another server's, such as the one that this folder was restored
-    /// from. That server stops backing up.
+    /// from. That server stops backing up. The flag acts once, and again only after a start without it.
     #[arg(long, env = "DOLERITE_BACKUP_TAKE_OVER", value_parser = BoolishValueParser::new(), requires = "backup")]
     backup_take_over: bool,
     #[command(flatten)]

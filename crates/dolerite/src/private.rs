@@ -10,11 +10,12 @@ use rustix::fs::Mode;
 /// The rights of the group and of everyone.
 const OTHERS: u32 = 0o077;
 /// What a server keeps at the top of its data folder.
-const DATA_ENTRIES: [&str; 7] = [
+const DATA_ENTRIES: [&str; 8] = [
     "databases",
     "shards",
     "history",
     "backup-identity",
+    "backup-taken-over",
     "last-contact",
     "lock",
     "reserve",

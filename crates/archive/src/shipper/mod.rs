@@ -18,6 +18,7 @@ use futures_lite::future;
 use crate::backup::ReadClusterId;
 use crate::claim::{Claim, Claimant, Identity, end_of, gap_after};
 use crate::format::{Origin, SegmentHeader};
+use crate::takeover::Takeover;
 use crate::{Backup, Error, Gap, Phase, Result, Time};
 use chain::{Chain, Shipped};
 use snapshots::Snapshots;
@@ -30,11 +31,13 @@ const STANDBY_TICK: Duration = Duration::from_millis(100);
 /// A follower asks how far the archive has come after this much log, so that it can let go of that.
 const STANDBY_LOG_SIZE: u64 = 64 << 20;
 
+const TAKEOVER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
 pub(crate) struct Shipper {
     backup: Arc<Backup>,
     identity: Identity,
     cluster_id: Option<ReadClusterId>,
-    takes_over: bool,
+    takeover: Takeover,
     /// Where the archive ends, if that is known, and the term in which it was found out.
     chain: Option<(Chain, u64)>,
     known_segment: u64,
@@ -49,6 +52,7 @@ pub(crate) struct Shipper {
     retry_delay: Duration,
     log_written_at_last_look: u64,
     index_at_last_look: u64,
+    next_takeover_check: Instant,
 }
 
 enum Pause {
@@ -59,9 +63,14 @@ enum Pause {
 }
 
 impl Shipper {
-    pub fn new(backup: Arc<Backup>, identity: Identity, cluster_id: Option<ReadClusterId>) -> Self {
+    pub fn new(
+        backup: Arc<Backup>,
+        identity: Identity,
+        takeover: Takeover,
+        cluster_id: Option<ReadClusterId>,
+    ) -> Self {
         Self {
-            takes_over: backup.options.takes_over,
+            takeover,
             snapshots: Snapshots::new(backup.clone()),
             watch: Watch::new(backup.clone()),
             shipped_to: None,
@@ -76,6 +85,7 @@ impl Shipper {
             retry_delay: FIRST_RETRY,
             log_written_at_last_look: 0,
             index_at_last_look: 0,
+            next_takeover_check: Instant::now(),
         }
     }
 
@@ -136,6 +146,7 @@ impl Shipper {
         if let Err(error) = self.ship_without_reign(backup.hurried_to.swap(0, SeqCst)) {
             tracing::debug!("cannot ship the log ahead of a snapshot: {error}");
         }
+        self.spend_takeover_if_owner();
         let written = backup.shard.log().written();
         if written - self.log_written_at_last_look >= STANDBY_LOG_SIZE {
             self.log_written_at_last_look = written;
@@ -150,6 +161,20 @@ impl Shipper {
         {
             true => Pause::AfterIndex(index, LONGEST_RETRY / 10),
             false => Pause::For(STANDBY_TICK),
+        }
+    }
+
+    /// A follower spends its takeover once its leader has the archive, so that it cannot use it when elected later.
+    fn spend_takeover_if_owner(&mut self) {
+        if !self.takeover.is_allowed() || Instant::now() < self.next_takeover_check {
+            return;
+        }
+        self.next_takeover_check = Instant::now() + TAKEOVER_CHECK_INTERVAL;
+        if let (Some(owner), Ok(Some(head))) = (self.owner(), self.find_head())
+            && head.owner == owner
+            && matches!(self.claimant(owner).claim(&head), Ok(Claim::GoOn))
+        {
+            self.takeover.spend();
         }
     }
 
@@ -261,7 +286,7 @@ impl Shipper {
                 ..self.identity
             },
             is_in_cluster: self.cluster_id.is_some(),
-            takes_over: self.takes_over,
+            takeover: &self.takeover,
         }
     }
 
@@ -296,7 +321,7 @@ impl Shipper {
         };
         (self.watch, self.broken_timeline) = (Watch::new(self.backup.clone()), None);
         // Both allow one timeline to be started, and no second.
-        self.takes_over = false;
+        self.takeover.spend();
         if self.identity.restored.take().is_some() | std::mem::take(&mut self.identity.was_refused)
         {
             self.identity.write(&self.backup.data)?;

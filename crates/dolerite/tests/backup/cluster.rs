@@ -55,6 +55,33 @@ fn failovers_leave_no_gap_and_the_backup_restores_as_a_single_node() {
 }
 
 #[test]
+fn a_new_leader_does_not_take_the_backup_back_with_a_flag_that_was_left_in_place() {
+    let s3 = MockS3::start();
+    let archive = &s3.archive;
+    let mut cluster = Cluster::with(3, &archive.flags(&["--backup-take-over"]));
+    let leader = write(&cluster, &fill(1, 10));
+    wait_until_shipped(&cluster.nodes[leader]);
+    eventually(
+        "every node has seen that the backup is its cluster's",
+        || {
+            cluster
+                .nodes
+                .iter()
+                .all(|node| node.data().join("backup-taken-over").exists())
+        },
+    );
+    let successor = archive.serve(&["--backup-take-over"]);
+    run(&successor, &fill(50, 10));
+    wait_until_shipped(&successor);
+
+    cluster.nodes[leader].kill();
+    wait_for_status(&cluster.nodes[cluster.leader()], |status| {
+        status["state"] == "refused"
+    });
+    assert_eq!(archive.restore(&[]).read("app", COUNT), "50");
+}
+
+#[test]
 fn a_node_that_is_behind_does_not_take_its_own_log_for_the_past() {
     let archive = Archive::in_folder();
     let mut cluster = Cluster::with(3, &archive.flags(&[]));

@@ -126,6 +126,36 @@ fn a_server_whose_backup_is_taken_over_says_so_and_serves_on() {
 }
 
 #[test]
+fn a_take_over_flag_that_is_left_in_place_acts_once() {
+    const TAKE_OVER: &[&str] = &["--backup-take-over"];
+    let archive = Archive::in_folder();
+    let mut first = archive.serve(TAKE_OVER);
+    run(&first, &fill(1, 10));
+    assert!(first.stop().success());
+    let mut second = archive.serve(TAKE_OVER);
+    run(&second, &fill(50, 10));
+    assert!(second.stop().success());
+
+    assert_says(
+        &archive.refusal_with(&first.data(), TAKE_OVER),
+        "has already been used",
+    );
+    second.restart();
+    assert_eq!(wait_until_shipped(&second)["timeline"], 2);
+    assert!(second.stop().success());
+    assert_eq!(archive.restore(&[]).read("app", COUNT), "50");
+
+    // A start without the flag, although it is refused, lets the flag act again.
+    assert_says(
+        &archive.refusal(&first.data()),
+        "start once with --backup-take-over",
+    );
+    first.restart();
+    assert_eq!(wait_until_shipped(&first)["timeline"], 3);
+    assert_eq!(archive.restore(&[]).read("app", COUNT), "1");
+}
+
+#[test]
 fn an_old_copy_of_the_data_folder_is_refused() {
     let (archive, copy) = (Archive::in_folder(), scratch());
     let mut server = archive.serve(&[]);

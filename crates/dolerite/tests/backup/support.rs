@@ -106,7 +106,11 @@ impl Archive {
 
     /// What a server that must not start prints.
     pub fn refusal(&self, data: &Path) -> String {
-        failure_with(1, serve_command(data).args(self.flags(&[])))
+        self.refusal_with(data, &[])
+    }
+
+    pub fn refusal_with(&self, data: &Path, more: &[&str]) -> String {
+        failure_with(1, serve_command(data).args(self.flags(more)))
     }
 
     pub fn list_command(&self) -> Command {
