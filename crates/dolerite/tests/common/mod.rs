@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 pub mod cluster;
+pub mod faulty_sync;
 mod memory_cap;
 pub mod metrics;
 
@@ -30,7 +31,7 @@ pub struct Server {
     folder: Arc<TempDir>,
     flags: Vec<String>,
     /// A shell command that sets up the server's process.
-    prelude: Option<String>,
+    shell_setup: Option<String>,
     file_size_limit: Option<u64>,
     pub memory_cap: MemoryCap,
     pub pg: SocketAddr,
@@ -80,21 +81,26 @@ impl Server {
         Self::launch(Arc::new(folder), flags, None, None)
     }
 
-    /// Started by a shell that first runs `prelude`, such as `ulimit -n 64`.
-    pub fn after(prelude: &str, flags: &[&str]) -> Self {
+    /// Started by a shell that first runs `shell_setup`, such as `ulimit -n 64`.
+    pub fn after(shell_setup: &str, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
-        Self::launch(Arc::new(scratch()), flags, Some(prelude.to_owned()), None)
+        Self::launch(
+            Arc::new(scratch()),
+            flags,
+            Some(shell_setup.to_owned()),
+            None,
+        )
     }
 
     fn launch(
         folder: Arc<TempDir>,
         flags: Vec<String>,
-        prelude: Option<String>,
+        shell_setup: Option<String>,
         file_size_limit: Option<u64>,
     ) -> Self {
         let mut command = serve_command(&folder.path().join("data"));
         let size_limit = file_size_limit.map(|bytes| format!("ulimit -S -f {}", bytes / 512));
-        let steps = Vec::from_iter(prelude.iter().cloned().chain(size_limit));
+        let steps = Vec::from_iter(shell_setup.iter().cloned().chain(size_limit));
         if !steps.is_empty() {
             let script = format!("{} && exec \"$0\" \"$@\"", steps.join(" && "));
             let serve = std::mem::replace(&mut command, Command::new("sh"));
@@ -125,7 +131,7 @@ impl Server {
             memory_cap,
             folder,
             flags,
-            prelude,
+            shell_setup,
             file_size_limit,
         }
     }
@@ -183,7 +189,7 @@ impl Server {
         *self = Self::launch(
             self.folder.clone(),
             self.flags.clone(),
-            self.prelude.clone(),
+            self.shell_setup.clone(),
             self.file_size_limit,
         );
     }
@@ -194,9 +200,9 @@ impl Server {
         self.restart();
     }
 
-    /// Restarts by way of a shell that first runs `prelude`, now and later.
-    pub fn restart_after(&mut self, prelude: &str) {
-        self.prelude = Some(prelude.to_owned());
+    /// Restarts by way of a shell that first runs `shell_setup`, now and later.
+    pub fn restart_after(&mut self, shell_setup: &str) {
+        self.shell_setup = Some(shell_setup.to_owned());
         self.restart();
     }
 

@@ -5,10 +5,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::common::cluster::eventually;
-use crate::common::{Server, compile_library, failure, rows, scratch};
+use crate::common::faulty_sync::{FaultySync, SyncFault};
+use crate::common::{Server, failure, rows};
 
 const INSERT: &str = "INSERT INTO t VALUES (1)";
 
@@ -67,19 +67,16 @@ pub fn wait_until_well(server: &Server) {
     });
 }
 
-/// A server whose syncs fail while the folder has a file `fail`, and hang while it has a file `hang`.
-fn with_bad_syncs() -> (Server, PathBuf, TempDir) {
-    let switches = scratch();
-    let library = compile_library("operations/bad_sync.c", switches.path());
-    let prelude = format!("export LD_PRELOAD={library:?} && cd {:?}", switches.path());
-    let (server, log) = logging(Server::after(&prelude, &[]));
-    (server, log, switches)
+fn with_faulty_syncs() -> (Server, PathBuf, FaultySync) {
+    let (server, syncs) = FaultySync::serve(&[]);
+    let (server, log) = logging(server);
+    (server, log, syncs)
 }
 
 #[test]
 fn a_sync_that_fails_is_told_until_the_disk_works_again() {
-    let (mut server, log, switches) = with_bad_syncs();
-    fs::write(switches.path().join("fail"), "").unwrap();
+    let (mut server, log, syncs) = with_faulty_syncs();
+    syncs.inject(SyncFault::Fail);
     failure(&mut server.connect(), INSERT);
     assert_told(&server, &log, "log", "Input/output error");
     let failures = || server.metrics().sum("log_sync_failures_total");
@@ -88,7 +85,7 @@ fn a_sync_that_fails_is_told_until_the_disk_works_again() {
     });
     assert_eq!(server.get("/health").unwrap().0, 503);
 
-    fs::remove_file(switches.path().join("fail")).unwrap();
+    syncs.heal();
     wait_until_well(&server);
     rows(&mut server.connect(), "INSERT INTO t VALUES (2)");
     server.restart();
@@ -97,15 +94,15 @@ fn a_sync_that_fails_is_told_until_the_disk_works_again() {
 
 #[test]
 fn a_sync_that_hangs_is_told_before_it_ends() {
-    let (server, log, switches) = with_bad_syncs();
-    fs::write(switches.path().join("hang"), "").unwrap();
+    let (server, log, syncs) = with_faulty_syncs();
+    syncs.inject(SyncFault::Hang);
     let mut client = server.connect();
     let writer = std::thread::spawn(move || rows(&mut client, INSERT));
     assert_told(&server, &log, "disk_hangs", "the disk hangs");
     assert!(!writer.is_finished());
     assert_eq!(rows(&mut server.connect(), "SELECT count(*) FROM t"), ["0"]);
 
-    fs::remove_file(switches.path().join("hang")).unwrap();
+    syncs.heal();
     writer.join().unwrap();
     wait_until_well(&server);
     wait_for_line(&log, "slow disk");
