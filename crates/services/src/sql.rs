@@ -1,6 +1,4 @@
 //! Running the services' own statements on a session.
-//!
-//! Whoever calls [`begin`] owes the client the session's receipt, however the transaction ends.
 
 use dolerite_engine::{Completion, Result, Row, Scope, Session, Statement, Value, Values};
 
@@ -14,7 +12,7 @@ macro_rules! statement {
     }};
 }
 
-/// Runs `statement` to its end, and shows `visit` each row.
+/// Runs `statement` to its end, and calls `visit` with each row.
 pub async fn each_row(
     session: &mut Session,
     statement: &Statement,
@@ -41,7 +39,26 @@ pub async fn run(
     each_row(session, statement, parameters, |_| Ok(())).await
 }
 
-/// What `read` makes of the first row, if there is one.
+/// Runs statements that are too rare to be worth a [`statement!`] each.
+pub async fn run_all(session: &mut Session, statements: &[impl AsRef<str> + Sync]) -> Result<()> {
+    for sql in statements {
+        run(session, &Statement::new(sql.as_ref()), &[]).await?;
+    }
+    Ok(())
+}
+
+/// Whether `query` returns a row.
+pub async fn exists(
+    session: &mut Session,
+    query: &Statement,
+    parameters: &[Value<'_>],
+) -> Result<bool> {
+    Ok(first_row(session, query, parameters, |_| ())
+        .await?
+        .is_some())
+}
+
+/// Runs `statement` as far as its first row, and converts that with `read`.
 pub async fn first_row<T>(
     session: &mut Session,
     statement: &Statement,
@@ -55,14 +72,14 @@ pub async fn first_row<T>(
     first
 }
 
-/// Queues for the turn to write, and opens a transaction on the tip.
+/// Waits for the write lock, and opens a transaction on the tip.
 pub async fn begin(session: &mut Session) -> Result<()> {
     run(session, statement!("BEGIN IMMEDIATE"), &[])
         .await
         .map(drop)
 }
 
-/// Commits the open transaction if `outcome` is good, and rolls it back if not.
+/// Commits the open transaction if `outcome` is `Ok`, and rolls it back if not.
 pub async fn end<T, E: From<dolerite_engine::Error>>(
     session: &mut Session,
     outcome: std::result::Result<T, E>,

@@ -1,21 +1,21 @@
-//! A service's table is made on first use. Somebody else's table of the same name is left alone.
+//! A table that a service creates on first use. An application's own table of the same name is left alone.
 
-use dolerite_engine::{Error, ErrorKind, Result, Session, Statement, Value};
+use dolerite_engine::{Error, ErrorKind, Result, Session, Value};
 
 use crate::{sql, statement};
 
 pub struct Table {
     pub name: &'static str,
-    /// What needs the table, for the error that says it cannot have it.
+    /// The service's name, for error messages.
     pub service: &'static str,
-    /// The columns by which a table is known to be the service's. It may have others.
+    /// A table of this name is the service's if it has at least these columns.
     pub columns: &'static [&'static str],
-    /// The statements that make it, with its indexes and triggers.
+    /// The statements that create the table.
     pub definition: &'static [&'static str],
 }
 
 impl Table {
-    /// The names of its columns in lower case, or none if it does not exist. Fails if it has another shape.
+    /// Returns the table's column names in lower case, or none if it does not exist. Fails if a required one is missing.
     pub async fn inspect(&self, session: &mut Session) -> Result<Vec<String>> {
         let query = statement!("SELECT lower(name) FROM pragma_table_xinfo(?1, 'main')");
         let mut found = Vec::new();
@@ -28,24 +28,21 @@ impl Table {
         let is_missing = |column: &&&str| !found.iter().any(|one| one.eq_ignore_ascii_case(column));
         match self.columns.iter().find(is_missing) {
             Some(column) if !found.is_empty() => {
-                Err(self.misshapen(session, &format!("it has no column \"{column}\"")))
+                Err(self.conflict_error(session, &format!("it has no column \"{column}\"")))
             }
             _ => Ok(found),
         }
     }
 
-    /// Makes the table unless it exists, in the session's open transaction. Returns whether it was made.
-    pub async fn create_if_missing(&self, session: &mut Session) -> Result<bool> {
-        if !self.inspect(session).await?.is_empty() {
-            return Ok(false);
+    /// Creates the table in the session's open transaction, unless it exists.
+    pub async fn create_if_missing(&self, session: &mut Session) -> Result<()> {
+        if self.inspect(session).await?.is_empty() {
+            sql::run_all(session, self.definition).await?;
         }
-        for sql in self.definition {
-            sql::run(session, &Statement::new(sql), &[]).await?;
-        }
-        Ok(true)
+        Ok(())
     }
 
-    pub fn misshapen(&self, session: &Session, reason: &str) -> Error {
+    pub fn conflict_error(&self, session: &Session, reason: &str) -> Error {
         let (Self { name, service, .. }, database) = (self, session.database().name());
         let message = format!(
             "table \"{name}\" in database \"{database}\" is not the one that {service} needs: {reason}. \

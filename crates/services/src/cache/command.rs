@@ -1,17 +1,17 @@
-//! What can be asked of the cache, and what it answers. Both can be sent to another node.
+//! The cache's commands and replies. A follower sends a batch whole to the leader, so both are serializable.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// The numbered databases, each with its own keys.
 pub const DATABASES: u8 = 16;
-/// SQLite reads the whole of each name that it passes in an index, so long ones slow their neighbours.
+/// SQLite reads the whole of each name that it passes in an index, so a long name slows down lookups of other keys.
 pub const LONGEST_NAME: usize = 64 << 10;
 
 /// Commands that run on one snapshot, or in one transaction.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
-    /// Each with the number of its database.
+    /// Each command comes with the number of its database.
     pub commands: Vec<(u8, Command)>,
     pub watches: Vec<Watch>,
     /// All of the commands run, or none does if a watch is broken. Otherwise the batch may stop early,
@@ -21,7 +21,7 @@ pub struct Batch {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// One for each command that ran.
+    /// There is one reply for each command that ran.
     pub replies: Vec<Reply>,
     /// A watched key has changed. A batch that is not atomic looks only at the keys that it names.
     pub is_watch_broken: bool,
@@ -81,7 +81,7 @@ pub enum KeyAction {
     Kind,
     Expire(Lifetime, ExpireIf),
     Persist,
-    /// In units of this many milliseconds, from now or from 1970.
+    /// Reads the expiry time in units of `unit` milliseconds, counted from now or from 1970.
     Expiry {
         unit: i64,
         is_from_now: bool,
@@ -92,7 +92,7 @@ pub enum KeyAction {
 pub struct Set {
     pub value: Bytes,
     pub lifetime: Lifetime,
-    /// Only if whether the key exists is as given.
+    /// `Some(true)` sets the key only if it exists (`XX`), and `Some(false)` only if it does not (`NX`).
     pub if_exists: Option<bool>,
     pub answer: SetAnswer,
 }
@@ -105,7 +105,7 @@ pub enum SetAnswer {
     OldValue,
 }
 
-/// In milliseconds.
+/// How long a key lives. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lifetime {
     #[default]
@@ -170,13 +170,13 @@ pub enum Reply {
     Bytes(Bytes),
     Kind(Kind),
     List(Vec<Reply>),
-    /// Names and values by turns.
+    /// Names alternate with their values.
     Map(Vec<Reply>),
     Watches(Vec<Watch>),
     Refused(Refusal),
 }
 
-/// Why one command changed nothing. Those around it are not affected.
+/// Why one command changed nothing. The other commands of its batch still run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
     WrongKind,
@@ -203,7 +203,7 @@ impl Batch {
         self.commands.iter().any(|(_, command)| command.writes())
     }
 
-    /// Whether it must run where writes do. That is where they are remembered for watches.
+    /// Whether the batch must run on the leader. Watches need it too, since only the leader remembers recent writes.
     pub fn needs_leader(&self) -> bool {
         self.writes() || self.is_atomic && !self.watches.is_empty() || self.begins_watch()
     }
@@ -239,7 +239,7 @@ impl Command {
         )
     }
 
-    /// The keys that its reply may tell something of, or `None` if it may be any.
+    /// The keys that the command's reply depends on, or `None` if it may depend on any.
     pub(super) fn revealed_keys(&self) -> Option<&[Bytes]> {
         match self {
             Self::OnKey(own, _) | Self::OnHash(own, _) => Some(std::slice::from_ref(own)),

@@ -1,6 +1,6 @@
-//! Keeping the cache within its size. A write makes room in its own transaction, so none can outrun this.
+//! Keeping the cache within its size. A write makes room in its own transaction, so writes cannot outrun eviction.
 //!
-//! Expired keys go first. Then a hand moves through the rows of all databases in order, and evicts the keys
+//! Expired keys go first. Then, as in the CLOCK algorithm, a hand moves through the rows of all databases in order, and evicts the keys
 //! that were among the oldest quarter on its last round. If it meets none of those for a while, it takes
 //! the oldest that it has met, so that no write waits long.
 
@@ -16,16 +16,16 @@ use crate::{sql, statement};
 
 /// The rows that the hand reads at a time.
 const STRIDE: i64 = 64;
-/// The most rows that it passes without evicting one.
-const PATIENCE: usize = 1024;
+/// The most rows that the hand passes without evicting one.
+const MAX_ROWS_PER_SEARCH: usize = 1024;
 const OLDEST_SHARE: u64 = 4;
-/// The most that is written between two looks at the size. SQL may be adding to it meanwhile.
-const MOST_UNCHECKED: u64 = 1 << 20;
+/// The most bytes that are written between two checks of the size, which plain SQL may be raising meanwhile.
+const MAX_UNCHECKED_BYTES: u64 = 1 << 20;
 
 pub(super) struct Evictor {
-    /// The bytes that can be written before the size needs another look.
+    /// The bytes that can be written before the size must be checked again.
     room: u64,
-    /// The next database and row id.
+    /// The database and row id that the hand reads next.
     hand: (u8, i64),
     /// Keys last used at this time or before are evicted.
     cutoff: Tick,
@@ -56,7 +56,7 @@ impl Default for Evictor {
 }
 
 impl Evictor {
-    /// Whether the size needs a look, after `bytes` more.
+    /// Counts `bytes` as written, and returns whether the size must now be checked.
     pub fn is_due(&mut self, bytes: u64) -> bool {
         let left = self.room.checked_sub(bytes);
         self.room = left.unwrap_or_default();
@@ -64,31 +64,31 @@ impl Evictor {
     }
 
     /// Evicts until the cache fits, or until `enough` bytes have gone. Returns whether it stopped short of
-    /// that, after `most_steps`.
+    /// that, after `max_steps`.
     pub async fn make_room(
         &mut self,
         transaction: &mut Transaction<'_>,
         enough: u64,
-        most_steps: usize,
+        max_steps: usize,
     ) -> Result<bool> {
         let limit = transaction.cache.options.max_size;
         let mut size = measure(transaction).await?;
         let goal = limit.max(size.saturating_sub(enough));
         let (mut steps, mut may_have_expired) = (0, true);
-        while size > goal && steps < most_steps {
+        while size > goal && steps < max_steps {
             may_have_expired = may_have_expired && transaction.reclaim(STRIDE).await? > 0;
             if !may_have_expired && !self.evict_one(transaction).await? {
-                // The totals have been changed by hand, or somebody's trigger keeps the rows.
+                // The totals have been changed by hand, or an application's trigger keeps the rows.
                 break;
             }
             (size, steps) = (measure(transaction).await?, steps + 1);
         }
         let next_mark = if size > limit / 2 { limit } else { limit / 2 };
-        self.room = next_mark.saturating_sub(size).min(MOST_UNCHECKED);
-        Ok(steps == most_steps)
+        self.room = next_mark.saturating_sub(size).min(MAX_UNCHECKED_BYTES);
+        Ok(steps == max_steps)
     }
 
-    /// Returns whether a key has gone.
+    /// Returns whether a key was evicted.
     async fn evict_one(&mut self, transaction: &mut Transaction<'_>) -> Result<bool> {
         loop {
             if self.picked.is_empty() {
@@ -119,7 +119,7 @@ impl Evictor {
     /// Moves the hand until it has found something, unless the cache is empty.
     async fn pick(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
         let (mut oldest, mut seen, mut databases_ended) = (None::<Candidate>, 0, 0);
-        while self.picked.is_empty() && seen < PATIENCE && databases_ended <= DATABASES {
+        while self.picked.is_empty() && seen < MAX_ROWS_PER_SEARCH && databases_ended <= DATABASES {
             let found = candidates(transaction, self.hand, STRIDE).await?;
             seen += found.len();
             oldest = oldest.iter().chain(&found).min().copied();
@@ -161,8 +161,8 @@ impl Evictor {
     }
 }
 
-/// The bytes in all databases but those whose tables were dropped. Past half of the limit, this begins the
-/// noting of when keys are used.
+/// The bytes in all databases but those whose tables were dropped. Past half of the limit, this also starts
+/// tracking when keys are used.
 pub(super) async fn measure(transaction: &mut Transaction<'_>) -> Result<u64> {
     let query = statement!(
         "SELECT db, max(keys, 0), max(bytes, 0) FROM cache_usage WHERE db BETWEEN 0 AND ?1"

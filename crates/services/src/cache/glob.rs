@@ -2,7 +2,7 @@
 
 /// Takes time in proportion to the two lengths multiplied, at worst.
 pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
-    // Only the latest star ever needs to take more.
+    // On a mismatch it is enough to backtrack to the latest star.
     let mut after_star = None;
     loop {
         if let [b'*', rest @ ..] = pattern {

@@ -1,31 +1,31 @@
-//! One core's copies of the keys that it has read, in front of SQLite.
+//! One event loop's copies of the keys that it has read, in front of SQLite.
 //!
 //! A copy lists the pages that SQLite read to find it. While the schema and those pages are unchanged, the
-//! same search would give the same answer, so the copy is good. That holds whoever writes, and on any node,
-//! because the store tells of every commit's pages.
+//! same search would give the same answer, so the copy is valid. That holds whoever writes, and on any node,
+//! because the store reports the pages of every commit.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use dolerite_store::{Applied, Database};
+use dolerite_store::{Applied, CommitNumber, Database};
 use hashbrown::HashTable;
 
 use super::is_live;
 
-/// Pages whose numbers differ by a multiple of this are taken for one.
+/// Pages whose numbers differ by a multiple of this share a slot, which can only make a copy look stale.
 const PAGE_SLOTS: usize = 1 << 16;
 /// The most bytes in one copy.
-const LARGEST_COPY: usize = 16 << 10;
-/// About what a copy takes besides its bytes, with the table's empty places.
+const MAX_COPY_SIZE: usize = 16 << 10;
+/// About what a copy takes besides its bytes, including the hash table's empty buckets.
 const OVERHEAD: usize = 2 * size_of::<HotKey>();
 
 /// When each page of a database last changed.
 pub(super) struct PageChanges {
     changed_at: Box<[AtomicU64]>,
     all_changed_at: AtomicU64,
-    /// Readers see a commit a moment before its pages are noted here.
-    noted_up_to: AtomicU64,
+    /// Readers see a commit a moment before its pages are recorded here.
+    recorded_up_to: AtomicU64,
 }
 
 impl PageChanges {
@@ -33,21 +33,22 @@ impl PageChanges {
         let changes = Arc::new(Self {
             changed_at: (0..PAGE_SLOTS).map(|_| AtomicU64::new(0)).collect(),
             all_changed_at: AtomicU64::new(0),
-            noted_up_to: AtomicU64::new(0),
+            recorded_up_to: AtomicU64::new(0),
         });
         let listener = changes.clone();
-        database.listen(move |applied| listener.note(applied));
+        database.listen(move |applied| listener.record(applied));
         changes
     }
 
-    fn note(&self, applied: &Applied<'_>) {
+    fn record(&self, applied: &Applied<'_>) {
+        let commit = u64::from(applied.commit);
         match applied.pages {
-            Some(pages) if applied.commit == self.noted_up_to.load(Relaxed) + 1 => {
-                (pages.iter()).for_each(|&page| self.slot(page).store(applied.commit, Relaxed));
+            Some(pages) if commit == self.recorded_up_to.load(Relaxed) + 1 => {
+                (pages.iter()).for_each(|&page| self.slot(page).store(commit, Relaxed));
             }
-            _ => self.all_changed_at.store(applied.commit, Relaxed),
+            _ => self.all_changed_at.store(commit, Relaxed),
         }
-        self.noted_up_to.store(applied.commit, Release);
+        self.recorded_up_to.store(commit, Release);
     }
 
     fn slot(&self, page: u32) -> &AtomicU64 {
@@ -55,9 +56,16 @@ impl PageChanges {
     }
 
     /// Whether `pages` are known to be the same at commit `now` as they were at `then`.
-    fn are_same(&self, mut pages: impl Iterator<Item = u32>, then: u64, now: u64) -> bool {
+    fn are_same(
+        &self,
+        mut pages: impl Iterator<Item = u32>,
+        then: CommitNumber,
+        now: CommitNumber,
+    ) -> bool {
+        let then = u64::from(then);
+        let now = u64::from(now);
         then <= now
-            && self.noted_up_to.load(Acquire) >= now
+            && self.recorded_up_to.load(Acquire) >= now
             && self.all_changed_at.load(Relaxed) <= then
             && pages.all(|page| self.slot(page).load(Relaxed) <= then)
     }
@@ -78,9 +86,9 @@ impl<'a> Found<'a> {
 
 struct HotKey {
     hash: u64,
-    /// The latest commit at which it is known to be good.
-    commit: u64,
-    /// `i64::MAX` if it never does.
+    /// The latest commit at which the copy is known to be valid.
+    commit: CommitNumber,
+    /// This is `i64::MAX` for a key that does not expire, which is smaller than an `Option`.
     expires_at: i64,
     /// The key, the value, and the numbers of the pages.
     bytes: Box<[u8]>,
@@ -110,17 +118,17 @@ impl HotKey {
 pub(super) struct HotKeys {
     copies: HashTable<HotKey>,
     size: usize,
-    /// Goes round the table, dropping the copies that have not been used since it last came by.
+    /// The CLOCK hand, which drops the copies that have not been used since it last passed them.
     hand: usize,
 }
 
 impl HotKeys {
-    /// The caller vouches for the schema at `commit`.
+    /// The caller must have checked that the schema at `commit` is the one under which the copies were made.
     #[inline]
     pub fn get(
         &mut self,
         (hash, database, key): (u64, u8, &[u8]),
-        commit: u64,
+        commit: CommitNumber,
         changes: &PageChanges,
     ) -> Option<Found<'_>> {
         let copy = (self.copies).find_mut(hash, |copy| copy.is_of(hash, database, key))?;
@@ -139,7 +147,7 @@ impl HotKeys {
         &mut self,
         (hash, database, key): (u64, u8, &[u8]),
         found: &Found<'_>,
-        (commit, pages): (u64, &[u32]),
+        (commit, pages): (CommitNumber, &[u32]),
         budget: usize,
     ) {
         if let Ok(old) = (self.copies).find_entry(hash, |copy| copy.is_of(hash, database, key)) {
@@ -147,7 +155,7 @@ impl HotKeys {
         }
         let value = found.value.unwrap_or_default();
         let length = key.len() + value.len() + size_of_val(pages);
-        if length > LARGEST_COPY || length + OVERHEAD > budget {
+        if length > MAX_COPY_SIZE || length + OVERHEAD > budget {
             return;
         }
         let mut bytes = Vec::with_capacity(length);
@@ -172,7 +180,7 @@ impl HotKeys {
 
     fn shrink_to(&mut self, size: usize) {
         while self.size > size {
-            // An odd stride visits every place, and leaves no long runs of full ones behind.
+            // An odd stride visits every bucket, and leaves no long runs of full ones behind.
             self.hand = self.hand.wrapping_add(0x9e37_79b1) % self.copies.num_buckets();
             if let Ok(mut copy) = self.copies.get_bucket_entry(self.hand)
                 && !std::mem::take(&mut copy.get_mut().was_used)

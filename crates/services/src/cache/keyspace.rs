@@ -16,7 +16,7 @@ const ELEMENT_SIZE: usize = size_of::<Reply>();
 
 pub(super) enum Failure {
     Refused(Refusal),
-    /// Ends the transaction.
+    /// An error from the engine ends the whole transaction.
     Engine(Error),
 }
 
@@ -35,8 +35,8 @@ impl From<Error> for Failure {
 }
 
 /// What the commands of a batch have added up to so far.
-pub(super) struct Tally {
-    /// In milliseconds since 1970. It stands still for the length of a transaction.
+pub(super) struct BatchCounters {
+    /// The time in milliseconds since 1970. It is read once, so that no key expires in the middle of a transaction.
     pub now: i64,
     pub bytes_written: u64,
     pub bytes_replied: usize,
@@ -45,7 +45,7 @@ pub(super) struct Tally {
 pub(super) struct Keyspace<'a> {
     pub cache: &'a Cache,
     pub session: &'a mut Session,
-    pub tally: &'a mut Tally,
+    pub counters: &'a mut BatchCounters,
     pub database: u8,
     pub sql: &'static Statements,
 }
@@ -58,7 +58,7 @@ pub(super) struct Entry {
     pub value: Bytes,
 }
 
-/// What is text is stored as text, so that SQL can compare it and search it.
+/// Valid UTF-8 is stored as text, so that SQL can compare it and search it.
 pub(super) fn stored(bytes: &[u8]) -> Value<'_> {
     match !bytes.contains(&0) && str::from_utf8(bytes).is_ok() {
         true => Value::Text(bytes),
@@ -66,7 +66,7 @@ pub(super) fn stored(bytes: &[u8]) -> Value<'_> {
     }
 }
 
-/// SQL may have stored a number.
+/// A stored name or value as bytes. Plain SQL may have stored a number.
 pub(super) fn loaded(value: Value<'_>) -> Cow<'_, [u8]> {
     match value {
         Value::Integer(integer) => integer.to_string().into_bytes().into(),
@@ -104,7 +104,7 @@ impl Entry {
     }
 }
 
-impl Tally {
+impl BatchCounters {
     /// Counts one more element of a reply. Returns whether the reply is still within `limit`.
     pub fn add_element(&mut self, length: usize, limit: usize) -> bool {
         self.bytes_replied += length + ELEMENT_SIZE;
@@ -138,9 +138,9 @@ impl Keyspace<'_> {
 
     async fn look_up(&mut self, query: &Statement, key: &[u8]) -> Result<Option<Entry>> {
         let found = self.first(query, &[stored(key)], Entry::read).await?;
-        let now = self.tally.now;
+        let now = self.counters.now;
         let live = found.filter(|entry| is_live(entry.expires_at, || now));
-        Ok(live.inspect(|_| self.cache.recency.note_use(self.hash(key))))
+        Ok(live.inspect(|_| self.cache.recency.touch(self.hash(key))))
     }
 
     pub async fn string(&mut self, key: &[u8]) -> Result<Option<Entry>> {
@@ -157,7 +157,7 @@ impl Keyspace<'_> {
     /// Makes `value` part of a reply, if there is room for it.
     pub fn reply(&mut self, value: Option<Bytes>) -> Result<Reply> {
         let length = value.as_ref().map_or(0, Bytes::len);
-        match (self.tally).add_element(length, self.cache.options.max_message) {
+        match (self.counters).add_element(length, self.cache.options.max_message) {
             true => Ok(value.into()),
             false => Err(Refusal::LargerThanMessage.into()),
         }
@@ -167,24 +167,24 @@ impl Keyspace<'_> {
         Ok(self.cache.check_size(name, length)?)
     }
 
-    pub fn end_of(&self, lifetime: Lifetime, unchanged: Option<i64>) -> Option<i64> {
+    pub fn expiry_after(&self, lifetime: Lifetime, unchanged: Option<i64>) -> Option<i64> {
         match lifetime {
             Lifetime::Endless => None,
             Lifetime::Unchanged => unchanged,
-            Lifetime::For(span) => Some(self.tally.now.saturating_add(span)),
+            Lifetime::For(span) => Some(self.counters.now.saturating_add(span)),
             Lifetime::Until(end) => Some(end),
         }
     }
 
-    pub fn note_write(&mut self, key: &[u8], bytes: usize) {
+    pub fn record_write(&mut self, key: &[u8], bytes: usize) {
         let hash = self.hash(key);
-        self.tally.bytes_written += bytes as u64;
-        self.cache.recency.note_use(hash);
-        self.cache.writes.note(hash);
+        self.counters.bytes_written += bytes as u64;
+        self.cache.recency.touch(hash);
+        self.cache.writes.record(hash);
     }
 
     pub async fn put(&mut self, key: &[u8], value: &[u8], expires_at: Option<i64>) -> Result<()> {
-        self.note_write(key, key.len() + value.len());
+        self.record_write(key, key.len() + value.len());
         let row = [
             stored(key),
             nullable(expires_at),
@@ -198,7 +198,7 @@ impl Keyspace<'_> {
     }
 
     pub async fn put_empty_hash(&mut self, key: &[u8]) -> Result<()> {
-        self.note_write(key, key.len());
+        self.record_write(key, key.len());
         let row = [
             stored(key),
             Value::Null,
@@ -208,18 +208,18 @@ impl Keyspace<'_> {
         self.run(&self.sql.replace, &row).await.map(drop)
     }
 
-    /// An end that has passed deletes the key.
-    pub async fn set_end(&mut self, key: &[u8], expires_at: Option<i64>) -> Result<()> {
-        if expires_at.is_some_and(|end| end <= self.tally.now) {
+    /// An expiry time that has passed deletes the key.
+    pub async fn set_expiry(&mut self, key: &[u8], expires_at: Option<i64>) -> Result<()> {
+        if expires_at.is_some_and(|end| end <= self.counters.now) {
             return self.delete(key).await;
         }
-        self.note_write(key, 0);
+        self.record_write(key, 0);
         let row = [stored(key), nullable(expires_at)];
         self.run(&self.sql.expire, &row).await.map(drop)
     }
 
     pub async fn delete(&mut self, key: &[u8]) -> Result<()> {
-        self.note_write(key, 0);
+        self.record_write(key, 0);
         self.run(&self.sql.delete, &[stored(key)]).await.map(drop)
     }
 }

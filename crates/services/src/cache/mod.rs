@@ -8,7 +8,7 @@
 //!
 //! 1. An expired key is missing to every command, whether or not its row has been reclaimed.
 //! 2. A batch that only reads writes nothing, and creates no table.
-//! 3. A copy of a key is used only at a commit where SQLite would give the same.
+//! 3. An in-memory copy of a key is used only at a commit where SQLite would give the same value.
 
 mod command;
 mod eviction;
@@ -18,22 +18,23 @@ mod hot;
 mod keys;
 mod keyspace;
 mod listing;
+mod maintenance;
 mod presence;
 mod recency;
 mod statements;
 mod tables;
 mod transaction;
 mod triggers;
-mod upkeep;
 mod watch;
 
 use std::hash::BuildHasher;
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use crossbeam_utils::CachePadded;
 use dolerite_engine::{Error, ErrorKind, Result, Session};
-use dolerite_store::Database;
+use dolerite_platform::clock;
+use dolerite_store::{CommitNumber, Database};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{sql, statement};
@@ -42,24 +43,26 @@ use eviction::Evictor;
 pub use glob::matches as matches_pattern;
 use hot::{Found, HotKeys, PageChanges};
 use keyspace::{Entry, stored};
-pub use presence::{Presence, claim, presence};
+pub use maintenance::MaintenanceSchedule;
+pub use presence::{Presence, claim, mark_if_unused, presence};
 use recency::Recency;
 use tables::Layouts;
 use transaction::Transaction;
-pub use upkeep::Outlook;
+#[deprecated = "use MaintenanceSchedule"]
+pub type Outlook = MaintenanceSchedule;
 use watch::RecentWrites;
 
-/// A client that leaves while its write has waited this long has given up on it, and may send it again. One
-/// that leaves sooner may only not care for the reply.
+/// A write is dropped if it has waited this long for the write lock and its client has left, since the client has
+/// probably timed out and will send it again. A client that leaves sooner may just not want the reply.
 const LONG_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// Bytes of names and values, over all numbered databases.
+    /// The most bytes of names and values, over all numbered databases.
     pub max_size: u64,
-    /// Bytes of copies of keys that each core keeps.
+    /// The most bytes of in-memory copies of keys that each event loop keeps.
     pub hot_memory: usize,
-    /// Bytes in one value, and in one reply.
+    /// The most bytes in one value, and in one reply.
     pub max_message: usize,
 }
 
@@ -67,24 +70,24 @@ pub struct Options {
 pub struct Cache {
     options: Options,
     hasher: foldhash::quality::RandomState,
-    lanes: Box<[CachePadded<Mutex<Lane>>]>,
+    loops: Box<[CachePadded<Mutex<LoopCache>>]>,
     changes: std::sync::Arc<PageChanges>,
     recency: Recency,
     writes: RecentWrites,
-    /// Taken with the turn to write, so nobody ever waits for it.
+    /// Only the holder of the database's write lock locks this, so it is never contended.
     writer: CachePadded<tokio::sync::Mutex<Writer>>,
 }
 
-/// One core's own. Whoever finds it taken does without, so a read never waits.
+/// What one event loop caches. A reader that finds it locked goes to SQLite instead, so a read never waits.
 #[derive(Default)]
-struct Lane {
+struct LoopCache {
     layouts: Layouts,
     /// The latest commit that is known to have the schema of `layouts`.
-    commit: Option<u64>,
+    commit: Option<CommitNumber>,
     hot: HotKeys,
 }
 
-/// Writers are ahead of readers, and may see another schema.
+/// The state of writers. They run on the tip, whose schema may be newer than the one that readers see.
 #[derive(Default)]
 struct Writer {
     layouts: Layouts,
@@ -102,24 +105,24 @@ impl Writer {
     }
 }
 
-/// In milliseconds since 1970.
+/// The time in milliseconds since 1970.
 pub fn now() -> i64 {
-    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    elapsed.as_millis() as i64
+    let elapsed = clock::wall_time().duration_since(SystemTime::UNIX_EPOCH);
+    elapsed.unwrap_or_default().as_millis() as i64
 }
 
-/// The clock is read only for a key that expires.
+/// Takes the time as a function, so that a key with no expiry costs no reading of the clock.
 #[inline]
 fn is_live(expires_at: Option<i64>, now: impl FnOnce() -> i64) -> bool {
     expires_at.is_none_or(|end| now() <= end)
 }
 
 impl Cache {
-    pub fn new(database: &Database, options: Options, lanes: usize) -> Self {
+    pub fn new(database: &Database, options: Options, loop_count: usize) -> Self {
         Self {
             options,
             hasher: Default::default(),
-            lanes: (0..lanes).map(|_| Default::default()).collect(),
+            loops: (0..loop_count).map(|_| Default::default()).collect(),
             changes: PageChanges::follow(database),
             recency: Recency::default(),
             writes: RecentWrites::new(),
@@ -133,23 +136,23 @@ impl Cache {
     }
 
     #[inline]
-    fn lane(&self, lane: usize) -> Option<MutexGuard<'_, Lane>> {
-        self.lanes[lane].try_lock()
+    fn loop_cache(&self, loop_index: usize) -> Option<MutexGuard<'_, LoopCache>> {
+        self.loops[loop_index].try_lock()
     }
 
-    /// Runs `batch` as one transaction. Whatever comes of it waits for the session's receipt.
+    /// Runs `batch` as one transaction.
     pub async fn write(&self, session: &mut Session, batch: &Batch) -> Result<Outcome> {
-        let queued_at = Instant::now();
+        let queued_at = clock::now();
         sql::begin(session).await?;
         let outcome = async {
-            if session.control().has_hung_up() && queued_at.elapsed() > LONG_WAIT {
+            if session.control().has_hung_up() && clock::since(queued_at) > LONG_WAIT {
                 let message = "the client left while its write waited for the write lock";
                 return Err(Error::new(ErrorKind::Cancelled, message));
             }
             let mut writer = self.writer.lock().await;
             let mut transaction = writer.enter(self, session).await?;
             let outcome = transaction.run(batch).await?;
-            let written = transaction.tally.bytes_written;
+            let written = transaction.counters.bytes_written;
             self.recency.advance(written, self.options.max_size);
             if writer.evictor.is_due(written) {
                 Box::pin(
@@ -167,8 +170,13 @@ impl Cache {
     }
 
     /// Runs a `batch` that does not write.
-    pub async fn read(&self, session: &mut Session, lane: usize, batch: &Batch) -> Result<Outcome> {
-        self.snapshot(session, lane).await?.run(batch).await
+    pub async fn read(
+        &self,
+        session: &mut Session,
+        loop_index: usize,
+        batch: &Batch,
+    ) -> Result<Outcome> {
+        self.begin_read(session, loop_index).await?.run(batch).await
     }
 
     /// Whether a key or a field of this name, with a value of this length, may be stored.
@@ -184,29 +192,33 @@ impl Cache {
         }
     }
 
-    /// Shows `answer` a string's value at `commit`, if this core has a copy of it.
+    /// Calls `answer` with a string's value at `commit`, if this event loop has a copy of it in memory.
     #[inline]
     pub fn get_copy<T>(
         &self,
-        (lane, commit): (usize, u64),
+        (loop_index, commit): (usize, CommitNumber),
         (database, key): (u8, &[u8]),
         answer: impl FnOnce(Option<&[u8]>) -> T,
     ) -> Option<T> {
-        let mut lane = self.lane(lane).filter(|lane| lane.commit == Some(commit))?;
+        let mut cached = self
+            .loop_cache(loop_index)
+            .filter(|cached| cached.commit == Some(commit))?;
         let hash = self.hash(database, key);
-        let found = lane.hot.get((hash, database, key), commit, &self.changes)?;
+        let found = cached
+            .hot
+            .get((hash, database, key), commit, &self.changes)?;
         let value = found.value_at(now);
-        Some(answer(value.inspect(|_| self.recency.note_use(hash))))
+        Some(answer(value.inspect(|_| self.recency.touch(hash))))
     }
 
-    /// Reads a string from its table, and leaves a copy with the core.
+    /// Reads a string from its table, and keeps a copy in the event loop's cache.
     pub async fn get(
         &self,
         session: &mut Session,
-        lane: usize,
+        loop_index: usize,
         (database, key): (u8, &[u8]),
     ) -> Result<Reply> {
-        let mut snapshot = self.snapshot(session, lane).await?;
+        let mut snapshot = self.begin_read(session, loop_index).await?;
         let query = &snapshot.keyspace(database).await?.sql.entry;
         snapshot.session.trace_reads();
         let entry = sql::first_row(snapshot.session, query, &[stored(key)], Entry::read).await?;
@@ -219,10 +231,10 @@ impl Cache {
             value: entry.as_ref().map(|entry| &entry.value[..]),
             expires_at: entry.as_ref().and_then(|entry| entry.expires_at),
         };
-        let is_live = found.value_at(|| snapshot.tally.now).is_some();
-        if let Some(mut lane) = snapshot.update_lane().filter(|_| !is_hash) {
+        let is_live = found.value_at(|| snapshot.counters.now).is_some();
+        if let Some(mut cached) = snapshot.update_loop_cache().filter(|_| !is_hash) {
             let (place, budget) = ((snapshot.commit, &pages[..]), self.options.hot_memory);
-            lane.hot.put((hash, database, key), &found, place, budget);
+            cached.hot.put((hash, database, key), &found, place, budget);
         }
         Ok(match entry.filter(|_| is_live) {
             None => Reply::Nil,
@@ -231,25 +243,32 @@ impl Cache {
                 Reply::Refused(Refusal::LargerThanMessage)
             }
             Some(entry) => {
-                self.recency.note_use(hash);
+                self.recency.touch(hash);
                 Reply::Bytes(entry.value)
             }
         })
     }
 
-    async fn snapshot<'a>(&'a self, session: &'a mut Session, lane: usize) -> Result<Snapshot<'a>> {
-        let layouts = self.lane(lane).map(|lane| lane.layouts).unwrap_or_default();
+    async fn begin_read<'a>(
+        &'a self,
+        session: &'a mut Session,
+        loop_index: usize,
+    ) -> Result<ReadTransaction<'a>> {
+        let layouts = self
+            .loop_cache(loop_index)
+            .map(|cached| cached.layouts)
+            .unwrap_or_default();
         let (commit, schema) = pin(session).await.inspect_err(|_| session.rollback())?;
-        Ok(Snapshot {
+        Ok(ReadTransaction {
             transaction: Transaction::new(self, session, layouts.at(schema)),
-            lane,
+            loop_index,
             commit,
         })
     }
 }
 
 /// Opens a transaction that only reads. Returns the commit that it sees, and the schema there.
-async fn pin(session: &mut Session) -> Result<(u64, dolerite_engine::SchemaVersion)> {
+async fn pin(session: &mut Session) -> Result<(CommitNumber, dolerite_engine::SchemaVersion)> {
     sql::run(session, statement!("BEGIN READ ONLY"), &[]).await?;
     sql::run(
         session,
@@ -264,26 +283,28 @@ async fn pin(session: &mut Session) -> Result<(u64, dolerite_engine::SchemaVersi
 }
 
 /// A transaction that only reads. It ends when this is dropped.
-struct Snapshot<'a> {
+struct ReadTransaction<'a> {
     transaction: Transaction<'a>,
-    lane: usize,
-    commit: u64,
+    loop_index: usize,
+    commit: CommitNumber,
 }
 
-impl<'a> Snapshot<'a> {
-    /// Tells the core what this has learnt, and returns it unless it is busy or knows of a later commit.
-    fn update_lane(&self) -> Option<MutexGuard<'a, Lane>> {
+impl<'a> ReadTransaction<'a> {
+    /// Stores the layouts that this transaction found in the event loop's cache, and returns that cache. Returns `None`
+    /// if it is locked, or already describes a later commit.
+    fn update_loop_cache(&self) -> Option<MutexGuard<'a, LoopCache>> {
         let cache = self.transaction.cache;
-        let mut lane = (cache.lane(self.lane)).filter(|lane| lane.commit <= Some(self.commit))?;
-        if lane.layouts.schema != self.layouts.schema {
-            lane.hot = HotKeys::default();
+        let mut cached = (cache.loop_cache(self.loop_index))
+            .filter(|cached| cached.commit <= Some(self.commit))?;
+        if cached.layouts.schema != self.layouts.schema {
+            cached.hot = HotKeys::default();
         }
-        (lane.layouts, lane.commit) = (self.layouts, Some(self.commit));
-        Some(lane)
+        (cached.layouts, cached.commit) = (self.layouts, Some(self.commit));
+        Some(cached)
     }
 }
 
-impl<'a> Deref for Snapshot<'a> {
+impl<'a> Deref for ReadTransaction<'a> {
     type Target = Transaction<'a>;
 
     fn deref(&self) -> &Self::Target {
@@ -291,15 +312,15 @@ impl<'a> Deref for Snapshot<'a> {
     }
 }
 
-impl DerefMut for Snapshot<'_> {
+impl DerefMut for ReadTransaction<'_> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.transaction
     }
 }
 
-impl Drop for Snapshot<'_> {
+impl Drop for ReadTransaction<'_> {
     fn drop(&mut self) {
-        drop(self.update_lane());
+        drop(self.update_loop_cache());
         self.session.rollback();
     }
 }

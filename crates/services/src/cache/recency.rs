@@ -1,8 +1,8 @@
 //! Roughly when each key was last used. It is kept in memory, so that a read writes nothing.
 //!
-//! Time is counted in bytes written, so it stands still while nothing is, and readers then share these
-//! cache lines in peace. Nothing is noted until the cache is half full. Keys whose hashes collide share a
-//! time, which only ever spares a key.
+//! Time is counted in bytes written, so it stands still while nothing is, and readers then write to no
+//! shared cache line. Nothing is recorded until the cache is half full. Keys whose hashes collide share a
+//! time, which can only delay an eviction.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -12,8 +12,8 @@ use crossbeam_utils::CachePadded;
 /// How often the clock ticks while as many bytes are written as the cache holds.
 const TICKS_PER_FILL: u64 = 256;
 const SLOTS_PER_KEY: u64 = 16;
-const FEWEST_SLOTS: u64 = 1 << 18;
-const MOST_SLOTS: u64 = 1 << 25;
+const MIN_SLOTS: u64 = 1 << 18;
+const MAX_SLOTS: u64 = 1 << 25;
 
 /// A key that has not been used since tracking began has time 0.
 pub(super) type Tick = u32;
@@ -29,7 +29,7 @@ impl Recency {
     pub fn start(&self, keys: u64) {
         let count = keys
             .saturating_mul(SLOTS_PER_KEY)
-            .clamp(FEWEST_SLOTS, MOST_SLOTS);
+            .clamp(MIN_SLOTS, MAX_SLOTS);
         let slots = || (0..count.next_power_of_two()).map(|_| AtomicU32::new(0));
         self.last_used.get_or_init(|| slots().collect());
     }
@@ -49,7 +49,7 @@ impl Recency {
     }
 
     #[inline]
-    pub fn note_use(&self, hash: u64) {
+    pub fn touch(&self, hash: u64) {
         if let Some(slot) = self.slot(hash) {
             let now = self.now.load(Relaxed).saturating_add(1);
             if slot.load(Relaxed) != now {

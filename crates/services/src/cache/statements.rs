@@ -12,7 +12,7 @@ use super::tables::{Keys, Layout, expand};
 
 /// In a statement that has this, `?1` is the time.
 const IS_LIVE: &str = "(expires_at < ?1) IS NOT TRUE";
-/// Three states of the table of keys, with or without fields, and the complete layout.
+/// The number of layouts: three states of the table of keys, with or without fields, and the complete layout.
 const LAYOUTS: usize = 7;
 
 macro_rules! statements {
@@ -77,9 +77,7 @@ impl Statements {
 fn adapt(template: &str, layout: Layout) -> String {
     let key_rows = match layout.keys {
         Keys::Own => "{keys}",
-        Keys::Bedrocks => {
-            "(SELECT rowid, name, value, NULL AS expires_at, 0 AS is_hash FROM cache)"
-        }
+        Keys::Bedrock => "(SELECT rowid, name, value, NULL AS expires_at, 0 AS is_hash FROM cache)",
         Keys::Missing => {
             "(SELECT 0 AS rowid, '' AS name, '' AS value, NULL AS expires_at, 0 AS is_hash LIMIT 0)"
         }

@@ -5,14 +5,14 @@
 
 use std::sync::LazyLock;
 
-use dolerite_engine::{Result, SchemaVersion, Session, Statement, Value};
+use dolerite_engine::{Result, SchemaVersion, Session, Value};
 
 use super::{DATABASES, triggers};
 use crate::table::Table;
 use crate::{sql, statement};
 
 const SERVICE: &str = "the cache";
-/// Past this many bytes, emptying a database is worth a change of the schema.
+/// A database of more bytes than this is emptied with its triggers dropped, which is faster but changes the schema.
 const LARGE_DATABASE: i64 = 256 << 10;
 const NAMES: [[&str; 2]; DATABASES as usize] = {
     macro_rules! names {
@@ -35,13 +35,13 @@ pub(super) const USAGE: Table = Table {
 const KEY_COLUMNS: &[&str] = &["name", "value", "expires_at", "is_hash"];
 const FIELD_COLUMNS: &[&str] = &["name", "field", "value"];
 
-// These have row ids because a table without them reads whole values as it searches. A value comes last, so
-// that its neighbours can be read without it.
+// These tables have row ids because a WITHOUT ROWID table reads whole values as it searches. The value is the
+// last column, so that the others can be read without it.
 const CREATE_KEYS: &str = "CREATE TABLE {keys} (name TEXT NOT NULL PRIMARY KEY, expires_at INTEGER, \
                            is_hash INTEGER NOT NULL DEFAULT 0, value BLOB NOT NULL)";
 const CREATE_FIELDS: &str = "CREATE TABLE {fields} (name TEXT NOT NULL, field TEXT NOT NULL, \
                              value BLOB NOT NULL, PRIMARY KEY (name, field))";
-const ADOPT_BEDROCKS: &[&str] = &[
+const ADD_COLUMNS: &[&str] = &[
     "ALTER TABLE cache ADD COLUMN expires_at INTEGER",
     "ALTER TABLE cache ADD COLUMN is_hash INTEGER NOT NULL DEFAULT 0",
 ];
@@ -52,7 +52,7 @@ const RECOUNT: &[&str] = &[
      ON CONFLICT (db) DO UPDATE SET keys = excluded.keys, bytes = excluded.bytes",
 ];
 
-/// The end of each one's name, and the rest of its definition.
+/// For each index, the suffix of its name and the rest of its definition.
 const INDEXES: [(&str, &str); 2] = [
     (
         "by_expiry",
@@ -62,10 +62,10 @@ const INDEXES: [(&str, &str); 2] = [
     ("fields_in_order", "ON {fields} (name)"),
 ];
 
-/// What goes with the two tables: its kind, the end of its name, and the rest of its definition.
-static FITTINGS: LazyLock<Vec<(&str, String, String)>> = LazyLock::new(|| {
-    let indexes = INDEXES.map(|(ending, rest)| ("INDEX", ending.into(), rest.into()));
-    let triggers = triggers::all().map(|(ending, rest)| ("TRIGGER", ending, rest));
+/// The other objects of a numbered database: each one's kind, the suffix of its name, and the rest of its definition.
+static SCHEMA_OBJECTS: LazyLock<Vec<(&str, String, String)>> = LazyLock::new(|| {
+    let indexes = INDEXES.map(|(suffix, rest)| ("INDEX", suffix.into(), rest.into()));
+    let triggers = triggers::all().map(|(suffix, rest)| ("TRIGGER", suffix, rest));
     let displaced = ("TABLE", "displaced".into(), triggers::DISPLACED.into());
     [displaced]
         .into_iter()
@@ -77,12 +77,12 @@ static FITTINGS: LazyLock<Vec<(&str, String, String)>> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keys {
     Missing,
-    /// Imported, and not yet written to.
-    Bedrocks,
+    /// Bedrock's table has been imported, and lacks our columns until the first write.
+    Bedrock,
     Own,
 }
 
-/// What there is of one numbered database. Reading works with any layout, and writing needs it complete.
+/// Which of one numbered database's tables, indexes and triggers exist. Reading works with any layout, and writing needs it complete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Layout {
     pub keys: Keys,
@@ -100,7 +100,7 @@ pub(super) struct Layouts {
 }
 
 impl Layouts {
-    /// Those that still hold under `schema`.
+    /// Forgets the layouts if the schema has changed.
     pub fn at(self, schema: SchemaVersion) -> Self {
         let known = if self.schema == schema {
             self.known
@@ -111,7 +111,7 @@ impl Layouts {
     }
 }
 
-/// The version that the session's open transaction sees.
+/// The version of the schema that the session's open transaction sees.
 pub(super) async fn schema(session: &mut Session) -> Result<SchemaVersion> {
     Ok(session.describe(statement!("SELECT 1")).await?.schema)
 }
@@ -125,7 +125,7 @@ pub(super) fn expand(template: &str, database: u8) -> String {
     let [keys, fields] = names(database);
     let mut sql = (template.replace("{keys}", keys))
         .replace("{fields}", fields)
-        .replace("{displaced}", &fitting_name(database, "displaced"))
+        .replace("{displaced}", &object_name(database, "displaced"))
         .replace("{db}", &database.to_string());
     for row in ["", "new.", "old."] {
         // Not `octet_length`, which older programs that open the file do not have.
@@ -147,15 +147,15 @@ fn table(name: &'static str, columns: &'static [&'static str]) -> Table {
     }
 }
 
-fn fitting_name(database: u8, ending: &str) -> String {
-    format!("dolerite_{}_{ending}", names(database)[0])
+fn object_name(database: u8, suffix: &str) -> String {
+    format!("dolerite_{}_{suffix}", names(database)[0])
 }
 
-/// Fails if one of the tables is somebody else's.
+/// Fails if an application's own table has the name of one of the cache's.
 pub(super) async fn inspect(session: &mut Session, database: u8) -> Result<Layout> {
     let [keys_name, fields_name] = names(database);
-    let keys = if database == 0 && is_bedrocks(session).await? {
-        Keys::Bedrocks
+    let keys = if database == 0 && is_bedrock_table(session).await? {
+        Keys::Bedrock
     } else if table(keys_name, KEY_COLUMNS)
         .inspect(session)
         .await?
@@ -169,19 +169,18 @@ pub(super) async fn inspect(session: &mut Session, database: u8) -> Result<Layou
     let has_fields = !fields.is_empty();
     let mut is_complete = !USAGE.inspect(session).await?.is_empty() && keys == Keys::Own;
 
-    // The columns alone are common enough, and the first write would empty it.
-    if has_fields && keys != Keys::Own && !has_fitting(session, database, "fields_in_order").await?
-    {
+    // An application's table may well have these three columns, and the cache's first write would empty it.
+    if has_fields && keys != Keys::Own && !has_object(session, database, "fields_in_order").await? {
         return Err(
-            table(fields_name, FIELD_COLUMNS).misshapen(session, "the cache did not make it")
+            table(fields_name, FIELD_COLUMNS).conflict_error(session, "the cache did not make it")
         );
     }
     let is_outdated = is_complete
         && has_fields
-        && has_fitting(session, database, "inserting").await?
-        && !has_fitting(session, database, "replaced").await?;
-    for (_, ending, _) in FITTINGS.iter() {
-        is_complete = is_complete && has_fitting(session, database, ending).await?;
+        && has_object(session, database, "inserting").await?
+        && !has_object(session, database, "replaced").await?;
+    for (_, suffix, _) in SCHEMA_OBJECTS.iter() {
+        is_complete = is_complete && has_object(session, database, suffix).await?;
     }
     Ok(Layout {
         keys,
@@ -191,25 +190,23 @@ pub(super) async fn inspect(session: &mut Session, database: u8) -> Result<Layou
     })
 }
 
-/// One that has gone along with a renamed table does not count.
-async fn has_fitting(session: &mut Session, database: u8, ending: &str) -> Result<bool> {
+/// An index or trigger that has followed a renamed table does not count.
+async fn has_object(session: &mut Session, database: u8, suffix: &str) -> Result<bool> {
     let query = statement!(
         "SELECT 1 FROM sqlite_schema WHERE name = ?1 AND tbl_name IN (?1, ?2, ?3, 'cache_usage')"
     );
-    let (name, [keys, fields]) = (fitting_name(database, ending), names(database));
+    let (name, [keys, fields]) = (object_name(database, suffix), names(database));
     let names = [&name, keys, fields].map(sql::text);
-    Ok(sql::first_row(session, query, &names, |_| ())
-        .await?
-        .is_some())
+    sql::exists(session, query, &names).await
 }
 
-/// Many a table has just these two columns, but Bedrock's comes with `cacheSize`.
-pub(super) async fn is_bedrocks(session: &mut Session) -> Result<bool> {
+/// Whether table `cache` is Bedrock's. Its two columns prove little, so this also looks for Bedrock's `cacheSize`.
+pub(super) async fn is_bedrock_table(session: &mut Session) -> Result<bool> {
     let query = statement!(
         "SELECT 1 FROM sqlite_schema WHERE name = 'cacheSize' AND 'name 1, value 0' = \
          (SELECT group_concat(name || ' ' || pk, ', ') FROM pragma_table_xinfo('cache', 'main'))"
     );
-    Ok(sql::first_row(session, query, &[], |_| ()).await?.is_some())
+    sql::exists(session, query, &[]).await
 }
 
 /// Makes whatever `layout` lacks, in the session's open transaction.
@@ -217,18 +214,18 @@ pub(super) async fn complete(session: &mut Session, database: u8, layout: Layout
     USAGE.create_if_missing(session).await?;
     let tables = match layout.keys {
         Keys::Missing => &[CREATE_KEYS],
-        Keys::Bedrocks => ADOPT_BEDROCKS,
+        Keys::Bedrock => ADD_COLUMNS,
         Keys::Own => &[],
     };
     let fields = (!layout.has_fields).then_some(&CREATE_FIELDS);
     let mut script: Vec<String> = tables.iter().chain(fields).map(|&sql| sql.into()).collect();
-    for (kind, ending, definition) in FITTINGS.iter() {
+    for (kind, suffix, definition) in SCHEMA_OBJECTS.iter() {
         // Building a large index again would hold the write lock for long.
-        if *kind != "TRIGGER" && has_fitting(session, database, ending).await? {
+        if *kind != "TRIGGER" && has_object(session, database, suffix).await? {
             continue;
         }
-        let name = fitting_name(database, ending);
-        // One that is there may have gone along with a table that was renamed.
+        let name = object_name(database, suffix);
+        // An object of this name may have followed a table that was renamed.
         script.push(format!("DROP {kind} IF EXISTS {name}"));
         script.push(format!("CREATE {kind} {name} {definition}"));
     }
@@ -240,15 +237,17 @@ pub(super) async fn complete(session: &mut Session, database: u8, layout: Layout
 pub(super) async fn empty(session: &mut Session, database: u8, layout: Layout) -> Result<()> {
     let query = statement!("SELECT 1 FROM cache_usage WHERE db = ?1 AND bytes > ?2");
     let large = [database.into(), LARGE_DATABASE].map(Value::Integer);
-    if sql::first_row(session, query, &large, |_| ())
-        .await?
-        .is_none()
-    {
+    if !sql::exists(session, query, &large).await? {
         return run_all(session, database, &["DELETE FROM {keys}"]).await;
     }
     // Without triggers SQLite frees whole pages, and neither reads their rows nor writes them again.
-    let unfit = |ending| format!("DROP TRIGGER {}", fitting_name(database, ending));
-    run_all(session, database, &["deleted", "field_deleted"].map(unfit)).await?;
+    let drop_trigger = |suffix| format!("DROP TRIGGER {}", object_name(database, suffix));
+    run_all(
+        session,
+        database,
+        &["deleted", "field_deleted"].map(drop_trigger),
+    )
+    .await?;
     run_all(
         session,
         database,
@@ -263,9 +262,6 @@ async fn run_all(
     database: u8,
     templates: &[impl AsRef<str> + Sync],
 ) -> Result<()> {
-    for template in templates {
-        let statement = Statement::new(&expand(template.as_ref(), database));
-        sql::run(session, &statement, &[]).await?;
-    }
-    Ok(())
+    let statements = templates.iter().map(|one| expand(one.as_ref(), database));
+    sql::run_all(session, &Vec::from_iter(statements)).await
 }

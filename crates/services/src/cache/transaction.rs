@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use dolerite_engine::{Error, ErrorKind, Result, Session, Value};
 
-use super::keyspace::{self, Failure, Keyspace, Tally};
+use super::keyspace::{self, BatchCounters, Failure, Keyspace};
 use super::listing::page_reply;
 use super::statements::Statements;
 use super::tables::{self, Keys, Layout, Layouts};
-use super::{Batch, Cache, Command, DATABASES, Outcome, Reply, now};
+use super::{Batch, Cache, Command, DATABASES, Outcome, Reply, hashes, keys, listing, now, watch};
 use crate::sql;
 
 /// A batch that is not atomic stops once its replies are this large.
@@ -18,13 +18,13 @@ pub(super) struct Transaction<'a> {
     pub cache: &'a Cache,
     pub session: &'a mut Session,
     pub layouts: Layouts,
-    pub tally: Tally,
+    pub counters: BatchCounters,
 }
 
 impl<'a> Transaction<'a> {
-    /// The session has its snapshot or its turn already, and `layouts` are for the schema that it sees.
+    /// The session must have a transaction open, and `layouts` must be for the schema that it sees.
     pub fn new(cache: &'a Cache, session: &'a mut Session, layouts: Layouts) -> Self {
-        let tally = Tally {
+        let counters = BatchCounters {
             now: now(),
             bytes_written: 0,
             bytes_replied: 0,
@@ -33,7 +33,7 @@ impl<'a> Transaction<'a> {
             cache,
             session,
             layouts,
-            tally,
+            counters,
         }
     }
 
@@ -48,7 +48,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// `None` if the tables are somebody else's, which is no concern of work on all databases.
+    /// Returns `None` if an application's table has the name of one of the cache's. Commands on all databases skip it.
     async fn own_layout(&mut self, database: u8) -> Result<Option<Layout>> {
         match self.layout(database).await {
             Err(error) if error.kind() == ErrorKind::DuplicateObject => Ok(None),
@@ -56,7 +56,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// The statements of a database, if all of it is there.
+    /// The statements of a numbered database, if all its tables, indexes and triggers exist.
     pub async fn complete(&mut self, database: u8) -> Result<Option<&'static Statements>> {
         let layout = self
             .own_layout(database)
@@ -81,13 +81,13 @@ impl<'a> Transaction<'a> {
         Ok(Keyspace {
             cache: self.cache,
             session: self.session,
-            tally: &mut self.tally,
+            counters: &mut self.counters,
             database,
             sql,
         })
     }
 
-    /// Makes the tables, unless there are none and `adds_key` is false. Returns whether they are there.
+    /// Creates what is missing of the tables, unless there are none and the command adds no key. Returns whether they exist.
     pub async fn prepare_to_write(&mut self, database: u8, adds_key: bool) -> Result<bool> {
         let layout = self.layout(database).await?;
         let is_needed = adds_key || layout.keys != Keys::Missing;
@@ -99,24 +99,25 @@ impl<'a> Transaction<'a> {
     }
 
     pub async fn run(&mut self, batch: &Batch) -> Result<Outcome> {
-        let is_watch_broken = !batch.watches.is_empty() && Box::pin(self.check(batch)).await?;
+        let is_watch_broken =
+            !batch.watches.is_empty() && Box::pin(self.is_watch_broken(batch)).await?;
         let mut replies = Vec::with_capacity(batch.commands.len());
         let mut replied_before = 0;
         for (database, command) in &batch.commands {
             if is_watch_broken && batch.is_atomic || replied_before > ENOUGH_REPLIES {
                 break;
             }
-            let counted = self.tally.bytes_replied;
+            let counted = self.counters.bytes_replied;
             replies.push(match self.dispatch(*database, command).await {
                 Ok(reply) => reply,
                 Err(Failure::Refused(refusal)) => {
-                    self.tally.bytes_replied = counted;
+                    self.counters.bytes_replied = counted;
                     Reply::Refused(refusal)
                 }
                 Err(Failure::Engine(error)) => return Err(error),
             });
             if !batch.is_atomic {
-                replied_before += std::mem::take(&mut self.tally.bytes_replied);
+                replied_before += std::mem::take(&mut self.counters.bytes_replied);
             }
         }
         Ok(Outcome {
@@ -125,10 +126,10 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    /// Returns whether a watch is broken.
-    async fn check(&mut self, batch: &Batch) -> Result<bool> {
+    /// A batch that is not atomic checks only the watches on the keys that it reads.
+    async fn is_watch_broken(&mut self, batch: &Batch) -> Result<bool> {
         let (mut revealed, mut reveals_all) = (HashSet::new(), HashSet::new());
-        for (database, command) in batch.commands.iter().filter(|_| !batch.watches.is_empty()) {
+        for (database, command) in &batch.commands {
             match command.revealed_keys() {
                 Some(keys) => revealed.extend(keys.iter().map(|key| (*database, key))),
                 None => reveals_all.extend([*database]),
@@ -140,7 +141,7 @@ impl<'a> Transaction<'a> {
                 || revealed.contains(&(watch.database, &watch.key))
             {
                 let mut keyspace = self.keyspace(watch.database).await?;
-                if unrefused(keyspace.has_changed(watch).await)? {
+                if engine_error(watch::has_changed(&mut keyspace, watch).await)? {
                     return Ok(true);
                 }
             }
@@ -159,29 +160,31 @@ impl<'a> Transaction<'a> {
         }
         let has_tables =
             command.writes() && (self.prepare_to_write(database, command.may_add_key())).await?;
-        let mut keys = self.keyspace(database).await?;
+        let keyspace = &mut self.keyspace(database).await?;
         match command {
-            Command::OnKey(key, action) => keys.on_key(key, action).await,
-            Command::OnHash(key, action) => keys.on_hash(key, action).await,
-            Command::GetMany(names) => keys.get_many(names).await,
+            Command::OnKey(key, action) => keys::run(keyspace, key, action).await,
+            Command::OnHash(key, action) => hashes::run(keyspace, key, action).await,
+            Command::GetMany(names) => keys::get_many(keyspace, names).await,
             Command::SetMany {
                 pairs,
                 only_if_all_absent,
-            } => keys.set_many(pairs, *only_if_all_absent).await,
-            Command::Exists(names) => keys.visit(names, false).await,
-            Command::Delete(names) => keys.visit(names, true).await,
-            Command::Watch(names) => keys.watch(names).await,
-            Command::Rename { from, to, replaces } => keys.rename(from, to, *replaces).await,
-            Command::Keys(pattern) => keys.keys(pattern).await,
-            Command::Scan(scan, kind) => keys.scan(scan, *kind).await.map(page_reply),
-            Command::Count => keys.count().await,
-            Command::Usage { counts_expiring } => keys.usage(*counts_expiring).await,
-            Command::FindGlob(pattern) => keys.find_glob(pattern).await,
+            } => keys::set_many(keyspace, pairs, *only_if_all_absent).await,
+            Command::Exists(names) => keys::count_existing(keyspace, names, false).await,
+            Command::Delete(names) => keys::count_existing(keyspace, names, true).await,
+            Command::Watch(names) => watch::watch(keyspace, names).await,
+            Command::Rename { from, to, replaces } => {
+                keys::rename(keyspace, from, to, *replaces).await
+            }
+            Command::Keys(pattern) => listing::keys(keyspace, pattern).await,
+            Command::Scan(scan, kind) => listing::scan(keyspace, scan, *kind).await.map(page_reply),
+            Command::Count => listing::count(keyspace).await,
+            Command::Usage { counts_expiring } => listing::usage(keyspace, *counts_expiring).await,
+            Command::FindGlob(pattern) => listing::find_glob(keyspace, pattern).await,
             Command::Flush | Command::FlushAll => unreachable!("they have been run"),
             Command::DeleteGlob(_) if !has_tables => Ok(Reply::Ok),
             Command::DeleteGlob(pattern) => {
                 let pattern = [Value::Text(pattern)];
-                (keys.run(&keys.sql.delete_glob, &pattern).await).map(|_| Reply::Ok)
+                (keyspace.run(&keyspace.sql.delete_glob, &pattern).await).map(|_| Reply::Ok)
             }
         }
     }
@@ -204,9 +207,9 @@ impl<'a> Transaction<'a> {
         Ok(Reply::Ok)
     }
 
-    /// Deletes up to `count` expired keys from each database, and returns how many that made.
+    /// Deletes up to `count` expired keys from each database, and returns the total.
     pub async fn reclaim(&mut self, count: i64) -> Result<u64> {
-        let (which, mut total) = ([self.tally.now, count].map(Value::Integer), 0);
+        let (which, mut total) = ([self.counters.now, count].map(Value::Integer), 0);
         for database in 0..DATABASES {
             if let Some(statements) = self.complete(database).await? {
                 let deleted = sql::run(self.session, &statements.reclaim, &which).await?;
@@ -217,7 +220,7 @@ impl<'a> Transaction<'a> {
     }
 }
 
-fn unrefused<T>(outcome: keyspace::Result<T>) -> Result<T> {
+fn engine_error<T>(outcome: keyspace::Result<T>) -> Result<T> {
     outcome.map_err(|failure| match failure {
         Failure::Engine(error) => error,
         Failure::Refused(refusal) => unreachable!("only a command is refused: {refusal:?}"),

@@ -1,15 +1,15 @@
 //! The triggers that keep the totals in `cache_usage` right, whoever writes.
 //!
 //! SQLite runs no trigger for a row that `REPLACE` removes, unless `recursive_triggers` is on. So before an
-//! insert, or an update of a name or a row id, the rows in its way are noted in the table `{displaced}`. The
-//! trigger after it runs only if the write happened, and takes those rows off the totals. Notes of a write
-//! that was ignored stay until the next one clears them.
+//! insert, or an update of a name or a row id, the rows that it would replace are listed in the table `{displaced}`. The
+//! trigger after it runs only if the write happened, and takes those rows off the totals. If the write
+//! was ignored, the list stays until the next write clears it.
 
 pub(super) const DISPLACED: &str = "(source TEXT, row INTEGER, name, size INTEGER, \
                                     is_namesake INTEGER, hands_over_row INTEGER)";
 
 /// One of the two tables of a numbered database.
-struct Source {
+struct TrackedTable {
     table: &'static str,
     /// What the names of its triggers start with.
     prefix: &'static str,
@@ -18,8 +18,8 @@ struct Source {
     /// How many keys a row counts for.
     keys: u8,
     primary_key: &'static str,
-    /// Finds the row that has the primary key of `new`.
-    is_namesake: &'static str,
+    /// The condition that finds the row with the primary key of `new`.
+    has_same_key: &'static str,
     /// What a key's triggers do to its fields.
     on_insert: &'static str,
     on_displacement: &'static str,
@@ -27,14 +27,14 @@ struct Source {
     on_delete: &'static str,
 }
 
-const SOURCES: [Source; 2] = [
-    Source {
+const TABLES: [TrackedTable; 2] = [
+    TrackedTable {
         table: "{keys}",
         prefix: "",
         kind: "key",
         keys: 1,
         primary_key: "name",
-        is_namesake: "name = new.name",
+        has_same_key: "name = new.name",
         on_insert: "DELETE FROM {fields} WHERE name = new.name;",
         on_displacement: "DELETE FROM {fields} WHERE name IN (SELECT name FROM {displaced} \
                           WHERE source = 'key' AND (is_namesake OR row = new.rowid));",
@@ -42,13 +42,13 @@ const SOURCES: [Source; 2] = [
                     WHERE old.is_hash AND new.name != old.name AND name = old.name;",
         on_delete: "DELETE FROM {fields} WHERE old.is_hash AND name = old.name;",
     },
-    Source {
+    TrackedTable {
         table: "{fields}",
         prefix: "field_",
         kind: "field",
         keys: 0,
         primary_key: "name, field",
-        is_namesake: "name = new.name AND field = new.field",
+        has_same_key: "name = new.name AND field = new.field",
         on_insert: "",
         on_displacement: "",
         on_rename: "",
@@ -56,7 +56,7 @@ const SOURCES: [Source; 2] = [
     },
 ];
 
-impl Source {
+impl TrackedTable {
     fn triggers(&self) -> [(String, String); 7] {
         let Self {
             table,
@@ -64,7 +64,7 @@ impl Source {
             kind,
             keys,
             primary_key,
-            is_namesake,
+            has_same_key,
             on_insert,
             on_displacement,
             on_rename,
@@ -72,26 +72,26 @@ impl Source {
         } = self;
         let [size, new_size, old_size] =
             ["", "new.", "old."].map(|row| format!("{{{row}{kind} size}}"));
-        let notes = format!("FROM {{displaced}} WHERE source = '{kind}'");
+        let displaced_rows = format!("FROM {{displaced}} WHERE source = '{kind}'");
         // Before an insert, `new.rowid` is -1 unless the statement gives one.
-        let note = format!(
-            "DELETE {notes}; INSERT INTO {{displaced}} SELECT '{kind}', rowid, name, {size}, {is_namesake}, \
-             new.rowid = -1 FROM {table} WHERE ({is_namesake} OR rowid = new.rowid)"
+        let list_displaced = format!(
+            "DELETE {displaced_rows}; INSERT INTO {{displaced}} SELECT '{kind}', rowid, name, {size}, {has_same_key}, \
+             new.rowid = -1 FROM {table} WHERE ({has_same_key} OR rowid = new.rowid)"
         );
         let subtract = format!(
             "UPDATE cache_usage SET (keys, bytes) = (SELECT keys - {keys} * count(size), \
-             bytes - coalesce(sum(size), 0) {notes} AND (is_namesake OR row = new.rowid)) \
+             bytes - coalesce(sum(size), 0) {displaced_rows} AND (is_namesake OR row = new.rowid)) \
              WHERE db = {{db}}; {on_displacement}"
         );
         let identity = format!("{primary_key}, rowid, oid, _rowid_");
-        let former_row = format!("SELECT row {notes} AND is_namesake AND hands_over_row");
+        let former_row = format!("SELECT row {displaced_rows} AND is_namesake AND hands_over_row");
         [
             (
                 "inserting",
                 format!(
-                    "BEFORE INSERT ON {table} WHEN EXISTS (SELECT 1 FROM {table} WHERE {is_namesake}) \
+                    "BEFORE INSERT ON {table} WHEN EXISTS (SELECT 1 FROM {table} WHERE {has_same_key}) \
                      OR EXISTS (SELECT 1 FROM {table} WHERE rowid = new.rowid) \
-                     OR EXISTS (SELECT 1 {notes}) BEGIN {note}; END"
+                     OR EXISTS (SELECT 1 {displaced_rows}) BEGIN {list_displaced}; END"
                 ),
             ),
             (
@@ -105,9 +105,9 @@ impl Source {
             (
                 "replaced",
                 format!(
-                    "AFTER INSERT ON {table} WHEN EXISTS (SELECT 1 {notes}) BEGIN {subtract} \
+                    "AFTER INSERT ON {table} WHEN EXISTS (SELECT 1 {displaced_rows}) BEGIN {subtract} \
                      UPDATE {table} SET rowid = ({former_row}) \
-                     WHERE rowid = new.rowid AND EXISTS ({former_row}); DELETE {notes}; END"
+                     WHERE rowid = new.rowid AND EXISTS ({former_row}); DELETE {displaced_rows}; END"
                 ),
             ),
             (
@@ -120,13 +120,13 @@ impl Source {
             (
                 "renaming",
                 format!(
-                    "BEFORE UPDATE OF {identity} ON {table} BEGIN {note} AND rowid != old.rowid; END"
+                    "BEFORE UPDATE OF {identity} ON {table} BEGIN {list_displaced} AND rowid != old.rowid; END"
                 ),
             ),
             (
                 "renamed",
                 format!(
-                    "AFTER UPDATE OF {identity} ON {table} BEGIN {subtract} DELETE {notes}; {on_rename} END"
+                    "AFTER UPDATE OF {identity} ON {table} BEGIN {subtract} DELETE {displaced_rows}; {on_rename} END"
                 ),
             ),
             // With `recursive_triggers` this runs for a displaced row too, which must not count twice.
@@ -140,13 +140,13 @@ impl Source {
                 ),
             ),
         ]
-        .map(|(ending, definition)| (format!("{prefix}{ending}"), definition))
+        .map(|(suffix, definition)| (format!("{prefix}{suffix}"), definition))
     }
 }
 
-/// For each trigger, the end of its name and the rest of its definition.
+/// For each trigger, the suffix of its name and the rest of its definition.
 pub(super) fn all() -> impl Iterator<Item = (String, String)> {
     // Tools that empty every table would otherwise leave the cache without totals.
     let kept = "BEFORE DELETE ON cache_usage WHEN old.db = {db} BEGIN SELECT RAISE(IGNORE); END";
-    (SOURCES.iter().flat_map(Source::triggers)).chain([("usage_kept".into(), kept.into())])
+    (TABLES.iter().flat_map(TrackedTable::triggers)).chain([("usage_kept".into(), kept.into())])
 }

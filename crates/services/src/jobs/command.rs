@@ -1,4 +1,4 @@
-//! What can be asked of the queue, and its answers. Both can travel between nodes.
+//! The queue's commands and replies. A follower sends a command whole to the leader, so both are serializable.
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -7,8 +7,8 @@ use super::schedule::{Repeat, Step};
 use super::{Family, Job, Refusal, Selector};
 
 const PRIORITIES: [i64; 6] = [0, 250, 500, 750, 850, 1000];
-const LONGEST_NAME: usize = 255;
-const LONGEST_DELAY: i64 = 99_999_999;
+const MAX_NAME_LENGTH: usize = 255;
+const MAX_DELAY_SECONDS: i64 = 99_999_999;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -18,7 +18,7 @@ pub enum Command {
     Retry(Ending, Retry),
     Fail(Ending),
     Update(Update),
-    /// With the lease, if one is named.
+    /// A job's id, and the lease under which the client claims to hold it.
     Cancel(i64, Option<String>),
     Delete(i64, Option<String>),
     Requeue(Requeue),
@@ -81,7 +81,7 @@ pub struct Requeue {
     pub lease: Option<String>,
     pub name: Option<String>,
     pub decrements_failures: bool,
-    /// To undo a take: when each job was due. Those no longer held under the lease are then passed over.
+    /// When undoing a take, the time at which each job was due. Jobs that are no longer held under `lease` are skipped.
     pub undone_runs: Vec<String>,
 }
 
@@ -95,7 +95,7 @@ pub enum Reply {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Taken {
-    /// As they were before they were taken.
+    /// Each job as it was before it was taken.
     pub jobs: Vec<(Job, Family)>,
     pub lease: String,
     /// Jobs that were due, but were failed and not handed out.
@@ -123,7 +123,7 @@ impl Command {
         !matches!(self, Self::Query(_))
     }
 
-    /// Refuses what is wrong whatever the table holds.
+    /// Checks the parameters, which needs no transaction.
     pub(super) fn check(&self) -> Result<(), Refusal> {
         match self {
             Self::Create(jobs) => jobs.iter().try_for_each(NewJob::check),
@@ -163,7 +163,7 @@ impl Retry {
         check_priority(self.priority)?;
         match self.delay_seconds {
             ..0 => Err(Refusal::NegativeDelay),
-            0..=LONGEST_DELAY => Ok(()),
+            0..=MAX_DELAY_SECONDS => Ok(()),
             _ => Err(Refusal::MalformedDelay),
         }
     }
@@ -174,7 +174,7 @@ fn require(holds: bool, refusal: Refusal) -> Result<(), Refusal> {
 }
 
 fn check_name(name: Option<&str>) -> Result<(), Refusal> {
-    let fits = |name: &str| (1..=LONGEST_NAME).contains(&name.len());
+    let fits = |name: &str| (1..=MAX_NAME_LENGTH).contains(&name.len());
     require(name.is_none_or(fits), Refusal::MalformedName)
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dolerite_engine::{Session, Value};
 use serde_json::value::RawValue;
 
-use super::job::{FAILED, PAUSED, QUEUED, text, text_or_null};
+use super::job::{FAILED, PAUSED, QUEUED, string, text, text_or_null};
 use super::schedule::Now;
 use super::{Job, NewJob, Refusal, Reply, Result};
 use crate::{sql, statement};
@@ -35,12 +35,12 @@ async fn create_one(session: &mut Session, new: &NewJob, now: &Now) -> Result<i6
         if new.parent.is_some() && old.parent.is_some() && old.parent != new.parent {
             return Err(Refusal::OtherParent.into());
         }
-        let has_news = old.data != data
+        let has_changes = old.data != data
             || new.repeat.is_some() && old.repeat != repeat
             || new
                 .priority
                 .is_some_and(|priority| priority != old.priority);
-        if new.overwrites && has_news {
+        if new.overwrites && has_changes {
             let waiting = waiting_data(session, old.id).await?;
             let both = waiting.map(|waiting| compose(&waiting, data, MAX_PATCH_DEPTH));
             let both = both.as_deref().map_or(Value::Null, text);
@@ -77,7 +77,7 @@ async fn create_one(session: &mut Session, new: &NewJob, now: &Now) -> Result<i6
     Ok(sql::run(session, insert, &values).await?.last_insert_rowid)
 }
 
-/// Children start when their parent has finished and is waiting for them.
+/// A child stays paused until its parent's run has ended and the parent is waiting for it.
 async fn state_of_child(session: &mut Session, parent: i64) -> Result<&'static str> {
     let parent = Job::read(session, parent).await?;
     let parent = parent.ok_or(Refusal::NoSuchParent)?;
@@ -91,7 +91,7 @@ async fn state_of_child(session: &mut Session, parent: i64) -> Result<&'static s
     }
 }
 
-/// Queues a failed job with all its attempts ahead of it. A child starts once its parent waits for it.
+/// Queues a failed job again, with its count of attempts reset. A child starts once its parent waits for it.
 async fn revive(session: &mut Session, id: i64, new: &NewJob, now: &Now) -> Result<()> {
     let update = statement!(
         "UPDATE main.jobs SET nextRun = ?2, retryAfter = coalesce(?3, retryAfter),
@@ -110,7 +110,8 @@ async fn revive(session: &mut Session, id: i64, new: &NewJob, now: &Now) -> Resu
     Ok(())
 }
 
-/// A child that has ended is kept only for its parent to read, and stands in for no new job.
+/// Finds the job that a unique job of this name merges into. A child that has ended does not count: it is kept
+/// only for its parent to read.
 async fn job_named(session: &mut Session, name: &str) -> Result<Option<Job>> {
     let query = statement!(
         "SELECT jobID FROM main.jobs INDEXED BY jobsByName
@@ -129,16 +130,18 @@ async fn job_named(session: &mut Session, name: &str) -> Result<Option<Job>> {
 async fn waiting_data(session: &mut Session, id: i64) -> Result<Option<String>> {
     let query =
         statement!("SELECT nextData FROM main.jobs WHERE jobID = ?1 AND nextData IS NOT NULL");
-    let read = |row: dolerite_engine::Row<'_>| {
-        String::from_utf8_lossy(sql::bytes(row.get(0))).into_owned()
-    };
-    Ok(sql::first_row(session, query, &[Value::Integer(id)], read).await?)
+    Ok(
+        sql::first_row(session, query, &[Value::Integer(id)], |row| {
+            string(row.get(0))
+        })
+        .await?,
+    )
 }
 
-/// Below this, the later patch replaces the earlier.
+/// Deeper than this, the later patch replaces the earlier one.
 const MAX_PATCH_DEPTH: usize = 32;
 
-/// One merge patch for two. `json_patch` would drop the second's nulls, which stand for deletions.
+/// Combines two JSON merge patches into one. `json_patch` would drop the second's nulls, which stand for deletions.
 fn compose(first: &str, second: &str, depth: usize) -> String {
     let members = |patch| serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(patch).ok();
     let Some((mut both, later)) = members(first).zip(members(second)).filter(|_| depth > 0) else {
@@ -158,7 +161,8 @@ fn compose(first: &str, second: &str, depth: usize) -> String {
     serde_json::to_string(&both).expect("its keys are strings")
 }
 
-/// A running job's worker has the old data, so what is new is also kept for another run (invariant 5).
+/// Merges new data into a unique job. A worker that is running it has the old data, so the new data is also kept
+/// for another run (invariant 5).
 async fn merge(session: &mut Session, changes: &[Value<'_>; 5]) -> Result<()> {
     let update = statement!(
         "UPDATE main.jobs SET

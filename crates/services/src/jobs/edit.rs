@@ -3,19 +3,19 @@
 use dolerite_engine::{Session, Value};
 
 use super::finish::{has_any_child, resume_if_ready};
-use super::job::{FINISHED, PAUSED, RUNNING, Record, text, text_or_null};
+use super::job::{FINISHED, JobRow, PAUSED, RUNNING, text, text_or_null};
 use super::schedule::{Now, Repeat, in_seconds};
 use super::{Refusal, Requeue, Result, Update};
 use crate::{sql, statement};
 
 pub(super) async fn update(session: &mut Session, update: &Update, now: &Now) -> Result<()> {
-    let record = Record::held(session, update.id, update.lease.as_deref()).await?;
-    let job = &record.job;
+    let stored = JobRow::held(session, update.id, update.lease.as_deref()).await?;
+    let job = &stored.job;
     let new_repeat = update.repeat.as_deref().filter(|_| !update.clears_repeat);
     let next_run = match (&update.next_run, new_repeat.and_then(Repeat::parse)) {
         (Some(given), _) => Some(given.clone()),
         (None, Some(repeat)) => {
-            (repeat.next(record.slot(), &job.last_run, now.time)).map(in_seconds)
+            (repeat.next(stored.scheduled_time(), &job.last_run, now.time)).map(in_seconds)
         }
         (None, None) => Some(job.next_run.clone()),
     };
@@ -23,7 +23,7 @@ pub(super) async fn update(session: &mut Session, update: &Update, now: &Now) ->
         true => String::new(),
         false => new_repeat.unwrap_or(&job.repeat).to_ascii_uppercase(),
     };
-    // Neither what a unique job was sent meanwhile, nor the slot of a leased one, is the worker's to drop.
+    // The worker's data must not erase `nextData`, nor the scheduled time that a lease keeps in `originalNextRun`.
     let change = statement!(
         "UPDATE main.jobs SET repeat = ?3, priority = ?4, nextRun = ?5,
              data = json_patch(
@@ -37,14 +37,14 @@ pub(super) async fn update(session: &mut Session, update: &Update, now: &Now) ->
         text(&repeat),
         Value::Integer(update.priority.unwrap_or(job.priority)),
         text_or_null(next_run.as_deref()),
-        text_or_null(Some(record.slot()).filter(|slot| *slot != job.next_run)),
+        text_or_null(Some(stored.scheduled_time()).filter(|slot| *slot != job.next_run)),
     ];
     sql::run(session, change, &values).await?;
     Ok(())
 }
 
 pub(super) async fn cancel(session: &mut Session, id: i64, lease: Option<&str>) -> Result<()> {
-    let job = Record::held(session, id, lease).await?.job;
+    let job = JobRow::held(session, id, lease).await?.job;
     if has_any_child(session, id).await? {
         return Err(Refusal::CancelOfParent.into());
     }
@@ -60,7 +60,7 @@ pub(super) async fn cancel(session: &mut Session, id: i64, lease: Option<&str>) 
 }
 
 pub(super) async fn delete(session: &mut Session, id: i64, lease: Option<&str>) -> Result<()> {
-    match Record::held(session, id, lease).await?.job.state.as_str() {
+    match JobRow::held(session, id, lease).await?.job.state.as_str() {
         RUNNING => Err(Refusal::DeleteOfRunningJob.into()),
         PAUSED => Err(Refusal::DeleteOfPausedJob.into()),
         _ => {
@@ -84,7 +84,7 @@ pub(super) async fn requeue(session: &mut Session, requeue: &Requeue) -> Result<
     for (position, &id) in requeue.ids.iter().enumerate() {
         let undone_run = requeue.undone_runs.get(position).map(String::as_str);
         if undone_run.is_none() && requeue.lease.is_some() {
-            Record::held(session, id, requeue.lease.as_deref()).await?;
+            JobRow::held(session, id, requeue.lease.as_deref()).await?;
         }
         let values = [
             Value::Integer(id),

@@ -2,7 +2,7 @@
 
 use dolerite_engine::{Session, Value};
 
-use super::job::{FAILED, FINISHED, PAUSED, QUEUED, Record, text, text_or_null};
+use super::job::{FAILED, FINISHED, JobRow, PAUSED, QUEUED, text, text_or_null};
 use super::schedule::{Now, Repeat, Step, in_seconds};
 use super::{Ending, Job, Refusal, Result, Retry};
 use crate::{sql, statement};
@@ -13,8 +13,8 @@ pub(super) async fn finish(
     retry: Option<&Retry>,
     now: &Now,
 ) -> Result<()> {
-    let record = Record::held(session, ending.id, ending.lease.as_deref()).await?;
-    let (job, id) = (&record.job, [Value::Integer(ending.id)]);
+    let stored = JobRow::held(session, ending.id, ending.lease.as_deref()).await?;
+    let (job, id) = (&stored.job, [Value::Integer(ending.id)]);
     if !job.is_running() {
         return Err(Refusal::FinishOfIdleJob.into());
     }
@@ -41,7 +41,7 @@ pub(super) async fn finish(
     if let Some(retry) = retry {
         relabel(session, job.id, retry).await?;
     }
-    if let Some(next_run) = next_run(&record, ending, retry, now)? {
+    if let Some(next_run) = next_run(&stored, ending, retry, now)? {
         return stop(session, ending, QUEUED, &next_run).await;
     }
     if let Some(parent) = job.parent {
@@ -57,11 +57,11 @@ pub(super) async fn finish(
 }
 
 pub(super) async fn fail(session: &mut Session, ending: &Ending, now: &Now) -> Result<()> {
-    let record = Record::held(session, ending.id, ending.lease.as_deref()).await?;
-    if !record.job.is_running() {
+    let stored = JobRow::held(session, ending.id, ending.lease.as_deref()).await?;
+    if !stored.job.is_running() {
         return Err(Refusal::FailOfIdleJob.into());
     }
-    if record.has_next_data {
+    if stored.has_next_data {
         return stop(session, ending, QUEUED, now.milliseconds()).await;
     }
     let update = statement!(
@@ -79,21 +79,22 @@ pub(super) async fn fail(session: &mut Session, ending: &Ending, now: &Now) -> R
 
 /// When the job runs again, if it does.
 fn next_run(
-    record: &Record,
+    stored: &JobRow,
     ending: &Ending,
     retry: Option<&Retry>,
     now: &Now,
 ) -> Result<Option<String>> {
-    let job = &record.job;
+    let job = &stored.job;
     if !job.repeat.is_empty() && !ending.ignores_repeat && !asks_to_delete(ending) {
         let repeat = Repeat::parse(&job.repeat);
-        let next = repeat.and_then(|repeat| repeat.next(record.slot(), &job.last_run, now.time));
+        let next =
+            repeat.and_then(|repeat| repeat.next(stored.scheduled_time(), &job.last_run, now.time));
         return Ok(Some(in_seconds(next.ok_or(Refusal::MalformedRepeat)?)));
     }
     Ok(match retry {
         Some(retry) => (retry.next_run.clone())
             .or_else(|| (Step::Seconds(retry.delay_seconds).apply(now.time)).map(in_seconds)),
-        None => record.has_next_data.then(|| now.milliseconds().to_owned()),
+        None => stored.has_next_data.then(|| now.milliseconds().to_owned()),
     })
 }
 
@@ -146,8 +147,7 @@ pub(super) async fn has_any_child(session: &mut Session, id: i64) -> Result<bool
         "SELECT 1 FROM main.jobs INDEXED BY jobsParentJobIDState
          WHERE parentJobID != 0 AND parentJobID = ?1"
     );
-    let child = sql::first_row(session, query, &[Value::Integer(id)], |_| ()).await?;
-    Ok(child.is_some())
+    Ok(sql::exists(session, query, &[Value::Integer(id)]).await?)
 }
 
 async fn has_pending_child(session: &mut Session, id: i64) -> Result<bool> {
@@ -156,8 +156,7 @@ async fn has_pending_child(session: &mut Session, id: i64) -> Result<bool> {
          WHERE parentJobID != 0 AND parentJobID = ?1
            AND state IN ('QUEUED', 'RUNQUEUED', 'RUNNING', 'PAUSED')"
     );
-    let child = sql::first_row(session, query, &[Value::Integer(id)], |_| ()).await?;
-    Ok(child.is_some())
+    Ok(sql::exists(session, query, &[Value::Integer(id)]).await?)
 }
 
 /// Queues a parent whose last pending child has just ended.

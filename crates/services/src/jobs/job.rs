@@ -8,7 +8,7 @@ pub(super) use crate::sql::text;
 use crate::{sql, statement};
 
 pub(super) const QUEUED: &str = "QUEUED";
-/// Taken for good.
+/// Taken without a time limit.
 pub(super) const RUNNING: &str = "RUNNING";
 /// Taken until `nextRun`.
 pub(super) const RUNQUEUED: &str = "RUNQUEUED";
@@ -16,7 +16,7 @@ pub(super) const PAUSED: &str = "PAUSED";
 pub(super) const FINISHED: &str = "FINISHED";
 pub(super) const FAILED: &str = "FAILED";
 
-/// Text that the row lacks is empty.
+/// A job as clients see it. A NULL column is an empty string.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub id: i64,
@@ -46,15 +46,15 @@ pub struct Child {
     pub data: String,
 }
 
-/// A job with what only writers need.
-pub(super) struct Record {
+/// A job with the columns that only commands which write need.
+pub(super) struct JobRow {
     pub job: Job,
     lease: String,
-    /// Invariant 5.
+    /// Whether the job was sent data while it ran (invariant 5).
     pub has_next_data: bool,
     /// How often it has been taken since it last ended.
     pub attempts: i64,
-    /// The slot of a `SCHEDULED` job whose `nextRun` is now the end of its lease.
+    /// When a `SCHEDULED` job was due. While it is leased, `nextRun` holds the end of the lease instead.
     original_next_run: String,
 }
 
@@ -71,7 +71,7 @@ pub(super) fn string(value: Value<'_>) -> String {
 }
 
 impl Job {
-    /// Works on a table that is still as Bedrock left it.
+    /// Reads only Bedrock's columns, so that it also works on an imported table that has not been adopted.
     pub(super) async fn read(session: &mut Session, id: i64) -> Result<Option<Self>> {
         let query = statement!(
             "SELECT created, state, name, nextRun, lastRun, repeat, data, priority, parentJobID,
@@ -107,7 +107,7 @@ impl Job {
     }
 }
 
-impl Record {
+impl JobRow {
     pub async fn read(session: &mut Session, id: i64) -> super::Result<Self> {
         let query = statement!(
             "SELECT created, state, name, nextRun, lastRun, repeat, data, priority, parentJobID,
@@ -123,23 +123,23 @@ impl Record {
             attempts: sql::integer(row.get(12)).unwrap_or_default(),
             original_next_run: string(row.get(13)),
         };
-        let record = sql::first_row(session, query, &[Value::Integer(id)], read).await?;
-        Ok(record.ok_or(Refusal::NoSuchJob)?)
+        let stored = sql::first_row(session, query, &[Value::Integer(id)], read).await?;
+        Ok(stored.ok_or(Refusal::NoSuchJob)?)
     }
 
-    /// Like [`Record::read`], but whoever names a lease must still hold the job under it.
+    /// Like [`JobRow::read`], but whoever names a lease must still hold the job under it.
     pub async fn held(session: &mut Session, id: i64, lease: Option<&str>) -> super::Result<Self> {
-        let record = Self::read(session, id).await?;
+        let stored = Self::read(session, id).await?;
         match lease {
-            Some(lease) if lease != record.lease || !record.job.is_running() => {
+            Some(lease) if lease != stored.lease || !stored.job.is_running() => {
                 Err(Refusal::LeaseLost.into())
             }
-            _ => Ok(record),
+            _ => Ok(stored),
         }
     }
 
     /// When this run was due.
-    pub fn slot(&self) -> &str {
+    pub fn scheduled_time(&self) -> &str {
         match self.job.is_leased() && !self.original_next_run.is_empty() {
             true => &self.original_next_run,
             false => &self.job.next_run,

@@ -6,14 +6,14 @@
 //! 2. All state is in the table, so plain SQL may add, change and delete jobs at any time.
 //! 3. A job's id is never used again, so a late or repeated command cannot reach another job.
 //! 4. `lease` is set by each take, and cleared when the job stops running.
-//! 5. `nextData` holds what a unique job was sent while it ran, until a run has been given it.
+//! 5. `nextData` holds the data that a unique job was sent while it ran, until a later run has received it.
 
 mod command;
 mod create;
 mod edit;
 mod finish;
 mod job;
-mod odd_times;
+mod nonstandard_times;
 mod refusal;
 mod schedule;
 mod search;
@@ -28,11 +28,17 @@ pub use job::{Child, Family, Job};
 pub use refusal::{Failure, Refusal, Result};
 use schedule::Now;
 pub use schedule::normal_time;
-pub use search::{Outlook, Selector, look};
+pub use search::{NextJob, Selector, next_job};
+#[deprecated = "use NextJob"]
+pub type Outlook = NextJob;
+#[deprecated = "use next_job"]
+pub async fn look(session: &mut Session, selector: &Selector) -> dolerite_engine::Result<NextJob> {
+    next_job(session, selector).await
+}
 pub use table::{lacks_table, prepare};
 
-/// Commits once at most. `None` if that went to making the table, and the command must be run again. The
-/// caller owes the client the session's receipt, whatever the result.
+/// Runs `command` as one transaction. Returns `None` if the table had to be created first: the command must then be
+/// run again, because a request from another node may commit only once.
 pub async fn run(session: &mut Session, command: &Command) -> Result<Option<Reply>> {
     command.check()?;
     if let Command::Query(id) = command {
@@ -40,7 +46,7 @@ pub async fn run(session: &mut Session, command: &Command) -> Result<Option<Repl
     }
     sql::begin(session).await?;
     if !table::is_ready(session).await {
-        // It commits by itself, or each refused command would build the indexes again.
+        // The table gets a transaction of its own, or each refused command would roll its indexes back.
         let prepared = Box::pin(table::complete(session)).await;
         sql::end(session, prepared).await?;
         return Ok(None);

@@ -62,7 +62,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Bedrock's: 402 for a parameter, 404 for a job that is not there, 405 for one in the wrong state.
+    /// Bedrock's status code: 402 for a parameter, 404 for a job that is not there, 405 for one in the wrong state.
     pub fn status(self) -> u16 {
         use Refusal::*;
         match self {

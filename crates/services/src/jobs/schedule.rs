@@ -1,10 +1,11 @@
 //! Times, and the rules that say when a job is next due. Steps do what SQLite's date modifiers do.
 
+use dolerite_platform::clock;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-/// A schedule with a shorter step skips the slots that it has missed.
+/// A schedule with a shorter step than this skips the runs that it has missed.
 const CATCH_UP_STEP: SignedDuration = SignedDuration::from_hours(4);
 const MILLISECONDS_LENGTH: usize = ".000".len();
 
@@ -16,7 +17,8 @@ pub(super) struct Now {
 
 impl Now {
     pub fn read() -> Self {
-        let time = Offset::UTC.to_datetime(Timestamp::now());
+        let instant = Timestamp::try_from(clock::wall_time()).expect("it is before the year 9999");
+        let time = Offset::UTC.to_datetime(instant);
         let text = in_milliseconds(time);
         Self { time, text }
     }
@@ -96,7 +98,7 @@ impl Step {
         })
     }
 
-    /// `None` past the year 9999.
+    /// Returns `None` past the year 9999.
     pub fn apply(self, time: DateTime) -> Option<DateTime> {
         let days = |count: i8| Self::Seconds(i64::from(count) * 86_400);
         let midnight = |date: Date| Some(date.to_datetime(Time::MIN));
@@ -154,7 +156,8 @@ impl Repeat {
         self.base == Base::Scheduled
     }
 
-    /// `None` if it counts from a start that has not happened, or leads past the year 9999.
+    /// When the job next runs. Returns `None` if the rule counts from a start that has not happened, or leads past the
+    /// year 9999.
     pub fn next(&self, scheduled: &str, started: &str, now: DateTime) -> Option<DateTime> {
         let base = match self.base {
             Base::Scheduled => parse_time(scheduled).unwrap_or(now),

@@ -1,12 +1,12 @@
 //! Finding the jobs that are due, without looking at those that are not.
 //!
-//! Each index keeps the jobs that can be taken by priority and then by time, within a *lane*: one name, one
-//! folder (a name up to its first `/`), or the whole table. A lane is read from the top, and the first job
-//! that is not due yet ends its priority.
+//! Three indexes order the jobs that can be taken by priority and then by time: within each name, within each
+//! folder (a name up to its first `/`), and over the whole table. A scan of one such range starts at the highest
+//! priority, and skips to the next priority at the first job that is not due yet.
 //!
-//! An exact name has its own lane. A pattern has two ways: read the folder's or the table's lane and skip
-//! other names, or list the names that start as it does and merge their lanes. Either can be a million
-//! times slower than the other, so both are tried with a budget that grows until one is done.
+//! An exact name needs one range. A pattern has two plans: scan the folder's or the table's range and skip
+//! other names, or list the names that start as it does and merge their ranges. Either can be a million
+//! times slower than the other, so both are tried in turn, with a budget that grows until one finishes.
 
 use std::time::Duration;
 
@@ -28,28 +28,29 @@ pub struct Selector {
     pub priority: Option<i64>,
 }
 
-pub enum Outlook {
+/// When a worker can next take a job.
+pub enum NextJob {
     Due,
     /// No job comes due sooner, unless the table changes.
     NotBefore(Duration),
     Empty,
 }
 
-/// Reads only.
-pub async fn look(session: &mut Session, selector: &Selector) -> Result<Outlook> {
-    if super::odd_times::exist(session).await? {
-        return Ok(Outlook::Due);
+/// Tells a waiting worker whether to try a take, without needing the write lock.
+pub async fn next_job(session: &mut Session, selector: &Selector) -> Result<NextJob> {
+    if super::nonstandard_times::exist(session).await? {
+        return Ok(NextJob::Due);
     }
     let now = Now::read();
     let search = Search::run(session, selector, 1, &now).await?;
     Ok(match search.next_due {
-        _ if !search.best.is_empty() => Outlook::Due,
+        _ if !search.best.is_empty() => NextJob::Due,
         Some(time) => {
             let time = str::from_utf8(&time).ok().and_then(parse_time);
             let wait = time.and_then(|time| time.duration_since(now.time).try_into().ok());
-            wait.map_or(Outlook::Empty, Outlook::NotBefore)
+            wait.map_or(NextJob::Empty, NextJob::NotBefore)
         }
-        None => Outlook::Empty,
+        None => NextJob::Empty,
     })
 }
 
@@ -79,9 +80,10 @@ struct Search<'a> {
     next_due: Option<Vec<u8>>,
 }
 
-/// How the reading of a lane goes on after a row.
+/// What a scan does after a row.
 enum Next {
     Row,
+    /// Skip the rest of this priority.
     Below(i64),
     Done,
     OutOfBudget,
@@ -119,7 +121,7 @@ impl<'a> Search<'a> {
     }
 
     async fn by_pattern(mut self, session: &mut Session, prefix: &str) -> Result<Self> {
-        let wide_lane = match prefix.contains('/') {
+        let wide_range = match prefix.contains('/') {
             true => statement!(
                 "SELECT priority, nextRun, jobID, name GLOB ?1 FROM main.jobs INDEXED BY jobsByFolder
                  WHERE state IN ('QUEUED', 'RUNQUEUED') AND instr(name, '/')
@@ -142,7 +144,7 @@ impl<'a> Search<'a> {
         loop {
             let mut wide = Self::new(self.selector, self.count, self.now);
             let skips = budget * SKIPS_PER_NAME;
-            if wide.add_lane(session, wide_lane, pattern, skips).await? {
+            if wide.scan_range(session, wide_range, pattern, skips).await? {
                 return Ok(wide);
             }
             for _ in 0..budget {
@@ -157,7 +159,7 @@ impl<'a> Search<'a> {
                 if matches {
                     self.add_name(session, &name).await?;
                 }
-                // The least text that is greater.
+                // This is the first text that sorts after `name`.
                 from = [&name[..], &[0]].concat();
             }
             budget *= 4;
@@ -165,20 +167,20 @@ impl<'a> Search<'a> {
     }
 
     async fn add_name(&mut self, session: &mut Session, name: &[u8]) -> Result<()> {
-        let lane = statement!(
+        let range = statement!(
             "SELECT priority, nextRun, jobID, 1 FROM main.jobs INDEXED BY jobsByName
              WHERE name = ?1 AND (state IN ('QUEUED', 'RUNQUEUED')) = 1
                AND priority BETWEEN ?2 AND ?3
              ORDER BY priority DESC, nextRun"
         );
-        self.add_lane(session, lane, name, 0).await.map(drop)
+        self.scan_range(session, range, name, 0).await.map(drop)
     }
 
-    /// Returns false if the lane has more than `skips` jobs of other names in the way.
-    async fn add_lane(
+    /// Returns false if the range has more than `skips` jobs of other names in the way.
+    async fn scan_range(
         &mut self,
         session: &mut Session,
-        lane: &Statement,
+        range: &Statement,
         key: &[u8],
         mut skips: usize,
     ) -> Result<bool> {
@@ -190,7 +192,7 @@ impl<'a> Search<'a> {
                 Value::Integer(lowest),
                 Value::Integer(highest),
             ];
-            let cursor = (session.execute(lane, &Values::from_iter(bounds), Scope::Alone)).await?;
+            let cursor = (session.execute(range, &Values::from_iter(bounds), Scope::Alone)).await?;
             let next = loop {
                 let row = session.next_row(&cursor);
                 match row.map(|row| row.map_or(Next::Done, |row| self.consider(row, &mut skips))) {
@@ -240,7 +242,7 @@ impl<'a> Search<'a> {
         let place = self.best.partition_point(|better| *better < candidate);
         self.best.insert(place, candidate);
         self.best.truncate(self.count);
-        // What follows it in its lane is worse.
+        // Later rows of the range rank lower, so they matter only while there is room behind this one.
         match place + 1 < self.count {
             true => Next::Row,
             false => Next::Done,

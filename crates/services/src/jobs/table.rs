@@ -1,10 +1,12 @@
-//! The table: Bedrock's columns, with defaults so that SQL can enqueue, and two more.
+//! The table `jobs`. It has Bedrock's columns, with defaults so that a plain `INSERT` can enqueue, and adds `lease`
+//! and `nextData`.
 
 use dolerite_engine::sql::{Kind, tokens};
 use dolerite_engine::{Error, Result, Session, Statement, TransactionState, Verb};
 
 use super::job::{string, text};
-use super::odd_times;
+use super::nonstandard_times;
+use crate::sql::run_all;
 use crate::table::Table;
 use crate::{sql, statement};
 
@@ -44,7 +46,7 @@ pub(super) const TABLE: Table = Table {
     definition: &[DEFINITION],
 };
 
-/// `search` says what the first three are for. The fourth is Bedrock's.
+/// The first three indexes serve [`super::search`], and the fourth is Bedrock's own.
 const INDEXES: [&str; 5] = [
     "CREATE INDEX IF NOT EXISTS main.jobsByName
   ON jobs (name, state IN ('QUEUED', 'RUNQUEUED'), priority DESC, nextRun)",
@@ -55,7 +57,7 @@ const INDEXES: [&str; 5] = [
   WHERE state IN ('QUEUED', 'RUNQUEUED') AND instr(name, '/')",
     "CREATE INDEX IF NOT EXISTS main.jobsParentJobIDState
   ON jobs (parentJobID, state) WHERE parentJobID != 0",
-    odd_times::INDEX,
+    nonstandard_times::INDEX,
 ];
 
 /// Ids start at the time in microseconds, so that even a table made anew repeats none (invariant 3). That
@@ -64,7 +66,7 @@ const FIRST_ID: &str = "INSERT INTO main.sqlite_sequence
     SELECT 'jobs', max(unixepoch() * 1000000, coalesce((SELECT max(jobID) FROM main.jobs), 0))
     WHERE NOT EXISTS (SELECT 1 FROM main.sqlite_sequence WHERE name = 'jobs')";
 
-/// What Bedrock's definition lacks, and ours would silently drop.
+/// Bedrock's definition has none of these words. A table that has one is not adopted, which would drop the constraint.
 const FOREIGN_WORDS: [&str; 9] = [
     "CHECK",
     "UNIQUE",
@@ -77,9 +79,10 @@ const FOREIGN_WORDS: [&str; 9] = [
     "STRICT",
 ];
 
-/// Costs a look in the cache of compiled statements, which a change to the schema empties.
+/// Whether the table and all its indexes exist. A statement that names them all compiles only if they do, and
+/// stays in the statement cache until the schema changes, so the usual cost is one lookup.
 pub(super) async fn is_ready(session: &mut Session) -> bool {
-    let compiles_only_then = statement!(&format!(
+    let probe = statement!(&format!(
         "SELECT (SELECT lease || nextData FROM main.jobs INDEXED BY jobsByName),
                 (SELECT 1 FROM main.jobs INDEXED BY jobsByTime
                  WHERE state IN ('QUEUED', 'RUNQUEUED')),
@@ -87,9 +90,9 @@ pub(super) async fn is_ready(session: &mut Session) -> bool {
                  WHERE state IN ('QUEUED', 'RUNQUEUED') AND instr(name, '/')),
                 (SELECT 1 FROM main.jobs INDEXED BY jobsParentJobIDState WHERE parentJobID != 0),
                 EXISTS ({})",
-        odd_times::QUERY
+        nonstandard_times::QUERY
     ));
-    session.describe(compiles_only_then).await.is_ok()
+    session.describe(probe).await.is_ok()
 }
 
 /// Makes the table, or brings Bedrock's up to date, in the session's transaction or in one of its own.
@@ -111,14 +114,9 @@ pub(super) async fn complete(session: &mut Session) -> Result<()> {
     }
     run_all(session, &INDEXES).await?;
     run_all(session, &[FIRST_ID]).await?;
-    let is_ready = is_ready(session).await;
-    let taken = || TABLE.misshapen(session, "another index has the name of one of the queue's");
-    is_ready.then_some(()).ok_or_else(taken)
-}
-
-async fn run_all(session: &mut Session, statements: &[&str]) -> Result<()> {
-    for statement in statements {
-        sql::run(session, &Statement::new(statement), &[]).await?;
+    if !is_ready(session).await {
+        let reason = "another index has the name of one of the queue's";
+        return Err(TABLE.conflict_error(session, reason));
     }
     Ok(())
 }
@@ -137,12 +135,12 @@ async fn adopt(session: &mut Session, columns: &[String]) -> Result<()> {
     let is_plain = |definition: String| {
         !tokens(&definition).any(|token| FOREIGN_WORDS.iter().any(|word| token.is(word)))
     };
-    let bedrocks = TABLE.columns.iter().map(|name| name.to_ascii_lowercase());
-    if !bedrocks.eq(columns.iter().cloned()) || !definition.is_some_and(is_plain) {
+    let bedrock_columns = TABLE.columns.iter().map(|name| name.to_ascii_lowercase());
+    if !bedrock_columns.eq(columns.iter().cloned()) || !definition.is_some_and(is_plain) {
         let reason = "its columns or constraints are not Bedrock's";
-        return Err(TABLE.misshapen(session, reason));
+        return Err(TABLE.conflict_error(session, reason));
     }
-    // The passing table brings `sqlite_sequence` into being, and moves the schema's version.
+    // Creating and dropping a table with AUTOINCREMENT creates `sqlite_sequence`, and raises the schema cookie.
     let before = [
         "CREATE TABLE main.\"jobs adoption\" (id INTEGER PRIMARY KEY AUTOINCREMENT)",
         "PRAGMA writable_schema = ON",
@@ -159,11 +157,11 @@ async fn adopt(session: &mut Session, columns: &[String]) -> Result<()> {
     };
     let edited = edit.await;
     // Whatever happens, the session must not be left able to write to the schema.
-    let tidied = run_all(session, &after).await;
-    edited.and(tidied.inspect_err(|_| session.reset()))
+    let restored = run_all(session, &after).await;
+    edited.and(restored.inspect_err(|_| session.reset()))
 }
 
-/// Whether `error` says that an `INSERT INTO jobs (name, …)` did nothing, for want of what [`prepare`] makes.
+/// Whether `error` says that an `INSERT INTO jobs (name, …)` failed only because [`prepare`] has not run.
 pub fn lacks_table(statement: &Statement, error: &Error) -> bool {
     let is_bedrocks = match error.message() {
         "no such table: jobs" | "no such table: main.jobs" => false,

@@ -2,14 +2,14 @@
 
 use dolerite_engine::{Session, Value};
 
-use super::job::{FINISHED, Record, string, text, text_or_null};
+use super::job::{FINISHED, JobRow, string, text, text_or_null};
 use super::schedule::{Now, Repeat, Step, in_milliseconds};
-use super::{Child, Family, Job, Reply, Result, Take, Taken, odd_times, search};
+use super::{Child, Family, Job, Reply, Result, Take, Taken, nonstandard_times, search};
 use crate::{sql, statement};
 
 /// A job whose lease has run out this many times is failed.
 const MAX_ATTEMPTS: i64 = 10;
-/// Jobs whose names start so do not count their attempts.
+/// As in Bedrock, jobs whose names have this prefix may be attempted any number of times.
 const UNCOUNTED: &str = "manual";
 const MAX_COUNT: usize = 10_000;
 
@@ -19,13 +19,13 @@ pub(super) async fn take(session: &mut Session, wanted: &Take, now: &Now) -> Res
         lease: format!("{:016x}", fastrand::u64(..)),
         ..Taken::default()
     };
-    if !odd_times::rewrite(session).await? {
+    if !nonstandard_times::rewrite(session).await? {
         return Ok(Reply::Taken(taken));
     }
     let mut size = 0;
     for id in search::due(session, &wanted.selector, count, now).await? {
-        let record = Record::read(session, id).await?;
-        if !start(session, &record, &taken.lease, now).await? {
+        let stored = JobRow::read(session, id).await?;
+        if !start(session, &stored, &taken.lease, now).await? {
             let fail = statement!(
                 "UPDATE main.jobs SET state = 'FAILED', lease = NULL, nextData = NULL WHERE jobID = ?1"
             );
@@ -33,11 +33,11 @@ pub(super) async fn take(session: &mut Session, wanted: &Take, now: &Now) -> Res
             taken.failed += 1;
             continue;
         }
-        let family = family_of(session, &record.job).await?;
+        let family = family_of(session, &stored.job).await?;
         let children = family.finished.iter().chain(&family.cancelled);
-        size += record.job.data.len() + family.parent_data.len();
+        size += stored.job.data.len() + family.parent_data.len();
         size += children.map(|child| child.data.len()).sum::<usize>();
-        taken.jobs.push((record.job, family));
+        taken.jobs.push((stored.job, family));
         if size >= wanted.max_size {
             break;
         }
@@ -45,9 +45,9 @@ pub(super) async fn take(session: &mut Session, wanted: &Take, now: &Now) -> Res
     Ok(Reply::Taken(taken))
 }
 
-/// Returns false for a job that has used up its attempts, or that SQL gave a schedule which makes no sense.
-async fn start(session: &mut Session, record: &Record, lease: &str, now: &Now) -> Result<bool> {
-    let Record { job, .. } = record;
+/// Marks the job as running. Returns false for a job that has used up its attempts, or that SQL gave a schedule which makes no sense.
+async fn start(session: &mut Session, stored: &JobRow, lease: &str, now: &Now) -> Result<bool> {
+    let JobRow { job, .. } = stored;
     let repeat = Repeat::parse(&job.repeat);
     if repeat.is_none() && !job.repeat.is_empty() {
         return Ok(false);
@@ -61,19 +61,19 @@ async fn start(session: &mut Session, record: &Record, lease: &str, now: &Now) -
         sql::run(session, run, &[id, started, text(lease)]).await?;
         return Ok(true);
     }
-    // Data that no run has seen deserves attempts of its own.
-    let attempts = if record.has_next_data {
+    // New data starts the count again, since no run has failed on it yet.
+    let attempts = if stored.has_next_data {
         0
     } else {
-        record.attempts
+        stored.attempts
     };
     let lease_end = Step::of_lease(&job.retry_after).and_then(|step| step.apply(now.time));
     let Some(lease_end) = lease_end.filter(|_| attempts < MAX_ATTEMPTS) else {
         return Ok(false);
     };
-    // A slot that has passed already would give the job to a second worker at once.
+    // Ending the lease at a scheduled time that has passed already would give the job to a second worker at once.
     let next_slot = (repeat.as_ref())
-        .and_then(|repeat| repeat.next(record.slot(), now.seconds(), now.time))
+        .and_then(|repeat| repeat.next(stored.scheduled_time(), now.seconds(), now.time))
         .filter(|slot| *slot > now.time);
     let lease_end = in_milliseconds(next_slot.map_or(lease_end, |slot| slot.min(lease_end)));
     let run = statement!(
@@ -91,7 +91,7 @@ async fn start(session: &mut Session, record: &Record, lease: &str, now: &Now) -
         false => Value::Integer(attempts + 1),
     };
     let is_scheduled = repeat.is_some_and(|repeat| repeat.is_scheduled());
-    let slot = text_or_null(is_scheduled.then(|| record.slot()));
+    let slot = text_or_null(is_scheduled.then(|| stored.scheduled_time()));
     let values = [id, started, text(lease), text(&lease_end), count, slot];
     sql::run(session, run, &values).await?;
     Ok(true)

@@ -2,6 +2,7 @@
 //! its limit has been lowered, and replacing an earlier release's triggers.
 
 use dolerite_engine::{Result, Session};
+use dolerite_store::CommitNumber;
 
 use super::eviction::measure;
 use super::keyspace::time;
@@ -9,36 +10,54 @@ use super::{Cache, DATABASES, now};
 use crate::{sql, statement};
 
 /// The keys that one transaction deletes, so that other writers never wait long.
-const KEYS_PER_TURN: usize = 256;
+const KEYS_PER_TRANSACTION: usize = 256;
 
-/// When there will next be work, unless a commit brings it forward.
+/// When the cache next needs maintenance, as of one commit. A later commit may bring that forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outlook {
-    commit: u64,
+pub struct MaintenanceSchedule {
+    commit: CommitNumber,
     due_at: i64,
 }
 
-impl Outlook {
+impl MaintenanceSchedule {
     pub fn is_due(&self) -> bool {
         self.due_at < now()
     }
 
-    pub fn is_as_of(&self, commit: u64) -> bool {
+    pub fn is_as_of(&self, commit: CommitNumber) -> bool {
         self.commit == commit
     }
 
-    /// `None` if the database has a cache, and so needs a closer look.
+    /// The schedule of a database that has no cache tables, which is found without a [`Cache`]. Returns `None` if it has some.
     pub async fn without_cache(session: &mut Session) -> Result<Option<Self>> {
         let (commit, due_at) = (session.commit_number().await?, i64::MAX);
         let query = statement!("SELECT 1 FROM sqlite_schema WHERE name = 'cache_usage'");
-        let found = sql::first_row(session, query, &[], |_| ()).await?;
-        Ok(found.is_none().then_some(Self { commit, due_at }))
+        let has_cache = sql::exists(session, query, &[]).await?;
+        Ok((!has_cache).then_some(Self { commit, due_at }))
     }
 }
 
 impl Cache {
-    pub async fn outlook(&self, session: &mut Session, lane: usize) -> Result<Outlook> {
-        let mut snapshot = self.snapshot(session, lane).await?;
+    #[deprecated = "use maintenance_schedule"]
+    pub async fn outlook(
+        &self,
+        session: &mut Session,
+        loop_index: usize,
+    ) -> Result<MaintenanceSchedule> {
+        self.maintenance_schedule(session, loop_index).await
+    }
+
+    #[deprecated = "use maintain"]
+    pub async fn tidy(&self, session: &mut Session) -> Result<bool> {
+        self.maintain(session).await
+    }
+
+    pub async fn maintenance_schedule(
+        &self,
+        session: &mut Session,
+        loop_index: usize,
+    ) -> Result<MaintenanceSchedule> {
+        let mut snapshot = self.begin_read(session, loop_index).await?;
         let (mut due_at, mut has_tables) = (i64::MAX, false);
         for database in 0..DATABASES {
             if let Some(statements) = snapshot.complete(database).await? {
@@ -57,11 +76,11 @@ impl Cache {
             due_at = i64::MIN;
         }
         let commit = snapshot.commit;
-        Ok(Outlook { commit, due_at })
+        Ok(MaintenanceSchedule { commit, due_at })
     }
 
     /// Does a little of the work that is due, in one transaction. Returns whether there may be more.
-    pub async fn tidy(&self, session: &mut Session) -> Result<bool> {
+    pub async fn maintain(&self, session: &mut Session) -> Result<bool> {
         sql::begin(session).await?;
         let outcome = async {
             let mut writer = self.writer.lock().await;
@@ -69,10 +88,11 @@ impl Cache {
             for database in transaction.outdated().await? {
                 transaction.prepare_to_write(database, false).await?;
             }
-            let has_more = transaction.reclaim(KEYS_PER_TURN as i64).await? >= KEYS_PER_TURN as u64
+            let has_more = transaction.reclaim(KEYS_PER_TRANSACTION as i64).await?
+                >= KEYS_PER_TRANSACTION as u64
                 || (writer
                     .evictor
-                    .make_room(&mut transaction, u64::MAX, KEYS_PER_TURN))
+                    .make_room(&mut transaction, u64::MAX, KEYS_PER_TRANSACTION))
                 .await?;
             writer.layouts = transaction.layouts;
             Ok(has_more)

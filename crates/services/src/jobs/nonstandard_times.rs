@@ -11,7 +11,7 @@ use super::job::text_or_null;
 use super::schedule::{in_milliseconds, parse_time};
 use crate::{sql, statement};
 
-macro_rules! is_odd {
+macro_rules! is_nonstandard {
     () => {
         "state IN ('QUEUED', 'RUNQUEUED')
     AND (typeof(nextRun) != 'text' OR substr(nextRun, 11) GLOB '*[-+TZ]*')"
@@ -20,19 +20,19 @@ macro_rules! is_odd {
 
 pub(super) const INDEX: &str = concat!(
     "CREATE INDEX IF NOT EXISTS main.jobsWithOddTimes ON jobs (jobID) WHERE ",
-    is_odd!()
+    is_nonstandard!()
 );
 pub(super) const QUERY: &str = concat!(
     "SELECT jobID, nextRun FROM main.jobs INDEXED BY jobsWithOddTimes WHERE ",
-    is_odd!(),
+    is_nonstandard!(),
     " LIMIT 10000"
 );
-/// As in [`QUERY`].
-const MOST_AT_ONCE: usize = 10_000;
-/// As seconds this is in the year 5138, and as milliseconds in 1973.
-const LEAST_MILLISECONDS: f64 = 1e11;
+/// The `LIMIT` of [`QUERY`].
+const MAX_PER_TAKE: usize = 10_000;
+/// A smaller number is read as seconds. This one would be the year 5138 in seconds, and is 1973 in milliseconds.
+const MIN_MILLISECONDS: f64 = 1e11;
 
-fn normal(value: Value<'_>) -> Option<String> {
+fn normalize(value: Value<'_>) -> Option<String> {
     let number = match value {
         Value::Integer(integer) => integer as f64,
         Value::Real(real) => real,
@@ -41,25 +41,21 @@ fn normal(value: Value<'_>) -> Option<String> {
             return parse_time(text.trim_end_matches(" UTC")).map(in_milliseconds);
         }
     };
-    let scale = if number < LEAST_MILLISECONDS {
-        1e3
-    } else {
-        1.0
-    };
+    let scale = if number < MIN_MILLISECONDS { 1e3 } else { 1.0 };
     let instant = Timestamp::from_millisecond((number * scale) as i64).ok()?;
     Some(in_milliseconds(Offset::UTC.to_datetime(instant)))
 }
 
 pub(super) async fn exist(session: &mut Session) -> Result<bool> {
-    let first = sql::first_row(session, statement!(QUERY), &[], |_| ()).await?;
-    Ok(first.is_some())
+    sql::exists(session, statement!(QUERY), &[]).await
 }
 
-/// Fails the jobs whose time cannot be read. Returns whether it has left none for next time.
+/// Rewrites the times in the standard form, and fails the jobs whose time cannot be read. Returns false if more
+/// may be left.
 pub(super) async fn rewrite(session: &mut Session) -> Result<bool> {
     let mut found = Vec::new();
     sql::each_row(session, statement!(QUERY), &[], |row| {
-        found.extend(sql::integer(row.get(0)).map(|id| (id, normal(row.get(1)))));
+        found.extend(sql::integer(row.get(0)).map(|id| (id, normalize(row.get(1)))));
         Ok(())
     })
     .await?;
@@ -72,5 +68,5 @@ pub(super) async fn rewrite(session: &mut Session) -> Result<bool> {
         let values = [Value::Integer(*id), text_or_null(time.as_deref())];
         sql::run(session, update, &values).await?;
     }
-    Ok(found.len() < MOST_AT_ONCE)
+    Ok(found.len() < MAX_PER_TAKE)
 }
