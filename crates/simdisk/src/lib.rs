@@ -4,7 +4,7 @@
 //! be killed without losing them. They are never really synced. Beside them, a model keeps what is
 //! durable and what is pending, and can say at any moment what a power cut might leave.
 
-mod platter;
+mod model;
 
 use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use dolerite_store::disk::{Disk, File, OsDisk};
+use dolerite_store::disk::{Capacity, Disk, File, OsDisk};
 use dolerite_store::{Mapping, forget_checked_pages};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-pub use platter::Image;
-use platter::{Platter, SECTOR};
+pub use model::Image;
+use model::{DiskModel, SECTOR};
 
 const EIO: i32 = 5;
 
@@ -77,7 +77,7 @@ struct Shared {
 }
 
 struct State {
-    platter: Platter,
+    model: DiskModel,
     random: Rng,
     hook: Hook,
     is_full: bool,
@@ -95,7 +95,7 @@ impl SimDisk {
             }
         }
         let state = Mutex::new(State {
-            platter: Platter::holding(image),
+            model: DiskModel::holding(image),
             random: Rng::with_seed(seed),
             hook: Arc::new(|_| Verdict::Proceed),
             is_full: false,
@@ -129,7 +129,7 @@ impl SimDisk {
     /// One of the things that a power cut could leave now. The disk itself goes on as it was.
     pub fn after_power_cut(&self) -> Image {
         let state = &mut *self.0.state.lock();
-        state.platter.after_power_cut(&mut state.random)
+        state.model.after_power_cut(&mut state.random)
     }
 
     /// Flips one bit of the byte at `offset`. Here and below, `path` may be from the root.
@@ -149,9 +149,9 @@ impl SimDisk {
         let bytes = &bytes[..bytes
             .len()
             .min(file.size()?.saturating_sub(offset) as usize)];
-        let platter = &mut self.0.state.lock().platter;
-        let inode = platter.inode(self.relative(&path)).expect("it was opened");
-        platter.overwrite(inode, offset as usize, bytes);
+        let model = &mut self.0.state.lock().model;
+        let inode = model.inode(self.relative(&path)).expect("it was opened");
+        model.overwrite(inode, offset as usize, bytes);
         forget_checked_pages();
         file.write_at(bytes, offset)
     }
@@ -161,14 +161,14 @@ impl SimDisk {
         let (path, sector) = (self.root().join(path), offset as usize / SECTOR);
         self.overwrite(&path, (sector * SECTOR) as u64, &[0; SECTOR])?;
         let state = &mut *self.0.state.lock();
-        let inode = state.platter.inode(self.relative(&path));
+        let inode = state.model.inode(self.relative(&path));
         (state.unreadable_sectors).extend(inode.map(|inode| (inode, sector)));
         Ok(())
     }
 
     /// Makes the files show what the disk has or is about to get, without the writes that it has lost.
     pub fn drop_cache(&self) -> io::Result<()> {
-        for (path, bytes) in self.0.state.lock().platter.files() {
+        for (path, bytes) in self.0.state.lock().model.files() {
             OsDisk.open(&self.root().join(path))?.write_at(&bytes, 0)?;
         }
         forget_checked_pages();
@@ -215,13 +215,13 @@ impl Disk for SimDisk {
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
         self.permit(Action::Create, path)?;
         let real = OsDisk.create(path)?;
-        let inode = self.0.state.lock().platter.create(self.relative(path));
+        let inode = self.0.state.lock().model.create(self.relative(path));
         Ok(self.wrap(real, path, Some(inode)))
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
         self.permit(Action::Open, path)?;
-        let inode = self.0.state.lock().platter.inode(self.relative(path));
+        let inode = self.0.state.lock().model.inode(self.relative(path));
         Ok(self.wrap(OsDisk.open(path)?, path, inode))
     }
 
@@ -239,25 +239,40 @@ impl Disk for SimDisk {
         self.permit(Action::Rename, from)?;
         OsDisk.rename(from, to)?;
         let (from, to) = (self.relative(from), self.relative(to));
-        self.0.state.lock().platter.rename(from, Some(to));
+        self.0.state.lock().model.rename(from, Some(to));
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.permit(Action::Remove, path)?;
         OsDisk.remove(path)?;
-        (self.0.state.lock().platter).rename(self.relative(path), None);
+        (self.0.state.lock().model).rename(self.relative(path), None);
         Ok(())
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
-        OsDisk.list(folder)
+        let mut names = OsDisk.list(folder)?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The machine's own free space would make a run depend on more than its seed.
+    fn capacity(&self, _: &Path) -> io::Result<Capacity> {
+        Ok(Capacity {
+            total: 1 << 40,
+            free: 1 << 40,
+        })
+    }
+
+    /// A simulated disk is full only after [`SimDisk::set_full`], so it has no blocks to set aside.
+    fn preallocate(&self, _: &Path, _: u64) -> io::Result<()> {
+        Ok(())
     }
 
     fn create_folder(&self, folder: &Path) -> io::Result<()> {
         self.permit(Action::Create, folder)?;
         OsDisk.create_folder(folder)?;
-        (self.0.state.lock().platter).create_folder(self.relative(folder));
+        (self.0.state.lock().model).create_folder(self.relative(folder));
         Ok(())
     }
 
@@ -265,7 +280,7 @@ impl Disk for SimDisk {
         match self.ask(Action::SyncFolder, folder) {
             Verdict::Fail => return Err(failure()),
             Verdict::Skip => {}
-            _ => (self.0.state.lock().platter).sync_folder(self.relative(folder)),
+            _ => (self.0.state.lock().model).sync_folder(self.relative(folder)),
         }
         Ok(())
     }
@@ -309,14 +324,14 @@ impl File for SimFile {
         self.real.write_at(&bytes[..count], offset)?;
         if let Some(inode) = self.inode.filter(|_| count > 0) {
             let (start, bytes) = (offset as usize, &bytes[..count]);
-            state.platter.grow(inode, size, start + count);
+            state.model.grow(inode, size, start + count);
             match verdict {
                 Verdict::Lose => {}
                 Verdict::Misdirect => {
                     let elsewhere = state.random.usize(..=size / SECTOR) * SECTOR;
-                    state.platter.write(inode, elsewhere, bytes);
+                    state.model.write(inode, elsewhere, bytes);
                 }
-                _ => state.platter.write(inode, start, bytes),
+                _ => state.model.write(inode, start, bytes),
             }
             let sectors = start / SECTOR..(start + count).div_ceil(SECTOR);
             (state.unreadable_sectors)
@@ -332,7 +347,7 @@ impl File for SimFile {
     fn resize(&self, size: u64) -> io::Result<()> {
         self.disk.permit(Action::Resize, &self.path)?;
         if let Some(inode) = self.inode {
-            (self.disk.0.state.lock().platter).resize(inode, size as usize);
+            (self.disk.0.state.lock().model).resize(inode, size as usize);
         }
         self.real.resize(size)
     }
@@ -344,10 +359,10 @@ impl File for SimFile {
         match verdict {
             Verdict::Skip => {}
             Verdict::Fail => {
-                state.platter.fail_to_sync(inode, &mut state.random);
+                state.model.fail_to_sync(inode, &mut state.random);
                 return Err(failure());
             }
-            _ => state.platter.sync(inode),
+            _ => state.model.sync(inode),
         }
         Ok(())
     }

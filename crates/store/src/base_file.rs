@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use dolerite_platform::files::is_file_fault;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::folder::{Folder, failed};
@@ -21,7 +22,7 @@ use crate::shard::Shared;
 use crate::{Error, FileId, Handle, Mapping, Result, StagedFile, State};
 
 /// Address space is cheap, while a new mapping has to fault every page in again.
-const LEAST_CAPACITY: usize = 16 << 20;
+const MIN_CAPACITY: usize = 16 << 20;
 const CAPACITY_GROWTH: usize = 4;
 
 /// Follows the name of a file that was moved out of a base file's way.
@@ -36,13 +37,13 @@ pub(crate) struct BaseFile {
     pub damaged: PageSet,
     /// Whether the versions over this file may include damaged ones.
     pub has_damaged_versions: AtomicBool,
-    /// Held while the file is written to, and taken before `place`.
+    /// Held while the file is written to, and taken before `location`.
     writing: Mutex<()>,
-    place: Mutex<Place>,
+    location: Mutex<Location>,
 }
 
 #[derive(Default)]
-struct Place {
+struct Location {
     is_staged: bool,
     /// Its database has been dropped or has another file, which may take its name.
     is_retired: bool,
@@ -52,7 +53,7 @@ struct Place {
 }
 
 /// The open file, which nobody else writes to or replaces meanwhile.
-pub(crate) struct Writer<'a> {
+pub(crate) struct FileWriter<'a> {
     pub handle: Handle,
     _exclusive: MutexGuard<'a, ()>,
 }
@@ -61,7 +62,7 @@ pub(crate) fn staged_name(id: FileId) -> String {
     format!("{id:016x}.db")
 }
 
-pub(crate) fn home_name(database: &str) -> String {
+pub(crate) fn database_file_name(database: &str) -> String {
     format!("{database}.db")
 }
 
@@ -71,7 +72,7 @@ pub(crate) fn fits(mapping: &Mapping, size: u64) -> bool {
 }
 
 pub(crate) fn map_with_room(file: &Handle, size: u64) -> Result<Arc<Mapping>> {
-    let capacity = LEAST_CAPACITY.max(CAPACITY_GROWTH * size as usize);
+    let capacity = MIN_CAPACITY.max(CAPACITY_GROWTH * size as usize);
     Ok(Arc::new(file.map(capacity)?.guarded(file.inode()?)))
 }
 
@@ -85,9 +86,9 @@ impl BaseFile {
             damaged: PageSet::default(),
             has_damaged_versions: AtomicBool::new(false),
             writing: Mutex::default(),
-            place: Mutex::new(Place {
+            location: Mutex::new(Location {
                 is_staged,
-                ..Place::default()
+                ..Location::default()
             }),
         })
     }
@@ -96,7 +97,7 @@ impl BaseFile {
     pub fn measured(id: FileId, inode: Inode, state: &State, hashes: &[u64]) -> Arc<Self> {
         let file = Self::new(id, true, state.file_size());
         assert!(file.hashes.accept(hashes, state), "the state is their sum");
-        file.place.lock().inode = Some(inode);
+        file.location.lock().inode = Some(inode);
         file
     }
 
@@ -110,7 +111,7 @@ impl BaseFile {
     }
 
     pub fn is_staged(&self) -> bool {
-        self.place.lock().is_staged
+        self.location.lock().is_staged
     }
 
     fn locate<'a>(
@@ -121,7 +122,7 @@ impl BaseFile {
     ) -> (&'a Folder, String) {
         match is_staged {
             true => (&shared.staging, staged_name(self.id)),
-            false => (&shared.databases, home_name(database)),
+            false => (&shared.databases, database_file_name(database)),
         }
     }
 
@@ -131,47 +132,47 @@ impl BaseFile {
     }
 
     pub fn open(&self, shared: &Shared, database: &str) -> Result<Handle> {
-        let handle = self.open_if_there(shared, database)?;
-        handle.ok_or_else(|| self.gone(shared, &self.place.lock(), database))
+        let handle = self.open_if_present(shared, database)?;
+        handle.ok_or_else(|| self.missing_error(shared, &self.location.lock(), database))
     }
 
-    fn gone(&self, shared: &Shared, place: &Place, database: &str) -> Error {
-        let (folder, name) = self.locate(shared, place.is_staged, database);
+    fn missing_error(&self, shared: &Shared, location: &Location, database: &str) -> Error {
+        let (folder, name) = self.locate(shared, location.is_staged, database);
         failed("open", &folder.path_of(&name))(io::Error::other(
             "it has just been removed, replaced or made unreadable",
         ))
     }
 
-    fn open_if_there(&self, shared: &Shared, database: &str) -> Result<Option<Handle>> {
-        let mut place = self.place.lock();
-        let (folder, name) = self.locate(shared, place.is_staged, database);
+    fn open_if_present(&self, shared: &Shared, database: &str) -> Result<Option<Handle>> {
+        let mut location = self.location.lock();
+        let (folder, name) = self.locate(shared, location.is_staged, database);
         let handle = match folder.open(&name) {
-            Err(Error::Io { cause, .. }) if is_lasting(&cause) => return Ok(None),
+            Err(Error::Io { cause, .. }) if is_file_fault(&cause) => return Ok(None),
             opened => opened?,
         };
         let inode = handle.inode()?;
-        Ok((*place.inode.get_or_insert(inode) == inode).then_some(handle))
+        Ok((*location.inode.get_or_insert(inode) == inode).then_some(handle))
     }
 
     /// Opens the file, after writing it again if it is gone.
-    pub fn writer(&self, shared: &Arc<Shared>, database: &str) -> Result<Writer<'_>> {
+    pub fn writer(&self, shared: &Arc<Shared>, database: &str) -> Result<FileWriter<'_>> {
         let _exclusive = self.writing.lock();
-        let handle = match self.open_if_there(shared, database)? {
+        let handle = match self.open_if_present(shared, database)? {
             Some(handle) => handle,
-            None => self.write_again(shared, database)?,
+            None => self.recreate(shared, database)?,
         };
-        Ok(Writer { handle, _exclusive })
+        Ok(FileWriter { handle, _exclusive })
     }
 
-    fn write_again(&self, shared: &Arc<Shared>, database: &str) -> Result<Handle> {
+    fn recreate(&self, shared: &Arc<Shared>, database: &str) -> Result<Handle> {
         let (lock, old_inode) = {
-            let place = self.place.lock();
-            if place.is_retired {
-                return Err(self.gone(shared, &place, database));
+            let location = self.location.lock();
+            if location.is_retired {
+                return Err(self.missing_error(shared, &location, database));
             }
-            (place.lock.clone(), place.inode)
+            (location.lock.clone(), location.inode)
         };
-        if shared.databases.make_again()? {
+        if shared.databases.recreate()? {
             shared.watch.start(shared.databases.path());
         }
         let copy = StagedFile::create(shared)?;
@@ -179,11 +180,11 @@ impl BaseFile {
         let is_filled = old_inode.map_or(Ok(false), fill)?;
         copy.file().sync()?;
 
-        let mut place = self.place.lock();
-        if place.is_retired {
-            return Err(self.gone(shared, &place, database));
+        let mut location = self.location.lock();
+        if location.is_retired {
+            return Err(self.missing_error(shared, &location, database));
         }
-        let (folder, name) = self.locate(shared, place.is_staged, database);
+        let (folder, name) = self.locate(shared, location.is_staged, database);
         let path = folder.path_of(&name);
         if folder.contains(&name)? {
             let why = folder.open(&name).map_or_else(
@@ -195,11 +196,11 @@ impl BaseFile {
             tracing::warn!("{why}; it is now called {aside}");
         }
         let handle = copy.rename(folder, &name)?;
-        old_inode.map_or(Ok(()), |old| handle.take_over_mappings(old))?;
-        (place.inode, place.lock) = (Some(handle.inode()?), None);
+        old_inode.map_or(Ok(()), |old| handle.redirect_mappings(old))?;
+        (location.inode, location.lock) = (Some(handle.inode()?), None);
         self.set_size(handle.size()?);
-        place.take_lock(&handle);
-        drop(place);
+        location.take_lock(&handle);
+        drop(location);
         match is_filled {
             true => tracing::warn!(
                 "{} was removed while in use, and has been written again",
@@ -212,35 +213,35 @@ impl BaseFile {
 
     /// Whether another program had the file locked when that was last tried.
     pub fn awaits_lock(&self) -> bool {
-        self.place.lock().awaits_lock()
+        self.location.lock().awaits_lock()
     }
 
     /// Locks the file if it is at home and is not locked yet.
     pub fn lock(&self, handle: &Handle) {
-        self.place.lock().take_lock(handle);
+        self.location.lock().take_lock(handle);
     }
 
     /// Unlocks the file for good, which also lets the system free it once it is removed.
     pub fn retire(&self) {
-        let mut place = self.place.lock();
-        (place.is_retired, place.lock) = (true, None);
+        let mut location = self.location.lock();
+        (location.is_retired, location.lock) = (true, None);
     }
 
-    pub fn move_home(&self, shared: &Arc<Shared>, database: &str) -> Result<()> {
+    pub fn move_out_of_staging(&self, shared: &Arc<Shared>, database: &str) -> Result<()> {
         if !self.is_staged() {
             return Ok(());
         }
         let writer = self.writer(shared, database)?;
-        let mut place = self.place.lock();
-        let (from, to) = (staged_name(self.id), home_name(database));
+        let mut location = self.location.lock();
+        let (from, to) = (staged_name(self.id), database_file_name(database));
         shared.staging.rename(&from, &shared.databases, &to)?;
-        place.is_staged = false;
-        place.take_lock(&writer.handle);
+        location.is_staged = false;
+        location.take_lock(&writer.handle);
         Ok(())
     }
 }
 
-impl Place {
+impl Location {
     fn awaits_lock(&self) -> bool {
         self.lock
             .as_ref()
@@ -270,18 +271,12 @@ impl Place {
     }
 }
 
-/// Whether a failure to open is the file's own, unlike a lack of descriptors or a read-only volume.
-fn is_lasting(cause: &io::Error) -> bool {
-    use libc::{EACCES, EBADMSG, EIO, EISDIR, ELOOP, ENOENT, EUCLEAN};
-    matches!(
-        cause.raw_os_error(),
-        Some(ENOENT | EACCES | EISDIR | ELOOP | EIO | EUCLEAN | EBADMSG)
-    )
-}
-
 /// The files that were found in the place of a database's, and can be opened. They may have good pages.
 pub(crate) fn open_displaced(shared: &Shared, database: &str) -> Result<Vec<Handle>> {
-    let (start, names) = (home_name(database) + DISPLACED, shared.databases.list()?);
+    let (start, names) = (
+        database_file_name(database) + DISPLACED,
+        shared.databases.list()?,
+    );
     let own = names.iter().filter(|name| name.starts_with(&start));
     Ok(own
         .filter_map(|name| shared.databases.open(name).ok())

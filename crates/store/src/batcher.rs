@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use dolerite_platform::clock;
+
 use bytes::Bytes;
 use hashbrown::HashMap;
 
+use crate::commit_group::Encoder;
 use crate::entry::PayloadBuilder;
-use crate::group::Encoder;
 use crate::log::KEPT_BUFFER;
 use crate::{CopyId, Database, LogIndex, State};
 
@@ -42,13 +44,13 @@ impl Batcher {
             .map(|encoder| encoder.database.copy_id());
         let busy: Vec<CopyId> = busy.collect();
         let mut resumed = self.unfinished.len().min(ENTRIES_PER_BATCH / 2);
-        let mut turns = self.queue.len();
-        while payloads.len() < ENTRIES_PER_BATCH && resumed + turns > 0 {
+        let mut queued = self.queue.len();
+        while payloads.len() < ENTRIES_PER_BATCH && resumed + queued > 0 {
             let encoder = if resumed > 0 {
                 resumed -= 1;
                 self.unfinished.pop_front()
             } else {
-                turns -= 1;
+                queued -= 1;
                 self.start_next_group(&busy)
             };
             let Some(mut encoder) = encoder else { continue };
@@ -71,7 +73,7 @@ impl Batcher {
         let database = self.queue.pop_front()?;
         let (group, stays_queued) = match busy.contains(&database.copy_id()) {
             true => (None, true),
-            false => database.take_group(),
+            false => database.publisher().take_group(),
         };
         if stays_queued {
             self.queue.push_back(database.clone());
@@ -82,7 +84,9 @@ impl Batcher {
     }
 
     fn finish_payload(&mut self) -> Bytes {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let since_epoch = clock::wall_time()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
         self.payload.finish(since_epoch.as_micros() as u64).into()
     }
 }

@@ -8,10 +8,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::base_file::home_name;
-use crate::group::{Group, Work};
+use crate::base_file::{BaseFile, database_file_name};
+use crate::commit_group::{CommitGroup, Operation};
+use crate::database::Head;
 use crate::shard::Shared;
-use crate::{CopyId, Database, Error, FileId, LogIndex, Receipt, Result, SealedFile, State, Term};
+use crate::{
+    CommitNumber, CopyId, Database, Error, FileId, LogIndex, Mapping, Ownership, Receipt, Result,
+    SealedFile, State, Term,
+};
 
 const MAX_NAME_LENGTH: usize = 63;
 
@@ -24,12 +28,12 @@ struct Inner {
     databases: BTreeMap<String, Arc<Database>>,
     by_id: HashMap<CopyId, Arc<Database>>,
     being_created: BTreeMap<String, Receipt>,
-    leftovers: Leftovers,
+    obsolete: ObsoleteFiles,
 }
 
 /// Files to remove once a manifest without them is synced (invariant 7).
 #[derive(Clone, Default)]
-pub(crate) struct Leftovers {
+pub(crate) struct ObsoleteFiles {
     /// Names of dropped databases.
     pub names: Vec<String>,
     /// Ids of files that may still be staged, or have a file of hashes.
@@ -42,8 +46,12 @@ pub fn check_name(name: &str) -> Result<()> {
     let is_valid = (1..=MAX_NAME_LENGTH).contains(&name.len())
         && name.bytes().all(is_allowed)
         && !name.starts_with(['-', '.']);
-    let invalid = || Error::InvalidName(name.chars().take(2 * MAX_NAME_LENGTH).collect());
-    is_valid.then_some(()).ok_or_else(invalid)
+    if !is_valid {
+        return Err(Error::InvalidName(
+            name.chars().take(2 * MAX_NAME_LENGTH).collect(),
+        ));
+    }
+    Ok(())
 }
 
 impl Inner {
@@ -54,9 +62,9 @@ impl Inner {
 }
 
 impl Catalog {
-    pub fn new(databases: impl Iterator<Item = Arc<Database>>, leftovers: Leftovers) -> Self {
+    pub fn new(databases: impl Iterator<Item = Arc<Database>>, obsolete: ObsoleteFiles) -> Self {
         let mut inner = Inner {
-            leftovers,
+            obsolete,
             ..Inner::default()
         };
         databases.for_each(|database| inner.insert(database));
@@ -75,22 +83,22 @@ impl Catalog {
         self.0.lock().databases.values().cloned().collect()
     }
 
-    pub fn with_leftovers(&self) -> (Vec<Arc<Database>>, Leftovers) {
+    pub fn with_obsolete_files(&self) -> (Vec<Arc<Database>>, ObsoleteFiles) {
         let inner = self.0.lock();
         let databases = inner.databases.values().cloned().collect();
-        (databases, inner.leftovers.clone())
+        (databases, inner.obsolete.clone())
     }
 
-    pub fn has_leftovers(&self) -> bool {
-        let leftovers = &self.0.lock().leftovers;
-        !leftovers.names.is_empty() || !leftovers.files.is_empty()
+    pub fn has_obsolete_files(&self) -> bool {
+        let obsolete = &self.0.lock().obsolete;
+        !obsolete.names.is_empty() || !obsolete.files.is_empty()
     }
 
-    /// Forgets what an earlier call to [`Catalog::with_leftovers`] returned.
-    pub fn forget(&self, removed: &Leftovers) {
-        let leftovers = &mut self.0.lock().leftovers;
-        leftovers.names.drain(..removed.names.len());
-        leftovers.files.drain(..removed.files.len());
+    /// Forgets what an earlier call to [`Catalog::with_obsolete_files`] returned.
+    pub fn forget(&self, removed: &ObsoleteFiles) {
+        let obsolete = &mut self.0.lock().obsolete;
+        obsolete.names.drain(..removed.names.len());
+        obsolete.files.drain(..removed.files.len());
     }
 
     /// Returns the databases that there were.
@@ -104,7 +112,8 @@ impl Catalog {
     pub fn create(
         &self,
         shared: &Arc<Shared>,
-        (id, name): (CopyId, &str),
+        id: CopyId,
+        name: &str,
         file: SealedFile,
         term: Option<Term>,
     ) -> Result<Receipt> {
@@ -118,15 +127,15 @@ impl Catalog {
         if let Some(rival) = inner.being_created.get(name) {
             return Err(Error::BeingCreated(name.to_owned(), rival.clone()));
         }
-        let is_leftover = inner.leftovers.names.iter().any(|dropped| dropped == name);
-        let home = home_name(name);
-        if !is_leftover && shared.databases.contains(&home)? {
+        let is_obsolete = inner.obsolete.names.iter().any(|dropped| dropped == name);
+        let home = database_file_name(name);
+        if !is_obsolete && shared.databases.contains(&home)? {
             return Err(Error::ForeignFile(shared.databases.path_of(&home)));
         }
         let (state, mapping) = (file.state, file.map()?);
         let file = file.into_base_file();
         let database = Database::new(shared, id, name, file, state);
-        let receipt = database.announce_creation(mapping)?;
+        let receipt = database.writer().create_database(mapping)?;
         inner.being_created.insert(name.to_owned(), receipt.clone());
         Ok(receipt)
     }
@@ -135,45 +144,104 @@ impl Catalog {
     pub fn publish(
         &self,
         database: &Arc<Database>,
-        group: &Group,
+        group: &CommitGroup,
         state: State,
         entries: RangeInclusive<LogIndex>,
     ) {
-        database.publish(group, state, *entries.start(), *entries.end());
-        self.follow(database, group);
+        database.publisher().publish(group, state, entries);
+        self.update(database, group);
         (database.shared.bytes_committed).fetch_add(group.size(), SeqCst);
-        database.prune(group);
+        database.publisher().prune(group);
     }
 
-    fn follow(&self, database: &Arc<Database>, group: &Group) {
+    /// Publishes the creation of a new `database` that came from another node.
+    pub fn publish_creation(&self, database: &Arc<Database>, entries: RangeInclusive<LogIndex>) {
+        let state = database.state();
+        let group = database.publisher().adopt(
+            Head::clone(&database.durable_head()),
+            Operation::Create(state),
+        );
+        self.publish_adopted(database, &group, state, entries);
+    }
+
+    /// Publishes a new base file that came from another node.
+    pub fn publish_install(
+        &self,
+        database: &Arc<Database>,
+        file: &Arc<BaseFile>,
+        state: State,
+        mapping: Option<Arc<Mapping>>,
+        entries: RangeInclusive<LogIndex>,
+    ) {
+        let head = Head {
+            mapping,
+            ..Head::of_file(file, &state, &database.pins)
+        };
+        let group = database.publisher().adopt(head, Operation::Install(state));
+        self.publish_adopted(database, &group, state, entries);
+    }
+
+    /// Publishes a drop that came from another node, and returns its commit number. With `may_have_moved`, the
+    /// database's sessions are sent to look for it elsewhere.
+    pub fn publish_drop(
+        &self,
+        database: &Arc<Database>,
+        may_have_moved: bool,
+        entries: RangeInclusive<LogIndex>,
+    ) -> CommitNumber {
+        let mut head = database.durable_head().after_drop(&database.pins);
+        if may_have_moved {
+            head.ownership = Ownership::Departed;
+        }
+        let state = State {
+            commit: head.commit,
+            ..database.state()
+        };
+        let group = database.publisher().adopt(head, Operation::Drop);
+        self.publish_adopted(database, &group, state, entries);
+        state.commit
+    }
+
+    fn publish_adopted(
+        &self,
+        database: &Arc<Database>,
+        group: &CommitGroup,
+        state: State,
+        entries: RangeInclusive<LogIndex>,
+    ) {
+        self.publish(database, group, state, entries);
+        group.receipt.resolve(Ok(()));
+    }
+
+    fn update(&self, database: &Arc<Database>, group: &CommitGroup) {
         let name = database.name();
-        match group.work {
-            Work::Pages { .. } => {}
-            Work::Create(_) => {
+        match group.operation {
+            Operation::Pages { .. } => {}
+            Operation::Create(_) => {
                 let mut inner = self.0.lock();
                 inner.being_created.remove(name);
                 inner.insert(database.clone());
             }
-            Work::Install(_) => {
+            Operation::Install(_) => {
                 group.parent.file.retire();
-                database.shared.damage.remove(database.copy_id());
-                self.0.lock().leftovers.files.push(group.parent.file.id);
+                database.shared.repairs.remove(database.copy_id());
+                self.0.lock().obsolete.files.push(group.parent.file.id);
             }
-            Work::Drop => {
+            Operation::Drop => {
                 group.parent.file.retire();
-                database.shared.damage.remove(database.copy_id());
+                database.shared.repairs.remove(database.copy_id());
                 let mut inner = self.0.lock();
                 inner.databases.remove(name);
                 inner.by_id.remove(&database.copy_id());
-                inner.leftovers.names.push(name.to_owned());
-                inner.leftovers.files.push(group.parent.file.id);
+                inner.obsolete.names.push(name.to_owned());
+                inner.obsolete.files.push(group.parent.file.id);
             }
         }
     }
 
     /// Follows a group that will never be published.
-    pub fn abandon(&self, database: &Database, group: &Group) {
-        if let Work::Create(_) = group.work {
+    pub fn abandon(&self, database: &Database, group: &CommitGroup) {
+        if let Operation::Create(_) = group.operation {
             self.0.lock().being_created.remove(database.name());
         }
     }

@@ -13,10 +13,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::base_file::{BaseFile, Writer, home_name, staged_name};
+use crate::base_file::{BaseFile, FileWriter, database_file_name, staged_name};
 use crate::catalog::Catalog;
 use crate::database::Progress;
-use crate::manifest::{Listing, Manifest};
+use crate::manifest::{DatabaseRecord, Manifest};
 use crate::page_hashes::hashes_name;
 use crate::shard::Shared;
 use crate::{CommitNumber, CopyId, Database, LogIndex, Reader, Result};
@@ -77,7 +77,7 @@ impl Checkpointer {
         }
     }
 
-    pub fn is_held_up(&self) -> bool {
+    pub fn is_blocked(&self) -> bool {
         !self.targets.is_empty()
     }
 
@@ -126,11 +126,11 @@ impl Checkpointer {
         let ready = (self.targets).extract_if(.., |_, target| ignore_readers || target.is_ready());
         let ready: Vec<Target> = ready.map(|(_, target)| target).collect();
         if !ready.is_empty() {
-            self.record()?;
+            self.write_manifest()?;
         }
         // One database's failure must not keep the others from freeing their memory.
         let saved: Vec<_> = ready.into_iter().map(|target| self.save(target)).collect();
-        let recorded = self.record();
+        let recorded = self.write_manifest();
         saved.into_iter().chain([recorded]).collect()
     }
 
@@ -182,27 +182,27 @@ impl Checkpointer {
     }
 
     /// Syncs a manifest of how things stand, then does what it allows (invariant 7).
-    pub fn record(&self) -> Result<()> {
+    pub fn write_manifest(&self) -> Result<()> {
         let shared = &self.shared;
-        shared.applying.lock().check_may_record()?;
+        shared.applying.lock().check_may_write_manifest()?;
         let hashes_saved = self.save_hashes();
         let applying = shared.applying.lock();
-        applying.check_may_record()?;
+        applying.check_may_write_manifest()?;
         // Read first: whatever is published after the databases are looked at lies beyond it.
         let mut replay_from = shared.unpublished_from.get();
-        let (databases, leftovers) = self.catalog.with_leftovers();
+        let (databases, obsolete) = self.catalog.with_obsolete_files();
         let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
-        let mut listings = Vec::new();
+        let mut records = Vec::new();
         for (database, progress) in databases.iter().zip(&progress) {
             replay_from = replay_from.min(progress.unsaved_from.unwrap_or(LogIndex::MAX));
-            listings.push(Listing {
+            records.push(DatabaseRecord {
                 id: database.copy_id(),
                 name: database.name().to_owned(),
                 file: progress.file.id,
                 saved: progress.saved,
             });
         }
-        let mut dropped = leftovers.names.clone();
+        let mut dropped = obsolete.names.clone();
         dropped.retain(|name| {
             databases
                 .binary_search_by_key(&&**name, |d| d.name())
@@ -210,11 +210,11 @@ impl Checkpointer {
         });
         let manifest = Manifest {
             needed: replay_from..shared.log_end.get(),
-            databases: listings,
+            databases: records,
             dropped,
             kept_from: shared.log.kept_from(replay_from),
-            membership: applying.membership.clone(),
-            fresh_start: None,
+            membership: applying.membership().cloned(),
+            log_reset: None,
         };
         drop(applying);
         // The file of an empty database has not been synced yet.
@@ -224,18 +224,18 @@ impl Checkpointer {
         manifest.write(&shared.folder)?;
 
         for name in &manifest.dropped {
-            shared.databases.remove(&home_name(name))?;
+            shared.databases.remove(&database_file_name(name))?;
         }
-        for &file in &leftovers.files {
+        for &file in &obsolete.files {
             shared.staging.remove(&staged_name(file))?;
             shared.hashes.remove(&hashes_name(file))?;
         }
         for (database, progress) in databases.iter().zip(&progress) {
-            progress.file.move_home(shared, database.name())?;
+            progress.file.move_out_of_staging(shared, database.name())?;
         }
         shared.databases.sync()?;
         shared.staging.sync()?;
-        self.catalog.forget(&leftovers);
+        self.catalog.forget(&obsolete);
 
         shared.log.purge(manifest.kept_from).dispose()?;
         hashes_saved
@@ -255,7 +255,7 @@ impl Checkpointer {
 /// Writes and syncs those of `pages` that have a version at the reader's commit, and notes their hashes.
 fn write_versions(
     file: &BaseFile,
-    writer: &Writer<'_>,
+    writer: &FileWriter<'_>,
     reader: &Reader,
     pages: &[u32],
     buffer: &mut Vec<u8>,
@@ -282,9 +282,9 @@ fn write_versions(
             .map(|&number| (number, reader.hash_in(head, number))),
     );
     if pages.iter().any(|&number| file.damaged.contains(number)) {
-        writer.handle.take_over_mappings(writer.handle.inode()?)?;
+        writer.handle.redirect_mappings(writer.handle.inode()?)?;
         pages.iter().for_each(|&number| file.damaged.remove(number));
     }
-    reader.database().list_damaged(file, damaged);
+    reader.database().integrity().mark_damaged(file, damaged);
     Ok(())
 }

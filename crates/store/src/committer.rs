@@ -2,16 +2,15 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::base_file::staged_name;
 use crate::batcher::Batcher;
 use crate::catalog::Catalog;
-use crate::group::{Encoder, Group};
-use crate::log::{Entry, EntryKind, Marks};
+use crate::commit_group::{CommitGroup, Encoder};
+use crate::log::{BatchMetadata, Entry, EntryKind};
 use crate::shard::Shared;
+use crate::staged::remove_staged;
 use crate::{Database, Error, FileId, LogIndex, Sequential, Term};
 
 pub(crate) struct Committer {
@@ -41,7 +40,7 @@ impl Committer {
 
     /// Writes one batch. Returns whether it left work for another.
     pub fn write_batch(&mut self) -> bool {
-        self.batcher.queue.extend(self.shared.inbox.take());
+        self.batcher.queue.extend(self.shared.commit_queue.take());
         let first_index = self.shared.log_end.get();
         let (payloads, encoders) = self.batcher.next_batch(first_index);
         let entry = |(index, payload)| Entry {
@@ -58,8 +57,8 @@ impl Committer {
             .collect();
         if !entries.is_empty() {
             let log = &self.shared.log;
-            let appended = log.append(&entries, Marks::default());
-            let (log_end, is_in_doubt) = (log.indexes().end, log.has_doubtful_batch());
+            let appended = log.append(&entries, BatchMetadata::default());
+            let (log_end, is_in_doubt) = (log.indexes().end, log.has_batch_in_doubt());
             self.shared.log_end.set(log_end);
             match appended {
                 Ok(()) => self.publish(encoders),
@@ -73,8 +72,8 @@ impl Committer {
                 .map(|one| one.first_index)
                 .fold(log_end, Ord::min);
             self.shared.unpublished_from.set(floor);
-            self.shared.replication.announce_apply();
-        } else if self.shared.vitals.is_probe_due.swap(false, SeqCst) {
+            self.shared.replication.notify_next_apply();
+        } else if self.shared.health.take_log_probe_request() {
             self.probe();
         }
         self.batcher.has_work()
@@ -86,28 +85,32 @@ impl Committer {
         let is_still_limited =
             self.failed_under.is_some() && self.failed_under == file_size_limit();
         let log = &self.shared.log;
-        if !is_still_limited && log.append(&[], Marks::default()).is_ok() {
-            self.note_success();
+        if !is_still_limited && log.append(&[], BatchMetadata::default()).is_ok() {
+            self.clear_log_fault();
             self.remove_abandoned_files();
         }
     }
 
-    fn note_success(&self) {
-        if self.shared.vitals.log_fault.lock().take().is_some() {
+    fn clear_log_fault(&self) {
+        if self.shared.health.set_log_fault(None) {
             tracing::info!("the log can be written again");
         }
     }
 
     fn publish(&mut self, encoders: Vec<Encoder>) {
-        self.note_success();
+        self.clear_log_fault();
         for encoder in encoders {
             if !encoder.is_done {
                 self.batcher.unfinished.push_back(encoder);
                 continue;
             }
+            assert!(
+                encoder.last_index < self.shared.log_end.get(),
+                "invariant 1: only synced entries are published"
+            );
             let entries = encoder.first_index..=encoder.last_index;
             (self.catalog).publish(&encoder.database, &encoder.group, encoder.state, entries);
-            encoder.group.receipt.settle(Ok(()));
+            encoder.group.receipt.resolve(Ok(()));
         }
     }
 
@@ -117,17 +120,17 @@ impl Committer {
             Error::OutcomeUnknown(cause) => cause,
             error => error,
         };
-        let vitals = &self.shared.vitals;
-        if vitals.log_fault.lock().replace(certain.clone()).is_none() {
+        let health = &self.shared.health;
+        if !health.set_log_fault(Some(certain.clone())) {
             tracing::error!("writes fail until the log can be written again: {error}");
         }
         self.failed_under = file_size_limit().filter(|_| certain.is_disk_full());
         if matches!(certain, Error::Io { cause, .. } if cause.kind() == ErrorKind::NotFound) {
             // Earlier commits went with the segment, and are now only in memory.
-            vitals.is_checkpoint_due.store(true, SeqCst);
+            health.request_checkpoint();
         }
         for encoder in encoders {
-            let later_groups = encoder.database.lose_tip(certain);
+            let later_groups = encoder.database.publisher().discard_tip(certain);
             let own_error = if encoder.is_done { error } else { certain };
             self.abandon(&encoder.database, &encoder.group, own_error);
             for group in later_groups {
@@ -136,16 +139,15 @@ impl Committer {
         }
     }
 
-    fn abandon(&mut self, database: &Database, group: &Group, error: &Error) {
+    fn abandon(&mut self, database: &Database, group: &CommitGroup, error: &Error) {
         self.abandoned_files.extend(group.new_file());
         self.catalog.abandon(database, group);
-        group.receipt.settle(Err(error.clone()));
+        group.receipt.resolve(Err(error.clone()));
     }
 
     fn remove_abandoned_files(&mut self) {
         for file in self.abandoned_files.drain(..) {
-            // Whatever stays behind is removed at the next start.
-            let _ = self.shared.staging.remove(&staged_name(file));
+            remove_staged(&self.shared, file);
         }
     }
 }

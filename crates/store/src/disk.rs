@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use dolerite_platform::files;
+
 use crate::Mapping;
 
 /// No disk has larger sectors.
@@ -25,6 +27,16 @@ pub trait Disk: Send + Sync {
     /// Makes one folder inside an existing one.
     fn create_folder(&self, folder: &Path) -> io::Result<()>;
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Measures the file system that holds `folder`.
+    fn capacity(&self, folder: &Path) -> io::Result<Capacity>;
+    /// Makes the file at `path`, which is created if need be, occupy `size` bytes of the disk.
+    fn preallocate(&self, path: &Path, size: u64) -> io::Result<()>;
+}
+
+/// A file system's size and free space, in bytes.
+pub struct Capacity {
+    pub total: u64,
+    pub free: u64,
 }
 
 /// Writes and size changes are durable only after [`File::sync`].
@@ -96,6 +108,24 @@ impl Disk for OsDisk {
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         fs::File::open(folder)?.sync_all()
     }
+
+    fn capacity(&self, folder: &Path) -> io::Result<Capacity> {
+        /// The size of a file system that states none.
+        const UNLIMITED: u64 = 1 << 60;
+        let found = rustix::fs::statvfs(folder)?;
+        let bytes = |blocks: u64| match found.f_blocks {
+            0 => UNLIMITED,
+            _ => blocks.saturating_mul(found.f_frsize).min(UNLIMITED),
+        };
+        Ok(Capacity {
+            total: bytes(found.f_blocks),
+            free: bytes(found.f_bavail),
+        })
+    }
+
+    fn preallocate(&self, path: &Path, size: u64) -> io::Result<()> {
+        files::preallocate(&read_write().create(true).truncate(false).open(path)?, size)
+    }
 }
 
 impl File for fs::File {
@@ -129,6 +159,6 @@ impl File for fs::File {
 
     fn bypass_cache(&self) {
         // A file system that refuses, such as tmpfs, has nothing behind its cache.
-        let _ = rustix::fs::fcntl_setfl(self, rustix::fs::OFlags::DIRECT);
+        let _ = files::bypass_cache(self);
     }
 }

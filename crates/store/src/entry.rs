@@ -3,6 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use crate::codec::{Decoded, Malformed, PutNumber, put_name, take, take_name, take_number};
+use crate::delta::Delta;
 use crate::log::KEPT_BUFFER;
 use crate::{CopyId, FileId, Stamp, State, Term};
 
@@ -10,15 +11,40 @@ use crate::{CopyId, FileId, Stamp, State, Term};
 /// only term in which it may commit.
 pub type RequestId = u128;
 
+pub(crate) fn request_id(term: Term, random: u64) -> RequestId {
+    RequestId::from(u64::from(term)) << 64 | RequestId::from(random)
+}
+
 pub(crate) fn term_of(request: RequestId) -> Term {
     Term::from((request >> 64) as u64)
 }
 
-const CREATE: u8 = 1;
-const PAGES: u8 = 2;
-const INSTALL: u8 = 3;
-const DROP: u8 = 4;
-const CHUNK: u8 = 5;
+/// The tag with which a change is stored. A node halts at a tag that it does not know, so a cluster may log a new kind
+/// only once its cluster version says that every member can read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RecordKind {
+    Create = 1,
+    Pages = 2,
+    Install = 3,
+    Drop = 4,
+    Chunk = 5,
+}
+
+impl RecordKind {
+    fn decode(tag: u8) -> Decoded<Self> {
+        let all = [
+            Self::Create,
+            Self::Pages,
+            Self::Install,
+            Self::Drop,
+            Self::Chunk,
+        ];
+        all.into_iter()
+            .find(|&kind| kind as u8 == tag)
+            .ok_or(Malformed)
+    }
+}
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Payload<'a> {
@@ -78,16 +104,35 @@ impl Action<'_> {
 }
 
 /// Some of a commit's deltas. The commit counts only once its last part is in the log.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Part<'a> {
     pub parent: Stamp,
     /// The resulting state. Its hashes are final only in the last part.
     pub state: State,
     /// The fewest pages that the file had on the way (invariant 4).
-    pub lowest: u32,
+    pub min_page_count: u32,
     pub sequence: u32,
     pub is_last: bool,
     pub deltas: &'a [u8],
+}
+
+impl<'a> Part<'a> {
+    /// Decodes the deltas, each of which must be for a page that the resulting state has. It ends at the first error.
+    pub fn deltas(&self) -> impl Iterator<Item = Decoded<Delta<'a>>> {
+        let mut input = self.deltas;
+        std::iter::from_fn(move || {
+            if input.is_empty() {
+                return None;
+            }
+            match Delta::decode(&mut input, self.state.page_size) {
+                Ok(delta) if (1..=self.state.page_count).contains(&delta.number) => Some(Ok(delta)),
+                _ => {
+                    input = &[];
+                    Some(Err(Malformed))
+                }
+            }
+        })
+    }
 }
 
 /// Collects changes into one payload.
@@ -144,16 +189,16 @@ impl<'a> Change<'a> {
         output.put_number(self.database);
         match &self.action {
             Action::Create { name, file, state } => {
-                output.put_u8(CREATE);
+                output.put_u8(RecordKind::Create as u8);
                 put_name(output, name);
                 output.put_number(*file);
                 state.encode(output);
             }
             Action::Pages(part) => {
-                output.put_u8(PAGES);
+                output.put_u8(RecordKind::Pages as u8);
                 output.put_number(part.parent);
                 part.state.encode(output);
-                output.put_u32_le(part.lowest);
+                output.put_u32_le(part.min_page_count);
                 output.put_u32_le(part.sequence);
                 output.put_u8(part.is_last.into());
                 output.put_u32_le(part.deltas.len() as u32);
@@ -164,19 +209,19 @@ impl<'a> Change<'a> {
                 file,
                 state,
             } => {
-                output.put_u8(INSTALL);
+                output.put_u8(RecordKind::Install as u8);
                 output.put_number(*parent);
                 output.put_number(*file);
                 state.encode(output);
             }
-            Action::Drop => output.put_u8(DROP),
+            Action::Drop => output.put_u8(RecordKind::Drop as u8),
             Action::Chunk {
                 file,
                 sequence,
                 offset,
                 bytes,
             } => {
-                output.put_u8(CHUNK);
+                output.put_u8(RecordKind::Chunk as u8);
                 output.put_number(*file);
                 output.put_u32_le(*sequence);
                 output.put_u64_le(*offset);
@@ -188,16 +233,16 @@ impl<'a> Change<'a> {
 
     pub fn decode(input: &mut &'a [u8]) -> Decoded<Self> {
         let database = take_number(input)?;
-        let action = match input.try_get_u8()? {
-            CREATE => Action::Create {
+        let action = match RecordKind::decode(input.try_get_u8()?)? {
+            RecordKind::Create => Action::Create {
                 name: take_name(input)?,
                 file: take_number(input)?,
                 state: State::decode(input)?,
             },
-            PAGES => Action::Pages(Part {
+            RecordKind::Pages => Action::Pages(Part {
                 parent: take_number(input)?,
                 state: State::decode(input)?,
-                lowest: input.try_get_u32_le()?,
+                min_page_count: input.try_get_u32_le()?,
                 sequence: input.try_get_u32_le()?,
                 is_last: input.try_get_u8()? != 0,
                 deltas: {
@@ -205,13 +250,13 @@ impl<'a> Change<'a> {
                     take(input, length as usize)?
                 },
             }),
-            INSTALL => Action::Install {
+            RecordKind::Install => Action::Install {
                 parent: take_number(input)?,
                 file: take_number(input)?,
                 state: State::decode(input)?,
             },
-            DROP => Action::Drop,
-            CHUNK => Action::Chunk {
+            RecordKind::Drop => Action::Drop,
+            RecordKind::Chunk => Action::Chunk {
                 file: take_number(input)?,
                 sequence: input.try_get_u32_le()?,
                 offset: input.try_get_u64_le()?,
@@ -220,7 +265,6 @@ impl<'a> Change<'a> {
                     take(input, length as usize)?
                 },
             },
-            _ => return Err(Malformed),
         };
         Ok(Self { database, action })
     }
@@ -242,7 +286,7 @@ mod tests {
         let part = Part {
             parent,
             state,
-            lowest: 1,
+            min_page_count: 1,
             sequence: 6,
             is_last: true,
             deltas: b"deltas",

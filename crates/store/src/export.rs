@@ -1,14 +1,17 @@
 //! A consistent copy of a database that is in use. It pins nothing: the base file is copied while
 //! checkpoints write to it, and the log then repairs the copy as it would after a crash (invariant 3).
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::assembler::{Target, read_page_commits};
 use crate::base_file::{BaseFile, staged_name};
-use crate::entry::Action;
-use crate::replay::{self, Pages};
+use crate::entry::Part;
+use crate::replay::{self, Pages, ReplayResult};
+use crate::shard::Shared;
 use crate::staged::measure;
 use crate::state::{page_hash, page_offset};
-use crate::{Database, Error, Handle, LogIndex, Reader, Result, SealedFile, State};
+use crate::{CopyId, Database, Error, Handle, LogIndex, Reader, Result, SealedFile, Stamp, State};
 
 const COPY_SIZE: usize = 1 << 20;
 
@@ -19,7 +22,7 @@ pub struct Export {
 }
 
 /// A base file that checkpoints may be writing to.
-pub(crate) struct MovingBase {
+pub(crate) struct LiveBaseFile {
     database: Arc<Database>,
     base: Arc<BaseFile>,
     file: Handle,
@@ -28,17 +31,18 @@ pub(crate) struct MovingBase {
     pub replay_from: LogIndex,
 }
 
-impl MovingBase {
+impl LiveBaseFile {
     /// The caller holds the log from [`Database::replay_from`].
     pub fn open(database: &Arc<Database>) -> Result<Self> {
         let check_exists = || database.durable_head().check(None, database.name());
         let loaded = database
+            .integrity()
             .load_hashes()
-            .and_then(|()| database.inspect_file());
+            .and_then(|()| database.integrity().inspect_file());
         let replay_from = database.replay_from();
         database.with_progress(|progress| {
             check_exists().and(loaded)?;
-            database.check_hashes(&progress.file)?;
+            database.integrity().check_hashes(&progress.file)?;
             Ok(Self {
                 database: database.clone(),
                 base: progress.file.clone(),
@@ -60,7 +64,7 @@ impl MovingBase {
         let (page_size, mut outcome) = (self.saved.page_size as usize, Ok(()));
         for offset in (0..size).step_by(COPY_SIZE) {
             let bytes = &mut buffer[..COPY_SIZE.min((size - offset) as usize)];
-            self.file.read_what_can_be(bytes, offset, page_size);
+            self.file.read_or_zero(bytes, offset, page_size);
             let first = (offset / page_size as u64) as u32 + 1;
             for (page, number) in bytes.chunks_mut(page_size).zip(first..) {
                 if page_hash(number, page) != self.base.hashes.get(number) {
@@ -95,60 +99,85 @@ impl MovingBase {
     }
 }
 
-impl Database {
-    /// No entry before this one has changes that the base file lacks, now or later.
-    pub(crate) fn replay_from(&self) -> LogIndex {
-        // Read first: whatever is published after the progress is looked at lies beyond it.
-        let unpublished_from = self.shared.unpublished_from.get();
-        unpublished_from.min(self.progress().unsaved_from.unwrap_or(LogIndex::MAX))
-    }
+/// Calls `visit` with the parts of each commit from the entry `from` on that continues one of the copies, which are
+/// given with their stamps. A copy cannot follow its database past an install, so it stays at the state before that.
+pub(crate) fn read_continuations(
+    shared: &Shared,
+    from: LogIndex,
+    mut stamps: BTreeMap<CopyId, Stamp>,
+    mut visit: impl FnMut(CopyId, &Part<'_>) -> ReplayResult,
+) -> Result<()> {
+    let copies = BTreeSet::from_iter(stamps.keys().copied());
+    let target_of = |id| {
+        if copies.contains(&id) {
+            Target::Unknown
+        } else {
+            Target::Absent
+        }
+    };
+    read_page_commits(
+        &shared.log,
+        from..shared.log_end.get(),
+        target_of,
+        |_, id, part| {
+            if stamps[&id] == part.parent {
+                visit(id, part)?;
+                if part.is_last {
+                    stamps.insert(id, part.state.stamp);
+                }
+            }
+            Ok(())
+        },
+    )
+}
 
+impl Export {
     /// Blocks for as long as copying takes. The copy has every commit that was durable at the start.
-    pub fn export(self: &Arc<Self>) -> Result<Export> {
-        self.export_to(self.scratch_file()?)
+    pub fn new(database: &Arc<Database>) -> Result<Self> {
+        Self::write_to(database, database.scratch_file()?)
     }
 
-    /// The same copy, as a file from which a database can be created.
-    pub fn stage_copy(self: &Arc<Self>) -> Result<SealedFile> {
-        let staged = self.stage()?;
-        let copy = self.export_to(self.shared.staging.open(&staged_name(staged.id))?)?;
+    /// Makes the copy as a staged file, from which a database can be created.
+    pub fn stage(database: &Arc<Database>) -> Result<SealedFile> {
+        let staged = database.stage()?;
+        let copy = Self::write_to(
+            database,
+            database.shared.staging.open(&staged_name(staged.id()))?,
+        )?;
         staged.seal(copy.state.page_size)
     }
 
-    fn export_to(self: &Arc<Self>, file: Handle) -> Result<Export> {
-        let shared = &*self.shared;
-        let hold = shared.log.hold(LogIndex::MIN);
-        let base = MovingBase::open(self)?;
-        let (source, saved, from) = (&base.file, base.saved, base.replay_from);
-        hold.move_to(from);
-        let mut copy = Export { file, state: saved };
+    fn write_to(database: &Arc<Database>, file: Handle) -> Result<Self> {
+        let hold = database.shared.log.hold(LogIndex::MIN);
+        let base = LiveBaseFile::open(database)?;
+        hold.move_to(base.replay_from);
+        let mut copy = Self {
+            file,
+            state: base.saved,
+        };
         base.copy(|bytes, offset| copy.file.write_at(bytes, offset))?;
 
-        let mut state = saved;
-        let indexes = from..shared.log_end.get();
-        replay::read_whole_commits(&shared.log, indexes, |_, change| match &change.action {
-            // Nothing follows the copy past an install, so it stays at the state before that.
-            Action::Pages(part)
-                if change.database == self.copy_id() && part.parent == state.stamp =>
-            {
-                replay::apply(&mut copy, &mut state, part)
-            }
-            _ => Ok(()),
+        let mut state = base.saved;
+        let stamps = BTreeMap::from([(database.copy_id(), state.stamp)]);
+        read_continuations(&database.shared, base.replay_from, stamps, |_, part| {
+            replay::apply(&mut copy, &mut state, part)
         })?;
         copy.state = state;
         if measure(&copy.file, state.page_size)?.0.checksum != state.checksum {
-            return Err(source.damaged(0, "its pages do not add up to the database's checksum"));
+            return Err(base
+                .file
+                .damaged(0, "its pages do not add up to the database's checksum"));
         }
         Ok(copy)
     }
 }
 
 impl Pages for Export {
-    fn resize(&mut self, lowest: u32, state: &State) -> Result<()> {
-        if lowest < self.state.page_count {
-            (self.file).resize(u64::from(lowest) * u64::from(state.page_size))?;
+    fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()> {
+        if min_page_count < self.state.page_count {
+            (self.file).resize(u64::from(min_page_count) * u64::from(state.page_size))?;
         }
-        if lowest < state.page_count {
+        if min_page_count < state.page_count {
             self.file.resize(state.file_size())?;
         }
         self.state = *state;

@@ -1,10 +1,13 @@
 //! Folders and files on a [`Disk`], with errors that say what failed and where.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::disk::{Disk, File, OsDisk};
+use bytes::Bytes;
+
+use crate::disk::{BLOCK, Disk, File, OsDisk};
 use crate::pages::{FileLock, Inode};
 use crate::{Error, Mapping, Result};
 
@@ -46,7 +49,7 @@ impl Folder {
     }
 
     /// Makes the folder if it has been removed, and returns whether it had.
-    pub fn make_again(&self) -> Result<bool> {
+    pub fn recreate(&self) -> Result<bool> {
         let is_there = self
             .disk
             .exists(&self.path)
@@ -112,11 +115,11 @@ impl Folder {
 
     /// Replaces a small file atomically and durably.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let write_set_name = format!("{name}.new");
-        let write_set = self.create(&write_set_name)?;
-        write_set.write_at(bytes, 0)?;
-        write_set.sync()?;
-        self.rename(&write_set_name, self, name)?;
+        let temporary_name = format!("{name}.new");
+        let temporary = self.create(&temporary_name)?;
+        temporary.write_at(bytes, 0)?;
+        temporary.sync()?;
+        self.rename(&temporary_name, self, name)?;
         self.sync()
     }
 
@@ -147,13 +150,13 @@ impl Handle {
         pages: impl Iterator<Item = (u32, impl AsRef<[u8]>)>,
         run: &mut Vec<u8>,
     ) -> Result<u64> {
-        const LONGEST_RUN: usize = 256 << 10;
+        const MAX_RUN: usize = 256 << 10;
         let mut start = 0;
         run.clear();
         for (number, page) in pages {
             let page = page.as_ref();
             let offset = crate::state::page_offset(number, page.len() as u32);
-            if !run.is_empty() && (offset != start + run.len() as u64 || run.len() >= LONGEST_RUN) {
+            if !run.is_empty() && (offset != start + run.len() as u64 || run.len() >= MAX_RUN) {
                 self.write_at(run, start)?;
                 run.clear();
             }
@@ -184,7 +187,7 @@ impl Handle {
     }
 
     /// The same, with zeros too for each piece of `unit` bytes that cannot be read.
-    pub(crate) fn read_what_can_be(&self, buffer: &mut [u8], offset: u64, unit: usize) {
+    pub(crate) fn read_or_zero(&self, buffer: &mut [u8], offset: u64, unit: usize) {
         if self.read_at(buffer, offset).is_err() {
             for (offset, piece) in (offset..).step_by(unit).zip(buffer.chunks_mut(unit)) {
                 self.read_at(piece, offset)
@@ -193,13 +196,28 @@ impl Handle {
         }
     }
 
-    /// Returns how many bytes were read.
-    pub(crate) fn read_once(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        (self.file.read_at(buffer, offset)).map_err(failed("read", &self.path))
-    }
-
-    pub(crate) fn bypass_cache(&self) {
+    /// Reads `range` from the disk itself, since the kernel's cache would hide what a restart will find. From then on,
+    /// the handle can be read in no other way.
+    pub(crate) fn read_uncached(&self, range: Range<u64>) -> Result<Bytes> {
         self.file.bypass_cache();
+        let skipped = range.start as usize % BLOCK;
+        let first_block = range.start - skipped as u64;
+        let needed = (range.end - first_block) as usize;
+        let mut buffer = vec![0; needed.next_multiple_of(BLOCK) + BLOCK];
+        let start = buffer.as_ptr().align_offset(BLOCK);
+        let blocks = &mut buffer[start..][..needed.next_multiple_of(BLOCK)];
+        let mut count = 0;
+        while count < needed {
+            let read = match self
+                .file
+                .read_at(&mut blocks[count..], first_block + count as u64)
+            {
+                Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+                read => read,
+            };
+            count += read.map_err(failed("read", &self.path))?;
+        }
+        Ok(Bytes::from(buffer).slice(start + skipped..start + needed))
     }
 
     pub(crate) fn inode(&self) -> Result<Inode> {
@@ -221,7 +239,7 @@ impl Handle {
         copied.map_err(failed("write", &self.path))
     }
 
-    pub(crate) fn take_over_mappings(&self, old: Inode) -> Result<()> {
+    pub(crate) fn redirect_mappings(&self, old: Inode) -> Result<()> {
         Mapping::redirect(old, self.file.descriptor()).map_err(failed("map", &self.path))
     }
 

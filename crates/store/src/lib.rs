@@ -28,36 +28,39 @@
 //!
 //! `docs/storage-format.md` gives the formats and what is assumed of the disk.
 
-mod background;
+mod assembler;
 mod base_file;
 mod batcher;
 mod catalog;
 mod checkpoint;
-#[cfg(any(test, fuzzing))]
-pub mod checks;
 mod codec;
+mod commit_group;
+mod commit_queue;
 mod committer;
-mod damage;
+mod data_folder;
 mod database;
 mod delta;
+mod deprecated;
 pub mod disk;
 mod entry;
 mod error;
 mod export;
 mod folder;
-mod group;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod health;
 pub mod history;
-mod inbox;
-mod links;
+mod integrity;
 pub mod log;
+mod maintenance;
 mod manifest;
-pub mod meters;
+pub mod metrics;
 mod moving;
-mod neighbours;
 mod numbers;
 mod page_hashes;
 mod pages;
 mod pinned_export;
+mod raft_snapshot;
 mod receipt;
 mod recovery;
 mod redo;
@@ -67,39 +70,42 @@ mod replication;
 mod scrub;
 pub mod sealed;
 mod shard;
-mod snapshot;
 mod staged;
 mod state;
-mod vitals;
 mod volume;
 mod watch;
 mod write_set;
 
 pub use catalog::check_name;
 pub use codec::COUNT_LIMIT;
-pub use damage::{Damage, DamageReport};
-pub use database::{Applied, Database};
-pub use entry::RequestId;
+pub use data_folder::{DataFolder, MemberRecord, link_databases, unlink_databases};
+pub use database::{Database, PublishedCommit};
+pub use deprecated::*;
+pub use entry::{RecordKind, RequestId};
 pub use error::{Error, Result};
 pub use export::Export;
 pub use folder::{Handle, replace_file};
 pub use manifest::MembershipEntry;
 pub use moving::{Arrival, Departure, PageBatch};
-pub use neighbours::MemberRecord;
+
+pub use health::HealthReport;
 pub(crate) use numbers::AtomicNumber;
 pub use numbers::{
     CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Stamp, Term, copy_id,
 };
 pub use pages::{Check, Mapping, Reader, forget_checked_pages};
 pub use pinned_export::PinnedExport;
+pub use raft_snapshot::{
+    RaftSnapshot, RaftSnapshotMetadata, RaftSnapshotReceiver, ReceivedRaftSnapshot,
+};
 pub use receipt::Receipt;
-pub use repair::{RepairReply, RepairRequest, RepairSource, repair};
-pub use replication::{ReadRound, RequestWatch};
+pub use repair::{
+    Damage, DamageReport, RepairQueue, RepairReply, RepairRequest, RepairSource, repair,
+};
+pub use replication::{ReadRound, RequestWatch, StateMachine};
 pub use scrub::{Scrub, verify};
 pub use shard::{Options, Shard};
-pub use snapshot::{Position, ReceivedSnapshot, Snapshot, SnapshotReceiver};
 pub use staged::{SealedFile, StagedFile};
 pub use state::{Ownership, State};
-pub use vitals::Condition;
-pub use volume::{Room, Space, Volume, VolumeFault};
+pub use volume::{Room, ShardSpace, Space, Volume, VolumeFault};
 pub use write_set::WriteSet;

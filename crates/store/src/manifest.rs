@@ -9,7 +9,7 @@ use crate::codec::{
     unseal,
 };
 use crate::folder::Folder;
-use crate::log::{FreshStart, Vote};
+use crate::log::{LogReset, Vote};
 use crate::{CopyId, Error, FileId, Handle, LogIndex, Result, Sequential, State};
 
 const MAGIC: &[u8; 8] = b"DOLERMAN";
@@ -19,7 +19,7 @@ pub(crate) struct Manifest {
     /// Replay starts at the first of these entries. It must reach the last, since a checkpoint may have
     /// begun to write what they hold.
     pub needed: Range<LogIndex>,
-    pub databases: Vec<Listing>,
+    pub databases: Vec<DatabaseRecord>,
     /// Dropped databases whose files may still be there.
     pub dropped: Vec<String>,
     /// The log is kept from here, for those who read it.
@@ -27,7 +27,7 @@ pub(crate) struct Manifest {
     /// With one, the manifest has exactly the databases that there were before the entry `needed.end`.
     pub membership: Option<MembershipEntry>,
     /// Set while a snapshot takes the place of the log.
-    pub fresh_start: Option<FreshStart>,
+    pub log_reset: Option<LogReset>,
 }
 
 /// The newest membership entry that has been applied. The store does not look inside.
@@ -52,7 +52,7 @@ impl MembershipEntry {
     }
 }
 
-pub(crate) struct Listing {
+pub(crate) struct DatabaseRecord {
     pub id: CopyId,
     pub name: String,
     pub file: FileId,
@@ -77,7 +77,7 @@ impl Manifest {
             dropped: Vec::new(),
             kept_from: first,
             membership: None,
-            fresh_start: None,
+            log_reset: None,
         }
     }
 
@@ -99,7 +99,7 @@ impl Manifest {
         let needed = take_index(input)?..take_index(input)?;
         let mut databases = Vec::new();
         for _ in 0..input.try_get_u32_le()? {
-            databases.push(Listing {
+            databases.push(DatabaseRecord {
                 id: take_number(input)?,
                 name: take_name(input)?.to_owned(),
                 file: take_number(input)?,
@@ -115,10 +115,10 @@ impl Manifest {
             dropped,
             kept_from: take_index(input)?,
             membership: MembershipEntry::decode(input)?,
-            fresh_start: None,
+            log_reset: None,
         };
         if input.has_remaining() {
-            manifest.fresh_start = Some(FreshStart {
+            manifest.log_reset = Some(LogReset {
                 sequence: take_count(input)?,
                 previous_term: take_count(input)?,
                 vote: Vote {
@@ -140,11 +140,11 @@ impl Manifest {
         body.put_number(self.needed.start);
         body.put_number(self.needed.end);
         body.put_u32_le(self.databases.len() as u32);
-        for listing in &self.databases {
-            body.put_number(listing.id);
-            put_name(&mut body, &listing.name);
-            body.put_number(listing.file);
-            listing.saved.encode(&mut body);
+        for record in &self.databases {
+            body.put_number(record.id);
+            put_name(&mut body, &record.name);
+            body.put_number(record.file);
+            record.saved.encode(&mut body);
         }
         body.put_u32_le(self.dropped.len() as u32);
         for name in &self.dropped {
@@ -152,7 +152,7 @@ impl Manifest {
         }
         body.put_number(self.kept_from);
         MembershipEntry::encode(self.membership.as_ref(), &mut body);
-        if let Some(start) = self.fresh_start {
+        if let Some(start) = self.log_reset {
             body.put_number(start.sequence);
             body.put_number(start.previous_term);
             body.put_number(start.vote.term);

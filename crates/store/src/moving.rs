@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::state::is_page_size;
 use crate::{
     COUNT_LIMIT, CommitNumber, CopyId, Database, Error, FileId, Ownership, Reader, Receipt, Result,
-    Shard, Term, WriteSet,
+    SealedFile, Shard, Term, WriteSet,
 };
 
 const PAGE_BATCH_SIZE: u32 = 1 << 20;
@@ -53,10 +53,10 @@ pub struct Departure {
 impl Departure {
     pub fn new(database: &Arc<Database>) -> Result<Self> {
         let written = Arc::<Mutex<BTreeSet<u32>>>::default();
-        let noted = Arc::downgrade(&written);
+        let weak_written = Arc::downgrade(&written);
         database.listen_while(move |applied| {
             let pages = applied.pages.unwrap_or_default();
-            noted
+            weak_written
                 .upgrade()
                 .map(|written| written.lock().extend(pages))
                 .is_some()
@@ -125,20 +125,6 @@ impl Departure {
     }
 }
 
-impl Shard {
-    /// Creates the empty copy that an [`Arrival`] fills, in the reign of `term` only.
-    pub fn expect_arrival(
-        &self,
-        term: Term,
-        named: (CopyId, &str),
-        placement_epoch: u32,
-    ) -> Result<Receipt> {
-        let mut file = self.or_empty(None)?;
-        (file.state.placement_epoch, file.state.ownership) = (placement_epoch, Ownership::Arriving);
-        self.catalog.create(&self.shared, named, file, Some(term))
-    }
-}
-
 /// The receiving side, of which a database has one at a time. It does nothing outside the reign of `term`.
 pub struct Arrival {
     writer: Reader,
@@ -146,12 +132,27 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    /// Creates the empty copy that an arrival fills, provided that this node leads `shard` in `term`.
+    pub fn create_copy(
+        shard: &Shard,
+        term: Term,
+        id: CopyId,
+        name: &str,
+        placement_epoch: u32,
+    ) -> Result<Receipt> {
+        let shared = shard.shared();
+        let mut file = SealedFile::empty(shared, shared.new_id())?;
+        file.state.placement_epoch = placement_epoch;
+        file.state.ownership = Ownership::Arriving;
+        shard.catalog().create(shared, id, name, file, Some(term))
+    }
+
     pub fn new(database: &Arc<Database>, term: Term) -> Result<Self> {
         let writer = database.reader_in(Some(Ownership::Arriving))?;
         Ok(Self { writer, term })
     }
 
-    fn misfit(&self, problem: &str) -> Error {
+    fn mismatch_error(&self, problem: &str) -> Error {
         Error::Damaged {
             path: format!(
                 "the new copy of database \"{}\"",
@@ -182,7 +183,7 @@ impl Arrival {
             && page_batch.pages.len() == page_batch.numbers.len() * size
             && !page_batch.numbers.contains(&0);
         if !fits && !page_batch.numbers.is_empty() {
-            return Err(self.misfit("the pages that came do not fit it"));
+            return Err(self.mismatch_error("the pages that came do not fit it"));
         }
         let mut write_set = WriteSet::new(&self.writer, u64::MAX);
         write_set.resize(present.min(page_batch.page_count));
@@ -208,14 +209,14 @@ impl Arrival {
     pub fn finish(mut self, last: &PageBatch) -> Result<Receipt> {
         let (commit, checksum) = last.end.expect("it is the last");
         if u64::from(commit) >= COUNT_LIMIT - 1 {
-            return Err(self.misfit("its commit number cannot be"));
+            return Err(self.mismatch_error("its commit number cannot be"));
         }
         self.writer.pin_tip_in(self.term)?;
         let state = self.writer.database().state();
         if state.commit != self.writer.commit_number()
             || (state.page_count, state.checksum) != (last.page_count, checksum)
         {
-            return Err(self.misfit("its pages do not add up to the database's checksum"));
+            return Err(self.mismatch_error("its pages do not add up to the database's checksum"));
         }
         self.writer.pass_ownership(Ownership::Owned, commit + 1)
     }

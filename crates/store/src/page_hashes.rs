@@ -124,7 +124,7 @@ impl PageHashes {
         let pieces = hashes.chunks_mut(READ_SIZE / SECTOR * PER_SECTOR);
         for (offset, piece) in (0..).step_by(READ_SIZE).zip(pieces) {
             buffer.resize(piece.len().div_ceil(PER_SECTOR) * SECTOR, 0);
-            file.read_what_can_be(&mut buffer, offset, SECTOR);
+            file.read_or_zero(&mut buffer, offset, SECTOR);
             let sectors = (offset as usize / SECTOR..).zip(buffer.as_chunks::<SECTOR>().0);
             for ((number, sector), hashes) in sectors.zip(piece.chunks_mut(PER_SECTOR)) {
                 let words = sector.as_chunks().0;
@@ -169,7 +169,7 @@ impl PageHashes {
             std::mem::take(&mut *self.unsaved_sectors.lock()),
         );
         let write = || {
-            folder.make_again()?;
+            folder.recreate()?;
             // A new file lacks the sectors that have not changed, until a scrub notices.
             let create = |_| folder.remove(&name).and_then(|()| folder.create(&name));
             let file = folder.open(&name).or_else(create)?;
@@ -204,7 +204,7 @@ pub(crate) fn complete(
         let pages = (first..=state.page_count).take(READ_SIZE / size);
         buffer.resize(pages.clone().count() * size, 0);
         if pages.clone().any(|page| known(page).is_none()) {
-            base.read_what_can_be(&mut buffer, page_offset(first, state.page_size), size);
+            base.read_or_zero(&mut buffer, page_offset(first, state.page_size), size);
         }
         let hash = |(page, bytes)| known(page).unwrap_or_else(|| page_hash(page, bytes));
         hashes.extend(pages.zip(buffer.chunks(size)).map(hash));

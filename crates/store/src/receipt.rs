@@ -13,27 +13,27 @@ use crate::Result;
 
 /// Shared by every transaction of one group, or by every read that waits for one read index.
 #[derive(Clone)]
-pub struct Receipt(Arc<Ticket>);
+pub struct Receipt(Arc<Inner>);
 
-struct Ticket {
+struct Inner {
     outcome: OnceLock<Result<()>>,
     waiting: Mutex<Slab<Waker>>,
     is_requested: AtomicBool,
     /// Wakes whoever will settle it.
-    prompt: Waker,
+    resolver: Waker,
 }
 
 /// One wait's place among the wakers. Some receipts are never settled, so a wait that is given up leaves it.
-struct Place<'a> {
-    ticket: &'a Ticket,
+struct WakerSlot<'a> {
+    receipt: &'a Inner,
     key: Option<usize>,
 }
 
-impl Place<'_> {
+impl WakerSlot<'_> {
     fn take(&mut self, waker: &Waker) {
-        let mut waiting = self.ticket.waiting.lock();
-        // Checked under the lock, which `settle` takes after it sets the outcome.
-        if self.ticket.outcome.get().is_none() {
+        let mut waiting = self.receipt.waiting.lock();
+        // Checked under the lock, which `resolve` takes after it sets the outcome.
+        if self.receipt.outcome.get().is_none() {
             match self.key {
                 Some(key) => waiting[key].clone_from(waker),
                 None => self.key = Some(waiting.insert(waker.clone())),
@@ -42,11 +42,11 @@ impl Place<'_> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for WakerSlot<'_> {
     fn drop(&mut self) {
-        if let Some(key) = self.key.filter(|_| self.ticket.outcome.get().is_none()) {
+        if let Some(key) = self.key.filter(|_| self.receipt.outcome.get().is_none()) {
             // Dropped outside the lock, since it may be the last reference to a task.
-            let _waker = self.ticket.waiting.lock().try_remove(key);
+            let _waker = self.receipt.waiting.lock().try_remove(key);
         }
     }
 }
@@ -58,25 +58,25 @@ impl fmt::Debug for Receipt {
 }
 
 impl Receipt {
-    pub(crate) fn new(prompt: Waker) -> Self {
-        Self(Arc::new(Ticket {
+    pub(crate) fn new(resolver: Waker) -> Self {
+        Self(Arc::new(Inner {
             outcome: OnceLock::new(),
             waiting: Mutex::default(),
             is_requested: AtomicBool::new(false),
-            prompt,
+            resolver,
         }))
     }
 
     /// One that is settled whether or not anybody asks.
-    pub(crate) fn unprompted() -> Self {
+    pub(crate) fn unrequested() -> Self {
         let receipt = Self::new(Waker::noop().clone());
         receipt.mark_requested();
         receipt
     }
 
-    pub(crate) fn settled(outcome: Result<()>) -> Self {
-        let receipt = Self::unprompted();
-        receipt.settle(outcome);
+    pub(crate) fn resolved(outcome: Result<()>) -> Self {
+        let receipt = Self::unrequested();
+        receipt.resolve(outcome);
         receipt
     }
 
@@ -97,13 +97,13 @@ impl Receipt {
             futures_lite::future::yield_now().await;
             self.request();
         }
-        let mut place = Place {
-            ticket: &self.0,
+        let mut slot = WakerSlot {
+            receipt: &self.0,
             key: None,
         };
         poll_fn(|context| {
             if self.outcome().is_none() {
-                place.take(context.waker());
+                slot.take(context.waker());
             }
             self.outcome().cloned().map_or(Poll::Pending, Poll::Ready)
         })
@@ -112,7 +112,7 @@ impl Receipt {
 
     fn request(&self) {
         if !self.0.is_requested.swap(true, Relaxed) {
-            self.0.prompt.wake_by_ref();
+            self.0.resolver.wake_by_ref();
         }
     }
 
@@ -125,7 +125,7 @@ impl Receipt {
         self.0.is_requested.store(true, Relaxed);
     }
 
-    pub(crate) fn settle(&self, outcome: Result<()>) {
+    pub(crate) fn resolve(&self, outcome: Result<()>) {
         assert!(self.0.outcome.set(outcome).is_ok(), "settled twice");
         let waiting = std::mem::take(&mut *self.0.waiting.lock());
         waiting.into_iter().for_each(|(_, waker)| waker.wake());
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn a_wait_that_is_given_up_leaves_nothing_behind() {
-        let receipt = Receipt::unprompted();
+        let receipt = Receipt::unrequested();
         let mut wait = Box::pin(receipt.durable());
         for _ in 0..3 {
             assert!(block_on(poll_once(&mut wait)).is_none());

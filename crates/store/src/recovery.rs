@@ -8,13 +8,15 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
+use crate::assembler::{Target, read_changes, read_page_commits};
 use crate::base_file::{BaseFile, staged_name};
-use crate::catalog::{Catalog, Leftovers};
+use crate::catalog::{Catalog, ObsoleteFiles};
 use crate::database::Progress;
 use crate::entry::Action;
 use crate::log::Log;
-use crate::manifest::{Listing, Manifest};
+use crate::manifest::{DatabaseRecord, Manifest};
 use crate::page_hashes::hashes_name;
 use crate::redo::{Redo, Redone};
 use crate::replay;
@@ -36,80 +38,80 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
     let indexes = manifest.needed.start..shared.log_end.get();
     let mut staged: BTreeSet<String> = shared.staging.list()?.into_iter().collect();
     let recorded: BTreeSet<CopyId> = manifest.databases.iter().map(|one| one.id).collect();
-    let (listings, leftovers) = find_databases(shared, manifest, indexes.clone())?;
+    let (records, obsolete) = find_databases(shared, manifest, indexes.clone())?;
 
     let mut databases = BTreeMap::new();
-    for (id, listing) in listings {
-        let mut is_staged = staged.remove(&staged_name(listing.file));
+    for (id, record) in records {
+        let mut is_staged = staged.remove(&staged_name(record.file));
         // It was created empty, without a sync, and cannot have moved (invariant 7).
-        if !is_staged && !recorded.contains(&id) && listing.saved.page_count == 0 {
-            shared.staging.create(&staged_name(listing.file))?;
+        if !is_staged && !recorded.contains(&id) && record.saved.page_count == 0 {
+            shared.staging.create(&staged_name(record.file))?;
             is_staged = true;
         }
-        let file = BaseFile::new(listing.file, is_staged, listing.saved.file_size());
-        let database = Database::new(shared, id, &listing.name, file, listing.saved);
+        let file = BaseFile::new(record.file, is_staged, record.saved.file_size());
+        let database = Database::new(shared, id, &record.name, file, record.saved);
         databases.insert(id, database);
     }
     replay_pages(shared, &databases, indexes)?;
 
     // The rest were being filled when the server stopped, or their entries were lost.
-    for &file in &leftovers.files {
+    for &file in &obsolete.files {
         staged.remove(&staged_name(file));
     }
     for name in staged {
         shared.staging.remove(&name)?;
     }
-    inspect_files(shared, &databases, &leftovers)?;
-    Ok(Catalog::new(databases.into_values(), leftovers))
+    inspect_files(shared, &databases, &obsolete)?;
+    Ok(Catalog::new(databases.into_values(), obsolete))
 }
 
 fn find_databases(
     shared: &Shared,
     manifest: Manifest,
     indexes: Range<LogIndex>,
-) -> Result<(BTreeMap<CopyId, Listing>, Leftovers)> {
+) -> Result<(BTreeMap<CopyId, DatabaseRecord>, ObsoleteFiles)> {
     let is_exact = manifest.membership.is_some();
     let by_id = manifest.databases.into_iter().map(|one| (one.id, one));
-    let mut listings: BTreeMap<CopyId, Listing> = by_id.collect();
-    let mut leftovers = Leftovers {
+    let mut records: BTreeMap<CopyId, DatabaseRecord> = by_id.collect();
+    let mut obsolete = ObsoleteFiles {
         names: manifest.dropped,
         files: Vec::new(),
     };
     if is_exact {
-        return Ok((listings, leftovers));
+        return Ok((records, obsolete));
     }
     // The manifest may already reflect any of these entries, so each is harmless when repeated.
     for index in indexes.start.up_to(indexes.end) {
-        replay::read_entry(&shared.log, index, |change| {
+        read_changes(&shared.log, index, |change| {
             let id = change.database;
-            match (&change.action, listings.entry(id)) {
+            match (&change.action, records.entry(id)) {
                 (&Action::Create { name, file, state }, Entry::Vacant(place)) => {
                     let (name, saved) = (name.to_owned(), state);
-                    place.insert(Listing {
+                    place.insert(DatabaseRecord {
                         id,
                         name,
                         file,
                         saved,
                     });
                 }
-                (&Action::Install { file, state, .. }, Entry::Occupied(mut listing))
-                    if state.commit > listing.get().saved.commit =>
+                (&Action::Install { file, state, .. }, Entry::Occupied(mut record))
+                    if state.commit > record.get().saved.commit =>
                 {
-                    let listing = listing.get_mut();
-                    leftovers.files.push(listing.file);
-                    (listing.file, listing.saved) = (file, state);
+                    let record = record.get_mut();
+                    obsolete.files.push(record.file);
+                    (record.file, record.saved) = (file, state);
                 }
-                (Action::Drop, Entry::Occupied(listing)) => {
-                    let listing = listing.remove();
-                    leftovers.files.push(listing.file);
-                    leftovers.names.push(listing.name);
+                (Action::Drop, Entry::Occupied(record)) => {
+                    let record = record.remove();
+                    obsolete.files.push(record.file);
+                    obsolete.names.push(record.name);
                 }
                 _ => {}
             }
             Ok(())
         })?;
     }
-    Ok((listings, leftovers))
+    Ok((records, obsolete))
 }
 
 fn replay_pages(
@@ -118,21 +120,20 @@ fn replay_pages(
     indexes: Range<LogIndex>,
 ) -> Result<()> {
     let mut replays: BTreeMap<CopyId, (Redo, State, LogIndex)> = BTreeMap::new();
-    replay::read_whole_commits(&shared.log, indexes, |index, change| {
-        let (Action::Pages(part), Some(database)) =
-            (&change.action, databases.get(&change.database))
-        else {
-            return Ok(());
-        };
-        let saved = database.state();
-        if part.state.commit <= saved.commit {
-            return Ok(());
-        }
-        let (pages, state, _) = match replays.entry(change.database) {
+    let target_of = |id| {
+        databases.get(&id).map_or(Target::Absent, |database| {
+            Target::At(database.commit_number())
+        })
+    };
+    read_page_commits(&shared.log, indexes, target_of, |index, id, part| {
+        let database = &databases[&id];
+        let (pages, state, _) = match replays.entry(id) {
             Entry::Occupied(replay) => replay.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert((Redo::start(database.reader_for_replay()?)?, saved, index))
-            }
+            Entry::Vacant(place) => place.insert((
+                Redo::start(database.reader_for_replay()?)?,
+                database.state(),
+                index,
+            )),
         };
         replay::apply(pages, state, part)
     })?;
@@ -148,14 +149,40 @@ fn replay_pages(
         (file.hashes).load(&shared.hashes, &handle, &state, |page| {
             write_set.expected_hash(page)
         });
-        database.restore(write_set, state, first_index)?;
+        database
+            .publisher()
+            .restore(write_set, state, first_index)?;
         if damaged.is_some() {
-            database.list_damaged_versions(&file);
+            database.integrity().mark_versions_damaged(&file);
         } else if !file.hashes.are_known() {
-            database.ask_for_repair();
+            database.request_repair();
         }
     }
     Ok(())
+}
+
+/// Logs what a start found in the log, unless the last stop left nothing there.
+pub(crate) fn report(
+    shared: &Shared,
+    catalog: &Catalog,
+    replayed: Range<LogIndex>,
+    duration: Duration,
+) {
+    let log_end = shared.log.indexes().end;
+    if replayed.start < log_end {
+        let databases = catalog.all();
+        let changed = databases
+            .iter()
+            .filter(|database| database.progress().unsaved_from.is_some());
+        tracing::info!(
+            shard = shared.number,
+            replayed_entries = replayed.end - replayed.start,
+            databases = changed.count(),
+            unapplied_entries = log_end.ahead_of(replayed.end),
+            duration_ms = duration.as_millis() as u64,
+            "recovered from the log"
+        );
+    }
 }
 
 /// Locks each base file, and works out the page hashes of those that have no file of them, as in a folder of
@@ -163,12 +190,12 @@ fn replay_pages(
 fn inspect_files(
     shared: &Shared,
     databases: &BTreeMap<CopyId, Arc<Database>>,
-    leftovers: &Leftovers,
+    obsolete: &ObsoleteFiles,
 ) -> Result<()> {
     let mut unused = BTreeSet::from_iter(shared.hashes.list()?);
     for database in databases.values() {
         let Progress { file, saved, .. } = database.progress();
-        let mut inspected = database.inspect_file();
+        let mut inspected = database.integrity().inspect_file();
         if !unused.remove(&hashes_name(file.id)) && saved.page_count > 0 {
             if saved.file_size() >= SLOW_TO_HASH {
                 tracing::info!(
@@ -176,13 +203,13 @@ fn inspect_files(
                     database.name()
                 );
             }
-            inspected = inspected.and_then(|()| database.load_hashes());
+            inspected = inspected.and_then(|()| database.integrity().load_hashes());
         }
         if let Err(error) = inspected {
             tracing::error!("database \"{}\" cannot be served: {error}", database.name());
         }
     }
-    for &file in &leftovers.files {
+    for &file in &obsolete.files {
         unused.remove(&hashes_name(file));
     }
     unused

@@ -37,9 +37,9 @@ impl Redo {
 }
 
 impl Pages for Redo {
-    fn resize(&mut self, lowest: u32, state: &State) -> Result<()> {
-        self.write_set.resize(lowest);
-        if lowest == 0 && state.page_count > 0 {
+    fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()> {
+        self.write_set.resize(min_page_count);
+        if min_page_count == 0 && state.page_count > 0 {
             self.write_set.set_page_size(state.page_size);
         }
         self.write_set.resize(state.page_count);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base_file::BaseFile;
-use crate::disk::BLOCK;
+
 use crate::state::{page_hash, page_offset};
 use crate::{Damage, Database, Error, Handle, Reader, Result, State};
 
@@ -14,7 +14,7 @@ pub struct Scrub {
     database: Arc<Database>,
     /// How many pages have been read.
     done: u32,
-    buffer: Vec<u8>,
+
     /// What it has met, which a repair may have mended since.
     damaged: Vec<u32>,
 }
@@ -24,7 +24,7 @@ impl Scrub {
         Self {
             database,
             done: 0,
-            buffer: Vec::new(),
+
             damaged: Vec::new(),
         }
     }
@@ -36,7 +36,7 @@ impl Scrub {
         reader.pin()?;
         let (file, shared) = (reader.head().file.clone(), &database.shared);
         if self.done == 0 {
-            database.inspect_file()?;
+            database.integrity().inspect_file()?;
         }
         if !file.hashes.are_known() {
             return Ok(None);
@@ -49,14 +49,15 @@ impl Scrub {
             Err(_) if database.durable_head().file.id != file.id => return Ok(Some(0)),
             opened => opened?,
         };
-        handle.bypass_cache();
 
         let size = reader.page_size() as usize;
         let count = (STEP / size).min((reader.page_count() - self.done) as usize);
         let start = page_offset(self.done + 1, reader.page_size());
-        let bytes = read_blocks(&handle, &mut self.buffer, start, count * size);
+        let bytes = handle
+            .read_uncached(start..start + (count * size) as u64)
+            .ok();
         for (place, number) in (0..count).zip(self.done + 1..) {
-            let page = bytes.map(|bytes| &bytes[place * size..][..size]);
+            let page = bytes.as_ref().map(|bytes| &bytes[place * size..][..size]);
             let is_good = match reader.has_version(number) {
                 // A damaged one lists itself.
                 true => reader.page(number).is_ok(),
@@ -68,7 +69,7 @@ impl Scrub {
             self.damaged.extend((!is_good).then_some(number));
         }
         self.done += count as u32;
-        shared.damage.count_scrubbed((count * size) as u64);
+        shared.repairs.count_scrubbed((count * size) as u64);
         Ok(Some((count * size) as u64))
     }
 }
@@ -80,34 +81,14 @@ fn matches(file: &BaseFile, number: u32, page: Option<&[u8]>) -> bool {
 /// A checkpoint may have been writing the page, or a neighbour may be what cannot be read.
 fn matches_when_read_again(reader: &Reader, handle: &Handle, number: u32) -> bool {
     let (file, size) = (&reader.head().file, reader.page_size());
-    let mut buffer = Vec::new();
-    let page = read_blocks(
-        handle,
-        &mut buffer,
-        page_offset(number, size),
-        size as usize,
-    );
-    let is_good = matches(file, number, page);
+    let start = page_offset(number, size);
+    let page = handle.read_uncached(start..start + u64::from(size)).ok();
+    let is_good = matches(file, number, page.as_deref());
     reader
         .database()
-        .list_damaged(file, (!is_good).then_some(number));
+        .integrity()
+        .mark_damaged(file, (!is_good).then_some(number));
     is_good
-}
-
-/// Reads a range by way of the whole blocks around it, as a file without a cache requires.
-fn read_blocks<'a>(
-    file: &Handle,
-    buffer: &'a mut Vec<u8>,
-    offset: u64,
-    length: usize,
-) -> Option<&'a [u8]> {
-    let lead = offset as usize % BLOCK;
-    let whole = (lead + length).next_multiple_of(BLOCK);
-    buffer.resize(whole + BLOCK, 0);
-    let start = buffer.as_ptr().align_offset(BLOCK);
-    let blocks = &mut buffer[start..start + whole];
-    let count = file.read_once(blocks, offset - lead as u64).ok()?;
-    blocks[..count].get(lead..lead + length)
 }
 
 /// Reads every page at full speed. Returns the state that was checked, or [`Error::DamagedPages`].
@@ -122,7 +103,7 @@ pub fn verify(database: &Arc<Database>) -> Result<State> {
     let hashes = (1..=state.page_count).map(|number| reader.hash_in(reader.head(), number));
     match hashes.fold(0, |sum, hash| sum ^ hash) == state.checksum {
         true => Ok(state),
-        false => Err(database.damage_error(&reader.head().file, None)),
+        false => Err(database.integrity().damage_error(&reader.head().file, None)),
     }
 }
 

@@ -1,39 +1,54 @@
 //! One log and the databases that write to it.
+//!
+//! [`Shard`] itself is the interface for sessions. Each other kind of caller has a part of its own:
+//!
+//! | Caller                     | Part                                       |
+//! |----------------------------|--------------------------------------------|
+//! | Raft                       | [`Shard::state_machine`], [`Shard::log`]   |
+//! | the backup                 | [`Shard::backup`], [`crate::history`]      |
+//! | repair                     | [`Shard::repairs`]                         |
+//! | whoever needs disk space   | [`Shard::space`]                           |
+//! | the host of further shards | [`Shard::data_folder`]                     |
 
+use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
+use dolerite_platform::thread::{self, JoinHandle};
+use dolerite_platform::{clock, random};
 use parking_lot::Mutex;
 
-use crate::background::Background;
 use crate::base_file::BaseFile;
 use crate::catalog::{Catalog, check_name};
 use crate::checkpoint::Checkpointer;
+use crate::commit_queue::CommitQueue;
 use crate::committer::Committer;
-use crate::damage::DamageList;
+use crate::data_folder::{databases_folder, shard_folder};
 use crate::disk::Disk;
 use crate::folder::{Folder, failed};
-use crate::inbox::Inbox;
-use crate::log::{Log, LogOptions};
+use crate::health::Health;
+use crate::history::BackupProgress;
+use crate::log::{Log, LogOptions, OnLoss, open_or_salvage};
+use crate::maintenance::Maintenance;
 use crate::manifest::Manifest;
 use crate::pages::Frames;
-use crate::replication::{Applier, Applying, Replication};
-use crate::vitals::{Vitals, log_recovery};
+use crate::replication::{Applying, Replication};
 use crate::watch::Watch;
 use crate::{
-    AtomicNumber, CopyId, DamageReport, Database, DatabaseId, Error, FileId, LogIndex, Ownership,
-    Receipt, RequestId, Result, SealedFile, Sequential, StagedFile, State, Term, recovery,
+    AtomicNumber, CopyId, DataFolder, Database, DatabaseId, Error, FileId, Handle, HealthReport,
+    LogIndex, Ownership, Receipt, RepairQueue, RequestId, RequestWatch, Result, SealedFile,
+    Sequential, ShardSpace, StagedFile, State, StateMachine, Term, recovery,
 };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// Bytes of page versions to keep in memory. More are spilled to disk.
+    /// The bytes of page versions to keep in memory. Any more are spilled to disk.
     pub page_memory: usize,
-    /// Bytes of log after which a checkpoint starts, which bounds the time that recovery takes.
+    /// The bytes of log after which a checkpoint starts, which bounds the time that recovery takes.
     pub checkpoint_log_size: u64,
     pub segment_size: u64,
-    /// Makes ids and salts repeatable, for simulations. It must differ from one start to the next.
+    /// Makes ids and salts repeatable, for simulations. The seed must differ from one start to the next.
     pub seed: Option<u64>,
 }
 
@@ -52,83 +67,95 @@ impl Default for Options {
 pub(crate) struct Shared {
     pub options: Options,
     pub number: u32,
+    /// The node's data folder.
     pub data: Folder,
-    /// Holds the manifest.
+    /// The shard's own folder, which holds its manifest.
     pub folder: Folder,
+    /// The folder for scratch files, and for base files that no manifest names yet.
     pub staging: Folder,
     pub databases: Folder,
-    /// Holds the page hashes of each base file.
+    /// The folder for the page hashes of each base file.
     pub hashes: Folder,
-    pub damage: DamageList,
-    /// On `databases`.
+    /// Watches `databases` for changes by other programs.
     pub watch: Watch,
     pub frames: Arc<Frames>,
-    pub inbox: Arc<Inbox>,
+    pub commit_queue: Arc<CommitQueue>,
     pub log: Arc<Log>,
     /// The index after the last durable entry: synced, and in a cluster also committed and applied.
     pub log_end: AtomicNumber<LogIndex>,
-    /// Every entry before this one is published or will never be.
+    /// Every entry before this one is published or will never be. A commit that spans entries holds it back.
     pub unpublished_from: AtomicNumber<LogIndex>,
-    /// Whether the contents of imports and VACUUMs go through the log.
-    pub logs_files: AtomicBool,
     pub replication: Replication,
-    /// In a cluster, held while an entry takes effect, so that a manifest never shows half of one.
+    /// In a cluster this is locked while an entry takes effect, so that a manifest never shows half of one.
     pub applying: Mutex<Applying>,
     pub bytes_committed: AtomicU64,
-    pub vitals: Vitals,
-    /// The last entry that a backup has, or the most there can be if none needs any.
-    archived: AtomicNumber<LogIndex>,
-    archive_bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub health: Health,
+    pub space: ShardSpace,
+    pub repairs: RepairQueue,
+    pub backup: BackupProgress,
     random: Mutex<fastrand::Rng>,
 }
 
 impl Shared {
-    /// 64 random bits, which need no counter to survive a crash and no agreement between nodes.
+    /// Returns 64 random bits, which need no counter to survive a crash and no agreement between nodes.
     pub fn new_id<N: From<u64>>(&self) -> N {
         self.random.lock().u64(..).into()
     }
 
-    /// The index after the last durable entry, once every commit that readers can see lies before it.
+    /// Returns `log_end` once every commit that readers can see lies before it.
     pub fn applied_end(&self) -> LogIndex {
         let _applying = self.applying.lock();
         self.log_end.get()
     }
 
-    pub fn new_request_id(&self, term: Term) -> RequestId {
-        RequestId::from(u64::from(term)) << 64 | self.new_id::<RequestId>()
+    pub fn is_new(&self) -> bool {
+        self.log.indexes().end == LogIndex::first()
     }
 }
 
-/// Does nothing by itself until [`Shard::start`], so that a simulation can call [`Shard::flush`] and
+/// A shard does nothing by itself until [`Shard::start`], so that a simulation can call [`Shard::flush`] and
 /// [`Shard::checkpoint`] in any order it likes.
 pub struct Shard {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) catalog: Arc<Catalog>,
-    pub(crate) committer: Mutex<Committer>,
-    pub(crate) applier: Mutex<Applier>,
-    pub(crate) checkpointer: Mutex<Checkpointer>,
-    pub(crate) background: Background,
+    shared: Arc<Shared>,
+    catalog: Arc<Catalog>,
+    committer: Mutex<Committer>,
+    state_machine: StateMachine,
+    maintenance: Maintenance,
+    threads: Mutex<Vec<JoinHandle>>,
 }
 
+/// Opening, running and closing.
 impl Shard {
     /// Opens or creates shard `number` in the existing folder `data`, and recovers it. The caller makes
     /// sure that no other process has the folder.
     pub fn open(disk: Arc<dyn Disk>, data: &Path, number: u32, options: Options) -> Result<Self> {
-        Self::open_in(Folder::new(disk, data), number, options, None)
+        Self::open_in(&Folder::new(disk, data), number, options, None)
     }
 
+    /// Opens shard 0 like [`Shard::open`], and salvages its log if that is damaged.
+    pub fn open_first(
+        disk: Arc<dyn Disk>,
+        data: &Path,
+        options: Options,
+        on_loss: OnLoss,
+    ) -> Result<Self> {
+        let data = Folder::new(disk, data);
+        open_or_salvage(&data, 0, on_loss, || Self::open_in(&data, 0, options, None))
+    }
+
+    /// The shard shares `frames` with others, or else gets page memory of its own.
     pub(crate) fn open_in(
-        data: Folder,
+        data: &Folder,
         number: u32,
         options: Options,
         frames: Option<Arc<Frames>>,
     ) -> Result<Self> {
-        let began = std::time::Instant::now();
-        let folder = data.child("shards")?.child(&number.to_string())?;
-        let (log_folder, staging) = (folder.child("log")?, folder.child("staging")?);
-        let seed = options.seed.map_or_else(getrandom::u64, Ok);
-        let seed = seed.map_err(|error| failed("seed", data.path())(error.into()))?;
-        let mut random = fastrand::Rng::with_seed(seed);
+        let began = clock::now();
+        let folder = shard_folder(data, number)?;
+        let log_folder = folder.child("log")?;
+        let staging = folder.child("staging")?;
+        let seed = options.seed.map_or_else(random::u64, Ok);
+        let mut random = fastrand::Rng::with_seed(seed.map_err(failed("seed", data.path()))?);
 
         let manifest = Manifest::read(&folder)?;
         let log_options = LogOptions {
@@ -136,115 +163,202 @@ impl Shard {
             spare_segments: 1 + (options.checkpoint_log_size / options.segment_size) as usize,
             seed: random.u64(..),
         };
-        let (kept, fresh_start) = (
-            manifest.kept_from..manifest.needed.end,
-            manifest.fresh_start,
-        );
-        let log = Log::open(
+        let kept = manifest.kept_from..manifest.needed.end;
+        let log = Arc::new(Log::open(
             data.disk(),
             log_folder.path(),
             log_options,
             kept,
-            fresh_start,
-        )?;
+            manifest.log_reset,
+        )?);
         let replayed = manifest.needed.start..recovery::replay_end(&log, &manifest);
         let shared = Arc::new(Shared {
             options,
             number,
-            // Two shards may each have a database of one name, while it moves or one of them lags.
-            databases: if number == 0 { &data } else { &folder }.child("databases")?,
+            databases: databases_folder(data, &folder, number)?,
             hashes: folder.child("hashes")?,
-            damage: DamageList::default(),
             watch: Watch::default(),
-            data,
+            data: data.clone(),
             folder,
             frames: frames.unwrap_or_else(|| Frames::new(options.page_memory, staging.clone())),
             staging,
-            inbox: Arc::default(),
+            commit_queue: Arc::default(),
             log_end: AtomicNumber::new(replayed.end),
             unpublished_from: AtomicNumber::new(replayed.end),
-            log: Arc::new(log),
-            logs_files: false.into(),
+            space: ShardSpace::new(log.clone()),
+            log,
             replication: Replication::default(),
             applying: Mutex::new(Applying::new(manifest.membership.clone())),
-            bytes_committed: 0.into(),
-            vitals: Vitals::default(),
-            archived: AtomicNumber::new(LogIndex::MAX),
-            archive_bell: OnceLock::new(),
+            bytes_committed: AtomicU64::new(0),
+            health: Health::default(),
+            repairs: RepairQueue::default(),
+            backup: BackupProgress::new(),
             random: Mutex::new(random),
         });
         let catalog = Arc::new(recovery::recover(&shared, manifest)?);
-        let applier = Applier::recover(shared.clone(), catalog.clone(), replayed.clone())?;
-        log_recovery(&shared, &catalog, replayed, began);
-        shared.frames.sharers.fetch_add(1, SeqCst);
+        let checkpointer = Arc::new(Mutex::new(Checkpointer::new(
+            shared.clone(),
+            catalog.clone(),
+        )));
+        let state_machine =
+            StateMachine::recover(&shared, &catalog, checkpointer.clone(), replayed.clone())?;
+        let maintenance = Maintenance::new(shared.clone(), catalog.clone(), checkpointer)?;
+        recovery::report(&shared, &catalog, replayed, clock::since(began));
+        shared.frames.add_shard();
         Ok(Self {
-            applier: Mutex::new(applier),
             committer: Mutex::new(Committer::new(shared.clone(), catalog.clone())),
-            checkpointer: Mutex::new(Checkpointer::new(shared.clone(), catalog.clone())),
-            background: Background::default(),
+            state_machine,
+            maintenance,
+            threads: Mutex::default(),
             shared,
             catalog,
         })
     }
 
+    /// Starts a single node's two threads, which write the log and checkpoint. [`Shard::close`] ends them.
+    pub fn start(self: &Arc<Self>) -> io::Result<()> {
+        assert!(
+            !self.shared.replication.is_enabled(),
+            "a cluster writes its log"
+        );
+        self.start_with(Self::write_batch)
+    }
+
+    /// Starts the threads with `work` in place of [`Shard::write_batch`]. It is called when there are commits, after
+    /// [`StateMachine::wake`], and again for as long as it returns true.
+    pub fn start_with(
+        self: &Arc<Self>,
+        mut work: impl FnMut(&Self) -> bool + Send + 'static,
+    ) -> io::Result<()> {
+        self.shared.watch.start(self.shared.databases.path());
+        let shard = self.clone();
+        let checkpointer = thread::spawn("checkpoint", move || shard.maintenance.run())?;
+        let shard = self.clone();
+        let committer = thread::spawn("log", move || {
+            let queue = &shard.shared.commit_queue;
+            let mut has_more = false;
+            while has_more && !queue.is_closed() || queue.wait() {
+                has_more = work(&shard);
+                shard.maintenance.after_batch();
+            }
+        })?;
+        *self.threads.lock() = vec![committer, checkpointer];
+        Ok(())
+    }
+
+    /// Writes one batch to a single node's log and resolves its receipts. Returns whether more is waiting.
+    pub fn write_batch(&self) -> bool {
+        self.committer.lock().write_batch()
+    }
+
+    /// Resolves the receipt of everything committed so far.
+    pub fn flush(&self) {
+        while self.write_batch() {}
+    }
+
+    /// Saves to the base files all that readers allow. What they hold up is saved by a later call.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.maintenance.checkpoint()
+    }
+
+    /// Takes one step of the log's scrub, as a started shard does once a second.
+    pub fn scrub_log(&self) {
+        self.maintenance.scrub_log();
+    }
+
+    /// Refuses further commits and leaves each database whole in `databases/NAME.db`. Readers must have
+    /// stopped: what one that is still running sees from now on must not be used.
+    pub fn close(&self) -> Result<()> {
+        self.stop_threads();
+        if self.shared.replication.is_enabled() {
+            self.state_machine.stop(Error::Closed);
+        } else {
+            self.flush();
+        }
+        self.maintenance.final_checkpoint()?;
+        self.shared.log.close()
+    }
+
+    /// Gives up a shard that this node no longer hosts. Its sessions get [`Error::Moved`], and it writes no file
+    /// from now on. Nobody may append to the log any more.
+    pub fn discard(&self) {
+        self.stop_threads();
+        self.state_machine.stop(Error::Moved);
+        self.maintenance.forbid_checkpoints(Error::Moved);
+        for database in self.catalog.clear() {
+            database.publisher().mark_discarded();
+        }
+        self.shared.frames.remove_shard();
+    }
+
+    fn stop_threads(&self) {
+        self.shared.commit_queue.close();
+        let threads = std::mem::take(&mut *self.threads.lock());
+        for handle in threads {
+            handle.thread().unpark();
+            handle.join().expect("a store thread panicked");
+        }
+    }
+}
+
+/// The shard's parts.
+impl Shard {
     pub fn number(&self) -> u32 {
         self.shared.number
     }
 
-    /// Where it keeps what is its own.
     pub fn folder(&self) -> &Path {
         self.shared.folder.path()
-    }
-
-    /// A backup has the entries up to this one. Without one, there is nothing that it lacks.
-    pub fn archived(&self) -> LogIndex {
-        self.shared.archived.get()
-    }
-
-    pub fn set_archived(&self, index: LogIndex) {
-        self.shared.archived.set(index);
-    }
-
-    /// Asks the backup to ship what is committed now, even if this node does not reign.
-    pub fn hurry_archive(&self) {
-        if let Some(ring) = self.shared.archive_bell.get() {
-            ring();
-        }
-    }
-
-    /// A shard has one backup, so only the first call counts.
-    pub fn on_hurry_archive(&self, ring: impl Fn() + Send + Sync + 'static) {
-        self.shared.archive_bell.get_or_init(|| Box::new(ring));
-    }
-
-    /// Whether any database awaits repair. It takes no lock.
-    pub fn has_damage(&self) -> bool {
-        self.shared.damage.is_any()
-    }
-
-    pub fn damage(&self) -> DamageReport {
-        self.shared.damage.report()
-    }
-
-    /// Calls `ring` whenever there is new work for [`crate::repair`]. Only the first call counts.
-    pub fn on_damage(&self, ring: impl Fn() + Send + Sync + 'static) {
-        self.shared.damage.set_bell(ring);
-    }
-
-    /// Whether the log has never held an entry.
-    pub fn is_new(&self) -> bool {
-        self.shared.log.indexes().end == LogIndex::first()
     }
 
     pub fn log(&self) -> &Arc<Log> {
         &self.shared.log
     }
 
-    /// From now on the log carries the contents of imports and VACUUMs too, so that it is the whole history.
-    pub fn log_whole_files(&self) {
-        self.shared.logs_files.store(true, SeqCst);
+    pub fn state_machine(&self) -> &StateMachine {
+        &self.state_machine
     }
 
+    pub fn backup(&self) -> &BackupProgress {
+        &self.shared.backup
+    }
+
+    pub fn repairs(&self) -> &RepairQueue {
+        &self.shared.repairs
+    }
+
+    pub fn space(&self) -> &ShardSpace {
+        &self.shared.space
+    }
+
+    pub fn data_folder(&self) -> DataFolder<'_> {
+        DataFolder::around(&self.shared)
+    }
+
+    pub fn health(&self) -> HealthReport {
+        self.shared.health.report(self.shared.space.log_size())
+    }
+
+    /// The bytes of page versions, in memory or spilled, of all the shards in the data folder.
+    pub fn page_bytes(&self) -> usize {
+        self.shared.frames.used()
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub(crate) fn maintenance(&self) -> &Maintenance {
+        &self.maintenance
+    }
+}
+
+/// Finding, creating and dropping databases.
+impl Shard {
     pub fn database(&self, name: &str) -> Option<Arc<Database>> {
         self.catalog.get(name)
     }
@@ -253,24 +367,87 @@ impl Shard {
         self.catalog.by_id(id)
     }
 
-    /// A database that has no pages and is in no catalog, for sessions whose database is on other nodes.
+    /// Returns all databases, sorted by name.
+    pub fn databases(&self) -> Vec<Arc<Database>> {
+        self.catalog.all()
+    }
+
+    /// Makes a database that has no pages and is in no catalog, for sessions whose database is on other nodes.
     pub fn stand_in(&self, database_id: DatabaseId, name: &str) -> Arc<Database> {
         let state = State {
             ownership: Ownership::Departed,
             ..State::default()
         };
+        let file = BaseFile::new(FileId::default(), true, 0);
         Database::new(
             &self.shared,
             crate::copy_id(database_id, 0),
             name,
-            BaseFile::new(FileId::default(), true, 0),
+            file,
             state,
         )
     }
 
-    /// Sorted by name.
-    pub fn databases(&self) -> Vec<Arc<Database>> {
-        self.catalog.all()
+    /// Makes a nameless file on the data's own volume.
+    pub fn scratch_file(&self) -> Result<Handle> {
+        self.shared.staging.scratch()
+    }
+
+    /// Makes an empty file to fill and pass to [`Shard::create_database`].
+    pub fn stage(&self) -> Result<StagedFile> {
+        StagedFile::create(&self.shared)
+    }
+
+    /// Creates a database from `contents`, or an empty one. The database exists once the receipt succeeds.
+    pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
+        self.create(None, self.shared.new_id(), name, contents)
+    }
+
+    /// Creates a database with an id that the caller has chosen, provided that this node leads in `term`.
+    pub fn create_in_term(
+        &self,
+        term: Term,
+        id: CopyId,
+        name: &str,
+        contents: Option<SealedFile>,
+    ) -> Result<Receipt> {
+        self.create(Some(term), id, name, contents)
+    }
+
+    fn create(
+        &self,
+        term: Option<Term>,
+        id: CopyId,
+        name: &str,
+        contents: Option<SealedFile>,
+    ) -> Result<Receipt> {
+        check_name(name)?;
+        let file = match contents {
+            Some(file) => file,
+            None => SealedFile::empty(&self.shared, self.shared.new_id())?,
+        };
+        let admission = crate::volume::admit_file(&self.shared, file.state.file_size(), 0)?;
+        let receipt = self.catalog.create(&self.shared, id, name, file, term)?;
+        admission.hold_until(&receipt);
+        Ok(receipt)
+    }
+
+    /// The database takes no more commits, and is gone once the receipt succeeds.
+    pub fn drop_database(&self, database: &Arc<Database>) -> Result<Receipt> {
+        database.writer().drop_database(None)
+    }
+
+    /// Drops a database, provided that this node leads in `term`.
+    pub fn drop_in_term(&self, term: Term, database: &Arc<Database>) -> Result<Receipt> {
+        database.writer().drop_database(Some(term))
+    }
+}
+
+/// What a session needs to know of the log and of replication.
+impl Shard {
+    /// Whether the log has never held an entry.
+    pub fn is_new(&self) -> bool {
+        self.shared.is_new()
     }
 
     /// The index of the newest entry that is durable, and applied here.
@@ -278,108 +455,57 @@ impl Shard {
         self.shared.log_end.get() - 1
     }
 
-    /// An empty file to fill and pass to [`Shard::create_database`].
-    pub fn stage(&self) -> Result<StagedFile> {
-        StagedFile::create(&self.shared)
+    /// The term in which this node takes writes now. A single node always does, in term 0.
+    #[inline]
+    pub fn leader_term(&self) -> Option<Term> {
+        self.shared.replication.check_is_leader().ok()
     }
 
-    /// Creates a database from `contents`, or an empty one. It is there once the receipt succeeds.
-    pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
-        check_name(name)?;
-        let file = self.or_empty(contents)?;
-        self.create((self.shared.new_id(), name), file, None)
+    /// Fails once the shard has halted, closed or been discarded.
+    #[inline]
+    pub fn check_running(&self) -> Result<()> {
+        self.shared.replication.check_running()
     }
 
-    /// The same with an id that the caller has chosen, in the reign of `term` only.
-    pub fn create_placed(
-        &self,
-        term: Term,
-        named: (CopyId, &str),
-        contents: Option<SealedFile>,
-    ) -> Result<Receipt> {
-        self.create(named, self.or_empty(contents)?, Some(term))
+    /// Fails everything from now on, local reads included.
+    pub fn halt(&self, reason: &str) {
+        self.state_machine.halt(reason);
     }
 
-    fn create(
-        &self,
-        named: (CopyId, &str),
-        file: SealedFile,
-        term: Option<Term>,
-    ) -> Result<Receipt> {
-        let admission = self.shared.admit_file(file.state.file_size(), 0)?;
-        let created = self.catalog.create(&self.shared, named, file, term);
-        created.inspect(|receipt| admission.hold_until(receipt))
+    /// In a cluster, returns a receipt that succeeds once this node has applied all that was acknowledged anywhere
+    /// before the call. It waits through elections.
+    #[inline]
+    pub fn read_barrier(&self) -> Option<Receipt> {
+        let replication = &self.shared.replication;
+        replication.is_enabled().then(|| replication.next_read())
     }
 
-    pub(crate) fn or_empty(&self, contents: Option<SealedFile>) -> Result<SealedFile> {
-        contents.map_or_else(|| SealedFile::empty(&self.shared, self.shared.new_id()), Ok)
+    /// Returns a receipt that succeeds after the next entry is applied. Take it before reading what that may change.
+    pub fn next_apply(&self) -> Receipt {
+        self.shared.replication.next_apply()
     }
 
-    /// The database takes no more commits, and is gone once the receipt succeeds.
-    pub fn drop_database(&self, database: &Arc<Database>) -> Result<Receipt> {
-        database.announce_drop(None)
+    /// Makes an id for a write that is to commit in `term` or not at all.
+    pub fn new_request_id(&self, term: Term) -> RequestId {
+        crate::entry::request_id(term, self.shared.new_id())
     }
 
-    /// The same in the reign of `term` only.
-    pub fn drop_placed(&self, term: Term, database: &Arc<Database>) -> Result<Receipt> {
-        database.announce_drop(Some(term))
+    /// Makes an id for a write that is about to be sent to the leader of `term`, and watches the log for it.
+    pub fn watch_request(&self, term: Term) -> RequestWatch {
+        RequestWatch::new(&self.shared, self.new_request_id(term))
     }
 
-    /// Bytes of page versions, in memory or spilled, of all the shards in its data folder.
-    pub fn page_bytes(&self) -> usize {
-        self.shared.frames.used()
-    }
-
-    /// Writes one batch to the log and settles its receipts. Returns whether more is waiting.
-    pub fn write_batch(&self) -> bool {
-        self.committer.lock().write_batch()
-    }
-
-    /// Settles the receipt of everything committed so far.
-    pub fn flush(&self) {
-        while self.write_batch() {}
-    }
-
-    /// Saves to the base files all that readers allow. What they hold up is saved by a later call.
-    pub fn checkpoint(&self) -> Result<()> {
-        let mut checkpointer = self.checkpointer.lock();
-        checkpointer.pick_targets();
-        checkpointer.save_targets(false)
-    }
-
-    /// Refuses further commits and leaves each database whole in `databases/NAME.db`. Readers must have
-    /// stopped: what one that is still running sees from now on must not be used.
-    pub fn close(&self) -> Result<()> {
-        self.shared.inbox.close();
-        self.background.stop();
-        match self.shared.replication.is_on() {
-            true => self.stop_replicating(Error::Closed),
-            false => self.flush(),
-        }
-        let databases = self.databases();
-        // A failure lists the database as damaged.
-        databases
-            .iter()
-            .for_each(|database| drop(database.inspect_file()));
-        self.make_room();
-        let mut checkpointer = self.checkpointer.lock();
-        // Twice: the first may only reach targets that were picked long ago.
-        for _ in 0..2 {
-            checkpointer.pick_targets();
-            checkpointer.save_targets(true)?;
-        }
-        databases
-            .iter()
-            .for_each(|database| database.progress().file.retire());
-        self.make_room();
-        self.shared.log.close()
+    /// Whether a write that was sent after the entry `after` has committed. Returns `None` if the log cannot tell,
+    /// or not yet.
+    pub fn outcome_of(&self, request: RequestId, after: LogIndex) -> Option<bool> {
+        crate::replication::find_request(&self.shared, request, after)
     }
 }
 
 impl Drop for Shard {
     fn drop(&mut self) {
-        // Queued databases refer to the inbox that holds them.
-        self.shared.inbox.close();
-        self.shared.inbox.take();
+        // Queued databases refer to the queue that holds them, so the cycle has to be broken.
+        self.shared.commit_queue.close();
+        self.shared.commit_queue.take();
     }
 }

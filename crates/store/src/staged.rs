@@ -1,7 +1,7 @@
 //! A whole file that is about to become a database, or to replace one's pages. It bypasses the log and
 //! the page budget, so it may have any size.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::base_file::{BaseFile, map_with_room, staged_name};
@@ -14,12 +14,55 @@ use crate::{FileId, Handle, Mapping, Result, State};
 
 const READ_SIZE: usize = 1 << 20;
 
-/// Removed when dropped.
-pub struct StagedFile {
+/// A file in `staging/` that holds no descriptor, since a restore may have more databases than it may have open
+/// files. The file is removed when this is dropped.
+pub(crate) struct ClosedFile {
     shared: Arc<Shared>,
-    pub(crate) id: FileId,
-    file: Handle,
+    id: FileId,
     is_kept: bool,
+}
+
+impl ClosedFile {
+    pub fn open(&self) -> Result<Handle> {
+        self.shared.staging.open(&staged_name(self.id))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.shared.staging.path_of(&staged_name(self.id))
+    }
+
+    pub fn reopen(self) -> Result<StagedFile> {
+        Ok(StagedFile {
+            file: self.open()?,
+            name: self,
+            hashes: OnceLock::new(),
+        })
+    }
+
+    /// Leaves the file in place, for a log entry or a manifest to name.
+    fn keep(mut self) -> FileId {
+        self.is_kept = true;
+        self.id
+    }
+}
+
+impl Drop for ClosedFile {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            remove_staged(&self.shared, self.id);
+        }
+    }
+}
+
+/// A failure is ignored, since the next start removes whatever stays behind in `staging/`.
+pub(crate) fn remove_staged(shared: &Shared, id: FileId) {
+    let _ = shared.staging.remove(&staged_name(id));
+}
+
+/// An open file in `staging/`, which is removed when this is dropped.
+pub struct StagedFile {
+    name: ClosedFile,
+    file: Handle,
     hashes: OnceLock<Vec<u64>>,
 }
 
@@ -38,28 +81,22 @@ impl StagedFile {
 
     pub(crate) fn with_id(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
         Ok(Self {
-            shared: shared.clone(),
-            id,
             file: shared.staging.create(&staged_name(id))?,
-            is_kept: false,
+            name: ClosedFile {
+                shared: shared.clone(),
+                id,
+                is_kept: false,
+            },
             hashes: OnceLock::new(),
         })
     }
 
-    /// Gives up the descriptor and leaves the file, which the caller removes or opens again by this id.
-    pub(crate) fn close(mut self) -> FileId {
-        self.is_kept = true;
-        self.id
+    pub(crate) fn id(&self) -> FileId {
+        self.name.id
     }
 
-    pub(crate) fn reopen(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
-        Ok(Self {
-            shared: shared.clone(),
-            id,
-            file: shared.staging.open(&staged_name(id))?,
-            is_kept: false,
-            hashes: OnceLock::new(),
-        })
+    pub(crate) fn close(self) -> ClosedFile {
+        self.name
     }
 
     pub fn file(&self) -> &Handle {
@@ -74,7 +111,7 @@ impl StagedFile {
     pub fn seal(self, page_size: u32) -> Result<SealedFile> {
         let (state, hashes) = measure(&self.file, page_size)?;
         self.file.sync()?;
-        self.shared.staging.sync()?;
+        self.name.shared.staging.sync()?;
         SealedFile::new(self, state, hashes)
     }
 
@@ -84,11 +121,12 @@ impl StagedFile {
     }
 
     /// Moves it out of `staging/`, and opens it there.
-    pub(crate) fn rename(mut self, folder: &Folder, name: &str) -> Result<Handle> {
-        self.shared
+    pub(crate) fn rename(self, folder: &Folder, name: &str) -> Result<Handle> {
+        self.name
+            .shared
             .staging
-            .rename(&staged_name(self.id), folder, name)?;
-        self.is_kept = true;
+            .rename(&staged_name(self.id()), folder, name)?;
+        self.name.keep();
         folder.open(name)
     }
 }
@@ -131,24 +169,18 @@ impl SealedFile {
     }
 
     /// Hands the file over to the log.
-    pub(crate) fn into_base_file(mut self) -> Arc<BaseFile> {
-        self.staged.is_kept = true;
-        BaseFile::measured(self.staged.id, self.inode, &self.state, &self.hashes)
+    pub(crate) fn into_base_file(self) -> Arc<BaseFile> {
+        BaseFile::measured(
+            self.staged.name.keep(),
+            self.inode,
+            &self.state,
+            &self.hashes,
+        )
     }
 
     /// Hands the file over to a manifest, and returns its id and the hashes of its pages.
-    pub(crate) fn keep(mut self) -> (FileId, Vec<u64>) {
-        self.staged.is_kept = true;
-        (self.staged.id, self.hashes)
-    }
-}
-
-impl Drop for StagedFile {
-    fn drop(&mut self) {
-        if !self.is_kept {
-            // Whatever stays behind is removed at the next start.
-            let _ = self.shared.staging.remove(&staged_name(self.id));
-        }
+    pub(crate) fn keep(self) -> (FileId, Vec<u64>) {
+        (self.staged.name.keep(), self.hashes)
     }
 }
 

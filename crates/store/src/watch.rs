@@ -1,27 +1,23 @@
 //! Notices when the files in a folder are written to, removed or replaced, by whichever program.
 //!
-//! It only makes damage show sooner. Without it, readers check each page again within a second, and the scrub
+//! Watching only makes damage show sooner. Without it, readers check each page again within a second, and the scrub
 //! finds a file that is gone.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Weak};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
+use dolerite_platform::files::{FolderEvent, FolderWatcher};
+use dolerite_platform::simulator;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify::{self, CreateFlags, Event, WatchFlags};
 
 use crate::forget_checked_pages;
 
-const SECOND: Timespec = Timespec {
-    tv_sec: 1,
-    tv_nsec: 0,
-};
-/// Keeps a checkpoint's thousands of writes from waking the thread for each.
+/// How long a reader may rely on its check of a page.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// This pause keeps a checkpoint's thousands of writes from waking the thread for each.
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
@@ -41,22 +37,28 @@ impl Changes {
 }
 
 static WATCHES: Mutex<BTreeMap<i32, Weak<Mutex<Changes>>>> = Mutex::new(BTreeMap::new());
-static EVENTS: LazyLock<rustix::io::Result<OwnedFd>> = LazyLock::new(|| {
+/// One thread watches the folders of all shards in the process.
+static WATCHER: LazyLock<io::Result<FolderWatcher>> = LazyLock::new(|| {
     let thread = thread::Builder::new().name("watch".to_owned());
     thread.spawn(run).expect("a thread can be started");
-    inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+    FolderWatcher::new()
 });
 
 #[derive(Default)]
 pub(crate) struct Watch(Arc<Mutex<Changes>>);
 
 impl Watch {
+    /// A simulation watches nothing, since the kernel's events would not follow from its seed.
     pub fn start(&self, folder: &Path) {
-        let changes =
-            WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
-        let events = EVENTS.as_ref().map_err(|error| *error);
-        match events.and_then(|events| inotify::add_watch(events, folder, changes)) {
-            Ok(id) => drop(WATCHES.lock().insert(id, Arc::downgrade(&self.0))),
+        if simulator::current().is_some() {
+            return;
+        }
+        let watched = match &*WATCHER {
+            Ok(watcher) => watcher.watch(folder).map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
+        };
+        match watched {
+            Ok(id) => _ = WATCHES.lock().insert(id, Arc::downgrade(&self.0)),
             Err(error) => tracing::warn!(
                 "cannot watch {} for changes by other programs: {error}",
                 folder.display()
@@ -64,37 +66,28 @@ impl Watch {
         }
     }
 
-    /// Those since the last call.
+    /// Returns the changes since the last call.
     pub fn take(&self) -> Changes {
         std::mem::take(&mut self.0.lock())
     }
 }
 
 fn run() {
-    let mut buffer = [MaybeUninit::uninit(); 4096];
-    let events = EVENTS.as_ref().ok();
     loop {
-        let mut sources = Vec::from_iter(events.map(|events| PollFd::new(events, PollFlags::IN)));
-        // A signal only makes the wait shorter.
-        let _ = poll(&mut sources, Some(&SECOND));
-        if let Some(events) = events {
-            let mut reader = inotify::Reader::new(events, &mut buffer);
-            while let Ok(event) = reader.next() {
-                note(&event);
-            }
+        match &*WATCHER {
+            Ok(watcher) => watcher.wait(RECHECK_INTERVAL, record),
+            Err(_) => thread::sleep(RECHECK_INTERVAL),
         }
         forget_checked_pages();
         thread::sleep(PAUSE);
     }
 }
 
-fn note(event: &Event<'_>) {
-    let Some(changes) = WATCHES.lock().get(&event.wd()).and_then(Weak::upgrade) else {
+fn record(event: FolderEvent) {
+    let Some(changes) = WATCHES.lock().get(&event.watch).and_then(Weak::upgrade) else {
         return;
     };
     let mut changes = changes.lock();
-    match event.file_name() {
-        Some(name) => drop(changes.names.insert(name.to_string_lossy().into_owned())),
-        None => changes.has_folder_moved = true,
-    }
+    changes.has_folder_moved |= event.name.is_none();
+    changes.names.extend(event.name);
 }

@@ -12,7 +12,7 @@ use crate::state::{ZEROS, is_page_size, page_hash};
 use crate::{Error, Reader, Result};
 
 /// Smaller pages count as this much, since what tracks a page does not shrink with it.
-const LEAST_CHARGE: u64 = 4096;
+const MIN_CHARGE: u64 = 4096;
 
 pub struct WriteSet {
     frames: Arc<Frames>,
@@ -21,7 +21,7 @@ pub struct WriteSet {
     page_size: u32,
     page_count: u32,
     /// The fewest pages there have been. Unwritten pages past it are zero (invariant 4).
-    lowest: u32,
+    min_page_count: u32,
 }
 
 impl WriteSet {
@@ -33,7 +33,7 @@ impl WriteSet {
             limit,
             page_size: base.page_size(),
             page_count: base.page_count(),
-            lowest: base.page_count(),
+            min_page_count: base.page_count(),
         }
     }
 
@@ -45,13 +45,13 @@ impl WriteSet {
         self.page_count
     }
 
-    pub(crate) fn lowest(&self) -> u32 {
-        self.lowest
+    pub(crate) fn min_page_count(&self) -> u32 {
+        self.min_page_count
     }
 
     /// Whether the page differs from the base's, or may.
     pub fn covers(&self, number: u32) -> bool {
-        number > self.lowest || self.pages.contains_key(&number)
+        number > self.min_page_count || self.pages.contains_key(&number)
     }
 
     pub fn page<'a>(&'a self, base: &'a Reader, number: u32) -> Result<&'a [u8]> {
@@ -64,7 +64,7 @@ impl WriteSet {
                     io::Error::other(problem),
                 ))
             }
-            None if number <= self.lowest => base.page(number),
+            None if number <= self.min_page_count => base.page(number),
             _ => Ok(self.unchecked_page(base, number)),
         }
     }
@@ -72,7 +72,7 @@ impl WriteSet {
     pub(crate) fn unchecked_page<'a>(&'a self, base: &'a Reader, number: u32) -> &'a [u8] {
         match self.pages.get(&number) {
             Some(page) => page.frame.bytes(),
-            None if number > self.lowest => &ZEROS[..self.page_size as usize],
+            None if number > self.min_page_count => &ZEROS[..self.page_size as usize],
             None => base.unchecked_page_in(base.head(), number),
         }
     }
@@ -93,7 +93,7 @@ impl WriteSet {
             self.set_page_size(page.len() as u32);
         }
         assert!(number > 0 && page.len() == self.page_size as usize);
-        let charge = LEAST_CHARGE.max(self.page_size.into());
+        let charge = MIN_CHARGE.max(self.page_size.into());
         let is_full = (self.pages.len() as u64 + 1) * charge > self.limit;
         let kept = match self.pages.entry(number) {
             Entry::Occupied(kept) => {
@@ -134,7 +134,7 @@ impl WriteSet {
     /// What a page must hash to, if the draft covers it and was written with hashes.
     pub(crate) fn expected_hash(&self, number: u32) -> Option<u64> {
         let hash = self.pages.get(&number).map(|page| page.hash);
-        hash.or((number > self.lowest).then_some(0))
+        hash.or((number > self.min_page_count).then_some(0))
     }
 
     pub(crate) fn set_page_size(&mut self, page_size: u32) {
@@ -147,7 +147,7 @@ impl WriteSet {
             self.pages.retain(|&number, _| number <= page_count);
         }
         self.page_count = page_count;
-        self.lowest = self.lowest.min(page_count);
+        self.min_page_count = self.min_page_count.min(page_count);
     }
 
     pub fn written(&self) -> impl Iterator<Item = u32> + Clone {
@@ -156,18 +156,21 @@ impl WriteSet {
 
     /// Whether it has ever had fewer pages than `base`, or has more now.
     pub fn has_resized(&self, base: &Reader) -> bool {
-        self.lowest != base.page_count() || self.page_count != base.page_count()
+        self.min_page_count != base.page_count() || self.page_count != base.page_count()
     }
 
     /// Lays a draft that has not resized the file over the commit that its base has caught up with.
     pub fn rebase(&mut self, base: &Reader) {
-        assert!(self.lowest == self.page_count && self.written().all(|n| n <= base.page_count()));
-        (self.lowest, self.page_count) = (base.page_count(), base.page_count());
+        assert!(
+            self.min_page_count == self.page_count
+                && self.written().all(|n| n <= base.page_count())
+        );
+        (self.min_page_count, self.page_count) = (base.page_count(), base.page_count());
     }
 
     /// The written pages, and the holes as pages without contents.
     pub(crate) fn into_pages(self) -> impl Iterator<Item = (u32, Option<Page>)> {
-        let holes: Vec<u32> = (self.lowest..self.page_count)
+        let holes: Vec<u32> = (self.min_page_count..self.page_count)
             .map(|below| below + 1)
             .filter(|number| !self.pages.contains_key(number))
             .collect();

@@ -1,54 +1,45 @@
-//! One database: its durable commit, the tip beyond it, and the groups in between.
+//! One database: its durable commit, the tip beyond it, and the commit groups in between.
+//!
+//! [`Database`] itself is the interface for sessions. A commit enters through a [`Writer`] and becomes visible through
+//! a [`Publisher`], and [`Integrity`] looks after the base file.
 
-mod committing;
-mod following;
-mod integrity;
-mod writing;
+mod head;
+mod publisher;
+mod tip;
+mod writer;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::Waker;
 
 use arc_swap::{ArcSwap, Guard};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use crate::base_file::{BaseFile, map_with_room};
-use crate::group::Group;
-use crate::pages::{PageTable, Pins};
+use crate::base_file::{BaseFile, fits, map_with_room};
+use crate::integrity::Integrity;
+use crate::pages::Pins;
 use crate::shard::Shared;
 use crate::{
-    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Mapping, Ownership, Reader, Receipt,
-    Result, StagedFile, State, Term,
+    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Ownership, Reader, Receipt, Result,
+    SealedFile, StagedFile, State, WriteSet,
 };
+pub(crate) use head::Head;
+use publisher::Publisher;
+use tip::Tip;
+use writer::Writer;
 
 /// Past this many bytes in the open group, writers should wait for the disk.
 const BACKLOG_LIMIT: u64 = 16 << 20;
 
-/// All that a reader needs to see one commit.
-#[derive(Clone)]
-pub(crate) struct Head {
-    pub commit: CommitNumber,
-    pub page_size: u32,
-    pub page_count: u32,
-    pub file: Arc<BaseFile>,
-    pub table: Arc<PageTable>,
-    /// Has room for `page_count` pages, whatever the file's size now. `None` while nobody is reading.
-    pub mapping: Option<Arc<Mapping>>,
-    pub is_dropped: bool,
-    pub ownership: Ownership,
-}
-
-/// News of a commit that has just become durable and visible.
-pub struct Applied<'a> {
+/// A commit that has just become durable and visible.
+pub struct PublishedCommit<'a> {
     pub commit: CommitNumber,
     /// The pages that were written. `None` if any may have changed, or the database's custody has.
     pub pages: Option<&'a [u32]>,
 }
 
-type Listener = Box<dyn Fn(&Applied<'_>) -> bool + Send>;
+type Listener = Box<dyn Fn(&PublishedCommit<'_>) -> bool + Send>;
 
 pub struct Database {
     id: CopyId,
@@ -58,7 +49,7 @@ pub struct Database {
     pub(crate) pins: Arc<Pins>,
     durable_head: ArcSwap<Head>,
     losses: AtomicU64,
-    /// Whether `Inner::loss` is set.
+    /// Whether the tip has been lost under its writer, which can read this without a lock.
     is_claim_lost: AtomicBool,
     /// These two are padded, so that writers do not dirty the lines that every reader loads.
     listeners: CachePadded<Mutex<Vec<Listener>>>,
@@ -66,16 +57,8 @@ pub struct Database {
 }
 
 struct Inner {
-    tip: Arc<Head>,
-    tip_receipt: Option<Receipt>,
-    /// The term in which the writer claimed the tip.
-    claim: Option<Term>,
-    /// Why the tip will never be durable. It is undone once the writer lets go of it.
-    loss: Option<Error>,
-    /// The writer, if it is waiting for something else.
-    wake_on_loss: Option<Waker>,
-    /// Groups that the committer has not taken yet, oldest first.
-    groups: VecDeque<Group>,
+    tip: Tip,
+    /// Whether the database is in the shard's commit queue.
     is_queued: bool,
     /// Pages on which a reader was keeping an old version at the last commit.
     unpruned: Vec<u32>,
@@ -93,31 +76,6 @@ pub(crate) struct Progress {
     pub saved: State,
     /// No entry before this one has changes that `saved` lacks. `None` if there are no such changes.
     pub unsaved_from: Option<LogIndex>,
-}
-
-impl Head {
-    pub fn of_file(file: &Arc<BaseFile>, state: &State, pins: &Arc<Pins>) -> Self {
-        Self {
-            commit: state.commit,
-            page_size: state.page_size,
-            page_count: state.page_count,
-            file: file.clone(),
-            table: PageTable::new(pins.clone()),
-            mapping: None,
-            is_dropped: false,
-            ownership: state.ownership,
-        }
-    }
-
-    /// Fails unless it exists, and is in `ownership` if one is given.
-    #[inline]
-    pub fn check(&self, ownership: Option<Ownership>, name: &str) -> Result<()> {
-        match ownership {
-            Some(wanted) if wanted != self.ownership => Err(Error::Moved),
-            _ if self.is_dropped => Err(Error::Dropped(name.to_owned())),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl Database {
@@ -141,12 +99,7 @@ impl Database {
             is_claim_lost: AtomicBool::new(false),
             listeners: CachePadded::default(),
             inner: CachePadded::new(Mutex::new(Inner {
-                tip: head,
-                tip_receipt: None,
-                claim: None,
-                loss: None,
-                wake_on_loss: None,
-                groups: VecDeque::new(),
+                tip: Tip::new(head),
                 is_queued: false,
                 unpruned: Vec::new(),
                 progress: Progress {
@@ -182,9 +135,10 @@ impl Database {
     /// Fails with [`Error::Moved`] unless this is the copy that clients use, or was until it was dropped.
     #[inline]
     pub fn check_ownership(&self) -> Result<()> {
-        (self.durable_head().ownership == Ownership::Owned)
-            .then_some(())
-            .ok_or(Error::Moved)
+        match self.durable_head().ownership {
+            Ownership::Owned => Ok(()),
+            _ => Err(Error::Moved),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -220,18 +174,18 @@ impl Database {
 
     /// The receipt of the tip, unless that is known to be durable.
     pub fn tip_receipt(&self) -> Option<Receipt> {
-        self.inner.lock().tip_receipt.clone()
+        self.inner.lock().tip.receipt().cloned()
     }
 
     /// The receipt to wait for before writing more, if writers are far ahead of the disk.
     pub fn backlog(&self) -> Option<Receipt> {
         let inner = self.inner.lock();
-        let open = inner.groups.back()?;
+        let open = inner.tip.newest_group()?;
         (open.size() > BACKLOG_LIMIT).then(|| open.receipt.clone())
     }
 
     /// Calls `listener` on the committer's thread for each commit, before its receipt succeeds.
-    pub fn listen(&self, listener: impl Fn(&Applied<'_>) + Send + 'static) {
+    pub fn listen(&self, listener: impl Fn(&PublishedCommit<'_>) + Send + 'static) {
         self.listen_while(move |applied| {
             listener(applied);
             true
@@ -239,7 +193,10 @@ impl Database {
     }
 
     /// The same, until it returns false.
-    pub(crate) fn listen_while(&self, listener: impl Fn(&Applied<'_>) -> bool + Send + 'static) {
+    pub(crate) fn listen_while(
+        &self,
+        listener: impl Fn(&PublishedCommit<'_>) -> bool + Send + 'static,
+    ) {
         self.listeners.lock().push(Box::new(listener));
     }
 
@@ -253,8 +210,45 @@ impl Database {
         StagedFile::create(&self.shared)
     }
 
+    /// Puts `file` in place of every page in one commit, however damaged they are. The caller has the write lock.
+    pub fn replace(self: &Arc<Self>, file: SealedFile) -> Result<Receipt> {
+        // The committer needs the old file to stay mapped until it has the commit group.
+        let _reader = self.reader()?;
+        self.writer().claim_if(Some(Ownership::Owned), |_| Ok(()))?;
+        self.writer().install(file)
+    }
+
+    /// Returns a receipt that succeeds when the repair attempt that is due or under way has ended, however it went.
+    /// Returns `None` if there is no such attempt, or if nobody repairs this shard.
+    pub fn repair_attempt(&self) -> Option<Receipt> {
+        self.shared.repairs.attempt(self.id)
+    }
+
+    /// Asks for a repair attempt now, and returns a receipt that succeeds when it has ended.
+    pub fn request_repair(&self) -> Receipt {
+        if self.is_dropped() {
+            return Receipt::resolved(Ok(()));
+        }
+        self.shared.repairs.add(self.id, &self.name)
+    }
+
     pub fn reader(self: &Arc<Self>) -> Result<Reader> {
         self.reader_in(Some(Ownership::Owned))
+    }
+}
+
+/// The rest of the store's access.
+impl Database {
+    pub(crate) fn writer(self: &Arc<Self>) -> Writer<'_> {
+        Writer::new(self)
+    }
+
+    pub(crate) fn publisher(&self) -> Publisher<'_> {
+        Publisher::new(self)
+    }
+
+    pub(crate) fn integrity(&self) -> Integrity<'_> {
+        Integrity::new(self)
     }
 
     /// A reader that can pin only while the database is in `ownership`, if one is given.
@@ -262,13 +256,13 @@ impl Database {
         self.durable_head().check(ownership, &self.name)?;
         if self.durable_head().mapping.is_none() {
             // Not under the lock, since either may take as long as reading the whole file.
-            self.load_hashes()?;
-            self.inspect_file()?;
+            self.integrity().load_hashes()?;
+            self.integrity().inspect_file()?;
         }
         let mut inner = self.inner.lock();
         self.durable_head().check(ownership, &self.name)?;
-        inner.tip.check(None, &self.name)?;
-        if inner.tip.mapping.is_none() {
+        inner.tip.head().check(None, &self.name)?;
+        if inner.tip.head().mapping.is_none() {
             let handle = inner.progress.file.open(&self.shared, &self.name)?;
             self.map(&mut inner, &handle)?;
         }
@@ -294,44 +288,77 @@ impl Database {
 
     fn map(&self, inner: &mut Inner, file: &Handle) -> Result<()> {
         let mapping = Some(map_with_room(file, inner.progress.saved.file_size())?);
-        let head = Head::clone(&inner.tip);
+        let head = Head::clone(inner.tip.head());
         self.set_both_heads(inner, Head { mapping, ..head });
         Ok(())
     }
 
     fn set_both_heads(&self, inner: &mut Inner, head: Head) {
-        inner.tip = Arc::new(head);
-        self.durable_head.store(inner.tip.clone());
+        let head = Arc::new(head);
+        inner.tip.replace_head(head.clone());
+        self.durable_head.store(head);
     }
 
-    /// Makes it look as if it had moved away, for a shard that this node no longer has.
-    pub(crate) fn forsake(&self) {
-        let mut inner = self.inner.lock();
-        let head = Head {
-            ownership: Ownership::Departed,
-            ..self.head_after_drop(&self.durable_head())
-        };
-        let commit = head.commit;
-        head.file.retire();
-        self.set_both_heads(&mut inner, head);
-        drop(inner);
-        self.shared.damage.remove(self.id);
-        self.tell_listeners(&Applied {
+    /// Takes the tip back to the durable commit, once no writer has it.
+    fn undo_tip(&self, inner: &mut Inner) {
+        // A writer that still had the lost tip would cache its pages under the new count, so this cannot come sooner.
+        assert!(
+            inner.tip.claim_term().is_none(),
+            "invariant 5: the writer's pages outlast its pin"
+        );
+        self.losses.fetch_add(1, SeqCst);
+        let durable = self.durable_head.load_full();
+        durable.table.discard_after(durable.commit);
+        inner.tip.reset(durable);
+    }
+
+    /// The head of `commit`, which lays `write_set` over `parent`. The file is mapped anew if it has outgrown its mapping.
+    pub(crate) fn head_after(
+        &self,
+        parent: &Head,
+        write_set: &WriteSet,
+        commit: CommitNumber,
+    ) -> Result<Head> {
+        let mut head = Head {
             commit,
-            pages: None,
-        });
+            page_size: write_set.page_size(),
+            page_count: write_set.page_count(),
+            ..parent.clone()
+        };
+        let size = u64::from(head.page_size) * u64::from(head.page_count);
+        if !head
+            .mapping
+            .as_ref()
+            .is_some_and(|mapping| fits(mapping, size))
+        {
+            let file = head.file.open(&self.shared, &self.name)?;
+            head.mapping = Some(map_with_room(&file, size)?);
+        }
+        Ok(head)
     }
 
-    fn tell_listeners(&self, applied: &Applied<'_>) {
-        self.listeners.lock().retain(|listener| listener(applied));
+    pub(crate) fn tip(&self) -> Arc<Head> {
+        self.inner.lock().tip.head().clone()
+    }
+
+    /// Whether nobody is writing, and all that was written is durable.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.inner.lock().tip.is_idle()
+    }
+
+    /// No entry before the one returned has changes that the base file lacks, now or later.
+    pub(crate) fn replay_from(&self) -> LogIndex {
+        // This is read first, so that whatever is published after the progress is read lies beyond it.
+        let unpublished_from = self.shared.unpublished_from.get();
+        unpublished_from.min(self.progress().unsaved_from.unwrap_or(LogIndex::MAX))
     }
 
     /// Frees what readers have let go of, and unmaps the file if the database is not in use at all.
-    pub(crate) fn tidy(&self) {
+    pub(crate) fn free_unused(&self) {
         self.durable_head().table.collect();
         let mut inner = self.inner.lock();
-        let is_settled = inner.tip_receipt.is_none() && inner.progress.unsaved_from.is_none();
-        if inner.tip.mapping.is_some() && is_settled && self.pins.is_empty() {
+        let is_saved = inner.tip.receipt().is_none() && inner.progress.unsaved_from.is_none();
+        if inner.tip.head().mapping.is_some() && is_saved && self.pins.is_empty() {
             let head = Head::of_file(&inner.progress.file, &inner.progress.saved, &self.pins);
             self.set_both_heads(&mut inner, head);
         }

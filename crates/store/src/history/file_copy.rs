@@ -1,6 +1,5 @@
 //! A rebuild that writes to the copies themselves, and ends as a single node's shard.
 
-mod closed;
 mod sparse;
 
 use std::collections::BTreeMap;
@@ -8,14 +7,15 @@ use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::rebuild::{Keep, Rebuild, Rebuilt, Replica};
+use super::rebuild::{PageStore, Rebuild, RebuildTarget, Rebuilt};
 use crate::entry::Part;
-use crate::manifest::Listing;
-use crate::replay::{self, Applied};
+use crate::manifest::DatabaseRecord;
+use crate::replay::{self, ReplayResult};
 use crate::shard::Shared;
+use crate::staged::ClosedFile;
 use crate::state::{page_hash, page_offset};
 use crate::{CopyId, Error, Handle, LogIndex, Ownership, Result, Shard, StagedFile, State};
-use closed::ClosedFile;
+
 pub use sparse::ChangedPages;
 use sparse::Omitted;
 
@@ -34,12 +34,12 @@ pub struct FileCopy {
     omitted: Option<Omitted>,
 }
 
-impl Replica for FileCopy {}
+impl RebuildTarget for FileCopy {}
 
 impl FileCopy {
     /// For a base file in `state`, to be filled with [`FileCopy::fill`].
     pub fn new(scratch: &Shard, state: &State) -> Result<Self> {
-        Ok(Self::of(&scratch.shared, scratch.stage()?, state))
+        Ok(Self::of(scratch.stage()?, state))
     }
 
     /// One that stores only the `changed` pages of `database`. It can be checked, but not installed.
@@ -53,9 +53,9 @@ impl FileCopy {
         Self::new(scratch, state).map(|copy| Self { omitted, ..copy })
     }
 
-    fn of(shared: &Arc<Shared>, file: StagedFile, state: &State) -> Self {
+    fn of(file: StagedFile, state: &State) -> Self {
         Self {
-            file: ClosedFile::new(shared, file),
+            file: file.close(),
             handle: None,
             page_size: state.page_size,
             stored_count: state.page_count,
@@ -65,7 +65,7 @@ impl FileCopy {
         }
     }
 
-    /// Takes each piece of [`crate::Database::copy_base`] once, in any order.
+    /// Takes each piece of [`super::copy_base_file`] once, in any order.
     pub fn fill(&self, bytes: &[u8], offset: u64) -> Result<()> {
         let file = self.file.open()?;
         let Some(omitted) = &self.omitted else {
@@ -78,7 +78,7 @@ impl FileCopy {
         let before = offset.checked_div(self.page_size.into());
         let first = before.and_then(|count| u32::try_from(count + 1).ok());
         let first = first.ok_or_else(|| file.damaged(offset, "it has no such page"))?;
-        omitted.sift(
+        omitted.filter(
             first,
             bytes.chunks(self.page_size as usize),
             |number, page| file.write_at(page, page_offset(number, self.page_size)),
@@ -117,25 +117,24 @@ impl FileCopy {
     }
 }
 
-impl Keep for FileCopy {
-    fn start(shared: &Arc<Shared>, _: &str, file: Arc<StagedFile>, state: State) -> Result<Self> {
+impl PageStore for FileCopy {
+    fn start(_: &Arc<Shared>, _: &str, file: Arc<StagedFile>, state: State) -> Result<Self> {
         let file = Arc::into_inner(file).expect("a copy that is written to is not shared");
-        Ok(Self::of(shared, file, &state))
+        Ok(Self::of(file, &state))
     }
 
     /// Patches pages in place, where [`replay::apply`] would copy each one out and back.
-    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> Applied {
+    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> ReplayResult {
         replay::check_follows(state, (self.page_size, self.page_count), part)?;
         if part.sequence == 0 {
-            if part.lowest < self.page_count {
-                self.changed.split_off(&(part.lowest + 1));
+            if part.min_page_count < self.page_count {
+                self.changed.split_off(&(part.min_page_count + 1));
             }
-            self.stored_count = self.stored_count.min(part.lowest);
+            self.stored_count = self.stored_count.min(part.min_page_count);
             (self.page_size, self.page_count) = (part.state.page_size, part.state.page_count);
         }
-        let mut deltas = part.deltas;
-        while !deltas.is_empty() {
-            let delta = replay::next_delta(&mut deltas, &part.state)?;
+        for delta in part.deltas() {
+            let delta = delta?;
             delta.apply(self.page(delta.number)?);
         }
         if part.is_last {
@@ -208,7 +207,7 @@ impl Rebuild<FileCopy> {
     /// Reads every page back to check it against its database's checksum, and makes the databases those of
     /// `scratch`, which must be new. Its log goes on after `index`, in no cluster.
     pub fn install(self, scratch: &Shard, index: LogIndex) -> Result<()> {
-        let mut snapshot = scratch.empty_snapshot();
+        let mut snapshot = scratch.state_machine().empty_snapshot();
         snapshot.position.index = index;
         for (id, database) in self.databases {
             let Rebuilt {
@@ -217,7 +216,7 @@ impl Rebuild<FileCopy> {
                 mut pages,
             } = database;
             pages.flush()?;
-            let sealed = pages.file.into_staged()?.seal(state.page_size)?;
+            let sealed = pages.file.reopen()?.seal(state.page_size)?;
             if (sealed.state.page_count, sealed.state.checksum)
                 != (state.page_count, state.checksum)
             {
@@ -235,7 +234,7 @@ impl Rebuild<FileCopy> {
             };
             snapshot.databases.insert(
                 id,
-                Listing {
+                DatabaseRecord {
                     id,
                     name,
                     file,
@@ -244,7 +243,7 @@ impl Rebuild<FileCopy> {
             );
         }
         assert!(
-            scratch.install_snapshot(&mut snapshot)?,
+            scratch.state_machine().install_snapshot(&mut snapshot)?,
             "nobody writes to it"
         );
         scratch.close()

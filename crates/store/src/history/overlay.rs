@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use super::rebuild::{Keep, Rebuild, Rebuilt, Replica};
+use super::rebuild::{PageStore, Rebuild, RebuildTarget, Rebuilt};
 use crate::base_file::BaseFile;
 use crate::entry::Part;
 use crate::redo::{Redo, Redone};
-use crate::replay::{self, Applied, Pages};
+use crate::replay::{self, Pages, ReplayResult};
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
 use crate::{CopyId, Database, LogIndex, Ownership, Result, SealedFile, Shard, StagedFile, State};
@@ -18,7 +18,7 @@ pub struct Overlay {
 }
 
 /// A database as it once was. It is in no catalog, and must only be read.
-pub struct Past {
+pub struct PastState {
     /// As it was recorded. The database itself counts as owned, so that sessions can read it.
     state: State,
     database: Arc<Database>,
@@ -26,37 +26,37 @@ pub struct Past {
     /// The state of `file`.
     saved: State,
     /// The fewest pages that there have been since.
-    lowest: u32,
+    min_page_count: u32,
     changed: Vec<u32>,
 }
 
-impl Replica for Overlay {}
+impl RebuildTarget for Overlay {}
 
-impl Keep for Overlay {
+impl PageStore for Overlay {
     fn start(
         shared: &Arc<Shared>,
         name: &str,
         file: Arc<StagedFile>,
         state: State,
     ) -> Result<Self> {
-        let base = BaseFile::new(file.id, true, state.file_size());
+        let base = BaseFile::new(file.id(), true, state.file_size());
         let database = Database::new(shared, shared.new_id(), name, base, state);
         let redo = Redo::start(database.reader_for_replay()?)?;
         Ok(Self { file, redo })
     }
 
-    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> Applied {
+    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> ReplayResult {
         replay::apply(&mut self.redo, state, part)
     }
 }
 
 impl Rebuild<Overlay> {
     /// Goes on from a state that an earlier rebuild has reached.
-    pub fn resume(&mut self, id: CopyId, past: &Past) -> Result<()> {
+    pub fn resume(&mut self, id: CopyId, past: &PastState) -> Result<()> {
         self.add(id, past.database.name(), past.file.clone(), past.saved)?;
         let Rebuilt { state, pages, .. } = self.databases.get_mut(&id).expect("it was just added");
         *state = past.state;
-        pages.redo.resize(past.lowest, state)?;
+        pages.redo.resize(past.min_page_count, state)?;
         let mut reader = past.database.reader()?;
         reader.pin()?;
         for &number in &past.changed {
@@ -67,7 +67,7 @@ impl Rebuild<Overlay> {
     }
 
     /// Checks the pages against the recorded checksum. `None` if the database does not exist at this point.
-    pub fn into_past(mut self, id: CopyId) -> Result<Option<Past>> {
+    pub fn into_past(mut self, id: CopyId) -> Result<Option<PastState>> {
         let Some(Rebuilt { state, pages, .. }) = self.databases.remove(&id) else {
             return Ok(None);
         };
@@ -91,15 +91,15 @@ impl Rebuild<Overlay> {
         if !database.progress().file.hashes.accept(&hashes, &state) {
             return Err(file.damaged(0, "its pages do not add up to the recorded checksum"));
         }
-        let past = Past {
+        let past = PastState {
             state,
             saved: database.state(),
-            lowest: write_set.lowest(),
+            min_page_count: write_set.min_page_count(),
             changed: write_set.written().collect(),
             file: pages.file,
             database,
         };
-        past.database.restore(
+        past.database.publisher().restore(
             write_set,
             State {
                 ownership: Ownership::Owned,
@@ -111,7 +111,7 @@ impl Rebuild<Overlay> {
     }
 }
 
-impl Past {
+impl PastState {
     /// It can be read for as long as this is kept.
     pub fn database(&self) -> &Arc<Database> {
         &self.database

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::format::{BLOCK, SegmentHeader};
 use super::watermark::Watermark;
-use super::{Entry, EntryId, EntryKind, Marks, Vote};
+use super::{BatchMetadata, Entry, EntryId, EntryKind, Vote};
 use crate::{LogIndex, Sequential, Term};
 
 const TAIL_SIZE: usize = 4 << 20;
@@ -15,13 +15,13 @@ const TAIL_SIZE: usize = 4 << 20;
 pub(super) struct Segment {
     pub header: SegmentHeader,
     /// Where each entry is, from `header.first_index` on.
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
     /// The part of the file that is known to hold sound batches.
     pub batches: Range<u64>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub term: Term,
     pub offset: u32,
     pub size: u32,
@@ -56,7 +56,7 @@ impl Segment {
     pub fn new(header: SegmentHeader) -> Self {
         Self {
             header,
-            places: Vec::new(),
+            locations: Vec::new(),
             batches: BLOCK..BLOCK,
         }
     }
@@ -64,13 +64,14 @@ impl Segment {
     /// The one before its first, if it has none.
     pub fn last_entry(&self) -> EntryId {
         EntryId {
-            term: (self.places.last()).map_or(self.header.previous_term, |place| place.term),
+            term: (self.locations.last())
+                .map_or(self.header.previous_term, |location| location.term),
             index: self.next_index() - 1,
         }
     }
 
     pub fn next_index(&self) -> LogIndex {
-        self.header.first_index + self.places.len() as u64
+        self.header.first_index + self.locations.len() as u64
     }
 }
 
@@ -90,8 +91,8 @@ impl Contents {
     }
 
     pub fn term(&self, index: LogIndex) -> Option<Term> {
-        match self.place(index) {
-            Some((_, place)) => Some(place.term),
+        match self.location(index) {
+            Some((_, location)) => Some(location.term),
             None if index + 1 == self.known().start => {
                 let first = self.segments.front();
                 Some(first.map_or(Term::MIN, |segment| segment.header.previous_term))
@@ -105,10 +106,14 @@ impl Contents {
         (self.segments).partition_point(|segment| segment.header.first_index <= index)
     }
 
-    pub fn place(&self, index: LogIndex) -> Option<(SegmentHeader, Place)> {
-        let Segment { header, places, .. } =
-            &self.segments[self.count_up_to(index).checked_sub(1)?];
-        Some((*header, *places.get((index - header.first_index) as usize)?))
+    pub fn location(&self, index: LogIndex) -> Option<(SegmentHeader, Location)> {
+        let Segment {
+            header, locations, ..
+        } = &self.segments[self.count_up_to(index).checked_sub(1)?];
+        Some((
+            *header,
+            *locations.get((index - header.first_index) as usize)?,
+        ))
     }
 
     pub fn in_tail(&self, index: LogIndex) -> Option<&Entry> {
@@ -118,7 +123,8 @@ impl Contents {
 
     pub fn start_of_last(&self, mut size: u64) -> LogIndex {
         for segment in self.segments.iter().rev() {
-            let end = (segment.places.last()).map_or(0, |place| place.offset + place.size);
+            let end =
+                (segment.locations.last()).map_or(0, |location| location.offset + location.size);
             size = size.saturating_sub(end.into());
             if size == 0 {
                 return segment.header.first_index;
@@ -127,11 +133,17 @@ impl Contents {
         self.indexes().start
     }
 
-    pub fn add_batch(&mut self, entries: &[Entry], places: Vec<Place>, marks: Marks, end: u64) {
+    pub fn add_batch(
+        &mut self,
+        entries: &[Entry],
+        locations: Vec<Location>,
+        metadata: BatchMetadata,
+        end: u64,
+    ) {
         let segment = self.segments.back_mut().expect("it was written to");
-        segment.places.extend(places);
+        segment.locations.extend(locations);
         segment.batches.end = end;
-        self.note(marks);
+        self.apply_metadata(metadata);
         self.tail_size += entries.iter().map(size_in_tail).sum::<usize>();
         self.tail.extend(entries.iter().cloned());
         while self.tail_size > TAIL_SIZE {
@@ -139,9 +151,9 @@ impl Contents {
         }
     }
 
-    fn note(&mut self, marks: Marks) {
-        self.vote = marks.vote.unwrap_or(self.vote);
-        self.committed = self.committed.max(marks.committed.unwrap_or_default());
+    fn apply_metadata(&mut self, metadata: BatchMetadata) {
+        self.vote = metadata.vote.unwrap_or(self.vote);
+        self.committed = self.committed.max(metadata.committed.unwrap_or_default());
     }
 
     /// Appends `segment`, which voids what the others hold from its first index on.
@@ -155,9 +167,44 @@ impl Contents {
         (self.segments).retain(|earlier| earlier.header.first_index < first_index);
         if let Some(previous) = self.segments.back_mut() {
             let kept = first_index - previous.header.first_index;
-            previous.places.truncate(kept as usize);
+            previous.locations.truncate(kept as usize);
         }
         self.segments.push_back(segment);
+    }
+
+    /// Forgets every entry. The log goes on in `segment`, and all before that counts as committed.
+    pub fn reset(&mut self, segment: Segment) {
+        self.segments.clear();
+        self.floor = LogIndex::MIN;
+        self.damaged = None;
+        self.unreadable = None;
+        self.vote = segment.header.vote;
+        self.committed = segment.header.first_index - 1;
+        self.add_segment(segment);
+    }
+
+    /// Records that a segment is damaged, and which entry in it could not be read if one was wanted. Returns whether
+    /// the damage is new.
+    pub fn record_damage(&mut self, sequence: u64, index: Option<LogIndex>) -> bool {
+        // The segment may have been purged or voided since it was read.
+        let is_current =
+            |header: SegmentHeader| header.sequence == sequence && header.first_index >= self.floor;
+        let is_current = match index {
+            Some(index) => self
+                .location(index)
+                .is_some_and(|(header, _)| is_current(header)),
+            None => self
+                .segments
+                .iter()
+                .any(|segment| is_current(segment.header)),
+        };
+        if !is_current {
+            return false;
+        }
+        self.unreadable = self.unreadable.max(index);
+        let is_new = self.damaged < Some(sequence);
+        self.damaged = self.damaged.max(Some(sequence));
+        is_new
     }
 
     pub fn watermark(&self) -> Watermark {

@@ -12,8 +12,8 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::contents::Place;
-use super::{Entry, EntryId, EntryKind, Marks, Vote};
+use super::contents::Location;
+use super::{BatchMetadata, Entry, EntryId, EntryKind, Vote};
 use crate::codec::{
     Decoded, Malformed, PutNumber, checksum, seal, take, take_count, take_index, take_number,
     unseal,
@@ -31,7 +31,7 @@ const EMPTY: u8 = 2;
 const CHANGES: u8 = 3;
 const MEMBERSHIP: u8 = 4;
 const COMMITTED: u8 = 5;
-const PACKED: u8 = 6;
+const COMPRESSED: u8 = 6;
 
 pub(super) fn segment_name(sequence: u64) -> String {
     format!("{sequence:016x}.log")
@@ -122,7 +122,7 @@ impl Record {
             COMMITTED => return Ok((Self::Committed(number.into()), size)),
             EMPTY => EntryKind::Empty,
             CHANGES => EntryKind::Changes,
-            PACKED => EntryKind::Packed,
+            COMPRESSED => EntryKind::Packed,
             MEMBERSHIP => EntryKind::MembershipEntry,
             _ => return Err(Malformed),
         };
@@ -152,18 +152,18 @@ fn put_record(output: &mut Vec<u8>, salt: u64, kind: u8, term: Term, number: u64
     put_checksum(&mut output[start..], salt);
 }
 
-fn records_size(entries: &[Entry], marks: Marks) -> usize {
+fn records_size(entries: &[Entry], metadata: BatchMetadata) -> usize {
     let payloads: usize = entries.iter().map(|entry| entry.payload.len()).sum();
-    let marks = usize::from(marks.vote.is_some()) + usize::from(marks.committed.is_some());
-    payloads + RECORD_HEADER * (entries.len() + marks)
+    let metadata = usize::from(metadata.vote.is_some()) + usize::from(metadata.committed.is_some());
+    payloads + RECORD_HEADER * (entries.len() + metadata)
 }
 
 pub(super) fn padded_size(records_size: usize) -> u64 {
     ((BATCH_HEADER + records_size) as u64).next_multiple_of(BLOCK)
 }
 
-pub(super) fn batch_size(entries: &[Entry], marks: Marks) -> u64 {
-    padded_size(records_size(entries, marks))
+pub(super) fn batch_size(entries: &[Entry], metadata: BatchMetadata) -> u64 {
+    padded_size(records_size(entries, metadata))
 }
 
 /// Fills `output` with the batch that goes at `offset`, and returns where each entry will be.
@@ -172,25 +172,25 @@ pub(super) fn encode_batch(
     salt: u64,
     offset: u64,
     entries: &[Entry],
-    marks: Marks,
-) -> Vec<Place> {
+    metadata: BatchMetadata,
+) -> Vec<Location> {
     output.clear();
     output.put_u64_le(0);
     // One batch is written at a time, so everything before it is synced.
     output.put_u64_le(offset);
-    output.put_u32_le(u32::try_from(records_size(entries, marks)).expect("batches are bounded"));
+    output.put_u32_le(u32::try_from(records_size(entries, metadata)).expect("batches are bounded"));
     put_checksum(output, salt);
-    if let Some(index) = marks.committed {
+    if let Some(index) = metadata.committed {
         put_record(output, salt, COMMITTED, Term::MIN, index.into(), &[]);
     }
-    if let Some(vote) = marks.vote {
+    if let Some(vote) = metadata.vote {
         put_record(output, salt, VOTE, vote.term, vote.candidate, &[]);
     }
     let put_entry = |entry: &Entry| {
         let kind = match entry.kind {
             EntryKind::Empty => EMPTY,
             EntryKind::Changes => CHANGES,
-            EntryKind::Packed => PACKED,
+            EntryKind::Packed => COMPRESSED,
             EntryKind::MembershipEntry => MEMBERSHIP,
         };
         let start = offset + output.len() as u64;
@@ -202,16 +202,16 @@ pub(super) fn encode_batch(
             entry.index.into(),
             &entry.payload,
         );
-        Place {
+        Location {
             term: entry.term,
             kind: entry.kind,
             offset: u32::try_from(start).expect("segments are far below 4 GiB"),
             size: (RECORD_HEADER + entry.payload.len()) as u32,
         }
     };
-    let places = entries.iter().map(put_entry).collect();
-    output.resize(batch_size(entries, marks) as usize, 0);
-    places
+    let locations = entries.iter().map(put_entry).collect();
+    output.resize(batch_size(entries, metadata) as usize, 0);
+    locations
 }
 
 pub(super) struct BatchHeader {
@@ -237,8 +237,8 @@ pub(super) struct Batch {
     pub extent: Range<u64>,
     /// `None` if it has no entries.
     pub first_index: Option<LogIndex>,
-    pub places: Vec<Place>,
-    pub marks: Marks,
+    pub locations: Vec<Location>,
+    pub metadata: BatchMetadata,
 }
 
 impl Batch {
@@ -252,22 +252,22 @@ impl Batch {
         let mut batch = Self {
             extent: offset..offset + padded_size(header.records_size),
             first_index: None,
-            places: Vec::new(),
-            marks: Marks::default(),
+            locations: Vec::new(),
+            metadata: BatchMetadata::default(),
         };
         while at < end {
             let (record, size) = Record::decode(&bytes.slice(at..end), salt)?;
             match record {
-                Record::Vote(vote) => batch.marks.vote = Some(vote),
-                Record::Committed(index) => batch.marks.committed = Some(index),
+                Record::Vote(vote) => batch.metadata.vote = Some(vote),
+                Record::Committed(index) => batch.metadata.committed = Some(index),
                 Record::Entry(entry) => {
                     let first_index = *batch.first_index.get_or_insert(entry.index);
                     if !(1..COUNT_LIMIT).contains(&u64::from(entry.index))
-                        || entry.index != first_index + batch.places.len() as u64
+                        || entry.index != first_index + batch.locations.len() as u64
                     {
                         return Err(Malformed);
                     }
-                    batch.places.push(Place {
+                    batch.locations.push(Location {
                         term: entry.term,
                         kind: entry.kind,
                         offset: (offset + at as u64) as u32,
@@ -278,15 +278,15 @@ impl Batch {
             at += size;
         }
         match batch.last_entry() {
-            Some(last) if batch.marks.committed > Some(last.index) => Err(Malformed),
+            Some(last) if batch.metadata.committed > Some(last.index) => Err(Malformed),
             _ => Ok(batch),
         }
     }
 
     pub fn last_entry(&self) -> Option<EntryId> {
         Some(EntryId {
-            term: self.places.last()?.term,
-            index: self.first_index? + self.places.len() as u64 - 1,
+            term: self.locations.last()?.term,
+            index: self.first_index? + self.locations.len() as u64 - 1,
         })
     }
 }

@@ -11,7 +11,7 @@ const MAX_PEERS: usize = 12;
 
 /// What a member has on its disk. Neither part ever goes back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reached {
+pub struct PeerProgress {
     pub term: Term,
     /// A committed one, which no leader replaces.
     pub entry: EntryId,
@@ -22,7 +22,7 @@ pub struct Peers {
     /// Where the group was founded or last recovered. A recovery may take members back.
     founded_at: LogIndex,
     /// By member. A free place has member 0.
-    places: [(u64, Reached); MAX_PEERS],
+    slots: [(u64, PeerProgress); MAX_PEERS],
 }
 
 impl Peers {
@@ -30,19 +30,25 @@ impl Peers {
         self.founded_at
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, Reached)> {
-        self.places.iter().copied().filter(|(id, _)| *id != 0)
+    pub fn iter(&self) -> impl Iterator<Item = (u64, PeerProgress)> {
+        self.slots.iter().copied().filter(|(id, _)| *id != 0)
     }
 
-    pub fn of(&self, member: u64) -> Option<Reached> {
+    pub fn of(&self, member: u64) -> Option<PeerProgress> {
         let found = self.iter().find(|(id, _)| *id == member);
-        found.map(|(_, reached)| reached)
+        found.map(|(_, progress)| progress)
+    }
+
+    #[deprecated = "use record"]
+    pub fn note(&mut self, member: u64, latest: PeerProgress) {
+        self.record(member, latest)
     }
 
     /// Does nothing for a member that is not tracked.
-    pub fn note(&mut self, member: u64, news: Reached) {
-        if let Some((_, known)) = self.places.iter_mut().find(|(id, _)| *id == member) {
-            (known.term, known.entry) = (known.term.max(news.term), known.entry.max(news.entry));
+    pub fn record(&mut self, member: u64, latest: PeerProgress) {
+        if let Some((_, known)) = self.slots.iter_mut().find(|(id, _)| *id == member) {
+            (known.term, known.entry) =
+                (known.term.max(latest.term), known.entry.max(latest.entry));
         }
     }
 
@@ -50,16 +56,16 @@ impl Peers {
     pub fn track(&mut self, founded_at: LogIndex, members: impl Iterator<Item = u64>) {
         let known = Some(std::mem::take(self)).filter(|known| known.founded_at == founded_at);
         self.founded_at = founded_at;
-        for (place, id) in self.places.iter_mut().zip(members) {
-            *place = (id, known.and_then(|all| all.of(id)).unwrap_or_default());
+        for (slot, id) in self.slots.iter_mut().zip(members) {
+            *slot = (id, known.and_then(|all| all.of(id)).unwrap_or_default());
         }
     }
 
     pub(super) fn fields(&self) -> impl Iterator<Item = u64> {
-        let fields = |&(id, Reached { term, entry })| {
+        let fields = |&(id, PeerProgress { term, entry })| {
             [id, u64::from(term), entry.term.into(), entry.index.into()]
         };
-        std::iter::once(self.founded_at.into()).chain(self.places.iter().flat_map(fields))
+        std::iter::once(self.founded_at.into()).chain(self.slots.iter().flat_map(fields))
     }
 
     pub(super) fn decode(input: &mut &[u8]) -> Decoded<Self> {
@@ -67,9 +73,9 @@ impl Peers {
             founded_at: take_number(input)?,
             ..Self::default()
         };
-        for (id, reached) in &mut peers.places {
-            (*id, reached.term) = (input.try_get_u64_le()?, take_count(input)?);
-            (reached.entry.term, reached.entry.index) = (take_count(input)?, take_count(input)?);
+        for (id, progress) in &mut peers.slots {
+            (*id, progress.term) = (input.try_get_u64_le()?, take_count(input)?);
+            (progress.entry.term, progress.entry.index) = (take_count(input)?, take_count(input)?);
         }
         Ok(peers)
     }

@@ -3,17 +3,17 @@
 //! It deletes nothing. A new segment voids what cannot be read, and the old ones stay until the loss is made good.
 //! Each step is durable before the next, and the loss is recorded first, so a crash only makes it start again.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use super::format::{SegmentHeader, segment_name};
 use super::scan::{Scan, scan};
 use super::watermark::{self, Watermark, WatermarkFile};
-use super::{EntryId, FreshStart, is_damage};
-use crate::disk::Disk;
+use super::{EntryId, LogReset, is_damage};
+use crate::data_folder::{databases_folder, shard_folder};
 use crate::folder::Folder;
 use crate::manifest::{self, Manifest};
-use crate::{Error, LogIndex, Options, Result, Shard, Term};
+use crate::shard::Shared;
+use crate::{Error, LogIndex, Result, Shard, Term};
 
 /// The folder in which a shard's files wait until the other nodes have replaced them.
 pub(crate) const SET_ASIDE: &str = "damaged";
@@ -30,30 +30,6 @@ pub enum OnLoss {
     Refill,
 }
 
-impl Shard {
-    /// Opens shard 0 like [`Shard::open`], and also if its log is damaged but nothing is lost by that.
-    pub fn open_first(
-        disk: Arc<dyn Disk>,
-        data: &Path,
-        options: Options,
-        on_loss: OnLoss,
-    ) -> Result<Self> {
-        let data = Folder::new(disk, data);
-        open_or_salvage(&data, 0, on_loss, || {
-            Self::open_in(data.clone(), 0, options, None)
-        })
-    }
-
-    /// For a folder that has joined a cluster, in which an empty shard 0 must not pass for a new one.
-    pub fn check_first_is_there(disk: Arc<dyn Disk>, data: &Path) -> Result<()> {
-        let folder = Folder::new(disk, data).child("shards")?.child("0")?;
-        match has_history(&folder)? {
-            true => Ok(()),
-            false => Err(forgotten(folder.path_of("log"))),
-        }
-    }
-}
-
 /// Whether a shard's folder has any sign of entries or votes.
 pub(crate) fn has_history(folder: &Folder) -> Result<bool> {
     Ok(folder.contains(manifest::NAME)?
@@ -61,7 +37,7 @@ pub(crate) fn has_history(folder: &Folder) -> Result<bool> {
         || folder.contains("log")? && !folder.child("log")?.list()?.is_empty())
 }
 
-pub(crate) fn forgotten(path: PathBuf) -> Error {
+pub(crate) fn lost_votes_error(path: PathBuf) -> Error {
     let problem = "it is missing, so this node cannot know how it has voted. Put it back, or move the \
                    data folder away and start on an empty one, and the other nodes fill it as a new member";
     Error::Damaged {
@@ -94,7 +70,7 @@ struct Salvage<'a> {
 
 impl<'a> Salvage<'a> {
     fn new(data: &'a Folder, number: u32) -> Result<Self> {
-        let folder = data.child("shards")?.child(&number.to_string())?;
+        let folder = shard_folder(data, number)?;
         Ok(Self {
             data,
             number,
@@ -116,15 +92,15 @@ impl<'a> Salvage<'a> {
             }
             read => read?,
         };
-        let (needed, fresh_start) = (manifest.needed.clone(), manifest.fresh_start);
-        let mut found = scan_from(manifest.kept_from, needed.end, fresh_start)?;
+        let (needed, log_reset) = (manifest.needed.clone(), manifest.log_reset);
+        let mut found = scan_from(manifest.kept_from, needed.end, log_reset)?;
         if found.damage.is_none() {
             return Err(cause);
         }
         if last_kept(&found, &manifest).is_none() {
             // The log before this is kept only for followers and the backup.
             manifest.kept_from = needed.start;
-            found = scan_from(needed.start, needed.end, fresh_start)?;
+            found = scan_from(needed.start, needed.end, log_reset)?;
         }
         let has_manifest = self.folder.contains(manifest::NAME)?;
         let kept = last_kept(&found, &manifest);
@@ -149,7 +125,7 @@ impl<'a> Salvage<'a> {
             OnLoss::Refill => self.record_loss(cause, &found)?,
         }
         if found.damage.is_some() {
-            found.tail.iter().try_for_each(|tail| tail.secure())?;
+            found.tail.iter().try_for_each(|tail| tail.resync())?;
             let header = SegmentHeader {
                 sequence: found.next_sequence,
                 // Nothing is appended to it.
@@ -167,9 +143,9 @@ impl<'a> Salvage<'a> {
     fn last_saved(&self, found: &Scan, manifest: &Manifest) -> Option<EntryId> {
         let index = manifest.needed.end - 1;
         let is_alone = manifest.membership.is_none() && found.contents.vote.term == Term::MIN;
-        let marked = self.watermark.filter(|mark| mark.last.index == index);
-        let marked = marked.filter(|mark| mark.is_exact || mark.committed == index);
-        let saved = marked.map(|mark| mark.last);
+        let recorded = self.watermark.filter(|mark| mark.last.index == index);
+        let recorded = recorded.filter(|mark| mark.is_exact || mark.committed == index);
+        let saved = recorded.map(|mark| mark.last);
         let saved = saved.or(is_alone.then_some(EntryId {
             term: Term::MIN,
             index,
@@ -221,13 +197,13 @@ impl<'a> Salvage<'a> {
         }
         self.record_loss(cause, found)?;
         self.set_files_aside()?;
-        let fresh_start = FreshStart {
+        let log_reset = LogReset {
             sequence: found.next_sequence,
             previous_term: Term::MIN,
             vote: found.contents.vote,
         };
         let mut manifest = Manifest::empty();
-        manifest.fresh_start = Some(fresh_start);
+        manifest.log_reset = Some(log_reset);
         manifest.write(&self.folder)
     }
 
@@ -237,12 +213,8 @@ impl<'a> Salvage<'a> {
         if let Ok(bytes) = (self.folder.open(manifest::NAME)).and_then(|file| file.read_all()) {
             aside.replace(&format!("{INTERNAL}{}", manifest::NAME), &bytes)?;
         }
-        let owner = if self.number == 0 {
-            self.data
-        } else {
-            &self.folder
-        };
-        let (databases, staging) = (owner.child("databases")?, self.folder.child("staging")?);
+        let databases = databases_folder(self.data, &self.folder, self.number)?;
+        let staging = self.folder.child("staging")?;
         let links = self.names_in_other_shards()?;
         for name in databases
             .list()?
@@ -271,22 +243,19 @@ impl<'a> Salvage<'a> {
     }
 }
 
-impl Shard {
-    /// Removes the files that were set aside, once the shard is whole again. One that nothing has taken the place
-    /// of stays: it may never have been the server's.
-    pub(super) fn remove_replaced_files(&self) -> Result<()> {
-        let shared = &self.shared;
-        if !shared.folder.contains(SET_ASIDE)? {
-            return Ok(());
-        }
-        let aside = Folder::new(shared.folder.disk(), &shared.folder.path_of(SET_ASIDE));
-        for name in aside.list()? {
-            if name.starts_with(INTERNAL) || shared.databases.contains(&name)? {
-                aside.remove(&name)?;
-            }
-        }
-        Ok(())
+/// Removes the files that were set aside, once the shard is whole again. One that nothing has taken the place
+/// of stays: it may never have been the server's.
+pub(super) fn remove_replaced_files(shared: &Shared) -> Result<()> {
+    if !shared.folder.contains(SET_ASIDE)? {
+        return Ok(());
     }
+    let aside = Folder::new(shared.folder.disk(), &shared.folder.path_of(SET_ASIDE));
+    for name in aside.list()? {
+        if name.starts_with(INTERNAL) || shared.databases.contains(&name)? {
+            aside.remove(&name)?;
+        }
+    }
+    Ok(())
 }
 
 /// The last entry before the damage, if that leaves all that `manifest` needs.

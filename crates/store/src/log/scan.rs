@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::contents::{Contents, Segment};
 use super::format::{BLOCK, Batch, BatchHeader, SegmentHeader, segment_name, segment_sequence};
 use super::watermark::Watermark;
-use super::{EntryId, FreshStart, Marks, is_damage};
+use super::{BatchMetadata, EntryId, LogReset, is_damage};
 use crate::folder::Folder;
 use crate::{Error, Handle, LogIndex, Result, Sequential};
 
@@ -39,10 +39,10 @@ pub(super) struct Tail {
 pub(super) fn scan(
     folder: &Folder,
     needed: Range<LogIndex>,
-    fresh_start: Option<FreshStart>,
+    log_reset: Option<LogReset>,
     watermark: Option<Watermark>,
 ) -> Result<Scan> {
-    let first_sequence = fresh_start.map_or(1, |start| start.sequence);
+    let first_sequence = log_reset.map_or(1, |start| start.sequence);
     let Headers { intact, damaged } = Headers::from(folder, needed.start, first_sequence)?;
     let sequences = intact.iter().map(|header| header.sequence);
     let newest = (sequences.chain(damaged.iter().map(|(sequence, _)| *sequence)))
@@ -72,13 +72,13 @@ pub(super) fn scan(
         let later = &intact[position + 1..];
         let void_from = later.iter().map(|header| header.first_index).min();
         let found = Found::read(folder, *header)?;
-        scan.contents.vote = found.marks().vote.unwrap_or(header.vote);
+        scan.contents.vote = found.metadata().vote.unwrap_or(header.vote);
         if void_from.is_none_or(|index| index > header.first_index) && scan.damage.is_none() {
-            let joins_on = match scan.contents.segments.is_empty() {
+            let is_contiguous = match scan.contents.segments.is_empty() {
                 true => header.first_index <= needed.start,
                 false => scan.contents.term(header.first_index - 1) == Some(header.previous_term),
             };
-            if joins_on {
+            if is_contiguous {
                 let segment = found.entries(needed.start, void_from);
                 let is_next = |next: &SegmentHeader| next.sequence == header.sequence + 1;
                 early_end = (later.first().is_none_or(is_next)).then(|| found.ends_early(&segment));
@@ -92,8 +92,12 @@ pub(super) fn scan(
         if scan.damage.is_none() {
             // A mark says nothing of entries that took the place of voided ones.
             let last_kept = scan.contents.indexes().end - 1;
-            let marked = found.marks().committed.unwrap_or_default().min(last_kept);
-            scan.contents.committed = scan.contents.committed.max(marked);
+            let recorded = found
+                .metadata()
+                .committed
+                .unwrap_or_default()
+                .min(last_kept);
+            scan.contents.committed = scan.contents.committed.max(recorded);
         }
         if later.is_empty() && has_newest {
             scan.last = found.last_entry(watermark);
@@ -103,7 +107,7 @@ pub(super) fn scan(
 
     let end = scan.contents.indexes().end;
     let is_whole = match intact.is_empty() {
-        true => needed.end <= LogIndex::first() || fresh_start.is_some(),
+        true => needed.end <= LogIndex::first() || log_reset.is_some(),
         false => end >= needed.end && scan.last.is_some_and(|last| last.index + 1 == end),
     };
     if scan.damage.is_none() && !(is_whole && has_newest) {
@@ -117,10 +121,7 @@ pub(super) fn scan(
             false => unreadable_header().unwrap_or_else(missing),
         });
     }
-    let votes = [
-        watermark.map(|one| one.vote),
-        fresh_start.map(|one| one.vote),
-    ];
+    let votes = [watermark.map(|one| one.vote), log_reset.map(|one| one.vote)];
     scan.contents.vote = (votes.into_iter().flatten()).fold(scan.contents.vote, Ord::max);
     scan.contents.lost = watermark.and_then(|mark| mark.lost);
     scan.contents.peers = watermark.unwrap_or_default().peers;
@@ -202,11 +203,11 @@ impl Found {
         self.batches.last().map_or(BLOCK, |last| last.extent.end)
     }
 
-    fn marks(&self) -> Marks {
-        let marks = || self.batches.iter().map(|batch| batch.marks);
-        Marks {
-            vote: marks().rev().find_map(|marks| marks.vote),
-            committed: marks().filter_map(|marks| marks.committed).max(),
+    fn metadata(&self) -> BatchMetadata {
+        let metadata = || self.batches.iter().map(|batch| batch.metadata);
+        BatchMetadata {
+            vote: metadata().rev().find_map(|metadata| metadata.vote),
+            committed: metadata().filter_map(|metadata| metadata.committed).max(),
         }
     }
 
@@ -215,12 +216,12 @@ impl Found {
         let mut segment = Segment::new(self.header);
         for batch in &self.batches {
             let is_adjacent = batch.extent.start == segment.batches.end;
-            let mut places = &batch.places[..];
+            let mut locations = &batch.locations[..];
             match batch.first_index {
                 None if !is_adjacent => continue,
                 Some(index) if index != segment.next_index() => {
                     // The term before the first entry has to be known, and may be among what is lost.
-                    let term = places[0].term;
+                    let term = locations[0].term;
                     let skipped = usize::from(term != segment.last_entry().term);
                     let first_index = index + skipped as u64;
                     if is_adjacent || !(segment.next_index()..=needed).contains(&first_index) {
@@ -228,8 +229,8 @@ impl Found {
                     }
                     (segment.header.first_index, segment.header.previous_term) =
                         (first_index, term);
-                    segment.places.clear();
-                    places = &places[skipped..];
+                    segment.locations.clear();
+                    locations = &locations[skipped..];
                 }
                 _ => {}
             }
@@ -237,10 +238,12 @@ impl Found {
                 segment.batches.start = batch.extent.start;
             }
             segment.batches.end = batch.extent.end;
-            segment.places.extend(places);
+            segment.locations.extend(locations);
         }
         let kept = void_from.map(|index| index.ahead_of(segment.header.first_index));
-        segment.places.truncate(kept.unwrap_or(u64::MAX) as usize);
+        segment
+            .locations
+            .truncate(kept.unwrap_or(u64::MAX) as usize);
         segment
     }
 
@@ -252,8 +255,8 @@ impl Found {
 
     /// Of the newest segment. `None` if a later entry, or a later vote, may have been synced.
     fn last_entry(&self, watermark: Option<Watermark>) -> Option<EntryId> {
-        let marked = watermark.filter(|mark| mark.sequence == self.header.sequence);
-        let synced = self.synced.max(marked.map_or(0, |mark| mark.offset));
+        let recorded = watermark.filter(|mark| mark.sequence == self.header.sequence);
+        let synced = self.synced.max(recorded.map_or(0, |mark| mark.offset));
         let may_hide_more =
             self.unreadable >= Some(self.end()) && !watermark.is_some_and(|mark| mark.is_exact);
         let mut last = Some(Segment::new(self.header).last_entry());
@@ -282,9 +285,24 @@ impl Found {
 }
 
 impl Tail {
+    /// Logs where a start has found the log to end, if a write may have been cut off there.
+    pub fn report(&self, last: LogIndex, may_lack_its_end: bool) {
+        let (path, end) = (self.file.path().display(), self.end);
+        if self.is_torn {
+            tracing::warn!(
+                "dropped the unfinished write at offset {end} of {path}; the log ends with entry {last}"
+            );
+        } else if may_lack_its_end {
+            tracing::info!(
+                "the log ends with entry {last}, at offset {end} of {path}; any write that was under way \
+                 there is dropped"
+            );
+        }
+    }
+
     /// The last batch may have been read from the kernel's cache, which keeps even what failed to sync
     /// (invariant 8). Nothing may be served from it until it is really on disk.
-    pub fn secure(&self) -> Result<()> {
+    pub fn resync(&self) -> Result<()> {
         if self.last_batch.is_empty() {
             return Ok(());
         }

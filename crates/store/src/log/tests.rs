@@ -2,6 +2,7 @@ use std::cell::RefCell;
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use super::format::BLOCK;
 use super::*;
 use crate::disk::OsDisk;
 
@@ -41,7 +42,8 @@ fn entry(index: u64, term: u64) -> Entry {
 
 fn append(log: &Log, indexes: Range<u64>, term: u64) {
     for index in indexes {
-        log.append(&[entry(index, term)], Marks::default()).unwrap();
+        log.append(&[entry(index, term)], BatchMetadata::default())
+            .unwrap();
     }
 }
 
@@ -64,11 +66,11 @@ fn a_truncated_suffix_and_a_purged_prefix_stay_gone() {
         term: 2_u64.into(),
         candidate: 7,
     };
-    let marks = Marks {
+    let metadata = BatchMetadata {
         vote: Some(vote),
         committed: None,
     };
-    log.append(&[entry(1, 1)], marks).unwrap();
+    log.append(&[entry(1, 1)], metadata).unwrap();
     append(&log, 2..15, 1);
     log.truncate(7_u64.into()).unwrap();
     append(&log, 7..9, 2);
@@ -152,8 +154,9 @@ fn a_batch_that_finds_no_segment_counts_as_a_failure() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), 1..1).unwrap();
     folder.close().unwrap();
-    log.append(&[entry(1, 1)], Marks::default()).unwrap_err();
-    assert_eq!(log.meters.failed_syncs.load(SeqCst), 1);
+    log.append(&[entry(1, 1)], BatchMetadata::default())
+        .unwrap_err();
+    assert_eq!(log.metrics().failed_syncs.load(SeqCst), 1);
 }
 
 #[test]
@@ -180,7 +183,7 @@ fn a_vote_outlasts_damage_to_its_batch_and_a_misplaced_earlier_one() {
     });
     for vote in votes.map(Some) {
         let committed = None;
-        log.append(&[], Marks { vote, committed }).unwrap();
+        log.append(&[], BatchMetadata { vote, committed }).unwrap();
     }
     append(&log, 1..2, 2);
     let (path, block) = (segment(folder.path(), 1), BLOCK as usize);

@@ -49,7 +49,7 @@ pub(super) struct WatermarkFile {
 impl WatermarkFile {
     pub fn new(folder: Folder) -> Self {
         let of_folder = checksum(0, folder.path().as_os_str().as_bytes());
-        let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
+        let boot = dolerite_platform::files::boot_id();
         Self {
             boot: boot.map_or(UNKNOWN_BOOT, |id| checksum(of_folder, &id)),
             folder,

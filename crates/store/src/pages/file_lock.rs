@@ -6,7 +6,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Once};
-use std::{fs, io, mem};
+use std::{io, mem};
 
 use super::Mapping;
 
@@ -15,10 +15,7 @@ const LOCK_BYTES: (i64, i64) = (0x4000_0000, 512);
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
 /// The rest of the process's mappings are for databases in use, and for memory.
-static MAX_HELD: LazyLock<usize> = LazyLock::new(|| {
-    let setting = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
-    setting.trim().parse().unwrap_or(65_530) / 2
-});
+static MAX_HELD: LazyLock<usize> = LazyLock::new(|| dolerite_platform::files::max_mappings() / 2);
 
 pub(crate) struct FileLock {
     mapping: Mapping,

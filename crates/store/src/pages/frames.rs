@@ -25,7 +25,7 @@ pub(crate) struct Frames {
     /// Bytes in frames, spilled ones included.
     used: AtomicUsize,
     /// How many shards draw on the budget.
-    pub sharers: AtomicUsize,
+    shard_count: AtomicUsize,
     pool: Mutex<Pool>,
 }
 
@@ -74,9 +74,22 @@ impl Frames {
             budget,
             scratch,
             used: AtomicUsize::new(0),
-            sharers: AtomicUsize::new(0),
+            shard_count: AtomicUsize::new(0),
             pool: Mutex::default(),
         })
+    }
+
+    pub fn add_shard(&self) {
+        self.shard_count.fetch_add(1, Relaxed);
+    }
+
+    pub fn remove_shard(&self) {
+        self.shard_count.fetch_sub(1, Relaxed);
+    }
+
+    /// The number by which to divide a limit of the node to get one shard's share. It is never 0.
+    pub fn shard_count(&self) -> u64 {
+        self.shard_count.load(Relaxed).max(1) as u64
     }
 
     pub fn used(&self) -> usize {

@@ -19,7 +19,7 @@ use super::checked::forget_checked_pages;
 
 /// Tells a file from another that has taken its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Inode(u64, u64);
+pub(crate) struct Inode(rustix::fs::Dev, u64);
 
 impl Inode {
     pub fn of(file: impl AsFd) -> io::Result<Self> {
@@ -59,6 +59,20 @@ unsafe fn map(
     address_of(unsafe { libc::mmap(address as *mut c_void, length, protection, flags, file, 0) })
 }
 
+/// Makes a second, larger mapping of the file that is mapped at `original`.
+#[cfg(target_os = "linux")]
+fn map_again(original: usize, capacity: usize) -> io::Result<Option<usize>> {
+    // SAFETY: with an old size of 0, `mremap` makes a second mapping and leaves the original as it is.
+    address_of(unsafe { libc::mremap(original as *mut c_void, 0, capacity, libc::MREMAP_MAYMOVE) })
+        .map(Some)
+}
+
+/// Only Linux can reach a file through its mapping. Elsewhere, the pages of a removed file count as damaged.
+#[cfg(not(target_os = "linux"))]
+fn map_again(_: usize, _: usize) -> io::Result<Option<usize>> {
+    Ok(None)
+}
+
 fn address_of(mapped: *mut c_void) -> io::Result<usize> {
     match mapped {
         libc::MAP_FAILED => Err(io::Error::last_os_error()),
@@ -76,11 +90,12 @@ impl Mapping {
 
     pub(super) fn anonymous(capacity: usize) -> io::Result<Self> {
         let flags = MAP_PRIVATE | MAP_ANONYMOUS;
-        // SAFETY: the system chooses the range. The advice is a hint, which may be refused.
-        let address = unsafe {
-            let address = map((0, capacity), PROT_READ | PROT_WRITE, flags, None)?;
-            libc::madvise(address as *mut c_void, capacity, libc::MADV_HUGEPAGE);
-            address
+        // SAFETY: the system chooses the range.
+        let address = unsafe { map((0, capacity), PROT_READ | PROT_WRITE, flags, None) }?;
+        #[cfg(target_os = "linux")]
+        // SAFETY: the advice is only a hint about a range that has just been mapped.
+        unsafe {
+            libc::madvise(address as *mut c_void, capacity, libc::MADV_HUGEPAGE)
         };
         Ok(Self { address, capacity })
     }
@@ -105,10 +120,9 @@ impl Mapping {
             return Ok(false);
         };
         let capacity = size.max(1);
-        // SAFETY: with an old size of 0, `mremap` makes a second mapping and leaves the original as it is.
-        let address = address_of(unsafe {
-            libc::mremap(original as *mut c_void, 0, capacity, libc::MREMAP_MAYMOVE)
-        })?;
+        let Some(address) = map_again(original, capacity)? else {
+            return Ok(false);
+        };
         drop(guarded);
         let whole = Self { address, capacity }.guarded(inode);
         for offset in (0..size).step_by(PIECE) {

@@ -19,10 +19,10 @@ const NONE: u64 = u64::MAX;
 pub(crate) struct Pins {
     /// Advances each time something is made unreachable.
     epoch: CachePadded<AtomicU64>,
-    slots: Mutex<slab::Slab<Arc<CachePadded<Marks>>>>,
+    slots: Mutex<slab::Slab<Arc<CachePadded<SlotState>>>>,
 }
 
-struct Marks {
+struct SlotState {
     commit: AtomicU64,
     /// The epoch at which the reader began to hold pages.
     pinned_at: AtomicU64,
@@ -33,10 +33,10 @@ struct Marks {
 pub(super) struct Slot {
     pins: Arc<Pins>,
     key: usize,
-    marks: Arc<CachePadded<Marks>>,
+    state: Arc<CachePadded<SlotState>>,
 }
 
-pub(crate) struct Survey {
+pub(crate) struct ActivePins {
     /// Sorted.
     commits: Vec<CommitNumber>,
     pub(super) oldest_pin: u64,
@@ -45,15 +45,15 @@ pub(crate) struct Survey {
 
 impl Pins {
     pub(super) fn register(self: &Arc<Self>) -> Slot {
-        let marks = Arc::new(CachePadded::new(Marks {
+        let state = Arc::new(CachePadded::new(SlotState {
             commit: AtomicU64::new(NONE),
             pinned_at: AtomicU64::new(NONE),
             walking_at: AtomicU64::new(NONE),
         }));
         Slot {
             pins: self.clone(),
-            key: self.slots.lock().insert(marks.clone()),
-            marks,
+            key: self.slots.lock().insert(state.clone()),
+            state,
         }
     }
 
@@ -66,29 +66,29 @@ impl Pins {
         self.epoch.fetch_add(1, SeqCst)
     }
 
-    pub fn survey(&self) -> Survey {
+    pub fn survey(&self) -> ActivePins {
         // Read first, so that nothing retired after this survey can be freed on its word.
         let epoch = self.epoch.load(SeqCst);
         fence(SeqCst);
-        let mut survey = Survey {
+        let mut survey = ActivePins {
             commits: Vec::new(),
             oldest_pin: epoch,
             oldest_walk: epoch,
         };
-        for (_, marks) in self.slots.lock().iter() {
-            let commit = marks.commit.load(Acquire);
+        for (_, state) in self.slots.lock().iter() {
+            let commit = state.commit.load(Acquire);
             survey
                 .commits
                 .extend((commit != NONE).then_some(CommitNumber::from(commit)));
-            survey.oldest_pin = survey.oldest_pin.min(marks.pinned_at.load(Acquire));
-            survey.oldest_walk = survey.oldest_walk.min(marks.walking_at.load(Acquire));
+            survey.oldest_pin = survey.oldest_pin.min(state.pinned_at.load(Acquire));
+            survey.oldest_walk = survey.oldest_walk.min(state.walking_at.load(Acquire));
         }
         survey.commits.sort_unstable();
         survey
     }
 }
 
-impl Survey {
+impl ActivePins {
     /// Whether a reader has pinned a commit in `from..until`.
     pub fn any_between(&self, from: CommitNumber, until: CommitNumber) -> bool {
         let first = self.commits.partition_point(|&commit| commit < from);
@@ -99,22 +99,22 @@ impl Survey {
 impl Slot {
     /// The writer names no commit: it only ever wants each page's newest version.
     pub fn pin(&self, commit: Option<CommitNumber>) {
-        let marks = &self.marks;
-        marks.pinned_at.store(self.epoch(), Relaxed);
-        marks.commit.store(commit.map_or(NONE, u64::from), Relaxed);
+        let state = &self.state;
+        state.pinned_at.store(self.epoch(), Relaxed);
+        state.commit.store(commit.map_or(NONE, u64::from), Relaxed);
         fence(SeqCst);
     }
 
     pub fn release(&self) {
-        self.marks.commit.store(NONE, Release);
-        self.marks.pinned_at.store(NONE, Release);
+        self.state.commit.store(NONE, Release);
+        self.state.pinned_at.store(NONE, Release);
     }
 
     pub fn while_walking<T>(&self, walk: impl FnOnce() -> T) -> T {
-        self.marks.walking_at.store(self.epoch(), Relaxed);
+        self.state.walking_at.store(self.epoch(), Relaxed);
         fence(SeqCst);
         let found = walk();
-        self.marks.walking_at.store(NONE, Release);
+        self.state.walking_at.store(NONE, Release);
         found
     }
 

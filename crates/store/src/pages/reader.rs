@@ -29,7 +29,13 @@ pub enum Check {
     /// For whatever outlasts the read: a commit, a copy, a cache.
     Now,
     /// Within about a second, and since the file was last written to.
-    Lately,
+    Recently,
+}
+
+impl Check {
+    #[deprecated = "use Recently"]
+    #[expect(non_upper_case_globals)]
+    pub const Lately: Self = Self::Recently;
 }
 
 /// Making one takes a lock and may map the file. Pinning and reading through it then take no lock, make
@@ -92,7 +98,7 @@ impl Reader {
         self.release();
         self.faults.start_over();
         self.slot.pin(None);
-        let tip = self.database.claim_tip(self.ownership);
+        let tip = self.database.writer().claim(self.ownership);
         let tip = tip.inspect_err(|_| self.slot.release())?;
         self.view = Some(Guard::from_inner(tip));
         self.is_writer = true;
@@ -101,16 +107,17 @@ impl Reader {
 
     /// Becomes the writer without letting go of any page, if the pinned commit is the tip.
     pub fn upgrade(&mut self) -> Result<bool> {
-        self.is_writer = self.database.claim_tip(self.ownership)?.commit == self.commit_number();
+        self.is_writer =
+            self.database.writer().claim(self.ownership)?.commit == self.commit_number();
         if !self.is_writer {
-            self.database.release_tip();
+            self.database.writer().release();
         }
         Ok(self.is_writer)
     }
 
     /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
     pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
-        let (tip, head) = (self.database.claim_tip(self.ownership)?, self.head());
+        let (tip, head) = (self.database.writer().claim(self.ownership)?, self.head());
         // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
         let is_unchanged = |page| {
             page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(head.commit)
@@ -118,7 +125,7 @@ impl Reader {
         self.is_writer = Arc::ptr_eq(&tip.table, &head.table) && pages.all(is_unchanged);
         match self.is_writer {
             true => self.view = Some(Guard::from_inner(tip)),
-            false => self.database.release_tip(),
+            false => self.database.writer().release(),
         }
         Ok(self.is_writer)
     }
@@ -133,7 +140,7 @@ impl Reader {
             self.slot.release();
         }
         if std::mem::take(&mut self.is_writer) {
-            self.database.release_tip();
+            self.database.writer().release();
         }
     }
 
@@ -141,20 +148,20 @@ impl Reader {
     pub fn commit(&mut self, write_set: WriteSet, request: Option<RequestId>) -> Result<Receipt> {
         self.check_faults().inspect_err(|_| self.release())?;
         self.stop_writing();
-        self.database.commit(write_set, request)
+        self.database.writer().commit(write_set, request)
     }
 
     /// Replaces every page with `file`'s, and releases the pin.
     pub fn install(&mut self, file: SealedFile) -> Result<Receipt> {
         self.check_faults().inspect_err(|_| self.release())?;
         self.stop_writing();
-        self.database.install(file)
+        self.database.writer().install(file)
     }
 
     /// Like [`Reader::pin_tip`], in the reign of `term` only.
     pub(crate) fn pin_tip_in(&mut self, term: Term) -> Result<()> {
         self.pin_tip()?;
-        if self.database.claim_term() != Some(term) {
+        if self.database.writer().claim_term() != Some(term) {
             self.release();
             return Err(Error::NotLeader);
         }
@@ -167,7 +174,7 @@ impl Reader {
         commit: CommitNumber,
     ) -> Result<Receipt> {
         self.stop_writing();
-        self.database.pass_ownership(ownership, commit)
+        self.database.writer().pass_ownership(ownership, commit)
     }
 
     /// Lets go of the pages, leaving the claim on the tip for the commit to end.
@@ -180,13 +187,13 @@ impl Reader {
     /// leading cannot apply the new leader's entries.
     #[inline]
     pub fn loss(&self) -> Option<Error> {
-        self.is_writer.then(|| self.database.claim_loss())?
+        self.is_writer.then(|| self.database.writer().loss())?
     }
 
     /// Wakes the task when there is a [`Reader::loss`].
     pub fn poll_loss(&self, context: &Context<'_>) -> Poll<Error> {
         match self.is_writer {
-            true => self.database.poll_claim_loss(context),
+            true => self.database.writer().poll_loss(context),
             false => Poll::Pending,
         }
     }
@@ -194,7 +201,8 @@ impl Reader {
     /// In a cluster, succeeds if this writer's node is proved to have been the leader after the call.
     /// Without that, a write that makes no entry may have seen an outdated tip.
     pub fn confirmation(&self) -> Option<Receipt> {
-        self.is_writer.then(|| self.database.confirm_claim())?
+        self.is_writer
+            .then(|| self.database.writer().confirm_leadership())?
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -346,7 +354,7 @@ impl Reader {
             let mut within = pages
                 .iter()
                 .filter(|&&number| self.is_pinned() && number <= self.page_count());
-            within.try_for_each(|&number| self.page_checked(number, Check::Lately).map(drop))?;
+            within.try_for_each(|&number| self.page_checked(number, Check::Recently).map(drop))?;
             self.held_epoch.set(now);
         }
         Ok(())
@@ -366,7 +374,7 @@ impl Reader {
     #[cold]
     fn fault_error(&self) -> Error {
         let path = (self.head().file).path(&self.database.shared, self.database.name());
-        self.database.ask_for_repair();
+        self.database.request_repair();
         failed("read", &path)(io::Error::other(
             "part of it has been cut off or is unreadable",
         ))
@@ -407,9 +415,12 @@ impl Reader {
             return Ok(self.bytes_of(head, version));
         }
         if !head.file.has_damaged_versions.load(SeqCst) {
-            self.database.list_damaged_versions(&head.file);
+            self.database.integrity().mark_versions_damaged(&head.file);
         }
-        Err(self.database.damage_error(&head.file, Some(number)))
+        Err(self
+            .database
+            .integrity()
+            .damage_error(&head.file, Some(number)))
     }
 
     #[inline]
@@ -423,7 +434,7 @@ impl Reader {
         let compare = || self.compare_hash(head, number, page);
         match check {
             Check::Now => compare()?,
-            Check::Lately => {
+            Check::Recently => {
                 (self.checked).check_once((head.file.id, head.page_count), number, compare)?
             }
         }
@@ -432,13 +443,13 @@ impl Reader {
 
     fn compare_hash(&self, head: &Head, number: u32, page: &[u8]) -> Result<()> {
         let file = &head.file;
-        self.database.check_hashes(file)?;
+        self.database.integrity().check_hashes(file)?;
         // A page that is known to be damaged is left alone, since touching it may raise a signal.
         if !file.damaged.contains(number) && page_hash(number, page) == file.hashes.get(number) {
             return Ok(());
         }
-        self.database.list_damaged(file, [number]);
-        Err(self.database.damage_error(file, Some(number)))
+        self.database.integrity().mark_damaged(file, [number]);
+        Err(self.database.integrity().damage_error(file, Some(number)))
     }
 
     /// Zeros past the end of a file that has been cut short, or that an interrupted checkpoint has shortened.

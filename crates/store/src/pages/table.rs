@@ -87,11 +87,11 @@ impl Drop for Unlinked {
 pub(crate) struct PageTable {
     heads: Array<Link>,
     pins: Arc<Pins>,
-    upkeep: Mutex<Upkeep>,
+    bookkeeping: Mutex<Bookkeeping>,
 }
 
 #[derive(Default)]
-struct Upkeep {
+struct Bookkeeping {
     /// Every page that has a chain, and perhaps some twice.
     resident: Vec<u32>,
     /// Unseen versions of the epoch that is still open.
@@ -100,7 +100,7 @@ struct Upkeep {
     saved: VecDeque<(u64, Vec<Unlinked>)>,
 }
 
-impl Upkeep {
+impl Bookkeeping {
     /// Follows a link. `&self` shows that the mutex is held.
     fn follow<'a>(&self, link: &'a Link) -> Option<&'a Version> {
         // SAFETY: a linked version is alive, and nothing is freed until `PageTable::collect` has the
@@ -127,7 +127,7 @@ impl PageTable {
         Arc::new(Self {
             heads: Array::default(),
             pins,
-            upkeep: Mutex::default(),
+            bookkeeping: Mutex::default(),
         })
     }
 
@@ -168,15 +168,15 @@ impl PageTable {
         pages: impl Iterator<Item = (u32, Option<Page>)>,
         added: &mut Vec<u32>,
     ) {
-        let mut upkeep = self.upkeep.lock();
+        let mut bookkeeping = self.bookkeeping.lock();
         for (page, contents) in pages {
             let head = self.heads.get_or_grow(page);
-            match upkeep.follow(head) {
-                Some(newest) if newest.commit == commit => upkeep.remove_unseen(head),
+            match bookkeeping.follow(head) {
+                Some(newest) if newest.commit == commit => bookkeeping.remove_unseen(head),
                 Some(_) => added.push(page),
                 None => {
                     added.push(page);
-                    upkeep.resident.push(page);
+                    bookkeeping.resident.push(page);
                 }
             }
             head.store(Version::leak(commit, contents, head), Release);
@@ -185,15 +185,15 @@ impl PageTable {
 
     /// Gives the newest version of `page` up to `commit` other contents. Returns false if there is none.
     pub(super) fn replace(&self, page: u32, commit: CommitNumber, contents: Page) -> bool {
-        let mut upkeep = self.upkeep.lock();
+        let mut bookkeeping = self.bookkeeping.lock();
         let mut link = self.heads.get_or_grow(page);
-        while let Some(newer) = upkeep
+        while let Some(newer) = bookkeeping
             .follow(link)
             .filter(|version| version.commit > commit)
         {
             link = &newer.older;
         }
-        let Some(old) = upkeep.follow(link) else {
+        let Some(old) = bookkeeping.follow(link) else {
             return false;
         };
         let old = link.swap(
@@ -202,15 +202,17 @@ impl PageTable {
         );
         let old = Unlinked(NonNull::new(old).expect("it was just followed"));
         // Readers may have its frame, as they may a saved version's.
-        upkeep.saved.push_back((self.pins.end_epoch(), vec![old]));
+        bookkeeping
+            .saved
+            .push_back((self.pins.end_epoch(), vec![old]));
         true
     }
 
     /// Removes the versions newer than `durable`. The writer must hold no pin.
     pub fn discard_after(&self, durable: CommitNumber) {
-        self.for_each_chain(&self.resident(), |upkeep, _, head| {
-            while upkeep.follow(head).is_some_and(|v| v.commit > durable) {
-                upkeep.remove_unseen(head);
+        self.for_each_chain(&self.resident(), |bookkeeping, _, head| {
+            while bookkeeping.follow(head).is_some_and(|v| v.commit > durable) {
+                bookkeeping.remove_unseen(head);
             }
         });
         self.collect();
@@ -221,19 +223,19 @@ impl PageTable {
     pub fn prune(&self, pages: &[u32], durable: CommitNumber) -> Vec<u32> {
         let survey = self.pins.survey();
         let mut kept = Vec::new();
-        self.for_each_chain(pages, |upkeep, page, head| {
-            let Some(mut newer) = upkeep.follow(head) else {
+        self.for_each_chain(pages, |bookkeeping, page, head| {
+            let Some(mut newer) = bookkeeping.follow(head) else {
                 return;
             };
             let mut is_kept = false;
-            while let Some(version) = upkeep.follow(&newer.older) {
+            while let Some(version) = bookkeeping.follow(&newer.older) {
                 if newer.commit > durable {
                     newer = version;
                 } else if survey.any_between(version.commit, newer.commit) {
                     is_kept = true;
                     newer = version;
                 } else {
-                    upkeep.remove_unseen(&newer.older);
+                    bookkeeping.remove_unseen(&newer.older);
                 }
             }
             kept.extend(is_kept.then_some(page));
@@ -245,59 +247,61 @@ impl PageTable {
     /// Removes the versions of `pages` up to `commit`, which the base file now holds (invariant 6).
     pub fn remove_saved(&self, pages: &[u32], commit: CommitNumber) {
         let mut saved = Vec::new();
-        self.for_each_chain(pages, |upkeep, _, mut link| {
-            while let Some(version) = upkeep.follow(link).filter(|v| v.commit > commit) {
+        self.for_each_chain(pages, |bookkeeping, _, mut link| {
+            while let Some(version) = bookkeeping.follow(link).filter(|v| v.commit > commit) {
                 link = &version.older;
             }
             // One cut for the whole tail: a walk must never land on an older version than is due.
             let tail = Link::new(link.swap(ptr::null_mut(), Release));
-            while upkeep.follow(&tail).is_some() {
-                saved.push(upkeep.unlink(&tail));
+            while bookkeeping.follow(&tail).is_some() {
+                saved.push(bookkeeping.unlink(&tail));
             }
         });
-        let mut upkeep = self.upkeep.lock();
-        upkeep.saved.push_back((self.pins.end_epoch(), saved));
+        let mut bookkeeping = self.bookkeeping.lock();
+        bookkeeping.saved.push_back((self.pins.end_epoch(), saved));
     }
 
     /// Takes the pages that no longer have a chain off the resident list.
     pub fn forget_saved(&self) {
         let has_chain = |head: &Link| !head.load(Relaxed).is_null();
-        let resident = &mut self.upkeep.lock().resident;
+        let resident = &mut self.bookkeeping.lock().resident;
         resident.retain(|&page| self.heads.get(page).is_some_and(has_chain));
         resident.shrink_to(2 * resident.len());
     }
 
     /// Frees what was unlinked and is now out of every reader's reach.
     pub fn collect(&self) {
-        let mut upkeep = self.upkeep.lock();
-        if !upkeep.just_unseen.is_empty() {
-            let versions = std::mem::take(&mut upkeep.just_unseen);
-            upkeep.unseen.push_back((self.pins.end_epoch(), versions));
+        let mut bookkeeping = self.bookkeeping.lock();
+        if !bookkeeping.just_unseen.is_empty() {
+            let versions = std::mem::take(&mut bookkeeping.just_unseen);
+            bookkeeping
+                .unseen
+                .push_back((self.pins.end_epoch(), versions));
         }
-        if upkeep.unseen.is_empty() && upkeep.saved.is_empty() {
+        if bookkeeping.unseen.is_empty() && bookkeeping.saved.is_empty() {
             return;
         }
         let survey = self.pins.survey();
-        let unseen = take_before(&mut upkeep.unseen, survey.oldest_walk);
-        let saved = take_before(&mut upkeep.saved, survey.oldest_pin);
-        drop(upkeep);
+        let unseen = take_before(&mut bookkeeping.unseen, survey.oldest_walk);
+        let saved = take_before(&mut bookkeeping.saved, survey.oldest_pin);
+        drop(bookkeeping);
         drop((unseen, saved));
     }
 
     /// The pages that may have versions, in order.
     pub fn resident(&self) -> Vec<u32> {
-        let mut pages = self.upkeep.lock().resident.clone();
+        let mut pages = self.bookkeeping.lock().resident.clone();
         pages.sort_unstable();
         pages.dedup();
         pages
     }
 
-    fn for_each_chain(&self, pages: &[u32], mut visit: impl FnMut(&mut Upkeep, u32, &Link)) {
+    fn for_each_chain(&self, pages: &[u32], mut visit: impl FnMut(&mut Bookkeeping, u32, &Link)) {
         for pages in pages.chunks(PAGES_PER_LOCK) {
-            let mut upkeep = self.upkeep.lock();
+            let mut bookkeeping = self.bookkeeping.lock();
             for &page in pages {
                 if let Some(head) = self.heads.get(page) {
-                    visit(&mut upkeep, page, head);
+                    visit(&mut bookkeeping, page, head);
                 }
             }
         }
@@ -313,9 +317,9 @@ fn take_before(retired: &mut VecDeque<(u64, Vec<Unlinked>)>, epoch: u64) -> Vec<
 impl Drop for PageTable {
     fn drop(&mut self) {
         // Readers keep the table alive, so there are none.
-        self.for_each_chain(&self.resident(), |upkeep, _, head| {
-            while upkeep.follow(head).is_some() {
-                drop(upkeep.unlink(head));
+        self.for_each_chain(&self.resident(), |bookkeeping, _, head| {
+            while bookkeeping.follow(head).is_some() {
+                drop(bookkeeping.unlink(head));
             }
         });
     }

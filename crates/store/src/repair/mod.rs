@@ -5,25 +5,25 @@
 //! wherever it came from, if it has the hash that is expected at the newest durable commit.
 
 #[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
+pub(crate) mod fuzz;
+mod protocol;
+mod queue;
 mod roll_forward;
-mod supply;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
-
 use crate::base_file::open_displaced;
 use crate::page_hashes::complete;
-use crate::replication::Applier;
+
 use crate::scrub::find_damage;
 use crate::state::{page_hash, page_offset};
-use crate::{Damage, Database, Error, Handle, Reader, Result, Scrub, Shard, State};
+use crate::{Database, Error, Handle, Reader, Result, Scrub, Shard, State, StateMachine};
+use protocol::{BATCH_SIZE, Item};
+pub use protocol::{RepairReply, RepairRequest};
+pub use queue::{Damage, DamageReport, RepairQueue};
 use roll_forward::RollForward;
-use supply::{BATCH_SIZE, Wanted};
-pub use supply::{RepairReply, RepairRequest};
 
 /// Another copy of a database: a replica, or the backup.
 pub trait RepairSource {
@@ -44,9 +44,9 @@ pub fn repair<'a>(
     only_new: bool,
     mut sources: impl FnMut() -> Vec<Box<dyn RepairSource + 'a>>,
 ) {
-    let list = &shard.shared.damage;
-    for id in list.ids(only_new) {
-        let is_asked_for = list.begin_attempt(id);
+    let queue = shard.repairs();
+    for id in queue.ids(only_new) {
+        let is_asked_for = queue.begin_attempt(id);
         let attempt = |database: Arc<Database>| match Repair::new(shard, &database)
             .and_then(|repair| repair.run(sources(), is_asked_for))
         {
@@ -57,25 +57,25 @@ pub fn repair<'a>(
                 false
             }
         };
-        list.end_attempt(id, shard.database_by_id(id).is_none_or(attempt));
+        queue.end_attempt(id, shard.database_by_id(id).is_none_or(attempt));
     }
 }
 
 struct Repair<'a> {
     database: &'a Arc<Database>,
     reader: Reader,
-    /// Held to keep a follower from building on a damaged version while it is replaced.
-    applier: &'a Mutex<Applier>,
+    /// Applying is paused while a damaged version is replaced, so that a follower does not build on it.
+    state_machine: &'a StateMachine,
 }
 
 impl<'a> Repair<'a> {
     fn new(shard: &'a Shard, database: &'a Arc<Database>) -> Result<Self> {
         let reader = database.reader_in(None)?;
-        database.inspect_file()?;
+        database.integrity().inspect_file()?;
         Ok(Self {
             database,
             reader,
-            applier: &shard.applier,
+            state_machine: shard.state_machine(),
         })
     }
 
@@ -85,17 +85,17 @@ impl<'a> Repair<'a> {
         mut sources: Vec<Box<dyn RepairSource + '_>>,
         is_asked_for: bool,
     ) -> Result<bool> {
-        let (list, id, name) = (
-            &self.database.shared.damage,
+        let (queue, id, name) = (
+            &self.database.shared.repairs,
             self.database.copy_id(),
             self.database.name(),
         );
-        let Some(damage) = self.survey()? else {
-            list.count_damaged(id, 0);
+        let Some(damage) = self.current_damage()? else {
+            queue.count_damaged(id, 0);
             return Ok(true);
         };
-        let is_news = list.count_damaged(id, self.size_of(&damage));
-        if is_news {
+        let is_new = queue.count_damaged(id, self.size_of(&damage));
+        if is_new {
             tracing::error!("{damage}");
         }
         let (shared, base) = (
@@ -119,25 +119,25 @@ impl<'a> Repair<'a> {
         }
         for file in &files {
             let source = file.path().display().to_string();
-            self.mend_from(&source, |this, pages| {
-                this.mend_from_file(file, pages).map(Ok)
+            self.repair_from(&source, |this, pages| {
+                this.repair_from_file(file, pages).map(Ok)
             })?
             .ok();
         }
         for source in &mut sources {
             let name = source.name();
-            let outcome = self.mend_from(&name, |this, pages| {
-                this.mend_from_source(&mut **source, pages)
+            let outcome = self.repair_from(&name, |this, pages| {
+                this.repair_from_source(&mut **source, pages)
             })?;
             failures.extend(outcome.err().map(|why| format!("{name}: {why}")));
         }
 
-        let Some(damage) = self.survey()? else {
-            list.count_damaged(id, 0);
+        let Some(damage) = self.current_damage()? else {
+            queue.count_damaged(id, 0);
             return Ok(true);
         };
-        list.count_damaged(id, self.size_of(&damage));
-        if is_news {
+        queue.count_damaged(id, self.size_of(&damage));
+        if is_new {
             let why = match sources.is_empty() {
                 true => "there is no replica and no backup".to_owned(),
                 false if failures.is_empty() => "no other copy has those pages".to_owned(),
@@ -156,8 +156,8 @@ impl<'a> Repair<'a> {
             .map_or_else(all, |pages| pages.len() as u64)
     }
 
-    fn survey(&mut self) -> Result<Option<Damage>> {
-        let applier = self.applier.lock();
+    fn current_damage(&mut self) -> Result<Option<Damage>> {
+        let paused = self.state_machine.pause_applying();
         self.reader.pin()?;
         if self.reader.damaged_versions().is_empty() {
             self.reader
@@ -166,28 +166,28 @@ impl<'a> Repair<'a> {
                 .has_damaged_versions
                 .store(false, SeqCst);
         }
-        drop(applier);
+        drop(paused);
         let damage = find_damage(&self.reader, Vec::new());
         self.reader.release();
         Ok(damage)
     }
 
-    /// Calls `mend` with each batch of what is damaged, until it says why its source is of no use.
-    fn mend_from(
+    /// Calls `restore_pages` with each batch of what is damaged, until it says why its source is of no use.
+    fn repair_from(
         &mut self,
         source: &str,
-        mut mend: impl FnMut(&mut Self, &[u32]) -> Result<Fetched<usize>>,
+        mut restore_pages: impl FnMut(&mut Self, &[u32]) -> Result<Fetched<usize>>,
     ) -> Result<Fetched<()>> {
         let pages = self
-            .survey()?
+            .current_damage()?
             .and_then(|damage| damage.pages)
             .unwrap_or_default();
         let batch = BATCH_SIZE / self.database.state().page_size.max(512) as usize;
         let (mut count, mut outcome) = (0, Ok(()));
         for pages in pages.chunks(batch) {
-            let mended = mend(self, pages);
+            let repaired = restore_pages(self, pages);
             self.reader.release();
-            match mended? {
+            match repaired? {
                 Ok(more) => count += more,
                 Err(why) => {
                     outcome = Err(why);
@@ -196,7 +196,7 @@ impl<'a> Repair<'a> {
             }
         }
         if count > 0 {
-            self.database.shared.damage.count_repaired(count as u64);
+            self.database.shared.repairs.count_repaired(count as u64);
             let (name, noun) = (
                 self.database.name(),
                 if count == 1 { "page" } else { "pages" },
@@ -206,7 +206,7 @@ impl<'a> Repair<'a> {
         Ok(outcome)
     }
 
-    fn mend_from_file(&mut self, file: &Handle, numbers: &[u32]) -> Result<usize> {
+    fn repair_from_file(&mut self, file: &Handle, numbers: &[u32]) -> Result<usize> {
         let log = RollForward::from_base_file(self.database);
         let size = self.database.state().page_size;
         let read = |&number| {
@@ -222,16 +222,16 @@ impl<'a> Repair<'a> {
             .file
             .has_damaged_versions
             .load(SeqCst);
-        self.mend(pages, is_in_log.then_some(log))
+        self.restore_pages(pages, is_in_log.then_some(log))
     }
 
-    fn mend_from_source(
+    fn repair_from_source(
         &mut self,
         source: &mut dyn RepairSource,
         numbers: &[u32],
     ) -> Result<Fetched<usize>> {
         let log = RollForward::from_now(self.database);
-        let reply = match self.fetch(source, Wanted::Pages(numbers.to_vec())) {
+        let reply = match self.fetch(source, Item::Pages(numbers.to_vec())) {
             Ok(reply) => reply,
             Err(why) => return Ok(Err(why)),
         };
@@ -239,20 +239,20 @@ impl<'a> Repair<'a> {
             .pages
             .into_iter()
             .filter(|(number, _)| numbers.binary_search(number).is_ok());
-        self.mend(
+        self.restore_pages(
             pages.map(|(number, page)| (number, page.into())).collect(),
             Some(log),
         )
         .map(Ok)
     }
 
-    fn fetch(&self, source: &mut dyn RepairSource, wanted: Wanted) -> Fetched<RepairReply> {
+    fn fetch(&self, source: &mut dyn RepairSource, wanted: Item) -> Fetched<RepairReply> {
         let commit = self.database.commit_number();
         source.fetch(self.database, &RepairRequest { commit, wanted })
     }
 
     /// Puts in those of `pages` that are right. Returns how many they were.
-    fn mend(
+    fn restore_pages(
         &mut self,
         mut pages: BTreeMap<u32, Vec<u8>>,
         mut log: Option<RollForward<'_>>,
@@ -261,7 +261,7 @@ impl<'a> Repair<'a> {
         if let Some(log) = &mut log {
             log.replay(&mut pages, self.database.commit_number())?;
         }
-        let applier = self.applier.lock();
+        let paused = self.state_machine.pause_applying();
         self.reader.pin()?;
         let (reader, head) = (&self.reader, self.reader.head());
         if let Some(log) = &mut log {
@@ -279,7 +279,7 @@ impl<'a> Repair<'a> {
                 in_base.push((number, page));
             }
         }
-        drop(applier);
+        drop(paused);
 
         // The pin keeps a checkpoint from writing anything newer to these pages meanwhile (invariant 6).
         if !in_base.is_empty() {
@@ -290,7 +290,7 @@ impl<'a> Repair<'a> {
             let end = writer.handle.write_pages(pages, &mut Vec::new())?;
             writer.handle.sync()?;
             head.file.set_size(head.file.size().max(end));
-            writer.handle.take_over_mappings(writer.handle.inode()?)?;
+            writer.handle.redirect_mappings(writer.handle.inode()?)?;
             in_base
                 .iter()
                 .for_each(|(number, _)| head.file.damaged.remove(*number));
@@ -326,7 +326,7 @@ impl<'a> Repair<'a> {
         let (mut log, mut hashes) = (RollForward::from_now(self.database), Vec::new());
         let count = self.database.state().page_count as usize;
         while hashes.len() < count {
-            match self.fetch(source, Wanted::HashesAfter(hashes.len() as u32)) {
+            match self.fetch(source, Item::HashesAfter(hashes.len() as u32)) {
                 Ok(reply) if reply.hashes.is_empty() => break,
                 Ok(reply) => hashes.extend(reply.hashes),
                 Err(why) => return Ok(Err(why)),

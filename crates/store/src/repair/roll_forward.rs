@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::entry::{Action, Part};
+use crate::assembler::{Target, read_page_commits};
+use crate::entry::Part;
 use crate::log::Hold;
-use crate::replay::{self, Applied};
+use crate::replay::ReplayResult;
 use crate::{CommitNumber, Database, LogIndex, Result};
 
 /// A stretch of the log, which is kept for as long as this is.
@@ -17,8 +18,8 @@ pub(super) struct RollForward<'a> {
     _hold: Hold,
 }
 
-pub(super) trait Follow {
-    fn follow(&mut self, part: &Part<'_>) -> Applied;
+pub(super) trait RollForwardTarget {
+    fn apply(&mut self, part: &Part<'_>) -> ReplayResult;
 }
 
 impl<'a> RollForward<'a> {
@@ -44,19 +45,27 @@ impl<'a> RollForward<'a> {
     }
 
     /// Replays the commits up to `commit`, which is durable. A later call may go on to a later one.
-    pub fn replay(&mut self, pages: &mut impl Follow, commit: CommitNumber) -> Result<()> {
+    pub fn replay(
+        &mut self,
+        pages: &mut impl RollForwardTarget,
+        commit: CommitNumber,
+    ) -> Result<()> {
         let shared = &self.database.shared;
         let mut next_from = shared.unpublished_from.get();
         let entries = self.from..shared.applied_end();
-        replay::read_whole_commits(&shared.log, entries, |index, change| match &change.action {
-            Action::Pages(part) if change.database == self.database.copy_id() => {
-                if part.state.commit <= commit {
-                    return pages.follow(part);
-                }
-                next_from = next_from.min(index);
-                Ok(())
+        let target_of = |id| {
+            if id == self.database.copy_id() {
+                Target::Unknown
+            } else {
+                Target::Absent
             }
-            _ => Ok(()),
+        };
+        read_page_commits(&shared.log, entries, target_of, |index, _, part| {
+            if part.state.commit <= commit {
+                return pages.apply(part);
+            }
+            next_from = next_from.min(index);
+            Ok(())
         })?;
         self.from = next_from;
         Ok(())
@@ -64,16 +73,17 @@ impl<'a> RollForward<'a> {
 }
 
 /// Pages by their numbers.
-impl Follow for BTreeMap<u32, Vec<u8>> {
-    fn follow(&mut self, part: &Part<'_>) -> Applied {
+impl RollForwardTarget for BTreeMap<u32, Vec<u8>> {
+    fn apply(&mut self, part: &Part<'_>) -> ReplayResult {
         let size = part.state.page_size as usize;
         if part.sequence == 0 {
-            let cut_off = self.iter_mut().filter(|(number, _)| **number > part.lowest);
+            let cut_off = self
+                .iter_mut()
+                .filter(|(number, _)| **number > part.min_page_count);
             cut_off.for_each(|(_, page)| *page = vec![0; size]);
         }
-        let mut deltas = part.deltas;
-        while !deltas.is_empty() {
-            let delta = replay::next_delta(&mut deltas, &part.state)?;
+        for delta in part.deltas() {
+            let delta = delta?;
             if let Some(page) = self
                 .get_mut(&delta.number)
                 .filter(|page| page.len() == size)
@@ -86,15 +96,14 @@ impl Follow for BTreeMap<u32, Vec<u8>> {
 }
 
 /// The hashes of all pages.
-impl Follow for Vec<u64> {
-    fn follow(&mut self, part: &Part<'_>) -> Applied {
+impl RollForwardTarget for Vec<u64> {
+    fn apply(&mut self, part: &Part<'_>) -> ReplayResult {
         if part.sequence == 0 {
-            self.truncate(part.lowest as usize);
+            self.truncate(part.min_page_count as usize);
         }
         self.resize(part.state.page_count as usize, 0);
-        let mut deltas = part.deltas;
-        while !deltas.is_empty() {
-            let delta = replay::next_delta(&mut deltas, &part.state)?;
+        for delta in part.deltas() {
+            let delta = delta?;
             self[delta.number as usize - 1] = delta.hash;
         }
         Ok(())

@@ -1,88 +1,77 @@
-//! Applies committed entries in order. The leader's own are in memory already, and only need publishing.
+//! Applies committed entries in order.
 //!
-//! A snapshot may have brought a database further than the entries that follow it. So a change is passed
-//! over if its database has it already, or has been dropped since. Any other that does not fit shows that
-//! this replica differs (invariant 9).
+//! The leader's own commits are in memory already, and only need publishing. A follower builds them from the log, by
+//! the rules of [`crate::assembler`], since a Raft snapshot may have brought a database further than the entries that
+//! follow it. Any other change that does not fit shows that this replica differs (invariant 9).
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::incoming::{Arrived, Incoming};
-use super::reign::{Doubt, Reign};
+use super::follower::{PartialCommit, PreparedCommit};
+use super::leadership::{InDoubt, Leadership};
+use crate::assembler::{Assembler, Step, Target, read_changes};
 use crate::catalog::Catalog;
 use crate::entry::{Action, Change, Payload};
 use crate::log::{Entry, EntryKind};
-use crate::replay::{self, Fault};
+use crate::replay::ReplayResult;
 use crate::shard::Shared;
-use crate::{
-    CopyId, Database, Error, LogIndex, MembershipEntry, Receipt, Result, Sequential, Term,
-};
+use crate::{Error, LogIndex, MembershipEntry, Receipt, Result, Sequential, Term};
 
-/// Bytes of entries to apply in one call, so that a long backlog lets checkpoints start.
-const EFFORT: usize = 4 << 20;
+/// One call applies about this many bytes of entries, so that a long backlog lets checkpoints start.
+const BYTES_PER_CALL: usize = 4 << 20;
 
-pub(crate) struct Applier {
+pub(super) struct Applier {
     shared: Arc<Shared>,
     catalog: Arc<Catalog>,
-    /// That of the last entry applied.
+    /// The term of the last entry that was applied.
     term: Term,
-    /// By database, the commit of which only some parts are applied.
-    unfinished: BTreeMap<CopyId, Unfinished>,
-    reign: Option<Reign>,
-    last_reign: Term,
-    doubts: Vec<Doubt>,
-}
-
-#[derive(Default)]
-struct Unfinished {
-    entries: Vec<LogIndex>,
-    /// What they add up to. It is made again from the log after a failure, a restart or a reign.
-    gathered: Option<Incoming>,
+    assembler: Assembler<PartialCommit>,
+    leadership: Option<Leadership>,
+    last_led_term: Term,
+    in_doubt: Vec<InDoubt>,
 }
 
 /// What a change comes to, once nothing more can fail.
 enum Prepared {
-    Own,
-    PassedOver,
-    Part(Incoming),
-    Whole(Box<Arrived>),
+    /// The change is skipped, or is this leader's own.
+    Nothing,
+    Part(PartialCommit),
+    Commit(Box<PreparedCommit>),
 }
 
 impl Applier {
-    /// Picks up after the entries that recovery `replayed`, and applies those known to be committed.
     pub fn recover(
         shared: Arc<Shared>,
         catalog: Arc<Catalog>,
         replayed: Range<LogIndex>,
     ) -> Result<Self> {
         let log = shared.log.clone();
+        let term = log.term(replayed.end - 1).unwrap_or_default();
+        // Only a commit of the last term can still be finished, and none of a single node's can.
+        let mut assembler = Assembler::new();
+        for index in replayed.start.up_to(replayed.end) {
+            if term > Term::MIN && log.term(index) == Some(term) {
+                read_changes(&log, index, |change| {
+                    assembler.advance(index, change, None);
+                    Ok(())
+                })?;
+            }
+        }
         let mut applier = Self {
-            term: log.term(replayed.end - 1).unwrap_or_default(),
             shared,
             catalog,
-            unfinished: BTreeMap::new(),
-            reign: None,
-            last_reign: Term::MIN,
-            doubts: Vec::new(),
+            term,
+            assembler,
+            leadership: None,
+            last_led_term: Term::MIN,
+            in_doubt: Vec::new(),
         };
-        let last_term = Some(applier.term).filter(|&term| term > Term::MIN);
-        for index in replayed
-            .start
-            .up_to(replayed.end)
-            .filter(|&index| log.term(index) == last_term)
-        {
-            replay::read_entry(&log, index, |change| {
-                applier.note_part(index, change, None);
-                Ok(())
-            })?;
-        }
-        applier.announce(applier.shared.log_end.get() - 1);
+        applier.set_applied(replayed.end - 1);
         while applier.shared.log_end.get() <= log.committed() {
             match applier.apply(log.committed()) {
-                // The cluster will have it tried again.
+                // Raft will ask for these entries to be applied again.
                 Err(error) if error.is_disk_full() => break,
                 applied => applied?,
             };
@@ -92,22 +81,24 @@ impl Applier {
 
     pub fn apply(&mut self, committed: LogIndex) -> Result<bool> {
         self.shared.replication.check_running()?;
-        let mut effort = 0;
+        let mut bytes = 0;
         for index in self.shared.log_end.get().up_to(committed + 1) {
+            // The log has only synced entries, so nothing is published before it is durable here (invariant 1).
             let entry = self.shared.log.read(index)?;
             let applied = self.apply_entry(&entry);
-            if !applied.map_err(|fault| fault.in_entry(&self.shared.log, index))? {
+            if !applied.map_err(|error| error.in_entry(&self.shared.log, index))? {
                 return Ok(false);
             }
-            effort += entry.payload.len();
-            if effort >= EFFORT {
+            bytes += entry.payload.len();
+            if bytes >= BYTES_PER_CALL {
                 break;
             }
         }
         Ok(true)
     }
 
-    fn apply_entry(&mut self, entry: &Entry) -> std::result::Result<bool, Fault> {
+    /// Does all that can fail first, so that an entry takes effect wholly or not at all.
+    fn apply_entry(&mut self, entry: &Entry) -> ReplayResult<bool> {
         if entry.term != self.term {
             self.enter_term(entry.term);
         }
@@ -115,35 +106,44 @@ impl Applier {
             EntryKind::Changes => Payload::decode(&entry.payload)?,
             _ => Payload::default(),
         };
-        let is_in_use = |change: &Change<'_>| {
+        let has_writer = |change: &Change<'_>| {
             let database = self.catalog.by_id(change.database);
-            database.is_some_and(|database| !database.is_at_rest())
+            database.is_some_and(|database| !database.is_idle())
         };
-        if self.reign.is_none() && payload.changes.iter().any(is_in_use) {
+        if self.leadership.is_none() && payload.changes.iter().any(has_writer) {
             return Ok(false);
         }
         let prepared = payload.changes.iter().map(|change| self.prepare(change));
-        let prepared = prepared.collect::<std::result::Result<Vec<_>, _>>()?;
+        let prepared = prepared.collect::<ReplayResult<Vec<_>>>()?;
 
         let shared = self.shared.clone();
         let mut applying = shared.applying.lock();
         let mut receipts = Vec::new();
         for (change, prepared) in payload.changes.iter().zip(prepared) {
-            receipts.extend(self.take_effect(entry, change, prepared));
+            receipts.extend(self.publish(entry, change, prepared));
         }
-        match (entry.kind, &mut self.reign, &mut applying.membership) {
-            (EntryKind::Changes, Some(reign), _) => reign.note_applied_entry(),
-            (EntryKind::MembershipEntry, _, Some(newer)) if newer.index >= entry.index => {}
-            (EntryKind::MembershipEntry, _, membership) => {
-                let (index, payload) = (entry.index, Bytes::copy_from_slice(&entry.payload));
-                *membership = Some(MembershipEntry { index, payload });
-            }
-            _ => {}
+        if let (EntryKind::Changes, Some(leadership)) = (entry.kind, &mut self.leadership) {
+            leadership.count_applied_entry();
         }
-        self.announce(entry.index);
+        // A Raft snapshot may have brought a newer membership than the entries that follow it.
+        if entry.kind == EntryKind::MembershipEntry
+            && applying
+                .membership()
+                .is_none_or(|known| known.index < entry.index)
+        {
+            applying.membership = Some(MembershipEntry {
+                index: entry.index,
+                payload: Bytes::copy_from_slice(&entry.payload),
+            });
+        }
+        self.set_applied(entry.index);
         drop(applying);
-        (shared.replication).note_applied(entry.index, entry.term, &payload.requests);
-        receipts.iter().for_each(|receipt| receipt.settle(Ok(())));
+        shared
+            .replication
+            .notify_applied(entry.index, entry.term, &payload.requests);
+        for receipt in receipts {
+            receipt.resolve(Ok(()));
+        }
         Ok(true)
     }
 
@@ -151,140 +151,102 @@ impl Applier {
     fn enter_term(&mut self, term: Term) {
         self.stop_leading();
         self.term = term;
-        self.unfinished.clear();
-        for doubt in self.doubts.extract_if(.., |doubt| doubt.term < term) {
-            doubt.receipt.settle(Err(Error::NotLeader));
+        self.assembler = Assembler::new();
+        for commit in self.in_doubt.extract_if(.., |commit| commit.term < term) {
+            commit.receipt.resolve(Err(Error::NotLeader));
         }
     }
 
-    fn announce(&self, applied: LogIndex) {
-        self.shared.log_end.set(applied + 1);
-        let first_parts = self.unfinished.values().map(|commit| commit.entries[0]);
-        let floor = first_parts.fold(applied + 1, Ord::min);
-        self.shared.unpublished_from.set(floor);
+    fn set_applied(&self, index: LogIndex) {
+        self.shared.log_end.set(index + 1);
+        self.shared
+            .unpublished_from
+            .set(self.assembler.first_unfinished().unwrap_or(index + 1));
     }
 
-    fn prepare(&mut self, change: &Change<'_>) -> std::result::Result<Prepared, Fault> {
-        if self.reign.is_some() {
-            return Ok(Prepared::Own);
+    fn prepare(&mut self, change: &Change<'_>) -> ReplayResult<Prepared> {
+        if self.leadership.is_some() {
+            return Ok(Prepared::Nothing);
         }
-        let (shared, id, action) = (&self.shared, change.database, &change.action);
-        let database = self.catalog.by_id(id);
-        if self.is_passed_over(change, database.as_deref()) {
-            return Ok(Prepared::PassedOver);
-        }
-        let mut incoming = Incoming::default();
-        match self
-            .unfinished
-            .get_mut(&id)
-            .filter(|_| action.sequence() != Some(0))
-        {
-            Some(Unfinished { gathered, .. }) if gathered.is_some() => {
-                incoming = gathered.take().unwrap_or_default();
+        let database = self.catalog.by_id(change.database);
+        let target = match (&database, &change.action) {
+            (Some(database), _) => Target::At(database.commit_number()),
+            // A Raft snapshot has brought a later database of the same name.
+            (None, Action::Create { name, .. }) if self.catalog.get(name).is_some() => {
+                Target::Unknown
             }
-            Some(Unfinished { entries, .. }) => {
-                for &index in &*entries {
-                    replay::read_entry(&shared.log, index, |part| match part.database == id {
-                        true => incoming.add(shared, database.as_ref(), &part.action),
-                        false => Ok(()),
-                    })?;
-                }
-            }
-            None => {}
+            (None, _) => Target::Absent,
+        };
+        let step = self.assembler.decide(change, target, true)?;
+        if step == Step::Skip {
+            return Ok(Prepared::Nothing);
         }
-        incoming.add(shared, database.as_ref(), action)?;
-        Ok(match action.is_last() {
-            true => Prepared::Whole(Box::new(incoming.finish(shared, id, database, action)?)),
-            false => Prepared::Part(incoming),
-        })
+        let shared = &self.shared;
+        let mut partial = PartialCommit::Nothing;
+        match self.assembler.take_gathered(change) {
+            Some(gathered) => partial = gathered,
+            // A failure, a restart or a time as the leader has come between the parts.
+            None => self.assembler.reread(&shared.log, change, |_, action| {
+                partial.add(shared, database.as_ref(), action)
+            })?,
+        }
+        partial.add(shared, database.as_ref(), &change.action)?;
+        if step == Step::Hold {
+            return Ok(Prepared::Part(partial));
+        }
+        let commit = partial.finish(shared, change.database, database, &change.action)?;
+        Ok(Prepared::Commit(Box::new(commit)))
     }
 
-    fn is_passed_over(&self, change: &Change<'_>, database: Option<&Database>) -> bool {
-        let parts = (self.unfinished.get(&change.database)).map_or(0, |one| one.entries.len());
-        match (&change.action, database) {
-            // Its first parts came before the snapshot, which therefore has the whole of it.
-            (Action::Chunk { sequence, .. }, _) => ![0, parts].contains(&(*sequence as usize)),
-            (Action::Create { name, state, .. }, _) => {
-                database.is_some()
-                    || self.catalog.get(name).is_some()
-                    || state.page_count > 0 && parts == 0
-            }
-            (_, None) => true,
-            (Action::Pages(part), Some(database)) => part.state.commit <= database.commit_number(),
-            (Action::Install { state, .. }, Some(database)) => {
-                state.commit <= database.commit_number()
-            }
-            (Action::Drop, Some(_)) => false,
-        }
-    }
-
-    /// Returns the receipt that the change fulfils.
-    fn take_effect(
+    /// Makes a change take effect, and returns the receipt that it fulfils.
+    fn publish(
         &mut self,
         entry: &Entry,
         change: &Change<'_>,
         prepared: Prepared,
     ) -> Option<Receipt> {
-        let (index, id) = (entry.index, change.database);
-        let (gathered, arrived) = match prepared {
-            Prepared::Part(incoming) => (Some(incoming), None),
-            Prepared::Whole(arrived) => (None, Some(arrived)),
-            Prepared::Own | Prepared::PassedOver => (None, None),
+        let (gathered, commit) = match prepared {
+            Prepared::Nothing => (None, None),
+            Prepared::Part(partial) => (Some(partial), None),
+            Prepared::Commit(commit) => (None, Some(commit)),
         };
-        let entries = self.note_part(index, change, gathered)?..=index;
-        if let Some(reign) = &mut self.reign {
-            let own = reign.take_committed(id);
-            (self.catalog).publish(&own.database, &own.group, own.state, entries);
+        let entries = self.assembler.advance(entry.index, change, gathered)?..=entry.index;
+        if let Some(leadership) = &mut self.leadership {
+            let own = leadership.take_committed(change.database);
+            self.catalog
+                .publish(&own.database, &own.group, own.state, entries);
             return Some(own.group.receipt);
         }
-        let commit = arrived?.publish(&self.shared, &self.catalog, entries);
-        let is_it = |one: &Doubt| (one.term, one.database, one.commit) == (entry.term, id, commit);
-        let position = self.doubts.iter().position(is_it)?;
-        Some(self.doubts.swap_remove(position).receipt)
+        let number = commit?.publish(&self.shared, &self.catalog, entries);
+        let key = (entry.term, change.database, number);
+        let position = self
+            .in_doubt
+            .iter()
+            .position(|own| (own.term, own.database, own.commit) == key)?;
+        Some(self.in_doubt.swap_remove(position).receipt)
     }
 
-    /// If `change` completes a commit, returns the entry in which that began.
-    fn note_part(
-        &mut self,
-        index: LogIndex,
-        change: &Change<'_>,
-        gathered: Option<Incoming>,
-    ) -> Option<LogIndex> {
-        let sequence = change.action.sequence();
-        let earlier = self
-            .unfinished
-            .remove(&change.database)
-            .filter(|_| sequence != Some(0));
-        let mut entries = earlier.unwrap_or_default().entries;
-        if change.action.is_last() {
-            return Some(entries.first().copied().unwrap_or(index));
-        }
-        if sequence == Some(entries.len() as u32) {
-            entries.push(index);
-            (self.unfinished).insert(change.database, Unfinished { entries, gathered });
-        }
-        None
-    }
-
-    /// Goes on after a snapshot that ends with this entry.
+    /// Continues after a Raft snapshot that ends with this entry.
     pub fn skip_to(&mut self, index: LogIndex, term: Term) {
-        self.unfinished.clear();
+        self.assembler = Assembler::new();
         self.term = term;
-        self.announce(index);
+        self.set_applied(index);
     }
 
-    /// Lets go of the databases, which are about to be replaced.
-    pub fn forget_gathered(&mut self) {
-        (self.unfinished.values_mut()).for_each(|commit| commit.gathered = None);
+    /// Drops the pins that unfinished commits have on their databases, which are about to be replaced.
+    pub fn release_databases(&mut self) {
+        self.assembler.drop_gathered();
     }
-}
 
-/// Leading.
-impl Applier {
     pub fn begin_leading(&mut self, term: Term) -> bool {
-        let may_begin = self.term == term && self.last_reign < term;
+        let may_begin = self.term == term && self.last_led_term < term;
         if may_begin {
-            (self.reign, self.last_reign) = (Some(Reign::new(term)), term);
+            assert!(
+                self.leadership.is_none(),
+                "invariant 9: a leadership ends with its term"
+            );
+            self.leadership = Some(Leadership::new(term));
+            self.last_led_term = term;
             self.pause_leading(false);
         }
         may_begin
@@ -292,35 +254,36 @@ impl Applier {
 
     pub fn pause_leading(&mut self, is_paused: bool) {
         let replication = &self.shared.replication;
-        let is_open = !is_paused && replication.check_running().is_ok();
-        replication.set_reign(
-            self.reign
-                .as_ref()
-                .map(|reign| reign.term)
-                .filter(|_| is_open),
-        );
+        let is_writable =
+            self.leadership.is_some() && !is_paused && replication.check_running().is_ok();
+        replication.set_writable_term(is_writable.then_some(self.last_led_term));
     }
 
-    pub fn is_at_rest(&mut self) -> bool {
-        (self.reign.as_mut()).is_none_or(|reign| reign.is_at_rest(&self.shared))
+    pub fn is_idle(&mut self) -> bool {
+        self.leadership
+            .as_mut()
+            .is_none_or(|leadership| leadership.is_idle(&self.shared))
     }
 
     pub fn next_proposals(&mut self) -> Vec<Bytes> {
-        let reign = self.reign.as_mut();
-        reign.map_or_else(Vec::new, |reign| reign.next_proposals(&self.shared))
+        let leadership = self.leadership.as_mut();
+        leadership.map_or_else(Vec::new, |leadership| {
+            leadership.next_proposals(&self.shared)
+        })
     }
 
     pub fn stop_leading(&mut self) {
-        if let Some(reign) = self.reign.take() {
-            self.shared.replication.set_reign(None);
-            self.doubts.extend(reign.end(&self.shared, &self.catalog));
+        if let Some(leadership) = self.leadership.take() {
+            self.shared.replication.set_writable_term(None);
+            self.in_doubt
+                .extend(leadership.end(&self.shared, &self.catalog));
         }
     }
 
-    pub fn give_up_doubts(&mut self, cause: Error) {
+    pub fn fail_in_doubt(&mut self, cause: Error) {
         let unknown = Error::OutcomeUnknown(Arc::new(cause));
-        for doubt in self.doubts.drain(..) {
-            doubt.receipt.settle(Err(unknown.clone()));
+        for commit in self.in_doubt.drain(..) {
+            commit.receipt.resolve(Err(unknown.clone()));
         }
     }
 }

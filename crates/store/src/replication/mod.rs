@@ -1,184 +1,229 @@
-//! A shard whose log is written by a cluster. The store knows nothing of elections or messages: it is told
-//! when it leads and how far the log is committed, and hands out payloads to propose.
+//! A shard as Raft's replicated state machine.
+//!
+//! The store knows nothing of elections or messages. It is told when it leads and how far the log is committed, and
+//! it hands out the payloads to propose.
 
 mod applier;
-mod incoming;
-mod reign;
-mod waiting;
+mod follower;
+mod leadership;
+mod waiters;
 
-use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::entry::{Payload, term_of};
-use crate::log::EntryKind;
+use crate::catalog::Catalog;
+use crate::checkpoint::Checkpointer;
+use crate::raft_snapshot::Install;
+use crate::shard::Shared;
 use crate::{
-    Error, LogIndex, MembershipEntry, Receipt, RequestId, Result, Sequential, Shard, Term,
+    Error, LogIndex, MembershipEntry, RaftSnapshot, RaftSnapshotReceiver, ReceivedRaftSnapshot,
+    Result, Term,
 };
-pub(crate) use applier::Applier;
-pub(crate) use waiting::Replication;
-pub use waiting::{ReadRound, RequestWatch};
+use applier::Applier;
+pub use waiters::{ReadRound, RequestWatch};
+pub(crate) use waiters::{Replication, find_request};
 
+/// What a manifest takes from the applied entries besides the databases.
 pub(crate) struct Applying {
-    pub membership: Option<MembershipEntry>,
+    membership: Option<MembershipEntry>,
     /// Why no manifest may be written: the one on disk may be ahead of memory, or the shard is discarded.
-    pub failed_install: Option<Error>,
+    manifest_refusal: Option<Error>,
 }
 
 impl Applying {
     pub fn new(membership: Option<MembershipEntry>) -> Self {
         Self {
             membership,
-            failed_install: None,
+            manifest_refusal: None,
         }
     }
 
-    pub fn check_may_record(&self) -> Result<()> {
-        self.failed_install.clone().map_or(Ok(()), Err)
+    pub fn membership(&self) -> Option<&MembershipEntry> {
+        self.membership.as_ref()
+    }
+
+    pub fn forbid_manifests(&mut self, reason: Error) {
+        self.manifest_refusal = Some(reason);
+    }
+
+    pub fn check_may_write_manifest(&self) -> Result<()> {
+        self.manifest_refusal.clone().map_or(Ok(()), Err)
     }
 }
 
-/// What sessions ask.
-impl Shard {
-    /// The term in which this node takes writes now. A single node always does, in term 0.
-    #[inline]
-    pub fn leader_term(&self) -> Option<Term> {
-        self.shared.replication.check_is_leader().ok()
-    }
-
-    /// Fails once the node has halted.
-    #[inline]
-    pub fn check(&self) -> Result<()> {
-        self.shared.replication.check_running()
-    }
-
-    /// In a cluster, succeeds once this node has applied all that was acknowledged anywhere before the call.
-    /// It waits through elections.
-    #[inline]
-    pub fn catch_up(&self) -> Option<Receipt> {
-        let replication = &self.shared.replication;
-        replication.is_on().then(|| replication.next_read())
-    }
-
-    /// Succeeds after the next entry is applied. Take it before looking at what it may change.
-    pub fn next_apply(&self) -> Receipt {
-        self.shared.replication.next_apply()
-    }
-
-    /// Makes an id for a write that is about to be sent to the leader of `term`.
-    pub fn watch_request(&self, term: Term) -> RequestWatch {
-        RequestWatch::new(&self.shared, term)
-    }
-
-    /// An id for a write that is to commit in `term` or not at all, and that nobody watches for.
-    pub fn new_request_id(&self, term: Term) -> RequestId {
-        self.shared.new_request_id(term)
-    }
-
-    /// Whether the write with this id has committed, as it would after the entry `after`. `None` if the log
-    /// cannot tell, or not yet.
-    pub fn outcome_of(&self, request: RequestId, after: LogIndex) -> Option<bool> {
-        let log = &self.shared.log;
-        for index in after.up_to(self.commit_index()).map(|before| before + 1) {
-            match log.term(index)?.cmp(&term_of(request)) {
-                Ordering::Less => {}
-                Ordering::Greater if index < log.indexes().start => return None,
-                Ordering::Greater => return Some(false),
-                Ordering::Equal => {
-                    let entry = log.read(index).ok()?;
-                    if entry.kind == EntryKind::Changes
-                        && Payload::decode(&entry.payload)
-                            .ok()?
-                            .requests
-                            .contains(&request)
-                    {
-                        return Some(true);
-                    }
-                }
-            }
-        }
-        None
-    }
+/// The interface through which Raft drives a shard.
+pub struct StateMachine {
+    shared: Arc<Shared>,
+    catalog: Arc<Catalog>,
+    /// The checkpointer is locked before the applier, and the applier before `Shared::applying`.
+    checkpointer: Arc<Mutex<Checkpointer>>,
+    applier: Mutex<Applier>,
 }
 
-/// What the cluster does.
-impl Shard {
-    /// Refuses writes until a reign begins. `read_prompt` is woken when reads wait for a read index.
-    pub fn replicate(&self, read_prompt: Waker) {
-        self.log_whole_files();
-        self.shared.replication.turn_on(read_prompt);
+impl StateMachine {
+    /// Continues after the entries that recovery has `replayed`, and applies those that are known to be committed.
+    pub(crate) fn recover(
+        shared: &Arc<Shared>,
+        catalog: &Arc<Catalog>,
+        checkpointer: Arc<Mutex<Checkpointer>>,
+        replayed: Range<LogIndex>,
+    ) -> Result<Self> {
+        Ok(Self {
+            applier: Mutex::new(Applier::recover(shared.clone(), catalog.clone(), replayed)?),
+            shared: shared.clone(),
+            catalog: catalog.clone(),
+            checkpointer,
+        })
     }
 
+    /// Hands the log over to Raft. Writes are refused until [`StateMachine::begin_leading`], and `read_waker` is woken
+    /// whenever reads wait for a read index.
+    pub fn enable(&self, read_waker: Waker) {
+        self.shared.backup.log_whole_files();
+        self.shared.replication.enable(read_waker);
+    }
+
+    /// Makes the thread of [`crate::Shard::start_with`] call its work soon.
+    pub fn wake(&self) {
+        self.shared.commit_queue.request();
+    }
+
+    /// The newest membership entry that has been applied.
     pub fn membership(&self) -> Option<MembershipEntry> {
         self.shared.applying.lock().membership.clone()
     }
 
-    /// Applies entries up to `committed`, which are synced here, for a short while. Returns false if it has
-    /// to wait for a writer of an earlier reign. After an I/O error it can be tried again.
+    /// Applies a few megabytes of the entries up to `committed`, which are synced here. Returns false if it has to
+    /// wait for a writer of an earlier term. After an I/O error it can be tried again.
     pub fn apply(&self, committed: LogIndex) -> Result<bool> {
         self.applier.lock().apply(committed)
     }
 
-    /// Returns false until an entry of `term` has been applied (invariant 9).
-    pub fn begin_leading(&self, term: Term) -> bool {
-        self.applier.lock().begin_leading(term)
+    /// While entries cannot be applied, reads that need them fail with `error`. `None` ends that.
+    pub fn set_apply_error(&self, error: Option<Error>) {
+        self.shared.replication.set_apply_error(error);
     }
 
-    /// While paused, only writers that have the tip already can commit.
-    pub fn pause_leading(&self, is_paused: bool) {
-        self.applier.lock().pause_leading(is_paused);
-    }
-
-    /// Whether nobody is writing, all that was written is applied, and no writer has yet to join a round.
-    pub fn is_at_rest(&self) -> bool {
-        let databases = self.databases();
-        databases.iter().all(|one| one.is_at_rest())
-            && self.applier.lock().is_at_rest()
-            && !self.shared.replication.has_confirmations()
-    }
-
-    /// Discards every tip. What was proposed whole is in doubt until later entries show its fate.
-    pub fn stop_leading(&self) {
-        self.applier.lock().stop_leading();
-    }
-
-    /// Tells those whose commits are in doubt that the outcome is unknown.
-    pub fn give_up_doubts(&self, cause: Error) {
-        self.applier.lock().give_up_doubts(cause);
-    }
-
-    /// The payloads of the reign's next entries, which are packed. They must be proposed in order, and none after one is not.
-    pub fn next_proposals(&self) -> Vec<Bytes> {
-        self.applier.lock().next_proposals()
-    }
-
-    /// Those who wait for a read index. Unless `is_due`, only if one of them has asked.
+    /// Takes those who wait for a read index. Unless `is_due`, it does so only if one of them has asked.
     pub fn take_read_round(&self, is_due: bool) -> Option<ReadRound> {
         self.shared.replication.take_round(&self.shared, is_due)
     }
 
-    /// While there is an `obstacle` to applying entries, reads that need them fail with it.
-    pub fn set_obstacle(&self, obstacle: Option<Error>) {
-        self.shared.replication.set_obstacle(obstacle);
+    /// Starts taking writes. Returns false until an entry of `term` has been applied (invariant 9).
+    pub fn begin_leading(&self, term: Term) -> bool {
+        self.applier.lock().begin_leading(term)
     }
 
-    /// Fails everything from now on, local reads included.
-    pub fn halt(&self, reason: &str) {
-        if self.check().is_ok() {
-            tracing::error!("this node has stopped serving: {reason}");
-        }
-        self.stop_replicating(Error::Halted(reason.into()));
+    /// While leading is paused, only writers that have claimed a tip already can commit.
+    pub fn pause_leading(&self, is_paused: bool) {
+        self.applier.lock().pause_leading(is_paused);
     }
 
-    pub(crate) fn stop_replicating(&self, reason: Error) {
-        self.shared.replication.stop(reason.clone());
-        self.stop_leading();
-        self.give_up_doubts(reason);
+    /// Returns the compressed payloads of the leader's next entries. They must be proposed in order, and once one is
+    /// refused, no later one may be proposed (invariant 9).
+    pub fn next_proposals(&self) -> Vec<Bytes> {
+        self.applier.lock().next_proposals()
     }
 
-    /// A snapshot taken now would be followed by the entries after this one.
+    /// Whether nobody is writing, all that was written is applied, and no writer has yet to join a read round.
+    pub fn is_idle(&self) -> bool {
+        self.are_databases_idle()
+            && self.applier.lock().is_idle()
+            && !self.shared.replication.has_confirmations()
+    }
+
+    fn are_databases_idle(&self) -> bool {
+        self.catalog.all().iter().all(|database| database.is_idle())
+    }
+
+    /// Discards every tip. A commit that was proposed whole is in doubt until later entries show its outcome.
+    pub fn stop_leading(&self) {
+        self.applier.lock().stop_leading();
+    }
+
+    /// Fails the commits that are in doubt with [`Error::OutcomeUnknown`].
+    pub fn fail_in_doubt(&self, cause: Error) {
+        self.applier.lock().fail_in_doubt(cause);
+    }
+
+    /// The index of a Raft snapshot that is taken now. The entries after it would follow the snapshot.
     pub fn snapshot_index(&self) -> LogIndex {
         self.shared.unpublished_from.get() - 1
+    }
+
+    /// Takes a Raft snapshot, which keeps the log from being purged until it is dropped.
+    pub fn snapshot(&self) -> RaftSnapshot {
+        RaftSnapshot::take(self.shared.clone(), &self.catalog)
+    }
+
+    pub fn receive_snapshot(&self) -> RaftSnapshotReceiver {
+        RaftSnapshotReceiver::new(self.shared.clone())
+    }
+
+    /// Returns the Raft snapshot of a shard that has never had an entry. Installing it clears this shard.
+    pub fn empty_snapshot(&self) -> ReceivedRaftSnapshot {
+        ReceivedRaftSnapshot::empty(self.shared.clone())
+    }
+
+    /// Replaces the databases and the log, to which nobody may append meanwhile. Returns false if it has to wait for
+    /// a writer of an earlier term. After an error it can be tried again, unless the shard has halted.
+    pub fn install_snapshot(&self, snapshot: &mut ReceivedRaftSnapshot) -> Result<bool> {
+        let Shared {
+            replication,
+            applying,
+            ..
+        } = &*self.shared;
+        replication.check_running()?;
+        let mut checkpointer = self.checkpointer.lock();
+        let mut applier = self.applier.lock();
+        applier.stop_leading();
+        if !self.are_databases_idle() {
+            return Ok(false);
+        }
+        applier.release_databases();
+        checkpointer.forget_targets();
+        let install = Install::prepare(&self.shared, &self.catalog, snapshot)?;
+
+        let mut applying = applying.lock();
+        if let Err(error) = install.persist() {
+            applying.forbid_manifests(error.clone());
+            drop((applying, applier));
+            self.halt(&format!(
+                "it cannot install a snapshot, so restart it: {error}"
+            ));
+            return Err(error);
+        }
+        install.publish();
+        let position = snapshot.position();
+        applying.membership = position.membership.clone();
+        applier.skip_to(position.index, position.term);
+        drop(applying);
+        // The entries that would have shown these outcomes have been skipped.
+        applier.fail_in_doubt(Error::NoMajority);
+        replication.fail_requests(Error::NoMajority);
+        replication.notify_applied(position.index, position.term, &[]);
+        Ok(true)
+    }
+
+    pub(crate) fn halt(&self, reason: &str) {
+        if self.shared.replication.check_running().is_ok() {
+            tracing::error!("this node has stopped serving: {reason}");
+        }
+        self.stop(Error::Halted(reason.into()));
+    }
+
+    pub(crate) fn stop(&self, reason: Error) {
+        self.shared.replication.stop(reason.clone());
+        self.stop_leading();
+        self.fail_in_doubt(reason);
+    }
+
+    /// Keeps entries from being applied until the guard is dropped.
+    pub(crate) fn pause_applying(&self) -> MutexGuard<'_, impl Sized> {
+        self.applier.lock()
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use dolerite_platform::{clock, thread};
 
 use super::{Purpose, Volume};
 use crate::disk::BLOCK;
@@ -29,7 +30,7 @@ pub(super) struct Ledger {
     logged: u64,
     /// The last commit of an ordinary size that was refused, and what it needed.
     pub refused: Option<(Weak<Database>, u64)>,
-    waited_in_vain_at: Option<Instant>,
+    timed_out_at: Option<Instant>,
 }
 
 impl Ledger {
@@ -87,45 +88,47 @@ impl Volume {
     /// Returns whether `cost` has been taken.
     fn take(&self, cost: Cost) -> Result<bool> {
         self.check_usable()?;
-        let (began, bytes) = (Instant::now(), cost.total() as i64);
+        let (began, bytes) = (clock::now(), cost.total() as i64);
         let (floor, mut has_waited) = (self.floor(cost.purpose), false);
         let mut expects_room = false;
         loop {
             // A dropped database's file goes with the next checkpoint, and so does log once it is shipped.
             let shards = self.all_shards();
-            let awaits_backup = |shard: &&Arc<Shard>| shard.archived() < shard.commit_index();
-            let has_leftovers = shards
+            let awaits_backup =
+                |shard: &&Arc<Shard>| shard.backup().archived() < shard.commit_index();
+            let has_obsolete_files = shards
                 .iter()
-                .any(|shard| shard.catalog.has_leftovers() || awaits_backup(&shard));
+                .any(|shard| shard.catalog().has_obsolete_files() || awaits_backup(&shard));
             let space = self.measure();
             // What checkpoints are owed is then beyond saving, so it need not keep anyone from deleting.
-            let is_last_resort = cost.purpose == Purpose::Relief
+            let is_last_resort = cost.purpose == Purpose::Reclaim
                 && !self.can_checkpoint()
                 && (space.free + space.reserved) as i64 - bytes >= floor;
             if self.try_take(cost.total(), cost.purpose) || is_last_resort {
                 return Ok(true);
             }
             let mut ledger = self.ledger.lock();
-            if began.elapsed() >= CHECKPOINT_WAIT {
-                ledger.waited_in_vain_at = Some(Instant::now());
+            if clock::since(began) >= CHECKPOINT_WAIT {
+                ledger.timed_out_at = Some(clock::now());
             }
-            let is_futile =
-                (ledger.waited_in_vain_at).is_some_and(|at| at.elapsed() < WAIT_BACKOFF);
+            let is_futile = (ledger.timed_out_at).is_some_and(|at| clock::since(at) < WAIT_BACKOFF);
             drop(ledger);
             let will_fit = space.spare + space.returning as i64 - bytes >= floor;
             // What has been shipped or dropped during the wait still needs its checkpoint.
-            expects_room |= has_leftovers;
+            expects_room |= has_obsolete_files;
             if is_futile || !will_fit && !expects_room {
                 return Ok(false);
             }
-            shards.iter().for_each(|shard| shard.hurry_checkpoint());
+            shards
+                .iter()
+                .for_each(|shard| shard.maintenance().request_checkpoint());
             if !std::mem::replace(&mut has_waited, true) {
                 shards
                     .iter()
                     .filter(awaits_backup)
-                    .for_each(|shard| shard.hurry_archive());
+                    .for_each(|shard| shard.backup().request_upload());
             }
-            std::thread::sleep(Duration::from_millis(10));
+            thread::sleep(Duration::from_millis(10));
         }
     }
 
@@ -147,126 +150,125 @@ fn refusal_for_followers(action: &'static str, name: &Path) -> Error {
     failed(action, name)(io::Error::new(io::ErrorKind::StorageFull, reason))
 }
 
-impl Shared {
-    /// For a staged file of `size` bytes that is to take the place of one of `old_size`.
-    pub(crate) fn admit_file(&self, size: u64, old_size: u64) -> Result<Admission<'_>> {
-        const ACTION: &str = "add a file to";
-        let Some(volume) = self.vitals.volume.get() else {
-            return Ok(Admission(None));
-        };
-        let cost = Cost {
-            purpose: match size {
-                0 => Purpose::Relief,
-                _ if size < old_size => Purpose::Rewrite,
-                _ => Purpose::Growth,
-            },
-            log: size * u64::from(self.logs_files.load(Relaxed)),
-            growth: 0,
-        };
-        if !volume.take(cost)? {
-            return Err(volume.refusal(cost, ACTION, self.databases.path()));
-        }
-        let followers = &self.vitals.followers;
-        let fits = match cost.purpose {
-            Purpose::Growth => followers.take(size),
-            _ => 2 * size <= followers.log_room(),
-        };
-        if !fits {
-            return Err(refusal_for_followers(ACTION, self.databases.path()));
-        }
-        Ok(Admission::new(volume, cost))
+/// For a staged file of `size` bytes that is to take the place of one of `old_size`.
+pub(crate) fn admit_file(shared: &Shared, size: u64, old_size: u64) -> Result<Admission<'_>> {
+    const ACTION: &str = "add a file to";
+    let Some(volume) = shared.space.volume() else {
+        return Ok(Admission(None));
+    };
+    let cost = Cost {
+        purpose: match size {
+            0 => Purpose::Reclaim,
+            _ if size < old_size => Purpose::Rewrite,
+            _ => Purpose::Growth,
+        },
+        log: size * u64::from(shared.backup.logs_whole_files()),
+        growth: 0,
+    };
+    if !volume.take(cost)? {
+        return Err(volume.refusal(cost, ACTION, shared.databases.path()));
     }
+    let followers = shared.space.followers();
+    let fits = match cost.purpose {
+        Purpose::Growth => followers.take(size),
+        _ => 2 * size <= followers.log_room(),
+    };
+    if !fits {
+        return Err(refusal_for_followers(ACTION, shared.databases.path()));
+    }
+    Ok(Admission::new(volume, cost))
 }
 
-impl Database {
-    /// The caller has claimed the tip, and holds no lock.
-    #[inline]
-    pub(crate) fn admit<'a>(self: &'a Arc<Self>, write_set: &WriteSet) -> Result<Admission<'a>> {
-        const ACTION: &str = "write to database";
-        let Some(volume) = self.shared.vitals.volume.get() else {
-            return Ok(Admission(None));
-        };
-        let (page_size, name) = (u64::from(write_set.page_size()), Path::new(self.name()));
-        let growth = u64::from(write_set.page_count() - write_set.lowest()) * page_size;
-        let mut cost = Cost {
-            purpose: match growth {
-                0 => Purpose::Rewrite,
-                _ => Purpose::Growth,
-            },
-            // No delta is larger.
-            log: write_set.written().size_hint().0 as u64 * (page_size + 32),
-            growth,
-        };
-        let is_essential = || volume.essential.contains(&self.name());
-        if volume.is_unusable.load(Relaxed) || !volume.try_take(cost.total(), cost.purpose) {
-            let frees_pages;
-            (cost.log, frees_pages) = self.weigh(write_set)?;
-            if frees_pages && growth == 0 || is_essential() {
-                cost.purpose = Purpose::Relief;
+/// The caller has claimed the tip, and holds no lock.
+#[inline]
+pub(crate) fn admit_commit<'a>(
+    database: &'a Arc<Database>,
+    write_set: &WriteSet,
+) -> Result<Admission<'a>> {
+    const ACTION: &str = "write to database";
+    let Some(volume) = database.shared.space.volume() else {
+        return Ok(Admission(None));
+    };
+    let (page_size, name) = (u64::from(write_set.page_size()), Path::new(database.name()));
+    let growth = u64::from(write_set.page_count() - write_set.min_page_count()) * page_size;
+    let mut cost = Cost {
+        purpose: match growth {
+            0 => Purpose::Rewrite,
+            _ => Purpose::Growth,
+        },
+        // No delta is larger.
+        log: write_set.written().size_hint().0 as u64 * (page_size + 32),
+        growth,
+    };
+    let is_essential = || volume.essential.contains(&database.name());
+    if volume.is_unusable.load(Relaxed) || !volume.try_take(cost.total(), cost.purpose) {
+        let frees_pages;
+        (cost.log, frees_pages) = measure_deltas(database, write_set)?;
+        if frees_pages && growth == 0 || is_essential() {
+            cost.purpose = Purpose::Reclaim;
+        }
+        if !volume.take(cost)? {
+            if cost.purpose == Purpose::Growth && cost.total() <= volume.reserve.size() {
+                volume.ledger.lock().refused = Some((Arc::downgrade(database), cost.total()));
             }
-            if !volume.take(cost)? {
-                if cost.purpose == Purpose::Growth && cost.total() <= volume.reserve.size() {
-                    volume.ledger.lock().refused = Some((Arc::downgrade(self), cost.total()));
-                }
-                return Err(volume.refusal(cost, ACTION, name));
-            }
+            return Err(volume.refusal(cost, ACTION, name));
         }
-        let followers = &self.shared.vitals.followers;
-        let is_too_much = |log: u64| log >= LARGE && log > followers.log_room();
-        if growth > 0 && !is_essential() && !followers.take(growth)
-            || is_too_much(cost.log) && is_too_much(self.weigh(write_set)?.0)
-        {
-            return Err(refusal_for_followers(ACTION, name));
-        }
-        Ok(Admission::new(volume, cost))
     }
+    let followers = database.shared.space.followers();
+    let is_too_much = |log: u64| log >= LARGE && log > followers.log_room();
+    if growth > 0 && !is_essential() && !followers.take(growth)
+        || is_too_much(cost.log) && is_too_much(measure_deltas(database, write_set)?.0)
+    {
+        return Err(refusal_for_followers(ACTION, name));
+    }
+    Ok(Admission::new(volume, cost))
+}
 
-    /// The size of the draft's deltas, which for a `DELETE` is far below that of its pages, and whether it
-    /// frees any page.
-    #[cold]
-    fn weigh(self: &Arc<Self>, write_set: &WriteSet) -> Result<(u64, bool)> {
-        let mut reader = self.background_reader();
-        reader.pin()?;
-        let tip = self.tip();
-        tip.check(None, self.name())?;
-        let (mut size, mut frees_pages) = (0, write_set.page_count() < tip.page_count);
-        let mut encoded = Vec::new();
-        for number in write_set.written() {
-            let new = write_set.page(&reader, number)?;
-            let old = match number <= write_set.lowest() {
-                true => reader.unchecked_page_in(&tip, number),
-                false => &ZEROS[..new.len()],
-            };
-            frees_pages |= number == 1 && free_pages(new) > free_pages(old);
-            encoded.clear();
-            delta::encode(&mut encoded, number, 0, old, new);
-            size += encoded.len() as u64;
-        }
-        Ok((size, frees_pages))
+/// The size of the draft's deltas, which for a `DELETE` is far below that of its pages, and whether it
+/// frees any page.
+#[cold]
+fn measure_deltas(database: &Arc<Database>, write_set: &WriteSet) -> Result<(u64, bool)> {
+    let mut reader = database.background_reader();
+    reader.pin()?;
+    let tip = database.tip();
+    tip.check(None, database.name())?;
+    let (mut size, mut frees_pages) = (0, write_set.page_count() < tip.page_count);
+    let mut encoded = Vec::new();
+    for number in write_set.written() {
+        let new = write_set.page(&reader, number)?;
+        let old = match number <= write_set.min_page_count() {
+            true => reader.unchecked_page_in(&tip, number),
+            false => &ZEROS[..new.len()],
+        };
+        frees_pages |= number == 1 && free_pages(new) > free_pages(old);
+        encoded.clear();
+        delta::encode(&mut encoded, number, 0, old, new);
+        size += encoded.len() as u64;
     }
+    Ok((size, frees_pages))
+}
 
-    /// Bytes of pages that it can fill without growing.
-    pub(super) fn reusable_bytes(self: &Arc<Self>) -> Result<u64> {
-        let mut reader = self.reader()?;
-        reader.pin()?;
-        if reader.page_count() == 0 {
-            return Ok(0);
-        }
-        Ok(u64::from(free_pages(reader.page(1)?)) * u64::from(reader.page_size()))
+/// Bytes of pages that it can fill without growing.
+pub(super) fn reusable_bytes(database: &Arc<Database>) -> Result<u64> {
+    let mut reader = database.reader()?;
+    reader.pin()?;
+    if reader.page_count() == 0 {
+        return Ok(0);
     }
+    Ok(u64::from(free_pages(reader.page(1)?)) * u64::from(reader.page_size()))
+}
 
-    /// What checkpoints have yet to add to its base file.
-    pub(super) fn unsaved_growth(&self) -> u64 {
-        let tip = self.tip();
-        let size = u64::from(tip.page_size) * u64::from(tip.page_count);
-        let growth = size.saturating_sub(tip.file.size());
-        if growth < LARGE {
-            return growth;
-        }
-        // A checkpoint that is under way, or has failed, has taken more than it has recorded.
-        let path = tip.file.path(&self.shared, self.name());
-        let growth = std::fs::metadata(path).map_or(growth, |file| size.saturating_sub(file.len()));
-        // Each page has a hash of eight bytes.
-        growth + growth / u64::from(tip.page_size) * 8
+/// What checkpoints have yet to add to its base file.
+pub(super) fn unsaved_growth(database: &Database) -> u64 {
+    let tip = database.tip();
+    let size = u64::from(tip.page_size) * u64::from(tip.page_count);
+    let growth = size.saturating_sub(tip.file.size());
+    if growth < LARGE {
+        return growth;
     }
+    // A checkpoint that is under way, or has failed, has taken more than it has recorded.
+    let path = tip.file.path(&database.shared, database.name());
+    let growth = std::fs::metadata(path).map_or(growth, |file| size.saturating_sub(file.len()));
+    // Each page has a hash of eight bytes.
+    growth + growth / u64::from(tip.page_size) * 8
 }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustix::fs::{AtFlags, MemfdFlags, StatxFlags, memfd_create, statx};
+use dolerite_platform::files::{is_unlinked, memory_file};
 
 use super::timing::SYNC;
 use super::{Purpose, Volume};
 use crate::Mapping;
-use crate::disk::{BLOCK, Disk, File, OsDisk};
+use crate::disk::{BLOCK, Capacity, Disk, File};
 
 pub(super) struct VolumeDisk(pub Arc<Volume>);
 
@@ -65,7 +65,7 @@ impl Volume {
         run: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         let floor = self.floor(purpose) as u64;
-        let backed = || self.reserve.back(bytes as u64, floor, run);
+        let backed = || self.reserve.retry_from_reserve(bytes as u64, floor, run);
         self.timing.time(operation, purpose, path, backed)
     }
 
@@ -125,12 +125,12 @@ impl VolumeDisk {
 
 impl Disk for VolumeDisk {
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let file = self.change("create", path, || OsDisk.create(path))?;
+        let file = self.change("create", path, || self.0.disk.create(path))?;
         Ok(self.wrap(file, path, purpose_of(path, true), 0))
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let file = OsDisk.open(path)?;
+        let file = self.0.disk.open(path)?;
         let end = file.size()?;
         Ok(self.wrap(file, path, purpose_of(path, false), end))
     }
@@ -140,60 +140,49 @@ impl Disk for VolumeDisk {
         let in_memory = volume.scratch_in_memory.load(Relaxed);
         if volume.room_for_temporary_files()? < volume.scratch_limit as i64 - in_memory as i64 {
             return Ok(Box::new(MemoryFile {
-                file: memfd_create("dolerite-scratch", MemfdFlags::CLOEXEC)?.into(),
+                file: memory_file()?,
                 volume: volume.clone(),
                 end: AtomicU64::new(0),
             }));
         }
-        let create = || OsDisk.scratch(folder);
+        let create = || self.0.disk.scratch(folder);
         let file = volume.change(("create", folder), Purpose::Temporary, BLOCK, create)?;
         Ok(self.wrap(file, folder, Purpose::Temporary, 0))
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
-        OsDisk.exists(path)
+        self.0.disk.exists(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.change("rename", to, || OsDisk.rename(from, to))
+        self.change("rename", to, || self.0.disk.rename(from, to))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         // No commit waits for it, and a large file can take long.
-        let remove = || OsDisk.remove(path);
+        let remove = || self.0.disk.remove(path);
         (self.0).change(("remove", path), Purpose::Temporary, BLOCK, remove)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
-        OsDisk.list(folder)
+        self.0.disk.list(folder)
+    }
+
+    fn capacity(&self, folder: &Path) -> io::Result<Capacity> {
+        self.0.disk.capacity(folder)
+    }
+
+    fn preallocate(&self, path: &Path, size: u64) -> io::Result<()> {
+        self.0.disk.preallocate(path, size)
     }
 
     fn create_folder(&self, folder: &Path) -> io::Result<()> {
-        self.change("create", folder, || OsDisk.create_folder(folder))
+        self.change("create", folder, || self.0.disk.create_folder(folder))
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         let purpose = purpose_in(Some(folder), false);
-        (self.0.timing).time(SYNC, purpose, folder, || OsDisk.sync_folder(folder))
-    }
-}
-
-impl VolumeFile {
-    /// A removed file can still be written and synced, but no restart would find it.
-    fn check_is_named(&self) -> io::Result<()> {
-        let found = statx(
-            self.descriptor(),
-            "",
-            AtFlags::EMPTY_PATH,
-            StatxFlags::NLINK,
-        );
-        match found.is_ok_and(|file| file.stx_nlink == 0) {
-            true => Err(io::Error::new(
-                io::ErrorKind::NotFound,
-                "it was removed while in use",
-            )),
-            false => Ok(()),
-        }
+        (self.0.timing).time(SYNC, purpose, folder, || self.0.disk.sync_folder(folder))
     }
 }
 
@@ -226,10 +215,14 @@ impl File for VolumeFile {
     /// Never tried again, since a second sync can succeed with the data lost (invariant 8).
     fn sync(&self) -> io::Result<()> {
         (self.volume.timing).time(SYNC, self.purpose, &self.path, || self.file.sync())?;
-        match self.purpose {
-            Purpose::Log => self.check_is_named(),
-            _ => Ok(()),
+        // A removed file can still be written and synced, but no restart would find it.
+        if self.purpose == Purpose::Log && is_unlinked(self.descriptor()) {
+            return Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "it was removed while in use",
+            ));
         }
+        Ok(())
     }
 
     fn map(&self, capacity: usize) -> io::Result<Mapping> {

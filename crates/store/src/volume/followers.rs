@@ -2,15 +2,16 @@
 //! can keep their reserves from being used up.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use dolerite_platform::{clock, thread};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Lagging;
+use super::DelayedCounter;
 
 /// What a follower says of its volume may not yet show the commits of this long before.
-const NEWS_DELAY: Duration = Duration::from_secs(1);
+const REPORT_DELAY: Duration = Duration::from_secs(1);
 
 /// The bytes that a follower can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,16 +29,16 @@ impl Room {
     };
 }
 
-pub(crate) struct Followers {
+pub(crate) struct FollowerSpace {
     /// The bytes of growth that have ever been admitted, and how far that count may go.
     taken: AtomicU64,
     ceiling: AtomicU64,
     log: AtomicU64,
     /// As much of `taken` as the followers are sure to have measured.
-    known: Mutex<Lagging>,
+    known: Mutex<DelayedCounter>,
 }
 
-impl Default for Followers {
+impl Default for FollowerSpace {
     fn default() -> Self {
         Self {
             taken: 0.into(),
@@ -48,10 +49,10 @@ impl Default for Followers {
     }
 }
 
-impl Followers {
-    pub fn note(&self, room: Room) {
+impl FollowerSpace {
+    pub fn record(&self, room: Room) {
         let mut known = self.known.lock();
-        known.note(self.taken.load(Relaxed), NEWS_DELAY);
+        known.record(self.taken.load(Relaxed), REPORT_DELAY);
         (self.ceiling).store(known.get().saturating_add(room.growth), Relaxed);
         self.log.store(room.log, Relaxed);
     }
@@ -77,15 +78,15 @@ impl Followers {
 
     #[cold]
     fn take_later(&self, bytes: u64) -> bool {
-        let began = Instant::now();
-        while began.elapsed() < 2 * NEWS_DELAY {
-            let is_settled = self.known.lock().get() == self.taken.load(Relaxed);
+        let began = clock::now();
+        while clock::since(began) < 2 * REPORT_DELAY {
+            let is_reported = self.known.lock().get() == self.taken.load(Relaxed);
             if self.try_take(bytes) {
                 return true;
-            } else if is_settled {
+            } else if is_reported {
                 break;
             }
-            std::thread::sleep(NEWS_DELAY / 50);
+            thread::sleep(REPORT_DELAY / 50);
         }
         false
     }

@@ -12,12 +12,13 @@
 //! Each [`Purpose`] must leave its own share of the reserve, so a less urgent one cannot starve a more urgent one.
 
 mod admission;
+mod delayed;
 mod files;
 mod followers;
-mod lagging;
+mod monitor;
 mod reserve;
+mod shard_space;
 mod timing;
-mod watching;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -32,14 +33,15 @@ use crate::disk::Disk;
 use crate::folder::failed;
 use crate::log::OnLoss;
 use crate::{Options, Result, Shard};
-use admission::Ledger;
-pub(crate) use followers::Followers;
+use admission::{Ledger, unsaved_growth};
+pub(crate) use admission::{admit_commit, admit_file};
+use delayed::DelayedCounter;
 pub use followers::Room;
-pub(crate) use lagging::Lagging;
+use monitor::Status;
+pub use monitor::VolumeFault;
 use reserve::Reserve;
+pub use shard_space::ShardSpace;
 use timing::Timing;
-use watching::Findings;
-pub use watching::VolumeFault;
 
 /// The most memory that stands in for temporary files on a volume that has less room than that.
 const SCRATCH_MEMORY: u64 = 256 << 20;
@@ -58,7 +60,7 @@ enum Purpose {
     /// Sorts, journals, and files that have yet to become a database.
     Temporary,
     /// A commit that frees pages.
-    Relief,
+    Reclaim,
     Checkpoint,
     Log,
     /// Manifests, without which no file can be removed.
@@ -89,6 +91,7 @@ impl Space {
 }
 
 pub struct Volume {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     /// The data folder's device and inode.
     identity: (u64, u64),
@@ -104,7 +107,7 @@ pub struct Volume {
     /// The server's own databases, which must be written for another to be dropped.
     essential: &'static [&'static str],
     ledger: Mutex<Ledger>,
-    findings: Mutex<Findings>,
+    status: Mutex<Status>,
     scratch_limit: u64,
     scratch_in_memory: AtomicU64,
 }
@@ -112,7 +115,8 @@ pub struct Volume {
 impl Volume {
     /// Makes the reserve in the existing folder `data`, as far as there is room, and watches the volume from
     /// then on. The caller makes sure that no other process has the folder.
-    pub fn open(
+    pub fn open_on(
+        disk: Arc<dyn Disk>,
         data: &Path,
         options: &Options,
         essential: &'static [&'static str],
@@ -120,8 +124,9 @@ impl Volume {
         let open = || -> io::Result<Arc<Self>> {
             let volume = Arc::new(Self {
                 path: data.to_owned(),
-                identity: watching::identity_of(data)?,
-                reserve: Reserve::open(data)?,
+                identity: monitor::identity_of(data)?,
+                reserve: Reserve::open(disk.clone(), data)?,
+                disk,
                 timing: Timing::default(),
                 spare: CachePadded::default(),
                 room: AtomicU64::new(0),
@@ -130,16 +135,25 @@ impl Volume {
                 shards: Mutex::default(),
                 essential,
                 ledger: Mutex::default(),
-                findings: Mutex::default(),
+                status: Mutex::default(),
                 scratch_limit: SCRATCH_MEMORY.min(options.page_memory as u64),
                 scratch_in_memory: AtomicU64::new(0),
             });
             volume.reserve.fit(0);
             volume.measure();
-            volume.start_watching()?;
+            volume.start_monitor()?;
             Ok(volume)
         };
         open().map_err(failed("watch", data))
+    }
+
+    #[deprecated = "use open_on"]
+    pub fn open(
+        data: &Path,
+        options: &Options,
+        essential: &'static [&'static str],
+    ) -> Result<Arc<Self>> {
+        Self::open_on(Arc::new(crate::disk::OsDisk), data, options, essential)
     }
 
     /// Opens shard 0 on this volume.
@@ -155,13 +169,13 @@ impl Volume {
         let disk: Arc<dyn Disk> = Arc::new(files::VolumeDisk(self.clone()));
         let shard = Arc::new(Shard::open_first(disk, &self.path, options, on_loss)?);
         self.add(&shard);
-        self.look_at_start();
+        self.check_at_start();
         Ok(shard)
     }
 
     /// Counts what `shard` has yet to write, and refuses those of its commits for which there is no room.
     pub fn add(self: &Arc<Self>, shard: &Arc<Shard>) {
-        shard.shared.vitals.volume.get_or_init(|| self.clone());
+        shard.space().set_volume(self);
         self.shards.lock().push(Arc::downgrade(shard));
         self.measure();
     }
@@ -192,7 +206,7 @@ impl Volume {
             Purpose::Growth => size,
             Purpose::Rewrite => size / 2,
             Purpose::Temporary => size / 4,
-            Purpose::Relief => size / 8,
+            Purpose::Reclaim => size / 8,
             Purpose::Checkpoint => size / 16,
             Purpose::Log => size / 32,
             Purpose::Record => 0,
@@ -219,8 +233,11 @@ impl Volume {
         let logged = shards.iter().map(|shard| shard.log().written()).sum();
         let unlogged = self.ledger.lock().unlogged(logged);
         let databases = shards.iter().flat_map(|shard| shard.databases());
-        let owed: u64 = databases.map(|database| database.unsaved_growth()).sum();
-        let unsaved_log: u64 = shards.iter().map(|shard| shard.unsaved_log()).sum();
+        let owed: u64 = databases.map(|database| unsaved_growth(&database)).sum();
+        let unsaved_log: u64 = shards
+            .iter()
+            .map(|shard| shard.maintenance().unsaved_log())
+            .sum();
         // If the folder is gone, that is reported as a fault of its own.
         let Ok(usage) = self.reserve.usage() else {
             return self.space();
@@ -239,7 +256,7 @@ impl Volume {
         self.room.store(space.room, Relaxed);
         *self.space.lock() = space;
         for shard in &shards {
-            (shard.log().fills_ahead).store(!self.is_nearly_full(), Relaxed);
+            shard.log().set_fills_ahead(!self.is_nearly_full());
         }
         space
     }
@@ -267,54 +284,5 @@ impl Volume {
     /// Whether whatever a checkpoint can give back is needed now.
     pub(crate) fn is_nearly_full(&self) -> bool {
         self.room() < self.reserve.size()
-    }
-}
-
-/// What a backup and a cluster ask. A shard that is on no [`Volume`] has no limits.
-impl Shard {
-    /// Bytes that its databases may still take before growth is refused.
-    pub fn room(&self) -> u64 {
-        self.volume().map_or(u64::MAX, |volume| volume.room())
-    }
-
-    /// How much log may be kept for a backup. What was written lately always may, so that a full volume puts no
-    /// gap in a backup that keeps up.
-    pub fn affordable_log(&self) -> u64 {
-        self.room().max(self.recent_log())
-    }
-
-    /// What a follower tells its leader. It is somewhat more than [`Shard::room`], so that among equal volumes
-    /// it is the leader's that decides, which is measured without delay.
-    pub fn room_as_follower(&self) -> Room {
-        self.volume().map_or(Room::UNLIMITED, |volume| {
-            let (spare, is_usable) = (volume.space().spare, !volume.is_unusable.load(Relaxed));
-            let above = |floor: i64| (spare - floor).max(0) as u64 * u64::from(is_usable);
-            Room {
-                growth: above(volume.floor(Purpose::Growth) / 4 * 3),
-                log: above(volume.floor(Purpose::Temporary)),
-            }
-        })
-    }
-
-    /// Refuses commits past `room`, which is what enough followers have to make a majority with this leader.
-    pub fn limit_growth(&self, room: Room) {
-        self.shared.vitals.followers.note(room);
-    }
-
-    /// Whether the volume is full, or the data folder is gone.
-    pub fn refuses_writes(&self) -> bool {
-        self.volume().is_some_and(|volume| volume.refuses_writes())
-    }
-
-    /// Whether this node refuses writes that a follower which tells of `room` would take.
-    pub fn is_fuller_than(&self, room: Room) -> bool {
-        self.volume().is_some_and(|volume| {
-            room.growth > self.room_as_follower().growth + volume.reserve.size()
-                && volume.refuses_writes()
-        })
-    }
-
-    pub(crate) fn volume(&self) -> Option<&Arc<Volume>> {
-        self.shared.vitals.volume.get()
     }
 }

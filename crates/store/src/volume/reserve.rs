@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+
+use crate::disk::{Capacity, Disk};
 
 const NAME: &str = "reserve";
 /// Between these two, the reserve is a sixteenth of the volume.
@@ -18,10 +20,9 @@ const SLACK: u64 = 128 << 10;
 const OVERHEAD: u64 = 32 << 10;
 /// Another program may take each piece first, and must not get the whole reserve that way.
 const ATTEMPTS: usize = 4;
-/// Stands for the size of a file system that states none.
-const UNLIMITED: u64 = 1 << 60;
 
 pub(super) struct Reserve {
+    disk: Arc<dyn Disk>,
     folder: PathBuf,
     path: PathBuf,
     size: u64,
@@ -47,20 +48,11 @@ fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), StorageFull | QuotaExceeded)
 }
 
-/// The size of the file system, and what is free on it.
-fn capacity(folder: &Path) -> io::Result<(u64, u64)> {
-    let found = statvfs(folder)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize).min(UNLIMITED);
-    Ok(match found.f_blocks {
-        0 => (UNLIMITED, UNLIMITED),
-        blocks => (bytes(blocks), bytes(found.f_bavail)),
-    })
-}
-
 impl Reserve {
-    pub fn open(folder: &Path) -> io::Result<Self> {
-        let (total, free) = capacity(folder)?;
+    pub fn open(disk: Arc<dyn Disk>, folder: &Path) -> io::Result<Self> {
+        let Capacity { total, free } = disk.capacity(folder)?;
         let reserve = Self {
+            disk,
             folder: folder.to_owned(),
             path: folder.join(NAME),
             size: ((total / 16) >> 20 << 20).clamp(SMALLEST, LARGEST),
@@ -81,7 +73,7 @@ impl Reserve {
 
     pub fn usage(&self) -> io::Result<Usage> {
         let is_refused = self.is_refused.lock();
-        let (total, free) = capacity(&self.folder)?;
+        let Capacity { total, free } = self.disk.capacity(&self.folder)?;
         Ok(Usage {
             total,
             free: if *is_refused { 0 } else { free },
@@ -98,19 +90,18 @@ impl Reserve {
             self.release(held - wanted, 0);
             return;
         }
-        let free = capacity(&self.folder).map_or(0, |(_, free)| free);
+        let free = self
+            .disk
+            .capacity(&self.folder)
+            .map_or(0, |capacity| capacity.free);
         let goal = wanted.min((held + free).saturating_sub(SLACK) / OVERHEAD * OVERHEAD);
         if goal > held {
             // Where the file system cannot set space aside, the server still leaves it free.
-            *is_refused = self.grow(goal).is_err_and(|error| is_out_of_space(&error));
+            *is_refused = self
+                .disk
+                .preallocate(&self.path, goal)
+                .is_err_and(|error| is_out_of_space(&error));
         }
-    }
-
-    fn grow(&self, size: u64) -> io::Result<()> {
-        let mut options = File::options();
-        let file = options.create(true).truncate(false).write(true);
-        let file = file.open(&self.path)?;
-        Ok(fallocate(file, FallocateFlags::empty(), 0, size)?)
     }
 
     /// Gives up to `bytes` back to the file system, but keeps `floor`. Returns whether it gave any.
@@ -123,7 +114,7 @@ impl Reserve {
 
     /// Runs `write`, which needs `bytes`. If the volume is full, it is run again on space from the reserve, of
     /// which `floor` is kept.
-    pub fn back<T>(
+    pub fn retry_from_reserve<T>(
         &self,
         bytes: u64,
         floor: u64,

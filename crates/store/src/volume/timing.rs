@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use dolerite_platform::clock;
 use parking_lot::Mutex;
 use slab::Slab;
 
@@ -36,7 +37,7 @@ impl Operation {
             Purpose::Temporary => 60,
             _ => 5,
         };
-        self.began.elapsed() >= Duration::from_secs(seconds)
+        clock::since(self.began) >= Duration::from_secs(seconds)
     }
 }
 
@@ -48,7 +49,7 @@ impl Timing {
         path: &Path,
         run: impl FnOnce() -> T,
     ) -> T {
-        let began = Instant::now();
+        let began = clock::now();
         let key = self.under_way.lock().insert(Operation {
             name,
             purpose,
@@ -56,20 +57,20 @@ impl Timing {
         });
         let outcome = run();
         self.under_way.lock().remove(key);
-        let time = began.elapsed();
+        let time = clock::since(began);
         if time >= SLOW && purpose != Purpose::Temporary {
-            self.note_slow(name, path, time);
+            self.report_slow(name, path, time);
         }
         outcome
     }
 
     #[cold]
-    fn note_slow(&self, operation: &'static str, path: &Path, time: Duration) {
+    fn report_slow(&self, operation: &'static str, path: &Path, time: Duration) {
         self.slow_syncs
             .fetch_add((operation == SYNC).into(), Relaxed);
         let mut logged_at = self.logged_at.lock();
-        if logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
-            *logged_at = Some(Instant::now());
+        if logged_at.is_none_or(|at| clock::since(at) >= LOG_INTERVAL) {
+            *logged_at = Some(clock::now());
             drop(logged_at);
             let duration_ms = time.as_millis() as u64;
             tracing::warn!(operation, path = %path.display(), duration_ms, "slow disk");
@@ -87,7 +88,7 @@ impl Timing {
         let worst = hanging.min_by_key(|one| (one.purpose != Purpose::Log, one.began))?;
         Some(VolumeFault::Hang {
             operation: worst.name,
-            time: worst.began.elapsed(),
+            time: clock::since(worst.began),
             stops_commits: worst.purpose == Purpose::Log,
         })
     }

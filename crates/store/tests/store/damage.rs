@@ -93,15 +93,18 @@ fn a_damaged_page_is_refused_by_name_and_the_others_are_served() {
     let (disk, shard, database) = saved();
     let mut reader = database.reader().unwrap();
     reader.pin().unwrap();
-    reader.page_checked(7, Check::Lately).unwrap();
+    reader.page_checked(7, Check::Recently).unwrap();
     rot(&disk, 7);
-    assert!(reader.padded_page(7, Check::Lately).is_none());
+    assert!(reader.padded_page(7, Check::Recently).is_none());
     let message = reader.page(7).unwrap_err().to_string();
     let path = disk.root().join(BASE_FILE);
     assert_eq!(message, format!("page 7 of {} is damaged", path.display()));
     assert_eq!(reader.page(8).unwrap(), [8; PAGE]);
-    assert!(shard.has_damage());
-    assert!(matches!(database.export(), Err(Error::DamagedPages(_))));
+    assert!(shard.repairs().has_damage());
+    assert!(matches!(
+        Export::new(&database),
+        Err(Error::DamagedPages(_))
+    ));
 }
 
 #[test]
@@ -117,12 +120,12 @@ fn each_page_comes_from_whichever_copy_has_it_good() {
     assert_eq!(damaged(&database).unwrap(), [3, 4, 5]);
     repair_from(&shard, &[&second, &third]);
     assert_eq!(damaged(&database).unwrap(), [5]);
-    let report = shard.damage();
+    let report = shard.repairs().report();
     assert_eq!((report.pages_found, report.pages_repaired), (3, 2));
     assert_eq!(report.databases, [("app".to_owned(), 1)]);
 
     repair_from(&shard, &[&saved().2]);
-    assert!(!shard.has_damage());
+    assert!(!shard.repairs().has_damage());
     let restarted = SimDisk::new(&disk.after_power_cut(), 0).unwrap();
     assert_eq!(fillings(&start(&restarted).1), Vec::from_iter(1..=200));
 }
@@ -250,7 +253,7 @@ fn lost_writes_to_both_a_page_and_its_hash_are_noticed() {
     assert!(read(&copy, 1).is_err() && copy.reader().unwrap().pin_tip().is_err());
 
     repair_from(&restarted, &[&database]);
-    assert_eq!(restarted.damage().pages_repaired, 1);
+    assert_eq!(restarted.repairs().report().pages_repaired, 1);
     assert_eq!(read(&copy, 9).unwrap(), [99; PAGE]);
 }
 
@@ -266,12 +269,12 @@ fn a_damaged_database_can_be_dropped() {
         SimDisk::new(&image, 0).unwrap()
     };
     let (shard, database) = start(&disk);
-    assert!(shard.has_damage());
+    assert!(shard.repairs().has_damage());
     shard.drop_database(&database).unwrap();
     shard.flush();
     shard.checkpoint().unwrap();
     repair_from(&shard, &[]);
-    assert!(!shard.has_damage() && !disk.root().join(BASE_FILE).exists());
+    assert!(!shard.repairs().has_damage() && !disk.root().join(BASE_FILE).exists());
 }
 
 #[test]

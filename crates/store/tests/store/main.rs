@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use dolerite_seeds::seeded;
 use dolerite_simdisk::{Image, SimDisk};
-use dolerite_store::{Database, Options, Receipt, Result, Shard, WriteSet};
+use dolerite_store::{Database, Export, Options, Receipt, Result, Shard, WriteSet};
 
 const PAGE: usize = 512;
 

@@ -20,7 +20,7 @@ fn holes_are_zero_in_reads_checksums_recovery_and_checkpoints() {
     shard.flush();
     assert_eq!(fillings(&database), [7, 0, 0, 9]);
     // An export adds up the pages of its copy, and compares the sum.
-    assert_eq!(database.export().unwrap().state, database.state());
+    assert_eq!(Export::new(&database).unwrap().state, database.state());
 
     drop((shard, database));
     let (shard, database) = start(&disk);
@@ -79,7 +79,7 @@ fn random_growth_truncation_and_page_sizes_match_a_model() {
             shard.flush();
             if random.u32(..3) == 0 {
                 shard.checkpoint().unwrap();
-                assert_eq!(database.export().unwrap().state, database.state());
+                assert_eq!(Export::new(&database).unwrap().state, database.state());
             }
             snapshots.retain(|(reader, expected)| {
                 assert!(pages_of(reader) == *expected);

@@ -88,7 +88,10 @@ fn readers_see_whole_commits_while_versions_are_pruned_spilled_and_checkpointed(
     let base_file = fs::metadata(disk.root().join("databases/app.db"));
     assert!(base_file.unwrap().len() > 0, "no checkpoint ran");
     shard.close().unwrap();
-    assert_eq!(start(&disk).1.export().unwrap().state, database.state());
+    assert_eq!(
+        Export::new(&start(&disk).1).unwrap().state,
+        database.state()
+    );
 }
 
 #[test]

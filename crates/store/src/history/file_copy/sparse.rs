@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::entry::{Action, Payload};
 use crate::state::page_hash;
-use crate::{CopyId, Result, State, replay};
+use crate::{CopyId, Result, State};
 
 /// The pages that some entries write or cut off, by database.
 #[derive(Default)]
@@ -14,16 +14,20 @@ pub struct ChangedPages(BTreeMap<CopyId, PageSet>);
 
 impl ChangedPages {
     /// What cannot be decoded is passed over, since its replay fails.
+    #[deprecated = "use add_entry"]
     pub fn note(&mut self, payload: &[u8]) {
+        self.add_entry(payload)
+    }
+
+    pub fn add_entry(&mut self, payload: &[u8]) {
         let changes = Payload::decode(payload).map_or(Vec::new(), |payload| payload.changes);
         for change in changes {
             let Action::Pages(part) = change.action else {
                 continue;
             };
             let pages = self.0.entry(change.database).or_default();
-            pages.all_after = pages.all_after.min(part.lowest);
-            let mut deltas = part.deltas;
-            while let Ok(delta) = replay::next_delta(&mut deltas, &part.state) {
+            pages.all_after = pages.all_after.min(part.min_page_count);
+            for delta in part.deltas().flatten() {
                 *pages.bits.entry(delta.number / u64::BITS).or_default() |= bit(delta.number);
             }
         }
@@ -72,7 +76,7 @@ impl Omitted {
     }
 
     /// Takes in the `pages` that start with the number `first`, and has those that are needed written.
-    pub fn sift<'a>(
+    pub fn filter<'a>(
         &self,
         first: u32,
         pages: impl Iterator<Item = &'a [u8]>,

@@ -61,17 +61,17 @@ pub struct DamageReport {
 }
 
 #[derive(Default)]
-pub(crate) struct DamageList {
-    by_database: Mutex<BTreeMap<CopyId, Listed>>,
-    is_any: AtomicBool,
-    bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
+pub struct RepairQueue {
+    by_database: Mutex<BTreeMap<CopyId, Entry>>,
+    has_damage: AtomicBool,
+    on_request: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pages_found: AtomicU64,
     pages_repaired: AtomicU64,
     bytes_scrubbed: AtomicU64,
 }
 
 #[derive(Default)]
-struct Listed {
+struct Entry {
     name: String,
     pages: u64,
     /// Succeeds when the next attempt at repair has ended. Set while there is damage that none has seen.
@@ -79,35 +79,37 @@ struct Listed {
     this_attempt: Option<Receipt>,
 }
 
-impl DamageList {
-    pub fn is_any(&self) -> bool {
-        self.is_any.load(SeqCst)
+impl RepairQueue {
+    /// Whether any database awaits repair. Asking takes no lock.
+    pub fn has_damage(&self) -> bool {
+        self.has_damage.load(SeqCst)
     }
 
-    pub fn set_bell(&self, ring: impl Fn() + Send + Sync + 'static) {
-        self.bell.get_or_init(|| Box::new(ring));
+    /// Sets what is called whenever there is new work for [`crate::repair`]. Only the first call counts.
+    pub fn on_request(&self, callback: impl Fn() + Send + Sync + 'static) {
+        self.on_request.get_or_init(|| Box::new(callback));
     }
 
     /// Asks for an attempt at repair soon. The receipt succeeds when that has ended, however it went.
-    pub fn add(&self, id: CopyId, name: &str) -> Receipt {
+    pub(crate) fn add(&self, id: CopyId, name: &str) -> Receipt {
         let mut all = self.by_database.lock();
-        let listed = all.entry(id).or_default();
-        name.clone_into(&mut listed.name);
-        let attempt = (listed.next_attempt.get_or_insert_with(Receipt::unprompted)).clone();
-        self.is_any.store(true, SeqCst);
+        let entry = all.entry(id).or_default();
+        name.clone_into(&mut entry.name);
+        let attempt = (entry.next_attempt.get_or_insert_with(Receipt::unrequested)).clone();
+        self.has_damage.store(true, SeqCst);
         drop(all);
-        self.bell.get().inspect(|ring| ring());
+        self.on_request.get().inspect(|callback| callback());
         attempt
     }
 
     /// An attempt that is due or under way.
-    pub fn attempt(&self, id: CopyId) -> Option<Receipt> {
+    pub(crate) fn attempt(&self, id: CopyId) -> Option<Receipt> {
         let all = self.by_database.lock();
-        let listed = all.get(&id).filter(|_| self.bell.get().is_some())?;
-        listed.next_attempt.clone().or(listed.this_attempt.clone())
+        let entry = all.get(&id).filter(|_| self.on_request.get().is_some())?;
+        entry.next_attempt.clone().or(entry.this_attempt.clone())
     }
 
-    pub fn ids(&self, only_due: bool) -> Vec<CopyId> {
+    pub(crate) fn ids(&self, only_due: bool) -> Vec<CopyId> {
         let all = self.by_database.lock();
         let wanted = all
             .iter()
@@ -115,61 +117,61 @@ impl DamageList {
         wanted.map(|(id, _)| *id).collect()
     }
 
-    pub fn has(&self, id: CopyId) -> bool {
-        self.is_any() && self.by_database.lock().contains_key(&id)
+    pub(crate) fn has(&self, id: CopyId) -> bool {
+        self.has_damage() && self.by_database.lock().contains_key(&id)
     }
 
     /// For a file that is in use no more.
-    pub fn remove(&self, id: CopyId) {
+    pub(crate) fn remove(&self, id: CopyId) {
         let mut all = self.by_database.lock();
-        let listed = all.remove(&id).unwrap_or_default();
-        self.is_any.store(!all.is_empty(), SeqCst);
+        let entry = all.remove(&id).unwrap_or_default();
+        self.has_damage.store(!all.is_empty(), SeqCst);
         drop(all);
-        let attempts = [listed.this_attempt, listed.next_attempt];
+        let attempts = [entry.this_attempt, entry.next_attempt];
         attempts
             .iter()
             .flatten()
-            .for_each(|attempt| attempt.settle(Ok(())));
+            .for_each(|attempt| attempt.resolve(Ok(())));
     }
 
     /// Returns whether it was asked for, rather than a retry.
-    pub fn begin_attempt(&self, id: CopyId) -> bool {
+    pub(crate) fn begin_attempt(&self, id: CopyId) -> bool {
         let mut all = self.by_database.lock();
-        all.get_mut(&id).is_some_and(|listed| {
-            listed.this_attempt = listed.next_attempt.take();
-            listed.this_attempt.is_some()
+        all.get_mut(&id).is_some_and(|entry| {
+            entry.this_attempt = entry.next_attempt.take();
+            entry.this_attempt.is_some()
         })
     }
 
     /// Returns whether that is more than were known.
-    pub fn count_damaged(&self, id: CopyId, pages: u64) -> bool {
+    pub(crate) fn count_damaged(&self, id: CopyId, pages: u64) -> bool {
         let mut all = self.by_database.lock();
         let before = all
             .get_mut(&id)
-            .map_or(pages, |listed| std::mem::replace(&mut listed.pages, pages));
+            .map_or(pages, |entry| std::mem::replace(&mut entry.pages, pages));
         (self.pages_found).fetch_add(pages.saturating_sub(before), Relaxed);
         pages > before
     }
 
-    pub fn end_attempt(&self, id: CopyId, is_whole: bool) {
+    pub(crate) fn end_attempt(&self, id: CopyId, is_whole: bool) {
         let mut all = self.by_database.lock();
-        let Some(listed) = all.get_mut(&id) else {
+        let Some(entry) = all.get_mut(&id) else {
             return;
         };
-        let attempt = listed.this_attempt.take();
-        if is_whole && listed.next_attempt.is_none() {
+        let attempt = entry.this_attempt.take();
+        if is_whole && entry.next_attempt.is_none() {
             all.remove(&id);
         }
-        self.is_any.store(!all.is_empty(), SeqCst);
+        self.has_damage.store(!all.is_empty(), SeqCst);
         drop(all);
-        attempt.inspect(|attempt| attempt.settle(Ok(())));
+        attempt.inspect(|attempt| attempt.resolve(Ok(())));
     }
 
-    pub fn count_repaired(&self, pages: u64) {
+    pub(crate) fn count_repaired(&self, pages: u64) {
         self.pages_repaired.fetch_add(pages, Relaxed);
     }
 
-    pub fn count_scrubbed(&self, bytes: u64) {
+    pub(crate) fn count_scrubbed(&self, bytes: u64) {
         self.bytes_scrubbed.fetch_add(bytes, Relaxed);
     }
 

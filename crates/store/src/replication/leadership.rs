@@ -4,19 +4,19 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::base_file::staged_name;
 use crate::batcher::Batcher;
 use crate::catalog::Catalog;
-use crate::group::{Encoder, Group};
-use crate::log::pack;
+use crate::commit_group::{CommitGroup, Encoder};
+use crate::log::compress;
 use crate::shard::Shared;
+use crate::staged::remove_staged;
 use crate::{CommitNumber, CopyId, Database, Error, LogIndex, Receipt, Term};
 
 /// How many batches may be on their way at once.
 const PIPELINE_DEPTH: usize = 8;
 
-pub(super) struct Reign {
-    pub term: Term,
+pub(super) struct Leadership {
+    term: Term,
     batcher: Batcher,
     /// Groups whose last part has been proposed, in the order of the log.
     proposed: VecDeque<Encoder>,
@@ -25,7 +25,7 @@ pub(super) struct Reign {
 }
 
 /// A group that was proposed in a reign which has ended. A later leader may still commit it.
-pub(super) struct Doubt {
+pub(super) struct InDoubt {
     pub term: Term,
     pub database: CopyId,
     /// Within one reign, no number is used twice.
@@ -33,7 +33,7 @@ pub(super) struct Doubt {
     pub receipt: Receipt,
 }
 
-impl Reign {
+impl Leadership {
     pub fn new(term: Term) -> Self {
         Self {
             term,
@@ -43,8 +43,8 @@ impl Reign {
         }
     }
 
-    pub fn is_at_rest(&mut self, shared: &Shared) -> bool {
-        self.batcher.queue.extend(shared.inbox.take());
+    pub fn is_idle(&mut self, shared: &Shared) -> bool {
+        self.batcher.queue.extend(shared.commit_queue.take());
         self.batches.is_empty() && !self.batcher.has_work()
     }
 
@@ -56,7 +56,7 @@ impl Reign {
     }
 
     pub fn next_proposals(&mut self, shared: &Shared) -> Vec<Bytes> {
-        self.batcher.queue.extend(shared.inbox.take());
+        self.batcher.queue.extend(shared.commit_queue.take());
         if self.batches.len() >= PIPELINE_DEPTH || self.is_waiting_for_disk(shared) {
             return Vec::new();
         }
@@ -73,7 +73,7 @@ impl Reign {
         if !payloads.is_empty() {
             self.batches.push_back(payloads.len());
         }
-        payloads.iter().map(|payload| pack(payload)).collect()
+        payloads.iter().map(|payload| compress(payload)).collect()
     }
 
     /// The group that the next finished commit in the log stands for.
@@ -87,49 +87,58 @@ impl Reign {
         encoder
     }
 
-    pub fn note_applied_entry(&mut self) {
+    pub fn count_applied_entry(&mut self) {
         self.batches[0] -= 1;
         self.batches.pop_front_if(|left| *left == 0);
     }
 
     /// Tips must be closed to claims already.
-    pub fn end(mut self, shared: &Shared, catalog: &Catalog) -> Vec<Doubt> {
-        let discard = |database: &Database, group: &Group| {
+    pub fn end(mut self, shared: &Shared, catalog: &Catalog) -> Vec<InDoubt> {
+        let discard = |database: &Database, group: &CommitGroup| {
             catalog.abandon(database, group);
             // Should the group commit after all, its file is made again from the log.
-            let _ = group
-                .new_file()
-                .map(|id| shared.staging.remove(&staged_name(id)));
+            if let Some(file) = group.new_file() {
+                remove_staged(shared, file);
+            }
         };
         let mut lost = Vec::new();
-        let mut lose_tip = |database: &Database| {
-            for group in database.lose_tip(&Error::NotLeader) {
+        let mut discard_tip = |database: &Database| {
+            for group in database.publisher().discard_tip(&Error::NotLeader) {
                 discard(database, &group);
                 lost.push(group.receipt);
             }
         };
-        catalog.all().iter().for_each(|database| lose_tip(database));
+        catalog
+            .all()
+            .iter()
+            .for_each(|database| discard_tip(database));
         // These include the databases that are being created.
-        for database in self.batcher.queue.drain(..).chain(shared.inbox.take()) {
-            lose_tip(&database);
-            database.take_group();
+        for database in self
+            .batcher
+            .queue
+            .drain(..)
+            .chain(shared.commit_queue.take())
+        {
+            discard_tip(&database);
+            database.publisher().take_group();
         }
         for encoder in self.batcher.unfinished {
             discard(&encoder.database, &encoder.group);
             lost.push(encoder.group.receipt);
         }
-        lost.iter()
-            .for_each(|one| one.settle(Err(Error::NotLeader)));
+        for receipt in lost {
+            receipt.resolve(Err(Error::NotLeader));
+        }
 
-        let doubt = |encoder: Encoder| {
+        let in_doubt = |encoder: Encoder| {
             discard(&encoder.database, &encoder.group);
-            Doubt {
+            InDoubt {
                 term: self.term,
                 database: encoder.database.copy_id(),
                 commit: encoder.state.commit,
                 receipt: encoder.group.receipt,
             }
         };
-        self.proposed.into_iter().map(doubt).collect()
+        self.proposed.into_iter().map(in_doubt).collect()
     }
 }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use zstd::zstd_safe::get_frame_content_size;
 
 use super::format::{BLOCK, SegmentHeader, encode_batch, segment_name};
-use super::{Entry, EntryKind, Log, LogOptions, Marks, Vote, pack};
+use super::{BatchMetadata, Entry, EntryKind, Log, LogOptions, Vote, compress};
 use crate::codec::seal;
 use crate::disk::OsDisk;
 use crate::{Error, LogIndex, Result, Sequential};
@@ -31,9 +31,9 @@ fn header(sequence: u64, first_index: u64) -> SegmentHeader {
     }
 }
 
-fn add_batch(segment: &mut Vec<u8>, salt: u64, entry: Entry, marks: Marks) {
+fn add_batch(segment: &mut Vec<u8>, salt: u64, entry: Entry, metadata: BatchMetadata) {
     let mut batch = Vec::new();
-    encode_batch(&mut batch, salt, segment.len() as u64, &[entry], marks);
+    encode_batch(&mut batch, salt, segment.len() as u64, &[entry], metadata);
     segment.append(&mut batch);
 }
 
@@ -97,7 +97,14 @@ fn damage(input: &[u8]) -> bool {
     };
     let whole = [(1, 1..3), (2, 3..6)].map(|(sequence, indexes)| {
         let mut segment = header(sequence, indexes.start).encode();
-        indexes.for_each(|index| add_batch(&mut segment, sequence, entry(index), Marks::default()));
+        indexes.for_each(|index| {
+            add_batch(
+                &mut segment,
+                sequence,
+                entry(index),
+                BatchMetadata::default(),
+            )
+        });
         segment
     });
     let mut segments = whole.clone();
@@ -137,12 +144,12 @@ pub const FORGERY: Check = Check {
         let batch = |index: u64, kind: u8, payload: &[u8]| {
             [&start(index), &start(index - 1), &[kind][..], payload].concat()
         };
-        let (packed, membership) = (batch(2, 2, &pack(&[7; 100])), batch(3, 3, b"roster"));
+        let (compressed, membership) = (batch(2, 2, &compress(&[7; 100])), batch(3, 3, b"roster"));
         let void = batch(3, 1, b"void");
         vec![list([
             start(1),
             batch(1, 0, b""),
-            packed,
+            compressed,
             void,
             start(3),
             membership,
@@ -174,12 +181,12 @@ fn forgery(input: &[u8]) -> bool {
                     kind: KINDS[usize::from(kind % 4)],
                     payload: item.to_vec().into(),
                 };
-                let marks = Marks {
+                let metadata = BatchMetadata {
                     vote: None,
                     committed: Some(committed.into()),
                 };
                 written.push((index, sequence));
-                add_batch(segments.last_mut().unwrap(), sequence, entry, marks);
+                add_batch(segments.last_mut().unwrap(), sequence, entry, metadata);
             }
             (Ok(index), ..) => segments.push(header(sequence + 1, index).encode()),
             _ => {}

@@ -3,17 +3,23 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use dolerite_platform::clock;
+
 /// Its earlier values, the oldest first. Only the first is older than the delay.
 #[derive(Default)]
-pub(crate) struct Lagging(VecDeque<(Instant, u64)>);
+pub(crate) struct DelayedCounter(VecDeque<(Instant, u64)>);
 
-impl Lagging {
+impl DelayedCounter {
     /// `delay` must be the same each time.
-    pub fn note(&mut self, count: u64, delay: Duration) {
+    pub fn record(&mut self, count: u64, delay: Duration) {
         if self.0.back().is_none_or(|(_, last)| *last != count) {
-            self.0.push_back((Instant::now(), count));
+            self.0.push_back((clock::now(), count));
         }
-        while self.0.get(1).is_some_and(|(at, _)| at.elapsed() >= delay) {
+        while self
+            .0
+            .get(1)
+            .is_some_and(|(at, _)| clock::since(*at) >= delay)
+        {
             self.0.pop_front();
         }
     }

@@ -11,26 +11,26 @@ use crate::codec::seal;
 use crate::disk::OsDisk;
 use crate::entry::{Action, Change, Part, Payload, PayloadBuilder};
 use crate::folder::Folder;
-use crate::history::{FileCopy, Outline, Overlay, Rebuild, Wanted};
-use crate::log::{FreshStart, Vote};
-use crate::manifest::{Listing, Manifest};
+use crate::history::{DatabaseFilter, EntrySummary, FileCopy, Overlay, Rebuild};
+use crate::log::{LogReset, Vote};
+use crate::manifest::{DatabaseRecord, Manifest};
 use crate::state::page_hash;
 use crate::{
-    FileId, LogIndex, MembershipEntry, Options, Shard, State, delta, log, repair, snapshot,
+    FileId, LogIndex, MembershipEntry, Options, Shard, State, delta, log, raft_snapshot, repair,
 };
 
 dolerite_fuzzkit::checks! {
     LOG {
-        damaged_segments = log::checks::DAMAGE, 150;
-        forged_segments = log::checks::FORGERY, 300;
+        damaged_segments = log::fuzz::DAMAGE, 150;
+        forged_segments = log::fuzz::FORGERY, 300;
         replayed_entries = ENTRIES, 3000;
         page_deltas = DELTAS, 3000;
         forged_manifests = MANIFESTS, 300;
-        page_hashes = repair::checks::HASHES, 300;
+        page_hashes = repair::fuzz::HASHES, 300;
     }
     PEER {
-        snapshots = snapshot::checks::PIECES, 1000;
-        repair_replies = repair::checks::REPLIES, 100;
+        snapshots = raft_snapshot::fuzz::PIECES, 1000;
+        repair_replies = repair::fuzz::REPLIES, 100;
     }
 }
 
@@ -99,7 +99,7 @@ pub(crate) fn second_commit() -> [Vec<u8>; 2] {
         let action = Action::Pages(Part {
             parent: 1_u64.into(),
             state: state_of(2, &new),
-            lowest: 1,
+            min_page_count: 1,
             sequence: at as u32,
             is_last: at == 1,
             deltas: &deltas,
@@ -140,7 +140,7 @@ pub(crate) fn is_large(change: &Change<'_>) -> bool {
 fn entries(input: &[u8]) -> bool {
     for bytes in items(input) {
         let decoded = Payload::decode(bytes);
-        assert_eq!(Outline::of(bytes).is_some(), decoded.is_ok());
+        assert_eq!(EntrySummary::of(bytes).is_some(), decoded.is_ok());
         for change in decoded.iter().flat_map(|payload| &payload.changes) {
             let mut encoded = Vec::new();
             change.encode(&mut encoded);
@@ -152,10 +152,18 @@ fn entries(input: &[u8]) -> bool {
         }
     }
     SCRATCH.with(|(scratch, _)| {
-        let mut copy =
-            Rebuild::<FileCopy>::new(scratch, Wanted::Id(1_u64.into()), LogIndex::MIN, None);
-        let mut overlay =
-            Rebuild::<Overlay>::new(scratch, Wanted::Id(1_u64.into()), LogIndex::MIN, None);
+        let mut copy = Rebuild::<FileCopy>::new(
+            scratch,
+            DatabaseFilter::Id(1_u64.into()),
+            LogIndex::MIN,
+            None,
+        );
+        let mut overlay = Rebuild::<Overlay>::new(
+            scratch,
+            DatabaseFilter::Id(1_u64.into()),
+            LogIndex::MIN,
+            None,
+        );
         for (index, bytes) in (1_u64..).zip(items(input)) {
             let is_applied = copy.apply(index.into(), bytes, "").is_ok();
             assert_eq!(overlay.apply(index.into(), bytes, "").is_ok(), is_applied);
@@ -203,7 +211,7 @@ const MANIFESTS: Check = Check {
 };
 
 fn manifest() -> Manifest {
-    let listing = Listing {
+    let record = DatabaseRecord {
         id: 1_u64.into(),
         name: "app".to_owned(),
         file: 2_u64.into(),
@@ -211,14 +219,14 @@ fn manifest() -> Manifest {
     };
     Manifest {
         needed: 3_u64.into()..5_u64.into(),
-        databases: vec![listing],
+        databases: vec![record],
         dropped: vec!["old".to_owned()],
         kept_from: 2_u64.into(),
         membership: Some(MembershipEntry {
             index: 1_u64.into(),
             payload: b"roster"[..].into(),
         }),
-        fresh_start: Some(FreshStart {
+        log_reset: Some(LogReset {
             sequence: 4,
             previous_term: 1_u64.into(),
             vote: Vote::default(),
@@ -237,7 +245,7 @@ fn manifests(body: &[u8]) -> bool {
     let Ok(manifest) = read(body) else {
         return false;
     };
-    let names = manifest.databases.iter().map(|listing| &listing.name);
+    let names = manifest.databases.iter().map(|record| &record.name);
     assert!(
         names
             .chain(&manifest.dropped)
@@ -253,9 +261,15 @@ fn a_part_that_contradicts_its_commit_is_refused() {
     let seed = (ENTRIES.seeds)().remove(0);
     let [start, first, last] = Vec::from_iter(items(&seed)).try_into().unwrap();
     let edits: [fn(&mut Part<'_>); 3] = [
-        |part| (part.lowest, part.state.page_size) = (0, 1024),
+        |part| (part.min_page_count, part.state.page_size) = (0, 1024),
         |part| part.state.page_count = 3,
-        |part| (part.lowest, part.state.page_count, part.state.page_size) = (0, 0, u32::MAX),
+        |part| {
+            (
+                part.min_page_count,
+                part.state.page_count,
+                part.state.page_size,
+            ) = (0, 0, u32::MAX)
+        },
     ];
     for edit in edits {
         let mut action = Payload::decode(last).unwrap().changes.remove(0).action;
@@ -288,9 +302,9 @@ fn a_manifest_without_room_to_count_on_is_refused() {
         |it, value| it.kept_from = value.into(),
         |it, value| it.databases[0].saved.commit = value.into(),
         |it, value| it.membership.as_mut().unwrap().index = value.into(),
-        |it, value| it.fresh_start.as_mut().unwrap().sequence = value,
-        |it, value| it.fresh_start.as_mut().unwrap().previous_term = value.into(),
-        |it, value| it.fresh_start.as_mut().unwrap().vote.term = value.into(),
+        |it, value| it.log_reset.as_mut().unwrap().sequence = value,
+        |it, value| it.log_reset.as_mut().unwrap().previous_term = value.into(),
+        |it, value| it.log_reset.as_mut().unwrap().vote.term = value.into(),
     ];
     for (at, set_field) in fields.iter().enumerate() {
         let mut manifest = manifest();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::task::Wake;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use dolerite_platform::thread::Condvar;
+use parking_lot::Mutex;
 
 use crate::{Database, Error, Result};
 
@@ -13,13 +14,13 @@ const UNREQUESTED_DELAY: Duration = Duration::from_millis(10);
 
 /// The databases that have groups to write.
 #[derive(Default)]
-pub(crate) struct Inbox {
-    state: Mutex<InboxState>,
+pub(crate) struct CommitQueue {
+    state: Mutex<QueueState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct InboxState {
+struct QueueState {
     databases: Vec<Arc<Database>>,
     is_requested: bool,
     /// The committer is waiting with no timeout.
@@ -27,7 +28,7 @@ struct InboxState {
     is_closed: bool,
 }
 
-impl Inbox {
+impl CommitQueue {
     pub fn enqueue(&self, database: Arc<Database>) -> Result<()> {
         let mut state = self.state.lock();
         if state.is_closed {
@@ -48,6 +49,10 @@ impl Inbox {
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.changed.notify_one();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
     }
 
     /// Waits until a batch is due. Returns false once closed.
@@ -73,7 +78,7 @@ impl Inbox {
     }
 }
 
-impl Wake for Inbox {
+impl Wake for CommitQueue {
     fn wake(self: Arc<Self>) {
         self.request();
     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use crate::base_file::map_with_room;
 use crate::catalog::Catalog;
+use crate::commit_group::Operation;
 use crate::database::Head;
 use crate::entry::Action;
-use crate::group::Work;
 use crate::redo::{Redo, Redone};
-use crate::replay::{self, Applied, Fault, UNFOLLOWED};
+use crate::replay::{self, DOES_NOT_FOLLOW, ReplayError, ReplayResult};
 use crate::shard::Shared;
 use crate::{
     CommitNumber, CopyId, Database, FileId, LogIndex, Mapping, Reader, SealedFile, StagedFile,
@@ -18,15 +18,14 @@ use crate::{
 };
 
 /// What the parts so far add up to.
-#[derive(Default)]
-pub(super) enum Incoming {
-    #[default]
+
+pub(super) enum PartialCommit {
     Nothing,
     Pages(Box<Redo>),
     File(StagedFile),
 }
 
-pub(super) enum Arrived {
+pub(super) enum PreparedCommit {
     Pages {
         write_set: WriteSet,
         head: Head,
@@ -48,14 +47,14 @@ pub(super) enum Arrived {
     Drop(Arc<Database>),
 }
 
-impl Incoming {
+impl PartialCommit {
     /// `database` is `None` if it has yet to be created.
     pub fn add(
         &mut self,
         shared: &Arc<Shared>,
         database: Option<&Arc<Database>>,
         action: &Action<'_>,
-    ) -> Applied {
+    ) -> ReplayResult {
         match (&mut *self, action, database) {
             (Self::Nothing, Action::Pages(_), Some(database)) => {
                 *self = Self::Pages(Box::new(Redo::start(database.reader_in(None)?)?));
@@ -71,7 +70,7 @@ impl Incoming {
             (Self::File(staged), Action::Chunk { offset, bytes, .. }, _) => {
                 Ok(staged.file().write_at(bytes, *offset)?)
             }
-            (_, Action::Pages(_) | Action::Chunk { .. }, _) => Err(UNFOLLOWED),
+            (_, Action::Pages(_) | Action::Chunk { .. }, _) => Err(DOES_NOT_FOLLOW),
             _ => Ok(()),
         }
     }
@@ -83,7 +82,7 @@ impl Incoming {
         id: CopyId,
         database: Option<Arc<Database>>,
         action: &Action<'_>,
-    ) -> Result<Arrived, Fault> {
+    ) -> ReplayResult<PreparedCommit> {
         Ok(match (self, action, database) {
             (Self::Pages(redo), Action::Pages(part), Some(database)) => {
                 let Redone {
@@ -92,12 +91,10 @@ impl Incoming {
                     damaged,
                 } = redo.finish();
                 let state = part.state;
-                let head = Head {
-                    commit: state.commit,
-                    ownership: state.ownership,
-                    ..database.head_after(&database.durable_head(), &write_set, false)?
-                };
-                Arrived::Pages {
+                let mut head =
+                    database.head_after(&database.durable_head(), &write_set, state.commit)?;
+                head.ownership = state.ownership;
+                PreparedCommit::Pages {
                     write_set,
                     head,
                     state,
@@ -105,13 +102,13 @@ impl Incoming {
                     has_damage: damaged.is_some(),
                 }
             }
-            (incoming, Action::Create { name, file, state }, None) => Arrived::Create {
+            (partial, Action::Create { name, file, state }, None) => PreparedCommit::Create {
                 id,
                 name: (*name).to_owned(),
-                file: incoming.seal(shared, *file, state)?,
+                file: partial.seal(shared, *file, state)?,
             },
             (
-                incoming,
+                partial,
                 Action::Install {
                     parent,
                     file,
@@ -119,27 +116,27 @@ impl Incoming {
                 },
                 Some(database),
             ) if *parent == database.state().stamp => {
-                let file = incoming.seal(shared, *file, state)?;
+                let file = partial.seal(shared, *file, state)?;
                 let mapping = map_with_room(file.file(), state.file_size())?;
-                Arrived::Install {
+                PreparedCommit::Install {
                     database,
                     file,
                     mapping,
                 }
             }
-            (_, Action::Drop, Some(database)) => Arrived::Drop(database),
-            _ => return Err(UNFOLLOWED),
+            (_, Action::Drop, Some(database)) => PreparedCommit::Drop(database),
+            _ => return Err(DOES_NOT_FOLLOW),
         })
     }
 
-    fn seal(self, shared: &Arc<Shared>, file: FileId, state: &State) -> Result<SealedFile, Fault> {
+    fn seal(self, shared: &Arc<Shared>, file: FileId, state: &State) -> ReplayResult<SealedFile> {
         let mut sealed = match self {
             Self::File(staged) => staged.seal(state.page_size)?,
             _ => SealedFile::empty(shared, file)?,
         };
         let found = (sealed.state.page_count, sealed.state.checksum);
         if found != (state.page_count, state.checksum) {
-            return Err(Fault::Entry(
+            return Err(ReplayError::Entry(
                 "names a file that does not match its checksum",
             ));
         }
@@ -148,7 +145,7 @@ impl Incoming {
     }
 }
 
-impl Arrived {
+impl PreparedCommit {
     /// Returns the commit's number.
     pub fn publish(
         self,
@@ -156,55 +153,50 @@ impl Arrived {
         catalog: &Catalog,
         entries: RangeInclusive<LogIndex>,
     ) -> CommitNumber {
-        let base_file = |file: SealedFile| {
-            let state = file.state;
-            (file.into_base_file(), state)
-        };
-        let has_damage = matches!(
-            self,
-            Self::Pages {
-                has_damage: true,
-                ..
-            }
-        );
-        let (database, group, state) = match self {
+        match self {
             Self::Pages {
                 write_set,
                 head,
                 state,
                 reader,
-                ..
+                has_damage,
             } => {
-                let database = reader.database().clone();
-                let mut group = database.adopt(head, Work::pages(&database.durable_head()));
+                let database = reader.database();
+                let mut group = database
+                    .publisher()
+                    .adopt(head, Operation::pages(&database.durable_head()));
                 group.add(write_set, None);
-                (database, group, state)
+                catalog.publish(database, &group, state, entries);
+                if has_damage {
+                    database.integrity().mark_versions_damaged(&group.head.file);
+                }
+                group.receipt.resolve(Ok(()));
+                state.commit
             }
             Self::Create { id, name, file } => {
-                let (file, state) = base_file(file);
-                let database = Database::new(shared, id, &name, file, state);
-                let group = database.adopt_own_head(state);
-                (database, group, state)
+                let state = file.state;
+                catalog.publish_creation(
+                    &Database::new(shared, id, &name, file.into_base_file(), state),
+                    entries,
+                );
+                state.commit
             }
             Self::Install {
                 database,
                 file,
                 mapping,
             } => {
-                let (file, state) = base_file(file);
-                let group = database.adopt_file(&file, state, Some(mapping));
-                (database, group, state)
+                let state = file.state;
+                catalog.publish_install(
+                    &database,
+                    &file.into_base_file(),
+                    state,
+                    Some(mapping),
+                    entries,
+                );
+                state.commit
             }
-            Self::Drop(database) => {
-                let (group, state) = database.adopt_drop(false);
-                (database, group, state)
-            }
-        };
-        catalog.publish(&database, &group, state, entries);
-        if has_damage {
-            database.list_damaged_versions(&group.head.file);
+            Self::Drop(database) => catalog.publish_drop(&database, false, entries),
         }
-        group.receipt.settle(Ok(()));
-        state.commit
     }
 }

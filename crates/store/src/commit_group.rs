@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crate::database::Head;
 use crate::entry::{Action, Change, Part, PayloadBuilder};
@@ -16,18 +15,18 @@ const PART_SIZE: usize = 1 << 20;
 /// How many bytes of pages are read for one part, so that other databases get their turn.
 const PART_EFFORT: usize = 16 << 20;
 
-pub(crate) struct Group {
+pub(crate) struct CommitGroup {
     pub parent: Arc<Head>,
     pub head: Arc<Head>,
-    pub work: Work,
+    pub operation: Operation,
     pub receipt: Receipt,
 }
 
-pub(crate) enum Work {
+pub(crate) enum Operation {
     Pages {
         /// Each once. Some may be past the final size.
         pages: Vec<u32>,
-        lowest: u32,
+        min_page_count: u32,
         requests: Vec<RequestId>,
     },
     Create(State),
@@ -35,25 +34,26 @@ pub(crate) enum Work {
     Drop,
 }
 
-impl Work {
+impl Operation {
     pub fn pages(parent: &Head) -> Self {
         Self::Pages {
             pages: Vec::new(),
-            lowest: parent.page_count,
+            min_page_count: parent.page_count,
             requests: Vec::new(),
         }
     }
 }
 
-impl Group {
-    /// Whether further drafts can join it.
+impl CommitGroup {
+    /// Whether further write sets can join it.
     pub fn is_open(&self) -> bool {
-        matches!(self.work, Work::Pages { .. }) && self.head.ownership == self.parent.ownership
+        matches!(self.operation, Operation::Pages { .. })
+            && self.head.ownership == self.parent.ownership
     }
 
     pub fn pages(&self) -> Option<&[u32]> {
-        match &self.work {
-            Work::Pages { pages, .. } => Some(pages),
+        match &self.operation {
+            Operation::Pages { pages, .. } => Some(pages),
             _ => None,
         }
     }
@@ -64,19 +64,20 @@ impl Group {
 
     /// The staged file that the group brings in.
     pub fn new_file(&self) -> Option<FileId> {
-        matches!(self.work, Work::Create(_) | Work::Install(_)).then_some(self.head.file.id)
+        matches!(self.operation, Operation::Create(_) | Operation::Install(_))
+            .then_some(self.head.file.id)
     }
 
     pub fn add(&mut self, write_set: WriteSet, request: Option<RequestId>) {
-        let Work::Pages {
+        let Operation::Pages {
             pages,
-            lowest,
+            min_page_count,
             requests,
-        } = &mut self.work
+        } = &mut self.operation
         else {
-            unreachable!("only an open group takes drafts");
+            unreachable!("only an open group takes write sets");
         };
-        *lowest = write_set.lowest().min(*lowest);
+        *min_page_count = write_set.min_page_count().min(*min_page_count);
         requests.extend(request);
         let Head { table, commit, .. } = &*self.head;
         table.link(*commit, write_set.into_pages(), pages);
@@ -86,7 +87,7 @@ impl Group {
 /// A closed group on its way into the log, one part at a time.
 pub(crate) struct Encoder {
     pub database: Arc<Database>,
-    pub group: Group,
+    pub group: CommitGroup,
     /// Final once [`Encoder::is_done`].
     pub state: State,
     /// The log entries of the first and the latest part.
@@ -104,18 +105,22 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(database: Arc<Database>, mut group: Group, parent: State) -> Self {
+    pub fn new(database: Arc<Database>, mut group: CommitGroup, parent: State) -> Self {
+        assert_eq!(
+            group.parent.commit, parent.commit,
+            "invariant 2: commits reach the log in order"
+        );
         group.receipt.mark_requested();
-        if let Work::Pages { pages, .. } = &mut group.work {
+        if let Operation::Pages { pages, .. } = &mut group.operation {
             // The same commits then make the same entries, which lets a simulation be repeated.
             pages.sort_unstable();
         }
         let mut reader = database.background_reader();
         reader.pin().expect("no group follows a drop");
-        let (hashes, cut_off) = match &group.work {
-            Work::Pages { lowest, .. } => (parent, *lowest..parent.page_count),
-            Work::Create(state) | Work::Install(state) => (*state, 0..0),
-            Work::Drop => (parent, 0..0),
+        let (hashes, cut_off) = match &group.operation {
+            Operation::Pages { min_page_count, .. } => (parent, *min_page_count..parent.page_count),
+            Operation::Create(state) | Operation::Install(state) => (*state, 0..0),
+            Operation::Drop => (parent, 0..0),
         };
         let state = State {
             commit: group.head.commit,
@@ -126,7 +131,7 @@ impl Encoder {
             ..hashes
         };
         Self {
-            logs_file: group.new_file().is_some() && database.shared.logs_files.load(SeqCst),
+            logs_file: group.new_file().is_some() && database.shared.backup.logs_whole_files(),
             database,
             group,
             state,
@@ -156,34 +161,34 @@ impl Encoder {
             self.reader.release();
         }
         let (parent, state, file) = (self.parent_stamp, self.state, self.group.head.file.id);
-        let action = match &self.group.work {
+        let action = match &self.group.operation {
             _ if is_chunk => Action::Chunk {
                 file,
                 sequence: self.parts_done,
                 offset,
                 bytes: deltas,
             },
-            Work::Pages { lowest, .. } => Action::Pages(Part {
+            Operation::Pages { min_page_count, .. } => Action::Pages(Part {
                 parent,
                 state,
-                lowest: *lowest,
+                min_page_count: *min_page_count,
                 sequence: self.parts_done,
                 is_last: self.is_done,
                 deltas,
             }),
-            Work::Create(_) => {
+            Operation::Create(_) => {
                 let name = self.database.name();
                 Action::Create { name, file, state }
             }
-            Work::Install(_) => Action::Install {
+            Operation::Install(_) => Action::Install {
                 parent,
                 file,
                 state,
             },
-            Work::Drop => Action::Drop,
+            Operation::Drop => Action::Drop,
         };
-        let requests = match &self.group.work {
-            Work::Pages { requests, .. } if self.is_done => &requests[..],
+        let requests = match &self.group.operation {
+            Operation::Pages { requests, .. } if self.is_done => &requests[..],
             _ => &[],
         };
         let database = self.database.copy_id();
@@ -210,8 +215,13 @@ impl Encoder {
 
     /// Returns whether that was the last of them.
     fn encode_deltas(&mut self, deltas: &mut Vec<u8>) -> bool {
-        let Group { parent, head, .. } = &self.group;
-        let Work::Pages { pages, lowest, .. } = &self.group.work else {
+        let CommitGroup { parent, head, .. } = &self.group;
+        let Operation::Pages {
+            pages,
+            min_page_count,
+            ..
+        } = &self.group.operation
+        else {
             return true;
         };
         let (reader, state) = (&self.reader, &mut self.state);
@@ -238,7 +248,7 @@ impl Encoder {
             let start = deltas.len();
             let mut encode = |old: &[u8]| delta::encode(deltas, number, new_hash, old, new);
             let mut old_hash = 0;
-            if number > *lowest {
+            if number > *min_page_count {
                 encode(&ZEROS[..new.len()]);
             } else {
                 old_hash = reader.hash_in(parent, number);

@@ -6,16 +6,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, io};
+
+use dolerite_platform::{clock, thread};
 
 use rustix::fs::{Access, access};
 
+use super::admission::reusable_bytes;
 use super::{Purpose, Space, Volume};
 use crate::folder::failed;
 use crate::{Database, Error, Result, Shard};
 
 const AMPLE_INTERVAL: Duration = Duration::from_secs(1);
-const SCANT_INTERVAL: Duration = Duration::from_millis(200);
+const SCARCE_INTERVAL: Duration = Duration::from_millis(200);
 /// A shorter lack of room is most often log that is about to be purged.
 const FULL_AFTER: Duration = Duration::from_secs(1);
 /// Looking for free pages opens a database, so only this many of the largest are asked.
@@ -36,7 +39,7 @@ pub enum VolumeFault {
 }
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct Status {
     unusable: Option<Error>,
     /// Since when there has been too little room, and whether free pages make up for it.
     shortage: Option<(Instant, bool)>,
@@ -49,13 +52,13 @@ pub(super) fn identity_of(folder: &Path) -> io::Result<(u64, u64)> {
 impl Volume {
     /// Makes no system call, so it answers while the disk hangs.
     pub fn faults(&self) -> Vec<VolumeFault> {
-        let findings = self.findings.lock();
-        let shortage = (findings.shortage).filter(|(since, _)| since.elapsed() >= FULL_AFTER);
+        let status = self.status.lock();
+        let shortage = (status.shortage).filter(|(since, _)| clock::since(*since) >= FULL_AFTER);
         let full = shortage.map(|(_, is_reusable)| match is_reusable {
             true => VolumeFault::FullButReusable,
             false => VolumeFault::Full,
         });
-        let unusable = findings.unusable.clone().map(VolumeFault::Unusable);
+        let unusable = status.unusable.clone().map(VolumeFault::Unusable);
         Vec::from_iter([unusable, self.timing.hang(), full].into_iter().flatten())
     }
 
@@ -66,57 +69,59 @@ impl Volume {
     }
 
     pub(super) fn check_usable(&self) -> Result<()> {
-        self.findings.lock().unusable.clone().map_or(Ok(()), Err)
+        self.status.lock().unusable.clone().map_or(Ok(()), Err)
     }
 
     /// The thread ends once the volume is dropped.
-    pub(super) fn start_watching(self: &Arc<Self>) -> io::Result<()> {
+    pub(super) fn start_monitor(self: &Arc<Self>) -> io::Result<()> {
         let volume = Arc::downgrade(self);
         let watch = move || {
-            let mut pause = SCANT_INTERVAL;
+            let mut pause = SCARCE_INTERVAL;
             loop {
                 thread::sleep(pause);
                 let Some(volume) = volume.upgrade() else {
                     return;
                 };
-                pause = volume.look();
+                pause = volume.check();
             }
         };
-        let thread = thread::Builder::new()
-            .name("volume".to_owned())
-            .stack_size(256 << 10);
-        thread.spawn(watch).map(drop)
+        thread::spawn("volume", watch).map(drop)
     }
 
     /// A volume that is full at the start is not so just for a moment.
-    pub(super) fn look_at_start(&self) {
-        self.look();
-        if let Some((since, _)) = &mut self.findings.lock().shortage {
+    pub(super) fn check_at_start(&self) {
+        self.check();
+        if let Some((since, _)) = &mut self.status.lock().shortage {
             *since = since.checked_sub(FULL_AFTER).unwrap_or(*since);
         }
     }
 
     /// Returns the time until the next look.
-    fn look(&self) -> Duration {
+    fn check(&self) -> Duration {
         let shards = self.all_shards();
         // If even this hangs, so would the next commit.
         let check = || self.check_folders(&shards);
         let usable = self.timing.time("look-up", Purpose::Log, &self.path, check);
         self.is_unusable.store(usable.is_err(), Relaxed);
-        self.findings.lock().unusable = usable.clone().err();
+        self.status.lock().unusable = usable.clone().err();
         if usable.is_err() {
-            return SCANT_INTERVAL;
+            return SCARCE_INTERVAL;
         }
         let space = self.refill();
-        shards.iter().for_each(|shard| shard.measure_log());
+        for shard in &shards {
+            shard.space().measure_log(
+                &shard.folder().join("log"),
+                shard.shared().health.checkpoint_attempts(),
+            );
+        }
 
-        let earlier = self.findings.lock().shortage;
+        let earlier = self.status.lock().shortage;
         let shortage = self.find_shortage(&space, &shards, earlier.is_some());
-        let since = earlier.map_or_else(Instant::now, |(since, _)| since);
-        self.findings.lock().shortage = shortage.map(|is_reusable| (since, is_reusable));
+        let since = earlier.map_or_else(clock::now, |(since, _)| since);
+        self.status.lock().shortage = shortage.map(|is_reusable| (since, is_reusable));
         match space.is_ample() {
             true => AMPLE_INTERVAL,
-            false => SCANT_INTERVAL,
+            false => SCARCE_INTERVAL,
         }
     }
 
@@ -155,7 +160,7 @@ impl Volume {
             None => Vec::from_iter(shards.iter().flat_map(|shard| shard.databases())),
         };
         databases.sort_by_cached_key(|database| Reverse(database.state().file_size()));
-        let reusable = |database: &Arc<Database>| database.reusable_bytes().unwrap_or(0);
+        let reusable = |database: &Arc<Database>| reusable_bytes(database).unwrap_or(0);
         let reusable: u64 = databases.iter().take(DATABASES_ASKED).map(reusable).sum();
         let can_rewrite = space.spare + space.returning as i64 >= self.floor(Purpose::Rewrite);
         Some(can_rewrite && self.can_checkpoint() && reusable >= needed)

@@ -9,7 +9,7 @@
 //! ```
 
 #[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
+pub(crate) mod fuzz;
 mod install;
 mod receive;
 
@@ -19,14 +19,16 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 
+use crate::catalog::Catalog;
 use crate::codec::{FORMAT_VERSION, PutNumber, checksum, put_name};
-use crate::entry::Action;
-use crate::export::MovingBase;
+use crate::entry::{Action, Change};
+use crate::export::{LiveBaseFile, read_continuations};
 use crate::folder::failed;
 use crate::log::Hold;
 use crate::shard::Shared;
-use crate::{Database, Error, LogIndex, MembershipEntry, Result, Shard, Term, replay};
-pub use receive::{ReceivedSnapshot, SnapshotReceiver};
+use crate::{Database, Error, LogIndex, MembershipEntry, Result, Term};
+pub(crate) use install::Install;
+pub use receive::{RaftSnapshotReceiver, ReceivedRaftSnapshot};
 
 const START: u8 = 1;
 const DATABASE: u8 = 2;
@@ -36,47 +38,43 @@ const END: u8 = 5;
 
 /// Where the log goes on from a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Position {
+pub struct RaftSnapshotMetadata {
     /// The last entry that is not needed.
     pub index: LogIndex,
     pub term: Term,
     pub membership: Option<MembershipEntry>,
 }
 
-pub struct Snapshot {
+pub struct RaftSnapshot {
     shared: Arc<Shared>,
-    position: Position,
+    position: RaftSnapshotMetadata,
     databases: Vec<Arc<Database>>,
     _hold: Hold,
 }
 
-impl Shard {
-    /// Keeps the log from being purged until it is dropped.
-    pub fn snapshot(&self) -> Snapshot {
-        let shared = self.shared.clone();
+impl RaftSnapshot {
+    pub(crate) fn take(shared: Arc<Shared>, catalog: &Catalog) -> Self {
         let hold = shared.log.hold(LogIndex::MIN);
         let applying = shared.applying.lock();
-        let index = self.snapshot_index();
-        let position = Position {
+        let index = shared.unpublished_from.get() - 1;
+        let position = RaftSnapshotMetadata {
             index,
             term: shared.log.term(index).expect("it is not purged"),
-            membership: applying.membership.clone(),
+            membership: applying.membership().cloned(),
         };
-        let databases = self.databases();
+        let databases = catalog.all();
         drop(applying);
         let needed = databases.iter().map(|database| database.replay_from());
         hold.move_to(needed.fold(index + 1, Ord::min));
-        Snapshot {
+        Self {
             shared,
             position,
             databases,
             _hold: hold,
         }
     }
-}
 
-impl Snapshot {
-    pub fn position(&self) -> &Position {
+    pub fn position(&self) -> &RaftSnapshotMetadata {
         &self.position
     }
 
@@ -101,7 +99,7 @@ impl Snapshot {
 
         let (mut stamps, mut replay_from) = (BTreeMap::new(), LogIndex::MAX);
         for database in &self.databases {
-            let base = match MovingBase::open(database) {
+            let base = match LiveBaseFile::open(database) {
                 Err(Error::Dropped(_)) => continue,
                 opened => opened?,
             };
@@ -115,20 +113,12 @@ impl Snapshot {
             replay_from = replay_from.min(base.replay_from);
         }
 
-        let entries = replay_from..self.shared.log_end.get();
-        replay::read_whole_commits(&self.shared.log, entries, |_, change| {
-            // Nothing follows the copy past an install, so it stays at the state before that.
-            if let Action::Pages(part) = &change.action
-                && let Some(stamp) = stamps.get_mut(&change.database)
-                && part.parent == *stamp
-            {
-                emit(DELTAS, &|piece| change.encode(piece))?;
-                if part.is_last {
-                    *stamp = part.state.stamp;
-                }
-            }
-            Ok(())
+        let count = stamps.len() as u32;
+        read_continuations(&self.shared, replay_from, stamps, |database, part| {
+            let action = Action::Pages(*part);
+            let change = Change { database, action };
+            Ok(emit(DELTAS, &|piece| change.encode(piece))?)
         })?;
-        emit(END, &|piece| piece.put_u32_le(stamps.len() as u32))
+        emit(END, &|piece| piece.put_u32_le(count))
     }
 }

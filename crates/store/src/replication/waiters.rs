@@ -1,5 +1,6 @@
 //! Whether the shard takes writes, and who is waiting for the cluster: reads, and writes sent elsewhere.
 
+use std::cmp::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -7,18 +8,19 @@ use crossbeam_utils::CachePadded;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::entry::term_of;
+use crate::entry::{Payload, term_of};
+use crate::log::EntryKind;
 use crate::shard::Shared;
-use crate::{AtomicNumber, Error, LogIndex, Receipt, RequestId, Result, Term};
+use crate::{AtomicNumber, Error, LogIndex, Receipt, RequestId, Result, Sequential, Term};
 
-const NO_REIGN: Term = Term::MAX;
+const NOT_LEADING: Term = Term::MAX;
 
 #[derive(Default)]
 pub(crate) struct Replication {
     /// The term in which tips can be claimed.
-    reign: AtomicNumber<Term>,
+    writable_term: AtomicNumber<Term>,
     /// Set in a cluster.
-    read_prompt: OnceLock<Waker>,
+    read_waker: OnceLock<Waker>,
     stopped: OnceLock<Error>,
     waiting: CachePadded<Mutex<Waiting>>,
 }
@@ -33,38 +35,39 @@ struct Waiting {
     next_apply: Option<Receipt>,
     requests: HashMap<RequestId, Receipt>,
     applied_term: Term,
-    obstacle: Option<Error>,
+    apply_error: Option<Error>,
 }
 
 impl Replication {
-    pub fn turn_on(&self, read_prompt: Waker) {
-        self.set_reign(None);
-        (self.read_prompt.set(read_prompt)).expect("a shard is in one cluster");
+    pub fn enable(&self, read_waker: Waker) {
+        self.set_writable_term(None);
+        (self.read_waker.set(read_waker)).expect("a shard is in one cluster");
     }
 
     #[inline]
-    pub fn is_on(&self) -> bool {
-        self.read_prompt.get().is_some()
+    pub fn is_enabled(&self) -> bool {
+        self.read_waker.get().is_some()
     }
 
-    pub fn set_reign(&self, term: Option<Term>) {
-        self.reign.set(term.unwrap_or(NO_REIGN));
+    pub fn set_writable_term(&self, term: Option<Term>) {
+        self.writable_term.set(term.unwrap_or(NOT_LEADING));
     }
 
     #[inline]
     pub fn check_is_leader(&self) -> Result<Term> {
-        match self.reign.get() {
-            NO_REIGN => self.check_running().and(Err(Error::NotLeader)),
+        match self.writable_term.get() {
+            NOT_LEADING => self.check_running().and(Err(Error::NotLeader)),
             term => Ok(term),
         }
     }
 
     /// Fails unless there is a reign, and in `term` if one is given.
     pub fn check_term(&self, term: Option<Term>) -> Result<()> {
-        let reign = self.check_is_leader()?;
-        term.is_none_or(|term| term == reign)
-            .then_some(())
-            .ok_or(Error::NotLeader)
+        let current = self.check_is_leader()?;
+        if term.is_some_and(|term| term != current) {
+            return Err(Error::NotLeader);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -73,13 +76,13 @@ impl Replication {
     }
 
     fn new_round_receipt(&self) -> Receipt {
-        Receipt::new(self.read_prompt.wait().clone())
+        Receipt::new(self.read_waker.wait().clone())
     }
 
     pub fn next_read(&self) -> Receipt {
         let mut waiting = self.waiting.lock();
-        if let Some(error) = self.stopped.get().or(waiting.obstacle.as_ref()) {
-            return Receipt::settled(Err(error.clone()));
+        if let Some(error) = self.stopped.get().or(waiting.apply_error.as_ref()) {
+            return Receipt::resolved(Err(error.clone()));
         }
         let next = &mut waiting.next_read;
         next.get_or_insert_with(|| self.new_round_receipt()).clone()
@@ -88,7 +91,7 @@ impl Replication {
     pub fn confirmation(&self, term: Term) -> Receipt {
         let next = &mut self.waiting.lock().next_confirmations;
         if let Err(error) = self.check_running() {
-            return Receipt::settled(Err(error));
+            return Receipt::resolved(Err(error));
         }
         if next.last().is_none_or(|(last, _)| *last != term) {
             next.push((term, self.new_round_receipt()));
@@ -115,18 +118,18 @@ impl Replication {
     pub fn next_apply(&self) -> Receipt {
         let next = &mut self.waiting.lock().next_apply;
         match self.check_running() {
-            Ok(()) => next.get_or_insert_with(Receipt::unprompted).clone(),
-            Err(error) => Receipt::settled(Err(error)),
+            Ok(()) => next.get_or_insert_with(Receipt::unrequested).clone(),
+            Err(error) => Receipt::resolved(Err(error)),
         }
     }
 
-    pub fn announce_apply(&self) {
+    pub fn notify_next_apply(&self) {
         let next = self.waiting.lock().next_apply.take();
-        next.inspect(|receipt| receipt.settle(Ok(())));
+        next.inspect(|receipt| receipt.resolve(Ok(())));
     }
 
     /// Call it once the entry's effects and the shard's `log_end` can be seen.
-    pub fn note_applied(&self, index: LogIndex, term: Term, requests: &[RequestId]) {
+    pub fn notify_applied(&self, index: LogIndex, term: Term, requests: &[RequestId]) {
         let waiting = &mut *self.waiting.lock();
         let mut done = Vec::from_iter(waiting.next_apply.take());
         let ready = waiting.reads.extract_if(.., |(due, _)| *due <= index);
@@ -134,38 +137,38 @@ impl Replication {
         if !waiting.requests.is_empty() {
             done.extend(requests.iter().filter_map(|id| waiting.requests.remove(id)));
         }
-        done.iter().for_each(|receipt| receipt.settle(Ok(())));
+        done.iter().for_each(|receipt| receipt.resolve(Ok(())));
         if std::mem::replace(&mut waiting.applied_term, term) != term {
             let overtaken = waiting.requests.extract_if(|&id, _| term_of(id) < term);
-            overtaken.for_each(|(_, receipt)| receipt.settle(Err(Error::NotLeader)));
+            overtaken.for_each(|(_, receipt)| receipt.resolve(Err(Error::NotLeader)));
         }
     }
 
     /// For when entries will not be seen one by one.
-    pub fn give_up_requests(&self, cause: Error) {
+    pub fn fail_requests(&self, cause: Error) {
         let unknown = Error::OutcomeUnknown(Arc::new(cause));
         for (_, receipt) in self.waiting.lock().requests.drain() {
-            receipt.settle(Err(unknown.clone()));
+            receipt.resolve(Err(unknown.clone()));
         }
     }
 
-    pub fn set_obstacle(&self, obstacle: Option<Error>) {
+    pub fn set_apply_error(&self, apply_error: Option<Error>) {
         let mut waiting = self.waiting.lock();
-        if let Some(error) = &obstacle {
+        if let Some(error) = &apply_error {
             waiting.fail_reads(error);
         }
-        waiting.obstacle = obstacle;
+        waiting.apply_error = apply_error;
     }
 
     pub fn stop(&self, reason: Error) {
         let reason = self.stopped.get_or_init(|| reason);
-        self.set_reign(None);
-        self.give_up_requests(reason.clone());
+        self.set_writable_term(None);
+        self.fail_requests(reason.clone());
         let waiting = &mut *self.waiting.lock();
         waiting.fail_reads(reason);
         let confirmations = waiting.next_confirmations.drain(..).map(|(_, one)| one);
         for receipt in confirmations.chain(waiting.next_apply.take()) {
-            receipt.settle(Err(reason.clone()));
+            receipt.resolve(Err(reason.clone()));
         }
     }
 }
@@ -174,7 +177,7 @@ impl Waiting {
     fn fail_reads(&mut self, error: &Error) {
         let indexed = self.reads.drain(..).map(|(_, receipt)| receipt);
         for receipt in indexed.chain(self.next_read.take()) {
-            receipt.settle(Err(error.clone()));
+            receipt.resolve(Err(error.clone()));
         }
     }
 }
@@ -192,36 +195,41 @@ impl ReadRound {
     }
 
     /// Fails the writers who need this node to lead in any term but `leading`.
-    pub fn keep_only(&mut self, leading: Option<Term>) {
+    pub fn fail_deposed_writers(&mut self, leading: Option<Term>) {
         let deposed = (self.confirmations).extract_if(.., |(term, _)| Some(*term) != leading);
-        deposed.for_each(|(_, receipt)| receipt.settle(Err(Error::NotLeader)));
+        deposed.for_each(|(_, receipt)| receipt.resolve(Err(Error::NotLeader)));
+    }
+
+    #[deprecated = "use fail_deposed_writers"]
+    pub fn keep_only(&mut self, leading: Option<Term>) {
+        self.fail_deposed_writers(leading)
     }
 
     /// `leading` is the term in which this node itself granted `index`, if it did.
     pub fn grant(mut self, index: LogIndex, leading: Option<Term>) {
-        self.keep_only(leading);
+        self.fail_deposed_writers(leading);
         for (_, receipt) in self.confirmations.drain(..) {
-            receipt.settle(Ok(()));
+            receipt.resolve(Ok(()));
         }
         let Some(read) = self.read.take() else { return };
         let replication = &self.shared.replication;
         let mut waiting = replication.waiting.lock();
-        let hindrance = replication.stopped.get().or(waiting.obstacle.as_ref());
-        let outcome = match hindrance {
+        let failure = replication.stopped.get().or(waiting.apply_error.as_ref());
+        let outcome = match failure {
             _ if index < self.shared.log_end.get() => Ok(()),
             Some(error) => Err(error.clone()),
             None => return waiting.reads.push((index, read)),
         };
         drop(waiting);
-        read.settle(outcome);
+        read.resolve(outcome);
     }
 }
 
 impl Drop for ReadRound {
     fn drop(&mut self) {
-        self.keep_only(None);
+        self.fail_deposed_writers(None);
         if let Some(read) = &self.read {
-            read.settle(
+            read.resolve(
                 self.shared
                     .replication
                     .check_running()
@@ -231,26 +239,54 @@ impl Drop for ReadRound {
     }
 }
 
+/// Searches the applied entries past `after` for a request. Returns `None` if they do not show its outcome.
+pub(crate) fn find_request(shared: &Shared, request: RequestId, after: LogIndex) -> Option<bool> {
+    let log = &shared.log;
+    for before in after.up_to(shared.log_end.get() - 1) {
+        let index = before + 1;
+        match log.term(index)?.cmp(&term_of(request)) {
+            Ordering::Less => {}
+            Ordering::Greater if index < log.indexes().start => return None,
+            Ordering::Greater => return Some(false),
+            Ordering::Equal => {
+                let entry = log.read(index).ok()?;
+                if entry.kind == EntryKind::Changes
+                    && Payload::decode(&entry.payload)
+                        .ok()?
+                        .requests
+                        .contains(&request)
+                {
+                    return Some(true);
+                }
+            }
+        }
+    }
+    None
+}
+
 /// Learns from this node's own log what became of a write that it sent to the leader.
 pub struct RequestWatch {
     shared: Arc<Shared>,
     id: RequestId,
-    fate: Receipt,
+    outcome: Receipt,
 }
 
 impl RequestWatch {
-    pub(super) fn new(shared: &Arc<Shared>, term: Term) -> Self {
-        let id = shared.new_request_id(term);
-        let fate = Receipt::unprompted();
+    pub(crate) fn new(shared: &Arc<Shared>, id: RequestId) -> Self {
+        let outcome = Receipt::unrequested();
         let mut waiting = shared.replication.waiting.lock();
         match shared.replication.check_running() {
             // It has not been sent yet, and now it can never commit.
-            _ if term < waiting.applied_term => fate.settle(Err(Error::NotLeader)),
-            Ok(()) => drop(waiting.requests.insert(id, fate.clone())),
-            Err(error) => fate.settle(Err(Error::OutcomeUnknown(Arc::new(error)))),
+            _ if term_of(id) < waiting.applied_term => outcome.resolve(Err(Error::NotLeader)),
+            Ok(()) => _ = waiting.requests.insert(id, outcome.clone()),
+            Err(error) => outcome.resolve(Err(Error::OutcomeUnknown(Arc::new(error)))),
         }
         let shared = shared.clone();
-        Self { shared, id, fate }
+        Self {
+            shared,
+            id,
+            outcome,
+        }
     }
 
     pub fn id(&self) -> RequestId {
@@ -260,7 +296,7 @@ impl RequestWatch {
     /// Succeeds once an entry with the id is applied here, and fails with [`Error::NotLeader`] once none
     /// ever can be.
     pub fn outcome(&self) -> Receipt {
-        self.fate.clone()
+        self.outcome.clone()
     }
 
     #[deprecated = "use outcome"]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 /// What a log has done since it was opened.
 #[derive(Default)]
-pub struct Meters {
+pub struct LogMetrics {
     /// Transactions that this node has run and handed over to be logged.
     pub commits: AtomicU64,
     /// The time to write and sync each batch.
@@ -13,7 +13,7 @@ pub struct Meters {
     pub failed_syncs: AtomicU64,
 }
 
-impl Meters {
+impl LogMetrics {
     pub(crate) fn count_commit(&self) {
         self.commits.fetch_add(1, Relaxed);
     }

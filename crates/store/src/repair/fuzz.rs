@@ -6,9 +6,9 @@ use std::sync::Arc;
 use dolerite_fuzzkit::{Check, items, list};
 
 use super::{RepairReply, RepairRequest, RepairSource, repair};
-use crate::checks::{PAGE, SCRATCH, state_of};
 use crate::disk::OsDisk;
 use crate::folder::Folder;
+use crate::fuzz::{PAGE, SCRATCH, state_of};
 use crate::page_hashes::{PageHashes, hashes_name};
 use crate::state::page_hash;
 use crate::{Database, Shard};
@@ -75,12 +75,12 @@ fn replies(input: &[u8]) -> bool {
     SCRATCH.with(|(shard, _)| {
         let database = shard.database("repaired").unwrap_or_else(|| create(shard));
         let file = database.progress().file;
-        let handle = file.open(&shard.shared, database.name()).unwrap();
+        let handle = file.open(shard.shared(), database.name()).unwrap();
         handle.write_at(b"rot", 600).unwrap();
-        database.list_damaged(&file, [2]);
+        database.integrity().mark_damaged(&file, [2]);
         repair(shard, false, || vec![Box::new(Forger(input))]);
 
-        let (bytes, is_repaired) = (handle.read_all().unwrap(), !shard.has_damage());
+        let (bytes, is_repaired) = (handle.read_all().unwrap(), !shard.repairs().has_damage());
         assert_eq!(bytes == PAGES[..3].as_flattened(), is_repaired);
         assert!(bytes.len() == 3 * 512 && bytes[..512] == PAGE && bytes[1024..] == PAGE);
         is_repaired

@@ -38,7 +38,7 @@ struct Inode {
 }
 
 #[derive(Default)]
-pub(crate) struct Platter {
+pub(crate) struct DiskModel {
     inodes: Vec<Inode>,
     /// As the running system sees them.
     names: BTreeMap<PathBuf, Node>,
@@ -47,7 +47,7 @@ pub(crate) struct Platter {
 }
 
 /// Decides what survives. Sometimes nothing does, sometimes everything, sometimes nearly so.
-fn fate(random: &mut Rng) -> impl FnMut() -> bool + use<> {
+fn survival(random: &mut Rng) -> impl FnMut() -> bool + use<> {
     let chance = [0.0, 0.0, 0.1, 0.5, 0.5, 0.95, 1.0][random.usize(..7)];
     let mut random = random.fork();
     move || random.f64() < chance
@@ -87,19 +87,19 @@ impl Change {
     }
 }
 
-impl Platter {
+impl DiskModel {
     pub fn holding(image: &Image) -> Self {
-        let mut platter = Self::default();
+        let mut model = Self::default();
         for (path, bytes) in &image.0 {
             let node = bytes.clone().map_or(Node::Folder, |durable| {
                 let pending = Vec::new();
-                platter.inodes.push(Inode { durable, pending });
-                Node::File(platter.inodes.len() - 1)
+                model.inodes.push(Inode { durable, pending });
+                Node::File(model.inodes.len() - 1)
             });
-            platter.names.insert(path.clone(), node);
+            model.names.insert(path.clone(), node);
         }
-        platter.durable_names = platter.names.clone();
-        platter
+        model.durable_names = model.names.clone();
+        model
     }
 
     pub fn inode(&self, path: &Path) -> Option<usize> {
@@ -187,7 +187,7 @@ impl Platter {
     /// As on Linux, what did not reach the disk stays readable, but no later sync will write it.
     pub fn fail_to_sync(&mut self, inode: usize, random: &mut Rng) {
         let Inode { durable, pending } = &mut self.inodes[inode];
-        let mut survives = fate(random);
+        let mut survives = survival(random);
         for change in pending.drain(..) {
             match change {
                 // The size is in the file system's journal, which does not forget.
@@ -199,7 +199,7 @@ impl Platter {
 
     pub fn after_power_cut(&self, random: &mut Rng) -> Image {
         let mut names = self.durable_names.clone();
-        let mut survives = fate(random);
+        let mut survives = survival(random);
         for change in self.pending_moves.iter().filter(|_| survives()) {
             change.apply(&mut names);
         }
@@ -223,7 +223,7 @@ impl Inode {
     /// Each sector ends up as of any one of its writes, which covers every order that they could take.
     fn after_power_cut(&self, random: &mut Rng) -> Vec<u8> {
         let mut bytes = self.durable.clone();
-        let (mut write_survives, mut size_survives) = (fate(random), fate(random));
+        let (mut write_survives, mut size_survives) = (survival(random), survival(random));
         for change in &self.pending {
             match change {
                 Change::Write(..) => change.apply(&mut bytes, &mut write_survives),

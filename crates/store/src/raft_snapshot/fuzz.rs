@@ -3,9 +3,9 @@
 use dolerite_fuzzkit::{Check, items, list};
 
 use super::{BYTES, DATABASE, DELTAS, END, START};
-use crate::checks::{PAGE, SCRATCH, is_large, second_commit, state_of};
 use crate::codec::{FORMAT_VERSION, checksum, put_name};
 use crate::entry::Change;
+use crate::fuzz::{PAGE, SCRATCH, is_large, second_commit, state_of};
 
 pub const PIECES: Check = Check {
     holds: pieces,
@@ -39,8 +39,8 @@ fn pieces(input: &[u8]) -> bool {
         return false;
     }
     SCRATCH.with(|(shard, _)| {
-        let staging = &shard.shared.staging;
-        let mut receiver = shard.receive_snapshot();
+        let staging = &shard.shared().staging;
+        let mut receiver = shard.state_machine().receive_snapshot();
         let mut sealed = items(input).map(|it| [&checksum(0, it).to_le_bytes(), it].concat());
         let added = sealed.try_for_each(|piece| receiver.add(&piece).map(drop));
         let received = added.and_then(move |()| receiver.finish());

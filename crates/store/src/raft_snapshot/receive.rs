@@ -5,63 +5,51 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
-use super::{BYTES, DATABASE, DELTAS, END, Position, START};
+use super::{BYTES, DATABASE, DELTAS, END, RaftSnapshotMetadata, START};
 use crate::base_file::staged_name;
 use crate::codec::{FORMAT_VERSION, Malformed, checksum, take_count, take_name, take_number};
 use crate::entry::{Action, Change};
-use crate::manifest::Listing;
-use crate::replay::{self, Fault};
+use crate::manifest::DatabaseRecord;
+use crate::replay::{self, ReplayError, ReplayResult};
 use crate::shard::Shared;
-use crate::staged::measure;
-use crate::{CopyId, Error, Export, FileId, Handle, MembershipEntry, Result, Shard, State};
+use crate::staged::{measure, remove_staged};
+use crate::{CopyId, Error, Export, FileId, Handle, MembershipEntry, Result, State};
 
 /// Syncing this often keeps the log's syncs from queueing behind one huge one.
 const SYNC_EVERY: u64 = 32 << 20;
 
 /// Synced files that have yet to be installed. Dropping it removes them.
-pub struct ReceivedSnapshot {
+pub struct ReceivedRaftSnapshot {
     pub(super) shared: Arc<Shared>,
-    pub(crate) position: Position,
-    pub(crate) databases: BTreeMap<CopyId, Listing>,
+    pub(crate) position: RaftSnapshotMetadata,
+    pub(crate) databases: BTreeMap<CopyId, DatabaseRecord>,
     /// The page hashes of each file, by its id.
     pub(crate) hashes: BTreeMap<FileId, Vec<u64>>,
 }
 
-pub struct SnapshotReceiver {
-    received: ReceivedSnapshot,
+pub struct RaftSnapshotReceiver {
+    received: ReceivedRaftSnapshot,
     has_started: bool,
     has_ended: bool,
     /// The file being copied, and how much of it has come.
     copying: Option<(Handle, u64)>,
 }
 
-impl Shard {
-    pub fn receive_snapshot(&self) -> SnapshotReceiver {
-        SnapshotReceiver {
-            received: self.empty_snapshot(),
+impl RaftSnapshotReceiver {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            received: ReceivedRaftSnapshot::empty(shared),
             has_started: false,
             has_ended: false,
             copying: None,
         }
     }
 
-    /// A snapshot of a shard that has never had an entry.
-    pub fn empty_snapshot(&self) -> ReceivedSnapshot {
-        ReceivedSnapshot {
-            shared: self.shared.clone(),
-            position: Position::default(),
-            databases: BTreeMap::new(),
-            hashes: BTreeMap::new(),
-        }
-    }
-}
-
-impl SnapshotReceiver {
     /// Returns whether that was the last piece.
     pub fn add(&mut self, piece: &[u8]) -> Result<bool> {
         self.decode(piece).map_err(|fault| match fault {
-            Fault::Entry(problem) => self.damaged(&format!("a piece of it {problem}")),
-            Fault::Other(error) => error,
+            ReplayError::Entry(problem) => self.damaged(&format!("a piece of it {problem}")),
+            ReplayError::Other(error) => error,
         })?;
         Ok(self.has_ended)
     }
@@ -74,10 +62,10 @@ impl SnapshotReceiver {
         }
     }
 
-    fn decode(&mut self, mut piece: &[u8]) -> std::result::Result<(), Fault> {
+    fn decode(&mut self, mut piece: &[u8]) -> ReplayResult {
         let input = &mut piece;
         if input.try_get_u64_le()? != checksum(0, input) {
-            return Err(Fault::Entry("has a wrong checksum"));
+            return Err(ReplayError::Entry("has a wrong checksum"));
         }
         let kind = input.try_get_u8()?;
         match (kind, self.has_started && !self.has_ended) {
@@ -97,17 +85,17 @@ impl SnapshotReceiver {
                 self.has_ended = true;
                 Ok(())
             }
-            _ => Err(Fault::Entry("is out of place")),
+            _ => Err(ReplayError::Entry("is out of place")),
         }
     }
 
-    fn start(&mut self, input: &mut &[u8]) -> std::result::Result<(), Fault> {
+    fn start(&mut self, input: &mut &[u8]) -> ReplayResult {
         let version = input.try_get_u32_le()?;
         if version > FORMAT_VERSION {
             let path = "the snapshot".into();
             return Err(Error::NewerFormat { path, version }.into());
         }
-        self.received.position = Position {
+        self.received.position = RaftSnapshotMetadata {
             index: take_count(input)?,
             term: take_count(input)?,
             membership: MembershipEntry::decode(input)?,
@@ -116,53 +104,53 @@ impl SnapshotReceiver {
         Ok(())
     }
 
-    fn add_database(&mut self, input: &mut &[u8]) -> std::result::Result<(), Fault> {
-        let ReceivedSnapshot {
+    fn add_database(&mut self, input: &mut &[u8]) -> ReplayResult {
+        let ReceivedRaftSnapshot {
             shared, databases, ..
         } = &mut self.received;
-        let listing = Listing {
+        let record = DatabaseRecord {
             id: take_number(input)?,
             name: take_name(input)?.to_owned(),
             file: shared.new_id(),
             saved: State::decode(input)?,
         };
-        if databases.contains_key(&listing.id) {
-            return Err(Fault::Entry("repeats a database"));
+        if databases.contains_key(&record.id) {
+            return Err(ReplayError::Entry("repeats a database"));
         }
-        let name = staged_name(listing.file);
-        databases.insert(listing.id, listing);
+        let name = staged_name(record.file);
+        databases.insert(record.id, record);
         self.copying = Some((shared.staging.create(&name)?, 0));
         Ok(())
     }
 
-    fn add_deltas(&mut self, change: &Change<'_>) -> std::result::Result<(), Fault> {
-        let ReceivedSnapshot {
+    fn add_deltas(&mut self, change: &Change<'_>) -> ReplayResult {
+        let ReceivedRaftSnapshot {
             shared, databases, ..
         } = &mut self.received;
-        let (Action::Pages(part), Some(listing)) =
+        let (Action::Pages(part), Some(record)) =
             (&change.action, databases.get_mut(&change.database))
         else {
             return Err(Malformed.into());
         };
         let mut copy = Export {
-            file: shared.staging.open(&staged_name(listing.file))?,
+            file: shared.staging.open(&staged_name(record.file))?,
             // The first part resizes the file.
             state: if part.sequence == 0 {
-                listing.saved
+                record.saved
             } else {
                 part.state
             },
         };
-        replay::apply(&mut copy, &mut listing.saved, part)
+        replay::apply(&mut copy, &mut record.saved, part)
     }
 
     /// Reads and syncs every file.
-    pub fn finish(mut self) -> Result<ReceivedSnapshot> {
+    pub fn finish(mut self) -> Result<ReceivedRaftSnapshot> {
         if !self.has_ended {
             return Err(self.damaged("it ends too early"));
         }
         let staging = &self.received.shared.staging;
-        for Listing {
+        for DatabaseRecord {
             name,
             file: id,
             saved,
@@ -183,17 +171,25 @@ impl SnapshotReceiver {
     }
 }
 
-impl ReceivedSnapshot {
-    pub fn position(&self) -> &Position {
+impl ReceivedRaftSnapshot {
+    pub(crate) fn empty(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            position: RaftSnapshotMetadata::default(),
+            databases: BTreeMap::new(),
+            hashes: BTreeMap::new(),
+        }
+    }
+
+    pub fn position(&self) -> &RaftSnapshotMetadata {
         &self.position
     }
 }
 
-impl Drop for ReceivedSnapshot {
+impl Drop for ReceivedRaftSnapshot {
     fn drop(&mut self) {
-        for listing in self.databases.values() {
-            // Whatever stays behind is removed at the next start.
-            let _ = self.shared.staging.remove(&staged_name(listing.file));
+        for record in self.databases.values() {
+            remove_staged(&self.shared, record.file);
         }
     }
 }

@@ -17,11 +17,11 @@ pub(super) const BATCH_SIZE: usize = 4 << 20;
 pub struct RepairRequest {
     /// The asker's. An answer from this commit or a later one is sure to be of use.
     pub commit: CommitNumber,
-    pub(super) wanted: Wanted,
+    pub(super) wanted: Item,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Wanted {
+pub(super) enum Item {
     Pages(Vec<u32>),
     /// The hashes that follow this many.
     HashesAfter(u32),
@@ -42,10 +42,10 @@ impl RepairRequest {
         let mut reader = database.reader_in(None)?;
         reader.pin()?;
         let (head, mut reply) = (reader.head(), RepairReply::default());
-        database.check_hashes(&head.file)?;
+        database.integrity().check_hashes(&head.file)?;
         reply.commit = head.commit;
         match &self.wanted {
-            Wanted::Pages(numbers) => {
+            Item::Pages(numbers) => {
                 let within = numbers
                     .iter()
                     .filter(|number| (1..=head.page_count).contains(number));
@@ -54,7 +54,7 @@ impl RepairRequest {
                 let limit = BATCH_SIZE / head.page_size.max(512) as usize;
                 reply.pages = within.take(limit).filter_map(copy).collect();
             }
-            Wanted::HashesAfter(count) => {
+            Item::HashesAfter(count) => {
                 let below = (*count..head.page_count).take(BATCH_SIZE / 8);
                 reply.hashes = below.map(|below| reader.hash_in(head, below + 1)).collect();
             }

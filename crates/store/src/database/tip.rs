@@ -1,0 +1,177 @@
+//! A database's newest commit, durable or not, and who may add to it.
+//!
+//! The one writer *claims* the tip. If the log loses the tip meanwhile, the writer goes on seeing consistent pages, and
+//! the loss is undone only when the claim ends:
+//!
+//! ```text
+//!        claim             lose
+//! Free --------> Claimed --------> Lost
+//!   ^               |                |
+//!   +---------------+----------------+
+//!                end_claim
+//! ```
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use super::Head;
+use crate::commit_group::{CommitGroup, Operation};
+use crate::{Error, Receipt, Term};
+
+pub(super) struct Tip {
+    head: Arc<Head>,
+    /// The receipt of `head`, unless that is durable.
+    receipt: Option<Receipt>,
+    claim: Claim,
+    /// The commit groups that the committer has not taken yet, oldest first.
+    groups: VecDeque<CommitGroup>,
+}
+
+enum Claim {
+    Free,
+    /// `waker` is the writer's task, if that waits for something else.
+    Claimed {
+        term: Term,
+        waker: Option<Waker>,
+    },
+    /// The tip will never be durable (invariant 2).
+    Lost {
+        term: Term,
+        error: Error,
+    },
+}
+
+impl Tip {
+    pub fn new(head: Arc<Head>) -> Self {
+        Self {
+            head,
+            receipt: None,
+            claim: Claim::Free,
+            groups: VecDeque::new(),
+        }
+    }
+
+    pub fn head(&self) -> &Arc<Head> {
+        &self.head
+    }
+
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.receipt.as_ref()
+    }
+
+    /// Whether nobody is writing, and all that was written is durable.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.claim, Claim::Free) && self.receipt.is_none()
+    }
+
+    pub fn claim(&mut self, term: Term) {
+        assert!(
+            matches!(self.claim, Claim::Free),
+            "a database has one writer at a time"
+        );
+        self.claim = Claim::Claimed { term, waker: None };
+    }
+
+    /// The term in which the tip was claimed, if it is.
+    pub fn claim_term(&self) -> Option<Term> {
+        match self.claim {
+            Claim::Free => None,
+            Claim::Claimed { term, .. } | Claim::Lost { term, .. } => Some(term),
+        }
+    }
+
+    /// Returns why the tip was lost during the claim, if it was. The caller must then undo it.
+    #[must_use]
+    pub fn end_claim(&mut self) -> Option<Error> {
+        match std::mem::replace(&mut self.claim, Claim::Free) {
+            Claim::Lost { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Tells the writer that its tip is lost. Returns false if there is no writer.
+    pub fn lose(&mut self, error: &Error) -> bool {
+        let Some(term) = self.claim_term() else {
+            return false;
+        };
+        let lost = Claim::Lost {
+            term,
+            error: error.clone(),
+        };
+        if let Claim::Claimed {
+            waker: Some(waker), ..
+        } = std::mem::replace(&mut self.claim, lost)
+        {
+            waker.wake();
+        }
+        true
+    }
+
+    pub fn loss(&self) -> Option<&Error> {
+        match &self.claim {
+            Claim::Lost { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+
+    pub fn poll_loss(&mut self, context: &Context<'_>) -> Poll<Error> {
+        if let Claim::Claimed { waker, .. } = &mut self.claim {
+            *waker = Some(context.waker().clone());
+        }
+        self.loss().cloned().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Moves the tip to a head that is durable.
+    pub fn reset(&mut self, head: Arc<Head>) {
+        self.head = head;
+        self.receipt = None;
+    }
+
+    /// Replaces the head without making a commit, and keeps the receipt.
+    pub fn replace_head(&mut self, head: Arc<Head>) {
+        self.head = head;
+    }
+
+    /// Makes `head` the tip, and returns the commit group that leads to it.
+    pub fn advance(&mut self, head: Head, operation: Operation, receipt: Receipt) -> CommitGroup {
+        let head = Arc::new(head);
+        self.receipt = Some(receipt.clone());
+        CommitGroup {
+            parent: std::mem::replace(&mut self.head, head.clone()),
+            head,
+            operation,
+            receipt,
+        }
+    }
+
+    pub fn mark_durable(&mut self, receipt: &Receipt) {
+        self.receipt.take_if(|own| own.is_same(receipt));
+    }
+
+    pub fn push_group(&mut self, group: CommitGroup) {
+        self.groups.push_back(group);
+    }
+
+    pub fn newest_group(&self) -> Option<&CommitGroup> {
+        self.groups.back()
+    }
+
+    /// Returns the newest group, for a write set to join it. `resized` is its new head if the size has changed.
+    pub fn join_newest_group(&mut self, resized: Option<Head>) -> &mut CommitGroup {
+        let group = self.groups.back_mut().expect("a group is open");
+        if let Some(head) = resized {
+            self.head = Arc::new(head);
+            group.head = self.head.clone();
+        }
+        group
+    }
+
+    pub fn take_oldest_group(&mut self) -> Option<CommitGroup> {
+        self.groups.pop_front()
+    }
+
+    pub fn take_groups(&mut self) -> VecDeque<CommitGroup> {
+        std::mem::take(&mut self.groups)
+    }
+}

@@ -1,0 +1,199 @@
+//! How commits enter a database on a single node or a leader: the writer claims the tip, and ends its claim by adding
+//! to a commit group.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll};
+
+use super::{Database, Head, Inner};
+use crate::base_file::map_with_room;
+use crate::commit_group::{CommitGroup, Operation};
+use crate::entry::term_of;
+use crate::volume::{admit_commit, admit_file};
+use crate::{
+    CommitNumber, Error, Mapping, Ownership, Receipt, RequestId, Result, SealedFile, State, Term,
+    WriteSet,
+};
+
+/// The interface for whoever has a database's write lock. Sessions reach it through [`crate::Reader`].
+pub(crate) struct Writer<'a> {
+    database: &'a Arc<Database>,
+}
+
+impl<'a> Writer<'a> {
+    pub(super) fn new(database: &'a Arc<Database>) -> Self {
+        Self { database }
+    }
+
+    /// Claims the tip, provided that the database is in `ownership` if one is given.
+    pub fn claim(&self, ownership: Option<Ownership>) -> Result<Arc<Head>> {
+        // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
+        self.claim_if(ownership, |tip| {
+            self.database.integrity().check_hashes(&tip.file)
+        })
+    }
+
+    pub(super) fn claim_if(
+        &self,
+        ownership: Option<Ownership>,
+        check: impl FnOnce(&Head) -> Result<()>,
+    ) -> Result<Arc<Head>> {
+        let tip = &mut self.database.inner.lock().tip;
+        // Ownership comes first, because whoever fills an arriving copy does not hold the clients' write lock.
+        if ownership.is_some_and(|wanted| wanted != tip.head().ownership) {
+            return Err(Error::Moved);
+        }
+        let term = self.database.shared.replication.check_is_leader()?;
+        tip.head().check(None, self.database.name())?;
+        check(tip.head())?;
+        tip.claim(term);
+        Ok(tip.head().clone())
+    }
+
+    pub fn claim_term(&self) -> Option<Term> {
+        self.database.inner.lock().tip.claim_term()
+    }
+
+    /// Why the claimed tip will never be durable. Unless it is lost, asking takes no lock.
+    pub fn loss(&self) -> Option<Error> {
+        if !self.database.is_claim_lost.load(SeqCst) {
+            return None;
+        }
+        self.database.inner.lock().tip.loss().cloned()
+    }
+
+    pub fn poll_loss(&self, context: &Context<'_>) -> Poll<Error> {
+        self.database.inner.lock().tip.poll_loss(context)
+    }
+
+    /// In a cluster, returns a receipt that succeeds once this node is proved to lead in the claim's term.
+    pub fn confirm_leadership(&self) -> Option<Receipt> {
+        let replication = &self.database.shared.replication;
+        if !replication.is_enabled() {
+            return None;
+        }
+        Some(replication.confirmation(self.claim_term()?))
+    }
+
+    /// Ends the claim without a commit.
+    pub fn release(&self) {
+        let _ = self.end_claim(&mut self.database.inner.lock());
+    }
+
+    /// Fails if the tip has been lost during the claim (invariant 2), or the database dropped.
+    fn end_claim(&self, inner: &mut Inner) -> Result<()> {
+        if let Some(error) = inner.tip.end_claim() {
+            self.database.is_claim_lost.store(false, SeqCst);
+            self.database.undo_tip(inner);
+            return Err(error);
+        }
+        inner.tip.head().check(None, self.database.name())
+    }
+
+    /// Ends the claim by adding `write_set` to the open commit group, or to a new one.
+    pub fn commit(&self, write_set: WriteSet, request: Option<RequestId>) -> Result<Receipt> {
+        let database = self.database;
+        let admission = admit_commit(database, &write_set).inspect_err(|_| self.release())?;
+        let inner = &mut *database.inner.lock();
+        let is_for_another_term =
+            request.is_some_and(|id| Some(term_of(id)) != inner.tip.claim_term());
+        self.end_claim(inner)?;
+        if is_for_another_term {
+            return Err(Error::NotLeader);
+        }
+        let tip = inner.tip.head();
+        let mut resized = None;
+        if !inner.tip.newest_group().is_some_and(CommitGroup::is_open) {
+            let head = database.head_after(tip, &write_set, tip.commit + 1)?;
+            self.add_group(inner, head, Operation::pages(inner.tip.head()))?;
+        } else if (write_set.page_size(), write_set.page_count()) != (tip.page_size, tip.page_count)
+        {
+            resized = Some(database.head_after(tip, &write_set, tip.commit)?);
+        }
+        let group = inner.tip.join_newest_group(resized);
+        group.add(write_set, request);
+        database.shared.log.metrics().count_commit();
+        admission.hold_until(&group.receipt);
+        Ok(group.receipt.clone())
+    }
+
+    /// Ends the claim with a commit that changes only the ownership, and has a number of at least `commit`.
+    pub fn pass_ownership(&self, ownership: Ownership, commit: CommitNumber) -> Result<Receipt> {
+        let inner = &mut *self.database.inner.lock();
+        self.end_claim(inner)?;
+        let tip = inner.tip.head();
+        assert_ne!(
+            tip.ownership,
+            Ownership::Departed,
+            "invariant 10: a departure is final"
+        );
+        let head = Head {
+            commit: commit.max(tip.commit + 1),
+            ownership,
+            ..Head::clone(tip)
+        };
+        self.add_group(inner, head, Operation::pages(inner.tip.head()))
+    }
+
+    /// Ends the claim with a commit that replaces every page with those of `sealed`.
+    pub fn install(&self, sealed: SealedFile) -> Result<Receipt> {
+        let database = self.database;
+        let admission = admit_file(
+            &database.shared,
+            sealed.state.file_size(),
+            database.state().file_size(),
+        );
+        let admission = admission.inspect_err(|_| self.release())?;
+        let inner = &mut *database.inner.lock();
+        self.end_claim(inner)?;
+        let state = State {
+            commit: inner.tip.head().commit + 1,
+            placement_epoch: database.placement_epoch,
+            ownership: inner.tip.head().ownership,
+            ..sealed.state
+        };
+        let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
+        let head = Head::of_file(&sealed.into_base_file(), &state, &database.pins);
+        let receipt = self.add_group(inner, Head { mapping, ..head }, Operation::Install(state))?;
+        admission.hold_until(&receipt);
+        Ok(receipt)
+    }
+
+    /// Queues the creation of a new database. Nobody else can reach it yet, so this needs no claim.
+    pub fn create_database(&self, mapping: Option<Arc<Mapping>>) -> Result<Receipt> {
+        let inner = &mut *self.database.inner.lock();
+        let head = Head {
+            mapping,
+            ..Head::clone(inner.tip.head())
+        };
+        self.add_group(inner, head, Operation::Create(inner.progress.saved))
+    }
+
+    /// Queues the drop without a claim. A writer that has one fails when it commits.
+    pub fn drop_database(&self, term: Option<Term>) -> Result<Receipt> {
+        let inner = &mut *self.database.inner.lock();
+        self.database.shared.replication.check_term(term)?;
+        if let Some(error) = inner.tip.loss() {
+            return Err(error.clone());
+        }
+        inner.tip.head().check(None, self.database.name())?;
+        let head = inner.tip.head().after_drop(&self.database.pins);
+        self.add_group(inner, head, Operation::Drop)
+    }
+
+    fn add_group(&self, inner: &mut Inner, head: Head, operation: Operation) -> Result<Receipt> {
+        assert!(
+            inner.tip.loss().is_none(),
+            "invariant 2: nothing is built on a lost tip"
+        );
+        let queue = &self.database.shared.commit_queue;
+        if !inner.is_queued {
+            queue.enqueue(self.database.clone())?;
+            inner.is_queued = true;
+        }
+        let receipt = Receipt::new(queue.clone().into());
+        let group = inner.tip.advance(head, operation, receipt.clone());
+        inner.tip.push_group(group);
+        Ok(receipt)
+    }
+}

@@ -1,0 +1,75 @@
+//! What a log records: entries, votes, and how far the entries are committed.
+
+use bytes::Bytes;
+
+use crate::{LogIndex, Term};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// What a new leader appends first.
+    Empty,
+    Changes,
+    /// Compressed changes, which [`Log::read`] gives as plain ones.
+    Packed,
+    MembershipEntry,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub index: LogIndex,
+    pub term: Term,
+    pub kind: EntryKind,
+    pub payload: Bytes,
+}
+
+/// Ordered as Raft compares the ends of two logs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryId {
+    pub term: Term,
+    pub index: LogIndex,
+}
+
+impl EntryId {
+    /// An id that is ordered after every entry that there will ever be.
+    pub fn never() -> Self {
+        Self::end_of_term(Term::from(crate::COUNT_LIMIT - 1))
+    }
+
+    #[cfg(not(feature = "typed-numbers"))]
+    #[deprecated = "use EntryId::never()"]
+    pub const NEVER: Self = Self {
+        term: crate::COUNT_LIMIT - 1,
+        index: u64::MAX,
+    };
+
+    /// After every entry of `term`, and before all of later ones.
+    pub fn end_of_term(term: Term) -> Self {
+        let index = LogIndex::MAX;
+        Self { term, index }
+    }
+}
+
+/// Of two that one node has cast, the greater is the later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Vote {
+    pub term: Term,
+    /// A node id, or 0 for none.
+    pub candidate: u64,
+}
+
+/// What a batch records besides its entries.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BatchMetadata {
+    pub vote: Option<Vote>,
+    /// A majority has the entries up to this one, which must be in the log by the end of the batch.
+    pub committed: Option<LogIndex>,
+}
+
+/// How an emptied log begins, in case the process dies before its first segment is there.
+#[derive(Clone, Copy, Debug)]
+pub struct LogReset {
+    /// Segments before this one are void.
+    pub sequence: u64,
+    pub previous_term: Term,
+    pub vote: Vote,
+}
