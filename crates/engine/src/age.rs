@@ -1,5 +1,5 @@
-//! Ends a transaction that is past `--max-transaction-age` and holds others back, unless it is getting on
-//! with work that could never be done otherwise.
+//! Ends a transaction that is past `--max-transaction-age` and holds others back. A writer that is making progress
+//! is spared, since its work could never be done otherwise.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,23 +12,23 @@ use crate::database::WaitingWriters;
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 
-/// A writer whose write set grows by this much has made progress. `--max-transaction-size` ends that.
+/// A writer whose write set grows by this much has made progress. Only `--max-transaction-size` limits that.
 const PROGRESS: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct AgeLimit {
     pub waiting_writers: WaitingWriters,
-    /// `None` for a past state, which never falls behind.
+    /// The database's shard. A past state has none, and never falls behind.
     pub shard: Option<Arc<Shard>>,
-    /// The rollback journal has a copy of each page that the transaction has changed.
+    /// The rollback journal grows by each page that the transaction changes, so it shows progress that SQLite's cache hides.
     pub journal_size: u64,
     /// The running statement takes as long as its table is large, and cannot be done in parts.
     pub is_indivisible: bool,
-    marks: Option<Marks>,
+    baseline: Option<Baseline>,
 }
 
-/// What has been noted of one pin.
-struct Marks {
+/// Earlier measurements of one pin, against which progress and cost are judged.
+struct Baseline {
     pinned_at: Instant,
     /// When a writer last made progress, and the size that it had reached.
     progress: Option<(Instant, u64)>,
@@ -39,26 +39,26 @@ struct Marks {
 impl AgeLimit {
     /// `silence` is how long the transaction has been waiting for its client.
     pub fn check(&mut self, view: &mut View, now: Instant, silence: Duration) -> Result<()> {
-        let (pinned_at, limits) = (view.pinned_at(now), view.limits());
+        let pinned_at = view.pinned_at(now);
+        let limits = view.limits();
         let limit = limits.max_transaction_age;
-        self.marks.take_if(|marks| marks.pinned_at != pinned_at);
-        let marks = self.marks.get_or_insert(Marks {
+        self.baseline
+            .take_if(|baseline| baseline.pinned_at != pinned_at);
+        let baseline = self.baseline.get_or_insert(Baseline {
             pinned_at,
             progress: None,
             space: None,
         });
         if view.reader().is_writer() {
             let size = view.size() + self.journal_size;
-            let (since, reached) = marks.progress.get_or_insert((now, size));
+            let (since, reached) = baseline.progress.get_or_insert((now, size));
             if self.is_indivisible || size >= *reached + PROGRESS {
                 (*since, *reached) = (now, size.max(*reached));
             }
-            let is_stalled = now - *since > limit && self.waiting_writers.any();
-            return if is_stalled {
-                Err(stalled(limit))
-            } else {
-                Ok(())
-            };
+            if now - *since > limit && self.waiting_writers.any() {
+                return Err(stalled(limit));
+            }
+            return Ok(());
         }
         let is_old = now - pinned_at > limit && view.is_behind();
         let Some(shard) = self.shard.as_ref().filter(|_| is_old) else {
@@ -69,7 +69,7 @@ impl AgeLimit {
         }
         // No checkpoint passes the snapshot, so the log and the page versions since then all stay.
         let (log, pages) = (shard.log().written(), shard.page_bytes());
-        let (old_log, old_pages) = *marks.space.get_or_insert((log, pages));
+        let (old_log, old_pages) = *baseline.space.get_or_insert((log, pages));
         let held = log.saturating_sub(old_log) + pages.saturating_sub(old_pages) as u64;
         match held > limits.max_snapshot_space {
             true => Err(too_costly(limits.max_snapshot_space)),

@@ -11,13 +11,13 @@ use crossbeam_utils::CachePadded;
 use crate::{Error, ErrorKind, Result, Row, Value};
 
 const STEP: usize = 256 << 10;
-/// Larger claims leave an eighth of the budget to those up to this size, so that ordinary work goes on while
+/// Larger reservations leave an eighth of the budget to those up to this size, so that ordinary work goes on while
 /// they are being refused.
-const MODEST: usize = 8 << 20;
+const SMALL_RESERVATION: usize = 8 << 20;
 
 static DRAWN: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
 
-/// Gives back what it has drawn when it is dropped.
+/// A share of the budget, which is returned when the reservation is dropped.
 #[derive(Debug)]
 pub struct MemoryReservation {
     drawn: usize,
@@ -30,7 +30,7 @@ impl MemoryReservation {
         Self { drawn: 0, limit }
     }
 
-    /// What all claims have drawn.
+    /// The bytes that all reservations have drawn.
     pub fn total() -> usize {
         DRAWN.load(Relaxed)
     }
@@ -43,23 +43,23 @@ impl MemoryReservation {
 
     /// The margin keeps a holder that stays near the edge of a step from drawing and giving back each time.
     #[inline]
-    fn suits(&self, bytes: usize) -> bool {
+    fn fits(&self, bytes: usize) -> bool {
         bytes <= self.ceiling() && self.drawn <= bytes + STEP / 2
     }
 
-    /// Makes it a claim to `bytes`. Only growing can fail, and then nothing changes.
+    /// Reserves `bytes` in all. Only growing can fail, and then nothing changes.
     #[inline]
     pub fn try_resize(&mut self, bytes: usize) -> Result<()> {
-        match self.suits(bytes) || self.try_draw(bytes) {
+        match self.fits(bytes) || self.try_draw(bytes) {
             true => Ok(()),
             false => Err(refusal(self.limit, bytes)),
         }
     }
 
-    /// For memory that is too late to refuse. Others are refused in its place.
+    /// Reserves `bytes` even past the limit, for memory that is allocated already. Other reservations are refused instead.
     #[inline]
     pub fn resize(&mut self, bytes: usize) {
-        if !self.suits(bytes) {
+        if !self.fits(bytes) {
             self.draw(bytes, usize::MAX);
         }
     }
@@ -88,12 +88,12 @@ impl Drop for MemoryReservation {
     }
 }
 
-/// Room for what a protocol makes of a large row, claimed while the statement can still be refused.
+/// Memory for a protocol's encoding of a large row, reserved while the statement can still be refused.
 pub(crate) struct RowCopies(MemoryReservation);
 
 impl RowCopies {
-    pub fn new(claim: MemoryReservation) -> Self {
-        Self(claim)
+    pub fn new(reservation: MemoryReservation) -> Self {
+        Self(reservation)
     }
 
     #[inline]
@@ -110,9 +110,9 @@ impl RowCopies {
 /// A blob doubles in hexadecimal, and in JSON a quote does too, while a control character takes six bytes.
 #[inline]
 fn encoded_size(value: Value<'_>) -> usize {
-    const WORTH_A_LOOK: usize = 4 << 10;
+    const MIN_SCANNED: usize = 4 << 10;
     match value {
-        Value::Text(text) if text.len() >= WORTH_A_LOOK => {
+        Value::Text(text) if text.len() >= MIN_SCANNED => {
             2 * text.len() + 4 * text.iter().filter(|&&byte| byte < b' ').count()
         }
         Value::Text(bytes) | Value::Blob(bytes) => 2 * bytes.len(),
@@ -121,7 +121,12 @@ fn encoded_size(value: Value<'_>) -> usize {
 }
 
 fn room_for(limit: usize, bytes: usize) -> usize {
-    limit - if bytes > MODEST { limit / 8 } else { 0 }
+    limit
+        - if bytes > SMALL_RESERVATION {
+            limit / 8
+        } else {
+            0
+        }
 }
 
 #[cold]

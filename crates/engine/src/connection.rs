@@ -3,24 +3,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use dolerite_store::{Receipt, RequestId};
+use dolerite_store::{CommitNumber, Receipt, RequestId};
 
+use crate::authorizer::Authorizer;
+use crate::control::ProgressCheck;
 use crate::database::WaitingWriters;
 use crate::ffi::{Handle, Key};
-use crate::policy::Findings;
+use crate::inputs::RecordedInputs;
 use crate::pragmas::{self, ConnectionPragma, Pragmas};
 use crate::statement_cache::{Compiled, StatementCache};
-use crate::view::View;
+use crate::view::{Pin, View};
 use crate::{
-    Error, ErrorKind, Limits, Result, Row, SchemaVersion, Statement, Value, Verb, header, sql,
+    Advice, Error, ErrorKind, Limits, Result, Row, SchemaVersion, Statement, Values, Verb, header,
+    sql,
 };
 
 /// A pragma's value when it has to be set again whatever the session wants.
 const UNKNOWN: i32 = -1;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Boundary {
+pub(crate) enum TransactionCommand {
     Begin,
     Commit,
     Rollback,
@@ -28,24 +32,24 @@ pub(crate) enum Boundary {
 
 pub(crate) struct Connection {
     pub handle: Handle,
-    /// It holds state of one session's, which keeps it.
-    pub is_personal: bool,
-    /// That state has included temporary objects or attached databases.
-    pub has_had_objects: bool,
-    /// The part of that state which another connection can be given.
-    pub connection_pragmas: Vec<ConnectionPragma>,
-    /// It goes back to the writer's seat, where its cached pages stay current.
-    pub is_seated: bool,
-    /// It has been borrowed since the last sweep.
+    /// The connection goes back to the writers' pool, where its cached pages stay current.
+    pub is_writers: bool,
+    /// The connection has been borrowed since the last sweep.
     pub was_used: bool,
+    /// The connection holds state of one session's, so that session keeps it.
+    is_dedicated: bool,
+    /// That state has included temporary objects or attached databases.
+    has_had_temp_objects: bool,
+    /// The part of that state which can be given to another connection.
+    connection_pragmas: Vec<ConnectionPragma>,
     cache: StatementCache,
-    boundaries: [Option<Key>; 3],
+    commands: [Option<Key>; 3],
     pragmas: Pragmas,
     schema: SchemaVersion,
-    /// That of the schema which SQLite has loaded, or 0.
+    /// The text encoding of the schema that SQLite has loaded, or 0.
     encoding: u32,
     /// The commit at which `schema` was last checked.
-    checked_at: Option<u64>,
+    checked_at: Option<CommitNumber>,
     /// SQLite's caches may hold what never became the tip (invariant 5).
     is_stale: bool,
     has_changed_schema: bool,
@@ -59,13 +63,13 @@ impl Connection {
     ) -> Result<Box<Self>> {
         let mut connection = Box::new(Self {
             handle: Handle::open(View::new(database, limits)?)?,
-            is_personal: false,
-            has_had_objects: false,
+            is_dedicated: false,
+            has_had_temp_objects: false,
             connection_pragmas: Vec::new(),
-            is_seated: false,
+            is_writers: false,
             was_used: true,
             cache: StatementCache::new(),
-            boundaries: [None, None, None],
+            commands: [None, None, None],
             pragmas: Pragmas::default(),
             schema: SchemaVersion::default(),
             encoding: 0,
@@ -73,9 +77,9 @@ impl Connection {
             is_stale: true,
             has_changed_schema: false,
         });
-        connection.handle.context_mut().watch.age.waiting_writers = waiting_writers;
+        connection.progress().age.waiting_writers = waiting_writers;
         // Any size above zero makes SQLite ask for every page in place.
-        connection.run_own("PRAGMA mmap_size = 1")?;
+        connection.run_internal("PRAGMA mmap_size = 1")?;
         Ok(connection)
     }
 
@@ -91,19 +95,57 @@ impl Connection {
         self.view().reader().is_pinned()
     }
 
-    /// Pins the tip for a writer, or else the durable commit.
+    pub fn progress(&mut self) -> &mut ProgressCheck {
+        &mut self.handle.context_mut().progress
+    }
+
+    pub fn inputs(&mut self) -> &mut RecordedInputs {
+        &mut self.handle.context_mut().inputs
+    }
+
+    pub fn is_dedicated(&self) -> bool {
+        self.is_dedicated
+    }
+
+    /// Keeps the connection out of the pool from now on.
+    pub fn dedicate(&mut self) {
+        self.is_dedicated = true;
+    }
+
+    pub fn has_had_temp_objects(&self) -> bool {
+        self.has_had_temp_objects
+    }
+
+    pub fn dedicated_pragmas(&self) -> &[ConnectionPragma] {
+        &self.connection_pragmas
+    }
+
+    /// Fails if the transaction is too old. `silence` is how long it has been waiting for its client.
+    pub fn check_age(&mut self, now: Instant, silence: Duration) -> Result<()> {
+        let context = self.handle.context_mut();
+        context.progress.age.check(&mut context.view, now, silence)
+    }
+
     #[inline]
-    pub fn pin(&mut self, is_writer: bool) -> Result<()> {
+    pub fn pin(&mut self, pin: Pin) -> Result<()> {
+        let is_writer = pin == Pin::Tip;
         debug_assert!(!self.handle.relies_on_pin(), "invariant 1");
         self.view_mut().pin(is_writer)?;
         let reader = self.view().reader();
         let (losses, commit) = (reader.database().losses(), reader.commit_number());
         self.is_stale |= losses != self.schema.losses;
         if self.is_stale || is_writer || self.checked_at != Some(commit) {
-            let refreshed = self.refresh(losses);
-            refreshed.inspect_err(|_| drop(self.view_mut().release(None)))?;
+            if let Err(error) = self.refresh(losses) {
+                let _ = self.view_mut().release(None);
+                return Err(error);
+            }
             // Other connections' commits can join the tip without changing its number.
             self.checked_at = (!is_writer).then_some(commit);
+        }
+        if pin == Pin::Private {
+            // SQLite never shows the VFS a page that it has cached, and every read must be in the read set.
+            self.handle.forget_pages();
+            self.view_mut().begin_private_writes();
         }
         Ok(())
     }
@@ -111,7 +153,7 @@ impl Connection {
     /// SQLite would notice a new schema by itself, but only when a statement runs, which is too late to
     /// describe it. And it would notice nothing when a lost tip makes its counters repeat.
     fn refresh(&mut self, losses: u64) -> Result<()> {
-        let cookie = self.view().schema_cookie()?;
+        let cookie = self.view().header_field(header::SCHEMA_COOKIE)?;
         if !self.is_stale && cookie == self.schema.cookie {
             return Ok(());
         }
@@ -120,42 +162,40 @@ impl Connection {
         self.forget_schema()?;
         if !self.handle.in_transaction() {
             // Reading the header teaches SQLite the page size, which VACUUM may have changed.
-            self.run_own("PRAGMA schema_version")?;
+            self.run_internal("PRAGMA schema_version")?;
             if self.pragmas.0[pragmas::DEFER_FOREIGN_KEYS] != 0 {
                 self.pragmas.0[pragmas::DEFER_FOREIGN_KEYS] = UNKNOWN;
             }
         }
-        (self.schema.losses, self.schema.cookie) = (losses, cookie);
+        self.schema.losses = losses;
+        self.schema.cookie = cookie;
         self.is_stale = false;
         Ok(())
     }
 
-    fn text_encoding(&self) -> Result<u32> {
-        let mut field = [0; 4];
-        (self.view()).read(&mut field, header::TEXT_ENCODING.start as u64)?;
-        Ok(u32::from_be_bytes(field))
-    }
-
     /// An import can replace the file by one with another text encoding, but SQLite keeps the first that it has seen.
     fn follow_encoding(&mut self) -> Result<()> {
-        let encoding = self.text_encoding()?;
+        let encoding = self.view().header_field(header::TEXT_ENCODING)?;
         if encoding != 0 && self.encoding != 0 && encoding != self.encoding {
             let cause = "the database was replaced by one with another text encoding";
-            if self.is_personal {
+            if self.is_dedicated {
                 let message = format!("{cause}; connect again");
                 return Err(Error::new(ErrorKind::SessionLost, message));
             } else if self.handle.in_transaction() {
                 return Err(Error::new(ErrorKind::Conflict, cause));
             }
             let view = self.view();
-            let (database, limits) = (view.reader().database(), *view.limits());
-            let mut new = Self::open(database, limits, WaitingWriters::default())?;
+            let mut new = Self::open(
+                view.reader().database(),
+                *view.limits(),
+                WaitingWriters::default(),
+            )?;
             new.handle.set_counters(self.handle.counters());
             let (from, to) = (self.handle.context_mut(), new.handle.context_mut());
             std::mem::swap(&mut from.view, &mut to.view);
-            std::mem::swap(&mut from.watch, &mut to.watch);
-            std::mem::swap(&mut from.tapes, &mut to.tapes);
-            new.is_seated = self.is_seated;
+            std::mem::swap(&mut from.progress, &mut to.progress);
+            std::mem::swap(&mut from.inputs, &mut to.inputs);
+            new.is_writers = self.is_writers;
             std::mem::swap(self, &mut *new);
             let mut pragmas = self.pragmas;
             for (now, &before) in pragmas.0.iter_mut().zip(&new.pragmas.0) {
@@ -173,14 +213,8 @@ impl Connection {
     fn forget_schema(&mut self) -> Result<()> {
         self.clear_cache();
         self.pragmas.0[pragmas::WRITABLE_SCHEMA] = 0;
-        self.run_own("PRAGMA writable_schema = RESET").map(drop)
-    }
-
-    /// Lets the pinned connection write to pages of its own.
-    pub fn go_private(&mut self) {
-        // SQLite never shows the VFS a page that it has cached, and every read has to be noted.
-        self.handle.forget_pages();
-        self.view_mut().go_private();
+        self.run_internal("PRAGMA writable_schema = RESET")
+            .map(drop)
     }
 
     /// Ends the pin, committing to the store what SQLite has committed.
@@ -196,15 +230,18 @@ impl Connection {
             self.is_stale |= self.has_changed_schema;
         } else if self.has_changed_schema && self.view().has_committed() {
             // SQLite knows about its own changes, so they need no reload.
-            let cookie = self.view().schema_cookie();
+            let cookie = self.view().header_field(header::SCHEMA_COOKIE);
             self.schema.cookie = cookie.unwrap_or(self.schema.cookie);
-            self.encoding = self.text_encoding().unwrap_or(self.encoding);
+            self.encoding = self
+                .view()
+                .header_field(header::TEXT_ENCODING)
+                .unwrap_or(self.encoding);
             self.checked_at = None;
         }
         if self.handle.context().has_edited_schema {
             self.announce_schema_edit(cookie_at_pin);
         }
-        self.is_stale |= self.view().is_spoiled();
+        self.is_stale |= self.view().is_poisoned();
         let receipt = self.view_mut().release(request);
         self.is_stale |= receipt.is_err();
         receipt
@@ -235,7 +272,7 @@ impl Connection {
             view.write(&page, 0)
         });
         if raised.is_err() {
-            view.spoil();
+            view.poison();
         }
     }
 
@@ -243,12 +280,24 @@ impl Connection {
     /// transaction until the next statement ends.
     #[cold]
     fn end_stray_read(&mut self) {
-        let ended = (self.cross(Boundary::Begin)).and_then(|()| self.cross(Boundary::Rollback));
+        let ended = (self.run_command(TransactionCommand::Begin))
+            .and_then(|()| self.run_command(TransactionCommand::Rollback));
         assert!(ended.is_ok() && !self.handle.relies_on_pin(), "invariant 1");
     }
 
-    /// The schema may have changed, or a change to it may have been undone.
-    pub fn note_schema_change(&mut self) {
+    /// Follows what a statement that has just run may have done to the schema.
+    pub fn track_schema(&mut self, verb: Verb) {
+        let has_new_schema = match self.has_changed_schema {
+            true => verb == Verb::RollbackTo,
+            false => self.handle.context().has_edited_schema,
+        };
+        if verb.changes_schema() || has_new_schema {
+            self.mark_schema_changed();
+        }
+    }
+
+    /// Gives the schema a new version, because it may have changed, or a change to it may have been undone.
+    pub fn mark_schema_changed(&mut self) {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         self.schema.private = VERSIONS.fetch_add(1, Relaxed);
         self.has_changed_schema = true;
@@ -265,12 +314,14 @@ impl Connection {
     }
 
     #[inline]
-    pub fn note_end_of_transaction(&mut self) {
-        self.handle.context_mut().tapes = Default::default();
+    pub fn end_transaction(&mut self) {
+        *self.inputs() = RecordedInputs::default();
         if self.has_changed_schema {
-            self.note_schema_change();
+            self.mark_schema_changed();
             self.has_changed_schema = false;
-            self.schema.private *= u64::from(self.is_personal);
+            if !self.is_dedicated {
+                self.schema.private = 0;
+            }
         }
     }
 
@@ -285,7 +336,7 @@ impl Connection {
         if self.pragmas == *wanted {
             return Ok(());
         }
-        // Some of them change the names of columns.
+        // Some pragmas change the names of columns.
         self.clear_cache();
         for (index, &value) in wanted.0.iter().enumerate() {
             if self.pragmas.0[index] == value {
@@ -294,7 +345,7 @@ impl Connection {
             if index == pragmas::FOREIGN_KEYS {
                 self.set_foreign_keys(value != 0);
             } else {
-                self.run_own(&pragmas::setting_sql(index, value))?;
+                self.run_internal(&pragmas::setting_sql(index, value))?;
                 self.read_pragma(index)?;
             }
         }
@@ -306,10 +357,10 @@ impl Connection {
         self.pragmas.0[pragmas::FOREIGN_KEYS] = is_on.into();
     }
 
-    /// Asks SQLite, which has its own ideas of what a value means and when to ignore one.
+    /// Reads a pragma back from SQLite, which has its own rules for what a value means and when to ignore one.
     pub fn read_pragma(&mut self, index: usize) -> Result<i32> {
         self.pragmas.0[index] = UNKNOWN;
-        self.pragmas.0[index] = self.run_own(&pragmas::reading_sql(index))? as i32;
+        self.pragmas.0[index] = self.run_internal(&pragmas::reading_sql(index))? as i32;
         Ok(self.pragmas.0[index])
     }
 
@@ -317,38 +368,33 @@ impl Connection {
         self.pragmas.0[index]
     }
 
-    /// The statement from the cache, or freshly compiled. Give it back with [`Connection::put_away`].
+    /// The statement from the cache, or freshly compiled. Give it back with [`Connection::recycle`].
     #[inline]
     pub fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
         self.handle.take_failure();
         self.view_mut().is_vacuuming = statement.verb() == Verb::Vacuum;
         match self.cache.take(statement) {
             Some(compiled) => Ok(compiled),
-            None => self.compile_afresh(statement),
+            None => self.compile_uncached(statement),
         }
     }
 
-    fn compile_afresh(&mut self, statement: &Statement) -> Result<Compiled> {
+    fn compile_uncached(&mut self, statement: &Statement) -> Result<Compiled> {
         let is_admitted = self.cache.admits(statement);
-        // Pragmas act as they are compiled, even under EXPLAIN, so they are never cached.
-        let is_pragma = matches!(statement.verb(), Verb::Pragma | Verb::Explain);
-        self.handle.context_mut().findings = Findings {
-            is_pragma,
-            is_drop: statement.verb() == Verb::Drop,
-            may_edit_schema: statement.verb().changes_rows()
-                && self.pragmas.0[pragmas::WRITABLE_SCHEMA] != 0,
-            ..Findings::default()
-        };
+        let is_schema_writable = self.pragma(pragmas::WRITABLE_SCHEMA) != 0;
+        self.handle.context_mut().authorizer =
+            Authorizer::new(statement.verb(), is_schema_writable);
         let prepared = self.handle.prepare(statement.sql(), is_admitted);
-        let findings = std::mem::take(&mut self.handle.context_mut().findings);
-        self.is_personal |= findings.is_personal;
-        self.has_had_objects |= findings.makes_object;
-        if let Some(pragma) = findings.connection_pragma {
+        let authorizer = std::mem::take(&mut self.handle.context_mut().authorizer);
+        self.is_dedicated |= authorizer.is_dedicated;
+        self.has_had_temp_objects |= authorizer.creates_temp_object;
+        let is_cacheable = is_admitted && authorizer.allows_caching();
+        if let Some(pragma) = authorizer.connection_pragma {
             self.connection_pragmas
                 .retain(|(name, _)| *name != pragma.0);
             self.connection_pragmas.push(pragma);
         }
-        if let Some(index) = findings.session_pragma {
+        if let Some(index) = authorizer.session_pragma {
             self.clear_cache();
             // Read back after the statement is done with, since some take effect only as it runs.
             self.pragmas.0[index] = UNKNOWN;
@@ -359,10 +405,10 @@ impl Connection {
             let message = "there is more than one statement here, where only one is allowed";
             return Err(Error::new(ErrorKind::ManyStatements, message));
         }
-        if let Some(is_on) = findings.foreign_keys {
+        if let Some(is_on) = authorizer.foreign_keys {
             self.handle.set_foreign_keys(is_on);
         }
-        if let Some(query) = &findings.stand_in {
+        if let Some(query) = &authorizer.substitute {
             self.handle.finalize(key);
             key = self.handle.prepare(query, false)?.0;
         }
@@ -370,17 +416,40 @@ impl Connection {
             description: Arc::new(self.handle.describe(&key, self.schema)),
             key,
             statement: statement.clone(),
-            is_worth_keeping: is_admitted && !is_pragma && !findings.edits_schema,
-            session_pragma: findings.session_pragma,
-            prelude: findings.prelude,
+            is_cacheable,
+            session_pragma: authorizer.session_pragma,
+            precondition: authorizer.precondition,
         })
     }
 
     #[inline]
-    pub fn put_away(&mut self, compiled: Compiled) {
+    pub fn bind(&mut self, compiled: &Compiled, parameters: &Values) -> Result<()> {
+        let (needed, given) = (compiled.description.parameters.len(), parameters.len());
+        if needed != given {
+            let message =
+                format!("the statement has {needed} parameters, but {given} values were given");
+            return Err(Error::new(ErrorKind::Parameters, message));
+        }
+        self.handle.bind(&compiled.key, parameters)
+    }
+
+    /// Runs a query to its end, and recycles it.
+    pub fn collect_rows(&mut self, compiled: Compiled, parameters: &Values) -> Result<Vec<Values>> {
+        let mut rows = Vec::new();
+        let read = self.handle.bind(&compiled.key, parameters).and_then(|()| {
+            self.handle
+                .for_each_row(&compiled.key, |row| rows.push(row.iter().collect()))
+        });
+        self.recycle(compiled);
+        read.map(|()| rows)
+    }
+
+    /// Resets a statement, and returns it to the cache if it may be used again.
+    #[inline]
+    pub fn recycle(&mut self, compiled: Compiled) {
         self.handle.reset(&compiled.key);
-        let surplus = match compiled.is_worth_keeping && compiled.description.schema == self.schema
-        {
+        let is_current = compiled.description.schema == self.schema;
+        let surplus = match compiled.is_cacheable && is_current {
             true => self.cache.put(compiled),
             false => Some(compiled),
         };
@@ -389,10 +458,10 @@ impl Connection {
         }
     }
 
-    pub fn cross(&mut self, boundary: Boundary) -> Result<()> {
-        let sql = ["BEGIN", "COMMIT", "ROLLBACK"][boundary as usize];
-        let kept = &mut self.boundaries[boundary as usize];
-        as_the_engine(&mut self.handle, |handle| {
+    pub fn run_command(&mut self, command: TransactionCommand) -> Result<()> {
+        let sql = ["BEGIN", "COMMIT", "ROLLBACK"][command as usize];
+        let kept = &mut self.commands[command as usize];
+        trusted(&mut self.handle, |handle| {
             let key = match kept {
                 Some(key) => key,
                 None => kept.insert(handle.prepare(sql, true)?.0),
@@ -404,48 +473,66 @@ impl Connection {
     }
 
     /// Runs a query on behalf of a client's statement, whose cancel, timeout and limits apply to it.
-    pub fn for_each_row(&mut self, sql: &str, mut visit: impl FnMut(Row<'_>)) -> Result<()> {
-        let handle = &mut self.handle;
-        handle.take_failure();
-        let (key, _) = handle.prepare(sql, false)?;
-        // It takes as long as a table is large.
-        handle.context_mut().watch.age.is_indivisible = true;
-        let outcome = loop {
-            match handle.step(&key) {
-                Ok(true) => visit(handle.row(&key)),
-                end => break end.map(drop),
-            }
-        };
-        handle.context_mut().watch.age.is_indivisible = false;
-        handle.finalize(key);
+    pub fn for_each_row(&mut self, sql: &str, visit: impl FnMut(Row<'_>)) -> Result<()> {
+        self.handle.take_failure();
+        let (key, _) = self.handle.prepare(sql, false)?;
+        // Such a query takes as long as its table is large.
+        self.progress().age.is_indivisible = true;
+        let outcome = self.handle.for_each_row(&key, visit);
+        self.progress().age.is_indivisible = false;
+        self.handle.finalize(key);
         outcome
     }
 
-    /// Runs a statement of the engine's own, and returns its first value if that is an integer.
-    fn run_own(&mut self, sql: &str) -> Result<i64> {
-        as_the_engine(&mut self.handle, |handle| {
+    /// FTS5 checks its index against what it last cached, which may be from before other connections'
+    /// commits, and then reports damage where there is none. A query makes it reload.
+    pub fn refresh_text_indexes(&mut self) -> Result<()> {
+        const TABLES: &str = "SELECT name FROM main.sqlite_schema \
+                              WHERE type = 'table' AND rootpage = 0 AND instr(upper(sql), 'FTS5')";
+        // The integrity check itself reports what is wrong with the schema or a table.
+        let ignore_mistakes = |outcome: Result<()>| match outcome {
+            Err(error) if error.advice() == Advice::Fix => Ok(()),
+            outcome => outcome,
+        };
+        let mut names = Vec::new();
+        ignore_mistakes(self.for_each_row(TABLES, |row| names.push(row.text(0))))?;
+        for name in names {
+            let sql = format!(
+                "SELECT 1 FROM main.{} WHERE rowid = 0",
+                sql::quote_name(&name)
+            );
+            ignore_mistakes(self.for_each_row(&sql, |_| ()))?;
+        }
+        Ok(())
+    }
+
+    /// Runs a statement of the engine's own, and returns its first value, or 0.
+    fn run_internal(&mut self, sql: &str) -> Result<i64> {
+        trusted(&mut self.handle, |handle| {
             let (key, _) = handle.prepare(sql, false)?;
-            let value = handle
-                .step(&key)
-                .map(|_| match handle.row(&key).iter().next() {
-                    Some(Value::Integer(value)) => value,
-                    _ => 0,
-                });
+            let value = handle.step(&key).map(|has_row| {
+                if has_row {
+                    handle.row(&key).integer(0)
+                } else {
+                    0
+                }
+            });
             handle.finalize(key);
             value
         })
     }
 }
 
-/// Exempts `action` from the policy, from cancels and timeouts, and from the limit on memory.
+/// Exempts `action` from the authorizer, from cancels and timeouts, and from the limit on memory.
 #[inline]
-fn as_the_engine<T>(handle: &mut Handle, action: impl FnOnce(&mut Handle) -> T) -> T {
+fn trusted<T>(handle: &mut Handle, action: impl FnOnce(&mut Handle) -> T) -> T {
     handle.take_failure();
     let context = handle.context_mut();
-    let control = context.watch.control.take();
+    let control = context.progress.control.take();
     context.is_trusted = true;
     let result = action(handle);
     let context = handle.context_mut();
-    (context.watch.control, context.is_trusted) = (control, false);
+    context.progress.control = control;
+    context.is_trusted = false;
     result
 }

@@ -11,17 +11,17 @@ use dolerite_platform::clock;
 use parking_lot::Mutex;
 
 use crate::age::AgeLimit;
-use crate::database::Turn;
+use crate::database::WriteLock;
 use crate::slots::{self, SlotHolder};
 use crate::view::View;
-use crate::{Error, ErrorKind, SqlThread};
+use crate::{Error, ErrorKind, SqlThread, Statement};
 
 /// A client may close its socket without waiting for replies, and its short statements still run.
 pub(crate) const HANGUP_GRACE: Duration = Duration::from_secs(1);
-/// Of this many checks, one looks at the clock.
+/// A statement without a deadline reads the clock once in this many progress checks.
 const CHECKS_PER_CLOCK: u32 = 32;
 
-/// A session's handle for other threads.
+/// The handle by which other threads cancel a session's statement or stop the session.
 #[derive(Default)]
 pub struct Control {
     is_cancelled: AtomicBool,
@@ -29,8 +29,8 @@ pub struct Control {
     is_killed: AtomicBool,
     hangup: Mutex<Arc<AtomicBool>>,
     waker: AtomicWaker,
-    /// The turn of a head start, and when it lapses. It is here so that a running statement can let it go.
-    pub(crate) reserve: Mutex<Option<(Turn, Instant)>>,
+    /// The write lock of a lock reservation, and when that expires. It is here so that a running statement can give it up.
+    pub(crate) reserved_lock: Mutex<Option<(WriteLock, Instant)>>,
 }
 
 impl Control {
@@ -46,7 +46,7 @@ impl Control {
         self.waker.wake();
     }
 
-    /// Like a stop, but of this session alone.
+    /// Like [`Control::stop`], but the client is told that only its session has ended, and not the server.
     pub fn kill(&self) {
         self.is_killed.store(true, SeqCst);
         self.stop();
@@ -91,7 +91,7 @@ impl Control {
         }
     }
 
-    /// A cancel is reported once.
+    /// Fails if the session is stopped or its statement is cancelled. A cancel is reported once.
     #[inline]
     pub fn check(&self) -> Result<(), Error> {
         if self.is_cancelled.load(SeqCst) {
@@ -115,32 +115,59 @@ pub(crate) fn client_has_gone() -> Error {
 /// What a slow statement does when no slot is free.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Queueing {
-    /// It runs on regardless.
+    /// The statement needs no slot.
     #[default]
     Exempt,
-    /// It is interrupted, waits without a thread, and starts again.
+    /// The statement is interrupted, waits without a thread, and starts again.
     Restart,
-    /// Its thread waits.
+    /// The statement's thread waits.
     Block,
 }
 
-/// Asked by SQLite's thread, every few dozen instructions or pages, whether to go on.
+/// Decides whether a running statement may go on. SQLite asks every hundred instructions, and for each page.
 #[derive(Default)]
-pub(crate) struct Watch {
-    /// `None` for the engine's own statements, which must not be stopped.
+pub(crate) struct ProgressCheck {
+    /// The engine's own statements have no control, since they must not be stopped.
     pub control: Option<Arc<Control>>,
     pub deadline: Option<Instant>,
     pub age: AgeLimit,
     pub queueing: Queueing,
-    pub slot: SlotHolder,
-    /// That of the latest statement's text.
-    pub hash: u64,
+    slot: SlotHolder,
+    /// The hash of the latest statement's text.
+    hash: u64,
     /// The statement was interrupted so that it can queue for a slot.
-    pub wants_slot: bool,
+    wants_slot: bool,
     checks: u32,
 }
 
-impl Watch {
+impl ProgressCheck {
+    #[inline]
+    pub fn begin_statement(&mut self, statement: &Statement, slot: Option<SlotHolder>) {
+        self.hash = statement.hash();
+        self.age.is_indivisible = statement.is_indivisible();
+        if let Some(slot) = slot {
+            self.slot = slot;
+        }
+    }
+
+    #[inline]
+    pub fn end_statement(&mut self) {
+        self.age.is_indivisible = false;
+        if !self.wants_slot {
+            self.free_slot();
+        }
+    }
+
+    pub fn free_slot(&mut self) {
+        self.slot = SlotHolder::default();
+    }
+
+    /// `Some` if the last statement was interrupted so that it can queue for a slot.
+    #[inline]
+    pub fn take_slot_request(&mut self) -> Option<SlotHolder> {
+        std::mem::take(&mut self.wants_slot).then(|| std::mem::take(&mut self.slot))
+    }
+
     #[inline]
     pub fn check(&mut self, view: &mut View) -> Result<(), Error> {
         // SQLite asks once more after it has committed, when an error would be a lie.
@@ -152,7 +179,9 @@ impl Watch {
         if self.deadline.is_none() && !self.checks.is_multiple_of(CHECKS_PER_CLOCK) {
             return Ok(());
         }
-        view.loss().map_or(Ok(()), Err)?;
+        if let Some(loss) = view.loss() {
+            return Err(loss);
+        }
         let now = clock::now();
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return Err(statement_timeout());
@@ -161,7 +190,10 @@ impl Watch {
             return Ok(());
         }
         if self.age.waiting_writers.any() {
-            control.reserve.lock().take_if(|(_, until)| now >= *until);
+            control
+                .reserved_lock
+                .lock()
+                .take_if(|(_, until)| now >= *until);
         }
         if now - view.pinned_at(now) > HANGUP_GRACE && control.has_hung_up() {
             return Err(client_has_gone());

@@ -1,4 +1,4 @@
-//! What the sessions of one database share: idle connections, and the queue for the turn to write.
+//! What the sessions of one database share: idle connections, and the write lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,15 +12,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::connection::Connection;
 use crate::{Limits, Result, Statistics};
 
-/// Beyond the one for each lane.
+/// How many idle connections a pool keeps beside its first.
 const MAX_SPARE_CONNECTIONS: usize = 64;
 
-type Seat = AtomicCell<Option<Box<Connection>>>;
+/// The right to write to one database. Dropping it passes it to whoever has waited longest.
+pub(crate) type WriteLock = OwnedSemaphorePermit;
 
-/// The right to write. Dropping it passes it to whoever has waited longest.
-pub(crate) type Turn = OwnedSemaphorePermit;
-
-/// The count of sessions that are queued for the turn.
+/// The count of sessions that are queued for the write lock.
 #[derive(Clone, Default)]
 pub(crate) struct WaitingWriters(Arc<AtomicUsize>);
 
@@ -32,14 +30,15 @@ impl WaitingWriters {
 
 /// One event loop's idle connections, so that a read touches nothing that another core does.
 #[derive(Default)]
-struct Lane {
-    seat: Seat,
-    /// For when the seat's is out, as in an open transaction.
+struct Pool {
+    /// The connection that is borrowed first, without a lock.
+    first: AtomicCell<Option<Box<Connection>>>,
+    /// These serve while the first is borrowed, as by an open transaction.
     #[expect(clippy::vec_box, reason = "connections come and go in their boxes")]
     spares: Mutex<Vec<Box<Connection>>>,
 }
 
-impl Lane {
+impl Pool {
     fn keep_spare(&self, connection: Box<Connection>) {
         let mut spares = self.spares.lock();
         if spares.len() < MAX_SPARE_CONNECTIONS {
@@ -52,9 +51,9 @@ impl Lane {
         let mut spares = std::mem::take(&mut *self.spares.lock());
         spares.retain_mut(survives);
         let mut any_left = !spares.is_empty();
-        if let Some(connection) = self.seat.take().take_if(survives) {
+        if let Some(connection) = self.first.take().take_if(survives) {
             any_left = true;
-            spares.extend(self.seat.swap(Some(connection)));
+            spares.extend(self.first.swap(Some(connection)));
         }
         spares.into_iter().for_each(|spare| self.keep_spare(spare));
         any_left
@@ -66,9 +65,10 @@ pub(crate) struct Database {
     pub shard: Arc<Shard>,
     pub limits: Limits,
     pub statistics: Arc<Statistics>,
-    lanes: Box<[CachePadded<Lane>]>,
-    writers_lane: CachePadded<Lane>,
-    turn: Arc<Semaphore>,
+    pools: Box<[CachePadded<Pool>]>,
+    /// All writers share one connection, whose cache then always holds the tip.
+    writers_pool: CachePadded<Pool>,
+    write_lock: Arc<Semaphore>,
     waiting: WaitingWriters,
 }
 
@@ -78,16 +78,16 @@ impl Database {
         shard: Arc<Shard>,
         limits: Limits,
         statistics: Arc<Statistics>,
-        lanes: usize,
+        loop_count: usize,
     ) -> Self {
         Self {
             store,
             shard,
             limits,
             statistics,
-            lanes: (0..lanes).map(|_| CachePadded::default()).collect(),
-            writers_lane: CachePadded::default(),
-            turn: Arc::new(Semaphore::new(1)),
+            pools: (0..loop_count).map(|_| CachePadded::default()).collect(),
+            writers_pool: CachePadded::default(),
+            write_lock: Arc::new(Semaphore::new(1)),
             waiting: WaitingWriters::default(),
         }
     }
@@ -101,52 +101,54 @@ impl Database {
         }
     }
 
-    fn seat(&self, lane: usize, for_writer: bool) -> &Seat {
-        match for_writer {
-            true => &self.writers_lane.seat,
-            false => &self.lanes[lane].seat,
+    fn pool(&self, loop_index: usize, for_writer: bool) -> &Pool {
+        if for_writer {
+            &self.writers_pool
+        } else {
+            &self.pools[loop_index]
         }
     }
 
     #[inline]
-    pub fn borrow(&self, lane: usize, for_writer: bool) -> Result<Box<Connection>> {
-        let idle = self.seat(lane, for_writer).take();
-        let mut connection = match idle.or_else(|| self.lanes[lane].spares.lock().pop()) {
+    pub fn check_out(&self, loop_index: usize, for_writer: bool) -> Result<Box<Connection>> {
+        let idle = self.pool(loop_index, for_writer).first.take();
+        let mut connection = match idle.or_else(|| self.pools[loop_index].spares.lock().pop()) {
             Some(connection) => connection,
             None => self.open_connection()?,
         };
-        (connection.is_seated, connection.was_used) = (for_writer, true);
+        connection.is_writers = for_writer;
+        connection.was_used = true;
         Ok(connection)
     }
 
     fn open_connection(&self) -> Result<Box<Connection>> {
         let mut connection = Connection::open(&self.store, self.limits, self.waiting.clone())?;
-        connection.handle.context_mut().watch.age.shard = Some(self.shard.clone());
+        connection.progress().age.shard = Some(self.shard.clone());
         Ok(connection)
     }
 
     #[inline]
-    pub fn give_back(&self, lane: usize, connection: Box<Connection>) {
-        let seat = self.seat(lane, connection.is_seated);
-        if let Some(displaced) = seat.swap(Some(connection)) {
-            self.lanes[lane].keep_spare(displaced);
+    pub fn check_in(&self, loop_index: usize, connection: Box<Connection>) {
+        let pool = self.pool(loop_index, connection.is_writers);
+        if let Some(displaced) = pool.first.swap(Some(connection)) {
+            self.pools[loop_index].keep_spare(displaced);
         }
     }
 
     /// Closes the connections that nobody has borrowed since the last call. Returns whether any are left.
     pub fn sweep(&self) -> bool {
-        let lanes = self.lanes.iter().chain([&self.writers_lane]);
-        lanes.fold(false, |any_left, lane| any_left | lane.sweep())
+        let pools = self.pools.iter().chain([&self.writers_pool]);
+        pools.fold(false, |any_left, pool| any_left | pool.sweep())
     }
 
-    /// The turn, if it is free. It never is while someone waits.
+    /// Takes the write lock if it is free, which it never is while someone waits.
     #[inline]
-    pub fn try_turn(&self) -> Option<Turn> {
-        self.turn.clone().try_acquire_owned().ok()
+    pub fn try_lock_for_writing(&self) -> Option<WriteLock> {
+        self.write_lock.clone().try_acquire_owned().ok()
     }
 
-    /// Waits for the turn, first come first served.
-    pub async fn turn(&self) -> Turn {
+    /// Waits for the write lock, first come first served.
+    pub async fn lock_for_writing(&self) -> WriteLock {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
@@ -155,8 +157,8 @@ impl Database {
         }
         self.waiting.0.fetch_add(1, Relaxed);
         let _waiting = Waiting(&self.waiting.0);
-        let turn = self.turn.clone().acquire_owned().await;
-        turn.expect("the semaphore is never closed")
+        let lock = self.write_lock.clone().acquire_owned().await;
+        lock.expect("the semaphore is never closed")
     }
 
     pub fn has_waiting_writers(&self) -> bool {

@@ -2,57 +2,65 @@
 
 use std::sync::Arc;
 
-use dolerite_store::Shard;
+use dolerite_store::{CopyId, Shard};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::database::Database;
 use crate::{Error, ErrorKind, Limits, Result, Session, Statistics, ffi};
 
+/// The engine of one shard.
 pub struct Engine {
     shard: Arc<Shard>,
     limits: Limits,
     statistics: Arc<Statistics>,
-    lanes: usize,
-    in_use: Mutex<InUse>,
+    loop_count: usize,
+    databases: Mutex<OpenDatabases>,
 }
 
 #[derive(Default)]
-struct InUse {
-    /// By id, each with the count of sessions at which it last got one.
-    databases: HashMap<u64, (u64, Arc<Database>)>,
-    sessions: u64,
-    /// The number of databases at which idle ones are next looked for.
+struct OpenDatabases {
+    entries: HashMap<CopyId, Entry>,
+    /// Counts the calls of [`Engine::open`], to order the entries by their last use.
+    clock: u64,
+    /// The number of entries at which idle ones are next looked for.
     high_water: usize,
 }
 
-/// No session has it. Only the map's lock can hand out another reference.
-fn is_idle(database: &Arc<Database>) -> bool {
-    Arc::strong_count(database) == 1
+struct Entry {
+    database: Arc<Database>,
+    used_at: u64,
+}
+
+impl Entry {
+    /// Whether no session uses the database. Only the holder of the map's lock can hand out another reference.
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.database) == 1
+    }
 }
 
 impl Engine {
-    /// `lanes` is the number of threads that will run sessions side by side. SQLite must not have been
+    /// `loop_count` is the number of event loops that will run sessions. SQLite must not have been
     /// used in the process before the first engine is made.
-    pub fn new(shard: Arc<Shard>, limits: Limits, lanes: usize) -> Result<Self> {
+    pub fn new(shard: Arc<Shard>, limits: Limits, loop_count: usize) -> Result<Self> {
         ffi::initialize()?;
         Ok(Self {
             shard,
             limits,
             statistics: Arc::default(),
-            lanes,
-            in_use: Mutex::default(),
+            loop_count,
+            databases: Mutex::default(),
         })
     }
 
-    /// One for another of the node's shards, with the same limits and statistics.
+    /// An engine for another of the node's shards, with the same limits and statistics.
     pub fn for_shard(&self, shard: Arc<Shard>) -> Self {
         Self {
             shard,
             limits: self.limits,
             statistics: self.statistics.clone(),
-            lanes: self.lanes,
-            in_use: Mutex::default(),
+            loop_count: self.loop_count,
+            databases: Mutex::default(),
         }
     }
 
@@ -66,92 +74,101 @@ impl Engine {
     }
 
     pub fn loop_count(&self) -> usize {
-        self.lanes
+        self.loop_count
     }
 
     pub fn statistics(&self) -> &Statistics {
         &self.statistics
     }
 
-    /// A session on the named database, which will mostly run on the thread of `lane`.
-    pub fn session(&self, name: &str, lane: usize) -> Result<Session> {
+    /// A session on the named database, which will mostly run on the event loop with this index.
+    pub fn session(&self, name: &str, loop_index: usize) -> Result<Session> {
         let store = self.shard.database(name).ok_or_else(|| {
             let message = format!("database \"{name}\" does not exist");
             Error::new(ErrorKind::UnknownDatabase, message)
         })?;
-        Ok(self.session_on(&store, lane))
+        Ok(self.session_on(&store, loop_index))
     }
 
     /// `store` is one of the shard's databases, or a stand-in for one.
-    pub fn session_on(&self, store: &Arc<dolerite_store::Database>, lane: usize) -> Session {
-        Session::new(self.open(store), lane % self.lanes)
+    pub fn session_on(&self, store: &Arc<dolerite_store::Database>, loop_index: usize) -> Session {
+        Session::new(
+            self.open(store),
+            loop_index % self.loop_count,
+            Arc::default(),
+        )
     }
 
-    /// Waits in the writers' queue, and keeps them waiting until the result is dropped.
+    /// Takes a database's write lock, and holds it until the result is dropped.
     pub async fn lock_for_writing(
         &self,
         store: &Arc<dolerite_store::Database>,
     ) -> impl Send + use<> {
         let database = self.open(store);
-        (database.turn().await, database)
+        (database.lock_for_writing().await, database)
     }
 
     pub(crate) fn open(&self, store: &Arc<dolerite_store::Database>) -> Arc<Database> {
-        let mut in_use = self.in_use.lock();
-        in_use.sessions += 1;
-        let now = in_use.sessions;
-        let open = || {
-            (
-                0,
-                Arc::new(Database::new(
-                    store.clone(),
-                    self.shard.clone(),
-                    self.limits,
-                    self.statistics.clone(),
-                    self.lanes,
-                )),
-            )
-        };
-        let (used_at, database) = in_use.databases.entry(store.id()).or_insert_with(open);
-        *used_at = now;
-        let database = database.clone();
-        let evicted = in_use.evict(self.limits.max_idle_databases);
-        drop(in_use);
+        let mut open = self.databases.lock();
+        open.clock += 1;
+        let used_at = open.clock;
+        let entry = open.entries.entry(store.copy_id()).or_insert_with(|| {
+            let database = Database::new(
+                store.clone(),
+                self.shard.clone(),
+                self.limits,
+                self.statistics.clone(),
+                self.loop_count,
+            );
+            Entry {
+                database: Arc::new(database),
+                used_at,
+            }
+        });
+        entry.used_at = used_at;
+        let database = entry.database.clone();
+        let evicted = open.evict(self.limits.max_idle_databases);
+        // Closing connections is slow, so it must not happen under the lock.
+        drop(open);
         drop(evicted);
         database
     }
 
     /// Closes the connections that have not been used since the last call.
     pub fn sweep(&self) {
-        let in_use = self.in_use.lock().databases.clone();
-        let is_cold = |(_, (_, database)): &(u64, (u64, Arc<Database>))| !database.sweep();
-        let cold: Vec<u64> = in_use
-            .into_iter()
-            .filter(is_cold)
-            .map(|(id, _)| id)
-            .collect();
-        let databases = &mut self.in_use.lock().databases;
+        let databases = Vec::from_iter(
+            self.databases
+                .lock()
+                .entries
+                .values()
+                .map(|entry| entry.database.clone()),
+        );
+        let cold = databases.into_iter().filter(|database| !database.sweep());
+        let cold = Vec::from_iter(cold.map(|database| database.store.copy_id()));
+        let entries = &mut self.databases.lock().entries;
         for id in cold {
-            if databases.get(&id).is_some_and(|(_, one)| is_idle(one)) {
-                databases.remove(&id);
+            if entries.get(&id).is_some_and(Entry::is_idle) {
+                entries.remove(&id);
             }
         }
     }
 }
 
-impl InUse {
-    /// Drops the longest unused of the idle databases, half the limit at a time so that it is seldom done.
-    fn evict(&mut self, limit: usize) -> Vec<(u64, Arc<Database>)> {
-        if self.databases.len() <= self.high_water.max(limit) {
+impl OpenDatabases {
+    /// Removes the least recently used of the idle databases, half the limit at a time so that it is seldom done.
+    fn evict(&mut self, limit: usize) -> Vec<Entry> {
+        if self.entries.len() <= self.high_water.max(limit) {
             return Vec::new();
         }
-        let idle = self.databases.iter().filter(|(_, (_, one))| is_idle(one));
-        let mut idle: Vec<(u64, u64)> = idle.map(|(id, (used_at, _))| (*used_at, *id)).collect();
+        let idle = self.entries.iter().filter(|(_, entry)| entry.is_idle());
+        let mut idle = Vec::from_iter(idle.map(|(id, entry)| (entry.used_at, *id)));
         idle.sort_unstable();
         idle.truncate(idle.len().saturating_sub(limit / 2));
-        let evicted = idle.iter().filter_map(|(_, id)| self.databases.remove(id));
-        let evicted = evicted.collect();
-        self.high_water = self.databases.len() + limit / 2;
+        let evicted = idle
+            .iter()
+            .filter_map(|(_, id)| self.entries.remove(id))
+            .collect();
+        self.high_water = self.entries.len() + limit / 2;
         evicted
     }
 }

@@ -32,7 +32,7 @@ pub enum ErrorKind {
     NoTransaction,
     ObjectInUse,
     ReadOnly,
-    /// It would reach the host.
+    /// The statement would reach the host.
     Refused,
     PermissionDenied,
     Unauthenticated,
@@ -60,12 +60,13 @@ pub enum ErrorKind {
     /// The session cannot go on, but a new one can.
     SessionLost,
     Internal,
-    /// Other clients hold the memory that it needs.
+    /// Other clients hold the memory that the request needs.
     MemoryFull,
     /// A page does not match its hash. It is repaired if there is a good copy.
     DamagedPage,
 }
 
+/// What a client should do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advice {
     Fix,
@@ -204,7 +205,7 @@ fn kind_of_code(code: i32) -> Option<ErrorKind> {
     })
 }
 
-/// SQLite gives all of these one code.
+/// SQLite reports all of these as `SQLITE_ERROR`, so only the message tells them apart.
 fn kind_of_message(message: &str) -> ErrorKind {
     use ErrorKind::*;
     const STARTS: [(&str, ErrorKind); 13] = [

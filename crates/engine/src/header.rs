@@ -12,7 +12,7 @@ pub const CHANGE_COUNTER: Range<usize> = 24..28;
 pub const PAGE_COUNT: Range<usize> = 28..32;
 pub const FIRST_TRUNK: Range<usize> = 32..36;
 pub const SCHEMA_COOKIE: Range<usize> = 40..44;
-/// 0 until the first table is made.
+/// The encoding is 0 until the first table is made.
 pub const TEXT_ENCODING: Range<usize> = 56..60;
 /// The change counter at which the page count was written.
 pub const VALID_FOR: Range<usize> = 92..96;
@@ -22,7 +22,7 @@ pub fn number(header: &[u8], field: Range<usize>) -> u32 {
     bytes.fold(0, |number, &byte| number << 8 | u32::from(byte))
 }
 
-/// It may not be a valid one.
+/// The page size that the header states, which may be invalid.
 pub fn page_size(header: &[u8]) -> u32 {
     match number(header, PAGE_SIZE) {
         1 => 1 << 16,

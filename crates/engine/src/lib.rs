@@ -3,15 +3,19 @@
 //! An [`Engine`] hands out [`Session`]s. A session borrows a SQLite connection for as long as a statement
 //! or transaction lasts, and each connection sees the store through a VFS that shows it one pinned commit.
 //!
+//! The *tip* is a database's newest state, which includes commits that are not durable yet. Readers see only durable
+//! commits, and the writer works on the tip. If the log cannot be written or the leader changes, the tip is *lost*.
+//! A *receipt* tells whether a tip became durable or was lost.
+//!
 //! Invariants:
 //!
 //! 1. SQLite runs only while its connection has a pin, and the pin never moves while SQLite has a
 //!    transaction open on the database.
-//! 2. Only the holder of a database's turn can write to it. The VFS refuses everyone else, so no
-//!    statement can write by being mistaken for a read. `BEGIN CONCURRENT` writes without it, but to
-//!    private pages that need it to be published.
+//! 2. Only the holder of a database's write lock can write to it. The VFS refuses everyone else, so no
+//!    statement can write by being mistaken for a read. `BEGIN CONCURRENT` writes to private pages, and needs the
+//!    lock to publish them.
 //! 3. Each transaction is a real SQLite transaction. Grouping happens in the store.
-//! 4. Whoever gives up the turn gets a [`Receipt`] for the tip that it saw or made.
+//! 4. Whoever gives up the write lock gets a [`Receipt`] for the tip that it saw or made.
 //! 5. A connection whose pages did not become the tip, or whose tip was lost, forgets its cached pages and
 //!    schema before it is used again.
 //! 6. A session lets go of a tip that is lost, whatever it is waiting for. Until it does, the node cannot
@@ -19,6 +23,7 @@
 
 mod age;
 mod alarm;
+mod authorizer;
 mod budget;
 mod connection;
 mod control;
@@ -27,13 +32,13 @@ mod deprecated;
 mod engine;
 mod error;
 mod ffi;
-mod footprint;
 mod header;
+mod inputs;
 pub mod inspect;
 mod limits;
 mod orphans;
-mod policy;
 mod pragmas;
+mod read_set;
 mod receipt;
 mod scratch;
 mod session;
@@ -46,7 +51,6 @@ mod stack;
 mod statement;
 mod statement_cache;
 mod statistics;
-mod tape;
 mod value;
 mod view;
 

@@ -16,13 +16,13 @@ pub struct Limits {
     pub max_total_memory: usize,
     /// Bytes in one temporary file.
     pub max_temp_size: u64,
-    /// How long a client may be silent while it has a database's turn to write.
+    /// How long a client may be silent while it holds a database's write lock.
     pub idle_writer_timeout: Duration,
-    /// How long a transaction may hold others back, by its snapshot or by the turn.
+    /// How long a transaction may hold others back, by its snapshot or by the write lock.
     pub max_transaction_age: Duration,
     /// Bytes of log and page versions that a snapshot past that age may keep.
     pub max_snapshot_space: u64,
-    /// What clients' sessions start with. Zero means no limit.
+    /// The timeout that clients' sessions start with. Zero means no limit.
     pub statement_timeout: Duration,
     /// Slow statements that run at a time. `None` leaves it to the number of event loops.
     pub max_running_statements: Option<usize>,
@@ -30,7 +30,7 @@ pub struct Limits {
     pub max_statement_threads: usize,
     /// Bytes of stack of each thread that runs SQL.
     pub stack_size: usize,
-    /// The default wait for the turn. Zero means no limit.
+    /// The default wait for the write lock. Zero means no limit.
     pub lock_timeout: Duration,
     /// Bytes of statements and parameters kept so that a transaction can be replayed.
     pub max_replay_size: usize,

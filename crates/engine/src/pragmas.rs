@@ -23,15 +23,15 @@ const SESSION: [(&str, i32); 18] = [
     ("short_column_names", 1),
     ("trusted_schema", 1),
 ];
-/// SQLite turns this one off at the end of each transaction.
+/// The index of a pragma that SQLite turns off at the end of each transaction.
 pub(crate) const DEFER_FOREIGN_KEYS: usize = 0;
-/// And this one when the schema is reloaded.
+/// The index of a pragma that SQLite turns off when the schema is reloaded.
 pub(crate) const WRITABLE_SCHEMA: usize = 1;
-/// And it ignores a change to this one inside a transaction.
+/// The index of a pragma whose changes SQLite ignores inside a transaction.
 pub(crate) const FOREIGN_KEYS: usize = 8;
 
 /// Settings that SQLite does not show or reset, so a session that makes one keeps its connection.
-const PERSONAL: [&str; 5] = [
+const DEDICATED: [&str; 5] = [
     "auto_vacuum",
     "encoding",
     "max_page_count",
@@ -70,11 +70,14 @@ const FIXED: [(&str, &str, bool); 17] = [
 
 pub(crate) enum Handling {
     Ordinary,
+    /// The pragma reads the file's size or its free list.
     ReadsAllocation,
+    /// The pragma sets the session's setting with this index.
     Session(usize),
-    Personal,
+    /// The session must keep its connection from now on.
+    Dedicated,
     Refused,
-    /// Changes nothing, and gives the result of this query if any.
+    /// The pragma changes nothing, and gives the result of this query if any.
     Fixed(Option<String>),
 }
 
@@ -89,9 +92,9 @@ pub(crate) fn handling(name: &str, value: Option<&str>) -> Handling {
         "freelist_count" | "incremental_vacuum" | "integrity_check" | "page_count"
         | "quick_check" => Handling::ReadsAllocation,
         // Two readings mean something only if they come from one connection.
-        "data_version" => Handling::Personal,
+        "data_version" => Handling::Dedicated,
         _ if value.is_none() => Handling::Ordinary,
-        _ if PERSONAL.contains(&name) => Handling::Personal,
+        _ if DEDICATED.contains(&name) => Handling::Dedicated,
         _ => (SESSION.iter().position(|(known, _)| *known == name))
             .map_or(Handling::Ordinary, Handling::Session),
     }
@@ -116,7 +119,7 @@ pub(crate) fn is_on(value: &str) -> bool {
         Some("0x" | "0X") => (&value[2..], 16),
         _ => (value, 10),
     };
-    let digits = digits.split(|one: char| !one.is_digit(radix)).next();
+    let digits = digits.split(|symbol: char| !symbol.is_digit(radix)).next();
     let number = i32::from_str_radix(digits.unwrap_or_default(), radix);
     let is_word = |word: &&str| value.eq_ignore_ascii_case(word);
     number.is_ok_and(|number| number as u8 != 0) || ["on", "yes", "true"].iter().any(is_word)
@@ -128,7 +131,7 @@ pub(crate) fn setting_sql(index: usize, value: i32) -> String {
 
 pub(crate) fn reading_sql(index: usize) -> String {
     match SESSION[index].0 {
-        // This one can only be set.
+        // This pragma can only be set, so its effect is observed.
         "case_sensitive_like" => "SELECT 'a' NOT LIKE 'A'".to_owned(),
         name => format!("PRAGMA {name}"),
     }

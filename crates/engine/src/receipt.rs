@@ -11,21 +11,23 @@ use crate::{Alarm, Error, ErrorKind, Result};
 /// Stands for commits that replies may reveal, but that are not on disk yet.
 #[derive(Clone, Default)]
 pub struct Receipt {
-    here: Vec<dolerite_store::Receipt>,
-    elsewhere: Option<watch::Receiver<Option<Result<()>>>>,
+    local: Vec<dolerite_store::Receipt>,
+    remote: Option<watch::Receiver<Option<Result<()>>>>,
     deadline: Option<Instant>,
 }
 
 impl Receipt {
-    /// One for another node's commits, and the means to settle it.
+    /// A receipt for another node's commits, and the function that gives it their outcome.
     pub fn remote() -> (Self, impl FnOnce(Result<()>) + Send) {
         let (sender, receiver) = watch::channel(None);
         let receipt = Self {
-            elsewhere: Some(receiver),
+            remote: Some(receiver),
             ..Self::default()
         };
-        let settle = move |outcome| drop(sender.send_replace(Some(outcome)));
-        (receipt, settle)
+        let resolve = move |outcome| {
+            sender.send_replace(Some(outcome));
+        };
+        (receipt, resolve)
     }
 
     /// Makes [`Receipt::durable`] give up at `deadline`, with the outcome unknown.
@@ -34,38 +36,38 @@ impl Receipt {
     }
 
     pub(crate) fn add(&mut self, receipt: &dolerite_store::Receipt) {
-        // An earlier one can fail although a later one succeeds, so only successes are dropped.
+        // An earlier commit can fail although a later one succeeds, so only successes are dropped.
         let still_matters = |earlier: &dolerite_store::Receipt| {
             !earlier.is_same(receipt) && !matches!(earlier.outcome(), Some(Ok(())))
         };
-        self.here.retain(still_matters);
-        self.here.push(receipt.clone());
+        self.local.retain(still_matters);
+        self.local.push(receipt.clone());
     }
 
-    /// That of the newest commit on this node.
+    /// The receipt of the newest commit on this node.
     pub(crate) fn newest(&self) -> Option<&dolerite_store::Receipt> {
-        self.here.last()
+        self.local.last()
     }
 
     /// Waits for the disk. On an error, that error must be sent in place of the replies.
     pub async fn durable(&self) -> Result<()> {
         let Some(deadline) = self.deadline else {
-            return self.settled().await;
+            return self.outcome().await;
         };
         let mut alarm = Alarm::default();
         let expiry = poll_fn(|context| alarm.poll(context, deadline).map(|()| Err(timed_out())));
-        or(self.settled(), expiry).await
+        or(self.outcome(), expiry).await
     }
 
-    async fn settled(&self) -> Result<()> {
-        for receipt in &self.here {
+    async fn outcome(&self) -> Result<()> {
+        for receipt in &self.local {
             receipt.durable().await?;
         }
-        let Some(mut elsewhere) = self.elsewhere.clone() else {
+        let Some(mut remote) = self.remote.clone() else {
             return Ok(());
         };
-        let settled = Box::pin(elsewhere.wait_for(Option::is_some)).await;
-        let outcome = settled.ok().and_then(|outcome| outcome.clone());
+        let resolved = Box::pin(remote.wait_for(Option::is_some)).await;
+        let outcome = resolved.ok().and_then(|outcome| outcome.clone());
         outcome.unwrap_or_else(|| Err(dolerite_store::Error::Closed.into()))
     }
 }
@@ -73,7 +75,7 @@ impl Receipt {
 impl From<dolerite_store::Receipt> for Receipt {
     fn from(receipt: dolerite_store::Receipt) -> Self {
         Self {
-            here: vec![receipt],
+            local: vec![receipt],
             ..Self::default()
         }
     }

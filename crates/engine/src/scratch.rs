@@ -20,7 +20,7 @@ pub fn limit_temp_files(count: usize) {
     MAX_OPEN_FILES.store(count, Relaxed);
 }
 
-/// A file that counts against that bound.
+/// A file that counts against [`limit_temp_files`].
 struct CountedFile(Handle);
 
 impl CountedFile {

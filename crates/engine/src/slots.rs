@@ -12,35 +12,35 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use dolerite_platform::clock;
-use futures_lite::future::{block_on, or};
+use dolerite_platform::{clock, thread};
+use futures_lite::future::or;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::control::{HANGUP_GRACE, client_has_gone, statement_timeout};
 use crate::slow_texts::{self, SlowText};
 use crate::{Alarm, Control, Error, ErrorKind, Result};
 
-/// The first is only for statements that queue before they start, so that those do not hold up the rest.
+/// How long each trial lasts. The first is only for statements that queue before they start, so that those do not hold up the rest.
 const TRIALS: [Duration; 4] = [
     Duration::from_millis(5),
     Duration::from_millis(5),
     Duration::from_millis(50),
     Duration::from_secs(1),
 ];
-/// A statement is short until it has looked at the clock this often, which takes about 10,000 instructions.
+/// A statement is short until it has asked for a slot this often, which takes about 10,000 instructions.
 /// It is counted and not timed, so that a busy machine does not make short statements queue.
-const FREE_LOOKS: u32 = 3;
-/// While slots are free it is short for this much longer, and so writes nothing that other cores share.
+const FREE_CHECKS: u32 = 3;
+/// While slots are free a statement is short for this much longer, and so writes nothing that other cores share.
 const FREE_TIME: Duration = Duration::from_micros(250);
-/// Fewer slow statements of one text may be an accident of a busy machine.
-const LEAST_FLOOD: usize = 4;
+/// This many slow statements with one text are a *flood*. Fewer may be an accident of a busy machine.
+const MIN_FLOOD: usize = 4;
 
 static SLOTS: OnceLock<Slots> = OnceLock::new();
 
-/// The process has one set.
+/// The process's slots for slow statements.
 pub struct Slots {
     count: usize,
-    lasting: Semaphore,
+    unlimited: Semaphore,
     trials: [Semaphore; TRIALS.len()],
     blocked: AtomicUsize,
     max_blocked: usize,
@@ -56,7 +56,7 @@ impl Slots {
     pub fn set_up(count: usize, max_blocked: usize, before_blocking: fn() -> bool) {
         SLOTS.get_or_init(|| Self {
             count,
-            lasting: Semaphore::new(count.min(Semaphore::MAX_PERMITS)),
+            unlimited: Semaphore::new(count.min(Semaphore::MAX_PERMITS)),
             trials: TRIALS.map(|_| Semaphore::new(1)),
             blocked: AtomicUsize::new(0),
             max_blocked,
@@ -71,7 +71,7 @@ impl Slots {
 }
 
 enum Slot {
-    Lasting {
+    Unlimited {
         _permit: SemaphorePermit<'static>,
     },
     Trial {
@@ -80,11 +80,11 @@ enum Slot {
     },
 }
 
-/// One statement's standing with the slots. Dropping it frees its slot.
+/// One statement's slot, or its progress towards one. Dropping the holder frees the slot.
 #[derive(Default)]
 pub(crate) struct SlotHolder {
-    looks: u32,
-    /// The last of the free looks, or the first with the slot.
+    checks: u32,
+    /// The time of the last free check, or of the first check with the slot.
     since: Option<Instant>,
     trials_used: usize,
     slot: Option<Slot>,
@@ -96,37 +96,37 @@ pub(crate) struct SlotHolder {
 impl SlotHolder {
     /// `Some` if a statement should queue before it starts, since many others with its text are slow.
     #[inline]
-    pub fn ahead_of_need(hash: u64) -> Option<Self> {
+    pub fn if_flooding(hash: u64) -> Option<Self> {
         is_flood(hash).then(|| Self {
             flood: Some(hash),
             ..Self::default()
         })
     }
 
-    /// Whether it has no slot, and may not start without one.
+    /// Whether the statement has no slot, and may not start without one.
     pub fn must_queue(&self) -> bool {
         self.slot.is_none() && self.flood.is_none_or(is_flood)
     }
 
     /// Whether the statement with this hash may run on. It takes a slot if it needs one and one is free.
     pub fn may_run(&mut self, hash: u64, now: Instant) -> bool {
-        self.looks = self.looks.saturating_add(1);
-        let Some(slots) = SLOTS.get().filter(|_| self.looks >= FREE_LOOKS) else {
+        self.checks = self.checks.saturating_add(1);
+        let Some(slots) = SLOTS.get().filter(|_| self.checks >= FREE_CHECKS) else {
             return true;
         };
         let elapsed = now - *self.since.get_or_insert(now);
-        if self.slot.is_none() && elapsed < FREE_TIME && slots.lasting.available_permits() > 0 {
+        if self.slot.is_none() && elapsed < FREE_TIME && slots.unlimited.available_permits() > 0 {
             return true;
         }
         self.slow_text.get_or_insert_with(|| SlowText::new(hash));
         match &self.slot {
-            Some(Slot::Lasting { .. }) => return true,
+            Some(Slot::Unlimited { .. }) => return true,
             Some(Slot::Trial { left, .. }) if elapsed < *left => return true,
             _ => (self.slot, self.flood) = (None, None),
         }
         self.trials_used = self.trials_used.max(1);
-        if let Ok(_permit) = slots.lasting.try_acquire() {
-            self.take(Slot::Lasting { _permit });
+        if let Ok(_permit) = slots.unlimited.try_acquire() {
+            self.take(Slot::Unlimited { _permit });
         } else if let Some(Ok(_permit)) = self.next_trial(slots).map(Semaphore::try_acquire) {
             let left = TRIALS[self.trials_used];
             self.take(Slot::Trial { _permit, left });
@@ -140,7 +140,8 @@ impl SlotHolder {
 
     fn take(&mut self, slot: Slot) {
         self.trials_used += usize::from(matches!(slot, Slot::Trial { .. }));
-        (self.slot, self.since) = (Some(slot), None);
+        self.slot = Some(slot);
+        self.since = None;
     }
 
     /// Waits for a slot, first come first served, or for the end of the flood that it is waiting for.
@@ -154,21 +155,26 @@ impl SlotHolder {
         const OPEN: &str = "the semaphore is never closed";
         let slots = SLOTS.get().expect("only a cap makes a statement queue");
         // Writers must not wait for a statement that is waiting itself.
-        control.reserve.lock().take();
-        let lasting = async {
-            let _permit = slots.lasting.acquire().await.expect(OPEN);
-            Slot::Lasting { _permit }
+        control.reserved_lock.lock().take();
+        let unlimited = async {
+            let _permit = slots.unlimited.acquire().await.expect(OPEN);
+            Slot::Unlimited { _permit }
         };
-        let (next_trial, number) = (self.next_trial(slots), self.trials_used);
+        let next_trial = self.next_trial(slots);
+        let number = self.trials_used;
         let trial = async {
             let Some(semaphore) = next_trial else {
                 return pending().await;
             };
-            let (_permit, left) = (semaphore.acquire().await.expect(OPEN), TRIALS[number]);
-            Slot::Trial { _permit, left }
+            let _permit = semaphore.acquire().await.expect(OPEN);
+            Slot::Trial {
+                _permit,
+                left: TRIALS[number],
+            }
         };
-        let mut either = pin!(or(lasting, trial));
-        let (mut alarm, mut check_at) = (Alarm::default(), clock::now() + HANGUP_GRACE);
+        let mut either = pin!(or(unlimited, trial));
+        let mut alarm = Alarm::default();
+        let mut check_at = clock::now() + HANGUP_GRACE;
         let slot = poll_fn(|context| {
             control.register(context.waker());
             control.check()?;
@@ -200,7 +206,7 @@ impl SlotHolder {
 #[inline]
 fn is_flood(hash: u64) -> bool {
     let others = slow_texts::count(hash);
-    others >= LEAST_FLOOD && SLOTS.get().is_some_and(|slots| others >= slots.count)
+    others >= MIN_FLOOD && SLOTS.get().is_some_and(|slots| others >= slots.count)
 }
 
 /// Runs `queueing` on this thread, for a statement that cannot be started again.
@@ -208,7 +214,7 @@ pub(crate) fn block(queueing: impl Future<Output = Result<()>>) -> Result<()> {
     let slots = SLOTS.get().expect("only a cap makes a statement queue");
     let has_room = slots.blocked.fetch_add(1, Relaxed) < slots.max_blocked;
     let queued = match has_room && (slots.before_blocking)() {
-        true => block_on(queueing),
+        true => thread::block_on(queueing),
         false => {
             let message = "too many slow statements are waiting to run (--max-running-statements)";
             Err(Error::new(ErrorKind::TooManyConnections, message))

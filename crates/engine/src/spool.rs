@@ -1,4 +1,4 @@
-//! Rows kept for later, so that a write can finish and give up its turn before its client reads them.
+//! Rows kept for later, so that a write can finish and give up the write lock before its client reads them.
 
 use crate::scratch::Scratch;
 use crate::{Result, Row, Value, Values};

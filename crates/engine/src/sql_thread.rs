@@ -1,4 +1,4 @@
-//! A thread that runs SQL, as seen by whoever finds it stuck.
+//! A thread that runs SQL, as seen by the watchdog that finds it stuck.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -12,17 +12,17 @@ thread_local! {
     static CURRENT: Arc<SqlThread> = Arc::default();
 }
 
-/// Aligned so that no two threads share a cache line.
+/// The struct is aligned so that no two threads share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct SqlThread {
-    /// The hash of the statement that it is compiling or running to its first row, or else 0.
+    /// The hash of the statement that the thread is compiling or running to its first row, or else 0.
     starting: AtomicU64,
     slow_text: Mutex<Option<SlowText>>,
     is_interrupted: AtomicBool,
 }
 
-/// Lasts while a statement is starting.
+/// A guard that lives while a statement is compiled and run to its first row.
 pub(crate) struct Starting;
 
 impl SqlThread {

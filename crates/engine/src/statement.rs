@@ -41,6 +41,11 @@ pub enum Verb {
 }
 
 impl Verb {
+    /// Whether the session runs the statement itself, without compiling it.
+    pub(crate) fn controls_transaction(self) -> bool {
+        matches!(self, Self::Begin | Self::Commit | Self::Rollback)
+    }
+
     pub(crate) fn changes_rows(self) -> bool {
         matches!(self, Self::Insert | Self::Update | Self::Delete)
     }
@@ -69,7 +74,7 @@ struct Inner {
     verb: Verb,
     begin: Begin,
     may_write: bool,
-    makes_own_object: bool,
+    creates_temp_object: bool,
     is_indivisible: bool,
 }
 
@@ -79,19 +84,19 @@ pub struct Column {
     pub declared_type: Option<String>,
 }
 
-/// Differs whenever a statement might compile differently.
+/// A value that differs whenever a statement might compile differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SchemaVersion {
     pub(crate) losses: u64,
     pub(crate) cookie: u32,
-    /// Not 0 while the connection has a schema of its own: temporary objects, or uncommitted changes.
+    /// This is not 0 while the connection has a schema of its own: temporary objects, or uncommitted changes.
     pub(crate) private: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
     pub columns: Arc<[Column]>,
-    /// SQLite's names for them, with their prefix.
+    /// SQLite's names for the parameters, with their prefix.
     pub parameters: Vec<Option<String>>,
     pub read_only: bool,
     pub is_explain: bool,
@@ -128,7 +133,7 @@ impl Statement {
             Verb::Create => skip(&mut words, "UNIQUE") || skip(&mut words, "INDEX"),
             verb => verb == Verb::Pragma || may_write && !verb.changes_rows(),
         };
-        let makes_own_object = match verb {
+        let creates_temp_object = match verb {
             Verb::Pragma => sets_temporary_header(words),
             verb => verb == Verb::Attach || verb == Verb::Create && !may_write,
         };
@@ -138,7 +143,7 @@ impl Statement {
             verb,
             begin,
             may_write,
-            makes_own_object,
+            creates_temp_object,
             is_indivisible,
         }))
     }
@@ -151,28 +156,28 @@ impl Statement {
         self.0.verb
     }
 
-    /// Whether it is of a kind that writes to the database.
+    /// Whether the statement is of a kind that writes to the database.
     pub fn may_write(&self) -> bool {
         self.0.may_write
     }
 
-    /// Whether SQLite refuses it inside a transaction.
+    /// Whether SQLite refuses the statement inside a transaction.
     pub fn runs_alone(&self) -> bool {
         matches!(self.verb(), Verb::Vacuum | Verb::Detach)
     }
 
-    /// Whether it takes as long as a table or the database is large, and cannot be done in parts.
+    /// Whether the statement takes as long as a table or the database is large, and cannot be done in parts.
     pub(crate) fn is_indivisible(&self) -> bool {
         self.0.is_indivisible
     }
 
-    /// Whether it makes a temporary object or attaches a database.
+    /// Whether the statement creates a temporary object or attaches a database.
     #[inline]
-    pub(crate) fn makes_own_object(&self) -> bool {
-        self.0.makes_own_object
+    pub(crate) fn creates_temp_object(&self) -> bool {
+        self.0.creates_temp_object
     }
 
-    /// Whether it is a `BEGIN` that asks for no particular kind of transaction.
+    /// Whether the statement is a `BEGIN` that asks for no particular kind of transaction.
     pub fn is_plain_begin(&self) -> bool {
         self.verb() == Verb::Begin && self.begin() == Begin::default()
     }
@@ -205,9 +210,9 @@ impl<'a> Deserialize<'a> for Statement {
 }
 
 impl SchemaVersion {
-    /// What another node's version is called here. It equals none of this node's own.
-    pub fn for_remote(self, term: u64) -> Self {
-        let private = FixedState::default().hash_one((self, term)) | 1 << 63;
+    /// Turns a version from the remote node that `origin` stands for into one that equals none of this node's own.
+    pub fn for_remote(self, origin: u64) -> Self {
+        let private = FixedState::default().hash_one((self, origin)) | 1 << 63;
         Self { private, ..self }
     }
 }
@@ -287,7 +292,7 @@ fn verb_after_with(rest: Tokens<'_>) -> Verb {
 fn read_begin(rest: &mut Tokens<'_>) -> Begin {
     let is_immediate = skip(rest, "IMMEDIATE") || skip(rest, "EXCLUSIVE");
     let is_concurrent = !is_immediate && !skip(rest, "DEFERRED") && skip(rest, "CONCURRENT");
-    // libSQL's clients say so with what SQLite takes for the transaction's name.
+    // libSQL's clients ask for a read-only transaction with what SQLite takes for the transaction's name.
     let mut ahead = rest.clone();
     let mut is_read_only = skip(&mut ahead, "TRANSACTION") && skip(&mut ahead, "READONLY");
     let mut ahead = rest.clone();
@@ -306,7 +311,7 @@ fn read_begin(rest: &mut Tokens<'_>) -> Begin {
     }
 }
 
-/// `[TRANSACTION [name]]`
+/// Skips `[TRANSACTION [name]]`.
 fn skip_transaction(rest: &mut Tokens<'_>) {
     let is_name = |token: &Token<'_>| {
         matches!(token.kind, Kind::Word | Kind::QuotedName | Kind::String) && !token.is("TO")
@@ -324,7 +329,7 @@ fn skip(rest: &mut Tokens<'_>, word: &str) -> bool {
     is_next
 }
 
-/// `temp.user_version = …`, or the like.
+/// Whether a pragma sets a field of the temporary database's header, as `temp.user_version = 1` does.
 fn sets_temporary_header(rest: Tokens<'_>) -> bool {
     let is = |token: &Token<'_>, name: &str| token.unquoted().eq_ignore_ascii_case(name);
     matches!(&Vec::from_iter(rest.take(4))[..], [schema, _, field, sign]

@@ -4,32 +4,32 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
+use crate::authorizer::Precondition;
 use crate::ffi::Key;
-use crate::policy::Prelude;
 use crate::{Description, Statement};
 
 const CAPACITY: usize = 128;
 const LONGEST_TEXT: usize = 64 << 10;
-const RECENT_PLACES: usize = 64;
-const TEXTS_PER_PLACE: usize = 4;
+const BUCKETS: usize = 64;
+const TEXTS_PER_BUCKET: usize = 4;
 
 pub(crate) struct Compiled {
     pub key: Key,
     pub statement: Statement,
     pub description: Arc<Description>,
-    pub is_worth_keeping: bool,
-    /// Which of the session's pragmas it sets.
+    pub is_cacheable: bool,
+    /// The index of the session's pragma that the statement sets.
     pub session_pragma: Option<usize>,
-    pub prelude: Option<Box<Prelude>>,
+    pub precondition: Option<Box<Precondition>>,
 }
 
 /// A statement leaves the cache while it runs, so two cursors never share one.
 pub(crate) struct StatementCache {
     entries: HashTable<(u64, Compiled)>,
     clock: u64,
-    /// Parts of the hashes of texts seen lately. With one to a place, two texts that take turns could keep
+    /// Parts of the hashes of texts seen lately. With one to a bucket, two texts that alternate could keep
     /// each other out for ever.
-    recent: [[u32; TEXTS_PER_PLACE]; RECENT_PLACES],
+    recent: [[u32; TEXTS_PER_BUCKET]; BUCKETS],
 }
 
 impl StatementCache {
@@ -37,18 +37,18 @@ impl StatementCache {
         Self {
             entries: HashTable::new(),
             clock: 0,
-            recent: [[0; TEXTS_PER_PLACE]; RECENT_PLACES],
+            recent: [[0; TEXTS_PER_BUCKET]; BUCKETS],
         }
     }
 
-    /// A text earns its place by coming twice, so that those with literals in them push nothing out.
+    /// A text is cached only when it comes a second time, so that texts with literals in them evict nothing.
     pub fn admits(&mut self, statement: &Statement) -> bool {
-        let (hash, mark) = (statement.hash(), (statement.hash() >> 32) as u32);
-        let place = &mut self.recent[hash as usize % RECENT_PLACES];
-        let was_seen = place.contains(&mark);
+        let (hash, tag) = (statement.hash(), (statement.hash() >> 32) as u32);
+        let bucket = &mut self.recent[hash as usize % BUCKETS];
+        let was_seen = bucket.contains(&tag);
         if !was_seen {
-            place.rotate_right(1);
-            place[0] = mark;
+            bucket.rotate_right(1);
+            bucket[0] = tag;
         }
         was_seen && statement.sql().len() <= LONGEST_TEXT
     }
@@ -85,12 +85,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_two_texts_that_take_turns_are_admitted() {
+    fn any_two_texts_that_alternate_are_admitted() {
         let first = Statement::new("SELECT 'first'");
         for number in 0..2000 {
             let second = Statement::new(&format!("SELECT {number}"));
             let mut cache = StatementCache::new();
-            let admitted = [&first, &second, &first, &second].map(|one| cache.admits(one));
+            let admitted = [&first, &second, &first, &second].map(|text| cache.admits(text));
             assert_eq!(admitted, [false, false, true, true], "{number}");
         }
     }

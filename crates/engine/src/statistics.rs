@@ -1,4 +1,4 @@
-//! How transactions that began on a snapshot have fared, since the engine started.
+//! Counts the outcomes of transactions that began on a snapshot, since the engine started.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -19,7 +19,7 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
-    pub(crate) fn add_one(&self) {
+    pub(crate) fn increment(&self) {
         self.0.fetch_add(1, Relaxed);
     }
 }

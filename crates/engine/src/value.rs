@@ -7,7 +7,7 @@ pub enum Value<'a> {
     Null,
     Integer(i64),
     Real(f64),
-    /// Meant to be UTF-8, which SQLite does not check.
+    /// Text is meant to be UTF-8, but SQLite does not check that.
     Text(&'a [u8]),
     Blob(&'a [u8]),
 }
@@ -21,7 +21,7 @@ pub struct Values {
     bytes: Vec<u8>,
 }
 
-/// As another node has sent them.
+/// Values as another node has sent them, before their offsets have been checked.
 #[derive(Deserialize)]
 struct Unchecked(Vec<Cell>, #[serde(with = "as_bytes")] Vec<u8>);
 
@@ -166,6 +166,22 @@ impl<'a> Row<'a> {
         match self.0 {
             Source::Borrowed(values) => values[index],
             Source::Owned(values) => values.get(index),
+        }
+    }
+
+    /// The text in a column, or an empty string if the value has another type.
+    pub(crate) fn text(&self, index: usize) -> String {
+        match self.get(index) {
+            Value::Text(text) => String::from_utf8_lossy(text).into_owned(),
+            _ => String::new(),
+        }
+    }
+
+    /// The integer in a column, or 0 if the value has another type.
+    pub(crate) fn integer(&self, index: usize) -> i64 {
+        match self.get(index) {
+            Value::Integer(integer) => integer,
+            _ => 0,
         }
     }
 

@@ -1,31 +1,43 @@
 //! The database file as one connection sees it: a pinned commit, and the writes laid over it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use dolerite_store::{Check, Database, Reader, Receipt, RequestId, StagedFile, WriteSet};
 
-use crate::footprint::Footprint;
+use crate::read_set::ReadSet;
 use crate::scratch::Scratch;
 use crate::{Error, ErrorKind, Limits, Result, header};
+
+/// Which commit a connection pins, and whether it may write.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pin {
+    /// The durable commit, for reading.
+    Snapshot,
+    /// The durable commit, with writes going to private pages.
+    Private,
+    /// The tip, for the holder of the write lock.
+    Tip,
+}
 
 pub(crate) struct View {
     reader: Reader,
     limits: Limits,
     writes: Writes,
-    /// Set while it may write without the turn, to pages of its own.
-    footprint: Option<Box<Footprint>>,
-    /// The pages read since a session asked to be told.
+    /// The view has a read set while it may write to private pages, without the write lock.
+    read_set: Option<Box<ReadSet>>,
+    /// The pages read since the session began to trace them.
     pub trace: Option<Vec<u32>>,
     /// The pages that SQLite has in place. A cursor keeps them from one row to the next.
     held: Vec<u32>,
     has_committed: bool,
     /// A write failed, so what is left of the others cannot be trusted.
-    is_spoiled: bool,
-    /// Noted when first asked for, which spares a short statement a look at the clock.
+    is_poisoned: bool,
+    /// The time is taken when it is first asked for, so that a short statement never reads the clock.
     pinned_at: Option<Instant>,
-    /// SQLite asked for a write lock without the turn.
-    pub wants_turn: bool,
+    /// SQLite asked to write while the session did not hold the write lock.
+    wants_write_lock: bool,
     /// VACUUM's temporary files are as large as the database, so they have no limit.
     pub is_vacuuming: bool,
 }
@@ -48,13 +60,13 @@ impl View {
             reader: database.reader()?,
             limits,
             writes: Writes::None,
-            footprint: None,
+            read_set: None,
             trace: None,
             held: Vec::new(),
             has_committed: false,
-            is_spoiled: false,
+            is_poisoned: false,
             pinned_at: None,
-            wants_turn: false,
+            wants_write_lock: false,
             is_vacuuming: false,
         })
     }
@@ -76,22 +88,30 @@ impl View {
         }
     }
 
+    /// Whether SQLite was refused a write since the last call.
+    pub fn take_lock_request(&mut self) -> bool {
+        std::mem::take(&mut self.wants_write_lock)
+    }
+
+    /// Makes a reader the writer, if its snapshot is the tip.
     pub fn upgrade(&mut self) -> Result<bool> {
         Ok(self.reader.upgrade()?)
     }
 
-    /// From now until the pin ends, writes are private and reads are noted.
-    pub fn go_private(&mut self) {
-        self.footprint = Some(Box::new(Footprint::new(self.limits.max_replay_size)));
+    /// From now until the pin ends, writes are private and reads are recorded.
+    pub fn begin_private_writes(&mut self) {
+        self.read_set = Some(Box::new(ReadSet::new(self.limits.max_replay_size)));
     }
 
     pub fn is_private(&self) -> bool {
-        self.footprint.is_some()
+        self.read_set.is_some()
     }
 
     /// Whether SQLite has begun to write privately, even if its pages are still in its own cache.
     pub fn has_private_writes(&self) -> bool {
-        self.footprint.as_ref().is_some_and(|one| one.has_written)
+        self.read_set
+            .as_ref()
+            .is_some_and(|read_set| read_set.has_written)
     }
 
     /// Whether SQLite has handed over any page.
@@ -99,18 +119,19 @@ impl View {
         !matches!(self.writes, Writes::None)
     }
 
-    /// Something was read that the page check does not cover.
-    pub fn forget_footprint(&mut self) {
-        self.footprint.iter_mut().for_each(|one| one.forget());
+    /// Makes the page check fail, because something was read that it does not cover.
+    pub fn invalidate_read_set(&mut self) {
+        if let Some(read_set) = &mut self.read_set {
+            read_set.invalidate();
+        }
     }
 
     /// Becomes the writer of the private pages if they pass the page check, and drops them if not.
-    pub fn carry_to_tip(&mut self) -> Result<bool> {
-        let (Some(footprint), Writes::Pages(write_set)) = (&self.footprint, &mut self.writes)
-        else {
+    pub fn rebase_on_tip(&mut self) -> Result<bool> {
+        let (Some(read_set), Writes::Pages(write_set)) = (&self.read_set, &mut self.writes) else {
             unreachable!("there are private pages");
         };
-        let outcome = footprint.carry_to_tip(&mut self.reader, write_set);
+        let outcome = read_set.rebase_on_tip(&mut self.reader, write_set);
         if !matches!(outcome, Ok(true)) {
             self.writes = Writes::None;
         }
@@ -124,26 +145,26 @@ impl View {
     /// Whether the pin is keeping old versions of pages alive.
     pub fn is_behind(&self) -> bool {
         let reader = &self.reader;
-        reader.is_pinned() && !reader.is_writer() && {
-            reader.commit_number() != reader.database().commit_number()
-        }
+        reader.is_pinned()
+            && !reader.is_writer()
+            && reader.commit_number() != reader.database().commit_number()
     }
 
     pub fn has_committed(&self) -> bool {
         self.has_committed
     }
 
-    pub fn is_spoiled(&self) -> bool {
-        self.is_spoiled
+    pub fn is_poisoned(&self) -> bool {
+        self.is_poisoned
     }
 
-    pub fn spoil(&mut self) {
-        self.is_spoiled = true;
+    pub fn poison(&mut self) {
+        self.is_poisoned = true;
     }
 
-    /// SQLite passes over some failed reads, and nothing may be committed after one.
-    pub fn spoil_writes(&mut self) {
-        self.is_spoiled |= self.may_commit();
+    /// Forbids a commit after a failed read, since SQLite ignores some such failures.
+    pub fn poison_writes(&mut self) {
+        self.is_poisoned |= self.may_commit();
     }
 
     #[inline]
@@ -155,14 +176,14 @@ impl View {
         matches!(self.writes, Writes::File { .. })
     }
 
-    /// A writer that makes no entry has no other proof that this node still leads.
+    /// A receipt that proves that this node still leads, for a writer that adds no entry to the log to prove it.
     #[inline]
     pub fn confirmation(&self) -> Option<Receipt> {
         let makes_entry = self.has_committed && self.has_pages();
         (self.reader.is_writer() && !makes_entry).then(|| self.reader.confirmation())?
     }
 
-    /// Why the tip that it writes to is gone, if it is.
+    /// Why the writer's tip is lost, if it is.
     #[inline]
     pub fn loss(&self) -> Option<Error> {
         let loss = self.reader.is_writer().then(|| self.reader.loss())?;
@@ -173,12 +194,13 @@ impl View {
     /// receipt of the tip that it made or saw, unless that is durable already (invariant 4).
     #[inline]
     pub fn release(&mut self, request: Option<RequestId>) -> Result<Option<Receipt>> {
-        (self.footprint, self.trace) = (None, None);
+        self.read_set = None;
+        self.trace = None;
         let has_committed = std::mem::take(&mut self.has_committed);
-        let is_spoiled = std::mem::take(&mut self.is_spoiled);
+        let is_poisoned = std::mem::take(&mut self.is_poisoned);
         let receipt = match std::mem::take(&mut self.writes) {
             _ if !self.reader.is_writer() => Ok(None),
-            _ if has_committed && is_spoiled => Err(spoiled()),
+            _ if has_committed && is_poisoned => Err(poisoned()),
             _ if !has_committed => Ok(self.reader.database().tip_receipt()),
             Writes::None => Ok(self.reader.database().tip_receipt()),
             Writes::Pages(write_set) => {
@@ -199,10 +221,11 @@ impl View {
             .install(staged.seal(header::page_size(&start))?)?)
     }
 
-    pub fn schema_cookie(&self) -> Result<u32> {
-        let mut field = [0; 4];
-        self.read(&mut field, header::SCHEMA_COOKIE.start as u64)?;
-        Ok(u32::from_be_bytes(field))
+    /// Reads a four-byte field of the file's header.
+    pub fn header_field(&self, field: Range<usize>) -> Result<u32> {
+        let mut bytes = [0; 4];
+        self.read(&mut bytes, field.start as u64)?;
+        Ok(u32::from_be_bytes(bytes))
     }
 
     pub fn scratch(&self) -> Scratch {
@@ -281,12 +304,12 @@ impl View {
     }
 
     #[inline]
-    pub fn note_fetch(&mut self, offset: u64) {
+    pub fn record_fetch(&mut self, offset: u64) {
         self.held.push(page_number(offset, self.reader.page_size()));
     }
 
     #[inline]
-    pub fn note_unfetch(&mut self, offset: u64) {
+    pub fn record_unfetch(&mut self, offset: u64) {
         let number =
             (self.reader.is_pinned()).then(|| page_number(offset, self.reader.page_size()));
         if let Some(place) = self.held.iter().rposition(|&held| Some(held) == number) {
@@ -294,29 +317,29 @@ impl View {
         }
     }
 
-    /// A client may have left a cursor standing for longer than a check of its pages lasts.
+    /// Checks the hashes of the held pages again if it is due, since a client may leave a cursor open for a long time.
     #[inline]
     pub fn check_held(&self) -> Result<()> {
         Ok(self.reader.check_held(&self.held)?)
     }
 
     #[inline]
-    pub fn note_read(&mut self, offset: u64) {
-        if let Some(footprint) = &mut self.footprint {
-            footprint.note_read(page_number(offset, self.reader.page_size().max(1)));
+    pub fn record_read(&mut self, offset: u64) {
+        if let Some(read_set) = &mut self.read_set {
+            read_set.record_read(page_number(offset, self.reader.page_size().max(1)));
         }
         if let Some(trace) = &mut self.trace {
             trace.push(page_number(offset, self.reader.page_size().max(1)));
         }
     }
 
-    /// Invariant 2.
+    /// Whether SQLite may write (invariant 2).
     pub fn lock_for_writing(&mut self) -> bool {
-        if let Some(footprint) = &mut self.footprint {
-            footprint.has_written = true;
+        if let Some(read_set) = &mut self.read_set {
+            read_set.has_written = true;
             return true;
         }
-        self.wants_turn |= !self.reader.is_writer();
+        self.wants_write_lock |= !self.reader.is_writer();
         self.reader.is_writer()
     }
 
@@ -342,7 +365,7 @@ impl View {
         }
     }
 
-    /// VACUUM is about to write every page.
+    /// Sends writes to a new file from now on, because VACUUM is about to write every page.
     pub fn replace_file(&mut self) -> Result<()> {
         self.writes = Writes::File {
             staged: self.reader.database().stage()?,
@@ -351,7 +374,7 @@ impl View {
         Ok(())
     }
 
-    pub fn note_commit(&mut self) {
+    pub fn mark_committed(&mut self) {
         self.has_committed = true;
     }
 
@@ -367,7 +390,7 @@ impl View {
     }
 }
 
-pub(crate) fn spoiled() -> Error {
+pub(crate) fn poisoned() -> Error {
     let message = "the transaction was rolled back, because one of its writes failed";
     Error::new(ErrorKind::Io, message)
 }

@@ -12,7 +12,7 @@ use crate::budget::{self, MemoryReservation};
 use crate::{Error, Limits, Result, stack};
 
 const UNLIMITED: isize = isize::MAX / 2;
-/// In [`REFUSED`]: it was the stack that had no room.
+/// The value of [`REFUSED`] when the stack had no room.
 const TOO_COMPLEX: isize = isize::MAX;
 
 thread_local! {
@@ -20,7 +20,7 @@ thread_local! {
     static ALLOWANCE: Cell<isize> = const { Cell::new(UNLIMITED) };
     /// How many more nodes the stack has room for.
     static NODES_LEFT: Cell<isize> = const { Cell::new(UNLIMITED) };
-    /// That of the call in progress.
+    /// The account of the call in progress.
     static ACCOUNT: Cell<*mut Account> = const { Cell::new(ptr::null_mut()) };
     /// What the connection would have held, if the latest call has asked for too much.
     static REFUSED: Cell<isize> = const { Cell::new(0) };
@@ -32,7 +32,7 @@ pub(super) struct Account {
     held: isize,
     nodes: isize,
     limit: isize,
-    claim: MemoryReservation,
+    reservation: MemoryReservation,
 }
 
 impl Account {
@@ -41,7 +41,7 @@ impl Account {
             held: 0,
             nodes: 0,
             limit: limits.max_statement_memory as isize,
-            claim: limits.memory_reservation(),
+            reservation: limits.memory_reservation(),
         }
     }
 
@@ -60,20 +60,20 @@ impl Account {
         self.nodes = max_nodes - NODES_LEFT.replace(UNLIMITED);
         ACCOUNT.set(ptr::null_mut());
         self.held -= ALLOWANCE.replace(UNLIMITED);
-        self.claim.resize(self.held.max(0) as usize);
+        self.reservation.resize(self.held.max(0) as usize);
         result
     }
 
     #[inline]
     fn ceiling(&self) -> isize {
-        self.limit.min(self.claim.ceiling() as isize)
+        self.limit.min(self.reservation.ceiling() as isize)
     }
 
     /// Raises the allowance to `bytes` or more, if both limits let it.
     fn allow(&mut self, bytes: isize) -> bool {
         let in_use = self.held - ALLOWANCE.get();
         let wanted = in_use + bytes;
-        if wanted > self.limit || !self.claim.try_draw(wanted as usize) {
+        if wanted > self.limit || !self.reservation.try_draw(wanted as usize) {
             REFUSED.set(wanted);
             return false;
         }
@@ -130,7 +130,7 @@ pub(super) fn methods() -> sqlite::sqlite3_mem_methods {
     }
 }
 
-/// Notes that a block of `old_size` has become one of `new_size`, where 0 is none.
+/// Records that a block of `old_size` has become one of `new_size`, where 0 is none.
 #[inline]
 fn charge(old_size: usize, new_size: usize) {
     ALLOWANCE.set(ALLOWANCE.get() + old_size as isize - new_size as isize);

@@ -6,7 +6,7 @@ use libsqlite3_sys as sqlite;
 
 use super::allocator;
 use super::{Context, optional_text};
-use crate::policy::Verdict;
+use crate::authorizer::Verdict;
 
 /// How many of SQLite's instructions run between two checks for a cancel or a timeout.
 const PROGRESS_INTERVAL: c_int = 100;
@@ -14,7 +14,7 @@ const PROGRESS_INTERVAL: c_int = 100;
 type Function =
     unsafe extern "C" fn(*mut sqlite::sqlite3_context, c_int, *mut *mut sqlite::sqlite3_value);
 
-/// They give what SQLite's own do, except that a replay repeats the random bytes.
+/// These functions give what SQLite's own do, except that a replay repeats the random bytes.
 const FUNCTIONS: [(&CStr, c_int, Function); 2] =
     [(c"random", 0, random), (c"randomblob", 1, random_blob)];
 
@@ -44,7 +44,7 @@ unsafe extern "C" fn progress(context: *mut c_void) -> c_int {
     if allocator::was_refused() && !context.view.has_committed() {
         return context.fail(allocator::refusal(context.view.limits()), 1);
     }
-    match context.watch.check(&mut context.view) {
+    match context.progress.check(&mut context.view) {
         // `integrity_check` takes a page that it was refused for a damaged one, and goes on.
         Ok(()) => (context.failure.is_some() && !context.view.has_committed()).into(),
         Err(error) => context.fail(error, 1),
@@ -70,14 +70,18 @@ unsafe extern "C" fn authorize(
     // SAFETY: each is null or a C string, for the length of this call.
     let texts = [first, second, schema].map(|text| unsafe { optional_text(text) });
     let arguments = texts.each_ref().map(Option::as_deref);
-    match (context.findings).judge(action, arguments, context.view.is_vacuuming) {
+    match context
+        .authorizer
+        .authorize(action, arguments, context.view.is_vacuuming)
+    {
         Verdict::Allow => sqlite::SQLITE_OK,
         Verdict::AllowWithoutPageCheck => {
-            context.view.forget_footprint();
+            context.view.invalidate_read_set();
             sqlite::SQLITE_OK
         }
         Verdict::AllowSchemaEdit => {
-            (context.has_edited_schema, context.findings.edits_schema) = (true, true);
+            context.has_edited_schema = true;
+            context.authorizer.edits_schema = true;
             sqlite::SQLITE_OK
         }
         Verdict::Ignore => sqlite::SQLITE_IGNORE,
@@ -90,9 +94,9 @@ unsafe extern "C" fn authorize(
 unsafe fn draw_random(call: *mut sqlite::sqlite3_context, buffer: &mut [u8]) {
     // SAFETY: its user data is the context that `install` gave.
     let context = unsafe { &mut *sqlite::sqlite3_user_data(call).cast::<Context>() };
-    // As unpredictable as SQLite's generator, which is behind a global mutex.
+    // This generator is as unpredictable as SQLite's, which is behind a global mutex.
     context
-        .tapes
+        .inputs
         .random
         .draw(buffer, |buffer| rand::fill(buffer));
 }
@@ -106,7 +110,7 @@ unsafe extern "C" fn random(
     // SAFETY: SQLite passes the call in progress.
     unsafe {
         draw_random(call, &mut bytes);
-        // Never the lowest integer, on which `abs()` fails.
+        // The result is never the lowest integer, on which `abs()` fails.
         sqlite::sqlite3_result_int64(call, i64::from_le_bytes(bytes).max(-i64::MAX));
     }
 }

@@ -48,7 +48,7 @@ unsafe fn context<'a>(file: *mut sqlite3_file) -> &'a mut Context {
 pub(super) fn write_code(context: &mut Context, outcome: Result<()>) -> c_int {
     outcome.map_or_else(
         |error| {
-            context.view.spoil();
+            context.view.poison();
             context.fail(error, sqlite::SQLITE_IOERR_WRITE)
         },
         |()| sqlite::SQLITE_OK,
@@ -70,11 +70,11 @@ unsafe extern "C" fn read(
         let buffer = slice::from_raw_parts_mut(buffer.cast(), length as usize);
         (context(file), buffer)
     };
-    context.view.note_read(offset as u64);
+    context.view.record_read(offset as u64);
     match context.view.read(buffer, offset as u64) {
         Ok(()) => read_code(offset as u64 + length as u64, context.view.size()),
         Err(error) => {
-            context.view.spoil_writes();
+            context.view.poison_writes();
             context.fail(error, sqlite::SQLITE_IOERR_READ)
         }
     }
@@ -124,7 +124,7 @@ unsafe extern "C" fn file_control(file: *mut sqlite3_file, what: c_int, _: *mut 
     // SAFETY: SQLite passes its file.
     let context = unsafe { context(file) };
     match what {
-        sqlite::SQLITE_FCNTL_COMMIT_PHASETWO => context.view.note_commit(),
+        sqlite::SQLITE_FCNTL_COMMIT_PHASETWO => context.view.mark_committed(),
         sqlite::SQLITE_FCNTL_OVERWRITE => {
             let outcome = context.view.replace_file();
             return write_code(context, outcome);
@@ -145,18 +145,18 @@ unsafe extern "C" fn fetch(
     unsafe {
         let context = context(file);
         // `count(*)` visits pages without ever calling the progress handler.
-        if let Err(error) = context.watch.check(&mut context.view) {
-            // Not `sqlite3_interrupt`, which would fail even ROLLBACK while an R-tree has a blob open.
+        if let Err(error) = context.progress.check(&mut context.view) {
+            // Calling `sqlite3_interrupt` instead would fail even ROLLBACK while an R-tree has a blob open.
             *page = ptr::null_mut();
             return context.fail(error, sqlite::SQLITE_INTERRUPT);
         }
-        context.view.note_read(offset as u64);
+        context.view.record_read(offset as u64);
         let found = context.view.fetch(offset as u64, length as usize);
         *page = found
             .inspect(|bytes| prefetch(bytes))
             .map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast());
         if !(*page).is_null() {
-            context.view.note_fetch(offset as u64);
+            context.view.record_fetch(offset as u64);
         }
     }
     sqlite::SQLITE_OK
@@ -193,10 +193,10 @@ fn prefetch_line(_byte: &u8) {
 }
 
 unsafe extern "C" fn unfetch(file: *mut sqlite3_file, offset: i64, page: *mut c_void) -> c_int {
-    // Without a page, it only asks for the file to be mapped anew.
+    // Without a page, SQLite only asks for the file to be mapped anew.
     if !page.is_null() {
         // SAFETY: SQLite passes its file.
-        unsafe { context(file) }.view.note_unfetch(offset as u64);
+        unsafe { context(file) }.view.record_unfetch(offset as u64);
     }
     sqlite::SQLITE_OK
 }

@@ -1,4 +1,4 @@
-//! One SQLite connection.
+//! A safe wrapper of one `sqlite3` connection, which owns its statements and its callbacks' context.
 
 use std::ffi::{CString, c_int};
 use std::ptr::{self, NonNull};
@@ -44,9 +44,9 @@ impl Handle {
         let memory = Account::new(view.limits());
         let context = Box::new(Context {
             view,
-            watch: Default::default(),
-            findings: Default::default(),
-            tapes: Default::default(),
+            progress: Default::default(),
+            authorizer: Default::default(),
+            inputs: Default::default(),
             is_trusted: false,
             is_interrupted: false,
             has_edited_schema: false,
@@ -190,12 +190,10 @@ impl Handle {
         }
     }
 
-    /// Unlike the pragma, this works inside a transaction too.
+    /// Turns foreign keys on or off. Unlike the pragma, this works inside a transaction too.
     pub fn set_foreign_keys(&mut self, is_on: bool) {
-        let (option, no_answer) = (
-            sqlite::SQLITE_DBCONFIG_ENABLE_FKEY,
-            ptr::null_mut::<c_int>(),
-        );
+        let option = sqlite::SQLITE_DBCONFIG_ENABLE_FKEY;
+        let no_answer = ptr::null_mut::<c_int>();
         // SAFETY: the connection is open, and these are the arguments that the option takes.
         unsafe { sqlite::sqlite3_db_config(self.db, option, c_int::from(is_on), no_answer) };
     }
@@ -215,7 +213,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let (db, statements) = (self.db, std::mem::take(&mut self.statements));
         self.context_mut().is_trusted = true;
-        self.context_mut().watch.control = None;
+        self.context_mut().progress.control = None;
         // SAFETY: nothing uses the statements, the connection or the context after this.
         unsafe {
             self.enter(|| {

@@ -17,9 +17,9 @@ use std::sync::OnceLock;
 
 use libsqlite3_sys as sqlite;
 
-use crate::control::Watch;
-use crate::policy::Findings;
-use crate::tape::Tapes;
+use crate::authorizer::Authorizer;
+use crate::control::ProgressCheck;
+use crate::inputs::RecordedInputs;
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 pub(crate) use allocator::guarded;
@@ -34,10 +34,10 @@ pub const SQLITE_VERSION: &str = match sqlite::SQLITE_VERSION.to_str() {
 /// What SQLite's callbacks work with. Each connection has one.
 pub(crate) struct Context {
     pub view: View,
-    pub watch: Watch,
-    pub findings: Findings,
-    pub tapes: Tapes,
-    /// Set while the engine runs statements of its own, which the policy does not apply to.
+    pub progress: ProgressCheck,
+    pub authorizer: Authorizer,
+    pub inputs: RecordedInputs,
+    /// Set while the engine runs statements of its own, which the authorizer does not apply to.
     pub is_trusted: bool,
     /// SQLite was interrupted, which lasts until none of its statements is running.
     pub is_interrupted: bool,
@@ -77,13 +77,14 @@ pub(crate) fn initialize() -> Result<()> {
         ];
         codes.into_iter().max().unwrap_or_default()
     });
-    let message = "SQLite was in use before the engine could configure it";
-    (code == sqlite::SQLITE_OK)
-        .then_some(())
-        .ok_or_else(|| Error::new(ErrorKind::Internal, message))
+    if code != sqlite::SQLITE_OK {
+        let message = "SQLite was in use before the engine could configure it";
+        return Err(Error::new(ErrorKind::Internal, message));
+    }
+    Ok(())
 }
 
-/// glibc would set 64 MiB of address space aside for each new thread, though it allocates next to nothing here.
+/// Makes all threads share one malloc arena. glibc would set 64 MiB of address space aside for each new thread, though it allocates next to nothing here.
 pub fn share_libc_heap() {
     #[cfg(target_env = "gnu")]
     {

@@ -17,9 +17,9 @@ const KEPT_PARAMETERS: usize = 4096;
 pub(crate) struct Key(usize);
 
 pub(super) struct Prepared {
-    /// Null for text that compiles to nothing.
+    /// The pointer is null for text that compiles to nothing.
     pub statement: *mut sqlite3_stmt,
-    /// Points into the statement, and is emptied before its next step or reset.
+    /// The current row points into the statement, and is emptied before its next step or reset.
     row: Vec<Value<'static>>,
     has_large_parameters: bool,
 }
@@ -126,12 +126,19 @@ impl Handle {
         }
     }
 
+    pub fn for_each_row(&mut self, key: &Key, mut visit: impl FnMut(Row<'_>)) -> Result<()> {
+        while self.step(key)? {
+            visit(self.row(key));
+        }
+        Ok(())
+    }
+
     /// A step of a client's statement, which needs a slot if it turns out to be slow.
     #[inline]
     pub fn step_with_slot(&mut self, key: &Key, queueing: Queueing) -> Result<bool> {
-        self.context_mut().watch.queueing = queueing;
+        self.context_mut().progress.queueing = queueing;
         let stepped = self.step(key);
-        self.context_mut().watch.queueing = Queueing::Exempt;
+        self.context_mut().progress.queueing = Queueing::Exempt;
         stepped
     }
 
@@ -194,8 +201,8 @@ unsafe fn read_row(statement: *mut sqlite3_stmt, row: &mut Vec<Value<'static>>) 
                     let length = sqlite::sqlite3_value_bytes(value) as usize;
                     return Some(slice::from_raw_parts(start, length));
                 }
-                // An empty blob has no address, and neither has what could not be allocated. That one is
-                // no longer a blob.
+                // An empty blob has no address, and neither has a value that could not be allocated.
+                // SQLite changes the type of the latter.
                 (sqlite::sqlite3_value_type(value) == sqlite::SQLITE_BLOB).then_some(&[][..])
             };
             let value = match sqlite::sqlite3_value_type(value) {

@@ -55,7 +55,7 @@ unsafe extern "C" fn close(file: *mut sqlite3_file) -> c_int {
     unsafe {
         let (file, context) = parts(file);
         if file.is_main_journal {
-            context.watch.age.journal_size = 0;
+            context.progress.age.journal_size = 0;
         }
         std::ptr::from_mut(file).drop_in_place();
     }
@@ -97,7 +97,7 @@ unsafe extern "C" fn write(
     file.scratch.is_for_writer = context.view.reader().is_writer();
     let written = file.scratch.write_at(bytes, offset as u64);
     if file.is_main_journal {
-        context.watch.age.journal_size = file.scratch.size();
+        context.progress.age.journal_size = file.scratch.size();
     }
     write_code(context, written)
 }

@@ -55,7 +55,7 @@ unsafe extern "C" fn open(
     // which outlives its files.
     unsafe {
         if flags & sqlite::SQLITE_OPEN_MAIN_DB != 0 {
-            // The policy lets no second file be attached.
+            // The authorizer lets no second file be attached.
             file.cast::<DatabaseFile>()
                 .write(DatabaseFile::new(context));
         } else {
@@ -74,7 +74,7 @@ unsafe extern "C" fn delete(_: *mut sqlite::sqlite3_vfs, _: *const c_char, _: c_
     sqlite::SQLITE_OK
 }
 
-/// There is never a hot journal or a WAL.
+/// No file exists, since there is never a hot journal or a WAL.
 unsafe extern "C" fn access(
     _: *mut sqlite::sqlite3_vfs,
     _: *const c_char,
@@ -102,7 +102,7 @@ unsafe extern "C" fn current_time(_: *mut sqlite::sqlite3_vfs, time: *mut i64) -
     let mut bytes = [0; 8];
     // SAFETY: `CURRENT` is the calling connection's context, and SQLite passes a place for the answer.
     unsafe {
-        (*CURRENT.get()).tapes.clock.draw(&mut bytes, |bytes| {
+        (*CURRENT.get()).inputs.clock.draw(&mut bytes, |bytes| {
             let millis = clock::wall_time()
                 .duration_since(SystemTime::UNIX_EPOCH)
                 .unwrap_or_default()
@@ -155,7 +155,7 @@ unsafe extern "C" fn no_such_control(
     sqlite::SQLITE_NOTFOUND
 }
 
-/// These spare SQLite its precautions against a crash in mid-journal.
+/// These properties spare SQLite its precautions against a crash in mid-journal.
 unsafe extern "C" fn characteristics(_: *mut sqlite::sqlite3_file) -> c_int {
     sqlite::SQLITE_IOCAP_SAFE_APPEND
         | sqlite::SQLITE_IOCAP_SEQUENTIAL

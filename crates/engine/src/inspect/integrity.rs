@@ -12,7 +12,7 @@ use crate::sql::{quote_name, quote_text};
 use crate::{Scope, Session, Statement, Value, Values};
 
 /// How SQLite and its full-text modules say that they lack something.
-const LACKS: [&str; 7] = [
+const MISSING_FEATURE_ERRORS: [&str; 7] = [
     "error in tokenizer constructor",
     "no such collation sequence",
     "no such function",
@@ -29,7 +29,7 @@ const STORED_TABLES: &str = "SELECT 'sqlite_schema'
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct IntegrityReport {
-    /// Empty if all that could be checked is sound.
+    /// The list is empty if all that could be checked is sound.
     pub problems: Vec<String>,
     /// Each table that could not be checked in full, with the reason.
     pub skipped: Vec<String>,
@@ -47,7 +47,7 @@ pub(super) trait Source: Send {
 /// What one check gave: its problems, or what SQLite lacks for it.
 enum Outcome {
     Checked(Vec<String>),
-    Lacks(String),
+    Unsupported(String),
 }
 
 pub(super) async fn check<S: Source>(source: &mut S) -> Result<IntegrityReport, S::Error> {
@@ -58,7 +58,7 @@ pub(super) async fn check<S: Source>(source: &mut S) -> Result<IntegrityReport, 
         let name = quote_name(&table);
         let search = format!("SELECT 1 FROM {name} WHERE {name} MATCH 'a' LIMIT 1");
         match run(source, &search).await {
-            Ok(Outcome::Lacks(reason)) => report.skip(&table, &reason),
+            Ok(Outcome::Unsupported(reason)) => report.skip(&table, &reason),
             _ => tables.push(table),
         }
     }
@@ -79,7 +79,7 @@ pub(super) async fn check<S: Source>(source: &mut S) -> Result<IntegrityReport, 
     for table in tables {
         let name = quote_text(&table);
         let outcome = match run(source, &format!("PRAGMA integrity_check({name})")).await {
-            Ok(Outcome::Lacks(reason)) => {
+            Ok(Outcome::Unsupported(reason)) => {
                 report.skip(&table, &reason);
                 run(source, &format!("PRAGMA quick_check({name})")).await
             }
@@ -100,15 +100,21 @@ pub(super) async fn check<S: Source>(source: &mut S) -> Result<IntegrityReport, 
 async fn run<S: Source>(source: &mut S, sql: &str) -> Result<Outcome, S::Error> {
     let rows = match source.texts(sql).await {
         Ok(rows) => rows,
-        Err(error) => return lack_in(&error.to_string()).map(Outcome::Lacks).ok_or(error),
+        Err(error) => {
+            return missing_feature(&error.to_string())
+                .map(Outcome::Unsupported)
+                .ok_or(error);
+        }
     };
     let lines = rows.iter().flat_map(|row| row.lines());
     let problems = lines.filter(|line| *line != "ok" && !line.starts_with("*** in database"));
     Ok(Outcome::Checked(problems.map(str::to_owned).collect()))
 }
 
-fn lack_in(message: &str) -> Option<String> {
-    let start = LACKS.iter().find_map(|lack| message.find(lack))?;
+fn missing_feature(message: &str) -> Option<String> {
+    let start = MISSING_FEATURE_ERRORS
+        .iter()
+        .find_map(|text| message.find(text))?;
     Some(message[start..].to_owned())
 }
 

@@ -26,7 +26,11 @@ fn damaged(problem: impl std::fmt::Display) -> Error {
 /// Refuses what cannot be a SQLite file, given its `bytes` at `offset`.
 pub fn check_start(bytes: &[u8], offset: u64) -> Result<()> {
     let expected = MAGIC.get(offset as usize..).unwrap_or_default();
-    match expected.iter().zip(bytes).all(|(one, other)| one == other) {
+    match expected
+        .iter()
+        .zip(bytes)
+        .all(|(wanted, found)| wanted == found)
+    {
         true => Ok(()),
         false => Err(refused("is not a SQLite database, or is an encrypted one")),
     }
@@ -87,7 +91,7 @@ fn measure(header: &[u8; header::SIZE], size: u64) -> Result<(u32, u64)> {
 }
 
 fn open(path: &Path) -> rusqlite::Result<Connection> {
-    // For its guard on the stack. It fails only where SQLite is in use already, which no command does first.
+    // The engine's allocator guards the stack. Installing it fails only where SQLite is in use already, which no command does first.
     let _ = crate::ffi::initialize();
     // SQLite takes a relative path that starts with `file:` for a URI.
     Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)

@@ -1,23 +1,25 @@
-//! Results that the client has yet to read.
+//! The results that a session's client has yet to read.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use slab::Slab;
 
-use super::Session;
-use crate::scratch::Scratch;
+use super::lease::Lease;
+use crate::budget::RowCopies;
+use crate::connection::Connection;
+use crate::control::Queueing;
 use crate::spool::Spool;
 use crate::statement_cache::Compiled;
-use crate::tape::Mark;
-use crate::{Column, Description, Error, ErrorKind, Result, Row, Statement, Values};
+use crate::{Description, Error, Limits, MemoryReservation, Result, Row};
 
-/// An open result. Give it back with [`Session::finish`].
+/// An open result. Close it with [`Session::finish`](super::Session::finish).
 #[must_use]
 #[derive(Debug)]
-pub struct Cursor(usize);
+pub struct Cursor(pub(super) usize);
 
 impl Cursor {
-    /// No other open result of its session has it.
+    /// A number that no other open result of the session has.
     pub fn number(&self) -> usize {
         self.0
     }
@@ -30,18 +32,11 @@ pub struct Completion {
     pub last_insert_rowid: i64,
 }
 
-pub(super) struct Open {
-    description: Arc<Description>,
-    source: Source,
-    completion: Completion,
-    /// Its statement is in the history.
-    is_recorded: bool,
-}
-
+/// Where a cursor's next rows come from.
 pub(super) enum Source {
-    /// `has_row`: the statement is on a row that the client has not been given.
     Running {
         compiled: Compiled,
+        /// The statement is on a row that the client has not been given.
         has_row: bool,
     },
     Spooled(Box<Spool>),
@@ -49,17 +44,52 @@ pub(super) enum Source {
     Failed(Error),
 }
 
-impl Session {
+impl From<Result<Option<Box<Spool>>>> for Source {
+    fn from(rows: Result<Option<Box<Spool>>>) -> Self {
+        match rows {
+            Ok(Some(spool)) => Self::Spooled(spool),
+            Ok(None) => Self::Done,
+            Err(error) => Self::Failed(error),
+        }
+    }
+}
+
+struct Entry {
+    description: Arc<Description>,
+    source: Source,
+    completion: Completion,
+    /// The statement is in the transaction's history, so its fetches belong there too.
+    is_recorded: bool,
+}
+
+pub(super) struct Cursors {
+    entries: Slab<Entry>,
+    /// How many of the entries are [`Source::Running`].
+    running: usize,
+    /// Covers the rows that writes have returned.
+    spool_memory: MemoryReservation,
+    row_copies: RowCopies,
+}
+
+impl Cursors {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            entries: Slab::new(),
+            running: 0,
+            spool_memory: limits.memory_reservation(),
+            row_copies: RowCopies::new(limits.memory_reservation()),
+        }
+    }
+
     #[inline]
-    pub(super) fn open_cursor(
+    pub fn open(
         &mut self,
         description: Arc<Description>,
         source: Source,
-        changes: u64,
+        completion: Completion,
     ) -> Cursor {
         self.running += usize::from(matches!(source, Source::Running { .. }));
-        let completion = self.completion(changes);
-        Cursor(self.cursors.insert(Open {
+        Cursor(self.entries.insert(Entry {
             description,
             source,
             completion,
@@ -67,247 +97,164 @@ impl Session {
         }))
     }
 
+    /// Closes a cursor whose statement is not running.
     #[inline]
-    pub(super) fn record_execute(
-        &mut self,
-        statement: &Statement,
-        parameters: &Values,
-        result: &Result<Cursor>,
-    ) {
-        if self.history.is_recording() {
-            let mark = self.tape_mark();
-            let result = result.as_ref().map(|&Cursor(slot)| {
-                let open = &mut self.cursors[slot];
-                open.is_recorded = true;
-                (slot, &open.description)
-            });
-            self.history
-                .add_execute(statement, parameters, result, mark);
+    pub fn close(&mut self, cursor: Cursor) -> Completion {
+        self.release_row();
+        if self.entries.len() == 1 {
+            self.spool_memory.resize(0);
         }
+        self.entries.remove(cursor.0).completion
     }
 
-    #[inline]
-    pub(super) fn end_history(&mut self) {
-        self.history.end();
-        if !self.cursors.is_empty() {
-            (self.cursors.iter_mut()).for_each(|(_, open)| open.is_recorded = false);
-        }
+    /// Makes the client's `cursor` go on from where a replay has brought `replayed`.
+    pub fn replace(&mut self, cursor: &Cursor, replayed: Cursor) {
+        self.entries[cursor.0] = self.entries.remove(replayed.0);
     }
 
-    fn tape_mark(&self) -> Mark {
-        let connection = self.connection.as_ref();
-        connection.map_or_else(Mark::default, |one| one.handle.context().tapes.mark())
+    pub fn description(&self, cursor: &Cursor) -> &Arc<Description> {
+        &self.entries[cursor.0].description
     }
 
-    /// The part of `completion` that the protocol passes on.
-    pub(super) fn as_told(&self, mut completion: Completion) -> Completion {
-        completion.last_insert_rowid *= i64::from(self.reports_row_ids);
-        completion
-    }
-
-    /// The client's cursor in `slot` goes on from where a replay has brought `stand_in`.
-    pub(super) fn continue_from(&mut self, slot: usize, stand_in: Cursor) {
-        self.cursors[slot] = self.cursors.remove(stand_in.0);
-    }
-
-    /// A result made by the server and not by SQLite.
-    pub fn reply(
-        &mut self,
-        description: Arc<Description>,
-        rows: impl IntoIterator<Item = Values>,
-    ) -> Result<Cursor> {
-        let mut spool = self.spool();
-        for row in rows {
-            spool.push(Row::from(&row))?;
-        }
-        Ok(self.open_cursor(description, Source::Spooled(spool), 0))
-    }
-
-    pub fn spool(&self) -> Box<Spool> {
-        let limit = self.database.limits.max_temp_size;
-        Box::new(Spool::new(Scratch::new(self.database.store.clone(), limit)))
-    }
-
-    /// The result of a statement that ran on another node.
-    pub fn relay(
-        &mut self,
-        columns: Arc<[Column]>,
-        rows: Option<Box<Spool>>,
-        changes: u64,
-    ) -> Cursor {
-        let description = Arc::new(Description {
-            columns,
-            ..Description::default()
-        });
-        self.open_cursor(
-            description,
-            rows.map_or(Source::Done, Source::Spooled),
-            changes,
-        )
-    }
-
-    /// Whether the client has had all the rows that have been relayed so far.
-    pub fn is_exhausted(&self, cursor: &Cursor) -> bool {
-        match &self.cursors[cursor.0].source {
-            Source::Spooled(spool) => spool.is_exhausted(),
-            _ => true,
-        }
-    }
-
-    /// Gives a relayed result its next rows, or its end.
-    pub fn refill(&mut self, cursor: &Cursor, rows: Result<Option<Box<Spool>>>) {
-        let source = rows.map(|rows| rows.map_or(Source::Done, Source::Spooled));
-        self.replace_source(cursor.0, source.unwrap_or_else(Source::Failed));
-    }
-
-    /// Reads every running statement to its end, so that the client can go on without the snapshot.
-    pub(super) fn spool_all_running(&mut self) -> Result<()> {
-        for slot in self.running_slots() {
-            let mut spool = self.spool();
-            let filled = loop {
-                match self.next_row(&Cursor(slot)) {
-                    Ok(Some(row)) => match spool.push(row) {
-                        Ok(()) => {}
-                        Err(error) => break Err(error),
-                    },
-                    end => break end.map(drop),
-                }
-            };
-            self.record_finish(slot);
-            let source = filled.clone().map(|()| Source::Spooled(spool));
-            self.replace_source(slot, source.unwrap_or_else(Source::Failed));
-            filled?;
-        }
-        Ok(())
-    }
-
-    /// The memory of the open results that SQLite does not hold.
-    pub(super) fn spooled_memory(&self) -> u64 {
-        let memory = |(_, open): (usize, &Open)| match &open.source {
-            Source::Spooled(spool) => spool.memory() as u64,
-            _ => 0,
-        };
-        self.cursors.iter().map(memory).sum()
-    }
-
-    pub fn columns(&self, cursor: &Cursor) -> &Arc<[Column]> {
-        &self.cursors[cursor.0].description.columns
+    pub fn completion(&self, cursor: &Cursor) -> Completion {
+        self.entries[cursor.0].completion
     }
 
     #[inline]
-    pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
-        self.silent_since = None;
-        let queueing = self.queueing();
-        if let Source::Running { compiled, has_row } = &mut self.cursors[cursor.0].source {
-            let handle = &mut self
-                .connection
-                .as_mut()
-                .expect("a statement is running")
-                .handle;
-            let mut stepped = match std::mem::take(has_row) {
-                true => Ok(true),
-                false => (self.control.check())
-                    .and_then(|()| handle.step_with_slot(&compiled.key, queueing)),
-            };
-            if let Ok(true) = stepped {
-                stepped = self
-                    .row_copies
-                    .cover(&handle.row(&compiled.key))
-                    .map(|()| true);
-            }
-            if !matches!(stepped, Ok(true)) {
-                self.stop_running(cursor.0, stepped.err());
-            }
-        }
-        let is_recorded = self.history.is_recording() && self.cursors[cursor.0].is_recorded;
-        let mark = is_recorded.then(|| self.tape_mark());
-        let row = match (&mut self.cursors[cursor.0].source, &self.connection) {
-            (Source::Running { compiled, .. }, Some(connection)) => {
-                // Readers are disregarded once the server is stopping, so the row may be wrong.
-                self.control.check_stopped()?;
-                Ok(Some(connection.handle.row(&compiled.key)))
-            }
-            (Source::Spooled(spool), _) => spool.next_row(),
-            (Source::Failed(error), _) => Err(error.clone()),
-            _ => Ok(None),
-        };
-        if let Some(mark) = mark {
-            self.history.add_fetch(cursor.0, &row, mark);
-        }
-        row
+    pub fn source(&self, cursor: &Cursor) -> &Source {
+        &self.entries[cursor.0].source
     }
 
-    /// Closes a result, whether or not it has been read to its end.
+    /// Gives a cursor another source of rows, and stops its statement if that is running.
     #[inline]
-    pub fn finish(&mut self, cursor: Cursor) -> Completion {
-        if let Source::Running { .. } = self.cursors[cursor.0].source {
-            let state = self.state();
-            self.stop_running(cursor.0, None);
-            if let Source::Failed(error) = &self.cursors[cursor.0].source {
-                self.abort_with(error.clone(), state);
-            }
-        }
-        self.record_finish(cursor.0);
-        self.row_copies.release();
-        if self.cursors.len() == 1 {
-            self.spooled.resize(0);
-        }
-        self.cursors.remove(cursor.0).completion
-    }
-
-    #[inline]
-    fn record_finish(&mut self, slot: usize) {
-        if self.history.is_recording() && std::mem::take(&mut self.cursors[slot].is_recorded) {
-            let (told, mark) = (
-                self.as_told(self.cursors[slot].completion),
-                self.tape_mark(),
-            );
-            self.history.add_finish(slot, told, mark);
-        }
-    }
-
-    #[inline]
-    fn stop_running(&mut self, slot: usize, error: Option<Error>) {
-        self.replace_source(slot, Source::Done);
-        let error = match error {
-            Some(_) if self.take_wish_for_turn() => Some(self.after_failure(late_write())),
-            Some(error) => Some(self.after_failure(error)),
-            None => self.after_statement().err(),
-        };
-        if let Some(error) = error {
-            self.cursors[slot].source = Source::Failed(error);
-        }
-    }
-
-    #[inline]
-    fn replace_source(&mut self, slot: usize, new: Source) {
-        let old = std::mem::replace(&mut self.cursors[slot].source, new);
+    pub fn set_source(&mut self, cursor: &Cursor, source: Source, lease: &mut Lease) {
+        let old = std::mem::replace(&mut self.entries[cursor.0].source, source);
         if let Source::Running { compiled, .. } = old {
             self.running -= 1;
-            self.retire(compiled);
+            lease.retire(compiled);
         }
+    }
+
+    #[inline]
+    pub fn any_running(&self) -> bool {
+        self.running > 0
+    }
+
+    pub fn running(&self) -> Vec<Cursor> {
+        let entries = self.entries.iter();
+        entries
+            .filter(|(_, entry)| matches!(entry.source, Source::Running { .. }))
+            .map(|(number, _)| Cursor(number))
+            .collect()
     }
 
     /// Stops every running statement. Reading on from its cursor gives `reason`.
     #[inline]
-    pub(super) fn stop_all_running(&mut self, reason: impl Fn() -> Error) {
-        if self.running == 0 {
-            return;
-        }
-        for slot in self.running_slots() {
-            self.replace_source(slot, Source::Failed(reason()));
+    pub fn stop_all(&mut self, lease: &mut Lease, reason: impl Fn() -> Error) {
+        if self.any_running() {
+            for cursor in self.running() {
+                self.set_source(&cursor, Source::Failed(reason()), lease);
+            }
         }
     }
 
-    fn running_slots(&self) -> Vec<usize> {
-        let is_running = |(slot, open): (usize, &Open)| {
-            matches!(open.source, Source::Running { .. }).then_some(slot)
+    /// Moves a running statement to its next row. Gives `Ok(false)` or an error if the statement has stopped.
+    #[inline]
+    pub fn step(&mut self, cursor: &Cursor, lease: &mut Lease, queueing: Queueing) -> Result<bool> {
+        let Source::Running { compiled, has_row } = &mut self.entries[cursor.0].source else {
+            return Ok(true);
         };
-        self.cursors.iter().filter_map(is_running).collect()
+        if !std::mem::take(has_row) {
+            lease.control().check()?;
+            if !lease
+                .connection()
+                .handle
+                .step_with_slot(&compiled.key, queueing)?
+            {
+                return Ok(false);
+            }
+        }
+        self.row_copies
+            .cover(&lease.connection().handle.row(&compiled.key))?;
+        Ok(true)
     }
-}
 
-fn late_write() -> Error {
-    let message = "this query began to write after its first row; run it after BEGIN IMMEDIATE";
-    Error::new(ErrorKind::ReadOnly, message)
+    /// The row that [`Cursors::step`] has reached, or the next one of a spool.
+    #[inline]
+    pub fn row<'a>(&'a mut self, cursor: &Cursor, lease: &'a Lease) -> Result<Option<Row<'a>>> {
+        match &mut self.entries[cursor.0].source {
+            Source::Running { compiled, .. } => {
+                // A stopping server frees pages without regard for readers, so the row may be wrong.
+                lease.control().check_stopped()?;
+                Ok(lease
+                    .get()
+                    .map(|connection| connection.handle.row(&compiled.key)))
+            }
+            Source::Spooled(spool) => spool.next_row(),
+            Source::Done => Ok(None),
+            Source::Failed(error) => Err(error.clone()),
+        }
+    }
+
+    /// Gives up the memory that was reserved for the protocol's copy of the last row.
+    #[inline]
+    pub fn release_row(&mut self) {
+        self.row_copies.release();
+    }
+
+    /// Steps a write from its first row to its end, so that it commits before anyone sees a row of it.
+    pub fn spool_write(
+        &mut self,
+        connection: &mut Connection,
+        compiled: &Compiled,
+        queueing: Queueing,
+    ) -> Result<Box<Spool>> {
+        let reserved = self.reserve_for_spools(connection.view().limits());
+        let mut spool = Box::new(Spool::new(connection.view().scratch()));
+        let handle = &mut connection.handle;
+        // Errors interrupt the statement, because merely resetting it would commit it.
+        if let Err(error) = reserved {
+            handle.context_mut().interrupt(error);
+        }
+        loop {
+            let row = handle.row(&compiled.key);
+            // `PRAGMA incremental_vacuum` stops at each page, with no columns.
+            if !row.is_empty()
+                && let Err(error) = self.row_copies.cover(&row).and_then(|()| spool.push(row))
+            {
+                handle.context_mut().interrupt(error);
+            }
+            if !handle.step_with_slot(&compiled.key, queueing)? {
+                return Ok(spool);
+            }
+        }
+    }
+
+    fn reserve_for_spools(&mut self, limits: &Limits) -> Result<()> {
+        let memory = |(_, entry): (usize, &Entry)| match &entry.source {
+            Source::Spooled(spool) => spool.memory(),
+            _ => 0,
+        };
+        let total: usize = self.entries.iter().map(memory).sum();
+        if total as u64 > limits.max_statement_memory {
+            return Err(limits.out_of_memory());
+        }
+        self.spool_memory.try_resize(total)
+    }
+
+    #[inline]
+    pub fn is_recorded(&self, cursor: &Cursor) -> bool {
+        self.entries[cursor.0].is_recorded
+    }
+
+    pub fn set_recorded(&mut self, cursor: &Cursor, is_recorded: bool) {
+        self.entries[cursor.0].is_recorded = is_recorded;
+    }
+
+    /// Keeps the cursors of earlier transactions out of a new history.
+    pub fn clear_recorded(&mut self) {
+        for (_, entry) in &mut self.entries {
+            entry.is_recorded = false;
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! What a transaction on a snapshot has been asked and has answered, kept in case it must be replayed.
+//! The calls that a transaction on a snapshot has made and the answers that it got, kept in case it must be replayed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,17 +6,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use crate::ffi::Counters;
-use crate::pragmas::Pragmas;
-use crate::tape::Mark;
+use super::lease::Variables;
+use crate::inputs::Mark;
 use crate::{Advice, Completion, Description, Error, ErrorKind, Row, Statement, Values, spool};
 
 /// Answers are kept as they are up to this size, so that a short transaction hashes nothing.
-const LONGEST_ANSWERS: usize = 1024;
-/// More memory than this is not kept for the session's next transaction.
-const KEPT_SIZE: usize = 16 << 10;
+const MAX_UNHASHED_SIZE: usize = 1024;
+/// The buffers of a larger history are not kept for the session's next transaction.
+const MAX_KEPT_SIZE: usize = 16 << 10;
 
-/// Tags in the answers, apart from those of values.
+// Tags in the answers. Lower numbers are those of values.
 const END_OF_ROW: u8 = 0x10;
 const END_OF_ROWS: u8 = 0x11;
 const FAILED: u8 = 0x12;
@@ -25,42 +24,40 @@ const COMPLETED: u8 = 0x13;
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Status {
     #[default]
-    Off,
     Recording,
-    /// It outgrew `max_replay_size`.
+    /// The history outgrew `max_replay_size`.
     TooLarge,
     /// The client was told something that a replay cannot check, such as a timeout.
     Incomplete,
 }
 
-/// Cursors are named by their slots.
+/// A call of the session's. Cursors are named by their numbers.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Call {
     Execute {
         statement: Statement,
         parameters: Range<usize>,
-        /// `None` if it failed.
+        /// The cursor that it opened, unless it failed.
         result: Option<(usize, Arc<Description>)>,
     },
     Fetch {
-        slot: usize,
+        cursor: usize,
         times: u64,
     },
     Finish {
-        slot: usize,
+        cursor: usize,
     },
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct History {
-    pub status: Status,
-    /// The session as the transaction found it.
-    pub start: (Counters, Pragmas),
-    pub began_with_savepoint: bool,
-    /// Each with the place on the tapes at which it ended.
-    pub calls: Vec<(Call, Mark)>,
-    pub parameters: Values,
-    pub answers: Answers,
+    status: Status,
+    /// The session's variables as the transaction found them.
+    variables: Variables,
+    /// Each call, with the position in the recorded inputs at which it ended.
+    calls: Vec<(Call, Mark)>,
+    parameters: Values,
+    answers: Answers,
     size: usize,
     limit: usize,
 }
@@ -73,9 +70,26 @@ pub(super) struct Answers {
 }
 
 impl History {
-    pub fn begin(&mut self, start: (Counters, Pragmas), limit: usize) {
-        (self.status, self.start, self.limit) = (Status::Recording, start, limit);
+    pub fn start(&mut self, variables: Variables, limit: usize) {
+        self.status = Status::Recording;
+        self.variables = variables;
+        self.limit = limit;
         self.answers.seed = fastrand::u64(..);
+    }
+
+    pub fn stop(&mut self, status: Status) {
+        self.clear();
+        self.status = status;
+    }
+
+    pub fn clear(&mut self) {
+        if self.size > MAX_KEPT_SIZE {
+            *self = Self::default();
+        }
+        self.size = 0;
+        self.calls.clear();
+        self.parameters.clear();
+        self.answers.bytes.clear();
     }
 
     #[inline]
@@ -83,21 +97,24 @@ impl History {
         self.status == Status::Recording
     }
 
-    #[inline]
-    pub fn end(&mut self) {
-        if self.status != Status::Off {
-            self.stop(Status::Off);
-        }
+    pub fn status(&self) -> Status {
+        self.status
     }
 
-    pub fn stop(&mut self, status: Status) {
-        if self.size > KEPT_SIZE {
-            *self = Self::default();
-        }
-        (self.status, self.size) = (status, 0);
-        self.calls.clear();
-        self.parameters.clear();
-        self.answers.bytes.clear();
+    pub fn variables(&self) -> Variables {
+        self.variables
+    }
+
+    pub fn calls(&self) -> &[(Call, Mark)] {
+        &self.calls
+    }
+
+    pub fn parameters(&self, range: Range<usize>) -> Values {
+        range.map(|index| self.parameters.get(index)).collect()
+    }
+
+    pub fn answers(&self) -> &Answers {
+        &self.answers
     }
 
     pub fn add_execute(
@@ -107,7 +124,7 @@ impl History {
         result: Result<(usize, &Arc<Description>), &Error>,
         mark: Mark,
     ) {
-        if !self.has_room(statement.sql().len() + parameters.size()) {
+        if !self.grow(statement.sql().len() + parameters.size()) {
             return;
         }
         let start = self.parameters.len();
@@ -119,7 +136,7 @@ impl History {
             parameters: start..self.parameters.len(),
             result: result
                 .ok()
-                .map(|(slot, description)| (slot, description.clone())),
+                .map(|(cursor, description)| (cursor, description.clone())),
         };
         self.calls.push((call, mark));
         if let Err(error) = result {
@@ -127,13 +144,24 @@ impl History {
         }
     }
 
-    pub fn add_fetch(&mut self, slot: usize, result: &Result<Option<Row<'_>>, Error>, mark: Mark) {
-        if let Some((Call::Fetch { slot: last, times }, end)) = self.calls.last_mut()
-            && *last == slot
+    pub fn add_fetch(
+        &mut self,
+        cursor: usize,
+        result: &Result<Option<Row<'_>>, Error>,
+        mark: Mark,
+    ) {
+        if let Some((
+            Call::Fetch {
+                cursor: last,
+                times,
+            },
+            end,
+        )) = self.calls.last_mut()
+            && *last == cursor
         {
             (*times, *end) = (*times + 1, mark);
-        } else if self.has_room(0) {
-            self.calls.push((Call::Fetch { slot, times: 1 }, mark));
+        } else if self.grow(0) {
+            self.calls.push((Call::Fetch { cursor, times: 1 }, mark));
         } else {
             return;
         }
@@ -143,21 +171,22 @@ impl History {
         }
     }
 
-    pub fn add_finish(&mut self, slot: usize, told: Completion, mark: Mark) {
-        if self.has_room(0) {
-            self.calls.push((Call::Finish { slot }, mark));
-            self.answers.add_completion(told);
+    pub fn add_finish(&mut self, cursor: usize, completion: Completion, mark: Mark) {
+        if self.grow(0) {
+            self.calls.push((Call::Finish { cursor }, mark));
+            self.answers.add_completion(completion);
         }
     }
 
     fn add_error(&mut self, error: &Error) {
-        match is_accident(error) {
+        match is_transient(error) {
             true => self.stop(Status::Incomplete),
             false => self.answers.add_error(error),
         }
     }
 
-    fn has_room(&mut self, size: usize) -> bool {
+    /// Counts a call with `size` bytes of text and parameters. Returns whether it may be added.
+    fn grow(&mut self, size: usize) -> bool {
         self.size += size + size_of::<(Call, Mark)>();
         if self.size > self.limit {
             self.stop(Status::TooLarge);
@@ -166,13 +195,13 @@ impl History {
     }
 }
 
-/// Whether the error came of the circumstances, and not of the statement and the data.
-pub(super) fn is_accident(error: &Error) -> bool {
+/// Whether the error was caused by circumstances, so that the same statement on the same data might not repeat it.
+pub(super) fn is_transient(error: &Error) -> bool {
     error.advice() != Advice::Fix || error.kind() == ErrorKind::OutOfMemory
 }
 
 impl Answers {
-    /// An empty one that can be compared with this.
+    /// No answers yet, with the same seed so that they can be compared with these.
     pub fn blank(&self) -> Self {
         let (bytes, seed) = (Vec::new(), self.seed);
         Self { bytes, seed }
@@ -192,18 +221,18 @@ impl Answers {
         self.add(FAILED, message.len() as u64, message);
     }
 
-    pub fn add_completion(&mut self, told: Completion) {
+    pub fn add_completion(&mut self, completion: Completion) {
         self.add(
             COMPLETED,
-            told.changes,
-            &told.last_insert_rowid.to_le_bytes(),
+            completion.changes,
+            &completion.last_insert_rowid.to_le_bytes(),
         );
     }
 
     fn add(&mut self, tag: u8, word: u64, bytes: &[u8]) {
         self.bytes.push(tag);
         self.bytes.extend(word.to_le_bytes());
-        match bytes.len() > LONGEST_ANSWERS {
+        match bytes.len() > MAX_UNHASHED_SIZE {
             true => self.bytes.extend(self.hash(bytes)),
             false => self.bytes.extend_from_slice(bytes),
         }
@@ -211,7 +240,7 @@ impl Answers {
     }
 
     fn fold(&mut self) {
-        if self.bytes.len() > LONGEST_ANSWERS {
+        if self.bytes.len() > MAX_UNHASHED_SIZE {
             let hash = self.hash(&self.bytes);
             self.bytes.clear();
             self.bytes.extend(hash);

@@ -1,175 +1,157 @@
 //! Moves a transaction from its snapshot to the tip, by running it again.
 //!
-//! If the client would have been told the same, it would have asked the same, so the transaction may as
+//! If the client would have got the same answers, it would have sent the same statements. So the transaction may as
 //! well have run on the tip all along.
 
 use bytesize::ByteSize;
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 
-use super::history::{Answers, Call, History, Status, is_accident};
-use super::transactions::{Transaction, ended};
+use super::history::{Answers, Call, History, Status, is_transient};
+use super::transaction::Block;
 use super::{Cursor, Session};
-use crate::database::Turn;
-use crate::tape::{Mark, Tapes};
-use crate::{Error, ErrorKind, Result, Statement, Values, Verb};
+use crate::database::WriteLock;
+use crate::inputs::{Mark, RecordedInputs};
+use crate::view::Pin;
+use crate::{Error, ErrorKind, Result};
 
 fn conflict(reason: &str) -> Error {
     let message = format!("could not serialize access: {reason}");
     Error::new(ErrorKind::Conflict, message)
 }
 
-fn differs() -> Error {
+pub(super) fn answers_differ() -> Error {
     conflict("another transaction changed what this one was told")
 }
 
-/// A replay in progress.
-struct Replay {
-    answers: Answers,
-    /// By the slots of the cursors that they stand in for.
-    cursors: HashMap<usize, Cursor>,
+/// All that is needed to run a transaction again, here or on another node.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Recording {
+    pub block: Block,
+    pub history: Option<Box<History>>,
+    pub inputs: RecordedInputs,
 }
 
-impl Session {
-    /// Starts the history if `statement` is the first of a transaction that may come to need one.
-    #[inline]
-    pub(super) fn begin_history(&mut self, statement: &Statement) -> bool {
-        let is_first = match &self.transaction {
-            Some(transaction) => !transaction.is_open_in_sqlite,
-            None => statement.verb() == Verb::Savepoint,
+/// The results that a replay has open, by the numbers of the cursors that they repeat.
+pub(super) type OpenCursors = HashMap<usize, Cursor>;
+
+impl Recording {
+    /// Runs the transaction on the tip, in a session that has none open. After an error the caller must roll back.
+    pub fn replay(mut self, session: &mut Session, lock: WriteLock) -> Result<OpenCursors> {
+        let inputs = std::mem::take(&mut self.inputs);
+        let history = self.replayable_history(&inputs, session.limits().max_replay_size)?;
+        session.lease.set_variables(history.variables());
+        session.lease.pin(Pin::Tip)?;
+        session.transaction.acquire(lock);
+        session.check_no_commit_lost()?;
+        session.lease.load_counters();
+        *session.lease.connection().inputs() = inputs;
+        // A transaction that a savepoint began ends with that savepoint's release, so the savepoint must begin it again.
+        if !self.block.began_with_savepoint() {
+            session.transaction.begin(Block::default(), false);
+        }
+
+        let mut replay = Replay {
+            session,
+            history,
+            answers: history.answers().blank(),
+            cursors: HashMap::new(),
         };
-        if is_first && self.turn.is_none() && self.may_write() {
-            self.history.end();
-            let limit = self.database.limits.max_replay_size;
-            self.history.begin((self.counters, self.pragmas), limit);
-            self.history.began_with_savepoint = self.transaction.is_none();
-        }
-        is_first && self.history.is_recording()
-    }
-
-    /// Rolls back, and runs the transaction again with `turn`. After an error it is gone.
-    pub(super) fn replay(&mut self, turn: Turn) -> Result<()> {
-        let history = std::mem::take(&mut self.history);
-        let tapes = std::mem::take(&mut self.connection().handle.context_mut().tapes);
-        let is_implicit = self.transaction.as_ref().is_some_and(|t| t.is_implicit);
-        self.abort_in_sqlite(differs);
-        self.replay_from(turn, &history, tapes, is_implicit, Self::continue_from)
-    }
-
-    /// `pass_on` gets each result that is still open, with the slot of the one that it stands in for.
-    pub(super) fn replay_from(
-        &mut self,
-        turn: Turn,
-        history: &History,
-        tapes: Tapes,
-        is_implicit: bool,
-        pass_on: fn(&mut Self, usize, Cursor),
-    ) -> Result<()> {
-        let outcome = self.check_replayable(history, &tapes).and_then(|()| {
-            (self.counters, self.pragmas) = history.start;
-            self.pin(true)?;
-            self.turn = Some(turn);
-            self.check_unconfirmed()?;
-            self.run_again(history, tapes, is_implicit, pass_on)
-        });
-        if let Err(error) = &outcome {
-            self.abort_in_sqlite(ended);
-            if error.kind() == ErrorKind::Conflict {
-                self.database.statistics.conflicts.add_one();
-                self.head_start.note_conflict();
+        let outcome = replay.run();
+        let cursors = replay.cursors;
+        if let Err(error) = outcome {
+            for cursor in cursors.into_values() {
+                session.finish(cursor);
             }
+            return Err(error);
         }
-        outcome
+        *session.lease.connection().inputs() = RecordedInputs::default();
+        session.transaction.finish_replay(&self.block);
+        Ok(cursors)
     }
 
-    fn check_replayable(&self, history: &History, tapes: &Tapes) -> Result<()> {
-        match history.status {
-            Status::Recording if !tapes.has_overflowed() => Ok(()),
-            Status::Recording | Status::TooLarge => Err(conflict(&format!(
+    fn replayable_history(&self, inputs: &RecordedInputs, limit: usize) -> Result<&History> {
+        let history = self.history.as_deref();
+        match history.filter(|history| history.status() != Status::Incomplete) {
+            Some(history) if history.is_recording() && !inputs.has_overflowed() => Ok(history),
+            Some(_) => Err(conflict(&format!(
                 "the database has changed, and this transaction is too large to replay ({}, \
                  --max-replay-size); use BEGIN IMMEDIATE",
-                ByteSize(self.database.limits.max_replay_size as u64)
+                ByteSize(limit as u64)
             ))),
-            _ => Err(conflict(
+            None => Err(conflict(
                 "the database changed after this transaction read it",
             )),
         }
     }
+}
 
-    fn run_again(
-        &mut self,
-        history: &History,
-        tapes: Tapes,
-        is_implicit: bool,
-        pass_on: fn(&mut Self, usize, Cursor),
-    ) -> Result<()> {
-        let counters = self.counters;
-        let handle = &mut self.connection().handle;
-        handle.set_counters(counters);
-        handle.context_mut().tapes = tapes;
-        // A transaction that a savepoint began ends with that savepoint's release, so it must again.
-        self.transaction = (!history.began_with_savepoint).then(Transaction::default);
+struct Replay<'a> {
+    session: &'a mut Session,
+    history: &'a History,
+    answers: Answers,
+    cursors: OpenCursors,
+}
 
-        let mut replay = Replay {
-            answers: history.answers.blank(),
-            cursors: HashMap::new(),
-        };
-        let mut from = Mark::default();
-        let repeated = history.calls.iter().try_for_each(|(call, to)| {
-            let from = std::mem::replace(&mut from, *to);
-            self.connection().handle.context_mut().tapes.play(from, *to);
-            self.repeat(call, history, &mut replay)?;
-            self.turn.as_ref().map(drop).ok_or_else(differs)
-        });
-        let is_same = replay.answers == history.answers;
-        let outcome = repeated.and_then(|()| is_same.then_some(()).ok_or_else(differs));
-        for (slot, cursor) in replay.cursors {
-            match outcome {
-                Ok(()) => pass_on(self, slot, cursor),
-                Err(_) => drop(self.finish(cursor)),
+impl Replay<'_> {
+    fn run(&mut self) -> Result<()> {
+        let mut start = Mark::default();
+        for (call, end) in self.history.calls() {
+            self.session.lease.connection().inputs().play(start, *end);
+            self.repeat(call)?;
+            // The original transaction was still open after this call.
+            if !self.session.transaction.holds_lock() {
+                return Err(answers_differ());
             }
+            start = *end;
         }
-        outcome?;
-        self.connection().handle.context_mut().tapes = Tapes::default();
-        let transaction = self.transaction.as_mut().expect("it has the turn");
-        (transaction.is_implicit, transaction.was_replayed) = (is_implicit, true);
+        if self.answers != *self.history.answers() {
+            return Err(answers_differ());
+        }
         Ok(())
     }
 
-    fn repeat(&mut self, call: &Call, history: &History, replay: &mut Replay) -> Result<()> {
-        let Replay { answers, cursors } = replay;
+    fn repeat(&mut self, call: &Call) -> Result<()> {
+        let session = &mut *self.session;
         match call {
             Call::Execute {
                 statement,
                 parameters,
                 result,
             } => {
-                let values = parameters.clone().map(|at| history.parameters.get(at));
-                let started = self.start(statement, &Values::from_iter(values), None);
-                match (self.conclude(statement, started), result) {
-                    (Ok(cursor), Some((slot, then))) if *self.columns(&cursor) == then.columns => {
-                        cursors.insert(*slot, cursor);
+                let started = session.start(
+                    statement,
+                    &self.history.parameters(parameters.clone()),
+                    None,
+                );
+                match (session.conclude(statement, started), result) {
+                    (Ok(cursor), Some((number, original)))
+                        if *session.columns(&cursor) == original.columns =>
+                    {
+                        self.cursors.insert(*number, cursor);
                     }
                     (Ok(cursor), _) => {
-                        self.finish(cursor);
-                        return Err(differs());
+                        session.finish(cursor);
+                        return Err(answers_differ());
                     }
-                    (Err(error), _) if is_accident(&error) => return Err(error),
-                    (Err(error), None) => answers.add_error(&error),
-                    (Err(_), Some(_)) => return Err(differs()),
+                    (Err(error), _) if is_transient(&error) => return Err(error),
+                    (Err(error), None) => self.answers.add_error(&error),
+                    (Err(_), Some(_)) => return Err(answers_differ()),
                 }
             }
-            Call::Fetch { slot, times } => {
+            Call::Fetch { cursor, times } => {
                 for _ in 0..*times {
-                    match self.next_row(&cursors[slot]) {
-                        Ok(row) => answers.add_row(row),
-                        Err(error) if is_accident(&error) => return Err(error),
-                        Err(error) => answers.add_error(&error),
+                    match session.next_row(&self.cursors[cursor]) {
+                        Ok(row) => self.answers.add_row(row),
+                        Err(error) if is_transient(&error) => return Err(error),
+                        Err(error) => self.answers.add_error(&error),
                     }
                 }
             }
-            Call::Finish { slot } => {
-                let completion = self.finish(cursors.remove(slot).expect("it was opened"));
-                answers.add_completion(self.as_told(completion));
+            Call::Finish { cursor } => {
+                let cursor = self.cursors.remove(cursor).expect("the cursor was opened");
+                let completion = session.finish(cursor);
+                self.answers.add_completion(session.as_reported(completion));
             }
         }
         Ok(())

@@ -17,16 +17,16 @@ const EXEMPT: [Range<usize>; 2] = [24..40, 92..100];
 /// About what one page takes in the set.
 const BYTES_PER_PAGE: usize = 8;
 
-/// What a transaction of `BEGIN CONCURRENT` has touched.
-pub(crate) struct Footprint {
+/// The pages that a `BEGIN CONCURRENT` transaction has read.
+pub(crate) struct ReadSet {
     pages_read: HashSet<u32>,
     max_pages: usize,
-    /// It has read too much to keep track of, or has looked at exempt bytes.
+    /// The transaction has read too much to keep track of, or has depended on the exempt bytes.
     is_unknown: bool,
     pub has_written: bool,
 }
 
-impl Footprint {
+impl ReadSet {
     pub fn new(limit: usize) -> Self {
         Self {
             pages_read: HashSet::new(),
@@ -36,32 +36,30 @@ impl Footprint {
         }
     }
 
-    pub fn note_read(&mut self, page: u32) {
+    pub fn record_read(&mut self, page: u32) {
         self.is_unknown |= self.pages_read.len() >= self.max_pages;
         if !self.is_unknown {
             self.pages_read.insert(page);
         }
     }
 
-    pub fn forget(&mut self) {
+    pub fn invalidate(&mut self) {
         self.is_unknown = true;
     }
 
-    /// Makes `reader` the writer and `write_set` fit the tip, if the check passes. Otherwise the draft must be
+    /// Makes `reader` the writer and `write_set` fit the tip, if the check passes. Otherwise the write set must be
     /// dropped.
-    pub fn carry_to_tip(&self, reader: &mut Reader, write_set: &mut WriteSet) -> Result<bool> {
+    pub fn rebase_on_tip(&self, reader: &mut Reader, write_set: &mut WriteSet) -> Result<bool> {
         if reader.upgrade()? {
             return Ok(true);
         }
         if self.is_unknown || write_set.has_resized(reader) {
             return Ok(false);
         }
-        let (before, mut ours) = (
-            reader.page(1)?.to_vec(),
-            write_set.page(reader, 1)?.to_vec(),
-        );
+        let before = reader.page(1)?.to_vec();
+        let mut ours = write_set.page(reader, 1)?.to_vec();
         let touched = self.pages_read.iter().copied().chain(write_set.written());
-        // Taking one page and freeing another leaves the header as it was. Nor would a rival show: SQLite
+        // Taking one page and freeing another leaves the header as it was. Nor would a rival transaction show: SQLite
         // does not write a page that it takes and frees again.
         let first_trunk = number(&before, FIRST_TRUNK);
         if ours[SIZE_AND_FREE_LIST] != before[SIZE_AND_FREE_LIST]

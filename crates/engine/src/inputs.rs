@@ -1,18 +1,18 @@
-//! What a transaction drew from outside the database, kept so that a replay draws the same.
+//! The random bytes and clock readings that a transaction has drawn, recorded so that a replay draws the same.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Tapes {
-    pub random: Tape,
-    pub clock: Tape,
+pub(crate) struct RecordedInputs {
+    pub random: Input,
+    pub clock: Input,
     /// Where the newest statement's draws begin.
     statement_start: Mark,
 }
 
-/// A place on both tapes.
+/// A position in both inputs.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Mark {
     random: usize,
@@ -20,17 +20,17 @@ pub(crate) struct Mark {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Tape {
+pub(crate) struct Input {
     bytes: Vec<u8>,
-    /// How many bytes it may hold. Zero unless it is recording.
+    /// How many bytes may be recorded. Zero turns recording off.
     limit: usize,
     has_overflowed: bool,
-    /// What the next draws get.
+    /// The recorded bytes that the next draws get during a replay.
     playing: Range<usize>,
 }
 
-impl Tape {
-    /// Fills `buffer` from the tape if it is playing and has enough, and otherwise from `source`.
+impl Input {
+    /// Fills `buffer` from the recording if one is playing and has enough, and otherwise from `source`.
     pub fn draw(&mut self, buffer: &mut [u8], source: impl FnOnce(&mut [u8])) {
         if buffer.len() <= self.playing.len() {
             buffer.copy_from_slice(&self.bytes[self.playing.start..][..buffer.len()]);
@@ -46,14 +46,15 @@ impl Tape {
     }
 }
 
-impl Tapes {
-    /// Call it at the start of each statement.
-    pub fn record(&mut self, limit: usize) {
-        (self.random.limit, self.clock.limit) = (limit, limit);
+impl RecordedInputs {
+    /// Records the statement's draws, as long as each input stays within `limit` bytes.
+    pub fn begin_statement(&mut self, limit: usize) {
+        self.random.limit = limit;
+        self.clock.limit = limit;
         self.statement_start = self.mark();
     }
 
-    /// For a statement that starts again, since a replay runs it only once.
+    /// Forgets the draws of a statement that starts again, since a replay runs it only once.
     pub fn forget_statement(&mut self) {
         self.random.bytes.truncate(self.statement_start.random);
         self.clock.bytes.truncate(self.statement_start.clock);
@@ -72,7 +73,7 @@ impl Tapes {
 
     /// Stops recording, and gives the next draws what was recorded between two marks.
     pub fn play(&mut self, from: Mark, to: Mark) {
-        self.record(0);
+        self.begin_statement(0);
         self.random.playing = from.random..to.random;
         self.clock.playing = from.clock..to.clock;
     }

@@ -1,0 +1,138 @@
+//! A session's timeouts: that of its statement, and those of a transaction whose client is silent.
+
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use dolerite_platform::clock;
+use humantime::format_duration;
+
+use crate::connection::Connection;
+use crate::control::statement_timeout;
+use crate::{Alarm, Control, Error, ErrorKind, Result};
+
+/// How often a transaction that is past its age, but in nobody's way, is checked again.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// A timeout of zero means none.
+#[inline]
+pub(super) fn deadline_after(timeout: Duration) -> Option<Instant> {
+    if timeout.is_zero() {
+        None
+    } else {
+        clock::now().checked_add(timeout)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    /// When the current statement times out.
+    deadline: Option<Instant>,
+    /// When the holder of the write lock was first found waiting for its client.
+    silent_since: Option<Instant>,
+    /// The wait for the client has been polled once since the session was stopped.
+    has_had_last_poll: bool,
+    pub alarm: Alarm,
+}
+
+impl Timers {
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    #[inline]
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
+    }
+
+    #[inline]
+    pub fn end_silence(&mut self) {
+        self.silent_since = None;
+    }
+
+    /// Ready with an error at the statement's deadline, and without one at `limit`, whichever comes first.
+    pub fn poll_deadline(
+        &mut self,
+        context: &mut Context<'_>,
+        limit: Option<Instant>,
+    ) -> Poll<Result<()>> {
+        let Some(first) = self.deadline.into_iter().chain(limit).min() else {
+            return Poll::Pending;
+        };
+        ready!(self.alarm.poll(context, first));
+        if Some(first) == self.deadline {
+            return Poll::Ready(Err(statement_timeout()));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Fails if the session is stopped, but not the first time: a socket may only be yielding before it sends.
+    #[inline]
+    pub fn check_stopped(&mut self, control: &Control, context: &Context<'_>) -> Result<()> {
+        if let Err(stopped) = control.check_stopped() {
+            if std::mem::replace(&mut self.has_had_last_poll, true) {
+                return Err(stopped);
+            }
+            context.waker().wake_by_ref();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn end_client_wait(&mut self) {
+        self.has_had_last_poll = false;
+    }
+
+    /// Moves the statement's deadline by the time that it has spent waiting for its client.
+    pub fn resume(&mut self, connection: &mut Connection, paused_at: Instant) {
+        if let Some(deadline) = &mut self.deadline {
+            *deadline += clock::since(paused_at);
+            connection.progress().deadline = self.deadline;
+        }
+    }
+
+    /// Ready with the reason to abort a transaction that has been waiting for its client since `paused_at`.
+    pub fn poll_silence(
+        &mut self,
+        context: &mut Context<'_>,
+        connection: &mut Connection,
+        holds_lock: bool,
+        paused_at: Instant,
+    ) -> Poll<Error> {
+        loop {
+            match self.check_silence(connection, holds_lock, paused_at) {
+                Ok(next_check) => ready!(self.alarm.poll(context, next_check)),
+                Err(reason) => return Poll::Ready(reason),
+            }
+        }
+    }
+
+    /// Returns when to check again.
+    fn check_silence(
+        &mut self,
+        connection: &mut Connection,
+        holds_lock: bool,
+        paused_at: Instant,
+    ) -> Result<Instant> {
+        let now = clock::now();
+        let limits = *connection.view().limits();
+        connection.check_age(now, now - paused_at)?;
+        let mut next = connection.view_mut().pinned_at(now) + limits.max_transaction_age;
+        if next <= now {
+            next = now + RECHECK;
+        }
+        if !holds_lock {
+            return Ok(next);
+        }
+        let silence_ends = *self.silent_since.get_or_insert(now) + limits.idle_writer_timeout;
+        if now < silence_ends {
+            return Ok(next.min(silence_ends));
+        }
+        let message = format!(
+            "the transaction was rolled back: its client was silent for {} while it held the write lock \
+             (--idle-writer-timeout)",
+            format_duration(limits.idle_writer_timeout)
+        );
+        Err(Error::new(ErrorKind::IdleInTransaction, message))
+    }
+}

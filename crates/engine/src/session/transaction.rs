@@ -1,0 +1,514 @@
+//! The state of a session's transaction. Each state owns what exists only while the session is in it.
+//!
+//! ```text
+//!        .-------------------- Idle ---- enter_past ----> Past
+//!        |                    |    |
+//!        | begin        begin |    | acquire
+//!        v                    v    '------------.
+//!   Concurrent <-- begin -- Reading             v
+//!        |                    |            Autocommit
+//!        | acquire    acquire |                 |
+//!        |                    v                 | begin
+//!        '---------------> Writing <------------'
+//!
+//!   any state but Aborted --end--> Idle --abort--> Aborted --clear_abort--> Idle
+//! ```
+//!
+//! | State        | Reads                  | Writes to     | Owns                                       |
+//! |--------------|------------------------|---------------|--------------------------------------------|
+//! | `Idle`       | a snapshot per query   |               |                                            |
+//! | `Autocommit` | the tip                | the tip       | the write lock                             |
+//! | `Reading`    | one snapshot           |               | a history, in case it must be replayed     |
+//! | `Concurrent` | one snapshot           | private pages | a history                                  |
+//! | `Writing`    | the tip                | the tip       | the write lock                             |
+//! | `Past`       | a state from a backup  |               | that state, and the connection set aside   |
+//! | `Aborted`    |                        |               | the error for the client                   |
+//!
+//! A replay is `end`, then `acquire` and `begin`: the transaction starts again on the tip.
+//!
+//! Invariants:
+//!
+//! 1. A session has the write lock only in `Autocommit` and `Writing`, so ending a transaction cannot leak it.
+//! 2. A transaction that the server rolls back between statements stays `Aborted` until its client ends it.
+//!    Otherwise its remaining statements would each commit on their own.
+//! 3. A *failed* transaction (PostgreSQL's term) accepts only `ROLLBACK` and `ROLLBACK TO`. It is `Aborted` unless it
+//!    has a savepoint to return to.
+
+use std::sync::Arc;
+
+use dolerite_store::history::Past;
+use serde::{Deserialize, Serialize};
+
+use super::history::History;
+use crate::connection::Connection;
+use crate::database::WriteLock;
+use crate::orphans::OrphanCheck;
+use crate::sql::tokens;
+use crate::{Error, ErrorKind, Result, Statement, Verb};
+
+/// The kind of transaction that the client believes it is in. An aborted one keeps its kind until the client ends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TransactionState {
+    Idle,
+    /// The implicit transaction of a [`Scope::Batch`](super::Scope::Batch).
+    Batch,
+    Explicit,
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    state: State,
+    /// The last history's buffers, so that a short transaction allocates none.
+    spare_history: Option<Box<History>>,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Idle,
+    Autocommit(WriteLock),
+    Reading {
+        block: Block,
+        /// `None` before the first statement, and in a transaction that may not write.
+        history: Option<Box<History>>,
+    },
+    Concurrent {
+        block: Block,
+        history: Option<Box<History>>,
+    },
+    Writing {
+        block: Block,
+        _lock: WriteLock,
+        validation: Validation,
+    },
+    Past {
+        block: Block,
+        view: PastView,
+    },
+    Aborted(Abort),
+}
+
+/// What every open transaction has, whichever way it reads and writes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Block {
+    pub is_implicit: bool,
+    pub is_read_only: bool,
+    /// SQLite gets its `BEGIN` only with the first statement, which decides which connection suits the transaction.
+    pub is_open_in_sqlite: bool,
+    pub has_savepoints: bool,
+    pub is_failed: bool,
+    /// The open savepoints, oldest first. Only a transaction that `SAVEPOINT` began tracks them.
+    savepoints: Vec<String>,
+    /// It is not sent to other nodes, since only a transaction that has not written moves.
+    #[serde(skip)]
+    pub orphan_check: OrphanCheck,
+}
+
+/// How a writer's earlier reads were found to hold on the tip.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Validation {
+    /// The transaction has read nothing but the tip.
+    NotNeeded,
+    PageCheck,
+    Replay,
+}
+
+pub(super) struct PastView {
+    pub past: Arc<Past>,
+    /// The dedicated connection, which the session gets back when the transaction ends.
+    pub set_aside: Option<Box<Connection>>,
+}
+
+/// Why a transaction's statements are refused.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Abort {
+    /// `None` if the transaction has only failed, with an error that its client has seen.
+    reason: Option<Error>,
+    is_implicit: bool,
+    is_failed: bool,
+}
+
+impl Abort {
+    const FAILED: Self = Self {
+        reason: None,
+        is_implicit: false,
+        is_failed: true,
+    };
+}
+
+/// The transitions of the diagram.
+impl Transaction {
+    /// Opens a transaction, or changes the kind of one whose client may still choose it.
+    #[inline]
+    pub fn begin(&mut self, block: Block, is_concurrent: bool) {
+        let history = self.take_history();
+        self.state = match std::mem::take(&mut self.state) {
+            State::Idle | State::Reading { .. } if is_concurrent => {
+                State::Concurrent { block, history }
+            }
+            State::Idle | State::Reading { .. } => State::Reading { block, history },
+            State::Autocommit(_lock) => State::Writing {
+                block,
+                _lock,
+                validation: Validation::NotNeeded,
+            },
+            State::Writing {
+                _lock, validation, ..
+            } => State::Writing {
+                block,
+                _lock,
+                validation,
+            },
+            state => state.forbid("begin"),
+        };
+    }
+
+    /// Takes the write lock. The connection must be on the tip already.
+    #[inline]
+    pub fn acquire(&mut self, _lock: WriteLock) {
+        self.end_history();
+        self.state = match std::mem::take(&mut self.state) {
+            State::Idle => State::Autocommit(_lock),
+            State::Reading { block, .. } => State::Writing {
+                block,
+                _lock,
+                validation: Validation::NotNeeded,
+            },
+            State::Concurrent { block, .. } => State::Writing {
+                block,
+                _lock,
+                validation: Validation::PageCheck,
+            },
+            state => state.forbid("acquire"),
+        };
+    }
+
+    pub fn enter_past(&mut self, view: PastView) {
+        let block = Block {
+            is_read_only: true,
+            ..Block::default()
+        };
+        self.state = match &self.state {
+            State::Idle => State::Past { block, view },
+            state => state.forbid("enter_past"),
+        };
+    }
+
+    /// Drops the write lock, so the connection must have left the tip. An aborted transaction stays aborted.
+    #[inline]
+    pub fn end(&mut self) -> Option<PastView> {
+        if matches!(self.state, State::Idle | State::Aborted(_)) {
+            return None;
+        }
+        self.end_history();
+        match std::mem::take(&mut self.state) {
+            State::Past { view, .. } => Some(view),
+            _ => None,
+        }
+    }
+
+    /// Refuses the remaining statements of a transaction of this `kind`, which has just been rolled back.
+    pub fn abort(&mut self, reason: Error, kind: TransactionState, is_failed: bool) {
+        if !matches!(self.state, State::Idle) {
+            self.state.forbid("abort");
+        }
+        if kind != TransactionState::Idle {
+            self.state = State::Aborted(Abort {
+                reason: Some(reason),
+                is_implicit: kind == TransactionState::Batch,
+                is_failed,
+            });
+        }
+    }
+
+    #[inline]
+    pub fn clear_abort(&mut self) {
+        if let State::Aborted(_) = self.state {
+            self.state = State::Idle;
+        }
+    }
+
+    /// Invariant 3.
+    pub fn fail(&mut self) {
+        self.restore_abort(Some(Abort::FAILED));
+    }
+
+    /// What another node must know to refuse this transaction's statements too.
+    pub fn current_abort(&self) -> Option<Abort> {
+        match &self.state {
+            State::Aborted(abort) => Some(abort.clone()),
+            _ => self.is_failed().then_some(Abort::FAILED),
+        }
+    }
+
+    /// Takes over another node's [`Transaction::current_abort`]. An abort that this node has yet to report stays.
+    pub fn restore_abort(&mut self, abort: Option<Abort>) {
+        let is_failed = abort.as_ref().is_some_and(|abort| abort.is_failed);
+        match &mut self.state {
+            State::Idle | State::Aborted(Abort { reason: None, .. }) => {
+                self.state = abort.map_or(State::Idle, State::Aborted);
+            }
+            State::Aborted(own) => own.is_failed = is_failed,
+            _ => self.block_mut().expect("no statement is running").is_failed = is_failed,
+        }
+    }
+
+    /// Marks the end of a replay, which has opened a block of its own in place of `original`.
+    pub fn finish_replay(&mut self, original: &Block) {
+        let State::Writing {
+            block, validation, ..
+        } = &mut self.state
+        else {
+            self.state.forbid("finish_replay");
+        };
+        block.is_implicit = original.is_implicit;
+        block.is_failed = original.is_failed;
+        *validation = Validation::Replay;
+    }
+}
+
+impl State {
+    #[cold]
+    fn forbid(&self, transition: &str) -> ! {
+        let name = match self {
+            Self::Idle => "Idle",
+            Self::Autocommit(_) => "Autocommit",
+            Self::Reading { .. } => "Reading",
+            Self::Concurrent { .. } => "Concurrent",
+            Self::Writing { .. } => "Writing",
+            Self::Past { .. } => "Past",
+            Self::Aborted(_) => "Aborted",
+        };
+        panic!("a transaction has no transition {transition} from {name}");
+    }
+}
+
+impl Transaction {
+    #[inline]
+    pub fn kind(&self) -> TransactionState {
+        let is_implicit = match (&self.state, self.block()) {
+            (State::Aborted(abort), _) => abort.is_implicit,
+            (_, Some(block)) => block.is_implicit,
+            (_, None) => return TransactionState::Idle,
+        };
+        if is_implicit {
+            TransactionState::Batch
+        } else {
+            TransactionState::Explicit
+        }
+    }
+
+    /// The open transaction, if there is one.
+    #[inline]
+    pub fn block(&self) -> Option<&Block> {
+        match &self.state {
+            State::Reading { block, .. }
+            | State::Concurrent { block, .. }
+            | State::Writing { block, .. }
+            | State::Past { block, .. } => Some(block),
+            State::Idle | State::Autocommit(_) | State::Aborted(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn block_mut(&mut self) -> Option<&mut Block> {
+        match &mut self.state {
+            State::Reading { block, .. }
+            | State::Concurrent { block, .. }
+            | State::Writing { block, .. }
+            | State::Past { block, .. } => Some(block),
+            State::Idle | State::Autocommit(_) | State::Aborted(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.block().is_some()
+    }
+
+    #[inline]
+    pub fn is_open_in_sqlite(&self) -> bool {
+        self.block().is_some_and(|block| block.is_open_in_sqlite)
+    }
+
+    #[inline]
+    pub fn is_concurrent(&self) -> bool {
+        matches!(self.state, State::Concurrent { .. })
+    }
+
+    #[inline]
+    pub fn holds_lock(&self) -> bool {
+        matches!(self.state, State::Autocommit(_) | State::Writing { .. })
+    }
+
+    #[inline]
+    pub fn is_failed(&self) -> bool {
+        match &self.state {
+            State::Aborted(abort) => abort.is_failed,
+            _ => self.block().is_some_and(|block| block.is_failed),
+        }
+    }
+
+    /// Whether it is too late for a `BEGIN` to choose another kind of transaction.
+    pub fn is_kind_fixed(&self) -> bool {
+        let is_unused =
+            matches!(&self.state, State::Reading { block, .. } if !block.is_open_in_sqlite);
+        self.kind() == TransactionState::Explicit && !is_unused
+    }
+
+    pub fn validation(&self) -> Validation {
+        match self.state {
+            State::Writing { validation, .. } => validation,
+            _ => Validation::NotNeeded,
+        }
+    }
+
+    pub fn past(&self) -> Option<&Past> {
+        match &self.state {
+            State::Past { view, .. } => Some(&view.past),
+            _ => None,
+        }
+    }
+
+    /// Invariants 2 and 3.
+    #[inline]
+    pub fn check_not_aborted(&self) -> Result<()> {
+        match &self.state {
+            State::Aborted(Abort {
+                reason: Some(reason),
+                ..
+            }) => Err(reason.clone()),
+            _ if self.is_failed() => {
+                let message = "current transaction is aborted, commands ignored until end of transaction block";
+                Err(Error::new(ErrorKind::InTransaction, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Like [`Transaction::check_not_aborted`], but lets a failed transaction return to a savepoint.
+    #[inline]
+    pub fn check_accepts(&self, statement: &Statement) -> Result<()> {
+        match (&self.state, statement.verb()) {
+            (State::Aborted(Abort { reason: None, .. }), Verb::RollbackTo) => {
+                let message = format!("no such savepoint: {}", savepoint_name(statement));
+                Err(Error::new(ErrorKind::NoSuchSavepoint, message))
+            }
+            (_, Verb::RollbackTo) if self.is_open() => Ok(()),
+            _ => self.check_not_aborted(),
+        }
+    }
+
+    /// The history, while calls are still being added to it.
+    #[inline]
+    pub fn recording(&mut self) -> Option<&mut History> {
+        let history = self.history_slot()?.as_deref_mut();
+        history.filter(|history| history.is_recording())
+    }
+
+    /// Gives a transaction on a snapshot an empty history, for the caller to start.
+    pub fn new_history(&mut self) -> &mut History {
+        self.end_history();
+        let history = self.spare_history.take().unwrap_or_default();
+        let slot = self.history_slot();
+        slot.expect("the transaction is on a snapshot")
+            .insert(history)
+    }
+
+    pub fn clone_history(&mut self) -> Option<Box<History>> {
+        self.history_slot()?.clone()
+    }
+
+    #[inline]
+    pub fn take_history(&mut self) -> Option<Box<History>> {
+        self.history_slot()?.take()
+    }
+
+    #[inline]
+    fn end_history(&mut self) {
+        if let Some(mut history) = self.take_history() {
+            history.clear();
+            self.spare_history = Some(history);
+        }
+    }
+
+    #[inline]
+    fn history_slot(&mut self) -> Option<&mut Option<Box<History>>> {
+        match &mut self.state {
+            State::Reading { history, .. } | State::Concurrent { history, .. } => Some(history),
+            _ => None,
+        }
+    }
+}
+
+impl Block {
+    pub fn implicit() -> Self {
+        Self {
+            is_implicit: true,
+            ..Self::default()
+        }
+    }
+
+    /// The transaction that `SAVEPOINT` opens when there is none.
+    pub fn of_savepoint(statement: &Statement) -> Self {
+        Self {
+            is_open_in_sqlite: true,
+            has_savepoints: true,
+            savepoints: vec![savepoint_name(statement)],
+            ..Self::default()
+        }
+    }
+
+    pub fn began_with_savepoint(&self) -> bool {
+        !self.savepoints.is_empty()
+    }
+
+    /// Whether this `RELEASE` names the savepoint that began the transaction, and so commits.
+    pub fn is_committed_by(&self, release: &Statement) -> bool {
+        self.find_savepoint(release) == Some(0)
+    }
+
+    /// Follows a statement that has succeeded, in case it changed the savepoints.
+    #[inline]
+    pub fn track_savepoints(&mut self, statement: &Statement) {
+        match statement.verb() {
+            Verb::Savepoint => {
+                self.has_savepoints = true;
+                if self.began_with_savepoint() {
+                    self.savepoints.push(savepoint_name(statement));
+                }
+            }
+            Verb::Release => {
+                if let Some(index) = self.find_savepoint(statement) {
+                    self.savepoints.truncate(index);
+                }
+            }
+            Verb::RollbackTo => {
+                self.is_failed = false;
+                if let Some(index) = self.find_savepoint(statement) {
+                    self.savepoints.truncate(index + 1);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// As in SQLite, a name means the newest savepoint that has it, in any case.
+    fn find_savepoint(&self, statement: &Statement) -> Option<usize> {
+        if !self.began_with_savepoint() {
+            return None;
+        }
+        let name = savepoint_name(statement);
+        self.savepoints
+            .iter()
+            .rposition(|open| open.eq_ignore_ascii_case(&name))
+    }
+}
+
+/// The name in a `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
+fn savepoint_name(statement: &Statement) -> String {
+    let name = tokens(statement.sql())
+        .filter(|token| !token.is(";"))
+        .last();
+    name.map_or_else(String::new, |name| name.unquoted().into_owned())
+}
