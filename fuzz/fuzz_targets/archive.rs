@@ -1,3 +1,3 @@
 #![no_main]
 
-dolerite_fuzz::target!(dolerite_archive::checks::ARCHIVE);
+dolerite_fuzz::target!(dolerite_archive::fuzz::ARCHIVE);

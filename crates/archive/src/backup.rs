@@ -1,41 +1,41 @@
-//! A running backup: starting and stopping it, how it stands, and how much log it may keep.
+//! A running backup of one shard: starting and stopping it, its status, and the limit on the log that it retains.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use dolerite_store::Shard;
 use dolerite_store::history::Outline;
 use dolerite_store::log::Hold;
+use dolerite_store::{LogIndex, Sequential, Shard};
+use futures_lite::future;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use crate::claim::Identity;
 use crate::error::no_thread;
 use crate::format::SegmentHeader;
+use crate::owner::Owner;
 use crate::shipper::Shipper;
-use crate::takeover::Takeover;
 use crate::{Bucket, Error, Phase, Result, Status, Time};
 
-/// How long a start waits to learn whether the archive is this server's, and for a first snapshot.
+/// How long a start waits to learn whether the archive is this server's, and for the first base backup.
 pub(crate) const START_GRACE: Duration = Duration::from_secs(5);
 /// How long a stop waits for the last entries to be shipped.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// How often the log that is kept is measured, while there are writes.
 const BACKLOG_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// `docs/backup.md` says what each does.
+/// The settings of a backup. Each has a flag, which `docs/backup.md` describes.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub interval: Duration,
     pub snapshot_interval: Duration,
     pub retention: Duration,
-    /// Bytes of log to keep for an archive that is behind.
+    /// How many bytes of log are retained for an archive that has fallen behind.
     pub max_backlog: u64,
     pub takes_over: bool,
-    /// Bytes of disk for past states.
+    /// How many bytes of disk the cache of past states may use.
     pub cache_size: u64,
 }
 
@@ -53,40 +53,40 @@ impl Default for Options {
     }
 }
 
-/// Gives the id of the cluster that a node is in.
+/// Reads the id of the node's cluster from a shard. It gives `None` until the node has joined one.
 pub type ReadClusterId = fn(&Shard) -> Option<u64>;
 
 pub struct Backup {
     pub(crate) bucket: Bucket,
     pub(crate) shard: Arc<Shard>,
     pub(crate) options: Options,
-    pub(crate) data: PathBuf,
+    data: PathBuf,
     hold: Hold,
-    /// The first entry that the archive needs.
-    needed_from: AtomicU64,
-    /// The first that lag is counted from, until the archive has answered.
-    first_new_index: u64,
+    /// The oldest log entry that must be retained for the archive.
+    needed_from: Mutex<LogIndex>,
+    /// Lag is counted from this entry until the archive has said where it ends.
+    first_new_index: LogIndex,
     started: Time,
     status: Mutex<Status>,
     status_changed: Condvar,
-    pub(crate) wake: Notify,
-    /// The entries up to this one are shipped without waiting for the interval, or for a reign.
-    pub(crate) hurried_to: AtomicU64,
-    pub(crate) is_stopping: AtomicBool,
-    pub(crate) has_stopped: AtomicBool,
-    /// Shows others on this machine that the archive's folder is in use.
+    wake: Notify,
+    /// The entries up to this one are shipped at once, without waiting for the interval or for leadership.
+    flush_to: Mutex<LogIndex>,
+    is_stopping: AtomicBool,
+    has_stopped: AtomicBool,
+    /// A lock on the archive's folder, which shows other servers on this machine that it is in use.
     folder_lock: Mutex<Option<File>>,
 }
 
 impl Backup {
-    /// Call it before the shard starts: from then on the log is the whole history, and is kept. `data` is the
-    /// folder that the backup is to know it by.
+    /// Makes the shard log whole files and retain its log, so call this before the shard starts. `data` is the folder
+    /// that stores this server's identity as the archive's owner.
     pub fn prepare(bucket: Bucket, shard: Arc<Shard>, data: &Path, options: Options) -> Arc<Self> {
         shard.log_whole_files();
-        shard.set_archived(0);
+        shard.set_archived(LogIndex::MIN);
         Arc::new(Self {
-            hold: shard.log().hold(0),
-            needed_from: AtomicU64::new(0),
+            hold: shard.log().hold(LogIndex::MIN),
+            needed_from: Mutex::default(),
             first_new_index: shard.commit_index() + 1,
             started: Time::now(),
             status: Mutex::new(Status {
@@ -95,7 +95,7 @@ impl Backup {
             }),
             status_changed: Condvar::new(),
             wake: Notify::new(),
-            hurried_to: AtomicU64::new(0),
+            flush_to: Mutex::default(),
             is_stopping: false.into(),
             has_stopped: false.into(),
             folder_lock: Mutex::default(),
@@ -106,7 +106,7 @@ impl Backup {
         })
     }
 
-    /// Starts shipping for a single node. It fails if the archive turns out at once to be another server's.
+    /// Starts shipping for a single node. Fails if the archive turns out within [`START_GRACE`] to be another server's.
     pub fn start(self: &Arc<Self>) -> Result<()> {
         if !self.lock_folder(false) {
             let url = self.bucket.url();
@@ -126,20 +126,22 @@ impl Backup {
         }
     }
 
-    /// Ships whenever this node leads. `cluster_id` gives a number that all its nodes agree on.
+    /// Starts shipping whenever this node leads the shard. The cluster as a whole owns the archive.
     pub fn start_in_cluster(self: &Arc<Self>, cluster_id: ReadClusterId) -> Result<()> {
         // Best effort: the lock only makes a single node's mistake show sooner.
         self.lock_folder(true);
         self.spawn(Some(cluster_id))
     }
 
-    /// Returns false if another process has the lock. A folder that has been replaced needs it anew.
+    /// Locks the archive's folder, and returns false if another process holds the lock. A folder that has been replaced
+    /// must be locked again.
     pub(crate) fn lock_folder(&self, is_shared: bool) -> bool {
         let mut held = self.folder_lock.lock();
         *held = self.bucket.open_folder();
-        let lock = match is_shared {
-            true => File::try_lock_shared,
-            false => File::try_lock,
+        let lock = if is_shared {
+            File::try_lock_shared
+        } else {
+            File::try_lock
         };
         !matches!(held.as_ref().map(lock), Some(Err(TryLockError::WouldBlock)))
     }
@@ -148,22 +150,22 @@ impl Backup {
         let own = Arc::downgrade(self);
         self.shard.on_hurry_archive(move || {
             if let Some(backup) = own.upgrade() {
-                (backup.hurried_to).fetch_max(backup.shard.commit_index(), SeqCst);
+                let committed = backup.shard.commit_index();
+                let mut flush_to = backup.flush_to.lock();
+                *flush_to = committed.max(*flush_to);
                 backup.wake.notify_one();
             }
         });
-        let shipper = Shipper::new(
-            self.clone(),
-            Identity::read_or_create(&self.data)?,
-            Takeover::load(&self.data, self.options.takes_over)?,
-            cluster_id,
-        );
+        let owner = Owner::load(&self.data, cluster_id, self.options.takes_over)?;
+        let shipper = Shipper::new(self.clone(), owner);
         self.bucket.runtime().spawn(self.clone().bound_backlog());
         let thread = std::thread::Builder::new().name("backup".to_owned());
-        thread.spawn(|| shipper.run()).map(drop).map_err(no_thread)
+        thread.spawn(|| shipper.run()).map_err(no_thread)?;
+        Ok(())
     }
 
-    /// Invariant 4. It is not the shipper's job, since that may be stuck in a request.
+    /// Releases log that exceeds the backlog's limit (invariant 4). The shipper cannot do this, because it may be stuck
+    /// in a request.
     async fn bound_backlog(self: Arc<Self>) {
         while !self.is_stopping.load(SeqCst) {
             let applied = self.shard.next_apply();
@@ -178,23 +180,60 @@ impl Backup {
     }
 
     fn move_hold(&self) {
-        // The more is kept, the less is free, so this settles at half of what the disk had left.
+        // Retained log reduces the free space, so this limit converges on half of what the disk had left.
         let limit = self.options.max_backlog.min(self.shard.affordable_log());
         let affordable = self.shard.log().start_of_last(limit);
-        self.hold
-            .move_to(affordable.max(self.needed_from.load(SeqCst)));
+        let needed_from = *self.needed_from.lock();
+        self.hold.move_to(affordable.max(needed_from));
     }
 
-    pub(crate) fn need_from(&self, index: u64) {
-        self.needed_from.store(index, SeqCst);
+    pub(crate) fn retain_log_from(&self, index: LogIndex) {
+        *self.needed_from.lock() = index;
         self.move_hold();
     }
 
-    /// Notes where the archive ends.
-    pub(crate) fn follow(&self, head: &SegmentHeader) {
+    /// Records that the archive ends with the segment `head`, so that the log before it can be purged.
+    pub(crate) fn record_head(&self, head: &SegmentHeader) {
         self.shard.set_archived(head.next_index - 1);
         // The log must keep the last change too, by which a later start knows the archive as its own.
-        self.need_from(head.last_change.map_or(head.next_index, |mark| mark.index));
+        self.retain_log_from(head.last_change.map_or(head.next_index, |mark| mark.index));
+    }
+
+    /// The last entry that the shard wants shipped at once.
+    pub(crate) fn flush_target(&self) -> LogIndex {
+        *self.flush_to.lock()
+    }
+
+    pub(crate) fn take_flush_target(&self) -> LogIndex {
+        std::mem::take(&mut self.flush_to.lock())
+    }
+
+    pub(crate) fn wake_shipper(&self) {
+        self.wake.notify_one();
+    }
+
+    /// Blocks the shipper for at most `limit`: until it is woken, or an entry after `index` is committed.
+    pub(crate) fn sleep(&self, limit: Duration, index: Option<LogIndex>) {
+        let more_log = async {
+            let applied = self.shard.next_apply();
+            let has_more = index.is_some_and(|index| self.shard.commit_index() > index);
+            if !has_more && (index.is_none() || applied.durable().await.is_err()) {
+                future::pending::<()>().await;
+            }
+        };
+        let woken = future::or(self.wake.notified(), more_log);
+        let _ = self
+            .bucket
+            .runtime()
+            .block_on(async { tokio::time::timeout(limit, woken).await });
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    pub(crate) fn report_stopped(&self) {
+        self.report(|_| self.has_stopped.store(true, SeqCst));
     }
 
     pub(crate) fn report(&self, change: impl FnOnce(&mut Status)) {
@@ -208,7 +247,7 @@ impl Backup {
             .shipped_index
             .map_or(self.first_new_index, |index| index + 1);
         if status.phase != Phase::Standby {
-            status.lag_entries = (self.shard.commit_index() + 1).saturating_sub(next);
+            status.lag_entries = (self.shard.commit_index() + 1).ahead_of(next);
         }
         if status.lag_entries > 0 {
             let log = self.shard.log();
@@ -220,13 +259,14 @@ impl Backup {
         status
     }
 
-    /// Lets several stop side by side.
+    /// Asks the shipper to stop without waiting for it, so that several backups can stop in parallel.
     pub fn request_stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.wake.notify_one();
     }
 
-    /// Ships what is left, if the archive takes it soon. Call it once the shard takes no more entries.
+    /// Ships the rest of the log, and waits up to [`STOP_GRACE`] for that. Call this once the shard accepts no more
+    /// entries.
     pub fn stop(&self) {
         self.request_stop();
         let is_running = |_: &mut Status| !self.has_stopped.load(SeqCst);

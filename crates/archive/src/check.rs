@@ -1,4 +1,4 @@
-//! Finding out whether a snapshot restores: in full by reading it back, or cheaply by listing its objects.
+//! Checks that a base backup restores: in full by reading it back, or cheaply by listing its objects.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -7,16 +7,16 @@ use dolerite_store::Shard;
 use dolerite_store::history::{ChangedPages, FileCopy, Rebuild, Wanted};
 
 use crate::format::{Manifest, PACKS, Uncopied, pack_name};
-use crate::segments::{Entry, Segments};
+use crate::segments::{Entry, SegmentReader};
 use crate::{Bucket, Error, Result, pages};
 
-/// A check runs beside a server's clients, so it takes far less than a restore.
+/// A check competes with the server's clients, so it uses fewer requests and less memory than a restore.
 const REQUESTS_AT_ONCE: usize = 2;
 const PAGE_MEMORY: usize = 32 << 20;
 
-/// Restores the snapshot from what the bucket holds, as far as it takes to be whole, and returns the databases that
-/// do not add up to their checksums. `scratch` lends disk space for the pages that this replay changes. An error
-/// from `proceed` ends it.
+/// Restores the base backup from the bucket up to its consistent point, and returns the databases that do not match
+/// their checksums. `scratch` provides disk space for the pages that replay changes. An error from `proceed` cancels
+/// the check.
 pub(crate) fn read_back(
     bucket: &Bucket,
     manifest: &Manifest,
@@ -24,7 +24,7 @@ pub(crate) fn read_back(
     proceed: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<Vec<Uncopied>> {
     let mut changed = ChangedPages::default();
-    read_until_whole(bucket, manifest, |entry| {
+    read_until_consistent(bucket, manifest, |entry| {
         changed.note(entry.payload);
         proceed()
     })?;
@@ -44,7 +44,7 @@ pub(crate) fn read_back(
     for (listing, copy) in listings.iter().zip(copies) {
         rebuild.add_copy(listing.id, &listing.name, copy, listing.state);
     }
-    read_until_whole(bucket, manifest, |entry| {
+    read_until_consistent(bucket, manifest, |entry| {
         rebuild.apply(entry.index, entry.payload, entry.source)?;
         proceed()
     })?;
@@ -64,38 +64,41 @@ fn damaged_in(rebuild: &mut Rebuild<FileCopy>) -> Result<Vec<Uncopied>> {
     Ok(damaged.collect())
 }
 
-/// Visits the entries with changes.
-fn read_until_whole(
+/// Calls `on_entry` with each entry that has changes, up to the base backup's consistent point.
+fn read_until_consistent(
     bucket: &Bucket,
     manifest: &Manifest,
-    mut visit: impl FnMut(&Entry<'_>) -> Result<()>,
+    mut on_entry: impl FnMut(&Entry<'_>) -> Result<()>,
 ) -> Result<()> {
-    let mut is_whole = manifest.first_index > manifest.whole_at;
-    let segments = Segments {
+    let mut is_consistent = manifest.first_index > manifest.consistent_at;
+    let segments = SegmentReader {
         bucket,
         manifest,
-        // A restore reads the first even if it needs none of its entries.
-        last: Some(match is_whole {
-            true => manifest.name.first_segment,
-            false => u64::MAX,
+        // A restore reads the first segment even if it needs none of its entries.
+        last: Some(if is_consistent {
+            manifest.name.first_segment
+        } else {
+            u64::MAX
         }),
         read_ahead: REQUESTS_AT_ONCE,
-        shelf: &(),
+        cache: &(),
     };
     let _ = segments.read(&mut manifest.start(), |entry| {
-        if entry.index <= manifest.whole_at && entry.time().is_some() {
-            visit(entry)?;
+        if entry.index <= manifest.consistent_at && entry.time().is_some() {
+            on_entry(entry)?;
         }
-        is_whole = entry.index >= manifest.whole_at;
-        Ok(match is_whole {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        is_consistent = entry.index >= manifest.consistent_at;
+        Ok(if is_consistent {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         })
     })?;
-    let problem = "its timeline ends before it is whole";
-    is_whole
-        .then_some(())
-        .ok_or_else(|| bucket.damaged(&manifest.name.object(), problem))
+    if !is_consistent {
+        let problem = "its timeline ends before it is consistent";
+        return Err(bucket.damaged(&manifest.name.object(), problem));
+    }
+    Ok(())
 }
 
 /// The stored size of each pack.
@@ -110,7 +113,7 @@ impl Packs {
         self.0.len()
     }
 
-    /// Fails if one that `manifest` needs is missing or cut short.
+    /// Fails if a pack that `manifest` needs is missing or truncated.
     pub fn check(&self, bucket: &Bucket, manifest: &Manifest) -> Result<()> {
         let mut ends = BTreeMap::<u32, u32>::new();
         for frame in manifest.databases.iter().flat_map(|one| &one.frames) {

@@ -1,20 +1,21 @@
-//! Which shards' archives hold a database. Shard 0 keeps that, in a database which the caller reads.
+//! Says which shards' archives hold each database. Shard 0 stores this in a database of its own, which the caller
+//! reads, because this crate cannot run SQL.
 
 use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex};
 
 pub struct Directory {
-    /// What the shards' archives are kept under.
+    /// The id under which the archives of all shards but shard 0 are stored.
     pub layout: u64,
-    /// Of those that have had one name, the latest comes first.
+    /// Among databases that have had the same name, the latest comes first.
     pub databases: Vec<DatabaseRecord>,
 }
 
 pub struct DatabaseRecord {
     pub name: String,
     pub database_id: DatabaseId,
-    /// None if it has been dropped, and two while it moves, the older first.
+    /// The current copies: none if the database has been dropped, and two while it moves, the older first.
     pub present: Vec<CopyRecord>,
-    /// The latest first.
+    /// The copies that no longer exist, latest first.
     pub former: Vec<CopyRecord>,
 }
 
@@ -25,17 +26,17 @@ pub struct CopyRecord {
     pub id: CopyId,
     /// If the database has moved on, its last commit here.
     pub last_commit: Option<CommitNumber>,
-    /// If the copy has ended, an entry of the shard's log by which it had.
+    /// If the copy has been removed, an entry of the shard's log by which that had happened.
     pub last_index: Option<LogIndex>,
 }
 
 impl DatabaseRecord {
-    /// The latest first.
+    /// All copies, latest first.
     pub fn copy_records(&self) -> impl Iterator<Item = CopyRecord> {
         self.present.iter().rev().chain(&self.former).copied()
     }
 
-    /// Those that may have made `commit`, the older first.
+    /// The copies that may have made `commit`, the older first.
     pub fn copy_records_with(&self, commit: CommitNumber) -> Vec<CopyRecord> {
         let mut earlier = self.former.iter().rev();
         match earlier.find(|one| one.last_commit.is_none_or(|last| commit <= last)) {

@@ -33,12 +33,12 @@ pub enum Error {
     Refused(String),
     #[error("{0}")]
     NotKept(String),
-    /// The point is kept, but the database is not there.
+    /// The archive covers the point, but the database did not exist then.
     #[error("{0}")]
     Absent(String),
     #[error("{0}")]
     UnknownDatabase(String),
-    /// Replay got as far as `reached`.
+    /// A segment is missing or damaged, so replay stopped at the time `reached`.
     #[error("{cause}; the backup is intact up to {reached}")]
     Broken {
         cause: Box<Error>,

@@ -9,10 +9,14 @@
 //!
 //! A [`sealed`] body is in postcard's encoding. With a key, [`crate::Bucket`] encrypts each object.
 
-use dolerite_store::{COUNT_LIMIT, Ownership, State, sealed};
+use dolerite_store::history::{Rebuild, Replica, Wanted};
+use dolerite_store::{
+    COUNT_LIMIT, CommitNumber, CopyId, LogIndex, Ownership, Shard, State, sealed,
+};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use crate::segments::Cursor;
 use crate::{Bucket, Error, Result, Time};
 
 pub(crate) const VERSION: u32 = 2;
@@ -27,7 +31,8 @@ pub(crate) const MANIFESTS: &str = "snapshots";
 pub(crate) const PACKS: &str = "pages";
 
 pub(crate) const PAGES_LEVEL: i32 = 1;
-/// Every write pays for this one. On inserts it takes 40% of the time of level 1, and stores half as much again.
+/// The log's compression level is low because every write pays for it. On inserts it takes 40% of the time of level 1,
+/// and stores half as much again.
 pub(crate) const LOG_LEVEL: i32 = -8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,45 +40,52 @@ pub(crate) struct Timeline {
     pub number: u64,
     pub first_segment: u64,
     pub began: Time,
-    /// Entries up to this one may name files that the log does not hold. Every snapshot has those.
-    pub begun_at_index: u64,
+    /// Entries up to this one may name files that the log does not hold. Every base backup of the timeline includes
+    /// those files.
+    pub begun_at_index: LogIndex,
     pub origin: Origin,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Origin {
-    /// It has nothing in common with earlier timelines.
+    /// The timeline has nothing in common with earlier ones.
     New,
     /// The previous timeline ends with an entry of this time, and those that followed were not shipped.
     Gap { after: Time },
-    /// Its server's folder was restored to this entry.
-    Restore { timeline: u64, index: u64 },
+    /// The timeline's server started from a folder that was restored to this entry.
+    Restore { timeline: u64, index: LogIndex },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SegmentHeader {
-    /// Random, and the same in every segment of one archive.
+    /// A random id, which is the same in every segment of one archive.
     pub archive: u64,
-    /// Names the data folder or the cluster that wrote it.
+    /// The id of the data folder or the cluster that wrote the segment.
     pub owner: u64,
     pub number: u64,
     pub timeline: Timeline,
-    pub first_index: u64,
-    pub next_index: u64,
+    pub first_index: LogIndex,
+    pub next_index: LogIndex,
     /// The timeline's newest entry with changes so far.
-    pub last_change: Option<Mark>,
+    pub last_change: Option<EntryMark>,
     /// Files of which the timeline has chunks, but not yet the commit.
     pub arriving_files: Vec<u64>,
-    /// Its server then stopped cleanly.
+    /// Whether the server stopped cleanly after this segment.
     pub is_closing: bool,
     pub raw_size: u32,
-    /// That of the compressed entries.
+    /// The checksum of the compressed entries.
     pub checksum: u64,
 }
 
 impl SegmentHeader {
+    /// The latest time that the timeline covers, up to and including this segment.
+    pub fn end_time(&self) -> Time {
+        let began = self.timeline.began;
+        self.last_change.map_or(began, |mark| mark.time.max(began))
+    }
+
     pub fn has_possible_numbers(&self) -> bool {
-        let changed = self.last_change.map_or(0, |mark| mark.index);
+        let changed = self.last_change.map_or(0, |mark| mark.index.into());
         are_possible(
             self.next_index,
             [self.number, self.timeline.number, changed],
@@ -81,22 +93,23 @@ impl SegmentHeader {
     }
 }
 
-/// Readers count back from `index`, and on from all of them.
-fn are_possible(index: u64, counts: [u64; 3]) -> bool {
-    (1..COUNT_LIMIT).contains(&index) && counts.iter().all(|&count| count < COUNT_LIMIT)
+/// Readers subtract from `index` and add to all these numbers, so none may be close to overflowing.
+fn are_possible(index: LogIndex, counts: [u64; 3]) -> bool {
+    (1..COUNT_LIMIT).contains(&u64::from(index)) && counts.iter().all(|&count| count < COUNT_LIMIT)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mark {
-    pub index: u64,
+pub(crate) struct EntryMark {
+    pub index: LogIndex,
     pub time: Time,
-    /// That of the payload, which has random stamps in it.
+    /// The checksum of the entry's payload. A payload has random stamps in it, so this identifies the log that it came
+    /// from.
     pub checksum: u64,
 }
 
-/// What a manifest's name says, so that a listing is enough to choose and to expire snapshots.
+/// What a manifest's name says, so that a listing is enough to choose and to expire base backups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct SnapshotName {
+pub(crate) struct BaseBackupName {
     pub timeline: u64,
     /// The earliest moment that can be restored from it.
     pub time: Time,
@@ -108,26 +121,26 @@ pub(crate) struct SnapshotName {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    pub name: SnapshotName,
+    pub name: BaseBackupName,
     pub archive: u64,
     pub timeline: Timeline,
-    /// The copies are whole once the entries from `first_index` to `whole_at` have been replayed.
-    pub first_index: u64,
-    pub whole_at: u64,
+    /// The copies are consistent once the entries from `first_index` to `consistent_at` have been replayed.
+    pub first_index: LogIndex,
+    pub consistent_at: LogIndex,
     pub databases: Vec<Listing>,
     pub uncopied: Vec<Uncopied>,
-    /// Whether it was read back before it was published, as all are from version 2 on.
+    /// Whether the base backup was read back before it was published, as all are from version 2 on.
     #[serde(skip)]
     pub is_checked: bool,
 }
 
-/// A database that a snapshot lacks, although it existed.
+/// A database that a base backup lacks, although it existed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Uncopied {
-    pub id: u64,
+    pub id: CopyId,
     pub name: String,
-    /// One that it had reached by the time the snapshot was whole.
-    pub commit: u64,
+    /// A commit that the database had reached by the time the base backup was consistent.
+    pub commit: CommitNumber,
     pub problem: String,
 }
 
@@ -138,14 +151,14 @@ impl std::fmt::Display for Uncopied {
     }
 }
 
-/// That of the files.
+/// The total size of the databases' files.
 pub(crate) fn size_of(databases: &[Listing]) -> u64 {
     let sizes = databases.iter().map(|one| one.state.file_size());
     sizes.fold(0, u64::saturating_add)
 }
 
 impl Manifest {
-    /// `None` if `body` is not one.
+    /// Returns `None` if `body` is not a manifest of this version.
     pub fn decode(version: u32, body: &[u8]) -> Option<Self> {
         let is_checked = version >= 2;
         let manifest: Self = match is_checked {
@@ -159,7 +172,28 @@ impl Manifest {
         })
     }
 
-    pub fn lacks(&self, database: u64) -> bool {
+    pub fn start(&self) -> Cursor {
+        Cursor {
+            segment: self.name.first_segment,
+            index: self.first_index,
+        }
+    }
+
+    /// Starts an empty rebuild from this base backup, to which the caller adds the copies.
+    pub fn rebuild<R: Replica>(
+        &self,
+        scratch: &Shard,
+        wanted: Wanted,
+        limit: Option<(CopyId, CommitNumber)>,
+    ) -> Rebuild<R> {
+        let mut rebuild = Rebuild::new(scratch, wanted, self.consistent_at, limit);
+        for database in &self.uncopied {
+            rebuild.pass_over(database.id);
+        }
+        rebuild
+    }
+
+    pub fn lacks(&self, database: CopyId) -> bool {
         self.uncopied.iter().any(|one| one.id == database)
     }
 
@@ -168,25 +202,29 @@ impl Manifest {
     }
 
     pub fn has_possible_numbers(&self) -> bool {
-        let counts = [self.name.first_segment, self.timeline.number, self.whole_at];
+        let counts = [
+            self.name.first_segment,
+            self.timeline.number,
+            self.consistent_at.into(),
+        ];
         are_possible(self.first_index, counts)
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
-    pub id: u64,
+    pub id: CopyId,
     pub name: String,
     #[serde(with = "StoredState")]
     pub state: State,
-    /// This copy is whole at this commit already.
-    pub whole_at_commit: u64,
-    /// The file in order.
+    /// The copy is consistent once replay reaches this commit.
+    pub consistent_at_commit: CommitNumber,
+    /// The frames that make up the file, in order.
     pub frames: Vec<Frame>,
 }
 
 impl Listing {
-    /// Its name becomes a path, so it is checked like one from a client.
+    /// The database's name becomes a path, so it is checked like one from a client.
     pub fn is_valid(&self) -> bool {
         let has_end = |frame: &Frame| frame.offset.checked_add(frame.size).is_some();
         dolerite_store::check_name(&self.name).is_ok()
@@ -201,14 +239,14 @@ pub(crate) struct Frame {
     pub offset: u32,
     pub size: u32,
     pub raw_size: u32,
-    /// That of the compressed bytes.
+    /// The checksum of the compressed bytes.
     pub checksum: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "State")]
 struct StoredState {
-    commit: u64,
+    commit: CommitNumber,
     stamp: u64,
     page_size: u32,
     page_count: u32,
@@ -222,16 +260,16 @@ pub(crate) fn segment_name(number: u64) -> String {
     format!("{SEGMENTS}/{number:016x}")
 }
 
-pub(crate) fn pack_name(snapshot: u64, pack: u32) -> String {
-    format!("{}{pack:016x}", packs_of(snapshot))
+pub(crate) fn pack_name(base_backup: u64, pack: u32) -> String {
+    format!("{}{pack:016x}", packs_of(base_backup))
 }
 
-/// What their names start with.
-pub(crate) fn packs_of(snapshot: u64) -> String {
-    format!("{PACKS}/{snapshot:016x}-")
+/// The prefix of the names of a base backup's packs.
+pub(crate) fn packs_of(base_backup: u64) -> String {
+    format!("{PACKS}/{base_backup:016x}-")
 }
 
-/// The numbers in the name of an object. `None` if it is not one of ours.
+/// Parses the numbers in an object's name. Returns `None` for an object that is not part of an archive.
 pub(crate) fn numbers_in<const COUNT: usize>(name: &str) -> Option<[u64; COUNT]> {
     let parse = |hex: &str| {
         u64::from_str_radix(hex, 16)
@@ -242,7 +280,7 @@ pub(crate) fn numbers_in<const COUNT: usize>(name: &str) -> Option<[u64; COUNT]>
     numbers?.try_into().ok()
 }
 
-impl SnapshotName {
+impl BaseBackupName {
     pub fn parse(name: &str) -> Option<Self> {
         let [timeline, time, first_segment, id] = numbers_in(name)?;
         Some(Self {
@@ -273,7 +311,7 @@ pub(crate) fn seal(magic: &[u8; 8], value: &impl Serialize) -> Vec<u8> {
     sealed::seal(magic, VERSION, &body)
 }
 
-/// Has the start of the object `name` decoded, given its version, and also returns the rest.
+/// Verifies and decodes the sealed value at the start of the object `name`, and also returns the bytes after it.
 pub(crate) fn unseal<'a, T>(
     bucket: &Bucket,
     name: &str,
@@ -314,7 +352,7 @@ pub(crate) struct Decompressor {
 }
 
 impl Decompressor {
-    /// `None` unless `frame` has that checksum and gives that many bytes.
+    /// Returns `None` unless `frame` has the `expected` checksum and decompresses to `raw_size` bytes.
     pub fn decompress(&mut self, frame: &[u8], expected: u64, raw_size: u32) -> Option<&[u8]> {
         let own_size = zstd::zstd_safe::get_frame_content_size(frame).ok()?;
         if checksum(frame) != expected || own_size != Some(raw_size.into()) {

@@ -1,5 +1,5 @@
-//! A snapshot's pages: base files cut into frames, and the frames gathered in packs. A thousand small
-//! databases share a request, and one of them can still be fetched without the rest.
+//! Uploads and downloads a base backup's pages. Database files are cut into compressed frames, and frames are
+//! concatenated into packs, so many small databases share one request and each can still be fetched alone.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use bytes::Bytes;
 use dolerite_store::Error::{Closed, Dropped, Halted};
-use dolerite_store::{Database, Shard};
+use dolerite_store::{Database, LogIndex, Shard};
 
 use crate::bucket::Pending;
 use crate::error::no_thread;
@@ -20,15 +20,15 @@ use crate::{Bucket, Cause, Error, Result, Time};
 
 const PACK_SIZE: usize = 8 << 20;
 const UPLOADS_AT_ONCE: usize = 3;
-/// For a reader that somebody is waiting for.
+/// How many requests run at once when a user is waiting for the result.
 pub(crate) const DOWNLOADS_AT_ONCE: usize = 6;
 
 /// Pages that are in the archive, but in no manifest yet.
 pub(crate) struct Uploaded {
     pub id: u64,
     pub time: Time,
-    pub first_index: u64,
-    pub whole_at: u64,
+    pub first_index: LogIndex,
+    pub consistent_at: LogIndex,
     pub databases: Vec<Listing>,
     pub uncopied: Vec<Uncopied>,
 }
@@ -39,13 +39,13 @@ impl Uploaded {
     }
 }
 
-/// Told how an upload goes. An error ends it.
-pub(crate) trait Uploading {
-    /// With the size of each frame.
+/// Observes an upload. Returning an error from a method cancels the upload.
+pub(crate) trait UploadObserver {
+    /// Is called with the compressed size of each frame.
     fn advance(&self, size: u64) -> Result<()>;
-    /// The pack is sent again when this returns, so that an outage does not undo the upload.
-    fn wait_out(&self, error: &Error, earlier_failures: u32) -> Result<()>;
-    fn note_stored(&self);
+    /// Waits after a pack's upload has failed. The pack is then sent again, so that an outage does not undo the rest.
+    fn back_off(&self, error: &Error, earlier_failures: u32) -> Result<()>;
+    fn pack_stored(&self);
 }
 
 struct Packer<'a> {
@@ -55,7 +55,7 @@ struct Packer<'a> {
     pack: Vec<u8>,
     compressor: Compressor,
     uploads: VecDeque<(String, Bytes, Pending<()>)>,
-    watcher: &'a dyn Uploading,
+    observer: &'a dyn UploadObserver,
 }
 
 impl Packer<'_> {
@@ -80,7 +80,7 @@ impl Packer<'_> {
         if !self.pack.is_empty() {
             let name = pack_name(self.id, self.number);
             let pack = Bytes::from(std::mem::take(&mut self.pack));
-            let pending = self.bucket.put_own(&name, pack.clone());
+            let pending = self.bucket.put_unique(&name, pack.clone());
             self.uploads.push_back((name, pack, pending));
             self.number += 1;
         }
@@ -88,15 +88,16 @@ impl Packer<'_> {
         for (name, pack, mut pending) in self.uploads.drain(..finished) {
             let mut failures = 0;
             while let Err(error) = pending.wait() {
-                self.watcher.wait_out(&error, failures)?;
-                (pending, failures) = (self.bucket.put_own(&name, pack.clone()), failures + 1);
+                self.observer.back_off(&error, failures)?;
+                pending = self.bucket.put_unique(&name, pack.clone());
+                failures += 1;
             }
-            self.watcher.note_stored();
+            self.observer.pack_stored();
         }
         Ok(())
     }
 
-    /// Adds those of `databases` that can be read to `listings`, and returns the others, each with the cause.
+    /// Copies each of `databases` that can be read and adds it to `listings`. Returns the others, each with the cause.
     fn copy(
         &mut self,
         databases: Vec<Arc<Database>>,
@@ -108,14 +109,14 @@ impl Packer<'_> {
             let copied = database.copy_base(|bytes, _| {
                 let frame = self.add(bytes)?;
                 frames.push(frame);
-                self.watcher.advance(frame.size.into())
+                self.observer.advance(frame.size.into())
             });
             match copied {
                 Ok(state) => listings.push(Listing {
                     id: database.id(),
                     name: database.name().to_owned(),
                     state,
-                    whole_at_commit: database.commit_number(),
+                    consistent_at_commit: database.commit_number(),
                     frames,
                 }),
                 Err(Error::Store(Dropped(_))) => {}
@@ -130,7 +131,11 @@ impl Packer<'_> {
 }
 
 /// Copies every base file that can be read.
-pub(crate) fn upload(bucket: &Bucket, shard: &Shard, watcher: &dyn Uploading) -> Result<Uploaded> {
+pub(crate) fn upload(
+    bucket: &Bucket,
+    shard: &Shard,
+    observer: &dyn UploadObserver,
+) -> Result<Uploaded> {
     let mut packer = Packer {
         bucket,
         id: Time::now().0,
@@ -138,15 +143,16 @@ pub(crate) fn upload(bucket: &Bucket, shard: &Shard, watcher: &dyn Uploading) ->
         pack: Vec::new(),
         compressor: Compressor::default(),
         uploads: VecDeque::new(),
-        watcher,
+        observer,
     };
-    let ((present, first_index), mut databases) = (shard.bases(), Vec::new());
+    let (present, first_index) = shard.bases();
+    let mut databases = Vec::new();
     let failed = packer.copy(present, &mut databases)?;
-    // They may have been repaired while the others were copied.
-    let (mended, mut failed): (Vec<_>, Vec<_>) = (failed.into_iter())
-        .partition(|(database, _)| database.copy_base(|_, _| watcher.advance(0)).is_ok());
-    let mended = mended.into_iter().map(|(database, _)| database);
-    failed.extend(packer.copy(mended.collect(), &mut databases)?);
+    // The databases that failed may have been repaired while the others were copied.
+    let (repaired, mut failed): (Vec<_>, Vec<_>) = (failed.into_iter())
+        .partition(|(database, _)| database.copy_base(|_, _| observer.advance(0)).is_ok());
+    let repaired = repaired.into_iter().map(|(database, _)| database);
+    failed.extend(packer.copy(repaired.collect(), &mut databases)?);
     let uncopied = failed.into_iter().map(|(database, problem)| Uncopied {
         id: database.id(),
         name: database.name().to_owned(),
@@ -154,28 +160,28 @@ pub(crate) fn upload(bucket: &Bucket, shard: &Shard, watcher: &dyn Uploading) ->
         problem,
     });
     let uncopied = uncopied.collect();
-    let (whole_at, time) = (shard.commit_index(), Time::now());
+    let (consistent_at, time) = (shard.commit_index(), Time::now());
     packer.send(0)?;
     Ok(Uploaded {
         id: packer.id,
         time,
         first_index,
-        whole_at,
+        consistent_at,
         databases,
         uncopied,
     })
 }
 
-/// A frame, and where its bytes belong.
-struct Place {
+/// A frame, and the file position at which its bytes belong.
+struct PlacedFrame {
     frame: Frame,
     database: usize,
     offset: u64,
 }
 
-/// A frame's bytes.
+/// A frame's decompressed bytes.
 pub(crate) struct Piece<'a> {
-    /// Its position among those that were asked for.
+    /// The index of the frame's database among those that were requested.
     pub database: usize,
     pub offset: u64,
     pub bytes: &'a [u8],
@@ -187,7 +193,7 @@ type Take<'a> = dyn Fn(&Piece<'_>) -> Result<()> + Sync + 'a;
 /// Calls `take` with each piece of `databases`, on `at_once` threads.
 pub(crate) fn download(
     bucket: &Bucket,
-    snapshot: u64,
+    base_backup: u64,
     databases: &[&Listing],
     at_once: usize,
     take: &Take<'_>,
@@ -196,7 +202,7 @@ pub(crate) fn download(
     for (database, listing) in databases.iter().enumerate() {
         let mut offset = 0;
         for &frame in &listing.frames {
-            places.push(Place {
+            places.push(PlacedFrame {
                 frame,
                 database,
                 offset,
@@ -204,15 +210,15 @@ pub(crate) fn download(
             offset += u64::from(frame.raw_size);
         }
     }
-    let is_next = |a: &Place, b: &Place| {
+    let is_next = |a: &PlacedFrame, b: &PlacedFrame| {
         (a.frame.pack, a.frame.offset + a.frame.size) == (b.frame.pack, b.frame.offset)
     };
-    let requests: Vec<&[Place]> = places.chunk_by(is_next).collect();
+    let requests: Vec<&[PlacedFrame]> = places.chunk_by(is_next).collect();
     let next = AtomicUsize::new(0);
     let work = || {
         let mut decompressor = Decompressor::default();
         while let Some(places) = requests.get(next.fetch_add(1, Relaxed)) {
-            fetch(bucket, snapshot, places, &mut decompressor, take)
+            fetch(bucket, base_backup, places, &mut decompressor, take)
                 .inspect_err(|_| next.store(requests.len(), Relaxed))?;
         }
         Ok::<_, Error>(())
@@ -225,28 +231,28 @@ pub(crate) fn download(
     })
 }
 
-/// `places` are neighbours in one pack.
+/// Fetches `places`, which must be adjacent in one pack, with a single request.
 fn fetch(
     bucket: &Bucket,
-    snapshot: u64,
-    places: &[Place],
+    base_backup: u64,
+    places: &[PlacedFrame],
     decompressor: &mut Decompressor,
     take: &Take<'_>,
 ) -> Result<()> {
     let (first, last) = (places[0].frame, places[places.len() - 1].frame);
-    let name = pack_name(snapshot, first.pack);
+    let name = pack_name(base_backup, first.pack);
     let damaged = || bucket.damaged(&name, "it is cut short, or its checksum is wrong");
     let end = u64::from(last.offset + last.size);
     let bytes = match bucket.get(&name, Some(first.offset.into()..end)).wait() {
         // A range that starts past the end is refused in each store's own way.
         Err(Error::Unreachable {
-            cause: Cause::Lasting,
+            cause: Cause::Permanent,
             ..
         }) if is_shorter(bucket, &name, end) => return Err(damaged()),
         bytes => bytes?,
     };
     let mut rest = &bytes[..];
-    for &Place {
+    for &PlacedFrame {
         frame,
         database,
         offset,

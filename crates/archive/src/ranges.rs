@@ -1,25 +1,25 @@
-//! Which moments a backup can restore, from its listings, its manifests and a few segments' headers.
+//! Works out which periods a backup can restore, from listings, manifests and a few segment headers.
 
 use crate::check::Packs;
 use crate::format::{Manifest, Origin, SegmentHeader, segment_name};
-use crate::route::nothing_kept;
-use crate::{Bucket, Error, Result, Time};
+use crate::plan::empty_archive_error;
+use crate::{Bucket, Error, Result, Time, catalog};
 
-/// One shard's archive.
+/// What one shard's archive can restore.
 pub struct Contents {
     pub shard: u32,
-    /// What the archives of a cluster's other shards than 0 are kept under.
+    /// The id under which a cluster stores the archives of all its shards but shard 0.
     pub layout: Option<u64>,
-    /// Oldest first.
+    /// The restorable periods and the gaps between them, oldest first.
     pub intervals: Vec<Interval>,
-    /// What keeps snapshots from being used.
+    /// Why some base backups cannot be used.
     pub problems: Vec<String>,
 }
 
 pub enum Interval {
-    /// Every moment can be restored.
+    /// A period in which every point can be restored.
     Range(Range),
-    /// None can. The last interval has no `before`.
+    /// A period in which no point can be restored. `before` is `None` if the period has not ended.
     Gap {
         after: Time,
         before: Option<Time>,
@@ -31,18 +31,18 @@ pub struct Range {
     pub timeline: u64,
     pub from: Time,
     pub to: Time,
-    pub snapshots: Vec<BaseBackup>,
+    pub base_backups: Vec<BaseBackup>,
 }
 
 pub struct BaseBackup {
     pub time: Time,
     pub is_checked: bool,
-    /// Of its databases, before compression.
+    /// The size of the databases before compression.
     pub size: u64,
     pub missing_databases: Vec<String>,
 }
 
-/// Shard 0's first.
+/// Lists the contents of every shard's archive, starting with shard 0.
 pub fn list_contents(bucket: &Bucket) -> Result<Vec<Contents>> {
     let mut all = vec![contents(bucket, 0, None)?];
     for layout in bucket.layouts()? {
@@ -52,25 +52,26 @@ pub fn list_contents(bucket: &Bucket) -> Result<Vec<Contents>> {
         }
     }
     let is_empty = |one: &Contents| one.intervals.is_empty() && one.problems.is_empty();
-    match all.iter().all(is_empty) {
-        true => Err(nothing_kept(bucket)),
-        false => Ok(all),
+    if all.iter().all(is_empty) {
+        Err(empty_archive_error(bucket))
+    } else {
+        Ok(all)
     }
 }
 
 fn contents(bucket: &Bucket, shard: u32, layout: Option<u64>) -> Result<Contents> {
     // Manifests are written last, so a server that goes on meanwhile leaves none without its objects.
-    let (snapshots, packs) = (bucket.snapshots()?, Packs::list(bucket)?);
-    let segments = bucket.segments_from(0)?.into_iter();
+    let (base_backups, packs) = (catalog::base_backups(bucket)?, Packs::list(bucket)?);
+    let segments = catalog::segments_from(bucket, 0)?.into_iter();
     let log = Log {
         bucket,
         numbers: segments.map(|(number, _)| number).collect(),
     };
     let (mut ranges, mut problems) = (Vec::<(Range, SegmentHeader)>::new(), Vec::new());
-    for name in snapshots {
-        let usable = bucket.manifest(&name).and_then(|manifest| {
+    for name in base_backups {
+        let usable = catalog::manifest(bucket, &name).and_then(|manifest| {
             packs.check(bucket, &manifest)?;
-            Ok((log.end_of(&manifest)?, manifest))
+            Ok((log.timeline_end(&manifest)?, manifest))
         });
         let (end, manifest) = match usable {
             Err(error) if error.is_damage() => {
@@ -86,14 +87,14 @@ fn contents(bucket: &Bucket, shard: u32, layout: Option<u64>) -> Result<Contents
         match ranges.last_mut() {
             Some((range, earlier)) if earlier.number >= name.first_segment => {
                 (range.to, *earlier) = (to, end);
-                range.snapshots.push(BaseBackup::of(&manifest));
+                range.base_backups.push(BaseBackup::of(&manifest));
             }
             _ => {
                 let range = Range {
                     timeline: name.timeline,
                     from: name.time,
                     to,
-                    snapshots: vec![BaseBackup::of(&manifest)],
+                    base_backups: vec![BaseBackup::of(&manifest)],
                 };
                 ranges.push((range, end));
             }
@@ -132,7 +133,7 @@ impl BaseBackup {
 
 struct Log<'a> {
     bucket: &'a Bucket,
-    /// Of the segments, in order.
+    /// The numbers of the segments that exist, in order.
     numbers: Vec<u64>,
 }
 
@@ -142,16 +143,16 @@ impl Log<'_> {
     }
 
     /// The last segment that replay from `manifest` reaches.
-    fn end_of(&self, manifest: &Manifest) -> Result<SegmentHeader> {
+    fn timeline_end(&self, manifest: &Manifest) -> Result<SegmentHeader> {
         let first = manifest.name.first_segment;
         let present = &self.numbers[self.numbers.partition_point(|&number| number < first)..];
         let unbroken = (present.iter().zip(first..)).take_while(|(found, next)| *found == next);
         let mut unknown = first + 1..first + unbroken.count() as u64;
-        let mut end = self.bucket.header(first)?;
-        // Mostly the timeline goes on to the last of them.
+        let mut end = catalog::header(self.bucket, first)?;
+        // This is a binary search that tries the last segment first, since the timeline usually extends to it.
         let mut next = unknown.end.saturating_sub(1);
         while !unknown.is_empty() {
-            match self.bucket.header(next) {
+            match catalog::header(self.bucket, next) {
                 Ok(header) if header.timeline.number == manifest.timeline.number => {
                     (end, unknown.start) = (header, next + 1);
                 }
@@ -160,18 +161,19 @@ impl Log<'_> {
             }
             next = unknown.start.midpoint(unknown.end);
         }
-        match end.next_index > manifest.whole_at {
-            true => Ok(end),
-            false => Err(self.missing(end.number + 1)),
+        if end.next_index > manifest.consistent_at {
+            Ok(end)
+        } else {
+            Err(self.missing(end.number + 1))
         }
     }
 
-    /// `None` if the archive ends there too.
+    /// Explains why a restorable period ends at `end`. Returns `None` if the archive ends there too.
     fn cause_of_end(&self, end: &SegmentHeader, is_followed: bool) -> Result<Option<String>> {
         if self.numbers.last().is_none_or(|&last| last <= end.number) {
             return Ok(None);
         }
-        let next = match self.bucket.header(end.number + 1) {
+        let next = match catalog::header(self.bucket, end.number + 1) {
             Err(error) if error.is_damage() => return Ok(Some(error.to_string())),
             header => header?.timeline,
         };

@@ -1,39 +1,39 @@
-//! Deletes what no moment within the retention period needs, once the snapshot that would then be the oldest is known
-//! to restore (invariant 5).
+//! Deletes what no moment within the retention period needs, once the base backup that would then be the oldest is
+//! known to restore (invariant 5).
 
 use std::time::Duration;
 
 use crate::format::{
-    MANIFESTS, Manifest, PACKS, SEGMENTS, SnapshotName, Uncopied, numbers_in, segment_name,
+    BaseBackupName, MANIFESTS, Manifest, PACKS, SEGMENTS, Uncopied, numbers_in, segment_name,
 };
-use crate::{Bucket, Result};
+use crate::{Bucket, Result, catalog};
 
-/// How many of `snapshots` are followed by one that is itself old enough to restore the period's start.
-pub(crate) fn expired_count(snapshots: &[SnapshotName], retention: Duration) -> usize {
-    let old = snapshots
+/// How many of `base_backups` are followed by one that is itself old enough to restore the period's start.
+pub(crate) fn expired_count(base_backups: &[BaseBackupName], retention: Duration) -> usize {
+    let old = base_backups
         .iter()
         .take_while(|one| one.time.age() >= retention);
     old.count().saturating_sub(1)
 }
 
 pub(crate) struct Pruned {
-    pub kept: Vec<SnapshotName>,
-    /// Those that turned out not to restore, each with the cause.
-    pub broken: Vec<(SnapshotName, String)>,
+    pub kept: Vec<BaseBackupName>,
+    /// The base backups that turned out not to restore, each with the cause.
+    pub broken: Vec<(BaseBackupName, String)>,
 }
 
-/// Also removes the packs of snapshots that were never finished. It can be cut short at any point. `read_back`
-/// restores a snapshot, and returns the databases that are damaged in it.
+/// Deletes expired base backups, the log before the oldest that is kept, and the packs of unfinished uploads. It is
+/// safe to interrupt at any point. `read_back` restores a base backup and returns its damaged databases.
 pub(crate) fn prune(
     bucket: &Bucket,
     retention: Duration,
     read_back: impl Fn(&Manifest) -> Result<Vec<Uncopied>>,
 ) -> Result<Pruned> {
-    let (snapshots, mut broken) = (bucket.snapshots()?, Vec::new());
-    let mut count = expired_count(&snapshots, retention);
+    let (base_backups, mut broken) = (catalog::base_backups(bucket)?, Vec::new());
+    let mut count = expired_count(&base_backups, retention);
     while count > 0 {
-        let oldest = snapshots[count];
-        match can_replace(bucket, &oldest, &snapshots[..count], &read_back) {
+        let oldest = base_backups[count];
+        match can_replace(bucket, &oldest, &base_backups[..count], &read_back) {
             Ok(true) => break,
             Ok(false) => {}
             Err(error) if error.is_damage() => broken.push((oldest, error.to_string())),
@@ -41,7 +41,7 @@ pub(crate) fn prune(
         }
         count -= 1;
     }
-    let (expired, kept) = snapshots.split_at(count);
+    let (expired, kept) = base_backups.split_at(count);
     delete(bucket, expired, kept)?;
     let kept = kept.to_vec();
     Ok(Pruned { kept, broken })
@@ -49,17 +49,17 @@ pub(crate) fn prune(
 
 fn can_replace(
     bucket: &Bucket,
-    snapshot: &SnapshotName,
-    earlier: &[SnapshotName],
+    base_backup: &BaseBackupName,
+    earlier: &[BaseBackupName],
     read_back: impl Fn(&Manifest) -> Result<Vec<Uncopied>>,
 ) -> Result<bool> {
-    let manifest = bucket.manifest(snapshot)?;
+    let manifest = catalog::manifest(bucket, base_backup)?;
     if !manifest.is_checked {
         return Ok(false);
     }
-    // An earlier one, or the log after it, may hold the last good copy of what this one lacks.
+    // An earlier base backup, or the log after it, may hold the last good copy of a database that this one lacks.
     for other in earlier.iter().filter(|_| !manifest.uncopied.is_empty()) {
-        let other = match bucket.manifest(other) {
+        let other = match catalog::manifest(bucket, other) {
             Err(error) if error.is_damage() => return Ok(false),
             other => other?,
         };
@@ -68,34 +68,33 @@ fn can_replace(
         }
     }
     match read_back(&manifest)?.first() {
-        Some(damaged) => Err(bucket.damaged(&snapshot.object(), &damaged.to_string())),
+        Some(damaged) => Err(bucket.damaged(&base_backup.object(), &damaged.to_string())),
         None => Ok(true),
     }
 }
 
-fn delete(bucket: &Bucket, expired: &[SnapshotName], kept: &[SnapshotName]) -> Result<()> {
+fn delete(bucket: &Bucket, expired: &[BaseBackupName], kept: &[BaseBackupName]) -> Result<()> {
     let (Some(newest), Some(needed)) =
         (kept.last(), kept.iter().map(|one| one.first_segment).min())
     else {
         return Ok(());
     };
-    // Invariant 3.
-    bucket.delete(MANIFESTS, expired.iter().map(SnapshotName::object))?;
+    // Manifests are deleted before their packs (invariant 3).
+    bucket.delete(MANIFESTS, expired.iter().map(BaseBackupName::object))?;
     delete_packs(bucket, |id| {
         id < newest.id && kept.iter().all(|one| one.id != id)
     })?;
     if expired.is_empty() {
         return Ok(());
     }
-    let numbers = bucket
-        .segments_from(0)?
+    let numbers = catalog::segments_from(bucket, 0)?
         .into_iter()
         .map(|(number, _)| number);
     let unused = numbers.take_while(|&number| number < needed);
     bucket.delete(SEGMENTS, unused.map(segment_name))
 }
 
-/// Those of the snapshots whose ids are `unused`.
+/// Deletes the packs of the base backups whose ids satisfy `is_unused`.
 pub(crate) fn delete_packs(bucket: &Bucket, is_unused: impl Fn(u64) -> bool) -> Result<()> {
     let packs = bucket.list(PACKS, None)?.into_iter().map(|(name, _)| name);
     let unused = packs.filter(|name| numbers_in(name).is_some_and(|[id, _]| is_unused(id)));

@@ -1,4 +1,4 @@
-//! How a backup stands, for `/v1/status` and for metrics.
+//! The status of a backup, for `/v1/status` and for metrics.
 
 use std::time::Duration;
 
@@ -6,17 +6,17 @@ use dolerite_store::LogIndex;
 
 use crate::Time;
 
-/// From the least to the most worrying.
+/// The phases are ordered by severity, so that the worst among several shards is their maximum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     /// Another node leads, and ships.
     Standby,
     /// The newest point can be restored.
     Shipping,
-    /// The timeline is not yet known to have a snapshot that restores.
+    /// The timeline is not yet known to have a base backup that restores.
     #[default]
     Starting,
-    /// The last attempt failed or the archive lacks something, and there will be another.
+    /// The last attempt failed or the archive has lost an object. The shipper will retry.
     Failing,
     /// The archive is another server's. Nothing is shipped.
     Refused,
@@ -34,11 +34,11 @@ impl Phase {
     }
 }
 
-/// No moment between these two can be restored.
+/// A period in which no point can be restored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gap {
     pub after: Time,
-    /// `None` until the new snapshot is complete.
+    /// The end of the gap, which is unknown until the new timeline's first base backup is complete.
     pub before: Option<Time>,
 }
 
@@ -46,22 +46,22 @@ pub struct Gap {
 pub struct Status {
     pub url: String,
     pub phase: Phase,
-    /// Why it is failing or refused.
+    /// The reason for [`Phase::Failing`] or [`Phase::Refused`].
     pub error: Option<String>,
     pub timeline: Option<u64>,
     /// The index of the last entry that is known to be in the archive.
     pub shipped_index: Option<LogIndex>,
-    /// The entries that are committed but not shipped, and the age of the oldest. Zero on standby.
+    /// How many entries are committed but not shipped, and the age of the oldest. Both are zero on standby.
     pub lag_entries: u64,
     pub lag: Duration,
     pub last_snapshot: Option<Time>,
-    /// The newest snapshot that was read back and found to restore.
+    /// The newest base backup that was read back and found to restore.
     pub last_checked_snapshot: Option<Time>,
-    /// The databases that the newest snapshot lacks, since they could not be copied.
+    /// The databases that the newest base backup lacks, since they could not be copied.
     pub missing_databases: Vec<String>,
-    /// The one with which the timeline began.
+    /// The gap that precedes the current timeline, if there is one.
     pub gap: Option<Gap>,
-    /// Counted since this server started.
+    /// This counter and the next start at zero with the process.
     pub bytes_shipped: u64,
     pub failures: u64,
 }

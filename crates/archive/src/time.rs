@@ -1,9 +1,10 @@
-//! A moment, as the log records it and as people write it.
+//! A point in time, as the log records it and as people write it.
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use dolerite_platform::clock;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -15,7 +16,9 @@ pub struct Time(pub u64);
 
 impl Time {
     pub fn now() -> Self {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let since_epoch = clock::wall_time()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
         Self(since_epoch.as_micros() as u64)
     }
 
@@ -34,7 +37,7 @@ impl fmt::Display for Time {
 impl FromStr for Time {
     type Err = String;
 
-    /// RFC 3339. There may be a space for the T and before the offset, and without an offset it is UTC.
+    /// Parses RFC 3339. A space may replace the T or precede the offset, and a time without an offset is in UTC.
     fn from_str(text: &str) -> Result<Self, String> {
         let upper = text.trim().to_ascii_uppercase();
         let compact = upper

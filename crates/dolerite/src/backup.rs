@@ -43,7 +43,7 @@ impl S3Arguments {
     /// For a command that reads the backup.
     pub fn open(&self, url: &str) -> Result<Bucket> {
         let bucket = self.locate(url).map_err(mistake)?.with_long_retries();
-        match bucket.check_key() {
+        match dolerite_archive::check_key(&bucket) {
             Err(error @ Error::Key(_)) => Err(mistake(error)),
             checked => Ok(checked.map(|()| bucket)?),
         }
@@ -114,7 +114,7 @@ impl BackupArguments {
             };
         };
         let bucket = self.s3.locate(url).map_err(mistake)?;
-        bucket.check_before_serving(data).map_err(mistake)?;
+        dolerite_archive::check_before_serving(&bucket, data).map_err(mistake)?;
         Ok(Some(BackupConfig {
             bucket,
             options: Options {

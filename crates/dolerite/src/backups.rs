@@ -65,8 +65,8 @@ fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
             range.timeline.to_string(),
             range.from.to_string(),
             range.to.to_string(),
-            range.snapshots.len().to_string(),
-            (range.snapshots.last()).map_or_else(none, |last| ByteSize(last.size).to_string()),
+            range.base_backups.len().to_string(),
+            (range.base_backups.last()).map_or_else(none, |last| ByteSize(last.size).to_string()),
             notes(range),
         ],
         Interval::Gap {
@@ -107,11 +107,18 @@ fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
 
 fn notes(range: &Range) -> String {
     let mut notes = Vec::new();
-    let unchecked = range.snapshots.iter().filter(|one| !one.is_checked).count();
+    let unchecked = range
+        .base_backups
+        .iter()
+        .filter(|one| !one.is_checked)
+        .count();
     if unchecked > 0 {
         notes.push(format!("{unchecked} unchecked"));
     }
-    let missing = range.snapshots.last().map(|last| &last.missing_databases);
+    let missing = range
+        .base_backups
+        .last()
+        .map(|last| &last.missing_databases);
     if let Some(names) = missing.filter(|names| !names.is_empty()) {
         notes.push(format!("the last snapshot lacks {}", names.join(", ")));
     }
@@ -130,7 +137,7 @@ fn to_json(archive: &Contents) -> Value {
                 "timeline": range.timeline,
                 "from": range.from.to_string(),
                 "to": range.to.to_string(),
-                "snapshots": Vec::from_iter(range.snapshots.iter().map(snapshot)),
+                "snapshots": Vec::from_iter(range.base_backups.iter().map(snapshot)),
             })),
             Interval::Gap {
                 after,

@@ -76,10 +76,8 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
 fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> Result<()> {
     let shards = server.unwrap_or_default();
     for states in shards {
-        match bucket
-            .of_shard(states.layout, states.shard)
-            .wait_for_entry(states.before_index - 1)
-        {
+        let archive = bucket.of_shard(states.layout, states.shard);
+        match dolerite_archive::wait_for_entry(&archive, states.before_index - 1) {
             // The comparison says what is lacking.
             Ok(()) | Err(dolerite_archive::Error::Behind(_)) => {}
             Err(error) => return Err(error.into()),

@@ -7,6 +7,7 @@ pub mod clock;
 pub mod files;
 pub mod process;
 pub mod random;
+pub mod resources;
 pub mod simulator;
 pub mod thread;
 pub mod topology;

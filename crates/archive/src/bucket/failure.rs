@@ -1,4 +1,4 @@
-//! What a failed request means, and how to say it.
+//! Classifies and describes a failed request to the store.
 
 use std::error::Error as _;
 use std::io;
@@ -14,8 +14,8 @@ pub enum Cause {
     NoConnection,
     /// The store cannot write an object on condition that there is none.
     NoConditionalWrite,
-    /// Trying again is of no use until somebody acts.
-    Lasting,
+    /// A retry is useless until an operator acts.
+    Permanent,
 }
 
 fn sources(
@@ -24,7 +24,7 @@ fn sources(
     std::iter::successors(error.source(), |&error| error.source())
 }
 
-/// The client keeps the status in a private type.
+/// Parses the HTTP status out of an error's text, because the client keeps it in a private type.
 fn status(text: &str) -> Option<u16> {
     text.split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
@@ -44,13 +44,13 @@ impl Cause {
             _ if has_no_links || is_unknown => Self::NoConditionalWrite,
             (Some(501), _) => Self::NoConditionalWrite,
             (Some(408 | 429 | 500..), _) => Self::Transient,
-            (None, Some(_)) if text.contains("certificate") => Self::Lasting,
+            (None, Some(_)) if text.contains("certificate") => Self::Permanent,
             (None, Some(HttpErrorKind::Connect)) => Self::NoConnection,
             (None, Some(_)) => Self::Transient,
             _ if local.is_some_and(|error| error.kind() == io::ErrorKind::TimedOut) => {
                 Self::Transient
             }
-            _ => Self::Lasting,
+            _ => Self::Permanent,
         }
     }
 }
@@ -68,7 +68,8 @@ pub(super) fn describe(error: &object_store::Error) -> String {
     without_echo(text)
 }
 
-/// An error of S3's may echo the request, with its key id and session token, and any user can see ours.
+/// Keeps only the code and message of an S3 error. The rest may echo the request's key id and session token, and any
+/// user can read the backup's status.
 fn without_echo(text: String) -> String {
     let Some((start, body)) = text.split_once('<') else {
         return text;

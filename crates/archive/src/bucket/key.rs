@@ -26,13 +26,13 @@ const HEADER_SIZE: usize = MAGIC.len() + 4 + ID_SIZE + SALT_SIZE + 1;
 const TAG_SIZE: usize = 16;
 pub(crate) const PLAIN_BLOCK: usize = 16 << 10;
 pub(crate) const STORED_BLOCK: usize = HEADER_SIZE + PLAIN_BLOCK + TAG_SIZE;
-/// A key with blank lines around it is far shorter. The limit is for a path such as /dev/urandom.
+/// No key file is this long. The limit guards against a path such as /dev/urandom.
 const LONGEST_FILE: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Key {
     secret: Prk,
-    /// Tells a wrong key from damage.
+    /// The id distinguishes a wrong key from damaged data.
     id: [u8; ID_SIZE],
 }
 
@@ -82,7 +82,7 @@ impl Key {
         })
     }
 
-    /// Hexadecimal or Base64, however an editor or a shell has saved it, or else the bytes themselves.
+    /// Accepts hexadecimal or Base64, in whatever encoding an editor or a shell has saved it, or else the raw bytes.
     pub(crate) fn parse(contents: &[u8]) -> Option<Self> {
         let text = match contents {
             [0xef, 0xbb, 0xbf, text @ ..] => text.to_vec(),
@@ -91,7 +91,7 @@ impl Key {
             text => text.to_vec(),
         };
         let text = Vec::from_iter(text.into_iter().filter(|byte| !byte.is_ascii_whitespace()));
-        // Text of this length is a password or half a key.
+        // Text is not accepted as raw bytes, since 32 characters are a password or half a key.
         let raw = || str::from_utf8(contents).is_err().then(|| contents.to_vec());
         let readings = [
             hex::decode(&text).ok(),
@@ -166,7 +166,8 @@ impl Key {
                 contents.len(),
             );
             contents.extend_from_slice(text);
-            // With the header that there should be, so that damage to the id is not taken for another key.
+            // Authenticating the expected header, not the stored one, keeps a damaged id from being taken for another
+            // key.
             match key.open_in_place(nonce(number), Aad::from(&header), &mut contents[at..]) {
                 Ok(_) if header == found && !has_ended => has_ended = header[HEADER_SIZE - 1] != 0,
                 Err(_) if version > VERSION => return Err(Unreadable::NewerFormat(version)),

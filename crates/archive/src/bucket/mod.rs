@@ -1,4 +1,4 @@
-//! The bucket or folder that holds an archive, behind blocking calls. With a key, all that passes is encrypted.
+//! Blocking access to the bucket or folder that holds an archive. With a key, every object is encrypted.
 
 mod failure;
 pub(crate) mod key;
@@ -10,9 +10,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
+use dolerite_platform::clock;
 use futures_lite::{StreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -31,19 +32,19 @@ use key::Unreadable;
 
 const SHARDS: &str = "shards";
 /// A reply from S3 that makes no progress for this long has stalled.
-const STALL: Duration = Duration::from_secs(10);
-/// Bytes a second. The client does not tell how far an upload has come, so a slower one counts as stalled.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// An upload slower than this many bytes a second counts as stalled, since the client does not report progress.
 const SLOWEST_UPLOAD: usize = 50_000;
-/// How long a read is tried again, for a server and for a command such as a restore.
+/// How long a read is retried: briefly by a server, and for long by a command such as a restore.
 const SHORT_RETRY: Duration = Duration::from_secs(15);
 const LONG_RETRY: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// The threads that work on a folder take turns, so with Tokio's ten seconds a trickle of requests would keep all
-/// that one burst has started, and their memory.
+/// Requests on a folder rotate among the blocking threads, so with Tokio's default of ten seconds a trickle of them
+/// would keep alive every thread that one burst started, and its memory.
 const IDLE_THREAD_LIFE: Duration = Duration::from_millis(100);
 
-/// What is not given here is taken from the usual `AWS_` environment variables.
+/// Where an archive is. Settings that are not given here come from the usual `AWS_` environment variables.
 #[derive(Clone, Default)]
 pub struct Location {
     pub url: String,
@@ -59,26 +60,26 @@ pub struct Location {
 #[derive(Clone)]
 pub struct Bucket {
     client: Arc<Client>,
-    /// Where this shard's archive is below shard 0's. It is empty or ends with a slash.
+    /// The path of this shard's archive below shard 0's. It is empty or ends with a slash.
     scope: Arc<str>,
     retry_for: Duration,
 }
 
-/// What all shards' archives share.
+/// The connection to the store, which all shards' archives share.
 struct Client {
     store: Box<dyn ObjectStore>,
     prefix: Path,
     url: String,
     folder: Option<PathBuf>,
     key: Option<Key>,
-    /// Until then, an address at which nothing listens is taken for a mistake.
+    /// Until the store has answered once, a refused connection is taken for a wrong address and is not retried.
     has_answered: AtomicBool,
     runtime: Handle,
     /// The runtime's thread ends when this is dropped.
     _running: oneshot::Sender<()>,
 }
 
-/// A request that is on its way. Dropping it cancels it.
+/// A request in flight, which is cancelled when dropped.
 pub(crate) struct Pending<T>(JoinHandle<Result<T>>);
 
 impl<T> Pending<T> {
@@ -93,15 +94,15 @@ impl<T> Drop for Pending<T> {
     }
 }
 
-/// A read that is on its way. Whoever waits for it decrypts it, so that several can at once.
-pub(crate) struct Reading {
+/// A read in flight. The thread that waits for it decrypts it, so that several reads are decrypted in parallel.
+pub(crate) struct PendingRead {
     stored: Pending<Bytes>,
     bucket: Bucket,
     name: String,
     range: Option<Range<u64>>,
 }
 
-impl Reading {
+impl PendingRead {
     pub fn wait(self) -> Result<Bytes> {
         let (stored, bucket, name) = (self.stored.wait()?, self.bucket, &self.name);
         let mismatch = |problem| Error::Key(format!("{} {problem}", bucket.url_of(name)));
@@ -133,7 +134,7 @@ impl Reading {
 }
 
 impl Client {
-    /// A folder's work cannot be cancelled, so it gets no limit.
+    /// Applies a timeout to `step`, except on a folder, where I/O cannot be cancelled.
     async fn within<T>(
         &self,
         limit: Duration,
@@ -154,12 +155,12 @@ impl Client {
 
     async fn get(&self, path: &Path, range: Option<Range<u64>>) -> object_store::Result<Bytes> {
         let request = (self.store).get_opts(path, GetOptions::new().with_range(range));
-        let reply = self.within(STALL, request).await?;
+        let reply = self.within(STALL_TIMEOUT, request).await?;
         if self.folder.is_some() {
             return reply.bytes().await;
         }
         let (mut pieces, mut body) = (Vec::new(), reply.into_stream());
-        while let Some(piece) = self.within(STALL, body.try_next()).await? {
+        while let Some(piece) = self.within(STALL_TIMEOUT, body.try_next()).await? {
             pieces.push(piece);
         }
         Ok(pieces.concat().into())
@@ -167,7 +168,7 @@ impl Client {
 }
 
 impl Bucket {
-    /// Makes no request.
+    /// Validates the location and starts the I/O thread, without making a request.
     pub fn open(location: &Location) -> Result<Self> {
         let text = location.url.trim();
         let invalid = || {
@@ -199,6 +200,9 @@ impl Bucket {
             _ => return Err(invalid()),
         };
         let prefix = prefix.map_err(|error| Error::Invalid(format!("{text}: {error}")))?;
+        // The archive does not share the cluster's runtime. That one has a single thread, and signing, encrypting for
+        // TLS or copying a segment of megabytes on it would delay Raft's heartbeats. A single node and a restore have
+        // no cluster runtime at all.
         let runtime = Builder::new_current_thread()
             .enable_all()
             .thread_keep_alive(IDLE_THREAD_LIFE)
@@ -224,7 +228,7 @@ impl Bucket {
         })
     }
 
-    /// For work that has nobody to start it again: a read that fails for now is tried for minutes.
+    /// Retries reads for minutes after a transient failure. This is for commands, which nobody would start again.
     pub fn with_long_retries(self) -> Self {
         let retry_for = LONG_RETRY;
         Self { retry_for, ..self }
@@ -247,14 +251,14 @@ impl Bucket {
         self.any_in(SHARDS).map(|name| name.is_some())
     }
 
-    /// Of the clusters that have had archives below this one.
+    /// Lists the layout ids of the clusters that have stored shards' archives below this one.
     pub(crate) fn layouts(&self) -> Result<Vec<u64>> {
         let names = self.folders_in(SHARDS)?.into_iter();
         let layouts = names.filter_map(|name| numbers_in(&format!("{SHARDS}/{name}")));
         Ok(layouts.map(|[layout]| layout).collect())
     }
 
-    /// The shards but the first that have an archive, in order.
+    /// Lists the shards other than shard 0 that have an archive, in order.
     pub(crate) fn shards(&self, layout: u64) -> Result<Vec<u32>> {
         let names = self.folders_in(&format!("{SHARDS}/{layout:016x}"))?;
         let mut shards = Vec::from_iter(names.iter().filter_map(|name| name.parse().ok()));
@@ -265,7 +269,7 @@ impl Bucket {
     fn folders_in(&self, folder: &str) -> Result<Vec<String>> {
         let listing = self.request("list", folder, |client, prefix| async move {
             let listing = client.store.list_with_delimiter(Some(&prefix));
-            client.within(STALL, listing).await
+            client.within(STALL_TIMEOUT, listing).await
         });
         let folders = listing.wait()?.common_prefixes;
         let names = folders.iter().filter_map(Path::filename);
@@ -280,10 +284,10 @@ impl Bucket {
         self.client.key.is_some()
     }
 
-    /// What is at the top of a backup.
+    /// The names of the objects and folders at the top of a backup.
     pub const ENTRIES: [&str; 5] = [MARKER, SEGMENTS, MANIFESTS, PACKS, SHARDS];
 
-    /// `None` for a bucket.
+    /// The archive's folder, or `None` if the archive is in S3.
     pub fn folder(&self) -> Option<&std::path::Path> {
         self.client.folder.as_deref()
     }
@@ -300,16 +304,18 @@ impl Bucket {
         format!("{}/{}", self.client.url, self.scoped(name))
     }
 
-    /// What encryption binds an object to. It stays the same when the whole backup is moved.
+    /// An object's name within the whole backup. Encryption binds the object to this name, which survives moving the
+    /// backup.
     fn scoped(&self, name: &str) -> String {
         format!("{}{name}", self.scope)
     }
 
-    /// That of an object whose contents have `size` bytes.
+    /// The stored size of an object whose contents have `size` bytes.
     pub(crate) fn stored_size(&self, size: u64) -> u64 {
-        match self.is_encrypted() {
-            true => key::stored_size(size),
-            false => size,
+        if self.is_encrypted() {
+            key::stored_size(size)
+        } else {
+            size
         }
     }
 
@@ -324,7 +330,7 @@ impl Bucket {
         self.client.prefix.parts().chain(parts).collect()
     }
 
-    /// Reads and listings are tried again here. After a write, the caller knows best what to do.
+    /// Starts a request. Reads and listings are retried here; a failed write is left to the caller.
     fn request<T, F>(
         &self,
         action: &'static str,
@@ -337,7 +343,7 @@ impl Bucket {
     {
         let (client, path, object) = (self.client.clone(), self.path(name), self.url_of(name));
         let is_repeated = matches!(action, "read" | "list") && !self.is_folder();
-        let (retry_for, began, mut pause) = (self.retry_for, Instant::now(), FIRST_PAUSE);
+        let (retry_for, began, mut pause) = (self.retry_for, clock::now(), FIRST_PAUSE);
         Pending(self.runtime().spawn(async move {
             loop {
                 let outcome = attempt(client.clone(), path.clone()).await;
@@ -363,7 +369,7 @@ impl Bucket {
                 };
                 let may_pass = cause == Cause::Transient
                     || cause == Cause::NoConnection && client.has_answered.load(Relaxed);
-                if !is_repeated || !may_pass || began.elapsed() >= retry_for {
+                if !is_repeated || !may_pass || clock::since(began) >= retry_for {
                     return Err(error);
                 }
                 if retry_for == LONG_RETRY {
@@ -383,12 +389,12 @@ impl Bucket {
     }
 
     /// A `range` that passes the object's end gives what there is.
-    pub(crate) fn get(&self, name: &str, range: Option<Range<u64>>) -> Reading {
+    pub(crate) fn get(&self, name: &str, range: Option<Range<u64>>) -> PendingRead {
         let stored = match &range {
             Some(range) if self.is_encrypted() => Some(key::stored_range(range)),
             range => range.clone(),
         };
-        Reading {
+        PendingRead {
             stored: self.get_stored(name, stored),
             bucket: self.clone(),
             name: name.to_owned(),
@@ -397,7 +403,7 @@ impl Bucket {
     }
 
     /// Fails with [`Error::Missing`] unless the object is there.
-    pub(crate) fn look_for(&self, name: &str) -> Result<()> {
+    pub(crate) fn probe(&self, name: &str) -> Result<()> {
         self.get_stored(name, Some(0..1)).wait().map(drop)
     }
 
@@ -406,8 +412,8 @@ impl Bucket {
         self.put(name, bytes, PutMode::Create)
     }
 
-    /// For a name that nobody else can have chosen, so that a request which is repeated does no harm.
-    pub(crate) fn put_own(&self, name: &str, bytes: Bytes) -> Pending<()> {
+    /// Writes unconditionally, so that a retry succeeds. Use this only for a name that no other server can have chosen.
+    pub(crate) fn put_unique(&self, name: &str, bytes: Bytes) -> Pending<()> {
         self.put(name, bytes, PutMode::Overwrite)
     }
 
@@ -416,7 +422,7 @@ impl Bucket {
             Some(key) => key.encrypt(&self.scoped(name), &bytes).into(),
             None => bytes,
         };
-        let limit = 2 * STALL + Duration::from_secs((bytes.len() / SLOWEST_UPLOAD) as u64);
+        let limit = 2 * STALL_TIMEOUT + Duration::from_secs((bytes.len() / SLOWEST_UPLOAD) as u64);
         self.request("write", name, move |client, path| {
             let (bytes, mode) = (bytes.clone(), mode.clone());
             async move {
@@ -430,7 +436,7 @@ impl Bucket {
     pub(crate) fn any_in(&self, folder: &str) -> Result<Option<String>> {
         let first = self.request("list", folder, |client, prefix| async move {
             let mut objects = client.store.list(Some(&prefix));
-            client.within(STALL, objects.try_next()).await
+            client.within(STALL_TIMEOUT, objects.try_next()).await
         });
         let first = first.wait()?;
         Ok(first.and_then(|object| Some(format!("{folder}/{}", object.location.filename()?))))
@@ -447,7 +453,7 @@ impl Bucket {
                     None => client.store.list(Some(&prefix)),
                 };
                 let (depth, mut names) = (prefix.parts().count() + 1, Vec::new());
-                while let Some(object) = client.within(STALL, objects.try_next()).await? {
+                while let Some(object) = client.within(STALL_TIMEOUT, objects.try_next()).await? {
                     let name = object.location.filename();
                     let name = name.filter(|_| object.location.parts().count() == depth);
                     names.extend(name.map(|name| (format!("{folder_name}/{name}"), object.size)));
@@ -459,7 +465,7 @@ impl Bucket {
         listing.wait()
     }
 
-    /// An object that is gone already is no error.
+    /// Deletes objects, and ignores those that no longer exist.
     pub(crate) fn delete(&self, folder: &str, names: impl Iterator<Item = String>) -> Result<()> {
         let paths = Vec::from_iter(names.map(|name| self.path(&name)));
         let deletion = self.request("delete from", folder, move |client, _| {
@@ -477,7 +483,7 @@ impl Bucket {
         deletion.wait()
     }
 
-    /// Shard 0's folder, opened so that it can be locked. A bucket has nothing of the kind.
+    /// Opens shard 0's folder so that it can be locked. Returns `None` for other shards and for S3.
     pub(crate) fn open_folder(&self) -> Option<File> {
         let folder = (self.client.folder.as_ref()).filter(|_| self.scope.is_empty())?;
         fs::create_dir_all(folder)

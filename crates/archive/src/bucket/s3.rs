@@ -1,4 +1,5 @@
-//! An S3 client from flags and `AWS_` variables. The client panics at a value that cannot be in a header or a URL.
+//! Builds an S3 client from flags and `AWS_` variables. Values are validated first, because the client panics at one
+//! that cannot be put in a header or a URL.
 
 use std::time::Duration;
 
@@ -11,11 +12,11 @@ use super::failure::describe;
 use crate::{Error, Result};
 
 const REQUEST_TIMEOUT: &str = "300s";
-/// The client's own, for a hiccup. Longer trouble is left to the caller.
+/// The client retries only briefly by itself. A longer outage is left to the caller.
 const RETRIES: usize = 3;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Each with the name that the user knows it by. Later ones override earlier ones.
+/// Collects the settings, each with the name of its variable or flag. Flags override variables.
 fn settings(location: &Location) -> Vec<(String, Setting, String)> {
     let variables = std::env::vars_os().filter_map(|(name, value)| {
         let name = name
@@ -56,7 +57,7 @@ fn is_name(text: &str) -> bool {
     (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
-/// The value as the client needs it, or else what it should be.
+/// Returns the value in the form that the client needs, or else a description of a valid one.
 fn checked(setting: Setting, value: String) -> std::result::Result<String, &'static str> {
     match setting {
         Setting::Region | Setting::DefaultRegion if !is_name(&value) => {
@@ -73,7 +74,7 @@ fn checked(setting: Setting, value: String) -> std::result::Result<String, &'sta
             url.map(|url| url.as_str().trim_end_matches('/').to_owned())
                 .ok_or("a URL that starts with https:// or http://, with no login or query")
         }
-        // These are in no header.
+        // These values are never put in a header.
         Setting::SecretAccessKey
         | Setting::WebIdentityTokenFile
         | Setting::ContainerAuthorizationTokenFile
@@ -107,13 +108,13 @@ pub(super) fn connect(location: &Location, bucket: &str) -> Result<Box<dyn Objec
     let endpoint = value(Setting::S3Endpoint).or(value(Setting::Endpoint));
     let is_plain = endpoint.is_some_and(|endpoint| endpoint.starts_with("http:"));
     if is_plain && has_keys {
-        // The client would insist on finding some, although it has no use for them.
+        // The client would fail without system certificates, although plain HTTP needs none.
         let setting = Setting::Client(ClientConfigKey::NoSystemCertificates);
         builder = builder.with_config(setting, "true");
     }
     #[expect(deprecated, reason = "the server uses ring too")]
     let provider = rustls::crypto::ring::default_provider();
-    // It fails only if there is one already.
+    // Installing fails only if a provider is installed already.
     let _ = provider.install_default();
     let store = builder
         .with_bucket_name(bucket)

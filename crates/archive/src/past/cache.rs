@@ -1,32 +1,32 @@
-//! The past states that have been made, and the copies under them. Those unused for longest go first.
+//! An LRU cache of past states, and of the base backups' copies that they are built on.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dolerite_store::StagedFile;
 use dolerite_store::history::Past;
+use dolerite_store::{CopyId, StagedFile};
 
-use crate::format::SnapshotName;
-use crate::route::{Reached, Route, Stop};
+use crate::format::BaseBackupName;
+use crate::plan::{ReplayPlan, ReplayPosition, Target};
 use crate::{Error, Point, Result};
 
-/// Each keeps a file open or mapped, however small it is.
-const MOST_ITEMS: usize = 64;
+/// The number of items is limited because each keeps a file open or mapped, however small it is.
+const MAX_ITEMS: usize = 64;
 
 pub(super) struct Cached {
     pub past: Arc<Past>,
-    pub database: u64,
-    /// What was asked for.
+    pub database: CopyId,
+    /// The point that was requested.
     pub point: Point,
-    pub snapshot: SnapshotName,
-    /// Where replay can go on to a later state.
-    pub reached: Option<Reached>,
+    pub base_backup: BaseBackupName,
+    /// The position from which replay can continue to a later state, if it can.
+    pub reached: Option<ReplayPosition>,
 }
 
 enum Item {
     Base {
-        snapshot: SnapshotName,
-        database: u64,
+        base_backup: BaseBackupName,
+        database: CopyId,
         file: Arc<StagedFile>,
         size: u64,
     },
@@ -41,7 +41,7 @@ impl Item {
 
 pub(super) struct Cache {
     limit: u64,
-    /// The last was used last.
+    /// The items, least recently used first.
     items: Vec<Item>,
 }
 
@@ -69,7 +69,7 @@ impl Cache {
         }
     }
 
-    /// The last item for which `select` has an answer, which now counts as used.
+    /// Finds the most recent item that `select` accepts, and marks it as used.
     fn touch<T>(&mut self, select: impl Fn(&Item) -> Option<T>) -> Option<T> {
         let mut items = self.items.iter().enumerate().rev();
         let (position, answer) =
@@ -78,7 +78,7 @@ impl Cache {
         Some(answer)
     }
 
-    pub fn find(&mut self, database: u64, point: Point) -> Option<Arc<Past>> {
+    pub fn find(&mut self, database: CopyId, point: Point) -> Option<Arc<Past>> {
         self.touch(|item| match item {
             Item::State(one) if (one.database, one.point) == (database, point) => {
                 Some(one.past.clone())
@@ -87,59 +87,64 @@ impl Cache {
         })
     }
 
-    pub fn base(&mut self, wanted: SnapshotName, id: u64) -> Option<Arc<StagedFile>> {
+    pub fn base(&mut self, wanted: BaseBackupName, id: CopyId) -> Option<Arc<StagedFile>> {
         self.touch(|item| match item {
             Item::Base {
-                snapshot,
+                base_backup,
                 database,
                 file,
                 ..
-            } if (*snapshot, *database) == (wanted, id) => Some(file.clone()),
+            } if (*base_backup, *database) == (wanted, id) => Some(file.clone()),
             _ => None,
         })
     }
 
-    /// The state from which `route` has least left to replay.
-    pub fn nearest_before(&mut self, database: u64, route: &Route) -> Option<(Arc<Past>, Reached)> {
-        // The copy is what an earlier state would be made from, so it stays as long as these.
-        self.base(route.manifest.name, database);
+    /// Finds the cached state from which `plan` has the least left to replay.
+    pub fn nearest_before(
+        &mut self,
+        database: CopyId,
+        plan: &ReplayPlan,
+    ) -> Option<(Arc<Past>, ReplayPosition)> {
+        // Earlier states would be built from the base backup's copy, so it is kept as long as the states are.
+        self.base(plan.manifest.name, database);
         let on_the_way = self.items.iter().filter_map(|item| {
             let Item::State(one) = item else { return None };
             let reached = one.reached?;
-            let is_before = match route.stop {
-                Stop::AtEnd => true,
-                Stop::At(time) => reached.time <= Some(time),
-                Stop::AtCommit {
+            let is_before = match plan.target {
+                Target::AtEnd => true,
+                Target::At(time) => reached.time <= Some(time),
+                Target::AtCommit {
                     commit, last_index, ..
                 } => {
                     one.past.database().commit_number() <= commit
                         && reached.cursor.index - 1 <= last_index
                 }
             };
-            let is_same = (one.database, one.snapshot) == (database, route.manifest.name);
+            let is_same = (one.database, one.base_backup) == (database, plan.manifest.name);
             (is_same && is_before).then(|| (one.past.clone(), reached))
         });
         on_the_way.max_by_key(|(_, reached)| reached.cursor.index)
     }
 
-    /// One state can always be made, whatever its size.
+    /// Fails if the states in use fill the cache. A single state is always allowed, whatever its size.
     pub fn check_room(&self) -> Result<()> {
-        match size_of(self.items.iter().filter(|item| item.is_in_use())) < self.limit {
-            true => Ok(()),
-            false => Err(Error::CacheFull),
+        if size_of(self.items.iter().filter(|item| item.is_in_use())) < self.limit {
+            Ok(())
+        } else {
+            Err(Error::CacheFull)
         }
     }
 
     pub fn add_base(
         &mut self,
-        snapshot: SnapshotName,
-        database: u64,
+        base_backup: BaseBackupName,
+        database: CopyId,
         file: &Arc<StagedFile>,
         size: u64,
     ) {
         let file = file.clone();
         self.items.push(Item::Base {
-            snapshot,
+            base_backup,
             database,
             file,
             size,
@@ -148,19 +153,19 @@ impl Cache {
     }
 
     pub fn add(&mut self, cached: Cached) {
-        let has_base = self.base(cached.snapshot, cached.database).is_some();
+        let has_base = self.base(cached.base_backup, cached.database).is_some();
         self.items.push(Item::State(cached));
         self.trim(1 + usize::from(has_base));
     }
 
-    /// Spares those in use, and the `newest` last ones.
+    /// Evicts items until the cache is within its limits, except those in use and the `newest` most recent.
     fn trim(&mut self, newest: usize) {
-        while self.items.len() > MOST_ITEMS || size_of(self.items.iter()) > self.limit {
+        while self.items.len() > MAX_ITEMS || size_of(self.items.iter()) > self.limit {
             let older = &self.items[..self.items.len() - newest];
-            match older.iter().position(|item| !item.is_in_use()) {
-                Some(position) => drop(self.items.remove(position)),
-                None => break,
-            }
+            let Some(position) = older.iter().position(|item| !item.is_in_use()) else {
+                break;
+            };
+            self.items.remove(position);
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Past states of a running server's databases.
+//! Builds past states of a running server's databases, for `BEGIN AS OF`, branches and repair.
 //!
-//! A state is a snapshot's copy of one database, which is fetched once, under the pages that have changed
-//! since. Those are replayed from the nearest earlier state in the cache, out of segments that are cached
-//! too, or straight from the local log for as far back as that goes.
+//! A state is a base backup's copy of one database, which is fetched once, overlaid with the pages that have changed
+//! since. Replay starts from the nearest earlier state in the cache. It reads the local log as far back as that goes,
+//! and otherwise segments, which are cached too.
 
 mod cache;
 mod source;
@@ -18,29 +18,29 @@ use parking_lot::Mutex;
 
 use crate::error::failed;
 use crate::pages::{self, DOWNLOADS_AT_ONCE};
-use crate::route::{self, Found, Reached, Route, Source};
+use crate::plan::{self, ArchiveView, FoundDatabase, ReplayPlan, ReplayPosition};
 use crate::{Backup, Bucket, Error, Options, Point, Result};
 use cache::{Cache, Cached};
-use source::{Nearby, Segments};
+use source::{CachedArchive, SegmentFiles};
 
 const FOLDER: &str = "history";
-/// For the changed pages of all cached states. More are spilled to disk.
+/// The memory for the changed pages of all cached states. Pages beyond it are spilled to disk.
 const PAGE_MEMORY: usize = 64 << 20;
-/// The share of the cache that segments get.
+/// Segments get one part in this many of the cache.
 const SEGMENTS_SHARE: u64 = 4;
 
 pub enum DatabaseRef {
     /// This database, and no other that has had its name.
     Present(Arc<Database>),
-    /// The one that had the name at the time asked for, or else the last that had it. An id narrows that down.
+    /// The database that had this name at the requested time, or else the last that had it. An id narrows the choice.
     Named(String, Option<CopyId>),
 }
 
 /// Where one shard's history is read.
 pub enum HistorySource {
-    /// This node has the shard, whose log goes on where the archive ends.
+    /// This node has the shard, whose log continues where the archive ends.
     Local(Arc<Backup>),
-    /// The archive alone, once it has this entry.
+    /// This node lacks the shard, so it reads only the archive, after waiting for this entry to be shipped.
     Archive(Bucket, LogIndex),
 }
 
@@ -48,50 +48,50 @@ pub struct HistoryReader {
     folder: PathBuf,
     cache_size: u64,
     cache: Mutex<Cache>,
-    /// Made on first use, and held while a state is made.
-    workshop: Mutex<Option<Workshop>>,
+    /// The scratch space is opened on first use, and its lock lets one state be built at a time.
+    scratch: Mutex<Option<Scratch>>,
 }
 
-struct Workshop {
-    scratch: Shard,
-    segments: Segments,
+struct Scratch {
+    shard: Shard,
+    segments: SegmentFiles,
 }
 
 impl HistoryReader {
     /// Removes what an earlier run has cached.
     pub fn new(data: &Path, options: &Options) -> Self {
         let (folder, size) = (data.join(FOLDER), options.cache_size);
-        // What stays behind is written over.
+        // Files that cannot be removed are overwritten later.
         let _ = fs::remove_dir_all(&folder);
         Self {
             folder,
             cache_size: size,
             cache: Mutex::new(Cache::new(size - size / SEGMENTS_SHARE)),
-            workshop: Mutex::default(),
+            scratch: Mutex::default(),
         }
     }
 
-    /// Never blocks.
+    /// Returns a state if it is cached, without blocking.
     pub fn cached(&self, database: CopyId, point: Point) -> Option<Arc<Past>> {
         self.cache.lock().find(database, point)
     }
 
-    /// Blocks for as long as fetching and replaying take, and for other callers.
+    /// Builds a database's state at `point`. This blocks while it fetches and replays, and while other callers do.
     pub fn state_at(
         &self,
         history: &HistorySource,
-        subject: &DatabaseRef,
+        database_ref: &DatabaseRef,
         point: Point,
     ) -> Result<Arc<Past>> {
-        let mut workshop = self.workshop.lock();
-        let workshop = match &mut *workshop {
-            Some(workshop) => workshop,
-            none => none.insert(self.open_workshop()?),
+        let mut scratch = self.scratch.lock();
+        let scratch = match &mut *scratch {
+            Some(scratch) => scratch,
+            none => none.insert(self.open_scratch()?),
         };
-        let mut source = Nearby::new(history, &workshop.segments)?;
+        let mut source = CachedArchive::new(history, &scratch.segments)?;
         loop {
-            match self.state_from(&source, &workshop.scratch, subject, point) {
-                Err(error) if source.give_up_snapshot(&error) => {}
+            match self.state_from(&source, &scratch.shard, database_ref, point) {
+                Err(error) if source.exclude_base_backup(&error) => {}
                 outcome => return outcome,
             }
         }
@@ -99,53 +99,53 @@ impl HistoryReader {
 
     fn state_from(
         &self,
-        source: &Nearby<'_>,
+        source: &CachedArchive<'_>,
         scratch: &Shard,
-        subject: &DatabaseRef,
+        database_ref: &DatabaseRef,
         point: Point,
     ) -> Result<Arc<Past>> {
-        let (id, name, route) = locate(source, subject, point)?;
+        let (id, name, plan) = locate(source, database_ref, point)?;
         if let Some(past) = self.cache.lock().find(id, point) {
             return Ok(past);
         }
-        let route = route.with_copy_of(source, id)?.ok_or_else(|| {
+        let plan = plan.with_copy_of(source, id)?.ok_or_else(|| {
             let problem = format!("the backup has no good copy of database \"{name}\" from then");
             Error::NotKept(problem)
         })?;
-        let built = self.build(source, scratch, id, point, &route)?;
-        built.ok_or_else(|| route::absent(name, point))
+        let built = self.build(source, scratch, id, point, &plan)?;
+        built.ok_or_else(|| plan::absent(name, point))
     }
 
-    fn open_workshop(&self) -> Result<Workshop> {
+    fn open_scratch(&self) -> Result<Scratch> {
         let segments = self.folder.join("segments");
         fs::create_dir_all(&segments).map_err(failed("create", &segments))?;
         let options = dolerite_store::Options {
             page_memory: PAGE_MEMORY,
             ..Default::default()
         };
-        Ok(Workshop {
-            scratch: Shard::open(Arc::new(OsDisk), &self.folder, 0, options)?,
-            segments: Segments::new(segments, self.cache_size / SEGMENTS_SHARE),
+        Ok(Scratch {
+            shard: Shard::open(Arc::new(OsDisk), &self.folder, 0, options)?,
+            segments: SegmentFiles::new(segments, self.cache_size / SEGMENTS_SHARE),
         })
     }
 
-    /// `None` if the database does not exist there.
+    /// Returns `None` if the database did not exist at the plan's target.
     fn build(
         &self,
-        source: &Nearby<'_>,
+        source: &CachedArchive<'_>,
         scratch: &Shard,
-        id: u64,
+        id: CopyId,
         point: Point,
-        route: &Route,
+        plan: &ReplayPlan,
     ) -> Result<Option<Arc<Past>>> {
-        let manifest = &*route.manifest;
-        let mut rebuild = manifest.rebuild::<Overlay>(scratch, Wanted::Id(id), route.limit());
-        let mut start = Reached {
+        let manifest = &*plan.manifest;
+        let mut rebuild = manifest.rebuild::<Overlay>(scratch, Wanted::Id(id), plan.limit());
+        let mut start = ReplayPosition {
             time: None,
             cursor: manifest.start(),
         };
         self.cache.lock().check_room()?;
-        let earlier = self.cache.lock().nearest_before(id, route);
+        let earlier = self.cache.lock().nearest_before(id, plan);
         if let Some((past, reached)) = earlier {
             rebuild.resume(id, &past)?;
             start = reached;
@@ -154,10 +154,10 @@ impl HistoryReader {
             let file = match cached {
                 Some(file) => file,
                 None => {
-                    let (file, snapshot) = (Arc::new(scratch.stage()?), manifest.name.id);
+                    let (file, base_backup) = (Arc::new(scratch.stage()?), manifest.name.id);
                     pages::download(
                         source.bucket(),
-                        snapshot,
+                        base_backup,
                         &[listing],
                         DOWNLOADS_AT_ONCE,
                         &|piece| Ok(file.file().write_at(piece.bytes, piece.offset)?),
@@ -170,9 +170,10 @@ impl HistoryReader {
             };
             rebuild.add(id, &listing.name, file, listing.state)?;
         }
-        let reached = route.follow(source, &mut rebuild, start, |_| {})?;
-        // Otherwise it has passed over commits, or parts of one, that a later state would need.
-        let can_resume = reached.cursor.index > manifest.whole_at + 1 && !rebuild.has_unfinished();
+        let reached = plan.replay(source, &mut rebuild, start, |_| {})?;
+        // Replay cannot resume if it has skipped commits, or parts of one, that a later state would need.
+        let can_resume =
+            reached.cursor.index > manifest.consistent_at + 1 && !rebuild.has_unfinished();
         let Some(past) = rebuild.into_past(id)?.map(Arc::new) else {
             return Ok(None);
         };
@@ -180,7 +181,7 @@ impl HistoryReader {
             past: past.clone(),
             database: id,
             point,
-            snapshot: manifest.name,
+            base_backup: manifest.name,
             reached: can_resume.then_some(reached),
         });
         Ok(Some(past))
@@ -188,33 +189,33 @@ impl HistoryReader {
 }
 
 fn locate<'a>(
-    source: &dyn Source,
-    subject: &'a DatabaseRef,
+    source: &dyn ArchiveView,
+    database_ref: &'a DatabaseRef,
     point: Point,
-) -> Result<(u64, &'a str, Route)> {
-    let name = match subject {
+) -> Result<(CopyId, &'a str, ReplayPlan)> {
+    let name = match database_ref {
         DatabaseRef::Present(database) => database.name(),
         DatabaseRef::Named(name, _) => name,
     };
     if let Point::Time(time) = point {
-        let route = route::to_time(source, time)?;
-        let id = match subject {
+        let plan = plan::to_time(source, time)?;
+        let id = match database_ref {
             DatabaseRef::Present(database) => Some(database.id()),
             DatabaseRef::Named(_, id @ Some(_)) => *id,
             DatabaseRef::Named(name, None) => {
-                route::holder_of(source, &route.manifest, (name, None), u64::MAX, time)?
+                plan::find_from(source, &plan.manifest, name, None, LogIndex::MAX, time)?
                     .map(|(id, _)| id)
             }
         };
-        return Ok((id.ok_or_else(|| route::absent(name, point))?, name, route));
+        return Ok((id.ok_or_else(|| plan::absent(name, point))?, name, plan));
     }
-    let found = match subject {
-        DatabaseRef::Present(database) => Found {
+    let found = match database_ref {
+        DatabaseRef::Present(database) => FoundDatabase {
             id: database.id(),
             last_commit: database.commit_number(),
-            snapshot: route::to_latest(source)?.manifest.name,
+            base_backup: plan::to_latest(source)?.manifest.name,
         },
-        DatabaseRef::Named(name, id) => route::find(source, name, *id)?,
+        DatabaseRef::Named(name, id) => plan::find(source, name, *id)?,
     };
     let commit = match point {
         Point::Commit(commit) => commit,
@@ -223,6 +224,6 @@ fn locate<'a>(
     Ok((
         found.id,
         name,
-        route::to_commit(source, name, found, commit)?,
+        plan::to_commit(source, name, found, commit)?,
     ))
 }

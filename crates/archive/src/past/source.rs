@@ -1,4 +1,4 @@
-//! Entries from the nearest place that has them: the local log, cached segments, or the archive.
+//! Reads entries from the nearest place that has them: the local log, cached segments, or the archive.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -8,26 +8,26 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::Shard;
 use dolerite_store::log::EntryKind;
+use dolerite_store::{LogIndex, Sequential, Shard};
 
-use crate::format::{Manifest, SnapshotName, Timeline, segment_name};
-use crate::route::{self, Source, Visit};
-use crate::segments::{self, Cursor, Entry, Shelf};
-use crate::{Backup, Bucket, Error, HistorySource, Phase, Result};
+use crate::format::{BaseBackupName, Manifest, Timeline, segment_name};
+use crate::plan::{self, ArchiveView, OnEntry};
+use crate::segments::{self, Cursor, Entry, SegmentCache};
+use crate::{Backup, Bucket, Error, HistorySource, Phase, Result, catalog};
 
-/// What a small file takes on disk.
-const LEAST_CHARGE: u64 = 4096;
+/// The disk space that even the smallest file takes.
+const MIN_FILE_SIZE: u64 = 4096;
 
-/// Segments in local files. The first in are the first out.
-pub(super) struct Segments {
+/// A FIFO cache of segments in local files.
+pub(super) struct SegmentFiles {
     folder: PathBuf,
     limit: u64,
     /// Each file with its size, and the sum of those.
     kept: RefCell<(VecDeque<(PathBuf, u64)>, u64)>,
 }
 
-impl Segments {
+impl SegmentFiles {
     pub fn new(folder: PathBuf, limit: u64) -> Self {
         Self {
             folder,
@@ -37,8 +37,8 @@ impl Segments {
     }
 }
 
-/// Those of one archive, in case it is emptied and begun again.
-struct SegmentsOf<'a>(&'a Segments, u64);
+/// The cached segments of one archive. Files are named by its id, in case the archive is emptied and begun again.
+struct SegmentsOf<'a>(&'a SegmentFiles, u64);
 
 impl SegmentsOf<'_> {
     fn path(&self, number: u64) -> PathBuf {
@@ -47,16 +47,16 @@ impl SegmentsOf<'_> {
 }
 
 /// A file that cannot be written or read is fetched again.
-impl Shelf for SegmentsOf<'_> {
-    fn has(&self, number: u64) -> bool {
+impl SegmentCache for SegmentsOf<'_> {
+    fn contains(&self, number: u64) -> bool {
         self.path(number).exists()
     }
 
-    fn take(&self, number: u64) -> Option<Bytes> {
+    fn get(&self, number: u64) -> Option<Bytes> {
         fs::read(self.path(number)).ok().map(Bytes::from)
     }
 
-    fn note(&self, number: u64, bytes: &Bytes) {
+    fn insert(&self, number: u64, bytes: &Bytes) {
         let (path, (files, total)) = (self.path(number), &mut *self.0.kept.borrow_mut());
         if path.exists() {
             return;
@@ -64,7 +64,7 @@ impl Shelf for SegmentsOf<'_> {
             let _ = fs::remove_file(&path);
             return;
         }
-        let size = LEAST_CHARGE.max(bytes.len() as u64);
+        let size = MIN_FILE_SIZE.max(bytes.len() as u64);
         files.push_back((path, size));
         *total += size;
         while let Some((path, size)) = files.pop_front_if(|_| *total > self.0.limit) {
@@ -74,25 +74,26 @@ impl Shelf for SegmentsOf<'_> {
     }
 }
 
-pub(super) struct Nearby<'a> {
+pub(super) struct CachedArchive<'a> {
     bucket: &'a Bucket,
-    /// If this node has the shard.
+    /// The running backup, if this node has the shard.
     backup: Option<&'a Backup>,
-    /// If it has not.
+    /// The archive's last segment, if this node lacks the shard.
     last_segment: Option<u64>,
-    segments: &'a Segments,
-    snapshots: Vec<SnapshotName>,
-    /// The archive's last, if that has no snapshot yet. The local log then goes on from none of them.
-    young_timeline: Option<Timeline>,
-    manifests: RefCell<BTreeMap<SnapshotName, Arc<Manifest>>>,
+    segments: &'a SegmentFiles,
+    base_backups: Vec<BaseBackupName>,
+    /// The archive's last timeline, if that has no base backup yet. The local log then continues none of the base
+    /// backups.
+    unfinished_timeline: Option<Timeline>,
+    manifests: RefCell<BTreeMap<BaseBackupName, Arc<Manifest>>>,
 }
 
-impl<'a> Nearby<'a> {
-    pub fn new(history: &'a HistorySource, segments: &'a Segments) -> Result<Self> {
+impl<'a> CachedArchive<'a> {
+    pub fn new(history: &'a HistorySource, segments: &'a SegmentFiles) -> Result<Self> {
         let (bucket, backup, head) = match history {
             HistorySource::Local(backup) => (&backup.bucket, Some(&**backup), None),
             HistorySource::Archive(bucket, index) => {
-                (bucket, None, Some(bucket.head_with(*index)?))
+                (bucket, None, Some(catalog::head_with(bucket, *index)?))
             }
         };
         let own_timeline = match backup
@@ -103,22 +104,26 @@ impl<'a> Nearby<'a> {
             None | Some((Phase::Standby, ..)) => None,
             Some((_, _, timeline)) => Some(timeline.ok_or(Error::NotAttached)?),
         };
-        let (snapshots, last_segment) =
-            (bucket.snapshots()?, head.as_ref().map(|head| head.number));
-        let mut young_timeline = None;
-        if let Some(newest) = snapshots
+        let (base_backups, last_segment) = (
+            catalog::base_backups(bucket)?,
+            head.as_ref().map(|head| head.number),
+        );
+        let mut unfinished_timeline = None;
+        if let Some(newest) = base_backups
             .last()
             .filter(|newest| Some(newest.timeline) != own_timeline)
         {
-            let head =
-                head.map_or_else(|| bucket.head(newest.first_segment), |head| Ok(Some(head)))?;
-            young_timeline = head
+            let head = head.map_or_else(
+                || catalog::head(bucket, newest.first_segment),
+                |head| Ok(Some(head)),
+            )?;
+            unfinished_timeline = head
                 .map(|head| head.timeline)
                 .filter(|last| last.number != newest.timeline);
         }
         Ok(Self {
-            snapshots,
-            young_timeline,
+            base_backups,
+            unfinished_timeline,
             manifests: RefCell::default(),
             bucket,
             backup,
@@ -127,26 +132,22 @@ impl<'a> Nearby<'a> {
         })
     }
 
-    /// Returns whether there is another way than by the snapshot that `error` names.
-    pub fn give_up_snapshot(&mut self, error: &Error) -> bool {
-        route::give_up_snapshot(self.bucket, &mut self.snapshots, error)
+    /// Excludes the base backup that `error` names, and returns whether an earlier one can replace it.
+    pub fn exclude_base_backup(&mut self, error: &Error) -> bool {
+        plan::exclude_base_backup(self.bucket, &mut self.base_backups, error)
     }
 
-    fn read_locally(shard: &Shard, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
-        for index in cursor.index..=shard.commit_index() {
+    fn read_locally(shard: &Shard, cursor: &mut Cursor, on_entry: &mut OnEntry<'_>) -> Result<()> {
+        for index in cursor.index.up_to(shard.commit_index() + 1) {
             let entry = shard.log().read(index)?;
             let has_changes = entry.kind == EntryKind::Changes;
-            let (payload, source) = (
-                if has_changes { &entry.payload[..] } else { &[] },
-                "the log",
-            );
-            if visit(&Entry {
+            let payload = if has_changes { &entry.payload[..] } else { &[] };
+            let entry = Entry {
                 index,
                 payload,
-                source,
-            })?
-            .is_break()
-            {
+                source: "the log",
+            };
+            if on_entry(&entry)?.is_break() {
                 break;
             }
             cursor.index += 1;
@@ -155,60 +156,68 @@ impl<'a> Nearby<'a> {
     }
 }
 
-impl Source for Nearby<'_> {
+impl ArchiveView for CachedArchive<'_> {
     fn bucket(&self) -> &Bucket {
         self.bucket
     }
 
-    fn snapshots(&self) -> &[SnapshotName] {
-        &self.snapshots
+    fn base_backups(&self) -> &[BaseBackupName] {
+        &self.base_backups
     }
 
-    fn manifest(&self, snapshot: &SnapshotName) -> Result<Arc<Manifest>> {
-        if let Some(manifest) = self.manifests.borrow().get(snapshot) {
+    fn manifest(&self, base_backup: &BaseBackupName) -> Result<Arc<Manifest>> {
+        if let Some(manifest) = self.manifests.borrow().get(base_backup) {
             return Ok(manifest.clone());
         }
-        let manifest = Arc::new(self.bucket().manifest(snapshot)?);
+        let manifest = Arc::new(catalog::manifest(self.bucket, base_backup)?);
         self.manifests
             .borrow_mut()
-            .insert(*snapshot, manifest.clone());
+            .insert(*base_backup, manifest.clone());
         Ok(manifest)
     }
 
     fn last_timeline(&self) -> Result<Option<Timeline>> {
-        Ok(self.young_timeline.clone())
+        Ok(self.unfinished_timeline.clone())
     }
 
-    fn read(&self, manifest: &Manifest, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
+    fn read(
+        &self,
+        manifest: &Manifest,
+        cursor: &mut Cursor,
+        on_entry: &mut OnEntry<'_>,
+    ) -> Result<()> {
         let bucket = self.bucket;
-        let shelf = &SegmentsOf(self.segments, manifest.archive);
-        let archived = segments::Segments {
+        let cache = &SegmentsOf(self.segments, manifest.archive);
+        let archived = segments::SegmentReader {
             bucket,
             manifest,
             last: self.last_segment,
             read_ahead: segments::READ_AHEAD,
-            shelf,
+            cache,
         };
         let Some(shard) = self.backup.map(|backup| &backup.shard) else {
-            return archived.read(cursor, visit).map(drop);
+            return archived.read(cursor, on_entry).map(drop);
         };
         let log = shard.log();
         let newest = self
-            .snapshots
+            .base_backups
             .last()
-            .filter(|_| self.young_timeline.is_none());
+            .filter(|_| self.unfinished_timeline.is_none());
         let is_current = newest.is_some_and(|newest| newest.timeline == manifest.name.timeline);
         let _hold = is_current.then(|| log.hold(cursor.index));
         let local_from = if is_current {
             log.indexes().start
         } else {
-            u64::MAX
+            LogIndex::MAX
         };
         if cursor.index < local_from {
             let mut has_ended = false;
-            let flow = archived.read(cursor, |entry| match entry.index < local_from {
-                true => visit(entry).inspect(|flow| has_ended = flow.is_break()),
-                false => Ok(ControlFlow::Break(())),
+            let flow = archived.read(cursor, |entry| {
+                if entry.index < local_from {
+                    on_entry(entry).inspect(|flow| has_ended = flow.is_break())
+                } else {
+                    Ok(ControlFlow::Break(()))
+                }
             })?;
             match flow {
                 _ if has_ended => return Ok(()),
@@ -226,6 +235,6 @@ impl Source for Nearby<'_> {
                 }
             }
         }
-        Self::read_locally(shard, cursor, visit)
+        Self::read_locally(shard, cursor, on_entry)
     }
 }

@@ -1,26 +1,26 @@
-//! Brings databases of one shard's archive to one point, in files of their own.
+//! Rebuilds databases from one shard's archive at one point, each in a file of its own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::Shard;
 use dolerite_store::history::{Event, FileCopy, Outline, Rebuild, Wanted};
+use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex, Ownership, Shard};
 
 use super::Progress;
-use crate::format::{Listing, Manifest, SnapshotName, Timeline, Uncopied};
+use crate::format::{BaseBackupName, Listing, Manifest, Timeline, Uncopied};
 use crate::pages::{self, DOWNLOADS_AT_ONCE};
-use crate::route::{self, Reached, Route, Source, Stop, Visit};
-use crate::segments::{Cursor, READ_AHEAD, Segments, Shelf};
-use crate::{Bucket, Error, Result, Time};
+use crate::plan::{self, ArchiveView, OnEntry, ReplayPlan, ReplayPosition, Target};
+use crate::segments::{Cursor, READ_AHEAD, SegmentCache, SegmentReader};
+use crate::{Bucket, Error, Result, Time, catalog};
 
 #[derive(Clone, Copy)]
 pub(super) enum Goal<'a> {
-    /// By a way that passes this entry, if one is given.
-    Latest(Option<u64>),
+    /// The newest state, by a replay that includes this entry if one is given.
+    Latest(Option<LogIndex>),
     Time(Time),
-    /// Of the last database with this name, and this id if one is given. With no number, its last commit.
-    Commit(&'a str, Option<u64>, Option<u64>),
+    /// A commit of the last database with this name, and this id if one is given. With no number, its last commit.
+    Commit(&'a str, Option<CopyId>, Option<CommitNumber>),
 }
 
 pub(super) struct Fetcher<'a> {
@@ -33,7 +33,7 @@ pub(super) struct Fetched {
     pub archive: u64,
     pub last_segment: u64,
     pub timeline: u64,
-    pub index: u64,
+    pub index: LogIndex,
     pub time: Time,
     pub unfinished_timeline: Option<Time>,
     /// With several shards, the moment that each has reached.
@@ -42,67 +42,94 @@ pub(super) struct Fetched {
     pub began: Time,
     /// Databases that existed, but of which the archive has no copy.
     pub uncopied: Vec<Uncopied>,
-    /// What was wrong with the snapshots that were passed over for earlier ones.
+    /// What was wrong with the base backups that were passed over for earlier ones.
     pub damage: Vec<String>,
+}
+
+impl Fetched {
+    pub fn absorb(&mut self, shard: u32, other: Self) -> Result<()> {
+        self.shards.insert(shard, other.time);
+        self.time = self.time.max(other.time);
+        self.uncopied.extend(other.uncopied);
+        self.damage.extend(other.damage);
+        self.unfinished_timeline = self.unfinished_timeline.or(other.unfinished_timeline);
+        Ok(self.rebuild.merge(other.rebuild)?)
+    }
+
+    /// Maps each database to its latest copy that was ever owned.
+    pub fn best_copies(&self) -> BTreeMap<DatabaseId, CopyId> {
+        let mut copies = Vec::from_iter(self.rebuild.databases().iter());
+        copies.retain(|(_, copy)| copy.state.ownership != Ownership::Arriving);
+        copies.sort_by_key(|(_, copy)| copy.state.placement_epoch);
+        copies
+            .into_iter()
+            .map(|(&id, copy)| (copy.state.database_id(id), id))
+            .collect()
+    }
 }
 
 struct Archive<'a> {
     bucket: &'a Bucket,
-    snapshots: Vec<SnapshotName>,
+    base_backups: Vec<BaseBackupName>,
     last_segment: u64,
-    /// The newest snapshot's first segment, and the number and size of each from there on.
+    /// The newest base backup's first segment, and the number and size of each from there on.
     newest_segments: (u64, Vec<(u64, u64)>),
     progress: &'a dyn Progress,
 }
 
-impl Shelf for Archive<'_> {
-    fn note(&self, _: u64, bytes: &Bytes) {
+impl SegmentCache for Archive<'_> {
+    fn insert(&self, _: u64, bytes: &Bytes) {
         self.progress.advance(bytes.len() as u64);
     }
 }
 
-impl Source for Archive<'_> {
+impl ArchiveView for Archive<'_> {
     fn bucket(&self) -> &Bucket {
         self.bucket
     }
 
-    fn snapshots(&self) -> &[SnapshotName] {
-        &self.snapshots
+    fn base_backups(&self) -> &[BaseBackupName] {
+        &self.base_backups
     }
 
-    fn manifest(&self, snapshot: &SnapshotName) -> Result<Arc<Manifest>> {
-        self.bucket.manifest(snapshot).map(Arc::new)
+    fn manifest(&self, base_backup: &BaseBackupName) -> Result<Arc<Manifest>> {
+        catalog::manifest(self.bucket, base_backup).map(Arc::new)
     }
 
     fn last_timeline(&self) -> Result<Option<Timeline>> {
-        match self.bucket.header(self.last_segment) {
-            // Replay says so if it needs that segment.
+        match catalog::header(self.bucket, self.last_segment) {
+            // Replay reports the damage if it needs that segment.
             Err(Error::Damaged { .. } | Error::Missing(_)) => Ok(None),
             header => Ok(Some(header?.timeline)),
         }
     }
 
-    fn read(&self, manifest: &Manifest, cursor: &mut Cursor, visit: &mut Visit<'_>) -> Result<()> {
+    fn read(
+        &self,
+        manifest: &Manifest,
+        cursor: &mut Cursor,
+        on_entry: &mut OnEntry<'_>,
+    ) -> Result<()> {
         let (bucket, last) = (self.bucket, Some(self.last_segment.max(cursor.segment)));
-        let segments = Segments {
+        let segments = SegmentReader {
             bucket,
             manifest,
             last,
             read_ahead: READ_AHEAD,
-            shelf: self,
+            cache: self,
         };
-        segments.read(cursor, visit).map(drop)
+        segments.read(cursor, on_entry).map(drop)
     }
 }
 
 impl Archive<'_> {
-    /// That of the segments from `snapshot` to the next.
-    fn log_size(&self, snapshot: &SnapshotName) -> Result<u64> {
+    /// The total size of the segments from `base_backup` to the next base backup.
+    fn log_size(&self, base_backup: &BaseBackupName) -> Result<u64> {
         let segments = match &self.newest_segments {
-            (first, segments) if *first == snapshot.first_segment => segments,
-            _ => &self.bucket.segments_from(snapshot.first_segment)?,
+            (first, segments) if *first == base_backup.first_segment => segments,
+            _ => &catalog::segments_from(self.bucket, base_backup.first_segment)?,
         };
-        let next = self.snapshots.iter().find(|one| *one > snapshot);
+        let next = self.base_backups.iter().find(|one| *one > base_backup);
         let is_before =
             |(number, _): &&(u64, u64)| next.is_none_or(|it| *number <= it.first_segment);
         Ok(segments
@@ -112,14 +139,14 @@ impl Archive<'_> {
             .sum())
     }
 
-    fn route_to(&self, goal: Goal<'_>) -> Result<Route> {
+    fn plan_to(&self, goal: Goal<'_>) -> Result<ReplayPlan> {
         match goal {
-            Goal::Latest(Some(index)) => route::to_latest_by(self, index),
-            Goal::Latest(None) => route::to_latest(self),
-            Goal::Time(time) => route::to_time(self, time),
+            Goal::Latest(Some(index)) => plan::to_latest_through(self, index),
+            Goal::Latest(None) => plan::to_latest(self),
+            Goal::Time(time) => plan::to_time(self, time),
             Goal::Commit(name, id, commit) => {
-                let found = route::find(self, name, id)?;
-                route::to_commit(self, name, found, commit.unwrap_or(found.last_commit))
+                let found = plan::find(self, name, id)?;
+                plan::to_commit(self, name, found, commit.unwrap_or(found.last_commit))
             }
         }
     }
@@ -127,12 +154,12 @@ impl Archive<'_> {
 
 impl Fetcher<'_> {
     pub fn fetch(&self, bucket: &Bucket, goal: Goal<'_>, wanted: Wanted) -> Result<Fetched> {
-        let snapshots = bucket.snapshots()?;
-        let newest = snapshots.last().map_or(0, |newest| newest.first_segment);
-        let segments = bucket.segments_from(newest)?;
+        let base_backups = catalog::base_backups(bucket)?;
+        let newest = base_backups.last().map_or(0, |newest| newest.first_segment);
+        let segments = catalog::segments_from(bucket, newest)?;
         let mut archive = Archive {
             bucket,
-            snapshots,
+            base_backups,
             last_segment: segments.last().map_or(newest, |&(number, _)| number),
             newest_segments: (newest, segments),
             progress: self.progress,
@@ -140,7 +167,9 @@ impl Fetcher<'_> {
         let mut damage = Vec::new();
         loop {
             match self.fetch_from(&archive, goal, &wanted) {
-                Err(error) if route::give_up_snapshot(bucket, &mut archive.snapshots, &error) => {
+                Err(error)
+                    if plan::exclude_base_backup(bucket, &mut archive.base_backups, &error) =>
+                {
                     damage.push(error.to_string());
                 }
                 outcome => return outcome.map(|fetched| Fetched { damage, ..fetched }),
@@ -154,16 +183,16 @@ impl Fetcher<'_> {
         goal: Goal<'_>,
         wanted: &Wanted,
     ) -> Result<Fetched> {
-        let route = archive.route_to(goal)?;
-        let mut fetched = self.replay(archive, &route, wanted.clone())?;
+        let plan = archive.plan_to(goal)?;
+        let mut fetched = self.replay(archive, &plan, wanted.clone())?;
         for lacking in std::mem::take(&mut fetched.uncopied) {
-            let Some(mut earlier) = route.with_copy_of(archive, lacking.id)? else {
+            let Some(mut earlier) = plan.with_copy_of(archive, lacking.id)? else {
                 fetched.uncopied.push(lacking);
                 continue;
             };
             // Another database's commit is never reached by a replay of this one alone.
             if earlier.limit().is_some() {
-                earlier.stop = Stop::At(fetched.time);
+                earlier.target = Target::At(fetched.time);
             }
             let replayed = self.replay(archive, &earlier, Wanted::Id(lacking.id));
             // The earlier copy may be unchecked, and must not fail the other databases.
@@ -185,8 +214,8 @@ impl Fetcher<'_> {
         Ok(fetched)
     }
 
-    fn replay(&self, archive: &Archive<'_>, route: &Route, wanted: Wanted) -> Result<Fetched> {
-        let (manifest, progress) = (&*route.manifest, self.progress);
+    fn replay(&self, archive: &Archive<'_>, plan: &ReplayPlan, wanted: Wanted) -> Result<Fetched> {
+        let (manifest, progress) = (&*plan.manifest, self.progress);
         let is_wanted = |listing: &&Listing| wanted.includes(listing.id, &listing.name);
         let listings: Vec<&Listing> = manifest.databases.iter().filter(is_wanted).collect();
         let mut uncopied = manifest.uncopied.clone();
@@ -202,16 +231,16 @@ impl Fetcher<'_> {
             progress.advance(piece.compressed_size);
             Ok(copies[piece.database].fill(piece.bytes, piece.offset)?)
         })?;
-        let mut rebuild = manifest.rebuild(self.scratch, wanted, route.limit());
+        let mut rebuild = manifest.rebuild(self.scratch, wanted, plan.limit());
         for (listing, copy) in listings.iter().zip(copies) {
             progress.pass(listing.id, &listing.state);
             rebuild.add_copy(listing.id, &listing.name, copy, listing.state);
         }
-        let start = Reached {
+        let start = ReplayPosition {
             time: None,
             cursor: manifest.start(),
         };
-        let reached = route.follow(archive, &mut rebuild, start, |entry| {
+        let reached = plan.replay(archive, &mut rebuild, start, |entry| {
             let events = Outline::of(entry.payload).map_or(Vec::new(), |one| one.events);
             for (database, event) in events {
                 match event {

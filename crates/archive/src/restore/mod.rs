@@ -4,56 +4,45 @@
 //! that was cut short is never taken for an empty success.
 
 mod fetching;
+mod selection;
 mod shards;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use dolerite_store::disk::OsDisk;
-use dolerite_store::{Shard, State};
+use dolerite_store::{CopyId, LogIndex, Shard, State};
 
-use crate::claim::{IDENTITY_FILE, Identity, RestoredFrom, random_id};
 use crate::error::failed;
-use crate::{Bucket, Directory, Error, Point, Result, Time};
+use crate::owner::{IDENTITY_FILE, Identity, RestoredFrom};
+use crate::{Bucket, Error, Result, Time};
 use fetching::{Fetched, Fetcher};
+pub use selection::Selection;
 pub use shards::Discrepancy;
 
 const WORK_FOLDER: &str = "restoring";
 const LOCK_FILE: &str = "lock";
 const RESULTS: [&str; 3] = ["databases", "shards", IDENTITY_FILE];
 
-type ReadDirectory = fn(&Path) -> std::result::Result<Directory, String>;
-
-pub struct Selection {
-    /// [`Point::Commit`] needs a database.
-    pub point: Point,
-    /// Only this one, and those of `also_restore` that there are.
-    pub database: Option<String>,
-    pub also_restore: Vec<String>,
-    /// By shard: on the way to the latest point, replay every entry after this one.
-    pub replay_after: BTreeMap<u32, u64>,
-    /// The name of the database that says which shard has which other one, and what reads its file.
-    pub directory: (&'static str, ReadDirectory),
-}
-
 pub trait Progress: Sync {
-    /// This and `advance` count bytes of the archive. Each shard adds its own.
+    /// Adds `size` bytes of the archive to the expected total. This is called for each shard.
     fn expect(&self, size: u64);
     fn advance(&self, size: u64);
-    /// Told of the state in which each database starts, and of each commit in the entries that follow.
-    fn pass(&self, database: u64, state: &State);
+    /// Is called with each database's initial state, and with its state after each commit that is replayed.
+    fn pass(&self, database: CopyId, state: &State);
 }
 
 pub struct Restored {
     pub timeline: u64,
-    /// The last entry that it has of shard 0, and a moment at which it had all that there was.
-    pub index: u64,
+    /// The last restored entry of shard 0, and a time at which the restored data was current.
+    pub index: LogIndex,
     pub time: Time,
-    /// Sorted by name.
+    /// The restored databases, sorted by name.
     pub databases: Vec<RestoredDatabase>,
-    /// When a later timeline began, which has no snapshot and so cannot be restored.
+    /// When a later timeline began, which has no base backup and so cannot be restored.
     pub unfinished_timeline: Option<Time>,
     /// Databases about which the shards' archives disagree, each with its name.
     pub discrepancies: Vec<(String, Discrepancy)>,
@@ -61,17 +50,17 @@ pub struct Restored {
     pub shards: BTreeMap<u32, Time>,
     /// The databases that are left out because the backup has no good copy, each with why it could not be copied.
     pub uncopied: Vec<(String, String)>,
-    /// What was wrong with the snapshots that were passed over for earlier ones.
+    /// What was wrong with the base backups that were passed over for earlier ones.
     pub damage: Vec<String>,
 }
 
 pub struct RestoredDatabase {
-    pub id: u64,
+    pub id: CopyId,
     pub name: String,
     pub state: State,
 }
 
-/// `data` must be missing or empty. After a failure it is as it was.
+/// Restores into `data`, which must be missing or empty. A failure leaves the folder as it was.
 pub fn restore(
     bucket: &Bucket,
     data: &Path,
@@ -79,32 +68,34 @@ pub fn restore(
     progress: &dyn Progress,
 ) -> Result<Restored> {
     let existed = data.exists();
-    let lock = claim_folder(data)?;
+    let lock = lock_empty_folder(data)?;
     let work = data.join(WORK_FOLDER);
     let restored = rebuild(bucket, &work, selection, progress).and_then(|restored| {
-        let move_up = || {
-            RESULTS
-                .iter()
-                .try_for_each(|name| fs::rename(work.join(name), data.join(name)))?;
-            File::open(data)?.sync_all()?;
-            fs::remove_dir(&work)?;
-            let absolute = std::path::absolute(data)?;
-            absolute
-                .ancestors()
-                .take(2)
-                .try_for_each(|folder| File::open(folder)?.sync_all())
-        };
-        move_up()
-            .map_err(failed("finish restoring into", data))
-            .map(|()| restored)
+        move_into_place(&work, data).map_err(failed("finish restoring into", data))?;
+        Ok(restored)
     });
     if restored.is_err() && !data.join(RESULTS[0]).exists() {
-        // The error that matters is the one being returned.
+        // A failure to clean up is ignored in favour of the error that caused it.
         let _ = fs::remove_dir_all(&work).and_then(|()| fs::remove_file(data.join(LOCK_FILE)));
-        let _ = (!existed).then(|| fs::remove_dir(data));
+        if !existed {
+            let _ = fs::remove_dir(data);
+        }
     }
     drop(lock);
     restored
+}
+
+/// Moves the results out of the work folder, and removes that folder only once the move is durable.
+fn move_into_place(work: &Path, data: &Path) -> io::Result<()> {
+    for name in RESULTS {
+        fs::rename(work.join(name), data.join(name))?;
+    }
+    File::open(data)?.sync_all()?;
+    fs::remove_dir(work)?;
+    for folder in std::path::absolute(data)?.ancestors().take(2) {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(())
 }
 
 /// Fails if a restore into `data` is under way, or was cut short.
@@ -119,7 +110,7 @@ pub fn check_not_restoring(data: &Path) -> Result<()> {
 }
 
 /// Takes the lock that a server takes, and makes an empty work folder.
-fn claim_folder(data: &Path) -> Result<File> {
+fn lock_empty_folder(data: &Path) -> Result<File> {
     let unusable = || failed("restore into", data);
     fs::create_dir_all(data).map_err(unusable())?;
     for entry in fs::read_dir(data).map_err(unusable())? {
@@ -172,7 +163,7 @@ fn rebuild(
         scratch: &scratch,
         progress,
     };
-    let (fetched, discrepancies) = fetcher.gather(bucket, selection)?;
+    let (fetched, discrepancies) = shards::Merger::new(&fetcher, bucket, selection).merge()?;
     let restored = describe(selection, &fetched, discrepancies)?;
     fetched.rebuild.install(&scratch, restored.index)?;
     let from = RestoredFrom {
@@ -185,16 +176,11 @@ fn rebuild(
         timeline: restored.timeline,
         index: restored.index,
     };
-    Identity {
-        owner: random_id(),
-        restored: Some(from),
-        was_refused: false,
-    }
-    .write(folder)?;
+    Identity::create(folder, Some(from))?;
     Ok(restored)
 }
 
-/// Fails if what was asked for is not there.
+/// Summarizes the restore, and fails if the requested database is not in it.
 fn describe(
     selection: &Selection,
     fetched: &Fetched,

@@ -1,4 +1,4 @@
-//! Puts one data folder together from the archives of all shards.
+//! Merges the archives of all shards into one data folder.
 //!
 //! Each archive ends at a moment of its own, so they may disagree about a database that was moving. Shard 0's
 //! directory says which databases there are, and another shard may have newer ones. Each is then taken from its
@@ -6,17 +6,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dolerite_store::Ownership;
 use dolerite_store::history::{FileCopy, Rebuilt, Wanted};
+use dolerite_store::{CommitNumber, CopyId, Ownership};
 
 use super::Selection;
 use super::fetching::{Fetched, Fetcher, Goal};
-use crate::{Bucket, DatabaseRecord, Directory, Error, Point, Result};
+use crate::{Bucket, DatabaseRecord, Directory, Error, Point, Result, catalog};
 
+/// A disagreement between the shards' archives about one database.
 #[derive(Debug, thiserror::Error)]
 pub enum Discrepancy {
     #[error("is left out: its shard's backup had nothing of it yet")]
-    Lacking,
+    Missing,
     #[error("is as it was when it moved: its next shard's backup had nothing of it yet")]
     Departed,
     #[error("is newer than shard 0's backup, so check who has rights on it")]
@@ -24,89 +25,21 @@ pub enum Discrepancy {
     #[error(
         "had been made anew after shard 0's backup ends, and only one of that name is restored"
     )]
-    Namesake,
+    NameReused,
 }
 
 type Discrepancies = Vec<(String, Discrepancy)>;
 
-impl Selection {
-    fn goal_in(&self, shard: u32) -> Result<Goal<'_>> {
-        Ok(match (self.point, &self.database) {
-            (Point::Latest, _) => Goal::Latest(self.replay_after.get(&shard).copied()),
-            (Point::Time(time), _) => Goal::Time(time),
-            (Point::Commit(commit), Some(name)) => Goal::Commit(name, None, Some(commit)),
-            (Point::Commit(_), None) => {
-                return Err(Error::Invalid(
-                    "a commit number needs a database".to_owned(),
-                ));
-            }
-        })
-    }
-
-    /// `names`, and what goes with any database.
-    fn with_extras(&self, names: Option<&String>) -> Wanted {
-        let names = names.into_iter().chain(&self.also_restore).cloned();
-        Wanted::Named(names.chain([self.directory.0.to_owned()]).collect())
-    }
-
-    fn wanted(&self) -> Wanted {
-        (self.database.as_ref()).map_or(Wanted::All, |name| self.with_extras(Some(name)))
-    }
-
-    /// Takes the directory out of what has been fetched: a single node has no use for it.
-    fn take_directory(&self, first: &mut Fetched) -> Result<Option<Directory>> {
-        let (name, read) = self.directory;
-        let Some((&id, _)) = first
-            .rebuild
-            .databases()
-            .iter()
-            .find(|(_, one)| one.name == name)
-        else {
-            return Ok(None);
-        };
-        let directory = read(&first.rebuild.path_of(id)?);
-        first.rebuild.retain(|other, _| other != id);
-        first.shards.insert(0, first.time);
-        let damaged = |problem| Error::Damaged {
-            object: format!("database \"{name}\" in the backup"),
-            problem,
-        };
-        directory.map(Some).map_err(damaged)
-    }
-}
-
-impl Fetched {
-    fn absorb(&mut self, shard: u32, other: Self) -> Result<()> {
-        self.shards.insert(shard, other.time);
-        self.time = self.time.max(other.time);
-        self.uncopied.extend(other.uncopied);
-        self.damage.extend(other.damage);
-        self.unfinished_timeline = self.unfinished_timeline.or(other.unfinished_timeline);
-        Ok(self.rebuild.merge(other.rebuild)?)
-    }
-
-    /// By lineage, the id of the latest copy that was ever owned.
-    fn best_copies(&self) -> BTreeMap<u64, u64> {
-        let mut copies = Vec::from_iter(self.rebuild.databases().iter());
-        copies.retain(|(_, copy)| copy.state.ownership != Ownership::Arriving);
-        copies.sort_by_key(|(_, copy)| copy.state.placement_epoch);
-        copies
-            .into_iter()
-            .map(|(&id, copy)| (copy.state.database_id(id), id))
-            .collect()
-    }
-}
-
-/// The layout of shards that were founded after shard 0's archive ends, in the timeline that `first` is of. Those
-/// that were there before that timeline are of a cluster whose backup it took over.
-fn unheard_of_layout(bucket: &Bucket, first: &Fetched) -> Result<Option<u64>> {
+/// Finds the layout of shards that were founded after shard 0's archive ends, within the timeline of `first`. Shards
+/// from before that timeline belong to a cluster whose backup was taken over.
+fn unlisted_layout(bucket: &Bucket, first: &Fetched) -> Result<Option<u64>> {
     let mut later = Vec::new();
     for layout in bucket.layouts()? {
         let mut beginnings = Vec::new();
         for shard in bucket.shards(layout)? {
             let bucket = bucket.of_shard(layout, shard);
-            if let Some(oldest) = bucket.snapshots()?.first() {
-                beginnings.push(match bucket.manifest(oldest) {
+            if let Some(oldest) = catalog::base_backups(&bucket)?.first() {
+                beginnings.push(match catalog::manifest(&bucket, oldest) {
                     Err(error) if error.is_damage() => oldest.time,
                     manifest => manifest?.timeline.began,
                 });
@@ -119,23 +52,38 @@ fn unheard_of_layout(bucket: &Bucket, first: &Fetched) -> Result<Option<u64>> {
     Ok(later.into_iter().min().map(|(_, layout)| layout))
 }
 
-impl Fetcher<'_> {
-    pub fn gather(
-        &self,
-        bucket: &Bucket,
-        selection: &Selection,
-    ) -> Result<(Fetched, Discrepancies)> {
+pub(super) struct Merger<'a> {
+    fetcher: &'a Fetcher<'a>,
+    bucket: &'a Bucket,
+    selection: &'a Selection,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(fetcher: &'a Fetcher<'a>, bucket: &'a Bucket, selection: &'a Selection) -> Self {
+        Self {
+            fetcher,
+            bucket,
+            selection,
+        }
+    }
+
+    pub fn merge(&self) -> Result<(Fetched, Discrepancies)> {
+        let Self {
+            bucket, selection, ..
+        } = *self;
         if let (Point::Commit(commit), Some(name)) = (selection.point, &selection.database)
             && bucket.has_shards()?
-            && let Some(fetched) = self.gather_commit(bucket, selection, name, commit)?
+            && let Some(fetched) = self.fetch_commit(name, commit)?
         {
             return Ok((fetched, Vec::new()));
         }
-        let mut all = self.fetch(bucket, selection.goal_in(0)?, selection.wanted())?;
+        let mut all = self
+            .fetcher
+            .fetch(bucket, selection.goal_in(0)?, selection.wanted())?;
         let directory = match selection.take_directory(&mut all)? {
             _ if matches!(selection.point, Point::Commit(_)) => None,
             Some(directory) if directory.layout != 0 => Some(directory),
-            _ => unheard_of_layout(bucket, &all)?.map(|layout| Directory {
+            _ => unlisted_layout(bucket, &all)?.map(|layout| Directory {
                 layout,
                 databases: Vec::new(),
             }),
@@ -144,7 +92,7 @@ impl Fetcher<'_> {
             return Ok((all, Vec::new()));
         };
         let first_time = all.time;
-        // Those that were there before the cluster had shards, and have never moved, are not listed.
+        // The directory omits databases that are older than the cluster's shards and have never moved.
         let names = BTreeSet::from_iter(directory.databases.iter().map(|one| &one.name));
         let mut kept = BTreeMap::new();
         for (&id, copy) in all.rebuild.databases() {
@@ -157,7 +105,7 @@ impl Fetcher<'_> {
                 && (selection.database.as_ref()).is_none_or(|name| *name == one.name)
         };
         let databases = Vec::from_iter(directory.databases.iter().filter(is_wanted));
-        self.fetch_other_shards(bucket, directory.layout, selection, &databases, &mut all)?;
+        self.fetch_other_shards(directory.layout, &databases, &mut all)?;
         if !all.shards.is_empty() {
             all.shards.insert(0, first_time);
         }
@@ -165,37 +113,35 @@ impl Fetcher<'_> {
         let mut known = BTreeSet::from_iter(directory.databases.iter().map(|one| one.database_id));
         known.extend(kept.values());
         let (found, mut discrepancies) = (all.best_copies(), Vec::new());
-        let newcomers = found
+        let unlisted = found
             .iter()
             .filter(|(database_id, _)| !known.contains(database_id));
-        let newcomers = Vec::from_iter(
-            newcomers
+        let unlisted = Vec::from_iter(
+            unlisted
                 .map(|(&database_id, id)| (all.rebuild.databases()[id].name.clone(), database_id)),
         );
-        for resident in databases {
-            if !found.contains_key(&resident.database_id) {
-                // It has been dropped, and its name given to another.
-                if newcomers.iter().any(|(name, _)| *name == resident.name) {
+        for record in databases {
+            if !found.contains_key(&record.database_id) {
+                // The database has been dropped, and its name given to another.
+                if unlisted.iter().any(|(name, _)| *name == record.name) {
                     continue;
                 }
-                let Some(last) =
-                    self.fetch_gone(bucket, directory.layout, resident, selection.point)?
-                else {
-                    discrepancies.push((resident.name.clone(), Discrepancy::Lacking));
+                let Some(last) = self.fetch_gone(directory.layout, record)? else {
+                    discrepancies.push((record.name.clone(), Discrepancy::Missing));
                     continue;
                 };
                 all.rebuild.merge(last.rebuild)?;
             }
-            kept.insert(resident.name.clone(), resident.database_id);
+            kept.insert(record.name.clone(), record.database_id);
         }
-        for (name, database_id) in newcomers {
+        for (name, database_id) in unlisted {
             let is_kept = *kept.entry(name.clone()).or_insert(database_id) == database_id;
             discrepancies.push((
                 name,
                 if is_kept {
                     Discrepancy::Unlisted
                 } else {
-                    Discrepancy::Namesake
+                    Discrepancy::NameReused
                 },
             ));
         }
@@ -208,15 +154,17 @@ impl Fetcher<'_> {
         Ok((all, discrepancies))
     }
 
-    /// First those that the directory names for `databases`. The rest may have what it has yet to hear of.
+    /// Fetches first the shards that the directory names for `databases`, and then the rest, which may hold databases
+    /// that the directory does not list yet.
     fn fetch_other_shards(
         &self,
-        bucket: &Bucket,
         layout: u64,
-        selection: &Selection,
         databases: &[&DatabaseRecord],
         all: &mut Fetched,
     ) -> Result<()> {
+        let Self {
+            bucket, selection, ..
+        } = *self;
         let homes = BTreeSet::from_iter(databases.iter().map(|one| one.present[0].shard));
         let named = databases
             .iter()
@@ -226,10 +174,10 @@ impl Fetcher<'_> {
             BTreeSet::from_iter(named.chain(selection.replay_after.keys().copied())).split_off(&1);
         let rest = bucket.shards(layout)?;
         let rest = rest.iter().filter(|shard| !named.contains(shard));
-        // Shard 0's archive may end before it heard of a move, so its copy ends no search.
+        // Shard 0's archive may end before a move, so finding the database there does not end the search.
         let in_first = BTreeSet::from_iter(all.rebuild.databases().keys().copied());
         for &shard in named.iter().chain(rest) {
-            let is_the_one = |(id, copy): (&u64, &Rebuilt<FileCopy>)| {
+            let is_the_one = |(id, copy): (&CopyId, &Rebuilt<FileCopy>)| {
                 Some(&copy.name) == selection.database.as_ref()
                     && !in_first.contains(id)
                     && copy.state.ownership == Ownership::Owned
@@ -238,8 +186,11 @@ impl Fetcher<'_> {
                 break;
             }
             let (goal, wanted) = (selection.goal_in(shard)?, selection.wanted());
-            match self.fetch(&bucket.of_shard(layout, shard), goal, wanted) {
-                // A new shard, to which a database was at most on its way.
+            match self
+                .fetcher
+                .fetch(&bucket.of_shard(layout, shard), goal, wanted)
+            {
+                // This is a new shard, to which a database was at most being moved.
                 Err(Error::NotKept(_)) if !homes.contains(&shard) => {}
                 Err(Error::NotKept(reason)) => {
                     return Err(Error::NotKept(format!("shard {shard}: {reason}")));
@@ -250,18 +201,15 @@ impl Fetcher<'_> {
         Ok(())
     }
 
-    /// The last state of a database whose copy has gone from its archive, by a move or a drop that the other
-    /// archives have yet to hear of.
-    fn fetch_gone(
-        &self,
-        bucket: &Bucket,
-        layout: u64,
-        resident: &DatabaseRecord,
-        point: Point,
-    ) -> Result<Option<Fetched>> {
-        for copy_record in resident.copy_records() {
-            let goal = Goal::Commit(&resident.name, Some(copy_record.id), None);
-            let fetched = match self.fetch(
+    /// Fetches the last state of a database that its shard's archive no longer holds, because of a move or a drop that
+    /// is newer than the other archives.
+    fn fetch_gone(&self, layout: u64, record: &DatabaseRecord) -> Result<Option<Fetched>> {
+        let Self {
+            bucket, selection, ..
+        } = *self;
+        for copy_record in record.copy_records() {
+            let goal = Goal::Commit(&record.name, Some(copy_record.id), None);
+            let fetched = match self.fetcher.fetch(
                 &bucket.of_shard(layout, copy_record.shard),
                 goal,
                 Wanted::Id(copy_record.id),
@@ -269,8 +217,8 @@ impl Fetcher<'_> {
                 Err(Error::UnknownDatabase(_) | Error::NotKept(_)) => continue,
                 fetched => fetched?,
             };
-            // Otherwise it was missing at that time because it had yet to arrive.
-            let had_gone = !matches!(point, Point::Time(time) if fetched.time > time);
+            // A copy that is newer than the requested time was missing because it had not arrived yet.
+            let had_gone = !matches!(selection.point, Point::Time(time) if fetched.time > time);
             if had_gone && !fetched.best_copies().is_empty() {
                 return Ok(Some(fetched));
             }
@@ -278,25 +226,25 @@ impl Fetcher<'_> {
         Ok(None)
     }
 
-    /// `None` if the database has never been listed, and so was in shard 0 all along.
-    fn gather_commit(
-        &self,
-        bucket: &Bucket,
-        selection: &Selection,
-        name: &str,
-        commit: u64,
-    ) -> Result<Option<Fetched>> {
-        let mut all = self.fetch(bucket, Goal::Latest(None), selection.with_extras(None))?;
+    /// Fetches one commit of a database from the shard that made it. Returns `None` if the directory has never listed
+    /// the database, which was then always in shard 0.
+    fn fetch_commit(&self, name: &str, commit: CommitNumber) -> Result<Option<Fetched>> {
+        let Self {
+            bucket, selection, ..
+        } = *self;
+        let mut all =
+            self.fetcher
+                .fetch(bucket, Goal::Latest(None), selection.with_extras(None))?;
         let Some(directory) = selection.take_directory(&mut all)? else {
             return Ok(None);
         };
-        let Some(resident) = directory.databases.iter().find(|one| one.name == name) else {
+        let Some(record) = directory.databases.iter().find(|one| one.name == name) else {
             return Ok(None);
         };
-        let mut failure = crate::route::absent(name, selection.point);
-        for copy_record in resident.copy_records_with(commit) {
+        let mut failure = crate::plan::absent(name, selection.point);
+        for copy_record in record.copy_records_with(commit) {
             let goal = Goal::Commit(name, Some(copy_record.id), Some(commit));
-            match self.fetch(
+            match self.fetcher.fetch(
                 &bucket.of_shard(directory.layout, copy_record.shard),
                 goal,
                 Wanted::Id(copy_record.id),

@@ -1,28 +1,31 @@
-//! The end of the archive's chain of segments, and adding to it.
+//! Appends segments to the archive's chain.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{BufMut, Bytes};
+use dolerite_platform::clock;
+use dolerite_platform::resources::lower_thread_priority;
 use dolerite_store::history::{Event, Outline};
 use dolerite_store::log::EntryKind;
+use dolerite_store::{LogIndex, Sequential};
 
-use crate::claim::random_id;
 use crate::format::{
-    Compressor, LOG_LEVEL, Mark, Origin, SEGMENT_MAGIC, SegmentHeader, Timeline, checksum, seal,
-    segment_name,
+    Compressor, EntryMark, LOG_LEVEL, Origin, SEGMENT_MAGIC, SegmentHeader, Timeline, checksum,
+    seal, segment_name,
 };
+use crate::owner::random_id;
 use crate::{Backup, Error, Result, Time};
 
 /// A segment is closed once its entries have this many bytes.
 const SEGMENT_SIZE: usize = 12 << 20;
-/// After this long without a write, the last segment is looked for before the next is added.
+/// After this long without a write, the last segment must be confirmed to exist before the next is added.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
 
 pub(super) struct Chain {
     backup: Arc<Backup>,
     head: SegmentHeader,
-    /// When the last segment was cut, or found.
+    /// When the last segment was built, or was found in the archive.
     cut_at: Instant,
     was_full: bool,
     entries: Vec<u8>,
@@ -39,35 +42,36 @@ pub(super) enum Shipped {
 
 impl Chain {
     fn new(backup: Arc<Backup>, head: SegmentHeader) -> Self {
-        backup.follow(&head);
+        backup.record_head(&head);
         Self {
             backup,
             head,
-            cut_at: Instant::now(),
+            cut_at: clock::now(),
             was_full: true,
             entries: Vec::new(),
             compressor: Compressor::default(),
         }
     }
 
-    pub fn go_on(backup: Arc<Backup>, head: SegmentHeader, owner: u64) -> Result<Self> {
-        let is_claimed = head.owner == owner && !head.is_closing;
+    /// Continues the chain after `head`. An empty segment records a change of owner, or a start after a clean stop.
+    pub fn resume(backup: Arc<Backup>, head: SegmentHeader, owner: u64) -> Result<Self> {
+        let is_open = head.owner == owner && !head.is_closing;
         let mut chain = Self::new(backup, SegmentHeader { owner, ..head });
-        if !is_claimed {
+        if !is_open {
             chain.append(chain.next_header())?;
         }
         Ok(chain)
     }
 
-    /// Writes an empty segment, after which the log is shipped from where a snapshot would need it.
+    /// Begins a timeline with an empty segment. The log is then shipped from the first entry that a base backup needs.
     pub fn begin(
         backup: Arc<Backup>,
         previous: Option<&SegmentHeader>,
         origin: Origin,
         owner: u64,
     ) -> Result<Self> {
-        backup.need_from(0);
-        // It shortens the log to ship. If it fails, the store says so.
+        backup.retain_log_from(LogIndex::MIN);
+        // A checkpoint shortens the log that must be shipped. The store reports its failure.
         let _ = backup.shard.checkpoint();
         let (_, first_index) = backup.shard.bases();
         let number = previous.map_or(1, |head| head.number + 1);
@@ -99,7 +103,7 @@ impl Chain {
     }
 
     pub fn since_last_segment(&self) -> Duration {
-        self.cut_at.elapsed()
+        clock::since(self.cut_at)
     }
 
     /// Whether the next segment should not wait for the interval.
@@ -107,9 +111,11 @@ impl Chain {
         self.was_full
     }
 
-    /// Or each shard would keep the room of its longest segment. A busy one is spared the page faults.
+    /// Frees the buffers of an idle shard, which would otherwise stay as large as its largest segment. A busy shard
+    /// keeps them to avoid page faults.
     pub fn release_buffers(&mut self) {
-        (self.entries, self.compressor) = Default::default();
+        self.entries = Vec::new();
+        self.compressor = Compressor::default();
     }
 
     fn next_header(&self) -> SegmentHeader {
@@ -121,20 +127,20 @@ impl Chain {
         }
     }
 
-    /// Ships one segment. After an error the chain is of no use.
+    /// Ships one segment. After an error the chain must be dropped, since the segment may or may not be stored.
     pub fn ship(&mut self) -> Result<Shipped> {
         let backup = self.backup.clone();
-        // Had another server taken over long ago, its retention might have freed the next number. A folder that
-        // has been moved away would be made anew by the write.
+        // If another server took over long ago, its retention may have deleted the next number, and the write would not
+        // collide. In a folder that has been moved away, the write would create a new one.
         let is_stale = self.since_last_segment() >= TRUSTED_FOR.min(backup.options.retention);
         if is_stale || backup.bucket.is_folder() {
-            backup.bucket.look_for(&segment_name(self.head.number))?;
+            backup.bucket.probe(&segment_name(self.head.number))?;
         }
         let mut header = self.next_header();
-        self.cut_at = Instant::now();
+        self.cut_at = clock::now();
         let mut last_change = None;
-        // Invariant 2.
-        for index in header.first_index..=backup.shard.commit_index() {
+        // Only committed entries are shipped (invariant 2).
+        for index in header.first_index.up_to(backup.shard.commit_index() + 1) {
             let entry = match backup.shard.log().read(index) {
                 Err(dolerite_store::Error::NotInLog(_)) => break,
                 entry => entry?,
@@ -143,7 +149,7 @@ impl Chain {
             let payload = if has_changes { &entry.payload[..] } else { &[] };
             if has_changes {
                 let outline = outline_of(index, payload)?;
-                if !follow_files(&mut header, index, &outline) {
+                if !track_files(&mut header, index, &outline) {
                     break;
                 }
                 last_change = Some((index, Time(outline.unix_micros), entry.payload.clone()));
@@ -160,7 +166,7 @@ impl Chain {
         }
         if let Some((index, time, payload)) = last_change {
             let checksum = checksum(&payload);
-            header.last_change = Some(Mark {
+            header.last_change = Some(EntryMark {
                 index,
                 time,
                 checksum,
@@ -172,25 +178,26 @@ impl Chain {
         Ok(Shipped::Entries { raw_size })
     }
 
-    /// Records that this server has stopped, so that a restored folder may go on from here.
+    /// Appends a segment which records that this server stopped cleanly.
     pub fn close(mut self) -> Result<()> {
-        let is_closing = true;
         self.append(SegmentHeader {
-            is_closing,
+            is_closing: true,
             ..self.next_header()
         })
     }
 
     fn append(&mut self, mut header: SegmentHeader) -> Result<()> {
-        let is_in_time = header
+        let is_keeping_up = header
             .last_change
             .is_some_and(|mark| mark.time.age() < 2 * self.backup.options.interval);
         let (compressor, entries) = (&mut self.compressor, &self.entries);
-        let frame = match is_in_time {
-            true => in_spare_time(move || compressor.compress(entries, LOG_LEVEL))?,
-            false => compressor.compress(entries, LOG_LEVEL),
+        let frame = if is_keeping_up {
+            at_low_priority(move || compressor.compress(entries, LOG_LEVEL))?
+        } else {
+            compressor.compress(entries, LOG_LEVEL)
         };
-        (header.raw_size, header.checksum) = (self.entries.len() as u32, checksum(frame));
+        header.raw_size = self.entries.len() as u32;
+        header.checksum = checksum(frame);
         self.entries.clear();
         let bytes = Bytes::from([&seal(SEGMENT_MAGIC, &header), frame].concat());
         let backup = &self.backup;
@@ -198,25 +205,17 @@ impl Chain {
             .bucket
             .create(&segment_name(header.number), bytes.clone())
             .wait()?;
-        backup.follow(&header);
+        backup.record_head(&header);
         backup.report(|status| status.bytes_shipped += bytes.len() as u64);
         self.head = header;
         Ok(())
     }
 }
 
-/// On a core that is never idle, this still gets a tenth of it.
-const NICENESS: i32 = 10;
-
-/// Of this thread and those that it starts. It cannot get its priority back, so it must be made for the purpose.
-pub(super) fn lower_priority() {
-    let _ = rustix::process::nice(NICENESS);
-}
-
-/// Runs `work` at a low priority. A writer's core is idle for part of each sync, and that is mostly enough.
-fn in_spare_time<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+/// Runs `work` on a new thread of low priority, so that it takes the time in which writers wait for syncs.
+fn at_low_priority<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     let run = || {
-        lower_priority();
+        lower_thread_priority();
         work()
     };
     std::thread::scope(|scope| {
@@ -228,15 +227,16 @@ fn in_spare_time<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     })
 }
 
-fn outline_of(index: u64, payload: &[u8]) -> Result<Outline<'_>> {
+fn outline_of(index: LogIndex, payload: &[u8]) -> Result<Outline<'_>> {
     Outline::of(payload).ok_or_else(|| Error::Damaged {
         object: format!("entry {index} of the log"),
         problem: "it cannot be decoded".to_owned(),
     })
 }
 
-/// Returns false if the entry could not be replayed: a server without a backup logs no file's contents.
-fn follow_files(header: &mut SegmentHeader, index: u64, outline: &Outline<'_>) -> bool {
+/// Tracks the files whose chunks have been shipped. Returns false if the entry could not be replayed, because it
+/// commits a file that was not logged, as happens while a server runs without a backup.
+fn track_files(header: &mut SegmentHeader, index: LogIndex, outline: &Outline<'_>) -> bool {
     let arriving = &mut header.arriving_files;
     for (_, event) in &outline.events {
         match *event {

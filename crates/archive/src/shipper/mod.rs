@@ -1,96 +1,96 @@
-//! The thread that writes the archive: while this node leads, it ships the log and has snapshots made.
+//! The thread that writes the archive. While this node leads, it ships the log, schedules base backups and audits
+//! what the store holds.
 //!
-//! After any failure it forgets where it was and asks the archive again. So a request whose outcome is
-//! unknown, a restart and a new leader are all one case.
+//! After any failure the shipper forgets where the chain ends and reads that from the archive again. So a request
+//! with an unknown outcome, a restart and a change of leader are all handled in the same way.
 
+mod audit;
 mod chain;
-mod chores;
-mod snapshots;
+mod schedule;
+mod steps;
 mod task;
-mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use futures_lite::future;
+use dolerite_platform::clock;
+use dolerite_store::{LogIndex, Term};
 
-use crate::backup::ReadClusterId;
-use crate::claim::{Claim, Claimant, Identity, end_of, gap_after};
+use crate::catalog;
 use crate::format::{Origin, SegmentHeader};
-use crate::takeover::Takeover;
+use crate::owner::{Attach, Owner};
 use crate::{Backup, Error, Gap, Phase, Result, Time};
+use audit::{Auditor, Finding};
 use chain::{Chain, Shipped};
-use snapshots::Snapshots;
-use watch::{Finding, Watch};
+use schedule::Schedule;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-/// How long after an entry a follower looks whether it has come to lead. Every reign begins with one.
+/// How soon after a new entry a follower checks whether it has become the leader. Every term begins with an entry.
 const STANDBY_TICK: Duration = Duration::from_millis(100);
-/// A follower asks how far the archive has come after this much log, so that it can let go of that.
+/// A follower reads where the archive ends after this many bytes of log, so that it can purge what has been shipped.
 const STANDBY_LOG_SIZE: u64 = 64 << 20;
-
 const TAKEOVER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Shipper {
     backup: Arc<Backup>,
-    identity: Identity,
-    cluster_id: Option<ReadClusterId>,
-    takeover: Takeover,
-    /// Where the archive ends, if that is known, and the term in which it was found out.
-    chain: Option<(Chain, u64)>,
+    owner: Owner,
+    /// The end of the archive, if it is known, and the term in which this node attached to it.
+    chain: Option<(Chain, Term)>,
+    /// A segment that probably exists, which shortens the listing that finds the last one.
     known_segment: u64,
-    snapshots: Snapshots,
-    watch: Watch,
-    /// The last moment that this node has seen in the archive while it led.
+    schedule: Schedule,
+    auditor: Auditor,
+    /// The latest time that this node has seen the archive cover while it led.
     shipped_to: Option<Time>,
-    /// A timeline that has lost a segment, and how far it is whole.
+    /// A timeline that has lost a segment, and the time up to which it is intact.
     broken_timeline: Option<(u64, Time)>,
     is_store_prepared: bool,
-    refused_in: Option<u64>,
+    /// The term in which this node was refused. It does not try again in that term.
+    refused_in: Option<Term>,
     retry_delay: Duration,
-    log_written_at_last_look: u64,
-    index_at_last_look: u64,
+    standby: Standby,
+}
+
+/// What a follower remembers from one wake-up to the next.
+struct Standby {
+    commit_index: LogIndex,
+    /// How many bytes of log had been written when the end of the archive was last read.
+    log_written: u64,
     next_takeover_check: Instant,
 }
 
 enum Pause {
     None,
     For(Duration),
-    /// Until there is more in the log than this entry, or at most that long.
-    AfterIndex(u64, Duration),
+    /// Waits until an entry after this one is committed, but at most this long.
+    AfterIndex(LogIndex, Duration),
 }
 
 impl Shipper {
-    pub fn new(
-        backup: Arc<Backup>,
-        identity: Identity,
-        takeover: Takeover,
-        cluster_id: Option<ReadClusterId>,
-    ) -> Self {
+    pub fn new(backup: Arc<Backup>, owner: Owner) -> Self {
         Self {
-            takeover,
-            snapshots: Snapshots::new(backup.clone()),
-            watch: Watch::new(backup.clone()),
+            schedule: Schedule::new(backup.clone()),
+            auditor: Auditor::new(backup.clone()),
+            backup,
+            owner,
+            chain: None,
+            known_segment: 0,
             shipped_to: None,
             broken_timeline: None,
             is_store_prepared: false,
-            backup,
-            identity,
-            cluster_id,
-            chain: None,
-            known_segment: 0,
             refused_in: None,
             retry_delay: FIRST_RETRY,
-            log_written_at_last_look: 0,
-            index_at_last_look: 0,
-            next_takeover_check: Instant::now(),
+            standby: Standby {
+                commit_index: LogIndex::MIN,
+                log_written: 0,
+                next_takeover_check: clock::now(),
+            },
         }
     }
 
     pub fn run(mut self) {
-        while !self.backup.is_stopping.load(SeqCst) {
+        while !self.backup.is_stopping() {
             let pause = match self.backup.shard.leader_term() {
                 None => self.stand_by(),
                 Some(term) if self.refused_in == Some(term) => Pause::For(LONGEST_RETRY),
@@ -98,162 +98,158 @@ impl Shipper {
                     .step(term)
                     .unwrap_or_else(|error| self.fail(term, &error)),
             };
-            self.pause(pause);
+            match pause {
+                Pause::None => {}
+                Pause::For(limit) => self.backup.sleep(limit, None),
+                Pause::AfterIndex(index, limit) => self.backup.sleep(limit, Some(index)),
+            }
         }
         if let Err(error) = self.finish() {
             tracing::warn!("cannot finish the backup: {error}");
         }
-        self.backup
-            .report(|_| self.backup.has_stopped.store(true, SeqCst));
+        self.backup.report_stopped();
     }
 
-    fn pause(&self, pause: Pause) {
-        let Backup {
-            shard,
-            wake,
-            bucket,
-            ..
-        } = &*self.backup;
-        let (index, longest) = match pause {
-            Pause::None => return,
-            Pause::For(time) => (None, time),
-            Pause::AfterIndex(index, longest) => (Some(index), longest),
-        };
-        let more_log = async {
-            let applied = shard.next_apply();
-            let has_more = index.is_some_and(|index| shard.commit_index() > index);
-            if !has_more && (index.is_none() || applied.durable().await.is_err()) {
-                future::pending::<()>().await;
-            }
-        };
-        let woken = future::or(wake.notified(), more_log);
-        let _ = (bucket.runtime()).block_on(async { tokio::time::timeout(longest, woken).await });
-    }
-
+    /// Runs in place of [`Shipper::step`] while this node does not lead.
     fn stand_by(&mut self) -> Pause {
         let backup = self.backup.clone();
-        // A reign also pauses, and ends with the shard. The chain stays for `finish`, until a later term begins.
+        // Leadership is also paused at times, and ends when the shard stops. So the chain is kept for `finish`
+        // until a later term begins.
         let term = backup.shard.log().term(backup.shard.commit_index());
-        self.chain.take_if(|(_, found_in)| Some(*found_in) < term);
-        // The next leader changes all that these know.
-        self.snapshots.forget();
-        self.watch = Watch::new(backup.clone());
-        (self.shipped_to, self.broken_timeline) = (None, None);
+        self.chain
+            .take_if(|(_, attached_in)| Some(*attached_in) < term);
+        // The next leader changes the archive, so what this node knows of it becomes stale.
+        self.schedule.forget();
+        self.auditor = Auditor::new(backup.clone());
+        self.shipped_to = None;
+        self.broken_timeline = None;
         backup.report(|status| {
-            (status.phase, status.error) = (Phase::Standby, None);
-            (status.last_checked_snapshot, status.missing_databases) = (None, Vec::new());
+            status.phase = Phase::Standby;
+            status.error = None;
+            status.last_checked_snapshot = None;
+            status.missing_databases.clear();
         });
-        if let Err(error) = self.ship_without_reign(backup.hurried_to.swap(0, SeqCst)) {
-            tracing::debug!("cannot ship the log ahead of a snapshot: {error}");
+        if let Err(error) = self.flush_without_leadership(backup.take_flush_target()) {
+            tracing::debug!("cannot ship the log ahead of a Raft snapshot: {error}");
         }
         self.spend_takeover_if_owner();
         let written = backup.shard.log().written();
-        if written - self.log_written_at_last_look >= STANDBY_LOG_SIZE {
-            self.log_written_at_last_look = written;
-            // If the archive does not answer, the log is kept, as the leader keeps it.
+        if written - self.standby.log_written >= STANDBY_LOG_SIZE {
+            self.standby.log_written = written;
+            // If the archive does not answer, the log is retained, as it is on the leader.
             if let Ok(Some(head)) = self.find_head() {
-                backup.follow(&head);
+                backup.record_head(&head);
             }
         }
         let index = backup.shard.commit_index();
-        match std::mem::replace(&mut self.index_at_last_look, index) == index
-            && self.chain.is_none()
-        {
-            true => Pause::AfterIndex(index, LONGEST_RETRY / 10),
-            false => Pause::For(STANDBY_TICK),
+        let previous = std::mem::replace(&mut self.standby.commit_index, index);
+        if previous == index && self.chain.is_none() {
+            Pause::AfterIndex(index, LONGEST_RETRY / 10)
+        } else {
+            Pause::For(STANDBY_TICK)
         }
     }
 
     /// A follower spends its takeover once its leader has the archive, so that it cannot use it when elected later.
     fn spend_takeover_if_owner(&mut self) {
-        if !self.takeover.is_allowed() || Instant::now() < self.next_takeover_check {
-            return;
-        }
-        self.next_takeover_check = Instant::now() + TAKEOVER_CHECK_INTERVAL;
-        if let (Some(owner), Ok(Some(head))) = (self.owner(), self.find_head())
-            && head.owner == owner
-            && matches!(self.claimant(owner).claim(&head), Ok(Claim::GoOn))
-        {
-            self.takeover.spend();
+        if self.owner.takeover().is_allowed() && clock::now() >= self.standby.next_takeover_check {
+            self.standby.next_takeover_check = clock::now() + TAKEOVER_CHECK_INTERVAL;
+            if let Ok(Some(_)) = self.find_own_head() {
+                self.owner.takeover().spend();
+            }
         }
     }
 
-    /// For a leader that needs a snapshot's receiver before it can reign. By invariant 2 any node may go on with
-    /// the chain, but a new timeline is left to one that reigns.
-    fn ship_without_reign(&mut self, last_index: u64) -> Result<()> {
-        if last_index <= self.backup.shard.archived() {
-            return Ok(());
-        }
-        let (Some(head), Some(owner)) = (self.find_head()?, self.owner()) else {
-            return Ok(());
-        };
-        if head.owner == owner && matches!(self.claimant(owner).claim(&head)?, Claim::GoOn) {
-            let mut chain = Chain::go_on(self.backup.clone(), head, owner)?;
-            while chain.head().next_index <= last_index
-                && matches!(chain.ship()?, Shipped::Entries { .. })
-            {}
+    /// Ships the log up to `last_index` for an elected leader that has no majority until it has sent a Raft
+    /// snapshot. By invariant 2 any node may continue the chain, but only an active leader begins a timeline.
+    fn flush_without_leadership(&mut self, last_index: LogIndex) -> Result<()> {
+        if last_index > self.backup.shard.archived()
+            && let Some(head) = self.find_own_head()?
+        {
+            let mut chain = Chain::resume(self.backup.clone(), head, self.owner.id())?;
+            while chain.head().next_index <= last_index {
+                if let Shipped::Nothing = chain.ship()? {
+                    break;
+                }
+            }
         }
         Ok(())
     }
 
     fn find_head(&mut self) -> Result<Option<SegmentHeader>> {
-        let snapshots = self.snapshots.refresh()?;
-        let hint = snapshots.last().map_or(0, |newest| newest.first_segment);
-        let head = self.backup.bucket.head(self.known_segment.max(hint))?;
+        let base_backups = self.schedule.refresh()?;
+        let hint = base_backups.last().map_or(0, |newest| newest.first_segment);
+        let head = catalog::head(&self.backup.bucket, self.known_segment.max(hint))?;
         self.known_segment = head.as_ref().map_or(0, |head| head.number);
         Ok(head)
     }
 
-    fn step(&mut self, term: u64) -> Result<Pause> {
-        let backup = self.backup.clone();
-        let attached = self.chain.take().filter(|(_, found_in)| *found_in == term);
-        let mut chain = match attached {
-            Some((chain, _)) => chain,
-            None => match self.attach()? {
+    /// Returns the last segment only if this server or cluster wrote it, and this node's log continues it.
+    fn find_own_head(&mut self) -> Result<Option<SegmentHeader>> {
+        let Some(head) = self.find_head()? else {
+            return Ok(None);
+        };
+        let is_own = self.owner.resolve_id(&self.backup.shard)
+            && head.owner == self.owner.id()
+            && matches!(self.check_owner(&head)?, Attach::Continue);
+        Ok(is_own.then_some(head))
+    }
+
+    fn check_owner(&self, head: &SegmentHeader) -> Result<Attach> {
+        self.owner
+            .check(&self.backup.shard, &self.backup.bucket.url(), head)
+    }
+
+    /// Does one round of a leader's work, and says how long to wait before the next.
+    fn step(&mut self, term: Term) -> Result<Pause> {
+        let mut chain = match self.chain.take() {
+            Some((chain, attached_in)) if attached_in == term => chain,
+            _ => match self.attach()? {
                 Some(chain) => chain,
                 None => return Ok(Pause::For(FIRST_RETRY)),
             },
         };
-        let is_urgent = self.snapshots.is_waiting_for_log(chain.head())
-            || backup.hurried_to.load(SeqCst) >= chain.head().next_index;
-        let due_in = backup
+        let next_index = chain.head().next_index;
+        let is_urgent = self.schedule.is_waiting_for_log(chain.head())
+            || self.backup.flush_target() >= next_index
+            || chain.is_far_behind();
+        let due_in = self
+            .backup
             .options
             .interval
             .saturating_sub(chain.since_last_segment());
-        let is_behind = backup.shard.commit_index() >= chain.head().next_index;
-        let pause = match is_behind {
-            true if !due_in.is_zero() && !is_urgent && !chain.is_far_behind() => {
-                Pause::For(due_in.min(self.snapshots.next_look()))
-            }
-            true => self.ship(&mut chain).map(|()| Pause::None)?,
-            false => {
-                chain.release_buffers();
-                Pause::AfterIndex(chain.head().next_index - 1, self.snapshots.next_look())
-            }
+        let pause = if self.backup.shard.commit_index() < next_index {
+            chain.release_buffers();
+            Pause::AfterIndex(next_index - 1, self.schedule.poll_interval())
+        } else if due_in.is_zero() || is_urgent {
+            self.ship(&mut chain)?;
+            Pause::None
+        } else {
+            Pause::For(due_in.min(self.schedule.poll_interval()))
         };
         self.known_segment = chain.head().number;
-        self.shipped_to = Some(end_of(chain.head()));
-        self.snapshots.advance(chain.head());
-        self.look_for_losses(chain.head())?;
-        self.report_progress(&chain);
+        self.shipped_to = Some(chain.head().end_time());
+        self.schedule.advance(chain.head());
+        self.audit(chain.head())?;
+        self.report_progress(chain.head());
         self.chain = Some((chain, term));
         self.retry_delay = FIRST_RETRY;
         Ok(pause)
     }
 
-    fn look_for_losses(&mut self, head: &SegmentHeader) -> Result<()> {
-        match self.watch.advance(head, self.snapshots.newest(head)) {
+    fn audit(&mut self, head: &SegmentHeader) -> Result<()> {
+        match self.auditor.advance(head, self.schedule.newest(head)) {
             None => {}
-            Some(Finding::Whole(standing)) => {
-                self.snapshots.note_standing(standing);
-                self.snapshots.advance(head);
+            Some(Finding::Intact(summary)) => {
+                self.schedule.record_summary(summary);
+                self.schedule.advance(head);
             }
-            Some(Finding::SnapshotLost(problem)) => self.snapshots.note_loss(&problem),
-            // Asking the archive again also shows whether another server has taken it over.
+            Some(Finding::BaseBackupLost(problem)) => self.schedule.record_loss(&problem),
+            // The error makes the shipper attach again, which also shows whether another server has taken over.
             Some(Finding::LogLost { object, after }) => {
                 self.broken_timeline = Some((head.timeline.number, after));
                 let error = Error::Missing(object);
-                self.snapshots.note_loss(&error.to_string());
+                self.schedule.record_loss(&error.to_string());
                 return Err(error);
             }
         }
@@ -262,78 +258,55 @@ impl Shipper {
 
     fn ship(&mut self, chain: &mut Chain) -> Result<()> {
         match chain.ship()? {
-            Shipped::Entries { raw_size } => self.snapshots.note_log(raw_size),
+            Shipped::Entries { raw_size } => self.schedule.record_shipped(raw_size),
             Shipped::Nothing => {
-                let origin = gap_after(chain.head());
-                *chain = self.begin_timeline(Some(chain.head()), origin)?;
+                let after = chain.head().end_time();
+                *chain = self.begin_timeline(Some(chain.head()), Origin::Gap { after })?;
             }
         }
         Ok(())
     }
 
-    fn owner(&self) -> Option<u64> {
-        self.cluster_id
-            .as_ref()
-            .map_or(Some(self.identity.owner), |id| id(&self.backup.shard))
-    }
-
-    fn claimant(&self, owner: u64) -> Claimant<'_> {
-        Claimant {
-            shard: &self.backup.shard,
-            url: self.backup.bucket.url(),
-            identity: Identity {
-                owner,
-                ..self.identity
-            },
-            is_in_cluster: self.cluster_id.is_some(),
-            takeover: &self.takeover,
-        }
-    }
-
-    /// `None` if it is too soon to tell.
+    /// Finds the end of the archive and takes up its chain. Returns `None` if this node must first catch up.
     fn attach(&mut self) -> Result<Option<Chain>> {
-        let (head, Some(owner)) = (self.find_head()?, self.owner()) else {
+        let head = self.find_head()?;
+        if !self.owner.resolve_id(&self.backup.shard) {
             return Ok(None);
-        };
-        self.identity.owner = owner;
+        }
         if head.is_none() || self.broken_timeline.is_some() || !self.is_store_prepared {
-            self.backup.bucket.prepare_to_write()?;
-            self.backup.lock_folder(self.cluster_id.is_some());
+            crate::preflight::prepare_to_write(&self.backup.bucket)?;
+            self.backup.lock_folder(self.owner.is_cluster());
             self.is_store_prepared = true;
         }
-        let chain = match head {
-            None => {
-                if self.shipped_to.is_some() {
-                    let url = self.backup.bucket.url();
-                    self.snapshots.note_loss(&format!("{url} has been emptied"));
-                }
-                let origin = (self.shipped_to).map_or(Origin::New, |after| Origin::Gap { after });
-                self.begin_timeline(None, origin)?
+        let chain = match (head, self.shipped_to) {
+            (None, None) => self.begin_timeline(None, Origin::New)?,
+            (None, Some(after)) => {
+                let url = self.backup.bucket.url();
+                self.schedule
+                    .record_loss(&format!("{url} has been emptied"));
+                self.begin_timeline(None, Origin::Gap { after })?
             }
-            Some(head) => match (self.claimant(owner).claim(&head)?, self.broken_timeline) {
-                (Claim::GoOn, Some((timeline, after))) if timeline == head.timeline.number => {
+            (Some(head), _) => match (self.check_owner(&head)?, self.broken_timeline) {
+                (Attach::Continue, Some((timeline, after))) if timeline == head.timeline.number => {
                     self.begin_timeline(Some(&head), Origin::Gap { after })?
                 }
-                (Claim::GoOn, _) => Chain::go_on(self.backup.clone(), head, owner)?,
-                (Claim::NewTimeline(origin), _) => self.begin_timeline(Some(&head), origin)?,
-                (Claim::Wait, _) => return Ok(None),
+                (Attach::Continue, _) => Chain::resume(self.backup.clone(), head, self.owner.id())?,
+                (Attach::NewTimeline(origin), _) => self.begin_timeline(Some(&head), origin)?,
+                (Attach::Wait, _) => return Ok(None),
             },
         };
-        (self.watch, self.broken_timeline) = (Watch::new(self.backup.clone()), None);
-        // Both allow one timeline to be started, and no second.
-        self.takeover.spend();
-        if self.identity.restored.take().is_some() | std::mem::take(&mut self.identity.was_refused)
-        {
-            self.identity.write(&self.backup.data)?;
-        }
+        self.auditor = Auditor::new(self.backup.clone());
+        self.broken_timeline = None;
+        self.owner.record_attached()?;
         Ok(Some(chain))
     }
 
     fn begin_timeline(&mut self, head: Option<&SegmentHeader>, origin: Origin) -> Result<Chain> {
-        self.snapshots.cancel();
-        self.watch = Watch::new(self.backup.clone());
-        let chain = Chain::begin(self.backup.clone(), head, origin, self.identity.owner)?;
-        let (url, number) = (self.backup.bucket.url(), chain.head().timeline.number);
+        self.schedule.cancel();
+        self.auditor = Auditor::new(self.backup.clone());
+        let chain = Chain::begin(self.backup.clone(), head, origin, self.owner.id())?;
+        let url = self.backup.bucket.url();
+        let number = chain.head().timeline.number;
         match origin {
             Origin::Gap { after } => tracing::warn!(
                 "the backup at {url} has a gap after {after}, since the log could not be shipped or \
@@ -344,106 +317,108 @@ impl Shipper {
         Ok(chain)
     }
 
-    fn report_progress(&self, chain: &Chain) {
-        let (head, timeline) = (chain.head(), &chain.head().timeline);
-        let trouble = self.snapshots.trouble(head).or(self.watch.trouble());
-        let checked = self.snapshots.standing(head).filter(|one| one.is_checked);
-        let mut times = self
-            .snapshots
-            .of_timeline(timeline.number)
-            .map(|one| one.time);
-        let first = times.next();
+    fn report_progress(&self, head: &SegmentHeader) {
+        let timeline = &head.timeline;
+        let problem = self.schedule.problems(head).or(self.auditor.error());
+        let checked = self
+            .schedule
+            .summary(head)
+            .filter(|summary| summary.is_checked);
+        let first = self.schedule.of_timeline(timeline.number).next();
         self.backup.report(|status| {
-            if status.phase == Phase::Failing && trouble.is_none() {
+            if status.phase == Phase::Failing && problem.is_none() {
                 tracing::info!("the backup at {} works again", status.url);
             }
-            status.phase = match (&trouble, checked) {
+            status.phase = match (&problem, checked) {
                 (Some(_), _) => Phase::Failing,
                 (None, None) => Phase::Starting,
                 (None, Some(_)) => Phase::Shipping,
             };
-            status.error = trouble;
+            status.error = problem;
             status.timeline = Some(timeline.number);
             status.shipped_index = Some(head.next_index - 1);
-            status.last_snapshot = times.last().or(first);
-            if let Some(snapshot) = checked {
-                status.last_checked_snapshot = Some(snapshot.name.time);
-                let names = snapshot.uncopied.iter().map(|one| one.name.clone());
+            status.last_snapshot = self.schedule.newest(head).map(|name| name.time);
+            if let Some(summary) = checked {
+                status.last_checked_snapshot = Some(summary.name.time);
+                let names = summary
+                    .uncopied
+                    .iter()
+                    .map(|database| database.name.clone());
                 status.missing_databases = names.collect();
             }
             status.gap = match timeline.origin {
                 Origin::Gap { after } => Some(Gap {
                     after,
-                    before: first,
+                    before: first.map(|name| name.time),
                 }),
                 _ => None,
             };
         });
     }
 
-    fn fail(&mut self, term: u64, error: &Error) -> Pause {
+    fn fail(&mut self, term: Term, error: &Error) -> Pause {
         let delay = self.retry_delay;
         self.retry_delay = LONGEST_RETRY.min(2 * delay);
         let phase = match error {
-            // Not a failure yet: the segment may be an earlier leader's, or this node's own.
+            // A first collision is not a failure: the segment may be an earlier leader's, or this node's own.
             Error::Exists(_) if delay == FIRST_RETRY => return Pause::None,
             Error::Refused(_) => Phase::Refused,
             _ => Phase::Failing,
         };
         if phase == Phase::Refused {
             self.refused_in = Some(term);
-            self.snapshots.cancel();
-            self.identity.was_refused = true;
-            self.backup.shard.set_archived(u64::MAX);
-            // The log is this folder's only other proof of what it is.
-            if self.identity.write(&self.backup.data).is_ok() {
-                self.backup.need_from(u64::MAX);
+            self.schedule.cancel();
+            self.backup.shard.set_archived(LogIndex::MAX);
+            // The log is retained unless the refusal is stored, since nothing else shows that the archive is another's.
+            if self.owner.record_refused().is_ok() {
+                self.backup.retain_log_from(LogIndex::MAX);
             }
         }
         self.backup.report(|status| {
             if status.phase != phase {
                 tracing::error!("nothing is being backed up: {error}");
             }
-            (status.phase, status.error) = (phase, Some(error.to_string()));
+            status.phase = phase;
+            status.error = Some(error.to_string());
             status.failures += 1;
         });
         Pause::For(delay)
     }
 
-    /// Ships the rest. A first snapshot is waited for, since without it nothing could be restored.
+    /// Ships the rest of the log. A single node also waits for a first base backup, without which nothing restores.
     fn finish(&mut self) -> Result<()> {
-        let is_single = self.cluster_id.is_none();
-        let mut chain = match self.chain.take() {
-            Some((chain, _)) => chain,
-            None if is_single && self.refused_in.is_none() => match self.attach()? {
-                Some(chain) => chain,
-                None => return Ok(()),
-            },
-            _ => return Ok(()),
+        let is_single = !self.owner.is_cluster();
+        let chain = match self.chain.take() {
+            Some((chain, _)) => Some(chain),
+            None if is_single && self.refused_in.is_none() => self.attach()?,
+            None => None,
+        };
+        let Some(mut chain) = chain else {
+            return Ok(());
         };
         while self.backup.shard.commit_index() >= chain.head().next_index {
             match self.ship(&mut chain) {
-                // The next leader has gone on.
+                // The next leader has continued the chain.
                 Err(Error::Exists(_) | Error::Missing(_)) if !is_single => {
                     self.backup.report(|status| status.phase = Phase::Standby);
                     return Ok(());
                 }
                 shipped => shipped?,
             }
-            self.report_progress(&chain);
+            self.report_progress(chain.head());
         }
         if !is_single {
             return Ok(());
         }
-        let started = Instant::now();
-        while self.snapshots.newest(chain.head()).is_none() {
-            self.snapshots.advance(chain.head());
-            if self.snapshots.failure().is_some() || started.elapsed() > LONGEST_RETRY {
+        let started = clock::now();
+        while self.schedule.newest(chain.head()).is_none() {
+            self.schedule.advance(chain.head());
+            if self.schedule.failure().is_some() || clock::since(started) > LONGEST_RETRY {
                 break;
             }
-            self.pause(Pause::For(STANDBY_TICK));
+            self.backup.sleep(STANDBY_TICK, None);
         }
-        self.snapshots.cancel();
+        self.schedule.cancel();
         chain.close()
     }
 }

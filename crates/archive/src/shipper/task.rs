@@ -1,4 +1,4 @@
-//! Work that runs beside the shipping of the log, on a thread of its own.
+//! Background work that runs on a thread of its own, in parallel with the shipping of the log.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::error::no_thread;
 use crate::{Backup, Error, Result};
 
-/// Dropping it cancels it.
+/// A handle to background work. Dropping the handle cancels the work.
 pub(super) struct Task<T> {
     outcome: Receiver<Result<T>>,
     control: Arc<Control>,
@@ -18,42 +18,43 @@ pub(super) struct Task<T> {
 #[derive(Default)]
 pub(crate) struct Control {
     is_cancelled: AtomicBool,
-    trouble: Mutex<Option<String>>,
+    error: Mutex<Option<String>>,
 }
 
 impl Control {
     pub fn proceed(&self) -> Result<()> {
-        match self.is_cancelled.load(SeqCst) {
-            true => Err(Error::Cancelled),
-            false => Ok(()),
+        if self.is_cancelled.load(SeqCst) {
+            return Err(Error::Cancelled);
         }
+        Ok(())
     }
 
-    /// Says what the task is waiting out, if anything. Returns whether it was waiting already.
-    pub fn set_trouble(&self, trouble: Option<String>) -> bool {
-        std::mem::replace(&mut *self.trouble.lock(), trouble).is_some()
+    /// Records the error that the task is retrying after, if any. Returns whether it was retrying already.
+    pub fn set_error(&self, error: Option<String>) -> bool {
+        std::mem::replace(&mut *self.error.lock(), error).is_some()
     }
 }
 
 impl<T: Send + 'static> Task<T> {
-    /// The shipper is woken when it ends.
+    /// Starts `work`, and wakes the shipper when it ends.
     pub fn spawn(
         backup: &Arc<Backup>,
         name: &str,
         work: impl FnOnce(&Backup, &Control) -> Result<T> + Send + 'static,
     ) -> Result<Self> {
-        let ((sender, outcome), control) = (channel(), Arc::<Control>::default());
+        let (sender, outcome) = channel();
+        let control = Arc::<Control>::default();
         let (backup, shared) = (backup.clone(), control.clone());
         let run = move || {
             let _ = sender.send(work(&backup, &shared));
-            backup.wake.notify_one();
+            backup.wake_shipper();
         };
         let thread = std::thread::Builder::new().name(name.to_owned());
         thread.spawn(run).map_err(no_thread)?;
         Ok(Self { outcome, control })
     }
 
-    /// Empties `slot` if its task has ended.
+    /// Takes the outcome of the task in `slot` if it has ended, and then empties the slot.
     pub fn collect(slot: &mut Option<Self>) -> Option<Result<T>> {
         let outcome = match slot.as_ref()?.outcome.try_recv() {
             Err(TryRecvError::Empty) => return None,
@@ -63,8 +64,8 @@ impl<T: Send + 'static> Task<T> {
         Some(outcome)
     }
 
-    pub fn trouble(&self) -> Option<String> {
-        self.control.trouble.lock().clone()
+    pub fn error(&self) -> Option<String> {
+        self.control.error.lock().clone()
     }
 }
 

@@ -1,74 +1,83 @@
-//! The steps of making and expiring snapshots, each of which runs as a task.
+//! The steps in a base backup's life: upload, publication and expiry. Each runs as a background task.
 
 use std::time::Duration;
 
+use dolerite_platform::resources::lower_thread_priority;
 use dolerite_store::Error::Dropped;
+use dolerite_store::{CopyId, LogIndex};
 
-use super::chain::lower_priority;
+use super::audit::Summary;
 use super::task::Control;
-use super::watch::Standing;
-use crate::format::{MANIFEST_MAGIC, MANIFESTS, Manifest, SegmentHeader, SnapshotName, seal};
-use crate::pages::{self, Uploaded, Uploading};
+use crate::format::{BaseBackupName, MANIFEST_MAGIC, MANIFESTS, Manifest, SegmentHeader, seal};
+use crate::pages::{self, UploadObserver, Uploaded};
 use crate::retention::{self, Pruned};
-use crate::{Backup, Bucket, Error, Result, check};
+use crate::{Backup, Bucket, Error, Result, catalog, check};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-pub(super) enum Done {
-    /// None of the databases that the newest snapshot lacks can be copied yet.
+pub(super) enum Outcome {
+    /// None of the databases that the newest base backup lacks can be copied yet.
     StillUncopied,
     Uploaded(Uploaded),
     /// The upload does not restore, and has been deleted.
     Discarded(Error),
-    Published(Standing),
+    Published(Summary),
     Pruned(Pruned),
 }
 
-impl Uploading for (&Backup, &Control) {
+/// Reports an upload's progress and failures in the backup's status.
+struct Reporter<'a> {
+    backup: &'a Backup,
+    control: &'a Control,
+}
+
+impl UploadObserver for Reporter<'_> {
     fn advance(&self, size: u64) -> Result<()> {
-        self.0.report(|status| status.bytes_shipped += size);
-        self.1.proceed()
+        self.backup.report(|status| status.bytes_shipped += size);
+        self.control.proceed()
     }
 
-    fn wait_out(&self, error: &Error, earlier_failures: u32) -> Result<()> {
-        let (backup, control) = self;
-        if !control.set_trouble(Some(error.to_string())) {
+    fn back_off(&self, error: &Error, earlier_failures: u32) -> Result<()> {
+        let Self { backup, control } = self;
+        if !control.set_error(Some(error.to_string())) {
             tracing::error!("a snapshot's upload is held up: {error}");
         }
         backup.report(|status| status.failures += 1);
-        backup.wake.notify_one();
+        backup.wake_shipper();
         let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(earlier_failures));
         std::thread::sleep(pause.min(LONGEST_PAUSE));
         control.proceed()
     }
 
-    fn note_stored(&self) {
-        self.1.set_trouble(None);
+    fn pack_stored(&self) {
+        self.control.set_error(None);
     }
 }
 
-pub(super) fn upload(backup: &Backup, control: &Control) -> Result<Done> {
-    // It shortens the replay that the copies need. If it fails, the store says so.
+pub(super) fn upload(backup: &Backup, control: &Control) -> Result<Outcome> {
+    // A checkpoint shortens the log that must be replayed over the copies. The store reports its failure.
     let _ = backup.shard.checkpoint();
-    pages::upload(&backup.bucket, &backup.shard, &(backup, control)).map(Done::Uploaded)
+    pages::upload(&backup.bucket, &backup.shard, &Reporter { backup, control })
+        .map(Outcome::Uploaded)
 }
 
-/// Reading only these `databases` spares an upload that would lack them all again.
-pub(super) fn upload_if_mended(
+/// Uploads a base backup only if one of `databases`, which the last one lacks, can be read again.
+pub(super) fn upload_if_repaired(
     backup: &Backup,
     control: &Control,
-    databases: &[u64],
-) -> Result<Done> {
-    let is_mended = |&id: &u64| {
+    databases: &[CopyId],
+) -> Result<Outcome> {
+    let is_repaired = |&id: &CopyId| {
         backup.shard.database_by_id(id).is_none_or(|database| {
             let copied = database.copy_base(|_, _| control.proceed());
             matches!(copied, Ok(_) | Err(Error::Store(Dropped(_))))
         })
     };
-    match databases.iter().any(is_mended) {
-        true => upload(backup, control),
-        false => Ok(Done::StillUncopied),
+    if databases.iter().any(is_repaired) {
+        upload(backup, control)
+    } else {
+        Ok(Outcome::StillUncopied)
     }
 }
 
@@ -79,31 +88,34 @@ pub(super) fn publish(
     uploaded: &Uploaded,
     head: &SegmentHeader,
     is_urgent: bool,
-) -> Result<Done> {
+) -> Result<Outcome> {
     if !is_urgent {
-        lower_priority();
+        lower_thread_priority();
     }
     let bucket = &backup.bucket;
     let manifest = match checked_manifest(backup, control, uploaded, head) {
         Err(error) if error.is_damage() || matches!(error, Error::Invalid(_)) => {
-            // An earlier try whose reply was lost may have published it.
-            if bucket.snapshots()?.iter().all(|one| one.id != uploaded.id) {
+            // An earlier attempt whose response was lost may have published a manifest for these packs.
+            if catalog::base_backups(bucket)?
+                .iter()
+                .all(|one| one.id != uploaded.id)
+            {
                 retention::delete_packs(bucket, |id| id == uploaded.id)?;
             }
-            return Ok(Done::Discarded(error));
+            return Ok(Outcome::Discarded(error));
         }
         manifest => manifest?,
     };
     control.proceed()?;
     let bytes = seal(MANIFEST_MAGIC, &manifest).into();
     let name = manifest.name.object();
-    bucket.put_own(&name, bytes).wait()?;
-    match bucket.manifest(&manifest.name) {
+    bucket.put_unique(&name, bytes).wait()?;
+    match catalog::manifest(bucket, &manifest.name) {
         Err(error) if error.is_damage() => {
             bucket.delete(MANIFESTS, [name].into_iter())?;
             Err(error)
         }
-        stored => Ok(Done::Published(stored?.into())),
+        stored => Ok(Outcome::Published(stored?.into())),
     }
 }
 
@@ -115,7 +127,7 @@ fn checked_manifest(
 ) -> Result<Manifest> {
     let Backup { bucket, shard, .. } = backup;
     let mut manifest = Manifest {
-        name: SnapshotName {
+        name: BaseBackupName {
             timeline: head.timeline.number,
             time: uploaded.time,
             first_segment: segment_with(bucket, uploaded.first_index, head)?,
@@ -124,7 +136,7 @@ fn checked_manifest(
         archive: head.archive,
         timeline: head.timeline.clone(),
         first_index: uploaded.first_index,
-        whole_at: uploaded.whole_at,
+        consistent_at: uploaded.consistent_at,
         databases: uploaded.databases.clone(),
         uncopied: uploaded.uncopied.clone(),
         is_checked: true,
@@ -136,8 +148,8 @@ fn checked_manifest(
     Ok(manifest)
 }
 
-/// The last segment of `head`'s timeline that starts no later than the entry `index`.
-fn segment_with(bucket: &Bucket, index: u64, head: &SegmentHeader) -> Result<u64> {
+/// Finds the last segment of `head`'s timeline that starts no later than the entry `index`.
+fn segment_with(bucket: &Bucket, index: LogIndex, head: &SegmentHeader) -> Result<u64> {
     let mut header = head.clone();
     while header.first_index > index {
         if header.number == head.timeline.first_segment {
@@ -145,15 +157,15 @@ fn segment_with(bucket: &Bucket, index: u64, head: &SegmentHeader) -> Result<u64
                 "this node's files are older than the timeline, until its next checkpoint";
             return Err(Error::Invalid(problem.to_owned()));
         }
-        header = bucket.header(header.number - 1)?;
+        header = catalog::header(bucket, header.number - 1)?;
     }
     Ok(header.number)
 }
 
-pub(super) fn prune(backup: &Backup, control: &Control) -> Result<Done> {
-    lower_priority();
+pub(super) fn prune(backup: &Backup, control: &Control) -> Result<Outcome> {
+    lower_thread_priority();
     let Backup { bucket, shard, .. } = backup;
     let read_back =
         |manifest: &Manifest| check::read_back(bucket, manifest, shard, &|| control.proceed());
-    retention::prune(bucket, backup.options.retention, read_back).map(Done::Pruned)
+    retention::prune(bucket, backup.options.retention, read_back).map(Outcome::Pruned)
 }

@@ -1,6 +1,6 @@
-//! What must hold whatever an archive's objects say, as tests and as a list for `fuzz/`.
+//! Properties that must hold whatever an archive's objects contain, as tests and as targets for `fuzz/`.
 //!
-//! Checksums would turn nearly every input away, so the checks put them right.
+//! Checksums would reject nearly every input, so the properties recompute them.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use tempfile::TempDir;
 
 use crate::bucket::key::{Key, PLAIN_BLOCK, STORED_BLOCK, stored_range, stored_size};
 use crate::format::{
-    Compressor, Frame, LOG_LEVEL, Listing, MANIFEST_MAGIC, MANIFESTS, Manifest, Origin, PACKS,
-    SEGMENT_MAGIC, SegmentHeader, SnapshotName, Timeline, Uncopied, checksum, pack_name, seal,
+    BaseBackupName, Compressor, Frame, LOG_LEVEL, Listing, MANIFEST_MAGIC, MANIFESTS, Manifest,
+    Origin, PACKS, SEGMENT_MAGIC, SegmentHeader, Timeline, Uncopied, checksum, pack_name, seal,
 };
-use crate::segments::{Cursor, Segments, Shelf};
-use crate::{Bucket, Location, Time, pages};
+use crate::segments::{Cursor, SegmentCache, SegmentReader};
+use crate::{Bucket, Location, Time, catalog, pages};
 
 dolerite_fuzzkit::checks! {
     ARCHIVE {
         segments = SEGMENTS, 3000;
-        snapshots = SNAPSHOTS, 500;
+        base_backups = BASE_BACKUPS, 500;
         names_and_times = NAMES, 5000;
         key_files = KEY_FILES, 3000;
         encrypted_objects = ENCRYPTED, 500;
@@ -35,7 +35,7 @@ const PAGES: [[u8; 512]; 2] = [[1; _], [2; _]];
 struct Scratch {
     bucket: Bucket,
     shard: Shard,
-    /// Those of the one pack, which holds [`PAGES`].
+    /// The frames of the only pack, which holds [`PAGES`].
     frames: [Frame; 2],
     folder: TempDir,
 }
@@ -82,18 +82,18 @@ fn compressed(bytes: &[u8]) -> Vec<u8> {
 
 fn manifest() -> Manifest {
     let listing = Listing {
-        id: 1,
+        id: 1.into(),
         name: "app".to_owned(),
         state: State {
             page_size: 512,
             page_count: 2,
             ..State::default()
         },
-        whole_at_commit: 0,
+        consistent_at_commit: 0.into(),
         frames: SCRATCH.with(|scratch| scratch.frames.to_vec()),
     };
     Manifest {
-        name: SnapshotName {
+        name: BaseBackupName {
             timeline: 1,
             time: Time(0),
             first_segment: 0,
@@ -104,16 +104,16 @@ fn manifest() -> Manifest {
             number: 1,
             first_segment: 0,
             began: Time(0),
-            begun_at_index: 0,
+            begun_at_index: 0.into(),
             origin: Origin::New,
         },
-        first_index: 1,
-        whole_at: 0,
+        first_index: 1.into(),
+        consistent_at: 0.into(),
         databases: vec![listing],
         uncopied: vec![Uncopied {
-            id: 2,
+            id: 2.into(),
             name: "rotten".to_owned(),
-            commit: 3,
+            commit: 3.into(),
             problem: "it is damaged".to_owned(),
         }],
         is_checked: true,
@@ -124,9 +124,10 @@ fn manifest() -> Manifest {
 fn damage(object: &mut Vec<u8>) {
     let mut random = random_of(object);
     let at = random.usize(..object.len());
-    match random.bool() {
-        true => object[at] ^= 1 << random.u8(..8),
-        false => object.truncate(at),
+    if random.bool() {
+        object[at] ^= 1 << random.u8(..8)
+    } else {
+        object.truncate(at)
     }
 }
 
@@ -134,15 +135,15 @@ fn damage(object: &mut Vec<u8>) {
 const SEGMENTS: Check = Check {
     holds: chain,
     seeds: || {
-        let segment = |number, first_index| {
+        let segment = |number, first_index: u64| {
             let entries = b"\x05\0\0\0first\0\0\0\0".to_vec();
             let header = SegmentHeader {
                 archive: 1,
                 owner: 2,
                 number,
                 timeline: manifest().timeline,
-                first_index,
-                next_index: first_index + 2,
+                first_index: first_index.into(),
+                next_index: (first_index + 2).into(),
                 last_change: None,
                 arriving_files: vec![3],
                 is_closing: false,
@@ -155,16 +156,16 @@ const SEGMENTS: Check = Check {
     },
 };
 
-impl Shelf for Vec<Vec<u8>> {
-    fn has(&self, _: u64) -> bool {
+impl SegmentCache for Vec<Vec<u8>> {
+    fn contains(&self, _: u64) -> bool {
         true
     }
 
-    fn take(&self, number: u64) -> Option<Bytes> {
+    fn get(&self, number: u64) -> Option<Bytes> {
         Some(self[number as usize].clone().into())
     }
 
-    fn note(&self, _: u64, _: &Bytes) {}
+    fn insert(&self, _: u64, _: &Bytes) {}
 }
 
 /// Entries come once each and in order, and damage to a segment that is read is always noticed.
@@ -188,28 +189,28 @@ fn chain(input: &[u8]) -> bool {
 }
 
 fn is_read_to_the_end(objects: &Vec<Vec<u8>>) -> bool {
-    let segments = Segments {
+    let segments = SegmentReader {
         bucket: &SCRATCH.with(|scratch| scratch.bucket.clone()),
         manifest: &manifest(),
         last: Some(objects.len() as u64 - 1),
         read_ahead: 1,
-        shelf: objects,
+        cache: objects,
     };
-    let (segment, index, mut expected) = (0, 1, 1..);
+    let (segment, index, mut expected) = (0, 1.into(), 1_u64..);
     let read = segments.read(&mut Cursor { segment, index }, |entry| {
-        assert_eq!(Some(entry.index), expected.next());
+        assert_eq!(Some(u64::from(entry.index)), expected.next());
         Ok(ControlFlow::Continue(()))
     });
     read.is_ok_and(|flow| flow.is_continue())
 }
 
-const SNAPSHOTS: Check = Check {
-    holds: snapshot,
+const BASE_BACKUPS: Check = Check {
+    holds: base_backup,
     seeds: || vec![postcard::to_stdvec(&manifest()).unwrap()],
 };
 
 /// A manifest that is accepted names files that a shard can hold, made of nothing but the pack's pages.
-fn snapshot(input: &[u8]) -> bool {
+fn base_backup(input: &[u8]) -> bool {
     let Some(given) = Manifest::decode(2, input).or_else(|| Manifest::decode(1, input)) else {
         return false;
     };
@@ -217,7 +218,7 @@ fn snapshot(input: &[u8]) -> bool {
         let (bucket, name) = (&scratch.bucket, manifest().name);
         let read = |object: &[u8]| {
             std::fs::write(scratch.folder.path().join(name.object()), object).unwrap();
-            bucket.manifest(&name)
+            catalog::manifest(bucket, &name)
         };
         let mut object = seal(MANIFEST_MAGIC, &given);
         let Ok(Manifest { databases, .. }) = read(&object) else {
@@ -303,8 +304,11 @@ const NAMES: Check = Check {
 /// A name or a time that is read is written so that it is read the same again.
 fn names(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    let name = SnapshotName::parse(&text);
-    assert_eq!(name.and_then(|it| SnapshotName::parse(&it.object())), name);
+    let name = BaseBackupName::parse(&text);
+    assert_eq!(
+        name.and_then(|it| BaseBackupName::parse(&it.object())),
+        name
+    );
     let time = text.parse::<Time>().ok();
     assert_eq!(time.and_then(|time| time.to_string().parse().ok()), time);
     name.is_some() || time.is_some()
@@ -321,7 +325,7 @@ fn a_manifest_that_no_server_would_write_is_refused() {
     for edit in edits {
         let mut manifest = manifest();
         edit(&mut manifest.databases[0]);
-        assert!(!SNAPSHOTS.run(&postcard::to_stdvec(&manifest).unwrap()));
+        assert!(!BASE_BACKUPS.run(&postcard::to_stdvec(&manifest).unwrap()));
     }
 }
 
@@ -330,11 +334,11 @@ fn pages_that_are_intact_in_the_store_must_still_add_up() {
     let seed = (SEGMENTS.seeds)().remove(0);
     let mut header: SegmentHeader = postcard::from_bytes(items(&seed).next().unwrap()).unwrap();
     let frame = compressed(&[]);
-    (header.next_index, header.raw_size, header.checksum) = (1, 0, checksum(&frame));
+    (header.next_index, header.raw_size, header.checksum) = (1.into(), 0, checksum(&frame));
     SCRATCH.with(|scratch| {
         let object = [seal(SEGMENT_MAGIC, &header), frame].concat().into();
         let (bucket, name) = (&scratch.bucket, crate::format::segment_name(0));
-        bucket.put_own(&name, object).wait().unwrap();
+        bucket.put_unique(&name, object).wait().unwrap();
         let file = scratch.shard.stage().unwrap();
         file.file().write_at(PAGES.as_flattened(), 0).unwrap();
         let mut manifest = manifest();
@@ -352,17 +356,17 @@ fn pages_that_are_intact_in_the_store_must_still_add_up() {
 #[test]
 fn a_manifest_without_room_to_count_is_refused() {
     let edits: [fn(&mut Manifest); 5] = [
-        |manifest| manifest.first_index = 0,
-        |manifest| manifest.first_index = u64::MAX,
-        |manifest| manifest.whole_at = u64::MAX,
+        |manifest| manifest.first_index = 0.into(),
+        |manifest| manifest.first_index = u64::MAX.into(),
+        |manifest| manifest.consistent_at = u64::MAX.into(),
         |manifest| manifest.timeline.number = u64::MAX,
-        |manifest| manifest.databases[0].state.commit = u64::MAX,
+        |manifest| manifest.databases[0].state.commit = u64::MAX.into(),
     ];
     for (at, edit) in edits.iter().enumerate() {
         let mut manifest = manifest();
         edit(&mut manifest);
         assert!(
-            !SNAPSHOTS.run(&postcard::to_stdvec(&manifest).unwrap()),
+            !BASE_BACKUPS.run(&postcard::to_stdvec(&manifest).unwrap()),
             "edit {at}"
         );
     }
@@ -375,11 +379,12 @@ fn a_segment_without_room_to_count_is_refused() {
         let mut header = postcard::from_bytes(items(&seed).next().unwrap()).unwrap();
         edit(&mut header);
         let object = seal(SEGMENT_MAGIC, &header);
-        SCRATCH.with(|scratch| scratch.bucket.open_segment(header.number, &object).is_ok())
+        SCRATCH
+            .with(|scratch| catalog::open_segment(&scratch.bucket, header.number, &object).is_ok())
     };
     assert!(opens(|_| {}));
-    assert!(!opens(|header| header.next_index = 0));
-    assert!(!opens(|header| header.next_index = u64::MAX));
+    assert!(!opens(|header| header.next_index = 0.into()));
+    assert!(!opens(|header| header.next_index = u64::MAX.into()));
     assert!(!opens(|header| header.number = u64::MAX));
     assert!(!opens(|header| header.timeline.number = u64::MAX));
 }
@@ -398,7 +403,9 @@ fn a_timeline_that_comes_before_itself_is_refused() {
                 first_segment,
                 ..header.timeline.clone()
             };
-            bucket.timeline_before(&timeline).ok().map(|it| it.number)
+            catalog::timeline_before(bucket, &timeline)
+                .ok()
+                .map(|it| it.number)
         };
         assert_eq!(
             [before(2, 1), before(1, 1), before(1, 0)],
