@@ -113,7 +113,7 @@ impl Packer<'_> {
             });
             match copied {
                 Ok(state) => listings.push(Listing {
-                    id: database.id(),
+                    id: database.copy_id(),
                     name: database.name().to_owned(),
                     state,
                     consistent_at_commit: database.commit_number(),
@@ -154,7 +154,7 @@ pub(crate) fn upload(
     let repaired = repaired.into_iter().map(|(database, _)| database);
     failed.extend(packer.copy(repaired.collect(), &mut databases)?);
     let uncopied = failed.into_iter().map(|(database, problem)| Uncopied {
-        id: database.id(),
+        id: database.copy_id(),
         name: database.name().to_owned(),
         commit: database.commit_number(),
         problem,

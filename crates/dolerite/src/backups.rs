@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use dolerite_archive::ranges::{BaseBackup, Contents, Interval, Range, list_contents};
 use serde_json::{Value, json};
 
-use crate::backup::S3Arguments;
+use crate::backup_flags::S3Arguments;
 use crate::output::{print, table};
 
 #[derive(clap::Args)]
@@ -38,10 +38,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "size",
             "notes",
         ];
-        let has_several = archives
+        let has_several_layouts = archives
             .iter()
             .any(|one| one.layout.is_some() && one.layout != archives[archives.len() - 1].layout);
-        let rows = archives.iter().flat_map(|one| rows(one, has_several));
+        let rows = archives
+            .iter()
+            .flat_map(|one| rows(one, has_several_layouts));
         print(&table(&columns, rows));
         for problem in archives.iter().flat_map(|one| &one.problems) {
             eprintln!("warning: {problem}");
@@ -52,57 +54,52 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// `has_several` says whether more than one cluster has had shards here.
-fn rows(archive: &Contents, has_several: bool) -> Vec<Vec<String>> {
-    let shard = match archive.layout.filter(|_| has_several) {
+/// The table's rows for one shard. If several clusters have stored shards in the backup, each is shown with its layout.
+fn rows(archive: &Contents, has_several_layouts: bool) -> Vec<Vec<String>> {
+    let shard = match archive.layout.filter(|_| has_several_layouts) {
         Some(layout) => format!("{layout:016x}/{}", archive.shard),
         None => archive.shard.to_string(),
     };
-    let none = || "-".to_owned();
-    let row = |interval: &Interval| match interval {
-        Interval::Range(range) => vec![
-            shard.clone(),
-            range.timeline.to_string(),
-            range.from.to_string(),
-            range.to.to_string(),
-            range.base_backups.len().to_string(),
-            (range.base_backups.last()).map_or_else(none, |last| ByteSize(last.size).to_string()),
-            notes(range),
-        ],
+    let row = |cells: [&str; 6]| {
+        let mut row = vec![shard.clone()];
+        row.extend(cells.map(str::to_owned));
+        row
+    };
+    if archive.intervals.is_empty() {
+        return vec![row([
+            "-",
+            "-",
+            "-",
+            "0",
+            "-",
+            "it has no complete snapshot",
+        ])];
+    }
+    let rows = archive.intervals.iter().map(|interval| match interval {
+        Interval::Range(range) => {
+            let size = range
+                .base_backups
+                .last()
+                .map(|last| ByteSize(last.size).to_string());
+            row([
+                &range.timeline.to_string(),
+                &range.from.to_string(),
+                &range.to.to_string(),
+                &range.base_backups.len().to_string(),
+                size.as_deref().unwrap_or("-"),
+                &notes(range),
+            ])
+        }
         Interval::Gap {
             after,
             before,
             cause,
         } => {
-            let (after, before) = (
-                after.to_string(),
-                before.map_or_else(none, |it| it.to_string()),
-            );
-            vec![
-                shard.clone(),
-                "gap".to_owned(),
-                after,
-                before,
-                none(),
-                none(),
-                cause.clone(),
-            ]
+            let before = before.map_or("-".to_owned(), |time| time.to_string());
+            row(["gap", &after.to_string(), &before, "-", "-", cause])
         }
-    };
-    let mut rows = Vec::from_iter(archive.intervals.iter().map(row));
-    if rows.is_empty() {
-        let note = "it has no complete snapshot".to_owned();
-        rows.push(vec![
-            shard,
-            none(),
-            none(),
-            none(),
-            "0".to_owned(),
-            none(),
-            note,
-        ]);
-    }
-    rows
+    });
+    rows.collect()
 }
 
 fn notes(range: &Range) -> String {

@@ -13,8 +13,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, Error, Parser, ValueHint};
 use toml::{Spanned, Value};
 
-/// From 0 to 1: how alike a key and a flag must be for one to be suggested for the other.
-const LEAST_LIKENESS: f64 = 0.8;
+/// How similar, from 0 to 1, an unknown key and a flag must be for the flag to be suggested.
+const MIN_SIMILARITY: f64 = 0.8;
 
 struct Entry {
     /// The flag's name, without the dashes before it.
@@ -27,7 +27,7 @@ struct Entry {
 pub fn parse<P: Parser>() -> Result<P, Error> {
     let mut arguments = Vec::from_iter(std::env::args_os());
     let mut root = P::command().ignore_errors(true);
-    // What one flag requires may be in the file, so mistakes are left for the second reading.
+    // A flag may require another that is in the file, so errors are left for the second parse.
     let first = root
         .try_get_matches_from_mut(&arguments)
         .unwrap_or_default();
@@ -57,7 +57,7 @@ fn read(
         Error::raw(ErrorKind::Io, message)
     })?;
     let line_at = |offset: usize| text.bytes().take(offset).filter(|&b| b == b'\n').count() + 1;
-    // The error's own form would quote the line, which may hold a password.
+    // The parser's own message would quote the line, which may hold a password.
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
         let problem = format!(
             "{}; a line is like `page-memory = \"2GiB\"`",
@@ -105,9 +105,9 @@ fn unknown_key(key: &str, serve: &Command) -> String {
         .trim_start_matches('-')
         .trim_start_matches("dolerite-");
     let names = settable(serve).filter_map(Arg::get_long);
-    let likeness = |name| (strsim::jaro_winkler(plain, name), name);
-    match names.map(likeness).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((LEAST_LIKENESS.., name)) => format!("unknown key {key:?}; did you mean \"{name}\"?"),
+    let similarity = |name| (strsim::jaro_winkler(plain, name), name);
+    match names.map(similarity).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((MIN_SIMILARITY.., name)) => format!("unknown key {key:?}; did you mean \"{name}\"?"),
         _ => format!("unknown key {key:?}; the keys are the flags of `dolerite serve --help`"),
     }
 }
@@ -140,7 +140,7 @@ fn as_flags(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<OsString>, &'
     Ok(vec![word])
 }
 
-/// Says where a bad value is, if it came from the file.
+/// Adds the file and the line to an error, if the bad value came from the file.
 fn locate(error: Error, path: &Path, entries: &[Entry]) -> Error {
     let culprit = error.get(ContextKind::InvalidArg).map(ToString::to_string);
     let name =

@@ -1,27 +1,20 @@
 //! Exit statuses. Scripts rely on them; `help.rs` and `docs/operations.md` list them.
 
-use std::fmt;
 use std::process::ExitCode;
 
 /// A failure that has a status of its own. Any other has 1, and clap gives 2 for bad usage.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// In the flags, the environment or the `--config` file. systemd does not restart after one.
+    /// A mistake in the flags, the environment or the `--config` file. systemd does not restart the server after one.
+    #[error("{0}")]
     Mistake(String),
+    #[error("{0}")]
     NoReply(String),
+    #[error("{0}")]
     NotAllowed(String),
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Mistake(message) | Self::NoReply(message) | Self::NotAllowed(message)) = self;
-        formatter.write_str(message)
-    }
-}
-
-impl std::error::Error for Failure {}
-
-/// Marks an error as one that trying again with the same flags cannot mend.
+/// Marks an error as one that a retry with the same flags cannot fix.
 pub fn mistake(error: impl Into<anyhow::Error>) -> anyhow::Error {
     Failure::Mistake(format!("{:#}", error.into())).into()
 }

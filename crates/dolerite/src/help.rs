@@ -57,7 +57,7 @@ Examples:
 pub const VERIFY: &str = "\
 Examples:
   dolerite verify                                  # the running server
-  dolerite verify --repair                         # and mend damaged pages from a replica or the backup
+  dolerite verify --repair                         # and repair damaged pages from a replica or the backup
   dolerite verify --backup s3://bucket/dolerite    # that a backup can be restored";
 
 pub const CLUSTER: &str = "\
@@ -78,6 +78,13 @@ Examples:
   dolerite restore --from s3://bucket/dolerite --data ./restored
   dolerite restore --from file:///mnt/backup --data ./restored --time '2026-03-01 14:30:00'
   dolerite serve --data ./restored";
+
+pub const RECOVER: &str = "\
+Restoring a backup may lose less. Copy the data folder first if its log may still be of use.
+
+Examples:
+  dolerite recover --data ./dolerite-data                  # say what would be lost
+  dolerite recover --data ./dolerite-data --accept-loss";
 
 pub const TUNE: &str = "\
 Examples:

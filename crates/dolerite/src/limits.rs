@@ -1,4 +1,4 @@
-//! A flag for each limit.
+//! The flags that set a server's limits, and defaults that fit the resources of the process.
 
 use std::num::{NonZeroUsize, ParseIntError};
 use std::time::Duration;
@@ -9,21 +9,21 @@ use dolerite_node::Limits;
 use crate::process::Resources;
 
 /// The smallest size with which a server can work.
-const LEAST_SIZE: u64 = 64 << 10;
-const LEAST_TOTAL_MEMORY: u64 = 16 << 20;
+const MIN_SIZE: u64 = 64 << 10;
+const MIN_TOTAL_MEMORY: u64 = 16 << 20;
 /// SQLite's fixed limits on nesting need up to 4 MiB.
-const LEAST_STACK_SIZE: u64 = 16 << 20;
-/// An event loop takes three itself, and is of no use without clients.
+const MIN_STACK_SIZE: u64 = 16 << 20;
+/// An event loop takes three descriptors itself, and needs more for its clients.
 const DESCRIPTORS_PER_LOOP: u64 = 16;
-const LARGEST_MESSAGE: u64 = 1 << 30;
-pub const LARGEST_SIZE: u64 = 1 << 50;
-const LONGEST_TIME: Duration = Duration::from_secs(24 * 24 * 3600);
+const MAX_MESSAGE: u64 = 1 << 30;
+pub const MAX_SIZE: u64 = 1 << 50;
+const MAX_TIME: Duration = Duration::from_secs(24 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct LimitArguments {
     /// The largest message that a client may send.
     /// By default 64 MiB, or a 32nd of the memory if that is less.
-    #[arg(long, env = "DOLERITE_MAX_MESSAGE", value_name = "SIZE", value_parser = size(LARGEST_MESSAGE))]
+    #[arg(long, env = "DOLERITE_MAX_MESSAGE", value_name = "SIZE", value_parser = size(MAX_MESSAGE))]
     max_message: Option<ByteSize>,
     /// Open connections, over all protocols.
     /// By default 10000, or one for each 256 KiB of memory if that is less.
@@ -34,7 +34,7 @@ pub struct LimitArguments {
           default_value_t = defaults().max_prepared)]
     max_prepared: usize,
     /// The size of one client's prepared statements and portals.
-    #[arg(long, env = "DOLERITE_MAX_PREPARED_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_MAX_PREPARED_SIZE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(defaults().max_prepared_size as u64))]
     max_prepared_size: ByteSize,
     /// Tokens that one user may have.
@@ -62,40 +62,40 @@ pub struct LimitArguments {
           default_value_t = defaults().max_transfers)]
     max_transfers: u16,
     /// The names and values that the cache holds. Past it, keys that have not been used lately are evicted.
-    #[arg(long, env = "DOLERITE_CACHE_MAX", value_name = "SIZE", value_parser = size_from(1, LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_CACHE_MAX", value_name = "SIZE", value_parser = size_from(1, MAX_SIZE),
           default_value = "16GB")]
     cache_max: ByteSize,
     /// Memory in which each event loop keeps copies of the cache's keys that it has read. 0 keeps none.
     /// By default 32 MiB, or a 16th of the memory for all loops if that is less.
-    #[arg(long, env = "DOLERITE_CACHE_HOT_MEMORY", value_name = "SIZE", value_parser = size_from(0, LARGEST_SIZE))]
+    #[arg(long, env = "DOLERITE_CACHE_HOT_MEMORY", value_name = "SIZE", value_parser = size_from(0, MAX_SIZE))]
     cache_hot_memory: Option<ByteSize>,
     /// The pages that one transaction may change. VACUUM is exempt.
-    #[arg(long, env = "DOLERITE_MAX_TRANSACTION_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_MAX_TRANSACTION_SIZE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(defaults().engine.max_transaction_size))]
     max_transaction_size: ByteSize,
     /// The memory that one statement may use.
     /// By default 1 GiB, or an eighth of the memory if that is less.
-    #[arg(long, env = "DOLERITE_MAX_STATEMENT_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE))]
+    #[arg(long, env = "DOLERITE_MAX_STATEMENT_MEMORY", value_name = "SIZE", value_parser = size(MAX_SIZE))]
     max_statement_memory: Option<ByteSize>,
     /// The memory that all clients hold together: for statements, messages, replies and prepared statements.
     /// By default a quarter of the memory that the process may use.
     #[arg(long, env = "DOLERITE_MAX_TOTAL_MEMORY", value_name = "SIZE",
-          value_parser = size_from(LEAST_TOTAL_MEMORY, LARGEST_SIZE))]
+          value_parser = size_from(MIN_TOTAL_MEMORY, MAX_SIZE))]
     max_total_memory: Option<ByteSize>,
     /// The size of one temporary file: a sort, a journal, a session's temporary tables.
-    #[arg(long, env = "DOLERITE_MAX_TEMP_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_MAX_TEMP_SIZE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(defaults().engine.max_temp_size))]
     max_temp_size: ByteSize,
-    /// How long a client may be silent while it has a database's turn to write.
+    /// How long a client may be silent while it holds a database's write lock.
     #[arg(long, env = "DOLERITE_IDLE_WRITER_TIMEOUT", value_name = "TIME", value_parser = time,
           default_value_t = defaults().engine.idle_writer_timeout.into())]
     idle_writer_timeout: humantime::Duration,
-    /// How long a transaction may hold others back without getting on, by its snapshot or by the turn to write.
+    /// How long a transaction that makes no progress may hold others back, by its snapshot or by the write lock.
     #[arg(long, env = "DOLERITE_MAX_TRANSACTION_AGE", value_name = "TIME", value_parser = time,
           default_value_t = defaults().engine.max_transaction_age.into())]
     max_transaction_age: humantime::Duration,
     /// The log and changed pages that a snapshot past --max-transaction-age may keep from being freed.
-    #[arg(long, env = "DOLERITE_MAX_SNAPSHOT_SPACE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_MAX_SNAPSHOT_SPACE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(defaults().engine.max_snapshot_space))]
     max_snapshot_space: ByteSize,
     /// Slow statements that run at a time. The rest queue. By default 4 for each event loop.
@@ -105,13 +105,13 @@ pub struct LimitArguments {
     #[arg(long, env = "DOLERITE_STATEMENT_TIMEOUT", value_name = "TIME", value_parser = time_or_zero,
           default_value_t = defaults().engine.statement_timeout.into())]
     statement_timeout: humantime::Duration,
-    /// How long a write waits for its turn, unless its session sets `lock_timeout`. 0s means no limit.
+    /// How long a write waits for the write lock, unless its session sets `lock_timeout`. 0s means no limit.
     #[arg(long, env = "DOLERITE_LOCK_TIMEOUT", value_name = "TIME", value_parser = time_or_zero,
           default_value_t = defaults().engine.lock_timeout.into())]
     lock_timeout: humantime::Duration,
     /// The statements and parameters kept so that a transaction can be replayed on newer data.
     /// By default 16 MiB, or a 128th of the memory if that is less.
-    #[arg(long, env = "DOLERITE_MAX_REPLAY_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE))]
+    #[arg(long, env = "DOLERITE_MAX_REPLAY_SIZE", value_name = "SIZE", value_parser = size(MAX_SIZE))]
     max_replay_size: Option<ByteSize>,
     /// Databases without a session whose connections are kept warm.
     #[arg(long, env = "DOLERITE_MAX_IDLE_DATABASES", value_name = "N",
@@ -119,10 +119,10 @@ pub struct LimitArguments {
     max_idle_databases: usize,
     /// Memory for changed pages that are not in their files yet. More are spilled to disk.
     /// By default 256 MiB, or an eighth of the memory if that is less.
-    #[arg(long, env = "DOLERITE_PAGE_MEMORY", value_name = "SIZE", value_parser = size(LARGEST_SIZE))]
+    #[arg(long, env = "DOLERITE_PAGE_MEMORY", value_name = "SIZE", value_parser = size(MAX_SIZE))]
     page_memory: Option<ByteSize>,
     /// How much log is written between checkpoints, which is about what a restart has to replay.
-    #[arg(long, env = "DOLERITE_CHECKPOINT_LOG_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_CHECKPOINT_LOG_SIZE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(defaults().store.checkpoint_log_size))]
     checkpoint_log_size: ByteSize,
 }
@@ -143,8 +143,9 @@ fn defaults_within(resources: Resources) -> Limits {
     );
     limits.store.page_memory = share(limits.store.page_memory, 8);
     let engine = &mut limits.engine;
-    // Only a quarter, since a request is copied as it is served, and pages and the kernel's cache need the rest.
-    engine.max_total_memory = LEAST_TOTAL_MEMORY.max(memory / 4) as usize;
+    // Clients get only a quarter, since a request is copied as it is served, and pages and the kernel's cache need the
+    // rest.
+    engine.max_total_memory = MIN_TOTAL_MEMORY.max(memory / 4) as usize;
     engine.max_statement_memory = engine.max_statement_memory.min(memory / 8);
     engine.max_replay_size = share(engine.max_replay_size, 128);
     engine.stack_size = stack_size(resources) as usize;
@@ -163,10 +164,10 @@ fn stack_size(resources: Resources) -> u64 {
     } else {
         4
     };
-    (resources.memory() / parts).clamp(LEAST_STACK_SIZE, defaults().engine.stack_size as u64)
+    (resources.memory() / parts).clamp(MIN_STACK_SIZE, defaults().engine.stack_size as u64)
 }
 
-/// How many fit in five sixteenths of a limited address space.
+/// How many stacks fit in five sixteenths of a limited address space.
 fn stack_count(resources: Resources) -> Option<u64> {
     Some((resources.address_space? / 16 * 5 / stack_size(resources)).max(4))
 }
@@ -189,18 +190,19 @@ fn threads_within(resources: Resources) -> NonZeroUsize {
 }
 
 pub fn size(largest: u64) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
-    size_from(LEAST_SIZE, largest)
+    size_from(MIN_SIZE, largest)
 }
 
 fn size_from(least: u64, largest: u64) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
     move |text| {
         let size: ByteSize = text.trim().parse()?;
         let (least, largest) = (ByteSize(least), ByteSize(largest));
-        let out_of_range = || format!("give a size from {least} to {largest}, such as 64MiB");
-        (least..=largest)
-            .contains(&size)
-            .then_some(size)
-            .ok_or_else(out_of_range)
+        if !(least..=largest).contains(&size) {
+            return Err(format!(
+                "give a size from {least} to {largest}, such as 64MiB"
+            ));
+        }
+        Ok(size)
     }
 }
 
@@ -208,19 +210,21 @@ fn count(text: &str) -> Result<usize, ParseIntError> {
     text.trim().parse().map(NonZeroUsize::get)
 }
 
-/// Zero is often meant as "no limit", but here it would be passed at once.
+/// Parses a time other than zero, which users often mean as "no limit" but which would expire at once.
 pub fn time(text: &str) -> Result<humantime::Duration, String> {
     let time = time_or_zero(text)?;
-    let always_on = || "this limit cannot be turned off; give a time of up to 24 days".to_owned();
-    (!time.is_zero()).then_some(time).ok_or_else(always_on)
+    if time.is_zero() {
+        return Err("this limit cannot be turned off; give a time of up to 24 days".to_owned());
+    }
+    Ok(time)
 }
 
 fn time_or_zero(text: &str) -> Result<humantime::Duration, String> {
     let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let too_long = || "give a time of up to 24 days".to_owned();
-    (time <= LONGEST_TIME)
-        .then(|| time.into())
-        .ok_or_else(too_long)
+    if time > MAX_TIME {
+        return Err("give a time of up to 24 days".to_owned());
+    }
+    Ok(time.into())
 }
 
 impl LimitArguments {

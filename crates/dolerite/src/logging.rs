@@ -75,10 +75,10 @@ pub fn start(format: Format, level: Level) {
         .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
-    // Not `init`, which would also pass on what libraries log: the SQL parser quotes its input.
+    // `init` is avoided because it would also log what libraries do, and the SQL parser quotes its input.
     let started = match format {
         Format::Text => set_global_default(log.with_ansi(stderr().is_terminal()).finish()),
         Format::Json => set_global_default(log.json().flatten_event(true).finish()),
     };
-    started.expect("this is the only one");
+    started.expect("no other subscriber has been set");
 }

@@ -1,6 +1,6 @@
 //! The `dolerite` command.
 
-mod backup;
+mod backup_flags;
 mod backups;
 mod cluster;
 mod config_file;
@@ -9,8 +9,9 @@ mod help;
 mod limits;
 mod logging;
 mod output;
-mod private;
+mod permissions;
 mod process;
+mod recover;
 mod remote;
 mod restore;
 mod scrub;
@@ -49,7 +50,7 @@ enum Command {
     /// Save a database of a running server as a SQLite file.
     #[command(after_help = help::EXPORT)]
     Export(transfer::export::Arguments),
-    /// Show how a running server and its cluster stand.
+    /// Show the status of a running server and its cluster.
     #[command(after_help = help::STATUS)]
     Status(status::Arguments),
     /// Check the integrity of every database, and that all nodes have the same.
@@ -64,9 +65,9 @@ enum Command {
     /// Make a new data folder from a backup.
     #[command(after_help = help::RESTORE)]
     Restore(restore::Arguments),
-    /// Let a stopped single node go on after damage to its log, at the cost of some commits.
-    #[command(after_help = cluster::single::EXAMPLES)]
-    Recover(cluster::single::Arguments),
+    /// Let a stopped single node start again after damage to its log, at the cost of some commits.
+    #[command(after_help = help::RECOVER)]
+    Recover(recover::Arguments),
     /// Print a plan to set this machine up for a server, or apply it.
     #[command(after_help = help::TUNE)]
     Tune(tune::Arguments),
@@ -83,9 +84,9 @@ fn main() -> ExitCode {
         _ => Default::default(),
     };
     logging::start(format, level);
-    // What `tune` writes are settings of the system, which everyone may read.
+    // `tune` writes system settings, which everyone may read.
     if !matches!(cli.command, Command::Tune(_)) {
-        private::hide_new_files();
+        permissions::restrict_new_files();
     }
     let outcome = match cli.command {
         Command::Serve(arguments) => serve::run(&arguments),
@@ -96,7 +97,7 @@ fn main() -> ExitCode {
         Command::Cluster(arguments) => cluster::run(&arguments),
         Command::Backups(arguments) => backups::run(&arguments),
         Command::Restore(arguments) => restore::run(&arguments),
-        Command::Recover(arguments) => cluster::single::run(&arguments),
+        Command::Recover(arguments) => recover::run(&arguments),
         Command::Tune(arguments) => tune::run(&arguments),
         Command::Completions { shell } => print_completions(shell),
     };
@@ -110,7 +111,7 @@ fn main() -> ExitCode {
 }
 
 fn print_completions(shell: Shell) -> anyhow::Result<()> {
-    // The generator would panic at a closed pipe.
+    // The script is buffered because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "dolerite", &mut script);
     Ok(stdout().write_all(&script)?)

@@ -5,7 +5,7 @@ use std::io::Write;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
-/// What was done stands whether or not anyone is listening.
+/// Prints a line. A closed output is ignored, since it does not undo the command's work.
 pub fn print(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
@@ -36,7 +36,7 @@ pub fn table(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Strin
     Vec::from_iter(rows.iter().map(line)).join("\n")
 }
 
-/// It shows only on a terminal, and is cleared when dropped.
+/// Makes a progress bar, which appears only on a terminal and is cleared when dropped.
 pub fn progress_bar(size: u64, activity: &'static str) -> ProgressBar {
     let template = "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}";
     let style = ProgressStyle::with_template(template).expect("the template is valid");

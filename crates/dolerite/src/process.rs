@@ -6,27 +6,28 @@ use std::process::Command;
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result};
+use dolerite_platform::resources;
 use mimalloc::{option_set, sys};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// Where `/proc` is hidden.
+/// The memory that is assumed when the system does not report it, as where `/proc` is hidden.
 const ASSUMED_MEMORY: u64 = 4 << 30;
 /// The heap can count on one part in this many of a limited address space. Stacks, code, pages and mapped
 /// files take the rest.
 const HEAP_SHARE: u64 = 4;
 
-/// What the process may use. `None` is no limit.
+/// The resources that the process may use. `None` means that there is no limit.
 #[derive(Clone, Copy)]
 pub struct Resources {
     pub cpus: u64,
     pub open_files: Option<u64>,
-    /// `ulimit -d` or `ulimit -v`, which count what is mapped, whether or not it is used.
+    /// The lower of `ulimit -d` and `ulimit -v`, which count mapped memory whether or not it is used.
     pub address_space: Option<u64>,
-    /// The cgroup's, or else the machine's.
+    /// The cgroup's limit on memory, or else the machine's memory.
     resident_memory: u64,
 }
 
@@ -40,7 +41,7 @@ impl Resources {
         }
     }
 
-    /// The memory that limits are shares of.
+    /// The amount of memory from which the default limits are derived.
     pub fn memory(self) -> u64 {
         (self.address_space).map_or(self.resident_memory, |space| {
             self.resident_memory.min(space / HEAP_SHARE)
@@ -65,16 +66,16 @@ fn resident_memory() -> Option<u64> {
 
 pub fn tune_allocator() {
     fit_allocator_to_address_space();
-    // It waits four times this many milliseconds before it gives freed memory back. With its default of a second, a
-    // node keeps every large buffer that moves, snapshots and backups have used in the last four.
+    // mimalloc waits four times this many milliseconds before it returns freed memory. With its default of a second, a
+    // node would keep every large buffer that moves, Raft snapshots and backups used in the last four.
     option_set(sys::mi_option_purge_delay, 25);
-    // It looks at that clock only once in this many slow allocations of a thread. The default is 10,000.
+    // mimalloc checks that delay only once in this many slow allocations of a thread. The default is 10,000.
     option_set(sys::mi_option_generic_collect, 1_000);
-    // Each thread has 512 KiB for each size of middling block, and touches little of it. Cut from memory that was
-    // freed and not given back, all of it would stay resident.
+    // Each thread has 512 KiB for each size of medium block, and touches little of it. If that were cut from memory
+    // that had been freed but not returned, all of it would stay resident.
     option_set(sys::mi_option_arena_purge_immediate_size, 512);
-    // To keep its heap small, it has turned huge pages off for the whole process. Page memory asks for them.
-    let _ = rustix::thread::disable_transparent_huge_pages(false);
+    // To keep its heap small, mimalloc disables huge pages for the whole process, but the page store needs them.
+    resources::allow_huge_pages();
 }
 
 /// The allocator maps a gigabyte before `main` runs, which would leave a small address space no room for
@@ -92,7 +93,7 @@ fn fit_allocator_to_address_space() {
     }
 }
 
-/// A broken invariant must not leave the other threads serving. The log has everything.
+/// Makes a panic abort the process, so that no thread serves on after a broken invariant. The log has every commit.
 pub fn stop_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -101,14 +102,12 @@ pub fn stop_on_panic() {
     }));
 }
 
-/// The usual soft limit is far below `--max-connections`.
+/// Raises the limit on open files, whose usual value is far below `--max-connections`.
 pub fn allow_many_descriptors() -> Result<()> {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
+    resources::raise_open_file_limit().context("cannot raise the limit on open files")
 }
 
-/// A signal ends the process without running the destructor that would remove `folder`.
+/// Removes `folder` if a signal ends the process, since no destructor runs then.
 pub fn remove_if_interrupted(folder: &Path) -> io::Result<()> {
     let (mut signals, folder) = (Signals::new([SIGINT, SIGTERM])?, folder.to_owned());
     let watch = move || {
@@ -117,5 +116,6 @@ pub fn remove_if_interrupted(folder: &Path) -> io::Result<()> {
             let _ = emulate_default_handler(signal);
         }
     };
-    thread::Builder::new().spawn(watch).map(drop)
+    thread::Builder::new().spawn(watch)?;
+    Ok(())
 }

@@ -8,11 +8,12 @@ use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use dolerite_archive::{Bucket, Point, Progress, Restored, Selection, State, Time};
 use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, States, read_directory};
+use dolerite_store::{CommitNumber, CopyId};
 use indicatif::ProgressBar;
 
-use crate::backup::S3Arguments;
+use crate::backup_flags::S3Arguments;
 use crate::output::{print, progress_bar};
-use crate::private::close_data_folder;
+use crate::permissions::restrict_data_folder;
 use crate::process::allow_many_descriptors;
 
 #[derive(clap::Args)]
@@ -36,13 +37,13 @@ pub struct Arguments {
     s3: S3Arguments,
 }
 
-struct Watcher {
+struct RestoreProgress {
     bar: ProgressBar,
-    /// By database and commit, the checksum that the backup has, once it has been passed.
-    checksums: BTreeMap<(u64, u64), OnceLock<u64>>,
+    /// The checksums that replay found at the commits which a running server reported.
+    checksums: BTreeMap<(CopyId, CommitNumber), OnceLock<u64>>,
 }
 
-impl Progress for Watcher {
+impl Progress for RestoreProgress {
     fn expect(&self, size: u64) {
         self.bar.inc_length(size);
         self.bar.reset_eta();
@@ -52,7 +53,7 @@ impl Progress for Watcher {
         self.bar.inc(size);
     }
 
-    fn pass(&self, database: u64, state: &State) {
+    fn pass(&self, database: CopyId, state: &State) {
         if let Some(checksum) = self.checksums.get(&(database, state.commit)) {
             checksum.get_or_init(|| state.checksum);
         }
@@ -63,7 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let point = arguments
         .time
         .map(Point::Time)
-        .or(arguments.commit.map(Point::Commit));
+        .or(arguments.commit.map(|commit| Point::Commit(commit.into())));
     let selection = Selection {
         point: point.unwrap_or(Point::Latest),
         database: arguments.database.clone(),
@@ -71,17 +72,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         replay_after: BTreeMap::new(),
         directory: (PLACEMENT_DATABASE, read_directory),
     };
-    let (restored, _) = restore_what_there_is(
+    let (restored, _) = restore_available(
         &arguments.s3.open(&arguments.from)?,
         &arguments.data,
         &selection,
         &[],
     )?;
-    close_data_folder(&arguments.data);
+    restrict_data_folder(&arguments.data);
     print(&format!(
         "Restored {} to {}",
         arguments.data.display(),
-        point_of(&restored)
+        describe_point(&restored)
     ));
     for database in &restored.databases {
         let (name, state) = (&database.name, database.state);
@@ -91,7 +92,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ));
     }
     if let Some(began) = restored.unfinished_timeline {
-        eprintln!("warning: {}", unfinished(began));
+        eprintln!("warning: {}", describe_unfinished_timeline(began));
     }
     for problem in &restored.damage {
         eprintln!("warning: {problem}; an earlier snapshot was used");
@@ -100,31 +101,34 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn check_is_complete(restored: &Restored) -> Result<()> {
-    let lines = (restored.uncopied.iter()).map(|(name, problem)| format!("\n  {name}: {problem}"));
-    match lines.collect::<String>() {
-        lines if lines.is_empty() => Ok(()),
-        lines => bail!(
-            "the backup lacks databases that its server could not copy; the others are whole:{lines}"
-        ),
+    let mut lines = String::new();
+    for (name, problem) in &restored.uncopied {
+        lines += &format!("\n  {name}: {problem}");
     }
+    if !lines.is_empty() {
+        bail!(
+            "the backup lacks databases that its server could not copy; the others are whole:{lines}"
+        );
+    }
+    Ok(())
 }
 
-/// Fails at anything wrong with the backup, even if a restore gets around it.
+/// Restores for `dolerite verify`, and so fails at any damage, even if the restore could work around it.
 pub fn restore(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,
     server: &[States],
 ) -> Result<(Restored, Vec<String>)> {
-    let (restored, unmatched) = restore_what_there_is(bucket, data, selection, server)?;
+    let (restored, unmatched) = restore_available(bucket, data, selection, server)?;
     if let Some(problem) = restored.damage.first() {
         bail!("{problem}; the backup restores only from an earlier snapshot");
     }
     check_is_complete(&restored).map(|()| (restored, unmatched))
 }
 
-/// Also returns the names of those of the server's databases whose states it did not pass.
-fn restore_what_there_is(
+/// Restores as much as the backup allows. Also returns the databases of `server` whose states the replay never reached.
+fn restore_available(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,
@@ -132,14 +136,14 @@ fn restore_what_there_is(
 ) -> Result<(Restored, Vec<String>)> {
     allow_many_descriptors()?;
     let states = Vec::from_iter(server.iter().flat_map(|states| &states.databases));
-    let watcher = Watcher {
+    let progress = RestoreProgress {
         bar: progress_bar(0, "Restoring"),
         checksums: states
             .iter()
             .map(|one| ((one.id, one.commit), OnceLock::new()))
             .collect(),
     };
-    let restored = dolerite_archive::restore(bucket, data, selection, &watcher)?;
+    let restored = dolerite_archive::restore(bucket, data, selection, &progress)?;
     for (shard, time) in &restored.shards {
         print(&format!("Shard {shard}'s last entry is of {time}"));
     }
@@ -148,23 +152,22 @@ fn restore_what_there_is(
     }
     let unmatched = states
         .iter()
-        .filter(|one| watcher.checksums[&(one.id, one.commit)].get() != Some(&one.checksum));
+        .filter(|one| progress.checksums[&(one.id, one.commit)].get() != Some(&one.checksum));
     let unmatched = unmatched.map(|one| format!("{} at commit {}", one.name, one.commit));
     Ok((restored, unmatched.collect()))
 }
 
-pub fn point_of(
-    Restored {
+pub fn describe_point(restored: &Restored) -> String {
+    let Restored {
         time,
         timeline,
         index,
         ..
-    }: &Restored,
-) -> String {
+    } = restored;
     format!("{time} (timeline {timeline}, entry {index})")
 }
 
-pub fn unfinished(began: Time) -> String {
+pub fn describe_unfinished_timeline(began: Time) -> String {
     format!(
         "the timeline that began at {began} has no complete snapshot, so none of its commits can be restored"
     )

@@ -3,12 +3,12 @@
 use bytesize::ByteSize;
 use dolerite_node::ScrubConfig;
 
-use crate::limits::{LARGEST_SIZE, size, time};
+use crate::limits::{MAX_SIZE, size, time};
 
 #[derive(clap::Args)]
 pub struct ScrubArguments {
     /// How much of the databases is read each second in the background, to find damaged pages.
-    #[arg(long, env = "DOLERITE_SCRUB_RATE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_SCRUB_RATE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(ScrubConfig::default().rate))]
     scrub_rate: ByteSize,
     /// The longest time between the starts of two passes over all pages. Short passes come more often.

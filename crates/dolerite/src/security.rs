@@ -32,8 +32,8 @@ pub struct SecurityArguments {
     /// Listen beyond loopback although there are no users, so that anyone who connects is let in.
     #[arg(long, env = "DOLERITE_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
-    /// How long a node that cannot reach a majority of its cluster goes on letting users into its databases. It
-    /// would not hear that one has been dropped. `off` is for ever.
+    /// How long a node that cannot reach a majority of its cluster still lets users into its databases, although it
+    /// would not learn that a user has been dropped. `off` means no limit.
     #[arg(long, env = "DOLERITE_MAX_OFFLINE_TIME", value_name = "TIME", value_parser = offline_time, default_value = "5m")]
     max_offline_time: Threshold,
     /// A PEM file with the server's certificate and then its chain. Turns TLS on for every listener. SIGHUP reloads it.
@@ -88,7 +88,7 @@ pub struct Security<'a> {
 }
 
 impl SecurityArguments {
-    /// Finds every mistake that can be told without opening the data folder.
+    /// Loads the certificate, and finds every mistake that shows without opening the data folder.
     pub fn load(&self, listeners: &[Listener], is_new_folder: bool) -> Result<Security<'_>> {
         if let Some(password) = &self.admin_password {
             let checked = Node::check_admin_password(password);
@@ -128,10 +128,10 @@ impl Security<'_> {
 
     pub fn check_cluster(&self, cluster: Option<&ClusterConfig>) -> Result<()> {
         let lacks_secret = cluster.is_some_and(|cluster| cluster.secret.is_none());
-        match lacks_secret && self.arguments.admin_password.is_some() {
-            true => Err(mistake(anyhow!("despite --admin-password, {NEEDS_SECRET}"))),
-            false => Ok(()),
+        if lacks_secret && self.arguments.admin_password.is_some() {
+            return Err(mistake(anyhow!("despite --admin-password, {NEEDS_SECRET}")));
         }
+        Ok(())
     }
 
     /// Sets the password, and fails if the listeners would leave `node` open to others.
@@ -161,7 +161,7 @@ impl Security<'_> {
         }
     }
 
-    /// Tells of the certificate's expiry now, and again for as long as the process runs.
+    /// Reports the certificate's expiry now, and then warns of it periodically.
     pub fn watch_certificate(&self, node: &Node) -> Result<()> {
         let Some(certificate) = self.certificate.clone() else {
             return Ok(());
@@ -176,7 +176,8 @@ impl Security<'_> {
         let started = thread::Builder::new()
             .name("certificate".into())
             .spawn(watch);
-        started.map(drop).context("cannot start a thread")
+        started.context("cannot start a thread")?;
+        Ok(())
     }
 
     pub fn reload_certificate(&self, node: &Node) {

@@ -14,13 +14,13 @@ use dolerite_node::{Config, ErrorKind, FIRST_DATABASE, Frontend, Node, Socket};
 use dolerite_wire::tls::{Protocol, Tls};
 use dolerite_wire::{bedrock, http, postgres, redis};
 
-use crate::backup::BackupArguments;
+use crate::backup_flags::BackupArguments;
 use crate::cluster::flags::ClusterArguments;
 use crate::exit::mistake;
 use crate::limits::LimitArguments;
 use crate::logging::LogArguments;
 use crate::output::print;
-use crate::private;
+use crate::permissions;
 use crate::process::{allow_many_descriptors, stop_on_panic};
 use crate::scrub::ScrubArguments;
 use crate::security::{Security, SecurityArguments};
@@ -116,7 +116,7 @@ impl FromStr for Listen {
 }
 
 impl Arguments {
-    /// Creates nothing, so that a mistake leaves no half-made data folder behind.
+    /// Validates the flags without creating anything, so that a mistake leaves no half-made data folder behind.
     fn check(&self) -> Result<(Config, Security<'_>)> {
         let mut listeners = self.listeners();
         let security = (self.security).load(&listeners, preflight::is_new(&self.data))?;
@@ -144,7 +144,7 @@ impl Arguments {
         Ok((config, security))
     }
 
-    /// Those for clients that are not off.
+    /// The client listeners that are not turned off.
     fn listeners(&self) -> Vec<Listener> {
         let all = [
             ("pg", self.pg),
@@ -162,9 +162,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     allow_many_descriptors()?;
     let mut signals = Signals::catch()?;
     let (config, security) = arguments.check()?;
-    private::close_data_folder(&config.data);
+    permissions::restrict_data_folder(&config.data);
     if let Some(folder) = (config.backup.as_ref()).and_then(|backup| backup.bucket.folder()) {
-        private::close_folder(folder, &dolerite_archive::Bucket::ENTRIES);
+        permissions::restrict_folder(folder, &dolerite_archive::Bucket::ENTRIES);
     }
     let node = Node::start(&config).map_err(|error| match error.kind() {
         // The flags do not fit the folder, as when they name another node.

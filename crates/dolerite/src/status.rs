@@ -1,4 +1,4 @@
-//! `dolerite status`: how a running server stands.
+//! `dolerite status`: prints the status of a running server and its cluster.
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
@@ -130,7 +130,7 @@ fn shards_table(shards: &[&Value]) -> String {
     )
 }
 
-/// `None` outside a cluster.
+/// The table of a cluster's nodes, or `None` if the server is in no cluster.
 pub fn nodes_table(status: &Value) -> Option<String> {
     let (first, shards) = (&status["shards"][0], || items(&status["shards"]));
     let columns: &[&str] = match shards().count() {

@@ -1,4 +1,4 @@
-//! `dolerite verify`: has a running server check its databases and replicas, or tries a backup.
+//! `dolerite verify`: asks a running server to check its databases and replicas, or test-restores a backup.
 
 use std::path::{Path, PathBuf};
 
@@ -7,15 +7,15 @@ use dolerite_archive::{Bucket, Point, Selection};
 use dolerite_node::{PLACEMENT_DATABASE, States, inspect, read_directory};
 use serde_json::{Value, json};
 
-use crate::backup::S3Arguments;
+use crate::backup_flags::S3Arguments;
 use crate::output::{items, print, text};
 use crate::process::remove_if_interrupted;
 use crate::remote::RemoteArguments;
-use crate::restore::{point_of, restore, unfinished};
+use crate::restore::{describe_point, describe_unfinished_timeline, restore};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Mend damaged pages from a replica or the backup, and fail only if some are left.
+    /// Repair damaged pages from a replica or the backup, and fail only if some are left.
     #[arg(long, conflicts_with = "backup")]
     repair: bool,
     /// Restore this backup into a scratch folder and check it. With --server, compare the two as well.
@@ -46,16 +46,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn check_server(arguments: &Arguments) -> Result<Value> {
-    let verdict = arguments
+    let report = arguments
         .remote
         .to_remote()?
         .post_json("/v1/verify", &json!({"repair": arguments.repair}))?;
-    let problems = Vec::from_iter(items(&verdict["problems"]).map(text));
+    let problems = Vec::from_iter(items(&report["problems"]).map(text));
     ensure!(
-        verdict["problems"].is_array(),
-        "the reply is not a verdict; check --server"
+        report["problems"].is_array(),
+        "the reply is not a report of a check; check --server"
     );
-    for damage in items(&verdict["repaired"]) {
+    for damage in items(&report["repaired"]) {
         print(&format!("Repaired: {}", text(damage)));
     }
     ensure!(
@@ -63,13 +63,13 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
         "the check failed:\n{}",
         problems.join("\n")
     );
-    items(&verdict["skipped"]).for_each(|table| print_skipped(&text(table)));
-    let nodes = Vec::from_iter(items(&verdict["nodes"]).map(text)).join(", ");
+    items(&report["skipped"]).for_each(|table| print_skipped(&text(table)));
+    let nodes = Vec::from_iter(items(&report["nodes"]).map(text)).join(", ");
     print(&format!(
         "All is well. Databases checked: {}, on {nodes}",
-        verdict["databases"]
+        report["databases"]
     ));
-    Ok(verdict)
+    Ok(report)
 }
 
 /// Restores into a folder in `scratch`, has SQLite check each file, and compares with the server's states.
@@ -78,7 +78,7 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> R
     for states in shards {
         let archive = bucket.of_shard(states.layout, states.shard);
         match dolerite_archive::wait_for_entry(&archive, states.before_index - 1) {
-            // The comparison says what is lacking.
+            // If the backup is behind, the comparison below reports what it lacks.
             Ok(()) | Err(dolerite_archive::Error::Behind(_)) => {}
             Err(error) => return Err(error.into()),
         }
@@ -99,7 +99,7 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> R
     };
     let (restored, unmatched) = restore(bucket, folder.path(), &selection, shards)?;
     if let Some(began) = restored.unfinished_timeline {
-        bail!("{}", unfinished(began));
+        bail!("{}", describe_unfinished_timeline(began));
     }
     ensure!(
         unmatched.is_empty(),
@@ -123,7 +123,7 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> R
     };
     print(&format!(
         "The backup restores to {}, {comparison}",
-        point_of(&restored)
+        describe_point(&restored)
     ));
     Ok(())
 }

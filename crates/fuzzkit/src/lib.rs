@@ -1,6 +1,6 @@
 //! What the parsers' property tests and fuzz targets share.
 //!
-//! A crate keeps its [`Check`]s beside its parsers, in `checks` modules that exist only under `cfg(test)` and
+//! A crate keeps its [`Check`]s beside its parsers, in `fuzz` modules that exist only under `cfg(test)` and
 //! `cfg(fuzzing)`. So they reach what is private, and no build of the server has them.
 
 mod mutation;
@@ -22,7 +22,7 @@ pub const LONGEST: usize = 4096;
 
 /// Properties that hold for any bytes.
 pub struct Check {
-    /// Panics if one does not. Returns whether the parser took the input for valid.
+    /// Panics if a property does not hold. Returns whether the parser accepted the input.
     pub holds: fn(&[u8]) -> bool,
     /// Valid inputs, from which the others are made.
     pub seeds: fn() -> Vec<Vec<u8>>,

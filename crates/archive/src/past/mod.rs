@@ -200,7 +200,7 @@ fn locate<'a>(
     if let Point::Time(time) = point {
         let plan = plan::to_time(source, time)?;
         let id = match database_ref {
-            DatabaseRef::Present(database) => Some(database.id()),
+            DatabaseRef::Present(database) => Some(database.copy_id()),
             DatabaseRef::Named(_, id @ Some(_)) => *id,
             DatabaseRef::Named(name, None) => {
                 plan::find_from(source, &plan.manifest, name, None, LogIndex::MAX, time)?
@@ -211,7 +211,7 @@ fn locate<'a>(
     }
     let found = match database_ref {
         DatabaseRef::Present(database) => FoundDatabase {
-            id: database.id(),
+            id: database.copy_id(),
             last_commit: database.commit_number(),
             base_backup: plan::to_latest(source)?.manifest.name,
         },

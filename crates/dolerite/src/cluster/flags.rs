@@ -25,7 +25,8 @@ pub struct ClusterArguments {
     /// An empty node that knows of no other waits for `dolerite cluster init`.
     #[arg(long, env = "DOLERITE_JOIN", value_name = "ADDRESSES", value_parser = addresses, requires = "peer")]
     join: Vec<Vec<String>>,
-    /// What nodes prove themselves with. It is required unless --peer is on loopback and there are no users.
+    /// The secret with which nodes authenticate each other. It is required unless --peer is on loopback and there are
+    /// no users.
     #[arg(long, env = "DOLERITE_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true,
           allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     cluster_secret: Option<String>,
@@ -48,7 +49,7 @@ pub struct ClusterArguments {
     #[arg(long, env = "DOLERITE_ELECTION_TIMEOUT", value_name = "TIME", value_parser = election_timeout,
           default_value = "600ms")]
     election_timeout: Duration,
-    /// How much log is kept for a node that has been away. One that needs more gets a snapshot.
+    /// How much log is kept for a node that has been away. A node that needs more gets a Raft snapshot.
     #[arg(
         long,
         env = "DOLERITE_RETAINED_LOG",
@@ -71,7 +72,7 @@ fn rebuild_after(text: &str) -> Result<Duration, &'static str> {
     (time.filter(|time| time.as_secs() > 0)).ok_or("give a time of at least 1s, such as 10m")
 }
 
-/// The host stays a name, to be looked up at each connection.
+/// Parses HOST:PORT. The host is kept as a name, so that it is resolved again for each connection.
 fn address(text: &str) -> Result<String, String> {
     let text = text.trim();
     let is_host = |host: &str| !host.is_empty() && !host.contains(['/', ' ']);

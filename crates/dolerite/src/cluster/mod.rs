@@ -1,8 +1,7 @@
-//! `dolerite cluster`: looks at a cluster's members, and changes them.
+//! `dolerite cluster`: lists and changes a cluster's members.
 
 pub mod flags;
 mod recover;
-pub mod single;
 
 use std::path::PathBuf;
 
@@ -78,7 +77,7 @@ enum Command {
 }
 
 pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
-    let order = match command {
+    let request = match command {
         Command::Recover {
             data,
             shard,
@@ -106,7 +105,7 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
         }
     };
     let remote = remote.to_remote()?;
-    let Some(order) = order else {
+    let Some(request) = request else {
         let table = nodes_table(&remote.get_json("/v1/status")?);
         print(
             table
@@ -115,7 +114,7 @@ pub fn run(Arguments { command, remote }: &Arguments) -> Result<()> {
         );
         return Ok(());
     };
-    while remote.post_json("/v1/cluster", &order)?["done"] == false {
+    while remote.post_json("/v1/cluster", &request)?["done"] == false {
         eprintln!("Its replicas are still moving, which goes on if this is interrupted");
     }
     print("Done");

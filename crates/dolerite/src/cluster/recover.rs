@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::output::print;
 
-pub fn run(data: &Path, shards: &[u32], for_real: bool) -> Result<()> {
+pub fn run(data: &Path, shards: &[u32], accept_loss: bool) -> Result<()> {
     let (survivor, _lock) = dolerite_node::open_survivor(data)?;
     for remains in survivor.remains() {
         let whose = if survivor.is_sharded {
@@ -24,7 +24,7 @@ pub fn run(data: &Path, shards: &[u32], for_real: bool) -> Result<()> {
         "Acknowledged writes that had not reached it are lost if the cluster goes on from here, and writes that \
          were never acknowledged may appear.",
     );
-    if !for_real {
+    if !accept_loss {
         bail!(
             "nothing was changed; choose the survivor with the highest term, and then the highest \
              entry, and run this there with --accept-loss"

@@ -14,7 +14,7 @@ use crate::exit::mistake;
 /// An address to listen on, and the name of the flag that gave it.
 pub type Listener = (&'static str, SocketAddr);
 
-/// The value of a flag that names a database for clients' data.
+/// Parses a flag that names a database for clients' data.
 pub fn database_name(text: &str) -> Result<String> {
     dolerite_store::check_name(text)?;
     if [SYSTEM_DATABASE, PLACEMENT_DATABASE].contains(&text) {
@@ -32,12 +32,12 @@ pub fn is_new(data: &Path) -> bool {
     !data.join("shards").exists()
 }
 
-/// The folder must take new files, or else the nearest one above it that exists.
+/// Checks that the data folder is writable, or else its nearest ancestor that exists.
 pub fn check_folder(data: &Path) -> Result<()> {
     let check = || {
         let path = std::path::absolute(data)?;
         let nearest = (path.ancestors()).find(|one| one.symlink_metadata().is_ok());
-        // With the slash, a file is refused.
+        // A trailing slash makes the check fail for a regular file.
         let folder = nearest.unwrap_or(&path).join("");
         io::Result::Ok(access(folder, Access::WRITE_OK | Access::EXEC_OK)?)
     };
@@ -50,7 +50,7 @@ pub fn check_folder(data: &Path) -> Result<()> {
     })
 }
 
-/// Returns where the node will listen for the others.
+/// Validates the cluster's flags, and returns the address on which the node will listen for its peers.
 pub fn check_cluster(cluster: &ClusterConfig) -> Result<Listener> {
     let check = || {
         if let Some(name) = &cluster.name {
@@ -98,7 +98,7 @@ fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
     one.port() != 0 && one.port() == other.port() && is_same_host
 }
 
-/// It does not listen, so a client that waits for the port to open is not misled.
+/// Binds the address without listening, so that a client which is waiting for the port to open is not misled.
 fn try_bind(address: SocketAddr) -> io::Result<()> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;

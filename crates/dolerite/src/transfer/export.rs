@@ -1,4 +1,4 @@
-//! `dolerite export`. The file gets its name only once it is whole and on disk.
+//! `dolerite export`: downloads a database as a SQLite file, which gets its name only once it is complete and synced.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use tempfile::{TempDir, TempPath};
 
-use super::source::companion;
+use super::source::sidecar;
 use crate::output::{print, progress_bar};
 use crate::process::remove_if_interrupted;
 use crate::remote::{RemoteArguments, file_route};
@@ -65,7 +65,7 @@ fn check_target(target: &Path, may_replace: bool) -> Result<()> {
         ensure!(existing.is_file(), "it exists, and is not a regular file");
         ensure!(may_replace, "it exists; pass --force to replace it");
     }
-    let also_restore = ["-wal", "-journal"].map(|suffix| companion(target, suffix));
+    let also_restore = ["-wal", "-journal"].map(|suffix| sidecar(target, suffix));
     if let Some(stale) = also_restore.iter().find(|path| path.exists()) {
         let stale = stale.display();
         bail!(

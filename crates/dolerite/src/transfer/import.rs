@@ -1,4 +1,4 @@
-//! `dolerite import`.
+//! `dolerite import`: uploads a SQLite file as a database.
 
 use std::io::{self, Read};
 use std::path::PathBuf;

@@ -25,7 +25,8 @@ const READ_VERSION: usize = 19;
 const CHANGED: &str = "another process changed the file while it was being read; try again";
 
 pub struct Source {
-    /// Before `file`: closing any descriptor of a file drops the process's locks on it.
+    /// This field is dropped before `file`, because closing any descriptor of a file releases the process's locks on
+    /// it.
     _read_lock: Option<Connection>,
     file: File,
     stamp: Stamp,
@@ -41,14 +42,14 @@ fn stamp(metadata: io::Result<fs::Metadata>) -> io::Result<Stamp> {
 }
 
 /// The `-wal`, `-shm` or `-journal` of a database.
-pub fn companion(path: &Path, suffix: &str) -> PathBuf {
+pub fn sidecar(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
 impl Source {
-    /// Follows links, as SQLite does to find a file's also_restore.
+    /// Resolves symbolic links, as SQLite does to find a database's journal and WAL.
     pub fn locate(path: &Path) -> Result<PathBuf> {
         ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
         Ok(path.canonicalize()?)
@@ -60,7 +61,7 @@ impl Source {
         if header.get(READ_VERSION) == Some(&3) {
             return Self::in_wal2_mode(path);
         }
-        let has = |suffix| companion(path, suffix).exists();
+        let has = |suffix| sidecar(path, suffix).exists();
         let is_wal = has("-wal") || header.get(READ_VERSION) == Some(&2);
         if has("-wal") && header.is_empty() {
             bail!("it is cut short: it is empty, yet has a -wal");
@@ -98,10 +99,10 @@ impl Source {
         })
     }
 
-    /// This SQLite cannot read its logs, so the file must be whole without them.
+    /// Our SQLite cannot read WAL2 logs, so the file must be complete without them.
     fn in_wal2_mode(path: &Path) -> Result<Self> {
         let is_used = |suffix| {
-            companion(path, suffix)
+            sidecar(path, suffix)
                 .metadata()
                 .is_ok_and(|log| log.len() > 0)
         };
@@ -130,7 +131,7 @@ impl Source {
 
     fn recovered_copy(path: &Path) -> Result<Self> {
         const SUFFIXES: [&str; 3] = ["", "-wal", "-journal"];
-        let stamps = || SUFFIXES.map(|suffix| stamp(companion(path, suffix).metadata()).ok());
+        let stamps = || SUFFIXES.map(|suffix| stamp(sidecar(path, suffix).metadata()).ok());
         let before = stamps();
         let (folder, copy) = scratch()?;
         for (suffix, _) in SUFFIXES
@@ -138,11 +139,11 @@ impl Source {
             .zip(before)
             .filter(|(_, stamp)| stamp.is_some())
         {
-            let original = companion(path, suffix);
+            let original = sidecar(path, suffix);
             let unreadable = || format!("cannot read {}", original.display());
             let mut original = File::open(&original).with_context(unreadable)?;
-            // Not `fs::copy`, which would make the copy of a read-only file read-only.
-            File::create(companion(&copy, suffix))
+            // `fs::copy` would make the copy of a read-only file read-only too.
+            File::create(sidecar(&copy, suffix))
                 .and_then(|mut copy| io::copy(&mut original, &mut copy))
                 .with_context(|| no_copy(&folder))?;
         }
@@ -182,7 +183,7 @@ fn lock_for_reading(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// SQLite would fill the rest of a page with zeros, and the server could no longer tell.
+/// Refuses a file that ends within a page. SQLite would pad it with zeros, hiding the truncation from the server.
 fn check_whole_pages(size: u64, connection: &Connection) -> Result<()> {
     let page_size: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
     ensure!(

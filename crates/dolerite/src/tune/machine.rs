@@ -8,7 +8,7 @@ use std::{fmt, fs, io};
 use anyhow::{Context, Result, ensure};
 use dolerite_node::{Core, Cpus};
 
-/// Drivers' words for the interrupts that carry no packets.
+/// Words that drivers use in the names of interrupts that carry no packets.
 const NOT_QUEUES: [&str; 6] = ["async", "config", "ctrl", "mbx", "mgmnt", "misc"];
 
 pub struct Machine {
@@ -169,12 +169,12 @@ fn into_queues(card: &str, interrupts: Vec<Interrupt>) -> Vec<Vec<Interrupt>> {
     queues.into_values().collect()
 }
 
-/// `None` also for -1, which is how the kernel says that it does not know.
+/// Also returns `None` for -1, which is how the kernel says that it does not know.
 fn read_number<T: std::str::FromStr>(path: PathBuf) -> Option<T> {
     Setting::read(path)?.value.parse().ok()
 }
 
-/// With `2` before `10`. A folder that is not there has none.
+/// Lists a folder in numeric order, with `2` before `10`. A missing folder counts as empty.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = fs::read_dir(folder).and_then(|all| all.map(|one| Ok(one?.path())).collect());
     let mut paths: Vec<PathBuf> = match listed {
@@ -190,7 +190,7 @@ fn file_name(path: &Path) -> String {
     name.to_string_lossy().into_owned()
 }
 
-/// As in "1 core" and "2 cores".
+/// Formats a count with its noun, as in "1 core" and "2 cores".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -39,7 +39,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Goes on past a refusal: the kernel keeps some interrupts to itself, and the rest is still worth having.
+/// Makes the changes, and continues after one is refused: the kernel manages some interrupts itself, and the other
+/// changes are still useful.
 fn apply(changes: &[&Change], output: &mut impl Write) -> Result<()> {
     let (mut undoing, mut refusals) = (Vec::new(), Vec::new());
     for Change { setting, new } in changes {
@@ -50,7 +51,7 @@ fn apply(changes: &[&Change], output: &mut impl Write) -> Result<()> {
             shlex::try_quote(&path)?
         );
         let file = (File::options().write(true).truncate(true)).open(&setting.path);
-        // In one write, which is what the kernel takes as one value.
+        // The kernel takes each write as one value, so the value must not be split.
         match file.and_then(|mut file| file.write_all(format!("{new}\n").as_bytes())) {
             Ok(()) => undoing.push(undo),
             Err(error) => refusals.push(format!("  {path}: {error}")),

@@ -1,4 +1,4 @@
-//! What to change on a machine, and why. It reads and writes nothing.
+//! Decides what to change on a machine, and why, without doing any I/O.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +29,7 @@ struct Step {
     action: String,
     reason: &'static str,
     details: Vec<String>,
-    /// None if the step is left to the operator.
+    /// The list is empty if the step is left to the operator.
     changes: Vec<Change>,
 }
 
@@ -46,9 +46,9 @@ impl Plan {
                 reserved.extend(&cores);
             }
             // The next card goes on where the last one stopped.
-            let mut turns = cores.iter().map(|core| core.first_cpu()).cycle();
+            let mut next_cpus = cores.iter().map(|core| core.first_cpu()).cycle();
             for card in cards {
-                steps.extend(place_interrupts(machine, card, &mut turns, is_large));
+                steps.extend(place_interrupts(machine, card, &mut next_cpus, is_large));
                 if !is_large {
                     steps.extend(steer_packets(card, &cores));
                 }
@@ -87,7 +87,8 @@ impl Step {
     }
 }
 
-/// The cards that have interrupts. One whose node is unknown, or has no cores, counts as on the first.
+/// Groups the cards that have interrupts by NUMA node. A card whose node is unknown, or has no cores, counts as on the
+/// first.
 fn cards_by_numa_node(machine: &Machine) -> BTreeMap<usize, Vec<&Card>> {
     let (known, mut cards) = (machine.numa_nodes(), BTreeMap::<_, Vec<_>>::new());
     for card in machine.cards.iter().filter(|card| !card.queues.is_empty()) {
@@ -101,10 +102,10 @@ fn cards_by_numa_node(machine: &Machine) -> BTreeMap<usize, Vec<&Card>> {
 fn place_interrupts(
     machine: &Machine,
     card: &Card,
-    turns: &mut impl Iterator<Item = usize>,
+    next_cpus: &mut impl Iterator<Item = usize>,
     is_large: bool,
 ) -> Option<Step> {
-    let placed: Vec<_> = card.queues.iter().zip(turns).collect();
+    let placed: Vec<_> = card.queues.iter().zip(next_cpus).collect();
     let cpus: Cpus = placed.iter().map(|(_, cpu)| *cpu).collect();
     let name = &card.name;
     let mut step = match is_large {
@@ -153,7 +154,7 @@ fn steer_packets(card: &Card, cores: &[&Core]) -> Option<Step> {
     step.if_it_changes_anything()
 }
 
-/// In hexadecimal, with a comma after each 32 CPUs.
+/// Formats a CPU mask as the kernel does: in hexadecimal, with a comma after each 32 CPUs.
 fn mask(cpus: &Cpus) -> String {
     let mut words = vec![0_u32; cpus.0.last().map_or(0, |last| last / 32) + 1];
     for cpu in &cpus.0 {

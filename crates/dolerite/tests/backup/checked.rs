@@ -84,7 +84,7 @@ fn a_database_that_is_damaged_on_disk_keeps_its_last_good_copy() {
         assert!(server.stop().success());
         harm(&server.data().join("databases/bank.db"));
 
-        // Or the server would repair the file from the backup.
+        // Otherwise the server would repair the file from the backup.
         let good_pack = s3.keys("/pages/").remove(0);
         s3.fail(move |method, key| (method == "GET" && key == good_pack).then_some(Fault::Refuse));
         server.restart_with(&s3.archive.flags(&HASTY));
@@ -251,7 +251,7 @@ fn a_bucket_that_is_emptied_is_begun_again() {
 }
 
 #[test]
-fn the_loss_of_any_object_is_made_good() {
+fn the_loss_of_any_object_is_repaired() {
     for part in ["log", "pages", "snapshots"] {
         let archive = Archive::in_folder();
         let status = check_loss(&archive, || {
@@ -263,7 +263,7 @@ fn the_loss_of_any_object_is_made_good() {
 }
 
 #[test]
-fn the_state_is_failing_until_a_loss_is_made_good() {
+fn the_state_is_failing_until_a_loss_is_repaired() {
     let s3 = MockS3::start();
     let server = s3.archive.serve(&[]);
     s3.fail(|method, key| (method == "PUT" && key.contains("/snapshots/")).then_some(Fault::Hang));

@@ -5,7 +5,7 @@ use crate::common::{Server, try_rows};
 use crate::mock_s3::{Fault, MockS3};
 use crate::support::*;
 
-/// On whichever node leads. Returns that node.
+/// Runs `sql` on the leader, and returns that node.
 fn write(cluster: &Cluster, sql: &str) -> usize {
     let leader = cluster.leader();
     try_rows(&mut cluster.nodes[leader].connect(), sql).unwrap();
@@ -16,7 +16,7 @@ fn write(cluster: &Cluster, sql: &str) -> usize {
 fn failovers_leave_no_gap_and_the_backup_restores_as_a_single_node() {
     let s3 = MockS3::start();
     let archive = &s3.archive;
-    let mut cluster = Cluster::with(3, &archive.flags(&crate::workload::RESTLESS));
+    let mut cluster = Cluster::with(3, &archive.flags(&crate::workload::FREQUENT_BASE_BACKUPS));
     wait_until_shipped(&cluster.nodes[cluster.leader()]);
     let mut moments = Vec::new();
     for round in 1..=3 {

@@ -5,7 +5,7 @@ use std::fs;
 use crate::common::{Server, seeded};
 use crate::support::*;
 
-/// Its one snapshot has pages, and several segments follow.
+/// Makes a backup whose only base backup has pages, followed by several segments.
 fn small_backup() -> (Archive, Vec<u8>) {
     let archive = Archive::in_folder();
     let mut server = Server::start();

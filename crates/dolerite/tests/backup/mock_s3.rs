@@ -39,7 +39,7 @@ type Rule = Box<dyn FnMut(&str, &str) -> Option<Fault> + Send>;
 #[derive(Default)]
 pub struct State {
     pub objects: BTreeMap<String, Vec<u8>>,
-    /// The method and key of each.
+    /// The method and key of each request so far.
     pub requests: Vec<(String, String)>,
     pub faults: usize,
     pub bytes_served: usize,
@@ -93,7 +93,7 @@ impl MockS3 {
         self.state().rule = None;
     }
 
-    /// In order.
+    /// The keys of the matching objects, in order.
     pub fn keys(&self, part: &str) -> Vec<String> {
         let mut keys = Vec::from_iter(self.state().objects.keys().cloned());
         keys.retain(|key| key.contains(part));

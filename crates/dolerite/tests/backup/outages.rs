@@ -35,7 +35,7 @@ fn each_upload_is_one_write_and_an_idle_server_falls_silent() {
 }
 
 #[test]
-fn uploads_that_fail_or_lose_their_reply_are_made_good() {
+fn uploads_that_fail_or_lose_their_reply_are_retried() {
     let (s3, mut random) = (MockS3::start(), seeded());
     let server = s3.archive.serve(&["--backup-snapshot-interval", "100ms"]);
     let mut faults = [Fault::Refuse, Fault::LoseReply].repeat(3);
@@ -198,7 +198,10 @@ fn a_kill_in_mid_upload_leaves_the_last_complete_point() {
 }
 
 fn check_random_kills(archive: &Archive) {
-    let (mut server, mut random) = (archive.serve(&crate::workload::RESTLESS), seeded());
+    let (mut server, mut random) = (
+        archive.serve(&crate::workload::FREQUENT_BASE_BACKUPS),
+        seeded(),
+    );
     let mut shipped = 0;
     for _ in 0..6 {
         for _ in 0..random.usize(1..4) {

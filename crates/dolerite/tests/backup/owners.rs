@@ -1,4 +1,4 @@
-//! Whose a backup is: second servers, restored ones, and timelines.
+//! Ownership of a backup: second servers, restored ones, takeovers and timelines.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! A backup's place, and what the tests do to it through the real commands.
+//! A backup's location, and helpers that run the real commands on it.
 
 use std::fs;
 use std::io::Read;
@@ -15,7 +15,7 @@ pub use crate::common::scratch;
 use crate::common::{BINARY, Server, rows, serve_command};
 
 /// Only a test that has failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct Archive {
     pub url: String,
@@ -124,7 +124,7 @@ impl Archive {
         serde_json::from_str(&outcome(self.list_command().arg("--json")).unwrap()).unwrap()
     }
 
-    /// Each that takes a backup, for a server on the folder `data`.
+    /// Every command that takes a backup, with `data` as the server's folder.
     pub fn every_command(&self, data: &Path) -> [Command; 4] {
         let (mut serve, mut verify) = (serve_command(data), Command::new(BINARY));
         serve.args(self.flags(&[]));
@@ -229,7 +229,7 @@ pub fn mistake(command: &mut Command) -> String {
     failure_with(2, command)
 }
 
-/// All that it printed, as an error if it failed.
+/// Runs a command and returns all that it printed, as an error if it failed.
 pub fn outcome(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let printed = String::from_utf8([&output.stdout[..], &output.stderr].concat()).unwrap();
@@ -273,7 +273,7 @@ pub fn wait_for_status(server: &Server, is_wanted: impl Fn(&Value) -> bool) -> V
         if is_wanted(&status) {
             return status;
         }
-        assert!(start.elapsed() < PATIENCE, "it stays at {status}");
+        assert!(start.elapsed() < TIMEOUT, "it stays at {status}");
         sleep(Duration::from_millis(10));
     }
 }
@@ -289,7 +289,7 @@ pub fn wait_until_shipped(server: &Server) -> Value {
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
-        assert!(start.elapsed() < PATIENCE, "never: {what}");
+        assert!(start.elapsed() < TIMEOUT, "never: {what}");
         sleep(Duration::from_millis(10));
     }
 }

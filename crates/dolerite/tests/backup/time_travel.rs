@@ -7,7 +7,7 @@ use crate::common::cluster::Cluster;
 use crate::common::{Server, failure, rows, seeded};
 use crate::mock_s3::{Fault, MockS3};
 use crate::support::*;
-use crate::workload::{CONTENTS, Moment, RESTLESS, record, steps};
+use crate::workload::{CONTENTS, FREQUENT_BASE_BACKUPS, Moment, record, steps};
 
 fn commit_number(client: &mut Client) -> String {
     rows(client, "SHOW commit_number").remove(0)
@@ -61,7 +61,7 @@ fn check_every_moment(flags: &[&str]) {
 
 #[test]
 fn every_moment_can_be_read_and_branched_across_snapshots() {
-    check_every_moment(&RESTLESS);
+    check_every_moment(&FREQUENT_BASE_BACKUPS);
 }
 
 #[test]

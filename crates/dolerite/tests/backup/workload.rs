@@ -12,7 +12,7 @@ use crate::support::{
 };
 
 /// Snapshots and checkpoints run all the time.
-pub const RESTLESS: [&str; 4] = [
+pub const FREQUENT_BASE_BACKUPS: [&str; 4] = [
     "--backup-snapshot-interval",
     "300ms",
     "--checkpoint-log-size",
@@ -103,7 +103,7 @@ pub fn steps() -> usize {
 }
 
 fn check_every_moment(archive: &Archive) {
-    let mut server = archive.serve(&RESTLESS);
+    let mut server = archive.serve(&FREQUENT_BASE_BACKUPS);
     let moments = record(&mut server, &mut seeded(), steps());
     assert_eq!(wait_until_shipped(&server)["timeline"], 1);
     server.kill();

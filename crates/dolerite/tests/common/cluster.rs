@@ -10,10 +10,10 @@ use tempfile::TempDir;
 
 use super::{BINARY, Server, scratch};
 
-/// Generous, because it only ever ends a test that has failed.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// The timeout is generous, because it only ever ends a test that has failed.
+const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Every node has it, unless the test gives another.
+/// Every node gets this secret, unless the test gives another.
 pub const SECRET: &str = "--cluster-secret=a secret of this test";
 
 pub struct Cluster {
@@ -40,7 +40,7 @@ pub fn init(data: &Path) -> Output {
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = look() {
             return found;
@@ -76,7 +76,7 @@ impl Server {
         serde_json::from_str(&body).unwrap_or_default()
     }
 
-    /// The first shard's part of that.
+    /// The first shard's part of `/v1/status`.
     pub fn shard_status(&self) -> Value {
         self.cluster_status()["shards"][0].clone()
     }
@@ -117,7 +117,7 @@ impl Cluster {
         Self::in_folders((0..size).map(|_| scratch()).collect(), flags)
     }
 
-    /// The same, with each node's `data` in one of `folders`.
+    /// Starts a cluster with each node's `data` in one of `folders`.
     pub fn in_folders(folders: Vec<TempDir>, flags: &[&str]) -> Self {
         let mut cluster = Self {
             nodes: Vec::new(),
@@ -131,7 +131,7 @@ impl Cluster {
             cluster.flags.push(SECRET.to_owned());
         }
         if let [only] = &folders[..] {
-            // It fails if the folder is a member's already.
+            // `cluster init` fails harmlessly if the folder is a member's already.
             init(&only.path().join("data"));
         }
         for folder in folders {

@@ -25,7 +25,7 @@ use memory_cap::MemoryCap;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dolerite");
 const LOG: &str = "log";
 
-/// Killed when dropped.
+/// A running server, which is killed when dropped.
 pub struct Server {
     child: Child,
     folder: Arc<TempDir>,
@@ -167,7 +167,7 @@ impl Server {
         }
     }
 
-    /// SIGTERM.
+    /// Stops the server with SIGTERM, and waits for it.
     pub fn stop(&mut self) -> ExitStatus {
         self.stop_by(Signal::TERM)
     }
@@ -177,7 +177,7 @@ impl Server {
         self.child.wait().unwrap()
     }
 
-    /// SIGKILL.
+    /// Stops the server with SIGKILL, and waits for it.
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

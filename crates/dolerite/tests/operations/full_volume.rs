@@ -4,7 +4,7 @@ use postgres::{Client, NoTls};
 
 use crate::common::cluster::{Cluster, eventually};
 use crate::common::{Server, failure, rows, try_rows};
-use crate::health::{assert_told, wait_until_well};
+use crate::health::{assert_out_of_service, wait_until_faults_clear};
 use crate::small_volume::SmallVolume;
 
 const TABLE: &str = "CREATE TABLE t(id INTEGER PRIMARY KEY, body)";
@@ -84,7 +84,7 @@ fn what_fills_the_volume_can_be_checkpointed_exported_deleted_and_vacuumed() {
     server.restart();
     let mut client = create(&server, "big", 0);
     let count = fill_up(&server, &mut client);
-    assert_told(&server, &log, "disk_full", "the disk is full");
+    assert_out_of_service(&server, &log, "disk_full", "the disk is full");
     let metrics = server.metrics();
     assert!(metrics.sum("data_size_bytes") > 0.8 * metrics.sum("disk_total_bytes"));
     assert_eq!(metrics.sum("checkpoint_failures_total"), 0.0);
@@ -96,7 +96,7 @@ fn what_fills_the_volume_can_be_checkpointed_exported_deleted_and_vacuumed() {
     assert_eq!(failure(&mut client, &insert(3000)).0, "53100");
     assert_eq!(rows(&mut client, COUNT), [count.to_string()]);
     rows(&mut client, "DELETE FROM t WHERE id > 2000");
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     // It fits only in the pages that were freed.
     rows(&mut client, &insert(1000));
     rows(&mut client, "DELETE FROM t WHERE id > 1000");
@@ -123,7 +123,7 @@ fn a_drop_frees_the_volume_while_its_sessions_stay_open() {
     assert_eq!(rows(&mut idle, COUNT), ["10000"]);
 
     rows(&mut server.connect(), "DROP DATABASE old");
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     let more = fill(&mut open(&server, "new"));
     assert!(more > 5000, "{more}");
     assert!(server.stop().success());
@@ -153,7 +153,7 @@ fn the_reserve_outlasts_a_program_that_takes_every_byte() {
         volume.fill();
         server.get("/health").filter(|(status, _)| *status == 503)
     });
-    assert_told(&server, &log, "disk_full", "the disk is full");
+    assert_out_of_service(&server, &log, "disk_full", "the disk is full");
     volume.fill();
     assert_eq!(failure(&mut client, &insert(20_000)).0, "53100");
     assert!(server.stop().success());
@@ -169,7 +169,7 @@ fn the_reserve_outlasts_a_program_that_takes_every_byte() {
             rows(&mut open(&server, "new"), "DELETE FROM t WHERE id > 1000");
         }
     }
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     assert_exports(&server, "new", 1000);
     volume.remove_filler();
     wait_until_writable(&mut open(&server, "new"));
@@ -207,7 +207,7 @@ fn a_checkpoint_that_cannot_fit_leaves_the_reserve_to_deletes_and_drops() {
     assert_exports(&server, "new", 10_000);
     rows(&mut open(&server, "new"), "DELETE FROM t WHERE id > 9000");
     rows(&mut server.connect(), "DROP DATABASE old");
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     assert!(server.stop().success());
     server.restart();
     assert_exports(&server, "new", 9000);
@@ -232,7 +232,7 @@ fn work_that_cannot_fit_is_refused_and_leaves_room_for_the_rest() {
     let said = String::from_utf8_lossy(&import.stderr);
     assert!(said.contains("the disk is full"), "{said}");
 
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     wait_until_writable(&mut client);
     assert_exports(&server, "big", 1010);
 }
@@ -296,7 +296,7 @@ fn a_cluster_that_is_full_on_every_node_gets_out_after_a_restart() {
         assert_exports(&cluster.nodes[2], "new", count);
         rows(&mut client, "DELETE FROM t WHERE id > 4000");
         rows(&mut cluster.nodes[0].connect(), "DROP DATABASE old");
-        cluster.nodes.iter().for_each(wait_until_well);
+        cluster.nodes.iter().for_each(wait_until_faults_clear);
         wait_until_writable(&mut client);
         cluster.nodes[0].run(&["verify"]);
     }
@@ -316,7 +316,7 @@ fn a_leader_whose_volume_alone_is_full_hands_over() {
     });
     eventually("writes go on", || try_rows(&mut client, &insert(100)).ok());
     volumes[leader].remove_filler();
-    wait_until_well(&cluster.nodes[leader]);
+    wait_until_faults_clear(&cluster.nodes[leader]);
 }
 
 #[test]
@@ -338,5 +338,5 @@ fn a_leader_with_room_does_not_use_up_its_followers_reserves() {
     let (_, message) = failure(&mut client, &insert(2000));
     assert!(message.contains("other nodes"), "{message}");
     rows(&mut cluster.nodes[1].connect(), "DROP DATABASE big");
-    cluster.nodes.iter().for_each(wait_until_well);
+    cluster.nodes.iter().for_each(wait_until_faults_clear);
 }

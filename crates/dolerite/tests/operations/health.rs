@@ -1,4 +1,4 @@
-//! Faults of the disk, as `/health`, the status, the metrics and the log tell of them.
+//! Faults of the disk, as `/health`, the status, the metrics and the log report them.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -30,7 +30,7 @@ fn wait_for_line(log: &Path, words: &str) {
     eventually(&format!("the log says {words:?}"), has_it);
 }
 
-/// Waits until all but `/health` tell of a fault.
+/// Waits until the status, the metrics and the log report a fault.
 #[track_caller]
 fn assert_reported(server: &Server, log: &Path, kind: &str, words: &str) {
     eventually(&format!("there is a fault of the kind {kind}"), || {
@@ -44,9 +44,9 @@ fn assert_reported(server: &Server, log: &Path, kind: &str, words: &str) {
     wait_for_line(log, words);
 }
 
-/// The same for a fault that takes the node out of service.
+/// Waits until a fault is reported and has taken the node out of service.
 #[track_caller]
-pub fn assert_told(server: &Server, log: &Path, kind: &str, words: &str) {
+pub fn assert_out_of_service(server: &Server, log: &Path, kind: &str, words: &str) {
     assert_reported(server, log, kind, words);
     let (_, reason) = eventually("/health fails", || {
         (server.get("/health")).filter(|(status, reason)| *status == 503 && reason.contains(words))
@@ -58,9 +58,9 @@ pub fn assert_told(server: &Server, log: &Path, kind: &str, words: &str) {
     );
 }
 
-/// Sends no write, as a load balancer would not.
+/// Waits for recovery without sending a write, since a load balancer would send none either.
 #[track_caller]
-pub fn wait_until_well(server: &Server) {
+pub fn wait_until_faults_clear(server: &Server) {
     server.wait_until_healthy();
     eventually("no fault is left", || {
         (server.metrics().sum("shard_has_fault") == 0.0).then_some(())
@@ -74,11 +74,11 @@ fn with_faulty_syncs() -> (Server, PathBuf, FaultySync) {
 }
 
 #[test]
-fn a_sync_that_fails_is_told_until_the_disk_works_again() {
+fn a_sync_that_fails_is_reported_until_the_disk_works_again() {
     let (mut server, log, syncs) = with_faulty_syncs();
     syncs.inject(SyncFault::Fail);
     failure(&mut server.connect(), INSERT);
-    assert_told(&server, &log, "log", "Input/output error");
+    assert_out_of_service(&server, &log, "log", "Input/output error");
     let failures = || server.metrics().sum("log_sync_failures_total");
     eventually("the server has tried by itself", || {
         (failures() >= 3.0).then_some(())
@@ -86,25 +86,25 @@ fn a_sync_that_fails_is_told_until_the_disk_works_again() {
     assert_eq!(server.get("/health").unwrap().0, 503);
 
     syncs.heal();
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     rows(&mut server.connect(), "INSERT INTO t VALUES (2)");
     server.restart();
     assert_eq!(rows(&mut server.connect(), "SELECT a FROM t"), ["2"]);
 }
 
 #[test]
-fn a_sync_that_hangs_is_told_before_it_ends() {
+fn a_sync_that_hangs_is_reported_before_it_ends() {
     let (server, log, syncs) = with_faulty_syncs();
     syncs.inject(SyncFault::Hang);
     let mut client = server.connect();
     let writer = std::thread::spawn(move || rows(&mut client, INSERT));
-    assert_told(&server, &log, "disk_hangs", "the disk hangs");
+    assert_out_of_service(&server, &log, "disk_hangs", "the disk hangs");
     assert!(!writer.is_finished());
     assert_eq!(rows(&mut server.connect(), "SELECT count(*) FROM t"), ["0"]);
 
     syncs.heal();
     writer.join().unwrap();
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     wait_for_line(&log, "slow disk");
     assert!(server.metrics().sum("slow_syncs_total") >= 1.0);
 }
@@ -139,16 +139,16 @@ fn a_damaged_database_is_a_fault_but_leaves_the_node_in_service() {
 }
 
 #[test]
-fn a_log_that_cannot_grow_is_told_until_it_can() {
+fn a_log_that_cannot_grow_is_reported_until_it_can() {
     let (mut server, log) = logging(Server::start());
     server.limit_file_size(Some(2 << 20));
     failure(
         &mut server.connect(),
         "INSERT INTO t VALUES (randomblob(3000000))",
     );
-    assert_told(&server, &log, "log", "File too large");
+    assert_out_of_service(&server, &log, "log", "File too large");
     server.limit_file_size(None);
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     wait_for_line(&log, "the log can be written again");
 }
 
@@ -167,7 +167,7 @@ fn failing_checkpoints_are_a_fault_but_leave_the_node_in_service() {
     assert!(server.metrics().sum("checkpoint_failures_total") >= 1.0);
     assert_eq!(server.get("/health").unwrap().0, 200);
     fs::remove_dir(obstacle).unwrap();
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_data_folder_that_is_moved_away_takes_no_writes_until_it_is_back() {
     let (mut server, log) = logging(Server::start());
     let (mut client, aside) = (server.connect(), server.scratch().join("aside"));
     fs::rename(server.data(), &aside).unwrap();
-    assert_told(&server, &log, "data_folder", "No such file");
+    assert_out_of_service(&server, &log, "data_folder", "No such file");
     assert!(failure(&mut client, INSERT).1.contains("data folder"));
     // As when a volume is unmounted from under its mount point.
     fs::create_dir(server.data()).unwrap();
@@ -186,7 +186,7 @@ fn a_data_folder_that_is_moved_away_takes_no_writes_until_it_is_back() {
     });
 
     fs::rename(&aside, server.data()).unwrap();
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     wait_for_line(&log, "a fault has ended");
     rows(&mut client, INSERT);
     server.restart();
@@ -205,7 +205,7 @@ fn no_commit_is_acknowledged_into_a_log_that_was_removed() {
     }
     // Unless the server has noticed by itself, and has gone on in a new segment.
     let expected = 1 + usize::from(client.simple_query(INSERT).is_ok());
-    wait_until_well(&server);
+    wait_until_faults_clear(&server);
     eventually("what the log had is saved", || {
         let saved = fs::metadata(server.data().join("databases/app.db")).map_or(0, |it| it.len());
         (saved > 0 && server.metrics().sum("checkpoints_total") > checkpoints).then_some(())

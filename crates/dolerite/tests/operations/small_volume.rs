@@ -18,7 +18,7 @@ pub struct SmallVolume {
 }
 
 impl SmallVolume {
-    /// `None` where the kernel allows no user namespace, as in most containers.
+    /// Mounts a volume. Returns `None` where the kernel allows no user namespace, as in most containers.
     pub fn of_mib(size: u64) -> Option<Self> {
         let folder = scratch();
         let program = folder.path().join("holder");
@@ -44,7 +44,7 @@ impl SmallVolume {
             .is_none()
         {
             assert_eq!(holder.wait().unwrap().code(), Some(NOT_ALLOWED));
-            // Past the test harness, which would hide it.
+            // This bypasses the test harness, which would hide the notice.
             #[expect(
                 clippy::explicit_write,
                 reason = "the harness hides what `eprintln!` prints"

@@ -1,4 +1,4 @@
-//! `dolerite recover`: what `dolerite cluster recover` is to a cluster, for a node that is in none.
+//! `dolerite recover`: truncates a single node's damaged log, so that the node can start again.
 
 use std::path::PathBuf;
 
@@ -6,13 +6,6 @@ use anyhow::Result;
 use dolerite_node::Node;
 
 use crate::output::print;
-
-pub const EXAMPLES: &str = "\
-Restoring a backup may lose less. Copy the data folder first if its log may still be of use.
-
-Examples:
-  dolerite recover --data ./dolerite-data                  # say what would be lost
-  dolerite recover --data ./dolerite-data --accept-loss";
 
 #[derive(clap::Args)]
 pub struct Arguments {

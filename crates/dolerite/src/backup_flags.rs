@@ -10,7 +10,7 @@ use dolerite_archive::{Bucket, Error, Key, Location, Options};
 use dolerite_node::BackupConfig;
 
 use crate::exit::mistake;
-use crate::limits::{LARGEST_SIZE, size, time};
+use crate::limits::{MAX_SIZE, size, time};
 
 #[derive(clap::Args)]
 pub struct S3Arguments {
@@ -40,7 +40,7 @@ pub struct S3Arguments {
 }
 
 impl S3Arguments {
-    /// For a command that reads the backup.
+    /// Opens the backup at `url` for a command that reads it, and checks the encryption key.
     pub fn open(&self, url: &str) -> Result<Bucket> {
         let bucket = self.locate(url).map_err(mistake)?.with_long_retries();
         match dolerite_archive::check_key(&bucket) {
@@ -80,11 +80,11 @@ pub struct BackupArguments {
           default_value_t = Options::default().snapshot_interval.into())]
     backup_snapshot_interval: humantime::Duration,
     /// The log that is kept while it cannot be shipped. Past it, the backup gets a gap.
-    #[arg(long, env = "DOLERITE_MAX_BACKUP_BACKLOG", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_MAX_BACKUP_BACKLOG", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(Options::default().max_backlog))]
     max_backup_backlog: ByteSize,
     /// Disk for the past states that AS OF reads.
-    #[arg(long, env = "DOLERITE_HISTORY_CACHE_SIZE", value_name = "SIZE", value_parser = size(LARGEST_SIZE),
+    #[arg(long, env = "DOLERITE_HISTORY_CACHE_SIZE", value_name = "SIZE", value_parser = size(MAX_SIZE),
           default_value_t = ByteSize(Options::default().cache_size))]
     history_cache_size: ByteSize,
     /// Start a new timeline in a backup that is another server's, such as the one that this folder was restored
@@ -97,14 +97,14 @@ pub struct BackupArguments {
 
 fn period(text: &str) -> Result<humantime::Duration, String> {
     let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let too_short = || "give a time of at least 100ms, such as 30days".to_owned();
-    (period >= Duration::from_millis(100))
-        .then(|| period.into())
-        .ok_or_else(too_short)
+    if period < Duration::from_millis(100) {
+        return Err("give a time of at least 100ms, such as 30days".to_owned());
+    }
+    Ok(period.into())
 }
 
 impl BackupArguments {
-    /// Also tries the store, for a server on the folder `data`.
+    /// Builds the backup's configuration, and checks that a server on the folder `data` can use the store.
     pub fn to_config(&self, data: &Path) -> Result<Option<BackupConfig>> {
         let Some(url) = &self.backup else {
             let problem = "--backup-key-file encrypts a backup, but there is no --backup";

@@ -1,4 +1,4 @@
-//! Keeps the data from the machine's other users.
+//! Sets file permissions so that the machine's other users cannot read the data.
 
 use std::fs::{self, Metadata, Permissions};
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::Mode;
 
-/// The rights of the group and of everyone.
+/// The permission bits of the group and of everyone.
 const OTHERS: u32 = 0o077;
 /// What a server keeps at the top of its data folder.
 const DATA_ENTRIES: [&str; 8] = [
@@ -22,62 +22,64 @@ const DATA_ENTRIES: [&str; 8] = [
 ];
 
 /// Every folder that the process makes from now on is 700, and every file 600.
-pub fn hide_new_files() {
+pub fn restrict_new_files() {
     rustix::process::umask(Mode::from_raw_mode(OTHERS));
 }
 
-pub fn close_data_folder(data: &Path) {
-    close_folder(data, &DATA_ENTRIES);
+pub fn restrict_data_folder(data: &Path) {
+    restrict_folder(data, &DATA_ENTRIES);
 }
 
-/// Takes others' rights to an existing folder's `own` entries away. A folder that holds anything else, such as a home
-/// directory, keeps its mode.
-pub fn close_folder(folder: &Path, own: &[&str]) {
-    let close_all = || {
+/// Removes other users' permissions from the entries `own` of an existing folder. A folder that also holds anything
+/// else, such as a home directory, keeps its own mode.
+pub fn restrict_folder(folder: &Path, own: &[&str]) {
+    let restrict_all = || {
         let mut is_shared = false;
         for entry in fs::read_dir(folder)? {
             let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
             match own.iter().any(|own| name == *own) {
-                true => close_tree(&path, &path.metadata()?)?,
+                true => restrict_tree(&path, &path.metadata()?)?,
                 false => is_shared |= name != "lost+found",
             }
         }
         match is_shared {
             true => Ok(()),
-            false => close(folder, &folder.metadata()?),
+            false => restrict(folder, &folder.metadata()?),
         }
     };
-    // As in a volume that belongs to root, and that the server may write to by its group.
-    if let Err(error) = unless_gone(close_all()) {
+    // This fails in a volume that belongs to root and that the server writes to through its group.
+    if let Err(error) = ignore_not_found(restrict_all()) {
         let folder = folder.display();
         tracing::warn!("cannot keep {folder} from other users: {error}; make this user its owner");
     }
 }
 
-/// A folder comes last, so one that is closed needs no second look.
-fn close_tree(path: &Path, metadata: &Metadata) -> io::Result<()> {
-    if metadata.is_dir() && is_open(metadata) {
+/// Restricts a folder after its contents, so that a restricted folder never needs to be walked again.
+fn restrict_tree(path: &Path, metadata: &Metadata) -> io::Result<()> {
+    if metadata.is_dir() && is_exposed(metadata) {
         for entry in fs::read_dir(path)? {
-            unless_gone(entry.and_then(|entry| close_tree(&entry.path(), &entry.metadata()?)))?;
+            ignore_not_found(
+                entry.and_then(|entry| restrict_tree(&entry.path(), &entry.metadata()?)),
+            )?;
         }
     }
-    close(path, metadata)
+    restrict(path, metadata)
 }
 
-fn close(path: &Path, metadata: &Metadata) -> io::Result<()> {
+fn restrict(path: &Path, metadata: &Metadata) -> io::Result<()> {
     let mode = metadata.permissions().mode() & !OTHERS;
-    match is_open(metadata) {
+    match is_exposed(metadata) {
         true => fs::set_permissions(path, Permissions::from_mode(mode)),
         false => Ok(()),
     }
 }
 
-fn is_open(metadata: &Metadata) -> bool {
+fn is_exposed(metadata: &Metadata) -> bool {
     !metadata.is_symlink() && metadata.permissions().mode() & OTHERS != 0
 }
 
-/// Another node may be deleting from a backup that they share.
-fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+/// Ignores a missing file, because another node may be deleting from a backup that they share.
+fn ignore_not_found(outcome: io::Result<()>) -> io::Result<()> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         outcome => outcome,
