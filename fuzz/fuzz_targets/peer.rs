@@ -1,7 +1,7 @@
 #![no_main]
 
 dolerite_fuzz::target!(
-    dolerite_cluster::checks::PEER,
+    dolerite_cluster::fuzz::PEER,
     dolerite_node::checks::PEER,
     dolerite_store::checks::PEER
 );

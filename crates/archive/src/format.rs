@@ -11,7 +11,7 @@
 
 use dolerite_store::history::{Rebuild, Replica, Wanted};
 use dolerite_store::{
-    COUNT_LIMIT, CommitNumber, CopyId, LogIndex, Ownership, Shard, State, sealed,
+    COUNT_LIMIT, CommitNumber, CopyId, FileId, LogIndex, Ownership, Shard, Stamp, State, sealed,
 };
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -69,7 +69,7 @@ pub(crate) struct SegmentHeader {
     /// The timeline's newest entry with changes so far.
     pub last_change: Option<EntryMark>,
     /// Files of which the timeline has chunks, but not yet the commit.
-    pub arriving_files: Vec<u64>,
+    pub arriving_files: Vec<FileId>,
     /// Whether the server stopped cleanly after this segment.
     pub is_closing: bool,
     pub raw_size: u32,
@@ -247,7 +247,7 @@ pub(crate) struct Frame {
 #[serde(remote = "State")]
 struct StoredState {
     commit: CommitNumber,
-    stamp: u64,
+    stamp: Stamp,
     page_size: u32,
     page_count: u32,
     checksum: u64,

@@ -82,14 +82,14 @@ fn compressed(bytes: &[u8]) -> Vec<u8> {
 
 fn manifest() -> Manifest {
     let listing = Listing {
-        id: 1.into(),
+        id: 1_u64.into(),
         name: "app".to_owned(),
         state: State {
             page_size: 512,
             page_count: 2,
             ..State::default()
         },
-        consistent_at_commit: 0.into(),
+        consistent_at_commit: 0_u64.into(),
         frames: SCRATCH.with(|scratch| scratch.frames.to_vec()),
     };
     Manifest {
@@ -104,16 +104,16 @@ fn manifest() -> Manifest {
             number: 1,
             first_segment: 0,
             began: Time(0),
-            begun_at_index: 0.into(),
+            begun_at_index: 0_u64.into(),
             origin: Origin::New,
         },
-        first_index: 1.into(),
-        consistent_at: 0.into(),
+        first_index: 1_u64.into(),
+        consistent_at: 0_u64.into(),
         databases: vec![listing],
         uncopied: vec![Uncopied {
-            id: 2.into(),
+            id: 2_u64.into(),
             name: "rotten".to_owned(),
-            commit: 3.into(),
+            commit: 3_u64.into(),
             problem: "it is damaged".to_owned(),
         }],
         is_checked: true,
@@ -145,7 +145,7 @@ const SEGMENTS: Check = Check {
                 first_index: first_index.into(),
                 next_index: (first_index + 2).into(),
                 last_change: None,
-                arriving_files: vec![3],
+                arriving_files: vec![3_u64.into()],
                 is_closing: false,
                 raw_size: entries.len() as u32,
                 checksum: 0,
@@ -196,7 +196,7 @@ fn is_read_to_the_end(objects: &Vec<Vec<u8>>) -> bool {
         read_ahead: 1,
         cache: objects,
     };
-    let (segment, index, mut expected) = (0, 1.into(), 1_u64..);
+    let (segment, index, mut expected) = (0, 1_u64.into(), 1_u64..);
     let read = segments.read(&mut Cursor { segment, index }, |entry| {
         assert_eq!(Some(u64::from(entry.index)), expected.next());
         Ok(ControlFlow::Continue(()))
@@ -334,7 +334,7 @@ fn pages_that_are_intact_in_the_store_must_still_add_up() {
     let seed = (SEGMENTS.seeds)().remove(0);
     let mut header: SegmentHeader = postcard::from_bytes(items(&seed).next().unwrap()).unwrap();
     let frame = compressed(&[]);
-    (header.next_index, header.raw_size, header.checksum) = (1.into(), 0, checksum(&frame));
+    (header.next_index, header.raw_size, header.checksum) = (1_u64.into(), 0, checksum(&frame));
     SCRATCH.with(|scratch| {
         let object = [seal(SEGMENT_MAGIC, &header), frame].concat().into();
         let (bucket, name) = (&scratch.bucket, crate::format::segment_name(0));
@@ -356,7 +356,7 @@ fn pages_that_are_intact_in_the_store_must_still_add_up() {
 #[test]
 fn a_manifest_without_room_to_count_is_refused() {
     let edits: [fn(&mut Manifest); 5] = [
-        |manifest| manifest.first_index = 0.into(),
+        |manifest| manifest.first_index = 0_u64.into(),
         |manifest| manifest.first_index = u64::MAX.into(),
         |manifest| manifest.consistent_at = u64::MAX.into(),
         |manifest| manifest.timeline.number = u64::MAX,
@@ -383,7 +383,7 @@ fn a_segment_without_room_to_count_is_refused() {
             .with(|scratch| catalog::open_segment(&scratch.bucket, header.number, &object).is_ok())
     };
     assert!(opens(|_| {}));
-    assert!(!opens(|header| header.next_index = 0.into()));
+    assert!(!opens(|header| header.next_index = 0_u64.into()));
     assert!(!opens(|header| header.next_index = u64::MAX.into()));
     assert!(!opens(|header| header.number = u64::MAX));
     assert!(!opens(|header| header.timeline.number = u64::MAX));

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dolerite_store::history::{FileCopy, Rebuilt, Wanted};
-use dolerite_store::{CommitNumber, CopyId, Ownership};
+use dolerite_store::{CommitNumber, CopyId, DatabaseId, Ownership};
 
 use super::Selection;
 use super::fetching::{Fetched, Fetcher, Goal};
@@ -110,6 +110,19 @@ impl<'a> Merger<'a> {
             all.shards.insert(0, first_time);
         }
 
+        let discrepancies = self.choose_copies(&directory, &databases, kept, &mut all)?;
+        Ok((all, discrepancies))
+    }
+
+    /// Reduces `all` to one copy for each name. `databases` are the requested ones that the directory lists, and `kept`
+    /// maps to their ids the names that are already decided.
+    fn choose_copies(
+        &self,
+        directory: &Directory,
+        databases: &[&DatabaseRecord],
+        mut kept: BTreeMap<String, DatabaseId>,
+        all: &mut Fetched,
+    ) -> Result<Discrepancies> {
         let mut known = BTreeSet::from_iter(directory.databases.iter().map(|one| one.database_id));
         known.extend(kept.values());
         let (found, mut discrepancies) = (all.best_copies(), Vec::new());
@@ -120,7 +133,7 @@ impl<'a> Merger<'a> {
             unlisted
                 .map(|(&database_id, id)| (all.rebuild.databases()[id].name.clone(), database_id)),
         );
-        for record in databases {
+        for &record in databases {
             if !found.contains_key(&record.database_id) {
                 // The database has been dropped, and its name given to another.
                 if unlisted.iter().any(|(name, _)| *name == record.name) {
@@ -151,7 +164,7 @@ impl<'a> Merger<'a> {
         let departed = (all.rebuild.databases().values())
             .filter(|copy| copy.state.ownership == Ownership::Departed);
         discrepancies.extend(departed.map(|copy| (copy.name.clone(), Discrepancy::Departed)));
-        Ok((all, discrepancies))
+        Ok(discrepancies)
     }
 
     /// Fetches first the shards that the directory names for `databases`, and then the rest, which may hold databases

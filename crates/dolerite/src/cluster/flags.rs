@@ -57,6 +57,15 @@ pub struct ClusterArguments {
         default_value = "128MiB"
     )]
     retained_log: ByteSize,
+    /// Keep the cluster at or below this cluster version, so that this node can still go back to the previous
+    /// release. Without it, the version rises once every node supports a higher one, and never falls.
+    #[arg(
+        long,
+        env = "DOLERITE_MAX_CLUSTER_VERSION",
+        value_name = "N",
+        requires = "peer"
+    )]
+    max_cluster_version: Option<u32>,
 }
 
 pub fn shards() -> RangedI64ValueParser<u32> {
@@ -110,7 +119,7 @@ impl ClusterArguments {
             shards: self.shards,
             replicas: self.replicas,
             rebuild_after: self.rebuild_after,
-            max_version: None,
+            max_version: self.max_cluster_version,
         })
     }
 }
