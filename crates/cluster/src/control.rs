@@ -1,38 +1,43 @@
-//! Calls between nodes that are not Raft's: finding a cluster, changing it, and looking at it.
+//! Calls between nodes that are not Raft's: finding a cluster, changing its membership, and inspecting it. Each call
+//! has a connection of its own.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolerite_store::RepairRequest;
-use parking_lot::Mutex;
-use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use dolerite_platform::clock::{sleep, timeout};
+use dolerite_store::{CopyId, RepairRequest};
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
 
-use crate::joining::Prospect;
+use crate::executor::unblock;
+use crate::group::RaftGroups;
+use crate::joining::Joiner;
 use crate::net::{Link, Network, Purpose};
 use crate::{
-    ClusterVersion, DatabaseCheck, Error, LeaderRequest, NodeId, Overview, ReplicaReport, Result,
-    repair, tagged_enum,
+    ClusterVersion, DatabaseCheck, Error, LeaderRequest, Member, MembershipChange, NodeCheck,
+    NodeId, Overview, ReplicaReport, Result, repair, tagged_enum,
 };
 
 /// How long a request waits for a leader and a majority.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(crate) enum Call {
-    /// Gives a [`Prospect`].
+    /// Asks for a [`ProbeReply`](crate::joining::ProbeReply).
     Probe,
-    /// For shard 0's leader, wherever that is.
+    /// Asks the node to take a request to shard 0's leader, wherever that is.
     Relay(LeaderRequest),
-    /// For this node, if it leads the shard.
+    /// Asks the node to carry out a request, if it leads the shard.
     Request(u32, LeaderRequest),
-    /// Of shard 0.
+    /// Asks for the report of the node's replica of shard 0.
     Report,
-    /// With true, it waits for what is damaged to be repaired.
+    /// Asks the node to check all of its pages, and with `true` to repair those that are damaged.
     Check(bool),
-    /// Of a shard's database.
-    Pages(u32, u64, RepairRequest),
+    /// Asks for good pages of one copy of a database in a shard.
+    Pages(u32, CopyId, RepairRequest),
 }
 
 tagged_enum! { Call {
@@ -44,92 +49,82 @@ tagged_enum! { Call {
     5 => Pages(shard, copy, request), since ClusterVersion::V2;
 }}
 
-pub(crate) struct Control {
-    pub network: Arc<Network>,
+impl Call {
+    /// Makes the call, and returns its reply.
+    pub async fn send<T: DeserializeOwned>(&self, network: &Network, to: NodeId) -> Result<T> {
+        let link = network.dial_node(to, Purpose::Control).await?;
+        self.send_on(network, link).await
+    }
 
-    /// What this node says of itself until it has joined.
-    pub prospect: Mutex<Prospect>,
-    /// Why its last attempt to join has failed.
-    pub obstacle: Mutex<Option<String>>,
+    pub async fn send_on<T: DeserializeOwned>(
+        &self,
+        network: &Network,
+        mut link: Link,
+    ) -> Result<T> {
+        network.state().gate().require(self)?;
+        link.send(self).await?;
+        Ok(link.receive().await?)
+    }
 }
 
-pub(crate) async fn call<T: serde::de::DeserializeOwned>(
-    link: &mut Link,
-    call: &Call,
-) -> Result<T> {
-    link.send(call).await?;
-    Ok(link.receive().await?)
+/// Answers calls, whether they come from another node or from this node's operator.
+pub(crate) struct Control {
+    network: Arc<Network>,
+    groups: Arc<RaftGroups>,
+    joiner: Arc<Joiner>,
 }
 
 impl Control {
-    pub async fn answer(&self, mut link: Link) -> std::io::Result<()> {
+    pub fn new(network: Arc<Network>, groups: Arc<RaftGroups>, joiner: Arc<Joiner>) -> Self {
+        Self {
+            network,
+            groups,
+            joiner,
+        }
+    }
+
+    pub async fn answer(&self, mut link: Link) -> io::Result<()> {
         match link.receive().await? {
-            Call::Probe => {
-                let mut prospect = self.prospect.lock().clone();
-                let membership = self
-                    .network
-                    .membership()
-                    .filter(|_| self.network.shard.check().is_ok());
-                prospect.membership = membership.as_deref().cloned();
-                link.send(&prospect).await
-            }
+            Call::Probe => link.send(&self.joiner.probe_reply()).await,
             Call::Relay(request) => link.send(&self.relay(0, request).await).await,
             Call::Request(shard, request) => {
                 link.send(&self.ask_replica(shard, request).await).await
             }
-            Call::Report => link.send(&self.overview().await.shards[0]).await,
+            Call::Report => link.send(&self.own_overview().await.shards[0]).await,
             Call::Check(repair) => link.send(&self.check(repair).await).await,
-            Call::Pages(shard, id, request) => {
-                link.send(&repair::answer(&self.network, shard, id, request).await)
+            Call::Pages(shard, copy, request) => {
+                link.send(&repair::answer(&self.groups, shard, copy, request).await)
                     .await
             }
         }
     }
 
-    pub fn has_joined(&self) -> bool {
-        self.network.identity.lock().cluster.is_some()
-    }
-
-    pub fn obstacle(&self) -> Option<String> {
-        let obstacle = self.obstacle.lock().clone();
-        obstacle.filter(|_| !self.has_joined())
-    }
-
     async fn ask_replica(&self, shard: u32, request: LeaderRequest) -> Result<()> {
-        match self.has_joined() {
-            true => self.network.events.request(shard, Some(request)).await,
+        match self.network.has_cluster() {
+            true => self.network.events().request(shard, Some(request)).await,
             false => Err(Error::NotLeader),
         }
     }
 
-    pub async fn ask<T: serde::de::DeserializeOwned>(
-        &self,
-        node: NodeId,
-        question: &Call,
-    ) -> Result<T> {
-        self.network.gate.require(question)?;
-        call(
-            &mut self.network.dial_node(node, Purpose::Control).await?,
-            question,
-        )
-        .await
-    }
-
-    /// Takes `request` to the shard's leader, and to the next one if that changes.
+    /// Takes `request` to the shard's leader, and to the next one if the leader changes.
     pub async fn relay(&self, shard: u32, request: LeaderRequest) -> Result<()> {
-        self.network.shard.check()?;
+        let state = self.network.state();
+        state.first_shard().check()?;
         let keep_asking = async {
             loop {
-                let leader = self.network.leadership(shard).borrow().leader;
-                let outcome = match leader {
-                    Some(id) if id == self.network.id() => {
+                let outcome = match state.leader(shard) {
+                    Some(leader) if leader == state.id() => {
                         self.ask_replica(shard, request.clone()).await
                     }
-                    Some(id) => (self.ask(id, &Call::Request(shard, request.clone())).await)
-                        .unwrap_or(Err(Error::NotLeader)),
+                    Some(leader) => {
+                        let call = Call::Request(shard, request.clone());
+                        call.send(&self.network, leader)
+                            .await
+                            .unwrap_or(Err(Error::NotLeader))
+                    }
                     None => Err(Error::NotLeader),
                 };
-                if outcome != Err(Error::NotLeader) || self.network.shard.check().is_err() {
+                if outcome != Err(Error::NotLeader) || state.is_halted() {
                     return outcome;
                 }
                 sleep(RETRY_DELAY).await;
@@ -137,7 +132,7 @@ impl Control {
         };
         let outcome = timeout(REQUEST_TIMEOUT, keep_asking).await;
         match outcome.unwrap_or(Err(Error::NotLeader)) {
-            // A node that is asked to remove itself may hear of it before it hears the answer.
+            // A node that is asked to remove itself may learn of its removal before it gets the reply.
             Err(Error::NotLeader) if self.was_removed_by(&request) => Ok(()),
             Err(Error::NotLeader) => Err(Error::Unavailable(
                 "no leader with a majority answered in time; the change may still take effect"
@@ -148,25 +143,38 @@ impl Control {
     }
 
     fn was_removed_by(&self, request: &LeaderRequest) -> bool {
-        let own_name = self.network.identity.lock().name.clone();
-        let is_about_it = matches!(request, LeaderRequest::Change(crate::MembershipChange::Remove(name)) if *name == own_name);
-        is_about_it && self.network.is_removed()
+        let own_removal = MembershipChange::Remove(self.network.identity().name);
+        self.network.state().is_removed()
+            && matches!(request, LeaderRequest::Change(change) if *change == own_removal)
     }
 
-    /// It has shard 0 at least.
-    pub async fn overview(&self) -> Overview {
-        let mut overview = match self.has_joined() {
-            true => self.network.events.overview().await,
+    /// With `asks_leader`, the report of shard 0 includes what its leader knows of the other nodes, if that can be had.
+    pub async fn overview(&self, asks_leader: bool) -> Overview {
+        let mut overview = self.own_overview().await;
+        let report = &mut overview.shards[0];
+        if let Some(leader) = report.leader
+            && asks_leader
+            && report.peers.is_empty()
+        {
+            let call = Call::Report.send::<ReplicaReport>(&self.network, leader);
+            if let Some(Ok(leaders_report)) = timeout(REPORT_TIMEOUT, call).await {
+                report.peers = leaders_report.peers;
+            }
+        }
+        overview
+    }
+
+    /// The overview always has a report of shard 0, which says why if the replica is not running.
+    async fn own_overview(&self) -> Overview {
+        let mut overview = match self.network.has_cluster() {
+            true => self.network.events().overview().await,
             false => Overview::default(),
         };
         if overview.shards.is_empty() {
-            let fault = self
-                .network
-                .shard
-                .check()
-                .err()
-                .map(|error| error.to_string())
-                .or_else(|| self.obstacle());
+            let fault = match self.network.state().first_shard().check() {
+                Err(error) => Some(error.to_string()),
+                Ok(()) => self.joiner.last_error(),
+            };
             overview.shards.push(ReplicaReport {
                 fault,
                 ..ReplicaReport::default()
@@ -175,30 +183,51 @@ impl Control {
         overview
     }
 
-    /// Catches up with the leader first, so that the pages are those of every acknowledged commit.
-    pub async fn check(&self, repair: bool) -> Result<Vec<DatabaseCheck>> {
-        let groups = Vec::from_iter(self.network.groups.read().values().cloned());
-        let mut all = Vec::new();
-        for shard in groups.into_iter().map(|group| group.shard.clone()) {
+    /// Has every node check all of its pages. The results are sorted by the nodes' names.
+    pub async fn check_all(&self, repair: bool) -> Result<Vec<NodeCheck>> {
+        let nodes = self.network.state().membership().ok_or(Error::NotLeader)?;
+        let checks = nodes
+            .members
+            .iter()
+            .map(|member| self.check_node(member, repair));
+        let mut checks = join_all(checks).await;
+        checks.sort_by(|a, b| a.node.cmp(&b.node));
+        Ok(checks)
+    }
+
+    async fn check_node(&self, member: &Member, repair: bool) -> NodeCheck {
+        let databases = match member.node() == self.network.state().id() {
+            true => self.check(repair).await,
+            false => Call::Check(repair)
+                .send(&self.network, member.node())
+                .await
+                .flatten(),
+        };
+        NodeCheck {
+            node: member.name.clone(),
+            databases,
+        }
+    }
+
+    /// Each shard catches up with its leader first, so that the pages are those of every acknowledged commit.
+    async fn check(&self, repair: bool) -> Result<Vec<DatabaseCheck>> {
+        let mut checks = Vec::new();
+        for group in self.groups.all() {
+            let shard = group.shard().clone();
             let number = shard.number();
-            let behind = || {
-                Error::Unavailable(format!(
-                    "it cannot catch up with a leader of shard {number}"
-                ))
-            };
-            let is_held = || number == 0 || self.network.leadership(number).borrow().has_copy;
-            if let Some(receipt) = shard.catch_up().filter(|_| is_held()) {
-                match timeout(REQUEST_TIMEOUT, receipt.durable())
-                    .await
-                    .map_err(|_| behind())?
-                {
-                    Err(dolerite_store::Error::Moved) => continue,
-                    caught_up => caught_up?,
+            let has_copy = number == 0 || self.network.state().leadership(number).borrow().has_copy;
+            if has_copy && let Some(receipt) = shard.catch_up() {
+                match timeout(REQUEST_TIMEOUT, receipt.durable()).await {
+                    Some(Err(dolerite_store::Error::Moved)) => continue,
+                    Some(caught_up) => caught_up?,
+                    None => {
+                        let message = format!("it cannot catch up with a leader of shard {number}");
+                        return Err(Error::Unavailable(message));
+                    }
                 }
             }
-            let checks = spawn_blocking(move || DatabaseCheck::all_of(&shard, repair)).await;
-            all.extend(checks.map_err(std::io::Error::other)?);
+            checks.extend(unblock(move || DatabaseCheck::all_of(&shard, repair)).await?);
         }
-        Ok(all)
+        Ok(checks)
     }
 }

@@ -1,184 +1,62 @@
-//! Runs a host on the cluster's thread.
+//! Runs the [`Host`]: feeds it events and ticks, and carries out its actions. Nothing here waits for a disk or a
+//! socket, so nothing delays a heartbeat.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Wake;
 use std::time::Duration;
 
+use dolerite_platform::{clock, thread};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_blocking;
-use tokio::time::{MissedTickBehavior, interval};
 
-use crate::group::Group;
+use crate::events::Event;
+use crate::group::RaftGroups;
 use crate::net::outbox::Outbox;
 use crate::net::{Network, snapshots};
 use crate::{
-    Error, Host, HostAction, Input, LeaderRequest, Leadership, Membership, NodeId, Output,
-    Overview, PeerMessage, Replica, ReplicaChange, Result, Tenant,
+    Host, HostAction, Input, Leadership, Membership, NodeId, Output, ReplicaChange, Result,
 };
 
-/// Taking no more than this at once lets the sockets and the clock have their turn.
+/// The limit keeps a flood of events from starving the sockets and the clock.
 const EVENTS_PER_ROUND: usize = 256;
-
-pub(crate) enum Event {
-    /// For one member of one shard. With no input, reads are waiting.
-    Input(u32, NodeId, Option<Input>),
-    Letter(NodeId, PeerMessage),
-    Unreachable(NodeId),
-    DiskTrouble,
-    /// `None` asks to leave.
-    Request(u32, Option<LeaderRequest>, oneshot::Sender<Result<()>>),
-    Overview(oneshot::Sender<Overview>),
-    DutyDone(u32, std::result::Result<Option<Box<Replica>>, ()>),
-}
-
-/// Reaches the host from any thread. What is sent before the node has joined waits for that.
-#[derive(Clone)]
-pub(crate) struct Events(mpsc::UnboundedSender<Event>);
-
-/// Reaches one replica, and none that later takes its place.
-#[derive(Clone)]
-pub(crate) struct Mailbox {
-    events: Events,
-    shard: u32,
-    pub member: NodeId,
-}
-
-impl Events {
-    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(sender), receiver)
-    }
-
-    pub fn send(&self, event: Event) {
-        // It fails only once the cluster has stopped.
-        let _ = self.0.send(event);
-    }
-
-    pub fn mailbox(&self, shard: u32, member: NodeId) -> Mailbox {
-        Mailbox {
-            events: self.clone(),
-            shard,
-            member,
-        }
-    }
-
-    pub async fn request(&self, shard: u32, request: Option<LeaderRequest>) -> Result<()> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Event::Request(shard, request, reply));
-        answer.await.unwrap_or(Err(Error::NotLeader))
-    }
-
-    pub async fn overview(&self) -> Overview {
-        let (reply, answer) = oneshot::channel();
-        self.send(Event::Overview(reply));
-        answer.await.unwrap_or_default()
-    }
-}
-
-impl Mailbox {
-    pub fn input(&self, input: Input) {
-        self.events
-            .send(Event::Input(self.shard, self.member, Some(input)));
-    }
-}
-
-impl Wake for Mailbox {
-    fn wake(self: Arc<Self>) {
-        self.events
-            .send(Event::Input(self.shard, self.member, None));
-    }
-}
-
-/// What performs the host's duties.
-#[derive(Clone)]
-pub(crate) struct Keeper {
-    pub network: Arc<Network>,
-    pub tenant: Arc<dyn Tenant>,
-    pub retained_log: u64,
-}
-
-impl Keeper {
-    /// Starts a shard other than 0.
-    pub fn start(&self, shard: Arc<dolerite_store::Shard>, member: NodeId) -> Result<Replica> {
-        let layout = self
-            .network
-            .membership()
-            .and_then(|all| Some(all.layout.as_ref()?.id));
-        let layout =
-            layout.ok_or_else(|| Error::Refused("shard 0 has no list of shards".into()))?;
-        let group = Group::start(shard, member, &self.network.events)?;
-        self.tenant
-            .take(&group.shard, layout)
-            .map_err(Error::Refused)?;
-        self.network
-            .groups
-            .write()
-            .insert(group.shard.number(), group.clone());
-        group.new_replica(self.retained_log, &self.network.gate)
-    }
-
-    fn perform(&self, number: u32, duty: ReplicaChange) -> Result<Option<Replica>> {
-        let network = &self.network;
-        let Some(_working) = network.closing.try_read().filter(|is_closed| !**is_closed) else {
-            return Err(dolerite_store::Error::Closed.into());
-        };
-        let member = duty.member();
-        let group = network.groups.write().remove(&number);
-        if let Some(group) = group {
-            tracing::info!("giving up shard {number}");
-            group.stop();
-            self.tenant.give_up(number);
-            group.shard.discard();
-        }
-        let Some(shard) = duty.perform(&network.shard, number)? else {
-            return Ok(None);
-        };
-        tracing::info!("taking on shard {number}");
-        // Its seat is recorded, so it must not be erased by a second attempt.
-        let halt = |error: &Error| {
-            network.shard.halt(&format!(
-                "it cannot start shard {number}, so restart it: {error}"
-            ))
-        };
-        self.start(shard, member).inspect_err(halt).map(Some)
-    }
-}
 
 pub(crate) struct Driver {
     host: Host,
-    keeper: Keeper,
-    outboxes: HashMap<NodeId, Outbox>,
-    /// By number, each with its shard.
-    replies: HashMap<u64, (u32, oneshot::Sender<Result<()>>)>,
-    requests: u64,
+    network: Arc<Network>,
+    groups: Arc<RaftGroups>,
+    outboxes: BTreeMap<NodeId, Outbox>,
+    /// The requests that replicas have yet to answer, by id, each with its shard.
+    pending_requests: BTreeMap<u64, (u32, oneshot::Sender<Result<()>>)>,
+    last_request_id: u64,
 }
 
 impl Driver {
-    pub fn new(host: Host, keeper: Keeper) -> Self {
+    pub fn new(host: Host, network: Arc<Network>, groups: Arc<RaftGroups>) -> Self {
         Self {
             host,
-            keeper,
-            outboxes: HashMap::new(),
-            replies: HashMap::new(),
-            requests: 0,
+            network,
+            groups,
+            outboxes: BTreeMap::new(),
+            pending_requests: BTreeMap::new(),
+            last_request_id: 0,
         }
     }
 
     pub async fn run(mut self, mut events: mpsc::UnboundedReceiver<Event>, tick: Duration) {
-        let mut clock = interval(tick);
-        // A node that was itself held up has not waited for its leader.
-        clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut next_tick = clock::sleep(Duration::ZERO);
         let mut round = Vec::new();
         loop {
             tokio::select! {
+                biased;
+                () = &mut next_tick => {
+                    // Missed ticks are not made up, since a node that was itself stalled has not waited for its leader.
+                    next_tick = clock::sleep(tick);
+                    self.tick();
+                }
                 _ = events.recv_many(&mut round, EVENTS_PER_ROUND) => {}
-                _ = clock.tick() => self.tick(),
             }
-            round.drain(..).for_each(|event| self.take(event));
+            round.drain(..).for_each(|event| self.handle(event));
             for action in self.host.advance() {
-                self.carry_out(action);
+                self.perform(action);
             }
         }
     }
@@ -186,125 +64,126 @@ impl Driver {
     fn tick(&mut self) {
         self.host.tick();
         for (shard, index) in self.host.committed() {
-            let post = self.keeper.network.posts.get(shard as usize);
-            post.inspect(|post| _ = post.committed.fetch_max(index, Relaxed));
+            self.network.state().raise_committed(shard, index.into());
         }
     }
 
-    fn take(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) {
         match event {
-            Event::Input(shard, member, _)
-                if self
+            Event::Input(shard, member, input) => {
+                let is_current = self
                     .host
                     .replica(shard)
-                    .is_none_or(|own| own.id() != member) => {}
-            Event::Input(shard, _, Some(input)) => self.host.handle(shard, input),
-            Event::Input(shard, _, None) => self.host.wake(shard),
-            Event::Letter(from, letter) => self.host.receive(from, letter),
-            Event::DiskTrouble => self.host.report_disk_failure(),
-            Event::Unreachable(node) => self.host.report_unreachable(node),
-            Event::Request(shard, ..) if self.host.replica(shard).is_none() => {}
-            Event::Request(shard, request, reply) => {
-                self.requests += 1;
-                self.replies.insert(self.requests, (shard, reply));
-                let input = request.map_or(Input::Leave(self.requests), |one| {
-                    Input::Request(self.requests, one)
-                });
-                self.host.handle(shard, input);
-            }
-            Event::Overview(reply) => drop(reply.send(self.host.overview())),
-            Event::DutyDone(shard, outcome) => self
-                .host
-                .finish_replica_change(shard, outcome.map(|taken| taken.map(|boxed| *boxed))),
-        }
-    }
-
-    fn carry_out(&mut self, action: HostAction) {
-        match action {
-            HostAction::Send(to, letter) => {
-                if !self.outbox(to).send(letter) {
-                    self.keeper.network.events.send(Event::Unreachable(to));
+                    .is_some_and(|replica| replica.id() == member);
+                match input {
+                    _ if !is_current => {}
+                    Some(input) => self.host.handle(shard, input),
+                    None => self.host.wake(shard),
                 }
             }
-            HostAction::Shard(shard, output) => self.serve_replica(shard, output),
-            HostAction::Leadership(shard, now) => self.post(shard, now),
-            HostAction::ChangeReplica(shard, duty) => {
-                self.replies.retain(|_, (asked, _)| *asked != shard);
-                let keeper = self.keeper.clone();
-                spawn_blocking(move || {
-                    let failed = |error| {
-                        keeper
-                            .network
-                            .complain(format!("cannot take on or give up shard {shard}: {error}"))
-                    };
-                    let outcome = keeper.perform(shard, duty).map_err(failed);
-                    (keeper.network.events).send(Event::DutyDone(
-                        shard,
-                        outcome.map(|taken| taken.map(Box::new)),
-                    ));
-                });
+            Event::Message(from, message) => self.host.receive(from, message),
+            Event::DiskFailure => self.host.report_disk_failure(),
+            Event::Unreachable(node) => self.host.report_unreachable(node),
+            // Dropping the reply's sender tells the caller that this node is not the leader.
+            Event::Request(shard, ..) if self.host.replica(shard).is_none() => {}
+            Event::Request(shard, request, reply) => {
+                self.last_request_id += 1;
+                let id = self.last_request_id;
+                self.pending_requests.insert(id, (shard, reply));
+                let input = request.map_or(Input::Leave(id), |request| Input::Request(id, request));
+                self.host.handle(shard, input);
+            }
+            Event::Overview(reply) => _ = reply.send(self.host.overview()),
+            Event::ReplicaChanged(shard, outcome) => {
+                self.host.finish_replica_change(shard, *outcome)
             }
         }
     }
 
-    fn serve_replica(&mut self, shard: u32, output: Output) {
-        let network = &self.keeper.network;
-        let Some(group) = network.group(shard) else {
+    fn perform(&mut self, action: HostAction) {
+        match action {
+            HostAction::Send(to, message) => {
+                if !self.outbox(to).send(message) {
+                    self.network.events().send(Event::Unreachable(to));
+                }
+            }
+            HostAction::Shard(shard, output) => self.perform_output(shard, output),
+            HostAction::Leadership(shard, leadership) => self.publish_leadership(shard, leadership),
+            HostAction::ChangeReplica(shard, change) => self.change_replica(shard, change),
+        }
+    }
+
+    fn perform_output(&mut self, shard: u32, output: Output) {
+        let Some(group) = self.groups.get(shard) else {
             return;
         };
         match output {
-            Output::SendSnapshot { to, term } => drop(tokio::spawn(snapshots::send(
-                network.clone(),
-                group,
-                to,
-                term,
-            ))),
-            Output::Write(job) => group.write(job),
-            Output::SetTarget(orders) => group.order(orders),
-            Output::Reply(number, outcome) => {
-                drop(self.replies.remove(&number).map(|(_, to)| to.send(outcome)))
+            Output::SendSnapshot { to, term } => {
+                let sending = snapshots::send(self.network.clone(), group, to, term);
+                self.network.executor().spawn(sending);
             }
-            Output::Membership(membership) if shard == 0 => self.follow_membership(membership),
+            Output::Write(write) => group.write(write),
+            Output::SetTarget(target) => group.set_target(target),
+            Output::Reply(id, outcome) => {
+                if let Some((_, reply)) = self.pending_requests.remove(&id) {
+                    let _ = reply.send(outcome);
+                }
+            }
+            Output::Membership(membership) if shard == 0 => self.follow_membership(&membership),
             Output::Membership(_) | Output::Send(_) | Output::Leadership(_) => {}
         }
     }
 
-    fn post(&self, shard: u32, now: Leadership) {
-        let network = &self.keeper.network;
-        let before = network.posts[shard as usize].leadership.send_replace(now);
-        let membership = network.membership();
-        let leader = now
-            .leader
-            .zip(membership.as_deref())
-            .and_then(|(id, all)| all.member(id));
-        match leader.filter(|_| before.leader != now.leader) {
-            Some(leader) if shard == 0 => {
-                tracing::info!("{} leads in term {}", leader.name, now.term)
-            }
-            Some(leader) if leader.id == network.id() => {
-                tracing::info!("leading shard {shard} in term {}", now.term)
+    fn change_replica(&mut self, shard: u32, change: ReplicaChange) {
+        self.pending_requests
+            .retain(|_, (asked, _)| *asked != shard);
+        let finish = move |network: &Network, outcome: Result<_>| {
+            let outcome = outcome.map_err(|error| {
+                network
+                    .state()
+                    .warn_once(format!("cannot take on or give up shard {shard}: {error}"));
+            });
+            network
+                .events()
+                .send(Event::ReplicaChanged(shard, Box::new(outcome)));
+        };
+        let (network, groups) = (self.network.clone(), self.groups.clone());
+        let work = move || finish(&network, groups.change_replica(shard, change));
+        if let Err(error) = thread::spawn("raft-files", work) {
+            finish(&self.network, Err(error.into()));
+        }
+    }
+
+    fn publish_leadership(&self, shard: u32, leadership: Leadership) {
+        let state = self.network.state();
+        let previous = state.set_leadership(shard, leadership);
+        let (Some(leader), Some(nodes)) = (leadership.leader, state.membership()) else {
+            return;
+        };
+        let term = leadership.term;
+        match nodes.on_node(leader) {
+            _ if previous.leader == Some(leader) => {}
+            Some(member) if shard == 0 => tracing::info!("{} leads in term {term}", member.name),
+            Some(_) if leader == state.id() => {
+                tracing::info!("leading shard {shard} in term {term}")
             }
             _ => {}
         }
     }
 
     fn outbox(&mut self, to: NodeId) -> &Outbox {
-        let open = || Outbox::open(self.keeper.network.clone(), to);
+        let open = || Outbox::open(&self.network, to);
         self.outboxes.entry(to).or_insert_with(open)
     }
 
-    /// Every member is connected to at once, so that an election does not have to wait for that.
-    fn follow_membership(&mut self, membership: Arc<Membership>) {
-        self.keeper.network.set_membership(membership.clone());
+    /// Connects to every node at once, so that an election does not have to wait for that.
+    fn follow_membership(&mut self, membership: &Arc<Membership>) {
+        self.network.set_membership(membership);
         self.outboxes
-            .retain(|&id, _| membership.member(id).is_some());
-        let own_id = self.keeper.network.id();
-        for member in membership
-            .members
-            .iter()
-            .filter(|member| member.id != own_id)
-        {
-            self.outbox(member.id);
+            .retain(|&node, _| membership.on_node(node).is_some());
+        let own_id = self.network.state().id();
+        for node in membership.nodes().filter(|&node| node != own_id) {
+            self.outbox(node);
         }
     }
 }

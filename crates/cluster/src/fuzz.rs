@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::control::Call;
-use crate::joining::Prospect;
+use crate::joining::ProbeReply;
 use crate::net::{self, Hello, Purpose, decode};
 use crate::{
     LeaderRequest, Member, Membership, MembershipChange, NodeCheck, NodeId, PeerMessage,
@@ -17,7 +17,7 @@ use crate::{
 
 dolerite_fuzzkit::checks! {
     PEER {
-        frames = net::checks::FRAMES, 5000;
+        frames = net::fuzz::FRAMES, 5000;
         messages = MESSAGES, 10_000;
         changes_of_membership = CHANGES, 3000;
     }
@@ -28,7 +28,7 @@ const MESSAGES: Check = Check {
         let others = [
             decoded::<(Hello, Purpose)>(input).is_some(),
             decoded::<Call>(input).is_some(),
-            decoded::<Prospect>(input).is_some(),
+            decoded::<ProbeReply>(input).is_some(),
             decoded::<ReplicaReport>(input).is_some(),
             decoded::<NodeCheck>(input).is_some(),
             Membership::decode(input).is_ok(),

@@ -1,110 +1,230 @@
-//! A shard that this node has, with the two threads of its own that may block.
+//! The Raft groups of which this node is a member. Each has two threads for the work that may block: one runs its
+//! [`LogWriter`], and one its [`ApplyWorker`].
 
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use dolerite_platform::thread::{self, JoinHandle};
 use dolerite_store::Shard;
 use dolerite_store::log::Hold;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::mpsc::{self, error::TryRecvError};
 
-use crate::driver::{Events, Mailbox};
+use crate::error::refused;
+use crate::events::{EventSender, Mailbox};
 use crate::ids::new_id;
+use crate::state::ClusterState;
 use crate::{
-    ApplyWorker, LogWrite, LogWriter, NodeId, Replica, ReplicaSettings, Result, VersionGate,
-    WorkerTarget,
+    ApplyWorker, Error, LogWrite, LogWriter, MemberId, Replica, ReplicaChange, ReplicaSettings,
+    Result, WorkerTarget,
 };
 
-/// Whoever serves the shards other than 0. Both calls may block.
-pub trait Tenant: Send + Sync {
-    /// Before the shard applies any entry, or takes a write. `layout` is [`crate::Layout::id`].
+/// Is told when this node gets or loses a replica of a shard other than 0. Both calls may block.
+pub trait ShardObserver: Send + Sync {
+    /// Called before the shard applies any entry or takes a write. `layout` is [`crate::Layout::id`].
     fn take(&self, shard: &Arc<Shard>, layout: u64) -> std::result::Result<(), String>;
-    /// Before the shard is discarded.
+    /// Called before the shard is discarded.
     fn give_up(&self, shard: u32);
 }
 
-pub(crate) struct Group {
-    pub shard: Arc<Shard>,
-    pub mailbox: Mailbox,
-    orders: Arc<Mutex<WorkerTarget>>,
-    /// `None` once it has stopped.
-    writer: Mutex<Option<(mpsc::Sender<LogWrite>, JoinHandle<()>)>>,
-    /// The replica is made later, and the log that it will keep must be there then.
+pub(crate) struct RaftGroup {
+    shard: Arc<Shard>,
+    mailbox: Mailbox,
+    target: Arc<Mutex<WorkerTarget>>,
+    /// The log writer's queue and thread, until the group stops.
+    writer: Mutex<Option<(mpsc::UnboundedSender<LogWrite>, JoinHandle)>>,
+    /// Keeps the log from being purged until the replica, which is opened later, holds what it needs.
     hold: Mutex<Option<Hold>>,
 }
 
-impl Group {
+impl RaftGroup {
     /// The worker's thread ends when the shard is closed or discarded.
-    pub fn start(shard: Arc<Shard>, member: NodeId, events: &Events) -> Result<Arc<Self>> {
-        let mailbox = events.mailbox(shard.number(), member);
+    fn start(shard: Arc<Shard>, mailbox: Mailbox) -> Result<Self> {
         shard.replicate(Arc::new(mailbox.clone()).into());
-        let hold = shard.log().hold(0);
-        let (jobs, queue) = mpsc::channel();
-        let (writer, reports) = (LogWriter::new(shard.clone()), mailbox.clone());
-        let named = thread::Builder::new().name("raft-log".to_owned());
-        let writing = named.spawn(move || write_log(writer, &queue, &reports))?;
-        let orders = Arc::new(Mutex::new(WorkerTarget::default()));
-        let (mut worker, latest, reports) =
-            (ApplyWorker::default(), orders.clone(), mailbox.clone());
-        shard.start_with(move |shard| {
-            let orders = *latest.lock();
-            let pause = worker
-                .step(shard, orders, &mut |input| reports.input(input))
-                .delay();
-            pause.map(thread::sleep).is_some()
+        let hold = shard.log().hold(Default::default());
+
+        let (writes, queue) = mpsc::unbounded_channel();
+        let writer = LogWriter::new(shard.clone());
+        let writer_mailbox = mailbox.clone();
+        let writer_thread = thread::spawn("raft-log", move || {
+            write_log(writer, queue, &writer_mailbox)
         })?;
-        Ok(Arc::new(Self {
+
+        let target = Arc::new(Mutex::new(WorkerTarget::default()));
+        let mut worker = ApplyWorker::default();
+        let (worker_target, worker_mailbox) = (target.clone(), mailbox.clone());
+        shard.start_with(move |shard| {
+            let target = *worker_target.lock();
+            let next_step = worker.step(shard, target, &mut |input| worker_mailbox.send(input));
+            next_step.delay().map(thread::sleep).is_some()
+        })?;
+        Ok(Self {
             shard,
             mailbox,
-            orders,
-            writer: Mutex::new(Some((jobs, writing))),
+            target,
+            writer: Mutex::new(Some((writes, writer_thread))),
             hold: Mutex::new(Some(hold)),
-        }))
+        })
     }
 
-    pub fn new_replica(&self, retained_log: u64, gate: &Arc<VersionGate>) -> Result<Replica> {
-        let settings = ReplicaSettings {
-            id: self.mailbox.member,
-            seed: new_id()?,
-            retained_log,
-        };
-        let replica = Replica::open(self.shard.clone(), settings, gate.clone())?;
-        self.hold.lock().take();
-        Ok(replica)
+    pub fn shard(&self) -> &Arc<Shard> {
+        &self.shard
     }
 
-    pub fn write(&self, job: LogWrite) {
-        if let Some((jobs, _)) = &*self.writer.lock() {
-            jobs.send(job)
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
+    }
+
+    pub fn write(&self, write: LogWrite) {
+        if let Some((writes, _)) = &*self.writer.lock() {
+            writes
+                .send(write)
                 .expect("the log's thread lasts as long as its queue");
         }
     }
 
-    pub fn order(&self, orders: WorkerTarget) {
-        *self.orders.lock() = orders;
+    pub fn set_target(&self, target: WorkerTarget) {
+        *self.target.lock() = target;
         self.shard.prompt();
     }
 
     /// Waits for the log's last write.
-    pub fn stop(&self) {
+    fn stop(&self) {
         let writer = self.writer.lock().take();
-        if let Some((jobs, writing)) = writer {
-            drop(jobs);
-            writing.join().expect("a log's thread panicked");
+        if let Some((writes, thread)) = writer {
+            drop(writes);
+            thread.join().expect("a log's thread panicked");
         }
     }
 }
 
-fn write_log(mut writer: LogWriter, queue: &mpsc::Receiver<LogWrite>, mailbox: &Mailbox) {
+fn write_log(
+    mut writer: LogWriter,
+    mut queue: mpsc::UnboundedReceiver<LogWrite>,
+    mailbox: &Mailbox,
+) {
     loop {
-        queue.try_iter().for_each(|job| writer.add(job));
-        let pause = writer.step(&mut |input| mailbox.input(input)).delay();
-        thread::sleep(pause.unwrap_or_default());
-        let patience = pause.map_or(Duration::MAX, |_| Duration::ZERO);
-        match queue.recv_timeout(patience) {
-            Ok(job) => writer.add(job),
-            Err(mpsc::RecvTimeoutError::Timeout) => {}
-            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+        while let Ok(write) = queue.try_recv() {
+            writer.add(write);
         }
+        let next = match writer.step(&mut |input| mailbox.send(input)).delay() {
+            None => thread::block_on(queue.recv()).ok_or(TryRecvError::Disconnected),
+            Some(delay) => {
+                thread::sleep(delay);
+                queue.try_recv()
+            }
+        };
+        match next {
+            Ok(write) => writer.add(write),
+            Err(TryRecvError::Empty) => {}
+            Err(TryRecvError::Disconnected) => return,
+        }
+    }
+}
+
+pub(crate) struct RaftGroups {
+    state: Arc<ClusterState>,
+    events: EventSender,
+    observer: Arc<dyn ShardObserver>,
+    retained_log: u64,
+    by_shard: RwLock<BTreeMap<u32, Arc<RaftGroup>>>,
+    /// This is read-locked while a replica is opened or removed, so that a stop waits for that.
+    is_stopped: tokio::sync::RwLock<bool>,
+}
+
+impl RaftGroups {
+    pub fn new(
+        state: Arc<ClusterState>,
+        events: EventSender,
+        observer: Arc<dyn ShardObserver>,
+        retained_log: u64,
+    ) -> Self {
+        Self {
+            state,
+            events,
+            observer,
+            retained_log,
+            by_shard: RwLock::default(),
+            is_stopped: false.into(),
+        }
+    }
+
+    pub fn get(&self, shard: u32) -> Option<Arc<RaftGroup>> {
+        self.by_shard.read().get(&shard).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<RaftGroup>> {
+        self.by_shard.read().values().cloned().collect()
+    }
+
+    /// Starts the threads of a shard, in which this node is `member`.
+    pub fn start(&self, shard: Arc<Shard>, member: MemberId) -> Result<Arc<RaftGroup>> {
+        let number = shard.number();
+        let layout = self
+            .state
+            .membership()
+            .and_then(|nodes| Some(nodes.layout.as_ref()?.id));
+        if number > 0 && layout.is_none() {
+            return refused("shard 0 has no list of shards");
+        }
+        let group = Arc::new(RaftGroup::start(
+            shard,
+            self.events.mailbox(number, member),
+        )?);
+        if let Some(layout) = layout.filter(|_| number > 0) {
+            self.observer
+                .take(&group.shard, layout)
+                .map_err(Error::Refused)?;
+        }
+        self.by_shard.write().insert(number, group.clone());
+        Ok(group)
+    }
+
+    pub fn open_replica(&self, group: &RaftGroup) -> Result<Replica> {
+        let settings = ReplicaSettings {
+            id: group.mailbox.member(),
+            seed: new_id()?,
+            retained_log: self.retained_log,
+        };
+        let replica = Replica::open(group.shard.clone(), settings, self.state.gate().clone())?;
+        group.hold.lock().take();
+        Ok(replica)
+    }
+
+    /// Discards this node's replica of a shard, if it has one, and opens a new one if `change` says so. This blocks.
+    pub fn change_replica(&self, number: u32, change: ReplicaChange) -> Result<Option<Replica>> {
+        let is_stopped = self.is_stopped.try_read();
+        if !matches!(is_stopped.as_deref(), Ok(false)) {
+            return Err(dolerite_store::Error::Closed.into());
+        }
+        let member = change.member();
+        let old_group = self.by_shard.write().remove(&number);
+        if let Some(group) = old_group {
+            tracing::info!("giving up shard {number}");
+            group.stop();
+            self.observer.give_up(number);
+            group.shard.discard();
+        }
+        let first_shard = self.state.first_shard();
+        let Some(shard) = change.perform(first_shard, number)? else {
+            return Ok(None);
+        };
+        tracing::info!("taking on shard {number}");
+        let replica = self
+            .start(shard, member)
+            .and_then(|group| self.open_replica(&group));
+        if let Err(error) = &replica {
+            // The disk now records this member, so a second attempt must not erase its log.
+            first_shard.halt(&format!(
+                "it cannot start shard {number}, so restart it: {error}"
+            ));
+        }
+        replica.map(Some)
+    }
+
+    /// Waits for the last write of every log.
+    pub fn stop(&self) {
+        *thread::block_on(self.is_stopped.write()) = true;
+        self.all().iter().for_each(|group| group.stop());
     }
 }

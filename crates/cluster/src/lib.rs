@@ -37,6 +37,8 @@ mod cluster;
 mod control;
 mod driver;
 mod error;
+mod events;
+mod executor;
 mod founding;
 mod group;
 mod host;
@@ -52,6 +54,7 @@ mod placement;
 mod renamed;
 mod repair;
 mod replica;
+mod state;
 mod tagged;
 mod version;
 mod worker;
@@ -59,7 +62,7 @@ mod worker;
 pub use cluster::{Cluster, Config};
 pub use error::{Error, Result};
 pub use founding::{LogSummary, Survivor, found};
-pub use group::Tenant;
+pub use group::{ShardObserver, ShardObserver as Tenant};
 pub use host::{
     Host, HostAction, HostSettings, Overview, PeerMessage, ReplicaChange, StoredShard,
     open_stored_shards,

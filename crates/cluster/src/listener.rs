@@ -1,120 +1,148 @@
-//! Takes connections from other nodes, and gives each to whoever serves its purpose.
+//! Accepts connections from other nodes, and passes each to whatever serves its [`Purpose`].
 
-use std::io;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use dolerite_platform::clock::sleep;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::sleep;
 
 use crate::control::Control;
-use crate::driver::{Event, Events};
-use crate::net::{Link, Purpose, decode, snapshots};
+use crate::events::Event;
+use crate::group::RaftGroups;
+use crate::net::transport::{Listener, Socket};
+use crate::net::{Link, Network, Purpose, snapshots};
 use crate::{Membership, NodeId};
 
-/// Connections that have yet to prove the secret, from one address and from all. Further ones are closed.
-const MAX_HANDSHAKES_EACH: usize = 256;
+/// The most connections that have yet to prove the secret, from one address and from all. Further ones are closed.
+const MAX_HANDSHAKES_PER_ADDRESS: usize = 256;
 const MAX_HANDSHAKES: usize = 2048;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// Where the handshakes under way come from.
+/// The addresses from which handshakes are under way.
 #[derive(Default)]
 struct Handshakes(Vec<(IpAddr, Weak<()>)>);
 
 impl Handshakes {
-    /// The place is taken until it is dropped.
+    /// The handshake counts against the limits until the result is dropped.
     fn admit(&mut self, from: IpAddr) -> Option<Arc<()>> {
-        self.0.retain(|(_, place)| place.strong_count() > 0);
-        let from_there = self
-            .0
-            .iter()
-            .filter(|(address, _)| *address == from)
-            .count();
-        let place = (from_there < MAX_HANDSHAKES_EACH && self.0.len() < MAX_HANDSHAKES)
-            .then(Arc::default)?;
-        self.0.push((from, Arc::downgrade(&place)));
-        Some(place)
+        self.0.retain(|(_, permit)| permit.strong_count() > 0);
+        let from_there = self.0.iter().filter(|(address, _)| *address == from);
+        if from_there.count() >= MAX_HANDSHAKES_PER_ADDRESS || self.0.len() >= MAX_HANDSHAKES {
+            return None;
+        }
+        let permit = Arc::default();
+        self.0.push((from, Arc::downgrade(&permit)));
+        Some(permit)
     }
 }
 
-pub(crate) async fn listen(
-    listener: TcpListener,
+pub(crate) struct PeerServer {
+    network: Arc<Network>,
+    groups: Arc<RaftGroups>,
     control: Arc<Control>,
-    forwarded: mpsc::UnboundedSender<Link>,
-) {
-    let (mut handshakes, snapshot_place) = (Handshakes::default(), Arc::new(Semaphore::new(1)));
-    loop {
-        let Ok((socket, from)) = listener.accept().await else {
-            // Most likely out of descriptors, which closing connections will free.
-            sleep(ACCEPT_RETRY_DELAY).await;
-            continue;
-        };
-        let Some(place) = handshakes.admit(from.ip()) else {
-            continue;
-        };
-        let (control, forwarded, snapshot_place) =
-            (control.clone(), forwarded.clone(), snapshot_place.clone());
-        tokio::spawn(async move {
-            let served = serve(socket, place, &control, &forwarded, snapshot_place).await;
-            let is_worth_telling = |error: &io::Error| {
-                matches!(
-                    error.kind(),
-                    io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied
-                )
-            };
-            if let Some(error) = served.err().filter(is_worth_telling) {
-                (control.network).complain(format!("refused a node at {}: {error}", from.ip()));
-            }
-        });
-    }
+    /// Links for clients' requests leave this crate here.
+    request_links: mpsc::UnboundedSender<Link>,
+    /// Only one Raft snapshot is received at a time, since each takes as much disk space as its shard.
+    snapshot_slot: Arc<Semaphore>,
 }
 
-async fn serve(
-    socket: TcpStream,
-    handshake_place: Arc<()>,
-    control: &Control,
-    forwarded: &mpsc::UnboundedSender<Link>,
-    snapshot_place: Arc<Semaphore>,
-) -> io::Result<()> {
-    let network = &control.network;
-    let (link, peer, purpose) = network.admit(socket).await?;
-    drop(handshake_place);
-    match purpose {
-        Purpose::Control => control.answer(link).await,
-        Purpose::Requests => forwarded
-            .send(link)
-            .map_err(|_| io::ErrorKind::BrokenPipe.into()),
-        Purpose::Snapshot {
-            shard,
-            from,
-            to,
-            term,
-        } => {
-            if let Err(error) =
-                snapshots::receive(network, snapshot_place, link, shard, (from, to), term).await
-            {
-                network.complain(format!("cannot receive a snapshot: {error}"));
-            }
-            Ok(())
-        }
-        Purpose::Messages => {
-            let mut membership = network.membership.subscribe();
-            let is_removed = |all: &Option<Arc<Membership>>| {
-                all.as_ref().is_some_and(|all| all.has_removed(peer.id))
+impl PeerServer {
+    pub fn new(
+        network: Arc<Network>,
+        groups: Arc<RaftGroups>,
+        control: Arc<Control>,
+        request_links: mpsc::UnboundedSender<Link>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            network,
+            groups,
+            control,
+            request_links,
+            snapshot_slot: Arc::new(Semaphore::new(1)),
+        })
+    }
+
+    pub async fn run(self: Arc<Self>, mut listener: Box<dyn Listener>) {
+        let mut handshakes = Handshakes::default();
+        loop {
+            let Ok(socket) = poll_fn(|context| listener.poll_accept(context)).await else {
+                // The process has most likely run out of descriptors, which closing connections will free.
+                sleep(ACCEPT_RETRY_DELAY).await;
+                continue;
             };
-            tokio::select! {
-                ended = take_letters(link, peer.id, &network.events) => ended,
-                // It is told so when it dials again.
-                _ = membership.wait_for(is_removed) => Ok(()),
+            let Ok(from) = socket.peer_addr() else {
+                continue;
+            };
+            let Some(permit) = handshakes.admit(from.ip()) else {
+                continue;
+            };
+            let server = self.clone();
+            self.network.executor().spawn(async move {
+                if let Err(error) = server.serve(socket, permit).await
+                    && matches!(
+                        error.kind(),
+                        ErrorKind::InvalidData | ErrorKind::PermissionDenied
+                    )
+                {
+                    let message = format!("refused a node at {}: {error}", from.ip());
+                    server.network.state().warn_once(message);
+                }
+            });
+        }
+    }
+
+    async fn serve(&self, socket: Socket, handshake_permit: Arc<()>) -> io::Result<()> {
+        let (link, peer, purpose) = self.network.accept(socket).await?;
+        drop(handshake_permit);
+        match purpose {
+            Purpose::Control => self.control.answer(link).await,
+            Purpose::Requests => self
+                .request_links
+                .send(link)
+                .map_err(|_| ErrorKind::BrokenPipe.into()),
+            Purpose::Messages => self.receive_messages(link, peer.id).await,
+            Purpose::Snapshot {
+                shard,
+                from,
+                to,
+                term,
+            } => {
+                let group = self
+                    .groups
+                    .get(shard)
+                    .filter(|group| group.mailbox().member() == to);
+                let slot = self.snapshot_slot.clone().try_acquire_owned().ok();
+                if let Err(error) =
+                    snapshots::receive(&self.network, link, group.zip(slot), from, term).await
+                {
+                    self.network
+                        .state()
+                        .warn_once(format!("cannot receive a snapshot: {error}"));
+                }
+                Ok(())
             }
         }
     }
-}
 
-async fn take_letters(mut link: Link, from: NodeId, events: &Events) -> io::Result<()> {
-    loop {
-        events.send(Event::Letter(from, decode(&link.reader.receive().await?)?));
+    async fn receive_messages(&self, mut link: Link, from: NodeId) -> io::Result<()> {
+        let receive = async {
+            loop {
+                let message = link.receive().await?;
+                self.network.events().send(Event::Message(from, message));
+            }
+        };
+        let mut membership = self.network.state().watch_membership();
+        let is_removed = |nodes: &Option<Arc<Membership>>| {
+            nodes.as_ref().is_some_and(|nodes| nodes.has_removed(from))
+        };
+        tokio::select! {
+            biased;
+            // A node that has been removed is told so when it dials again.
+            _ = membership.wait_for(is_removed) => Ok(()),
+            ended = receive => ended,
+        }
     }
 }

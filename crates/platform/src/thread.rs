@@ -119,7 +119,11 @@ pub fn park_timeout(timeout: Duration) {
 pub fn sleep(duration: Duration) {
     match simulator::current() {
         None => std::thread::sleep(duration),
-        Some(_) => block_on(clock::sleep(duration)),
+        Some(_) => block_on(async {
+            // A loop that sleeps for no time must still let the simulation's other threads run.
+            futures_lite::future::yield_now().await;
+            clock::sleep(duration).await;
+        }),
     }
 }
 

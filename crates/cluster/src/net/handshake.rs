@@ -31,13 +31,13 @@ const WANTS_TLS: usize = 8 + 4;
 const GREETING_SIZE: usize = WANTS_TLS + 1 + 32;
 const PROOF_SIZE: usize = 32;
 const MAX_FRAME_BEFORE_PROOF: usize = 4096;
-/// Slows down guessing from a recorded handshake.
-const STRETCHING: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
+/// The rounds slow down guessing the secret from a recorded handshake.
+const KEY_DERIVATION_ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
 
 pub(super) struct Credentials {
     key: hmac::Key,
     tls: Tls,
-    /// Without a certificate from the operator, it does without TLS on loopback.
+    /// Whether the operator has given a certificate. Without one, connections over loopback do not use TLS.
     has_certificate: bool,
 }
 
@@ -63,7 +63,7 @@ impl Credentials {
         let rounds = if secret.is_empty() {
             NonZeroU32::MIN
         } else {
-            STRETCHING
+            KEY_DERIVATION_ROUNDS
         };
         pbkdf2::derive(algorithm, rounds, MAGIC, secret.as_bytes(), &mut key);
         Ok(Self {
@@ -108,7 +108,7 @@ impl Credentials {
             };
             transcript.extend(binding);
             let (reader, writer) = tokio::io::split(stream);
-            Link::new(reader, writer, MAX_FRAME_BEFORE_PROOF)
+            Link::new(Box::new(reader), Box::new(writer), MAX_FRAME_BEFORE_PROOF)
         } else {
             let (reader, writer) = socket.into_split();
             Link::new(reader, writer, MAX_FRAME_BEFORE_PROOF)
@@ -142,7 +142,7 @@ impl Handshake<'_> {
             return decode(body);
         }
         self.link.writer.queue(&[]);
-        // It only lets the other end name the cause too.
+        // The empty frame lets the other end report the cause too, so it does not matter if it is lost.
         let _ = self.link.writer.flush().await;
         let message = "the two nodes have different secrets (--cluster-secret)";
         Err(io::Error::new(io::ErrorKind::PermissionDenied, message))

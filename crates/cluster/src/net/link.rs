@@ -5,27 +5,29 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::transport::{ReadHalf, WriteHalf};
 
 const MAX_FRAME: usize = 256 << 20;
 const READ_SIZE: usize = 64 << 10;
 /// The most room that an empty buffer keeps. A node has links for each of its loops to each other node.
 const KEPT_SIZE: usize = 256 << 10;
 
-/// It can be used from any executor. The cluster's own thread watches the socket.
+/// A link can be used from any executor, since the cluster's own thread watches its socket.
 pub struct Link {
     pub(crate) reader: LinkReader,
     pub(crate) writer: LinkWriter,
 }
 
 pub struct LinkReader {
-    stream: Box<dyn AsyncRead + Send + Unpin>,
+    stream: ReadHalf,
     buffer: BytesMut,
     max_frame: usize,
 }
 
 pub struct LinkWriter {
-    stream: Box<dyn AsyncWrite + Send + Unpin>,
+    stream: WriteHalf,
     buffer: Vec<u8>,
     sent: usize,
 }
@@ -39,32 +41,28 @@ pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
 }
 
 impl Link {
-    /// Until [`Link::trust`], frames may have `max_frame` bytes.
-    pub(super) fn new(
-        reader: impl AsyncRead + Send + Unpin + 'static,
-        writer: impl AsyncWrite + Send + Unpin + 'static,
-        max_frame: usize,
-    ) -> Self {
+    /// Frames are limited to `max_frame` bytes until [`Link::trust`] is called.
+    pub(super) fn new(reader: ReadHalf, writer: WriteHalf, max_frame: usize) -> Self {
         Self {
             reader: LinkReader {
-                stream: Box::new(reader),
+                stream: reader,
                 buffer: BytesMut::new(),
                 max_frame,
             },
             writer: LinkWriter {
-                stream: Box::new(writer),
+                stream: writer,
                 buffer: Vec::new(),
                 sent: 0,
             },
         }
     }
 
-    /// The two ends of a link within this process.
+    /// Returns the two ends of a link within this process.
     pub(crate) fn pair() -> [Self; 2] {
         let (one, other) = tokio::io::duplex(KEPT_SIZE);
         [one, other]
             .map(tokio::io::split)
-            .map(|(reader, writer)| Self::new(reader, writer, MAX_FRAME))
+            .map(|(reader, writer)| Self::new(Box::new(reader), Box::new(writer), MAX_FRAME))
     }
 
     pub(super) fn trust(&mut self) {
@@ -134,7 +132,7 @@ impl LinkWriter {
         self.buffer[start..start + 4].copy_from_slice(&length.to_le_bytes());
     }
 
-    /// Bytes that wait for a flush.
+    /// The number of bytes that wait for a flush.
     pub fn queued(&self) -> usize {
         self.buffer.len() - self.sent
     }

@@ -1,7 +1,7 @@
 //! Connections between nodes: who this node is, where the others are, and who is let in.
 
 #[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
+pub(crate) mod fuzz;
 mod handshake;
 mod link;
 pub(crate) mod outbox;
@@ -9,39 +9,32 @@ pub(crate) mod snapshots;
 mod tls;
 pub mod transport;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use dolerite_store::Shard;
-use parking_lot::{Mutex, RwLock};
+use dolerite_platform::clock::timeout;
+use dolerite_store::Term;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
-use tokio::sync::watch;
-use tokio::time::timeout;
 
-use crate::driver::Events;
-use crate::group::Group;
+use crate::events::EventSender;
+use crate::executor::Executor;
 use crate::identity::Identity;
-use crate::{
-    ClusterVersion, Config, Input, Leadership, MAX_SHARDS, Membership, NodeId, VersionGate,
-    VersionRange, tagged_enum,
-};
+use crate::state::ClusterState;
+use crate::{ClusterVersion, Config, Input, MemberId, Membership, NodeId, member_of, tagged_enum};
 use handshake::{Credentials, Side};
 pub use link::{Link, LinkReader, LinkWriter};
 pub(crate) use link::{decode, invalid};
-pub(crate) use tokio::net::TcpStream as Socket;
+use transport::{Socket, Transport};
 
-/// Short, because a new attempt gets through a healed network sooner than TCP's own retries.
+/// This is short because a new attempt gets through a healed network sooner than TCP's own retries.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Each complaint is logged once, until there have been this many different ones.
-const COMPLAINTS_KEPT: usize = 256;
 
+/// How a node introduces itself on a new connection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub id: NodeId,
@@ -50,19 +43,21 @@ pub(crate) struct Hello {
     pub address: String,
 }
 
+/// What a connection carries.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
-    /// The dialer's letters, for all shards.
+    /// The dialer's Raft messages and heartbeats, for all shards.
     Messages,
+    /// One Raft snapshot.
     Snapshot {
         shard: u32,
-        from: NodeId,
-        to: NodeId,
-        term: u64,
+        from: MemberId,
+        to: MemberId,
+        term: Term,
     },
-    /// Clients' requests, which are the node's business.
+    /// Clients' requests, which this crate does not read.
     Requests,
-    /// One call and its answer. It alone is open to a node that is in no cluster yet.
+    /// One [`Call`](crate::control::Call) and its reply. This is the only purpose open to a node in no cluster.
     Control,
 }
 
@@ -72,6 +67,17 @@ tagged_enum! { Purpose {
     2 => Requests, since ClusterVersion::V2;
     3 => Control, since ClusterVersion::V2;
 }}
+
+impl Purpose {
+    /// How long the other end may leave bytes unacknowledged, or unread.
+    fn peer_timeout(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Messages => 2,
+            Self::Requests | Self::Control => 10,
+            Self::Snapshot { .. } => 120,
+        })
+    }
+}
 
 #[derive(Debug)]
 enum Refusal {
@@ -86,47 +92,18 @@ tagged_enum! { Refusal {
     2 => Removed, since ClusterVersion::V2;
 }}
 
-impl Purpose {
-    /// How long the other end may leave bytes unacknowledged, or unread.
-    fn patience(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Messages => 2,
-            Self::Requests | Self::Control => 10,
-            Self::Snapshot { .. } => 120,
-        })
-    }
-}
-
-/// What any thread can learn of a shard, whether or not this node has it.
-#[derive(Default)]
-pub(crate) struct Post {
-    pub leadership: watch::Sender<Leadership>,
-    /// An entry that it has committed.
-    pub committed: AtomicU64,
-}
-
 pub(crate) struct Network {
-    pub identity: Mutex<Identity>,
-    /// Shard 0.
-    pub shard: Arc<Shard>,
-    pub groups: RwLock<BTreeMap<u32, Arc<Group>>>,
-    /// Whether the node is stopping. It is read-locked while a shard is taken on or given up.
-    pub closing: RwLock<bool>,
-    /// By shard, for as many as there can be.
-    pub posts: Box<[Post]>,
-    pub shard_count: AtomicU32,
-    pub gate: Arc<VersionGate>,
-    pub events: Events,
-    pub membership: watch::Sender<Option<Arc<Membership>>>,
-    /// Where this node listens. If that is every interface, each peer is told the one that it reached.
-    address: String,
+    state: Arc<ClusterState>,
+    events: EventSender,
+    executor: Executor,
+    transport: Arc<dyn Transport>,
     credentials: Credentials,
-    /// What nodes have said of themselves, or else the roster.
+    identity: Mutex<Identity>,
+    /// Where this node listens. If that is every interface, each peer is told the address at which it reached this node.
+    address: String,
+    /// The address that each node has last given for itself, or else the one in the membership.
     addresses: Mutex<HashMap<NodeId, String>>,
-    complaints: Mutex<HashSet<String>>,
-    is_removed: AtomicBool,
-    /// A member of a cluster that looked for a fellow member here, and was turned away.
-    pub last_caller: Mutex<Option<String>>,
+    last_refused_member: Mutex<Option<String>>,
 }
 
 impl Network {
@@ -134,96 +111,87 @@ impl Network {
         config: &Config,
         identity: Identity,
         address: String,
-        shard: Arc<Shard>,
-        events: Events,
-    ) -> crate::Result<Self> {
+        transport: Arc<dyn Transport>,
+        state: Arc<ClusterState>,
+        events: EventSender,
+        executor: Executor,
+    ) -> io::Result<Self> {
         let secret = config.secret.as_deref().unwrap_or_default();
         Ok(Self {
-            identity: Mutex::new(identity),
-            shard,
-            groups: RwLock::default(),
-            closing: RwLock::new(false),
-            posts: (0..MAX_SHARDS).map(|_| Post::default()).collect(),
-            shard_count: AtomicU32::new(1),
-            gate: Arc::new(VersionGate::new(VersionRange::held_at(config.max_version)?)),
+            state,
             events,
-            membership: watch::Sender::new(None),
-            address,
+            executor,
+            transport,
             credentials: Credentials::new(secret, config.tls.as_deref())?,
+            identity: Mutex::new(identity),
+            address,
             addresses: Mutex::default(),
-            complaints: Mutex::default(),
-            is_removed: AtomicBool::new(false),
-            last_caller: Mutex::default(),
+            last_refused_member: Mutex::default(),
         })
     }
 
-    pub fn id(&self) -> NodeId {
-        self.identity.lock().id
+    pub fn state(&self) -> &ClusterState {
+        &self.state
     }
 
-    pub fn group(&self, shard: u32) -> Option<Arc<Group>> {
-        self.groups.read().get(&shard).cloned()
+    pub fn events(&self) -> &EventSender {
+        &self.events
     }
 
-    pub fn leadership(&self, shard: u32) -> watch::Receiver<Leadership> {
-        self.posts[shard as usize].leadership.subscribe()
+    pub fn executor(&self) -> &Executor {
+        &self.executor
     }
 
-    pub fn membership(&self) -> Option<Arc<Membership>> {
-        self.membership.borrow().clone()
+    pub fn identity(&self) -> Identity {
+        self.identity.lock().clone()
     }
 
-    pub fn set_membership(&self, membership: Arc<Membership>) {
-        self.shard_count.store(membership.shard_count(), SeqCst);
-        let last = self.membership.send_replace(Some(membership.clone()));
+    pub fn set_identity(&self, identity: Identity) {
+        *self.identity.lock() = identity;
+    }
+
+    /// Whether this node has been let into a cluster. It may not have the cluster's data yet.
+    pub fn has_cluster(&self) -> bool {
+        self.identity.lock().cluster.is_some()
+    }
+
+    /// The address of the last member of a cluster that was refused here. A node that has lost its disk finds its
+    /// cluster again that way.
+    pub fn last_refused_member(&self) -> Option<String> {
+        self.last_refused_member.lock().clone()
+    }
+
+    /// Publishes shard 0's membership, and adopts the addresses in it that are new or have changed.
+    pub fn set_membership(&self, membership: &Arc<Membership>) {
         let mut addresses = self.addresses.lock();
+        let previous = self.state.set_membership(membership.clone());
         for member in &membership.members {
-            let before = last.as_ref().and_then(|last| last.member(member.id));
+            let before = previous
+                .as_ref()
+                .and_then(|previous| previous.member(member.id));
             let has_moved = before.is_some_and(|before| before.address != member.address);
-            if has_moved || !addresses.contains_key(&member.id) {
-                addresses.insert(member.id, member.address.clone());
+            if has_moved || !addresses.contains_key(&member.node()) {
+                addresses.insert(member.node(), member.address.clone());
             }
         }
-        drop(addresses);
-        if membership.has_removed(self.id()) {
-            self.halt_as_removed();
-        }
     }
 
-    pub fn is_removed(&self) -> bool {
-        self.is_removed.load(SeqCst)
-    }
-
-    fn halt_as_removed(&self) {
-        self.is_removed.store(true, SeqCst);
-        (self.shard)
-            .halt("it was removed from the cluster; empty its data folder to join as a new node");
-    }
-
-    pub fn complain(&self, message: String) {
-        let mut complaints = self.complaints.lock();
-        if complaints.len() >= COMPLAINTS_KEPT {
-            complaints.clear();
-        }
-        if !complaints.contains(&message) {
-            tracing::warn!("{message}");
-            complaints.insert(message);
-        }
-    }
-
-    /// `local` is this node's end of a connection.
+    /// `local` is this node's end of the connection on which the hello will be sent.
     pub fn hello(&self, local: Option<SocketAddr>) -> Hello {
-        let Identity { id, name, cluster } = self.identity.lock().clone();
+        let Identity { id, name, cluster } = self.identity();
         let wildcard = self
             .address
-            .parse()
+            .parse::<SocketAddr>()
             .ok()
-            .filter(|own: &SocketAddr| own.ip().is_unspecified());
-        let reached = wildcard
-            .zip(local)
-            .map(|(own, local)| SocketAddr::new(local.ip().to_canonical(), own.port()).to_string());
-        let address = reached.or_else(|| wildcard.and(self.addresses.lock().get(&id).cloned()));
-        let address = address.unwrap_or_else(|| self.address.clone());
+            .filter(|own| own.ip().is_unspecified());
+        let reached_at = match (wildcard, local) {
+            (Some(own), Some(local)) => {
+                Some(SocketAddr::new(local.ip().to_canonical(), own.port()).to_string())
+            }
+            (Some(_), None) => self.addresses.lock().get(&id).cloned(),
+            (None, _) => None,
+        };
+        let address = reached_at.unwrap_or_else(|| self.address.clone());
         Hello {
             id,
             name,
@@ -232,17 +200,19 @@ impl Network {
         }
     }
 
-    fn learn(&self, own: Hello, peer: &Hello) {
+    /// Records the addresses that a handshake has shown, and passes them to shard 0, whose membership stores them.
+    fn record_addresses(&self, own: Hello, peer: &Hello) {
         let mut addresses = self.addresses.lock();
         addresses.insert(peer.id, peer.address.clone());
-        if peer.id != own.id {
-            addresses.insert(own.id, own.address.clone());
+        if peer.id == own.id {
+            return;
         }
-        // Until it has joined, there is no replica to listen.
-        if own.cluster.is_some() && peer.id != own.id {
-            let first = self.events.mailbox(0, own.id);
-            first.input(Input::Address(peer.id, peer.address.clone()));
-            first.input(Input::Address(own.id, own.address));
+        addresses.insert(own.id, own.address.clone());
+        // Until this node has joined, it has no replica to take the inputs.
+        if own.cluster.is_some() {
+            let mailbox = self.events.mailbox(0, member_of(own.id));
+            mailbox.send(Input::Address(peer.id, peer.address.clone()));
+            mailbox.send(Input::Address(own.id, own.address));
         }
     }
 
@@ -259,61 +229,48 @@ impl Network {
 
     pub async fn dial(&self, address: &str, purpose: Purpose) -> io::Result<(Link, Hello)> {
         let shake_hands = async {
-            self.gate.require(&purpose).map_err(io::Error::other)?;
-            let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-            tune(&socket, purpose)?;
+            let gate = self.state.gate();
+            gate.require(&purpose).map_err(io::Error::other)?;
+            let socket = within(CONNECT_TIMEOUT, self.transport.connect(address)).await?;
+            socket.set_peer_timeout(purpose.peer_timeout())?;
             let own = self.hello(socket.local_addr().ok());
             let mut handshake = self
                 .credentials
-                .greet(socket, Side::Dialer, self.gate.acceptable())
+                .greet(socket, Side::Dialer, gate.acceptable())
                 .await?;
             handshake.send(&(&own, purpose)).await?;
-            let peer = handshake
-                .receive::<Result<Hello, Refusal>>()
-                .await?
-                .map_err(|refusal| {
-                    io::Error::other(match refusal {
-                        Refusal::OtherCluster => "it belongs to another cluster",
-                        Refusal::NotJoined => "one of the two nodes has not joined the cluster yet",
-                        Refusal::Removed => {
-                            self.halt_as_removed();
-                            "this node was removed from the cluster"
-                        }
-                    })
-                })?;
-            self.learn(own, &peer);
-            Ok((handshake.finish(), peer))
+            let reason = match handshake.receive().await? {
+                Ok(peer) => {
+                    self.record_addresses(own, &peer);
+                    return Ok((handshake.finish(), peer));
+                }
+                Err(Refusal::OtherCluster) => "it belongs to another cluster",
+                Err(Refusal::NotJoined) => "one of the two nodes has not joined the cluster yet",
+                Err(Refusal::Removed) => {
+                    self.state.halt_as_removed();
+                    "this node was removed from the cluster"
+                }
+            };
+            Err(io::Error::other(reason))
         };
-        let outcome = timeout(HANDSHAKE_TIMEOUT, shake_hands)
-            .await
-            .map_err(io::Error::from)
-            .flatten();
+        let outcome = within(HANDSHAKE_TIMEOUT, shake_hands).await;
         outcome.map_err(|error| {
             io::Error::new(error.kind(), format!("cannot reach {address}: {error}"))
         })
     }
 
-    pub async fn admit(&self, socket: Socket) -> io::Result<(Link, Hello, Purpose)> {
+    pub async fn accept(&self, socket: Socket) -> io::Result<(Link, Hello, Purpose)> {
         let shake_hands = async {
-            // The purpose is not known yet. A dead dialer is found out by the keepalive.
-            tune(&socket, Purpose::Requests)?;
+            // The purpose is not known yet. On this side the timeout only has to find a dialer that has died.
+            socket.set_peer_timeout(Purpose::Requests.peer_timeout())?;
             let own = self.hello(socket.local_addr().ok());
+            let versions = self.state.gate().acceptable();
             let mut handshake = self
                 .credentials
-                .greet(socket, Side::Listener, self.gate.acceptable())
+                .greet(socket, Side::Listener, versions)
                 .await?;
             let (peer, purpose): (Hello, Purpose) = handshake.receive().await?;
-            let refusal = match (own.cluster, peer.cluster) {
-                (Some(ours), Some(theirs)) if ours != theirs => Some(Refusal::OtherCluster),
-                _ if self
-                    .membership()
-                    .is_some_and(|all| all.has_removed(peer.id)) =>
-                {
-                    Some(Refusal::Removed)
-                }
-                (None, _) | (_, None) if purpose != Purpose::Control => Some(Refusal::NotJoined),
-                _ => None,
-            };
+            let refusal = self.refusal(&own, &peer, purpose);
             handshake
                 .send(&refusal.as_ref().map_or(Ok(&own), Err))
                 .await?;
@@ -321,23 +278,35 @@ impl Network {
                 Some(Refusal::OtherCluster) => Err(invalid("it belongs to another cluster")),
                 Some(_) => {
                     if peer.cluster.is_some() {
-                        *self.last_caller.lock() = Some(peer.address);
+                        *self.last_refused_member.lock() = Some(peer.address);
                     }
                     Err(io::ErrorKind::ConnectionRefused.into())
                 }
                 None => {
-                    self.learn(own, &peer);
+                    self.record_addresses(own, &peer);
                     Ok((handshake.finish(), peer, purpose))
                 }
             }
         };
-        timeout(HANDSHAKE_TIMEOUT, shake_hands).await?
+        within(HANDSHAKE_TIMEOUT, shake_hands).await
+    }
+
+    fn refusal(&self, own: &Hello, peer: &Hello, purpose: Purpose) -> Option<Refusal> {
+        let is_removed = self
+            .state
+            .membership()
+            .is_some_and(|nodes| nodes.has_removed(peer.id));
+        match (own.cluster, peer.cluster) {
+            (Some(ours), Some(theirs)) if ours != theirs => Some(Refusal::OtherCluster),
+            _ if is_removed => Some(Refusal::Removed),
+            (None, _) | (_, None) if purpose != Purpose::Control => Some(Refusal::NotJoined),
+            _ => None,
+        }
     }
 }
 
-fn tune(socket: &TcpStream, purpose: Purpose) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let (socket, second) = (SockRef::from(socket), Duration::from_secs(1));
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(second).with_interval(second))?;
-    socket.set_tcp_user_timeout(Some(purpose.patience()))
+async fn within<T>(limit: Duration, future: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(limit, future)
+        .await
+        .ok_or(io::ErrorKind::TimedOut)?
 }

@@ -1,15 +1,16 @@
-//! The letters of all shards on their way to one node. They are dropped while it cannot be reached.
+//! The messages of all shards on their way to one node. They are dropped while the node cannot be reached, since Raft
+//! sends again whatever still matters.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use dolerite_platform::clock::sleep;
+use futures_lite::future::or;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Link, Network, Purpose};
-use crate::driver::Event;
+use crate::events::Event;
 use crate::{NodeId, PeerMessage};
 
 const CAPACITY: usize = 2048;
@@ -18,25 +19,25 @@ const REDIAL_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Outbox {
     queue: mpsc::Sender<PeerMessage>,
-    task: JoinHandle<()>,
+    /// Dropping this ends the task that keeps the connection.
+    _stop: oneshot::Sender<()>,
 }
 
 impl Outbox {
-    pub fn open(network: Arc<Network>, to: NodeId) -> Self {
+    pub fn open(network: &Arc<Network>, to: NodeId) -> Self {
         let (queue, messages) = mpsc::channel(CAPACITY);
-        let task = tokio::spawn(keep_connected(network, to, messages));
-        Self { queue, task }
+        let (stop, stopped) = oneshot::channel();
+        let task = or(
+            async { _ = stopped.await },
+            keep_connected(network.clone(), to, messages),
+        );
+        network.executor().spawn(task);
+        Self { queue, _stop: stop }
     }
 
-    /// Returns false if it had to be dropped.
-    pub fn send(&self, letter: PeerMessage) -> bool {
-        self.queue.try_send(letter).is_ok()
-    }
-}
-
-impl Drop for Outbox {
-    fn drop(&mut self) {
-        self.task.abort();
+    /// Returns false if the message had to be dropped.
+    pub fn send(&self, message: PeerMessage) -> bool {
+        self.queue.try_send(message).is_ok()
     }
 }
 
@@ -45,18 +46,21 @@ async fn keep_connected(
     to: NodeId,
     mut messages: mpsc::Receiver<PeerMessage>,
 ) {
+    let name = || {
+        let member = network
+            .state()
+            .membership()
+            .and_then(|nodes| nodes.on_node(to).cloned());
+        member.map_or_else(|| "the leader".to_owned(), |member| member.name)
+    };
     let mut last_failure = None;
-    while network.shard.check().is_ok() {
-        let name = || {
-            let member = network.membership().and_then(|all| all.member(to).cloned());
-            member.map_or_else(|| "the leader".to_owned(), |member| member.name)
-        };
+    while !network.state().is_halted() {
         let failure = match network.dial_node(to, Purpose::Messages).await {
             Ok(link) => {
                 if last_failure.take().is_some() {
                     tracing::info!("connected to {}", name());
                 }
-                pump(link, &mut messages).await
+                send_until_failure(link, &mut messages).await
             }
             Err(error) => error,
         };
@@ -65,11 +69,11 @@ async fn keep_connected(
         }
         sleep(REDIAL_DELAY).await;
         while messages.try_recv().is_ok() {}
-        network.events.send(Event::Unreachable(to));
+        network.events().send(Event::Unreachable(to));
     }
 }
 
-async fn pump(link: Link, messages: &mut mpsc::Receiver<PeerMessage>) -> io::Error {
+async fn send_until_failure(link: Link, messages: &mut mpsc::Receiver<PeerMessage>) -> io::Error {
     let (mut reader, mut writer) = link.split();
     let write = async {
         while let Some(first) = messages.recv().await {
@@ -83,12 +87,10 @@ async fn pump(link: Link, messages: &mut mpsc::Receiver<PeerMessage>) -> io::Err
         }
         Ok(())
     };
-    // Nothing ever comes this way. Reading only shows at once that the other end has gone.
-    let ended = tokio::select! {
-        written = write => written,
-        read = reader.receive() => read.map(drop),
-    };
-    ended
+    // The other end sends nothing. Reading only shows at once that it has closed the connection.
+    let read = async { reader.receive().await.map(drop) };
+    or(write, read)
+        .await
         .err()
         .unwrap_or_else(|| io::ErrorKind::BrokenPipe.into())
 }

@@ -8,14 +8,15 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-/// RFC 9266's channel binding.
+use super::Socket;
+
+/// The label of RFC 9266's channel binding.
 const BINDING_LABEL: &[u8] = b"EXPORTER-Channel-Binding";
 const PROTOCOL: &[u8] = b"dolerite-peer";
 
-/// The same at both ends of one TLS session, and of no other.
+/// A value that is the same at both ends of one TLS session, and differs from that of any other session.
 pub(super) type Binding = [u8; 32];
 
 pub(super) struct Tls {
@@ -24,7 +25,7 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    /// With a certificate that lasts as long as the process.
+    /// Makes a certificate that lasts as long as the process.
     pub fn self_signed() -> io::Result<Self> {
         let signed = rcgen::generate_simple_self_signed([]).map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(signed.signing_key.serialize_der());
@@ -56,14 +57,14 @@ impl Tls {
         })
     }
 
-    pub async fn connect(&self, socket: TcpStream) -> io::Result<(TlsStream<TcpStream>, Binding)> {
+    pub async fn connect(&self, socket: Socket) -> io::Result<(TlsStream<Socket>, Binding)> {
         let name = ServerName::from(socket.peer_addr()?.ip());
         let stream = self.connector.connect(name, socket).await?;
         let binding = (stream.get_ref().1).export_keying_material([0; 32], BINDING_LABEL, None);
         Ok((stream.into(), binding.map_err(io::Error::other)?))
     }
 
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<(TlsStream<TcpStream>, Binding)> {
+    pub async fn accept(&self, socket: Socket) -> io::Result<(TlsStream<Socket>, Binding)> {
         let stream = self.acceptor.accept(socket).await?;
         let binding = (stream.get_ref().1).export_keying_material([0; 32], BINDING_LABEL, None);
         Ok((stream.into(), binding.map_err(io::Error::other)?))

@@ -1,4 +1,4 @@
-//! The frames of a link whose other end has proved nothing yet.
+//! Fuzz properties for the frames of a link whose other end has proved nothing yet.
 
 use std::io::{Cursor, ErrorKind};
 use std::pin::pin;
@@ -27,7 +27,7 @@ fn frames(input: &[u8]) -> bool {
 }
 
 fn read(pieces: &[&[u8]]) -> (Vec<u8>, ErrorKind) {
-    let mut link = Link::new(chained(pieces), sink(), MAX_FRAME);
+    let mut link = Link::new(chained(pieces), Box::new(sink()), MAX_FRAME);
     let (mut taken, mut context) = (Vec::new(), Context::from_waker(Waker::noop()));
     loop {
         match pin!(link.reader.receive()).poll(&mut context) {
