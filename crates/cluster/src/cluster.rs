@@ -187,7 +187,7 @@ impl Cluster {
         let first_shard = self.state.first_shard().clone();
         let stored = open_stored_shards(&first_shard)?;
         for shard in stored.values().filter_map(|(_, shard)| shard.as_ref()) {
-            shard.unlink_databases(&first_shard)?;
+            dolerite_store::unlink_databases(shard, &first_shard)?;
         }
         let (mut records, mut replicas) = (BTreeMap::new(), BTreeMap::new());
         for (number, (record, shard)) in stored {
@@ -274,7 +274,7 @@ impl Cluster {
     /// Fails once the node has halted.
     #[inline]
     pub fn check(&self) -> dolerite_store::Result<()> {
-        self.state.first_shard().check()
+        self.state.first_shard().check_running()
     }
 
     pub fn is_removed(&self) -> bool {

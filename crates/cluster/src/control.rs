@@ -109,7 +109,7 @@ impl Control {
     /// Takes `request` to the shard's leader, and to the next one if the leader changes.
     pub async fn relay(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         let state = self.network.state();
-        state.first_shard().check()?;
+        state.first_shard().check_running()?;
         let keep_asking = async {
             loop {
                 let outcome = match state.leader(shard) {
@@ -171,7 +171,7 @@ impl Control {
             false => Overview::default(),
         };
         if overview.shards.is_empty() {
-            let fault = match self.network.state().first_shard().check() {
+            let fault = match self.network.state().first_shard().check_running() {
                 Err(error) => Some(error.to_string()),
                 Ok(()) => self.joiner.last_error(),
             };
@@ -216,7 +216,7 @@ impl Control {
             let shard = group.shard().clone();
             let number = shard.number();
             let has_copy = number == 0 || self.network.state().leadership(number).borrow().has_copy;
-            if has_copy && let Some(receipt) = shard.catch_up() {
+            if has_copy && let Some(receipt) = shard.read_barrier() {
                 match timeout(REQUEST_TIMEOUT, receipt.durable()).await {
                     Some(Err(dolerite_store::Error::Moved)) => continue,
                     Some(caught_up) => caught_up?,

@@ -6,7 +6,9 @@ use std::io;
 use dolerite_platform::simulator;
 use dolerite_platform::thread::{self, JoinHandle};
 use futures_lite::future::or;
+use futures_util::future::{MapErr, TryFutureExt};
 use tokio::runtime::{Builder, EnterGuard, Handle};
+use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{oneshot, watch};
 
 #[derive(Clone)]
@@ -57,17 +59,18 @@ impl Executor {
     }
 
     /// Runs `future` to its end on this executor, for a caller on any other.
-    pub async fn run<T: Send + 'static>(
+    pub fn run<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &self,
-        future: impl Future<Output = T> + Send + 'static,
-    ) -> io::Result<T> {
+        future: F,
+    ) -> Remote<T> {
         let (sender, output) = oneshot::channel();
         self.spawn(async move { _ = sender.send(future.await) });
-        output
-            .await
-            .map_err(|_| io::Error::other("the server is stopping"))
+        output.map_err(|_| io::Error::other("the server is stopping"))
     }
 }
+
+/// The output of a task. The type does not name the task's future, which keeps the types of its callers shallow.
+type Remote<T> = MapErr<oneshot::Receiver<T>, fn(RecvError) -> io::Error>;
 
 impl ExecutorGuard {
     /// Cancels every task, and waits until that is done.

@@ -40,7 +40,9 @@ pub(crate) struct RaftGroup {
 impl RaftGroup {
     /// The worker's thread ends when the shard is closed or discarded.
     fn start(shard: Arc<Shard>, mailbox: Mailbox) -> Result<Self> {
-        shard.replicate(Arc::new(mailbox.clone()).into());
+        shard
+            .state_machine()
+            .enable(Arc::new(mailbox.clone()).into());
         let hold = shard.log().hold(Default::default());
 
         let (writes, queue) = mpsc::unbounded_channel();
@@ -85,7 +87,7 @@ impl RaftGroup {
 
     pub fn set_target(&self, target: WorkerTarget) {
         *self.target.lock() = target;
-        self.shard.prompt();
+        self.shard.state_machine().wake();
     }
 
     /// Waits for the log's last write.

@@ -128,7 +128,7 @@ impl Joiner {
         let state = self.network.state();
         let began = clock::now();
         while !self.network.has_cluster() {
-            state.first_shard().check()?;
+            state.first_shard().check_running()?;
             match self.attempt(clock::since(began)).await {
                 Ok(Some(cluster)) => {
                     let mut identity = self.network.identity();
@@ -270,7 +270,11 @@ impl Joiner {
         }
         // The entries that this node wrote on its own must not pass for the cluster's.
         let shard = self.network.state().first_shard().clone();
-        match unblock(move || shard.install_snapshot(&mut shard.empty_snapshot())).await?? {
+        let clear = move || {
+            let state_machine = shard.state_machine();
+            state_machine.install_snapshot(&mut state_machine.empty_snapshot())
+        };
+        match unblock(clear).await?? {
             true => Ok(membership.cluster),
             false => Err(Error::Unavailable("its databases are in use".into())),
         }

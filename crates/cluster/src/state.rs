@@ -57,7 +57,7 @@ impl ClusterState {
     }
 
     pub fn is_halted(&self) -> bool {
-        self.first_shard.check().is_err()
+        self.first_shard.check_running().is_err()
     }
 
     pub fn gate(&self) -> &Arc<VersionGate> {

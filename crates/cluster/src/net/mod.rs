@@ -26,8 +26,10 @@ use crate::identity::Identity;
 use crate::state::ClusterState;
 use crate::{ClusterVersion, Config, Input, MemberId, Membership, NodeId, member_of, tagged_enum};
 use handshake::{Credentials, Side};
+#[cfg(any(test, fuzzing))]
+pub(crate) use link::decode;
+use link::invalid;
 pub use link::{Link, LinkReader, LinkWriter};
-pub(crate) use link::{decode, invalid};
 use transport::{Socket, Transport};
 
 /// This is short because a new attempt gets through a healed network sooner than TCP's own retries.

@@ -34,7 +34,7 @@ pub(crate) async fn send(network: Arc<Network>, group: Arc<RaftGroup>, to: Membe
         let failed_at = clock::now();
         let leadership = network.state().leadership(group.shard().number());
         clock::sleep(RETRY_DELAY).await;
-        while group.shard().has_damage()
+        while group.shard().repairs().has_damage()
             && leadership.borrow().term == term
             && clock::since(failed_at) < REPAIR_WAIT
         {
@@ -68,7 +68,7 @@ async fn try_send(network: &Network, group: &RaftGroup, to: MemberId, term: Term
     link.receive::<Result<()>>().await??;
     let leadership = network.state().leadership(shard.number());
     let send_pieces = move || -> Result<Link> {
-        let snapshot = shard.snapshot();
+        let snapshot = shard.state_machine().snapshot();
         wait_for_archive(&shard, term, snapshot.position().index);
         snapshot.write(|piece| {
             if leadership.borrow().term != term {
@@ -90,8 +90,8 @@ fn wait_for_archive(shard: &Shard, term: Term, index: LogIndex) {
         true => ARCHIVE_WAIT,
         false => SHORT_ARCHIVE_WAIT,
     };
-    shard.hurry_archive();
-    while shard.archived() < index && clock::since(began) < limit() {
+    shard.backup().request_upload();
+    while shard.backup().archived() < index && clock::since(began) < limit() {
         thread::sleep(ARCHIVE_WAIT / 250);
     }
 }
@@ -112,7 +112,7 @@ pub(crate) async fn receive(
     let shard = group.shard().number();
     tracing::info!("receiving a snapshot of shard {shard}");
     let mut leadership = network.state().leadership(shard);
-    let mut incoming = group.shard().receive_snapshot();
+    let mut incoming = group.shard().state_machine().receive_snapshot();
     let events = network.events().clone();
     let receive_pieces = move || {
         let _permit = permit;
