@@ -2,6 +2,6 @@
 
 dolerite_fuzz::target!(
     dolerite_cluster::fuzz::PEER,
-    dolerite_node::checks::PEER,
+    dolerite_node::fuzz::PEER,
     dolerite_store::checks::PEER
 );

@@ -1,14 +1,15 @@
-//! The sessions that are open, so that they can be listed, cancelled and stopped.
+//! The registry of open sessions, through which they are listed, cancelled and stopped.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use dolerite_engine::Control;
-use hashbrown::HashMap;
-use parking_lot::{Condvar, Mutex};
+use dolerite_engine::{Control, Result};
+use dolerite_platform::clock;
+use dolerite_platform::thread::Condvar;
+use parking_lot::Mutex;
 
-use crate::Result;
 use crate::monitor::Activity;
 use crate::random::random;
 
@@ -20,26 +21,42 @@ const FIRST_IDS: Range<u64> = 1_000_000_000_000_000..8_000_000_000_000_000;
 /// Lets a client cancel its session's statement from another connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CancelKey {
-    /// Clients take it for a process id, so it has only the last 31 bits of the session's id.
+    /// PostgreSQL's clients take this for a process id, so it has only the last 31 bits of the session's id.
     pub id: u32,
     pub secret: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct Clients {
-    inner: Mutex<Inner>,
+    registry: Mutex<Registry>,
     emptied: Condvar,
 }
 
 #[derive(Default)]
-struct Inner {
-    by_key: HashMap<u32, Entry>,
+struct Registry {
+    /// The key is [`CancelKey::id`].
+    entries: BTreeMap<u32, Entry>,
     last_id: Option<u64>,
     is_stopping: bool,
 }
 
-impl Inner {
-    /// A session's id, and that of its [`CancelKey`], which is positive and not in use.
+struct Entry {
+    id: u64,
+    secret: u32,
+    control: Arc<Control>,
+    /// Only sessions have an activity, and only they are listed.
+    activity: Option<Arc<Activity>>,
+}
+
+/// A session as other sessions see it.
+pub(crate) struct Client {
+    pub id: u64,
+    pub control: Arc<Control>,
+    pub activity: Arc<Activity>,
+}
+
+impl Registry {
+    /// Gives a new session id, and with it an id for the cancel key that is positive and not in use.
     fn next_ids(&mut self) -> Result<(u64, u32)> {
         let span = FIRST_IDS.end - FIRST_IDS.start;
         let mut id = match self.last_id {
@@ -48,36 +65,22 @@ impl Inner {
         };
         loop {
             id += 1;
-            let short = id as u32 & i32::MAX as u32;
-            if short != 0 && !self.by_key.contains_key(&short) {
+            let key_id = id as u32 & i32::MAX as u32;
+            if key_id != 0 && !self.entries.contains_key(&key_id) {
                 self.last_id = Some(id);
-                return Ok((id, short));
+                return Ok((id, key_id));
             }
         }
     }
 }
 
-struct Entry {
-    id: u64,
-    secret: u32,
-    control: Arc<Control>,
-    activity: Option<Arc<Activity>>,
-}
-
-/// A session, as others see it.
-pub(crate) struct Client {
-    pub id: u64,
-    pub control: Arc<Control>,
-    pub activity: Arc<Activity>,
-}
-
 impl Clients {
-    /// Something that is no session, but that a stop must wait for.
+    /// Registers work that is not listed as a session, but that a stopping node must interrupt and wait for.
     pub fn add(&self, control: Arc<Control>) -> Result<CancelKey> {
         self.insert(control, None).map(|(_, key)| key)
     }
 
-    /// Returns the session's id too.
+    /// Registers a session, and returns its id and its cancel key.
     pub fn add_session(
         &self,
         control: Arc<Control>,
@@ -92,78 +95,72 @@ impl Clients {
         activity: Option<Arc<Activity>>,
     ) -> Result<(u64, CancelKey)> {
         let secret = u32::from_le_bytes(random()?);
-        let mut inner = self.inner.lock();
-        if inner.is_stopping {
+        let mut registry = self.registry.lock();
+        if registry.is_stopping {
             return Err(dolerite_store::Error::Closed.into());
         }
-        let (id, short) = inner.next_ids()?;
-        inner.by_key.insert(
-            short,
-            Entry {
-                id,
-                secret,
-                control,
-                activity,
-            },
-        );
-        Ok((id, CancelKey { id: short, secret }))
+        let (id, key_id) = registry.next_ids()?;
+        let entry = Entry {
+            id,
+            secret,
+            control,
+            activity,
+        };
+        registry.entries.insert(key_id, entry);
+        Ok((id, CancelKey { id: key_id, secret }))
     }
 
     pub fn remove(&self, key: CancelKey) {
-        let mut inner = self.inner.lock();
-        inner.by_key.remove(&key.id);
-        if inner.by_key.is_empty() {
+        let mut registry = self.registry.lock();
+        registry.entries.remove(&key.id);
+        if registry.entries.is_empty() {
             self.emptied.notify_all();
         }
     }
 
     pub fn cancel(&self, key: CancelKey) {
         let control = |entry: &Entry| (entry.secret == key.secret).then(|| entry.control.clone());
-        let found = self.inner.lock().by_key.get(&key.id).and_then(control);
+        let found = self.registry.lock().entries.get(&key.id).and_then(control);
         if let Some(control) = found {
             control.cancel();
         }
     }
 
-    /// In the order of their ids.
+    /// Lists the sessions in the order of their ids.
     pub fn sessions(&self) -> Vec<Client> {
         let client = |entry: &Entry| {
-            let (control, activity) = (entry.control.clone(), entry.activity.clone()?);
             Some(Client {
                 id: entry.id,
-                control,
-                activity,
+                control: entry.control.clone(),
+                activity: entry.activity.clone()?,
             })
         };
-        let mut all: Vec<_> = self
-            .inner
-            .lock()
-            .by_key
-            .values()
-            .filter_map(client)
-            .collect();
+        let mut all = Vec::from_iter(self.registry.lock().entries.values().filter_map(client));
         all.sort_unstable_by_key(|client| client.id);
         all
     }
 
     pub fn session_count(&self) -> usize {
+        let registry = self.registry.lock();
         let is_session = |entry: &&Entry| entry.activity.is_some();
-        self.inner.lock().by_key.values().filter(is_session).count()
+        registry.entries.values().filter(is_session).count()
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.inner.lock().is_stopping
+        self.registry.lock().is_stopping
     }
 
-    /// Tells every session to end, and returns how many have not after `grace`.
+    /// Tells every session to end, and returns how many are still open after `grace`.
     pub fn stop(&self, grace: Duration) -> usize {
-        let deadline = Instant::now() + grace;
-        let mut inner = self.inner.lock();
-        inner.is_stopping = true;
-        inner.by_key.values().for_each(|entry| entry.control.stop());
-        while !inner.by_key.is_empty() && !self.emptied.wait_until(&mut inner, deadline).timed_out()
-        {
+        let deadline = clock::now() + grace;
+        let mut registry = self.registry.lock();
+        registry.is_stopping = true;
+        for entry in registry.entries.values() {
+            entry.control.stop();
         }
-        inner.by_key.len()
+        while !registry.entries.is_empty() && clock::now() < deadline {
+            self.emptied.wait_until(&mut registry, deadline);
+        }
+        registry.entries.len()
     }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use dolerite_cluster::{Cluster, Leadership, MAX_SHARDS, Membership};
 use dolerite_engine::{Error, ErrorKind, Result};
+use dolerite_store::Shard;
 use tokio::sync::watch;
 
-use crate::shards::{Held, Shards};
+use crate::error::{invalid, without_paths};
+use crate::shards::{LocalShard, Shards};
 
 /// The name of a node that is in no cluster.
 const SINGLE_NODE_NAME: &str = "local";
@@ -35,6 +37,22 @@ impl ClusterView {
         self.cluster.as_ref()
     }
 
+    #[inline]
+    pub fn is_clustered(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    /// The shards of which this node has a replica.
+    pub fn shards(&self) -> &Arc<Shards> {
+        &self.shards
+    }
+
+    /// Shard 0, which every node has.
+    #[inline]
+    pub fn first_shard(&self) -> &Arc<Shard> {
+        self.shards.first().shard()
+    }
+
     pub fn name(&self) -> &str {
         self.cluster()
             .map_or(SINGLE_NODE_NAME, |cluster| cluster.name())
@@ -48,6 +66,17 @@ impl ClusterView {
     #[inline]
     pub fn is_sharded(&self) -> bool {
         self.shard_count() > 1
+    }
+
+    /// Checks the number of a shard that a client has given.
+    pub fn check_shard(&self, shard: u64) -> Result<u32> {
+        let last = self.shard_count() - 1;
+        match u32::try_from(shard) {
+            Ok(shard) if shard <= last => Ok(shard),
+            _ => Err(invalid(format!(
+                "there is no shard {shard}: the last is {last}; `dolerite cluster shards` adds some to a cluster"
+            ))),
+        }
     }
 
     /// The membership of shard 0, to which every node belongs.
@@ -76,10 +105,22 @@ impl ClusterView {
     }
 
     /// Gives this node's replica of `shard`, if it has one that is fit to be read.
-    pub fn served_here(&self, shard: u32) -> Option<Held> {
+    pub fn served_here(&self, shard: u32) -> Option<LocalShard> {
         let local = self.shards.get(shard)?;
         let is_readable = || self.leadership(shard).has_copy && local.shard().check().is_ok();
         (shard == 0 || is_readable()).then_some(local)
+    }
+
+    /// Fails once the node has halted, with an error that anyone may be shown.
+    pub fn check_not_halted(&self) -> Result<()> {
+        let checked = self.first_shard().check();
+        checked.map_err(|error| self.for_anyone(error.into()))
+    }
+
+    /// Removes the paths from `error`, for a client that is not known to be a superuser.
+    pub fn for_anyone(&self, error: Error) -> Error {
+        let data = self.shards.volume().path();
+        Error::new(error.kind(), without_paths(error.message(), data))
     }
 
     /// Fails until the node has joined its cluster. Before that, its databases and users are not the cluster's.

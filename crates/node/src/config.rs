@@ -1,50 +1,100 @@
-//! How a node is set up.
+//! How a node is set up, and the names of the databases that the server itself creates.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use dolerite_archive::Bucket;
+
+/// A data folder that has no database is given one of this name.
+pub const FIRST_DATABASE: &str = "app";
+/// The database in shard 0 that holds users, grants and tokens.
+pub const SYSTEM_DATABASE: &str = "_system";
+/// The database in shard 0 that records which shard has each database.
+pub const PLACEMENT_DATABASE: &str = "_placement";
+pub(crate) const RESERVED_NAMES: [&str; 2] = [SYSTEM_DATABASE, PLACEMENT_DATABASE];
+
+/// Whether `name` is that of one of the server's own databases, which clients can neither see nor use.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    RESERVED_NAMES.contains(&name)
+}
+
 pub struct Config {
+    /// The data folder.
     pub data: PathBuf,
     /// The number of event loops.
     pub threads: NonZeroUsize,
     /// The database that holds the cache's tables. With `None` the node finds it, or creates one.
     pub cache_database: Option<String>,
-    /// `None` for a single node.
-    pub cluster: Option<crate::ClusterConfig>,
+    /// Without this, the server is a single node.
+    pub cluster: Option<dolerite_cluster::Config>,
     pub limits: Limits,
-    /// Where the table of jobs is.
+    /// The database that holds the table of jobs.
     pub jobs_database: String,
-    pub backup: Option<crate::BackupConfig>,
-    pub scrub: crate::ScrubConfig,
+    pub backup: Option<BackupConfig>,
+    pub scrub: ScrubConfig,
     /// A statement that takes this long is logged.
     pub slow_statement: Option<Duration>,
 }
 
-/// `docs/limits.md` says what happens at each.
+#[derive(Clone)]
+pub struct BackupConfig {
+    pub bucket: Bucket,
+    pub options: dolerite_archive::Options,
+}
+
+impl BackupConfig {
+    /// A generous bound on the age of the oldest state that the backup can hold.
+    pub(crate) fn longest_history(&self) -> Duration {
+        let kept = self
+            .options
+            .retention
+            .saturating_add(self.options.snapshot_interval);
+        kept.saturating_mul(2)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ScrubConfig {
+    /// The bytes that the whole node scrubs in a second.
+    pub rate: u64,
+    /// The longest time from the start of one pass to the start of the next.
+    pub interval: Duration,
+}
+
+impl Default for ScrubConfig {
+    fn default() -> Self {
+        Self {
+            rate: 4 << 20,
+            interval: Duration::from_secs(24 * 3600),
+        }
+    }
+}
+
+/// The bounds on what clients can make the server hold. `docs/limits.md` says what happens at each.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Bytes in one message of any protocol.
+    /// The bytes in one message of any protocol.
     pub max_message: usize,
     pub max_connections: usize,
-    /// Prepared statements and portals that one client may keep.
+    /// The prepared statements and portals that one client may keep.
     pub max_prepared: usize,
-    /// Bytes in those.
+    /// The bytes in one client's prepared statements and portals.
     pub max_prepared_size: usize,
-    /// Tokens that one user may have.
+    /// The tokens that one user may have.
     pub max_tokens: usize,
-    /// How long a new connection has to say who it is.
+    /// How long a new connection has to log in.
     pub login_timeout: Duration,
     /// How long an HTTP client may keep its connection waiting.
     pub http_timeout: Duration,
-    /// Hrana streams kept between requests.
+    /// The Hrana streams that are kept between requests.
     pub max_streams: usize,
     pub idle_stream_timeout: Duration,
-    /// Imports and exports at a time.
+    /// The imports, exports and branches that may run at a time.
     pub max_transfers: u16,
-    /// Bytes of names and values in the cache.
+    /// The bytes of keys and values in the cache.
     pub cache_max: u64,
-    /// Bytes of copies of the cache's keys that each event loop keeps.
+    /// The bytes that each event loop may spend on copies of the cache's hot keys.
     pub cache_hot_memory: usize,
     pub engine: dolerite_engine::Limits,
     pub store: dolerite_store::Options,

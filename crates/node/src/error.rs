@@ -79,8 +79,3 @@ pub(crate) fn without_paths(message: &str, data: &Path) -> String {
     };
     Vec::from_iter(message.split(' ').map(hide)).join(" ")
 }
-
-/// Makes `error` fit for a client whose rights are not known yet.
-pub(crate) fn for_anyone(error: Error, data: &Path) -> Error {
-    Error::new(error.kind(), without_paths(error.message(), data))
-}

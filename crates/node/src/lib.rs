@@ -1,63 +1,93 @@
-//! One running server: its event loops, its clients, and the commands that are the server's and not
-//! SQLite's. It knows no protocol. A protocol [listens](Node::listen), and drives a [`Session`] for each
-//! client.
+//! One running server: its sessions, its users, its databases' places in the cluster, and the SQL commands that are
+//! the server's and not SQLite's. It knows no protocol. A protocol [listens](Node::listen), logs each client in with
+//! the [`Authenticator`], and drives a [`Session`] for it.
+//!
+//! [`Node`] only wires components together. A module imports from those in the rows above its own, and `tests/layers.rs`
+//! fails if the imports ever form a circle.
+//!
+//! | Modules                                   | Their job                                                       |
+//! |-------------------------------------------|-----------------------------------------------------------------|
+//! | `config`, `error`, `identity` and others  | plain types and helpers                                         |
+//! | `monitor`, `clients`                      | counting statements; the registry of open sessions              |
+//! | `shards`, `cluster_view`, `repair`        | this node's replicas, who leads each shard, and damaged pages   |
+//! | `rpc`                                     | typed requests between nodes, and read barriers                 |
+//! | `placement`                               | which shard has each database; creating, moving and dropping it |
+//! | `accounts`                                | users, grants, tokens and logins                                |
+//! | `history`, `catalog`, `transfer`          | past states; databases by name; imports, exports and branches   |
+//! | `admin`, `status`, `verify`               | what operators ask                                              |
+//! | `commands`                                | SQL beyond SQLite's                                             |
+//! | `routing`, `session`                      | a client's session, and forwarding its work to a leader         |
+//! | `cache`, `jobs`                           | the services that run on sessions                               |
+//! | `startup`, `node`                         | starting and stopping                                           |
 
 mod accounts;
+mod admin;
 pub mod cache;
-#[cfg(any(test, fuzzing))]
-pub mod checks;
+mod catalog;
 mod clients;
 mod cluster_view;
 mod commands;
 mod config;
-mod databases;
+mod deprecated;
 mod error;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod history;
 mod identity;
 pub mod jobs;
-mod membership;
 mod monitor;
 mod node;
+mod old_routing;
 mod placement;
 mod random;
 mod repair;
 mod routing;
 mod rpc;
-mod runtime;
 mod schema;
 mod session;
 mod shards;
+mod startup;
 mod status;
+mod tasks;
 mod transfer;
 mod verify;
 
-pub use accounts::{Action, Challenge, Credentials, SYSTEM_DATABASE};
+pub use accounts::{Authenticator, Challenge, Credentials, NEEDS_SECRET, check_admin_password};
+pub use admin::ClusterAdmin;
+pub use catalog::{Catalog, Profile};
 pub use clients::CancelKey;
 pub use commands::runs_alone;
-pub use config::{Config, Limits};
+pub use config::{
+    BackupConfig, Config, FIRST_DATABASE, Limits, PLACEMENT_DATABASE, SYSTEM_DATABASE, ScrubConfig,
+};
+pub use deprecated::*;
 pub use dolerite_archive::Status as BackupStatus;
 pub use dolerite_cluster::{
-    Change as ClusterChange, Config as ClusterConfig, MAX_REPLICAS, MAX_SHARDS,
-    Request as ClusterRequest,
+    ClusterVersion, Config as ClusterConfig, LeaderRequest as ClusterRequest, MAX_REPLICAS,
+    MAX_SHARDS, MembershipChange as ClusterChange, VersionRange,
 };
 pub use dolerite_engine::{
     Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, MemoryReservation,
     Receipt, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value,
     Values, Verb, inspect, sql,
 };
+pub use dolerite_platform::clock::timeout;
+pub use dolerite_platform::topology::{Core, Cpus};
+pub use dolerite_runtime::pin_loops;
 pub use dolerite_store::meters::Distribution;
 pub use dolerite_store::{Condition, DamageReport, Space};
+pub use folder::{open_survivor, recover_folder};
 pub use futures_lite::future::yield_now;
-pub use history::{BackupConfig, States};
 pub use identity::Identity;
-pub use membership::{NEEDS_SECRET, open_survivor};
-pub use monitor::{Fault, Figures, Frontend, FrontendFigures, Origin, Severity, ShardFigures};
-pub use node::{FIRST_DATABASE, Node};
-pub use placement::{PLACEMENT_DATABASE, read_directory};
-pub use repair::ScrubConfig;
-pub use runtime::{Core, Cpus, Hangup, Socket, pin_loops, timeout};
+pub use monitor::{Frontend, Hangup, Monitor, Origin, Socket};
+pub use node::Node;
+pub use placement::read_directory;
 pub use session::Session;
-pub use status::{ClusterStatus, MemberStatus, ShardStatus};
-pub use transfer::{Export, Import};
-pub use verify::Verdict;
+pub use startup::Environment;
+pub use status::{
+    ClusterStatus, Fault, FrontendMetrics, MemberStatus, Metrics, MetricsCollector, Severity,
+    ShardMetrics, ShardStatus, Status,
+};
+pub use transfer::{Export, Import, Transfers};
+pub use verify::{ShardState, Verifier, VerifyReport};

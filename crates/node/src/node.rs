@@ -1,128 +1,258 @@
-//! Starting and stopping a node, and what protocols ask of it.
+//! Builds a node from its components, hands them out to the protocols, and stops it.
 
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use async_task::Task;
-use dolerite_cluster::{Cluster, Placement};
-use dolerite_engine::{Engine, Statistics};
-use futures_timer::Delay;
+use dolerite_archive::HistoryReader;
+use dolerite_engine::{Result, Statistics};
+use dolerite_platform::clock;
+use dolerite_runtime::{Admission, Listener, Runtime, Task, loop_index};
+use dolerite_store::Shard;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
-use crate::accounts::Accounts;
-use crate::clients::Clients;
+use crate::accounts::{AccountManager, Accounts, Authenticator, read_directory};
+use crate::admin::ClusterAdmin;
+use crate::catalog::Catalog;
+use crate::clients::{CancelKey, Clients};
+use crate::cluster_view::ClusterView;
+use crate::commands::Commands;
+use crate::config::{BackupConfig, Config, Limits};
+use crate::error::{from_archive, no_thread};
 use crate::folder::lock_folder;
-use crate::history::{History, from_archive};
-use crate::membership::start_shards;
-use crate::monitor::{Frontend, Monitor, log_faults};
-use crate::placement::Placements;
+use crate::history::History;
+use crate::identity::Identity;
+use crate::monitor::{Frontend, Monitor, Origin, Socket};
+use crate::placement::{Coordinator, Placements, Reconciler};
 use crate::repair;
 use crate::routing::Router;
-use crate::runtime::{Admission, Listener, Runtime, current_lane};
+use crate::rpc::Rpc;
+use crate::session::Session;
 use crate::shards::Shards;
-use crate::{CancelKey, Config, Error, ErrorKind, Identity, Limits, Result, Session, Socket};
+use crate::startup::{Environment, start_shards};
+use crate::status::{MetricsCollector, Status, log_faults};
+use crate::transfer::Transfers;
+use crate::verify::Verifier;
 
-/// A data folder that has no database is given this one.
-pub const FIRST_DATABASE: &str = "app";
-/// A connection to SQLite is closed after between one and two of these without use.
+/// An idle connection to SQLite is closed after between one and two of these intervals.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// How long sessions have to end when the node stops.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Node {
-    /// Shard 0's.
-    pub(crate) engine: Arc<Engine>,
-    pub(crate) shards: Arc<Shards>,
-    pub(crate) placements: Placements,
-    pub(crate) cluster: Option<Arc<Cluster>>,
-    pub(crate) view: Arc<crate::cluster_view::ClusterView>,
-    pub(crate) accounts: Accounts,
-    pub(crate) clients: Arc<Clients>,
-    pub(crate) rpc: Arc<crate::rpc::Rpc>,
-    pub(crate) monitor: Arc<Monitor>,
+    // BEGIN routing's old fields
+    pub(crate) engine: Arc<dolerite_engine::Engine>,
     pub(crate) cache: crate::cache::Home,
     pub(crate) jobs: crate::jobs::Queue,
-    /// `None` on a single node.
     pub(crate) router: Option<Router>,
-    pub(crate) history: Option<Arc<History>>,
-    /// Places for imports and exports.
-    pub(crate) transfers: Arc<Semaphore>,
+    pub(crate) placements: Arc<Placements>,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) commands: Arc<Commands>,
+    pub(crate) rpc: Arc<Rpc>,
+    // END
     limits: Limits,
     runtime: Arc<Runtime>,
-    pub(crate) admission: Arc<Admission>,
-    /// Listeners and chores.
+    admission: Arc<Admission>,
+    pub(crate) shards: Arc<Shards>,
+    pub(crate) view: Arc<ClusterView>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) monitor: Arc<Monitor>,
+    authenticator: Arc<Authenticator>,
+    catalog: Arc<Catalog>,
+    transfers: Arc<Transfers>,
+    verifier: Arc<Verifier>,
+    admin: ClusterAdmin,
+    status: Arc<Status>,
+    metrics: MetricsCollector,
+    /// The listeners and the periodic tasks, which a stop cancels by dropping them.
     tasks: Mutex<Vec<Task<()>>>,
+    /// Only other nodes call the reconciler, and the RPC layer holds its handlers weakly.
+    _reconciler: Arc<Reconciler>,
     _folder_lock: File,
 }
 
 impl Node {
-    /// Opens the data folder, making it if need be, and recovers what it holds.
+    /// Opens the data folder, creating it if need be, and recovers what it holds.
     pub fn start(config: &Config) -> Result<Arc<Self>> {
-        let Config { data, limits, .. } = config;
-        let folder_lock = lock_folder(data)?;
-        dolerite_archive::check_not_restoring(data).map_err(from_archive)?;
-        let shards = Arc::new(Shards::open(config)?);
-        let history = History::new(config).map(Arc::new);
-        let cluster = start_shards(config, &shards)?;
-        repair::start(config, &shards, cluster.clone(), history.clone())?;
-        let (threads, engine) = (config.threads.get(), shards.first.engine.clone());
-        let view = Arc::new(crate::cluster_view::ClusterView::new(
-            cluster.clone(),
-            shards.clone(),
-        ));
-        let clients = Arc::<Clients>::default();
-        let runtime = Arc::new(Runtime::start(threads, &limits.engine).map_err(no_thread)?);
-        let rpc = crate::rpc::Rpc::new(
-            view.clone(),
-            shards.clone(),
-            clients.clone(),
-            runtime.clone(),
-            limits.engine.lock_timeout,
-        );
-        let node = Arc::new(Self {
-            accounts: repair::once_repaired(config, || Accounts::load(&engine))?,
-            engine,
-            view,
-            rpc,
-            shards,
-            placements: Placements::default(),
-            clients,
-            monitor: Arc::new(Monitor::new(config)),
-            cache: crate::cache::Home::new(config.cache_database.as_deref()),
-            jobs: crate::jobs::Queue::new(&config.jobs_database),
-            router: (cluster.clone()).map(Router::new),
-            history,
-            transfers: Arc::new(Semaphore::new(limits.max_transfers.into())),
-            limits: *limits,
-            runtime,
-            admission: Admission::new(limits.max_connections),
-            tasks: Mutex::default(),
-            _folder_lock: folder_lock,
-            cluster,
-        });
-        let sweeper = node.runtime.spawn(node.clone().sweep());
-        node.tasks.lock().push(sweeper);
+        Self::start_on(config, Environment::real())
+    }
+
+    /// Starts a node on another disk and network than the machine's, as a simulation does.
+    pub fn start_on(config: &Config, environment: Environment) -> Result<Arc<Self>> {
+        let folder_lock = lock_folder(&config.data)?;
+        dolerite_archive::check_not_restoring(&config.data).map_err(from_archive)?;
+        let shards = Arc::new(Shards::open(config, environment.disk)?);
+        let new_reader =
+            |backup: &BackupConfig| Arc::new(HistoryReader::new(&config.data, &backup.options));
+        let backup_reader = config.backup.as_ref().map(new_reader);
+        let cluster = start_shards(config, &shards, environment.transport)?;
+        let sources = repair::Sources {
+            cluster: cluster.clone(),
+            backup_reader: backup_reader.clone(),
+        };
+        repair::start(&shards, sources, config.scrub)?;
+        let view = Arc::new(ClusterView::new(cluster, shards));
+        let node = Self::assemble(config, view, backup_reader, folder_lock)?;
+
+        let sweeper = node
+            .runtime
+            .spawn(close_idle_connections(node.shards.clone()));
         let tidier = node.runtime.spawn(node.clone().tidy_cache());
-        node.tasks.lock().push(tidier);
-        // Not among the tasks, since a disk can also hang during a stop.
-        node.spawn(log_faults(Arc::downgrade(&node)));
+        node.tasks.lock().extend([sweeper, tidier]);
+        // A stop does not cancel this task, since a disk can also hang during a stop.
+        node.spawn(log_faults(Arc::downgrade(node.shards.volume())));
         node.start_routing();
         Ok(node)
     }
 
-    async fn sweep(self: Arc<Self>) {
-        loop {
-            Delay::new(SWEEP_INTERVAL).await;
-            self.shards
-                .all()
-                .iter()
-                .for_each(|held| held.engine.sweep());
-            self.shards.stand_ins.sweep();
-        }
+    /// Creates the components from the lowest layer up. Each is given only those that it uses.
+    fn assemble(
+        config: &Config,
+        view: Arc<ClusterView>,
+        backup_reader: Option<Arc<HistoryReader>>,
+        folder_lock: File,
+    ) -> Result<Arc<Self>> {
+        let limits = config.limits;
+        let shards = view.shards().clone();
+        let engine = shards.first().engine().clone();
+        let directory = repair::once_repaired(config, || read_directory(&engine))?;
+        let runtime =
+            Arc::new(Runtime::start(config.threads.get(), &limits.engine).map_err(no_thread)?);
+        let admission = Admission::new(limits.max_connections, Frontend::ALL.len());
+        let monitor = Arc::new(Monitor::new(config));
+        let clients = Arc::new(Clients::default());
+        let lock_timeout = limits.engine.lock_timeout;
+        let rpc = Rpc::new(
+            view.clone(),
+            shards.clone(),
+            clients.clone(),
+            runtime.clone(),
+            lock_timeout,
+        );
+
+        let placements = Placements::new(engine.clone(), view.clone(), rpc.clone());
+        let history_retention = config.backup.as_ref().map(BackupConfig::longest_history);
+        let coordinator = Coordinator::start(placements.clone(), &runtime, history_retention);
+        let accounts = Accounts::start(
+            directory,
+            engine.clone(),
+            view.clone(),
+            rpc.clone(),
+            runtime.clone(),
+        )?;
+        let authenticator = Arc::new(Authenticator::new(accounts.clone(), monitor.clone()));
+        let bucket = config.backup.as_ref().map(|backup| backup.bucket.clone());
+        let history = History::new(
+            bucket.zip(backup_reader),
+            view.clone(),
+            placements.clone(),
+            accounts.clone(),
+        );
+        let history = Arc::new(history);
+        let catalog = Arc::new(Catalog::new(
+            view.clone(),
+            runtime.clone(),
+            placements.clone(),
+            coordinator,
+            accounts.clone(),
+            config.jobs_database.clone(),
+        ));
+        let transfers = Transfers::start(
+            view.clone(),
+            rpc.clone(),
+            placements.clone(),
+            accounts.clone(),
+            history.clone(),
+            catalog.clone(),
+            limits.max_transfers,
+        );
+        let status = Arc::new(Status::new(
+            view.clone(),
+            clients.clone(),
+            placements.clone(),
+            accounts.clone(),
+            authenticator.clone(),
+            catalog.clone(),
+        ));
+        Ok(Arc::new_cyclic(|node| Self {
+            commands: Arc::new(Commands {
+                view: view.clone(),
+                clients: clients.clone(),
+                accounts: accounts.clone(),
+                account_manager: AccountManager::new(
+                    accounts.clone(),
+                    placements.clone(),
+                    limits.max_tokens,
+                ),
+                history,
+                catalog: catalog.clone(),
+                transfers: transfers.clone(),
+                before_grant: Arc::new(crate::old_routing::CacheGrant(node.clone())),
+            }),
+            engine,
+            cache: crate::cache::Home::new(config.cache_database.as_deref()),
+            jobs: crate::jobs::Queue::new(&config.jobs_database),
+            router: view.cluster().cloned().map(Router::new),
+            verifier: Verifier::start(
+                view.clone(),
+                rpc.clone(),
+                placements.clone(),
+                accounts.clone(),
+            ),
+            admin: ClusterAdmin::new(view.clone(), accounts.clone()),
+            metrics: MetricsCollector::new(status.clone(), monitor.clone(), admission.clone()),
+            _reconciler: Reconciler::start(placements.clone()),
+            placements,
+            accounts,
+            rpc,
+            limits,
+            runtime,
+            admission,
+            shards,
+            view,
+            clients,
+            monitor,
+            authenticator,
+            catalog,
+            transfers,
+            status,
+            tasks: Mutex::default(),
+            _folder_lock: folder_lock,
+        }))
+    }
+
+    pub fn authenticator(&self) -> &Authenticator {
+        &self.authenticator
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn transfers(&self) -> &Arc<Transfers> {
+        &self.transfers
+    }
+
+    pub fn verifier(&self) -> &Verifier {
+        &self.verifier
+    }
+
+    pub fn admin(&self) -> &ClusterAdmin {
+        &self.admin
+    }
+
+    pub fn status(&self) -> &Status {
+        &self.status
+    }
+
+    pub fn metrics(&self) -> &MetricsCollector {
+        &self.metrics
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     pub fn limits(&self) -> &Limits {
@@ -130,29 +260,29 @@ impl Node {
     }
 
     pub fn statistics(&self) -> &Statistics {
-        self.engine.statistics()
+        self.shards.first().engine().statistics()
     }
 
-    /// The index of the newest durable entry in shard 0's log.
-    pub fn commit_index(&self) -> u64 {
-        self.engine.shard().commit_index()
+    pub fn name(&self) -> &str {
+        self.view.name()
     }
 
-    /// Runs `future` as a task on the caller's loop.
+    /// Where the node listens for other nodes, if it is in a cluster.
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        self.view.cluster().map(|cluster| cluster.address())
+    }
+
+    /// Lists the shards of which this node has a replica.
+    pub fn shards(&self) -> Vec<Arc<Shard>> {
+        Vec::from_iter(self.shards.all().iter().map(|local| local.shard().clone()))
+    }
+
+    /// Runs `future` as a task on the caller's event loop.
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn(future).detach();
     }
 
-    /// Dropping the task cancels it.
-    pub(crate) fn start_task(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
-        self.runtime.spawn(future)
-    }
-
-    pub fn is_serving(&self) -> bool {
-        !self.clients.is_stopping()
-    }
-
-    /// Runs `serve` for each connection to `address`, as a task on one of the loops. Returns the address
+    /// Runs `serve` for each connection to `address`, as a task on one of the event loops. Returns the address
     /// that was bound.
     pub fn listen<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
@@ -160,89 +290,74 @@ impl Node {
         address: SocketAddr,
         serve: impl Fn(Arc<Node>, Socket) -> F + Send + Sync + 'static,
     ) -> io::Result<SocketAddr> {
-        let listener = Listener::bind(&self.runtime, frontend, address)?;
-        let (address, node) = (listener.address()?, self.clone());
+        let listener = Listener::bind(&self.runtime, frontend as usize, address)?;
+        let bound = listener.address()?;
+        let node = self.clone();
         let task = self.runtime.spawn(async move {
+            let origin = |address| Origin { frontend, address };
             let serve = |socket| serve(node.clone(), socket);
-            listener.run(&node.runtime, &node.admission, serve).await;
+            listener
+                .run(&node.runtime, &node.admission, origin, serve)
+                .await;
         });
         self.tasks.lock().push(task);
-        Ok(address)
+        Ok(bound)
     }
 
-    /// A database that `identity` may not read gives the same error as one that does not exist.
+    /// Opens a session. A database that `identity` may not read gives the same error as one that does not exist.
     pub async fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
-        (self.check_not_halted()).map_err(|error| self.for_anyone(error))?;
-        // The other shards do without shard 0. Whoever takes a database or a right away waits for the nodes.
-        let is_elsewhere = |(placement, _): &(Placement, _)| placement.home.shard != 0;
-        let is_current = |cluster: &Arc<Cluster>| self.commit_index() >= cluster.committed(0);
-        let known = (self.is_sharded() && self.cluster.as_ref().is_some_and(is_current))
-            .then(|| self.find_database(identity, database).ok());
-        let (placement, has_caught_up) = match known.flatten().filter(is_elsewhere) {
-            Some((placement, _)) => (placement, false),
-            None => {
-                let has_caught_up = self.catch_up_briefly().await;
-                if !has_caught_up {
-                    self.check_has_joined()?;
-                }
-                (self.find_database(identity, database)?.0, has_caught_up)
-            }
-        };
+        let (placement, has_caught_up) = self.catalog.find_for_session(identity, database).await?;
         let (placement_epoch, engine, store) = self.home_for(&placement, 0);
         let engine = engine
             .as_deref()
             .unwrap_or(&self.shards.stand_ins)
-            .session_on(&store, current_lane());
+            .session_on(&store, loop_index());
         let mut session = Session::new(self.clone(), identity.clone(), engine)?;
         session.begin_at(placement_epoch, has_caught_up);
         Ok(session)
     }
 
-    /// Runs `work` as a task of its own, which goes on if the caller is dropped.
-    pub(crate) async fn run_to_the_end<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> T {
-        let (sender, outcome) = tokio::sync::oneshot::channel();
-        let task = self.runtime.spawn(async { drop(sender.send(work.await)) });
-        task.detach();
-        outcome.await.expect("the loops run until the process ends")
-    }
-
-    /// A key that is wrong or out of date does nothing.
+    /// Cancels the statement of another session. A key that is wrong or out of date does nothing.
     pub fn cancel(&self, key: CancelKey) {
         self.clients.cancel(key);
     }
 
-    /// The names of those that await repair.
-    pub fn damaged_databases(&self) -> Vec<String> {
-        let all = self.shards.all().into_iter();
-        let databases = all.flat_map(|held| held.shard().damage().databases);
-        databases.map(|(name, _)| name).collect()
-    }
-
     /// Hands leadership over, ends every session, and leaves each database as one complete SQLite file.
     pub fn stop(&self) -> Result<()> {
-        let (began, sessions) = (Instant::now(), self.clients.session_count());
-        self.cluster.iter().for_each(|cluster| cluster.hand_over());
+        let began = clock::now();
+        let sessions = self.clients.session_count();
+        if let Some(cluster) = self.view.cluster() {
+            cluster.hand_over();
+        }
         self.tasks.lock().clear();
         let stragglers = self.clients.stop(STOP_GRACE);
         if stragglers > 0 {
             tracing::warn!("stopping without {stragglers} sessions that did not end in time");
         }
-        self.cluster.iter().for_each(|cluster| cluster.stop());
-        let page_bytes = self.engine.shard().page_bytes();
+        if let Some(cluster) = self.view.cluster() {
+            cluster.stop();
+        }
+        let page_bytes = self.view.first_shard().page_bytes();
         tracing::info!(
             sessions,
             page_bytes,
             "the sessions have ended; writing the last checkpoint"
         );
         self.shards.close()?;
-        tracing::info!(duration_ms = began.elapsed().as_millis() as u64, "stopped");
+        tracing::info!(
+            duration_ms = clock::since(began).as_millis() as u64,
+            "stopped"
+        );
         Ok(())
     }
 }
 
-pub(crate) fn no_thread(error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot start a thread: {error}"))
+async fn close_idle_connections(shards: Arc<Shards>) {
+    loop {
+        clock::sleep(SWEEP_INTERVAL).await;
+        for local in shards.all() {
+            local.engine().sweep();
+        }
+        shards.stand_ins.sweep();
+    }
 }

@@ -1,10 +1,8 @@
-//! Bytes that cannot be guessed.
+//! Random bytes for ids, salts and secrets.
 
-use crate::{Error, ErrorKind, Result};
+use dolerite_engine::{Error, ErrorKind, Result};
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    let filled = getrandom::fill(&mut bytes);
-    filled.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
-    Ok(bytes)
+    dolerite_platform::random::bytes()
+        .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))
 }

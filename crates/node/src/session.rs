@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::accounts::{Access, denied};
+use crate::accounts::Access;
+use crate::catalog::confirm_drop;
 use crate::commands::settings::SavedSettings;
-use crate::commands::{Command, check_may_commit_for, ends_batch, settle_batch};
-use crate::databases::confirm_drop;
+use crate::commands::{Command, check_may_commit_for, ends_batch};
+use crate::error::denied;
 use crate::monitor::{Meter, Origin};
+use crate::old_routing::*;
 use crate::routing::{Call, Route};
 use crate::{
     CancelKey, Column, Completion, Cursor, Description, Error, ErrorKind, Hangup, Identity, Node,
@@ -67,10 +69,11 @@ impl Session {
         let mut session = Self::unlisted(node, identity, engine);
         let (control, activity) = (
             session.engine.control().clone(),
-            session.meter.activity.clone(),
+            session.meter.activity().clone(),
         );
         let (id, key) = session.node().clients.add_session(control, activity)?;
-        (session.meter.id, session.registration.key) = (id, Some(key));
+        session.meter.set_session_id(id);
+        session.registration.key = Some(key);
         Ok(session)
     }
 
@@ -80,7 +83,7 @@ impl Session {
         identity: Identity,
         engine: dolerite_engine::Session,
     ) -> Self {
-        let meter = Meter::new(&node, &identity, engine.database().name());
+        let meter = Meter::new(node.monitor.clone(), &identity, engine.database().name());
         let mut session = Self {
             engine,
             saved_settings: SavedSettings::default(),
@@ -200,7 +203,7 @@ impl Session {
 
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
         let described = self.describe_anywhere(statement).await;
-        described.inspect_err(|error| self.meter.note_error(error))
+        described.inspect_err(|error| self.meter.record_error(error))
     }
 
     #[inline]
@@ -227,7 +230,7 @@ impl Session {
     ) -> Result<Arc<Description>> {
         self.check_rights()?;
         if let Some(command) = Command::parse(statement)? {
-            return Ok(command.description(self.node()));
+            return Ok(command.description(&self.node().commands));
         }
         match self.engine.describe(statement).await {
             Err(error) => Err(self.confirm(error).await),
@@ -253,7 +256,7 @@ impl Session {
         {
             self.saved_settings.commit(&self.engine.settings);
         }
-        self.meter.note_start(&started);
+        self.meter.statement_started(&started);
         started
     }
 
@@ -305,8 +308,21 @@ impl Session {
         }
         match Command::parse(statement)? {
             Some(command) => {
-                let description = command.description(self.node());
-                let rows = Box::pin(command.run(self, parameters)).await?;
+                let description = command.description(&self.node().commands);
+                if command.is_change() {
+                    Box::pin(leave_transaction(self)).await?;
+                } else if command.begins_in_past() {
+                    self.engine.check_may_begin()?;
+                    Box::pin(settle_batch(self)).await?;
+                }
+                let context = crate::commands::Context {
+                    commands: &self.registration.node.commands,
+                    engine: &mut self.engine,
+                    identity: &mut self.identity,
+                    session_id: self.meter.session_id(),
+                    saved_settings: &mut self.saved_settings,
+                };
+                let rows = Box::pin(command.run(context, parameters)).await?;
                 self.engine.reply(description, rows)
             }
             None => match self.engine.execute(statement, parameters, scope).await {
@@ -345,7 +361,7 @@ impl Session {
         if self.has_tails() {
             self.follow_tail(cursor);
         }
-        (self.engine.next_row(cursor)).inspect_err(|error| self.meter.note_error(error))
+        (self.engine.next_row(cursor)).inspect_err(|error| self.meter.record_error(error))
     }
 
     #[inline]
@@ -353,7 +369,7 @@ impl Session {
         if self.has_tails() {
             self.drop_tail(&cursor);
         }
-        self.meter.note_finish(&cursor);
+        self.meter.cursor_closed(&cursor);
         self.engine.finish(cursor)
     }
 
@@ -367,7 +383,7 @@ impl Session {
         if is_batch && committed.is_ok() {
             self.saved_settings.commit(&self.engine.settings);
         }
-        committed.inspect_err(|error| self.meter.note_error(error))
+        committed.inspect_err(|error| self.meter.record_error(error))
     }
 
     #[inline]

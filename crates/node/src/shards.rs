@@ -9,8 +9,8 @@ use dolerite_engine::Engine;
 use dolerite_store::{Shard, Volume};
 use parking_lot::RwLock;
 
-use crate::databases::RESERVED_NAMES;
-use crate::membership::on_loss;
+use crate::config::RESERVED_NAMES;
+use crate::folder::on_loss;
 use crate::{BackupConfig, Config, Result};
 
 pub(crate) type Held = LocalShard;
@@ -54,8 +54,8 @@ pub(crate) fn backup_owner(shard: &Shard) -> Option<u64> {
 
 impl Shards {
     /// Recovers shard 0, and does not start it.
-    pub fn open(config: &Config) -> Result<Self> {
-        let volume = Volume::open(&config.data, &config.limits.store, &RESERVED_NAMES)?;
+    pub fn open(config: &Config, disk: Arc<dyn dolerite_store::disk::Disk>) -> Result<Self> {
+        let volume = Volume::open_on(disk, &config.data, &config.limits.store, &RESERVED_NAMES)?;
         let first = volume.open_shard(config.limits.store, on_loss(&config.data)?)?;
         let prepare = |BackupConfig { bucket, options }: &BackupConfig| {
             Backup::prepare(bucket.clone(), first.clone(), &config.data, *options)

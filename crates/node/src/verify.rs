@@ -1,204 +1,274 @@
-//! Checks that every database is sound, and that every node has the same.
+//! `dolerite verify`: checks that every database is sound, and that every node has the same data.
 //!
 //! The log carries the leader's checksum for each commit. So nodes whose pages add up to it agree with each
-//! other, even if they are read at different commits, and SQLite's own check of one stands for all.
+//! other, even if they are read at different commits, and SQLite's own check of one replica stands for all.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dolerite_cluster::{DatabaseCheck, NodeCheck, Phase, Placement};
-use dolerite_engine::inspect::{self, Findings};
+use dolerite_cluster::{DatabaseCheck, NodeCheck, Placement, PlacementEpoch, PlacementPhase};
+use dolerite_engine::{Result, inspect};
+use dolerite_runtime::loop_index;
+use dolerite_store::{CommitNumber, CopyId, Database, LogIndex, Ownership, Shard};
 use serde::{Deserialize, Serialize};
 
-use crate::databases::is_reserved;
-use crate::history::States;
-use crate::membership::cluster_error;
-use crate::routing::{Chore, Fruit, mismatch};
-use crate::runtime::current_lane;
-use crate::shards::Held;
-use crate::{Action, Identity, Node, Result};
+use crate::accounts::Accounts;
+use crate::cluster_view::ClusterView;
+use crate::config::is_reserved;
+use crate::error::cluster_error;
+use crate::identity::Identity;
+use crate::placement::Placements;
+use crate::rpc::{Context, Handler, Request, Retry, Rpc};
+use crate::shards::LocalShard;
 
-#[derive(Serialize)]
-pub struct Verdict {
+#[derive(Default, Serialize)]
+pub struct VerifyReport {
     pub nodes: Vec<String>,
     pub databases: usize,
-    /// Empty if all is well.
+    /// This is empty if all is well.
     pub problems: Vec<String>,
-    /// The damage that was found and has been repaired, if that was asked for.
+    /// The damage that was found and has been repaired, if a repair was asked for.
     pub repaired: Vec<String>,
-    /// The tables that need something which only their own application has.
+    /// The tables that cannot be checked without a function or a collation which only their application has.
     pub skipped: Vec<String>,
-    /// By shard, for a comparison with the backup.
-    pub states: Vec<States>,
+    /// The state of each shard, for a comparison with the backup.
+    pub states: Vec<ShardState>,
 }
 
-/// What SQLite finds in one node's copy of a shard.
+/// The databases of one shard, each as it was at some moment between two entries of the log.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Inspection {
+pub struct ShardState {
+    /// The id under which the shard's backup is stored.
+    pub layout: u64,
+    pub shard: u32,
+    pub after_index: LogIndex,
+    pub before_index: LogIndex,
+    pub databases: Vec<DatabaseState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DatabaseState {
+    pub id: CopyId,
+    pub name: String,
+    pub commit: CommitNumber,
+    pub checksum: u64,
+}
+
+/// What SQLite's integrity check finds in one node's replica of a shard.
+#[derive(Serialize, Deserialize)]
+struct Inspection {
     problems: Vec<String>,
     skipped: Vec<String>,
-    states: States,
+    state: ShardState,
 }
 
-impl Node {
-    /// Takes as long as reading all the data twice. With `repair` it also waits for damaged pages to be mended.
-    pub async fn verify(self: &Arc<Self>, identity: &Identity, repair: bool) -> Result<Verdict> {
-        self.catch_up_briefly().await;
-        self.authorize(identity, Action::Administer)?;
-        let checks = match &self.cluster {
-            Some(cluster) => cluster.check_all(repair).await.map_err(cluster_error)?,
-            None => vec![NodeCheck {
-                node: self.name().to_owned(),
-                databases: Ok(DatabaseCheck::all_of(self.engine.shard(), repair)),
-            }],
-        };
-        let (mut problems, mut skipped) = (compare(&checks), Vec::new());
-        let (before, mut states) = (self.client_databases()?, Vec::new());
-        for shard in 0..self.shard_count() {
-            let inspected = match self.served_here(shard) {
-                Some(held) => self.inspect(&held).await.map(Fruit::Inspection),
-                None => self.ask_leader(shard, || Chore::Inspect).await,
-            };
-            match inspected {
-                Ok(Fruit::Inspection(inspection)) => {
-                    problems.extend(inspection.problems);
-                    skipped.extend(inspection.skipped);
-                    states.push(inspection.states);
-                }
-                Ok(_) => return Err(mismatch()),
-                Err(error) => problems.push(format!("shard {shard} could not be checked: {error}")),
-            }
-        }
-        if self.is_sharded() && problems.is_empty() {
-            problems.extend(self.find_misplaced(&before, &states).await?);
-        }
-        Ok(Verdict {
-            repaired: repairs(&checks),
-            nodes: checks.into_iter().map(|check| check.node).collect(),
-            databases: self.database_count(),
-            problems,
-            skipped,
-            states,
-        })
+pub struct Verifier {
+    view: Arc<ClusterView>,
+    rpc: Arc<Rpc>,
+    placements: Arc<Placements>,
+    accounts: Arc<Accounts>,
+}
+
+impl Verifier {
+    pub(crate) fn start(
+        view: Arc<ClusterView>,
+        rpc: Arc<Rpc>,
+        placements: Arc<Placements>,
+        accounts: Arc<Accounts>,
+    ) -> Arc<Self> {
+        let verifier = Arc::new(Self {
+            view,
+            rpc,
+            placements,
+            accounts,
+        });
+        verifier.rpc.register::<Inspect>(&verifier);
+        verifier
     }
 
-    pub(crate) async fn inspect(&self, held: &Held) -> Result<Inspection> {
-        if self.is_sharded() {
-            self.catch_up_with(held).await?;
-        }
-        let (mut problems, mut skipped) = (Vec::new(), Vec::new());
-        for database in held.shard().databases() {
-            let mut session = held.engine.session_on(&database, current_lane());
-            let found = inspect::check_database(&mut session).await;
-            let found = found.unwrap_or_else(|error| Findings {
-                problems: vec![error.to_string()],
-                skipped: Vec::new(),
-            });
-            let is_in_use = !database.is_dropped() && database.check_ownership().is_ok();
-            let located = |problem| format!("{}: {}: {problem}", self.name(), database.name());
-            if is_in_use {
-                problems.extend(found.problems.iter().map(located));
-                skipped.extend(
-                    found
-                        .skipped
-                        .iter()
-                        .map(|table| format!("{}: {table}", database.name())),
-                );
+    /// Takes as long as reading all the data twice. With `repair`, it also waits for damaged pages to be repaired.
+    pub async fn verify(&self, identity: &Identity, repair: bool) -> Result<VerifyReport> {
+        self.accounts.catch_up_briefly().await;
+        self.accounts.require_administrator(identity)?;
+        let checks = match self.view.cluster() {
+            Some(cluster) => cluster.check_all(repair).await.map_err(cluster_error)?,
+            None => vec![NodeCheck {
+                node: self.view.name().to_owned(),
+                databases: Ok(DatabaseCheck::all_of(self.view.first_shard(), repair)),
+            }],
+        };
+        let mut report = compare_checksums(&checks);
+        let placements_before = self.placements.all_existing()?;
+        for shard in 0..self.view.shard_count() {
+            let inspected = match self.view.served_here(shard) {
+                Some(local) => self.inspect(&local).await,
+                None => self.rpc.call(shard, &Inspect).await,
+            };
+            match inspected {
+                Ok(inspection) => {
+                    report.problems.extend(inspection.problems);
+                    report.skipped.extend(inspection.skipped);
+                    report.states.push(inspection.state);
+                }
+                Err(error) => report
+                    .problems
+                    .push(format!("shard {shard} could not be checked: {error}")),
             }
         }
+        if self.view.is_sharded() && report.problems.is_empty() {
+            report.problems = self
+                .find_misplaced(&placements_before, &report.states)
+                .await?;
+        }
+        report.databases = self.placements.all_existing()?.len();
+        Ok(report)
+    }
+
+    async fn inspect(&self, local: &LocalShard) -> Result<Inspection> {
+        if self.view.is_sharded() {
+            self.rpc.catch_up_with(local).await?;
+        }
+        let (mut problems, mut skipped) = (Vec::new(), Vec::new());
+        for database in local.shard().databases() {
+            let mut session = local.engine().session_on(&database, loop_index());
+            let checked = inspect::check_database(&mut session).await;
+            // The check fails on a database that is dropped or moved meanwhile, which is no problem.
+            if database.is_dropped() || database.check_ownership().is_err() {
+                continue;
+            }
+            let (node, name) = (self.view.name(), database.name());
+            match checked {
+                Ok(found) => {
+                    problems.extend(
+                        found
+                            .problems
+                            .iter()
+                            .map(|it| format!("{node}: {name}: {it}")),
+                    );
+                    skipped.extend(found.skipped.iter().map(|table| format!("{name}: {table}")));
+                }
+                Err(error) => problems.push(format!("{node}: {name}: {error}")),
+            }
+        }
+        let state = self.state_of(local.shard());
         Ok(Inspection {
             problems,
             skipped,
-            states: self.states(held.shard()),
+            state,
         })
     }
 
-    /// Compares the shards with the placements that have not changed since `before`.
+    fn state_of(&self, shard: &Shard) -> ShardState {
+        let describe = |database: &Arc<Database>| {
+            let state = database.state();
+            let is_in_use = !database.is_dropped() && state.ownership == Ownership::Owned;
+            is_in_use.then(|| DatabaseState {
+                id: database.copy_id(),
+                name: database.name().to_owned(),
+                commit: state.commit,
+                checksum: state.checksum,
+            })
+        };
+        // The fields are read in this order, so that the two indexes enclose the databases' states.
+        ShardState {
+            layout: self.view.layout_id(),
+            shard: shard.number(),
+            after_index: shard.snapshot_index(),
+            databases: shard.databases().iter().filter_map(describe).collect(),
+            before_index: shard.commit_index() + 1,
+        }
+    }
+
+    /// Finds placements without a copy and copies without a placement. `before` has the placements from before the
+    /// shards were read. Whatever has changed since then is passed over.
     async fn find_misplaced(
-        self: &Arc<Self>,
+        &self,
         before: &[Placement],
-        shards: &[States],
+        shards: &[ShardState],
     ) -> Result<Vec<String>> {
-        self.catch_up().await?;
-        let copies = shards
-            .iter()
-            .flat_map(|states| states.databases.iter().map(|copy| (states.shard, copy)));
-        let copies = Vec::from_iter(copies.filter(|(_, copy)| !is_reserved(&copy.name)));
-        let ids = BTreeSet::from_iter(copies.iter().map(|(_, copy)| copy.id));
+        self.rpc.catch_up().await?;
+        let copies = shards.iter().flat_map(|shard| &shard.databases);
+        let ids = BTreeSet::from_iter(copies.map(|copy| copy.id));
         let mut problems = Vec::new();
-        for one in before
-            .iter()
-            .filter(|one| one.phase == Phase::Ready && !ids.contains(&one.home.id(one.database_id)))
-        {
-            if self.placement(&one.name)?.as_ref() == Some(one) {
-                problems.push(format!(
-                    "shard {} lacks its database {}",
-                    one.home.shard, one.name
-                ));
+        for placement in before {
+            let Placement { name, home, .. } = placement;
+            if placement.phase == PlacementPhase::Ready
+                && !ids.contains(&home.copy_id(placement.database_id))
+                && self.placements.get(name)?.as_ref() == Some(placement)
+            {
+                problems.push(format!("shard {} lacks its database {name}", home.shard));
             }
         }
-        for (shard, copy) in copies {
-            let has_it = |now: Placement| {
-                [Some(now.home), now.other]
-                    .iter()
-                    .flatten()
-                    .any(|placement_epoch| placement_epoch.id(now.database_id) == copy.id)
-            };
-            if !self.placement(&copy.name)?.is_some_and(has_it)
-                && self
-                    .look_elsewhere(shard, copy.id)
-                    .await?
-                    .ownership
-                    .is_some()
-            {
-                problems.push(format!(
-                    "shard {shard} has a database {} that shard 0 does not know of",
-                    copy.name
-                ));
+        for ShardState {
+            shard, databases, ..
+        } in shards
+        {
+            for DatabaseState { id, name, .. } in databases {
+                let lists_copy = |placement: Placement| {
+                    let is_copy =
+                        |epoch: PlacementEpoch| epoch.copy_id(placement.database_id) == *id;
+                    is_copy(placement.home) || placement.other.is_some_and(is_copy)
+                };
+                if is_reserved(name) || self.placements.get(name)?.is_some_and(lists_copy) {
+                    continue;
+                }
+                let status = self.placements.leader_status(*shard, *id).await?;
+                if status.ownership.is_some() {
+                    problems.push(format!(
+                        "shard {shard} has a database {name} that shard 0 does not know of"
+                    ));
+                }
             }
         }
         Ok(problems)
     }
 }
 
-fn repairs(checks: &[NodeCheck]) -> Vec<String> {
-    let mut repairs = Vec::new();
-    for NodeCheck { node, databases } in checks {
-        for DatabaseCheck { name, repaired, .. } in databases.iter().flatten() {
-            repairs.extend(
-                repaired
-                    .iter()
-                    .map(|damage| format!("{node}: {name}: {damage}")),
-            );
-        }
-    }
-    repairs
-}
-
-fn compare(checks: &[NodeCheck]) -> Vec<String> {
-    let mut problems = Vec::new();
+/// Begins a report with what the nodes have found in their own pages, and where their checksums differ.
+fn compare_checksums(checks: &[NodeCheck]) -> VerifyReport {
+    let mut report = VerifyReport::default();
     let mut first_seen = BTreeMap::new();
     for NodeCheck { node, databases } in checks {
+        report.nodes.push(node.clone());
         if let Err(error) = databases {
-            problems.push(format!("{node} could not be checked: {error}"));
+            report
+                .problems
+                .push(format!("{node} could not be checked: {error}"));
         }
-        for DatabaseCheck {
-            id, name, outcome, ..
-        } in databases.iter().flatten()
-        {
-            match outcome {
-                Err(problem) => problems.push(format!("{node}: {name}: {problem}")),
+        for check in databases.iter().flatten() {
+            let located = |text: &str| format!("{node}: {}: {text}", check.name);
+            report
+                .repaired
+                .extend(check.repaired.iter().map(|damage| located(damage)));
+            match &check.outcome {
+                Err(problem) => report.problems.push(located(problem)),
                 Ok((commit, checksum)) => {
-                    let (other, theirs) =
-                        first_seen.entry((id, commit)).or_insert((node, checksum));
-                    if *theirs != checksum {
-                        problems.push(format!(
-                            "{node}: {name}: it differs from {other}'s at commit {commit}"
-                        ));
+                    let (other, expected) = *first_seen
+                        .entry((check.id, commit))
+                        .or_insert((node, checksum));
+                    if checksum != expected {
+                        let problem = format!("it differs from {other}'s at commit {commit}");
+                        report.problems.push(located(&problem));
                     }
                 }
             }
         }
     }
-    problems
+    report
+}
+
+/// Has a leader run SQLite's integrity check on a shard of which the asking node has no replica.
+#[derive(Serialize, Deserialize)]
+struct Inspect;
+
+impl Request for Inspect {
+    type Response = Inspection;
+    const TAG: &str = "verify.inspect";
+    const RETRY: Retry = Retry::Idempotent;
+}
+
+impl Handler<Inspect> for Verifier {
+    async fn handle(self: Arc<Self>, _: Inspect, context: &mut Context) -> Result<Inspection> {
+        self.inspect(context.shard()).await
+    }
 }

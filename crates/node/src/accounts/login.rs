@@ -1,16 +1,21 @@
-//! From credentials to an [`Identity`]. No failure says whether the user exists.
+//! Logging in: from credentials to an [`Identity`]. No failure reveals whether the user exists.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use dolerite_archive::Time;
+use dolerite_engine::{Error, ErrorKind, Result};
 
+use super::Accounts;
+use super::admin_password::{self, SetAdminPassword};
+use super::offline::OfflineLimit;
 use super::password::{Verifier, is_same, sha256};
-use super::{Identity, Proof};
-use crate::{Error, ErrorKind, Node, Result};
+use crate::identity::{Identity, Proof};
+use crate::monitor::{Monitor, Origin};
 
-/// Who brings a token to a server that has no users.
+/// The user name of a client that brings a token to a server without users.
 const ANONYMOUS: &str = "anonymous";
-/// Ends the id with which a token starts.
+/// A token is its id, this character, and a secret.
 pub(super) const TOKEN_SEPARATOR: char = '.';
 
 /// While there are no users, any of these is accepted.
@@ -21,7 +26,7 @@ pub enum Credentials<'a> {
     Token(&'a str),
 }
 
-/// The server's side of a SCRAM-SHA-256 exchange. A user who does not exist gets one too.
+/// The server's side of a SCRAM-SHA-256 exchange. A user who does not exist gets a challenge too.
 pub struct Challenge {
     user: Arc<str>,
     verifier: Arc<Verifier>,
@@ -29,68 +34,87 @@ pub struct Challenge {
 
 impl Challenge {
     pub fn salt(&self) -> &[u8] {
-        &self.verifier.salt
+        self.verifier.salt()
     }
 
     pub fn iterations(&self) -> u32 {
-        self.verifier.iterations.get()
+        self.verifier.iterations()
     }
 }
 
-fn refusal(message: &str) -> Error {
-    Error::new(ErrorKind::Unauthenticated, message)
+pub struct Authenticator {
+    accounts: Arc<Accounts>,
+    monitor: Arc<Monitor>,
+    offline: Arc<OfflineLimit>,
 }
 
-/// It leaves out the name, where a password is sometimes typed by mistake.
-fn wrong_password() -> Error {
-    refusal("password authentication failed: the user name or the password is wrong")
-}
+impl Authenticator {
+    pub(crate) fn new(accounts: Arc<Accounts>, monitor: Arc<Monitor>) -> Self {
+        accounts.rpc.register::<SetAdminPassword>(&accounts);
+        let offline = Arc::new(OfflineLimit::new(accounts.clone()));
+        Self {
+            accounts,
+            monitor,
+            offline,
+        }
+    }
 
-impl Node {
-    /// Call it before a login that starts with [`Node::requires_login`] or [`Node::challenge`].
+    /// Makes `admin` a superuser with this password, unless it is the one that was given last. A single node blocks
+    /// until that is done. A cluster does it in the background, and meanwhile lets nobody in without a login.
+    pub fn set_admin_password(&self, password: &str) -> Result<()> {
+        admin_password::store(&self.accounts, password)
+    }
+
+    /// From now on, a node of a cluster refuses every use of a database once it has not heard from a majority for
+    /// `limit`. The time of the last contact is kept in the data folder `data`.
+    pub fn limit_offline_time(&self, limit: Duration, data: &Path) -> Result<()> {
+        self.offline.start(limit, data)
+    }
+
+    /// Whether there are any users. Once there are, there always will be.
+    pub fn requires_login(&self) -> bool {
+        self.accounts.requires_login()
+    }
+
+    /// Brings the accounts up to date. A login that starts with [`Authenticator::requires_login`] or
+    /// [`Authenticator::challenge`] must call this first.
     pub async fn prepare_for_login(&self) -> Result<()> {
-        (self.check_not_halted()).map_err(|error| self.for_anyone(error))?;
-        self.wait_for_admin().await?;
-        self.refresh_accounts().await;
+        self.accounts.view.check_not_halted()?;
+        admin_password::wait_until_stored(&self.accounts).await?;
+        self.offline.refresh().await;
         Ok(())
     }
 
-    /// As far as the cluster can be reached.
-    pub(crate) async fn refresh_accounts(&self) {
-        let asked = Time::now();
-        match self.catch_up_briefly().await {
-            true => self.note_contact(asked),
-            false => self.review_contact(),
+    /// Fails if the node is past `--max-offline-time`, and still cannot reach the cluster.
+    pub(crate) async fn check_is_current(&self) -> Result<()> {
+        if self.accounts.directory().check_is_current().is_err() {
+            self.offline.refresh().await;
         }
+        self.accounts.directory().check_is_current()
     }
 
     /// A node that is past `--max-offline-time` lets in only superusers, who need its status to diagnose the outage.
     pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Identity> {
-        let identity = self.identify_in_cluster(credentials).await?;
-        let directory = self.accounts.directory();
-        if let Err(offline) = directory.check_is_current()
-            && directory.restricted_user(&identity)?.is_some()
-        {
-            return Err(offline);
+        if !self.accounts.view.is_clustered() {
+            return self.identify(credentials).await;
         }
-        Ok(identity)
-    }
-
-    async fn identify_in_cluster(&self, credentials: Credentials<'_>) -> Result<Identity> {
-        // Any other proof that has lapsed is found out by the session, which spares each HTTP request a
-        // barrier. A password that has been changed is not.
+        // A session notices by itself when its token has been dropped, so a known token needs no read barrier,
+        // which spares each HTTP request one. No session would notice that a password has been changed.
         let is_password = matches!(credentials, Credentials::Password { .. });
-        if self.router.is_some() {
-            if !is_password && let Ok(identity) = self.identify(credentials).await {
-                if !self.accounts.contact.is_recent() {
-                    Box::pin(self.refresh_accounts()).await;
-                    return self.identify(credentials).await;
-                }
+        if !is_password && let Ok(identity) = self.identify(credentials).await {
+            if !self.offline.is_exceeded() {
                 return Ok(identity);
             }
+            Box::pin(self.offline.refresh()).await;
+        } else {
             Box::pin(self.prepare_for_login()).await?;
         }
-        self.identify(credentials).await
+        let identity = self.identify(credentials).await?;
+        let directory = self.accounts.directory();
+        if directory.restricted_user(&identity)?.is_some() {
+            directory.check_is_current()?;
+        }
+        Ok(identity)
     }
 
     async fn identify(&self, credentials: Credentials<'_>) -> Result<Identity> {
@@ -99,15 +123,15 @@ impl Node {
                 Credentials::None { user } | Credentials::Password { user, .. } => user,
                 Credentials::Token(_) => ANONYMOUS,
             };
-            let (user, proof) = (user.into(), Proof::None);
-            return Ok(Identity::new(user, proof));
+            return Ok(Identity::new(user.into(), Proof::None));
         }
         match credentials {
             Credentials::None { .. } | Credentials::Token("") => Err(refusal(
                 "this server needs a user name and password, or a token",
             )),
             Credentials::Password { user, password } => self.check_password(user, password).await,
-            Credentials::Token(token) => (self.check_token(token))
+            Credentials::Token(token) => self
+                .check_token(token)
                 .ok_or_else(|| refusal("the token is wrong, or has been dropped")),
         }
     }
@@ -116,6 +140,7 @@ impl Node {
         let challenge = self.challenge(user);
         if !challenge.verifier.remembers(password) {
             let (verifier, password) = (challenge.verifier.clone(), password.to_owned());
+            // A login that was ahead in the hasher's queue may have had the same password.
             let check = move || verifier.remembers(&password) || verifier.matches(&password);
             if !self.accounts.hasher.run(check).await {
                 return Err(wrong_password());
@@ -130,14 +155,8 @@ impl Node {
         let hash = sha256(text.as_bytes());
         let directory = self.accounts.directory();
         let token = directory.tokens.get(id)?;
-        is_same(&token.hash, &hash).then(|| {
-            Identity::new(
-                token.user.clone(),
-                Proof::Token {
-                    id: token.id.clone(),
-                },
-            )
-        })
+        let id = token.id.clone();
+        is_same(&token.hash, &hash).then(|| Identity::new(token.user.clone(), Proof::Token { id }))
     }
 
     pub fn challenge(&self, user: &str) -> Challenge {
@@ -150,8 +169,7 @@ impl Node {
         Challenge { user, verifier }
     }
 
-    /// Checks a client's proof of `transcript`, which RFC 5802 calls the AuthMessage. Also gives the
-    /// server's signature.
+    /// Checks a client's proof of `transcript`, which RFC 5802 calls the AuthMessage. Also gives the server's signature.
     pub fn check_proof(
         &self,
         challenge: Challenge,
@@ -163,13 +181,28 @@ impl Node {
         Ok((self.admit(challenge)?, signature))
     }
 
-    /// Lets in a client that has met `challenge`, unless the password has changed meanwhile.
+    /// Lets in a client that has met the challenge, unless the password has changed meanwhile.
     fn admit(&self, Challenge { user, verifier }: Challenge) -> Result<Identity> {
         let directory = self.accounts.directory();
         let account = directory.users.get(&user).map(|known| &known.account);
         let account = account.filter(|account| Arc::ptr_eq(&account.verifier, &verifier));
         let user_id = account.ok_or_else(wrong_password)?.id;
-        let proof = Proof::Password { user_id };
-        Ok(Identity::new(user, proof))
+        Ok(Identity::new(user, Proof::Password { user_id }))
     }
+
+    /// Counts and logs a refused password or token. A protocol calls this once for each refusal.
+    pub fn record_failed_login(&self, origin: Origin, user: Option<&str>) {
+        // A name that is nobody's may be a password in the wrong field, so it is not logged.
+        let user = user.filter(|&user| self.accounts.directory().users.contains_key(user));
+        self.monitor.record_failed_login(origin, user);
+    }
+}
+
+fn refusal(message: &str) -> Error {
+    Error::new(ErrorKind::Unauthenticated, message)
+}
+
+/// The message leaves out the user name, in whose place a password is sometimes typed by mistake.
+fn wrong_password() -> Error {
+    refusal("password authentication failed: the user name or the password is wrong")
 }

@@ -1,156 +1,301 @@
-//! Who a client is, and what it may do. Every protocol's questions about that are answered here.
+//! Users, grants and tokens: who a client is ([`login`]), what it may do ([`directory`]), and changing that
+//! ([`manage`]).
 //!
-//! Accounts are rows in a system database ([`tables`]), and a copy in memory ([`directory`]) serves lookups.
+//! The accounts are rows of the system database in shard 0 ([`tables`]). Each node answers from a copy in memory,
+//! the [`Directory`].
 //!
 //! Invariants:
 //!
-//! 1. The copy takes a change only once it is durable, and takes it even if the client has gone.
+//! 1. The directory takes a change only once it is durable, and takes it even if the client has gone.
 //! 2. Either there are no users, and everyone may do everything, or at least one user is a superuser.
-//! 3. Whatever changes anybody's rights moves [`Accounts::version`] before it is acknowledged.
+//! 3. Whatever changes anybody's rights raises [`Accounts::version`] before it is acknowledged.
 //! 4. Grants and identities name users and databases by ids that are never reused.
-//! 5. In a cluster the copy changes only by being read again from the tables. A change is planned on the
+//! 5. In a cluster the directory changes only by being read again from the tables. A change is planned on the
 //!    leader, and is written only if the tables are still at the commit that it was planned from.
 
-mod admin;
-mod contact;
+mod admin_password;
 mod directory;
 mod login;
 mod manage;
+mod offline;
 mod password;
-mod profile;
 mod tables;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
-use dolerite_engine::Engine;
+use dolerite_engine::{Engine, Error, ErrorKind, Result};
+use dolerite_platform::{clock, thread};
+use dolerite_store::DatabaseId;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use serde::{Deserialize, Serialize};
 
-pub(crate) use crate::error::denied;
-use crate::identity::{Identity, Proof};
-use crate::{Error, ErrorKind, Node, Result};
-pub(crate) use directory::{Access, Directory, Grant};
-pub use login::{Challenge, Credentials};
-pub(crate) use manage::{Outcome, Request, UserOptions};
+use crate::cluster_view::ClusterView;
+use crate::error::invalid;
+use crate::identity::Identity;
+use crate::rpc::{Context, Handler, Request, Retry, Rpc};
+use crate::tasks::run_to_completion;
+pub use admin_password::check_admin_password;
+use directory::Change;
+pub(crate) use directory::{Access, Directory, Rights};
+use dolerite_runtime::Runtime;
+pub use login::{Authenticator, Challenge, Credentials};
+pub(crate) use manage::{AccountManager, AccountOutcome, AccountRequest, UserOptions};
 use password::Hasher;
-pub use tables::SYSTEM_DATABASE;
 
-/// A database is given by name.
-#[derive(Clone, Copy, Debug)]
-pub enum Action<'a> {
-    Read(&'a str),
-    Write(&'a str),
-    Administer,
-}
+/// Why a server with users needs `--cluster-secret` even on loopback.
+pub const NEEDS_SECRET: &str = "any program on this machine could join the cluster and read all data without \
+                                logging in; start every node with the same --cluster-secret";
+/// How long the directory waits before it follows shard 0 again after that has failed.
+const FOLLOW_RETRY_DELAY: Duration = Duration::from_millis(500);
 
+/// The node's directory of accounts, and what keeps it equal to the tables.
 pub(crate) struct Accounts {
+    /// The engine of shard 0, which has the tables.
+    engine: Arc<Engine>,
+    view: Arc<ClusterView>,
+    rpc: Arc<Rpc>,
+    runtime: Arc<Runtime>,
+    hasher: Hasher,
     directory: RwLock<Directory>,
     version: AtomicU64,
-    /// Held from checking a change until the copy has it.
+    /// This lock is held from planning a change until the directory has it.
     changing: tokio::sync::Mutex<()>,
-    hasher: Hasher,
-    /// The commit of the system database that the copy was last read from, or an earlier one.
-    loaded: Mutex<Option<tables::Epoch>>,
-    /// The copy has every change in the log up to this entry.
+    /// The directory was last read at this revision of the tables, or at a later one.
+    loaded: Mutex<Option<tables::Revision>>,
+    /// The directory has every change in shard 0's log up to this index.
     followed_to: AtomicU64,
-    /// `--admin-password` has been given, but the cluster has yet to take it.
+    /// Whether `--admin-password` has been given, and the cluster has yet to store it.
     awaits_admin: AtomicBool,
-    contact: contact::Contact,
-    /// Damage had emptied shard 0 at the start, so there may be users that this node has yet to be sent.
-    are_lost: bool,
+    /// Whether damage had emptied shard 0 at the start, so that there may be users which this node has yet to be sent.
+    were_lost: bool,
 }
 
 impl Accounts {
-    pub fn load(engine: &Engine) -> Result<Self> {
-        Ok(Self {
+    /// `directory` is what [`read_directory`] has found in `engine`, which is that of shard 0.
+    pub fn start(
+        directory: Directory,
+        engine: Arc<Engine>,
+        view: Arc<ClusterView>,
+        rpc: Arc<Rpc>,
+        runtime: Arc<Runtime>,
+    ) -> Result<Arc<Self>> {
+        let accounts = Arc::new(Self {
+            were_lost: engine.shard().is_new() && engine.shard().log().lost().is_some(),
+            engine,
+            view,
+            rpc,
+            runtime,
+            hasher: Hasher::start()?,
+            directory: RwLock::new(directory),
+            version: AtomicU64::new(0),
+            changing: tokio::sync::Mutex::default(),
             loaded: Mutex::new(None),
             followed_to: AtomicU64::new(0),
             awaits_admin: AtomicBool::new(false),
-            contact: contact::Contact::default(),
-            are_lost: engine.shard().is_new() && engine.shard().log().lost().is_some(),
-            directory: RwLock::new(read_directory(engine)?),
-            version: AtomicU64::new(0),
-            changing: tokio::sync::Mutex::default(),
-            hasher: Hasher::start()?,
-        })
+        });
+        if accounts.view.is_clustered() {
+            accounts.rpc.register::<RefreshAccounts>(&accounts);
+            accounts
+                .runtime
+                .spawn(accounts.clone().keep_following())
+                .detach();
+        }
+        Ok(accounts)
     }
 
     pub fn directory(&self) -> RwLockReadGuard<'_, Directory> {
         self.directory.read()
     }
 
-    /// Read it before the rights that it is to vouch for.
+    /// Rights that were looked up after reading the version are good for as long as it stays the same.
     #[inline]
     pub fn version(&self) -> u64 {
         self.version.load(SeqCst)
     }
 
-    /// Makes every open session look at its rights again.
-    pub fn announce_change(&self) {
+    /// Makes every open session look its rights up again (invariant 3).
+    pub fn invalidate_rights(&self) {
         self.version.fetch_add(1, SeqCst);
     }
-}
 
-/// Does not wait, since a new session has no commits of its own to wait for.
-fn read_directory(engine: &Engine) -> Result<Directory> {
-    let mut directory = Directory::default();
-    let saved = futures_lite::future::block_on(tables::read(engine))
-        .map_err(|error| Error::new(error.kind(), format!("cannot read the users: {error}")))?;
-    saved.into_iter().for_each(|change| directory.apply(change));
-    Ok(directory)
-}
-
-impl Node {
-    /// Brings the copy up to what this node has applied (invariant 5).
-    #[inline]
-    pub(crate) fn follow_accounts(&self) -> Result<()> {
-        let index = self.engine.shard().commit_index();
-        if self.accounts.followed_to.load(SeqCst) != index {
-            self.reload_accounts()?;
-            self.accounts.followed_to.store(index, SeqCst);
-        }
-        Ok(())
+    /// Gives `None` if `identity` has no grant on the database, and fails if its login has lapsed.
+    pub fn access(&self, identity: &Identity, database: DatabaseId) -> Result<Option<Access>> {
+        self.directory().access(identity, database)
     }
 
-    fn reload_accounts(&self) -> Result<()> {
-        let accounts = &self.accounts;
-        let mut loaded = accounts.loaded.lock();
-        let epoch = tables::epoch(&self.engine);
-        if *loaded != epoch {
-            let directory = read_directory(&self.engine)?;
-            // The start has not seen users that were still in the log.
-            if directory.has_users()
-                && let Err(error) = self.check_has_secret("it has users and no secret")
-            {
-                self.engine.shard().halt(error.message());
-            }
-            accounts.directory.write().replace(directory);
-            accounts.announce_change();
-            *loaded = epoch;
-        }
-        Ok(())
+    /// `action` completes the error's "permission denied to".
+    pub fn require_superuser(&self, identity: &Identity, action: &str) -> Result<()> {
+        self.directory().require_superuser(identity, action)
     }
 
-    /// Whether there are any users. Once there are, there always will be.
+    pub fn require_administrator(&self, identity: &Identity) -> Result<()> {
+        self.require_superuser(identity, "administer the server")
+    }
+
+    /// Whether there are any users, or may be. Once there are, there always will be.
     pub fn requires_login(&self) -> bool {
-        self.accounts.awaits_admin.load(SeqCst)
-            || self.accounts.directory().has_users()
-            || self.accounts.are_lost && self.accounts.followed_to.load(SeqCst) == 0
+        self.awaits_admin.load(SeqCst)
+            || self.directory().has_users()
+            || self.were_lost && self.followed_to.load(SeqCst) == 0
     }
 
-    /// A database that `identity` may not read gives the same error as one that does not exist.
-    pub fn authorize(&self, identity: &Identity, action: Action<'_>) -> Result<()> {
-        match action {
-            Action::Read(name) => self.find_database(identity, name).map(drop),
-            Action::Write(name) => match self.find_database(identity, name)? {
-                (_, Access::Write) => Ok(()),
-                (_, Access::Read) => Err(denied(&format!("write to database \"{name}\""))),
-            },
-            Action::Administer => {
-                let directory = self.accounts.directory();
-                directory.require_superuser(identity, "administer the server")
+    /// Waits until this node has every change to shard 0, and so to the accounts and the placements, that was
+    /// acknowledged anywhere before the call.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.rpc.catch_up().await?;
+        self.follow()
+    }
+
+    /// Is like [`Accounts::catch_up`], but soon gives up, for work that must also be done without a majority.
+    /// Returns whether it has caught up.
+    pub async fn catch_up_briefly(&self) -> bool {
+        let has_passed = self.rpc.catch_up_briefly().await;
+        self.follow().is_ok() && has_passed
+    }
+
+    /// Brings the directory up to what this node has applied of shard 0's log (invariant 5).
+    #[inline]
+    pub fn follow(&self) -> Result<()> {
+        let applied = u64::from(self.engine.shard().commit_index());
+        if self.view.is_clustered() && self.followed_to.load(SeqCst) != applied {
+            self.reload()?;
+            self.followed_to.store(applied, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Makes a revocation reach the sessions that pass no read barrier.
+    async fn keep_following(self: Arc<Self>) {
+        loop {
+            let applied = self.engine.shard().next_apply();
+            if let Err(error) = self.follow() {
+                tracing::warn!("{error}");
+            }
+            if applied.durable().await.is_err() {
+                clock::sleep(FOLLOW_RETRY_DELAY).await;
             }
         }
     }
+
+    fn reload(&self) -> Result<()> {
+        let mut loaded = self.loaded.lock();
+        let revision = tables::revision(&self.engine);
+        if *loaded == revision {
+            return Ok(());
+        }
+        let directory = read_directory(&self.engine)?;
+        // The node's start checks this too, but cannot see the users that are still only in the log.
+        if directory.has_users()
+            && let Err(error) = self.check_has_secret("it has users and no secret")
+        {
+            self.engine.shard().halt(error.message());
+        }
+        self.directory.write().replace(directory);
+        self.invalidate_rights();
+        *loaded = revision;
+        Ok(())
+    }
+
+    fn check_has_secret(&self, problem: &str) -> Result<()> {
+        if self
+            .view
+            .cluster()
+            .is_some_and(|cluster| !cluster.has_secret())
+        {
+            return Err(invalid(format!("{problem}: {NEEDS_SECRET}")));
+        }
+        Ok(())
+    }
+
+    /// Deletes the grants on a dropped database. Any that a crash leaves behind match nothing (invariant 4).
+    pub async fn remove_grants_on(self: &Arc<Self>, database: DatabaseId) -> Result<()> {
+        if !self.requires_login() {
+            return Ok(());
+        }
+        self.change(move |directory| Ok((directory.revocations_of(database), ())))
+            .await
+    }
+
+    /// Makes the changes that `plan` derives from the present directory, and returns the plan's other output.
+    async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        plan: impl FnOnce(&Directory) -> Result<(Vec<Change>, T)> + Send + 'static,
+    ) -> Result<T> {
+        let accounts = self.clone();
+        let work = async move {
+            let _changing = accounts.changing.lock().await;
+            match accounts.view.is_clustered() {
+                true => accounts.change_in_cluster(plan).await,
+                false => accounts.change_alone(plan).await,
+            }
+        };
+        // A change that is durable must reach the directory even if its client has gone (invariant 1).
+        run_to_completion(&self.runtime, work).await
+    }
+
+    async fn change_alone<T>(
+        &self,
+        plan: impl FnOnce(&Directory) -> Result<(Vec<Change>, T)>,
+    ) -> Result<T> {
+        let (changes, output) = plan(&self.directory())?;
+        if !changes.is_empty() {
+            tables::create(&self.engine).await?;
+            tables::write(&self.engine, &changes, None).await?;
+            self.directory.write().extend(changes);
+            self.invalidate_rights();
+        }
+        Ok(output)
+    }
+
+    /// Another node may lead for a while between the planning and the writing, hence invariant 5.
+    async fn change_in_cluster<T>(
+        &self,
+        plan: impl FnOnce(&Directory) -> Result<(Vec<Change>, T)>,
+    ) -> Result<T> {
+        tables::create(&self.engine).await?;
+        let planned_at = tables::revision(&self.engine);
+        self.reload()?;
+        let (changes, output) = plan(&self.directory())?;
+        if changes.is_empty() {
+            return Ok(output);
+        }
+        self.check_has_secret("a user would protect nothing without a secret")?;
+        tables::write(&self.engine, &changes, planned_at).await?;
+        let reloaded = self.reload();
+        reloaded.map_err(|error| Error::new(ErrorKind::OutcomeUnknown, error.message()))?;
+        if self.view.is_sharded() {
+            self.rpc.broadcast(&RefreshAccounts).await;
+        }
+        Ok(output)
+    }
+}
+
+/// Has a node catch up with a change to the accounts. Its sessions in other shards pass no read barrier of shard 0,
+/// and would otherwise keep a revoked right for a moment.
+#[derive(Clone, Serialize, Deserialize)]
+struct RefreshAccounts;
+
+impl Request for RefreshAccounts {
+    type Response = ();
+    const TAG: &str = "accounts.refresh";
+    const RETRY: Retry = Retry::Idempotent;
+    const NEEDS_LEADER: bool = false;
+}
+
+impl Handler<RefreshAccounts> for Accounts {
+    async fn handle(self: Arc<Self>, _: RefreshAccounts, _: &mut Context) -> Result<()> {
+        self.catch_up().await
+    }
+}
+
+/// Reads the accounts from the tables in shard 0. Blocking is harmless, since a read on a new session waits for nothing.
+pub(crate) fn read_directory(engine: &Engine) -> Result<Directory> {
+    let changes = thread::block_on(tables::read(engine))
+        .map_err(|error| Error::new(error.kind(), format!("cannot read the users: {error}")))?;
+    let mut directory = Directory::default();
+    directory.extend(changes);
+    Ok(directory)
 }

@@ -2,20 +2,22 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
-use std::sync::{OnceLock, mpsc};
+use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use dolerite_engine::{Error, ErrorKind, Result};
+use dolerite_platform::thread;
 use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
+use crate::error::no_thread;
 use crate::random::random;
-use crate::{Error, ErrorKind, Result};
 
-/// PostgreSQL's default. A client of its protocol does this much work for every connection.
+/// This is PostgreSQL's default. A client of its protocol does this much work for every connection.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
-/// Users can supply their own verifiers, and the server does this work for each wrong password.
+/// Users can supply their own verifiers, and the server does their work for each wrong password, hence this bound.
 const MAX_ITERATIONS: u32 = 100_000;
 const SALT_SIZE: usize = 16;
 const PREFIX: &str = "SCRAM-SHA-256$";
@@ -23,11 +25,11 @@ const PREFIX: &str = "SCRAM-SHA-256$";
 pub(super) type Key = [u8; 32];
 
 pub(super) struct Verifier {
-    pub iterations: NonZeroU32,
-    pub salt: Vec<u8>,
+    iterations: NonZeroU32,
+    salt: Vec<u8>,
     stored_key: Key,
     server_key: Key,
-    /// A quick hash of the password, once it has been seen to match. It never leaves memory.
+    /// A quick hash of the password, once it has been seen to match. This hash is never stored.
     remembered: OnceLock<Key>,
 }
 
@@ -46,7 +48,7 @@ pub(super) fn is_same(one: &Key, other: &Key) -> bool {
 }
 
 impl Verifier {
-    /// Slow. `text` is a password, or a verifier that the client made, as psql's `\password` does.
+    /// `text` is a password, which is slow to hash, or a verifier that the client made, as psql's `\password` does.
     pub fn new(text: &str) -> Result<Self> {
         let invalid = |message| Error::new(ErrorKind::InvalidSetting, message);
         if text.is_empty() {
@@ -66,9 +68,9 @@ impl Verifier {
     fn derive(password: &str, salt: &[u8], iterations: NonZeroU32) -> Self {
         // As in PostgreSQL and its drivers, a password that SASLprep refuses is used as it is.
         let password = stringprep::saslprep(password).unwrap_or(password.into());
-        let (algorithm, mut salted) = (pbkdf2::PBKDF2_HMAC_SHA256, Key::default());
+        let mut salted = Key::default();
         pbkdf2::derive(
-            algorithm,
+            pbkdf2::PBKDF2_HMAC_SHA256,
             iterations,
             salt,
             password.as_bytes(),
@@ -83,7 +85,8 @@ impl Verifier {
         }
     }
 
-    /// Looks from outside like the verifier of a real `user`, every time, and matches nothing.
+    /// Gives a verifier for a user who does not exist. It matches no password, and shows the same salt every time, as
+    /// a real one would.
     pub fn decoy(key: &Key, user: &str) -> Self {
         Self {
             iterations: ITERATIONS,
@@ -100,9 +103,10 @@ impl Verifier {
         let (iterations, salt) = parameters.split_once(':')?;
         let (stored_key, server_key) = keys.split_once(':')?;
         let key = |text| BASE64.decode(text).ok()?.try_into().ok();
-        let is_fair = |count: &NonZeroU32| *count >= ITERATIONS && count.get() <= MAX_ITERATIONS;
+        let is_in_range =
+            |count: &NonZeroU32| *count >= ITERATIONS && count.get() <= MAX_ITERATIONS;
         Some(Self {
-            iterations: iterations.parse().ok().filter(is_fair)?,
+            iterations: iterations.parse().ok().filter(is_in_range)?,
             salt: BASE64.decode(salt).ok().filter(|salt| !salt.is_empty())?,
             stored_key: key(stored_key)?,
             server_key: key(server_key)?,
@@ -110,7 +114,15 @@ impl Verifier {
         })
     }
 
-    /// Slow, and after a match [`Verifier::remembers`] is true of `password`.
+    pub fn salt(&self) -> &[u8] {
+        &self.salt
+    }
+
+    pub fn iterations(&self) -> u32 {
+        self.iterations.get()
+    }
+
+    /// This is slow, so a password that matches is remembered for [`Verifier::remembers`].
     pub fn matches(&self, password: &str) -> bool {
         let derived = Self::derive(password, &self.salt, self.iterations);
         let is_match = is_same(&derived.stored_key, &self.stored_key);
@@ -129,7 +141,7 @@ impl Verifier {
         sign(&self.server_key, password.as_bytes())
     }
 
-    /// The server's signature of `transcript`, if `proof` is the client's proof of it.
+    /// Gives the server's signature of `transcript`, if `proof` is the client's proof of it.
     pub fn countersign(&self, transcript: &[u8], proof: &[u8]) -> Option<Key> {
         let proof: &Key = proof.try_into().ok()?;
         let signature = sign(&self.stored_key, transcript);
@@ -150,15 +162,18 @@ impl fmt::Display for Verifier {
     }
 }
 
-/// One thread for the slow work, so that wrong passwords wait for each other and hold up no loop.
-pub(super) struct Hasher(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+/// One thread for all password hashing, so that a flood of wrong passwords holds up no event loop.
+pub(super) struct Hasher(mpsc::UnboundedSender<Box<dyn FnOnce() + Send>>);
 
 impl Hasher {
     pub fn start() -> Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        let thread = std::thread::Builder::new().name("passwords".to_owned());
-        let started = thread.spawn(|| jobs.into_iter().for_each(|job| job()));
-        started.map_err(crate::node::no_thread)?;
+        let (sender, mut jobs) = mpsc::unbounded_channel::<Box<dyn FnOnce() + Send>>();
+        let work = move || {
+            while let Some(job) = thread::block_on(jobs.recv()) {
+                job();
+            }
+        };
+        thread::spawn("passwords", work).map_err(no_thread)?;
         Ok(Self(sender))
     }
 
@@ -169,8 +184,8 @@ impl Hasher {
                 let _ = sender.send(work());
             }
         };
-        let queued = self.0.send(Box::new(job));
-        queued.expect("the thread lasts as long as its queue");
+        let is_queued = self.0.send(Box::new(job)).is_ok();
+        assert!(is_queued, "the thread lasts as long as its queue");
         outcome.await.expect("every job is run")
     }
 }

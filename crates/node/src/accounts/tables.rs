@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use dolerite_archive::Time;
-use dolerite_engine::{Engine, Session};
+use dolerite_engine::{Engine, Error, ErrorKind, Result, Row, Session, Statement, Value};
 use dolerite_services::{sql, statement};
+use dolerite_store::{CommitNumber, CopyId};
 
-use super::directory::{Account, Change, Grant, Since, Token};
+use super::directory::{Account, Change, Grant, GrantedAt, Rights, Token};
 use super::password::Verifier;
-use crate::runtime::current_lane;
-use crate::schema::Schema;
-use crate::{Error, ErrorKind, Result, Row, Statement, Value};
-
-pub const SYSTEM_DATABASE: &str = "_system";
+use crate::config::SYSTEM_DATABASE;
+use crate::error::not_leader;
+use crate::schema::{Schema, integer, run};
+use dolerite_runtime::loop_index;
 
 const SCHEMA: Schema = Schema {
     subject: "they",
     format: 1,
     definition: DEFINITION,
 };
-/// The format that [`UPGRADE`] leads to, which the first change brings about.
+/// The format that [`UPGRADE`] leads to. The first change to the accounts makes the upgrade.
 const UPGRADED: i64 = 2;
-/// Earlier grants keep the whole past.
+/// The defaults let the grants of format 1 keep the whole history.
 const UPGRADE: &str = "
     ALTER TABLE grants ADD since_commit INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE grants ADD since_time INTEGER NOT NULL DEFAULT 0;
@@ -41,93 +41,110 @@ const DEFINITION: &str = "
     ) STRICT, WITHOUT ROWID;
     CREATE TABLE decoy (key BLOB NOT NULL) STRICT";
 
+/// Gives `None` for a damaged row.
 type Decode = fn(Row<'_>) -> Option<Change>;
 
-/// Users come before what belongs to them.
+/// Users are read before the grants and tokens that refer to them.
 const QUERIES: [(&str, Decode); 4] = [
-    ("SELECT key FROM decoy", |row| {
-        Some(Change::SetDecoyKey(sql::bytes(row.get(0)).try_into().ok()?))
-    }),
+    ("SELECT key FROM decoy", decode_decoy_key),
     (
         "SELECT name, id, is_superuser, verifier FROM users",
-        |row| {
-            Some(Change::PutUser(Account {
-                name: text(row, 0)?.into(),
-                id: integer(row, 1)?,
-                is_superuser: integer(row, 2)? != 0,
-                verifier: Arc::new(Verifier::parse(text(row, 3)?)?),
-            }))
-        },
+        decode_user,
     ),
-    (
-        // The last two stand in for the columns that format 1 lacks.
-        "SELECT *, 0, 0 FROM grants",
-        |row| {
-            let (read, write) = (integer(row, 2)? != 0, integer(row, 3)? != 0);
-            Some(Change::SetGrant {
-                user: text(row, 0)?.into(),
-                database: integer(row, 1)?.cast_unsigned(),
-                grant: Grant { read, write },
-                since: Since {
-                    commit: integer(row, 4)?.cast_unsigned(),
-                    time: Time(integer(row, 5)?.cast_unsigned()),
-                },
-            })
-        },
-    ),
-    ("SELECT id, user, created, sha256 FROM tokens", |row| {
-        Some(Change::PutToken(Token {
-            id: text(row, 0)?.into(),
-            user: text(row, 1)?.into(),
-            created: text(row, 2)?.to_owned(),
-            hash: sql::bytes(row.get(3)).try_into().ok()?,
-        }))
-    }),
+    // The zeros take the place of the columns that format 1 lacks.
+    ("SELECT *, 0, 0 FROM grants", decode_grant),
+    ("SELECT id, user, created, sha256 FROM tokens", decode_token),
 ];
-
-const ADMIN_FLAG: (&str, Decode) = ("SELECT verifier FROM admin_flag", |row| {
-    Some(Change::SetAdminFlag(Arc::new(Verifier::parse(text(
-        row, 0,
-    )?)?)))
+const ADMIN_FLAG_QUERY: (&str, Decode) = ("SELECT verifier FROM admin_flag", |row| {
+    verifier(row, 0).map(Change::SetAdminFlag)
 });
+
+fn decode_decoy_key(row: Row<'_>) -> Option<Change> {
+    Some(Change::SetDecoyKey(sql::bytes(row.get(0)).try_into().ok()?))
+}
+
+fn decode_user(row: Row<'_>) -> Option<Change> {
+    Some(Change::PutUser(Account {
+        name: text(row, 0)?.into(),
+        id: sql::integer(row.get(1))?,
+        is_superuser: number(row, 2)? != 0,
+        verifier: verifier(row, 3)?,
+    }))
+}
+
+fn decode_grant(row: Row<'_>) -> Option<Change> {
+    let rights = Rights {
+        read: number(row, 2)? != 0,
+        write: number(row, 3)? != 0,
+    };
+    let granted_at = GrantedAt {
+        commit: number(row, 4)?.into(),
+        time: Time(number(row, 5)?),
+    };
+    Some(Change::SetGrant {
+        user: text(row, 0)?.into(),
+        database: number(row, 1)?.into(),
+        grant: Grant { rights, granted_at },
+    })
+}
+
+fn decode_token(row: Row<'_>) -> Option<Change> {
+    Some(Change::PutToken(Token {
+        id: text(row, 0)?.into(),
+        user: text(row, 1)?.into(),
+        created: text(row, 2)?.to_owned(),
+        hash: sql::bytes(row.get(3)).try_into().ok()?,
+    }))
+}
+
+fn number(row: Row<'_>, column: usize) -> Option<u64> {
+    sql::integer(row.get(column)).map(i64::cast_unsigned)
+}
+
+fn text(row: Row<'_>, column: usize) -> Option<&str> {
+    sql::as_text(row.get(column))
+}
+
+fn verifier(row: Row<'_>, column: usize) -> Option<Arc<Verifier>> {
+    Verifier::parse(text(row, column)?).map(Arc::new)
+}
 
 async fn is_upgraded(session: &mut Session) -> Result<bool> {
     let query = statement!("PRAGMA user_version");
-    let format = sql::first_row(session, query, &[], |row| integer(row, 0)).await?;
+    let format = sql::first_row(session, query, &[], |row| sql::integer(row.get(0))).await?;
     Ok(format.flatten() == Some(UPGRADED))
 }
 
-/// The system database's id and commit number. Joining a cluster replaces the database.
-pub(super) type Epoch = (u64, u64);
+/// Names one state of the tables. The commit number alone would not, since joining a cluster replaces the database.
+pub(super) type Revision = (CopyId, CommitNumber);
 
-pub(super) fn epoch(engine: &Engine) -> Option<Epoch> {
+pub(super) fn revision(engine: &Engine) -> Option<Revision> {
     let database = engine.shard().database(SYSTEM_DATABASE)?;
-    Some((database.id(), database.commit_number()))
+    Some((database.copy_id(), database.commit_number()))
 }
 
-/// The changes that lead from nothing to what is saved.
+/// Gives the changes that lead from an empty directory to what the tables hold.
 pub(super) async fn read(engine: &Engine) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     if engine.shard().database(SYSTEM_DATABASE).is_none() {
         return Ok(changes);
     }
-    let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
+    let session = &mut engine.session(SYSTEM_DATABASE, loop_index())?;
     run(session, "BEGIN READ ONLY", &[]).await?;
     let is_upgraded = is_upgraded(session).await?;
-    if is_upgraded || SCHEMA.is_in(session).await? {
-        for (query, decode) in QUERIES.into_iter().chain(is_upgraded.then_some(ADMIN_FLAG)) {
-            let damaged = || {
-                Error::new(
-                    ErrorKind::Corrupt,
-                    format!("a row of \"{query}\" is damaged"),
-                )
-            };
-            sql::each_row(session, &Statement::new(query), &[], |row| {
-                changes.push(decode(row).ok_or_else(damaged)?);
-                Ok(())
-            })
-            .await?;
-        }
+    if !is_upgraded && !SCHEMA.is_in(session).await? {
+        return Ok(changes);
+    }
+    for (query, decode) in QUERIES
+        .into_iter()
+        .chain(is_upgraded.then_some(ADMIN_FLAG_QUERY))
+    {
+        let add_change = |row: Row<'_>| {
+            let damaged = || format!("a row of \"{query}\" is damaged");
+            changes.push(decode(row).ok_or_else(|| Error::new(ErrorKind::Corrupt, damaged()))?);
+            Ok(())
+        };
+        sql::each_row(session, &Statement::new(query), &[], add_change).await?;
     }
     Ok(changes)
 }
@@ -140,112 +157,88 @@ pub(super) async fn create(engine: &Engine) -> Result<()> {
     Ok(())
 }
 
-/// Makes all of `changes` durable, or none. With `planned_at`, it is none unless that commit is the tip.
+/// Makes all of `changes` durable, or none. With `planned_at`, it makes none unless that revision is the tip.
 pub(super) async fn write(
     engine: &Engine,
     changes: &[Change],
-    planned_at: Option<Epoch>,
+    planned_at: Option<Revision>,
 ) -> Result<()> {
-    let session = &mut engine.session(SYSTEM_DATABASE, current_lane())?;
+    let session = &mut engine.session(SYSTEM_DATABASE, loop_index())?;
     sql::begin(session).await?;
-    let database = session.database();
-    let is_ahead = (database.tip_receipt()).is_some_and(|tip| tip.outcome().is_none());
-    if planned_at.is_some_and(|planned| is_ahead || epoch(engine) != Some(planned)) {
+    let tip = session.database().tip_receipt();
+    let has_pending_commit = tip.is_some_and(|tip| tip.outcome().is_none());
+    if planned_at.is_some() && (has_pending_commit || revision(engine) != planned_at) {
         // Only a change of leader lets another change come between.
-        return Err(dolerite_store::Error::NotLeader.into());
+        return Err(not_leader());
     }
     if !is_upgraded(session).await? {
         SCHEMA.create_if_missing(session).await?;
-        for step in crate::sql::split(UPGRADE) {
+        for step in dolerite_engine::sql::split(UPGRADE) {
             run(session, step, &[]).await?;
         }
     }
     for change in changes {
         save(session, change).await?;
     }
-    run(session, "COMMIT", &[]).await?;
-    session.take_receipt().unwrap_or_default().durable().await
+    crate::schema::commit(session).await
 }
 
 async fn save(session: &mut Session, change: &Change) -> Result<()> {
-    use Value::{Blob, Integer, Text};
-    let flag = |is_set: bool| Integer(is_set.into());
-    match change {
-        Change::SetDecoyKey(key) => {
-            run(session, "INSERT INTO decoy VALUES (?)", &[Blob(key)]).await
-        }
-        Change::SetAdminFlag(verifier) => {
-            let verifier = verifier.to_string();
-            let row = [Text(verifier.as_bytes())];
-            run(session, "REPLACE INTO admin_flag VALUES (1, ?)", &row).await
+    use sql::text;
+    let verifier;
+    let (statement, row): (&str, &[Value<'_>]) = match change {
+        Change::SetDecoyKey(key) => ("INSERT INTO decoy VALUES (?)", &[Value::Blob(key)]),
+        Change::SetAdminFlag(flag) => {
+            verifier = flag.to_string();
+            ("REPLACE INTO admin_flag VALUES (1, ?)", &[text(&verifier)])
         }
         Change::PutUser(account) => {
-            let sql = "INSERT INTO users VALUES (?1, ?2, ?3, ?4) \
-                       ON CONFLICT DO UPDATE SET is_superuser = ?3, verifier = ?4";
-            let verifier = account.verifier.to_string();
-            let (name, verifier) = (Text(account.name.as_bytes()), Text(verifier.as_bytes()));
-            let row = [
-                name,
-                Integer(account.id),
-                flag(account.is_superuser),
-                verifier,
-            ];
-            run(session, sql, &row).await
+            verifier = account.verifier.to_string();
+            (
+                "INSERT INTO users VALUES (?1, ?2, ?3, ?4) \
+                 ON CONFLICT DO UPDATE SET is_superuser = ?3, verifier = ?4",
+                &[
+                    text(&account.name),
+                    Value::Integer(account.id),
+                    integer(account.is_superuser),
+                    text(&verifier),
+                ],
+            )
         }
-        Change::DropUser(name) => {
-            let sql = "DELETE FROM users WHERE name = ?";
-            run(session, sql, &[Text(name.as_bytes())]).await
-        }
+        Change::DropUser(name) => ("DELETE FROM users WHERE name = ?", &[text(name)]),
         Change::SetGrant {
             user,
             database,
             grant,
-            since,
-        } => {
-            let (user, database) = (Text(user.as_bytes()), Integer(database.cast_signed()));
-            if grant.access().is_none() {
-                let sql = "DELETE FROM grants WHERE user = ? AND database_id = ?";
-                return run(session, sql, &[user, database]).await;
-            }
-            let [commit, time] = [since.commit, since.time.0].map(|one| Integer(one.cast_signed()));
-            let row = [
-                user,
-                database,
-                flag(grant.read),
-                flag(grant.write),
-                commit,
-                time,
-            ];
-            run(
-                session,
-                "REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?)",
-                &row,
-            )
-            .await
-        }
-        Change::PutToken(token) => {
-            let texts = [&*token.id, &token.user, &token.created];
-            let [id, user, created] = texts.map(|text| Text(text.as_bytes()));
-            let row = [id, user, created, Blob(&token.hash)];
-            run(session, "INSERT INTO tokens VALUES (?, ?, ?, ?)", &row).await
-        }
-        Change::DropToken(id) => {
-            let sql = "DELETE FROM tokens WHERE id = ?";
-            run(session, sql, &[Text(id.as_bytes())]).await
-        }
-    }
-}
-
-async fn run(session: &mut Session, text: &str, parameters: &[Value<'_>]) -> Result<()> {
-    sql::run(session, &Statement::new(text), parameters)
-        .await
-        .map(drop)
-}
-
-fn integer(row: Row<'_>, index: usize) -> Option<i64> {
-    sql::integer(row.get(index))
-}
-
-fn text(row: Row<'_>, index: usize) -> Option<&str> {
-    sql::as_text(row.get(index))
+        } if grant.rights.access().is_none() => (
+            "DELETE FROM grants WHERE user = ? AND database_id = ?",
+            &[text(user), integer(*database)],
+        ),
+        Change::SetGrant {
+            user,
+            database,
+            grant,
+        } => (
+            "REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?)",
+            &[
+                text(user),
+                integer(*database),
+                integer(grant.rights.read),
+                integer(grant.rights.write),
+                integer(grant.granted_at.commit),
+                integer(grant.granted_at.time.0),
+            ],
+        ),
+        Change::PutToken(token) => (
+            "INSERT INTO tokens VALUES (?, ?, ?, ?)",
+            &[
+                text(&token.id),
+                text(&token.user),
+                text(&token.created),
+                Value::Blob(&token.hash),
+            ],
+        ),
+        Change::DropToken(id) => ("DELETE FROM tokens WHERE id = ?", &[text(id)]),
+    };
+    run(session, statement, row).await
 }

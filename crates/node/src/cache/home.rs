@@ -15,9 +15,9 @@ use dolerite_store::Database;
 use parking_lot::Mutex;
 
 use crate::routing::{Chore, Fruit, mismatch};
-use crate::runtime::current_lane;
 use crate::shards::Held;
 use crate::{FIRST_DATABASE, Node, Result};
+use dolerite_runtime::loop_index;
 
 const OWN_DATABASE: &str = "cache";
 
@@ -146,7 +146,7 @@ impl Node {
         claims: bool,
     ) -> Result<Presence> {
         self.catch_up_with(held).await?;
-        let session = &mut held.engine.session_on(database, current_lane());
+        let session = &mut held.engine.session_on(database, loop_index());
         if claims {
             claim(session).await?;
             session.take_receipt().unwrap_or_default().durable().await?;

@@ -18,11 +18,11 @@ use dolerite_store::Database;
 use futures_timer::Delay;
 use parking_lot::Mutex;
 
-use crate::databases::confirm_drop;
+use crate::catalog::confirm_drop;
 use crate::monitor;
 use crate::routing::{Answer, Call, mismatch};
-use crate::runtime::current_lane;
 use crate::{Error, ErrorKind, Hangup, Identity, Node, Receipt, Result, Session, yield_now};
+use dolerite_runtime::loop_index;
 
 /// How often the leader looks for expired keys.
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
@@ -111,7 +111,7 @@ impl Node {
             return;
         }
         let outlook = self
-            .tidy_cache_now(&mut engine.session_on(&database, current_lane()))
+            .tidy_cache_now(&mut engine.session_on(&database, loop_index()))
             .await;
         if let Err(error) = &outlook
             && !last.has_failed
@@ -231,7 +231,7 @@ impl CacheSession {
     /// Runs `batch` as one transaction, on the leader if need be. The outcome, good or bad, waits for
     /// [`Self::take_receipt`].
     pub async fn run(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
-        self.session.meter.begin(monitor::Kind::Cache);
+        self.session.meter.begin(monitor::WorkKind::Cache);
         let outcome = self.run_anywhere(batch).await;
         self.session.meter.end_with(&outcome);
         self.count_commands(outcome.as_ref().map_or(0, |outcome| outcome.replies.len()));

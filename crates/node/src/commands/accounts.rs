@@ -1,28 +1,30 @@
 //! The commands that change users, grants and tokens.
 
+use dolerite_engine::sql::Kind;
+use dolerite_engine::{Error, ErrorKind, Result, Value, Values};
+
 use super::words::Words;
-use crate::accounts::{Grant, Outcome, Request, UserOptions};
-use crate::sql::Kind;
-use crate::{Error, ErrorKind, Result, Session, Value, Values};
+use super::{Columns, Context};
+use crate::accounts::{AccountOutcome, AccountRequest, Rights, UserOptions};
 
 pub(crate) struct AccountCommand {
-    request: Request,
+    request: AccountRequest,
     /// The parameter that stands for the password, as it was written.
-    pub parameter: Option<String>,
+    parameter: Option<String>,
 }
 
 impl AccountCommand {
-    fn new(request: Request) -> Self {
+    fn new(request: AccountRequest) -> Self {
         let parameter = None;
         Self { request, parameter }
     }
 
-    /// `[IF NOT EXISTS] name options`
+    /// Parses `[IF NOT EXISTS] name options`
     pub(super) fn parse_create_user(words: &mut Words<'_>) -> Result<Self> {
         let if_missing = words.skip_all(&["IF", "NOT", "EXISTS"]);
         let name = words.name("the name of a user")?;
         let (options, parameter) = parse_options(words)?;
-        let request = Request::CreateUser {
+        let request = AccountRequest::CreateUser {
             name,
             options,
             if_missing,
@@ -30,31 +32,32 @@ impl AccountCommand {
         Ok(Self { request, parameter })
     }
 
-    /// `name options`
+    /// Parses `name options`
     pub(super) fn parse_alter_user(words: &mut Words<'_>) -> Result<Self> {
         let name = words.name("the name of a user")?;
         let (options, parameter) = parse_options(words)?;
-        let request = Request::AlterUser { name, options };
+        let request = AccountRequest::AlterUser { name, options };
         Ok(Self { request, parameter })
     }
 
-    /// `[IF EXISTS] name`
+    /// Parses `[IF EXISTS] name`
     pub(super) fn parse_drop_user(words: &mut Words<'_>) -> Result<Self> {
         let if_exists = words.skip_all(&["IF", "EXISTS"]);
         let name = words.name("the name of a user")?;
-        Ok(Self::new(Request::DropUser { name, if_exists }))
+        Ok(Self::new(AccountRequest::DropUser { name, if_exists }))
     }
 
-    /// `{READ | WRITE | ALL [PRIVILEGES]}, … ON DATABASE name {TO | FROM} name`
+    /// Parses `{READ | WRITE | ALL [PRIVILEGES]}, … ON DATABASE name {TO | FROM} name`
     pub(super) fn parse_grant(words: &mut Words<'_>, is_revoke: bool) -> Result<Self> {
-        let mut rights = Grant::default();
+        let mut rights = Rights::default();
         loop {
             if words.skip("READ") {
                 rights.read = true;
             } else if words.skip("WRITE") {
                 rights.write = true;
             } else if words.skip_all(&["ALL", "PRIVILEGES"]) || words.skip("ALL") {
-                (rights.read, rights.write) = (true, true);
+                rights.read = true;
+                rights.write = true;
             } else {
                 return Err(words.expected("READ, WRITE or ALL"));
             }
@@ -66,7 +69,7 @@ impl AccountCommand {
         words.expect("DATABASE")?;
         let database = words.name("the name of a database")?;
         words.expect(if is_revoke { "FROM" } else { "TO" })?;
-        Ok(Self::new(Request::Grant {
+        Ok(Self::new(AccountRequest::Grant {
             rights,
             database,
             user: words.name("the name of a user")?,
@@ -74,43 +77,53 @@ impl AccountCommand {
         }))
     }
 
-    /// `[FOR name]`
+    /// Parses `[FOR name]`
     pub(super) fn parse_create_token(words: &mut Words<'_>) -> Result<Self> {
         let user = words.skip("FOR").then(|| words.name("the name of a user"));
         let user = user.transpose()?;
-        Ok(Self::new(Request::CreateToken { user }))
+        Ok(Self::new(AccountRequest::CreateToken { user }))
     }
 
-    /// `[IF EXISTS] id`
+    /// Parses `[IF EXISTS] id`
     pub(super) fn parse_drop_token(words: &mut Words<'_>) -> Result<Self> {
         words.stop_quoting();
         let if_exists = words.skip_all(&["IF", "EXISTS"]);
         let id = words.name("the id of a token")?;
-        Ok(Self::new(Request::DropToken { id, if_exists }))
+        Ok(Self::new(AccountRequest::DropToken { id, if_exists }))
     }
 
-    pub fn columns(&self) -> &'static [(&'static str, &'static str)] {
+    pub(super) fn parameter(&self) -> Option<&str> {
+        self.parameter.as_deref()
+    }
+
+    pub(super) fn columns(&self) -> Columns {
         match self.request {
-            Request::CreateToken { .. } => &[("id", "TEXT"), ("token", "TEXT")],
+            AccountRequest::CreateToken { .. } => &[("id", "TEXT"), ("token", "TEXT")],
             _ => &[],
         }
     }
 
-    pub async fn run(mut self, session: &mut Session, parameters: &Values) -> Result<Vec<Values>> {
-        if let Request::CreateUser { options, .. } | Request::AlterUser { options, .. } =
-            &mut self.request
-            && self.parameter.is_some()
+    pub(super) async fn run(
+        mut self,
+        context: Context<'_>,
+        parameters: &Values,
+    ) -> Result<Vec<Values>> {
+        let commands = context.commands;
+        if self.parameter.is_some()
+            && let Some(options) = self.request.options_mut()
         {
             options.password = Some(password_in(parameters)?);
         }
-        if let Request::Grant { database, .. } = &self.request {
-            session.node().prepare_grant_on(database).await?;
+        if let AccountRequest::Grant { database, .. } = &self.request {
+            commands.before_grant.prepare(database).await?;
         }
-        let outcome = session.node().manage(&session.identity, self.request);
+        let outcome = commands
+            .account_manager
+            .apply(context.identity, self.request);
         match outcome.await? {
-            Outcome::Done => {}
-            Outcome::FirstUser(identity) => session.identity = identity,
-            Outcome::Token { id, token } => {
+            AccountOutcome::Done => {}
+            AccountOutcome::FirstUser(identity) => *context.identity = identity,
+            AccountOutcome::Token { id, token } => {
                 let row = [id.as_bytes(), token.as_bytes()].map(Value::Text);
                 return Ok(vec![Values::from_iter(row)]);
             }
@@ -119,11 +132,12 @@ impl AccountCommand {
     }
 }
 
-/// `[WITH] {[ENCRYPTED] PASSWORD {'text' | parameter} | SUPERUSER | NOSUPERUSER} …`
+/// Parses `[WITH] {[ENCRYPTED] PASSWORD {'text' | parameter} | SUPERUSER | NOSUPERUSER} …`
 fn parse_options(words: &mut Words<'_>) -> Result<(UserOptions, Option<String>)> {
     words.stop_quoting();
     words.skip("WITH");
-    let (mut options, mut parameter) = (UserOptions::default(), None);
+    let mut options = UserOptions::default();
+    let mut parameter = None;
     loop {
         let has_password = options.password.is_some() || parameter.is_some();
         if !has_password && (words.skip("PASSWORD") || words.skip_all(&["ENCRYPTED", "PASSWORD"])) {

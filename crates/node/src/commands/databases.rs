@@ -1,11 +1,13 @@
 //! `CREATE DATABASE`, `ALTER DATABASE` and `DROP DATABASE`.
 
 use dolerite_archive::Point;
+use dolerite_engine::sql::Kind;
+use dolerite_engine::{Error, ErrorKind, Result};
 
+use super::Context;
 use super::past::parse_point;
 use super::words::Words;
-use crate::sql::Kind;
-use crate::{Error, ErrorKind, Result, Session};
+use crate::error::invalid;
 
 pub(crate) enum DatabaseCommand {
     Create {
@@ -24,7 +26,7 @@ pub(crate) enum DatabaseCommand {
 }
 
 impl DatabaseCommand {
-    /// `[IF NOT EXISTS] name [FROM source [AS OF …]]`
+    /// Parses `[IF NOT EXISTS] name [FROM source [AS OF …]]`
     pub(super) fn parse_create(words: &mut Words<'_>) -> Result<Self> {
         let if_missing = words.skip_all(&["IF", "NOT", "EXISTS"]);
         let name = words.name("the name of a database")?;
@@ -39,36 +41,35 @@ impl DatabaseCommand {
         })
     }
 
-    /// `name SET SHARD [= | TO] number`
+    /// Parses `name SET SHARD [= | TO] number`
     pub(super) fn parse_alter(words: &mut Words<'_>) -> Result<Self> {
         let name = words.name("the name of a database")?;
         words.expect("SET")?;
         words.expect("SHARD")?;
         let _ = words.skip("=") || words.skip("TO");
         let number = words.take(&[Kind::Number], "the number of a shard")?;
-        let invalid = |_| {
-            Error::new(
-                ErrorKind::Invalid,
-                format!("{number:.64} is not the number of a shard"),
-            )
-        };
-        Ok(Self::Move {
-            name,
-            shard: number.parse().map_err(invalid)?,
-        })
+        let not_a_number = |_| invalid(format!("{number:.64} is not the number of a shard"));
+        let shard = number.parse().map_err(not_a_number)?;
+        Ok(Self::Move { name, shard })
     }
 
-    /// `[IF EXISTS] name`
+    /// Parses `[IF EXISTS] name`
     pub(super) fn parse_drop(words: &mut Words<'_>) -> Result<Self> {
         let if_exists = words.skip_all(&["IF", "EXISTS"]);
         let name = words.name("the name of a database")?;
-        // PostgreSQL's way to ask for what always happens here.
+        // This is PostgreSQL's way to drop a database that has sessions, which always works here.
         words.skip_all(&["WITH", "(", "FORCE", ")"]);
         Ok(Self::Drop { name, if_exists })
     }
 
-    pub async fn run(self, session: &mut Session) -> Result<()> {
-        let node = session.node().clone();
+    pub(super) async fn run(self, context: Context<'_>) -> Result<()> {
+        let Context {
+            commands,
+            engine,
+            identity,
+            ..
+        } = context;
+        let catalog = &commands.catalog;
         match self {
             Self::Create {
                 name,
@@ -76,42 +77,32 @@ impl DatabaseCommand {
                 source,
             } => {
                 let created = match source {
-                    Some((source, point)) => session.branch(&name, &source, point).await,
-                    None => node.create_database(&session.identity, &name, None).await,
+                    Some((source, point)) => {
+                        commands
+                            .transfers
+                            .branch(engine, identity, &name, &source, point)
+                            .await
+                    }
+                    None => catalog.create(identity, &name, None).await,
+                };
+                // A stray file of that name gives the same kind of error, although there is no database.
+                let exists = |error: &Error| {
+                    error.kind() == ErrorKind::DuplicateDatabase
+                        && catalog.find(identity, &name).is_ok()
                 };
                 match created {
-                    // A stray file of that name gives the same kind of error, and no database.
-                    Err(error)
-                        if if_missing
-                            && error.kind() == ErrorKind::DuplicateDatabase
-                            && node.client_database(&name).is_ok() =>
-                    {
-                        Ok(())
-                    }
+                    Err(error) if if_missing && exists(&error) => Ok(()),
                     created => created,
                 }
             }
-            Self::Move { name, shard } => {
-                (node.accounts.directory())
-                    .require_superuser(&session.identity, "move databases")?;
-                node.move_database(node.client_database(&name)?, shard)
-                    .await
+            Self::Move { name, shard } => catalog.move_database(identity, &name, shard).await,
+            Self::Drop { name, if_exists } => {
+                let in_use = engine.database().name();
+                match catalog.drop_database(identity, &name, in_use).await {
+                    Err(error) if if_exists && error.kind() == ErrorKind::UnknownDatabase => Ok(()),
+                    dropped => dropped,
+                }
             }
-            Self::Drop { name, if_exists } => match drop_database(session, &name).await {
-                Err(error) if if_exists && error.kind() == ErrorKind::UnknownDatabase => Ok(()),
-                dropped => dropped,
-            },
         }
     }
-}
-
-async fn drop_database(session: &mut Session, name: &str) -> Result<()> {
-    let node = session.node();
-    (node.accounts.directory()).require_superuser(&session.identity, "drop databases")?;
-    // This also keeps the last database, without which nobody could connect to make another.
-    if name == session.database() {
-        let message = format!("cannot drop database \"{name}\" while using it: connect to another");
-        return Err(Error::new(ErrorKind::ObjectInUse, message));
-    }
-    node.drop_database(node.client_database(name)?).await
 }

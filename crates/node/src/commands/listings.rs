@@ -1,11 +1,14 @@
 //! What `SHOW` says about the server. Each listing has only what its user may know of.
 
-use dolerite_cluster::Placement;
+use std::collections::BTreeMap;
+
+use dolerite_engine::{Result, Value, Values};
 use dolerite_services::sql::text;
-use hashbrown::HashMap;
 
 use super::words::Words;
-use crate::{Identity, Node, Result, Value, Values};
+use super::{Columns, Commands};
+use crate::accounts::Access;
+use crate::identity::Identity;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Listing {
@@ -28,9 +31,9 @@ impl Listing {
         (all.into_iter()).find_map(|(word, listing)| words.skip(word).then_some(listing))
     }
 
-    pub fn columns(self, node: &Node) -> &'static [(&'static str, &'static str)] {
+    pub(super) fn columns(self, is_sharded: bool) -> Columns {
         match self {
-            Self::Databases if node.is_sharded() => {
+            Self::Databases if is_sharded => {
                 &[("name", "TEXT"), ("shard", "INTEGER"), ("leader", "TEXT")]
             }
             Self::Databases => &[("name", "TEXT")],
@@ -45,14 +48,14 @@ impl Listing {
         }
     }
 
-    pub fn rows(self, node: &Node, identity: &Identity) -> Result<Vec<Values>> {
+    pub(super) fn rows(self, commands: &Commands, identity: &Identity) -> Result<Vec<Values>> {
         match self {
-            Self::Databases => databases(node, identity),
-            Self::Users => users(node, identity),
-            Self::Grants => grants(node, identity),
-            Self::Tokens => tokens(node, identity),
+            Self::Databases => databases(commands, identity),
+            Self::Users => users(commands, identity),
+            Self::Grants => grants(commands, identity),
+            Self::Tokens => tokens(commands, identity),
             Self::TransactionCounters => {
-                let all = node.statistics();
+                let all = commands.view.shards().first().engine().statistics();
                 let counters = [
                     &all.page_check_commits,
                     &all.replayed_commits,
@@ -65,66 +68,63 @@ impl Listing {
     }
 }
 
-fn databases(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
-    let nodes = node.membership().filter(|_| node.is_sharded());
-    let row = |database: &Placement| {
-        let (mut row, shard) = (
-            Values::from_iter([text(&database.name)]),
-            database.home.shard,
-        );
+fn databases(commands: &Commands, identity: &Identity) -> Result<Vec<Values>> {
+    let view = &commands.view;
+    let nodes = view.membership().filter(|_| view.is_sharded());
+    let mut rows = Vec::new();
+    for (database, _) in commands.catalog.visible_to(identity)? {
+        let mut row = Values::from_iter([text(&database.name)]);
         if let Some(nodes) = &nodes {
-            let leader = node
+            let shard = database.home.shard;
+            let leader = view
                 .leadership(shard)
                 .leader
-                .and_then(|id| nodes.member(id));
+                .and_then(|id| nodes.on_node(id));
             row.push(Value::Integer(shard.into()));
             row.push(leader.map_or(Value::Null, |leader| text(&leader.name)));
         }
-        row
-    };
-    Ok(node
-        .databases_visible_to(identity)?
-        .iter()
-        .map(row)
-        .collect())
+        rows.push(row);
+    }
+    Ok(rows)
 }
 
-fn users(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
-    let directory = node.accounts.directory();
-    let users = directory.users_visible_to(identity)?;
-    let accounts = users.iter().map(|user| &user.account);
-    let rows = accounts.map(|one| [text(&one.name), Value::Integer(one.is_superuser.into())]);
+fn users(commands: &Commands, identity: &Identity) -> Result<Vec<Values>> {
+    let directory = commands.accounts.directory();
+    let users = directory.users_visible_to(identity)?.into_iter();
+    let rows = users.map(|user| {
+        [
+            text(user.name()),
+            Value::Integer(user.is_superuser().into()),
+        ]
+    });
     Ok(rows.map(Values::from_iter).collect())
 }
 
-fn grants(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
-    let databases = node.databases_visible_to(identity)?;
-    let names: HashMap<u64, &str> = databases
-        .iter()
-        .map(|one| (one.database_id, &*one.name))
-        .collect();
-    let directory = node.accounts.directory();
-    let mut rows = Vec::new();
+fn grants(commands: &Commands, identity: &Identity) -> Result<Vec<Values>> {
+    let databases = commands.catalog.visible_to(identity)?;
+    let names = BTreeMap::from_iter(
+        databases
+            .iter()
+            .map(|(one, _)| (one.database_id, &*one.name)),
+    );
+    let directory = commands.accounts.directory();
+    let mut grants = Vec::new();
     for user in directory.users_visible_to(identity)? {
-        rows.extend(user.grants.iter().filter_map(|(id, grant)| {
-            Some([&*user.account.name, names.get(id)?, grant.access()?.name()])
-        }));
+        let grant = |(id, access): (_, Access)| Some([user.name(), names.get(&id)?, access.name()]);
+        grants.extend(user.grants().filter_map(grant));
     }
-    rows.sort_unstable();
-    Ok(rows
-        .iter()
-        .map(|row| Values::from_iter(row.map(text)))
-        .collect())
+    grants.sort_unstable();
+    let rows = grants.iter().map(|grant| grant.map(text));
+    Ok(rows.map(Values::from_iter).collect())
 }
 
-fn tokens(node: &Node, identity: &Identity) -> Result<Vec<Values>> {
-    let directory = node.accounts.directory();
-    let users = directory.users_visible_to(identity)?;
-    let ids = users.iter().flat_map(|user| &user.tokens);
-    let mut tokens: Vec<_> = ids.map(|id| &directory.tokens[id]).collect();
+fn tokens(commands: &Commands, identity: &Identity) -> Result<Vec<Values>> {
+    let directory = commands.accounts.directory();
+    let users = directory.users_visible_to(identity)?.into_iter();
+    let mut tokens = Vec::from_iter(users.flat_map(|user| directory.tokens_of(user)));
     tokens.sort_by_key(|token| (&token.user, &token.created));
     let rows = tokens
         .iter()
-        .map(|one| [&*one.id, &one.user, &one.created].map(text));
+        .map(|token| [&*token.id, &token.user, &token.created].map(text));
     Ok(rows.map(Values::from_iter).collect())
 }

@@ -1,24 +1,23 @@
 //! `BEGIN AS OF`, and the `AS OF` of a branch.
 
 use dolerite_archive::Point;
+use dolerite_engine::Result;
+use dolerite_engine::sql::Kind;
 
-use super::settle_batch;
+use super::Context;
 use super::words::Words;
-use crate::sql::Kind;
-use crate::{Error, ErrorKind, Result, Session};
+use crate::error::invalid;
 
-/// `AS OF COMMIT n` or `AS OF TIME '…'`, if that comes next.
+/// Parses `AS OF COMMIT n` or `AS OF TIME '…'`, if that comes next.
 pub(super) fn parse_point(words: &mut Words<'_>) -> Result<Option<Point>> {
     if !words.skip_all(&["AS", "OF"]) {
         return Ok(None);
     }
-    let invalid = |message| Error::new(ErrorKind::Invalid, message);
     if words.skip("COMMIT") {
         let number = words.take(&[Kind::Number, Kind::String], "a commit number")?;
-        let commit = number
-            .parse()
-            .map_err(|_| invalid(format!("{number:.64} is not a commit number")))?;
-        Ok(Some(Point::Commit(commit)))
+        let not_a_number = |_| invalid(format!("{number:.64} is not a commit number"));
+        let commit: u64 = number.parse().map_err(not_a_number)?;
+        Ok(Some(Point::Commit(commit.into())))
     } else if words.skip("TIME") || words.skip("TIMESTAMP") {
         let time = words.take(&[Kind::String], "a time in single quotes")?;
         Ok(Some(Point::Time(time.parse().map_err(invalid)?)))
@@ -27,7 +26,7 @@ pub(super) fn parse_point(words: &mut Words<'_>) -> Result<Option<Point>> {
     }
 }
 
-/// `[TRANSACTION] [READ ONLY] AS OF … [READ ONLY]`. `None` for any other `BEGIN`.
+/// Parses `[TRANSACTION] [READ ONLY] AS OF … [READ ONLY]`, and gives `None` for any other `BEGIN`.
 pub(super) fn parse_begin(words: &mut Words<'_>) -> Result<Option<Point>> {
     words.skip("TRANSACTION");
     words.skip_all(&["READ", "ONLY"]);
@@ -36,11 +35,14 @@ pub(super) fn parse_begin(words: &mut Words<'_>) -> Result<Option<Point>> {
     Ok(point)
 }
 
-pub(super) async fn begin(session: &mut Session, point: Point) -> Result<()> {
-    session.engine.check_may_begin()?;
-    // The statements before it in a batch are not in the past.
-    settle_batch(session).await?;
-    session.engine.pass_read_barrier().await?;
-    let past = session.own_past(point).await?;
-    session.engine.begin_in_past(past).await
+pub(super) async fn begin(context: Context<'_>, point: Point) -> Result<()> {
+    let Context {
+        commands, engine, ..
+    } = context;
+    engine.pass_read_barrier().await?;
+    let past = commands
+        .history
+        .for_session(engine, context.identity, point);
+    let past = past.await?;
+    engine.begin_in_past(past).await
 }

@@ -3,10 +3,12 @@
 
 use std::time::Duration;
 
+use dolerite_engine::sql::Kind;
+use dolerite_engine::{Error, ErrorKind, Result, Value, Values};
+
 use super::words::Words;
+use super::{Columns, Context};
 use crate::clients::Client;
-use crate::sql::Kind;
-use crate::{Error, ErrorKind, Result, Session, Value, Values};
 
 pub(crate) enum SessionCommand {
     Show,
@@ -23,7 +25,7 @@ impl SessionCommand {
         id.parse().map(Self::Kill).map_err(invalid)
     }
 
-    pub fn columns(&self) -> &'static [(&'static str, &'static str)] {
+    pub(super) fn columns(&self) -> Columns {
         match self {
             Self::Kill(_) => &[],
             Self::ShowOwnId => &[("session_id", "INTEGER")],
@@ -41,35 +43,36 @@ impl SessionCommand {
         }
     }
 
-    pub fn run(self, session: &Session) -> Result<Vec<Values>> {
+    pub(super) fn run(self, context: &Context<'_>) -> Result<Vec<Values>> {
         let id = match self {
-            Self::Show => return Ok(visible_to(session)?.iter().map(row).collect()),
+            Self::Show => return Ok(visible_to(context)?.iter().map(row).collect()),
             Self::ShowOwnId => {
-                let id = Value::Integer(session.meter.id as i64);
+                let id = Value::Integer(context.session_id as i64);
                 return Ok(vec![Values::from_iter([id])]);
             }
             Self::Kill(id) => id,
         };
-        let clients = visible_to(session)?;
+        let clients = visible_to(context)?;
         // Somebody else's session gives the same error as one that does not exist.
         let Some(victim) = clients.iter().find(|client| client.id == id) else {
             let message = format!("there is no session {id} on this node; see SHOW SESSIONS");
             return Err(Error::new(ErrorKind::UndefinedObject, message));
         };
         victim.control.kill();
-        let user = victim.activity.identity.user();
-        tracing::info!(session = id, user, by = session.user(), "session killed");
+        let user = victim.activity.identity().user();
+        let by = context.identity.user();
+        tracing::info!(session = id, user, by, "session killed");
         Ok(Vec::new())
     }
 }
 
-fn visible_to(session: &Session) -> Result<Vec<Client>> {
-    let mut clients = session.node().clients.sessions();
-    let directory = session.node().accounts.directory();
-    if let Some(user) = directory.restricted_user(&session.identity)? {
-        // Not by name, which a user who has been dropped may have had too.
+fn visible_to(context: &Context<'_>) -> Result<Vec<Client>> {
+    let mut clients = context.commands.clients.sessions();
+    let directory = context.commands.accounts.directory();
+    if let Some(user) = directory.restricted_user(context.identity)? {
+        // Names are not compared, since a user who has been dropped may have had the same one.
         clients.retain(|client| {
-            let owner = directory.restricted_user(&client.activity.identity);
+            let owner = directory.restricted_user(client.activity.identity());
             matches!(owner, Ok(Some(owner)) if std::ptr::eq(owner, user))
         });
     }
@@ -83,13 +86,13 @@ fn row(Client { id, activity, .. }: &Client) -> Values {
     let seconds = |time: Duration| Value::Real(time.as_millis() as f64 / 1000.0);
     Values::from_iter([
         Value::Integer(*id as i64),
-        text(Some(activity.identity.user())),
-        text(Some(&activity.database)),
+        text(Some(activity.identity().user())),
+        text(Some(activity.database())),
         text(Some(activity.protocol())),
         text(activity.client().as_deref()),
         text(Some(activity.state())),
         seconds(activity.time_in_state()),
-        seconds(activity.opened.elapsed()),
+        seconds(activity.age()),
         text(activity.statement().as_deref()),
     ])
 }

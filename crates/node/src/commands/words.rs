@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::sql::{Kind, Reader, Token};
-use crate::{Error, ErrorKind, Result};
+use dolerite_engine::sql::{Kind, Reader, Token};
+use dolerite_engine::{Error, ErrorKind, Result};
 
 pub(super) struct Words<'a> {
     rest: Reader<'a>,
@@ -30,12 +30,12 @@ impl<'a> Words<'a> {
         self.rest.take_all(phrase)
     }
 
-    /// Any word from here on may be a secret in the wrong place.
+    /// Keeps the remaining words out of error messages, since any of them may be a secret in the wrong place.
     pub fn stop_quoting(&mut self) {
         self.may_quote = false;
     }
 
-    /// A name keeps its case, in quotes or not.
+    /// Takes a name, which keeps its case whether it is in quotes or not.
     pub fn name(&mut self, what: &str) -> Result<String> {
         let kinds = [Kind::Word, Kind::QuotedName, Kind::String];
         self.take(&kinds, what).map(Cow::into_owned)
@@ -48,7 +48,7 @@ impl<'a> Words<'a> {
         }
     }
 
-    /// The next token without its quotes, if it is of one of `kinds`.
+    /// Takes the next token, without its quotes, if it is of one of `kinds`. Otherwise the error says that `what` was expected.
     pub fn take(&mut self, kinds: &[Kind], what: &str) -> Result<Cow<'a, str>> {
         let token = self.rest.take_kind(kinds);
         (token.as_ref().map(Token::unquoted)).ok_or_else(|| self.expected(what))

@@ -13,8 +13,8 @@ pub use dolerite_services::jobs::{
 };
 use futures_timer::Delay;
 
-use crate::databases::confirm_drop;
-use crate::monitor::Kind;
+use crate::catalog::confirm_drop;
+use crate::monitor::WorkKind as Kind;
 use crate::routing::{Answer, Call};
 use crate::{
     Advice, Error, ErrorKind, Identity, Node, Session, Statement, TransactionState, timeout,
@@ -65,7 +65,7 @@ impl Session {
         self.meter.begin(Kind::Jobs);
         let reply = self.run_jobs_anywhere(command).await;
         if let Err(Failure::Engine(error)) = &reply {
-            self.meter.note_error(error);
+            self.meter.record_error(error);
         }
         self.meter.end();
         reply

@@ -4,25 +4,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use dolerite_engine::Statement;
+use dolerite_platform::clock;
 use parking_lot::Mutex;
 
 use super::Origin;
 use super::redact::redact;
-use crate::{Identity, Statement};
+use crate::identity::Identity;
 
-/// Only its own session writes it. A reader may see the fields as of moments a statement apart.
+/// Only the session's own [`Meter`](super::Meter) writes this. A reader may see the fields as of moments that are a
+/// statement apart.
 pub(crate) struct Activity {
-    pub identity: Identity,
-    pub database: Arc<str>,
-    pub opened: Instant,
-    /// `None` if another node forwards the session's work.
-    pub origin: Mutex<Option<Origin>>,
-    /// The one that is running, or else the last.
+    identity: Identity,
+    database: Arc<str>,
+    opened: Instant,
+    /// A session that runs work forwarded by another node has no origin.
+    pub(super) origin: Mutex<Option<Origin>>,
+    /// The statement that is running, or else the last one.
     pub(super) statement: Mutex<Option<Statement>>,
-    pub(super) is_active: AtomicBool,
     pub(super) is_in_transaction: AtomicBool,
+    is_active: AtomicBool,
     /// When `is_active` last changed, in nanoseconds after `opened`.
-    pub(super) changed: AtomicU64,
+    changed: AtomicU64,
 }
 
 impl Activity {
@@ -30,7 +33,7 @@ impl Activity {
         Self {
             identity: identity.clone(),
             database: database.into(),
-            opened: Instant::now(),
+            opened: clock::now(),
             origin: Mutex::default(),
             statement: Mutex::default(),
             is_active: AtomicBool::new(false),
@@ -39,8 +42,29 @@ impl Activity {
         }
     }
 
+    #[inline]
+    pub(super) fn set_active(&self, is_active: bool, since: Instant) {
+        self.changed
+            .store((since - self.opened).as_nanos() as u64, Relaxed);
+        self.is_active.store(is_active, Relaxed);
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    pub fn age(&self) -> Duration {
+        clock::since(self.opened)
+    }
+
     pub fn protocol(&self) -> &'static str {
-        (self.origin.lock()).map_or("peer", |origin| origin.frontend.name())
+        self.origin
+            .lock()
+            .map_or("peer", |origin| origin.frontend.name())
     }
 
     pub fn client(&self) -> Option<String> {
@@ -58,10 +82,10 @@ impl Activity {
 
     pub fn time_in_state(&self) -> Duration {
         let changed = Duration::from_nanos(self.changed.load(Relaxed));
-        self.opened.elapsed().saturating_sub(changed)
+        self.age().saturating_sub(changed)
     }
 
-    /// Without its values (invariant 3).
+    /// Gives the current or the last statement without its values (invariant 3).
     pub fn statement(&self) -> Option<String> {
         let statement = self.statement.lock().clone();
         statement.map(|statement| redact(statement.sql()))

@@ -1,34 +1,35 @@
-//! Times one session's work, a piece at a time.
+//! Times one session's statements, and publishes what the session is doing.
 //!
 //! A statement lasts from its start until its result is closed or the next one starts. That includes the
-//! waits for the turn to write and for a leader. It leaves out the waits for the client, and the wait for
+//! waits for the write lock and for a leader. It leaves out the waits for the client, and the wait for
 //! the disk, during which the session is already free for its next statement.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Activity, Kind, Monitor, Origin, error_name};
-use crate::{Cursor, Error, ErrorKind, Identity, Node, Result, Statement, TransactionState};
+use dolerite_engine::{Cursor, Error, ErrorKind, Result, Statement, TransactionState};
+use dolerite_platform::clock;
 
-/// A longer statement is let go when it ends, so that an idle session holds little.
+use super::{Activity, Monitor, Origin, WorkKind, error_name};
+use crate::identity::Identity;
+
+/// A statement with more bytes than this is forgotten when it ends, so that an idle session holds little memory.
 const LONGEST_KEPT: usize = 4096;
 
 pub(crate) struct Meter {
     monitor: Arc<Monitor>,
-    pub activity: Arc<Activity>,
-    /// The session's number, for the log.
-    pub id: u64,
-    /// The node that forwards the session's work counts it.
-    pub is_counted: bool,
-    /// What `activity` shows. Running the same statement again takes no lock.
+    activity: Arc<Activity>,
+    session_id: u64,
+    is_counted: bool,
+    /// The statement that `activity` shows. With this copy, running the same statement again takes no lock.
     shown: Option<Statement>,
     running: Option<Running>,
 }
 
 struct Running {
-    kind: Kind,
-    /// Moved on by each wait for the client.
+    kind: WorkKind,
+    /// Each wait for the client moves the start forward, so that it does not count.
     started: Instant,
     paused: Option<Instant>,
     cursor: Option<usize>,
@@ -36,15 +37,32 @@ struct Running {
 }
 
 impl Meter {
-    pub fn new(node: &Node, identity: &Identity, database: &str) -> Self {
+    pub fn new(monitor: Arc<Monitor>, identity: &Identity, database: &str) -> Self {
         Self {
-            monitor: node.monitor.clone(),
+            monitor,
             activity: Arc::new(Activity::new(identity, database)),
-            id: 0,
+            session_id: 0,
             is_counted: true,
             shown: None,
             running: None,
         }
+    }
+
+    pub fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+
+    pub fn session_id(&self) -> u64 {
+        self.session_id
+    }
+
+    pub fn set_session_id(&mut self, id: u64) {
+        self.session_id = id;
+    }
+
+    /// Leaves the session out of the metrics, because the node that forwards its work counts that.
+    pub fn stop_counting(&mut self) {
+        self.is_counted = false;
     }
 
     pub fn set_origin(&self, origin: Origin) {
@@ -57,12 +75,12 @@ impl Meter {
         if self.shown.as_ref() != Some(statement) {
             self.show(Some(statement.clone()));
         }
-        self.start(Kind::of(statement.verb()));
+        self.start(WorkKind::of(statement.verb()));
     }
 
-    /// Work that is not a statement.
+    /// Begins to time work that is not a statement, such as a cache command.
     #[inline]
-    pub fn begin(&mut self, kind: Kind) {
+    pub fn begin(&mut self, kind: WorkKind) {
         self.end();
         if self.shown.is_some() {
             self.show(None);
@@ -76,9 +94,9 @@ impl Meter {
     }
 
     #[inline]
-    fn start(&mut self, kind: Kind) {
-        let started = Instant::now();
-        self.publish(true, started);
+    fn start(&mut self, kind: WorkKind) {
+        let started = clock::now();
+        self.activity.set_active(true, started);
         self.running = Some(Running {
             kind,
             started,
@@ -88,25 +106,18 @@ impl Meter {
         });
     }
 
+    /// Records that the statement has a result to be read, or has failed.
     #[inline]
-    fn publish(&self, is_active: bool, now: Instant) {
-        let activity = &*self.activity;
-        let since_opened = (now - activity.opened).as_nanos() as u64;
-        activity.changed.store(since_opened, Relaxed);
-        activity.is_active.store(is_active, Relaxed);
-    }
-
-    /// The statement has a result to be read, or has failed.
-    #[inline]
-    pub fn note_start(&mut self, outcome: &Result<Cursor>) {
+    pub fn statement_started(&mut self, outcome: &Result<Cursor>) {
         match (outcome, &mut self.running) {
             (Ok(cursor), Some(running)) => running.cursor = Some(cursor.number()),
             _ => self.end_with(outcome),
         }
     }
 
+    /// Counts an error, unless the running statement has just given one of the same kind.
     #[cold]
-    pub fn note_error(&mut self, error: &Error) {
+    pub fn record_error(&mut self, error: &Error) {
         let running = self.running.as_mut();
         let earlier = running.and_then(|running| running.error.replace(error.kind()));
         if self.is_counted && earlier != Some(error.kind()) {
@@ -115,20 +126,20 @@ impl Meter {
     }
 
     #[inline]
-    pub fn note_finish(&mut self, cursor: &Cursor) {
+    pub fn cursor_closed(&mut self, cursor: &Cursor) {
         if (self.running.as_ref()).is_some_and(|running| running.cursor == Some(cursor.number())) {
             self.end();
         }
     }
 
-    /// The session is about to wait for its client.
+    /// Stops the clock while the session waits for its client.
     #[inline]
     pub fn pause(&mut self, state: TransactionState) {
         let is_in_transaction = state != TransactionState::Idle;
         (self.activity.is_in_transaction).store(is_in_transaction, Relaxed);
         if let Some(running) = &mut self.running {
-            let paused = *running.paused.get_or_insert_with(Instant::now);
-            self.publish(false, paused);
+            let paused = *running.paused.get_or_insert_with(clock::now);
+            self.activity.set_active(false, paused);
         }
     }
 
@@ -137,16 +148,15 @@ impl Meter {
         if let Some(running) = &mut self.running
             && let Some(paused) = running.paused.take()
         {
-            running.started += paused.elapsed();
-            let started = running.started;
-            self.publish(true, started);
+            running.started += clock::since(paused);
+            self.activity.set_active(true, running.started);
         }
     }
 
     #[inline]
     pub fn end_with<T>(&mut self, outcome: &Result<T>) {
         if let Err(error) = outcome {
-            self.note_error(error);
+            self.record_error(error);
         }
         self.end();
     }
@@ -156,11 +166,11 @@ impl Meter {
         let Some(running) = self.running.take() else {
             return;
         };
-        let ended = running.paused.unwrap_or_else(Instant::now);
-        self.publish(false, ended);
+        let ended = running.paused.unwrap_or_else(clock::now);
+        self.activity.set_active(false, ended);
         if self.is_counted {
             let time = ended - running.started;
-            self.monitor.lane().times[running.kind as usize].add(time);
+            self.monitor.counters().times[running.kind as usize].add(time);
             if (self.monitor.slow_statement).is_some_and(|threshold| time >= threshold) {
                 self.log_slow(&running, time);
             }
@@ -173,14 +183,17 @@ impl Meter {
     /// An error's message is left out, since it may quote a value.
     #[cold]
     fn log_slow(&self, running: &Running, time: Duration) {
-        self.monitor.lane().slow_statements.fetch_add(1, Relaxed);
+        self.monitor
+            .counters()
+            .slow_statements
+            .fetch_add(1, Relaxed);
         let activity = &*self.activity;
         tracing::warn!(
             duration_ms = time.as_micros() as f64 / 1000.0,
             kind = running.kind.name(),
-            session = self.id,
-            user = activity.identity.user(),
-            database = &*activity.database,
+            session = self.session_id,
+            user = activity.identity().user(),
+            database = activity.database(),
             protocol = activity.protocol(),
             client = activity.client(),
             error = running.error.map(error_name),

@@ -1,16 +1,14 @@
-//! What an operator sees of a running node: counts, times, sessions, slow statements and failed logins.
+//! Counts and times the work of sessions, and logs slow statements and failed logins.
 //!
 //! Invariants:
 //!
 //! 1. Counting a statement writes only memory of its own session and its own event loop, and makes no
 //!    system call. Totals are added up when somebody asks.
 //! 2. Nothing is counted by database, user or statement, and only the largest databases have their sizes
-//!    given, so the number of figures is bounded.
+//!    given, so the number of series is bounded.
 //! 3. No value from a statement is logged or listed, be it a parameter or a literal.
 
 mod activity;
-mod faults;
-mod figures;
 mod logins;
 mod meter;
 mod origin;
@@ -20,21 +18,34 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use crossbeam_utils::CachePadded;
-use dolerite_store::meters::Histogram;
+use dolerite_engine::{Error, ErrorKind, Verb};
+use dolerite_runtime::loop_index;
+use dolerite_store::meters::{Distribution, Histogram};
 use parking_lot::Mutex;
 
-use crate::runtime::current_lane;
-use crate::{Config, Error, ErrorKind, Node, Session, Verb};
+use crate::config::Config;
 pub(crate) use activity::Activity;
-pub use faults::{Fault, Severity};
-pub(crate) use faults::{log_faults, without_paths};
-pub use figures::{Figures, FrontendFigures, ShardFigures};
 pub(crate) use meter::Meter;
-pub use origin::{Frontend, Origin};
+pub use origin::{Frontend, Hangup, Origin, Socket};
+
+/// These errors are reported even while their count is 0, so that an alert sees the first one as a rise.
+const ALARMING_ERRORS: [ErrorKind; 11] = [
+    ErrorKind::Conflict,
+    ErrorKind::LockTimeout,
+    ErrorKind::OutOfMemory,
+    ErrorKind::MemoryFull,
+    ErrorKind::DiskFull,
+    ErrorKind::Io,
+    ErrorKind::OutcomeUnknown,
+    ErrorKind::Corrupt,
+    ErrorKind::DamagedPage,
+    ErrorKind::Unavailable,
+    ErrorKind::Internal,
+];
 
 /// The kinds of work that are timed apart.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum WorkKind {
     Select,
     Insert,
     Update,
@@ -46,8 +57,8 @@ pub(crate) enum Kind {
     Jobs,
 }
 
-impl Kind {
-    /// In the order of the variants.
+impl WorkKind {
+    /// The labels in the metrics, in the order of the variants.
     const NAMES: [&str; 9] = [
         "select",
         "insert",
@@ -79,27 +90,28 @@ impl Kind {
     }
 }
 
-pub(crate) struct Monitor {
-    lanes: Box<[CachePadded<Lane>]>,
+pub struct Monitor {
+    /// Each event loop has counters of its own (invariant 1).
+    loops: Box<[CachePadded<LoopCounters>]>,
     slow_statement: Option<Duration>,
     failed_logins: logins::FailedLogins,
     certificate_expiry: Mutex<Option<SystemTime>>,
 }
 
-/// One event loop's counts. They are atomic because a thread that has lost the loop still adds to them.
+/// The counters are atomic because a thread that has lost its event loop to another still adds to them.
 #[derive(Default)]
-struct Lane {
-    times: [Histogram; Kind::NAMES.len()],
+struct LoopCounters {
+    times: [Histogram; WorkKind::NAMES.len()],
     cache_commands: AtomicU64,
     slow_statements: AtomicU64,
     errors: Mutex<Vec<(ErrorKind, u64)>>,
 }
 
 impl Monitor {
-    pub fn new(config: &Config) -> Self {
-        let lanes = (0..config.threads.get()).map(|_| CachePadded::default());
+    pub(crate) fn new(config: &Config) -> Self {
+        let loops = (0..config.threads.get()).map(|_| CachePadded::default());
         Self {
-            lanes: lanes.collect(),
+            loops: loops.collect(),
             slow_statement: config.slow_statement,
             failed_logins: logins::FailedLogins::default(),
             certificate_expiry: Mutex::default(),
@@ -107,39 +119,66 @@ impl Monitor {
     }
 
     #[inline]
-    fn lane(&self) -> &Lane {
-        &self.lanes[current_lane()]
+    fn counters(&self) -> &LoopCounters {
+        &self.loops[loop_index()]
     }
 
     #[inline]
-    pub fn count_cache_commands(&self, count: usize) {
-        (self.lane().cache_commands).fetch_add(count as u64, Relaxed);
+    pub(crate) fn count_cache_commands(&self, count: usize) {
+        let counter = &self.counters().cache_commands;
+        counter.fetch_add(count as u64, Relaxed);
     }
 
+    /// A session counts its own errors. A protocol calls this for a commit that fails while its reply is held back.
     #[cold]
-    fn count_error(&self, error: &Error) {
-        add_errors(&mut self.lane().errors.lock(), error.kind(), 1);
+    pub fn count_error(&self, error: &Error) {
+        add_errors(&mut self.counters().errors.lock(), error.kind(), 1);
     }
-}
 
-impl Node {
-    /// For the metrics. The certificate belongs to the protocols, and can be replaced while the node runs.
+    pub(crate) fn record_failed_login(&self, origin: Origin, user: Option<&str>) {
+        self.failed_logins.record(origin, user);
+    }
+
+    /// The TLS certificate belongs to the protocols, and can be replaced while the node runs.
     pub fn set_certificate_expiry(&self, expiry: SystemTime) {
-        *self.monitor.certificate_expiry.lock() = Some(expiry);
+        *self.certificate_expiry.lock() = Some(expiry);
     }
 
-    /// Counts a receipt that has failed. A session cannot, since it is the protocol that waits for them.
-    #[cold]
-    pub fn note_lost_commit(&self, error: &Error) {
-        self.monitor.count_error(error);
+    pub(crate) fn certificate_expiry(&self) -> Option<SystemTime> {
+        *self.certificate_expiry.lock()
     }
-}
 
-impl Session {
-    /// As [`Node::note_lost_commit`].
-    #[cold]
-    pub fn note_lost_commit(&self, error: &Error) {
-        self.node().note_lost_commit(error);
+    pub(crate) fn failed_logins(&self, frontend: Frontend) -> u64 {
+        self.failed_logins.count(frontend)
+    }
+
+    pub(crate) fn times(&self) -> Vec<(&'static str, Distribution)> {
+        let times = |kind: usize| Distribution::of(self.loops.iter().map(|one| &one.times[kind]));
+        WorkKind::NAMES.into_iter().zip((0..).map(times)).collect()
+    }
+
+    pub(crate) fn errors(&self) -> Vec<(String, u64)> {
+        let mut errors = Vec::from(ALARMING_ERRORS.map(|kind| (kind, 0)));
+        for (kind, count) in self.loops.iter().flat_map(|one| one.errors.lock().clone()) {
+            add_errors(&mut errors, kind, count);
+        }
+        let named = |(kind, count)| (error_name(kind), count);
+        errors.into_iter().map(named).collect()
+    }
+
+    pub(crate) fn slow_statements(&self) -> u64 {
+        self.sum(|counters| &counters.slow_statements)
+    }
+
+    pub(crate) fn cache_commands(&self) -> u64 {
+        self.sum(|counters| &counters.cache_commands)
+    }
+
+    fn sum(&self, counter: fn(&LoopCounters) -> &AtomicU64) -> u64 {
+        self.loops
+            .iter()
+            .map(|one| counter(one).load(Relaxed))
+            .sum()
     }
 }
 
@@ -150,7 +189,7 @@ fn add_errors(errors: &mut Vec<(ErrorKind, u64)>, kind: ErrorKind, more: u64) {
     }
 }
 
-/// As metrics and logs spell it.
+/// Spells the kind of an error as the metrics and the log do.
 fn error_name(kind: ErrorKind) -> String {
     heck::AsSnakeCase(format!("{kind:?}")).to_string()
 }

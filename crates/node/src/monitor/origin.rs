@@ -2,7 +2,12 @@
 
 use std::net::SocketAddr;
 
-/// Which of the server's ports it came to.
+/// A client's connection, labelled with its origin.
+pub type Socket = dolerite_runtime::Socket<Origin>;
+/// Tells a session that its client has disconnected.
+pub type Hangup = dolerite_runtime::Hangup<Origin>;
+
+/// The protocol of the port to which a client has connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frontend {
     Postgres,

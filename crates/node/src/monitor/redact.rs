@@ -1,15 +1,15 @@
-//! A statement's shape without its values, for logs and for other sessions' eyes.
+//! Removes the values from a statement, so that it can be logged and shown to other sessions.
 
-use crate::sql::{Kind, Token, tokens};
+use dolerite_engine::sql::{Kind, Token, tokens};
 
-/// In bytes. What is past it is left out.
+/// A statement is cut off after this many bytes.
 const LONGEST: usize = 2000;
 /// What follows one of these can only be a name.
 const BEFORE_NAMES: [&str; 10] = [
     ".", "AS", "EXISTS", "FROM", "INDEX", "INTO", "JOIN", "TABLE", "UPDATE", "VIEW",
 ];
 
-/// Literals become `?`, comments go, and spaces shrink to one.
+/// Replaces literals with `?`, removes comments, and shrinks white space.
 pub(crate) fn redact(sql: &str) -> String {
     let mut shape = String::new();
     let mut rest = tokens(sql).peekable();
@@ -41,7 +41,7 @@ pub(crate) fn redact(sql: &str) -> String {
     shape
 }
 
-/// PostgreSQL's `ARRAY[…]`, `$$…$$` and `E'…'`, whose ends SQLite's tokens do not show.
+/// Recognizes PostgreSQL's `ARRAY[…]`, `$$…$$` and `E'…'`, whose ends SQLite's tokens do not show.
 fn opens_foreign_literal(token: Token<'_>, before: Option<Token<'_>>) -> bool {
     match token.kind {
         Kind::QuotedName if token.text.starts_with('[') => {

@@ -1,244 +1,243 @@
 //! Which shard has each database. Every node keeps a copy of shard 0's [`tables`] in memory, so it finds any
-//! database without asking. [`dolerite_cluster::Placement`] describes how they change: [`directing`] is shard 0's
-//! part in that, and [`tending`] the other shards'.
+//! database without asking another node.
 //!
-//! A database that was there before the cluster had shards, and has never moved, is in no table.
+//! [`dolerite_cluster::Placement`] describes the steps by which a database is created, moved and dropped. The
+//! [`Coordinator`] on shard 0's leader records each step, and the [`Reconciler`] on the leader of the shard
+//! concerned carries it out.
+//!
+//! A database that was created before the cluster had shards, and has never moved, is in shard 0 and in no table.
 
-mod directing;
+mod coordinator;
+mod index;
 mod locks;
+mod reconciler;
 mod tables;
-mod tending;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 
-use dolerite_cluster::{CopyStatus, Phase, Placement, PlacementEpoch};
-use dolerite_engine::Engine;
-use dolerite_store::{Database, Ownership};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use dolerite_archive::DatabaseRecord;
+use dolerite_cluster::{CopyStatus, Placement, PlacementEpoch, PlacementPhase};
+use dolerite_engine::{Engine, Result};
+use dolerite_store::{CommitNumber, CopyId, Database, DatabaseId, Ownership};
+use serde::{Deserialize, Serialize};
 
-use crate::databases::{is_for_clients, unknown_database};
-use crate::routing::{Chore, Fruit, Patience, mismatch};
-use crate::shards::Held;
-use crate::{Node, Result};
-use locks::Locks;
-pub use tables::{PLACEMENT_DATABASE, read_directory};
+use crate::cluster_view::ClusterView;
+use crate::config::is_reserved;
+use crate::error::unknown_database;
+use crate::rpc::{Context, Handler, Request, Retry, Rpc};
+use crate::shards::LocalShard;
+pub(crate) use coordinator::Coordinator;
+use index::FollowedIndex;
+pub(crate) use reconciler::Reconciler;
+pub use tables::read_directory;
 
-#[derive(Default)]
 pub(crate) struct Placements {
-    copy: RwLock<Index>,
-    /// Held while the copy is brought up to date, with the commit of the tables that it has.
-    loaded: Mutex<Option<u64>>,
-    /// The copy has every change in shard 0's log up to this entry.
-    followed_to: AtomicU64,
-    /// By name, held on shard 0's leader while a database is created, moved or dropped.
-    pub directing: Locks<String>,
-    /// Held from choosing a new database's shard until the copy counts it.
-    choosing: tokio::sync::Mutex<()>,
-    /// By id, held on a shard's leader while it acts on a placement.
-    tending: Locks<u64>,
+    /// The engine of shard 0, which has the tables.
+    engine: Arc<Engine>,
+    view: Arc<ClusterView>,
+    rpc: Arc<Rpc>,
+    index: FollowedIndex,
 }
 
-#[derive(Default)]
-struct Index {
-    /// That of the last change.
-    version: i64,
-    by_name: BTreeMap<String, Placement>,
-    /// By shard.
-    counts: BTreeMap<u32, usize>,
-    /// Those that are not ready.
-    unsettled: BTreeSet<String>,
-}
-
-impl Index {
-    fn set(&mut self, name: &str, placement: Option<Placement>) {
-        if let Some(old) = self.by_name.remove(name) {
-            *self.counts.entry(old.home.shard).or_default() -= 1;
-            self.unsettled.remove(name);
-        }
-        if let Some(new) = placement {
-            *self.counts.entry(new.home.shard).or_default() += 1;
-            self.unsettled
-                .extend((new.phase != Phase::Ready).then(|| name.to_owned()));
-            self.by_name.insert(name.to_owned(), new);
-        }
-    }
-}
-
-fn unlisted(database: &Database) -> Placement {
-    let number = database.id().wrapping_sub(database.database_id()) as u32;
-    Placement::new(
-        database.name(),
-        database.database_id(),
-        Phase::Ready,
-        PlacementEpoch { number, shard: 0 },
-    )
-}
-
-impl Node {
-    /// The copy, with all that this node has applied.
-    fn index(&self) -> Result<RwLockReadGuard<'_, Index>> {
-        let (placements, applied) = (&self.placements, self.commit_index());
-        if self.is_sharded() && placements.followed_to.load(SeqCst) < applied {
-            let mut loaded = placements.loaded.lock();
-            let commit = self
-                .engine
-                .shard()
-                .database(PLACEMENT_DATABASE)
-                .map(|tables| tables.commit_number());
-            if *loaded != commit {
-                tables::follow(&self.engine, &placements.copy)?;
-                *loaded = commit;
-            }
-            placements.followed_to.fetch_max(applied, SeqCst);
-        }
-        Ok(placements.copy.read())
+impl Placements {
+    pub fn new(engine: Arc<Engine>, view: Arc<ClusterView>, rpc: Arc<Rpc>) -> Arc<Self> {
+        let index = FollowedIndex::new(engine.clone(), view.clone());
+        let placements = Arc::new(Self {
+            engine,
+            view,
+            rpc,
+            index,
+        });
+        placements.rpc.register::<GetCopyStatus>(&placements);
+        placements.rpc.register::<RefreshPlacements>(&placements);
+        placements
     }
 
-    /// In whatever phase.
-    pub(crate) fn placement(&self, name: &str) -> Result<Option<Placement>> {
-        // First: if it has a placement, that is older than it.
-        let in_first = self
-            .engine
-            .shard()
-            .database(name)
-            .filter(|one| is_for_clients(one));
-        let listed = self.index()?.by_name.get(name).cloned();
-        Ok(listed.or_else(|| {
-            in_first
-                .filter(|one| !one.is_dropped())
-                .map(|one| unlisted(&one))
-        }))
+    /// Gives the placement of `name` in any phase, even while the database is being created or dropped.
+    pub fn get(&self, name: &str) -> Result<Option<Placement>> {
+        // A placement is recorded before its copy is created. Reading in the opposite order ensures that a copy
+        // which has a placement is never taken for an unlisted one.
+        let in_first_shard = self.engine.shard().database(name);
+        let listed = self.index.read()?.get(name).cloned();
+        Ok(listed.or_else(|| unlisted(&*in_first_shard?)))
     }
 
-    pub(crate) fn client_database(&self, name: &str) -> Result<Placement> {
-        self.placement(name)?
-            .filter(Placement::exists)
-            .ok_or_else(|| unknown_database(name))
+    /// Gives the placement of a database that clients can use, or else the error for an unknown database.
+    pub fn existing(&self, name: &str) -> Result<Placement> {
+        let placement = self.get(name)?.filter(Placement::exists);
+        placement.ok_or_else(|| unknown_database(name))
     }
 
-    /// Sorted by name.
-    pub(crate) fn client_databases(&self) -> Result<Vec<Placement>> {
-        let (in_first, index) = (self.engine.shard().databases(), self.index()?);
-        let is_unlisted = |one: &&Arc<Database>| {
-            is_for_clients(one) && !one.is_dropped() && !index.by_name.contains_key(one.name())
-        };
-        let unlisted = in_first.iter().filter(is_unlisted).map(|one| unlisted(one));
-        let mut all = Vec::from_iter(
-            index
-                .by_name
-                .values()
-                .filter(|one| one.exists())
-                .cloned()
-                .chain(unlisted),
-        );
+    /// Lists the databases that clients can use, sorted by name.
+    pub fn all_existing(&self) -> Result<Vec<Placement>> {
+        let mut in_first_shard = self.engine.shard().databases();
+        let index = self.index.read()?;
+        in_first_shard.retain(|database| index.get(database.name()).is_none());
+        let mut all = Vec::from_iter(index.all().filter(|one| one.exists()).cloned());
+        all.extend(in_first_shard.iter().filter_map(|one| unlisted(one)));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(all)
     }
 
-    /// By shard, with those that are being created.
-    pub(crate) fn database_counts(&self) -> Vec<usize> {
-        let in_first = self
-            .engine
-            .shard()
-            .databases()
-            .iter()
-            .filter(|one| is_for_clients(one))
-            .count();
-        let listed = self
-            .index()
-            .map(|index| index.counts.clone())
-            .unwrap_or_default();
-        let count = |shard| {
-            listed
-                .get(&shard)
-                .copied()
-                .unwrap_or(0)
-                .max(if shard == 0 { in_first } else { 0 })
-        };
-        (0..self.shard_count()).map(count).collect()
+    /// Counts the databases of each shard, including those that are being created.
+    pub fn counts_by_shard(&self) -> Vec<usize> {
+        let in_first_shard = self.engine.shard().databases();
+        let in_first_shard = in_first_shard.iter().filter(|one| !is_reserved(one.name()));
+        let index = self.index.read();
+        let listed = |shard| index.as_ref().map_or(0, |index| index.count(shard));
+        let mut counts = Vec::from_iter((0..self.view.shard_count()).map(listed));
+        counts[0] = counts[0].max(in_first_shard.count());
+        counts
     }
 
-    /// The shard, if this node has a copy that it can read from.
-    pub(crate) fn served_here(&self, shard: u32) -> Option<Held> {
-        let held = self.shards.get(shard)?;
-        (shard == 0 || self.leadership(shard).has_copy && held.shard().check().is_ok())
-            .then_some(held)
+    /// Lists the databases that have or have had `name`, with all their copies. The latest database is first.
+    pub fn history_of(&self, name: &str) -> Result<Vec<DatabaseRecord>> {
+        // The present is read first, so that a copy which is dropped meanwhile is listed twice and not missed.
+        let present = self.get(name)?.filter(Placement::exists);
+        tables::history_of(&self.engine, name, present)
     }
 
-    /// Where a session is to look for a database after `misses` vain attempts, and what it runs on meanwhile:
-    /// this node's copy with its engine, or else a stand-in.
-    pub(crate) fn home_for(
+    /// Gives this node's replica of the copy that clients use, if it has one.
+    pub fn local_copy(
         &self,
         placement: &Placement,
-        misses: usize,
-    ) -> (PlacementEpoch, Option<Arc<Engine>>, Arc<Database>) {
-        let mut open = Vec::new();
-        for placement_epoch in placement.candidates() {
-            let held = self.served_here(placement_epoch.shard);
-            match held.and_then(|held| {
-                Some((
-                    held.shard()
-                        .database_by_id(placement_epoch.id(placement.database_id))?,
-                    held,
-                ))
-            }) {
-                Some((copy, held)) if copy.check_ownership().is_ok() => {
-                    return (placement_epoch, Some(held.engine), copy);
-                }
-                Some((copy, _)) if copy.state().ownership == Ownership::Departed => {}
-                _ => open.push(placement_epoch),
-            }
-        }
-        let placement_epoch = open
-            .get(misses % open.len().max(1))
-            .copied()
-            .unwrap_or(placement.home);
-        (
-            placement_epoch,
-            None,
-            self.engine
-                .shard()
-                .stand_in(placement.database_id, &placement.name),
-        )
+    ) -> Option<(PlacementEpoch, LocalShard, Arc<Database>)> {
+        placement.candidates().find_map(|epoch| {
+            let (local, copy) = self.replica_of(epoch, placement.database_id)?;
+            copy.check_ownership().ok()?;
+            Some((epoch, local, copy))
+        })
     }
 
-    /// What the shard's leader has of one copy.
-    pub(crate) async fn look_elsewhere(
-        self: &Arc<Self>,
-        shard: u32,
-        id: u64,
-    ) -> Result<CopyStatus> {
-        match self.ask_leader(shard, || Chore::Look(id)).await? {
-            Fruit::CopyStatus(found) => Ok(found),
-            _ => Err(mismatch()),
+    /// Says where to send work for a database that has no [local copy](Placements::local_copy). During a move either
+    /// shard may own it, so the answer alternates with `misses`, the number of attempts that have been refused.
+    pub fn remote_candidate(&self, placement: &Placement, misses: usize) -> PlacementEpoch {
+        let may_be_owned = |&epoch: &PlacementEpoch| {
+            let replica = self.replica_of(epoch, placement.database_id);
+            replica.is_none_or(|(_, copy)| copy.state().ownership != Ownership::Departed)
+        };
+        match &Vec::from_iter(placement.candidates().filter(may_be_owned))[..] {
+            [] => placement.home,
+            candidates => candidates[misses % candidates.len()],
         }
     }
 
-    /// Asks for the copy that clients use, which has every commit that was acknowledged before the call.
-    pub(crate) async fn locate(
-        self: &Arc<Self>,
+    /// Gives this node's replica of a database's copy, whatever its ownership.
+    pub fn replica_of(
+        &self,
+        epoch: PlacementEpoch,
+        database_id: DatabaseId,
+    ) -> Option<(LocalShard, Arc<Database>)> {
+        let local = self.view.served_here(epoch.shard)?;
+        let copy = local.shard().database_by_id(epoch.copy_id(database_id))?;
+        Some((local, copy))
+    }
+
+    /// Gives the status of a copy in a shard of this node's, behind a read barrier.
+    pub async fn local_status(&self, local: &LocalShard, id: CopyId) -> Result<CopyStatus> {
+        self.rpc.catch_up_with(local).await?;
+        let state = local.shard().database_by_id(id).map(|copy| copy.state());
+        Ok(CopyStatus {
+            ownership: state.map(|state| state.ownership),
+            commit: state.map(|state| state.commit).unwrap_or_default(),
+            index: local.shard().commit_index(),
+        })
+    }
+
+    /// Asks the leader of `shard` for the status of a copy.
+    pub async fn leader_status(&self, shard: u32, id: CopyId) -> Result<CopyStatus> {
+        self.rpc.call(shard, &GetCopyStatus(id)).await
+    }
+
+    /// Asks the shards' leaders for the copy that clients use, waiting for a move to take effect if need be. The
+    /// status covers every commit that was acknowledged before the call.
+    pub async fn locate(
+        &self,
         name: &str,
-        database_id: u64,
+        database_id: DatabaseId,
     ) -> Result<(PlacementEpoch, CopyStatus)> {
-        let patience = Patience::of_node(self);
+        let deadline = self.rpc.deadline();
         loop {
-            let placement = self.client_database(name)?;
+            let placement = self.existing(name)?;
             if placement.database_id != database_id {
                 return Err(dolerite_store::Error::Dropped(name.to_owned()).into());
             }
-            for placement_epoch in placement.candidates() {
-                let found = self
-                    .look_elsewhere(placement_epoch.shard, placement_epoch.id(database_id))
+            for epoch in placement.candidates() {
+                let status = self
+                    .leader_status(epoch.shard, epoch.copy_id(database_id))
                     .await?;
-                if found.ownership == Some(Ownership::Owned) {
-                    return Ok((placement_epoch, found));
+                if status.ownership == Some(Ownership::Owned) {
+                    return Ok((epoch, status));
                 }
             }
-            patience.check("the database to finish moving")?;
-            self.pause(0).await;
+            deadline.check("the database to finish moving")?;
+            self.rpc.pause(0).await;
         }
+    }
+
+    /// Gives a commit number that covers every commit of which a client has been told. This must run on the leader
+    /// of shard 0.
+    pub async fn latest_commit(&self, name: &str) -> Result<CommitNumber> {
+        let database_id = self.existing(name)?.database_id;
+        if self.view.is_sharded() {
+            return Ok(self.locate(name, database_id).await?.1.commit);
+        }
+        let database = self.engine.shard().database(name);
+        let database = database.ok_or_else(|| unknown_database(name))?;
+        // A client with `synchronous_commit = off` is told of its commit before that has a number.
+        if let Some(tip) = database.tip_receipt() {
+            let _ = tip.durable().await;
+        }
+        Ok(database.commit_number())
+    }
+}
+
+/// Makes up the placement of a database in shard 0 that is in no table, unless clients cannot use it.
+fn unlisted(database: &Database) -> Option<Placement> {
+    if is_reserved(database.name()) || database.is_dropped() {
+        return None;
+    }
+    let home = PlacementEpoch {
+        number: database.placement_epoch(),
+        shard: 0,
+    };
+    let (name, id) = (database.name(), database.database_id());
+    Some(Placement::new(name, id, PlacementPhase::Ready, home))
+}
+
+#[derive(Serialize, Deserialize)]
+struct GetCopyStatus(CopyId);
+
+impl Request for GetCopyStatus {
+    type Response = CopyStatus;
+    const TAG: &str = "placement.copy_status";
+    const RETRY: Retry = Retry::Idempotent;
+}
+
+impl Handler<GetCopyStatus> for Placements {
+    async fn handle(
+        self: Arc<Self>,
+        request: GetCopyStatus,
+        context: &mut Context,
+    ) -> Result<CopyStatus> {
+        self.local_status(context.shard(), request.0).await
+    }
+}
+
+/// Has a node catch up with a drop. It connects sessions to the other shards without a read barrier of shard 0, and
+/// would otherwise go on offering the database for a moment.
+#[derive(Clone, Serialize, Deserialize)]
+struct RefreshPlacements;
+
+impl Request for RefreshPlacements {
+    type Response = ();
+    const TAG: &str = "placement.refresh";
+    const RETRY: Retry = Retry::Idempotent;
+    const NEEDS_LEADER: bool = false;
+}
+
+impl Handler<RefreshPlacements> for Placements {
+    async fn handle(self: Arc<Self>, _: RefreshPlacements, _: &mut Context) -> Result<()> {
+        self.rpc.catch_up().await
     }
 }

@@ -8,7 +8,8 @@ use super::home::OBJECTS_LEFT_BEHIND;
 use super::messages::{Product, Work};
 use super::{Answer, Call, Patience, Route, not_leader};
 use crate::accounts::Access;
-use crate::commands::{Command, Reach, ends_batch, leave_transaction, settle_batch};
+use crate::commands::{Command, Reach, ends_batch};
+use crate::old_routing::*;
 use crate::{
     Cursor, Error, ErrorKind, Result, Scope, Session, Statement, TransactionState, Values, Verb,
 };
@@ -80,7 +81,7 @@ impl Session {
             .execute_somewhere(statement, parameters, Scope::Alone, Some(Reach::Leader))
             .await;
         let is_taken_up_again =
-            Command::parse(statement)?.is_some_and(|one| one.is_taken_up_again());
+            Command::parse(statement)?.is_some_and(|one| one.is_resumed_by_next_leader());
         let cursor = cursor.map_err(|error| match error.kind() {
             ErrorKind::NotLeader | ErrorKind::StatementTimeout | ErrorKind::Cancelled
                 if is_taken_up_again =>

@@ -3,48 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use dolerite_store::{Handle, RequestId};
+use dolerite_store::RequestId;
 
-use super::{Chore, Fruit, Patience, not_leader};
+use super::{Chore, Fruit, not_leader};
 use crate::{Node, Result};
 
-impl Patience {
-    pub fn of_node(node: &Node) -> Self {
-        node.rpc.deadline()
-    }
-}
-
-pub(crate) struct Errand(crate::rpc::Stream);
-
-impl Errand {
-    pub async fn ask(&self, chore: Chore) -> Result<Fruit> {
-        match chore {
-            Chore::FinishImport => self.0.call(&super::chores::Once(chore)).await,
-            _ => self.0.call(&chore).await,
-        }
-    }
-
-    pub async fn send_file(&self, file: &Handle, chore: fn(Bytes) -> Chore) -> Result<()> {
-        self.0.send_file(file, chore).await
-    }
-}
-
 impl Node {
-    pub(crate) async fn start_errand(self: &Arc<Self>, shard: u32) -> Result<Errand> {
-        self.rpc.connect(shard).await.map(Errand)
-    }
-
-    pub(crate) async fn run_errand<T, F: Future<Output = Result<T>>>(
-        self: &Arc<Self>,
-        shard: u32,
-        attempt: impl Fn(Errand) -> F,
-    ) -> Result<T> {
-        self.rpc
-            .with_leader(shard, |stream| attempt(Errand(stream)))
-            .await
-    }
-
     pub(crate) async fn ask_leader(
         self: &Arc<Self>,
         shard: u32,
@@ -69,12 +33,6 @@ impl Node {
                 }
                 _ => dolerite_platform::clock::sleep(Duration::from_millis(100)).await,
             }
-        }
-    }
-
-    pub(crate) async fn spread_news(self: &Arc<Self>) {
-        if self.is_sharded() {
-            self.rpc.broadcast(&super::chores::CatchUp).await;
         }
     }
 }

@@ -49,6 +49,7 @@ pub(super) struct Trace {
 impl Node {
     pub(super) fn trace_request(&self, shard: u32, term: u64) -> Trace {
         let watch = self
+            .view
             .served_here(shard)
             .map(|held| held.shard().watch_request(term));
         Trace {

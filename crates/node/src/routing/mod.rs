@@ -50,7 +50,6 @@ use crate::{Error, ErrorKind, Node, Result};
 pub(crate) use calls::{Answer, Call};
 pub(crate) use chores::{Chore, Fruit};
 pub(crate) use dispatch::mismatch;
-pub(crate) use errands::Errand;
 use forward::Shadow;
 
 /// What a node in a cluster keeps for routing.
@@ -99,12 +98,8 @@ impl Node {
     pub(crate) fn start_routing(self: &Arc<Self>) {
         if self.router.is_some() {
             self.rpc.register::<Chore>(self);
-            self.rpc.register::<chores::Once>(self);
-            self.rpc.register::<chores::CatchUp>(self);
             self.accept_shadows();
             self.rpc.start();
-            self.spawn(self.clone().keep_following_accounts());
-            self.spawn(self.clone().keep_settling());
         }
     }
 

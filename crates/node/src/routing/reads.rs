@@ -3,7 +3,6 @@
 //! One pass serves every request that had arrived before it was asked for, so a session needs another only
 //! after it has waited for its client, or has written through the leader.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_engine::ReadConsistency;
@@ -33,19 +32,6 @@ impl Node {
     pub async fn catch_up_briefly(&self) -> bool {
         let passed = self.rpc.catch_up_briefly().await;
         self.router.is_none() || self.follow_accounts().is_ok() && passed
-    }
-
-    /// Makes a revocation bite on sessions that pass no barrier.
-    pub(super) async fn keep_following_accounts(self: Arc<Self>) {
-        loop {
-            let applied = self.engine.shard().next_apply();
-            if let Err(error) = self.follow_accounts() {
-                tracing::warn!("{error}");
-            }
-            if applied.durable().await.is_err() {
-                futures_timer::Delay::new(BRIEF_WAIT).await;
-            }
-        }
     }
 }
 

@@ -13,8 +13,8 @@ use super::messages::{Done, Message, Opening, Piece, Product, Reply, Request, St
 use super::not_leader;
 use super::tails::closed;
 use crate::rpc::{Incoming, Receiver, Responder, decode};
-use crate::runtime::current_lane;
 use crate::{Cursor, Description, Node, Receipt, Result, Session, TransactionState, Verb};
+use dolerite_runtime::loop_index;
 
 /// A result travels in pieces of about this size, each when the origin asks for it.
 const PIECE_SIZE: usize = 1 << 20;
@@ -79,18 +79,16 @@ impl Node {
         let held = held.ok_or_else(not_leader)?;
         // If it has been dropped, the origin is about to learn that.
         let engine = match opening.is_delegate {
-            true => (self.shards.stand_ins).session_on(
-                &held.shard().stand_in(id, &opening.database),
-                current_lane(),
-            ),
+            true => (self.shards.stand_ins)
+                .session_on(&held.shard().stand_in(id, &opening.database), loop_index()),
             false => held.engine.session_on(
                 &held.shard().database_by_id(id).ok_or_else(not_leader)?,
-                current_lane(),
+                loop_index(),
             ),
         };
         let mut session = Session::unchecked(self.clone(), opening.identity, engine)?;
         session.route().is_shadow = true;
-        session.meter.is_counted = false;
+        session.meter.stop_counting();
         Ok(session)
     }
 }

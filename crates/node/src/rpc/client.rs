@@ -21,7 +21,7 @@ use super::link::{Endpoint, MessageId, StreamId, TICK, ToClient, ToServer, decod
 use super::request::{Request, Retry};
 use crate::cluster_view::ClusterView;
 use crate::error::not_leader;
-use crate::runtime::{Runtime, current_lane};
+use dolerite_runtime::{Runtime, loop_index};
 
 /// A file travels in chunks of this many bytes.
 pub(crate) const CHUNK_SIZE: u64 = 1 << 20;
@@ -81,7 +81,7 @@ impl Pool {
 
     /// Opens a stream, dialling if need be. Returns `None`, after a pause, if the node cannot be reached.
     pub async fn open(&self, target: Target) -> Option<Stream> {
-        let slots = &self.by_loop[current_lane()];
+        let slots = &self.by_loop[loop_index()];
         let slot = slots.lock().entry(target.node).or_default().clone();
         let mut slot = slot.lock().await;
         if slot.as_ref().is_none_or(|old| old.endpoint.is_closed()) {

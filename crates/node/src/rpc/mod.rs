@@ -29,11 +29,11 @@ use parking_lot::Mutex;
 
 use crate::clients::Clients;
 use crate::cluster_view::ClusterView;
-use crate::runtime::Runtime;
 use crate::shards::{LocalShard, Shards};
 pub(crate) use client::{CHUNK_SIZE, Replies, Stream, is_refusal};
 use client::{Pool, RETRY_DELAY, Target};
 pub(crate) use deadline::Deadline;
+use dolerite_runtime::Runtime;
 pub(crate) use link::decode;
 pub(crate) use request::{Context, Handler, Request, Retry};
 use server::Server;

@@ -59,4 +59,16 @@ impl Context {
         let found = self.state.iter_mut().find_map(|value| value.downcast_mut());
         found.expect("the value was just added")
     }
+
+    /// The stream's state of type `Option<T>`, which `make` fills if it is empty.
+    pub fn state_or_try_insert<T: Any + Send>(
+        &mut self,
+        make: impl FnOnce(&LocalShard) -> Result<T>,
+    ) -> Result<&mut T> {
+        let shard = self.shard.clone();
+        match self.state::<Option<T>>() {
+            Some(value) => Ok(value),
+            empty => Ok(empty.insert(make(&shard)?)),
+        }
+    }
 }

@@ -16,8 +16,8 @@ use super::link::{Endpoint, MessageId, StreamId, ToClient, ToServer, decode};
 use super::request::{Context, Handler, Request};
 use crate::clients::Clients;
 use crate::error::not_leader;
-use crate::runtime::Runtime;
 use crate::shards::Shards;
+use dolerite_runtime::Runtime;
 
 /// Takes the messages of one stream, and is dropped when the stream closes. It runs on the link's task, so it
 /// must not wait.

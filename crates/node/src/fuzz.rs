@@ -4,7 +4,7 @@ use crate::{commands, routing};
 
 dolerite_fuzzkit::checks! {
     SQL {
-        server_commands = commands::checks::COMMANDS, 10_000;
+        server_commands = commands::fuzz::COMMANDS, 10_000;
     }
     PEER {
         forwarded_messages = routing::checks::MESSAGES, 10_000;

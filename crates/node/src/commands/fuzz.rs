@@ -1,15 +1,14 @@
-//! What must hold of the server's own SQL, and of statements as the log shows them.
+//! Fuzz properties of the parser of the server's own SQL, and of the redaction of statements for the log.
 
 use std::time::Duration;
 
-use dolerite_engine::{ReadConsistency, Settings};
+use dolerite_engine::sql::{Kind, tokens};
+use dolerite_engine::{ReadConsistency, Settings, Statement};
 use dolerite_fuzzkit::{Check, seeds};
 
 use super::Command;
 use super::settings::Assignment;
-use crate::Statement;
 use crate::monitor::redact::redact;
-use crate::sql::{Kind, tokens};
 
 const SECRET: &str = "'\u{1f511}\u{1f510}\u{1f512}'";
 
@@ -74,7 +73,7 @@ fn is_shown_as_set(Assignment { setting, value, .. }: &Assignment) -> bool {
         statement_timeout: Duration::ZERO,
         lock_timeout: Duration::ZERO,
         read_consistency: ReadConsistency::Linearizable,
-        min_commit_number: 0,
+        min_commit_number: Default::default(),
     };
     let is_valid = (value.as_ref()).is_none_or(|value| setting.set(&mut settings, value).is_some());
     let shown = setting.show(&settings);

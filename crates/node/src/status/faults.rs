@@ -1,17 +1,15 @@
-//! What is wrong with this node. `/health`, `/v1/status`, the metrics and the log all tell from this one list,
+//! What is wrong with this node. `/health`, `/v1/status`, the metrics and the log all draw on this one list,
 //! which is made without touching the disk.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Weak;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use dolerite_platform::clock;
 use dolerite_store::{Shard, Volume, VolumeFault};
-use futures_timer::Delay;
 use serde::Serialize;
 
-use crate::Node;
 use crate::shards::Shards;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
@@ -21,7 +19,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Severity {
     /// Nothing fails yet.
     Warning,
-    /// It needs an operator, but clients are better off with this node than without.
+    /// The node needs an operator, but clients are better off with this node than without.
     Degraded,
     /// A load balancer should send nothing here.
     Unavailable,
@@ -29,10 +27,10 @@ pub enum Severity {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Fault {
-    /// One of [`Fault::KINDS`].
+    /// The kind is one of [`Fault::KINDS`].
     pub kind: &'static str,
     pub severity: Severity,
-    /// `None` if it concerns every shard.
+    /// A fault of the volume has no shard, since it concerns them all.
     pub shard: Option<u32>,
     pub message: String,
 }
@@ -58,8 +56,8 @@ impl Fault {
         DAMAGE,
     ];
 
-    /// What a replica reports when it cannot write or apply its log.
-    pub(crate) fn of_replica(shard: u32, message: String) -> Self {
+    /// The fault that a replica reports when it cannot write or apply its log.
+    pub(super) fn of_replica(shard: u32, message: String) -> Self {
         Self {
             kind: LOG,
             severity: Severity::Unavailable,
@@ -113,7 +111,8 @@ impl Fault {
     }
 
     fn of_shard(shard: &Shard) -> Vec<Self> {
-        let (condition, mut faults) = (shard.condition(), Vec::new());
+        let condition = shard.condition();
+        let mut faults = Vec::new();
         let mut add = |kind, severity, message| {
             faults.push(Self {
                 kind,
@@ -128,7 +127,7 @@ impl Fault {
         if let Some(error) = condition.log_fault {
             add(LOG, Severity::Unavailable, format!("writes fail: {error}"));
         }
-        // Commits are still durable in the log.
+        // A failed checkpoint only degrades the node, since commits are still durable in the log.
         if let Some(error) = condition.checkpoint_fault {
             add(
                 CHECKPOINT,
@@ -136,7 +135,7 @@ impl Fault {
                 format!("checkpoints fail: {error}"),
             );
         }
-        // The other databases are served. Any user may read this, so it names none.
+        // The other databases are still served. Any user may read the message, so it names no database.
         if shard.has_damage() {
             let message =
                 "a database is damaged, and has not been repaired yet; see `dolerite verify`";
@@ -145,67 +144,39 @@ impl Fault {
         faults
     }
 
-    /// Whether it sets `shard`'s fault.
-    pub(crate) fn afflicts(&self, shard: u32) -> bool {
+    /// Whether the fault concerns `shard`, and is more than a warning.
+    pub(super) fn impairs(&self, shard: u32) -> bool {
         self.severity > Severity::Warning && self.shard.is_none_or(|own| own == shard)
     }
 }
 
-impl Shards {
-    /// The worst first.
-    pub(crate) fn faults(&self) -> Vec<Fault> {
-        let mut faults = Vec::from_iter(Fault::of_volume(&self.volume));
-        faults.extend(
-            self.all()
-                .iter()
-                .flat_map(|held| Fault::of_shard(held.shard())),
-        );
-        faults.sort_by_key(|fault| std::cmp::Reverse(fault.severity));
-        faults
+/// Lists the faults of the volume and of every shard on it, the worst first.
+pub(super) fn of_node(shards: &Shards) -> Vec<Fault> {
+    let mut faults = Vec::from_iter(Fault::of_volume(shards.volume()));
+    for local in shards.all() {
+        faults.extend(Fault::of_shard(local.shard()));
     }
+    faults.sort_by_key(|fault| std::cmp::Reverse(fault.severity));
+    faults
 }
 
-/// Logs the volume's faults as they come and go. A shard logs its own, but a thread that hangs cannot.
-pub(crate) async fn log_faults(node: Weak<Node>) {
+/// Logs the volume's faults as they come and go. A shard logs its own faults, but a thread that hangs on the disk cannot.
+pub(crate) async fn log_faults(volume: Weak<Volume>) {
     let mut logged = BTreeSet::new();
-    while let Some(volume) = node.upgrade().map(|node| node.shards.volume.clone()) {
+    while let Some(volume) = volume.upgrade() {
         let mut present = BTreeSet::new();
-        for Fault {
-            kind,
-            severity,
-            message,
-            ..
-        } in Fault::of_volume(&volume)
-        {
-            present.insert(kind);
-            match severity {
-                _ if logged.contains(kind) => {}
-                Severity::Warning => tracing::warn!(fault = kind, "{message}"),
-                _ => tracing::error!(fault = kind, "{message}"),
+        for fault in Fault::of_volume(&volume) {
+            present.insert(fault.kind);
+            match fault.severity {
+                _ if logged.contains(fault.kind) => {}
+                Severity::Warning => tracing::warn!(fault = fault.kind, "{}", fault.message),
+                _ => tracing::error!(fault = fault.kind, "{}", fault.message),
             }
         }
         for &kind in logged.difference(&present) {
             tracing::info!(fault = kind, "a fault has ended");
         }
         logged = present;
-        Delay::new(LOG_INTERVAL).await;
+        clock::sleep(LOG_INTERVAL).await;
     }
-}
-
-/// `message` as it may be shown without a login.
-pub(crate) fn without_paths(message: &str, data: &Path) -> String {
-    // The folder's own name may have spaces in it, and those of the files in it have none.
-    let data = data.to_string_lossy();
-    let message = match data.contains(['/', ' ']) {
-        true => message.replace(&*data, "/"),
-        false => message.to_owned(),
-    };
-    let hide = |word: &str| match word.contains('/') && !word.starts_with("Input/") {
-        true => format!(
-            "(path){}",
-            &word[word.trim_end_matches([':', ';', ',']).len()..]
-        ),
-        false => word.to_owned(),
-    };
-    Vec::from_iter(message.split(' ').map(hide)).join(" ")
 }
