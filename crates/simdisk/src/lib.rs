@@ -43,7 +43,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub action: Action,
-    /// From the root. For an open file, the name that it was opened by.
+    /// The path is relative to the root. For an open file, it is the name that the file was opened by.
     pub path: PathBuf,
 }
 
@@ -62,7 +62,7 @@ pub enum Verdict {
     Skip,
     /// A write reports success and stays in the cache, until [`SimDisk::drop_cache`] or a power cut.
     Lose,
-    /// The same, and it lands on some other sectors of its file.
+    /// A write reports success and stays in the cache, but lands on some other sectors of its file.
     Misdirect,
 }
 
@@ -81,7 +81,7 @@ struct State {
     random: Rng,
     hook: Hook,
     is_full: bool,
-    /// By inode and number.
+    /// Each sector is given by its file's inode and its number in that file.
     unreadable_sectors: BTreeSet<(usize, usize)>,
 }
 
@@ -126,7 +126,7 @@ impl SimDisk {
         self.0.state.lock().is_full = is_full;
     }
 
-    /// One of the things that a power cut could leave now. The disk itself goes on as it was.
+    /// Draws one of the states that a power cut could leave now. The disk itself goes on as it was.
     pub fn after_power_cut(&self) -> Image {
         let state = &mut *self.0.state.lock();
         state.model.after_power_cut(&mut state.random)
@@ -290,7 +290,7 @@ struct SimFile {
     disk: SimDisk,
     real: Box<dyn File>,
     path: PathBuf,
-    /// `None` for a file that no power cut leaves behind.
+    /// A scratch file has no inode in the model, since no power cut leaves it behind.
     inode: Option<usize>,
 }
 

@@ -26,7 +26,7 @@ struct Move {
 }
 
 enum Change {
-    /// Has no effect past the end of the file: the size changes separately.
+    /// A write has no effect past the end of the file, because the size changes separately.
     Write(usize, Vec<u8>),
     Resize(usize),
 }
@@ -40,7 +40,7 @@ struct Inode {
 #[derive(Default)]
 pub(crate) struct DiskModel {
     inodes: Vec<Inode>,
-    /// As the running system sees them.
+    /// The names as the running system sees them.
     names: BTreeMap<PathBuf, Node>,
     durable_names: BTreeMap<PathBuf, Node>,
     pending_moves: Vec<Move>,
@@ -130,7 +130,7 @@ impl DiskModel {
         self.inodes.len() - 1
     }
 
-    /// With nowhere to go, the file is removed.
+    /// Renames a file, or removes it if `to` is `None`.
     pub fn rename(&mut self, from: &Path, to: Option<&Path>) {
         self.add_move(self.names[from], Some(from), to);
     }
@@ -149,7 +149,7 @@ impl DiskModel {
     /// Makes room in a file of `size` bytes for a write that reaches `end`.
     pub fn grow(&mut self, inode: usize, size: usize, end: usize) {
         if end > size {
-            // In two steps, so that the file can also end in the middle of the write.
+            // The file grows in two steps, so that a power cut can also end it in the middle of the write.
             self.resize(inode, size.max(size.midpoint(end) / SECTOR * SECTOR));
             self.resize(inode, end);
         }

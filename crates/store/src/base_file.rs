@@ -21,11 +21,11 @@ use crate::pages::{FileLock, Inode, OVERREAD};
 use crate::shard::Shared;
 use crate::{Error, FileId, Handle, Mapping, Result, StagedFile, State};
 
-/// Address space is cheap, while a new mapping has to fault every page in again.
+/// Mappings are made large, because address space is cheap and a new mapping has to fault every page in again.
 const MIN_CAPACITY: usize = 16 << 20;
 const CAPACITY_GROWTH: usize = 4;
 
-/// Follows the name of a file that was moved out of a base file's way.
+/// This suffix marks a foreign file that was moved out of a base file's way.
 const DISPLACED: &str = ".displaced-";
 
 pub(crate) struct BaseFile {
@@ -37,7 +37,7 @@ pub(crate) struct BaseFile {
     pub damaged: PageSet,
     /// Whether the versions over this file may include damaged ones.
     pub has_damaged_versions: AtomicBool,
-    /// Held while the file is written to, and taken before `location`.
+    /// This lock is held while the file is written to, and is taken before `location`.
     writing: Mutex<()>,
     location: Mutex<Location>,
 }
@@ -45,9 +45,9 @@ pub(crate) struct BaseFile {
 #[derive(Default)]
 struct Location {
     is_staged: bool,
-    /// Its database has been dropped or has another file, which may take its name.
+    /// Whether the database has been dropped or has a new base file, which may take this one's name.
     is_retired: bool,
-    /// Of the file that was last opened.
+    /// The inode that the file had when it was last opened, by which a replaced file is noticed.
     inode: Option<Inode>,
     lock: Option<Arc<FileLock>>,
 }
@@ -77,7 +77,7 @@ pub(crate) fn map_with_room(file: &Handle, size: u64) -> Result<Arc<Mapping>> {
 }
 
 impl BaseFile {
-    /// Its hashes have yet to be loaded.
+    /// Describes a base file whose page hashes have yet to be loaded.
     pub fn new(id: FileId, is_staged: bool, size: u64) -> Arc<Self> {
         Arc::new(Self {
             id,
@@ -93,7 +93,7 @@ impl BaseFile {
         })
     }
 
-    /// A staged file that has just been read whole.
+    /// Describes a staged file that has just been read whole, so that its page hashes are known.
     pub fn measured(id: FileId, inode: Inode, state: &State, hashes: &[u64]) -> Arc<Self> {
         let file = Self::new(id, true, state.file_size());
         assert!(file.hashes.accept(hashes, state), "the state is their sum");
@@ -216,7 +216,7 @@ impl BaseFile {
         self.location.lock().awaits_lock()
     }
 
-    /// Locks the file if it is at home and is not locked yet.
+    /// Locks the file against other programs, unless it is still staged or is locked already.
     pub fn lock(&self, handle: &Handle) {
         self.location.lock().take_lock(handle);
     }
@@ -271,7 +271,7 @@ impl Location {
     }
 }
 
-/// The files that were found in the place of a database's, and can be opened. They may have good pages.
+/// Opens the foreign files that were found in the place of a database's. A repair may find good pages in them.
 pub(crate) fn open_displaced(shared: &Shared, database: &str) -> Result<Vec<Handle>> {
     let (start, names) = (
         database_file_name(database) + DISPLACED,

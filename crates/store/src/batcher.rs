@@ -14,16 +14,16 @@ use crate::entry::PayloadBuilder;
 use crate::log::KEPT_BUFFER;
 use crate::{CopyId, Database, LogIndex, State};
 
-/// An entry is closed once it holds this much, so none is much more than twice as large.
+/// An entry is closed once it holds this many bytes, so that none is much more than twice as large.
 const ENTRY_SIZE: usize = 1 << 20;
 const ENTRIES_PER_BATCH: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Batcher {
     pub queue: VecDeque<Arc<Database>>,
-    /// Groups of which only some parts are written.
+    /// The commit groups of which only some parts have been encoded.
     pub unfinished: VecDeque<Encoder>,
-    /// By database, the state of its newest group that is encoded but not published.
+    /// The state of each database's newest commit group that is encoded but not published.
     pub unpublished: HashMap<CopyId, State>,
     payload: PayloadBuilder,
     deltas: Vec<u8>,
@@ -34,8 +34,8 @@ impl Batcher {
         !self.queue.is_empty() || !self.unfinished.is_empty()
     }
 
-    /// Gives each database one part at most, so that a large commit does not hold up small ones. The caller
-    /// puts back the encoders that are not done.
+    /// Encodes the next entries. Each database adds one part at most, so that a large commit does not hold up small
+    /// ones. The caller puts back the encoders that are not done.
     pub fn next_batch(&mut self, first_index: LogIndex) -> (Vec<Bytes>, Vec<Encoder>) {
         let (mut payloads, mut encoders) = (Vec::new(), Vec::new());
         let busy = self

@@ -24,7 +24,7 @@ pub(crate) struct Catalog(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    /// Those whose creation is durable, and whose drop is not.
+    /// The databases whose creation is durable, and whose drop is not.
     databases: BTreeMap<String, Arc<Database>>,
     by_id: HashMap<CopyId, Arc<Database>>,
     being_created: BTreeMap<String, Receipt>,
@@ -34,9 +34,9 @@ struct Inner {
 /// Files to remove once a manifest without them is synced (invariant 7).
 #[derive(Clone, Default)]
 pub(crate) struct ObsoleteFiles {
-    /// Names of dropped databases.
+    /// The names of dropped databases.
     pub names: Vec<String>,
-    /// Ids of files that may still be staged, or have a file of hashes.
+    /// The base files that may still be in `staging/`, or may still have a file of page hashes.
     pub files: Vec<FileId>,
 }
 
@@ -101,7 +101,7 @@ impl Catalog {
         obsolete.files.drain(..removed.files.len());
     }
 
-    /// Returns the databases that there were.
+    /// Empties the catalog, and returns the databases that it had.
     pub fn clear(&self) -> Vec<Arc<Database>> {
         std::mem::take(&mut *self.0.lock())
             .databases
@@ -119,7 +119,8 @@ impl Catalog {
     ) -> Result<Receipt> {
         check_name(name)?;
         let mut inner = self.0.lock();
-        // Under the lock, which the end of a reign takes before it looks for what is queued.
+        // The term is checked under the lock, which a leader takes when it steps down before it discards what is
+        // queued.
         shared.replication.check_term(term)?;
         if inner.databases.contains_key(name) {
             return Err(Error::Exists(name.to_owned()));
@@ -140,7 +141,7 @@ impl Catalog {
         Ok(receipt)
     }
 
-    /// Shows everyone a group that `entries` have made durable. Its receipt is the caller's to settle.
+    /// Shows readers a commit group that `entries` have made durable. The caller resolves its receipt afterwards.
     pub fn publish(
         &self,
         database: &Arc<Database>,
@@ -239,7 +240,7 @@ impl Catalog {
         }
     }
 
-    /// Follows a group that will never be published.
+    /// Frees the name that a commit group had reserved, if the group was a creation and will never be published.
     pub fn abandon(&self, database: &Database, group: &CommitGroup) {
         if let Operation::Create(_) = group.operation {
             self.0.lock().being_created.remove(database.name());

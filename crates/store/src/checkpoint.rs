@@ -31,10 +31,9 @@ const DAMAGE_HOLDS_LOG: u64 = 4;
 pub(crate) struct Checkpointer {
     shared: Arc<Shared>,
     catalog: Arc<Catalog>,
-    /// Targets by database id. One that an older reader holds up stays, so that it is reached even if new
-    /// readers keep arriving.
+    /// A target that an older reader blocks is kept, so that it is reached even if new readers keep arriving.
     targets: BTreeMap<CopyId, Target>,
-    /// By database, how much had been written to the log when its damaged versions first held it up.
+    /// How many bytes had been written to the log when damaged versions first kept each database from being saved.
     damaged_since: BTreeMap<CopyId, u64>,
 }
 
@@ -54,13 +53,13 @@ impl Target {
         Some(Self { reader, progress })
     }
 
-    /// Invariant 6.
+    /// Whether no reader is on an older commit, whose pages the checkpoint would overwrite (invariant 6).
     fn is_ready(&self) -> bool {
         let survey = self.reader.database().pins.survey();
         !survey.any_between(CommitNumber::MIN, self.reader.commit_number())
     }
 
-    /// False once the database is dropped or has another file.
+    /// Whether the database still exists, with the same base file.
     fn is_current(&self) -> bool {
         let head = self.reader.database().durable_head();
         !head.is_dropped && head.file.id == self.progress.file.id
@@ -135,7 +134,7 @@ impl Checkpointer {
     }
 
     fn save(&self, mut target: Target) -> Result<()> {
-        // Only this thread moves files, so if it is current now, its name stays its own.
+        // Only the checkpointer renames files, so a base file that is current now keeps its name throughout.
         if !target.is_current() {
             return Ok(());
         }
@@ -155,7 +154,7 @@ impl Checkpointer {
         let pages = table.resident();
         let mut buffer = Vec::new();
         for pages in pages.chunks(SYNC_EVERY / durable.page_size.max(512) as usize) {
-            // Opened anew each time, so that a repair need not wait for the whole checkpoint.
+            // The file is opened anew for each slice, so that a repair need not wait for the whole checkpoint.
             let writer = open()?;
             write_versions(&file, &writer, &target.reader, pages, &mut buffer)?;
             table.remove_saved(pages, durable.commit);
@@ -163,7 +162,7 @@ impl Checkpointer {
             target.reader.renew();
             table.collect();
         }
-        // Again, in case an earlier attempt changed the size and then failed to sync it.
+        // The size is set again, in case an earlier attempt changed it and then failed to sync (invariant 8).
         let writer = open()?;
         writer.handle.resize(durable.file_size())?;
         writer.handle.sync()?;
@@ -181,14 +180,14 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Syncs a manifest of how things stand, then does what it allows (invariant 7).
+    /// Syncs a manifest of the present state, and then renames, removes and purges what that allows (invariant 7).
     pub fn write_manifest(&self) -> Result<()> {
         let shared = &self.shared;
         shared.applying.lock().check_may_write_manifest()?;
         let hashes_saved = self.save_hashes();
         let applying = shared.applying.lock();
         applying.check_may_write_manifest()?;
-        // Read first: whatever is published after the databases are looked at lies beyond it.
+        // This is read first, so that whatever is published after the databases are listed lies beyond it.
         let mut replay_from = shared.unpublished_from.get();
         let (databases, obsolete) = self.catalog.with_obsolete_files();
         let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
@@ -241,7 +240,7 @@ impl Checkpointer {
         hashes_saved
     }
 
-    /// They can be worked out again, so a failure here must not keep the log from being purged.
+    /// Page hashes can be computed again, so the caller must not let a failure here keep the log from being purged.
     fn save_hashes(&self) -> Result<()> {
         let (folder, databases) = (&self.shared.hashes, self.catalog.all());
         let files = databases.iter().map(|database| database.progress().file);
@@ -252,7 +251,7 @@ impl Checkpointer {
     }
 }
 
-/// Writes and syncs those of `pages` that have a version at the reader's commit, and notes their hashes.
+/// Writes and syncs those of `pages` that have a version at the reader's commit, and records their hashes.
 fn write_versions(
     file: &BaseFile,
     writer: &FileWriter<'_>,
@@ -263,7 +262,7 @@ fn write_versions(
     let head = reader.head();
     let has_version = |&number: &u32| number <= head.page_count && reader.has_version(number);
     let pages = Vec::from_iter(pages.iter().copied().filter(has_version));
-    // Before the write: should a repair replace one meanwhile, it is merely looked at again.
+    // Damage is listed before the write. If a repair replaces a version meanwhile, its page is merely checked again.
     let damaged = Vec::from_iter(
         pages
             .iter()

@@ -7,8 +7,8 @@ use crate::{Error, Handle, Result, sealed};
 
 pub(crate) const FORMAT_VERSION: u32 = 2;
 
-/// Beyond any real commit, entry, segment or term. A number read from outside must be below it, so that
-/// counting on from there cannot overflow.
+/// No real commit number, index, segment or term reaches this limit. A number that is read from a disk or a peer must
+/// be below it, so that counting on from there cannot overflow.
 pub const COUNT_LIMIT: u64 = 1 << 63;
 
 /// Bytes that do not decode. The caller knows which file they came from.

@@ -1,4 +1,4 @@
-//! A group of commits to one database, and how it becomes changes in log entries.
+//! The commits to one database that share a sync, and how they become changes in log entries.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::{
 
 /// How many bytes of deltas one part holds, give or take a page.
 const PART_SIZE: usize = 1 << 20;
-/// How many bytes of pages are read for one part, so that other databases get their turn.
+/// How many bytes of pages are read for one part, so that a large commit with few changes does not delay others.
 const PART_EFFORT: usize = 16 << 20;
 
 pub(crate) struct CommitGroup {
@@ -24,7 +24,7 @@ pub(crate) struct CommitGroup {
 
 pub(crate) enum Operation {
     Pages {
-        /// Each once. Some may be past the final size.
+        /// Each written page is listed once. Some may lie past the final size.
         pages: Vec<u32>,
         min_page_count: u32,
         requests: Vec<RequestId>,
@@ -62,7 +62,7 @@ impl CommitGroup {
         self.pages().map_or(0, <[u32]>::len) as u64 * u64::from(self.head.page_size)
     }
 
-    /// The staged file that the group brings in.
+    /// The staged file that the group makes the database's base file, if it is a creation or an install.
     pub fn new_file(&self) -> Option<FileId> {
         matches!(self.operation, Operation::Create(_) | Operation::Install(_))
             .then_some(self.head.file.id)
@@ -88,7 +88,7 @@ impl CommitGroup {
 pub(crate) struct Encoder {
     pub database: Arc<Database>,
     pub group: CommitGroup,
-    /// Final once [`Encoder::is_done`].
+    /// The state that the group leads to. Its hashes are final once `is_done` is set.
     pub state: State,
     /// The log entries of the first and the latest part.
     pub first_index: LogIndex,
@@ -96,9 +96,9 @@ pub(crate) struct Encoder {
     pub is_done: bool,
     parent_stamp: Stamp,
     logs_file: bool,
-    /// Pins the parent commit, against which pages are compared.
+    /// This reader pins the parent commit, against which pages are compared.
     reader: Reader,
-    /// Pages cut off on the way, whose hashes have yet to leave the checksum.
+    /// The pages that the group has cut off, and whose hashes have yet to be taken out of the checksum.
     cut_off: Range<u32>,
     pages_done: usize,
     parts_done: u32,
@@ -112,7 +112,7 @@ impl Encoder {
         );
         group.receipt.mark_requested();
         if let Operation::Pages { pages, .. } = &mut group.operation {
-            // The same commits then make the same entries, which lets a simulation be repeated.
+            // With sorted pages the same commits make the same entries, which lets a simulation be repeated.
             pages.sort_unstable();
         }
         let mut reader = database.background_reader();
@@ -213,7 +213,7 @@ impl Encoder {
         !bytes.is_empty()
     }
 
-    /// Returns whether that was the last of them.
+    /// Encodes about one part's worth of deltas, and returns whether they were the last.
     fn encode_deltas(&mut self, deltas: &mut Vec<u8>) -> bool {
         let CommitGroup { parent, head, .. } = &self.group;
         let Operation::Pages {
@@ -253,7 +253,7 @@ impl Encoder {
             } else {
                 old_hash = reader.hash_in(parent, number);
                 if !reader.compare_with(parent, number, encode) {
-                    // Other copies have the true page, which may differ from this one's anywhere.
+                    // The old page is damaged here. Other copies have the true one, which may differ anywhere.
                     deltas.truncate(start);
                     delta::encode_whole(deltas, number, new_hash, new);
                 }
@@ -267,8 +267,9 @@ impl Encoder {
     }
 }
 
-/// A page that the group has written. If it comes back wrong from a scratch or staged file there is no other
-/// copy, and part of the group may be in the log. Stopping loses only this group, which nobody has been promised.
+/// Reads a page that the group has written. If the page comes back wrong from a scratch or staged file, there is no
+/// other copy, and part of the group may be in the log. Stopping the node loses only this group, which has not been
+/// acknowledged.
 fn written_page<'a>(reader: &'a Reader, head: &'a Head, number: u32) -> &'a [u8] {
     (reader.page_in(head, number, Check::Now)).unwrap_or_else(|error| {
         panic!("the disk has not kept a commit until it was logged: {error}")

@@ -12,7 +12,7 @@ use crate::{Database, Error, Result};
 /// The longest that a commit waits for a sync when nobody asks for one.
 const UNREQUESTED_DELAY: Duration = Duration::from_millis(10);
 
-/// The databases that have groups to write.
+/// The databases that have commit groups to write. Waking the queue asks for a batch at once.
 #[derive(Default)]
 pub(crate) struct CommitQueue {
     state: Mutex<QueueState>,
@@ -23,7 +23,7 @@ pub(crate) struct CommitQueue {
 struct QueueState {
     databases: Vec<Arc<Database>>,
     is_requested: bool,
-    /// The committer is waiting with no timeout.
+    /// Whether the committer is waiting with no timeout, so that the next commit has to wake it.
     is_asleep: bool,
     is_closed: bool,
 }

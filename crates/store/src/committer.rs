@@ -17,7 +17,7 @@ pub(crate) struct Committer {
     shared: Arc<Shared>,
     catalog: Arc<Catalog>,
     batcher: Batcher,
-    /// Staged files of lost groups, which must stay while recovery might still find their entries.
+    /// The staged files of lost commit groups, which must stay while recovery might still find their entries.
     abandoned_files: Vec<FileId>,
     /// The limit on the size of files, if the last batch failed for want of space.
     failed_under: Option<u64>,
@@ -79,7 +79,7 @@ impl Committer {
         self.batcher.has_work()
     }
 
-    /// Tries a log that has failed with an empty batch, since a load balancer sends no write that would.
+    /// Probes a failed log with an empty batch, since a load balancer sends an unhealthy node no write that would.
     fn probe(&mut self) {
         // An empty batch may fit under a limit that refused a real one.
         let is_still_limited =
@@ -115,7 +115,7 @@ impl Committer {
     }
 
     fn fail(&mut self, encoders: Vec<Encoder>, error: &Error) {
-        // What never reached the log whole is lost for certain, whatever became of this batch.
+        // A commit whose last part was not in this batch is lost for certain, whatever became of the batch.
         let certain = match error {
             Error::OutcomeUnknown(cause) => cause,
             error => error,
@@ -126,7 +126,7 @@ impl Committer {
         }
         self.failed_under = file_size_limit().filter(|_| certain.is_disk_full());
         if matches!(certain, Error::Io { cause, .. } if cause.kind() == ErrorKind::NotFound) {
-            // Earlier commits went with the segment, and are now only in memory.
+            // The segment has been removed, so the earlier commits in it are now only in memory.
             health.request_checkpoint();
         }
         for encoder in encoders {

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut};
 
 use crate::codec::{Decoded, Malformed, take};
 
-/// Equal stretches are skipped a block at a time, and runs are found a word at a time.
+/// Equal bytes are skipped a block at a time, and runs of changed bytes are found a word at a time.
 const BLOCK: usize = 64;
 const WORD: usize = 8;
 const RUN_HEADER: usize = 4;
@@ -44,13 +44,13 @@ pub(crate) fn encode(output: &mut Vec<u8>, number: u32, hash: u64, old: &[u8], n
     output[count_at..count_at + 2].copy_from_slice(&count.to_le_bytes());
 }
 
-/// Appends a delta that makes `new` of any page.
+/// Appends a delta that turns any page into `new`.
 pub(crate) fn encode_whole(output: &mut Vec<u8>, number: u32, hash: u64, new: &[u8]) {
     let opposite = Vec::from_iter(new.iter().map(|byte| !byte));
     encode(output, number, hash, &opposite, new);
 }
 
-/// Written without an early exit so that it compiles to vector instructions, not a call.
+/// The comparison has no early exit, so that it compiles to vector instructions and not to a call.
 fn blocks_match(old: &[u8; BLOCK], new: &[u8; BLOCK]) -> bool {
     old.iter().zip(new).fold(0, |bits, (a, b)| bits | (a ^ b)) == 0
 }

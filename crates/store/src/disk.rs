@@ -10,7 +10,7 @@ use dolerite_platform::files;
 
 use crate::Mapping;
 
-/// No disk has larger sectors.
+/// The alignment for reads that bypass the cache. No disk has larger sectors.
 pub const BLOCK: usize = 4096;
 
 /// A change to a folder's list of files is durable only after [`Disk::sync_folder`].
@@ -47,9 +47,9 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn resize(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// `capacity` may be past the end of the file, to leave room for growth.
+    /// Maps the file read-only. `capacity` may be past its end, to leave room for growth.
     fn map(&self, capacity: usize) -> io::Result<Mapping>;
-    /// For locks and mappings, which change nothing on the disk.
+    /// The descriptor is only for locks and mappings, which change nothing on the disk.
     fn descriptor(&self) -> BorrowedFd<'_>;
     /// Makes reads come from the disk itself, where the file system can. Their buffers, offsets and lengths
     /// must then be multiples of [`BLOCK`].
@@ -80,7 +80,7 @@ impl Disk for OsDisk {
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
-        // Not `fs::exists`, which follows links and so fails on a broken one.
+        // `fs::exists` would follow a link, and so miss a broken one.
         match fs::symlink_metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             found => found.map(|_| true),

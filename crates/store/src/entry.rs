@@ -7,8 +7,8 @@ use crate::delta::Delta;
 use crate::log::KEPT_BUFFER;
 use crate::{CopyId, FileId, Stamp, State, Term};
 
-/// Chosen by the sender of a write, so that the write can be recognised in the log. The high half is the
-/// only term in which it may commit.
+/// The sender of a write chooses its id, so that it can recognise the write in the log. The high half of the id is the
+/// only term in which the write may commit.
 pub type RequestId = u128;
 
 pub(crate) fn request_id(term: Term, random: u64) -> RequestId {
@@ -75,7 +75,7 @@ pub(crate) enum Action<'a> {
         state: State,
     },
     Drop,
-    /// Some of the staged file that a creation or an install will name, for those who do not have it.
+    /// A piece of the staged file that a creation or an install will name, for followers and the backup.
     Chunk {
         file: FileId,
         sequence: u32,
@@ -85,7 +85,7 @@ pub(crate) enum Action<'a> {
 }
 
 impl Action<'_> {
-    /// How many parts of its commit came before, if it is one that counts them.
+    /// How many parts of the same commit came before this one. Only pages and chunks are numbered.
     pub fn sequence(&self) -> Option<u32> {
         match self {
             Self::Pages(Part { sequence, .. }) | Self::Chunk { sequence, .. } => Some(*sequence),
@@ -93,7 +93,7 @@ impl Action<'_> {
         }
     }
 
-    /// Whether its commit is complete with it.
+    /// Whether this change completes its commit.
     pub fn is_last(&self) -> bool {
         match self {
             Self::Pages(part) => part.is_last,
@@ -109,7 +109,7 @@ pub(crate) struct Part<'a> {
     pub parent: Stamp,
     /// The resulting state. Its hashes are final only in the last part.
     pub state: State,
-    /// The fewest pages that the file had on the way (invariant 4).
+    /// The fewest pages that the database had at any point during the commit (invariant 4).
     pub min_page_count: u32,
     pub sequence: u32,
     pub is_last: bool,
@@ -152,7 +152,7 @@ impl PayloadBuilder {
         self.requests.extend(requests);
     }
 
-    /// Leaves the builder empty.
+    /// Returns the payload, and leaves the builder empty.
     pub fn finish(&mut self, unix_micros: u64) -> Vec<u8> {
         let mut output = Vec::with_capacity(12 + 16 * self.requests.len() + self.changes.len());
         output.put_u64_le(unix_micros);

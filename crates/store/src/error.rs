@@ -8,7 +8,7 @@ use crate::{Damage, LogIndex, Receipt};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Most often a command such as a restore has been run as root.
+/// Advice for an I/O error. Permission is most often denied because a command such as a restore has been run as root.
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
@@ -41,7 +41,7 @@ pub enum Error {
         path.display()
     )]
     NewerFormat { path: PathBuf, version: u32 },
-    /// They are listed for repair.
+    /// Pages do not match their hashes, and have been queued for repair.
     #[error("{0}")]
     DamagedPages(Arc<Damage>),
     #[error("{} is in the way: it belongs to no database; move it away and import it", .0.display())]
@@ -55,7 +55,7 @@ pub enum Error {
     InvalidName(String),
     #[error("database \"{0}\" already exists")]
     Exists(String),
-    /// It exists if the receipt succeeds.
+    /// The database will exist if the receipt succeeds.
     #[error("database \"{0}\" is being created")]
     BeingCreated(String, Receipt),
     #[error("database \"{0}\" has been dropped")]
@@ -64,11 +64,11 @@ pub enum Error {
     NotInLog(LogIndex),
     #[error("the cluster's leader has changed")]
     NotLeader,
-    /// Nothing was done, and another shard or node may do it.
+    /// The request had no effect, and another shard or node may serve it.
     #[error("the database is moving to another shard or node")]
     Moved,
 
-    /// The cause of an unknown outcome.
+    /// This error appears only as the cause of an [`Error::OutcomeUnknown`].
     #[error("this node lost touch with a majority of the cluster before it learned which")]
     NoMajority,
     #[error("this node has stopped serving: {0}")]

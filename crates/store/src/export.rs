@@ -32,7 +32,7 @@ pub(crate) struct LiveBaseFile {
 }
 
 impl LiveBaseFile {
-    /// The caller holds the log from [`Database::replay_from`].
+    /// The caller must keep the log from being purged past [`Database::replay_from`].
     pub fn open(database: &Arc<Database>) -> Result<Self> {
         let check_exists = || database.durable_head().check(None, database.name());
         let loaded = database
@@ -78,21 +78,23 @@ impl LiveBaseFile {
         Ok(outcome?)
     }
 
-    /// For a page that a checkpoint is writing, or that is damaged. Replay makes the same of any later version.
+    /// Replaces a page that a checkpoint is writing, or that is damaged, with its newest version. Replay leads to the
+    /// same page from any later version (invariant 3).
     fn read_newest(&self, number: u32, page: &mut [u8]) -> Result<()> {
         let pin = |mut reader: Reader| reader.pin().map(|()| reader);
         let reader = match self.database.reader_in(None).and_then(pin) {
             Err(Error::Dropped(_)) => return Ok(()),
             pinned => pinned?,
         };
-        // Otherwise replay cuts the page off, or only the copy's checksum can tell.
+        // A page that the database no longer has is left alone. Replay cuts it off, or the copy fails its checksum.
         let head = reader.head();
         if head.file.id == self.base.id
             && number <= head.page_count
             && head.page_size == self.saved.page_size
         {
             page.copy_from_slice(reader.page(number)?);
-            // So that whoever looks at the end of the log next finds that commit in it.
+            // This waits for the entry being applied, so that the replay which follows finds the page's commit in the
+            // log.
             self.database.shared.applied_end();
         }
         Ok(())

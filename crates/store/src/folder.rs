@@ -36,14 +36,14 @@ impl Folder {
         Self { disk, path }
     }
 
-    /// The named folder inside this one, durably made if missing.
+    /// Returns the named folder inside this one, which is durably made if it is missing.
     pub fn child(&self, name: &str) -> Result<Self> {
         let path = self.path_of(name);
         if !self.contains(name)? {
             let created = self.disk.create_folder(&path);
             created.map_err(failed("create", &path))?;
         }
-        // Also when it was there: an earlier start may have died before this sync.
+        // An existing folder is synced too, because an earlier start may have died before this sync.
         self.sync()?;
         Ok(Self::new(self.disk.clone(), &path))
     }
@@ -123,7 +123,7 @@ impl Folder {
         self.sync()
     }
 
-    /// File names, sorted.
+    /// Returns the names in the folder, sorted.
     pub fn list(&self) -> Result<Vec<String>> {
         let names = self.disk.list(&self.path);
         let mut names = names.map_err(failed("list", &self.path))?;
@@ -137,7 +137,7 @@ impl Folder {
     }
 }
 
-/// An open file.
+/// An open file, which knows its path for the sake of error messages.
 pub struct Handle {
     file: Box<dyn File>,
     path: PathBuf,
@@ -186,7 +186,7 @@ impl Handle {
         Ok(())
     }
 
-    /// The same, with zeros too for each piece of `unit` bytes that cannot be read.
+    /// Reads like [`Handle::read_at`], and fills each piece of `unit` bytes that cannot be read with zeros.
     pub(crate) fn read_or_zero(&self, buffer: &mut [u8], offset: u64, unit: usize) {
         if self.read_at(buffer, offset).is_err() {
             for (offset, piece) in (offset..).step_by(unit).zip(buffer.chunks_mut(unit)) {

@@ -16,7 +16,7 @@ impl<'a> Integrity<'a> {
         Self { database }
     }
 
-    /// For a database that has no versions, or whose hashes are loaded. It may read the whole file.
+    /// Loads the page hashes of a database that has no versions yet, which may mean reading its whole file.
     pub fn load_hashes(&self) -> Result<()> {
         let Progress { file, saved, .. } = self.database.progress();
         if file.hashes.are_known() || file.hashes.are_lost() {
@@ -32,7 +32,7 @@ impl<'a> Integrity<'a> {
         Ok(())
     }
 
-    /// Writes the file again if it has lost its name, locks it, and lists the pages that have been cut off it.
+    /// Writes the file again if it has lost its name, locks it, and marks the pages that have been cut off it.
     pub fn inspect_file(&self) -> Result<()> {
         let Progress {
             file,
@@ -43,7 +43,7 @@ impl<'a> Integrity<'a> {
         let writer = file
             .writer(&self.database.shared, self.database.name())
             .inspect_err(|_| {
-                // Once it is listed, attempts come by themselves, with pauses.
+                // A database that is queued already is retried at intervals, and needs no further request.
                 if self.database.progress().file.id == file.id
                     && !self.database.shared.repairs.has(self.database.copy_id())
                 {
@@ -55,7 +55,7 @@ impl<'a> Integrity<'a> {
         if size < file.size() {
             file.set_size(size);
         }
-        // While there are versions, a checkpoint may have shortened it. Those pages are past every pin's end.
+        // While there are versions, a checkpoint may have cut the file short of `saved`, but not of any pin.
         let min_page_count = unsaved_from.map_or(saved.page_count, |_| {
             saved
                 .page_count
@@ -67,19 +67,19 @@ impl<'a> Integrity<'a> {
         Ok(())
     }
 
-    /// Call it now and then. `has_changed` says whether the file has been written to, removed or replaced.
+    /// Inspects the file again if it `has_changed` on disk, or if another program had it locked.
     pub fn recheck_file(&self, has_changed: bool) {
         if has_changed && self.database.shared.repairs.has(self.database.copy_id()) {
-            // Someone may have put a good copy there.
+            // An operator may have put a good copy in the file's place.
             self.database.request_repair();
         }
         if has_changed || self.database.durable_head().file.awaits_lock() {
-            // A failure lists the database for repair.
+            // A failure queues the database for repair.
             let _ = self.inspect_file();
         }
     }
 
-    /// Reads of these base pages are refused until they are written again.
+    /// Refuses reads of these base pages until they are written again, and asks for their repair.
     pub fn mark_damaged(&self, file: &BaseFile, pages: impl IntoIterator<Item = u32>) {
         let mut is_new = false;
         for page in pages
@@ -94,7 +94,7 @@ impl<'a> Integrity<'a> {
         }
     }
 
-    /// Call it once the versions can be seen.
+    /// Asks for the repair of damaged versions. Call it once they are published, so that the repair finds them.
     pub fn mark_versions_damaged(&self, file: &BaseFile) {
         file.has_damaged_versions.store(true, SeqCst);
         self.database.request_repair();

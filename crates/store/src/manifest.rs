@@ -22,11 +22,11 @@ pub(crate) struct Manifest {
     pub databases: Vec<DatabaseRecord>,
     /// Dropped databases whose files may still be there.
     pub dropped: Vec<String>,
-    /// The log is kept from here, for those who read it.
+    /// The log is kept from this entry on, which may be earlier than `needed` for the sake of followers and the backup.
     pub kept_from: LogIndex,
-    /// With one, the manifest has exactly the databases that there were before the entry `needed.end`.
+    /// A manifest with a membership has exactly the databases that there were before the entry `needed.end`.
     pub membership: Option<MembershipEntry>,
-    /// Set while a snapshot takes the place of the log.
+    /// This is set while a Raft snapshot takes the place of the log.
     pub log_reset: Option<LogReset>,
 }
 
@@ -60,7 +60,7 @@ pub(crate) struct DatabaseRecord {
 }
 
 impl Manifest {
-    /// A folder without one is new, and has never purged its log.
+    /// A folder without a manifest is new, and has never purged its log.
     pub fn read(folder: &Folder) -> Result<Self> {
         if !folder.contains(NAME)? {
             return Ok(Self::empty());
@@ -81,7 +81,7 @@ impl Manifest {
         }
     }
 
-    /// The error for a folder that should have one.
+    /// The error for a folder that should have a manifest and has none.
     pub fn missing(folder: &Folder) -> Error {
         Error::Damaged {
             path: folder.path_of(NAME),
@@ -90,7 +90,7 @@ impl Manifest {
         }
     }
 
-    /// `bytes` are those of `file`.
+    /// Decodes `bytes`, which were read from `file`.
     pub fn unseal(file: &Handle, bytes: &[u8]) -> Result<Self> {
         unseal(file, MAGIC, bytes, Self::decode)
     }

@@ -1,4 +1,4 @@
-//! Counts and times, for operators. Nothing depends on them.
+//! Counters and histograms for operators. No decision of the server depends on them.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -65,7 +65,7 @@ impl Distribution {
         self.buckets.iter().sum()
     }
 
-    /// Each bound, and how many times were no longer than it.
+    /// Returns each bucket's bound, and how many of the times were no longer than that.
     pub fn cumulative(&self) -> impl Iterator<Item = (Duration, u64)> {
         (BOUNDS.into_iter().zip(self.buckets)).scan(0, |count, (bound, more)| {
             *count += more;

@@ -19,16 +19,16 @@ use crate::{
 
 const PAGE_BATCH_SIZE: u32 = 1 << 20;
 
-/// Some pages, as they were at one moment.
+/// Some of a moving database's pages, as they were at one moment.
 #[derive(Serialize, Deserialize)]
 pub struct PageBatch {
     page_size: u32,
     page_count: u32,
     numbers: Vec<u32>,
     pages: Bytes,
-    /// Further rounds would not shorten the pause.
+    /// Whether further rounds would no longer shorten the pause for clients.
     pub is_time_to_depart: bool,
-    /// In the last one, the commit with which the database departed, and its checksum.
+    /// The last batch has the commit with which the database departed, and its checksum.
     end: Option<(CommitNumber, u64)>,
 }
 
@@ -38,10 +38,10 @@ impl PageBatch {
     }
 }
 
-/// The sending side.
+/// The side of a move that reads the old copy.
 pub struct Departure {
     reader: Reader,
-    /// The base file that the pages so far were laid over.
+    /// The base file of the pages that have been sent. If the database gets another, the move starts over.
     file: Option<FileId>,
     written: Arc<Mutex<BTreeSet<u32>>>,
     /// What is left of this round, last page first, and how long it was.
@@ -71,7 +71,7 @@ impl Departure {
         })
     }
 
-    /// The caller has the turn to write. It does nothing outside the reign of `term`.
+    /// Ends the old copy's ownership, provided that this node leads in `term`. The caller has the write lock.
     pub fn depart(database: &Arc<Database>, term: Term) -> Result<Receipt> {
         let mut writer = database.reader()?;
         writer.pin_tip_in(term)?;
@@ -79,10 +79,10 @@ impl Departure {
     }
 
     pub fn next_page_batch(&mut self) -> Result<PageBatch> {
-        // Listeners hear of each commit before the next shows, so after the last one the set is complete.
+        // Listeners hear of each commit before the next is published, so after the departure `written` is complete.
         let before = self.reader.database().state();
         if self.round.is_empty() {
-            // Before the pin, which then shows every commit that these came from.
+            // The pages are taken before the pin, which then shows every commit that wrote them.
             self.round = std::mem::take(&mut *self.written.lock())
                 .into_iter()
                 .rev()
@@ -110,7 +110,7 @@ impl Departure {
             .map(|pages| pages.concat());
         let pages = self.reader.check_faults().and(pages);
         self.reader.release();
-        // A later call sends them, once they are repaired.
+        // After a failure the pages are put back, for a later call to send once they are repaired.
         let pages = pages.inspect_err(|_| self.round.extend(numbers.iter().rev()))?;
         let is_last =
             before.ownership == Ownership::Departed && rest == 0 && self.written.lock().is_empty();
@@ -125,7 +125,8 @@ impl Departure {
     }
 }
 
-/// The receiving side, of which a database has one at a time. It does nothing outside the reign of `term`.
+/// The side of a move that fills the new copy. A copy has one at a time, which works only while this node leads in
+/// `term`.
 pub struct Arrival {
     writer: Reader,
     term: Term,
@@ -164,7 +165,7 @@ impl Arrival {
         }
     }
 
-    /// Returns the receipt of all that has been added, unless that is durable.
+    /// Commits a batch. Returns the receipt of all that has been added, unless that is durable.
     pub fn add(&mut self, page_batch: &PageBatch) -> Result<Option<Receipt>> {
         let added = self.write(page_batch);
         self.writer.release();
@@ -192,7 +193,7 @@ impl Arrival {
             .iter()
             .zip(page_batch.pages.chunks(size.max(1)))
         {
-            // An earlier attempt may have brought it.
+            // An earlier attempt at the move may have brought the page already.
             if number > write_set.page_count()
                 || write_set.page(&self.writer, number).ok() != Some(page)
             {
@@ -205,7 +206,7 @@ impl Arrival {
         Ok(())
     }
 
-    /// Takes the database over. Call it once the `last` parcel is durable.
+    /// Makes the new copy the owned one. Call it once the `last` batch is durable.
     pub fn finish(mut self, last: &PageBatch) -> Result<Receipt> {
         let (commit, checksum) = last.end.expect("it is the last");
         if u64::from(commit) >= COUNT_LIMIT - 1 {

@@ -32,9 +32,9 @@ pub(crate) fn hashes_name(file: FileId) -> String {
 pub(crate) struct PageHashes {
     file: FileId,
     by_page: Array<AtomicU64>,
-    /// The highest page that has been given one.
+    /// The highest page that has been given a hash.
     count: AtomicU32,
-    /// Until it is set, no base page can be told from a damaged one.
+    /// Until the hashes are known, no base page can be told from a damaged one.
     are_known: AtomicBool,
     has_tried_to_load: Mutex<bool>,
     unsaved_sectors: Mutex<BTreeSet<u32>>,
@@ -57,7 +57,7 @@ impl PageHashes {
         self.are_known.load(Acquire)
     }
 
-    /// Whether they have been looked for, in vain.
+    /// Whether loading the hashes has been tried, and has failed.
     pub fn are_lost(&self) -> bool {
         !self.are_known() && *self.has_tried_to_load.lock() && !self.are_known()
     }
@@ -114,7 +114,7 @@ impl PageHashes {
         *has_tried = true;
     }
 
-    /// By page, what the file has in sectors that are intact.
+    /// Returns each page's stored hash, or `None` where its sector is missing or damaged.
     fn read(&self, folder: &Folder, page_count: u32) -> Vec<Option<u64>> {
         let (name, mut hashes) = (hashes_name(self.file), vec![None; page_count as usize]);
         let Some(file) = (page_count > 0).then(|| folder.open(&name).ok()).flatten() else {
@@ -162,7 +162,7 @@ impl PageHashes {
         self.are_known() && !self.unsaved_sectors.lock().is_empty()
     }
 
-    /// Writes and syncs what has changed. The folder is the caller's to sync.
+    /// Writes and syncs the sectors that have changed. The caller syncs the folder.
     pub fn save(&self, folder: &Folder) -> Result<()> {
         let (name, numbers) = (
             hashes_name(self.file),
@@ -179,7 +179,7 @@ impl PageHashes {
             file.write_pages(sectors, &mut Vec::new())?;
             file.sync()
         };
-        // Invariant 8.
+        // After a failure, the next save writes the same sectors again (invariant 8).
         write().inspect_err(|_| self.unsaved_sectors.lock().extend(&numbers))
     }
 
@@ -233,7 +233,7 @@ impl PageSet {
 
     pub fn insert(&self, page: u32) {
         let bit = 1 << (page % 64);
-        // Counted first, so that the count is never less than the bits.
+        // The count is raised first, so that it is never less than the number of bits.
         self.count.fetch_add(1, SeqCst);
         if self.words.get_or_grow(page / 64).fetch_or(bit, SeqCst) & bit != 0 {
             self.count.fetch_sub(1, SeqCst);

@@ -11,8 +11,8 @@ pub struct PinnedExport {
 }
 
 impl PinnedExport {
-    /// It has every commit that is durable now. Blocks while it checks each page, since an error that is found
-    /// later can only break the download off.
+    /// Pins the newest durable commit. This blocks while it checks each page, since an error that is found later can
+    /// only break the download off.
     pub fn new(database: &Arc<Database>) -> Result<Self> {
         let mut reader = database.reader()?;
         reader.pin()?;
@@ -27,7 +27,7 @@ impl PinnedExport {
         u64::from(self.reader.page_size()) * u64::from(self.reader.page_count())
     }
 
-    /// The next whole pages, about `most` bytes of them.
+    /// Returns the next whole pages, about `most` bytes of them.
     pub fn read(&mut self, most: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < most && self.pages_read < self.reader.page_count() {

@@ -1,4 +1,4 @@
-//! The promise that a commit will be on disk, or news that it will not.
+//! A future that tells whether a commit has become durable. Replies to clients are held until it does.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -11,7 +11,7 @@ use slab::Slab;
 
 use crate::Result;
 
-/// Shared by every transaction of one group, or by every read that waits for one read index.
+/// A receipt is shared by every transaction of one commit group, or by every read that waits for one read index.
 #[derive(Clone)]
 pub struct Receipt(Arc<Inner>);
 
@@ -19,11 +19,11 @@ struct Inner {
     outcome: OnceLock<Result<()>>,
     waiting: Mutex<Slab<Waker>>,
     is_requested: AtomicBool,
-    /// Wakes whoever will settle it.
+    /// This wakes the thread that will resolve the receipt, when somebody starts to wait for it.
     resolver: Waker,
 }
 
-/// One wait's place among the wakers. Some receipts are never settled, so a wait that is given up leaves it.
+/// One waiter's slot among the wakers. Some receipts are never resolved, so a wait that is dropped frees its slot.
 struct WakerSlot<'a> {
     receipt: &'a Inner,
     key: Option<usize>,
@@ -32,7 +32,7 @@ struct WakerSlot<'a> {
 impl WakerSlot<'_> {
     fn take(&mut self, waker: &Waker) {
         let mut waiting = self.receipt.waiting.lock();
-        // Checked under the lock, which `resolve` takes after it sets the outcome.
+        // The outcome is checked under the lock, which `resolve` takes after it sets the outcome.
         if self.receipt.outcome.get().is_none() {
             match self.key {
                 Some(key) => waiting[key].clone_from(waker),
@@ -45,7 +45,7 @@ impl WakerSlot<'_> {
 impl Drop for WakerSlot<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key.filter(|_| self.receipt.outcome.get().is_none()) {
-            // Dropped outside the lock, since it may be the last reference to a task.
+            // The waker is dropped outside the lock, since it may be the last reference to a task.
             let _waker = self.receipt.waiting.lock().try_remove(key);
         }
     }
@@ -67,7 +67,7 @@ impl Receipt {
         }))
     }
 
-    /// One that is settled whether or not anybody asks.
+    /// Makes a receipt that will be resolved whether or not anybody waits for it.
     pub(crate) fn unrequested() -> Self {
         let receipt = Self::new(Waker::noop().clone());
         receipt.mark_requested();
@@ -80,7 +80,7 @@ impl Receipt {
         receipt
     }
 
-    /// `None` until the fate of the commit is known.
+    /// Returns `None` until the outcome of the commit is known.
     pub fn outcome(&self) -> Option<&Result<()>> {
         self.0.outcome.get()
     }
@@ -120,7 +120,7 @@ impl Receipt {
         self.0.is_requested.load(Relaxed)
     }
 
-    /// The group is on its way to the disk, so nobody needs to ask.
+    /// Records that the commit group is on its way to the disk, so that no waiter needs to ask for a sync.
     pub(crate) fn mark_requested(&self) {
         self.0.is_requested.store(true, Relaxed);
     }

@@ -43,7 +43,8 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
     let mut databases = BTreeMap::new();
     for (id, record) in records {
         let mut is_staged = staged.remove(&staged_name(record.file));
-        // It was created empty, without a sync, and cannot have moved (invariant 7).
+        // An empty database's file is created without a sync, and is not renamed before a manifest names it (invariant
+        // 7).
         if !is_staged && !recorded.contains(&id) && record.saved.page_count == 0 {
             shared.staging.create(&staged_name(record.file))?;
             is_staged = true;
@@ -54,7 +55,7 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
     }
     replay_pages(shared, &databases, indexes)?;
 
-    // The rest were being filled when the server stopped, or their entries were lost.
+    // The other staged files were being filled when the server stopped, or their entries were lost.
     for &file in &obsolete.files {
         staged.remove(&staged_name(file));
     }

@@ -1,4 +1,4 @@
-//! Deltas from the log, gathered in a draft and checked against their hashes.
+//! Applies deltas from the log to a write set, and checks the resulting pages against their logged hashes.
 
 use crate::replay::Pages;
 use crate::{Reader, Result, State, WriteSet};
@@ -10,14 +10,14 @@ pub(crate) struct Redo {
 
 pub(crate) struct Redone {
     pub write_set: WriteSet,
-    /// Keeps the file mapped.
+    /// The reader keeps the base file mapped until the write set is published.
     pub reader: Reader,
     /// The first page that does not match its hash in the log, since what it was built on is damaged.
     pub damaged: Option<u32>,
 }
 
 impl Redo {
-    /// Builds on the durable commit.
+    /// Starts an empty write set over the durable commit.
     pub fn start(mut base: Reader) -> Result<Self> {
         base.pin()?;
         Ok(Self {

@@ -48,7 +48,7 @@ pub(crate) type ReplayResult<T = ()> = std::result::Result<T, ReplayError>;
 pub(crate) trait Pages {
     /// Cuts the pages down to `min_page_count`, then adds zeros up to `state`'s size.
     fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()>;
-    /// Their size and count.
+    /// Returns the page size and the page count.
     fn shape(&self) -> (u32, u32);
     fn read(&self, number: u32, page: &mut [u8]) -> Result<()>;
     /// `hash` is what the page must hash to if no later delta touches it (invariant 3).
@@ -74,7 +74,8 @@ pub(crate) fn apply(pages: &mut impl Pages, state: &mut State, part: &Part<'_>) 
     Ok(())
 }
 
-/// `shape` is the size and count of the pages, which the commit's first part has set for the others.
+/// Checks that `part` continues `state`. `shape` is the copy's page size and count, which the commit's first part has
+/// set for the others.
 pub(crate) fn check_follows(state: &State, shape: (u32, u32), part: &Part<'_>) -> ReplayResult {
     let State {
         page_size,

@@ -1,4 +1,4 @@
-//! Reads a database's pages from the disk itself, past the system's cache, and lists those that are damaged.
+//! Reads a database's pages from the disk itself, past the kernel's cache, and marks those that are damaged.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub struct Scrub {
     /// How many pages have been read.
     done: u32,
 
-    /// What it has met, which a repair may have mended since.
+    /// The damaged pages that this pass has found, some of which may have been repaired since.
     damaged: Vec<u32>,
 }
 
@@ -59,7 +59,7 @@ impl Scrub {
         for (place, number) in (0..count).zip(self.done + 1..) {
             let page = bytes.as_ref().map(|bytes| &bytes[place * size..][..size]);
             let is_good = match reader.has_version(number) {
-                // A damaged one lists itself.
+                // Reading a damaged version queues it for repair.
                 true => reader.page(number).is_ok(),
                 false => {
                     matches(&file, number, page)
@@ -78,7 +78,7 @@ fn matches(file: &BaseFile, number: u32, page: Option<&[u8]>) -> bool {
     page.is_some_and(|page| page_hash(number, page) == file.hashes.get(number))
 }
 
-/// A checkpoint may have been writing the page, or a neighbour may be what cannot be read.
+/// Reads one page again, since a checkpoint may have been writing it, or only its neighbour may be unreadable.
 fn matches_when_read_again(reader: &Reader, handle: &Handle, number: u32) -> bool {
     let (file, size) = (&reader.head().file, reader.page_size());
     let start = page_offset(number, size);
@@ -107,14 +107,14 @@ pub fn verify(database: &Arc<Database>) -> Result<State> {
     }
 }
 
-/// What is known to be damaged at the pinned commit, together with `pages`.
+/// Returns what is known to be damaged at the pinned commit, together with `pages`.
 pub(crate) fn find_damage(reader: &Reader, mut pages: Vec<u32>) -> Option<Damage> {
     let (database, file) = (reader.database(), &reader.head().file);
     let path = file.path(&database.shared, database.name());
     if !file.hashes.are_known() {
         return Some(Damage { path, pages: None });
     }
-    // Versions first, since a checkpoint moves their damage to the base file.
+    // Versions are listed first, since a checkpoint moves their damage to the base file.
     pages.extend(reader.damaged_versions());
     if !file.damaged.is_empty() {
         let is_damaged =

@@ -115,12 +115,12 @@ impl StagedFile {
         SealedFile::new(self, state, hashes)
     }
 
-    /// The hashes of its pages as they are, for a file that is written to no more.
+    /// Returns the hashes of the pages. The file must not be written to afterwards.
     pub(crate) fn hashes(&self, state: &State) -> &[u64] {
         (self.hashes).get_or_init(|| complete(&self.file, state, |_| None))
     }
 
-    /// Moves it out of `staging/`, and opens it there.
+    /// Moves the file out of `staging/`, and opens it in its new place.
     pub(crate) fn rename(self, folder: &Folder, name: &str) -> Result<Handle> {
         self.name
             .shared
@@ -142,8 +142,8 @@ impl SealedFile {
         })
     }
 
-    /// It is not synced, so that many new databases share the log's one sync. Recovery makes it again
-    /// until a manifest names it.
+    /// Makes an empty file without a sync, so that many new databases share the log's one sync. Recovery makes the file
+    /// again until a manifest names it.
     pub(crate) fn empty(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
         Self::new(
             StagedFile::with_id(shared, id)?,
@@ -160,7 +160,7 @@ impl SealedFile {
         &self.staged.file
     }
 
-    /// `None` if there are no pages to read.
+    /// Maps the file, unless it has no pages.
     pub(crate) fn map(&self) -> Result<Option<Arc<Mapping>>> {
         let size = self.state.file_size();
         (size > 0)
@@ -184,7 +184,7 @@ impl SealedFile {
     }
 }
 
-/// The size and hashes of a file of whole pages.
+/// Reads a file of whole pages, and returns its state and the hash of each page.
 pub(crate) fn measure(file: &Handle, page_size: u32) -> Result<(State, Vec<u64>)> {
     let size = file.size()?;
     let (mut state, mut hashes) = (State::default(), Vec::new());

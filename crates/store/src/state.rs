@@ -13,15 +13,15 @@ pub(crate) static ZEROS: [u8; MAX_PAGE_SIZE + crate::pages::OVERREAD] = [0; _];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
     pub commit: CommitNumber,
-    /// Names this commit for its child. Unlike the number, it is not reused when a commit is lost.
+    /// The name by which the next commit refers to this one.
     pub stamp: Stamp,
-    /// Means nothing while there are no pages.
+    /// The page size means nothing while there are no pages.
     pub page_size: u32,
     pub page_count: u32,
     /// The XOR of every page's hash.
     pub checksum: u64,
     pub first_page_hash: u64,
-    /// Counts the database's moves between shards. Its id is its lineage plus this.
+    /// How many times the database had moved between shards when this copy was made.
     pub placement_epoch: u32,
     pub ownership: Ownership,
 }
@@ -31,9 +31,9 @@ pub struct State {
 pub enum Ownership {
     #[default]
     Owned,
-    /// It is being copied from another shard, and its pages may be of different commits.
+    /// The copy is being filled from another shard, and its pages may be of different commits.
     Arriving,
-    /// It has had its last commit here.
+    /// The copy has had its last commit, and clients must look for the database elsewhere.
     Departed,
 }
 
@@ -42,7 +42,7 @@ impl State {
         u64::from(self.page_size) * u64::from(self.page_count)
     }
 
-    /// For one that was read from outside.
+    /// Whether a state that was read from a disk or a peer is possible.
     pub fn is_valid(&self) -> bool {
         let page_size = self.page_size as usize;
         let has_shape =
@@ -50,7 +50,7 @@ impl State {
         has_shape && u64::from(self.commit) < COUNT_LIMIT
     }
 
-    /// What all copies of the database with this `id` have in common, in whichever shard.
+    /// The id that the copy `id` shares with the same database's copies in other shards.
     pub fn database_id(&self, id: CopyId) -> DatabaseId {
         crate::numbers::database_id(id, self.placement_epoch)
     }

@@ -20,12 +20,12 @@ pub struct WriteSet {
     limit: u64,
     page_size: u32,
     page_count: u32,
-    /// The fewest pages there have been. Unwritten pages past it are zero (invariant 4).
+    /// The fewest pages that there have been. Unwritten pages past that count are zero (invariant 4).
     min_page_count: u32,
 }
 
 impl WriteSet {
-    /// An empty draft over what `base` has pinned, which may change `limit` bytes of pages.
+    /// Starts an empty write set over what `base` has pinned. It may change `limit` bytes of pages.
     pub fn new(base: &Reader, limit: u64) -> Self {
         Self {
             frames: base.database().shared.frames.clone(),
@@ -77,12 +77,13 @@ impl WriteSet {
         }
     }
 
-    /// The first page of an empty database sets the page size. After a failure the draft is of no use.
+    /// The first page of an empty database sets the page size. After a failure the write set must be dropped.
     pub fn write(&mut self, number: u32, page: &[u8]) -> Result<()> {
         self.write_expecting(number, page, None)
     }
 
-    /// With a `hash`, call [`WriteSet::mark_damaged`] after the last write.
+    /// Writes a page that is expected to have `hash`. If one is given, call [`WriteSet::mark_damaged`] after the last
+    /// write.
     pub(crate) fn write_expecting(
         &mut self,
         number: u32,
@@ -131,7 +132,7 @@ impl WriteSet {
         self.pages.iter_mut().filter_map(is_damaged).min()
     }
 
-    /// What a page must hash to, if the draft covers it and was written with hashes.
+    /// The hash that a page must have, if the write set covers it and was written with expected hashes.
     pub(crate) fn expected_hash(&self, number: u32) -> Option<u64> {
         let hash = self.pages.get(&number).map(|page| page.hash);
         hash.or((number > self.min_page_count).then_some(0))
@@ -154,12 +155,12 @@ impl WriteSet {
         self.pages.keys().copied()
     }
 
-    /// Whether it has ever had fewer pages than `base`, or has more now.
+    /// Whether the write set has ever had fewer pages than `base`, or has more now.
     pub fn has_resized(&self, base: &Reader) -> bool {
         self.min_page_count != base.page_count() || self.page_count != base.page_count()
     }
 
-    /// Lays a draft that has not resized the file over the commit that its base has caught up with.
+    /// Lays a write set that has not resized the file over the commit that `base` has caught up with.
     pub fn rebase(&mut self, base: &Reader) {
         assert!(
             self.min_page_count == self.page_count

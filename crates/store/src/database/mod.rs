@@ -35,7 +35,7 @@ const BACKLOG_LIMIT: u64 = 16 << 20;
 /// A commit that has just become durable and visible.
 pub struct PublishedCommit<'a> {
     pub commit: CommitNumber,
-    /// The pages that were written. `None` if any may have changed, or the database's custody has.
+    /// The pages that were written, or `None` if any page may have changed or the database's ownership has.
     pub pages: Option<&'a [u32]>,
 }
 
@@ -51,7 +51,7 @@ pub struct Database {
     losses: AtomicU64,
     /// Whether the tip has been lost under its writer, which can read this without a lock.
     is_claim_lost: AtomicBool,
-    /// These two are padded, so that writers do not dirty the lines that every reader loads.
+    /// The two locks are padded, so that writers do not dirty the cache lines that every reader loads.
     listeners: CachePadded<Mutex<Vec<Listener>>>,
     inner: CachePadded<Mutex<Inner>>,
 }
@@ -60,7 +60,7 @@ struct Inner {
     tip: Tip,
     /// Whether the database is in the shard's commit queue.
     is_queued: bool,
-    /// Pages on which a reader was keeping an old version at the last commit.
+    /// The pages of which a reader was keeping an old version at the last commit.
     unpruned: Vec<u32>,
     progress: Progress,
 }
@@ -74,7 +74,7 @@ pub(crate) struct Progress {
     pub file: Arc<BaseFile>,
     /// The last state that `file` held whole.
     pub saved: State,
-    /// No entry before this one has changes that `saved` lacks. `None` if there are no such changes.
+    /// No entry before this one has changes that `saved` lacks. It is `None` if `saved` is up to date.
     pub unsaved_from: Option<LogIndex>,
 }
 
@@ -161,7 +161,7 @@ impl Database {
         head.commit == CommitNumber::MIN && head.ownership == Ownership::Departed
     }
 
-    /// Whether its drop is durable.
+    /// Whether the database's drop is durable.
     pub fn is_dropped(&self) -> bool {
         self.durable_head().is_dropped
     }
@@ -192,7 +192,7 @@ impl Database {
         });
     }
 
-    /// The same, until it returns false.
+    /// Calls `listener` for each commit until it returns false.
     pub(crate) fn listen_while(
         &self,
         listener: impl Fn(&PublishedCommit<'_>) -> bool + Send + 'static,
@@ -200,12 +200,12 @@ impl Database {
         self.listeners.lock().push(Box::new(listener));
     }
 
-    /// A nameless file on the data's own volume.
+    /// Makes a nameless file on the data's own volume.
     pub fn scratch_file(&self) -> Result<Handle> {
         self.shared.staging.scratch()
     }
 
-    /// An empty file to fill and [`Reader::install`].
+    /// Makes an empty file to fill and pass to [`Reader::install`].
     pub fn stage(&self) -> Result<StagedFile> {
         StagedFile::create(&self.shared)
     }
@@ -237,7 +237,7 @@ impl Database {
     }
 }
 
-/// The rest of the store's access.
+/// The interface for the rest of the store.
 impl Database {
     pub(crate) fn writer(self: &Arc<Self>) -> Writer<'_> {
         Writer::new(self)
@@ -251,11 +251,11 @@ impl Database {
         Integrity::new(self)
     }
 
-    /// A reader that can pin only while the database is in `ownership`, if one is given.
+    /// Makes a reader that can pin only while the database is in `ownership`, if one is given.
     pub(crate) fn reader_in(self: &Arc<Self>, ownership: Option<Ownership>) -> Result<Reader> {
         self.durable_head().check(ownership, &self.name)?;
         if self.durable_head().mapping.is_none() {
-            // Not under the lock, since either may take as long as reading the whole file.
+            // These run outside the lock, since either may take as long as reading the whole file.
             self.integrity().load_hashes()?;
             self.integrity().inspect_file()?;
         }
@@ -269,10 +269,10 @@ impl Database {
         Ok(Reader::register(self, ownership))
     }
 
-    /// A reader of a file that an interrupted checkpoint may have left in any state (invariant 3).
+    /// Makes a reader of a file that an interrupted checkpoint may have left in any state (invariant 3).
     pub(crate) fn reader_for_replay(self: &Arc<Self>) -> Result<Reader> {
         let file = self.progress().file;
-        // Not the writer's own handle, which may hold the file's lock for as long as it is mapped.
+        // A second handle is mapped, because a mapping of the writer's would keep that handle's file lock alive.
         let handle = (file.writer(&self.shared, &self.name))
             .and_then(|_| file.open(&self.shared, &self.name))?;
         file.set_size(handle.size()?);
@@ -280,7 +280,7 @@ impl Database {
         Ok(Reader::register(self, None))
     }
 
-    /// A reader for heads that are mapped already, even if the tip is a drop.
+    /// Makes a reader for a database that is mapped already. This works even if its tip is a drop.
     pub(crate) fn background_reader(self: &Arc<Self>) -> Reader {
         let _inner = self.inner.lock();
         Reader::register(self, None)

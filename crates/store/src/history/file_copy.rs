@@ -24,7 +24,7 @@ const SYNC_EVERY: u64 = 128 << 20;
 
 pub struct FileCopy {
     file: ClosedFile,
-    /// Kept while replay reads from the file.
+    /// The file is kept open while replay reads from it.
     handle: Option<Handle>,
     page_size: u32,
     /// How many of the file's pages count. The rest are zero, unless they are in `changed`.
@@ -37,12 +37,12 @@ pub struct FileCopy {
 impl RebuildTarget for FileCopy {}
 
 impl FileCopy {
-    /// For a base file in `state`, to be filled with [`FileCopy::fill`].
+    /// Makes an empty copy of a base file in `state`, to be filled with [`FileCopy::fill`].
     pub fn new(scratch: &Shard, state: &State) -> Result<Self> {
         Ok(Self::of(scratch.stage()?, state))
     }
 
-    /// One that stores only the `changed` pages of `database`. It can be checked, but not installed.
+    /// Makes a copy that stores only the `changed` pages of `database`. Such a copy can be checked, but not installed.
     pub fn sparse(
         scratch: &Shard,
         state: &State,

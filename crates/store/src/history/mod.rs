@@ -21,7 +21,7 @@ pub use rebuild::{DatabaseFilter, Rebuild, RebuildTarget, Rebuilt};
 /// What an entry does, without its pages.
 pub struct EntrySummary<'a> {
     pub unix_micros: u64,
-    /// Each with the id of its database.
+    /// Each event comes with the database that it concerns.
     pub events: Vec<(CopyId, Event<'a>)>,
 }
 
@@ -34,14 +34,14 @@ pub enum Event<'a> {
         state: State,
         /// The name, if the commit creates the database.
         creates: Option<&'a str>,
-        /// The file that it brings in, unless that is empty.
+        /// The new base file that the commit names, unless that is empty.
         file: Option<FileId>,
     },
     Drop,
 }
 
 impl<'a> EntrySummary<'a> {
-    /// `None` unless `payload` is that of an entry with changes.
+    /// Returns `None` unless `payload` is that of an entry with changes.
     pub fn of(payload: &'a [u8]) -> Option<Self> {
         let payload = Payload::decode(payload).ok()?;
         let commit = |state: State, creates, file: Option<FileId>| Event::Commit {

@@ -19,13 +19,13 @@ pub struct Overlay {
 
 /// A database as it once was. It is in no catalog, and must only be read.
 pub struct PastState {
-    /// As it was recorded. The database itself counts as owned, so that sessions can read it.
+    /// The state as it was logged. `database` counts as owned whatever this says, so that sessions can read it.
     state: State,
     database: Arc<Database>,
     file: Arc<StagedFile>,
     /// The state of `file`.
     saved: State,
-    /// The fewest pages that there have been since.
+    /// The fewest pages that the database has had since `saved`.
     min_page_count: u32,
     changed: Vec<u32>,
 }
@@ -66,7 +66,7 @@ impl Rebuild<Overlay> {
         Ok(())
     }
 
-    /// Checks the pages against the recorded checksum. `None` if the database does not exist at this point.
+    /// Checks the pages against the recorded checksum. Returns `None` if the database does not exist at this point.
     pub fn into_past(mut self, id: CopyId) -> Result<Option<PastState>> {
         let Some(Rebuilt { state, pages, .. }) = self.databases.remove(&id) else {
             return Ok(None);
@@ -112,7 +112,7 @@ impl Rebuild<Overlay> {
 }
 
 impl PastState {
-    /// It can be read for as long as this is kept.
+    /// The database can be read for as long as the past state is kept.
     pub fn database(&self) -> &Arc<Database> {
         &self.database
     }
@@ -121,7 +121,7 @@ impl PastState {
         self.state.ownership
     }
 
-    /// Bytes of changed pages, in memory or spilled.
+    /// The bytes of changed pages, in memory or spilled.
     pub fn size(&self) -> u64 {
         self.changed.len() as u64 * u64::from(self.database.state().page_size)
     }
@@ -131,7 +131,7 @@ impl PastState {
         (&self.file, self.saved.file_size())
     }
 
-    /// A file of its own in `shard`, checked against the checksum.
+    /// Writes the past state to a staged file in `shard`, and checks that against the checksum.
     pub fn stage_in(&self, shard: &Shard) -> Result<SealedFile> {
         let (staged, state) = (shard.stage()?, self.database.state());
         let mut reader = self.database.reader()?;

@@ -1,4 +1,4 @@
-//! Replays a shard's entries over copies of its base files.
+//! Replays a shard's entries over copies of its base files, by the rules of [`crate::assembler`].
 //!
 //! A copy may be ahead of the first entries, so a change that its database has already is passed over.
 
@@ -30,9 +30,9 @@ pub(crate) trait PageStore: Sized {
     fn close(&mut self) {}
 }
 
-/// Databases that may have a file open.
+/// At most this many databases have a file open, since a restore may have more databases than descriptors.
 const MAX_OPEN: usize = 32;
-/// Changed pages that are kept in memory, so that one which changes often is written once.
+/// This many bytes of changed pages are kept in memory, so that a page which changes often is written once.
 const UNFLUSHED_LIMIT: usize = 128 << 20;
 
 #[derive(Clone)]
@@ -113,7 +113,7 @@ pub struct Rebuild<R> {
 }
 
 impl<R: RebuildTarget> Rebuild<R> {
-    /// `scratch` only lends its folder and its page memory.
+    /// The rebuild uses only the folder and the page memory of `scratch`.
     pub fn new(
         scratch: &Shard,
         wanted: DatabaseFilter,
@@ -149,7 +149,7 @@ impl<R: RebuildTarget> Rebuild<R> {
         self.skipped.insert(id);
     }
 
-    /// `file` was staged in the scratch shard, and filled by [`crate::Database::copy_base`].
+    /// Adds a database from a file that was staged in the scratch shard and filled by [`super::copy_base_file`].
     pub fn add(
         &mut self,
         id: CopyId,
@@ -163,12 +163,11 @@ impl<R: RebuildTarget> Rebuild<R> {
         Ok(())
     }
 
-    /// By id.
     pub fn databases(&self) -> &BTreeMap<CopyId, Rebuilt<R>> {
         &self.databases
     }
 
-    /// Whether it holds back some parts of a commit.
+    /// Whether the last entry has left a commit unfinished.
     pub fn has_unfinished(&self) -> bool {
         self.assembler.first_unfinished().is_some()
     }

@@ -6,9 +6,9 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use zstd::bulk::{Compressor, Decompressor};
 
-/// About as fast as LZ4.
+/// This level of zstd is about as fast as LZ4.
 const LEVEL: i32 = -3;
-/// Far above any entry, and keeps a damaged one from asking for all memory.
+/// This limit is far above any real entry, and keeps a damaged one from asking for all memory.
 const MAX_SIZE: u64 = 256 << 20;
 
 thread_local! {

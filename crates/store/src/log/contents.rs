@@ -33,12 +33,12 @@ pub(super) struct Contents {
     pub segments: VecDeque<Segment>,
     pub vote: Vote,
     pub committed: LogIndex,
-    /// Indexes from which someone is reading.
+    /// For each [`super::Hold`], the first entry that it keeps.
     pub holds: Slab<LogIndex>,
     /// See [`super::Log::lost`].
     pub lost: Option<EntryId>,
     pub peers: super::Peers,
-    /// The newest damaged segment, until a manifest does without it.
+    /// The sequence of the newest damaged segment, until a manifest no longer needs it.
     pub damaged: Option<u64>,
     /// The last entry that someone has failed to read.
     pub unreadable: Option<LogIndex>,
@@ -61,7 +61,7 @@ impl Segment {
         }
     }
 
-    /// The one before its first, if it has none.
+    /// The segment's last entry, or the one before its first if it has none.
     pub fn last_entry(&self) -> EntryId {
         EntryId {
             term: (self.locations.last())
@@ -245,13 +245,15 @@ impl Contents {
         held.fold(index, Ord::min).max(self.known().start)
     }
 
-    /// No hold keeps a damaged segment, or those before it.
+    /// The first entry to keep if recovery needs those from `index` on. No hold keeps a damaged segment, or those
+    /// before it.
     pub fn kept_from(&self, index: LogIndex) -> LogIndex {
         let sound_from = self.end_of_damage().filter(|&end| end <= index);
         self.held_from(index).max(sound_from.unwrap_or(self.floor))
     }
 
-    /// The last segment always stays, for the vote. Returns the sequence of the first that does.
+    /// Forgets the segments before `index`, and returns the sequence of the first that stays. The last always does,
+    /// since it has the vote.
     pub fn purge(&mut self, index: LogIndex) -> u64 {
         if let Some(end) = self.end_of_damage().filter(|&end| end <= index) {
             (self.floor, self.damaged) = (end, None);

@@ -6,10 +6,10 @@ use crate::{LogIndex, Term};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
-    /// What a new leader appends first.
+    /// The entry that a new leader appends first.
     Empty,
     Changes,
-    /// Compressed changes, which [`Log::read`] gives as plain ones.
+    /// Compressed changes, which [`super::Log::read`] returns as plain ones.
     Packed,
     MembershipEntry,
 }
@@ -22,7 +22,7 @@ pub struct Entry {
     pub payload: Bytes,
 }
 
-/// Ordered as Raft compares the ends of two logs.
+/// Entry ids are ordered as Raft compares the ends of two logs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryId {
     pub term: Term,
@@ -42,18 +42,18 @@ impl EntryId {
         index: u64::MAX,
     };
 
-    /// After every entry of `term`, and before all of later ones.
+    /// An id that is ordered after every entry of `term`, and before those of later terms.
     pub fn end_of_term(term: Term) -> Self {
         let index = LogIndex::MAX;
         Self { term, index }
     }
 }
 
-/// Of two that one node has cast, the greater is the later.
+/// Of two votes that one member has cast, the greater is the later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vote {
     pub term: Term,
-    /// A node id, or 0 for none.
+    /// The member that got the vote, or 0 for none.
     pub candidate: u64,
 }
 

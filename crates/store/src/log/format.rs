@@ -49,7 +49,7 @@ pub(super) struct SegmentHeader {
     pub first_index: LogIndex,
     /// The term of the entry before the first.
     pub previous_term: Term,
-    /// Restated here so that purging earlier segments does not lose it.
+    /// Each header restates the vote, so that purging earlier segments does not lose it.
     pub vote: Vote,
 }
 
@@ -233,9 +233,9 @@ impl BatchHeader {
 }
 
 pub(super) struct Batch {
-    /// In its segment.
+    /// The offsets that the batch takes up in its segment.
     pub extent: Range<u64>,
-    /// `None` if it has no entries.
+    /// The index of the first entry, if the batch has any.
     pub first_index: Option<LogIndex>,
     pub locations: Vec<Location>,
     pub metadata: BatchMetadata,

@@ -58,7 +58,7 @@ pub type Marks = BatchMetadata;
 #[deprecated = "use PeerProgress"]
 pub type Reached = PeerProgress;
 
-/// A node may have hundreds of shards, so none keeps the room that its largest batch took.
+/// Buffers shrink to this size after use, because a node may have hundreds of shards.
 pub(crate) const KEPT_BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
@@ -66,28 +66,28 @@ pub struct LogOptions {
     pub segment_size: u64,
     /// How many purged segments are kept to be written over.
     pub spare_segments: usize,
-    /// Seeds the salts.
+    /// The seed of the segments' salts.
     pub seed: u64,
 }
 
 pub struct Log {
     folder: Folder,
-    /// The one around `folder`.
+    /// The parent of `folder`.
     shard_folder: Folder,
     /// The writer is locked through writes and syncs, and before `contents`.
     writer: Mutex<SegmentWriter>,
     /// Whether a truncation has failed, so that recovery may or may not find it. It changes under `writer`.
     is_truncating: AtomicBool,
-    /// Taken between those two.
+    /// The watermark is locked after `writer` and before `contents`.
     watermark: Mutex<WatermarkFile>,
     contents: Mutex<Contents>,
 
     may_lack_its_end: bool,
     spares: Arc<Spares>,
-    /// The segment last read from.
+    /// The segment that was last read from, which is kept open, and its sequence.
     reading: Mutex<Option<(u64, Arc<Handle>)>>,
     written: AtomicU64,
-    /// Off on a nearly full volume, where many shards would fill the reserve with zeros.
+    /// Filling ahead is off on a nearly full volume, where many shards would fill the reserve with zeros.
     fills_ahead: AtomicBool,
     #[deprecated = "use metrics()"]
     pub meters: LogMetrics,
@@ -190,13 +190,13 @@ impl Log {
         self.contents.lock().committed
     }
 
-    /// Set while damage has taken entries that may have been acknowledged: none of them was later than this.
-    /// Meanwhile no segment is removed, since it may hold the only copy of some entry.
+    /// If damage has taken entries that may have been acknowledged, returns an id that none of them exceeds. Meanwhile
+    /// no segment is removed, since it may hold the only copy of some entry.
     pub fn lost(&self) -> Option<EntryId> {
         self.contents.lock().lost
     }
 
-    /// It is durable once the watermark is next synced.
+    /// The new value is durable once the watermark is next synced.
     pub fn set_lost(&self, lost: Option<EntryId>) {
         self.contents.lock().lost = lost;
     }
@@ -205,12 +205,12 @@ impl Log {
         self.contents.lock().peers
     }
 
-    /// It is durable once the watermark is next synced.
+    /// The new value is durable once the watermark is next synced.
     pub fn set_peers(&self, peers: Peers) {
         self.contents.lock().peers = peers;
     }
 
-    /// Whether it was opened after a power cut, when a last write that the disk has lost looks like a torn one.
+    /// Whether the log was opened after a power cut, when a last write that the disk has lost looks like a torn one.
     pub fn may_lack_its_end(&self) -> bool {
         self.may_lack_its_end
     }
@@ -220,7 +220,7 @@ impl Log {
         self.contents.lock().unreadable
     }
 
-    /// Bytes appended since the log was opened.
+    /// The bytes that have been appended since the log was opened.
     pub fn written(&self) -> u64 {
         self.written.load(SeqCst)
     }
@@ -238,7 +238,7 @@ impl Log {
         &self.meters
     }
 
-    /// Known for every entry in the log, and for the one before the first.
+    /// The term is known for every entry in the log, and for the one before the first.
     pub fn term(&self, index: LogIndex) -> Option<Term> {
         self.contents.lock().term(index)
     }
@@ -327,7 +327,7 @@ impl Log {
         })
     }
 
-    /// `index` is the entry that could not be read, if one was wanted.
+    /// Records a damaged segment. `index` is the entry that could not be read, if one was wanted.
     fn record_damage(&self, sequence: u64, index: Option<LogIndex>, error: &Error) {
         if self.contents.lock().record_damage(sequence, index) {
             tracing::warn!("{error}; a checkpoint and a new segment take its place");
@@ -410,7 +410,7 @@ impl Log {
         watermark.write_durably(mark)
     }
 
-    /// Like [`Log::sync_watermark`], but only if there is news, and without holding up a batch.
+    /// Syncs the watermark if it has changed, without holding up a batch.
     fn refresh_watermark(&self) -> Result<()> {
         let mut watermark = self.watermark.lock();
         let mark = self.contents.lock().watermark();
@@ -432,7 +432,7 @@ impl Log {
         Ok(())
     }
 
-    /// What to record elsewhere before a [`Log::reset`].
+    /// Returns what a manifest must record before a [`Log::reset`].
     pub(crate) fn plan_reset(&self, previous_term: Term) -> LogReset {
         LogReset {
             sequence: self.writer.lock().next_sequence(),

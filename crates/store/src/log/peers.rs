@@ -1,4 +1,5 @@
-//! How far a member has seen the other voters come. The watermark keeps it over a restart.
+//! How far a member has seen the other voters' logs come, by which it recognises one that was restored from an old
+//! copy. The watermark keeps this over a restart.
 
 use bytes::Buf;
 
@@ -6,22 +7,22 @@ use super::EntryId;
 use crate::codec::{Decoded, take_count, take_number};
 use crate::{LogIndex, Term};
 
-/// As many as fit in the watermark's sector.
+/// No more peers fit in the watermark's sector.
 const MAX_PEERS: usize = 12;
 
-/// What a member has on its disk. Neither part ever goes back.
+/// What a member has on its disk. Neither the term nor the entry ever goes back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PeerProgress {
     pub term: Term,
-    /// A committed one, which no leader replaces.
+    /// The entry is a committed one, which no leader replaces.
     pub entry: EntryId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Peers {
-    /// Where the group was founded or last recovered. A recovery may take members back.
+    /// The entry at which the Raft group was founded or last recovered. A recovery may take members back.
     founded_at: LogIndex,
-    /// By member. A free place has member 0.
+    /// Each slot has a member and its progress. A free slot has member 0.
     slots: [(u64, PeerProgress); MAX_PEERS],
 }
 
@@ -52,7 +53,7 @@ impl Peers {
         }
     }
 
-    /// Goes on with `members`, and forgets the others.
+    /// Tracks `members` from now on, and forgets the others.
     pub fn track(&mut self, founded_at: LogIndex, members: impl Iterator<Item = u64>) {
         let known = Some(std::mem::take(self)).filter(|known| known.founded_at == founded_at);
         self.founded_at = founded_at;

@@ -1,7 +1,8 @@
 //! Makes a shard that cannot be opened, for damage to its log or manifest, into one that can.
 //!
-//! It deletes nothing. A new segment voids what cannot be read, and the old ones stay until the loss is made good.
-//! Each step is durable before the next, and the loss is recorded first, so a crash only makes it start again.
+//! A salvage deletes nothing. A new segment voids what cannot be read, and the old ones stay until the loss is made
+//! good. Each step is durable before the next, and the loss is recorded first, so a crash only makes the salvage start
+//! again.
 
 use std::path::PathBuf;
 
@@ -17,7 +18,7 @@ use crate::{Error, LogIndex, Result, Shard, Term};
 
 /// The folder in which a shard's files wait until the other nodes have replaced them.
 pub(crate) const SET_ASIDE: &str = "damaged";
-/// Starts the names there that no database has had.
+/// This prefix, which no database's name can have, marks the files set aside that are not base files.
 const INTERNAL: &str = "-";
 
 /// What to do if damage has taken entries that may have been acknowledged.
@@ -128,7 +129,7 @@ impl<'a> Salvage<'a> {
             found.tail.iter().try_for_each(|tail| tail.resync())?;
             let header = SegmentHeader {
                 sequence: found.next_sequence,
-                // Nothing is appended to it.
+                // Nothing is appended to this segment, so it needs no salt.
                 salt: 0,
                 first_index: kept.index + 1,
                 previous_term: kept.term,
@@ -209,7 +210,7 @@ impl<'a> Salvage<'a> {
 
     fn set_files_aside(&self) -> Result<()> {
         let aside = self.folder.child(SET_ASIDE)?;
-        // A copy, since a folder without a manifest would pass for a new one.
+        // The manifest is copied and not moved, since a folder without one would pass for a new one.
         if let Ok(bytes) = (self.folder.open(manifest::NAME)).and_then(|file| file.read_all()) {
             aside.replace(&format!("{INTERNAL}{}", manifest::NAME), &bytes)?;
         }
@@ -231,7 +232,7 @@ impl<'a> Salvage<'a> {
             .try_for_each(Folder::sync)
     }
 
-    /// A clean stop leaves links to these among shard 0's files.
+    /// Lists the other shards' base files, since a clean stop leaves links to them among shard 0's.
     fn names_in_other_shards(&self) -> Result<Vec<String>> {
         let (shards, mut names) = (self.data.child("shards")?, Vec::new());
         for name in shards.list()? {
@@ -243,8 +244,8 @@ impl<'a> Salvage<'a> {
     }
 }
 
-/// Removes the files that were set aside, once the shard is whole again. One that nothing has taken the place
-/// of stays: it may never have been the server's.
+/// Removes the files that were set aside, once the shard is whole again. A file that nothing has replaced stays, since
+/// it may never have been the server's.
 pub(super) fn remove_replaced_files(shared: &Shared) -> Result<()> {
     if !shared.folder.contains(SET_ASIDE)? {
         return Ok(());

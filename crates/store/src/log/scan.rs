@@ -21,7 +21,7 @@ pub(super) struct Scan {
     pub damage: Option<Error>,
     /// The last entry of the newest segment, unless the end of that is damaged.
     pub last: Option<EntryId>,
-    /// Whether a segment may be missing, and with it the news that some of `contents` is void.
+    /// Whether a segment is missing, which may have voided some of `contents`.
     pub has_gap: bool,
     pub next_sequence: u64,
     pub tail: Option<Tail>,
@@ -66,7 +66,7 @@ pub(super) fn scan(
         problem: format!("the segment with entry {index} is missing"),
     };
     let unreadable_header = || damaged.first().map(|(_, error)| error.clone());
-    // What to blame if the next segment does not join on.
+    // This is the error to report if the next segment does not continue the last.
     let mut early_end = None;
     for (position, header) in intact.iter().enumerate() {
         let later = &intact[position + 1..];
@@ -90,7 +90,7 @@ pub(super) fn scan(
             }
         }
         if scan.damage.is_none() {
-            // A mark says nothing of entries that took the place of voided ones.
+            // A commit index in this segment says nothing of the entries that replaced its voided ones.
             let last_kept = scan.contents.indexes().end - 1;
             let recorded = found
                 .metadata()
@@ -129,14 +129,14 @@ pub(super) fn scan(
 }
 
 struct Headers {
-    /// Oldest first.
+    /// The headers that could be read, oldest first.
     intact: Vec<SegmentHeader>,
-    /// Newest first, each with its sequence.
+    /// The sequence and the error of each other segment, newest first.
     damaged: Vec<(u64, Error)>,
 }
 
 impl Headers {
-    /// Those of the segments that matter for `index` and all after it.
+    /// Reads the headers of the segments that matter for `index` and all after it.
     fn from(folder: &Folder, index: LogIndex, first_sequence: u64) -> Result<Self> {
         let (mut intact, mut damaged) = (Vec::new(), Vec::new());
         let names = folder.list()?;
@@ -253,7 +253,8 @@ impl Found {
         self.file.damaged(segment.batches.end, problem)
     }
 
-    /// Of the newest segment. `None` if a later entry, or a later vote, may have been synced.
+    /// The last entry of this segment, which is the newest. Returns `None` if a later entry or vote may have been
+    /// synced.
     fn last_entry(&self, watermark: Option<Watermark>) -> Option<EntryId> {
         let recorded = watermark.filter(|mark| mark.sequence == self.header.sequence);
         let synced = self.synced.max(recorded.map_or(0, |mark| mark.offset));

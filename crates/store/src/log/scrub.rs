@@ -1,6 +1,6 @@
 //! Looks for damage to the log and the manifest while the server runs, when memory can still make up for it.
 //!
-//! A damaged segment is not mended. The log goes on in a new one, and a checkpoint makes the old one needless.
+//! A damaged segment is not repaired. The log goes on in a new one, and a checkpoint makes the old one obsolete.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::manifest::{self, Manifest};
 use crate::shard::Shared;
 use crate::{Handle, Result};
 
-/// Bytes of log that one step reads, which a node's shards share.
+/// One step reads this many bytes of log, divided among the node's shards.
 const STEP_SIZE: u64 = 1 << 20;
 const MIN_STEP_SIZE: u64 = 16 * BLOCK;
 /// The manifest is read, and a finished pass over the log begun again, on one step in this many.
@@ -30,7 +30,7 @@ pub(crate) struct LogScrub {
 }
 
 impl LogScrub {
-    /// `folder` is the shard's.
+    /// `folder` is the shard's own, which has its manifest.
     pub fn new(folder: &Folder) -> Result<Self> {
         Ok(Self {
             steps: 0,
@@ -71,7 +71,7 @@ impl LogScrub {
             Ok(()) => self.has_seen_manifest = true,
             Err(error) if is_damage(&error) => {
                 checkpointer.write_manifest()?;
-                // A new shard has had none yet.
+                // A new shard has not had a manifest yet, so nothing is wrong.
                 if self.has_seen_manifest {
                     tracing::warn!("{error}; it was written from memory, and is sound again");
                 }
@@ -101,8 +101,8 @@ fn check_manifest(folder: &Folder, reads_it: bool) -> Result<()> {
     Ok(())
 }
 
-/// Sees that each segment is there in full, and reads about `effort` bytes from `cursor` on. Returns where to
-/// go on, unless that was the end.
+/// Checks that each segment is there in full, and reads about `effort` bytes from `cursor` on. Returns where to go on,
+/// unless that was the end.
 fn check_segments(
     log: &Log,
     mut cursor: Option<(u64, u64)>,

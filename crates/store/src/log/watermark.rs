@@ -16,7 +16,7 @@ use crate::{Handle, LogIndex, Result};
 
 const MAGIC: &[u8; 8] = b"DOLERWAT";
 pub(super) const NAME: &str = "watermark";
-/// In place of a boot id, after a clean stop.
+/// This value takes the place of the boot id after a clean stop.
 const CLOSED: u64 = 0;
 const UNKNOWN_BOOT: u64 = 1;
 const SECTOR: usize = 512;
@@ -38,9 +38,9 @@ pub(super) struct Watermark {
 
 pub(super) struct WatermarkFile {
     folder: Folder,
-    /// Stays the same for as long as the kernel's cache of the file does.
+    /// The boot id stays the same for as long as the kernel's cache of the file does.
     boot: u64,
-    /// `None` until this process has synced the file, and after a failure.
+    /// The file is kept open only once this process has synced it, and until a write to it fails.
     file: Option<Arc<Handle>>,
     written: Option<Watermark>,
     is_synced: bool,
@@ -59,7 +59,7 @@ impl WatermarkFile {
         }
     }
 
-    /// `None` if it is missing or damaged. The log then has only its own word.
+    /// Returns `None` if the watermark is missing or damaged, in which case the segments alone say where the log ends.
     pub fn read(&self) -> Result<Option<Watermark>> {
         if !self.folder.contains(NAME)? {
             return Ok(None);
@@ -100,7 +100,7 @@ impl WatermarkFile {
         })
     }
 
-    /// It fits in one sector, which is written wholly or not at all.
+    /// The watermark fits in one sector, which a disk writes wholly or not at all.
     fn encode(mark: &Watermark, boot: u64) -> Vec<u8> {
         let lost = mark.lost.unwrap_or_default();
         let fields = [
@@ -133,7 +133,7 @@ impl WatermarkFile {
         self.file = None;
     }
 
-    /// Syncs only after a failure.
+    /// Writes the watermark without a sync, unless the write fails.
     pub fn write(&mut self, mark: Watermark) {
         let bytes = Self::encode(&mark, self.boot);
         (self.file).take_if(|file| file.write_at(&bytes, 0).is_err());
@@ -150,7 +150,7 @@ impl WatermarkFile {
         Ok(())
     }
 
-    /// Says that nothing follows `mark`, also to a start after a power cut.
+    /// Records that nothing follows `mark`, which a start can trust even after a power cut.
     pub fn close(&mut self, mark: Watermark) -> Result<()> {
         self.store(&Self::encode(&mark, CLOSED)).map(drop)
     }

@@ -31,7 +31,7 @@ impl<T> Default for Array<T> {
 }
 
 impl<T: Zeroable> Array<T> {
-    /// `None` stands for zeros.
+    /// Returns `None` for an item that has not been allocated, and so is zero.
     #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
         let (segment, index) = locate(index);
@@ -41,7 +41,7 @@ impl<T: Zeroable> Array<T> {
     pub fn get_or_grow(&self, index: u32) -> &T {
         let (segment, index) = locate(index);
         &self.0[segment].get_or_init(|| {
-            // Zeroed by the allocator, so that parts never written take no memory.
+            // The allocator zeroes the segment, so that parts which are never written take no memory.
             let items = Box::new_zeroed_slice(1 << (segment as u32 + FIRST_SEGMENT_BITS));
             // SAFETY: `T` is `Zeroable`.
             unsafe { items.assume_init() }

@@ -1,4 +1,4 @@
-//! Which base pages one reader has checked lately, so that it need not hash a hot page at every visit.
+//! Which base pages one reader has checked recently, so that it need not hash a hot page each time it reads it.
 //!
 //! A page in the system's cache changes only if a program writes to its file, or if it is evicted and read
 //! again. So all readers forget what they have checked when a file is written to, and once a second.
@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use crate::FileId;
 
 const PAGES_PER_WORD: u32 = 32;
-/// 64 KiB, for a gigabyte of 4 KiB pages. In a larger database, pages displace each other.
+/// This is 64 KiB, which covers a gigabyte of 4 KiB pages. In a larger database, pages displace each other.
 const MAX_WORDS: u32 = 8192;
 
 static EPOCH: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
@@ -21,7 +21,7 @@ pub fn forget_checked_pages() {
     EPOCH.fetch_add(1, SeqCst);
 }
 
-/// Changes whenever pages have to be checked again.
+/// The epoch changes whenever pages have to be checked again.
 #[inline]
 pub(super) fn epoch() -> u64 {
     EPOCH.load(SeqCst)
@@ -34,12 +34,12 @@ pub(super) struct CheckedPages(RefCell<Inner>);
 struct Inner {
     /// The base file's id, and the epoch.
     valid_for: (FileId, u64),
-    /// Each has the number of a run of pages, and a bit for each page in it.
+    /// Each word has the number of a run of pages, and a bit for each page in that run.
     words: Vec<(u32, u32)>,
 }
 
 impl CheckedPages {
-    /// Calls `check` unless it has lately passed for this page.
+    /// Calls `check` unless it has recently passed for this page.
     #[inline]
     pub fn check_once<E>(
         &self,

@@ -14,7 +14,7 @@ use super::Mapping;
 const LOCK_BYTES: (i64, i64) = (0x4000_0000, 512);
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
-/// The rest of the process's mappings are for databases in use, and for memory.
+/// Locks take at most half of the process's mappings, and leave the rest for databases in use and for memory.
 static MAX_HELD: LazyLock<usize> = LazyLock::new(|| dolerite_platform::files::max_mappings() / 2);
 
 pub(crate) struct FileLock {
@@ -24,7 +24,7 @@ pub(crate) struct FileLock {
 }
 
 impl FileLock {
-    /// `None` if there are too many databases.
+    /// Returns `None` if too many files are locked already.
     pub fn take(file: BorrowedFd<'_>) -> io::Result<Option<Self>> {
         if HELD.load(Relaxed) >= *MAX_HELD {
             static WARNING: Once = Once::new();

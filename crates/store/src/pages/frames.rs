@@ -14,7 +14,7 @@ use super::{Mapping, OVERREAD};
 use crate::folder::{Folder, failed};
 use crate::{Handle, Result};
 
-/// One huge page.
+/// Memory is mapped one huge page at a time.
 const MEMORY_CHUNK: usize = 2 << 20;
 const SPILL_CHUNK: usize = 64 << 20;
 const PAGE_SIZES: usize = 8;
@@ -22,7 +22,7 @@ const PAGE_SIZES: usize = 8;
 pub(crate) struct Frames {
     budget: usize,
     scratch: Folder,
-    /// Bytes in frames, spilled ones included.
+    /// The bytes in frames, including spilled ones.
     used: AtomicUsize,
     /// How many shards draw on the budget.
     shard_count: AtomicUsize,
@@ -36,7 +36,7 @@ struct Pool {
     open: [Vec<usize>; 2 * PAGE_SIZES],
     used_in_memory: usize,
     mapped_memory: usize,
-    /// A frame has been taken since the last trim.
+    /// Whether a frame has been taken since the last trim.
     is_busy: bool,
 }
 

@@ -36,7 +36,7 @@ pub struct Mapping {
 struct Guarded {
     capacity: usize,
     inode: Inode,
-    /// What [`FAULTS`] became at its last fault.
+    /// The value that [`FAULTS`] got at this mapping's last fault.
     last_fault: AtomicU64,
 }
 
@@ -109,7 +109,7 @@ impl Mapping {
     ) -> io::Result<bool> {
         const PIECE: usize = 1 << 20;
         let guarded = GUARDED.write().expect("a panic aborts");
-        // One that has had a fault may start with zeros in place of the file.
+        // A mapping that has had a fault may start with zeros in place of the file.
         let in_use = guarded
             .iter()
             .find(|(_, one)| one.inode == inode && one.last_fault.load(Relaxed) == 0);
@@ -129,7 +129,7 @@ impl Mapping {
             let length = PIECE.min(size - offset);
             // SAFETY: the range is mapped, and what cannot be read of it shows as zeros.
             let piece = unsafe { slice::from_raw_parts(whole.address(offset, length), length) };
-            // Copied, because a system call would fail where this thread gets zeros.
+            // The piece is copied, because a system call would fail where this thread gets zeros.
             visit(&Vec::from(piece), offset as u64)?;
         }
         Ok(true)
@@ -207,7 +207,7 @@ impl Faults {
 
     #[cold]
     fn look_up(&self, mapping: &Mapping, now: u64) -> bool {
-        // For writing, so that a handler which has counted its fault has also noted where.
+        // The write lock waits for any handler that has counted its fault and has yet to record where it was.
         let guarded = GUARDED.write().expect("a panic aborts");
         let inode = guarded[&mapping.address].inode;
         let is_hit =
@@ -260,7 +260,8 @@ fn put_zeros_at(address: usize) -> bool {
         (mapping.last_fault).fetch_max(FAULTS.fetch_add(1, SeqCst) + 1, Relaxed);
     };
     let size = rustix::param::page_size();
-    // Before, for a reader that sees the zeros at once, and after, for one that checks the page in between.
+    // The fault is announced before the change for a reader that sees the zeros at once, and after it for a reader that
+    // checks the page in between.
     announce();
     let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
     // SAFETY: the page is in a guarded mapping, which the lock keeps from being dropped.

@@ -1,8 +1,8 @@
 //! What each reader of a database may be looking at.
 //!
-//! A reader announces itself in a slot of its own cache line, then looks. Whoever wants to free
-//! something first makes it unreachable, then surveys the slots. With a full fence on both sides, either
-//! the survey sees the reader, or the reader no longer finds the thing.
+//! A reader announces itself in a slot of its own cache line, and then reads. Whoever wants to free something first
+//! makes it unreachable, and then scans the slots. With a full fence on both sides, either the scan sees the reader, or
+//! the reader no longer finds the thing.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -17,7 +17,7 @@ const NONE: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(crate) struct Pins {
-    /// Advances each time something is made unreachable.
+    /// The epoch advances each time something is made unreachable.
     epoch: CachePadded<AtomicU64>,
     slots: Mutex<slab::Slab<Arc<CachePadded<SlotState>>>>,
 }
@@ -26,7 +26,7 @@ struct SlotState {
     commit: AtomicU64,
     /// The epoch at which the reader began to hold pages.
     pinned_at: AtomicU64,
-    /// The epoch at which it began to walk a chain of versions, for the moment that takes.
+    /// The epoch at which the reader began to walk a chain of versions, for as long as that takes.
     walking_at: AtomicU64,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Slot {
 }
 
 pub(crate) struct ActivePins {
-    /// Sorted.
+    /// The pinned commits, sorted.
     commits: Vec<CommitNumber>,
     pub(super) oldest_pin: u64,
     pub(super) oldest_walk: u64,
@@ -67,7 +67,7 @@ impl Pins {
     }
 
     pub fn survey(&self) -> ActivePins {
-        // Read first, so that nothing retired after this survey can be freed on its word.
+        // The epoch is read first, so that this scan cannot free anything that is retired after it.
         let epoch = self.epoch.load(SeqCst);
         fence(SeqCst);
         let mut survey = ActivePins {
@@ -97,7 +97,7 @@ impl ActivePins {
 }
 
 impl Slot {
-    /// The writer names no commit: it only ever wants each page's newest version.
+    /// The writer pins no commit, since it only ever wants each page's newest version.
     pub fn pin(&self, commit: Option<CommitNumber>) {
         let state = &self.state;
         state.pinned_at.store(self.epoch(), Relaxed);

@@ -26,9 +26,9 @@ use crate::{
 /// When a page of the base file must last have been compared with its hash (invariant 11).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Check {
-    /// For whatever outlasts the read: a commit, a copy, a cache.
+    /// The page is checked at this read, as whatever outlasts the read requires: a commit, a copy or a cache.
     Now,
-    /// Within about a second, and since the file was last written to.
+    /// The page has been checked within about a second, and since the file was last written to.
     Recently,
 }
 
@@ -38,20 +38,20 @@ impl Check {
     pub const Lately: Self = Self::Recently;
 }
 
-/// Making one takes a lock and may map the file. Pinning and reading through it then take no lock, make
-/// no system call and write only to its own slot. A thread with many pins at once also writes the head's count.
+/// Making a reader takes a lock and may map the file. Pinning and reading then take no lock, make no system call and
+/// write only to the reader's own slot. A thread with many pins at once also writes the head's reference count.
 pub struct Reader {
     database: Arc<Database>,
     slot: Slot,
     view: Option<Guard<Arc<Head>>>,
     is_writer: bool,
-    /// What the database must be in, for the reader to pin it.
+    /// The ownership that the database must be in for the reader to pin it, if that matters.
     ownership: Option<Ownership>,
     checked: CheckedPages,
-    /// When the pages that its user holds were last checked.
+    /// The epoch in which the pages that the reader's user holds were last checked.
     held_epoch: Cell<u64>,
     faults: Faults,
-    /// The slot announces one walk at a time.
+    /// A reader must stay on one thread at a time, because its slot can announce only one walk.
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -81,7 +81,7 @@ impl Reader {
         let mut head = self.database.durable_head();
         loop {
             self.slot.pin(Some(head.commit));
-            // If it is still the newest, whoever supersedes it will see the pin.
+            // If the head is still the newest, whoever supersedes it will see the pin.
             let newest = self.database.durable_head();
             if Arc::ptr_eq(&head, &newest) {
                 break;
@@ -93,7 +93,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Becomes the database's one writer and pins the tip. Callers must take turns.
+    /// Becomes the database's one writer and pins the tip. The caller has the database's write lock.
     pub fn pin_tip(&mut self) -> Result<()> {
         self.release();
         self.faults.start_over();
@@ -158,7 +158,7 @@ impl Reader {
         self.database.writer().install(file)
     }
 
-    /// Like [`Reader::pin_tip`], in the reign of `term` only.
+    /// Pins the tip like [`Reader::pin_tip`], provided that this node leads in `term`.
     pub(crate) fn pin_tip_in(&mut self, term: Term) -> Result<()> {
         self.pin_tip()?;
         if self.database.writer().claim_term() != Some(term) {
@@ -269,7 +269,7 @@ impl Reader {
         }
     }
 
-    /// For those who compare a hash themselves, after they have used the page.
+    /// Returns a page without checking it, for callers who compare a hash themselves after they have used it.
     pub(crate) fn unchecked_page_in<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
         match self.find(head, number) {
             Some(version) => self.bytes_of(head, version),
@@ -277,7 +277,7 @@ impl Reader {
         }
     }
 
-    /// What the page must hash to. A version keeps its own, for the commit that supersedes it.
+    /// The hash that the page must have. A version keeps its hash, for the commit that supersedes it.
     pub(crate) fn hash_in(&self, head: &Head, number: u32) -> u64 {
         let Some(version) = self.find(head, number) else {
             return head.file.hashes.get(number);
@@ -289,8 +289,8 @@ impl Reader {
         kept.load(Relaxed)
     }
 
-    /// The bytes to compare a newer version with, which `compare` gets unless they are known to be damaged.
-    /// Returns whether they were good.
+    /// Calls `compare` with the page that a newer version replaces, unless that is known to be damaged. Returns whether
+    /// the page was good.
     pub(crate) fn compare_with(
         &self,
         head: &Head,
@@ -306,7 +306,7 @@ impl Reader {
         let page = self.base_page_or_zeros(head, number);
         if !head.file.damaged.contains(number) {
             compare(page);
-            // Afterwards, since the file may change at any moment.
+            // The hash is checked afterwards, since another program may change the file at any moment.
             return self.compare_hash(head, number, page).is_ok();
         }
         false
@@ -316,7 +316,7 @@ impl Reader {
         self.find(self.head(), number).is_some()
     }
 
-    /// In order.
+    /// Returns the pages whose version at the pinned commit is damaged, in order.
     pub(crate) fn damaged_versions(&self) -> Vec<u32> {
         let head = self.head();
         if !head.file.has_damaged_versions.load(SeqCst) {
@@ -346,7 +346,7 @@ impl Reader {
         Ok(head.table.replace(number, head.commit, contents))
     }
 
-    /// For pages that were found earlier and are about to be used again, perhaps after a long pause.
+    /// Checks pages that were found earlier and are about to be used again, perhaps after a long pause.
     #[inline]
     pub fn check_held(&self, pages: &[u32]) -> Result<()> {
         let now = epoch();
@@ -452,7 +452,7 @@ impl Reader {
         Err(self.database.integrity().damage_error(file, Some(number)))
     }
 
-    /// Zeros past the end of a file that has been cut short, or that an interrupted checkpoint has shortened.
+    /// A page is zeros if it lies past the end of a file that was cut short, by damage or an interrupted checkpoint.
     #[inline]
     fn base_page_or_zeros<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
         (self.base_page(head, number, 0)).unwrap_or(&ZEROS[..head.page_size as usize])

@@ -28,13 +28,13 @@ type Link = AtomicPtr<Version>;
 /// The contents of a new version.
 pub(crate) struct Page {
     pub frame: Frame,
-    /// What it must hash to, or 0 if nobody has worked that out and it needs no check.
+    /// The hash that the page must have, or 0 if nobody has computed that and the page needs no check.
     pub hash: u64,
-    /// It has been on a disk, or was built on a damaged page (invariant 11).
+    /// Whether the page has been on a disk, or was built on a damaged page (invariant 11).
     pub needs_check: bool,
 }
 
-/// Stays valid for as long as the pin under which it was found.
+/// A version's contents, which stay valid for as long as the pin under which they were found (invariant 5).
 #[derive(Clone, Copy)]
 pub(super) struct Found {
     pub data: *const u8,
@@ -49,12 +49,12 @@ struct Version {
     hash: AtomicU64,
     needs_check: bool,
     older: Link,
-    /// Owns `data`, unless the page is all zeros. Touched only under the mutex.
+    /// The frame owns `data`, unless the page is all zeros. It is touched only under the mutex.
     frame: Cell<Option<Frame>>,
 }
 
 impl Version {
-    /// No page means zeros.
+    /// Allocates a version, which is all zeros if there is no `page`.
     fn leak(commit: CommitNumber, page: Option<Page>, older: &Link) -> *mut Self {
         let (hash, needs_check) = page
             .as_ref()
@@ -94,7 +94,7 @@ pub(crate) struct PageTable {
 struct Bookkeeping {
     /// Every page that has a chain, and perhaps some twice.
     resident: Vec<u32>,
-    /// Unseen versions of the epoch that is still open.
+    /// The unseen versions that were unlinked in the epoch that is still open.
     just_unseen: Vec<Unlinked>,
     unseen: VecDeque<(u64, Vec<Unlinked>)>,
     saved: VecDeque<(u64, Vec<Unlinked>)>,
@@ -201,7 +201,7 @@ impl PageTable {
             Release,
         );
         let old = Unlinked(NonNull::new(old).expect("it was just followed"));
-        // Readers may have its frame, as they may a saved version's.
+        // Readers may still have the old frame, so it waits for their pins as a saved version does.
         bookkeeping
             .saved
             .push_back((self.pins.end_epoch(), vec![old]));
@@ -251,7 +251,7 @@ impl PageTable {
             while let Some(version) = bookkeeping.follow(link).filter(|v| v.commit > commit) {
                 link = &version.older;
             }
-            // One cut for the whole tail: a walk must never land on an older version than is due.
+            // The whole tail is cut off at once, because a walk must never land on an older version than is due.
             let tail = Link::new(link.swap(ptr::null_mut(), Release));
             while bookkeeping.follow(&tail).is_some() {
                 saved.push(bookkeeping.unlink(&tail));

@@ -1,4 +1,4 @@
-//! A whole shard as a stream of bounded pieces, made while it is being written to.
+//! A Raft snapshot: a whole shard as a stream of bounded pieces, made while the shard is being written to.
 //!
 //! Nothing is pinned. Each base file is sent while checkpoints write to it, and then the deltas that repair
 //! the copies (invariant 3). So each database arrives exactly as it was at some commit, which is no older
@@ -36,10 +36,10 @@ const BYTES: u8 = 3;
 const DELTAS: u8 = 4;
 const END: u8 = 5;
 
-/// Where the log goes on from a snapshot.
+/// Says where the log goes on after a Raft snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RaftSnapshotMetadata {
-    /// The last entry that is not needed.
+    /// The last entry that the snapshot makes obsolete.
     pub index: LogIndex,
     pub term: Term,
     pub membership: Option<MembershipEntry>,

@@ -1,4 +1,4 @@
-//! Turns a snapshot's pieces into staged files, each checked against its database's checksum.
+//! Turns a Raft snapshot's pieces into staged files, each checked against its database's checksum.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::{CopyId, Error, Export, FileId, Handle, MembershipEntry, Result, Stat
 /// Syncing this often keeps the log's syncs from queueing behind one huge one.
 const SYNC_EVERY: u64 = 32 << 20;
 
-/// Synced files that have yet to be installed. Dropping it removes them.
+/// The synced files of a Raft snapshot that has yet to be installed. Dropping it removes them.
 pub struct ReceivedRaftSnapshot {
     pub(super) shared: Arc<Shared>,
     pub(crate) position: RaftSnapshotMetadata,
@@ -134,7 +134,7 @@ impl RaftSnapshotReceiver {
         };
         let mut copy = Export {
             file: shared.staging.open(&staged_name(record.file))?,
-            // The first part resizes the file.
+            // The commit's first part resizes the file, so the later ones find it at the new size.
             state: if part.sequence == 0 {
                 record.saved
             } else {

@@ -1,4 +1,4 @@
-//! Mends a database's damaged pages from other copies of it, while it is in use (invariant 11).
+//! Repairs a database's damaged pages from other copies of it, while it is in use (invariant 11).
 //!
 //! The sources are tried in turn, each for what the earlier ones have left: the base file itself, whose fault may
 //! have passed, then a file that someone has put in its place, then those that the caller has. A page is good,
@@ -27,9 +27,9 @@ use roll_forward::RollForward;
 
 /// Another copy of a database: a replica, or the backup.
 pub trait RepairSource {
-    /// For the log.
+    /// Names the source in the server's log messages.
     fn name(&self) -> String;
-    /// It should return only once `database` has reached the reply's commit, if that is soon.
+    /// Asks the source. The call should return only once `database` has reached the reply's commit, if that is soon.
     fn fetch(
         &mut self,
         database: &Arc<Database>,
@@ -106,7 +106,7 @@ impl<'a> Repair<'a> {
         files.insert(0, base.open(shared, name)?);
 
         let mut failures = Vec::new();
-        // This reads a whole file, so a mere retry leaves it out.
+        // Computing hashes reads a whole file, so a mere retry leaves it out.
         for file in files
             .iter()
             .filter(|_| is_asked_for && !base.hashes.are_known())
@@ -172,7 +172,7 @@ impl<'a> Repair<'a> {
         Ok(damage)
     }
 
-    /// Calls `restore_pages` with each batch of what is damaged, until it says why its source is of no use.
+    /// Calls `restore_pages` with each batch of damaged pages, until it says why its source is of no use.
     fn repair_from(
         &mut self,
         source: &str,
@@ -251,7 +251,7 @@ impl<'a> Repair<'a> {
         source.fetch(self.database, &RepairRequest { commit, wanted })
     }
 
-    /// Puts in those of `pages` that are right. Returns how many they were.
+    /// Puts those of `pages` that have the expected hash in place of the damaged ones, and returns their number.
     fn restore_pages(
         &mut self,
         mut pages: BTreeMap<u32, Vec<u8>>,

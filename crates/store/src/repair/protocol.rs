@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CommitNumber, Database, Result};
 
-/// Bytes of pages, or of hashes, in one answer.
+/// One reply has at most this many bytes of pages or of hashes.
 pub(super) const BATCH_SIZE: usize = 4 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RepairRequest {
-    /// The asker's. An answer from this commit or a later one is sure to be of use.
+    /// The asker's newest commit. A reply from this commit or a later one is sure to be of use.
     pub commit: CommitNumber,
     pub(super) wanted: Item,
 }
@@ -23,15 +23,15 @@ pub struct RepairRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Item {
     Pages(Vec<u32>),
-    /// The hashes that follow this many.
+    /// The hashes of the pages that follow this page.
     HashesAfter(u32),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RepairReply {
-    /// What it shows. It is of use once the asker has come as far.
+    /// The commit that the reply shows. The asker can use the reply once it has come as far.
     pub commit: CommitNumber,
-    /// Without those that are damaged here too.
+    /// Pages that are damaged in the answering copy too are left out.
     pub(super) pages: Vec<(u32, Bytes)>,
     pub(super) hashes: Vec<u64>,
 }

@@ -19,7 +19,7 @@ const NAMED_RUNS: usize = 20;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Damage {
     pub path: PathBuf,
-    /// In order. `None` if the page hashes are lost too, so that no page can be trusted.
+    /// The damaged pages in order, or `None` if the page hashes are lost too, so that no page can be trusted.
     pub pages: Option<Vec<u32>>,
 }
 
@@ -50,7 +50,7 @@ impl fmt::Display for Damage {
     }
 }
 
-/// The counts are since the shard was opened.
+/// A shard's damage, with counts since the shard was opened.
 #[derive(Clone, Debug, Default)]
 pub struct DamageReport {
     /// The name of each database that awaits repair, and how many of its pages are known to be damaged.
@@ -74,7 +74,7 @@ pub struct RepairQueue {
 struct Entry {
     name: String,
     pages: u64,
-    /// Succeeds when the next attempt at repair has ended. Set while there is damage that none has seen.
+    /// This receipt is set while there is damage that no attempt has seen, and succeeds when the next one has ended.
     next_attempt: Option<Receipt>,
     this_attempt: Option<Receipt>,
 }
@@ -102,7 +102,7 @@ impl RepairQueue {
         attempt
     }
 
-    /// An attempt that is due or under way.
+    /// Returns the receipt of an attempt that is due or under way, provided that somebody repairs this shard.
     pub(crate) fn attempt(&self, id: CopyId) -> Option<Receipt> {
         let all = self.by_database.lock();
         let entry = all.get(&id).filter(|_| self.on_request.get().is_some())?;
@@ -121,7 +121,7 @@ impl RepairQueue {
         self.has_damage() && self.by_database.lock().contains_key(&id)
     }
 
-    /// For a file that is in use no more.
+    /// Forgets the damage of a database whose base file is no longer in use.
     pub(crate) fn remove(&self, id: CopyId) {
         let mut all = self.by_database.lock();
         let entry = all.remove(&id).unwrap_or_default();
@@ -134,7 +134,7 @@ impl RepairQueue {
             .for_each(|attempt| attempt.resolve(Ok(())));
     }
 
-    /// Returns whether it was asked for, rather than a retry.
+    /// Returns whether the attempt was requested, and so is not a mere retry.
     pub(crate) fn begin_attempt(&self, id: CopyId) -> bool {
         let mut all = self.by_database.lock();
         all.get_mut(&id).is_some_and(|entry| {
@@ -143,7 +143,7 @@ impl RepairQueue {
         })
     }
 
-    /// Returns whether that is more than were known.
+    /// Records how many pages are damaged, and returns whether that is more than were known.
     pub(crate) fn count_damaged(&self, id: CopyId, pages: u64) -> bool {
         let mut all = self.by_database.lock();
         let before = all

@@ -1,7 +1,7 @@
 //! Brings pages that came from another copy up to this one's commit, with the deltas in the log.
 //!
-//! They may be of any commit in the stretch that is replayed (invariant 3), so a page that changes all the time
-//! can be repaired while it does.
+//! The pages may be of any commit in the range that is replayed (invariant 3), so a page that changes all the time can
+//! be repaired while it does.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::log::Hold;
 use crate::replay::ReplayResult;
 use crate::{CommitNumber, Database, LogIndex, Result};
 
-/// A stretch of the log, which is kept for as long as this is.
+/// A range of the log, which is kept from being purged until this is dropped.
 pub(super) struct RollForward<'a> {
     database: &'a Database,
     from: LogIndex,
@@ -23,12 +23,12 @@ pub(super) trait RollForwardTarget {
 }
 
 impl<'a> RollForward<'a> {
-    /// For what is fetched after this call.
+    /// Starts a range for pages that are fetched after this call.
     pub fn from_now(database: &'a Database) -> Self {
         Self::new(database, || database.shared.unpublished_from.get())
     }
 
-    /// For what is as old as the base file.
+    /// Starts a range for pages that are as old as the base file.
     pub fn from_base_file(database: &'a Database) -> Self {
         Self::new(database, || database.replay_from())
     }

@@ -1,5 +1,4 @@
-//! A commit that another node made, put together from the log. All that can fail is done before any of it
-//! shows.
+//! A commit that another node made, built from its parts. All that can fail is done before any of it is published.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -30,7 +29,7 @@ pub(super) enum PreparedCommit {
         write_set: WriteSet,
         head: Head,
         state: State,
-        /// Keeps the file mapped.
+        /// The reader keeps the base file mapped until the commit is published.
         reader: Reader,
         has_damage: bool,
     },
@@ -48,7 +47,7 @@ pub(super) enum PreparedCommit {
 }
 
 impl PartialCommit {
-    /// `database` is `None` if it has yet to be created.
+    /// Adds a part. `database` is `None` if the commit is the one that creates it.
     pub fn add(
         &mut self,
         shared: &Arc<Shared>,
@@ -75,7 +74,7 @@ impl PartialCommit {
         }
     }
 
-    /// `action` is the last one that was added.
+    /// Completes the commit. `action` is the last part that was added.
     pub fn finish(
         self,
         shared: &Arc<Shared>,
@@ -146,7 +145,7 @@ impl PartialCommit {
 }
 
 impl PreparedCommit {
-    /// Returns the commit's number.
+    /// Shows the commit to readers, and returns its number.
     pub fn publish(
         self,
         shared: &Arc<Shared>,

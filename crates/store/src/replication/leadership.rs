@@ -1,4 +1,4 @@
-//! The leader's own groups, from when they are encoded until the log shows what became of them.
+//! A leader's own commit groups, from when they are encoded until the log shows their outcome.
 
 use std::collections::VecDeque;
 
@@ -12,23 +12,23 @@ use crate::shard::Shared;
 use crate::staged::remove_staged;
 use crate::{CommitNumber, CopyId, Database, Error, LogIndex, Receipt, Term};
 
-/// How many batches may be on their way at once.
+/// How many batches may be in flight at once.
 const PIPELINE_DEPTH: usize = 8;
 
 pub(super) struct Leadership {
     term: Term,
     batcher: Batcher,
-    /// Groups whose last part has been proposed, in the order of the log.
+    /// The commit groups whose last part has been proposed, in the order of the log.
     proposed: VecDeque<Encoder>,
-    /// For each batch on its way, how many of its entries are not applied yet.
+    /// For each batch in flight, how many of its entries are not applied yet.
     batches: VecDeque<usize>,
 }
 
-/// A group that was proposed in a reign which has ended. A later leader may still commit it.
+/// A commit group that this node proposed before it stepped down. A later leader may still commit it.
 pub(super) struct InDoubt {
     pub term: Term,
     pub database: CopyId,
-    /// Within one reign, no number is used twice.
+    /// Within one term, a database uses no commit number twice.
     pub commit: CommitNumber,
     pub receipt: Receipt,
 }
@@ -76,7 +76,7 @@ impl Leadership {
         payloads.iter().map(|payload| compress(payload)).collect()
     }
 
-    /// The group that the next finished commit in the log stands for.
+    /// Takes the commit group that the next completed commit in the log stands for.
     pub fn take_committed(&mut self, database: CopyId) -> Encoder {
         let next = self.proposed.pop_front();
         let next = next.filter(|encoder| encoder.database.copy_id() == database);
@@ -92,7 +92,7 @@ impl Leadership {
         self.batches.pop_front_if(|left| *left == 0);
     }
 
-    /// Tips must be closed to claims already.
+    /// Discards every tip, and returns the commits that are in doubt. New claims must be refused already.
     pub fn end(mut self, shared: &Shared, catalog: &Catalog) -> Vec<InDoubt> {
         let discard = |database: &Database, group: &CommitGroup| {
             catalog.abandon(database, group);
@@ -112,7 +112,7 @@ impl Leadership {
             .all()
             .iter()
             .for_each(|database| discard_tip(database));
-        // These include the databases that are being created.
+        // The queues also have the databases that are being created, which are not in the catalog.
         for database in self
             .batcher
             .queue

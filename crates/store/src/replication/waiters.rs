@@ -19,7 +19,7 @@ const NOT_LEADING: Term = Term::MAX;
 pub(crate) struct Replication {
     /// The term in which tips can be claimed.
     writable_term: AtomicNumber<Term>,
-    /// Set in a cluster.
+    /// Only a shard in a cluster has this waker, which tells Raft that reads wait for a read index.
     read_waker: OnceLock<Waker>,
     stopped: OnceLock<Error>,
     waiting: CachePadded<Mutex<Waiting>>,
@@ -28,9 +28,9 @@ pub(crate) struct Replication {
 #[derive(Default)]
 struct Waiting {
     next_read: Option<Receipt>,
-    /// With the term in which this node must prove to be the leader.
+    /// Each confirmation has the term in which this node must prove to be the leader.
     next_confirmations: Vec<(Term, Receipt)>,
-    /// Reads that have their index.
+    /// The reads that have their read index, and wait for that entry to be applied.
     reads: Vec<(LogIndex, Receipt)>,
     next_apply: Option<Receipt>,
     requests: HashMap<RequestId, Receipt>,
@@ -61,7 +61,7 @@ impl Replication {
         }
     }
 
-    /// Fails unless there is a reign, and in `term` if one is given.
+    /// Fails unless this node takes writes, and does so in `term` if one is given.
     pub fn check_term(&self, term: Option<Term>) -> Result<()> {
         let current = self.check_is_leader()?;
         if term.is_some_and(|term| term != current) {
@@ -128,7 +128,7 @@ impl Replication {
         next.inspect(|receipt| receipt.resolve(Ok(())));
     }
 
-    /// Call it once the entry's effects and the shard's `log_end` can be seen.
+    /// Wakes those who wait for an entry. Call it once the entry's effects and the shard's `log_end` can be seen.
     pub fn notify_applied(&self, index: LogIndex, term: Term, requests: &[RequestId]) {
         let waiting = &mut *self.waiting.lock();
         let mut done = Vec::from_iter(waiting.next_apply.take());
@@ -144,7 +144,7 @@ impl Replication {
         }
     }
 
-    /// For when entries will not be seen one by one.
+    /// Ends every request watch with an unknown outcome, for when entries will not be seen one by one.
     pub fn fail_requests(&self, cause: Error) {
         let unknown = Error::OutcomeUnknown(Arc::new(cause));
         for (_, receipt) in self.waiting.lock().requests.drain() {
@@ -205,7 +205,7 @@ impl ReadRound {
         self.fail_deposed_writers(leading)
     }
 
-    /// `leading` is the term in which this node itself granted `index`, if it did.
+    /// Serves the round with its read index. `leading` is the term in which this node itself granted that, if it did.
     pub fn grant(mut self, index: LogIndex, leading: Option<Term>) {
         self.fail_deposed_writers(leading);
         for (_, receipt) in self.confirmations.drain(..) {
@@ -276,7 +276,7 @@ impl RequestWatch {
         let outcome = Receipt::unrequested();
         let mut waiting = shared.replication.waiting.lock();
         match shared.replication.check_running() {
-            // It has not been sent yet, and now it can never commit.
+            // The request has not been sent yet, and its term is over, so it can never commit.
             _ if term_of(id) < waiting.applied_term => outcome.resolve(Err(Error::NotLeader)),
             Ok(()) => _ = waiting.requests.insert(id, outcome.clone()),
             Err(error) => outcome.resolve(Err(Error::OutcomeUnknown(Arc::new(error)))),

@@ -20,7 +20,7 @@ use crate::{Database, Error, Receipt, Result, Shard, WriteSet, delta};
 const LARGE: u64 = 128 << 10;
 /// How long a commit waits for a checkpoint to purge the log.
 const CHECKPOINT_WAIT: Duration = Duration::from_secs(2);
-/// After a wait in vain, commits are refused at once for this long.
+/// After a wait has timed out, commits are refused at once for this long.
 const WAIT_BACKOFF: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// `logged` is what all logs have written so far. That is on the disk, and must not count twice.
+    /// Returns the bytes of large commits that have yet to be logged, given what all logs have written so far.
     pub fn unlogged(&mut self, logged: u64) -> u64 {
         let mut paid = logged.saturating_sub(std::mem::replace(&mut self.logged, logged));
         self.unlogged.retain_mut(|(receipt, bytes)| {
@@ -61,7 +61,7 @@ impl Cost {
     }
 }
 
-/// Leave to commit.
+/// Permission to commit. For a large commit it has the bytes that must be kept until the commit is logged.
 #[must_use]
 pub(crate) struct Admission<'a>(Option<(&'a Volume, u64)>);
 
@@ -70,7 +70,7 @@ impl<'a> Admission<'a> {
         Self((cost.log >= LARGE).then_some((volume, cost.log)))
     }
 
-    /// Keeps the commit's space for it until `receipt` is settled.
+    /// Keeps the commit's space for it until `receipt` is resolved.
     #[inline]
     pub fn hold_until(self, receipt: &Receipt) {
         if let Some((volume, bytes)) = self.0 {
@@ -85,7 +85,7 @@ fn free_pages(first_page: &[u8]) -> u32 {
 }
 
 impl Volume {
-    /// Returns whether `cost` has been taken.
+    /// Takes `cost` from the spare space, waiting for a checkpoint if one would help. Returns whether there was room.
     fn take(&self, cost: Cost) -> Result<bool> {
         self.check_usable()?;
         let (began, bytes) = (clock::now(), cost.total() as i64);
@@ -100,7 +100,7 @@ impl Volume {
                 .iter()
                 .any(|shard| shard.catalog().has_obsolete_files() || awaits_backup(&shard));
             let space = self.measure();
-            // What checkpoints are owed is then beyond saving, so it need not keep anyone from deleting.
+            // If no checkpoint fits anyway, the space that checkpoints are owed need not keep anyone from deleting.
             let is_last_resort = cost.purpose == Purpose::Reclaim
                 && !self.can_checkpoint()
                 && (space.free + space.reserved) as i64 - bytes >= floor;
@@ -150,7 +150,7 @@ fn refusal_for_followers(action: &'static str, name: &Path) -> Error {
     failed(action, name)(io::Error::new(io::ErrorKind::StorageFull, reason))
 }
 
-/// For a staged file of `size` bytes that is to take the place of one of `old_size`.
+/// Admits a staged file of `size` bytes that is to take the place of one of `old_size`.
 pub(crate) fn admit_file(shared: &Shared, size: u64, old_size: u64) -> Result<Admission<'_>> {
     const ACTION: &str = "add a file to";
     let Some(volume) = shared.space.volume() else {
@@ -179,7 +179,7 @@ pub(crate) fn admit_file(shared: &Shared, size: u64, old_size: u64) -> Result<Ad
     Ok(Admission::new(volume, cost))
 }
 
-/// The caller has claimed the tip, and holds no lock.
+/// Admits a write set. The caller has claimed the tip, and holds no lock.
 #[inline]
 pub(crate) fn admit_commit<'a>(
     database: &'a Arc<Database>,
@@ -196,7 +196,7 @@ pub(crate) fn admit_commit<'a>(
             0 => Purpose::Rewrite,
             _ => Purpose::Growth,
         },
-        // No delta is larger.
+        // No page's delta is more than 32 bytes larger than the page.
         log: write_set.written().size_hint().0 as u64 * (page_size + 32),
         growth,
     };
@@ -224,7 +224,7 @@ pub(crate) fn admit_commit<'a>(
     Ok(Admission::new(volume, cost))
 }
 
-/// The size of the draft's deltas, which for a `DELETE` is far below that of its pages, and whether it
+/// Returns the size of the write set's deltas, which for a `DELETE` is far below that of its pages, and whether it
 /// frees any page.
 #[cold]
 fn measure_deltas(database: &Arc<Database>, write_set: &WriteSet) -> Result<(u64, bool)> {
@@ -248,7 +248,7 @@ fn measure_deltas(database: &Arc<Database>, write_set: &WriteSet) -> Result<(u64
     Ok((size, frees_pages))
 }
 
-/// Bytes of pages that it can fill without growing.
+/// The bytes of free pages, which the database can fill without growing.
 pub(super) fn reusable_bytes(database: &Arc<Database>) -> Result<u64> {
     let mut reader = database.reader()?;
     reader.pin()?;
@@ -258,7 +258,7 @@ pub(super) fn reusable_bytes(database: &Arc<Database>) -> Result<u64> {
     Ok(u64::from(free_pages(reader.page(1)?)) * u64::from(reader.page_size()))
 }
 
-/// What checkpoints have yet to add to its base file.
+/// The bytes that checkpoints have yet to add to the database's base file.
 pub(super) fn unsaved_growth(database: &Database) -> u64 {
     let tip = database.tip();
     let size = u64::from(tip.page_size) * u64::from(tip.page_count);

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use dolerite_platform::clock;
 
-/// Its earlier values, the oldest first. Only the first is older than the delay.
+/// The count's earlier values, oldest first. Only the first is older than the delay.
 #[derive(Default)]
 pub(crate) struct DelayedCounter(VecDeque<(Instant, u64)>);
 
 impl DelayedCounter {
-    /// `delay` must be the same each time.
+    /// Records the count's present value. `delay` must be the same each time.
     pub fn record(&mut self, count: u64, delay: Duration) {
         if self.0.back().is_none_or(|(_, last)| *last != count) {
             self.0.push_back((clock::now(), count));

@@ -1,4 +1,4 @@
-//! The operating system's files, with each change timed, and backed by the reserve as far as its purpose allows.
+//! A [`Disk`] that times each change, and draws on the reserve as far as the change's purpose allows.
 //!
 //! Callers may hold any of the store's locks, so nothing here measures the databases.
 
@@ -30,7 +30,7 @@ struct VolumeFile {
 struct MemoryFile {
     file: std::fs::File,
     volume: Arc<Volume>,
-    /// How much of it counts against the limit.
+    /// How much of the file counts against the limit on memory.
     end: AtomicU64,
 }
 
@@ -45,7 +45,7 @@ fn purpose_in(folder: Option<&Path>, is_new: bool) -> Purpose {
 }
 
 fn purpose_of(file: &Path, is_new: bool) -> Purpose {
-    // Commits wait for this file too.
+    // Commits wait for the watermark as they do for the log.
     match file.ends_with("watermark") {
         true => Purpose::Log,
         false => purpose_in(file.parent(), is_new),
@@ -69,7 +69,7 @@ impl Volume {
         self.timing.time(operation, purpose, path, backed)
     }
 
-    /// From what is free now, since the estimate may have been run down by commits that took far less.
+    /// Asks the file system, since the estimate may have been run down by commits that took far less.
     fn room_for_temporary_files(&self) -> io::Result<i64> {
         let spare = self.reserve.usage()?.available() - self.space().owed as i64;
         Ok(spare - self.floor(Purpose::Temporary))
@@ -159,7 +159,7 @@ impl Disk for VolumeDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        // No commit waits for it, and a large file can take long.
+        // A removal counts as unhurried work, because no commit waits for it and a large file can take long.
         let remove = || self.0.disk.remove(path);
         (self.0).change(("remove", path), Purpose::Temporary, BLOCK, remove)
     }
@@ -212,7 +212,7 @@ impl File for VolumeFile {
         (self.volume).change(("resize", &self.path), self.purpose, BLOCK, resize)
     }
 
-    /// Never tried again, since a second sync can succeed with the data lost (invariant 8).
+    /// A sync is never retried, since a second one can succeed with the data lost (invariant 8).
     fn sync(&self) -> io::Result<()> {
         (self.volume.timing).time(SYNC, self.purpose, &self.path, || self.file.sync())?;
         // A removed file can still be written and synced, but no restart would find it.

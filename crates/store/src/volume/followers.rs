@@ -16,9 +16,9 @@ const REPORT_DELAY: Duration = Duration::from_secs(1);
 /// The bytes that a follower can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Room {
-    /// Of growth, and of the log that carries it.
+    /// The room for databases to grow, and for the log that carries their growth.
     pub(super) growth: u64,
-    /// Of log that a checkpoint gives back.
+    /// The room for log that a checkpoint will give back.
     pub(super) log: u64,
 }
 
@@ -62,8 +62,8 @@ impl FollowerSpace {
         self.log.load(Relaxed)
     }
 
-    /// Returns whether they have room for `growth`, once in the log and once in a base file. Recent commits may
-    /// count twice, so before it says no, it waits until they are old.
+    /// Returns whether the followers have room for `growth`, once in the log and once in a base file. Recent commits
+    /// may count twice, so before it refuses, it waits until the followers' reports include them.
     #[inline]
     pub fn take(&self, growth: u64) -> bool {
         self.try_take(2 * growth) || self.take_later(2 * growth)

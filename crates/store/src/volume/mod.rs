@@ -71,7 +71,7 @@ enum Purpose {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Space {
     pub total: u64,
-    /// As `df` gives it.
+    /// The free space as `df` shows it.
     pub free: u64,
     /// What the reserve file holds.
     pub reserved: u64,
@@ -102,7 +102,7 @@ pub struct Volume {
     room: AtomicU64,
     is_unusable: AtomicBool,
     space: Mutex<Space>,
-    /// Held through a measurement, so that an older one never replaces a newer one.
+    /// This lock is held through a measurement, so that an older one never replaces a newer one.
     shards: Mutex<Vec<Weak<Shard>>>,
     /// The server's own databases, which must be written for another to be dropped.
     essential: &'static [&'static str],
@@ -184,12 +184,12 @@ impl Volume {
         &self.path
     }
 
-    /// Makes no system call, so it answers while the disk hangs.
+    /// Returns the last measurement without a system call, so it answers even while the disk hangs.
     pub fn space(&self) -> Space {
         *self.space.lock()
     }
 
-    /// Syncs that have taken a second or more.
+    /// Counts the syncs that have taken a second or more.
     pub fn slow_syncs(&self) -> u64 {
         self.timing.slow_syncs()
     }
@@ -224,12 +224,12 @@ impl Volume {
         Vec::from_iter(self.shards.lock().iter().filter_map(Weak::upgrade))
     }
 
-    /// Takes each database's lock in turn, so the caller must hold none of the store's.
+    /// Measuring takes each database's lock in turn, so the caller must hold none of the store's locks.
     pub fn measure(&self) -> Space {
         let mut known = self.shards.lock();
         known.retain(|shard| shard.strong_count() > 0);
         let shards = Vec::from_iter(known.iter().filter_map(Weak::upgrade));
-        // Before the file system is asked: what is written in between then counts twice, and not never.
+        // The logs are asked before the file system, so that what is written in between counts twice and is not missed.
         let logged = shards.iter().map(|shard| shard.log().written()).sum();
         let unlogged = self.ledger.lock().unlogged(logged);
         let databases = shards.iter().flat_map(|shard| shard.databases());
@@ -262,7 +262,7 @@ impl Volume {
     }
 }
 
-/// What the checkpointer asks.
+/// The interface for checkpoints.
 impl Volume {
     /// Measures the volume, and takes into the reserve what it lacks, before another program does.
     pub(crate) fn refill(&self) -> Space {

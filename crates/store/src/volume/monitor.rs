@@ -19,7 +19,7 @@ use crate::{Database, Error, Result, Shard};
 
 const AMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SCARCE_INTERVAL: Duration = Duration::from_millis(200);
-/// A shorter lack of room is most often log that is about to be purged.
+/// A volume counts as full only after this long, since a shorter lack of room is most often log about to be purged.
 const FULL_AFTER: Duration = Duration::from_secs(1);
 /// Looking for free pages opens a database, so only this many of the largest are asked.
 const DATABASES_ASKED: usize = 16;
@@ -50,7 +50,7 @@ pub(super) fn identity_of(folder: &Path) -> io::Result<(u64, u64)> {
 }
 
 impl Volume {
-    /// Makes no system call, so it answers while the disk hangs.
+    /// Returns what was last found, without a system call, so it answers even while the disk hangs.
     pub fn faults(&self) -> Vec<VolumeFault> {
         let status = self.status.lock();
         let shortage = (status.shortage).filter(|(since, _)| clock::since(*since) >= FULL_AFTER);
@@ -88,7 +88,7 @@ impl Volume {
         thread::spawn("volume", watch).map(drop)
     }
 
-    /// A volume that is full at the start is not so just for a moment.
+    /// A volume that is full at the start is reported at once, since no checkpoint is about to make room.
     pub(super) fn check_at_start(&self) {
         self.check();
         if let Some((since, _)) = &mut self.status.lock().shortage {
@@ -96,10 +96,10 @@ impl Volume {
         }
     }
 
-    /// Returns the time until the next look.
+    /// Checks and measures the volume, and returns the time until the next check.
     fn check(&self) -> Duration {
         let shards = self.all_shards();
-        // If even this hangs, so would the next commit.
+        // The look-up is timed like a write to the log: if even this hangs, so would the next commit.
         let check = || self.check_folders(&shards);
         let usable = self.timing.time("look-up", Purpose::Log, &self.path, check);
         self.is_unusable.store(usable.is_err(), Relaxed);
@@ -140,7 +140,8 @@ impl Volume {
         Ok(())
     }
 
-    /// If ordinary writes lack room, whether free pages inside the databases make up for that.
+    /// Returns `None` if ordinary writes have room, or else whether free pages inside the databases make up for the
+    /// lack.
     fn find_shortage(&self, space: &Space, shards: &[Arc<Shard>], was_short: bool) -> Option<bool> {
         let refused = self.ledger.lock().refused.clone();
         let refused = refused.and_then(|(database, needed)| Some((database.upgrade()?, needed)));

@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use crate::disk::{Capacity, Disk};
 
 const NAME: &str = "reserve";
-/// Between these two, the reserve is a sixteenth of the volume.
+/// Between these two sizes, the reserve is a sixteenth of the volume.
 const SMALLEST: u64 = 2 << 20;
 pub(super) const LARGEST: u64 = 64 << 20;
-/// Left free for the few small files that are not written through the store.
+/// This much is left free for the few small files that are not written through the store.
 const SLACK: u64 = 128 << 10;
-/// Given up beyond what a write needs, for the file system's own records.
+/// This much is released beyond what a write needs, for the file system's own records.
 const OVERHEAD: u64 = 32 << 10;
-/// Another program may take each piece first, and must not get the whole reserve that way.
+/// A write gets this many pieces at most. Another program may take each first, and must not drain the reserve that way.
 const ATTEMPTS: usize = 4;
 
 pub(super) struct Reserve {
@@ -26,8 +26,8 @@ pub(super) struct Reserve {
     folder: PathBuf,
     path: PathBuf,
     size: u64,
-    /// Held while the file's size changes or is looked at. True if the file was refused space that the file
-    /// system says is free, as it is under a quota.
+    /// Whether the file was refused space that the file system says is free, as it is under a quota. The lock is held
+    /// while the file's size changes or is read.
     is_refused: Mutex<bool>,
 }
 
@@ -66,7 +66,7 @@ impl Reserve {
         self.size
     }
 
-    /// A copy of the file may be sparse, so its length proves nothing.
+    /// The bytes that the file really occupies. A copy of it may be sparse, so its length proves nothing.
     fn held(&self) -> u64 {
         fs::metadata(&self.path).map_or(0, |file| file.len().min(file.blocks() * 512))
     }
@@ -122,7 +122,7 @@ impl Reserve {
     ) -> io::Result<T> {
         let mut outcome = write();
         if outcome.as_ref().is_err_and(is_out_of_space) {
-            // Held throughout, or the file would take the piece back.
+            // The lock is held throughout, or [`Reserve::fit`] would take the piece back.
             let _resizing = self.is_refused.lock();
             for _ in 0..ATTEMPTS {
                 if !outcome.as_ref().is_err_and(is_out_of_space)

@@ -81,7 +81,7 @@ impl Timing {
         self.slow_syncs.load(Relaxed)
     }
 
-    /// The longest wait of those that hang, with the log's first.
+    /// Reports the operation that has hung longest. One that stops commits comes before any other.
     pub fn hang(&self) -> Option<VolumeFault> {
         let under_way = self.under_way.lock();
         let hanging = under_way.iter().map(|(_, one)| one).filter(|o| o.hangs());

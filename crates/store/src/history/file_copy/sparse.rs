@@ -13,7 +13,7 @@ use crate::{CopyId, Result, State};
 pub struct ChangedPages(BTreeMap<CopyId, PageSet>);
 
 impl ChangedPages {
-    /// What cannot be decoded is passed over, since its replay fails.
+    /// An entry that cannot be decoded adds nothing, since its replay will fail.
     #[deprecated = "use add_entry"]
     pub fn note(&mut self, payload: &[u8]) {
         self.add_entry(payload)
@@ -75,7 +75,7 @@ impl Omitted {
         self.checksum.load(Relaxed)
     }
 
-    /// Takes in the `pages` that start with the number `first`, and has those that are needed written.
+    /// Hashes the omitted ones among `pages`, which start with the number `first`, and calls `write` with the others.
     pub fn filter<'a>(
         &self,
         first: u32,
