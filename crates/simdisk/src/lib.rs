@@ -7,13 +7,13 @@
 mod model;
 
 use std::collections::BTreeSet;
-use std::os::fd::BorrowedFd;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use dolerite_store::disk::{Capacity, Disk, File, OsDisk};
-use dolerite_store::{Mapping, forget_checked_pages};
+use dolerite_store::forget_checked_pages;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -146,9 +146,8 @@ impl SimDisk {
     pub fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let path = self.root().join(path);
         let file = OsDisk.open(&path)?;
-        let bytes = &bytes[..bytes
-            .len()
-            .min(file.size()?.saturating_sub(offset) as usize)];
+        let room = file.size()?.saturating_sub(offset) as usize;
+        let bytes = &bytes[..bytes.len().min(room)];
         let model = &mut self.0.state.lock().model;
         let inode = model.inode(self.relative(&path)).expect("it was opened");
         model.overwrite(inode, offset as usize, bytes);
@@ -340,10 +339,6 @@ impl File for SimFile {
         outcome
     }
 
-    fn size(&self) -> io::Result<u64> {
-        self.real.size()
-    }
-
     fn resize(&self, size: u64) -> io::Result<()> {
         self.disk.permit(Action::Resize, &self.path)?;
         if let Some(inode) = self.inode {
@@ -367,12 +362,8 @@ impl File for SimFile {
         Ok(())
     }
 
-    fn map(&self, capacity: usize) -> io::Result<Mapping> {
-        self.real.map(capacity)
-    }
-
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.real.descriptor()
+    fn os_file(&self) -> &fs::File {
+        self.real.os_file()
     }
 
     fn bypass_cache(&self) {}

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 
 use crate::commit_group::Encoder;
+use crate::commit_queue::CommitQueue;
 use crate::entry::PayloadBuilder;
 use crate::log::KEPT_BUFFER;
 use crate::{CopyId, Database, LogIndex, State};
@@ -20,16 +21,54 @@ const ENTRIES_PER_BATCH: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Batcher {
-    pub queue: VecDeque<Arc<Database>>,
+    queue: VecDeque<Arc<Database>>,
     /// The commit groups of which only some parts have been encoded.
-    pub unfinished: VecDeque<Encoder>,
+    unfinished: VecDeque<Encoder>,
     /// The state of each database's newest commit group that is encoded but not published.
-    pub unpublished: HashMap<CopyId, State>,
+    unpublished: HashMap<CopyId, State>,
     payload: PayloadBuilder,
     deltas: Vec<u8>,
 }
 
 impl Batcher {
+    /// Takes over the databases that have been queued since the last call.
+    pub fn fill_from(&mut self, queue: &CommitQueue) {
+        self.queue.extend(queue.take());
+    }
+
+    /// Takes back the encoders of a batch that is on its way, and returns those whose commit groups it completes.
+    pub fn keep_unfinished(&mut self, mut encoders: Vec<Encoder>) -> Vec<Encoder> {
+        self.unfinished
+            .extend(encoders.extract_if(.., |encoder| !encoder.is_done));
+        encoders
+    }
+
+    /// Makes the database's next commit group follow this one, although it is not durable yet.
+    pub fn mark_proposed(&mut self, encoder: &Encoder) {
+        self.unpublished
+            .insert(encoder.database.copy_id(), encoder.state);
+    }
+
+    pub fn mark_published(&mut self, encoder: &Encoder) {
+        let id = encoder.database.copy_id();
+        if self.unpublished.get(&id) == Some(&encoder.state) {
+            self.unpublished.remove(&id);
+        }
+    }
+
+    /// The first entry that has a part of an unfinished commit group.
+    pub fn first_unfinished(&self) -> Option<LogIndex> {
+        self.unfinished
+            .iter()
+            .map(|encoder| encoder.first_index)
+            .min()
+    }
+
+    /// Gives up the queued databases and the unfinished commit groups.
+    pub fn into_work(self) -> (VecDeque<Arc<Database>>, VecDeque<Encoder>) {
+        (self.queue, self.unfinished)
+    }
+
     pub fn has_work(&self) -> bool {
         !self.queue.is_empty() || !self.unfinished.is_empty()
     }
@@ -38,11 +77,7 @@ impl Batcher {
     /// ones. The caller puts back the encoders that are not done.
     pub fn next_batch(&mut self, first_index: LogIndex) -> (Vec<Bytes>, Vec<Encoder>) {
         let (mut payloads, mut encoders) = (Vec::new(), Vec::new());
-        let busy = self
-            .unfinished
-            .iter()
-            .map(|encoder| encoder.database.copy_id());
-        let busy: Vec<CopyId> = busy.collect();
+        let busy = Vec::from_iter(self.unfinished.iter().map(|one| one.database.copy_id()));
         let mut resumed = self.unfinished.len().min(ENTRIES_PER_BATCH / 2);
         let mut queued = self.queue.len();
         while payloads.len() < ENTRIES_PER_BATCH && resumed + queued > 0 {

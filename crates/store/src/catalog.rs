@@ -8,14 +8,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::base_file::{BaseFile, database_file_name};
+use crate::base_file::database_file_name;
 use crate::commit_group::{CommitGroup, Operation};
-use crate::database::Head;
+
 use crate::shard::Shared;
-use crate::{
-    CommitNumber, CopyId, Database, Error, FileId, LogIndex, Mapping, Ownership, Receipt, Result,
-    SealedFile, State, Term,
-};
+use crate::{CopyId, Database, Error, FileId, LogIndex, Receipt, Result, SealedFile, State, Term};
 
 const MAX_NAME_LENGTH: usize = 63;
 
@@ -129,13 +126,13 @@ impl Catalog {
             return Err(Error::BeingCreated(name.to_owned(), rival.clone()));
         }
         let is_obsolete = inner.obsolete.names.iter().any(|dropped| dropped == name);
-        let home = database_file_name(name);
-        if !is_obsolete && shared.databases.contains(&home)? {
-            return Err(Error::ForeignFile(shared.databases.path_of(&home)));
+        let file_name = database_file_name(name);
+        if !is_obsolete && shared.databases.contains(&file_name)? {
+            return Err(Error::ForeignFile(shared.databases.path_of(&file_name)));
         }
-        let (state, mapping) = (file.state, file.map()?);
-        let file = file.into_base_file();
-        let database = Database::new(shared, id, name, file, state);
+        let mapping = file.map()?;
+        let database = Database::new(file.base_file(id, name), file.state);
+        file.keep();
         let receipt = database.writer().create_database(mapping)?;
         inner.being_created.insert(name.to_owned(), receipt.clone());
         Ok(receipt)
@@ -155,65 +152,6 @@ impl Catalog {
         database.publisher().prune(group);
     }
 
-    /// Publishes the creation of a new `database` that came from another node.
-    pub fn publish_creation(&self, database: &Arc<Database>, entries: RangeInclusive<LogIndex>) {
-        let state = database.state();
-        let group = database.publisher().adopt(
-            Head::clone(&database.durable_head()),
-            Operation::Create(state),
-        );
-        self.publish_adopted(database, &group, state, entries);
-    }
-
-    /// Publishes a new base file that came from another node.
-    pub fn publish_install(
-        &self,
-        database: &Arc<Database>,
-        file: &Arc<BaseFile>,
-        state: State,
-        mapping: Option<Arc<Mapping>>,
-        entries: RangeInclusive<LogIndex>,
-    ) {
-        let head = Head {
-            mapping,
-            ..Head::of_file(file, &state, &database.pins)
-        };
-        let group = database.publisher().adopt(head, Operation::Install(state));
-        self.publish_adopted(database, &group, state, entries);
-    }
-
-    /// Publishes a drop that came from another node, and returns its commit number. With `may_have_moved`, the
-    /// database's sessions are sent to look for it elsewhere.
-    pub fn publish_drop(
-        &self,
-        database: &Arc<Database>,
-        may_have_moved: bool,
-        entries: RangeInclusive<LogIndex>,
-    ) -> CommitNumber {
-        let mut head = database.durable_head().after_drop(&database.pins);
-        if may_have_moved {
-            head.ownership = Ownership::Departed;
-        }
-        let state = State {
-            commit: head.commit,
-            ..database.state()
-        };
-        let group = database.publisher().adopt(head, Operation::Drop);
-        self.publish_adopted(database, &group, state, entries);
-        state.commit
-    }
-
-    fn publish_adopted(
-        &self,
-        database: &Arc<Database>,
-        group: &CommitGroup,
-        state: State,
-        entries: RangeInclusive<LogIndex>,
-    ) {
-        self.publish(database, group, state, entries);
-        group.receipt.resolve(Ok(()));
-    }
-
     fn update(&self, database: &Arc<Database>, group: &CommitGroup) {
         let name = database.name();
         match group.operation {
@@ -223,19 +161,16 @@ impl Catalog {
                 inner.being_created.remove(name);
                 inner.insert(database.clone());
             }
-            Operation::Install(_) => {
-                group.parent.file.retire();
-                database.shared.repairs.remove(database.copy_id());
-                self.0.lock().obsolete.files.push(group.parent.file.id);
-            }
-            Operation::Drop => {
+            Operation::Install(_) | Operation::Drop => {
                 group.parent.file.retire();
                 database.shared.repairs.remove(database.copy_id());
                 let mut inner = self.0.lock();
-                inner.databases.remove(name);
-                inner.by_id.remove(&database.copy_id());
-                inner.obsolete.names.push(name.to_owned());
                 inner.obsolete.files.push(group.parent.file.id);
+                if group.head.is_dropped {
+                    inner.databases.remove(name);
+                    inner.by_id.remove(&database.copy_id());
+                    inner.obsolete.names.push(name.to_owned());
+                }
             }
         }
     }

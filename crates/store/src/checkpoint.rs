@@ -11,9 +11,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use crate::base_file::{BaseFile, FileWriter, database_file_name, staged_name};
+use crate::base_file::{FileWriter, database_file_name, staged_name};
 use crate::catalog::Catalog;
 use crate::database::Progress;
 use crate::manifest::{DatabaseRecord, Manifest};
@@ -102,12 +101,7 @@ impl Checkpointer {
     }
 
     fn waits_for_repair(&mut self, database: &Database) -> bool {
-        if !database
-            .durable_head()
-            .file
-            .has_damaged_versions
-            .load(SeqCst)
-        {
+        if !database.durable_head().file.has_damaged_versions() {
             self.damaged_since.remove(&database.copy_id());
             return false;
         }
@@ -140,8 +134,10 @@ impl Checkpointer {
         }
         let database = target.reader.database().clone();
         let Progress { file, durable, .. } = target.progress.clone();
-        let open = || file.writer(&self.shared, database.name());
-        let writer = open()?;
+        let pinned = target.reader.commit_number();
+        assert_eq!(pinned, durable.commit, "invariant 6: the target is durable");
+
+        let writer = file.writer()?;
         if file.size() > durable.file_size() {
             file.set_size(durable.file_size());
         }
@@ -152,18 +148,18 @@ impl Checkpointer {
 
         let table = target.reader.head().table.clone();
         let pages = table.resident();
-        let mut buffer = Vec::new();
+
         for pages in pages.chunks(SYNC_EVERY / durable.page_size.max(512) as usize) {
             // The file is opened anew for each slice, so that a repair need not wait for the whole checkpoint.
-            let writer = open()?;
-            write_versions(&file, &writer, &target.reader, pages, &mut buffer)?;
+            let writer = file.writer()?;
+            write_versions(&writer, &target.reader, pages)?;
             table.remove_saved(pages, durable.commit);
             drop(writer);
             target.reader.renew();
             table.collect();
         }
         // The size is set again, in case an earlier attempt changed it and then failed to sync (invariant 8).
-        let writer = open()?;
+        let writer = file.writer()?;
         writer.handle.resize(durable.file_size())?;
         writer.handle.sync()?;
         drop(writer);
@@ -194,19 +190,17 @@ impl Checkpointer {
         let mut records = Vec::new();
         for (database, progress) in databases.iter().zip(&progress) {
             replay_from = replay_from.min(progress.unsaved_from.unwrap_or(LogIndex::MAX));
-            records.push(DatabaseRecord {
-                id: database.copy_id(),
-                name: database.name().to_owned(),
-                file: progress.file.id,
-                saved: progress.saved,
-            });
+            let (id, name) = (database.copy_id(), database.name());
+            records.push(DatabaseRecord::new(
+                id,
+                name,
+                progress.file.id,
+                progress.saved,
+            ));
         }
         let mut dropped = obsolete.names.clone();
-        dropped.retain(|name| {
-            databases
-                .binary_search_by_key(&&**name, |d| d.name())
-                .is_err()
-        });
+        let is_reused = |name: &str| databases.binary_search_by_key(&name, |d| d.name()).is_ok();
+        dropped.retain(|name| !is_reused(name));
         let manifest = Manifest {
             needed: replay_from..shared.log_end.get(),
             databases: records,
@@ -220,6 +214,10 @@ impl Checkpointer {
         if progress.iter().any(|one| one.file.is_staged()) {
             shared.staging.sync()?;
         }
+        assert!(
+            manifest.needed.start <= manifest.needed.end,
+            "invariant 7: recovery can replay what it needs"
+        );
         manifest.write(&shared.folder)?;
 
         for name in &manifest.dropped {
@@ -229,8 +227,8 @@ impl Checkpointer {
             shared.staging.remove(&staged_name(file))?;
             shared.hashes.remove(&hashes_name(file))?;
         }
-        for (database, progress) in databases.iter().zip(&progress) {
-            progress.file.move_out_of_staging(shared, database.name())?;
+        for progress in &progress {
+            progress.file.move_out_of_staging()?;
         }
         shared.databases.sync()?;
         shared.staging.sync()?;
@@ -252,38 +250,20 @@ impl Checkpointer {
 }
 
 /// Writes and syncs those of `pages` that have a version at the reader's commit, and records their hashes.
-fn write_versions(
-    file: &BaseFile,
-    writer: &FileWriter<'_>,
-    reader: &Reader,
-    pages: &[u32],
-    buffer: &mut Vec<u8>,
-) -> Result<()> {
+fn write_versions(writer: &FileWriter<'_>, reader: &Reader, pages: &[u32]) -> Result<()> {
     let head = reader.head();
-    let has_version = |&number: &u32| number <= head.page_count && reader.has_version(number);
-    let pages = Vec::from_iter(pages.iter().copied().filter(has_version));
+    let mut pages = pages.to_vec();
+    pages.retain(|&page| page <= head.page_count && reader.has_version(page));
     // Damage is listed before the write. If a repair replaces a version meanwhile, its page is merely checked again.
-    let damaged = Vec::from_iter(
-        pages
-            .iter()
-            .copied()
-            .filter(|&number| reader.is_damaged_version(number)),
-    );
-    let versions = pages
-        .iter()
-        .map(|&number| (number, reader.unchecked_page_in(head, number)));
-    let end = writer.handle.write_pages(versions, buffer)?;
-    writer.handle.sync()?;
-    file.set_size(file.size().max(end));
-    (file.hashes).set(
-        pages
-            .iter()
-            .map(|&number| (number, reader.hash_in(head, number))),
-    );
-    if pages.iter().any(|&number| file.damaged.contains(number)) {
-        writer.handle.redirect_mappings(writer.handle.inode()?)?;
-        pages.iter().for_each(|&number| file.damaged.remove(number));
+    let mut damaged = pages.clone();
+    damaged.retain(|&page| reader.is_damaged_version(page));
+    let contents = |&page| (page, reader.unchecked_page_in(head, page));
+    writer.write_pages(pages.iter().map(contents))?;
+    let hashes = pages.iter().map(|&page| (page, reader.hash_in(head, page)));
+    head.file.hashes.set(hashes);
+    if pages.iter().any(|&page| head.file.is_damaged(page)) {
+        writer.mark_good(&pages)?;
     }
-    reader.database().integrity().mark_damaged(file, damaged);
+    head.file.mark_damaged(damaged);
     Ok(())
 }

@@ -228,7 +228,9 @@ impl Encoder {
         for _ in 0..PART_EFFORT / head.page_size.max(512) as usize {
             if let Some(below) = self.cut_off.next() {
                 state.checksum ^= reader.hash_in(parent, below + 1);
-                state.first_page_hash *= u64::from(below > 0);
+                if below == 0 {
+                    state.first_page_hash = 0;
+                }
                 continue;
             }
             let Some(&number) = pages.get(self.pages_done) else {
@@ -241,10 +243,8 @@ impl Encoder {
             if number > head.page_count {
                 continue;
             }
-            let (new, new_hash) = (
-                written_page(reader, head, number),
-                reader.hash_in(head, number),
-            );
+            let new = written_page(reader, head, number);
+            let new_hash = reader.hash_in(head, number);
             let start = deltas.len();
             let mut encode = |old: &[u8]| delta::encode(deltas, number, new_hash, old, new);
             let mut old_hash = 0;

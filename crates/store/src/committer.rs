@@ -40,7 +40,7 @@ impl Committer {
 
     /// Writes one batch. Returns whether it left work for another.
     pub fn write_batch(&mut self) -> bool {
-        self.batcher.queue.extend(self.shared.commit_queue.take());
+        self.batcher.fill_from(&self.shared.commit_queue);
         let first_index = self.shared.log_end.get();
         let (payloads, encoders) = self.batcher.next_batch(first_index);
         let entry = |(index, payload)| Entry {
@@ -50,15 +50,13 @@ impl Committer {
             kind: EntryKind::Changes,
             payload,
         };
-        let entries: Vec<Entry> = first_index
-            .up_to(LogIndex::MAX)
-            .zip(payloads)
-            .map(entry)
-            .collect();
+        let indexes = first_index.up_to(LogIndex::MAX);
+        let entries: Vec<Entry> = indexes.zip(payloads).map(entry).collect();
         if !entries.is_empty() {
             let log = &self.shared.log;
             let appended = log.append(&entries, BatchMetadata::default());
-            let (log_end, is_in_doubt) = (log.indexes().end, log.has_batch_in_doubt());
+            let log_end = log.indexes().end;
+            let is_in_doubt = log.has_batch_in_doubt();
             self.shared.log_end.set(log_end);
             match appended {
                 Ok(()) => self.publish(encoders),
@@ -67,11 +65,8 @@ impl Committer {
             if !is_in_doubt {
                 self.remove_abandoned_files();
             }
-            let unfinished = self.batcher.unfinished.iter();
-            let floor = unfinished
-                .map(|one| one.first_index)
-                .fold(log_end, Ord::min);
-            self.shared.unpublished_from.set(floor);
+            let unpublished_from = self.batcher.first_unfinished().unwrap_or(log_end);
+            self.shared.unpublished_from.set(unpublished_from);
             self.shared.replication.notify_next_apply();
         } else if self.shared.health.take_log_probe_request() {
             self.probe();
@@ -99,11 +94,7 @@ impl Committer {
 
     fn publish(&mut self, encoders: Vec<Encoder>) {
         self.clear_log_fault();
-        for encoder in encoders {
-            if !encoder.is_done {
-                self.batcher.unfinished.push_back(encoder);
-                continue;
-            }
+        for encoder in self.batcher.keep_unfinished(encoders) {
             assert!(
                 encoder.last_index < self.shared.log_end.get(),
                 "invariant 1: only synced entries are published"

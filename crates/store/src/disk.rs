@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use dolerite_platform::files;
-
-use crate::Mapping;
 
 /// The alignment for reads that bypass the cache. No disk has larger sectors.
 pub const BLOCK: usize = 4096;
@@ -41,19 +39,27 @@ pub struct Capacity {
 
 /// Writes and size changes are durable only after [`File::sync`].
 pub trait File: Send + Sync {
-    /// Returns how many bytes were read, which is 0 only at the end of the file.
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    /// The operating system's file behind this one, for reads, locks and mappings, which change nothing on the disk.
+    fn os_file(&self) -> &fs::File;
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
-    fn size(&self) -> io::Result<u64>;
     fn resize(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// Maps the file read-only. `capacity` may be past its end, to leave room for growth.
-    fn map(&self, capacity: usize) -> io::Result<Mapping>;
-    /// The descriptor is only for locks and mappings, which change nothing on the disk.
-    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Returns how many bytes were read, which is 0 only at the end of the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(self.os_file(), buffer, offset)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.os_file().metadata()?.len())
+    }
+
     /// Makes reads come from the disk itself, where the file system can. Their buffers, offsets and lengths
     /// must then be multiples of [`BLOCK`].
-    fn bypass_cache(&self);
+    fn bypass_cache(&self) {
+        // A file system that refuses, such as tmpfs, has nothing behind its cache.
+        let _ = files::bypass_cache(self.os_file());
+    }
 }
 
 /// The operating system's file system.
@@ -129,16 +135,12 @@ impl Disk for OsDisk {
 }
 
 impl File for fs::File {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        FileExt::read_at(self, buffer, offset)
+    fn os_file(&self) -> &fs::File {
+        self
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)
-    }
-
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
@@ -147,18 +149,5 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
-    }
-
-    fn map(&self, capacity: usize) -> io::Result<Mapping> {
-        Mapping::of_file(self, capacity)
-    }
-
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.as_fd()
-    }
-
-    fn bypass_cache(&self) {
-        // A file system that refuses, such as tmpfs, has nothing behind its cache.
-        let _ = files::bypass_cache(self);
     }
 }

@@ -78,6 +78,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// `path` may also describe something that is no file, such as a Raft snapshot.
+    pub(crate) fn damaged(
+        path: impl Into<PathBuf>,
+        offset: u64,
+        problem: impl Into<String>,
+    ) -> Self {
+        Self::Damaged {
+            path: path.into(),
+            offset,
+            problem: problem.into(),
+        }
+    }
+
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. }

@@ -11,7 +11,9 @@ use crate::replay::{self, Pages, ReplayResult};
 use crate::shard::Shared;
 use crate::staged::measure;
 use crate::state::{page_hash, page_offset};
-use crate::{CopyId, Database, Error, Handle, LogIndex, Reader, Result, SealedFile, Stamp, State};
+use crate::{
+    CopyId, Database, Error, Handle, LogIndex, Reader, Result, SealedFile, Stamp, State, integrity,
+};
 
 const COPY_SIZE: usize = 1 << 20;
 
@@ -35,18 +37,16 @@ impl LiveBaseFile {
     /// The caller must keep the log from being purged past [`Database::replay_from`].
     pub fn open(database: &Arc<Database>) -> Result<Self> {
         let check_exists = || database.durable_head().check(None, database.name());
-        let loaded = database
-            .integrity()
-            .load_hashes()
-            .and_then(|()| database.integrity().inspect_file());
+        let loaded =
+            integrity::load_hashes(database).and_then(|()| integrity::inspect_file(database));
         let replay_from = database.replay_from();
         database.with_progress(|progress| {
             check_exists().and(loaded)?;
-            database.integrity().check_hashes(&progress.file)?;
+            progress.file.check_hashes()?;
             Ok(Self {
                 database: database.clone(),
                 base: progress.file.clone(),
-                file: progress.file.open(&database.shared, database.name())?,
+                file: progress.file.open()?,
                 saved: progress.saved,
                 replay_from,
             })
@@ -196,5 +196,42 @@ impl Pages for Export {
 
     fn write(&mut self, number: u32, page: &[u8], _hash: u64) -> Result<()> {
         (self.file).write_at(page, page_offset(number, self.state.page_size))
+    }
+}
+
+/// An export that needs no room on the disk. It reads the pages of one pinned commit, and so holds up that
+/// database's checkpoints until it is dropped.
+pub struct PinnedExport {
+    reader: Reader,
+    pages_read: u32,
+}
+
+impl PinnedExport {
+    /// Pins the newest durable commit. This blocks while it checks each page, since an error that is found later can
+    /// only break the download off.
+    pub fn new(database: &Arc<Database>) -> Result<Self> {
+        let mut reader = database.reader()?;
+        reader.pin()?;
+        (1..=reader.page_count()).try_for_each(|number| reader.page(number).map(drop))?;
+        Ok(Self {
+            reader,
+            pages_read: 0,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        u64::from(self.reader.page_size()) * u64::from(self.reader.page_count())
+    }
+
+    /// Returns the next whole pages, about `most` bytes of them.
+    pub fn read(&mut self, most: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < most && self.pages_read < self.reader.page_count() {
+            self.pages_read += 1;
+            bytes.extend_from_slice(self.reader.page(self.pages_read)?);
+        }
+        self.reader.check_faults()?;
+        self.reader.renew();
+        Ok(bytes)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -50,14 +51,11 @@ impl Folder {
 
     /// Makes the folder if it has been removed, and returns whether it had.
     pub fn recreate(&self) -> Result<bool> {
-        let is_there = self
-            .disk
-            .exists(&self.path)
-            .map_err(failed("look for", &self.path))?;
-        if let (false, Some(parent)) = (is_there, self.path.parent()) {
-            let made =
-                (self.disk.create_folder(&self.path)).and_then(|()| self.disk.sync_folder(parent));
-            made.map_err(failed("create", &self.path))?;
+        let Self { disk, path } = self;
+        let is_there = disk.exists(path).map_err(failed("look for", path))?;
+        if let (false, Some(parent)) = (is_there, path.parent()) {
+            disk.create_folder(path).map_err(failed("create", path))?;
+            disk.sync_folder(parent).map_err(failed("create", path))?;
         }
         Ok(!is_there)
     }
@@ -148,16 +146,15 @@ impl Handle {
     pub(crate) fn write_pages(
         &self,
         pages: impl Iterator<Item = (u32, impl AsRef<[u8]>)>,
-        run: &mut Vec<u8>,
     ) -> Result<u64> {
         const MAX_RUN: usize = 256 << 10;
         let mut start = 0;
-        run.clear();
+        let mut run = Vec::new();
         for (number, page) in pages {
             let page = page.as_ref();
             let offset = crate::state::page_offset(number, page.len() as u32);
             if !run.is_empty() && (offset != start + run.len() as u64 || run.len() >= MAX_RUN) {
-                self.write_at(run, start)?;
+                self.write_at(&run, start)?;
                 run.clear();
             }
             if run.is_empty() {
@@ -166,7 +163,7 @@ impl Handle {
             run.extend_from_slice(page);
         }
         if !run.is_empty() {
-            self.write_at(run, start)?;
+            self.write_at(&run, start)?;
         }
         Ok(start + run.len() as u64)
     }
@@ -221,26 +218,27 @@ impl Handle {
     }
 
     pub(crate) fn inode(&self) -> Result<Inode> {
-        Inode::of(self.file.descriptor()).map_err(failed("examine", &self.path))
+        Inode::of(self.file.os_file()).map_err(failed("examine", &self.path))
     }
 
     pub(crate) fn lock(&self) -> Result<Option<FileLock>> {
-        FileLock::take(self.file.descriptor()).map_err(failed("lock", &self.path))
+        FileLock::take(self.file.os_file().as_fd()).map_err(failed("lock", &self.path))
     }
 
     /// Copies a file that may have no name any more. Returns false if it is neither locked nor mapped.
     pub(crate) fn fill_from(
         &self,
-        (inode, size): (Inode, u64),
+        inode: Inode,
+        size: u64,
         lock: Option<&FileLock>,
     ) -> Result<bool> {
         let write = |bytes: &[u8], offset| self.file.write_at(bytes, offset);
-        let copied = Mapping::read_file((inode, size as usize), lock.map(FileLock::mapping), write);
+        let copied = Mapping::read_file(inode, size as usize, lock.map(FileLock::mapping), write);
         copied.map_err(failed("write", &self.path))
     }
 
     pub(crate) fn redirect_mappings(&self, old: Inode) -> Result<()> {
-        Mapping::redirect(old, self.file.descriptor()).map_err(failed("map", &self.path))
+        Mapping::redirect(old, self.file.os_file().as_fd()).map_err(failed("map", &self.path))
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
@@ -261,7 +259,7 @@ impl Handle {
     }
 
     pub(crate) fn map(&self, capacity: usize) -> Result<Mapping> {
-        self.file.map(capacity).map_err(failed("map", &self.path))
+        Mapping::of_file(self.file.os_file(), capacity).map_err(failed("map", &self.path))
     }
 
     pub(crate) fn read_all(&self) -> Result<Vec<u8>> {
@@ -275,10 +273,6 @@ impl Handle {
     }
 
     pub(crate) fn damaged(&self, offset: u64, problem: impl Into<String>) -> Error {
-        Error::Damaged {
-            path: self.path.clone(),
-            offset,
-            problem: problem.into(),
-        }
+        Error::damaged(&self.path, offset, problem)
     }
 }

@@ -1,29 +1,39 @@
 //! Versioned pages over ordinary files, made durable by a log of the bytes that changed.
 //!
-//! A [`Shard`] is one log and the [`Database`]s that write to it. A database is a *base file*, mapped
-//! read-only, plus newer *versions* of some of its pages. A [`Reader`] pins one commit and sees every
-//! page as of it. The one writer pins the *tip*, which includes commits that are not on disk yet, fills a
-//! [`WriteSet`] and commits it. All drafts committed while the disk was busy form one *group*: one commit
-//! number, one diff of each page, one [`Receipt`].
+//! A [`Shard`] is one log and the [`Database`]s that write to it. A database is a *base file*, mapped read-only, plus
+//! newer *versions* of some of its pages. A [`Reader`] pins one commit and sees every page as of it. The *tip* is a
+//! database's newest commit, durable or not, and a [`Receipt`] tells when it has become durable.
 //!
-//! Invariants, cited by number in the code:
+//! A write takes this path:
+//!
+//! | Step | What happens                                                          | Where                      |
+//! |------|-----------------------------------------------------------------------|----------------------------|
+//! | 1    | The one writer pins the tip, and fills a [`WriteSet`].                | `pages::reader`            |
+//! | 2    | The write set joins the open *commit group*, and gets its receipt.    | `database::writer`         |
+//! | 3    | The group's pages are compared with their parents, to make an entry.  | `batcher`, `commit_group`  |
+//! | 4    | A single node syncs the entry. A leader proposes it to Raft.          | `committer`, `replication` |
+//! | 5    | The group is published to readers, and its receipt succeeds.          | `database::publisher`      |
+//! | 6    | A checkpoint writes the versions to the base file and purges the log. | `checkpoint`               |
+//!
+//! The code cites and asserts these invariants by number. Bytes from a disk or a peer that break one are an
+//! [`Error`], and never a panic.
 //!
 //! 1. A receipt succeeds, and readers see a commit, only after its log entry is synced, in a cluster on a
 //!    majority.
 //! 2. A database's commits reach the log in order, each naming its parent. Once one is lost, so is
 //!    everything built on it.
 //! 3. Deltas hold absolute bytes, so replay repairs a page in any state between two checkpoints.
-//! 4. Pages past a commit's lowest size that it did not write are zero.
+//! 4. Pages past a commit's smallest size that it did not write are zero.
 //! 5. A page's memory stays valid and unchanged for as long as the pin under which it was found.
 //! 6. A checkpoint writes only a durable commit that is no newer than any pin.
 //! 7. The log is purged, and files are renamed or removed, only as far as a synced manifest allows.
 //! 8. Bytes whose sync failed are never trusted: they are abandoned or written again.
-//! 9. In a cluster a node has at most one *reign* in a term. Only then can tips be claimed, and it begins
-//!    only once every earlier entry is applied. So each entry in the log follows its parent.
-//! 10. Clients can pin only a database that its shard *owns*. One that has *departed* is never owned again,
-//!     and its copy in another shard is owned only after that is durable.
+//! 9. In a cluster a node begins to lead at most once in a term, and only once every earlier entry is applied.
+//!    Only a leader can claim tips. So each entry in the log follows its parent.
+//! 10. Clients can pin only a database that its shard *owns*. A copy that has *departed* is never owned again,
+//!     and the copy in another shard is owned only after the departure is durable.
 //! 11. Every page has an expected hash, and the hashes add up to the checksum in the log. A page that was read
-//!     from a disk is served, built on or copied only if it has that hash. One that does not is *damaged*: it keeps
+//!     from a disk is served, built on or copied only if it has that hash. A page that does not is *damaged*: it keeps
 //!     its expected hash through later commits and checkpoints, until a good copy takes its place.
 //!
 //! `docs/storage-format.md` gives the formats and what is assumed of the disk.
@@ -59,7 +69,7 @@ mod moving;
 mod numbers;
 mod page_hashes;
 mod pages;
-mod pinned_export;
+
 mod raft_snapshot;
 mod receipt;
 mod recovery;
@@ -83,7 +93,7 @@ pub use database::{Database, PublishedCommit};
 pub use deprecated::*;
 pub use entry::{RecordKind, RequestId};
 pub use error::{Error, Result};
-pub use export::Export;
+pub use export::{Export, PinnedExport};
 pub use folder::{Handle, replace_file};
 pub use manifest::MembershipEntry;
 pub use moving::{Arrival, Departure, PageBatch};
@@ -93,8 +103,9 @@ pub(crate) use numbers::AtomicNumber;
 pub use numbers::{
     CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Stamp, Term, copy_id,
 };
-pub use pages::{Check, Mapping, Reader, forget_checked_pages};
-pub use pinned_export::PinnedExport;
+pub(crate) use pages::Mapping;
+pub use pages::{Check, Reader, forget_checked_pages};
+
 pub use raft_snapshot::{
     RaftSnapshot, RaftSnapshotMetadata, RaftSnapshotReceiver, ReceivedRaftSnapshot,
 };

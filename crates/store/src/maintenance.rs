@@ -17,7 +17,7 @@ use crate::catalog::Catalog;
 use crate::checkpoint::Checkpointer;
 use crate::log::LogScrub;
 use crate::shard::Shared;
-use crate::{Database, LogIndex, Result};
+use crate::{Database, LogIndex, Result, integrity};
 
 const TICK: Duration = Duration::from_secs(1);
 /// How often a checkpoint that waits for a reader checks whether the reader has gone.
@@ -132,7 +132,7 @@ impl Maintenance {
         let databases = self.catalog.all();
         for database in &databases {
             // A failure queues the database for repair.
-            let _ = database.integrity().inspect_file();
+            let _ = integrity::inspect_file(database);
         }
         self.make_room();
         let mut checkpointer = self.checkpointer.lock();
@@ -242,7 +242,7 @@ impl Maintenance {
             database.free_unused();
             let has_changed =
                 !changes.is_empty() && changes.includes(&database_file_name(database.name()));
-            database.integrity().recheck_file(has_changed);
+            integrity::recheck_file(&database, has_changed);
         }
         if self.shared.number == 0 {
             self.shared.frames.trim();

@@ -52,11 +52,23 @@ impl MembershipEntry {
     }
 }
 
+/// A database, its base file, and the last state that the file held whole.
 pub(crate) struct DatabaseRecord {
     pub id: CopyId,
     pub name: String,
     pub file: FileId,
     pub saved: State,
+}
+
+impl DatabaseRecord {
+    pub fn new(id: CopyId, name: &str, file: FileId, saved: State) -> Self {
+        Self {
+            id,
+            name: name.to_owned(),
+            file,
+            saved,
+        }
+    }
 }
 
 impl Manifest {
@@ -83,11 +95,7 @@ impl Manifest {
 
     /// The error for a folder that should have a manifest and has none.
     pub fn missing(folder: &Folder) -> Error {
-        Error::Damaged {
-            path: folder.path_of(NAME),
-            offset: 0,
-            problem: "it is missing".to_owned(),
-        }
+        Error::damaged(folder.path_of(NAME), 0, "it is missing")
     }
 
     /// Decodes `bytes`, which were read from `file`.

@@ -55,11 +55,11 @@ impl Departure {
         let written = Arc::<Mutex<BTreeSet<u32>>>::default();
         let weak_written = Arc::downgrade(&written);
         database.listen_while(move |applied| {
-            let pages = applied.pages.unwrap_or_default();
-            weak_written
-                .upgrade()
-                .map(|written| written.lock().extend(pages))
-                .is_some()
+            let Some(written) = weak_written.upgrade() else {
+                return false;
+            };
+            written.lock().extend(applied.pages.unwrap_or_default());
+            true
         });
         Ok(Self {
             reader: database.reader_in(None)?,
@@ -83,10 +83,8 @@ impl Departure {
         let before = self.reader.database().state();
         if self.round.is_empty() {
             // The pages are taken before the pin, which then shows every commit that wrote them.
-            self.round = std::mem::take(&mut *self.written.lock())
-                .into_iter()
-                .rev()
-                .collect();
+            let written = std::mem::take(&mut *self.written.lock());
+            self.round = written.into_iter().rev().collect();
             let is_short =
                 self.round.len() as u64 * u64::from(before.page_size) <= PAGE_BATCH_SIZE.into();
             self.is_time_to_depart |= is_short || self.round.len() > self.round_length / 4 * 3;
@@ -97,17 +95,15 @@ impl Departure {
         let starts_over = self.file.replace(head.file.id) != Some(head.file.id);
         if starts_over {
             self.round = (1..=head.page_count).rev().collect();
-            (self.round_length, self.is_time_to_depart) = (self.round.len(), false);
+            self.round_length = self.round.len();
+            self.is_time_to_depart = false;
         }
         let rest =
             (self.round.len()).saturating_sub((PAGE_BATCH_SIZE / head.page_size.max(512)) as usize);
         let numbers = self.round.drain(rest..).rev();
         let numbers = Vec::from_iter(numbers.filter(|&number| number <= head.page_count));
-        let pages = Vec::from_iter(numbers.iter().map(|&number| self.reader.page(number)));
-        let pages = pages
-            .into_iter()
-            .collect::<Result<Vec<_>>>()
-            .map(|pages| pages.concat());
+        let pages = numbers.iter().map(|&number| self.reader.page(number));
+        let pages = Result::from_iter(pages).map(|pages: Vec<_>| pages.concat());
         let pages = self.reader.check_faults().and(pages);
         self.reader.release();
         // After a failure the pages are put back, for a later call to send once they are repaired.
@@ -154,15 +150,8 @@ impl Arrival {
     }
 
     fn mismatch_error(&self, problem: &str) -> Error {
-        Error::Damaged {
-            path: format!(
-                "the new copy of database \"{}\"",
-                self.writer.database().name()
-            )
-            .into(),
-            offset: 0,
-            problem: problem.to_owned(),
-        }
+        let name = self.writer.database().name();
+        Error::damaged(format!("the new copy of database \"{name}\""), 0, problem)
     }
 
     /// Commits a batch. Returns the receipt of all that has been added, unless that is durable.
@@ -179,7 +168,8 @@ impl Arrival {
             self.writer.install(empty)?;
             self.writer.pin_tip_in(self.term)?;
         }
-        let (size, present) = (page_batch.page_size as usize, self.writer.page_count());
+        let size = page_batch.page_size as usize;
+        let present = self.writer.page_count();
         let fits = is_page_size(size)
             && page_batch.pages.len() == page_batch.numbers.len() * size
             && !page_batch.numbers.contains(&0);
@@ -188,11 +178,8 @@ impl Arrival {
         }
         let mut write_set = WriteSet::new(&self.writer, u64::MAX);
         write_set.resize(present.min(page_batch.page_count));
-        for (&number, page) in page_batch
-            .numbers
-            .iter()
-            .zip(page_batch.pages.chunks(size.max(1)))
-        {
+        let pages = page_batch.pages.chunks(size.max(1));
+        for (&number, page) in page_batch.numbers.iter().zip(pages) {
             // An earlier attempt at the move may have brought the page already.
             if number > write_set.page_count()
                 || write_set.page(&self.writer, number).ok() != Some(page)
@@ -208,7 +195,7 @@ impl Arrival {
 
     /// Makes the new copy the owned one. Call it once the `last` batch is durable.
     pub fn finish(mut self, last: &PageBatch) -> Result<Receipt> {
-        let (commit, checksum) = last.end.expect("it is the last");
+        let (commit, checksum) = last.end.expect("only the last batch finishes a move");
         if u64::from(commit) >= COUNT_LIMIT - 1 {
             return Err(self.mismatch_error("its commit number cannot be"));
         }

@@ -116,8 +116,11 @@ impl PageHashes {
 
     /// Returns each page's stored hash, or `None` where its sector is missing or damaged.
     fn read(&self, folder: &Folder, page_count: u32) -> Vec<Option<u64>> {
-        let (name, mut hashes) = (hashes_name(self.file), vec![None; page_count as usize]);
-        let Some(file) = (page_count > 0).then(|| folder.open(&name).ok()).flatten() else {
+        let mut hashes = vec![None; page_count as usize];
+        if page_count == 0 {
+            return hashes;
+        }
+        let Ok(file) = folder.open(&hashes_name(self.file)) else {
             return hashes;
         };
         let mut buffer = Vec::new();
@@ -139,19 +142,15 @@ impl PageHashes {
     }
 
     fn checksum(&self, number: u32, sector: &[u8; SECTOR]) -> [u8; 8] {
-        checksum(
-            u64::from(self.file).wrapping_add(number.into()),
-            &sector[..8 * PER_SECTOR],
-        )
-        .to_le_bytes()
+        let salt = u64::from(self.file).wrapping_add(number.into());
+        checksum(salt, &sector[..8 * PER_SECTOR]).to_le_bytes()
     }
 
     fn encode(&self, number: u32) -> [u8; SECTOR] {
         let mut sector = [0; SECTOR];
         for (place, word) in (1..).zip(&mut sector.as_chunks_mut().0[..PER_SECTOR]) {
-            *word = self
-                .get((number * PER_SECTOR as u32).saturating_add(place))
-                .to_le_bytes();
+            let page = (number * PER_SECTOR as u32).saturating_add(place);
+            *word = self.get(page).to_le_bytes();
         }
         let sum = self.checksum(number, &sector);
         sector[8 * PER_SECTOR..].copy_from_slice(&sum);
@@ -164,10 +163,8 @@ impl PageHashes {
 
     /// Writes and syncs the sectors that have changed. The caller syncs the folder.
     pub fn save(&self, folder: &Folder) -> Result<()> {
-        let (name, numbers) = (
-            hashes_name(self.file),
-            std::mem::take(&mut *self.unsaved_sectors.lock()),
-        );
+        let name = hashes_name(self.file);
+        let numbers = std::mem::take(&mut *self.unsaved_sectors.lock());
         let write = || {
             folder.recreate()?;
             // A new file lacks the sectors that have not changed, until a scrub notices.
@@ -176,7 +173,7 @@ impl PageHashes {
             let sectors = numbers
                 .iter()
                 .map(|&number| (number + 1, self.encode(number)));
-            file.write_pages(sectors, &mut Vec::new())?;
+            file.write_pages(sectors)?;
             file.sync()
         };
         // After a failure, the next save writes the same sectors again (invariant 8).
@@ -199,7 +196,8 @@ pub(crate) fn complete(
     known: impl Fn(u32) -> Option<u64>,
 ) -> Vec<u64> {
     let size = state.page_size.max(512) as usize;
-    let (mut hashes, mut buffer) = (Vec::with_capacity(state.page_count as usize), Vec::new());
+    let mut hashes = Vec::with_capacity(state.page_count as usize);
+    let mut buffer = Vec::new();
     for first in (1..=state.page_count).step_by(READ_SIZE / size) {
         let pages = (first..=state.page_count).take(READ_SIZE / size);
         buffer.resize(pages.clone().count() * size, 0);
@@ -231,13 +229,16 @@ impl PageSet {
         !self.is_empty() && self.words.get(page / 64).is_some_and(has_bit)
     }
 
-    pub fn insert(&self, page: u32) {
+    /// Returns whether the page is new to the set.
+    pub fn insert(&self, page: u32) -> bool {
         let bit = 1 << (page % 64);
         // The count is raised first, so that it is never less than the number of bits.
         self.count.fetch_add(1, SeqCst);
-        if self.words.get_or_grow(page / 64).fetch_or(bit, SeqCst) & bit != 0 {
+        let is_new = self.words.get_or_grow(page / 64).fetch_or(bit, SeqCst) & bit == 0;
+        if !is_new {
             self.count.fetch_sub(1, SeqCst);
         }
+        is_new
     }
 
     pub fn remove(&self, page: u32) {

@@ -18,10 +18,10 @@ use crate::entry::Action;
 use crate::log::Log;
 use crate::manifest::{DatabaseRecord, Manifest};
 use crate::page_hashes::hashes_name;
-use crate::redo::{Redo, Redone};
+use crate::redo::Redo;
 use crate::replay;
 use crate::shard::Shared;
-use crate::{CopyId, Database, LogIndex, Result, Sequential, State, Term};
+use crate::{CopyId, Database, LogIndex, Result, Sequential, State, Term, integrity};
 
 /// From this size, working out a file's hashes delays the start enough to be worth a line in the log.
 const SLOW_TO_HASH: u64 = 256 << 20;
@@ -49,9 +49,8 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
             shared.staging.create(&staged_name(record.file))?;
             is_staged = true;
         }
-        let file = BaseFile::new(record.file, is_staged, record.saved.file_size());
-        let database = Database::new(shared, id, &record.name, file, record.saved);
-        databases.insert(id, database);
+        let file = BaseFile::new(shared, &record, is_staged);
+        databases.insert(id, Database::new(file, record.saved));
     }
     replay_pages(shared, &databases, indexes)?;
 
@@ -86,21 +85,16 @@ fn find_databases(
         read_changes(&shared.log, index, |change| {
             let id = change.database;
             match (&change.action, records.entry(id)) {
-                (&Action::Create { name, file, state }, Entry::Vacant(place)) => {
-                    let (name, saved) = (name.to_owned(), state);
-                    place.insert(DatabaseRecord {
-                        id,
-                        name,
-                        file,
-                        saved,
-                    });
+                (&Action::Create { name, file, state }, Entry::Vacant(slot)) => {
+                    slot.insert(DatabaseRecord::new(id, name, file, state));
                 }
                 (&Action::Install { file, state, .. }, Entry::Occupied(mut record))
                     if state.commit > record.get().saved.commit =>
                 {
                     let record = record.get_mut();
                     obsolete.files.push(record.file);
-                    (record.file, record.saved) = (file, state);
+                    record.file = file;
+                    record.saved = state;
                 }
                 (Action::Drop, Entry::Occupied(record)) => {
                     let record = record.remove();
@@ -138,25 +132,21 @@ fn replay_pages(
         };
         replay::apply(pages, state, part)
     })?;
-    for (redo, state, first_index) in replays.into_values() {
-        let Redone {
-            write_set,
-            reader,
-            damaged,
-        } = redo.finish();
-        let database = reader.database();
+    for (mut redo, state, first_index) in replays.into_values() {
+        redo.finish();
+        let database = redo.database().clone();
         let file = database.progress().file;
-        let handle = file.open(shared, database.name())?;
-        (file.hashes).load(&shared.hashes, &handle, &state, |page| {
-            write_set.expected_hash(page)
-        });
+        let logged = |page| redo.write_set().expected_hash(page);
+        file.hashes
+            .load(&shared.hashes, &file.open()?, &state, logged);
+        let has_damage = redo.first_damaged().is_some();
         database
             .publisher()
-            .restore(write_set, state, first_index)?;
-        if damaged.is_some() {
-            database.integrity().mark_versions_damaged(&file);
+            .restore(redo.into_write_set(), state, first_index)?;
+        if has_damage {
+            file.mark_versions_damaged();
         } else if !file.hashes.are_known() {
-            database.request_repair();
+            file.request_repair();
         }
     }
     Ok(())
@@ -196,7 +186,7 @@ fn inspect_files(
     let mut unused = BTreeSet::from_iter(shared.hashes.list()?);
     for database in databases.values() {
         let Progress { file, saved, .. } = database.progress();
-        let mut inspected = database.integrity().inspect_file();
+        let mut inspected = integrity::inspect_file(database);
         if !unused.remove(&hashes_name(file.id)) && saved.page_count > 0 {
             if saved.file_size() >= SLOW_TO_HASH {
                 tracing::info!(
@@ -204,7 +194,7 @@ fn inspect_files(
                     database.name()
                 );
             }
-            inspected = inspected.and_then(|()| database.integrity().load_hashes());
+            inspected = inspected.and_then(|()| integrity::load_hashes(database));
         }
         if let Err(error) = inspected {
             tracing::error!("database \"{}\" cannot be served: {error}", database.name());

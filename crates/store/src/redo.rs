@@ -1,19 +1,15 @@
 //! Applies deltas from the log to a write set, and checks the resulting pages against their logged hashes.
 
+use std::sync::Arc;
+
 use crate::replay::Pages;
-use crate::{Reader, Result, State, WriteSet};
+use crate::{Database, Reader, Result, State, WriteSet};
 
 pub(crate) struct Redo {
+    /// The reader keeps the base file mapped.
     base: Reader,
     write_set: WriteSet,
-}
-
-pub(crate) struct Redone {
-    pub write_set: WriteSet,
-    /// The reader keeps the base file mapped until the write set is published.
-    pub reader: Reader,
-    /// The first page that does not match its hash in the log, since what it was built on is damaged.
-    pub damaged: Option<u32>,
+    first_damaged: Option<u32>,
 }
 
 impl Redo {
@@ -23,16 +19,30 @@ impl Redo {
         Ok(Self {
             write_set: WriteSet::new(&base, u64::MAX),
             base,
+            first_damaged: None,
         })
     }
 
-    pub fn finish(mut self) -> Redone {
+    /// Checks the pages, after the last delta. A page that was built on a damaged one does not match its hash.
+    pub fn finish(&mut self) {
         self.base.release();
-        Redone {
-            damaged: self.write_set.mark_damaged(),
-            write_set: self.write_set,
-            reader: self.base,
-        }
+        self.first_damaged = self.write_set.mark_damaged();
+    }
+
+    pub fn first_damaged(&self) -> Option<u32> {
+        self.first_damaged
+    }
+
+    pub fn database(&self) -> &Arc<Database> {
+        self.base.database()
+    }
+
+    pub fn write_set(&self) -> &WriteSet {
+        &self.write_set
+    }
+
+    pub fn into_write_set(self) -> WriteSet {
+        self.write_set
     }
 }
 

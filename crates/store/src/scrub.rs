@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base_file::BaseFile;
 
 use crate::state::{page_hash, page_offset};
-use crate::{Damage, Database, Error, Handle, Reader, Result, State};
+use crate::{Damage, Database, Error, Handle, Reader, Result, State, integrity};
 
 const STEP: usize = 1 << 20;
 
@@ -34,9 +34,10 @@ impl Scrub {
         let database = &self.database;
         let mut reader = database.reader_in(None)?;
         reader.pin()?;
-        let (file, shared) = (reader.head().file.clone(), &database.shared);
+        let file = reader.head().file.clone();
+        let shared = &database.shared;
         if self.done == 0 {
-            database.integrity().inspect_file()?;
+            integrity::inspect_file(database)?;
         }
         if !file.hashes.are_known() {
             return Ok(None);
@@ -45,7 +46,7 @@ impl Scrub {
             file.hashes.scrub(&shared.hashes);
             return Ok(None);
         }
-        let handle = match file.open(shared, database.name()) {
+        let handle = match file.open() {
             Err(_) if database.durable_head().file.id != file.id => return Ok(Some(0)),
             opened => opened?,
         };
@@ -84,10 +85,7 @@ fn matches_when_read_again(reader: &Reader, handle: &Handle, number: u32) -> boo
     let start = page_offset(number, size);
     let page = handle.read_uncached(start..start + u64::from(size)).ok();
     let is_good = matches(file, number, page.as_deref());
-    reader
-        .database()
-        .integrity()
-        .mark_damaged(file, (!is_good).then_some(number));
+    file.mark_damaged((!is_good).then_some(number));
     is_good
 }
 
@@ -103,22 +101,21 @@ pub fn verify(database: &Arc<Database>) -> Result<State> {
     let hashes = (1..=state.page_count).map(|number| reader.hash_in(reader.head(), number));
     match hashes.fold(0, |sum, hash| sum ^ hash) == state.checksum {
         true => Ok(state),
-        false => Err(database.integrity().damage_error(&reader.head().file, None)),
+        false => Err(reader.head().file.damage_error(None)),
     }
 }
 
 /// Returns what is known to be damaged at the pinned commit, together with `pages`.
 pub(crate) fn find_damage(reader: &Reader, mut pages: Vec<u32>) -> Option<Damage> {
-    let (database, file) = (reader.database(), &reader.head().file);
-    let path = file.path(&database.shared, database.name());
+    let file = &reader.head().file;
+    let path = file.path();
     if !file.hashes.are_known() {
         return Some(Damage { path, pages: None });
     }
     // Versions are listed first, since a checkpoint moves their damage to the base file.
     pages.extend(reader.damaged_versions());
-    if !file.damaged.is_empty() {
-        let is_damaged =
-            |&number: &u32| file.damaged.contains(number) && !reader.has_version(number);
+    if file.has_damaged_pages() {
+        let is_damaged = |&number: &u32| file.is_damaged(number) && !reader.has_version(number);
         pages.extend((1..=reader.page_count()).filter(is_damaged));
     }
     pages.sort_unstable();

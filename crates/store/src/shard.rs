@@ -378,14 +378,9 @@ impl Shard {
             ownership: Ownership::Departed,
             ..State::default()
         };
-        let file = BaseFile::new(FileId::default(), true, 0);
-        Database::new(
-            &self.shared,
-            crate::copy_id(database_id, 0),
-            name,
-            file,
-            state,
-        )
+        let id = crate::copy_id(database_id, 0);
+        let record = crate::manifest::DatabaseRecord::new(id, name, FileId::default(), state);
+        Database::new(BaseFile::new(&self.shared, &record, true), state)
     }
 
     /// Makes a nameless file on the data's own volume.

@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base_file::{BaseFile, map_with_room, staged_name};
 use crate::folder::Folder;
+use crate::manifest::DatabaseRecord;
 use crate::page_hashes::complete;
 use crate::pages::Inode;
 use crate::shard::Shared;
 use crate::state::{is_page_size, page_hash};
-use crate::{FileId, Handle, Mapping, Result, State};
+use crate::{CopyId, FileId, Handle, Mapping, Result, State};
 
 const READ_SIZE: usize = 1 << 20;
 
@@ -168,17 +169,13 @@ impl SealedFile {
             .transpose()
     }
 
-    /// Hands the file over to the log.
-    pub(crate) fn into_base_file(self) -> Arc<BaseFile> {
-        BaseFile::measured(
-            self.staged.name.keep(),
-            self.inode,
-            &self.state,
-            &self.hashes,
-        )
+    /// Describes the file as a database's base file. It is still removed on drop, unless it is kept.
+    pub(crate) fn base_file(&self, database: CopyId, name: &str) -> Arc<BaseFile> {
+        let record = DatabaseRecord::new(database, name, self.staged.id(), self.state);
+        BaseFile::measured(&self.staged.name.shared, &record, self.inode, &self.hashes)
     }
 
-    /// Hands the file over to a manifest, and returns its id and the hashes of its pages.
+    /// Hands the file over to the log or a manifest, and returns its id and the hashes of its pages.
     pub(crate) fn keep(self) -> (FileId, Vec<u64>) {
         (self.staged.name.keep(), self.hashes)
     }

@@ -42,6 +42,10 @@ impl State {
         u64::from(self.page_size) * u64::from(self.page_count)
     }
 
+    pub(crate) fn has_same_pages(&self, other: &Self) -> bool {
+        self.page_count == other.page_count && self.checksum == other.checksum
+    }
+
     /// Whether a state that was read from a disk or a peer is possible.
     pub fn is_valid(&self) -> bool {
         let page_size = self.page_size as usize;

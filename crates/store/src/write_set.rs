@@ -60,9 +60,8 @@ impl WriteSet {
                 if page.needs_check && page_hash(number, page.frame.bytes()) != page.hash =>
             {
                 let problem = "a page that the transaction has spilled does not match its hash";
-                Err(failed("read", base.database().shared.staging.path())(
-                    io::Error::other(problem),
-                ))
+                let folder = base.database().shared.staging.path();
+                Err(failed("read", folder)(io::Error::other(problem)))
             }
             None if number <= self.min_page_count => base.page(number),
             _ => Ok(self.unchecked_page(base, number)),
@@ -171,6 +170,7 @@ impl WriteSet {
 
     /// The written pages, and the holes as pages without contents.
     pub(crate) fn into_pages(self) -> impl Iterator<Item = (u32, Option<Page>)> {
+        assert!(self.min_page_count <= self.page_count, "invariant 4");
         let holes: Vec<u32> = (self.min_page_count..self.page_count)
             .map(|below| below + 1)
             .filter(|number| !self.pages.contains_key(number))

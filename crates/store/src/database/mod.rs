@@ -1,7 +1,7 @@
 //! One database: its durable commit, the tip beyond it, and the commit groups in between.
 //!
 //! [`Database`] itself is the interface for sessions. A commit enters through a [`Writer`] and becomes visible through
-//! a [`Publisher`], and [`Integrity`] looks after the base file.
+//! a [`Publisher`].
 
 mod head;
 mod publisher;
@@ -17,7 +17,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use crate::base_file::{BaseFile, fits, map_with_room};
-use crate::integrity::Integrity;
+use crate::integrity;
 use crate::pages::Pins;
 use crate::shard::Shared;
 use crate::{
@@ -79,13 +79,9 @@ pub(crate) struct Progress {
 }
 
 impl Database {
-    pub(crate) fn new(
-        shared: &Arc<Shared>,
-        id: CopyId,
-        name: &str,
-        file: Arc<BaseFile>,
-        state: State,
-    ) -> Arc<Self> {
+    /// Makes the database that `file` belongs to, in the state that the file holds.
+    pub(crate) fn new(file: Arc<BaseFile>, state: State) -> Arc<Self> {
+        let (shared, id, name) = file.owner();
         let pins = Arc::default();
         let head = Arc::new(Head::of_file(&file, &state, &pins));
         Arc::new(Self {
@@ -105,7 +101,7 @@ impl Database {
                 progress: Progress {
                     durable: state,
                     durable_index: LogIndex::MIN,
-                    file,
+                    file: file.clone(),
                     saved: state,
                     unsaved_from: None,
                 },
@@ -247,23 +243,19 @@ impl Database {
         Publisher::new(self)
     }
 
-    pub(crate) fn integrity(&self) -> Integrity<'_> {
-        Integrity::new(self)
-    }
-
     /// Makes a reader that can pin only while the database is in `ownership`, if one is given.
     pub(crate) fn reader_in(self: &Arc<Self>, ownership: Option<Ownership>) -> Result<Reader> {
         self.durable_head().check(ownership, &self.name)?;
         if self.durable_head().mapping.is_none() {
             // These run outside the lock, since either may take as long as reading the whole file.
-            self.integrity().load_hashes()?;
-            self.integrity().inspect_file()?;
+            integrity::load_hashes(self)?;
+            integrity::inspect_file(self)?;
         }
         let mut inner = self.inner.lock();
         self.durable_head().check(ownership, &self.name)?;
         inner.tip.head().check(None, &self.name)?;
         if inner.tip.head().mapping.is_none() {
-            let handle = inner.progress.file.open(&self.shared, &self.name)?;
+            let handle = inner.progress.file.open()?;
             self.map(&mut inner, &handle)?;
         }
         Ok(Reader::register(self, ownership))
@@ -273,8 +265,8 @@ impl Database {
     pub(crate) fn reader_for_replay(self: &Arc<Self>) -> Result<Reader> {
         let file = self.progress().file;
         // A second handle is mapped, because a mapping of the writer's would keep that handle's file lock alive.
-        let handle = (file.writer(&self.shared, &self.name))
-            .and_then(|_| file.open(&self.shared, &self.name))?;
+        drop(file.writer()?);
+        let handle = file.open()?;
         file.set_size(handle.size()?);
         self.map(&mut self.inner.lock(), &handle)?;
         Ok(Reader::register(self, None))
@@ -331,7 +323,7 @@ impl Database {
             .as_ref()
             .is_some_and(|mapping| fits(mapping, size))
         {
-            let file = head.file.open(&self.shared, &self.name)?;
+            let file = head.file.open()?;
             head.mapping = Some(map_with_room(&file, size)?);
         }
         Ok(head)

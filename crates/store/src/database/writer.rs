@@ -28,9 +28,7 @@ impl<'a> Writer<'a> {
     /// Claims the tip, provided that the database is in `ownership` if one is given.
     pub fn claim(&self, ownership: Option<Ownership>) -> Result<Arc<Head>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
-        self.claim_if(ownership, |tip| {
-            self.database.integrity().check_hashes(&tip.file)
-        })
+        self.claim_if(ownership, |tip| tip.file.check_hashes())
     }
 
     pub(super) fn claim_if(
@@ -153,7 +151,9 @@ impl<'a> Writer<'a> {
             ..sealed.state
         };
         let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
-        let head = Head::of_file(&sealed.into_base_file(), &state, &database.pins);
+        let file = sealed.base_file(database.id, database.name());
+        sealed.keep();
+        let head = Head::of_file(&file, &state, &database.pins);
         let receipt = self.add_group(inner, Head { mapping, ..head }, Operation::Install(state))?;
         admission.hold_until(&receipt);
         Ok(receipt)

@@ -158,7 +158,7 @@ impl PageStore for FileCopy {
         self.stored_count = self.page_count;
         let changed = std::mem::take(&mut self.changed);
         let pages = changed.iter().map(|(&number, page)| (number, &page[..]));
-        file.write_pages(pages, &mut Vec::new()).map(drop)
+        file.write_pages(pages).map(drop)
     }
 
     fn close(&mut self) {
@@ -185,11 +185,7 @@ impl Rebuild<FileCopy> {
 
     /// The SQLite file of one of the databases, as it is now.
     pub fn path_of(&mut self, id: CopyId) -> Result<PathBuf> {
-        let pages = &mut self
-            .databases
-            .get_mut(&id)
-            .expect("it is one of them")
-            .pages;
+        let Rebuilt { pages, .. } = self.databases.get_mut(&id).expect("the database is there");
         pages.flush().map(|()| pages.file.path())
     }
 
@@ -212,40 +208,27 @@ impl Rebuild<FileCopy> {
         for (id, database) in self.databases {
             let Rebuilt {
                 name,
-                state,
+                mut state,
                 mut pages,
             } = database;
             pages.flush()?;
             let sealed = pages.file.reopen()?.seal(state.page_size)?;
-            if (sealed.state.page_count, sealed.state.checksum)
-                != (state.page_count, state.checksum)
-            {
-                return Err(Error::Damaged {
-                    path: format!("the copy of database \"{name}\"").into(),
-                    offset: 0,
-                    problem: "its pages do not add up to the recorded checksum".to_owned(),
-                });
+            if !sealed.state.has_same_pages(&state) {
+                let what = format!("the copy of database \"{name}\"");
+                return Err(Error::damaged(
+                    what,
+                    0,
+                    "its pages do not add up to the recorded checksum",
+                ));
             }
             let (file, hashes) = sealed.keep();
             snapshot.hashes.insert(file, hashes);
-            let saved = State {
-                ownership: Ownership::Owned,
-                ..state
-            };
-            snapshot.databases.insert(
-                id,
-                DatabaseRecord {
-                    id,
-                    name,
-                    file,
-                    saved,
-                },
-            );
+            state.ownership = Ownership::Owned;
+            let record = DatabaseRecord::new(id, &name, file, state);
+            snapshot.databases.insert(id, record);
         }
-        assert!(
-            scratch.state_machine().install_snapshot(&mut snapshot)?,
-            "nobody writes to it"
-        );
+        let is_installed = scratch.state_machine().install_snapshot(&mut snapshot)?;
+        assert!(is_installed, "nobody writes to a scratch shard");
         scratch.close()
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::rebuild::{PageStore, Rebuild, RebuildTarget, Rebuilt};
 use crate::base_file::BaseFile;
 use crate::entry::Part;
-use crate::redo::{Redo, Redone};
+use crate::manifest::DatabaseRecord;
+use crate::redo::Redo;
 use crate::replay::{self, Pages, ReplayResult};
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
@@ -39,8 +40,8 @@ impl PageStore for Overlay {
         file: Arc<StagedFile>,
         state: State,
     ) -> Result<Self> {
-        let base = BaseFile::new(file.id(), true, state.file_size());
-        let database = Database::new(shared, shared.new_id(), name, base, state);
+        let record = DatabaseRecord::new(shared.new_id(), name, file.id(), state);
+        let database = Database::new(BaseFile::new(shared, &record, true), state);
         let redo = Redo::start(database.reader_for_replay()?)?;
         Ok(Self { file, redo })
     }
@@ -71,17 +72,19 @@ impl Rebuild<Overlay> {
         let Some(Rebuilt { state, pages, .. }) = self.databases.remove(&id) else {
             return Ok(None);
         };
-        let Redone {
-            write_set,
-            reader,
-            damaged,
-        } = pages.redo.finish();
-        let (database, file) = (reader.database().clone(), pages.file.file());
-        if let Some(number) = damaged {
+        let Overlay {
+            file: staged,
+            mut redo,
+        } = pages;
+        redo.finish();
+        let database = redo.database().clone();
+        let file = staged.file();
+        if let Some(number) = redo.first_damaged() {
             let problem = format!("page {number} does not match its hash in the log");
             return Err(file.damaged(page_offset(number, state.page_size), problem));
         }
-        let in_file = pages.file.hashes(&database.state());
+        let write_set = redo.write_set();
+        let in_file = staged.hashes(&database.state());
         let hash = |page| {
             write_set
                 .expected_hash(page)
@@ -96,17 +99,13 @@ impl Rebuild<Overlay> {
             saved: database.state(),
             min_page_count: write_set.min_page_count(),
             changed: write_set.written().collect(),
-            file: pages.file,
+            file: staged,
             database,
         };
-        past.database.publisher().restore(
-            write_set,
-            State {
-                ownership: Ownership::Owned,
-                ..state
-            },
-            LogIndex::MIN,
-        )?;
+        let mut owned = state;
+        owned.ownership = Ownership::Owned;
+        let publisher = past.database.publisher();
+        publisher.restore(redo.into_write_set(), owned, LogIndex::MIN)?;
         Ok(Some(past))
     }
 }
@@ -139,7 +138,7 @@ impl PastState {
         // A damaged page is left out, which the checksum then shows.
         let pages =
             (1..=state.page_count).filter_map(|number| Some((number, reader.page(number).ok()?)));
-        staged.file().write_pages(pages, &mut Vec::new())?;
+        staged.file().write_pages(pages)?;
         let sealed = staged.seal(state.page_size)?;
         if sealed.state.checksum != state.checksum {
             let problem = "its pages do not add up to the recorded checksum";

@@ -176,11 +176,9 @@ impl<R: RebuildTarget> Rebuild<R> {
     pub fn apply(&mut self, index: LogIndex, payload: &[u8], source: &str) -> Result<()> {
         let applied = visit_changes(payload, |change| self.apply_change(index, change));
         applied.map_err(|fault| match fault {
-            ReplayError::Entry(problem) => Error::Damaged {
-                path: source.into(),
-                offset: 0,
-                problem: format!("entry {index} {problem}"),
-            },
+            ReplayError::Entry(problem) => {
+                Error::damaged(source, 0, format!("entry {index} {problem}"))
+            }
             ReplayError::Other(error) => error,
         })?;
         if self.unflushed > self.unflushed_limit {

@@ -46,7 +46,7 @@ use format::{Record, SegmentHeader, segment_name};
 pub use peers::{PeerProgress, Peers};
 pub use salvage::OnLoss;
 pub(crate) use salvage::{SET_ASIDE, has_history, lost_votes_error, open_or_salvage};
-use scan::Scan;
+
 pub(crate) use scrub::LogScrub;
 use segment_writer::SegmentWriter;
 pub use spares::Purged;
@@ -136,16 +136,13 @@ impl Log {
         // A segment that the last process named but never synced may be the one that voids a batch.
         folder.sync()?;
         let recorded = watermark.read()?;
-        let Scan {
-            contents,
-            damage,
-            next_sequence,
-            tail,
-            ..
-        } = scan::scan(&folder, needed.clone(), log_reset, recorded)?;
-        damage.map_or(Ok(()), Err)?;
+        let scan = scan::scan(&folder, needed.clone(), log_reset, recorded)?;
+        if let Some(damage) = scan.damage {
+            return Err(damage);
+        }
+        let contents = scan.contents;
         let may_lack_its_end = !recorded.is_some_and(|mark| mark.is_exact);
-        if let Some(tail) = tail {
+        if let Some(tail) = scan.tail {
             tail.resync()?;
             tail.report(contents.indexes().end - 1, may_lack_its_end);
         }
@@ -156,7 +153,7 @@ impl Log {
                 folder.clone(),
                 spares.clone(),
                 options,
-                next_sequence,
+                scan.next_sequence,
             )),
             is_truncating: AtomicBool::new(false),
             spares,
@@ -317,11 +314,7 @@ impl Log {
         let opened = self.folder.open(&segment_name(sequence));
         opened.map_err(|error| match error {
             Error::Io { path, cause, .. } if cause.kind() == ErrorKind::NotFound => {
-                Error::Damaged {
-                    path,
-                    offset: 0,
-                    problem: "this segment is missing".to_owned(),
-                }
+                Error::damaged(path, 0, "this segment is missing")
             }
             error => error,
         })
@@ -337,13 +330,15 @@ impl Log {
     /// The error for an entry that is intact but makes no sense.
     pub(crate) fn damaged(&self, index: LogIndex, problem: &str) -> Error {
         let location = self.contents.lock().location(index);
-        location.map_or(Error::NotInLog(index), |(header, location)| {
-            Error::Damaged {
-                path: self.folder.path_of(&segment_name(header.sequence)),
-                offset: location.offset.into(),
-                problem: format!("entry {index} {problem}"),
-            }
-        })
+        let Some((header, location)) = location else {
+            return Error::NotInLog(index);
+        };
+        let path = self.folder.path_of(&segment_name(header.sequence));
+        Error::damaged(
+            path,
+            location.offset.into(),
+            format!("entry {index} {problem}"),
+        )
     }
 
     /// Writes and syncs one batch. After any error but [`Error::OutcomeUnknown`], it is not in the log.
@@ -423,7 +418,11 @@ impl Log {
     /// Durably removes the entries from `index` on. After an error they may or may not be gone, and
     /// nothing else may be done with the log until a retry succeeds.
     pub fn truncate(&self, index: LogIndex) -> Result<()> {
-        assert!(self.indexes().contains(&index) && index > self.committed());
+        assert!(self.indexes().contains(&index));
+        assert!(
+            index > self.committed(),
+            "invariant 1: committed entries stay"
+        );
         let writer = &mut *self.writer.lock();
         self.is_truncating.store(true, SeqCst);
         self.continue_from(writer, index)?;

@@ -41,11 +41,7 @@ pub(crate) fn has_history(folder: &Folder) -> Result<bool> {
 pub(crate) fn lost_votes_error(path: PathBuf) -> Error {
     let problem = "it is missing, so this node cannot know how it has voted. Put it back, or move the \
                    data folder away and start on an empty one, and the other nodes fill it as a new member";
-    Error::Damaged {
-        path,
-        offset: 0,
-        problem: problem.to_owned(),
-    }
+    Error::damaged(path, 0, problem)
 }
 
 pub(crate) fn open_or_salvage(
@@ -217,12 +213,10 @@ impl<'a> Salvage<'a> {
         let databases = databases_folder(self.data, &self.folder, self.number)?;
         let staging = self.folder.child("staging")?;
         let links = self.names_in_other_shards()?;
-        for name in databases
-            .list()?
-            .iter()
-            .filter(|name| !links.contains(name))
-        {
-            databases.rename(name, &aside, name)?;
+        for name in databases.list()? {
+            if !links.contains(&name) {
+                databases.rename(&name, &aside, &name)?;
+            }
         }
         for name in staging.list()? {
             staging.rename(&name, &aside, &format!("{INTERNAL}{name}"))?;
@@ -234,7 +228,8 @@ impl<'a> Salvage<'a> {
 
     /// Lists the other shards' base files, since a clean stop leaves links to them among shard 0's.
     fn names_in_other_shards(&self) -> Result<Vec<String>> {
-        let (shards, mut names) = (self.data.child("shards")?, Vec::new());
+        let shards = self.data.child("shards")?;
+        let mut names = Vec::new();
         for name in shards.list()? {
             if self.number == 0 && matches!(name.parse(), Ok(1u32..)) {
                 names.extend(shards.child(&name)?.child("databases")?.list()?);
@@ -294,9 +289,5 @@ fn advised(cause: Error, advice: &str) -> Error {
         Error::Io { path, cause, .. } => (path, 0, format!("it cannot be read: {cause}")),
         other => return other,
     };
-    Error::Damaged {
-        path,
-        offset,
-        problem: format!("{problem}; {advice}"),
-    }
+    Error::damaged(path, offset, format!("{problem}; {advice}"))
 }

@@ -43,15 +43,13 @@ pub(super) fn scan(
     watermark: Option<Watermark>,
 ) -> Result<Scan> {
     let first_sequence = log_reset.map_or(1, |start| start.sequence);
-    let Headers { intact, damaged } = Headers::from(folder, needed.start, first_sequence)?;
+    let Headers { intact, damaged } = Headers::read(folder, needed.start, first_sequence)?;
     let sequences = intact.iter().map(|header| header.sequence);
     let newest = (sequences.chain(damaged.iter().map(|(sequence, _)| *sequence)))
         .chain(watermark.map(|mark| mark.sequence))
         .fold(first_sequence - 1, u64::max);
-    let has_newest = intact
-        .last()
-        .map_or(first_sequence - 1, |last| last.sequence)
-        == newest;
+    let newest_intact = intact.last().map(|last| last.sequence);
+    let has_newest = newest_intact.unwrap_or(first_sequence - 1) == newest;
     let mut scan = Scan {
         contents: Contents::default(),
         damage: None,
@@ -60,10 +58,9 @@ pub(super) fn scan(
         next_sequence: newest + 1,
         tail: None,
     };
-    let lacks = |index: LogIndex| Error::Damaged {
-        path: folder.path().to_owned(),
-        offset: 0,
-        problem: format!("the segment with entry {index} is missing"),
+    let lacks = |index: LogIndex| {
+        let problem = format!("the segment with entry {index} is missing");
+        Error::damaged(folder.path(), 0, problem)
     };
     let unreadable_header = || damaged.first().map(|(_, error)| error.clone());
     // This is the error to report if the next segment does not continue the last.
@@ -71,7 +68,7 @@ pub(super) fn scan(
     for (position, header) in intact.iter().enumerate() {
         let later = &intact[position + 1..];
         let void_from = later.iter().map(|header| header.first_index).min();
-        let found = Found::read(folder, *header)?;
+        let found = ScannedSegment::read(folder, *header)?;
         scan.contents.vote = found.metadata().vote.unwrap_or(header.vote);
         if void_from.is_none_or(|index| index > header.first_index) && scan.damage.is_none() {
             let is_contiguous = match scan.contents.segments.is_empty() {
@@ -111,11 +108,8 @@ pub(super) fn scan(
         false => end >= needed.end && scan.last.is_some_and(|last| last.index + 1 == end),
     };
     if scan.damage.is_none() && !(is_whole && has_newest) {
-        let missing = || Error::Damaged {
-            path: folder.path_of(&segment_name(newest)),
-            offset: 0,
-            problem: "this segment, the newest, is missing".to_owned(),
-        };
+        let path = folder.path_of(&segment_name(newest));
+        let missing = || Error::damaged(path, 0, "this segment, the newest, is missing");
         scan.damage = Some(match has_newest {
             true => early_end.unwrap_or_else(|| lacks(needed.start)),
             false => unreadable_header().unwrap_or_else(missing),
@@ -137,7 +131,7 @@ struct Headers {
 
 impl Headers {
     /// Reads the headers of the segments that matter for `index` and all after it.
-    fn from(folder: &Folder, index: LogIndex, first_sequence: u64) -> Result<Self> {
+    fn read(folder: &Folder, index: LogIndex, first_sequence: u64) -> Result<Self> {
         let (mut intact, mut damaged) = (Vec::new(), Vec::new());
         let names = folder.list()?;
         let sequences = names.iter().filter_map(|name| segment_sequence(name));
@@ -157,7 +151,7 @@ impl Headers {
 }
 
 /// All that checks out in one segment.
-struct Found {
+struct ScannedSegment {
     file: Handle,
     header: SegmentHeader,
     bytes: Bytes,
@@ -168,10 +162,11 @@ struct Found {
     unreadable: Option<u64>,
 }
 
-impl Found {
+impl ScannedSegment {
     fn read(folder: &Folder, header: SegmentHeader) -> Result<Self> {
         let file = folder.open(&segment_name(header.sequence))?;
-        let (mut bytes, mut unreadable) = (vec![0; file.size()? as usize], None);
+        let mut bytes = vec![0; file.size()? as usize];
+        let mut unreadable = None;
         if file.read_at(&mut bytes, 0).is_err() {
             for (block, number) in bytes.chunks_mut(BLOCK as usize).zip(0..) {
                 if file.read_at(block, number * BLOCK).is_err() {
@@ -180,8 +175,10 @@ impl Found {
                 }
             }
         }
-        let (bytes, mut batches) = (Bytes::from(bytes), Vec::new());
-        let (mut offset, mut synced) = (BLOCK, 0);
+        let bytes = Bytes::from(bytes);
+        let mut batches = Vec::new();
+        let mut offset = BLOCK;
+        let mut synced = 0;
         while offset < bytes.len() as u64 {
             let rest = bytes.slice(offset as usize..);
             synced = synced.max(BatchHeader::decode(&rest, header.salt).map_or(0, |it| it.synced));
@@ -227,8 +224,8 @@ impl Found {
                     if is_adjacent || !(segment.next_index()..=needed).contains(&first_index) {
                         break;
                     }
-                    (segment.header.first_index, segment.header.previous_term) =
-                        (first_index, term);
+                    segment.header.first_index = first_index;
+                    segment.header.previous_term = term;
                     segment.locations.clear();
                     locations = &locations[skipped..];
                 }

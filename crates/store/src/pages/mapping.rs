@@ -10,7 +10,7 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{OnceLock, RwLock};
+use std::sync::{OnceLock, RwLock, RwLockWriteGuard};
 use std::{io, mem, ptr, slice};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
@@ -28,7 +28,7 @@ impl Inode {
     }
 }
 
-pub struct Mapping {
+pub(crate) struct Mapping {
     address: usize,
     capacity: usize,
 }
@@ -45,6 +45,10 @@ struct Guarded {
 static GUARDED: RwLock<BTreeMap<usize, Guarded>> = RwLock::new(BTreeMap::new());
 static FAULTS: AtomicU64 = AtomicU64::new(0);
 static EARLIER_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
+
+fn lock_guarded() -> RwLockWriteGuard<'static, BTreeMap<usize, Guarded>> {
+    GUARDED.write().expect("a panic aborts the process")
+}
 
 /// # Safety
 /// With `MAP_FIXED`, the range is one of a [`Mapping`] that is only read.
@@ -103,20 +107,19 @@ impl Mapping {
     /// Calls `visit` with each piece of the first `size` bytes of a file that may have no name any more, and its
     /// offset. The file is reached through `kept`, or else through a guarded mapping. Returns false if there is none.
     pub(crate) fn read_file(
-        (inode, size): (Inode, usize),
+        inode: Inode,
+        size: usize,
         kept: Option<&Self>,
         mut visit: impl FnMut(&[u8], u64) -> io::Result<()>,
     ) -> io::Result<bool> {
         const PIECE: usize = 1 << 20;
-        let guarded = GUARDED.write().expect("a panic aborts");
+        let guarded = lock_guarded();
         // A mapping that has had a fault may start with zeros in place of the file.
         let in_use = guarded
             .iter()
             .find(|(_, one)| one.inode == inode && one.last_fault.load(Relaxed) == 0);
-        let Some(original) = kept
-            .map(|kept| kept.address)
-            .or(in_use.map(|(address, _)| *address))
-        else {
+        let in_use = in_use.map(|(address, _)| *address);
+        let Some(original) = kept.map(|kept| kept.address).or(in_use) else {
             return Ok(false);
         };
         let capacity = size.max(1);
@@ -143,10 +146,7 @@ impl Mapping {
             inode,
             last_fault: AtomicU64::new(0),
         };
-        GUARDED
-            .write()
-            .expect("a panic aborts")
-            .insert(self.address, entry);
+        lock_guarded().insert(self.address, entry);
         self
     }
 
@@ -154,7 +154,7 @@ impl Mapping {
     /// out the zeros that faults have left.
     pub(crate) fn redirect(old: Inode, file: BorrowedFd<'_>) -> io::Result<()> {
         let inode = Inode::of(file)?;
-        let mut guarded = GUARDED.write().expect("a panic aborts");
+        let mut guarded = lock_guarded();
         for (&address, mapping) in guarded.iter_mut().filter(|(_, one)| one.inode == old) {
             let range = (address, mapping.capacity);
             // SAFETY: the lock keeps the mapping from being dropped, and its good pages stay as they are.
@@ -177,10 +177,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        GUARDED
-            .write()
-            .expect("a panic aborts")
-            .remove(&self.address);
+        lock_guarded().remove(&self.address);
         // SAFETY: whoever has an address in the range keeps the mapping.
         unsafe { libc::munmap(self.address as *mut c_void, self.capacity) };
     }
@@ -208,7 +205,7 @@ impl Faults {
     #[cold]
     fn look_up(&self, mapping: &Mapping, now: u64) -> bool {
         // The write lock waits for any handler that has counted its fault and has yet to record where it was.
-        let guarded = GUARDED.write().expect("a panic aborts");
+        let guarded = lock_guarded();
         let inode = guarded[&mapping.address].inode;
         let is_hit =
             |one: &Guarded| one.inode == inode && one.last_fault.load(Relaxed) > self.seen.get();

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::{io, slice};
 
@@ -100,6 +100,10 @@ impl Reader {
         self.slot.pin(None);
         let tip = self.database.writer().claim(self.ownership);
         let tip = tip.inspect_err(|_| self.slot.release())?;
+        debug_assert!(
+            self.ownership.is_none_or(|wanted| wanted == tip.ownership),
+            "invariant 10"
+        );
         self.view = Some(Guard::from_inner(tip));
         self.is_writer = true;
         Ok(())
@@ -298,13 +302,11 @@ impl Reader {
         compare: impl FnOnce(&[u8]),
     ) -> bool {
         if let Some(version) = self.find(head, number) {
-            return self
-                .check_version(head, number, version)
-                .map(compare)
-                .is_ok();
+            let page = self.check_version(head, number, version);
+            return page.map(compare).is_ok();
         }
         let page = self.base_page_or_zeros(head, number);
-        if !head.file.damaged.contains(number) {
+        if !head.file.is_damaged(number) {
             compare(page);
             // The hash is checked afterwards, since another program may change the file at any moment.
             return self.compare_hash(head, number, page).is_ok();
@@ -319,7 +321,7 @@ impl Reader {
     /// Returns the pages whose version at the pinned commit is damaged, in order.
     pub(crate) fn damaged_versions(&self) -> Vec<u32> {
         let head = self.head();
-        if !head.file.has_damaged_versions.load(SeqCst) {
+        if !head.file.has_damaged_versions() {
             return Vec::new();
         }
         let mut pages = head.table.resident();
@@ -337,7 +339,8 @@ impl Reader {
         if !self.has_version(number) {
             return Ok(false);
         }
-        let (head, frame) = (self.head(), self.database.shared.frames.copy_of(page)?);
+        let head = self.head();
+        let frame = self.database.shared.frames.copy_of(page)?;
         let contents = Page {
             hash: self.hash_in(head, number),
             needs_check: frame.is_spilled(),
@@ -351,10 +354,11 @@ impl Reader {
     pub fn check_held(&self, pages: &[u32]) -> Result<()> {
         let now = epoch();
         if self.held_epoch.get() != now {
-            let mut within = pages
-                .iter()
-                .filter(|&&number| self.is_pinned() && number <= self.page_count());
-            within.try_for_each(|&number| self.page_checked(number, Check::Recently).map(drop))?;
+            for &number in pages {
+                if self.is_pinned() && number <= self.page_count() {
+                    self.page_checked(number, Check::Recently)?;
+                }
+            }
             self.held_epoch.set(now);
         }
         Ok(())
@@ -373,16 +377,16 @@ impl Reader {
 
     #[cold]
     fn fault_error(&self) -> Error {
-        let path = (self.head().file).path(&self.database.shared, self.database.name());
-        self.database.request_repair();
-        failed("read", &path)(io::Error::other(
-            "part of it has been cut off or is unreadable",
-        ))
+        let file = &self.head().file;
+        file.request_repair();
+        let cause = io::Error::other("part of it has been cut off or is unreadable");
+        failed("read", &file.path())(cause)
     }
 
     #[inline]
     fn find(&self, head: &Head, number: u32) -> Option<Found> {
-        assert!(self.is_pinned() && (1..=head.page_count).contains(&number));
+        assert!(self.is_pinned(), "invariant 5: pages are read under a pin");
+        assert!((1..=head.page_count).contains(&number));
         head.table.find(&self.slot, number, head.commit)
     }
 
@@ -414,13 +418,10 @@ impl Reader {
         if self.is_good(head, number, version) {
             return Ok(self.bytes_of(head, version));
         }
-        if !head.file.has_damaged_versions.load(SeqCst) {
-            self.database.integrity().mark_versions_damaged(&head.file);
+        if !head.file.has_damaged_versions() {
+            head.file.mark_versions_damaged();
         }
-        Err(self
-            .database
-            .integrity()
-            .damage_error(&head.file, Some(number)))
+        Err(head.file.damage_error(Some(number)))
     }
 
     #[inline]
@@ -443,13 +444,13 @@ impl Reader {
 
     fn compare_hash(&self, head: &Head, number: u32, page: &[u8]) -> Result<()> {
         let file = &head.file;
-        self.database.integrity().check_hashes(file)?;
+        file.check_hashes()?;
         // A page that is known to be damaged is left alone, since touching it may raise a signal.
-        if !file.damaged.contains(number) && page_hash(number, page) == file.hashes.get(number) {
+        if !file.is_damaged(number) && page_hash(number, page) == file.hashes.get(number) {
             return Ok(());
         }
-        self.database.integrity().mark_damaged(file, [number]);
-        Err(self.database.integrity().damage_error(file, Some(number)))
+        file.mark_damaged([number]);
+        Err(file.damage_error(Some(number)))
     }
 
     /// A page is zeros if it lies past the end of a file that was cut short, by damage or an interrupted checkpoint.

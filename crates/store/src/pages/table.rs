@@ -56,9 +56,8 @@ struct Version {
 impl Version {
     /// Allocates a version, which is all zeros if there is no `page`.
     fn leak(commit: CommitNumber, page: Option<Page>, older: &Link) -> *mut Self {
-        let (hash, needs_check) = page
-            .as_ref()
-            .map_or((0, false), |page| (page.hash, page.needs_check));
+        let hash = page.as_ref().map_or(0, |page| page.hash);
+        let needs_check = page.as_ref().is_some_and(|page| page.needs_check);
         let frame = page.map(|page| page.frame);
         Box::into_raw(Box::new(Self {
             commit,
@@ -187,24 +186,17 @@ impl PageTable {
     pub(super) fn replace(&self, page: u32, commit: CommitNumber, contents: Page) -> bool {
         let mut bookkeeping = self.bookkeeping.lock();
         let mut link = self.heads.get_or_grow(page);
-        while let Some(newer) = bookkeeping
-            .follow(link)
-            .filter(|version| version.commit > commit)
-        {
+        while let Some(newer) = bookkeeping.follow(link).filter(|v| v.commit > commit) {
             link = &newer.older;
         }
         let Some(old) = bookkeeping.follow(link) else {
             return false;
         };
-        let old = link.swap(
-            Version::leak(old.commit, Some(contents), &old.older),
-            Release,
-        );
-        let old = Unlinked(NonNull::new(old).expect("it was just followed"));
+        let new = Version::leak(old.commit, Some(contents), &old.older);
+        let old = Unlinked(NonNull::new(link.swap(new, Release)).expect("it was just followed"));
         // Readers may still have the old frame, so it waits for their pins as a saved version does.
-        bookkeeping
-            .saved
-            .push_back((self.pins.end_epoch(), vec![old]));
+        let epoch = self.pins.end_epoch();
+        bookkeeping.saved.push_back((epoch, vec![old]));
         true
     }
 

@@ -1,24 +1,23 @@
 //! Replaces a shard's databases and log with a Raft snapshot. One manifest does it all, so a crash leaves either
 //! the old shard or the new.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::ReceivedRaftSnapshot;
+use crate::Result;
 use crate::base_file::{BaseFile, map_with_room, staged_name};
 use crate::catalog::Catalog;
 use crate::manifest::Manifest;
+use crate::replication::ReplicatedCommit;
 use crate::shard::Shared;
-use crate::{CopyId, Database, Mapping, Result};
 
 /// An install takes three steps. Only a failure of the second, [`Install::persist`], leaves the shard unusable.
 pub(crate) struct Install<'a> {
     shared: &'a Arc<Shared>,
     catalog: &'a Catalog,
     manifest: Manifest,
-    files: BTreeMap<CopyId, Arc<BaseFile>>,
-    /// A mapping for each database that the shard has already, whose open connections expect one.
-    mappings: BTreeMap<CopyId, Arc<Mapping>>,
+    commits: Vec<ReplicatedCommit>,
 }
 
 impl<'a> Install<'a> {
@@ -29,22 +28,29 @@ impl<'a> Install<'a> {
         catalog: &'a Catalog,
         snapshot: &mut ReceivedRaftSnapshot,
     ) -> Result<Self> {
-        let mut files = BTreeMap::new();
-        let mut mappings = BTreeMap::new();
-        for (&id, record) in &snapshot.databases {
+        // Drops come first, since a new database may have the name of one that is gone.
+        let (present, obsolete) = catalog.with_obsolete_files();
+        let mut commits = Vec::new();
+        for database in &present {
+            if !snapshot.databases.contains_key(&database.copy_id()) {
+                commits.push(ReplicatedCommit::drop(database.clone(), true));
+            }
+        }
+        for record in snapshot.databases.values() {
             let handle = shared.staging.open(&staged_name(record.file))?;
             let hashes = &snapshot.hashes[&record.file];
-            files.insert(
-                id,
-                BaseFile::measured(record.file, handle.inode()?, &record.saved, hashes),
-            );
-            if catalog.by_id(id).is_some() {
-                mappings.insert(id, map_with_room(&handle, record.saved.file_size())?);
-            }
+            let file = BaseFile::measured(shared, record, handle.inode()?, hashes);
+            commits.push(match catalog.by_id(record.id) {
+                Some(database) => {
+                    // The database's sessions carry on, and expect a mapping.
+                    let mapping = map_with_room(&handle, record.saved.file_size())?;
+                    ReplicatedCommit::install(database, &file, mapping, record.saved)
+                }
+                None => ReplicatedCommit::creation(file, record.saved),
+            });
         }
 
         let databases = Vec::from_iter(std::mem::take(&mut snapshot.databases).into_values());
-        let (present, obsolete) = catalog.with_obsolete_files();
         let old_names = present.iter().map(|database| database.name().to_owned());
         let mut dropped: BTreeSet<String> = old_names.chain(obsolete.names).collect();
         for record in &databases {
@@ -63,8 +69,7 @@ impl<'a> Install<'a> {
             shared,
             catalog,
             manifest,
-            files,
-            mappings,
+            commits,
         })
     }
 
@@ -75,30 +80,11 @@ impl<'a> Install<'a> {
         self.shared.log.reset(self.manifest.needed.start, reset)
     }
 
-    /// Shows readers the snapshot's databases. Sessions on a database that the shard had before carry on.
-    pub fn publish(mut self) {
+    /// Shows readers the snapshot's databases.
+    pub fn publish(self) {
         let index = self.manifest.needed.start - 1;
-        for database in self.catalog.all() {
-            if !self.files.contains_key(&database.copy_id()) {
-                self.catalog.publish_drop(&database, true, index..=index);
-            }
-        }
-        for record in self.manifest.databases {
-            let file = self.files[&record.id].clone();
-            if let Some(database) = self.catalog.by_id(record.id) {
-                let mapping = self.mappings.remove(&record.id);
-                self.catalog.publish_install(
-                    &database,
-                    &file,
-                    record.saved,
-                    mapping,
-                    index..=index,
-                );
-            } else {
-                let database =
-                    Database::new(self.shared, record.id, &record.name, file, record.saved);
-                self.catalog.publish_creation(&database, index..=index);
-            }
+        for commit in self.commits {
+            commit.publish(self.catalog, index..=index);
         }
     }
 }

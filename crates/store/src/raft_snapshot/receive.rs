@@ -55,11 +55,8 @@ impl RaftSnapshotReceiver {
     }
 
     fn damaged(&self, problem: &str) -> Error {
-        Error::Damaged {
-            path: "the snapshot".into(),
-            offset: self.copying.as_ref().map_or(0, |(_, offset)| *offset),
-            problem: problem.to_owned(),
-        }
+        let offset = self.copying.as_ref().map_or(0, |(_, offset)| *offset);
+        Error::damaged("the snapshot", offset, problem)
     }
 
     fn decode(&mut self, mut piece: &[u8]) -> ReplayResult {
@@ -105,9 +102,8 @@ impl RaftSnapshotReceiver {
     }
 
     fn add_database(&mut self, input: &mut &[u8]) -> ReplayResult {
-        let ReceivedRaftSnapshot {
-            shared, databases, ..
-        } = &mut self.received;
+        let shared = &self.received.shared;
+        let databases = &mut self.received.databases;
         let record = DatabaseRecord {
             id: take_number(input)?,
             name: take_name(input)?.to_owned(),
@@ -124,23 +120,20 @@ impl RaftSnapshotReceiver {
     }
 
     fn add_deltas(&mut self, change: &Change<'_>) -> ReplayResult {
-        let ReceivedRaftSnapshot {
-            shared, databases, ..
-        } = &mut self.received;
+        let shared = &self.received.shared;
+        let databases = &mut self.received.databases;
         let (Action::Pages(part), Some(record)) =
             (&change.action, databases.get_mut(&change.database))
         else {
             return Err(Malformed.into());
         };
-        let mut copy = Export {
-            file: shared.staging.open(&staged_name(record.file))?,
-            // The commit's first part resizes the file, so the later ones find it at the new size.
-            state: if part.sequence == 0 {
-                record.saved
-            } else {
-                part.state
-            },
+        let file = shared.staging.open(&staged_name(record.file))?;
+        // The commit's first part resizes the file, so the later ones find it at the new size.
+        let state = match part.sequence {
+            0 => record.saved,
+            _ => part.state,
         };
+        let mut copy = Export { file, state };
         replay::apply(&mut copy, &mut record.saved, part)
     }
 
@@ -150,21 +143,16 @@ impl RaftSnapshotReceiver {
             return Err(self.damaged("it ends too early"));
         }
         let staging = &self.received.shared.staging;
-        for DatabaseRecord {
-            name,
-            file: id,
-            saved,
-            ..
-        } in self.received.databases.values()
-        {
-            let file = staging.open(&staged_name(*id))?;
-            let (found, hashes) = measure(&file, saved.page_size)?;
-            if (found.page_count, found.checksum) != (saved.page_count, saved.checksum) {
+        for record in self.received.databases.values() {
+            let file = staging.open(&staged_name(record.file))?;
+            let (found, hashes) = measure(&file, record.saved.page_size)?;
+            if !found.has_same_pages(&record.saved) {
+                let name = &record.name;
                 let problem = format!("the pages of \"{name}\" do not add up to its checksum");
                 return Err(self.damaged(&problem));
             }
             file.sync()?;
-            self.received.hashes.insert(*id, hashes);
+            self.received.hashes.insert(record.file, hashes);
         }
         staging.sync()?;
         Ok(self.received)

@@ -75,9 +75,9 @@ fn replies(input: &[u8]) -> bool {
     SCRATCH.with(|(shard, _)| {
         let database = shard.database("repaired").unwrap_or_else(|| create(shard));
         let file = database.progress().file;
-        let handle = file.open(shard.shared(), database.name()).unwrap();
+        let handle = file.open().unwrap();
         handle.write_at(b"rot", 600).unwrap();
-        database.integrity().mark_damaged(&file, [2]);
+        file.mark_damaged([2]);
         repair(shard, false, || vec![Box::new(Forger(input))]);
 
         let (bytes, is_repaired) = (handle.read_all().unwrap(), !shard.repairs().has_damage());

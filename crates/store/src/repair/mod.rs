@@ -12,14 +12,14 @@ mod roll_forward;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use crate::base_file::open_displaced;
 use crate::page_hashes::complete;
 
 use crate::scrub::find_damage;
 use crate::state::{page_hash, page_offset};
-use crate::{Database, Error, Handle, Reader, Result, Scrub, Shard, State, StateMachine};
+use crate::{
+    Database, Error, Handle, Reader, Result, Scrub, Shard, State, StateMachine, integrity,
+};
 use protocol::{BATCH_SIZE, Item};
 pub use protocol::{RepairReply, RepairRequest};
 pub use queue::{Damage, DamageReport, RepairQueue};
@@ -46,15 +46,16 @@ pub fn repair<'a>(
 ) {
     let queue = shard.repairs();
     for id in queue.ids(only_new) {
-        let is_asked_for = queue.begin_attempt(id);
-        let attempt = |database: Arc<Database>| match Repair::new(shard, &database)
-            .and_then(|repair| repair.run(sources(), is_asked_for))
-        {
-            Ok(is_whole) => is_whole,
-            Err(Error::Dropped(_)) => database.is_dropped(),
-            Err(error) => {
-                tracing::error!("cannot repair database \"{}\": {error}", database.name());
-                false
+        let is_requested = queue.begin_attempt(id);
+        let attempt = |database: Arc<Database>| {
+            let repair = Repair::new(shard, &database);
+            match repair.and_then(|repair| repair.run(sources(), is_requested)) {
+                Ok(is_whole) => is_whole,
+                Err(Error::Dropped(_)) => database.is_dropped(),
+                Err(error) => {
+                    tracing::error!("cannot repair database \"{}\": {error}", database.name());
+                    false
+                }
             }
         };
         queue.end_attempt(id, shard.database_by_id(id).is_none_or(attempt));
@@ -71,7 +72,7 @@ struct Repair<'a> {
 impl<'a> Repair<'a> {
     fn new(shard: &'a Shard, database: &'a Arc<Database>) -> Result<Self> {
         let reader = database.reader_in(None)?;
-        database.integrity().inspect_file()?;
+        integrity::inspect_file(database)?;
         Ok(Self {
             database,
             reader,
@@ -83,88 +84,79 @@ impl<'a> Repair<'a> {
     fn run(
         mut self,
         mut sources: Vec<Box<dyn RepairSource + '_>>,
-        is_asked_for: bool,
+        is_requested: bool,
     ) -> Result<bool> {
-        let (queue, id, name) = (
-            &self.database.shared.repairs,
-            self.database.copy_id(),
-            self.database.name(),
-        );
-        let Some(damage) = self.current_damage()? else {
-            queue.count_damaged(id, 0);
+        let Some((damage, is_new)) = self.count_damage()? else {
             return Ok(true);
         };
-        let is_new = queue.count_damaged(id, self.size_of(&damage));
         if is_new {
             tracing::error!("{damage}");
         }
-        let (shared, base) = (
-            &self.database.shared,
-            self.database.durable_head().file.clone(),
-        );
-        let mut files = open_displaced(shared, name)?;
-        files.insert(0, base.open(shared, name)?);
+        let base = self.database.durable_head().file.clone();
+        let mut files = base.open_displaced()?;
+        files.insert(0, base.open()?);
 
         let mut failures = Vec::new();
-        // Computing hashes reads a whole file, so a mere retry leaves it out.
-        for file in files
-            .iter()
-            .filter(|_| is_asked_for && !base.hashes.are_known())
-        {
-            self.recover_hashes_from_file(file)?;
+        for file in &files {
+            // Computing hashes reads a whole file, so a mere retry leaves it out.
+            if is_requested && !base.hashes.are_known() {
+                self.recover_hashes_from_file(file)?;
+            }
         }
-        for source in sources.iter_mut().filter(|_| !base.hashes.are_known()) {
-            let outcome = self.recover_hashes(&mut **source)?;
-            failures.extend(outcome.err().map(|why| format!("{}: {why}", source.name())));
+        for source in &mut sources {
+            if !base.hashes.are_known()
+                && let Err(why) = self.recover_hashes(&mut **source)?
+            {
+                failures.push(format!("{}: {why}", source.name()));
+            }
         }
         for file in &files {
-            let source = file.path().display().to_string();
-            self.repair_from(&source, |this, pages| {
+            let name = file.path().display().to_string();
+            self.repair_from(&name, |this, pages| {
                 this.repair_from_file(file, pages).map(Ok)
-            })?
-            .ok();
+            })?;
         }
         for source in &mut sources {
             let name = source.name();
-            let outcome = self.repair_from(&name, |this, pages| {
-                this.repair_from_source(&mut **source, pages)
-            })?;
-            failures.extend(outcome.err().map(|why| format!("{name}: {why}")));
+            let fetch = |this: &mut Self, pages: &_| this.repair_from_source(&mut **source, pages);
+            if let Some(why) = self.repair_from(&name, fetch)? {
+                failures.push(format!("{name}: {why}"));
+            }
         }
 
-        let Some(damage) = self.current_damage()? else {
-            queue.count_damaged(id, 0);
+        let Some((damage, _)) = self.count_damage()? else {
             return Ok(true);
         };
-        queue.count_damaged(id, self.size_of(&damage));
         if is_new {
             let why = match sources.is_empty() {
                 true => "there is no replica and no backup".to_owned(),
                 false if failures.is_empty() => "no other copy has those pages".to_owned(),
                 false => failures.join("; "),
             };
+            let name = self.database.name();
             tracing::error!("cannot repair database \"{name}\" for now ({why}): {damage}");
         }
         Ok(false)
     }
 
-    fn size_of(&self, damage: &Damage) -> u64 {
-        let all = || self.database.state().page_count.into();
-        damage
-            .pages
-            .as_ref()
-            .map_or_else(all, |pages| pages.len() as u64)
+    /// Updates the queue's count of damaged pages. Returns any damage, and whether it is more than was known.
+    fn count_damage(&mut self) -> Result<Option<(Damage, bool)>> {
+        let damage = self.current_damage()?;
+        let count = match damage.as_ref().map(|damage| &damage.pages) {
+            None => 0,
+            Some(Some(pages)) => pages.len() as u64,
+            Some(None) => self.database.state().page_count.into(),
+        };
+        let queue = &self.database.shared.repairs;
+        let is_new = queue.count_damaged(self.database.copy_id(), count);
+        Ok(damage.map(|damage| (damage, is_new)))
     }
 
     fn current_damage(&mut self) -> Result<Option<Damage>> {
         let paused = self.state_machine.pause_applying();
         self.reader.pin()?;
         if self.reader.damaged_versions().is_empty() {
-            self.reader
-                .head()
-                .file
-                .has_damaged_versions
-                .store(false, SeqCst);
+            self.reader.head().file.mark_versions_good();
         }
         drop(paused);
         let damage = find_damage(&self.reader, Vec::new());
@@ -172,38 +164,34 @@ impl<'a> Repair<'a> {
         Ok(damage)
     }
 
-    /// Calls `restore_pages` with each batch of damaged pages, until it says why its source is of no use.
+    /// Calls `repair_batch` with each batch of damaged pages. If that says why its source is of no use, returns why.
     fn repair_from(
         &mut self,
         source: &str,
-        mut restore_pages: impl FnMut(&mut Self, &[u32]) -> Result<Fetched<usize>>,
-    ) -> Result<Fetched<()>> {
-        let pages = self
-            .current_damage()?
-            .and_then(|damage| damage.pages)
-            .unwrap_or_default();
+        mut repair_batch: impl FnMut(&mut Self, &[u32]) -> Result<Fetched<usize>>,
+    ) -> Result<Option<String>> {
+        let pages = self.current_damage()?.and_then(|damage| damage.pages);
         let batch = BATCH_SIZE / self.database.state().page_size.max(512) as usize;
-        let (mut count, mut outcome) = (0, Ok(()));
-        for pages in pages.chunks(batch) {
-            let repaired = restore_pages(self, pages);
+        let mut count = 0;
+        let mut failure = None;
+        for pages in pages.unwrap_or_default().chunks(batch) {
+            let repaired = repair_batch(self, pages);
             self.reader.release();
             match repaired? {
                 Ok(more) => count += more,
                 Err(why) => {
-                    outcome = Err(why);
+                    failure = Some(why);
                     break;
                 }
             }
         }
         if count > 0 {
             self.database.shared.repairs.count_repaired(count as u64);
-            let (name, noun) = (
-                self.database.name(),
-                if count == 1 { "page" } else { "pages" },
-            );
+            let name = self.database.name();
+            let noun = if count == 1 { "page" } else { "pages" };
             tracing::warn!("repaired {count} {noun} of database \"{name}\" from {source}");
         }
-        Ok(outcome)
+        Ok(failure)
     }
 
     fn repair_from_file(&mut self, file: &Handle, numbers: &[u32]) -> Result<usize> {
@@ -216,12 +204,7 @@ impl<'a> Repair<'a> {
             (number, page)
         };
         let pages = numbers.iter().map(read).collect();
-        let is_in_log = self
-            .database
-            .durable_head()
-            .file
-            .has_damaged_versions
-            .load(SeqCst);
+        let is_in_log = self.database.durable_head().file.has_damaged_versions();
         self.restore_pages(pages, is_in_log.then_some(log))
     }
 
@@ -235,15 +218,10 @@ impl<'a> Repair<'a> {
             Ok(reply) => reply,
             Err(why) => return Ok(Err(why)),
         };
-        let pages = reply
-            .pages
-            .into_iter()
-            .filter(|(number, _)| numbers.binary_search(number).is_ok());
-        self.restore_pages(
-            pages.map(|(number, page)| (number, page.into())).collect(),
-            Some(log),
-        )
-        .map(Ok)
+        let mut pages =
+            BTreeMap::from_iter(reply.pages.into_iter().map(|(n, page)| (n, page.into())));
+        pages.retain(|number, _| numbers.binary_search(number).is_ok());
+        self.restore_pages(pages, Some(log)).map(Ok)
     }
 
     fn fetch(&self, source: &mut dyn RepairSource, wanted: Item) -> Fetched<RepairReply> {
@@ -272,30 +250,22 @@ impl<'a> Repair<'a> {
                 && page.len() == head.page_size as usize
                 && page_hash(number, page) == reader.hash_in(head, number)
         });
-        let count = pages.len();
+
         let mut in_base = Vec::new();
-        for (number, page) in pages {
-            if !reader.replace_version(number, &page)? {
-                in_base.push((number, page));
+        for (&number, page) in &pages {
+            if !reader.replace_version(number, page)? {
+                in_base.push(number);
             }
         }
         drop(paused);
 
         // The pin keeps a checkpoint from writing anything newer to these pages meanwhile (invariant 6).
         if !in_base.is_empty() {
-            let writer = head
-                .file
-                .writer(&self.database.shared, self.database.name())?;
-            let pages = in_base.iter().map(|(number, page)| (*number, page));
-            let end = writer.handle.write_pages(pages, &mut Vec::new())?;
-            writer.handle.sync()?;
-            head.file.set_size(head.file.size().max(end));
-            writer.handle.redirect_mappings(writer.handle.inode()?)?;
-            in_base
-                .iter()
-                .for_each(|(number, _)| head.file.damaged.remove(*number));
+            let writer = head.file.writer()?;
+            writer.write_pages(in_base.iter().map(|number| (*number, &pages[number][..])))?;
+            writer.mark_good(&in_base)?;
         }
-        Ok(count)
+        Ok(pages.len())
     }
 
     /// Works the hashes out from a file in which every page is good that has not been written since the checkpoint.
@@ -303,8 +273,8 @@ impl<'a> Repair<'a> {
         let state = self.pin()?;
         let (reader, head) = (&self.reader, self.reader.head());
         let in_version = |page| reader.has_version(page).then(|| reader.hash_in(head, page));
-        self.accept_hashes(&complete(file, &state, in_version), &state)
-            .map(drop)
+        self.accept_hashes(&complete(file, &state, in_version), &state)?;
+        Ok(())
     }
 
     fn pin(&mut self) -> Result<State> {
@@ -323,7 +293,8 @@ impl<'a> Repair<'a> {
 
     /// Gets the hashes of all pages from another copy.
     fn recover_hashes(&mut self, source: &mut dyn RepairSource) -> Result<Fetched<()>> {
-        let (mut log, mut hashes) = (RollForward::from_now(self.database), Vec::new());
+        let mut log = RollForward::from_now(self.database);
+        let mut hashes = Vec::new();
         let count = self.database.state().page_count as usize;
         while hashes.len() < count {
             match self.fetch(source, Item::HashesAfter(hashes.len() as u32)) {
@@ -334,10 +305,10 @@ impl<'a> Repair<'a> {
         }
         let state = self.pin()?;
         log.replay(&mut hashes, state.commit)?;
-        let is_right = self.accept_hashes(&hashes, &state)?;
-        Ok(is_right
-            .then_some(())
-            .ok_or_else(|| "its page hashes do not add up to the checksum".to_owned()))
+        if !self.accept_hashes(&hashes, &state)? {
+            return Ok(Err("its page hashes do not add up to the checksum".into()));
+        }
+        Ok(Ok(()))
     }
 }
 

@@ -41,8 +41,9 @@ impl RepairRequest {
     pub fn answer(&self, database: &Arc<Database>) -> Result<RepairReply> {
         let mut reader = database.reader_in(None)?;
         reader.pin()?;
-        let (head, mut reply) = (reader.head(), RepairReply::default());
-        database.integrity().check_hashes(&head.file)?;
+        let head = reader.head();
+        let mut reply = RepairReply::default();
+        head.file.check_hashes()?;
         reply.commit = head.commit;
         match &self.wanted {
             Item::Pages(numbers) => {

@@ -42,10 +42,10 @@ impl fmt::Display for Damage {
         });
         let named = Vec::from_iter(runs.by_ref().take(NAMED_RUNS)).join(", ");
         let more = runs.next().map_or("", |_| " and more");
+        let count = pages.len();
         write!(
             formatter,
-            "{} pages of {path} are damaged: {named}{more}",
-            pages.len()
+            "{count} pages of {path} are damaged: {named}{more}"
         )
     }
 }
@@ -127,11 +127,9 @@ impl RepairQueue {
         let entry = all.remove(&id).unwrap_or_default();
         self.has_damage.store(!all.is_empty(), SeqCst);
         drop(all);
-        let attempts = [entry.this_attempt, entry.next_attempt];
-        attempts
-            .iter()
-            .flatten()
-            .for_each(|attempt| attempt.resolve(Ok(())));
+        for attempt in entry.this_attempt.into_iter().chain(entry.next_attempt) {
+            attempt.resolve(Ok(()));
+        }
     }
 
     /// Returns whether the attempt was requested, and so is not a mere retry.
@@ -146,9 +144,10 @@ impl RepairQueue {
     /// Records how many pages are damaged, and returns whether that is more than were known.
     pub(crate) fn count_damaged(&self, id: CopyId, pages: u64) -> bool {
         let mut all = self.by_database.lock();
-        let before = all
-            .get_mut(&id)
-            .map_or(pages, |entry| std::mem::replace(&mut entry.pages, pages));
+        let Some(entry) = all.get_mut(&id) else {
+            return false;
+        };
+        let before = std::mem::replace(&mut entry.pages, pages);
         (self.pages_found).fetch_add(pages.saturating_sub(before), Relaxed);
         pages > before
     }
@@ -177,11 +176,9 @@ impl RepairQueue {
 
     pub fn report(&self) -> DamageReport {
         let all = self.by_database.lock();
+        let summary = |entry: &Entry| (entry.name.clone(), entry.pages);
         DamageReport {
-            databases: all
-                .values()
-                .map(|one| (one.name.clone(), one.pages))
-                .collect(),
+            databases: all.values().map(summary).collect(),
             pages_found: self.pages_found.load(Relaxed),
             pages_repaired: self.pages_repaired.load(Relaxed),
             bytes_scrubbed: self.bytes_scrubbed.load(Relaxed),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::follower::{PartialCommit, PreparedCommit};
+use super::follower::{PartialCommit, ReplicatedCommit};
 use super::leadership::{InDoubt, Leadership};
 use crate::assembler::{Assembler, Step, Target, read_changes};
 use crate::catalog::Catalog;
@@ -38,7 +38,7 @@ enum Prepared {
     /// The change is skipped, or is this leader's own.
     Nothing,
     Part(PartialCommit),
-    Commit(Box<PreparedCommit>),
+    Commit(Box<ReplicatedCommit>),
 }
 
 impl Applier {
@@ -194,7 +194,7 @@ impl Applier {
         if step == Step::Hold {
             return Ok(Prepared::Part(partial));
         }
-        let commit = partial.finish(shared, change.database, database, &change.action)?;
+        let commit = partial.finish(shared, database, change)?;
         Ok(Prepared::Commit(Box::new(commit)))
     }
 
@@ -217,7 +217,7 @@ impl Applier {
                 .publish(&own.database, &own.group, own.state, entries);
             return Some(own.group.receipt);
         }
-        let number = commit?.publish(&self.shared, &self.catalog, entries);
+        let number = commit?.publish(&self.catalog, entries);
         let key = (entry.term, change.database, number);
         let position = self
             .in_doubt

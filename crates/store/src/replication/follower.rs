@@ -3,47 +3,23 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::base_file::map_with_room;
+use crate::base_file::{BaseFile, map_with_room};
 use crate::catalog::Catalog;
 use crate::commit_group::Operation;
 use crate::database::Head;
-use crate::entry::Action;
-use crate::redo::{Redo, Redone};
+use crate::entry::{Action, Change};
+use crate::redo::Redo;
 use crate::replay::{self, DOES_NOT_FOLLOW, ReplayError, ReplayResult};
 use crate::shard::Shared;
 use crate::{
-    CommitNumber, CopyId, Database, FileId, LogIndex, Mapping, Reader, SealedFile, StagedFile,
-    State, WriteSet,
+    CommitNumber, Database, FileId, LogIndex, Mapping, Ownership, SealedFile, StagedFile, State,
 };
 
 /// What the parts so far add up to.
-
 pub(super) enum PartialCommit {
     Nothing,
     Pages(Box<Redo>),
     File(StagedFile),
-}
-
-pub(super) enum PreparedCommit {
-    Pages {
-        write_set: WriteSet,
-        head: Head,
-        state: State,
-        /// The reader keeps the base file mapped until the commit is published.
-        reader: Reader,
-        has_damage: bool,
-    },
-    Create {
-        id: CopyId,
-        name: String,
-        file: SealedFile,
-    },
-    Install {
-        database: Arc<Database>,
-        file: SealedFile,
-        mapping: Arc<Mapping>,
-    },
-    Drop(Arc<Database>),
 }
 
 impl PartialCommit {
@@ -74,128 +50,142 @@ impl PartialCommit {
         }
     }
 
-    /// Completes the commit. `action` is the last part that was added.
+    /// Completes the commit. `last` is the last part that was added.
     pub fn finish(
         self,
         shared: &Arc<Shared>,
-        id: CopyId,
         database: Option<Arc<Database>>,
-        action: &Action<'_>,
-    ) -> ReplayResult<PreparedCommit> {
-        Ok(match (self, action, database) {
-            (Self::Pages(redo), Action::Pages(part), Some(database)) => {
-                let Redone {
-                    write_set,
-                    reader,
-                    damaged,
-                } = redo.finish();
-                let state = part.state;
-                let mut head =
-                    database.head_after(&database.durable_head(), &write_set, state.commit)?;
-                head.ownership = state.ownership;
-                PreparedCommit::Pages {
-                    write_set,
-                    head,
-                    state,
-                    reader,
-                    has_damage: damaged.is_some(),
-                }
+        last: &Change<'_>,
+    ) -> ReplayResult<ReplicatedCommit> {
+        match (self, &last.action, database) {
+            (Self::Pages(mut redo), Action::Pages(part), Some(database)) => {
+                redo.finish();
+                let parent = database.durable_head();
+                let mut head = database.head_after(&parent, redo.write_set(), part.state.commit)?;
+                head.ownership = part.state.ownership;
+                let commit =
+                    ReplicatedCommit::new(database, head, Operation::pages(&parent), part.state);
+                Ok(ReplicatedCommit {
+                    pages: Some(redo),
+                    ..commit
+                })
             }
-            (partial, Action::Create { name, file, state }, None) => PreparedCommit::Create {
-                id,
-                name: (*name).to_owned(),
-                file: partial.seal(shared, *file, state)?,
-            },
+            (partial, &Action::Create { name, file, state }, None) => {
+                let sealed = partial.seal(shared, file, state)?;
+                let commit =
+                    ReplicatedCommit::creation(sealed.base_file(last.database, name), state);
+                Ok(ReplicatedCommit {
+                    file: Some(sealed),
+                    ..commit
+                })
+            }
             (
                 partial,
-                Action::Install {
+                &Action::Install {
                     parent,
                     file,
                     state,
                 },
                 Some(database),
-            ) if *parent == database.state().stamp => {
-                let file = partial.seal(shared, *file, state)?;
-                let mapping = map_with_room(file.file(), state.file_size())?;
-                PreparedCommit::Install {
-                    database,
-                    file,
-                    mapping,
-                }
+            ) if parent == database.state().stamp => {
+                let sealed = partial.seal(shared, file, state)?;
+                let mapping = map_with_room(sealed.file(), state.file_size())?;
+                let file = sealed.base_file(last.database, database.name());
+                let commit = ReplicatedCommit::install(database, &file, mapping, state);
+                Ok(ReplicatedCommit {
+                    file: Some(sealed),
+                    ..commit
+                })
             }
-            (_, Action::Drop, Some(database)) => PreparedCommit::Drop(database),
-            _ => return Err(DOES_NOT_FOLLOW),
-        })
+            (_, Action::Drop, Some(database)) => Ok(ReplicatedCommit::drop(database, false)),
+            _ => Err(DOES_NOT_FOLLOW),
+        }
     }
 
-    fn seal(self, shared: &Arc<Shared>, file: FileId, state: &State) -> ReplayResult<SealedFile> {
+    fn seal(self, shared: &Arc<Shared>, file: FileId, state: State) -> ReplayResult<SealedFile> {
         let mut sealed = match self {
             Self::File(staged) => staged.seal(state.page_size)?,
             _ => SealedFile::empty(shared, file)?,
         };
-        let found = (sealed.state.page_count, sealed.state.checksum);
-        if found != (state.page_count, state.checksum) {
+        if !sealed.state.has_same_pages(&state) {
             return Err(ReplayError::Entry(
                 "names a file that does not match its checksum",
             ));
         }
-        sealed.state = *state;
+        sealed.state = state;
         Ok(sealed)
     }
 }
 
-impl PreparedCommit {
-    /// Shows the commit to readers, and returns its number.
-    pub fn publish(
-        self,
-        shared: &Arc<Shared>,
-        catalog: &Catalog,
-        entries: RangeInclusive<LogIndex>,
-    ) -> CommitNumber {
-        match self {
-            Self::Pages {
-                write_set,
-                head,
-                state,
-                reader,
-                has_damage,
-            } => {
-                let database = reader.database();
-                let mut group = database
-                    .publisher()
-                    .adopt(head, Operation::pages(&database.durable_head()));
-                group.add(write_set, None);
-                catalog.publish(database, &group, state, entries);
-                if has_damage {
-                    database.integrity().mark_versions_damaged(&group.head.file);
-                }
-                group.receipt.resolve(Ok(()));
-                state.commit
-            }
-            Self::Create { id, name, file } => {
-                let state = file.state;
-                catalog.publish_creation(
-                    &Database::new(shared, id, &name, file.into_base_file(), state),
-                    entries,
-                );
-                state.commit
-            }
-            Self::Install {
-                database,
-                file,
-                mapping,
-            } => {
-                let state = file.state;
-                catalog.publish_install(
-                    &database,
-                    &file.into_base_file(),
-                    state,
-                    Some(mapping),
-                    entries,
-                );
-                state.commit
-            }
-            Self::Drop(database) => catalog.publish_drop(&database, false, entries),
+/// A commit from the log or from a Raft snapshot that is ready to be published. Dropping it leaves no trace.
+pub(crate) struct ReplicatedCommit {
+    database: Arc<Database>,
+    head: Head,
+    operation: Operation,
+    state: State,
+    pages: Option<Box<Redo>>,
+    /// A new base file, which is removed unless the commit is published.
+    file: Option<SealedFile>,
+}
+
+impl ReplicatedCommit {
+    fn new(database: Arc<Database>, head: Head, operation: Operation, state: State) -> Self {
+        Self {
+            database,
+            head,
+            operation,
+            state,
+            pages: None,
+            file: None,
         }
+    }
+
+    pub fn creation(file: Arc<BaseFile>, state: State) -> Self {
+        let database = Database::new(file, state);
+        let head = Head::clone(&database.durable_head());
+        Self::new(database, head, Operation::Create(state), state)
+    }
+
+    pub fn install(
+        database: Arc<Database>,
+        file: &Arc<BaseFile>,
+        mapping: Arc<Mapping>,
+        state: State,
+    ) -> Self {
+        let mut head = Head::of_file(file, &state, &database.pins);
+        head.mapping = Some(mapping);
+        Self::new(database, head, Operation::Install(state), state)
+    }
+
+    /// With `may_have_moved`, the database's sessions are sent to look for it elsewhere.
+    pub fn drop(database: Arc<Database>, may_have_moved: bool) -> Self {
+        let mut head = database.durable_head().after_drop(&database.pins);
+        if may_have_moved {
+            head.ownership = Ownership::Departed;
+        }
+        let mut state = database.state();
+        state.commit = head.commit;
+        Self::new(database, head, Operation::Drop, state)
+    }
+
+    /// Shows the commit to readers, and returns its number.
+    pub fn publish(self, catalog: &Catalog, entries: RangeInclusive<LogIndex>) -> CommitNumber {
+        if let Some(file) = self.file {
+            file.keep();
+        }
+        let mut group = self.database.publisher().adopt(self.head, self.operation);
+        let has_damage = self
+            .pages
+            .as_ref()
+            .is_some_and(|redo| redo.first_damaged().is_some());
+        if let Some(redo) = self.pages {
+            group.add(redo.into_write_set(), None);
+        }
+        catalog.publish(&self.database, &group, self.state, entries);
+        if has_damage {
+            group.head.file.mark_versions_damaged();
+        }
+        group.receipt.resolve(Ok(()));
+        self.state.commit
     }
 }

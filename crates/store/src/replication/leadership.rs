@@ -44,7 +44,7 @@ impl Leadership {
     }
 
     pub fn is_idle(&mut self, shared: &Shared) -> bool {
-        self.batcher.queue.extend(shared.commit_queue.take());
+        self.batcher.fill_from(&shared.commit_queue);
         self.batches.is_empty() && !self.batcher.has_work()
     }
 
@@ -56,19 +56,15 @@ impl Leadership {
     }
 
     pub fn next_proposals(&mut self, shared: &Shared) -> Vec<Bytes> {
-        self.batcher.queue.extend(shared.commit_queue.take());
+        self.batcher.fill_from(&shared.commit_queue);
         if self.batches.len() >= PIPELINE_DEPTH || self.is_waiting_for_disk(shared) {
             return Vec::new();
         }
         // The entries get their indexes when they are proposed.
         let (payloads, encoders) = self.batcher.next_batch(LogIndex::MIN);
-        for encoder in encoders {
-            if encoder.is_done {
-                (self.batcher.unpublished).insert(encoder.database.copy_id(), encoder.state);
-                self.proposed.push_back(encoder);
-            } else {
-                self.batcher.unfinished.push_back(encoder);
-            }
+        for encoder in self.batcher.keep_unfinished(encoders) {
+            self.batcher.mark_proposed(&encoder);
+            self.proposed.push_back(encoder);
         }
         if !payloads.is_empty() {
             self.batches.push_back(payloads.len());
@@ -80,10 +76,8 @@ impl Leadership {
     pub fn take_committed(&mut self, database: CopyId) -> Encoder {
         let next = self.proposed.pop_front();
         let next = next.filter(|encoder| encoder.database.copy_id() == database);
-        let encoder = next.expect("a leader's entries commit in the order that it proposed them");
-        if self.batcher.unpublished.get(&database) == Some(&encoder.state) {
-            self.batcher.unpublished.remove(&database);
-        }
+        let encoder = next.expect("invariant 9: a leader's entries commit in its own order");
+        self.batcher.mark_published(&encoder);
         encoder
     }
 
@@ -113,16 +107,13 @@ impl Leadership {
             .iter()
             .for_each(|database| discard_tip(database));
         // The queues also have the databases that are being created, which are not in the catalog.
-        for database in self
-            .batcher
-            .queue
-            .drain(..)
-            .chain(shared.commit_queue.take())
-        {
+        self.batcher.fill_from(&shared.commit_queue);
+        let (queued, unfinished) = self.batcher.into_work();
+        for database in queued {
             discard_tip(&database);
             database.publisher().take_group();
         }
-        for encoder in self.batcher.unfinished {
+        for encoder in unfinished {
             discard(&encoder.database, &encoder.group);
             lost.push(encoder.group.receipt);
         }

@@ -24,6 +24,7 @@ use crate::{
     Result, Term,
 };
 use applier::Applier;
+pub(crate) use follower::ReplicatedCommit;
 pub use waiters::{ReadRound, RequestWatch};
 pub(crate) use waiters::{Replication, find_request};
 

@@ -229,12 +229,8 @@ impl Drop for ReadRound {
     fn drop(&mut self) {
         self.fail_deposed_writers(None);
         if let Some(read) = &self.read {
-            read.resolve(
-                self.shared
-                    .replication
-                    .check_running()
-                    .and(Err(Error::Closed)),
-            );
+            let reason = self.shared.replication.check_running().err();
+            read.resolve(Err(reason.unwrap_or(Error::Closed)));
         }
     }
 }

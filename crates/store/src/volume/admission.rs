@@ -88,8 +88,10 @@ impl Volume {
     /// Takes `cost` from the spare space, waiting for a checkpoint if one would help. Returns whether there was room.
     fn take(&self, cost: Cost) -> Result<bool> {
         self.check_usable()?;
-        let (began, bytes) = (clock::now(), cost.total() as i64);
-        let (floor, mut has_waited) = (self.floor(cost.purpose), false);
+        let began = clock::now();
+        let bytes = cost.total() as i64;
+        let floor = self.floor(cost.purpose);
+        let mut has_waited = false;
         let mut expects_room = false;
         loop {
             // A dropped database's file goes with the next checkpoint, and so does log once it is shipped.
@@ -119,15 +121,13 @@ impl Volume {
             if is_futile || !will_fit && !expects_room {
                 return Ok(false);
             }
-            shards
-                .iter()
-                .for_each(|shard| shard.maintenance().request_checkpoint());
-            if !std::mem::replace(&mut has_waited, true) {
-                shards
-                    .iter()
-                    .filter(awaits_backup)
-                    .for_each(|shard| shard.backup().request_upload());
+            for shard in &shards {
+                shard.maintenance().request_checkpoint();
+                if !has_waited && awaits_backup(&shard) {
+                    shard.backup().request_upload();
+                }
             }
+            has_waited = true;
             thread::sleep(Duration::from_millis(10));
         }
     }
@@ -189,7 +189,8 @@ pub(crate) fn admit_commit<'a>(
     let Some(volume) = database.shared.space.volume() else {
         return Ok(Admission(None));
     };
-    let (page_size, name) = (u64::from(write_set.page_size()), Path::new(database.name()));
+    let page_size = u64::from(write_set.page_size());
+    let name = Path::new(database.name());
     let growth = u64::from(write_set.page_count() - write_set.min_page_count()) * page_size;
     let mut cost = Cost {
         purpose: match growth {
@@ -232,7 +233,8 @@ fn measure_deltas(database: &Arc<Database>, write_set: &WriteSet) -> Result<(u64
     reader.pin()?;
     let tip = database.tip();
     tip.check(None, database.name())?;
-    let (mut size, mut frees_pages) = (0, write_set.page_count() < tip.page_count);
+    let mut size = 0;
+    let mut frees_pages = write_set.page_count() < tip.page_count;
     let mut encoded = Vec::new();
     for number in write_set.written() {
         let new = write_set.page(&reader, number)?;
@@ -267,7 +269,7 @@ pub(super) fn unsaved_growth(database: &Database) -> u64 {
         return growth;
     }
     // A checkpoint that is under way, or has failed, has taken more than it has recorded.
-    let path = tip.file.path(&database.shared, database.name());
+    let path = tip.file.path();
     let growth = std::fs::metadata(path).map_or(growth, |file| size.saturating_sub(file.len()));
     // Each page has a hash of eight bytes.
     growth + growth / u64::from(tip.page_size) * 8

@@ -3,7 +3,7 @@
 //! Callers may hold any of the store's locks, so nothing here measures the databases.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use dolerite_platform::files::{is_unlinked, memory_file};
 
 use super::timing::SYNC;
 use super::{Purpose, Volume};
-use crate::Mapping;
+
 use crate::disk::{BLOCK, Capacity, Disk, File};
 
 pub(super) struct VolumeDisk(pub Arc<Volume>);
@@ -202,10 +202,6 @@ impl File for VolumeFile {
         Ok(())
     }
 
-    fn size(&self) -> io::Result<u64> {
-        self.file.size()
-    }
-
     fn resize(&self, size: u64) -> io::Result<()> {
         self.end.fetch_min(size, Relaxed);
         let resize = || self.file.resize(size);
@@ -216,7 +212,7 @@ impl File for VolumeFile {
     fn sync(&self) -> io::Result<()> {
         (self.volume.timing).time(SYNC, self.purpose, &self.path, || self.file.sync())?;
         // A removed file can still be written and synced, but no restart would find it.
-        if self.purpose == Purpose::Log && is_unlinked(self.descriptor()) {
+        if self.purpose == Purpose::Log && is_unlinked(self.os_file().as_fd()) {
             return Err(io::Error::new(
                 io::ErrorKind::NotFound,
                 "it was removed while in use",
@@ -225,12 +221,8 @@ impl File for VolumeFile {
         Ok(())
     }
 
-    fn map(&self, capacity: usize) -> io::Result<Mapping> {
-        self.file.map(capacity)
-    }
-
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.file.descriptor()
+    fn os_file(&self) -> &std::fs::File {
+        self.file.os_file()
     }
 
     fn bypass_cache(&self) {
@@ -239,10 +231,6 @@ impl File for VolumeFile {
 }
 
 impl File for MemoryFile {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.file.read_at(buffer, offset)
-    }
-
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let end = offset + bytes.len() as u64;
         let more = end.saturating_sub(self.end.fetch_max(end, Relaxed));
@@ -257,10 +245,6 @@ impl File for MemoryFile {
         self.file.write_at(bytes, offset)
     }
 
-    fn size(&self) -> io::Result<u64> {
-        self.file.size()
-    }
-
     fn resize(&self, size: u64) -> io::Result<()> {
         self.file.resize(size)?;
         let less = self.end.fetch_min(size, Relaxed).saturating_sub(size);
@@ -272,15 +256,9 @@ impl File for MemoryFile {
         Ok(())
     }
 
-    fn map(&self, capacity: usize) -> io::Result<Mapping> {
-        self.file.map(capacity)
+    fn os_file(&self) -> &std::fs::File {
+        self.file.os_file()
     }
-
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.file.descriptor()
-    }
-
-    fn bypass_cache(&self) {}
 }
 
 impl Drop for MemoryFile {
