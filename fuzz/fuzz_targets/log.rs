@@ -1,3 +1,3 @@
 #![no_main]
 
-dolerite_fuzz::target!(dolerite_store::checks::LOG);
+dolerite_fuzz::target!(dolerite_store::fuzz::LOG);

@@ -3,5 +3,5 @@
 dolerite_fuzz::target!(
     dolerite_cluster::fuzz::PEER,
     dolerite_node::fuzz::PEER,
-    dolerite_store::checks::PEER
+    dolerite_store::fuzz::PEER
 );

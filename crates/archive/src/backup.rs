@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use dolerite_store::history::Outline;
+use dolerite_store::history::EntrySummary;
 use dolerite_store::log::Hold;
 use dolerite_store::{LogIndex, Sequential, Shard};
 use futures_lite::future;
@@ -82,8 +82,8 @@ impl Backup {
     /// Makes the shard log whole files and retain its log, so call this before the shard starts. `data` is the folder
     /// that stores this server's identity as the archive's owner.
     pub fn prepare(bucket: Bucket, shard: Arc<Shard>, data: &Path, options: Options) -> Arc<Self> {
-        shard.log_whole_files();
-        shard.set_archived(LogIndex::MIN);
+        shard.backup().log_whole_files();
+        shard.backup().set_archived(LogIndex::MIN);
         Arc::new(Self {
             hold: shard.log().hold(LogIndex::MIN),
             needed_from: Mutex::default(),
@@ -148,7 +148,7 @@ impl Backup {
 
     fn spawn(self: &Arc<Self>, cluster_id: Option<ReadClusterId>) -> Result<()> {
         let own = Arc::downgrade(self);
-        self.shard.on_hurry_archive(move || {
+        self.shard.backup().on_upload_request(move || {
             if let Some(backup) = own.upgrade() {
                 let committed = backup.shard.commit_index();
                 let mut flush_to = backup.flush_to.lock();
@@ -181,7 +181,10 @@ impl Backup {
 
     fn move_hold(&self) {
         // Retained log reduces the free space, so this limit converges on half of what the disk had left.
-        let limit = self.options.max_backlog.min(self.shard.affordable_log());
+        let limit = self
+            .options
+            .max_backlog
+            .min(self.shard.space().affordable_log());
         let affordable = self.shard.log().start_of_last(limit);
         let needed_from = *self.needed_from.lock();
         self.hold.move_to(affordable.max(needed_from));
@@ -194,7 +197,7 @@ impl Backup {
 
     /// Records that the archive ends with the segment `head`, so that the log before it can be purged.
     pub(crate) fn record_head(&self, head: &SegmentHeader) {
-        self.shard.set_archived(head.next_index - 1);
+        self.shard.backup().set_archived(head.next_index - 1);
         // The log must keep the last change too, by which a later start knows the archive as its own.
         self.retain_log_from(head.last_change.map_or(head.next_index, |mark| mark.index));
     }
@@ -253,7 +256,7 @@ impl Backup {
             let log = self.shard.log();
             let oldest = log.read(next.max(log.indexes().start)).ok();
             let time =
-                oldest.and_then(|entry| Some(Time(Outline::of(&entry.payload)?.unix_micros)));
+                oldest.and_then(|entry| Some(Time(EntrySummary::of(&entry.payload)?.unix_micros)));
             status.lag = time.unwrap_or(self.started).age();
         }
         status

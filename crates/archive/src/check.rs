@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use dolerite_store::Shard;
-use dolerite_store::history::{ChangedPages, FileCopy, Rebuild, Wanted};
+use dolerite_store::history::{ChangedPages, DatabaseFilter, FileCopy, Rebuild};
 
 use crate::format::{Manifest, PACKS, Uncopied, pack_name};
 use crate::segments::{Entry, SegmentReader};
@@ -25,7 +25,7 @@ pub(crate) fn read_back(
 ) -> Result<Vec<Uncopied>> {
     let mut changed = ChangedPages::default();
     read_until_consistent(bucket, manifest, |entry| {
-        changed.note(entry.payload);
+        changed.add_entry(entry.payload);
         proceed()
     })?;
 
@@ -39,7 +39,7 @@ pub(crate) fn read_back(
         proceed()
     })?;
 
-    let mut rebuild = manifest.rebuild::<FileCopy>(scratch, Wanted::All, None);
+    let mut rebuild = manifest.rebuild::<FileCopy>(scratch, DatabaseFilter::All, None);
     rebuild.limit_memory(PAGE_MEMORY);
     for (listing, copy) in listings.iter().zip(copies) {
         rebuild.add_copy(listing.id, &listing.name, copy, listing.state);

@@ -9,7 +9,7 @@
 //!
 //! A [`sealed`] body is in postcard's encoding. With a key, [`crate::Bucket`] encrypts each object.
 
-use dolerite_store::history::{Rebuild, Replica, Wanted};
+use dolerite_store::history::{DatabaseFilter, Rebuild, RebuildTarget};
 use dolerite_store::{
     COUNT_LIMIT, CommitNumber, CopyId, FileId, LogIndex, Ownership, Shard, Stamp, State, sealed,
 };
@@ -180,15 +180,15 @@ impl Manifest {
     }
 
     /// Starts an empty rebuild from this base backup, to which the caller adds the copies.
-    pub fn rebuild<R: Replica>(
+    pub fn rebuild<R: RebuildTarget>(
         &self,
         scratch: &Shard,
-        wanted: Wanted,
+        wanted: DatabaseFilter,
         limit: Option<(CopyId, CommitNumber)>,
     ) -> Rebuild<R> {
         let mut rebuild = Rebuild::new(scratch, wanted, self.consistent_at, limit);
         for database in &self.uncopied {
-            rebuild.pass_over(database.id);
+            rebuild.skip(database.id);
         }
         rebuild
     }

@@ -58,31 +58,6 @@ pub use restore::{
 pub use status::{Gap, Phase, Status};
 pub use time::Time;
 
-#[deprecated = "use HistorySource"]
-pub type Provenance = HistorySource;
-#[deprecated = "use DatabaseRef"]
-pub type Subject = DatabaseRef;
-#[deprecated = "use HistoryReader"]
-pub type TimeMachine = HistoryReader;
-
-impl HistorySource {
-    #[deprecated = "use HistorySource::Local"]
-    #[expect(non_upper_case_globals)]
-    pub const Here: fn(std::sync::Arc<Backup>) -> Self = Self::Local;
-}
-
-impl HistoryReader {
-    #[deprecated = "use state_at"]
-    pub fn visit(
-        &self,
-        history: &HistorySource,
-        database: &DatabaseRef,
-        point: Point,
-    ) -> Result<std::sync::Arc<dolerite_store::history::Past>> {
-        self.state_at(history, database, point)
-    }
-}
-
 impl Backup {
     #[deprecated = "use request_stop"]
     pub fn begin_to_stop(&self) {

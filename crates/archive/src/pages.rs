@@ -8,6 +8,7 @@ use std::{io, thread};
 
 use bytes::Bytes;
 use dolerite_store::Error::{Closed, Dropped, Halted};
+use dolerite_store::history::{copy_base_file, start_base_backup};
 use dolerite_store::{Database, LogIndex, Shard};
 
 use crate::bucket::Pending;
@@ -106,7 +107,7 @@ impl Packer<'_> {
         let mut failed = Vec::new();
         for database in databases {
             let mut frames = Vec::new();
-            let copied = database.copy_base(|bytes, _| {
+            let copied = copy_base_file(&database, |bytes, _| {
                 let frame = self.add(bytes)?;
                 frames.push(frame);
                 self.observer.advance(frame.size.into())
@@ -145,12 +146,12 @@ pub(crate) fn upload(
         uploads: VecDeque::new(),
         observer,
     };
-    let (present, first_index) = shard.bases();
+    let (present, first_index) = start_base_backup(shard);
     let mut databases = Vec::new();
     let failed = packer.copy(present, &mut databases)?;
     // The databases that failed may have been repaired while the others were copied.
     let (repaired, mut failed): (Vec<_>, Vec<_>) = (failed.into_iter())
-        .partition(|(database, _)| database.copy_base(|_, _| observer.advance(0)).is_ok());
+        .partition(|(database, _)| copy_base_file(database, |_, _| observer.advance(0)).is_ok());
     let repaired = repaired.into_iter().map(|(database, _)| database);
     failed.extend(packer.copy(repaired.collect(), &mut databases)?);
     let uncopied = failed.into_iter().map(|(database, problem)| Uncopied {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use dolerite_store::history::{Event, Outline, Rebuild, Replica};
+use dolerite_store::history::{EntrySummary, Event, Rebuild, RebuildTarget};
 use dolerite_store::{CommitNumber, CopyId, LogIndex};
 
 use crate::format::{
@@ -256,7 +256,7 @@ pub(crate) fn find_from(
         {
             return Ok(ControlFlow::Break(()));
         }
-        for (id, event) in Outline::of(entry.payload)
+        for (id, event) in EntrySummary::of(entry.payload)
             .into_iter()
             .flat_map(|one| one.events)
         {
@@ -377,7 +377,7 @@ impl ReplayPlan {
     }
 
     /// Replays from `reached` to the target, and calls `after_entry` with each entry.
-    pub fn replay<R: Replica>(
+    pub fn replay<R: RebuildTarget>(
         &self,
         source: &dyn ArchiveView,
         rebuild: &mut Rebuild<R>,

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use dolerite_node::Node;
 
 use crate::output::print;
 
@@ -18,7 +17,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { data, accept_loss }: &Arguments) -> Result<()> {
-    let last = Node::recover_folder(data, *accept_loss)?;
+    let last = dolerite_node::recover_folder(data, *accept_loss)?;
     print(&format!(
         "{} has every commit up to entry {last} of its log, and can be served.",
         data.display()

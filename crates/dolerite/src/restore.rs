@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use dolerite_archive::{Bucket, Point, Progress, Restored, Selection, State, Time};
-use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, States, read_directory};
+use dolerite_node::{PLACEMENT_DATABASE, SYSTEM_DATABASE, ShardState, read_directory};
 use dolerite_store::{CommitNumber, CopyId};
 use indicatif::ProgressBar;
 
@@ -118,7 +118,7 @@ pub fn restore(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,
-    server: &[States],
+    server: &[ShardState],
 ) -> Result<(Restored, Vec<String>)> {
     let (restored, unmatched) = restore_available(bucket, data, selection, server)?;
     if let Some(problem) = restored.damage.first() {
@@ -132,7 +132,7 @@ fn restore_available(
     bucket: &Bucket,
     data: &Path,
     selection: &Selection,
-    server: &[States],
+    server: &[ShardState],
 ) -> Result<(Restored, Vec<String>)> {
     allow_many_descriptors()?;
     let states = Vec::from_iter(server.iter().flat_map(|states| &states.databases));

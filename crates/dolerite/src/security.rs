@@ -91,7 +91,7 @@ impl SecurityArguments {
     /// Loads the certificate, and finds every mistake that shows without opening the data folder.
     pub fn load(&self, listeners: &[Listener], is_new_folder: bool) -> Result<Security<'_>> {
         if let Some(password) = &self.admin_password {
-            let checked = Node::check_admin_password(password);
+            let checked = dolerite_node::check_admin_password(password);
             checked.context("bad --admin-password").map_err(mistake)?;
         }
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
@@ -137,12 +137,14 @@ impl Security<'_> {
     /// Sets the password, and fails if the listeners would leave `node` open to others.
     pub fn protect(&self, node: &Arc<Node>, data: &Path) -> Result<()> {
         if let Some(limit) = self.arguments.max_offline_time.0 {
-            node.limit_offline_time(limit, data)?;
+            node.authenticator().limit_offline_time(limit, data)?;
         }
         if let Some(password) = &self.arguments.admin_password {
-            (node.set_admin_password(password)).context("cannot set --admin-password")?;
+            node.authenticator()
+                .set_admin_password(password)
+                .context("cannot set --admin-password")?;
         }
-        if !node.requires_login() {
+        if !node.authenticator().requires_login() {
             self.check_without_users()?;
         }
         if let (Some(exposed), None) = (self.exposed, &self.certificate) {
@@ -192,6 +194,6 @@ impl Security<'_> {
 }
 
 fn report_dates(certificate: &Certificate, node: &Node) {
-    node.set_certificate_expiry(certificate.expiry());
+    node.monitor().set_certificate_expiry(certificate.expiry());
     certificate.warn_of_dates();
 }

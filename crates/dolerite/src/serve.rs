@@ -176,7 +176,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .map(|()| signals.wait_for_stop(|| security.reload_certificate(&node)));
     let stopped = node.stop();
     served?;
-    let damaged = node.damaged_databases().join(", ");
+    let damaged = node.status().damaged_databases().join(", ");
     ensure!(
         damaged.is_empty(),
         "stopped, but the files of these databases are damaged or incomplete: {damaged}"
@@ -194,7 +194,11 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) 
     let http_tls = security.tls(Protocol::HTTP);
     let redis_tls = security.tls(Protocol::REDIS);
     let bedrock_tls = security.tls(Protocol::BEDROCK);
-    let user = if node.requires_login() { "admin@" } else { "" };
+    let user = if node.authenticator().requires_login() {
+        "admin@"
+    } else {
+        ""
+    };
     let scheme = if http_tls.is_on() { "https" } else { "http" };
 
     let mut lines = vec![format!("Serving {}", arguments.data.display())];

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use dolerite_archive::{Bucket, Point, Selection};
-use dolerite_node::{PLACEMENT_DATABASE, States, inspect, read_directory};
+use dolerite_node::{PLACEMENT_DATABASE, ShardState, inspect, read_directory};
 use serde_json::{Value, json};
 
 use crate::backup_flags::S3Arguments;
@@ -73,7 +73,7 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
 }
 
 /// Restores into a folder in `scratch`, has SQLite check each file, and compares with the server's states.
-fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[States]>) -> Result<()> {
+fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[ShardState]>) -> Result<()> {
     let shards = server.unwrap_or_default();
     for states in shards {
         let archive = bucket.of_shard(states.layout, states.shard);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dolerite_store::history::Past;
+use dolerite_store::history::PastState;
 use dolerite_store::{CopyId, StagedFile};
 
 use crate::format::BaseBackupName;
@@ -14,7 +14,7 @@ use crate::{Error, Point, Result};
 const MAX_ITEMS: usize = 64;
 
 pub(super) struct Cached {
-    pub past: Arc<Past>,
+    pub past: Arc<PastState>,
     pub database: CopyId,
     /// The point that was requested.
     pub point: Point,
@@ -78,7 +78,7 @@ impl Cache {
         Some(answer)
     }
 
-    pub fn find(&mut self, database: CopyId, point: Point) -> Option<Arc<Past>> {
+    pub fn find(&mut self, database: CopyId, point: Point) -> Option<Arc<PastState>> {
         self.touch(|item| match item {
             Item::State(one) if (one.database, one.point) == (database, point) => {
                 Some(one.past.clone())
@@ -104,7 +104,7 @@ impl Cache {
         &mut self,
         database: CopyId,
         plan: &ReplayPlan,
-    ) -> Option<(Arc<Past>, ReplayPosition)> {
+    ) -> Option<(Arc<PastState>, ReplayPosition)> {
         // Earlier states would be built from the base backup's copy, so it is kept as long as the states are.
         self.base(plan.manifest.name, database);
         let on_the_way = self.items.iter().filter_map(|item| {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use dolerite_store::disk::OsDisk;
-use dolerite_store::history::{Overlay, Past, Wanted};
+use dolerite_store::history::{DatabaseFilter, Overlay, PastState};
 use dolerite_store::{CopyId, Database, LogIndex, Shard};
 use parking_lot::Mutex;
 
@@ -72,7 +72,7 @@ impl HistoryReader {
     }
 
     /// Returns a state if it is cached, without blocking.
-    pub fn cached(&self, database: CopyId, point: Point) -> Option<Arc<Past>> {
+    pub fn cached(&self, database: CopyId, point: Point) -> Option<Arc<PastState>> {
         self.cache.lock().find(database, point)
     }
 
@@ -82,7 +82,7 @@ impl HistoryReader {
         history: &HistorySource,
         database_ref: &DatabaseRef,
         point: Point,
-    ) -> Result<Arc<Past>> {
+    ) -> Result<Arc<PastState>> {
         let mut scratch = self.scratch.lock();
         let scratch = match &mut *scratch {
             Some(scratch) => scratch,
@@ -103,7 +103,7 @@ impl HistoryReader {
         scratch: &Shard,
         database_ref: &DatabaseRef,
         point: Point,
-    ) -> Result<Arc<Past>> {
+    ) -> Result<Arc<PastState>> {
         let (id, name, plan) = locate(source, database_ref, point)?;
         if let Some(past) = self.cache.lock().find(id, point) {
             return Ok(past);
@@ -137,9 +137,10 @@ impl HistoryReader {
         id: CopyId,
         point: Point,
         plan: &ReplayPlan,
-    ) -> Result<Option<Arc<Past>>> {
+    ) -> Result<Option<Arc<PastState>>> {
         let manifest = &*plan.manifest;
-        let mut rebuild = manifest.rebuild::<Overlay>(scratch, Wanted::Id(id), plan.limit());
+        let mut rebuild =
+            manifest.rebuild::<Overlay>(scratch, DatabaseFilter::Id(id), plan.limit());
         let mut start = ReplayPosition {
             time: None,
             cursor: manifest.start(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::history::{Event, FileCopy, Outline, Rebuild, Wanted};
+use dolerite_store::history::{DatabaseFilter, EntrySummary, Event, FileCopy, Rebuild};
 use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex, Ownership, Shard};
 
 use super::Progress;
@@ -153,7 +153,12 @@ impl Archive<'_> {
 }
 
 impl Fetcher<'_> {
-    pub fn fetch(&self, bucket: &Bucket, goal: Goal<'_>, wanted: Wanted) -> Result<Fetched> {
+    pub fn fetch(
+        &self,
+        bucket: &Bucket,
+        goal: Goal<'_>,
+        wanted: DatabaseFilter,
+    ) -> Result<Fetched> {
         let base_backups = catalog::base_backups(bucket)?;
         let newest = base_backups.last().map_or(0, |newest| newest.first_segment);
         let segments = catalog::segments_from(bucket, newest)?;
@@ -181,7 +186,7 @@ impl Fetcher<'_> {
         &self,
         archive: &Archive<'_>,
         goal: Goal<'_>,
-        wanted: &Wanted,
+        wanted: &DatabaseFilter,
     ) -> Result<Fetched> {
         let plan = archive.plan_to(goal)?;
         let mut fetched = self.replay(archive, &plan, wanted.clone())?;
@@ -194,7 +199,7 @@ impl Fetcher<'_> {
             if earlier.limit().is_some() {
                 earlier.target = Target::At(fetched.time);
             }
-            let replayed = self.replay(archive, &earlier, Wanted::Id(lacking.id));
+            let replayed = self.replay(archive, &earlier, DatabaseFilter::Id(lacking.id));
             // The earlier copy may be unchecked, and must not fail the other databases.
             let checked =
                 replayed.and_then(|mut one| Ok((one.rebuild.find_damaged()?, one.rebuild)));
@@ -214,7 +219,12 @@ impl Fetcher<'_> {
         Ok(fetched)
     }
 
-    fn replay(&self, archive: &Archive<'_>, plan: &ReplayPlan, wanted: Wanted) -> Result<Fetched> {
+    fn replay(
+        &self,
+        archive: &Archive<'_>,
+        plan: &ReplayPlan,
+        wanted: DatabaseFilter,
+    ) -> Result<Fetched> {
         let (manifest, progress) = (&*plan.manifest, self.progress);
         let is_wanted = |listing: &&Listing| wanted.includes(listing.id, &listing.name);
         let listings: Vec<&Listing> = manifest.databases.iter().filter(is_wanted).collect();
@@ -241,7 +251,7 @@ impl Fetcher<'_> {
             cursor: manifest.start(),
         };
         let reached = plan.replay(archive, &mut rebuild, start, |entry| {
-            let events = Outline::of(entry.payload).map_or(Vec::new(), |one| one.events);
+            let events = EntrySummary::of(entry.payload).map_or(Vec::new(), |one| one.events);
             for (database, event) in events {
                 match event {
                     Event::Commit { state, .. } => progress.pass(database, &state),

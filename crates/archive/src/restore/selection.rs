@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use dolerite_store::LogIndex;
-use dolerite_store::history::Wanted;
+use dolerite_store::history::DatabaseFilter;
 
 use super::fetching::{Fetched, Goal};
 use crate::{Directory, Error, Point, Result};
@@ -38,13 +38,13 @@ impl Selection {
     }
 
     /// Selects `names`, the databases that every restore includes, and the directory.
-    pub(super) fn with_extras(&self, names: Option<&String>) -> Wanted {
+    pub(super) fn with_extras(&self, names: Option<&String>) -> DatabaseFilter {
         let names = names.into_iter().chain(&self.also_restore).cloned();
-        Wanted::Named(names.chain([self.directory.0.to_owned()]).collect())
+        DatabaseFilter::Named(names.chain([self.directory.0.to_owned()]).collect())
     }
 
-    pub(super) fn wanted(&self) -> Wanted {
-        (self.database.as_ref()).map_or(Wanted::All, |name| self.with_extras(Some(name)))
+    pub(super) fn wanted(&self) -> DatabaseFilter {
+        (self.database.as_ref()).map_or(DatabaseFilter::All, |name| self.with_extras(Some(name)))
     }
 
     /// Reads the directory and removes it from what has been fetched, since a single node has no use for it.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dolerite_store::history::{FileCopy, Rebuilt, Wanted};
+use dolerite_store::history::{DatabaseFilter, FileCopy, Rebuilt};
 use dolerite_store::{CommitNumber, CopyId, DatabaseId, Ownership};
 
 use super::Selection;
@@ -225,7 +225,7 @@ impl<'a> Merger<'a> {
             let fetched = match self.fetcher.fetch(
                 &bucket.of_shard(layout, copy_record.shard),
                 goal,
-                Wanted::Id(copy_record.id),
+                DatabaseFilter::Id(copy_record.id),
             ) {
                 Err(Error::UnknownDatabase(_) | Error::NotKept(_)) => continue,
                 fetched => fetched?,
@@ -260,7 +260,7 @@ impl<'a> Merger<'a> {
             match self.fetcher.fetch(
                 &bucket.of_shard(directory.layout, copy_record.shard),
                 goal,
-                Wanted::Id(copy_record.id),
+                DatabaseFilter::Id(copy_record.id),
             ) {
                 Ok(fetched) if fetched.best_copies().is_empty() => {}
                 Ok(fetched) => {

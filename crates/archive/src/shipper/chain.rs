@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::{BufMut, Bytes};
 use dolerite_platform::clock;
 use dolerite_platform::resources::lower_thread_priority;
-use dolerite_store::history::{Event, Outline};
+use dolerite_store::history::{EntrySummary, Event, start_base_backup};
 use dolerite_store::log::EntryKind;
 use dolerite_store::{LogIndex, Sequential};
 
@@ -73,7 +73,7 @@ impl Chain {
         backup.retain_log_from(LogIndex::MIN);
         // A checkpoint shortens the log that must be shipped. The store reports its failure.
         let _ = backup.shard.checkpoint();
-        let (_, first_index) = backup.shard.bases();
+        let (_, first_index) = start_base_backup(&backup.shard);
         let number = previous.map_or(1, |head| head.number + 1);
         let header = SegmentHeader {
             archive: previous.map_or_else(random_id, |head| head.archive),
@@ -148,11 +148,11 @@ impl Chain {
             let has_changes = entry.kind == EntryKind::Changes;
             let payload = if has_changes { &entry.payload[..] } else { &[] };
             if has_changes {
-                let outline = outline_of(index, payload)?;
-                if !track_files(&mut header, index, &outline) {
+                let summary = summarize(index, payload)?;
+                if !track_files(&mut header, index, &summary) {
                     break;
                 }
-                last_change = Some((index, Time(outline.unix_micros), entry.payload.clone()));
+                last_change = Some((index, Time(summary.unix_micros), entry.payload.clone()));
             }
             self.entries.put_u32_le(payload.len() as u32);
             self.entries.put_slice(payload);
@@ -227,8 +227,8 @@ fn at_low_priority<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     })
 }
 
-fn outline_of(index: LogIndex, payload: &[u8]) -> Result<Outline<'_>> {
-    Outline::of(payload).ok_or_else(|| Error::Damaged {
+fn summarize(index: LogIndex, payload: &[u8]) -> Result<EntrySummary<'_>> {
+    EntrySummary::of(payload).ok_or_else(|| Error::Damaged {
         object: format!("entry {index} of the log"),
         problem: "it cannot be decoded".to_owned(),
     })
@@ -236,9 +236,9 @@ fn outline_of(index: LogIndex, payload: &[u8]) -> Result<Outline<'_>> {
 
 /// Tracks the files whose chunks have been shipped. Returns false if the entry could not be replayed, because it
 /// commits a file that was not logged, as happens while a server runs without a backup.
-fn track_files(header: &mut SegmentHeader, index: LogIndex, outline: &Outline<'_>) -> bool {
+fn track_files(header: &mut SegmentHeader, index: LogIndex, summary: &EntrySummary<'_>) -> bool {
     let arriving = &mut header.arriving_files;
-    for (_, event) in &outline.events {
+    for (_, event) in &summary.events {
         match *event {
             Event::Chunk { file } if !arriving.contains(&file) => arriving.push(file),
             Event::Commit {

@@ -163,7 +163,7 @@ impl Shipper {
     /// Ships the log up to `last_index` for an elected leader that has no majority until it has sent a Raft
     /// snapshot. By invariant 2 any node may continue the chain, but only an active leader begins a timeline.
     fn flush_without_leadership(&mut self, last_index: LogIndex) -> Result<()> {
-        if last_index > self.backup.shard.archived()
+        if last_index > self.backup.shard.backup().archived()
             && let Some(head) = self.find_own_head()?
         {
             let mut chain = Chain::resume(self.backup.clone(), head, self.owner.id())?;
@@ -368,7 +368,7 @@ impl Shipper {
         if phase == Phase::Refused {
             self.refused_in = Some(term);
             self.schedule.cancel();
-            self.backup.shard.set_archived(LogIndex::MAX);
+            self.backup.shard.backup().set_archived(LogIndex::MAX);
             // The log is retained unless the refusal is stored, since nothing else shows that the archive is another's.
             if self.owner.record_refused().is_ok() {
                 self.backup.retain_log_from(LogIndex::MAX);

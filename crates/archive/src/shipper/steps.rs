@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use dolerite_platform::resources::lower_thread_priority;
 use dolerite_store::Error::Dropped;
+use dolerite_store::history::copy_base_file;
 use dolerite_store::{CopyId, LogIndex};
 
 use super::audit::Summary;
@@ -70,7 +71,7 @@ pub(super) fn upload_if_repaired(
 ) -> Result<Outcome> {
     let is_repaired = |&id: &CopyId| {
         backup.shard.database_by_id(id).is_none_or(|database| {
-            let copied = database.copy_base(|_, _| control.proceed());
+            let copied = copy_base_file(&database, |_, _| control.proceed());
             matches!(copied, Ok(_) | Err(Error::Store(Dropped(_))))
         })
     };

@@ -9,15 +9,15 @@ use crate::output::print;
 
 pub fn run(data: &Path, shards: &[u32], accept_loss: bool) -> Result<()> {
     let (survivor, _lock) = dolerite_node::open_survivor(data)?;
-    for remains in survivor.remains() {
+    for log in survivor.log_summaries() {
         let whose = if survivor.is_sharded {
-            format!("shard {}'s", remains.shard)
+            format!("shard {}'s", log.shard)
         } else {
             "the".to_owned()
         };
         print(&format!(
             "Node {} has {whose} log up to term {}, entry {}, of which {} are known to be committed.",
-            survivor.name, remains.last_term, remains.last_index, remains.committed
+            survivor.name, log.last_term, log.last_index, log.committed
         ));
     }
     print(
@@ -40,10 +40,10 @@ pub fn run(data: &Path, shards: &[u32], accept_loss: bool) -> Result<()> {
             .copied()
             .chain((!survivor.is_sharded).then_some(0)),
     );
-    let remains = survivor.remains();
+    let logs = survivor.log_summaries();
     if let Some(lacking) = shards
         .iter()
-        .find(|&&shard| remains.iter().all(|one| one.shard != shard))
+        .find(|&&shard| logs.iter().all(|one| one.shard != shard))
     {
         bail!("nothing was changed; this node has no copy of shard {lacking}");
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result, ensure};
-use dolerite_node::{Core, Cpus};
+use dolerite_platform::topology::{Core, Cpus};
 
 /// Words that drivers use in the names of interrupts that carry no packets.
 const NOT_QUEUES: [&str; 6] = ["async", "config", "ctrl", "mbx", "mgmnt", "misc"];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use dolerite_node::{Core, Cpus};
+use dolerite_platform::topology::{Core, Cpus};
 
 use super::machine::{Card, Machine, Setting, counted};
 

@@ -27,8 +27,9 @@ fn image_of(root: &Path) -> Image {
 /// Opens every shard, reads every page, and stops cleanly.
 fn start_and_stop(disk: &SimDisk) -> Vec<(String, State)> {
     let first = Shard::open(Arc::new(disk.clone()), disk.root(), 0, Options::default()).unwrap();
-    let others = first.seats().unwrap().into_keys();
-    let others = Vec::from_iter(others.map(|number| first.open_neighbour(number).unwrap()));
+    let others = first.data_folder().member_records().unwrap().into_keys();
+    let others =
+        Vec::from_iter(others.map(|number| first.data_folder().open_shard(number).unwrap()));
     let mut states = Vec::new();
     for shard in others.iter().chain([&first]) {
         for database in shard.databases() {
