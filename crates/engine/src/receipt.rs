@@ -51,10 +51,14 @@ impl Receipt {
 
     /// Waits for the disk. On an error, that error must be sent in place of the replies.
     pub async fn durable(&self) -> Result<()> {
+        self.durable_with(&mut Alarm::default()).await
+    }
+
+    /// As [`Receipt::durable`], for a caller that waits often. Reusing `alarm` spares it a timer for each commit.
+    pub async fn durable_with(&self, alarm: &mut Alarm) -> Result<()> {
         let Some(deadline) = self.deadline else {
             return self.outcome().await;
         };
-        let mut alarm = Alarm::default();
         let expiry = poll_fn(|context| alarm.poll(context, deadline).map(|()| Err(timed_out())));
         or(self.outcome(), expiry).await
     }

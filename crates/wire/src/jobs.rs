@@ -8,7 +8,7 @@ use dolerite_node::jobs::{self, Command, Ending, NewJob, Requeue, Retry, Selecto
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-/// Each takes far more memory than its text.
+/// A parsed job takes far more memory than its text.
 const MAX_NEW_JOBS: usize = 100_000;
 const DATE_LENGTH: usize = "YYYY-MM-DD".len();
 const LONGEST_NAME_LIST: usize = 12_750;
@@ -71,7 +71,7 @@ fn invalid_json() -> Mistake {
 }
 
 pub trait Parameters {
-    /// `None` if it is absent or empty.
+    /// The parameter's text, or `None` if it is absent or empty.
     fn text(&self, name: &'static str) -> Result<Option<Cow<'_, str>>>;
 
     fn string(&self, name: &'static str) -> Result<Option<String>> {
@@ -241,7 +241,7 @@ fn ending(given: &impl Parameters) -> Result<Ending> {
     })
 }
 
-/// With commas between them, or as a JSON array.
+/// Parses job ids that are separated by commas, or are a JSON array.
 fn ids(list: &str) -> Result<Vec<i64>> {
     let items = list
         .split(',')
@@ -251,7 +251,7 @@ fn ids(list: &str) -> Result<Vec<i64>> {
     ids.map_err(|_| malformed("jobIDs"))
 }
 
-/// Only digits that the number itself would print as.
+/// Parses an integer only if it would print as the same text.
 pub fn canonical_integer(text: &str) -> Option<i64> {
     (text.parse().ok()).filter(|&number| itoa::Buffer::new().format::<i64>(number) == text)
 }

@@ -1,9 +1,10 @@
-//! The network protocols. Each decodes requests, calls [`dolerite_node`], and encodes replies.
+//! The network protocols. Each decodes requests, calls a session and encodes replies. The [`connection`] layer
+//! does everything else, and sends no reply before it is durable.
 
 pub mod bedrock;
+pub mod connection;
 #[cfg(any(test, fuzzing))]
-pub mod checks;
-mod closing;
+pub mod fuzz;
 mod hrana;
 pub mod http;
 mod jobs;

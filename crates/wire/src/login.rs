@@ -13,6 +13,7 @@ pub async fn identify(
 ) -> Result<Identity, Error> {
     let Some(header) = header else {
         return node
+            .authenticator()
             .authenticate(Credentials::None { user: ANONYMOUS })
             .await;
     };
@@ -34,11 +35,13 @@ async fn check(
     origin: Origin,
     credentials: Credentials<'_>,
 ) -> Result<Identity, Error> {
-    let outcome = node.authenticate(credentials).await;
+    let outcome = node.authenticator().authenticate(credentials).await;
     if matches!(&outcome, Err(error) if error.kind() == ErrorKind::Unauthenticated) {
         match credentials {
-            Credentials::Password { user, .. } => node.note_failed_login(origin, Some(user)),
-            _ => node.note_failed_login(origin, None),
+            Credentials::Password { user, .. } => {
+                node.authenticator().record_failed_login(origin, Some(user))
+            }
+            _ => node.authenticator().record_failed_login(origin, None),
         }
     }
     outcome

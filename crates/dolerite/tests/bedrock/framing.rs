@@ -197,10 +197,10 @@ fn a_lost_commit_becomes_the_error_of_each_reply_that_rests_on_it() {
     let kept = client.create("kept", &[]);
     server.limit_file_size(Some(0));
     client.send("CreateJob\nname: lost\n\nGetJob\nname: lost\n\nGetJob\nname: kept\n\nPing\n\n");
-    for turn in 0..3 {
+    for round in 0..3 {
         let reply = client.receive();
         // The first commit may have failed already, and then there is no such job.
-        if turn == 1 && reply.status.starts_with("404") {
+        if round == 1 && reply.status.starts_with("404") {
             continue;
         }
         assert!(

@@ -7,13 +7,13 @@ use crate::client::{Client, NO_JOB, OK};
 use crate::common::cluster::eventually;
 use crate::common::{Server, rows};
 
-const PATIENCE: u32 = 20_000;
+const WAIT_MILLISECONDS: u32 = 20_000;
 
 #[test]
 fn an_insert_wakes_a_worker_when_it_commits_and_not_before() {
     let server = Server::start();
     let (worker, sql) = (&mut Client::new(&server), &mut server.connect());
-    worker.wait_for("mail/*", PATIENCE);
+    worker.wait_for("mail/*", WAIT_MILLISECONDS);
     rows(sql, "CREATE TABLE users(name)");
     rows(
         sql,
@@ -48,7 +48,7 @@ fn a_worker_is_woken_in_a_large_table_whichever_index_it_read() {
         ("l*", "later/9"),
         ("a,b,z", "z"),
     ] {
-        worker.wait_for(selector, PATIENCE);
+        worker.wait_for(selector, WAIT_MILLISECONDS);
         other.create("busy/noise", &[]);
         let id = other.create(name, &[]);
         assert_eq!(worker.receive().held().id, id);
@@ -61,9 +61,9 @@ fn a_job_that_comes_due_wakes_a_worker_without_a_commit() {
     let client = &mut Client::new(&server);
     let soon = client.sql("SELECT strftime('%F %H:%M:%f', 'now', '+0.3 seconds');");
     let id = client.create("a", &[("firstRun", &soon), ("retryAfter", "+1 SECOND")]);
-    let first = client.wait_for("a", PATIENCE).receive().held();
+    let first = client.wait_for("a", WAIT_MILLISECONDS).receive().held();
     assert!(client.sql("SELECT strftime('%F %H:%M:%f');") >= soon);
-    let second = client.wait_for("*", PATIENCE).receive().held();
+    let second = client.wait_for("*", WAIT_MILLISECONDS).receive().held();
     assert!(first.id == id && second.id == id && first.lease != second.lease);
 }
 
@@ -72,7 +72,7 @@ fn each_of_many_workers_gets_a_job_of_its_own() {
     let server = Server::start();
     let mut workers: Vec<Client> = (0..60).map(|_| Client::new(&server)).collect();
     for (index, worker) in workers.iter_mut().enumerate() {
-        worker.wait_for(["a", "*", "a,b"][index % 3], PATIENCE);
+        worker.wait_for(["a", "*", "a,b"][index % 3], WAIT_MILLISECONDS);
     }
     let producer = &mut Client::new(&server);
     producer.ok(
@@ -94,9 +94,9 @@ fn workers_that_leave_take_nothing_and_the_next_in_line_is_served() {
     let server = Server::start();
     let [mut gone, mut impatient, mut patient, mut producer] =
         [(); 4].map(|()| Client::new(&server));
-    gone.wait_for("a", PATIENCE);
+    gone.wait_for("a", WAIT_MILLISECONDS);
     impatient.wait_for("a", 300);
-    patient.wait_for("a", PATIENCE).send("Ping\n\n");
+    patient.wait_for("a", WAIT_MILLISECONDS).send("Ping\n\n");
     gone.0.get_ref().shutdown(Shutdown::Write).unwrap();
     assert_eq!(gone.receive().status, NO_JOB);
     assert_eq!(impatient.receive().status, NO_JOB);
@@ -116,10 +116,10 @@ fn a_worker_is_told_when_its_database_is_dropped_and_finds_the_next() {
     );
     for _ in 0..2 {
         rows(sql, "CREATE DATABASE queue");
-        worker.wait_for("a", PATIENCE);
+        worker.wait_for("a", WAIT_MILLISECONDS);
         let id = Client::new(&server).create("a", &[]);
         assert_eq!(worker.receive().held().id, id);
-        worker.wait_for("a", PATIENCE);
+        worker.wait_for("a", WAIT_MILLISECONDS);
         rows(sql, "DROP DATABASE queue");
         assert_eq!(worker.receive().status, "501 No such database");
     }

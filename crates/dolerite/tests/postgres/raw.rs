@@ -11,7 +11,7 @@ use postgres::types::Type;
 use crate::common::Server;
 
 /// Long enough that only a reply which never comes runs into it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Raw {
     stream: BufReader<TcpStream>,
@@ -28,7 +28,7 @@ impl Raw {
     pub fn open(server: &Server) -> Self {
         let stream = TcpStream::connect(server.pg).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self {
             stream: BufReader::new(stream),
             unsent: Vec::new(),

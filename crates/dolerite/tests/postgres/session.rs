@@ -203,3 +203,23 @@ fn a_pool_can_return_a_session_to_its_first_state() {
     assert_eq!(client.rows("PRAGMA foreign_keys"), "(1)");
     assert_eq!(client.bind("", "s", &[]).sync(), "ERROR 26000 | I");
 }
+
+#[test]
+fn a_read_only_block_becomes_writable_only_before_its_first_query() {
+    let server = Server::start();
+    let mut client = Raw::connect(&server);
+    client.set_up("CREATE TABLE t(id INTEGER)");
+    for switch in ["BEGIN READ WRITE", "SET TRANSACTION READ WRITE"] {
+        client.set_up("BEGIN READ ONLY");
+        assert!(client.query(switch).ends_with("| T"));
+        assert_eq!(client.query("INSERT INTO t VALUES (1)"), "INSERT 0 1 | T");
+        client.set_up("ROLLBACK");
+
+        for first in ["SELECT 1", "SAVEPOINT s"] {
+            client.set_up(&format!("BEGIN READ ONLY; {first}"));
+            assert!(client.query(switch).ends_with("ERROR 25001 | E"));
+            client.set_up("ROLLBACK");
+        }
+    }
+    assert_eq!(client.rows("SELECT count(*) FROM t"), "(0)");
+}

@@ -82,7 +82,7 @@ fn a_failed_block_refuses_work_until_it_is_rolled_back() {
         client.run("SELECT * FROM missing", &[]).sync(),
         "ERROR 25P02 | E"
     );
-    // It no longer holds the writer.
+    // The failed block no longer holds the write lock.
     Raw::connect(&server).set_up("SET lock_timeout = 1000; INSERT INTO t VALUES (5)");
     assert_eq!(client.query("COMMIT"), "ROLLBACK | I");
     assert_eq!(client.rows("SELECT id FROM t"), "(5)");

@@ -334,3 +334,15 @@ impl CacheSession {
         self.session.cache().0.check_size(name, length)
     }
 }
+
+impl AsRef<Session> for CacheSession {
+    fn as_ref(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl AsMut<Session> for CacheSession {
+    fn as_mut(&mut self) -> &mut Session {
+        &mut self.session
+    }
+}

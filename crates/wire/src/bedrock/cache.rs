@@ -6,6 +6,7 @@ use dolerite_node::{Error, ErrorKind};
 
 use super::reply::Reply;
 use super::request::Request;
+use crate::connection::Guarded;
 
 const LONGEST_NAME: usize = 255;
 
@@ -18,10 +19,14 @@ fn name(request: &Request) -> Result<&[u8], Reply> {
 }
 
 /// The name is a `GLOB` pattern.
-pub async fn read(cache: &mut CacheSession, request: &Request) -> Result<Reply, Reply> {
+pub async fn read(cache: &mut Guarded<CacheSession>, request: &Request) -> Result<Reply, Reply> {
     let find = Command::FindGlob(Bytes::copy_from_slice(name(request)?));
-    cache.session().note_request();
-    match cache.run(&Batch::of(0, find).into()).await?.replies.pop() {
+    match cache
+        .run_batch(&Batch::of(0, find).into())
+        .await?
+        .replies
+        .pop()
+    {
         Some(cache::Reply::List(found)) => match &found[..] {
             [cache::Reply::Bytes(name), cache::Reply::Bytes(value)] => {
                 Ok(Reply::ok().header("name", name.clone()).body(value.clone()))
@@ -37,15 +42,14 @@ pub async fn read(cache: &mut CacheSession, request: &Request) -> Result<Reply, 
 }
 
 /// Deletes the keys that match `invalidateName` and sets one, in one transaction.
-pub async fn write(cache: &mut CacheSession, request: &Request) -> Result<Reply, Reply> {
+pub async fn write(cache: &mut Guarded<CacheSession>, request: &Request) -> Result<Reply, Reply> {
     let name = name(request)?;
     let value = request.get("value").unwrap_or(&request.body);
     if value.is_empty() {
         return Err(Reply::missing("value header or content body"));
     }
-    cache.session().note_request();
-    // Asked first, so that a refused write invalidates nothing.
-    if cache.check_size(name, value.len()).is_err() {
+    // The size is checked first, so that a refused write invalidates nothing.
+    if !cache.has_room_for(name, value.len()) {
         return Err(Reply::new("402 Content larger than the cache itself"));
     }
     let delete = (request.get("invalidateName"))
@@ -61,6 +65,6 @@ pub async fn write(cache: &mut CacheSession, request: &Request) -> Result<Reply,
         watches: Vec::new(),
         is_atomic: true,
     };
-    cache.run(&batch.into()).await?;
+    cache.run_batch(&batch.into()).await?;
     Ok(Reply::ok().of_write())
 }

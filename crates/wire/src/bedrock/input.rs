@@ -1,18 +1,21 @@
-//! Cuts a client's bytes into requests. Memory is taken as bytes arrive, never as they are announced.
+//! Cuts a client's bytes into requests.
 
-use bytes::{Buf, BytesMut};
 use memchr::memchr;
 
 use super::reply::Reply;
 use super::request::Request;
+use crate::connection::InputBuffer;
 
-/// The line that gives a chunk's size, or a trailer.
+/// The limit on the line that gives a chunk's size, or a trailer.
 const LONGEST_CHUNK_LINE: usize = 1024;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-#[derive(Default)]
+/// A body without a length is whatever has arrived, so the first read must not be small.
+const FIRST_READ_SIZE: usize = 16 << 10;
+const IDLE_CAPACITY: usize = 64 << 10;
+
 pub struct Input {
-    buffer: BytesMut,
+    buffer: InputBuffer,
     /// The head that is arriving does not end before this byte.
     searched: usize,
 }
@@ -37,9 +40,10 @@ impl Body {
         let length = request.number::<u64>("Content-Length");
         let length = length.map_err(|_| Reply::broken("Content-Length is not a count of bytes"))?;
         if request.get("Transfer-Encoding").is_some() {
-            let is_chunked = request.is("Transfer-Encoding", "chunked");
-            let unknown = || Reply::broken("the only Transfer-Encoding is chunked");
-            return is_chunked.then_some(Self::ChunkSize).ok_or_else(unknown);
+            return match request.is("Transfer-Encoding", "chunked") {
+                true => Ok(Self::ChunkSize),
+                false => Err(Reply::broken("the only Transfer-Encoding is chunked")),
+            };
         }
         // For any other command, what follows the head is the next request.
         let needs_body =
@@ -53,22 +57,18 @@ impl Body {
     }
 }
 
-impl Input {
-    pub const READ_SIZE: usize = 16 << 10;
-
-    pub fn room(&mut self) -> &mut BytesMut {
-        if self.buffer.is_empty() && self.buffer.try_reclaim(4 * Self::READ_SIZE) {
-            // One large request does not pin its memory for the life of the connection.
-            self.buffer = BytesMut::new();
+impl Default for Input {
+    fn default() -> Self {
+        Self {
+            buffer: InputBuffer::new(FIRST_READ_SIZE, IDLE_CAPACITY),
+            searched: 0,
         }
-        if self.buffer.capacity() - self.buffer.len() < Self::READ_SIZE / 4 {
-            self.buffer.reserve(Self::READ_SIZE);
-        }
-        &mut self.buffer
     }
+}
 
-    pub fn len(&self) -> usize {
-        self.buffer.len()
+impl Input {
+    pub fn buffer(&mut self) -> &mut InputBuffer {
+        &mut self.buffer
     }
 
     /// The next request without its body, once its head is whole.
@@ -77,7 +77,7 @@ impl Input {
             .iter()
             .find_map(|blank| self.buffer.starts_with(blank).then_some(blank.len()))
         {
-            self.buffer.advance(length);
+            self.buffer.consume(length);
             self.searched = 0;
         }
         while let Some(at) = memchr(b'\n', &self.buffer[self.searched..]) {
@@ -87,7 +87,7 @@ impl Input {
             self.searched = line_end + 1;
             if line.ends_with(b"\n") && line_end <= limit {
                 let request = Request::parse(line);
-                self.buffer.advance(std::mem::take(&mut self.searched));
+                self.buffer.consume(std::mem::take(&mut self.searched));
                 return request.map(Some);
             }
         }
@@ -115,7 +115,7 @@ impl Input {
                         return Ok(false);
                     }
                     out.extend_from_slice(&self.buffer[..count]);
-                    self.buffer.advance(count);
+                    self.buffer.consume(count);
                     *left -= count;
                 }
                 _ => {
@@ -128,10 +128,13 @@ impl Input {
         }
     }
 
-    fn chunk_line(&mut self) -> Result<Option<BytesMut>, Reply> {
+    fn chunk_line(&mut self) -> Result<Option<&[u8]>, Reply> {
         let reach = self.buffer.len().min(LONGEST_CHUNK_LINE + 1);
         match memchr(b'\n', &self.buffer[..reach]) {
-            Some(end) => Ok(Some(self.buffer.split_to(end + 1))),
+            Some(end) => {
+                let start = self.buffer.consume(end + 1);
+                Ok(Some(&self.buffer.since(start)[..end]))
+            }
             None if self.buffer.len() > LONGEST_CHUNK_LINE => Err(bad_chunk()),
             None => Ok(None),
         }

@@ -1,13 +1,13 @@
 //! Bedrock's protocol. `docs/bedrock.md` describes it, and lists where this differs from Bedrock.
 //!
-//! [`input`] cuts the bytes into [`request`]s. [`connection`] has [`commands`] answer each, and holds the
-//! [`reply`] until the commit that it reveals is durable.
+//! [`input`] cuts the bytes into [`request`]s, and the [`client`] runs each one. A [`reply`] states the commit
+//! count and the time that its request took, so it is encoded only once its commit is durable.
 
+mod action;
 mod cache;
+mod client;
 #[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
-mod commands;
-mod connection;
+pub(crate) mod fuzz;
 mod input;
 mod jobs;
 mod json;
@@ -17,16 +17,114 @@ mod request;
 mod status;
 mod table;
 
-use std::sync::Arc;
+use std::time::Instant;
 
-use dolerite_node::{Node, Socket, timeout};
+use dolerite_node::jobs::Command;
+use dolerite_node::{Error, ErrorKind, Session};
+use dolerite_platform::clock;
 
-use crate::tls::Tls;
-use connection::Connection;
+use crate::connection::socket::{Handshake, SocketProtocol};
+use crate::connection::{AfterLoss, Connection, JobsSession, Protocol};
+use client::Client;
+use reply::Reply;
 
-/// Serves one client until it leaves.
-pub async fn serve(node: Arc<Node>, socket: Socket, tls: Tls) {
-    if let Some(Ok(stream)) = timeout(node.limits().login_timeout, tls.accept(socket)).await {
-        Connection::new(node, stream).serve().await;
+pub struct Bedrock {
+    node_name: String,
+    /// The commands that put back the jobs in encoded replies, each with the offset at which its reply ends.
+    undos: Vec<(usize, Box<Command>)>,
+}
+
+/// A reply that has not been encoded yet.
+pub struct Answer {
+    reply: Reply,
+    /// The command that puts back the reply's jobs, if it cannot be sent.
+    undo: Option<Box<Command>>,
+    began: Option<Instant>,
+    is_last: bool,
+}
+
+impl From<Reply> for Answer {
+    fn from(reply: Reply) -> Self {
+        Self {
+            reply,
+            undo: None,
+            began: None,
+            is_last: false,
+        }
     }
+}
+
+impl Answer {
+    /// The answer to a request that did not run, after which the connection closes.
+    fn fatal(reply: Reply) -> Self {
+        Self {
+            is_last: true,
+            ..reply.without_commit_count().into()
+        }
+    }
+}
+
+impl Protocol for Bedrock {
+    type Session = JobsSession;
+    type Reply = Answer;
+
+    fn encode_loss(
+        &mut self,
+        mut answer: Answer,
+        error: Error,
+        session: Option<&Session>,
+        output: &mut Vec<u8>,
+    ) -> AfterLoss {
+        answer.reply = error.into();
+        answer.undo = None;
+        self.encode_deferred(answer, session, output);
+        AfterLoss::Continue
+    }
+
+    fn encode_deferred(&mut self, answer: Answer, session: Option<&Session>, output: &mut Vec<u8>) {
+        let mut reply = answer.reply.header("nodeName", self.node_name.as_str());
+        if let Some(began) = answer.began {
+            reply = reply.took(clock::since(began));
+        }
+        if answer.is_last {
+            reply = reply.header("Connection", "close");
+        }
+        let commit_count = session.map(Session::applied_commit);
+        reply.write(commit_count, output);
+        self.undos
+            .extend(answer.undo.map(|undo| (output.len(), undo)));
+    }
+}
+
+impl SocketProtocol for Bedrock {
+    async fn start(handshake: Handshake) -> Option<(Self, Handshake)> {
+        let protocol = Self {
+            node_name: handshake.node().name().to_owned(),
+            undos: Vec::new(),
+        };
+        Some((protocol, handshake))
+    }
+
+    fn serve(connection: &mut Connection<Self>) -> impl Future<Output = ()> {
+        Client::new(connection).serve()
+    }
+
+    fn encode_fatal(&mut self, error: Error, output: &mut Vec<u8>) {
+        // An idle client would take a notice for the reply to its next request.
+        if !matches!(
+            error.kind(),
+            ErrorKind::ShuttingDown | ErrorKind::SessionLost
+        ) {
+            self.encode_deferred(Answer::fatal(error.into()), None, output);
+        }
+    }
+}
+
+#[deprecated = "use connection::socket::serve::<Bedrock>"]
+pub async fn serve(
+    node: std::sync::Arc<dolerite_node::Node>,
+    socket: dolerite_node::Socket,
+    tls: crate::tls::Tls,
+) {
+    crate::connection::socket::serve::<Bedrock>(node, socket, tls).await
 }

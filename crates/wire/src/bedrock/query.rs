@@ -5,21 +5,22 @@ use std::time::Instant;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dolerite_node::sql::{Kind, quote_text, split, tokens};
 use dolerite_node::{
-    Error, ErrorKind, Scope, Session, Statement, Value, Values, Verb, runs_alone, yield_now,
+    Error, ErrorKind, Scope, Statement, Value, Values, Verb, runs_alone, yield_now,
 };
 
-use super::commands::time_left;
+use super::action::time_left;
 use super::reply::{Reply, is_general};
 use super::request::Request;
 use super::table::{Layout, Table};
+use crate::connection::{Guarded, JobsSession};
 
-/// Each takes far more memory than its text.
+/// A parsed statement takes far more memory than its text.
 const MAX_STATEMENTS: usize = 100_000;
 
 const SHORT_FORM: &str = "Query:";
 const SQLITE_ERROR: i32 = 1;
-/// Other clients of the core get a turn after this many rows.
-const ROWS_PER_TURN: usize = 4096;
+/// The event loop's other clients run after this many rows.
+const ROWS_PER_YIELD: usize = 4096;
 
 pub fn is_query(request: &Request) -> bool {
     request.verb().eq_ignore_ascii_case("Query") || short_form(request).is_some()
@@ -34,7 +35,7 @@ pub struct Query<'a> {
     request: &'a Request,
     statements: Vec<Statement>,
     layout: Layout,
-    pub is_write: bool,
+    is_write: bool,
     max_size: usize,
 }
 
@@ -79,14 +80,22 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// Whether it can leave a setting or a temporary table behind in its session.
+    pub fn is_write(&self) -> bool {
+        self.is_write
+    }
+
+    /// Whether the query can leave a setting or a temporary table behind in its session.
     pub fn leaves_state(&self) -> bool {
         use Verb::*;
         !(self.statements.iter()).all(|one| matches!(one.verb(), Select | Insert | Update | Delete))
     }
 
     /// On an error, the caller rolls back.
-    pub async fn run(&self, session: &mut Session, deadline: Instant) -> Result<Reply, Reply> {
+    pub async fn run(
+        &self,
+        session: &mut Guarded<JobsSession>,
+        deadline: Instant,
+    ) -> Result<Reply, Reply> {
         // Even one statement is a batch, so that `INSERT OR FAIL` leaves nothing behind its error.
         let scope = match (&self.statements[..], self.is_write) {
             ([_], false) => Scope::Alone,
@@ -121,7 +130,7 @@ impl<'a> Query<'a> {
 
     async fn run_one(
         &self,
-        session: &mut Session,
+        session: &mut Guarded<JobsSession>,
         statement: &Statement,
         parameters: &Values,
         scope: Scope,
@@ -138,7 +147,7 @@ impl<'a> Query<'a> {
         }
         let mut count = 0;
         let fetched = loop {
-            match session.next_row(&cursor) {
+            match session.next_row(&cursor).await {
                 Ok(Some(row)) if is_shown => {
                     if let Err(error) = table.push(row, self.max_size) {
                         break Err(error);
@@ -148,7 +157,7 @@ impl<'a> Query<'a> {
                 end => break end.map(drop),
             }
             count += 1;
-            if count % ROWS_PER_TURN == 0 {
+            if count % ROWS_PER_YIELD == 0 {
                 yield_now().await;
             }
         };
@@ -174,7 +183,7 @@ impl<'a> Query<'a> {
 
     async fn parameters(
         &self,
-        session: &mut Session,
+        session: &mut Guarded<JobsSession>,
         statement: &Statement,
     ) -> Result<Values, Reply> {
         let mut values = Values::new();
@@ -204,7 +213,7 @@ impl<'a> Query<'a> {
         Ok(values)
     }
 
-    /// For a statement that compiles.
+    /// The reply for a statement that compiles, but has failed.
     fn failure(&self, error: Error) -> Reply {
         match (error.kind(), self.is_write) {
             (ErrorKind::StatementTimeout, false) => Reply::new("555 Timeout peeking command"),
@@ -265,7 +274,7 @@ fn check_is_one_transaction(statements: &[Statement]) -> Result<(), Reply> {
     Err(Reply::error(502, "Query failed", message))
 }
 
-/// A letter for the type, and then the value.
+/// Decodes a parameter, which is a letter for its type and then its value.
 fn push_parameter(values: &mut Values, given: &str) -> Option<()> {
     let decoded = |payload| BASE64_STANDARD.decode(payload).ok();
     match given.split_at_checked(1)? {
@@ -279,7 +288,7 @@ fn push_parameter(values: &mut Values, given: &str) -> Option<()> {
     Some(())
 }
 
-/// For a statement that does not compile. The body points at the mistake, if SQLite knows where it is.
+/// The reply for a statement that does not compile. The body points at the mistake, if SQLite knows where it is.
 fn bad_query(statement: &Statement, error: Error) -> Reply {
     const CONTEXT: usize = 40;
     if is_general(&error) {

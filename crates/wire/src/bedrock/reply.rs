@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use dolerite_node::{Advice, Error, ErrorKind};
 
+use crate::connection::Interrupted;
+
 /// SQL can raise a message of any length.
 const LONGEST_MESSAGE: usize = 4096;
 
@@ -55,7 +57,7 @@ impl Reply {
         Self::new(format!("{code} {title}")).header("error", message)
     }
 
-    /// For bytes after which the start of the next request cannot be found.
+    /// The reply to bytes after which the start of the next request cannot be found.
     pub fn broken(message: impl AsRef<str>) -> Self {
         Self::error(400, "Malformed request", message)
     }
@@ -79,7 +81,7 @@ impl Reply {
         self
     }
 
-    /// Marks it as the reply to a write.
+    /// Marks this as the reply to a write, which decides the header that [`Self::took`] adds.
     pub fn of_write(mut self) -> Self {
         self.0.is_of_write = true;
         self
@@ -165,6 +167,15 @@ impl From<Error> for Reply {
             Advice::Fix => reply,
             Advice::Retry => reply.header("advice", "retry"),
             Advice::OutcomeUnknown => reply.header("advice", "unknown"),
+        }
+    }
+}
+
+impl From<Interrupted> for Reply {
+    fn from(interrupted: Interrupted) -> Self {
+        match interrupted {
+            Interrupted::CommitLost(error) => error.into(),
+            Interrupted::Closed => Self::timeout(),
         }
     }
 }

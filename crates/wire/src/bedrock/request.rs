@@ -4,7 +4,7 @@ use memchr::memchr;
 
 use super::reply::Reply;
 
-/// Finding a header looks at each of them.
+/// Headers are found by a linear search, so their number is limited.
 const MAX_HEADERS: usize = 4096;
 
 #[derive(Debug, Default, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// `head` has no empty line in it.
+    /// Parses the lines before the empty one that ends a head.
     pub fn parse(head: &[u8]) -> Result<Self, Reply> {
         let mut lines = (head.split(|&byte| byte == b'\n'))
             .map(|line| line.strip_suffix(b"\r").unwrap_or(line))

@@ -1,23 +1,21 @@
 //! `Ping`, `Status`, and the two checks that load balancers make.
 
-use std::sync::Arc;
-
-use dolerite_node::{Identity, Node};
+use dolerite_node::Node;
 use serde_json::json;
 
-use super::commands::Action;
+use super::action::Action;
 use super::reply::Reply;
 
 const LEADING: &str = "LEADING";
 const FOLLOWING: &str = "FOLLOWING";
 const SEARCHING: &str = "SEARCHING";
 
-pub async fn answer(node: &Arc<Node>, identity: Option<&Identity>, action: Action) -> Reply {
+pub async fn answer(node: &Node, commit_count: u64, action: Action) -> Reply {
     if action == Action::Ping {
         return Reply::ok();
     }
-    let is_healthy = node.check_health().await.is_ok();
-    let shard = node.cluster_status().await.shards.remove(0);
+    let is_healthy = node.status().check_health().await.is_ok();
+    let shard = node.status().cluster().await.shards.remove(0);
     let state_of = |name: &str, is_up: bool| match is_up {
         true if shard.leader.as_deref() == Some(name) => LEADING,
         true => FOLLOWING,
@@ -30,10 +28,6 @@ pub async fn answer(node: &Arc<Node>, identity: Option<&Identity>, action: Actio
         (Action::HandlingCommands, SEARCHING) => Reply::new("HTTP/1.1 503 SEARCHING"),
         (Action::HandlingCommands, _) => Reply::new(format!("HTTP/1.1 200 {state}")),
         _ => {
-            let session = match identity {
-                Some(identity) => node.connect_to_jobs(identity).await.ok(),
-                None => None,
-            };
             let (own, others): (Vec<_>, Vec<_>) =
                 (shard.members.iter()).partition(|member| member.name == node.name());
             let peers = others.iter().map(|peer| {
@@ -41,7 +35,7 @@ pub async fn answer(node: &Arc<Node>, identity: Option<&Identity>, action: Actio
                 json!({"host": peer.address, "name": peer.name, "priority": peer.priority, "state": state})
             });
             let status = json!({
-                "CommitCount": session.map_or(0, |session| session.applied_commit()),
+                "CommitCount": commit_count,
                 "host": own.first().map_or("", |member| &member.address),
                 "isDetached": false,
                 "isLeader": state == LEADING,

@@ -60,7 +60,7 @@ enum Mode {
     Grid(&'static Grid),
 }
 
-/// Each line is its left edge, what fills a column, what parts two, and its right edge.
+/// Each line is its left edge, the fill of a column, the separator of two columns, and its right edge.
 #[derive(PartialEq)]
 struct Grid {
     top: Option<[&'static str; 4]>,

@@ -14,7 +14,7 @@ fn invalid(message: String) -> Failure {
     Failure::new("ARGS_INVALID", message)
 }
 
-/// The session checks their number.
+/// The session checks that there are as many arguments as parameters.
 pub(super) fn by_position(arguments: &[Argument<'_>], values: &mut Values) -> Result<(), Failure> {
     (arguments.iter().enumerate()).try_for_each(|(index, argument)| push(argument, index, values))
 }

@@ -1,114 +1,104 @@
 //! Several statements in one request: batches, whose steps have conditions, and scripts.
 
-use dolerite_node::{Error, Statement, Values, sql};
+use dolerite_node::{Statement, sql};
 
-use super::Exchange;
-use super::output::{Outcome, Place};
+use super::json::Json;
 use super::request::{Batch, Condition};
-use crate::http::{Failure, Gone};
+use super::results::{Outcome, Place};
+use super::statement::Runner;
+use crate::connection::Interrupted;
+use crate::http::Failure;
 
-impl Exchange {
-    pub(super) async fn run_batch(&mut self, batch: &Batch<'_>) -> Result<(), Gone> {
-        let opening = r#"{"type":"ok","response":{"type":"batch","result":{"step_results":["#;
-        self.output.json.raw(opening);
-        self.run_steps(batch, Place::BatchStep).await?;
-        self.output.json.raw(r#"],"step_errors":["#);
-        let outcomes = std::mem::take(&mut self.output.outcomes);
-        for (index, outcome) in outcomes.iter().enumerate() {
-            match outcome {
-                Outcome::Failed(failure) => self.output.json.separate(index).failure(failure),
-                _ => self.output.json.separate(index).raw("null"),
-            };
-            self.flush_if_full().await?;
-        }
-        self.output.json.raw("]}}}");
-        Ok(())
-    }
-
-    /// Leaves every step settled.
-    pub(super) async fn run_steps(
-        &mut self,
-        batch: &Batch<'_>,
-        place_of: fn(usize) -> Place,
-    ) -> Result<(), Gone> {
-        self.output.outcomes = batch.steps.iter().map(|_| Outcome::Skipped).collect();
-        for (index, step) in batch.steps.iter().enumerate() {
-            let place = place_of(index);
-            let is_due = match &step.condition {
-                Some(condition) => self.decide(condition).await,
-                None => true,
-            };
-            if let Place::BatchStep(_) = place {
-                let json = self.output.json.separate(index);
-                json.raw(if is_due { "" } else { "null" });
-            }
-            if is_due {
-                self.run_statement(&step.stmt, place).await?;
-            }
-            self.flush_if_full().await?;
-        }
-        self.settle().await;
-        Ok(())
-    }
-
-    /// A step has not succeeded until its commit is durable.
-    async fn decide(&mut self, condition: &Condition) -> bool {
-        let outcomes = &self.output.outcomes;
-        if condition.mentions(&|step| matches!(outcomes[step], Outcome::Unsettled)) {
-            self.settle().await;
-        }
-        self.holds(condition)
-    }
-
-    fn holds(&self, condition: &Condition) -> bool {
-        match condition {
-            Condition::Ok(step) => matches!(self.output.outcomes[*step], Outcome::Succeeded),
-            Condition::Error(step) => matches!(self.output.outcomes[*step], Outcome::Failed(_)),
-            Condition::Not(inner) => !self.holds(inner),
-            Condition::And(all) => all.iter().all(|one| self.holds(one)),
-            Condition::Or(any) => any.iter().any(|one| self.holds(one)),
-            Condition::IsAutocommit => self.stream.is_autocommit(),
-        }
-    }
-
-    /// Nothing may run after a statement that fails, so each commit is waited for.
-    pub(super) async fn run_script(&mut self, script: &str) -> Result<(), Failure> {
-        let mut has_effects = false;
-        for (index, sql) in sql::split(script).enumerate() {
-            let statement = Statement::new(sql);
-            let mut result = self.run_without_rows(&statement).await;
-            if let Some(receipt) = self.stream.session.take_receipt() {
-                let (durable, session) = (receipt.durable().await, &self.stream.session);
-                result = (durable.inspect_err(|loss| session.note_lost_commit(loss))).and(result);
-            }
-            match result.map_err(Failure::from) {
-                Ok(()) => {}
-                Err(failure) if !has_effects => return Err(failure),
-                Err(failure) => {
-                    let number = index + 1;
-                    return Err(failure.after_effects(&format!(
-                        "this is statement {number} of the script, and what it committed before stands"
-                    )));
-                }
-            }
-            has_effects |= self.stream.is_autocommit() && may_commit(&statement);
-        }
-        Ok(())
-    }
-
-    async fn run_without_rows(&mut self, statement: &Statement) -> Result<(), Error> {
-        let was_in_transaction = !self.stream.is_autocommit();
-        let Some(cursor) = self.stream.execute(statement, &Values::new()).await? else {
-            return Ok(());
+pub(super) async fn run(runner: &mut Runner<'_>, batch: &Batch<'_>) -> Result<(), Interrupted> {
+    let opening = r#"{"type":"ok","response":{"type":"batch","result":{"step_results":["#;
+    runner.connection().output().raw(opening);
+    run_steps(runner, batch, Place::BatchStep).await?;
+    runner.connection().output().raw(r#"],"step_errors":["#);
+    let outcomes = runner.connection().protocol().end_batch();
+    for (index, outcome) in outcomes.iter().enumerate() {
+        let json = runner.connection().output().separate(index);
+        match outcome {
+            Outcome::Failed(failure) => json.failure(failure),
+            _ => json.raw("null"),
         };
-        let session = &mut self.stream.session;
-        let mut stepped = Ok(true);
-        while let Ok(true) = stepped {
-            stepped = session.next_row(&cursor).map(|row| row.is_some());
-        }
-        session.finish(cursor);
-        (stepped.map(drop)).inspect_err(|error| self.stream.note_failure(error, was_in_transaction))
+        runner.flush_if_full().await?;
     }
+    runner.connection().output().raw("]}}}");
+    Ok(())
+}
+
+/// When this returns, the outcome of every step is final.
+pub(super) async fn run_steps(
+    runner: &mut Runner<'_>,
+    batch: &Batch<'_>,
+    place_of: fn(usize) -> Place,
+) -> Result<(), Interrupted> {
+    let step_count = batch.steps.len();
+    runner.connection().protocol().begin_batch(step_count);
+    for (index, step) in batch.steps.iter().enumerate() {
+        let place = place_of(index);
+        let is_due = match &step.condition {
+            Some(condition) => decide(runner, condition).await?,
+            None => true,
+        };
+        if let Place::BatchStep(_) = place {
+            let json = runner.connection().output().separate(index);
+            json.raw(if is_due { "" } else { "null" });
+        }
+        if is_due {
+            runner.run_statement(&step.stmt, place).await?;
+        }
+        runner.flush_if_full().await?;
+    }
+    runner.connection().wait_until_durable().await
+}
+
+/// A step has not succeeded until its commit is durable (invariant 1).
+async fn decide(runner: &mut Runner<'_>, condition: &Condition) -> Result<bool, Interrupted> {
+    let steps = &*runner.connection().protocol();
+    if condition.mentions(&|step| matches!(steps.outcome(step), Outcome::Held)) {
+        runner.connection().wait_until_durable().await?;
+    }
+    Ok(holds(runner, condition))
+}
+
+fn holds(runner: &mut Runner<'_>, condition: &Condition) -> bool {
+    let steps = runner.connection().protocol();
+    match condition {
+        Condition::Ok(step) => matches!(steps.outcome(*step), Outcome::Held | Outcome::Succeeded),
+        Condition::Error(step) => matches!(steps.outcome(*step), Outcome::Failed(_)),
+        Condition::Not(inner) => !holds(runner, inner),
+        Condition::And(all) => all.iter().all(|one| holds(runner, one)),
+        Condition::Or(any) => any.iter().any(|one| holds(runner, one)),
+        Condition::IsAutocommit => runner.is_autocommit(),
+    }
+}
+
+/// Nothing may run after a statement that fails, so each commit is waited for.
+pub(super) async fn run_script(runner: &mut Runner<'_>, script: &str) -> Result<(), Failure> {
+    let mut has_effects = false;
+    for (index, sql) in sql::split(script).enumerate() {
+        let statement = Statement::new(sql);
+        let mut result = runner.run_for_effect(&statement).await;
+        let connection = runner.connection();
+        if connection.is_reply_held()
+            && let Err(Interrupted::CommitLost(loss)) = connection.wait_until_durable().await
+        {
+            result = Err(loss);
+        }
+        match result.map_err(Failure::from) {
+            Ok(()) => {}
+            Err(failure) if !has_effects => return Err(failure),
+            Err(failure) => {
+                let number = index + 1;
+                return Err(failure.after_effects(&format!(
+                    "this is statement {number} of the script, and what it committed before stands"
+                )));
+            }
+        }
+        has_effects |= runner.is_autocommit() && may_commit(&statement);
+    }
+    Ok(())
 }
 
 fn may_commit(statement: &Statement) -> bool {

@@ -1,29 +1,32 @@
 //! Streams between requests, and the batons that take them up again.
 //!
-//! A parked stream has no task. Its session is polled once, with a waker that sends it to the warden, so
-//! it costs nothing until a timeout is due or the server stops.
+//! A parked stream has no task. Its session is polled once, with a waker that queues it to be polled again,
+//! so it costs nothing until a timeout is due or the server stops.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::future::pending;
-use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use dolerite_node::{Advice, Identity, Node};
-use futures_lite::future::or;
-use futures_timer::Delay;
+use dolerite_platform::clock;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::stream::Stream;
+use super::stored::StoredSql;
+use crate::connection::ParkedSession;
 use crate::http::Failure;
 
-/// A stream counts as one more for each of these that it stores.
-const STORED_BYTES_PER_PLACE: usize = 64 << 10;
+/// Towards `--max-streams`, a stream counts as one more for each time that it stores this much SQL.
+const STORED_BYTES_PER_STREAM: usize = 64 << 10;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Stream {
+    pub session: ParkedSession,
+    pub stored: StoredSql,
+}
 
 /// A baton works only for the login and database that it was given to.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -33,7 +36,7 @@ pub(crate) struct Owner {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Baton {
+struct Baton {
     serial: u64,
     secret: u128,
 }
@@ -56,13 +59,17 @@ impl Baton {
 
 /// A baton that may be sent before its stream is parked.
 pub(super) struct Reservation {
-    pub baton: Baton,
+    baton: Baton,
     /// Where to send the stream, if the client comes for it early.
     claim: oneshot::Receiver<oneshot::Sender<Stream>>,
     claimant: Option<oneshot::Sender<Stream>>,
 }
 
 impl Reservation {
+    pub fn baton(&self) -> String {
+        self.baton.to_string()
+    }
+
     /// Ready once the next request is waiting for the stream, or none ever will.
     pub async fn claimed(&mut self) {
         if !self.claim.is_terminated() {
@@ -73,46 +80,46 @@ impl Reservation {
 
 pub(crate) struct Batons {
     table: Mutex<Table>,
-    warden: mpsc::UnboundedSender<Arc<Parked>>,
+    woken: mpsc::UnboundedSender<Arc<Parked>>,
     max_streams: usize,
     idle_limit: Duration,
 }
 
 #[derive(Default)]
 struct Table {
-    by_owner: HashMap<Owner, Holdings>,
+    by_owner: HashMap<Owner, OwnerStreams>,
     last_serial: u64,
-    places: usize,
+    weight: usize,
 }
 
 #[derive(Default)]
-struct Holdings {
-    /// By whether work would be lost with the stream, then by age: the order in which they are given up.
+struct OwnerStreams {
+    /// The key is whether the stream has a transaction open, and its serial number. That is the order of eviction.
     entries: BTreeMap<(bool, u64), Entry>,
-    places: usize,
+    weight: usize,
 }
 
 struct Entry {
     secret: u128,
-    places: usize,
+    weight: usize,
     since: Instant,
-    whereabouts: Whereabouts,
+    location: Location,
 }
 
-enum Whereabouts {
-    Parked(Spot),
+enum Location {
+    Parked(ParkedHandle),
     InUse(oneshot::Sender<oneshot::Sender<Stream>>),
 }
 
 struct Parked {
     stream: Mutex<Option<Stream>>,
-    warden: mpsc::UnboundedSender<Arc<Parked>>,
+    woken: mpsc::UnboundedSender<Arc<Parked>>,
 }
 
-/// Dropping it ends the stream, which its own waker would otherwise keep alive.
-struct Spot(Arc<Parked>);
+/// Dropping the handle ends the stream, which its own waker would otherwise keep alive.
+struct ParkedHandle(Arc<Parked>);
 
-impl Drop for Spot {
+impl Drop for ParkedHandle {
     fn drop(&mut self) {
         self.0.stream.lock().take();
     }
@@ -120,39 +127,38 @@ impl Drop for Spot {
 
 impl Wake for Parked {
     fn wake(self: Arc<Self>) {
-        // The warden lasts as long as the process.
-        let _ = self.warden.clone().send(self);
+        // The receiving task lasts as long as the process.
+        let _ = self.woken.clone().send(self);
     }
 }
 
 impl Parked {
-    fn police(self: &Arc<Self>) {
+    fn poll(self: &Arc<Self>) {
         let waker = Waker::from(self.clone());
-        self.stream.lock().take_if(|stream| {
-            let waiting = pin!(stream.session.wait_for_client(pending::<()>()));
-            waiting.poll(&mut Context::from_waker(&waker)).is_ready()
-        });
+        let mut context = Context::from_waker(&waker);
+        let mut stream = self.stream.lock();
+        stream.take_if(|stream| stream.session.poll_stopped(&mut context).is_ready());
     }
 }
 
 impl Batons {
     pub fn start(node: &Node) -> Arc<Self> {
-        let (warden, mut woken) = mpsc::unbounded_channel();
+        let (woken, mut to_poll) = mpsc::unbounded_channel();
         let batons = Arc::new(Self {
             table: Mutex::default(),
-            warden,
+            woken,
             max_streams: node.limits().max_streams,
             idle_limit: node.limits().idle_stream_timeout,
         });
         node.spawn(async move {
-            while let Some(parked) = woken.recv().await {
-                parked.police();
+            while let Some(parked) = to_poll.recv().await {
+                parked.poll();
             }
         });
         let swept = batons.clone();
         node.spawn(async move {
             loop {
-                Delay::new(SWEEP_INTERVAL).await;
+                clock::sleep(SWEEP_INTERVAL).await;
                 swept.sweep();
             }
         });
@@ -166,9 +172,9 @@ impl Batons {
         let (notice, claim) = oneshot::channel();
         let entry = Entry {
             secret,
-            places: 0,
-            since: Instant::now(),
-            whereabouts: Whereabouts::InUse(notice),
+            weight: 0,
+            since: clock::now(),
+            location: Location::InUse(notice),
         };
         let mut table = self.table.lock();
         table.last_serial += 1;
@@ -181,9 +187,15 @@ impl Batons {
         }
     }
 
-    pub(super) fn park(&self, owner: &Owner, mut reservation: Reservation, stream: Stream) {
-        let key = (!stream.is_autocommit(), reservation.baton.serial);
-        let places = 1 + stream.stored_size() / STORED_BYTES_PER_PLACE;
+    pub(super) fn park(
+        &self,
+        owner: &Owner,
+        mut reservation: Reservation,
+        stream: Stream,
+        in_transaction: bool,
+    ) {
+        let key = (in_transaction, reservation.baton.serial);
+        let weight = 1 + stream.stored.size() / STORED_BYTES_PER_STREAM;
         let mut table = self.table.lock();
         if table.remove(owner, reservation.baton).is_none() {
             drop(table);
@@ -193,21 +205,21 @@ impl Batons {
             }
             return;
         }
-        let evicted = table.make_room(self.max_streams.saturating_sub(places));
+        let evicted = table.make_room(self.max_streams.saturating_sub(weight));
         let parked = Arc::new(Parked {
             stream: Mutex::new(Some(stream)),
-            warden: self.warden.clone(),
+            woken: self.woken.clone(),
         });
         let entry = Entry {
             secret: reservation.baton.secret,
-            places,
-            since: Instant::now(),
-            whereabouts: Whereabouts::Parked(Spot(parked.clone())),
+            weight,
+            since: clock::now(),
+            location: Location::Parked(ParkedHandle(parked.clone())),
         };
         table.insert(owner, key, entry);
-        // Ending a session can take a while.
+        // Ending a session can take a while, so the lock is released first.
         drop((table, evicted));
-        parked.police();
+        parked.poll();
     }
 
     pub(super) async fn take(&self, owner: &Owner, baton: &str) -> Result<Stream, Failure> {
@@ -227,14 +239,14 @@ impl Batons {
         let handover = {
             let mut table = self.table.lock();
             let entry = table.remove(owner, baton)?;
-            match entry.whereabouts {
-                Whereabouts::Parked(spot) => {
+            match entry.location {
+                Location::Parked(handle) => {
                     drop(table);
-                    let stream = spot.0.stream.lock().take();
-                    return stream.filter(|_| entry.since.elapsed() < self.idle_limit);
+                    let stream = handle.0.stream.lock().take();
+                    return stream.filter(|_| clock::since(entry.since) < self.idle_limit);
                 }
-                // Under the lock, so that `park` finds either the entry or the claim.
-                Whereabouts::InUse(notice) => {
+                // The claim is sent under the lock, so that `park` finds either the entry or the claim.
+                Location::InUse(notice) => {
                     let (claimant, handover) = oneshot::channel();
                     notice.send(claimant).ok()?;
                     handover
@@ -245,21 +257,21 @@ impl Batons {
     }
 
     fn sweep(&self) {
-        let now = Instant::now();
-        let is_over = |_: &(bool, u64), entry: &mut Entry| match &entry.whereabouts {
-            Whereabouts::Parked(_) => now.duration_since(entry.since) >= self.idle_limit,
-            Whereabouts::InUse(notice) => notice.is_closed(),
+        let now = clock::now();
+        let is_over = |_: &(bool, u64), entry: &mut Entry| match &entry.location {
+            Location::Parked(_) => now.duration_since(entry.since) >= self.idle_limit,
+            Location::InUse(notice) => notice.is_closed(),
         };
         let mut ended = Vec::new();
         let mut table = self.table.lock();
-        table.by_owner.retain(|_, holdings| {
-            for (_, entry) in holdings.entries.extract_if(.., is_over) {
-                holdings.places -= entry.places;
+        table.by_owner.retain(|_, streams| {
+            for (_, entry) in streams.entries.extract_if(.., is_over) {
+                streams.weight -= entry.weight;
                 ended.push(entry);
             }
-            !holdings.entries.is_empty()
+            !streams.entries.is_empty()
         });
-        table.places -= ended.iter().map(|entry| entry.places).sum::<usize>();
+        table.weight -= ended.iter().map(|entry| entry.weight).sum::<usize>();
         drop((table, ended));
     }
 }
@@ -267,54 +279,39 @@ impl Batons {
 impl Table {
     fn insert(&mut self, owner: &Owner, key: (bool, u64), entry: Entry) {
         if !self.by_owner.contains_key(owner) {
-            self.by_owner.insert(owner.clone(), Holdings::default());
+            self.by_owner.insert(owner.clone(), OwnerStreams::default());
         }
-        let holdings = self.by_owner.get_mut(owner).expect("it was just put there");
-        holdings.places += entry.places;
-        self.places += entry.places;
-        holdings.entries.insert(key, entry);
+        let streams = self.by_owner.get_mut(owner).expect("it was just put there");
+        streams.weight += entry.weight;
+        self.weight += entry.weight;
+        streams.entries.insert(key, entry);
     }
 
     fn remove(&mut self, owner: &Owner, baton: Baton) -> Option<Entry> {
-        let holdings = self.by_owner.get_mut(owner)?;
+        let streams = self.by_owner.get_mut(owner)?;
         let opens = |key: &(bool, u64)| {
-            (holdings.entries.get(key)).is_some_and(|entry| entry.secret == baton.secret)
+            (streams.entries.get(key)).is_some_and(|entry| entry.secret == baton.secret)
         };
         let keys = [(false, baton.serial), (true, baton.serial)];
         let key = keys.into_iter().find(opens)?;
-        let entry = holdings.entries.remove(&key)?;
-        holdings.places -= entry.places;
-        self.places -= entry.places;
+        let entry = streams.entries.remove(&key)?;
+        streams.weight -= entry.weight;
+        self.weight -= entry.weight;
         Some(entry)
     }
 
-    /// Takes from whoever has most, so that a client that never closes its streams loses its own.
-    fn make_room(&mut self, places: usize) -> Vec<Entry> {
+    /// Evicts from the owner that has most, so that a client that never closes its streams loses its own.
+    fn make_room(&mut self, weight: usize) -> Vec<Entry> {
         let mut evicted = Vec::new();
-        while self.places > places {
-            let holdings = self.by_owner.values_mut().max_by_key(|one| one.places);
-            let holdings = holdings.expect("somebody has the places");
-            let mut parked = holdings.entries.extract_if(.., |_, entry| entry.places > 0);
-            let (_, entry) = parked.next().expect("the places are a parked stream's");
-            holdings.places -= entry.places;
-            self.places -= entry.places;
+        while self.weight > weight {
+            let streams = self.by_owner.values_mut().max_by_key(|one| one.weight);
+            let streams = streams.expect("some owner has the weight");
+            let mut parked = streams.entries.extract_if(.., |_, entry| entry.weight > 0);
+            let (_, entry) = parked.next().expect("only parked streams have weight");
+            streams.weight -= entry.weight;
+            self.weight -= entry.weight;
             evicted.push(entry);
         }
         evicted
     }
-}
-
-/// Waits for `sending`, unless the client comes for the stream first.
-pub(super) async fn unless_claimed<T>(
-    reservation: &mut Option<Reservation>,
-    sending: impl Future<Output = T>,
-) -> Option<T> {
-    let claimed = async {
-        match reservation {
-            Some(reservation) => reservation.claimed().await,
-            None => pending().await,
-        }
-        None
-    };
-    or(async { Some(sending.await) }, claimed).await
 }

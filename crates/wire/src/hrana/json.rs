@@ -1,4 +1,4 @@
-//! The pieces of Hrana's replies, written straight into a buffer.
+//! The pieces of Hrana's responses, written straight into a buffer.
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::http::Failure;
 
-/// Clients send it with and without padding. Go's reads a padded blob as an empty one.
+/// Clients send base64 with and without padding. Go's client reads a padded blob as an empty one.
 pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new()
@@ -15,40 +15,34 @@ pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
         .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// JSON under construction.
-pub(super) struct Json(pub Vec<u8>);
-
-impl Json {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
+/// Appends pieces of JSON to a buffer.
+pub(super) trait Json: AsMut<Vec<u8>> + Sized {
     #[inline]
-    pub fn raw(&mut self, json: &str) -> &mut Self {
-        self.0.extend_from_slice(json.as_bytes());
+    fn raw(&mut self, json: &str) -> &mut Self {
+        self.as_mut().extend_from_slice(json.as_bytes());
         self
     }
 
-    pub fn put(&mut self, value: impl Serialize) -> &mut Self {
-        serde_json::to_writer(&mut self.0, &value).expect("memory takes any write");
+    fn put(&mut self, value: impl Serialize) -> &mut Self {
+        serde_json::to_writer(self.as_mut(), &value).expect("memory takes any write");
         self
     }
 
-    /// What goes before the item at `index` of a list.
+    /// Appends the comma that goes before the item at `index` of a list.
     #[inline]
-    pub fn separate(&mut self, index: usize) -> &mut Self {
+    fn separate(&mut self, index: usize) -> &mut Self {
         if index > 0 {
-            self.0.push(b',');
+            self.as_mut().push(b',');
         }
         self
     }
 
-    pub fn failure(&mut self, failure: &Failure) -> &mut Self {
-        failure.write_json(&mut self.0);
+    fn failure(&mut self, failure: &Failure) -> &mut Self {
+        failure.write_json(self.as_mut());
         self
     }
 
-    pub fn columns(&mut self, columns: &[Column]) -> &mut Self {
+    fn columns(&mut self, columns: &[Column]) -> &mut Self {
         self.raw(r#""cols":["#);
         for (index, column) in columns.iter().enumerate() {
             self.separate(index).raw(r#"{"name":"#).put(&column.name);
@@ -58,13 +52,13 @@ impl Json {
         self.raw("]")
     }
 
-    /// As a string, which keeps all 64 bits in JavaScript.
-    pub fn row_id(&mut self, row_id: Option<i64>) -> &mut Self {
+    /// A row id is sent as a string, which keeps all 64 bits in JavaScript.
+    fn row_id(&mut self, row_id: Option<i64>) -> &mut Self {
         let mut digits = itoa::Buffer::new();
         self.put(row_id.map(|row_id| digits.format(row_id)))
     }
 
-    pub fn description(&mut self, description: &Description) -> &mut Self {
+    fn description(&mut self, description: &Description) -> &mut Self {
         self.raw(r#"{"params":["#);
         for (index, name) in description.parameters.iter().enumerate() {
             self.separate(index).raw(r#"{"name":"#).put(name).raw("}");
@@ -76,7 +70,7 @@ impl Json {
     }
 
     /// Fails with the index of a column whose text is not UTF-8.
-    pub fn row(&mut self, row: Row<'_>) -> Result<&mut Self, usize> {
+    fn row(&mut self, row: Row<'_>) -> Result<&mut Self, usize> {
         self.raw("[");
         for (index, value) in row.iter().enumerate() {
             self.separate(index);
@@ -110,3 +104,5 @@ impl Json {
         }
     }
 }
+
+impl Json for Vec<u8> {}

@@ -66,7 +66,7 @@ pub(super) struct Stmt<'a> {
 pub(super) struct Argument<'a> {
     #[serde(rename = "type")]
     pub kind: ValueKind,
-    /// Left as text, since JSON parsers refuse the numbers that stand for infinity.
+    /// The value is left as text, since JSON parsers refuse the numbers that stand for infinity.
     #[serde(borrow, alias = "base64")]
     pub value: Option<&'a RawValue>,
 }
@@ -139,7 +139,7 @@ impl TryFrom<ConditionFields> for Condition {
 }
 
 impl Condition {
-    /// Whether it asks about any step that `is_wanted`.
+    /// Whether the condition asks about any step that `is_wanted`.
     pub fn mentions(&self, is_wanted: &impl Fn(usize) -> bool) -> bool {
         match self {
             Self::Ok(step) | Self::Error(step) => is_wanted(*step),

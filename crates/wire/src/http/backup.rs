@@ -3,7 +3,7 @@
 use dolerite_node::ShardStatus;
 use serde_json::{Value, json};
 
-/// That of the shard which is worst off. Null without a backup.
+/// The backup status of the shard that is worst off, or null if there is no backup.
 pub(super) fn status<'a>(shards: impl IntoIterator<Item = &'a ShardStatus>) -> Value {
     let statuses = shards.into_iter().filter_map(|shard| shard.backup.as_ref());
     let Some(status) = statuses.max_by_key(|status| (status.phase, status.lag)) else {

@@ -17,7 +17,7 @@ const FORM_TYPES: [&str; 3] = [
     "text/plain",
 ];
 
-/// `is_trusted_for_its_address`: the client is let in only because it is on this machine.
+/// `is_trusted_for_its_address` says that the client is let in only because it is on this machine.
 pub(super) fn check(headers: &HeaderMap, is_trusted_for_its_address: bool) -> Result<(), Failure> {
     let value = |name: HeaderName| headers.get(name).map(|value| value.as_bytes());
     let host = value(HOST);

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
 use serde_json::json;
 
-use super::reply::{self, Reply};
+use crate::connection::http::{Response, whole};
 
 /// SQL can raise a message of any length.
 const LONGEST_MESSAGE: usize = 4096;
@@ -17,7 +17,7 @@ pub(crate) struct Failure(Box<Details>);
 
 #[derive(Clone, Debug)]
 struct Details {
-    /// Used if the whole request fails. A statement's error travels with 200.
+    /// The status if the whole request fails. The error of one statement is sent with 200.
     status: StatusCode,
     code: &'static str,
     sqlite_code: Option<i32>,
@@ -52,7 +52,7 @@ impl Failure {
         self
     }
 
-    /// For an error that came after something took effect, so that a plain retry would repeat it.
+    /// Marks an error that came after something took effect, so that a plain retry would repeat it.
     pub fn after_effects(mut self, effects: &str) -> Self {
         self.0.message = format!("{}; {effects}", self.0.message).into();
         self.with_advice(Advice::OutcomeUnknown)
@@ -86,16 +86,16 @@ impl Failure {
         serde_json::to_writer(out, &error).expect("memory takes any write");
     }
 
-    pub fn to_reply(&self) -> Reply {
+    pub fn to_response(&self) -> Response {
         let mut body = Vec::new();
         self.write_json(&mut body);
-        let mut reply = reply::whole(reply::JSON, body);
-        *reply.status_mut() = self.0.status;
+        let mut response = whole(super::JSON, body);
+        *response.status_mut() = self.0.status;
         if self.0.status == StatusCode::UNAUTHORIZED {
             let challenge = HeaderValue::from_static("Basic realm=\"Dolerite\", charset=\"UTF-8\"");
-            reply.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
-        reply
+        response
     }
 }
 

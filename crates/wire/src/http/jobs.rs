@@ -3,64 +3,101 @@
 //! No program depends on Bedrock's leniency here, so unknown members and bad times are refused, and no
 //! type is guessed. Ids are strings, because an imported one does not fit a JavaScript number.
 
-mod take;
-
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dolerite_node::Identity;
 use dolerite_node::jobs::{self, Child, Command, Family, Job, Taken, normal_time};
-use dolerite_node::{Identity, Node, Origin, Session};
+use dolerite_platform::clock::timeout;
 use hyper::StatusCode;
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::Failure;
-use super::reply::{self, JSON, Reply};
+use super::{Failure, JSON};
+use crate::connection::http::{
+    HttpClient, HttpConnection, OnDisconnect, Response, Unframed, respond, whole,
+};
+use crate::connection::{Interrupted, JobsSession};
 use crate::jobs::{Members, Mistake, Parameters, VERBS, Verb, command, malformed, new_job};
 
 pub(super) const PATH: &str = "v1/jobs";
 
+type Connection = HttpConnection<Unframed<JobsSession>>;
+
 pub(super) async fn answer(
-    node: &Arc<Node>,
-    identity: &Identity,
-    origin: Origin,
+    client: &Arc<HttpClient>,
+    identity: Identity,
     path: &str,
     body: &[u8],
-) -> Result<Reply, Failure> {
+) -> Result<Option<Response>, Failure> {
     let name = path.trim_matches('/').strip_prefix(PATH);
     let verb = name.and_then(|name| Verb::named(name.strip_prefix('/')?));
     let verb = verb.ok_or_else(no_such_command)?;
-    let (command, wait) = read(verb, body, node.limits().max_message)?;
-    let mut session = node.connect_to_jobs(identity).await?;
-    session.set_origin(origin);
-    let result = match command {
-        Command::Take(wanted) => take::take(node, session, wanted, wait).await?,
-        command => {
-            let result = session.run_jobs(&command).await;
-            confirm(&mut session, result).await?
-        }
+    let (command, wait) = read(verb, body, client.node().limits().max_message)?;
+    // The client may leave after its take has committed, and then the jobs have to be put back.
+    let on_disconnect = match command {
+        Command::Take(_) => OnDisconnect::Complete,
+        _ => OnDisconnect::Cancel,
     };
-    Ok(reply::whole(JSON, write(verb, &result)?))
+    let handler = move |mut connection: Connection| async move {
+        let result = run(&mut connection, &command, wait).await;
+        let undo = match &result {
+            Ok(jobs::Reply::Taken(taken)) => taken.undo(),
+            _ => None,
+        };
+        let body = result.and_then(|reply| write(verb, &reply));
+        let response = body.map_or_else(|failure| failure.to_response(), |body| whole(JSON, body));
+        let sent = connection.finish_with(response).await;
+        if let (Err(Interrupted::Closed), Some(undo)) = (&sent, undo) {
+            connection.session().put_back(&undo).await;
+        }
+        sent
+    };
+    Ok(respond(client, identity, JSON, on_disconnect, handler).await)
 }
 
-async fn confirm<T>(session: &mut Session, result: jobs::Result<T>) -> Result<T, Failure> {
-    let durable = session.take_receipt().unwrap_or_default().durable().await;
-    durable.inspect_err(|loss| session.note_lost_commit(loss))?;
-    result.map_err(|failure| match failure {
-        jobs::Failure::Engine(error) => error.into(),
-        jobs::Failure::Refused(refusal) => {
-            let (code, status) = match refusal.status() {
-                404 => ("JOB_NOT_FOUND", StatusCode::NOT_FOUND),
-                405 => ("WRONG_JOB_STATE", StatusCode::CONFLICT),
-                409 => ("LEASE_LOST", StatusCode::CONFLICT),
-                _ => (INVALID, StatusCode::BAD_REQUEST),
+async fn run(
+    connection: &mut Connection,
+    command: &Command,
+    wait: Duration,
+) -> Result<jobs::Reply, Failure> {
+    let reply = connection.open_jobs().await?.run_jobs(command).await?;
+    match (command, &reply) {
+        (Command::Take(take), jobs::Reply::Taken(taken))
+            if taken.jobs.is_empty() && !wait.is_zero() =>
+        {
+            // The loss of the empty take must be reported now, when no job would be lost with the reply.
+            if let Err(Interrupted::CommitLost(error)) = connection.wait_until_durable().await {
+                return Err(error.into());
+            }
+            let (session, disconnect) = connection.session_and_disconnect();
+            let give_up = async {
+                timeout(wait, disconnect).await;
             };
-            Failure::new(code, refusal.to_string()).with_status(status)
+            let taken = session.wait_for_jobs(take, give_up).await?;
+            Ok(jobs::Reply::Taken(taken))
         }
-    })
+        _ => Ok(reply),
+    }
+}
+
+impl From<jobs::Failure> for Failure {
+    fn from(failure: jobs::Failure) -> Self {
+        let refusal = match failure {
+            jobs::Failure::Engine(error) => return error.into(),
+            jobs::Failure::Refused(refusal) => refusal,
+        };
+        let (code, status) = match refusal.status() {
+            404 => ("JOB_NOT_FOUND", StatusCode::NOT_FOUND),
+            405 => ("WRONG_JOB_STATE", StatusCode::CONFLICT),
+            409 => ("LEASE_LOST", StatusCode::CONFLICT),
+            _ => (INVALID, StatusCode::BAD_REQUEST),
+        };
+        Self::new(code, refusal.to_string()).with_status(status)
+    }
 }
 
 const INVALID: &str = "INVALID_PARAMETER";
@@ -77,7 +114,7 @@ fn no_such_command() -> Failure {
     Failure::new("NO_SUCH_ROUTE", message).with_status(StatusCode::NOT_FOUND)
 }
 
-/// Notes which members a command asks for.
+/// Records which members a command asks for, so that any other can be refused.
 struct Strict<'a> {
     members: Members<'a>,
     asked: RefCell<Vec<&'static str>>,

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use dolerite_node::{
-    BackupStatus, DamageReport, Distribution, Fault, Figures, Identity, Node, ShardFigures,
+    BackupStatus, DamageReport, Distribution, Fault, Identity, Metrics, Node, ShardMetrics,
 };
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
@@ -12,25 +12,25 @@ use prometheus::proto::{
 };
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
-use super::reply::{self, Reply};
+use crate::connection::http::{Response, whole};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-pub(super) async fn answer(node: &Node, identity: &Identity) -> Reply {
-    let figures = node.figures(identity).await;
+pub(super) async fn answer(node: &Node, identity: &Identity) -> Response {
+    let metrics = node.metrics().collect(identity).await;
     let mut page = Page::default();
-    page.add_node(node, &figures);
-    page.add_disk(&figures);
-    page.add_work(&figures);
-    page.add_connections(&figures);
+    page.add_node(node, &metrics);
+    page.add_disk(&metrics);
+    page.add_work(&metrics);
+    page.add_connections(&metrics);
     let about_pages = "Memory in versions of pages that are newer than their files.";
     page.gauge(
         "page_memory_bytes",
         &[],
-        figures.page_bytes as f64,
+        metrics.page_bytes as f64,
         about_pages,
     );
-    for shard in &figures.shards {
+    for shard in &metrics.shards {
         let id = shard.status.id.to_string();
         page.add_log(&[("shard", &id)], shard);
         page.add_damage(&[("shard", &id)], &shard.damage);
@@ -39,7 +39,7 @@ pub(super) async fn answer(node: &Node, identity: &Identity) -> Reply {
     }
     page.0.extend(ProcessCollector::for_self().collect());
     let text = TextEncoder::new().encode_to_string(&page.0);
-    reply::whole(
+    whole(
         TEXT_FORMAT,
         text.expect("each family has a name and a sample"),
     )
@@ -50,14 +50,14 @@ struct Page(Vec<MetricFamily>);
 
 #[rustfmt::skip] // A line for each metric, and one for its help.
 impl Page {
-    fn add_node(&mut self, node: &Node, figures: &Figures) {
+    fn add_node(&mut self, node: &Node, metrics: &Metrics) {
         let (limits, sqlite) = (node.limits(), dolerite_node::SQLITE_VERSION);
         let about = [("node", node.name()), ("version", env!("CARGO_PKG_VERSION")), ("sqlite_version", sqlite)];
         self.gauge("info", &about, 1.0,
             "Always 1. The labels name the node and its versions.");
-        self.gauge("databases", &[], node.database_count() as f64,
+        self.gauge("databases", &[], node.catalog().database_count() as f64,
             "Databases that clients can use.");
-        self.gauge("sessions", &[], figures.sessions as f64,
+        self.gauge("sessions", &[], metrics.sessions as f64,
             "Open sessions, as SHOW SESSIONS lists them.");
         self.gauge("max_connections", &[], limits.max_connections as f64,
             "The limit on open connections, over all protocols.");
@@ -66,18 +66,18 @@ impl Page {
         self.gauge("max_total_memory_bytes", &[], limits.engine.max_total_memory as f64,
             "The limit on the memory that all clients hold together.");
         for kind in Fault::KINDS {
-            self.gauge("fault", &[("kind", kind)], figures.faults.iter().any(|one| one.kind == kind).into(),
+            self.gauge("fault", &[("kind", kind)], metrics.faults.iter().any(|one| one.kind == kind).into(),
                 "1 while this node has a fault of that kind. /v1/status says more.");
         }
-        if let Some(expiry) = figures.certificate_expiry {
+        if let Some(expiry) = metrics.certificate_expiry {
             let seconds = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
             self.gauge("certificate_expiry_timestamp_seconds", &[], seconds,
                 "When the first certificate in the --tls-cert chain expires, in Unix time.");
         }
     }
 
-    fn add_disk(&mut self, figures: &Figures) {
-        let space = &figures.space;
+    fn add_disk(&mut self, metrics: &Metrics) {
+        let space = &metrics.space;
         self.gauge("disk_total_bytes", &[], space.total as f64,
             "The size of the volume that holds the data folder.");
         self.gauge("disk_free_bytes", &[], space.free as f64,
@@ -86,39 +86,39 @@ impl Page {
             "What the reserve file holds.");
         self.gauge("disk_room_bytes", &[], space.room as f64,
             "What databases and the log may still take before growth is refused.");
-        self.counter("slow_syncs_total", &[], figures.slow_syncs,
+        self.counter("slow_syncs_total", &[], metrics.slow_syncs,
             "Syncs of the log or of a checkpoint that took a second or more.");
-        self.gauge("largest_database_size_bytes", &[], figures.largest_database as f64,
+        self.gauge("largest_database_size_bytes", &[], metrics.largest_database as f64,
             "The size of the largest database on this node.");
-        for (name, size) in &figures.database_sizes {
+        for (name, size) in &metrics.database_sizes {
             self.gauge("database_size_bytes", &[("database", name)], *size as f64,
                 "The size of each of the 100 largest databases on this node that the user may read.");
         }
     }
 
-    fn add_work(&mut self, figures: &Figures) {
-        for (kind, times) in &figures.times {
+    fn add_work(&mut self, metrics: &Metrics) {
+        for (kind, times) in &metrics.times {
             self.counter("statements_total", &[("kind", kind)], times.count(),
                 "Statements, batches of cache commands and job commands that have ended, well or not.");
             self.histogram("statement_duration_seconds", &[("kind", kind)], times,
                 "Time spent on each, without the waits for the client and for the log's sync.");
         }
-        for (kind, count) in &figures.errors {
+        for (kind, count) in &metrics.errors {
             self.counter("errors_total", &[("kind", kind)], *count,
                 "Statements, commands and commits that failed.");
         }
-        self.counter("slow_statements_total", &[], figures.slow_statements,
+        self.counter("slow_statements_total", &[], metrics.slow_statements,
             "Statements that took as long as --slow-statement.");
-        self.counter("cache_commands_total", &[], figures.cache_commands,
+        self.counter("cache_commands_total", &[], metrics.cache_commands,
             "Commands on the cache's keys.");
-        for (outcome, count) in figures.optimistic_transactions {
+        for (outcome, count) in metrics.optimistic_transactions {
             self.counter("optimistic_transactions_total", &[("outcome", outcome)], count,
                 "Transactions that began on a snapshot, and were checked against later commits.");
         }
     }
 
-    fn add_connections(&mut self, figures: &Figures) {
-        for frontend in &figures.frontends {
+    fn add_connections(&mut self, metrics: &Metrics) {
+        for frontend in &metrics.frontends {
             let labels = &[("protocol", frontend.name)];
             self.gauge("connections", labels, frontend.open as f64,
                 "Open connections.");
@@ -131,7 +131,7 @@ impl Page {
         }
     }
 
-    fn add_log(&mut self, labels: Labels<'_>, shard: &ShardFigures) {
+    fn add_log(&mut self, labels: Labels<'_>, shard: &ShardMetrics) {
         self.counter("commits_total", labels, shard.commits,
             "Write transactions that this node has run and queued for its log.");
         self.histogram("log_sync_duration_seconds", labels, &shard.syncs,
@@ -163,7 +163,7 @@ impl Page {
             "Bytes that the background scrub has checked.");
     }
 
-    fn add_replication(&mut self, id: &str, shard: &ShardFigures) {
+    fn add_replication(&mut self, id: &str, shard: &ShardMetrics) {
         let (labels, status) = (&[("shard", id)], &shard.status);
         self.gauge("shard_is_leader", labels, shard.is_leader.into(),
             "1 if this node takes the shard's writes.");

@@ -1,20 +1,18 @@
 //! The routes of operators and their tools: health, status, verifying, and changing the cluster.
 
-use std::sync::Arc;
-
 use dolerite_node::{ClusterChange, ClusterRequest, Identity, Node, ShardStatus};
 use hyper::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Failure;
-use super::reply::{self, JSON, Reply};
+use super::{Failure, JSON};
+use crate::connection::http::{Response, whole};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
-enum Order {
+enum ClusterAction {
     Remove {
         node: String,
     },
@@ -39,25 +37,25 @@ enum Order {
     },
 }
 
-pub(super) fn health(outcome: Result<(), String>) -> Reply {
+pub(super) fn health(outcome: Result<(), String>) -> Response {
     let Err(reason) = outcome else {
-        return reply::whole(TEXT, "ok\n");
+        return whole(TEXT, "ok\n");
     };
-    let mut reply = reply::whole(TEXT, format!("{reason}\n"));
-    *reply.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-    reply
+    let mut response = whole(TEXT, format!("{reason}\n"));
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    response
 }
 
-pub(super) async fn status(node: &Node, identity: &Identity) -> Reply {
-    let (counters, cluster) = (node.statistics(), node.status_for(identity).await);
+pub(super) async fn status(node: &Node, identity: &Identity) -> Response {
+    let (counters, cluster) = (node.statistics(), node.status().cluster_for(identity).await);
     let with_backup = |shard: &ShardStatus| {
         let mut fields = json!(shard);
         fields["backup"] = super::backup::status([shard]);
         fields
     };
-    let damage = node.damage(identity);
+    let damage = node.status().damage(identity);
     let damaged = |(name, pages): &(String, u64)| json!({"name": name, "pages": pages});
-    let status = json!({
+    let mut status = json!({
         "node": node.name(),
         "shards": Vec::from_iter(cluster.shards.iter().map(with_backup)),
         "faults": cluster.faults,
@@ -74,7 +72,7 @@ pub(super) async fn status(node: &Node, identity: &Identity) -> Reply {
             "bytes_scrubbed": damage.bytes_scrubbed,
         },
         "balanced": cluster.is_balanced,
-        "database_count": node.database_count(),
+        "database_count": node.catalog().database_count(),
         "transactions": {
             "page_check_commits": counters.page_check_commits.get(),
             "replayed_commits": counters.replayed_commits.get(),
@@ -84,7 +82,15 @@ pub(super) async fn status(node: &Node, identity: &Identity) -> Reply {
         "version": env!("CARGO_PKG_VERSION"),
         "sqlite_version": dolerite_node::SQLITE_VERSION,
     });
-    reply::whole(JSON, status.to_string())
+    for (key, version) in [
+        ("cluster_version", cluster.cluster_version),
+        ("max_cluster_version", cluster.max_cluster_version),
+    ] {
+        if let Some(version) = version {
+            status[key] = json!(version);
+        }
+    }
+    whole(JSON, status.to_string())
 }
 
 #[derive(Default, Deserialize)]
@@ -94,35 +100,42 @@ struct VerifyOptions {
 }
 
 pub(super) async fn verify(
-    node: &Arc<Node>,
+    node: &Node,
     identity: &Identity,
     body: &[u8],
-) -> Result<Reply, Failure> {
+) -> Result<Response, Failure> {
     let options = match body {
         [] => VerifyOptions::default(),
         _ => serde_json::from_slice(body)
             .map_err(|error| Failure::new("PROTOCOL_ERROR", error.to_string()))?,
     };
-    let verdict = node.verify(identity, options.repair).await?;
-    Ok(reply::whole(JSON, json!(verdict).to_string()))
+    let report = node.verifier().verify(identity, options.repair).await?;
+    Ok(whole(JSON, json!(report).to_string()))
 }
 
 pub(super) async fn change_cluster(
     node: &Node,
     identity: &Identity,
     body: &[u8],
-) -> Result<Reply, Failure> {
-    let order = serde_json::from_slice(body);
-    let order = order.map_err(|error| Failure::new("PROTOCOL_ERROR", error.to_string()))?;
+) -> Result<Response, Failure> {
+    let action = serde_json::from_slice(body);
+    let action = action.map_err(|error| Failure::new("PROTOCOL_ERROR", error.to_string()))?;
     let change = |change| (0, ClusterRequest::Change(change));
-    let (shard, request) = match order {
-        Order::Remove { node } => change(ClusterChange::Remove(node)),
-        Order::Promote { node } => change(ClusterChange::SetVoting(node, true)),
-        Order::Demote { node } => change(ClusterChange::SetVoting(node, false)),
-        Order::Priority { node, priority } => change(ClusterChange::SetPriority(node, priority)),
-        Order::Handover { node, shard } => (shard, ClusterRequest::HandOver(node)),
-        Order::Resize { shards, replicas } => change(ClusterChange::Resize { shards, replicas }),
+    let (shard, request) = match action {
+        ClusterAction::Remove { node } => change(ClusterChange::Remove(node)),
+        ClusterAction::Promote { node } => change(ClusterChange::SetVoting(node, true)),
+        ClusterAction::Demote { node } => change(ClusterChange::SetVoting(node, false)),
+        ClusterAction::Priority { node, priority } => {
+            change(ClusterChange::SetPriority(node, priority))
+        }
+        ClusterAction::Handover { node, shard } => (shard, ClusterRequest::HandOver(node)),
+        ClusterAction::Resize { shards, replicas } => {
+            change(ClusterChange::Resize { shards, replicas })
+        }
     };
-    let is_done = node.change_cluster(identity, shard, request).await?;
-    Ok(reply::whole(JSON, json!({"done": is_done}).to_string()))
+    let is_done = node
+        .admin()
+        .change_cluster(identity, shard, request)
+        .await?;
+    Ok(whole(JSON, json!({"done": is_done}).to_string()))
 }

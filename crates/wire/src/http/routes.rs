@@ -1,20 +1,21 @@
-//! From a request to whoever answers it.
+//! From a request to its handler.
 
 use std::borrow::Cow;
-use std::io;
+use std::sync::Arc;
 
 use dolerite_node::FIRST_DATABASE;
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, HeaderValue};
+use hyper::header::{ALLOW, AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::reply::{self, JSON, Reply};
 use super::upload::Upload;
-use super::{Connection, Failure, browsers, console, jobs, metrics, operations, transfer};
-use crate::hrana::{Call, Owner};
+use super::{Failure, JSON, browsers, console, jobs, metrics, operations, transfer};
+use crate::connection::http::{HttpClient, Response, whole};
+use crate::hrana::{self, Batons, Endpoint, Owner};
+use crate::login::identify;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
@@ -27,8 +28,7 @@ enum Route {
     Cluster,
     /// A client asks whether a version of Hrana is spoken.
     Version,
-    Pipeline,
-    Cursor,
+    Hrana(Endpoint),
     File,
     Jobs,
 }
@@ -44,8 +44,8 @@ impl Route {
         };
         // Some clients double the slash when their URL ends in one.
         let route = match (rest.trim_start_matches('/'), database) {
-            ("v2/pipeline" | "v3/pipeline", _) => Self::Pipeline,
-            ("v3/cursor", _) => Self::Cursor,
+            ("v2/pipeline" | "v3/pipeline", _) => Self::Hrana(Endpoint::Pipeline),
+            ("v3/cursor", _) => Self::Hrana(Endpoint::Cursor),
             ("v2" | "v3", _) => Self::Version,
             ("file", Some(_)) => Self::File,
             ("health", _) => Self::Health,
@@ -66,81 +66,71 @@ impl Route {
         match self {
             Self::Health | Self::Status | Self::Metrics | Self::Version => "GET, HEAD",
             Self::Console(_) | Self::WhoAmI => "GET, HEAD",
-            Self::Pipeline | Self::Cursor | Self::Verify | Self::Cluster | Self::Jobs => "POST",
+            Self::Hrana(_) | Self::Verify | Self::Cluster | Self::Jobs => "POST",
             Self::File => "GET, PUT",
         }
     }
 }
 
-impl Connection {
-    pub(super) async fn respond(&self, request: Request<Incoming>) -> io::Result<Reply> {
-        let (head, body) = request.into_parts();
-        let patience = &self.patience;
-        match self.route(&head, Upload { body, patience }).await {
-            Ok(reply) => reply.ok_or_else(|| io::Error::other("the server is stopping")),
-            Err(failure) => Ok(failure.to_reply()),
-        }
-    }
+/// Gives `None` if the request was abandoned halfway.
+pub(super) async fn handle(
+    client: Arc<HttpClient>,
+    batons: &Arc<Batons>,
+    request: Request<Incoming>,
+) -> Option<Response> {
+    let (head, body) = request.into_parts();
+    let routed = route(&client, batons, &head, Upload::new(body, &client)).await;
+    routed.unwrap_or_else(|failure| Some(failure.to_response()))
+}
 
-    /// `None` if the request was given up halfway.
-    async fn route(&self, head: &Parts, upload: Upload<'_>) -> Result<Option<Reply>, Failure> {
-        self.admitted.clone()?;
-        let node = &self.service.node;
-        let (route, database) = Route::of(head.uri.path()).ok_or_else(no_such_route)?;
-        if !route.methods().split(", ").any(|one| head.method == one) {
-            return Ok(Some(wrong_method(route)));
-        }
-        match route {
-            Route::Console(file) => return Ok(Some(file.to_reply())),
-            Route::Health => return Ok(Some(operations::health(node.check_health().await))),
-            Route::Version => return Ok(Some(operations::health(Ok(())))),
-            _ => {}
-        }
-        browsers::check(&head.headers, self.is_local && !node.requires_login())?;
-        let origin = self.hangup.origin;
-        let proof = head.headers.get(hyper::header::AUTHORIZATION);
-        let identity = crate::login::identify(node, origin, proof.map(|it| it.as_bytes())).await?;
-        let reply = match route {
-            Route::Status => operations::status(node, &identity).await,
-            Route::Metrics => metrics::answer(node, &identity).await,
-            Route::WhoAmI => reply::whole(JSON, json!(node.profile(&identity).await?).to_string()),
-            Route::Verify => {
-                let body = upload.whole(node.limits()).await?;
-                operations::verify(node, &identity, &body).await?
-            }
-            Route::Cluster => {
-                let body = upload.whole(node.limits()).await?;
-                operations::change_cluster(node, &identity, &body).await?
-            }
-            Route::Jobs => {
-                let body = upload.whole(node.limits()).await?;
-                jobs::answer(node, &identity, origin, head.uri.path(), &body).await?
-            }
-            Route::File if head.method == Method::GET => {
-                return transfer::export(node, &identity, &database).await;
-            }
-            Route::File => {
-                transfer::import(node, &identity, &database, head.uri.query(), upload).await?
-            }
-            _ => {
-                let call = Call {
-                    body: upload.whole(node.limits()).await?,
-                    node: node.clone(),
-                    batons: self.service.batons.clone(),
-                    owner: Owner {
-                        identity,
-                        database: database.into_owned(),
-                    },
-                    hangup: self.hangup.clone(),
-                };
-                return Ok(match route {
-                    Route::Cursor => reply::produce(node, JSON, |out| call.cursor(out)).await,
-                    _ => reply::produce(node, JSON, |out| call.pipeline(out)).await,
-                });
-            }
-        };
-        Ok(Some(reply))
+async fn route(
+    client: &Arc<HttpClient>,
+    batons: &Arc<Batons>,
+    head: &Parts,
+    upload: Upload<'_>,
+) -> Result<Option<Response>, Failure> {
+    let node = client.node();
+    let (route, database) = Route::of(head.uri.path()).ok_or_else(no_such_route)?;
+    if !route.methods().split(", ").any(|one| head.method == one) {
+        return Ok(Some(wrong_method(route)));
     }
+    match route {
+        Route::Console(file) => return Ok(Some(file.to_response())),
+        Route::Health => return Ok(Some(operations::health(node.status().check_health().await))),
+        Route::Version => return Ok(Some(operations::health(Ok(())))),
+        _ => {}
+    }
+    browsers::check(
+        &head.headers,
+        client.is_local() && !node.authenticator().requires_login(),
+    )?;
+    let credentials = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
+    let identity = identify(node, client.origin(), credentials).await?;
+    Ok(Some(match route {
+        Route::Console(_) | Route::Health | Route::Version => unreachable!("these need no login"),
+        Route::Status => operations::status(node, &identity).await,
+        Route::Metrics => metrics::answer(node, &identity).await,
+        Route::WhoAmI => whole(
+            JSON,
+            json!(node.catalog().profile(&identity).await?).to_string(),
+        ),
+        Route::Verify => operations::verify(node, &identity, &upload.whole().await?).await?,
+        Route::Cluster => {
+            operations::change_cluster(node, &identity, &upload.whole().await?).await?
+        }
+        Route::File if head.method == Method::PUT => {
+            transfer::import(node, &identity, &database, head.uri.query(), upload).await?
+        }
+        Route::File => return transfer::export(client, identity, &database).await,
+        Route::Jobs => {
+            return jobs::answer(client, identity, head.uri.path(), &upload.whole().await?).await;
+        }
+        Route::Hrana(endpoint) => {
+            let database = database.into_owned();
+            let (owner, body) = (Owner { identity, database }, upload.whole().await?);
+            return Ok(hrana::answer(client, batons.clone(), endpoint, owner, body).await);
+        }
+    }))
 }
 
 fn no_such_route() -> Failure {
@@ -149,15 +139,15 @@ fn no_such_route() -> Failure {
     Failure::new("NO_SUCH_ROUTE", message).with_status(StatusCode::NOT_FOUND)
 }
 
-fn wrong_method(route: Route) -> Reply {
+fn wrong_method(route: Route) -> Response {
     let failure = Failure::new(
         "WRONG_METHOD",
         format!("this route takes {}", route.methods()),
     );
-    let mut reply = failure
+    let mut response = failure
         .with_status(StatusCode::METHOD_NOT_ALLOWED)
-        .to_reply();
+        .to_response();
     let methods = HeaderValue::from_static(route.methods());
-    reply.headers_mut().insert(ALLOW, methods);
-    reply
+    response.headers_mut().insert(ALLOW, methods);
+    response
 }

@@ -6,20 +6,23 @@ use dolerite_node::{Export, Identity, Node};
 use hyper::StatusCode;
 use hyper::header::CONTENT_LENGTH;
 
-use super::reply::{self, JSON, Reply};
 use super::upload::Upload;
-use super::{Failure, Outlet};
+use super::{Failure, JSON};
+use crate::connection::Interrupted;
+use crate::connection::http::{
+    HttpClient, HttpConnection, OnDisconnect, Response, Unframed, respond, whole,
+};
 
 const SQLITE_FILE: &str = "application/vnd.sqlite3";
 const PART_SIZE: usize = 256 << 10;
 
 pub(super) async fn import(
-    node: &Arc<Node>,
+    node: &Node,
     identity: &Identity,
     name: &str,
     query: Option<&str>,
     mut upload: Upload<'_>,
-) -> Result<Reply, Failure> {
+) -> Result<Response, Failure> {
     let (mut replaces, mut is_dry_run) = (false, false);
     for option in query.unwrap_or_default().split_terminator('&') {
         match option {
@@ -33,50 +36,52 @@ pub(super) async fn import(
             }
         }
     }
-    let mut import = node.import(identity, name, replaces).await?;
+    let mut import = node.transfers().import(identity, name, replaces).await?;
     if is_dry_run {
-        return Ok(reply::whole(JSON, "{}"));
+        return Ok(whole(JSON, "{}"));
     }
     while let Some(piece) = upload.next().await? {
         if let Err(error) = import.write(&piece) {
             drop(import);
-            // Most clients read no reply until they have sent everything.
+            // Most clients read no response until they have sent everything.
             while let Ok(Some(_)) = upload.next().await {}
             return Err(error.into());
         }
     }
     import.finish().await?;
-    let mut reply = reply::whole(JSON, "{}");
-    *reply.status_mut() = StatusCode::CREATED;
-    Ok(reply)
+    let mut response = whole(JSON, "{}");
+    *response.status_mut() = StatusCode::CREATED;
+    Ok(response)
 }
 
 pub(super) async fn export(
-    node: &Arc<Node>,
-    identity: &Identity,
+    client: &Arc<HttpClient>,
+    identity: Identity,
     name: &str,
-) -> Result<Option<Reply>, Failure> {
-    let export = node.export(identity, name).await?;
+) -> Result<Option<Response>, Failure> {
+    let export = client.node().transfers().export(&identity, name).await?;
     let size = export.size();
-    let reply = reply::produce(node, SQLITE_FILE, |outlet| send(export, outlet)).await;
-    Ok(reply.map(|mut reply| {
-        reply.headers_mut().insert(CONTENT_LENGTH, size.into());
-        reply
-    }))
+    let handler = |connection| send(export, connection);
+    let mut response = respond(client, identity, SQLITE_FILE, OnDisconnect::Cancel, handler).await;
+    if let Some(response) = &mut response {
+        response.headers_mut().insert(CONTENT_LENGTH, size.into());
+    }
+    Ok(response)
 }
 
-async fn send(mut export: Export, mut outlet: Outlet) {
+async fn send(
+    mut export: Export,
+    mut connection: HttpConnection<Unframed>,
+) -> Result<(), Interrupted> {
     loop {
-        let mut part = match export.read(PART_SIZE) {
-            Ok(part) => part,
-            Err(error) => return tracing::warn!("an export was broken off: {error}"),
-        };
+        *connection.output() = export.read(PART_SIZE).map_err(|error| {
+            tracing::warn!("an export was broken off: {error}");
+            Interrupted::Closed
+        })?;
         if export.is_at_end() {
             drop(export);
-            return outlet.finish(part).await;
+            return connection.finish().await;
         }
-        if outlet.send(&mut part).await.is_err() {
-            return;
-        }
+        connection.flush().await?;
     }
 }

@@ -2,6 +2,8 @@
 
 use dolerite_node::{Error, ErrorKind};
 
+use crate::connection::Interrupted;
+
 pub type Result<T, E = PgError> = std::result::Result<T, E>;
 
 /// The SQLSTATEs that the protocol raises by itself. Those of the engine are in [`sqlstate`].
@@ -42,11 +44,11 @@ pub enum Severity {
     Error,
     /// The client is told, then the connection closes.
     Fatal,
-    /// Nobody is left to tell.
+    /// The connection is over, so the error is not sent.
     Disconnected,
 }
 
-/// Boxed, so that the `Result` of every step on the hot path stays one word.
+/// The report is boxed, so that the `Result` of every step on the hot path stays one word.
 #[derive(Debug)]
 pub struct PgError(pub Box<Report>);
 
@@ -108,6 +110,10 @@ impl PgError {
         self.0.severity != Severity::Error
     }
 
+    pub fn is_disconnect(&self) -> bool {
+        self.0.severity == Severity::Disconnected
+    }
+
     pub fn hint(mut self, hint: impl ToString) -> Self {
         self.0.hint = Some(hint.to_string());
         self
@@ -144,6 +150,15 @@ impl From<Error> for PgError {
         match error.kind() {
             ErrorKind::SessionLost => report.fatal(),
             _ => report,
+        }
+    }
+}
+
+impl From<Interrupted> for PgError {
+    fn from(interrupted: Interrupted) -> Self {
+        match interrupted {
+            Interrupted::CommitLost(error) => error.into(),
+            Interrupted::Closed => Self::disconnected(),
         }
     }
 }

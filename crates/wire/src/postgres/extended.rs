@@ -4,18 +4,21 @@
 //! Describe is answered with the Execute that follows it, so that it can see the values, and an
 //! Execute that is the last before a Sync is a transaction by itself.
 
+use std::sync::Arc;
+
 use dolerite_node::{Scope, TransactionState, Value, sql};
 
+use super::backend::{Backend, admit, check_not_failed};
 use super::codec::{Decoder, Format};
 use super::command::Command;
-use super::connection::Connection;
 use super::error::{PgError, Result, code, excerpt, utf8};
-use super::execute::{Describe, Next, Step};
+use super::execute::{Describe, Next, Step, run, send_description, start};
 use super::input::{Body, Frame, tag};
-use super::plan::{Action, Outlook, Purpose};
+use super::plan::{Action, Lookahead, Plan, Purpose};
 use super::portal::{Portal, Stage};
-use super::registry::Prepared;
+use super::registry::{Prepared, Registry};
 use super::reply;
+use super::shape::Shape;
 use super::typing::PgType;
 
 const STATEMENT: u8 = b'S';
@@ -24,242 +27,237 @@ const PORTAL: u8 = b'P';
 /// How many messages an Execute examines for a write, which keeps a long batch linear.
 const LOOK_AHEAD: usize = 256;
 
-impl Connection {
-    pub async fn parse(&mut self, frame: Frame) -> Result<()> {
-        let mut body = self.input.body(frame);
-        let (name, script) = (body.string()?, utf8(body.string()?)?);
-        let count = body.u16()?;
-        let (oids, _) = body.bytes(4 * usize::from(count))?.as_chunks::<4>();
-        body.end()?;
-        if name.is_empty() {
-            self.registry.close_statement(name);
-        }
-        let mut statements = sql::split(script);
-        let text = statements.next().unwrap_or(&script[..0]);
-        if statements.next().is_some() {
-            let message = "cannot insert multiple commands into a prepared statement";
-            return Err(PgError::new(code::SYNTAX, message));
-        }
-        let plan = self
-            .planner
-            .plan(
-                text,
-                Purpose::Prepare,
-                &mut self.session,
-                &self.settings.user,
-            )
-            .await;
-        let plan = self
-            .admit(plan)
-            .map_err(|error| error.locate(script, text))?;
+pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+    let id = backend.channel.new_statement_id();
+    let (session, input) = backend.channel.session_and_input();
+    let mut body = input.body(frame);
+    let (name, script) = (body.string()?, utf8(body.string()?)?);
+    let count = body.u16()?;
+    let (oids, _) = body.bytes(4 * usize::from(count))?.as_chunks::<4>();
+    body.end()?;
+    if name.is_empty() {
+        backend.registry.close_statement(name);
+    }
+    let text = only_statement(script)?;
+    let plan = backend.planner.plan(text, Purpose::Prepare, session).await;
+    let plan = admit(session, plan).map_err(|error| error.locate(script, text))?;
 
-        let fallback = self
-            .settings
-            .describes_untyped_as_text()
-            .then_some(PgType::Text);
-        let decoder = |index: usize| {
-            let oid = oids.get(index).map_or(0, |&oid| u32::from_be_bytes(oid));
-            match Decoder::for_parameter(oid, plan.parameters.get(index).copied().flatten()) {
-                Decoder::Untyped => Decoder::for_parameter(0, fallback),
-                typed => typed,
-            }
+    let fallback = backend
+        .transaction
+        .settings()
+        .describes_untyped_as_text()
+        .then_some(PgType::Text);
+    let decoder = |index: usize| {
+        let oid = oids.get(index).map_or(0, |&oid| u32::from_be_bytes(oid));
+        match Decoder::for_parameter(oid, plan.parameters.get(index).copied().flatten()) {
+            Decoder::Untyped => Decoder::for_parameter(0, fallback),
+            typed => typed,
+        }
+    };
+    let statement = Prepared {
+        id,
+        decoders: (0..oids.len().max(plan.parameters.len()))
+            .map(decoder)
+            .collect(),
+        shape: plan.shape.clone(),
+        frozen: false,
+        plan,
+    };
+    backend.registry.add_statement(name, statement)?;
+    reply::bare(backend.channel.output(), reply::tag::PARSE_COMPLETE);
+    Ok(())
+}
+
+/// The one statement of `script`, which may be empty.
+fn only_statement(script: &str) -> Result<&str> {
+    let mut statements = sql::split(script);
+    let text = statements.next().unwrap_or(&script[..0]);
+    if statements.next().is_some() {
+        let message = "cannot insert multiple commands into a prepared statement";
+        return Err(PgError::new(code::SYNTAX, message));
+    }
+    Ok(text)
+}
+
+pub fn bind(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+    let (session, input) = backend.channel.session_and_input();
+    let mut body = input.body(frame);
+    let (name, statement_name) = (body.string()?, body.string()?);
+    backend.registry.vacate_portal(name, session)?;
+    let spare = backend.registry.take_spare_portal();
+    let statement = backend.registry.statement(statement_name)?;
+    let mut portal = Portal::new(statement.plan.clone(), statement.shape.clone(), spare);
+    portal.frozen = statement.frozen;
+    portal.origin.0.extend_from_slice(statement_name);
+    portal.origin.1 = Some(statement.id);
+
+    read_formats(&mut body, &mut portal.formats)?;
+    read_parameters(&mut body, &statement.decoders, &mut portal)?;
+    read_formats(&mut body, &mut portal.formats)?;
+    body.end()?;
+    if let Some(shape) = &portal.shape {
+        check_format_count(&portal.formats, shape.width(), "result columns")?;
+    }
+    check_not_failed(session, &portal.plan)?;
+    backend.registry.put_portal(name, portal, session)?;
+    reply::bare(backend.channel.output(), reply::tag::BIND_COMPLETE);
+    Ok(())
+}
+
+pub async fn describe(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+    let (kind, name) = read_target(backend.channel.input().body(frame))?;
+    if kind == STATEMENT {
+        return describe_statement(backend, frame);
+    }
+    let name = name.to_vec();
+    // A client that wants its answer sends more, if only a Flush. Waiting for that keeps the
+    // types from depending on where the network cut a batch.
+    let next = backend.channel.peek().await?;
+    if next.tag == tag::EXECUTE && backend.channel.input().body(next).string()? == name {
+        backend.channel.take(next);
+        return execute(backend, next, true).await;
+    }
+    let mut portal = backend.registry.take_portal(&name)?;
+    let result = Box::pin(describe_alone(backend, &mut portal)).await;
+    return_portal(backend, &name, portal, result)
+}
+
+fn describe_statement(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+    let (_, name) = read_target(backend.channel.input().body(frame))?;
+    let plan = backend.registry.statement(name)?.plan.clone();
+    let fetched_shape = shape_of_fetch(&backend.registry, &plan);
+    let statement = backend.registry.statement(name)?;
+    statement.frozen = true;
+    if let Some(shape) = fetched_shape {
+        statement.shape = shape;
+    }
+    let out = backend.channel.output();
+    reply::message(out, reply::tag::PARAMETER_DESCRIPTION, |out| {
+        out.extend((statement.decoders.len() as u16).to_be_bytes());
+        for decoder in &statement.decoders {
+            out.extend(decoder.oid().to_be_bytes());
+        }
+    });
+    match &statement.shape {
+        Some(shape) => shape.describe(&[], out),
+        None => reply::bare(out, reply::tag::NO_DATA),
+    }
+    Ok(())
+}
+
+/// If `plan` is a FETCH, the columns of the cursor that it names now.
+fn shape_of_fetch(registry: &Registry, plan: &Plan) -> Option<Option<Arc<Shape>>> {
+    let Action::Command(Command::Fetch {
+        name, skip: false, ..
+    }) = &plan.action
+    else {
+        return None;
+    };
+    let cursor = registry.find_portal(name.as_bytes());
+    Some(cursor.and_then(|cursor| cursor.shape.clone()))
+}
+
+/// A read may start early to show what its columns hold. A write never does.
+async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Result<()> {
+    check_not_failed(backend.channel.session(), &portal.plan)?;
+    let unknown = portal
+        .shape
+        .as_ref()
+        .is_some_and(|shape| shape.expected.contains(&None));
+    if portal.stage == Stage::Bound && unknown && !portal.frozen && !portal.plan.writes {
+        let scope = Scope::Batch {
+            writes: write_is_coming(backend),
         };
-        let statement = Prepared {
-            id: self.output.position(),
-            decoders: (0..oids.len().max(plan.parameters.len()))
-                .map(decoder)
-                .collect(),
-            shape: plan.shape.clone(),
-            frozen: false,
-            plan,
-        };
-        self.registry.add_statement(name, statement)?;
-        reply::bare(&mut self.output.bytes, reply::tag::PARSE_COMPLETE);
-        Ok(())
+        backend.channel.begin_statement();
+        start(backend, portal, scope, true).await?;
     }
-
-    pub fn bind(&mut self, frame: Frame) -> Result<()> {
-        let mut body = self.input.body(frame);
-        let (name, statement_name) = (body.string()?, body.string()?);
-        self.registry.vacate_portal(name, &mut self.session)?;
-        let spare = self.registry.spare_portal.take();
-        let statement = self.registry.statement(statement_name)?;
-        let mut portal = Portal::new(statement.plan.clone(), statement.shape.clone(), spare);
-        portal.frozen = statement.frozen;
-        portal.origin.0.extend_from_slice(statement_name);
-        portal.origin.1 = Some(statement.id);
-
-        read_formats(&mut body, &mut portal.formats)?;
-        read_parameters(&mut body, &statement.decoders, &mut portal)?;
-        read_formats(&mut body, &mut portal.formats)?;
-        body.end()?;
-        if let Some(shape) = &portal.shape {
-            check_format_count(&portal.formats, shape.width(), "result columns")?;
-        }
-        self.check_block(&portal.plan)?;
-        self.registry.put_portal(name, portal, &mut self.session)?;
-        reply::bare(&mut self.output.bytes, reply::tag::BIND_COMPLETE);
-        Ok(())
+    if let Some(shape) = shape_of_fetch(&backend.registry, &portal.plan) {
+        portal.shape = shape;
     }
+    portal.frozen = true;
+    send_description(&mut backend.channel, portal, Describe::Always);
+    Ok(())
+}
 
-    pub async fn describe(&mut self, frame: Frame) -> Result<()> {
-        let (kind, name) = read_target(self.input.body(frame))?;
-        if kind == STATEMENT {
-            return self.describe_statement(frame);
-        }
-        let name = name.to_vec();
-        // A client that wants its answer sends more, if only a Flush. Waiting for that keeps the
-        // types from depending on where the network cut a batch.
-        let next = self.peek().await?;
-        if next.tag == tag::EXECUTE && self.input.body(next).string()? == name {
-            self.input.take(next);
-            return self.execute(next, true).await;
-        }
-        let mut portal = self.registry.take_portal(&name)?;
-        let result = Box::pin(self.describe_alone(&mut portal)).await;
-        self.return_portal(&name, portal, result)
+/// `describe` says that a Describe of the same portal is still to be answered.
+pub async fn execute(backend: &mut Backend<'_>, frame: Frame, describe: bool) -> Result<()> {
+    let mut body = backend.channel.input().body(frame);
+    let name = body.string()?.to_vec();
+    let limit = match body.u32()?.cast_signed() {
+        ..=0 => u64::MAX,
+        limit => limit as u64,
+    };
+    body.end()?;
+    let mut portal = backend.registry.take_portal(&name)?;
+    let next = match backend.channel.input().next_tag() {
+        Some(tag::SYNC) => Next::Sync,
+        _ => Next::Statements {
+            writes: portal.plan.writes || write_is_coming(backend),
+        },
+    };
+    let describe = if describe {
+        Describe::Always
+    } else {
+        Describe::No
+    };
+    let step = Step {
+        describe,
+        limit,
+        next,
+    };
+    let result = run(backend, &mut portal, step).await;
+    return_portal(backend, &name, portal, result)
+}
+
+fn return_portal(
+    backend: &mut Backend<'_>,
+    name: &[u8],
+    portal: Box<Portal>,
+    result: Result<()>,
+) -> Result<()> {
+    // A DECLARE can take the name of the portal that it ran in.
+    if result.is_err() || backend.registry.find_portal(name).is_some() {
+        backend.retire(portal);
+        return result;
     }
+    backend.put_portal(name, portal)
+}
 
-    fn describe_statement(&mut self, frame: Frame) -> Result<()> {
-        let (_, name) = read_target(self.input.body(frame))?;
-        let statement = self.registry.statement(name)?;
-        statement.frozen = true;
-        let out = &mut self.output.bytes;
-        reply::message(out, reply::tag::PARAMETER_DESCRIPTION, |out| {
-            out.extend((statement.decoders.len() as u16).to_be_bytes());
-            out.extend(
-                statement
-                    .decoders
-                    .iter()
-                    .flat_map(|decoder| decoder.oid().to_be_bytes()),
-            );
-        });
-        let (plan, mut shape) = (statement.plan.clone(), statement.shape.clone());
-        if let Action::Command(Command::Fetch {
-            name: cursor,
-            skip: false,
-            ..
-        }) = &plan.action
-        {
-            shape = self
-                .registry
-                .find_portal(cursor.as_bytes())
-                .and_then(|it| it.shape.clone());
-            self.registry.statement(name)?.shape.clone_from(&shape);
-        }
-        match shape {
-            Some(shape) => shape.describe(&[], out),
-            None => reply::bare(out, reply::tag::NO_DATA),
-        }
-        Ok(())
+/// Whether a transaction begins here, and the messages already received show that it writes.
+fn write_is_coming(backend: &mut Backend<'_>) -> bool {
+    if backend.channel.session().state() != TransactionState::Idle {
+        return false;
     }
-
-    /// A read may start early to show what its columns hold. A write never does.
-    async fn describe_alone(&mut self, portal: &mut Portal) -> Result<()> {
-        self.check_block(&portal.plan)?;
-        let unknown = portal
-            .shape
-            .as_ref()
-            .is_some_and(|shape| shape.expected.contains(&None));
-        if portal.stage == Stage::Bound && unknown && !portal.frozen && !portal.plan.writes {
-            let scope = Scope::Batch {
-                writes: self.write_is_coming(),
-            };
-            self.begin_statement();
-            self.start(portal, scope, true).await?;
-        }
-        if let Action::Command(Command::Fetch {
-            name, skip: false, ..
-        }) = &portal.plan.action
-        {
-            portal.shape = self
-                .registry
-                .find_portal(name.as_bytes())
-                .and_then(|it| it.shape.clone());
-        }
-        portal.frozen = true;
-        self.send_description(portal, Describe::Always);
-        Ok(())
-    }
-
-    /// `describe` says that a Describe of the same portal is still to be answered.
-    pub async fn execute(&mut self, frame: Frame, describe: bool) -> Result<()> {
-        let mut body = self.input.body(frame);
-        let name = body.string()?.to_vec();
-        let limit = match body.u32()?.cast_signed() {
-            ..=0 => u64::MAX,
-            limit => limit as u64,
-        };
-        body.end()?;
-        let mut portal = self.registry.take_portal(&name)?;
-        let next = match self.input.next_tag() {
-            Some(tag::SYNC) => Next::Sync,
-            _ => Next::Statements {
-                writes: portal.plan.writes || self.write_is_coming(),
-            },
-        };
-        let describe = if describe {
-            Describe::Always
-        } else {
-            Describe::No
-        };
-        let result = self
-            .run(
-                &mut portal,
-                Step {
-                    describe,
-                    limit,
-                    next,
-                },
-            )
-            .await;
-        self.return_portal(&name, portal, result)
-    }
-
-    fn return_portal(
-        &mut self,
-        name: &[u8],
-        portal: Box<Portal>,
-        result: Result<()>,
-    ) -> Result<()> {
-        // A DECLARE can take the name of the portal that it ran in.
-        if result.is_err() || self.registry.find_portal(name).is_some() {
-            self.registry.retire(portal, &mut self.session);
-            return result;
-        }
-        self.registry.put_portal(name, portal, &mut self.session)
-    }
-
-    /// Whether a transaction begins here, and the messages already received show that it writes.
-    fn write_is_coming(&mut self) -> bool {
-        if self.session.state() != TransactionState::Idle {
-            return false;
-        }
-        let outlook = self.input.ahead().take(LOOK_AHEAD).find_map(|frame| {
-            let mut body = self.input.body(frame);
+    let lookahead = backend
+        .channel
+        .input()
+        .ahead()
+        .take(LOOK_AHEAD)
+        .find_map(|frame| {
+            let mut body = backend.channel.input().body(frame);
             let mut second_string = || body.string().and_then(|_| body.string()).ok();
             match frame.tag {
-                tag::SYNC | tag::QUERY => Some(Outlook::Ends),
-                tag::PARSE => Outlook::of(sql::split(utf8(second_string()?).ok()?).next()?),
-                tag::BIND => self
+                tag::SYNC | tag::QUERY => Some(Lookahead::Ends),
+                tag::PARSE => Lookahead::of(sql::split(utf8(second_string()?).ok()?).next()?),
+                tag::BIND => backend
                     .registry
                     .find_statement(second_string()?)?
                     .plan
-                    .outlook(),
+                    .lookahead(),
                 _ => None,
             }
         });
-        outlook == Some(Outlook::Writes)
-    }
+    lookahead == Some(Lookahead::Writes)
+}
 
-    pub fn close_object(&mut self, frame: Frame) -> Result<()> {
-        match read_target(self.input.body(frame))? {
-            (STATEMENT, name) => self.registry.close_statement(name),
-            (_, name) => self.registry.close_portal(name, &mut self.session),
-        }
-        reply::bare(&mut self.output.bytes, reply::tag::CLOSE_COMPLETE);
-        Ok(())
+pub fn close(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+    let (session, input) = backend.channel.session_and_input();
+    match read_target(input.body(frame))? {
+        (STATEMENT, name) => backend.registry.close_statement(name),
+        (_, name) => backend.registry.close_portal(name, session),
     }
+    reply::bare(backend.channel.output(), reply::tag::CLOSE_COMPLETE);
+    Ok(())
 }
 
 /// What a Describe or a Close is about.

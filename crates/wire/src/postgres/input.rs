@@ -1,16 +1,11 @@
 //! What the client has sent: one buffer, cut into messages that are decoded where they lie.
-//!
-//! A length in a header is a claim, and allocates nothing. The buffer grows only when bytes that
-//! really arrived have filled it, and shrinks again when they have been used.
 
 use super::error::{PgError, Result, code};
+use crate::connection::InputBuffer;
 
 const HEADER: usize = 5;
-const FIRST_SIZE: usize = 1 << 10;
-/// The most that a connection keeps while its client is silent.
-const IDLE_SIZE: usize = 16 << 10;
-/// The most that is read in one go, unless a single message is larger.
-const BATCH_SIZE: usize = 128 << 10;
+const FIRST_READ_SIZE: usize = 1 << 10;
+const IDLE_CAPACITY: usize = 16 << 10;
 
 pub mod tag {
     pub const BIND: u8 = b'B';
@@ -28,7 +23,7 @@ pub mod tag {
     pub const TERMINATE: u8 = b'X';
 }
 
-/// A whole message in the buffer. It is valid until the next [`Input::room`].
+/// A whole message in the buffer. It is valid until the next read.
 #[derive(Clone, Copy)]
 pub struct Frame {
     pub tag: u8,
@@ -37,26 +32,21 @@ pub struct Frame {
 }
 
 pub struct Input {
-    buffer: Vec<u8>,
-    /// `buffer[start..end]` has been received and not yet taken.
-    start: usize,
-    end: usize,
+    buffer: InputBuffer,
     max_message: usize,
 }
 
 impl Input {
     pub fn new(max_message: usize) -> Self {
         Self {
-            buffer: vec![0; FIRST_SIZE],
-            start: 0,
-            end: 0,
+            buffer: InputBuffer::new(FIRST_READ_SIZE, IDLE_CAPACITY),
             max_message,
         }
     }
 
     /// The next message, if all of it has arrived.
     pub fn peek(&self) -> Result<Option<Frame>> {
-        let Some((tag, length)) = self.header_at(self.start) else {
+        let Some((tag, length)) = self.header() else {
             return Ok(None);
         };
         if length < 4 || length > self.max_message {
@@ -65,75 +55,56 @@ impl Input {
         if !tag.is_ascii_alphabetic() {
             return Err(unexpected_message(tag));
         }
-        Ok(self.frame_at(self.start))
+        Ok(self.frame_at(self.buffer.position()))
     }
 
     pub fn take(&mut self, next: Frame) {
-        self.start = next.end;
+        self.buffer.consume(next.end - self.buffer.position());
     }
 
     /// The whole messages that follow, without taking them.
     pub fn ahead(&self) -> impl Iterator<Item = Frame> {
-        std::iter::successors(self.frame_at(self.start), |frame| self.frame_at(frame.end))
+        std::iter::successors(self.frame_at(self.buffer.position()), |frame| {
+            self.frame_at(frame.end)
+        })
     }
 
     /// The tag of the next message, if its first byte has arrived.
     pub fn next_tag(&self) -> Option<u8> {
-        self.buffer[self.start..self.end].first().copied()
+        self.buffer.first().copied()
     }
 
     pub fn body(&self, frame: Frame) -> Body<'_> {
-        Body(&self.buffer[frame.start..frame.end])
+        Body(&self.buffer.since(frame.start)[..frame.end - frame.start])
     }
 
-    /// Whether the last read filled the buffer, so that more is probably waiting.
-    pub fn is_full(&self) -> bool {
-        self.end == self.buffer.len()
+    /// The buffer to receive into.
+    pub fn buffer(&mut self) -> &mut InputBuffer {
+        &mut self.buffer
     }
 
-    /// Where to read to, once `peek` has found no whole message. Never empty.
-    pub fn room(&mut self) -> &mut [u8] {
-        let size = self.next_size();
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            self.end -= self.start;
-            self.start = 0;
-        }
-        if size != self.buffer.len() {
-            self.buffer
-                .reserve_exact(size.saturating_sub(self.buffer.len()));
-            self.buffer.resize(size, 0);
-            self.buffer.shrink_to_fit();
-        }
-        &mut self.buffer[self.end..]
+    pub fn max_message(&self) -> usize {
+        self.max_message
     }
 
-    pub fn received(&mut self, count: usize) {
-        self.end += count;
-    }
-
-    /// The size that [`Input::room`] will give the buffer.
-    pub fn next_size(&self) -> usize {
-        let size = self.buffer.len();
-        let unfinished = self
-            .header_at(self.start)
-            .map_or(0, |(_, length)| length + 1);
-        let ceiling = match (unfinished, self.is_full() && size <= BATCH_SIZE) {
-            (0, false) => IDLE_SIZE,
-            _ => unfinished.max(BATCH_SIZE),
-        };
-        ceiling.min(if self.is_full() { size * 2 } else { size })
+    /// The tag and the length of the next message, whatever they are, if they have arrived.
+    pub fn header(&self) -> Option<(u8, usize)> {
+        self.header_at(self.buffer.position())
     }
 
     fn header_at(&self, at: usize) -> Option<(u8, usize)> {
-        let [tag, length @ ..] = *self.buffer[at..self.end].first_chunk::<HEADER>()?;
+        let [tag, length @ ..] = *self.buffer.since(at).first_chunk::<HEADER>()?;
         Some((tag, u32::from_be_bytes(length) as usize))
     }
 
     fn frame_at(&self, at: usize) -> Option<Frame> {
         let (tag, length) = self.header_at(at)?;
         let (start, end) = (at + HEADER, at + 1 + length);
-        (start <= end && end <= self.end).then_some(Frame { tag, start, end })
+        (start <= end && end <= self.buffer.position() + self.buffer.len()).then_some(Frame {
+            tag,
+            start,
+            end,
+        })
     }
 
     #[cold]
@@ -223,35 +194,19 @@ mod tests {
     }
 
     /// Returns the lengths of the messages that `bytes` completes.
-    fn feed(input: &mut Input, mut bytes: &[u8]) -> Vec<usize> {
+    fn feed(input: &mut Input, bytes: &[u8]) -> Vec<usize> {
         let mut lengths = Vec::new();
-        while !bytes.is_empty() {
-            let count = std::io::Read::read(&mut bytes, input.room()).unwrap();
-            assert!(count > 0);
-            input.received(count);
-            while let Some(frame) = input.peek().unwrap() {
-                input.take(frame);
-                lengths.push(input.body(frame).0.len());
-            }
+        input.buffer().feed(bytes);
+        while let Some(frame) = input.peek().unwrap() {
+            input.take(frame);
+            lengths.push(input.body(frame).0.len());
         }
         lengths
     }
 
     #[test]
-    fn the_buffer_follows_what_has_arrived() {
-        let mut input = Input::new(64 << 20);
-        let large = message(8 << 20);
-        assert!(feed(&mut input, &large[..3000]).is_empty());
-        input.room();
-        assert!(input.buffer.capacity() <= 6000);
-        assert_eq!(feed(&mut input, &large[3000..]), [8 << 20]);
-        input.room();
-        assert!(input.buffer.capacity() <= IDLE_SIZE);
-    }
-
-    #[test]
     fn messages_survive_any_cut() {
-        let lengths = [0, 1, 1019, 70_000, 3, 300_000, 0, BATCH_SIZE - HEADER, 9];
+        let lengths = [0, 1, 1019, 70_000, 3, 300_000, 0, (128 << 10) - HEADER, 9];
         let stream: Vec<u8> = lengths.into_iter().flat_map(message).collect();
         for piece in [1, 2, 7, 1024, 50_000, stream.len()] {
             let mut input = Input::new(1 << 20);

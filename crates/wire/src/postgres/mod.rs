@@ -2,25 +2,26 @@
 //!
 //! A statement's text becomes a [`plan`], which with values for its parameters is a [`portal`],
 //! which [`execute`] runs. The [`simple`] protocol does all three for each statement of a string;
-//! the [`extended`] one has a message for each. [`connection`] reads those messages from [`input`]
-//! and keeps the transaction's status. Replies collect in [`output`] until the client waits for
-//! them, so that a batch of any length costs one read and one write.
+//! the [`extended`] one has a message for each. [`dispatch`] takes those messages from the [`channel`],
+//! where replies collect until the client waits for them, so that a batch of any length costs one read and
+//! one write.
 
+mod backend;
 mod catalog;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
+mod channel;
 mod codec;
 mod command;
-mod connection;
-mod control;
+mod commands;
 mod copy;
 mod dialect;
+mod dispatch;
 mod error;
 mod execute;
 mod extended;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod input;
 mod literals;
-mod output;
 mod plan;
 mod portal;
 mod registry;
@@ -30,23 +31,85 @@ mod settings;
 mod shape;
 mod simple;
 mod startup;
+mod transaction;
 mod typing;
 mod words;
 
-use std::sync::Arc;
+use dolerite_node::Error;
 
-use dolerite_node::{Node, Socket, timeout};
+use crate::connection::Connection;
+use crate::connection::socket::{Handshake, SocketProtocol};
+use backend::Backend;
+use channel::Channel;
+pub use channel::Postgres;
+use error::{PgError, Result};
+use input::Input;
+use plan::Planner;
+use registry::Registry;
+use transaction::Transaction;
 
-use crate::tls::Tls;
-use connection::Connection;
+impl SocketProtocol for Postgres {
+    const IS_OUTPUT_RESERVED: bool = true;
 
-/// Serves one client until it leaves.
-pub async fn serve(node: Arc<Node>, socket: Socket, tls: Tls) {
-    let login = timeout(
-        node.limits().login_timeout,
-        startup::log_in(&node, socket, &tls),
-    );
-    if let Some((stream, login)) = login.await.flatten() {
-        Connection::serve(node.limits(), stream, login).await;
+    async fn start(handshake: Handshake) -> Option<(Self, Handshake)> {
+        let (startup, handshake) = startup::negotiate(handshake).await?;
+        Some((Self::new(startup), handshake))
     }
+
+    async fn serve(connection: &mut Connection<Self>) {
+        let limits = *connection.node().limits();
+        let startup = connection.protocol().take_startup();
+        let mut input = Input::new(limits.max_message);
+        let login = Box::pin(startup::log_in(connection, &mut input, &startup)).await;
+        let mut backend = Backend {
+            channel: Channel::new(connection, input),
+            transaction: Transaction::new(startup.user.clone()),
+            planner: Planner::new(startup.user),
+            registry: Registry::new(&limits),
+        };
+        if let Err(refusal) = login {
+            return Box::pin(backend.channel.end_with(refusal)).await;
+        }
+        let last_error = match Box::pin(greet(&mut backend, startup.settings)).await {
+            Ok(()) => dispatch::answer_messages(&mut backend).await,
+            Err(error) => error,
+        };
+        backend.registry.close_portals(backend.channel.session());
+        backend.channel.session().rollback();
+        if !last_error.is_disconnect() {
+            Box::pin(backend.channel.end_with(last_error)).await;
+        }
+    }
+
+    fn encode_fatal(&mut self, error: Error, output: &mut Vec<u8>) {
+        reply::error(output, &PgError::from(error).fatal());
+    }
+}
+
+/// Ends the login with the session's variables, its cancel key and the first ReadyForQuery.
+async fn greet(backend: &mut Backend<'_>, settings: Vec<(String, String)>) -> Result<()> {
+    let Backend {
+        channel,
+        transaction,
+        ..
+    } = backend;
+    transaction
+        .apply_startup_settings(channel, settings)
+        .await?;
+    let key = channel.session().cancel_key();
+    reply::message(channel.output(), reply::tag::BACKEND_KEY_DATA, |out| {
+        out.extend(key.id.to_be_bytes());
+        out.extend(key.secret.to_be_bytes());
+    });
+    transaction.ready(channel);
+    Ok(())
+}
+
+#[deprecated = "use connection::socket::serve::<Postgres>"]
+pub async fn serve(
+    node: std::sync::Arc<dolerite_node::Node>,
+    socket: dolerite_node::Socket,
+    tls: crate::tls::Tls,
+) {
+    crate::connection::socket::serve::<Postgres>(node, socket, tls).await
 }

@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use dolerite_node::sql::{self, Kind};
-use dolerite_node::{Description, Error, Session, Statement, Values, Verb};
+use dolerite_node::{Description, Error, Statement, Values, Verb};
 use hashbrown::{HashMap, HashSet};
 
 use super::catalog::{self, CatalogQuery};
@@ -18,6 +18,7 @@ use super::literals;
 use super::shape::Shape;
 use super::typing::{self, PgType, Relations};
 use super::words::Words;
+use crate::connection::Guarded;
 
 /// The memory that a connection spends on plans which nobody asked it to keep.
 const CACHE_SIZE: usize = 64 << 10;
@@ -27,10 +28,10 @@ pub struct Plan {
     pub action: Action,
     /// The inferred type of each parameter that the text uses.
     pub parameters: Vec<Option<PgType>>,
-    /// `None` if it returns no rows.
+    /// The result's columns, or `None` if the statement returns no rows.
     pub shape: Option<Arc<Shape>>,
     pub writes: bool,
-    /// Roughly the memory that it takes.
+    /// Roughly the memory that the plan takes.
     pub size: usize,
 }
 
@@ -43,7 +44,7 @@ pub enum Action {
 
 /// SQL for the engine.
 pub struct Sql {
-    /// Nearly always one. The last gives the result.
+    /// There is nearly always one statement. If there are more, the last gives the result.
     pub statements: Vec<Statement>,
     pub tag: String,
     pub count: Count,
@@ -102,8 +103,8 @@ impl Plan {
         )
     }
 
-    /// Whether it may run in a transaction that has failed.
-    pub fn recovers(&self) -> bool {
+    /// Whether the statement may run in a block that has failed.
+    pub fn may_run_in_failed_block(&self) -> bool {
         match &self.action {
             Action::Sql(sql) => sql
                 .statements
@@ -114,23 +115,23 @@ impl Plan {
         }
     }
 
-    pub fn outlook(&self) -> Option<Outlook> {
+    pub fn lookahead(&self) -> Option<Lookahead> {
         match self.writes {
-            true => Some(Outlook::Writes),
-            false => self.ends_transaction().then_some(Outlook::Ends),
+            true => Some(Lookahead::Writes),
+            false => self.ends_transaction().then_some(Lookahead::Ends),
         }
     }
 }
 
 /// What a statement yet to come means for a transaction that is about to begin. One that will
-/// write does best to queue for the writer now, since then no other commit can overtake it.
+/// write does best to queue for the write lock now, since then no other commit can overtake it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Outlook {
+pub enum Lookahead {
     Writes,
     Ends,
 }
 
-impl Outlook {
+impl Lookahead {
     /// Judges by the text alone: the tables that it names may not exist yet.
     pub fn of(text: &str) -> Option<Self> {
         match Command::parse(text) {
@@ -150,24 +151,33 @@ pub enum Purpose {
     RunNow,
 }
 
-#[derive(Default)]
 pub struct Planner {
+    user: String,
     recent: HashMap<Box<str>, Arc<Plan>>,
     size: usize,
     relations: Relations,
-    /// Hashes of the templates seen lately. One earns a plan by coming twice.
+    /// Hashes of the templates seen lately. A template gets a plan when it comes a second time.
     seen: HashSet<u64>,
 }
 
 impl Planner {
+    pub fn new(user: String) -> Self {
+        Self {
+            user,
+            recent: HashMap::new(),
+            size: 0,
+            relations: Relations::default(),
+            seen: HashSet::new(),
+        }
+    }
+
     /// The plan that `text` shares with others once its [`literals`] are lifted into `values`. `None` if it is to
     /// run as it is, which is also how a mistake in it is reported in the client's own words.
     pub async fn plan_lifted(
         &mut self,
         text: &str,
         values: &mut Values,
-        session: &mut Session,
-        user: &str,
+        session: &mut Guarded,
     ) -> Result<Option<Arc<Plan>>> {
         // For a partial index SQLite compiles a template again for each value, so a plan of its own is better.
         let is_new = !self.recent.contains_key(text);
@@ -180,26 +190,34 @@ impl Planner {
         if self.seen.insert(self.seen.hasher().hash_one(&template)) {
             return Ok(None);
         }
-        match self.plan(&template, Purpose::Prepare, session, user).await {
+        match self.plan(&template, Purpose::Prepare, session).await {
             Err(error) if error.is_about_text() => Ok(None),
             plan => Ok(Some(plan?).filter(|plan| plan.is_plain_sql(&template))),
         }
     }
-    /// `text` is one statement, or empty.
+
+    /// Plans `text`, which is one statement or empty.
     pub async fn plan(
         &mut self,
         text: &str,
         purpose: Purpose,
-        session: &mut Session,
-        user: &str,
+        session: &mut Guarded,
     ) -> Result<Arc<Plan>> {
         if let Some(plan) = self.recent.get(text)
             && is_current(plan, session).await
         {
             return Ok(plan.clone());
         }
-        let plan =
-            Arc::new(Box::pin(build(text, purpose, session, &mut self.relations, user)).await?);
+        let plan = Arc::new(
+            Box::pin(build(
+                text,
+                purpose,
+                session,
+                &mut self.relations,
+                &self.user,
+            ))
+            .await?,
+        );
         // A plan that depends on the schema needs a description to be checked by.
         let is_reusable = match &plan.action {
             Action::Sql(sql) => sql.is_described(),
@@ -217,7 +235,7 @@ impl Planner {
     }
 }
 
-async fn is_current(plan: &Plan, session: &mut Session) -> bool {
+async fn is_current(plan: &Plan, session: &mut Guarded) -> bool {
     let Action::Sql(Sql {
         statements,
         description: Some(then),
@@ -233,7 +251,7 @@ async fn is_current(plan: &Plan, session: &mut Session) -> bool {
 async fn build(
     text: &str,
     purpose: Purpose,
-    session: &mut Session,
+    session: &mut Guarded,
     relations: &mut Relations,
     user: &str,
 ) -> Result<Plan> {
@@ -277,7 +295,7 @@ async fn build(
 async fn build_sql(
     text: &str,
     purpose: Purpose,
-    session: &mut Session,
+    session: &mut Guarded,
     relations: &mut Relations,
     user: &str,
 ) -> Result<Plan> {

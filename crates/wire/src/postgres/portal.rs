@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use dolerite_node::{Cursor, Row, Session, Value, Values};
+use dolerite_node::{Cursor, Row, Value, Values};
 
 use super::codec::Format;
 use super::error::Result;
 use super::plan::Plan;
 use super::shape::Shape;
+use crate::connection::Guarded;
 
 /// How much of a result is read before its columns are described.
 const READ_AHEAD_ROWS: usize = 1000;
@@ -27,7 +28,7 @@ pub struct Portal {
     pub origin: (Vec<u8>, Option<u64>),
     pub stage: Stage,
     pub rows: Rows,
-    /// For a FETCH, how many rows it has taken from its cursor.
+    /// The number of rows that a FETCH has taken from its cursor so far.
     pub fetched: u64,
 }
 
@@ -67,7 +68,7 @@ impl Portal {
         portal
     }
 
-    /// Roughly the memory that it keeps alive.
+    /// Roughly the memory that the portal keeps alive.
     pub fn size(&self) -> usize {
         self.plan.size
             + self.parameters.size()
@@ -76,8 +77,8 @@ impl Portal {
             + self.rows.ahead.size()
     }
 
-    /// Gives its cursor back, and returns it if it is worth keeping as a spare.
-    pub fn close(mut self: Box<Self>, session: &mut Session) -> Option<Box<Self>> {
+    /// Finishes the cursor, and returns the portal if it is worth keeping as a spare.
+    pub fn close(mut self: Box<Self>, session: &mut Guarded) -> Option<Box<Self>> {
         self.rows.finish(session);
         (self.size() <= REUSED_SIZE).then_some(self)
     }
@@ -110,7 +111,7 @@ impl<'a> Record<'a> {
 }
 
 impl Rows {
-    pub fn read_ahead(&mut self, session: &mut Session) -> Result<()> {
+    pub async fn read_ahead(&mut self, session: &mut Guarded) -> Result<()> {
         for _ in 0..READ_AHEAD_ROWS {
             let Some(cursor) = self
                 .cursor
@@ -119,7 +120,7 @@ impl Rows {
             else {
                 break;
             };
-            match session.next_row(cursor)? {
+            match session.next_row(cursor).await? {
                 Some(row) => row.iter().for_each(|value| self.ahead.push(value)),
                 None => self.finish(session),
             }
@@ -129,9 +130,9 @@ impl Rows {
 
     /// Passes the next row to `use_row`, and returns whether there was one.
     #[inline]
-    pub fn next(
+    pub async fn next(
         &mut self,
-        session: &mut Session,
+        session: &mut Guarded,
         width: usize,
         use_row: impl FnOnce(Record<'_>) -> Result<()>,
     ) -> Result<bool> {
@@ -139,7 +140,7 @@ impl Rows {
             self.taken += width;
             Record::Ahead(&self.ahead, self.taken - width)
         } else if let Some(cursor) = &self.cursor
-            && let Some(row) = session.next_row(cursor)?
+            && let Some(row) = session.next_row(cursor).await?
         {
             Record::Live(row)
         } else {
@@ -149,7 +150,7 @@ impl Rows {
         use_row(record).map(|()| true)
     }
 
-    pub fn finish(&mut self, session: &mut Session) {
+    pub fn finish(&mut self, session: &mut Guarded) {
         if let Some(cursor) = self.cursor.take() {
             self.changes = session.finish(cursor).changes;
         }

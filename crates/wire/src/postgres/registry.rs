@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dolerite_node::{Limits, MemoryReservation, Session};
+use dolerite_node::{Limits, MemoryReservation};
 use hashbrown::HashMap;
 
 use super::codec::Decoder;
@@ -14,9 +14,10 @@ use super::error::{PgError, Result, code, excerpt};
 use super::plan::Plan;
 use super::portal::Portal;
 use super::shape::Shape;
+use crate::connection::Guarded;
 
 pub struct Prepared {
-    /// The position of its ParseComplete among the replies, which no other statement shares.
+    /// A number that no other statement of the connection has, and that grows with each Parse.
     pub id: u64,
     pub plan: Arc<Plan>,
     pub decoders: Vec<Decoder>,
@@ -37,10 +38,12 @@ pub struct Registry {
     statements: HashMap<Box<[u8]>, Prepared>,
     unnamed_portal: Option<Box<Portal>>,
     portals: HashMap<Box<[u8]>, Box<Portal>>,
-    pub spare_portal: Option<Box<Portal>>,
-    /// The bytes of everything in the two maps.
+    /// A closed portal, whose buffers the next one takes over.
+    spare_portal: Option<Box<Portal>>,
+    /// The size in bytes of everything in the two maps.
     size: usize,
-    claim: MemoryReservation,
+    memory: MemoryReservation,
+    unnamed_memory: MemoryReservation,
     max_count: usize,
     max_size: usize,
 }
@@ -54,22 +57,24 @@ impl Registry {
             portals: HashMap::new(),
             spare_portal: None,
             size: 0,
-            claim: limits.engine.claim(),
+            memory: limits.engine.memory_reservation(),
+            unnamed_memory: limits.engine.memory_reservation(),
             max_count: limits.max_prepared,
             max_size: limits.max_prepared_size,
         }
     }
 
-    /// Gives back the memory of those that have been closed.
+    /// Gives back the memory of what has been closed, and counts that of the unnamed statement and portal.
     #[inline]
-    pub fn settle_claim(&mut self) {
-        self.claim.note(self.size);
+    pub fn update_memory(&mut self) {
+        let portal = self.unnamed_portal.as_deref().map_or(0, Portal::size);
+        let statement = self.unnamed_statement.as_ref().map_or(0, Prepared::size);
+        self.unnamed_memory.resize(portal + statement);
+        self.memory.resize(self.size);
     }
 
-    #[inline]
-    pub fn unnamed_size(&self) -> usize {
-        let portal = self.unnamed_portal.as_deref().map_or(0, Portal::size);
-        portal + self.unnamed_statement.as_ref().map_or(0, Prepared::size)
+    pub fn take_spare_portal(&mut self) -> Option<Box<Portal>> {
+        self.spare_portal.take()
     }
 
     pub fn find_statement(&mut self, name: &[u8]) -> Option<&mut Prepared> {
@@ -127,7 +132,7 @@ impl Registry {
     }
 
     /// Makes way for a new portal called `name`.
-    pub fn vacate_portal(&mut self, name: &[u8], session: &mut Session) -> Result<()> {
+    pub fn vacate_portal(&mut self, name: &[u8], session: &mut Guarded) -> Result<()> {
         if name.is_empty() {
             self.close_portal(name, session);
         } else if self.portals.contains_key(name) {
@@ -137,7 +142,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Takes a portal out to run it. It comes back by `put_portal` or `retire`.
+    /// Takes a portal out to run it. The portal comes back by `put_portal` or `retire`.
     pub fn take_portal(&mut self, name: &[u8]) -> Result<Box<Portal>> {
         self.remove_portal(name).ok_or_else(|| {
             PgError::new(
@@ -156,12 +161,12 @@ impl Registry {
         Some(portal)
     }
 
-    /// `name` must be vacant.
+    /// Stores `portal` under `name`, which must be vacant.
     pub fn put_portal(
         &mut self,
         name: &[u8],
         portal: Box<Portal>,
-        session: &mut Session,
+        session: &mut Guarded,
     ) -> Result<()> {
         if name.is_empty() {
             self.unnamed_portal = Some(portal);
@@ -173,17 +178,17 @@ impl Registry {
             .inspect_err(|_| self.close_portal(name, session))
     }
 
-    pub fn retire(&mut self, portal: Box<Portal>, session: &mut Session) {
+    pub fn retire(&mut self, portal: Box<Portal>, session: &mut Guarded) {
         self.spare_portal = portal.close(session);
     }
 
-    pub fn close_portal(&mut self, name: &[u8], session: &mut Session) {
+    pub fn close_portal(&mut self, name: &[u8], session: &mut Guarded) {
         if let Some(portal) = self.remove_portal(name) {
             self.retire(portal, session);
         }
     }
 
-    pub fn close_portals(&mut self, session: &mut Session) {
+    pub fn close_portals(&mut self, session: &mut Guarded) {
         self.close_portal(b"", session);
         if !self.portals.is_empty() {
             for (name, portal) in std::mem::take(&mut self.portals) {
@@ -205,7 +210,7 @@ impl Registry {
                 self.max_size
             )
         } else {
-            return Ok(self.claim.cover(self.size)?);
+            return Ok(self.memory.try_resize(self.size)?);
         };
         let message = format!("a connection may keep at most {limit}");
         Err(PgError::new(code::LIMIT_EXCEEDED, message)

@@ -2,15 +2,15 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
-use dolerite_node::{Error, ErrorKind, Identity, Node};
+use dolerite_node::{Error, ErrorKind, Identity};
 use ring::rand::{SystemRandom, generate};
-use tokio::io::AsyncReadExt;
 
+use super::Postgres;
 use super::error::{PgError, Result, utf8};
-use super::input::Body;
+use super::input::{Body, Input};
 use super::reply::{self, tag};
-use super::startup::{MAX_PACKET, send};
-use crate::tls::Stream;
+use super::startup::MAX_PACKET;
+use crate::connection::Connection;
 
 const UNBOUND: &str = "SCRAM-SHA-256";
 const BOUND: &str = "SCRAM-SHA-256-PLUS";
@@ -30,28 +30,27 @@ pub struct Opening<'a> {
     pub nonce: &'a str,
 }
 
-/// Sends `replies` with its first message, and leaves its last one there.
+/// Runs the exchange, and leaves its last message in the output.
 pub async fn authenticate(
-    node: &Node,
-    stream: &mut Stream,
+    connection: &mut Connection<Postgres>,
+    input: &mut Input,
     user: &str,
-    replies: &mut Vec<u8>,
 ) -> Result<Identity> {
     let mut offer = Vec::new();
-    let bound = stream.channel_binding().map(|_| BOUND);
+    let bound = connection.channel_binding().map(|_| BOUND);
     for mechanism in bound.into_iter().chain([UNBOUND, ""]) {
         reply::string(&mut offer, mechanism);
     }
-    put(replies, SASL, &offer);
-    let response = exchange(stream, replies).await?;
-    let opening = Opening::parse(Body(&response), stream.channel_binding())?;
+    put(connection.output(), SASL, &offer);
+    let response = exchange(connection, input).await?;
+    let opening = Opening::parse(Body(&response), connection.channel_binding())?;
 
-    let challenge = node.challenge(user);
+    let challenge = connection.node().authenticator().challenge(user);
     let nonce = format!("{}{}", opening.nonce, new_nonce()?);
     let (salt, iterations) = (BASE64.encode(challenge.salt()), challenge.iterations());
     let answer = format!("r={nonce},s={salt},i={iterations}");
-    put(replies, SASL_CONTINUE, answer.as_bytes());
-    let response = exchange(stream, replies).await?;
+    put(connection.output(), SASL_CONTINUE, answer.as_bytes());
+    let response = exchange(connection, input).await?;
 
     let (closing, proof) = (utf8(&response)?.rsplit_once(",p=")).ok_or_else(malformed)?;
     let mut attributes = closing.split(',');
@@ -63,12 +62,15 @@ pub async fn authenticate(
     }
     let proof = BASE64.decode(proof).map_err(|_| malformed())?;
     let transcript = format!("{},{answer},{closing}", opening.bare);
-    let checked = node.check_proof(challenge, transcript.as_bytes(), &proof);
-    let origin = stream.socket().origin();
+    let node = connection.node();
+    let checked = node
+        .authenticator()
+        .check_proof(challenge, transcript.as_bytes(), &proof);
+    let origin = connection.origin();
     let (identity, signature) =
-        checked.inspect_err(|_| node.note_failed_login(origin, Some(user)))?;
-    let verdict = format!("v={}", BASE64.encode(signature));
-    put(replies, SASL_FINAL, verdict.as_bytes());
+        checked.inspect_err(|_| node.authenticator().record_failed_login(origin, Some(user)))?;
+    let last_message = format!("v={}", BASE64.encode(signature));
+    put(connection.output(), SASL_FINAL, last_message.as_bytes());
     Ok(identity)
 }
 
@@ -115,19 +117,24 @@ fn put(replies: &mut Vec<u8>, step: u32, data: &[u8]) {
     });
 }
 
-/// Sends `replies`, and reads the body of the client's response and no more.
-async fn exchange(stream: &mut Stream, replies: &mut Vec<u8>) -> Result<Vec<u8>> {
-    send(stream, &std::mem::take(replies)).await?;
-    let (tag, length) = (stream.read_u8().await?, stream.read_u32().await? as usize);
-    if tag != SASL_RESPONSE || !(4..=MAX_PACKET).contains(&length) {
-        return Err(malformed());
+/// Sends the output, and returns the body of the client's response.
+async fn exchange(connection: &mut Connection<Postgres>, input: &mut Input) -> Result<Vec<u8>> {
+    connection.flush().await?;
+    loop {
+        if let Some((tag, length)) = input.header()
+            && (tag != SASL_RESPONSE || !(4..=MAX_PACKET).contains(&length))
+        {
+            return Err(malformed());
+        }
+        if let Some(frame) = input.peek()? {
+            input.take(frame);
+            return Ok(input.body(frame).0.to_vec());
+        }
+        connection.receive(input.buffer(), 0).await?;
     }
-    let mut body = vec![0; length - 4];
-    stream.read_exact(&mut body).await?;
-    Ok(body)
 }
 
-/// It quotes nothing, since a confused client may have sent its password.
+/// The message quotes nothing, since a confused client may have sent its password.
 fn malformed() -> PgError {
     PgError::protocol("malformed SCRAM message: the server takes passwords only by SCRAM-SHA-256")
 }

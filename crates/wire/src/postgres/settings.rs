@@ -36,11 +36,11 @@ pub type Assignments = BTreeMap<String, String>;
 
 enum Rule {
     Fixed,
-    /// It stays as it is, and each of these asks for no more than that.
+    /// The variable keeps its initial value, which satisfies a request for any of these.
     Satisfies(&'static [&'static str]),
     OneOf(&'static [&'static str]),
     Boolean,
-    /// It has no effect here.
+    /// The variable takes any value, and has no effect on this server.
     Any,
 }
 
@@ -189,9 +189,9 @@ struct Outcomes {
 }
 
 pub struct Settings {
-    pub user: String,
+    user: String,
     /// What the client asked for when it connected, to which RESET returns.
-    pub defaults: Assignments,
+    defaults: Assignments,
     current: Assignments,
     outcomes: Option<Outcomes>,
     /// What the client last heard, if a variable has been set since.
@@ -213,6 +213,14 @@ impl Settings {
 
     pub fn current(&self) -> &Assignments {
         &self.current
+    }
+
+    pub fn defaults(&self) -> &Assignments {
+        &self.defaults
+    }
+
+    pub fn make_defaults(&mut self) {
+        self.defaults = self.current.clone();
     }
 
     pub fn is_read_only(&self) -> bool {

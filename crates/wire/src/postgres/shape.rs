@@ -1,8 +1,8 @@
 //! The columns of a result, with the type that each is described as.
 //!
 //! A SQLite column holds values of any kind, but a client must be told one type before the first
-//! row. We expect the type that the SQL suggests. When a description goes out together with a
-//! result, its first rows have the last word; once it has gone out, a value must fit or fail.
+//! row. The server expects the type that the SQL suggests. When a description goes out together with a
+//! result, the first rows decide the type. Once it has gone out, a value must fit or fail.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::typing::PgType;
 
 pub struct Shape {
     pub columns: Arc<[Column]>,
-    /// What the SQL suggests.
+    /// The type that the SQL suggests for each column.
     pub expected: Vec<Option<PgType>>,
     /// What the client is told. A column with no type is text, and takes values of any kind.
     types: Vec<Option<PgType>>,
@@ -34,7 +34,7 @@ impl Shape {
         Self::new(columns, expected)
     }
 
-    /// For a result that does not come from SQLite.
+    /// The shape of a result that does not come from SQLite.
     pub fn from_names(columns: Vec<(String, PgType)>) -> Arc<Self> {
         let column = |(name, kind)| {
             (
@@ -109,7 +109,7 @@ impl Shape {
             for (index, (column, kind)) in self.columns.iter().zip(&self.types).enumerate() {
                 let kind = kind.unwrap_or(PgType::Text);
                 reply::string(out, &column.name);
-                // No table and no column number: given those, JDBC would query the catalog.
+                // No table or column number is sent, because with those JDBC would query the catalog.
                 out.extend([0; 6]);
                 out.extend(kind.oid().to_be_bytes());
                 out.extend(size_of_type(kind).to_be_bytes());
@@ -146,7 +146,7 @@ impl Shape {
                 continue;
             }
             codec::encode(value, kind, Format::of_item(formats, index), out)
-                .ok_or_else(|| self.misfit(index, value))?;
+                .ok_or_else(|| self.type_mismatch(index, value))?;
             let length = (out.len() - start) as u32;
             out[start - 4..start].copy_from_slice(&length.to_be_bytes());
         }
@@ -154,9 +154,9 @@ impl Shape {
     }
 
     #[cold]
-    pub fn misfit(&self, index: usize, value: Value<'_>) -> PgError {
+    pub fn type_mismatch(&self, index: usize, value: Value<'_>) -> PgError {
         let name = &self.columns[index].name;
-        // Not the value itself: this error can reach a log where the rows would not.
+        // The message leaves out the value, because this error can reach a log where the rows would not.
         let (what, cast) = match value {
             Value::Text(text) if str::from_utf8(text).is_err() => {
                 let message = format!("column \"{name}\" holds text that is not valid UTF-8");

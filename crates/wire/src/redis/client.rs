@@ -1,99 +1,128 @@
 //! One client's state, and the answering of its commands.
 //!
 //! A write opens a batch, which the commands behind it join until the input runs out. The batch then runs
-//! as one transaction, on whichever node takes writes. Reads outside a batch are answered here and now.
+//! as one transaction, on whichever node takes writes. Reads outside a batch are answered at once.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
-use dolerite_node::cache::{Batch, CacheSession, Command, KeyAction, Outcome, Reply};
-use dolerite_node::{ErrorKind, Hangup, Identity, Node};
+use dolerite_node::cache::{Batch, Command, KeyAction, Outcome, Reply};
+use dolerite_node::{Error, ErrorKind};
+use dolerite_platform::clock;
 
 use super::arguments::Arguments;
-use super::commands::{self, Local, Request, Role, Spec};
-use super::error::{NO_LOGIN, RedisError, Result};
-use super::info;
-use super::multi::{Queue, Watches};
-use super::output::Output;
+use super::commands::{self, COMMANDS, Hello, Local, Login, Request, Role, Spec};
+use super::encoder::Encoder;
+use super::error::{NO_LOGIN, RedisError, Result, fixed};
+use super::info::{self, Sections};
+use super::input::Input;
 use super::pipeline::Pipeline;
+use super::transaction::{Step, Transaction};
+use super::{Redis, login};
+use crate::connection::{Connection, Interrupted};
 
-pub struct Client {
-    pub node: Arc<Node>,
-    pub output: Output,
-    pub identity: Option<Identity>,
-    /// Opened for the first command that needs it, so that a client can connect before the database exists.
-    pub session: Option<CacheSession>,
-    pub id: i64,
-    pub name: Bytes,
-    pub database: u8,
-    pub queue: Option<Queue>,
-    pub watches: Watches,
-    /// No further command will be taken.
-    pub is_leaving: bool,
-    pub hangup: Hangup,
-    pub pipeline: Pipeline,
-    /// Commands that have yet to run, and so to be answered.
+pub struct Client<'a> {
+    connection: &'a mut Connection<Redis>,
+    id: i64,
+    name: Bytes,
+    database: u8,
+    transaction: Transaction,
+    pipeline: Pipeline,
+    /// Commands that have not run yet, each with the number of its database.
     batch: Vec<(u8, Command)>,
     is_batch_closed: bool,
-    /// What comes after the batch, and cannot be part of it.
+    /// The request that follows the batch and cannot be part of it.
     next: Option<Result<Request>>,
+    /// No further command will be taken.
+    is_leaving: bool,
 }
 
-impl Client {
-    pub fn new(node: Arc<Node>, hangup: Hangup) -> Self {
+impl<'a> Client<'a> {
+    pub fn new(connection: &'a mut Connection<Redis>) -> Self {
         static LAST_ID: AtomicI64 = AtomicI64::new(0);
         Self {
-            node,
-            output: Output::default(),
-            identity: None,
-            session: None,
+            connection,
             id: LAST_ID.fetch_add(1, Relaxed) + 1,
             name: Bytes::new(),
             database: 0,
-            queue: None,
-            watches: Watches::default(),
-            is_leaving: false,
-            hangup,
+            transaction: Transaction::default(),
             pipeline: Pipeline::default(),
             batch: Vec::new(),
             is_batch_closed: false,
             next: None,
+            is_leaving: false,
         }
     }
 
-    /// Answers a `GET` from this core's copy of the key, if nothing stands in the way.
+    pub fn is_logged_in(&self) -> bool {
+        self.connection.identity().is_some()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
+    pub fn output_size(&self) -> usize {
+        self.connection.output_size()
+    }
+
+    fn encoder(&mut self) -> Encoder<'_> {
+        let is_resp3 = self.connection.protocol().is_resp3;
+        Encoder::new(self.connection.output(), is_resp3)
+    }
+
+    /// Sends the replies so far, and waits until there are commands to answer.
+    pub async fn exchange(&mut self, input: &mut Input, has_more: bool) -> Result<(), Interrupted> {
+        self.connection.begin_reply();
+        if self.is_leaving {
+            self.connection.flush().await?;
+            return has_more.then_some(()).ok_or(Interrupted::Closed);
+        }
+        let retained = input.index_size() + self.transaction.size();
+        let exchange = self.connection.exchange(input.buffer(), retained, has_more);
+        if exchange.await? {
+            self.pipeline = Pipeline::default();
+        }
+        Ok(())
+    }
+
+    /// Answers a `GET` from this event loop's copy of the key, unless it must follow an earlier command.
     #[inline]
     pub fn answer_from_copy(&mut self, mut arguments: Arguments<'_>) -> bool {
         let is_get = arguments.len() == 2
             && (arguments.next()).is_some_and(|name| name.eq_ignore_ascii_case(b"get"));
-        let is_free = self.batch.is_empty()
-            && self.queue.is_none()
-            && self.watches.list.is_empty()
-            && !self.output.is_held();
-        let (true, Some(session), Some(key)) =
-            (is_get && is_free, &mut self.session, arguments.next())
-        else {
-            return false;
-        };
-        let answer = |value: Option<&[u8]>| self.output.bulk_or_nil(value);
-        session.get_copy((self.database, key), answer).is_some()
+        let is_independent = self.batch.is_empty()
+            && !self.transaction.is_queueing()
+            && !self.transaction.is_watching()
+            && !self.connection.is_holding_replies();
+        let is_resp3 = self.connection.protocol().is_resp3;
+        if is_get
+            && is_independent
+            && let Some(key) = arguments.next()
+            && let Some((cache, output)) = self.connection.cache_and_output()
+        {
+            let mut encoder = Encoder::new(output, is_resp3);
+            return cache.get_copy((self.database, key), |value| encoder.bulk_or_nil(value));
+        }
+        false
     }
 
     /// Takes in a command. Afterwards, take steps for as long as there [is work](Self::has_work).
     pub async fn accept(&mut self, mut arguments: Arguments<'_>) {
         let size = arguments.size();
-        let request = match self.admit(&mut arguments).await {
+        let request = match self.authorize(&mut arguments).await {
             Ok(spec) => match (spec.parse)(&mut arguments) {
-                request if self.queue.is_some() && !ends_queue(&request) => {
-                    let queued = self.enqueue(spec, request, size);
+                request if self.transaction.is_queueing() && !ends_queue(&request) => {
+                    let limit = self.connection.node().limits().max_message;
+                    let queued = self.transaction.enqueue(spec, request, size, limit);
                     queued.map(|()| Local::Status("QUEUED").into())
                 }
                 request => request,
             },
             Err(error) => {
-                self.queue.iter_mut().for_each(Queue::doom);
+                self.transaction.abort();
                 Err(error)
             }
         };
@@ -111,13 +140,14 @@ impl Client {
         }
     }
 
-    /// Answers what came before, and then ends the conversation with `error`.
-    pub fn accept_last_word(&mut self, error: RedisError) {
-        (self.next, self.is_leaving) = (Some(Err(error)), true);
+    /// Answers the earlier commands, and then ends the connection with `error`.
+    pub fn leave_with(&mut self, error: RedisError) {
+        self.next = Some(Err(error));
+        self.is_leaving = true;
         self.close_batch();
     }
 
-    /// Returns whether there is one.
+    /// Lets no more commands join the batch. Returns whether it has any.
     pub fn close_batch(&mut self) -> bool {
         self.is_batch_closed = !self.batch.is_empty();
         self.is_batch_closed
@@ -128,190 +158,258 @@ impl Client {
         self.is_batch_closed || self.next.is_some()
     }
 
-    /// Adds at least one reply, and stops once it has added many bytes.
+    /// Answers the batch, or as much of it as makes a large reply, or else the request behind it.
     pub async fn step(&mut self) {
+        self.connection.begin_reply();
         if self.is_batch_closed {
-            return self.run_batch().await;
+            return self.answer_batch().await;
         }
-        let served = match self.next.take().expect("there is work") {
+        let answered = match self.next.take().expect("there is work") {
             Ok(Request::Cache(command)) => self.read(command).await,
-            Ok(request) => Box::pin(self.serve(request)).await,
+            Ok(request) => Box::pin(self.answer(request)).await,
             Err(error) => Err(error),
         };
-        if let Err(error) = served {
-            self.output.error(&error);
+        if let Err(error) = answered {
+            self.encoder().error(&error);
         }
+        self.connection.end_reply(1);
     }
 
-    /// Rights are checked before a write joins a batch, where it would take the reads down with it.
-    async fn admit(&mut self, arguments: &mut Arguments<'_>) -> Result<&'static Spec> {
+    /// Rights are checked before a write joins a batch, where its refusal would fail the reads too. The session
+    /// is opened only for a command that needs it, so that a client can connect before the database exists.
+    async fn authorize(&mut self, arguments: &mut Arguments<'_>) -> Result<&'static Spec> {
         let spec = commands::recognize(arguments)?;
         match spec.role {
             Role::Greets => {}
-            _ if self.identity.is_none() => return Err(NO_LOGIN),
+            _ if !self.is_logged_in() => return Err(NO_LOGIN),
             Role::Writes => {
-                let checked = self.session().await?.check_may_write().await;
-                checked.map_err(|error| self.note_failure(error))?;
+                let checked = self.connection.open_cache().await?.check_may_write().await;
+                checked.map_err(|error| self.session_error(error))?;
             }
             Role::Reads | Role::Serves => {}
         }
         Ok(spec)
     }
 
-    async fn session(&mut self) -> Result<&mut CacheSession> {
-        if self.session.is_none() {
-            let identity = self.identity.as_ref().ok_or(NO_LOGIN)?;
-            let mut session = Box::pin(self.node.open_cache(identity)).await?;
-            session.watch(self.hangup.clone());
-            self.session = Some(session);
+    /// Closes a session whose database was dropped, so that the next command looks for a new one of that name.
+    fn session_error(&mut self, error: Error) -> RedisError {
+        if error.kind() == ErrorKind::UnknownDatabase {
+            self.connection.close_cache();
         }
-        Ok(self.session.as_mut().expect("it was just opened"))
-    }
-
-    /// After a drop, the next command looks for a new database of the same name.
-    pub fn note_failure(&mut self, error: dolerite_node::Error) -> RedisError {
-        self.session
-            .take_if(|_| error.kind() == ErrorKind::UnknownDatabase);
         error.into()
     }
 
     async fn read(&mut self, command: Command) -> Result<()> {
-        self.output.settle(&self.node).await;
+        // A read must see the client's own writes, and those are visible only once they are durable.
+        if let Err(Interrupted::CommitLost(error)) = self.connection.wait_until_durable().await {
+            return Err(error.into());
+        }
         match command {
-            Command::OnKey(key, KeyAction::Get) if self.watches.list.is_empty() => {
-                let name = (self.database, &*key);
-                let reply = self.session().await?.get(name).await;
-                let reply = reply.map_err(|error| self.note_failure(error))?;
-                self.output.reply(&reply);
+            Command::OnKey(key, KeyAction::Get) if !self.transaction.is_watching() => {
+                let cache = self.connection.open_cache().await?;
+                let reply = cache.get((self.database, &key)).await;
+                let reply = reply.map_err(|error| self.session_error(error))?;
+                self.encoder().reply(&reply);
             }
             command => {
                 self.batch.push((self.database, command));
-                self.run_batch().await;
+                self.answer_batch().await;
             }
         }
         Ok(())
     }
 
-    /// What is left of it, if its replies are large, stays in the batch.
-    async fn run_batch(&mut self) {
+    /// If the replies are large, the commands that have not run stay in the batch.
+    async fn answer_batch(&mut self) {
         let batch = Arc::new(Batch {
             commands: std::mem::take(&mut self.batch),
-            watches: std::mem::take(&mut self.watches.list),
+            watches: std::mem::take(self.transaction.watches()),
             is_atomic: false,
         });
-        let (outcome, receipt) = self.run(&batch).await;
+        let outcome = self.run(&batch).await;
         let mut batch = Arc::unwrap_or_clone(batch);
-        self.watches.list = std::mem::take(&mut batch.watches);
-        let start = self.output.position();
+        *self.transaction.watches() = std::mem::take(&mut batch.watches);
         let answered = match outcome {
-            Ok(outcome) => self.add_replies(outcome),
+            Ok(outcome) => self.encode_outcome(outcome),
             Err(error) => {
-                // Its `EXEC` may be on the way already, and must not run unprotected.
-                self.watches.is_broken |= batch.begins_watch();
-                batch
-                    .commands
-                    .iter()
-                    .for_each(|_| self.output.error(&error));
+                // The `EXEC` behind a failed `WATCH` may be on its way already, and must not run unprotected.
+                if batch.begins_watch() {
+                    self.transaction.break_watch();
+                }
+                self.encoder().errors(&error, batch.commands.len());
                 batch.commands.len()
             }
         };
-        self.output.hold(receipt, start, answered);
+        self.connection.end_reply(answered);
         batch.commands.drain(..answered);
         self.batch = batch.commands;
         self.close_batch();
     }
 
-    pub async fn run(
-        &mut self,
-        batch: &Arc<Batch>,
-    ) -> (Result<Outcome>, Option<dolerite_node::Receipt>) {
-        let usual_wait = self.node.limits().engine.lock_timeout;
-        let wait = match self.pipeline.admit(batch, usual_wait) {
-            Ok(wait) => wait,
-            Err(error) => return (Err(error.into()), None),
-        };
-        let session = match self.session().await {
-            Ok(session) => session,
-            Err(error) => return (Err(error), None),
-        };
-        session.limit_wait(wait);
-        let (outcome, receipt) = (session.run(batch).await, session.take_receipt());
-        session.limit_wait(usual_wait);
-        let outcome = outcome.inspect_err(|error| self.pipeline.note_failure(error));
-        (outcome.map_err(|error| self.note_failure(error)), receipt)
+    async fn run(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
+        let lock_timeout = self.connection.node().limits().engine.lock_timeout;
+        let wait = self.pipeline.admit(batch, lock_timeout)?;
+        let cache = self.connection.open_cache().await?;
+        cache.limit_wait(wait);
+        let outcome = cache.run_batch(batch).await;
+        cache.limit_wait(lock_timeout);
+        outcome.map_err(|error| {
+            self.pipeline.record_failure(&error);
+            self.session_error(error)
+        })
     }
 
-    fn add_replies(&mut self, outcome: Outcome) -> usize {
-        self.watches.is_broken |= outcome.is_watch_broken;
+    /// Returns the number of commands that were answered.
+    fn encode_outcome(&mut self, outcome: Outcome) -> usize {
+        if outcome.is_watch_broken {
+            self.transaction.break_watch();
+        }
+        let limit = self.connection.node().limits().max_message;
         let count = outcome.replies.len();
         for reply in outcome.replies {
             match reply {
-                Reply::Watches(new) => {
-                    match self.watches.add(new, self.node.limits().max_message) {
-                        Ok(()) => self.output.ok(),
-                        Err(error) => self.output.error(&error),
-                    }
-                }
-                reply => self.output.reply(&reply),
+                Reply::Watches(new) => match self.transaction.watch(new, limit) {
+                    Ok(()) => self.encoder().ok(),
+                    Err(error) => self.encoder().error(&error),
+                },
+                reply => self.encoder().reply(&reply),
             }
         }
         count
     }
 
-    async fn serve(&mut self, request: Request) -> Result<()> {
+    async fn answer(&mut self, request: Request) -> Result<()> {
         match request {
-            Request::Cache(_) => unreachable!("it has been read or batched"),
-            Request::Local(local) => self.serve_local(local).await,
-            Request::Multi => self.multi(),
-            Request::Exec => self.exec().await?,
-            Request::Discard => self.discard()?,
-            Request::Hello(hello) => self.hello(hello).await?,
-            Request::Auth(login) => self.log_in(login).await.map(|()| self.output.ok())?,
-            Request::Reset => self.reset().await,
-            Request::Quit => {
-                self.is_leaving = true;
-                self.output.ok();
+            Request::Cache(_) => unreachable!("a cache command is read or batched"),
+            Request::Exec => return self.exec().await,
+            Request::Hello(hello) => return self.hello(hello).await,
+            Request::Local(local) => {
+                self.answer_local(local).await;
+                return Ok(());
+            }
+            Request::Reset => {
+                self.reset().await;
+                return Ok(());
+            }
+            Request::Multi => self.transaction.begin(self.database),
+            Request::Discard => self.transaction.discard()?,
+            Request::Auth(login) => self.log_in(&login).await?,
+            Request::Quit => self.is_leaving = true,
+        }
+        self.encoder().ok();
+        Ok(())
+    }
+
+    async fn exec(&mut self) -> Result<()> {
+        let Some((batch, steps)) = self.transaction.take()? else {
+            self.encoder().nil(b'*');
+            return Ok(());
+        };
+        let outcome = self.run(&batch.into()).await?;
+        if outcome.is_watch_broken {
+            self.encoder().nil(b'*');
+            return Ok(());
+        }
+        self.encoder().array(steps.len());
+        let mut replies = outcome.replies.iter();
+        for step in steps {
+            match step {
+                Step::Cache => self.encoder().reply(replies.next().expect("all have run")),
+                Step::Local(local) => self.answer_local(local).await,
+                Step::Invalid(error) => self.encoder().error(&error),
             }
         }
         Ok(())
     }
 
-    pub async fn serve_local(&mut self, local: Local) {
-        let output = &mut self.output;
+    /// Afterwards the client is logged in only if the server has no users.
+    pub async fn log_out(&mut self) {
+        let identity = login::anonymous(self.connection.node()).await;
+        self.connection.set_identity(identity);
+    }
+
+    async fn log_in(&mut self, login: &Login) -> Result<()> {
+        let origin = self.connection.origin();
+        let identity = login::identify(self.connection.node(), origin, login).await?;
+        self.connection.set_identity(Some(identity));
+        Ok(())
+    }
+
+    async fn hello(&mut self, hello: Hello) -> Result<()> {
+        if let Some(login) = &hello.login {
+            self.log_in(login).await?;
+        }
+        if !self.is_logged_in() {
+            return Err(fixed(
+                "NOAUTH HELLO must be called with the client already authenticated, or with AUTH and a \
+                 user name and password",
+            ));
+        }
+        if let Some(name) = hello.name {
+            self.name = name;
+        }
+        if let Some(is_resp3) = hello.is_resp3 {
+            self.connection.protocol().is_resp3 = is_resp3;
+        }
+        info::hello(self.id, self.encoder());
+        Ok(())
+    }
+
+    async fn reset(&mut self) {
+        self.transaction = Transaction::default();
+        self.database = 0;
+        self.name = Bytes::new();
+        self.connection.protocol().is_resp3 = false;
+        self.log_out().await;
+        self.encoder().status("RESET");
+    }
+
+    async fn answer_local(&mut self, local: Local) {
+        let limits = *self.connection.node().limits();
+        let is_resp3 = self.connection.protocol().is_resp3;
+        let mut encoder = Encoder::new(self.connection.output(), is_resp3);
         match local {
-            Local::Status(status) => output.status(status),
-            Local::Echo(text) => output.bulk(text),
+            Local::Status(status) => encoder.status(status),
+            Local::Echo(text) => encoder.bulk(text),
             Local::Select(database) => {
                 self.database = database;
-                output.ok();
+                encoder.ok();
             }
             Local::Unwatch => {
-                self.watches = Watches::default();
-                output.ok();
+                self.transaction.unwatch();
+                encoder.ok();
             }
             Local::SetName(name) => {
                 self.name = name;
-                output.ok();
+                encoder.ok();
             }
-            Local::GetName => output.bulk_or_nil(Some(&*self.name).filter(|name| !name.is_empty())),
-            Local::GetId => output.integer(self.id),
+            Local::GetName if self.name.is_empty() => encoder.nil(b'$'),
+            Local::GetName => encoder.bulk(&self.name),
+            Local::GetId => encoder.integer(self.id),
             Local::Time => {
-                let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                output.array(2);
-                output.bulk(time.as_secs().to_string());
-                output.bulk(time.subsec_micros().to_string());
+                let time = clock::wall_time().duration_since(UNIX_EPOCH);
+                let time = time.unwrap_or_default();
+                encoder.array(2);
+                encoder.bulk(time.as_secs().to_string());
+                encoder.bulk(time.subsec_micros().to_string());
             }
-            Local::Info(sections) => self.info(&sections).await,
-            Local::Settings(patterns) => info::settings(self.node.limits(), &patterns, output),
-            Local::Describe(specs) => info::describe(&specs, output),
-            Local::CountCommands => output.integer(commands::COMMANDS.len() as i64),
+            Local::Info(names) => {
+                let sections = Sections(&names);
+                // A client must be able to connect while the cache cannot be read, so an error counts as no keys.
+                let usage = match sections.usage_query() {
+                    Some(batch) => self.run(&batch.into()).await.unwrap_or_default().replies,
+                    None => Vec::new(),
+                };
+                self.encoder().text(&sections.render(&limits, &usage));
+            }
+            Local::Settings(patterns) => info::settings(&limits, &patterns, encoder),
+            Local::Describe(specs) => info::describe(&specs, encoder),
+            Local::CountCommands => encoder.integer(COMMANDS.len() as i64),
             Local::ListCommands => {
-                output.array(commands::COMMANDS.len());
-                commands::COMMANDS
-                    .iter()
-                    .for_each(|spec| output.bulk(spec.name));
+                encoder.array(COMMANDS.len());
+                COMMANDS.iter().for_each(|spec| encoder.bulk(spec.name));
             }
-            Local::Documentation => output.map(0),
+            Local::Documentation => encoder.map(0),
         }
     }
 }

@@ -12,7 +12,7 @@ const LONGEST_QUOTE: usize = 128;
 #[derive(Clone, Debug)]
 pub struct RedisError(pub Cow<'static, str>);
 
-pub type Result<T> = std::result::Result<T, RedisError>;
+pub type Result<T, E = RedisError> = std::result::Result<T, E>;
 
 pub const SYNTAX: RedisError = fixed("ERR syntax error");
 pub const NOT_AN_INTEGER: RedisError = fixed("ERR value is not an integer or out of range");

@@ -1,34 +1,75 @@
-//! What the server says of itself: `INFO`, `CONFIG GET` and `COMMAND`. Every node takes writes, so each
-//! calls itself a primary.
+//! What the server says of itself: `HELLO`, `INFO`, `CONFIG GET` and `COMMAND`. Every node takes writes, so
+//! each calls itself a primary.
 
 use bytes::Bytes;
 use dolerite_node::Limits;
 use dolerite_node::cache::{Batch, Command, DATABASES, Reply, matches_pattern};
 
-use super::client::Client;
 use super::commands::{Role, Spec};
-use super::output::Output;
+use super::encoder::Encoder;
 
 /// The version whose forms of these commands are understood. Clients choose among forms by it.
-pub const REDIS_VERSION: &str = "7.2.0";
+const REDIS_VERSION: &str = "7.2.0";
 const EVICTION_POLICY: &str = "allkeys-lru";
 
-impl Client {
-    pub async fn info(&mut self, asked_for: &[Bytes]) {
-        let is_named = |name: &str| {
-            asked_for
-                .iter()
-                .any(|one| one.eq_ignore_ascii_case(name.as_bytes()))
-        };
-        let wants_all =
-            asked_for.is_empty() || ["default", "all", "everything"].into_iter().any(is_named);
-        let is_wanted = |name: &str| wants_all || is_named(name);
-        let (bytes, keyspace) = match is_wanted("memory") || is_wanted("keyspace") {
-            // Counting the keys that expire takes too long for the `INFO` that clients send as they connect.
-            true => self.usage(is_named("keyspace")).await,
-            false => Default::default(),
-        };
-        let (version, limit) = (env!("CARGO_PKG_VERSION"), self.node.limits().cache_max);
+pub fn hello(client_id: i64, mut output: Encoder<'_>) {
+    output.map(7);
+    for text in ["server", "dolerite", "version", REDIS_VERSION, "proto"] {
+        output.bulk(text);
+    }
+    output.integer(output.protocol_version());
+    output.bulk("id");
+    output.integer(client_id);
+    for text in ["mode", "standalone", "role", "master", "modules"] {
+        output.bulk(text);
+    }
+    output.array(0);
+}
+
+/// The names of the sections that an `INFO` asks for.
+pub struct Sections<'a>(pub &'a [Bytes]);
+
+impl Sections<'_> {
+    fn names(&self, name: &str) -> bool {
+        (self.0.iter()).any(|one| one.eq_ignore_ascii_case(name.as_bytes()))
+    }
+
+    fn includes(&self, name: &str) -> bool {
+        let names = [name, "default", "all", "everything"];
+        self.0.is_empty() || names.into_iter().any(|name| self.names(name))
+    }
+
+    /// Counting the keys that expire takes too long for the `INFO` that clients send as they connect.
+    fn counts_expiring(&self) -> bool {
+        self.names("keyspace")
+    }
+
+    /// The commands whose replies [`Self::render`] needs, if it needs any.
+    pub fn usage_query(&self) -> Option<Batch> {
+        let counts_expiring = self.counts_expiring();
+        let usage = |database| (database, Command::Usage { counts_expiring });
+        (self.includes("memory") || self.includes("keyspace")).then(|| Batch {
+            commands: (0..DATABASES).map(usage).collect(),
+            ..Batch::default()
+        })
+    }
+
+    pub fn render(&self, limits: &Limits, usage: &[Reply]) -> String {
+        let (mut bytes, mut keyspace) = (0_i64, String::new());
+        for (database, reply) in usage.iter().enumerate() {
+            use Reply::{Integer, List};
+            if let List(counts) = reply
+                && let [Integer(keys), Integer(expiring), Integer(size)] = counts[..]
+            {
+                bytes = bytes.saturating_add(size);
+                keyspace += &match (keys, self.counts_expiring()) {
+                    (0, _) => continue,
+                    (_, true) => format!("db{database}:keys={keys},expires={expiring}\n"),
+                    (_, false) => format!("db{database}:keys={keys}\n"),
+                };
+            }
+        }
+        let (version, limit) = (env!("CARGO_PKG_VERSION"), limits.cache_max);
         let sections = [
             (
                 "Server",
@@ -48,42 +89,16 @@ impl Client {
             ("Cluster", "cluster_enabled:0\n".to_owned()),
             ("Keyspace", keyspace),
         ];
-        let wanted = sections.iter().filter(|(name, _)| is_wanted(name));
+        let wanted = sections.iter().filter(|(name, _)| self.includes(name));
         let wanted: Vec<_> = wanted
             .map(|(name, lines)| format!("# {name}\n{lines}"))
             .collect();
-        self.output.text(&wanted.join("\n").replace('\n', "\r\n"));
-    }
-
-    /// The bytes in the cache, and a line for each database that has keys. A client must be able to connect
-    /// while the cache cannot be read, and then there are none.
-    async fn usage(&mut self, counts_expiring: bool) -> (i64, String) {
-        let ask = |database| (database, Command::Usage { counts_expiring });
-        let batch = Batch {
-            commands: (0..DATABASES).map(ask).collect(),
-            ..Batch::default()
-        };
-        let replies = self.run(&batch.into()).await.0.unwrap_or_default().replies;
-        let (mut total, mut lines) = (0_i64, String::new());
-        for (database, reply) in replies.iter().enumerate() {
-            use Reply::{Integer, List};
-            if let List(figures) = reply
-                && let [Integer(keys), Integer(expiring), Integer(bytes)] = figures[..]
-            {
-                total = total.saturating_add(bytes);
-                match (keys, counts_expiring) {
-                    (0, _) => {}
-                    (_, true) => lines += &format!("db{database}:keys={keys},expires={expiring}\n"),
-                    (_, false) => lines += &format!("db{database}:keys={keys}\n"),
-                }
-            }
-        }
-        (total, lines)
+        wanted.join("\n").replace('\n', "\r\n")
     }
 }
 
-/// Redis's names for what is so here.
-pub fn settings(limits: &Limits, patterns: &[Bytes], output: &mut Output) {
+/// The settings that match `patterns`, under Redis's names for them.
+pub fn settings(limits: &Limits, patterns: &[Bytes], mut output: Encoder<'_>) {
     let mut settings = vec![
         ("appendfsync", "always".to_owned()),
         ("appendonly", "yes".to_owned()),
@@ -107,7 +122,7 @@ pub fn settings(limits: &Limits, patterns: &[Bytes], output: &mut Output) {
     }
 }
 
-pub fn describe(specs: &[Option<&Spec>], output: &mut Output) {
+pub fn describe(specs: &[Option<&Spec>], mut output: Encoder<'_>) {
     output.array(specs.len());
     for spec in specs {
         let Some(spec) = spec else {

@@ -1,12 +1,12 @@
 //! Cuts a client's bytes into commands: arrays of bulk strings, or lines as typed at a terminal.
 //!
-//! No memory is set aside for what a length announces. The buffer grows as bytes arrive, and what has been
-//! read of an unfinished command is not read again.
+//! What has been parsed of an unfinished command is not parsed again when more of it arrives.
 
 use std::ops::Range;
 
 use super::arguments::Arguments;
 use super::error::{RedisError, Result, error, quote};
+use crate::connection::InputBuffer;
 
 const LONGEST_LINE: usize = 64 << 10;
 /// `$`, a sign, 19 digits and the end of the line.
@@ -14,87 +14,64 @@ const LONGEST_HEADER: usize = 23;
 const MOST_ARGUMENTS: usize = 1 << 20;
 /// The most that a client may send at once before it has logged in.
 const LONGEST_LOGIN: usize = 16 << 10;
-const SMALLEST_READ: usize = 1 << 10;
-const LARGEST_READ: usize = 64 << 10;
+const FIRST_READ_SIZE: usize = 1 << 10;
+/// Values are often tens of kilobytes, and each should arrive in one read.
+const IDLE_CAPACITY: usize = 128 << 10;
+const IDLE_ARGUMENTS: usize = 1 << 10;
 
 pub struct Input {
-    bytes: Vec<u8>,
-    /// Where the command in progress starts.
-    start: usize,
-    /// How far it has been read, from its start.
+    /// Starts with the command in progress.
+    buffer: InputBuffer,
+    /// How many bytes of that command have been parsed.
     position: usize,
-    /// The arguments that it still lacks.
+    /// How many arguments the command still lacks.
     missing: usize,
-    /// Those that it has, as ranges from its start, or of `typed`.
+    /// The arguments that it has, as ranges from its start, or of `typed`.
     ranges: Vec<Range<usize>>,
     /// The words of a typed line, without their quotes.
     typed: Vec<u8>,
     is_first: bool,
     max_message: usize,
-    read_size: usize,
-    was_filled: bool,
 }
 
-fn broken(reason: impl std::fmt::Display) -> RedisError {
+fn protocol_error(reason: impl std::fmt::Display) -> RedisError {
     error(format_args!("Protocol error: {reason}"))
 }
 
 impl Input {
     pub fn new(max_message: usize) -> Self {
         Self {
-            bytes: Vec::new(),
-            start: 0,
+            buffer: InputBuffer::new(FIRST_READ_SIZE, IDLE_CAPACITY),
             position: 0,
             missing: 0,
             ranges: Vec::new(),
             typed: Vec::new(),
             is_first: true,
             max_message,
-            read_size: SMALLEST_READ,
-            was_filled: false,
         }
     }
 
-    pub fn unread(&self) -> usize {
-        self.bytes.len() - self.start
+    /// The memory that locates the arguments of the command in progress.
+    pub fn index_size(&self) -> usize {
+        size_of_val(&self.ranges[..])
     }
 
-    /// The memory that is in use.
-    pub fn size(&self) -> usize {
-        self.unread() + size_of_val(&self.ranges[..])
-    }
-
-    /// The buffer, with room to read into.
-    pub fn room(&mut self) -> &mut Vec<u8> {
-        if self.start >= self.unread() {
-            self.bytes.drain(..std::mem::take(&mut self.start));
-        }
-        if self.bytes.is_empty() {
-            self.bytes.shrink_to(2 * self.read_size);
+    /// The buffer to receive into.
+    pub fn buffer(&mut self) -> &mut InputBuffer {
+        if self.buffer.is_empty() {
             self.ranges.clear();
-            self.ranges.shrink_to(SMALLEST_READ);
+            self.ranges.shrink_to(IDLE_ARGUMENTS);
         }
-        self.bytes.reserve(self.read_size);
-        &mut self.bytes
-    }
-
-    pub fn received(&mut self, count: usize) {
-        self.was_filled = count >= self.read_size;
-        self.read_size = (2 * count).clamp(self.read_size, LARGEST_READ);
-    }
-
-    /// Whether the next read may be ready at once, and so would not let other clients run.
-    pub fn was_filled(&self) -> bool {
-        self.was_filled
+        &mut self.buffer
     }
 
     /// The next whole command. After an error the connection must be closed.
     #[inline]
     pub fn next(&mut self, is_logged_in: bool) -> Result<Option<Arguments<'_>>> {
         while self.missing == 0 {
-            self.start += std::mem::take(&mut self.position);
+            self.buffer.consume(std::mem::take(&mut self.position));
             self.ranges.clear();
-            match self.bytes.get(self.start).copied() {
+            match self.buffer.first().copied() {
                 None => return Ok(None),
                 Some(b'*') if self.read_count()? => {}
                 Some(b'*') => return Ok(None),
@@ -108,12 +85,13 @@ impl Input {
         } else {
             LONGEST_LOGIN
         };
-        let command = &self.bytes[self.start..];
+        let command = &self.buffer[..];
         while self.missing > 0 {
             let Some((length, start)) = header(command, self.position, b'$')? else {
                 return Ok(None);
             };
-            let length = usize::try_from(length).map_err(|_| broken("invalid bulk length"))?;
+            let length =
+                usize::try_from(length).map_err(|_| protocol_error("invalid bulk length"))?;
             let end = start.saturating_add(length);
             if end > limit {
                 return Err(too_long(is_logged_in, limit));
@@ -121,36 +99,41 @@ impl Input {
             match command.get(end..end + 2) {
                 None => return Ok(None),
                 Some(b"\r\n") => self.ranges.push(start..end),
-                Some(_) => return Err(broken("a bulk string is longer than its length says")),
+                Some(_) => {
+                    return Err(protocol_error(
+                        "a bulk string is longer than its length says",
+                    ));
+                }
             }
-            (self.position, self.missing) = (end + 2, self.missing - 1);
+            self.position = end + 2;
+            self.missing -= 1;
         }
         self.is_first = false;
-        let start = self.start;
-        self.start += std::mem::take(&mut self.position);
-        Ok(Some(Arguments::new(&self.bytes[start..], &self.ranges)))
+        let start = self.buffer.consume(std::mem::take(&mut self.position));
+        Ok(Some(Arguments::new(self.buffer.since(start), &self.ranges)))
     }
 
     /// Returns whether all of the array's header was there.
     fn read_count(&mut self) -> Result<bool> {
-        let Some((count, end)) = header(&self.bytes[self.start..], 0, b'*')? else {
+        let Some((count, end)) = header(&self.buffer[..], 0, b'*')? else {
             return Ok(false);
         };
         if count > MOST_ARGUMENTS as i64 {
-            return Err(broken("invalid multibulk length"));
+            return Err(protocol_error("invalid multibulk length"));
         }
-        (self.missing, self.position) = (count.max(0) as usize, end);
+        self.missing = count.max(0) as usize;
+        self.position = end;
         Ok(true)
     }
 
     /// Returns whether all of the line was there.
     #[cold]
     fn read_line(&mut self) -> Result<bool> {
-        let rest = &self.bytes[self.start..];
+        let rest = &self.buffer[..];
         let Some(end) = memchr::memchr(b'\n', &rest[..rest.len().min(LONGEST_LINE)]) else {
             return match rest.len() < LONGEST_LINE {
                 true => Ok(false),
-                false => Err(broken("too big inline request")),
+                false => Err(protocol_error("too big inline request")),
             };
         };
         self.typed.clear();
@@ -161,15 +144,17 @@ impl Input {
         while let word @ [_, ..] = line.trim_ascii_start() {
             let start = self.typed.len();
             line = unquote(word, &mut self.typed)
-                .ok_or_else(|| broken("unbalanced quotes in request"))?;
+                .ok_or_else(|| protocol_error("unbalanced quotes in request"))?;
             self.ranges.push(start..self.typed.len());
         }
         let words = Arguments::new(&self.typed, &self.ranges);
         if is_http(words, self.is_first) {
-            return Err(broken("this port speaks Redis's protocol, not HTTP"));
+            return Err(protocol_error(
+                "this port speaks Redis's protocol, not HTTP",
+            ));
         }
         self.is_first &= self.ranges.is_empty();
-        self.start += end + 1;
+        self.buffer.consume(end + 1);
         Ok(true)
     }
 }
@@ -177,10 +162,10 @@ impl Input {
 #[cold]
 fn too_long(is_logged_in: bool, limit: usize) -> RedisError {
     match is_logged_in {
-        true => broken(format_args!(
+        true => protocol_error(format_args!(
             "invalid bulk length: a command may have {limit} bytes (--max-message)"
         )),
-        false => broken("unauthenticated bulk length"),
+        false => protocol_error("unauthenticated bulk length"),
     }
 }
 
@@ -200,14 +185,14 @@ fn header(bytes: &[u8], position: usize, marker: u8) -> Result<Option<(i64, usiz
         return Ok(None);
     };
     if first != marker {
-        return Err(broken(format_args!(
+        return Err(protocol_error(format_args!(
             "expected '$', got '{}'",
             quote(&[first])
         )));
     }
     let invalid = || match marker {
-        b'*' => broken("invalid multibulk length"),
-        _ => broken("invalid bulk length"),
+        b'*' => protocol_error("invalid multibulk length"),
+        _ => protocol_error("invalid bulk length"),
     };
     let is_negative = rest.first() == Some(&b'-');
     let (mut number, mut length) = (0_i64, usize::from(is_negative));

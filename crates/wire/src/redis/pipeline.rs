@@ -1,4 +1,4 @@
-//! What the writes of one pipeline know of each other.
+//! How long the writes of one pipeline may wait.
 //!
 //! go-redis sends a whole pipeline again if its replies take more than 3 or 5 seconds, which would repeat the
 //! writes that had run. So a pipeline that is held up must be answered sooner than that.
@@ -11,12 +11,12 @@ use dolerite_node::{Advice, Error};
 /// The longest that a pipeline's writes wait for the write lock or for a leader.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-/// Begins afresh whenever all that the client has sent has been answered.
+/// A new pipeline begins whenever all that the client has sent has been answered.
 #[derive(Default)]
 pub struct Pipeline {
     has_written: bool,
     /// Why a write could not run. The later ones get this error too, and do not wait as long again.
-    obstacle: Option<Error>,
+    failure: Option<Error>,
 }
 
 impl Pipeline {
@@ -25,8 +25,8 @@ impl Pipeline {
         if !batch.writes() {
             return Ok(lock_timeout);
         }
-        if let Some(obstacle) = &self.obstacle {
-            return Err(obstacle.clone());
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
         }
         let is_first = !std::mem::replace(&mut self.has_written, true);
         let is_alone = is_first && (batch.is_atomic || batch.commands.len() == 1);
@@ -37,9 +37,9 @@ impl Pipeline {
         })
     }
 
-    pub fn note_failure(&mut self, error: &Error) {
+    pub fn record_failure(&mut self, error: &Error) {
         if error.advice() == Advice::Retry {
-            self.obstacle = Some(error.clone());
+            self.failure = Some(error.clone());
         }
     }
 }

@@ -16,7 +16,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::files;
 
-/// A certificate of a short life is warned of only in its last quarter, when its renewal is overdue.
+/// A short-lived certificate is warned of only in its last quarter, when its renewal is overdue.
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 pub struct Certificate {
@@ -27,11 +27,11 @@ pub struct Certificate {
 
 /// What the files held at one time. A handshake and its channel binding must both come from the same one.
 pub(super) struct Loaded {
-    /// Its cache of sessions goes with it, so that no client resumes under a certificate that was replaced.
+    /// The cache of TLS sessions is replaced with the configuration, so that no client resumes under a certificate that was replaced.
     pub config: ServerConfig,
     pub binding: Option<Digest>,
     key: Arc<CertifiedKey>,
-    /// These two are of the certificate in the chain that expires first.
+    /// The dates are those of the certificate in the chain that expires first.
     not_before: Timestamp,
     not_after: Timestamp,
 }
@@ -78,7 +78,7 @@ impl Certificate {
         tracing::warn!("the certificate in {} {problem}", self.chain_file.display());
     }
 
-    /// For a listener that is not one of this crate's. It follows each reload.
+    /// A configuration that follows each reload, for a listener outside this crate.
     pub fn config(self: &Arc<Self>) -> Arc<ServerConfig> {
         let mut config = config_of(self.clone());
         config.session_storage = Arc::new(NoServerSessionStorage {});

@@ -14,7 +14,7 @@ use rustls::sign::CertifiedKey;
 
 use super::x509::Fields;
 
-/// Far more than any chain, and a bound on what a wrong path, such as a device's, can cost.
+/// This is far more than any chain needs, and bounds what a wrong path, such as a device's, can cost.
 const LARGEST_FILE: u64 = 1 << 20;
 /// The tag of a sequence.
 const START_OF_DER: u8 = 0x30;

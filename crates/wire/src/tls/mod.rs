@@ -1,9 +1,9 @@
 //! TLS for every listener. One port takes both kinds of client, told apart by their first byte.
 
 mod certificate;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod x509;
 
 use std::io::{self, IoSlice};
@@ -20,10 +20,10 @@ use tokio_rustls::server::TlsStream;
 pub use certificate::Certificate;
 use certificate::Loaded;
 
-/// Starts a TLS handshake, and no request of any protocol here.
+/// The first byte of a TLS handshake. No request of any protocol here starts with it.
 const HANDSHAKE_RECORD: u8 = 0x16;
 
-/// From where a server that has a certificate still takes connections without TLS.
+/// The addresses from which a server that has a certificate still takes connections without TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plaintext {
     Nowhere,
@@ -31,7 +31,7 @@ pub enum Plaintext {
     Anywhere,
 }
 
-/// Its names in ALPN, which keep a client of one protocol from being steered to another's port.
+/// A protocol's names in ALPN, which keep a client of one protocol from being steered to another's port.
 #[derive(Clone, Copy)]
 pub struct Protocol(&'static [&'static str]);
 
@@ -67,7 +67,7 @@ impl Tls {
     }
 
     /// Does the handshake, if TLS is on and the client opens with one. The caller bounds the time.
-    pub async fn accept(&self, mut socket: Socket) -> io::Result<Stream> {
+    pub(crate) async fn accept(&self, mut socket: Socket) -> io::Result<Stream> {
         let first = match self.is_on() {
             true => Some(socket.read_u8().await?),
             false => None,
@@ -84,14 +84,14 @@ impl Tls {
 }
 
 /// A client's connection, encrypted or not. What is written may stay here until it is flushed.
-pub struct Stream {
+pub(crate) struct Stream {
     layer: Layer,
     tls: Tls,
 }
 
 enum Layer {
     Plain(Sniffed),
-    /// With the certificate that the client was shown.
+    /// The second field is the certificate that the client was shown.
     Encrypted(Box<TlsStream<Sniffed>>, Arc<Loaded>),
 }
 
@@ -141,8 +141,7 @@ impl Stream {
         }
     }
 
-    /// An error if the connection came past the limit, or needs TLS and lacks it. Tell the client, and
-    /// close it.
+    /// Fails if the connection came past `--max-connections`, or needs TLS and lacks it.
     pub fn admitted(&self) -> Result<()> {
         self.socket().admitted()?;
         let Some(setup) = self.tls.0.as_ref().filter(|_| !self.is_encrypted()) else {

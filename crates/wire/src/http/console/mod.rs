@@ -7,9 +7,9 @@ use hyper::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 
-use super::reply::{self, Reply};
+use crate::connection::http::{Response, whole};
 
-/// Nothing from elsewhere, nothing inline, no framing, and no way to turn a string into markup.
+/// The policy allows no other origin, nothing inline, no framing, and no way to turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
@@ -51,8 +51,8 @@ impl File {
         FILES.iter().chain([&PAGE]).find(|file| file.path == path)
     }
 
-    pub fn to_reply(&self) -> Reply {
-        let mut reply = reply::whole(self.content_type, self.text);
+    pub fn to_response(&self) -> Response {
+        let mut response = whole(self.content_type, self.text);
         let headers = [
             (CONTENT_SECURITY_POLICY, POLICY),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -61,7 +61,7 @@ impl File {
             (CACHE_CONTROL, "no-cache"),
         ];
         let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-        reply.headers_mut().extend(headers);
-        reply
+        response.headers_mut().extend(headers);
+        response
     }
 }

@@ -1,12 +1,13 @@
 //! psql's lists: `\l`, `\dn`, `\dt`, `\di`, `\dv` and `\d`, and the search that begins `\d name`.
 
 use dolerite_node::sql::{Kind, Token};
-use dolerite_node::{Error, ErrorKind, Session};
+use dolerite_node::{Error, ErrorKind};
 use regex_lite::{Regex, RegexBuilder};
 
 use super::relation::{self, Relation};
 use super::shape::after;
 use super::{Rows, query};
+use crate::connection::Guarded;
 use crate::postgres::dialect::SCHEMA;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +22,7 @@ impl Listing {
     /// Those that mean nothing here, such as the owner, stay empty.
     pub async fn rows(
         self,
-        session: &mut Session,
+        session: &mut Guarded,
         words: &[Token<'_>],
         headings: &[String],
     ) -> Result<Rows, Error> {
@@ -50,7 +51,7 @@ impl Listing {
 }
 
 async fn relations(
-    session: &mut Session,
+    session: &mut Guarded,
     words: &[Token<'_>],
     headings: &[String],
 ) -> Result<Rows, Error> {

@@ -9,10 +9,11 @@ mod relation;
 mod shape;
 
 use dolerite_node::sql::{Kind, Token, tokens};
-use dolerite_node::{Error, Scope, Session, Statement, Value, Values};
+use dolerite_node::{Error, Scope, Statement, Value, Values};
 
 use super::error::{PgError, code};
 use super::typing::PgType;
+use crate::connection::Guarded;
 use listing::Listing;
 use relation::Detail;
 
@@ -85,7 +86,7 @@ impl CatalogQuery {
 
     pub async fn answer(
         &self,
-        session: &mut Session,
+        session: &mut Guarded,
         parameters: &Values,
     ) -> Result<Vec<Values>, Error> {
         let words: Vec<Token<'_>> = tokens(&self.sql).collect();
@@ -117,7 +118,7 @@ impl CatalogQuery {
     }
 }
 
-async fn query(session: &mut Session, sql: &str, arguments: &[&str]) -> Result<Rows, Error> {
+async fn query(session: &mut Guarded, sql: &str, arguments: &[&str]) -> Result<Rows, Error> {
     let mut parameters = Values::new();
     for argument in arguments {
         parameters.push(Value::Text(argument.as_bytes()));
@@ -125,13 +126,15 @@ async fn query(session: &mut Session, sql: &str, arguments: &[&str]) -> Result<R
     let cursor = session
         .execute(&Statement::new(sql), &parameters, Scope::Alone)
         .await?;
-    let rows = std::iter::from_fn(|| {
-        let row = session.next_row(&cursor).transpose()?;
-        Some(row.map(|row| row.iter().map(text).collect()))
-    })
-    .collect();
+    let mut rows = Rows::new();
+    let result = loop {
+        match session.next_row(&cursor).await {
+            Ok(Some(row)) => rows.push(row.iter().map(text).collect()),
+            end => break end.map(|_| rows),
+        }
+    };
     session.finish(cursor);
-    rows
+    result
 }
 
 fn text(value: Value<'_>) -> String {

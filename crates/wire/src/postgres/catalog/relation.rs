@@ -1,9 +1,10 @@
 //! The parts of psql's `\d name`. psql reads these answers by position, and booleans as `t` and `f`.
 
 use dolerite_node::sql::{Kind, Token, quote_name};
-use dolerite_node::{Error, ErrorKind, Session};
+use dolerite_node::{Error, ErrorKind};
 
 use super::{Rows, definition, query, row};
+use crate::connection::Guarded;
 use crate::postgres::dialect::SCHEMA;
 
 /// A table, view or index.
@@ -73,7 +74,7 @@ const INDEX_KIND: &str = "
     FROM pragma_index_list(?1, ?2) WHERE name = ?3";
 
 /// In order of schema and name.
-pub async fn all(session: &mut Session) -> Result<Vec<Relation>, Error> {
+pub async fn all(session: &mut Guarded) -> Result<Vec<Relation>, Error> {
     let entries = |schema, parity| {
         format!(
             "SELECT 2 * rowid + {parity}, '{schema}', name, type, tbl_name, sql \
@@ -103,7 +104,7 @@ pub async fn all(session: &mut Session) -> Result<Vec<Relation>, Error> {
         .collect())
 }
 
-pub async fn kind_of(session: &mut Session, name: &str) -> Result<Rows, Error> {
+pub async fn kind_of(session: &mut Guarded, name: &str) -> Result<Rows, Error> {
     let relations = all(session).await?;
     match relations
         .iter()
@@ -118,7 +119,7 @@ pub async fn kind_of(session: &mut Session, name: &str) -> Result<Rows, Error> {
 }
 
 impl Detail {
-    pub async fn rows(self, session: &mut Session, words: &[Token<'_>]) -> Result<Rows, Error> {
+    pub async fn rows(self, session: &mut Guarded, words: &[Token<'_>]) -> Result<Rows, Error> {
         let oid = words
             .iter()
             .filter(|word| word.kind == Kind::String)
@@ -166,7 +167,7 @@ impl Relation {
     }
 
     /// Runs one of the queries above: `?1` is the table, `?2` its schema and `?3` an index of it.
-    async fn ask(&self, session: &mut Session, template: &str) -> Result<Rows, Error> {
+    async fn ask(&self, session: &mut Guarded, template: &str) -> Result<Rows, Error> {
         let sql = template.replace("{schema}", &quote_name(&self.schema));
         let arguments = [self.table.as_str(), &self.schema, &self.name];
         let count = (1..=3).rfind(|number| template.contains(&format!("?{number}")));
@@ -203,7 +204,7 @@ impl Relation {
         flags
     }
 
-    async fn columns(&self, session: &mut Session) -> Result<Rows, Error> {
+    async fn columns(&self, session: &mut Guarded) -> Result<Rows, Error> {
         let written = definition::items(self.table_text());
         let describe = |(index, column): (usize, &Vec<String>)| {
             let text = written.get(index).copied().unwrap_or_default();
@@ -229,7 +230,7 @@ impl Relation {
             .collect())
     }
 
-    async fn indexes(&self, session: &mut Session) -> Result<Rows, Error> {
+    async fn indexes(&self, session: &mut Guarded) -> Result<Rows, Error> {
         let describe = |index: &Vec<String>| {
             let (name, origin, is_unique, sql) =
                 (&index[0], index[1].as_str(), &index[2], &index[3]);
@@ -271,7 +272,7 @@ impl Relation {
             .collect()
     }
 
-    async fn index_columns(&self, session: &mut Session) -> Result<Rows, Error> {
+    async fn index_columns(&self, session: &mut Guarded) -> Result<Rows, Error> {
         let mut columns = self.ask(session, INDEX_COLUMNS).await?;
         for (column, term) in columns.iter_mut().zip(definition::items(&self.sql)) {
             term.clone_into(&mut column[3]);
@@ -283,7 +284,7 @@ impl Relation {
         Ok(columns)
     }
 
-    async fn index_summary(&self, session: &mut Session) -> Result<Rows, Error> {
+    async fn index_summary(&self, session: &mut Guarded) -> Result<Rows, Error> {
         let mut rows = self.ask(session, INDEX_KIND).await?;
         for summary in &mut rows {
             // Not clustered; valid; not deferrable, deferred, an identity or NULLS NOT DISTINCT.

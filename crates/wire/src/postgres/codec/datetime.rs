@@ -17,7 +17,7 @@ pub enum Surplus {
     /// Drivers spell every date with a time and every timestamp with their own offset, and count
     /// on PostgreSQL to ignore them.
     Ignore,
-    /// As `Refuse`, but nanoseconds are rounded as PostgreSQL does.
+    /// Extra parts are refused, except that nanoseconds are rounded as PostgreSQL does.
     RefuseButRound,
     Refuse,
 }

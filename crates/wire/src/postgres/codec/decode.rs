@@ -36,7 +36,7 @@ pub enum Decoder {
 }
 
 impl Decoder {
-    /// For a parameter to which Parse gave `oid`, which is zero if the client left it to us.
+    /// The decoder for a parameter to which Parse gave `oid`, which is zero if the client left the type to the server.
     pub fn for_parameter(oid: u32, inferred: Option<PgType>) -> Self {
         match (oid, PgType::from_oid(oid), inferred) {
             (0 | UNKNOWN_OID, _, inferred) => inferred.map_or(Self::Untyped, Self::Inferred),

@@ -84,7 +84,7 @@ fn convert(value: Value<'_>, kind: PgType, format: Format, out: &mut Vec<u8>) ->
 fn text(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
     match value {
         Value::Integer(integer) => integer_text(integer, out),
-        // With its point, as SQLite prints it: nothing else tells this 1.0 from the integer 1.
+        // A real keeps its point, as SQLite prints it, because nothing else tells this 1.0 from the integer 1.
         Value::Real(real) if real.is_finite() => print(out, format_args!("{real:?}")),
         Value::Real(real) => real_text(real, out),
         _ => out.extend_from_slice(string(value)?.as_bytes()),

@@ -23,7 +23,7 @@ pub enum CopyCommand {
 pub struct Table {
     pub schema: Option<String>,
     pub name: String,
-    /// Empty for all.
+    /// The listed columns, or none if the command is for all of them.
     pub columns: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ pub enum Header {
     #[default]
     None,
     Present,
-    /// Present, and checked against the columns.
+    /// The header is present, and is checked against the columns.
     Match,
 }
 
@@ -96,7 +96,7 @@ impl CopyCommand {
 }
 
 impl Table {
-    /// Its name and schema, as SQLite's pragma functions take them.
+    /// The table's name and schema, as SQLite's pragma functions take them.
     pub fn as_parameters(&self) -> Values {
         let mut values = Values::new();
         values.push(Value::Text(self.name.as_bytes()));
@@ -212,7 +212,7 @@ impl Options {
                     "client_encoding",
                     &word_or_string(words)?,
                 )?),
-                // It spares PostgreSQL work that SQLite never has.
+                // This option spares PostgreSQL work that SQLite never has.
                 "freeze" => drop(flag(words)),
                 _ => {
                     let shown = excerpt(name.as_bytes());

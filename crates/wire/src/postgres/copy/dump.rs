@@ -3,65 +3,75 @@
 use dolerite_node::{Scope, Value};
 
 use super::command::{Header, Layout, Options, is_line_end, selected};
-use super::{BINARY_SIGNATURE, BYTE_ORDER_MARK, END_MARKER, ESCAPES};
+use super::{BINARY_SIGNATURE, BYTE_ORDER_MARK, END_MARKER, ESCAPES, announce_copy};
+use crate::postgres::backend::Backend;
 use crate::postgres::codec::{self, Format};
-use crate::postgres::connection::Connection;
 use crate::postgres::error::{PgError, Result};
-use crate::postgres::execute::Next;
+use crate::postgres::execute::{Next, start, stream};
 use crate::postgres::portal::{Portal, Record};
 use crate::postgres::reply::{self, tag};
 use crate::postgres::shape::Shape;
 
-impl Connection {
-    pub(super) async fn dump(&mut self, query: &str, options: &Options, next: Next) -> Result<u64> {
-        let plan = self.plan(query).await?;
-        let Some(shape) = plan.shape.clone() else {
-            return Err(PgError::unsupported("COPY needs a query that returns rows"));
-        };
-        let mut portal = Portal::new(plan.clone(), Some(shape.clone()), None);
-        let result = self
-            .send_rows(&mut portal, &shape, options, next.scope(&plan))
-            .await;
-        portal.close(&mut self.session);
-        result
-    }
+pub(super) async fn dump(
+    backend: &mut Backend<'_>,
+    query: &str,
+    options: &Options,
+    next: Next,
+) -> Result<u64> {
+    let plan = backend.plan(query).await?;
+    let Some(shape) = plan.shape.clone() else {
+        return Err(PgError::unsupported("COPY needs a query that returns rows"));
+    };
+    let mut portal = Portal::new(plan.clone(), Some(shape.clone()), None);
+    let result = send_rows(backend, &mut portal, &shape, options, next.scope(&plan)).await;
+    portal.close(backend.channel.session());
+    result
+}
 
-    async fn send_rows(
-        &mut self,
-        portal: &mut Portal,
-        shape: &Shape,
-        options: &Options,
-        scope: Scope,
-    ) -> Result<u64> {
-        let names: Vec<String> = shape
-            .columns
-            .iter()
-            .map(|column| column.name.clone())
-            .collect();
-        let force_quote = selected(options.force_quote.as_ref(), &names)?;
-        self.start(portal, scope, false).await?;
-        self.announce_copy(tag::COPY_OUT_RESPONSE, options.layout, shape.width());
-        let mut writer = Writer::new(shape, options, force_quote);
-        if options.header != Header::None {
-            reply::message(&mut self.output.bytes, tag::COPY_DATA, |out| {
-                writer.header(&names, out)
-            });
-        }
-        let copy_data = |row: Record<'_>, out: &mut _| {
-            reply::row(out, tag::COPY_DATA, |out| writer.row(&row, out))
-        };
-        let count = self
-            .stream(&mut portal.rows, shape.width(), u64::MAX, copy_data)
-            .await?;
-        if options.layout == Layout::Binary {
-            reply::message(&mut self.output.bytes, tag::COPY_DATA, |out| {
-                writer.open_binary(out);
-                out.extend(u16::MAX.to_be_bytes());
-            });
-        }
-        reply::bare(&mut self.output.bytes, tag::COPY_DONE);
-        Ok(count)
+async fn send_rows(
+    backend: &mut Backend<'_>,
+    portal: &mut Portal,
+    shape: &Shape,
+    options: &Options,
+    scope: Scope,
+) -> Result<u64> {
+    let names: Vec<String> = shape
+        .columns
+        .iter()
+        .map(|column| column.name.clone())
+        .collect();
+    let force_quote = selected(options.force_quote.as_ref(), &names)?;
+    start(backend, portal, scope, false).await?;
+    announce_copy(
+        &mut backend.channel,
+        tag::COPY_OUT_RESPONSE,
+        options.layout,
+        shape.width(),
+    );
+    let mut writer = Writer::new(shape, options, force_quote);
+    if options.header != Header::None {
+        reply::message(backend.channel.output(), tag::COPY_DATA, |out| {
+            writer.header(&names, out)
+        });
     }
+    let copy_data =
+        |row: Record<'_>, out: &mut _| reply::row(out, tag::COPY_DATA, |out| writer.row(&row, out));
+    let count = stream(
+        &mut backend.channel,
+        &mut portal.rows,
+        shape.width(),
+        u64::MAX,
+        copy_data,
+    )
+    .await?;
+    if options.layout == Layout::Binary {
+        reply::message(backend.channel.output(), tag::COPY_DATA, |out| {
+            writer.open_binary(out);
+            out.extend(u16::MAX.to_be_bytes());
+        });
+    }
+    reply::bare(backend.channel.output(), tag::COPY_DONE);
+    Ok(count)
 }
 
 pub struct Writer<'a> {
@@ -88,7 +98,7 @@ impl<'a> Writer<'a> {
     fn open_binary(&mut self, out: &mut Vec<u8>) {
         if !std::mem::replace(&mut self.opened, true) {
             out.extend(BINARY_SIGNATURE);
-            // No flags, and no extension.
+            // The header has no flags and no extension.
             out.extend([0; 8]);
         }
     }
@@ -113,7 +123,7 @@ impl<'a> Writer<'a> {
                     // Nobody was told a type, so a value that does not fit goes out as what it is.
                     codec::encode(value, kind, Format::Text, &mut self.text)
                         .or_else(|| codec::encode(value, None, Format::Text, &mut self.text))
-                        .ok_or_else(|| self.shape.misfit(index, value))?;
+                        .ok_or_else(|| self.shape.type_mismatch(index, value))?;
                     self.field(&self.text, self.force_quote[index], out);
                 }
             }
@@ -140,7 +150,7 @@ impl<'a> Writer<'a> {
 
     fn text_field(&self, text: &[u8], out: &mut Vec<u8>) {
         let delimiter = self.options.delimiter();
-        // At the start of a file it would not be loaded as part of the value.
+        // A byte order mark is escaped, since at the start of a file it would not be loaded as part of the value.
         out.extend(text.starts_with(BYTE_ORDER_MARK).then_some(b'\\'));
         for &byte in text {
             let control = || ESCAPES.iter().find(|&&(control, _)| control == byte);

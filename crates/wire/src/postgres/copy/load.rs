@@ -4,9 +4,10 @@ use dolerite_node::{Error, ErrorKind, Scope, Statement, TransactionState, Value,
 
 use super::command::{Header, Layout, Options, Table, selected};
 use super::reader::{Reader, Record, bad_format};
-use super::{TableColumn, column_list};
+use super::{TableColumn, announce_copy, column_list, columns_of};
+use crate::connection::Guarded;
+use crate::postgres::channel::Channel;
 use crate::postgres::codec::{Decoder, Format};
-use crate::postgres::connection::Connection;
 use crate::postgres::error::{PgError, Result, code, excerpt};
 use crate::postgres::input::{tag, unexpected_message};
 use crate::postgres::reply;
@@ -32,7 +33,7 @@ const IS_PLAIN_TABLE: &str = "
 
 struct Target {
     name: String,
-    /// Its place in each row.
+    /// The index of the column's field in each row.
     field: usize,
     decoder: Decoder,
     force_null: bool,
@@ -62,109 +63,56 @@ struct Load<'a> {
     inserted: u64,
 }
 
-impl Connection {
-    pub(super) async fn load(&mut self, table: &Table, options: &Options) -> Result<u64> {
-        let columns = self.columns_of(table).await?;
-        let is_plain = !self
-            .session
-            .peek(IS_PLAIN_TABLE, &table.as_parameters())?
-            .is_empty();
-        let mut load = Load::new(table, &columns, options, is_plain)?;
-        self.session.describe(&load.insert_one).await?;
-        self.announce_copy(reply::tag::COPY_IN_RESPONSE, options.layout, columns.len());
-        self.output.due = true;
+pub(super) async fn load(
+    channel: &mut Channel<'_>,
+    table: &Table,
+    options: &Options,
+) -> Result<u64> {
+    let columns = columns_of(channel, table).await?;
+    let is_plain = !channel
+        .session()
+        .peek(IS_PLAIN_TABLE, &table.as_parameters())
+        .await?
+        .is_empty();
+    let mut load = Load::new(table, &columns, options, is_plain)?;
+    channel.session().describe(&load.insert_one).await?;
+    announce_copy(
+        channel,
+        reply::tag::COPY_IN_RESPONSE,
+        options.layout,
+        columns.len(),
+    );
+    channel.request_flush();
 
-        let mut reader = Reader::new(options, columns.len(), self.max_message);
-        loop {
-            let frame = self.receive().await?;
-            let mut body = self.input.body(frame);
-            match frame.tag {
-                tag::COPY_DATA => reader.feed(body.0),
-                tag::COPY_DONE => reader.end(),
-                // Drivers send these after any Execute, before they know that it is a COPY.
-                tag::FLUSH | tag::SYNC => {}
-                tag::COPY_FAIL => {
-                    let message = format!("COPY from stdin failed: {}", excerpt(body.string()?));
-                    return Err(PgError::new(code::CANCELLED, message));
-                }
-                other => return Err(unexpected_message(other)),
+    let mut reader = Reader::new(options, columns.len(), channel.input().max_message());
+    loop {
+        let frame = channel.receive().await?;
+        let mut body = channel.input().body(frame);
+        match frame.tag {
+            tag::COPY_DATA => reader.feed(body.0),
+            tag::COPY_DONE => reader.end(),
+            // Drivers send these after any Execute, before they know that it is a COPY.
+            tag::FLUSH | tag::SYNC => {}
+            tag::COPY_FAIL => {
+                let message = format!("COPY from stdin failed: {}", excerpt(body.string()?));
+                return Err(PgError::new(code::CANCELLED, message));
             }
-            self.insert_arrived(&mut load, &mut reader).await?;
-            if frame.tag == tag::COPY_DONE {
-                self.insert_waiting(&mut load).await?;
-                return Ok(load.inserted);
-            }
+            other => return Err(unexpected_message(other)),
+        }
+        load.insert_arrived(channel.session(), &mut reader).await?;
+        if frame.tag == tag::COPY_DONE {
+            load.insert_waiting(channel.session()).await?;
+            return Ok(load.inserted);
         }
     }
+}
 
-    async fn insert_arrived(&mut self, load: &mut Load<'_>, reader: &mut Reader<'_>) -> Result<()> {
-        loop {
-            match load.fill(reader) {
-                Ok(true) => self.insert_waiting(load).await?,
-                Ok(false) => return Ok(()),
-                Err(error) => {
-                    // The first fault in the file is the one to report.
-                    self.insert_singly(load).await?;
-                    return Err(error);
-                }
-            }
-        }
-    }
-
-    async fn insert_waiting(&mut self, load: &mut Load<'_>) -> Result<()> {
-        if load.lines.len() < load.rows_per_insert {
-            self.insert_singly(load).await?;
-        } else {
-            match self.insert(&load.insert_many, &load.values).await {
-                Ok(changes) => load.inserted += changes,
-                Err(error) => return Err(self.find_culprit(load, error).await),
-            }
-        }
-        load.values.clear();
-        load.lines.clear();
-        Ok(())
-    }
-
-    /// SQLite has undone the statement, so its rows can be tried again one at a time.
-    async fn find_culprit(&mut self, load: &mut Load<'_>, error: Error) -> PgError {
-        use ErrorKind::*;
-        let is_about_a_row = matches!(
-            error.kind(),
-            UniqueViolation
-                | NotNullViolation
-                | ForeignKeyViolation
-                | CheckViolation
-                | ConstraintViolation
-                | DatatypeMismatch
-                | Overflow
-                | Invalid
-        );
-        if load.lines.len() > 1
-            && is_about_a_row
-            && self.session.state() != TransactionState::Idle
-            && let Err(exact) = self.insert_singly(load).await
-        {
-            return exact;
-        }
-        load.at_line(error.into(), load.lines[0])
-    }
-
-    async fn insert_singly(&mut self, load: &mut Load<'_>) -> Result<()> {
-        let width = load.targets.len();
-        let mut row = Values::new();
-        for (index, &line) in load.lines.iter().enumerate() {
-            row.clear();
-            (0..width).for_each(|column| row.push(load.values.get(index * width + column)));
-            let changes = self.insert(&load.insert_one, &row).await;
-            load.inserted += changes.map_err(|error| load.at_line(error.into(), line))?;
-        }
-        Ok(())
-    }
-
-    async fn insert(&mut self, statement: &Statement, values: &Values) -> Result<u64, Error> {
-        let cursor = self.open(statement, values, SCOPE).await?;
-        Ok(self.session.finish(cursor).changes)
-    }
+async fn insert(
+    session: &mut Guarded,
+    statement: &Statement,
+    values: &Values,
+) -> Result<u64, Error> {
+    Ok(session.run(statement, values, SCOPE).await?.changes)
 }
 
 impl<'a> Load<'a> {
@@ -216,6 +164,74 @@ impl<'a> Load<'a> {
             lines: Vec::new(),
             inserted: 0,
         })
+    }
+
+    async fn insert_arrived(
+        &mut self,
+        session: &mut Guarded,
+        reader: &mut Reader<'_>,
+    ) -> Result<()> {
+        loop {
+            match self.fill(reader) {
+                Ok(true) => self.insert_waiting(session).await?,
+                Ok(false) => return Ok(()),
+                Err(error) => {
+                    // The first fault in the file is the one to report.
+                    self.insert_singly(session).await?;
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    async fn insert_waiting(&mut self, session: &mut Guarded) -> Result<()> {
+        if self.lines.len() < self.rows_per_insert {
+            self.insert_singly(session).await?;
+        } else {
+            match insert(session, &self.insert_many, &self.values).await {
+                Ok(changes) => self.inserted += changes,
+                Err(error) => return Err(self.find_failing_row(session, error).await),
+            }
+        }
+        self.values.clear();
+        self.lines.clear();
+        Ok(())
+    }
+
+    /// SQLite has undone the statement, so its rows can be tried again one at a time.
+    async fn find_failing_row(&mut self, session: &mut Guarded, error: Error) -> PgError {
+        use ErrorKind::*;
+        let is_about_a_row = matches!(
+            error.kind(),
+            UniqueViolation
+                | NotNullViolation
+                | ForeignKeyViolation
+                | CheckViolation
+                | ConstraintViolation
+                | DatatypeMismatch
+                | Overflow
+                | Invalid
+        );
+        if self.lines.len() > 1
+            && is_about_a_row
+            && session.state() != TransactionState::Idle
+            && let Err(exact) = self.insert_singly(session).await
+        {
+            return exact;
+        }
+        self.at_line(error.into(), self.lines[0])
+    }
+
+    async fn insert_singly(&mut self, session: &mut Guarded) -> Result<()> {
+        let width = self.targets.len();
+        let mut row = Values::new();
+        for (index, &line) in self.lines.iter().enumerate() {
+            row.clear();
+            (0..width).for_each(|column| row.push(self.values.get(index * width + column)));
+            let changes = insert(session, &self.insert_one, &row).await;
+            self.inserted += changes.map_err(|error| self.at_line(error.into(), line))?;
+        }
+        Ok(())
     }
 
     /// Takes rows from `reader`, and returns whether there are now enough for an INSERT.

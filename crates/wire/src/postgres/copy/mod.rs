@@ -3,10 +3,10 @@
 //! Both directions stream, in memory bounded by the longest row. A load is part of its
 //! transaction, so one bad row leaves none of the others.
 
-#[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
 mod command;
 mod dump;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod load;
 mod reader;
 
@@ -15,8 +15,11 @@ use dolerite_node::{Value, Values};
 
 pub use command::CopyCommand;
 use command::{Layout, Table};
+use dump::dump;
+use load::load;
 
-use super::connection::Connection;
+use super::backend::Backend;
+use super::channel::Channel;
 use super::error::{PgError, Result, code, excerpt};
 use super::execute::Next;
 use super::reply;
@@ -41,67 +44,69 @@ struct TableColumn {
     kind: Option<PgType>,
 }
 
-impl Connection {
-    /// Returns how many rows were copied.
-    pub async fn copy(&mut self, command: &CopyCommand, next: Next) -> Result<u64> {
-        // An offset would be into SQL that was written here, not by the client.
-        let result = match command {
-            CopyCommand::Load(table, options) => self.load(table, options).await,
-            CopyCommand::DumpQuery(query, options) => self.dump(query, options, next).await,
-            CopyCommand::DumpTable(table, options) => {
-                let columns = column_list(&self.columns_of(table).await?);
-                self.dump(&format!("SELECT {columns} FROM {table}"), options, next)
-                    .await
-            }
-        };
-        result.map_err(|error| error.at(None))
-    }
-
-    /// The columns that the command lists, or else all that are neither hidden nor generated.
-    async fn columns_of(&mut self, table: &Table) -> Result<Vec<TableColumn>> {
-        let sql = "SELECT name, type, hidden FROM pragma_table_xinfo(?1, ?2)";
-        self.session.before_peek().await?;
-        let rows = self.session.peek(sql, &table.as_parameters())?;
-        if rows.is_empty() {
-            let message = format!("no such table: {}", table.name);
-            return Err(PgError::new(code::UNDEFINED_TABLE, message));
+/// Returns how many rows were copied.
+pub async fn copy(backend: &mut Backend<'_>, command: &CopyCommand, next: Next) -> Result<u64> {
+    // An offset would be into SQL that was written here, not by the client.
+    let result = match command {
+        CopyCommand::Load(table, options) => load(&mut backend.channel, table, options).await,
+        CopyCommand::DumpQuery(query, options) => dump(backend, query, options, next).await,
+        CopyCommand::DumpTable(table, options) => {
+            let columns = column_list(&columns_of(&mut backend.channel, table).await?);
+            dump(
+                backend,
+                &format!("SELECT {columns} FROM {table}"),
+                options,
+                next,
+            )
+            .await
         }
-        let text = |row: &Values, index| match row.get(index) {
-            Value::Text(text) => String::from_utf8_lossy(text).into_owned(),
-            _ => String::new(),
-        };
-        let column = |row: &Values| TableColumn {
-            name: text(row, 0),
-            kind: PgType::from_declared(&text(row, 1)),
-        };
-        if table.columns.is_empty() {
-            let ordinary = rows
-                .iter()
-                .filter(|row| matches!(row.get(2), Value::Integer(0)));
-            return Ok(ordinary.map(column).collect());
-        }
-        let names: Vec<String> = rows.iter().map(|row| text(row, 0)).collect();
-        let mut listed = vec![false; rows.len()];
-        let find = |name: &String| {
-            let index = position_of(name, &names)?;
-            if std::mem::replace(&mut listed[index], true) {
-                let message = format!("column \"{name}\" is listed more than once");
-                return Err(PgError::new(code::DUPLICATE_COLUMN, message));
-            }
-            Ok(column(&rows[index]))
-        };
-        table.columns.iter().map(find).collect()
-    }
+    };
+    result.map_err(|error| error.at(None))
+}
 
-    /// Sends a CopyInResponse or a CopyOutResponse.
-    fn announce_copy(&mut self, tag: u8, layout: Layout, width: usize) {
-        let binary = layout == Layout::Binary;
-        reply::message(&mut self.output.bytes, tag, |out| {
-            out.push(binary.into());
-            out.extend((width as u16).to_be_bytes());
-            out.extend(u16::from(binary).to_be_bytes().repeat(width));
-        });
+/// The columns that the command lists, or else all that are neither hidden nor generated.
+async fn columns_of(channel: &mut Channel<'_>, table: &Table) -> Result<Vec<TableColumn>> {
+    let sql = "SELECT name, type, hidden FROM pragma_table_xinfo(?1, ?2)";
+    let rows = channel.session().peek(sql, &table.as_parameters()).await?;
+    if rows.is_empty() {
+        let message = format!("no such table: {}", table.name);
+        return Err(PgError::new(code::UNDEFINED_TABLE, message));
     }
+    let text = |row: &Values, index| match row.get(index) {
+        Value::Text(text) => String::from_utf8_lossy(text).into_owned(),
+        _ => String::new(),
+    };
+    let column = |row: &Values| TableColumn {
+        name: text(row, 0),
+        kind: PgType::from_declared(&text(row, 1)),
+    };
+    if table.columns.is_empty() {
+        let ordinary = rows
+            .iter()
+            .filter(|row| matches!(row.get(2), Value::Integer(0)));
+        return Ok(ordinary.map(column).collect());
+    }
+    let names: Vec<String> = rows.iter().map(|row| text(row, 0)).collect();
+    let mut listed = vec![false; rows.len()];
+    let find = |name: &String| {
+        let index = position_of(name, &names)?;
+        if std::mem::replace(&mut listed[index], true) {
+            let message = format!("column \"{name}\" is listed more than once");
+            return Err(PgError::new(code::DUPLICATE_COLUMN, message));
+        }
+        Ok(column(&rows[index]))
+    };
+    table.columns.iter().map(find).collect()
+}
+
+/// Sends a CopyInResponse or a CopyOutResponse.
+fn announce_copy(channel: &mut Channel<'_>, tag: u8, layout: Layout, width: usize) {
+    let binary = layout == Layout::Binary;
+    reply::message(channel.output(), tag, |out| {
+        out.push(binary.into());
+        out.extend((width as u16).to_be_bytes());
+        out.extend(u16::from(binary).to_be_bytes().repeat(width));
+    });
 }
 
 fn column_list(columns: &[TableColumn]) -> String {

@@ -15,7 +15,7 @@ use crate::postgres::input::Body;
 
 pub struct Field {
     range: Range<usize>,
-    /// Whether it is written as NULL is.
+    /// Whether the field's text is the one that stands for NULL.
     pub is_null: bool,
     pub quoted: bool,
 }
@@ -23,7 +23,7 @@ pub struct Field {
 #[derive(Default)]
 pub struct Record {
     bytes: Vec<u8>,
-    /// At most one more than the table has columns.
+    /// There is at most one more field than the table has columns.
     pub fields: Vec<Field>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
             .quote(options.quote())
             .escape(escape)
             .build();
-        // It drops a byte order mark from the first bytes that it sees, which need not be the file's.
+        // The CSV reader drops a byte order mark from the first bytes that it sees, which need not be the file's.
         csv.read_field(b"\n", &mut [0]);
         Self {
             options,
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    /// A row is measured as it was sent, so that the verdict is the same before and after all of it has come.
+    /// A row is measured as it was sent, so that the result is the same before and after all of it has come.
     fn check_size(&self, size: usize) -> Result<()> {
         if size > self.max_row {
             let limit = self.max_row;

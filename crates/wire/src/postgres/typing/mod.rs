@@ -5,11 +5,11 @@
 //! parsed again and walked. That second parser is never a gate: where it or the walk gives up, only
 //! declared types and casts on parameters remain. `docs/postgres-dialect.md` has the rules.
 
-#[cfg(any(test, fuzzing))]
-pub(crate) mod checks;
 mod evidence;
 mod expression;
 mod functions;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod pg_type;
 mod query;
 mod schema;
@@ -18,10 +18,11 @@ mod statement;
 mod tree;
 mod walk;
 
-use dolerite_node::{Column, Description, Session};
+use dolerite_node::{Column, Description};
 use sqlite3_parser::Bump;
 
 use super::dialect::Rewritten;
+use crate::connection::Guarded;
 use evidence::{Evidence, Strength, Type, Typed};
 pub use pg_type::PgType;
 pub use schema::Relations;
@@ -39,7 +40,7 @@ pub struct Inferred {
 }
 
 pub fn infer(
-    session: &mut Session,
+    session: &mut Guarded,
     relations: &mut Relations,
     rewritten: &Rewritten,
     description: &Description,

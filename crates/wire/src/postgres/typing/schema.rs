@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use dolerite_node::sql::quote_name;
-use dolerite_node::{SchemaVersion, Session, Value, Values};
+use dolerite_node::{SchemaVersion, Value, Values};
 
 use super::PgType;
 use super::evidence::Type;
 use super::scope::{Field, Role};
 use super::tree::fold;
+use crate::connection::Guarded;
 
 /// A connection that remembers more columns than this forgets them all.
 const REMEMBERED_COLUMNS: usize = 1024;
@@ -19,9 +20,9 @@ pub trait Schema {
     fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>>;
 }
 
-impl Schema for Session {
+impl Schema for Guarded {
     fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
-        self.peek(sql, parameters).ok()
+        self.peek_local(sql, parameters).ok()
     }
 }
 

@@ -2,7 +2,7 @@ use dolerite_node::sql::tokens;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
-use super::checks::{database, infer};
+use super::fuzz::{database, infer};
 use super::{Inferred, PgType, Relations, infer_from};
 use crate::postgres::dialect::{Context, rewrite};
 

@@ -17,7 +17,7 @@ const DEFAULT_SCAN_COUNT: i64 = 10;
 /// How a command gives a time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Clock {
-    /// In milliseconds.
+    /// The length of the unit, in milliseconds.
     unit: i64,
     is_from_now: bool,
 }

@@ -54,7 +54,7 @@ pub struct Login {
 
 pub struct Spec {
     pub name: &'static str,
-    /// With the name. A negative one is the least.
+    /// The number of words, counting the name. A negative arity `-n` means at least `n`.
     pub arity: i8,
     pub role: Role,
     /// The first key, the last (from the end if negative), and the step between them.
@@ -67,7 +67,7 @@ pub enum Role {
     Reads,
     Writes,
     Serves,
-    /// It needs no login.
+    /// A command that needs no login.
     Greets,
 }
 

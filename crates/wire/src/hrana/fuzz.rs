@@ -26,9 +26,9 @@ fn requests(body: &[u8]) -> bool {
     let pipeline: Pipeline<'_> = match parse(body) {
         Ok(pipeline) => pipeline,
         Err(failure) => {
-            let mut json = Json(Vec::new());
+            let mut json = Vec::new();
             json.failure(&failure);
-            let shown: serde_json::Value = serde_json::from_slice(&json.0).unwrap();
+            let shown: serde_json::Value = serde_json::from_slice(&json).unwrap();
             assert!(shown["message"].is_string());
             return false;
         }
@@ -48,9 +48,9 @@ fn round_trips(statement: &Stmt<'_>) -> bool {
         Some(named) => by_name(&[Some(":a".to_owned())], positional, named, &mut values),
         None => by_position(positional, &mut values),
     };
-    let mut json = Json(Vec::new());
+    let mut json = Vec::new();
     json.row((&values).into()).map(drop).unwrap();
-    let row: Vec<Argument<'_>> = serde_json::from_slice(&json.0).unwrap();
+    let row: Vec<Argument<'_>> = serde_json::from_slice(&json).unwrap();
     assert!(by_position(&row, &mut again).is_ok());
     assert_eq!(again, values);
     bound.is_ok()

@@ -12,7 +12,7 @@ use crate::postgres::catalog;
 use crate::postgres::command::Command;
 use crate::postgres::dialect::{Context, rewrite};
 use crate::postgres::literals::lift;
-use crate::postgres::typing::checks::{database, infer};
+use crate::postgres::typing::fuzz::{database, infer};
 
 const CONTEXT: Context<'_> = Context {
     database: "app",
@@ -135,7 +135,7 @@ fn casts_a_parameter(sql: &str) -> bool {
         .any(|token| token.text.starts_with('$') && sql[token.end()..].starts_with([':', '(']))
 }
 
-/// Those that are not cast.
+/// The string and blob literals of `sql` that are not followed by a cast.
 fn literals(sql: &str) -> impl Iterator<Item = Token<'_>> {
     let is_cast = |token: &Token<'_>| {
         tokens(&sql[token.end()..])

@@ -29,7 +29,7 @@ fn outline(writer: DERWriter) {
     });
 }
 
-/// One that is cut short, or has bytes after its end, is refused.
+/// A certificate that is cut short, or has bytes after its end, is refused.
 fn certificates(input: &[u8]) -> bool {
     let is_read = Fields::of(input).is_some();
     if is_read {

@@ -4,8 +4,8 @@ use dolerite_fuzzkit::{Check, however_cut, items, list};
 use dolerite_node::cache::matches_pattern;
 
 use super::commands::recognize;
+use super::encoder::Encoder;
 use super::input::Input;
-use super::output::Output;
 
 const MAX_MESSAGE: usize = 1 << 30;
 
@@ -41,18 +41,18 @@ fn commands(input: &[u8]) -> bool {
 }
 
 fn read(pieces: &[&[u8]]) -> (Vec<Command>, Vec<u8>, bool) {
-    let (mut input, mut output) = (Input::new(MAX_MESSAGE), Output::default());
+    let (mut input, mut replies) = (Input::new(MAX_MESSAGE), Vec::new());
+    let mut output = Encoder::new(&mut replies, false);
     let mut commands = Vec::new();
     for piece in pieces {
-        input.room().extend_from_slice(piece);
-        input.received(piece.len());
+        input.buffer().feed(piece);
         loop {
             let mut arguments = match input.next(true) {
                 Ok(Some(arguments)) => arguments,
                 Ok(None) => break,
                 Err(error) => {
                     output.error(&error);
-                    return (commands, output.unsent().to_vec(), true);
+                    return (commands, replies, true);
                 }
             };
             commands.push(arguments.clone().map(Vec::from).collect());
@@ -62,7 +62,7 @@ fn read(pieces: &[&[u8]]) -> (Vec<Command>, Vec<u8>, bool) {
             }
         }
     }
-    (commands, output.unsent().to_vec(), false)
+    (commands, replies, false)
 }
 
 fn arrays(commands: &[Command]) -> Vec<u8> {

@@ -47,7 +47,7 @@ fn read(pieces: &[&[u8]], limit: usize) -> (Vec<Request>, Option<Reply>) {
     let (mut input, mut pieces, mut requests) = (Input::default(), pieces.iter(), Vec::new());
     let mut receive = |input: &mut Input| {
         let piece = pieces.next().ok_or(None)?;
-        input.room().extend_from_slice(piece);
+        input.buffer().feed(piece);
         Ok::<_, Option<Reply>>(())
     };
     let mut next = || {

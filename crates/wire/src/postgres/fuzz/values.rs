@@ -104,7 +104,7 @@ fn formats_agree(value: Value<'_>, kind: PgType) -> Option<Values> {
     Some(text)
 }
 
-/// As SQLite compares them.
+/// Whether two values are equal as SQLite compares them.
 fn assert_same(one: Value<'_>, other: Value<'_>) {
     match (one, other) {
         (Value::Integer(integer), Value::Real(real))

@@ -1,79 +1,21 @@
-//! Replies that wait to be sent, and the commits that they wait for.
-//!
-//! A write is answered at once, into this buffer, and the connection goes on with what it has received. No
-//! byte leaves before every commit ahead of it is durable. If one is lost, each reply that rested on it
-//! becomes the error that says so.
-
-use std::ops::Range;
+//! Replies in RESP2 or RESP3, appended to a buffer.
 
 use dolerite_node::cache::{Kind, Reply};
-use dolerite_node::{Node, Receipt};
 
 use super::error::RedisError;
 
-/// The most that a connection keeps while its client is silent.
-const IDLE_SIZE: usize = 16 << 10;
-
-#[derive(Default)]
-pub struct Output {
-    pub is_resp3: bool,
-    bytes: Vec<u8>,
-    sent: usize,
-    held: Vec<Held>,
+pub struct Encoder<'a> {
+    bytes: &'a mut Vec<u8>,
+    is_resp3: bool,
 }
 
-struct Held {
-    receipt: Receipt,
-    bytes: Range<usize>,
-    replies: usize,
-}
-
-impl Output {
-    /// Marks the start of the next reply, until more is sent or settled.
-    pub fn position(&self) -> usize {
-        self.bytes.len()
+impl<'a> Encoder<'a> {
+    pub fn new(bytes: &'a mut Vec<u8>, is_resp3: bool) -> Self {
+        Self { bytes, is_resp3 }
     }
 
-    /// Holds back the `replies` that have been added since `start`.
-    pub fn hold(&mut self, receipt: Option<Receipt>, start: usize, replies: usize) {
-        self.held.extend(receipt.map(|receipt| Held {
-            receipt,
-            bytes: start..self.bytes.len(),
-            replies,
-        }));
-    }
-
-    #[inline]
-    pub fn is_held(&self) -> bool {
-        !self.held.is_empty()
-    }
-
-    /// Waits for the disk. After this, all that is here may be sent.
-    pub async fn settle(&mut self, node: &Node) {
-        // From the last, so that a replacement moves nothing that is still to be looked at.
-        while let Some(held) = self.held.pop() {
-            if let Err(lost) = held.receipt.durable().await {
-                node.note_lost_commit(&lost);
-                let (mut errors, error) = (Self::default(), lost.into());
-                (0..held.replies).for_each(|_| errors.error(&error));
-                self.bytes.splice(held.bytes, errors.bytes);
-            }
-        }
-    }
-
-    pub fn unsent(&self) -> &[u8] {
-        &self.bytes[self.sent..]
-    }
-
-    pub fn note_sent(&mut self, count: usize) {
-        debug_assert!(!self.is_held());
-        self.sent += count;
-        if self.sent >= self.bytes.len() - self.sent {
-            self.bytes.drain(..std::mem::take(&mut self.sent));
-        }
-        if self.bytes.is_empty() {
-            self.bytes.shrink_to(IDLE_SIZE);
-        }
+    pub fn protocol_version(&self) -> i64 {
+        2 + i64::from(self.is_resp3)
     }
 
     #[inline]
@@ -101,6 +43,11 @@ impl Output {
         self.line(b'-', error.0.replace(['\r', '\n'], " ").as_bytes());
     }
 
+    /// The same error for each of `count` commands.
+    pub fn errors(&mut self, error: &RedisError, count: usize) {
+        (0..count).for_each(|_| self.error(error));
+    }
+
     pub fn integer(&mut self, integer: i64) {
         self.number(b':', integer);
     }
@@ -121,7 +68,7 @@ impl Output {
         }
     }
 
-    /// RESP2 has a nil for each `marker`.
+    /// RESP2 has one nil for strings and one for arrays, which `marker` chooses between.
     pub fn nil(&mut self, marker: u8) {
         match self.is_resp3 {
             true => self.line(b'_', b""),

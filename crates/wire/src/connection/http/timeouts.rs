@@ -1,4 +1,4 @@
-//! How long a connection may wait for its client. Every wait shares one [`Alarm`], so a busy connection
+//! How long an HTTP connection may wait for its client. Every wait shares one [`Alarm`], so a busy connection
 //! sets no timer for each request.
 
 use std::io::{self, IoSlice};
@@ -8,82 +8,83 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use dolerite_node::{Alarm, Limits};
+use dolerite_platform::clock;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 #[derive(Clone)]
-pub(crate) struct Patience {
-    pub limit: Duration,
-    clock: Arc<Mutex<Clock>>,
+pub(super) struct Timer {
+    limit: Duration,
+    shared: Arc<Mutex<Shared>>,
 }
 
-struct Clock {
+struct Shared {
     alarm: Alarm,
-    /// Takes the place of the limit for the head of the first request.
+    /// The head of the first request must arrive within `--login-timeout`, not `--http-timeout`.
     login_deadline: Option<Instant>,
 }
 
-impl Patience {
+impl Timer {
     pub fn new(limits: &Limits) -> Self {
-        let clock = Clock {
+        let shared = Shared {
             alarm: Alarm::default(),
-            login_deadline: Some(Instant::now() + limits.login_timeout),
+            login_deadline: Some(clock::now() + limits.login_timeout),
         };
         Self {
             limit: limits.http_timeout,
-            clock: Arc::new(Mutex::new(clock)),
+            shared: Arc::new(Mutex::new(shared)),
         }
     }
 
-    /// Ready when the limit has passed, counting from now.
+    /// A deadline that is `--http-timeout` from now.
     pub fn start(&self) -> Deadline {
         Deadline {
-            at: Instant::now() + self.limit,
-            clock: self.clock.clone(),
+            at: clock::now() + self.limit,
+            shared: self.shared.clone(),
         }
     }
 }
 
-pub(crate) struct Deadline {
+pub struct Deadline {
     at: Instant,
-    clock: Arc<Mutex<Clock>>,
+    shared: Arc<Mutex<Shared>>,
 }
 
 impl Future for Deadline {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        self.clock.lock().alarm.poll(context, self.at)
+        self.shared.lock().alarm.poll(context, self.at)
     }
 }
 
 impl hyper::rt::Sleep for Deadline {}
 
 /// hyper's only timeout is the wait for a request's head.
-impl hyper::rt::Timer for Patience {
+impl hyper::rt::Timer for Timer {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        self.sleep_until(Instant::now() + duration)
+        self.sleep_until(clock::now() + duration)
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        let at = self.clock.lock().login_deadline.take().unwrap_or(deadline);
-        let clock = self.clock.clone();
-        Box::pin(Deadline { at, clock })
+        let at = self.shared.lock().login_deadline.take().unwrap_or(deadline);
+        let shared = self.shared.clone();
+        Box::pin(Deadline { at, shared })
     }
 }
 
 /// A connection whose writes fail once the client has taken nothing for too long.
 pub(super) struct TimedWrites<S> {
     stream: S,
-    patience: Patience,
+    timer: Timer,
     stall: Option<Deadline>,
 }
 
 impl<S: Unpin> TimedWrites<S> {
-    pub fn new(stream: S, patience: Patience) -> Self {
+    pub fn new(stream: S, timer: Timer) -> Self {
         Self {
             stream,
-            patience,
+            timer,
             stall: None,
         }
     }
@@ -97,7 +98,7 @@ impl<S: Unpin> TimedWrites<S> {
             self.stall = None;
             return Poll::Ready(written);
         }
-        let stall = self.stall.get_or_insert_with(|| self.patience.start());
+        let stall = self.stall.get_or_insert_with(|| self.timer.start());
         ready!(Pin::new(stall).poll(context));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }

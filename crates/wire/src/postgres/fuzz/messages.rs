@@ -1,12 +1,10 @@
 //! Framing, and the messages that come before a login.
 
-use std::io::Read;
-
 use dolerite_fuzzkit::{Check, however_cut, seeds};
 
 use crate::postgres::input::{Body, Input};
 use crate::postgres::scram::Opening;
-use crate::postgres::startup::parse_request;
+use crate::postgres::startup::parse_startup;
 
 const MAX_MESSAGE: usize = 1 << 30;
 
@@ -40,22 +38,18 @@ fn messages(bytes: &[u8]) -> bool {
 
 fn read(pieces: &[&[u8]]) -> (Vec<u8>, Option<String>) {
     let (mut input, mut taken) = (Input::new(MAX_MESSAGE), Vec::new());
-    for mut piece in pieces.iter().copied() {
-        while !piece.is_empty() {
-            let count = piece.read(input.room()).unwrap();
-            assert!(count > 0);
-            input.received(count);
-            loop {
-                let frame = match input.peek() {
-                    Ok(Some(frame)) => frame,
-                    Ok(None) => break,
-                    Err(error) => return (taken, Some(error.0.message)),
-                };
-                let seen_ahead = input.ahead().next().unwrap();
-                assert_eq!(input.body(seen_ahead).0, input.body(frame).0);
-                input.take(frame);
-                taken.extend(message(frame.tag, input.body(frame).0));
-            }
+    for piece in pieces {
+        input.buffer().feed(piece);
+        loop {
+            let frame = match input.peek() {
+                Ok(Some(frame)) => frame,
+                Ok(None) => break,
+                Err(error) => return (taken, Some(error.0.message)),
+            };
+            let seen_ahead = input.ahead().next().unwrap();
+            assert_eq!(input.body(seen_ahead).0, input.body(frame).0);
+            input.take(frame);
+            taken.extend(message(frame.tag, input.body(frame).0));
         }
     }
     (taken, None)
@@ -75,7 +69,7 @@ pub const LOGINS: Check = Check {
 
 /// Settings that are written as `options` come back as they were.
 fn startup(bytes: &[u8]) -> bool {
-    let Ok(request) = parse_request(0, Body(bytes)) else {
+    let Ok(request) = parse_startup(0, Body(bytes)) else {
         return false;
     };
     let mut settings = request.settings;
@@ -86,7 +80,7 @@ fn startup(bytes: &[u8]) -> bool {
     let options: String = settings.iter().map(option).collect();
     let (user, database) = (request.user, request.database);
     let packet = format!("user\0{user}\0database\0{database}\0options\0{options}\0\0");
-    let again = parse_request(0, Body(packet.as_bytes())).unwrap();
+    let again = parse_startup(0, Body(packet.as_bytes())).unwrap();
     assert_eq!((again.user, again.database), (user, database));
     assert_eq!(again.settings, settings);
     true

@@ -4,7 +4,7 @@ mod messages;
 mod sql;
 mod values;
 
-pub use super::copy::checks::COPY;
+pub use super::copy::fuzz::COPY;
 pub use messages::{LOGINS, MESSAGES};
 pub use sql::SQL;
 pub use values::VALUES;

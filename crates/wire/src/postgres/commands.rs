@@ -1,0 +1,232 @@
+//! Running the commands that concern the connection: blocks, variables and named cursors.
+
+use std::sync::Arc;
+
+use dolerite_node::Scope;
+
+use super::backend::Backend;
+use super::codec::Format;
+use super::command::Command;
+use super::copy::copy;
+use super::error::{PgError, Result, code};
+use super::execute::{
+    Describe, Step, complete, send_description, stale_description, start, stream,
+};
+use super::plan::Action;
+use super::portal::{Portal, Record, Stage};
+use super::reply::{self, tag};
+
+pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> Result<()> {
+    let plan = portal.plan.clone();
+    let Action::Command(command) = &plan.action else {
+        unreachable!("only commands are run here");
+    };
+    if !matches!(command, Command::Fetch { skip: false, .. }) {
+        send_description(&mut backend.channel, portal, step.describe);
+        portal.stage = Stage::Complete;
+    }
+    let tag = match command {
+        Command::Fetch { name, count, skip } => {
+            let mut cursor = backend.registry.take_portal(name.as_bytes())?;
+            let result = Box::pin(fetch(backend, &mut cursor, *count, *skip, portal, step)).await;
+            backend.put_portal(name.as_bytes(), cursor)?;
+            return result;
+        }
+        Command::Copy(command) => {
+            backend.check_writable(&plan)?;
+            let count = Box::pin(copy(backend, command, step.next)).await?;
+            return complete(backend, "COPY", Some(count), step.next).await;
+        }
+        Command::Begin {
+            statement,
+            read_only,
+            tag,
+        } => {
+            let scope = step.next.scope(&plan);
+            let begin = backend.transaction.begin(
+                &mut backend.channel,
+                statement.as_ref(),
+                *read_only,
+                scope,
+            );
+            begin.await?;
+            tag
+        }
+        Command::Commit | Command::Rollback => {
+            let commit = matches!(command, Command::Commit);
+            backend
+                .transaction
+                .end_block(&mut backend.channel, &mut backend.registry, commit)
+                .await?
+        }
+        Command::Declare {
+            name,
+            binary,
+            query,
+        } => {
+            Box::pin(declare(backend, name, *binary, query, portal)).await?;
+            "DECLARE CURSOR"
+        }
+        _ => Box::pin(run_session_command(backend, command)).await?,
+    };
+    complete(backend, tag, None, step.next).await
+}
+
+async fn run_session_command(backend: &mut Backend<'_>, command: &Command) -> Result<&'static str> {
+    Ok(match command {
+        Command::Set {
+            name,
+            value,
+            local,
+            tag,
+        } => {
+            backend
+                .transaction
+                .set(backend.channel.session(), name, value.as_deref(), *local)
+                .await?;
+            tag
+        }
+        Command::ResetAll => {
+            backend
+                .transaction
+                .reset_all(backend.channel.session())
+                .await?;
+            "RESET"
+        }
+        Command::Deallocate(Some(name)) => {
+            backend.registry.statement(name.as_bytes())?;
+            backend.registry.close_statement(name.as_bytes());
+            "DEALLOCATE"
+        }
+        Command::Deallocate(None) => {
+            backend.registry.close_statements(0..u64::MAX);
+            "DEALLOCATE ALL"
+        }
+        Command::Close(Some(name)) => {
+            let cursor = backend.registry.take_portal(name.as_bytes())?;
+            backend.retire(cursor);
+            "CLOSE CURSOR"
+        }
+        Command::Close(None) => {
+            backend.registry.close_portals(backend.channel.session());
+            "CLOSE CURSOR ALL"
+        }
+        Command::DiscardAll => {
+            discard_all(backend).await?;
+            "DISCARD ALL"
+        }
+        Command::Nothing(tag) => tag,
+        _ => unreachable!("the other commands have handlers of their own"),
+    })
+}
+
+async fn discard_all(backend: &mut Backend<'_>) -> Result<()> {
+    if backend.transaction.is_in_block() {
+        let message = "DISCARD ALL cannot run inside a transaction block";
+        return Err(PgError::new(code::IN_TRANSACTION, message));
+    }
+    backend.commit_implicit().await?;
+    backend.registry.close_statements(0..u64::MAX);
+    backend
+        .transaction
+        .discard_session(backend.channel.session())
+        .await
+}
+
+async fn declare(
+    backend: &mut Backend<'_>,
+    name: &str,
+    binary: bool,
+    query: &str,
+    own: &mut Portal,
+) -> Result<()> {
+    if !backend.transaction.is_in_block() {
+        let message = "DECLARE CURSOR can only be used in transaction blocks";
+        return Err(PgError::new(code::NO_TRANSACTION, message));
+    }
+    backend
+        .registry
+        .vacate_portal(name.as_bytes(), backend.channel.session())?;
+    let plan = backend.plan(query).await.map_err(|error| error.at(None))?;
+    let mut cursor = Portal::new(plan.clone(), plan.shape.clone(), None);
+    cursor.parameters = std::mem::take(&mut own.parameters);
+    cursor.formats.extend(binary.then_some(Format::Binary));
+    if let Err(error) = start(backend, &mut cursor, Scope::Alone, true).await {
+        backend.retire(cursor);
+        return Err(error.at(None));
+    }
+    backend.put_portal(name.as_bytes(), cursor)
+}
+
+/// Moves `count` rows of `cursor` to the client, as the result of the portal `own`.
+async fn fetch(
+    backend: &mut Backend<'_>,
+    cursor: &mut Portal,
+    count: u64,
+    skip: bool,
+    own: &mut Portal,
+    step: Step,
+) -> Result<()> {
+    if cursor.shape.is_none() {
+        return Err(PgError::new(
+            code::WRONG_STATE,
+            "the cursor returns no rows",
+        ));
+    }
+    if cursor.stage == Stage::Bound {
+        start(
+            backend,
+            cursor,
+            Scope::Batch {
+                writes: cursor.plan.writes,
+            },
+            false,
+        )
+        .await?;
+    }
+    let shape = cursor
+        .shape
+        .clone()
+        .expect("a shape that may not change stays");
+    if skip {
+        let skipped = stream(
+            &mut backend.channel,
+            &mut cursor.rows,
+            shape.width(),
+            count,
+            |_, _| Ok(()),
+        )
+        .await?;
+        return complete(backend, "MOVE", Some(skipped), step.next).await;
+    }
+    // A prepared FETCH outlives its cursor, whose name another query may then take.
+    if own.frozen
+        && !own
+            .shape
+            .as_ref()
+            .is_some_and(|told| told.is_described_as(&shape))
+    {
+        return Err(stale_description());
+    }
+    own.shape = Some(Arc::clone(&shape));
+    if step.describe == Describe::IfRows {
+        own.formats.clone_from(&cursor.formats);
+    }
+    send_description(&mut backend.channel, own, step.describe);
+    let data_row = |row: Record<'_>, out: &mut _| shape.data_row(&row, &own.formats, out);
+    let limit = step.limit.min(count - own.fetched);
+    let sent = stream(
+        &mut backend.channel,
+        &mut cursor.rows,
+        shape.width(),
+        limit,
+        data_row,
+    )
+    .await?;
+    own.fetched += sent;
+    if sent == step.limit {
+        reply::bare(backend.channel.output(), tag::PORTAL_SUSPENDED);
+        return Ok(());
+    }
+    complete(backend, "FETCH", Some(sent), step.next).await
+}

@@ -1,0 +1,278 @@
+//! Transactions as PostgreSQL's clients know them, and the variables that change with them.
+//!
+//! Everything up to a ReadyForQuery is one implicit transaction, unless BEGIN opens a block. After an error in
+//! a block, the session refuses all work until the block is rolled back.
+
+use std::sync::LazyLock;
+
+use dolerite_node::sql::{quote_name, quote_text};
+use dolerite_node::{Scope, Statement, TransactionState, Values, Verb};
+
+use super::channel::Channel;
+use super::error::{PgError, Result, code};
+use super::registry::Registry;
+use super::reply;
+use super::settings::{self, Assignments, READ_ONLY, Settings, UNTYPED_PARAMETERS};
+use crate::connection::Guarded;
+
+static BEGIN: LazyLock<Statement> = LazyLock::new(|| Statement::new("BEGIN"));
+static BEGIN_READ_ONLY: LazyLock<Statement> = LazyLock::new(|| Statement::new("BEGIN READ ONLY"));
+static COMMIT: LazyLock<Statement> = LazyLock::new(|| Statement::new("COMMIT"));
+
+pub struct Transaction {
+    settings: Settings,
+    /// Whether the client takes itself to be in a block. An error can end the session's transaction, and the
+    /// block must then be failed all the same.
+    is_in_block: bool,
+    /// Whether the session's transaction was begun with `BEGIN READ ONLY`.
+    began_read_only: bool,
+    has_run_query: bool,
+}
+
+impl Transaction {
+    pub fn new(user: String) -> Self {
+        Self {
+            settings: Settings::new(user),
+            is_in_block: false,
+            began_read_only: false,
+            has_run_query: false,
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn is_in_block(&self) -> bool {
+        self.is_in_block
+    }
+
+    /// Ends a request, with the variables that it has changed and the transaction's status.
+    pub fn ready(&mut self, channel: &mut Channel<'_>) {
+        self.settings.announce_changes(channel.output());
+        let status = match self.is_in_block {
+            false => b'I',
+            true if channel.session().is_failed() => b'E',
+            true => b'T',
+        };
+        channel.ready(status);
+    }
+
+    /// Call it after a statement has started. SQLite's SAVEPOINT and RELEASE open and close blocks too.
+    #[inline]
+    pub fn record_statement(&mut self, session: &Guarded, verb: Verb) {
+        use Verb::*;
+        self.is_in_block = session.state() == TransactionState::Explicit;
+        self.has_run_query |= !matches!(verb, Begin | Savepoint | Release | RollbackTo | Show);
+    }
+
+    /// `statement` is SQLite's own form of BEGIN, if the client used one.
+    pub async fn begin(
+        &mut self,
+        channel: &mut Channel<'_>,
+        statement: Option<&Statement>,
+        read_only: Option<bool>,
+        scope: Scope,
+    ) -> Result<()> {
+        let begins_read_only = statement.is_none() && read_only == Some(true);
+        let statement = statement.unwrap_or(match begins_read_only {
+            true => &BEGIN_READ_ONLY,
+            false => &BEGIN,
+        });
+        let (session, output) = channel.session_and_output();
+        if self.is_in_block && statement.is_plain_begin() {
+            let text = "there is already a transaction in progress";
+            reply::warning(output, code::IN_TRANSACTION, text);
+        } else {
+            session.run(statement, &Values::new(), scope).await?;
+            self.record_statement(session, Verb::Begin);
+            self.began_read_only = begins_read_only;
+        }
+        match read_only {
+            Some(true) => self.set(session, READ_ONLY, Some("on"), true).await,
+            Some(false) => self.set(session, READ_ONLY, Some("off"), true).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the command tag, which is how a client learns that its COMMIT rolled back.
+    pub async fn end_block(
+        &mut self,
+        channel: &mut Channel<'_>,
+        registry: &mut Registry,
+        commit: bool,
+    ) -> Result<&'static str> {
+        let (session, output) = channel.session_and_output();
+        // If the commit fails, the block is over all the same, and the error rolls it back.
+        let was_in_block = std::mem::take(&mut self.is_in_block);
+        if !was_in_block {
+            let text = "there is no transaction in progress";
+            reply::warning(output, code::NO_TRANSACTION, text);
+        }
+        if !commit || session.is_failed() {
+            self.roll_back(session, registry).await?;
+            return Ok("ROLLBACK");
+        }
+        if was_in_block {
+            registry.close_portals(session);
+            session.run(&COMMIT, &Values::new(), Scope::Alone).await?;
+        }
+        self.commit_implicit(session, registry).await?;
+        Ok("COMMIT")
+    }
+
+    /// Commits what has run outside a block.
+    pub async fn commit_implicit(
+        &mut self,
+        session: &mut Guarded,
+        registry: &mut Registry,
+    ) -> Result<()> {
+        if self.is_in_block {
+            return Ok(());
+        }
+        registry.close_portals(session);
+        if session.state() == TransactionState::Batch {
+            session.commit_batch().await?;
+        }
+        self.end(session, true).await
+    }
+
+    /// After an error, rolls back an implicit transaction, or fails a block.
+    pub async fn fail(&mut self, session: &mut Guarded, registry: &mut Registry) -> Result<()> {
+        if !self.is_in_block {
+            return self.roll_back(session, registry).await;
+        }
+        // With no savepoint to return to, the session rolls back at once and gives up the write lock.
+        if !session.has_savepoints() {
+            registry.close_portals(session);
+        }
+        session.fail_transaction();
+        Ok(())
+    }
+
+    async fn roll_back(&mut self, session: &mut Guarded, registry: &mut Registry) -> Result<()> {
+        registry.close_portals(session);
+        session.rollback();
+        self.end(session, false).await
+    }
+
+    /// Undoes the changes of variables that do not outlive the transaction.
+    async fn end(&mut self, session: &mut Guarded, committed: bool) -> Result<()> {
+        self.has_run_query = false;
+        self.began_read_only = false;
+        match self.settings.end_transaction(committed) {
+            Some(lasting) => Box::pin(self.restore_settings(session, lasting)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Applies the variables of the startup message, makes them the defaults, and announces them.
+    pub async fn apply_startup_settings(
+        &mut self,
+        channel: &mut Channel<'_>,
+        requested: Vec<(String, String)>,
+    ) -> Result<()> {
+        let (session, output) = channel.session_and_output();
+        // Only asyncpg quotes its encoding, and it cannot send a parameter of unknown type.
+        let is_asyncpg = |(name, value): &(_, _)| name == "client_encoding" && value == "'utf-8'";
+        if requested.iter().any(is_asyncpg) {
+            self.set(session, UNTYPED_PARAMETERS, Some("text"), false)
+                .await?;
+        }
+        for (name, value) in requested {
+            // Drivers send their host's locale unasked, and then go by what the server announces.
+            match name.to_ascii_lowercase().as_str() {
+                "timezone" | "datestyle" => {}
+                name => self.set(session, name, Some(&value), false).await?,
+            }
+        }
+        self.end(session, true).await?;
+        self.settings.make_defaults();
+        self.settings.announce_all(output);
+        Ok(())
+    }
+
+    /// Gives a variable a value, or else its default.
+    pub async fn set(
+        &mut self,
+        session: &mut Guarded,
+        name: &str,
+        value: Option<&str>,
+        is_local: bool,
+    ) -> Result<()> {
+        let value = match value {
+            Some(value) => Some(settings::normalize(name, value)?),
+            None => self.settings.defaults().get(name).cloned(),
+        };
+        if name == READ_ONLY && value.as_deref() == Some("off") && self.settings.is_read_only() {
+            Box::pin(self.allow_writes(session)).await?;
+        }
+        set_in_session(session, name, value.as_ref()).await?;
+        self.settings.assign(name, value, is_local);
+        Ok(())
+    }
+
+    /// As in PostgreSQL, a read-only transaction can become read-write only before it has done anything.
+    async fn allow_writes(&mut self, session: &mut Guarded) -> Result<()> {
+        let refusal = if session.has_savepoints() {
+            "cannot set transaction read-write mode inside a read-only transaction"
+        } else if self.has_run_query {
+            "transaction read-write mode must be set before any query"
+        } else {
+            if std::mem::take(&mut self.began_read_only) {
+                self.restart_as_read_write(session).await?;
+            }
+            return Ok(());
+        };
+        Err(PgError::new(code::IN_TRANSACTION, refusal))
+    }
+
+    /// The session cannot change a transaction's mode, but one that is still empty can be begun again.
+    async fn restart_as_read_write(&mut self, session: &mut Guarded) -> Result<()> {
+        for statement in [&*COMMIT, &*BEGIN] {
+            session.run(statement, &Values::new(), Scope::Alone).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn reset_all(&mut self, session: &mut Guarded) -> Result<()> {
+        let mut names: Vec<_> = self.settings.current().keys().cloned().collect();
+        names.retain(|name| name != READ_ONLY);
+        for name in names {
+            self.set(session, &name, None, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the session to the state in which it started, for DISCARD ALL.
+    pub async fn discard_session(&mut self, session: &mut Guarded) -> Result<()> {
+        session.reset();
+        self.settings.replace(Assignments::new());
+        let defaults = self.settings.defaults().clone();
+        self.restore_settings(session, defaults).await
+    }
+
+    async fn restore_settings(&mut self, session: &mut Guarded, wanted: Assignments) -> Result<()> {
+        let current = self.settings.current();
+        for name in current.keys().chain(wanted.keys()) {
+            if current.get(name) != wanted.get(name) {
+                set_in_session(session, name, wanted.get(name)).await?;
+            }
+        }
+        self.settings.replace(wanted);
+        Ok(())
+    }
+}
+
+/// Passes a variable on to the session, unless it is one of PostgreSQL's own.
+async fn set_in_session(session: &mut Guarded, name: &str, value: Option<&String>) -> Result<()> {
+    if settings::find(name).is_some() {
+        return Ok(());
+    }
+    let statement = Statement::new(&match value {
+        Some(value) => format!("SET {} = {}", quote_name(name), quote_text(value)),
+        None => format!("RESET {}", quote_name(name)),
+    });
+    let ran = session.run(&statement, &Values::new(), Scope::Alone).await;
+    ran.map(drop).map_err(|error| PgError::from(error).at(None))
+}
