@@ -107,13 +107,14 @@ impl ClusterView {
     /// Gives this node's replica of `shard`, if it has one that is fit to be read.
     pub fn served_here(&self, shard: u32) -> Option<LocalShard> {
         let local = self.shards.get(shard)?;
-        let is_readable = || self.leadership(shard).has_copy && local.shard().check().is_ok();
+        let is_readable =
+            || self.leadership(shard).has_copy && local.shard().check_running().is_ok();
         (shard == 0 || is_readable()).then_some(local)
     }
 
     /// Fails once the node has halted, with an error that anyone may be shown.
     pub fn check_not_halted(&self) -> Result<()> {
-        let checked = self.first_shard().check();
+        let checked = self.first_shard().check_running();
         checked.map_err(|error| self.for_anyone(error.into()))
     }
 

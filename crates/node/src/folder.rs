@@ -9,7 +9,7 @@ use dolerite_cluster::Survivor;
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_store::disk::OsDisk;
 use dolerite_store::log::OnLoss;
-use dolerite_store::{LogIndex, Options, Shard};
+use dolerite_store::{DataFolder, LogIndex, Options, Shard};
 
 use crate::error::{cluster_error, invalid};
 
@@ -60,7 +60,7 @@ pub(crate) fn on_loss(data: &Path) -> Result<OnLoss> {
     if !dolerite_cluster::has_joined(data).map_err(cluster_error)? {
         return Ok(OnLoss::Refuse);
     }
-    Shard::check_first_is_there(Arc::new(OsDisk), data)?;
+    DataFolder::check_has_first_shard(Arc::new(OsDisk), data)?;
     Ok(OnLoss::Refill)
 }
 

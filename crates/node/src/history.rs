@@ -10,7 +10,7 @@ use dolerite_archive::{
 };
 use dolerite_engine::{Error, ErrorKind, Result, Session};
 use dolerite_platform::clock;
-use dolerite_store::history::Past;
+use dolerite_store::history::PastState;
 use dolerite_store::{Database, DatabaseId, Ownership};
 
 use crate::accounts::Accounts;
@@ -66,7 +66,7 @@ impl History {
         session: &mut Session,
         identity: &Identity,
         point: Point,
-    ) -> Result<Arc<Past>> {
+    ) -> Result<Arc<PastState>> {
         let (bucket, _) = self.backup()?;
         let database = session.database().clone();
         let granted_at = self
@@ -101,7 +101,7 @@ impl History {
         Ok(past)
     }
 
-    async fn of_database(&self, database: &Arc<Database>, point: Point) -> Result<Arc<Past>> {
+    async fn of_database(&self, database: &Arc<Database>, point: Point) -> Result<Arc<PastState>> {
         let (_, reader) = self.backup()?;
         if let Some(past) = reader.cached(database.copy_id(), point)
             && past.ownership() != Ownership::Arriving
@@ -125,7 +125,7 @@ impl History {
         name: &str,
         database_id: Option<DatabaseId>,
         point: Point,
-    ) -> Result<Arc<Past>> {
+    ) -> Result<Arc<PastState>> {
         self.backup()?;
         let mut records = self.placements.history_of(name)?;
         match (database_id, point) {
@@ -196,7 +196,7 @@ impl History {
         name: &str,
         candidates: Vec<Candidate>,
         point: Point,
-    ) -> Result<Arc<Past>> {
+    ) -> Result<Arc<PastState>> {
         let reader = self.backup()?.1.clone();
         let guard = self.rebuilding.clone().lock_owned().await;
         let work = move || {
@@ -215,7 +215,7 @@ fn first_with_point(
     reader: &HistoryReader,
     candidates: &[Candidate],
     point: Point,
-) -> std::result::Result<Option<Arc<Past>>, ArchiveError> {
+) -> std::result::Result<Option<Arc<PastState>>, ArchiveError> {
     let mut first_failure = None;
     // Whether the copy that was tried last was still being moved into its shard at the point.
     let mut was_arriving = false;

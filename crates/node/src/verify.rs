@@ -173,7 +173,7 @@ impl Verifier {
         ShardState {
             layout: self.view.layout_id(),
             shard: shard.number(),
-            after_index: shard.snapshot_index(),
+            after_index: shard.state_machine().snapshot_index(),
             databases: shard.databases().iter().filter_map(describe).collect(),
             before_index: shard.commit_index() + 1,
         }

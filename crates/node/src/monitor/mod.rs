@@ -20,7 +20,7 @@ use std::time::{Duration, SystemTime};
 use crossbeam_utils::CachePadded;
 use dolerite_engine::{Error, ErrorKind, Verb};
 use dolerite_runtime::loop_index;
-use dolerite_store::meters::{Distribution, Histogram};
+use dolerite_store::metrics::{Distribution, Histogram};
 use parking_lot::Mutex;
 
 use crate::config::Config;

@@ -205,22 +205,22 @@ impl Handler<Reconcile> for Reconciler {
         let locked = self.lock(context.shard(), &request.copy).await?;
         let (shard, term) = (locked.local.shard(), locked.term);
         let epoch = request.copy.epoch;
-        let id_and_name = (locked.id, request.copy.name.as_str());
+        let name = &request.copy.name;
         let placement = locked.placement.as_ref();
         match placement.and_then(|placement| placement.task(epoch, locked.ownership())) {
             Some(CopyTask::Create) => {
-                let created = shard.create_placed(term, id_and_name, contents)?;
+                let created = shard.create_in_term(term, locked.id, name, contents)?;
                 created.durable().await?;
             }
             Some(CopyTask::Fetch(source)) => {
                 if locked.ownership().is_none() {
-                    let expected = shard.expect_arrival(term, id_and_name, epoch.number)?;
-                    expected.durable().await?;
+                    let created = Arrival::create_copy(shard, term, locked.id, name, epoch.number)?;
+                    created.durable().await?;
                 }
                 self.fetch(&locked, source, epoch).await?;
             }
             Some(CopyTask::Drop) => {
-                let dropped = shard.drop_placed(term, &locked.database()?)?;
+                let dropped = shard.drop_in_term(term, &locked.database()?)?;
                 dropped.durable().await?;
             }
             None => {}

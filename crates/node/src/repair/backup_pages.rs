@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use dolerite_archive::{Backup, DatabaseRef, HistoryReader, HistorySource, Point};
-use dolerite_store::history::Past;
+use dolerite_store::history::PastState;
 use dolerite_store::{Database, RepairReply, RepairRequest, RepairSource};
 
 pub(super) struct BackupPages {
     reader: Arc<HistoryReader>,
     source: HistorySource,
     /// The database is rebuilt for the first request, and kept for the others.
-    rebuilt: Option<Arc<Past>>,
+    rebuilt: Option<Arc<PastState>>,
 }
 
 impl BackupPages {

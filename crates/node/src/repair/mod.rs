@@ -78,12 +78,15 @@ fn keep_repairing(shards: &Weak<Shards>, sources: &Sources) {
         let is_retry = clock::since(last_retry) >= retry_delay;
         for local in &all {
             let this_thread = thread::current();
-            local.shard().on_damage(move || this_thread.unpark());
-            if local.shard().has_damage() {
+            local
+                .shard()
+                .repairs()
+                .on_request(move || this_thread.unpark());
+            if local.shard().repairs().has_damage() {
                 dolerite_store::repair(local.shard(), !is_retry, || sources.of(local));
             }
         }
-        if !all.iter().any(|local| local.shard().has_damage()) {
+        if !all.iter().any(|local| local.shard().repairs().has_damage()) {
             retry_delay = TICK;
             last_retry = clock::now();
         } else if is_retry {

@@ -111,7 +111,7 @@ impl Fault {
     }
 
     fn of_shard(shard: &Shard) -> Vec<Self> {
-        let condition = shard.condition();
+        let health = shard.health();
         let mut faults = Vec::new();
         let mut add = |kind, severity, message| {
             faults.push(Self {
@@ -121,14 +121,14 @@ impl Fault {
                 message,
             });
         };
-        if let Err(error @ dolerite_store::Error::Halted(_)) = shard.check() {
+        if let Err(error @ dolerite_store::Error::Halted(_)) = shard.check_running() {
             add(HALTED, Severity::Unavailable, error.to_string());
         }
-        if let Some(error) = condition.log_fault {
+        if let Some(error) = health.log_fault {
             add(LOG, Severity::Unavailable, format!("writes fail: {error}"));
         }
         // A failed checkpoint only degrades the node, since commits are still durable in the log.
-        if let Some(error) = condition.checkpoint_fault {
+        if let Some(error) = health.checkpoint_fault {
             add(
                 CHECKPOINT,
                 Severity::Degraded,
@@ -136,7 +136,7 @@ impl Fault {
             );
         }
         // The other databases are still served. Any user may read the message, so it names no database.
-        if shard.has_damage() {
+        if shard.repairs().has_damage() {
             let message =
                 "a database is damaged, and has not been repaired yet; see `dolerite verify`";
             add(DAMAGE, Severity::Degraded, message.to_owned());

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use dolerite_runtime::Admission;
-use dolerite_store::meters::Distribution;
-use dolerite_store::{Condition, DamageReport, Database, Ownership, Space};
+use dolerite_store::metrics::Distribution;
+use dolerite_store::{DamageReport, Database, HealthReport, Ownership, Space};
 
 use super::{Fault, ShardStatus, Status};
 use crate::identity::Identity;
@@ -56,7 +56,7 @@ pub struct ShardMetrics {
     pub log_bytes: u64,
     /// The bytes in all of the shard's databases.
     pub data_size: u64,
-    pub condition: Condition,
+    pub condition: HealthReport,
     pub damage: DamageReport,
 }
 
@@ -133,18 +133,18 @@ impl MetricsCollector {
     fn of_shard(&self, status: ShardStatus) -> Option<ShardMetrics> {
         let local = self.status.view.shards().get(status.id)?;
         let shard = local.shard();
-        let meters = &shard.log().meters;
+        let metrics = shard.log().metrics();
         let databases = shard.databases();
         Some(ShardMetrics {
             status,
             is_leader: shard.leader_term().is_some(),
-            commits: meters.commits.load(Relaxed),
-            syncs: Distribution::of([&meters.syncs]),
-            failed_syncs: meters.failed_syncs.load(Relaxed),
+            commits: metrics.commits.load(Relaxed),
+            syncs: Distribution::of([&metrics.syncs]),
+            failed_syncs: metrics.failed_syncs.load(Relaxed),
             log_bytes: shard.log().written(),
             data_size: databases.iter().map(|one| one.state().file_size()).sum(),
-            condition: shard.condition(),
-            damage: shard.damage(),
+            condition: shard.health(),
+            damage: shard.repairs().report(),
         })
     }
 

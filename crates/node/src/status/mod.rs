@@ -135,7 +135,7 @@ impl Status {
     /// A shard without a leader is no failure while another has one, or it would take every node out of service.
     async fn check_read_barriers(&self) -> Result<(), String> {
         const BEHIND: &str = "it has no leader, or is far behind it";
-        let barrier = |shard| Some((shard, self.view.served_here(shard)?.shard().catch_up()?));
+        let barrier = |shard| Some((shard, self.view.served_here(shard)?.shard().read_barrier()?));
         let barriers = Vec::from_iter((0..self.view.shard_count()).filter_map(barrier));
         let began = clock::now();
         let mut outcome = Err(BEHIND.to_owned());
@@ -177,7 +177,7 @@ impl Status {
     pub fn damage(&self, identity: &Identity) -> DamageReport {
         let mut total = DamageReport::default();
         for local in self.view.shards().all() {
-            let mut report = local.shard().damage();
+            let mut report = local.shard().repairs().report();
             report.databases.retain(|(name, _)| {
                 let database = local.shard().database(name);
                 is_reserved(name)
@@ -194,7 +194,7 @@ impl Status {
     /// Names the databases on this node that await repair.
     pub fn damaged_databases(&self) -> Vec<String> {
         let shards = self.view.shards().all().into_iter();
-        let databases = shards.flat_map(|local| local.shard().damage().databases);
+        let databases = shards.flat_map(|local| local.shard().repairs().report().databases);
         databases.map(|(name, _)| name).collect()
     }
 

@@ -137,7 +137,7 @@ impl Transfers {
 
     fn local_source(&self, database: &Arc<Database>) -> Result<Source> {
         if self.has_room_for(database.state().file_size()) {
-            match database.export() {
+            match dolerite_store::Export::new(database) {
                 Err(error) if error.is_disk_full() => {}
                 copied => return Ok(Source::Copy(copied?.file)),
             }
@@ -226,7 +226,9 @@ impl Transfers {
         let first_shard = self.view.first_shard().clone();
         if let (Some(placement), None) = (&present, point) {
             return Ok(match self.find_current(placement).await? {
-                CurrentCopy::Local(database) => Box::new(move || database.stage_copy()),
+                CurrentCopy::Local(database) => {
+                    Box::new(move || dolerite_store::Export::stage(&database))
+                }
                 CurrentCopy::Remote { shard, id } => {
                     let staged = first_shard.stage()?;
                     let page_size = self.fetch(shard, id, staged.file()).await?;
@@ -315,7 +317,9 @@ impl Handler<ReadCopy> for Transfers {
     async fn handle(self: Arc<Self>, request: ReadCopy, context: &mut Context) -> Result<Chunk> {
         let dolerite_store::Export { file, state } = context.state_or_try_insert(|local| {
             let database = local.shard().database_by_id(request.id);
-            Ok(database.ok_or_else(not_leader)?.export()?)
+            Ok(dolerite_store::Export::new(
+                &database.ok_or_else(not_leader)?,
+            )?)
         })?;
         let left = state.file_size().saturating_sub(request.offset);
         let mut bytes = vec![0; left.min(CHUNK_SIZE) as usize];
