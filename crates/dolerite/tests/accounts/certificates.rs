@@ -15,7 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::clients::*;
 use crate::common::cluster::eventually;
 use crate::common::{Server, rows, serve_command};
-use crate::tls::Papers;
+use crate::tls::TestCertificate;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// What `openssl x509 -req` makes when it is given no extensions.
@@ -31,9 +31,9 @@ w66OYi8=
 -----END CERTIFICATE-----
 ";
 
-/// A server, and the file that has its log.
-fn logging(papers: &Papers, flags: &[&str]) -> (Server, PathBuf) {
-    let mut server = papers.serve(flags);
+/// Starts a server with TLS, and also returns the file that has its log.
+fn start_with_log(tls: &TestCertificate, flags: &[&str]) -> (Server, PathBuf) {
+    let mut server = tls.serve(flags);
     let log = server.divert_log();
     server.restart();
     (server, log)
@@ -50,13 +50,13 @@ fn hang_up(server: &Server, log: &Path, words: &str) {
     });
 }
 
-fn replace(old: &Papers, new: &Papers) {
+fn replace(old: &TestCertificate, new: &TestCertificate) {
     fs::copy(&new.certificate, &old.certificate).unwrap();
     fs::copy(&new.key, &old.key).unwrap();
 }
 
-/// Whether a client that trusts only `papers` gets through the handshake, on each port.
-fn trusted_on(server: &Server, papers: &Papers) -> [bool; 5] {
+/// Whether a client that trusts only `tls` gets through the handshake, on each port.
+fn trusted_on(server: &Server, tls: &TestCertificate) -> [bool; 5] {
     let peer = server.shard_status()["members"][0]["address"].clone();
     let mut peer = TcpStream::connect(peer.as_str().unwrap()).unwrap();
     // Nodes greet each other before they start TLS.
@@ -72,7 +72,7 @@ fn trusted_on(server: &Server, papers: &Papers) -> [bool; 5] {
         (peer, "dolerite-peer"),
     ]
     .map(|(mut socket, protocol)| {
-        let (config, name) = (Arc::new(papers.client(protocol)), "localhost".try_into());
+        let (config, name) = (Arc::new(tls.client(protocol)), "localhost".try_into());
         let mut connection = ClientConnection::new(config, name.unwrap()).unwrap();
         connection.complete_io(&mut socket).is_ok()
     })
@@ -80,7 +80,7 @@ fn trusted_on(server: &Server, papers: &Papers) -> [bool; 5] {
 
 #[test]
 fn sighup_gives_every_port_the_new_certificate() {
-    let (old, new) = (Papers::new(), Papers::new());
+    let (old, new) = (TestCertificate::new(), TestCertificate::new());
     let peer = format!("--peer={}", crate::common::cluster::new_peer_address());
     // A server with data starts a cluster by itself.
     let mut server = Server::start();
@@ -99,13 +99,13 @@ fn sighup_gives_every_port_the_new_certificate() {
 
 #[test]
 fn sessions_outlast_a_reload_and_new_logins_bind_to_the_new_certificate() {
-    let (old, new) = (Papers::new(), Papers::new());
-    let (server, log) = logging(&old, &[]);
-    let log_in = |papers: &Papers| {
+    let (old, new) = (TestCertificate::new(), TestCertificate::new());
+    let (server, log) = start_with_log(&old, &[]);
+    let log_in = |tls: &TestCertificate| {
         let mut config = config(&server, "admin", ADMIN_PASSWORD, "app");
         config.ssl_mode(SslMode::Require);
         config.channel_binding(ChannelBinding::Require);
-        let connector = MakeRustlsConnect::new(papers.client("postgresql"));
+        let connector = MakeRustlsConnect::new(tls.client("postgresql"));
         config.connect(connector).unwrap()
     };
     let mut earlier = log_in(&old);
@@ -118,13 +118,13 @@ fn sessions_outlast_a_reload_and_new_logins_bind_to_the_new_certificate() {
 
 #[test]
 fn a_bad_new_file_leaves_the_old_certificate_in_use() {
-    let (old, new) = (Papers::new(), Papers::new());
-    let (server, log) = logging(&old, &[]);
+    let (old, new) = (TestCertificate::new(), TestCertificate::new());
+    let (server, log) = start_with_log(&old, &[]);
     let stays = |cause: &str| {
         hang_up(&server, &log, cause);
         assert_eq!(old.https_health(&server), "ok\n 200");
     };
-    // A renewal that has written only one of the two files.
+    // The renewal has so far written only one of the two files.
     fs::copy(&new.certificate, &old.certificate).unwrap();
     stays("is not the key of the first certificate");
     fs::write(&old.certificate, "").unwrap();
@@ -140,8 +140,8 @@ fn a_bad_new_file_leaves_the_old_certificate_in_use() {
 #[test]
 fn the_log_warns_of_a_certificate_near_or_outside_its_dates() {
     let now = SystemTime::now();
-    let papers = Papers::valid(now - DAY * 80, now + DAY * 10);
-    let (server, log) = logging(&papers, &[]);
+    let tls = TestCertificate::valid(now - DAY * 80, now + DAY * 10);
+    let (server, log) = start_with_log(&tls, &[]);
     let warnings = || {
         fs::read_to_string(&log)
             .unwrap()
@@ -149,9 +149,9 @@ fn the_log_warns_of_a_certificate_near_or_outside_its_dates() {
             .count()
     };
     assert_eq!(warnings(), 1);
-    // One that lives six days is not overdue on its first.
+    // A certificate that lives six days is not overdue on its first.
     for (from, until) in [(now - DAY, now + DAY * 89), (now - DAY, now + DAY * 5)] {
-        replace(&papers, &Papers::valid(from, until));
+        replace(&tls, &TestCertificate::valid(from, until));
         hang_up(&server, &log, "reloaded the certificate");
     }
     for (from, until, words) in [
@@ -159,7 +159,7 @@ fn the_log_warns_of_a_certificate_near_or_outside_its_dates() {
         (now - DAY * 5, now - DAY, "expired at"),
         (now + DAY, now + DAY * 90, "is not valid before"),
     ] {
-        replace(&papers, &Papers::valid(from, until));
+        replace(&tls, &TestCertificate::valid(from, until));
         hang_up(&server, &log, words);
     }
     assert_eq!(warnings(), 4);
@@ -169,7 +169,8 @@ fn the_log_warns_of_a_certificate_near_or_outside_its_dates() {
 fn the_metric_has_the_first_expiry_of_the_chain_and_follows_a_reload() {
     // Certificates spell the years before 2050 with two digits, and later ones with four.
     let (in_2049, in_2050) = (2_524_607_999, 2_524_608_000);
-    let until = |seconds| Papers::valid(UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(seconds));
+    let until =
+        |seconds| TestCertificate::valid(UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(seconds));
     let (own, issuer) = (until(in_2050), until(in_2049));
     let server = Server::with(&["--tls-cert", &own.certificate, "--tls-key", &own.key]);
     let expiry = || server.metrics().sum("certificate_expiry_timestamp_seconds") as u64;
@@ -182,11 +183,11 @@ fn the_metric_has_the_first_expiry_of_the_chain_and_follows_a_reload() {
 }
 
 #[test]
-fn a_certificate_of_version_1_is_refused_in_words() {
-    let papers = Papers::new();
-    fs::write(&papers.certificate, VERSION_1).unwrap();
-    let mut command = serve_command(&papers.folder.path().join("data"));
-    command.args(["--tls-cert", &papers.certificate, "--tls-key", &papers.key]);
+fn a_certificate_of_version_1_is_refused_with_an_explanation() {
+    let tls = TestCertificate::new();
+    fs::write(&tls.certificate, VERSION_1).unwrap();
+    let mut command = serve_command(&tls.folder.path().join("data"));
+    command.args(["--tls-cert", &tls.certificate, "--tls-key", &tls.key]);
     let complaint = printed(command.output().unwrap()).unwrap_err();
     assert!(
         complaint.contains("X.509 version 1") && complaint.contains("subjectAltName"),

@@ -13,7 +13,7 @@ pub const DENIED: &str = "42501";
 pub const UNAUTHENTICATED: &str = "28P01";
 pub const UNKNOWN_DATABASE: &str = "3D000";
 
-/// A server with an `admin`, and a connection of theirs.
+/// Starts a server with the user `admin`, and logs in as that user.
 pub fn guarded(flags: &[&str]) -> (Server, Client) {
     let server = Server::with(&[&["--admin-password", ADMIN_PASSWORD], flags].concat());
     let client = admin(&server, "app");
@@ -63,7 +63,8 @@ pub fn assert_fails(client: &mut Client, sql: &str, code: &str, part: &str) {
     assert!(is_expected, "{sql}: {actual} {message}");
 }
 
-/// The outcome is unknown, the disk is full, or it met another client's change that then failed.
+/// Expects `sql` to fail because the log cannot be written: the outcome is unknown, the disk is full, or it met
+/// another client's change that then failed.
 #[track_caller]
 pub fn assert_fails_to_log(client: &mut Client, sql: &str) {
     let (code, message) = failure(client, sql);
@@ -75,12 +76,12 @@ pub fn assert_fails_to_log(client: &mut Client, sql: &str) {
 #[derive(Clone, Copy)]
 pub enum Login<'a> {
     Nobody,
-    /// `user:password`.
+    /// The text is `user:password`.
     Basic(&'a str),
     Token(&'a str),
 }
 
-/// The status and the body of the reply.
+/// Makes an HTTP request, and returns the status and the body of the reply.
 pub fn request(method: &str, url: &str, login: Login, body: &[u8]) -> (u16, Vec<u8>) {
     let mut request = ureq::http::Request::builder().method(method).uri(url);
     if method == "POST" {
@@ -105,13 +106,12 @@ pub fn request(method: &str, url: &str, login: Login, body: &[u8]) -> (u16, Vec<
     (reply.status().as_u16(), body)
 }
 
-/// The body of the reply, a space and the status.
+/// Makes an HTTP request, and returns the body of the reply, a space and the status.
 pub fn call(method: &str, url: &str, login: Login, body: &[u8]) -> String {
     let (status, body) = request(method, url, login, body);
     format!("{} {status}", String::from_utf8_lossy(&body))
 }
 
-/// As [`call`].
 pub fn get(url: &str, login: Login) -> String {
     call("GET", url, login, b"")
 }
@@ -124,7 +124,7 @@ pub fn printed(output: Output) -> Result<String, String> {
     }
 }
 
-/// While it runs, the server can write to no file.
+/// While `action` runs, the server can write to no file.
 pub fn with_full_disk(server: &Server, action: impl FnOnce()) {
     let usual = getrlimit(Resource::Fsize);
     let current = Some(0);

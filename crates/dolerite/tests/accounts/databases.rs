@@ -22,7 +22,7 @@ fn files_in(server: &Server, folder: &str) -> Vec<String> {
 }
 
 #[test]
-fn databases_are_apart_and_outlast_a_kill() {
+fn databases_are_separate_and_outlast_a_kill() {
     let mut server = Server::start();
     let sql = r#"CREATE DATABASE shop; create database "Shop-2.x"; CREATE DATABASE gone;
                  CREATE DATABASE IF NOT EXISTS shop; DROP DATABASE gone; DROP DATABASE IF EXISTS gone"#;
@@ -142,7 +142,7 @@ fn a_transaction_refuses_them_and_so_does_a_batch_that_has_written() {
 }
 
 #[test]
-fn sessions_on_a_dropped_database_are_told_and_never_reach_its_successor() {
+fn sessions_on_a_dropped_database_fail_and_never_reach_its_successor() {
     let server = Server::start();
     let app = &mut server.connect();
     rows(app, "CREATE DATABASE b");

@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::clients::*;
 use crate::common::{rows, try_rows};
 
-pub const FURNITURE: &str = "
+pub const SCHEMA: &str = "
     CREATE TABLE t(n INTEGER PRIMARY KEY); INSERT INTO t VALUES (1); CREATE INDEX i ON t(-n);
     CREATE VIEW v AS SELECT n FROM t;
     CREATE TRIGGER through INSTEAD OF INSERT ON v BEGIN INSERT INTO t VALUES (new.n); END;
@@ -13,7 +13,7 @@ pub const FURNITURE: &str = "
     INSERT INTO five VALUES ('a'); INSERT INTO four VALUES ('a');
     COMMIT; VACUUM; INSERT INTO four VALUES ('b')";
 
-/// Each would write to the database.
+/// Each of these statements would write to the database.
 pub const WRITES: [&str; 26] = [
     "INSERT INTO t VALUES (2)",
     "REPLACE INTO t VALUES (3) RETURNING n",
@@ -47,7 +47,7 @@ pub const WRITES: [&str; 26] = [
 #[test]
 fn a_reader_cannot_write_by_any_route() {
     let (server, mut admin) = guarded(&[]);
-    rows(&mut admin, FURNITURE);
+    rows(&mut admin, SCHEMA);
     let reader = &mut member(&server, "reader", "READ");
     let commit = rows(&mut admin, "SHOW commit_number");
     for sql in WRITES {
@@ -73,7 +73,7 @@ fn a_reader_cannot_write_by_any_route() {
         "PRAGMA optimize(0x10002)",
         "SELECT * FROM pragma_optimize(0x10002)",
     ] {
-        // Refused, or else it finds nothing that it may do.
+        // The statement is refused, or finds nothing that it may do. The commit number shows that it wrote nothing.
         let _ = try_rows(reader, sql);
     }
     assert_eq!(rows(&mut admin, "SHOW commit_number"), commit);
@@ -106,7 +106,7 @@ fn a_statement_compiled_for_a_writer_is_no_use_to_a_reader() {
 }
 
 #[test]
-fn a_transaction_that_has_the_turn_cannot_commit_after_a_revoke() {
+fn a_transaction_that_holds_the_write_lock_cannot_commit_after_a_revoke() {
     let (server, mut admin) = guarded(&[]);
     rows(&mut admin, "CREATE TABLE t(n)");
     let user = &mut member(&server, "u", "READ");

@@ -4,7 +4,7 @@ use postgres::Client;
 
 use crate::clients::*;
 use crate::common::{Server, rows};
-use crate::grants::{FURNITURE, WRITES};
+use crate::grants::{SCHEMA, WRITES};
 
 /// Runs a script on a stream of its own.
 fn run(server: &Server, login: Login, database: &str, sql: &str) -> String {
@@ -91,7 +91,7 @@ fn a_token_works_until_it_or_its_user_is_dropped() {
 #[test]
 fn a_reader_cannot_write_by_hrana_or_import() {
     let (server, mut admin) = guarded(&[]);
-    rows(&mut admin, FURNITURE);
+    rows(&mut admin, SCHEMA);
     member(&server, "reader", "READ");
     member(&server, "writer", "WRITE");
     let commit = rows(&mut admin, "SHOW commit_number");

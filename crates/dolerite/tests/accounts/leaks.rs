@@ -32,7 +32,7 @@ fn assert_private(top: &Path) {
     }
 }
 
-fn open_up(top: &Path) {
+fn make_world_readable(top: &Path) {
     for path in tree(top) {
         let mode = if path.is_dir() { 0o755 } else { 0o644 };
         fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
@@ -84,14 +84,14 @@ fn files_are_private_whatever_the_umask_and_older_ones_become_so() {
     run_with_umask_022(&["export", &address, &password, "app"], &export);
     assert!(server.stop().success());
     fs::create_dir(&restored).unwrap();
-    open_up(&restored);
+    make_world_readable(&restored);
     run_with_umask_022(&["restore", "--from", &url, "--data"], &restored);
     for path in [&server.data(), &backup, &restored, &export] {
         assert_private(path);
     }
 
-    open_up(&server.data());
-    open_up(&backup);
+    make_world_readable(&server.data());
+    make_world_readable(&backup);
     server.restart();
     assert!(server.stop().success());
     assert_private(&server.data());
@@ -99,7 +99,7 @@ fn files_are_private_whatever_the_umask_and_older_ones_become_so() {
 
     // In a folder that is not the server's alone, the rest is left as it is.
     fs::write(server.data().join("notes.txt"), "").unwrap();
-    open_up(&server.data());
+    make_world_readable(&server.data());
     server.restart();
     assert!(server.stop().success());
     assert_private(&server.data().join("databases"));
@@ -255,7 +255,7 @@ fn the_past_begins_with_the_grant_in_another_shard_too() {
 }
 
 #[test]
-fn a_node_that_is_out_of_touch_stops_trusting_its_users() {
+fn a_node_that_is_offline_too_long_stops_trusting_its_users() {
     let local = "SET read_consistency = local; SELECT count(*) FROM t";
     let mut cluster = Cluster::with(3, &["--admin-password", ADMIN_PASSWORD, "--shards=2"]);
     rows(&mut admin(&cluster.nodes[0], "app"), "CREATE TABLE t(a)");
@@ -265,7 +265,7 @@ fn a_node_that_is_out_of_touch_stops_trusting_its_users() {
     let http_status = |node: &Server, route: &str, login| {
         request("GET", &format!("http://{}/{route}", node.http), login, b"").0
     };
-    let restart_impatient = |cluster: &mut Cluster| {
+    let restart_with_short_limit = |cluster: &mut Cluster| {
         let flags = [
             cluster.flags_of(2),
             vec!["--max-offline-time=2s".to_owned()],
@@ -291,7 +291,7 @@ fn a_node_that_is_out_of_touch_stops_trusting_its_users() {
     });
     cluster.nodes[..2].iter_mut().for_each(Server::kill);
 
-    // Within the time it goes by what it has, even after a restart.
+    // Within the limit, the node trusts its copy of the accounts, even after a restart.
     cluster.restart(2);
     assert_eq!(
         rows(
@@ -300,9 +300,9 @@ fn a_node_that_is_out_of_touch_stops_trusting_its_users() {
         ),
         ["0"]
     );
-    restart_impatient(&mut cluster);
+    restart_with_short_limit(&mut cluster);
     eventually("the login is refused", || is_refused(&cluster.nodes[2]));
-    restart_impatient(&mut cluster);
+    restart_with_short_limit(&mut cluster);
     is_refused(&cluster.nodes[2]).unwrap();
     for route in ["db/app/file", "v1/status", "metrics"] {
         for login in [token, Login::Basic("ann:pw")] {
@@ -393,15 +393,15 @@ fn a_grant_of_the_first_release_keeps_the_whole_past_until_it_is_revoked() {
     let [owner, clerk] = &mut ["admin", "clerk"]
         .map(|user| log_in(&server, user, &format!("{user}-password"), "shop").unwrap());
     let commit = rows(owner, "SHOW commit_number").concat();
-    let visit = format!(
+    let read_the_past = format!(
         "BEGIN AS OF COMMIT {}; COMMIT",
         commit.parse::<u64>().unwrap() - 1
     );
     rows(owner, "GRANT READ ON DATABASE shop TO clerk");
-    rows(clerk, &visit);
+    rows(clerk, &read_the_past);
     rows(
         owner,
         "REVOKE ALL ON DATABASE shop FROM clerk; GRANT READ ON DATABASE shop TO clerk",
     );
-    assert_eq!(failure(clerk, &visit).0, DENIED);
+    assert_eq!(failure(clerk, &read_the_past).0, DENIED);
 }

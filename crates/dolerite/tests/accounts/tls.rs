@@ -21,14 +21,14 @@ use crate::logins::{open_scram, scram_opening, send};
 const SSL_REQUEST: [u8; 4] = 80_877_103_u32.to_be_bytes();
 
 /// A self-signed certificate for `localhost`.
-pub struct Papers {
+pub struct TestCertificate {
     pub folder: TempDir,
     der: CertificateDer<'static>,
     pub certificate: String,
     pub key: String,
 }
 
-impl Papers {
+impl TestCertificate {
     pub fn new() -> Self {
         let (now, year) = (SystemTime::now(), Duration::from_secs(365 * 24 * 3600));
         // From 2050 on, dates have another form.
@@ -98,15 +98,15 @@ fn http_health(server: &Server) -> String {
 
 #[test]
 fn a_driver_binds_the_channel_after_either_negotiation() {
-    let papers = Papers::new();
-    let server = papers.serve(&[]);
+    let tls = TestCertificate::new();
+    let server = tls.serve(&[]);
     for negotiation in [SslNegotiation::Postgres, SslNegotiation::Direct] {
         let mut config = config(&server, "admin", ADMIN_PASSWORD, "app");
         config
             .ssl_mode(SslMode::Require)
             .ssl_negotiation(negotiation);
         config.channel_binding(ChannelBinding::Require);
-        let connector = MakeRustlsConnect::new(papers.client("postgresql"));
+        let connector = MakeRustlsConnect::new(tls.client("postgresql"));
         let client = &mut config.connect(connector).unwrap();
         assert_eq!(rows(client, "SELECT current_user"), ["admin"]);
 
@@ -119,31 +119,31 @@ fn a_driver_binds_the_channel_after_either_negotiation() {
 
 #[test]
 fn loopback_may_use_plaintext_unless_told_otherwise() {
-    let papers = Papers::new();
-    let lenient = papers.serve(&[]);
-    papers.log_in(&lenient, SslMode::Disable).unwrap();
+    let tls = TestCertificate::new();
+    let lenient = tls.serve(&[]);
+    tls.log_in(&lenient, SslMode::Disable).unwrap();
     assert_eq!(http_health(&lenient), "ok\n 200");
-    assert_eq!(papers.https_health(&lenient), "ok\n 200");
+    assert_eq!(tls.https_health(&lenient), "ok\n 200");
 
-    let strict = papers.serve(&["--plaintext", "nowhere"]);
+    let strict = tls.serve(&["--plaintext", "nowhere"]);
     let refused = refusal(&strict, "admin", ADMIN_PASSWORD, "app").1;
     assert!(refused.contains("needs TLS"), "{refused}");
     assert!(http_health(&strict).contains("needs TLS"));
-    papers.log_in(&strict, SslMode::Require).unwrap();
-    assert_eq!(papers.https_health(&strict), "ok\n 200");
+    tls.log_in(&strict, SslMode::Require).unwrap();
+    assert_eq!(tls.https_health(&strict), "ok\n 200");
 }
 
 #[test]
 fn without_a_certificate_a_request_for_tls_is_declined() {
-    let refused = Papers::new().log_in(&Server::start(), SslMode::Require);
+    let refused = TestCertificate::new().log_in(&Server::start(), SslMode::Require);
     let refused = format!("{:?}", refused.err().unwrap());
     assert!(refused.contains("does not support TLS"), "{refused}");
 }
 
 #[test]
 fn plaintext_sent_ahead_of_the_handshake_ends_the_connection() {
-    let papers = Papers::new();
-    let server = papers.serve(&[]);
+    let tls = TestCertificate::new();
+    let server = tls.serve(&[]);
     let mut packets = Vec::new();
     send(&mut packets, b"", &SSL_REQUEST);
     send(&mut packets, b"", b"\0\x03\0\0user\0admin\0\0");
@@ -160,9 +160,9 @@ fn plaintext_sent_ahead_of_the_handshake_ends_the_connection() {
 
 #[test]
 fn a_client_that_was_kept_from_binding_or_came_for_another_protocol_is_refused() {
-    let papers = Papers::new();
-    let server = papers.serve(&[]);
-    let connect = |protocol| papers.encrypt(TcpStream::connect(server.pg).unwrap(), protocol);
+    let tls = TestCertificate::new();
+    let server = tls.serve(&[]);
+    let connect = |protocol| tls.encrypt(TcpStream::connect(server.pg).unwrap(), protocol);
     let opening = scram_opening("SCRAM-SHA-256", "y,,n=,r=nonce");
     let [offer, reply] = open_scram(&mut connect("postgresql"), "admin", &opening);
     assert_eq!(offer, "SCRAM-SHA-256-PLUS SCRAM-SHA-256");
@@ -177,8 +177,8 @@ fn a_client_that_was_kept_from_binding_or_came_for_another_protocol_is_refused()
 
 #[test]
 fn a_handshake_that_stalls_is_closed() {
-    let papers = Papers::new();
-    let server = papers.serve(&["--login-timeout", "300ms"]);
+    let tls = TestCertificate::new();
+    let server = tls.serve(&["--login-timeout", "300ms"]);
     for address in [server.pg, server.http] {
         let mut socket = TcpStream::connect(address).unwrap();
         socket.write_all(&[0x16, 3, 1]).unwrap();
@@ -188,25 +188,25 @@ fn a_handshake_that_stalls_is_closed() {
 
 #[test]
 fn one_file_saved_on_windows_may_hold_both() {
-    let mut papers = Papers::new();
-    let [key, certificate] = [&papers.key, &papers.certificate].map(fs::read_to_string);
+    let mut tls = TestCertificate::new();
+    let [key, certificate] = [&tls.key, &tls.certificate].map(fs::read_to_string);
     let both = (certificate.unwrap() + &key.unwrap()).replace('\n', "\r\n");
     for (name, start) in [
         ("plain.pem", "Bag Attributes\r\n"),
         ("marked.pem", "\u{feff}"),
     ] {
-        papers.key = write(&papers.folder, name, &format!("{start}{both}"));
-        let server = Server::with(&["--tls-cert", &papers.key, "--tls-key", &papers.key]);
-        assert_eq!(papers.https_health(&server), "ok\n 200");
+        tls.key = write(&tls.folder, name, &format!("{start}{both}"));
+        let server = Server::with(&["--tls-cert", &tls.key, "--tls-key", &tls.key]);
+        assert_eq!(tls.https_health(&server), "ok\n 200");
     }
 }
 
 #[test]
 fn a_bad_file_is_named_and_the_key_is_never_shown() {
-    let (papers, other) = (Papers::new(), Papers::new());
-    let (certificate, key) = (papers.certificate.as_str(), papers.key.as_str());
+    let (tls, other) = (TestCertificate::new(), TestCertificate::new());
+    let (certificate, key) = (tls.certificate.as_str(), tls.key.as_str());
     let pem = fs::read_to_string(key).unwrap();
-    let one_line = write(&papers.folder, "line.pem", &pem.replace('\n', ""));
+    let one_line = write(&tls.folder, "line.pem", &pem.replace('\n', ""));
     let missing = format!("{key}.missing");
     for (files, expected) in [
         ([&*missing, key], format!("cannot read {missing}")),
@@ -221,7 +221,7 @@ fn a_bad_file_is_named_and_the_key_is_never_shown() {
         ([certificate, &one_line], format!("{one_line} holds no")),
         ([certificate, &other.key], "is not the key of".to_owned()),
     ] {
-        let mut command = serve_command(&papers.folder.path().join("data"));
+        let mut command = serve_command(&tls.folder.path().join("data"));
         command
             .env("DOLERITE_TLS_CERT", files[0])
             .env("DOLERITE_TLS_KEY", files[1]);
@@ -229,15 +229,15 @@ fn a_bad_file_is_named_and_the_key_is_never_shown() {
         assert!(complaint.contains(&expected), "{complaint}");
         assert!(!complaint.contains(pem.lines().nth(1).unwrap()));
     }
-    let mut command = serve_command(&papers.folder.path().join("data"));
+    let mut command = serve_command(&tls.folder.path().join("data"));
     let output = command.args(["--tls-cert", certificate]).output().unwrap();
     assert!(printed(output).unwrap_err().contains("--tls-key"));
 }
 
 #[test]
 fn bedrocks_port_takes_tls_and_can_refuse_plaintext() {
-    let papers = Papers::new();
-    let server = papers.serve(&["--plaintext", "nowhere"]);
+    let tls = TestCertificate::new();
+    let server = tls.serve(&["--plaintext", "nowhere"]);
     let ping = |stream: &mut dyn ReadWrite| {
         let mut reply = String::new();
         stream.write_all(b"Ping\nConnection: close\n\n").unwrap();
@@ -245,8 +245,8 @@ fn bedrocks_port_takes_tls_and_can_refuse_plaintext() {
         reply
     };
     let socket = || TcpStream::connect(server.bedrock).unwrap();
-    assert!(ping(&mut papers.encrypt(socket(), "bedrock")).starts_with("200 OK"));
-    assert!(ping(&mut papers.encrypt(socket(), "http/1.1")).starts_with("200 OK"));
+    assert!(ping(&mut tls.encrypt(socket(), "bedrock")).starts_with("200 OK"));
+    assert!(ping(&mut tls.encrypt(socket(), "http/1.1")).starts_with("200 OK"));
     assert!(ping(&mut socket()).contains("--plaintext"));
 }
 
@@ -255,8 +255,8 @@ impl<T: Read + Write> ReadWrite for T {}
 
 #[test]
 fn a_command_that_does_not_trust_the_certificate_says_what_to_pass() {
-    let papers = Papers::new();
-    let server = papers.serve(&[]);
+    let tls = TestCertificate::new();
+    let server = tls.serve(&[]);
     let status = |flags: &[&str]| {
         let mut command = std::process::Command::new(crate::common::BINARY);
         command
@@ -270,5 +270,5 @@ fn a_command_that_does_not_trust_the_certificate_says_what_to_pass() {
         refusal.contains("is not trusted") && refusal.contains("--ca-file"),
         "{refusal}"
     );
-    status(&["--ca-file", &papers.certificate]).unwrap();
+    status(&["--ca-file", &tls.certificate]).unwrap();
 }

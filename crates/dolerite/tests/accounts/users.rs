@@ -9,7 +9,7 @@ use crate::common::{Server, failure, rows};
 use crate::raw::Raw;
 
 #[test]
-fn the_first_user_is_a_superuser_and_closes_the_door() {
+fn the_first_user_is_a_superuser_and_turns_authentication_on() {
     let server = Server::start();
     let (maker, bystander) = (&mut server.connect(), &mut server.connect());
     assert_fails(

@@ -6,7 +6,7 @@ use crate::common::Server;
 use crate::common::cluster::{Cluster, eventually, name};
 use crate::support::*;
 
-/// One database and its writer for each shard.
+/// Creates a database in each shard, and starts a writer on it.
 fn start_writers(node: &Server, shards: usize) -> Vec<(String, Writer)> {
     let start = |shard| {
         let database = format!("d{shard}");
@@ -39,7 +39,7 @@ fn assert_even(cluster: &Cluster, nodes: &[usize], replicas: usize) -> Value {
         "{status:#}"
     );
     assert!(
-        spread(&|shard, node| number(&shard["leader"]) == node) <= 1,
+        spread(&|shard, node| node_number(&shard["leader"]) == node) <= 1,
         "{status:#}"
     );
     assert!(
@@ -74,7 +74,7 @@ fn replicas_and_leaders_spread_to_new_nodes_and_away_from_a_removed_one() {
         });
     }
 
-    // Its shards go back to nodes that have had them before.
+    // The removed node's shards go back to nodes that have had them before.
     cluster.nodes[3].run(&["cluster", "remove", "n3"]);
     let status = assert_even(&cluster, &[0, 1, 2, 4], 3);
     assert_eq!(status["shards"][0]["members"].as_array().unwrap().len(), 4);
@@ -92,7 +92,7 @@ fn a_dead_node_s_replicas_are_rebuilt_and_it_gets_new_ones_when_it_is_back() {
     let writers = start_writers(&cluster.nodes[0], 4);
     cluster.nodes[3].kill();
     assert_even(&cluster, &[0, 1, 2], 3);
-    // It would be the second of three to go, in the shards that the dead one had.
+    // Without the rebuild, this would cost the majority of the shards that the dead node had.
     cluster.nodes[2].kill();
     writers.iter().for_each(|(_, writer)| writer.advance());
     cluster.restart(2);
@@ -154,7 +154,7 @@ fn a_node_with_a_full_disk_does_not_hold_up_a_repair() {
     let status = cluster.nodes[0].cluster_status();
     let (first, members) = (voters(&status["shards"][0]), voters(&status["shards"][1]));
     let victim = *members.difference(&first).next().unwrap();
-    // It has no vote at all, so it is the first choice.
+    // The new node has no vote at all, so the balancer tries it first.
     let full = cluster.add(&[]);
     cluster.nodes[full].wait_until_healthy();
     cluster.nodes[full].limit_file_size(Some(2 << 20));

@@ -21,11 +21,11 @@ fn a_shard_keeps_serving_while_shard_0_has_no_leader() {
     for _ in 0..2 {
         for node in [owner, far] {
             cluster.nodes[node].wait_until_healthy();
-            let told =
+            let writes =
                 Writer::start(&cluster.nodes[node], "shop").finish(&cluster.nodes[far], "shop");
-            assert_eq!(told.errors, [""; 0]);
+            assert_eq!(writes.errors, [""; 0]);
         }
-        // They remember where the database is.
+        // The second round shows that the nodes remember where the database is.
         [owner, far]
             .into_iter()
             .for_each(|node| cluster.restart(node));
@@ -45,11 +45,11 @@ fn a_shard_keeps_serving_while_shard_0_has_no_leader() {
 }
 
 #[test]
-fn a_node_without_the_log_learns_what_became_of_its_writes() {
+fn a_node_without_the_log_learns_the_outcome_of_its_writes() {
     let mut cluster = start(4, &["--shards=2"]);
     move_to(&cluster.nodes[0], "app", 1);
     run(&cluster.nodes[0], "app", LEDGER);
-    let far = outsider(&cluster, 1);
+    let far = node_without_replica(&cluster, 1);
     let writers = Vec::from_iter((0..4).map(|_| Writer::start(&cluster.nodes[far], "app")));
     for _ in 0..3 {
         cluster.restart(leader_of(&cluster.nodes[far], 1));

@@ -29,12 +29,12 @@ fn history_follows_a_database_from_shard_to_shard() {
     run(node, "app", "CREATE DATABASE shop; CREATE DATABASE other");
     run(node, "shop", "CREATE TABLE t(a)");
     let mut moments = Vec::new();
-    for (turn, shard) in [2, 0, 1, 2].into_iter().enumerate() {
+    for (round, shard) in [2, 0, 1, 2].into_iter().enumerate() {
         run(node, "shop", "INSERT INTO t VALUES (1)");
         moments.push((
             run(node, "shop", "SHOW commit_number").remove(0),
             now(),
-            (turn + 1).to_string(),
+            (round + 1).to_string(),
         ));
         move_to(node, "shop", shard);
     }
@@ -44,8 +44,8 @@ fn history_follows_a_database_from_shard_to_shard() {
         now(),
         "5".to_owned(),
     ));
-    for (turn, (commit, time, count)) in moments.iter().enumerate().rev() {
-        let node = &cluster.nodes[turn % 3];
+    for (round, (commit, time, count)) in moments.iter().enumerate().rev() {
+        let node = &cluster.nodes[round % 3];
         for (kind, point) in [
             ("c", format!("COMMIT {commit}")),
             ("t", format!("TIME '{time}'")),
@@ -62,10 +62,10 @@ fn history_follows_a_database_from_shard_to_shard() {
             run(
                 node,
                 "app",
-                &format!("CREATE DATABASE {kind}{turn} FROM shop AS OF {point}"),
+                &format!("CREATE DATABASE {kind}{round} FROM shop AS OF {point}"),
             );
             assert_eq!(
-                run(node, &format!("{kind}{turn}"), COUNT),
+                run(node, &format!("{kind}{round}"), COUNT),
                 [&**count],
                 "{point}"
             );
@@ -210,7 +210,7 @@ fn a_restore_finds_a_database_whose_new_shard_had_not_shipped_it() {
 }
 
 #[test]
-fn a_restore_finds_what_shard_0_had_not_shipped_word_of() {
+fn a_restore_finds_what_shard_0_had_not_shipped_the_placement_of() {
     let archive = Archive::in_folder();
     let cluster = start(1, &archive.flags(&["--shards=4"]));
     let node = &cluster.nodes[0];

@@ -17,9 +17,9 @@ fn a_database_moves_while_every_node_writes_to_it_and_nobody_gets_an_error() {
         &format!("{LEDGER}; {}", fill(400, 10_000)),
     );
     let writers = Vec::from_iter(cluster.nodes.iter().map(|node| Writer::start(node, "shop")));
-    for (turn, shard) in [2, 3, 0, 1, 1, 2, 0, 3].into_iter().enumerate() {
-        move_to(&cluster.nodes[turn % 4], "shop", shard);
-        assert_eq!(placements(&cluster.nodes[(turn + 1) % 4])["shop"], shard);
+    for (round, shard) in [2, 3, 0, 1, 1, 2, 0, 3].into_iter().enumerate() {
+        move_to(&cluster.nodes[round % 4], "shop", shard);
+        assert_eq!(placements(&cluster.nodes[(round + 1) % 4])["shop"], shard);
         writers.iter().for_each(Writer::advance);
     }
     for writer in writers {
@@ -47,7 +47,7 @@ fn a_move_keeps_up_with_a_file_that_shrinks_grows_and_changes_its_page_size() {
     let mut count = 300;
     std::thread::scope(|scope| {
         let mover =
-            scope.spawn(|| (1..10).for_each(|turn| move_to(&cluster.nodes[1], "app", turn % 3)));
+            scope.spawn(|| (1..10).for_each(|round| move_to(&cluster.nodes[1], "app", round % 3)));
         while !mover.is_finished() {
             let (sql, after) = match random.u8(..4) {
                 0 => (format!("PRAGMA page_size = {}; VACUUM", 1024 << random.u8(..4)), count),
@@ -79,7 +79,7 @@ fn what_a_session_has_open_when_its_database_moves() {
     rows(&mut writer, "BEGIN; INSERT INTO t VALUES ('first')");
     std::thread::scope(|scope| {
         let mover = scope.spawn(|| move_to(node, "app", 1));
-        // The move waits its turn, as any writer does.
+        // The move queues for the write lock, as any writer does.
         std::thread::sleep(Duration::from_millis(300));
         assert!(!mover.is_finished());
         rows(&mut writer, "COMMIT");
@@ -135,10 +135,10 @@ fn a_move_that_is_cut_short_anywhere_leaves_one_owner_and_loses_nothing() {
         });
         std::thread::sleep(length.mul_f64(random.f64()));
         cluster.restart(victim);
-        let told = mover.join().unwrap();
+        let outcome = mover.join().unwrap();
         writer.finish(&cluster.nodes[witness], "shop");
         cluster.nodes.iter().for_each(Server::wait_until_healthy);
-        match told {
+        match outcome {
             Ok(_) => assert_eq!(placements(&cluster.nodes[victim])["shop"], to),
             Err(error) => assert_eq!(error.code().unwrap().code(), "08007", "{error:?}"),
         }

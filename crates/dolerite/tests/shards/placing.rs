@@ -47,7 +47,7 @@ fn databases_spread_over_the_shards_and_a_node_keeps_only_its_own() {
         "Databases checked: 9, on n0, n1, n2, n3",
     );
 
-    // All at once, so that none takes over from another.
+    // The nodes stop all at once, so that none takes over from another.
     std::thread::scope(|scope| {
         cluster
             .nodes
@@ -71,7 +71,7 @@ fn databases_spread_over_the_shards_and_a_node_keeps_only_its_own() {
         assert_eq!(holders.len(), 2);
     }
 
-    // As a copy of the folder would have it.
+    // The hard link becomes a file of its own, as it would in a copy of the folder.
     for path in cluster
         .nodes
         .iter()
@@ -86,7 +86,7 @@ fn databases_spread_over_the_shards_and_a_node_keeps_only_its_own() {
     (0..4).for_each(|node| cluster.restart(node));
     cluster.nodes.iter().for_each(Server::wait_until_healthy);
     assert_eq!(placements(&cluster.nodes[0]), homes);
-    // Its file's second name is gone again, or it would be in the way.
+    // The start has removed that file again, or it would be in the way of a move to shard 0.
     move_to(&cluster.nodes[0], "d5", 0);
     assert_eq!(run(&cluster.nodes[2], "d5", "SELECT a FROM t"), ["5"]);
 }
@@ -188,7 +188,12 @@ fn a_running_cluster_gets_more_shards() {
     assert_eq!(Vec::from_iter(homes.into_values()), [1, 0, 2, 1, 2, 0]);
     let status = balanced(&cluster, &[0, 1, 2]);
     assert_eq!(
-        BTreeSet::from_iter(shards(&status).iter().map(|shard| number(&shard["leader"]))).len(),
+        BTreeSet::from_iter(
+            shards(&status)
+                .iter()
+                .map(|shard| node_number(&shard["leader"]))
+        )
+        .len(),
         3
     );
     run(

@@ -8,17 +8,17 @@ use crate::common::{Server, failure, rows, try_rows};
 use crate::support::*;
 use crate::{bedrock, hrana, redis};
 
-/// Two nodes, of which the first that is returned has `app` and the second does not.
-fn apart(flags: &[&str]) -> (Cluster, usize, usize) {
+/// Starts two nodes, and also returns the number of the one that has `app`, and of the one that does not.
+fn with_remote_app(flags: &[&str]) -> (Cluster, usize, usize) {
     let cluster = start(2, &[&["--shards=2", "--replicas=1"], flags].concat());
     move_to(&cluster.nodes[0], "app", 1);
-    let far = outsider(&cluster, 1);
+    let far = node_without_replica(&cluster, 1);
     (cluster, 1 - far, far)
 }
 
 #[test]
 fn sql_gives_what_it_gives_on_a_single_node() {
-    let (cluster, _, far) = apart(&[]);
+    let (cluster, _, far) = with_remote_app(&[]);
     let single = Server::start();
     let script = [
         "CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT UNIQUE, at TIMESTAMP)",
@@ -57,10 +57,10 @@ fn sql_gives_what_it_gives_on_a_single_node() {
     ];
     let [mut expected, mut found] = [&single, &cluster.nodes[far]].map(Server::connect);
     for sql in script {
-        let told = |client: &mut Client| {
+        let outcome = |client: &mut Client| {
             try_rows(client, sql).map_err(|error| error.as_db_error().unwrap().to_string())
         };
-        assert!(told(&mut found) == told(&mut expected), "{sql}");
+        assert!(outcome(&mut found) == outcome(&mut expected), "{sql}");
     }
     let typed = "SELECT id, name FROM t WHERE id > $1 ORDER BY id";
     let row = &found.query(typed, &[&2_i64]).unwrap()[0];
@@ -70,13 +70,13 @@ fn sql_gives_what_it_gives_on_a_single_node() {
     assert_eq!(copy.finish().unwrap(), 2);
 
     let mut stream = hrana::Stream::new(&cluster.nodes[far]);
-    let told = stream.run_all(&[
+    let outcome = stream.run_all(&[
         "BEGIN",
         "DELETE FROM t WHERE id > 1",
         "COMMIT",
         "SELECT count(*) FROM t",
     ]);
-    assert_eq!(told[3], "1");
+    assert_eq!(outcome[3], "1");
     let files = std::fs::read_dir(cluster.nodes[far].data().join("shards")).unwrap();
     assert!(
         files
@@ -87,7 +87,7 @@ fn sql_gives_what_it_gives_on_a_single_node() {
 
 #[test]
 fn the_cache_and_the_job_queue_work_wherever_their_database_is() {
-    let (cluster, near, far) = apart(&["--cache-database=app"]);
+    let (cluster, near, far) = with_remote_app(&["--cache-database=app"]);
     let [mut there, mut here] = [far, near].map(|node| redis::Redis::new(&cluster.nodes[node]));
     let [mut worker, mut boss] = [far, near].map(|node| bedrock::Client::new(&cluster.nodes[node]));
     for (round, shard) in [0, 1, 0, 1].into_iter().enumerate() {
@@ -134,7 +134,7 @@ fn the_cache_and_the_job_queue_work_wherever_their_database_is() {
 
 #[test]
 fn files_and_branches_cross_shards() {
-    let (cluster, near, far) = apart(&[]);
+    let (cluster, near, far) = with_remote_app(&[]);
     let (near, far) = (&cluster.nodes[near], &cluster.nodes[far]);
     run(far, "app", &crate::archive::fill(300, 10_000));
     let digest = "SELECT count(*), sum(length(body)), max(hex(substr(body, -8))) FROM t";
@@ -154,7 +154,7 @@ fn files_and_branches_cross_shards() {
 }
 
 #[test]
-fn grants_follow_a_database_and_a_revocation_bites_at_once() {
+fn grants_follow_a_database_and_a_revocation_takes_effect_at_once() {
     let cluster = start(3, &["--shards=3", "--replicas=1"]);
     let log_in = |node: &Server, user: &str, database: &str| {
         Client::connect(
@@ -215,7 +215,7 @@ fn grants_follow_a_database_and_a_revocation_bites_at_once() {
 
 #[test]
 fn a_cancel_reaches_a_query_on_another_node() {
-    let (cluster, _, far) = apart(&[]);
+    let (cluster, _, far) = with_remote_app(&[]);
     let mut client = cluster.nodes[far].connect();
     let token = client.cancel_token();
     let endless =

@@ -1,4 +1,4 @@
-//! Looking at where things are, and clients that keep count of what they were told.
+//! Finding shards, leaders and databases, and a client that records the outcome of each of its writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub fn run(node: &Server, database: &str, sql: &str) -> Vec<String> {
     rows(&mut connect(node, database), sql)
 }
 
-pub fn number(name: &Value) -> usize {
+pub fn node_number(name: &Value) -> usize {
     name.as_str().unwrap()[1..].parse().unwrap()
 }
 
@@ -33,7 +33,7 @@ pub fn voters(shard: &Value) -> BTreeSet<usize> {
         .as_array()
         .unwrap()
         .iter()
-        .map(number)
+        .map(node_number)
         .collect()
 }
 
@@ -44,7 +44,7 @@ pub fn start(size: usize, flags: &[&str]) -> Cluster {
     cluster
 }
 
-/// The status, once `nodes` have all the votes, and say the same of who has which.
+/// Waits until `nodes` have all the votes and agree on the voters and leaders, and returns the status.
 #[track_caller]
 pub fn balanced(cluster: &Cluster, nodes: &[usize]) -> Value {
     let parts = |status: &Value| {
@@ -67,7 +67,7 @@ pub fn balanced(cluster: &Cluster, nodes: &[usize]) -> Value {
     })
 }
 
-/// By database.
+/// Gives the shard of each database.
 pub fn placements(node: &Server) -> BTreeMap<String, usize> {
     let parse = |row: &String| {
         let columns = Vec::from_iter(row.split('|'));
@@ -88,8 +88,7 @@ pub fn move_to(node: &Server, database: &str, shard: usize) {
     );
 }
 
-/// A node that has no copy of `shard`.
-pub fn outsider(cluster: &Cluster, shard: usize) -> usize {
+pub fn node_without_replica(cluster: &Cluster, shard: usize) -> usize {
     let members = voters(&cluster.nodes[0].cluster_status()["shards"][shard]);
     (0..cluster.nodes.len())
         .find(|node| !members.contains(node))
@@ -101,7 +100,7 @@ pub fn leader_of(node: &Server, shard: usize) -> usize {
         Some(node.cluster_status()["shards"][shard]["leader"].clone())
             .filter(Value::is_string)
             .as_ref()
-            .map(number)
+            .map(node_number)
     })
 }
 
@@ -113,11 +112,11 @@ pub struct Writer {
     name: String,
     is_stopping: Arc<AtomicBool>,
     count: Arc<AtomicUsize>,
-    thread: JoinHandle<Told>,
+    thread: JoinHandle<WriteOutcomes>,
 }
 
 #[derive(Default)]
-pub struct Told {
+pub struct WriteOutcomes {
     acknowledged: BTreeSet<usize>,
     unknown: BTreeSet<usize>,
     pub errors: Vec<String>,
@@ -129,22 +128,23 @@ impl Writer {
         let (is_stopping, count) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
         let (stop, done, writer) = (is_stopping.clone(), count.clone(), name.clone());
         let thread = std::thread::spawn(move || {
-            let (mut told, mut last_commit) = (Told::default(), 0);
+            let (mut outcomes, mut last_commit) = (WriteOutcomes::default(), 0);
             for number in (0..).take_while(|_| !stop.load(SeqCst)) {
                 if let Err(error) = try_rows(
                     &mut client,
                     &format!("INSERT INTO ledger VALUES ('{writer}', {number})"),
                 ) {
-                    told.unknown
+                    outcomes
+                        .unknown
                         .extend((error.code().unwrap().code() == "08007").then_some(number));
-                    told.errors.push(format!("{error:?}"));
+                    outcomes.errors.push(format!("{error:?}"));
                     continue;
                 }
-                told.acknowledged.insert(number);
+                outcomes.acknowledged.insert(number);
                 done.fetch_add(1, SeqCst);
                 let mut read = |sql: &str| {
                     try_rows(&mut client, sql)
-                        .map_err(|error| told.errors.push(format!("{error:?}")))
+                        .map_err(|error| outcomes.errors.push(format!("{error:?}")))
                 };
                 if let Ok(last) = read(&format!(
                     "SELECT max(number) FROM ledger WHERE writer = '{writer}'"
@@ -159,7 +159,7 @@ impl Writer {
                     );
                 }
             }
-            told
+            outcomes
         });
         Self {
             name,
@@ -180,10 +180,10 @@ impl Writer {
 
     /// Fails unless the ledger has just what its writer was told.
     #[track_caller]
-    pub fn finish(self, node: &Server, database: &str) -> Told {
+    pub fn finish(self, node: &Server, database: &str) -> WriteOutcomes {
         self.advance();
         self.is_stopping.store(true, SeqCst);
-        let told = self.thread.join().unwrap();
+        let outcomes = self.thread.join().unwrap();
         let found = run(
             node,
             database,
@@ -191,7 +191,7 @@ impl Writer {
         );
         let found =
             BTreeSet::from_iter(found.iter().map(|number| number.parse::<usize>().unwrap()));
-        assert_eq!(&found - &told.unknown, told.acknowledged);
-        told
+        assert_eq!(&found - &outcomes.unknown, outcomes.acknowledged);
+        outcomes
     }
 }

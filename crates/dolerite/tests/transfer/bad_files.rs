@@ -5,9 +5,9 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
 use crate::common::{Server, seeded};
-use crate::{ROWS, assert_fails, command, make, outcome, query};
+use crate::{ROWS, assert_fails, command, outcome, query, sqlite_file};
 
-/// Not a count of files: the empty one of `app` may still be there.
+/// Counts bytes and not files, since the empty file of `app` may still be there.
 fn staged_bytes(server: &Server) -> u64 {
     let files = fs::read_dir(server.data().join("shards/0/staging")).unwrap();
     files
@@ -18,7 +18,7 @@ fn staged_bytes(server: &Server) -> u64 {
 #[test]
 fn each_kind_of_bad_file_is_refused_by_name() {
     let server = Server::start();
-    let sound = fs::read(make(&server, "sound", ROWS).0).unwrap();
+    let sound = fs::read(sqlite_file(&server, "sound", ROWS).0).unwrap();
     let with = |at: usize, bytes: &[u8]| [&sound[..at], bytes, &sound[at + bytes.len()..]].concat();
     let in_a_row = sound.windows(4).position(|bytes| bytes == b" 777").unwrap();
     for (bytes, cause) in [
@@ -52,7 +52,8 @@ fn each_kind_of_bad_file_is_refused_by_name() {
 fn random_damage_is_refused_or_harmless() {
     let (server, mut random) = (Server::start(), seeded());
     let sound =
-        fs::read(make(&server, "sound", &format!("PRAGMA page_size = 512; {ROWS}")).0).unwrap();
+        fs::read(sqlite_file(&server, "sound", &format!("PRAGMA page_size = 512; {ROWS}")).0)
+            .unwrap();
     for round in 0..40 {
         let mut bytes = sound.clone();
         let reach = if random.bool() { 512 } else { sound.len() };
@@ -69,7 +70,7 @@ fn random_damage_is_refused_or_harmless() {
 #[test]
 fn wrong_names_and_paths_are_refused() {
     let mut server = Server::start();
-    let (path, _) = make(&server, "sound", ROWS);
+    let (path, _) = sqlite_file(&server, "sound", ROWS);
     for name in ["../escape", "..", "a b", "a?replace", ""] {
         assert_fails(
             &mut command(&server, "import", name, &path),
@@ -91,9 +92,9 @@ fn wrong_names_and_paths_are_refused() {
 }
 
 #[test]
-fn an_upload_that_breaks_off_leaves_nothing_and_frees_its_place() {
+fn an_upload_that_breaks_off_leaves_nothing_and_frees_its_permit() {
     let server = Server::with(&["--max-transfers", "1"]);
-    let (path, _) = make(&server, "sound", ROWS);
+    let (path, _) = sqlite_file(&server, "sound", ROWS);
     let bytes = fs::read(&path).unwrap();
     let mut socket = TcpStream::connect(server.http).unwrap();
     let length = bytes.len() + 1;

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::common::{Server, rows};
-use crate::{ROWS, assert_fails, command, make, neighbours, outcome, query};
+use crate::{ROWS, assert_fails, command, files_beside, outcome, query, sqlite_file};
 
 fn read(path: &Path, sql: &str) -> String {
     Connection::open(path)
@@ -24,7 +24,7 @@ fn virtual_tables_work_after_the_way_in_and_the_way_out() {
     let server = Server::start();
     let schema = "CREATE VIRTUAL TABLE doc USING fts5(body, tokenize = 'porter'); INSERT INTO doc VALUES ('running');
                   CREATE VIRTUAL TABLE box USING rtree(id, low, high); INSERT INTO box VALUES (7, 1, 2)";
-    let (path, _) = make(&server, "source", schema);
+    let (path, _) = sqlite_file(&server, "source", schema);
     outcome(&mut command(&server, "import", "b", &path)).unwrap();
     let search = "SELECT group_concat(body) FROM doc, box WHERE doc MATCH 'run' AND low < 5";
     assert_eq!(
@@ -53,13 +53,13 @@ fn an_empty_database_goes_out_and_in() {
 }
 
 #[test]
-fn it_is_consistent_while_writes_and_checkpoints_go_on() {
+fn an_export_is_consistent_while_writes_and_checkpoints_go_on() {
     let server = Server::with(&["--checkpoint-log-size", "256KiB"]);
     query(&server, "app", ROWS);
     let (copy, is_done) = (server.scratch().join("copy.db"), AtomicBool::new(false));
     let mut writer = server.connect();
     let check = "SELECT count(*) || ' ' || (SELECT * FROM pragma_integrity_check) FROM t";
-    let verdicts: Vec<_> = thread::scope(|scope| {
+    let checks: Vec<_> = thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(SeqCst) {
                 let rotate = "INSERT INTO t(body) VALUES (hex(randomblob(2000))); DELETE FROM t WHERE id = (SELECT min(id) FROM t)";
@@ -70,24 +70,24 @@ fn it_is_consistent_while_writes_and_checkpoints_go_on() {
             outcome(command(&server, "export", "app", &copy).arg("--force"))
                 .map(|()| read(&copy, check))
         };
-        let verdicts = (0..10).map(export).collect();
+        let checks = (0..10).map(export).collect();
         is_done.store(true, SeqCst);
-        verdicts
+        checks
     });
-    assert_eq!(verdicts, vec![Ok("1000 ok".to_owned()); 10]);
+    assert_eq!(checks, vec![Ok("1000 ok".to_owned()); 10]);
 }
 
 #[test]
 fn nothing_is_overwritten_by_accident() {
     let server = Server::start();
-    let (path, application) = make(&server, "mine", ROWS);
-    let before = neighbours(&path);
+    let (path, application) = sqlite_file(&server, "mine", ROWS);
+    let before = files_beside(&path);
     assert_fails(&mut command(&server, "export", "app", &path), "--force");
     assert_fails(
         command(&server, "export", "missing", &path).arg("--force"),
         "does not exist",
     );
-    assert!(neighbours(&path) == before);
+    assert!(files_beside(&path) == before);
     application
         .execute_batch("PRAGMA journal_mode = WAL; DELETE FROM t")
         .unwrap();
@@ -100,8 +100,8 @@ fn nothing_is_overwritten_by_accident() {
 #[test]
 fn a_download_that_is_broken_off_or_interrupted_leaves_no_file() {
     let server = Server::start();
-    let (path, _) = make(&server, "mine", ROWS);
-    let before = neighbours(&path);
+    let (path, _) = sqlite_file(&server, "mine", ROWS);
+    let before = files_beside(&path);
     let mock = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", mock.local_addr().unwrap());
     for is_interrupted in [false, true] {
@@ -119,7 +119,7 @@ fn a_download_that_is_broken_off_or_interrupted_leaves_no_file() {
         }
         assert!(!export.wait().unwrap().success());
         assert!(
-            neighbours(&path) == before,
+            files_beside(&path) == before,
             "is_interrupted: {is_interrupted}"
         );
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::common::{BINARY, Server, scratch};
-use crate::{ROWS, assert_fails, command, make, outcome, query};
+use crate::{ROWS, assert_fails, command, outcome, query, sqlite_file};
 
 /// A schema, a word of it that is then replaced by `own`, and what `verify` says of the table `x`.
 const FOREIGN: [(&str, &str, &str); 10] = [
@@ -80,21 +80,25 @@ fn verify_passes_and_names_what_it_skipped_on_the_server_and_in_the_backup() {
     let server = Server::with(&[&backup]);
     for (index, (schema, word, _)) in FOREIGN.iter().enumerate() {
         let name = format!("d{index}");
-        let (path, _) = make(&server, &name, &foreign(schema, word));
+        let (path, _) = sqlite_file(&server, &name, &foreign(schema, word));
         outcome(&mut command(&server, "import", &name, &path)).unwrap();
     }
     for (flags, times) in [(&[][..], 1), (&[&backup], 2)] {
         let output = verify(&server).args(flags).output().unwrap();
         assert!(output.status.success(), "{output:?}");
-        let told = String::from_utf8(output.stdout).unwrap();
+        let output_text = String::from_utf8(output.stdout).unwrap();
         for (index, (.., reason)) in FOREIGN.iter().enumerate() {
             let line = format!("d{index}: table x: {reason}\n");
-            assert_eq!(told.matches(&line).count(), times, "{line}in {told}");
+            assert_eq!(
+                output_text.matches(&line).count(),
+                times,
+                "{line}in {output_text}"
+            );
         }
         assert_eq!(
-            told.matches(": table ").count(),
+            output_text.matches(": table ").count(),
             times * FOREIGN.len(),
-            "{told}"
+            "{output_text}"
         );
     }
 }
@@ -104,7 +108,7 @@ fn the_other_tables_are_still_checked() {
     let mut server = Server::start();
     for (index, (schema, word, _)) in FOREIGN.iter().enumerate() {
         let name = format!("d{index}");
-        let (path, connection) = make(&server, &name, &foreign(schema, word));
+        let (path, connection) = sqlite_file(&server, &name, &foreign(schema, word));
         outcome(&mut command(&server, "import", &name, &path)).unwrap();
 
         // The index then no longer agrees with its table.
@@ -115,11 +119,14 @@ fn the_other_tables_are_still_checked() {
         query(&server, &name, spoil);
     }
     server.restart();
-    let told = outcome(&mut verify(&server)).unwrap_err();
+    let output_text = outcome(&mut verify(&server)).unwrap_err();
     for index in 0..FOREIGN.len() {
         let is_named =
             |line: &str| line.contains(&format!("d{index}: ")) && line.contains("by_body");
-        assert!(told.lines().any(is_named), "d{index} in {told}");
+        assert!(
+            output_text.lines().any(is_named),
+            "d{index} in {output_text}"
+        );
     }
 }
 
@@ -127,7 +134,7 @@ fn the_other_tables_are_still_checked() {
 fn the_pages_of_a_table_with_an_unknown_function_are_still_checked() {
     let server = Server::start();
     let (schema, word, _) = FOREIGN[2];
-    let (path, connection) = make(&server, "foreign", &foreign(schema, word));
+    let (path, connection) = sqlite_file(&server, "foreign", &foreign(schema, word));
     let place =
         "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'i'";
     let start: u32 = connection.query_row(place, [], |row| row.get(0)).unwrap();

@@ -1,25 +1,28 @@
-//! Files as people have them.
+//! Imports of SQLite files in every state: live, crashed, read-only, and in any format.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::common::Server;
-use crate::{ROWS, assert_fails, command, make, neighbours, outcome, query};
+use crate::{ROWS, assert_fails, command, files_beside, outcome, query, sqlite_file};
 
 const WAL: &str = "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;";
 
 /// Imports a file that holds [`ROWS`], and checks that its folder is as it was.
 #[track_caller]
 fn import(server: &Server, name: &str, path: &Path) {
-    let before = neighbours(path);
+    let before = files_beside(path);
     outcome(&mut command(server, "import", name, path)).unwrap();
-    assert!(neighbours(path) == before, "{name}: the source was touched");
+    assert!(
+        files_beside(path) == before,
+        "{name}: the source was touched"
+    );
     let sql = "SELECT count(*) FROM t WHERE body LIKE 'é%'; INSERT INTO t(body) VALUES ('new'); PRAGMA integrity_check";
     assert_eq!(query(server, name, sql), ["1000", "ok"], "{name}");
 }
 
-/// What a crash or a careless copy leaves: the same bytes, with no process behind them.
+/// Makes what a crash or a careless copy leaves: the same bytes, with no process behind them.
 fn copy_with(path: &Path, folder: &str, suffixes: &[&str]) -> PathBuf {
     let copy = path
         .parent()
@@ -48,7 +51,7 @@ fn every_format_is_taken_and_survives_a_kill() {
         ("wal", WAL),
     ];
     for (name, pragmas) in formats {
-        let (path, _) = make(&server, name, &format!("{pragmas} {ROWS}"));
+        let (path, _) = sqlite_file(&server, name, &format!("{pragmas} {ROWS}"));
         import(&server, name, &path);
     }
     server.restart();
@@ -65,13 +68,13 @@ fn every_format_is_taken_and_survives_a_kill() {
 #[test]
 fn rows_that_are_only_in_the_wal_are_taken() {
     let server = Server::start();
-    let (live, application) = make(
+    let (live, application) = sqlite_file(
         &server,
         "live",
         &format!("PRAGMA page_size = 1024; {WAL} {ROWS}"),
     );
     application.execute_batch("BEGIN; DELETE FROM t").unwrap();
-    // First, while this process has its locks: closing any descriptor of the files drops them.
+    // This import comes first, while this process has its locks: closing any descriptor of the files drops them.
     outcome(&mut command(&server, "import", "locked", &live)).unwrap();
     assert_eq!(query(&server, "locked", "SELECT count(*) FROM t"), ["1000"]);
 
@@ -91,7 +94,7 @@ fn rows_that_are_only_in_the_wal_are_taken() {
 #[test]
 fn a_file_that_is_being_written_is_taken_at_one_commit() {
     let server = Server::start();
-    let (path, application) = make(
+    let (path, application) = sqlite_file(
         &server,
         "busy",
         &format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; {ROWS}"),
@@ -111,7 +114,7 @@ fn a_file_that_is_being_written_is_taken_at_one_commit() {
 #[test]
 fn a_hot_journal_is_rolled_back_in_the_copy() {
     let server = Server::start();
-    let (path, application) = make(&server, "live", ROWS);
+    let (path, application) = sqlite_file(&server, "live", ROWS);
     let committed = fs::read(&path).unwrap();
     application
         .execute_batch("PRAGMA cache_size = 2; BEGIN; UPDATE t SET body = 'uncommitted'")
@@ -127,12 +130,12 @@ fn a_hot_journal_is_rolled_back_in_the_copy() {
 #[test]
 fn a_read_only_folder_will_do() {
     let server = Server::start();
-    let (live, _application) = make(&server, "live", &format!("{WAL} {ROWS}"));
+    let (live, _application) = sqlite_file(&server, "live", &format!("{WAL} {ROWS}"));
     for (name, suffixes) in [("with_shm", &["-wal", "-shm"][..]), ("without", &["-wal"])] {
         let path = copy_with(&live, name, suffixes);
         let set_mode =
             |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-        neighbours(&path)
+        files_beside(&path)
             .keys()
             .for_each(|file| set_mode(file, 0o444));
         set_mode(path.parent().unwrap(), 0o555);
@@ -150,7 +153,7 @@ fn a_schema_that_needs_its_own_application_is_taken() {
         PRAGMA writable_schema = ON;
         UPDATE sqlite_schema
         SET sql = replace(replace(replace(sql, 'NOCASE', 'LOCALIZED'), 'abs', 'own'), 'porter', 'icu')";
-    let (path, _) = make(&server, "foreign", &format!("{ROWS} {foreign}"));
+    let (path, _) = sqlite_file(&server, "foreign", &format!("{ROWS} {foreign}"));
     outcome(&mut command(&server, "import", "foreign", &path)).unwrap();
     assert_eq!(
         query(&server, "foreign", "SELECT count(*) FROM t"),
@@ -166,7 +169,7 @@ fn an_existing_database_is_replaced_only_on_request_and_only_by_a_sound_file() {
         "app",
         "CREATE TABLE t(x); INSERT INTO t VALUES (1)",
     );
-    let (path, _) = make(&server, "new", ROWS);
+    let (path, _) = sqlite_file(&server, "new", ROWS);
     assert_fails(&mut command(&server, "import", "app", &path), "--replace");
     let bad = server.scratch().join("bad.db");
     fs::write(&bad, &fs::read(&path).unwrap()[..8192]).unwrap();
@@ -182,7 +185,7 @@ fn an_existing_database_is_replaced_only_on_request_and_only_by_a_sound_file() {
 #[test]
 fn importing_needs_a_superuser_and_exporting_the_right_to_read() {
     let server = Server::start();
-    let (path, _) = make(&server, "source", ROWS);
+    let (path, _) = sqlite_file(&server, "source", ROWS);
     let users = "CREATE USER admin PASSWORD 'one' SUPERUSER; CREATE USER reader PASSWORD 'two';
                  GRANT READ ON DATABASE app TO reader";
     query(&server, "app", users);

@@ -28,7 +28,7 @@ fn command(server: &Server, verb: &str, name: &str, file: &Path) -> Command {
     command
 }
 
-/// On failure, what it printed.
+/// Runs `command`, and gives its error output if it fails.
 fn outcome(command: &mut Command) -> Result<(), String> {
     let output = command.output().unwrap();
     match output.status.code() {
@@ -44,8 +44,8 @@ fn assert_fails(command: &mut Command, cause: &str) {
     assert!(message.contains(cause), "no {cause:?} in {message:?}");
 }
 
-/// A database in a new folder of its own. Its name means something in a URI.
-fn make(server: &Server, folder: &str, sql: &str) -> (PathBuf, Connection) {
+/// Makes a database in a new folder of its own. The file's name has characters that are special in a URI.
+fn sqlite_file(server: &Server, folder: &str, sql: &str) -> (PathBuf, Connection) {
     let folder = server.scratch().join(folder);
     fs::create_dir(&folder).unwrap();
     let path = folder.join("my data?#%41é.db");
@@ -54,8 +54,8 @@ fn make(server: &Server, folder: &str, sql: &str) -> (PathBuf, Connection) {
     (path, connection)
 }
 
-/// Every file in the folder of `path`.
-fn neighbours(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+/// Reads every file in the folder of `path`.
+fn files_beside(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let entries = fs::read_dir(path.parent().unwrap()).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
     paths

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::common::cluster::{Cluster, eventually};
 use crate::common::{Server, compile_library, failure, rows, try_rows};
-use crate::{ROWS, assert_fails, command, make, outcome, query};
+use crate::{ROWS, assert_fails, command, outcome, query, sqlite_file};
 
 const ADMIN: [&str; 2] = ["--admin-password", "pw"];
 
@@ -33,7 +33,7 @@ fn twins(server: &Server) -> [PathBuf; 2] {
             "CREATE TABLE t(file, body); WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 3000)
              INSERT INTO t SELECT {number}, randomblob(1000) FROM n"
         );
-        make(server, &format!("twin{number}"), &fill).0
+        sqlite_file(server, &format!("twin{number}"), &fill).0
     })
 }
 
@@ -136,9 +136,9 @@ fn open_sessions_see_the_new_file_whatever_its_shape() {
         "PRAGMA auto_vacuum = 1;",
     ];
     for (number, shape) in shapes.iter().enumerate() {
-        // Each has the same change counter and schema cookie.
+        // Each file has the same change counter and schema cookie.
         let sql = format!("{shape} CREATE TABLE t(c{number}); INSERT INTO t VALUES ('é{number}')");
-        let (file, _) = make(&server, &format!("shape{number}"), &sql);
+        let (file, _) = sqlite_file(&server, &format!("shape{number}"), &sql);
         outcome(&mut replace(&server, "app", &file)).unwrap();
         assert_eq!(
             rows(&mut client, &format!("SELECT c{number} FROM t")),
@@ -161,7 +161,7 @@ fn open_sessions_see_the_new_file_whatever_its_shape() {
 #[test]
 fn a_transaction_that_read_the_old_file_does_not_write_to_the_new() {
     let server = Server::start();
-    let (file, _) = make(&server, "new", ROWS);
+    let (file, _) = sqlite_file(&server, "new", ROWS);
     let mut client = server.connect();
     rows(
         &mut client,

@@ -73,6 +73,7 @@ impl Coordinator {
             );
             return Err(Error::new(ErrorKind::LockTimeout, message));
         };
+        self.shard().check_running()?;
         Ok(self.locked(name.to_owned(), self.term()?, guard))
     }
 
