@@ -3,9 +3,9 @@
 //! Both sides are the same build of SQLite, with the same allocator and no memory statistics, whose global
 //! mutex would hold the stock side back. The output is one line of JSON.
 
-mod race;
 mod reads;
 mod stock;
+mod timer;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use dolerite_engine::Engine;
 
-use crate::race::Race;
+use crate::timer::Timer;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -47,13 +47,13 @@ enum Experiment {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     Engine::initialize()?;
-    let race = Race {
+    let timer = Timer {
         warm_up: Duration::from_secs(arguments.warm_up),
         time: Duration::from_secs(arguments.time),
     };
     let outcome = match arguments.experiment {
-        Experiment::Read(arguments) => reads::run(&race, &arguments)?,
-        Experiment::Insert { file, writers } => stock::insert(&race, &file, writers.get())?,
+        Experiment::Read(arguments) => reads::run(&timer, &arguments)?,
+        Experiment::Insert { file, writers } => stock::insert(&timer, &file, writers.get())?,
     };
     let (rates, total) = (outcome.rates, outcome.total);
     println!(r#"{{"each_thread": {rates:?}, "operations": {total}}}"#);

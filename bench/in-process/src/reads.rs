@@ -11,8 +11,8 @@ use dolerite_store::{Options, Shard};
 use futures_lite::future::block_on;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::race::{Laps, Outcome, Race, Track};
 use crate::stock;
+use crate::timer::{Counts, Outcome, Phases, Timer};
 
 const RANGE_ROWS: i64 = 10;
 
@@ -24,7 +24,7 @@ pub struct Arguments {
     path: PathBuf,
     #[arg(long, value_parser = clap::value_parser!(i64).range(RANGE_ROWS..))]
     rows: i64,
-    /// One for each thread.
+    /// The CPU of each thread.
     #[arg(long, required = true, value_delimiter = ',',
           value_parser = clap::value_parser!(u16).range(..CpuSet::MAX_CPU as i64))]
     cpus: Vec<u16>,
@@ -63,23 +63,23 @@ impl Query {
     }
 }
 
-pub fn run(race: &Race, arguments: &Arguments) -> Result<Outcome> {
+pub fn run(timer: &Timer, arguments: &Arguments) -> Result<Outcome> {
     let Arguments { path, cpus, .. } = arguments;
     Ok(match arguments.side {
         Side::Dolerite => {
             let engine = open_engine(path, cpus.len())?;
-            race.run(cpus.len(), |lane, track| {
-                pin_to(cpus[lane])?;
-                read_engine(&engine, lane, arguments, track)
+            timer.run(cpus.len(), |index, phases| {
+                pin_to(cpus[index])?;
+                read_engine(&engine, index, arguments, phases)
             })
         }
         Side::Stock => {
             let _kept_open = stock::open_first(path)?;
-            race.run(cpus.len(), |lane, track| {
-                pin_to(cpus[lane])?;
+            timer.run(cpus.len(), |index, phases| {
+                pin_to(cpus[index])?;
                 let connection = stock::open(path)?;
                 let mut statement = connection.prepare(arguments.query.sql())?;
-                repeat(arguments, track, |key| {
+                repeat(arguments, phases, |key| {
                     Ok(statement.query_one(rusqlite::params_from_iter(key), |row| row.get(0))?)
                 })
             })
@@ -87,16 +87,21 @@ pub fn run(race: &Race, arguments: &Arguments) -> Result<Outcome> {
     })
 }
 
-fn open_engine(data: &Path, lanes: usize) -> Result<Engine> {
+fn open_engine(data: &Path, loops: usize) -> Result<Engine> {
     let shard = Shard::open(Arc::new(OsDisk), data, 0, Options::default())?;
-    Ok(Engine::new(Arc::new(shard), Limits::default(), lanes)?)
+    Ok(Engine::new(Arc::new(shard), Limits::default(), loops)?)
 }
 
 /// Makes the calls that a protocol does for a statement outside a transaction.
-fn read_engine(engine: &Engine, lane: usize, arguments: &Arguments, track: &Track) -> Result<Laps> {
-    let mut session = engine.session("app", lane)?;
+fn read_engine(
+    engine: &Engine,
+    index: usize,
+    arguments: &Arguments,
+    phases: &Phases,
+) -> Result<Counts> {
+    let mut session = engine.session("app", index)?;
     let (statement, mut parameters) = (Statement::new(arguments.query.sql()), Values::new());
-    repeat(arguments, track, |key| {
+    repeat(arguments, phases, |key| {
         parameters.clear();
         key.into_iter()
             .for_each(|key| parameters.push(Value::Integer(key)));
@@ -116,13 +121,16 @@ fn read_engine(engine: &Engine, lane: usize, arguments: &Arguments, track: &Trac
 
 fn repeat(
     arguments: &Arguments,
-    track: &Track,
+    phases: &Phases,
     mut read: impl FnMut(Option<i64>) -> Result<i64>,
-) -> Result<Laps> {
-    track.repeat(|| {
-        let (key, awaited) = arguments.query.choose(arguments.rows);
+) -> Result<Counts> {
+    phases.repeat(|| {
+        let (key, expected) = arguments.query.choose(arguments.rows);
         let answer = read(key)?;
-        ensure!(answer == awaited, "got {answer} for {key:?}, not {awaited}");
+        ensure!(
+            answer == expected,
+            "got {answer} for {key:?}, not {expected}"
+        );
         Ok(())
     })
 }

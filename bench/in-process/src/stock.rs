@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::race::{Outcome, Race};
+use crate::timer::{Outcome, Timer};
 
 /// Long enough that a writer which starves through a whole run does not fail.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 /// SQLite maps no more than this unless it is built to.
 const MAPPED_BYTES: i64 = 0x7fff_0000;
 
-/// Keep it open while the others run, so that none of them has to set the WAL up or take it down.
+/// Keep this connection open while the others run, so that none of them has to set the WAL up or take it down.
 pub fn open_first(file: &Path) -> Result<Connection> {
     let connection = open(file)?;
     let mode: String = connection.query_one("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
@@ -31,14 +31,14 @@ pub fn open(file: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Into the empty table `users` of `workloads/schema.sql`. Each writer is a thread with a connection.
-pub fn insert(race: &Race, file: &Path, writers: usize) -> Result<Outcome> {
+/// Inserts into the empty table `users` of `workloads/schema.sql`. Each writer is a thread with a connection.
+pub fn insert(timer: &Timer, file: &Path, writers: usize) -> Result<Outcome> {
     let first = open_first(file)?;
-    let outcome = race.run(writers, |_, track| {
+    let outcome = timer.run(writers, |_, phases| {
         let connection = open(file)?;
         let sql = "INSERT INTO users VALUES (?, '2026-01-01T00.00.00.000000Z', 'Hello')";
         let mut statement = connection.prepare(sql)?;
-        track.repeat(|| {
+        phases.repeat(|| {
             let key = uuid::Builder::from_random_bytes(fastrand::u128(..).to_ne_bytes());
             statement.execute([key.into_uuid().to_string()])?;
             Ok(())

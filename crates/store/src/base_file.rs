@@ -20,7 +20,7 @@ use crate::manifest::DatabaseRecord;
 use crate::page_hashes::{PageHashes, PageSet};
 use crate::pages::{FileLock, Inode, OVERREAD};
 use crate::shard::Shared;
-use crate::{CopyId, Damage, Error, FileId, Handle, Mapping, Result, StagedFile};
+use crate::{CopyId, Damage, Error, FileId, Handle, Mapping, Result, StagedFile, State};
 
 /// Mappings are made large, because address space is cheap and a new mapping has to fault every page in again.
 const MIN_CAPACITY: usize = 16 << 20;
@@ -118,6 +118,10 @@ impl BaseFile {
     /// The shard, the id and the name of the file's database.
     pub fn owner(&self) -> (&Arc<Shared>, CopyId, &str) {
         (&self.shared, self.database, &self.database_name)
+    }
+
+    pub fn record(&self, saved: State) -> DatabaseRecord {
+        DatabaseRecord::new(self.database, &self.database_name, self.id, saved)
     }
 
     #[inline]

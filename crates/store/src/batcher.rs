@@ -76,7 +76,8 @@ impl Batcher {
     /// Encodes the next entries. Each database adds one part at most, so that a large commit does not hold up small
     /// ones. The caller puts back the encoders that are not done.
     pub fn next_batch(&mut self, first_index: LogIndex) -> (Vec<Bytes>, Vec<Encoder>) {
-        let (mut payloads, mut encoders) = (Vec::new(), Vec::new());
+        let mut payloads = Vec::new();
+        let mut encoders = Vec::new();
         let busy = Vec::from_iter(self.unfinished.iter().map(|one| one.database.copy_id()));
         let mut resumed = self.unfinished.len().min(ENTRIES_PER_BATCH / 2);
         let mut queued = self.queue.len();

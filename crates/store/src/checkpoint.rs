@@ -15,7 +15,7 @@ use std::sync::Arc;
 use crate::base_file::{FileWriter, database_file_name, staged_name};
 use crate::catalog::Catalog;
 use crate::database::Progress;
-use crate::manifest::{DatabaseRecord, Manifest};
+use crate::manifest::Manifest;
 use crate::page_hashes::hashes_name;
 use crate::shard::Shared;
 use crate::{CommitNumber, CopyId, Database, LogIndex, Reader, Result};
@@ -54,8 +54,8 @@ impl Target {
 
     /// Whether no reader is on an older commit, whose pages the checkpoint would overwrite (invariant 6).
     fn is_ready(&self) -> bool {
-        let survey = self.reader.database().pins.survey();
-        !survey.any_between(CommitNumber::MIN, self.reader.commit_number())
+        let pins = self.reader.database().pins.scan();
+        !pins.any_between(CommitNumber::MIN, self.reader.commit_number())
     }
 
     /// Whether the database still exists, with the same base file.
@@ -105,11 +105,10 @@ impl Checkpointer {
             self.damaged_since.remove(&database.copy_id());
             return false;
         }
-        let (written, options) = (self.shared.log.written(), &self.shared.options);
-        let since = *self
-            .damaged_since
-            .entry(database.copy_id())
-            .or_insert(written);
+        let options = &self.shared.options;
+        let written = self.shared.log.written();
+        let id = database.copy_id();
+        let since = *self.damaged_since.entry(id).or_insert(written);
         written - since < DAMAGE_HOLDS_LOG.saturating_mul(options.checkpoint_log_size)
     }
 
@@ -136,7 +135,6 @@ impl Checkpointer {
         let Progress { file, durable, .. } = target.progress.clone();
         let pinned = target.reader.commit_number();
         assert_eq!(pinned, durable.commit, "invariant 6: the target is durable");
-
         let writer = file.writer()?;
         if file.size() > durable.file_size() {
             file.set_size(durable.file_size());
@@ -148,7 +146,6 @@ impl Checkpointer {
 
         let table = target.reader.head().table.clone();
         let pages = table.resident();
-
         for pages in pages.chunks(SYNC_EVERY / durable.page_size.max(512) as usize) {
             // The file is opened anew for each slice, so that a repair need not wait for the whole checkpoint.
             let writer = file.writer()?;
@@ -188,15 +185,9 @@ impl Checkpointer {
         let (databases, obsolete) = self.catalog.with_obsolete_files();
         let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
         let mut records = Vec::new();
-        for (database, progress) in databases.iter().zip(&progress) {
+        for progress in &progress {
             replay_from = replay_from.min(progress.unsaved_from.unwrap_or(LogIndex::MAX));
-            let (id, name) = (database.copy_id(), database.name());
-            records.push(DatabaseRecord::new(
-                id,
-                name,
-                progress.file.id,
-                progress.saved,
-            ));
+            records.push(progress.file.record(progress.saved));
         }
         let mut dropped = obsolete.names.clone();
         let is_reused = |name: &str| databases.binary_search_by_key(&name, |d| d.name()).is_ok();
@@ -240,7 +231,8 @@ impl Checkpointer {
 
     /// Page hashes can be computed again, so the caller must not let a failure here keep the log from being purged.
     fn save_hashes(&self) -> Result<()> {
-        let (folder, databases) = (&self.shared.hashes, self.catalog.all());
+        let folder = &self.shared.hashes;
+        let databases = self.catalog.all();
         let files = databases.iter().map(|database| database.progress().file);
         let unsaved = files.filter(|file| file.hashes.has_unsaved());
         let saved = Vec::from_iter(unsaved.map(|file| file.hashes.save(folder)));

@@ -160,7 +160,9 @@ impl Encoder {
         if self.is_done {
             self.reader.release();
         }
-        let (parent, state, file) = (self.parent_stamp, self.state, self.group.head.file.id);
+        let parent = self.parent_stamp;
+        let state = self.state;
+        let file = self.group.head.file.id;
         let action = match &self.group.operation {
             _ if is_chunk => Action::Chunk {
                 file,
@@ -224,7 +226,8 @@ impl Encoder {
         else {
             return true;
         };
-        let (reader, state) = (&self.reader, &mut self.state);
+        let reader = &self.reader;
+        let state = &mut self.state;
         for _ in 0..PART_EFFORT / head.page_size.max(512) as usize {
             if let Some(below) = self.cut_off.next() {
                 state.checksum ^= reader.hash_in(parent, below + 1);

@@ -168,10 +168,8 @@ pub fn link_databases(shard: &Shard) -> Result<()> {
             continue;
         }
         let name = database_file_name(database.name());
-        let (original, link) = (
-            shard.shared().databases.path_of(&name),
-            links.path_of(&name),
-        );
+        let original = shard.shared().databases.path_of(&name);
+        let link = links.path_of(&name);
         match fs::hard_link(&original, &link) {
             // Most likely a shard that lags has not applied a move or a drop.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {

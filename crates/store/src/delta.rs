@@ -58,6 +58,7 @@ fn blocks_match(old: &[u8; BLOCK], new: &[u8; BLOCK]) -> bool {
 pub(crate) struct Delta<'a> {
     pub number: u32,
     pub hash: u64,
+    pub page_size: u32,
     runs: &'a [u8],
 }
 
@@ -76,9 +77,15 @@ impl<'a> Delta<'a> {
             size += RUN_HEADER + bytes.len();
         }
         let runs = take(input, size)?;
-        Ok(Self { number, hash, runs })
+        Ok(Self {
+            number,
+            hash,
+            page_size,
+            runs,
+        })
     }
 
+    /// Overwrites the changed bytes. `page` has at least the size that the delta was decoded for.
     pub fn apply(&self, page: &mut [u8]) {
         let mut runs = self.runs;
         while let Ok((offset, bytes)) = run(&mut runs) {

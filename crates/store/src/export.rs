@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::assembler::{Target, read_page_commits};
 use crate::base_file::{BaseFile, staged_name};
+use crate::delta::Delta;
 use crate::entry::Part;
 use crate::replay::{self, Pages, ReplayResult};
 use crate::shard::Shared;
@@ -61,7 +62,8 @@ impl LiveBaseFile {
     ) -> std::result::Result<(), E> {
         let size = self.saved.file_size();
         let mut buffer = vec![0; COPY_SIZE.min(size as usize)];
-        let (page_size, mut outcome) = (self.saved.page_size as usize, Ok(()));
+        let page_size = self.saved.page_size as usize;
+        let mut outcome = Ok(());
         for offset in (0..size).step_by(COPY_SIZE) {
             let bytes = &mut buffer[..COPY_SIZE.min((size - offset) as usize)];
             self.file.read_or_zero(bytes, offset, page_size);
@@ -186,16 +188,16 @@ impl Pages for Export {
         Ok(())
     }
 
-    fn shape(&self) -> (u32, u32) {
-        (self.state.page_size, self.state.page_count)
+    fn patch(&mut self, delta: &Delta<'_>) -> Result<()> {
+        let offset = page_offset(delta.number, delta.page_size);
+        let mut page = vec![0; delta.page_size as usize];
+        self.file.read_at(&mut page, offset)?;
+        delta.apply(&mut page);
+        self.file.write_at(&page, offset)
     }
 
-    fn read(&self, number: u32, page: &mut [u8]) -> Result<()> {
-        (self.file).read_at(page, page_offset(number, self.state.page_size))
-    }
-
-    fn write(&mut self, number: u32, page: &[u8], _hash: u64) -> Result<()> {
-        (self.file).write_at(page, page_offset(number, self.state.page_size))
+    fn shape(&self) -> Option<(u32, u32)> {
+        Some((self.state.page_size, self.state.page_count))
     }
 }
 

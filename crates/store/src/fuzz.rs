@@ -224,7 +224,7 @@ fn manifest() -> Manifest {
         kept_from: 2_u64.into(),
         membership: Some(MembershipEntry {
             index: 1_u64.into(),
-            payload: b"roster"[..].into(),
+            payload: b"members"[..].into(),
         }),
         log_reset: Some(LogReset {
             sequence: 4,

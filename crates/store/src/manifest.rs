@@ -46,7 +46,8 @@ impl MembershipEntry {
     }
 
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Option<Self>> {
-        let (index, length) = (take_count(input)?, input.try_get_u32_le()?);
+        let index = take_count(input)?;
+        let length = input.try_get_u32_le()?;
         let payload = Bytes::copy_from_slice(take(input, length as usize)?);
         Ok((index > LogIndex::MIN).then_some(Self { index, payload }))
     }

@@ -1,8 +1,8 @@
 //! The hash of each page of a base file, and which pages have been found not to match.
 //!
 //! The hashes count only if they add up to the database's checksum, which the manifest and the log protect.
-//! Their file is therefore a cache that needs no atomic update: what is torn, stale or missing in it is worked
-//! out again from the base file. Once loaded they stay in memory, out of the disk's reach.
+//! Their file is therefore a cache that needs no atomic update: what is torn, stale or missing in it is computed
+//! again from the base file. Once loaded they stay in memory, out of the disk's reach.
 //!
 //! ```text
 //! sector:  63 hashes u64 | checksum u64, seeded with the base file's id plus the sector's number
@@ -189,7 +189,7 @@ impl PageHashes {
     }
 }
 
-/// The hash of every page at `state`. Those that `known` lacks are worked out from `base`.
+/// The hash of every page at `state`. Those that `known` lacks are computed from `base`.
 pub(crate) fn complete(
     base: &Handle,
     state: &State,

@@ -126,7 +126,7 @@ impl Receipt {
     }
 
     pub(crate) fn resolve(&self, outcome: Result<()>) {
-        assert!(self.0.outcome.set(outcome).is_ok(), "settled twice");
+        assert!(self.0.outcome.set(outcome).is_ok(), "resolved twice");
         let waiting = std::mem::take(&mut *self.0.waiting.lock());
         waiting.into_iter().for_each(|(_, waker)| waker.wake());
     }

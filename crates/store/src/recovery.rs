@@ -2,7 +2,7 @@
 //!
 //! The first pass finds which databases exist and which file each starts from. The second replays deltas
 //! over those files, in memory: no base file is written until the next checkpoint. Damage to a base file is
-//! listed for repair, and does not stop the start.
+//! queued for repair, and does not stop the start.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -176,7 +176,7 @@ pub(crate) fn report(
     }
 }
 
-/// Locks each base file, and works out the page hashes of those that have no file of them, as in a folder of
+/// Locks each base file, and computes the page hashes of those that have no file of them, as in a folder of
 /// format version 1. A fault here is one database's alone.
 fn inspect_files(
     shared: &Shared,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::delta::Delta;
 use crate::replay::Pages;
 use crate::{Database, Reader, Result, State, WriteSet};
 
@@ -10,6 +11,7 @@ pub(crate) struct Redo {
     base: Reader,
     write_set: WriteSet,
     first_damaged: Option<u32>,
+    buffer: Vec<u8>,
 }
 
 impl Redo {
@@ -20,6 +22,7 @@ impl Redo {
             write_set: WriteSet::new(&base, u64::MAX),
             base,
             first_damaged: None,
+            buffer: Vec::new(),
         })
     }
 
@@ -27,6 +30,11 @@ impl Redo {
     pub fn finish(&mut self) {
         self.base.release();
         self.first_damaged = self.write_set.mark_damaged();
+    }
+
+    /// Replaces a page, which is expected to have `hash`.
+    pub fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()> {
+        self.write_set.write_expecting(number, page, Some(hash))
     }
 
     pub fn first_damaged(&self) -> Option<u32> {
@@ -56,16 +64,21 @@ impl Pages for Redo {
         Ok(())
     }
 
-    fn shape(&self) -> (u32, u32) {
-        (self.write_set.page_size(), self.write_set.page_count())
+    fn patch(&mut self, delta: &Delta<'_>) -> Result<()> {
+        let Self {
+            base,
+            write_set,
+            buffer,
+            ..
+        } = self;
+        write_set
+            .unchecked_page(base, delta.number)
+            .clone_into(buffer);
+        delta.apply(buffer);
+        write_set.write_expecting(delta.number, buffer, Some(delta.hash))
     }
 
-    fn read(&self, number: u32, page: &mut [u8]) -> Result<()> {
-        page.copy_from_slice(self.write_set.unchecked_page(&self.base, number));
-        Ok(())
-    }
-
-    fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()> {
-        self.write_set.write_expecting(number, page, Some(hash))
+    fn shape(&self) -> Option<(u32, u32)> {
+        Some((self.write_set.page_size(), self.write_set.page_count()))
     }
 }

@@ -1,6 +1,7 @@
 //! Applies the parts of a commit to a copy's pages, after checking that they follow the copy's state (invariant 2).
 
 use crate::codec::Malformed;
+use crate::delta::Delta;
 use crate::entry::Part;
 use crate::log::Log;
 use crate::{Error, LogIndex, Result, State};
@@ -48,41 +49,41 @@ pub(crate) type ReplayResult<T = ()> = std::result::Result<T, ReplayError>;
 pub(crate) trait Pages {
     /// Cuts the pages down to `min_page_count`, then adds zeros up to `state`'s size.
     fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()>;
-    /// Returns the page size and the page count.
-    fn shape(&self) -> (u32, u32);
-    fn read(&self, number: u32, page: &mut [u8]) -> Result<()>;
-    /// `hash` is what the page must hash to if no later delta touches it (invariant 3).
-    fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()>;
+    /// Applies a delta. The page has the delta's hash afterwards only if no later delta touches it (invariant 3).
+    fn patch(&mut self, delta: &Delta<'_>) -> Result<()>;
+    /// Returns the page size and the page count, or `None` for a mere selection of pages.
+    fn shape(&self) -> Option<(u32, u32)> {
+        None
+    }
 }
 
 /// Applies `part` to pages that are at `state`, which moves on with the last part.
 pub(crate) fn apply(pages: &mut impl Pages, state: &mut State, part: &Part<'_>) -> ReplayResult {
     check_follows(state, pages.shape(), part)?;
-    if part.sequence == 0 {
-        pages.resize(part.min_page_count, &part.state)?;
-    }
-    let mut page = vec![0; part.state.page_size as usize];
-    for delta in part.deltas() {
-        let delta = delta?;
-        pages.read(delta.number, &mut page)?;
-        delta.apply(&mut page);
-        pages.write(delta.number, &page, delta.hash)?;
-    }
+    apply_unchecked(pages, part)?;
     if part.is_last {
         *state = part.state;
     }
     Ok(())
 }
 
-/// Checks that `part` continues `state`. `shape` is the copy's page size and count, which the commit's first part has
-/// set for the others.
-pub(crate) fn check_follows(state: &State, shape: (u32, u32), part: &Part<'_>) -> ReplayResult {
-    let State {
-        page_size,
-        page_count,
-        ..
-    } = part.state;
-    let keeps_shape = shape.1 == page_count && (shape.0 == page_size || page_count == 0);
+/// Applies `part` to pages whose state is not known. The caller checks their hashes afterwards.
+pub(crate) fn apply_unchecked(pages: &mut impl Pages, part: &Part<'_>) -> ReplayResult {
+    if part.sequence == 0 {
+        pages.resize(part.min_page_count, &part.state)?;
+    }
+    for delta in part.deltas() {
+        pages.patch(&delta?)?;
+    }
+    Ok(())
+}
+
+/// Checks that `part` continues `state`. `shape` is the copy's, which the commit's first part has set for the others.
+fn check_follows(state: &State, shape: Option<(u32, u32)>, part: &Part<'_>) -> ReplayResult {
+    let page_count = part.state.page_count;
+    let keeps_shape = shape.is_none_or(|(size, count)| {
+        count == page_count && (size == part.state.page_size || count == 0)
+    });
     if part.min_page_count > page_count || part.sequence > 0 && !keeps_shape {
         return Err(ReplayError::Entry(
             "contradicts itself about its database's size",

@@ -81,7 +81,8 @@ fn matches(file: &BaseFile, number: u32, page: Option<&[u8]>) -> bool {
 
 /// Reads one page again, since a checkpoint may have been writing it, or only its neighbour may be unreadable.
 fn matches_when_read_again(reader: &Reader, handle: &Handle, number: u32) -> bool {
-    let (file, size) = (&reader.head().file, reader.page_size());
+    let file = &reader.head().file;
+    let size = reader.page_size();
     let start = page_offset(number, size);
     let page = handle.read_uncached(start..start + u64::from(size)).ok();
     let is_good = matches(file, number, page.as_deref());

@@ -20,7 +20,8 @@ pub fn seal(magic: &[u8; 8], version: u32, body: &[u8]) -> Vec<u8> {
 /// The version and the body of the block that `bytes` start with, and what follows it. `None` if it is damaged.
 pub fn open<'a>(magic: &[u8; 8], bytes: &'a [u8]) -> Option<(u32, &'a [u8], &'a [u8])> {
     let mut input = bytes.strip_prefix(magic)?;
-    let (version, length) = (input.try_get_u32_le().ok()?, input.try_get_u32_le().ok()?);
+    let version = input.try_get_u32_le().ok()?;
+    let length = input.try_get_u32_le().ok()?;
     let body = input.split_off(..length as usize)?;
     let expected = checksum(0, &bytes[..bytes.len() - input.len()]);
     (input.try_get_u64_le().ok()? == expected).then_some((version, body, input))

@@ -184,7 +184,8 @@ impl SealedFile {
 /// Reads a file of whole pages, and returns its state and the hash of each page.
 pub(crate) fn measure(file: &Handle, page_size: u32) -> Result<(State, Vec<u64>)> {
     let size = file.size()?;
-    let (mut state, mut hashes) = (State::default(), Vec::new());
+    let mut state = State::default();
+    let mut hashes = Vec::new();
     if size == 0 {
         return Ok((state, hashes));
     }

@@ -165,7 +165,8 @@ impl WriteSet {
             self.min_page_count == self.page_count
                 && self.written().all(|n| n <= base.page_count())
         );
-        (self.min_page_count, self.page_count) = (base.page_count(), base.page_count());
+        self.min_page_count = base.page_count();
+        self.page_count = base.page_count();
     }
 
     /// The written pages, and the holes as pages without contents.

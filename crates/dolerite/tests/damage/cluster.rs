@@ -99,11 +99,11 @@ fn verify_names_each_nodes_pages_and_repairs_them_from_whichever_has_them() {
     open(&file_of(&cluster.nodes[2]))
         .write_all_at(b"?", 5 * 4096 - 1)
         .unwrap();
-    let told = cluster.nodes[2].run(&["verify", "--repair"]);
+    let output = cluster.nodes[2].run(&["verify", "--repair"]);
     for (node, page) in [(0, page), (1, page), (2, 5)] {
         // The leader's page may have been met, and so repaired, while it answered another node.
-        let is_named = told.contains(&format!("Repaired: n{node}: app: page {page} of"));
-        assert!(is_named || node < 2, "{told}");
+        let is_named = output.contains(&format!("Repaired: n{node}: app: page {page} of"));
+        assert!(is_named || node < 2, "{output}");
     }
     assert_ends_whole(cluster);
 }
@@ -121,12 +121,12 @@ fn with_no_good_copy_a_client_gets_an_error_and_every_node_goes_on() {
         });
         keep_trying(node, "UPDATE accounts SET visits = 1 WHERE id = 1");
     }
-    let told = problems(&cluster.nodes[0], &["--repair"]);
+    let output = problems(&cluster.nodes[0], &["--repair"]);
     assert!(
         ["n0: app: page", "n1: app: page", "n2: app: page"]
             .iter()
-            .all(|node| told.contains(node)),
-        "{told}"
+            .all(|node| output.contains(node)),
+        "{output}"
     );
 }
 
@@ -144,7 +144,7 @@ fn a_lost_file_comes_back_from_the_others() {
 }
 
 #[test]
-fn a_new_replica_is_filled_although_the_leaders_file_is_rotten() {
+fn a_new_replica_catches_up_although_the_leaders_file_is_rotten() {
     let mut cluster = saved_cluster(&["--retained-log=64KiB", "--checkpoint-log-size=64KiB"]);
     rot(&file_of(&cluster.nodes[cluster.leader()]));
     let new = cluster.add(&[]);
@@ -154,7 +154,7 @@ fn a_new_replica_is_filled_although_the_leaders_file_is_rotten() {
 }
 
 #[test]
-fn a_move_of_a_rotten_database_is_called_off_and_works_once_that_is_repaired() {
+fn a_move_of_a_rotten_database_is_aborted_and_works_once_that_is_repaired() {
     let mut cluster = Cluster::with(3, &["--shards=2"]);
     keep_trying(&cluster.nodes[0], "ALTER DATABASE app SET SHARD 0");
     one(&cluster.nodes[0], ACCOUNTS);

@@ -17,7 +17,7 @@ use common::{Server, failure, rows, scratch, try_rows};
 
 const BALANCE: &str = "SELECT note FROM accounts WHERE id = 1500";
 const TRUE_BALANCE: &str = "balance=1000";
-/// It lies on another page.
+/// This row lies on another page than the balance.
 const NEIGHBOUR: &str = "SELECT id FROM accounts WHERE id = 1";
 
 /// About a hundred pages, of which one has the balance.

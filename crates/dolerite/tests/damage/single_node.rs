@@ -55,8 +55,8 @@ fn only_the_statements_that_need_a_rotten_page_fail() {
         file_of(&server).display()
     );
     for flags in [&[][..], &["--repair"]] {
-        let told = problems(&server, flags);
-        assert!(told.contains(&named), "{told}");
+        let output = problems(&server, flags);
+        assert!(output.contains(&named), "{output}");
     }
     let export = server.scratch().join("export.db");
     assert!(
@@ -149,8 +149,8 @@ fn a_file_that_is_cut_short_under_readers_fails_only_its_database() {
     });
     assert_eq!(one(&server, NEIGHBOUR), "1");
     assert_others_are_served(&server);
-    let told = problems(&server, &[]);
-    assert!(told.contains("app.db are damaged: 11 to "), "{told}");
+    let output = problems(&server, &[]);
+    assert!(output.contains("app.db are damaged: 11 to "), "{output}");
 }
 
 #[test]
@@ -158,10 +158,10 @@ fn a_rotten_page_is_repaired_from_the_backup() {
     let (server, _backup) = with_backup(&[]);
     one(&server, "UPDATE accounts SET visits = 1 WHERE id = 1");
     let page = rot(&file_of(&server));
-    let told = server.run(&["verify", "--repair"]);
+    let output = server.run(&["verify", "--repair"]);
     assert!(
-        told.contains(&format!("Repaired: local: app: page {page} of")),
-        "{told}"
+        output.contains(&format!("Repaired: local: app: page {page} of")),
+        "{output}"
     );
     assert!(has_true_balance(&file_of(&server)));
     assert!(log_of(&server).contains("repaired 1 page of database \"app\" from the backup"));
@@ -205,7 +205,7 @@ fn damage_to_the_users_is_repaired_before_the_start() {
     let (mut server, _backup) = with_backup(&[]);
     one(
         &server,
-        "CREATE USER keeper SUPERUSER PASSWORD 'long-enough'",
+        "CREATE USER admin SUPERUSER PASSWORD 'long-enough'",
     );
     assert!(server.stop().success());
     let path = server
@@ -214,7 +214,7 @@ fn damage_to_the_users_is_repaired_before_the_start() {
     open(&path).set_len(4096).unwrap();
     server.restart();
     assert!(Client::connect(&server.url("app"), NoTls).is_err());
-    let url = format!("postgres://keeper:long-enough@{}/app", server.pg);
+    let url = format!("postgres://admin:long-enough@{}/app", server.pg);
     assert_eq!(
         rows(&mut Client::connect(&url, NoTls).unwrap(), BALANCE),
         [TRUE_BALANCE]
@@ -222,7 +222,7 @@ fn damage_to_the_users_is_repaired_before_the_start() {
 }
 
 #[test]
-fn a_cursor_that_was_left_standing_checks_its_page_again() {
+fn a_cursor_that_was_left_open_checks_its_page_again() {
     let server = saved(&[]);
     let mut client = server.connect();
     let mut transaction = client.transaction().unwrap();
@@ -250,7 +250,7 @@ fn a_cursor_that_was_left_standing_checks_its_page_again() {
 }
 
 #[test]
-fn a_good_copy_that_is_put_in_place_mends_a_file_whose_hashes_are_lost_too() {
+fn a_good_copy_that_is_put_in_place_repairs_a_file_whose_hashes_are_lost_too() {
     for is_renamed in [false, true] {
         let mut server = saved(&[]);
         assert!(server.stop().success());

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::rebuild::{PageStore, Rebuild, RebuildTarget, Rebuilt};
-use crate::entry::Part;
+use crate::delta::Delta;
 use crate::manifest::DatabaseRecord;
-use crate::replay::{self, ReplayResult};
+use crate::replay::Pages;
 use crate::shard::Shared;
 use crate::staged::ClosedFile;
 use crate::state::{page_hash, page_offset};
@@ -104,7 +104,8 @@ impl FileCopy {
 
     fn checksum(&mut self) -> Result<u64> {
         self.flush()?;
-        let (file, omitted) = (self.file.open()?, self.omitted.as_ref());
+        let file = self.file.open()?;
+        let omitted = self.omitted.as_ref();
         let mut checksum = omitted.map_or(0, Omitted::checksum);
         let mut page = vec![0; self.page_size as usize];
         for number in 1..=self.page_count {
@@ -117,30 +118,34 @@ impl FileCopy {
     }
 }
 
+impl Pages for FileCopy {
+    fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()> {
+        if min_page_count < self.page_count {
+            self.changed.split_off(&(min_page_count + 1));
+        }
+        self.stored_count = self.stored_count.min(min_page_count);
+        self.page_size = state.page_size;
+        self.page_count = state.page_count;
+        Ok(())
+    }
+
+    fn patch(&mut self, delta: &Delta<'_>) -> Result<()> {
+        self.page(delta.number).map(|page| delta.apply(page))
+    }
+
+    fn shape(&self) -> Option<(u32, u32)> {
+        Some((self.page_size, self.page_count))
+    }
+}
+
 impl PageStore for FileCopy {
     fn start(_: &Arc<Shared>, _: &str, file: Arc<StagedFile>, state: State) -> Result<Self> {
         let file = Arc::into_inner(file).expect("a copy that is written to is not shared");
         Ok(Self::of(file, &state))
     }
 
-    /// Patches pages in place, where [`replay::apply`] would copy each one out and back.
-    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> ReplayResult {
-        replay::check_follows(state, (self.page_size, self.page_count), part)?;
-        if part.sequence == 0 {
-            if part.min_page_count < self.page_count {
-                self.changed.split_off(&(part.min_page_count + 1));
-            }
-            self.stored_count = self.stored_count.min(part.min_page_count);
-            (self.page_size, self.page_count) = (part.state.page_size, part.state.page_count);
-        }
-        for delta in part.deltas() {
-            let delta = delta?;
-            delta.apply(self.page(delta.number)?);
-        }
-        if part.is_last {
-            *state = part.state;
-        }
-        Ok(())
+    fn pages(&mut self) -> &mut impl Pages {
+        self
     }
 
     fn unflushed(&self) -> usize {
@@ -158,7 +163,8 @@ impl PageStore for FileCopy {
         self.stored_count = self.page_count;
         let changed = std::mem::take(&mut self.changed);
         let pages = changed.iter().map(|(&number, page)| (number, &page[..]));
-        file.write_pages(pages).map(drop)
+        file.write_pages(pages)?;
+        Ok(())
     }
 
     fn close(&mut self) {

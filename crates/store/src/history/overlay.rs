@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::rebuild::{PageStore, Rebuild, RebuildTarget, Rebuilt};
 use crate::base_file::BaseFile;
-use crate::entry::Part;
+
 use crate::manifest::DatabaseRecord;
 use crate::redo::Redo;
-use crate::replay::{self, Pages, ReplayResult};
+use crate::replay::Pages;
 use crate::shard::Shared;
 use crate::state::{page_hash, page_offset};
 use crate::{CopyId, Database, LogIndex, Ownership, Result, SealedFile, Shard, StagedFile, State};
@@ -46,8 +46,8 @@ impl PageStore for Overlay {
         Ok(Self { file, redo })
     }
 
-    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> ReplayResult {
-        replay::apply(&mut self.redo, state, part)
+    fn pages(&mut self) -> &mut impl Pages {
+        &mut self.redo
     }
 }
 
@@ -85,10 +85,11 @@ impl Rebuild<Overlay> {
         }
         let write_set = redo.write_set();
         let in_file = staged.hashes(&database.state());
+        let base_hash = |page| in_file[page as usize - 1];
         let hash = |page| {
             write_set
                 .expected_hash(page)
-                .unwrap_or_else(|| in_file[page as usize - 1])
+                .unwrap_or_else(|| base_hash(page))
         };
         let hashes = Vec::from_iter((1..=state.page_count).map(hash));
         if !database.progress().file.hashes.accept(&hashes, &state) {
@@ -132,7 +133,8 @@ impl PastState {
 
     /// Writes the past state to a staged file in `shard`, and checks that against the checksum.
     pub fn stage_in(&self, shard: &Shard) -> Result<SealedFile> {
-        let (staged, state) = (shard.stage()?, self.database.state());
+        let staged = shard.stage()?;
+        let state = self.database.state();
         let mut reader = self.database.reader()?;
         reader.pin()?;
         // A damaged page is left out, which the checksum then shows.

@@ -1,13 +1,11 @@
 //! Replays a shard's entries over copies of its base files, by the rules of [`crate::assembler`].
-//!
-//! A copy may be ahead of the first entries, so a change that its database has already is passed over.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::assembler::{Assembler, FILE_NOT_LOGGED, Step, Target, visit_changes};
 use crate::entry::{Action, Change, Part};
-use crate::replay::{DOES_NOT_FOLLOW, ReplayError, ReplayResult};
+use crate::replay::{self, DOES_NOT_FOLLOW, Pages, ReplayError, ReplayResult};
 use crate::shard::Shared;
 use crate::{CommitNumber, CopyId, Error, LogIndex, Result, Shard, StagedFile, State};
 
@@ -18,7 +16,7 @@ pub trait RebuildTarget: PageStore {}
 pub(crate) trait PageStore: Sized {
     fn start(shared: &Arc<Shared>, name: &str, file: Arc<StagedFile>, state: State)
     -> Result<Self>;
-    fn apply(&mut self, state: &mut State, part: &Part<'_>) -> ReplayResult;
+    fn pages(&mut self) -> &mut impl Pages;
     /// Bytes of memory that [`PageStore::flush`] would free.
     fn unflushed(&self) -> usize {
         0
@@ -26,7 +24,7 @@ pub(crate) trait PageStore: Sized {
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
-    /// Gives up any descriptor that [`PageStore::apply`] has opened.
+    /// Gives up any descriptor that replay has opened.
     fn close(&mut self) {}
 }
 
@@ -265,12 +263,12 @@ impl<R: RebuildTarget> Rebuild<R> {
 
         if let Some(parts) = earlier {
             parts.for_each(|part| {
-                pages.apply(state, part)?;
+                replay::apply(pages.pages(), state, part)?;
                 Ok(pages.flush()?)
             })?;
         }
         let before = pages.unflushed();
-        pages.apply(state, last)?;
+        replay::apply(pages.pages(), state, last)?;
         self.unflushed += pages.unflushed().saturating_sub(before);
         Ok(())
     }

@@ -256,7 +256,8 @@ impl Contents {
     /// since it has the vote.
     pub fn purge(&mut self, index: LogIndex) -> u64 {
         if let Some(end) = self.end_of_damage().filter(|&end| end <= index) {
-            (self.floor, self.damaged) = (end, None);
+            self.floor = end;
+            self.damaged = None;
         }
         let count = self.count_up_to(self.held_from(index));
         self.segments.drain(..count.saturating_sub(1));

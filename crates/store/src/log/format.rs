@@ -245,7 +245,8 @@ impl Batch {
     /// The batch that `bytes` start with, if it was meant for `offset` and not for some other place.
     pub fn decode(bytes: &Bytes, offset: u64, salt: u64) -> Decoded<Self> {
         let header = BatchHeader::decode(bytes, salt)?;
-        let (mut at, end) = (BATCH_HEADER, BATCH_HEADER + header.records_size);
+        let mut at = BATCH_HEADER;
+        let end = BATCH_HEADER + header.records_size;
         if header.synced != offset || end > bytes.len() {
             return Err(Malformed);
         }

@@ -144,7 +144,7 @@ pub const FORGERY: Check = Check {
         let batch = |index: u64, kind: u8, payload: &[u8]| {
             [&start(index), &start(index - 1), &[kind][..], payload].concat()
         };
-        let (compressed, membership) = (batch(2, 2, &compress(&[7; 100])), batch(3, 3, b"roster"));
+        let (compressed, membership) = (batch(2, 2, &compress(&[7; 100])), batch(3, 3, b"members"));
         let void = batch(3, 1, b"void");
         vec![list([
             start(1),

@@ -7,6 +7,10 @@
 //! names its first index, and whatever earlier segments hold from that index on is void. So starting a
 //! segment is also how a torn tail, a failed batch or an unwanted suffix is cut off (invariant 8).
 //!
+//! [`Log`] joins three parts: `segment_writer` appends to the files, `contents` indexes them in memory, and `watermark`
+//! records their end a second time. `scan` reads the files at a start, `scrub` checks them later, and `salvage` makes a
+//! damaged log usable again.
+//!
 //! Reading never waits for a write or a sync. `docs/log-format.md` gives the bytes, and what is done about damage.
 
 mod compression;

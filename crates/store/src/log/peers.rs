@@ -75,8 +75,10 @@ impl Peers {
             ..Self::default()
         };
         for (id, progress) in &mut peers.slots {
-            (*id, progress.term) = (input.try_get_u64_le()?, take_count(input)?);
-            (progress.entry.term, progress.entry.index) = (take_count(input)?, take_count(input)?);
+            *id = input.try_get_u64_le()?;
+            progress.term = take_count(input)?;
+            progress.entry.term = take_count(input)?;
+            progress.entry.index = take_count(input)?;
         }
         Ok(peers)
     }

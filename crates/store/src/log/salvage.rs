@@ -89,7 +89,8 @@ impl<'a> Salvage<'a> {
             }
             read => read?,
         };
-        let (needed, log_reset) = (manifest.needed.clone(), manifest.log_reset);
+        let needed = manifest.needed.clone();
+        let log_reset = manifest.log_reset;
         let mut found = scan_from(manifest.kept_from, needed.end, log_reset)?;
         if found.damage.is_none() {
             return Err(cause);

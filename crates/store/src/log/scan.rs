@@ -2,7 +2,7 @@
 //!
 //! A batch that does not check out is damage if something shows that it had been synced: a later batch, the next
 //! segment, the watermark, or the caller's need of a later index. Otherwise it is a torn tail, or the end. Damage
-//! is passed over if it holds nothing that the caller needs.
+//! is ignored if it holds nothing that the caller needs.
 
 use std::ops::Range;
 
@@ -132,7 +132,8 @@ struct Headers {
 impl Headers {
     /// Reads the headers of the segments that matter for `index` and all after it.
     fn read(folder: &Folder, index: LogIndex, first_sequence: u64) -> Result<Self> {
-        let (mut intact, mut damaged) = (Vec::new(), Vec::new());
+        let mut intact = Vec::new();
+        let mut damaged = Vec::new();
         let names = folder.list()?;
         let sequences = names.iter().filter_map(|name| segment_sequence(name));
         for sequence in sequences.rev().filter(|&found| found >= first_sequence) {
@@ -285,7 +286,8 @@ impl ScannedSegment {
 impl Tail {
     /// Logs where a start has found the log to end, if a write may have been cut off there.
     pub fn report(&self, last: LogIndex, may_lack_its_end: bool) {
-        let (path, end) = (self.file.path().display(), self.end);
+        let path = self.file.path().display();
+        let end = self.end;
         if self.is_torn {
             tracing::warn!(
                 "dropped the unfinished write at offset {end} of {path}; the log ends with entry {last}"

@@ -137,7 +137,8 @@ impl WatermarkFile {
     pub fn write(&mut self, mark: Watermark) {
         let bytes = Self::encode(&mark, self.boot);
         (self.file).take_if(|file| file.write_at(&bytes, 0).is_err());
-        (self.written, self.is_synced) = (Some(mark), false);
+        self.written = Some(mark);
+        self.is_synced = false;
         if self.needs_sync() {
             // The batch is durable whatever happens here, and the next one fails unless this succeeds by then.
             let _ = self.write_durably(mark);
@@ -146,7 +147,8 @@ impl WatermarkFile {
 
     pub fn write_durably(&mut self, mark: Watermark) -> Result<()> {
         self.file = Some(Arc::new(self.store(&Self::encode(&mark, self.boot))?));
-        (self.written, self.is_synced) = (Some(mark), true);
+        self.written = Some(mark);
+        self.is_synced = true;
         Ok(())
     }
 

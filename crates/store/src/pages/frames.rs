@@ -202,7 +202,8 @@ impl Frame {
 
 impl Drop for Frame {
     fn drop(&mut self) {
-        let (frames, size) = (&self.frames, self.size as usize);
+        let frames = &self.frames;
+        let size = self.size as usize;
         let pool = &mut *frames.pool.lock();
         let chunk = &mut pool.chunks[self.chunk as usize];
         if chunk.free.is_empty() {

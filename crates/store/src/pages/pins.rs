@@ -66,25 +66,25 @@ impl Pins {
         self.epoch.fetch_add(1, SeqCst)
     }
 
-    pub fn survey(&self) -> ActivePins {
+    pub fn scan(&self) -> ActivePins {
         // The epoch is read first, so that this scan cannot free anything that is retired after it.
         let epoch = self.epoch.load(SeqCst);
         fence(SeqCst);
-        let mut survey = ActivePins {
+        let mut active = ActivePins {
             commits: Vec::new(),
             oldest_pin: epoch,
             oldest_walk: epoch,
         };
         for (_, state) in self.slots.lock().iter() {
             let commit = state.commit.load(Acquire);
-            survey
+            active
                 .commits
                 .extend((commit != NONE).then_some(CommitNumber::from(commit)));
-            survey.oldest_pin = survey.oldest_pin.min(state.pinned_at.load(Acquire));
-            survey.oldest_walk = survey.oldest_walk.min(state.walking_at.load(Acquire));
+            active.oldest_pin = active.oldest_pin.min(state.pinned_at.load(Acquire));
+            active.oldest_walk = active.oldest_walk.min(state.walking_at.load(Acquire));
         }
-        survey.commits.sort_unstable();
-        survey
+        active.commits.sort_unstable();
+        active
     }
 }
 

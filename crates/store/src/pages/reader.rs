@@ -13,7 +13,7 @@ use arc_swap::Guard;
 use super::checked::{CheckedPages, epoch};
 use super::mapping::Faults;
 use super::pins::Slot;
-use super::table::Found;
+use super::table::PageRef;
 use super::{OVERREAD, Page};
 use crate::database::Head;
 use crate::folder::failed;
@@ -121,7 +121,8 @@ impl Reader {
 
     /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
     pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
-        let (tip, head) = (self.database.writer().claim(self.ownership)?, self.head());
+        let tip = self.database.writer().claim(self.ownership)?;
+        let head = self.head();
         // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
         let is_unchanged = |page| {
             page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(head.commit)
@@ -384,25 +385,25 @@ impl Reader {
     }
 
     #[inline]
-    fn find(&self, head: &Head, number: u32) -> Option<Found> {
+    fn find(&self, head: &Head, number: u32) -> Option<PageRef> {
         assert!(self.is_pinned(), "invariant 5: pages are read under a pin");
         assert!((1..=head.page_count).contains(&number));
         head.table.find(&self.slot, number, head.commit)
     }
 
     #[inline]
-    fn bytes_of<'a>(&'a self, head: &'a Head, version: Found) -> &'a [u8] {
+    fn bytes_of<'a>(&'a self, head: &'a Head, version: PageRef) -> &'a [u8] {
         // SAFETY: a version has its commit's page size, and the pin keeps its frame (invariant 5).
         unsafe { slice::from_raw_parts(version.data, head.page_size as usize) }
     }
 
-    fn kept_hash(&self, version: Found) -> &AtomicU64 {
+    fn kept_hash(&self, version: PageRef) -> &AtomicU64 {
         // SAFETY: the pin keeps the header of a version that it can see, as it does the frame.
         unsafe { &*version.hash }
     }
 
     #[inline]
-    fn is_good(&self, head: &Head, number: u32, version: Found) -> bool {
+    fn is_good(&self, head: &Head, number: u32, version: PageRef) -> bool {
         !version.needs_check
             || page_hash(number, self.bytes_of(head, version))
                 == self.kept_hash(version).load(Relaxed)
@@ -413,7 +414,7 @@ impl Reader {
         &'a self,
         head: &'a Head,
         number: u32,
-        version: Found,
+        version: PageRef,
     ) -> Result<&'a [u8]> {
         if self.is_good(head, number, version) {
             return Ok(self.bytes_of(head, version));
@@ -461,7 +462,8 @@ impl Reader {
 
     #[inline]
     fn base_page<'a>(&'a self, head: &'a Head, number: u32, padding: usize) -> Option<&'a [u8]> {
-        let (offset, size) = (page_offset(number, head.page_size), head.page_size as usize);
+        let offset = page_offset(number, head.page_size);
+        let size = head.page_size as usize;
         if offset + (size + padding) as u64 > head.file.size() {
             return None;
         }

@@ -36,7 +36,7 @@ pub(crate) struct Page {
 
 /// A version's contents, which stay valid for as long as the pin under which they were found (invariant 5).
 #[derive(Clone, Copy)]
-pub(super) struct Found {
+pub(super) struct PageRef {
     pub data: *const u8,
     pub hash: *const AtomicU64,
     pub needs_check: bool,
@@ -45,7 +45,7 @@ pub(super) struct Found {
 struct Version {
     commit: CommitNumber,
     data: *const u8,
-    /// The page's hash, or 0 until someone has worked it out.
+    /// The page's hash, or 0 until someone has computed it.
     hash: AtomicU64,
     needs_check: bool,
     older: Link,
@@ -132,7 +132,7 @@ impl PageTable {
 
     /// The newest version of `page` up to `commit`. `None` means the base file has the page.
     #[inline]
-    pub(super) fn find(&self, slot: &Slot, page: u32, commit: CommitNumber) -> Option<Found> {
+    pub(super) fn find(&self, slot: &Slot, page: u32, commit: CommitNumber) -> Option<PageRef> {
         let mut link = self.heads.get(page)?;
         if link.load(Acquire).is_null() {
             return None;
@@ -142,7 +142,7 @@ impl PageTable {
                 // SAFETY: headers unlinked during a walk are not freed until it ends.
                 let version = unsafe { link.load(Acquire).as_ref() }?;
                 if version.commit <= commit {
-                    return Some(Found {
+                    return Some(PageRef {
                         data: version.data,
                         hash: &raw const version.hash,
                         needs_check: version.needs_check,
@@ -213,7 +213,7 @@ impl PageTable {
     /// Frees the versions of `pages` that neither a reader now nor one yet to come can see. `durable`
     /// must be published already. Returns the pages on which a reader is keeping an old version.
     pub fn prune(&self, pages: &[u32], durable: CommitNumber) -> Vec<u32> {
-        let survey = self.pins.survey();
+        let active = self.pins.scan();
         let mut kept = Vec::new();
         self.for_each_chain(pages, |bookkeeping, page, head| {
             let Some(mut newer) = bookkeeping.follow(head) else {
@@ -223,7 +223,7 @@ impl PageTable {
             while let Some(version) = bookkeeping.follow(&newer.older) {
                 if newer.commit > durable {
                     newer = version;
-                } else if survey.any_between(version.commit, newer.commit) {
+                } else if active.any_between(version.commit, newer.commit) {
                     is_kept = true;
                     newer = version;
                 } else {
@@ -273,9 +273,9 @@ impl PageTable {
         if bookkeeping.unseen.is_empty() && bookkeeping.saved.is_empty() {
             return;
         }
-        let survey = self.pins.survey();
-        let unseen = take_before(&mut bookkeeping.unseen, survey.oldest_walk);
-        let saved = take_before(&mut bookkeeping.saved, survey.oldest_pin);
+        let active = self.pins.scan();
+        let unseen = take_before(&mut bookkeeping.unseen, active.oldest_walk);
+        let saved = take_before(&mut bookkeeping.saved, active.oldest_pin);
         drop(bookkeeping);
         drop((unseen, saved));
     }

@@ -67,7 +67,7 @@ fn a_database_that_comes_twice_is_refused_and_leaves_no_file() {
 #[test]
 fn a_position_without_room_to_count_on_is_refused() {
     let seed = (PIECES.seeds)().remove(0);
-    // The index, the term and the roster's index follow the piece's kind and the version.
+    // The index, the term and the membership's index follow the piece's kind and the version.
     for offset in [5, 13, 21] {
         let mut all = Vec::from_iter(items(&seed).map(<[u8]>::to_vec));
         all[0][offset..][..8].fill(0xff);

@@ -97,7 +97,8 @@ impl RaftSnapshot {
             MembershipEntry::encode(self.position.membership.as_ref(), piece);
         })?;
 
-        let (mut stamps, mut replay_from) = (BTreeMap::new(), LogIndex::MAX);
+        let mut stamps = BTreeMap::new();
+        let mut replay_from = LogIndex::MAX;
         for database in &self.databases {
             let base = match LiveBaseFile::open(database) {
                 Err(Error::Dropped(_)) => continue,

@@ -20,7 +20,7 @@ use crate::state::{page_hash, page_offset};
 use crate::{
     Database, Error, Handle, Reader, Result, Scrub, Shard, State, StateMachine, integrity,
 };
-use protocol::{BATCH_SIZE, Item};
+use protocol::{BATCH_SIZE, RepairItem};
 pub use protocol::{RepairReply, RepairRequest};
 pub use queue::{Damage, DamageReport, RepairQueue};
 use roll_forward::RollForward;
@@ -214,7 +214,7 @@ impl<'a> Repair<'a> {
         numbers: &[u32],
     ) -> Result<Fetched<usize>> {
         let log = RollForward::from_now(self.database);
-        let reply = match self.fetch(source, Item::Pages(numbers.to_vec())) {
+        let reply = match self.fetch(source, RepairItem::Pages(numbers.to_vec())) {
             Ok(reply) => reply,
             Err(why) => return Ok(Err(why)),
         };
@@ -224,7 +224,7 @@ impl<'a> Repair<'a> {
         self.restore_pages(pages, Some(log)).map(Ok)
     }
 
-    fn fetch(&self, source: &mut dyn RepairSource, wanted: Item) -> Fetched<RepairReply> {
+    fn fetch(&self, source: &mut dyn RepairSource, wanted: RepairItem) -> Fetched<RepairReply> {
         let commit = self.database.commit_number();
         source.fetch(self.database, &RepairRequest { commit, wanted })
     }
@@ -241,7 +241,8 @@ impl<'a> Repair<'a> {
         }
         let paused = self.state_machine.pause_applying();
         self.reader.pin()?;
-        let (reader, head) = (&self.reader, self.reader.head());
+        let reader = &self.reader;
+        let head = self.reader.head();
         if let Some(log) = &mut log {
             log.replay(&mut pages, head.commit)?;
         }
@@ -268,10 +269,11 @@ impl<'a> Repair<'a> {
         Ok(pages.len())
     }
 
-    /// Works the hashes out from a file in which every page is good that has not been written since the checkpoint.
+    /// Computes the hashes from a file in which every page is good that has not been written since the checkpoint.
     fn recover_hashes_from_file(&mut self, file: &Handle) -> Result<()> {
         let state = self.pin()?;
-        let (reader, head) = (&self.reader, self.reader.head());
+        let reader = &self.reader;
+        let head = self.reader.head();
         let in_version = |page| reader.has_version(page).then(|| reader.hash_in(head, page));
         self.accept_hashes(&complete(file, &state, in_version), &state)?;
         Ok(())
@@ -297,7 +299,7 @@ impl<'a> Repair<'a> {
         let mut hashes = Vec::new();
         let count = self.database.state().page_count as usize;
         while hashes.len() < count {
-            match self.fetch(source, Item::HashesAfter(hashes.len() as u32)) {
+            match self.fetch(source, RepairItem::HashesAfter(hashes.len() as u32)) {
                 Ok(reply) if reply.hashes.is_empty() => break,
                 Ok(reply) => hashes.extend(reply.hashes),
                 Err(why) => return Ok(Err(why)),

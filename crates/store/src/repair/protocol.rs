@@ -17,11 +17,11 @@ pub(super) const BATCH_SIZE: usize = 4 << 20;
 pub struct RepairRequest {
     /// The asker's newest commit. A reply from this commit or a later one is sure to be of use.
     pub commit: CommitNumber,
-    pub(super) wanted: Item,
+    pub(super) wanted: RepairItem,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Item {
+pub(super) enum RepairItem {
     Pages(Vec<u32>),
     /// The hashes of the pages that follow this page.
     HashesAfter(u32),
@@ -46,7 +46,7 @@ impl RepairRequest {
         head.file.check_hashes()?;
         reply.commit = head.commit;
         match &self.wanted {
-            Item::Pages(numbers) => {
+            RepairItem::Pages(numbers) => {
                 let within = numbers
                     .iter()
                     .filter(|number| (1..=head.page_count).contains(number));
@@ -55,7 +55,7 @@ impl RepairRequest {
                 let limit = BATCH_SIZE / head.page_size.max(512) as usize;
                 reply.pages = within.take(limit).filter_map(copy).collect();
             }
-            Item::HashesAfter(count) => {
+            RepairItem::HashesAfter(count) => {
                 let below = (*count..head.page_count).take(BATCH_SIZE / 8);
                 reply.hashes = below.map(|below| reader.hash_in(head, below + 1)).collect();
             }

@@ -60,6 +60,7 @@ pub struct DamageReport {
     pub bytes_scrubbed: u64,
 }
 
+/// The databases that await repair. Whoever finds damage adds to the queue, and [`crate::repair`] works it off.
 #[derive(Default)]
 pub struct RepairQueue {
     by_database: Mutex<BTreeMap<CopyId, Entry>>,

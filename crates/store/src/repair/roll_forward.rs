@@ -6,20 +6,16 @@
 use std::collections::BTreeMap;
 
 use crate::assembler::{Target, read_page_commits};
-use crate::entry::Part;
+use crate::delta::Delta;
 use crate::log::Hold;
-use crate::replay::ReplayResult;
-use crate::{CommitNumber, Database, LogIndex, Result};
+use crate::replay::{self, Pages};
+use crate::{CommitNumber, Database, LogIndex, Result, State};
 
 /// A range of the log, which is kept from being purged until this is dropped.
 pub(super) struct RollForward<'a> {
     database: &'a Database,
     from: LogIndex,
     _hold: Hold,
-}
-
-pub(super) trait RollForwardTarget {
-    fn apply(&mut self, part: &Part<'_>) -> ReplayResult;
 }
 
 impl<'a> RollForward<'a> {
@@ -45,11 +41,7 @@ impl<'a> RollForward<'a> {
     }
 
     /// Replays the commits up to `commit`, which is durable. A later call may go on to a later one.
-    pub fn replay(
-        &mut self,
-        pages: &mut impl RollForwardTarget,
-        commit: CommitNumber,
-    ) -> Result<()> {
+    pub fn replay(&mut self, pages: &mut impl Pages, commit: CommitNumber) -> Result<()> {
         let shared = &self.database.shared;
         let mut next_from = shared.unpublished_from.get();
         let entries = self.from..shared.applied_end();
@@ -62,7 +54,7 @@ impl<'a> RollForward<'a> {
         };
         read_page_commits(&shared.log, entries, target_of, |index, _, part| {
             if part.state.commit <= commit {
-                return pages.apply(part);
+                return replay::apply_unchecked(pages, part);
             }
             next_from = next_from.min(index);
             Ok(())
@@ -72,39 +64,36 @@ impl<'a> RollForward<'a> {
     }
 }
 
-/// Pages by their numbers.
-impl RollForwardTarget for BTreeMap<u32, Vec<u8>> {
-    fn apply(&mut self, part: &Part<'_>) -> ReplayResult {
-        let size = part.state.page_size as usize;
-        if part.sequence == 0 {
-            let cut_off = self
-                .iter_mut()
-                .filter(|(number, _)| **number > part.min_page_count);
-            cut_off.for_each(|(_, page)| *page = vec![0; size]);
+/// A selection of pages, by their numbers.
+impl Pages for BTreeMap<u32, Vec<u8>> {
+    fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()> {
+        for (_, page) in self.range_mut(min_page_count.saturating_add(1)..) {
+            *page = vec![0; state.page_size as usize];
         }
-        for delta in part.deltas() {
-            let delta = delta?;
-            if let Some(page) = self
-                .get_mut(&delta.number)
-                .filter(|page| page.len() == size)
-            {
-                delta.apply(page);
-            }
+        Ok(())
+    }
+
+    fn patch(&mut self, delta: &Delta<'_>) -> Result<()> {
+        if let Some(page) = self.get_mut(&delta.number)
+            && page.len() == delta.page_size as usize
+        {
+            delta.apply(page);
         }
         Ok(())
     }
 }
 
 /// The hashes of all pages.
-impl RollForwardTarget for Vec<u64> {
-    fn apply(&mut self, part: &Part<'_>) -> ReplayResult {
-        if part.sequence == 0 {
-            self.truncate(part.min_page_count as usize);
-        }
-        self.resize(part.state.page_count as usize, 0);
-        for delta in part.deltas() {
-            let delta = delta?;
-            self[delta.number as usize - 1] = delta.hash;
+impl Pages for Vec<u64> {
+    fn resize(&mut self, min_page_count: u32, state: &State) -> Result<()> {
+        self.truncate(min_page_count as usize);
+        self.resize(state.page_count as usize, 0);
+        Ok(())
+    }
+
+    fn patch(&mut self, delta: &Delta<'_>) -> Result<()> {
+        if let Some(hash) = self.get_mut(delta.number as usize - 1) {
+            *hash = delta.hash;
         }
         Ok(())
     }

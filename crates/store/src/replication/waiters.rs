@@ -15,6 +15,7 @@ use crate::{AtomicNumber, Error, LogIndex, Receipt, RequestId, Result, Sequentia
 
 const NOT_LEADING: Term = Term::MAX;
 
+/// The side of replication that sessions see. They use it without the applier's lock.
 #[derive(Default)]
 pub(crate) struct Replication {
     /// The term in which tips can be claimed.

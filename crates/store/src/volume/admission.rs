@@ -39,7 +39,8 @@ impl Ledger {
         let mut paid = logged.saturating_sub(std::mem::replace(&mut self.logged, logged));
         self.unlogged.retain_mut(|(receipt, bytes)| {
             let part = paid.min(*bytes);
-            (*bytes, paid) = (*bytes - part, paid - part);
+            *bytes -= part;
+            paid -= part;
             receipt.outcome().is_none()
         });
         self.unlogged.iter().map(|(_, bytes)| bytes).sum()

@@ -192,7 +192,8 @@ impl File for VolumeFile {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let (volume, end) = (&self.volume, offset + bytes.len() as u64);
+        let volume = &self.volume;
+        let end = offset + bytes.len() as u64;
         if end > self.end.load(Relaxed) {
             volume.allow_extension(bytes.len() as u64, self.purpose)?;
         }

@@ -84,7 +84,8 @@ impl Reserve {
     /// Makes the file hold the reserve's size and `more`, or as much of that as is free.
     pub fn fit(&self, more: u64) {
         let mut is_refused = self.is_refused.lock();
-        let (held, wanted) = (self.held(), (self.size + more).next_multiple_of(OVERHEAD));
+        let held = self.held();
+        let wanted = (self.size + more).next_multiple_of(OVERHEAD);
         *is_refused = false;
         if held >= wanted {
             self.release(held - wanted, 0);

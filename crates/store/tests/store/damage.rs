@@ -165,8 +165,8 @@ fn damage_under_a_logged_write_fails_only_that_page_and_loses_nothing() {
 #[test]
 fn a_missing_file_that_is_put_back_is_brought_up_to_date() {
     let disk = crashed();
-    let (home, away) = (disk.root().join(BASE_FILE), disk.root().join("away"));
-    fs::rename(&home, &away).unwrap();
+    let (original, away) = (disk.root().join(BASE_FILE), disk.root().join("away"));
+    fs::rename(&original, &away).unwrap();
     let shard = Shard::open(
         Arc::new(dolerite_store::disk::OsDisk),
         disk.root(),
@@ -177,7 +177,7 @@ fn a_missing_file_that_is_put_back_is_brought_up_to_date() {
     let database = shard.database("app").unwrap();
     shard.checkpoint().unwrap();
     assert_eq!(damaged(&database).unwrap(), [1, 2, 3]);
-    fs::rename(&away, &home).unwrap();
+    fs::rename(&away, &original).unwrap();
     repair_from(&shard, &[]);
     verify(&database).unwrap();
     assert_eq!(read(&database, 2).unwrap()[..2], [3, 1]);

@@ -10,7 +10,7 @@ use crate::{CopyId, Result, State};
 
 /// The pages that some entries write or cut off, by database.
 #[derive(Default)]
-pub struct ChangedPages(BTreeMap<CopyId, PageSet>);
+pub struct ChangedPages(BTreeMap<CopyId, ChangedSet>);
 
 impl ChangedPages {
     /// An entry that cannot be decoded adds nothing, since its replay will fail.
@@ -41,12 +41,12 @@ impl ChangedPages {
     }
 }
 
-struct PageSet {
+struct ChangedSet {
     bits: BTreeMap<u32, u64>,
     all_after: u32,
 }
 
-impl Default for PageSet {
+impl Default for ChangedSet {
     fn default() -> Self {
         Self {
             bits: BTreeMap::new(),
@@ -61,7 +61,7 @@ fn bit(number: u32) -> u64 {
 
 /// The pages that a copy leaves out.
 pub(super) struct Omitted {
-    changed: PageSet,
+    changed: ChangedSet,
     checksum: AtomicU64,
 }
 

@@ -11,20 +11,20 @@ const WARMING: u8 = 0;
 const MEASURING: u8 = 1;
 const OVER: u8 = 2;
 
-pub struct Race {
+pub struct Timer {
     pub warm_up: Duration,
     pub time: Duration,
 }
 
-/// Aligned so that nothing which is written shares its cache line.
+/// Starts the threads together and tells them the phase. It is aligned so that nothing written shares its cache line.
 #[repr(align(128))]
-pub struct Track {
+pub struct Phases {
     phase: AtomicU8,
     start: Barrier,
 }
 
 /// One thread's operations, by the phase in which they ended.
-pub struct Laps([u64; 3]);
+pub struct Counts([u64; 3]);
 
 pub struct Outcome {
     /// Each thread's operations per second.
@@ -33,20 +33,20 @@ pub struct Outcome {
     pub total: u64,
 }
 
-impl Race {
-    /// `runner` gets a thread's number, sets it up, and calls [`Track::repeat`]. An error ends the process,
+impl Timer {
+    /// `worker` gets a thread's number, sets it up, and calls [`Phases::repeat`]. An error ends the process,
     /// since the other threads may be waiting for this one.
     pub fn run(
         &self,
         threads: usize,
-        runner: impl Fn(usize, &Track) -> Result<Laps> + Sync,
+        worker: impl Fn(usize, &Phases) -> Result<Counts> + Sync,
     ) -> Outcome {
-        let track = Track {
+        let phases = Phases {
             phase: AtomicU8::new(WARMING),
             start: Barrier::new(threads + 1),
         };
         let run = |number| {
-            runner(number, &track).unwrap_or_else(|error| {
+            worker(number, &phases).unwrap_or_else(|error| {
                 eprintln!("Error in thread {number}: {error:#}");
                 process::exit(1)
             })
@@ -54,35 +54,35 @@ impl Race {
         thread::scope(|scope| {
             let running =
                 Vec::from_iter((0..threads).map(|number| scope.spawn(move || run(number))));
-            track.start.wait();
+            phases.start.wait();
             thread::sleep(self.warm_up);
-            track.phase.store(MEASURING, Relaxed);
+            phases.phase.store(MEASURING, Relaxed);
             let began = Instant::now();
             thread::sleep(self.time);
-            track.phase.store(OVER, Relaxed);
+            phases.phase.store(OVER, Relaxed);
             let seconds = began.elapsed().as_secs_f64();
-            let laps = Vec::from_iter(
+            let counts = Vec::from_iter(
                 running
                     .into_iter()
-                    .map(|one| one.join().expect("it ended").0),
+                    .map(|one| one.join().expect("no worker panics").0),
             );
-            let rate = |laps: &[u64; 3]| laps[usize::from(MEASURING)] as f64 / seconds;
+            let rate = |counts: &[u64; 3]| counts[usize::from(MEASURING)] as f64 / seconds;
             Outcome {
-                rates: laps.iter().map(rate).collect(),
-                total: laps.iter().flatten().sum(),
+                rates: counts.iter().map(rate).collect(),
+                total: counts.iter().flatten().sum(),
             }
         })
     }
 }
 
-impl Track {
-    pub fn repeat(&self, mut operation: impl FnMut() -> Result<()>) -> Result<Laps> {
+impl Phases {
+    pub fn repeat(&self, mut operation: impl FnMut() -> Result<()>) -> Result<Counts> {
         self.start.wait();
-        let mut laps = [0; 3];
-        while laps[usize::from(OVER)] == 0 {
+        let mut counts = [0; 3];
+        while counts[usize::from(OVER)] == 0 {
             operation()?;
-            laps[usize::from(self.phase.load(Relaxed))] += 1;
+            counts[usize::from(self.phase.load(Relaxed))] += 1;
         }
-        Ok(Laps(laps))
+        Ok(Counts(counts))
     }
 }
