@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use dolerite_cluster::{Cluster, Placement};
 use dolerite_engine::{Error, ErrorKind, Result};
+use dolerite_runtime::Runtime;
 use dolerite_store::{Database, SealedFile};
 use serde::Serialize;
 
@@ -16,7 +17,6 @@ use crate::error::{invalid, unknown_database};
 use crate::identity::Identity;
 use crate::placement::{Coordinator, Placements};
 use crate::tasks::run_to_completion;
-use dolerite_runtime::Runtime;
 
 pub struct Catalog {
     view: Arc<ClusterView>,
@@ -175,8 +175,9 @@ impl Catalog {
 
     /// Creates a database on the server's own behalf, without checking any rights.
     pub(crate) async fn add(&self, name: &str, contents: Option<SealedFile>) -> Result<()> {
-        let name = self.coordinator.lock(name).await?;
-        run_to_completion(&self.runtime, async move { name.create(contents).await }).await
+        let locked = self.coordinator.lock(name).await?;
+        let work = async move { locked.create(contents).await };
+        run_to_completion(&self.runtime, work).await
     }
 
     /// Returns once the drop is durable, without waiting for the database's sessions to end. `in_use` names
@@ -196,10 +197,10 @@ impl Catalog {
             return Err(Error::new(ErrorKind::ObjectInUse, message));
         }
         let database_id = self.placements.existing(name)?.database_id;
-        let name = self.coordinator.lock(name).await?;
+        let locked = self.coordinator.lock(name).await?;
         let accounts = self.accounts.clone();
         let work = async move {
-            name.drop_database(database_id).await?;
+            locked.drop_database(database_id).await?;
             accounts.invalidate_rights();
             if let Err(error) = accounts.remove_grants_on(database_id).await {
                 tracing::warn!("cannot remove the grants on a dropped database: {error}");
@@ -220,11 +221,9 @@ impl Catalog {
             .require_superuser(identity, "move databases")?;
         let database_id = self.placements.existing(name)?.database_id;
         let shard = self.view.check_shard(shard)?;
-        let name = self.coordinator.lock(name).await?;
-        run_to_completion(&self.runtime, async move {
-            name.move_to(database_id, shard).await
-        })
-        .await
+        let locked = self.coordinator.lock(name).await?;
+        let work = async move { locked.move_to(database_id, shard).await };
+        run_to_completion(&self.runtime, work).await
     }
 }
 

@@ -69,10 +69,7 @@ impl History {
     ) -> Result<Arc<PastState>> {
         let (bucket, _) = self.backup()?;
         let database = session.database().clone();
-        let granted_at = self
-            .accounts
-            .directory()
-            .granted_at(identity, database.database_id())?;
+        let granted_at = self.accounts.granted_at(identity, database.database_id())?;
         let past = self.of_database(&database, point);
         let Some(granted_at) = granted_at else {
             return wait_for_history(session, past).await;
@@ -89,10 +86,8 @@ impl History {
             _ => {}
         }
         let hide_bucket = |error: Error| {
-            Error::new(
-                error.kind(),
-                error.message().replace(&bucket.url(), "(backup)"),
-            )
+            let message = error.message().replace(&bucket.url(), "(backup)");
+            Error::new(error.kind(), message)
         };
         let past = wait_for_history(session, past).await.map_err(hide_bucket)?;
         if past.database().commit_number() < granted_at.commit {
@@ -223,12 +218,8 @@ fn first_with_point(
     let mut has_gap = false;
     for (source, database) in candidates {
         let mut state = reader.state_at(source, database, point);
-        if was_arriving
-            && matches!(
-                (&state, point),
-                (Err(ArchiveError::Absent(_)), Point::Time(_))
-            )
-        {
+        let is_absent = matches!(state, Err(ArchiveError::Absent(_)));
+        if was_arriving && is_absent && matches!(point, Point::Time(_)) {
             // The shards' clocks differ: by that of the move's source, the copy had gone already.
             state = reader.state_at(source, database, Point::Latest);
         }
@@ -265,12 +256,7 @@ pub(crate) async fn wait_for_history<T>(
     let deadline = clock::now()
         .checked_add(timeout)
         .filter(|_| !timeout.is_zero());
-    session
-        .wait_until(work, deadline)
-        .await?
-        .unwrap_or_else(|| {
-            let message =
-                "canceling statement: it waited for the database's history (statement_timeout)";
-            Err(Error::new(ErrorKind::StatementTimeout, message))
-        })
+    let message = "canceling statement: it waited for the database's history (statement_timeout)";
+    let outcome = session.wait_until(work, deadline).await?;
+    outcome.ok_or_else(|| Error::new(ErrorKind::StatementTimeout, message))?
 }

@@ -2,10 +2,10 @@
 
 use dolerite_engine::Result;
 use dolerite_platform::thread;
+use dolerite_runtime::Runtime;
 use tokio::sync::oneshot;
 
 use crate::error::no_thread;
-use dolerite_runtime::Runtime;
 
 /// Runs `work` as a task of its own, so that dropping the caller cannot leave it half done.
 pub(crate) async fn run_to_completion<T: Send + 'static>(

@@ -166,23 +166,6 @@ impl Directory {
         })
     }
 
-    /// Gives the start of the history that `identity` may read, or `None` if it may do everything.
-    pub fn granted_at(
-        &self,
-        identity: &Identity,
-        database: DatabaseId,
-    ) -> Result<Option<GrantedAt>> {
-        let Some(user) = self.restricted_user(identity)? else {
-            return Ok(None);
-        };
-        let grant = user.grants.get(&database);
-        Ok(Some(
-            grant
-                .ok_or_else(|| denied("read this database"))?
-                .granted_at,
-        ))
-    }
-
     /// Fails while the node is past `--max-offline-time`, and so may have missed a revocation long ago.
     pub fn check_is_current(&self) -> Result<()> {
         let Some(limit) = self.exceeded_offline_limit.filter(|_| self.has_users()) else {

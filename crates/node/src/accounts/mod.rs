@@ -28,19 +28,19 @@ use std::time::Duration;
 
 use dolerite_engine::{Engine, Error, ErrorKind, Result};
 use dolerite_platform::{clock, thread};
+use dolerite_runtime::Runtime;
 use dolerite_store::DatabaseId;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster_view::ClusterView;
-use crate::error::invalid;
+use crate::error::{denied, invalid};
 use crate::identity::Identity;
 use crate::rpc::{Context, Handler, Request, Retry, Rpc};
 use crate::tasks::run_to_completion;
 pub use admin_password::check_admin_password;
-use directory::Change;
 pub(crate) use directory::{Access, Directory, Rights};
-use dolerite_runtime::Runtime;
+use directory::{Change, GrantedAt};
 pub use login::{Authenticator, Challenge, Credentials};
 pub(crate) use manage::{AccountManager, AccountOutcome, AccountRequest, UserOptions};
 use password::Hasher;
@@ -124,6 +124,16 @@ impl Accounts {
     /// Gives `None` if `identity` has no grant on the database, and fails if its login has lapsed.
     pub fn access(&self, identity: &Identity, database: DatabaseId) -> Result<Option<Access>> {
         self.directory().access(identity, database)
+    }
+
+    /// Gives the start of the history that `identity` may read, or `None` if it may do everything.
+    pub fn granted_at(&self, identity: &Identity, id: DatabaseId) -> Result<Option<GrantedAt>> {
+        let directory = self.directory();
+        let Some(user) = directory.restricted_user(identity)? else {
+            return Ok(None);
+        };
+        let grant = user.grants.get(&id).map(|grant| Some(grant.granted_at));
+        grant.ok_or_else(|| denied("read this database"))
     }
 
     /// `action` completes the error's "permission denied to".

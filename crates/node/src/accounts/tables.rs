@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dolerite_archive::Time;
 use dolerite_engine::{Engine, Error, ErrorKind, Result, Row, Session, Statement, Value};
+use dolerite_runtime::loop_index;
 use dolerite_services::{sql, statement};
 use dolerite_store::{CommitNumber, CopyId};
 
@@ -12,7 +13,6 @@ use super::password::Verifier;
 use crate::config::SYSTEM_DATABASE;
 use crate::error::not_leader;
 use crate::schema::{Schema, integer, run};
-use dolerite_runtime::loop_index;
 
 const SCHEMA: Schema = Schema {
     subject: "they",

@@ -13,6 +13,7 @@ use dolerite_cluster::PlacementPhase::{
 use dolerite_cluster::{Placement, PlacementEpoch, PlacementStep};
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_platform::clock;
+use dolerite_runtime::Runtime;
 use dolerite_store::{DatabaseId, SealedFile, Shard, Term};
 use tokio::sync::OwnedMutexGuard;
 
@@ -24,7 +25,6 @@ use crate::cluster_view::ClusterView;
 use crate::error::{not_leader, unknown_database};
 use crate::random::random;
 use crate::rpc::Rpc;
-use dolerite_runtime::Runtime;
 
 /// How often the leader looks for unfinished changes that nobody is working on.
 const RESUME_INTERVAL: Duration = Duration::from_millis(500);
@@ -57,9 +57,8 @@ impl Coordinator {
             choosing: tokio::sync::Mutex::default(),
         });
         if coordinator.view.is_clustered() {
-            runtime
-                .spawn(coordinator.clone().keep_resuming(runtime.clone()))
-                .detach();
+            let resume = coordinator.clone().keep_resuming(runtime.clone());
+            runtime.spawn(resume).detach();
         }
         coordinator
     }
@@ -113,11 +112,8 @@ impl Coordinator {
             nodes.members.iter().filter(|one| one.may_vote()).count() > nodes.wanted_voters()
         });
         let cost = |&(shard, count): &(u32, usize)| {
-            (
-                !view.has_leader(shard),
-                shard == 0 && first_costs_more,
-                count,
-            )
+            let costs_more = shard == 0 && first_costs_more;
+            (!view.has_leader(shard), costs_more, count)
         };
         let counts = (0..).zip(self.placements.counts_by_shard());
         counts.min_by_key(cost).map_or(0, |(shard, _)| shard)
@@ -173,9 +169,7 @@ pub(crate) struct LockedName {
 
 impl LockedName {
     pub async fn create(&self, contents: Option<SealedFile>) -> Result<()> {
-        let Self {
-            coordinator, name, ..
-        } = self;
+        let (coordinator, name) = (&self.coordinator, &self.name);
         if !coordinator.view.is_sharded() {
             let created = coordinator.shard().create_database(name, contents)?;
             return Ok(created.durable().await?);
@@ -197,18 +191,13 @@ impl LockedName {
     }
 
     pub async fn drop_database(&self, database_id: DatabaseId) -> Result<()> {
-        let Self {
-            coordinator, name, ..
-        } = self;
+        let (coordinator, name) = (&self.coordinator, &self.name);
         if !coordinator.view.is_sharded() {
             let database = coordinator.shard().database(name);
             let database = database.filter(|database| database.database_id() == database_id);
             let database = database.ok_or_else(|| unknown_database(name))?;
-            return Ok(coordinator
-                .shard()
-                .drop_database(&database)?
-                .durable()
-                .await?);
+            let dropped = coordinator.shard().drop_database(&database)?;
+            return Ok(dropped.durable().await?);
         }
         let placement = self.placement_of(database_id)?;
         coordinator.wait_for_leader(placement.home.shard).await?;
@@ -242,9 +231,7 @@ impl LockedName {
     }
 
     pub async fn move_to(&self, database_id: DatabaseId, shard: u32) -> Result<()> {
-        let Self {
-            coordinator, name, ..
-        } = self;
+        let (coordinator, name) = (&self.coordinator, &self.name);
         if !coordinator.view.is_sharded() {
             return Ok(());
         }
@@ -311,22 +298,18 @@ impl LockedName {
             match step {
                 PlacementStep::Reconcile(epoch) => {
                     let rpc = &self.coordinator.rpc;
-                    statuses.insert(
-                        epoch,
-                        request_reconcile(rpc, &placement, epoch, contents).await?,
-                    );
+                    let status = request_reconcile(rpc, &placement, epoch, contents).await?;
+                    statuses.insert(epoch, status);
                 }
                 PlacementStep::Record(next, ended) => {
-                    let retention = self.coordinator.history_retention;
-                    let ended =
-                        ended
-                            .zip(retention)
-                            .map(|((epoch, status), retention)| EndedCopy {
-                                database_id: placement.database_id,
-                                epoch,
-                                status,
-                                retention,
-                            });
+                    let ended = ended.and_then(|(epoch, status)| {
+                        Some(EndedCopy {
+                            database_id: placement.database_id,
+                            epoch,
+                            status,
+                            retention: self.coordinator.history_retention?,
+                        })
+                    });
                     self.write(next.as_ref(), ended).await?;
                     statuses.clear();
                 }

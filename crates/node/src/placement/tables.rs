@@ -18,12 +18,12 @@ use dolerite_archive::{CopyRecord, DatabaseRecord, Directory};
 use dolerite_cluster::{CopyStatus, Placement, PlacementEpoch, PlacementPhase};
 use dolerite_engine::{Engine, Error, Result, Session, Value, Values, inspect};
 use dolerite_platform::clock;
+use dolerite_runtime::loop_index;
 use dolerite_services::sql;
 use dolerite_store::{DatabaseId, Term};
 
 use crate::config::PLACEMENT_DATABASE;
 use crate::schema::{Schema, commit, integer, run};
-use dolerite_runtime::loop_index;
 
 /// A node that has missed more changes than this reads all the placements again.
 const JOURNAL_LENGTH: i64 = 1024;

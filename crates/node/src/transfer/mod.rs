@@ -116,10 +116,7 @@ impl Transfers {
         }
         let (placement, _) = self.catalog.find(identity, name)?;
         let permit = self.permit()?;
-        let granted_at = self
-            .accounts
-            .directory()
-            .granted_at(identity, placement.database_id)?;
+        let granted_at = self.accounts.granted_at(identity, placement.database_id)?;
         // Free pages hold the remains of rows that were deleted before the user's grant.
         let must_vacuum = granted_at.is_some_and(|granted_at| !granted_at.covers_all_history());
         let source = match self.find_current(&placement).await? {
@@ -195,10 +192,7 @@ impl Transfers {
     ) -> Result<()> {
         self.catalog.check_may_create(identity, name)?;
         let present = self.placements.get(source)?;
-        if present
-            .as_ref()
-            .is_some_and(|placement| !placement.exists())
-        {
+        if present.as_ref().is_some_and(|it| !it.exists()) {
             let message = format!("database \"{source}\" is being created or dropped");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
@@ -317,9 +311,8 @@ impl Handler<ReadCopy> for Transfers {
     async fn handle(self: Arc<Self>, request: ReadCopy, context: &mut Context) -> Result<Chunk> {
         let dolerite_store::Export { file, state } = context.state_or_try_insert(|local| {
             let database = local.shard().database_by_id(request.id);
-            Ok(dolerite_store::Export::new(
-                &database.ok_or_else(not_leader)?,
-            )?)
+            let database = database.ok_or_else(not_leader)?;
+            Ok(dolerite_store::Export::new(&database)?)
         })?;
         let left = state.file_size().saturating_sub(request.offset);
         let mut bytes = vec![0; left.min(CHUNK_SIZE) as usize];
