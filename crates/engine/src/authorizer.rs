@@ -20,7 +20,11 @@ pub(crate) enum Verdict {
 /// What the session must establish between a statement's compilation and its first step.
 pub(crate) enum Precondition {
     /// Dropping this table must not change the rows that refer to it.
-    KeepChildRows(Table),
+    KeepChildRows {
+        table: Table,
+        /// The statement compiles only with foreign keys off.
+        needs_keys_off: bool,
+    },
     /// An integrity check must not compare FTS5's indexes with stale caches.
     FreshTextIndexes,
 }
@@ -98,10 +102,11 @@ impl Authorizer {
                 [Some(name), _, Some(schema)],
             ) if self.is_drop => {
                 let (schema, name) = (schema.to_owned(), name.to_owned());
-                self.precondition = Some(Box::new(Precondition::KeepChildRows(Table {
-                    schema,
-                    name,
-                })));
+                let table = Table { schema, name };
+                self.precondition = Some(Box::new(Precondition::KeepChildRows {
+                    table,
+                    needs_keys_off: false,
+                }));
             }
             (sqlite::SQLITE_READ, [Some(table), ..]) => self.check_pragma_table(table),
             (

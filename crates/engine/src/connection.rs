@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use dolerite_store::{CommitNumber, Receipt, RequestId};
 
-use crate::authorizer::Authorizer;
+use crate::authorizer::{Authorizer, Precondition};
 use crate::control::ProgressCheck;
 use crate::database::WaitingWriters;
 use crate::ffi::{Handle, Key};
@@ -17,7 +17,7 @@ use crate::statement_cache::{Compiled, StatementCache};
 use crate::view::{Pin, View};
 use crate::{
     Advice, Error, ErrorKind, Limits, Result, Row, SchemaVersion, Statement, Values, Verb, header,
-    sql,
+    orphans, sql,
 };
 
 /// A pragma's value when it has to be set again whatever the session wants.
@@ -384,8 +384,18 @@ impl Connection {
         let is_schema_writable = self.pragma(pragmas::WRITABLE_SCHEMA) != 0;
         self.handle.context_mut().authorizer =
             Authorizer::new(statement.verb(), is_schema_writable);
-        let prepared = self.handle.prepare(statement.sql(), is_admitted);
-        let authorizer = std::mem::take(&mut self.handle.context_mut().authorizer);
+        let mut prepared = self.handle.prepare(statement.sql(), is_admitted);
+        let mut authorizer = std::mem::take(&mut self.handle.context_mut().authorizer);
+        // A DROP compiles the children's ON DELETE actions, which fail on any mismatched key, although they never run.
+        if let Some(Precondition::KeepChildRows { needs_keys_off, .. }) =
+            authorizer.precondition.as_deref_mut()
+            && prepared.as_ref().is_err_and(orphans::is_mismatch)
+        {
+            *needs_keys_off = true;
+            self.handle.set_foreign_keys(false);
+            prepared = self.handle.prepare(statement.sql(), is_admitted);
+            self.handle.set_foreign_keys(true);
+        }
         self.is_dedicated |= authorizer.is_dedicated;
         self.has_had_temp_objects |= authorizer.creates_temp_object;
         let is_cacheable = is_admitted && authorizer.allows_caching();

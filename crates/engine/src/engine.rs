@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dolerite_store::{CopyId, Shard};
+use dolerite_store::{CopyId, DatabaseId, Shard};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -90,7 +90,7 @@ impl Engine {
         Ok(self.session_on(&store, loop_index))
     }
 
-    /// `store` is one of the shard's databases, or a stand-in for one.
+    /// `store` is one of the shard's databases.
     pub fn session_on(&self, store: &Arc<dolerite_store::Database>, loop_index: usize) -> Session {
         Session::new(
             self.open(store),
@@ -108,23 +108,41 @@ impl Engine {
         (database.lock_for_writing().await, database)
     }
 
+    /// A session on a database that has no copy on this node. It has settings and cursors, and can begin a transaction,
+    /// but every read and write fails with [`ErrorKind::NotLeader`].
+    pub fn detached_session(&self, id: DatabaseId, name: &str, loop_index: usize) -> Session {
+        Session::new(
+            self.placeholder(id, name),
+            loop_index % self.loop_count,
+            Arc::default(),
+        )
+    }
+
+    pub(crate) fn placeholder(&self, id: DatabaseId, name: &str) -> Arc<Database> {
+        self.new_database(self.shard.stand_in(id, name))
+    }
+
+    fn new_database(&self, store: Arc<dolerite_store::Database>) -> Arc<Database> {
+        Arc::new(Database::new(
+            store,
+            self.shard.clone(),
+            self.limits,
+            self.statistics.clone(),
+            self.loop_count,
+        ))
+    }
+
     pub(crate) fn open(&self, store: &Arc<dolerite_store::Database>) -> Arc<Database> {
         let mut open = self.databases.lock();
         open.clock += 1;
         let used_at = open.clock;
-        let entry = open.entries.entry(store.copy_id()).or_insert_with(|| {
-            let database = Database::new(
-                store.clone(),
-                self.shard.clone(),
-                self.limits,
-                self.statistics.clone(),
-                self.loop_count,
-            );
-            Entry {
-                database: Arc::new(database),
+        let entry = open
+            .entries
+            .entry(store.copy_id())
+            .or_insert_with(|| Entry {
+                database: self.new_database(store.clone()),
                 used_at,
-            }
-        });
+            });
         entry.used_at = used_at;
         let database = entry.database.clone();
         let evicted = open.evict(self.limits.max_idle_databases);

@@ -105,14 +105,15 @@ impl Table {
         format!("PRAGMA {schema}.{pragma}({name})")
     }
 
-    /// Call it before this table is dropped. `check` is the open transaction's, if there is one.
-    pub fn prepare_drop(
+    /// Call it before this table is dropped. `check` is the open transaction's, if there is one. Returns whether
+    /// rows refer to the table, so that it must be dropped with foreign keys off.
+    pub fn check_drop(
         &self,
         connection: &mut Connection,
         check: Option<&mut OrphanCheck>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if connection.pragma(FOREIGN_KEYS) == 0 {
-            return Ok(());
+            return Ok(false);
         }
         let mut children = Vec::new();
         for table in tables_with_keys(connection, &self.schema)? {
@@ -121,7 +122,7 @@ impl Table {
             }
         }
         let Some(child) = children.first() else {
-            return Ok(());
+            return Ok(false);
         };
         let Some(check) = check else {
             return Err(violation(format!(
@@ -131,9 +132,7 @@ impl Table {
             )));
         };
         check.add(connection, self, &children)?;
-        // The next statement gets the session's own setting back.
-        connection.set_foreign_keys(false);
-        Ok(())
+        Ok(true)
     }
 
     fn check_orphans(&self, connection: &mut Connection, allowance: Allowance) -> Result<()> {
@@ -305,7 +304,7 @@ fn tables_with_keys(connection: &mut Connection, schema: &str) -> Result<Vec<Tab
     Ok(tables)
 }
 
-fn is_mismatch(error: &Error) -> bool {
+pub(crate) fn is_mismatch(error: &Error) -> bool {
     error.message().starts_with("foreign key mismatch")
 }
 

@@ -266,7 +266,7 @@ impl View {
                 Some(write_set) => write_set.page(&self.reader, number)?,
                 // Every statement looks at a few bytes of the header.
                 None if buffer.len() < page_size as usize => {
-                    (self.reader).page_checked(number, Check::Lately)?
+                    (self.reader).page_checked(number, Check::Recently)?
                 }
                 None => self.reader.page(number)?,
             };
@@ -292,7 +292,7 @@ impl View {
         // What a writer reads can end up in a commit, and so on every replica.
         let check = match self.may_commit() {
             true => Check::Now,
-            false => Check::Lately,
+            false => Check::Recently,
         };
         match &self.writes {
             Writes::None => reader.padded_page(number, check),

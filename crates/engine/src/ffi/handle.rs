@@ -159,6 +159,11 @@ impl Handle {
         unsafe { sqlite::sqlite3_txn_state(self.db, c"main".as_ptr()) == sqlite::SQLITE_TXN_WRITE }
     }
 
+    pub fn has_written_temp(&self) -> bool {
+        // SAFETY: the connection is open.
+        unsafe { sqlite::sqlite3_txn_state(self.db, c"temp".as_ptr()) == sqlite::SQLITE_TXN_WRITE }
+    }
+
     /// Empties SQLite's cache of pages. No transaction may be open.
     pub fn forget_pages(&mut self) {
         let (db, control) = (self.db, sqlite::SQLITE_FCNTL_RESET_CACHE);

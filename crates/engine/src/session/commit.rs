@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use dolerite_platform::clock;
 use dolerite_store::CommitNumber;
-use dolerite_store::history::Past;
+use dolerite_store::history::PastState;
 use humantime::format_duration;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ use super::timers::deadline_after;
 use super::transaction::{Abort, Block, PastView, Validation};
 use super::{Cursor, Scope, Session, TransactionState};
 use crate::connection::TransactionCommand;
-use crate::database::WriteLock;
+use crate::database::{Database, WriteLock};
 use crate::pragmas::ConnectionPragma;
 use crate::statement::Begin;
 use crate::view::{self, Pin};
@@ -96,7 +96,7 @@ impl Session {
     }
 
     /// Begins a read-only transaction on a past state of the database. No batch may be open.
-    pub async fn begin_in_past(&mut self, past: Arc<Past>) -> Result<()> {
+    pub async fn begin_in_past(&mut self, past: Arc<PastState>) -> Result<()> {
         assert_ne!(self.state(), TransactionState::Batch);
         self.check_may_begin()?;
         self.end_transaction()?;
@@ -682,11 +682,25 @@ impl Session {
 
     /// Goes on with another copy of the database. The session loses any temporary objects.
     pub fn move_to(&mut self, engine: &Engine, store: &Arc<dolerite_store::Database>) {
+        self.switch_database(engine.open(store));
+    }
+
+    /// Gives up this node's copy of the database, and becomes like an [`Engine::detached_session`].
+    pub fn detach(&mut self, first_shard: &Engine) {
+        let database = self.database();
+        self.switch_database(first_shard.placeholder(database.database_id(), database.name()));
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.database().is_stand_in()
+    }
+
+    fn switch_database(&mut self, database: Arc<Database>) {
         assert!(self.can_move());
         let state = self.session_state();
         self.reservation.take(self.lease.control());
-        self.pending.switch_database(store);
-        self.lease.switch_database(engine.open(store));
+        self.pending.switch_database(&database.store);
+        self.lease.switch_database(database);
         self.restore_session_state(&state);
     }
 

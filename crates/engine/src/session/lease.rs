@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dolerite_store::history::Past;
+use dolerite_store::history::PastState;
 use dolerite_store::{CommitNumber, Receipt, RequestId};
 use serde::{Deserialize, Serialize};
 
@@ -230,7 +230,7 @@ impl Lease {
     }
 
     /// Switches to a new connection to a past state. Returns the connection that it replaces.
-    pub fn open_past(&mut self, past: &Past) -> Result<Option<Box<Connection>>> {
+    pub fn open_past(&mut self, past: &PastState) -> Result<Option<Box<Connection>>> {
         let limits = self.database.limits;
         let mut connection = Connection::open(past.database(), limits, WaitingWriters::default())?;
         connection.dedicate();

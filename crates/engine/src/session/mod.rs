@@ -114,15 +114,18 @@ impl Session {
         }
     }
 
-    /// A session on `store` that has this one's settings, and is cancelled and stopped with it.
-    pub fn delegate(&self, engine: &Engine, store: &Arc<dolerite_store::Database>) -> Self {
-        let mut delegate = Self::new(
-            engine.open(store),
-            self.loop_index(),
-            self.control().clone(),
-        );
+    /// A detached session that has this one's settings, and is cancelled and stopped with it.
+    pub fn detached_delegate(&self, first_shard: &Engine) -> Self {
+        let database =
+            first_shard.placeholder(self.database().database_id(), self.database().name());
+        let mut delegate = Self::new(database, self.loop_index(), self.control().clone());
         delegate.settings = self.settings;
         delegate
+    }
+
+    #[deprecated = "use detached_delegate"]
+    pub fn delegate(&self, first_shard: &Engine, _: &Arc<dolerite_store::Database>) -> Self {
+        self.detached_delegate(first_shard)
     }
 
     pub fn database(&self) -> &Arc<dolerite_store::Database> {
@@ -296,7 +299,8 @@ impl Session {
         rows
     }
 
-    /// Whether the session has temporary objects or attached databases, which cannot move to another node.
+    /// Whether the session has temporary objects or attached databases, which cannot move to another node. Objects
+    /// that the open transaction has dropped still count, since a rollback would bring them back.
     pub fn has_temp_objects(&mut self) -> bool {
         if !self
             .lease
@@ -304,6 +308,9 @@ impl Session {
             .is_some_and(|connection| connection.has_had_temp_objects())
         {
             return false;
+        }
+        if self.lease.connection().handle.has_written_temp() {
+            return true;
         }
         self.start_clock();
         TEMP_OBJECT_QUERIES.iter().any(|sql| {
@@ -549,15 +556,25 @@ impl Session {
     fn establish(&mut self, precondition: &Precondition) -> Result<()> {
         match precondition {
             // The VFS is about to refuse the statement, with the error that the client should get.
-            Precondition::KeepChildRows(table) if table.schema == "main" && !self.may_write() => {
+            Precondition::KeepChildRows { table, .. }
+                if table.schema == "main" && !self.may_write() =>
+            {
                 Ok(())
             }
-            Precondition::KeepChildRows(table) => {
+            Precondition::KeepChildRows {
+                table,
+                needs_keys_off,
+            } => {
                 let check = self
                     .transaction
                     .block_mut()
                     .map(|block| &mut block.orphan_check);
-                table.prepare_drop(self.lease.connection(), check)
+                let connection = self.lease.connection();
+                if table.check_drop(connection, check)? || *needs_keys_off {
+                    // The next statement gets the session's own setting back.
+                    connection.set_foreign_keys(false);
+                }
+                Ok(())
             }
             Precondition::FreshTextIndexes => self.lease.connection().refresh_text_indexes(),
         }

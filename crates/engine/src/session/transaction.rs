@@ -36,7 +36,7 @@
 
 use std::sync::Arc;
 
-use dolerite_store::history::Past;
+use dolerite_store::history::PastState;
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
@@ -114,7 +114,7 @@ pub(super) enum Validation {
 }
 
 pub(super) struct PastView {
-    pub past: Arc<Past>,
+    pub past: Arc<PastState>,
     /// The dedicated connection, which the session gets back when the transaction ends.
     pub set_aside: Option<Box<Connection>>,
 }
@@ -363,7 +363,7 @@ impl Transaction {
         }
     }
 
-    pub fn past(&self) -> Option<&Past> {
+    pub fn past(&self) -> Option<&PastState> {
         match &self.state {
             State::Past { view, .. } => Some(&view.past),
             _ => None,
