@@ -12,13 +12,6 @@ pub type ShardFigures = ShardMetrics;
 #[deprecated = "use ShardState"]
 pub type States = ShardState;
 
-impl Session {
-    #[deprecated = "use node.monitor().count_error"]
-    pub fn note_lost_commit(&self, error: &Error) {
-        self.node().monitor().count_error(error)
-    }
-}
-
 impl Node {
     #[deprecated = "use authenticator().authenticate"]
     pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Identity> {

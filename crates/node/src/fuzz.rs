@@ -7,6 +7,6 @@ dolerite_fuzzkit::checks! {
         server_commands = commands::fuzz::COMMANDS, 10_000;
     }
     PEER {
-        forwarded_messages = routing::checks::MESSAGES, 10_000;
+        forwarded_messages = routing::fuzz::MESSAGES, 10_000;
     }
 }

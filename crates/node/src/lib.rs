@@ -16,7 +16,9 @@
 //! | `history`, `catalog`, `transfer`          | past states; databases by name; imports, exports and branches   |
 //! | `admin`, `status`, `verify`               | what operators ask                                              |
 //! | `commands`                                | SQL beyond SQLite's                                             |
-//! | `routing`, `session`                      | a client's session, and forwarding its work to a leader         |
+//! | `local_session`                           | running a session's work on this node                           |
+//! | `routing`                                 | forwarding a session's work to a leader, and running it there   |
+//! | `session`                                 | a client's session, as the protocols see it                     |
 //! | `cache`, `jobs`                           | the services that run on sessions                               |
 //! | `startup`, `node`                         | starting and stopping                                           |
 
@@ -36,9 +38,9 @@ pub mod fuzz;
 mod history;
 mod identity;
 pub mod jobs;
+mod local_session;
 mod monitor;
 mod node;
-mod old_routing;
 mod placement;
 mod random;
 mod repair;

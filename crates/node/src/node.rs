@@ -9,12 +9,13 @@ use std::time::Duration;
 use dolerite_archive::HistoryReader;
 use dolerite_engine::{Result, Statistics};
 use dolerite_platform::clock;
-use dolerite_runtime::{Admission, Listener, Runtime, Task, loop_index};
+use dolerite_runtime::{Admission, Listener, Runtime, Task};
 use dolerite_store::Shard;
 use parking_lot::Mutex;
 
 use crate::accounts::{AccountManager, Accounts, Authenticator, read_directory};
 use crate::admin::ClusterAdmin;
+use crate::cache::{CacheLocation, CacheService};
 use crate::catalog::Catalog;
 use crate::clients::{CancelKey, Clients};
 use crate::cluster_view::ClusterView;
@@ -24,12 +25,13 @@ use crate::error::{from_archive, no_thread};
 use crate::folder::lock_folder;
 use crate::history::History;
 use crate::identity::Identity;
+use crate::jobs::Jobs;
+use crate::local_session::Components;
 use crate::monitor::{Frontend, Monitor, Origin, Socket};
 use crate::placement::{Coordinator, Placements, Reconciler};
 use crate::repair;
-use crate::routing::Router;
 use crate::rpc::Rpc;
-use crate::session::Session;
+use crate::session::{Session, Sessions};
 use crate::shards::Shards;
 use crate::startup::{Environment, start_shards};
 use crate::status::{MetricsCollector, Status, log_faults};
@@ -42,23 +44,16 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Node {
-    // BEGIN routing's old fields
-    pub(crate) engine: Arc<dolerite_engine::Engine>,
-    pub(crate) cache: crate::cache::Home,
-    pub(crate) jobs: crate::jobs::Queue,
-    pub(crate) router: Option<Router>,
-    pub(crate) placements: Arc<Placements>,
-    pub(crate) accounts: Arc<Accounts>,
-    pub(crate) commands: Arc<Commands>,
-    pub(crate) rpc: Arc<Rpc>,
-    // END
     limits: Limits,
     runtime: Arc<Runtime>,
     admission: Arc<Admission>,
-    pub(crate) shards: Arc<Shards>,
-    pub(crate) view: Arc<ClusterView>,
-    pub(crate) clients: Arc<Clients>,
-    pub(crate) monitor: Arc<Monitor>,
+    shards: Arc<Shards>,
+    view: Arc<ClusterView>,
+    clients: Arc<Clients>,
+    monitor: Arc<Monitor>,
+    sessions: Arc<Sessions>,
+    cache: Arc<CacheService>,
+    jobs: Arc<Jobs>,
     authenticator: Arc<Authenticator>,
     catalog: Arc<Catalog>,
     transfers: Arc<Transfers>,
@@ -99,11 +94,9 @@ impl Node {
         let sweeper = node
             .runtime
             .spawn(close_idle_connections(node.shards.clone()));
-        let tidier = node.runtime.spawn(node.clone().tidy_cache());
-        node.tasks.lock().extend([sweeper, tidier]);
+        node.tasks.lock().push(sweeper);
         // A stop does not cancel this task, since a disk can also hang during a stop.
         node.spawn(log_faults(Arc::downgrade(node.shards.volume())));
-        node.start_routing();
         Ok(node)
     }
 
@@ -176,25 +169,50 @@ impl Node {
             authenticator.clone(),
             catalog.clone(),
         ));
-        Ok(Arc::new_cyclic(|node| Self {
-            commands: Arc::new(Commands {
-                view: view.clone(),
-                clients: clients.clone(),
-                accounts: accounts.clone(),
-                account_manager: AccountManager::new(
-                    accounts.clone(),
-                    placements.clone(),
-                    limits.max_tokens,
-                ),
-                history,
-                catalog: catalog.clone(),
-                transfers: transfers.clone(),
-                before_grant: Arc::new(crate::old_routing::CacheGrant(node.clone())),
-            }),
-            engine,
-            cache: crate::cache::Home::new(config.cache_database.as_deref()),
-            jobs: crate::jobs::Queue::new(&config.jobs_database),
-            router: view.cluster().cloned().map(Router::new),
+        let cache_location = CacheLocation::start(
+            config.cache_database.clone(),
+            view.clone(),
+            rpc.clone(),
+            placements.clone(),
+            catalog.clone(),
+        );
+        let commands = Commands {
+            view: view.clone(),
+            clients: clients.clone(),
+            accounts: accounts.clone(),
+            account_manager: AccountManager::new(
+                accounts.clone(),
+                placements.clone(),
+                limits.max_tokens,
+            ),
+            history,
+            catalog: catalog.clone(),
+            transfers: transfers.clone(),
+            before_grant: cache_location.clone(),
+        };
+        let components = Components {
+            view: view.clone(),
+            rpc: rpc.clone(),
+            clients: clients.clone(),
+            monitor: monitor.clone(),
+            placements: placements.clone(),
+            accounts: accounts.clone(),
+            commands,
+        };
+        let sessions = Sessions::start(
+            components,
+            catalog.clone(),
+            limits.engine.idle_writer_timeout,
+        );
+        let cache = CacheService::start(
+            sessions.clone(),
+            cache_location,
+            &limits,
+            engine.loop_count(),
+        );
+        let cache_maintenance = runtime.spawn(cache.clone().maintain(placements.clone()));
+        let node = Arc::new(Self {
+            jobs: Jobs::start(sessions.clone(), config.jobs_database.clone()),
             verifier: Verifier::start(
                 view.clone(),
                 rpc.clone(),
@@ -204,9 +222,8 @@ impl Node {
             admin: ClusterAdmin::new(view.clone(), accounts.clone()),
             metrics: MetricsCollector::new(status.clone(), monitor.clone(), admission.clone()),
             _reconciler: Reconciler::start(placements.clone()),
-            placements,
-            accounts,
-            rpc,
+            sessions,
+            cache,
             limits,
             runtime,
             admission,
@@ -218,9 +235,12 @@ impl Node {
             catalog,
             transfers,
             status,
-            tasks: Mutex::default(),
+            tasks: Mutex::new(vec![cache_maintenance]),
             _folder_lock: folder_lock,
-        }))
+        });
+        // Other nodes are served only now that every handler is registered.
+        rpc.start();
+        Ok(node)
     }
 
     pub fn authenticator(&self) -> &Authenticator {
@@ -229,6 +249,14 @@ impl Node {
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub fn cache(&self) -> &Arc<CacheService> {
+        &self.cache
+    }
+
+    pub fn jobs(&self) -> &Arc<Jobs> {
+        &self.jobs
     }
 
     pub fn transfers(&self) -> &Arc<Transfers> {
@@ -305,16 +333,8 @@ impl Node {
     }
 
     /// Opens a session. A database that `identity` may not read gives the same error as one that does not exist.
-    pub async fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
-        let (placement, has_caught_up) = self.catalog.find_for_session(identity, database).await?;
-        let (placement_epoch, engine, store) = self.home_for(&placement, 0);
-        let engine = engine
-            .as_deref()
-            .unwrap_or(&self.shards.stand_ins)
-            .session_on(&store, loop_index());
-        let mut session = Session::new(self.clone(), identity.clone(), engine)?;
-        session.begin_at(placement_epoch, has_caught_up);
-        Ok(session)
+    pub async fn connect(&self, identity: &Identity, database: &str) -> Result<Session> {
+        self.sessions.connect(identity, database).await
     }
 
     /// Cancels the statement of another session. A key that is wrong or out of date does nothing.
@@ -358,6 +378,5 @@ async fn close_idle_connections(shards: Arc<Shards>) {
         for local in shards.all() {
             local.engine().sweep();
         }
-        shards.stand_ins.sweep();
     }
 }

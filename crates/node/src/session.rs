@@ -1,240 +1,211 @@
-//! A client's session: the engine's, with its user's rights and the server's own commands in front of it.
+//! A client's session, as the protocols see it, and the component that opens sessions.
+//!
+//! A [`Session`] is a [`LocalSession`], which runs work on this node, and in a cluster a [`Route`], which forwards
+//! what cannot run here. This file adds what spans both: ending implicit transactions, undoing `SET`, and
+//! metering.
 
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
-use crate::accounts::Access;
-use crate::catalog::confirm_drop;
-use crate::commands::settings::SavedSettings;
-use crate::commands::{Command, check_may_commit_for, ends_batch};
-use crate::error::denied;
-use crate::monitor::{Meter, Origin};
-use crate::old_routing::*;
-use crate::routing::{Call, Route};
-use crate::{
-    CancelKey, Column, Completion, Cursor, Description, Error, ErrorKind, Hangup, Identity, Node,
-    Receipt, Result, Row, Scope, Statement, TransactionState, Values, Verb,
+use dolerite_engine::{
+    Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row, Scope,
+    Statement, TransactionState, Values, Verb,
 };
+use dolerite_runtime::loop_index;
+use dolerite_store::CommitNumber;
 
-/// Dropping it rolls back. [`dolerite_engine::Session`] describes the methods that pass straight on.
+use crate::catalog::Catalog;
+use crate::clients::CancelKey;
+use crate::commands::{Command, check_may_commit_for, ends_batch};
+use crate::identity::Identity;
+use crate::local_session::{Components, LocalSession};
+use crate::monitor::{Hangup, Origin};
+use crate::routing::{CommitBatch, Route, Service, SessionServer, Sql, Work};
+
+/// A service whose table is created when SQL first uses it.
+pub(crate) trait TableProvider: Send + Sync {
+    /// Whether `statement` has failed with `error` because the service's table is missing from `database`.
+    fn provides_for(&self, database: &str, statement: &Statement, error: &Error) -> bool;
+
+    /// Creates the table in the session's transaction. Returns `false` if its name is taken.
+    fn create<'a>(
+        &'a self,
+        session: &'a mut Session,
+    ) -> Pin<Box<dyn Future<Output = Result<bool>> + Send + 'a>>;
+}
+
+/// Opens sessions for this node's clients, and serves those that other nodes forward.
+pub(crate) struct Sessions {
+    components: Arc<Components>,
+    catalog: Arc<Catalog>,
+    server: Arc<SessionServer>,
+    table_provider: OnceLock<Weak<dyn TableProvider>>,
+    idle_writer_timeout: Duration,
+}
+
+impl Sessions {
+    pub fn start(
+        components: Components,
+        catalog: Arc<Catalog>,
+        idle_writer_timeout: Duration,
+    ) -> Arc<Self> {
+        let components = Arc::new(components);
+        Arc::new(Self {
+            server: SessionServer::start(components.clone()),
+            components,
+            catalog,
+            table_provider: OnceLock::new(),
+            idle_writer_timeout,
+        })
+    }
+
+    pub fn server(&self) -> &SessionServer {
+        &self.server
+    }
+
+    pub fn set_table_provider(&self, provider: Weak<dyn TableProvider>) {
+        let is_first = self.table_provider.set(provider).is_ok();
+        assert!(is_first, "only one service provides a table");
+    }
+
+    pub async fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
+        let (placement, has_caught_up) = self.catalog.find_for_session(identity, database).await?;
+        let Components {
+            placements, view, ..
+        } = &*self.components;
+        let id = placement.database_id;
+        let (epoch, engine) = match placements.local_copy(&placement) {
+            Some((epoch, shard, copy)) => (epoch, shard.engine().session_on(&copy, loop_index())),
+            None => {
+                let first = view.shards().first().engine();
+                let engine = first.detached_session(id, &placement.name, loop_index());
+                (placements.remote_candidate(&placement, 0), engine)
+            }
+        };
+        let mut local = LocalSession::open(self.components.clone(), identity.clone(), engine)?;
+        local.check_rights()?;
+        // The search has passed shard 0's read barrier, which spares a first read in that shard from doing so.
+        local.set_passed_barrier(has_caught_up && epoch.shard == 0);
+        Ok(Session {
+            route: view.is_clustered().then(|| Box::new(Route::new(epoch, id))),
+            local,
+            sessions: self.clone(),
+        })
+    }
+}
+
+/// Dropping a session rolls back. [`dolerite_engine::Session`] describes the methods of the same names.
 pub struct Session {
-    pub(crate) engine: dolerite_engine::Session,
-    /// What to go back to when the transaction ends, after `SET LOCAL`.
-    pub(crate) saved_settings: SavedSettings,
-    pub(crate) identity: Identity,
-    /// The user's rights to this database, as of `rights_version` of the accounts.
-    pub(crate) rights: Result<Access>,
-    rights_version: u64,
-    /// The right to write was lost during a transaction, which may have the turn already.
-    must_roll_back: bool,
-    /// For a drop that a failed commit has revealed, or what a transaction on another node has seen.
-    pub(crate) receipt: Option<Receipt>,
-    /// `None` on a single node.
-    pub(crate) route: Option<Box<Route>>,
-    /// Found when the session first uses it.
-    pub(crate) cache: Option<Arc<dolerite_services::cache::Cache>>,
-    pub(crate) meter: Meter,
-    /// After `engine`, so that the session is counted until it has rolled back.
-    registration: Registration,
+    /// A single node has no route, since it runs everything itself.
+    route: Option<Box<Route>>,
+    local: LocalSession,
+    sessions: Arc<Sessions>,
 }
 
-struct Registration {
-    node: Arc<Node>,
-    /// `None` for a session that works for another.
-    key: Option<CancelKey>,
+impl AsRef<Self> for Session {
+    fn as_ref(&self) -> &Self {
+        self
+    }
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.key.inspect(|&key| self.node.clients.remove(key));
+impl AsMut<Self> for Session {
+    fn as_mut(&mut self) -> &mut Self {
+        self
     }
 }
 
 impl Session {
-    pub(crate) fn new(
-        node: Arc<Node>,
-        identity: Identity,
-        engine: dolerite_engine::Session,
-    ) -> Result<Self> {
-        let mut session = Self::unchecked(node, identity, engine)?;
-        session.check_rights().map(|()| session)
-    }
-
-    /// Also for a user who may not use the database.
-    pub(crate) fn unchecked(
-        node: Arc<Node>,
-        identity: Identity,
-        mut engine: dolerite_engine::Session,
-    ) -> Result<Self> {
-        engine.serve_client();
-        let mut session = Self::unlisted(node, identity, engine);
-        let (control, activity) = (
-            session.engine.control().clone(),
-            session.meter.activity().clone(),
-        );
-        let (id, key) = session.node().clients.add_session(control, activity)?;
-        session.meter.set_session_id(id);
-        session.registration.key = Some(key);
-        Ok(session)
-    }
-
-    /// One that is neither listed nor stopped by itself.
-    pub(crate) fn unlisted(
-        node: Arc<Node>,
-        identity: Identity,
-        engine: dolerite_engine::Session,
-    ) -> Self {
-        let meter = Meter::new(node.monitor.clone(), &identity, engine.database().name());
-        let mut session = Self {
-            engine,
-            saved_settings: SavedSettings::default(),
-            identity,
-            rights: Ok(Access::Read),
-            rights_version: 0,
-            must_roll_back: false,
-            receipt: None,
-            route: node.router.as_ref().map(|_| Box::default()),
-            cache: None,
-            meter,
-            registration: Registration { node, key: None },
-        };
-        session.look_up_rights();
-        session
-    }
-
-    pub(crate) fn node(&self) -> &Arc<Node> {
-        &self.registration.node
-    }
-
     pub fn user(&self) -> &str {
-        self.identity.user()
+        self.local.identity().user()
+    }
+
+    pub fn database(&self) -> &str {
+        self.local.engine().database().name()
+    }
+
+    pub fn cancel_key(&self) -> CancelKey {
+        self.local.cancel_key()
     }
 
     /// Fails for as long as the user may not use the database.
     #[inline]
     pub fn check_rights(&mut self) -> Result<()> {
-        if self.rights_version != self.node().accounts.version() {
-            self.look_up_rights();
-        }
-        self.rights.as_ref().map(drop).map_err(Error::clone)
+        self.local.check_rights()
     }
 
-    /// Whether its database is known to be gone.
+    /// Whether the session's database is known to have been dropped.
     pub fn is_dropped(&mut self) -> bool {
-        let checked = self.find_home().and_then(|_| self.check_rights());
+        let checked = self.follow_database().and_then(|()| self.check_rights());
         checked.is_err_and(|error| error.kind() == ErrorKind::UnknownDatabase)
     }
 
-    pub(crate) fn check_may_write(&mut self) -> Result<()> {
-        self.check_rights()?;
-        match self.rights {
-            Ok(Access::Write) => Ok(()),
-            _ => Err(denied(&format!(
-                "write to database \"{}\"",
-                self.database()
-            ))),
-        }
+    /// The newest commit that the session would read, or has seen on another node if this one has no copy.
+    pub fn applied_commit(&self) -> CommitNumber {
+        self.local.applied_commit()
     }
 
-    /// Also ends a transaction that has lost the rights it began with, and says so once.
-    #[inline]
-    pub(crate) fn enforce_rights(&mut self) -> Result<()> {
-        let checked = self.check_rights();
-        if !std::mem::take(&mut self.must_roll_back) || self.state() == TransactionState::Idle {
-            return checked;
-        }
-        self.rollback();
-        let name = self.database();
-        let message = format!(
-            "the transaction was rolled back: this user's rights to database \"{name}\" were revoked"
-        );
-        checked.and(Err(Error::new(ErrorKind::PermissionDenied, message)))
-    }
-
-    #[cold]
-    pub(crate) fn look_up_rights(&mut self) {
-        let (accounts, database) = (&self.registration.node.accounts, self.engine.database());
-        self.rights_version = accounts.version();
-        let access = accounts
-            .directory()
-            .access(&self.identity, database.database_id());
-        let name = database.name();
-        let rights = access.and_then(|access| match access {
-            _ if database.is_dropped() && database.check_ownership().is_ok() => {
-                Err(dolerite_store::Error::Dropped(name.to_owned()).into())
-            }
-            Some(access) => Ok(access),
-            None => Err(denied(&format!("use database \"{name}\": it was revoked"))),
-        });
-        let could_write = matches!(self.rights, Ok(Access::Write));
-        let may_write = matches!(rights, Ok(Access::Write));
-        self.must_roll_back |= rights.is_err() || could_write && !may_write;
-        self.engine.allow_writes(may_write);
-        self.rights = rights;
-    }
-
-    #[cold]
-    async fn confirm(&mut self, error: Error) -> Error {
-        Box::pin(confirm_drop(self.engine.database(), error)).await
-    }
-
-    pub fn cancel_key(&self) -> CancelKey {
-        self.registration.key.expect("a client's session is listed")
-    }
-
-    /// Stops a long statement whose client has gone.
+    /// Ties the session to a client's connection, so that a long statement stops when that client leaves.
     pub fn watch(&mut self, hangup: Hangup) {
         self.set_origin(hangup.origin);
-        self.engine.control().watch_for(hangup.is_set);
+        self.local.engine().control().watch_hangup(hangup.is_set);
     }
 
-    /// For `SHOW SESSIONS` and the log. [`Session::watch`] does this too.
-    pub fn set_origin(&self, origin: Origin) {
-        self.meter.set_origin(origin);
+    /// Whether the client given to [`Session::watch`] has closed its side of the connection.
+    pub fn has_hung_up(&self) -> bool {
+        self.local.engine().control().has_hung_up()
     }
 
-    /// For a protocol that sends the last row id with each result.
-    pub fn tell_row_ids(&mut self) {
-        self.engine.tell_row_ids();
+    /// Names the client in `SHOW SESSIONS` and in the log.
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.local.meter().set_origin(origin);
     }
 
-    pub fn database(&self) -> &str {
-        self.engine.database().name()
+    pub fn report_row_ids(&mut self) {
+        self.local.engine_mut().report_row_ids();
+    }
+
+    /// Bounds each statement from now on, as `SET statement_timeout` does.
+    pub fn limit_time(&mut self, limit: Duration) {
+        self.local.engine_mut().settings.statement_timeout = limit;
     }
 
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
-        let described = self.describe_anywhere(statement).await;
-        described.inspect_err(|error| self.meter.record_error(error))
+        self.restore_settings();
+        let mut described = self.describe_once(statement).await;
+        if let Err(error) = described {
+            described = Box::pin(async {
+                self.create_missing_table(statement, self.state(), error)
+                    .await?;
+                self.describe_once(statement).await
+            })
+            .await;
+        }
+        described.inspect_err(|error| self.local.meter().record_error(error))
     }
 
     #[inline]
-    async fn describe_anywhere(&mut self, statement: &Statement) -> Result<Arc<Description>> {
-        let mut is_first_try = true;
-        loop {
-            let described = match self.route {
-                None => self.describe_here(statement).await,
-                Some(_) => Box::pin(self.describe_in_cluster(statement)).await,
-            };
-            match described {
-                Err(error) if std::mem::take(&mut is_first_try) => {
-                    Box::pin(self.make_room_for_job(statement, self.state(), error)).await?;
-                }
-                described => return described,
-            }
+    async fn describe_once(&mut self, statement: &Statement) -> Result<Arc<Description>> {
+        match &mut self.route {
+            Some(route) => Box::pin(route.describe(&mut self.local, statement)).await,
+            None => self.local.describe(statement).await,
         }
     }
 
-    #[inline]
-    pub(crate) async fn describe_here(
-        &mut self,
-        statement: &Statement,
-    ) -> Result<Arc<Description>> {
-        self.check_rights()?;
-        if let Some(command) = Command::parse(statement)? {
-            return Ok(command.description(&self.node().commands));
+    /// Runs a small query on SQLite's catalog, on the leader if only that has the session's schema.
+    pub async fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        match &mut self.route {
+            Some(route) => Box::pin(route.peek(&mut self.local, sql, parameters)).await,
+            None => self.local.peek(sql, parameters),
         }
-        match self.engine.describe(statement).await {
-            Err(error) => Err(self.confirm(error).await),
-            described => described,
+    }
+
+    /// Runs such a query without waiting, for a caller that has just described a statement and so has passed the
+    /// read barrier. Gives `None` if it needs [`Session::peek`].
+    pub fn peek_local(&mut self, sql: &str, parameters: &Values) -> Result<Option<Vec<Values>>> {
+        match &mut self.route {
+            Some(route) => route.peek_local(&mut self.local, sql, parameters),
+            None => self.local.peek(sql, parameters).map(Some),
         }
     }
 
@@ -244,238 +215,326 @@ impl Session {
         parameters: &Values,
         scope: Scope,
     ) -> Result<Cursor> {
-        self.meter.begin_statement(statement);
-        let started = self.execute_anywhere(statement, parameters, scope).await;
-        if started.is_ok() {
-            self.saved_settings
-                .follow_savepoints(statement, &mut self.engine.settings);
+        self.local.meter().begin_statement(statement);
+        self.restore_settings();
+        let before = self.state();
+        let started = if before == TransactionState::Batch && ends_batch(statement) {
+            Box::pin(self.execute_after_batch(statement, parameters, scope)).await
+        } else {
+            match self.execute_once(statement, parameters, scope).await {
+                Err(error) => {
+                    Box::pin(async {
+                        self.create_missing_table(statement, before, error).await?;
+                        self.execute_once(statement, parameters, scope).await
+                    })
+                    .await
+                }
+                started => started,
+            }
+        };
+        if started.is_ok() && !self.local.settings().0.is_empty() {
+            let has_committed =
+                self.state() == TransactionState::Idle && statement.verb() != Verb::Rollback;
+            let (saved, settings) = self.local.settings();
+            saved.follow_savepoints(statement, settings);
+            if has_committed {
+                saved.commit(settings);
+            }
         }
-        if started.is_ok()
-            && self.state() == TransactionState::Idle
-            && statement.verb() != Verb::Rollback
-        {
-            self.saved_settings.commit(&self.engine.settings);
-        }
-        self.meter.statement_started(&started);
+        self.local.meter().statement_started(&started);
         started
     }
 
-    #[inline]
-    async fn execute_anywhere(
+    /// Commits the implicit transaction, and then runs a statement that cannot be part of it.
+    async fn execute_after_batch(
         &mut self,
         statement: &Statement,
         parameters: &Values,
         scope: Scope,
     ) -> Result<Cursor> {
-        if !self.saved_settings.is_empty() && self.state() == TransactionState::Idle {
-            self.saved_settings
-                .end_transaction(&mut self.engine.settings);
-        }
-        let (before, mut is_first_try) = (self.state(), true);
-        let commits_first =
-            before == TransactionState::Batch && ends_batch(statement) && self.has_written();
-        if commits_first {
+        let has_written = self.local.engine().has_written()
+            || self.route.as_deref().is_some_and(Route::has_remote_writes);
+        if has_written {
             check_may_commit_for(statement, scope)?;
-            Box::pin(settle_batch(self)).await?;
         }
-        loop {
-            let started = match self.route {
-                None => self.execute_here(statement, parameters, scope).await,
-                Some(_) => Box::pin(self.execute_in_cluster(statement, parameters, scope)).await,
-            };
-            match started {
-                Err(error) if commits_first => {
-                    let message = format!("{error}; the statements before this one were committed");
-                    return Err(Error::new(ErrorKind::OutcomeUnknown, message));
-                }
-                Err(error) if std::mem::take(&mut is_first_try) => {
-                    Box::pin(self.make_room_for_job(statement, before, error)).await?;
-                }
-                started => return started,
+        let committed = self.commit_batch().await;
+        // If the commit is lost, the client is told that nothing was done, so the statement must not have run.
+        self.wait_until_durable().await?;
+        committed?;
+        self.restore_settings();
+        match self.execute_once(statement, parameters, scope).await {
+            Err(error) if has_written => {
+                let message = format!("{error}; the statements before this one were committed");
+                Err(Error::new(ErrorKind::OutcomeUnknown, message))
             }
+            started => started,
         }
     }
 
     #[inline]
-    pub(crate) async fn execute_here(
+    async fn execute_once(
         &mut self,
         statement: &Statement,
         parameters: &Values,
         scope: Scope,
     ) -> Result<Cursor> {
-        if statement.verb() != Verb::Rollback {
-            self.enforce_rights()?;
+        if let Some(command) = Command::parse(statement)?.filter(Command::is_change) {
+            return Box::pin(self.execute_change(command, statement, parameters)).await;
         }
-        match Command::parse(statement)? {
-            Some(command) => {
-                let description = command.description(&self.node().commands);
-                if command.is_change() {
-                    Box::pin(leave_transaction(self)).await?;
-                } else if command.begins_in_past() {
-                    self.engine.check_may_begin()?;
-                    Box::pin(settle_batch(self)).await?;
-                }
-                let context = crate::commands::Context {
-                    commands: &self.registration.node.commands,
-                    engine: &mut self.engine,
-                    identity: &mut self.identity,
-                    session_id: self.meter.session_id(),
-                    saved_settings: &mut self.saved_settings,
-                };
-                let rows = Box::pin(command.run(context, parameters)).await?;
-                self.engine.reply(description, rows)
-            }
-            None => match self.engine.execute(statement, parameters, scope).await {
-                Err(error) => Err(self.confirm(error).await),
-                started => started,
-            },
+        let local = &mut self.local;
+        match &mut self.route {
+            Some(route) => Box::pin(route.execute(local, statement, parameters, scope)).await,
+            None => local.execute(statement, parameters, scope).await,
         }
     }
 
-    pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        self.check_rights()?;
-        match self.route {
-            Some(_) => self.peek_in_cluster(sql, parameters),
-            None => self.engine.peek(sql, parameters),
+    /// Runs a command that changes users or databases, which no rollback could undo.
+    async fn execute_change(
+        &mut self,
+        command: Command,
+        statement: &Statement,
+        parameters: &Values,
+    ) -> Result<Cursor> {
+        self.local.engine().check_not_aborted()?;
+        if self.state() != TransactionState::Idle {
+            let message =
+                "databases, users, grants and tokens cannot be changed inside a transaction";
+            return Err(Error::new(ErrorKind::InTransaction, message));
+        }
+        self.wait_until_durable().await?;
+        let local = &mut self.local;
+        match &mut self.route {
+            Some(route) => {
+                route
+                    .execute_change(local, &command, statement, parameters)
+                    .await
+            }
+            None => local.execute(statement, parameters, Scope::Alone).await,
+        }
+    }
+
+    /// Succeeds if `statement` has failed for want of a service's table, and that table has now been created.
+    /// Otherwise gives `error` back. `before` is the state in which the statement began.
+    #[cold]
+    async fn create_missing_table(
+        &mut self,
+        statement: &Statement,
+        before: TransactionState,
+        error: Error,
+    ) -> Result<()> {
+        let is_alone = self.state() == TransactionState::Idle;
+        let has_lost_transaction = is_alone && before != TransactionState::Idle;
+        let provider = self.sessions.table_provider.get().and_then(Weak::upgrade);
+        let Some(provider) = provider else {
+            return Err(error);
+        };
+        if has_lost_transaction
+            || !provider.provides_for(self.database(), statement, &error)
+            || !provider.create(self).await?
+        {
+            return Err(error);
+        }
+        match is_alone {
+            true => self.wait_until_durable().await,
+            false => Ok(()),
+        }
+    }
+
+    /// Undoes the `SET LOCAL`s of a transaction that has ended, and its `SET`s unless it has committed.
+    #[inline]
+    fn restore_settings(&mut self) {
+        if !self.local.settings().0.is_empty() && self.state() == TransactionState::Idle {
+            let (saved, settings) = self.local.settings();
+            saved.end_transaction(settings);
         }
     }
 
     #[inline]
     pub fn columns(&self, cursor: &Cursor) -> &Arc<[Column]> {
-        self.engine.columns(cursor)
+        self.local.engine().columns(cursor)
     }
 
     /// Fails if the open transaction has lost its rights. Call it before sending rows that were read ahead.
     #[inline]
     pub fn check_may_fetch(&mut self) -> Result<()> {
-        match self.state() {
+        if self.state() == TransactionState::Idle {
             // The statement may have committed, and an error would deny that.
-            TransactionState::Idle => Ok(()),
-            _ => self.enforce_rights(),
+            return Ok(());
+        }
+        self.local.enforce_rights().inspect_err(|_| self.rollback())
+    }
+
+    /// Whether the cursor's next row is still on the leader, so that [`Session::fetch`] must come first.
+    #[inline]
+    pub fn must_fetch(&self, cursor: &Cursor) -> bool {
+        (self.route.as_ref()).is_some_and(|route| route.must_fetch(&self.local, cursor))
+    }
+
+    /// Makes sure that the cursor's next row is on this node. [`Session::next_row`] reports any error.
+    #[inline]
+    pub async fn fetch(&mut self, cursor: &Cursor) {
+        if let Some(route) = &mut self.route
+            && route.must_fetch(&self.local, cursor)
+        {
+            Box::pin(route.fetch(&mut self.local, cursor)).await;
         }
     }
 
+    /// Never waits for the network, so call [`Session::fetch`] first.
     #[inline]
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
-        self.check_may_fetch()?;
-        if self.has_tails() {
-            self.follow_tail(cursor);
+        if self.route.is_some() {
+            self.check_may_fetch()?;
+            if self.must_fetch(cursor) {
+                let message = "the next row has not been fetched from the leader";
+                return Err(Error::new(ErrorKind::Internal, message));
+            }
         }
-        (self.engine.next_row(cursor)).inspect_err(|error| self.meter.record_error(error))
+        self.local.next_row(cursor)
     }
 
     #[inline]
     pub fn finish(&mut self, cursor: Cursor) -> Completion {
-        if self.has_tails() {
-            self.drop_tail(&cursor);
+        if let Some(route) = &mut self.route {
+            route.close_cursor(&cursor);
         }
-        self.meter.cursor_closed(&cursor);
-        self.engine.finish(cursor)
+        self.local.finish(cursor)
     }
 
     #[inline]
     pub async fn commit_batch(&mut self) -> Result<()> {
-        let is_batch = self.state() == TransactionState::Batch;
-        let committed = match self.route.is_some() && self.state() == TransactionState::Batch {
-            true => Box::pin(self.on_leader(Call::CommitBatch)).await.map(drop),
-            false => self.commit_batch_here(),
-        };
-        if is_batch && committed.is_ok() {
-            self.saved_settings.commit(&self.engine.settings);
-        }
-        committed.inspect_err(|error| self.meter.record_error(error))
-    }
-
-    #[inline]
-    pub(crate) fn commit_batch_here(&mut self) -> Result<()> {
         if self.state() != TransactionState::Batch {
             return Ok(());
         }
-        self.enforce_rights()?;
-        self.engine.commit_batch().inspect_err(|error| {
-            if error.kind() == ErrorKind::UnknownDatabase {
-                self.receipt = self.engine.database().tip_receipt().map(Receipt::from);
-            }
-        })
+        let committed = match &mut self.route {
+            Some(route) => Box::pin(route.call(&mut self.local, &Sql, &CommitBatch)).await,
+            None => self.local.commit_batch(),
+        };
+        committed.inspect_err(|error| self.local.meter().record_error(error))?;
+        let (saved, settings) = self.local.settings();
+        saved.commit(settings);
+        Ok(())
     }
 
+    pub fn rollback(&mut self) {
+        match &mut self.route {
+            Some(route) => route.rollback(&mut self.local),
+            None => self.local.engine_mut().rollback(),
+        }
+    }
+
+    /// Applies PostgreSQL's rule for an error in a transaction: later statements fail until a rollback.
     pub fn fail_transaction(&mut self) {
         if !self.has_savepoints() {
             self.rollback();
         }
-        self.engine.fail_transaction();
+        self.local.engine_mut().fail_transaction();
     }
 
     pub fn is_failed(&self) -> bool {
-        self.engine.is_failed()
+        self.local.engine().is_failed()
     }
 
+    /// Rolls back, and makes later statements fail with `reason` until a `COMMIT` or a `ROLLBACK`.
     pub fn abort(&mut self, reason: Error) {
-        self.engine.abort_with(reason, TransactionState::Explicit);
-    }
-
-    pub fn rollback(&mut self) {
-        if let Some(receipt) = self.roll_back_away() {
-            self.receipt = Some(receipt);
-        }
-        self.engine.rollback();
+        self.rollback();
+        (self.local.engine_mut()).abort_with(reason, TransactionState::Explicit);
     }
 
     #[inline]
     pub fn state(&self) -> TransactionState {
-        (self.state_away()).map_or_else(|| self.engine.state(), |(state, _)| state)
+        match &self.route {
+            Some(route) => route.state(&self.local),
+            None => self.local.engine().state(),
+        }
     }
 
     pub fn has_savepoints(&self) -> bool {
-        (self.state_away()).map_or_else(|| self.engine.has_savepoints(), |(_, has_any)| has_any)
+        self.local.engine().has_savepoints()
+            || self
+                .route
+                .as_deref()
+                .is_some_and(Route::has_remote_savepoints)
     }
 
-    /// Replies to the transaction that has just ended, and all that follow them, must stay in the server
-    /// until this is durable. Go on with requests already received first, so that they share one sync.
-    /// The wait for it ends with the session's `statement_timeout`.
+    /// Gives the receipt for which the replies to the transaction that has just ended, and all later replies, must
+    /// wait. Go on with the requests already received first, so that they share one sync. The wait for the receipt
+    /// ends with the session's `statement_timeout`.
     #[inline]
     pub fn take_receipt(&mut self) -> Option<Receipt> {
-        let receipt = (self.engine.take_receipt()).or_else(|| self.receipt.take())?;
-        Some(receipt.until(self.engine.commit_deadline()))
+        self.local.take_receipt()
     }
 
-    /// Every wait on the client's socket goes through here.
+    /// Takes the receipt and waits for it.
+    pub(crate) async fn wait_until_durable(&mut self) -> Result<()> {
+        self.take_receipt().unwrap_or_default().durable().await
+    }
+
+    /// Every wait on the client's socket goes through here, so that idle transactions time out, and so that the
+    /// next read passes the read barrier.
     pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
-        self.note_request();
-        self.meter.pause(self.state());
-        let output = self.engine.wait_for_client(future).await;
-        self.meter.resume();
-        self.touch_shadow();
+        let output = self.local.wait_for_client(self.state(), future).await;
+        if let Some(route) = &mut self.route {
+            route.keep_alive(self.sessions.idle_writer_timeout);
+        }
         output
+    }
+
+    /// Call it when a request arrives by another way than [`Session::wait_for_client`].
+    #[inline]
+    pub fn begin_request(&mut self) {
+        self.local.set_passed_barrier(false);
     }
 
     /// Every wait for a receipt goes through here, if a later transaction may be open.
     pub async fn wait_uninterruptibly<T>(&mut self, future: impl Future<Output = T>) -> T {
-        self.engine.wait_uninterruptibly(future).await
+        self.local.engine_mut().wait_uninterruptibly(future).await
     }
 
     #[inline]
-    pub fn forget_cancel(&self) {
-        self.engine.forget_cancel();
+    pub fn clear_cancel(&self) {
+        self.local.engine().clear_cancel();
     }
 
     pub fn reset(&mut self) {
-        // First, for the receipt of what a transaction on another node has seen.
+        // The rollback leaves a receipt for what a transaction on the leader has seen.
         self.rollback();
-        self.saved_settings = SavedSettings::default();
-        self.forget_route();
-        self.engine.reset();
+        self.close_remote_session();
+        self.local.reset();
     }
-}
 
-impl AsRef<Session> for Session {
-    fn as_ref(&self) -> &Session {
-        self
+    /// Has `service` run `work`, on the leader if need be. Its result must wait for [`Session::take_receipt`].
+    #[inline]
+    pub(crate) async fn call<W: Work>(
+        &mut self,
+        service: &impl Service<W, Output = W::Response>,
+        work: &W,
+    ) -> Result<W::Response> {
+        match &mut self.route {
+            Some(route) => route.call(&mut self.local, service, work).await,
+            None => Ok(service.run(work, &mut self.local).await?),
+        }
     }
-}
 
-impl AsMut<Session> for Session {
-    fn as_mut(&mut self) -> &mut Session {
-        self
+    /// A caller that has dropped a [`Session::call`] before its end must call this.
+    pub(crate) fn close_remote_session(&mut self) {
+        if let Some(route) = &mut self.route {
+            route.reset();
+        }
+    }
+
+    /// Moves the session to the current copy of its database. Fails if the database has been dropped.
+    #[inline]
+    pub(crate) fn follow_database(&mut self) -> Result<()> {
+        if let Some(route) = &mut self.route {
+            route.follow_database(&mut self.local)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a service the part of the session that is on this node.
+    #[inline]
+    pub(crate) fn local(&mut self) -> &mut LocalSession {
+        &mut self.local
     }
 }

@@ -1,25 +1,23 @@
-//! The shards that this node has, each with its engine and its backup.
+//! The shards of which this node has a replica, each with its engine and its backup.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dolerite_archive::Backup;
-use dolerite_cluster::{Membership, Tenant};
-use dolerite_engine::Engine;
-use dolerite_store::{Shard, Volume};
+use dolerite_cluster::{Membership, ShardObserver};
+use dolerite_engine::{Engine, Result};
+use dolerite_store::disk::Disk;
+use dolerite_store::{Shard, Volume, link_databases};
 use parking_lot::RwLock;
 
-use crate::config::RESERVED_NAMES;
+use crate::config::{BackupConfig, Config, RESERVED_NAMES};
 use crate::folder::on_loss;
-use crate::{BackupConfig, Config, Result};
-
-pub(crate) type Held = LocalShard;
 
 /// This node's replica of one shard, with the engine that runs SQL on it.
 #[derive(Clone)]
 pub(crate) struct LocalShard {
-    pub engine: Arc<Engine>,
-    pub backup: Option<Arc<Backup>>,
+    engine: Arc<Engine>,
+    backup: Option<Arc<Backup>>,
 }
 
 impl LocalShard {
@@ -34,48 +32,54 @@ impl LocalShard {
     pub fn shard(&self) -> &Arc<Shard> {
         self.engine.shard()
     }
+
+    fn close(&self) -> dolerite_store::Result<()> {
+        self.shard().close()?;
+        match self.shard().number() {
+            0 => Ok(()),
+            _ => link_databases(self.shard()),
+        }
+    }
 }
 
 pub(crate) struct Shards {
-    /// Shard 0, which every node has.
-    pub first: Held,
-    others: RwLock<BTreeMap<u32, Held>>,
-    /// For sessions whose database is on other nodes.
-    pub stand_ins: Engine,
-    pub volume: Arc<Volume>,
+    first: LocalShard,
+    others: RwLock<BTreeMap<u32, LocalShard>>,
+    volume: Arc<Volume>,
     backup: Option<BackupConfig>,
 }
 
-/// What a backup knows a group by. A recovery changes it, since the log may then lack what was shipped.
+/// Identifies a Raft group to its backup. Recovering a cluster from one survivor changes the id, since the log
+/// may then lack entries that were shipped.
 pub(crate) fn backup_owner(shard: &Shard) -> Option<u64> {
     let membership = Membership::of(shard).ok()??;
-    Some(membership.cluster.wrapping_add(membership.founded_at))
+    Some(
+        membership
+            .cluster
+            .wrapping_add(membership.founded_at.into()),
+    )
 }
 
 impl Shards {
     /// Recovers shard 0, and does not start it.
-    pub fn open(config: &Config, disk: Arc<dyn dolerite_store::disk::Disk>) -> Result<Self> {
-        let volume = Volume::open_on(disk, &config.data, &config.limits.store, &RESERVED_NAMES)?;
-        let first = volume.open_shard(config.limits.store, on_loss(&config.data)?)?;
+    pub fn open(config: &Config, disk: Arc<dyn Disk>) -> Result<Self> {
+        let limits = &config.limits;
+        let volume = Volume::open_on(disk, &config.data, &limits.store, &RESERVED_NAMES)?;
+        let shard = volume.open_shard(limits.store, on_loss(&config.data)?)?;
         let prepare = |BackupConfig { bucket, options }: &BackupConfig| {
-            Backup::prepare(bucket.clone(), first.clone(), &config.data, *options)
+            Backup::prepare(bucket.clone(), shard.clone(), &config.data, *options)
         };
         let backup = config.backup.as_ref().map(prepare);
-        let engine = Arc::new(Engine::new(
-            first.clone(),
-            config.limits.engine,
-            config.threads.get(),
-        )?);
+        let engine = Arc::new(Engine::new(shard, limits.engine, config.threads.get())?);
         Ok(Self {
-            stand_ins: engine.beside(first),
-            first: Held { engine, backup },
+            first: LocalShard { engine, backup },
             others: RwLock::default(),
             volume,
             backup: config.backup.clone(),
         })
     }
 
-    /// Shard 0, which every node has.
+    /// Gives shard 0, which every node has.
     pub fn first(&self) -> &LocalShard {
         &self.first
     }
@@ -84,68 +88,56 @@ impl Shards {
         &self.volume
     }
 
-    pub fn get(&self, shard: u32) -> Option<Held> {
+    pub fn get(&self, shard: u32) -> Option<LocalShard> {
         match shard {
             0 => Some(self.first.clone()),
             _ => self.others.read().get(&shard).cloned(),
         }
     }
 
-    /// By number.
-    pub fn all(&self) -> Vec<Held> {
-        [&self.first]
-            .into_iter()
-            .chain(self.others.read().values())
-            .cloned()
-            .collect()
+    /// Lists the shards in the order of their numbers.
+    pub fn all(&self) -> Vec<LocalShard> {
+        let others = self.others.read();
+        Vec::from_iter([&self.first].into_iter().chain(others.values()).cloned())
     }
 
-    /// Leaves each database as one complete SQLite file in `databases/`, and ships what is left.
+    /// Leaves each database as one complete SQLite file in `databases/`, and ships the rest of each log.
     pub fn close(&self) -> Result<()> {
         let all = self.all();
-        // Shard 0 is first, so that it has removed the files of databases that have left it.
-        let close = |held: &Held| {
-            held.shard().close()?;
-            if held.shard().number() > 0 {
-                held.shard().link_databases()
-            } else {
-                Ok(())
-            }
-        };
-        let closed = Vec::from_iter(all.iter().map(close));
-        let backups = || all.iter().filter_map(|held| held.backup.as_ref());
-        backups().for_each(|backup| backup.begin_to_stop());
+        // Shard 0 closes first, so that it has removed the files of the databases that have moved out of it.
+        let closed = Vec::from_iter(all.iter().map(LocalShard::close));
+        let backups = || all.iter().filter_map(LocalShard::backup);
+        backups().for_each(|backup| backup.request_stop());
         std::thread::scope(|scope| {
-            backups().for_each(|backup| drop(scope.spawn(|| backup.stop())))
+            for backup in backups() {
+                scope.spawn(|| backup.stop());
+            }
         });
         Ok(closed.into_iter().collect::<dolerite_store::Result<()>>()?)
     }
 }
 
-impl Tenant for Shards {
+impl ShardObserver for Shards {
     fn take(&self, shard: &Arc<Shard>, layout: u64) -> std::result::Result<(), String> {
         let start = |BackupConfig { bucket, options }: &BackupConfig| {
             let bucket = bucket.of_shard(layout, shard.number());
             let backup = Backup::prepare(bucket, shard.clone(), shard.folder(), *options);
             backup.start_in_cluster(backup_owner).map(|()| backup)
         };
-        let backup = self
-            .backup
-            .as_ref()
-            .map(start)
-            .transpose()
-            .map_err(|error| error.to_string())?;
+        let backup = self.backup.as_ref().map(start).transpose();
+        let local = LocalShard {
+            backup: backup.map_err(|error| error.to_string())?,
+            engine: Arc::new(self.first.engine.for_shard(shard.clone())),
+        };
         self.volume.add(shard);
-        let engine = Arc::new(self.first.engine.beside(shard.clone()));
-        self.others
-            .write()
-            .insert(shard.number(), Held { engine, backup });
+        self.others.write().insert(shard.number(), local);
         Ok(())
     }
 
     fn give_up(&self, shard: u32) {
-        let held = self.others.write().remove(&shard);
-        held.and_then(|held| held.backup)
-            .inspect(|backup| backup.stop());
+        let removed = self.others.write().remove(&shard);
+        if let Some(backup) = removed.and_then(|local| local.backup) {
+            backup.stop();
+        }
     }
 }

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dolerite_cluster::{DatabaseCheck, NodeCheck, Placement, PlacementEpoch, PlacementPhase};
+use dolerite_cluster::{
+    ClusterVersion, DatabaseCheck, NodeCheck, Placement, PlacementEpoch, PlacementPhase,
+};
 use dolerite_engine::{Result, inspect};
 use dolerite_runtime::loop_index;
 use dolerite_store::{CommitNumber, CopyId, Database, LogIndex, Ownership, Shard};
@@ -264,6 +266,7 @@ struct Inspect;
 impl Request for Inspect {
     type Response = Inspection;
     const TAG: &str = "verify.inspect";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
 use crate::client::*;
 use crate::common::cluster::Cluster;
@@ -97,4 +98,21 @@ fn no_increment_is_lost_or_repeated_when_the_leader_is() {
         (counted..=counted + in_doubt).contains(&total),
         "{total} of {counted} and {in_doubt}"
     );
+}
+
+#[test]
+fn a_command_that_is_resent_through_a_follower_runs_once() {
+    let cluster = Cluster::start();
+    let follower = &cluster.nodes[cluster.followers()[0]];
+    let mut impatient = Redis::new(follower);
+    assert_eq!(impatient.ask("SET n 0"), "OK");
+    let blocker = &mut cache_sql(&cluster.nodes[cluster.leader()]);
+    rows(blocker, "BEGIN IMMEDIATE");
+    impatient.send("INCR n\r\n");
+    // The client times out, and the lock is released soon after it has left.
+    thread::sleep(Duration::from_millis(1200));
+    drop(impatient);
+    thread::sleep(Duration::from_millis(400));
+    rows(blocker, "COMMIT");
+    assert_eq!(Redis::new(follower).ask("INCR n"), "1");
 }

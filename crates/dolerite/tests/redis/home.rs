@@ -135,3 +135,25 @@ fn the_nodes_leave_app_together_once_its_cache_is_gone() {
     );
     assert_eq!(early.ask("INCR n"), "2");
 }
+
+#[test]
+fn a_follower_that_has_not_heard_of_the_new_database_leaves_app_alone() {
+    let cluster = Cluster::start();
+    let sql = &mut cluster.nodes[cluster.leader()].connect();
+    rows(sql, crate::tables::BEDROCKS);
+    let mut early = Redis::new(&cluster.nodes[cluster.followers()[0]]);
+    assert_eq!(early.ask("INCR n"), "1");
+    let list = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE '%cache%'";
+    for table in rows(sql, list) {
+        rows(sql, &format!("DROP TABLE {table}"));
+    }
+
+    // From now on any other node that looks for the cache creates the database `cache`.
+    early.fails("INCR n", "ERR", "the cache is now in database \"cache\"");
+    assert_eq!(rows(sql, list), [""; 0]);
+    assert_eq!(early.ask("INCR n"), "1");
+    assert_eq!(
+        Redis::new(&cluster.nodes[cluster.leader()]).ask("INCR n"),
+        "2"
+    );
+}

@@ -253,3 +253,97 @@ fn hrana_streams_write_through_a_follower() {
     );
     assert_eq!(other.run("SELECT count(*) FROM t"), "3");
 }
+
+#[test]
+fn a_rollback_undoes_set() {
+    let trio = Trio::start();
+    rows(&mut trio.leader().connect(), "CREATE TABLE t(a)");
+    // Each step is followed by the values of synchronous_commit and lock_timeout that it must leave.
+    let steps = [
+        ("SET lock_timeout = '1s'", "on 1s"),
+        ("BEGIN; INSERT INTO t VALUES (1); SAVEPOINT old", "on 1s"),
+        ("SET synchronous_commit = off", "off 1s"),
+        ("ROLLBACK TO old", "on 1s"),
+        ("SET lock_timeout = '2s'; SAVEPOINT a", "on 2s"),
+        ("SET LOCAL synchronous_commit = off; SAVEPOINT b", "off 2s"),
+        ("SET lock_timeout = '3s'; RELEASE b", "off 3s"),
+        ("ROLLBACK TO SAVEPOINT \"A\"", "on 2s"),
+        ("SET LOCAL lock_timeout = '4s'", "on 4s"),
+        ("COMMIT", "on 2s"),
+        (
+            "BEGIN; SET synchronous_commit = off; RESET lock_timeout; ROLLBACK",
+            "on 2s",
+        ),
+        (
+            "SAVEPOINT outermost; SET lock_timeout = '5s'; RELEASE outermost",
+            "on 5s",
+        ),
+        ("INSERT INTO t VALUES (2); SET lock_timeout = '6s'", "on 6s"),
+    ];
+    let show = |client: &mut postgres::Client| {
+        rows(client, "SHOW synchronous_commit; SHOW lock_timeout").join(" ")
+    };
+    for node in [trio.leader(), trio.follower()] {
+        let client = &mut node.connect();
+        for (sql, expected) in steps {
+            rows(client, sql);
+            assert_eq!(show(client), expected, "{sql}");
+        }
+        failure(
+            client,
+            "BEGIN; SET synchronous_commit = off; SELECT missing",
+        );
+        rows(client, "COMMIT");
+        assert_eq!(show(client), "on 6s");
+        failure(
+            client,
+            "DELETE FROM t; SET synchronous_commit = off; SELECT missing",
+        );
+        assert_eq!(show(client), "on 6s");
+    }
+}
+
+#[test]
+fn a_temporary_table_never_comes_to_mean_the_main_table_of_its_name() {
+    let trio = Trio::start();
+    let observer = &mut trio.other().connect();
+    rows(
+        observer,
+        "CREATE TABLE t(a); INSERT INTO t VALUES ('main'); CREATE TABLE log(a)",
+    );
+    let with_temp_table = |node, consistency| {
+        let mut stream = Stream::new(node);
+        stream.run("SELECT * FROM t");
+        stream.run(&format!("SET read_consistency = {consistency}"));
+        stream.run_all(&["CREATE TEMP TABLE t(a)", "INSERT INTO t VALUES ('temp')"]);
+        assert_eq!(stream.run("SELECT * FROM t"), "temp");
+        stream
+    };
+    let assert_ends = |stream: &mut Stream, sql| {
+        let error = &stream.one(execute(sql))["error"];
+        assert_eq!(error["code"], "STREAM_EXPIRED", "{sql}");
+        assert_mentions(error, "temporary objects");
+    };
+
+    // The leader would replay this transaction without the temporary table, since the database has changed.
+    let mut dropper = with_temp_table(trio.follower(), "local");
+    dropper.run_all(&["BEGIN", "SELECT * FROM log WHERE 0", "DROP TABLE t"]);
+    rows(observer, "INSERT INTO log VALUES (1)");
+    assert_ends(&mut dropper, "INSERT INTO log VALUES (2)");
+
+    let [mut reader, mut writer] =
+        [(); 2].map(|()| with_temp_table(trio.follower(), "linearizable"));
+    let mut on_old_leader = with_temp_table(trio.leader(), "linearizable");
+    trio.hand_over_to(trio.other());
+    for _ in 0..2 {
+        assert_ends(&mut reader, "SELECT * FROM t");
+        assert_ends(&mut writer, "DELETE FROM t");
+    }
+    assert_eq!(on_old_leader.run("SELECT * FROM t"), "temp");
+    assert_ends(&mut on_old_leader, "INSERT INTO log SELECT * FROM t");
+    assert_ends(&mut on_old_leader, "DELETE FROM t");
+    assert_eq!(
+        rows(observer, "SELECT * FROM t; SELECT * FROM log"),
+        ["main", "1"]
+    );
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use dolerite_cluster::ClusterVersion;
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_platform::{clock, thread};
 use serde::{Deserialize, Serialize};
@@ -111,6 +112,7 @@ pub(super) struct SetAdminPassword {
 impl Request for SetAdminPassword {
     type Response = ();
     const TAG: &str = "accounts.set_admin_password";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 

@@ -26,6 +26,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use dolerite_cluster::ClusterVersion;
 use dolerite_engine::{Engine, Error, ErrorKind, Result};
 use dolerite_platform::{clock, thread};
 use dolerite_runtime::Runtime;
@@ -291,6 +292,7 @@ struct RefreshAccounts;
 impl Request for RefreshAccounts {
     type Response = ();
     const TAG: &str = "accounts.refresh";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
     const NEEDS_LEADER: bool = false;
 }

@@ -1,338 +1,190 @@
-//! The cache as protocols see it: with a user's rights, in the database that holds it, and kept tidy.
+//! The cache as the protocols see it: with a user's rights, in the database that holds it, and on the right node.
+//! [`dolerite_services::cache`] has the commands themselves.
 
-mod gathering;
-mod home;
+mod databases;
+mod location;
+mod write_batch;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use dolerite_cluster::ClusterVersion;
+use dolerite_engine::{Error, ErrorKind, Result, TransactionState};
+use dolerite_services::cache::Options;
 pub use dolerite_services::cache::{
     Batch, Command, DATABASES, ExpireIf, HashAction, KeyAction, Kind, LONGEST_NAME, Lifetime,
     Outcome, Parts, Refusal, Reply, Scan, Set, SetAnswer, Watch, matches_pattern, now,
     parse_integer,
 };
-use dolerite_services::cache::{Cache, Options, Outlook};
-use dolerite_store::Database;
-use futures_timer::Delay;
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use crate::catalog::confirm_drop;
-use crate::monitor;
-use crate::routing::{Answer, Call, mismatch};
-use crate::{Error, ErrorKind, Hangup, Identity, Node, Receipt, Result, Session, yield_now};
-use dolerite_runtime::loop_index;
+use crate::config::Limits;
+use crate::identity::Identity;
+use crate::local_session::{Attempt, AttemptError, LocalSession};
+use crate::monitor::WorkKind;
+use crate::placement::Placements;
+use crate::routing::{Commit, Service, Work};
+use crate::session::{Session, Sessions};
+use databases::{DatabaseCache, DatabaseCaches};
+pub(crate) use location::CacheLocation;
+use write_batch::{WriteBatcher, single_set};
 
-/// How often the leader looks for expired keys.
-const TIDY_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Which database is the cache's, and what is kept for each database that has been used as such. There
-/// is more than one only after a drop, or if another node has been given another name.
-pub(crate) struct Home {
-    choice: home::Choice,
-    caches: Mutex<Vec<(Weak<Database>, Arc<Cache>)>>,
-    door: gathering::Door,
+pub struct CacheService {
+    sessions: Arc<Sessions>,
+    location: Arc<CacheLocation>,
+    databases: DatabaseCaches,
+    batcher: WriteBatcher,
 }
 
-impl Home {
-    pub fn new(database: Option<&str>) -> Self {
-        Self {
-            choice: home::Choice::new(database),
-            caches: Mutex::default(),
-            door: gathering::Door::default(),
-        }
-    }
-}
-
-/// What the last tidying of a database came to.
-#[derive(Default)]
-struct Tidied {
-    /// With the database's id.
-    outlook: Option<(u64, Outlook)>,
-    has_failed: bool,
-}
-
-/// One client's way to the cache.
-pub struct CacheSession {
-    session: Session,
-    /// It is in `app` only for as long as the cache's tables are.
-    may_leave: bool,
-}
-
-impl Node {
-    pub async fn open_cache(self: &Arc<Self>, identity: &Identity) -> Result<CacheSession> {
-        let database = self.cache_database().await?;
-        Ok(CacheSession {
-            session: self.connect(identity, database).await?,
-            may_leave: self.may_cache_leave(database),
-        })
-    }
-
-    fn cache_in(&self, database: &Arc<Database>) -> Arc<Cache> {
-        let (mut caches, wanted) = (self.cache.caches.lock(), Arc::downgrade(database));
-        if let Some((_, cache)) = caches.iter().find(|(one, _)| one.ptr_eq(&wanted)) {
-            return cache.clone();
-        }
-        caches.retain(|(one, _)| one.upgrade().is_some_and(|one| !one.is_dropped()));
-        let limits = self.limits();
+impl CacheService {
+    pub(crate) fn start(
+        sessions: Arc<Sessions>,
+        location: Arc<CacheLocation>,
+        limits: &Limits,
+        loop_count: usize,
+    ) -> Arc<Self> {
         let options = Options {
             max_size: limits.cache_max,
             hot_memory: limits.cache_hot_memory,
             max_message: limits.max_message,
         };
-        let cache = Arc::new(Cache::new(database, options, self.engine.lanes()));
-        caches.push((wanted, cache.clone()));
-        cache
+        let service = Arc::new(Self {
+            sessions,
+            location,
+            databases: DatabaseCaches::new(options, loop_count),
+            batcher: WriteBatcher::default(),
+        });
+        service.sessions.server().register::<RunBatch<'_>>(&service);
+        service
     }
 
-    /// Runs for as long as the node does.
-    pub(crate) async fn tidy_cache(self: Arc<Self>) {
-        let mut tidied = HashMap::new();
-        loop {
-            Delay::new(TIDY_INTERVAL).await;
-            for name in self.possible_cache_databases() {
-                self.tidy_cache_in(name, tidied.entry(name).or_default())
-                    .await;
-            }
-        }
+    /// Deletes expired and evicted keys until the task is cancelled.
+    pub(crate) async fn maintain(self: Arc<Self>, placements: Arc<Placements>) {
+        self.databases.maintain(&self.location, &placements).await;
     }
 
-    async fn tidy_cache_in(&self, name: &str, last: &mut Tidied) {
-        let home = (self.client_database(name)).map(|placement| self.home_for(&placement, 0));
-        let Ok((_, Some(engine), database)) = home else {
-            return;
-        };
-        let leads = || engine.shard().leader_term().is_some() && database.check_ownership().is_ok();
-        let is_settled = |(id, outlook): (u64, Outlook)| {
-            id == database.id() && outlook.is_as_of(database.commit_number()) && !outlook.is_due()
-        };
-        if !leads() || last.outlook.is_some_and(is_settled) {
-            return;
-        }
-        let outlook = self
-            .tidy_cache_now(&mut engine.session_on(&database, loop_index()))
-            .await;
-        if let Err(error) = &outlook
-            && !last.has_failed
-            && leads()
+    pub async fn open(self: &Arc<Self>, identity: &Identity) -> Result<CacheSession> {
+        let database = self.location.find().await?;
+        Ok(CacheSession {
+            session: self.sessions.connect(identity, database).await?,
+            needs_tables: self.location.depends_on_tables(database),
+            service: self.clone(),
+        })
+    }
+
+    #[inline]
+    fn cache_of<'a>(
+        &self,
+        session: &'a mut LocalSession,
+    ) -> (&'a DatabaseCache, &'a mut dolerite_engine::Session) {
+        session.attachment(|database| self.databases.of(database))
+    }
+
+    async fn write(
+        &self,
+        work: &RunBatch<'_>,
+        session: &mut LocalSession,
+    ) -> Result<Option<Outcome>> {
+        // A forwarded write needs a commit of its own, which carries its request id.
+        if let Some(command) = single_set(&work.batch)
+            && session.engine().request.is_none()
+            && session.check_may_write().is_ok()
         {
-            tracing::warn!("cannot reclaim the cache's keys: {error}");
+            let (cache, engine) = self.cache_of(session);
+            if let Some(share) = self
+                .batcher
+                .write(cache, engine, command, work.needs_tables)
+                .await
+            {
+                if let Some(receipt) = share.receipt {
+                    engine.read_after(&receipt);
+                    session.hold_replies_for(receipt);
+                }
+                return share.outcome.map(Some);
+            }
         }
-        last.has_failed = outlook.is_err();
-        last.outlook = outlook.ok().map(|outlook| (database.id(), outlook));
+        let (cache, engine) = self.cache_of(session);
+        cache.write(engine, &work.batch, work.needs_tables).await
     }
 
-    async fn tidy_cache_now(&self, session: &mut dolerite_engine::Session) -> Result<Outlook> {
-        let lane = session.lane();
-        if let Some(outlook) = Outlook::without_cache(session).await? {
-            return Ok(outlook);
+    async fn read(
+        &self,
+        work: &RunBatch<'_>,
+        session: &mut LocalSession,
+    ) -> Result<Option<Outcome>> {
+        let (cache, engine) = self.cache_of(session);
+        if work.needs_tables && !Box::pin(cache.has_tables(engine)).await? {
+            return Ok(None);
         }
-        let cache = self.cache_in(session.database());
-        // Keys that expire meanwhile wait for the next time, so that they go many to a commit.
-        loop {
-            let outlook = cache.outlook(session, lane).await?;
-            if !outlook.is_due() {
-                return Ok(outlook);
-            }
-            let has_more = cache.tidy(session).await?;
-            if let Some(receipt) = session.take_receipt() {
-                receipt.durable().await?;
-            }
-            if !has_more {
-                return Ok(outlook);
-            }
-            yield_now().await;
-        }
+        let loop_index = engine.loop_index();
+        cache
+            .keys()
+            .read(engine, loop_index, &work.batch)
+            .await
+            .map(Some)
     }
 }
 
-impl Session {
-    /// The cache in the session's database, and the loop whose copies the session uses.
-    #[inline]
-    fn cache(&mut self) -> (&Cache, usize, &mut dolerite_engine::Session) {
-        if self.cache.is_none() {
-            self.cache = Some(self.node().cache_in(self.engine.database()));
-        }
-        let cache = self.cache.as_deref().expect("it was just found");
-        (cache, self.engine.lane(), &mut self.engine)
-    }
+/// Runs commands as one transaction. The response is `None` if the cache has left the session's database.
+#[derive(Serialize, Deserialize)]
+struct RunBatch<'a> {
+    batch: Cow<'a, Batch>,
+    /// The cache was found in this database by its tables. Once those are gone other nodes use another database,
+    /// so creating them again would split the cache in two.
+    needs_tables: bool,
+}
 
-    pub(crate) async fn run_cache_here(&mut self, batch: &Batch) -> Result<Outcome> {
-        self.engine.database().check_ownership()?;
-        let writes = batch.writes();
-        if !writes {
-            if batch.needs_leader() && self.engine.shard().leader_term().is_none() {
-                return Err(dolerite_store::Error::NotLeader.into());
+impl Work for RunBatch<'_> {
+    type Response = Option<Outcome>;
+    const TAG: &'static str = "cache.run";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
+    /// A client that leaves sooner may just not want the reply.
+    const ABANDON_AFTER: Option<Duration> = Some(Duration::from_millis(500));
+
+    fn commit(&self, _: TransactionState) -> Commit {
+        Commit::only_if(self.batch.writes())
+    }
+}
+
+impl Service<RunBatch<'_>> for CacheService {
+    type Output = Option<Outcome>;
+
+    async fn run(
+        &self,
+        work: &RunBatch<'_>,
+        session: &mut LocalSession,
+    ) -> Attempt<Option<Outcome>> {
+        let writes = work.batch.writes();
+        if writes {
+            session.before_write().await?;
+            session
+                .engine()
+                .database()
+                .check_ownership()
+                .map_err(Error::from)?;
+        } else {
+            if work.batch.needs_leader() {
+                session.check_is_leader()?;
             }
-            self.before_read().await?;
+            session.before_read().await?;
         }
-        self.check_rights()?;
-        if let Some(outcome) = self.write_in_company(batch).await {
-            return outcome;
-        }
-        let (cache, lane, engine) = self.cache();
+        session.check_rights()?;
         let outcome = match writes {
-            true => cache.write(engine, batch).await,
-            false => cache.read(engine, lane, batch).await,
+            true => self.write(work, session).await,
+            false => self.read(work, session).await,
         };
-        self.confirmed(outcome).await
-    }
-
-    async fn confirmed<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        match outcome {
-            Err(error) => Err(Box::pin(confirm_drop(self.engine.database(), error)).await),
-            good => good,
-        }
+        Ok(session.confirm_drop(outcome).await?)
     }
 }
 
-impl CacheSession {
-    /// For its rights and its settings.
-    pub fn session(&mut self) -> &mut Session {
-        &mut self.session
-    }
-
-    /// Whether the next command needs a new session.
-    pub fn is_outdated(&mut self) -> bool {
-        let (node, here) = (self.session.node(), self.session.engine.database().name());
-        let has_left = self.may_leave && node.known_cache_database().is_some_and(|now| now != here);
-        has_left || self.session.is_dropped()
-    }
-
-    /// Bounds each wait for the write lock or for a leader from now on. Zero is no bound.
-    #[inline]
-    pub fn limit_wait(&mut self, limit: Duration) {
-        self.session.engine.settings.lock_timeout = limit;
-    }
-
-    /// Stops a long command whose client has gone.
-    pub fn watch(&mut self, hangup: Hangup) {
-        self.session.watch(hangup);
-    }
-
-    /// Every wait on the client's socket goes through here.
-    pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
-        self.session.wait_for_client(future).await
-    }
-
-    /// Fails as a write would, if the user may not.
-    pub async fn check_may_write(&mut self) -> Result<()> {
-        if self.session.check_may_write().is_ok() {
-            return Ok(());
-        }
-        // This node may have yet to hear of the right.
-        if self.session.is_stale() {
-            Box::pin(self.session.pass_barrier_briefly()).await;
-        }
-        self.session.check_may_write()
-    }
-
-    /// Runs `batch` as one transaction, on the leader if need be. The outcome, good or bad, waits for
-    /// [`Self::take_receipt`].
-    pub async fn run(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
-        self.session.meter.begin(monitor::WorkKind::Cache);
-        let outcome = self.run_anywhere(batch).await;
-        self.session.meter.end_with(&outcome);
-        self.count_commands(outcome.as_ref().map_or(0, |outcome| outcome.replies.len()));
-        outcome
-    }
-
-    #[inline]
-    fn count_commands(&self, count: usize) {
-        self.session.node().monitor.count_cache_commands(count);
-    }
-
-    /// Otherwise the nodes of a cluster would each keep a cache of their own.
-    async fn check_still_here(&mut self) -> Result<()> {
-        let (node, here) = (self.session.node(), self.session.engine.database().name());
-        match node.cache_database().await? {
-            now if now == here => Ok(()),
-            now => Err(Error::new(
-                ErrorKind::UnknownDatabase,
-                format!("the cache is now in database \"{now}\"; send the command again"),
-            )),
-        }
-    }
-
-    async fn run_anywhere(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
-        if self.may_leave {
-            self.check_still_here().await?;
-        }
-        if !batch.needs_leader() {
-            self.session.find_home()?;
-            let outcome = self.session.run_cache_here(batch).await;
-            if let Some(outcome) = self.session.unless_left(outcome)? {
-                return Ok(outcome);
-            }
-        }
-        match self.session.on_leader(Call::Cache(batch.clone())).await? {
-            Answer::Cache(outcome) => Ok(outcome),
-            _ => Err(mismatch()),
-        }
-    }
-
-    /// Replies since the last call must stay in the server until this is durable.
-    pub fn take_receipt(&mut self) -> Option<Receipt> {
-        self.session.take_receipt()
-    }
-
-    /// Shows `answer` a string's value, if this core has a copy of it. Call it only when all of the
-    /// session's receipts have been waited for.
-    #[inline]
-    pub fn get_copy<T>(
-        &mut self,
-        name: (u8, &[u8]),
-        answer: impl FnOnce(Option<&[u8]>) -> T,
-    ) -> Option<T> {
-        if self.session.is_stale() || self.session.check_rights().is_err() {
-            return None;
-        }
-        let (cache, lane, engine) = self.session.cache();
-        let copy = cache.get_copy((lane, engine.database().commit_number()), name, answer);
-        copy.inspect(|_| self.count_commands(1))
-    }
-
-    /// Reads a string by its database and key, and leaves a copy for [`Self::get_copy`]. Call it only when
-    /// that may be called.
-    pub async fn get(&mut self, name: (u8, &[u8])) -> Result<Reply> {
-        if self.may_leave {
-            self.check_still_here().await?;
-        }
-        self.session.find_home()?;
-        let reply = self.get_here(name).await;
-        if let Some(reply) = self.session.unless_left(reply)? {
-            return Ok(reply);
-        }
-        let get = Batch::of(
-            name.0,
-            Command::OnKey(Bytes::copy_from_slice(name.1), KeyAction::Get),
-        );
-        Box::pin(self.run(&get.into()))
-            .await?
-            .replies
-            .pop()
-            .ok_or_else(mismatch)
-    }
-
-    async fn get_here(&mut self, name: (u8, &[u8])) -> Result<Reply> {
-        let was_stale = self.session.is_stale();
-        self.session.before_read().await?;
-        self.session.check_rights()?;
-        let copy = |value: Option<&[u8]>| value.map(Bytes::copy_from_slice).into();
-        if was_stale && let Some(reply) = self.get_copy(name, copy) {
-            return Ok(reply);
-        }
-        let (cache, lane, engine) = self.session.cache();
-        let reply = cache.get(engine, lane, name).await;
-        self.count_commands(1);
-        self.session.confirmed(reply).await
-    }
-
-    /// Whether a key of this name, with a value of this length, may be stored.
-    pub fn check_size(&mut self, name: &[u8], length: usize) -> std::result::Result<(), Refusal> {
-        self.session.cache().0.check_size(name, length)
-    }
+/// One client's session on the cache.
+pub struct CacheSession {
+    session: Session,
+    service: Arc<CacheService>,
+    /// The cache is in the session's database only for as long as its tables are.
+    needs_tables: bool,
 }
 
 impl AsRef<Session> for CacheSession {
@@ -345,4 +197,134 @@ impl AsMut<Session> for CacheSession {
     fn as_mut(&mut self) -> &mut Session {
         &mut self.session
     }
+}
+
+impl CacheSession {
+    /// Whether the next command needs a new session, because the cache is now in another database.
+    pub fn is_outdated(&mut self) -> bool {
+        let known = || self.service.location.known();
+        let has_moved =
+            self.needs_tables && known().is_some_and(|now| now != self.session.database());
+        has_moved || self.session.is_dropped()
+    }
+
+    /// Bounds each wait for the write lock or for a leader from now on. Zero is no bound.
+    #[inline]
+    pub fn limit_wait(&mut self, limit: Duration) {
+        self.session.local().engine_mut().settings.lock_timeout = limit;
+    }
+
+    /// Fails as a write would, if the user may not write.
+    pub async fn check_may_write(&mut self) -> Result<()> {
+        let local = self.session.local();
+        if local.check_may_write().is_err() {
+            local.before_write().await?;
+        }
+        local.check_may_write()
+    }
+
+    /// Checks whether a key of this name, with a value of this length, may be stored.
+    pub fn check_size(&mut self, name: &[u8], length: usize) -> std::result::Result<(), Refusal> {
+        let (cache, _) = self.service.cache_of(self.session.local());
+        cache.keys().check_size(name, length)
+    }
+
+    /// Runs `batch` as one transaction, on the leader if need be. The result, good or bad, must wait for
+    /// [`Session::take_receipt`].
+    pub async fn run(&mut self, batch: &Batch) -> Result<Outcome> {
+        self.session.local().meter().begin(WorkKind::Cache);
+        let outcome = self.run_unmetered(batch).await;
+        self.session.local().meter().end_with(&outcome);
+        self.count_commands(outcome.as_ref().map_or(0, |outcome| outcome.replies.len()));
+        outcome
+    }
+
+    async fn run_unmetered(&mut self, batch: &Batch) -> Result<Outcome> {
+        if self.needs_tables {
+            self.check_location().await?;
+        }
+        let work = RunBatch {
+            batch: Cow::Borrowed(batch),
+            needs_tables: self.needs_tables,
+        };
+        if let Some(outcome) = self.session.call(&*self.service, &work).await? {
+            return Ok(outcome);
+        }
+        self.service.location.forget();
+        Err(cache_moved(self.service.location.find().await?))
+    }
+
+    async fn check_location(&mut self) -> Result<()> {
+        match self.service.location.find().await? {
+            now if now == self.session.database() => Ok(()),
+            now => Err(cache_moved(now)),
+        }
+    }
+
+    #[inline]
+    fn count_commands(&mut self, count: usize) {
+        let monitor = &self.session.local().components().monitor;
+        monitor.count_cache_commands(count);
+    }
+
+    /// Passes a string's value to `answer`, if this event loop has a current copy of it in memory. Call it only
+    /// when all of the session's receipts have been waited for.
+    #[inline]
+    pub fn get_copy<T>(
+        &mut self,
+        name: (u8, &[u8]),
+        answer: impl FnOnce(Option<&[u8]>) -> T,
+    ) -> Option<T> {
+        let local = self.session.local();
+        if local.needs_barrier() || local.check_rights().is_err() {
+            return None;
+        }
+        let (cache, engine) = self.service.cache_of(local);
+        let snapshot = (engine.loop_index(), engine.database().commit_number());
+        let copy = cache.keys().get_copy(snapshot, name, answer);
+        copy.inspect(|_| self.count_commands(1))
+    }
+
+    /// Reads a string by its numbered database and key, and leaves a copy for [`Self::get_copy`]. Call it only when
+    /// that may be called.
+    pub async fn get(&mut self, name: (u8, &[u8])) -> Result<Reply> {
+        if self.needs_tables {
+            self.check_location().await?;
+        }
+        self.session.follow_database()?;
+        match self.get_here(name).await {
+            Ok(Some(reply)) => return Ok(reply),
+            Err(AttemptError::Failed(error)) => return Err(error),
+            Ok(None) | Err(AttemptError::NotHere(_)) => {}
+        }
+        let key = Bytes::copy_from_slice(name.1);
+        let get = Batch::of(name.0, Command::OnKey(key, KeyAction::Get));
+        let mut outcome = Box::pin(self.run(&get)).await?;
+        Ok(outcome.replies.pop().expect("each command has a reply"))
+    }
+
+    /// Gives `None` if the cache has left the session's database.
+    async fn get_here(&mut self, name: (u8, &[u8])) -> Attempt<Option<Reply>> {
+        let local = self.session.local();
+        let could_not_use_copy = local.needs_barrier();
+        local.before_read().await?;
+        local.check_rights()?;
+        let copy = |value: Option<&[u8]>| value.map(Bytes::copy_from_slice).into();
+        if could_not_use_copy && let Some(reply) = self.get_copy(name, copy) {
+            return Ok(Some(reply));
+        }
+        let (cache, engine) = self.service.cache_of(self.session.local());
+        if self.needs_tables && !Box::pin(cache.has_tables(engine)).await? {
+            return Ok(None);
+        }
+        let loop_index = engine.loop_index();
+        let reply = cache.keys().get(engine, loop_index, name).await;
+        self.count_commands(1);
+        Ok(Some(self.session.local().confirm_drop(reply).await?))
+    }
+}
+
+fn cache_moved(database: &str) -> Error {
+    let message = format!("the cache is now in database \"{database}\"; send the command again");
+    Error::new(ErrorKind::UnknownDatabase, message)
 }

@@ -1,181 +1,254 @@
-//! The job queue as protocols reach it: with the user's rights, on the right node, and with workers that wait.
+//! The job queue as the protocols see it: with a user's rights, on the right node, and with workers that wait.
+//! [`dolerite_services::jobs`] has the commands themselves, and the table has all of the queue's state.
+//!
+//! Workers that want the same jobs wait in one queue, and only the first is awake. It searches this node's copy,
+//! and then sleeps until a commit changes a page that the search read, or until the next job is due. So a new job
+//! wakes one worker for each selector on each node, and a commit to another table wakes none. A node that has no
+//! copy has the leader do the waiting.
 
-mod commits;
-mod waiting;
+mod page_watch;
+mod wait_queue;
+mod work;
 
+use std::borrow::Cow;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolerite_services::jobs::lacks_table;
+use dolerite_engine::{self as engine, Advice, Error, ErrorKind, Statement};
+use dolerite_platform::clock;
 pub use dolerite_services::jobs::{
     Child, Command, Ending, Failure, Family, Job, NewJob, Refusal, Reply, Requeue, Result, Retry,
     Selector, Take, Taken, Update, normal_time,
 };
-use futures_timer::Delay;
+use dolerite_services::jobs::{NextJob, lacks_table};
+use dolerite_store::CommitNumber;
+use futures_lite::future::or;
 
-use crate::catalog::confirm_drop;
-use crate::monitor::WorkKind as Kind;
-use crate::routing::{Answer, Call};
-use crate::{
-    Advice, Error, ErrorKind, Identity, Node, Session, Statement, TransactionState, timeout,
-};
-use commits::Commits;
-use waiting::Lines;
+use crate::identity::Identity;
+use crate::monitor::WorkKind;
+use crate::session::{Session, Sessions, TableProvider};
+use wait_queue::WaitQueues;
+use work::{AwaitJob, CreateTable, JobRunner, RunCommand};
 
-/// How often a session that waits for a commit asks the leader, if its node lacks the database.
+/// Jobs are due by the wall clock, which can be set. Timers do not follow that, so no sleep is longer than this.
+const MAX_SLEEP: Duration = Duration::from_secs(30);
+/// A job can be due here and not on the leader, whose clock may be behind, or which may have seen a take that is
+/// then lost. Neither case ends with a commit, so the worker tries again after this long.
+const DISAGREEMENT_SLEEP: Duration = Duration::from_millis(50);
+/// How often a session that waits for a commit asks the leader, if its node has no copy of the database.
 const COMMIT_POLL_INTERVAL: Duration = Duration::from_millis(20);
-const LONGEST_COMMIT_WAIT: Duration = Duration::from_secs(1);
+/// How often a session that waits for a commit on its own copy checks that the database has not moved.
+const MOVE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const PUT_BACK_ATTEMPTS: usize = 10;
 const PUT_BACK_DELAY: Duration = Duration::from_millis(200);
 
-/// What the leader made of a command. With no reply it has made the table, and must be asked again.
-pub(crate) type Outcome = std::result::Result<Option<Reply>, Refusal>;
-
-/// What a node keeps for the queue. None of it says anything about a job.
-pub(crate) struct Queue {
+pub struct Jobs {
     database: String,
-    commits: Arc<Commits>,
-    lines: Lines,
+    sessions: Arc<Sessions>,
+    runner: Arc<JobRunner>,
+    wait_queues: WaitQueues,
 }
 
-impl Queue {
-    pub fn new(database: &str) -> Self {
-        Self {
-            database: database.to_owned(),
-            commits: Arc::default(),
-            lines: Lines::default(),
-        }
+impl Jobs {
+    pub(crate) fn start(sessions: Arc<Sessions>, database: String) -> Arc<Self> {
+        let runner = Arc::<JobRunner>::default();
+        sessions.server().register::<RunCommand<'_>>(&runner);
+        sessions.server().register::<CreateTable>(&runner);
+        sessions.server().register::<AwaitJob>(&runner);
+        let jobs = Arc::new(Self {
+            database,
+            sessions,
+            runner,
+            wait_queues: WaitQueues::default(),
+        });
+        jobs.sessions
+            .set_table_provider(Arc::<Self>::downgrade(&jobs));
+        jobs
+    }
+
+    pub async fn connect(self: &Arc<Self>, identity: &Identity) -> engine::Result<JobsSession> {
+        Ok(JobsSession {
+            session: self.sessions.connect(identity, &self.database).await?,
+            jobs: self.clone(),
+        })
     }
 }
 
-impl Node {
-    pub(crate) fn jobs_database(&self) -> &str {
-        &self.jobs.database
-    }
+/// A session on the database that holds the jobs. The result of each call, good or bad, must wait for
+/// [`Session::take_receipt`].
+pub struct JobsSession {
+    session: Session,
+    jobs: Arc<Jobs>,
+}
 
-    /// A session on the database that holds the jobs.
-    pub async fn connect_to_jobs(self: &Arc<Self>, identity: &Identity) -> crate::Result<Session> {
-        self.connect(identity, &self.jobs.database).await
+impl AsRef<Session> for JobsSession {
+    fn as_ref(&self) -> &Session {
+        &self.session
     }
 }
 
-impl Session {
-    /// The reply must wait for [`Session::take_receipt`], whatever the result.
-    pub async fn run_jobs(&mut self, command: &Command) -> Result<Reply> {
-        self.meter.begin(Kind::Jobs);
-        let reply = self.run_jobs_anywhere(command).await;
+impl AsMut<Session> for JobsSession {
+    fn as_mut(&mut self) -> &mut Session {
+        &mut self.session
+    }
+}
+
+impl JobsSession {
+    pub async fn run(&mut self, command: &Command) -> Result<Reply> {
+        self.session.local().meter().begin(WorkKind::Jobs);
+        let reply = self.run_unmetered(command).await;
+        let meter = self.session.local().meter();
         if let Err(Failure::Engine(error)) = &reply {
-            self.meter.record_error(error);
+            meter.record_error(error);
         }
-        self.meter.end();
+        meter.end();
         reply
     }
 
-    /// Runs what [`Taken::undo`] gave. It may be repeated, since it passes over jobs that have another lease.
+    async fn run_unmetered(&mut self, command: &Command) -> Result<Reply> {
+        let work = RunCommand(Cow::Borrowed(command));
+        loop {
+            match self.session.call(&*self.jobs.runner, &work).await?? {
+                Some(reply) => return Ok(reply),
+                None => self.session.wait_until_durable().await?,
+            }
+        }
+    }
+
+    /// Gives back jobs whose worker has left, by running what [`Taken::undo`] gave. Repeating that does no harm,
+    /// since it passes over jobs that have another lease.
     pub async fn put_back(&mut self, undo: &Command) {
         // The request's own time may have run out, and its client's leaving must not stop this.
-        self.limit_time(Duration::ZERO);
-        self.engine.control().watch_for(Arc::default());
+        self.session.limit_time(Duration::ZERO);
+        self.session
+            .local()
+            .engine()
+            .control()
+            .watch_hangup(Arc::default());
         for attempts_left in (0..PUT_BACK_ATTEMPTS).rev() {
-            let ran = self.run_jobs(undo).await;
-            let durable = self.take_receipt().unwrap_or_default().durable().await;
-            match (ran, durable) {
-                (Err(Failure::Engine(error)), _) | (_, Err(error)) => {
-                    if attempts_left == 0 || error.advice() == Advice::Fix {
-                        return tracing::warn!("cannot put back jobs whose worker left: {error}");
+            let ran = self.run(undo).await;
+            let error = match (ran, self.session.wait_until_durable().await) {
+                (Err(Failure::Engine(error)), _) | (_, Err(error)) => error,
+                _ => return,
+            };
+            if attempts_left == 0 || error.advice() == Advice::Fix {
+                return tracing::warn!("cannot put back jobs whose worker left: {error}");
+            }
+            clock::sleep(PUT_BACK_DELAY).await;
+        }
+    }
+
+    /// Takes jobs as soon as there are any, or none once `give_up` ends. That never interrupts a take.
+    pub async fn wait_for_jobs(
+        &mut self,
+        take: &Take,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<Taken> {
+        let mut give_up = pin!(give_up);
+        let command = Command::Take(take.clone());
+        let jobs = self.jobs.clone();
+        let waiter = jobs.wait_queues.join(&take.selector);
+        let first = unless(give_up.as_mut(), waiter.become_first());
+        let Some(_first) = self.session.wait_for_client(first).await? else {
+            return Ok(Taken::default());
+        };
+        loop {
+            self.session.follow_database()?;
+            let (next, watch) = if self.session.local().has_copy() {
+                self.jobs
+                    .runner
+                    .find_next(self.session.local(), &take.selector)
+                    .await
+            } else {
+                let work = AwaitJob(take.selector.clone());
+                let is_due = unless(
+                    give_up.as_mut(),
+                    self.session.call(&*self.jobs.runner, &work),
+                );
+                match Box::pin(is_due).await.transpose()? {
+                    Some(true) => (
+                        Ok(NextJob::Due),
+                        self.jobs.runner.watch(self.session.local()),
+                    ),
+                    Some(false) => continue,
+                    None => {
+                        self.session.close_remote_session();
+                        return Ok(Taken::default());
                     }
                 }
-                _ => return,
-            }
-            Delay::new(PUT_BACK_DELAY).await;
-        }
-    }
-
-    /// Whether the client of [`Session::watch`] has closed its side of the connection.
-    pub fn has_hung_up(&self) -> bool {
-        self.engine.control().has_hung_up()
-    }
-
-    async fn run_jobs_anywhere(&mut self, command: &Command) -> Result<Reply> {
-        loop {
-            let outcome = match self.route.is_some() {
-                false => self.run_jobs_here(command).await?,
-                true => match Box::pin(self.on_leader(Call::Jobs(command.clone()))).await? {
-                    Answer::Jobs(outcome) => outcome,
-                    _ => unreachable!("a call has one kind of answer"),
+            };
+            let sleep = match next {
+                Ok(NextJob::Empty) => MAX_SLEEP,
+                Ok(NextJob::NotBefore(wait)) => wait.min(MAX_SLEEP),
+                // A take creates a missing table, and reports any other error.
+                Ok(NextJob::Due) | Err(_) => match self.run(&command).await? {
+                    Reply::Taken(taken) if !taken.jobs.is_empty() => return Ok(taken),
+                    _ => {
+                        // No reply rests on the empty take, so its loss must not fail a later one.
+                        let _ = self.session.wait_until_durable().await;
+                        DISAGREEMENT_SLEEP
+                    }
                 },
             };
-            if let Some(reply) = outcome? {
-                return Ok(reply);
-            }
-            self.take_receipt().unwrap_or_default().durable().await?;
-        }
-    }
-
-    pub(crate) async fn run_jobs_here(&mut self, command: &Command) -> crate::Result<Outcome> {
-        if !command.is_write() {
-            self.before_read().await?;
-        }
-        self.check_rights()?;
-        match dolerite_services::jobs::run(&mut self.engine, command).await {
-            Ok(reply) => Ok(Ok(reply)),
-            Err(Failure::Refused(refusal)) => Ok(Err(refusal)),
-            Err(Failure::Engine(error)) => {
-                Err(Box::pin(confirm_drop(self.engine.database(), error)).await)
+            let change = unless(give_up.as_mut(), clock::timeout(sleep, watch.changed()));
+            if self.session.wait_for_client(change).await?.is_none() {
+                return Ok(Taken::default());
             }
         }
-    }
-
-    /// Makes the table if `statement` has failed to enqueue for want of it, and then the statement may be
-    /// tried again. Otherwise gives `error` back. `before` is the state in which the statement began.
-    #[cold]
-    pub(crate) async fn make_room_for_job(
-        &mut self,
-        statement: &Statement,
-        before: TransactionState,
-        error: Error,
-    ) -> crate::Result<()> {
-        let is_alone = self.state() == TransactionState::Idle;
-        // A forwarded request commits once at most, so this is left to the node that sent it.
-        if !lacks_table(statement, &error)
-            || self.database() != self.node().jobs.database
-            || is_alone && before != TransactionState::Idle
-            || self.is_shadow()
-        {
-            return Err(error);
-        }
-        match self.on_leader(Call::PrepareJobs).await {
-            Ok(_) if is_alone => self.take_receipt().unwrap_or_default().durable().await,
-            Ok(_) => Ok(()),
-            // The table is somebody else's.
-            Err(refusal) if refusal.kind() == ErrorKind::DuplicateObject => Err(error),
-            Err(other) => Err(other),
-        }
-    }
-
-    /// Bounds each statement from now on, as `SET statement_timeout` does.
-    pub fn limit_time(&mut self, limit: Duration) {
-        self.engine.settings.statement_timeout = limit;
     }
 
     /// Waits until [`Session::applied_commit`] has reached `number`.
-    pub async fn wait_for_commit(&mut self, number: u64) -> crate::Result<()> {
+    pub async fn wait_for_commit(&mut self, number: CommitNumber) -> engine::Result<()> {
         loop {
-            self.find_home()?;
-            let watch = self.node().jobs.commits.watch(self.engine.database());
-            if self.has_left() {
-                self.ask_for_commit().await?;
+            self.session.follow_database()?;
+            let watch = self.jobs.runner.watch(self.session.local());
+            let mut interval = MOVE_POLL_INTERVAL;
+            if !self.session.local().has_copy() {
+                interval = COMMIT_POLL_INTERVAL;
+                let placements = self.session.local().components().placements.clone();
+                let database = self.session.local().engine().database().clone();
+                let locate = placements.locate(database.name(), database.database_id());
+                let (_, status) = self.session.wait_for_client(locate).await??;
+                self.session.local().observe_commit(status.commit);
             }
-            if self.applied_commit() >= number {
+            if self.session.applied_commit() >= number {
                 return Ok(());
             }
-            let longest = if self.has_left() {
-                COMMIT_POLL_INTERVAL
-            } else {
-                LONGEST_COMMIT_WAIT
-            };
-            self.wait_for_client(timeout(longest, watch.changed()))
+            self.session
+                .wait_for_client(clock::timeout(interval, watch.changed()))
                 .await?;
         }
     }
+}
+
+/// Lets an application enqueue with `INSERT` before anything else has used the queue.
+impl TableProvider for Jobs {
+    fn provides_for(&self, database: &str, statement: &Statement, error: &Error) -> bool {
+        database == self.database && lacks_table(statement, error)
+    }
+
+    fn create<'a>(
+        &'a self,
+        session: &'a mut Session,
+    ) -> Pin<Box<dyn Future<Output = engine::Result<bool>> + Send + 'a>> {
+        Box::pin(async {
+            match session.call(&*self.runner, &CreateTable).await {
+                Err(error) if error.kind() == ErrorKind::DuplicateObject => Ok(false),
+                created => created.map(|()| true),
+            }
+        })
+    }
+}
+
+/// Gives `None` if `give_up` ends first. That is polled first, so that a worker who has gone is given no job.
+async fn unless<T>(
+    give_up: Pin<&mut impl Future<Output = ()>>,
+    future: impl Future<Output = T>,
+) -> Option<T> {
+    let given_up = async {
+        give_up.await;
+        None
+    };
+    or(given_up, async { Some(future.await) }).await
 }

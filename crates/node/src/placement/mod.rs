@@ -16,7 +16,7 @@ mod tables;
 use std::sync::Arc;
 
 use dolerite_archive::DatabaseRecord;
-use dolerite_cluster::{CopyStatus, Placement, PlacementEpoch, PlacementPhase};
+use dolerite_cluster::{ClusterVersion, CopyStatus, Placement, PlacementEpoch, PlacementPhase};
 use dolerite_engine::{Engine, Result};
 use dolerite_store::{CommitNumber, CopyId, Database, DatabaseId, Ownership};
 use serde::{Deserialize, Serialize};
@@ -211,6 +211,7 @@ struct GetCopyStatus(CopyId);
 impl Request for GetCopyStatus {
     type Response = CopyStatus;
     const TAG: &str = "placement.copy_status";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 
@@ -232,6 +233,7 @@ struct RefreshPlacements;
 impl Request for RefreshPlacements {
     type Response = ();
     const TAG: &str = "placement.refresh";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
     const NEEDS_LEADER: bool = false;
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_cluster::{CopyStatus, CopyTask, Placement, PlacementEpoch};
+use dolerite_cluster::{ClusterVersion, CopyStatus, CopyTask, Placement, PlacementEpoch};
 use dolerite_engine::Result;
 use dolerite_store::{
     Arrival, CopyId, Database, DatabaseId, Departure, Ownership, PageBatch, Receipt, SealedFile,
@@ -165,6 +165,7 @@ struct StageContents(Bytes);
 impl Request for StageContents {
     type Response = ();
     const TAG: &str = "placement.stage_contents";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 
@@ -186,6 +187,7 @@ struct Reconcile {
 impl Request for Reconcile {
     type Response = CopyStatus;
     const TAG: &str = "placement.reconcile";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 
@@ -244,6 +246,7 @@ struct NextPageBatch(CopyId);
 impl Request for NextPageBatch {
     type Response = PageBatch;
     const TAG: &str = "placement.next_page_batch";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 
@@ -271,6 +274,7 @@ struct Depart {
 impl Request for Depart {
     type Response = ();
     const TAG: &str = "placement.depart";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 

@@ -1,176 +1,155 @@
-//! What the node that has the client, the *origin*, and the leader say to each other.
+//! The messages between the origin and a remote session.
 //!
-//! A request is answered by `Declined`, or else by any number of `Rows`, each followed by the origin's
-//! `More`, then `Done`, and then `Settled` if `Done` says so. The result of a long query comes
-//! with its first piece only, and leaves a *tail* that later requests fetch.
+//! ```text
+//! origin                         leader
+//!   Open                 ---->
+//!   RequestHeader, work  ---->
+//!                        <----   Rows                  any number of times,
+//!   Signal::MoreRows     ---->                         each answered like this
+//!                        <----   Done, the response
+//!                        <----   Durable               if Done says that it follows
+//! ```
+//!
+//! The leader may instead decline a request. It has then done nothing, and holds no transaction.
 
-use std::sync::Arc;
-
-use dolerite_engine::{Handoff, SessionState, Settings};
-use dolerite_store::RequestId;
+use dolerite_cluster::ClusterVersion;
+use dolerite_engine::{
+    Error, ErrorKind, Handoff, Result, SessionState, Settings, TransactionState, Values,
+};
+use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex, RequestId, Term};
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Call};
-use crate::{
-    Column, Description, Identity, Result, Scope, Statement, TransactionState, Values, Verb,
-};
+use super::sql::CursorId;
+use crate::identity::Identity;
+use crate::rpc::{Request, Retry};
 
-/// Goes to the leader with the number of the shadow that it is for. The origin lends its work as `W`.
+/// Opens a remote session, which lasts until the stream closes.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Message<W = Work> {
-    Request(Box<Request<W>>),
-    More,
-    /// Answered by `Settled` alone.
-    Rollback,
-    /// The rest of a result is not wanted.
-    DropTail(u64),
-    Cancel,
-    HangUp,
-    /// The client is not silent, although it has sent no whole statement.
-    Touch,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Opening {
+pub(super) struct Open {
     pub identity: Identity,
     pub database: String,
-    /// The shard, and the database's id there.
-    pub home: (u32, u64),
-    /// It only takes commands for shard 0, and the id is the database's lineage.
-    pub is_delegate: bool,
-    /// The origin has no copy, so every query comes here.
-    pub takes_reads: bool,
+    pub database_id: DatabaseId,
+    pub destination: Destination,
+    /// The origin has no copy of the database, so every query comes to the leader.
+    pub serves_reads: bool,
 }
 
+impl Open {
+    pub const TAG: &str = "session.open";
+}
+
+/// Where a session's forwarded work goes.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Destination {
+    pub shard: u32,
+    /// The shard's copy of the database. A session that only changes users or databases needs none.
+    pub copy: Option<CopyId>,
+}
+
+/// Precedes each piece of work, and carries the session's state, of which the origin keeps the master copy.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Request<W = Work> {
-    /// In which the origin takes the other node to lead.
-    pub term: u64,
+pub(super) struct RequestHeader {
+    /// The term in which the origin believes the other node to lead.
+    pub term: Term,
     pub id: Option<RequestId>,
     pub settings: Settings,
     pub session_state: SessionState,
+    /// A transaction that began on the origin, and that the leader is to continue.
     pub handoff: Option<Handoff>,
-    pub work: W,
 }
 
+/// A message to a remote session that is not a piece of work.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Work {
-    Execute {
-        statement: Statement,
-        parameters: Values,
-        scope: Scope,
-    },
-    Fetch {
-        tail: u64,
-    },
-    Describe(Statement),
-    Peek {
-        sql: String,
-        parameters: Values,
-    },
-    Call(Call),
+pub(super) enum Signal {
+    MoreRows,
+    /// The leader answers this with [`Reply::Durable`] alone.
+    Rollback,
+    CloseCursor(CursorId),
+    Cancel,
+    /// The client has closed its connection.
+    Hangup,
+    /// The client is still sending or reading, although it has sent no whole statement.
+    KeepAlive,
 }
 
-impl Work {
-    pub fn verb(&self) -> Option<Verb> {
-        match self {
-            Self::Execute { statement, .. } => Some(statement.verb()),
-            Self::Call(Call::CommitBatch) => Some(Verb::Commit),
-            _ => None,
-        }
-    }
-
-    /// Whether it spends its time asleep and carries no client's SQL, so that a node's death is not its doing.
-    pub fn only_waits(&self) -> bool {
-        matches!(self, Self::Call(Call::AwaitJobs(_)))
-    }
-
-    pub fn may_commit(&self, state: TransactionState) -> bool {
-        match self {
-            Self::Call(Call::Cache(batch)) => batch.writes(),
-            Self::Fetch { .. } | Self::Describe(_) | Self::Peek { .. } => false,
-            Self::Call(Call::Jobs(command)) => command.is_write(),
-            Self::Call(Call::AwaitJobs(_)) => false,
-            Self::Call(Call::PrepareJobs) => state == TransactionState::Idle,
-            Self::Call(_) => true,
-            Self::Execute {
-                statement, scope, ..
-            } => match statement.verb() {
-                Verb::Commit | Verb::Release => true,
-                Verb::Begin | Verb::Savepoint => false,
-
-                _ if state != TransactionState::Idle => false,
-                _ => *scope == Scope::Alone || statement.runs_alone(),
-            },
-        }
-    }
+impl Signal {
+    pub const TAG: &str = "session.signal";
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    Rows(Piece),
+    Rows(RowBatch),
+    /// The work's response, or its error, follows in the same message.
     Done(Box<Done>),
-    /// With the commit that has all that the request wrote or saw.
-    Settled(Result<u64>),
+    /// All that the request wrote or saw is durable, and is included in this commit.
+    Durable(Result<CommitNumber>),
 }
 
-/// Whole rows, one value after another.
+/// Holds whole rows of `width` values each.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Piece {
+pub(super) struct RowBatch {
     pub width: usize,
     pub values: Values,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Done {
-    pub outcome: Result<Product>,
-    pub last_rows: Piece,
+    pub last_rows: RowBatch,
     pub session_state: SessionState,
-    pub standing: Standing,
-    /// The newest durable commit.
-    pub commit: u64,
-    /// Who the session is now, if that has changed.
+    pub status: TransactionStatus,
+    pub durable_commit: CommitNumber,
+    /// The session's new identity, if the work has changed it by creating the server's first user.
     pub identity: Option<Identity>,
-    /// `Settled` follows, and the client must hear nothing until then.
-    pub is_unsettled: bool,
+    /// [`Reply::Durable`] follows, and the client must hear nothing until then (invariant 3).
+    pub awaits_durability: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) enum Product {
-    Executed {
-        columns: Arc<[Column]>,
-        changes: u64,
-        tail: Option<u64>,
-    },
-    Fetched {
-        is_last: bool,
-    },
-    Described(Description),
-    Peeked(Vec<Values>),
-    Answered(Answer),
-}
-
-/// What a shadow holds.
+/// Tells the origin what a remote session holds.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Standing {
+pub(super) struct TransactionStatus {
     pub state: TransactionState,
     pub has_savepoints: bool,
     pub has_written: bool,
-    pub has_own_objects: bool,
-    /// The cookie of its schema, if another node's with that cookie is the same.
+    pub has_temp_objects: bool,
+    /// SQLite's schema cookie, if any copy with that cookie has the same schema as the transaction.
     pub schema: Option<u32>,
 }
 
-impl Standing {
-    pub const EMPTY: Self = Self {
+impl TransactionStatus {
+    pub const IDLE: Self = Self {
         state: TransactionState::Idle,
         has_savepoints: false,
         has_written: false,
-        has_own_objects: false,
+        has_temp_objects: false,
         schema: None,
     };
 
     pub fn holds_anything(&self) -> bool {
-        self.state != TransactionState::Idle || self.has_own_objects
+        self.state != TransactionState::Idle || self.has_temp_objects
     }
+}
+
+/// Asks a shard's leader whether a request has committed. The response is `None` while it still might.
+#[derive(Serialize, Deserialize)]
+pub(super) struct GetOutcome {
+    pub id: RequestId,
+    /// An entry that was committed before the request was sent, from which the search of the log can start.
+    pub sent_after: LogIndex,
+}
+
+impl Request for GetOutcome {
+    type Response = Option<bool>;
+    const TAG: &str = "session.get_outcome";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
+    const RETRY: Retry = Retry::Idempotent;
+}
+
+pub(super) fn result_lost() -> Error {
+    let message = "the statement ran on the leader and may have committed, but its result was lost";
+    Error::new(ErrorKind::OutcomeUnknown, message)
+}
+
+pub(super) fn cursor_closed() -> Error {
+    let message = "the result is closed, because its transaction has ended";
+    Error::new(ErrorKind::NoTransaction, message)
 }

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use dolerite_cluster::{Link, NodeId};
+use dolerite_cluster::{ClusterVersion, Link, NodeId};
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_platform::clock;
 use dolerite_store::{Handle, Term};
@@ -20,7 +20,7 @@ use serde::Serialize;
 use super::link::{Endpoint, MessageId, StreamId, TICK, ToClient, ToServer, decode};
 use super::request::{Request, Retry};
 use crate::cluster_view::ClusterView;
-use crate::error::not_leader;
+use crate::error::{cluster_error, not_leader};
 use dolerite_runtime::{Runtime, loop_index};
 
 /// A file travels in chunks of this many bytes.
@@ -91,9 +91,8 @@ impl Pool {
                 clock::sleep(RETRY_DELAY).await;
                 return None;
             };
-            let connection = slot.insert(Arc::default()).clone();
-            let task = connection.run(self.view.clone(), link);
-            self.runtime.spawn(task).detach();
+            let connection = slot.insert(Connection::new(self.view.clone())).clone();
+            self.runtime.spawn(connection.run(link)).detach();
         }
         let connection = slot.clone()?;
         Some(Stream {
@@ -104,8 +103,8 @@ impl Pool {
     }
 }
 
-#[derive(Default)]
 struct Connection {
+    view: Arc<ClusterView>,
     endpoint: Endpoint,
     has_shut_down_cleanly: AtomicBool,
     last_id: AtomicU64,
@@ -130,13 +129,23 @@ impl Inbox {
 }
 
 impl Connection {
+    fn new(view: Arc<ClusterView>) -> Arc<Self> {
+        Arc::new(Self {
+            view,
+            endpoint: Endpoint::default(),
+            has_shut_down_cleanly: AtomicBool::new(false),
+            last_id: AtomicU64::new(0),
+            inboxes: Mutex::default(),
+        })
+    }
+
     fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed)
     }
 
-    async fn run(self: Arc<Self>, view: Arc<ClusterView>, link: Link) {
+    async fn run(self: Arc<Self>, link: Link) {
         let receive = |message| self.receive(&message);
-        let on_tick = || self.expire_deposed(&view);
+        let on_tick = || self.expire_deposed();
         self.endpoint.run(link, receive, on_tick).await;
         self.inboxes.lock().values_mut().for_each(Inbox::wake);
     }
@@ -158,9 +167,9 @@ impl Connection {
     }
 
     /// Ends the waits for replies from a leader that has been replaced, once its grace period is over.
-    fn expire_deposed(&self, view: &ClusterView) {
+    fn expire_deposed(&self) {
         for inbox in self.inboxes.lock().values_mut() {
-            inbox.deposed_for = match inbox.target.is_deposed(view) {
+            inbox.deposed_for = match inbox.target.is_deposed(&self.view) {
                 false => Duration::ZERO,
                 true if self.endpoint.silence() >= DEAD_SILENCE => DEPOSED_GRACE,
                 true => inbox.deposed_for + TICK,
@@ -191,15 +200,29 @@ impl Stream {
     }
 
     /// Whether the other node still leads, and has been heard from recently enough to be sent a request.
-    pub fn is_usable(&self, view: &ClusterView) -> bool {
+    pub fn is_usable(&self) -> bool {
         let endpoint = &self.connection.endpoint;
-        !self.target.is_deposed(view)
+        !self.target.is_deposed(&self.connection.view)
             && !endpoint.is_closed()
             && endpoint.silence() < SUSPECT_SILENCE
     }
 
+    /// Fails unless every node of the cluster understands the messages of `version`.
+    pub fn require(&self, version: ClusterVersion) -> Result<()> {
+        let cluster = self
+            .connection
+            .view
+            .cluster()
+            .expect("only a cluster has streams");
+        cluster
+            .version_gate()
+            .require(&version)
+            .map_err(cluster_error)
+    }
+
     /// Sends `request` once. [`ErrorKind::NotLeader`] means that the whole series may be begun again.
     pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
+        self.require(R::SINCE)?;
         let replies = self.ask(R::TAG, &(self.shard(), request));
         let response = match replies.ok_or_else(not_leader)?.next().await {
             Some(reply) => reply.and_then(|body| decode::<Result<Bytes>>(&body)?.0),

@@ -30,13 +30,13 @@ const IDLE_CAPACITY: usize = 128 << 10;
 const LENGTH_SIZE: usize = size_of::<u64>();
 
 /// Pairs the replies to a message with that message. The client numbers them for each link.
-pub(crate) type MessageId = u64;
+pub(super) type MessageId = u64;
 /// Names a series of messages that the server handles in order. The client numbers them for each link.
 pub(super) type StreamId = u64;
 
 /// The header of a message from the node that dialled.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum ToServer<'a> {
+pub(super) enum ToServer<'a> {
     /// The first message on a stream opens it. A message without an `id` wants no reply.
     Message {
         stream: StreamId,
@@ -48,7 +48,7 @@ pub(crate) enum ToServer<'a> {
 
 /// The header of a message from the node that accepted.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum ToClient {
+pub(super) enum ToClient {
     Reply(MessageId),
     /// The server has not acted on the message, and never will.
     Declined(MessageId, Error),

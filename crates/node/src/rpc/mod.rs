@@ -2,7 +2,8 @@
 //!
 //! This module knows none of the features that use it. To add a request:
 //!
-//! 1. define a type that implements [`Request`], which names its response, its wire tag and its retry rule;
+//! 1. define a type that implements [`Request`], which names its response, its wire tag, the cluster
+//!    version that it needs and its retry rule;
 //! 2. implement [`Handler`] for the component that answers it, and pass that to [`Rpc::register`];
 //! 3. send it with [`Rpc::call`], or with [`Rpc::with_leader`] if it is one of a series.
 //!
@@ -178,7 +179,7 @@ impl Rpc {
         let leader_changes = async { changes.changed().await.ok().and(None) };
         let open = self.pool.open(Target { node, shard, term });
         let stream = open.or(leader_changes).await?;
-        if !stream.is_usable(&self.view) {
+        if !stream.is_usable() {
             clock::sleep(RETRY_DELAY).await;
             return None;
         }
@@ -189,7 +190,7 @@ impl Rpc {
     pub async fn pause(&self, shard: u32) {
         let mut changes = self.view.watch_leadership(shard);
         // With a working leader, the refusal came from a database's move, which ends sooner than an election.
-        let delay = match changes.borrow_and_update().is_reigning {
+        let delay = match changes.borrow_and_update().accepts_writes {
             true => RETRY_DELAY / 10,
             false => RETRY_DELAY,
         };
@@ -239,7 +240,7 @@ impl Rpc {
     /// Passes a shard's read barrier: waits until this node has applied every commit of the shard that was
     /// acknowledged, on any node, before the call.
     pub async fn catch_up_with(&self, local: &LocalShard) -> Result<()> {
-        if let Some(barrier) = local.shard().catch_up() {
+        if let Some(barrier) = local.shard().read_barrier() {
             self.deadline().wait(barrier.durable(), A_LEADER).await??;
         }
         Ok(())
@@ -256,7 +257,7 @@ impl Rpc {
         {
             return false;
         }
-        let Some(barrier) = self.shards.first().shard().catch_up() else {
+        let Some(barrier) = self.shards.first().shard().read_barrier() else {
             return false;
         };
         let passed = clock::timeout(BRIEF_BARRIER_TIMEOUT, barrier.durable()).await;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use dolerite_cluster::ClusterVersion;
 use dolerite_engine::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,6 +16,8 @@ pub(crate) trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// Names the request on the wire, as `component.action`. A changed encoding needs a new tag.
     const TAG: &'static str;
+    /// The first cluster version whose nodes know this tag. The request is not sent before that is in force.
+    const SINCE: ClusterVersion;
     const RETRY: Retry;
     /// Whether a node that does not lead the shard refuses the request.
     const NEEDS_LEADER: bool = true;

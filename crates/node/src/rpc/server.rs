@@ -212,7 +212,7 @@ impl Incoming {
         &self.body
     }
 
-    /// Takes on the duty to reply. Call it before the message has any effect that could last.
+    /// Makes the caller responsible for replying. Call it before the message has any effect that could last.
     pub fn accept(&mut self) -> Responder {
         Responder {
             destination: self.responder.destination.take(),

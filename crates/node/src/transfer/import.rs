@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_cluster::Placement;
+use dolerite_cluster::{ClusterVersion, Placement};
 use dolerite_engine::{Engine, Error, ErrorKind, Result, inspect};
 use dolerite_store::{Database, SealedFile, Shard, StagedFile};
 use serde::{Deserialize, Serialize};
@@ -201,6 +201,7 @@ impl StartImport {
 impl Request for StartImport {
     type Response = ();
     const TAG: &str = "transfer.start_import";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 
@@ -218,6 +219,7 @@ struct ContinueImport(Bytes);
 impl Request for ContinueImport {
     type Response = ();
     const TAG: &str = "transfer.continue_import";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 
@@ -234,6 +236,7 @@ struct FinishImport;
 impl Request for FinishImport {
     type Response = ();
     const TAG: &str = "transfer.finish_import";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::AtMostOnce;
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dolerite_archive::Point;
-use dolerite_cluster::Placement;
+use dolerite_cluster::{ClusterVersion, Placement};
 use dolerite_engine::{Error, ErrorKind, Result, Session, inspect};
 use dolerite_store::{CopyId, Database, Handle, PinnedExport, SealedFile, StagedFile};
 use serde::{Deserialize, Serialize};
@@ -304,6 +304,7 @@ struct Chunk {
 impl Request for ReadCopy {
     type Response = Chunk;
     const TAG: &str = "transfer.read_copy";
+    const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
 }
 

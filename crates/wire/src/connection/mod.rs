@@ -178,7 +178,7 @@ impl<P: Protocol, T> Connection<P, T> {
     pub async fn open_cache(&mut self) -> Result<&mut Guarded<CacheSession>, Error> {
         if self.sessions.cache.is_none() {
             let identity = self.logged_in_identity()?;
-            let session = Box::pin(self.node.open_cache(identity)).await?;
+            let session = Box::pin(self.node.cache().open(identity)).await?;
             self.sessions.cache = Some(self.guard(session));
         }
         Ok(self.sessions.cache.as_mut().expect("it is open"))
@@ -332,7 +332,7 @@ impl<P: Protocol<Session = JobsSession>, T> Connection<P, T> {
         self.sessions.main.take_if(Guarded::is_dropped);
         if self.sessions.main.is_none() {
             let identity = self.logged_in_identity()?;
-            let session = Box::pin(self.node.connect_to_jobs(identity)).await?;
+            let session = Box::pin(self.node.jobs().connect(identity)).await?;
             self.sessions.main = Some(self.guard(session));
         }
         Ok(self.session())

@@ -8,13 +8,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use dolerite_node::cache::{self, Batch, CacheSession, Outcome};
+pub use dolerite_node::jobs::JobsSession;
 use dolerite_node::jobs::{self, Take, Taken};
 use dolerite_node::{
     Completion, Cursor, Description, Error, Hangup, Receipt, Result, Row, Scope, Session,
     Statement, Values,
 };
-
-pub type JobsSession = Session;
 
 /// A [`Session`], or a session of a service that is built on one.
 pub trait SessionKind: AsRef<Session> + AsMut<Session> + Send {}
@@ -41,7 +40,7 @@ impl<S: SessionKind> Deref for Guarded<S> {
 impl<S: SessionKind> Guarded<S> {
     pub(super) fn new(mut session: S, hangup: &Hangup, is_detached: bool) -> Self {
         match is_detached {
-            true => session.as_ref().set_origin(hangup.origin),
+            true => session.as_mut().set_origin(hangup.origin),
             false => session.as_mut().watch(hangup.clone()),
         }
         Self {
@@ -103,12 +102,11 @@ impl<S: SessionKind> Guarded<S> {
     }
 
     pub async fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        self.for_call().as_mut().before_peek().await?;
-        self.peek_local(sql, parameters)
+        self.for_call().as_mut().peek(sql, parameters).await
     }
 
-    pub fn peek_local(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        self.inner().peek(sql, parameters)
+    pub fn peek_local(&mut self, sql: &str, parameters: &Values) -> Result<Option<Vec<Values>>> {
+        self.inner().peek_local(sql, parameters)
     }
 
     #[inline]
@@ -118,6 +116,7 @@ impl<S: SessionKind> Guarded<S> {
 
     #[inline]
     pub async fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
+        self.inner().fetch(cursor).await;
         self.inner().next_row(cursor)
     }
 
@@ -151,7 +150,7 @@ impl<S: SessionKind> Guarded<S> {
     }
 
     pub fn report_row_ids(&mut self) {
-        self.inner().tell_row_ids();
+        self.inner().report_row_ids();
     }
 
     pub fn is_dropped(&mut self) -> bool {
@@ -164,7 +163,7 @@ impl Guarded<JobsSession> {
         &mut self,
         command: &jobs::Command,
     ) -> impl Future<Output = jobs::Result<jobs::Reply>> {
-        self.for_call().run_jobs(command)
+        self.for_call().run(command)
     }
 
     pub async fn put_back(&mut self, undo: &jobs::Command) {
@@ -180,7 +179,7 @@ impl Guarded<JobsSession> {
     }
 
     pub async fn wait_for_commit(&mut self, number: u64) -> Result<()> {
-        self.for_call().wait_for_commit(number).await
+        self.for_call().wait_for_commit(number.into()).await
     }
 }
 
@@ -230,7 +229,7 @@ impl ParkedSession {
     }
 
     pub(super) fn resume(mut self) -> Session {
-        self.0.note_request();
+        self.0.begin_request();
         ignore_idle_rollback(&mut self.0);
         self.0
     }
@@ -276,8 +275,8 @@ impl<S: SessionKind> Sessions<S> {
         let main = self.main.as_mut().map(Guarded::inner);
         let cache = self.cache.as_mut().map(Guarded::inner);
         for session in main.into_iter().chain(cache) {
-            session.note_request();
-            session.forget_cancel();
+            session.begin_request();
+            session.clear_cancel();
         }
     }
 

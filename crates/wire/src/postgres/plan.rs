@@ -332,7 +332,7 @@ async fn build_sql(
             .describe(only)
             .await
             .map_err(|error| sql.error(error))?;
-        let inferred = typing::infer(session, relations, &rewritten, &description);
+        let inferred = typing::infer(session, relations, &rewritten, &description).await;
         let types = inferred.columns;
         parameters = inferred.parameters;
         if matches!(sql.tag.as_str(), "CREATE USER" | "ALTER USER") {

@@ -26,7 +26,7 @@ use crate::connection::Guarded;
 use evidence::{Evidence, Strength, Type, Typed};
 pub use pg_type::PgType;
 pub use schema::Relations;
-use schema::Schema;
+use schema::{Schema, SessionSchema};
 use walk::Walk;
 
 /// The bytes of SQL past which a tree would cost more than its types are worth.
@@ -39,20 +39,28 @@ pub struct Inferred {
     pub columns: Vec<Option<PgType>>,
 }
 
-pub fn infer(
+pub async fn infer(
     session: &mut Guarded,
     relations: &mut Relations,
     rewritten: &Rewritten,
     description: &Description,
 ) -> Inferred {
     relations.refresh(description.schema);
-    infer_from(
-        session,
-        relations,
-        rewritten,
-        description.parameters.len(),
-        &description.columns,
-    )
+    let mut schema = SessionSchema::new(session);
+    let parameter_count = description.parameters.len();
+    loop {
+        let inferred = infer_from(
+            &mut schema,
+            relations,
+            rewritten,
+            parameter_count,
+            &description.columns,
+        );
+        if !schema.is_incomplete() {
+            return inferred;
+        }
+        Box::pin(schema.fetch_missing()).await;
+    }
 }
 
 fn infer_from(

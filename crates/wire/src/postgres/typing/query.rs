@@ -301,7 +301,9 @@ impl Walk<'_> {
             Definition::Table(fields) => fields.into(),
             Definition::View { home, sql } => self.view(home, &sql)?,
         };
-        self.relations.insert(key, fields.clone());
+        if !self.schema.is_incomplete() {
+            self.relations.insert(key, fields.clone());
+        }
         Some(fields)
     }
 

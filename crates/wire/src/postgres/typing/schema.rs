@@ -18,11 +18,55 @@ const REMEMBERED_COLUMNS: usize = 1024;
 pub trait Schema {
     /// The rows of a small query on SQLite's catalog.
     fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>>;
+
+    /// Whether a query has gone unanswered for now, so that what was derived since must not be remembered.
+    fn is_incomplete(&self) -> bool {
+        false
+    }
 }
 
-impl Schema for Guarded {
+/// A session's schema, which may be on another node. Inference cannot wait for the network, so it runs again
+/// each time that the answer to a query has been fetched.
+pub struct SessionSchema<'a> {
+    session: &'a mut Guarded,
+    fetched: Vec<(Query, Option<Vec<Values>>)>,
+    missing: Option<Query>,
+}
+
+type Query = (String, Values);
+
+impl<'a> SessionSchema<'a> {
+    pub fn new(session: &'a mut Guarded) -> Self {
+        Self {
+            session,
+            fetched: Vec::new(),
+            missing: None,
+        }
+    }
+
+    pub async fn fetch_missing(&mut self) {
+        if let Some(query) = self.missing.take() {
+            let rows = self.session.peek(&query.0, &query.1).await;
+            self.fetched.push((query, rows.ok()));
+        }
+    }
+}
+
+impl Schema for SessionSchema<'_> {
     fn rows(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
-        self.peek_local(sql, parameters).ok()
+        let is_same = |query: &Query| query.0 == sql && query.1.iter().eq(parameters.iter());
+        if let Some((_, rows)) = self.fetched.iter().find(|(query, _)| is_same(query)) {
+            return rows.clone();
+        }
+        let rows = self.session.peek_local(sql, parameters).ok()?;
+        if rows.is_none() && self.missing.is_none() {
+            self.missing = Some((sql.to_owned(), parameters.clone()));
+        }
+        rows
+    }
+
+    fn is_incomplete(&self) -> bool {
+        self.missing.is_some()
     }
 }
 

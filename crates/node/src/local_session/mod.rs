@@ -1,0 +1,508 @@
+//! The part of a session that runs on this node: the engine's session, with its user's rights, the server's own
+//! commands and the read barrier in front of it.
+//!
+//! It never forwards anything. Work that another node has to do fails with [`AttemptError::NotHere`]. A
+//! client's [`Session`](crate::session::Session) then routes it to the leader, where another `LocalSession`
+//! runs it.
+
+mod freshness;
+mod rights;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use dolerite_engine::{
+    Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row, Scope, Statement,
+    TransactionState, Values, Verb,
+};
+use dolerite_store::{CommitNumber, Database};
+
+use crate::accounts::Accounts;
+use crate::catalog::confirm_drop;
+use crate::clients::{CancelKey, Clients};
+use crate::cluster_view::ClusterView;
+use crate::commands::settings::SavedSettings;
+use crate::commands::{self, Command, Commands};
+use crate::error::{denied, not_leader};
+use crate::identity::Identity;
+use crate::monitor::{Meter, Monitor};
+use crate::placement::Placements;
+use crate::rpc::Rpc;
+use crate::shards::LocalShard;
+use freshness::{Freshness, has_copy, pass_read_barrier, wait_for_commit};
+use rights::Rights;
+
+/// The components of a node that its sessions use.
+pub(crate) struct Components {
+    pub view: Arc<ClusterView>,
+    pub rpc: Arc<Rpc>,
+    pub clients: Arc<Clients>,
+    pub monitor: Arc<Monitor>,
+    pub placements: Arc<Placements>,
+    pub accounts: Arc<Accounts>,
+    pub commands: Commands,
+}
+
+/// The result of trying work on this node.
+pub(crate) type Attempt<T> = std::result::Result<T, AttemptError>;
+
+pub(crate) enum AttemptError {
+    /// This node has done nothing, because it does not lead the shard or has no copy of the database.
+    NotHere(Error),
+    /// The client gets this error, and no other node is asked.
+    Failed(Error),
+}
+
+impl From<Error> for AttemptError {
+    #[inline]
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotLeader => Self::NotHere(error),
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+impl From<AttemptError> for Error {
+    fn from((AttemptError::NotHere(error) | AttemptError::Failed(error)): AttemptError) -> Self {
+        error
+    }
+}
+
+pub(crate) struct LocalSession {
+    engine: dolerite_engine::Session,
+    identity: Identity,
+    rights: Rights,
+    saved_settings: SavedSettings,
+    /// A single node has none, since it is never behind.
+    freshness: Option<Freshness>,
+    /// A receipt that replies must wait for and that does not come from this engine session.
+    extra_receipt: Option<Receipt>,
+    /// What a service keeps for the session's copy of the database, which spares it a lookup for each call.
+    attachment: Option<Arc<dyn Any + Send + Sync>>,
+    meter: Meter,
+    /// Fields drop in order, so the session stays registered until `engine` has rolled back.
+    registration: Registration,
+}
+
+struct Registration {
+    components: Arc<Components>,
+    key: Option<CancelKey>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.components.clients.remove(key);
+        }
+    }
+}
+
+impl LocalSession {
+    /// Opens a session that can be listed, cancelled and stopped. It does not check the user's rights.
+    pub fn open(
+        components: Arc<Components>,
+        identity: Identity,
+        mut engine: dolerite_engine::Session,
+    ) -> Result<Self> {
+        engine.apply_client_limits();
+        let control = engine.control().clone();
+        let mut session = Self::unregistered(components, identity, engine);
+        let activity = session.meter.activity().clone();
+        let (id, key) = (session.components().clients).add_session(control, activity)?;
+        session.meter.set_session_id(id);
+        session.registration.key = Some(key);
+        Ok(session)
+    }
+
+    fn unregistered(
+        components: Arc<Components>,
+        identity: Identity,
+        mut engine: dolerite_engine::Session,
+    ) -> Self {
+        let database = engine.database().name();
+        Self {
+            meter: Meter::new(components.monitor.clone(), &identity, database),
+            rights: Rights::new(&components.accounts, &identity, &mut engine),
+            engine,
+            identity,
+            saved_settings: SavedSettings::default(),
+            freshness: components.view.is_clustered().then(Freshness::default),
+            extra_receipt: None,
+            attachment: None,
+            registration: Registration {
+                components,
+                key: None,
+            },
+        }
+    }
+
+    /// Makes a session without a copy of the database, which has this one's user and settings and is cancelled
+    /// with it. It runs a command on the leader of shard 0 while this session's own state stays where it is.
+    pub fn delegate(&self) -> Self {
+        let components = self.components().clone();
+        let first = components.view.shards().first().engine();
+        let engine = self.engine.detached_delegate(first);
+        Self::unregistered(components, self.identity.clone(), engine)
+    }
+
+    #[inline]
+    pub fn components(&self) -> &Arc<Components> {
+        &self.registration.components
+    }
+
+    #[inline]
+    pub fn engine(&self) -> &dolerite_engine::Session {
+        &self.engine
+    }
+
+    /// Bypasses the user's rights to read and the read barrier, which the caller must see to.
+    #[inline]
+    pub fn engine_mut(&mut self) -> &mut dolerite_engine::Session {
+        &mut self.engine
+    }
+
+    #[inline]
+    pub fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn set_identity(&mut self, identity: Identity) {
+        self.identity = identity;
+    }
+
+    pub fn cancel_key(&self) -> CancelKey {
+        self.registration.key.expect("a delegate has no client")
+    }
+
+    /// Gives the attachment, which `find` supplies on first use and after a move, with the engine's session.
+    #[inline]
+    pub fn attachment<T: Any + Send + Sync>(
+        &mut self,
+        find: impl FnOnce(&Arc<Database>) -> Arc<T>,
+    ) -> (&T, &mut dolerite_engine::Session) {
+        let attachment = (self.attachment).get_or_insert_with(|| find(self.engine.database()));
+        let attachment = attachment.downcast_ref();
+        (attachment.expect("one service attaches"), &mut self.engine)
+    }
+
+    /// Fails for as long as the user may not use the database.
+    #[inline]
+    pub fn check_rights(&mut self) -> Result<()> {
+        if self.rights.is_outdated(&self.components().accounts) {
+            self.reload_rights();
+        }
+        self.rights.check()
+    }
+
+    fn reload_rights(&mut self) {
+        let accounts = &self.registration.components.accounts;
+        self.rights
+            .reload(accounts, &self.identity, &mut self.engine);
+    }
+
+    pub fn check_may_write(&mut self) -> Result<()> {
+        self.check_rights()?;
+        if self.rights.may_write() {
+            return Ok(());
+        }
+        let name = self.engine.database().name();
+        Err(denied(&format!("write to database \"{name}\"")))
+    }
+
+    /// Checks the rights, and rolls back a transaction that has lost those with which it began.
+    #[inline]
+    pub fn enforce_rights(&mut self) -> Result<()> {
+        let checked = self.check_rights();
+        if !self.rights.take_reduction() || self.engine.state() == TransactionState::Idle {
+            return checked;
+        }
+        self.engine.rollback();
+        let name = self.engine.database().name();
+        let message = format!(
+            "the transaction was rolled back: this user's rights to database \"{name}\" were revoked"
+        );
+        checked.and(Err(Error::new(ErrorKind::PermissionDenied, message)))
+    }
+
+    /// Whether this node has a copy of the database that the session can read.
+    #[inline]
+    pub fn has_copy(&self) -> bool {
+        self.freshness.is_none() || has_copy(&self.engine)
+    }
+
+    /// Continues on another copy of the database, or on none. The engine must [allow] it.
+    ///
+    /// [allow]: dolerite_engine::Session::can_move
+    pub fn move_to(&mut self, copy: Option<(&LocalShard, &Arc<Database>)>) {
+        self.observe_commit(self.applied_commit());
+        self.set_passed_barrier(false);
+        self.attachment = None;
+        let shards = self.registration.components.view.shards();
+        match copy {
+            Some((shard, database)) => self.engine.move_to(shard.engine(), database),
+            None => self.engine.detach(shards.first().engine()),
+        }
+    }
+
+    /// The newest commit that the session would read, or has seen on another node if this one has no copy.
+    pub fn applied_commit(&self) -> CommitNumber {
+        let copy = self.engine.database();
+        let applied = copy.commit_number();
+        // Dropping a copy counts as a commit there, but not in the copy to which the database has moved.
+        let applied = applied.saturating_sub(copy.is_dropped().into());
+        match &self.freshness {
+            Some(freshness) if !self.has_copy() => applied.max(freshness.seen_elsewhere()),
+            _ => applied,
+        }
+    }
+
+    /// Keeps later reads from going back before `commit`, which the session has written or seen elsewhere.
+    pub fn observe_commit(&mut self, commit: CommitNumber) {
+        if let Some(freshness) = &mut self.freshness {
+            freshness.observe(commit);
+        }
+    }
+
+    /// Says whether the read barrier has been passed since the client's latest request arrived.
+    #[inline]
+    pub fn set_passed_barrier(&mut self, has_passed: bool) {
+        if let Some(freshness) = &mut self.freshness {
+            freshness.set_passed_barrier(has_passed);
+        }
+    }
+
+    /// Whether a read would have to pass the read barrier first.
+    #[inline]
+    pub fn needs_barrier(&self) -> bool {
+        (self.freshness.as_ref()).is_some_and(|freshness| freshness.needs_barrier(&self.engine))
+    }
+
+    /// Fails once the node has halted, after which it may serve nothing.
+    #[inline]
+    pub fn check_node_is_running(&self) -> Result<()> {
+        Ok(self.components().view.first_shard().check_running()?)
+    }
+
+    /// Waits until a snapshot taken here would be as new as the session's settings ask.
+    #[inline]
+    pub async fn before_read(&mut self) -> Attempt<()> {
+        if self.freshness.is_none() {
+            return Ok(());
+        }
+        // A timeout has the kind `NotLeader` too, but asking the leader would only make the client wait twice.
+        self.catch_up()
+            .await
+            .map_err(|error| match self.has_copy() {
+                true => AttemptError::Failed(error),
+                false => error.into(),
+            })
+    }
+
+    #[inline]
+    async fn catch_up(&mut self) -> Result<()> {
+        self.check_node_is_running()?;
+        self.engine.database().check_ownership()?;
+        if self.needs_barrier() {
+            let shard = self.engine.shard().clone();
+            pass_read_barrier(&mut self.engine, &shard).await?;
+            self.components().accounts.follow()?;
+            self.set_passed_barrier(true);
+            if shard.number() != 0 && self.check_rights().is_err() {
+                // The grant may be in shard 0's log, which this barrier does not cover.
+                Box::pin(self.try_catch_up_with_first_shard()).await;
+            }
+        }
+        let seen = self.freshness.as_ref().map(Freshness::seen_elsewhere);
+        let oldest = seen
+            .unwrap_or_default()
+            .max(self.engine.settings.min_commit_number);
+        if oldest > CommitNumber::default() && self.engine.database().commit_number() < oldest {
+            Box::pin(wait_for_commit(&mut self.engine, oldest)).await?;
+        }
+        Ok(self.engine.database().check_ownership()?)
+    }
+
+    /// Brings the user's rights up to date for work that does not pass the read barrier.
+    #[inline]
+    pub async fn before_write(&mut self) -> Result<()> {
+        if self.freshness.is_none() {
+            return Ok(());
+        }
+        if !self.rights.may_write() && self.needs_barrier() {
+            // A grant that this node has yet to apply must not be denied.
+            Box::pin(self.try_catch_up_with_first_shard()).await;
+        } else if self.engine.shard().leader_term().is_some() {
+            self.components().accounts.follow()?;
+        }
+        self.notice_drop();
+        Ok(())
+    }
+
+    /// Makes the next check of the rights fail if another node has dropped the open transaction's database.
+    #[inline]
+    pub fn notice_drop(&mut self) {
+        if self.engine.state() != TransactionState::Idle && self.engine.database().is_dropped() {
+            self.reload_rights();
+        }
+    }
+
+    /// Passes the read barrier of shard 0, which has the accounts and the list of databases.
+    pub async fn catch_up_with_first_shard(&mut self) -> Result<()> {
+        let first = self.components().view.first_shard().clone();
+        pass_read_barrier(&mut self.engine, &first).await?;
+        self.components().accounts.follow()
+    }
+
+    /// Passes the read barrier of shard 0 if that is quick, and otherwise goes by what this node has.
+    pub async fn try_catch_up_with_first_shard(&mut self) {
+        let catch_up = self.registration.components.accounts.catch_up_briefly();
+        if self.engine.wait_uninterruptibly(catch_up).await && self.engine.shard().number() == 0 {
+            self.set_passed_barrier(true);
+        }
+    }
+
+    /// Fails unless this node leads the shard of the session's copy.
+    pub fn check_is_leader(&self) -> Result<()> {
+        self.engine.database().check_ownership()?;
+        let term = self.engine.shard().leader_term();
+        term.map(drop).ok_or_else(not_leader)
+    }
+
+    #[inline]
+    pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
+        self.check_rights()?;
+        if let Some(command) = Command::parse(statement)? {
+            return Ok(command.description(&self.components().commands));
+        }
+        let described = self.engine.describe(statement).await;
+        self.confirm_drop(described).await
+    }
+
+    pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        self.check_rights()?;
+        self.engine.peek(sql, parameters)
+    }
+
+    /// The caller must have committed an implicit transaction that the statement [ends](commands::ends_batch).
+    #[inline]
+    pub async fn execute(
+        &mut self,
+        statement: &Statement,
+        parameters: &Values,
+        scope: Scope,
+    ) -> Result<Cursor> {
+        if statement.verb() != Verb::Rollback {
+            self.enforce_rights()?;
+        }
+        if let Some(command) = Command::parse(statement)? {
+            return Box::pin(self.run_command(command, parameters)).await;
+        }
+        let started = self.engine.execute(statement, parameters, scope).await;
+        self.confirm_drop(started).await
+    }
+
+    async fn run_command(&mut self, command: Command, parameters: &Values) -> Result<Cursor> {
+        self.engine.check_not_aborted()?;
+        if command.begins_in_past() {
+            self.engine.check_may_begin()?;
+        }
+        let commands = &self.registration.components.commands;
+        let description = command.description(commands);
+        let context = commands::Context {
+            commands,
+            engine: &mut self.engine,
+            identity: &mut self.identity,
+            session_id: self.meter.session_id(),
+            saved_settings: &mut self.saved_settings,
+        };
+        let rows = command.run(context, parameters).await?;
+        self.engine.reply(description, rows)
+    }
+
+    /// Holds back an error that reveals a drop of the database until that drop is durable.
+    #[inline]
+    pub async fn confirm_drop<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        match outcome {
+            Err(error) => Err(Box::pin(confirm_drop(self.engine.database(), error)).await),
+            success => success,
+        }
+    }
+
+    /// Fails if the open transaction has lost its rights.
+    #[inline]
+    pub fn check_may_fetch(&mut self) -> Result<()> {
+        match self.engine.state() {
+            // The statement may have committed, and an error would deny that.
+            TransactionState::Idle => Ok(()),
+            _ => self.enforce_rights(),
+        }
+    }
+
+    #[inline]
+    pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
+        self.check_may_fetch()?;
+        let row = self.engine.next_row(cursor);
+        row.inspect_err(|error| self.meter.record_error(error))
+    }
+
+    #[inline]
+    pub fn finish(&mut self, cursor: Cursor) -> Completion {
+        self.meter.cursor_closed(&cursor);
+        self.engine.finish(cursor)
+    }
+
+    #[inline]
+    pub fn commit_batch(&mut self) -> Result<()> {
+        if self.engine.state() != TransactionState::Batch {
+            return Ok(());
+        }
+        self.enforce_rights()?;
+        self.engine.commit_batch().inspect_err(|error| {
+            // The error reveals a drop of the database, which may not be durable yet.
+            if error.kind() == ErrorKind::UnknownDatabase {
+                self.extra_receipt = self.engine.database().tip_receipt().map(Receipt::from);
+            }
+        })
+    }
+
+    /// Gives what the session's settings go back to, with the settings that are in force.
+    #[inline]
+    pub fn settings(&mut self) -> (&mut SavedSettings, &mut dolerite_engine::Settings) {
+        (&mut self.saved_settings, &mut self.engine.settings)
+    }
+
+    /// Makes the next replies wait for `receipt`, which covers work that was done for this session elsewhere.
+    pub fn hold_replies_for(&mut self, receipt: Receipt) {
+        self.extra_receipt = Some(receipt);
+    }
+
+    #[inline]
+    pub fn take_receipt(&mut self) -> Option<Receipt> {
+        let receipt = (self.engine.take_receipt()).or_else(|| self.extra_receipt.take())?;
+        Some(receipt.until(self.engine.commit_deadline()))
+    }
+
+    /// `state` is that of the session's transaction, which may be on another node.
+    #[inline]
+    pub async fn wait_for_client<T>(
+        &mut self,
+        state: TransactionState,
+        future: impl Future<Output = T>,
+    ) -> Result<T> {
+        self.set_passed_barrier(false);
+        self.meter.pause(state);
+        let output = self.engine.wait_for_client(future).await;
+        self.meter.resume();
+        output
+    }
+
+    pub fn reset(&mut self) {
+        self.saved_settings = SavedSettings::default();
+        self.engine.reset();
+    }
+}

@@ -1,0 +1,148 @@
+//! The origin's handle on a remote session.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use dolerite_engine::{Alarm, Cursor, Error, ErrorKind, Receipt, Result, TransactionState};
+use dolerite_platform::clock;
+
+use super::in_flight::{InFlight, Outcome, Tracker};
+use super::messages::{Destination, Open, Reply, RequestHeader, Signal, TransactionStatus};
+use super::sql::CursorId;
+use super::work::{Commit, Work};
+use crate::local_session::LocalSession;
+use crate::rpc::{Deadline, Rpc, Stream, decode, is_refusal};
+
+/// Dropping the handle closes the remote session, which rolls back.
+pub(super) struct RemoteSession {
+    stream: Stream,
+    destination: Destination,
+    status: TransactionStatus,
+    last_sent: Instant,
+    /// The cursors that have more rows on the leader, by the number of the origin's cursor.
+    cursors: BTreeMap<usize, CursorId>,
+    alarm: Alarm,
+}
+
+impl RemoteSession {
+    /// Does not wait for the leader, which declines the first request if it cannot open the session.
+    pub fn open(stream: Stream, open: &Open) -> Self {
+        stream.notify(Open::TAG, open);
+        Self {
+            stream,
+            destination: open.destination,
+            status: TransactionStatus::IDLE,
+            last_sent: clock::now(),
+            cursors: BTreeMap::new(),
+            alarm: Alarm::default(),
+        }
+    }
+
+    #[inline]
+    pub fn status(&self) -> &TransactionStatus {
+        &self.status
+    }
+
+    /// Whether the session is still on the leader of `destination`, and that node is responsive.
+    pub fn serves(&self, destination: Destination) -> bool {
+        self.destination == destination && self.stream.is_usable()
+    }
+
+    /// A number that differs for each leader of each shard, since their schema versions cannot be compared.
+    pub fn leader_key(&self) -> u64 {
+        u64::from(self.stream.term()) ^ u64::from(self.stream.shard()) << 48
+    }
+
+    /// Sends `work` once, and waits for its outcome. Fails only before anything is sent.
+    pub async fn send<W: Work>(
+        &mut self,
+        local: &mut LocalSession,
+        work: &W,
+        commit: Commit,
+        deadline: Deadline,
+    ) -> Result<Outcome> {
+        self.stream.require(W::SINCE)?;
+        local.engine().control().check()?;
+        let handoff = local.engine_mut().hand_off()?;
+        let view = &local.components().view;
+        let tracker = (commit == Commit::WithRequestId).then(|| Tracker::new(view, &self.stream));
+        let mut settings = local.engine().settings;
+        // If an asynchronous commit were lost, the client could not be told in time.
+        settings.synchronous_commit = true;
+        let header = RequestHeader {
+            term: self.stream.term(),
+            id: tracker.as_ref().map(Tracker::id),
+            settings,
+            session_state: local.engine().session_state(),
+            handoff,
+        };
+        self.last_sent = clock::now();
+        let Some(replies) = self.stream.ask(W::TAG, &(header, work)) else {
+            return Ok(Outcome::NotCommitted);
+        };
+        let may_commit = commit != Commit::Never;
+        let request = InFlight::new(replies, may_commit, deadline, W::ABANDON_AFTER);
+        let outcome = (request.wait(local, &self.stream, &mut self.alarm, tracker.as_ref())).await;
+        if let Outcome::Answered(answer) = &outcome {
+            self.status = answer.done().status;
+        }
+        Ok(outcome)
+    }
+
+    /// Rolls back without waiting. The receipt covers what the transaction has seen.
+    pub fn rollback(&mut self, rpc: &Rpc) -> Receipt {
+        let was_explicit = self.status.state == TransactionState::Explicit;
+        self.status = TransactionStatus {
+            has_temp_objects: self.status.has_temp_objects,
+            ..TransactionStatus::IDLE
+        };
+        let replies = self.stream.ask(Signal::TAG, &Signal::Rollback);
+        let durable = async move {
+            let reply = replies.ok_or_else(transaction_lost)?.next().await;
+            match decode(&reply.ok_or_else(transaction_lost)??)?.0 {
+                Reply::Durable(durable) => durable,
+                _ => Err(transaction_lost()),
+            }
+        };
+        let (receipt, resolve) = Receipt::remote();
+        rpc.spawn(async move {
+            resolve(match durable.await {
+                Ok(_) => Ok(()),
+                // The client of an explicit transaction knows that nothing in it counts until it commits.
+                Err(_) if was_explicit => Ok(()),
+                Err(error) if is_refusal(&error) => Err(transaction_lost()),
+                Err(error) => Err(error),
+            });
+        });
+        receipt
+    }
+
+    /// Keeps the leader from timing the transaction out while the client is sending or reading slowly.
+    pub fn keep_alive(&mut self, idle_timeout: Duration) {
+        if clock::since(self.last_sent) > idle_timeout / 4 {
+            self.last_sent = clock::now();
+            self.stream.notify(Signal::TAG, &Signal::KeepAlive);
+        }
+    }
+
+    pub fn add_cursor(&mut self, cursor: &Cursor, remote: CursorId) {
+        self.cursors.insert(cursor.number(), remote);
+    }
+
+    pub fn cursor(&self, cursor: &Cursor) -> Option<CursorId> {
+        self.cursors.get(&cursor.number()).copied()
+    }
+
+    pub fn close_cursor(&mut self, cursor: &Cursor) {
+        if let Some(remote) = self.cursors.remove(&cursor.number()) {
+            self.stream
+                .notify(Signal::TAG, &Signal::CloseCursor(remote));
+        }
+    }
+}
+
+pub(super) fn transaction_lost() -> Error {
+    let message =
+        "the transaction was rolled back, because its leader was replaced or cannot be reached";
+    Error::new(ErrorKind::NotLeader, message)
+}
