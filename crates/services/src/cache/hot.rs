@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use dolerite_store::{Applied, CommitNumber, Database};
+use dolerite_store::{CommitNumber, Database, PublishedCommit};
 use hashbrown::HashTable;
 
 use super::is_live;
@@ -36,13 +36,13 @@ impl PageChanges {
             recorded_up_to: AtomicU64::new(0),
         });
         let listener = changes.clone();
-        database.listen(move |applied| listener.record(applied));
+        database.listen(move |published| listener.record(published));
         changes
     }
 
-    fn record(&self, applied: &Applied<'_>) {
-        let commit = u64::from(applied.commit);
-        match applied.pages {
+    fn record(&self, published: &PublishedCommit<'_>) {
+        let commit = u64::from(published.commit);
+        match published.pages {
             Some(pages) if commit == self.recorded_up_to.load(Relaxed) + 1 => {
                 (pages.iter()).for_each(|&page| self.slot(page).store(commit, Relaxed));
             }

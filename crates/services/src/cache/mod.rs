@@ -140,33 +140,48 @@ impl Cache {
         self.loops[loop_index].try_lock()
     }
 
-    /// Runs `batch` as one transaction.
+    /// Runs `batch` as one transaction, and creates the tables that it needs.
     pub async fn write(&self, session: &mut Session, batch: &Batch) -> Result<Outcome> {
-        let queued_at = clock::now();
-        sql::begin(session).await?;
+        begin_write(session).await?;
+        let outcome = self.run_and_evict(session, batch).await;
+        sql::end(session, outcome).await
+    }
+
+    /// Like [`Cache::write`], but writes nothing and returns `None` if the database has no cache tables at all. The
+    /// check is made under the write lock, so that a concurrent `DROP TABLE` cannot slip in after it.
+    pub async fn write_if_present(
+        &self,
+        session: &mut Session,
+        batch: &Batch,
+    ) -> Result<Option<Outcome>> {
+        begin_write(session).await?;
         let outcome = async {
-            if session.control().has_hung_up() && clock::since(queued_at) > LONG_WAIT {
-                let message = "the client left while its write waited for the write lock";
-                return Err(Error::new(ErrorKind::Cancelled, message));
+            let schema = tables::schema(session).await?;
+            let has_tables = self.writer.lock().await.layouts.has_complete_at(schema)
+                || Box::pin(presence(session)).await?.has_tables;
+            match has_tables {
+                true => self.run_and_evict(session, batch).await.map(Some),
+                false => Ok(None),
             }
-            let mut writer = self.writer.lock().await;
-            let mut transaction = writer.enter(self, session).await?;
-            let outcome = transaction.run(batch).await?;
-            let written = transaction.counters.bytes_written;
-            self.recency.advance(written, self.options.max_size);
-            if writer.evictor.is_due(written) {
-                Box::pin(
-                    writer
-                        .evictor
-                        .make_room(&mut transaction, written, usize::MAX),
-                )
-                .await?;
-            }
-            writer.layouts = transaction.layouts;
-            Ok(outcome)
         }
         .await;
         sql::end(session, outcome).await
+    }
+
+    async fn run_and_evict(&self, session: &mut Session, batch: &Batch) -> Result<Outcome> {
+        let mut writer = self.writer.lock().await;
+        let mut transaction = writer.enter(self, session).await?;
+        let outcome = transaction.run(batch).await?;
+        let written = transaction.counters.bytes_written;
+        self.recency.advance(written, self.options.max_size);
+        if writer.evictor.is_due(written) {
+            let eviction = writer
+                .evictor
+                .make_room(&mut transaction, written, usize::MAX);
+            Box::pin(eviction).await?;
+        }
+        writer.layouts = transaction.layouts;
+        Ok(outcome)
     }
 
     /// Runs a `batch` that does not write.
@@ -265,6 +280,18 @@ impl Cache {
             commit,
         })
     }
+}
+
+/// Waits for the write lock and opens a transaction, unless the client has given up meanwhile.
+async fn begin_write(session: &mut Session) -> Result<()> {
+    let queued_at = clock::now();
+    sql::begin(session).await?;
+    if session.control().has_hung_up() && clock::since(queued_at) > LONG_WAIT {
+        session.rollback();
+        let message = "the client left while its write waited for the write lock";
+        return Err(Error::new(ErrorKind::Cancelled, message));
+    }
+    Ok(())
 }
 
 /// Opens a transaction that only reads. Returns the commit that it sees, and the schema there.

@@ -100,6 +100,11 @@ pub(super) struct Layouts {
 }
 
 impl Layouts {
+    /// Whether some numbered database is known to be complete under `schema`.
+    pub fn has_complete_at(&self, schema: SchemaVersion) -> bool {
+        self.schema == schema && self.known.iter().flatten().any(|layout| layout.is_complete)
+    }
+
     /// Forgets the layouts if the schema has changed.
     pub fn at(self, schema: SchemaVersion) -> Self {
         let known = if self.schema == schema {
