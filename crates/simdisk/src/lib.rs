@@ -7,7 +7,6 @@
 mod model;
 
 use std::collections::BTreeSet;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};

@@ -7,20 +7,20 @@
 //! Recovery, followers, restores, exports and repairs all replay entries over copies that may be newer than the first
 //! of those entries. They share these rules, of which the first that matches decides:
 //!
-//! | Rule | Change         | Situation                                    | Step                                       |
-//! |------|----------------|----------------------------------------------|--------------------------------------------|
-//! | 1    | chunk          | earlier chunks are missing                   | skip: it began before the replay           |
-//! | 2    | chunk          |                                              | hold                                       |
-//! | 3    | create         | the database exists                          | skip                                       |
-//! | 4    | create         | its file's chunks are missing                | skip if the copies may be ahead, else fail |
-//! | 5    | create         |                                              | commit                                     |
-//! | 6    | any other      | the database does not exist                  | skip if the copies may be ahead, else fail |
-//! | 7    | pages, install | the copy has that commit                     | skip                                       |
-//! | 8    | last pages     | earlier parts are missing, the copy is older | fail                                       |
-//! | 9    | pages          | earlier parts are missing                    | skip: it began before the replay           |
-//! | 10   | pages          | more parts follow                            | hold                                       |
-//! | 11   | install        | its file's chunks are missing                | fail                                       |
-//! | 12   | any other      |                                              | commit                                     |
+//! | Rule | Change         | Situation                                    | Step                                 |
+//! |------|----------------|----------------------------------------------|--------------------------------------|
+//! | 1    | chunk          | earlier chunks are missing                   | skip: it began before the replay     |
+//! | 2    | chunk          |                                              | hold                                 |
+//! | 3    | create         | the database exists                          | skip                                 |
+//! | 4    | create         | its file's chunks are missing                | skip if `may_be_ahead`, or else fail |
+//! | 5    | create         |                                              | commit                               |
+//! | 6    | any other      | the database does not exist                  | skip if `may_be_ahead`, or else fail |
+//! | 7    | pages, install | the copy has that commit                     | skip                                 |
+//! | 8    | last pages     | earlier parts are missing, the copy is older | fail                                 |
+//! | 9    | pages          | earlier parts are missing                    | skip: it began before the replay     |
+//! | 10   | pages          | more parts follow                            | hold                                 |
+//! | 11   | install        | its file's chunks are missing                | fail                                 |
+//! | 12   | any other      |                                              | commit                               |
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use dolerite_platform::clock;
-
 use bytes::Bytes;
+use dolerite_platform::clock;
 use hashbrown::HashMap;
 
 use crate::commit_group::Encoder;

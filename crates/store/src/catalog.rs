@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 
 use crate::base_file::database_file_name;
 use crate::commit_group::{CommitGroup, Operation};
-
 use crate::shard::Shared;
 use crate::{CopyId, Database, Error, FileId, LogIndex, Receipt, Result, SealedFile, State, Term};
 

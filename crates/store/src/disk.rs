@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io;
-
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 

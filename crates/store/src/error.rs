@@ -67,7 +67,6 @@ pub enum Error {
     /// The request had no effect, and another shard or node may serve it.
     #[error("the database is moving to another shard or node")]
     Moved,
-
     /// This error appears only as the cause of an [`Error::OutcomeUnknown`].
     #[error("this node lost touch with a majority of the cluster before it learned which")]
     NoMajority,

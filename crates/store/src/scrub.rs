@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::base_file::BaseFile;
-
 use crate::state::{page_hash, page_offset};
 use crate::{Damage, Database, Error, Handle, Reader, Result, State, integrity};
 
@@ -14,7 +13,6 @@ pub struct Scrub {
     database: Arc<Database>,
     /// How many pages have been read.
     done: u32,
-
     /// The damaged pages that this pass has found, some of which may have been repaired since.
     damaged: Vec<u32>,
 }
@@ -24,7 +22,6 @@ impl Scrub {
         Self {
             database,
             done: 0,
-
             damaged: Vec::new(),
         }
     }

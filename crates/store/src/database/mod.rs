@@ -304,7 +304,7 @@ impl Database {
         inner.tip.reset(durable);
     }
 
-    /// The head of `commit`, which lays `write_set` over `parent`. The file is mapped anew if it has outgrown its mapping.
+    /// The head of `commit`, which lays `write_set` over `parent`. A file that outgrows its mapping is mapped anew.
     pub(crate) fn head_after(
         &self,
         parent: &Head,

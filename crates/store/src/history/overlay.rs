@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::rebuild::{PageStore, Rebuild, RebuildTarget, Rebuilt};
 use crate::base_file::BaseFile;
-
 use crate::manifest::DatabaseRecord;
 use crate::redo::Redo;
 use crate::replay::Pages;

@@ -41,7 +41,6 @@ use parking_lot::Mutex;
 use crate::disk::Disk;
 use crate::folder::Folder;
 use crate::metrics::LogMetrics;
-
 use crate::{Error, Handle, LogIndex, Result, Sequential, Term};
 pub(crate) use compression::compress;
 use contents::{Contents, Location};
@@ -85,7 +84,6 @@ pub struct Log {
     /// The watermark is locked after `writer` and before `contents`.
     watermark: Mutex<WatermarkFile>,
     contents: Mutex<Contents>,
-
     may_lack_its_end: bool,
     spares: Arc<Spares>,
     /// The segment that was last read from, which is kept open, and its sequence.

@@ -14,7 +14,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::page_hashes::complete;
-
 use crate::scrub::find_damage;
 use crate::state::{page_hash, page_offset};
 use crate::{

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -85,32 +84,32 @@ fn free_pages(first_page: &[u8]) -> u32 {
     u32::from_be_bytes(first_page[36..40].try_into().expect("it is four bytes"))
 }
 
-impl Volume {
-    /// Takes `cost` from the spare space, waiting for a checkpoint if one would help. Returns whether there was room.
-    fn take(&self, cost: Cost) -> Result<bool> {
-        self.check_usable()?;
+impl Cost {
+    /// Takes the cost from the spare space, waiting for a checkpoint if one would help. Returns whether there was room.
+    fn take(self, volume: &Volume) -> Result<bool> {
+        volume.monitor.check_usable()?;
         let began = clock::now();
-        let bytes = cost.total() as i64;
-        let floor = self.floor(cost.purpose);
+        let bytes = self.total() as i64;
+        let floor = volume.floor(self.purpose);
         let mut has_waited = false;
         let mut expects_room = false;
         loop {
             // A dropped database's file goes with the next checkpoint, and so does log once it is shipped.
-            let shards = self.all_shards();
+            let shards = volume.all_shards();
             let awaits_backup =
                 |shard: &&Arc<Shard>| shard.backup().archived() < shard.commit_index();
             let has_obsolete_files = shards
                 .iter()
                 .any(|shard| shard.catalog().has_obsolete_files() || awaits_backup(&shard));
-            let space = self.measure();
+            let space = volume.measure();
             // If no checkpoint fits anyway, the space that checkpoints are owed need not keep anyone from deleting.
-            let is_last_resort = cost.purpose == Purpose::Reclaim
-                && !self.can_checkpoint()
+            let is_last_resort = self.purpose == Purpose::Reclaim
+                && !volume.can_checkpoint()
                 && (space.free + space.reserved) as i64 - bytes >= floor;
-            if self.try_take(cost.total(), cost.purpose) || is_last_resort {
+            if volume.try_take(self.total(), self.purpose) || is_last_resort {
                 return Ok(true);
             }
-            let mut ledger = self.ledger.lock();
+            let mut ledger = volume.ledger.lock();
             if clock::since(began) >= CHECKPOINT_WAIT {
                 ledger.timed_out_at = Some(clock::now());
             }
@@ -133,10 +132,10 @@ impl Volume {
         }
     }
 
-    fn refusal(&self, cost: Cost, action: &'static str, name: &Path) -> Error {
-        let left = (self.space().spare - self.floor(cost.purpose)).max(0) as u64;
-        let (needed, left) = (ByteSize(cost.total()), ByteSize(left));
-        let remedy = match cost.purpose {
+    fn refusal(self, volume: &Volume, action: &'static str, name: &Path) -> Error {
+        let left = (volume.space().spare - volume.floor(self.purpose)).max(0) as u64;
+        let (needed, left) = (ByteSize(self.total()), ByteSize(left));
+        let remedy = match self.purpose {
             Purpose::Growth => "delete rows, drop a database, or make room on the volume",
             _ => "change fewer rows at a time, drop a database, or make room on the volume",
         };
@@ -166,8 +165,8 @@ pub(crate) fn admit_file(shared: &Shared, size: u64, old_size: u64) -> Result<Ad
         log: size * u64::from(shared.backup.logs_whole_files()),
         growth: 0,
     };
-    if !volume.take(cost)? {
-        return Err(volume.refusal(cost, ACTION, shared.databases.path()));
+    if !cost.take(volume)? {
+        return Err(cost.refusal(volume, ACTION, shared.databases.path()));
     }
     let followers = shared.space.followers();
     let fits = match cost.purpose {
@@ -203,17 +202,17 @@ pub(crate) fn admit_commit<'a>(
         growth,
     };
     let is_essential = || volume.essential.contains(&database.name());
-    if volume.is_unusable.load(Relaxed) || !volume.try_take(cost.total(), cost.purpose) {
+    if volume.monitor.is_unusable() || !volume.try_take(cost.total(), cost.purpose) {
         let frees_pages;
         (cost.log, frees_pages) = measure_deltas(database, write_set)?;
         if frees_pages && growth == 0 || is_essential() {
             cost.purpose = Purpose::Reclaim;
         }
-        if !volume.take(cost)? {
+        if !cost.take(volume)? {
             if cost.purpose == Purpose::Growth && cost.total() <= volume.reserve.size() {
                 volume.ledger.lock().refused = Some((Arc::downgrade(database), cost.total()));
             }
-            return Err(volume.refusal(cost, ACTION, name));
+            return Err(cost.refusal(volume, ACTION, name));
         }
     }
     let followers = database.shared.space.followers();

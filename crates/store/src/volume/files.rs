@@ -12,14 +12,13 @@ use dolerite_platform::files::{is_unlinked, memory_file};
 
 use super::timing::SYNC;
 use super::{Purpose, Volume};
-
 use crate::disk::{BLOCK, Capacity, Disk, File};
 
 pub(super) struct VolumeDisk(pub Arc<Volume>);
 
 struct VolumeFile {
     file: Box<dyn File>,
-    volume: Arc<Volume>,
+    disk: VolumeDisk,
     path: PathBuf,
     purpose: Purpose,
     /// Writes that end before this offset take no more space.
@@ -56,52 +55,46 @@ fn no_room(reason: &'static str) -> io::Error {
     io::Error::new(io::ErrorKind::StorageFull, reason)
 }
 
-impl Volume {
-    fn change<T>(
+impl VolumeDisk {
+    fn run_change<T>(
         &self,
         (operation, path): (&'static str, &Path),
         purpose: Purpose,
         bytes: usize,
         run: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
-        let floor = self.floor(purpose) as u64;
-        let backed = || self.reserve.retry_from_reserve(bytes as u64, floor, run);
-        self.timing.time(operation, purpose, path, backed)
+        let floor = self.0.floor(purpose) as u64;
+        let backed = || self.0.reserve.retry_from_reserve(bytes as u64, floor, run);
+        self.0.timing.time(operation, purpose, path, backed)
     }
 
     /// Asks the file system, since the estimate may have been run down by commits that took far less.
     fn room_for_temporary_files(&self) -> io::Result<i64> {
-        let spare = self.reserve.usage()?.available() - self.space().owed as i64;
-        Ok(spare - self.floor(Purpose::Temporary))
+        let spare = self.0.reserve.usage()?.available() - self.0.space().owed as i64;
+        Ok(spare - self.0.floor(Purpose::Temporary))
     }
 
     fn allow_extension(&self, bytes: u64, purpose: Purpose) -> io::Result<()> {
         match purpose {
-            Purpose::Temporary if !self.try_take(bytes, purpose) => {
+            Purpose::Temporary if !self.0.try_take(bytes, purpose) => {
                 if self.room_for_temporary_files()? < bytes as i64 {
                     return Err(no_room("what is left is kept for deleting data"));
                 }
-                self.spare.fetch_sub(bytes as i64, Relaxed);
+                self.0.spare.fetch_sub(bytes as i64, Relaxed);
                 Ok(())
             }
             // Half a checkpoint purges no log, and would only take the space that a `DELETE` needs.
-            Purpose::Checkpoint if !self.can_checkpoint() => {
+            Purpose::Checkpoint if !self.0.can_checkpoint() => {
                 Err(no_room("there is no room for all that has been committed"))
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn can_checkpoint(&self) -> bool {
-        self.spare.load(Relaxed) >= self.floor(Purpose::Checkpoint)
-    }
-}
-
-impl VolumeDisk {
     fn wrap(&self, file: Box<dyn File>, path: &Path, purpose: Purpose, end: u64) -> Box<dyn File> {
         Box::new(VolumeFile {
             file,
-            volume: self.0.clone(),
+            disk: VolumeDisk(self.0.clone()),
             path: path.to_owned(),
             purpose,
             end: end.into(),
@@ -119,7 +112,7 @@ impl VolumeDisk {
             Purpose::Log => Purpose::Log,
             _ => Purpose::Record,
         };
-        self.0.change((operation, path), purpose, BLOCK, run)
+        self.run_change((operation, path), purpose, BLOCK, run)
     }
 }
 
@@ -138,7 +131,7 @@ impl Disk for VolumeDisk {
     fn scratch(&self, folder: &Path) -> io::Result<Box<dyn File>> {
         let volume = &self.0;
         let in_memory = volume.scratch_in_memory.load(Relaxed);
-        if volume.room_for_temporary_files()? < volume.scratch_limit as i64 - in_memory as i64 {
+        if self.room_for_temporary_files()? < volume.scratch_limit as i64 - in_memory as i64 {
             return Ok(Box::new(MemoryFile {
                 file: memory_file()?,
                 volume: volume.clone(),
@@ -146,7 +139,7 @@ impl Disk for VolumeDisk {
             }));
         }
         let create = || self.0.disk.scratch(folder);
-        let file = volume.change(("create", folder), Purpose::Temporary, BLOCK, create)?;
+        let file = self.run_change(("create", folder), Purpose::Temporary, BLOCK, create)?;
         Ok(self.wrap(file, folder, Purpose::Temporary, 0))
     }
 
@@ -161,7 +154,7 @@ impl Disk for VolumeDisk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         // A removal counts as unhurried work, because no commit waits for it and a large file can take long.
         let remove = || self.0.disk.remove(path);
-        (self.0).change(("remove", path), Purpose::Temporary, BLOCK, remove)
+        self.run_change(("remove", path), Purpose::Temporary, BLOCK, remove)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
@@ -192,13 +185,13 @@ impl File for VolumeFile {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let volume = &self.volume;
+        let disk = &self.disk;
         let end = offset + bytes.len() as u64;
         if end > self.end.load(Relaxed) {
-            volume.allow_extension(bytes.len() as u64, self.purpose)?;
+            disk.allow_extension(bytes.len() as u64, self.purpose)?;
         }
         let write = || self.file.write_at(bytes, offset);
-        volume.change(("write", &self.path), self.purpose, bytes.len(), write)?;
+        disk.run_change(("write", &self.path), self.purpose, bytes.len(), write)?;
         self.end.fetch_max(end, Relaxed);
         Ok(())
     }
@@ -206,12 +199,13 @@ impl File for VolumeFile {
     fn resize(&self, size: u64) -> io::Result<()> {
         self.end.fetch_min(size, Relaxed);
         let resize = || self.file.resize(size);
-        (self.volume).change(("resize", &self.path), self.purpose, BLOCK, resize)
+        self.disk
+            .run_change(("resize", &self.path), self.purpose, BLOCK, resize)
     }
 
     /// A sync is never retried, since a second one can succeed with the data lost (invariant 8).
     fn sync(&self) -> io::Result<()> {
-        (self.volume.timing).time(SYNC, self.purpose, &self.path, || self.file.sync())?;
+        (self.disk.0.timing).time(SYNC, self.purpose, &self.path, || self.file.sync())?;
         // A removed file can still be written and synced, but no restart would find it.
         if self.purpose == Purpose::Log && is_unlinked(self.os_file().as_fd()) {
             return Err(io::Error::new(

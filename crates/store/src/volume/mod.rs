@@ -23,7 +23,7 @@ mod timing;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -37,7 +37,7 @@ use admission::{Ledger, unsaved_growth};
 pub(crate) use admission::{admit_commit, admit_file};
 use delayed::DelayedCounter;
 pub use followers::Room;
-use monitor::Status;
+use monitor::Monitor;
 pub use monitor::VolumeFault;
 use reserve::Reserve;
 pub use shard_space::ShardSpace;
@@ -93,21 +93,18 @@ impl Space {
 pub struct Volume {
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// The data folder's device and inode.
-    identity: (u64, u64),
+    monitor: Monitor,
     reserve: Reserve,
     timing: Timing,
     /// The last measurement, less a generous estimate for each commit since.
     spare: CachePadded<AtomicI64>,
     room: AtomicU64,
-    is_unusable: AtomicBool,
     space: Mutex<Space>,
     /// This lock is held through a measurement, so that an older one never replaces a newer one.
     shards: Mutex<Vec<Weak<Shard>>>,
     /// The server's own databases, which must be written for another to be dropped.
     essential: &'static [&'static str],
     ledger: Mutex<Ledger>,
-    status: Mutex<Status>,
     scratch_limit: u64,
     scratch_in_memory: AtomicU64,
 }
@@ -124,24 +121,22 @@ impl Volume {
         let open = || -> io::Result<Arc<Self>> {
             let volume = Arc::new(Self {
                 path: data.to_owned(),
-                identity: monitor::identity_of(data)?,
+                monitor: Monitor::new(data)?,
                 reserve: Reserve::open(disk.clone(), data)?,
                 disk,
                 timing: Timing::default(),
                 spare: CachePadded::default(),
                 room: AtomicU64::new(0),
-                is_unusable: AtomicBool::new(false),
                 space: Mutex::default(),
                 shards: Mutex::default(),
                 essential,
                 ledger: Mutex::default(),
-                status: Mutex::default(),
                 scratch_limit: SCRATCH_MEMORY.min(options.page_memory as u64),
                 scratch_in_memory: AtomicU64::new(0),
             });
             volume.reserve.fit(0);
             volume.measure();
-            volume.start_monitor()?;
+            monitor::start(&volume)?;
             Ok(volume)
         };
         open().map_err(failed("watch", data))
@@ -169,7 +164,7 @@ impl Volume {
         let disk: Arc<dyn Disk> = Arc::new(files::VolumeDisk(self.clone()));
         let shard = Arc::new(Shard::open_first(disk, &self.path, options, on_loss)?);
         self.add(&shard);
-        self.check_at_start();
+        self.monitor.check_at_start(self);
         Ok(shard)
     }
 
@@ -187,6 +182,22 @@ impl Volume {
     /// Returns the last measurement without a system call, so it answers even while the disk hangs.
     pub fn space(&self) -> Space {
         *self.space.lock()
+    }
+
+    /// Returns what was last found, without a system call, so it answers even while the disk hangs.
+    pub fn faults(&self) -> Vec<VolumeFault> {
+        let unusable = self.monitor.check_usable().err().map(VolumeFault::Unusable);
+        let faults = [
+            unusable,
+            self.timing.hang(),
+            self.monitor.lasting_shortage(),
+        ];
+        faults.into_iter().flatten().collect()
+    }
+
+    fn refuses_writes(&self) -> bool {
+        self.monitor.is_unusable()
+            || matches!(self.monitor.lasting_shortage(), Some(VolumeFault::Full))
     }
 
     /// Counts the syncs that have taken a second or more.
@@ -218,6 +229,10 @@ impl Volume {
         let floor = self.floor(purpose);
         let take = |spare: i64| Some(spare - bytes as i64).filter(|&left| left >= floor);
         self.spare.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    fn can_checkpoint(&self) -> bool {
+        self.spare.load(Relaxed) >= self.floor(Purpose::Checkpoint)
     }
 
     fn all_shards(&self) -> Vec<Arc<Shard>> {

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use dolerite_platform::{clock, thread};
-
+use parking_lot::Mutex;
 use rustix::fs::{Access, access};
 
 use super::admission::reusable_bytes;
@@ -17,6 +17,7 @@ use super::{Purpose, Space, Volume};
 use crate::folder::failed;
 use crate::{Database, Error, Result, Shard};
 
+/// How often the volume is checked while it has ample room, and while it has not.
 const AMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SCARCE_INTERVAL: Duration = Duration::from_millis(200);
 /// A volume counts as full only after this long, since a shorter lack of room is most often log about to be purged.
@@ -38,132 +39,138 @@ pub enum VolumeFault {
     FullButReusable,
 }
 
-#[derive(Default)]
-pub(super) struct Status {
-    unusable: Option<Error>,
-    /// Since when there has been too little room, and whether free pages make up for it.
-    shortage: Option<(Instant, bool)>,
+/// What the last check of the volume has found.
+pub(super) struct Monitor {
+    /// The data folder's device and inode, by which a replaced folder is noticed.
+    identity: (u64, u64),
+    unusable: Mutex<Option<Error>>,
+    /// Whether `unusable` is set. Each commit reads this, without a lock.
+    is_unusable: AtomicBool,
+    /// Since when there has been too little room, and which kind of fault that is.
+    shortage: Mutex<Option<(Instant, VolumeFault)>>,
 }
 
-pub(super) fn identity_of(folder: &Path) -> io::Result<(u64, u64)> {
+fn identity_of(folder: &Path) -> io::Result<(u64, u64)> {
     fs::metadata(folder).map(|found| (found.dev(), found.ino()))
 }
 
-impl Volume {
-    /// Returns what was last found, without a system call, so it answers even while the disk hangs.
-    pub fn faults(&self) -> Vec<VolumeFault> {
-        let status = self.status.lock();
-        let shortage = (status.shortage).filter(|(since, _)| clock::since(*since) >= FULL_AFTER);
-        let full = shortage.map(|(_, is_reusable)| match is_reusable {
-            true => VolumeFault::FullButReusable,
-            false => VolumeFault::Full,
-        });
-        let unusable = status.unusable.clone().map(VolumeFault::Unusable);
-        Vec::from_iter([unusable, self.timing.hang(), full].into_iter().flatten())
+/// Starts the thread, which ends once the volume is dropped.
+pub(super) fn start(volume: &Arc<Volume>) -> io::Result<()> {
+    let volume = Arc::downgrade(volume);
+    thread::spawn("volume", move || {
+        thread::sleep(SCARCE_INTERVAL);
+        while let Some(pause) = volume.upgrade().map(|it| it.monitor.check(&it)) {
+            thread::sleep(pause);
+        }
+    })?;
+    Ok(())
+}
+
+impl Monitor {
+    pub fn new(data: &Path) -> io::Result<Self> {
+        Ok(Self {
+            identity: identity_of(data)?,
+            unusable: Mutex::default(),
+            is_unusable: AtomicBool::new(false),
+            shortage: Mutex::default(),
+        })
     }
 
-    pub(super) fn refuses_writes(&self) -> bool {
-        let refuses =
-            |one: &VolumeFault| matches!(one, VolumeFault::Unusable(_) | VolumeFault::Full);
-        self.faults().iter().any(refuses)
+    #[inline]
+    pub fn is_unusable(&self) -> bool {
+        self.is_unusable.load(Relaxed)
     }
 
-    pub(super) fn check_usable(&self) -> Result<()> {
-        self.status.lock().unusable.clone().map_or(Ok(()), Err)
+    pub fn check_usable(&self) -> Result<()> {
+        self.unusable.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// The thread ends once the volume is dropped.
-    pub(super) fn start_monitor(self: &Arc<Self>) -> io::Result<()> {
-        let volume = Arc::downgrade(self);
-        let watch = move || {
-            let mut pause = SCARCE_INTERVAL;
-            loop {
-                thread::sleep(pause);
-                let Some(volume) = volume.upgrade() else {
-                    return;
-                };
-                pause = volume.check();
-            }
-        };
-        thread::spawn("volume", watch).map(drop)
+    pub fn lasting_shortage(&self) -> Option<VolumeFault> {
+        let (since, fault) = self.shortage.lock().clone()?;
+        (clock::since(since) >= FULL_AFTER).then_some(fault)
     }
 
     /// A volume that is full at the start is reported at once, since no checkpoint is about to make room.
-    pub(super) fn check_at_start(&self) {
-        self.check();
-        if let Some((since, _)) = &mut self.status.lock().shortage {
+    pub fn check_at_start(&self, volume: &Volume) {
+        self.check(volume);
+        if let Some((since, _)) = &mut *self.shortage.lock() {
             *since = since.checked_sub(FULL_AFTER).unwrap_or(*since);
         }
     }
 
     /// Checks and measures the volume, and returns the time until the next check.
-    fn check(&self) -> Duration {
-        let shards = self.all_shards();
+    fn check(&self, volume: &Volume) -> Duration {
+        let shards = volume.all_shards();
         // The look-up is timed like a write to the log: if even this hangs, so would the next commit.
-        let check = || self.check_folders(&shards);
-        let usable = self.timing.time("look-up", Purpose::Log, &self.path, check);
+        let check = || self.check_folders(&volume.path, &shards);
+        let usable = volume
+            .timing
+            .time("look-up", Purpose::Log, &volume.path, check);
         self.is_unusable.store(usable.is_err(), Relaxed);
-        self.status.lock().unusable = usable.clone().err();
+        *self.unusable.lock() = usable.clone().err();
         if usable.is_err() {
             return SCARCE_INTERVAL;
         }
-        let space = self.refill();
+        let space = volume.refill();
         for shard in &shards {
-            shard.space().measure_log(
-                &shard.folder().join("log"),
-                shard.shared().health.checkpoint_attempts(),
-            );
+            let checkpoints = shard.shared().health.checkpoint_attempts();
+            shard
+                .space()
+                .measure_log(&shard.folder().join("log"), checkpoints);
         }
 
-        let earlier = self.status.lock().shortage;
-        let shortage = self.find_shortage(&space, &shards, earlier.is_some());
-        let since = earlier.map_or_else(clock::now, |(since, _)| since);
-        self.status.lock().shortage = shortage.map(|is_reusable| (since, is_reusable));
+        let short_since = self.shortage.lock().as_ref().map(|(since, _)| *since);
+        let shortage = find_shortage(volume, &space, &shards, short_since.is_some());
+        *self.shortage.lock() =
+            shortage.map(|fault| (short_since.unwrap_or_else(clock::now), fault));
         match space.is_ample() {
             true => AMPLE_INTERVAL,
             false => SCARCE_INTERVAL,
         }
     }
 
-    fn check_folders(&self, shards: &[Arc<Shard>]) -> Result<()> {
+    fn check_folders(&self, data: &Path, shards: &[Arc<Shard>]) -> Result<()> {
         const ACTION: &str = "write to the data folder";
-        let check_identity = || match identity_of(&self.path)? == self.identity {
-            true => Ok(()),
-            false => Err(io::Error::other("another folder has taken its place")),
-        };
-        check_identity().map_err(failed(ACTION, &self.path))?;
+        if identity_of(data).map_err(failed(ACTION, data))? != self.identity {
+            let cause = io::Error::other("another folder has taken its place");
+            return Err(failed(ACTION, data)(cause));
+        }
         let logs = shards.iter().map(|shard| shard.folder().join("log"));
-        for folder in [self.path.clone()].into_iter().chain(logs) {
+        for folder in [data.to_owned()].into_iter().chain(logs) {
             let allowed = access(&folder, Access::WRITE_OK).map_err(io::Error::from);
             allowed.map_err(failed(ACTION, &folder))?;
         }
         Ok(())
     }
+}
 
-    /// Returns `None` if ordinary writes have room, or else whether free pages inside the databases make up for the
-    /// lack.
-    fn find_shortage(&self, space: &Space, shards: &[Arc<Shard>], was_short: bool) -> Option<bool> {
-        let refused = self.ledger.lock().refused.clone();
-        let refused = refused.and_then(|(database, needed)| Some((database.upgrade()?, needed)));
-        let refused = refused.filter(|(database, _)| !database.is_dropped());
-        // It takes more to end a shortage than to begin one, so that the node does not go in and out of service.
-        let margin = self.reserve.size() / 8 * if was_short { 3 } else { 2 };
-        let needed = refused
-            .as_ref()
-            .map_or(0, |(_, needed)| *needed)
-            .max(margin);
-        if space.room >= needed {
-            self.ledger.lock().refused = None;
-            return None;
-        }
-        let mut databases = match refused {
-            Some((database, _)) => vec![database],
-            None => Vec::from_iter(shards.iter().flat_map(|shard| shard.databases())),
-        };
-        databases.sort_by_cached_key(|database| Reverse(database.state().file_size()));
-        let reusable = |database: &Arc<Database>| reusable_bytes(database).unwrap_or(0);
-        let reusable: u64 = databases.iter().take(DATABASES_ASKED).map(reusable).sum();
-        let can_rewrite = space.spare + space.returning as i64 >= self.floor(Purpose::Rewrite);
-        Some(can_rewrite && self.can_checkpoint() && reusable >= needed)
+/// Returns a fault if ordinary writes lack room.
+fn find_shortage(
+    volume: &Volume,
+    space: &Space,
+    shards: &[Arc<Shard>],
+    was_short: bool,
+) -> Option<VolumeFault> {
+    let refused = volume.ledger.lock().refused.clone();
+    let refused = refused.and_then(|(database, needed)| Some((database.upgrade()?, needed)));
+    let refused = refused.filter(|(database, _)| !database.is_dropped());
+    // It takes more to end a shortage than to begin one, so that the node does not go in and out of service.
+    let margin = volume.reserve.size() / 8 * if was_short { 3 } else { 2 };
+    let needed = margin.max(refused.as_ref().map_or(0, |(_, needed)| *needed));
+    if space.room >= needed {
+        volume.ledger.lock().refused = None;
+        return None;
+    }
+    let mut databases = match refused {
+        Some((database, _)) => vec![database],
+        None => Vec::from_iter(shards.iter().flat_map(|shard| shard.databases())),
+    };
+    databases.sort_by_cached_key(|database| Reverse(database.state().file_size()));
+    let reusable = |database: &Arc<Database>| reusable_bytes(database).unwrap_or(0);
+    let reusable: u64 = databases.iter().take(DATABASES_ASKED).map(reusable).sum();
+    let can_rewrite = space.spare + space.returning as i64 >= volume.floor(Purpose::Rewrite);
+    match can_rewrite && volume.can_checkpoint() && reusable >= needed {
+        true => Some(VolumeFault::FullButReusable),
+        false => Some(VolumeFault::Full),
     }
 }

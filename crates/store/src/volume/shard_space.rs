@@ -57,7 +57,7 @@ impl ShardSpace {
         let Some(volume) = self.volume() else {
             return Room::UNLIMITED;
         };
-        if volume.is_unusable.load(Relaxed) {
+        if volume.monitor.is_unusable() {
             return Room { growth: 0, log: 0 };
         }
         let spare = volume.space().spare;
