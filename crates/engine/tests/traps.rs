@@ -8,7 +8,7 @@ use std::time::Duration;
 use common::{Client, Server, Stock, show};
 use dolerite_engine::{Advice, ErrorKind, Limits, Values};
 use dolerite_simdisk::{Action, Image, SimDisk};
-use dolerite_store::Options;
+use dolerite_store::{Export, Options};
 
 const NUMBERS: &str = "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s)";
 
@@ -53,7 +53,7 @@ fn pages_that_sqlite_adds_but_never_writes_are_zero() {
     client.run("PRAGMA secure_delete = off; BEGIN");
     add_blobs(&mut client, 20, 10_000);
     client.run("CREATE TABLE last(x); DELETE FROM blobs; COMMIT");
-    client.session.database().export().unwrap();
+    Export::new(client.session.database()).unwrap();
     file_after_stop(&disk, server);
     let file = std::fs::read(disk.root().join("databases/app.db")).unwrap();
     assert!(file.chunks(4096).any(|page| page == [0; 4096]));
@@ -123,7 +123,7 @@ fn one_clients_rollback_never_undoes_the_others_in_its_group() {
     failure(&mut careless, "INSERT OR FAIL INTO t(id) VALUES (3), (1)");
 
     assert_eq!(server.client().run("SELECT id FROM t"), "");
-    careless.settle().unwrap();
+    careless.wait_durable().unwrap();
     assert_eq!(server.client().run("SELECT id FROM t"), "1 2 3");
     assert_eq!(careful.session.database().commit_number(), before + 1);
 }
@@ -143,7 +143,7 @@ fn a_connection_that_saw_a_lost_tip_forgets_it_although_the_counters_repeat() {
     ] {
         witness.send(sql).unwrap();
     }
-    assert_eq!(witness.settle().unwrap_err().advice(), Advice::Retry);
+    assert_eq!(witness.wait_durable().unwrap_err().advice(), Advice::Retry);
 
     disk.fail_when(|_| false);
     other.run("BEGIN; ALTER TABLE t ADD real; UPDATE t SET a = 'real'; COMMIT");
@@ -162,7 +162,7 @@ fn an_error_that_reveals_a_commit_waits_for_it() {
     disk.fail_when(|step| step.is(Action::Sync, ".log"));
     first.send("INSERT INTO t VALUES (1)").unwrap();
     failure(&mut second, "INSERT INTO t VALUES (1)");
-    assert_eq!(second.settle().unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(second.wait_durable().unwrap_err().kind(), ErrorKind::Io);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_transaction_that_has_read_never_writes_over_a_later_commit() {
         slow.run("CREATE TABLE t(a); INSERT INTO t VALUES (1); BEGIN; SELECT * FROM t");
         quick.send("UPDATE t SET a = a + 10").unwrap();
         if is_durable {
-            quick.settle().unwrap();
+            quick.wait_durable().unwrap();
         }
         let conflict = failure(&mut slow, "UPDATE t SET a = a + 1");
         assert_eq!(conflict, ErrorKind::Conflict);
@@ -205,11 +205,11 @@ fn a_full_disk_fails_writes_but_not_reads_and_needs_no_restart() {
 #[test]
 fn a_change_to_the_schema_within_a_group_is_seen() {
     let (_disk, server) = start();
-    let (mut personal, mut pooled) = (server.client(), server.client());
-    personal.run("CREATE TEMP TABLE mine(x); CREATE TABLE t(a)");
+    let (mut dedicated, mut pooled) = (server.client(), server.client());
+    dedicated.run("CREATE TEMP TABLE mine(x); CREATE TABLE t(a)");
     let mut insert = || pooled.send_with("INSERT INTO t(a) VALUES (1) RETURNING *", &Values::new());
     (0..3).for_each(|_| drop(insert().unwrap()));
-    personal.send("ALTER TABLE t ADD b").unwrap();
+    dedicated.send("ALTER TABLE t ADD b").unwrap();
     assert_eq!(insert().unwrap().columns, ["a", "b"]);
 }
 

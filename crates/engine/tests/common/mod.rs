@@ -90,7 +90,7 @@ impl Server {
         Ok(Self { shard, engine })
     }
 
-    /// On the real disk, with the database `app`.
+    /// A server on the real disk, with the database `app`.
     pub fn plain(data: &Path) -> Self {
         let server = Self::open(Arc::new(OsDisk), data, Options::default());
         server.unwrap().with_app()
@@ -104,9 +104,9 @@ impl Server {
         self
     }
 
-    pub fn connect(&self, database: &str, lane: usize) -> Client {
+    pub fn connect(&self, database: &str, loop_index: usize) -> Client {
         Client {
-            session: self.engine.session(database, lane).unwrap(),
+            session: self.engine.session(database, loop_index).unwrap(),
             shard: self.shard.clone(),
         }
     }
@@ -161,7 +161,7 @@ impl Client {
     }
 
     /// Waits as a server does before it lets the replies so far go.
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn wait_durable(&mut self) -> Result<()> {
         let receipt = self.session.take_receipt().unwrap_or_default();
         wait(&self.shard, receipt.durable())
     }
@@ -171,7 +171,7 @@ impl Client {
         let mut rows = Rows::new();
         for sql in dolerite_engine::sql::split(script) {
             let outcome = self.send(sql);
-            self.settle()?;
+            self.wait_durable()?;
             rows = outcome?;
         }
         Ok(show(&rows))

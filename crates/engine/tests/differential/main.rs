@@ -159,9 +159,9 @@ impl Run {
     }
 
     fn connect(&mut self) -> Pair {
-        let lane = self.random.usize(..2);
+        let loop_index = self.random.usize(..2);
         Pair {
-            ours: self.server().connect("app", lane),
+            ours: self.server().connect("app", loop_index),
             stock: self.stock(),
             must_reload: false,
         }
@@ -170,7 +170,7 @@ impl Run {
     fn flush(&mut self) {
         self.history.note("flush".into());
         for pair in &mut self.pairs {
-            pair.ours.settle().unwrap();
+            pair.ours.wait_durable().unwrap();
         }
     }
 
@@ -181,7 +181,7 @@ impl Run {
         }
         self.compare(session, &sql);
         if let Some(value) = sql.text.strip_prefix("PRAGMA foreign_keys = ") {
-            // And in that this takes effect inside a transaction too.
+            // The engine also differs in that this pragma takes effect inside a transaction too.
             let (stock, option) = (
                 &self.pairs[session].stock,
                 DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY,
@@ -209,11 +209,11 @@ impl Run {
         if stock.0.is_autocommit() && std::mem::take(must_reload) {
             stock.query("PRAGMA writable_schema = RESET");
         }
-        // Or it would compile against a stale schema, and keep its lock after a failed write to an R-tree.
+        // Otherwise stock SQLite would compile against a stale schema, and keep its lock after a failed write to an R-tree.
         let catch_up = || stock.0.is_autocommit().then(|| stock.query(ANY_READ));
         catch_up();
         if sql.text.contains("_check") {
-            // Or its FTS5 would check the index against what it has cached, and raise a false alarm.
+            // Otherwise stock SQLite's FTS5 would check the index against what it has cached, and raise a false alarm.
             stock.query("SELECT * FROM doc LIMIT 1");
         }
         let expected = stock.query_with(&sql.text, sql.blob.as_deref());
@@ -253,7 +253,7 @@ impl Run {
                 self.server().shard.checkpoint().unwrap();
             }
             32..=35 => self.open_or_check_snapshot(),
-            36 => self.export(),
+            36 => Export::new(&self),
             37 => {
                 let is_clean = self.random.bool();
                 self.restart(is_clean);
@@ -384,7 +384,7 @@ impl Run {
     fn export(&mut self) {
         self.flush();
         self.history.note("export".into());
-        let export = self.pairs[0].ours.session.database().export().unwrap();
+        let export = Export::new(&self.pairs[0].ours.session.database()).unwrap();
         let copy = Stock::of_export(&export, &self.folder.path().join("export.db"));
         Contents::of_stock(&copy).assert_is(&Contents::of_stock(&self.stock()));
     }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 pub struct Sql {
     pub text: String,
-    /// The value of `?1`.
+    /// The blob that a statement gets as `?1`.
     pub blob: Option<Vec<u8>>,
 }
 
@@ -150,7 +150,7 @@ pub fn write(random: &mut Rng) -> Sql {
     }
 }
 
-/// More than a log entry holds, and more than SQLite caches.
+/// This is more than a log entry holds, and more than SQLite caches.
 pub fn large_write(random: &mut Rng) -> Sql {
     let (table, series) = (table(random), series(random, 50));
     let insert = format!("REPLACE INTO {table}(id, k, v) SELECT n, n, substr(?1, n % 50) FROM s");
@@ -199,7 +199,7 @@ pub fn telltale(random: &mut Rng) -> Sql {
     })
 }
 
-/// SQLite does not tell other connections of these.
+/// Changes to the schema that SQLite does not announce to other connections.
 pub fn unannounced_change(random: &mut Rng) -> Vec<Sql> {
     if random.bool() {
         let (series, values) = (series(random, 100), pick(random, &["n, 1", "1, n"]));

@@ -1,6 +1,7 @@
 //! What clients do to a simulated server. Each checks what it sees against the ledger, and adds to it.
 
 use dolerite_engine::{Advice, Result, Value, Values};
+use dolerite_store::Export;
 use fastrand::Rng;
 
 use crate::common::{Client, Stock};
@@ -175,7 +176,7 @@ impl World {
         };
         // The copy may be of any commit that is durable at some time while it is made.
         self.ledger.lock().watch(name);
-        let export = self.during(Phase::Export, || client.session.database().export());
+        let export = self.during(Phase::Export, || Export::new(client.session.database()));
         let allowed = self.ledger.lock().watched(name);
         let Some(export) = self.excuse(export.map_err(Into::into))? else {
             return Ok(());

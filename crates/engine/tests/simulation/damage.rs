@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use dolerite_engine::ErrorKind;
 use dolerite_simdisk::{Action, Image, SimDisk, Verdict};
-use dolerite_store::log::{Entry, Marks};
+use dolerite_store::log::{BatchMetadata, Entry};
 use dolerite_store::{
-    Database, Options, RepairReply, RepairRequest, RepairSource, Scrub, repair, verify,
+    Database, Export, Options, RepairReply, RepairRequest, RepairSource, Scrub, Sequential, Term,
+    repair, verify,
 };
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -98,7 +99,7 @@ impl Node {
         };
         self.server = None;
         let server = Server::open(Arc::new(self.disk.clone()), self.disk.root(), options)?;
-        server.shard.log_whole_files();
+        server.shard.backup().log_whole_files();
         self.server = Some(server);
         Ok(())
     }
@@ -153,7 +154,7 @@ fn apply_all(nodes: &[Node; 2]) -> Checked {
         &nodes[FOLLOWER].server().shard,
     );
     while follower.commit_index() < committed {
-        assert!(follower.apply(committed)?);
+        assert!(follower.state_machine().apply(committed)?);
     }
     Ok(())
 }
@@ -212,7 +213,7 @@ impl Run<'_> {
             3..=6 => format!(
                 "REPLACE INTO t VALUES ({id}, {amount}, printf('%.*c', {amount} * 70, 'y'))"
             ),
-            // This one builds on pages that it only reads.
+            // This statement builds on pages that it only reads.
             7..=10 => format!(
                 "UPDATE t SET balance = (SELECT sum(balance + unicode(bulk)) % 9973 FROM t) WHERE id = {id}"
             ),
@@ -222,11 +223,11 @@ impl Run<'_> {
         }
     }
 
-    /// `None` if it is refused for damage.
+    /// Gives `None` if the statement is refused because of damage.
     fn ask(&mut self, node: usize, sql: &str) -> Checked<Option<Rows>> {
         let mut client = self.nodes[node].server().client();
         let answer = client.send(sql);
-        client.settle()?;
+        client.wait_durable()?;
         match answer {
             Err(error)
                 if error.kind() == ErrorKind::DamagedPage
@@ -249,14 +250,14 @@ impl Run<'_> {
             self.oracle.query_with(sql, None)?;
         }
         let [from, to] = self.nodes.each_ref().map(|node| node.server().shard.log());
-        for index in to.indexes().end..from.indexes().end {
-            // With a term, a restart leaves it to the applier, as in a cluster.
+        for index in to.indexes().end.up_to(from.indexes().end) {
+            // With a term, a restart leaves the entry to the applier, as in a cluster.
             to.append(
                 &[Entry {
-                    term: 1,
+                    term: Term::first(),
                     ..from.read(index)?
                 }],
-                Marks::default(),
+                BatchMetadata::default(),
             )?;
         }
         Ok(())
@@ -283,7 +284,7 @@ impl Run<'_> {
     }
 
     fn export(&mut self, node: usize) -> Checked {
-        match self.nodes[node].database().export() {
+        match Export::new(&self.nodes[node].database()) {
             Ok(_) => Ok(()),
             Err(dolerite_store::Error::DamagedPages(_))
                 if self.are_both_bad || node == self.bad =>
@@ -328,9 +329,9 @@ impl Run<'_> {
 
     fn repair(&mut self, asker: usize) {
         let (nodes, shard) = (&self.nodes, &self.nodes[asker].server().shard);
-        let before = shard.damage().pages_repaired;
+        let before = shard.repairs().report().pages_repaired;
         repair(shard, false, || vec![Box::new(Other { nodes, asker })]);
-        self.counts.repairs += shard.damage().pages_repaired - before;
+        self.counts.repairs += shard.repairs().report().pages_repaired - before;
     }
 
     /// One scrub and one repair must be enough, and must last through a power cut.
@@ -350,7 +351,7 @@ impl Run<'_> {
             || self
                 .nodes
                 .iter()
-                .any(|node| node.server().shard.has_damage())
+                .any(|node| node.server().shard.repairs().has_damage())
         {
             return Err("the copies are not whole and equal".into());
         }

@@ -34,11 +34,11 @@ pub fn digest<E>(mut query: impl FnMut(&str) -> Result<Rows, E>) -> Result<Conte
 #[derive(Default)]
 struct Account {
     acknowledged: Contents,
-    /// What was acknowledged before that.
+    /// The newest state that has been acknowledged.
     earlier: Vec<Contents>,
-    /// Reported with an unknown outcome since then.
+    /// Later states whose outcome was reported as unknown.
     doubtful: Vec<Contents>,
-    /// Not answered yet, oldest first.
+    /// States whose commits have not been answered yet, oldest first.
     pending: Vec<(Contents, Receipt)>,
 }
 
