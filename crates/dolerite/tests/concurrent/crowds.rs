@@ -31,7 +31,7 @@ fn in_parallel(server: &Server, work: impl Fn(usize, &mut Client) + Sync) {
     });
 }
 
-/// `Ok(false)` after a conflict.
+/// Gives `Ok(false)` after a conflict.
 fn attempt(
     client: &mut Client,
     body: impl FnOnce(&mut Client) -> Result<(), postgres::Error>,

@@ -23,7 +23,7 @@ struct Actor {
 struct Transaction {
     is_concurrent: bool,
     told: Vec<(String, Answer)>,
-    /// A plain one holds the turn from its first write.
+    /// A plain transaction holds the write lock from its first write.
     has_written: bool,
     /// The serial run as it stood when the snapshot was taken.
     snapshot: Connection,
@@ -161,7 +161,7 @@ impl Transaction {
             && contents(|sql| ask_stock(&trial, sql)) == contents(|sql| ask_stock(stock, sql))
     }
 
-    /// One that made a commit has its place there. One that did not may have it at its snapshot.
+    /// A transaction that wrote is serialized at its commit. One that did not may be serialized at its snapshot.
     fn check_commit(&self, stock: &Connection, has_made_commit: bool) {
         let has_a_place = match has_made_commit {
             true => self.fits(stock),
@@ -171,13 +171,13 @@ impl Transaction {
     }
 }
 
-/// Takes one step, unless that would have to wait for the turn.
+/// Takes one step, unless that would have to wait for the write lock.
 fn step(
     actor: &mut Actor,
     observer: &mut Client,
     stock: &Connection,
     random: &mut Rng,
-    is_turn_free: bool,
+    is_lock_free: bool,
 ) {
     let Actor {
         client,
@@ -193,7 +193,7 @@ fn step(
                 "BEGIN"
             },
         );
-        // A first statement of its own, so that it is never taken for a retry and given a head start.
+        // A first statement of its own, so that it is never taken for a retry and given a lock reservation.
         rows(
             client,
             &format!("SELECT {} FROM a LIMIT 0", random.u64(..1 << 60)),
@@ -206,14 +206,14 @@ fn step(
         });
         return;
     };
-    let may_take_turn = is_turn_free || !open.is_concurrent && open.has_written;
+    let may_take_lock = is_lock_free || !open.is_concurrent && open.has_written;
     let sql = match random.u8(..20) {
         0 => "ROLLBACK".to_owned(),
-        1..6 if may_take_turn => "COMMIT".to_owned(),
+        1..6 if may_take_lock => "COMMIT".to_owned(),
         _ => statement(random),
     };
     let is_write = !sql.starts_with("SELECT") && sql != "ROLLBACK";
-    if is_write && !open.is_concurrent && !may_take_turn {
+    if is_write && !open.is_concurrent && !may_take_lock {
         return;
     }
     let is_end = sql == "COMMIT" || sql == "ROLLBACK";
@@ -259,9 +259,9 @@ fn every_interleaving_equals_a_serial_run_in_commit_order() {
         let mut actors: [Actor; CLIENTS] = std::array::from_fn(new_actor);
         for _ in 0..1500 {
             let mut open = actors.iter().filter_map(|actor| actor.transaction.as_ref());
-            let is_turn_free = open.all(|one| one.is_concurrent || !one.has_written);
+            let is_lock_free = open.all(|one| one.is_concurrent || !one.has_written);
             let actor = &mut actors[random.usize(..CLIENTS)];
-            step(actor, observer, &stock, &mut random, is_turn_free);
+            step(actor, observer, &stock, &mut random, is_lock_free);
         }
         assert_eq!(
             contents(|sql| ask_server(observer, sql)),

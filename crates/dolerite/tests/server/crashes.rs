@@ -58,7 +58,7 @@ fn an_open_transaction_leaves_no_trace() {
 }
 
 #[test]
-fn a_synchronous_commit_secures_the_hasty_ones_before_it() {
+fn a_synchronous_commit_secures_the_asynchronous_ones_before_it() {
     let mut server = Server::start();
     let mut client = server.connect();
     run(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use postgres::{Client, NoTls};
 
-use crate::guest::{Guest, Protocol};
+use crate::byte_client::{ByteClient, Protocol};
 use crate::limits::{is_served, start};
 use crate::raw::Raw;
 use crate::support::*;
@@ -20,7 +20,7 @@ fn connections_on_every_port() {
     };
     let before = descriptors();
     let ports = Protocol::ALL.map(|protocol| protocol.address(&server));
-    let open = |&address| Guest::open(address);
+    let open = |&address| ByteClient::open(address);
     let flood = Vec::from_iter(ports.iter().cycle().take(600).map(open));
     wait_until_idle(&server);
     let grown = descriptors().saturating_sub(before);
@@ -32,9 +32,9 @@ fn connections_on_every_port() {
     let _admitted = Vec::from_iter((1..40).map(|_| Raw::connect(&server)));
     for protocol in Protocol::ALL {
         let request = [protocol.greeting(), &protocol.request("SELECT 1")].concat();
-        let mut late = Guest::open(protocol.address(&server));
+        let mut late = ByteClient::open(protocol.address(&server));
         assert!(
-            late.send(&request).hears("--max-connections"),
+            late.send(&request).receives("--max-connections"),
             "{protocol:?}"
         );
     }
@@ -63,9 +63,13 @@ fn prepared_statements_without_end() {
 fn endless_queries_on_one_thread() {
     let (server, mut other) = start(&["--threads=1"]);
     let protocols = [Protocol::Postgres, Protocol::Http, Protocol::Bedrock].repeat(8);
-    let mut flood = Vec::from_iter(protocols.iter().map(|&it| Guest::admitted(&server, it)));
-    for (guest, protocol) in flood.iter_mut().zip(protocols) {
-        guest.send(&protocol.request(ENDLESS));
+    let mut flood = Vec::from_iter(
+        protocols
+            .iter()
+            .map(|&it| ByteClient::admitted(&server, it)),
+    );
+    for (peer, protocol) in flood.iter_mut().zip(protocols) {
+        peer.send(&protocol.request(ENDLESS));
     }
     eventually("all are running", || {
         let sessions = crate::common::rows(&mut other, "SHOW SESSIONS");
@@ -90,7 +94,7 @@ fn failed_logins_on_every_port() {
         Client::connect(&url, NoTls)
     };
     let mut other = log_in("right").unwrap();
-    // It spells `ann:wrong`.
+    // The credentials spell `ann:wrong`.
     let header = "Authorization: Basic YW5uOndyb25n\r\n\r\n";
     let is_refused = |protocol: Protocol| {
         let (request, refusal) = match protocol {
@@ -102,8 +106,8 @@ fn failed_logins_on_every_port() {
             Protocol::Redis => ("AUTH ann wrong\r\n".to_owned(), "WRONGPASS"),
             Protocol::Bedrock => (format!("Status\r\n{header}"), "401 "),
         };
-        let mut guest = Guest::open(protocol.address(&server));
-        guest.send(request.as_bytes()).hears(refusal)
+        let mut peer = ByteClient::open(protocol.address(&server));
+        peer.send(request.as_bytes()).receives(refusal)
     };
     let (refusals, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
@@ -111,7 +115,7 @@ fn failed_logins_on_every_port() {
             let (is_refused, refusals, is_over) = (&is_refused, &refusals, &is_over);
             let began = Instant::now();
             scope.spawn(move || {
-                while !is_over.load(SeqCst) && began.elapsed() < PATIENCE {
+                while !is_over.load(SeqCst) && began.elapsed() < TIMEOUT {
                     assert!(is_refused(protocol), "{protocol:?}");
                     refusals.fetch_add(1, SeqCst);
                 }
@@ -123,9 +127,9 @@ fn failed_logins_on_every_port() {
         });
         is_served(&mut log_in("right").unwrap());
         assert!(
-            Guest::open(server.redis)
+            ByteClient::open(server.redis)
                 .send(b"AUTH ann right\r\n")
-                .hears("+OK")
+                .receives("+OK")
         );
         is_over.store(true, SeqCst);
     });
@@ -137,18 +141,18 @@ fn a_byte_a_second_holds_nobody_up_and_is_answered() {
     let mut slow = Protocol::ALL.map(|protocol| {
         let mut request = protocol.request("SELECT 7654321");
         let end = request.split_off(request.len() - 3);
-        let mut guest = Guest::admitted(&server, protocol);
-        guest.send(&request);
-        (guest, end)
+        let mut peer = ByteClient::admitted(&server, protocol);
+        peer.send(&request);
+        (peer, end)
     });
     for at in 0..3 {
         thread::sleep(Duration::from_secs(1));
         is_served(&mut other);
-        for (guest, end) in &mut slow {
-            assert!(guest.offer(&end[at..=at]));
+        for (peer, end) in &mut slow {
+            assert!(peer.offer(&end[at..=at]));
         }
     }
-    assert!(slow.iter_mut().all(|(guest, _)| guest.hears("7654321")));
+    assert!(slow.iter_mut().all(|(peer, _)| peer.receives("7654321")));
 }
 
 /// The time limit is on the whole login, and not on each pause in it.
@@ -157,13 +161,13 @@ fn a_login_that_trickles_is_closed() {
     let (server, mut first) = start(&["--login-timeout=2s"]);
     run(&mut first, "CREATE USER ann PASSWORD 'right' SUPERUSER");
     let starts = ["\0\0\x10\0", "GET /", "AUTH ", "Status\nA: "];
-    let mut slow = Vec::from_iter(Protocol::ALL.map(|it| Guest::open(it.address(&server))));
-    for (guest, start) in slow.iter_mut().zip(starts) {
-        guest.send(start.as_bytes());
+    let mut slow = Vec::from_iter(Protocol::ALL.map(|it| ByteClient::open(it.address(&server))));
+    for (peer, start) in slow.iter_mut().zip(starts) {
+        peer.send(start.as_bytes());
     }
     eventually("all are closed", || {
         thread::sleep(Duration::from_millis(500));
-        slow.retain_mut(|guest| guest.offer(b"a"));
+        slow.retain_mut(|peer| peer.offer(b"a"));
         slow.is_empty()
     });
 }

@@ -168,7 +168,7 @@ fn nobody_is_shown_a_commit_that_failed() {
 }
 
 #[test]
-fn a_hasty_session_is_told_that_its_commits_were_lost() {
+fn an_asynchronous_session_is_told_that_its_commits_were_lost() {
     let (mut server, mut client) = start(&[]);
     run(&mut client, "SET synchronous_commit = off");
     server.limit_file_size(Some(0));

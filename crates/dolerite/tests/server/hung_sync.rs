@@ -1,28 +1,25 @@
 //! `statement_timeout`: its server-wide default, and its hold on a commit whose sync hangs.
 
-use std::fs;
-
 use postgres::{Client, NoTls};
 
-use crate::common::{Server, compile_library, rows, scratch};
-use crate::guest::{Guest, Protocol};
+use crate::byte_client::{ByteClient, Protocol};
+use crate::common::faulty_sync::{FaultySync, SyncFault};
+use crate::common::{Server, rows};
 use crate::support::*;
 
 #[test]
 fn a_commit_whose_sync_hangs_times_out_on_every_protocol() {
-    let folder = scratch();
-    let library = compile_library("server/hung_sync.c", folder.path());
-    let switch = folder.path().join("hang");
-    let prelude = format!("export LD_PRELOAD={library:?} HANG_WHILE={switch:?}");
-    let server = Server::after(&prelude, &["--statement-timeout=1s"]);
+    let (server, syncs) = FaultySync::serve(&["--statement-timeout=1s"]);
     let mut patient = server.connect();
     run(&mut patient, "SET statement_timeout = 0; CREATE TABLE t(x)");
     run(&mut patient, "INSERT INTO jobs (name) VALUES ('first')");
-    Guest::open(server.redis).send(b"SET first 1\r\n").hear();
+    ByteClient::open(server.redis)
+        .send(b"SET first 1\r\n")
+        .receive();
     // Waits for that commit, in case it has timed out.
     run(&mut patient, "DELETE FROM t");
 
-    fs::write(&switch, "").unwrap();
+    syncs.inject(SyncFault::Hang);
     let job = "POST /v1/jobs/CreateJob HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
                Content-Length: 12\r\n\r\n{\"name\":\"a\"}";
     let insert = "INSERT INTO t VALUES (1)";
@@ -71,13 +68,15 @@ fn a_commit_whose_sync_hangs_times_out_on_every_protocol() {
         ),
     ];
     for (protocol, request, answer) in requests {
-        let heard = Guest::admitted(&server, protocol).send(&request).hear();
-        assert!(heard.contains(answer), "{protocol:?}: {heard}");
+        let received = ByteClient::admitted(&server, protocol)
+            .send(&request)
+            .receive();
+        assert!(received.contains(answer), "{protocol:?}: {received}");
     }
     assert_eq!(one(&mut patient, "SELECT count(*) FROM t"), "0");
 
     // The outcome was indeed not a failure.
-    fs::remove_file(&switch).unwrap();
+    syncs.heal();
     assert_eq!(
         one(&mut patient, &format!("{insert}; SELECT count(*) FROM t")),
         "5"
@@ -101,8 +100,8 @@ fn sessions_start_from_the_default_and_reset_to_it() {
         (Protocol::Http, "statement timeout"),
         (Protocol::Bedrock, "555"),
     ] {
-        let mut guest = Guest::admitted(&server, protocol);
-        assert!(guest.send(&protocol.request(ENDLESS)).hears(answer));
+        let mut peer = ByteClient::admitted(&server, protocol);
+        assert!(peer.send(&protocol.request(ENDLESS)).receives(answer));
     }
 }
 

@@ -97,7 +97,7 @@ fn a_cancel_that_finds_nothing_running_does_nothing() {
     client.request_cancel();
     client.query("INSERT INTO t VALUES (2)").succeeds();
 
-    // Nor when a cursor is open.
+    // A cancel does nothing when a cursor is open, either.
     let declare = format!("DECLARE c CURSOR FOR SELECT i FROM {}", series(1 << 40));
     client.query(&declare).succeeds();
     client.request_cancel();

@@ -72,9 +72,9 @@ fn sigterm_under_load_leaves_a_complete_sqlite_file() {
 #[test]
 fn sigterm_ends_whatever_clients_are_doing() {
     let mut server = Server::with(&["--threads=1"]);
-    let mut hasty = server.connect();
+    let mut asynchronous = server.connect();
     run(
-        &mut hasty,
+        &mut asynchronous,
         "CREATE TABLE t(x); INSERT INTO t VALUES ('first')",
     );
     let [
@@ -87,8 +87,8 @@ fn sigterm_ends_whatever_clients_are_doing() {
     ] = std::array::from_fn(|_| Raw::connect(&server));
     reader.query("BEGIN; SELECT * FROM t").succeeds();
     run(
-        &mut hasty,
-        "SET synchronous_commit = off; INSERT INTO t VALUES ('hasty')",
+        &mut asynchronous,
+        "SET synchronous_commit = off; INSERT INTO t VALUES ('asynchronous')",
     );
     stalled.send(&format!("SELECT i, x FROM {}, t", series(1 << 40)));
     wait_until_idle(&server);
@@ -100,13 +100,13 @@ fn sigterm_ends_whatever_clients_are_doing() {
     wait_until_busy(&server);
 
     assert_eq!(server.stop().code(), Some(0));
-    // Stopping the writer may hand it the turn a moment before it is stopped itself.
+    // Stopping the writer may hand it the write lock a moment before it is stopped itself.
     while queued.reply().error.is_none() {}
     for client in [&mut idle, &mut reader, &mut writer, &mut endless] {
         client.reply().fails("57P01", "stopping");
     }
     let kept = sqlite_rows(&open_database_file(&server), "SELECT x FROM t");
-    assert_eq!(kept.unwrap(), ["first", "hasty"]);
+    assert_eq!(kept.unwrap(), ["first", "asynchronous"]);
 }
 
 #[test]

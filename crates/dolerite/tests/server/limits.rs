@@ -7,8 +7,8 @@ use std::process::Command;
 
 use postgres::{Client, NoTls};
 
+use crate::byte_client::ByteClient;
 use crate::common::{BINARY, Server, failure, rows};
-use crate::guest::Guest;
 use crate::raw::Raw;
 use crate::support::*;
 
@@ -68,7 +68,7 @@ fn time_to_log_in() {
     streams[0].write_all(&[0, 0]).unwrap();
     streams[1].write_all(b"GET /hea").unwrap();
     for mut stream in streams {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.read_to_end(&mut Vec::new()).unwrap();
     }
     is_served(&mut client);
@@ -243,7 +243,7 @@ fn fixed_limits_of_requests() {
             "402 Malformed name",
         ),
     ] {
-        let reply = Guest::open(address).send(request.as_bytes()).hear();
+        let reply = ByteClient::open(address).send(request.as_bytes()).receive();
         assert!(reply.contains(refusal), "{:.40}: {reply}", request);
     }
     let setting = format!("SET application_name = '{}'", "x".repeat(1025));
@@ -316,7 +316,7 @@ fn page_memory_and_the_log_stay_within_their_budgets() {
     );
 }
 
-/// These recurse in SQLite, on the stack of an event loop.
+/// These statements recurse in SQLite, on the stack of an event loop.
 #[test]
 fn deep_nesting_is_an_error_and_not_a_crash() {
     let (_server, mut client) = start(&[]);

@@ -31,8 +31,8 @@ enum Style {
     Interactive,
     /// Some of its transactions are larger than page memory.
     Large,
-    /// `synchronous_commit = off`
-    Hasty,
+    /// The writer sets `synchronous_commit = off`.
+    Asynchronous,
 }
 
 struct Writer {
@@ -72,7 +72,7 @@ impl Writer {
     }
 
     fn write(&self, client: &mut Client) -> Result<(), postgres::Error> {
-        if self.style == Style::Hasty {
+        if self.style == Style::Asynchronous {
             client.batch_execute("SET synchronous_commit = off")?;
         }
         loop {
@@ -87,7 +87,7 @@ impl Writer {
             } else {
                 client.batch_execute(&statements.join(";"))?;
             }
-            if self.style != Style::Hasty {
+            if self.style != Style::Asynchronous {
                 self.promised.fetch_max(number, SeqCst);
             }
         }
@@ -130,7 +130,7 @@ pub struct Load {
 impl Load {
     pub fn new(server: &Server, random: &mut fastrand::Rng) -> Self {
         use Style::*;
-        let styles = [Script, Script, Interactive, Large, Hasty];
+        let styles = [Script, Script, Interactive, Large, Asynchronous];
         let schema = format!(
             "CREATE TABLE entry(writer INTEGER, number INTEGER, part INTEGER, body TEXT);
              CREATE UNIQUE INDEX entry_key ON entry(writer, number, part);

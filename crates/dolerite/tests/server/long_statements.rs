@@ -79,7 +79,7 @@ fn a_long_index_build_commits() {
     );
     outlast(&server, |client, size| {
         let key = format!("length(hex(zeroblob(i + {})))", size * 20_000);
-        // As a migration sends it.
+        // A migration sends the statement inside a transaction.
         for sql in [
             "BEGIN",
             &format!("CREATE INDEX i{size} ON big({key})"),
@@ -95,7 +95,7 @@ fn a_long_index_build_commits() {
 }
 
 #[test]
-fn a_long_write_that_gets_on_commits() {
+fn a_long_write_that_makes_progress_commits() {
     let (server, mut client) = start(&[]);
     run(&mut client, "CREATE TABLE big(x)");
     outlast(&server, |client, size| {

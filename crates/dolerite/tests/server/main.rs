@@ -5,10 +5,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod byte_client;
 mod crashes;
 mod floods;
 mod full_disk;
-mod guest;
 mod hung_sync;
 mod interruptions;
 mod large_database;
@@ -21,6 +21,7 @@ mod process_limits;
 mod queueing;
 mod raw;
 mod sessions;
+mod sql_files;
 mod sqlite_behaviour;
 mod support;
 mod total_memory;

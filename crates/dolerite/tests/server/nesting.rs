@@ -4,8 +4,8 @@ use std::process::Command;
 
 use postgres::Client;
 
+use crate::byte_client::{ByteClient, Protocol};
 use crate::common::{BINARY, Server, try_rows};
-use crate::guest::{Guest, Protocol};
 use crate::support::*;
 
 /// Gives each thread the smallest stack that the server uses.
@@ -156,8 +156,8 @@ fn cases() -> Vec<(String, String)> {
     cases
 }
 
-fn start(prelude: &str) -> (Server, Client) {
-    let server = Server::after(prelude, &["--threads=1"]);
+fn start(shell_setup: &str) -> (Server, Client) {
+    let server = Server::after(shell_setup, &["--threads=1"]);
     let mut client = server.connect();
     run(&mut client, "CREATE TABLE t(x); INSERT INTO t VALUES (1)");
     (server, client)
@@ -188,14 +188,14 @@ fn what_fits_gives_its_result_and_the_rest_is_refused_on_every_protocol() {
     assert_eq!(one(&mut client, &chained_ctes(5, &sum())), "4501");
     match try_rows(&mut client, &chained_ctes(20, &sum())) {
         Ok(rows) => assert_eq!(rows, ["18001"]),
-        // On a machine with little memory.
+        // The server gets the small stack of a machine with little memory.
         Err(error) => assert!(format!("{error:?}").contains(TOO_COMPLEX)),
     }
     let deep = chained_ctes(200, &sum());
     assert_eq!(fails(&mut client, &deep, "54000", TOO_COMPLEX), "");
     for protocol in [Protocol::Http, Protocol::Bedrock] {
-        let mut guest = Guest::admitted(&server, protocol);
-        assert!(guest.send(&protocol.request(&deep)).hears(TOO_COMPLEX));
+        let mut peer = ByteClient::admitted(&server, protocol);
+        assert!(peer.send(&protocol.request(&deep)).receives(TOO_COMPLEX));
     }
     assert_eq!(one(&mut client, "SELECT x FROM t"), "1");
 }

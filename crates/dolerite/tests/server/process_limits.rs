@@ -4,8 +4,8 @@ use std::thread;
 
 use postgres::{Client, NoTls};
 
+use crate::byte_client::{ByteClient, Protocol};
 use crate::common::{Server, try_rows};
-use crate::guest::{Guest, Protocol};
 use crate::limits::is_served;
 use crate::raw::Raw;
 use crate::support::*;
@@ -34,12 +34,12 @@ fn clients_leave_the_descriptors_that_writes_need() {
         }
     }
     assert!((5..40).contains(&admitted.len()), "{}", admitted.len());
-    // Those that say nothing make room for those that can be told why.
-    let _silent = Vec::from_iter((0..12).map(|_| Guest::open(server.pg)));
+    // Silent connections make room for those that can be told why.
+    let _silent = Vec::from_iter((0..12).map(|_| ByteClient::open(server.pg)));
     for protocol in Protocol::ALL {
         let request = [protocol.greeting(), &protocol.request("SELECT 1")].concat();
-        let mut late = Guest::open(protocol.address(&server));
-        assert!(late.send(&request).hears("ulimit -n"), "{protocol:?}");
+        let mut late = ByteClient::open(protocol.address(&server));
+        assert!(late.send(&request).receives("ulimit -n"), "{protocol:?}");
     }
 
     // Each of these cursors would keep a temporary file.
@@ -114,7 +114,7 @@ fn greedy_clients_get_errors_under_a_limit_on_memory() {
 }
 
 #[test]
-fn a_statement_that_can_have_no_thread_fails_and_leaves_its_loop() {
+fn a_statement_that_can_have_no_thread_fails_and_frees_its_loop() {
     let (server, mut other) = start("ulimit -d 524288", &["--threads=1"]);
     // Writers do not queue, so each takes a thread.
     let writers = Vec::from_iter((0..11).map(|number| {
@@ -126,7 +126,7 @@ fn a_statement_that_can_have_no_thread_fails_and_leaves_its_loop() {
         let (sender, sql) = (sender.clone(), format!("CREATE TABLE t AS {ENDLESS}"));
         thread::spawn(move || sender.send(try_rows(&mut writer, &sql).unwrap_err()));
     }
-    let error = format!("{:?}", errors.recv_timeout(PATIENCE).unwrap());
+    let error = format!("{:?}", errors.recv_timeout(TIMEOUT).unwrap());
     assert!(error.contains("cannot start a thread"), "{error}");
     is_served(&mut other);
 }

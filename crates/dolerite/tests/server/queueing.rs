@@ -7,7 +7,7 @@ use crate::limits::{is_served, start};
 use crate::raw::Raw;
 use crate::support::*;
 
-/// It has given a row by the time that it turns out to be slow, so it cannot start again.
+/// A query that has given a row by the time that it turns out to be slow, so it cannot start again.
 fn endless_after_a_row() -> String {
     format!("SELECT 1 UNION ALL SELECT ({ENDLESS})")
 }
@@ -85,7 +85,7 @@ fn a_queued_statement_is_cancelled_or_timed_out() {
     let (holder, mut client) = (take_the_slot(&server), Raw::connect(&server));
     for sql in [ENDLESS, &endless_after_a_row()] {
         client.send(sql);
-        // Its trials are over.
+        // By now the statement's trials are over.
         std::thread::sleep(std::time::Duration::from_secs(2));
         eventually("only the holder runs", || loop_threads(&server).1 == 1);
         client.cancel().fails("57014", "user request");

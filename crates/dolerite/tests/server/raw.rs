@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use crate::common::Server;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{TIMEOUT, eventually};
 
 const PROTOCOL_VERSION: u32 = 3 << 16;
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
@@ -48,7 +48,7 @@ impl Raw {
     pub fn connect(server: &Server) -> Self {
         let stream = TcpStream::connect(server.pg).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut raw = Self {
             stream: BufReader::new(stream),
             address: server.pg,
@@ -119,7 +119,7 @@ impl Raw {
             .set_read_timeout(Some(Duration::from_millis(20)))
             .unwrap();
         let has_input = !self.stream.buffer().is_empty() || stream.peek(&mut [0]).is_ok();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         has_input
     }
 

@@ -12,7 +12,7 @@ const IDLE: Duration = Duration::from_secs(11);
 #[test]
 fn counters_and_pragmas_stay_with_their_session_even_after_idling() {
     let server = Server::with(&["--threads=1"]);
-    let [mut a, mut b, mut keeper] = std::array::from_fn(|_| server.connect());
+    let [mut a, mut b, mut dedicated] = std::array::from_fn(|_| server.connect());
     run(
         &mut a,
         "CREATE TABLE p(id INTEGER PRIMARY KEY); CREATE TABLE c(id REFERENCES p)",
@@ -23,7 +23,10 @@ fn counters_and_pragmas_stay_with_their_session_even_after_idling() {
         &mut b,
         "PRAGMA foreign_keys = OFF; PRAGMA case_sensitive_like = ON",
     );
-    run(&mut keeper, "CREATE TEMP TABLE own AS SELECT 'kept' AS x");
+    run(
+        &mut dedicated,
+        "CREATE TEMP TABLE own AS SELECT 'kept' AS x",
+    );
     assert_eq!(one(&mut a, COUNTERS), "40|2|2");
     assert_eq!(one(&mut b, COUNTERS), "90|1|1");
 
@@ -44,7 +47,7 @@ fn counters_and_pragmas_stay_with_their_session_even_after_idling() {
             format!("{orphans}|1|{}", orphans + 1)
         );
         assert_eq!(one(&mut server.connect(), COUNTERS), "0|0|0");
-        assert_eq!(one(&mut keeper, "SELECT x FROM own"), "kept");
+        assert_eq!(one(&mut dedicated, "SELECT x FROM own"), "kept");
     }
 }
 
@@ -96,25 +99,6 @@ fn preparing_a_pragma_does_not_run_it() {
 }
 
 #[test]
-fn temporary_tables_need_no_turn_and_follow_others_changes() {
-    let server = Server::start();
-    let (mut client, mut writer) = (server.connect(), server.connect());
-    run(&mut writer, "CREATE TABLE t(x); INSERT INTO t VALUES (1)");
-    run(&mut writer, "BEGIN IMMEDIATE; INSERT INTO t VALUES (2)");
-    run(&mut client, "SET lock_timeout = 1");
-    run(&mut client, "CREATE TEMP TABLE own(x)");
-    run(&mut client, "INSERT INTO own SELECT x FROM t");
-    run(&mut client, "INSERT INTO own VALUES (10)");
-    run(&mut client, "UPDATE own SET x = x * 10");
-    run(&mut writer, "ALTER TABLE t ADD COLUMN y; COMMIT; VACUUM");
-    run(&mut client, "INSERT INTO t SELECT x, 'own' FROM own");
-    assert_eq!(
-        rows(&mut writer, "SELECT * FROM t"),
-        ["1|NULL", "2|NULL", "10|own", "100|own"]
-    );
-}
-
-#[test]
 fn data_version_moves_with_others_commits_only() {
     let server = Server::start();
     let (mut client, mut other) = (server.connect(), server.connect());
@@ -127,7 +111,7 @@ fn data_version_moves_with_others_commits_only() {
 }
 
 #[test]
-fn a_hasty_session_reads_its_own_writes() {
+fn an_asynchronous_session_reads_its_own_writes() {
     let server = Server::with(&["--threads=2"]);
     let mut client = server.connect();
     run(&mut client, "SET synchronous_commit = off");

@@ -306,7 +306,7 @@ fn storage_pragmas_are_accepted_and_change_nothing() {
 }
 
 #[test]
-fn what_a_transaction_would_spoil_is_never_wrapped_in_an_implicit_one() {
+fn what_a_transaction_would_break_is_never_wrapped_in_an_implicit_one() {
     let server = Server::start();
     let mut client = server.connect();
     let script = "PRAGMA page_size = 1024; PRAGMA auto_vacuum = FULL;

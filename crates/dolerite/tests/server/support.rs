@@ -11,9 +11,9 @@ use rusqlite::types::Value;
 use crate::common::{Server, rows, try_rows};
 
 /// Only a test that has failed waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Gives no row and never ends.
+/// A query that gives no row and never ends.
 pub const ENDLESS: &str =
     "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n";
 
@@ -57,7 +57,7 @@ pub fn fails(client: &mut Client, sql: &str, sqlstate: &str, words: &str) -> Str
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         sleep(Duration::from_millis(5));
     }
 }

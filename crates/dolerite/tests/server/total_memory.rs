@@ -4,15 +4,15 @@ use std::thread;
 
 use postgres::Client;
 
+use crate::byte_client::{ByteClient, Protocol};
 use crate::common::{Server, try_rows};
-use crate::guest::{Guest, Protocol};
 use crate::limits::{is_served, start};
 use crate::raw::Raw;
 use crate::support::*;
 
 const FLAG: &str = "--max-total-memory";
 const LIMIT: &str = "--max-total-memory=48MiB";
-/// Each wants [`SHARE`], under a cap of 256 MiB.
+/// Each client wants [`SHARE`], under a cap of 256 MiB.
 const CROWD: usize = 30;
 const SHARE: usize = 12 << 20;
 
@@ -90,16 +90,16 @@ fn messages_that_never_end() {
         let (server, mut other) = start(&[LIMIT]);
         let request = protocol.request(&format!("SELECT 7654321{}", " ".repeat(SHARE)));
         let (most, end) = request.split_at(request.len() - 5);
-        let mut crowd = Vec::from_iter((0..CROWD).map(|_| Guest::admitted(&server, protocol)));
-        for guest in &mut crowd {
-            guest.send(most);
+        let mut crowd = Vec::from_iter((0..CROWD).map(|_| ByteClient::admitted(&server, protocol)));
+        for peer in &mut crowd {
+            peer.send(most);
         }
-        assert!(crowd[CROWD - 1].hears(FLAG), "{protocol:?}");
+        assert!(crowd[CROWD - 1].receives(FLAG), "{protocol:?}");
         crowd.truncate(1);
         eventually("the others have gone", || {
             server.metrics().sum("client_memory_bytes") < 1.5 * SHARE as f64
         });
-        assert!(crowd[0].send(end).hears("7654321"), "{protocol:?}");
+        assert!(crowd[0].send(end).receives("7654321"), "{protocol:?}");
         outlasts(&server, &mut other, crowd);
     }
 }
@@ -113,14 +113,18 @@ fn replies_that_are_never_read() {
             "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${}\r\n{value}\r\n",
             value.len()
         );
-        assert!(Guest::open(server.redis).send(set.as_bytes()).hears("+OK"));
+        assert!(
+            ByteClient::open(server.redis)
+                .send(set.as_bytes())
+                .receives("+OK")
+        );
         let request = match protocol {
             Protocol::Redis => format!("MGET{}\r\n", " k".repeat(100)).into(),
             _ => protocol.request(&format!("SELECT hex(zeroblob({}))", SHARE / 2)),
         };
-        let mut crowd = Vec::from_iter((0..CROWD).map(|_| Guest::admitted(&server, protocol)));
-        for guest in &mut crowd {
-            guest.send(&request).hear();
+        let mut crowd = Vec::from_iter((0..CROWD).map(|_| ByteClient::admitted(&server, protocol)));
+        for peer in &mut crowd {
+            peer.send(&request).receive();
         }
         outlasts(&server, &mut other, crowd);
     }

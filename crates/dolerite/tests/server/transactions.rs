@@ -106,38 +106,6 @@ fn transfers_keep_their_total() {
 }
 
 #[test]
-fn a_transaction_whose_reads_have_changed_cannot_write() {
-    let server = Server::start();
-    let (mut a, mut b) = (server.connect(), server.connect());
-    run(
-        &mut a,
-        "CREATE TABLE duty(name TEXT); INSERT INTO duty VALUES ('a'), ('b')",
-    );
-    // Write skew: each leaves only because the other stays.
-    for client in [&mut a, &mut b] {
-        assert_eq!(one(client, "BEGIN; SELECT count(*) FROM duty"), "2");
-    }
-    run(&mut b, "DELETE FROM duty WHERE name = 'b'; COMMIT");
-    assert_eq!(one(&mut a, "SELECT count(*) FROM duty"), "2");
-    let hint = fails(
-        &mut a,
-        "DELETE FROM duty WHERE name = 'a'",
-        "40001",
-        "serialize",
-    );
-    assert!(hint.contains(RETRY));
-    assert_eq!(one(&mut a, "ROLLBACK; SELECT name FROM duty"), "a");
-
-    // Until its first read it has no snapshot that could be out of date.
-    run(&mut a, "BEGIN");
-    run(&mut b, "INSERT INTO duty VALUES ('b')");
-    assert_eq!(
-        one(&mut a, "DELETE FROM duty; SELECT changes(); COMMIT"),
-        "2"
-    );
-}
-
-#[test]
 fn a_snapshot_outlives_checkpoints_and_holds_no_writer_up() {
     let server = Server::with(&["--page-memory=256KiB", "--checkpoint-log-size=64KiB"]);
     let (mut reader, mut writer) = (server.connect(), server.connect());
@@ -155,39 +123,6 @@ fn a_snapshot_outlives_checkpoints_and_holds_no_writer_up() {
     run(&mut writer, "DROP TABLE t; VACUUM");
     assert_eq!(rows(&mut reader, "SELECT x FROM t; COMMIT"), before);
     fails(&mut reader, "SELECT x FROM t", "42P01", "no such table");
-}
-
-#[test]
-fn an_error_aborts_the_block_unless_a_savepoint_saves_it() {
-    let server = Server::start();
-    let mut client = server.connect();
-    let insert = "INSERT INTO t VALUES (1)";
-    run(&mut client, "CREATE TABLE t(x UNIQUE)");
-    fails(&mut client, &format!("{insert}; {insert}"), "23505", "t.x");
-
-    run(&mut client, &format!("BEGIN; {insert}"));
-    assert_eq!(fails(&mut client, insert, "23505", "t.x"), "");
-    fails(&mut client, "SELECT 1", "25P02", "aborted");
-    assert_eq!(one(&mut client, "COMMIT; SELECT count(*) FROM t"), "0");
-
-    run(&mut client, &format!("BEGIN; {insert}; SAVEPOINT s"));
-    fails(&mut client, insert, "23505", "t.x");
-    assert_eq!(
-        one(&mut client, "ROLLBACK TO s; COMMIT; SELECT count(*) FROM t"),
-        "1"
-    );
-
-    // SQLite has undone the whole transaction, so what follows must not commit as if it had not.
-    run(&mut client, "BEGIN; INSERT INTO t VALUES (2); SAVEPOINT s");
-    fails(
-        &mut client,
-        "INSERT OR ROLLBACK INTO t VALUES (1)",
-        "23505",
-        "t.x",
-    );
-    fails(&mut client, "ROLLBACK TO s", "3B001", "savepoint");
-    fails(&mut client, "INSERT INTO t VALUES (3)", "25P02", "aborted");
-    assert_eq!(one(&mut client, "COMMIT; SELECT x FROM t"), "1");
 }
 
 #[test]

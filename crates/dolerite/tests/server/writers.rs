@@ -1,4 +1,4 @@
-//! Writers queue fairly, and none can keep the turn from the others for ever.
+//! Writers queue fairly, and none can keep the write lock from the others for ever.
 
 use std::thread::{self, sleep};
 use std::time::Duration;
@@ -58,7 +58,7 @@ fn writers_are_served_in_the_order_of_their_arrival() {
 }
 
 #[test]
-fn a_wait_for_the_turn_ends_at_its_stated_timeout() {
+fn a_wait_for_the_write_lock_ends_at_its_stated_timeout() {
     let (_server, mut holder, mut waiter) = start(&["--lock-timeout=50ms"]);
     let insert = "INSERT INTO t VALUES ('waiter')";
     run(&mut holder, "BEGIN IMMEDIATE");
@@ -143,7 +143,7 @@ fn a_writer_that_stops_reading_or_trickles_bytes_counts_as_silent() {
 }
 
 #[test]
-fn a_large_returning_gives_up_the_turn_before_its_rows_are_read() {
+fn a_large_returning_gives_up_the_write_lock_before_its_rows_are_read() {
     let (server, mut other, _) = start(&["--idle-writer-timeout=1h", "--lock-timeout=10s"]);
     let mut writer = Raw::connect(&server);
     writer.send(&format!(
@@ -161,7 +161,7 @@ fn a_writer_past_its_age_gives_way_if_it_changes_little() {
     let mut waiter = Raw::connect(&server);
     run(&mut chatty, "BEGIN; INSERT INTO t VALUES ('lost')");
     sleep(3 * PAUSE);
-    // It is in nobody's way yet.
+    // The writer is in nobody's way yet.
     run(&mut chatty, "INSERT INTO t VALUES ('lost')");
     waiter.send("INSERT INTO t VALUES ('kept')");
     let mut outcome = Ok(Vec::new());
@@ -183,9 +183,9 @@ fn a_writer_past_its_age_gives_way_if_it_changes_little() {
     assert_eq!(rows(&mut other, "SELECT x FROM t"), ["kept"; 2]);
 }
 
-/// After repeated conflicts, a transaction is given the turn before it reads.
+/// After repeated conflicts, a transaction is given the write lock before it reads.
 #[test]
-fn a_head_start_lapses_during_a_long_query() {
+fn a_lock_reservation_expires_during_a_long_query() {
     let (server, mut other, _) = start(&["--lock-timeout=10s"]);
     let mut retrier = Raw::connect(&server);
     let (read, write) = ("BEGIN; SELECT count(*) FROM t", "INSERT INTO t VALUES (1)");

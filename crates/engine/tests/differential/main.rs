@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use common::{Cell, Client, Rows, Server, Stock, Table, show};
 use dolerite_engine::{TransactionState, Value};
-use dolerite_store::Options;
 use dolerite_store::disk::OsDisk;
+use dolerite_store::{Export, Options};
 use fastrand::Rng;
 use rusqlite::config::DbConfig;
 use statements::{Sql, pick};
@@ -253,7 +253,7 @@ impl Run {
                 self.server().shard.checkpoint().unwrap();
             }
             32..=35 => self.open_or_check_snapshot(),
-            36 => Export::new(&self),
+            36 => self.export(),
             37 => {
                 let is_clean = self.random.bool();
                 self.restart(is_clean);
@@ -384,7 +384,7 @@ impl Run {
     fn export(&mut self) {
         self.flush();
         self.history.note("export".into());
-        let export = Export::new(&self.pairs[0].ours.session.database()).unwrap();
+        let export = Export::new(self.pairs[0].ours.session.database()).unwrap();
         let copy = Stock::of_export(&export, &self.folder.path().join("export.db"));
         Contents::of_stock(&copy).assert_is(&Contents::of_stock(&self.stock()));
     }

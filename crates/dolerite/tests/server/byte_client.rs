@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use crate::common::Server;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -49,24 +49,24 @@ impl Protocol {
     }
 }
 
-pub struct Guest(TcpStream);
+pub struct ByteClient(TcpStream);
 
-impl Guest {
+impl ByteClient {
     pub fn open(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self(stream)
     }
 
-    /// One that may send requests, to a server without users.
+    /// A client that may send requests, to a server without users.
     pub fn admitted(server: &Server, protocol: Protocol) -> Self {
-        let mut guest = Self::open(protocol.address(server));
+        let mut peer = Self::open(protocol.address(server));
         if protocol == Protocol::Postgres {
-            assert!(guest.send(protocol.greeting()).hears("Z\0\0\0\x05I"));
+            assert!(peer.send(protocol.greeting()).receives("Z\0\0\0\x05I"));
         }
-        guest
+        peer
     }
 
     /// Returns whether the server took it all.
@@ -82,7 +82,7 @@ impl Guest {
     }
 
     /// The next bytes, which are none if the server has closed the connection.
-    pub fn hear(&mut self) -> String {
+    pub fn receive(&mut self) -> String {
         let mut bytes = [0; 4096];
         let count = self.0.read(&mut bytes).map_err(|error| error.kind());
         assert_ne!(count, Err(ErrorKind::WouldBlock), "the server is silent");
@@ -90,12 +90,12 @@ impl Guest {
     }
 
     /// Reads until `words` have come, or the end.
-    pub fn hears(&mut self, words: &str) -> bool {
-        let mut heard = String::new();
-        while !heard.contains(words) {
-            match self.hear() {
+    pub fn receives(&mut self, words: &str) -> bool {
+        let mut received = String::new();
+        while !received.contains(words) {
+            match self.receive() {
                 more if more.is_empty() => return false,
-                more => heard.push_str(&more),
+                more => received.push_str(&more),
             }
         }
         true
