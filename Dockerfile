@@ -3,7 +3,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin dolerite && install --strip target/release/dolerite /dolerite
+    cargo build --release --locked --bin dolerite && install target/release/dolerite /dolerite
 
 FROM debian:bookworm-slim
 # The certificates are for S3, and curl is for the health check.

@@ -1,7 +1,7 @@
 //! Compiles SQLite's unmodified source, which `libsqlite3-sys` brings, with options of our own.
 //!
-//! That crate takes options only from the environment, which `cargo install --git` would lose. This library is
-//! linked whole, so the linker never needs the copy that it builds.
+//! That crate takes options only from the environment, which `cargo install --git` would lose. This library is linked
+//! whole, so the linker never needs that crate's own copy, which `.cargo/config.toml` leaves empty.
 
 use std::env;
 use std::path::Path;
@@ -24,14 +24,13 @@ const FEATURES: [&str; 12] = [
     "SQLITE_USE_URI",
 ];
 
-const FOR_SPEED: [&str; 7] = [
+const FOR_SPEED: [&str; 6] = [
     // Without these three, a query that makes a table of its own or asks for local time takes a global mutex.
     "SQLITE_DISABLE_PAGECACHE_OVERFLOW_STATS",
     "HAVE_GMTIME_R",
     "HAVE_LOCALTIME_R",
     "SQLITE_OMIT_SHARED_CACHE",
     "HAVE_ISNAN",
-    "HAVE_STRCHRNUL",
     "HAVE_USLEEP",
 ];
 
@@ -48,13 +47,15 @@ fn main() {
     for option in FEATURES.iter().chain(&FOR_SPEED) {
         build.define(option, "1");
     }
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        // These let SQLite's calls to its own public functions be inlined, and make its calls to libc direct.
+        build.flag("-fno-semantic-interposition").flag("-fno-plt");
+        build.define("HAVE_STRCHRNUL", "1");
+    }
     build
         .file(WRAPPER)
         .include(folder)
         .warnings(false)
-        // SQLite's calls to its own public functions can then be inlined.
-        .flag("-fno-semantic-interposition")
-        .flag("-fno-plt")
         .link_lib_modifier("+whole-archive")
         .compile("dolerite_sqlite");
 }

@@ -126,7 +126,7 @@ impl Arguments {
         preflight::check_folder(&self.data)?;
         preflight::check_listeners(&listeners)?;
         let threads = match (self.pin, self.threads) {
-            (true, threads) => dolerite_node::pin_loops(threads).map_err(mistake)?,
+            (true, threads) => dolerite_runtime::pin_loops(threads).map_err(mistake)?,
             (false, Some(threads)) => threads,
             (false, None) => crate::limits::default_threads(),
         };

@@ -1,13 +1,15 @@
 //! `dolerite export`: downloads a database as a SQLite file, which gets its name only once it is complete and synced.
 
 use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
 use tempfile::{TempDir, TempPath};
 
+use super::MEDIA_TYPE;
 use super::source::sidecar;
 use crate::output::{print, progress_bar};
 use crate::process::remove_if_interrupted;
@@ -41,14 +43,19 @@ fn export(arguments: &Arguments) -> Result<u64> {
     let folder = TempDir::with_prefix_in(".dolerite-export-", parent)?;
     remove_if_interrupted(folder.path())?;
 
-    let body = remote.accept(remote.get(&file_route(&arguments.name)).call())?;
-    let is_database = body.mime_type() == Some("application/vnd.sqlite3");
+    let response = remote.call(remote.request(Method::GET, &file_route(&arguments.name)?))?;
+    let is_database = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| value == MEDIA_TYPE);
     ensure!(is_database, "the reply is not a database; check --server");
-    let bar = progress_bar(body.content_length().unwrap_or_default(), "Receiving");
+    let bar = progress_bar(response.content_length().unwrap_or_default(), "Receiving");
     let partial = folder.path().join("partial");
-    let mut file = File::create_new(&partial)?;
-    let mut download = bar.wrap_read(body.into_reader());
-    let size = io::copy(&mut download, &mut file).context("the copy was broken off")?;
+    let file = File::create_new(&partial)?;
+
+    let size = remote
+        .download(response, bar.wrap_write(&file))
+        .context("the copy was broken off")?;
     file.sync_all()?;
 
     let partial = TempPath::try_from_path(partial)?;

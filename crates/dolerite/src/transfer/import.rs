@@ -1,17 +1,22 @@
 //! `dolerite import`: uploads a SQLite file as a database.
 
 use std::io::{self, Read};
+use std::iter;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
+use futures_lite::stream;
 use indicatif::ProgressBar;
-use ureq::SendBody;
-use ureq::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Body, Method};
 
+use super::MEDIA_TYPE;
 use super::source::Source;
 use crate::output::{print, progress_bar};
-use crate::remote::{RemoteArguments, file_route, successful_body};
+use crate::remote::{RemoteArguments, file_route};
+
+const CHUNK_SIZE: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,47 +39,46 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn import(arguments: &Arguments) -> Result<u64> {
-    let (remote, route) = (arguments.remote.to_remote()?, file_route(&arguments.name));
+    let remote = arguments.remote.to_remote()?;
+    let route = file_route(&arguments.name)?;
     let path = Source::locate(&arguments.file)?;
     let options = if arguments.replace { "replace&" } else { "" };
-    remote.accept(
-        remote
-            .put(&format!("{route}?{options}dry_run"))
-            .send_empty(),
-    )?;
+    let dry_run = remote.request(Method::PUT, &format!("{route}?{options}dry_run"));
+    remote.call(dry_run.header(CONTENT_LENGTH, 0))?;
 
     let source = Source::open(&path)?;
     let size = source.size();
     let bar = progress_bar(size, "Sending");
-    let mut upload = Upload { source, bar };
     let request = remote
-        .put(&format!("{route}?{options}"))
-        .header(CONTENT_LENGTH, size);
-    let request = request.header(CONTENT_TYPE, "application/vnd.sqlite3");
-    match request.send(SendBody::from_reader(&mut upload)) {
-        Ok(reply) => successful_body(reply).map(|_| size),
-        Err(error) if upload.bar.position() < size => bail!("{error}; nothing was imported"),
-        Err(error) if arguments.replace => {
-            bail!(
-                "{error}; the outcome is unknown: the database is whole, and is the old or the new"
-            )
-        }
-        Err(error) => bail!("{error}; the outcome is unknown, so look for it with SHOW DATABASES"),
+        .request(Method::PUT, &format!("{route}?{options}"))
+        .header(CONTENT_LENGTH, size)
+        .header(CONTENT_TYPE, MEDIA_TYPE)
+        .body(body_of(source, bar.clone()));
+    let error = match remote.send(request) {
+        Ok(response) => return remote.check_status(response).map(|_| size),
+        Err(error) => error.root_cause().to_string(),
+    };
+    if bar.position() < size {
+        bail!("{error}; nothing was imported");
+    } else if arguments.replace {
+        bail!("{error}; the outcome is unknown: the database is whole, and is the old or the new");
     }
+    bail!("{error}; the outcome is unknown, so look for it with SHOW DATABASES")
 }
 
-struct Upload {
-    source: Source,
-    bar: ProgressBar,
-}
-
-impl Read for Upload {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
-        self.bar.inc(count as u64);
-        if self.bar.position() == self.source.size() {
-            self.bar.set_message("The server is checking it");
+/// Reads the file with blocking calls, which is harmless because the runtime has only this request to serve.
+fn body_of(mut source: Source, bar: ProgressBar) -> Body {
+    let mut read_chunk = move || -> io::Result<Option<Vec<u8>>> {
+        let mut chunk = vec![0; CHUNK_SIZE];
+        let count = source.read(&mut chunk)?;
+        chunk.truncate(count);
+        bar.inc(count as u64);
+        if bar.position() == source.size() {
+            bar.set_message("The server is checking it");
         }
-        Ok(count)
-    }
+        Ok((count > 0).then_some(chunk))
+    };
+    Body::wrap_stream(stream::iter(iter::from_fn(move || {
+        read_chunk().transpose()
+    })))
 }

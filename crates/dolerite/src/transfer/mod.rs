@@ -3,3 +3,5 @@
 pub mod export;
 pub mod import;
 mod source;
+
+const MEDIA_TYPE: &str = "application/vnd.sqlite3";

@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 #[allow(unused_imports, reason = "not every test program is random")]
 pub use dolerite_seeds::seeded;
+// The engine has the only SQLite that is compiled, so it must be linked for the tests that use rusqlite.
+use dolerite_engine as _;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
