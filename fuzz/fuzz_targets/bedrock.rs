@@ -1,3 +1,3 @@
 #![no_main]
 
-dolerite_fuzz::target!(dolerite_wire::checks::BEDROCK);
+dolerite_fuzz::target!(dolerite_wire::fuzz::BEDROCK);

@@ -1,3 +1,3 @@
 #![no_main]
 
-dolerite_fuzz::target!(dolerite_wire::checks::SQL, dolerite_node::fuzz::SQL);
+dolerite_fuzz::target!(dolerite_wire::fuzz::SQL, dolerite_node::fuzz::SQL);

@@ -57,10 +57,3 @@ pub use restore::{
 };
 pub use status::{Gap, Phase, Status};
 pub use time::Time;
-
-impl Backup {
-    #[deprecated = "use request_stop"]
-    pub fn begin_to_stop(&self) {
-        self.request_stop();
-    }
-}

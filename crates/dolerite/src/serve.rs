@@ -11,8 +11,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dolerite_node::{Config, ErrorKind, FIRST_DATABASE, Frontend, Node, Socket};
+use dolerite_wire::bedrock::Bedrock;
+use dolerite_wire::connection::socket::serve;
+use dolerite_wire::http;
+use dolerite_wire::postgres::Postgres;
+use dolerite_wire::redis::Redis;
 use dolerite_wire::tls::{Protocol, Tls};
-use dolerite_wire::{bedrock, http, postgres, redis};
 
 use crate::backup_flags::BackupArguments;
 use crate::cluster::flags::ClusterArguments;
@@ -202,7 +206,7 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) 
     let scheme = if http_tls.is_on() { "https" } else { "http" };
 
     let mut lines = vec![format!("Serving {}", arguments.data.display())];
-    if let Some(address) = listen(node, Frontend::Postgres, *pg, pg_tls, postgres::serve)? {
+    if let Some(address) = listen(node, Frontend::Postgres, *pg, pg_tls, serve::<Postgres>)? {
         lines.push(format!(
             "  psql postgres://{user}{address}/{FIRST_DATABASE}"
         ));
@@ -214,7 +218,7 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) 
         lines.push(format!("  console {scheme}://{address}/"));
     }
     let scheme = if redis_tls.is_on() { "rediss" } else { "redis" };
-    if let Some(address) = listen(node, Frontend::Redis, *redis, redis_tls, redis::serve)? {
+    if let Some(address) = listen(node, Frontend::Redis, *redis, redis_tls, serve::<Redis>)? {
         let password = if user.is_empty() {
             ""
         } else {
@@ -227,7 +231,7 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) 
         Frontend::Bedrock,
         arguments.bedrock,
         bedrock_tls,
-        bedrock::serve,
+        serve::<Bedrock>,
     )? {
         lines.push(format!("  Bedrock's clients: {address}"));
     }

@@ -119,12 +119,3 @@ impl SocketProtocol for Bedrock {
         }
     }
 }
-
-#[deprecated = "use connection::socket::serve::<Bedrock>"]
-pub async fn serve(
-    node: std::sync::Arc<dolerite_node::Node>,
-    socket: dolerite_node::Socket,
-    tls: crate::tls::Tls,
-) {
-    crate::connection::socket::serve::<Bedrock>(node, socket, tls).await
-}

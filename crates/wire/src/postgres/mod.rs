@@ -104,12 +104,3 @@ async fn greet(backend: &mut Backend<'_>, settings: Vec<(String, String)>) -> Re
     transaction.ready(channel);
     Ok(())
 }
-
-#[deprecated = "use connection::socket::serve::<Postgres>"]
-pub async fn serve(
-    node: std::sync::Arc<dolerite_node::Node>,
-    socket: dolerite_node::Socket,
-    tls: crate::tls::Tls,
-) {
-    crate::connection::socket::serve::<Postgres>(node, socket, tls).await
-}

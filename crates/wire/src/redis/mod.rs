@@ -109,12 +109,3 @@ async fn answer_some(client: &mut Client<'_>, input: &mut Input) -> bool {
     }
     true
 }
-
-#[deprecated = "use connection::socket::serve::<Redis>"]
-pub async fn serve(
-    node: std::sync::Arc<dolerite_node::Node>,
-    socket: dolerite_node::Socket,
-    tls: crate::tls::Tls,
-) {
-    crate::connection::socket::serve::<Redis>(node, socket, tls).await
-}
