@@ -1,12 +1,10 @@
 //! The properties of the node's parsers, as tests and as lists for `fuzz/`.
 
-use crate::{commands, routing};
-
 dolerite_fuzzkit::checks! {
     SQL {
-        server_commands = commands::fuzz::COMMANDS, 10_000;
+        server_commands = crate::commands::fuzz::COMMANDS, 10_000;
     }
     PEER {
-        forwarded_messages = routing::fuzz::MESSAGES, 10_000;
+        forwarded_messages = crate::routing::fuzz::MESSAGES, 10_000;
     }
 }

@@ -30,7 +30,6 @@ mod clients;
 mod cluster_view;
 mod commands;
 mod config;
-mod deprecated;
 mod error;
 mod folder;
 #[cfg(any(test, fuzzing))]
@@ -63,7 +62,6 @@ pub use commands::runs_alone;
 pub use config::{
     BackupConfig, Config, FIRST_DATABASE, Limits, PLACEMENT_DATABASE, SYSTEM_DATABASE, ScrubConfig,
 };
-pub use deprecated::*;
 pub use dolerite_archive::Status as BackupStatus;
 pub use dolerite_cluster::{
     ClusterVersion, Config as ClusterConfig, LeaderRequest as ClusterRequest, MAX_REPLICAS,
@@ -74,8 +72,7 @@ pub use dolerite_engine::{
     Receipt, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value,
     Values, Verb, inspect, sql,
 };
-pub use dolerite_platform::clock::timeout;
-pub use dolerite_platform::topology::{Core, Cpus};
+pub use dolerite_platform::topology::Cpus;
 pub use dolerite_runtime::pin_loops;
 pub use dolerite_store::metrics::Distribution;
 pub use dolerite_store::{DamageReport, Space};

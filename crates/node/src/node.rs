@@ -13,7 +13,7 @@ use dolerite_runtime::{Admission, Listener, Runtime, Task};
 use dolerite_store::Shard;
 use parking_lot::Mutex;
 
-use crate::accounts::{AccountManager, Accounts, Authenticator, read_directory};
+use crate::accounts::{AccountManager, Accounts, Authenticator, Directory, read_directory};
 use crate::admin::ClusterAdmin;
 use crate::cache::{CacheLocation, CacheService};
 use crate::catalog::Catalog;
@@ -47,7 +47,6 @@ pub struct Node {
     limits: Limits,
     runtime: Arc<Runtime>,
     admission: Arc<Admission>,
-    shards: Arc<Shards>,
     view: Arc<ClusterView>,
     clients: Arc<Clients>,
     monitor: Arc<Monitor>,
@@ -88,79 +87,45 @@ impl Node {
             backup_reader: backup_reader.clone(),
         };
         repair::start(&shards, sources, config.scrub)?;
+        let directory = repair::once_repaired(config, || read_directory(shards.first().engine()))?;
         let view = Arc::new(ClusterView::new(cluster, shards));
-        let node = Self::assemble(config, view, backup_reader, folder_lock)?;
-
-        let sweeper = node
-            .runtime
-            .spawn(close_idle_connections(node.shards.clone()));
-        node.tasks.lock().push(sweeper);
+        let runtime = Runtime::start(config.threads.get(), &config.limits.engine);
+        let runtime = Arc::new(runtime.map_err(no_thread)?);
+        let (components, cache_location) =
+            start_components(config, view, &runtime, directory, backup_reader)?;
+        let rpc = components.rpc.clone();
+        let node = Self::new(config, components, cache_location, runtime, folder_lock);
         // A stop does not cancel this task, since a disk can also hang during a stop.
-        node.spawn(log_faults(Arc::downgrade(node.shards.volume())));
-        Ok(node)
+        node.spawn(log_faults(Arc::downgrade(node.view.shards().volume())));
+        // Other nodes are served only now that every handler is registered.
+        rpc.start();
+        Ok(Arc::new(node))
     }
 
-    /// Creates the components from the lowest layer up. Each is given only those that it uses.
-    fn assemble(
+    /// Puts the upper layers on `components`: sessions, the services, and what operators use.
+    fn new(
         config: &Config,
-        view: Arc<ClusterView>,
-        backup_reader: Option<Arc<HistoryReader>>,
+        components: Components,
+        cache_location: Arc<CacheLocation>,
+        runtime: Arc<Runtime>,
         folder_lock: File,
-    ) -> Result<Arc<Self>> {
+    ) -> Self {
         let limits = config.limits;
-        let shards = view.shards().clone();
-        let engine = shards.first().engine().clone();
-        let directory = repair::once_repaired(config, || read_directory(&engine))?;
-        let runtime =
-            Arc::new(Runtime::start(config.threads.get(), &limits.engine).map_err(no_thread)?);
-        let admission = Admission::new(limits.max_connections, Frontend::ALL.len());
-        let monitor = Arc::new(Monitor::new(config));
-        let clients = Arc::new(Clients::default());
-        let lock_timeout = limits.engine.lock_timeout;
-        let rpc = Rpc::new(
-            view.clone(),
-            shards.clone(),
-            clients.clone(),
-            runtime.clone(),
-            lock_timeout,
-        );
+        let view = components.view.clone();
+        let rpc = components.rpc.clone();
+        let clients = components.clients.clone();
+        let monitor = components.monitor.clone();
+        let placements = components.placements.clone();
+        let accounts = components.accounts.clone();
+        let catalog = components.commands.catalog.clone();
+        let transfers = components.commands.transfers.clone();
 
-        let placements = Placements::new(engine.clone(), view.clone(), rpc.clone());
-        let history_retention = config.backup.as_ref().map(BackupConfig::longest_history);
-        let coordinator = Coordinator::start(placements.clone(), &runtime, history_retention);
-        let accounts = Accounts::start(
-            directory,
-            engine.clone(),
-            view.clone(),
-            rpc.clone(),
-            runtime.clone(),
-        )?;
+        let idle_timeout = limits.engine.idle_writer_timeout;
+        let sessions = Sessions::start(components, catalog.clone(), idle_timeout);
+        let loop_count = config.threads.get();
+        let cache = CacheService::start(sessions.clone(), cache_location, &limits, loop_count);
+        let admission = Admission::new(limits.max_connections, Frontend::ALL.len());
         let authenticator = Arc::new(Authenticator::new(accounts.clone(), monitor.clone()));
-        let bucket = config.backup.as_ref().map(|backup| backup.bucket.clone());
-        let history = History::new(
-            bucket.zip(backup_reader),
-            view.clone(),
-            placements.clone(),
-            accounts.clone(),
-        );
-        let history = Arc::new(history);
-        let catalog = Arc::new(Catalog::new(
-            view.clone(),
-            runtime.clone(),
-            placements.clone(),
-            coordinator,
-            accounts.clone(),
-            config.jobs_database.clone(),
-        ));
-        let transfers = Transfers::start(
-            view.clone(),
-            rpc.clone(),
-            placements.clone(),
-            accounts.clone(),
-            history.clone(),
-            catalog.clone(),
-            limits.max_transfers,
-        );
         let status = Arc::new(Status::new(
             view.clone(),
             clients.clone(),
@@ -169,65 +134,21 @@ impl Node {
             authenticator.clone(),
             catalog.clone(),
         ));
-        let cache_location = CacheLocation::start(
-            config.cache_database.clone(),
-            view.clone(),
-            rpc.clone(),
-            placements.clone(),
-            catalog.clone(),
-        );
-        let commands = Commands {
-            view: view.clone(),
-            clients: clients.clone(),
-            accounts: accounts.clone(),
-            account_manager: AccountManager::new(
-                accounts.clone(),
-                placements.clone(),
-                limits.max_tokens,
-            ),
-            history,
-            catalog: catalog.clone(),
-            transfers: transfers.clone(),
-            before_grant: cache_location.clone(),
-        };
-        let components = Components {
-            view: view.clone(),
-            rpc: rpc.clone(),
-            clients: clients.clone(),
-            monitor: monitor.clone(),
-            placements: placements.clone(),
-            accounts: accounts.clone(),
-            commands,
-        };
-        let sessions = Sessions::start(
-            components,
-            catalog.clone(),
-            limits.engine.idle_writer_timeout,
-        );
-        let cache = CacheService::start(
-            sessions.clone(),
-            cache_location,
-            &limits,
-            engine.loop_count(),
-        );
-        let cache_maintenance = runtime.spawn(cache.clone().maintain(placements.clone()));
-        let node = Arc::new(Self {
+        let tasks = vec![
+            runtime.spawn(cache.clone().maintain(placements.clone())),
+            runtime.spawn(close_idle_connections(view.shards().clone())),
+        ];
+        Self {
             jobs: Jobs::start(sessions.clone(), config.jobs_database.clone()),
-            verifier: Verifier::start(
-                view.clone(),
-                rpc.clone(),
-                placements.clone(),
-                accounts.clone(),
-            ),
             admin: ClusterAdmin::new(view.clone(), accounts.clone()),
             metrics: MetricsCollector::new(status.clone(), monitor.clone(), admission.clone()),
             _reconciler: Reconciler::start(placements.clone()),
+            verifier: Verifier::start(view.clone(), rpc, placements, accounts),
             sessions,
             cache,
             limits,
             runtime,
             admission,
-            shards,
             view,
             clients,
             monitor,
@@ -235,12 +156,9 @@ impl Node {
             catalog,
             transfers,
             status,
-            tasks: Mutex::new(vec![cache_maintenance]),
+            tasks: Mutex::new(tasks),
             _folder_lock: folder_lock,
-        });
-        // Other nodes are served only now that every handler is registered.
-        rpc.start();
-        Ok(node)
+        }
     }
 
     pub fn authenticator(&self) -> &Authenticator {
@@ -288,7 +206,7 @@ impl Node {
     }
 
     pub fn statistics(&self) -> &Statistics {
-        self.shards.first().engine().statistics()
+        self.view.shards().first().engine().statistics()
     }
 
     pub fn name(&self) -> &str {
@@ -302,7 +220,13 @@ impl Node {
 
     /// Lists the shards of which this node has a replica.
     pub fn shards(&self) -> Vec<Arc<Shard>> {
-        Vec::from_iter(self.shards.all().iter().map(|local| local.shard().clone()))
+        Vec::from_iter(
+            self.view
+                .shards()
+                .all()
+                .iter()
+                .map(|local| local.shard().clone()),
+        )
     }
 
     /// Runs `future` as a task on the caller's event loop.
@@ -363,13 +287,85 @@ impl Node {
             page_bytes,
             "the sessions have ended; writing the last checkpoint"
         );
-        self.shards.close()?;
+        self.view.shards().close()?;
         tracing::info!(
             duration_ms = clock::since(began).as_millis() as u64,
             "stopped"
         );
         Ok(())
     }
+}
+
+/// Creates what sessions are built on, from the lowest layer up. Each component is given only those that it uses.
+fn start_components(
+    config: &Config,
+    view: Arc<ClusterView>,
+    runtime: &Arc<Runtime>,
+    directory: Directory,
+    backup_reader: Option<Arc<HistoryReader>>,
+) -> Result<(Components, Arc<CacheLocation>)> {
+    let Config { limits, backup, .. } = config;
+    let clients = Arc::new(Clients::default());
+    let rpc = Rpc::new(
+        view.clone(),
+        view.shards().clone(),
+        clients.clone(),
+        runtime.clone(),
+        limits.engine.lock_timeout,
+    );
+    let placements = Placements::new(view.clone(), rpc.clone());
+    let history_retention = backup.as_ref().map(BackupConfig::longest_history);
+    let accounts = Accounts::start(directory, view.clone(), rpc.clone(), runtime.clone())?;
+    let bucket = backup.as_ref().map(|backup| backup.bucket.clone());
+    let backup = bucket.zip(backup_reader);
+    let history = History::new(backup, view.clone(), placements.clone(), accounts.clone());
+    let history = Arc::new(history);
+    let catalog = Arc::new(Catalog::new(
+        view.clone(),
+        runtime.clone(),
+        placements.clone(),
+        Coordinator::start(placements.clone(), runtime, history_retention),
+        accounts.clone(),
+        config.jobs_database.clone(),
+    ));
+    let transfers = Transfers::start(
+        view.clone(),
+        rpc.clone(),
+        placements.clone(),
+        accounts.clone(),
+        history.clone(),
+        catalog.clone(),
+        limits.max_transfers,
+    );
+    let cache_location = CacheLocation::start(
+        config.cache_database.clone(),
+        view.clone(),
+        rpc.clone(),
+        placements.clone(),
+        catalog.clone(),
+    );
+    let max_tokens = limits.max_tokens;
+    let commands = Commands {
+        view: view.clone(),
+        clients: clients.clone(),
+        accounts: accounts.clone(),
+        account_manager: AccountManager::new(accounts.clone(), placements.clone(), max_tokens),
+        history,
+        catalog,
+        transfers,
+        before_grant: cache_location.clone(),
+    };
+    let monitor = Arc::new(Monitor::new(config));
+    let components = Components {
+        view,
+        rpc,
+        clients,
+        monitor,
+        placements,
+        accounts,
+        commands,
+    };
+    Ok((components, cache_location))
 }
 
 async fn close_idle_connections(shards: Arc<Shards>) {

@@ -75,14 +75,14 @@ pub(crate) struct Accounts {
 }
 
 impl Accounts {
-    /// `directory` is what [`read_directory`] has found in `engine`, which is that of shard 0.
+    /// `directory` is what [`read_directory`] has found in shard 0.
     pub fn start(
         directory: Directory,
-        engine: Arc<Engine>,
         view: Arc<ClusterView>,
         rpc: Arc<Rpc>,
         runtime: Arc<Runtime>,
     ) -> Result<Arc<Self>> {
+        let engine = view.shards().first().engine().clone();
         let accounts = Arc::new(Self {
             were_lost: engine.shard().is_new() && engine.shard().log().lost().is_some(),
             engine,

@@ -40,7 +40,8 @@ pub(crate) struct Placements {
 }
 
 impl Placements {
-    pub fn new(engine: Arc<Engine>, view: Arc<ClusterView>, rpc: Arc<Rpc>) -> Arc<Self> {
+    pub fn new(view: Arc<ClusterView>, rpc: Arc<Rpc>) -> Arc<Self> {
+        let engine = view.shards().first().engine().clone();
         let index = FollowedIndex::new(engine.clone(), view.clone());
         let placements = Arc::new(Self {
             engine,
