@@ -110,23 +110,103 @@ struct LoginDeadline {
 }
 
 impl LoginDeadline {
-    /// Gives `None` at the deadline, even if the client always has more to send.
-    fn limit<F: Future + Unpin>(
-        &mut self,
-        mut wait: F,
-    ) -> impl Future<Output = Option<F::Output>> + Unpin {
-        poll_fn(move |context| match self.at {
-            Some(at) if self.alarm.poll(context, at).is_ready() => Poll::Ready(None),
-            _ => Pin::new(&mut wait).poll(context).map(Some),
-        })
+    /// Ask before each attempt at I/O, so that a client that always has more to send is disconnected too.
+    fn has_passed(&mut self, context: &mut Context<'_>) -> bool {
+        (self.at).is_some_and(|at| self.alarm.poll(context, at).is_ready())
     }
 }
 
 /// What ends a wait for the client.
 enum Event {
-    Input,
+    Requests,
     Push,
     Disconnect,
+}
+
+/// One wait for requests.
+struct Wait<'a> {
+    input: &'a mut InputBuffer,
+    retained: usize,
+    /// Whether the output is durable, and is to be sent during the wait.
+    is_sending: bool,
+    /// How much output may be unsent when the wait ends, and how much input is taken meanwhile.
+    max_backlog: usize,
+    has_requests: bool,
+    has_yielded: bool,
+    /// Pushes have been delivered, so input now goes first. Neither can then starve the other.
+    has_pushed: bool,
+    was_idle: bool,
+}
+
+impl<'a> Wait<'a> {
+    fn new(input: &'a mut InputBuffer, retained: usize) -> Self {
+        Self {
+            input,
+            retained,
+            is_sending: false,
+            max_backlog: 0,
+            has_requests: false,
+            has_yielded: false,
+            has_pushed: false,
+            was_idle: false,
+        }
+    }
+
+    fn input_size(&self) -> usize {
+        self.input.len() + self.retained
+    }
+
+    fn poll<R>(
+        &mut self,
+        transport: &mut SocketTransport,
+        output: &mut OutputBuffer<R>,
+        context: &mut Context<'_>,
+    ) -> Poll<Event> {
+        let mut is_sent = true;
+        if self.is_sending {
+            match poll_send(&mut transport.stream, output, context) {
+                Poll::Ready(Ok(())) => self.is_sending = false,
+                Poll::Ready(Err(_)) => return Poll::Ready(Event::Disconnect),
+                // A socket may only be yielding before it sends.
+                Poll::Pending if !std::mem::replace(&mut self.has_yielded, true) => {
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                Poll::Pending => is_sent = false,
+            }
+            output.compact();
+            transport.output_memory.resize(output.unsent().len());
+        }
+        let has_room = is_sent || output.unsent().len() < self.max_backlog;
+        let may_push = has_room && transport.pushes.poll_ready(context).is_ready();
+        if may_push && !self.has_pushed {
+            return Poll::Ready(Event::Push);
+        }
+        while !(self.has_requests && has_room) {
+            let is_input_full = self.has_requests
+                && (self.input.len() >= self.max_backlog
+                    || transport
+                        .input_memory
+                        .try_resize(self.input_size())
+                        .is_err());
+            if transport.has_input_ended || is_input_full {
+                return match is_sent {
+                    true => Poll::Ready(Event::Disconnect),
+                    false => Poll::Pending,
+                };
+            }
+            match poll_read(&mut transport.stream, self.input, context) {
+                Poll::Ready(true) => self.has_requests = true,
+                Poll::Ready(false) => transport.has_input_ended = true,
+                Poll::Pending if may_push => return Poll::Ready(Event::Push),
+                Poll::Pending => {
+                    self.was_idle |= self.input.is_empty() && !self.has_requests;
+                    return Poll::Pending;
+                }
+            }
+        }
+        Poll::Ready(Event::Requests)
+    }
 }
 
 impl<P: SocketProtocol> Connection<P> {
@@ -184,9 +264,13 @@ impl<P: SocketProtocol> Connection<P> {
             return Ok(());
         }
         let transport = &mut self.transport;
-        let send = poll_fn(|context| poll_send(&mut transport.stream, &mut self.output, context));
-        let send = transport.login_deadline.limit(send);
-        if !matches!(self.sessions.wait_for_client(send).await, Ok(Some(Ok(())))) {
+        let send = poll_fn(
+            |context| match transport.login_deadline.has_passed(context) {
+                true => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
+                false => poll_send(&mut transport.stream, &mut self.output, context),
+            },
+        );
+        if !matches!(self.sessions.wait_for_client(send).await, Ok(Ok(()))) {
             transport.is_broken = true;
             return Err(Interrupted::Closed);
         }
@@ -202,26 +286,8 @@ impl<P: SocketProtocol> Connection<P> {
         input: &mut InputBuffer,
         retained: usize,
     ) -> Result<(), Interrupted> {
-        self.prepare_to_receive(input, retained).await?;
-        loop {
-            let transport = &mut self.transport;
-            let next = poll_fn(|context| match transport.pushes.poll_ready(context) {
-                Poll::Ready(()) => Poll::Ready(Event::Push),
-                Poll::Pending => poll_read(&mut transport.stream, input, context),
-            });
-            let next = transport.login_deadline.limit(next);
-            let event = self.sessions.wait_for_client(next).await;
-            match self.event_or_shutdown(event) {
-                Event::Input => break,
-                Event::Push => {
-                    Box::pin(self.deliver_pushes()).await?;
-                    Box::pin(self.flush()).await?;
-                }
-                Event::Disconnect => return Err(Interrupted::Closed),
-            }
-        }
-        self.begin_requests();
-        Ok(())
+        self.wait_for_requests(&mut Wait::new(input, retained))
+            .await
     }
 
     /// Sends and receives at the same time, until there are requests to answer and room for their replies.
@@ -234,76 +300,54 @@ impl<P: SocketProtocol> Connection<P> {
         &mut self,
         input: &mut InputBuffer,
         retained: usize,
-        mut has_requests: bool,
+        has_requests: bool,
     ) -> Result<bool, Interrupted> {
         self.prepare_to_send().await?;
-        self.prepare_to_receive(input, retained).await?;
-        if has_requests && !input.was_filled() {
+        let mut wait = Wait::new(input, retained);
+        wait.is_sending = true;
+        wait.has_requests = has_requests;
+        if self.identity.is_some() {
+            wait.max_backlog = self.node.limits().max_message;
+        }
+        self.wait_for_requests(&mut wait).await?;
+        Ok(wait.was_idle)
+    }
+
+    async fn wait_for_requests(&mut self, wait: &mut Wait<'_>) -> Result<(), Interrupted> {
+        self.lift_login_deadline();
+        if let Err(refusal) = self.transport.input_memory.try_resize(wait.input_size()) {
+            self.end_with(refusal).await;
+            return Err(Interrupted::Closed);
+        }
+        // The wait may end at once, and would then not let the event loop's other clients run.
+        if wait.has_requests || wait.input.was_filled() {
             yield_now().await;
         }
-        let max_backlog = match self.identity {
-            Some(_) => self.node.limits().max_message,
-            None => 0,
-        };
-        let (was_waiting, mut was_idle) = (!has_requests, false);
+        let had_requests = wait.has_requests;
         loop {
-            let (transport, output) = (&mut self.transport, &mut self.output);
-            let mut has_yielded = false;
             let next = poll_fn(|context| {
-                let is_sent = match poll_send(&mut transport.stream, output, context) {
-                    Poll::Ready(Ok(())) => true,
-                    Poll::Ready(Err(_)) => return Poll::Ready(Event::Disconnect),
-                    // A socket may only be yielding before it sends.
-                    Poll::Pending if !std::mem::replace(&mut has_yielded, true) => {
-                        context.waker().wake_by_ref();
-                        return Poll::Pending;
-                    }
-                    Poll::Pending => false,
-                };
-                output.compact();
-                transport.output_memory.resize(output.unsent().len());
-                let has_room = is_sent || output.unsent().len() < max_backlog;
-                if has_room && transport.pushes.poll_ready(context).is_ready() {
-                    return Poll::Ready(Event::Push);
+                let transport = &mut self.transport;
+                match transport.login_deadline.has_passed(context) {
+                    true => Poll::Ready(Event::Disconnect),
+                    false => wait.poll(transport, &mut self.output, context),
                 }
-                while !(has_requests && has_room) {
-                    let memory = &mut transport.input_memory;
-                    let is_input_full = has_requests
-                        && (input.len() >= max_backlog
-                            || memory.try_resize(input.len() + retained).is_err());
-                    if transport.has_input_ended || is_input_full {
-                        return match is_sent {
-                            true => Poll::Ready(Event::Disconnect),
-                            false => Poll::Pending,
-                        };
-                    }
-                    let read = poll_read(&mut transport.stream, input, context);
-                    was_idle |= read.is_pending() && input.is_empty() && !has_requests;
-                    match ready!(read) {
-                        Event::Input => has_requests = true,
-                        _ => transport.has_input_ended = true,
-                    }
-                }
-                Poll::Ready(Event::Input)
             });
-            let next = transport.login_deadline.limit(next);
-            let event = self.sessions.wait_for_client(next).await;
-            match self.event_or_shutdown(event) {
-                Event::Input => break,
-                Event::Push => {
-                    Box::pin(self.deliver_pushes()).await?;
-                    self.prepare_to_send().await?;
-                    if has_requests {
-                        break;
-                    }
-                }
-                Event::Disconnect => return Err(Interrupted::Closed),
+            match self.sessions.wait_for_client(next).await {
+                Ok(Event::Requests) => break,
+                Ok(Event::Push) => {}
+                Ok(Event::Disconnect) => return Err(Interrupted::Closed),
+                // The notice of a kill or a shutdown is pushed, so that it follows the messages that are queued.
+                Err(reason) => self.pusher().close(reason),
             }
+            Box::pin(self.deliver_pushes()).await?;
+            Box::pin(self.prepare_to_send()).await?;
+            wait.is_sending = true;
+            wait.has_pushed = true;
         }
-        if was_waiting {
+        if !had_requests {
             self.begin_requests();
         }
-        Ok(was_idle)
+        Ok(())
     }
 
     /// The main session, and a future that ends when the client closes its side. They are for a request that
@@ -316,10 +360,9 @@ impl<P: SocketProtocol> Connection<P> {
         let stream = &mut self.transport.stream;
         let disconnect = async move {
             while input.len() < FLUSH_SIZE {
-                let Event::Input = poll_fn(|context| poll_read(stream, input, context)).await
-                else {
+                if !poll_fn(|context| poll_read(stream, input, context)).await {
                     return;
-                };
+                }
             }
             pending().await
         };
@@ -418,37 +461,6 @@ impl<P: SocketProtocol> Connection<P> {
         }
     }
 
-    #[inline]
-    async fn prepare_to_receive(
-        &mut self,
-        input: &InputBuffer,
-        retained: usize,
-    ) -> Result<(), Interrupted> {
-        self.lift_login_deadline();
-        let memory = &mut self.transport.input_memory;
-        if let Err(refusal) = memory.try_resize(input.len() + retained) {
-            self.end_with(refusal).await;
-            return Err(Interrupted::Closed);
-        }
-        // The next read may be ready at once, and would not let the event loop's other clients run.
-        if input.was_filled() {
-            yield_now().await;
-        }
-        Ok(())
-    }
-
-    /// Turns a kill or a shutdown into a push, so that its notice follows the messages that are queued.
-    #[inline]
-    fn event_or_shutdown(&mut self, waited: Result<Option<Event>, Error>) -> Event {
-        match waited {
-            Ok(event) => event.unwrap_or(Event::Disconnect),
-            Err(reason) => {
-                self.pusher().close(reason);
-                Event::Push
-            }
-        }
-    }
-
     /// Moves pushed messages to the output, each once the commits that it reveals are durable (invariant 4).
     async fn deliver_pushes(&mut self) -> Result<(), Interrupted> {
         let limit = self.output_size() + FLUSH_SIZE;
@@ -495,14 +507,13 @@ fn poll_send<R>(
     Pin::new(stream).poll_flush(context)
 }
 
+/// Gives false once the client has closed its side.
 fn poll_read(
     stream: &mut Stream,
     input: &mut InputBuffer,
     context: &mut Context<'_>,
-) -> Poll<Event> {
-    let Ok(count @ 1..) = ready!(pin!(stream.read_buf(input.room())).poll(context)) else {
-        return Poll::Ready(Event::Disconnect);
-    };
+) -> Poll<bool> {
+    let count = ready!(pin!(stream.read_buf(input.room())).poll(context)).unwrap_or(0);
     input.record_read(count);
-    Poll::Ready(Event::Input)
+    Poll::Ready(count > 0)
 }

@@ -15,6 +15,7 @@ use super::execute::{
 use super::plan::Action;
 use super::portal::{Portal, Record, Stage};
 use super::reply::{self, tag};
+use super::shape::Shape;
 
 pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> Result<()> {
     let plan = portal.plan.clone();
@@ -73,6 +74,13 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
 }
 
 async fn run_session_command(backend: &mut Backend<'_>, command: &Command) -> Result<&'static str> {
+    let Backend {
+        channel,
+        transaction,
+        registry,
+        ..
+    } = backend;
+    let session = channel.session();
     Ok(match command {
         Command::Set {
             name,
@@ -80,35 +88,31 @@ async fn run_session_command(backend: &mut Backend<'_>, command: &Command) -> Re
             local,
             tag,
         } => {
-            backend
-                .transaction
-                .set(backend.channel.session(), name, value.as_deref(), *local)
+            transaction
+                .set(session, name, value.as_deref(), *local)
                 .await?;
             tag
         }
         Command::ResetAll => {
-            backend
-                .transaction
-                .reset_all(backend.channel.session())
-                .await?;
+            transaction.reset_all(session).await?;
             "RESET"
         }
         Command::Deallocate(Some(name)) => {
-            backend.registry.statement(name.as_bytes())?;
-            backend.registry.close_statement(name.as_bytes());
+            registry.statement(name.as_bytes())?;
+            registry.close_statement(name.as_bytes());
             "DEALLOCATE"
         }
         Command::Deallocate(None) => {
-            backend.registry.close_statements(0..u64::MAX);
+            registry.close_statements(0..u64::MAX);
             "DEALLOCATE ALL"
         }
         Command::Close(Some(name)) => {
-            let cursor = backend.registry.take_portal(name.as_bytes())?;
-            backend.retire(cursor);
+            let cursor = registry.take_portal(name.as_bytes())?;
+            registry.retire(cursor, session);
             "CLOSE CURSOR"
         }
         Command::Close(None) => {
-            backend.registry.close_portals(backend.channel.session());
+            registry.close_portals(session);
             "CLOSE CURSOR ALL"
         }
         Command::DiscardAll => {
@@ -174,55 +178,31 @@ async fn fetch(
         ));
     }
     if cursor.stage == Stage::Bound {
-        start(
-            backend,
-            cursor,
-            Scope::Batch {
-                writes: cursor.plan.writes,
-            },
-            false,
-        )
-        .await?;
+        let writes = cursor.plan.writes;
+        start(backend, cursor, Scope::Batch { writes }, false).await?;
     }
     let shape = cursor
         .shape
         .clone()
         .expect("a shape that may not change stays");
+    let (channel, rows) = (&mut backend.channel, &mut cursor.rows);
     if skip {
-        let skipped = stream(
-            &mut backend.channel,
-            &mut cursor.rows,
-            shape.width(),
-            count,
-            |_, _| Ok(()),
-        )
-        .await?;
+        let skipped = stream(channel, rows, shape.width(), count, |_, _| Ok(())).await?;
         return complete(backend, "MOVE", Some(skipped), step.next).await;
     }
     // A prepared FETCH outlives its cursor, whose name another query may then take.
-    if own.frozen
-        && !own
-            .shape
-            .as_ref()
-            .is_some_and(|told| told.is_described_as(&shape))
-    {
+    let is_same = |described: &Arc<Shape>| described.is_described_as(&shape);
+    if own.frozen && !own.shape.as_ref().is_some_and(is_same) {
         return Err(stale_description());
     }
     own.shape = Some(Arc::clone(&shape));
     if step.describe == Describe::IfRows {
         own.formats.clone_from(&cursor.formats);
     }
-    send_description(&mut backend.channel, own, step.describe);
+    send_description(channel, own, step.describe);
     let data_row = |row: Record<'_>, out: &mut _| shape.data_row(&row, &own.formats, out);
     let limit = step.limit.min(count - own.fetched);
-    let sent = stream(
-        &mut backend.channel,
-        &mut cursor.rows,
-        shape.width(),
-        limit,
-        data_row,
-    )
-    .await?;
+    let sent = stream(channel, rows, shape.width(), limit, data_row).await?;
     own.fetched += sent;
     if sent == step.limit {
         reply::bare(backend.channel.output(), tag::PORTAL_SUSPENDED);

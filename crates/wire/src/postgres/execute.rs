@@ -83,14 +83,8 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
     let mut sent = 0;
     if let Some(shape) = &portal.shape {
         let data_row = |row: Record<'_>, out: &mut _| shape.data_row(&row, &portal.formats, out);
-        sent = stream(
-            &mut backend.channel,
-            &mut portal.rows,
-            shape.width(),
-            step.limit,
-            data_row,
-        )
-        .await?;
+        let (channel, rows) = (&mut backend.channel, &mut portal.rows);
+        sent = stream(channel, rows, shape.width(), step.limit, data_row).await?;
         if sent == step.limit {
             reply::bare(backend.channel.output(), tag::PORTAL_SUSPENDED);
             return Ok(());
@@ -110,7 +104,7 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
     complete(backend, command, count, step.next).await
 }
 
-/// Sends a command tag. That of a simple query's last statement says that it has committed.
+/// Sends a command tag. The tag of a simple query's last statement says that it has committed.
 pub async fn complete(
     backend: &mut Backend<'_>,
     command: &str,
@@ -134,27 +128,23 @@ pub async fn start(
 ) -> Result<()> {
     backend.check_writable(&portal.plan)?;
     portal.stage = Stage::Started;
+    let session = backend.channel.session();
     match &portal.plan.action {
         Action::Sql(sql) => {
             for statement in &sql.statements {
-                portal.rows.finish(backend.channel.session());
-                let cursor = backend
-                    .channel
-                    .session()
-                    .execute(statement, &portal.parameters, scope)
-                    .await;
+                portal.rows.finish(session);
+                let cursor = session.execute(statement, &portal.parameters, scope).await;
                 portal.rows.cursor = Some(cursor.map_err(|error| sql.error(error))?);
                 backend
                     .transaction
-                    .record_statement(backend.channel.session(), statement.verb());
+                    .record_statement(session, statement.verb());
             }
             if !sql.is_described() {
-                portal.rows.finish(backend.channel.session());
+                portal.rows.finish(session);
             }
         }
         Action::Catalog(query) => {
-            for row in Box::pin(query.answer(backend.channel.session(), &portal.parameters)).await?
-            {
+            for row in Box::pin(query.answer(session, &portal.parameters)).await? {
                 row.iter().for_each(|value| portal.rows.ahead.push(value));
             }
         }
