@@ -1,4 +1,4 @@
-//! Making a shard the start of a new cluster: from a single node's data, or from what a lost cluster left.
+//! Makes a shard the start of a new Raft group: from a single node's data, or from what is left of a lost cluster.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,23 +6,26 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
-use dolerite_store::Shard;
 use dolerite_store::log::{Entry, EntryKind, Hold, Marks, Vote};
+use dolerite_store::{LogIndex, Sequential, Shard, Term};
 
 use crate::error::refused;
 use crate::identity::Identity;
 use crate::ids::new_id;
-use crate::{Member, Membership, NodeId, Result, Role, open_stored_shards};
+use crate::{Member, MemberId, Membership, Result, Role, member_of, open_stored_shards};
 
-/// More than the lost majority can have made without the survivor, so that its members see that they are out.
-const LOST_EDITIONS: u64 = 1000;
+/// A recovery raises the membership epoch by this much. The lost majority cannot have made as many changes without
+/// the survivor, so any of its members that return will see that they have been dropped.
+const RECOVERY_EPOCHS: u64 = 1000;
 
-/// Commits all that the log holds, and then a first roster. Members that do not do the same get it by snapshot.
+/// Commits all that the log holds, and then `membership` as the group's first. A member that does not write the same
+/// entry itself gets it in a Raft snapshot.
 pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let log = shard.log();
-    let (next_index, term) = (log.indexes().end, log.vote().term + 1);
-    // A snapshot may have brought a roster from past the end of the log, and the new one must come later.
-    let index = next_index.max(shard.membership().map_or(0, |old| old.index + 1));
+    let term = log.vote().term + 1;
+    let end = log.indexes().end;
+    // A Raft snapshot may have brought a membership from past the end of the log, and the new one must come later.
+    let index = shard.membership().map_or(end, |old| end.max(old.index + 1));
     membership.members.sort_by(|a, b| a.name.cmp(&b.name));
     membership.founded_at = index;
     let entry = |index, kind, payload| Entry {
@@ -31,8 +34,10 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
         kind,
         payload,
     };
-    let mut entries =
-        Vec::from_iter((next_index..index).map(|at| entry(at, EntryKind::Empty, Bytes::new())));
+    let padding = end
+        .up_to(index)
+        .map(|at| entry(at, EntryKind::Empty, Bytes::new()));
+    let mut entries = Vec::from_iter(padding);
     entries.push(entry(
         index,
         EntryKind::MembershipEntry,
@@ -50,58 +55,74 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     Ok(())
 }
 
-/// What a stopped member has of one shard. Of several, the one with the highest term, and then index, has the most.
+/// How much of one shard's log a stopped node has. Of several nodes, the one with the highest last term, and then
+/// the highest last index, has the most.
 pub struct LogSummary {
     pub shard: u32,
-    pub last_term: u64,
-    pub last_index: u64,
-    /// Entries after this one may never have been acknowledged.
-    pub committed: u64,
+    pub last_term: Term,
+    pub last_index: LogIndex,
+    /// The entries after this one may never have been acknowledged.
+    pub committed: LogIndex,
 }
 
-/// A stopped member's data folder.
+/// The data folder of a stopped node, from which a cluster that has lost its majority can be recovered.
 pub struct Survivor {
     pub name: String,
-    /// Whether the cluster has more shards than one, which are then recovered one by one.
+    /// Whether the cluster has several shards, which are then recovered one by one.
     pub is_sharded: bool,
-    /// By shard, with its roster and this node's id in that.
-    shards: BTreeMap<u32, (Arc<Shard>, Membership, NodeId)>,
-    /// A backup may have yet to ship the logs.
-    _holds: Vec<Hold>,
+    replicas: BTreeMap<u32, StoppedReplica>,
+}
+
+struct StoppedReplica {
+    id: MemberId,
+    shard: Arc<Shard>,
+    membership: Membership,
+    /// Keeps the log from being purged, since the backup may have yet to ship it.
+    _hold: Hold,
+}
+
+impl StoppedReplica {
+    /// Returns `None` if the shard has never received a membership.
+    fn open(id: MemberId, shard: Arc<Shard>) -> Result<Option<Self>> {
+        Ok(Membership::of(&shard)?.map(|membership| Self {
+            id,
+            _hold: shard.log().hold(LogIndex::MIN),
+            shard,
+            membership,
+        }))
+    }
 }
 
 impl Survivor {
+    /// `first` is shard 0 of the folder `data`.
     pub fn open(data: &Path, first: Arc<Shard>) -> Result<Self> {
-        let (identity, membership) = (Identity::read(data)?, Membership::of(&first)?);
-        let Some((own, membership)) = identity
-            .zip(membership)
-            .filter(|(own, all)| all.member(own.id).is_some())
-        else {
-            return refused(format!("{} holds no member of a cluster", data.display()));
+        let no_member = || refused(format!("{} holds no member of a cluster", data.display()));
+        let Some(identity) = Identity::read(data)? else {
+            return no_member();
         };
-        let (is_sharded, mut shards) = (membership.shard_count() > 1, BTreeMap::new());
-        for (number, (seat, shard)) in open_stored_shards(&first)? {
+        let first = StoppedReplica::open(member_of(identity.id), first)?;
+        let Some(first) = first.filter(|it| it.membership.member(it.id).is_some()) else {
+            return no_member();
+        };
+        let is_sharded = first.membership.shard_count() > 1;
+        let mut replicas = BTreeMap::new();
+        for (number, (record, shard)) in open_stored_shards(&first.shard)? {
             if let Some(shard) = shard
-                && let Some(membership) = Membership::of(&shard)?
+                && let Some(replica) = StoppedReplica::open(record.member.into(), shard)?
             {
-                shards.insert(number, (shard, membership, seat.member));
+                replicas.insert(number, replica);
             }
         }
-        shards.insert(0, (first, membership, own.id));
-        let holds = shards
-            .values()
-            .map(|(shard, ..)| shard.log().hold(0))
-            .collect();
+        replicas.insert(0, first);
         Ok(Self {
-            name: own.name,
+            name: identity.name,
             is_sharded,
-            shards,
-            _holds: holds,
+            replicas,
         })
     }
 
     pub fn log_summaries(&self) -> Vec<LogSummary> {
-        let describe = |(shard, ..): &(Arc<Shard>, _, _)| {
+        let summarize = |StoppedReplica { shard, .. }: &StoppedReplica| {
             let last_index = shard.log().indexes().end - 1;
             LogSummary {
                 shard: shard.number(),
@@ -110,38 +131,37 @@ impl Survivor {
                 committed: shard.commit_index(),
             }
         };
-        self.shards.values().map(describe).collect()
+        self.replicas.values().map(summarize).collect()
     }
 
-    /// Makes it the only voter of `shard`. A cluster of one shard becomes a new one, which the old members cannot
-    /// enter with their data. One of several keeps its nodes, which have the other shards.
-    pub fn recover(&self, shard: u32) -> Result<()> {
-        let Some((shard, old, own)) = self.shards.get(&shard) else {
-            return refused(format!("this node has no copy of shard {shard}"));
+    /// Makes this node the only voter of shard `number`.
+    ///
+    /// A cluster of one shard becomes a new cluster, which the old members cannot enter with their data. A cluster
+    /// of several shards keeps its id and its nodes, since those hold the other shards.
+    pub fn recover(&self, number: u32) -> Result<()> {
+        let Some(own) = self.replicas.get(&number) else {
+            return refused(format!("this node has no copy of shard {number}"));
         };
-        let mut membership = Membership {
-            epoch: old.epoch + LOST_EDITIONS,
-            ..old.clone()
-        };
-        match (self.is_sharded, shard.number()) {
-            (true, 0) => {
-                let voters = membership
-                    .members
-                    .iter_mut()
-                    .filter(|one| one.role != Role::Replica);
-                voters.for_each(|member| member.role = Role::Learner);
+        let mut membership = own.membership.clone();
+        membership.epoch += RECOVERY_EPOCHS;
+        if !self.is_sharded {
+            membership.members.retain(|member| member.id == own.id);
+            membership.cluster = new_id()?;
+            membership.removed.clear();
+        } else if number == 0 {
+            let members = membership.members.iter_mut();
+            for member in members.filter(|member| member.role != Role::Replica) {
+                member.role = Role::Learner;
             }
-            (true, _) => membership.members = vec![Member::new(*own, Role::Voter)],
-            (false, _) => {
-                membership.members.retain(|member| member.id == *own);
-                (membership.cluster, membership.removed) = (new_id()?, Vec::new());
-            }
+        } else {
+            membership.members = vec![Member::new(own.id, Role::Voter)];
         }
-        let membership = membership.with_member(*own, |member| {
-            (member.role, member.is_leaving) = (Role::Voter, false)
+        let membership = membership.with_member(own.id, |member| {
+            member.role = Role::Voter;
+            member.is_leaving = false;
         });
-        shard.replicate(Waker::noop().clone());
-        found(shard, membership)?;
-        Ok(shard.close()?)
+        own.shard.replicate(Waker::noop().clone());
+        found(&own.shard, membership)?;
+        Ok(own.shard.close()?)
     }
 }

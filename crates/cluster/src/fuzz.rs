@@ -55,7 +55,7 @@ const MESSAGES: Check = Check {
         vec![
             encoded(&PeerMessage::Raft(
                 0,
-                RaftMessage::from_raft(append, 1).unwrap(),
+                RaftMessage::from_raft(append, Default::default()).unwrap(),
             )),
             encoded(&(hello, Purpose::Requests)),
             encoded(&Call::Relay(LeaderRequest::HandOver(Some("a".to_owned())))),
@@ -85,7 +85,7 @@ fn letter(input: &[u8]) -> bool {
     {
         let distances = message.entries.iter().map(|it| it.index - message.index);
         assert!(distances.eq(1..=message.entries.len() as u64));
-        let again = RaftMessage::from_raft(message.clone(), 0)
+        let again = RaftMessage::from_raft(message.clone(), Default::default())
             .unwrap()
             .into_raft();
         assert_eq!(again, Some(message));
@@ -162,7 +162,12 @@ fn entries_past_the_last_index_are_no_message() {
         entries: vec![eraftpb::Entry::default(); 2].into(),
         ..Default::default()
     };
-    assert_eq!(RaftMessage::from_raft(append, 0).unwrap().into_raft(), None);
+    assert_eq!(
+        RaftMessage::from_raft(append, Default::default())
+            .unwrap()
+            .into_raft(),
+        None
+    );
 }
 
 #[test]
@@ -178,7 +183,7 @@ fn a_term_without_room_to_count_on_is_no_message() {
             entries: vec![entry].into(),
             ..Default::default()
         };
-        RaftMessage::from_raft(append, 0)
+        RaftMessage::from_raft(append, Default::default())
             .unwrap()
             .into_raft()
             .is_some()

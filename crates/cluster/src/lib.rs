@@ -1,38 +1,42 @@
 //! Replicates each shard's log with Raft. The commit log is the Raft log, and consensus is the `raft` crate's.
 //!
-//! Three parts do the work, and none of them has a socket, a clock or a thread of its own, so that a
-//! simulation can run them in any order:
+//! Three state machines do the work for one shard. None of them has a socket, a clock or a thread of its own, so
+//! that a simulation can run them in any order:
 //!
-//! | Part          | Does                                                        | May block on |
-//! |---------------|-------------------------------------------------------------|--------------|
-//! | [`Replica`]   | elections, replication, read indexes, changes of membership | nothing      |
-//! | [`LogWriter`] | writes and syncs the log, installs snapshots                | the disk     |
-//! | [`ApplyWorker`]    | encodes the leader's commits, applies committed entries     | pages        |
+//! | Part            | Does                                                        | May block on |
+//! |-----------------|-------------------------------------------------------------|--------------|
+//! | [`Replica`]     | elections, replication, read indexes, changes of membership | nothing      |
+//! | [`LogWriter`]   | writes and syncs the log, installs Raft snapshots           | the disk     |
+//! | [`ApplyWorker`] | encodes the leader's commits, applies committed entries     | pages        |
 //!
-//! A [`Host`] is all of one node's replicas, and is of the same make. A [`Cluster`] gives it a thread, gives one
-//! to each log writer and worker, and connects them to the other nodes.
+//! A [`Host`] is the state machine that holds all of one node's replicas. A [`Cluster`] runs the host on one thread,
+//! runs each log writer and apply worker on a thread of its own, and connects them to the other nodes.
 //!
-//! Invariants:
+//! Invariants, which the code and its assertions cite by number:
 //!
-//! 1. No message leaves before the term that it was sent in is synced, and none that vouches for a vote or
-//!    for entries before those are.
-//! 2. A leader's proposals reach its log in order. If one cannot, it stops leading.
-//! 3. Every attempt to get a read index has a context of its own, and a leader takes each context once.
-//! 4. Only a voter grants a read index.
-//! 5. A member's id goes with its log. One that has lost its whole folder, or given its log up, has a new id, and so has never
-//!    voted. It gives its log up only when a committed roster has dropped it.
-//! 6. One roster differs from the next by one voter at most.
+//! 1. No message is sent before its term is durable. A message that grants a vote or acknowledges entries is not
+//!    sent before the vote or the entries are durable.
+//! 2. A leader's proposals reach its log in order. If one cannot, the leader steps down.
+//! 3. Every attempt to get a read index has a context of its own, and a leader accepts each context once.
+//! 4. Only a voter leads, and so only a voter grants a read index.
+//! 5. A member's id lasts only as long as its log. A node that has lost its data folder, or has given up a shard,
+//!    returns with a new id, and so has never voted. It gives up a shard only once a committed membership has
+//!    dropped it.
+//! 6. One membership differs from the next by one voter at most.
 //! 7. A database is created, moved or dropped in a shard only as its placement says.
-//! 8. The balancer takes a vote away only when the group has as many others as it is to have.
-//! 9. A member whose log is damaged keeps its id and its vote. It votes as if it still had what it may have
-//!    acknowledged, and does not lead until it has that again.
-//! 10. A member reads nothing else in a message until it has compared itself with what the sender has seen of it. If
-//!     it has gone back, as an old copy of a folder has, it halts for good.
+//! 8. The balancer removes a voter only from a group that has more voters than it should.
+//! 9. A member whose log is damaged keeps its id and its vote. It votes as if it still had every entry that it may
+//!    have acknowledged, and does not lead until it has those again.
+//! 10. Before a member passes a message to Raft, it compares itself with what the sender has seen of it. If it has
+//!     gone back in time, as an old copy of a data folder has, it halts for good.
+//! 11. The cluster version rises only when every node supports the higher one, and never falls. Nothing newer than
+//!     that version is written or sent, and a node that is too old for it halts.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 #[cfg(any(test, fuzzing))]
 pub use fuzz as checks;
+mod apply_worker;
 mod cluster;
 mod control;
 mod driver;
@@ -57,8 +61,8 @@ mod replica;
 mod state;
 mod tagged;
 mod version;
-mod worker;
 
+pub use apply_worker::{ApplyWorker, NextStep, WorkerTarget};
 pub use cluster::{Cluster, Config};
 pub use error::{Error, Result};
 pub use founding::{LogSummary, Survivor, found};
@@ -83,4 +87,3 @@ pub use replica::{
     ReplicaSettings, TICKS_PER_ELECTION,
 };
 pub use version::{ClusterVersion, VersionGate, VersionRange, Versioned};
-pub use worker::{ApplyWorker, NextStep, WorkerTarget};

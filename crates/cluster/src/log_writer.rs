@@ -1,67 +1,69 @@
-//! Makes durable what a replica has decided, in order. Jobs that have queued up share one sync.
+//! Makes a replica's votes, entries and Raft snapshots durable, in order. Writes that have queued up share one sync.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use dolerite_store::log::{Entry, Marks, Vote};
-use dolerite_store::{ReceivedSnapshot, Shard};
+use dolerite_store::{LogIndex, ReceivedSnapshot, Shard};
 
 use crate::{Input, NextStep};
 
-/// No further job joins a batch that has this many bytes.
+/// No further write is merged into one that has this many bytes.
 const BATCH_SIZE: usize = 4 << 20;
 
 pub struct LogWrite {
+    /// Rises from one write to the next, and comes back in [`Input::Written`].
     pub(crate) number: u64,
     pub(crate) vote: Option<Vote>,
     pub(crate) snapshot: Option<ReceivedSnapshot>,
-    /// They replace whatever the log has from the first of them on.
+    /// These entries replace whatever the log has from the first of them on.
     pub(crate) entries: Vec<Entry>,
-    pub(crate) committed: u64,
+    pub(crate) committed: LogIndex,
 }
 
 pub struct LogWriter {
     shard: Arc<Shard>,
-    jobs: VecDeque<LogWrite>,
+    queue: VecDeque<LogWrite>,
 }
 
 impl LogWriter {
     pub fn new(shard: Arc<Shard>) -> Self {
-        let jobs = VecDeque::new();
-        Self { shard, jobs }
+        let queue = VecDeque::new();
+        Self { shard, queue }
     }
 
-    pub fn add(&mut self, job: LogWrite) {
-        match self.jobs.back_mut().filter(|last| last.can_take(&job)) {
+    pub fn add(&mut self, write: LogWrite) {
+        match self.queue.back_mut().filter(|last| last.can_absorb(&write)) {
             Some(last) => {
-                (last.number, last.committed) = (job.number, job.committed);
-                last.vote = job.vote.or(last.vote);
-                last.entries.extend(job.entries);
+                last.number = write.number;
+                last.committed = write.committed;
+                last.vote = write.vote.or(last.vote);
+                last.entries.extend(write.entries);
             }
-            None => self.jobs.push_back(job),
+            None => self.queue.push_back(write),
         }
     }
 
-    pub fn has_jobs(&self) -> bool {
-        !self.jobs.is_empty()
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
     }
 
-    /// Does the oldest job. One that fails stays the oldest.
+    /// Performs the oldest write. A write that fails stays in the queue, and is tried again by the next step.
     pub fn step(&mut self, report: &mut impl FnMut(Input)) -> NextStep {
-        let Some(job) = self.jobs.front_mut() else {
+        let Some(write) = self.queue.front_mut() else {
             return NextStep::Idle;
         };
-        match job.run(&self.shard) {
+        match write.perform(&self.shard) {
             Ok(false) => return NextStep::Blocked,
-            Ok(true) => report(Input::Written(job.number)),
+            Ok(true) => report(Input::Written(write.number)),
             Err(error) => {
                 report(Input::WriteFailed(error));
                 return NextStep::Failing;
             }
         }
-        self.jobs.pop_front();
+        self.queue.pop_front();
+        // A leader collects commits for its next batch until the previous one is on its own disk.
         if self.shard.leader_term().is_some() {
-            // Its next batch has been waiting for this.
             self.shard.prompt();
         }
         NextStep::Busy
@@ -69,27 +71,32 @@ impl LogWriter {
 }
 
 impl LogWrite {
-    fn can_take(&self, next: &Self) -> bool {
-        let ends = self.entries.last().zip(next.entries.first());
+    fn can_absorb(&self, next: &Self) -> bool {
+        let continues = match (self.entries.last(), next.entries.first()) {
+            (_, None) => true,
+            (Some(last), Some(first)) => last.index + 1 == first.index,
+            // This write's commit index or snapshot may cover entries that the next one's must come after.
+            (None, Some(_)) => false,
+        };
         let size: usize = self.entries.iter().map(|entry| entry.payload.len()).sum();
-        // The mark of a job with no entries may be for some that the next one's would come after.
-        let follows = ends.map_or(next.entries.is_empty(), |(last, first)| {
-            last.index + 1 == first.index
-        });
-        follows && next.snapshot.is_none() && size < BATCH_SIZE
+        continues && next.snapshot.is_none() && size < BATCH_SIZE
     }
 
-    /// Returns false if it has to wait.
-    fn run(&mut self, shard: &Shard) -> dolerite_store::Result<bool> {
+    /// Returns false if the snapshot cannot be installed yet, because a writer still holds a database.
+    fn perform(&mut self, shard: &Shard) -> dolerite_store::Result<bool> {
         let log = shard.log();
         if let Some(snapshot) = &mut self.snapshot {
-            // The log must never have a later term than the vote.
-            if let Some(vote) = self.vote {
-                let (vote, committed) = (Some(vote), None);
-                log.append(&[], Marks { vote, committed })?;
+            // The vote goes first, since the log must never have a later term than the vote.
+            if self.vote.is_some() {
+                let marks = Marks {
+                    vote: self.vote,
+                    committed: None,
+                };
+                log.append(&[], marks)?;
                 self.vote = None;
             }
-            // It voids entries that were acknowledged, if it is to replace a damaged log.
+            // A snapshot that replaces a damaged log discards acknowledged entries, so the watermark must first
+            // record that they are lost (invariant 9).
             log.sync_watermark()?;
             if !shard.install_snapshot(snapshot)? {
                 return Ok(false);
@@ -105,6 +112,7 @@ impl LogWrite {
             vote: self.vote,
             committed: Some(self.committed),
         };
-        log.append(&self.entries, marks).map(|()| true)
+        log.append(&self.entries, marks)?;
+        Ok(true)
     }
 }

@@ -1,106 +1,113 @@
-//! One node's part in all of its groups: inputs in, actions out, like a [`Replica`]. It learns from the other
-//! nodes' pulses who leads each shard, and which shards it is to take on or give up.
+//! All of one node's replicas, as one state machine: inputs in, actions out, like a single [`Replica`].
+//!
+//! The host exchanges [`heartbeats`] with the other nodes. From those it learns who leads each shard ([`leaders`]),
+//! and which replicas it must create or remove ([`replica_changes`]). On shard 0's leader it also runs the
+//! [`balancer`], whose steps the [`scheduler`] paces.
 
 mod balancer;
-mod duty;
-mod steering;
-mod survey;
+mod heartbeats;
+mod leaders;
+mod replica_changes;
+mod scheduler;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dolerite_store::MemberRecord;
-use serde::{Deserialize, Serialize};
+use dolerite_store::{LogIndex, MemberRecord};
 
 use crate::{
-    Input, LeaderRequest, Leadership, Membership, NodeId, Output, RaftMessage, Replica,
-    TICKS_PER_ELECTION, ids::epoch_of, node_of,
+    ClusterVersion, Input, LeaderRequest, Leadership, Membership, NodeId, Output, RaftMessage,
+    Replica, TICKS_PER_ELECTION, VersionGate, node_of, tagged_enum,
 };
-pub use duty::{ReplicaChange, StoredShard, open_stored_shards};
-pub use steering::Overview;
-use steering::Steering;
-use survey::Survey;
-pub use survey::{Claim, Pulse};
+use balancer::{Balancer, BalancerStep};
+use heartbeats::{Heartbeats, NodeHeartbeat};
+use leaders::Leaders;
+pub use leaders::Overview;
+use replica_changes::ReplicaPlanner;
+pub use replica_changes::{ReplicaChange, StoredShard, open_stored_shards};
+use scheduler::StepScheduler;
 
-pub(crate) const TICKS_PER_PULSE: u64 = 2;
-const DUTY_RETRY_TICKS: u64 = 2 * TICKS_PER_ELECTION;
+pub(crate) const TICKS_PER_NODE_HEARTBEAT: u64 = 2;
+/// After its disk has failed or been full, a node is given no new replica for this long.
+const DISK_TROUBLE_TICKS: u64 = 20 * TICKS_PER_ELECTION;
+/// The number of a request whose reply nobody waits for.
+const NO_REPLY: u64 = 0;
 
-const TROUBLE_TICKS: u64 = 20 * TICKS_PER_ELECTION;
-
-/// What one node sends another. Any may be lost.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What one host sends another. Any message may be lost.
+#[derive(Clone, Debug)]
 pub enum PeerMessage {
+    /// A message for the replica of this shard.
     Raft(u32, RaftMessage),
-    Pulse(Arc<Pulse>),
-    /// The balancer's, for a shard's leader.
-    Step(u32, LeaderRequest),
+    Heartbeat(Arc<NodeHeartbeat>),
+    /// The balancer's request to the leader of this shard.
+    BalancerStep(u32, LeaderRequest),
 }
 
+tagged_enum! { PeerMessage {
+    0 => Raft(shard, message), since ClusterVersion::V2;
+    1 => Heartbeat(heartbeat), since ClusterVersion::V2;
+    2 => BalancerStep(shard, request), since request.since();
+}}
+
+/// What the host's driver must do. Each `u32` is a shard.
 pub enum HostAction {
     Send(NodeId, PeerMessage),
-    /// A replica's output, other than its messages and its leadership.
+    /// Carry out a replica's output, which is never a message or a change of leadership.
     Shard(u32, Output),
-    /// With the leader's node.
     Leadership(u32, Leadership),
-    /// Answer with [`Host::finish_replica_change`]. Before a shard is vacated, stop its threads and discard it.
+    /// Stop and discard the shard if it is running, make the change, and call [`Host::finish_replica_change`].
     ChangeReplica(u32, ReplicaChange),
 }
 
 #[derive(Clone, Copy)]
 pub struct HostSettings {
     pub node: NodeId,
-    /// How long a node is silent before its replicas are rebuilt elsewhere.
+    /// How long a node may be silent before its replicas are rebuilt elsewhere.
     pub rebuild_ticks: u64,
 }
 
 pub struct Host {
     settings: HostSettings,
-    now: u64,
-    /// Shard 0's roster.
+    gate: Arc<VersionGate>,
+    /// Shard 0's membership, which lists every node.
     nodes: Option<Arc<Membership>>,
     replicas: BTreeMap<u32, Replica>,
-    /// Those that have had input since they last advanced.
-    touched: BTreeSet<u32>,
-    /// As the disk has them.
-    seats: BTreeMap<u32, MemberRecord>,
-    /// By shard, the seat that a duty under way leads to.
-    duties: BTreeMap<u32, MemberRecord>,
-    next_duty_at: u64,
-    troubled_until: u64,
-    survey: Survey,
-    steering: Steering,
-    /// By shard.
-    leaderships: Vec<Leadership>,
-    /// Something has changed that should not wait for the next pulse to be sent, or to be looked at.
-    has_news: bool,
-    has_heard_news: bool,
+    /// The shards whose replicas have had input since they last advanced.
+    to_advance: BTreeSet<u32>,
+
+    heartbeats: Heartbeats,
+    leaders: Leaders,
+    planner: ReplicaPlanner,
+    scheduler: StepScheduler,
+
+    should_send_heartbeat: bool,
+    should_refresh_leaders: bool,
+    disk_trouble_until: u64,
     is_stopping: bool,
     actions: Vec<HostAction>,
 }
 
 impl Host {
-    /// `replicas` are shard 0's, and those of the seats that are not vacated. Any that is left out is asked for
-    /// by a duty, once shard 0 has a roster.
+    /// `records` says, by shard, which member this node is or last was. `replicas` must include shard 0's. Any other
+    /// that is left out is asked for with a [`ReplicaChange::Reopen`], once shard 0 has a membership.
     pub fn new(
         settings: HostSettings,
-        seats: BTreeMap<u32, MemberRecord>,
+        records: BTreeMap<u32, MemberRecord>,
         replicas: BTreeMap<u32, Replica>,
     ) -> Self {
         Self {
             settings,
-            now: 0,
+            gate: replicas[&0].gate().clone(),
             nodes: None,
-            touched: replicas.keys().copied().collect(),
+            to_advance: replicas.keys().copied().collect(),
             replicas,
-            seats,
-            duties: BTreeMap::new(),
-            next_duty_at: 0,
-            troubled_until: 0,
-            survey: Survey::default(),
-            steering: Steering::default(),
-            leaderships: Vec::new(),
-            has_news: true,
-            has_heard_news: true,
+            heartbeats: Heartbeats::default(),
+            leaders: Leaders::default(),
+            planner: ReplicaPlanner::new(settings.node, records),
+            scheduler: StepScheduler::default(),
+            should_send_heartbeat: true,
+            should_refresh_leaders: true,
+            disk_trouble_until: 0,
             is_stopping: false,
             actions: Vec::new(),
         }
@@ -110,44 +117,45 @@ impl Host {
         self.replicas.get(&shard)
     }
 
-    /// For a shard that it may lack.
+    /// Passes `input` to the replica of `shard`, or drops it if this node has none.
     pub fn handle(&mut self, shard: u32, input: Input) {
         self.is_stopping |= matches!(input, Input::Leave(_));
         if let Some(replica) = self.replicas.get_mut(&shard) {
             replica.handle(input);
-            self.touched.insert(shard);
+            self.to_advance.insert(shard);
         }
     }
 
-    /// Has the replica look for work, such as reads that wait.
+    /// Advances a replica that has had no input, because reads are waiting in its shard.
     pub fn wake(&mut self, shard: u32) {
-        self.touched.insert(shard);
+        self.to_advance.insert(shard);
     }
 
-    pub fn receive(&mut self, from: NodeId, letter: PeerMessage) {
-        match letter {
+    pub fn receive(&mut self, from: NodeId, message: PeerMessage) {
+        match message {
             PeerMessage::Raft(shard, message) => self.handle(shard, Input::Message(message)),
-            PeerMessage::Step(shard, request) => self.handle(shard, Input::Request(0, request)),
-            PeerMessage::Pulse(pulse) => {
-                for (shard, claim) in &pulse.claims {
-                    self.replicas
-                        .get_mut(shard)
-                        .into_iter()
-                        .for_each(|own| own.hear(claim));
-                    let known = self.leaderships.get(*shard as usize);
-                    let is_known = |known: &Leadership| {
-                        known.term > claim.term
-                            || (known.term, known.leader) == (claim.term, Some(from))
-                    };
-                    self.has_heard_news |=
-                        claim.leader == Some(claim.member) && !known.is_some_and(is_known);
-                }
-                self.survey.note(self.now, from, pulse);
+            PeerMessage::Heartbeat(heartbeat) => self.receive_heartbeat(from, heartbeat),
+            PeerMessage::BalancerStep(shard, request) => {
+                self.handle(shard, Input::Request(NO_REPLY, request));
             }
         }
     }
 
-    /// Letters to `node` have been dropped.
+    fn receive_heartbeat(&mut self, from: NodeId, heartbeat: Arc<NodeHeartbeat>) {
+        for (&shard, status) in &heartbeat.replicas {
+            if let Some(own) = self.replicas.get_mut(&shard) {
+                own.receive_status(status);
+            }
+            let is_known = self.leaders.of(shard).is_some_and(|known| {
+                known.term > status.term
+                    || (known.term == status.term && known.leader == Some(from))
+            });
+            self.should_refresh_leaders |= status.is_leader() && !is_known;
+        }
+        self.heartbeats.record(from, heartbeat);
+    }
+
+    /// Reports that messages to `node` have been dropped.
     pub fn report_unreachable(&mut self, node: NodeId) {
         for replica in self.replicas.values_mut() {
             if let Some(member) = replica.membership().and_then(|all| all.on_node(node)) {
@@ -156,191 +164,184 @@ impl Host {
         }
     }
 
+    /// Reports that the disk has failed outside any replica, for example while a Raft snapshot was received.
+    pub fn report_disk_failure(&mut self) {
+        self.disk_trouble_until = self.heartbeats.now() + DISK_TROUBLE_TICKS;
+    }
+
     pub fn tick(&mut self) {
-        self.now += 1;
+        self.heartbeats.tick();
         for (&shard, replica) in &mut self.replicas {
             replica.handle(Input::Tick);
-            self.touched.insert(shard);
+            self.to_advance.insert(shard);
         }
-        if self.now.is_multiple_of(TICKS_PER_PULSE) {
-            (self.has_news, self.has_heard_news) = (true, true);
-            self.look_for_duties();
-            self.steer();
+        if self
+            .heartbeats
+            .now()
+            .is_multiple_of(TICKS_PER_NODE_HEARTBEAT)
+        {
+            self.should_send_heartbeat = true;
+            self.should_refresh_leaders = true;
+            self.begin_replica_changes();
+            self.balance();
         }
     }
 
-    /// `outcome` has the replica if the shard was taken, and `None` if it was vacated.
+    /// Ends a [`HostAction::ChangeReplica`]. On success `outcome` has the replica, unless that was removed.
     pub fn finish_replica_change(&mut self, shard: u32, outcome: Result<Option<Replica>, ()>) {
-        let seat = self.duties.remove(&shard).expect("it was asked for");
+        self.planner
+            .finish(self.heartbeats.now(), shard, outcome.is_ok());
         match outcome {
-            Ok(replica) => {
-                self.seats.insert(shard, seat);
-                self.replicas
-                    .extend(replica.map(|replica| (shard, replica)));
-                self.touched.insert(shard);
+            Ok(Some(replica)) => {
+                self.replicas.insert(shard, replica);
+                self.to_advance.insert(shard);
             }
-            Err(()) => {
-                self.next_duty_at = self.now + DUTY_RETRY_TICKS;
-                self.report_disk_failure();
-            }
+            Ok(None) => {}
+            Err(()) => self.report_disk_failure(),
         }
     }
 
-    /// The disk has not taken a snapshot, or the like.
-    pub fn report_disk_failure(&mut self) {
-        self.troubled_until = self.now + TROUBLE_TICKS;
-    }
-
-    /// Does all that can be done now, and says what others must do.
+    /// Does all that can be done now, and returns what the driver must do.
     pub fn advance(&mut self) -> Vec<HostAction> {
-        while let Some(shard) = self.touched.pop_first() {
+        while let Some(shard) = self.to_advance.pop_first() {
             let outputs = self.replicas.get_mut(&shard).map(Replica::advance);
-            outputs
-                .into_iter()
-                .flatten()
-                .for_each(|output| self.pass_on(shard, output));
+            for output in outputs.unwrap_or_default() {
+                self.forward_output(shard, output);
+            }
         }
-        if std::mem::take(&mut self.has_news) {
-            self.send_pulse();
+        if std::mem::take(&mut self.should_send_heartbeat) {
+            self.send_heartbeat();
         }
-        if std::mem::take(&mut self.has_heard_news) {
-            self.tell_leaderships();
+        if std::mem::take(&mut self.should_refresh_leaders) {
+            let shard_count = self.nodes.as_ref().map_or(1, |nodes| nodes.shard_count());
+            self.leaders.refresh(
+                shard_count,
+                &self.replicas,
+                &self.heartbeats,
+                &mut self.actions,
+            );
         }
         std::mem::take(&mut self.actions)
     }
 
-    fn pass_on(&mut self, shard: u32, output: Output) {
-        let action = match output {
+    fn forward_output(&mut self, shard: u32, output: Output) {
+        match output {
             Output::Send(message) => {
-                HostAction::Send(node_of(message.to), PeerMessage::Raft(shard, message))
+                self.send(node_of(message.to), PeerMessage::Raft(shard, message))
             }
-            Output::Leadership(_) => return (self.has_news, self.has_heard_news) = (true, true),
-            Output::Membership(membership) if shard == 0 => {
-                self.survey.keep_only(&membership);
-                (self.nodes, self.has_heard_news) = (Some(membership.clone()), true);
-                HostAction::Shard(0, Output::Membership(membership))
+            Output::Leadership(_) => {
+                self.should_send_heartbeat = true;
+                self.should_refresh_leaders = true;
             }
-            output => HostAction::Shard(shard, output),
-        };
-        self.actions.push(action);
+            Output::Membership(ref nodes) if shard == 0 => {
+                self.heartbeats.forget_removed(nodes);
+                self.nodes = Some(nodes.clone());
+                self.should_refresh_leaders = true;
+                self.actions.push(HostAction::Shard(shard, output));
+            }
+            output => self.actions.push(HostAction::Shard(shard, output)),
+        }
     }
 
-    fn send_pulse(&mut self) {
-        // One replica that has halted halts the node, which then counts as down.
-        let halt = self.replicas.values().find_map(Replica::halt);
-        if let Some(reason) = &halt {
-            return self
-                .replicas
-                .values()
-                .for_each(|replica| replica.halt_for(reason));
+    fn send(&mut self, to: NodeId, message: PeerMessage) {
+        self.gate.require(&message).expect("invariant 11");
+        self.actions.push(HostAction::Send(to, message));
+    }
+
+    /// Why a replica has halted, if any has.
+    fn halt_reason(&self) -> Option<Arc<str>> {
+        self.replicas
+            .values()
+            .find_map(|replica| match replica.shard().check() {
+                Err(dolerite_store::Error::Halted(reason)) => Some(reason),
+                _ => None,
+            })
+    }
+
+    fn send_heartbeat(&mut self) {
+        // One halted replica halts the whole node, which falls silent and so counts as down.
+        if let Some(reason) = self.halt_reason() {
+            let shards = self.replicas.values().map(Replica::shard);
+            for shard in shards.filter(|shard| shard.check().is_ok()) {
+                shard.halt(&reason);
+            }
+            return;
         }
-        let claims = (self.replicas.iter()).map(|(&shard, replica)| (shard, replica.claim()));
-        let claims = BTreeMap::from_iter(claims);
-        if self.replicas.values().any(Replica::has_fault) || claims.values().any(|own| own.is_full)
-        {
+        let statuses = self
+            .replicas
+            .iter()
+            .map(|(&shard, replica)| (shard, replica.status()));
+        let statuses = BTreeMap::from_iter(statuses);
+        let is_full = statuses.values().any(|status| status.free_space.is_full);
+        if is_full || self.replicas.values().any(Replica::has_fault) {
             self.report_disk_failure();
         }
-        let pulse = Arc::new(Pulse {
+        let heartbeat = Arc::new(NodeHeartbeat {
             is_stopping: self.is_stopping,
-            is_troubled: self.now < self.troubled_until,
-            claims,
+            has_disk_trouble: self.heartbeats.now() < self.disk_trouble_until,
+            replicas: statuses,
         });
-        let members = self.nodes.iter().flat_map(|nodes| &nodes.members);
-        for member in members.filter(|member| member.id != self.settings.node) {
-            self.actions.push(HostAction::Send(
-                member.id,
-                PeerMessage::Pulse(pulse.clone()),
-            ));
-        }
-        self.survey.note(self.now, self.settings.node, pulse);
-    }
-
-    fn tell_leaderships(&mut self) {
-        let count = self.nodes.as_ref().map_or(1, |nodes| nodes.shard_count());
-        self.leaderships
-            .resize(count as usize, Leadership::default());
-        let leaders = self.survey.leaders(self.now);
-        for (shard, told) in (0..).zip(&mut self.leaderships) {
-            let own = self.replicas.get(&shard).map(Replica::leadership);
-            let heard = leaders.get(&shard).map(|claim| claim.leadership());
-            let mut now = match (own, heard) {
-                (Some(own), Some(heard))
-                    if shard != 0 && (own.term, own.leader.is_some()) < (heard.term, true) =>
-                {
-                    Leadership {
-                        has_copy: own.has_copy,
-                        ..heard
-                    }
-                }
-                (own, heard) => own.or(heard).unwrap_or(Leadership {
-                    term: told.term,
-                    ..Leadership::default()
-                }),
-            };
-            now.leader = now.leader.map(node_of);
-            if std::mem::replace(told, now) != now {
-                self.actions.push(HostAction::Leadership(shard, now));
+        let own = self.settings.node;
+        if let Some(nodes) = self.nodes.clone() {
+            for node in nodes.nodes().filter(|&node| node != own) {
+                self.send(node, PeerMessage::Heartbeat(heartbeat.clone()));
             }
         }
+        self.heartbeats.record(own, heartbeat);
     }
 
-    /// For each shard with a leader, an entry that it has committed.
-    pub fn committed(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.survey
-            .leaders(self.now)
-            .into_iter()
-            .map(|(shard, claim)| (shard, claim.committed))
-    }
-
-    fn look_for_duties(&mut self) {
-        let has_halted = self
-            .replicas
-            .values()
-            .any(|replica| replica.halt().is_some());
-        let is_ready = self.now >= self.next_duty_at && !self.is_stopping && !has_halted;
-        let Some(nodes) = self.nodes.clone().filter(|_| is_ready) else {
+    fn begin_replica_changes(&mut self) {
+        let is_running = !self.is_stopping && self.halt_reason().is_none();
+        let Some(nodes) = self.nodes.as_deref().filter(|_| is_running) else {
             return;
         };
+        let now = self.heartbeats.now();
         for shard in 1..nodes.shard_count() {
-            if !self.duties.contains_key(&shard)
-                && let Some(duty) = self.duty_in(shard, &nodes)
-            {
-                let seat = MemberRecord {
-                    member: duty.member(),
-                    is_vacated: matches!(duty, ReplicaChange::Vacate(_)),
-                };
-                self.duties.insert(shard, seat);
+            let is_open = self.replicas.contains_key(&shard);
+            let latest = self.heartbeats.membership(shard);
+            if let Some(change) = self.planner.begin(now, shard, is_open, nodes, latest) {
                 self.replicas.remove(&shard);
-                self.actions.push(HostAction::ChangeReplica(shard, duty));
+                self.actions.push(HostAction::ChangeReplica(shard, change));
             }
         }
     }
 
-    /// Invariant 5.
-    fn duty_in(&self, shard: u32, nodes: &Membership) -> Option<ReplicaChange> {
-        let (node, seat, latest) = (
-            self.settings.node,
-            self.seats.get(&shard),
-            self.survey.membership(shard),
-        );
-        if let Some(seat) = seat.filter(|seat| !seat.is_vacated) {
-            // A committed roster that is no older than the one which took it in.
-            let is_out = |membership: &Arc<Membership>| {
-                membership.epoch >= epoch_of(seat.member)
-                    && membership.member(seat.member).is_none()
-            };
-            return match latest.is_some_and(is_out) {
-                true => Some(ReplicaChange::Vacate(seat.member)),
-                false => (!self.replicas.contains_key(&shard))
-                    .then_some(ReplicaChange::Resume(seat.member)),
-            };
-        }
-        let first = || nodes.first_membership_of(shard);
-        let member = match latest {
-            Some(membership) => membership.on_node(node)?.id,
-            None => first()?.on_node(node)?.id,
+    fn balance(&mut self) {
+        let leads_first = self.leaders.of(0).is_some_and(|first| first.accepts_writes);
+        let Some(nodes) = self
+            .nodes
+            .as_deref()
+            .filter(|all| leads_first && all.is_managed())
+        else {
+            self.scheduler = StepScheduler::default();
+            return;
         };
-        let is_new = seat.is_none_or(|vacated| vacated.member < member);
-        is_new.then(|| ReplicaChange::Take(member, first().filter(|_| member == node)))
+        let balancer = Balancer::new(nodes, &self.heartbeats, self.settings.rebuild_ticks);
+        let step = self.scheduler.next_step(self.heartbeats.now(), &balancer);
+        let Some((leader, BalancerStep { shard, request })) = step else {
+            return;
+        };
+        let message = PeerMessage::BalancerStep(shard, request);
+        if leader == self.settings.node {
+            self.receive(leader, message);
+        } else {
+            self.send(leader, message);
+        }
+    }
+
+    /// For each shard that has a leader, an entry that the shard has recently committed.
+    pub fn committed(&self) -> impl Iterator<Item = (u32, LogIndex)> {
+        let leaders = self.heartbeats.leaders().into_iter();
+        leaders.map(|(shard, leader)| (shard, leader.committed))
+    }
+
+    pub fn overview(&self) -> Overview {
+        let is_balanced = |nodes| {
+            Balancer::new(nodes, &self.heartbeats, self.settings.rebuild_ticks).is_balanced()
+        };
+        Overview {
+            shards: self.leaders.reports(&self.replicas, &self.heartbeats),
+            is_balanced: self.nodes.as_deref().is_some_and(is_balanced),
+        }
     }
 }

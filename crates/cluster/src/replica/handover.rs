@@ -1,38 +1,65 @@
-//! Handing leadership over: refuse new writers, let those under way commit, then tell the successor to stand.
+//! Transfers leadership without failing any write: the leader refuses new writers, lets those under way commit, and
+//! then tells its successor to stand for election.
 
 use std::cmp::Reverse;
 
-use raft::INVALID_ID;
+use dolerite_store::{Shard, Term};
 
-use super::{Condition, Replica, TICKS_PER_ELECTION};
+use super::consensus::Consensus;
+use super::health::Health;
+use super::members::Members;
+use super::{Output, TICKS_PER_ELECTION};
 use crate::error::refused;
-use crate::{Error, Member, Membership, NodeId, Result, Role};
+use crate::{Error, Member, MemberId, Result, Role};
 
 /// How long open transactions have to commit.
 const DRAIN_TICKS: u64 = 20;
-/// A successor has been heard from within this long.
-const PRESENCE_TICKS: u64 = TICKS_PER_ELECTION / 2;
-/// A leader minds priorities only after this long, by when a predecessor that is stopping has gone.
-const SETTLING_TICKS: u64 = 5 * TICKS_PER_ELECTION;
-/// Each attempt pauses writes, so one that failed is not soon made again.
+/// A successor must have been heard from within this long.
+const CONTACT_TICKS: u64 = TICKS_PER_ELECTION / 2;
+/// A new leader ignores priorities for this long, so that it does not hand back to a predecessor that is stopping.
+const GRACE_TICKS: u64 = 5 * TICKS_PER_ELECTION;
+/// Each attempt pauses writes, so a successor that failed to take over is not tried again for this long.
 const BACKOFF_TICKS: u64 = 50 * TICKS_PER_ELECTION;
 
 #[derive(Default)]
 pub(super) struct Handover {
     attempt: Option<Attempt>,
-    /// Requests to answer when it ends.
+    /// The requests to answer when the attempt ends.
     waiting: Vec<u64>,
-    /// The last successor that did not take over, and when.
-    failure: Option<(NodeId, u64)>,
-    nudged_at: u64,
+    /// The last successor that did not take over, and the tick at which it may be tried again.
+    failed: Option<(MemberId, u64)>,
 }
 
 struct Attempt {
-    to: NodeId,
-    term: u64,
+    to: MemberId,
+    term: Term,
     began_at: u64,
-    is_at_rest: bool,
-    told_at: Option<u64>,
+    is_drained: bool,
+    /// When Raft was told to transfer leadership.
+    transferred_at: Option<u64>,
+}
+
+/// A voter that could take over. The fields are in order of importance, and the greatest candidate is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    /// The voter can take over at once.
+    is_ready: bool,
+    is_undamaged: bool,
+    is_fast: bool,
+    /// A priority counts only if the voter is ready.
+    priority: Option<u32>,
+    matched: u64,
+    id: Reverse<MemberId>,
+}
+
+/// Whether a leader's commits can finish before it hands over.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Commits {
+    CanFinish,
+    /// A write that made no entry is waiting for a read index, even if the shard has drained.
+    AwaitReadIndex,
+    /// The disk fails or hangs, so there is no point in waiting.
+    Stuck,
 }
 
 impl Handover {
@@ -40,196 +67,186 @@ impl Handover {
         self.attempt.is_some()
     }
 
-    pub fn note_rest(&mut self) {
-        self.attempt
-            .iter_mut()
-            .for_each(|attempt| attempt.is_at_rest = true);
+    pub fn mark_drained(&mut self) {
+        if let Some(attempt) = &mut self.attempt {
+            attempt.is_drained = true;
+        }
     }
 
-    /// True once for each value of `now`.
-    pub fn take_nudge(&mut self, now: u64) -> bool {
-        std::mem::replace(&mut self.nudged_at, now) != now
-    }
-}
-
-impl Replica {
-    /// `choose` gives the successor, or leaves the choice to this leader.
-    pub(super) fn ask_handover(
+    /// Begins a handover that was requested. Returns false if `to` leads already, so that there is nothing to do.
+    pub fn begin_for(
         &mut self,
-        number: u64,
-        choose: impl FnOnce(&Membership) -> Result<Option<&Member>>,
-    ) {
-        let membership = self.membership.clone().filter(|_| self.leading.is_some());
-        let to =
-            membership
-                .ok_or(Error::NotLeader)
-                .and_then(|membership| match choose(&membership)? {
-                    Some(member) if member.role != Role::Voter => {
-                        refused("that node is not a voter, so it cannot lead")
-                    }
-                    member => Ok(member.map(|member| member.id)),
-                });
-        let begun = match to {
-            Ok(Some(to)) if to == self.settings.id => return self.reply(number, Ok(())),
-            // The next leader will be asked.
-            Ok(_) if self.handover.is_under_way() => Err(Error::NotLeader),
-            to => to.and_then(|to| self.begin_handover(to)),
-        };
-        match begun {
-            Ok(()) => self.handover.waiting.push(number),
-            Err(error) => self.reply(number, Err(error)),
+        raft: &Consensus,
+        members: &Members,
+        to: Option<&Member>,
+    ) -> Result<bool> {
+        match to {
+            Some(to) if to.role != Role::Voter => {
+                refused("that node is not a voter, so it cannot lead")
+            }
+            Some(to) if to.id == raft.id() => Ok(false),
+            // The caller will ask the next leader.
+            _ if self.is_under_way() => Err(Error::NotLeader),
+            _ => self.begin(raft, members, to.map(|to| to.id)).map(|()| true),
         }
     }
 
-    pub(super) fn leave(&mut self, number: u64) {
-        self.is_leaving = true;
-        match self.leading.is_some() && self.begin_handover(None).is_ok() {
-            true => self.handover.waiting.push(number),
-            false => self.reply(number, Ok(())),
-        }
+    /// Has `request` answered when the attempt under way ends.
+    pub fn answer_when_done(&mut self, request: u64) {
+        self.waiting.push(request);
     }
 
-    pub(super) fn begin_handover(&mut self, to: Option<NodeId>) -> Result<()> {
+    /// Begins a handover to `to`, or else to the best candidate, unless one is under way.
+    pub fn begin(
+        &mut self,
+        raft: &Consensus,
+        members: &Members,
+        to: Option<MemberId>,
+    ) -> Result<()> {
+        if self.is_under_way() {
+            return Ok(());
+        }
         let to = match to {
-            _ if self.handover.is_under_way() => return Ok(()),
-            Some(to) => Some(to).filter(|&to| self.was_heard(to, PRESENCE_TICKS)),
-            None => self.best_successor(|_| true).map(|(id, _)| id),
+            Some(to) => members
+                .was_heard_within(CONTACT_TICKS, to, raft.now())
+                .then_some(to),
+            None => self
+                .best_candidate(raft, members, |_| true)
+                .map(|best| best.id.0),
         };
         let absent = || Error::Unavailable("no voter that could take over can be reached".into());
-        self.handover.attempt = Some(Attempt {
+        self.attempt = Some(Attempt {
             to: to.ok_or_else(absent)?,
-            term: self.raw.raft.term,
-            began_at: self.now,
-            is_at_rest: false,
-            told_at: None,
+            term: raft.term(),
+            began_at: raft.now(),
+            is_drained: false,
+            transferred_at: None,
         });
         Ok(())
     }
 
-    /// Among those whose condition `is_good_enough`. With its priority, if it is fit to take over at once.
-    fn best_successor(
+    fn best_candidate(
         &self,
-        is_good_enough: impl Fn(Condition) -> bool,
-    ) -> Option<(NodeId, Option<u32>)> {
-        let raft = &self.raw.raft;
-        let others = self
-            .membership
-            .as_ref()?
-            .voters()
-            .filter(|one| one.id != raft.id);
-        let present = others.filter(|voter| self.was_heard(voter.id, PRESENCE_TICKS));
-        let ranked = present.filter_map(|voter| {
-            let progress = raft.prs().get(voter.id)?;
-            let condition = self.conditions.get(&voter.id).copied();
-            let condition = condition.filter(|&it| is_good_enough(it))?;
-            let has_failed = (self.handover.failure)
-                .is_some_and(|(id, at)| id == voter.id && self.now < at + BACKOFF_TICKS);
-            let is_close = self.is_following(progress) && !progress.ins.full();
-            let is_fit =
-                is_close && !has_failed && !condition.is_failing && !self.rooms.is_full(voter.id);
-            let fitness = (is_fit, !condition.has_damage, !condition.is_slow());
-            let priority = is_fit.then_some(voter.priority);
-            Some((fitness, priority, progress.matched, Reverse(voter.id)))
-        });
-        (ranked.max()).map(|(_, priority, _, Reverse(id))| (id, priority))
+        raft: &Consensus,
+        members: &Members,
+        is_healthy_enough: impl Fn(Health) -> bool,
+    ) -> Option<Candidate> {
+        let candidate = |voter: &Member| {
+            let progress = raft.progress(voter.id)?;
+            let health = members
+                .health_of(voter.id)
+                .filter(|&it| is_healthy_enough(it))?;
+            let is_ready = raft.is_replicating(progress)
+                && !progress.ins.full()
+                && self.recently_failed(raft.now()) != Some(voter.id)
+                && !health.is_failing
+                && !members.is_full(voter.id);
+            Some(Candidate {
+                is_ready,
+                is_undamaged: !health.has_damage,
+                is_fast: !health.is_slow(),
+                priority: is_ready.then_some(voter.priority),
+                matched: progress.matched,
+                id: Reverse(voter.id),
+            })
+        };
+        let is_up = |voter: &&Member| members.was_heard_within(CONTACT_TICKS, voter.id, raft.now());
+        members
+            .other_voters()
+            .filter(is_up)
+            .filter_map(candidate)
+            .max()
     }
 
-    pub(super) fn advance_handover(&mut self) {
-        let (now, leading) = (self.now, self.leading_term());
-        let (is_failing, is_left_behind) = (self.fault().is_some(), self.is_left_behind());
-        let Some(attempt) = &mut self.handover.attempt else {
-            return self.consider_handover();
-        };
-        let raft = &self.raw.raft;
-        let is_overdue = now > attempt.told_at.unwrap_or(attempt.began_at) + 2 * DRAIN_TICKS;
-        let has_succeeded = match attempt.told_at {
-            _ if leading != Some(attempt.term) => match raft.leader_id {
-                INVALID_ID if !is_overdue => return,
-                leader => leader == attempt.to,
-            },
-            Some(_) if raft.lead_transferee.is_some() => return,
-            Some(_) => false,
-            None => {
-                // Commits under way cannot finish on a disk that fails.
-                if attempt.is_at_rest && !self.reads.has_writers()
-                    || is_failing
-                    || is_left_behind
-                    || now >= attempt.began_at + DRAIN_TICKS
-                {
-                    attempt.told_at = Some(now);
-                    self.raw.transfer_leader(attempt.to);
-                }
-                return;
-            }
-        };
-        self.handover.failure = (!has_succeeded).then_some((attempt.to, now));
-        self.handover.attempt = None;
-        let failed = || Error::Unavailable("the chosen node did not take over in time".into());
-        for number in std::mem::take(&mut self.handover.waiting) {
-            self.reply(number, has_succeeded.then_some(()).ok_or_else(failed));
-        }
-        if is_failing && self.leading.is_some() {
-            self.step_down();
-        }
+    fn recently_failed(&self, now: u64) -> Option<MemberId> {
+        let (successor, retry_at) = self.failed?;
+        (now < retry_at).then_some(successor)
     }
 
-    /// The followers have committed what this leader's disk has long been hanging on. It can apply none
-    /// of that, yet its heartbeats would keep it leader.
-    fn is_left_behind(&self) -> bool {
-        let log = &self.raw.raft.raft_log;
-        log.committed > log.persisted && self.persisting.is_stalled(self.now)
-    }
-
-    fn consider_handover(&mut self) {
-        let Some((_, since)) = self.leading else {
-            return;
-        };
-        if self.fault().is_some() || self.is_left_behind() {
-            if self.begin_handover(None).is_err() {
-                self.step_down();
-            }
-            return self.advance_handover();
-        }
-        if !self.handover.take_nudge(self.now) {
-            return;
-        }
-        let (own, sync_ticks) = (self.condition(), self.persisting.sync_times.at_best());
-        if let Some((to, Some(_))) = self.best_successor(|other| own.yields_to(other, sync_ticks)) {
-            let why = if own.has_damage {
+    /// A voter that should lead in place of this replica, because of its disk, its free space or its priority.
+    pub fn better_leader(
+        &self,
+        raft: &Consensus,
+        members: &Members,
+        shard: &Shard,
+        own: Health,
+        best_sync_ticks: u64,
+    ) -> Option<MemberId> {
+        let warn =
+            |why| tracing::warn!("this node hands shard {} over, since {why}", shard.number());
+        let is_healthier = |other| own.should_yield_to(other, best_sync_ticks);
+        if let Some(best) = self.best_candidate(raft, members, is_healthier)
+            && best.is_ready
+        {
+            warn(if own.has_damage {
                 "it has damaged pages"
             } else {
                 "its disk is slow"
-            };
-            tracing::warn!(
-                "this node hands shard {} over, since {why}",
-                self.shard.number()
-            );
-            let _ = self.begin_handover(Some(to));
-            return;
+            });
+            return Some(best.id.0);
         }
-        if self.now < since + SETTLING_TICKS {
-            return;
+        if raft.ticks_since_elected() < GRACE_TICKS {
+            return None;
         }
-        let may_retry =
-            (self.handover.failure).is_none_or(|(_, at)| self.now >= at + BACKOFF_TICKS);
-        if let Some(to) = self.roomier_voter().filter(|_| may_retry) {
-            tracing::warn!(
-                "this node hands shard {} over, since its disk is full",
-                self.shard.number()
-            );
-            let _ = self.begin_handover(Some(to));
-            return;
-        }
-        let own = self
-            .membership
-            .as_ref()
-            .and_then(|all| all.member(self.settings.id));
-        let own_priority = own.map(|member| member.priority);
-        if let Some((to, _)) = self
-            .best_successor(Condition::is_sound)
-            .filter(|(_, best)| *best > own_priority)
+        if let Some(roomier) = members.roomier_voter(shard)
+            && self.recently_failed(raft.now()).is_none()
         {
-            let _ = self.begin_handover(Some(to));
+            warn("its disk is full");
+            return Some(roomier);
         }
+        let best = self.best_candidate(raft, members, Health::is_good)?;
+        (best.priority > members.own().map(|own| own.priority)).then_some(best.id.0)
+    }
+
+    /// Takes the attempt under way as far as it can go. Returns whether it has ended, however it went.
+    pub fn advance(
+        &mut self,
+        raft: &mut Consensus,
+        commits: Commits,
+        outputs: &mut Vec<Output>,
+    ) -> bool {
+        let Some(attempt) = &mut self.attempt else {
+            return false;
+        };
+        let Some(has_succeeded) = attempt.advance(raft, commits) else {
+            return false;
+        };
+        let outcome = if has_succeeded {
+            self.failed = None;
+            Ok(())
+        } else {
+            self.failed = Some((attempt.to, raft.now() + BACKOFF_TICKS));
+            Err(Error::Unavailable(
+                "the chosen node did not take over in time".into(),
+            ))
+        };
+        self.attempt = None;
+        let reply = |request| Output::Reply(request, outcome.clone());
+        outputs.extend(self.waiting.drain(..).map(reply));
+        true
+    }
+}
+
+impl Attempt {
+    /// Returns whether the successor has taken over, or `None` while that is still open.
+    fn advance(&mut self, raft: &mut Consensus, commits: Commits) -> Option<bool> {
+        let now = raft.now();
+        if raft.leading_term() != Some(self.term) {
+            let is_overdue = now > self.transferred_at.unwrap_or(self.began_at) + 2 * DRAIN_TICKS;
+            return match raft.leader() {
+                None if !is_overdue => None,
+                leader => Some(leader == Some(self.to)),
+            };
+        }
+        if self.transferred_at.is_some() {
+            // Raft abandons a transfer after one election timeout.
+            return (!raft.is_transferring_leadership()).then_some(false);
+        }
+        let has_drained = self.is_drained && commits == Commits::CanFinish;
+        if has_drained || commits == Commits::Stuck || now >= self.began_at + DRAIN_TICKS {
+            self.transferred_at = Some(now);
+            raft.raw_mut().transfer_leader(self.to.into());
+        }
+        None
     }
 }

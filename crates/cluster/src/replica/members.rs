@@ -1,190 +1,148 @@
-//! Changes of membership, one at a time: those asked for, and those that a leader makes by itself.
+//! A replica's view of its group: the committed membership, and what it has last heard from each member.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dolerite_store::log::EntryKind;
-use raft::eraftpb::{ConfChange, ConfChangeType};
+use dolerite_store::{LogIndex, Room, Shard};
 
-use super::{Output, Replica, TICKS_PER_ELECTION};
-use crate::{Error, Member, Membership, MembershipChange, NodeId, Result, Role};
+use super::TICKS_PER_ELECTION;
+use super::health::Health;
+use super::message::Sender;
+use crate::{ClusterVersion, Member, MemberId, Membership};
 
-/// A member that has been silent for this long counts as down.
-const SILENCE_TICKS: u64 = 2 * TICKS_PER_ELECTION;
-
-/// How long a new member's vote waits for the backup.
-const ARCHIVE_TICKS: u64 = 16 * TICKS_PER_ELECTION;
-
-#[derive(Default)]
-pub(super) struct Changes {
-    asked: VecDeque<(u64, MembershipChange)>,
-    /// The request that the entry of this term and index fulfils.
-    proposed: Option<(u64, u64, u64)>,
-    addresses: BTreeMap<NodeId, String>,
-    /// When chores were last looked for, and the commit index then.
-    last_look: (u64, u64),
-    /// The same, as they were when each joining member was first seen to have caught up.
-    caught_up: BTreeMap<NodeId, (u64, u64)>,
+/// How much a member's volume can still take.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct FreeSpace {
+    pub room: Room,
+    /// The volume refuses writes, so the member should not lead.
+    pub is_full: bool,
 }
 
-impl Changes {
-    pub fn add(&mut self, number: u64, change: MembershipChange) {
-        self.asked.push_back((number, change));
-    }
-
-    pub fn note_address(&mut self, node: NodeId, address: String) {
-        self.addresses.insert(node, address);
-    }
+/// Each map holds, by member, the tick at which something was last heard and what that was.
+pub(super) struct Members {
+    own_id: MemberId,
+    /// A new member has no membership until it has received its first Raft snapshot.
+    membership: Option<Arc<Membership>>,
+    /// The entry that holds the membership, which may come after the position of the snapshot that brought it.
+    index: LogIndex,
+    heard_at: BTreeMap<MemberId, u64>,
+    senders: BTreeMap<MemberId, (u64, Sender)>,
+    free_space: BTreeMap<MemberId, (u64, FreeSpace)>,
 }
 
-impl Replica {
-    pub(super) fn advance_changes(&mut self) {
-        let leading = self.leading_term();
-        // A leader that forgot the change in a crash might need the vote of a node that has been removed.
-        let applied = (self.persisting.handed_through).min(self.persisting.synced_commit);
-        let is_over = |&mut (_, term, index): &mut _| Some(term) != leading || index <= applied;
-        if let Some((number, term, _)) = self.changes.proposed.take_if(is_over) {
-            self.reply(
-                number,
-                (Some(term) == leading)
-                    .then_some(())
-                    .ok_or(Error::NotLeader),
-            );
-        }
-        let (Some(term), Some(membership)) = (leading, self.membership.clone()) else {
-            while let Some((number, _)) = self.changes.asked.pop_front() {
-                self.reply(number, Err(Error::NotLeader));
-            }
-            return;
-        };
-        // Until it has committed an entry of its own, an earlier leader's change could still win.
-        let raft = &self.raw.raft;
-        let is_settled = raft.apply_to_current_term() && !raft.has_pending_conf();
-        if !is_settled || self.changes.proposed.is_some() || self.handover.is_under_way() {
-            return;
-        }
-        while let Some((number, change)) = self.changes.asked.pop_front() {
-            match self.plan(&membership, &change) {
-                Ok(next) if next != *membership => {
-                    let index = self.raw.raft.raft_log.last_index() + 1;
-                    self.changes.proposed = Some((number, term, index));
-                    return self.propose_membership(next);
-                }
-                unchanged => self.reply(number, unchanged.map(drop)),
-            }
-        }
-        if let Some(next) = self.next_chore(&membership) {
-            self.propose_membership(next);
+impl Members {
+    pub fn new(own_id: MemberId) -> Self {
+        Self {
+            own_id,
+            membership: None,
+            index: LogIndex::MIN,
+            heard_at: BTreeMap::new(),
+            senders: BTreeMap::new(),
+            free_space: BTreeMap::new(),
         }
     }
 
-    fn propose_membership(&mut self, mut next: Membership) {
-        next.epoch += 1;
-        self.append(EntryKind::MembershipEntry, [next.encode().into()]);
+    pub fn membership(&self) -> Option<&Arc<Membership>> {
+        self.membership.as_ref()
     }
 
-    fn plan(&mut self, membership: &Membership, change: &MembershipChange) -> Result<Membership> {
-        // Followers do not hear from each other, so a new leader cannot tell yet who is silent.
-        let is_new = self
-            .leading
-            .is_some_and(|(_, since)| self.now < since + SILENCE_TICKS);
-        let may_be_up = is_new && matches!(change, MembershipChange::Join(_));
-        let next = membership.after(change, |id| may_be_up || self.was_heard(id, SILENCE_TICKS))?;
-        if next.is_voter(self.settings.id) {
-            return Ok(next);
-        }
-        // Invariant 4.
-        self.begin_handover(None)?;
-        Err(Error::NotLeader)
+    pub fn index(&self) -> LogIndex {
+        self.index
     }
 
-    /// Promotes a node that has caught up, or records a new address.
-    fn next_chore(&mut self, membership: &Membership) -> Option<Membership> {
-        let (looked_at, committed_then) = self.changes.last_look;
-        if looked_at == self.now {
-            return None;
-        }
-        self.changes.last_look = (self.now, self.raw.raft.raft_log.committed);
-        let present = Vec::from_iter(
-            membership
-                .members
-                .iter()
-                .filter(|member| self.was_heard(member.id, 4)),
-        );
-        present.into_iter().find_map(|member| {
-            let progress = self.raw.raft.prs().get(member.id)?;
-            let has_caught_up = self.is_following(progress)
-                && progress.matched >= committed_then.max(self.membership_index);
-            if member.role == Role::Joining && has_caught_up {
-                // Its log begins at its snapshot. If it led before the backup has come that far, there would be a gap.
-                let (since, index) = *self
-                    .changes
-                    .caught_up
-                    .entry(member.id)
-                    .or_insert((self.now, progress.matched));
-                if self.shard.archived() >= index || self.now >= since + ARCHIVE_TICKS {
-                    return Some(
-                        membership.with_member(member.id, |member| member.role = Role::Voter),
-                    );
-                }
-            }
-            let address = self.changes.addresses.get(&member.id);
-            let address = address.filter(|address| **address != member.address)?;
-            Some(membership.with_member(member.id, |member| member.address.clone_from(address)))
+    pub fn set(&mut self, index: LogIndex, membership: Arc<Membership>) {
+        self.heard_at
+            .retain(|&id, _| membership.member(id).is_some());
+        self.senders
+            .retain(|&id, _| membership.member(id).is_some());
+        self.membership = Some(membership);
+        self.index = index;
+    }
+
+    /// Where the group was founded or last recovered, or 0 if there is no membership yet.
+    pub fn founded_at(&self) -> LogIndex {
+        self.membership()
+            .map_or(LogIndex::MIN, |known| known.founded_at)
+    }
+
+    pub fn own(&self) -> Option<&Member> {
+        self.membership()?.member(self.own_id)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.membership.iter().flat_map(|known| known.voters())
+    }
+
+    pub fn other_voters(&self) -> impl Iterator<Item = &Member> {
+        self.voters().filter(|voter| voter.id != self.own_id)
+    }
+
+    pub fn record_contact(&mut self, member: MemberId, now: u64) {
+        self.heard_at.insert(member, now);
+    }
+
+    pub fn record_sender(&mut self, member: MemberId, sender: Sender, now: u64) {
+        self.senders.insert(member, (now, sender));
+    }
+
+    pub fn record_free_space(&mut self, member: MemberId, space: FreeSpace, now: u64) {
+        self.free_space.insert(member, (now, space));
+    }
+
+    pub fn was_heard_within(&self, ticks: u64, member: MemberId, now: u64) -> bool {
+        member == self.own_id
+            || self
+                .heard_at
+                .get(&member)
+                .is_some_and(|&at| now <= at + ticks)
+    }
+
+    pub fn health_of(&self, member: MemberId) -> Option<Health> {
+        self.senders.get(&member).map(|(_, sender)| sender.health)
+    }
+
+    /// The newest cluster version that every member supports, given this replica's `own`. It is unknown while any
+    /// member is silent, since that member may come back with an older release.
+    pub fn common_version(&self, own: ClusterVersion, now: u64) -> Option<ClusterVersion> {
+        let members = self.membership()?.members.iter();
+        let mut others = members.filter(|member| member.id != self.own_id);
+        others.try_fold(own, |common, member| {
+            let (at, sender) = self.senders.get(&member.id)?;
+            (now <= at + TICKS_PER_ELECTION).then(|| common.min(sender.newest_version))
         })
     }
 
-    /// Takes a roster that the log has committed.
-    pub(super) fn adopt_membership(&mut self, index: u64, next: Membership) {
-        let Some(last) = self
-            .membership
-            .clone()
-            .filter(|_| index > self.membership_index)
-        else {
-            return;
-        };
-        let kind = |member: &Member| match member.role {
-            Role::Voter => ConfChangeType::AddNode,
-            Role::Joining | Role::Replica | Role::Learner => ConfChangeType::AddLearnerNode,
-        };
-        let changed = next
-            .members
-            .iter()
-            .filter(|one| last.member(one.id).map(kind) != Some(kind(one)));
-        let gone = last
-            .members
-            .iter()
-            .filter(|one| next.member(one.id).is_none());
-        let steps = (changed.map(|one| (one.id, kind(one))))
-            .chain(gone.map(|one| (one.id, ConfChangeType::RemoveNode)));
-        for (node_id, change_type) in steps {
-            let step = ConfChange {
-                node_id,
-                change_type,
-                ..ConfChange::default()
-            };
-            self.raw.apply_conf_change(&step).expect("invariant 6");
-        }
-        // It was elected before it knew of the change. The library would let it lead on (invariant 4).
-        if self.leading.is_some() && !next.is_voter(self.settings.id) {
-            self.step_down();
-        }
-        self.persisting.mark_soon();
-        self.set_membership(index, next);
+    pub fn is_full(&self, member: MemberId) -> bool {
+        self.free_space
+            .get(&member)
+            .is_some_and(|(_, space)| space.is_full)
     }
 
-    pub(super) fn set_membership(&mut self, index: u64, membership: Membership) {
-        let membership = Arc::new(membership);
-        self.heard.retain(|&id, _| membership.member(id).is_some());
-        self.conditions
-            .retain(|&id, _| membership.member(id).is_some());
-        (self.changes.caught_up).retain(|&id, _| {
-            membership
-                .member(id)
-                .is_some_and(|one| one.role == Role::Joining)
-        });
-        (self.membership, self.membership_index) = (Some(membership.clone()), index);
-        self.track_voters();
-        self.outputs.push(Output::Membership(membership));
+    pub fn expire_free_space(&mut self, now: u64) {
+        self.free_space
+            .retain(|_, (at, _)| now <= *at + TICKS_PER_ELECTION);
+    }
+
+    /// The other voters with the most free space, most first, and as many as make a majority with this replica.
+    fn roomiest_majority(&self) -> Vec<(MemberId, FreeSpace)> {
+        let with_space = |voter: &Member| Some((voter.id, self.free_space.get(&voter.id)?.1));
+        let mut voters = Vec::from_iter(self.other_voters().filter_map(with_space));
+        voters.sort_by_key(|(_, space)| Reverse(space.room));
+        voters.truncate(self.voters().count() / 2);
+        voters
+    }
+
+    /// How much growth a majority has room for. A leader accepts no more, so that the followers still have their
+    /// reserves when a client deletes data to make room.
+    pub fn room_of_majority(&self) -> Room {
+        let least = self.roomiest_majority().pop();
+        least.map_or(Room::UNLIMITED, |(_, space)| space.room)
+    }
+
+    /// A voter that would accept the writes which the volume of this replica's `shard` refuses.
+    pub fn roomier_voter(&self, shard: &Shard) -> Option<MemberId> {
+        let &(id, space) = self.roomiest_majority().first()?;
+        (!space.is_full && shard.is_fuller_than(space.room)).then_some(id)
     }
 }

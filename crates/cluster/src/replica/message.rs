@@ -1,134 +1,146 @@
-//! Raft's messages in an encoding of our own, so that the library's decoder never sees outside bytes.
+//! Raft's messages in an encoding of our own, so that the library's decoder never sees bytes from the network.
 
 use bytes::Bytes;
-use dolerite_store::COUNT_LIMIT;
-use dolerite_store::log::{Entry, EntryKind};
+use dolerite_store::log::{Entry, EntryId, EntryKind};
+use dolerite_store::{COUNT_LIMIT, LogIndex, Term};
 use raft::eraftpb::{self, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Position};
-use crate::NodeId;
+use super::health::Health;
+use super::old_copies::Durable;
+use super::refill::RefillNotice;
+use crate::{ClusterVersion, MemberId};
 
-/// The kinds that nodes send each other. A message names one by its place here.
-const KINDS: [MessageType; 11] = [
-    MessageType::MsgAppend,
-    MessageType::MsgAppendResponse,
-    MessageType::MsgHeartbeat,
-    MessageType::MsgHeartbeatResponse,
-    MessageType::MsgRequestPreVote,
-    MessageType::MsgRequestPreVoteResponse,
-    MessageType::MsgRequestVote,
-    MessageType::MsgRequestVoteResponse,
-    MessageType::MsgReadIndex,
-    MessageType::MsgReadIndexResp,
-    MessageType::MsgTimeoutNow,
+/// The kinds of message that nodes send each other, with their tags on the wire.
+const KINDS: [(u8, MessageType); 11] = [
+    (0, MessageType::MsgAppend),
+    (1, MessageType::MsgAppendResponse),
+    (2, MessageType::MsgHeartbeat),
+    (3, MessageType::MsgHeartbeatResponse),
+    (4, MessageType::MsgRequestPreVote),
+    (5, MessageType::MsgRequestPreVoteResponse),
+    (6, MessageType::MsgRequestVote),
+    (7, MessageType::MsgRequestVoteResponse),
+    (8, MessageType::MsgReadIndex),
+    (9, MessageType::MsgReadIndexResp),
+    (10, MessageType::MsgTimeoutNow),
 ];
+
+/// What a replica says about itself in every Raft message and every heartbeat.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Sender {
+    /// The highest cluster version that the sender knows to be committed.
+    pub(super) active_version: ClusterVersion,
+    pub(super) newest_version: ClusterVersion,
+    /// Where the sender's group was founded or last recovered, or 0 if the sender has no membership yet.
+    pub(super) founded_at: LogIndex,
+    pub(crate) health: Health,
+    pub(super) durable: Durable,
+}
+
+impl Default for Sender {
+    fn default() -> Self {
+        Self {
+            active_version: ClusterVersion::V2,
+            newest_version: ClusterVersion::V2,
+            founded_at: LogIndex::MIN,
+            health: Health::default(),
+            durable: Durable::default(),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RaftMessage {
-    pub to: NodeId,
-    /// Whose message it is. A read index request may have been passed on by another node.
-    pub from: NodeId,
-    /// Where its sender's group was founded or last recovered, or 0 if it has no roster yet.
-    pub(super) founded_at: u64,
-    /// Its sender's.
-    pub(super) condition: Condition,
-    pub(super) refilling: Option<Refilling>,
-    /// Its sender's, and the furthest that the sender has seen of its receiver.
-    pub(super) position: Position,
-    pub(super) seen: Option<Position>,
+    pub to: MemberId,
+    /// The member that made the message. Another member may have forwarded a request for a read index.
+    pub from: MemberId,
+    pub(super) sender: Sender,
+    /// The most that the sender has ever seen the receiver make durable.
+    pub(super) seen: Option<Durable>,
+    pub(super) refill: Option<RefillNotice>,
     kind: u8,
-    term: u64,
-    index: u64,
-    log_term: u64,
-    commit: u64,
-    commit_term: u64,
-    reject_hint: Option<u64>,
+    term: Term,
+    index: LogIndex,
+    log_term: Term,
+    commit: LogIndex,
+    commit_term: Term,
+    reject_hint: Option<LogIndex>,
     context: Bytes,
-    /// Terms, whether each is a roster, and payloads. Their indexes follow `index`.
-    entries: Vec<(u64, bool, Bytes)>,
+    /// The entries that follow `index`.
+    entries: Vec<SentEntry>,
 }
 
-/// Goes back and forth between a follower that has lost entries and its leader.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Refilling {
-    /// The follower's. It shows that the leader speaks after having heard of the loss.
-    pub nonce: u64,
-    /// Of the sender's log.
-    pub last_index: u64,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct SentEntry {
+    term: Term,
+    is_membership: bool,
+    payload: Bytes,
 }
 
 impl RaftMessage {
-    pub(crate) fn from_raft(message: eraftpb::Message, founded_at: u64) -> Option<Self> {
-        let kind = KINDS.iter().position(|&kind| kind == message.msg_type)?;
-        let compact = |entry: Entry| {
-            (
-                entry.term,
-                entry.kind == EntryKind::MembershipEntry,
-                entry.payload,
-            )
-        };
+    /// Returns `None` for a kind of message that never leaves the node.
+    pub(crate) fn from_raft(message: eraftpb::Message, sender: Sender) -> Option<Self> {
+        let &(kind, _) = KINDS.iter().find(|(_, kind)| *kind == message.msg_type)?;
+        let entries = message.entries.into_iter().map(from_raft);
+        let entries = entries.map(|entry| SentEntry {
+            term: entry.term,
+            is_membership: entry.kind == EntryKind::MembershipEntry,
+            payload: entry.payload,
+        });
         Some(Self {
-            to: message.to,
-            from: message.from,
-            founded_at,
-            condition: Condition::default(),
-            refilling: None,
-            position: Position::default(),
+            to: message.to.into(),
+            from: message.from.into(),
+            sender,
             seen: None,
-            kind: kind as u8,
-            term: message.term,
-            index: message.index,
-            log_term: message.log_term,
-            commit: message.commit,
-            commit_term: message.commit_term,
-            reject_hint: message.reject.then_some(message.reject_hint),
+            refill: None,
+            kind,
+            term: message.term.into(),
+            index: message.index.into(),
+            log_term: message.log_term.into(),
+            commit: message.commit.into(),
+            commit_term: message.commit_term.into(),
+            reject_hint: message.reject.then(|| message.reject_hint.into()),
             context: message.context,
-            entries: message
-                .entries
-                .into_iter()
-                .map(from_raft)
-                .map(compact)
-                .collect(),
+            entries: entries.collect(),
         })
     }
 
+    /// Returns `None` if the kind is unknown, or a number is so large that the library could overflow on it.
     pub(crate) fn into_raft(self) -> Option<eraftpb::Message> {
-        let expand = |(index, (term, is_membership, payload))| {
-            let kind = if is_membership {
-                EntryKind::MembershipEntry
-            } else {
-                EntryKind::Packed
-            };
-            to_raft(Entry {
-                index,
-                term,
-                kind,
-                payload,
-            })
-        };
-        let end = self.index.checked_add(1 + self.entries.len() as u64)?;
-        let counts = [end, self.term, self.log_term, self.commit, self.commit_term];
-        let terms = self.entries.iter().map(|(term, ..)| term);
-        if counts
-            .iter()
-            .chain(terms)
-            .any(|&count| count >= COUNT_LIMIT)
-        {
+        let &(_, msg_type) = KINDS.iter().find(|(tag, _)| *tag == self.kind)?;
+        let index = u64::from(self.index);
+        let end = index.checked_add(1 + self.entries.len() as u64)?;
+        let entry_terms = self.entries.iter().map(|entry| entry.term);
+        let highest_term = entry_terms.fold(
+            self.term.max(self.log_term).max(self.commit_term),
+            Term::max,
+        );
+        if end.max(self.commit.into()).max(highest_term.into()) >= COUNT_LIMIT {
             return None;
         }
-        let entries = (self.index + 1..end).zip(self.entries).map(expand);
+        let entries = (index + 1..end).zip(self.entries).map(|(index, entry)| {
+            let kind = match entry.is_membership {
+                true => EntryKind::MembershipEntry,
+                false => EntryKind::Packed,
+            };
+            let id = EntryId {
+                term: entry.term,
+                index: index.into(),
+            };
+            to_raft(id, kind, entry.payload)
+        });
         Some(eraftpb::Message {
-            msg_type: *KINDS.get(usize::from(self.kind))?,
-            to: self.to,
-            from: self.from,
-            term: self.term,
-            index: self.index,
-            log_term: self.log_term,
-            commit: self.commit,
-            commit_term: self.commit_term,
+            msg_type,
+            to: self.to.into(),
+            from: self.from.into(),
+            term: self.term.into(),
+            index,
+            log_term: self.log_term.into(),
+            commit: self.commit.into(),
+            commit_term: self.commit_term.into(),
             reject: self.reject_hint.is_some(),
-            reject_hint: self.reject_hint.unwrap_or(0),
+            reject_hint: self.reject_hint.unwrap_or_default().into(),
             context: self.context,
             entries: entries.collect(),
             ..Default::default()
@@ -136,16 +148,22 @@ impl RaftMessage {
     }
 }
 
-/// A roster goes in the context, where the library does not look. It only needs to know that the entry
-/// changes the configuration.
-pub(super) fn to_raft(entry: Entry) -> eraftpb::Entry {
-    let (entry_type, data, context) = match entry.kind {
-        EntryKind::MembershipEntry => (EntryType::EntryConfChange, Bytes::new(), entry.payload),
-        _ => (EntryType::EntryNormal, entry.payload, Bytes::new()),
+/// Whether a follower sends this in answer to its leader.
+pub(super) fn is_response(message: &eraftpb::Message) -> bool {
+    use MessageType::*;
+    matches!(message.msg_type, MsgAppendResponse | MsgHeartbeatResponse)
+}
+
+/// The library only needs to know that a membership entry changes the configuration. The membership itself goes in
+/// the entry's context, which the library does not read.
+pub(super) fn to_raft(id: EntryId, kind: EntryKind, payload: Bytes) -> eraftpb::Entry {
+    let (entry_type, data, context) = match kind {
+        EntryKind::MembershipEntry => (EntryType::EntryConfChange, Bytes::new(), payload),
+        _ => (EntryType::EntryNormal, payload, Bytes::new()),
     };
     eraftpb::Entry {
-        index: entry.index,
-        term: entry.term,
+        index: id.index.into(),
+        term: id.term.into(),
         entry_type,
         data,
         context,
@@ -160,8 +178,8 @@ pub(super) fn from_raft(entry: eraftpb::Entry) -> Entry {
         _ => (EntryKind::MembershipEntry, entry.context),
     };
     Entry {
-        index: entry.index,
-        term: entry.term,
+        index: entry.index.into(),
+        term: entry.term.into(),
         kind,
         payload,
     }

@@ -1,611 +1,806 @@
-//! One node's part in one Raft group: inputs in, outputs out. The `raft` crate's types stay in this module.
+//! One node's part in one Raft group, as a state machine: inputs in, outputs out. The `raft` crate's types do not
+//! leave this module.
+//!
+//! [`Replica`] routes each input to the parts that it concerns, and runs them in order. Each part owns its state:
+//!
+//! | Module          | Its job                                                                  |
+//! |-----------------|--------------------------------------------------------------------------|
+//! | [`consensus`]   | the `raft` crate's state machine, on the log that [`storage`] shows it   |
+//! | [`persistence`] | writes to the log, and the messages that wait for them                   |
+//! | [`reads`]       | read indexes                                                             |
+//! | [`members`]     | the membership, and what each member has last said                       |
+//! | [`changes`]     | changes of membership and of the cluster version                         |
+//! | [`handover`]    | transfers of leadership, for which [`health`] is one reason              |
+//! | [`quiescence`]  | idle groups, which do without Raft's heartbeats                          |
+//! | [`refill`]      | recovery from a damaged log                                              |
+//! | [`old_copies`]  | detection of a data folder that has gone back in time                    |
+//!
+//! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Write`] for the
+//! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
+//! [`Input::Written`]. Once a majority has the entry, an [`Output::SetTarget`] lets the apply worker apply it.
 
-mod condition;
+mod changes;
+mod consensus;
 mod handover;
+mod health;
+mod io;
 mod members;
 mod message;
 mod old_copies;
-mod persisting;
+mod persistence;
+mod quiescence;
 mod reads;
 mod refill;
 mod report;
-mod resting;
-mod room;
 mod storage;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryId, EntryKind, Peers};
-use dolerite_store::{ReceivedSnapshot, Shard};
-use raft::eraftpb::{self, MessageType};
-use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
+use dolerite_store::log::EntryKind;
+use dolerite_store::{LogIndex, ReceivedSnapshot, Shard, Term};
+use raft::eraftpb::{self, EntryType, MessageType};
+use raft::{ProgressState, SnapshotStatus};
 
-use crate::{Error, LogWrite, Membership, MembershipChange, NodeId, Result, WorkerTarget};
-pub(crate) use condition::Condition;
-use handover::Handover;
-use members::Changes;
+use crate::{Error, MemberId, Membership, Result, Role, VersionGate, WorkerTarget, node_of};
+use changes::{AutomaticChanges, RequestedChanges};
+pub use consensus::TICKS_PER_ELECTION;
+use consensus::{Consensus, Timer};
+use handover::{Commits, Handover};
+use health::{Faults, Health};
+pub use io::{Input, LeaderRequest, Output};
+use members::{FreeSpace, Members};
 pub use message::RaftMessage;
-pub(crate) use old_copies::Position;
-use persisting::Persisting;
-use reads::Reads;
+use message::Sender;
+use old_copies::{Durable, SeenOfPeers};
+use persistence::Persistence;
+pub(crate) use quiescence::ReplicaStatus;
+use quiescence::{BackupLag, Quiescence};
+use reads::ReadIndexes;
 use refill::Refill;
 pub use report::{Leadership, PeerReport, ReplicaReport};
-use resting::Resting;
 use storage::Storage;
 
-/// A follower that has heard from no leader for this long, or up to two thirds longer, stands for election.
-pub const TICKS_PER_ELECTION: u64 = 12;
-const MOST_TICKS_PER_ELECTION: usize = 20;
-const TICKS_PER_HEARTBEAT: usize = 2;
-/// How long a deposed leader waits to learn what became of its last commits.
-const DOUBT_TICKS: u64 = 16 * TICKS_PER_ELECTION;
-const MESSAGE_SIZE: u64 = 1 << 20;
-const MESSAGES_IN_FLIGHT: usize = 16;
-/// A follower whose disk is this far behind drops entries, and is sent them again later.
+/// How long a deposed leader waits to learn the outcome of its last commits.
+const IN_DOUBT_TICKS: u64 = 16 * TICKS_PER_ELECTION;
+/// A leader keeps the entries that a follower needs until the follower has been silent for this long.
+const RETENTION_TICKS: u64 = 16 * TICKS_PER_ELECTION;
+/// A follower whose disk is this many bytes behind drops further entries, and is sent them again later.
 const MAX_UNWRITTEN: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub struct ReplicaSettings {
-    pub id: NodeId,
-    /// Must differ from one start to the next.
+    pub id: MemberId,
+    /// Seeds the replica's random choices. It must differ from one start to the next (invariant 3).
     pub seed: u64,
-    /// Bytes of applied entries to keep for followers that fall behind.
+    /// How many bytes of applied entries to keep for followers that fall behind.
     pub retained_log: u64,
 }
 
-/// What an operator or a new node asks of the leader.
-#[derive(Clone, Debug)]
-pub enum LeaderRequest {
-    Change(MembershipChange),
-    /// To the named voter, or else to the most suitable.
-    HandOver(Option<String>),
-    /// To the voter on this node.
-    Appoint(NodeId),
+/// Why the replica must stop until an operator has acted, worded for that operator.
+struct Halt(String);
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self(error.to_string())
+    }
 }
 
-crate::tagged_enum! { LeaderRequest {
-    0 => Change(change), since change.since();
-    1 => HandOver(name), since crate::ClusterVersion::V2;
-    2 => Appoint(node), since crate::ClusterVersion::V2;
-}}
-
-pub enum Input {
-    Tick,
-    Message(RaftMessage),
-    /// Messages to this node have been dropped.
-    Unreachable(NodeId),
-    /// Where a node has said that it is.
-    Address(NodeId, String),
-    /// All jobs up to this one are done.
-    Written(u64),
-    WriteFailed(dolerite_store::Error),
-    /// Why entries cannot be applied for now, or that they can again.
-    ApplyFault(Option<dolerite_store::Error>),
-    Proposals {
-        term: u64,
-        payloads: Vec<Bytes>,
-    },
-    /// The shard has begun or ceased to take writes.
-    Reigning,
-    /// The paused shard has no commit under way.
-    AtRest,
-    SnapshotReceived {
-        from: NodeId,
-        term: u64,
-        snapshot: ReceivedSnapshot,
-    },
-    SnapshotSent {
-        to: NodeId,
-        has_arrived: bool,
-    },
-    /// The number comes back in an [`Output::Reply`].
-    Request(u64, LeaderRequest),
-    /// The node is about to stop. The reply comes once it does not lead.
-    Leave(u64),
-}
-
-pub enum Output {
-    Send(RaftMessage),
-    SendSnapshot { to: NodeId, term: u64 },
-    Write(LogWrite),
-    SetTarget(WorkerTarget),
-    Reply(u64, Result<()>),
-    Membership(Arc<Membership>),
-    Leadership(Leadership),
-}
+type Step<T = ()> = std::result::Result<T, Halt>;
 
 pub struct Replica {
-    settings: ReplicaSettings,
-    raw: RawNode<Storage>,
     shard: Arc<Shard>,
-    random: fastrand::Rng,
-    now: u64,
-    election_ticks: usize,
-    /// `None` until a new node has had its first snapshot.
-    membership: Option<Arc<Membership>>,
-    /// The entry that it came in, which may be after a snapshot's position.
-    membership_index: u64,
-    /// When each node was last heard from.
-    heard: BTreeMap<NodeId, u64>,
-    /// What each has last said of its own.
-    conditions: BTreeMap<NodeId, Condition>,
-    /// The log is given a copy on each tick.
-    peers: Peers,
-    resting: Resting,
-    rooms: room::Rooms,
-    /// The term in which this node leads, and since when.
-    leading: Option<(u64, u64)>,
-    deposed_at: Option<u64>,
-    /// They wait while leadership is being transferred, which may fail.
-    proposals: VecDeque<Bytes>,
-    /// The commit index that followers have been sent for its own sake.
-    announced_commit: u64,
-    write_fault: Option<dolerite_store::Error>,
-    apply_fault: Option<dolerite_store::Error>,
-    is_leaving: bool,
-    persisting: Persisting,
-    refill: Refill,
-    reads: Reads,
-    changes: Changes,
+    gate: Arc<VersionGate>,
+    retained_log: u64,
+
+    raft: Consensus,
+    persistence: Persistence,
+    faults: Faults,
+    reads: ReadIndexes,
+    members: Members,
+    requested_changes: RequestedChanges,
+    automatic_changes: AutomaticChanges,
     handover: Handover,
-    orders: WorkerTarget,
-    leadership: Option<Leadership>,
+    quiescence: Quiescence,
+    backup_lag: BackupLag,
+    refill: Refill,
+    seen_of_peers: SeenOfPeers,
+
+    /// Commits that have yet to be appended. They wait here during a transfer of leadership, which may fail.
+    proposals: Vec<Bytes>,
+    /// The node is about to stop, so this replica stands for no more elections.
+    is_stopping: bool,
+    /// A tick has passed since the last call of [`Replica::advance`].
+    has_ticked: bool,
+    last_target: WorkerTarget,
+    last_leadership: Option<Leadership>,
     outputs: Vec<Output>,
 }
 
-fn new_raft(id: NodeId, storage: Storage, applied: u64) -> Result<RawNode<Storage>> {
-    let config = raft::Config {
-        id,
-        applied,
-        heartbeat_tick: TICKS_PER_HEARTBEAT,
-        election_tick: TICKS_PER_ELECTION as usize,
-        max_election_tick: MOST_TICKS_PER_ELECTION + 1,
-        max_size_per_msg: MESSAGE_SIZE,
-        max_inflight_msgs: MESSAGES_IN_FLIGHT,
-        check_quorum: true,
-        pre_vote: true,
-        // Under load the next entries carry it.
-        skip_bcast_commit: true,
-        ..raft::Config::default()
-    };
-    let logger = slog::Logger::root(slog::Discard, slog::o!());
-    let raw = RawNode::new(&config, storage, &logger);
-    raw.map_err(|error| Error::Refused(format!("cannot start Raft: {error}")))
-}
-
+/// Opening and driving a replica.
 impl Replica {
     pub fn open(
         shard: Arc<Shard>,
         settings: ReplicaSettings,
-        _gate: Arc<crate::VersionGate>,
+        gate: Arc<VersionGate>,
     ) -> Result<Self> {
-        let membership = Membership::of(&shard)?.map(Arc::new);
-        let storage = Storage::new(shard.clone(), membership.as_deref());
+        let membership = Membership::of(&shard)?;
+        let storage = Storage::new(shard.clone(), membership.as_ref());
         let mut random = fastrand::Rng::with_seed(settings.seed);
         let mut replica = Self {
-            settings,
-            raw: new_raft(settings.id, storage, shard.commit_index())?,
-            now: 0,
-            election_ticks: MOST_TICKS_PER_ELECTION,
-            outputs: Vec::from_iter(membership.clone().map(Output::Membership)),
-            membership,
-            membership_index: shard.membership().map_or(0, |known| known.index),
-            heard: BTreeMap::new(),
-            conditions: BTreeMap::new(),
-            peers: shard.log().peers(),
-            resting: Resting::default(),
-            rooms: room::Rooms::default(),
-            leading: None,
-            deposed_at: None,
-            proposals: VecDeque::new(),
-            announced_commit: 0,
-            write_fault: None,
-            apply_fault: None,
-            is_leaving: false,
-            persisting: Persisting::new(&shard),
-            reads: Reads::new(random.u64(..)),
-            refill: Refill::new(shard.log(), random.u64(..)),
-            changes: Changes::default(),
+            gate,
+            retained_log: settings.retained_log,
+            raft: Consensus::new(settings.id, storage, shard.commit_index(), random.u64(..))?,
+            persistence: Persistence::new(&shard),
+            faults: Faults::default(),
+            reads: ReadIndexes::new(random.u64(..)),
+            members: Members::new(settings.id),
+            requested_changes: RequestedChanges::default(),
+            automatic_changes: AutomaticChanges::default(),
             handover: Handover::default(),
-            orders: WorkerTarget::default(),
-            leadership: None,
-            random,
+            quiescence: Quiescence::default(),
+            backup_lag: BackupLag::default(),
+            refill: Refill::new(shard.clone(), random),
+            seen_of_peers: SeenOfPeers::load(&shard),
+            proposals: Vec::new(),
+            is_stopping: false,
+            has_ticked: false,
+            last_target: WorkerTarget::default(),
+            last_leadership: None,
+            outputs: Vec::new(),
             shard,
         };
-        replica.track_voters();
-        replica.halt_if_known_as_old_copy();
+        if let Some((entry, membership)) = replica.shard.membership().zip(membership) {
+            replica.check_version(&membership)?;
+            replica.set_membership(entry.index, membership);
+        }
+        replica.halt_on_error(old_copies::check_not_marked(&replica.shard));
         Ok(replica)
     }
 
-    pub fn id(&self) -> NodeId {
-        self.settings.id
-    }
-
-    pub fn membership(&self) -> Option<&Arc<Membership>> {
-        self.membership.as_ref()
-    }
-
-    /// Why it has halted, if it has.
-    pub(crate) fn halt(&self) -> Option<Arc<str>> {
-        match self.shard.check() {
-            Err(dolerite_store::Error::Halted(reason)) => Some(reason),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn halt_for(&self, reason: &str) {
-        if self.shard.check().is_ok() {
-            self.shard.halt(reason);
-        }
-    }
-
-    /// Call [`Replica::advance`] after one or more of these.
+    /// Takes one input. Call [`Replica::advance`] after one or more of them.
     pub fn handle(&mut self, input: Input) {
         if let Err(halted) = self.shard.check() {
             if let Input::Request(number, _) | Input::Leave(number) = input {
-                self.reply(number, Err(halted.into()));
+                self.outputs.push(Output::Reply(number, Err(halted.into())));
             }
             return;
         }
+        let step = self.dispatch(input);
+        self.halt_on_error(step);
+        self.follow_role_change();
+    }
+
+    fn dispatch(&mut self, input: Input) -> Step {
         match input {
             Input::Tick => self.tick(),
-            Input::Message(message) => self.admit(message),
-            Input::Unreachable(node) => self.raw.report_unreachable(node),
-            Input::Address(node, address) => self.changes.note_address(node, address),
-            Input::Written(job) => self.note_written(job),
-            Input::WriteFailed(error) => {
-                self.persisting.sync_times.note_failure(self.now);
-                self.set_faults(Some(error), self.apply_fault.clone());
+            Input::Message(message) => self.receive(message)?,
+            Input::Unreachable(member) => self.raft.raw_mut().report_unreachable(member.into()),
+            Input::Address(node, address) => self.automatic_changes.record_address(node, address),
+            Input::Written(number) => {
+                self.faults.set_write(None, &self.shard);
+                self.persistence.complete(&mut self.raft, number);
+                self.send_released();
             }
-            Input::ApplyFault(fault) => self.set_faults(self.write_fault.clone(), fault),
-            Input::Proposals { term, payloads } if self.leading_term() == Some(term) => {
+            Input::WriteFailed(error) => {
+                self.persistence.record_failure(self.raft.now());
+                self.faults.set_write(Some(error), &self.shard);
+            }
+            Input::ApplyFault(fault) => self.faults.set_apply(fault, &self.shard),
+            Input::Proposals { term, payloads } if self.raft.leading_term() == Some(term) => {
                 self.proposals.extend(payloads);
             }
             Input::Proposals { .. } => {}
-            Input::Reigning => self.leadership = None,
-            Input::AtRest => self.handover.note_rest(),
+            Input::AcceptsWritesChanged => self.last_leadership = None,
+            Input::Drained => self.handover.mark_drained(),
             Input::SnapshotReceived {
                 from,
                 term,
                 snapshot,
-            } => self.offer_snapshot(from, term, snapshot),
-            Input::SnapshotSent {
-                to,
-                has_arrived: true,
-            } => self.raw.report_snapshot(to, SnapshotStatus::Finish),
-            Input::SnapshotSent { to, .. } => self.raw.report_snapshot(to, SnapshotStatus::Failure),
-            Input::Request(number, LeaderRequest::Change(change)) => {
-                self.changes.add(number, change)
+            } => {
+                self.receive_snapshot(from, term, snapshot)?;
             }
-            Input::Request(number, LeaderRequest::HandOver(to)) => {
-                self.ask_handover(number, |membership| {
-                    to.map(|name| membership.named(&name)).transpose()
-                });
+            Input::SnapshotSent { to, has_arrived } => {
+                let status = match has_arrived {
+                    true => SnapshotStatus::Finish,
+                    false => SnapshotStatus::Failure,
+                };
+                self.raft.raw_mut().report_snapshot(to.into(), status);
             }
-            Input::Request(number, LeaderRequest::Appoint(node)) => {
-                let lacks_it = || Error::Refused("that node has no replica of the shard".into());
-                self.ask_handover(number, |membership| {
-                    membership.on_node(node).ok_or_else(lacks_it).map(Some)
-                });
+            Input::Request(number, request) => {
+                if let Err(error) = self.start_request(number, request) {
+                    self.outputs.push(Output::Reply(number, Err(error)));
+                }
             }
-            Input::Leave(number) => self.leave(number),
+            Input::Leave(number) => {
+                self.is_stopping = true;
+                let is_handing_over = self.raft.is_leader()
+                    && self.handover.begin(&self.raft, &self.members, None).is_ok();
+                self.reply_after_handover(number, is_handing_over);
+            }
         }
-        self.follow_role();
+        Ok(())
     }
 
-    /// Does all that can be done now, and says what others must do.
+    /// Does all that can be done now, and returns what others must do.
     pub fn advance(&mut self) -> Vec<Output> {
         if self.shard.check().is_err() {
-            self.step_down();
-            self.abandon_reads();
+            self.raft.step_down();
+            self.reads.abandon();
         }
         loop {
-            self.follow_role();
+            self.follow_role_change();
             if self.shard.check().is_ok() {
-                self.propose();
+                self.append_proposals();
                 self.advance_handover();
                 self.advance_changes();
-                self.advance_reads(false);
-                self.announce_commit();
+                self.reads.advance(&mut self.raft, &self.shard, false);
+                self.raft.announce_commit();
             }
-            if !self.raw.has_ready() && !self.is_mark_wanted() {
+            let Some(ready) = self.persistence.take_ready(&mut self.raft) else {
                 break;
+            };
+            self.outputs.extend(ready.write.map(Output::Write));
+            self.send_released();
+            for state in &ready.read_states {
+                self.reads.complete(state, self.raft.leading_term());
             }
-            self.take_ready();
+            let step = self.commit(&ready.committed);
+            self.halt_on_error(step);
         }
-        self.advance_refill();
-        self.give_orders();
-        self.tell_leadership();
+        self.refill
+            .advance(&mut self.raft, &self.persistence, &self.members);
+        self.follow_role_change();
+        self.publish_changes();
+        self.has_ticked = false;
         std::mem::take(&mut self.outputs)
     }
 
     fn tick(&mut self) {
-        self.now += 1;
-        self.shard.log().set_peers(self.peers);
-        self.look_for_unreadable_entry();
-        let raft = &mut self.raw.raft;
-        // The library's own choice would not follow the seed.
-        if raft.election_elapsed == 0 {
-            let choices = TICKS_PER_ELECTION as usize..=MOST_TICKS_PER_ELECTION;
-            self.election_ticks = self.random.usize(choices);
+        self.raft.advance_clock();
+        self.has_ticked = true;
+        self.seen_of_peers.save(&self.shard);
+        self.refill.check_log(&mut self.raft, &self.persistence);
+        self.raft.tick(self.election_timer());
+        self.follow_role_change();
+        self.reads.advance(&mut self.raft, &self.shard, true);
+        self.backup_lag.update(&self.raft, &self.shard);
+
+        let now = self.raft.now();
+        self.members.expire_free_space(now);
+        if self.raft.is_leader() {
+            self.shard.limit_growth(self.members.room_of_majority());
         }
-        raft.set_randomized_election_timeout(self.election_ticks);
-        if self.leading.is_none() && !self.may_campaign() {
-            // Its loyalty to a silent leader must still run out.
-            self.raw.raft.election_elapsed += 1;
-        } else if self.is_resting() {
-            // The members have a whole timeout to answer, once there are heartbeats again.
-            self.raw.raft.election_elapsed = 0;
-        } else if self.is_sure_to_win() {
-            let _ = self.raw.campaign();
-        } else {
-            self.raw.tick();
-        }
-        let raft = &self.raw.raft;
-        if raft.state == StateRole::Follower && raft.election_elapsed > MOST_TICKS_PER_ELECTION {
-            // One that cannot stand would otherwise name a dead leader for ever.
-            self.step_down();
-        }
-        self.follow_role();
-        self.advance_reads(true);
-        self.watch_backup();
-        self.limit_growth();
-        if self.now.is_multiple_of(TICKS_PER_ELECTION) {
-            if self.persisting.is_idle() {
-                self.persisting.mark_soon();
-                self.persisting.probe_if_due(self.now);
-            }
+        if now.is_multiple_of(TICKS_PER_ELECTION) {
+            self.persistence.use_idle_disk(now);
             if !self.refill.awaits_snapshot() {
                 self.release_log();
             }
         }
     }
 
-    fn may_campaign(&self) -> bool {
-        let log = &self.raw.raft.raft_log;
-        let is_written = self.raw.store().last_written() == log.last_index();
-        let is_synced =
-            is_written && log.persisted == log.last_index() && !self.persisting.has_snapshot();
-        is_synced && !self.condition().is_failing && !self.is_leaving
-    }
-
-    /// The only voter, and the only founder with a log, need not wait for a leader to speak up.
-    fn is_sure_to_win(&self) -> bool {
-        let raft = &self.raw.raft;
-        let is_alone = |membership: &Arc<Membership>| {
-            // All founders of a later shard have the same log, so the first goes first.
-            let is_founder = membership.founded_at == raft.raft_log.last_index()
-                && (membership.layout.is_some() || membership.members[0].id == raft.id);
-            raft.promotable() && (membership.voters().count() == 1 || is_founder)
-        };
-        let is_idle = matches!(raft.state, StateRole::Follower | StateRole::PreCandidate);
-        is_idle && raft.leader_id == INVALID_ID && self.membership.as_ref().is_some_and(is_alone)
-    }
-
-    fn founded_at(&self) -> u64 {
-        self.membership
-            .as_ref()
-            .map_or(0, |membership| membership.founded_at)
-    }
-
-    /// Halts rather than lose what it has, if the group has been recovered on a member that had less.
-    fn check_founding(&self, founded_at: u64) -> bool {
-        let is_ahead = founded_at > self.founded_at()
-            && self.membership.is_some()
-            && self.raw.raft.raft_log.last_index() >= founded_at;
-        if is_ahead {
-            self.shard.halt(&format!(
-"it has more of shard {} than the node on which that was recovered; recover it here, or empty \
-                 this data folder",
-self.shard.number()
-));
-        }
-        !is_ahead
-    }
-
-    /// A member from before a recovery is only listened to as one that is to be filled.
-    fn admit(&mut self, message: RaftMessage) {
-        let (founded_at, condition) = (message.founded_at, message.condition);
-        let (refilling, position, seen) = (message.refilling, message.position, message.seen);
-        let Some(message) = message
-            .into_raft()
-            .filter(|_| self.check_founding(founded_at))
-        else {
-            return;
-        };
-        let is_answer = matches!(
-            message.msg_type,
-            MessageType::MsgAppendResponse | MessageType::MsgHeartbeatResponse
-        );
-        let is_current = founded_at == 0 || founded_at >= self.founded_at();
-        if (is_answer || is_current)
-            && message.to == self.settings.id
-            && self.compare_positions((message.from, founded_at), position, seen)
-            && self.check_leaders_log(&message)
+    fn election_timer(&self) -> Timer {
+        if !self.raft.is_leader() && !self.may_campaign() {
+            Timer::RunWithoutCampaign
+        } else if self.quiescence.is_quiescent(&self.raft) {
+            Timer::Hold
+        } else if self
+            .membership()
+            .is_some_and(|all| self.raft.is_sure_to_win(all))
         {
-            self.conditions.insert(message.from, condition);
-            self.hear_of_refill(&message, refilling);
-            self.receive(message);
+            Timer::Expire
+        } else {
+            Timer::Run
         }
     }
 
-    fn receive(&mut self, mut message: eraftpb::Message) {
-        self.heard.insert(message.from, self.now);
-        let is_taken = match message.msg_type {
-            MessageType::MsgAppend => {
-                self.write_fault.is_none()
-                    && !self.refill.must_start_over
-                    && self.raw.store().unwritten_size() < MAX_UNWRITTEN
-            }
-            MessageType::MsgHeartbeat => self.admits_heartbeat(&mut message),
-            MessageType::MsgRequestPreVote | MessageType::MsgRequestVote => {
-                let (term, index) = (message.log_term, message.index);
-                self.refill.may_vote_for(EntryId { term, index })
-            }
-            MessageType::MsgTimeoutNow => self.may_campaign(),
-            MessageType::MsgReadIndex => self.admits_read(&message),
-            _ => true,
-        };
-        if is_taken {
-            // It fails only for a reply from a node that is no member.
-            let _ = self.raw.step(message);
-        }
+    fn may_campaign(&self) -> bool {
+        self.raft.synced() == self.raft.last_index()
+            && !self.persistence.is_installing_snapshot()
+            && !self.health().is_failing
+            && !self.is_stopping
     }
 
-    /// A probe ends only with a new entry, and an idle group has none.
-    fn is_following(&self, progress: &raft::Progress) -> bool {
-        progress.state == raft::ProgressState::Replicate
-            || progress.matched == self.raw.raft.raft_log.last_index()
-    }
-
-    fn leading_term(&self) -> Option<u64> {
-        self.leading.map(|(term, _)| term)
-    }
-
-    /// Catches up with an election won or a leadership lost.
-    fn follow_role(&mut self) {
-        let raft = &self.raw.raft;
-        let term = (raft.state == StateRole::Leader).then_some(raft.term);
-        if term == self.leading_term() {
+    /// Resets all state that belongs to one term of leadership, if the replica has won or lost one.
+    fn follow_role_change(&mut self) {
+        if !self.raft.take_role_change() {
             return;
         }
-        if self.leading.is_some() {
-            self.deposed_at = Some(self.now);
+        if self.raft.is_leader() {
+            debug_assert!(
+                self.members.voters().any(|one| one.id == self.id()),
+                "invariant 4"
+            );
+            assert!(!self.refill.is_under_way(), "invariant 9");
         }
-        self.leading = term.map(|term| (term, self.now));
         self.proposals.clear();
-        self.resting = Resting::default();
-        self.reads.note_role(term);
+        self.quiescence = Quiescence::default();
+        self.backup_lag = BackupLag::default();
+        self.reads.change_role(self.raft.leading_term());
     }
 
-    fn step_down(&mut self) {
-        let term = self.raw.raft.term;
-        self.raw.raft.become_follower(term, INVALID_ID);
-        self.follow_role();
-    }
-
-    fn propose(&mut self) {
-        if !self.proposals.is_empty() && self.raw.raft.lead_transferee.is_none() {
-            let payloads = std::mem::take(&mut self.proposals);
-            self.append(EntryKind::Packed, payloads);
-        }
-    }
-
-    /// Invariant 2.
-    fn append(&mut self, kind: EntryKind, payloads: impl IntoIterator<Item = Bytes>) {
-        let (index, term) = (0, 0);
-        let entry = |payload| {
-            message::to_raft(Entry {
-                index,
-                term,
-                kind,
-                payload,
-            })
-        };
-        let proposal = eraftpb::Message {
-            msg_type: MessageType::MsgPropose,
-            from: self.settings.id,
-            entries: payloads.into_iter().map(entry).collect(),
-            ..Default::default()
-        };
-        if self.raw.raft.step(proposal).is_err() {
-            self.step_down();
-        }
-    }
-
-    /// Tells followers of the last commit, when no further entry is on its way to do so.
-    fn announce_commit(&mut self) {
-        let log = &self.raw.raft.raft_log;
-        let is_news = log.committed == log.last_index() && log.committed > self.announced_commit;
-        if self.leading.is_some() && is_news {
-            self.announced_commit = log.committed;
-            self.raw.raft.bcast_append();
-        }
-    }
-
-    fn fault(&self) -> Option<&dolerite_store::Error> {
-        self.write_fault.as_ref().or(self.apply_fault.as_ref())
-    }
-
-    pub(crate) fn condition(&self) -> Condition {
-        let lacks_entries = self.refill.is_under_way() || self.refill.must_start_over;
-        Condition {
-            is_failing: self.fault().is_some() || lacks_entries,
-            has_damage: self.shard.has_damage(),
-            sync_ticks: self.persisting.sync_ticks(self.now),
-        }
-    }
-
-    fn set_faults(
-        &mut self,
-        write: Option<dolerite_store::Error>,
-        apply: Option<dolerite_store::Error>,
-    ) {
-        let was_failing = self.fault().is_some();
-        (self.write_fault, self.apply_fault) = (write, apply);
-        match (was_failing, self.fault()) {
-            (false, Some(error)) => tracing::error!("this node cannot keep up its copy: {error}"),
-            (true, None) => tracing::info!("this node can write its disk again"),
-            _ => return,
-        }
-        // No read has an outcome to be unsure of.
-        let obstacle = self.fault().map(|fault| match fault {
-            dolerite_store::Error::OutcomeUnknown(cause) => (**cause).clone(),
-            fault => fault.clone(),
-        });
-        self.shard.set_obstacle(obstacle);
-    }
-
-    fn give_orders(&mut self) {
-        let is_overdue = |at: &mut u64| self.now >= *at + DOUBT_TICKS;
-        let orders = WorkerTarget {
-            apply_through: (self.persisting.handed_through).min(self.raw.store().last_written()),
-            reign: self.leading_term(),
-            is_paused: self.handover.is_under_way(),
-            gives_up_doubts: self.deposed_at.as_mut().is_some_and(is_overdue),
-        };
-        // Writers that roll back wake nobody, so a pause is looked at again on each tick.
-        let is_due = orders.is_paused && self.handover.take_nudge(self.now);
-        if std::mem::replace(&mut self.orders, orders) != orders || is_due {
-            self.outputs.push(Output::SetTarget(orders));
-        }
-    }
-
-    fn was_heard(&self, node: NodeId, ticks: u64) -> bool {
-        let heard = self.heard.get(&node);
-        node == self.settings.id || heard.is_some_and(|&at| self.now <= at + ticks)
-    }
-
-    fn reply(&mut self, number: u64, outcome: Result<()>) {
-        self.outputs.push(Output::Reply(number, outcome));
-    }
-
-    /// Keeps the recent log, and what followers that are catching up will need.
+    /// Lets the shard purge old entries, except those that a follower which is catching up still needs.
     fn release_log(&mut self) {
-        let (log, retained) = (self.shard.log(), self.settings.retained_log);
-        // A volume that is filling up needs the space more.
-        let mut keep = log.start_of_last(retained.min(self.shard.room() / 4));
-        let followers = self
-            .raw
-            .raft
-            .prs()
-            .iter()
-            .filter(|_| self.leading.is_some());
-        let followers = followers.filter(|(id, _)| self.was_heard(**id, DOUBT_TICKS));
-        let slowest = followers
+        let now = self.raft.now();
+        let all = self.raft.all_progress();
+        let alive = all.filter(|&(id, _)| self.members.was_heard_within(RETENTION_TICKS, id, now));
+        let needed = alive
             .map(|(_, one)| one.matched.max(one.pending_snapshot) + 1)
             .min();
-        if let Some(slowest) = slowest.filter(|&slowest| slowest < keep) {
-            // Past this much log, another snapshot is the cheaper way.
-            let databases = self.shard.databases();
-            let data: u64 = databases.iter().map(|one| one.state().file_size()).sum();
-            keep = slowest.max(log.start_of_last(2 * (retained + data)));
+        let storage = self.raft.raw_mut().mut_store();
+        storage.release(self.retained_log, needed.map(LogIndex::from));
+    }
+
+    /// Tells the apply worker and the host what has changed.
+    fn publish_changes(&mut self) {
+        let last_written = self.raft.raw().store().last_written();
+        let target = WorkerTarget {
+            apply_through: self.persistence.apply_through().min(last_written),
+            leading_term: self.raft.leading_term(),
+            is_paused: self.handover.is_under_way(),
+            fails_in_doubt: self.raft.ticks_since_deposed() >= Some(IN_DOUBT_TICKS),
+        };
+        // A writer that rolls back wakes nobody, so a paused worker is woken on each tick to see if it has drained.
+        if target != self.last_target || (target.is_paused && self.has_ticked) {
+            self.last_target = target;
+            self.outputs.push(Output::SetTarget(target));
         }
-        let keep = keep
-            .max(log.indexes().start)
-            .min(self.shard.snapshot_index() + 1);
-        self.raw.mut_store().release_before(keep);
+        let leadership = self.leadership();
+        if self.last_leadership.replace(leadership) != Some(leadership) {
+            self.outputs.push(Output::Leadership(leadership));
+        }
+    }
+
+    fn halt_on_error(&self, step: Step) {
+        if let Err(Halt(reason)) = step {
+            self.shard.halt(&reason);
+        }
+    }
+}
+
+/// Messages to and from other members.
+impl Replica {
+    fn sender(&self) -> Sender {
+        Sender {
+            active_version: self.gate.active(),
+            newest_version: self.gate.supported().newest,
+            founded_at: self.members.founded_at(),
+            health: self.health(),
+            durable: Durable::of(&self.raft, &self.persistence),
+        }
+    }
+
+    fn send_released(&mut self) {
+        while let Some(message) = self.persistence.next_message() {
+            let to = MemberId::from(message.to);
+            if message.msg_type == MessageType::MsgSnapshot {
+                let term = message.term.into();
+                self.outputs.push(Output::SendSnapshot { to, term });
+                continue;
+            }
+            let refill = self.refill.notice_for(&self.raft, &message);
+            if let Some(mut message) = RaftMessage::from_raft(message, self.sender()) {
+                message.refill = refill;
+                message.seen = self.seen_of_peers.of(to);
+                // This replica's progress must not be credited to the member whose request it forwards.
+                if message.from != self.id() {
+                    message.sender.durable = Durable::default();
+                }
+                self.outputs.push(Output::Send(message));
+            }
+        }
+    }
+
+    fn receive(&mut self, message: RaftMessage) -> Step {
+        let RaftMessage {
+            to,
+            from,
+            sender,
+            seen,
+            refill,
+            ..
+        } = message;
+        self.gate.observe(sender.active_version)?;
+        let Some(message) = message.into_raft() else {
+            return Ok(());
+        };
+        old_copies::check_recovery(&self.raft, &self.members, &self.shard, sender.founded_at)?;
+        // A member from before a recovery may respond to the leader, so that it gets a snapshot, and do nothing else.
+        let is_outdated =
+            sender.founded_at != LogIndex::MIN && sender.founded_at < self.members.founded_at();
+        if to != self.id() || (is_outdated && !message::is_response(&message)) {
+            return Ok(());
+        }
+        self.compare_progress(from, &sender, seen)?;
+        old_copies::check_leaders_log(&self.raft, &self.shard, &message)?;
+        // A request for a read index may have been forwarded, and then `sender` describes another member than `from`.
+        if message.msg_type != MessageType::MsgReadIndex {
+            self.members.record_sender(from, sender, self.raft.now());
+        }
+        self.refill.receive_notice(&mut self.raft, &message, refill);
+        self.step_raft(message)
+    }
+
+    /// Takes another member's status from its node's heartbeat.
+    pub(crate) fn receive_status(&mut self, status: &ReplicaStatus) {
+        if self.shard.check().is_ok() {
+            let step = self.try_receive_status(status);
+            self.halt_on_error(step);
+            self.follow_role_change();
+        }
+    }
+
+    fn try_receive_status(&mut self, status: &ReplicaStatus) -> Step {
+        self.gate.observe(status.sender.active_version)?;
+        if let Some(theirs) = &status.membership {
+            old_copies::check_recovery(&self.raft, &self.members, &self.shard, theirs.founded_at)?;
+        }
+        let seen = status.seen.iter().find(|(id, _)| *id == self.id());
+        self.compare_progress(status.member, &status.sender, seen.map(|&(_, seen)| seen))?;
+        self.members
+            .record_free_space(status.member, status.free_space, self.raft.now());
+        self.quiescence
+            .receive(&mut self.raft, &mut self.members, status);
+        Ok(())
+    }
+
+    /// Records how far `from` has come, and checks this replica against what `from` has `seen` of it (invariant 10).
+    fn compare_progress(&mut self, from: MemberId, sender: &Sender, seen: Option<Durable>) -> Step {
+        if sender.founded_at < self.members.founded_at() {
+            return Ok(());
+        }
+        self.seen_of_peers.record(from, sender);
+        match seen.and_then(Durable::checked) {
+            Some(seen) => self.refill.check_seen(&mut self.raft, seen),
+            None => Ok(()),
+        }
+    }
+
+    /// Passes a message to Raft, unless this replica is in no state to act on it.
+    fn step_raft(&mut self, mut message: eraftpb::Message) -> Step {
+        use MessageType::*;
+        self.members
+            .record_contact(message.from.into(), self.raft.now());
+        let is_accepted = match message.msg_type {
+            MsgAppend => {
+                self.faults.can_write()
+                    && !self.refill.is_log_unreadable()
+                    && self.raft.raw().store().unwritten_size() < MAX_UNWRITTEN
+            }
+            MsgHeartbeat => {
+                self.refill.check_heartbeat(&mut self.raft, &mut message)?;
+                true
+            }
+            MsgRequestPreVote | MsgRequestVote => self.refill.may_vote_for(&message),
+            MsgTimeoutNow => self.may_campaign(),
+            MsgReadIndex => self.raft.is_leader() && self.reads.accept(&message),
+            _ => true,
+        };
+        if is_accepted {
+            // Raft fails only on a response from a node that is not a member, which can be ignored.
+            let _ = self.raft.raw_mut().step(message);
+        }
+        Ok(())
+    }
+
+    /// Offers Raft a snapshot whose files have arrived. If Raft accepts it, the next write installs it.
+    fn receive_snapshot(&mut self, from: MemberId, term: Term, snapshot: ReceivedSnapshot) -> Step {
+        let position = snapshot.position();
+        if self.persistence.is_installing_snapshot()
+            || !self.refill.accepts_snapshot(position.index)
+        {
+            return Ok(());
+        }
+        let Some(entry) = &position.membership else {
+            return Ok(());
+        };
+        let Ok(membership) = Membership::decode(&entry.payload) else {
+            return Ok(());
+        };
+        self.check_version(&membership)?;
+        let mut message = eraftpb::Message {
+            msg_type: MessageType::MsgSnapshot,
+            from: from.into(),
+            to: self.id().into(),
+            term: term.into(),
+            ..Default::default()
+        };
+        let metadata = message.mut_snapshot().mut_metadata();
+        metadata.index = position.index.into();
+        metadata.term = position.term.into();
+        metadata.set_conf_state(storage::conf_state(&membership));
+        self.step_raft(message)?;
+        if self.raft.raw().snap().is_some() {
+            self.set_membership(entry.index, membership);
+            self.refill.mark_snapshot_accepted();
+            self.persistence.accept_snapshot(snapshot);
+        }
+        Ok(())
+    }
+}
+
+/// The leader's work, and committed entries.
+impl Replica {
+    fn append_proposals(&mut self) {
+        if !self.proposals.is_empty() && !self.raft.is_transferring_leadership() {
+            self.raft
+                .append(EntryKind::Packed, self.proposals.drain(..));
+        }
+    }
+
+    /// Starts work on a request, which is answered later unless this fails.
+    fn start_request(&mut self, number: u64, request: LeaderRequest) -> Result<()> {
+        self.gate.require(&request)?;
+        let membership = self.members.membership().filter(|_| self.raft.is_leader());
+        let membership = membership.ok_or(Error::NotLeader)?;
+        let successor = match request {
+            LeaderRequest::Change(change) => {
+                self.requested_changes.push(number, change);
+                return Ok(());
+            }
+            LeaderRequest::HandOver(None) => None,
+            LeaderRequest::HandOver(Some(name)) => Some(membership.named(&name)?),
+            LeaderRequest::Appoint(node) => {
+                let absent = || Error::Refused("that node has no replica of the shard".into());
+                Some(membership.on_node(node).ok_or_else(absent)?)
+            }
+        };
+        let is_handing_over = self
+            .handover
+            .begin_for(&self.raft, &self.members, successor)?;
+        self.reply_after_handover(number, is_handing_over);
+        Ok(())
+    }
+
+    fn reply_after_handover(&mut self, number: u64, is_handing_over: bool) {
+        if is_handing_over {
+            self.handover.answer_when_done(number);
+        } else {
+            self.outputs.push(Output::Reply(number, Ok(())));
+        }
+    }
+
+    fn advance_handover(&mut self) {
+        // If the followers have committed what this leader's disk hangs on, the leader can apply none of it, yet
+        // its heartbeats would keep it leader.
+        let is_left_behind = self.raft.committed() > self.raft.persisted()
+            && self.persistence.is_stalled(self.raft.now());
+        let commits = if self.has_fault() || is_left_behind {
+            Commits::Stuck
+        } else if self.reads.has_writers() {
+            Commits::AwaitReadIndex
+        } else {
+            Commits::CanFinish
+        };
+        if self.raft.is_leader() && !self.handover.is_under_way() {
+            self.consider_handover(commits);
+        }
+        let has_ended = self
+            .handover
+            .advance(&mut self.raft, commits, &mut self.outputs);
+        if has_ended && self.has_fault() && self.raft.is_leader() {
+            self.raft.step_down();
+        }
+    }
+
+    fn consider_handover(&mut self, commits: Commits) {
+        let Self {
+            raft,
+            members,
+            shard,
+            persistence,
+            ..
+        } = &*self;
+        if commits == Commits::Stuck {
+            if self
+                .handover
+                .begin(&self.raft, &self.members, None)
+                .is_err()
+            {
+                self.raft.step_down();
+            }
+        } else if self.has_ticked
+            && let Some(to) = self.handover.better_leader(
+                raft,
+                members,
+                shard,
+                self.health(),
+                persistence.best_sync_ticks(),
+            )
+        {
+            // A voter that has just fallen silent is considered again on the next tick.
+            let _ = self.handover.begin(&self.raft, &self.members, Some(to));
+        }
+    }
+
+    fn advance_changes(&mut self) {
+        let Self {
+            raft,
+            members,
+            handover,
+            outputs,
+            requested_changes: requested,
+            ..
+        } = self;
+        // A change is confirmed only once a restart would find it committed. A leader that forgot it in a crash
+        // might need the vote of a node that the operator has meanwhile shut down.
+        let durable = self
+            .persistence
+            .apply_through()
+            .min(self.persistence.synced_commit());
+        requested.answer(raft.leading_term(), durable, outputs);
+        if !requested.may_propose(raft) || handover.is_under_way() {
+            return;
+        }
+        let next = requested.next(raft, members, handover, outputs);
+        let next = next.or_else(|| {
+            self.automatic_changes
+                .next(raft, members, &self.shard, &self.gate)
+        });
+        if let Some((present, next)) = members.membership().zip(next) {
+            changes::propose(raft, present, next);
+        }
+    }
+
+    /// Adopts the memberships among newly committed `entries`, and lets the apply worker have all of them.
+    fn commit(&mut self, entries: &[eraftpb::Entry]) -> Step {
+        let Some(last) = entries.last().filter(|_| !self.refill.is_log_unreadable()) else {
+            return Ok(());
+        };
+        let memberships = entries
+            .iter()
+            .filter(|entry| entry.entry_type != EntryType::EntryNormal);
+        for index in memberships.map(|entry| LogIndex::from(entry.index)) {
+            let entry = self
+                .raft
+                .raw()
+                .store()
+                .read(index, true)
+                .map_err(Error::from);
+            match entry.and_then(|entry| Membership::decode(&entry.payload)) {
+                Ok(membership) => self.adopt_membership(index, membership)?,
+                Err(_) if self.shard.log().unreadable() >= Some(index) => {
+                    self.refill.abandon_log(&mut self.raft);
+                    return Ok(());
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.persistence
+            .allow_apply(&mut self.raft, last.index.into());
+        Ok(())
+    }
+
+    fn adopt_membership(&mut self, index: LogIndex, next: Membership) -> Step {
+        // A Raft snapshot may already have brought this membership, or a later one.
+        if let Some(last) = self.members.membership()
+            && index > self.members.index()
+        {
+            self.check_version(&next)?;
+            changes::reconfigure(&mut self.raft, last, &next);
+            self.persistence.save_commit_soon();
+            self.set_membership(index, next);
+        }
+        Ok(())
+    }
+
+    /// Adopts the cluster version in a committed membership, or fails if this node does not support it.
+    fn check_version(&self, membership: &Membership) -> Result<()> {
+        match self.shard.number() {
+            0 => self.gate.activate(membership.version),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_membership(&mut self, index: LogIndex, membership: Membership) {
+        let membership = Arc::new(membership);
+        self.members.set(index, membership.clone());
+        self.automatic_changes.forget_promoted(&membership);
+        self.seen_of_peers.track_voters(&self.members);
+        self.outputs.push(Output::Membership(membership));
+    }
+}
+
+/// What others can ask about a replica.
+impl Replica {
+    pub fn id(&self) -> MemberId {
+        self.raft.id()
+    }
+
+    pub fn membership(&self) -> Option<&Arc<Membership>> {
+        self.members.membership()
+    }
+
+    pub(crate) fn shard(&self) -> &Shard {
+        &self.shard
+    }
+
+    pub(crate) fn gate(&self) -> &Arc<VersionGate> {
+        &self.gate
+    }
+
+    pub(crate) fn has_fault(&self) -> bool {
+        self.faults.any().is_some()
+    }
+
+    fn health(&self) -> Health {
+        let lacks_entries = self.refill.is_under_way() || self.refill.is_log_unreadable();
+        Health {
+            is_failing: self.has_fault() || lacks_entries,
+            has_damage: self.shard.has_damage(),
+            sync_ticks: self.persistence.worst_sync_ticks(self.raft.now()),
+        }
+    }
+
+    pub(crate) fn leadership(&self) -> Leadership {
+        let accepts_writes =
+            self.raft.is_leader() && self.shard.leader_term() == Some(self.raft.term());
+        Leadership {
+            term: self.raft.term(),
+            leader: self.raft.leader().map(node_of),
+            accepts_writes,
+            is_reigning: accepts_writes,
+            has_copy: self
+                .members
+                .own()
+                .is_some_and(|own| own.role != Role::Joining),
+        }
+    }
+
+    pub(crate) fn status(&self) -> ReplicaStatus {
+        let sender = self.sender();
+        let synced_commit = self.persistence.synced_commit();
+        let shows_membership = self.shard.number() != 0
+            && self.raft.is_leader()
+            && self
+                .quiescence
+                .is_membership_durable(&self.members, synced_commit);
+        ReplicaStatus {
+            member: self.id(),
+            sender,
+            term: self.raft.term(),
+            leader: self.raft.leader(),
+            committed: self.raft.committed(),
+            synced: match self.refill.is_under_way() {
+                true => LogIndex::MIN,
+                false => self.raft.persisted(),
+            },
+            synced_commit,
+            is_working: self.membership().is_some()
+                && !self.persistence.is_installing_snapshot()
+                && !sender.health.is_failing,
+            seen: self.seen_of_peers.all(),
+            free_space: FreeSpace {
+                room: self.shard.room_as_follower(),
+                is_full: self.shard.refuses_writes(),
+            },
+            is_backup_behind: self.backup_lag.is_behind(self.raft.now()),
+            membership: self.membership().filter(|_| shows_membership).cloned(),
+        }
+    }
+
+    pub fn report(&self) -> ReplicaReport {
+        let peers = self.raft.all_progress().map(|(id, progress)| PeerReport {
+            id,
+            is_up: self
+                .members
+                .was_heard_within(TICKS_PER_ELECTION, id, self.raft.now()),
+            is_being_filled: progress.state == ProgressState::Snapshot,
+            synced: progress.matched.into(),
+        });
+        let halted = self.shard.check().err();
+        let fault = halted
+            .as_ref()
+            .or(self.faults.any())
+            .map(ToString::to_string);
+        ReplicaReport {
+            term: self.raft.term(),
+            leader: self.raft.leader().map(node_of),
+            committed: self.raft.committed(),
+            applied: self.shard.commit_index(),
+            fault: fault.or_else(|| self.refill.explanation()),
+            membership: self.membership().map(|known| Membership::clone(known)),
+            peers: peers.collect(),
+        }
     }
 }

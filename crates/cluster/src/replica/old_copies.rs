@@ -1,138 +1,175 @@
-//! Tells an old copy of a member's folder from the member (invariant 10).
+//! Detects a replica whose data has gone back in time, as when an operator restores an old copy of a data folder
+//! (invariant 10).
 //!
-//! Each replica says how far its disk has come, and the others keep that in their watermarks and repeat it to the
+//! Each replica says how much it has made durable. The others keep that in their watermarks and repeat it to the
 //! replica. The replica does the comparing, since only it can tell a late message from a loss. An old copy has also
-//! forgotten its votes, so unlike a damaged log it cannot be refilled. It has to join as a new member.
+//! forgotten its votes, so unlike a damaged log it cannot be refilled, and must join as a new member.
 
-use dolerite_store::log::{EntryId, Reached};
+use dolerite_store::log::{EntryId, Peers, Reached};
+use dolerite_store::{COUNT_LIMIT, LogIndex, Shard, Term};
 use raft::eraftpb::{self, MessageType};
 use serde::{Deserialize, Serialize};
 
-use super::Replica;
-use crate::NodeId;
+use super::Halt;
+use super::consensus::Consensus;
+use super::members::Members;
+use super::message::Sender;
+use super::persistence::Persistence;
+use crate::MemberId;
 
 const OLD_COPY: &str = "it lacks votes or entries that it once acknowledged, as an old copy of a data folder \
                         does; stop it, empty its data folder and start it again";
 
-/// A [`Reached`] as it is sent: the term, and the entry's term and index.
+/// A term and a committed entry that a replica would still have after a restart: a [`Reached`] as it is sent.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Position(u64, u64, u64);
+pub(crate) struct Durable {
+    term: Term,
+    entry_term: Term,
+    entry_index: LogIndex,
+}
 
-impl From<Reached> for Position {
+impl From<Reached> for Durable {
     fn from(Reached { term, entry }: Reached) -> Self {
-        Self(term, entry.term, entry.index)
+        Self {
+            term,
+            entry_term: entry.term,
+            entry_index: entry.index,
+        }
     }
 }
 
-impl Position {
-    /// `None` if a watermark could not hold it.
-    fn checked(self) -> Option<Reached> {
-        let Self(own_term, term, index) = self;
-        (own_term.max(term).max(index) < dolerite_store::COUNT_LIMIT).then_some(Reached {
-            term: own_term,
-            entry: EntryId { term, index },
-        })
-    }
-}
-
-impl Replica {
-    /// What a restart would find at least.
-    pub(super) fn position(&self) -> Position {
-        let log = &self.raw.raft.raft_log;
-        let index = (log.committed.min(log.persisted)).min(self.raw.store().last_written());
-        // Raft gives term 0 for an entry that it does not have.
-        let is_sure = |term: &u64| *term > 0 && !self.persisting.has_snapshot();
-        let entry = (log.term(index).ok().filter(is_sure)).map(|term| EntryId { term, index });
-        Position::from(Reached {
-            term: self.persisting.synced_term,
+impl Durable {
+    pub(super) fn of(raft: &Consensus, persistence: &Persistence) -> Self {
+        let entry = raft.entry_at(raft.committed().min(raft.synced()));
+        let entry = entry.filter(|_| !persistence.is_installing_snapshot());
+        Self::from(Reached {
+            term: persistence.synced_term(),
             entry: entry.unwrap_or_default(),
         })
     }
 
-    /// Call it at the start, and whenever the roster changes.
-    pub(super) fn track_voters(&mut self) {
-        if let Some(membership) = &self.membership {
-            let others = membership.voters().map(|voter| voter.id);
-            let others = others.filter(|&id| id != self.settings.id);
-            self.peers.track(membership.founded_at, others);
-        }
-    }
-
-    /// Takes what `from` says of itself, and what it has `seen` of this replica. Returns false if that halts it.
-    pub(super) fn compare_positions(
-        &mut self,
-        (from, founded_at): (NodeId, u64),
-        theirs: Position,
-        seen: Option<Position>,
-    ) -> bool {
-        if founded_at < self.founded_at() {
-            return true;
-        }
-        if let Some(theirs) = theirs.checked()
-            && founded_at == self.peers.founded_at()
-        {
-            self.peers.note(from, theirs);
-        }
-        let Some(seen) = seen.and_then(Position::checked) else {
-            return true;
+    /// Returns `None` if a number is too large for a watermark to hold.
+    pub(super) fn checked(self) -> Option<Reached> {
+        let highest = u64::from(self.term.max(self.entry_term)).max(self.entry_index.into());
+        let entry = EntryId {
+            term: self.entry_term,
+            index: self.entry_index,
         };
-        let raft = &self.raw.raft;
-        if seen.term > raft.term {
-            self.halt_as_old_copy();
-            return false;
-        }
-        let log = &raft.raft_log;
-        let (term, index) = (log.last_term(), log.last_index());
-        seen.entry <= EntryId { term, index }
-            || self.refill.allows_for(seen.entry)
-            || self.make_up_for_loss(seen.term)
+        (highest < COUNT_LIMIT).then_some(Reached {
+            term: self.term,
+            entry,
+        })
+    }
+}
+
+/// The most that this replica has ever seen each other voter make durable.
+pub(super) struct SeenOfPeers(Peers);
+
+impl SeenOfPeers {
+    pub fn load(shard: &Shard) -> Self {
+        Self(shard.log().peers())
     }
 
-    /// The watermark remembers it, since whoever has noticed may be down at the next start.
-    pub(super) fn halt_as_old_copy(&self) {
-        let log = self.shard.log();
-        log.set_lost(Some(EntryId::NEVER));
-        if let Err(error) = log.sync_watermark() {
-            tracing::warn!("cannot record that this folder is an old copy: {error}");
-        }
-        self.shard.halt(OLD_COPY);
+    /// Hands the log a copy, which it writes with its next watermark.
+    pub fn save(&self, shard: &Shard) {
+        shard.log().set_peers(self.0);
     }
 
-    pub(super) fn halt_if_known_as_old_copy(&self) {
-        if self.shard.log().lost() == Some(EntryId::NEVER) {
-            self.shard.halt(OLD_COPY);
-        }
+    pub fn track_voters(&mut self, members: &Members) {
+        let others = members.other_voters().map(|voter| u64::from(voter.id));
+        self.0.track(members.founded_at(), others);
     }
 
-    /// If no member that had seen more was there, an old copy may have helped to elect a leader that lacks
-    /// committed entries. A replica that has those halts, and so keeps them. Returns whether it goes on.
-    pub(super) fn check_leaders_log(&self, message: &eraftpb::Message) -> bool {
-        let raft = &self.raw.raft;
-        let log = &raft.raft_log;
-        if message.msg_type != MessageType::MsgAppend
-            || message.index >= log.committed
-            || message.term < raft.term
+    pub fn record(&mut self, member: MemberId, sender: &Sender) {
+        if let Some(reached) = sender.durable.checked()
+            && sender.founded_at == self.0.founded_at()
         {
-            return true;
+            self.0.note(member.into(), reached);
         }
-        let entries = message
-            .entries
-            .iter()
-            .map(|entry| (entry.index, entry.term));
-        let differs = std::iter::once((message.index, message.log_term))
-            .chain(entries)
-            .take_while(|(index, _)| *index <= log.committed)
-            .any(|(index, term)| {
-                term > 0 && log.term(index).is_ok_and(|own| own > 0 && own != term)
-            });
-        if differs {
-            self.shard.halt(&format!(
-                "it has acknowledged writes of shard {} that the leader lacks, so an old copy of a data folder \
-                 has taken part in an election; to go on from this node's data see `dolerite cluster recover \
-                 --help`, or empty its data folder to go on from the leader's",
-                self.shard.number()
-            ));
-        }
-        !differs
     }
+
+    pub fn of(&self, member: MemberId) -> Option<Durable> {
+        self.0.of(member.into()).map(Durable::from)
+    }
+
+    pub fn all(&self) -> Vec<(MemberId, Durable)> {
+        self.0
+            .iter()
+            .map(|(id, seen)| (id.into(), seen.into()))
+            .collect()
+    }
+}
+
+/// Records in the watermark that the folder is an old copy, since the member that noticed may be down at the next
+/// start.
+pub(super) fn mark_as_old_copy(shard: &Shard) -> Halt {
+    shard.log().set_lost(Some(EntryId::never()));
+    if let Err(error) = shard.log().sync_watermark() {
+        tracing::warn!("cannot record that this folder is an old copy: {error}");
+    }
+    Halt(OLD_COPY.into())
+}
+
+pub(super) fn check_not_marked(shard: &Shard) -> Result<(), Halt> {
+    if shard.log().lost() == Some(EntryId::never()) {
+        return Err(Halt(OLD_COPY.into()));
+    }
+    Ok(())
+}
+
+/// Halts a replica, so that its entries are kept, if an operator has recovered the group at `founded_at` on a member
+/// that had fewer.
+pub(super) fn check_recovery(
+    raft: &Consensus,
+    members: &Members,
+    shard: &Shard,
+    founded_at: LogIndex,
+) -> Result<(), Halt> {
+    let is_recovered = members.membership().is_some() && founded_at > members.founded_at();
+    if is_recovered && raft.last_index() >= founded_at {
+        return Err(Halt(format!(
+            "it has more of shard {} than the node on which that was recovered; recover it here, or empty \
+             this data folder",
+            shard.number()
+        )));
+    }
+    Ok(())
+}
+
+/// Halts a replica, so that its entries are kept, if a leader's `message` contradicts entries that are committed.
+/// That can happen when an old copy takes part in an election while no member that has seen more of it is up.
+pub(super) fn check_leaders_log(
+    raft: &Consensus,
+    shard: &Shard,
+    message: &eraftpb::Message,
+) -> Result<(), Halt> {
+    let committed = u64::from(raft.committed());
+    if message.msg_type != MessageType::MsgAppend
+        || message.index >= committed
+        || Term::from(message.term) < raft.term()
+    {
+        return Ok(());
+    }
+    let differs = |(index, term): (u64, u64)| {
+        let own = raft.entry_at(index.into());
+        term > 0 && own.is_some_and(|own| own.term != Term::from(term))
+    };
+    let previous = (message.index, message.log_term);
+    let entries = message
+        .entries
+        .iter()
+        .map(|entry| (entry.index, entry.term));
+    let all = [previous].into_iter().chain(entries);
+    if all
+        .take_while(|&(index, _)| index <= committed)
+        .any(differs)
+    {
+        return Err(Halt(format!(
+            "it has acknowledged writes of shard {} that the leader lacks, so an old copy of a data folder \
+             has taken part in an election; to go on from this node's data see `dolerite cluster recover \
+             --help`, or empty its data folder to go on from the leader's",
+            shard.number()
+        )));
+    }
+    Ok(())
 }

@@ -1,123 +1,148 @@
-//! The read index. One round is in flight at a time, and all reads that come meanwhile share the next.
+//! Gets read indexes for linearizable reads. One round is in flight at a time, and all reads that arrive meanwhile
+//! share the next.
 
 use std::collections::BTreeMap;
 
-use dolerite_store::ReadRound;
-use raft::eraftpb;
-use raft::{INVALID_ID, ReadState};
+use dolerite_store::{ReadRound, Shard, Term};
+use raft::{ReadState, eraftpb};
 
-use super::Replica;
+use super::consensus::Consensus;
+use crate::MemberId;
 
-/// A request can be dropped without a word, so it is made again after this long.
+/// Raft may drop a request silently, so the request is repeated after this long.
 const RETRY_TICKS: u64 = 4;
 
-pub(super) struct Reads {
-    /// With the count of attempts, makes contexts that no node has ever used (invariant 3).
-    run: u64,
-    attempts: u64,
-    in_flight: Option<InFlight>,
-    /// As leader, the latest attempt taken from each run of each follower.
-    taken: BTreeMap<u64, u64>,
+/// Names one attempt to get a read index. No two attempts share a context, on any node (invariant 3).
+#[derive(Clone, Copy)]
+struct Context {
+    /// A random number that a replica draws each time it is opened.
+    incarnation: u64,
+    attempt: u64,
+}
+
+impl Context {
+    fn encode(self) -> Vec<u8> {
+        [self.attempt.to_le_bytes(), self.incarnation.to_le_bytes()].concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (attempt, incarnation) = bytes.split_first_chunk()?;
+        Some(Self {
+            incarnation: u64::from_le_bytes(incarnation.try_into().ok()?),
+            attempt: u64::from_le_bytes(*attempt),
+        })
+    }
+}
+
+/// What a replica knows of its leader. A request is repeated at once when this changes.
+#[derive(Clone, Copy, PartialEq)]
+struct KnownLeader {
+    term: Term,
+    id: MemberId,
+    /// A leader drops requests until it has committed an entry of its own term.
+    has_committed: bool,
 }
 
 struct InFlight {
     round: ReadRound,
-    /// Any attempt from this one on was made after the round was taken.
+    /// Every attempt from this one on was made after the round's reads arrived, so its answer serves them.
     first_attempt: u64,
-    /// When the last was made, and what was then known of the leader.
-    last_attempt: Option<(u64, Outlook)>,
+    asked: Option<KnownLeader>,
+    retry_at: u64,
 }
 
-/// The term, the leader, and whether it has committed anything. Until it has, it drops requests.
-type Outlook = (u64, u64, bool);
-
-fn parse(context: &[u8]) -> Option<(u64, u64)> {
-    let context = u128::from_le_bytes(context.try_into().ok()?);
-    Some(((context >> 64) as u64, context as u64))
+pub(super) struct ReadIndexes {
+    last: Context,
+    in_flight: Option<InFlight>,
+    /// On a leader, the latest attempt that it has accepted from each incarnation of each follower.
+    accepted: BTreeMap<u64, u64>,
 }
 
-impl Reads {
-    pub fn new(run: u64) -> Self {
+impl ReadIndexes {
+    pub fn new(incarnation: u64) -> Self {
         Self {
-            run,
-            attempts: 0,
+            last: Context {
+                incarnation,
+                attempt: 0,
+            },
             in_flight: None,
-            taken: BTreeMap::new(),
+            accepted: BTreeMap::new(),
         }
     }
 
-    /// Whether a write that made no entry needs this node to lead until the round is over.
+    /// Whether the round in flight confirms a write that made no entry, which fails if leadership moves first.
     pub fn has_writers(&self) -> bool {
-        (self.in_flight.as_ref()).is_some_and(|one| one.round.has_writers())
+        self.in_flight
+            .as_ref()
+            .is_some_and(|one| one.round.has_writers())
     }
 
-    pub fn note_role(&mut self, leading: Option<u64>) {
-        self.taken.clear();
+    pub fn change_role(&mut self, leading: Option<Term>) {
+        self.accepted.clear();
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.round.keep_only(leading);
         }
     }
-}
 
-impl Replica {
-    pub(super) fn advance_reads(&mut self, is_due: bool) {
-        let (leading, reads, raft) = (self.leading_term(), &mut self.reads, &self.raw.raft);
-        if reads.in_flight.is_none() {
-            reads.in_flight = self.shard.take_read_round(is_due).map(|mut round| {
-                round.keep_only(leading);
-                InFlight {
-                    round,
-                    first_attempt: reads.attempts + 1,
-                    last_attempt: None,
-                }
+    /// Starts the next round, or repeats the request for the present one. On a tick, a round is started even for
+    /// reads that have not asked for it yet.
+    pub fn advance(&mut self, raft: &mut Consensus, shard: &Shard, is_tick: bool) {
+        if self.in_flight.is_none()
+            && let Some(mut round) = shard.take_read_round(is_tick)
+        {
+            round.keep_only(raft.leading_term());
+            self.in_flight = Some(InFlight {
+                round,
+                first_attempt: self.last.attempt + 1,
+                asked: None,
+                retry_at: 0,
             });
         }
-        let Some(in_flight) = reads
-            .in_flight
-            .as_mut()
-            .filter(|_| raft.leader_id != INVALID_ID)
-        else {
+        let (Some(in_flight), Some(id)) = (&mut self.in_flight, raft.leader()) else {
             return;
         };
-        let outlook = (raft.term, raft.leader_id, raft.commit_to_current_term());
-        let is_fresh = |(at, then): (u64, Outlook)| then == outlook && self.now < at + RETRY_TICKS;
-        if !in_flight.last_attempt.is_some_and(is_fresh) {
-            in_flight.last_attempt = Some((self.now, outlook));
-            reads.attempts += 1;
-            let context = u128::from(reads.run) << 64 | u128::from(reads.attempts);
-            self.raw.read_index(context.to_le_bytes().to_vec());
+        let leader = KnownLeader {
+            term: raft.term(),
+            id,
+            has_committed: raft.raw().raft.commit_to_current_term(),
+        };
+        if in_flight.asked != Some(leader) || raft.now() >= in_flight.retry_at {
+            in_flight.asked = Some(leader);
+            in_flight.retry_at = raft.now() + RETRY_TICKS;
+            self.last.attempt += 1;
+            raft.raw_mut().read_index(self.last.encode());
         }
     }
 
-    /// A repeated request would let a late heartbeat vouch for reads that came after it (invariant 3).
-    pub(super) fn admits_read(&mut self, request: &eraftpb::Message) -> bool {
-        let context = request.entries.first().and_then(|entry| parse(&entry.data));
-        let Some((run, attempt)) = context.filter(|_| self.leading.is_some()) else {
+    /// Whether a leader may pass a follower's request to Raft. If it accepted a duplicate, a late response to the
+    /// first one's heartbeat could confirm reads that arrived after it (invariant 3).
+    pub fn accept(&mut self, request: &eraftpb::Message) -> bool {
+        let entry = request.entries.first();
+        let Some(context) = entry.and_then(|entry| Context::decode(&entry.data)) else {
             return false;
         };
-        // Its own request, sent while it was a follower, may come back to it.
-        let latest = self.reads.taken.entry(run).or_default();
-        let is_new = run != self.reads.run && attempt > *latest;
-        *latest = attempt.max(*latest);
+        let latest = self.accepted.entry(context.incarnation).or_default();
+        // A request that this replica sent while it was a follower may come back to it.
+        let is_new = context.incarnation != self.last.incarnation && context.attempt > *latest;
+        *latest = context.attempt.max(*latest);
         is_new
     }
 
-    pub(super) fn take_read_states(&mut self, states: &[ReadState]) {
-        for state in states {
-            let (own_run, context) = (self.reads.run, parse(&state.request_ctx));
-            let is_answered = |waiting: &mut InFlight| {
-                context.is_some_and(|(run, attempt)| {
-                    run == own_run && attempt >= waiting.first_attempt
-                })
-            };
-            if let Some(answered) = self.reads.in_flight.take_if(is_answered) {
-                answered.round.grant(state.index, self.leading_term());
-            }
+    /// Ends the round in flight if `state` answers one of its attempts.
+    pub fn complete(&mut self, state: &ReadState, leading: Option<Term>) {
+        let context = Context::decode(&state.request_ctx);
+        let Some(context) = context.filter(|it| it.incarnation == self.last.incarnation) else {
+            return;
+        };
+        debug_assert!(context.attempt <= self.last.attempt, "invariant 3");
+        let is_answered = |waiting: &mut InFlight| context.attempt >= waiting.first_attempt;
+        if let Some(answered) = self.in_flight.take_if(is_answered) {
+            answered.round.grant(state.index.into(), leading);
         }
     }
 
-    /// Fails the reads of a node that has halted.
-    pub(super) fn abandon_reads(&mut self) {
-        self.reads.in_flight = None;
+    /// Fails the reads in flight, for a node that has halted.
+    pub fn abandon(&mut self) {
+        self.in_flight = None;
     }
 }

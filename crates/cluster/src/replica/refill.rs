@@ -1,77 +1,60 @@
-//! A replica whose log has been damaged gets what it lacks from the leader (invariant 9).
+//! Gets a replica whose log has been damaged the entries that it lost, from the leader (invariant 9).
 //!
-//! It still knows its vote, and an entry that was no earlier than any it had acknowledged. It votes as if its log
-//! ended with that entry, and stands for no election, until its log does reach that far. So whoever is elected has
-//! all that was committed. The leader is told, since it would otherwise never send those entries again.
+//! The replica still knows its vote, and an entry that is no earlier than any it had acknowledged. Until its log
+//! reaches that far again, it votes as if its log ended with that entry, and stands for no election. So whoever is
+//! elected has everything that was committed. The replica also tells the leader, which would otherwise never send
+//! again what it has seen acknowledged.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use dolerite_store::log::{EntryId, Log};
+use dolerite_store::log::{EntryId, Reached};
+use dolerite_store::{LogIndex, Shard, Term};
 use raft::eraftpb::{self, MessageType};
 use raft::{ProgressState, StateRole};
+use serde::{Deserialize, Serialize};
 
-use super::message::Refilling;
+use super::Halt;
+use super::consensus::Consensus;
+use super::members::Members;
+use super::message::is_response;
+use super::old_copies::mark_as_old_copy;
+use super::persistence::Persistence;
 use super::storage::Storage;
-use super::{Replica, new_raft};
-use crate::NodeId;
+use crate::MemberId;
+
+/// Travels in both directions between a follower that has lost entries and its leader.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct RefillNotice {
+    /// The follower's nonce. By repeating it, the leader shows that it has heard of this loss.
+    nonce: u64,
+    /// The end of the sender's log.
+    last_index: LogIndex,
+}
+
+/// Whether Raft's log can still be used.
+#[derive(Clone, Copy, PartialEq)]
+enum LogState {
+    Usable,
+    /// An entry that has yet to be applied cannot be read. The log takes no more, and is replaced with an empty one
+    /// once the writes under way have ended.
+    Unreadable,
+    /// The log has been replaced. A Raft snapshot must reach this index, or it would undo applied entries.
+    AwaitingSnapshot(LogIndex),
+}
 
 pub(super) struct Refill {
-    /// As [`Log::lost`].
+    shard: Arc<Shard>,
+    /// The last entry that the replica may have acknowledged and lost.
     lost: Option<EntryId>,
-    /// Tells this loss from earlier ones in messages.
+    /// Tells this loss from earlier ones.
     nonce: u64,
-    /// The term in which the power failed, if it did. The disk may have lost the last write of that one.
-    unsure_term: Option<u64>,
-    /// Raft's log has an entry that cannot be read. It takes no more, and is replaced once its writes have ended.
-    pub must_start_over: bool,
-    /// While Raft has been given an empty log: the least index at which a snapshot takes back nothing applied.
-    snapshot_from: Option<u64>,
-    /// The leader's: the nonce of each follower that is being refilled.
-    followers: BTreeMap<NodeId, u64>,
-}
-
-impl Refill {
-    pub fn new(log: &Log, nonce: u64) -> Self {
-        Self {
-            lost: log.lost(),
-            nonce,
-            unsure_term: log.may_lack_its_end().then(|| log.vote().term),
-            must_start_over: false,
-            snapshot_from: None,
-            followers: BTreeMap::new(),
-        }
-    }
-
-    pub fn is_under_way(&self) -> bool {
-        self.lost.is_some()
-    }
-
-    pub fn awaits_snapshot(&self) -> bool {
-        self.snapshot_from.is_some()
-    }
-
-    pub fn takes_snapshot(&self, index: u64) -> bool {
-        self.snapshot_from <= Some(index)
-    }
-
-    pub fn note_snapshot(&mut self) {
-        self.snapshot_from = None;
-    }
-
-    /// Whether `entry` is among those that it knows it may have lost.
-    pub fn allows_for(&self, entry: EntryId) -> bool {
-        Some(entry) <= self.lost
-    }
-
-    /// Whether a candidate whose log ends with `last` has all that this replica may have lost.
-    pub fn may_vote_for(&self, last: EntryId) -> bool {
-        self.lost <= Some(last)
-    }
-}
-
-fn is_answer(message: &eraftpb::Message) -> bool {
-    use MessageType::*;
-    matches!(message.msg_type, MsgAppendResponse | MsgHeartbeatResponse)
+    random: fastrand::Rng,
+    /// The term in which the power failed, if it did. The disk may have lost its last write of that term.
+    power_cut_term: Option<Term>,
+    log_state: LogState,
+    /// On a leader, the nonce of each follower that is being refilled.
+    followers: BTreeMap<MemberId, u64>,
 }
 
 fn is_from_leader(message: &eraftpb::Message) -> bool {
@@ -79,126 +62,194 @@ fn is_from_leader(message: &eraftpb::Message) -> bool {
     matches!(message.msg_type, MsgAppend | MsgHeartbeat)
 }
 
-impl Replica {
-    /// What `message` is to say about a loss: a follower's about its own, a leader's about its receiver's.
-    pub(super) fn refilling_for(&self, message: &eraftpb::Message) -> Option<Refilling> {
-        let refill = &self.refill;
-        let nonce = match is_from_leader(message) && Some(message.term) == self.leading_term() {
-            true => *refill.followers.get(&message.to)?,
-            false => (is_answer(message) && refill.is_under_way()).then_some(refill.nonce)?,
-        };
-        let last_index = self.raw.raft.raft_log.last_index();
-        Some(Refilling { nonce, last_index })
+impl Refill {
+    pub fn new(shard: Arc<Shard>, mut random: fastrand::Rng) -> Self {
+        let log = shard.log();
+        Self {
+            lost: log.lost(),
+            nonce: random.u64(..),
+            random,
+            power_cut_term: log.may_lack_its_end().then(|| log.vote().term),
+            log_state: LogState::Usable,
+            followers: BTreeMap::new(),
+            shard,
+        }
     }
 
-    pub(super) fn hear_of_refill(&mut self, message: &eraftpb::Message, news: Option<Refilling>) {
-        let is_to_leader = is_answer(message) && Some(message.term) == self.leading_term();
-        let (refill, raft) = (&mut self.refill, &mut self.raw.raft);
-        let Some(Refilling { nonce, last_index }) = news else {
-            refill.followers.remove(&message.from);
+    pub fn is_under_way(&self) -> bool {
+        self.lost.is_some()
+    }
+
+    pub fn is_log_unreadable(&self) -> bool {
+        self.log_state == LogState::Unreadable
+    }
+
+    pub fn awaits_snapshot(&self) -> bool {
+        matches!(self.log_state, LogState::AwaitingSnapshot(_))
+    }
+
+    pub fn accepts_snapshot(&self, index: LogIndex) -> bool {
+        !matches!(self.log_state, LogState::AwaitingSnapshot(least) if index < least)
+    }
+
+    pub fn mark_snapshot_accepted(&mut self) {
+        if self.awaits_snapshot() {
+            self.log_state = LogState::Usable;
+        }
+    }
+
+    /// Whether the candidate that sent `request` has everything that this replica may have lost.
+    pub fn may_vote_for(&self, request: &eraftpb::Message) -> bool {
+        let last = EntryId {
+            term: request.log_term.into(),
+            index: request.index.into(),
+        };
+        self.lost.is_none_or(|lost| lost <= last)
+    }
+
+    /// What an outgoing `message` must say about a loss: a follower's about its own, a leader's about the receiver's.
+    pub fn notice_for(&self, raft: &Consensus, message: &eraftpb::Message) -> Option<RefillNotice> {
+        let nonce = if is_from_leader(message) && raft.leading_term() == Some(message.term.into()) {
+            *self.followers.get(&MemberId::from(message.to))?
+        } else if is_response(message) && self.is_under_way() {
+            self.nonce
+        } else {
+            return None;
+        };
+        let last_index = raft.last_index();
+        Some(RefillNotice { nonce, last_index })
+    }
+
+    pub fn receive_notice(
+        &mut self,
+        raft: &mut Consensus,
+        message: &eraftpb::Message,
+        notice: Option<RefillNotice>,
+    ) {
+        let from = MemberId::from(message.from);
+        let term = Term::from(message.term);
+        let Some(RefillNotice { nonce, last_index }) = notice else {
+            self.followers.remove(&from);
             return;
         };
-        if is_from_leader(message) && message.term >= raft.term && nonce == refill.nonce {
-            // The leader has all that was committed, or that it may yet count this replica for.
-            let (term, index) = (message.term, last_index);
-            refill.lost = refill.lost.min(Some(EntryId { term, index }));
-        } else if is_to_leader && let Some(progress) = raft.mut_prs().get_mut(message.from) {
-            refill.followers.insert(message.from, nonce);
-            if progress.matched > last_index {
+        if is_from_leader(message) && term >= raft.term() && nonce == self.nonce {
+            // The leader's log has all that was committed, and all that it may still count this replica for.
+            let leaders_last = EntryId {
+                term,
+                index: last_index,
+            };
+            self.lost = self.lost.map(|lost| lost.min(leaders_last));
+        } else if is_response(message)
+            && raft.leading_term() == Some(term)
+            && let Some(progress) = raft.raw_mut().raft.mut_prs().get_mut(message.from)
+        {
+            self.followers.insert(from, nonce);
+            if LogIndex::from(progress.matched) > last_index {
                 progress.matched = 0;
                 if progress.state != ProgressState::Snapshot {
                     progress.become_probe();
-                    progress.next_idx = last_index + 1;
+                    progress.next_idx = u64::from(last_index) + 1;
                 }
             }
         }
     }
 
-    /// A heartbeat's commit index is for a log with all that this replica has acknowledged. Returns whether Raft
-    /// may have the heartbeat.
-    pub(super) fn admits_heartbeat(&mut self, heartbeat: &mut eraftpb::Message) -> bool {
-        let (term, log) = (self.raw.raft.term, &self.raw.raft.raft_log);
-        let (committed, is_short) = (log.committed, heartbeat.commit > log.last_index());
-        let is_news = is_short && heartbeat.term >= term && !self.refill.is_under_way();
-        if is_news && !self.make_up_for_loss(heartbeat.term) {
-            return false;
+    /// Makes a leader's heartbeat safe to pass to Raft. Its commit index assumes that this replica still has all
+    /// that it acknowledged, and the library panics if it does not.
+    pub fn check_heartbeat(
+        &mut self,
+        raft: &mut Consensus,
+        heartbeat: &mut eraftpb::Message,
+    ) -> Result<(), Halt> {
+        let term = Term::from(heartbeat.term);
+        let lacks_entries = LogIndex::from(heartbeat.commit) > raft.last_index();
+        if lacks_entries && term >= raft.term() && !self.is_under_way() {
+            self.explain_loss(raft, term)?;
         }
-        if self.refill.is_under_way() {
-            heartbeat.commit = heartbeat.commit.min(committed);
+        if self.is_under_way() {
+            heartbeat.commit = heartbeat.commit.min(raft.committed().into());
         }
-        true
+        Ok(())
     }
 
-    /// Another member has shown that entries are gone, which this replica had by `term`. A power cut in that term
-    /// may explain it. Otherwise the replica halts, and this returns false.
-    pub(super) fn make_up_for_loss(&mut self, term: u64) -> bool {
-        let Some(unsure) = self.refill.unsure_term.filter(|&unsure| term <= unsure) else {
-            self.halt_as_old_copy();
-            return false;
+    /// Compares this replica with what another member has `seen` it make durable (invariant 10).
+    pub fn check_seen(&mut self, raft: &mut Consensus, seen: Reached) -> Result<(), Halt> {
+        if seen.term > raft.term() {
+            return Err(mark_as_old_copy(&self.shard));
+        }
+        if seen.entry <= raft.last_entry() || Some(seen.entry) <= self.lost {
+            return Ok(());
+        }
+        self.explain_loss(raft, seen.term)
+    }
+
+    /// Another member has shown that entries are gone which this replica had by `term`. If a power cut can explain
+    /// that, the replica is refilled. Otherwise it is an old copy.
+    fn explain_loss(&mut self, raft: &mut Consensus, term: Term) -> Result<(), Halt> {
+        let Some(power_cut_term) = self.power_cut_term.filter(|&cut| term <= cut) else {
+            return Err(mark_as_old_copy(&self.shard));
         };
         tracing::warn!(
             "the disk has lost the last writes to the log of shard {}; this node gets them from the others",
             self.shard.number()
         );
-        if self.raw.raft.state != StateRole::Follower {
-            self.step_down();
+        if raft.raw().raft.state != StateRole::Follower {
+            raft.step_down();
         }
-        self.begin_refill(EntryId::end_of_term(unsure));
-        true
+        self.begin(EntryId::end_of_term(power_cut_term));
+        Ok(())
     }
 
-    fn begin_refill(&mut self, last: EntryId) {
-        self.refill.lost = self.refill.lost.max(Some(last));
-        self.refill.nonce = self.random.u64(..);
-        self.shard.log().set_lost(self.refill.lost);
+    fn begin(&mut self, last_lost: EntryId) {
+        self.lost = self.lost.max(Some(last_lost));
+        self.nonce = self.random.u64(..);
+        self.shard.log().set_lost(self.lost);
     }
 
-    /// A checkpoint makes a damaged entry needless, but not one that the shard has yet to apply.
-    pub(super) fn look_for_unreadable_entry(&mut self) {
-        self.refill.must_start_over |= !self.refill.awaits_snapshot()
-            && !self.persisting.has_snapshot()
+    /// Abandons the log if an entry that the shard has yet to apply is damaged. An entry that has been applied does
+    /// not matter, since a checkpoint makes it needless.
+    pub fn check_log(&mut self, raft: &mut Consensus, persistence: &Persistence) {
+        let is_damaged = self.log_state == LogState::Usable
+            && !persistence.is_installing_snapshot()
             && self.shard.log().unreadable() > Some(self.shard.snapshot_index());
-        if self.refill.must_start_over && self.leading.is_some() {
-            self.step_down();
+        if is_damaged || self.is_log_unreadable() {
+            self.abandon_log(raft);
         }
     }
 
-    /// Call it when Raft has nothing ready.
-    pub(super) fn advance_refill(&mut self) {
-        if self.refill.must_start_over && self.persisting.is_idle() {
-            self.start_over();
+    pub fn abandon_log(&mut self, raft: &mut Consensus) {
+        self.log_state = LogState::Unreadable;
+        if raft.is_leader() {
+            raft.step_down();
         }
-        let Some(lost) = self.refill.lost.filter(|_| !self.persisting.has_snapshot()) else {
-            return;
-        };
-        let log = &self.raw.raft.raft_log;
-        let index = log.persisted.min(self.raw.store().last_written());
-        if (log.term(index)).is_ok_and(|term| lost <= EntryId { term, index }) {
-            self.refill.lost = None;
+    }
+
+    /// Replaces an unreadable log, and ends the refill once the log is whole. Raft must have nothing ready.
+    pub fn advance(&mut self, raft: &mut Consensus, persistence: &Persistence, members: &Members) {
+        let number = self.shard.number();
+        if self.is_log_unreadable() && persistence.is_idle() {
+            tracing::warn!(
+                "an entry that shard {number} has yet to apply is damaged; this node gets a snapshot from the others"
+            );
+            self.begin(raft.last_entry());
+            // An empty log makes the leader send a Raft snapshot. The shard's files stay until that has arrived.
+            self.log_state = LogState::AwaitingSnapshot(persistence.apply_through());
+            let membership = members.membership().map(Arc::as_ref);
+            raft.restart(Storage::empty(self.shard.clone(), membership));
+        }
+        if let Some(lost) = self.lost
+            && !persistence.is_installing_snapshot()
+            && lost <= raft.entry_at(raft.synced()).unwrap_or_default()
+        {
+            self.lost = None;
             self.shard.log().set_lost(None);
-            tracing::info!("the log of shard {} is whole again", self.shard.number());
+            tracing::info!("the log of shard {number} is whole again");
         }
     }
 
-    /// Has Raft go on with an empty log, so that the leader sends a snapshot. The files stay until that has come.
-    fn start_over(&mut self) {
-        self.refill.must_start_over = false;
-        tracing::warn!(
-            "an entry that shard {} has yet to apply is damaged; this node gets a snapshot from the others",
-            self.shard.number()
-        );
-        self.step_down();
-        let log = &self.raw.raft.raft_log;
-        let (term, index) = (log.last_term(), log.last_index());
-        self.begin_refill(EntryId { term, index });
-        self.refill.snapshot_from = Some(self.persisting.handed_through);
-        let storage = Storage::empty(self.shard.clone(), self.membership.as_deref());
-        self.raw = new_raft(self.settings.id, storage, 0).expect("it started with this roster");
-    }
-
-    /// For operators.
-    pub(super) fn refill_notice(&self) -> Option<String> {
-        self.refill.is_under_way().then(|| {
+    /// What to tell an operator while a refill is under way.
+    pub fn explanation(&self) -> Option<String> {
+        self.is_under_way().then(|| {
             format!(
                 "its log of shard {} is damaged, and it is waiting for a leader to send what it lacks. If no \
                  other node has that, restore from a backup or see `dolerite cluster recover --help`",

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::Shard;
-use dolerite_store::log::{Entry, Hold};
+use dolerite_store::log::{Entry, EntryId, Hold};
+use dolerite_store::{LogIndex, Shard, Term};
 use raft::eraftpb::{self, ConfState, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
@@ -15,42 +15,43 @@ use crate::{Membership, Role};
 pub(super) struct Storage {
     shard: Arc<Shard>,
     initial: RaftState,
-    /// Moved only by the replica, so the log never shrinks under Raft.
-    first: u64,
+    /// The first entry that Raft can read. Only the replica moves it, so the log never shrinks under Raft.
+    first: LogIndex,
+    /// Keeps the shard from purging the entries from `first` on.
     hold: Hold,
-    term_before_first: u64,
-    last: u64,
-    /// Each with the number of the job that writes it.
+    term_before_first: Term,
+    last: LogIndex,
+    /// The entries that are not durable yet, each with the number of the write that has it.
     unwritten: VecDeque<(u64, Entry)>,
     unwritten_size: usize,
 }
 
 pub(super) fn conf_state(membership: &Membership) -> ConfState {
-    let ids = |votes: bool| {
-        let members = membership.members.iter();
-        members
-            .filter(move |one| (one.role == Role::Voter) == votes)
-            .map(|one| one.id)
-    };
-    ConfState::from((ids(true), ids(false)))
+    let voters = membership.voters().map(|voter| u64::from(voter.id));
+    let learners = membership
+        .members
+        .iter()
+        .filter(|one| one.role != Role::Voter);
+    ConfState::from((voters, learners.map(|learner| u64::from(learner.id))))
 }
 
 impl Storage {
     pub fn new(shard: Arc<Shard>, membership: Option<&Membership>) -> Self {
         let log = shard.log();
-        let hold = log.hold(0);
-        let first = (log.indexes().start).max(membership.map_or(0, |known| known.founded_at + 1));
+        let hold = log.hold(LogIndex::MIN);
+        let after_founding = membership.map_or(LogIndex::MIN, |known| known.founded_at + 1);
+        let first = log.indexes().start.max(after_founding);
         let hard_state = HardState {
-            term: log.vote().term,
+            term: log.vote().term.into(),
             vote: log.vote().candidate,
-            commit: log.committed().max(shard.commit_index()),
+            commit: log.committed().max(shard.commit_index()).into(),
             ..HardState::default()
         };
         Self {
             initial: RaftState::new(hard_state, membership.map(conf_state).unwrap_or_default()),
             first,
             hold,
-            term_before_first: log.term(first - 1).expect("it is held"),
+            term_before_first: log.term(first - 1).expect("the log is held"),
             last: log.indexes().end - 1,
             unwritten: VecDeque::new(),
             unwritten_size: 0,
@@ -58,78 +59,102 @@ impl Storage {
         }
     }
 
-    /// With the vote, but as if the log had never had an entry. Only a snapshot may follow.
+    /// A storage with the shard's vote, but as if the log had never had an entry. Only a Raft snapshot may follow.
     pub fn empty(shard: Arc<Shard>, membership: Option<&Membership>) -> Self {
         let mut storage = Self::new(shard, membership);
         storage.initial.hard_state.commit = 0;
-        storage.restart_after(0, 0);
+        storage.restart_after(LogIndex::MIN, Term::MIN);
         storage
     }
 
-    /// Up to here the shard's log has what Raft thinks it has. Raft can count further: an entry that was
-    /// written, replaced and then sent again passes for written while the log still has its replacement.
-    pub fn last_written(&self) -> u64 {
-        (self.unwritten.front()).map_or(self.last, |(_, entry)| entry.index - 1)
+    /// The last index up to which the shard's log has what Raft thinks it has.
+    ///
+    /// Raft can count further. If an entry is written, replaced and then received again, Raft takes it for written
+    /// while the disk still has its replacement.
+    pub fn last_written(&self) -> LogIndex {
+        let first_unwritten = self.unwritten.front();
+        first_unwritten.map_or(self.last, |(_, entry)| entry.index - 1)
     }
 
     pub fn unwritten_size(&self) -> usize {
         self.unwritten_size
     }
 
-    pub fn append(&mut self, job: u64, entries: &[Entry]) {
+    /// Adds the entries of the write with this number. They replace any from the first of them on.
+    pub fn append(&mut self, write: u64, entries: &[Entry]) {
         let Some(first) = entries.first() else { return };
         self.forget_from(first.index);
-        self.last = first.index + entries.len() as u64 - 1;
         for entry in entries {
+            self.last = entry.index;
             self.unwritten_size += entry.payload.len();
-            self.unwritten.push_back((job, entry.clone()));
+            self.unwritten.push_back((write, entry.clone()));
         }
     }
 
-    fn forget_from(&mut self, index: u64) {
+    fn forget_from(&mut self, index: LogIndex) {
         while let Some((_, entry)) = self.unwritten.pop_back_if(|(_, last)| last.index >= index) {
             self.unwritten_size -= entry.payload.len();
         }
     }
 
-    pub fn note_written(&mut self, job: u64) {
-        while let Some((_, entry)) = self.unwritten.pop_front_if(|(its_job, _)| *its_job <= job) {
+    /// Leaves the entries of all writes up to this one to the shard's log, which now has them.
+    pub fn mark_written(&mut self, write: u64) {
+        while let Some((_, entry)) = self.unwritten.pop_front_if(|(number, _)| *number <= write) {
             self.unwritten_size -= entry.payload.len();
         }
     }
 
-    /// Starts again after a snapshot that ends with this entry.
-    pub fn restart_after(&mut self, index: u64, term: u64) {
-        self.forget_from(0);
-        (self.first, self.last, self.term_before_first) = (index + 1, index, term);
+    /// Empties the log, which goes on after a Raft snapshot that ends with this entry.
+    pub fn restart_after(&mut self, index: LogIndex, term: Term) {
+        self.forget_from(LogIndex::MIN);
+        self.first = index + 1;
+        self.last = index;
+        self.term_before_first = term;
     }
 
-    /// Lets the entries before `index`, which are applied, be purged.
-    pub fn release_before(&mut self, index: u64) {
-        if index > self.first {
-            self.term_before_first = self.shard.log().term(index - 1).expect("it is held");
-            self.first = index;
+    /// Lets the shard purge the entries that are applied and older than the last `retained` bytes. The entries from
+    /// `needed` on are kept as well, unless sending a Raft snapshot would be cheaper than sending them.
+    pub fn release(&mut self, retained: u64, needed: Option<LogIndex>) {
+        let log = self.shard.log();
+        // A volume that is filling up needs the space more than a follower that may fall behind.
+        let mut keep = log.start_of_last(retained.min(self.shard.room() / 4));
+        if let Some(needed) = needed.filter(|&needed| needed < keep) {
+            let databases = self.shard.databases();
+            let data: u64 = databases.iter().map(|one| one.state().file_size()).sum();
+            keep = needed.max(log.start_of_last(2 * (retained + data)));
+        }
+        let keep = keep
+            .max(log.indexes().start)
+            .min(self.shard.snapshot_index() + 1);
+        if keep > self.first {
+            self.term_before_first = log.term(keep - 1).expect("the log is held");
+            self.first = keep;
         }
         self.hold.move_to(self.first);
     }
 
-    fn unwritten(&self, index: u64) -> Option<&Entry> {
-        let position = index.checked_sub(self.unwritten.front()?.1.index)?;
-        (self.unwritten.get(position as usize)).map(|(_, entry)| entry)
+    fn unwritten(&self, index: LogIndex) -> Option<&Entry> {
+        let (_, first) = self.unwritten.front()?;
+        let position = u64::from(index).checked_sub(first.index.into())?;
+        self.unwritten
+            .get(position as usize)
+            .map(|(_, entry)| entry)
     }
 
-    pub fn read(&self, index: u64, with_payload: bool) -> dolerite_store::Result<Entry> {
+    pub fn read(&self, index: LogIndex, with_payload: bool) -> dolerite_store::Result<Entry> {
+        if let Some(entry) = self.unwritten(index) {
+            return Ok(entry.clone());
+        }
         let log = self.shard.log();
-        match (self.unwritten(index), log.term(index).zip(log.kind(index))) {
-            (Some(entry), _) => Ok(entry.clone()),
-            (None, Some((term, kind))) if !with_payload => Ok(Entry {
+        if !with_payload && let Some((term, kind)) = log.term(index).zip(log.kind(index)) {
+            return Ok(Entry {
                 index,
                 term,
                 kind,
                 payload: Bytes::new(),
-            }),
-            _ => log.read_as_stored(index),
+            });
         }
+        log.read_as_stored(index)
     }
 }
 
@@ -145,15 +170,21 @@ impl raft::Storage for Storage {
         max_size: impl Into<Option<u64>>,
         context: GetEntriesContext,
     ) -> raft::Result<Vec<eraftpb::Entry>> {
-        // Raft needs payloads only to send them. The applier reads its own.
+        // Raft needs payloads only to send them, since the apply worker reads the log for itself.
         let is_for_sending = context.can_async();
         let mut room = max_size.into().unwrap_or(u64::MAX);
         let mut entries = Vec::new();
-        for index in low..high {
-            // The log reports its damage, and the follower gets a snapshot in place of the entry.
-            let entry = (self.read(index, is_for_sending)).map_err(|_| StorageError::Compacted)?;
-            room = room.saturating_sub(entry.payload.len() as u64);
-            entries.push(to_raft(entry));
+        for index in (low..high).map(LogIndex::from) {
+            // The log reports a damaged entry by itself. Calling it compacted gets the follower a Raft snapshot.
+            let entry = self.read(index, is_for_sending);
+            let Entry {
+                term,
+                kind,
+                payload,
+                ..
+            } = entry.map_err(|_| StorageError::Compacted)?;
+            room = room.saturating_sub(payload.len() as u64);
+            entries.push(to_raft(EntryId { term, index }, kind, payload));
             if room == 0 {
                 break;
             }
@@ -162,28 +193,32 @@ impl raft::Storage for Storage {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        let term = match self.unwritten(index) {
-            _ if index + 1 < self.first => return Err(StorageError::Compacted.into()),
-            _ if index + 1 == self.first => Some(self.term_before_first),
-            _ if index > self.last => None,
-            Some(entry) => Some(entry.term),
-            None => self.shard.log().term(index),
+        let index = LogIndex::from(index);
+        let term = if index + 1 < self.first {
+            return Err(StorageError::Compacted.into());
+        } else if index + 1 == self.first {
+            Some(self.term_before_first)
+        } else if index > self.last {
+            None
+        } else {
+            let unwritten = self.unwritten(index).map(|entry| entry.term);
+            unwritten.or_else(|| self.shard.log().term(index))
         };
-        Ok(term.ok_or(StorageError::Unavailable)?)
+        Ok(term.ok_or(StorageError::Unavailable)?.into())
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.first)
+        Ok(self.first.into())
     }
 
     fn last_index(&self) -> raft::Result<u64> {
-        Ok(self.last)
+        Ok(self.last.into())
     }
 
-    /// Only a position. The files go by a connection of their own, from a snapshot that is no older.
+    /// Raft gets only a position. The files travel on a connection of their own, and are at least that recent.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<Snapshot> {
         let mut snapshot = Snapshot::default();
-        snapshot.mut_metadata().index = self.shard.snapshot_index();
+        snapshot.mut_metadata().index = self.shard.snapshot_index().into();
         Ok(snapshot)
     }
 }

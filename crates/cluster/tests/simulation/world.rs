@@ -248,7 +248,7 @@ impl World {
         if server.next_write <= now {
             let pause = server.writer.step(&mut |input| inputs.push(input)).delay();
             follow_lie(&server.disk, &server.trouble, &server.shard, &mut random);
-            server.is_writing = server.writer.has_jobs();
+            server.is_writing = !server.writer.is_idle();
             server.next_write = now
                 + random.u64(..8)
                 + server.sync_time * u64::from(server.is_writing)

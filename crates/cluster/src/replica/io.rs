@@ -1,0 +1,81 @@
+//! The inputs and outputs of a [`Replica`](super::Replica).
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dolerite_store::{ReceivedSnapshot, Term};
+
+use super::{Leadership, RaftMessage};
+use crate::{
+    ClusterVersion, LogWrite, MemberId, Membership, MembershipChange, NodeId, Result, WorkerTarget,
+    tagged_enum,
+};
+
+/// What an operator, a joining node or the balancer asks of a shard's leader.
+#[derive(Clone, Debug)]
+pub enum LeaderRequest {
+    Change(MembershipChange),
+    /// Transfers leadership to the named voter, or without a name to the most suitable one.
+    HandOver(Option<String>),
+    /// Transfers leadership to the voter on this node.
+    Appoint(NodeId),
+}
+
+tagged_enum! { LeaderRequest {
+    0 => Change(change), since change.since();
+    1 => HandOver(name), since ClusterVersion::V2;
+    2 => Appoint(node), since ClusterVersion::V2;
+}}
+
+pub enum Input {
+    Tick,
+    Message(RaftMessage),
+    /// Messages to this member have been dropped.
+    Unreachable(MemberId),
+    /// A node has given this address for itself in a handshake.
+    Address(NodeId, String),
+    /// Every [`LogWrite`] up to the one with this number is durable.
+    Written(u64),
+    WriteFailed(dolerite_store::Error),
+    /// Entries cannot be applied for this reason, or with `None` they can be applied again.
+    ApplyFault(Option<dolerite_store::Error>),
+    /// The shard has encoded commits, which must be appended in `term` or not at all.
+    Proposals {
+        term: Term,
+        payloads: Vec<Bytes>,
+    },
+    /// The shard has started or stopped accepting writes.
+    AcceptsWritesChanged,
+    /// The shard is paused for a handover, and its last commit has finished.
+    Drained,
+    SnapshotReceived {
+        from: MemberId,
+        term: Term,
+        snapshot: ReceivedSnapshot,
+    },
+    SnapshotSent {
+        to: MemberId,
+        has_arrived: bool,
+    },
+    /// A request, with a number that comes back in its [`Output::Reply`].
+    Request(u64, LeaderRequest),
+    /// The node is about to stop. The reply with this number comes once the replica no longer leads.
+    Leave(u64),
+}
+
+pub enum Output {
+    Send(RaftMessage),
+    /// Stream a Raft snapshot to a follower, and then report [`Input::SnapshotSent`].
+    SendSnapshot {
+        to: MemberId,
+        term: Term,
+    },
+    /// Pass this to the shard's [`LogWriter`](crate::LogWriter).
+    Write(LogWrite),
+    /// Pass this to the shard's [`ApplyWorker`](crate::ApplyWorker).
+    SetTarget(WorkerTarget),
+    Reply(u64, Result<()>),
+    /// The group has committed this membership.
+    Membership(Arc<Membership>),
+    Leadership(Leadership),
+}
