@@ -63,17 +63,17 @@ impl ApplyWorker {
         let accepted_before = shard.leader_term();
         if self.leading_term.is_some() && self.leading_term != target.leading_term {
             self.leading_term = None;
-            shard.stop_leading();
+            shard.state_machine().stop_leading();
             report(Input::AcceptsWritesChanged);
         }
         if target.fails_in_doubt {
-            shard.give_up_doubts(Error::NoMajority);
+            shard.state_machine().fail_in_doubt(Error::NoMajority);
         }
         let next = self.apply(shard, target.apply_through, report);
         if self.leading_term.is_none() {
             self.leading_term = target
                 .leading_term
-                .filter(|&term| shard.begin_leading(term));
+                .filter(|&term| shard.state_machine().begin_leading(term));
             self.is_paused = false;
         }
         let Some(term) = self.leading_term else {
@@ -82,17 +82,17 @@ impl ApplyWorker {
 
         if self.is_paused != target.is_paused {
             self.is_paused = target.is_paused;
-            shard.pause_leading(target.is_paused);
+            shard.state_machine().pause_leading(target.is_paused);
         }
         if shard.leader_term() != accepted_before {
             report(Input::AcceptsWritesChanged);
         }
-        let payloads = shard.next_proposals();
+        let payloads = shard.state_machine().next_proposals();
         if !payloads.is_empty() {
             report(Input::Proposals { term, payloads });
             return NextStep::Busy;
         }
-        if target.is_paused && shard.is_at_rest() {
+        if target.is_paused && shard.state_machine().is_idle() {
             report(Input::Drained);
         }
         next
@@ -107,10 +107,12 @@ impl ApplyWorker {
         if shard.commit_index() >= through && !self.is_failing {
             return NextStep::Idle;
         }
-        let applied = shard.apply(through);
+        let applied = shard.state_machine().apply(through);
         // An entry that cannot be read is this disk's fault, and the replica gets a Raft snapshot in its place.
         let is_disk_fault = |error: &Error| match error {
-            Error::Damaged { .. } => shard.log().unreadable() > Some(shard.snapshot_index()),
+            Error::Damaged { .. } => {
+                shard.log().unreadable() > Some(shard.state_machine().snapshot_index())
+            }
             error => matches!(error, Error::Io { .. }),
         };
         let fault = applied.clone().err().filter(is_disk_fault);

@@ -196,7 +196,7 @@ impl Cluster {
                 // Shard 0 has been lost to damage, and the other shards cannot run until it is back.
                 Some(shard) if self.state.membership().is_none() => shard.discard(),
                 Some(shard) => {
-                    let group = self.groups.start(shard, record.member)?;
+                    let group = self.groups.start(shard, record.member.into())?;
                     replicas.insert(number, self.groups.open_replica(&group)?);
                 }
                 None => {}

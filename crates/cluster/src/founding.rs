@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryKind, Hold, Marks, Vote};
+use dolerite_store::log::{BatchMetadata, Entry, EntryKind, Hold, Vote};
 use dolerite_store::{LogIndex, Sequential, Shard, Term};
 
 use crate::error::refused;
@@ -25,7 +25,10 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let term = log.vote().term + 1;
     let end = log.indexes().end;
     // A Raft snapshot may have brought a membership from past the end of the log, and the new one must come later.
-    let index = shard.membership().map_or(end, |old| end.max(old.index + 1));
+    let index = shard
+        .state_machine()
+        .membership()
+        .map_or(end, |old| end.max(old.index + 1));
     membership.members.sort_by(|a, b| a.name.cmp(&b.name));
     membership.founded_at = index;
     let entry = |index, kind, payload| Entry {
@@ -43,14 +46,14 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
         EntryKind::MembershipEntry,
         membership.encode().into(),
     ));
-    let marks = Marks {
+    let marks = BatchMetadata {
         vote: Some(Vote { term, candidate: 0 }),
         committed: Some(index),
     };
     log.append(&entries, marks)?;
     log.set_lost(None);
     while shard.commit_index() < index {
-        shard.apply(index)?;
+        shard.state_machine().apply(index)?;
     }
     Ok(())
 }
@@ -160,7 +163,7 @@ impl Survivor {
             member.role = Role::Voter;
             member.is_leaving = false;
         });
-        own.shard.replicate(Waker::noop().clone());
+        own.shard.state_machine().enable(Waker::noop().clone());
         found(&own.shard, membership)?;
         Ok(own.shard.close()?)
     }

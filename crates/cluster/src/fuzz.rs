@@ -1,4 +1,4 @@
-//! What must hold whatever another node sends, as tests and as a list for `fuzz/`.
+//! Properties that must hold whatever another node sends. They run as tests, and as targets in `fuzz/`.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::joining::ProbeReply;
 use crate::net::{self, Hello, Purpose, decode};
 use crate::{
     LeaderRequest, Member, Membership, MembershipChange, NodeCheck, NodeId, PeerMessage,
-    RaftMessage, ReplicaReport, Role,
+    RaftMessage, ReplicaReport, Role, member_of,
 };
 
 dolerite_fuzzkit::checks! {
@@ -33,7 +33,7 @@ const MESSAGES: Check = Check {
             decoded::<NodeCheck>(input).is_some(),
             Membership::decode(input).is_ok(),
         ];
-        letter(input) || others.contains(&true)
+        peer_message(input) || others.contains(&true)
     },
     seeds: || {
         let entry = eraftpb::Entry {
@@ -68,7 +68,7 @@ fn encoded(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).unwrap()
 }
 
-/// A message that is passed on stays the same, and its start is no message.
+/// Decodes `input`, and checks that the message survives a round trip and that a truncated copy is rejected.
 fn decoded<T: Serialize + DeserializeOwned>(input: &[u8]) -> Option<T> {
     let message: T = decode(input).ok()?;
     let bytes = encoded(&message);
@@ -77,10 +77,10 @@ fn decoded<T: Serialize + DeserializeOwned>(input: &[u8]) -> Option<T> {
     Some(message)
 }
 
-/// The library gets entries that follow the message's index, and nothing is lost on the way.
-fn letter(input: &[u8]) -> bool {
-    let letter = decoded::<PeerMessage>(input);
-    if let Some(PeerMessage::Raft(_, message)) = letter.clone()
+/// Checks that the `raft` crate gets entries with consecutive indexes, and that converting loses nothing.
+fn peer_message(input: &[u8]) -> bool {
+    let sent = decoded::<PeerMessage>(input);
+    if let Some(PeerMessage::Raft(_, message)) = sent.clone()
         && let Some(message) = message.into_raft()
     {
         let distances = message.entries.iter().map(|it| it.index - message.index);
@@ -90,7 +90,7 @@ fn letter(input: &[u8]) -> bool {
             .into_raft();
         assert_eq!(again, Some(message));
     }
-    letter.is_some()
+    sent.is_some()
 }
 
 const CHANGES: Check = Check {
@@ -119,13 +119,13 @@ const CHANGES: Check = Check {
 };
 
 fn node(number: u64) -> NodeId {
-    number << 24
+    NodeId::from(number << 24)
 }
 
 fn member(number: u64, role: Role) -> Member {
     Member {
         name: format!("n{number}"),
-        ..Member::new(node(number), role)
+        ..Member::new(member_of(node(number)), role)
     }
 }
 
@@ -134,18 +134,18 @@ fn membership() -> Membership {
     Membership::for_new_cluster(1, members.collect(), 1, None).unwrap()
 }
 
-/// Whatever is asked for, a roster has a voter and no member twice, and keeps invariant 6.
+/// Checks that after any series of changes a membership has a voter, has no member twice, and keeps invariant 6.
 fn changes(input: &[u8]) -> bool {
-    let voters =
-        |membership: &Membership| BTreeSet::from_iter(membership.voters().map(|voter| voter.id));
     let (mut membership, mut is_valid) = (membership(), true);
     for item in items(input) {
-        let next = decode(item).map(|change| membership.after(&change, |id| id != node(2)));
+        let next =
+            decode(item).map(|change| membership.after(&change, |id| id != member_of(node(2))));
         let Ok(Ok(next)) = next else {
             is_valid = false;
             continue;
         };
-        assert!((&voters(&membership) ^ &voters(&next)).len() <= 1 && !voters(&next).is_empty());
+        membership.assert_may_precede(&next);
+        assert!(next.voters().count() > 0);
         let ids = BTreeSet::from_iter(next.members.iter().map(|member| member.id));
         assert_eq!(ids.len(), next.members.len());
         assert_eq!(Membership::decode(&next.encode()).unwrap(), next);
@@ -155,7 +155,7 @@ fn changes(input: &[u8]) -> bool {
 }
 
 #[test]
-fn entries_past_the_last_index_are_no_message() {
+fn a_message_whose_indexes_overflow_is_dropped() {
     let append = eraftpb::Message {
         msg_type: MessageType::MsgAppend,
         index: u64::MAX - 1,
@@ -171,7 +171,7 @@ fn entries_past_the_last_index_are_no_message() {
 }
 
 #[test]
-fn a_term_without_room_to_count_on_is_no_message() {
+fn a_message_whose_term_could_overflow_is_dropped() {
     let is_message = |term, entry_term| {
         let entry = eraftpb::Entry {
             term: entry_term,
@@ -192,11 +192,21 @@ fn a_term_without_room_to_count_on_is_no_message() {
 }
 
 #[test]
-fn a_membership_without_room_to_count_on_is_refused() {
+fn a_membership_whose_numbers_could_overflow_is_refused() {
     let (mut founded, mut edited) = (membership(), membership());
-    (founded.founded_at, edited.epoch) = (u64::MAX, u64::MAX);
+    founded.founded_at = dolerite_store::LogIndex::MAX;
+    edited.epoch = u64::MAX;
     for membership in [founded, edited] {
         let error = Membership::decode(&membership.encode()).unwrap_err();
         assert!(error.to_string().contains("damaged"), "{error}");
     }
+}
+
+#[test]
+fn a_membership_of_release_0_1_0_is_at_version_2() {
+    // That release wrote format 1, and no version after it.
+    let old = [&[1], &membership().encode()[2..]].concat();
+    let decoded = Membership::decode(&old).unwrap();
+    assert_eq!(decoded.version, crate::ClusterVersion::V2);
+    assert_eq!(decoded.members, membership().members);
 }

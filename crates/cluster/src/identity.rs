@@ -1,4 +1,5 @@
-//! Who a data folder is. The file lies among the logs, so that it cannot outlive them (invariant 5).
+//! Which node, and which cluster, a data folder belongs to. The file that says so lies among the logs, so that it is
+//! removed whenever they are (invariant 5).
 
 use std::fs;
 use std::io::ErrorKind;
@@ -9,42 +10,44 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
 use crate::ids::new_id;
-use crate::{Error, Membership, NodeId, Result, check_node_name};
+use crate::{Membership, NodeId, Result, check_node_name};
+
+const FOLDER: &str = "shards";
+const FILE: &str = "node.json";
+/// This file lets a node found a cluster alone. A flag would still be set after the folder has been emptied, and the
+/// node would then found a second cluster.
+const NEW_CLUSTER: &str = "new-cluster";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub id: NodeId,
     pub name: String,
-    /// Set when it has been let in. A shard's roster, once there is one, has the last word.
+    /// The cluster that has admitted the node. If shard 0's membership names another, that one is right.
     pub cluster: Option<u64>,
 }
-
-const FOLDER: &str = "shards";
-const FILE: &str = "node.json";
-/// A flag would still be there after the folder has been emptied. This file is not.
-const NEW_CLUSTER: &str = "new-cluster";
 
 fn path_in(data: &Path) -> PathBuf {
     data.join(FOLDER).join(FILE)
 }
 
-/// Whether the folder has been let into a cluster. It can tell without opening a shard.
+/// Whether a cluster has admitted the folder's node. This can be asked before any shard is open.
 pub fn has_joined(data: &Path) -> Result<bool> {
     Ok(Identity::read(data)?.is_some_and(|own| own.cluster.is_some()))
 }
 
-/// Whether the folder belongs to a cluster, and so must not be served alone.
+/// Whether the folder belongs to a cluster, and so must not be served by a single node.
 pub fn is_member(data: &Path, shard: &Shard) -> Result<bool> {
-    Ok(has_joined(data)? || shard.membership().is_some())
+    Ok(has_joined(data)? || shard.state_machine().membership().is_some())
 }
 
-/// Lets the node of this folder start a cluster by itself, once. Its server may be running.
+/// Lets the folder's node found a cluster by itself, once. The server may be running.
 pub fn allow_founding(data: &Path) -> Result<()> {
     if has_joined(data)? {
         return refused(format!("{} already belongs to a cluster", data.display()));
     }
-    fs::create_dir_all(data)
-        .or_else(|error| refused(format!("cannot make {}: {error}", data.display())))?;
+    if let Err(error) = fs::create_dir_all(data) {
+        return refused(format!("cannot make {}: {error}", data.display()));
+    }
     Ok(replace_file(data, NEW_CLUSTER, b"")?)
 }
 
@@ -62,64 +65,69 @@ pub(crate) fn forbid_founding(data: &Path) -> Result<()> {
 impl Identity {
     pub fn read(data: &Path) -> Result<Option<Self>> {
         let path = path_in(data);
-        let unreadable =
-            |cause: String| Error::Refused(format!("cannot read {}: {cause}", path.display()));
-        match fs::read(&path) {
-            Ok(bytes) => {
-                serde_json::from_slice(&bytes).map_err(|error| unreadable(error.to_string()))
-            }
+        match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(unreadable(error.to_string())),
+            read => {
+                read.or_else(|error| refused(format!("cannot read {}: {error}", path.display())))
+            }
         }
     }
 
-    /// The folder's identity, which is made if it has none. A name that is not given is `address`.
+    /// Returns the folder's identity, and creates one if there is none. The default `name` is the `address`.
     pub fn establish(
         data: &Path,
         shard: &Shard,
         name: Option<&str>,
         address: &str,
     ) -> Result<Self> {
-        let membership = Membership::of(shard)?;
-        match Self::read(data)? {
-            Some(own) if own.cluster.is_some() || membership.is_some() => match name {
-                Some(name) if name != own.name => refused(format!(
-                    "{} belongs to the node \"{}\", not \"{name}\" (--node)",
-                    data.display(),
-                    own.name
-                )),
-                _ => match membership.filter(|known| Some(known.cluster) != own.cluster) {
-                    // As after a recovery. The file must know, in case the shard is ever lost.
-                    Some(Membership { cluster, .. }) => {
-                        let cluster = Some(cluster);
-                        let own = Self { cluster, ..own };
-                        own.write(data).map(|()| own)
-                    }
-                    None => Ok(own),
-                },
-            },
-            None if membership.is_some() => refused(format!(
-                "{} is missing; empty the data folder to join as a new node",
-                path_in(data).display()
-            )),
-            // It may already be on the roster, as a founder or by a join that was cut short.
+        let recorded_cluster = Membership::of(shard)?.map(|membership| membership.cluster);
+        let own = match Self::read(data)? {
+            Some(own) if own.cluster.is_some() || recorded_cluster.is_some() => {
+                if let Some(name) = name.filter(|name| *name != own.name) {
+                    let data = data.display();
+                    return refused(format!(
+                        "{data} belongs to the node \"{}\", not \"{name}\" (--node)",
+                        own.name
+                    ));
+                }
+                if recorded_cluster.is_none() || recorded_cluster == own.cluster {
+                    return Ok(own);
+                }
+                // A recovery gives the cluster a new id. The file must have it too, in case the shard is ever lost.
+                Self {
+                    cluster: recorded_cluster,
+                    ..own
+                }
+            }
+            None if recorded_cluster.is_some() => {
+                return refused(format!(
+                    "{} is missing; empty the data folder to join as a new node",
+                    path_in(data).display()
+                ));
+            }
             earlier => {
                 let name = name.unwrap_or(address).to_owned();
                 check_node_name(&name)?;
-                let earlier = earlier.filter(|earlier| earlier.name == name);
-                let id = earlier.map_or_else(new_id, |earlier| Ok(earlier.id))?;
-                let own = Self {
+                // The id is kept, since a cluster may already list it: as a founder, or by an interrupted join.
+                let id = match earlier.filter(|earlier| earlier.name == name) {
+                    Some(earlier) => earlier.id,
+                    None => new_id()?.into(),
+                };
+                Self {
                     id,
                     name,
                     cluster: None,
-                };
-                own.write(data).map(|()| own)
+                }
             }
-        }
+        };
+        own.write(data, shard)?;
+        Ok(own)
     }
 
-    pub fn write(&self, data: &Path) -> Result<()> {
-        let bytes = serde_json::to_vec(self).expect("it is plain data");
-        Ok(replace_file(&data.join(FOLDER), FILE, &bytes)?)
+    pub fn write(&self, data: &Path, shard: &Shard) -> Result<()> {
+        let bytes = serde_json::to_vec(self).expect("an identity is plain data");
+        Ok(shard
+            .data_folder()
+            .replace_file(&data.join(FOLDER), FILE, &bytes)?)
     }
 }

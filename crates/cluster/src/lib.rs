@@ -32,10 +32,6 @@
 //! 11. The cluster version rises only when every node supports the higher one, and never falls. Nothing newer than
 //!     that version is written or sent, and a node that is too old for it halts.
 
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
-#[cfg(any(test, fuzzing))]
-pub use fuzz as checks;
 mod apply_worker;
 mod cluster;
 mod control;
@@ -44,6 +40,8 @@ mod error;
 mod events;
 mod executor;
 mod founding;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod host;
 mod identity;
@@ -55,7 +53,6 @@ mod log_writer;
 mod membership;
 mod net;
 mod placement;
-mod renamed;
 mod repair;
 mod replica;
 mod state;
@@ -80,7 +77,6 @@ pub use net::{Link, LinkReader, LinkWriter, transport};
 pub use placement::{
     CopyStatus, CopyTask, Placement, PlacementEpoch, PlacementPhase, PlacementStep,
 };
-pub use renamed::*;
 pub use repair::{DatabaseCheck, NodeCheck};
 pub use replica::{
     Input, LeaderRequest, Leadership, Output, PeerReport, RaftMessage, Replica, ReplicaReport,

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dolerite_store::log::{Entry, Marks, Vote};
-use dolerite_store::{LogIndex, ReceivedSnapshot, Shard};
+use dolerite_store::log::{BatchMetadata, Entry, Vote};
+use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard};
 
 use crate::{Input, NextStep};
 
@@ -15,7 +15,7 @@ pub struct LogWrite {
     /// Rises from one write to the next, and comes back in [`Input::Written`].
     pub(crate) number: u64,
     pub(crate) vote: Option<Vote>,
-    pub(crate) snapshot: Option<ReceivedSnapshot>,
+    pub(crate) snapshot: Option<ReceivedRaftSnapshot>,
     /// These entries replace whatever the log has from the first of them on.
     pub(crate) entries: Vec<Entry>,
     pub(crate) committed: LogIndex,
@@ -64,7 +64,7 @@ impl LogWriter {
         self.queue.pop_front();
         // A leader collects commits for its next batch until the previous one is on its own disk.
         if self.shard.leader_term().is_some() {
-            self.shard.prompt();
+            self.shard.state_machine().wake();
         }
         NextStep::Busy
     }
@@ -88,7 +88,7 @@ impl LogWrite {
         if let Some(snapshot) = &mut self.snapshot {
             // The vote goes first, since the log must never have a later term than the vote.
             if self.vote.is_some() {
-                let marks = Marks {
+                let marks = BatchMetadata {
                     vote: self.vote,
                     committed: None,
                 };
@@ -98,7 +98,7 @@ impl LogWrite {
             // A snapshot that replaces a damaged log discards acknowledged entries, so the watermark must first
             // record that they are lost (invariant 9).
             log.sync_watermark()?;
-            if !shard.install_snapshot(snapshot)? {
+            if !shard.state_machine().install_snapshot(snapshot)? {
                 return Ok(false);
             }
             self.snapshot = None;
@@ -108,7 +108,7 @@ impl LogWrite {
         {
             log.truncate(first.index)?;
         }
-        let marks = Marks {
+        let marks = BatchMetadata {
             vote: self.vote,
             committed: Some(self.committed),
         };

@@ -23,8 +23,7 @@ const MAX_MEMBERS: usize = 64;
 /// How many removed nodes are remembered, so that they can be told. An earlier one is ignored without being told.
 const REMOVED_KEPT: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Voter,
     /// A member that becomes a voter once it has caught up, so that it never delays commits.
@@ -34,6 +33,13 @@ pub enum Role {
     /// A node that has shard 0, as every node does, but is not among that shard's voters.
     Learner,
 }
+
+tagged_enum! { Role {
+    0 => Voter, since ClusterVersion::V2;
+    1 => Joining, since ClusterVersion::V2;
+    2 => Replica, since ClusterVersion::V2;
+    3 => Learner, since ClusterVersion::V2;
+}}
 
 impl Role {
     /// The name that operators see.
@@ -158,7 +164,7 @@ impl Membership {
 
     /// The newest membership that `shard` has applied.
     pub fn of(shard: &Shard) -> Result<Option<Self>> {
-        let entry = shard.membership();
+        let entry = shard.state_machine().membership();
         entry.map(|entry| Self::decode(&entry.payload)).transpose()
     }
 

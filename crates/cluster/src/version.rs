@@ -17,6 +17,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
+use dolerite_store::RecordKind;
 use dolerite_store::log::EntryKind;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,16 @@ impl Versioned for EntryKind {
     fn since(&self) -> ClusterVersion {
         match self {
             Self::Empty | Self::Changes | Self::Packed | Self::MembershipEntry => {
+                ClusterVersion::V2
+            }
+        }
+    }
+}
+
+impl Versioned for RecordKind {
+    fn since(&self) -> ClusterVersion {
+        match self {
+            Self::Create | Self::Pages | Self::Install | Self::Drop | Self::Chunk => {
                 ClusterVersion::V2
             }
         }

@@ -252,7 +252,7 @@ impl Host {
     fn halt_reason(&self) -> Option<Arc<str>> {
         self.replicas
             .values()
-            .find_map(|replica| match replica.shard().check() {
+            .find_map(|replica| match replica.shard().check_running() {
                 Err(dolerite_store::Error::Halted(reason)) => Some(reason),
                 _ => None,
             })
@@ -262,7 +262,7 @@ impl Host {
         // One halted replica halts the whole node, which falls silent and so counts as down.
         if let Some(reason) = self.halt_reason() {
             let shards = self.replicas.values().map(Replica::shard);
-            for shard in shards.filter(|shard| shard.check().is_ok()) {
+            for shard in shards.filter(|shard| shard.check_running().is_ok()) {
                 shard.halt(&reason);
             }
             return;

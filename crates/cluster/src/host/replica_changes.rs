@@ -45,19 +45,22 @@ impl ReplicaChange {
                     member: record.member - 1,
                     is_vacated: true,
                 };
-                first.record_seat(number, predecessor)?;
-                first.erase_neighbour(number)?;
-                let shard = first.open_neighbour(number)?;
+                first
+                    .data_folder()
+                    .write_member_record(number, predecessor)?;
+                first.data_folder().erase_shard(number)?;
+                let shard = first.data_folder().open_shard(number)?;
                 let founded = founding.map_or(Ok(()), |membership| found(&shard, membership));
                 // The record is written last, so that a founder on record never lacks its first entry.
-                let created = founded.and_then(|()| Ok(first.record_seat(number, record)?));
+                let created = founded
+                    .and_then(|()| Ok(first.data_folder().write_member_record(number, record)?));
                 created.inspect_err(|_| shard.discard())?;
                 Ok(Some(Arc::new(shard)))
             }
-            Self::Reopen(_) => Ok(Some(Arc::new(first.open_neighbour(number)?))),
+            Self::Reopen(_) => Ok(Some(Arc::new(first.data_folder().open_shard(number)?))),
             Self::Remove(_) => {
-                first.record_seat(number, record)?;
-                first.erase_neighbour(number)?;
+                first.data_folder().write_member_record(number, record)?;
+                first.data_folder().erase_shard(number)?;
                 Ok(None)
             }
         }
@@ -70,12 +73,12 @@ pub type StoredShard = (MemberRecord, Option<Arc<Shard>>);
 /// Opens the shards that a data folder has besides `first`, and finishes erasing those that were removed.
 pub fn open_stored_shards(first: &Shard) -> Result<BTreeMap<u32, StoredShard>> {
     let mut stored = BTreeMap::new();
-    for (number, record) in first.seats()? {
+    for (number, record) in first.data_folder().member_records()? {
         let shard = if record.is_vacated {
-            first.erase_neighbour(number)?;
+            first.data_folder().erase_shard(number)?;
             None
         } else {
-            Some(Arc::new(first.open_neighbour(number)?))
+            Some(Arc::new(first.data_folder().open_shard(number)?))
         };
         stored.insert(number, (record, shard));
     }

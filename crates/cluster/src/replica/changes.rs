@@ -190,7 +190,7 @@ impl AutomaticChanges {
             .caught_up
             .entry(member)
             .or_insert((raft.now(), matched));
-        shard.archived() >= index || raft.now() >= since + BACKUP_WAIT_TICKS
+        shard.backup().archived() >= index || raft.now() >= since + BACKUP_WAIT_TICKS
     }
 }
 

@@ -85,10 +85,12 @@ impl Faults {
             _ => return,
         }
         // The shard fails reads with this error, and a read has no outcome that could be unknown.
-        shard.set_obstacle(self.any().map(|fault| match fault {
-            Error::OutcomeUnknown(cause) => (**cause).clone(),
-            fault => fault.clone(),
-        }));
+        shard
+            .state_machine()
+            .set_apply_error(self.any().map(|fault| match fault {
+                Error::OutcomeUnknown(cause) => (**cause).clone(),
+                fault => fault.clone(),
+            }));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::{ReceivedSnapshot, Term};
+use dolerite_store::{ReceivedRaftSnapshot, Term};
 
 use super::{Leadership, RaftMessage};
 use crate::{
@@ -51,7 +51,7 @@ pub enum Input {
     SnapshotReceived {
         from: MemberId,
         term: Term,
-        snapshot: ReceivedSnapshot,
+        snapshot: ReceivedRaftSnapshot,
     },
     SnapshotSent {
         to: MemberId,

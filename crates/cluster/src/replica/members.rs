@@ -143,6 +143,6 @@ impl Members {
     /// A voter that would accept the writes which the volume of this replica's `shard` refuses.
     pub fn roomier_voter(&self, shard: &Shard) -> Option<MemberId> {
         let &(id, space) = self.roomiest_majority().first()?;
-        (!space.is_full && shard.is_fuller_than(space.room)).then_some(id)
+        (!space.is_full && shard.space().is_fuller_than(space.room)).then_some(id)
     }
 }

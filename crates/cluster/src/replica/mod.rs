@@ -38,7 +38,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dolerite_store::log::EntryKind;
-use dolerite_store::{LogIndex, ReceivedSnapshot, Shard, Term};
+use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard, Term};
 use raft::eraftpb::{self, EntryType, MessageType};
 use raft::{ProgressState, SnapshotStatus};
 
@@ -150,7 +150,9 @@ impl Replica {
             outputs: Vec::new(),
             shard,
         };
-        if let Some((entry, membership)) = replica.shard.membership().zip(membership) {
+        if let Some((entry, membership)) =
+            replica.shard.state_machine().membership().zip(membership)
+        {
             replica.check_version(&membership)?;
             replica.set_membership(entry.index, membership);
         }
@@ -160,7 +162,7 @@ impl Replica {
 
     /// Takes one input. Call [`Replica::advance`] after one or more of them.
     pub fn handle(&mut self, input: Input) {
-        if let Err(halted) = self.shard.check() {
+        if let Err(halted) = self.shard.check_running() {
             if let Input::Request(number, _) | Input::Leave(number) = input {
                 self.outputs.push(Output::Reply(number, Err(halted.into())));
             }
@@ -224,13 +226,13 @@ impl Replica {
 
     /// Does all that can be done now, and returns what others must do.
     pub fn advance(&mut self) -> Vec<Output> {
-        if self.shard.check().is_err() {
+        if self.shard.check_running().is_err() {
             self.raft.step_down();
             self.reads.abandon();
         }
         loop {
             self.follow_role_change();
-            if self.shard.check().is_ok() {
+            if self.shard.check_running().is_ok() {
                 self.append_proposals();
                 self.advance_handover();
                 self.advance_changes();
@@ -269,7 +271,9 @@ impl Replica {
         let now = self.raft.now();
         self.members.expire_free_space(now);
         if self.raft.is_leader() {
-            self.shard.limit_growth(self.members.room_of_majority());
+            self.shard
+                .space()
+                .limit_growth(self.members.room_of_majority());
         }
         if now.is_multiple_of(TICKS_PER_ELECTION) {
             self.persistence.use_idle_disk(now);
@@ -423,7 +427,7 @@ impl Replica {
 
     /// Takes another member's status from its node's heartbeat.
     pub(crate) fn receive_status(&mut self, status: &ReplicaStatus) {
-        if self.shard.check().is_ok() {
+        if self.shard.check_running().is_ok() {
             let step = self.try_receive_status(status);
             self.halt_on_error(step);
             self.follow_role_change();
@@ -484,7 +488,12 @@ impl Replica {
     }
 
     /// Offers Raft a snapshot whose files have arrived. If Raft accepts it, the next write installs it.
-    fn receive_snapshot(&mut self, from: MemberId, term: Term, snapshot: ReceivedSnapshot) -> Step {
+    fn receive_snapshot(
+        &mut self,
+        from: MemberId,
+        term: Term,
+        snapshot: ReceivedRaftSnapshot,
+    ) -> Step {
         let position = snapshot.position();
         if self.persistence.is_installing_snapshot()
             || !self.refill.accepts_snapshot(position.index)
@@ -727,7 +736,7 @@ impl Replica {
         let lacks_entries = self.refill.is_under_way() || self.refill.is_log_unreadable();
         Health {
             is_failing: self.has_fault() || lacks_entries,
-            has_damage: self.shard.has_damage(),
+            has_damage: self.shard.repairs().has_damage(),
             sync_ticks: self.persistence.worst_sync_ticks(self.raft.now()),
         }
     }
@@ -771,8 +780,8 @@ impl Replica {
                 && !sender.health.is_failing,
             seen: self.seen_of_peers.all(),
             free_space: FreeSpace {
-                room: self.shard.room_as_follower(),
-                is_full: self.shard.refuses_writes(),
+                room: self.shard.space().room_as_follower(),
+                is_full: self.shard.space().refuses_writes(),
             },
             is_backup_behind: self.backup_lag.is_behind(self.raft.now()),
             membership: self.membership().filter(|_| shows_membership).cloned(),
@@ -788,7 +797,7 @@ impl Replica {
             is_being_filled: progress.state == ProgressState::Snapshot,
             synced: progress.matched.into(),
         });
-        let halted = self.shard.check().err();
+        let halted = self.shard.check_running().err();
         let fault = halted
             .as_ref()
             .or(self.faults.any())

@@ -5,7 +5,7 @@
 //! replica. The replica does the comparing, since only it can tell a late message from a loss. An old copy has also
 //! forgotten its votes, so unlike a damaged log it cannot be refilled, and must join as a new member.
 
-use dolerite_store::log::{EntryId, Peers, Reached};
+use dolerite_store::log::{EntryId, PeerProgress, Peers};
 use dolerite_store::{COUNT_LIMIT, LogIndex, Shard, Term};
 use raft::eraftpb::{self, MessageType};
 use serde::{Deserialize, Serialize};
@@ -28,8 +28,8 @@ pub(crate) struct Durable {
     entry_index: LogIndex,
 }
 
-impl From<Reached> for Durable {
-    fn from(Reached { term, entry }: Reached) -> Self {
+impl From<PeerProgress> for Durable {
+    fn from(PeerProgress { term, entry }: PeerProgress) -> Self {
         Self {
             term,
             entry_term: entry.term,
@@ -42,20 +42,20 @@ impl Durable {
     pub(super) fn of(raft: &Consensus, persistence: &Persistence) -> Self {
         let entry = raft.entry_at(raft.committed().min(raft.synced()));
         let entry = entry.filter(|_| !persistence.is_installing_snapshot());
-        Self::from(Reached {
+        Self::from(PeerProgress {
             term: persistence.synced_term(),
             entry: entry.unwrap_or_default(),
         })
     }
 
     /// Returns `None` if a number is too large for a watermark to hold.
-    pub(super) fn checked(self) -> Option<Reached> {
+    pub(super) fn checked(self) -> Option<PeerProgress> {
         let highest = u64::from(self.term.max(self.entry_term)).max(self.entry_index.into());
         let entry = EntryId {
             term: self.entry_term,
             index: self.entry_index,
         };
-        (highest < COUNT_LIMIT).then_some(Reached {
+        (highest < COUNT_LIMIT).then_some(PeerProgress {
             term: self.term,
             entry,
         })
@@ -84,7 +84,7 @@ impl SeenOfPeers {
         if let Some(reached) = sender.durable.checked()
             && sender.founded_at == self.0.founded_at()
         {
-            self.0.note(member.into(), reached);
+            self.0.record(member.into(), reached);
         }
     }
 

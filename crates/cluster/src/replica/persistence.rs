@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use dolerite_store::log::Vote;
-use dolerite_store::{LogIndex, ReceivedSnapshot, Shard, Term};
+use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard, Term};
 use raft::ReadState;
 use raft::eraftpb::{self, MessageType};
 
@@ -32,7 +32,7 @@ pub(super) struct Persistence {
     /// The messages that may be sent now.
     released: VecDeque<eraftpb::Message>,
     /// A Raft snapshot that Raft has accepted, and that the next write will install.
-    accepted_snapshot: Option<ReceivedSnapshot>,
+    accepted_snapshot: Option<ReceivedRaftSnapshot>,
     sync_times: SyncTimes,
     /// The last attempt to write has failed. The log writer keeps trying.
     is_failing: bool,
@@ -134,7 +134,7 @@ impl Persistence {
         (has_unsaved_commit || self.should_probe) && !self.is_failing
     }
 
-    pub fn accept_snapshot(&mut self, snapshot: ReceivedSnapshot) {
+    pub fn accept_snapshot(&mut self, snapshot: ReceivedRaftSnapshot) {
         self.accepted_snapshot = Some(snapshot);
     }
 

@@ -120,7 +120,7 @@ pub(super) struct BackupLag {
 
 impl BackupLag {
     pub fn update(&mut self, raft: &Consensus, shard: &Shard) {
-        let archived = shard.archived();
+        let archived = shard.backup().archived();
         self.missing.take_if(|(index, _)| *index <= archived);
         if raft.is_leader() && archived < raft.committed() {
             self.missing.get_or_insert((raft.committed(), raft.now()));

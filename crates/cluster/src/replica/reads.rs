@@ -80,7 +80,7 @@ impl ReadIndexes {
     pub fn change_role(&mut self, leading: Option<Term>) {
         self.accepted.clear();
         if let Some(in_flight) = &mut self.in_flight {
-            in_flight.round.keep_only(leading);
+            in_flight.round.fail_deposed_writers(leading);
         }
     }
 
@@ -88,9 +88,9 @@ impl ReadIndexes {
     /// reads that have not asked for it yet.
     pub fn advance(&mut self, raft: &mut Consensus, shard: &Shard, is_tick: bool) {
         if self.in_flight.is_none()
-            && let Some(mut round) = shard.take_read_round(is_tick)
+            && let Some(mut round) = shard.state_machine().take_read_round(is_tick)
         {
-            round.keep_only(raft.leading_term());
+            round.fail_deposed_writers(raft.leading_term());
             self.in_flight = Some(InFlight {
                 round,
                 first_attempt: self.last.attempt + 1,

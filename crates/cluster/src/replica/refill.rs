@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dolerite_store::log::{EntryId, Reached};
+use dolerite_store::log::{EntryId, PeerProgress};
 use dolerite_store::{LogIndex, Shard, Term};
 use raft::eraftpb::{self, MessageType};
 use raft::{ProgressState, StateRole};
@@ -173,7 +173,7 @@ impl Refill {
     }
 
     /// Compares this replica with what another member has `seen` it make durable (invariant 10).
-    pub fn check_seen(&mut self, raft: &mut Consensus, seen: Reached) -> Result<(), Halt> {
+    pub fn check_seen(&mut self, raft: &mut Consensus, seen: PeerProgress) -> Result<(), Halt> {
         if seen.term > raft.term() {
             return Err(mark_as_old_copy(&self.shard));
         }
@@ -211,7 +211,7 @@ impl Refill {
     pub fn check_log(&mut self, raft: &mut Consensus, persistence: &Persistence) {
         let is_damaged = self.log_state == LogState::Usable
             && !persistence.is_installing_snapshot()
-            && self.shard.log().unreadable() > Some(self.shard.snapshot_index());
+            && self.shard.log().unreadable() > Some(self.shard.state_machine().snapshot_index());
         if is_damaged || self.is_log_unreadable() {
             self.abandon_log(raft);
         }

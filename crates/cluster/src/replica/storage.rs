@@ -117,7 +117,7 @@ impl Storage {
     pub fn release(&mut self, retained: u64, needed: Option<LogIndex>) {
         let log = self.shard.log();
         // A volume that is filling up needs the space more than a follower that may fall behind.
-        let mut keep = log.start_of_last(retained.min(self.shard.room() / 4));
+        let mut keep = log.start_of_last(retained.min(self.shard.space().room() / 4));
         if let Some(needed) = needed.filter(|&needed| needed < keep) {
             let databases = self.shard.databases();
             let data: u64 = databases.iter().map(|one| one.state().file_size()).sum();
@@ -125,7 +125,7 @@ impl Storage {
         }
         let keep = keep
             .max(log.indexes().start)
-            .min(self.shard.snapshot_index() + 1);
+            .min(self.shard.state_machine().snapshot_index() + 1);
         if keep > self.first {
             self.term_before_first = log.term(keep - 1).expect("the log is held");
             self.first = keep;
@@ -218,7 +218,7 @@ impl raft::Storage for Storage {
     /// Raft gets only a position. The files travel on a connection of their own, and are at least that recent.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<Snapshot> {
         let mut snapshot = Snapshot::default();
-        snapshot.mut_metadata().index = self.shard.snapshot_index().into();
+        snapshot.mut_metadata().index = self.shard.state_machine().snapshot_index().into();
         Ok(snapshot)
     }
 }

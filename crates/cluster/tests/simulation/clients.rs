@@ -1,47 +1,47 @@
-//! What clients do on a node, and what the ledger makes of the answers.
+//! Simulated clients, which read and write on any node and report what they are told to the checker.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
-use dolerite_cluster::NodeId;
-use dolerite_store::{Database, Error, Reader, Receipt, RequestId, RequestWatch, Shard};
+use dolerite_cluster::MemberId;
+use dolerite_store::{CopyId, Database, Error, Reader, Receipt, RequestId, RequestWatch, Shard};
 
-use crate::ledger::Checked;
+use crate::checker::Checked;
 use crate::lists;
 use crate::pages::unless_damaged;
-use crate::world::{Flaw, World};
+use crate::world::{InjectedBug, World};
 
-/// These are never dropped.
-pub const LASTING: [&str; 2] = ["a", "b"];
+/// The databases that exist from the start and are never dropped.
+pub const PERMANENT: [&str; 2] = ["a", "b"];
 
 #[derive(Clone, Copy)]
 pub struct Append {
-    database: u64,
+    database: CopyId,
     position: usize,
     item: u64,
 }
 
 pub enum Client {
-    /// It has the tip, and commits when its time comes, or notices that it has lost it.
+    /// A writer that has pinned the tip. It commits at `until`, unless it notices first that the tip was lost.
     Writing {
         writer: Reader,
         until: u64,
-        floor: usize,
+        min_length: usize,
     },
     Committing(Append, Receipt),
-    /// It sent a write to the leader, and learns its fate from its own node's log.
+    /// A client that has forwarded a write to the leader, and learns the outcome from its own node's log.
     Watching(Append, RequestWatch),
-    /// A write that changed nothing.
+    /// A write that changed nothing, and waits until what it saw is confirmed.
     Confirming {
-        database: u64,
+        database: CopyId,
         seen: Vec<u64>,
-        floor: usize,
+        min_length: usize,
         receipts: Vec<Receipt>,
     },
     Reading {
         name: &'static str,
-        floor: usize,
+        min_length: usize,
         caught_up: Option<Receipt>,
     },
     Creating(String, Receipt),
@@ -49,25 +49,25 @@ pub enum Client {
 }
 
 impl Client {
-    /// The log says nothing of a write that was refused, until the term ends.
+    /// A forwarded write that was refused leaves no trace in the log, so its client waits until the term ends.
     pub fn may_wait_for_ever(&self) -> bool {
         matches!(self, Self::Watching(..))
     }
 }
 
-/// Asks for `receipt` as a client that waits for it would.
-pub fn ask_for(receipt: &Receipt) {
+/// Polls `receipt` as a waiting client would, which makes the shard start the work behind it.
+pub fn start_waiting(receipt: &Receipt) {
     let (mut waiting, mut context) = (pin!(receipt.durable()), Context::from_waker(Waker::noop()));
     let _ = waiting.as_mut().poll(&mut context).is_ready() || waiting.poll(&mut context).is_ready();
 }
 
 impl World {
-    fn shard(&self, node: NodeId) -> Arc<Shard> {
+    fn shard(&self, node: MemberId) -> Arc<Shard> {
         self.server(node).shard.clone()
     }
 
-    pub fn start_client(&mut self, node: NodeId) -> Checked {
-        let (shard, name) = (self.shard(node), LASTING[self.random.usize(..2)]);
+    pub fn start_client(&mut self, node: MemberId) -> Checked {
+        let (shard, name) = (self.shard(node), PERMANENT[self.random.usize(..2)]);
         let client = match (self.random.u8(..100), shard.database(name)) {
             (..50, Some(database)) => self.begin_write(node, &database),
             (..55, _) => self
@@ -78,15 +78,19 @@ impl World {
             (56, _) => self.drop_one(&shard),
             (..70, Some(database)) => {
                 let seen = unless_damaged(lists::durable_items(&database))?;
-                return seen.map_or(Ok(()), |seen| self.ledger.observe(database.id(), &seen));
+                return seen.map_or(Ok(()), |seen| {
+                    self.checker.observe(database.copy_id(), &seen)
+                });
             }
             _ => {
-                let caught_up = shard.catch_up().filter(|_| self.flaw != Flaw::NoReadIndex);
-                caught_up.iter().for_each(ask_for);
-                let floor = self.ledger.floor(self.lasting_ids[name]);
+                let caught_up = shard
+                    .read_barrier()
+                    .filter(|_| self.bug != InjectedBug::NoReadIndex);
+                caught_up.iter().for_each(start_waiting);
+                let min_length = self.checker.min_length(self.permanent_ids[name]);
                 Some(Client::Reading {
                     name,
-                    floor,
+                    min_length,
                     caught_up,
                 })
             }
@@ -95,20 +99,20 @@ impl World {
         Ok(())
     }
 
-    fn begin_write(&mut self, node: NodeId, database: &Arc<Database>) -> Option<Client> {
-        let has_turn = |client: &Client| matches!(client, Client::Writing { writer, .. } if writer.database().id() == database.id());
-        if self.server(node).clients.iter().any(has_turn) {
+    fn begin_write(&mut self, node: MemberId, database: &Arc<Database>) -> Option<Client> {
+        let holds_write_lock = |client: &Client| matches!(client, Client::Writing { writer, .. } if writer.database().copy_id() == database.copy_id());
+        if self.server(node).clients.iter().any(holds_write_lock) {
             return None;
         }
         let mut writer = database.reader().ok()?;
         writer.pin_tip().ok()?;
         let longest = if self.random.u8(..40) == 0 { 1500 } else { 3 };
         let until = self.now + self.random.u64(..longest);
-        let floor = self.ledger.floor(database.id());
+        let min_length = self.checker.min_length(database.copy_id());
         Some(Client::Writing {
             writer,
             until,
-            floor,
+            min_length,
         })
     }
 
@@ -132,13 +136,13 @@ impl World {
 
     fn drop_one(&mut self, shard: &Shard) -> Option<Client> {
         let mut databases = shard.databases().into_iter();
-        let database = databases.find(|one| !LASTING.contains(&one.name()))?;
+        let database = databases.find(|one| !PERMANENT.contains(&one.name()))?;
         let receipt = shard.drop_database(&database).ok()?;
         self.may_be_dropped.insert(database.name().to_owned());
         Some(Client::Dropping(database.name().to_owned(), receipt))
     }
 
-    pub fn serve_clients(&mut self, node: NodeId) -> Checked {
+    pub fn serve_clients(&mut self, node: MemberId) -> Checked {
         for client in std::mem::take(&mut self.server_mut(node).clients) {
             if self.server(node).has_lost_power() {
                 break;
@@ -149,30 +153,32 @@ impl World {
         Ok(())
     }
 
-    /// Returns the client unless it is done.
-    fn serve(&mut self, node: NodeId, client: Client) -> Result<Option<Client>, String> {
+    /// Advances one client, and returns it unless it has finished.
+    fn serve(&mut self, node: MemberId, client: Client) -> Result<Option<Client>, String> {
         let outcome = |receipt: &Receipt| receipt.outcome().cloned();
         match client {
             Client::Writing {
                 writer,
                 until,
-                floor,
+                min_length,
             } if until <= self.now => {
-                return Ok(self.commit(node, writer, floor));
+                return Ok(self.commit(node, writer, min_length));
             }
             Client::Writing { ref writer, .. }
                 if writer.loss().is_some() && self.random.u8(..20) == 0 => {}
             Client::Committing(append, ref receipt) if let Some(outcome) = outcome(receipt) => {
-                self.conclude(append, outcome)?;
+                self.record_outcome(append, outcome)?;
             }
-            Client::Watching(append, ref watch) if let Some(outcome) = outcome(&watch.fate()) => {
-                self.count("fates learned by followers");
-                self.conclude(append, outcome)?;
+            Client::Watching(append, ref watch)
+                if let Some(outcome) = outcome(&watch.outcome()) =>
+            {
+                self.count("outcomes learned by followers");
+                self.record_outcome(append, outcome)?;
             }
             Client::Confirming {
                 database,
                 seen,
-                floor,
+                min_length,
                 receipts,
             } if receipts.iter().all(|one| outcome(one).is_some()) => {
                 if receipts
@@ -180,12 +186,13 @@ impl World {
                     .all(|one| matches!(outcome(one), Some(Ok(()))))
                 {
                     self.count("writes that changed nothing");
-                    self.ledger.observe_linearizably(database, &seen, floor)?;
+                    self.checker
+                        .observe_linearizably(database, &seen, min_length)?;
                 }
             }
             Client::Reading {
                 name,
-                floor,
+                min_length,
                 ref caught_up,
             } if let Some(outcome) = caught_up.as_ref().map_or(Some(Ok(())), outcome) => {
                 let database = self.shard(node).database(name);
@@ -196,27 +203,27 @@ impl World {
                         return Ok(None);
                     };
                     self.count("linearizable reads");
-                    self.ledger
-                        .observe_linearizably(database.id(), &seen, floor)?;
+                    self.checker
+                        .observe_linearizably(database.copy_id(), &seen, min_length)?;
                 }
             }
             Client::Creating(name, receipt) if let Some(outcome) = outcome(&receipt) => {
                 match outcome {
-                    Ok(()) => drop(self.ledger.created.insert(name)),
+                    Ok(()) => _ = self.checker.created.insert(name),
                     Err(Error::OutcomeUnknown(_)) => {}
-                    Err(_) => drop(self.ledger.never_created.insert(name)),
+                    Err(_) => _ = self.checker.never_created.insert(name),
                 }
             }
             Client::Dropping(name, receipt) if let Some(outcome) = outcome(&receipt) => {
-                self.ledger.dropped.extend(outcome.ok().map(|()| name));
+                self.checker.dropped.extend(outcome.ok().map(|()| name));
             }
             waiting => return Ok(Some(waiting)),
         }
         Ok(None)
     }
 
-    fn commit(&mut self, node: NodeId, mut writer: Reader, floor: usize) -> Option<Client> {
-        let (seen, database) = (lists::items(&writer).ok()?, writer.database().id());
+    fn commit(&mut self, node: MemberId, mut writer: Reader, min_length: usize) -> Option<Client> {
+        let (seen, database) = (lists::items(&writer).ok()?, writer.database().copy_id());
         let append = Append {
             database,
             position: seen.len(),
@@ -226,11 +233,11 @@ impl World {
             ..10 => {
                 let receipts = [writer.confirmation(), writer.database().tip_receipt()];
                 let receipts = Vec::from_iter(receipts.into_iter().flatten());
-                receipts.iter().for_each(ask_for);
+                receipts.iter().for_each(start_waiting);
                 return Some(Client::Confirming {
                     database,
                     seen,
-                    floor,
+                    min_length,
                     receipts,
                 });
             }
@@ -245,7 +252,7 @@ impl World {
         Some(Client::Committing(append, receipt.ok()?))
     }
 
-    fn watch_from_elsewhere(&mut self, leader: NodeId, append: Append) -> Option<RequestId> {
+    fn watch_from_elsewhere(&mut self, leader: MemberId, append: Append) -> Option<RequestId> {
         let origin = self
             .random
             .choice(self.running())
@@ -260,11 +267,11 @@ impl World {
         Some(id)
     }
 
-    fn conclude(&mut self, append: Append, outcome: dolerite_store::Result<()>) -> Checked {
+    fn record_outcome(&mut self, append: Append, outcome: dolerite_store::Result<()>) -> Checked {
         match outcome {
             Ok(()) => {
                 self.count("acknowledged");
-                self.ledger
+                self.checker
                     .acknowledge(append.database, append.position, append.item)
             }
             Err(Error::OutcomeUnknown(_)) => {
@@ -273,7 +280,7 @@ impl World {
             }
             Err(_) => {
                 self.count("refused");
-                self.ledger.refuse(append.database, append.item)
+                self.checker.refuse(append.database, append.item)
             }
         }
     }

@@ -1,8 +1,8 @@
-//! What goes wrong, and for how long.
+//! Chooses random faults: partitions, stalls, power cuts, and disks that are slow, full, failing or damaged.
 
-use dolerite_cluster::NodeId;
+use dolerite_cluster::MemberId;
 
-use crate::damage::{Victim, harm, harm_watermark, plan_lie};
+use crate::damage::{Victim, damage_shard, damage_watermark, plan_silent_failure};
 use crate::old_copies::FolderCopy;
 use crate::world::World;
 
@@ -11,7 +11,7 @@ impl World {
         let Some(any) = self.random.choice(self.running()) else {
             return;
         };
-        // Most of what can break does so when leadership changes.
+        // Half of all faults hit the leader, since most bugs show when leadership changes.
         let victim = self.leader().filter(|_| self.random.bool()).unwrap_or(any);
         match self.random.u8(..21) {
             0..3 => self.partition(victim),
@@ -21,7 +21,7 @@ impl World {
             10 => self.server_mut(victim).next_write = self.now + self.random.u64(..6000),
             11 => self.server_mut(victim).next_work = self.now + self.random.u64(..2000),
             12 => self.cut_power(victim),
-            13..16 => self.light_fuse(victim, 60),
+            13..16 => self.plan_power_cut(victim, 60),
             16 if self.random.u8(..3) == 0 => self
                 .running()
                 .into_iter()
@@ -34,7 +34,7 @@ impl World {
             18 => self.server_mut(victim).sync_time = self.random.u64(..1000),
             _ => {
                 let steps = self.random.u32(..40);
-                self.server(victim).trouble.lock().failure = Some(steps);
+                self.server(victim).disk_faults.lock().failure = Some(steps);
             }
         }
     }
@@ -46,11 +46,12 @@ impl World {
         let server = |node| self.machines.get(&node)?.server.as_ref();
         let is_over = |victim: &Victim| {
             !self.machines.contains_key(&victim.node)
-                || server(victim.node).is_some_and(|it| victim.is_whole([&it.shard].into_iter()))
+                || server(victim.node).is_some_and(|it| victim.has_recovered(&it.shard))
         };
         let earlier = self.victim.filter(|victim| !is_over(victim));
-        let has_copy = |node| server(node).is_some_and(|it| it.shard.membership().is_some());
-        let can_spare_one = self.project.is_none()
+        let has_copy =
+            |node| server(node).is_some_and(|it| it.shard.state_machine().membership().is_some());
+        let can_spare_one = self.pending_change.is_none()
             && membership.voters().count() >= 3
             && membership.voters().all(|voter| has_copy(voter.id));
         let any = self.random.choice(&membership.members).unwrap().id;
@@ -73,13 +74,13 @@ impl World {
         let what = match random.u8(..10) {
             0 if earlier.is_none() => {
                 victim.lacks_watermark = true;
-                harm_watermark(&server.disk, 0, &mut random)
+                damage_watermark(&server.disk, &mut random)
             }
-            0..3 => Some(plan_lie(&server.trouble, &mut random)),
-            3..7 => harm(&server.disk, 0, &mut random),
+            0..3 => Some(plan_silent_failure(&server.disk_faults, &mut random)),
+            3..7 => damage_shard(&server.disk, &mut random),
             _ => {
                 self.cut_power(node);
-                self.is_harm_due = true;
+                self.is_damage_due = true;
                 None
             }
         };
@@ -88,13 +89,13 @@ impl World {
         self.victim = Some(victim);
     }
 
-    /// The power fails within the next `steps` of the node's disk.
-    pub fn light_fuse(&mut self, node: NodeId, steps: u32) {
-        let fuse = self.random.u32(..steps);
-        self.server(node).trouble.lock().fuse = Some(fuse);
+    /// Makes the power fail within the next `steps` operations of the node's disk.
+    pub fn plan_power_cut(&mut self, node: MemberId, steps: u32) {
+        let steps_to_power_cut = self.random.u32(..steps);
+        self.server(node).disk_faults.lock().steps_to_power_cut = Some(steps_to_power_cut);
     }
 
-    fn partition(&mut self, victim: NodeId) {
+    fn partition(&mut self, victim: MemberId) {
         self.count("partitions");
         let nodes = Vec::from_iter(self.machines.keys().copied());
         self.network.partition(victim, &nodes, &mut self.random);
@@ -109,9 +110,9 @@ impl World {
         }
     }
 
-    pub fn stop_cleanly(&mut self, node: NodeId) {
+    pub fn stop_cleanly(&mut self, node: MemberId) {
         self.server_mut(node).clients.clear();
-        // It may fail, as on a full disk. The log still has everything.
+        // Closing may fail, as on a full disk. The log then still has everything.
         let server = self.server(node);
         if server.shard.close().is_ok() && !server.has_lost_power() && self.old_copy.is_none() {
             let copy = FolderCopy::new(&server.shard, server.disk.after_power_cut());
@@ -120,7 +121,7 @@ impl World {
         self.cut_power(node);
     }
 
-    pub fn cut_power(&mut self, node: NodeId) {
+    pub fn cut_power(&mut self, node: MemberId) {
         self.count("power cuts");
         self.transfers.retain(|transfer| transfer.from != node);
         let longest = [100, 1000, 5000][self.random.usize(..3)];

@@ -9,7 +9,7 @@ pub const PAGE: usize = 512;
 const LIST_PAGES: u32 = 48;
 const ITEMS_PER_PAGE: usize = PAGE / 8;
 
-/// The list ends at the first zero.
+/// Reads the list, which ends at the first zero.
 pub fn items(reader: &Reader) -> Result<Vec<u64>> {
     let mut items = Vec::new();
     for number in 1..=reader.page_count().min(LIST_PAGES) {
@@ -48,7 +48,7 @@ pub fn noise(random: &mut Rng, pages: usize) -> Vec<u8> {
     bytes
 }
 
-/// Some commits span several entries, and some shrink the file.
+/// Commits `item` with some random bulk, so that some commits span several entries and some shrink the file.
 pub fn append(
     writer: &mut Reader,
     item: u64,

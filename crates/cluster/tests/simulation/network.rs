@@ -1,37 +1,26 @@
-//! Messages on their way, and the paths that are cut.
+//! A network that loses, delays, repeats and reorders messages, and can be partitioned in either direction.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dolerite_cluster::{NodeId, RaftMessage};
+use dolerite_cluster::{MemberId, RaftMessage};
 use fastrand::Rng;
 
-pub struct Network<M = RaftMessage> {
-    /// By time of arrival, and then order of sending.
-    in_flight: BTreeMap<(u64, u64), M>,
+#[derive(Default)]
+pub struct Network {
+    /// The messages on their way, by time of arrival and then by order of sending.
+    in_flight: BTreeMap<(u64, u64), RaftMessage>,
     sent: u64,
-    /// From, to.
-    pub cuts: BTreeSet<(NodeId, NodeId)>,
-    /// Of a thousand messages, how many are lost, and as many are late and repeated.
+    /// The sender and the receiver of each path that is cut.
+    pub cuts: BTreeSet<(MemberId, MemberId)>,
+    /// How many of a thousand messages are lost. As many are late, and as many are repeated.
     pub unreliability: u32,
-    /// Every message that is sent while this is set.
-    pub recording: Option<Vec<M>>,
+    /// While this is set, it gets a copy of every message that is sent.
+    pub recording: Option<Vec<RaftMessage>>,
 }
 
-impl<M> Default for Network<M> {
-    fn default() -> Self {
-        Self {
-            in_flight: BTreeMap::new(),
-            sent: 0,
-            cuts: BTreeSet::new(),
-            unreliability: 0,
-            recording: None,
-        }
-    }
-}
-
-impl<M: Clone> Network<M> {
+impl Network {
     /// Cuts `victim`, and perhaps another, off from the other `nodes`.
-    pub fn partition(&mut self, victim: NodeId, nodes: &[NodeId], random: &mut Rng) {
+    pub fn partition(&mut self, victim: MemberId, nodes: &[MemberId], random: &mut Rng) {
         let companion = nodes[random.usize(..nodes.len())];
         let (cuts_out, cuts_in, spares_one) = match random.u8(..5) {
             0 => (true, false, false),
@@ -49,11 +38,18 @@ impl<M: Clone> Network<M> {
             }
         }
     }
-    pub fn is_open(&self, from: NodeId, to: NodeId) -> bool {
+
+    pub fn is_open(&self, from: MemberId, to: MemberId) -> bool {
         !self.cuts.contains(&(from, to))
     }
 
-    pub fn send(&mut self, now: u64, (from, to): (NodeId, NodeId), message: M, random: &mut Rng) {
+    pub fn send(
+        &mut self,
+        now: u64,
+        (from, to): (MemberId, MemberId),
+        message: RaftMessage,
+        random: &mut Rng,
+    ) {
         self.recording
             .iter_mut()
             .for_each(|all| all.push(message.clone()));
@@ -68,12 +64,12 @@ impl<M: Clone> Network<M> {
         self.deliver_at(now + random.u64(1..if is_late { 1500 } else { 4 }), message);
     }
 
-    fn deliver_at(&mut self, time: u64, message: M) {
+    fn deliver_at(&mut self, time: u64, message: RaftMessage) {
         self.sent += 1;
         self.in_flight.insert((time, self.sent), message);
     }
 
-    pub fn next_arrival(&mut self, now: u64) -> Option<M> {
+    pub fn next_arrival(&mut self, now: u64) -> Option<RaftMessage> {
         let first = self.in_flight.first_entry()?;
         (first.key().0 <= now).then(|| first.remove())
     }

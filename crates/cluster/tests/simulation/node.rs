@@ -4,51 +4,56 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use dolerite_cluster::{
-    ApplyWorker, Input, LogWriter, NodeId, Replica, ReplicaSettings, WorkerTarget,
+    ApplyWorker, Input, LogWriter, MemberId, Replica, ReplicaSettings, VersionGate, VersionRange,
+    WorkerTarget,
 };
 use dolerite_simdisk::{Action, Image, SimDisk, Verdict};
 use dolerite_store::log::OnLoss;
-use dolerite_store::{Error, Options, ReceivedSnapshot, Shard, Snapshot};
+use dolerite_store::{Error, Options, RaftSnapshot, ReceivedRaftSnapshot, Shard};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::clients::Client;
-use crate::damage::Lie;
-use crate::world::Flaw;
+use crate::damage::SilentFailure;
+use crate::world::InjectedBug;
 
 pub struct Machine {
     pub name: String,
+    /// The latest release that has been installed.
+    pub release: u16,
     /// What the disk holds while there is no server.
     pub image: Image,
     pub server: Option<Server>,
     pub is_down_until: u64,
 }
 
-/// What is to go wrong with a disk.
+/// The faults that are planned for a disk. A step is one operation that changes the disk.
 #[derive(Default)]
-pub struct Trouble {
+pub struct DiskFaults {
     /// The power fails after this many more steps.
-    pub fuse: Option<u32>,
+    pub steps_to_power_cut: Option<u32>,
+    /// What the disk held when the power failed. The server runs on briefly, but to no effect.
     pub after_power_cut: Option<Image>,
     /// This many more steps pass, and then one fails.
     pub failure: Option<u32>,
     /// A write that will only seem to succeed.
-    pub lie: Option<Lie>,
-    pub has_lied: bool,
+    pub silent_failure: Option<SilentFailure>,
+    pub has_failed_silently: bool,
 }
 
 pub struct Server {
-    // Before the shard, whose pages they hold.
+    /// Clients hold the shard's pages, so they must be dropped before it.
     pub clients: Vec<Client>,
+    pub versions: VersionRange,
     pub replica: Replica,
     pub writer: LogWriter,
     pub worker: ApplyWorker,
-    pub orders: WorkerTarget,
+    pub target: WorkerTarget,
     pub shard: Arc<Shard>,
     pub disk: SimDisk,
-    pub trouble: Arc<Mutex<Trouble>>,
+    pub disk_faults: Arc<Mutex<DiskFaults>>,
     pub inputs: Vec<Input>,
-    /// When each of its threads next runs.
+    /// When each of the server's three threads next runs.
     pub next_tick: u64,
     pub next_write: u64,
     pub next_work: u64,
@@ -69,14 +74,14 @@ pub fn open_shard(disk: &SimDisk, random: &mut Rng) -> Result<Shard, String> {
     opened.map_err(|error| format!("a node cannot start: {error}"))
 }
 
-/// `None` if a disk has got in the way.
-pub fn carry_snapshot(
-    snapshot: &Snapshot,
+/// Streams a Raft snapshot between two shards. Returns `None` if a disk fault on either side prevents that.
+pub fn transfer_snapshot(
+    snapshot: &RaftSnapshot,
     from: &Shard,
     to: &Shard,
     random: &mut Rng,
-) -> Result<Option<ReceivedSnapshot>, String> {
-    let (mut receiver, mut failure) = (to.receive_snapshot(), None);
+) -> Result<Option<ReceivedRaftSnapshot>, String> {
+    let (mut receiver, mut failure) = (to.state_machine().receive_snapshot(), None);
     let written = snapshot.write(|piece| {
         if random.u8(..8) == 0 {
             let _ = from.checkpoint();
@@ -99,37 +104,39 @@ pub fn carry_snapshot(
 }
 
 impl Server {
-    pub fn start(id: NodeId, disk: SimDisk, flaw: Flaw, random: &mut Rng) -> Result<Self, String> {
+    pub fn start(
+        id: MemberId,
+        versions: VersionRange,
+        disk: SimDisk,
+        bug: InjectedBug,
+        random: &mut Rng,
+    ) -> Result<Self, String> {
         let shard = Arc::new(open_shard(&disk, random)?);
-        if flaw == Flaw::ForgottenLoss {
+        if bug == InjectedBug::ForgottenLoss {
             shard.log().set_lost(None);
         }
-        if flaw == Flaw::ForgottenPeers {
+        if bug == InjectedBug::ForgottenPeers {
             shard.log().set_peers(Default::default());
         }
-        shard.replicate(Waker::noop().clone());
+        shard.state_machine().enable(Waker::noop().clone());
         let settings = ReplicaSettings {
             id,
             seed: random.u64(..),
             retained_log: [0, 256 << 10, 8 << 20][random.usize(..3)],
         };
-        let trouble = Arc::default();
-        watch_disk(&disk, Arc::clone(&trouble), flaw);
+        let disk_faults = Arc::default();
+        install_fault_hook(&disk, Arc::clone(&disk_faults), bug);
         Ok(Self {
             clients: Vec::new(),
-            replica: Replica::open(
-                shard.clone(),
-                settings,
-                dolerite_cluster::VersionGate::new(dolerite_cluster::VersionRange::SUPPORTED)
-                    .into(),
-            )
-            .map_err(|error| error.to_string())?,
+            versions,
+            replica: Replica::open(shard.clone(), settings, VersionGate::new(versions).into())
+                .map_err(|error| error.to_string())?,
             writer: LogWriter::new(shard.clone()),
             worker: ApplyWorker::default(),
-            orders: WorkerTarget::default(),
+            target: WorkerTarget::default(),
             shard,
             disk,
-            trouble,
+            disk_faults,
             inputs: Vec::new(),
             next_tick: 0,
             next_write: 0,
@@ -140,26 +147,26 @@ impl Server {
         })
     }
 
-    /// Whether all that it has done since some step of its disk is to be forgotten.
+    /// Whether a planned power cut has happened, so that nothing the server has done since then counts.
     pub fn has_lost_power(&self) -> bool {
-        self.trouble.lock().after_power_cut.is_some()
+        self.disk_faults.lock().after_power_cut.is_some()
     }
 
-    /// What is left on its disk.
+    /// Ends the server, and returns what is left on its disk.
     pub fn cut_power(self) -> Image {
-        let earlier = self.trouble.lock().after_power_cut.take();
+        let earlier = self.disk_faults.lock().after_power_cut.take();
         earlier.unwrap_or_else(|| self.disk.after_power_cut())
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // The hook refers to the disk that holds it.
+        // The hook holds a reference to its own disk, which would otherwise never be freed.
         self.disk.set_hook(|_| Verdict::Proceed);
     }
 }
 
-pub fn watch_disk(disk: &SimDisk, trouble: Arc<Mutex<Trouble>>, flaw: Flaw) {
+pub fn install_fault_hook(disk: &SimDisk, disk_faults: Arc<Mutex<DiskFaults>>, bug: InjectedBug) {
     let has_run_out = |steps: &mut Option<u32>| {
         let was_last = *steps == Some(0);
         *steps = steps.and_then(|steps| steps.checked_sub(1));
@@ -170,20 +177,28 @@ pub fn watch_disk(disk: &SimDisk, trouble: Arc<Mutex<Trouble>>, flaw: Flaw) {
         if matches!(step.action, Action::Read | Action::Open) {
             return Verdict::Proceed;
         }
-        let mut trouble = trouble.lock();
-        if has_run_out(&mut trouble.fuse) {
-            trouble.after_power_cut = Some(watched.after_power_cut());
+        let mut disk_faults = disk_faults.lock();
+        if has_run_out(&mut disk_faults.steps_to_power_cut) {
+            disk_faults.after_power_cut = Some(watched.after_power_cut());
         }
-        if let Some(lie) = trouble.lie.take_if(|lie| lie.concerns(step)) {
-            let Some(writes_before) = lie.writes_before.checked_sub(1) else {
-                trouble.has_lied = true;
-                return lie.verdict;
+        if let Some(silent_failure) = disk_faults
+            .silent_failure
+            .take_if(|silent_failure| silent_failure.concerns(step))
+        {
+            let Some(writes_before) = silent_failure.writes_before.checked_sub(1) else {
+                disk_faults.has_failed_silently = true;
+                return silent_failure.verdict;
             };
-            trouble.lie.insert(lie).writes_before = writes_before;
+            disk_faults
+                .silent_failure
+                .insert(silent_failure)
+                .writes_before = writes_before;
         }
-        match has_run_out(&mut trouble.failure) {
+        match has_run_out(&mut disk_faults.failure) {
             true => Verdict::Fail,
-            false if flaw == Flaw::NoLogSync && step.is(Action::Sync, ".log") => Verdict::Skip,
+            false if bug == InjectedBug::NoLogSync && step.is(Action::Sync, ".log") => {
+                Verdict::Skip
+            }
             false => Verdict::Proceed,
         }
     });

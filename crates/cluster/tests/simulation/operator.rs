@@ -1,22 +1,23 @@
-//! Changes the cluster's membership, one change at a time, and asks again until each has been made.
+//! An operator who changes the membership, one change at a time, and repeats each request until it is answered.
 
 use dolerite_cluster::{
-    Error, Input, LeaderRequest, Member, Membership, MembershipChange, NodeId, Role,
+    Error, Input, LeaderRequest, Member, MemberId, Membership, MembershipChange, Role,
 };
 
+use crate::upgrades::LAST_RELEASE;
 use crate::world::World;
 
 const RETRY_MILLISECONDS: u64 = 300;
 
-pub struct Project {
+pub struct PendingChange {
     request: LeaderRequest,
-    /// The requests that have been made for it are those after this one.
+    /// Every request for this change has a higher number than this.
     first_number: u64,
     asked_at: u64,
     is_answered: bool,
 }
 
-pub fn member(id: NodeId, name: &str, role: Role) -> Member {
+pub fn member(id: MemberId, name: &str, role: Role) -> Member {
     Member {
         name: name.to_owned(),
         ..Member::new(id, role)
@@ -28,8 +29,11 @@ impl World {
         self.server(self.leader()?).replica.report().membership
     }
 
-    pub fn start_project(&mut self) {
-        let Some(membership) = self.leaders_membership().filter(|_| self.project.is_none()) else {
+    pub fn start_change(&mut self) {
+        let Some(membership) = self
+            .leaders_membership()
+            .filter(|_| self.pending_change.is_none())
+        else {
             return;
         };
         if membership
@@ -59,7 +63,7 @@ impl World {
             3 => LeaderRequest::Change(MembershipChange::SetVoting(chosen.name, true)),
             4 if voters >= 3 && self.victim.is_none() => {
                 self.count("lost disks");
-                self.scrap(chosen.id);
+                self.destroy_machine(chosen.id);
                 self.join(&chosen.name, Role::Joining)
             }
             5 => LeaderRequest::Change(MembershipChange::SetPriority(
@@ -68,19 +72,19 @@ impl World {
             )),
             _ => return self.ask(LeaderRequest::HandOver(None)),
         };
-        self.pursue(request);
+        self.begin_change(request);
     }
 
     /// Starts the node again on an empty folder.
-    pub fn replace_disk(&mut self, node: NodeId) {
+    pub fn replace_disk(&mut self, node: MemberId) {
         let name = self.machines[&node].name.clone();
-        self.scrap(node);
+        self.destroy_machine(node);
         let request = self.join(&name, Role::Joining);
-        self.pursue(request);
+        self.begin_change(request);
     }
 
-    fn pursue(&mut self, request: LeaderRequest) {
-        self.project = Some(Project {
+    fn begin_change(&mut self, request: LeaderRequest) {
+        self.pending_change = Some(PendingChange {
             request,
             first_number: self.next_item,
             asked_at: 0,
@@ -90,13 +94,13 @@ impl World {
 
     fn join(&mut self, name: &str, role: Role) -> LeaderRequest {
         LeaderRequest::Change(MembershipChange::Join(member(
-            self.add_machine(name),
+            self.add_machine(name, LAST_RELEASE),
             name,
             role,
         )))
     }
 
-    fn scrap(&mut self, node: NodeId) {
+    fn destroy_machine(&mut self, node: MemberId) {
         self.transfers.retain(|transfer| transfer.from != node);
         self.machines.remove(&node);
     }
@@ -110,21 +114,21 @@ impl World {
         }
     }
 
-    pub fn pursue_project(&mut self) {
+    pub fn retry_change(&mut self) {
         let now = self.now;
-        let Some(project) = self
-            .project
+        let Some(pending_change) = self
+            .pending_change
             .as_mut()
             .filter(|one| now >= one.asked_at + RETRY_MILLISECONDS)
         else {
             return;
         };
-        project.asked_at = now;
-        if !project.is_answered {
-            let request = project.request.clone();
+        pending_change.asked_at = now;
+        if !pending_change.is_answered {
+            let request = pending_change.request.clone();
             return self.ask(request);
         }
-        // A leader that was cut off before the change would mislead the next project.
+        // A leader that was cut off before the change would show the next change an outdated membership.
         let is_current = |world: &Self, leader| {
             let terms = world
                 .running()
@@ -134,17 +138,17 @@ impl World {
         };
         if self.leader().is_some_and(|leader| is_current(self, leader)) {
             self.count("changes of membership");
-            self.project = None;
+            self.pending_change = None;
         }
     }
 
-    pub fn note_reply(&mut self, number: u64, outcome: Result<(), Error>) {
-        if let Some(project) = self
-            .project
+    pub fn record_reply(&mut self, number: u64, outcome: Result<(), Error>) {
+        if let Some(pending_change) = self
+            .pending_change
             .as_mut()
             .filter(|one| number > one.first_number)
         {
-            project.is_answered |= matches!(outcome, Ok(()) | Err(Error::Refused(_)));
+            pending_change.is_answered |= matches!(outcome, Ok(()) | Err(Error::Refused(_)));
         }
     }
 }

@@ -1,35 +1,35 @@
-//! The machines, the network between them, and the passing of time.
+//! The simulated cluster: its machines, the network between them, and a clock that counts milliseconds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
-use dolerite_cluster::{Input, Membership, NodeId, Output, Role, found};
+use dolerite_cluster::{ClusterVersion, Input, MemberId, Membership, Output, Role, found};
 use dolerite_simdisk::{Image, SimDisk};
-use dolerite_store::Snapshot;
+use dolerite_store::RaftSnapshot;
+use dolerite_store::{CopyId, Term};
 use fastrand::Rng;
 
-use crate::clients::LASTING;
-use crate::damage::{Victim, check_disk_is_whole, follow_lie, harm};
-use crate::ledger::{Checked, Ledger};
+use crate::checker::{Checked, Checker};
+use crate::clients::PERMANENT;
+use crate::damage::{Victim, after_silent_failure, check_disk_is_whole, damage_shard};
 use crate::lists;
 use crate::network::Network;
-use crate::node::{Machine, Server, carry_snapshot, open_shard};
+use crate::node::{Machine, Server, open_shard, transfer_snapshot};
 use crate::old_copies::FolderCopy;
-use crate::operator::{Project, member};
+use crate::operator::{PendingChange, member};
 use crate::pages::{has_sound_pages, repair_from};
+use crate::upgrades::{FIRST_RELEASE, versions_of};
 
 const TICK: u64 = 50;
-/// How long a cluster may take to come to rest once nothing goes wrong.
-const SETTLING_MILLISECONDS: u64 = 60_000;
+/// How long the nodes may take to converge once the faults have ended.
+const CONVERGENCE_MILLISECONDS: u64 = 60_000;
 
-/// A mistake made on purpose, to see that it is noticed.
+/// A bug that a test introduces on purpose, to show that the simulation notices it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Flaw {
+pub enum InjectedBug {
     None,
     NoReadIndex,
     NoLogSync,
-    /// A move is called off without asking whether the database has departed.
-    HastyCallOff,
     /// A node whose log is damaged goes on as if it had never had the rest.
     ForgottenLoss,
     /// A node that starts does not know how far the others had come.
@@ -37,73 +37,77 @@ pub enum Flaw {
 }
 
 pub struct Transfer {
-    pub from: NodeId,
-    to: NodeId,
-    term: u64,
-    snapshot: Snapshot,
+    pub from: MemberId,
+    to: MemberId,
+    term: Term,
+    snapshot: RaftSnapshot,
     at: u64,
 }
 
 pub struct World {
     pub now: u64,
     pub random: Rng,
-    pub flaw: Flaw,
+    pub bug: InjectedBug,
     pub size: usize,
     pub transfers: Vec<Transfer>,
-    pub machines: BTreeMap<NodeId, Machine>,
+    pub machines: BTreeMap<MemberId, Machine>,
     pub network: Network,
-    pub project: Option<Project>,
-    pub ledger: Ledger,
-    pub lasting_ids: BTreeMap<&'static str, u64>,
+    pub pending_change: Option<PendingChange>,
+    pub checker: Checker,
+    pub permanent_ids: BTreeMap<&'static str, CopyId>,
     pub may_be_dropped: BTreeSet<String>,
     pub next_item: u64,
     pub counts: BTreeMap<&'static str, u64>,
     pub victim: Option<Victim>,
     /// Whether the victim's disk is to be damaged before its next start.
-    pub is_harm_due: bool,
-    /// Keeps the other nodes from repairing their pages.
-    pub repairs_only: Option<NodeId>,
-    /// They take the place of damage and of changes of membership.
+    pub is_damage_due: bool,
+    /// If this is set, no other node repairs its pages.
+    pub repairs_only: Option<MemberId>,
+    /// Whether this run restores old copies of folders, instead of damaging disks and changing the membership.
     pub has_old_copies: bool,
-    pub copies: BTreeMap<NodeId, FolderCopy>,
+    pub copies: BTreeMap<MemberId, FolderCopy>,
     /// The node that has been put back to its copy, until it is refused.
-    pub old_copy: Option<NodeId>,
-    leaders: BTreeMap<u64, NodeId>,
-    has_faults: bool,
+    pub old_copy: Option<MemberId>,
+    /// The highest cluster version that any node has seen committed.
+    pub cluster_version: ClusterVersion,
+    leaders: BTreeMap<Term, MemberId>,
+    pub has_faults: bool,
 }
 
 impl World {
-    /// A single node with some data founds the cluster.
-    pub fn new(seed: u64, size: usize, flaw: Flaw) -> Self {
+    /// A cluster of `size` voters, founded by one node that already has data.
+    pub fn new(seed: u64, size: usize, bug: InjectedBug) -> Self {
         let mut world = Self {
             now: 0,
             random: Rng::with_seed(seed),
-            flaw,
+            bug,
             size,
             transfers: Vec::new(),
             machines: BTreeMap::new(),
             network: Network::default(),
-            project: None,
-            ledger: Ledger::default(),
-            lasting_ids: BTreeMap::new(),
+            pending_change: None,
+            checker: Checker::default(),
+            permanent_ids: BTreeMap::new(),
             may_be_dropped: BTreeSet::new(),
             next_item: 0,
             counts: BTreeMap::new(),
             victim: None,
-            is_harm_due: false,
+            is_damage_due: false,
             repairs_only: None,
             has_old_copies: false,
             copies: BTreeMap::new(),
             old_copy: None,
+            cluster_version: ClusterVersion::V2,
             leaders: BTreeMap::new(),
             has_faults: true,
         };
         let names = (0..size).map(|number| format!("f{number}"));
-        let members =
-            Vec::from_iter(names.map(|name| member(world.add_machine(&name), &name, Role::Voter)));
+        let members = Vec::from_iter(
+            names.map(|name| member(world.add_machine(&name, FIRST_RELEASE), &name, Role::Voter)),
+        );
         let disk = SimDisk::new(&Image::default(), seed).unwrap();
         let shard = open_shard(&disk, &mut world.random).unwrap();
-        for name in LASTING {
+        for name in PERMANENT {
             shard.create_database(name, None).unwrap();
             shard.flush();
             let (database, item) = (shard.database(name).unwrap(), world.new_item());
@@ -111,10 +115,13 @@ impl World {
             writer.pin_tip().unwrap();
             lists::append_by_install(&mut writer, item, &mut world.random).unwrap();
             shard.flush();
-            world.ledger.acknowledge(database.id(), 0, item).unwrap();
-            world.lasting_ids.insert(name, database.id());
+            world
+                .checker
+                .acknowledge(database.copy_id(), 0, item)
+                .unwrap();
+            world.permanent_ids.insert(name, database.copy_id());
         }
-        shard.replicate(Waker::noop().clone());
+        shard.state_machine().enable(Waker::noop().clone());
         let founder = members[0].id;
         found(
             &shard,
@@ -134,19 +141,21 @@ impl World {
         *self.counts.entry(what).or_default() += 1;
     }
 
-    pub fn add_machine(&mut self, name: &str) -> NodeId {
+    pub fn add_machine(&mut self, name: &str, release: u16) -> MemberId {
         let machine = Machine {
             name: name.to_owned(),
+            release,
             image: Image::default(),
             server: None,
             is_down_until: 0,
         };
-        let id = self.new_item();
+        // The low bits of a member's id are not part of its node's id.
+        let id = MemberId::from(self.new_item() << 24);
         self.machines.insert(id, machine);
         id
     }
 
-    pub fn running(&self) -> Vec<NodeId> {
+    pub fn running(&self) -> Vec<MemberId> {
         let running = self
             .machines
             .iter()
@@ -154,24 +163,24 @@ impl World {
         running.map(|(&id, _)| id).collect()
     }
 
-    pub fn server(&self, node: NodeId) -> &Server {
+    pub fn server(&self, node: MemberId) -> &Server {
         self.machines[&node].server.as_ref().unwrap()
     }
 
-    pub fn server_mut(&mut self, node: NodeId) -> &mut Server {
+    pub fn server_mut(&mut self, node: MemberId) -> &mut Server {
         self.reach(node).unwrap()
     }
 
-    fn reach(&mut self, node: NodeId) -> Option<&mut Server> {
+    fn reach(&mut self, node: MemberId) -> Option<&mut Server> {
         self.machines.get_mut(&node)?.server.as_mut()
     }
 
-    /// The one with the latest reign.
-    pub fn leader(&self) -> Option<NodeId> {
-        let reign = |node| Some((self.server(node).shard.leader_term()?, node));
+    /// The node that accepts writes in the highest term.
+    pub fn leader(&self) -> Option<MemberId> {
+        let with_term = |node| Some((self.server(node).shard.leader_term()?, node));
         self.running()
             .into_iter()
-            .filter_map(reign)
+            .filter_map(with_term)
             .max()
             .map(|(_, node)| node)
     }
@@ -181,12 +190,13 @@ impl World {
             match self.random.u32(..4000) {
                 ..6 => self.inject_fault(),
                 6..8 | 500..506 if self.has_old_copies => self.copy_or_put_back(),
-                6..8 => self.start_project(),
-                500..506 if self.flaw == Flaw::None => self.inject_damage(),
+                6..8 => self.start_change(),
+                500..506 if self.bug == InjectedBug::None => self.inject_damage(),
                 8..500 => {
                     let any = self.random.choice(self.running());
                     let node = self.leader().filter(|_| self.random.bool()).or(any);
-                    let is_awake = |&node: &NodeId| self.server(node).is_stalled_until <= self.now;
+                    let is_awake =
+                        |&node: &MemberId| self.server(node).is_stalled_until <= self.now;
                     node.filter(is_awake)
                         .map_or(Ok(()), |node| self.start_client(node))?;
                 }
@@ -199,7 +209,7 @@ impl World {
 
     pub fn pass_millisecond(&mut self) -> Checked {
         self.now += 1;
-        self.pursue_project();
+        self.retry_change();
         while let Some(message) = self.network.next_arrival(self.now) {
             self.reach(message.to)
                 .into_iter()
@@ -221,15 +231,19 @@ impl World {
         Ok(())
     }
 
-    fn start(&mut self, node: NodeId) -> Checked {
+    fn start(&mut self, node: MemberId) -> Checked {
         let disk = SimDisk::new(&self.machines[&node].image, self.random.u64(..)).unwrap();
         if let Some(victim) = self.victim.as_mut().filter(|victim| victim.node == node) {
             victim.has_restarted = true;
-            if std::mem::take(&mut self.is_harm_due) {
-                harm(&disk, 0, &mut self.random).inspect(|what| self.count(what));
+            if std::mem::take(&mut self.is_damage_due) {
+                damage_shard(&disk, &mut self.random).inspect(|what| self.count(what));
             }
         }
-        let server = Server::start(node, disk, self.flaw, &mut self.random)?;
+        let versions = versions_of(self.choose_release(node));
+        let server = match Server::start(node, versions, disk, self.bug, &mut self.random) {
+            Err(error) if self.is_refused_as_too_old(versions.newest, &error) => return Ok(()),
+            started => started?,
+        };
         if server.shard.log().lost().is_some() {
             self.count("starts with lost entries");
         }
@@ -237,7 +251,7 @@ impl World {
         Ok(())
     }
 
-    fn run_threads(&mut self, node: NodeId) -> Checked {
+    fn run_threads(&mut self, node: MemberId) -> Checked {
         let (now, mut random) = (self.now, self.random.fork());
         let server = self.server_mut(node);
         let inputs = &mut server.inputs;
@@ -247,7 +261,12 @@ impl World {
         }
         if server.next_write <= now {
             let pause = server.writer.step(&mut |input| inputs.push(input)).delay();
-            follow_lie(&server.disk, &server.trouble, &server.shard, &mut random);
+            after_silent_failure(
+                &server.disk,
+                &server.disk_faults,
+                &server.shard,
+                &mut random,
+            );
             server.is_writing = !server.writer.is_idle();
             server.next_write = now
                 + random.u64(..8)
@@ -257,7 +276,7 @@ impl World {
         if server.next_work <= now {
             let pause = server
                 .worker
-                .step(&server.shard, server.orders, &mut |input| {
+                .step(&server.shard, server.target, &mut |input| {
                     inputs.push(input)
                 })
                 .delay();
@@ -265,31 +284,22 @@ impl World {
                 now + random.u64(..6) + pause.map_or(0, |pause| pause.as_millis() as u64);
         }
         if random.u32(..700) == 0 {
-            // One that fails is made again later.
+            // A checkpoint that fails is repeated later.
             let _ = server.shard.checkpoint();
         }
         if random.u32(..1000) == 0 {
             server.shard.scrub_log();
         }
-        self.look_after_pages(node, &mut random)?;
+        self.repair_pages(node, &mut random)?;
         self.serve_clients(node)?;
 
-        let is_old_copy = self.old_copy == Some(node);
-        let server = self.server_mut(node);
-        match server.shard.check() {
-            _ if server.has_lost_power() => return Ok(()),
-            Ok(()) => {}
-            Err(halted) if halted.to_string().contains("restart it") => {
-                self.cut_power(node);
-                return Ok(());
-            }
-            Err(halted) if is_old_copy && halted.to_string().contains("once acknowledged") => {
-                self.old_copy = None;
-                self.replace_disk(node);
-                return Ok(());
-            }
-            Err(halted) => return Err(format!("{}: {halted}", self.machines[&node].name)),
+        if self.server(node).has_lost_power() {
+            return Ok(());
         }
+        if let Err(halted) = self.server(node).shard.check_running() {
+            return self.handle_halt(node, &halted.to_string());
+        }
+        let server = self.server_mut(node);
         for input in std::mem::take(&mut server.inputs) {
             server.replica.handle(input);
         }
@@ -299,15 +309,29 @@ impl World {
             .try_for_each(|output| self.carry_out(node, output))
     }
 
-    fn look_after_pages(&mut self, node: NodeId, random: &mut Rng) -> Checked {
+    /// Does what the `reason` for a halt tells an operator to do, or fails if the node had no cause to halt.
+    fn handle_halt(&mut self, node: MemberId, reason: &str) -> Checked {
+        let release = self.server(node).versions.newest;
+        if reason.contains("restart it") || self.is_refused_as_too_old(release, reason) {
+            self.cut_power(node);
+        } else if self.old_copy == Some(node) && reason.contains("once acknowledged") {
+            self.old_copy = None;
+            self.replace_disk(node);
+        } else {
+            return Err(format!("{}: {reason}", self.machines[&node].name));
+        }
+        Ok(())
+    }
+
+    fn repair_pages(&mut self, node: MemberId, random: &mut Rng) -> Checked {
         let shard = self.server(node).shard.clone();
-        if !shard.has_damage()
+        if !shard.repairs().has_damage()
             || self.repairs_only.is_some_and(|only| only != node)
             || random.u32(..200) > 0
         {
             return Ok(());
         }
-        let is_open = |&peer: &NodeId| peer != node && self.network.is_open(peer, node);
+        let is_open = |&peer: &MemberId| peer != node && self.network.is_open(peer, node);
         let peers = self.running().into_iter().filter(is_open);
         let peers = Vec::from_iter(peers.map(|peer| self.server(peer).shard.clone()));
         if !repair_from(&shard, &peers) {
@@ -323,7 +347,7 @@ impl World {
         }
     }
 
-    fn carry_out(&mut self, node: NodeId, output: Output) -> Checked {
+    fn carry_out(&mut self, node: MemberId, output: Output) -> Checked {
         match output {
             Output::Send(message) => {
                 if self.reach(message.to).is_none() {
@@ -338,7 +362,7 @@ impl World {
                 from: node,
                 to,
                 term,
-                snapshot: self.server(node).shard.snapshot(),
+                snapshot: self.server(node).shard.state_machine().snapshot(),
                 at: self.now + self.random.u64(..400),
             }),
             Output::Write(job) => {
@@ -348,15 +372,15 @@ impl World {
                 }
                 server.writer.add(job);
             }
-            Output::SetTarget(orders) => self.server_mut(node).orders = orders,
-            Output::Reply(number, outcome) => self.note_reply(number, outcome),
-            Output::Membership(_) => {}
+            Output::SetTarget(target) => self.server_mut(node).target = target,
+            Output::Reply(number, outcome) => self.record_reply(number, outcome),
+            Output::Membership(membership) => self.check_version(&membership)?,
             Output::Leadership(now) if now.accepts_writes => {
                 let earlier = self.leaders.insert(now.term, node);
                 if earlier.is_some_and(|earlier| earlier != node) {
                     return Err(format!("term {} has two leaders", now.term));
                 }
-                self.counts.insert("reigns", self.leaders.len() as u64);
+                self.counts.insert("leaders", self.leaders.len() as u64);
             }
             Output::Leadership(_) => {}
         }
@@ -377,7 +401,8 @@ impl World {
         let is_open = self.network.is_open(from, to) && self.network.is_open(to, from);
         let mut has_arrived = false;
         if let Some(server) = self.reach(to).filter(|_| is_open)
-            && let Some(snapshot) = carry_snapshot(snapshot, &sender, &server.shard, &mut random)?
+            && let Some(snapshot) =
+                transfer_snapshot(snapshot, &sender, &server.shard, &mut random)?
         {
             server.inputs.push(Input::SnapshotReceived {
                 from,
@@ -389,7 +414,7 @@ impl World {
         if has_arrived {
             self.count("snapshots");
             if self.has_faults && random.u8(..4) == 0 {
-                self.light_fuse(to, 16);
+                self.plan_power_cut(to, 16);
             }
         }
         self.server_mut(from)
@@ -399,21 +424,26 @@ impl World {
     }
 }
 
-/// The end.
+/// The end of a run.
 impl World {
-    pub fn settle(&mut self) -> Checked {
+    /// Ends all faults, waits until the nodes have converged, and checks that they hold what clients were told.
+    pub fn converge(&mut self) -> Checked {
         self.has_faults = false;
         self.heal();
         for node in self.running() {
-            let mut trouble = self.server(node).trouble.lock();
-            (trouble.fuse, trouble.failure, trouble.lie) = (None, None, None);
+            let mut disk_faults = self.server(node).disk_faults.lock();
+            (
+                disk_faults.steps_to_power_cut,
+                disk_faults.failure,
+                disk_faults.silent_failure,
+            ) = (None, None, None);
             self.server(node).disk.drop_cache().unwrap();
         }
-        for _ in 0..SETTLING_MILLISECONDS / 100 {
+        for _ in 0..CONVERGENCE_MILLISECONDS / 100 {
             (0..100).try_for_each(|_| self.pass_millisecond())?;
             if let Some(membership) = self
                 .leaders_membership()
-                .filter(|membership| self.is_at_rest(membership))
+                .filter(|membership| self.has_converged(membership))
             {
                 return self.compare(&membership);
             }
@@ -423,12 +453,12 @@ impl World {
             .into_iter()
             .map(|node| (node, self.server(node).replica.report()));
         Err(format!(
-            "the cluster did not come to rest: {:#?}",
+            "the cluster did not converge: {:#?}",
             Vec::from_iter(reports)
         ))
     }
 
-    fn is_at_rest(&self, membership: &Membership) -> bool {
+    fn has_converged(&self, membership: &Membership) -> bool {
         let leader = &self.server(self.leader().unwrap()).shard;
         let has_all = |member: &dolerite_cluster::Member| {
             let server = self
@@ -446,9 +476,10 @@ impl World {
                         && has_sound_pages(&server.shard)
                 })
         };
-        self.project.is_none()
+        self.pending_change.is_none()
             && self.old_copy.is_none()
-            && leader.is_at_rest()
+            && membership.version == self.common_version(membership)
+            && leader.state_machine().is_idle()
             && membership.members.iter().all(has_all)
     }
 
@@ -460,19 +491,19 @@ impl World {
             for database in shard.databases() {
                 let state = dolerite_store::verify(&database).map_err(|error| error.to_string())?;
                 states.push((database.name().to_owned(), state.commit, state.checksum));
-                let (seen, floor) = (
+                let (seen, min_length) = (
                     lists::durable_items(&database).unwrap(),
-                    self.ledger.floor(database.id()),
+                    self.checker.min_length(database.copy_id()),
                 );
-                self.ledger
-                    .observe_linearizably(database.id(), &seen, floor)?;
+                self.checker
+                    .observe_linearizably(database.copy_id(), &seen, min_length)?;
             }
-            let Ledger {
+            let Checker {
                 created,
                 dropped,
                 never_created,
                 ..
-            } = &self.ledger;
+            } = &self.checker;
             let mut lost = created
                 .difference(&self.may_be_dropped)
                 .filter(|name| shard.database(name).is_none());
@@ -485,7 +516,7 @@ impl World {
                 ));
             }
             all_states.insert(states);
-            check_disk_is_whole(&self.server(member.id).disk, &[shard])?;
+            check_disk_is_whole(&self.server(member.id).disk, &shard)?;
         }
         match all_states.len() {
             1 => Ok(()),

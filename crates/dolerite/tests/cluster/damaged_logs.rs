@@ -1,4 +1,4 @@
-//! Damage to one node's log or manifest stays there, and the others make it good.
+//! Damage to one node's log or manifest does not spread, and is repaired from the other nodes.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -15,7 +15,7 @@ fn insert(server: &Server, count: usize) {
 }
 
 #[test]
-fn a_leader_or_a_follower_heals_whatever_a_start_finds() {
+fn a_leader_or_a_follower_repairs_any_damage_that_it_finds_at_start() {
     let mut cluster = Cluster::start();
     one(&cluster.nodes[0], TABLE);
     let mut count = 0;
@@ -37,10 +37,14 @@ fn a_leader_or_a_follower_heals_whatever_a_start_finds() {
             one(&cluster.nodes[node], "SELECT count(*) FROM t"),
             count.to_string()
         );
-        eventually("it is whole, and what it had set aside is gone", || {
-            let aside = fs::read_dir(shard.join("damaged")).map_or(0, Iterator::count);
-            (aside == 0 && cluster.nodes[node].command(&["status"]).status.success()).then_some(())
-        });
+        eventually(
+            "the node is repaired, and has deleted the damaged files",
+            || {
+                let aside = fs::read_dir(shard.join("damaged")).map_or(0, Iterator::count);
+                (aside == 0 && cluster.nodes[node].command(&["status"]).status.success())
+                    .then_some(())
+            },
+        );
     }
     assert_same_files(&mut cluster, &[0, 1, 2]);
 }
@@ -63,7 +67,7 @@ fn a_node_that_has_lost_writes_waits_for_one_that_has_them() {
     let evidence = fs::read(&segment).unwrap();
     let log = cluster.nodes[damaged].divert_log();
     followers.iter().for_each(|&node| cluster.restart(node));
-    // Several elections' time.
+    // This is long enough for several elections.
     std::thread::sleep(std::time::Duration::from_secs(3));
     assert!(cluster.nodes[behind].shard_status()["leader"].is_null());
     wait_for_words(&log, "gets what it lacks of shard 0 from the others");
@@ -105,7 +109,7 @@ fn a_follower_catches_up_although_the_entries_that_it_lacks_are_damaged_on_the_o
     insert(&cluster.nodes[others[0]], 10);
     let segment = |&node: &usize| newest_segment(&cluster.nodes[node].data().join("shards/0"));
     let segments = Vec::from_iter(others.iter().map(segment));
-    // These push the first out of the logs' memory.
+    // These commits push the earlier entries out of the logs' caches.
     insert_mebibytes(&mut cluster.nodes[others[0]].connect(), 6);
     segments
         .iter()

@@ -21,7 +21,7 @@ fn a_write_that_no_majority_has_is_never_acknowledged() {
         .iter()
         .for_each(|&node| cluster.nodes[node].kill());
     let (code, message) = failure(&mut client, "INSERT INTO t (n) VALUES (2)");
-    // The second, if it had noticed by then that it was alone.
+    // The code is 40001 if the leader had already noticed that it was alone.
     assert!(["08007", "40001"].contains(&&*code), "{code}: {message}");
 
     cluster.nodes[leader].kill();
@@ -44,7 +44,7 @@ fn a_rolling_restart_fails_no_request_on_the_nodes_that_stay_up() {
         let (leader, followers) = (cluster.leader(), cluster.followers());
         let loads = Vec::from_iter(followers.iter().map(|&node| Load::on(&cluster.nodes[node])));
         assert!(cluster.nodes[leader].stop().success());
-        // It waits for a successor before it exits, so there is no election to wait for.
+        // A leader waits for a successor before it exits, so there is no election to wait for.
         let successor = cluster.nodes[followers[0]].shard_status()["leader"].clone();
         assert_ne!(successor, format!("n{leader}"));
         cluster.restart(leader);
@@ -66,7 +66,7 @@ fn a_leader_with_a_full_disk_steps_down_and_needs_no_repair() {
         &format!("{TABLE}; INSERT INTO t (n) VALUES (1)"),
     );
     cluster.nodes[leader].limit_file_size(Some(4096));
-    // Its own log does not take it, but the followers' may.
+    // The leader cannot write this commit to its own log, but the followers can write it to theirs.
     let mut client = cluster.nodes[follower].connect();
     let second = try_rows(&mut client, "INSERT INTO t (n) VALUES (2)");
     wait_until_unhealthy(&cluster.nodes[leader], "cannot write");
@@ -186,8 +186,8 @@ fn a_node_put_back_to_an_old_copy_of_its_folder_does_not_take_part() {
 fn a_follower_that_has_restarted_refuses_an_old_copy_for_good() {
     let mut cluster = Cluster::start();
     cluster.nodes[0].run(&["cluster", "handover", "n0"]);
-    let [keeper, copied, behind] = [0, 1, 2];
-    one(&cluster.nodes[keeper], TABLE);
+    let [holder, copied, behind] = [0, 1, 2];
+    one(&cluster.nodes[holder], TABLE);
     let (data, copy) = (
         cluster.nodes[copied].data(),
         cluster.nodes[copied].scratch().join("copy"),
@@ -201,8 +201,8 @@ fn a_follower_that_has_restarted_refuses_an_old_copy_for_good() {
     // Followers hear of each other ten times a second, and write that down once a second.
     std::thread::sleep(std::time::Duration::from_secs(4));
     assert!(cluster.nodes[behind].stop().success());
-    one(&cluster.nodes[keeper], "INSERT INTO t (n) VALUES (2)");
-    cluster.nodes[keeper].kill();
+    one(&cluster.nodes[holder], "INSERT INTO t (n) VALUES (2)");
+    cluster.nodes[holder].kill();
     cluster.nodes[copied].kill();
     std::fs::remove_dir_all(&data).unwrap();
     std::fs::rename(&copy, &data).unwrap();

@@ -1,4 +1,4 @@
-//! How a cluster comes to be, and finds itself again.
+//! How nodes form a cluster, and find each other again after they have moved or lost their disks.
 
 use crate::common::cluster::{Cluster, SECRET, eventually, init, new_peer_address};
 use crate::common::{Server, rows, serve_command};
@@ -94,7 +94,7 @@ fn a_single_node_with_data_grows_into_a_cluster() {
 #[test]
 fn of_the_founders_the_one_with_data_is_the_source() {
     let peers = [(); 3].map(|()| new_peer_address());
-    // As people type it, and each without its own address.
+    // Each list has stray spaces and commas, and leaves out the node's own address.
     let others = |own: usize| format!("{}, {},", peers[(own + 1) % 3], peers[(own + 2) % 3]);
     let empty = [0, 1].map(|node| Server::with(&["--peer", &peers[node], "--join", &others(node)]));
     wait_until_unhealthy(&empty[0], "joining");
@@ -137,7 +137,7 @@ fn nodes_return_on_new_addresses() {
             server.wait_until_healthy();
         }
         one(&cluster.nodes[1], "INSERT INTO t (n) VALUES (1)");
-        eventually("the roster has the new addresses", || {
+        eventually("the membership has the new addresses", || {
             let list = cluster.nodes[2].run(&["cluster", "list"]);
             cluster
                 .peers
@@ -175,7 +175,7 @@ fn a_founder_that_lost_its_disk_does_not_start_a_second_cluster() {
         &format!("{TABLE}; INSERT INTO t (n) VALUES (7)"),
     );
     others.iter_mut().for_each(Server::kill);
-    // Naming only itself is no better than naming nobody.
+    // A --join list with only the node's own address counts as empty.
     for join in [&[][..], &["--join", &peer]] {
         first.kill();
         std::fs::remove_dir_all(first.data()).unwrap();
@@ -222,6 +222,10 @@ fn wrong_flags_are_named() {
         (
             &["--peer=127.0.0.1:0", "--admin-password=a password"],
             "--cluster-secret",
+        ),
+        (
+            &["--peer=127.0.0.1:0", "--max-cluster-version=1"],
+            "this release supports cluster version 2",
         ),
         (&["--peer=0.0.0.0:0"], "set --cluster-secret"),
         (&["--peer=127.0.0.1:0", "--node=a b"], "is not a node name"),

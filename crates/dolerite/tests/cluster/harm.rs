@@ -11,9 +11,9 @@ use crate::common::cluster::eventually;
 #[derive(Clone, Copy, Debug)]
 pub enum Harm {
     RemoveSegment,
-    /// At the start of its last batch but one.
+    /// Truncates the newest segment at the start of its last batch but one.
     CutSegment,
-    /// In the last batch but one.
+    /// Flips a bit in the newest segment's last batch but one.
     RotSegment,
     RotHeader,
     RemoveLog,
@@ -37,7 +37,8 @@ pub fn newest_segment(shard: &Path) -> PathBuf {
     paths.filter(is_segment).max().unwrap()
 }
 
-/// Where the newest segment's last batch but one starts, or its only one. Each has its own offset in its header.
+/// The offset of the segment's last batch but one, or of its only batch. A batch is recognized by its header,
+/// which holds the batch's own offset.
 fn late_batch(segment: &Path) -> u64 {
     let bytes = fs::read(segment).unwrap();
     let blocks = bytes.chunks_exact(4096).zip((0u64..).step_by(4096));
@@ -47,7 +48,7 @@ fn late_batch(segment: &Path) -> u64 {
 }
 
 impl Harm {
-    /// `shard` is its folder.
+    /// Damages the files in the folder `shard`.
     pub fn strike(self, shard: &Path) {
         let (segment, manifest) = (newest_segment(shard), shard.join("manifest"));
         let open = |path| File::options().read(true).write(true).open(path).unwrap();

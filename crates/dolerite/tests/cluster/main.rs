@@ -15,3 +15,6 @@ mod single_logs;
 mod slow_disks;
 mod snapshots;
 mod support;
+// Only a debug build can play a later release.
+#[cfg(debug_assertions)]
+mod upgrades;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::common::cluster::{Cluster, eventually, name};
 use crate::common::{BINARY, rows};
+use crate::harm::wait_for_words;
 use crate::support::*;
 
 #[test]
@@ -22,7 +23,7 @@ fn nodes_are_added_and_removed_while_a_client_writes() {
     wait_until_unhealthy(&cluster.nodes[leader], "removed from the cluster");
     cluster.restart(leader);
     wait_until_unhealthy(&cluster.nodes[leader], "removed from the cluster");
-    // Among its addresses is the node that was removed.
+    // The new node's --join list includes the node that was removed.
     let last = cluster.add(&[]);
     cluster.nodes[last].wait_until_healthy();
 
@@ -53,7 +54,7 @@ fn leadership_follows_handovers_and_priorities() {
     cluster.restart(2);
     wait_for_leader(&cluster, 2);
 
-    // It has every entry when it goes, and none is made until it is back.
+    // The preferred node must also lead again if it has missed no entry while it was down.
     cluster.nodes[0].run(&["cluster", "handover", "n0"]);
     one(&cluster.nodes[2], TABLE);
     cluster.restart(2);
@@ -167,7 +168,7 @@ fn a_node_that_lost_its_disk_rejoins_as_a_new_member() {
     cluster.nodes[leader].wait_until_healthy();
     assert_ne!(identity(&cluster), before);
 
-    // Now nothing commits without it.
+    // With this node down, nothing commits without the new member's vote.
     cluster.nodes[steady].kill();
     one(&cluster.nodes[leader], "INSERT INTO t (n) VALUES (2)");
     assert_eq!(one(&cluster.nodes[leader], "SELECT sum(n) FROM t"), "3");
@@ -209,12 +210,7 @@ fn one_command_recovers_from_a_lost_majority() {
     one(&cluster.nodes[survivor], "INSERT INTO t (n) VALUES (2)");
     let log = cluster.nodes[lost].divert_log();
     cluster.restart(lost);
-    eventually("the old member is turned away", || {
-        std::fs::read_to_string(&log)
-            .unwrap()
-            .contains("another cluster")
-            .then_some(())
-    });
+    wait_for_words(&log, "another cluster");
     cluster.nodes[lost].kill();
     std::fs::remove_dir_all(cluster.nodes[lost].data()).unwrap();
     cluster.restart(lost);

@@ -1,24 +1,20 @@
-//! Who is let in at the peer port.
+//! Which nodes the peer port accepts, and which it refuses.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::common::cluster::{Cluster, SECRET, eventually, new_peer_address};
+use crate::common::cluster::{Cluster, SECRET, new_peer_address};
 use crate::common::{Server, failure, rows, serve_command};
+use crate::harm::wait_for_words;
 use crate::support::*;
 
 /// Starts a server that tries to join, and waits for it to log `words`.
 #[track_caller]
-fn assert_turned_away(cluster: &Cluster, flags: &[&str], words: &str) {
+fn assert_refused_at_join(cluster: &Cluster, flags: &[&str], words: &str) {
     let (peer, mut stranger) = (new_peer_address(), Server::start());
     let log = stranger.divert_log();
     stranger.restart_with(&[&["--peer", &peer, "--join", &cluster.peers[0]], flags].concat());
-    eventually(words, || {
-        std::fs::read_to_string(&log)
-            .unwrap()
-            .contains(words)
-            .then_some(())
-    });
+    wait_for_words(&log, words);
     assert_eq!(
         cluster.nodes[0].shard_status()["members"]
             .as_array()
@@ -31,9 +27,9 @@ fn assert_turned_away(cluster: &Cluster, flags: &[&str], words: &str) {
 #[test]
 fn a_node_needs_the_secret_and_a_name_of_its_own() {
     let cluster = Cluster::with(1, &[SECRET]);
-    assert_turned_away(&cluster, &[], "different secrets");
-    assert_turned_away(&cluster, &["--cluster-secret=another"], "different secrets");
-    assert_turned_away(&cluster, &[SECRET, "--node=n0"], "already named \"n0\"");
+    assert_refused_at_join(&cluster, &[], "different secrets");
+    assert_refused_at_join(&cluster, &["--cluster-secret=another"], "different secrets");
+    assert_refused_at_join(&cluster, &[SECRET, "--node=n0"], "already named \"n0\"");
 }
 
 #[test]
@@ -82,17 +78,12 @@ fn a_member_of_another_cluster_is_refused() {
     let [mut ours, mut theirs] = [(); 2].map(|()| Cluster::with(2, &[SECRET]));
     one(&ours.nodes[0], "CREATE TABLE ours (n)");
     let log = theirs.nodes[1].divert_log();
-    // It comes back at the address of one of ours, and is told of the other.
+    // Their node comes back at the address of one of ours, with our other node in its --join list.
     theirs.nodes[0].kill();
     ours.nodes[1].kill();
     theirs.peers.clone_from(&ours.peers);
     theirs.restart(1);
-    eventually("it is refused", || {
-        std::fs::read_to_string(&log)
-            .unwrap()
-            .contains("another cluster")
-            .then_some(())
-    });
+    wait_for_words(&log, "another cluster");
     wait_until_unhealthy(&ours.nodes[0], "no leader");
     wait_until_unhealthy(&theirs.nodes[1], "no leader");
 }
@@ -113,8 +104,8 @@ fn with_a_certificate_nodes_speak_tls() {
     let mut client = cluster.nodes[cluster.followers()[0]].connect();
     rows(&mut client, TABLE);
     insert_mebibytes(&mut client, 5);
-    assert_turned_away(&cluster, &[&certificate, &key], "different secrets");
-    // One without a certificate makes its own.
+    assert_refused_at_join(&cluster, &[&certificate, &key], "different secrets");
+    // A node without a certificate makes its own.
     let (peer, seed) = (new_peer_address(), &cluster.peers[0]);
     let plain = Server::with(&[SECRET, "--peer", &peer, "--join", seed, "--read-replica"]);
     plain.wait_until_healthy();
@@ -145,12 +136,7 @@ fn other_protocols_and_versions_are_refused_by_name() {
         // Closing on unread bytes resets the connection.
         let _ = socket.read_to_end(&mut reply);
         assert!(reply.len() <= greeting(2, &[0; 4]).len());
-        eventually(words, || {
-            std::fs::read_to_string(&log)
-                .unwrap()
-                .contains(words)
-                .then_some(())
-        });
+        wait_for_words(&log, words);
     }
     cluster.nodes[0].wait_until_healthy();
 }

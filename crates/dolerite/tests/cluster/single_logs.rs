@@ -1,4 +1,4 @@
-//! Damage to the log or the manifest of a node that has no others to turn to.
+//! Damage to the log or the manifest of a single node, which has no replica to repair it from.
 
 use std::fs;
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ fn assert_fails(output: Output, words: &[&str]) {
     assert!(words.iter().all(|it| message.contains(it)), "{message}");
 }
 
-/// Unlike `serve`, this ends if the folder is not refused, so it goes first.
+/// `recover` runs first, because `serve` would never exit if the folder were wrongly accepted.
 #[track_caller]
 fn assert_refused(server: &Server, words: &[&str]) {
     assert_fails(recover(server, &[]), words);
@@ -80,7 +80,7 @@ fn a_start_that_would_lose_acknowledged_writes_is_refused_until_the_loss_is_acce
 fn without_its_manifest_a_folder_needs_a_backup() {
     for harm in TO_THE_MANIFEST {
         let (mut server, shard, _) = loaded();
-        // This purges the first segment, after which the log alone cannot stand for the manifest.
+        // This purges the first segment, after which the log alone cannot replace the manifest.
         assert!(server.stop().success());
         let manifest = fs::read(shard.join("manifest")).unwrap();
         harm.strike(&shard);

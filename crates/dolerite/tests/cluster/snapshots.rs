@@ -1,4 +1,4 @@
-//! Filling a node that is new, or that the log has left behind.
+//! Raft snapshots, for a node that is new or that needs entries which have been purged.
 
 use rustix::process::{Signal, kill_process};
 use std::os::unix::fs::FileExt;
@@ -81,16 +81,16 @@ fn a_leader_keeps_no_more_of_its_entries_than_they_take_compressed() {
 
 /// Writes until the log has been purged of all that it held.
 fn outrun_the_log(leader: &Server) {
-    let first_segment = || {
+    let segments = || {
         let names = std::fs::read_dir(leader.data().join("shards/0/log")).unwrap();
         let names = names.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         Vec::from_iter(names.filter(|name| name.ends_with(".log")))
     };
-    let (before, mut client) = (first_segment(), leader.connect());
+    let (before, mut client) = (segments(), leader.connect());
     eventually("the log is purged", || {
         rows(&mut client, "UPDATE t SET bulk = randomblob(1000000)");
         std::thread::sleep(std::time::Duration::from_millis(100));
-        first_segment()
+        segments()
             .iter()
             .all(|name| !before.contains(name))
             .then_some(())

@@ -1,43 +1,44 @@
-//! What clients have been told, and what must therefore hold.
+//! Records what clients have been told, and fails as soon as any node contradicts it.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use dolerite_store::CopyId;
 
 pub type Checked = Result<(), String>;
 
 #[derive(Default)]
-pub struct Ledger {
-    /// By database id.
-    lists: BTreeMap<u64, List>,
-    /// Items that were said not to have committed.
+pub struct Checker {
+    lists: BTreeMap<CopyId, List>,
+    /// The items whose writers were told that they had not committed.
     refused: BTreeSet<u64>,
-    /// Databases whose creation, or whose drop, was acknowledged.
+    /// The databases whose creation, or whose drop, was acknowledged.
     pub created: BTreeSet<String>,
     pub dropped: BTreeSet<String>,
-    /// Those whose creation was said to have failed.
+    /// The databases whose creation was reported to have failed.
     pub never_created: BTreeSet<String>,
 }
 
 #[derive(Default)]
 struct List {
-    /// The longest that any node has shown as durable.
+    /// The longest list that any node has shown as durable.
     committed: Vec<u64>,
-    /// A linearizable read that starts now must see this many.
-    floor: usize,
+    /// A linearizable read that starts now must see at least this many items.
+    min_length: usize,
     acknowledged: BTreeMap<usize, u64>,
 }
 
-impl Ledger {
-    pub fn floor(&self, database: u64) -> usize {
-        self.lists.get(&database).map_or(0, |list| list.floor)
+impl Checker {
+    pub fn min_length(&self, database: CopyId) -> usize {
+        self.lists.get(&database).map_or(0, |list| list.min_length)
     }
 
     pub fn committed(&self) -> Vec<&Vec<u64>> {
         self.lists.values().map(|list| &list.committed).collect()
     }
 
-    pub fn acknowledge(&mut self, database: u64, position: usize, item: u64) -> Checked {
+    pub fn acknowledge(&mut self, database: CopyId, position: usize, item: u64) -> Checked {
         let list = self.lists.entry(database).or_default();
-        list.floor = list.floor.max(position + 1);
+        list.min_length = list.min_length.max(position + 1);
         let rival = list.acknowledged.insert(position, item);
         match rival.or(list.committed.get(position).copied()) {
             Some(other) if other != item => {
@@ -47,7 +48,7 @@ impl Ledger {
         }
     }
 
-    pub fn refuse(&mut self, database: u64, item: u64) -> Checked {
+    pub fn refuse(&mut self, database: CopyId, item: u64) -> Checked {
         self.refused.insert(item);
         let list = self.lists.entry(database).or_default();
         match list.committed.contains(&item) || list.acknowledged.values().any(|&one| one == item) {
@@ -58,8 +59,8 @@ impl Ledger {
         }
     }
 
-    /// Any durable state, however old, is a prefix of every later one.
-    pub fn observe(&mut self, database: u64, seen: &[u64]) -> Checked {
+    /// Checks a read that may be stale. Any durable list, however old, must be a prefix of every later one.
+    pub fn observe(&mut self, database: CopyId, seen: &[u64]) -> Checked {
         let list = self.lists.entry(database).or_default();
         if let Some(position) = (list.committed.iter().zip(seen)).position(|(a, b)| a != b) {
             return Err(format!(
@@ -84,14 +85,22 @@ impl Ledger {
         Ok(())
     }
 
-    /// `floor` is [`Ledger::floor`] as it was when the read began.
-    pub fn observe_linearizably(&mut self, database: u64, seen: &[u64], floor: usize) -> Checked {
+    /// Checks a linearizable read. `min_length` is what [`Checker::min_length`] returned when the read began.
+    pub fn observe_linearizably(
+        &mut self,
+        database: CopyId,
+        seen: &[u64],
+        min_length: usize,
+    ) -> Checked {
         self.observe(database, seen)?;
         let list = self.lists.entry(database).or_default();
-        list.floor = list.floor.max(seen.len());
-        match seen.len() >= floor {
+        list.min_length = list.min_length.max(seen.len());
+        match seen.len() >= min_length {
             true => Ok(()),
-            false => Err(format!("a stale read saw {} items of {floor}", seen.len())),
+            false => Err(format!(
+                "a stale read saw {} items of {min_length}",
+                seen.len()
+            )),
         }
     }
 }

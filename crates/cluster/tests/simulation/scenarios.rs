@@ -1,20 +1,20 @@
-//! Sequences that chance would seldom find, played step by step.
+//! Scripted sequences of faults that a random run would seldom produce.
 
 use std::path::PathBuf;
 
-use dolerite_cluster::{Input, LeaderRequest, MembershipChange, NodeId};
+use dolerite_cluster::{Input, LeaderRequest, MemberId, MembershipChange};
 use dolerite_store::disk::Disk;
 use dolerite_store::{Receipt, WriteSet};
 
-use crate::clients::ask_for;
+use crate::clients::start_waiting;
 use crate::damage::Victim;
 use crate::lists;
 use crate::pages::has_sound_pages;
-use crate::world::{Flaw, World};
+use crate::world::{InjectedBug, World};
 
-fn calm(size: usize) -> World {
-    let mut world = World::new(dolerite_seeds::seed(), size, Flaw::None);
-    world.settle().unwrap();
+fn stable_cluster(size: usize) -> World {
+    let mut world = World::new(dolerite_seeds::seed(), size, InjectedBug::None);
+    world.converge().unwrap();
     world
 }
 
@@ -23,17 +23,17 @@ impl World {
         (0..milliseconds).for_each(|_| self.pass_millisecond().unwrap());
     }
 
-    fn others(&self, node: NodeId) -> Vec<NodeId> {
+    fn others(&self, node: MemberId) -> Vec<MemberId> {
         Vec::from_iter(self.running().into_iter().filter(|&other| other != node))
     }
 
-    fn isolate(&mut self, node: NodeId) {
+    fn isolate(&mut self, node: MemberId) {
         for other in self.others(node) {
             self.network.cuts.extend([(node, other), (other, node)]);
         }
     }
 
-    fn append_on(&mut self, node: NodeId) -> Receipt {
+    fn append_on(&mut self, node: MemberId) -> Receipt {
         let mut writer = self
             .server(node)
             .shard
@@ -45,9 +45,9 @@ impl World {
         lists::append(&mut writer, self.new_item(), None, &mut self.random).unwrap()
     }
 
-    fn read_on(&self, node: NodeId) -> Receipt {
-        let read = self.server(node).shard.catch_up().unwrap();
-        ask_for(&read);
+    fn read_on(&self, node: MemberId) -> Receipt {
+        let read = self.server(node).shard.read_barrier().unwrap();
+        start_waiting(&read);
         read
     }
 }
@@ -58,7 +58,7 @@ fn has_succeeded(receipt: &Receipt) -> bool {
 
 #[test]
 fn a_repeated_request_and_late_heartbeats_release_no_stale_read() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let old = world.leader().unwrap();
     world.network.recording = Some(Vec::new());
     let earlier_read = world.read_on(world.others(old)[0]);
@@ -66,7 +66,7 @@ fn a_repeated_request_and_late_heartbeats_release_no_stale_read() {
     assert!(has_succeeded(&earlier_read));
     let recording = world.network.recording.take().unwrap();
 
-    // With its clock stopped, it does not notice that it is alone.
+    // With its clock stopped, the old leader does not notice that it is alone.
     world.server_mut(old).next_tick = u64::MAX;
     world.isolate(old);
     world.wait(5000);
@@ -86,7 +86,7 @@ fn a_repeated_request_and_late_heartbeats_release_no_stale_read() {
 
 #[test]
 fn a_leader_that_commits_its_own_removal_grants_no_read() {
-    let mut world = calm(2);
+    let mut world = stable_cluster(2);
     let stays = world.leader().unwrap();
     let goes = world.others(stays)[0];
     // The entry reaches the node that it removes, whose answer is lost.
@@ -107,7 +107,7 @@ fn a_leader_that_commits_its_own_removal_grants_no_read() {
     let is_removed = |_| {
         world.wait(1);
         let membership = world.server(goes).replica.report().membership;
-        membership.unwrap().has_removed(goes)
+        membership.unwrap().has_dropped(goes)
     };
     assert!((0..5000).any(is_removed));
 
@@ -120,7 +120,7 @@ fn a_leader_that_commits_its_own_removal_grants_no_read() {
 
 #[test]
 fn a_leader_whose_disk_hangs_is_replaced() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let old = world.leader().unwrap();
     world.server_mut(old).next_write = u64::MAX;
     world.append_on(old);
@@ -146,19 +146,19 @@ impl World {
         count
     }
 
-    fn prefer(&mut self, node: NodeId) {
+    fn prefer(&mut self, node: MemberId) {
         let change = MembershipChange::SetPriority(self.machines[&node].name.clone(), 1);
         let leader = self.leader().unwrap();
         (self.server_mut(leader).inputs).push(Input::Request(0, LeaderRequest::Change(change)));
         self.wait(100);
     }
 
-    fn items_on(&self, node: NodeId) -> Vec<u64> {
+    fn items_on(&self, node: MemberId) -> Vec<u64> {
         lists::durable_items(&self.server(node).shard.database("a").unwrap()).unwrap()
     }
 
-    /// Cuts the node's power, and removes its newest segment. It is down for `milliseconds`.
-    fn lose_newest_segment(&mut self, node: NodeId, milliseconds: u64) {
+    /// Cuts the node's power, and removes its newest segment. The node stays down for `milliseconds`.
+    fn lose_newest_segment(&mut self, node: MemberId, milliseconds: u64) {
         self.server(node).shard.scrub_log();
         self.cut_power(node);
         let machine = self.machines.get_mut(&node).unwrap();
@@ -171,17 +171,17 @@ impl World {
 
 #[test]
 fn a_slow_leader_hands_over_and_leads_again_only_once_it_is_fast() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let slow = world.leader().unwrap();
     world.prefer(slow);
     world.server_mut(slow).sync_time = 1000;
     world.keep_writing(8000);
-    let reigns = world.counts["reigns"];
+    let leaders = world.counts["leaders"];
     assert!(world.leader().is_some_and(|leader| leader != slow));
     assert!(world.keep_writing(10_000) > 90);
-    // Without writes, nothing but its probes shows that it is still slow.
+    // Without writes, only the node's probes show that its disk is still slow.
     world.wait(100_000);
-    assert_eq!(world.counts["reigns"], reigns);
+    assert_eq!(world.counts["leaders"], leaders);
 
     world.server_mut(slow).sync_time = 0;
     world.wait(45_000);
@@ -190,34 +190,35 @@ fn a_slow_leader_hands_over_and_leads_again_only_once_it_is_fast() {
 
 #[test]
 fn leadership_stays_where_it_is_when_all_disks_are_slow() {
-    let mut world = calm(3);
-    let (leader, reigns) = (world.leader().unwrap(), world.counts["reigns"]);
+    let mut world = stable_cluster(3);
+    let (leader, leaders) = (world.leader().unwrap(), world.counts["leaders"]);
     for node in world.running() {
         world.server_mut(node).sync_time = if node == leader { 1200 } else { 800 };
     }
     assert!(world.keep_writing(60_000) > 20);
     assert_eq!(
-        (world.leader(), world.counts["reigns"]),
-        (Some(leader), reigns)
+        (world.leader(), world.counts["leaders"]),
+        (Some(leader), leaders)
     );
 }
 
 #[test]
 fn leadership_does_not_return_at_once_to_a_disk_that_has_failed() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let failing = world.leader().unwrap();
     world.prefer(failing);
-    world.server(failing).trouble.lock().failure = Some(0);
+    world.server(failing).disk_faults.lock().failure = Some(0);
     world.keep_writing(15_000);
     assert!(world.leader().is_some_and(|leader| leader != failing));
     world.wait(30_000);
     assert_eq!(world.leader(), Some(failing));
 }
 
-/// A write reaches two nodes. One is then down, and the other loses it. Returns whether the third came to lead.
-fn elects_a_node_without_the_write(flaw: Flaw) -> bool {
-    let mut world = calm(3);
-    world.flaw = flaw;
+/// A write reaches two nodes. Then one of them goes down, and the other loses the write. Returns whether a leader
+/// was elected meanwhile, which would lack the write.
+fn elects_a_node_without_the_write(bug: InjectedBug) -> bool {
+    let mut world = stable_cluster(3);
+    world.bug = bug;
     let leader = world.leader().unwrap();
     let [forgetful, behind] = world.others(leader)[..] else {
         unreachable!()
@@ -236,22 +237,22 @@ fn elects_a_node_without_the_write(flaw: Flaw) -> bool {
         return true;
     }
     world.wait(2000);
-    world.settle().unwrap();
+    world.converge().unwrap();
     assert!((world.running().into_iter()).all(|node| world.items_on(node) == items));
     false
 }
 
 #[test]
 fn a_node_that_has_lost_a_write_votes_for_none_that_lacks_it() {
-    assert!(!elects_a_node_without_the_write(Flaw::None));
-    assert!(elects_a_node_without_the_write(Flaw::ForgottenLoss));
+    assert!(!elects_a_node_without_the_write(InjectedBug::None));
+    assert!(elects_a_node_without_the_write(InjectedBug::ForgottenLoss));
 }
 
 /// A write reaches two nodes, and all three lose power. One stays down for 10 s, and the other is put back to an
-/// old copy. Returns the world just before the first is back, and what that one has.
-fn put_back_beside_a_node_without_the_write(flaw: Flaw) -> (World, Vec<u64>) {
-    let mut world = calm(3);
-    world.flaw = flaw;
+/// old copy. Returns the world just before the first node is back, and the items that this node has.
+fn put_back_beside_a_node_without_the_write(bug: InjectedBug) -> (World, Vec<u64>) {
+    let mut world = stable_cluster(3);
+    world.bug = bug;
     let copied = world.others(world.leader().unwrap())[0];
     world.stop_cleanly(copied);
     world.prefer(copied);
@@ -259,7 +260,7 @@ fn put_back_beside_a_node_without_the_write(flaw: Flaw) -> (World, Vec<u64>) {
     assert_eq!(world.leader(), Some(copied));
     world.keep_writing(1000);
     world.wait(500);
-    let [keeper, behind] = world.others(copied)[..] else {
+    let [holder, behind] = world.others(copied)[..] else {
         unreachable!()
     };
     world.server(behind).shard.scrub_log();
@@ -268,11 +269,11 @@ fn put_back_beside_a_node_without_the_write(flaw: Flaw) -> (World, Vec<u64>) {
     world.wait(400);
     assert!(has_succeeded(&write));
     let items = world.items_on(copied);
-    // It is to know after its restart that the write was committed.
-    world.stop_cleanly(keeper);
+    // A clean stop makes the node remember that the write was committed.
+    world.stop_cleanly(holder);
     world.cut_power(copied);
     world.cut_power(behind);
-    world.machines.get_mut(&keeper).unwrap().is_down_until = world.now + 10_000;
+    world.machines.get_mut(&holder).unwrap().is_down_until = world.now + 10_000;
     world.put_back(copied);
     world.heal();
     world.wait(9900);
@@ -281,35 +282,35 @@ fn put_back_beside_a_node_without_the_write(flaw: Flaw) -> (World, Vec<u64>) {
 
 #[test]
 fn an_old_copy_is_refused_by_a_follower_that_has_restarted() {
-    let (mut world, items) = put_back_beside_a_node_without_the_write(Flaw::None);
+    let (mut world, items) = put_back_beside_a_node_without_the_write(InjectedBug::None);
     assert_eq!((world.leader(), world.old_copy), (None, None));
-    world.settle().unwrap();
+    world.converge().unwrap();
     assert!((world.running().into_iter()).all(|node| world.items_on(node) == items));
 }
 
 #[test]
 fn a_node_keeps_the_writes_that_an_unnoticed_old_copy_has_lost() {
-    let (mut world, _) = put_back_beside_a_node_without_the_write(Flaw::ForgottenPeers);
+    let (mut world, _) = put_back_beside_a_node_without_the_write(InjectedBug::ForgottenPeers);
     assert!(world.leader().is_some());
-    let error = world.settle().unwrap_err();
+    let error = world.converge().unwrap_err();
     assert!(error.contains("that the leader lacks"), "{error:.300}");
 }
 
 #[test]
 fn a_follower_is_refilled_without_an_election() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     world.keep_writing(1000);
-    let (leader, reigns) = (world.leader().unwrap(), world.counts["reigns"]);
+    let (leader, leaders) = (world.leader().unwrap(), world.counts["leaders"]);
     world.lose_newest_segment(world.others(leader)[0], 100);
     world.wait(200);
-    world.settle().unwrap();
+    world.converge().unwrap();
     assert_eq!(world.counts["starts with lost entries"], 1);
-    assert_eq!(world.counts["reigns"], reigns);
+    assert_eq!(world.counts["leaders"], leaders);
 }
 
 #[test]
 fn a_follower_whose_last_write_was_lost_in_a_power_cut_gets_it_again() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let leader = world.leader().unwrap();
     let follower = world.others(leader)[0];
     let before = world.server(follower).disk.after_power_cut();
@@ -317,18 +318,18 @@ fn a_follower_whose_last_write_was_lost_in_a_power_cut_gets_it_again() {
     world.cut_power(follower);
     let machine = world.machines.get_mut(&follower).unwrap();
     (machine.image, machine.is_down_until) = (before, 0);
-    world.settle().unwrap();
+    world.converge().unwrap();
     assert_eq!(world.items_on(follower), world.items_on(leader));
 }
 
 #[test]
 fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let leader = world.leader().unwrap();
     let follower = world.others(leader)[0];
     world.server_mut(follower).next_work = u64::MAX;
     world.keep_writing(300);
-    // These push the first out of the log's memory.
+    // These commits push the earlier entries out of the log's cache.
     for _ in 0..5 {
         let shard = &world.server(leader).shard;
         let mut writer = shard.database("b").unwrap().reader().unwrap();
@@ -338,7 +339,7 @@ fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
         {
             write_set.write(number, page).unwrap();
         }
-        ask_for(&writer.commit(write_set, None).unwrap());
+        start_waiting(&writer.commit(write_set, None).unwrap());
         drop(writer);
         world.wait(200);
     }
@@ -351,14 +352,14 @@ fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
             .unwrap();
     }
     world.server_mut(follower).next_work = 0;
-    world.settle().unwrap();
+    world.converge().unwrap();
     assert!(world.counts["snapshots"] > snapshots);
     assert_eq!(world.items_on(follower), world.items_on(leader));
 }
 
 #[test]
 fn a_leader_with_damaged_pages_hands_over_only_to_a_voter_that_has_none() {
-    let mut world = calm(3);
+    let mut world = stable_cluster(3);
     let (leader, nodes) = (world.leader().unwrap(), world.running());
     let spared = world.others(leader)[1];
     let mut good = None;
@@ -373,7 +374,7 @@ fn a_leader_with_damaged_pages_hands_over_only_to_a_voter_that_has_none() {
         server.disk.rot(&path, 0).unwrap();
         assert!(!has_sound_pages(&server.shard));
     }
-    // The leader hears of the others' damage before it next thinks of handing over.
+    // The leader hears of the others' damage before it next considers a handover.
     world.append_on(leader);
     world.server_mut(leader).next_tick += 300;
     assert!(world.keep_writing(5000) > 40);
@@ -389,4 +390,35 @@ fn a_leader_with_damaged_pages_hands_over_only_to_a_voter_that_has_none() {
         .unwrap();
     world.keep_writing(5000);
     assert_eq!(world.leader(), Some(spared));
+}
+
+#[test]
+fn the_cluster_version_waits_for_a_member_without_a_vote() {
+    let mut world = stable_cluster(3);
+    let leader = world.leader().unwrap();
+    let [voter, replica] = world.others(leader)[..] else {
+        unreachable!()
+    };
+    let demotion = MembershipChange::SetVoting(world.machines[&replica].name.clone(), false);
+    let request = Input::Request(0, LeaderRequest::Change(demotion));
+    world.server_mut(leader).inputs.push(request);
+    world.wait(500);
+    let upgrade = |world: &mut World, node, release| {
+        world.machines.get_mut(&node).unwrap().release = release;
+        world.stop_cleanly(node);
+        world.wait(10_000);
+        u32::from(world.cluster_version)
+    };
+    assert_eq!(upgrade(&mut world, voter, 4), 2);
+    assert_eq!(upgrade(&mut world, leader, 4), 2);
+    assert_eq!(upgrade(&mut world, replica, 3), 3);
+
+    // The last word of a member that has since fallen silent does not count.
+    assert_eq!(upgrade(&mut world, voter, 5), 3);
+    assert_eq!(upgrade(&mut world, replica, 5), 4);
+    world.server_mut(replica).is_stalled_until = u64::MAX;
+    assert_eq!(upgrade(&mut world, leader, 5), 4);
+    world.server_mut(replica).is_stalled_until = 0;
+    world.converge().unwrap();
+    assert_eq!(u32::from(world.cluster_version), 5);
 }

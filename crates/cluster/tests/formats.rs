@@ -1,0 +1,132 @@
+//! Pins the bytes of what nodes send each other. A node of another release reads the same bytes, so a test that
+//! fails here means that the change needs a new tag and a new cluster version, and not a new expectation.
+
+use std::fmt::Debug;
+
+use dolerite_cluster::{
+    Error, LeaderRequest, Member, MemberId, Membership, MembershipChange, NodeId, PeerMessage,
+    PlacementPhase, Role,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[track_caller]
+fn assert_bytes<T: Serialize + DeserializeOwned + Debug>(value: T, bytes: &[u8]) {
+    assert_eq!(postcard::to_stdvec(&value).unwrap(), bytes, "{value:?}");
+    let decoded: T = postcard::from_bytes(bytes).unwrap();
+    assert_eq!(format!("{decoded:?}"), format!("{value:?}"));
+}
+
+/// For a message whose fields are private: `bytes` must decode to a value that shows all of `fields`.
+#[track_caller]
+fn assert_message(bytes: &[u8], fields: &[&str]) {
+    let message: PeerMessage = postcard::from_bytes(bytes).unwrap();
+    let text = format!("{message:?}");
+    for field in fields {
+        assert!(text.contains(field), "{field} is not in {text}");
+    }
+    assert_bytes(message, bytes);
+}
+
+fn name() -> String {
+    "a".to_owned()
+}
+
+#[test]
+fn requests_keep_their_tags() {
+    use MembershipChange::*;
+    let node = NodeId::from(9_u64);
+    let member = Member::new(MemberId::from(9_u64), Role::Joining);
+    assert_bytes(Join(member), &[0, 9, 0, 0, 1, 0, 0]);
+    assert_bytes(Remove(name()), b"\x01\x01a");
+    assert_bytes(SetVoting(name(), true), b"\x02\x01a\x01");
+    assert_bytes(SetPriority(name(), 7), b"\x03\x01a\x07");
+    assert_bytes(
+        Resize {
+            shards: Some(8),
+            replicas: None,
+        },
+        &[4, 1, 8, 0],
+    );
+    assert_bytes(
+        Assign {
+            node,
+            role: Some(Role::Learner),
+            epoch: 6,
+        },
+        &[5, 9, 1, 3, 6],
+    );
+
+    assert_bytes(LeaderRequest::Change(Remove(name())), b"\x00\x01\x01a");
+    assert_bytes(LeaderRequest::HandOver(None), &[1, 0]);
+    assert_bytes(LeaderRequest::Appoint(node), &[2, 9]);
+    assert_bytes(
+        PeerMessage::BalancerStep(4, LeaderRequest::Appoint(node)),
+        &[2, 4, 2, 9],
+    );
+}
+
+#[test]
+fn roles_phases_and_errors_keep_their_tags() {
+    use PlacementPhase::*;
+    for (tag, role) in (0..).zip([Role::Voter, Role::Joining, Role::Replica, Role::Learner]) {
+        assert_bytes(role, &[tag]);
+    }
+    for (tag, phase) in (0..).zip([Creating, Ready, Moving, Cancelling, CleaningUp, Dropping]) {
+        assert_bytes(phase, &[tag]);
+    }
+    assert_bytes(Error::Refused(name()), b"\x00\x01a");
+    assert_bytes(Error::Unavailable(name()), b"\x01\x01a");
+    assert_bytes(Error::NotLeader, &[2]);
+    assert!(postcard::from_bytes::<Error>(&[3]).is_err());
+}
+
+#[test]
+fn a_membership_begins_with_the_cluster_version() {
+    let members = vec![Member::new(MemberId::from(9_u64), Role::Voter)];
+    let membership = Membership::for_new_cluster(7, members, 1, Some(3)).unwrap();
+    let bytes = [
+        &[2, 7, 0, 0][..],
+        &[1, 9, 0, 0, 0, 0, 0],
+        &[0],
+        &[1, 7, 1, 3, 0],
+    ];
+    assert_bytes(membership, &bytes.concat());
+}
+
+/// What a replica says about itself: two versions, where its group was founded, its health, and what is durable.
+const SENDER: &[u8] = &[2, 3, 4, 0, 1, 5, 6, 7, 8];
+const SENDER_FIELDS: &str = "active_version: ClusterVersion(2), newest_version: ClusterVersion(3), founded_at: 4, \
+    health: Health { is_failing: false, has_damage: true, sync_ticks: 5 }, \
+    durable: Durable { term: 6, entry_term: 7, entry_index: 8 }";
+
+#[test]
+fn a_raft_message_keeps_its_layout() {
+    let rest = [
+        0, 1, 30, 31, 6, 11, 12, 13, 14, 15, 1, 16, 0, 1, 17, 1, 1, b'p',
+    ];
+    assert_message(
+        &[&[0, 1, 20, 21], SENDER, &rest].concat(),
+        &[
+            "Raft(1, RaftMessage { to: 20, from: 21,",
+            SENDER_FIELDS,
+            "seen: None, refill: Some(RefillNotice { nonce: 30, last_index: 31 }), kind: 6, term: 11, index: 12",
+            "log_term: 13, commit: 14, commit_term: 15, reject_hint: Some(16), context: b\"\"",
+            "term: 17, is_membership: true, payload: b\"p\"",
+        ],
+    );
+}
+
+#[test]
+fn a_heartbeat_keeps_its_layout() {
+    let rest = [11, 1, 22, 12, 13, 14, 1, 0, 15, 16, 0, 1, 0];
+    assert_message(
+        &[&[1, 0, 1, 1, 9, 21], SENDER, &rest].concat(),
+        &[
+            "is_stopping: false, has_disk_trouble: true, replicas: {9: ReplicaStatus { member: 21,",
+            SENDER_FIELDS,
+            "term: 11, leader: Some(22), committed: 12, synced: 13, synced_commit: 14, is_working: true, seen: []",
+            "growth: 15, log: 16 }, is_full: false }, is_backup_behind: true, membership: None",
+        ],
+    );
+}
