@@ -133,7 +133,7 @@ impl Joiner {
                 Ok(Some(cluster)) => {
                     let mut identity = self.network.identity();
                     identity.cluster = Some(cluster);
-                    identity.write(&self.data)?;
+                    identity.write(&self.data, state.first_shard())?;
                     self.network.set_identity(identity);
                     return forbid_founding(&self.data);
                 }
