@@ -32,7 +32,12 @@ pub struct PlacementEpoch {
 impl PlacementEpoch {
     /// The id by which the shard knows its copy of `database` in this epoch.
     pub fn copy_id(self, database: DatabaseId) -> CopyId {
-        CopyId::from(u64::from(database).wrapping_add(self.number.into()))
+        dolerite_store::copy_id(database, self.number)
+    }
+
+    #[deprecated = "use copy_id"]
+    pub fn id(self, database: DatabaseId) -> CopyId {
+        self.copy_id(database)
     }
 }
 

@@ -51,7 +51,7 @@ impl World {
             };
             let has_seen_more = |&other: &MemberId| {
                 let log = self.server(other).shard.log();
-                let seen = log.peers().of(node).unwrap_or_default();
+                let seen = log.peers().of(node.into()).unwrap_or_default();
                 (seen.term > copy.has.term || seen.entry > copy.has.entry)
                     && log.sync_watermark().is_ok()
                     && !self.server(other).has_lost_power()
