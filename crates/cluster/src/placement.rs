@@ -34,11 +34,6 @@ impl PlacementEpoch {
     pub fn copy_id(self, database: DatabaseId) -> CopyId {
         dolerite_store::copy_id(database, self.number)
     }
-
-    #[deprecated = "use copy_id"]
-    pub fn id(self, database: DatabaseId) -> CopyId {
-        self.copy_id(database)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -748,7 +748,6 @@ impl Replica {
             term: self.raft.term(),
             leader: self.raft.leader().map(node_of),
             accepts_writes,
-            is_reigning: accepts_writes,
             has_copy: self
                 .members
                 .own()

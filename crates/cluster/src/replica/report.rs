@@ -12,8 +12,6 @@ pub struct Leadership {
     pub leader: Option<NodeId>,
     /// Whether this node leads and has applied its term's first entry, so that it can take writes.
     pub accepts_writes: bool,
-    #[deprecated = "use accepts_writes"]
-    pub is_reigning: bool,
     /// Whether this node's replica has caught up once, and so serves reads itself.
     pub has_copy: bool,
 }
