@@ -114,11 +114,6 @@ impl Database {
         self.id
     }
 
-    #[deprecated = "use copy_id"]
-    pub fn id(&self) -> CopyId {
-        self.id
-    }
-
     pub fn database_id(&self) -> DatabaseId {
         crate::numbers::database_id(self.id, self.placement_epoch)
     }

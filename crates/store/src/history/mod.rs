@@ -133,11 +133,3 @@ pub fn copy_base_file<E: From<Error>>(
     let base = LiveBaseFile::open(database)?;
     base.copy(visit).map(|()| base.saved)
 }
-
-#[deprecated = "use EntrySummary"]
-pub type Outline<'a> = EntrySummary<'a>;
-#[deprecated = "use PastState"]
-pub type Past = PastState;
-#[deprecated = "use DatabaseFilter"]
-pub type Wanted = DatabaseFilter;
-pub use RebuildTarget as Replica;

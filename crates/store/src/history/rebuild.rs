@@ -138,11 +138,6 @@ impl<R: RebuildTarget> Rebuild<R> {
     }
 
     /// Ignores the changes to a database of which there is no copy.
-    #[deprecated = "use skip"]
-    pub fn pass_over(&mut self, id: CopyId) {
-        self.skip(id)
-    }
-
     pub fn skip(&mut self, id: CopyId) {
         self.skipped.insert(id);
     }

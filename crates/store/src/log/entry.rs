@@ -35,13 +35,6 @@ impl EntryId {
         Self::end_of_term(Term::from(crate::COUNT_LIMIT - 1))
     }
 
-    #[cfg(not(feature = "typed-numbers"))]
-    #[deprecated = "use EntryId::never()"]
-    pub const NEVER: Self = Self {
-        term: crate::COUNT_LIMIT - 1,
-        index: u64::MAX,
-    };
-
     /// An id that is ordered after every entry of `term`, and before those of later terms.
     pub fn end_of_term(term: Term) -> Self {
         let index = LogIndex::MAX;

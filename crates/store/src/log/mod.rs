@@ -56,11 +56,6 @@ pub use spares::Purged;
 use spares::Spares;
 use watermark::WatermarkFile;
 
-#[deprecated = "use BatchMetadata"]
-pub type Marks = BatchMetadata;
-#[deprecated = "use PeerProgress"]
-pub type Reached = PeerProgress;
-
 /// Buffers shrink to this size after use, because a node may have hundreds of shards.
 pub(crate) const KEPT_BUFFER: usize = 256 << 10;
 
@@ -91,8 +86,7 @@ pub struct Log {
     written: AtomicU64,
     /// Filling ahead is off on a nearly full volume, where many shards would fill the reserve with zeros.
     fills_ahead: AtomicBool,
-    #[deprecated = "use metrics()"]
-    pub meters: LogMetrics,
+    metrics: LogMetrics,
 }
 
 /// Keeps entries from being purged.
@@ -167,7 +161,7 @@ impl Log {
             reading: Mutex::default(),
             written: AtomicU64::new(0),
             fills_ahead: true.into(),
-            meters: LogMetrics::default(),
+            metrics: LogMetrics::default(),
         };
         if let Some(start) = unfinished_reset {
             let vote = log.vote();
@@ -234,7 +228,7 @@ impl Log {
     }
 
     pub fn metrics(&self) -> &LogMetrics {
-        &self.meters
+        &self.metrics
     }
 
     /// The term is known for every entry in the log, and for the one before the first.

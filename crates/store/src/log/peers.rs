@@ -40,11 +40,6 @@ impl Peers {
         found.map(|(_, progress)| progress)
     }
 
-    #[deprecated = "use record"]
-    pub fn note(&mut self, member: u64, latest: PeerProgress) {
-        self.record(member, latest)
-    }
-
     /// Does nothing for a member that is not tracked.
     pub fn record(&mut self, member: u64, latest: PeerProgress) {
         if let Some((_, known)) = self.slots.iter_mut().find(|(id, _)| *id == member) {

@@ -32,12 +32,6 @@ pub enum Check {
     Recently,
 }
 
-impl Check {
-    #[deprecated = "use Recently"]
-    #[expect(non_upper_case_globals)]
-    pub const Lately: Self = Self::Recently;
-}
-
 /// Making a reader takes a lock and may map the file. Pinning and reading then take no lock, make no system call and
 /// write only to the reader's own slot. A thread with many pins at once also writes the head's reference count.
 pub struct Reader {

@@ -201,11 +201,6 @@ impl ReadRound {
         deposed.for_each(|(_, receipt)| receipt.resolve(Err(Error::NotLeader)));
     }
 
-    #[deprecated = "use fail_deposed_writers"]
-    pub fn keep_only(&mut self, leading: Option<Term>) {
-        self.fail_deposed_writers(leading)
-    }
-
     /// Serves the round with its read index. `leading` is the term in which this node itself granted that, if it did.
     pub fn grant(mut self, index: LogIndex, leading: Option<Term>) {
         self.fail_deposed_writers(leading);
@@ -294,11 +289,6 @@ impl RequestWatch {
     /// ever can be.
     pub fn outcome(&self) -> Receipt {
         self.outcome.clone()
-    }
-
-    #[deprecated = "use outcome"]
-    pub fn fate(&self) -> Receipt {
-        self.outcome()
     }
 }
 

@@ -142,15 +142,6 @@ impl Volume {
         open().map_err(failed("watch", data))
     }
 
-    #[deprecated = "use open_on"]
-    pub fn open(
-        data: &Path,
-        options: &Options,
-        essential: &'static [&'static str],
-    ) -> Result<Arc<Self>> {
-        Self::open_on(Arc::new(crate::disk::OsDisk), data, options, essential)
-    }
-
     /// Opens shard 0 on this volume.
     pub fn open_shard(
         self: &Arc<Self>,

@@ -14,11 +14,6 @@ pub struct ChangedPages(BTreeMap<CopyId, ChangedSet>);
 
 impl ChangedPages {
     /// An entry that cannot be decoded adds nothing, since its replay will fail.
-    #[deprecated = "use add_entry"]
-    pub fn note(&mut self, payload: &[u8]) {
-        self.add_entry(payload)
-    }
-
     pub fn add_entry(&mut self, payload: &[u8]) {
         let changes = Payload::decode(payload).map_or(Vec::new(), |payload| payload.changes);
         for change in changes {
