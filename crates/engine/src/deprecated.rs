@@ -70,17 +70,6 @@ impl MemoryReservation {
     }
 }
 
-impl SqlThread {
-    #[deprecated = "use mark_slow"]
-    pub fn note_slow(&self) {
-        self.mark_slow()
-    }
-    #[deprecated = "use interrupt"]
-    pub fn want_back(&self) {
-        self.interrupt()
-    }
-}
-
 impl Control {
     #[deprecated = "use watch_hangup"]
     pub fn watch_for(&self, hangup: Arc<std::sync::atomic::AtomicBool>) {

@@ -124,7 +124,6 @@ impl Session {
 
 /// The write lock.
 impl Session {
-    #[inline]
     pub(super) fn may_write(&self) -> bool {
         self.is_allowed_to_write
             && !self
@@ -398,7 +397,6 @@ impl Session {
     }
 
     /// Whether SQLite has ended the transaction, and the session has yet to catch up.
-    #[inline]
     pub(super) fn has_ended_in_sqlite(&self) -> bool {
         self.transaction.is_open_in_sqlite() && !self.lease.in_transaction()
     }

@@ -98,7 +98,6 @@ impl Cursors {
     }
 
     /// Closes a cursor whose statement is not running.
-    #[inline]
     pub fn close(&mut self, cursor: Cursor) -> Completion {
         self.release_row();
         if self.entries.len() == 1 {
@@ -120,13 +119,11 @@ impl Cursors {
         self.entries[cursor.0].completion
     }
 
-    #[inline]
     pub fn source(&self, cursor: &Cursor) -> &Source {
         &self.entries[cursor.0].source
     }
 
     /// Gives a cursor another source of rows, and stops its statement if that is running.
-    #[inline]
     pub fn set_source(&mut self, cursor: &Cursor, source: Source, lease: &mut Lease) {
         let old = std::mem::replace(&mut self.entries[cursor.0].source, source);
         if let Source::Running { compiled, .. } = old {
@@ -135,7 +132,6 @@ impl Cursors {
         }
     }
 
-    #[inline]
     pub fn any_running(&self) -> bool {
         self.running > 0
     }
@@ -149,7 +145,6 @@ impl Cursors {
     }
 
     /// Stops every running statement. Reading on from its cursor gives `reason`.
-    #[inline]
     pub fn stop_all(&mut self, lease: &mut Lease, reason: impl Fn() -> Error) {
         if self.any_running() {
             for cursor in self.running() {
@@ -197,7 +192,6 @@ impl Cursors {
     }
 
     /// Gives up the memory that was reserved for the protocol's copy of the last row.
-    #[inline]
     pub fn release_row(&mut self) {
         self.row_copies.release();
     }
@@ -242,7 +236,6 @@ impl Cursors {
         self.spool_memory.try_resize(total)
     }
 
-    #[inline]
     pub fn is_recorded(&self, cursor: &Cursor) -> bool {
         self.entries[cursor.0].is_recorded
     }

@@ -92,7 +92,6 @@ impl History {
         self.answers.bytes.clear();
     }
 
-    #[inline]
     pub fn is_recording(&self) -> bool {
         self.status == Status::Recording
     }

@@ -80,12 +80,10 @@ impl Lease {
     }
 
     /// The connection of a session that is known to have one.
-    #[inline]
     pub fn connection(&mut self) -> &mut Connection {
         self.get_mut().expect("a connection has been borrowed")
     }
 
-    #[inline]
     pub fn is_pinned(&self) -> bool {
         self.get().is_some_and(Connection::is_pinned)
     }
@@ -100,7 +98,6 @@ impl Lease {
     }
 
     /// Whether SQLite has a transaction open.
-    #[inline]
     pub fn in_transaction(&self) -> bool {
         self.get()
             .is_some_and(|connection| connection.handle.in_transaction())
@@ -116,14 +113,12 @@ impl Lease {
     }
 
     /// Whether SQLite asked for the write lock since the last call, and was refused.
-    #[inline]
     pub fn take_lock_request(&mut self) -> bool {
         self.get_mut()
             .is_some_and(|connection| connection.view_mut().take_lock_request())
     }
 
     /// Borrows a connection if the session has none, and pins a commit.
-    #[inline]
     pub fn pin(&mut self, pin: Pin) -> Result<()> {
         if self.connection.is_none() {
             let connection = self.database.check_out(self.loop_index, pin == Pin::Tip)?;
@@ -132,7 +127,6 @@ impl Lease {
         self.connection().pin(pin)
     }
 
-    #[inline]
     fn attach(&mut self, mut connection: Box<Connection>) {
         connection.progress().control = Some(self.control.clone());
         self.connection = Some(connection);
@@ -201,14 +195,12 @@ impl Lease {
         Some(released)
     }
 
-    #[inline]
     fn check_in(&mut self) {
         if let Some(connection) = self.take_pooled() {
             self.database.check_in(self.loop_index, connection);
         }
     }
 
-    #[inline]
     fn take_pooled(&mut self) -> Option<Box<Connection>> {
         self.connection
             .take_if(|connection| !connection.is_dedicated())
@@ -259,7 +251,6 @@ impl Lease {
     }
 
     /// Copies the connection's counters to the session.
-    #[inline]
     pub fn save_counters(&mut self) {
         if let Some(connection) = &self.connection {
             self.variables.counters = connection.handle.counters();
@@ -267,7 +258,6 @@ impl Lease {
     }
 
     /// Copies the session's counters to the connection.
-    #[inline]
     pub fn load_counters(&mut self) {
         if let Some(connection) = &mut self.connection {
             connection.handle.set_counters(self.variables.counters);

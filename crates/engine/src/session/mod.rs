@@ -249,7 +249,6 @@ impl Session {
     }
 
     /// Gives up the pin and the connection, unless a statement or the transaction still needs them.
-    #[inline]
     fn release_unused(&mut self) {
         if !self.transaction.holds_lock() && !self.cursors.any_running() {
             self.lease.release_unused();
@@ -456,14 +455,12 @@ impl Session {
         }
     }
 
-    #[inline]
     fn start_clock(&mut self) {
         self.timers
             .set_deadline(deadline_after(self.settings.statement_timeout));
         self.timers.end_silence();
     }
 
-    #[inline]
     fn prepare_connection(&mut self) -> Result<&mut Connection> {
         let pin = if self.transaction.is_concurrent() {
             Pin::Private
@@ -473,7 +470,6 @@ impl Session {
         self.lease.prepare(pin, self.timers.deadline())
     }
 
-    #[inline]
     fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
         self.prepare_connection()?.compile(statement)
     }
@@ -615,7 +611,6 @@ impl Session {
 /// The cap on slow statements, which [`crate::slots`] describes.
 impl Session {
     /// The holder of the write lock never queues, since the database's other writers would wait with it.
-    #[inline]
     fn queueing(&self) -> Queueing {
         if self.is_for_client && !self.transaction.holds_lock() {
             Queueing::Block
@@ -625,7 +620,6 @@ impl Session {
     }
 
     /// `Some` if the statement should queue before it starts.
-    #[inline]
     fn slot_to_wait_for(&self, statement: &Statement) -> Option<SlotHolder> {
         if statement.verb() != Verb::Select || self.queueing() != Queueing::Block {
             return None;
@@ -634,7 +628,6 @@ impl Session {
     }
 
     /// `Some` if the statement was interrupted because no slot was free, and can be started again.
-    #[inline]
     fn take_slot_request(&mut self) -> Option<SlotHolder> {
         let slot = self.lease.get_mut()?.progress().take_slot_request();
         slot.filter(|_| !self.has_ended_in_sqlite())
@@ -808,7 +801,6 @@ impl Session {
 /// The history of a transaction on a snapshot.
 impl Session {
     /// Whether `statement` begins a transaction that reads a snapshot and may go on to write.
-    #[inline]
     fn is_first_on_snapshot(&self, statement: &Statement) -> bool {
         let is_first = match self.transaction.block() {
             Some(block) => !block.is_open_in_sqlite,

@@ -59,7 +59,6 @@ impl LockReservation {
         self.attempts.conflicts += 1;
     }
 
-    #[inline]
     pub fn record_commit(&mut self) {
         self.attempts.conflicts = 0;
     }
@@ -72,7 +71,6 @@ impl LockReservation {
     }
 
     /// Ends the reservation. Returns the lock unless it has been given up.
-    #[inline]
     pub fn take(&mut self, control: &Control) -> Option<WriteLock> {
         self.expires_at.take()?;
         control.reserved_lock.lock().take().map(|(lock, _)| lock)

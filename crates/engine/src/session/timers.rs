@@ -35,17 +35,14 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
 
-    #[inline]
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
         self.deadline = deadline;
     }
 
-    #[inline]
     pub fn end_silence(&mut self) {
         self.silent_since = None;
     }
@@ -78,7 +75,6 @@ impl Timers {
         Ok(())
     }
 
-    #[inline]
     pub fn end_client_wait(&mut self) {
         self.has_had_last_poll = false;
     }

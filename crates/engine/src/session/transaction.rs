@@ -67,24 +67,11 @@ enum State {
     #[default]
     Idle,
     Autocommit(WriteLock),
-    Reading {
-        block: Block,
-        /// `None` before the first statement, and in a transaction that may not write.
-        history: Option<Box<History>>,
-    },
-    Concurrent {
-        block: Block,
-        history: Option<Box<History>>,
-    },
-    Writing {
-        block: Block,
-        _lock: WriteLock,
-        validation: Validation,
-    },
-    Past {
-        block: Block,
-        view: PastView,
-    },
+    /// There is no history before the first statement, nor in a transaction that may not write.
+    Reading(Block, Option<Box<History>>),
+    Concurrent(Block, Option<Box<History>>),
+    Writing(Block, WriteLock, Validation),
+    Past(Block, PastView),
     Aborted(Abort),
 }
 
@@ -143,42 +130,22 @@ impl Transaction {
     pub fn begin(&mut self, block: Block, is_concurrent: bool) {
         let history = self.take_history();
         self.state = match std::mem::take(&mut self.state) {
-            State::Idle | State::Reading { .. } if is_concurrent => {
-                State::Concurrent { block, history }
-            }
-            State::Idle | State::Reading { .. } => State::Reading { block, history },
-            State::Autocommit(_lock) => State::Writing {
-                block,
-                _lock,
-                validation: Validation::NotNeeded,
-            },
-            State::Writing {
-                _lock, validation, ..
-            } => State::Writing {
-                block,
-                _lock,
-                validation,
-            },
+            State::Idle | State::Reading(..) if is_concurrent => State::Concurrent(block, history),
+            State::Idle | State::Reading(..) => State::Reading(block, history),
+            State::Autocommit(lock) => State::Writing(block, lock, Validation::NotNeeded),
+            State::Writing(_, lock, validation) => State::Writing(block, lock, validation),
             state => state.forbid("begin"),
         };
     }
 
     /// Takes the write lock. The connection must be on the tip already.
     #[inline]
-    pub fn acquire(&mut self, _lock: WriteLock) {
+    pub fn acquire(&mut self, lock: WriteLock) {
         self.end_history();
         self.state = match std::mem::take(&mut self.state) {
-            State::Idle => State::Autocommit(_lock),
-            State::Reading { block, .. } => State::Writing {
-                block,
-                _lock,
-                validation: Validation::NotNeeded,
-            },
-            State::Concurrent { block, .. } => State::Writing {
-                block,
-                _lock,
-                validation: Validation::PageCheck,
-            },
+            State::Idle => State::Autocommit(lock),
+            State::Reading(block, _) => State::Writing(block, lock, Validation::NotNeeded),
+            State::Concurrent(block, _) => State::Writing(block, lock, Validation::PageCheck),
             state => state.forbid("acquire"),
         };
     }
@@ -189,7 +156,7 @@ impl Transaction {
             ..Block::default()
         };
         self.state = match &self.state {
-            State::Idle => State::Past { block, view },
+            State::Idle => State::Past(block, view),
             state => state.forbid("enter_past"),
         };
     }
@@ -202,7 +169,7 @@ impl Transaction {
         }
         self.end_history();
         match std::mem::take(&mut self.state) {
-            State::Past { view, .. } => Some(view),
+            State::Past(_, view) => Some(view),
             _ => None,
         }
     }
@@ -221,7 +188,6 @@ impl Transaction {
         }
     }
 
-    #[inline]
     pub fn clear_abort(&mut self) {
         if let State::Aborted(_) = self.state {
             self.state = State::Idle;
@@ -255,10 +221,7 @@ impl Transaction {
 
     /// Marks the end of a replay, which has opened a block of its own in place of `original`.
     pub fn finish_replay(&mut self, original: &Block) {
-        let State::Writing {
-            block, validation, ..
-        } = &mut self.state
-        else {
+        let State::Writing(block, _, validation) = &mut self.state else {
             self.state.forbid("finish_replay");
         };
         block.is_implicit = original.is_implicit;
@@ -273,10 +236,10 @@ impl State {
         let name = match self {
             Self::Idle => "Idle",
             Self::Autocommit(_) => "Autocommit",
-            Self::Reading { .. } => "Reading",
-            Self::Concurrent { .. } => "Concurrent",
-            Self::Writing { .. } => "Writing",
-            Self::Past { .. } => "Past",
+            Self::Reading(..) => "Reading",
+            Self::Concurrent(..) => "Concurrent",
+            Self::Writing(..) => "Writing",
+            Self::Past(..) => "Past",
             Self::Aborted(_) => "Aborted",
         };
         panic!("a transaction has no transition {transition} from {name}");
@@ -302,10 +265,10 @@ impl Transaction {
     #[inline]
     pub fn block(&self) -> Option<&Block> {
         match &self.state {
-            State::Reading { block, .. }
-            | State::Concurrent { block, .. }
-            | State::Writing { block, .. }
-            | State::Past { block, .. } => Some(block),
+            State::Reading(block, _)
+            | State::Concurrent(block, _)
+            | State::Writing(block, _, _)
+            | State::Past(block, _) => Some(block),
             State::Idle | State::Autocommit(_) | State::Aborted(_) => None,
         }
     }
@@ -313,35 +276,30 @@ impl Transaction {
     #[inline]
     pub fn block_mut(&mut self) -> Option<&mut Block> {
         match &mut self.state {
-            State::Reading { block, .. }
-            | State::Concurrent { block, .. }
-            | State::Writing { block, .. }
-            | State::Past { block, .. } => Some(block),
+            State::Reading(block, _)
+            | State::Concurrent(block, _)
+            | State::Writing(block, _, _)
+            | State::Past(block, _) => Some(block),
             State::Idle | State::Autocommit(_) | State::Aborted(_) => None,
         }
     }
 
-    #[inline]
     pub fn is_open(&self) -> bool {
         self.block().is_some()
     }
 
-    #[inline]
     pub fn is_open_in_sqlite(&self) -> bool {
         self.block().is_some_and(|block| block.is_open_in_sqlite)
     }
 
-    #[inline]
     pub fn is_concurrent(&self) -> bool {
-        matches!(self.state, State::Concurrent { .. })
+        matches!(self.state, State::Concurrent(..))
     }
 
-    #[inline]
     pub fn holds_lock(&self) -> bool {
-        matches!(self.state, State::Autocommit(_) | State::Writing { .. })
+        matches!(self.state, State::Autocommit(_) | State::Writing(..))
     }
 
-    #[inline]
     pub fn is_failed(&self) -> bool {
         match &self.state {
             State::Aborted(abort) => abort.is_failed,
@@ -351,21 +309,20 @@ impl Transaction {
 
     /// Whether it is too late for a `BEGIN` to choose another kind of transaction.
     pub fn is_kind_fixed(&self) -> bool {
-        let is_unused =
-            matches!(&self.state, State::Reading { block, .. } if !block.is_open_in_sqlite);
+        let is_unused = matches!(&self.state, State::Reading(block, _) if !block.is_open_in_sqlite);
         self.kind() == TransactionState::Explicit && !is_unused
     }
 
     pub fn validation(&self) -> Validation {
         match self.state {
-            State::Writing { validation, .. } => validation,
+            State::Writing(_, _, validation) => validation,
             _ => Validation::NotNeeded,
         }
     }
 
     pub fn past(&self) -> Option<&PastState> {
         match &self.state {
-            State::Past { view, .. } => Some(&view.past),
+            State::Past(_, view) => Some(&view.past),
             _ => None,
         }
     }
@@ -400,7 +357,6 @@ impl Transaction {
     }
 
     /// The history, while calls are still being added to it.
-    #[inline]
     pub fn recording(&mut self) -> Option<&mut History> {
         let history = self.history_slot()?.as_deref_mut();
         history.filter(|history| history.is_recording())
@@ -419,12 +375,10 @@ impl Transaction {
         self.history_slot()?.clone()
     }
 
-    #[inline]
     pub fn take_history(&mut self) -> Option<Box<History>> {
         self.history_slot()?.take()
     }
 
-    #[inline]
     fn end_history(&mut self) {
         if let Some(mut history) = self.take_history() {
             history.clear();
@@ -432,10 +386,9 @@ impl Transaction {
         }
     }
 
-    #[inline]
     fn history_slot(&mut self) -> Option<&mut Option<Box<History>>> {
         match &mut self.state {
-            State::Reading { history, .. } | State::Concurrent { history, .. } => Some(history),
+            State::Reading(_, history) | State::Concurrent(_, history) => Some(history),
             _ => None,
         }
     }
