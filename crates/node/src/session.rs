@@ -4,7 +4,6 @@
 //! what cannot run here. This file adds what spans both: ending implicit transactions, undoing `SET`, and
 //! metering.
 
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -22,6 +21,7 @@ use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
 use crate::monitor::{Hangup, Origin};
 use crate::routing::{CommitBatch, Route, Service, SessionServer, Sql, Work};
+use crate::rpc::BoxFuture;
 
 /// A service whose table is created when SQL first uses it.
 pub(crate) trait TableProvider: Send + Sync {
@@ -29,10 +29,7 @@ pub(crate) trait TableProvider: Send + Sync {
     fn provides_for(&self, database: &str, statement: &Statement, error: &Error) -> bool;
 
     /// Creates the table in the session's transaction. Returns `false` if its name is taken.
-    fn create<'a>(
-        &'a self,
-        session: &'a mut Session,
-    ) -> Pin<Box<dyn Future<Output = Result<bool>> + Send + 'a>>;
+    fn create<'a>(&'a self, session: &'a mut Session) -> BoxFuture<'a, Result<bool>>;
 }
 
 /// Opens sessions for this node's clients, and serves those that other nodes forward.

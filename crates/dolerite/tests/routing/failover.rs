@@ -13,7 +13,7 @@ use crate::common::{failure, rows, try_rows};
 use crate::hrana::Stream;
 use crate::support::{ENDLESS, Trio};
 
-/// Nothing stops a row from being inserted twice.
+/// The table has no unique key, so that a write which runs twice shows.
 const TABLE: &str = "CREATE TABLE t(client INTEGER, n INTEGER)";
 
 /// What one client sent, with the SQLSTATE of each insert that failed.
@@ -167,7 +167,7 @@ fn a_transaction_that_loses_its_leader_commits_nothing() {
     rows(local, TABLE);
     rows(local, "BEGIN; INSERT INTO t VALUES (0, 0)");
     trio.hand_over_to(trio.other());
-    // The old leader can follow the new one only if the idle transaction has let go.
+    // The old leader can follow the new one only if the idle transaction has released the write lock.
     rows(bystander, "INSERT INTO t VALUES (1, 1)");
     assert_eq!(rows(bystander, "SELECT n FROM t"), ["1"]);
     assert_eq!(failure(local, "COMMIT").0, "40001");
@@ -181,7 +181,7 @@ fn a_transaction_that_loses_its_leader_commits_nothing() {
         remote.run_all(&[insert, insert, "ROLLBACK"]),
         ["SQLITE_BUSY", "SQLITE_BUSY", ""]
     );
-    // One that has only read has lost nothing.
+    // A transaction that has only read has lost nothing.
     assert_eq!(
         reader.run_all(&["INSERT INTO t VALUES (3, 4)", "COMMIT"]),
         ["", ""]
@@ -190,7 +190,7 @@ fn a_transaction_that_loses_its_leader_commits_nothing() {
 }
 
 #[test]
-fn a_write_whose_fate_cannot_be_learned_is_not_called_safe_to_retry() {
+fn a_write_whose_outcome_cannot_be_learned_is_not_called_safe_to_retry() {
     let mut trio = Trio::start();
     let client = &mut trio.follower().connect();
     rows(client, TABLE);

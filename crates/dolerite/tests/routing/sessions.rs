@@ -31,7 +31,7 @@ fn pragmas_and_counters_belong_to_the_session() {
     let adopted = "INSERT INTO pet(owner) VALUES (last_insert_rowid()) RETURNING owner";
     assert_eq!(rows(&mut strict, adopted), ["42"]);
 
-    // Set on the leader, and then used here.
+    // These pragmas are set on the leader, and then used on the follower.
     rows(&mut lax, "BEGIN IMMEDIATE");
     rows(
         &mut lax,
@@ -176,7 +176,7 @@ fn large_values_results_and_copies_pass_through() {
 }
 
 #[test]
-fn cancels_timeouts_and_departures_reach_the_leader() {
+fn cancels_timeouts_and_hangups_reach_the_leader() {
     let trio = Trio::with(&["--idle-writer-timeout", "1s"]);
     let [mut client, mut rival] = [(); 2].map(|()| trio.follower().connect());
     rows(&mut client, "CREATE TABLE t(a)");

@@ -1,4 +1,4 @@
-//! Three nodes, known by the parts that they had at the start.
+//! Three nodes, named after the roles that they had at the start.
 
 use serde_json::Value;
 use ureq::Agent;
@@ -33,7 +33,7 @@ impl Trio {
         &self.cluster.nodes[(self.leader + 1) % 3]
     }
 
-    /// The other follower.
+    /// Gives the second follower.
     pub fn other(&self) -> &Server {
         &self.cluster.nodes[(self.leader + 2) % 3]
     }
@@ -46,14 +46,14 @@ impl Trio {
         &mut self.cluster.nodes[(self.leader + 2) % 3]
     }
 
-    /// Returns once every node knows of it.
-    pub fn hand_over_to(&self, heir: &Server) {
+    /// Makes `successor` the leader, and returns once every node knows that.
+    pub fn hand_over_to(&self, successor: &Server) {
         let number = self
             .cluster
             .nodes
             .iter()
-            .position(|node| node.pg == heir.pg);
-        heir.run(&[
+            .position(|node| node.pg == successor.pg);
+        successor.run(&[
             "cluster",
             "handover",
             &name(number.unwrap()),
@@ -67,7 +67,7 @@ impl Trio {
 fn agreed_leader(cluster: &Cluster) -> Option<usize> {
     let leader_of = |node: &Server| {
         let agent: Agent = Agent::config_builder().proxy(None).build().into();
-        // admin:secret, which a cluster without users takes too.
+        // These are the credentials admin:secret, which a cluster without users accepts too.
         let request = agent.get(format!("http://{}/v1/status", node.http));
         let reply = request
             .header("Authorization", "Basic YWRtaW46c2VjcmV0")

@@ -35,7 +35,7 @@ fn a_transaction_that_has_read_fails_only_if_what_it_was_told_has_changed() {
 }
 
 #[test]
-fn a_transaction_that_could_not_get_the_turn_goes_on_from_its_snapshot() {
+fn a_transaction_that_could_not_get_the_write_lock_goes_on_from_its_snapshot() {
     let trio = Trio::start();
     let holder = &mut trio.leader().connect();
     rows(holder, TABLE);
@@ -55,7 +55,7 @@ fn a_transaction_that_could_not_get_the_turn_goes_on_from_its_snapshot() {
 }
 
 #[test]
-fn savepoints_and_open_cursors_survive_the_move() {
+fn savepoints_and_open_cursors_survive_the_handoff() {
     let trio = Trio::start();
     let (client, rival) = (&mut trio.follower().connect(), &mut trio.other().connect());
     rows(client, TABLE);
@@ -76,7 +76,7 @@ fn savepoints_and_open_cursors_survive_the_move() {
     );
     assert_eq!(rows(rival, "SELECT n FROM t"), ["10", "20", "0"]);
 
-    // As in SQLite, the release of the outermost one commits.
+    // As in SQLite, the release of the outermost savepoint commits.
     let mut stream = Stream::new(trio.follower());
     stream.run_all(&[
         "SAVEPOINT a",

@@ -7,7 +7,6 @@
 //! 2. `app`, if a cache's tables are there;
 //! 3. `cache`, which is created if it is missing and marked if it is empty.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use dolerite_cluster::{ClusterVersion, Placement};
@@ -24,7 +23,7 @@ use crate::commands::BeforeGrant;
 use crate::config::FIRST_DATABASE;
 use crate::error::not_leader;
 use crate::placement::Placements;
-use crate::rpc::{Context, Handler, Request, Retry, Rpc};
+use crate::rpc::{BoxFuture, Context, Handler, Request, Retry, Rpc};
 
 const OWN_DATABASE: &str = "cache";
 
@@ -152,10 +151,7 @@ impl CacheLocation {
 
 /// Lets rights on the cache's own database be granted before anyone has used the cache.
 impl BeforeGrant for CacheLocation {
-    fn prepare<'a>(
-        &'a self,
-        database: &'a str,
-    ) -> Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>> {
+    fn prepare<'a>(&'a self, database: &'a str) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             if database == OWN_DATABASE && self.placements.existing(database).is_err() {
                 self.find().await?;

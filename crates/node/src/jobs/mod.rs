@@ -27,6 +27,7 @@ use futures_lite::future::or;
 
 use crate::identity::Identity;
 use crate::monitor::WorkKind;
+use crate::rpc::BoxFuture;
 use crate::session::{Session, Sessions, TableProvider};
 use wait_queue::WaitQueues;
 use work::{AwaitJob, CreateTable, JobRunner, RunCommand};
@@ -228,10 +229,7 @@ impl TableProvider for Jobs {
         database == self.database && lacks_table(statement, error)
     }
 
-    fn create<'a>(
-        &'a self,
-        session: &'a mut Session,
-    ) -> Pin<Box<dyn Future<Output = engine::Result<bool>> + Send + 'a>> {
+    fn create<'a>(&'a self, session: &'a mut Session) -> BoxFuture<'a, engine::Result<bool>> {
         Box::pin(async {
             match session.call(&*self.runner, &CreateTable).await {
                 Err(error) if error.kind() == ErrorKind::DuplicateObject => Ok(false),

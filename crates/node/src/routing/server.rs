@@ -1,12 +1,11 @@
 //! The leader's side of forwarding: runs each remote session as a task with a [`LocalSession`] of its own.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use dolerite_engine::{Control, Cursor, Handoff, Receipt, Result, TransactionState, Verb};
+use dolerite_engine::{Control, Cursor, Error, Handoff, Receipt, Result, TransactionState, Verb};
 use dolerite_runtime::loop_index;
 use parking_lot::RwLock;
 use serde::Serialize;
@@ -20,20 +19,25 @@ use super::messages::{
 use super::sql::{CommitBatch, CursorId, Describe, Execute, Executed, Fetch, Fetched, Peek, Sql};
 use super::work::{Service, Site, Work};
 use crate::error::not_leader;
+use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
-use crate::rpc::{Context, Handler, Incoming, Receiver, Responder, decode, unknown_request};
+use crate::rpc::{
+    BoxFuture, Context, Handler, Incoming, Receiver, Responder, decode, unknown_request,
+};
 
 /// A result travels in batches of about this many bytes, each when the origin asks for it.
 const BATCH_SIZE: usize = 1 << 20;
 
-type BoxFuture<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
-/// Decodes one type of work, runs it and replies.
-type Serve = Box<dyn for<'a> Fn(&'a mut ServedSession, Incoming) -> BoxFuture<'a> + Send + Sync>;
+/// Decodes one type of work, runs it and replies. It gives `None` if it has declined the request.
+type Serve =
+    Box<dyn for<'a> Fn(&'a mut ServedSession, Incoming) -> BoxFuture<'a, Option<()>> + Send + Sync>;
 
 /// Accepts remote sessions from other nodes.
 pub(crate) struct SessionServer {
     components: Arc<Components>,
     services: RwLock<BTreeMap<&'static [u8], Serve>>,
+    /// The services are held weakly, so the one for SQL is kept alive here.
+    sql: Arc<Sql>,
 }
 
 impl SessionServer {
@@ -41,12 +45,19 @@ impl SessionServer {
         let server = Arc::new(Self {
             components,
             services: RwLock::default(),
+            sql: Arc::new(Sql),
         });
-        server.add::<Execute<'_>, _>(|| Some(Statements));
-        server.add::<Fetch, _>(|| Some(Statements));
-        server.add::<Describe<'_>, _>(|| Some(Plain(&Sql)));
-        server.add::<Peek<'_>, _>(|| Some(Plain(&Sql)));
-        server.add::<CommitBatch, _>(|| Some(Plain(&Sql)));
+        server.add(
+            Execute::TAG,
+            Box::new(|session, request| Box::pin(session.serve_execute(request))),
+        );
+        server.add(
+            Fetch::TAG,
+            Box::new(|session, request| Box::pin(session.serve_fetch(request))),
+        );
+        server.register::<Describe<'_>>(&server.sql);
+        server.register::<Peek<'_>>(&server.sql);
+        server.register::<CommitBatch>(&server.sql);
         let rpc = &server.components.rpc;
         rpc.register::<GetOutcome>(&server);
         let weak = Arc::downgrade(&server);
@@ -64,19 +75,24 @@ impl SessionServer {
         service: &Arc<impl Service<W, Output = W::Response> + 'static>,
     ) {
         let service = Arc::downgrade(service);
-        self.add::<W, _>(move || service.upgrade().map(Plain));
+        let serve: Serve = Box::new(move |session, request| {
+            let service = service.clone();
+            Box::pin(async move {
+                let service = service.upgrade()?;
+                let (work, accepted) = session.accept::<W>(request).await?;
+                let response = service.run(&work, &mut session.local).await;
+                session
+                    .respond(accepted, response.map_err(Error::from))
+                    .await;
+                Some(())
+            })
+        });
+        self.add(W::TAG, serve);
     }
 
-    fn add<W: Work + DeserializeOwned + Send + 'static, P: Perform<W> + 'static>(
-        &self,
-        performer: impl Fn() -> Option<P> + Send + Sync + 'static,
-    ) {
-        let serve: Serve = Box::new(move |session, request| match performer() {
-            Some(performer) => Box::pin(session.answer(request, performer)),
-            None => Box::pin(async {}),
-        });
-        let earlier = self.services.write().insert(W::TAG.as_bytes(), serve);
-        assert!(earlier.is_none(), "two services have the tag {}", W::TAG);
+    fn add(&self, tag: &'static str, serve: Serve) {
+        let earlier = self.services.write().insert(tag.as_bytes(), serve);
+        assert!(earlier.is_none(), "two services have the tag {tag}");
     }
 
     /// Starts a remote session's task. The user's rights are checked with each request.
@@ -112,7 +128,7 @@ impl SessionServer {
             messages,
             cursors: BTreeMap::new(),
             rows: RowBatch::default(),
-            has_temp_objects: false,
+            status: TransactionStatus::IDLE,
             serves_reads: open.serves_reads,
         };
         components.rpc.spawn(session.run(server));
@@ -172,83 +188,11 @@ impl Drop for Mailbox {
     }
 }
 
-/// Runs work for a remote session. Unlike a [`Service`], it can use the session's cursors and send rows.
-trait Perform<W: Work>: Send + Sync {
-    fn perform(
-        &self,
-        work: &W,
-        session: &mut ServedSession,
-        responder: &Responder,
-    ) -> impl Future<Output = Result<W::Response>> + Send;
-}
-
-/// Performs the work of a service whose output is its response.
-struct Plain<S>(S);
-
-impl<W: Work, S> Perform<W> for Plain<S>
-where
-    S: std::ops::Deref<Target: Service<W, Output = W::Response>> + Send + Sync,
-{
-    async fn perform(
-        &self,
-        work: &W,
-        session: &mut ServedSession,
-        _: &Responder,
-    ) -> Result<W::Response> {
-        Ok(self.0.run(work, &mut session.local).await?)
-    }
-}
-
-/// Performs the work that returns rows.
-struct Statements;
-
-impl Perform<Execute<'static>> for Statements {
-    async fn perform(
-        &self,
-        work: &Execute<'static>,
-        session: &mut ServedSession,
-        responder: &Responder,
-    ) -> Result<Executed> {
-        let local = &mut session.local;
-        local.meter().begin_statement(&work.statement);
-        let started = Sql.run(work, local).await.map_err(Into::into);
-        local.meter().statement_started(&started);
-        let cursor = started?;
-        let columns = local.engine().columns(&cursor).clone();
-        // A query's cursor can stay open if the client's next requests are sure to come here too.
-        let gets_next_request = local.engine().state() != TransactionState::Idle
-            || session.has_temp_objects
-            || session.serves_reads;
-        let is_complete = match gets_next_request && work.statement.verb() == Verb::Select {
-            true => session.fill_batch(&cursor),
-            false => session.send_rows(&cursor, responder).await.map(|()| true),
-        };
-        let mut executed = Executed {
-            columns,
-            ..Executed::default()
-        };
-        if let Ok(false) = is_complete {
-            executed.rest = Some(cursor.number());
-            session.cursors.insert(cursor.number(), cursor);
-        } else {
-            executed.changes = session.local.finish(cursor).changes;
-        }
-        is_complete.map(|_| executed)
-    }
-}
-
-impl Perform<Fetch> for Statements {
-    async fn perform(
-        &self,
-        work: &Fetch,
-        session: &mut ServedSession,
-        _: &Responder,
-    ) -> Result<Fetched> {
-        let cursor = session.cursors.remove(&work.0).ok_or_else(cursor_closed)?;
-        let is_last = session.fill_batch(&cursor);
-        session.cursors.insert(work.0, cursor);
-        is_last.map(|is_last| Fetched { is_last })
-    }
+/// A request that a session has begun to run.
+struct Accepted {
+    responder: Responder,
+    identity_before: Identity,
+    is_fetch: bool,
 }
 
 /// A remote session as the leader sees it.
@@ -259,7 +203,8 @@ struct ServedSession {
     cursors: BTreeMap<CursorId, Cursor>,
     /// The rows that go out with the next reply.
     rows: RowBatch,
-    has_temp_objects: bool,
+    /// The status that the origin was last sent.
+    status: TransactionStatus,
     serves_reads: bool,
 }
 
@@ -299,52 +244,63 @@ impl ServedSession {
         received.await.ok().flatten()
     }
 
-    async fn answer<W: Work + DeserializeOwned>(
+    /// Decodes a request and prepares the session for it. Gives `None` if that has failed, and replies then.
+    async fn accept<W: Work + DeserializeOwned>(
         &mut self,
         mut request: Incoming,
-        performer: impl Perform<W>,
-    ) {
+    ) -> Option<(W, Accepted)> {
         let responder = request.accept();
         let (header, work): (RequestHeader, W) = match decode(request.body()) {
             Ok((decoded, _)) => decoded,
-            Err(error) => return responder.decline(error),
-        };
-        drop(request);
-        let is_fetch = work.site() == Site::Cursor;
-        let engine = self.local.engine();
-        // A transaction or a result that is under way may finish while leadership is being handed over.
-        let is_under_way = engine.state() != TransactionState::Idle || is_fetch;
-        if !is_under_way && engine.shard().leader_term() != Some(header.term) {
-            return responder.decline(not_leader());
-        }
-        let identity = self.local.identity().clone();
-        let response = match self.begin_request(header).await {
-            Ok(()) => performer.perform(&work, self, &responder).await,
-            Err(error) if self.local.engine().state() == TransactionState::Idle => {
-                return responder.decline(error);
+            Err(error) => {
+                responder.decline(error);
+                return None;
             }
-            Err(error) => Err(error),
         };
+        let accepted = Accepted {
+            responder,
+            identity_before: self.local.identity().clone(),
+            is_fetch: work.site() == Site::Cursor,
+        };
+        match self.begin_request(header, accepted.is_fetch).await {
+            Ok(()) => return Some((work, accepted)),
+            Err(error) if self.local.engine().state() == TransactionState::Idle => {
+                accepted.responder.decline(error);
+            }
+            Err(error) => self.respond(accepted, Err::<(), _>(error)).await,
+        }
+        None
+    }
+
+    async fn respond(&mut self, accepted: Accepted, response: Result<impl Serialize>) {
         let receipt = self.local.take_receipt();
+        self.update_status(accepted.is_fetch);
+        let identity = self.local.identity();
         let done = Done {
-            status: self.status(is_fetch),
+            status: self.status,
             last_rows: std::mem::take(&mut self.rows),
             session_state: self.local.engine().session_state(),
             durable_commit: self.local.applied_commit(),
-            identity: Some(self.local.identity())
-                .filter(|now| **now != identity)
-                .cloned(),
+            identity: (*identity != accepted.identity_before).then(|| identity.clone()),
             awaits_durability: receipt.is_some(),
         };
         // The result goes ahead of the commit, so that the origin has it if this node is lost afterwards.
-        reply(&responder, Reply::Done(Box::new(done)), &response);
+        accepted
+            .responder
+            .reply(&(Reply::Done(Box::new(done)), response));
         if let Some(receipt) = receipt {
-            self.reply_when_durable(&receipt, &responder).await;
+            self.reply_when_durable(&receipt, &accepted.responder).await;
         }
     }
 
     /// Gives the session the state that the origin has sent.
-    async fn begin_request(&mut self, header: RequestHeader) -> Result<()> {
+    async fn begin_request(&mut self, header: RequestHeader, is_fetch: bool) -> Result<()> {
+        let engine = self.local.engine();
+        // A transaction or a result that is under way may finish while leadership is being handed over.
+        let is_under_way = engine.state() != TransactionState::Idle || is_fetch;
+        if !is_under_way && engine.shard().leader_term() != Some(header.term) {
+            return Err(not_leader());
+        }
         self.local.check_node_is_running()?;
         // The receipt of a transaction that has timed out meanwhile says nothing about this request.
         self.local.take_receipt();
@@ -364,20 +320,68 @@ impl ServedSession {
         self.local.engine_mut().adopt(handoff).await
     }
 
-    fn status(&mut self, is_fetch: bool) -> TransactionStatus {
+    fn update_status(&mut self, is_fetch: bool) {
         let engine = self.local.engine_mut();
-        if !is_fetch {
-            // A rollback can bring back the objects that this transaction has dropped, and its reply has no status.
-            let may_return = self.has_temp_objects && engine.state() != TransactionState::Idle;
-            self.has_temp_objects = may_return || engine.has_temp_objects();
-        }
-        TransactionStatus {
+        self.status = TransactionStatus {
+            // A fetch cannot change the objects, and looking for them would restart the statement's timeout.
+            has_temp_objects: match is_fetch {
+                true => self.status.has_temp_objects,
+                false => engine.has_temp_objects(),
+            },
             state: engine.state(),
             has_savepoints: engine.has_savepoints(),
             has_written: engine.has_written(),
-            has_temp_objects: self.has_temp_objects,
             schema: engine.pinned_schema(),
+        };
+    }
+
+    async fn serve_execute(&mut self, request: Incoming) -> Option<()> {
+        let (work, accepted) = self.accept(request).await?;
+        let response = self.execute(&work, &accepted.responder).await;
+        self.respond(accepted, response).await;
+        Some(())
+    }
+
+    async fn execute(
+        &mut self,
+        work: &Execute<'static>,
+        responder: &Responder,
+    ) -> Result<Executed> {
+        self.local.meter().begin_statement(&work.statement);
+        let started = Sql.run(work, &mut self.local).await.map_err(Error::from);
+        self.local.meter().statement_started(&started);
+        let cursor = started?;
+        let mut executed = Executed {
+            columns: self.local.engine().columns(&cursor).clone(),
+            ..Executed::default()
+        };
+        // A query's cursor can stay open if the client's next requests are sure to come here too.
+        let gets_next_request = self.local.engine().state() != TransactionState::Idle
+            || self.status.has_temp_objects
+            || self.serves_reads;
+        let is_complete = match gets_next_request && work.statement.verb() == Verb::Select {
+            true => self.fill_batch(&cursor),
+            false => self.send_rows(&cursor, responder).await.map(|()| true),
+        };
+        if let Ok(false) = is_complete {
+            executed.rest = Some(cursor.number());
+            self.cursors.insert(cursor.number(), cursor);
+        } else {
+            executed.changes = self.local.finish(cursor).changes;
         }
+        is_complete.map(|_| executed)
+    }
+
+    async fn serve_fetch(&mut self, request: Incoming) -> Option<()> {
+        let (Fetch(id), accepted) = self.accept(request).await?;
+        let cursor = self.cursors.remove(&id).ok_or_else(cursor_closed);
+        let response = cursor.and_then(|cursor| {
+            let is_last = self.fill_batch(&cursor);
+            self.cursors.insert(id, cursor);
+            is_last.map(|is_last| Fetched { is_last })
+        });
+        self.respond(accepted, response).await;
+        Some(())
     }
 
     /// Reads rows into the next batch, and returns whether it has reached the end of the result.
@@ -395,7 +399,7 @@ impl ServedSession {
     /// Sends all batches but the last, which goes out with [`Reply::Done`].
     async fn send_rows(&mut self, cursor: &Cursor, responder: &Responder) -> Result<()> {
         while !self.fill_batch(cursor)? {
-            reply(responder, Reply::Rows(std::mem::take(&mut self.rows)), &());
+            responder.reply(&Reply::Rows(std::mem::take(&mut self.rows)));
             if !matches!(
                 self.receive().await,
                 Some(Message::Signal(Signal::MoreRows, _))
@@ -413,10 +417,6 @@ impl ServedSession {
     async fn reply_when_durable(&mut self, receipt: &Receipt, responder: &Responder) {
         let durable = (self.local.engine_mut()).wait_uninterruptibly(receipt.durable());
         let commit = durable.await.map(|()| self.local.applied_commit());
-        reply(responder, Reply::Durable(commit), &());
+        responder.reply(&Reply::Durable(commit));
     }
-}
-
-fn reply(responder: &Responder, reply: Reply, response: &impl Serialize) {
-    responder.reply(&(reply, response));
 }

@@ -36,7 +36,7 @@ use client::{Pool, RETRY_DELAY, Target};
 pub(crate) use deadline::Deadline;
 use dolerite_runtime::Runtime;
 pub(crate) use link::decode;
-pub(crate) use request::{Context, Handler, Request, Retry};
+pub(crate) use request::{BoxFuture, Context, Handler, Request, Retry};
 use server::Server;
 pub(crate) use server::{Incoming, Receiver, Responder, unknown_request};
 

@@ -1,6 +1,7 @@
 //! What a component implements in order to ask something of other nodes, and to answer them.
 
 use std::any::Any;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use dolerite_cluster::ClusterVersion;
@@ -9,6 +10,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::shards::LocalShard;
+
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A request from one node to another, about one shard.
 pub(crate) trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -53,7 +56,7 @@ impl Context {
         &self.shard
     }
 
-    /// The stream's one value of type `T`, such as a file that arrives in several requests. It is dropped
+    /// Gives the stream's one value of type `T`, such as a file that arrives in several requests. It is dropped
     /// when the stream closes.
     pub fn state<T: Any + Default + Send>(&mut self) -> &mut T {
         if !self.state.iter().any(|value| value.is::<T>()) {
@@ -63,7 +66,7 @@ impl Context {
         found.expect("the value was just added")
     }
 
-    /// The stream's state of type `Option<T>`, which `make` fills if it is empty.
+    /// Gives the stream's state of type `Option<T>`, which `make` fills if it is empty.
     pub fn state_or_try_insert<T: Any + Send>(
         &mut self,
         make: impl FnOnce(&LocalShard) -> Result<T>,

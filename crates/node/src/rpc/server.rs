@@ -7,13 +7,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dolerite_cluster::Link;
 use dolerite_engine::{Control, Error, ErrorKind, Result};
-use futures_lite::future::Boxed;
 use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::link::{Endpoint, MessageId, StreamId, ToClient, ToServer, decode};
-use super::request::{Context, Handler, Request};
+use super::request::{BoxFuture, Context, Handler, Request};
 use crate::clients::Clients;
 use crate::error::not_leader;
 use crate::shards::Shards;
@@ -23,9 +22,9 @@ use dolerite_runtime::Runtime;
 /// must not wait.
 pub(crate) type Receiver = Box<dyn FnMut(Incoming) + Send>;
 
-/// Decodes a request, runs its handler and encodes the response. The context is moved in and out so that the
-/// future borrows nothing.
-type RunHandler = Box<dyn Fn(Bytes, Context) -> Boxed<(Result<Bytes>, Context)> + Send + Sync>;
+/// Decodes a request, runs its handler and encodes the response.
+type RunHandler =
+    Box<dyn for<'a> Fn(Bytes, &'a mut Context) -> BoxFuture<'a, Result<Bytes>> + Send + Sync>;
 
 enum Route {
     Request { needs_leader: bool, run: RunHandler },
@@ -51,15 +50,11 @@ impl Server {
 
     pub fn register<R: Request>(&self, handler: &Arc<impl Handler<R>>) {
         let handler = Arc::downgrade(handler);
-        let run: RunHandler = Box::new(move |body, mut context| {
+        let run: RunHandler = Box::new(move |body, context| {
             let handler = handler.upgrade();
             Box::pin(async move {
-                let response = async {
-                    let handler = handler.ok_or_else(not_leader)?;
-                    let response = handler.handle(decode(&body)?.0, &mut context).await?;
-                    Ok(encode(&response))
-                };
-                (response.await, context)
+                let handler = handler.ok_or_else(not_leader)?;
+                Ok(encode(&handler.handle(decode(&body)?.0, context).await?))
             })
         });
         let needs_leader = R::NEEDS_LEADER;
@@ -107,9 +102,7 @@ impl Server {
             return Err(not_leader());
         }
         let state = earlier.take().map_or_else(Vec::new, |old| old.state);
-        let (response, context) = run(request, Context { shard, state }).await;
-        *earlier = Some(context);
-        response
+        run(request, earlier.insert(Context { shard, state })).await
     }
 
     /// Serves one other node's connection. All of its streams close when it ends.
@@ -245,5 +238,72 @@ impl Responder {
         if let Some((endpoint, id)) = self.destination {
             endpoint.send(&ToClient::Declined(id, reason), &());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroUsize;
+
+    use dolerite_cluster::ClusterVersion;
+    use dolerite_platform::thread::block_on;
+    use dolerite_store::disk::OsDisk;
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::rpc::Retry;
+
+    /// Adds to a total that the stream keeps.
+    #[derive(Serialize, Deserialize)]
+    struct Add(u32);
+
+    impl Request for Add {
+        type Response = u32;
+        const TAG: &str = "test.add";
+        const SINCE: ClusterVersion = ClusterVersion::V2;
+        const RETRY: Retry = Retry::AtMostOnce;
+    }
+
+    impl Handler<Add> for () {
+        async fn handle(self: Arc<Self>, request: Add, context: &mut Context) -> Result<u32> {
+            *context.state::<u32>() += request.0;
+            Ok(*context.state())
+        }
+    }
+
+    #[test]
+    fn an_unknown_or_malformed_request_gets_an_error_and_leaves_its_stream_intact() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config {
+            data: folder.path().to_owned(),
+            threads: NonZeroUsize::MIN,
+            cache_database: None,
+            cluster: None,
+            limits: Default::default(),
+            jobs_database: String::new(),
+            backup: None,
+            scrub: Default::default(),
+            slow_statement: None,
+        };
+        let shards = Arc::new(Shards::open(&config, Arc::new(OsDisk)).unwrap());
+        shards.first().shard().start().unwrap();
+        let runtime = Arc::new(Runtime::start(1, &config.limits.engine).unwrap());
+        let server = Server::new(shards, Arc::default(), runtime);
+        let handler = Arc::new(());
+        server.register::<Add>(&handler);
+
+        let mut stream = None;
+        let mut send = |tag: &str, body: Bytes| {
+            let response = block_on(server.handle(tag.as_bytes(), &body, &mut stream))?;
+            decode::<u32>(&response).map(|(total, _)| total)
+        };
+        let add = || encode(&(0_u32, Add(2)));
+        assert_eq!(send(Add::TAG, add()).unwrap(), 2);
+        let unknown = send("test.subtract", add()).unwrap_err();
+        assert!(unknown.message().contains("test.subtract"), "{unknown}");
+        assert!(!crate::rpc::is_refusal(&unknown), "it must not be retried");
+        assert!(send(Add::TAG, encode(&0_u32)).is_err());
+        assert_eq!(send(Add::TAG, add()).unwrap(), 4);
     }
 }
