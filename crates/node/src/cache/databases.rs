@@ -49,12 +49,10 @@ impl DatabaseCache {
         batch: &Batch,
         needs_tables: bool,
     ) -> Result<Option<Outcome>> {
-        // A follower may be behind, and refuses the write anyway.
-        let is_leader = session.shard().leader_term().is_some();
-        if needs_tables && is_leader && !Box::pin(self.has_tables(session)).await? {
-            return Ok(None);
+        match needs_tables {
+            true => Box::pin(self.cache.write_if_present(session, batch)).await,
+            false => self.cache.write(session, batch).await.map(Some),
         }
-        self.cache.write(session, batch).await.map(Some)
     }
 }
 
