@@ -1,4 +1,4 @@
-# Untested: no container engine has built this. docs/install.md says what was checked instead.
+# Untested: no container engine has built this. docs/testing.md says what was checked instead.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -1,4 +1,4 @@
-# Three nodes on one machine. Untested: no container engine has run this. docs/install.md says what was checked.
+# Three nodes on one machine. Untested: no container engine has run this. docs/testing.md says what was checked.
 #
 #   export DOLERITE_ADMIN_PASSWORD='…' DOLERITE_CLUSTER_SECRET='…'
 #   docker compose --file packaging/compose.yaml up --wait
