@@ -75,7 +75,7 @@ pub use dolerite_engine::{
 pub use dolerite_platform::topology::Cpus;
 pub use dolerite_runtime::pin_loops;
 pub use dolerite_store::metrics::Distribution;
-pub use dolerite_store::{DamageReport, Space};
+pub use dolerite_store::{CommitNumber, DamageReport, Space};
 pub use folder::{open_survivor, recover_folder};
 pub use futures_lite::future::yield_now;
 pub use identity::Identity;

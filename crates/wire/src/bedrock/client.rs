@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use dolerite_node::jobs::{Command, Reply as JobsReply, Take, Taken};
-use dolerite_node::yield_now;
+use dolerite_node::{CommitNumber, yield_now};
 use dolerite_platform::clock::{self, timeout};
 
 use super::action::{Action, deadline_of, delay_of, time_left, write_deadline};
@@ -244,10 +244,10 @@ impl<'a> Client<'a> {
         {
             return Err(error.into());
         }
-        if let Some(count) = request.number("commitCount")?
+        if let Some(count) = request.number::<u64>("commitCount")?
             && opened.is_ok()
         {
-            self.wait_for_commit(count, deadline).await?;
+            self.wait_for_commit(count.into(), deadline).await?;
         }
         match action {
             Action::Query => self.query(request, deadline).await.map(Answer::from),
@@ -258,7 +258,7 @@ impl<'a> Client<'a> {
     }
 
     async fn status(&mut self, action: Action) -> Result<Reply, Reply> {
-        let mut commit_count = Default::default();
+        let mut commit_count = CommitNumber::default();
         if action == Action::Status {
             // A new session checks that the user may still see the database.
             self.flush().await?;
@@ -288,7 +288,11 @@ impl<'a> Client<'a> {
         }
     }
 
-    async fn wait_for_commit(&mut self, count: u64, deadline: Instant) -> Result<(), Reply> {
+    async fn wait_for_commit(
+        &mut self,
+        count: CommitNumber,
+        deadline: Instant,
+    ) -> Result<(), Reply> {
         if self.connection.session().applied_commit() >= count {
             return Ok(());
         }

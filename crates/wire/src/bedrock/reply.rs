@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::time::Duration;
 
-use dolerite_node::{Advice, Error, ErrorKind};
+use dolerite_node::{Advice, CommitNumber, Error, ErrorKind};
 
 use crate::connection::Interrupted;
 
@@ -103,9 +103,9 @@ impl Reply {
         self.0.body.len()
     }
 
-    pub fn write(mut self, commit_count: Option<u64>, out: &mut Vec<u8>) {
+    pub fn write(mut self, commit_count: Option<CommitNumber>, out: &mut Vec<u8>) {
         if let Some(count) = commit_count.filter(|_| self.0.has_commit_count) {
-            self = self.number("commitCount", count);
+            self = self.number("commitCount", u64::from(count));
         }
         let Parts {
             status,

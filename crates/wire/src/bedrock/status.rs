@@ -1,6 +1,6 @@
 //! `Ping`, `Status`, and the two checks that load balancers make.
 
-use dolerite_node::Node;
+use dolerite_node::{CommitNumber, Node};
 use serde_json::json;
 
 use super::action::Action;
@@ -10,7 +10,7 @@ const LEADING: &str = "LEADING";
 const FOLLOWING: &str = "FOLLOWING";
 const SEARCHING: &str = "SEARCHING";
 
-pub async fn answer(node: &Node, commit_count: u64, action: Action) -> Reply {
+pub async fn answer(node: &Node, commit_count: CommitNumber, action: Action) -> Reply {
     if action == Action::Ping {
         return Reply::ok();
     }

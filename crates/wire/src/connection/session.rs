@@ -11,8 +11,8 @@ use dolerite_node::cache::{self, Batch, CacheSession, Outcome};
 pub use dolerite_node::jobs::JobsSession;
 use dolerite_node::jobs::{self, Take, Taken};
 use dolerite_node::{
-    Completion, Cursor, Description, Error, Hangup, Receipt, Result, Row, Scope, Session,
-    Statement, Values,
+    CommitNumber, Completion, Cursor, Description, Error, Hangup, Receipt, Result, Row, Scope,
+    Session, Statement, Values,
 };
 
 /// A [`Session`], or a session of a service that is built on one.
@@ -178,8 +178,8 @@ impl Guarded<JobsSession> {
         self.for_call().wait_for_jobs(take, give_up).await
     }
 
-    pub async fn wait_for_commit(&mut self, number: u64) -> Result<()> {
-        self.for_call().wait_for_commit(number.into()).await
+    pub async fn wait_for_commit(&mut self, number: CommitNumber) -> Result<()> {
+        self.for_call().wait_for_commit(number).await
     }
 }
 

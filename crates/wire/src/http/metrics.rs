@@ -171,15 +171,15 @@ impl Page {
             "1 if this node knows of a leader.");
         self.gauge("shard_has_fault", labels, status.fault.is_some().into(),
             "1 if this node has a fault that concerns the shard. /v1/status says why.");
-        self.gauge("shard_term", labels, status.term as f64,
+        self.gauge("shard_term", labels, u64::from(status.term) as f64,
             "Rises with each election.");
-        self.gauge("shard_commit_index", labels, status.commit as f64,
+        self.gauge("shard_commit_index", labels, u64::from(status.commit) as f64,
             "The newest entry that this node knows to be committed.");
-        self.gauge("shard_apply_lag_entries", labels, status.commit.saturating_sub(status.applied.unwrap_or(0)) as f64,
+        self.gauge("shard_apply_lag_entries", labels, u64::from(status.commit).saturating_sub(status.applied.map_or(0, u64::from)) as f64,
             "Committed entries that this node has yet to apply.");
         for member in status.members.iter().filter(|_| shard.is_leader) {
             let labels = &[("shard", id), ("member", &member.name)];
-            let lag = status.commit.saturating_sub(member.synced.unwrap_or(0));
+            let lag = u64::from(status.commit).saturating_sub(member.synced.map_or(0, u64::from));
             self.gauge("member_lag_entries", labels, lag as f64,
                 "Committed entries that a member has yet to sync. Only the leader gives it.");
             self.gauge("member_up", labels, matches!(member.state, "up" | "filling").into(),

@@ -228,10 +228,12 @@ pub enum OnDisconnect {
     Complete,
 }
 
+type Handler = Pin<Box<dyn Future<Output = Result<(), Interrupted>> + Send>>;
+
 /// A handler that has not ended yet. hyper drops a request's future when its client leaves.
 struct Running<'a> {
     node: &'a Node,
-    handler: Option<Pin<Box<dyn Future<Output = Result<(), Interrupted>> + Send>>>,
+    handler: Option<Handler>,
     head: oneshot::Receiver<Response>,
     outlives_request: bool,
 }
