@@ -5,12 +5,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use dolerite_node::{
     BackupStatus, DamageReport, Distribution, Fault, Identity, Metrics, Node, ShardMetrics,
 };
-use prometheus::core::Collector;
-use prometheus::process_collector::ProcessCollector;
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 use prometheus::{TEXT_FORMAT, TextEncoder};
+#[cfg(target_os = "linux")]
+use prometheus::{core::Collector, process_collector::ProcessCollector};
 
 use crate::connection::http::{Response, whole};
 
@@ -37,6 +37,7 @@ pub(super) async fn answer(node: &Node, identity: &Identity) -> Response {
         page.add_replication(&id, shard);
         (shard.status.backup.iter()).for_each(|backup| page.add_backup(&[("shard", &id)], backup));
     }
+    #[cfg(target_os = "linux")]
     page.0.extend(ProcessCollector::for_self().collect());
     let text = TextEncoder::new().encode_to_string(&page.0);
     whole(
