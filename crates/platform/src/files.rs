@@ -20,12 +20,8 @@ pub struct FolderEvent {
 
 /// Allocates disk blocks for the first `size` bytes of `file`, with `fallocate` or `F_PREALLOCATE`.
 pub fn preallocate(file: &File, size: u64) -> io::Result<()> {
-    Ok(rustix::fs::fallocate(
-        file,
-        FallocateFlags::empty(),
-        0,
-        size,
-    )?)
+    rustix::fs::fallocate(file, FallocateFlags::empty(), 0, size)?;
+    Ok(())
 }
 
 /// Whether an open file has lost its last name.
@@ -36,18 +32,9 @@ pub fn is_unlinked(file: BorrowedFd<'_>) -> bool {
 /// Whether a failure to open a file is the file's own fault, unlike a lack of descriptors or a read-only volume.
 pub fn is_file_fault(cause: &io::Error) -> bool {
     use libc::{EACCES, EBADMSG, EIO, EISDIR, ELOOP, ENOENT};
-    let faults = [
-        ENOENT,
-        EACCES,
-        EISDIR,
-        ELOOP,
-        EIO,
-        EBADMSG,
-        os::CORRUPT_METADATA,
-    ];
-    cause
-        .raw_os_error()
-        .is_some_and(|code| faults.contains(&code))
+    let faults = [ENOENT, EACCES, EISDIR, ELOOP, EIO, EBADMSG];
+    let code = cause.raw_os_error();
+    code.is_some_and(|code| faults.contains(&code) || code == os::CORRUPT_METADATA)
 }
 
 #[cfg(target_os = "linux")]
@@ -96,9 +83,8 @@ mod os {
 
     impl FolderWatcher {
         pub fn new() -> io::Result<Self> {
-            Ok(Self(inotify::init(
-                CreateFlags::CLOEXEC | CreateFlags::NONBLOCK,
-            )?))
+            let flags = CreateFlags::CLOEXEC | CreateFlags::NONBLOCK;
+            Ok(Self(inotify::init(flags)?))
         }
 
         /// Returns the id that the folder's events will carry.

@@ -134,9 +134,8 @@ impl SimDisk {
     /// Flips one bit of the byte at `offset`. Here and below, `path` may be from the root.
     pub fn rot(&self, path: &Path, offset: u64) -> io::Result<()> {
         let mut byte = [0];
-        OsDisk
-            .open(&self.root().join(path))?
-            .read_at(&mut byte, offset)?;
+        let file = OsDisk.open(&self.root().join(path))?;
+        file.read_at(&mut byte, offset)?;
         let bit = self.0.state.lock().random.u8(..8);
         self.overwrite(path, offset, &[byte[0] ^ 1 << bit])
     }

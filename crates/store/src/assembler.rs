@@ -78,10 +78,8 @@ impl<G> Assembler<G> {
         may_be_ahead: bool,
     ) -> ReplayResult<Step> {
         let held = self.earlier_entries(change).len();
-        let lacks_parts = change
-            .action
-            .sequence()
-            .is_some_and(|sequence| sequence as usize != held);
+        let sequence = change.action.sequence();
+        let lacks_parts = sequence.is_some_and(|sequence| sequence as usize != held);
         let lacks_file = |state: &State| state.page_count > 0 && held == 0;
         let skip_or = |error| {
             if may_be_ahead {
@@ -153,10 +151,9 @@ impl<G> Assembler<G> {
         for &index in self.earlier_entries(change) {
             read_changes(log, index, |other| {
                 if other.database == change.database {
-                    visit(index, &other.action)
-                } else {
-                    Ok(())
+                    visit(index, &other.action)?;
                 }
+                Ok(())
             })?;
         }
         Ok(())
@@ -171,10 +168,8 @@ impl<G> Assembler<G> {
 
     /// The first entry that has a part of an unfinished commit.
     pub fn first_unfinished(&self) -> Option<LogIndex> {
-        self.unfinished
-            .values()
-            .map(|commit| commit.entries[0])
-            .min()
+        let commits = self.unfinished.values();
+        commits.map(|commit| commit.entries[0]).min()
     }
 
     /// Forgets a database's unfinished commit.
@@ -200,7 +195,8 @@ pub(crate) fn read_changes(
     if entry.kind != EntryKind::Changes {
         return Ok(());
     }
-    visit_changes(&entry.payload, visit).map_err(|error| error.in_entry(log, index))
+    visit_changes(&entry.payload, visit)
+        .map_err(|error| error.into_error(|problem| log.damaged(index, problem)))
 }
 
 pub(crate) fn visit_changes(
@@ -211,20 +207,21 @@ pub(crate) fn visit_changes(
 }
 
 /// Calls `visit` with the entry, the database and the content of each part of the page commits that the copies need,
-/// in the order in which those commits were completed.
+/// in the order in which those commits were completed. `target_of` gives `None` for a database that has no copy.
 pub(crate) fn read_page_commits(
     log: &Log,
     indexes: Range<LogIndex>,
-    target_of: impl Fn(CopyId) -> Target,
+    target_of: impl Fn(CopyId) -> Option<Target>,
     mut visit: impl FnMut(LogIndex, CopyId, &Part<'_>) -> ReplayResult,
 ) -> Result<()> {
     let mut assembler = Assembler::<()>::new();
     for index in indexes.start.up_to(indexes.end) {
         read_changes(log, index, |change| {
-            let Action::Pages(part) = &change.action else {
+            let (Action::Pages(part), Some(target)) = (&change.action, target_of(change.database))
+            else {
                 return Ok(());
             };
-            if assembler.decide(change, target_of(change.database), true)? == Step::Commit {
+            if assembler.decide(change, target, true)? == Step::Commit {
                 assembler.reread(log, change, |index, action| match action {
                     Action::Pages(earlier) => visit(index, change.database, earlier),
                     _ => Err(DOES_NOT_FOLLOW),

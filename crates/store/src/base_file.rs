@@ -32,9 +32,9 @@ const DISPLACED: &str = ".displaced-";
 pub(crate) struct BaseFile {
     pub id: FileId,
     pub hashes: PageHashes,
-    shared: Arc<Shared>,
-    database: CopyId,
-    database_name: String,
+    pub shared: Arc<Shared>,
+    pub database: CopyId,
+    pub database_name: String,
     /// How much of the file may be read through a mapping.
     size: AtomicU64,
     /// The pages that were found not to match their hashes, and have not been written since.
@@ -115,11 +115,6 @@ impl BaseFile {
         file
     }
 
-    /// The shard, the id and the name of the file's database.
-    pub fn owner(&self) -> (&Arc<Shared>, CopyId, &str) {
-        (&self.shared, self.database, &self.database_name)
-    }
-
     pub fn record(&self, saved: State) -> DatabaseRecord {
         DatabaseRecord::new(self.database, &self.database_name, self.id, saved)
     }
@@ -138,13 +133,11 @@ impl BaseFile {
     }
 
     fn locate(&self, is_staged: bool) -> (&Folder, String) {
-        match is_staged {
-            true => (&self.shared.staging, staged_name(self.id)),
-            false => (
-                &self.shared.databases,
-                database_file_name(&self.database_name),
-            ),
+        if is_staged {
+            return (&self.shared.staging, staged_name(self.id));
         }
+        let name = database_file_name(&self.database_name);
+        (&self.shared.databases, name)
     }
 
     pub fn path(&self) -> PathBuf {
@@ -197,8 +190,9 @@ impl BaseFile {
             shared.watch.start(shared.databases.path());
         }
         let copy = StagedFile::create(shared)?;
+        let kept = lock.as_ref().map(|lock| &lock.mapping);
         let is_filled = match old_inode {
-            Some(inode) => copy.file().fill_from(inode, self.size(), lock.as_deref())?,
+            Some(inode) => copy.file().fill_from(inode, self.size(), kept)?,
             None => false,
         };
         copy.file().sync()?;
@@ -357,9 +351,7 @@ impl FileWriter<'_> {
 
 impl Location {
     fn awaits_lock(&self) -> bool {
-        self.lock
-            .as_ref()
-            .is_some_and(|lock| lock.refusal.is_some())
+        matches!(&self.lock, Some(lock) if lock.refusal.is_some())
     }
 
     fn take_lock(&mut self, handle: &Handle) {

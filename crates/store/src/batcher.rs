@@ -57,10 +57,7 @@ impl Batcher {
 
     /// The first entry that has a part of an unfinished commit group.
     pub fn first_unfinished(&self) -> Option<LogIndex> {
-        self.unfinished
-            .iter()
-            .map(|encoder| encoder.first_index)
-            .min()
+        self.unfinished.iter().map(|it| it.first_index).min()
     }
 
     /// Gives up the queued databases and the unfinished commit groups.
@@ -119,9 +116,8 @@ impl Batcher {
     }
 
     fn finish_payload(&mut self) -> Bytes {
-        let since_epoch = clock::wall_time()
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        self.payload.finish(since_epoch.as_micros() as u64).into()
+        let since_epoch = clock::wall_time().duration_since(SystemTime::UNIX_EPOCH);
+        let micros = since_epoch.unwrap_or_default().as_micros() as u64;
+        self.payload.finish(micros).into()
     }
 }

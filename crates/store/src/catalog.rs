@@ -43,9 +43,8 @@ pub fn check_name(name: &str) -> Result<()> {
         && name.bytes().all(is_allowed)
         && !name.starts_with(['-', '.']);
     if !is_valid {
-        return Err(Error::InvalidName(
-            name.chars().take(2 * MAX_NAME_LENGTH).collect(),
-        ));
+        let shown = name.chars().take(2 * MAX_NAME_LENGTH).collect();
+        return Err(Error::InvalidName(shown));
     }
     Ok(())
 }
@@ -79,6 +78,12 @@ impl Catalog {
         self.0.lock().databases.values().cloned().collect()
     }
 
+    /// Counts the databases with commits that their base files lack.
+    pub fn count_unsaved(&self) -> usize {
+        let progress = self.all().into_iter().map(|database| database.progress());
+        progress.filter(|it| it.unsaved_from.is_some()).count()
+    }
+
     pub fn with_obsolete_files(&self) -> (Vec<Arc<Database>>, ObsoleteFiles) {
         let inner = self.0.lock();
         let databases = inner.databases.values().cloned().collect();
@@ -99,10 +104,8 @@ impl Catalog {
 
     /// Empties the catalog, and returns the databases that it had.
     pub fn clear(&self) -> Vec<Arc<Database>> {
-        std::mem::take(&mut *self.0.lock())
-            .databases
-            .into_values()
-            .collect()
+        let inner = std::mem::take(&mut *self.0.lock());
+        inner.databases.into_values().collect()
     }
 
     pub fn create(

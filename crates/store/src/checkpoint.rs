@@ -197,7 +197,7 @@ impl Checkpointer {
             databases: records,
             dropped,
             kept_from: shared.log.kept_from(replay_from),
-            membership: applying.membership().cloned(),
+            membership: applying.membership.clone(),
             log_reset: None,
         };
         drop(applying);
@@ -225,7 +225,7 @@ impl Checkpointer {
         shared.staging.sync()?;
         self.catalog.forget(&obsolete);
 
-        shared.log.purge(manifest.kept_from).dispose()?;
+        shared.log.purge(manifest.kept_from)?;
         hashes_saved
     }
 

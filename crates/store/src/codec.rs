@@ -59,6 +59,17 @@ pub(crate) fn take_index<N: From<u64>>(input: &mut &[u8]) -> Decoded<N> {
     }
 }
 
+/// Appends `bytes` after their length.
+pub(crate) fn put_bytes(output: &mut Vec<u8>, bytes: &[u8]) {
+    output.put_u32_le(bytes.len() as u32);
+    output.put_slice(bytes);
+}
+
+pub(crate) fn take_bytes<'a>(input: &mut &'a [u8]) -> Decoded<&'a [u8]> {
+    let length = input.try_get_u32_le()?;
+    take(input, length as usize)
+}
+
 pub(crate) fn put_name(output: &mut Vec<u8>, name: &str) {
     output.put_u8(u8::try_from(name.len()).expect("names are short"));
     output.put_slice(name.as_bytes());
@@ -83,13 +94,11 @@ pub(crate) fn unseal<T>(
     bytes: &[u8],
     decode: impl FnOnce(&mut &[u8]) -> Decoded<T>,
 ) -> Result<T> {
-    let damaged = |Malformed| file.damaged(0, "its header or checksum is wrong");
-    let (version, mut body, _) = sealed::open(magic, bytes)
-        .ok_or(Malformed)
-        .map_err(damaged)?;
+    let damaged = || file.damaged(0, "its header or checksum is wrong");
+    let (version, mut body, _) = sealed::open(magic, bytes).ok_or_else(damaged)?;
     if version > FORMAT_VERSION {
         let path = file.path().to_owned();
         return Err(Error::NewerFormat { path, version });
     }
-    decode(&mut body).map_err(damaged)
+    decode(&mut body).map_err(|Malformed| damaged())
 }

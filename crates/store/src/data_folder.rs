@@ -21,7 +21,7 @@ use crate::disk::Disk;
 use crate::folder::{Folder, failed};
 use crate::log::{OnLoss, SET_ASIDE, has_history, lost_votes_error, open_or_salvage};
 use crate::shard::Shared;
-use crate::{Options, Result, Shard};
+use crate::{Database, Result, Shard};
 
 const MAGIC: &[u8; 8] = b"DOLERSEA";
 const MEMBER_RECORD: &str = "seat";
@@ -55,14 +55,10 @@ pub struct MemberRecord {
 
 /// The data folder around an open shard. The shards that it opens share that shard's disk and page memory.
 pub struct DataFolder<'a> {
-    shared: &'a Shared,
+    pub(crate) shared: &'a Shared,
 }
 
-impl<'a> DataFolder<'a> {
-    pub(crate) fn around(shared: &'a Shared) -> Self {
-        Self { shared }
-    }
-
+impl DataFolder<'_> {
     /// Fails if shard 0 is empty. In a folder that has joined a cluster, it must not pass for a new one.
     pub fn check_has_first_shard(disk: Arc<dyn Disk>, data: &Path) -> Result<()> {
         let folder = shard_folder(&Folder::new(disk, data), 0)?;
@@ -111,11 +107,8 @@ impl<'a> DataFolder<'a> {
     }
 
     pub fn write_member_record(&self, number: u32, record: MemberRecord) -> Result<()> {
-        let body = [
-            &record.member.to_le_bytes()[..],
-            &[record.is_vacated.into()],
-        ]
-        .concat();
+        let mut body = record.member.to_le_bytes().to_vec();
+        body.push(record.is_vacated.into());
         shard_folder(&self.shared.data, number)?.replace(MEMBER_RECORD, &seal(MAGIC, &body))?;
         self.write_marker(number)
     }
@@ -127,14 +120,9 @@ impl<'a> DataFolder<'a> {
     }
 
     pub fn open_shard(&self, number: u32) -> Result<Shard> {
-        let Shared {
-            data,
-            frames,
-            options,
-            ..
-        } = self.shared;
-        let seed = options.seed.map(|_| self.shared.new_id());
-        let options = Options { seed, ..*options };
+        let Shared { data, frames, .. } = self.shared;
+        let mut options = self.shared.options;
+        options.seed = options.seed.map(|_| self.shared.new_id());
         open_or_salvage(data, number, OnLoss::Refill, || {
             Shard::open_in(data, number, options, Some(frames.clone()))
         })
@@ -162,13 +150,13 @@ impl<'a> DataFolder<'a> {
 
 /// Gives each database that the closed `shard` owns a second name, in the data folder's `databases/`.
 pub fn link_databases(shard: &Shard) -> Result<()> {
-    let links = shard.shared().data.child("databases")?;
+    let links = shard.shared.data.child("databases")?;
     for database in shard.databases() {
         if database.check_ownership().is_err() {
             continue;
         }
         let name = database_file_name(database.name());
-        let original = shard.shared().databases.path_of(&name);
+        let original = shard.shared.databases.path_of(&name);
         let link = links.path_of(&name);
         match fs::hard_link(&original, &link) {
             // Most likely a shard that lags has not applied a move or a drop.
@@ -195,13 +183,9 @@ pub fn unlink_databases(shard: &Shard, first: &Shard) -> Result<()> {
         file.read_at(&mut header, 0)?;
         Ok((file.size()?, header))
     }
-    let (originals, links) = (&shard.shared().databases, &first.shared().databases);
-    let in_first = BTreeSet::from_iter(
-        first
-            .databases()
-            .iter()
-            .map(|database| database_file_name(database.name())),
-    );
+    let (originals, links) = (&shard.shared.databases, &first.shared.databases);
+    let file_name = |database: Arc<Database>| database_file_name(database.name());
+    let in_first = BTreeSet::from_iter(first.databases().into_iter().map(file_name));
     let mut has_removed = false;
     for name in originals.list()? {
         if !in_first.contains(&name)

@@ -2,9 +2,11 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::codec::{Decoded, Malformed, PutNumber, put_name, take, take_name, take_number};
+use crate::codec::{
+    Decoded, Malformed, PutNumber, put_bytes, put_name, take_bytes, take_name, take_number,
+};
 use crate::delta::Delta;
-use crate::log::KEPT_BUFFER;
+use crate::log::{Entry, EntryKind, KEPT_BUFFER};
 use crate::{CopyId, FileId, Stamp, State, Term};
 
 /// The sender of a write chooses its id, so that it can recognise the write in the log. The high half of the id is the
@@ -167,6 +169,14 @@ impl PayloadBuilder {
 }
 
 impl<'a> Payload<'a> {
+    /// An entry of any other kind than [`EntryKind::Changes`] counts as having no changes.
+    pub fn of(entry: &'a Entry) -> Decoded<Self> {
+        match entry.kind {
+            EntryKind::Changes => Self::decode(&entry.payload),
+            _ => Ok(Self::default()),
+        }
+    }
+
     pub fn decode(mut input: &'a [u8]) -> Decoded<Self> {
         let unix_micros = input.try_get_u64_le()?;
         let requests = (0..input.try_get_u32_le()?)
@@ -201,8 +211,7 @@ impl<'a> Change<'a> {
                 output.put_u32_le(part.min_page_count);
                 output.put_u32_le(part.sequence);
                 output.put_u8(part.is_last.into());
-                output.put_u32_le(part.deltas.len() as u32);
-                output.put_slice(part.deltas);
+                put_bytes(output, part.deltas);
             }
             Action::Install {
                 parent,
@@ -225,8 +234,7 @@ impl<'a> Change<'a> {
                 output.put_number(*file);
                 output.put_u32_le(*sequence);
                 output.put_u64_le(*offset);
-                output.put_u32_le(bytes.len() as u32);
-                output.put_slice(bytes);
+                put_bytes(output, bytes);
             }
         }
     }
@@ -245,10 +253,7 @@ impl<'a> Change<'a> {
                 min_page_count: input.try_get_u32_le()?,
                 sequence: input.try_get_u32_le()?,
                 is_last: input.try_get_u8()? != 0,
-                deltas: {
-                    let length = input.try_get_u32_le()?;
-                    take(input, length as usize)?
-                },
+                deltas: take_bytes(input)?,
             }),
             RecordKind::Install => Action::Install {
                 parent: take_number(input)?,
@@ -260,10 +265,7 @@ impl<'a> Change<'a> {
                 file: take_number(input)?,
                 sequence: input.try_get_u32_le()?,
                 offset: input.try_get_u64_le()?,
-                bytes: {
-                    let length = input.try_get_u32_le()?;
-                    take(input, length as usize)?
-                },
+                bytes: take_bytes(input)?,
             },
         };
         Ok(Self { database, action })

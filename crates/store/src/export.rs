@@ -37,12 +37,12 @@ pub(crate) struct LiveBaseFile {
 impl LiveBaseFile {
     /// The caller must keep the log from being purged past [`Database::replay_from`].
     pub fn open(database: &Arc<Database>) -> Result<Self> {
-        let check_exists = || database.durable_head().check(None, database.name());
         let loaded =
             integrity::load_hashes(database).and_then(|()| integrity::inspect_file(database));
         let replay_from = database.replay_from();
         database.with_progress(|progress| {
-            check_exists().and(loaded)?;
+            database.durable_head().check(None, database.name())?;
+            loaded?;
             progress.file.check_hashes()?;
             Ok(Self {
                 database: database.clone(),
@@ -112,27 +112,17 @@ pub(crate) fn read_continuations(
     mut visit: impl FnMut(CopyId, &Part<'_>) -> ReplayResult,
 ) -> Result<()> {
     let copies = BTreeSet::from_iter(stamps.keys().copied());
-    let target_of = |id| {
-        if copies.contains(&id) {
-            Target::Unknown
-        } else {
-            Target::Absent
-        }
-    };
-    read_page_commits(
-        &shared.log,
-        from..shared.log_end.get(),
-        target_of,
-        |_, id, part| {
-            if stamps[&id] == part.parent {
-                visit(id, part)?;
-                if part.is_last {
-                    stamps.insert(id, part.state.stamp);
-                }
+    let target_of = |id| copies.contains(&id).then_some(Target::Unknown);
+    let entries = from..shared.log_end.get();
+    read_page_commits(&shared.log, entries, target_of, |_, id, part| {
+        if stamps[&id] == part.parent {
+            visit(id, part)?;
+            if part.is_last {
+                stamps.insert(id, part.state.stamp);
             }
-            Ok(())
-        },
-    )
+        }
+        Ok(())
+    })
 }
 
 impl Export {
@@ -144,10 +134,8 @@ impl Export {
     /// Makes the copy as a staged file, from which a database can be created.
     pub fn stage(database: &Arc<Database>) -> Result<SealedFile> {
         let staged = database.stage()?;
-        let copy = Self::write_to(
-            database,
-            database.shared.staging.open(&staged_name(staged.id()))?,
-        )?;
+        let file = database.shared.staging.open(&staged_name(staged.id()))?;
+        let copy = Self::write_to(database, file)?;
         staged.seal(copy.state.page_size)
     }
 
@@ -168,9 +156,8 @@ impl Export {
         })?;
         copy.state = state;
         if measure(&copy.file, state.page_size)?.0.checksum != state.checksum {
-            return Err(base
-                .file
-                .damaged(0, "its pages do not add up to the database's checksum"));
+            let problem = "its pages do not add up to the database's checksum";
+            return Err(base.file.damaged(0, problem));
         }
         Ok(copy)
     }
@@ -222,7 +209,7 @@ impl PinnedExport {
     }
 
     pub fn size(&self) -> u64 {
-        u64::from(self.reader.page_size()) * u64::from(self.reader.page_count())
+        self.reader.head().file_size()
     }
 
     /// Returns the next whole pages, about `most` bytes of them.

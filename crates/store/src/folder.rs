@@ -183,14 +183,19 @@ impl Handle {
         Ok(())
     }
 
-    /// Reads like [`Handle::read_at`], and fills each piece of `unit` bytes that cannot be read with zeros.
-    pub(crate) fn read_or_zero(&self, buffer: &mut [u8], offset: u64, unit: usize) {
+    /// Reads like [`Handle::read_at`], and fills each piece of `unit` bytes that cannot be read with zeros. Returns
+    /// the offset of the last such piece.
+    pub(crate) fn read_or_zero(&self, buffer: &mut [u8], offset: u64, unit: usize) -> Option<u64> {
+        let mut unreadable = None;
         if self.read_at(buffer, offset).is_err() {
             for (offset, piece) in (offset..).step_by(unit).zip(buffer.chunks_mut(unit)) {
-                self.read_at(piece, offset)
-                    .unwrap_or_else(|_| piece.fill(0));
+                if self.read_at(piece, offset).is_err() {
+                    piece.fill(0);
+                    unreadable = Some(offset);
+                }
             }
         }
+        unreadable
     }
 
     /// Reads `range` from the disk itself, since the kernel's cache would hide what a restart will find. From then on,
@@ -205,10 +210,8 @@ impl Handle {
         let blocks = &mut buffer[start..][..needed.next_multiple_of(BLOCK)];
         let mut count = 0;
         while count < needed {
-            let read = match self
-                .file
-                .read_at(&mut blocks[count..], first_block + count as u64)
-            {
+            let offset = first_block + count as u64;
+            let read = match self.file.read_at(&mut blocks[count..], offset) {
                 Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
                 read => read,
             };
@@ -230,10 +233,10 @@ impl Handle {
         &self,
         inode: Inode,
         size: u64,
-        lock: Option<&FileLock>,
+        kept: Option<&Mapping>,
     ) -> Result<bool> {
         let write = |bytes: &[u8], offset| self.file.write_at(bytes, offset);
-        let copied = Mapping::read_file(inode, size as usize, lock.map(FileLock::mapping), write);
+        let copied = Mapping::read_file(inode, size as usize, kept, write);
         copied.map_err(failed("write", &self.path))
     }
 

@@ -68,7 +68,6 @@ mod moving;
 mod numbers;
 mod page_hashes;
 mod pages;
-
 mod raft_snapshot;
 mod receipt;
 mod recovery;
@@ -93,17 +92,15 @@ pub use entry::{RecordKind, RequestId};
 pub use error::{Error, Result};
 pub use export::{Export, PinnedExport};
 pub use folder::{Handle, replace_file};
+pub use health::HealthReport;
 pub use manifest::MembershipEntry;
 pub use moving::{Arrival, Departure, PageBatch};
-
-pub use health::HealthReport;
 pub(crate) use numbers::AtomicNumber;
 pub use numbers::{
     CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Stamp, Term, copy_id,
 };
 pub(crate) use pages::Mapping;
 pub use pages::{Check, Reader, forget_checked_pages};
-
 pub use raft_snapshot::{
     RaftSnapshot, RaftSnapshotMetadata, RaftSnapshotReceiver, ReceivedRaftSnapshot,
 };

@@ -68,15 +68,16 @@ impl Maintenance {
         let mut last_tick = clock::now();
         let mut last_kept_from = None;
         // What recovery replayed is saved at once, so that a second crash does not replay it again.
-        let mut is_due = self.has_unsaved_commits();
+        let mut is_due = self.catalog.count_unsaved() > 0;
         while !self.shared.commit_queue.is_closed() {
-            let has_failed = health.has_checkpoint_fault();
+            let has_failed = health.report().checkpoint_fault.is_some();
             if clock::since(last_tick) >= TICK {
                 self.tick();
                 last_tick = clock::now();
                 let is_late = clock::since(last_checkpoint) >= CHECKPOINT_INTERVAL;
-                is_due |=
-                    has_failed || self.has_file_work() || is_late && self.has_unsaved_commits();
+                is_due |= has_failed
+                    || self.has_file_work()
+                    || is_late && self.catalog.count_unsaved() > 0;
                 is_due |= self.may_relieve_volume(&mut last_kept_from);
             }
             // After a failure, only the tick tries again.
@@ -114,10 +115,8 @@ impl Maintenance {
 
     /// The bytes of log that the next checkpoint will make obsolete.
     pub fn unsaved_log(&self) -> u64 {
-        self.shared
-            .log
-            .written()
-            .saturating_sub(self.log_saved.load(SeqCst))
+        let written = self.shared.log.written();
+        written.saturating_sub(self.log_saved.load(SeqCst))
     }
 
     /// Saves all that readers allow, on the calling thread.
@@ -152,7 +151,7 @@ impl Maintenance {
     pub fn forbid_checkpoints(&self, reason: crate::Error) {
         let mut checkpointer = self.checkpointer.lock();
         checkpointer.forget_targets();
-        self.shared.applying.lock().forbid_manifests(reason);
+        self.shared.applying.lock().manifest_refusal = Some(reason);
     }
 
     pub fn scrub_log(&self) {
@@ -172,44 +171,31 @@ impl Maintenance {
 
     /// Whether the volume is nearly full and a checkpoint could purge more log than at the last call.
     fn may_relieve_volume(&self, last_kept_from: &mut Option<LogIndex>) -> bool {
-        if !self
-            .shared
-            .space
-            .volume()
-            .is_some_and(|volume| volume.is_nearly_full())
-        {
+        let volume = self.shared.space.volume();
+        if !volume.is_some_and(|volume| volume.is_nearly_full()) {
             *last_kept_from = None;
             return false;
         }
         let kept_from = self.shared.log.kept_from(self.shared.log_end.get());
-        last_kept_from.replace(kept_from) != Some(kept_from) || self.has_unsaved_commits()
+        last_kept_from.replace(kept_from) != Some(kept_from) || self.catalog.count_unsaved() > 0
     }
 
     fn is_under_pressure(&self) -> bool {
-        let Shared {
-            options,
-            frames,
-            log,
-            space,
-            ..
-        } = &*self.shared;
+        let shared = &self.shared;
+        let options = &shared.options;
         // The subtraction saturates because the checkpoint thread may move `then` past `now`.
         let since = |now: u64, then: &AtomicU64| now.saturating_sub(then.load(SeqCst));
         // The limits are the node's, and each of its shards takes a share.
-        let shards = frames.shard_count();
+        let shards = shared.frames.shard_count();
         let log_size = options.checkpoint_log_size;
         let log_share = (log_size / shards).max(log_size.min(2 * options.segment_size));
-        let allowance = space
-            .volume()
-            .map_or(u64::MAX, |volume| volume.log_allowance());
+        let volume = shared.space.volume();
+        let allowance = volume.map_or(u64::MAX, |volume| volume.log_allowance());
         // Memory that a write set or a reader holds is no reason to checkpoint after every commit.
-        let committed = since(
-            self.shared.bytes_committed.load(SeqCst),
-            &self.bytes_committed,
-        );
+        let committed = since(shared.bytes_committed.load(SeqCst), &self.bytes_committed);
         let would_free_memory = committed > options.page_memory as u64 / 16 / shards;
-        since(log.written(), &self.log_written) >= log_share.min(allowance / shards)
-            || would_free_memory && frames.used() > options.page_memory / 4 * 3
+        since(shared.log.written(), &self.log_written) >= log_share.min(allowance / shards)
+            || would_free_memory && shared.frames.used() > options.page_memory / 4 * 3
     }
 
     fn run_checkpoint(&self, with_new_targets: bool) {
@@ -250,13 +236,6 @@ impl Maintenance {
         if self.shared.health.request_log_probe() {
             self.shared.commit_queue.request();
         }
-    }
-
-    fn has_unsaved_commits(&self) -> bool {
-        self.catalog
-            .all()
-            .iter()
-            .any(|database| database.progress().unsaved_from.is_some())
     }
 
     /// Whether there are files to rename or remove, or page hashes to save.

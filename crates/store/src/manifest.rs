@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::codec::{
-    Decoded, PutNumber, put_name, seal, take, take_count, take_index, take_name, take_number,
-    unseal,
+    Decoded, PutNumber, put_bytes, put_name, seal, take_bytes, take_count, take_index, take_name,
+    take_number, unseal,
 };
 use crate::folder::Folder;
 use crate::log::{LogReset, Vote};
@@ -41,14 +41,12 @@ impl MembershipEntry {
     pub(crate) fn encode(membership: Option<&Self>, output: &mut Vec<u8>) {
         output.put_number(membership.map_or(LogIndex::MIN, |known| known.index));
         let payload = membership.map_or(&[][..], |known| &known.payload);
-        output.put_u32_le(payload.len() as u32);
-        output.put_slice(payload);
+        put_bytes(output, payload);
     }
 
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Option<Self>> {
         let index = take_count(input)?;
-        let length = input.try_get_u32_le()?;
-        let payload = Bytes::copy_from_slice(take(input, length as usize)?);
+        let payload = Bytes::copy_from_slice(take_bytes(input)?);
         Ok((index > LogIndex::MIN).then_some(Self { index, payload }))
     }
 }
@@ -130,10 +128,7 @@ impl Manifest {
             manifest.log_reset = Some(LogReset {
                 sequence: take_count(input)?,
                 previous_term: take_count(input)?,
-                vote: Vote {
-                    term: take_count(input)?,
-                    candidate: input.try_get_u64_le()?,
-                },
+                vote: Vote::decode(input)?,
             });
         }
         Ok(manifest)

@@ -137,11 +137,11 @@ impl Arrival {
         name: &str,
         placement_epoch: u32,
     ) -> Result<Receipt> {
-        let shared = shard.shared();
+        let shared = &shard.shared;
         let mut file = SealedFile::empty(shared, shared.new_id())?;
         file.state.placement_epoch = placement_epoch;
         file.state.ownership = Ownership::Arriving;
-        shard.catalog().create(shared, id, name, file, Some(term))
+        shard.catalog.create(shared, id, name, file, Some(term))
     }
 
     pub fn new(database: &Arc<Database>, term: Term) -> Result<Self> {

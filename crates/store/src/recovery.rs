@@ -115,11 +115,7 @@ fn replay_pages(
     indexes: Range<LogIndex>,
 ) -> Result<()> {
     let mut replays: BTreeMap<CopyId, (Redo, State, LogIndex)> = BTreeMap::new();
-    let target_of = |id| {
-        databases.get(&id).map_or(Target::Absent, |database| {
-            Target::At(database.commit_number())
-        })
-    };
+    let target_of = |id| Some(Target::At(databases.get(&id)?.commit_number()));
     read_page_commits(&shared.log, indexes, target_of, |index, id, part| {
         let database = &databases[&id];
         let (pages, state, _) = match replays.entry(id) {
@@ -136,13 +132,12 @@ fn replay_pages(
         redo.finish();
         let database = redo.database().clone();
         let file = database.progress().file;
-        let logged = |page| redo.write_set().expected_hash(page);
+        let logged = |page| redo.write_set.expected_hash(page);
         file.hashes
             .load(&shared.hashes, &file.open()?, &state, logged);
-        let has_damage = redo.first_damaged().is_some();
-        database
-            .publisher()
-            .restore(redo.into_write_set(), state, first_index)?;
+        let has_damage = redo.first_damaged.is_some();
+        let publisher = database.publisher();
+        publisher.restore(redo.write_set, state, first_index)?;
         if has_damage {
             file.mark_versions_damaged();
         } else if !file.hashes.are_known() {
@@ -161,14 +156,10 @@ pub(crate) fn report(
 ) {
     let log_end = shared.log.indexes().end;
     if replayed.start < log_end {
-        let databases = catalog.all();
-        let changed = databases
-            .iter()
-            .filter(|database| database.progress().unsaved_from.is_some());
         tracing::info!(
             shard = shared.number,
             replayed_entries = replayed.end - replayed.start,
-            databases = changed.count(),
+            databases = catalog.count_unsaved(),
             unapplied_entries = log_end.ahead_of(replayed.end),
             duration_ms = duration.as_millis() as u64,
             "recovered from the log"

@@ -9,8 +9,9 @@ use crate::{Database, Reader, Result, State, WriteSet};
 pub(crate) struct Redo {
     /// The reader keeps the base file mapped.
     base: Reader,
-    write_set: WriteSet,
-    first_damaged: Option<u32>,
+    pub write_set: WriteSet,
+    /// The first page that [`Redo::finish`] has found not to match its hash.
+    pub first_damaged: Option<u32>,
     buffer: Vec<u8>,
 }
 
@@ -32,25 +33,8 @@ impl Redo {
         self.first_damaged = self.write_set.mark_damaged();
     }
 
-    /// Replaces a page, which is expected to have `hash`.
-    pub fn write(&mut self, number: u32, page: &[u8], hash: u64) -> Result<()> {
-        self.write_set.write_expecting(number, page, Some(hash))
-    }
-
-    pub fn first_damaged(&self) -> Option<u32> {
-        self.first_damaged
-    }
-
     pub fn database(&self) -> &Arc<Database> {
         self.base.database()
-    }
-
-    pub fn write_set(&self) -> &WriteSet {
-        &self.write_set
-    }
-
-    pub fn into_write_set(self) -> WriteSet {
-        self.write_set
     }
 }
 
@@ -65,17 +49,11 @@ impl Pages for Redo {
     }
 
     fn patch(&mut self, delta: &Delta<'_>) -> Result<()> {
-        let Self {
-            base,
-            write_set,
-            buffer,
-            ..
-        } = self;
-        write_set
-            .unchecked_page(base, delta.number)
-            .clone_into(buffer);
-        delta.apply(buffer);
-        write_set.write_expecting(delta.number, buffer, Some(delta.hash))
+        let page = self.write_set.unchecked_page(&self.base, delta.number);
+        page.clone_into(&mut self.buffer);
+        delta.apply(&mut self.buffer);
+        self.write_set
+            .write_expecting(delta.number, &self.buffer, Some(delta.hash))
     }
 
     fn shape(&self) -> Option<(u32, u32)> {

@@ -3,8 +3,7 @@
 use crate::codec::Malformed;
 use crate::delta::Delta;
 use crate::entry::Part;
-use crate::log::Log;
-use crate::{Error, LogIndex, Result, State};
+use crate::{Error, Result, State};
 
 /// Why a change could not be applied.
 pub(crate) enum ReplayError {
@@ -14,9 +13,10 @@ pub(crate) enum ReplayError {
 }
 
 impl ReplayError {
-    pub fn in_entry(self, log: &Log, index: LogIndex) -> Error {
+    /// `damaged` makes the error for an entry that does not fit, since only the caller knows where that came from.
+    pub fn into_error(self, damaged: impl FnOnce(&str) -> Error) -> Error {
         match self {
-            Self::Entry(problem) => log.damaged(index, problem),
+            Self::Entry(problem) => damaged(problem),
             Self::Other(error) => error,
         }
     }

@@ -51,9 +51,8 @@ impl Scrub {
         let size = reader.page_size() as usize;
         let count = (STEP / size).min((reader.page_count() - self.done) as usize);
         let start = page_offset(self.done + 1, reader.page_size());
-        let bytes = handle
-            .read_uncached(start..start + (count * size) as u64)
-            .ok();
+        let length = (count * size) as u64;
+        let bytes = handle.read_uncached(start..start + length).ok();
         for (place, number) in (0..count).zip(self.done + 1..) {
             let page = bytes.as_ref().map(|bytes| &bytes[place * size..][..size]);
             let is_good = match reader.has_version(number) {
@@ -67,8 +66,8 @@ impl Scrub {
             self.damaged.extend((!is_good).then_some(number));
         }
         self.done += count as u32;
-        shared.repairs.count_scrubbed((count * size) as u64);
-        Ok(Some((count * size) as u64))
+        shared.repairs.count_scrubbed(length);
+        Ok(Some(length))
     }
 }
 

@@ -1,14 +1,7 @@
 //! One log and the databases that write to it.
 //!
-//! [`Shard`] itself is the interface for sessions. Each other kind of caller has a part of its own:
-//!
-//! | Caller                     | Part                                       |
-//! |----------------------------|--------------------------------------------|
-//! | Raft                       | [`Shard::state_machine`], [`Shard::log`]   |
-//! | the backup                 | [`Shard::backup`], [`crate::history`]      |
-//! | repair                     | [`Shard::repairs`]                         |
-//! | whoever needs disk space   | [`Shard::space`]                           |
-//! | the host of further shards | [`Shard::data_folder`]                     |
+//! [`Shard`] itself is the interface for sessions. Each other kind of caller has a part of its own: Raft has
+//! [`Shard::state_machine`] and [`Shard::log`], and the backup has [`Shard::backup`] and [`crate::history`].
 
 use std::io;
 use std::path::Path;
@@ -116,11 +109,11 @@ impl Shared {
 /// A shard does nothing by itself until [`Shard::start`], so that a simulation can call [`Shard::flush`] and
 /// [`Shard::checkpoint`] in any order it likes.
 pub struct Shard {
-    shared: Arc<Shared>,
-    catalog: Arc<Catalog>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) maintenance: Maintenance,
     committer: Mutex<Committer>,
     state_machine: StateMachine,
-    maintenance: Maintenance,
     threads: Mutex<Vec<JoinHandle>>,
 }
 
@@ -152,7 +145,6 @@ impl Shard {
     ) -> Result<Self> {
         let began = clock::now();
         let folder = shard_folder(data, number)?;
-        let log_folder = folder.child("log")?;
         let staging = folder.child("staging")?;
         let seed = options.seed.map_or_else(random::u64, Ok);
         let mut random = fastrand::Rng::with_seed(seed.map_err(failed("seed", data.path()))?);
@@ -164,13 +156,7 @@ impl Shard {
             seed: random.u64(..),
         };
         let kept = manifest.kept_from..manifest.needed.end;
-        let log = Arc::new(Log::open(
-            data.disk(),
-            log_folder.path(),
-            log_options,
-            kept,
-            manifest.log_reset,
-        )?);
+        let log = Arc::new(Log::open(&folder, log_options, kept, manifest.log_reset)?);
         let replayed = manifest.needed.start..recovery::replay_end(&log, &manifest);
         let shared = Arc::new(Shared {
             options,
@@ -188,7 +174,10 @@ impl Shard {
             space: ShardSpace::new(log.clone()),
             log,
             replication: Replication::default(),
-            applying: Mutex::new(Applying::new(manifest.membership.clone())),
+            applying: Mutex::new(Applying {
+                membership: manifest.membership.clone(),
+                manifest_refusal: None,
+            }),
             bytes_committed: AtomicU64::new(0),
             health: Health::default(),
             repairs: RepairQueue::default(),
@@ -196,10 +185,8 @@ impl Shard {
             random: Mutex::new(random),
         });
         let catalog = Arc::new(recovery::recover(&shared, manifest)?);
-        let checkpointer = Arc::new(Mutex::new(Checkpointer::new(
-            shared.clone(),
-            catalog.clone(),
-        )));
+        let checkpointer = Checkpointer::new(shared.clone(), catalog.clone());
+        let checkpointer = Arc::new(Mutex::new(checkpointer));
         let state_machine =
             StateMachine::recover(&shared, &catalog, checkpointer.clone(), replayed.clone())?;
         let maintenance = Maintenance::new(shared.clone(), catalog.clone(), checkpointer)?;
@@ -332,28 +319,18 @@ impl Shard {
     }
 
     pub fn data_folder(&self) -> DataFolder<'_> {
-        DataFolder::around(&self.shared)
+        DataFolder {
+            shared: &self.shared,
+        }
     }
 
     pub fn health(&self) -> HealthReport {
-        self.shared.health.report(self.shared.space.log_size())
+        self.shared.health.report()
     }
 
     /// The bytes of page versions, in memory or spilled, of all the shards in the data folder.
     pub fn page_bytes(&self) -> usize {
         self.shared.frames.used()
-    }
-
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.shared
-    }
-
-    pub(crate) fn catalog(&self) -> &Catalog {
-        &self.catalog
-    }
-
-    pub(crate) fn maintenance(&self) -> &Maintenance {
-        &self.maintenance
     }
 }
 

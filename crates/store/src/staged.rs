@@ -123,10 +123,8 @@ impl StagedFile {
 
     /// Moves the file out of `staging/`, and opens it in its new place.
     pub(crate) fn rename(self, folder: &Folder, name: &str) -> Result<Handle> {
-        self.name
-            .shared
-            .staging
-            .rename(&staged_name(self.id()), folder, name)?;
+        let staging = &self.name.shared.staging;
+        staging.rename(&staged_name(self.id()), folder, name)?;
         self.name.keep();
         folder.open(name)
     }
@@ -146,11 +144,8 @@ impl SealedFile {
     /// Makes an empty file without a sync, so that many new databases share the log's one sync. Recovery makes the file
     /// again until a manifest names it.
     pub(crate) fn empty(shared: &Arc<Shared>, id: FileId) -> Result<Self> {
-        Self::new(
-            StagedFile::with_id(shared, id)?,
-            State::default(),
-            Vec::new(),
-        )
+        let staged = StagedFile::with_id(shared, id)?;
+        Self::new(staged, State::default(), Vec::new())
     }
 
     pub fn state(&self) -> State {

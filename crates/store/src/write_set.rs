@@ -161,10 +161,8 @@ impl WriteSet {
 
     /// Lays a write set that has not resized the file over the commit that `base` has caught up with.
     pub fn rebase(&mut self, base: &Reader) {
-        assert!(
-            self.min_page_count == self.page_count
-                && self.written().all(|n| n <= base.page_count())
-        );
+        assert_eq!(self.min_page_count, self.page_count);
+        assert!(self.written().all(|number| number <= base.page_count()));
         self.min_page_count = base.page_count();
         self.page_count = base.page_count();
     }

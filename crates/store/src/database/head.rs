@@ -45,6 +45,10 @@ impl Head {
         }
     }
 
+    pub fn file_size(&self) -> u64 {
+        u64::from(self.page_size) * u64::from(self.page_count)
+    }
+
     /// Fails unless the database exists, and is in `ownership` if one is given (invariant 10).
     #[inline]
     pub fn check(&self, ownership: Option<Ownership>, name: &str) -> Result<()> {

@@ -21,8 +21,8 @@ use crate::integrity;
 use crate::pages::Pins;
 use crate::shard::Shared;
 use crate::{
-    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Ownership, Reader, Receipt, Result,
-    SealedFile, StagedFile, State, WriteSet,
+    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Mapping, Ownership, Reader, Receipt,
+    Result, SealedFile, StagedFile, State, WriteSet,
 };
 pub(crate) use head::Head;
 use publisher::Publisher;
@@ -81,14 +81,13 @@ pub(crate) struct Progress {
 impl Database {
     /// Makes the database that `file` belongs to, in the state that the file holds.
     pub(crate) fn new(file: Arc<BaseFile>, state: State) -> Arc<Self> {
-        let (shared, id, name) = file.owner();
         let pins = Arc::default();
         let head = Arc::new(Head::of_file(&file, &state, &pins));
         Arc::new(Self {
-            id,
+            id: file.database,
             placement_epoch: state.placement_epoch,
-            name: name.to_owned(),
-            shared: shared.clone(),
+            name: file.database_name.clone(),
+            shared: file.shared.clone(),
             pins,
             durable_head: ArcSwap::new(head.clone()),
             losses: AtomicU64::new(0),
@@ -101,7 +100,7 @@ impl Database {
                 progress: Progress {
                     durable: state,
                     durable_index: LogIndex::MIN,
-                    file: file.clone(),
+                    file,
                     saved: state,
                     unsaved_from: None,
                 },
@@ -165,13 +164,13 @@ impl Database {
 
     /// The receipt of the tip, unless that is known to be durable.
     pub fn tip_receipt(&self) -> Option<Receipt> {
-        self.inner.lock().tip.receipt().cloned()
+        self.inner.lock().tip.receipt.clone()
     }
 
     /// The receipt to wait for before writing more, if writers are far ahead of the disk.
     pub fn backlog(&self) -> Option<Receipt> {
         let inner = self.inner.lock();
-        let open = inner.tip.newest_group()?;
+        let open = inner.tip.groups.back()?;
         (open.size() > BACKLOG_LIMIT).then(|| open.receipt.clone())
     }
 
@@ -226,16 +225,13 @@ impl Database {
     pub fn reader(self: &Arc<Self>) -> Result<Reader> {
         self.reader_in(Some(Ownership::Owned))
     }
-}
 
-/// The interface for the rest of the store.
-impl Database {
     pub(crate) fn writer(self: &Arc<Self>) -> Writer<'_> {
-        Writer::new(self)
+        Writer { database: self }
     }
 
     pub(crate) fn publisher(&self) -> Publisher<'_> {
-        Publisher::new(self)
+        Publisher { database: self }
     }
 
     /// Makes a reader that can pin only while the database is in `ownership`, if one is given.
@@ -248,8 +244,8 @@ impl Database {
         }
         let mut inner = self.inner.lock();
         self.durable_head().check(ownership, &self.name)?;
-        inner.tip.head().check(None, &self.name)?;
-        if inner.tip.head().mapping.is_none() {
+        inner.tip.head.check(None, &self.name)?;
+        if inner.tip.head.mapping.is_none() {
             let handle = inner.progress.file.open()?;
             self.map(&mut inner, &handle)?;
         }
@@ -275,14 +271,14 @@ impl Database {
 
     fn map(&self, inner: &mut Inner, file: &Handle) -> Result<()> {
         let mapping = Some(map_with_room(file, inner.progress.saved.file_size())?);
-        let head = Head::clone(inner.tip.head());
+        let head = Head::clone(&inner.tip.head);
         self.set_both_heads(inner, Head { mapping, ..head });
         Ok(())
     }
 
     fn set_both_heads(&self, inner: &mut Inner, head: Head) {
         let head = Arc::new(head);
-        inner.tip.replace_head(head.clone());
+        inner.tip.head = head.clone();
         self.durable_head.store(head);
     }
 
@@ -296,7 +292,8 @@ impl Database {
         self.losses.fetch_add(1, SeqCst);
         let durable = self.durable_head.load_full();
         durable.table.discard_after(durable.commit);
-        inner.tip.reset(durable);
+        inner.tip.head = durable;
+        inner.tip.receipt = None;
     }
 
     /// The head of `commit`, which lays `write_set` over `parent`. A file that outgrows its mapping is mapped anew.
@@ -312,20 +309,15 @@ impl Database {
             page_count: write_set.page_count(),
             ..parent.clone()
         };
-        let size = u64::from(head.page_size) * u64::from(head.page_count);
-        if !head
-            .mapping
-            .as_ref()
-            .is_some_and(|mapping| fits(mapping, size))
-        {
-            let file = head.file.open()?;
-            head.mapping = Some(map_with_room(&file, size)?);
+        let has_room = |mapping: &Arc<Mapping>| fits(mapping, head.file_size());
+        if !head.mapping.as_ref().is_some_and(has_room) {
+            head.mapping = Some(map_with_room(&head.file.open()?, head.file_size())?);
         }
         Ok(head)
     }
 
     pub(crate) fn tip(&self) -> Arc<Head> {
-        self.inner.lock().tip.head().clone()
+        self.inner.lock().tip.head.clone()
     }
 
     /// Whether nobody is writing, and all that was written is durable.
@@ -344,8 +336,8 @@ impl Database {
     pub(crate) fn free_unused(&self) {
         self.durable_head().table.collect();
         let mut inner = self.inner.lock();
-        let is_saved = inner.tip.receipt().is_none() && inner.progress.unsaved_from.is_none();
-        if inner.tip.head().mapping.is_some() && is_saved && self.pins.is_empty() {
+        let is_saved = inner.tip.receipt.is_none() && inner.progress.unsaved_from.is_none();
+        if inner.tip.head.mapping.is_some() && is_saved && self.pins.is_empty() {
             let head = Head::of_file(&inner.progress.file, &inner.progress.saved, &self.pins);
             self.set_both_heads(&mut inner, head);
         }

@@ -10,24 +10,18 @@ use crate::{CommitNumber, Error, LogIndex, Ownership, Receipt, Result, State, Wr
 
 /// The interface for whoever writes or applies the log: the committer, the applier and recovery.
 pub(crate) struct Publisher<'a> {
-    database: &'a Database,
+    pub(super) database: &'a Database,
 }
 
-impl<'a> Publisher<'a> {
-    pub(super) fn new(database: &'a Database) -> Self {
-        Self { database }
-    }
-
+impl Publisher<'_> {
     /// Closes the oldest group to further commits, and returns it with the durable state. Also says whether the
     /// database has more groups, and so stays queued.
     pub fn take_group(&self) -> (Option<(CommitGroup, State)>, bool) {
         let mut inner = self.database.inner.lock();
-        let group = inner.tip.take_oldest_group();
-        inner.is_queued = inner.tip.newest_group().is_some();
-        (
-            group.map(|group| (group, inner.progress.durable)),
-            inner.is_queued,
-        )
+        let group = inner.tip.groups.pop_front();
+        inner.is_queued = !inner.tip.groups.is_empty();
+        let durable = inner.progress.durable;
+        (group.map(|group| (group, durable)), inner.is_queued)
     }
 
     /// Makes `head`, which another node wrote, the tip of an idle database. The caller publishes the group next.
@@ -64,7 +58,7 @@ impl<'a> Publisher<'a> {
             Operation::Drop => {}
         }
         self.database.durable_head.store(group.head.clone());
-        inner.tip.mark_durable(&group.receipt);
+        inner.tip.receipt.take_if(|tip| tip.is_same(&group.receipt));
         drop(inner);
 
         let keeps_ownership = group.head.ownership == group.parent.ownership;
@@ -87,21 +81,19 @@ impl<'a> Publisher<'a> {
     pub fn discard_tip(&self, error: &Error) -> VecDeque<CommitGroup> {
         let mut inner = self.database.inner.lock();
         // The flag is set before the writer is woken, so that the writer cannot miss it.
-        self.database
-            .is_claim_lost
-            .store(inner.tip.claim_term().is_some(), SeqCst);
-        if !inner.tip.lose(error) && inner.tip.receipt().is_some() {
+        let is_claimed = inner.tip.claim_term().is_some();
+        self.database.is_claim_lost.store(is_claimed, SeqCst);
+        if !inner.tip.lose(error) && inner.tip.receipt.is_some() {
             self.database.undo_tip(&mut inner);
         }
-        inner.tip.take_groups()
+        std::mem::take(&mut inner.tip.groups)
     }
 
     /// Publishes the pages that were replayed from the entry `first` on, to a database that has no readers yet.
     pub fn restore(&self, write_set: WriteSet, state: State, first: LogIndex) -> Result<()> {
-        let inner = &mut *self.database.inner.lock();
-        let mut head = self
-            .database
-            .head_after(inner.tip.head(), &write_set, state.commit)?;
+        let database = self.database;
+        let inner = &mut *database.inner.lock();
+        let mut head = database.head_after(&inner.tip.head, &write_set, state.commit)?;
         head.ownership = state.ownership;
         head.table
             .link(state.commit, write_set.into_pages(), &mut Vec::new());
@@ -127,9 +119,7 @@ impl<'a> Publisher<'a> {
 
     fn notify_listeners(&self, commit: CommitNumber, pages: Option<&[u32]>) {
         let published = PublishedCommit { commit, pages };
-        self.database
-            .listeners
-            .lock()
-            .retain(|listener| listener(&published));
+        let mut listeners = self.database.listeners.lock();
+        listeners.retain(|listener| listener(&published));
     }
 }

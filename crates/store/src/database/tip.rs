@@ -20,12 +20,12 @@ use crate::commit_group::{CommitGroup, Operation};
 use crate::{Error, Receipt, Term};
 
 pub(super) struct Tip {
-    head: Arc<Head>,
+    pub head: Arc<Head>,
     /// The receipt of `head`, unless that is durable.
-    receipt: Option<Receipt>,
-    claim: Claim,
+    pub receipt: Option<Receipt>,
     /// The commit groups that the committer has not taken yet, oldest first.
-    groups: VecDeque<CommitGroup>,
+    pub groups: VecDeque<CommitGroup>,
+    claim: Claim,
 }
 
 enum Claim {
@@ -50,14 +50,6 @@ impl Tip {
             claim: Claim::Free,
             groups: VecDeque::new(),
         }
-    }
-
-    pub fn head(&self) -> &Arc<Head> {
-        &self.head
-    }
-
-    pub fn receipt(&self) -> Option<&Receipt> {
-        self.receipt.as_ref()
     }
 
     /// Whether nobody is writing, and all that was written is durable.
@@ -122,17 +114,6 @@ impl Tip {
         self.loss().cloned().map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Moves the tip to a head that is durable.
-    pub fn reset(&mut self, head: Arc<Head>) {
-        self.head = head;
-        self.receipt = None;
-    }
-
-    /// Replaces the head without making a commit, and keeps the receipt.
-    pub fn replace_head(&mut self, head: Arc<Head>) {
-        self.head = head;
-    }
-
     /// Makes `head` the tip, and returns the commit group that leads to it.
     pub fn advance(&mut self, head: Head, operation: Operation, receipt: Receipt) -> CommitGroup {
         let head = Arc::new(head);
@@ -145,18 +126,6 @@ impl Tip {
         }
     }
 
-    pub fn mark_durable(&mut self, receipt: &Receipt) {
-        self.receipt.take_if(|own| own.is_same(receipt));
-    }
-
-    pub fn push_group(&mut self, group: CommitGroup) {
-        self.groups.push_back(group);
-    }
-
-    pub fn newest_group(&self) -> Option<&CommitGroup> {
-        self.groups.back()
-    }
-
     /// Returns the newest group, for a write set to join it. `resized` is its new head if the size has changed.
     pub fn join_newest_group(&mut self, resized: Option<Head>) -> &mut CommitGroup {
         let group = self.groups.back_mut().expect("a group is open");
@@ -165,13 +134,5 @@ impl Tip {
             group.head = self.head.clone();
         }
         group
-    }
-
-    pub fn take_oldest_group(&mut self) -> Option<CommitGroup> {
-        self.groups.pop_front()
-    }
-
-    pub fn take_groups(&mut self) -> VecDeque<CommitGroup> {
-        std::mem::take(&mut self.groups)
     }
 }

@@ -17,14 +17,10 @@ use crate::{
 
 /// The interface for whoever has a database's write lock. Sessions reach it through [`crate::Reader`].
 pub(crate) struct Writer<'a> {
-    database: &'a Arc<Database>,
+    pub(super) database: &'a Arc<Database>,
 }
 
-impl<'a> Writer<'a> {
-    pub(super) fn new(database: &'a Arc<Database>) -> Self {
-        Self { database }
-    }
-
+impl Writer<'_> {
     /// Claims the tip, provided that the database is in `ownership` if one is given.
     pub fn claim(&self, ownership: Option<Ownership>) -> Result<Arc<Head>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
@@ -38,14 +34,14 @@ impl<'a> Writer<'a> {
     ) -> Result<Arc<Head>> {
         let tip = &mut self.database.inner.lock().tip;
         // Ownership comes first, because whoever fills an arriving copy does not hold the clients' write lock.
-        if ownership.is_some_and(|wanted| wanted != tip.head().ownership) {
+        if ownership.is_some_and(|wanted| wanted != tip.head.ownership) {
             return Err(Error::Moved);
         }
         let term = self.database.shared.replication.check_is_leader()?;
-        tip.head().check(None, self.database.name())?;
-        check(tip.head())?;
+        tip.head.check(None, self.database.name())?;
+        check(&tip.head)?;
         tip.claim(term);
-        Ok(tip.head().clone())
+        Ok(tip.head.clone())
     }
 
     pub fn claim_term(&self) -> Option<Term> {
@@ -85,7 +81,7 @@ impl<'a> Writer<'a> {
             self.database.undo_tip(inner);
             return Err(error);
         }
-        inner.tip.head().check(None, self.database.name())
+        inner.tip.head.check(None, self.database.name())
     }
 
     /// Ends the claim by adding `write_set` to the open commit group, or to a new one.
@@ -99,11 +95,11 @@ impl<'a> Writer<'a> {
         if is_for_another_term {
             return Err(Error::NotLeader);
         }
-        let tip = inner.tip.head();
+        let tip = &inner.tip.head;
         let mut resized = None;
-        if !inner.tip.newest_group().is_some_and(CommitGroup::is_open) {
+        if !inner.tip.groups.back().is_some_and(CommitGroup::is_open) {
             let head = database.head_after(tip, &write_set, tip.commit + 1)?;
-            self.add_group(inner, head, Operation::pages(inner.tip.head()))?;
+            self.add_group(inner, head, Operation::pages(&inner.tip.head))?;
         } else if (write_set.page_size(), write_set.page_count()) != (tip.page_size, tip.page_count)
         {
             resized = Some(database.head_after(tip, &write_set, tip.commit)?);
@@ -119,7 +115,7 @@ impl<'a> Writer<'a> {
     pub fn pass_ownership(&self, ownership: Ownership, commit: CommitNumber) -> Result<Receipt> {
         let inner = &mut *self.database.inner.lock();
         self.end_claim(inner)?;
-        let tip = inner.tip.head();
+        let tip = &inner.tip.head;
         assert_ne!(
             tip.ownership,
             Ownership::Departed,
@@ -130,24 +126,21 @@ impl<'a> Writer<'a> {
             ownership,
             ..Head::clone(tip)
         };
-        self.add_group(inner, head, Operation::pages(inner.tip.head()))
+        self.add_group(inner, head, Operation::pages(&inner.tip.head))
     }
 
     /// Ends the claim with a commit that replaces every page with those of `sealed`.
     pub fn install(&self, sealed: SealedFile) -> Result<Receipt> {
         let database = self.database;
-        let admission = admit_file(
-            &database.shared,
-            sealed.state.file_size(),
-            database.state().file_size(),
-        );
+        let old_size = database.state().file_size();
+        let admission = admit_file(&database.shared, sealed.state.file_size(), old_size);
         let admission = admission.inspect_err(|_| self.release())?;
         let inner = &mut *database.inner.lock();
         self.end_claim(inner)?;
         let state = State {
-            commit: inner.tip.head().commit + 1,
+            commit: inner.tip.head.commit + 1,
             placement_epoch: database.placement_epoch,
-            ownership: inner.tip.head().ownership,
+            ownership: inner.tip.head.ownership,
             ..sealed.state
         };
         let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
@@ -164,7 +157,7 @@ impl<'a> Writer<'a> {
         let inner = &mut *self.database.inner.lock();
         let head = Head {
             mapping,
-            ..Head::clone(inner.tip.head())
+            ..Head::clone(&inner.tip.head)
         };
         self.add_group(inner, head, Operation::Create(inner.progress.saved))
     }
@@ -176,8 +169,8 @@ impl<'a> Writer<'a> {
         if let Some(error) = inner.tip.loss() {
             return Err(error.clone());
         }
-        inner.tip.head().check(None, self.database.name())?;
-        let head = inner.tip.head().after_drop(&self.database.pins);
+        inner.tip.head.check(None, self.database.name())?;
+        let head = inner.tip.head.after_drop(&self.database.pins);
         self.add_group(inner, head, Operation::Drop)
     }
 
@@ -193,7 +186,7 @@ impl<'a> Writer<'a> {
         }
         let receipt = Receipt::new(queue.clone().into());
         let group = inner.tip.advance(head, operation, receipt.clone());
-        inner.tip.push_group(group);
+        inner.tip.groups.push_back(group);
         Ok(receipt)
     }
 }

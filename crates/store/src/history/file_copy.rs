@@ -78,11 +78,8 @@ impl FileCopy {
         let before = offset.checked_div(self.page_size.into());
         let first = before.and_then(|count| u32::try_from(count + 1).ok());
         let first = first.ok_or_else(|| file.damaged(offset, "it has no such page"))?;
-        omitted.filter(
-            first,
-            bytes.chunks(self.page_size as usize),
-            |number, page| file.write_at(page, page_offset(number, self.page_size)),
-        )
+        let write = |number, page: &_| file.write_at(page, page_offset(number, self.page_size));
+        omitted.filter(first, bytes.chunks(self.page_size as usize), write)
     }
 
     fn page(&mut self, number: u32) -> Result<&mut [u8]> {
@@ -211,26 +208,19 @@ impl Rebuild<FileCopy> {
     pub fn install(self, scratch: &Shard, index: LogIndex) -> Result<()> {
         let mut snapshot = scratch.state_machine().empty_snapshot();
         snapshot.position.index = index;
-        for (id, database) in self.databases {
-            let Rebuilt {
-                name,
-                mut state,
-                mut pages,
-            } = database;
-            pages.flush()?;
+        for (id, mut database) in self.databases {
+            database.pages.flush()?;
+            let Rebuilt { name, state, pages } = database;
             let sealed = pages.file.reopen()?.seal(state.page_size)?;
             if !sealed.state.has_same_pages(&state) {
                 let what = format!("the copy of database \"{name}\"");
-                return Err(Error::damaged(
-                    what,
-                    0,
-                    "its pages do not add up to the recorded checksum",
-                ));
+                let problem = "its pages do not add up to the recorded checksum";
+                return Err(Error::damaged(what, 0, problem));
             }
             let (file, hashes) = sealed.keep();
             snapshot.hashes.insert(file, hashes);
-            state.ownership = Ownership::Owned;
-            let record = DatabaseRecord::new(id, &name, file, state);
+            let mut record = DatabaseRecord::new(id, &name, file, state);
+            record.saved.ownership = Ownership::Owned;
             snapshot.databases.insert(id, record);
         }
         let is_installed = scratch.state_machine().install_snapshot(&mut snapshot)?;

@@ -117,7 +117,7 @@ impl BackupProgress {
 /// Returns the shard's databases, and the first entry that a copy of their base files may lack, now or later.
 pub fn start_base_backup(shard: &Shard) -> (Vec<Arc<Database>>, LogIndex) {
     // This is read first, so that a database which the list lacks is created beyond it, from its first chunk.
-    let unpublished_from = shard.shared().unpublished_from.get();
+    let unpublished_from = shard.shared.unpublished_from.get();
     let databases = shard.databases();
     let needed = databases.iter().map(|database| database.replay_from());
     let start = needed.fold(unpublished_from, Ord::min);

@@ -13,7 +13,7 @@ use crate::state::{page_hash, page_offset};
 use crate::{CopyId, Database, LogIndex, Ownership, Result, SealedFile, Shard, StagedFile, State};
 
 pub struct Overlay {
-    file: Arc<StagedFile>,
+    staged: Arc<StagedFile>,
     redo: Redo,
 }
 
@@ -42,7 +42,7 @@ impl PageStore for Overlay {
         let record = DatabaseRecord::new(shared.new_id(), name, file.id(), state);
         let database = Database::new(BaseFile::new(shared, &record, true), state);
         let redo = Redo::start(database.reader_for_replay()?)?;
-        Ok(Self { file, redo })
+        Ok(Self { staged: file, redo })
     }
 
     fn pages(&mut self) -> &mut impl Pages {
@@ -61,7 +61,8 @@ impl Rebuild<Overlay> {
         reader.pin()?;
         for &number in &past.changed {
             let page = reader.page(number)?;
-            pages.redo.write(number, page, page_hash(number, page))?;
+            let hash = Some(page_hash(number, page));
+            pages.redo.write_set.write_expecting(number, page, hash)?;
         }
         Ok(())
     }
@@ -71,25 +72,18 @@ impl Rebuild<Overlay> {
         let Some(Rebuilt { state, pages, .. }) = self.databases.remove(&id) else {
             return Ok(None);
         };
-        let Overlay {
-            file: staged,
-            mut redo,
-        } = pages;
+        let Overlay { staged, mut redo } = pages;
         redo.finish();
         let database = redo.database().clone();
         let file = staged.file();
-        if let Some(number) = redo.first_damaged() {
+        if let Some(number) = redo.first_damaged {
             let problem = format!("page {number} does not match its hash in the log");
             return Err(file.damaged(page_offset(number, state.page_size), problem));
         }
-        let write_set = redo.write_set();
+        let write_set = &redo.write_set;
         let in_file = staged.hashes(&database.state());
-        let base_hash = |page| in_file[page as usize - 1];
-        let hash = |page| {
-            write_set
-                .expected_hash(page)
-                .unwrap_or_else(|| base_hash(page))
-        };
+        let logged = |page| write_set.expected_hash(page);
+        let hash = |page| logged(page).unwrap_or_else(|| in_file[page as usize - 1]);
         let hashes = Vec::from_iter((1..=state.page_count).map(hash));
         if !database.progress().file.hashes.accept(&hashes, &state) {
             return Err(file.damaged(0, "its pages do not add up to the recorded checksum"));
@@ -105,7 +99,7 @@ impl Rebuild<Overlay> {
         let mut owned = state;
         owned.ownership = Ownership::Owned;
         let publisher = past.database.publisher();
-        publisher.restore(redo.into_write_set(), owned, LogIndex::MIN)?;
+        publisher.restore(redo.write_set, owned, LogIndex::MIN)?;
         Ok(Some(past))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::assembler::{Assembler, FILE_NOT_LOGGED, Step, Target, visit_changes};
 use crate::entry::{Action, Change, Part};
-use crate::replay::{self, DOES_NOT_FOLLOW, Pages, ReplayError, ReplayResult};
+use crate::replay::{self, DOES_NOT_FOLLOW, Pages, ReplayResult};
 use crate::shard::Shared;
 use crate::{CommitNumber, CopyId, Error, LogIndex, Result, Shard, StagedFile, State};
 
@@ -119,7 +119,7 @@ impl<R: RebuildTarget> Rebuild<R> {
         limit: Option<(CopyId, CommitNumber)>,
     ) -> Self {
         Self {
-            shared: scratch.shared().clone(),
+            shared: scratch.shared.clone(),
             wanted,
             consistent_at,
             limit,
@@ -168,12 +168,8 @@ impl<R: RebuildTarget> Rebuild<R> {
     /// Applies the entry `index`. An error blames `source` if the entry does not fit.
     pub fn apply(&mut self, index: LogIndex, payload: &[u8], source: &str) -> Result<()> {
         let applied = visit_changes(payload, |change| self.apply_change(index, change));
-        applied.map_err(|fault| match fault {
-            ReplayError::Entry(problem) => {
-                Error::damaged(source, 0, format!("entry {index} {problem}"))
-            }
-            ReplayError::Other(error) => error,
-        })?;
+        let damaged = |problem: &str| Error::damaged(source, 0, format!("entry {index} {problem}"));
+        applied.map_err(|error| error.into_error(damaged))?;
         if self.unflushed > self.unflushed_limit {
             self.unflushed = 0;
             (self.databases.values_mut()).try_for_each(|database| database.pages.flush())?;

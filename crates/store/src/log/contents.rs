@@ -107,13 +107,9 @@ impl Contents {
     }
 
     pub fn location(&self, index: LogIndex) -> Option<(SegmentHeader, Location)> {
-        let Segment {
-            header, locations, ..
-        } = &self.segments[self.count_up_to(index).checked_sub(1)?];
-        Some((
-            *header,
-            *locations.get((index - header.first_index) as usize)?,
-        ))
+        let segment = &self.segments[self.count_up_to(index).checked_sub(1)?];
+        let position = (index - segment.header.first_index) as usize;
+        Some((segment.header, *segment.locations.get(position)?))
     }
 
     pub fn in_tail(&self, index: LogIndex) -> Option<&Entry> {
@@ -143,17 +139,13 @@ impl Contents {
         let segment = self.segments.back_mut().expect("it was written to");
         segment.locations.extend(locations);
         segment.batches.end = end;
-        self.apply_metadata(metadata);
+        self.vote = metadata.vote.unwrap_or(self.vote);
+        self.committed = self.committed.max(metadata.committed.unwrap_or_default());
         self.tail_size += entries.iter().map(size_in_tail).sum::<usize>();
         self.tail.extend(entries.iter().cloned());
         while self.tail_size > TAIL_SIZE {
             self.tail_size -= self.tail.pop_front().as_ref().map_or(0, size_in_tail);
         }
-    }
-
-    fn apply_metadata(&mut self, metadata: BatchMetadata) {
-        self.vote = metadata.vote.unwrap_or(self.vote);
-        self.committed = self.committed.max(metadata.committed.unwrap_or_default());
     }
 
     /// Appends `segment`, which voids what the others hold from its first index on.
@@ -187,18 +179,12 @@ impl Contents {
     /// the damage is new.
     pub fn record_damage(&mut self, sequence: u64, index: Option<LogIndex>) -> bool {
         // The segment may have been purged or voided since it was read.
-        let is_current =
-            |header: SegmentHeader| header.sequence == sequence && header.first_index >= self.floor;
-        let is_current = match index {
-            Some(index) => self
-                .location(index)
-                .is_some_and(|(header, _)| is_current(header)),
-            None => self
-                .segments
-                .iter()
-                .any(|segment| is_current(segment.header)),
+        let mut headers = self.segments.iter().map(|segment| segment.header);
+        let header = match index {
+            Some(index) => self.location(index).map(|(header, _)| header),
+            None => headers.find(|header| header.sequence == sequence),
         };
-        if !is_current {
+        if !header.is_some_and(|it| it.sequence == sequence && it.first_index >= self.floor) {
             return false;
         }
         self.unreadable = self.unreadable.max(index);
@@ -229,9 +215,8 @@ impl Contents {
     }
 
     pub fn sound_segments(&self) -> Vec<(SegmentHeader, Range<u64>)> {
-        Vec::from_iter(
-            (self.after_damage()).map(|segment| (segment.header, segment.batches.clone())),
-        )
+        let extent = |segment: &Segment| (segment.header, segment.batches.clone());
+        self.after_damage().map(extent).collect()
     }
 
     /// The first index of the segment that follows the damaged one, once there is one.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::codec::{Decoded, take_count, take_number};
 use crate::{LogIndex, Term};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,14 @@ pub struct Vote {
     pub term: Term,
     /// The member that got the vote, or 0 for none.
     pub candidate: u64,
+}
+
+impl Vote {
+    pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Self> {
+        let term = take_count(input)?;
+        let candidate = take_number(input)?;
+        Ok(Self { term, candidate })
+    }
 }
 
 /// What a batch records besides its entries.

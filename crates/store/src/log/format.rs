@@ -81,10 +81,7 @@ impl SegmentHeader {
                 salt: input.try_get_u64_le()?,
                 first_index: take_index(input)?,
                 previous_term: take_count(input)?,
-                vote: Vote {
-                    term: take_count(input)?,
-                    candidate: input.try_get_u64_le()?,
-                },
+                vote: Vote::decode(input)?,
             })
         })?;
         match header.sequence == sequence {
@@ -194,14 +191,8 @@ pub(super) fn encode_batch(
             EntryKind::MembershipEntry => MEMBERSHIP,
         };
         let start = offset + output.len() as u64;
-        put_record(
-            output,
-            salt,
-            kind,
-            entry.term,
-            entry.index.into(),
-            &entry.payload,
-        );
+        let index = entry.index.into();
+        put_record(output, salt, kind, entry.term, index, &entry.payload);
         Location {
             term: entry.term,
             kind: entry.kind,

@@ -12,6 +12,7 @@ use super::format::{BLOCK, SegmentHeader, encode_batch, segment_name};
 use super::{BatchMetadata, Entry, EntryKind, Log, LogOptions, Vote, compress};
 use crate::codec::seal;
 use crate::disk::OsDisk;
+use crate::folder::Folder;
 use crate::{Error, LogIndex, Result, Sequential};
 
 const KINDS: [EntryKind; 4] = [
@@ -59,7 +60,8 @@ fn recover(
         seed: 0,
     };
     let read = || -> Result<Vec<Entry>> {
-        let log = Log::open(Arc::new(OsDisk), &folder, options, needed.clone(), None)?;
+        let shard = Folder::new(Arc::new(OsDisk), shard.path());
+        let log = Log::open(&shard, options, needed.clone(), None)?;
         let indexes = log.indexes();
         assert!(indexes.start <= needed.start && needed.end <= indexes.end);
         assert!(log.committed() < indexes.end && log.term(indexes.start - 1).is_some());

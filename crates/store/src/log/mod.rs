@@ -31,14 +31,12 @@ mod watermark;
 
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use dolerite_platform::clock;
 use parking_lot::Mutex;
 
-use crate::disk::Disk;
 use crate::folder::Folder;
 use crate::metrics::LogMetrics;
 use crate::{Error, Handle, LogIndex, Result, Sequential, Term};
@@ -49,10 +47,8 @@ use format::{Record, SegmentHeader, segment_name};
 pub use peers::{PeerProgress, Peers};
 pub use salvage::OnLoss;
 pub(crate) use salvage::{SET_ASIDE, has_history, lost_votes_error, open_or_salvage};
-
 pub(crate) use scrub::LogScrub;
 use segment_writer::SegmentWriter;
-pub use spares::Purged;
 use spares::Spares;
 use watermark::WatermarkFile;
 
@@ -60,7 +56,7 @@ use watermark::WatermarkFile;
 pub(crate) const KEPT_BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
-pub struct LogOptions {
+pub(crate) struct LogOptions {
     pub segment_size: u64,
     /// How many purged segments are kept to be written over.
     pub spare_segments: usize,
@@ -117,17 +113,15 @@ fn is_damage(error: &Error) -> bool {
 }
 
 impl Log {
-    /// Opens the log in `folder`, beside which it keeps its watermark. The entries in `needed` must be there;
-    /// earlier ones may be dropped.
-    pub fn open(
-        disk: Arc<dyn Disk>,
-        folder: &Path,
+    /// Opens the log inside a shard's folder, beside which it keeps its watermark. The entries in `needed` must be
+    /// there; earlier ones may be dropped.
+    pub(crate) fn open(
+        shard_folder: &Folder,
         options: LogOptions,
         needed: Range<LogIndex>,
         log_reset: Option<LogReset>,
     ) -> Result<Self> {
-        let shard_folder = Folder::new(disk.clone(), folder.parent().expect("it is a shard's"));
-        let folder = Folder::new(disk, folder);
+        let folder = shard_folder.child("log")?;
         let watermark = WatermarkFile::new(shard_folder.clone());
         // A segment that the last process named but never synced may be the one that voids a batch.
         folder.sync()?;
@@ -144,17 +138,14 @@ impl Log {
         }
         let unfinished_reset = log_reset.filter(|_| contents.segments.is_empty());
         let spares = Spares::open(folder.clone(), options.spare_segments)?;
+        let writer =
+            SegmentWriter::new(folder.clone(), spares.clone(), options, scan.next_sequence);
         let log = Self {
-            writer: Mutex::new(SegmentWriter::new(
-                folder.clone(),
-                spares.clone(),
-                options,
-                scan.next_sequence,
-            )),
+            writer: Mutex::new(writer),
             is_truncating: AtomicBool::new(false),
             spares,
             folder,
-            shard_folder,
+            shard_folder: shard_folder.clone(),
             watermark: Mutex::new(watermark),
             contents: Mutex::new(contents),
             may_lack_its_end,
@@ -220,7 +211,7 @@ impl Log {
 
     /// Whether recovery might still find a batch that has failed.
     pub(crate) fn has_batch_in_doubt(&self) -> bool {
-        self.writer.lock().has_batch_in_doubt()
+        self.writer.lock().has_batch_in_doubt
     }
 
     pub(crate) fn set_fills_ahead(&self, fills_ahead: bool) {
@@ -330,11 +321,8 @@ impl Log {
             return Error::NotInLog(index);
         };
         let path = self.folder.path_of(&segment_name(header.sequence));
-        Error::damaged(
-            path,
-            location.offset.into(),
-            format!("entry {index} {problem}"),
-        )
+        let problem = format!("entry {index} {problem}");
+        Error::damaged(path, location.offset.into(), problem)
     }
 
     /// Writes and syncs one batch. After any error but [`Error::OutcomeUnknown`], it is not in the log.
@@ -354,12 +342,8 @@ impl Log {
     ) -> Result<()> {
         let next_index = self.indexes().end;
         let end = next_index + entries.len() as u64;
-        assert!(
-            entries
-                .iter()
-                .map(|entry| entry.index)
-                .eq(next_index.up_to(end))
-        );
+        let indexes = entries.iter().map(|entry| entry.index);
+        assert!(indexes.eq(next_index.up_to(end)));
         assert!(metadata.committed < Some(end));
         let size = format::batch_size(entries, metadata);
         if !writer.has_room(size) {
@@ -430,7 +414,7 @@ impl Log {
     /// Returns what a manifest must record before a [`Log::reset`].
     pub(crate) fn plan_reset(&self, previous_term: Term) -> LogReset {
         LogReset {
-            sequence: self.writer.lock().next_sequence(),
+            sequence: self.writer.lock().next_sequence,
             previous_term,
             vote: self.vote(),
         }
@@ -439,7 +423,7 @@ impl Log {
     /// Empties the log, which goes on at `index`.
     pub(crate) fn reset(&self, index: LogIndex, start: LogReset) -> Result<()> {
         let writer = &mut *self.writer.lock();
-        writer.skip_to_sequence(start.sequence);
+        writer.next_sequence = writer.next_sequence.max(start.sequence);
         let segment = writer.start_segment(index, start.previous_term, start.vote)?;
         self.watermark.lock().require_sync();
         self.contents.lock().reset(segment);
@@ -470,7 +454,7 @@ impl Log {
     }
 
     /// Lets go of whole segments that hold nothing from `index` on, and nothing that is held.
-    pub fn purge(&self, index: LogIndex) -> Purged {
+    pub(crate) fn purge(&self, index: LogIndex) -> Result<()> {
         let mut contents = self.contents.lock();
         let was_damaged = contents.damaged.is_some();
         let first_kept = contents.purge(index);
@@ -481,10 +465,7 @@ impl Log {
             tracing::info!("the log in {} is sound again", self.folder.path().display());
         }
         *self.reading.lock() = None;
-        Purged {
-            spares: self.spares.clone(),
-            below_sequence,
-        }
+        self.spares.recycle(below_sequence)
     }
 
     /// Gives up the room that is kept for writes to come.

@@ -81,11 +81,8 @@ impl<'a> Salvage<'a> {
         let scan_from = |index, end, start| scan(&self.log, index..end, start, self.watermark);
         let mut manifest = match Manifest::read(&self.folder) {
             Err(error) if is_damage(&error) => {
-                return self.start_empty(
-                    error,
-                    &scan_from(LogIndex::MAX, LogIndex::MIN, None)?,
-                    on_loss,
-                );
+                let found = scan_from(LogIndex::MAX, LogIndex::MIN, None)?;
+                return self.start_empty(error, &found, on_loss);
             }
             read => read?,
         };

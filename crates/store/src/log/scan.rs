@@ -89,12 +89,8 @@ pub(super) fn scan(
         if scan.damage.is_none() {
             // A commit index in this segment says nothing of the entries that replaced its voided ones.
             let last_kept = scan.contents.indexes().end - 1;
-            let recorded = found
-                .metadata()
-                .committed
-                .unwrap_or_default()
-                .min(last_kept);
-            scan.contents.committed = scan.contents.committed.max(recorded);
+            let recorded = found.metadata().committed.unwrap_or_default();
+            scan.contents.committed = scan.contents.committed.max(recorded.min(last_kept));
         }
         if later.is_empty() && has_newest {
             scan.last = found.last_entry(watermark);
@@ -167,15 +163,7 @@ impl ScannedSegment {
     fn read(folder: &Folder, header: SegmentHeader) -> Result<Self> {
         let file = folder.open(&segment_name(header.sequence))?;
         let mut bytes = vec![0; file.size()? as usize];
-        let mut unreadable = None;
-        if file.read_at(&mut bytes, 0).is_err() {
-            for (block, number) in bytes.chunks_mut(BLOCK as usize).zip(0..) {
-                if file.read_at(block, number * BLOCK).is_err() {
-                    block.fill(0);
-                    unreadable = Some(number * BLOCK);
-                }
-            }
-        }
+        let unreadable = file.read_or_zero(&mut bytes, 0, BLOCK as usize);
         let bytes = Bytes::from(bytes);
         let mut batches = Vec::new();
         let mut offset = BLOCK;
@@ -238,10 +226,10 @@ impl ScannedSegment {
             segment.batches.end = batch.extent.end;
             segment.locations.extend(locations);
         }
-        let kept = void_from.map(|index| index.ahead_of(segment.header.first_index));
-        segment
-            .locations
-            .truncate(kept.unwrap_or(u64::MAX) as usize);
+        if let Some(index) = void_from {
+            let kept = index.ahead_of(segment.header.first_index);
+            segment.locations.truncate(kept as usize);
+        }
         segment
     }
 

@@ -44,10 +44,8 @@ impl LogScrub {
     /// reads some of them back, and makes any damaged one obsolete.
     pub fn step(&mut self, shared: &Shared, checkpointer: &Mutex<Checkpointer>) {
         // Both are tried, so that the failure of one does not keep the other from its work.
-        let outcome = shared
-            .log
-            .refresh_watermark()
-            .and(self.scrub_files(shared, checkpointer));
+        let refreshed = shared.log.refresh_watermark();
+        let outcome = refreshed.and(self.scrub_files(shared, checkpointer));
         let was_failing = std::mem::replace(&mut self.is_failing, outcome.is_err());
         if let (Err(error), false) = (outcome, was_failing) {
             tracing::warn!("the log cannot be checked or repaired for now: {error}");

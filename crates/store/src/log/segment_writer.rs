@@ -18,11 +18,11 @@ pub(super) struct SegmentWriter {
     spares: Arc<Spares>,
     segment_size: u64,
     salts: fastrand::Rng,
-    next_sequence: u64,
+    pub next_sequence: u64,
     /// The last segment, for as long as it may be appended to.
     active: Option<ActiveSegment>,
     /// Whether recovery might still find a batch whose write or sync has failed.
-    has_batch_in_doubt: bool,
+    pub has_batch_in_doubt: bool,
     buffer: Vec<u8>,
 }
 
@@ -51,18 +51,6 @@ impl SegmentWriter {
             has_batch_in_doubt: false,
             buffer: Vec::new(),
         }
-    }
-
-    pub fn has_batch_in_doubt(&self) -> bool {
-        self.has_batch_in_doubt
-    }
-
-    pub fn next_sequence(&self) -> u64 {
-        self.next_sequence
-    }
-
-    pub fn skip_to_sequence(&mut self, sequence: u64) {
-        self.next_sequence = self.next_sequence.max(sequence);
     }
 
     /// Whether a batch of `size` bytes can go in the active segment. One that is larger than a segment gets an empty

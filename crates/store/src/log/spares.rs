@@ -42,22 +42,14 @@ impl Spares {
         let names = std::mem::take(&mut *self.names.lock());
         names.iter().try_for_each(|name| self.folder.remove(name))
     }
-}
 
-/// Segments that the log has let go of. Disposing of them is slow, and needs no hold on the log.
-#[must_use]
-pub struct Purged {
-    pub(super) spares: Arc<Spares>,
-    pub(super) below_sequence: u64,
-}
-
-impl Purged {
-    pub fn dispose(self) -> Result<()> {
-        let Spares { folder, limit, .. } = &*self.spares;
-        let room = limit.saturating_sub(self.spares.names.lock().len());
+    /// Keeps the segments below `below_sequence` as spares, and removes those for which there is no room.
+    pub fn recycle(&self, below_sequence: u64) -> Result<()> {
+        let Self { folder, limit, .. } = self;
+        let room = limit.saturating_sub(self.names.lock().len());
         let mut kept = Vec::new();
         for name in folder.list()? {
-            if segment_sequence(&name).is_none_or(|sequence| sequence >= self.below_sequence) {
+            if segment_sequence(&name).is_none_or(|sequence| sequence >= below_sequence) {
                 continue;
             }
             if kept.len() < room {
@@ -71,7 +63,7 @@ impl Purged {
         if !kept.is_empty() {
             // A file must have lost its old name for good before it gets a new header.
             folder.sync()?;
-            self.spares.names.lock().append(&mut kept);
+            self.names.lock().append(&mut kept);
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::fs;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use super::format::BLOCK;
 use super::*;
@@ -21,9 +22,9 @@ fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
         spare_segments: 2,
         seed: RANDOM.with_borrow_mut(|random| random.u64(..)),
     };
-    let folder = folder.join("log");
-    fs::create_dir_all(&folder).unwrap();
-    Log::open(Arc::new(OsDisk), &folder, options, indexes(needed), None)
+    fs::create_dir_all(folder).unwrap();
+    let folder = Folder::new(Arc::new(OsDisk), folder);
+    Log::open(&folder, options, indexes(needed), None)
 }
 
 fn entry(index: u64, term: u64) -> Entry {
@@ -74,7 +75,7 @@ fn a_truncated_suffix_and_a_purged_prefix_stay_gone() {
     append(&log, 2..15, 1);
     log.truncate(7_u64.into()).unwrap();
     append(&log, 7..9, 2);
-    log.purge(6_u64.into()).dispose().unwrap();
+    log.purge(6_u64.into()).unwrap();
 
     let reopened = open(folder.path(), 6..9).unwrap();
     for log in [log, reopened] {
@@ -94,7 +95,7 @@ fn what_a_reused_segment_held_before_is_not_read() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), 1..1).unwrap();
     append(&log, 1..9, 1);
-    log.purge(9_u64.into()).dispose().unwrap();
+    log.purge(9_u64.into()).unwrap();
     append(&log, 9..10, 1);
     let reused = fs::read(segment(folder.path(), 3)).unwrap();
     assert!(reused.windows(8).any(|bytes| bytes == b"entry 4 "));

@@ -86,10 +86,7 @@ impl WatermarkFile {
                     index: take_count(input)?,
                 },
                 committed: take_count(input)?,
-                vote: Vote {
-                    term: take_count(input)?,
-                    candidate: input.try_get_u64_le()?,
-                },
+                vote: Vote::decode(input)?,
                 lost: Some(EntryId {
                     term: take_count(input)?,
                     index: take_number(input)?,

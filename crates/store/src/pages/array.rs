@@ -15,6 +15,7 @@ unsafe impl<T> Zeroable for AtomicPtr<T> {}
 // SAFETY: zeros are the number 0.
 unsafe impl Zeroable for AtomicU64 {}
 
+#[derive(Default)]
 pub(crate) struct Array<T>([OnceLock<Box<[T]>>; SEGMENTS]);
 
 fn locate(index: u32) -> (usize, usize) {
@@ -22,12 +23,6 @@ fn locate(index: u32) -> (usize, usize) {
     let bits = position.ilog2();
     let segment = bits - FIRST_SEGMENT_BITS;
     (segment as usize, (position - (1 << bits)) as usize)
-}
-
-impl<T> Default for Array<T> {
-    fn default() -> Self {
-        Self(Default::default())
-    }
 }
 
 impl<T: Zeroable> Array<T> {

@@ -18,7 +18,7 @@ static HELD: AtomicUsize = AtomicUsize::new(0);
 static MAX_HELD: LazyLock<usize> = LazyLock::new(|| dolerite_platform::files::max_mappings() / 2);
 
 pub(crate) struct FileLock {
-    mapping: Mapping,
+    pub mapping: Mapping,
     /// Why the file is only kept and not locked: most likely another program has it locked.
     pub refusal: Option<io::Error>,
 }
@@ -47,10 +47,6 @@ impl FileLock {
         let mapping = Mapping::of_file(file, 1)?;
         HELD.fetch_add(1, Relaxed);
         Ok(Some(Self { mapping, refusal }))
-    }
-
-    pub fn mapping(&self) -> &Mapping {
-        &self.mapping
     }
 }
 

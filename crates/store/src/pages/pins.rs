@@ -77,9 +77,9 @@ impl Pins {
         };
         for (_, state) in self.slots.lock().iter() {
             let commit = state.commit.load(Acquire);
-            active
-                .commits
-                .extend((commit != NONE).then_some(CommitNumber::from(commit)));
+            if commit != NONE {
+                active.commits.push(commit.into());
+            }
             active.oldest_pin = active.oldest_pin.min(state.pinned_at.load(Acquire));
             active.oldest_walk = active.oldest_walk.min(state.walking_at.load(Acquire));
         }

@@ -39,7 +39,7 @@ fn pieces(input: &[u8]) -> bool {
         return false;
     }
     SCRATCH.with(|(shard, _)| {
-        let staging = &shard.shared().staging;
+        let staging = &shard.shared.staging;
         let mut receiver = shard.state_machine().receive_snapshot();
         let mut sealed = items(input).map(|it| [&checksum(0, it).to_le_bytes(), it].concat());
         let added = sealed.try_for_each(|piece| receiver.add(&piece).map(drop));

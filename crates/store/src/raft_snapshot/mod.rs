@@ -60,7 +60,7 @@ impl RaftSnapshot {
         let position = RaftSnapshotMetadata {
             index,
             term: shared.log.term(index).expect("it is not purged"),
-            membership: applying.membership().cloned(),
+            membership: applying.membership.clone(),
         };
         let databases = catalog.all();
         drop(applying);

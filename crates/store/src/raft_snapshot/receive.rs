@@ -47,10 +47,9 @@ impl RaftSnapshotReceiver {
 
     /// Returns whether that was the last piece.
     pub fn add(&mut self, piece: &[u8]) -> Result<bool> {
-        self.decode(piece).map_err(|fault| match fault {
-            ReplayError::Entry(problem) => self.damaged(&format!("a piece of it {problem}")),
-            ReplayError::Other(error) => error,
-        })?;
+        let decoded = self.decode(piece);
+        let damaged = |problem: &str| self.damaged(&format!("a piece of it {problem}"));
+        decoded.map_err(|error| error.into_error(damaged))?;
         Ok(self.has_ended)
     }
 

@@ -45,13 +45,7 @@ impl<'a> RollForward<'a> {
         let shared = &self.database.shared;
         let mut next_from = shared.unpublished_from.get();
         let entries = self.from..shared.applied_end();
-        let target_of = |id| {
-            if id == self.database.copy_id() {
-                Target::Unknown
-            } else {
-                Target::Absent
-            }
-        };
+        let target_of = |id| (id == self.database.copy_id()).then_some(Target::Unknown);
         read_page_commits(&shared.log, entries, target_of, |index, _, part| {
             if part.state.commit <= commit {
                 return replay::apply_unchecked(pages, part);

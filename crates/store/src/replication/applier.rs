@@ -86,7 +86,8 @@ impl Applier {
             // The log has only synced entries, so nothing is published before it is durable here (invariant 1).
             let entry = self.shared.log.read(index)?;
             let applied = self.apply_entry(&entry);
-            if !applied.map_err(|error| error.in_entry(&self.shared.log, index))? {
+            let damaged = |problem: &str| self.shared.log.damaged(index, problem);
+            if !applied.map_err(|error| error.into_error(damaged))? {
                 return Ok(false);
             }
             bytes += entry.payload.len();
@@ -102,10 +103,7 @@ impl Applier {
         if entry.term != self.term {
             self.enter_term(entry.term);
         }
-        let payload = match entry.kind {
-            EntryKind::Changes => Payload::decode(&entry.payload)?,
-            _ => Payload::default(),
-        };
+        let payload = Payload::of(entry)?;
         let has_writer = |change: &Change<'_>| {
             let database = self.catalog.by_id(change.database);
             database.is_some_and(|database| !database.is_idle())
@@ -126,11 +124,8 @@ impl Applier {
             leadership.count_applied_entry();
         }
         // A Raft snapshot may have brought a newer membership than the entries that follow it.
-        if entry.kind == EntryKind::MembershipEntry
-            && applying
-                .membership()
-                .is_none_or(|known| known.index < entry.index)
-        {
+        let known = applying.membership.as_ref().map(|known| known.index);
+        if entry.kind == EntryKind::MembershipEntry && known < Some(entry.index) {
             applying.membership = Some(MembershipEntry {
                 index: entry.index,
                 payload: Bytes::copy_from_slice(&entry.payload),
@@ -159,9 +154,8 @@ impl Applier {
 
     fn set_applied(&self, index: LogIndex) {
         self.shared.log_end.set(index + 1);
-        self.shared
-            .unpublished_from
-            .set(self.assembler.first_unfinished().unwrap_or(index + 1));
+        let unpublished_from = self.assembler.first_unfinished().unwrap_or(index + 1);
+        self.shared.unpublished_from.set(unpublished_from);
     }
 
     fn prepare(&mut self, change: &Change<'_>) -> ReplayResult<Prepared> {
@@ -219,10 +213,8 @@ impl Applier {
         }
         let number = commit?.publish(&self.catalog, entries);
         let key = (entry.term, change.database, number);
-        let position = self
-            .in_doubt
-            .iter()
-            .position(|own| (own.term, own.database, own.commit) == key)?;
+        let is_same = |own: &InDoubt| (own.term, own.database, own.commit) == key;
+        let position = self.in_doubt.iter().position(is_same)?;
         Some(self.in_doubt.swap_remove(position).receipt)
     }
 
@@ -245,7 +237,7 @@ impl Applier {
                 self.leadership.is_none(),
                 "invariant 9: a leadership ends with its term"
             );
-            self.leadership = Some(Leadership::new(term));
+            self.leadership = Some(Leadership::default());
             self.last_led_term = term;
             self.pause_leading(false);
         }
@@ -259,24 +251,15 @@ impl Applier {
         replication.set_writable_term(is_writable.then_some(self.last_led_term));
     }
 
-    pub fn is_idle(&mut self) -> bool {
-        self.leadership
-            .as_mut()
-            .is_none_or(|leadership| leadership.is_idle(&self.shared))
-    }
-
-    pub fn next_proposals(&mut self) -> Vec<Bytes> {
-        let leadership = self.leadership.as_mut();
-        leadership.map_or_else(Vec::new, |leadership| {
-            leadership.next_proposals(&self.shared)
-        })
+    pub fn leadership(&mut self) -> Option<&mut Leadership> {
+        self.leadership.as_mut()
     }
 
     pub fn stop_leading(&mut self) {
         if let Some(leadership) = self.leadership.take() {
             self.shared.replication.set_writable_term(None);
-            self.in_doubt
-                .extend(leadership.end(&self.shared, &self.catalog));
+            let in_doubt = leadership.end(self.last_led_term, &self.shared, &self.catalog);
+            self.in_doubt.extend(in_doubt);
         }
     }
 

@@ -61,23 +61,19 @@ impl PartialCommit {
             (Self::Pages(mut redo), Action::Pages(part), Some(database)) => {
                 redo.finish();
                 let parent = database.durable_head();
-                let mut head = database.head_after(&parent, redo.write_set(), part.state.commit)?;
+                let mut head = database.head_after(&parent, &redo.write_set, part.state.commit)?;
                 head.ownership = part.state.ownership;
-                let commit =
-                    ReplicatedCommit::new(database, head, Operation::pages(&parent), part.state);
-                Ok(ReplicatedCommit {
-                    pages: Some(redo),
-                    ..commit
-                })
+                let operation = Operation::pages(&parent);
+                let mut commit = ReplicatedCommit::new(database, head, operation, part.state);
+                commit.pages = Some(redo);
+                Ok(commit)
             }
             (partial, &Action::Create { name, file, state }, None) => {
                 let sealed = partial.seal(shared, file, state)?;
-                let commit =
-                    ReplicatedCommit::creation(sealed.base_file(last.database, name), state);
-                Ok(ReplicatedCommit {
-                    file: Some(sealed),
-                    ..commit
-                })
+                let file = sealed.base_file(last.database, name);
+                let mut commit = ReplicatedCommit::creation(file, state);
+                commit.file = Some(sealed);
+                Ok(commit)
             }
             (
                 partial,
@@ -91,11 +87,9 @@ impl PartialCommit {
                 let sealed = partial.seal(shared, file, state)?;
                 let mapping = map_with_room(sealed.file(), state.file_size())?;
                 let file = sealed.base_file(last.database, database.name());
-                let commit = ReplicatedCommit::install(database, &file, mapping, state);
-                Ok(ReplicatedCommit {
-                    file: Some(sealed),
-                    ..commit
-                })
+                let mut commit = ReplicatedCommit::install(database, &file, mapping, state);
+                commit.file = Some(sealed);
+                Ok(commit)
             }
             (_, Action::Drop, Some(database)) => Ok(ReplicatedCommit::drop(database, false)),
             _ => Err(DOES_NOT_FOLLOW),
@@ -174,12 +168,10 @@ impl ReplicatedCommit {
             file.keep();
         }
         let mut group = self.database.publisher().adopt(self.head, self.operation);
-        let has_damage = self
-            .pages
-            .as_ref()
-            .is_some_and(|redo| redo.first_damaged().is_some());
+        let mut has_damage = false;
         if let Some(redo) = self.pages {
-            group.add(redo.into_write_set(), None);
+            has_damage = redo.first_damaged.is_some();
+            group.add(redo.write_set, None);
         }
         catalog.publish(&self.database, &group, self.state, entries);
         if has_damage {

@@ -15,8 +15,8 @@ use crate::{CommitNumber, CopyId, Database, Error, LogIndex, Receipt, Term};
 /// How many batches may be in flight at once.
 const PIPELINE_DEPTH: usize = 8;
 
+#[derive(Default)]
 pub(super) struct Leadership {
-    term: Term,
     batcher: Batcher,
     /// The commit groups whose last part has been proposed, in the order of the log.
     proposed: VecDeque<Encoder>,
@@ -34,15 +34,6 @@ pub(super) struct InDoubt {
 }
 
 impl Leadership {
-    pub fn new(term: Term) -> Self {
-        Self {
-            term,
-            batcher: Batcher::default(),
-            proposed: VecDeque::new(),
-            batches: VecDeque::new(),
-        }
-    }
-
     pub fn is_idle(&mut self, shared: &Shared) -> bool {
         self.batcher.fill_from(&shared.commit_queue);
         self.batches.is_empty() && !self.batcher.has_work()
@@ -87,7 +78,7 @@ impl Leadership {
     }
 
     /// Discards every tip, and returns the commits that are in doubt. New claims must be refused already.
-    pub fn end(mut self, shared: &Shared, catalog: &Catalog) -> Vec<InDoubt> {
+    pub fn end(mut self, term: Term, shared: &Shared, catalog: &Catalog) -> Vec<InDoubt> {
         let discard = |database: &Database, group: &CommitGroup| {
             catalog.abandon(database, group);
             // Should the group commit after all, its file is made again from the log.
@@ -102,10 +93,9 @@ impl Leadership {
                 lost.push(group.receipt);
             }
         };
-        catalog
-            .all()
-            .iter()
-            .for_each(|database| discard_tip(database));
+        for database in catalog.all() {
+            discard_tip(&database);
+        }
         // The queues also have the databases that are being created, which are not in the catalog.
         self.batcher.fill_from(&shared.commit_queue);
         let (queued, unfinished) = self.batcher.into_work();
@@ -124,7 +114,7 @@ impl Leadership {
         let in_doubt = |encoder: Encoder| {
             discard(&encoder.database, &encoder.group);
             InDoubt {
-                term: self.term,
+                term,
                 database: encoder.database.copy_id(),
                 commit: encoder.state.commit,
                 receipt: encoder.group.receipt,

@@ -25,32 +25,18 @@ use crate::{
 };
 use applier::Applier;
 pub(crate) use follower::ReplicatedCommit;
+use leadership::Leadership;
 pub use waiters::{ReadRound, RequestWatch};
 pub(crate) use waiters::{Replication, find_request};
 
 /// What a manifest takes from the applied entries besides the databases.
 pub(crate) struct Applying {
-    membership: Option<MembershipEntry>,
+    pub membership: Option<MembershipEntry>,
     /// Why no manifest may be written: the one on disk may be ahead of memory, or the shard is discarded.
-    manifest_refusal: Option<Error>,
+    pub manifest_refusal: Option<Error>,
 }
 
 impl Applying {
-    pub fn new(membership: Option<MembershipEntry>) -> Self {
-        Self {
-            membership,
-            manifest_refusal: None,
-        }
-    }
-
-    pub fn membership(&self) -> Option<&MembershipEntry> {
-        self.membership.as_ref()
-    }
-
-    pub fn forbid_manifests(&mut self, reason: Error) {
-        self.manifest_refusal = Some(reason);
-    }
-
     pub fn check_may_write_manifest(&self) -> Result<()> {
         self.manifest_refusal.clone().map_or(Ok(()), Err)
     }
@@ -127,13 +113,16 @@ impl StateMachine {
     /// Returns the compressed payloads of the leader's next entries. They must be proposed in order, and once one is
     /// refused, no later one may be proposed (invariant 9).
     pub fn next_proposals(&self) -> Vec<Bytes> {
-        self.applier.lock().next_proposals()
+        let mut applier = self.applier.lock();
+        let leadership = applier.leadership();
+        leadership.map_or_else(Vec::new, |it| it.next_proposals(&self.shared))
     }
 
     /// Whether nobody is writing, all that was written is applied, and no writer has yet to join a read round.
     pub fn is_idle(&self) -> bool {
+        let is_idle = |leadership: &mut Leadership| leadership.is_idle(&self.shared);
         self.are_databases_idle()
-            && self.applier.lock().is_idle()
+            && self.applier.lock().leadership().is_none_or(is_idle)
             && !self.shared.replication.has_confirmations()
     }
 
@@ -173,11 +162,7 @@ impl StateMachine {
     /// Replaces the databases and the log, to which nobody may append meanwhile. Returns false if it has to wait for
     /// a writer of an earlier term. After an error it can be tried again, unless the shard has halted.
     pub fn install_snapshot(&self, snapshot: &mut ReceivedRaftSnapshot) -> Result<bool> {
-        let Shared {
-            replication,
-            applying,
-            ..
-        } = &*self.shared;
+        let replication = &self.shared.replication;
         replication.check_running()?;
         let mut checkpointer = self.checkpointer.lock();
         let mut applier = self.applier.lock();
@@ -189,13 +174,12 @@ impl StateMachine {
         checkpointer.forget_targets();
         let install = Install::prepare(&self.shared, &self.catalog, snapshot)?;
 
-        let mut applying = applying.lock();
+        let mut applying = self.shared.applying.lock();
         if let Err(error) = install.persist() {
-            applying.forbid_manifests(error.clone());
+            applying.manifest_refusal = Some(error.clone());
             drop((applying, applier));
-            self.halt(&format!(
-                "it cannot install a snapshot, so restart it: {error}"
-            ));
+            let reason = format!("it cannot install a snapshot, so restart it: {error}");
+            self.halt(&reason);
             return Err(error);
         }
         install.publish();

@@ -9,7 +9,6 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::entry::{Payload, term_of};
-use crate::log::EntryKind;
 use crate::shard::Shared;
 use crate::{AtomicNumber, Error, LogIndex, Receipt, RequestId, Result, Sequential, Term};
 
@@ -242,12 +241,7 @@ pub(crate) fn find_request(shared: &Shared, request: RequestId, after: LogIndex)
             Ordering::Greater => return Some(false),
             Ordering::Equal => {
                 let entry = log.read(index).ok()?;
-                if entry.kind == EntryKind::Changes
-                    && Payload::decode(&entry.payload)
-                        .ok()?
-                        .requests
-                        .contains(&request)
-                {
+                if Payload::of(&entry).ok()?.requests.contains(&request) {
                     return Some(true);
                 }
             }

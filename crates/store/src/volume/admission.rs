@@ -100,7 +100,7 @@ impl Cost {
                 |shard: &&Arc<Shard>| shard.backup().archived() < shard.commit_index();
             let has_obsolete_files = shards
                 .iter()
-                .any(|shard| shard.catalog().has_obsolete_files() || awaits_backup(&shard));
+                .any(|shard| shard.catalog.has_obsolete_files() || awaits_backup(&shard));
             let space = volume.measure();
             // If no checkpoint fits anyway, the space that checkpoints are owed need not keep anyone from deleting.
             let is_last_resort = self.purpose == Purpose::Reclaim
@@ -122,7 +122,7 @@ impl Cost {
                 return Ok(false);
             }
             for shard in &shards {
-                shard.maintenance().request_checkpoint();
+                shard.maintenance.request_checkpoint();
                 if !has_waited && awaits_backup(&shard) {
                     shard.backup().request_upload();
                 }
@@ -168,7 +168,7 @@ pub(crate) fn admit_file(shared: &Shared, size: u64, old_size: u64) -> Result<Ad
     if !cost.take(volume)? {
         return Err(cost.refusal(volume, ACTION, shared.databases.path()));
     }
-    let followers = shared.space.followers();
+    let followers = &shared.space.followers;
     let fits = match cost.purpose {
         Purpose::Growth => followers.take(size),
         _ => 2 * size <= followers.log_room(),
@@ -215,7 +215,7 @@ pub(crate) fn admit_commit<'a>(
             return Err(cost.refusal(volume, ACTION, name));
         }
     }
-    let followers = database.shared.space.followers();
+    let followers = &database.shared.space.followers;
     let is_too_much = |log: u64| log >= LARGE && log > followers.log_room();
     if growth > 0 && !is_essential() && !followers.take(growth)
         || is_too_much(cost.log) && is_too_much(measure_deltas(database, write_set)?.0)
@@ -263,7 +263,7 @@ pub(super) fn reusable_bytes(database: &Arc<Database>) -> Result<u64> {
 /// The bytes that checkpoints have yet to add to the database's base file.
 pub(super) fn unsaved_growth(database: &Database) -> u64 {
     let tip = database.tip();
-    let size = u64::from(tip.page_size) * u64::from(tip.page_count);
+    let size = tip.file_size();
     let growth = size.saturating_sub(tip.file.size());
     if growth < LARGE {
         return growth;

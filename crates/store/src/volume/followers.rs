@@ -1,14 +1,13 @@
 //! What a leader knows of the room on its followers' volumes. They must write whatever it commits, so only it
 //! can keep their reserves from being used up.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dolerite_platform::{clock, thread};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use super::DelayedCounter;
 
 /// What a follower says of its volume may not yet show the commits of this long before.
 const REPORT_DELAY: Duration = Duration::from_secs(1);
@@ -89,5 +88,26 @@ impl FollowerSpace {
             thread::sleep(REPORT_DELAY / 50);
         }
         false
+    }
+}
+
+/// What a rising count was a while ago. It keeps the earlier values, of which only the first is older than the delay.
+#[derive(Default)]
+pub(super) struct DelayedCounter(VecDeque<(Instant, u64)>);
+
+impl DelayedCounter {
+    /// Records the count's present value. `delay` must be the same each time.
+    pub fn record(&mut self, count: u64, delay: Duration) {
+        if self.0.back().is_none_or(|(_, last)| *last != count) {
+            self.0.push_back((clock::now(), count));
+        }
+        let is_old = |(at, _): &(Instant, u64)| clock::since(*at) >= delay;
+        while self.0.get(1).is_some_and(is_old) {
+            self.0.pop_front();
+        }
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.front().map_or(0, |(_, count)| *count)
     }
 }

@@ -12,7 +12,6 @@
 //! Each [`Purpose`] must leave its own share of the reserve, so a less urgent one cannot starve a more urgent one.
 
 mod admission;
-mod delayed;
 mod files;
 mod followers;
 mod monitor;
@@ -35,7 +34,6 @@ use crate::log::OnLoss;
 use crate::{Options, Result, Shard};
 use admission::{Ledger, unsaved_growth};
 pub(crate) use admission::{admit_commit, admit_file};
-use delayed::DelayedCounter;
 pub use followers::Room;
 use monitor::Monitor;
 pub use monitor::VolumeFault;
@@ -161,7 +159,7 @@ impl Volume {
 
     /// Counts what `shard` has yet to write, and refuses those of its commits for which there is no room.
     pub fn add(self: &Arc<Self>, shard: &Arc<Shard>) {
-        shard.space().set_volume(self);
+        shard.space().volume.get_or_init(|| self.clone());
         self.shards.lock().push(Arc::downgrade(shard));
         self.measure();
     }
@@ -178,11 +176,8 @@ impl Volume {
     /// Returns what was last found, without a system call, so it answers even while the disk hangs.
     pub fn faults(&self) -> Vec<VolumeFault> {
         let unusable = self.monitor.check_usable().err().map(VolumeFault::Unusable);
-        let faults = [
-            unusable,
-            self.timing.hang(),
-            self.monitor.lasting_shortage(),
-        ];
+        let shortage = self.monitor.lasting_shortage();
+        let faults = [unusable, self.timing.hang(), shortage];
         faults.into_iter().flatten().collect()
     }
 
@@ -193,7 +188,7 @@ impl Volume {
 
     /// Counts the syncs that have taken a second or more.
     pub fn slow_syncs(&self) -> u64 {
-        self.timing.slow_syncs()
+        self.timing.slow_syncs.load(Relaxed)
     }
 
     /// Whether a temporary copy of `size` bytes would leave the databases room to grow.
@@ -240,10 +235,8 @@ impl Volume {
         let unlogged = self.ledger.lock().unlogged(logged);
         let databases = shards.iter().flat_map(|shard| shard.databases());
         let owed: u64 = databases.map(|database| unsaved_growth(&database)).sum();
-        let unsaved_log: u64 = shards
-            .iter()
-            .map(|shard| shard.maintenance().unsaved_log())
-            .sum();
+        let unsaved_log = shards.iter().map(|shard| shard.maintenance.unsaved_log());
+        let unsaved_log: u64 = unsaved_log.sum();
         // If the folder is gone, that is reported as a fault of its own.
         let Ok(usage) = self.reserve.usage() else {
             return self.space();
@@ -266,10 +259,7 @@ impl Volume {
         }
         space
     }
-}
 
-/// The interface for checkpoints.
-impl Volume {
     /// Measures the volume, and takes into the reserve what it lacks, before another program does.
     pub(crate) fn refill(&self) -> Space {
         let space = self.measure();

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rustix::fs::{Access, access};
 
 use super::admission::reusable_bytes;
+use super::shard_space::measure_log;
 use super::{Purpose, Space, Volume};
 use crate::folder::failed;
 use crate::{Database, Error, Result, Shard};
@@ -103,9 +104,8 @@ impl Monitor {
         let shards = volume.all_shards();
         // The look-up is timed like a write to the log: if even this hangs, so would the next commit.
         let check = || self.check_folders(&volume.path, &shards);
-        let usable = volume
-            .timing
-            .time("look-up", Purpose::Log, &volume.path, check);
+        let timing = &volume.timing;
+        let usable = timing.time("look-up", Purpose::Log, &volume.path, check);
         self.is_unusable.store(usable.is_err(), Relaxed);
         *self.unusable.lock() = usable.clone().err();
         if usable.is_err() {
@@ -113,10 +113,7 @@ impl Monitor {
         }
         let space = volume.refill();
         for shard in &shards {
-            let checkpoints = shard.shared().health.checkpoint_attempts();
-            shard
-                .space()
-                .measure_log(&shard.folder().join("log"), checkpoints);
+            measure_log(shard);
         }
 
         let short_since = self.shortage.lock().as_ref().map(|(since, _)| *since);

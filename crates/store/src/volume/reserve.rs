@@ -91,17 +91,13 @@ impl Reserve {
             self.release(held - wanted, 0);
             return;
         }
-        let free = self
-            .disk
-            .capacity(&self.folder)
-            .map_or(0, |capacity| capacity.free);
+        let capacity = self.disk.capacity(&self.folder);
+        let free = capacity.map_or(0, |capacity| capacity.free);
         let goal = wanted.min((held + free).saturating_sub(SLACK) / OVERHEAD * OVERHEAD);
         if goal > held {
             // Where the file system cannot set space aside, the server still leaves it free.
-            *is_refused = self
-                .disk
-                .preallocate(&self.path, goal)
-                .is_err_and(|error| is_out_of_space(&error));
+            let grown = self.disk.preallocate(&self.path, goal);
+            *is_refused = grown.is_err_and(|error| is_out_of_space(&error));
         }
     }
 

@@ -1,15 +1,14 @@
 //! One shard's view of disk space: its own volume's, and on a leader also its followers'.
 
 use std::fs;
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::followers::FollowerSpace;
-use super::{DelayedCounter, Purpose, Room, Volume};
+use super::followers::{DelayedCounter, FollowerSpace};
+use super::{Purpose, Room, Volume};
+use crate::Shard;
 use crate::log::Log;
 
 /// A backup that works has shipped an entry within this long.
@@ -18,12 +17,11 @@ const RECENT: Duration = Duration::from_secs(10);
 /// A shard that has not been added to a [`Volume`] has no limits.
 pub struct ShardSpace {
     log: Arc<Log>,
-    volume: OnceLock<Arc<Volume>>,
-    followers: FollowerSpace,
+    pub(super) volume: OnceLock<Arc<Volume>>,
+    pub(super) followers: FollowerSpace,
     /// The bytes that had been written to the log [`RECENT`] ago.
     log_written: Mutex<DelayedCounter>,
-    log_size: AtomicU64,
-    /// How many bytes had been written, and checkpoints tried, when `log_size` was measured.
+    /// How many bytes had been written, and checkpoints tried, when the log's size was last measured.
     log_measured_at: Mutex<Option<(u64, u64)>>,
 }
 
@@ -34,7 +32,6 @@ impl ShardSpace {
             volume: OnceLock::new(),
             followers: FollowerSpace::default(),
             log_written: Mutex::default(),
-            log_size: AtomicU64::new(0),
             log_measured_at: Mutex::default(),
         }
     }
@@ -89,29 +86,20 @@ impl ShardSpace {
     pub(crate) fn volume(&self) -> Option<&Arc<Volume>> {
         self.volume.get()
     }
+}
 
-    pub(super) fn set_volume(&self, volume: &Arc<Volume>) {
-        self.volume.get_or_init(|| volume.clone());
-    }
-
-    pub(super) fn followers(&self) -> &FollowerSpace {
-        &self.followers
-    }
-
-    pub(crate) fn log_size(&self) -> u64 {
-        self.log_size.load(Relaxed)
-    }
-
-    /// Adds up the files in the log's `folder`, unless the shard has been idle since the last call.
-    pub(super) fn measure_log(&self, folder: &Path, checkpoints: u64) {
-        let written = self.log.written();
-        self.log_written.lock().record(written, RECENT);
-        if self.log_measured_at.lock().replace((written, checkpoints))
-            != Some((written, checkpoints))
-        {
-            let files = fs::read_dir(folder).into_iter().flatten();
-            let sizes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
-            self.log_size.store(sizes.sum(), Relaxed);
-        }
+/// Adds up the files in the log's folder, unless the shard has been idle since the last call.
+pub(super) fn measure_log(shard: &Shard) {
+    let space = shard.space();
+    let written = space.log.written();
+    space.log_written.lock().record(written, RECENT);
+    let health = shard.health();
+    let activity = (written, health.checkpoints + health.failed_checkpoints);
+    if space.log_measured_at.lock().replace(activity) != Some(activity) {
+        let files = fs::read_dir(shard.folder().join("log"))
+            .into_iter()
+            .flatten();
+        let sizes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
+        shard.shared.health.set_log_size(sizes.sum());
     }
 }

@@ -18,7 +18,7 @@ pub(super) const SYNC: &str = "sync";
 #[derive(Default)]
 pub(super) struct Timing {
     under_way: Mutex<Slab<Operation>>,
-    slow_syncs: AtomicU64,
+    pub slow_syncs: AtomicU64,
     logged_at: Mutex<Option<Instant>>,
 }
 
@@ -75,10 +75,6 @@ impl Timing {
             let duration_ms = time.as_millis() as u64;
             tracing::warn!(operation, path = %path.display(), duration_ms, "slow disk");
         }
-    }
-
-    pub fn slow_syncs(&self) -> u64 {
-        self.slow_syncs.load(Relaxed)
     }
 
     /// Reports the operation that has hung longest. One that stops commits comes before any other.
