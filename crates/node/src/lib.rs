@@ -59,6 +59,7 @@ pub use admin::ClusterAdmin;
 pub use catalog::{Catalog, Profile};
 pub use clients::CancelKey;
 pub use commands::runs_alone;
+pub use commands::settings::SavedSettings;
 pub use config::{
     BackupConfig, Config, FIRST_DATABASE, Limits, PLACEMENT_DATABASE, SYSTEM_DATABASE, ScrubConfig,
 };

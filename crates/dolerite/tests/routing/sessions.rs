@@ -289,6 +289,11 @@ fn a_rollback_undoes_set() {
             rows(client, sql);
             assert_eq!(show(client), expected, "{sql}");
         }
+        rows(
+            client,
+            "BEGIN; SAVEPOINT a; SET application_name = undone; ROLLBACK TO a; COMMIT",
+        );
+        assert_eq!(rows(client, "SHOW application_name"), [""]);
         failure(
             client,
             "BEGIN; SET synchronous_commit = off; SELECT missing",

@@ -134,10 +134,10 @@ impl Assignment {
             let is_valid = setting.set(settings, &value);
             is_valid.ok_or_else(|| setting.invalid(&value))
         };
-        let undo = saved.before_change(session.settings);
+        let on_commit = saved.before_change(&session.settings);
         set(&mut session.settings)?;
         if !self.is_local {
-            set(&mut undo.on_commit)?;
+            set(on_commit)?;
         }
         Ok(())
     }
@@ -145,38 +145,50 @@ impl Assignment {
 
 /// Remembers which settings a session goes back to when its transaction, or a savepoint, ends. It holds
 /// nothing until the transaction changes a setting. A `SET` outside a transaction counts as one of its own.
-#[derive(Default)]
-pub(crate) struct SavedSettings(Option<Box<Undo>>);
+///
+/// A protocol that has variables of its own keeps them in one of these too, with its own `T`.
+pub struct SavedSettings<T = Settings>(Option<Box<Undo<T>>>);
 
-struct Undo {
-    on_rollback: Settings,
+struct Undo<T> {
+    on_rollback: T,
     /// The current settings without the effects of `SET LOCAL`.
-    on_commit: Settings,
+    on_commit: T,
     /// The open savepoints that were made after the transaction's first change, oldest first.
-    savepoints: Vec<Savepoint>,
+    savepoints: Vec<Savepoint<T>>,
 }
 
-struct Savepoint {
+struct Savepoint<T> {
     name: String,
-    settings: Settings,
-    on_commit: Settings,
+    settings: T,
+    on_commit: T,
+}
+
+impl<T> Default for SavedSettings<T> {
+    fn default() -> Self {
+        Self(None)
+    }
 }
 
 impl SavedSettings {
-    fn before_change(&mut self, current: Settings) -> &mut Undo {
-        self.0.get_or_insert_with(|| {
+    pub(crate) fn reset_all(&mut self, session: &mut Session) {
+        let defaults = session.default_settings();
+        *self.before_change(&session.settings) = defaults;
+        session.settings = defaults;
+    }
+}
+
+impl<T: Clone + PartialEq> SavedSettings<T> {
+    /// Call it before each change. It gives the settings that a commit will leave, to which the caller also applies
+    /// any change that is not local.
+    pub fn before_change(&mut self, current: &T) -> &mut T {
+        let undo = self.0.get_or_insert_with(|| {
             Box::new(Undo {
-                on_rollback: current,
-                on_commit: current,
+                on_rollback: current.clone(),
+                on_commit: current.clone(),
                 savepoints: Vec::new(),
             })
-        })
-    }
-
-    pub fn reset_all(&mut self, session: &mut Session) {
-        let defaults = session.default_settings();
-        self.before_change(session.settings).on_commit = defaults;
-        session.settings = defaults;
+        });
+        &mut undo.on_commit
     }
 
     #[inline]
@@ -185,7 +197,7 @@ impl SavedSettings {
     }
 
     /// Follows a statement that has succeeded, if it makes, releases or rolls back to a savepoint.
-    pub fn follow_savepoints(&mut self, statement: &Statement, current: &mut Settings) {
+    pub fn follow_savepoints(&mut self, statement: &Statement, current: &mut T) {
         let verb = statement.verb();
         let (Some(undo), Verb::Savepoint | Verb::Release | Verb::RollbackTo) = (&mut self.0, verb)
         else {
@@ -197,14 +209,14 @@ impl SavedSettings {
         match (verb, found) {
             (Verb::Savepoint, _) => undo.savepoints.push(Savepoint {
                 name,
-                settings: *current,
-                on_commit: undo.on_commit,
+                settings: current.clone(),
+                on_commit: undo.on_commit.clone(),
             }),
             (Verb::Release, _) => undo.savepoints.truncate(found.unwrap_or(0)),
             (_, Some(index)) => {
                 undo.savepoints.truncate(index + 1);
-                *current = undo.savepoints[index].settings;
-                undo.on_commit = undo.savepoints[index].on_commit;
+                *current = undo.savepoints[index].settings.clone();
+                undo.on_commit = undo.savepoints[index].on_commit.clone();
             }
             (_, None) => self.end_transaction(current),
         }
@@ -212,15 +224,15 @@ impl SavedSettings {
 
     /// Makes the transaction's changes last. The effects of `SET LOCAL` stay until
     /// [`Self::end_transaction`], since they also govern the wait for the commit to be durable.
-    pub fn commit(&mut self, current: &Settings) {
+    pub fn commit(&mut self, current: &T) {
         self.0.take_if(|undo| undo.on_commit == *current);
         if let Some(undo) = &mut self.0 {
-            undo.on_rollback = undo.on_commit;
+            undo.on_rollback = undo.on_commit.clone();
         }
     }
 
     /// Undoes every change that has not been [committed](Self::commit).
-    pub fn end_transaction(&mut self, current: &mut Settings) {
+    pub fn end_transaction(&mut self, current: &mut T) {
         if let Some(undo) = self.0.take() {
             *current = undo.on_rollback;
         }

@@ -135,9 +135,7 @@ pub async fn start(
                 portal.rows.finish(session);
                 let cursor = session.execute(statement, &portal.parameters, scope).await;
                 portal.rows.cursor = Some(cursor.map_err(|error| sql.error(error))?);
-                backend
-                    .transaction
-                    .record_statement(session, statement.verb());
+                backend.transaction.record_statement(session, statement);
             }
             if !sql.is_described() {
                 portal.rows.finish(session);

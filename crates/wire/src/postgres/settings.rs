@@ -1,12 +1,12 @@
 //! A session's variables: PostgreSQL's that drivers set and read, and the record of the engine's.
 //!
-//! As in PostgreSQL, a change is undone if its transaction rolls back, and a local one in any case.
+//! As in PostgreSQL, a change is undone if its transaction or savepoint rolls back, and a local one in any case.
 //! A value that the server could not honour is refused, never accepted and ignored.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use dolerite_node::SQLITE_VERSION;
+use dolerite_node::{SQLITE_VERSION, SavedSettings, Statement};
 
 use super::codec::parse_bool;
 use super::error::{PgError, Result, code, excerpt};
@@ -182,18 +182,12 @@ pub fn normalize(name: &str, value: &str) -> Result<String> {
     .to_owned())
 }
 
-/// What the variables will be when the transaction that changed them ends.
-struct Outcomes {
-    on_commit: Assignments,
-    on_rollback: Assignments,
-}
-
 pub struct Settings {
     user: String,
     /// What the client asked for when it connected, to which RESET returns.
     defaults: Assignments,
     current: Assignments,
-    outcomes: Option<Outcomes>,
+    saved: SavedSettings<Assignments>,
     /// What the client last heard, if a variable has been set since.
     announced: Option<Assignments>,
     read_only: bool,
@@ -205,7 +199,7 @@ impl Settings {
             user,
             defaults: Assignments::new(),
             current: Assignments::new(),
-            outcomes: None,
+            saved: SavedSettings::default(),
             announced: None,
             read_only: false,
         }
@@ -244,16 +238,13 @@ impl Settings {
 
     /// Records a change made by the transaction in progress.
     pub fn assign(&mut self, name: &str, value: Option<String>, local: bool) {
-        let outcomes = self.outcomes.get_or_insert_with(|| Outcomes {
-            on_commit: self.current.clone(),
-            on_rollback: self.current.clone(),
-        });
+        let on_commit = self.saved.before_change(&self.current);
         let change = |assignments: &mut Assignments| match &value {
             Some(value) => assignments.insert(name.to_owned(), value.clone()),
             None => assignments.remove(name),
         };
         if !local && name != READ_ONLY {
-            change(&mut outcomes.on_commit);
+            change(on_commit);
         }
         let mut next = self.current.clone();
         change(&mut next);
@@ -262,12 +253,24 @@ impl Settings {
 
     /// The variables to go on with, if the transaction that has just ended changed any.
     pub fn end_transaction(&mut self, committed: bool) -> Option<Assignments> {
-        let outcomes = self.outcomes.take()?;
-        Some(if committed {
-            outcomes.on_commit
-        } else {
-            outcomes.on_rollback
-        })
+        if self.saved.is_empty() {
+            return None;
+        }
+        let mut lasting = self.current.clone();
+        if committed {
+            self.saved.commit(&lasting);
+        }
+        self.saved.end_transaction(&mut lasting);
+        Some(lasting)
+    }
+
+    /// Follows a statement that has succeeded, if it is about a savepoint. The session does the same for its settings.
+    pub fn follow_savepoints(&mut self, statement: &Statement) {
+        if !self.saved.is_empty() {
+            let mut next = self.current.clone();
+            self.saved.follow_savepoints(statement, &mut next);
+            self.replace(next);
+        }
     }
 
     pub fn replace(&mut self, assignments: Assignments) {

@@ -60,8 +60,12 @@ impl Transaction {
 
     /// Call it after a statement has started. SQLite's SAVEPOINT and RELEASE open and close blocks too.
     #[inline]
-    pub fn record_statement(&mut self, session: &Guarded, verb: Verb) {
+    pub fn record_statement(&mut self, session: &Guarded, statement: &Statement) {
         use Verb::*;
+        let verb = statement.verb();
+        if matches!(verb, Savepoint | Release | RollbackTo) {
+            self.settings.follow_savepoints(statement);
+        }
         self.is_in_block = session.state() == TransactionState::Explicit;
         self.has_run_query |= !matches!(verb, Begin | Savepoint | Release | RollbackTo | Show);
     }
@@ -85,7 +89,7 @@ impl Transaction {
             reply::warning(output, code::IN_TRANSACTION, text);
         } else {
             session.run(statement, &Values::new(), scope).await?;
-            self.record_statement(session, Verb::Begin);
+            self.record_statement(session, statement);
             self.began_read_only = begins_read_only;
         }
         match read_only {
