@@ -4,9 +4,10 @@
 use std::fmt::Debug;
 
 use dolerite_cluster::{
-    Error, LeaderRequest, Member, MemberId, Membership, MembershipChange, NodeId, PeerMessage,
-    PlacementPhase, Role,
+    CopyStatus, DatabaseCheck, Error, LeaderRequest, Member, MemberId, Membership,
+    MembershipChange, NodeId, PeerMessage, PlacementPhase, Role,
 };
+use dolerite_store::{Ownership, PageBatch, RepairReply, RepairRequest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,8 +20,8 @@ fn assert_bytes<T: Serialize + DeserializeOwned + Debug>(value: T, bytes: &[u8])
 
 /// For a message whose fields are private: `bytes` must decode to a value that shows all of `fields`.
 #[track_caller]
-fn assert_message(bytes: &[u8], fields: &[&str]) {
-    let message: PeerMessage = postcard::from_bytes(bytes).unwrap();
+fn assert_fields<T: Serialize + DeserializeOwned + Debug>(bytes: &[u8], fields: &[&str]) {
+    let message: T = postcard::from_bytes(bytes).unwrap();
     let text = format!("{message:?}");
     for field in fields {
         assert!(text.contains(field), "{field} is not in {text}");
@@ -105,7 +106,7 @@ fn a_raft_message_keeps_its_layout() {
     let rest = [
         0, 1, 30, 31, 6, 11, 12, 13, 14, 15, 1, 16, 0, 1, 17, 1, 1, b'p',
     ];
-    assert_message(
+    assert_fields::<PeerMessage>(
         &[&[0, 1, 20, 21], SENDER, &rest].concat(),
         &[
             "Raft(1, RaftMessage { to: 20, from: 21,",
@@ -120,7 +121,7 @@ fn a_raft_message_keeps_its_layout() {
 #[test]
 fn a_heartbeat_keeps_its_layout() {
     let rest = [11, 1, 22, 12, 13, 14, 1, 0, 15, 16, 0, 1, 0];
-    assert_message(
+    assert_fields::<PeerMessage>(
         &[&[1, 0, 1, 1, 9, 21], SENDER, &rest].concat(),
         &[
             "is_stopping: false, has_disk_trouble: true, replicas: {9: ReplicaStatus { member: 21,",
@@ -129,4 +130,48 @@ fn a_heartbeat_keeps_its_layout() {
             "growth: 15, log: 16 }, is_full: false }, is_backup_behind: true, membership: None",
         ],
     );
+}
+
+#[test]
+fn an_ownership_keeps_its_tag() {
+    use Ownership::*;
+    for (tag, ownership) in (0..).zip([Owned, Arriving, Departed]) {
+        assert_bytes(ownership, &[tag]);
+        // Log entries and Raft snapshots hold the discriminant.
+        assert_eq!(ownership as u8, tag);
+    }
+    assert!(postcard::from_bytes::<Ownership>(&[3]).is_err());
+    let status = CopyStatus {
+        ownership: Some(Departed),
+        commit: 7_u64.into(),
+        index: 8_u64.into(),
+    };
+    assert_bytes(status, &[1, 2, 7, 8]);
+}
+
+#[test]
+fn the_messages_of_a_repair_keep_their_layout() {
+    assert_fields::<RepairRequest>(&[7, 0, 2, 3, 4], &["commit: 7, wanted: Pages([3, 4])"]);
+    assert_fields::<RepairRequest>(&[7, 1, 3], &["commit: 7, wanted: HashesAfter(3)"]);
+    assert!(postcard::from_bytes::<RepairRequest>(&[7, 2, 0]).is_err());
+    assert_fields::<RepairReply>(
+        &[7, 1, 3, 1, b'p', 1, 9],
+        &["commit: 7, pages: [(3, b\"p\")], hashes: [9]"],
+    );
+    assert_fields::<DatabaseCheck>(
+        &[5, 1, b'a', 0, 6, 7, 0],
+        &["id: 5, name: \"a\", outcome: Ok((6, 7)), repaired: None"],
+    );
+}
+
+#[test]
+fn a_batch_of_a_move_keeps_its_layout() {
+    let bytes = [4, 5, 1, 6, 2, b'p', b'q', 0, 1, 7, 8];
+    let batch: PageBatch = postcard::from_bytes(&bytes).unwrap();
+    // JSON shows the names of the private fields.
+    assert_eq!(
+        serde_json::to_string(&batch).unwrap(),
+        r#"{"page_size":4,"page_count":5,"numbers":[6],"pages":[112,113],"is_time_to_depart":false,"end":[7,8]}"#
+    );
+    assert_eq!(postcard::to_stdvec(&batch).unwrap(), bytes);
 }
