@@ -29,6 +29,13 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
         .state_machine()
         .membership()
         .map_or(end, |old| end.max(old.index + 1));
+    // The log may hold a rise that the lost members committed, and entries that rely on it (invariant 11).
+    for unapplied in (shard.commit_index() + 1).up_to(end) {
+        if log.kind(unapplied) == Some(EntryKind::MembershipEntry) {
+            let later = Membership::decode(&log.read_as_stored(unapplied)?.payload)?;
+            membership.version = membership.version.max(later.version);
+        }
+    }
     membership.members.sort_by(|a, b| a.name.cmp(&b.name));
     membership.founded_at = index;
     let entry = |index, kind, payload| Entry {

@@ -163,7 +163,9 @@ impl AutomaticChanges {
             }
         }
         // Only shard 0 has every node as a member, so only its leader can raise the cluster version.
-        let version = members.common_version(gate.supported().newest, now)?;
+        // After a recovery, other nodes may know of a rise that the membership has lost (invariant 11).
+        let common = members.common_version(gate.supported().newest, now);
+        let version = common.unwrap_or(present.version).max(gate.active());
         (shard.number() == 0 && version > present.version).then(|| Membership {
             version,
             ..Membership::clone(present)

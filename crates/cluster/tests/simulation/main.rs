@@ -16,6 +16,7 @@ mod node;
 mod old_copies;
 mod operator;
 mod pages;
+mod recovered_versions;
 mod scenarios;
 mod upgrades;
 mod world;
