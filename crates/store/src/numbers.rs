@@ -3,19 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-#[cfg(not(feature = "typed-numbers"))]
-#[macro_export]
-macro_rules! identifier {
-    ($(#[$doc:meta])* $name:ident) => { $(#[$doc])* pub type $name = u64; };
-}
-
-#[cfg(not(feature = "typed-numbers"))]
-macro_rules! counter {
-    ($(#[$doc:meta])* $name:ident) => { $(#[$doc])* pub type $name = u64; };
-}
-
 /// Defines a `u64` that can be compared, printed and stored, and has no arithmetic.
-#[cfg(feature = "typed-numbers")]
 #[macro_export]
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident) => {
@@ -60,7 +48,6 @@ macro_rules! identifier {
 }
 
 /// Defines an identifier that counts up. Two of one kind are a plain `u64` apart.
-#[cfg(feature = "typed-numbers")]
 macro_rules! counter {
     ($(#[$doc:meta])* $name:ident) => {
         identifier!($(#[$doc])* $name);
@@ -130,9 +117,6 @@ pub trait Sequential: Copy + From<u64> + Into<u64> {
         (self.into()..end.into()).map(Self::from)
     }
 }
-
-#[cfg(not(feature = "typed-numbers"))]
-impl Sequential for u64 {}
 
 counter! {
     /// A Raft term. A single node stays in term 0.

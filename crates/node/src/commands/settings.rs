@@ -86,7 +86,9 @@ impl Setting {
             Self::StatementTimeout => settings.statement_timeout = parse_timeout(value)?,
             Self::LockTimeout => settings.lock_timeout = parse_timeout(value)?,
             Self::ReadConsistency => settings.read_consistency = parse_consistency(value)?,
-            Self::MinCommitNumber => settings.min_commit_number = value.trim().parse().ok()?,
+            Self::MinCommitNumber => {
+                settings.min_commit_number = value.trim().parse::<u64>().ok()?.into()
+            }
         }
         Some(())
     }

@@ -212,7 +212,7 @@ impl Rpc {
         let mut calls = Vec::new();
         for peer in peers.iter().filter(|peer| peer.is_up) {
             let target = Target {
-                node: peer.id,
+                node: dolerite_cluster::node_of(peer.id),
                 shard: 0,
                 term: None,
             };
