@@ -37,11 +37,11 @@ pub(crate) struct Connection {
     /// The connection has been borrowed since the last sweep.
     pub was_used: bool,
     /// The connection holds state of one session's, so that session keeps it.
-    is_dedicated: bool,
+    pub is_dedicated: bool,
     /// That state has included temporary objects or attached databases.
-    has_had_temp_objects: bool,
+    pub has_had_temp_objects: bool,
     /// The part of that state which can be given to another connection.
-    connection_pragmas: Vec<ConnectionPragma>,
+    pub connection_pragmas: Vec<ConnectionPragma>,
     cache: StatementCache,
     commands: [Option<Key>; 3],
     pragmas: Pragmas,
@@ -101,23 +101,6 @@ impl Connection {
 
     pub fn inputs(&mut self) -> &mut RecordedInputs {
         &mut self.handle.context_mut().inputs
-    }
-
-    pub fn is_dedicated(&self) -> bool {
-        self.is_dedicated
-    }
-
-    /// Keeps the connection out of the pool from now on.
-    pub fn dedicate(&mut self) {
-        self.is_dedicated = true;
-    }
-
-    pub fn has_had_temp_objects(&self) -> bool {
-        self.has_had_temp_objects
-    }
-
-    pub fn dedicated_pragmas(&self) -> &[ConnectionPragma] {
-        &self.connection_pragmas
     }
 
     /// Fails if the transaction is too old. `silence` is how long it has been waiting for its client.

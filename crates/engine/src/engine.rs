@@ -92,11 +92,7 @@ impl Engine {
 
     /// `store` is one of the shard's databases.
     pub fn session_on(&self, store: &Arc<dolerite_store::Database>, loop_index: usize) -> Session {
-        Session::new(
-            self.open(store),
-            loop_index % self.loop_count,
-            Arc::default(),
-        )
+        self.new_session(self.open(store), loop_index)
     }
 
     /// Takes a database's write lock, and holds it until the result is dropped.
@@ -111,11 +107,11 @@ impl Engine {
     /// A session on a database that has no copy on this node. It has settings and cursors, and can begin a transaction,
     /// but every read and write fails with [`ErrorKind::NotLeader`].
     pub fn detached_session(&self, id: DatabaseId, name: &str, loop_index: usize) -> Session {
-        Session::new(
-            self.placeholder(id, name),
-            loop_index % self.loop_count,
-            Arc::default(),
-        )
+        self.new_session(self.placeholder(id, name), loop_index)
+    }
+
+    fn new_session(&self, database: Arc<Database>, loop_index: usize) -> Session {
+        Session::new(database, loop_index % self.loop_count, Arc::default())
     }
 
     pub(crate) fn placeholder(&self, id: DatabaseId, name: &str) -> Arc<Database> {

@@ -28,7 +28,6 @@ mod budget;
 mod connection;
 mod control;
 mod database;
-mod deprecated;
 mod engine;
 mod error;
 mod ffi;

@@ -30,7 +30,7 @@ impl Receipt {
         (receipt, resolve)
     }
 
-    /// Makes [`Receipt::durable`] give up at `deadline`, with the outcome unknown.
+    /// Makes [`Receipt::durable_with`] give up at `deadline`, with the outcome unknown.
     pub fn until(self, deadline: Option<Instant>) -> Self {
         Self { deadline, ..self }
     }
@@ -49,12 +49,13 @@ impl Receipt {
         self.local.last()
     }
 
-    /// Waits for the disk. On an error, that error must be sent in place of the replies.
+    #[deprecated = "use durable_with, or Session::wait_for_receipt or wait_until_durable"]
     pub async fn durable(&self) -> Result<()> {
         self.durable_with(&mut Alarm::default()).await
     }
 
-    /// As [`Receipt::durable`], for a caller that waits often. Reusing `alarm` spares it a timer for each commit.
+    /// Waits for the disk. On an error, that error must be sent in place of the replies. Keep `alarm` from one
+    /// wait to the next, so that a deadline does not cost a timer for each commit.
     pub async fn durable_with(&self, alarm: &mut Alarm) -> Result<()> {
         let Some(deadline) = self.deadline else {
             return self.outcome().await;

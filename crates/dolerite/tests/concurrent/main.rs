@@ -4,6 +4,10 @@ mod anomalies;
 #[path = "../common/mod.rs"]
 mod common;
 mod crowds;
+mod followers;
+#[path = "../hrana/client.rs"]
+#[allow(dead_code, reason = "the Hrana tests use the rest")]
+mod hrana;
 mod interleavings;
 mod page_check;
 mod replay;

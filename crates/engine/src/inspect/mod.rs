@@ -55,9 +55,11 @@ pub fn prepare_import(staged: &StagedFile) -> Result<u32> {
     file.write_at(&[1, 1], FORMAT_VERSIONS.start as u64)?;
     // SQLite may have set space aside past the last page.
     file.resize(full_size)?;
-    match crate::ffi::guarded(|| first_problem(staged.path()))? {
-        Ok(None) => Ok(page_size),
-        Ok(Some(problem)) => Err(damaged(problem)),
+    match crate::ffi::guarded(|| check_file(staged.path()))? {
+        Ok(report) => match report.problems.first() {
+            Some(problem) => Err(damaged(problem)),
+            None => Ok(page_size),
+        },
         Err(error) => Err(match error.sqlite_error_code() {
             Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen | ErrorCode::DiskFull) => {
                 Error::new(ErrorKind::Io, format!("cannot check the file: {error}"))
@@ -130,17 +132,4 @@ pub fn check_file(path: &Path) -> rusqlite::Result<IntegrityReport> {
 /// What SQLite's own check finds in the session's database.
 pub async fn check_database(session: &mut Session) -> Result<IntegrityReport> {
     integrity::check(session).await
-}
-
-/// The first problem that [`check_file`] finds.
-pub fn first_problem(path: &Path) -> rusqlite::Result<Option<String>> {
-    Ok(check_file(path)?.problems.into_iter().next())
-}
-
-#[deprecated = "use IntegrityReport"]
-pub type Findings = IntegrityReport;
-
-#[deprecated = "use prepare_import"]
-pub fn adopt(staged: &StagedFile) -> Result<u32> {
-    prepare_import(staged)
 }

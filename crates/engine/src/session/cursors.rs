@@ -54,12 +54,12 @@ impl From<Result<Option<Box<Spool>>>> for Source {
     }
 }
 
-struct Entry {
-    description: Arc<Description>,
-    source: Source,
-    completion: Completion,
+pub(super) struct Entry {
+    pub description: Arc<Description>,
+    pub source: Source,
+    pub completion: Completion,
     /// The statement is in the transaction's history, so its fetches belong there too.
-    is_recorded: bool,
+    pub is_recorded: bool,
 }
 
 pub(super) struct Cursors {
@@ -98,6 +98,7 @@ impl Cursors {
     }
 
     /// Closes a cursor whose statement is not running.
+    #[inline]
     pub fn close(&mut self, cursor: Cursor) -> Completion {
         self.release_row();
         if self.entries.len() == 1 {
@@ -111,19 +112,13 @@ impl Cursors {
         self.entries[cursor.0] = self.entries.remove(replayed.0);
     }
 
-    pub fn description(&self, cursor: &Cursor) -> &Arc<Description> {
-        &self.entries[cursor.0].description
-    }
-
-    pub fn completion(&self, cursor: &Cursor) -> Completion {
-        self.entries[cursor.0].completion
-    }
-
-    pub fn source(&self, cursor: &Cursor) -> &Source {
-        &self.entries[cursor.0].source
+    #[inline]
+    pub fn get(&self, cursor: &Cursor) -> &Entry {
+        &self.entries[cursor.0]
     }
 
     /// Gives a cursor another source of rows, and stops its statement if that is running.
+    #[inline]
     pub fn set_source(&mut self, cursor: &Cursor, source: Source, lease: &mut Lease) {
         let old = std::mem::replace(&mut self.entries[cursor.0].source, source);
         if let Source::Running { compiled, .. } = old {
@@ -132,6 +127,7 @@ impl Cursors {
         }
     }
 
+    #[inline]
     pub fn any_running(&self) -> bool {
         self.running > 0
     }
@@ -145,6 +141,7 @@ impl Cursors {
     }
 
     /// Stops every running statement. Reading on from its cursor gives `reason`.
+    #[inline]
     pub fn stop_all(&mut self, lease: &mut Lease, reason: impl Fn() -> Error) {
         if self.any_running() {
             for cursor in self.running() {
@@ -160,12 +157,9 @@ impl Cursors {
             return Ok(true);
         };
         if !std::mem::take(has_row) {
-            lease.control().check()?;
-            if !lease
-                .connection()
-                .handle
-                .step_with_slot(&compiled.key, queueing)?
-            {
+            lease.control.check()?;
+            let handle = &mut lease.connection().handle;
+            if !handle.step_with_slot(&compiled.key, queueing)? {
                 return Ok(false);
             }
         }
@@ -180,7 +174,7 @@ impl Cursors {
         match &mut self.entries[cursor.0].source {
             Source::Running { compiled, .. } => {
                 // A stopping server frees pages without regard for readers, so the row may be wrong.
-                lease.control().check_stopped()?;
+                lease.control.check_stopped()?;
                 Ok(lease
                     .get()
                     .map(|connection| connection.handle.row(&compiled.key)))
@@ -192,6 +186,7 @@ impl Cursors {
     }
 
     /// Gives up the memory that was reserved for the protocol's copy of the last row.
+    #[inline]
     pub fn release_row(&mut self) {
         self.row_copies.release();
     }
@@ -234,10 +229,6 @@ impl Cursors {
             return Err(limits.out_of_memory());
         }
         self.spool_memory.try_resize(total)
-    }
-
-    pub fn is_recorded(&self, cursor: &Cursor) -> bool {
-        self.entries[cursor.0].is_recorded
     }
 
     pub fn set_recorded(&mut self, cursor: &Cursor, is_recorded: bool) {

@@ -51,13 +51,13 @@ pub(super) enum Call {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct History {
-    status: Status,
+    pub status: Status,
     /// The session's variables as the transaction found them.
-    variables: Variables,
+    pub variables: Variables,
     /// Each call, with the position in the recorded inputs at which it ended.
-    calls: Vec<(Call, Mark)>,
+    pub calls: Vec<(Call, Mark)>,
     parameters: Values,
-    answers: Answers,
+    pub answers: Answers,
     size: usize,
     limit: usize,
 }
@@ -92,28 +92,13 @@ impl History {
         self.answers.bytes.clear();
     }
 
+    #[inline]
     pub fn is_recording(&self) -> bool {
         self.status == Status::Recording
     }
 
-    pub fn status(&self) -> Status {
-        self.status
-    }
-
-    pub fn variables(&self) -> Variables {
-        self.variables
-    }
-
-    pub fn calls(&self) -> &[(Call, Mark)] {
-        &self.calls
-    }
-
     pub fn parameters(&self, range: Range<usize>) -> Values {
         range.map(|index| self.parameters.get(index)).collect()
-    }
-
-    pub fn answers(&self) -> &Answers {
-        &self.answers
     }
 
     pub fn add_execute(
@@ -149,16 +134,15 @@ impl History {
         result: &Result<Option<Row<'_>>, Error>,
         mark: Mark,
     ) {
-        if let Some((
-            Call::Fetch {
+        if let Some((call, end)) = self.calls.last_mut()
+            && let Call::Fetch {
                 cursor: last,
                 times,
-            },
-            end,
-        )) = self.calls.last_mut()
+            } = call
             && *last == cursor
         {
-            (*times, *end) = (*times + 1, mark);
+            *times += 1;
+            *end = mark;
         } else if self.grow(0) {
             self.calls.push((Call::Fetch { cursor, times: 1 }, mark));
         } else {
@@ -202,8 +186,10 @@ pub(super) fn is_transient(error: &Error) -> bool {
 impl Answers {
     /// No answers yet, with the same seed so that they can be compared with these.
     pub fn blank(&self) -> Self {
-        let (bytes, seed) = (Vec::new(), self.seed);
-        Self { bytes, seed }
+        Self {
+            bytes: Vec::new(),
+            seed: self.seed,
+        }
     }
 
     pub fn add_row(&mut self, row: Option<Row<'_>>) {

@@ -38,9 +38,10 @@ pub(super) struct Released {
 }
 
 pub(super) struct Lease {
-    database: Arc<Database>,
-    loop_index: usize,
-    control: Arc<Control>,
+    /// Change it only through [`Lease::switch_database`], since the connection belongs to it.
+    pub database: Arc<Database>,
+    pub loop_index: usize,
+    pub control: Arc<Control>,
     connection: Option<Box<Connection>>,
     variables: Variables,
     /// The pragmas of a dedicated connection, while the database is on another node and none can be opened.
@@ -59,18 +60,6 @@ impl Lease {
         }
     }
 
-    pub fn database(&self) -> &Arc<Database> {
-        &self.database
-    }
-
-    pub fn loop_index(&self) -> usize {
-        self.loop_index
-    }
-
-    pub fn control(&self) -> &Arc<Control> {
-        &self.control
-    }
-
     pub fn get(&self) -> Option<&Connection> {
         self.connection.as_deref()
     }
@@ -80,10 +69,12 @@ impl Lease {
     }
 
     /// The connection of a session that is known to have one.
+    #[inline]
     pub fn connection(&mut self) -> &mut Connection {
         self.get_mut().expect("a connection has been borrowed")
     }
 
+    #[inline]
     pub fn is_pinned(&self) -> bool {
         self.get().is_some_and(Connection::is_pinned)
     }
@@ -98,13 +89,14 @@ impl Lease {
     }
 
     /// Whether SQLite has a transaction open.
+    #[inline]
     pub fn in_transaction(&self) -> bool {
         self.get()
             .is_some_and(|connection| connection.handle.in_transaction())
     }
 
     pub fn is_dedicated(&self) -> bool {
-        self.get().is_some_and(Connection::is_dedicated)
+        self.get().is_some_and(|connection| connection.is_dedicated)
     }
 
     pub fn has_private_writes(&self) -> bool {
@@ -113,6 +105,7 @@ impl Lease {
     }
 
     /// Whether SQLite asked for the write lock since the last call, and was refused.
+    #[inline]
     pub fn take_lock_request(&mut self) -> bool {
         self.get_mut()
             .is_some_and(|connection| connection.view_mut().take_lock_request())
@@ -195,15 +188,17 @@ impl Lease {
         Some(released)
     }
 
+    #[inline]
     fn check_in(&mut self) {
         if let Some(connection) = self.take_pooled() {
             self.database.check_in(self.loop_index, connection);
         }
     }
 
+    #[inline]
     fn take_pooled(&mut self) -> Option<Box<Connection>> {
         self.connection
-            .take_if(|connection| !connection.is_dedicated())
+            .take_if(|connection| !connection.is_dedicated)
     }
 
     /// Sets aside a pooled connection whose transaction has not read yet, so that a query does not choose its snapshot.
@@ -225,7 +220,7 @@ impl Lease {
     pub fn open_past(&mut self, past: &PastState) -> Result<Option<Box<Connection>>> {
         let limits = self.database.limits;
         let mut connection = Connection::open(past.database(), limits, WaitingWriters::default())?;
-        connection.dedicate();
+        connection.is_dedicated = true;
         // In another timeline, the same schema cookie may have stood for another schema.
         connection.mark_schema_changed();
         let set_aside = self.connection.take();
@@ -251,6 +246,7 @@ impl Lease {
     }
 
     /// Copies the connection's counters to the session.
+    #[inline]
     pub fn save_counters(&mut self) {
         if let Some(connection) = &self.connection {
             self.variables.counters = connection.handle.counters();
@@ -281,8 +277,9 @@ impl Lease {
     }
 
     pub fn connection_pragmas(&self) -> &[ConnectionPragma] {
-        self.get()
-            .map_or(&self.carried_pragmas, Connection::dedicated_pragmas)
+        self.get().map_or(&self.carried_pragmas, |connection| {
+            &connection.connection_pragmas
+        })
     }
 
     /// Keeps `pragmas` for later if no connection can be opened, and otherwise returns the statements that set those

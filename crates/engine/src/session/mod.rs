@@ -1,4 +1,4 @@
-//! One client's session on one database. This file runs statements, and [`commit`] begins and ends transactions.
+//! One client's session on one database.
 //!
 //! A session holds as little as it can, for as short a time as it can:
 //!
@@ -11,9 +11,9 @@
 //! `BEGIN CONCURRENT` takes the write lock only at its commit. [`transaction`] draws the states.
 //!
 //! A statement goes through [`Session::execute`], then `run`, which does all the waiting, `start`, which calls SQLite,
-//! and `conclude`, which opens the cursor and commits if no transaction is open.
+//! and `conclude`, which opens the cursor and commits if no transaction is open. Every transaction ends in
+//! `end_transaction`, which hands SQLite's commit to the store, gives up the write lock and leaves a receipt.
 
-mod commit;
 mod cursors;
 mod history;
 mod lease;
@@ -24,37 +24,45 @@ mod settings;
 mod timers;
 mod transaction;
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use dolerite_platform::clock;
+use dolerite_store::history::PastState;
 use dolerite_store::{CommitNumber, RequestId};
 use futures_lite::future::yield_now;
+use humantime::format_duration;
 use serde::{Deserialize, Serialize};
 
 use crate::authorizer::Precondition;
 use crate::connection::{Connection, TransactionCommand};
 use crate::control::Queueing;
-use crate::database::Database;
+use crate::database::{Database, WriteLock};
 use crate::inputs::Mark;
+use crate::pragmas::ConnectionPragma;
 use crate::scratch::Scratch;
 use crate::slots::SlotHolder;
+use crate::statement::Begin;
 use crate::statement_cache::Compiled;
-use crate::view::Pin;
+use crate::view::{self, Pin};
 use crate::{
-    Column, Control, Description, Engine, Error, ErrorKind, Limits, Result, Row, Spool, SqlThread,
-    Statement, Value, Values, Verb,
+    Column, Control, Description, Engine, Error, ErrorKind, Limits, Receipt, Result, Row, Spool,
+    SqlThread, Statement, Value, Values, Verb,
 };
-pub use commit::{Handoff, SessionState};
 pub use cursors::{Completion, Cursor};
 use cursors::{Cursors, Source};
-use lease::Lease;
+use history::Status;
+use lease::{Lease, Variables};
 use pending::PendingCommits;
-use reservation::LockReservation;
+use replay::{OpenCursors, Recording, answers_differ};
+use reservation::{Attempts, LockReservation};
 pub use settings::{ReadConsistency, Settings};
 use timers::{Timers, deadline_after};
 pub use transaction::TransactionState;
-use transaction::{Block, Transaction};
+use transaction::{Abort, Block, PastView, Transaction, Validation};
 
 /// How long a statement waits for damaged pages to be repaired.
 const REPAIR_WAIT: Duration = Duration::from_secs(5);
@@ -123,29 +131,24 @@ impl Session {
         delegate
     }
 
-    #[deprecated = "use detached_delegate"]
-    pub fn delegate(&self, first_shard: &Engine, _: &Arc<dolerite_store::Database>) -> Self {
-        self.detached_delegate(first_shard)
-    }
-
     pub fn database(&self) -> &Arc<dolerite_store::Database> {
-        &self.lease.database().store
+        &self.lease.database.store
     }
 
     pub fn shard(&self) -> &Arc<dolerite_store::Shard> {
-        &self.lease.database().shard
+        &self.lease.database.shard
     }
 
     fn limits(&self) -> &Limits {
-        &self.lease.database().limits
+        &self.lease.database.limits
     }
 
     pub fn loop_index(&self) -> usize {
-        self.lease.loop_index()
+        self.lease.loop_index
     }
 
     pub fn control(&self) -> &Arc<Control> {
-        self.lease.control()
+        &self.lease.control
     }
 
     /// Call it when a request arrives, because a cancel that found the session idle is not meant for that request.
@@ -249,6 +252,7 @@ impl Session {
     }
 
     /// Gives up the pin and the connection, unless a statement or the transaction still needs them.
+    #[inline]
     fn release_unused(&mut self) {
         if !self.transaction.holds_lock() && !self.cursors.any_running() {
             self.lease.release_unused();
@@ -301,17 +305,12 @@ impl Session {
     /// Whether the session has temporary objects or attached databases, which cannot move to another node. Objects
     /// that the open transaction has dropped still count, since a rollback would bring them back.
     pub fn has_temp_objects(&mut self) -> bool {
-        if !self
-            .lease
-            .get()
-            .is_some_and(|connection| connection.has_had_temp_objects())
-        {
-            return false;
+        match self.lease.get() {
+            None => return false,
+            Some(connection) if !connection.has_had_temp_objects => return false,
+            Some(connection) if connection.handle.has_written_temp() => return true,
+            Some(_) => self.start_clock(),
         }
-        if self.lease.connection().handle.has_written_temp() {
-            return true;
-        }
-        self.start_clock();
         TEMP_OBJECT_QUERIES.iter().any(|sql| {
             let rows = self.peek(sql, &Values::new());
             !rows.is_ok_and(|rows| rows[0].get(0) == Value::Integer(0))
@@ -438,7 +437,7 @@ impl Session {
     fn starts_with_lock(&self, statement: &Statement, will_write: bool) -> bool {
         let is_write = if self.lease.is_dedicated() || statement.creates_temp_object() {
             // With temporary tables around, only SQLite knows whether a write is to the database.
-            will_write && self.lease.database().check_is_leader().is_ok()
+            will_write && self.lease.database.check_is_leader().is_ok()
         } else {
             will_write || statement.may_write()
         };
@@ -449,15 +448,17 @@ impl Session {
     #[cold]
     fn check_may_create_temp_object(&mut self) -> Result<()> {
         let is_local = self.settings.read_consistency == ReadConsistency::Local;
-        match self.lease.database().check_is_leader() {
-            Err(_) if is_local || !self.may_write() || self.has_temp_objects() => Ok(()),
+        match self.lease.database.check_is_leader() {
+            Err(_) if is_local || !self.may_write() => Ok(()),
+            // The search for objects aborts the transaction if it fails badly enough.
+            Err(_) if self.has_temp_objects() => self.check_not_aborted(),
             checked => checked,
         }
     }
 
+    #[inline]
     fn start_clock(&mut self) {
-        self.timers
-            .set_deadline(deadline_after(self.settings.statement_timeout));
+        self.timers.deadline = deadline_after(self.settings.statement_timeout);
         self.timers.end_silence();
     }
 
@@ -467,7 +468,7 @@ impl Session {
         } else {
             Pin::Snapshot
         };
-        self.lease.prepare(pin, self.timers.deadline())
+        self.lease.prepare(pin, self.timers.deadline)
     }
 
     fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
@@ -509,13 +510,8 @@ impl Session {
         connection.progress().begin_statement(statement, slot);
         let source = match connection.handle.step_with_slot(&compiled.key, first_step) {
             Ok(true) if may_stream => {
-                return Ok((
-                    description,
-                    Source::Running {
-                        compiled,
-                        has_row: true,
-                    },
-                ));
+                let has_row = true;
+                return Ok((description, Source::Running { compiled, has_row }));
             }
             Ok(true) => self
                 .cursors
@@ -611,6 +607,7 @@ impl Session {
 /// The cap on slow statements, which [`crate::slots`] describes.
 impl Session {
     /// The holder of the write lock never queues, since the database's other writers would wait with it.
+    #[inline]
     fn queueing(&self) -> Queueing {
         if self.is_for_client && !self.transaction.holds_lock() {
             Queueing::Block
@@ -620,6 +617,7 @@ impl Session {
     }
 
     /// `Some` if the statement should queue before it starts.
+    #[inline]
     fn slot_to_wait_for(&self, statement: &Statement) -> Option<SlotHolder> {
         if statement.verb() != Verb::Select || self.queueing() != Queueing::Block {
             return None;
@@ -628,6 +626,7 @@ impl Session {
     }
 
     /// `Some` if the statement was interrupted because no slot was free, and can be started again.
+    #[inline]
     fn take_slot_request(&mut self) -> Option<SlotHolder> {
         let slot = self.lease.get_mut()?.progress().take_slot_request();
         slot.filter(|_| !self.has_ended_in_sqlite())
@@ -650,7 +649,7 @@ impl Session {
             None => Ok(()),
         };
         while slot.must_queue() {
-            slot.queue(&control, self.timers.deadline(), &mut check_age)
+            slot.queue(&control, self.timers.deadline, &mut check_age)
                 .await?;
             // A task that another has woken runs next, which would put one slow statement after another ahead
             // of the event loop's other clients.
@@ -677,10 +676,8 @@ impl Session {
     }
 
     pub fn spool(&self) -> Box<Spool> {
-        Box::new(Spool::new(Scratch::new(
-            self.database().clone(),
-            self.limits().max_temp_size,
-        )))
+        let scratch = Scratch::new(self.database().clone(), self.limits().max_temp_size);
+        Box::new(Spool::new(scratch))
     }
 
     /// Opens a cursor over rows that the server has made, and not SQLite.
@@ -712,7 +709,7 @@ impl Session {
 
     /// Whether the client has had all the rows that have been relayed so far.
     pub fn is_exhausted(&self, cursor: &Cursor) -> bool {
-        match self.cursors.source(cursor) {
+        match &self.cursors.get(cursor).source {
             Source::Spooled(spool) => spool.is_exhausted(),
             _ => true,
         }
@@ -725,7 +722,7 @@ impl Session {
     }
 
     pub fn columns(&self, cursor: &Cursor) -> &Arc<[Column]> {
-        &self.cursors.description(cursor).columns
+        &self.cursors.get(cursor).description.columns
     }
 
     #[inline]
@@ -739,7 +736,7 @@ impl Session {
         let history = self
             .transaction
             .recording()
-            .filter(|_| self.cursors.is_recorded(cursor));
+            .filter(|_| self.cursors.get(cursor).is_recorded);
         let row = self.cursors.row(cursor, &self.lease);
         if let Some(history) = history {
             history.add_fetch(cursor.0, &row, input_mark(&self.lease));
@@ -750,10 +747,10 @@ impl Session {
     /// Closes a result, whether or not it has been read to its end.
     #[inline]
     pub fn finish(&mut self, cursor: Cursor) -> Completion {
-        if let Source::Running { .. } = self.cursors.source(&cursor) {
+        if let Source::Running { .. } = &self.cursors.get(&cursor).source {
             let kind = self.state();
             self.stop_statement(&cursor, None);
-            if let Source::Failed(error) = self.cursors.source(&cursor) {
+            if let Source::Failed(error) = &self.cursors.get(&cursor).source {
                 self.abort_with(error.clone(), kind);
             }
         }
@@ -801,6 +798,7 @@ impl Session {
 /// The history of a transaction on a snapshot.
 impl Session {
     /// Whether `statement` begins a transaction that reads a snapshot and may go on to write.
+    #[inline]
     fn is_first_on_snapshot(&self, statement: &Statement) -> bool {
         let is_first = match self.transaction.block() {
             Some(block) => !block.is_open_in_sqlite,
@@ -833,16 +831,16 @@ impl Session {
             }
             let result = result
                 .as_ref()
-                .map(|cursor| (cursor.0, self.cursors.description(cursor)));
+                .map(|cursor| (cursor.0, &self.cursors.get(cursor).description));
             history.add_execute(statement, parameters, result, input_mark(&self.lease));
         }
     }
 
     #[inline]
     fn record_finish(&mut self, cursor: &Cursor) {
-        if self.cursors.is_recorded(cursor) {
+        if self.cursors.get(cursor).is_recorded {
             self.cursors.set_recorded(cursor, false);
-            let completion = self.as_reported(self.cursors.completion(cursor));
+            let completion = self.as_reported(self.cursors.get(cursor).completion);
             if let Some(history) = self.transaction.recording() {
                 history.add_finish(cursor.0, completion, input_mark(&self.lease));
             }
@@ -856,6 +854,758 @@ impl Session {
         }
         completion
     }
+}
+
+/// Beginning a transaction.
+impl Session {
+    #[inline]
+    pub fn state(&self) -> TransactionState {
+        self.transaction.kind()
+    }
+
+    pub fn has_savepoints(&self) -> bool {
+        self.transaction
+            .block()
+            .is_some_and(|block| block.has_savepoints)
+    }
+
+    /// Whether the open transaction has written to the database.
+    pub fn has_written(&self) -> bool {
+        self.lease
+            .get()
+            .is_some_and(|connection| connection.handle.has_written())
+    }
+
+    /// Drivers send a `BEGIN` of their own ahead of a program's first statement. So until something has run, a
+    /// further `BEGIN` may still say what kind of transaction it is.
+    pub fn check_may_begin(&self) -> Result<()> {
+        self.check_not_aborted()?;
+        if self.transaction.is_kind_fixed() {
+            let message = "cannot start a transaction within a transaction; this kind of BEGIN must be the \
+                           transaction's first statement, so commit or roll back before it";
+            return Err(Error::new(ErrorKind::InTransaction, message));
+        }
+        Ok(())
+    }
+
+    async fn execute_begin(&mut self, begin: Begin) -> Result<()> {
+        if self.state() == TransactionState::Explicit {
+            if begin == Begin::default() {
+                let message = "cannot start a transaction within a transaction";
+                return Err(Error::new(ErrorKind::InTransaction, message));
+            }
+            self.check_may_begin()?;
+        }
+        if begin.is_immediate && !self.transaction.holds_lock() {
+            self.lock_for_writing().await?;
+        }
+        // Statements earlier in the batch may have read pages that are in no read set.
+        let is_concurrent =
+            begin.is_concurrent && !begin.is_read_only && self.may_write() && !self.is_pinned();
+        if is_concurrent {
+            self.lease.database.check_is_leader()?;
+        }
+        let mut block = self.transaction.block().cloned().unwrap_or_default();
+        block.is_implicit = false;
+        block.is_read_only |= begin.is_read_only;
+        self.transaction.begin(block, is_concurrent);
+        Ok(())
+    }
+
+    /// Begins a read-only transaction on a past state of the database. No batch may be open.
+    pub async fn begin_in_past(&mut self, past: Arc<PastState>) -> Result<()> {
+        assert_ne!(self.state(), TransactionState::Batch);
+        self.check_may_begin()?;
+        self.end_transaction()?;
+        let set_aside = self.lease.open_past(&past)?;
+        self.transaction.enter_past(PastView { past, set_aside });
+        Ok(())
+    }
+
+    /// Opens or commits the implicit transaction. Returns whether a later statement of the batch needs the write lock.
+    #[inline]
+    fn enter_scope(&mut self, statement: &Statement, scope: Scope) -> Result<bool> {
+        if statement.runs_alone() {
+            return self.commit_batch().map(|()| false);
+        }
+        let Scope::Batch { writes } = scope else {
+            return Ok(false);
+        };
+        // A savepoint outside a transaction begins one of its own.
+        if !self.transaction.is_open() && statement.verb() != Verb::Savepoint {
+            self.transaction.begin(Block::implicit(), false);
+        }
+        Ok(writes && !self.is_pinned())
+    }
+}
+
+/// The write lock.
+impl Session {
+    #[inline]
+    fn may_write(&self) -> bool {
+        let block = self.transaction.block();
+        self.is_allowed_to_write && block.is_none_or(|block| !block.is_read_only)
+    }
+
+    fn check_may_write(&self) -> Result<()> {
+        if !self.is_allowed_to_write {
+            let message = format!(
+                "permission denied to write to database \"{}\"",
+                self.database().name()
+            );
+            return Err(Error::new(ErrorKind::PermissionDenied, message));
+        }
+        if !self.may_write() {
+            let message = "cannot write in a read-only transaction";
+            return Err(Error::new(ErrorKind::ReadOnly, message));
+        }
+        Ok(())
+    }
+
+    /// Waits for the write lock, then moves to the tip.
+    async fn lock_for_writing(&mut self) -> Result<()> {
+        self.release_unused();
+        self.check_may_write()?;
+        let lock = self.wait_for_lock().await?;
+        self.move_to_tip(lock)
+            .inspect_err(|_| self.release_unused())
+    }
+
+    /// A transaction that has read keeps its pin if that is the tip, and is replayed if not (invariant 1 of the crate).
+    fn move_to_tip(&mut self, lock: WriteLock) -> Result<()> {
+        if !self.is_pinned() {
+            self.lease.pin(Pin::Tip)?;
+        } else if !self.lease.connection().view_mut().upgrade()? {
+            let kind = self.state();
+            return self
+                .replay(lock)
+                .inspect_err(|error| self.abort_with(error.clone(), kind));
+        }
+        self.transaction.acquire(lock);
+        self.check_no_commit_lost()
+            .inspect_err(|error| self.abort(error.clone()))
+    }
+
+    async fn wait_for_lock(&mut self) -> Result<WriteLock> {
+        if let Some(connection) = self.lease.pinned() {
+            let now = clock::now();
+            self.reservation
+                .record_duration(now - connection.view_mut().pinned_at(now));
+        }
+        if let Some(lock) = self.reservation.take(&self.lease.control) {
+            return Ok(lock);
+        }
+        let timeout = self.settings.lock_timeout;
+        self.queue_for_lock(timeout).await?.ok_or_else(|| {
+            let message = format!(
+                "canceling statement: it waited {} for the write lock (lock_timeout)",
+                format_duration(timeout)
+            );
+            Error::new(ErrorKind::LockTimeout, message)
+        })
+    }
+
+    /// Gives `None` after `timeout`.
+    async fn queue_for_lock(&mut self, timeout: Duration) -> Result<Option<WriteLock>> {
+        self.lease.database.check_is_leader()?;
+        // Only a session that does not wait for each commit can get far ahead of the disk.
+        if self.pending.is_ahead_of_disk()
+            && let Some(backlog) = self.database().backlog()
+        {
+            self.wait(backlog.durable(), None).await?;
+        }
+        if let Some(lock) = self.lease.database.try_lock_for_writing() {
+            return Ok(Some(lock));
+        }
+        let database = self.lease.database.clone();
+        self.wait(database.lock_for_writing(), deadline_after(timeout))
+            .await
+    }
+
+    /// Takes the write lock in reserve, if it comes within `timeout`.
+    async fn reserve_lock(&mut self, timeout: Duration) -> Result<()> {
+        let Some(lock) = self.queue_for_lock(timeout).await? else {
+            return Ok(());
+        };
+        // A snapshot shows only what is durable, and this one has to be the tip.
+        if let Some(tip) = self.database().tip_receipt() {
+            self.wait(tip.durable(), None).await?;
+        }
+        self.reservation.reserve(&self.lease.control, lock);
+        Ok(())
+    }
+
+    /// Rolls back, and runs the transaction again on the tip. After an error no transaction is open.
+    fn replay(&mut self, lock: WriteLock) -> Result<()> {
+        let recording = Recording {
+            block: self.transaction.block().cloned().unwrap_or_default(),
+            history: self.transaction.take_history(),
+            inputs: std::mem::take(self.lease.connection().inputs()),
+        };
+        self.undo(answers_differ);
+        for (number, replayed) in self.replay_recording(recording, lock)? {
+            self.cursors.replace(&Cursor(number), replayed);
+        }
+        Ok(())
+    }
+
+    fn replay_recording(&mut self, recording: Recording, lock: WriteLock) -> Result<OpenCursors> {
+        recording.replay(self, lock).inspect_err(|error| {
+            self.rollback();
+            if error.kind() == ErrorKind::Conflict {
+                self.lease.database.statistics.conflicts.increment();
+                self.reservation.record_conflict();
+            }
+        })
+    }
+}
+
+/// Committing.
+impl Session {
+    /// Commits the implicit transaction, or rolls it back if it cannot be committed.
+    #[inline]
+    pub fn commit_batch(&mut self) -> Result<()> {
+        if self.state() != TransactionState::Batch {
+            return Ok(());
+        }
+        let committed = self.check_not_aborted().and_then(|()| self.commit());
+        committed.inspect_err(|_| self.rollback())
+    }
+
+    async fn execute_commit(&mut self) -> Result<()> {
+        if self.transaction.is_concurrent() && self.lease.has_private_writes() {
+            return Box::pin(self.commit_private_writes()).await;
+        }
+        self.commit()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.commit_in_sqlite()?;
+        self.finish_commit()
+    }
+
+    async fn commit_private_writes(&mut self) -> Result<()> {
+        self.check_may_write().inspect_err(|_| self.rollback())?;
+        if self.lease.is_dedicated() {
+            // SQLite's commit would also commit the temporary tables, which a conflict could then not roll back.
+            self.lock_for_writing()
+                .await
+                .inspect_err(|_| self.rollback())?;
+            return self.commit();
+        }
+        self.commit_in_sqlite()?;
+        if self.lease.connection().view().has_pages() {
+            self.validate_private_pages()
+                .await
+                .inspect_err(|_| self.rollback())?;
+            if self.transaction.validation() == Validation::Replay {
+                self.commit_in_sqlite()?;
+            }
+        }
+        self.finish_commit()
+    }
+
+    /// Takes the write lock, and moves the private pages to the tip. If they fail the page check, replays instead.
+    async fn validate_private_pages(&mut self) -> Result<()> {
+        let lock = self.wait_for_lock().await?;
+        self.check_no_commit_lost()?;
+        // An error may leave the connection on the tip, which it must leave before `lock` is dropped.
+        let is_rebased = self.lease.connection().view_mut().rebase_on_tip();
+        if !is_rebased.inspect_err(|_| self.rollback())? {
+            return self.replay(lock);
+        }
+        self.transaction.acquire(lock);
+        Ok(())
+    }
+
+    /// As in SQLite, a deferred foreign key that fails the commit leaves the transaction open.
+    #[inline]
+    fn commit_in_sqlite(&mut self) -> Result<()> {
+        let block = self
+            .transaction
+            .block()
+            .ok_or_else(|| no_transaction_to("commit"))?;
+        if !block.is_open_in_sqlite {
+            return Ok(());
+        }
+        self.cursors.stop_all(&mut self.lease, cursor_closed);
+        let connection = self.lease.connection();
+        connection.progress().deadline = self.timers.deadline;
+        let checked = block.orphan_check.run(connection);
+        let committed = checked.and_then(|()| connection.run_command(TransactionCommand::Commit));
+        committed.map_err(|error| {
+            if let Some(history) = self.transaction.recording() {
+                history.stop(Status::Incomplete);
+            }
+            self.after_failure(error)
+        })
+    }
+
+    #[inline]
+    fn finish_commit(&mut self) -> Result<()> {
+        let validation = self.transaction.validation();
+        self.end_transaction()?;
+        self.reservation.record_commit();
+        let statistics = &self.lease.database.statistics;
+        match validation {
+            Validation::NotNeeded => {}
+            Validation::PageCheck => statistics.page_check_commits.increment(),
+            Validation::Replay => statistics.replayed_commits.increment(),
+        }
+        Ok(())
+    }
+
+    /// Gives the store what SQLite has committed, if anything, and gives up the pin, the connection and the write lock.
+    #[inline]
+    fn end_transaction(&mut self) -> Result<()> {
+        self.cursors.stop_all(&mut self.lease, cursor_closed);
+        self.reservation.take(&self.lease.control);
+        if self.transaction.holds_lock() {
+            self.lease.save_counters();
+        }
+        let released = self.lease.end_transaction(self.request);
+        if let Some(view) = self.transaction.end() {
+            self.lease.put_back(view.set_aside);
+        }
+        match released {
+            Some(released) => self.pending.add(released, self.settings.synchronous_commit),
+            None => Ok(()),
+        }
+    }
+
+    /// Catches up with what a statement that has stopped did to the transaction.
+    #[inline]
+    fn after_statement(&mut self) -> Result<()> {
+        let Some(connection) = self.lease.get_mut() else {
+            return Ok(());
+        };
+        if connection.view().is_poisoned() {
+            self.undo(view::poisoned);
+            return Err(view::poisoned());
+        }
+        if std::mem::take(&mut connection.handle.context_mut().is_interrupted) {
+            let interrupted = || Error::new(ErrorKind::Cancelled, "the result was interrupted");
+            self.cursors.stop_all(&mut self.lease, interrupted);
+        }
+        // The transaction ends with an autocommit statement, a `RELEASE` that commits, or a rollback of SQLite's own.
+        if !self.transaction.is_open() || self.has_ended_in_sqlite() {
+            return self.end_transaction();
+        }
+        self.release_unused();
+        Ok(())
+    }
+
+    /// Like `after_statement`, for a statement that has failed. Returns the error to report.
+    #[cold]
+    fn after_failure(&mut self, error: Error) -> Error {
+        self.cursors.release_row();
+        let view = self.lease.get().map(|connection| connection.view());
+        let cannot_commit = view.is_some_and(|view| view.is_poisoned() || view.loss().is_some());
+        // A `SAVEPOINT` can be interrupted after it has opened a transaction.
+        let is_stray = !self.transaction.is_open() && self.lease.in_transaction();
+        if cannot_commit || is_stray || error.kind() == ErrorKind::SnapshotTooOld {
+            self.undo(|| error.clone());
+            return error;
+        }
+        // `INSERT OR FAIL` commits its earlier rows, and that commit can fail too.
+        self.after_statement().err().unwrap_or(error)
+    }
+
+    /// Whether SQLite has ended the transaction, and the session has yet to catch up.
+    #[inline]
+    fn has_ended_in_sqlite(&self) -> bool {
+        self.transaction.is_open_in_sqlite() && !self.lease.in_transaction()
+    }
+
+    /// What the replies since the last call must wait for. Call it after each call that can end a
+    /// transaction, whether that failed or not.
+    #[inline]
+    pub fn take_receipt(&mut self) -> Option<Receipt> {
+        self.pending.take_receipt()
+    }
+
+    /// When a wait for the disk that begins now must end. The wait gets a `statement_timeout` of its own, since
+    /// giving up leaves the outcome unknown, which a healthy disk should never cause.
+    #[inline]
+    pub fn commit_deadline(&self) -> Option<Instant> {
+        deadline_after(self.settings.statement_timeout)
+    }
+
+    /// Makes the next read wait for a commit that another session has made for this one.
+    pub fn read_after(&mut self, receipt: &Receipt) {
+        if let Some(newest) = receipt.newest() {
+            self.pending.read_after(newest.clone());
+        }
+    }
+
+    fn check_no_commit_lost(&mut self) -> Result<()> {
+        self.pending.check_none_lost(&self.lease.database.store)
+    }
+}
+
+/// Rolling back and aborting.
+impl Session {
+    /// Ends any transaction without committing it, an aborted one too.
+    pub fn rollback(&mut self) {
+        self.undo(cursor_closed);
+        self.transaction.clear_abort();
+    }
+
+    fn execute_rollback(&mut self) -> Result<()> {
+        if self.state() == TransactionState::Idle {
+            return Err(no_transaction_to("rollback"));
+        }
+        self.rollback();
+        Ok(())
+    }
+
+    /// Rolls back whatever SQLite has open. The cursors of running statements fail with `reason`.
+    fn undo(&mut self, reason: impl Fn() -> Error) {
+        self.cursors.stop_all(&mut self.lease, reason);
+        if let Some(connection) = self.lease.get_mut()
+            && connection.handle.in_transaction()
+            && connection
+                .run_command(TransactionCommand::Rollback)
+                .is_err()
+        {
+            connection.view_mut().poison();
+        }
+        // Nothing was to be committed, so nothing can have gone wrong that the client needs to know.
+        let _ = self.end_transaction();
+    }
+
+    /// Rolls the open transaction back without its client's having asked.
+    fn abort(&mut self, reason: Error) {
+        self.abort_with(reason, self.state());
+    }
+
+    /// Rolls back. If the client is in a transaction, as `kind` says, its statements fail with `reason` until it sends
+    /// `COMMIT`, which fails too, or `ROLLBACK`.
+    pub fn abort_with(&mut self, reason: Error, kind: TransactionState) {
+        let is_failed = self.is_failed();
+        self.undo(|| reason.clone());
+        self.transaction.abort(reason, kind, is_failed);
+    }
+
+    /// Applies PostgreSQL's rule to an explicit transaction in which a statement has failed, even if that failure
+    /// has rolled it back already. Only `ROLLBACK` and `ROLLBACK TO` are accepted afterwards.
+    pub fn fail_transaction(&mut self) {
+        // With no savepoint to return to it can only roll back, and others may be waiting for its write lock.
+        if !self.has_savepoints() {
+            self.rollback();
+        }
+        self.transaction.fail();
+    }
+
+    /// Whether [`Session::fail_transaction`] is in force.
+    #[inline]
+    pub fn is_failed(&self) -> bool {
+        self.transaction.is_failed()
+    }
+
+    /// Fails if the transaction is aborted or failed. Call it before a command that the engine does not run.
+    #[inline]
+    pub fn check_not_aborted(&self) -> Result<()> {
+        self.transaction.check_not_aborted()
+    }
+}
+
+/// Waiting. Any wait may have to abort the transaction.
+impl Session {
+    /// Waits until the session's own commits are visible.
+    pub async fn pass_read_barrier(&mut self) -> Result<()> {
+        if let Some(receipt) = self.pending.read_barrier().cloned() {
+            // A failure is reported to the write that it belongs to.
+            self.wait(receipt.durable(), None).await?;
+            self.pending.clear_read_barrier();
+        }
+        self.check_no_commit_lost()
+    }
+
+    /// Gives `None` if `limit` comes first. Fails on a cancel, and when the session is stopped.
+    pub async fn wait_until<T>(
+        &mut self,
+        future: impl Future<Output = T>,
+        limit: Option<Instant>,
+    ) -> Result<Option<T>> {
+        self.timers.deadline = limit;
+        match self.wait(future, None).await {
+            Err(error) if error.kind() == ErrorKind::StatementTimeout => Ok(None),
+            waited => waited,
+        }
+    }
+
+    /// Like [`Session::wait_until`], but also fails at the statement's deadline.
+    async fn wait<T>(
+        &mut self,
+        future: impl Future<Output = T>,
+        limit: Option<Instant>,
+    ) -> Result<Option<T>> {
+        let mut future = pin!(future);
+        poll_fn(|context| {
+            if let Poll::Ready(output) = self.poll_while_waiting(future.as_mut(), context) {
+                return Poll::Ready(Ok(Some(output)));
+            }
+            self.control().register(context.waker());
+            self.control().check()?;
+            self.timers.poll_deadline(context, limit).map_ok(|()| None)
+        })
+        .await
+    }
+
+    /// Waits for what nothing may cut short, such as the receipts of earlier transactions.
+    pub async fn wait_uninterruptibly<T>(&mut self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        poll_fn(|context| self.poll_while_waiting(future.as_mut(), context)).await
+    }
+
+    /// Waits for `receipt` uninterruptibly, on the session's own alarm.
+    pub async fn wait_for_receipt(&mut self, receipt: &Receipt) -> Result<()> {
+        let mut alarm = std::mem::take(&mut self.timers.alarm);
+        let outcome = self
+            .wait_uninterruptibly(receipt.durable_with(&mut alarm))
+            .await;
+        self.timers.alarm = alarm;
+        outcome
+    }
+
+    /// Takes the receipt and waits for it, with no deadline.
+    pub async fn wait_until_durable(&mut self) -> Result<()> {
+        let receipt = self.take_receipt().unwrap_or_default();
+        self.wait_for_receipt(&receipt).await
+    }
+
+    /// Waits for the client's socket. If the client holds others up for too long meanwhile, its transaction is
+    /// aborted. Fails only when the session is stopped.
+    pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
+        let mut future = pin!(future);
+        let mut paused_at = None;
+        let output = poll_fn(|context| {
+            if let Poll::Ready(output) = self.poll_while_waiting(future.as_mut(), context) {
+                return Poll::Ready(Result::Ok(output));
+            }
+            // The protocol accounts for the replies that it holds.
+            self.cursors.release_row();
+            let control = &self.lease.control;
+            control.register(context.waker());
+            self.timers.check_stopped(control, context)?;
+            self.reservation
+                .poll_expiry(control, &mut self.timers.alarm, context);
+            if let Some(connection) = self.lease.pinned() {
+                let paused_at = *paused_at.get_or_insert_with(clock::now);
+                let holds_lock = self.transaction.holds_lock();
+                if let Poll::Ready(reason) = self
+                    .timers
+                    .poll_silence(context, connection, holds_lock, paused_at)
+                {
+                    self.abort(reason);
+                }
+            }
+            Poll::Pending
+        })
+        .await?;
+
+        self.timers.end_client_wait();
+        if let Some(paused_at) = paused_at {
+            // Bytes that make no whole statement excuse a writer only while nobody else wants the write lock.
+            if !self.lease.database.has_waiting_writers() {
+                self.timers.end_silence();
+            }
+            if let Some(connection) = self.lease.get_mut() {
+                self.timers.resume(connection, paused_at);
+            }
+        }
+        Ok(output)
+    }
+
+    /// Every wait polls through here. A waiting session frees the slot of its open result, and aborts its transaction
+    /// as soon as the tip is lost (invariant 6 of the crate).
+    #[inline]
+    fn poll_while_waiting<F: Future>(
+        &mut self,
+        future: std::pin::Pin<&mut F>,
+        context: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        let polled = future.poll(context);
+        if polled.is_ready() {
+            return polled;
+        }
+        if self.cursors.any_running() {
+            self.lease.connection().progress().free_slot();
+        }
+        if self.transaction.holds_lock()
+            && let Poll::Ready(loss) = self.lease.connection().view().reader().poll_loss(context)
+        {
+            self.abort(loss.into());
+        }
+        Poll::Pending
+    }
+}
+
+/// All that a session carries from one statement to the next, except its settings, its temporary objects and an
+/// open transaction.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionState {
+    variables: Variables,
+    connection_pragmas: Vec<ConnectionPragma>,
+    reports_row_ids: bool,
+    attempts: Attempts,
+    abort: Option<Abort>,
+}
+
+/// A transaction that has not written yet, on its way to another node.
+#[derive(Serialize, Deserialize)]
+pub struct Handoff {
+    recording: Recording,
+    is_concurrent: bool,
+    /// The commit that the transaction has read.
+    snapshot: Option<CommitNumber>,
+}
+
+/// Moving to another node. A statement that needs the write lock on a follower fails with [`ErrorKind::NotLeader`], and
+/// leaves the session as it was. The caller can then give its [`SessionState`] and [`Handoff`] to a session on the leader.
+impl Session {
+    pub fn session_state(&self) -> SessionState {
+        SessionState {
+            variables: self.lease.variables(),
+            connection_pragmas: self.lease.connection_pragmas().to_vec(),
+            reports_row_ids: self.reports_row_ids,
+            attempts: self.reservation.attempts,
+            abort: self.transaction.current_abort(),
+        }
+    }
+
+    pub fn restore_session_state(&mut self, state: &SessionState) {
+        self.reports_row_ids = state.reports_row_ids;
+        self.reservation.attempts = state.attempts;
+        self.transaction.restore_abort(state.abort.clone());
+        self.lease.set_variables(state.variables);
+        // The client has seen any error of these pragmas, and whatever they write to the database has been written.
+        let pragmas = &state.connection_pragmas;
+        for pragma in self.lease.adopt_connection_pragmas(pragmas) {
+            self.start_clock();
+            if let Ok(compiled) = self.compile(&pragma) {
+                let connection = self.lease.connection();
+                if compiled.description.read_only {
+                    let _ = connection.handle.step(&compiled.key);
+                }
+                connection.recycle(compiled);
+            }
+            self.release_unused();
+        }
+    }
+
+    /// Changes the session state as a rollback on another node has changed it there.
+    pub fn apply_remote_rollback(&mut self) {
+        self.lease.stop_deferring_foreign_keys();
+    }
+
+    /// Whether the session has no snapshot, and no transaction that SQLite knows of.
+    pub fn can_move(&self) -> bool {
+        !self.is_pinned()
+            && self.transaction.past().is_none()
+            && !self.transaction.is_open_in_sqlite()
+    }
+
+    /// Goes on with another copy of the database. The session loses any temporary objects.
+    pub fn move_to(&mut self, engine: &Engine, store: &Arc<dolerite_store::Database>) {
+        self.switch_database(engine.open(store));
+    }
+
+    /// Gives up this node's copy of the database, and becomes like an [`Engine::detached_session`].
+    pub fn detach(&mut self, first_shard: &Engine) {
+        let database = self.database();
+        self.switch_database(first_shard.placeholder(database.database_id(), database.name()));
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.database().is_stand_in()
+    }
+
+    fn switch_database(&mut self, database: Arc<Database>) {
+        assert!(self.can_move());
+        let state = self.session_state();
+        self.reservation.take(&self.lease.control);
+        self.pending.switch_database(&database.store);
+        self.lease.switch_database(database);
+        self.restore_session_state(&state);
+    }
+
+    /// Whether the session is in a transaction that can go on at another node.
+    pub fn can_hand_off(&self) -> bool {
+        self.transaction.is_open()
+            && !self.transaction.holds_lock()
+            && !self.lease.has_private_writes()
+    }
+
+    /// A copy of the open transaction, if there is one. Roll back once another session has adopted it.
+    pub fn hand_off(&mut self) -> Result<Option<Handoff>> {
+        self.spool_running()?;
+        let Some(block) = self.transaction.block().cloned() else {
+            return Ok(None);
+        };
+        let inputs = self
+            .lease
+            .get_mut()
+            .map(|connection| connection.inputs().clone());
+        Ok(Some(Handoff {
+            recording: Recording {
+                block,
+                history: self.transaction.clone_history(),
+                inputs: inputs.unwrap_or_default(),
+            },
+            is_concurrent: self.transaction.is_concurrent(),
+            snapshot: self.lease.pinned_commit(),
+        }))
+    }
+
+    /// Goes on with another node's transaction. After an error the session is aborted if that transaction
+    /// cannot go on anywhere, and otherwise idle.
+    pub async fn adopt(&mut self, handoff: Handoff) -> Result<()> {
+        let Handoff {
+            mut recording,
+            is_concurrent,
+            snapshot,
+        } = handoff;
+        // An unfinished result would keep the transaction on that result's snapshot.
+        self.rollback();
+        let block = &mut recording.block;
+        if !std::mem::take(&mut block.is_open_in_sqlite) {
+            self.transaction.begin(recording.block, is_concurrent);
+            return Ok(());
+        }
+        self.start_clock();
+        self.check_may_write()?;
+        let lock = self.wait_for_lock().await?;
+        self.lease
+            .pin(Pin::Tip)
+            .inspect_err(|_| self.release_unused())?;
+        self.transaction.begin(block.clone(), false);
+        let has_read_tip = snapshot.is_none() || snapshot == self.lease.pinned_commit();
+        if has_read_tip && !block.has_savepoints {
+            self.transaction.acquire(lock);
+            return Ok(());
+        }
+        let kind = self.state();
+        self.rollback();
+        let replayed = self.replay_recording(recording, lock);
+        let cursors = replayed.inspect_err(|error| self.abort_with(error.clone(), kind))?;
+        // The client reads on from the other node's spools.
+        for cursor in cursors.into_values() {
+            self.finish(cursor);
+        }
+        Ok(())
+    }
+}
+
+fn cursor_closed() -> Error {
+    let message = "the result is closed, because its transaction has ended";
+    Error::new(ErrorKind::NoTransaction, message)
+}
+
+fn no_transaction_to(action: &str) -> Error {
+    let message = format!("cannot {action} - no transaction is active");
+    Error::new(ErrorKind::NoTransaction, message)
 }
 
 fn input_mark(lease: &Lease) -> Mark {

@@ -54,6 +54,7 @@ impl PendingCommits {
         Ok(())
     }
 
+    #[inline]
     pub fn take_receipt(&mut self) -> Option<Receipt> {
         self.receipt.take()
     }
@@ -66,6 +67,7 @@ impl PendingCommits {
         });
     }
 
+    #[inline]
     pub fn read_barrier(&self) -> Option<&dolerite_store::Receipt> {
         self.read_barrier.as_ref().map(|barrier| &barrier.receipt)
     }

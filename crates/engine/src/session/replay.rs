@@ -40,7 +40,7 @@ impl Recording {
     pub fn replay(mut self, session: &mut Session, lock: WriteLock) -> Result<OpenCursors> {
         let inputs = std::mem::take(&mut self.inputs);
         let history = self.replayable_history(&inputs, session.limits().max_replay_size)?;
-        session.lease.set_variables(history.variables());
+        session.lease.set_variables(history.variables);
         session.lease.pin(Pin::Tip)?;
         session.transaction.acquire(lock);
         session.check_no_commit_lost()?;
@@ -54,7 +54,7 @@ impl Recording {
         let mut replay = Replay {
             session,
             history,
-            answers: history.answers().blank(),
+            answers: history.answers.blank(),
             cursors: HashMap::new(),
         };
         let outcome = replay.run();
@@ -72,7 +72,7 @@ impl Recording {
 
     fn replayable_history(&self, inputs: &RecordedInputs, limit: usize) -> Result<&History> {
         let history = self.history.as_deref();
-        match history.filter(|history| history.status() != Status::Incomplete) {
+        match history.filter(|history| history.status != Status::Incomplete) {
             Some(history) if history.is_recording() && !inputs.has_overflowed() => Ok(history),
             Some(_) => Err(conflict(&format!(
                 "the database has changed, and this transaction is too large to replay ({}, \
@@ -96,7 +96,7 @@ struct Replay<'a> {
 impl Replay<'_> {
     fn run(&mut self) -> Result<()> {
         let mut start = Mark::default();
-        for (call, end) in self.history.calls() {
+        for (call, end) in &self.history.calls {
             self.session.lease.connection().inputs().play(start, *end);
             self.repeat(call)?;
             // The original transaction was still open after this call.
@@ -105,7 +105,7 @@ impl Replay<'_> {
             }
             start = *end;
         }
-        if self.answers != *self.history.answers() {
+        if self.answers != self.history.answers {
             return Err(answers_differ());
         }
         Ok(())
@@ -119,11 +119,8 @@ impl Replay<'_> {
                 parameters,
                 result,
             } => {
-                let started = session.start(
-                    statement,
-                    &self.history.parameters(parameters.clone()),
-                    None,
-                );
+                let parameters = self.history.parameters(parameters.clone());
+                let started = session.start(statement, &parameters, None);
                 match (session.conclude(statement, started), result) {
                     (Ok(cursor), Some((number, original)))
                         if *session.columns(&cursor) == original.columns =>

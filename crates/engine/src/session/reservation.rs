@@ -71,6 +71,7 @@ impl LockReservation {
     }
 
     /// Ends the reservation. Returns the lock unless it has been given up.
+    #[inline]
     pub fn take(&mut self, control: &Control) -> Option<WriteLock> {
         self.expires_at.take()?;
         control.reserved_lock.lock().take().map(|(lock, _)| lock)

@@ -26,7 +26,7 @@ pub(super) fn deadline_after(timeout: Duration) -> Option<Instant> {
 #[derive(Default)]
 pub(super) struct Timers {
     /// When the current statement times out.
-    deadline: Option<Instant>,
+    pub deadline: Option<Instant>,
     /// When the holder of the write lock was first found waiting for its client.
     silent_since: Option<Instant>,
     /// The wait for the client has been polled once since the session was stopped.
@@ -35,14 +35,7 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
-    }
-
-    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
-        self.deadline = deadline;
-    }
-
+    #[inline]
     pub fn end_silence(&mut self) {
         self.silent_since = None;
     }
@@ -75,6 +68,7 @@ impl Timers {
         Ok(())
     }
 
+    #[inline]
     pub fn end_client_wait(&mut self) {
         self.has_had_last_poll = false;
     }

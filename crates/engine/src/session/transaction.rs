@@ -176,6 +176,7 @@ impl Transaction {
 
     /// Refuses the remaining statements of a transaction of this `kind`, which has just been rolled back.
     pub fn abort(&mut self, reason: Error, kind: TransactionState, is_failed: bool) {
+        self.clear_abort();
         if !matches!(self.state, State::Idle) {
             self.state.forbid("abort");
         }
@@ -284,22 +285,27 @@ impl Transaction {
         }
     }
 
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.block().is_some()
     }
 
+    #[inline]
     pub fn is_open_in_sqlite(&self) -> bool {
         self.block().is_some_and(|block| block.is_open_in_sqlite)
     }
 
+    #[inline]
     pub fn is_concurrent(&self) -> bool {
         matches!(self.state, State::Concurrent(..))
     }
 
+    #[inline]
     pub fn holds_lock(&self) -> bool {
         matches!(self.state, State::Autocommit(_) | State::Writing(..))
     }
 
+    #[inline]
     pub fn is_failed(&self) -> bool {
         match &self.state {
             State::Aborted(abort) => abort.is_failed,
@@ -357,6 +363,7 @@ impl Transaction {
     }
 
     /// The history, while calls are still being added to it.
+    #[inline]
     pub fn recording(&mut self) -> Option<&mut History> {
         let history = self.history_slot()?.as_deref_mut();
         history.filter(|history| history.is_recording())
@@ -375,10 +382,12 @@ impl Transaction {
         self.history_slot()?.clone()
     }
 
+    #[inline]
     pub fn take_history(&mut self) -> Option<Box<History>> {
         self.history_slot()?.take()
     }
 
+    #[inline]
     fn end_history(&mut self) {
         if let Some(mut history) = self.take_history() {
             history.clear();
@@ -386,6 +395,7 @@ impl Transaction {
         }
     }
 
+    #[inline]
     fn history_slot(&mut self) -> Option<&mut Option<Box<History>>> {
         match &mut self.state {
             State::Reading(_, history) | State::Concurrent(_, history) => Some(history),

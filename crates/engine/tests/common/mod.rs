@@ -162,8 +162,7 @@ impl Client {
 
     /// Waits as a server does before it lets the replies so far go.
     pub fn wait_durable(&mut self) -> Result<()> {
-        let receipt = self.session.take_receipt().unwrap_or_default();
-        wait(&self.shard, receipt.durable())
+        wait(&self.shard, self.session.wait_until_durable())
     }
 
     /// Runs statements that are separated by semicolons. Returns the last one's rows, as text.
