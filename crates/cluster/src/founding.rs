@@ -25,10 +25,8 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let term = log.vote().term + 1;
     let end = log.indexes().end;
     // A Raft snapshot may have brought a membership from past the end of the log, and the new one must come later.
-    let index = shard
-        .state_machine()
-        .membership()
-        .map_or(end, |old| end.max(old.index + 1));
+    let old = shard.state_machine().membership();
+    let index = old.map_or(end, |old| end.max(old.index + 1));
     // The log may hold a rise that the lost members committed, and entries that rely on it (invariant 11).
     for unapplied in (shard.commit_index() + 1).up_to(end) {
         if log.kind(unapplied) == Some(EntryKind::MembershipEntry) {
@@ -44,20 +42,15 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
         kind,
         payload,
     };
-    let padding = end
-        .up_to(index)
-        .map(|at| entry(at, EntryKind::Empty, Bytes::new()));
-    let mut entries = Vec::from_iter(padding);
-    entries.push(entry(
-        index,
-        EntryKind::MembershipEntry,
-        membership.encode().into(),
-    ));
-    let marks = BatchMetadata {
+    let padding = |at| entry(at, EntryKind::Empty, Bytes::new());
+    let mut entries = Vec::from_iter(end.up_to(index).map(padding));
+    let payload = membership.encode().into();
+    entries.push(entry(index, EntryKind::MembershipEntry, payload));
+    let metadata = BatchMetadata {
         vote: Some(Vote { term, candidate: 0 }),
         committed: Some(index),
     };
-    log.append(&entries, marks)?;
+    log.append(&entries, metadata)?;
     log.set_lost(None);
     while shard.commit_index() < index {
         shard.state_machine().apply(index)?;

@@ -9,7 +9,7 @@
 //! | [`LogWriter`]   | writes and syncs the log, installs Raft snapshots           | the disk     |
 //! | [`ApplyWorker`] | encodes the leader's commits, applies committed entries     | pages        |
 //!
-//! A [`Host`] is the state machine that holds all of one node's replicas. A [`Cluster`] runs the host on one thread,
+//! A `Host` is the state machine that holds all of one node's replicas. A [`Cluster`] runs the host on one thread,
 //! runs each log writer and apply worker on a thread of its own, and connects them to the other nodes.
 //!
 //! Invariants, which the code and its assertions cite by number:
@@ -63,11 +63,9 @@ pub use apply_worker::{ApplyWorker, NextStep, WorkerTarget};
 pub use cluster::{Cluster, Config};
 pub use error::{Error, Result};
 pub use founding::{LogSummary, Survivor, found};
-pub use group::{ShardObserver, ShardObserver as Tenant};
-pub use host::{
-    Host, HostAction, HostSettings, Overview, PeerMessage, ReplicaChange, StoredShard,
-    open_stored_shards,
-};
+pub use group::ShardObserver;
+pub(crate) use host::{Host, HostAction, HostSettings, ReplicaChange, open_stored_shards};
+pub use host::{Overview, PeerMessage};
 pub use identity::{allow_founding, has_joined, is_member};
 pub use ids::{MemberId, NodeId, member_of, node_of};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};

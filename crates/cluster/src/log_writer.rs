@@ -88,11 +88,11 @@ impl LogWrite {
         if let Some(snapshot) = &mut self.snapshot {
             // The vote goes first, since the log must never have a later term than the vote.
             if self.vote.is_some() {
-                let marks = BatchMetadata {
+                let metadata = BatchMetadata {
                     vote: self.vote,
                     committed: None,
                 };
-                log.append(&[], marks)?;
+                log.append(&[], metadata)?;
                 self.vote = None;
             }
             // A snapshot that replaces a damaged log discards acknowledged entries, so the watermark must first
@@ -108,11 +108,11 @@ impl LogWrite {
         {
             log.truncate(first.index)?;
         }
-        let marks = BatchMetadata {
+        let metadata = BatchMetadata {
             vote: self.vote,
             committed: Some(self.committed),
         };
-        log.append(&self.entries, marks)?;
+        log.append(&self.entries, metadata)?;
         Ok(true)
     }
 }

@@ -211,8 +211,7 @@ impl Membership {
     }
 
     pub fn voters(&self) -> impl Iterator<Item = &Member> {
-        let members = self.members.iter();
-        members.filter(|member| member.role == Role::Voter)
+        self.members.iter().filter(|it| it.role == Role::Voter)
     }
 
     pub fn is_voter(&self, id: MemberId) -> bool {

@@ -27,6 +27,7 @@ use crate::{Error, Result};
 /// Names a set of log records and messages between nodes. Version 1 was release 0.1.0, which accepts only peers of
 /// exactly that version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(any(test, fuzzing), derive(Default))]
 pub struct ClusterVersion(u16);
 
 impl ClusterVersion {

@@ -12,17 +12,8 @@ use crate::{
     LeaderRequest, Member, Membership, MembershipChange, NodeId, Role, TICKS_PER_ELECTION, node_of,
 };
 
+/// The balancer stops waiting for a node to catch up once the node has been silent for this long.
 const AWAY_TICKS: u64 = 16 * TICKS_PER_ELECTION;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Liveness {
-    Up,
-    Silent,
-    /// The node has been silent for so long that the balancer stops waiting for it to catch up.
-    Away,
-    /// The node has been silent for so long that its replicas are rebuilt elsewhere, or it is not in the cluster.
-    Dead,
-}
 
 /// A request for one shard's leader.
 pub(super) struct BalancerStep {
@@ -101,21 +92,15 @@ impl<'a> GroupView<'a> {
 pub(super) struct Balancer<'a> {
     /// Shard 0's membership, which lists every node.
     nodes: &'a Membership,
-    liveness: BTreeMap<NodeId, Liveness>,
+    heartbeats: &'a Heartbeats,
+    rebuild_ticks: u64,
     /// The nodes whose disks have failed or been full recently.
     with_disk_trouble: BTreeSet<NodeId>,
     groups: Vec<GroupView<'a>>,
 }
 
 impl<'a> Balancer<'a> {
-    /// A node that has been silent for `rebuild_ticks` has its replicas rebuilt elsewhere.
     pub fn new(nodes: &'a Membership, heartbeats: &'a Heartbeats, rebuild_ticks: u64) -> Self {
-        let liveness = |node| match heartbeats.silent_ticks(node) {
-            _ if heartbeats.is_up(node) => Liveness::Up,
-            ticks if ticks >= rebuild_ticks => Liveness::Dead,
-            ticks if ticks >= AWAY_TICKS => Liveness::Away,
-            _ => Liveness::Silent,
-        };
         let group = |(shard, leader): (u32, &'a ReplicaStatus)| {
             let membership = match shard {
                 0 => nodes,
@@ -126,7 +111,8 @@ impl<'a> Balancer<'a> {
         };
         Self {
             nodes,
-            liveness: nodes.nodes().map(|node| (node, liveness(node))).collect(),
+            heartbeats,
+            rebuild_ticks,
             with_disk_trouble: nodes
                 .nodes()
                 .filter(|&node| heartbeats.has_disk_trouble(node))
@@ -188,22 +174,27 @@ impl<'a> Balancer<'a> {
             .or_else(|| self.even_out_leaders(&groups))
     }
 
-    fn liveness(&self, node: NodeId) -> Liveness {
-        self.liveness.get(&node).copied().unwrap_or(Liveness::Dead)
+    fn is_up(&self, node: NodeId) -> bool {
+        self.heartbeats.is_up(node)
     }
 
-    fn is_up(&self, node: NodeId) -> bool {
-        self.liveness(node) == Liveness::Up
+    fn is_silent_for(&self, ticks: u64, node: NodeId) -> bool {
+        !self.is_up(node) && self.heartbeats.silent_ticks(node) >= ticks
+    }
+
+    /// The node's entry in shard 0, unless it has been silent for so long that its replicas are rebuilt elsewhere.
+    fn living(&self, node: NodeId) -> Option<&Member> {
+        let is_dead = self.is_silent_for(self.rebuild_ticks, node);
+        self.nodes.on_node(node).filter(|_| !is_dead)
     }
 
     fn may_vote(&self, node: NodeId) -> bool {
-        self.nodes.on_node(node).is_some_and(Member::may_vote)
-            && self.liveness(node) != Liveness::Dead
+        self.living(node).is_some_and(Member::may_vote)
     }
 
     fn is_read_replica(&self, node: NodeId) -> bool {
         let is_one = |member: &Member| member.role == Role::Replica && !member.is_leaving;
-        self.nodes.on_node(node).is_some_and(is_one) && self.liveness(node) != Liveness::Dead
+        self.living(node).is_some_and(is_one)
     }
 
     /// The nodes that can be given a vote now.
@@ -258,7 +249,7 @@ impl<'a> Balancer<'a> {
         let is_useless = |&node: &NodeId| match group.role(node) {
             Some(Role::Joining) => {
                 !self.may_vote(node)
-                    || self.liveness(node) >= Liveness::Away
+                    || self.is_silent_for(AWAY_TICKS, node)
                     || self.with_disk_trouble.contains(&node)
             }
             Some(Role::Replica) => group.shard != 0 && !self.is_read_replica(node),
@@ -319,10 +310,10 @@ impl<'a> Balancer<'a> {
     /// Removes a leaving node from shard 0 once no other shard has it. Shard 0 must be last, since the other nodes
     /// accept no connection from a node that it has removed.
     fn remove_drained_node(&self) -> Option<BalancerStep> {
-        let (first, others) = self
-            .groups
-            .split_first()
-            .filter(|_| self.has_all_leaders())?;
+        if !self.has_all_leaders() {
+            return None;
+        }
+        let (first, others) = self.groups.split_first()?;
         let leaving = self.nodes.members.iter().filter(|member| member.is_leaving);
         let node = leaving.map(Member::node).find(|&node| {
             !first.has_vote(node) && others.iter().all(|group| group.role(node).is_none())

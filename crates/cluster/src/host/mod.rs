@@ -1,12 +1,12 @@
 //! All of one node's replicas, as one state machine: inputs in, actions out, like a single [`Replica`].
 //!
-//! The host exchanges [`heartbeats`] with the other nodes. From those it learns who leads each shard ([`leaders`]),
+//! The host exchanges [`heartbeats`] with the other nodes. From those it learns who leads each shard,
 //! and which replicas it must create or remove ([`replica_changes`]). On shard 0's leader it also runs the
 //! [`balancer`], whose steps the [`scheduler`] paces.
 
 mod balancer;
 mod heartbeats;
-mod leaders;
+mod overview;
 mod replica_changes;
 mod scheduler;
 
@@ -21,10 +21,9 @@ use crate::{
 };
 use balancer::{Balancer, BalancerStep};
 use heartbeats::{Heartbeats, NodeHeartbeat};
-use leaders::Leaders;
-pub use leaders::Overview;
+pub use overview::Overview;
 use replica_changes::ReplicaPlanner;
-pub use replica_changes::{ReplicaChange, StoredShard, open_stored_shards};
+pub use replica_changes::{ReplicaChange, open_stored_shards};
 use scheduler::StepScheduler;
 
 pub(crate) const TICKS_PER_NODE_HEARTBEAT: u64 = 2;
@@ -76,7 +75,8 @@ pub struct Host {
     to_advance: BTreeSet<u32>,
 
     heartbeats: Heartbeats,
-    leaders: Leaders,
+    /// The leadership of each shard, as it was last published to the rest of the node.
+    leaders: Vec<Leadership>,
     planner: ReplicaPlanner,
     scheduler: StepScheduler,
 
@@ -102,7 +102,7 @@ impl Host {
             to_advance: replicas.keys().copied().collect(),
             replicas,
             heartbeats: Heartbeats::default(),
-            leaders: Leaders::default(),
+            leaders: Vec::new(),
             planner: ReplicaPlanner::new(settings.node, records),
             scheduler: StepScheduler::default(),
             should_send_heartbeat: true,
@@ -146,7 +146,7 @@ impl Host {
             if let Some(own) = self.replicas.get_mut(&shard) {
                 own.receive_status(status);
             }
-            let is_known = self.leaders.of(shard).is_some_and(|known| {
+            let is_known = self.leaders.get(shard as usize).is_some_and(|known| {
                 known.term > status.term
                     || (known.term == status.term && known.leader == Some(from))
             });
@@ -175,11 +175,8 @@ impl Host {
             replica.handle(Input::Tick);
             self.to_advance.insert(shard);
         }
-        if self
-            .heartbeats
-            .now()
-            .is_multiple_of(TICKS_PER_NODE_HEARTBEAT)
-        {
+        let now = self.heartbeats.now();
+        if now.is_multiple_of(TICKS_PER_NODE_HEARTBEAT) {
             self.should_send_heartbeat = true;
             self.should_refresh_leaders = true;
             self.begin_replica_changes();
@@ -213,15 +210,43 @@ impl Host {
             self.send_heartbeat();
         }
         if std::mem::take(&mut self.should_refresh_leaders) {
-            let shard_count = self.nodes.as_ref().map_or(1, |nodes| nodes.shard_count());
-            self.leaders.refresh(
-                shard_count,
-                &self.replicas,
-                &self.heartbeats,
-                &mut self.actions,
-            );
+            self.refresh_leaders();
         }
         std::mem::take(&mut self.actions)
+    }
+
+    /// Publishes each change of a shard's leadership.
+    fn refresh_leaders(&mut self) {
+        let shard_count = self.nodes.as_ref().map_or(1, |nodes| nodes.shard_count());
+        self.leaders
+            .resize(shard_count as usize, Leadership::default());
+        let heard = self.heartbeats.leaders();
+        for (shard, published) in (0..).zip(&mut self.leaders) {
+            let own = self.replicas.get(&shard).map(Replica::leadership);
+            // A replica that is new, or has been dropped from its group, hears of the leader only by heartbeat.
+            let heard = heard.get(&shard).filter(|heard| {
+                own.is_none_or(|own| {
+                    shard != 0 && (own.term, own.leader.is_some()) < (heard.term, true)
+                })
+            });
+            let current = match (heard, own) {
+                (Some(heard), _) => Leadership {
+                    term: heard.term,
+                    leader: Some(node_of(heard.member)),
+                    accepts_writes: false,
+                    has_copy: own.is_some_and(|own| own.has_copy),
+                },
+                (None, Some(own)) => own,
+                (None, None) => Leadership {
+                    term: published.term,
+                    ..Leadership::default()
+                },
+            };
+            if *published != current {
+                *published = current;
+                self.actions.push(HostAction::Leadership(shard, current));
+            }
+        }
     }
 
     fn forward_output(&mut self, shard: u32, output: Output) {
@@ -307,12 +332,12 @@ impl Host {
     }
 
     fn balance(&mut self) {
-        let leads_first = self.leaders.of(0).is_some_and(|first| first.accepts_writes);
-        let Some(nodes) = self
-            .nodes
-            .as_deref()
-            .filter(|all| leads_first && all.is_managed())
-        else {
+        let leads_first = self
+            .leaders
+            .first()
+            .is_some_and(|first| first.accepts_writes);
+        let managed = self.nodes.as_deref().filter(|nodes| nodes.is_managed());
+        let (Some(nodes), true) = (managed, leads_first) else {
             self.scheduler = StepScheduler::default();
             return;
         };
@@ -340,7 +365,7 @@ impl Host {
             Balancer::new(nodes, &self.heartbeats, self.settings.rebuild_ticks).is_balanced()
         };
         Overview {
-            shards: self.leaders.reports(&self.replicas, &self.heartbeats),
+            shards: overview::reports(&self.leaders, &self.replicas, &self.heartbeats),
             is_balanced: self.nodes.as_deref().is_some_and(is_balanced),
         }
     }

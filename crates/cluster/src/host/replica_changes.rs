@@ -36,6 +36,7 @@ impl ReplicaChange {
     /// Makes the change on disk, and returns shard `number` unless it was removed. It blocks, and can be tried again
     /// after a failure. `first` is shard 0, and shard `number` must be closed or discarded.
     pub fn perform(self, first: &Shard, number: u32) -> Result<Option<Arc<Shard>>> {
+        let folder = first.data_folder();
         let record = self.record();
         match self {
             Self::Create(_, founding) => {
@@ -45,22 +46,20 @@ impl ReplicaChange {
                     member: record.member - 1,
                     is_vacated: true,
                 };
-                first
-                    .data_folder()
-                    .write_member_record(number, predecessor)?;
-                first.data_folder().erase_shard(number)?;
-                let shard = first.data_folder().open_shard(number)?;
+                folder.write_member_record(number, predecessor)?;
+                folder.erase_shard(number)?;
+                let shard = folder.open_shard(number)?;
                 let founded = founding.map_or(Ok(()), |membership| found(&shard, membership));
                 // The record is written last, so that a founder on record never lacks its first entry.
-                let created = founded
-                    .and_then(|()| Ok(first.data_folder().write_member_record(number, record)?));
+                let created =
+                    founded.and_then(|()| Ok(folder.write_member_record(number, record)?));
                 created.inspect_err(|_| shard.discard())?;
                 Ok(Some(Arc::new(shard)))
             }
-            Self::Reopen(_) => Ok(Some(Arc::new(first.data_folder().open_shard(number)?))),
+            Self::Reopen(_) => Ok(Some(Arc::new(folder.open_shard(number)?))),
             Self::Remove(_) => {
-                first.data_folder().write_member_record(number, record)?;
-                first.data_folder().erase_shard(number)?;
+                folder.write_member_record(number, record)?;
+                folder.erase_shard(number)?;
                 Ok(None)
             }
         }
@@ -72,13 +71,14 @@ pub type StoredShard = (MemberRecord, Option<Arc<Shard>>);
 
 /// Opens the shards that a data folder has besides `first`, and finishes erasing those that were removed.
 pub fn open_stored_shards(first: &Shard) -> Result<BTreeMap<u32, StoredShard>> {
+    let folder = first.data_folder();
     let mut stored = BTreeMap::new();
-    for (number, record) in first.data_folder().member_records()? {
+    for (number, record) in folder.member_records()? {
         let shard = if record.is_vacated {
-            first.data_folder().erase_shard(number)?;
+            folder.erase_shard(number)?;
             None
         } else {
-            Some(Arc::new(first.data_folder().open_shard(number)?))
+            Some(Arc::new(folder.open_shard(number)?))
         };
         stored.insert(number, (record, shard));
     }

@@ -56,11 +56,10 @@ impl RequestedChanges {
     /// Whether `raft` leads, and may propose a membership now.
     pub fn may_propose(&self, raft: &Consensus) -> bool {
         // Until a leader has committed an entry of its own term, an earlier leader's change could still win.
-        let raw = &raft.raw().raft;
         raft.is_leader()
             && self.proposed.is_none()
-            && raw.apply_to_current_term()
-            && !raw.has_pending_conf()
+            && raft.raw.raft.apply_to_current_term()
+            && !raft.raw.raft.has_pending_conf()
     }
 
     /// The membership that the next request leads to, which the caller must [`propose`] at once. Requests that fail
@@ -221,9 +220,7 @@ pub(super) fn reconfigure(raft: &mut Consensus, last: &Membership, next: &Member
                 change_type,
                 ..ConfChange::default()
             };
-            raft.raw_mut()
-                .apply_conf_change(&change)
-                .expect("invariant 6");
+            raft.raw.apply_conf_change(&change).expect("invariant 6");
         }
     }
     // A replica can be elected before it learns that it has lost its vote, and the library would let it go on

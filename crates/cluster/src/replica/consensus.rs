@@ -1,7 +1,7 @@
 //! The `raft` crate's state machine, with typed accessors, a clock that counts ticks, and seeded election timeouts.
 
 use bytes::Bytes;
-use dolerite_store::log::{EntryId, EntryKind};
+use dolerite_store::log::{Entry, EntryId, EntryKind};
 use dolerite_store::{LogIndex, Term};
 use raft::eraftpb::{self, MessageType};
 use raft::{INVALID_ID, Progress, ProgressState, RawNode, StateRole};
@@ -31,7 +31,8 @@ pub(super) enum Timer {
 }
 
 pub(super) struct Consensus {
-    raw: RawNode<Storage>,
+    /// The library's own interface, for the calls that need no translation.
+    pub raw: RawNode<Storage>,
     random: fastrand::Rng,
     now: u64,
     election_ticks: usize,
@@ -81,15 +82,6 @@ impl Consensus {
     pub fn restart(&mut self, storage: Storage) {
         let raw = new_raft(self.id(), storage, LogIndex::MIN);
         self.raw = raw.expect("Raft has accepted this membership before");
-    }
-
-    /// The library's own interface, for the calls that need no translation.
-    pub fn raw(&self) -> &RawNode<Storage> {
-        &self.raw
-    }
-
-    pub fn raw_mut(&mut self) -> &mut RawNode<Storage> {
-        &mut self.raw
     }
 
     pub fn id(&self) -> MemberId {
@@ -245,11 +237,17 @@ impl Consensus {
     /// Appends entries to the leader's log. If Raft refuses them, the leader steps down (invariant 2).
     pub fn append(&mut self, kind: EntryKind, payloads: impl IntoIterator<Item = Bytes>) {
         assert!(self.is_leader(), "invariant 2");
-        let entry = |payload| to_raft(EntryId::default(), kind, payload);
+        // Raft fills in the index and the term.
+        let entry = |payload| Entry {
+            index: LogIndex::MIN,
+            term: Term::MIN,
+            kind,
+            payload,
+        };
         let proposal = eraftpb::Message {
             msg_type: MessageType::MsgPropose,
             from: self.id().into(),
-            entries: payloads.into_iter().map(entry).collect(),
+            entries: payloads.into_iter().map(entry).map(to_raft).collect(),
             ..Default::default()
         };
         if self.raw.raft.step(proposal).is_err() {

@@ -9,8 +9,7 @@ use super::consensus::Consensus;
 use super::health::Health;
 use super::members::Members;
 use super::{Output, TICKS_PER_ELECTION};
-use crate::error::refused;
-use crate::{Error, Member, MemberId, Result, Role};
+use crate::{Error, Member, MemberId, Result};
 
 /// How long open transactions have to commit.
 const DRAIN_TICKS: u64 = 20;
@@ -70,24 +69,6 @@ impl Handover {
     pub fn mark_drained(&mut self) {
         if let Some(attempt) = &mut self.attempt {
             attempt.is_drained = true;
-        }
-    }
-
-    /// Begins a handover that was requested. Returns false if `to` leads already, so that there is nothing to do.
-    pub fn begin_for(
-        &mut self,
-        raft: &Consensus,
-        members: &Members,
-        to: Option<&Member>,
-    ) -> Result<bool> {
-        match to {
-            Some(to) if to.role != Role::Voter => {
-                refused("that node is not a voter, so it cannot lead")
-            }
-            Some(to) if to.id == raft.id() => Ok(false),
-            // The caller will ask the next leader.
-            _ if self.is_under_way() => Err(Error::NotLeader),
-            _ => self.begin(raft, members, to.map(|to| to.id)).map(|()| true),
         }
     }
 
@@ -211,15 +192,13 @@ impl Handover {
         let Some(has_succeeded) = attempt.advance(raft, commits) else {
             return false;
         };
+        let failure = || Error::Unavailable("the chosen node did not take over in time".into());
         let outcome = if has_succeeded {
-            self.failed = None;
             Ok(())
         } else {
-            self.failed = Some((attempt.to, raft.now() + BACKOFF_TICKS));
-            Err(Error::Unavailable(
-                "the chosen node did not take over in time".into(),
-            ))
+            Err(failure())
         };
+        self.failed = (!has_succeeded).then_some((attempt.to, raft.now() + BACKOFF_TICKS));
         self.attempt = None;
         let reply = |request| Output::Reply(request, outcome.clone());
         outputs.extend(self.waiting.drain(..).map(reply));
@@ -245,7 +224,7 @@ impl Attempt {
         let has_drained = self.is_drained && commits == Commits::CanFinish;
         if has_drained || commits == Commits::Stuck || now >= self.began_at + DRAIN_TICKS {
             self.transferred_at = Some(now);
-            raft.raw_mut().transfer_leader(self.to.into());
+            raft.raw.transfer_leader(self.to.into());
         }
         None
     }

@@ -140,13 +140,11 @@ impl SyncTimes {
     /// The slowest of the last sync, the probation, and the write that has been under way since `submitted_at`.
     pub fn worst(&self, submitted_at: Option<u64>, now: u64) -> u64 {
         let running = submitted_at.map_or(0, |at| self.running_time(at, now));
-        let is_on_probation = now < self.probation_ends_at;
-        let probation = if is_on_probation {
-            self.probation_ticks
-        } else {
-            0
-        };
-        running.max(probation).max(self.latest[0])
+        let worst = running.max(self.latest[0]);
+        if now < self.probation_ends_at {
+            return worst.max(self.probation_ticks);
+        }
+        worst
     }
 
     /// Whether to write although there is nothing to write, since only that can show that a disk has recovered.

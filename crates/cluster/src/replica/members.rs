@@ -20,6 +20,7 @@ pub(crate) struct FreeSpace {
 }
 
 /// Each map holds, by member, the tick at which something was last heard and what that was.
+#[derive(Default)]
 pub(super) struct Members {
     own_id: MemberId,
     /// A new member has no membership until it has received its first Raft snapshot.
@@ -35,11 +36,7 @@ impl Members {
     pub fn new(own_id: MemberId) -> Self {
         Self {
             own_id,
-            membership: None,
-            index: LogIndex::MIN,
-            heard_at: BTreeMap::new(),
-            senders: BTreeMap::new(),
-            free_space: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -91,11 +88,8 @@ impl Members {
     }
 
     pub fn was_heard_within(&self, ticks: u64, member: MemberId, now: u64) -> bool {
-        member == self.own_id
-            || self
-                .heard_at
-                .get(&member)
-                .is_some_and(|&at| now <= at + ticks)
+        let heard_at = self.heard_at.get(&member);
+        member == self.own_id || heard_at.is_some_and(|&at| now <= at + ticks)
     }
 
     pub fn health_of(&self, member: MemberId) -> Option<Health> {

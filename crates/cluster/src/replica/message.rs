@@ -1,7 +1,7 @@
 //! Raft's messages in an encoding of our own, so that the library's decoder never sees bytes from the network.
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryId, EntryKind};
+use dolerite_store::log::{Entry, EntryKind};
 use dolerite_store::{COUNT_LIMIT, LogIndex, Term};
 use raft::eraftpb::{self, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,7 @@ const KINDS: [(u8, MessageType); 11] = [
 
 /// What a replica says about itself in every Raft message and every heartbeat.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(any(test, fuzzing), derive(Default))]
 pub(crate) struct Sender {
     /// The highest cluster version that the sender knows to be committed.
     pub(super) active_version: ClusterVersion,
@@ -36,18 +37,6 @@ pub(crate) struct Sender {
     pub(super) founded_at: LogIndex,
     pub(crate) health: Health,
     pub(super) durable: Durable,
-}
-
-impl Default for Sender {
-    fn default() -> Self {
-        Self {
-            active_version: ClusterVersion::V2,
-            newest_version: ClusterVersion::V2,
-            founded_at: LogIndex::MIN,
-            health: Health::default(),
-            durable: Durable::default(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,15 +109,15 @@ impl RaftMessage {
             return None;
         }
         let entries = (index + 1..end).zip(self.entries).map(|(index, entry)| {
-            let kind = match entry.is_membership {
-                true => EntryKind::MembershipEntry,
-                false => EntryKind::Packed,
-            };
-            let id = EntryId {
-                term: entry.term,
+            to_raft(Entry {
                 index: index.into(),
-            };
-            to_raft(id, kind, entry.payload)
+                term: entry.term,
+                kind: match entry.is_membership {
+                    true => EntryKind::MembershipEntry,
+                    false => EntryKind::Packed,
+                },
+                payload: entry.payload,
+            })
         });
         Some(eraftpb::Message {
             msg_type,
@@ -156,14 +145,14 @@ pub(super) fn is_response(message: &eraftpb::Message) -> bool {
 
 /// The library only needs to know that a membership entry changes the configuration. The membership itself goes in
 /// the entry's context, which the library does not read.
-pub(super) fn to_raft(id: EntryId, kind: EntryKind, payload: Bytes) -> eraftpb::Entry {
-    let (entry_type, data, context) = match kind {
-        EntryKind::MembershipEntry => (EntryType::EntryConfChange, Bytes::new(), payload),
-        _ => (EntryType::EntryNormal, payload, Bytes::new()),
+pub(super) fn to_raft(entry: Entry) -> eraftpb::Entry {
+    let (entry_type, data, context) = match entry.kind {
+        EntryKind::MembershipEntry => (EntryType::EntryConfChange, Bytes::new(), entry.payload),
+        _ => (EntryType::EntryNormal, entry.payload, Bytes::new()),
     };
     eraftpb::Entry {
-        index: id.index.into(),
-        term: id.term.into(),
+        index: entry.index.into(),
+        term: entry.term.into(),
         entry_type,
         data,
         context,

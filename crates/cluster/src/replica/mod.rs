@@ -1,19 +1,7 @@
 //! One node's part in one Raft group, as a state machine: inputs in, outputs out. The `raft` crate's types do not
 //! leave this module.
 //!
-//! [`Replica`] routes each input to the parts that it concerns, and runs them in order. Each part owns its state:
-//!
-//! | Module          | Its job                                                                  |
-//! |-----------------|--------------------------------------------------------------------------|
-//! | [`consensus`]   | the `raft` crate's state machine, on the log that [`storage`] shows it   |
-//! | [`persistence`] | writes to the log, and the messages that wait for them                   |
-//! | [`reads`]       | read indexes                                                             |
-//! | [`members`]     | the membership, and what each member has last said                       |
-//! | [`changes`]     | changes of membership and of the cluster version                         |
-//! | [`handover`]    | transfers of leadership, for which [`health`] is one reason              |
-//! | [`quiescence`]  | idle groups, which do without Raft's heartbeats                          |
-//! | [`refill`]      | recovery from a damaged log                                              |
-//! | [`old_copies`]  | detection of a data folder that has gone back in time                    |
+//! [`Replica`] routes each input to the parts that it concerns, and runs them in order. Each part owns its state.
 //!
 //! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Write`] for the
 //! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
@@ -31,7 +19,6 @@ mod persistence;
 mod quiescence;
 mod reads;
 mod refill;
-mod report;
 mod storage;
 
 use std::sync::Arc;
@@ -42,13 +29,14 @@ use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard, Term};
 use raft::eraftpb::{self, EntryType, MessageType};
 use raft::{ProgressState, SnapshotStatus};
 
+use crate::error::refused;
 use crate::{Error, MemberId, Membership, Result, Role, VersionGate, WorkerTarget, node_of};
 use changes::{AutomaticChanges, RequestedChanges};
 pub use consensus::TICKS_PER_ELECTION;
 use consensus::{Consensus, Timer};
 use handover::{Commits, Handover};
 use health::{Faults, Health};
-pub use io::{Input, LeaderRequest, Output};
+pub use io::{Input, LeaderRequest, Leadership, Output, PeerReport, ReplicaReport};
 use members::{FreeSpace, Members};
 pub use message::RaftMessage;
 use message::Sender;
@@ -58,7 +46,6 @@ pub(crate) use quiescence::ReplicaStatus;
 use quiescence::{BackupLag, Quiescence};
 use reads::ReadIndexes;
 use refill::Refill;
-pub use report::{Leadership, PeerReport, ReplicaReport};
 use storage::Storage;
 
 /// How long a deposed leader waits to learn the outcome of its last commits.
@@ -76,17 +63,6 @@ pub struct ReplicaSettings {
     /// How many bytes of applied entries to keep for followers that fall behind.
     pub retained_log: u64,
 }
-
-/// Why the replica must stop until an operator has acted, worded for that operator.
-struct Halt(String);
-
-impl From<Error> for Halt {
-    fn from(error: Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-type Step<T = ()> = std::result::Result<T, Halt>;
 
 pub struct Replica {
     shard: Arc<Shard>,
@@ -173,11 +149,11 @@ impl Replica {
         self.follow_role_change();
     }
 
-    fn dispatch(&mut self, input: Input) -> Step {
+    fn dispatch(&mut self, input: Input) -> Result<()> {
         match input {
             Input::Tick => self.tick(),
             Input::Message(message) => self.receive(message)?,
-            Input::Unreachable(member) => self.raft.raw_mut().report_unreachable(member.into()),
+            Input::Unreachable(member) => self.raft.raw.report_unreachable(member.into()),
             Input::Address(node, address) => self.automatic_changes.record_address(node, address),
             Input::Written(number) => {
                 self.faults.set_write(None, &self.shard);
@@ -199,15 +175,13 @@ impl Replica {
                 from,
                 term,
                 snapshot,
-            } => {
-                self.receive_snapshot(from, term, snapshot)?;
-            }
+            } => self.receive_snapshot(from, term, snapshot)?,
             Input::SnapshotSent { to, has_arrived } => {
                 let status = match has_arrived {
                     true => SnapshotStatus::Finish,
                     false => SnapshotStatus::Failure,
                 };
-                self.raft.raw_mut().report_snapshot(to.into(), status);
+                self.raft.raw.report_snapshot(to.into(), status);
             }
             Input::Request(number, request) => {
                 if let Err(error) = self.start_request(number, request) {
@@ -216,9 +190,11 @@ impl Replica {
             }
             Input::Leave(number) => {
                 self.is_stopping = true;
-                let is_handing_over = self.raft.is_leader()
-                    && self.handover.begin(&self.raft, &self.members, None).is_ok();
-                self.reply_after_handover(number, is_handing_over);
+                if self.raft.is_leader() && self.begin_handover(None).is_ok() {
+                    self.handover.answer_when_done(number);
+                } else {
+                    self.outputs.push(Output::Reply(number, Ok(())));
+                }
             }
         }
         Ok(())
@@ -331,13 +307,13 @@ impl Replica {
         let needed = alive
             .map(|(_, one)| one.matched.max(one.pending_snapshot) + 1)
             .min();
-        let storage = self.raft.raw_mut().mut_store();
+        let storage = self.raft.raw.mut_store();
         storage.release(self.retained_log, needed.map(LogIndex::from));
     }
 
     /// Tells the apply worker and the host what has changed.
     fn publish_changes(&mut self) {
-        let last_written = self.raft.raw().store().last_written();
+        let last_written = self.raft.raw.store().last_written();
         let target = WorkerTarget {
             apply_through: self.persistence.apply_through().min(last_written),
             leading_term: self.raft.leading_term(),
@@ -355,9 +331,10 @@ impl Replica {
         }
     }
 
-    fn halt_on_error(&self, step: Step) {
-        if let Err(Halt(reason)) = step {
-            self.shard.halt(&reason);
+    /// An error in handling an input stops the replica until an operator has acted, and is worded for that operator.
+    fn halt_on_error(&self, step: Result<()>) {
+        if let Err(reason) = step {
+            self.shard.halt(&reason.to_string());
         }
     }
 }
@@ -395,7 +372,7 @@ impl Replica {
         }
     }
 
-    fn receive(&mut self, message: RaftMessage) -> Step {
+    fn receive(&mut self, message: RaftMessage) -> Result<()> {
         let RaftMessage {
             to,
             from,
@@ -434,7 +411,7 @@ impl Replica {
         }
     }
 
-    fn try_receive_status(&mut self, status: &ReplicaStatus) -> Step {
+    fn try_receive_status(&mut self, status: &ReplicaStatus) -> Result<()> {
         self.gate.observe(status.sender.active_version)?;
         if let Some(theirs) = &status.membership {
             old_copies::check_recovery(&self.raft, &self.members, &self.shard, theirs.founded_at)?;
@@ -449,7 +426,12 @@ impl Replica {
     }
 
     /// Records how far `from` has come, and checks this replica against what `from` has `seen` of it (invariant 10).
-    fn compare_progress(&mut self, from: MemberId, sender: &Sender, seen: Option<Durable>) -> Step {
+    fn compare_progress(
+        &mut self,
+        from: MemberId,
+        sender: &Sender,
+        seen: Option<Durable>,
+    ) -> Result<()> {
         if sender.founded_at < self.members.founded_at() {
             return Ok(());
         }
@@ -461,7 +443,7 @@ impl Replica {
     }
 
     /// Passes a message to Raft, unless this replica is in no state to act on it.
-    fn step_raft(&mut self, mut message: eraftpb::Message) -> Step {
+    fn step_raft(&mut self, mut message: eraftpb::Message) -> Result<()> {
         use MessageType::*;
         self.members
             .record_contact(message.from.into(), self.raft.now());
@@ -469,7 +451,7 @@ impl Replica {
             MsgAppend => {
                 self.faults.can_write()
                     && !self.refill.is_log_unreadable()
-                    && self.raft.raw().store().unwritten_size() < MAX_UNWRITTEN
+                    && self.raft.raw.store().unwritten_size() < MAX_UNWRITTEN
             }
             MsgHeartbeat => {
                 self.refill.check_heartbeat(&mut self.raft, &mut message)?;
@@ -482,7 +464,7 @@ impl Replica {
         };
         if is_accepted {
             // Raft fails only on a response from a node that is not a member, which can be ignored.
-            let _ = self.raft.raw_mut().step(message);
+            let _ = self.raft.raw.step(message);
         }
         Ok(())
     }
@@ -493,14 +475,11 @@ impl Replica {
         from: MemberId,
         term: Term,
         snapshot: ReceivedRaftSnapshot,
-    ) -> Step {
+    ) -> Result<()> {
         let position = snapshot.position();
-        if self.persistence.is_installing_snapshot()
-            || !self.refill.accepts_snapshot(position.index)
-        {
-            return Ok(());
-        }
-        let Some(entry) = &position.membership else {
+        let is_wanted = !self.persistence.is_installing_snapshot()
+            && self.refill.accepts_snapshot(position.index);
+        let Some(entry) = position.membership.as_ref().filter(|_| is_wanted) else {
             return Ok(());
         };
         let Ok(membership) = Membership::decode(&entry.payload) else {
@@ -519,7 +498,7 @@ impl Replica {
         metadata.term = position.term.into();
         metadata.set_conf_state(storage::conf_state(&membership));
         self.step_raft(message)?;
-        if self.raft.raw().snap().is_some() {
+        if self.raft.raw.snap().is_some() {
             self.set_membership(entry.index, membership);
             self.refill.mark_snapshot_accepted();
             self.persistence.accept_snapshot(snapshot);
@@ -554,19 +533,23 @@ impl Replica {
                 Some(membership.on_node(node).ok_or_else(absent)?)
             }
         };
-        let is_handing_over = self
-            .handover
-            .begin_for(&self.raft, &self.members, successor)?;
-        self.reply_after_handover(number, is_handing_over);
+        match successor {
+            Some(to) if to.role != Role::Voter => {
+                return refused("that node is not a voter, so it cannot lead");
+            }
+            Some(to) if to.id == self.id() => self.outputs.push(Output::Reply(number, Ok(()))),
+            // The caller will ask the next leader.
+            _ if self.handover.is_under_way() => return Err(Error::NotLeader),
+            _ => {
+                self.begin_handover(successor.map(|to| to.id))?;
+                self.handover.answer_when_done(number);
+            }
+        }
         Ok(())
     }
 
-    fn reply_after_handover(&mut self, number: u64, is_handing_over: bool) {
-        if is_handing_over {
-            self.handover.answer_when_done(number);
-        } else {
-            self.outputs.push(Output::Reply(number, Ok(())));
-        }
+    fn begin_handover(&mut self, to: Option<MemberId>) -> Result<()> {
+        self.handover.begin(&self.raft, &self.members, to)
     }
 
     fn advance_handover(&mut self) {
@@ -582,7 +565,16 @@ impl Replica {
             Commits::CanFinish
         };
         if self.raft.is_leader() && !self.handover.is_under_way() {
-            self.consider_handover(commits);
+            if commits == Commits::Stuck {
+                if self.begin_handover(None).is_err() {
+                    self.raft.step_down();
+                }
+            } else if self.has_ticked
+                && let Some(to) = self.better_leader()
+            {
+                // A voter that has just fallen silent is considered again on the next tick.
+                let _ = self.begin_handover(Some(to));
+            }
         }
         let has_ended = self
             .handover
@@ -592,34 +584,11 @@ impl Replica {
         }
     }
 
-    fn consider_handover(&mut self, commits: Commits) {
-        let Self {
-            raft,
-            members,
-            shard,
-            persistence,
-            ..
-        } = &*self;
-        if commits == Commits::Stuck {
-            if self
-                .handover
-                .begin(&self.raft, &self.members, None)
-                .is_err()
-            {
-                self.raft.step_down();
-            }
-        } else if self.has_ticked
-            && let Some(to) = self.handover.better_leader(
-                raft,
-                members,
-                shard,
-                self.health(),
-                persistence.best_sync_ticks(),
-            )
-        {
-            // A voter that has just fallen silent is considered again on the next tick.
-            let _ = self.handover.begin(&self.raft, &self.members, Some(to));
-        }
+    fn better_leader(&self) -> Option<MemberId> {
+        let own = self.health();
+        let sync_ticks = self.persistence.best_sync_ticks();
+        self.handover
+            .better_leader(&self.raft, &self.members, &self.shard, own, sync_ticks)
     }
 
     fn advance_changes(&mut self) {
@@ -652,7 +621,7 @@ impl Replica {
     }
 
     /// Adopts the memberships among newly committed `entries`, and lets the apply worker have all of them.
-    fn commit(&mut self, entries: &[eraftpb::Entry]) -> Step {
+    fn commit(&mut self, entries: &[eraftpb::Entry]) -> Result<()> {
         let Some(last) = entries.last().filter(|_| !self.refill.is_log_unreadable()) else {
             return Ok(());
         };
@@ -660,19 +629,13 @@ impl Replica {
             .iter()
             .filter(|entry| entry.entry_type != EntryType::EntryNormal);
         for index in memberships.map(|entry| LogIndex::from(entry.index)) {
-            let entry = self
-                .raft
-                .raw()
-                .store()
-                .read(index, true)
-                .map_err(Error::from);
-            match entry.and_then(|entry| Membership::decode(&entry.payload)) {
+            match self.raft.raw.store().membership_at(index) {
                 Ok(membership) => self.adopt_membership(index, membership)?,
                 Err(_) if self.shard.log().unreadable() >= Some(index) => {
                     self.refill.abandon_log(&mut self.raft);
                     return Ok(());
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             }
         }
         self.persistence
@@ -680,7 +643,7 @@ impl Replica {
         Ok(())
     }
 
-    fn adopt_membership(&mut self, index: LogIndex, next: Membership) -> Step {
+    fn adopt_membership(&mut self, index: LogIndex, next: Membership) -> Result<()> {
         // A Raft snapshot may already have brought this membership, or a later one.
         if let Some(last) = self.members.membership()
             && index > self.members.index()

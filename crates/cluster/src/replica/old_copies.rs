@@ -5,22 +5,24 @@
 //! replica. The replica does the comparing, since only it can tell a late message from a loss. An old copy has also
 //! forgotten its votes, so unlike a damaged log it cannot be refilled, and must join as a new member.
 
+use std::iter::once;
+
 use dolerite_store::log::{EntryId, PeerProgress, Peers};
 use dolerite_store::{COUNT_LIMIT, LogIndex, Shard, Term};
 use raft::eraftpb::{self, MessageType};
 use serde::{Deserialize, Serialize};
 
-use super::Halt;
 use super::consensus::Consensus;
 use super::members::Members;
 use super::message::Sender;
 use super::persistence::Persistence;
-use crate::MemberId;
+use crate::error::refused;
+use crate::{MemberId, Result};
 
 const OLD_COPY: &str = "it lacks votes or entries that it once acknowledged, as an old copy of a data folder \
                         does; stop it, empty its data folder and start it again";
 
-/// A term and a committed entry that a replica would still have after a restart: a [`Reached`] as it is sent.
+/// A term and a committed entry that a replica would still have after a restart: a [`PeerProgress`] as it is sent.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Durable {
     term: Term,
@@ -100,19 +102,19 @@ impl SeenOfPeers {
     }
 }
 
-/// Records in the watermark that the folder is an old copy, since the member that noticed may be down at the next
-/// start.
-pub(super) fn mark_as_old_copy(shard: &Shard) -> Halt {
+/// Fails, after recording in the watermark that the folder is an old copy, since the member that noticed may be down
+/// at the next start.
+pub(super) fn refuse_old_copy(shard: &Shard) -> Result<()> {
     shard.log().set_lost(Some(EntryId::never()));
     if let Err(error) = shard.log().sync_watermark() {
         tracing::warn!("cannot record that this folder is an old copy: {error}");
     }
-    Halt(OLD_COPY.into())
+    refused(OLD_COPY)
 }
 
-pub(super) fn check_not_marked(shard: &Shard) -> Result<(), Halt> {
+pub(super) fn check_not_marked(shard: &Shard) -> Result<()> {
     if shard.log().lost() == Some(EntryId::never()) {
-        return Err(Halt(OLD_COPY.into()));
+        return refused(OLD_COPY);
     }
     Ok(())
 }
@@ -124,14 +126,14 @@ pub(super) fn check_recovery(
     members: &Members,
     shard: &Shard,
     founded_at: LogIndex,
-) -> Result<(), Halt> {
+) -> Result<()> {
     let is_recovered = members.membership().is_some() && founded_at > members.founded_at();
     if is_recovered && raft.last_index() >= founded_at {
-        return Err(Halt(format!(
+        return refused(format!(
             "it has more of shard {} than the node on which that was recovered; recover it here, or empty \
              this data folder",
             shard.number()
-        )));
+        ));
     }
     Ok(())
 }
@@ -142,7 +144,7 @@ pub(super) fn check_leaders_log(
     raft: &Consensus,
     shard: &Shard,
     message: &eraftpb::Message,
-) -> Result<(), Halt> {
+) -> Result<()> {
     let committed = u64::from(raft.committed());
     if message.msg_type != MessageType::MsgAppend
         || message.index >= committed
@@ -154,22 +156,16 @@ pub(super) fn check_leaders_log(
         let own = raft.entry_at(index.into());
         term > 0 && own.is_some_and(|own| own.term != Term::from(term))
     };
-    let previous = (message.index, message.log_term);
-    let entries = message
-        .entries
-        .iter()
-        .map(|entry| (entry.index, entry.term));
-    let all = [previous].into_iter().chain(entries);
-    if all
-        .take_while(|&(index, _)| index <= committed)
-        .any(differs)
-    {
-        return Err(Halt(format!(
+    let entries = message.entries.iter().map(|it| (it.index, it.term));
+    let all = once((message.index, message.log_term)).chain(entries);
+    let mut overlap = all.take_while(|&(index, _)| index <= committed);
+    if overlap.any(differs) {
+        return refused(format!(
             "it has acknowledged writes of shard {} that the leader lacks, so an old copy of a data folder \
              has taken part in an election; to go on from this node's data see `dolerite cluster recover \
              --help`, or empty its data folder to go on from the leader's",
             shard.number()
-        )));
+        ));
     }
     Ok(())
 }

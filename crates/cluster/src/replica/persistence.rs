@@ -19,6 +19,7 @@ const STALL_TICKS: u64 = 5 * TICKS_PER_ELECTION;
 /// How many messages may wait for one write. Further ones are dropped, which Raft tolerates.
 const MAX_HELD: usize = 1024;
 
+#[derive(Default)]
 pub(super) struct Persistence {
     /// The newest vote and commit index that the log writer has been given.
     submitted_vote: Vote,
@@ -68,14 +69,7 @@ impl Persistence {
             synced_term: log.vote().term,
             synced_commit: log.committed(),
             apply_through: shard.commit_index(),
-            pending: VecDeque::new(),
-            released: VecDeque::new(),
-            accepted_snapshot: None,
-            sync_times: SyncTimes::default(),
-            is_failing: false,
-            should_save_commit: false,
-            should_probe: false,
-            heartbeat_answered_at: 0,
+            ..Self::default()
         }
     }
 
@@ -140,10 +134,10 @@ impl Persistence {
 
     /// Takes what Raft has ready, if anything. Send [`Persistence::next_message`]'s messages afterwards.
     pub fn take_ready(&mut self, raft: &mut Consensus) -> Option<Ready> {
-        if !raft.raw().has_ready() && !self.wants_empty_write(raft) {
+        if !raft.raw.has_ready() && !self.wants_empty_write(raft) {
             return None;
         }
-        let mut ready = raft.raw_mut().ready();
+        let mut ready = raft.raw.ready();
         let number = ready.number();
         let write = self.prepare_write(raft, &mut ready);
 
@@ -164,10 +158,10 @@ impl Persistence {
             read_states: ready.take_read_states(),
             committed: ready.take_committed_entries(),
         };
-        raft.raw_mut().advance_append_async(ready);
+        raft.raw.advance_append_async(ready);
         match self.pending.back_mut() {
             Some(last) => last.ready = number,
-            None => raft.raw_mut().on_persist_ready(number),
+            None => raft.raw.on_persist_ready(number),
         }
         Some(rest)
     }
@@ -175,7 +169,7 @@ impl Persistence {
     fn prepare_write(&mut self, raft: &mut Consensus, ready: &mut raft::Ready) -> Option<LogWrite> {
         let vote = Vote {
             term: raft.term(),
-            candidate: raft.raw().raft.vote,
+            candidate: raft.raw.raft.vote,
         };
         let mut write = LogWrite {
             number: ready.number(),
@@ -184,7 +178,7 @@ impl Persistence {
             entries: ready.take_entries().into_iter().map(from_raft).collect(),
             committed: raft.committed(),
         };
-        let storage = raft.raw_mut().mut_store();
+        let storage = raft.raw.mut_store();
         if !ready.snapshot().is_empty() {
             let snapshot = self.accepted_snapshot.take();
             let snapshot = snapshot.expect("Raft has only the snapshots that it was offered");
@@ -248,7 +242,7 @@ impl Persistence {
     /// Records that all writes up to `number` are durable. Send [`Persistence::next_message`]'s messages afterwards.
     pub fn complete(&mut self, raft: &mut Consensus, number: u64) {
         self.is_failing = false;
-        raft.raw_mut().mut_store().mark_written(number);
+        raft.raw.mut_store().mark_written(number);
         // Installing a Raft snapshot takes long on any disk, so it says nothing about this one.
         if let Some(oldest) = self.pending.front()
             && oldest.snapshot_index.is_none()
@@ -258,7 +252,7 @@ impl Persistence {
         while let Some(write) = self.pending.pop_front_if(|write| write.number <= number) {
             self.synced_term = write.term;
             self.synced_commit = write.committed;
-            raft.raw_mut().on_persist_ready(write.ready);
+            raft.raw.on_persist_ready(write.ready);
             if let Some(index) = write.snapshot_index {
                 self.allow_apply(raft, index);
             }
@@ -274,6 +268,6 @@ impl Persistence {
     /// Lets the apply worker go as far as `index`. Raft counts those entries as applied from now on.
     pub fn allow_apply(&mut self, raft: &mut Consensus, index: LogIndex) {
         self.apply_through = index;
-        raft.raw_mut().advance_apply_to(index.into());
+        raft.raw.advance_apply_to(index.into());
     }
 }

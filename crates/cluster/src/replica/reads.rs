@@ -104,13 +104,13 @@ impl ReadIndexes {
         let leader = KnownLeader {
             term: raft.term(),
             id,
-            has_committed: raft.raw().raft.commit_to_current_term(),
+            has_committed: raft.raw.raft.commit_to_current_term(),
         };
         if in_flight.asked != Some(leader) || raft.now() >= in_flight.retry_at {
             in_flight.asked = Some(leader);
             in_flight.retry_at = raft.now() + RETRY_TICKS;
             self.last.attempt += 1;
-            raft.raw_mut().read_index(self.last.encode());
+            raft.raw.read_index(self.last.encode());
         }
     }
 

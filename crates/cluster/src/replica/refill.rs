@@ -14,14 +14,13 @@ use raft::eraftpb::{self, MessageType};
 use raft::{ProgressState, StateRole};
 use serde::{Deserialize, Serialize};
 
-use super::Halt;
 use super::consensus::Consensus;
 use super::members::Members;
 use super::message::is_response;
-use super::old_copies::mark_as_old_copy;
+use super::old_copies::refuse_old_copy;
 use super::persistence::Persistence;
 use super::storage::Storage;
-use crate::MemberId;
+use crate::{MemberId, Result};
 
 /// Travels in both directions between a follower that has lost entries and its leader.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -141,7 +140,7 @@ impl Refill {
             self.lost = self.lost.map(|lost| lost.min(leaders_last));
         } else if is_response(message)
             && raft.leading_term() == Some(term)
-            && let Some(progress) = raft.raw_mut().raft.mut_prs().get_mut(message.from)
+            && let Some(progress) = raft.raw.raft.mut_prs().get_mut(message.from)
         {
             self.followers.insert(from, nonce);
             if LogIndex::from(progress.matched) > last_index {
@@ -160,7 +159,7 @@ impl Refill {
         &mut self,
         raft: &mut Consensus,
         heartbeat: &mut eraftpb::Message,
-    ) -> Result<(), Halt> {
+    ) -> Result<()> {
         let term = Term::from(heartbeat.term);
         let lacks_entries = LogIndex::from(heartbeat.commit) > raft.last_index();
         if lacks_entries && term >= raft.term() && !self.is_under_way() {
@@ -173,9 +172,9 @@ impl Refill {
     }
 
     /// Compares this replica with what another member has `seen` it make durable (invariant 10).
-    pub fn check_seen(&mut self, raft: &mut Consensus, seen: PeerProgress) -> Result<(), Halt> {
+    pub fn check_seen(&mut self, raft: &mut Consensus, seen: PeerProgress) -> Result<()> {
         if seen.term > raft.term() {
-            return Err(mark_as_old_copy(&self.shard));
+            return refuse_old_copy(&self.shard);
         }
         if seen.entry <= raft.last_entry() || Some(seen.entry) <= self.lost {
             return Ok(());
@@ -185,15 +184,15 @@ impl Refill {
 
     /// Another member has shown that entries are gone which this replica had by `term`. If a power cut can explain
     /// that, the replica is refilled. Otherwise it is an old copy.
-    fn explain_loss(&mut self, raft: &mut Consensus, term: Term) -> Result<(), Halt> {
+    fn explain_loss(&mut self, raft: &mut Consensus, term: Term) -> Result<()> {
         let Some(power_cut_term) = self.power_cut_term.filter(|&cut| term <= cut) else {
-            return Err(mark_as_old_copy(&self.shard));
+            return refuse_old_copy(&self.shard);
         };
         tracing::warn!(
             "the disk has lost the last writes to the log of shard {}; this node gets them from the others",
             self.shard.number()
         );
-        if raft.raw().raft.state != StateRole::Follower {
+        if raft.raw.raft.state != StateRole::Follower {
             raft.step_down();
         }
         self.begin(EntryId::end_of_term(power_cut_term));

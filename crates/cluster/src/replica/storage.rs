@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryId, Hold};
+use dolerite_store::log::{Entry, Hold};
 use dolerite_store::{LogIndex, Shard, Term};
 use raft::eraftpb::{self, ConfState, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
@@ -141,7 +141,11 @@ impl Storage {
             .map(|(_, entry)| entry)
     }
 
-    pub fn read(&self, index: LogIndex, with_payload: bool) -> dolerite_store::Result<Entry> {
+    pub fn membership_at(&self, index: LogIndex) -> crate::Result<Membership> {
+        Membership::decode(&self.read(index, true)?.payload)
+    }
+
+    fn read(&self, index: LogIndex, with_payload: bool) -> dolerite_store::Result<Entry> {
         if let Some(entry) = self.unwritten(index) {
             return Ok(entry.clone());
         }
@@ -177,14 +181,9 @@ impl raft::Storage for Storage {
         for index in (low..high).map(LogIndex::from) {
             // The log reports a damaged entry by itself. Calling it compacted gets the follower a Raft snapshot.
             let entry = self.read(index, is_for_sending);
-            let Entry {
-                term,
-                kind,
-                payload,
-                ..
-            } = entry.map_err(|_| StorageError::Compacted)?;
-            room = room.saturating_sub(payload.len() as u64);
-            entries.push(to_raft(EntryId { term, index }, kind, payload));
+            let entry = entry.map_err(|_| StorageError::Compacted)?;
+            room = room.saturating_sub(entry.payload.len() as u64);
+            entries.push(to_raft(entry));
             if room == 0 {
                 break;
             }
