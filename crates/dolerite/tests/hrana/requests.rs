@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Stream, assert_mentions, brief, execute, raw, sequence, step, step_if};
 use crate::common::Server;
+use crate::common::faulty_sync::{FaultySync, SyncFault};
 
 #[test]
 fn every_request_of_a_pipeline_runs_and_errors_have_codes() {
@@ -207,4 +208,20 @@ fn probes_and_status_are_answered() {
         (&after["node"], &json!([after["node"]]))
     );
     assert!(shard["commit"].as_u64().unwrap() > before["shards"][0]["commit"].as_u64().unwrap());
+}
+
+#[test]
+fn steps_that_depend_on_one_durable_step_share_a_sync() {
+    const INSERT: &str = "INSERT INTO t VALUES (1)";
+    let (server, syncs) = FaultySync::serve(&[]);
+    let mut stream = Stream::new(&server);
+    stream.set_up("CREATE TABLE t(x)");
+    let sync_count = || server.metrics().sum("log_sync_duration_seconds_count");
+    let before = sync_count();
+    syncs.inject(SyncFault::Slow);
+    let mut steps = vec![step(INSERT)];
+    steps.resize(9, step_if("ok", 0, INSERT));
+    assert_eq!(stream.batch(steps.into()), [""; 9]);
+    let used = sync_count() - before;
+    assert!(used <= 4.0, "the batch took {used} syncs");
 }

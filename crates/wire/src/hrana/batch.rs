@@ -35,12 +35,22 @@ pub(super) async fn run_steps(
 ) -> Result<(), Interrupted> {
     let step_count = batch.steps.len();
     runner.connection().protocol().begin_batch(step_count);
+    // The outcomes of the steps before this index are final.
+    let mut final_steps = 0;
     for (index, step) in batch.steps.iter().enumerate() {
         let place = place_of(index);
-        let is_due = match &step.condition {
-            Some(condition) => decide(runner, condition).await?,
-            None => true,
-        };
+        let mut is_due = true;
+        if let Some(condition) = &step.condition {
+            // A step has not succeeded until its commit is durable (invariant 1).
+            let steps = &*runner.connection().protocol();
+            let is_held =
+                |step| step >= final_steps && matches!(steps.outcome(step), Outcome::Held);
+            if condition.mentions(&is_held) {
+                runner.connection().wait_until_durable().await?;
+                final_steps = index;
+            }
+            is_due = holds(runner, condition);
+        }
         if let Place::BatchStep(_) = place {
             let json = runner.connection().output().separate(index);
             json.raw(if is_due { "" } else { "null" });
@@ -51,15 +61,6 @@ pub(super) async fn run_steps(
         runner.flush_if_full().await?;
     }
     runner.connection().wait_until_durable().await
-}
-
-/// A step has not succeeded until its commit is durable (invariant 1).
-async fn decide(runner: &mut Runner<'_>, condition: &Condition) -> Result<bool, Interrupted> {
-    let steps = &*runner.connection().protocol();
-    if condition.mentions(&|step| matches!(steps.outcome(step), Outcome::Held)) {
-        runner.connection().wait_until_durable().await?;
-    }
-    Ok(holds(runner, condition))
 }
 
 fn holds(runner: &mut Runner<'_>, condition: &Condition) -> bool {
