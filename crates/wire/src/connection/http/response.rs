@@ -181,6 +181,8 @@ impl<P: Protocol> HttpConnection<P> {
     /// in a single write.
     pub async fn finish(&mut self) -> Result<(), Interrupted> {
         self.prepare_to_finish().await?;
+        // The wait for the client below does not poll the sessions, so they end first (invariant 3).
+        self.close_sessions();
         let (bytes, transport) = (self.output.start_sending(), &mut self.transport);
         let sent = if transport.head.is_some() {
             let memory = self.node.limits().engine.memory_reservation();
