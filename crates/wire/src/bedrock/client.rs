@@ -108,10 +108,9 @@ impl<'a> Client<'a> {
 
     /// Each request carries its own credentials, and its body is not read before they have been checked.
     async fn receive(&mut self) -> Result<(Request, Action), End> {
-        let node = self.connection.node();
-        let limit = node.limits().max_message;
+        let limit = self.connection.limits().max_message;
         let is_logged_in = self.connection.identity().is_some();
-        let head_limit = match !is_logged_in && node.authenticator().requires_login() {
+        let head_limit = match !is_logged_in && self.connection.authenticator().requires_login() {
             true => limit.min(LONGEST_ANONYMOUS_HEAD),
             false => limit,
         };
@@ -146,7 +145,7 @@ impl<'a> Client<'a> {
 
     async fn log_in(&mut self, credentials: Option<&[u8]>) -> Result<(), End> {
         let origin = self.connection.origin();
-        let identity = identify(self.connection.node(), origin, credentials).await;
+        let identity = identify(self.connection.authenticator(), origin, credentials).await;
         let identity = identity.map_err(Reply::from)?;
         if self.connection.identity() != Some(&identity) {
             self.flush().await?;
@@ -230,7 +229,7 @@ impl<'a> Client<'a> {
             let message = "load-test mode is not supported, so the request was not run";
             return Err(Reply::error(402, "Malformed mockRequest", message));
         }
-        let deadline = deadline_of(request, began, self.connection.node().limits(), is_detached)?;
+        let deadline = deadline_of(request, began, self.connection.limits(), is_detached)?;
         let is_for_cache = matches!(action, Action::ReadCache | Action::WriteCache);
         // A session's reads wait for its own writes, but not for those of the connection's other session.
         if std::mem::replace(&mut self.was_for_cache, is_for_cache) != is_for_cache {
@@ -267,7 +266,14 @@ impl<'a> Client<'a> {
                 commit_count = session.applied_commit();
             }
         }
-        Ok(status::answer(self.connection.node(), commit_count, action).await)
+        let node_name = self.connection.protocol().node_name.clone();
+        Ok(status::answer(
+            self.connection.node_status(),
+            &node_name,
+            commit_count,
+            action,
+        )
+        .await)
     }
 
     async fn cache(
@@ -310,7 +316,7 @@ impl<'a> Client<'a> {
     }
 
     async fn query(&mut self, request: &Request, mut deadline: Instant) -> Result<Reply, Reply> {
-        let query = Query::read(request, self.connection.node().limits().max_message)?;
+        let query = Query::read(request, self.connection.limits().max_message)?;
         if query.is_write() {
             deadline = write_deadline(request, deadline)?;
         }
@@ -332,7 +338,7 @@ impl<'a> Client<'a> {
         request: &Request,
         deadline: Instant,
     ) -> Result<Answer, Reply> {
-        let command = jobs::read(verb, request, self.connection.node().limits().max_message)?;
+        let command = jobs::read(verb, request, self.connection.limits().max_message)?;
         let session = self.connection.session();
         session.limit_time(time_left(write_deadline(request, deadline)?)?);
         let mut result = session.run_jobs(&command).await?;

@@ -99,7 +99,7 @@ impl Protocol for Bedrock {
 impl SocketProtocol for Bedrock {
     async fn start(handshake: Handshake) -> Option<(Self, Handshake)> {
         let protocol = Self {
-            node_name: handshake.node().name().to_owned(),
+            node_name: handshake.node_name().to_owned(),
             undos: Vec::new(),
         };
         Some((protocol, handshake))

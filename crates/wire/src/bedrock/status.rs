@@ -1,6 +1,6 @@
 //! `Ping`, `Status`, and the two checks that load balancers make.
 
-use dolerite_node::{CommitNumber, Node};
+use dolerite_node::{CommitNumber, Status};
 use serde_json::json;
 
 use super::action::Action;
@@ -10,18 +10,23 @@ const LEADING: &str = "LEADING";
 const FOLLOWING: &str = "FOLLOWING";
 const SEARCHING: &str = "SEARCHING";
 
-pub async fn answer(node: &Node, commit_count: CommitNumber, action: Action) -> Reply {
+pub async fn answer(
+    node: &Status,
+    node_name: &str,
+    commit_count: CommitNumber,
+    action: Action,
+) -> Reply {
     if action == Action::Ping {
         return Reply::ok();
     }
-    let is_healthy = node.status().check_health().await.is_ok();
-    let shard = node.status().cluster().await.shards.remove(0);
+    let is_healthy = node.check_health().await.is_ok();
+    let shard = node.cluster().await.shards.remove(0);
     let state_of = |name: &str, is_up: bool| match is_up {
         true if shard.leader.as_deref() == Some(name) => LEADING,
         true => FOLLOWING,
         false => SEARCHING,
     };
-    let state = state_of(node.name(), is_healthy);
+    let state = state_of(node_name, is_healthy);
     match (action, state) {
         (Action::IsFollower, FOLLOWING) => Reply::new("HTTP/1.1 200 Following"),
         (Action::IsFollower, _) => Reply::new(format!("HTTP/1.1 500 Not Following. State={state}")),
@@ -29,7 +34,7 @@ pub async fn answer(node: &Node, commit_count: CommitNumber, action: Action) -> 
         (Action::HandlingCommands, _) => Reply::new(format!("HTTP/1.1 200 {state}")),
         _ => {
             let (own, others): (Vec<_>, Vec<_>) =
-                (shard.members.iter()).partition(|member| member.name == node.name());
+                (shard.members.iter()).partition(|member| member.name == node_name);
             let peers = others.iter().map(|peer| {
                 let state = state_of(&peer.name, peer.state == "up");
                 json!({"host": peer.address, "name": peer.name, "priority": peer.priority, "state": state})

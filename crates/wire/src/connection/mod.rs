@@ -47,10 +47,10 @@
 //!
 //! Nor can it open a session that the connection does not know of:
 //!
-//! ```compile_fail,E0599
+//! ```compile_fail,E0616
 //! # use dolerite_wire::connection::{Connection, Protocol};
 //! async fn skip_the_layer<P: Protocol>(connection: &mut Connection<P>) {
-//!     let _session = connection.node().connect(connection.identity().unwrap(), "app").await;
+//!     let _session = connection.node.connect(connection.identity().unwrap(), "app").await;
 //! }
 //! ```
 
@@ -66,7 +66,9 @@ mod tests;
 use std::sync::Arc;
 
 use dolerite_node::cache::CacheSession;
-use dolerite_node::{Error, ErrorKind, Hangup, Identity, Node, Origin, Session};
+use dolerite_node::{
+    Authenticator, Error, ErrorKind, Hangup, Identity, Limits, Node, Origin, Session, Status,
+};
 
 pub use input::InputBuffer;
 use output::OutputBuffer;
@@ -117,6 +119,7 @@ pub enum Interrupted {
 
 /// One client, as a protocol sees it.
 pub struct Connection<P: Protocol, T = socket::SocketTransport> {
+    /// Protocols get only parts of the node, since the whole could open a session that nothing guards.
     node: Arc<Node>,
     protocol: P,
     transport: T,
@@ -142,9 +145,16 @@ impl<P: Protocol, T> Connection<P, T> {
         }
     }
 
-    /// The node, without the `Arc` that opening a session takes.
-    pub fn node(&self) -> &Node {
-        &self.node
+    pub fn limits(&self) -> &Limits {
+        self.node.limits()
+    }
+
+    pub fn authenticator(&self) -> &Authenticator {
+        self.node.authenticator()
+    }
+
+    pub fn node_status(&self) -> &Status {
+        self.node.status()
     }
 
     pub fn protocol(&mut self) -> &mut P {

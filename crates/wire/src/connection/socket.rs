@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use dolerite_node::{Alarm, Error, MemoryReservation, Node, Socket, yield_now};
+use dolerite_node::{Alarm, CancelKey, Error, MemoryReservation, Node, Socket, yield_now};
 use dolerite_platform::clock::{self, timeout};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -68,8 +68,12 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub fn node(&self) -> &Node {
-        &self.node
+    pub fn node_name(&self) -> &str {
+        self.node.name()
+    }
+
+    pub fn cancel(&self, key: CancelKey) {
+        self.node.cancel(key);
     }
 
     pub async fn read_exact(&mut self, bytes: &mut [u8]) -> io::Result<usize> {

@@ -43,7 +43,7 @@ impl<const IS_DUPLEX: bool> SocketProtocol for Echo<IS_DUPLEX> {
     }
 
     async fn serve(connection: &mut Connection<Self>) {
-        let authenticator = connection.node().authenticator();
+        let authenticator = connection.authenticator();
         let identity = authenticator
             .authenticate(Credentials::None { user: "test" })
             .await;

@@ -56,7 +56,7 @@ pub(crate) async fn answer(
 ) -> Option<Response> {
     let identity = owner.identity.clone();
     let handler = move |mut connection: Connection| async move {
-        let max_message = connection.node().limits().max_message;
+        let max_message = connection.limits().max_message;
         connection.protocol().limit_messages(max_message);
         connection.output().reserve(FIRST_CAPACITY);
         let call = Call { batons, owner };

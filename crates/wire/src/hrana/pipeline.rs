@@ -59,7 +59,7 @@ async fn run_without_rows(runner: &mut Runner<'_>, request: &Request<'_>) -> Res
         }
         RequestKind::StoreSql => {
             let (id, Text(sql)) = (required(sql_id, "sql_id")?, required(sql, "sql")?);
-            let limits = *runner.connection().node().limits();
+            let limits = *runner.connection().limits();
             runner.stored().insert(*id, sql, &limits)?;
             open_response(runner, "store_sql")
         }

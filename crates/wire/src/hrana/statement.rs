@@ -257,7 +257,7 @@ impl<'a> Runner<'a> {
             flushed.map_err(|interrupted| Shortfall::Stopped(interrupted.into()))?;
             "read a cursor to its end before the stream's next request"
         };
-        let limit = self.connection.node().limits().max_message;
+        let limit = self.connection.limits().max_message;
         if self.connection.output_size() <= limit {
             return Ok(());
         }

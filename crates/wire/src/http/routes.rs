@@ -105,7 +105,7 @@ async fn route(
         client.is_local() && !node.authenticator().requires_login(),
     )?;
     let credentials = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-    let identity = identify(node, client.origin(), credentials).await?;
+    let identity = identify(node.authenticator(), client.origin(), credentials).await?;
     Ok(Some(match route {
         Route::Console(_) | Route::Health | Route::Version => unreachable!("these need no login"),
         Route::Status => operations::status(node, &identity).await,

@@ -57,7 +57,7 @@ impl SocketProtocol for Postgres {
     }
 
     async fn serve(connection: &mut Connection<Self>) {
-        let limits = *connection.node().limits();
+        let limits = *connection.limits();
         let startup = connection.protocol().take_startup();
         let mut input = Input::new(limits.max_message);
         let login = Box::pin(startup::log_in(connection, &mut input, &startup)).await;

@@ -45,7 +45,7 @@ pub async fn authenticate(
     let response = exchange(connection, input).await?;
     let opening = Opening::parse(Body(&response), connection.channel_binding())?;
 
-    let challenge = connection.node().authenticator().challenge(user);
+    let challenge = connection.authenticator().challenge(user);
     let nonce = format!("{}{}", opening.nonce, new_nonce()?);
     let (salt, iterations) = (BASE64.encode(challenge.salt()), challenge.iterations());
     let answer = format!("r={nonce},s={salt},i={iterations}");
@@ -62,13 +62,11 @@ pub async fn authenticate(
     }
     let proof = BASE64.decode(proof).map_err(|_| malformed())?;
     let transcript = format!("{},{answer},{closing}", opening.bare);
-    let node = connection.node();
-    let checked = node
-        .authenticator()
-        .check_proof(challenge, transcript.as_bytes(), &proof);
+    let authenticator = connection.authenticator();
+    let checked = authenticator.check_proof(challenge, transcript.as_bytes(), &proof);
     let origin = connection.origin();
     let (identity, signature) =
-        checked.inspect_err(|_| node.authenticator().record_failed_login(origin, Some(user)))?;
+        checked.inspect_err(|_| authenticator.record_failed_login(origin, Some(user)))?;
     let last_message = format!("v={}", BASE64.encode(signature));
     put(connection.output(), SASL_FINAL, last_message.as_bytes());
     Ok(identity)

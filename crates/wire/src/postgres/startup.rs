@@ -63,7 +63,7 @@ async fn read_startup(handshake: &mut Handshake) -> Result<Option<Startup>> {
             }
             CANCEL_REQUEST => {
                 let (id, secret) = (body.u32()?, body.u32()?);
-                handshake.node().cancel(CancelKey { id, secret });
+                handshake.cancel(CancelKey { id, secret });
                 return Err(PgError::disconnected());
             }
             version if version >> 16 == 3 => return parse_startup(version as u16, body).map(Some),
@@ -160,12 +160,12 @@ pub async fn log_in(
             },
         );
     }
-    let (node, user) = (connection.node(), &startup.user);
-    node.authenticator().prepare_for_login().await?;
-    let identity = match node.authenticator().requires_login() {
+    let (authenticator, user) = (connection.authenticator(), &startup.user);
+    authenticator.prepare_for_login().await?;
+    let identity = match authenticator.requires_login() {
         true => scram::authenticate(connection, input, user).await?,
         false => {
-            node.authenticator()
+            authenticator
                 .authenticate(Credentials::None { user })
                 .await?
         }

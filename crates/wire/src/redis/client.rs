@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use dolerite_node::cache::{Batch, Command, KeyAction, Outcome, Reply};
-use dolerite_node::{Error, ErrorKind};
+use dolerite_node::{Credentials, Error, ErrorKind};
 use dolerite_platform::clock;
 
 use super::arguments::Arguments;
@@ -115,7 +115,7 @@ impl<'a> Client<'a> {
         let request = match self.authorize(&mut arguments).await {
             Ok(spec) => match (spec.parse)(&mut arguments) {
                 request if self.transaction.is_queueing() && !ends_queue(&request) => {
-                    let limit = self.connection.node().limits().max_message;
+                    let limit = self.connection.limits().max_message;
                     let queued = self.transaction.enqueue(spec, request, size, limit);
                     queued.map(|()| Local::Status("QUEUED").into())
                 }
@@ -247,7 +247,7 @@ impl<'a> Client<'a> {
     }
 
     async fn run(&mut self, batch: &Arc<Batch>) -> Result<Outcome> {
-        let lock_timeout = self.connection.node().limits().engine.lock_timeout;
+        let lock_timeout = self.connection.limits().engine.lock_timeout;
         let wait = self.pipeline.admit(batch, lock_timeout)?;
         let cache = self.connection.open_cache().await?;
         cache.limit_wait(wait);
@@ -264,7 +264,7 @@ impl<'a> Client<'a> {
         if outcome.is_watch_broken {
             self.transaction.break_watch();
         }
-        let limit = self.connection.node().limits().max_message;
+        let limit = self.connection.limits().max_message;
         let count = outcome.replies.len();
         for reply in outcome.replies {
             match reply {
@@ -324,13 +324,20 @@ impl<'a> Client<'a> {
 
     /// Afterwards the client is logged in only if the server has no users.
     pub async fn log_out(&mut self) {
-        let identity = login::anonymous(self.connection.node()).await;
-        self.connection.set_identity(identity);
+        let anonymous = Credentials::None {
+            user: login::DEFAULT_USER,
+        };
+        let identity = self
+            .connection
+            .authenticator()
+            .authenticate(anonymous)
+            .await;
+        self.connection.set_identity(identity.ok());
     }
 
     async fn log_in(&mut self, login: &Login) -> Result<()> {
         let origin = self.connection.origin();
-        let identity = login::identify(self.connection.node(), origin, login).await?;
+        let identity = login::identify(self.connection.authenticator(), origin, login).await?;
         self.connection.set_identity(Some(identity));
         Ok(())
     }
@@ -365,7 +372,7 @@ impl<'a> Client<'a> {
     }
 
     async fn answer_local(&mut self, local: Local) {
-        let limits = *self.connection.node().limits();
+        let limits = *self.connection.limits();
         let is_resp3 = self.connection.protocol().is_resp3;
         let mut encoder = Encoder::new(self.connection.output(), is_resp3);
         match local {

@@ -56,7 +56,7 @@ impl SocketProtocol for Redis {
     }
 
     async fn serve(connection: &mut Connection<Self>) {
-        let mut input = Input::new(connection.node().limits().max_message);
+        let mut input = Input::new(connection.limits().max_message);
         let mut client = Client::new(connection);
         client.log_out().await;
         loop {
