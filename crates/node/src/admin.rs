@@ -17,15 +17,11 @@ const REMOVAL_WAIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct ClusterAdmin {
-    view: Arc<ClusterView>,
-    accounts: Arc<Accounts>,
+    pub(crate) view: Arc<ClusterView>,
+    pub(crate) accounts: Arc<Accounts>,
 }
 
 impl ClusterAdmin {
-    pub(crate) fn new(view: Arc<ClusterView>, accounts: Arc<Accounts>) -> Self {
-        Self { view, accounts }
-    }
-
     /// Sends `request` to the leader of `shard`, and returns whether it has taken effect. Only the removal of a
     /// node can take longer than this waits, and repeating the request then waits again.
     pub async fn change_cluster(

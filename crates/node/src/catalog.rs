@@ -19,12 +19,12 @@ use crate::placement::{Coordinator, Placements};
 use crate::tasks::run_to_completion;
 
 pub struct Catalog {
-    view: Arc<ClusterView>,
-    runtime: Arc<Runtime>,
-    placements: Arc<Placements>,
-    coordinator: Arc<Coordinator>,
-    accounts: Arc<Accounts>,
-    jobs_database: String,
+    pub(crate) view: Arc<ClusterView>,
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) placements: Arc<Placements>,
+    pub(crate) coordinator: Arc<Coordinator>,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) jobs_database: String,
 }
 
 /// What a user may do on this server, so that a tool such as the console can offer only that.
@@ -44,24 +44,6 @@ struct UsableDatabase {
 }
 
 impl Catalog {
-    pub(crate) fn new(
-        view: Arc<ClusterView>,
-        runtime: Arc<Runtime>,
-        placements: Arc<Placements>,
-        coordinator: Arc<Coordinator>,
-        accounts: Arc<Accounts>,
-        jobs_database: String,
-    ) -> Self {
-        Self {
-            view,
-            runtime,
-            placements,
-            coordinator,
-            accounts,
-            jobs_database,
-        }
-    }
-
     pub fn database_count(&self) -> usize {
         self.placements.all_existing().map_or(0, |all| all.len())
     }

@@ -25,30 +25,15 @@ type Candidate = (HistorySource, DatabaseRef);
 
 pub(crate) struct History {
     /// The backup's bucket and its reader. A server without a backup has no history.
-    backup: Option<(Bucket, Arc<HistoryReader>)>,
-    view: Arc<ClusterView>,
-    placements: Arc<Placements>,
-    accounts: Arc<Accounts>,
+    pub backup: Option<(Bucket, Arc<HistoryReader>)>,
+    pub view: Arc<ClusterView>,
+    pub placements: Arc<Placements>,
+    pub accounts: Arc<Accounts>,
     /// One past state is rebuilt at a time. Sessions queue for this lock, rather than each on a thread.
-    rebuilding: Arc<tokio::sync::Mutex<()>>,
+    pub rebuilding: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl History {
-    pub fn new(
-        backup: Option<(Bucket, Arc<HistoryReader>)>,
-        view: Arc<ClusterView>,
-        placements: Arc<Placements>,
-        accounts: Arc<Accounts>,
-    ) -> Self {
-        Self {
-            backup,
-            view,
-            placements,
-            accounts,
-            rebuilding: Arc::default(),
-        }
-    }
-
     pub fn is_kept(&self) -> bool {
         self.backup.is_some()
     }

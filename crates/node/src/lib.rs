@@ -20,7 +20,7 @@
 //! | `routing`                                 | forwarding a session's work to a leader, and running it there   |
 //! | `session`                                 | a client's session, as the protocols see it                     |
 //! | `cache`, `jobs`                           | the services that run on sessions                               |
-//! | `startup`, `node`                         | starting and stopping                                           |
+//! | `node`                                    | starting and stopping                                           |
 
 mod accounts;
 mod admin;
@@ -48,7 +48,6 @@ mod rpc;
 mod schema;
 mod session;
 mod shards;
-mod startup;
 mod status;
 mod tasks;
 mod transfer;
@@ -81,10 +80,9 @@ pub use folder::{open_survivor, recover_folder};
 pub use futures_lite::future::yield_now;
 pub use identity::Identity;
 pub use monitor::{Frontend, Hangup, Monitor, Origin, Socket};
-pub use node::Node;
+pub use node::{Environment, Node};
 pub use placement::read_directory;
 pub use session::Session;
-pub use startup::Environment;
 pub use status::{
     ClusterStatus, Fault, FrontendMetrics, MemberStatus, Metrics, MetricsCollector, Severity,
     ShardMetrics, ShardStatus, Status,

@@ -7,21 +7,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_archive::HistoryReader;
+use dolerite_cluster::Cluster;
+use dolerite_cluster::transport::{Tcp, Transport};
 use dolerite_engine::{Result, Statistics};
-use dolerite_platform::clock;
+use dolerite_platform::{clock, thread};
 use dolerite_runtime::{Admission, Listener, Runtime, Task};
 use dolerite_store::Shard;
+use dolerite_store::disk::{Disk, OsDisk};
 use parking_lot::Mutex;
 
-use crate::accounts::{AccountManager, Accounts, Authenticator, Directory, read_directory};
+use crate::accounts::{AccountManager, Accounts, Authenticator, NEEDS_SECRET, read_directory};
 use crate::admin::ClusterAdmin;
 use crate::cache::{CacheLocation, CacheService};
 use crate::catalog::Catalog;
 use crate::clients::{CancelKey, Clients};
 use crate::cluster_view::ClusterView;
 use crate::commands::Commands;
-use crate::config::{BackupConfig, Config, Limits};
-use crate::error::{from_archive, no_thread};
+use crate::config::{BackupConfig, Config, FIRST_DATABASE, Limits, is_reserved};
+use crate::error::{cluster_error, from_archive, invalid, no_thread};
 use crate::folder::lock_folder;
 use crate::history::History;
 use crate::identity::Identity;
@@ -32,8 +35,7 @@ use crate::placement::{Coordinator, Placements, Reconciler};
 use crate::repair;
 use crate::rpc::Rpc;
 use crate::session::{Session, Sessions};
-use crate::shards::Shards;
-use crate::startup::{Environment, start_shards};
+use crate::shards::{Shards, backup_owner};
 use crate::status::{MetricsCollector, Status, log_faults};
 use crate::transfer::Transfers;
 use crate::verify::Verifier;
@@ -42,6 +44,13 @@ use crate::verify::Verifier;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// How long sessions have to end when the node stops.
 const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// The disk and the network that a node runs on. Time, threads and random numbers come from [`dolerite_platform`],
+/// where a simulation can replace them too.
+pub struct Environment {
+    pub disk: Arc<dyn Disk>,
+    pub transport: Arc<dyn Transport>,
+}
 
 pub struct Node {
     limits: Limits,
@@ -70,83 +79,130 @@ pub struct Node {
 impl Node {
     /// Opens the data folder, creating it if need be, and recovers what it holds.
     pub fn start(config: &Config) -> Result<Arc<Self>> {
-        Self::start_on(config, Environment::real())
+        let environment = Environment {
+            disk: Arc::new(OsDisk),
+            transport: Arc::new(Tcp),
+        };
+        Self::start_on(config, environment)
     }
 
-    /// Starts a node on another disk and network than the machine's, as a simulation does.
+    /// Starts a node on another disk and network than the machine's, as a simulation does. The components are
+    /// created from the lowest layer up, and each is given only those that it uses.
     pub fn start_on(config: &Config, environment: Environment) -> Result<Arc<Self>> {
+        let Config { limits, backup, .. } = config;
+        let loop_count = config.threads.get();
         let folder_lock = lock_folder(&config.data)?;
         dolerite_archive::check_not_restoring(&config.data).map_err(from_archive)?;
         let shards = Arc::new(Shards::open(config, environment.disk)?);
         let new_reader =
             |backup: &BackupConfig| Arc::new(HistoryReader::new(&config.data, &backup.options));
-        let backup_reader = config.backup.as_ref().map(new_reader);
+        let backup_reader = backup.as_ref().map(new_reader);
         let cluster = start_shards(config, &shards, environment.transport)?;
         let sources = repair::Sources {
             cluster: cluster.clone(),
             backup_reader: backup_reader.clone(),
         };
         repair::start(&shards, sources, config.scrub)?;
-        let directory = repair::once_repaired(config, || read_directory(shards.first().engine()))?;
-        let view = Arc::new(ClusterView::new(cluster, shards));
-        let runtime = Runtime::start(config.threads.get(), &config.limits.engine);
-        let runtime = Arc::new(runtime.map_err(no_thread)?);
-        let (components, cache_location) =
-            start_components(config, view, &runtime, directory, backup_reader)?;
-        let rpc = components.rpc.clone();
-        let node = Self::new(config, components, cache_location, runtime, folder_lock);
-        // A stop does not cancel this task, since a disk can also hang during a stop.
-        node.spawn(log_faults(Arc::downgrade(node.view.shards().volume())));
-        // Other nodes are served only now that every handler is registered.
-        rpc.start();
-        Ok(Arc::new(node))
-    }
 
-    /// Puts the upper layers on `components`: sessions, the services, and what operators use.
-    fn new(
-        config: &Config,
-        components: Components,
-        cache_location: Arc<CacheLocation>,
-        runtime: Arc<Runtime>,
-        folder_lock: File,
-    ) -> Self {
-        let limits = config.limits;
-        let view = components.view.clone();
-        let rpc = components.rpc.clone();
-        let clients = components.clients.clone();
-        let monitor = components.monitor.clone();
-        let placements = components.placements.clone();
-        let accounts = components.accounts.clone();
-        let catalog = components.commands.catalog.clone();
-        let transfers = components.commands.transfers.clone();
+        let view = Arc::new(ClusterView::new(cluster, shards.clone()));
+        let runtime = Arc::new(Runtime::start(loop_count, &limits.engine).map_err(no_thread)?);
+        let clients = Arc::new(Clients::default());
+        let monitor = Arc::new(Monitor::new(config));
+        let rpc = Rpc::new(
+            view.clone(),
+            shards.clone(),
+            clients.clone(),
+            runtime.clone(),
+            limits.engine.lock_timeout,
+        );
+        let placements = Placements::new(view.clone(), rpc.clone());
+        let accounts = Accounts::start(config, view.clone(), rpc.clone(), runtime.clone())?;
+        let bucket = backup.as_ref().map(|backup| backup.bucket.clone());
+        let history = Arc::new(History {
+            backup: bucket.zip(backup_reader),
+            view: view.clone(),
+            placements: placements.clone(),
+            accounts: accounts.clone(),
+            rebuilding: Arc::default(),
+        });
+        let history_retention = backup.as_ref().map(BackupConfig::longest_history);
+        let catalog = Arc::new(Catalog {
+            view: view.clone(),
+            runtime: runtime.clone(),
+            placements: placements.clone(),
+            coordinator: Coordinator::start(placements.clone(), history_retention),
+            accounts: accounts.clone(),
+            jobs_database: config.jobs_database.clone(),
+        });
+        let transfers =
+            Transfers::start(&catalog, rpc.clone(), history.clone(), limits.max_transfers);
+        let cache_location = CacheLocation::start(
+            config.cache_database.clone(),
+            view.clone(),
+            rpc.clone(),
+            placements.clone(),
+            catalog.clone(),
+        );
 
+        let commands = Commands {
+            view: view.clone(),
+            clients: clients.clone(),
+            accounts: accounts.clone(),
+            account_manager: AccountManager {
+                accounts: accounts.clone(),
+                placements: placements.clone(),
+                max_tokens: limits.max_tokens,
+            },
+            history,
+            catalog: catalog.clone(),
+            transfers: transfers.clone(),
+            before_grant: cache_location.clone(),
+        };
+        let components = Components {
+            view: view.clone(),
+            rpc: rpc.clone(),
+            clients: clients.clone(),
+            monitor: monitor.clone(),
+            placements: placements.clone(),
+            accounts: accounts.clone(),
+            commands,
+        };
         let idle_timeout = limits.engine.idle_writer_timeout;
         let sessions = Sessions::start(components, catalog.clone(), idle_timeout);
-        let loop_count = config.threads.get();
-        let cache = CacheService::start(sessions.clone(), cache_location, &limits, loop_count);
+        let cache = CacheService::start(sessions.clone(), cache_location, limits, loop_count);
+
         let admission = Admission::new(limits.max_connections, Frontend::ALL.len());
         let authenticator = Arc::new(Authenticator::new(accounts.clone(), monitor.clone()));
-        let status = Arc::new(Status::new(
-            view.clone(),
-            clients.clone(),
-            placements.clone(),
-            accounts.clone(),
-            authenticator.clone(),
-            catalog.clone(),
-        ));
+        let status = Arc::new(Status {
+            view: view.clone(),
+            clients: clients.clone(),
+            placements: placements.clone(),
+            accounts: accounts.clone(),
+            authenticator: authenticator.clone(),
+            catalog: catalog.clone(),
+        });
+        // A stop does not cancel this task, since a disk can also hang during a stop.
+        rpc.spawn(log_faults(Arc::downgrade(shards.volume())));
         let tasks = vec![
             runtime.spawn(cache.clone().maintain(placements.clone())),
-            runtime.spawn(close_idle_connections(view.shards().clone())),
+            runtime.spawn(close_idle_connections(shards)),
         ];
-        Self {
+        let node = Self {
             jobs: Jobs::start(sessions.clone(), config.jobs_database.clone()),
-            admin: ClusterAdmin::new(view.clone(), accounts.clone()),
-            metrics: MetricsCollector::new(status.clone(), monitor.clone(), admission.clone()),
+            admin: ClusterAdmin {
+                view: view.clone(),
+                accounts: accounts.clone(),
+            },
+            metrics: MetricsCollector {
+                status: status.clone(),
+                monitor: monitor.clone(),
+                admission: admission.clone(),
+            },
             _reconciler: Reconciler::start(placements.clone()),
-            verifier: Verifier::start(view.clone(), rpc, placements, accounts),
+            verifier: Verifier::start(view.clone(), rpc.clone(), placements, accounts),
+            limits: *limits,
             sessions,
             cache,
-            limits,
             runtime,
             admission,
             view,
@@ -158,7 +214,10 @@ impl Node {
             status,
             tasks: Mutex::new(tasks),
             _folder_lock: folder_lock,
-        }
+        };
+        // Other nodes are served only now that every handler is registered.
+        rpc.start();
+        Ok(Arc::new(node))
     }
 
     pub fn authenticator(&self) -> &Authenticator {
@@ -220,13 +279,8 @@ impl Node {
 
     /// Lists the shards of which this node has a replica.
     pub fn shards(&self) -> Vec<Arc<Shard>> {
-        Vec::from_iter(
-            self.view
-                .shards()
-                .all()
-                .iter()
-                .map(|local| local.shard().clone()),
-        )
+        let all = self.view.shards().all();
+        all.iter().map(|local| local.shard().clone()).collect()
     }
 
     /// Runs `future` as a task on the caller's event loop.
@@ -296,76 +350,52 @@ impl Node {
     }
 }
 
-/// Creates what sessions are built on, from the lowest layer up. Each component is given only those that it uses.
-fn start_components(
+/// Gives a new folder its first database, and then starts it. Returns the cluster, if the node is in one.
+fn start_shards(
     config: &Config,
-    view: Arc<ClusterView>,
-    runtime: &Arc<Runtime>,
-    directory: Directory,
-    backup_reader: Option<Arc<HistoryReader>>,
-) -> Result<(Components, Arc<CacheLocation>)> {
-    let Config { limits, backup, .. } = config;
-    let clients = Arc::new(Clients::default());
-    let rpc = Rpc::new(
-        view.clone(),
-        view.shards().clone(),
-        clients.clone(),
-        runtime.clone(),
-        limits.engine.lock_timeout,
-    );
-    let placements = Placements::new(view.clone(), rpc.clone());
-    let history_retention = backup.as_ref().map(BackupConfig::longest_history);
-    let accounts = Accounts::start(directory, view.clone(), rpc.clone(), runtime.clone())?;
-    let bucket = backup.as_ref().map(|backup| backup.bucket.clone());
-    let backup = bucket.zip(backup_reader);
-    let history = History::new(backup, view.clone(), placements.clone(), accounts.clone());
-    let history = Arc::new(history);
-    let catalog = Arc::new(Catalog::new(
-        view.clone(),
-        runtime.clone(),
-        placements.clone(),
-        Coordinator::start(placements.clone(), runtime, history_retention),
-        accounts.clone(),
-        config.jobs_database.clone(),
-    ));
-    let transfers = Transfers::start(
-        view.clone(),
-        rpc.clone(),
-        placements.clone(),
-        accounts.clone(),
-        history.clone(),
-        catalog.clone(),
-        limits.max_transfers,
-    );
-    let cache_location = CacheLocation::start(
-        config.cache_database.clone(),
-        view.clone(),
-        rpc.clone(),
-        placements.clone(),
-        catalog.clone(),
-    );
-    let max_tokens = limits.max_tokens;
-    let commands = Commands {
-        view: view.clone(),
-        clients: clients.clone(),
-        accounts: accounts.clone(),
-        account_manager: AccountManager::new(accounts.clone(), placements.clone(), max_tokens),
-        history,
-        catalog,
-        transfers,
-        before_grant: cache_location.clone(),
+    shards: &Arc<Shards>,
+    transport: Arc<dyn Transport>,
+) -> Result<Option<Arc<Cluster>>> {
+    let first = shards.first();
+    let shard = first.shard();
+    let is_member = dolerite_cluster::is_member(&config.data, shard).map_err(cluster_error)?;
+    if !is_member && shard.databases().iter().all(|one| is_reserved(one.name())) {
+        let created = shard.create_database(FIRST_DATABASE, None)?;
+        shard.flush();
+        thread::block_on(created.durable())?;
+    }
+    let Some(cluster) = &config.cluster else {
+        if is_member {
+            return Err(invalid(format!(
+                "{} belongs to a cluster; pass --peer, or see `dolerite cluster recover --help`",
+                config.data.display()
+            )));
+        }
+        shard.start().map_err(no_thread)?;
+        if let Some(backup) = first.backup() {
+            backup.start().map_err(from_archive)?;
+        }
+        return Ok(None);
     };
-    let monitor = Arc::new(Monitor::new(config));
-    let components = Components {
-        view,
-        rpc,
-        clients,
-        monitor,
-        placements,
-        accounts,
-        commands,
-    };
-    Ok((components, cache_location))
+    if cluster.secret.is_none() && read_directory(first.engine()).is_ok_and(|it| it.has_users()) {
+        return Err(invalid(format!(
+            "this server has users, but {NEEDS_SECRET}"
+        )));
+    }
+    let cluster = Cluster::start_on(
+        transport,
+        cluster,
+        &config.data,
+        shard.clone(),
+        shards.clone(),
+    );
+    let cluster = cluster.map_err(cluster_error)?;
+    if let Some(backup) = first.backup() {
+        backup
+            .start_in_cluster(backup_owner)
+            .map_err(from_archive)?;
+    }
+    Ok(Some(cluster))
 }
 
 async fn close_idle_connections(shards: Arc<Shards>) {

@@ -130,7 +130,8 @@ impl Verifier {
         if self.view.is_sharded() {
             self.rpc.catch_up_with(local).await?;
         }
-        let (mut problems, mut skipped) = (Vec::new(), Vec::new());
+        let mut problems = Vec::new();
+        let mut skipped = Vec::new();
         for database in local.shard().databases() {
             let mut session = local.engine().session_on(&database, loop_index());
             let checked = inspect::check_database(&mut session).await;
@@ -138,18 +139,14 @@ impl Verifier {
             if database.is_dropped() || database.check_ownership().is_err() {
                 continue;
             }
-            let (node, name) = (self.view.name(), database.name());
+            let name = database.name();
+            let located = |problem: String| format!("{}: {name}: {problem}", self.view.name());
             match checked {
                 Ok(found) => {
-                    problems.extend(
-                        found
-                            .problems
-                            .iter()
-                            .map(|it| format!("{node}: {name}: {it}")),
-                    );
+                    problems.extend(found.problems.into_iter().map(located));
                     skipped.extend(found.skipped.iter().map(|table| format!("{name}: {table}")));
                 }
-                Err(error) => problems.push(format!("{node}: {name}: {error}")),
+                Err(error) => problems.push(located(error.to_string())),
             }
         }
         let state = self.state_of(local.shard());
@@ -201,11 +198,9 @@ impl Verifier {
                 problems.push(format!("shard {} lacks its database {name}", home.shard));
             }
         }
-        for ShardState {
-            shard, databases, ..
-        } in shards
-        {
-            for DatabaseState { id, name, .. } in databases {
+        for state in shards {
+            let shard = state.shard;
+            for DatabaseState { id, name, .. } in &state.databases {
                 let lists_copy = |placement: Placement| {
                     let is_copy =
                         |epoch: PlacementEpoch| epoch.copy_id(placement.database_id) == *id;
@@ -214,7 +209,7 @@ impl Verifier {
                 if is_reserved(name) || self.placements.get(name)?.is_some_and(lists_copy) {
                     continue;
                 }
-                let status = self.placements.leader_status(*shard, *id).await?;
+                let status = self.placements.leader_status(shard, *id).await?;
                 if status.ownership.is_some() {
                     problems.push(format!(
                         "shard {shard} has a database {name} that shard 0 does not know of"

@@ -7,7 +7,7 @@ use std::time::Duration;
 use dolerite_engine::{Error, ErrorKind, Result};
 
 use super::Accounts;
-use super::admin_password::{self, SetAdminPassword};
+use super::admin_password;
 use super::offline::OfflineLimit;
 use super::password::{Verifier, is_same, sha256};
 use crate::identity::{Identity, Proof};
@@ -34,11 +34,11 @@ pub struct Challenge {
 
 impl Challenge {
     pub fn salt(&self) -> &[u8] {
-        self.verifier.salt()
+        &self.verifier.salt
     }
 
     pub fn iterations(&self) -> u32 {
-        self.verifier.iterations()
+        self.verifier.iterations.get()
     }
 }
 
@@ -50,7 +50,6 @@ pub struct Authenticator {
 
 impl Authenticator {
     pub(crate) fn new(accounts: Arc<Accounts>, monitor: Arc<Monitor>) -> Self {
-        accounts.rpc.register::<SetAdminPassword>(&accounts);
         let offline = Arc::new(OfflineLimit::new(accounts.clone()));
         Self {
             accounts,
@@ -194,7 +193,7 @@ impl Authenticator {
     pub fn record_failed_login(&self, origin: Origin, user: Option<&str>) {
         // A name that is nobody's may be a password in the wrong field, so it is not logged.
         let user = user.filter(|&user| self.accounts.directory().users.contains_key(user));
-        self.monitor.record_failed_login(origin, user);
+        self.monitor.failed_logins.record(origin, user);
     }
 }
 

@@ -80,20 +80,12 @@ impl AccountRequest {
 }
 
 pub(crate) struct AccountManager {
-    accounts: Arc<Accounts>,
-    placements: Arc<Placements>,
-    max_tokens: usize,
+    pub accounts: Arc<Accounts>,
+    pub placements: Arc<Placements>,
+    pub max_tokens: usize,
 }
 
 impl AccountManager {
-    pub fn new(accounts: Arc<Accounts>, placements: Arc<Placements>, max_tokens: usize) -> Self {
-        Self {
-            accounts,
-            placements,
-            max_tokens,
-        }
-    }
-
     /// Returns once the change is durable. In a cluster, this must run on the leader of shard 0.
     pub async fn apply(
         &self,

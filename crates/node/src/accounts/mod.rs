@@ -26,19 +26,21 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use dolerite_cluster::ClusterVersion;
 use dolerite_engine::{Engine, Error, ErrorKind, Result};
 use dolerite_platform::{clock, thread};
 use dolerite_runtime::Runtime;
 use dolerite_store::DatabaseId;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use serde::{Deserialize, Serialize};
 
 use crate::cluster_view::ClusterView;
+use crate::config::Config;
 use crate::error::{denied, invalid};
 use crate::identity::Identity;
-use crate::rpc::{Context, Handler, Request, Retry, Rpc};
+use crate::placement::CatchUp;
+use crate::repair::once_repaired;
+use crate::rpc::{Context, Handler, Rpc};
 use crate::tasks::run_to_completion;
+use admin_password::SetAdminPassword;
 pub use admin_password::check_admin_password;
 pub(crate) use directory::{Access, Directory, Rights};
 use directory::{Change, GrantedAt};
@@ -75,16 +77,20 @@ pub(crate) struct Accounts {
 }
 
 impl Accounts {
-    /// `directory` is what [`read_directory`] has found in shard 0.
+    /// Reads the accounts from shard 0, waiting for a repair if they are damaged.
     pub fn start(
-        directory: Directory,
+        config: &Config,
         view: Arc<ClusterView>,
         rpc: Arc<Rpc>,
         runtime: Arc<Runtime>,
     ) -> Result<Arc<Self>> {
         let engine = view.shards().first().engine().clone();
+        // A leader may refill the shard at any moment. Asking after the read could find it whole beside an empty
+        // directory, and let clients in without a login.
+        let were_lost = engine.shard().is_new() && engine.shard().log().lost().is_some();
+        let directory = once_repaired(config, || read_directory(&engine))?;
         let accounts = Arc::new(Self {
-            were_lost: engine.shard().is_new() && engine.shard().log().lost().is_some(),
+            were_lost,
             engine,
             view,
             rpc,
@@ -97,12 +103,10 @@ impl Accounts {
             followed_to: AtomicU64::new(0),
             awaits_admin: AtomicBool::new(false),
         });
+        accounts.rpc.register::<SetAdminPassword>(&accounts);
         if accounts.view.is_clustered() {
-            accounts.rpc.register::<RefreshAccounts>(&accounts);
-            accounts
-                .runtime
-                .spawn(accounts.clone().keep_following())
-                .detach();
+            accounts.rpc.register::<CatchUp>(&accounts);
+            accounts.rpc.spawn(accounts.clone().keep_following());
         }
         Ok(accounts)
     }
@@ -148,9 +152,10 @@ impl Accounts {
 
     /// Whether there are any users, or may be. Once there are, there always will be.
     pub fn requires_login(&self) -> bool {
+        // The directory is read last, since it gets its users before either of the other two reasons ends.
         self.awaits_admin.load(SeqCst)
-            || self.directory().has_users()
             || self.were_lost && self.followed_to.load(SeqCst) == 0
+            || self.directory().has_users()
     }
 
     /// Waits until this node has every change to shard 0, and so to the accounts and the placements, that was
@@ -211,11 +216,8 @@ impl Accounts {
     }
 
     fn check_has_secret(&self, problem: &str) -> Result<()> {
-        if self
-            .view
-            .cluster()
-            .is_some_and(|cluster| !cluster.has_secret())
-        {
+        let cluster = self.view.cluster();
+        if cluster.is_some_and(|cluster| !cluster.has_secret()) {
             return Err(invalid(format!("{problem}: {NEEDS_SECRET}")));
         }
         Ok(())
@@ -278,27 +280,14 @@ impl Accounts {
         let reloaded = self.reload();
         reloaded.map_err(|error| Error::new(ErrorKind::OutcomeUnknown, error.message()))?;
         if self.view.is_sharded() {
-            self.rpc.broadcast(&RefreshAccounts).await;
+            self.rpc.broadcast(&CatchUp).await;
         }
         Ok(output)
     }
 }
 
-/// Has a node catch up with a change to the accounts. Its sessions in other shards pass no read barrier of shard 0,
-/// and would otherwise keep a revoked right for a moment.
-#[derive(Clone, Serialize, Deserialize)]
-struct RefreshAccounts;
-
-impl Request for RefreshAccounts {
-    type Response = ();
-    const TAG: &str = "accounts.refresh";
-    const SINCE: ClusterVersion = ClusterVersion::V2;
-    const RETRY: Retry = Retry::Idempotent;
-    const NEEDS_LEADER: bool = false;
-}
-
-impl Handler<RefreshAccounts> for Accounts {
-    async fn handle(self: Arc<Self>, _: RefreshAccounts, _: &mut Context) -> Result<()> {
+impl Handler<CatchUp> for Accounts {
+    async fn handle(self: Arc<Self>, _: CatchUp, _: &mut Context) -> Result<()> {
         self.catch_up().await
     }
 }

@@ -59,13 +59,9 @@ impl OfflineLimit {
         };
         thread::spawn("contact", save).map_err(no_thread)?;
         let interval = LONGEST_INTERVAL.min(limit / 10);
-        let runtime = &self.accounts.runtime;
-        runtime
-            .spawn(self.clone().keep_contact(interval, sender))
-            .detach();
-        runtime
-            .spawn(self.clone().keep_enforcing(interval))
-            .detach();
+        let rpc = &self.accounts.rpc;
+        rpc.spawn(self.clone().keep_contact(interval, sender));
+        rpc.spawn(self.clone().keep_enforcing(interval));
         Ok(())
     }
 

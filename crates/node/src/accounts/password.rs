@@ -25,8 +25,8 @@ const PREFIX: &str = "SCRAM-SHA-256$";
 pub(super) type Key = [u8; 32];
 
 pub(super) struct Verifier {
-    iterations: NonZeroU32,
-    salt: Vec<u8>,
+    pub iterations: NonZeroU32,
+    pub salt: Vec<u8>,
     stored_key: Key,
     server_key: Key,
     /// A quick hash of the password, once it has been seen to match. This hash is never stored.
@@ -112,14 +112,6 @@ impl Verifier {
             server_key: key(server_key)?,
             remembered: OnceLock::new(),
         })
-    }
-
-    pub fn salt(&self) -> &[u8] {
-        &self.salt
-    }
-
-    pub fn iterations(&self) -> u32 {
-        self.iterations.get()
     }
 
     /// This is slow, so a password that matches is remembered for [`Verifier::remembers`].

@@ -10,7 +10,7 @@ use crate::accounts::{AccountOutcome, AccountRequest, Rights, UserOptions};
 pub(crate) struct AccountCommand {
     request: AccountRequest,
     /// The parameter that stands for the password, as it was written.
-    parameter: Option<String>,
+    pub(super) parameter: Option<String>,
 }
 
 impl AccountCommand {
@@ -90,10 +90,6 @@ impl AccountCommand {
         let if_exists = words.skip_all(&["IF", "EXISTS"]);
         let id = words.name("the id of a token")?;
         Ok(Self::new(AccountRequest::DropToken { id, if_exists }))
-    }
-
-    pub(super) fn parameter(&self) -> Option<&str> {
-        self.parameter.as_deref()
     }
 
     pub(super) fn columns(&self) -> Columns {

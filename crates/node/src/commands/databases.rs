@@ -63,13 +63,8 @@ impl DatabaseCommand {
     }
 
     pub(super) async fn run(self, context: Context<'_>) -> Result<()> {
-        let Context {
-            commands,
-            engine,
-            identity,
-            ..
-        } = context;
-        let catalog = &commands.catalog;
+        let catalog = &context.commands.catalog;
+        let identity = context.identity;
         match self {
             Self::Create {
                 name,
@@ -78,10 +73,10 @@ impl DatabaseCommand {
             } => {
                 let created = match source {
                     Some((source, point)) => {
-                        commands
-                            .transfers
-                            .branch(engine, identity, &name, &source, point)
-                            .await
+                        let transfers = &context.commands.transfers;
+                        let branch =
+                            transfers.branch(context.engine, identity, &name, &source, point);
+                        branch.await
                     }
                     None => catalog.create(identity, &name, None).await,
                 };
@@ -97,7 +92,7 @@ impl DatabaseCommand {
             }
             Self::Move { name, shard } => catalog.move_database(identity, &name, shard).await,
             Self::Drop { name, if_exists } => {
-                let in_use = engine.database().name();
+                let in_use = context.engine.database().name();
                 match catalog.drop_database(identity, &name, in_use).await {
                     Err(error) if if_exists && error.kind() == ErrorKind::UnknownDatabase => Ok(()),
                     dropped => dropped,

@@ -193,7 +193,7 @@ impl Command {
 
     fn parameter(&self) -> Option<&str> {
         match self {
-            Self::Account(command) => command.parameter(),
+            Self::Account(command) => command.parameter.as_deref(),
             _ => None,
         }
     }

@@ -36,13 +36,9 @@ pub(super) fn parse_begin(words: &mut Words<'_>) -> Result<Option<Point>> {
 }
 
 pub(super) async fn begin(context: Context<'_>, point: Point) -> Result<()> {
-    let Context {
-        commands, engine, ..
-    } = context;
+    let engine = context.engine;
     engine.pass_read_barrier().await?;
-    let past = commands
-        .history
-        .for_session(engine, context.identity, point);
-    let past = past.await?;
+    let history = &context.commands.history;
+    let past = history.for_session(engine, context.identity, point).await?;
     engine.begin_in_past(past).await
 }

@@ -59,7 +59,7 @@ impl SessionCommand {
             return Err(Error::new(ErrorKind::UndefinedObject, message));
         };
         victim.control.kill();
-        let user = victim.activity.identity().user();
+        let user = victim.activity.identity.user();
         let by = context.identity.user();
         tracing::info!(session = id, user, by, "session killed");
         Ok(Vec::new())
@@ -72,7 +72,7 @@ fn visible_to(context: &Context<'_>) -> Result<Vec<Client>> {
     if let Some(user) = directory.restricted_user(context.identity)? {
         // Names are not compared, since a user who has been dropped may have had the same one.
         clients.retain(|client| {
-            let owner = directory.restricted_user(client.activity.identity());
+            let owner = directory.restricted_user(&client.activity.identity);
             matches!(owner, Ok(Some(owner)) if std::ptr::eq(owner, user))
         });
     }
@@ -86,8 +86,8 @@ fn row(Client { id, activity, .. }: &Client) -> Values {
     let seconds = |time: Duration| Value::Real(time.as_millis() as f64 / 1000.0);
     Values::from_iter([
         Value::Integer(*id as i64),
-        text(Some(activity.identity().user())),
-        text(Some(activity.database())),
+        text(Some(activity.identity.user())),
+        text(Some(&activity.database)),
         text(Some(activity.protocol())),
         text(activity.client().as_deref()),
         text(Some(activity.state())),

@@ -15,8 +15,8 @@ use crate::identity::Identity;
 /// Only the session's own [`Meter`](super::Meter) writes this. A reader may see the fields as of moments that are a
 /// statement apart.
 pub(crate) struct Activity {
-    identity: Identity,
-    database: Arc<str>,
+    pub identity: Identity,
+    pub database: Arc<str>,
     opened: Instant,
     /// A session that runs work forwarded by another node has no origin.
     pub(super) origin: Mutex<Option<Origin>>,
@@ -47,14 +47,6 @@ impl Activity {
         self.changed
             .store((since - self.opened).as_nanos() as u64, Relaxed);
         self.is_active.store(is_active, Relaxed);
-    }
-
-    pub fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    pub fn database(&self) -> &str {
-        &self.database
     }
 
     pub fn age(&self) -> Duration {

@@ -11,7 +11,7 @@ const LINES_PER_WINDOW: u32 = 10;
 const WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct FailedLogins(Mutex<Tally>);
+pub(crate) struct FailedLogins(Mutex<Tally>);
 
 #[derive(Default)]
 struct Tally {

@@ -94,8 +94,8 @@ pub struct Monitor {
     /// Each event loop has counters of its own (invariant 1).
     loops: Box<[CachePadded<LoopCounters>]>,
     slow_statement: Option<Duration>,
-    failed_logins: logins::FailedLogins,
-    certificate_expiry: Mutex<Option<SystemTime>>,
+    pub(crate) failed_logins: logins::FailedLogins,
+    pub(crate) certificate_expiry: Mutex<Option<SystemTime>>,
 }
 
 /// The counters are atomic because a thread that has lost its event loop to another still adds to them.
@@ -135,21 +135,9 @@ impl Monitor {
         add_errors(&mut self.counters().errors.lock(), error.kind(), 1);
     }
 
-    pub(crate) fn record_failed_login(&self, origin: Origin, user: Option<&str>) {
-        self.failed_logins.record(origin, user);
-    }
-
     /// The TLS certificate belongs to the protocols, and can be replaced while the node runs.
     pub fn set_certificate_expiry(&self, expiry: SystemTime) {
         *self.certificate_expiry.lock() = Some(expiry);
-    }
-
-    pub(crate) fn certificate_expiry(&self) -> Option<SystemTime> {
-        *self.certificate_expiry.lock()
-    }
-
-    pub(crate) fn failed_logins(&self, frontend: Frontend) -> u64 {
-        self.failed_logins.count(frontend)
     }
 
     pub(crate) fn times(&self) -> Vec<(&'static str, Distribution)> {

@@ -13,14 +13,13 @@ use dolerite_cluster::PlacementPhase::{
 use dolerite_cluster::{Placement, PlacementEpoch, PlacementStep};
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_platform::clock;
-use dolerite_runtime::Runtime;
 use dolerite_store::{DatabaseId, SealedFile, Shard, Term};
 use tokio::sync::OwnedMutexGuard;
 
 use super::locks::Locks;
 use super::reconciler::request_reconcile;
 use super::tables::{self, EndedCopy};
-use super::{Placements, RefreshPlacements};
+use super::{CatchUp, Placements};
 use crate::cluster_view::ClusterView;
 use crate::error::{not_leader, unknown_database};
 use crate::random::random;
@@ -43,11 +42,7 @@ pub(crate) struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn start(
-        placements: Arc<Placements>,
-        runtime: &Arc<Runtime>,
-        history_retention: Option<Duration>,
-    ) -> Arc<Self> {
+    pub fn start(placements: Arc<Placements>, history_retention: Option<Duration>) -> Arc<Self> {
         let coordinator = Arc::new(Self {
             view: placements.view.clone(),
             rpc: placements.rpc.clone(),
@@ -57,8 +52,7 @@ impl Coordinator {
             choosing: tokio::sync::Mutex::default(),
         });
         if coordinator.view.is_clustered() {
-            let resume = coordinator.clone().keep_resuming(runtime.clone());
-            runtime.spawn(resume).detach();
+            coordinator.rpc.spawn(coordinator.clone().keep_resuming());
         }
         coordinator
     }
@@ -142,17 +136,18 @@ impl Coordinator {
         }
     }
 
-    async fn keep_resuming(self: Arc<Self>, runtime: Arc<Runtime>) {
+    async fn keep_resuming(self: Arc<Self>) {
         loop {
             clock::sleep(RESUME_INTERVAL).await;
             let Ok(term) = self.term() else { continue };
-            let unfinished = self.placements.index.read().map(|index| index.unfinished());
+            let index = &self.placements.index;
+            let unfinished = index.read().map(|index| index.unfinished.clone());
             for name in unfinished.unwrap_or_default() {
                 if self.can_resume(&name)
                     && let Some(guard) = self.names.try_lock(name.clone())
                 {
                     let locked = self.locked(name, term, guard);
-                    runtime.spawn(locked.resume_in_background()).detach();
+                    self.rpc.spawn(locked.resume_in_background());
                 }
             }
         }
@@ -206,7 +201,7 @@ impl LockedName {
         }
         self.record(&self.placement_of(database_id)?.in_phase(Dropping))
             .await?;
-        coordinator.rpc.broadcast(&RefreshPlacements).await;
+        coordinator.rpc.broadcast(&CatchUp).await;
         self.finish(None).await.map_err(|error| {
             let message = format!(
                 "database \"{name}\" is being dropped, which is finished in the background: {error}"

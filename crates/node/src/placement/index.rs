@@ -18,27 +18,15 @@ use crate::config::PLACEMENT_DATABASE;
 pub(super) struct Index {
     /// The version, in the journal, of the last change that the index has.
     version: i64,
-    by_name: BTreeMap<String, Placement>,
+    pub by_name: BTreeMap<String, Placement>,
     counts_by_shard: BTreeMap<u32, usize>,
     /// The names of the databases whose creation, move or drop is under way.
-    unfinished: BTreeSet<String>,
+    pub unfinished: BTreeSet<String>,
 }
 
 impl Index {
-    pub fn get(&self, name: &str) -> Option<&Placement> {
-        self.by_name.get(name)
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &Placement> {
-        self.by_name.values()
-    }
-
     pub fn count(&self, shard: u32) -> usize {
         self.counts_by_shard.get(&shard).copied().unwrap_or(0)
-    }
-
-    pub fn unfinished(&self) -> BTreeSet<String> {
-        self.unfinished.clone()
     }
 
     fn set(&mut self, name: String, placement: Option<Placement>) {

@@ -50,7 +50,6 @@ impl Placements {
             index,
         });
         placements.rpc.register::<GetCopyStatus>(&placements);
-        placements.rpc.register::<RefreshPlacements>(&placements);
         placements
     }
 
@@ -59,7 +58,7 @@ impl Placements {
         // A placement is recorded before its copy is created. Reading in the opposite order ensures that a copy
         // which has a placement is never taken for an unlisted one.
         let in_first_shard = self.engine.shard().database(name);
-        let listed = self.index.read()?.get(name).cloned();
+        let listed = self.index.read()?.by_name.get(name).cloned();
         Ok(listed.or_else(|| unlisted(&*in_first_shard?)))
     }
 
@@ -73,8 +72,8 @@ impl Placements {
     pub fn all_existing(&self) -> Result<Vec<Placement>> {
         let mut in_first_shard = self.engine.shard().databases();
         let index = self.index.read()?;
-        in_first_shard.retain(|database| index.get(database.name()).is_none());
-        let mut all = Vec::from_iter(index.all().filter(|one| one.exists()).cloned());
+        in_first_shard.retain(|database| !index.by_name.contains_key(database.name()));
+        let mut all = Vec::from_iter(index.by_name.values().filter(|one| one.exists()).cloned());
         all.extend(in_first_shard.iter().filter_map(|one| unlisted(one)));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(all)
@@ -164,9 +163,8 @@ impl Placements {
                 return Err(dolerite_store::Error::Dropped(name.to_owned()).into());
             }
             for epoch in placement.candidates() {
-                let status = self
-                    .leader_status(epoch.shard, epoch.copy_id(database_id))
-                    .await?;
+                let id = epoch.copy_id(database_id);
+                let status = self.leader_status(epoch.shard, id).await?;
                 if status.ownership == Some(Ownership::Owned) {
                     return Ok((epoch, status));
                 }
@@ -226,21 +224,16 @@ impl Handler<GetCopyStatus> for Placements {
     }
 }
 
-/// Has a node catch up with a drop. It connects sessions to the other shards without a read barrier of shard 0, and
-/// would otherwise go on offering the database for a moment.
+/// Has a node catch up with shard 0 after a drop or a change to the accounts. Its sessions in other shards pass no
+/// read barrier of shard 0, and would otherwise keep the database or a revoked right for a moment. The accounts
+/// handle this request, since they have to follow too.
 #[derive(Clone, Serialize, Deserialize)]
-struct RefreshPlacements;
+pub(crate) struct CatchUp;
 
-impl Request for RefreshPlacements {
+impl Request for CatchUp {
     type Response = ();
-    const TAG: &str = "placement.refresh";
+    const TAG: &str = "placement.catch_up";
     const SINCE: ClusterVersion = ClusterVersion::V2;
     const RETRY: Retry = Retry::Idempotent;
     const NEEDS_LEADER: bool = false;
-}
-
-impl Handler<RefreshPlacements> for Placements {
-    async fn handle(self: Arc<Self>, _: RefreshPlacements, _: &mut Context) -> Result<()> {
-        self.rpc.catch_up().await
-    }
 }

@@ -47,10 +47,8 @@ struct LockedCopy {
 
 impl LockedCopy {
     fn database(&self) -> Result<Arc<Database>> {
-        self.local
-            .shard()
-            .database_by_id(self.id)
-            .ok_or_else(not_leader)
+        let database = self.local.shard().database_by_id(self.id);
+        database.ok_or_else(not_leader)
     }
 
     fn ownership(&self) -> Option<Ownership> {
@@ -197,10 +195,8 @@ impl Handler<Reconcile> for Reconciler {
         request: Reconcile,
         context: &mut Context,
     ) -> Result<CopyStatus> {
-        let contents = match (
-            context.state::<Option<StagedFile>>().take(),
-            request.page_size,
-        ) {
+        let staged = context.state::<Option<StagedFile>>().take();
+        let contents = match (staged, request.page_size) {
             (Some(staged), Some(page_size)) => Some(staged.seal(page_size)?),
             _ => None,
         };
@@ -291,11 +287,8 @@ impl Handler<Depart> for Reconciler {
         if copy.state().ownership == Ownership::Owned {
             // The writers that have queued already go first.
             let queued = locked.local.engine().lock_for_writing(&copy);
-            let write_lock = self
-                .rpc
-                .deadline()
-                .wait(queued, "the database's write lock")
-                .await?;
+            let deadline = self.rpc.deadline();
+            let write_lock = deadline.wait(queued, "the database's write lock").await?;
             let departed = Departure::depart(&copy, locked.term)?;
             drop(write_lock);
             departed.durable().await?;

@@ -78,11 +78,9 @@ fn keep_repairing(shards: &Weak<Shards>, sources: &Sources) {
         let is_retry = clock::since(last_retry) >= retry_delay;
         for local in &all {
             let this_thread = thread::current();
-            local
-                .shard()
-                .repairs()
-                .on_request(move || this_thread.unpark());
-            if local.shard().repairs().has_damage() {
+            let repairs = local.shard().repairs();
+            repairs.on_request(move || this_thread.unpark());
+            if repairs.has_damage() {
                 dolerite_store::repair(local.shard(), !is_retry, || sources.of(local));
             }
         }

@@ -61,28 +61,15 @@ pub struct ShardMetrics {
 }
 
 pub struct MetricsCollector {
-    status: Arc<Status>,
-    monitor: Arc<Monitor>,
-    admission: Arc<Admission>,
+    pub(crate) status: Arc<Status>,
+    pub(crate) monitor: Arc<Monitor>,
+    pub(crate) admission: Arc<Admission>,
 }
 
 impl MetricsCollector {
-    pub(crate) fn new(
-        status: Arc<Status>,
-        monitor: Arc<Monitor>,
-        admission: Arc<Admission>,
-    ) -> Self {
-        Self {
-            status,
-            monitor,
-            admission,
-        }
-    }
-
     pub async fn collect(&self, identity: &Identity) -> Metrics {
-        let Self {
-            status, monitor, ..
-        } = self;
+        let status = &self.status;
+        let monitor = &self.monitor;
         let cluster = status.cluster().await;
         let shards = status.view.shards();
         let statistics = shards.first().engine().statistics();
@@ -91,6 +78,7 @@ impl MetricsCollector {
             .iter()
             .filter(|(one, _)| status.catalog.is_visible(identity, one));
         let named_size = |(one, size): &(Arc<Database>, u64)| (one.name().to_owned(), *size);
+        let statuses = cluster.shards.into_iter();
         Metrics {
             times: monitor.times(),
             errors: monitor.errors(),
@@ -104,18 +92,13 @@ impl MetricsCollector {
             sessions: status.clients.session_count(),
             page_bytes: shards.first().shard().page_bytes(),
             frontends: Frontend::ALL.map(|one| self.of_frontend(one)).into(),
-            shards: Vec::from_iter(
-                cluster
-                    .shards
-                    .into_iter()
-                    .filter_map(|one| self.of_shard(one)),
-            ),
+            shards: statuses.filter_map(|one| self.of_shard(one)).collect(),
             faults: cluster.faults,
             space: cluster.space,
             slow_syncs: shards.volume().slow_syncs(),
             largest_database: databases.first().map_or(0, |(_, size)| *size),
             database_sizes: visible.take(SIZED_DATABASES).map(named_size).collect(),
-            certificate_expiry: monitor.certificate_expiry(),
+            certificate_expiry: *monitor.certificate_expiry.lock(),
         }
     }
 
@@ -126,7 +109,7 @@ impl MetricsCollector {
             open: connections.open.load(Relaxed),
             accepted: connections.accepted.load(Relaxed),
             refused: connections.refused.load(Relaxed),
-            failed_logins: self.monitor.failed_logins(frontend),
+            failed_logins: self.monitor.failed_logins.count(frontend),
         }
     }
 

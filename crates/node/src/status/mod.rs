@@ -6,7 +6,7 @@ mod metrics;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolerite_cluster::{ClusterVersion, Member, Membership, ReplicaReport};
+use dolerite_cluster::{ClusterVersion, Member, Membership, ReplicaReport, Role};
 use dolerite_platform::clock;
 use dolerite_store::{DamageReport, LogIndex, Space, Term};
 use serde::Serialize;
@@ -74,33 +74,15 @@ pub struct MemberStatus {
 }
 
 pub struct Status {
-    view: Arc<ClusterView>,
-    clients: Arc<Clients>,
-    placements: Arc<Placements>,
-    accounts: Arc<Accounts>,
-    authenticator: Arc<Authenticator>,
-    catalog: Arc<Catalog>,
+    pub(crate) view: Arc<ClusterView>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) placements: Arc<Placements>,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) authenticator: Arc<Authenticator>,
+    pub(crate) catalog: Arc<Catalog>,
 }
 
 impl Status {
-    pub(crate) fn new(
-        view: Arc<ClusterView>,
-        clients: Arc<Clients>,
-        placements: Arc<Placements>,
-        accounts: Arc<Accounts>,
-        authenticator: Arc<Authenticator>,
-        catalog: Arc<Catalog>,
-    ) -> Self {
-        Self {
-            view,
-            clients,
-            placements,
-            accounts,
-            authenticator,
-            catalog,
-        }
-    }
-
     fn without_paths(&self, message: &str) -> String {
         without_paths(message, self.view.shards().volume().path())
     }
@@ -231,11 +213,12 @@ impl Status {
                 .iter()
                 .find(|fault| local.is_some() && fault.impairs(id));
             let members = members_of(report, nodes);
-            let (leader, voters) = self.leader_and_voters(report, nodes);
+            let voters = members.iter().filter(|one| one.role == Role::Voter.name());
+            let leader = report.leader.and_then(|id| nodes?.on_node(id));
             ShardStatus {
                 id,
-                leader,
-                voters,
+                leader: leader.map(|node| node.name.clone()),
+                voters: voters.map(|voter| voter.name.clone()).collect(),
                 commit: report.committed,
                 applied: local.as_ref().map(|_| report.applied),
                 term: report.term,
@@ -245,33 +228,21 @@ impl Status {
                 backup: local.and_then(|local| Some(local.backup()?.status())),
             }
         };
+        let mut shards = Vec::from_iter((0..).zip(&reports).map(status));
+        if !self.view.is_clustered() {
+            // A single node shows as the leader and the only voter of its shard.
+            shards[0].leader = Some(self.view.name().to_owned());
+            shards[0].voters = vec![self.view.name().to_owned()];
+        }
         let gate = self.view.cluster().map(|cluster| cluster.version_gate());
         ClusterStatus {
-            shards: (0..).zip(&reports).map(status).collect(),
+            shards,
             is_balanced,
             faults,
             space: self.view.shards().volume().space(),
             cluster_version: gate.map(|gate| gate.active()),
             max_cluster_version: gate.map(|gate| gate.supported().newest),
         }
-    }
-
-    /// A single node shows as the leader and the only voter of its shard.
-    fn leader_and_voters(
-        &self,
-        report: &ReplicaReport,
-        nodes: Option<&Membership>,
-    ) -> (Option<String>, Vec<String>) {
-        if !self.view.is_clustered() {
-            let name = self.view.name().to_owned();
-            return (Some(name.clone()), vec![name]);
-        }
-        let name = |node| Some(nodes?.on_node(node)?.name.clone());
-        let members = report.membership.iter().flat_map(|group| &group.members);
-        let voters = members.filter(|member| member.role == dolerite_cluster::Role::Voter);
-        let mut voters = Vec::from_iter(voters.filter_map(|voter| name(voter.node())));
-        voters.sort();
-        (report.leader.and_then(name), voters)
     }
 }
 

@@ -76,21 +76,16 @@ impl Import {
         let transfers = &self.transfers;
         let shard = match self.target.replaced(transfers) {
             Some(old) if transfers.view.is_sharded() => {
-                let (epoch, _) = transfers
-                    .placements
-                    .locate(&old.name, old.database_id)
-                    .await?;
-                epoch.shard
+                let located = transfers.placements.locate(&old.name, old.database_id);
+                located.await?.0.shard
             }
             _ => 0,
         };
         if self.shard.number() == shard && self.shard.leader_term().is_some() {
             return self.finish_here().await;
         }
-        transfers
-            .rpc
-            .with_leader(shard, |stream| self.send(stream))
-            .await?;
+        let send = |stream| self.send(stream);
+        transfers.rpc.with_leader(shard, send).await?;
         transfers.accounts.catch_up_briefly().await;
         Ok(())
     }
@@ -103,33 +98,24 @@ impl Import {
 
     /// Checks the file, which blocks for as long as that takes, and makes it a database.
     async fn finish_here(self) -> Result<()> {
-        let Self {
-            transfers,
-            target,
-            shard,
-            staged,
-            _permit,
-            ..
-        } = self;
-        let page_size = inspect::prepare_import(&staged)?;
+        let transfers = &self.transfers;
+        let StartImport { identity, name, .. } = &self.target;
+        let page_size = inspect::prepare_import(&self.staged)?;
         transfers.accounts.catch_up().await?;
-        let replaced = target.replaced(&transfers);
+        let replaced = self.target.replaced(transfers);
         if replaced.is_some() {
-            randomize_schema_cookie(&staged)?;
+            randomize_schema_cookie(&self.staged)?;
         }
-        let file = staged.seal(page_size)?;
-        transfers.accounts.require_administrator(&target.identity)?;
+        let file = self.staged.seal(page_size)?;
+        transfers.accounts.require_administrator(identity)?;
         match replaced.map(|old| transfers.placements.local_copy(&old)) {
-            None if shard.number() == 0 => {
-                transfers
-                    .catalog
-                    .create(&target.identity, &target.name, Some(file))
-                    .await
+            None if self.shard.number() == 0 => {
+                transfers.catalog.create(identity, name, Some(file)).await
             }
-            Some(Some((_, local, old))) if Arc::ptr_eq(local.shard(), &shard) => {
+            Some(Some((_, local, old))) if Arc::ptr_eq(local.shard(), &self.shard) => {
                 replace(&transfers.rpc, local.engine(), &old, file).await
             }
-            _ => Err(moved_meanwhile(&target.name)),
+            _ => Err(moved_meanwhile(name)),
         }
     }
 }
@@ -190,11 +176,8 @@ struct StartImport {
 impl StartImport {
     /// Gives the database whose contents the import would replace now.
     fn replaced(&self, transfers: &Transfers) -> Option<Placement> {
-        transfers
-            .placements
-            .existing(&self.name)
-            .ok()
-            .filter(|_| self.replaces)
+        let existing = transfers.placements.existing(&self.name);
+        existing.ok().filter(|_| self.replaces)
     }
 }
 

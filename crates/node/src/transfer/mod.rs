@@ -48,23 +48,19 @@ enum CurrentCopy {
 
 impl Transfers {
     pub(crate) fn start(
-        view: Arc<ClusterView>,
+        catalog: &Arc<Catalog>,
         rpc: Arc<Rpc>,
-        placements: Arc<Placements>,
-        accounts: Arc<Accounts>,
         history: Arc<History>,
-        catalog: Arc<Catalog>,
         limit: u16,
     ) -> Arc<Self> {
-        let permits = Arc::new(Semaphore::new(limit.into()));
         let transfers = Arc::new(Self {
-            view,
+            view: catalog.view.clone(),
+            placements: catalog.placements.clone(),
+            accounts: catalog.accounts.clone(),
+            catalog: catalog.clone(),
             rpc,
-            placements,
-            accounts,
             history,
-            catalog,
-            permits,
+            permits: Arc::new(Semaphore::new(limit.into())),
             limit,
         });
         transfers.rpc.register::<ReadCopy>(&transfers);
