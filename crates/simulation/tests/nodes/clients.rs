@@ -135,7 +135,13 @@ impl<'a> Client<'a> {
     /// Also checks that the error is one that a correct request can get.
     fn ends_session(&self, error: &Error) -> bool {
         tracing::debug!("{}: {:?}: {error}", self.database.name, error.kind());
-        if error.advice() == Advice::Fix && self.database.lifecycle.get() == Lifecycle::Live {
+        // A node that cannot reach a majority connects by what it has, which may be an earlier database of this name.
+        let may_be_stale =
+            self.database.has_reused_name && error.kind() == ErrorKind::UnknownDatabase;
+        if error.advice() == Advice::Fix
+            && self.database.lifecycle.get() == Lifecycle::Live
+            && !may_be_stale
+        {
             let (node, database) = (self.node.name(), &self.database.name);
             self.world.fail(format!(
                 "wrong advice: {node} blames a valid request to {database}: {error:?}"

@@ -172,7 +172,9 @@ impl Machine {
                 faults.failed_syncs += 1;
                 return Verdict::Fail;
             }
-            match skips_syncs && step.is(Action::Sync, ".log") {
+            match skips_syncs
+                && (step.is(Action::Sync, ".log") || step.is(Action::Sync, "watermark"))
+            {
                 true => Verdict::Skip,
                 false => Verdict::Proceed,
             }

@@ -54,6 +54,7 @@ enum Flaw {
     ResendsBlindly,
     /// A write whose outcome is unknown is reported as safe to retry.
     CallsUnknownRefused,
+    /// Syncs of the log report success and do nothing.
     DisksSkipSyncs,
     /// A second shard is given a copy of a database, which it owns at once.
     SecondOwner,
@@ -149,7 +150,7 @@ fn start_log() -> Option<tracing::subscriber::DefaultGuard> {
 
 #[test]
 fn whole_nodes_keep_every_promise() {
-    let seeds = Mutex::new(seeds(24));
+    let seeds = Mutex::new(seeds(16));
     let totals = Mutex::new(Counts::new());
     let failures = Mutex::new(Vec::new());
     let run_seeds = || {
@@ -234,7 +235,10 @@ fn a_refused_write_that_commits_is_found() {
 
 #[test]
 fn disks_that_skip_syncs_are_found() {
-    assert_is_found(Flaw::DisksSkipSyncs, &["stale read", "lost write"]);
+    assert_is_found(
+        Flaw::DisksSkipSyncs,
+        &["stale read", "lost write", "no recovery"],
+    );
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::connection::{Connection, log_in};
 use crate::faults;
 use crate::machine::Machine;
 use crate::scheduler::{self, HARNESS};
-use crate::world::{Lifecycle, World, millis};
+use crate::world::{Database, Lifecycle, World, millis};
 
 const MAX_DATABASES: usize = 3;
 const MAX_SHARDS: u32 = 6;
@@ -62,6 +62,7 @@ async fn repeat(world: &Rc<World>, database: &str, sql: &str, done: ErrorKind) -
 
 pub async fn create_database(world: &Rc<World>, name: Option<String>) {
     let number = world.unique_number();
+    let has_reused_name = name.is_some();
     let name = name.unwrap_or_else(|| format!("db{number}"));
     let table = format!("list{number}");
     let is_certain = repeat(
@@ -75,7 +76,14 @@ pub async fn create_database(world: &Rc<World>, name: Option<String>) {
         format!("CREATE TABLE {table} (position INTEGER PRIMARY KEY, value INTEGER, padding BLOB)");
     repeat(world, &name, &sql, ErrorKind::DuplicateObject).await;
     world.count("databases created");
-    world.add_database(name, table, is_certain);
+    world.add_database(Database {
+        name,
+        table,
+        may_be_dropped: is_certain,
+        has_reused_name,
+        lifecycle: Lifecycle::Live.into(),
+        history: Default::default(),
+    });
 }
 
 pub async fn create_and_drop_databases(world: Rc<World>) {

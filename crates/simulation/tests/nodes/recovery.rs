@@ -17,7 +17,7 @@ use crate::history::Checked;
 use crate::operator;
 use crate::world::World;
 
-pub const TIME_LIMIT: Duration = Duration::from_secs(120);
+pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 pub async fn check(world: &Rc<World>) -> Checked {

@@ -33,6 +33,7 @@ pub struct Database {
     pub table: String,
     /// This is false if a second `CREATE DATABASE` may still be on its way, and could bring the name back after a drop.
     pub may_be_dropped: bool,
+    pub has_reused_name: bool,
     pub lifecycle: Cell<Lifecycle>,
     pub history: RefCell<History>,
 }
@@ -104,14 +105,7 @@ impl World {
         self.databases.borrow().clone()
     }
 
-    pub fn add_database(&self, name: String, table: String, may_be_dropped: bool) {
-        let database = Database {
-            name,
-            table,
-            may_be_dropped,
-            lifecycle: Cell::new(Lifecycle::Live),
-            history: RefCell::default(),
-        };
+    pub fn add_database(&self, database: Database) {
         self.databases.borrow_mut().push(Rc::new(database));
     }
 
