@@ -22,7 +22,7 @@ use crate::group::RaftGroups;
 use crate::identity::Identity;
 use crate::joining::Joiner;
 use crate::listener::PeerServer;
-use crate::net::transport::{Listener, Tcp, Transport};
+use crate::net::transport::{Listener, Transport};
 use crate::net::{Link, Network, Purpose};
 use crate::repair::{NodeCheck, PeerPages};
 use crate::state::ClusterState;
@@ -99,18 +99,9 @@ fn listen(transport: &dyn Transport, config: &Config) -> Result<(Box<dyn Listene
 }
 
 impl Cluster {
-    pub fn start(
-        config: &Config,
-        data: &Path,
-        shard: Arc<Shard>,
-        observer: Arc<dyn ShardObserver>,
-    ) -> Result<Arc<Self>> {
-        Self::start_on(Arc::new(Tcp), config, data, shard, observer)
-    }
-
     /// Starts `first_shard`, which is shard 0, and the other shards in its folder. Returns at once, and joins or forms
     /// the cluster in the background.
-    pub fn start_on(
+    pub fn start(
         transport: Arc<dyn Transport>,
         config: &Config,
         data: &Path,

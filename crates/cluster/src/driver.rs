@@ -64,7 +64,7 @@ impl Driver {
     fn tick(&mut self) {
         self.host.tick();
         for (shard, index) in self.host.committed() {
-            self.network.state().raise_committed(shard, index.into());
+            self.network.state().raise_committed(shard, index);
         }
     }
 

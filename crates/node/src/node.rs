@@ -382,7 +382,7 @@ fn start_shards(
             "this server has users, but {NEEDS_SECRET}"
         )));
     }
-    let cluster = Cluster::start_on(
+    let cluster = Cluster::start(
         transport,
         cluster,
         &config.data,
