@@ -66,21 +66,13 @@ fn rows(archive: &Contents, has_several_layouts: bool) -> Vec<Vec<String>> {
         row
     };
     if archive.intervals.is_empty() {
-        return vec![row([
-            "-",
-            "-",
-            "-",
-            "0",
-            "-",
-            "it has no complete snapshot",
-        ])];
+        let note = "it has no complete snapshot";
+        return vec![row(["-", "-", "-", "0", "-", note])];
     }
     let rows = archive.intervals.iter().map(|interval| match interval {
         Interval::Range(range) => {
-            let size = range
-                .base_backups
-                .last()
-                .map(|last| ByteSize(last.size).to_string());
+            let last = range.base_backups.last();
+            let size = last.map(|last| ByteSize(last.size).to_string());
             row([
                 &range.timeline.to_string(),
                 &range.from.to_string(),
@@ -104,18 +96,12 @@ fn rows(archive: &Contents, has_several_layouts: bool) -> Vec<Vec<String>> {
 
 fn notes(range: &Range) -> String {
     let mut notes = Vec::new();
-    let unchecked = range
-        .base_backups
-        .iter()
-        .filter(|one| !one.is_checked)
-        .count();
+    let backups = &range.base_backups;
+    let unchecked = backups.iter().filter(|one| !one.is_checked).count();
     if unchecked > 0 {
         notes.push(format!("{unchecked} unchecked"));
     }
-    let missing = range
-        .base_backups
-        .last()
-        .map(|last| &last.missing_databases);
+    let missing = backups.last().map(|last| &last.missing_databases);
     if let Some(names) = missing.filter(|names| !names.is_empty()) {
         notes.push(format!("the last snapshot lacks {}", names.join(", ")));
     }

@@ -61,10 +61,8 @@ impl Progress for RestoreProgress {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let point = arguments
-        .time
-        .map(Point::Time)
-        .or(arguments.commit.map(|commit| Point::Commit(commit.into())));
+    let commit = arguments.commit.map(|commit| Point::Commit(commit.into()));
+    let point = arguments.time.map(Point::Time).or(commit);
     let selection = Selection {
         point: point.unwrap_or(Point::Latest),
         database: arguments.database.clone(),
@@ -72,12 +70,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         replay_after: BTreeMap::new(),
         directory: (PLACEMENT_DATABASE, read_directory),
     };
-    let (restored, _) = restore_available(
-        &arguments.s3.open(&arguments.from)?,
-        &arguments.data,
-        &selection,
-        &[],
-    )?;
+    let bucket = arguments.s3.open(&arguments.from)?;
+    let (restored, _) = restore_available(&bucket, &arguments.data, &selection, &[])?;
     restrict_data_folder(&arguments.data);
     print(&format!(
         "Restored {} to {}",
@@ -135,7 +129,7 @@ fn restore_available(
     server: &[ShardState],
 ) -> Result<(Restored, Vec<String>)> {
     allow_many_descriptors()?;
-    let states = Vec::from_iter(server.iter().flat_map(|states| &states.databases));
+    let states = Vec::from_iter(server.iter().flat_map(|shard| &shard.databases));
     let progress = RestoreProgress {
         bar: progress_bar(0, "Restoring"),
         checksums: states
@@ -158,13 +152,10 @@ fn restore_available(
 }
 
 pub fn describe_point(restored: &Restored) -> String {
-    let Restored {
-        time,
-        timeline,
-        index,
-        ..
-    } = restored;
-    format!("{time} (timeline {timeline}, entry {index})")
+    format!(
+        "{} (timeline {}, entry {})",
+        restored.time, restored.timeline, restored.index
+    )
 }
 
 pub fn describe_unfinished_timeline(began: Time) -> String {

@@ -198,11 +198,8 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) 
     let http_tls = security.tls(Protocol::HTTP);
     let redis_tls = security.tls(Protocol::REDIS);
     let bedrock_tls = security.tls(Protocol::BEDROCK);
-    let user = if node.authenticator().requires_login() {
-        "admin@"
-    } else {
-        ""
-    };
+    let requires_login = node.authenticator().requires_login();
+    let user = if requires_login { "admin@" } else { "" };
     let scheme = if http_tls.is_on() { "https" } else { "http" };
 
     let mut lines = vec![format!("Serving {}", arguments.data.display())];
@@ -219,12 +216,11 @@ fn open_listeners(node: &Arc<Node>, arguments: &Arguments, security: &Security) 
     }
     let scheme = if redis_tls.is_on() { "rediss" } else { "redis" };
     if let Some(address) = listen(node, Frontend::Redis, *redis, redis_tls, serve::<Redis>)? {
-        let password = if user.is_empty() {
-            ""
-        } else {
-            " --user admin --askpass"
+        let login = match requires_login {
+            true => " --user admin --askpass",
+            false => "",
         };
-        lines.push(format!("  redis-cli -u {scheme}://{address}/0{password}"));
+        lines.push(format!("  redis-cli -u {scheme}://{address}/0{login}"));
     }
     if let Some(address) = listen(
         node,

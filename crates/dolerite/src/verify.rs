@@ -75,9 +75,9 @@ fn check_server(arguments: &Arguments) -> Result<Value> {
 /// Restores into a folder in `scratch`, has SQLite check each file, and compares with the server's states.
 fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[ShardState]>) -> Result<()> {
     let shards = server.unwrap_or_default();
-    for states in shards {
-        let archive = bucket.of_shard(states.layout, states.shard);
-        match dolerite_archive::wait_for_entry(&archive, states.before_index - 1) {
+    for state in shards {
+        let archive = bucket.of_shard(state.layout, state.shard);
+        match dolerite_archive::wait_for_entry(&archive, state.before_index - 1) {
             // If the backup is behind, the comparison below reports what it lacks.
             Ok(()) | Err(dolerite_archive::Error::Behind(_)) => {}
             Err(error) => return Err(error.into()),
@@ -93,7 +93,7 @@ fn check_backup(bucket: &Bucket, scratch: &Path, server: Option<&[ShardState]>) 
         also_restore: Vec::new(),
         replay_after: shards
             .iter()
-            .map(|states| (states.shard, states.after_index))
+            .map(|state| (state.shard, state.after_index))
             .collect(),
         directory: (PLACEMENT_DATABASE, read_directory),
     };

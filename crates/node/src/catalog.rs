@@ -115,15 +115,12 @@ impl Catalog {
             holds_jobs: placement.name == self.jobs_database,
             name: placement.name,
         };
-        let is_superuser = self
-            .accounts
-            .directory()
-            .restricted_user(identity)?
-            .is_none();
+        let requires_login = self.accounts.requires_login();
+        let directory = self.accounts.directory();
         Ok(Profile {
             user: identity.user().to_owned(),
-            is_superuser,
-            requires_login: self.accounts.requires_login(),
+            is_superuser: directory.restricted_user(identity)?.is_none(),
+            requires_login,
             databases: visible.into_iter().map(usable).collect(),
         })
     }

@@ -64,8 +64,8 @@ pub use config::{
 };
 pub use dolerite_archive::Status as BackupStatus;
 pub use dolerite_cluster::{
-    ClusterVersion, Config as ClusterConfig, LeaderRequest as ClusterRequest, MAX_REPLICAS,
-    MAX_SHARDS, MembershipChange as ClusterChange, VersionRange,
+    Config as ClusterConfig, LeaderRequest as ClusterRequest, MAX_REPLICAS, MAX_SHARDS,
+    MembershipChange as ClusterChange,
 };
 pub use dolerite_engine::{
     Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, MemoryReservation,
@@ -73,9 +73,8 @@ pub use dolerite_engine::{
     Values, Verb, inspect, sql,
 };
 pub use dolerite_platform::topology::Cpus;
-pub use dolerite_runtime::pin_loops;
 pub use dolerite_store::metrics::Distribution;
-pub use dolerite_store::{CommitNumber, DamageReport, Space};
+pub use dolerite_store::{CommitNumber, DamageReport};
 pub use folder::{open_survivor, recover_folder};
 pub use futures_lite::future::yield_now;
 pub use identity::Identity;

@@ -100,7 +100,7 @@ impl Verifier {
             }],
         };
         let mut report = compare_checksums(&checks);
-        let placements_before = self.placements.all_existing()?;
+        let before = self.placements.all_existing()?;
         for shard in 0..self.view.shard_count() {
             let inspected = match self.view.served_here(shard) {
                 Some(local) => self.inspect(&local).await,
@@ -118,9 +118,7 @@ impl Verifier {
             }
         }
         if self.view.is_sharded() && report.problems.is_empty() {
-            report.problems = self
-                .find_misplaced(&placements_before, &report.states)
-                .await?;
+            report.problems = self.find_misplaced(&before, &report.states).await?;
         }
         report.databases = self.placements.all_existing()?.len();
         Ok(report)
@@ -233,10 +231,8 @@ fn compare_checksums(checks: &[NodeCheck]) -> VerifyReport {
                 .push(format!("{node} could not be checked: {error}"));
         }
         for check in databases.iter().flatten() {
-            let located = |text: &str| format!("{node}: {}: {text}", check.name);
-            report
-                .repaired
-                .extend(check.repaired.iter().map(|damage| located(damage)));
+            let located = |text: &String| format!("{node}: {}: {text}", check.name);
+            report.repaired.extend(check.repaired.iter().map(located));
             match &check.outcome {
                 Err(problem) => report.problems.push(located(problem)),
                 Ok((commit, checksum)) => {

@@ -44,10 +44,8 @@ fn export(arguments: &Arguments) -> Result<u64> {
     remove_if_interrupted(folder.path())?;
 
     let response = remote.call(remote.request(Method::GET, &file_route(&arguments.name)?))?;
-    let is_database = response
-        .headers()
-        .get(CONTENT_TYPE)
-        .is_some_and(|value| value == MEDIA_TYPE);
+    let media_type = response.headers().get(CONTENT_TYPE);
+    let is_database = media_type.is_some_and(|value| value == MEDIA_TYPE);
     ensure!(is_database, "the reply is not a database; check --server");
     let bar = progress_bar(response.content_length().unwrap_or_default(), "Receiving");
     let partial = folder.path().join("partial");
@@ -72,8 +70,8 @@ fn check_target(target: &Path, may_replace: bool) -> Result<()> {
         ensure!(existing.is_file(), "it exists, and is not a regular file");
         ensure!(may_replace, "it exists; pass --force to replace it");
     }
-    let also_restore = ["-wal", "-journal"].map(|suffix| sidecar(target, suffix));
-    if let Some(stale) = also_restore.iter().find(|path| path.exists()) {
+    let sidecars = ["-wal", "-journal"].map(|suffix| sidecar(target, suffix));
+    if let Some(stale) = sidecars.iter().find(|path| path.exists()) {
         let stale = stale.display();
         bail!(
             "SQLite would apply {stale} to it; close the program that uses that, or move it away"

@@ -129,11 +129,8 @@ impl Fault {
         }
         // A failed checkpoint only degrades the node, since commits are still durable in the log.
         if let Some(error) = health.checkpoint_fault {
-            add(
-                CHECKPOINT,
-                Severity::Degraded,
-                format!("checkpoints fail: {error}"),
-            );
+            let message = format!("checkpoints fail: {error}");
+            add(CHECKPOINT, Severity::Degraded, message);
         }
         // The other databases are still served. Any user may read the message, so it names no database.
         if shard.repairs().has_damage() {
