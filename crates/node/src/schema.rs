@@ -53,7 +53,7 @@ pub(crate) async fn run(session: &mut Session, text: &str, parameters: &[Value<'
 /// Commits the session's transaction, and waits until it is durable.
 pub(crate) async fn commit(session: &mut Session) -> Result<()> {
     run(session, "COMMIT", &[]).await?;
-    session.take_receipt().unwrap_or_default().durable().await
+    session.wait_until_durable().await
 }
 
 /// SQLite has no unsigned integers, so a large number is stored with the same bits as a negative one.
