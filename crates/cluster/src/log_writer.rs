@@ -12,7 +12,7 @@ use crate::{Input, NextStep};
 const BATCH_SIZE: usize = 4 << 20;
 
 pub struct LogWrite {
-    /// Rises from one write to the next, and comes back in [`Input::Written`].
+    /// Rises from one write to the next, and comes back in [`Input::Synced`].
     pub(crate) number: u64,
     pub(crate) vote: Option<Vote>,
     pub(crate) snapshot: Option<ReceivedRaftSnapshot>,
@@ -55,7 +55,7 @@ impl LogWriter {
         };
         match write.perform(&self.shard) {
             Ok(false) => return NextStep::Blocked,
-            Ok(true) => report(Input::Written(write.number)),
+            Ok(true) => report(Input::Synced(write.number)),
             Err(error) => {
                 report(Input::WriteFailed(error));
                 return NextStep::Failing;

@@ -156,9 +156,9 @@ impl Consensus {
         self.raw.raft.raft_log.persisted.into()
     }
 
-    /// The last entry that is certain to be on disk. See [`Storage::last_written`] for why Raft may count further.
+    /// The last entry that is certain to be on disk. See [`Storage::last_synced`] for why Raft may count further.
     pub fn synced(&self) -> LogIndex {
-        self.persisted().min(self.raw.store().last_written())
+        self.persisted().min(self.raw.store().last_synced())
     }
 
     /// The entry at `index`, if Raft's log has it.

@@ -36,7 +36,7 @@ pub enum Input {
     /// A node has given this address for itself in a handshake.
     Address(NodeId, String),
     /// Every [`LogWrite`] up to the one with this number is durable.
-    Written(u64),
+    Synced(u64),
     WriteFailed(dolerite_store::Error),
     /// Entries cannot be applied for this reason, or with `None` they can be applied again.
     ApplyFault(Option<dolerite_store::Error>),

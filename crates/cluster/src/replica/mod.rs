@@ -5,7 +5,7 @@
 //!
 //! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Write`] for the
 //! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
-//! [`Input::Written`]. Once a majority has the entry, an [`Output::SetTarget`] lets the apply worker apply it.
+//! [`Input::Synced`]. Once a majority has the entry, an [`Output::SetTarget`] lets the apply worker apply it.
 
 mod changes;
 mod consensus;
@@ -53,7 +53,7 @@ const IN_DOUBT_TICKS: u64 = 16 * TICKS_PER_ELECTION;
 /// A leader keeps the entries that a follower needs until the follower has been silent for this long.
 const RETENTION_TICKS: u64 = 16 * TICKS_PER_ELECTION;
 /// A follower whose disk is this many bytes behind drops further entries, and is sent them again later.
-const MAX_UNWRITTEN: usize = 32 << 20;
+const MAX_UNSYNCED: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub struct ReplicaSettings {
@@ -155,7 +155,7 @@ impl Replica {
             Input::Message(message) => self.receive(message)?,
             Input::Unreachable(member) => self.raft.raw.report_unreachable(member.into()),
             Input::Address(node, address) => self.automatic_changes.record_address(node, address),
-            Input::Written(number) => {
+            Input::Synced(number) => {
                 self.faults.set_write(None, &self.shard);
                 self.persistence.complete(&mut self.raft, number);
                 self.send_released();
@@ -313,9 +313,9 @@ impl Replica {
 
     /// Tells the apply worker and the host what has changed.
     fn publish_changes(&mut self) {
-        let last_written = self.raft.raw.store().last_written();
+        let last_synced = self.raft.raw.store().last_synced();
         let target = WorkerTarget {
-            apply_through: self.persistence.apply_through().min(last_written),
+            apply_through: self.persistence.apply_through().min(last_synced),
             leading_term: self.raft.leading_term(),
             is_paused: self.handover.is_under_way(),
             fails_in_doubt: self.raft.ticks_since_deposed() >= Some(IN_DOUBT_TICKS),
@@ -451,7 +451,7 @@ impl Replica {
             MsgAppend => {
                 self.faults.can_write()
                     && !self.refill.is_log_unreadable()
-                    && self.raft.raw.store().unwritten_size() < MAX_UNWRITTEN
+                    && self.raft.raw.store().unsynced_size() < MAX_UNSYNCED
             }
             MsgHeartbeat => {
                 self.refill.check_heartbeat(&mut self.raft, &mut message)?;

@@ -242,7 +242,7 @@ impl Persistence {
     /// Records that all writes up to `number` are durable. Send [`Persistence::next_message`]'s messages afterwards.
     pub fn complete(&mut self, raft: &mut Consensus, number: u64) {
         self.is_failing = false;
-        raft.raw.mut_store().mark_written(number);
+        raft.raw.mut_store().mark_synced(number);
         // Installing a Raft snapshot takes long on any disk, so it says nothing about this one.
         if let Some(oldest) = self.pending.front()
             && oldest.snapshot_index.is_none()

@@ -1,4 +1,4 @@
-//! The log as Raft sees it: the shard's log, with the entries that are still being written laid over it.
+//! The log as Raft sees it: the shard's log, with the entries that are not synced yet laid over it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,8 +22,8 @@ pub(super) struct Storage {
     term_before_first: Term,
     last: LogIndex,
     /// The entries that are not durable yet, each with the number of the write that has it.
-    unwritten: VecDeque<(u64, Entry)>,
-    unwritten_size: usize,
+    unsynced: VecDeque<(u64, Entry)>,
+    unsynced_size: usize,
 }
 
 pub(super) fn conf_state(membership: &Membership) -> ConfState {
@@ -53,8 +53,8 @@ impl Storage {
             hold,
             term_before_first: log.term(first - 1).expect("the log is held"),
             last: log.indexes().end - 1,
-            unwritten: VecDeque::new(),
-            unwritten_size: 0,
+            unsynced: VecDeque::new(),
+            unsynced_size: 0,
             shard,
         }
     }
@@ -69,15 +69,15 @@ impl Storage {
 
     /// The last index up to which the shard's log has what Raft thinks it has.
     ///
-    /// Raft can count further. If an entry is written, replaced and then received again, Raft takes it for written
+    /// Raft can count further. If an entry is synced, replaced and then received again, Raft takes it for synced
     /// while the disk still has its replacement.
-    pub fn last_written(&self) -> LogIndex {
-        let first_unwritten = self.unwritten.front();
-        first_unwritten.map_or(self.last, |(_, entry)| entry.index - 1)
+    pub fn last_synced(&self) -> LogIndex {
+        let first_unsynced = self.unsynced.front();
+        first_unsynced.map_or(self.last, |(_, entry)| entry.index - 1)
     }
 
-    pub fn unwritten_size(&self) -> usize {
-        self.unwritten_size
+    pub fn unsynced_size(&self) -> usize {
+        self.unsynced_size
     }
 
     /// Adds the entries of the write with this number. They replace any from the first of them on.
@@ -86,21 +86,21 @@ impl Storage {
         self.forget_from(first.index);
         for entry in entries {
             self.last = entry.index;
-            self.unwritten_size += entry.payload.len();
-            self.unwritten.push_back((write, entry.clone()));
+            self.unsynced_size += entry.payload.len();
+            self.unsynced.push_back((write, entry.clone()));
         }
     }
 
     fn forget_from(&mut self, index: LogIndex) {
-        while let Some((_, entry)) = self.unwritten.pop_back_if(|(_, last)| last.index >= index) {
-            self.unwritten_size -= entry.payload.len();
+        while let Some((_, entry)) = self.unsynced.pop_back_if(|(_, last)| last.index >= index) {
+            self.unsynced_size -= entry.payload.len();
         }
     }
 
     /// Leaves the entries of all writes up to this one to the shard's log, which now has them.
-    pub fn mark_written(&mut self, write: u64) {
-        while let Some((_, entry)) = self.unwritten.pop_front_if(|(number, _)| *number <= write) {
-            self.unwritten_size -= entry.payload.len();
+    pub fn mark_synced(&mut self, write: u64) {
+        while let Some((_, entry)) = self.unsynced.pop_front_if(|(number, _)| *number <= write) {
+            self.unsynced_size -= entry.payload.len();
         }
     }
 
@@ -133,12 +133,10 @@ impl Storage {
         self.hold.move_to(self.first);
     }
 
-    fn unwritten(&self, index: LogIndex) -> Option<&Entry> {
-        let (_, first) = self.unwritten.front()?;
+    fn unsynced(&self, index: LogIndex) -> Option<&Entry> {
+        let (_, first) = self.unsynced.front()?;
         let position = u64::from(index).checked_sub(first.index.into())?;
-        self.unwritten
-            .get(position as usize)
-            .map(|(_, entry)| entry)
+        self.unsynced.get(position as usize).map(|(_, entry)| entry)
     }
 
     pub fn membership_at(&self, index: LogIndex) -> crate::Result<Membership> {
@@ -146,7 +144,7 @@ impl Storage {
     }
 
     fn read(&self, index: LogIndex, with_payload: bool) -> dolerite_store::Result<Entry> {
-        if let Some(entry) = self.unwritten(index) {
+        if let Some(entry) = self.unsynced(index) {
             return Ok(entry.clone());
         }
         let log = self.shard.log();
@@ -200,8 +198,8 @@ impl raft::Storage for Storage {
         } else if index > self.last {
             None
         } else {
-            let unwritten = self.unwritten(index).map(|entry| entry.term);
-            unwritten.or_else(|| self.shard.log().term(index))
+            let unsynced = self.unsynced(index).map(|entry| entry.term);
+            unsynced.or_else(|| self.shard.log().term(index))
         };
         Ok(term.ok_or(StorageError::Unavailable)?.into())
     }
