@@ -118,8 +118,8 @@ impl<'a> Client<'a> {
         let was_dropped = self.database.lifecycle.get() == Lifecycle::Dropped;
         match fastrand::u8(..10) {
             ..4 => self.append().await,
-            ..6 => self.transaction().await,
-            ..9 => self.read(ITEMS_PER_READ).await,
+            4..6 => self.transaction().await,
+            6..9 => self.read(ITEMS_PER_READ).await,
             _ => self.read_twice().await,
         }?;
         if was_dropped {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_node::{
-    Credentials, Identity, Node, Result, Scope, Session, Statement, TransactionState, Value, Values,
+    Alarm, Credentials, Identity, Node, Result, Scope, Session, Statement, TransactionState, Value,
+    Values,
 };
 use dolerite_platform::clock::sleep;
 
@@ -50,7 +51,9 @@ impl Connection {
         self.session.begin_request();
         let rows = self.execute(sql).await;
         let durable = match self.session.take_receipt() {
-            Some(receipt) if self.waits_for_durability => receipt.durable().await,
+            Some(receipt) if self.waits_for_durability => {
+                receipt.durable_with(&mut Alarm::default()).await
+            }
             _ => Ok(()),
         };
         let rows = durable.and(rows);

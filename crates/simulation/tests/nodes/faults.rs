@@ -31,7 +31,7 @@ pub async fn inject(world: Rc<World>) {
 fn fault_duration() -> Duration {
     match fastrand::u8(..8) {
         ..2 => millis(1..200),
-        ..7 => millis(200..1500),
+        2..7 => millis(200..1500),
         _ => millis(1500..5000),
     }
 }

@@ -109,7 +109,7 @@ impl State {
         };
         let longest_micros = match fiber.random.u32(..1000) {
             ..2 => 30_000,
-            ..30 => 3000,
+            2..30 => 3000,
             _ if fiber.name == LOG_WRITER => 2000,
             _ => 50,
         };
