@@ -3,11 +3,13 @@
 
 pub mod bedrock;
 pub mod connection;
+mod errors;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod hrana;
 pub mod http;
 mod jobs;
+mod json;
 mod login;
 pub mod postgres;
 pub mod redis;

@@ -21,12 +21,8 @@ fn name(request: &Request) -> Result<&[u8], Reply> {
 /// The name is a `GLOB` pattern.
 pub async fn read(cache: &mut Guarded<CacheSession>, request: &Request) -> Result<Reply, Reply> {
     let find = Command::FindGlob(Bytes::copy_from_slice(name(request)?));
-    match cache
-        .run_batch(&Batch::of(0, find).into())
-        .await?
-        .replies
-        .pop()
-    {
+    let mut outcome = cache.run_batch(&Batch::of(0, find).into()).await?;
+    match outcome.replies.pop() {
         Some(cache::Reply::List(found)) => match &found[..] {
             [cache::Reply::Bytes(name), cache::Reply::Bytes(value)] => {
                 Ok(Reply::ok().header("name", name.clone()).body(value.clone()))

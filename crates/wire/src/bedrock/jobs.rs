@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use dolerite_node::jobs::{self, Child, Command, Failure, Family, Job, Refusal, Taken, Update};
 use serde::de::IgnoredAny;
 
-use super::json::{self, Object};
+use super::json::guess;
 use super::reply::Reply;
 use super::request::Request;
 use crate::jobs::{Mistake, Parameters, Verb, command, malformed};
+use crate::json::Json;
 
 const SECONDS_LENGTH: usize = "YYYY-MM-DD HH:MM:SS".len();
 
@@ -54,18 +55,18 @@ impl From<Failure> for Reply {
 
 pub(super) fn reply(verb: Verb, result: &jobs::Reply) -> Reply {
     let mut body = Vec::new();
-    match result {
-        jobs::Reply::Done => {}
-        jobs::Reply::Created(ids) => json::object(&mut body, |object| match verb {
-            Verb::CreateJob => object.integer("jobID", ids[0]),
-            _ => json::array(object.key("jobIDs"), ids.iter().copied(), json::integer),
+    match (result, verb) {
+        (jobs::Reply::Done, _) => return Reply::ok(),
+        (jobs::Reply::Taken(taken), _) => return reply_to_take(verb, taken),
+        (jobs::Reply::Created(ids), Verb::CreateJob) => {
+            body.raw("{").key("jobID").put(ids[0]).raw("}")
+        }
+        (jobs::Reply::Created(ids), _) => body.raw("{").key("jobIDs").put(ids).raw("}"),
+        (jobs::Reply::Job(job), _) => body.object(|json| {
+            write_job(json, job, None);
+            write_text(json, "state", &job.state);
         }),
-        jobs::Reply::Job(job) => json::object(&mut body, |object| {
-            write_job(object, job, None);
-            object.text("state", &job.state);
-        }),
-        jobs::Reply::Taken(taken) => return reply_to_take(verb, taken),
-    }
+    };
     Reply::ok().body(body)
 }
 
@@ -75,12 +76,14 @@ fn reply_to_take(verb: Verb, taken: &Taken) -> Reply {
         return Reply::new("404 No job found");
     }
     let mut body = Vec::with_capacity(256);
-    json::object(&mut body, |object| match (verb, taken.jobs.first()) {
-        (Verb::GetJob, Some((job, family))) => write_job(object, job, Some(family)),
+    body.object(|json| match (verb, taken.jobs.first()) {
+        (Verb::GetJob, Some((job, family))) => write_job(json, job, Some(family)),
         (Verb::GetJob, None) => {}
-        _ => json::array(object.key("jobs"), &taken.jobs, |out, (job, family)| {
-            json::object(out, |object| write_job(object, job, Some(family)));
-        }),
+        _ => {
+            json.key("jobs").array(&taken.jobs, |json, (job, family)| {
+                json.object(|json| write_job(json, job, Some(family)));
+            });
+        }
     });
     match taken.jobs.is_empty() {
         true => Reply::ok().body(body),
@@ -90,41 +93,46 @@ fn reply_to_take(verb: Verb, taken: &Taken) -> Reply {
     }
 }
 
-fn write_job(object: &mut Object<'_>, job: &Job, family: Option<&Family>) {
+/// Bedrock sorts an object's members by key, whatever their case.
+fn write_job(json: &mut Vec<u8>, job: &Job, family: Option<&Family>) {
     let has_children =
         |family: &&Family| !family.finished.is_empty() || !family.cancelled.is_empty();
     let children = family.filter(has_children);
     if let Some(family) = children {
-        write_children(object.key("cancelledChildJobs"), &family.cancelled);
+        write_children(json.key("cancelledChildJobs"), &family.cancelled);
     }
-    object.text("created", &job.created);
-    object.text("data", &job.data);
+    write_text(json, "created", &job.created);
+    write_text(json, "data", &job.data);
     if let Some(family) = children {
-        write_children(object.key("finishedChildJobs"), &family.finished);
+        write_children(json.key("finishedChildJobs"), &family.finished);
     }
-    object.integer("jobID", job.id);
-    object.text("lastRun", &job.last_run);
-    object.text("name", &job.name);
+    json.key("jobID").put(job.id);
+    write_text(json, "lastRun", &job.last_run);
+    write_text(json, "name", &job.name);
     // A lease ends at a millisecond, where Bedrock's clients expect whole seconds.
     let lease_end = job
         .next_run
         .get(..SECONDS_LENGTH)
         .filter(|_| job.is_leased());
-    object.text("nextRun", lease_end.unwrap_or(&job.next_run));
+    write_text(json, "nextRun", lease_end.unwrap_or(&job.next_run));
     if let (Some(parent), Some(family)) = (job.parent, family) {
-        object.text("parentData", &family.parent_data);
-        object.integer("parentJobID", parent);
+        write_text(json, "parentData", &family.parent_data);
+        json.key("parentJobID").put(parent);
     }
-    object.integer("priority", job.priority);
-    object.text("repeat", &job.repeat);
-    object.text("retryAfter", &job.retry_after);
+    json.key("priority").put(job.priority);
+    write_text(json, "repeat", &job.repeat);
+    write_text(json, "retryAfter", &job.retry_after);
 }
 
-fn write_children(out: &mut Vec<u8>, children: &[Child]) {
-    json::array(out, children, |out, child| {
-        json::object(out, |object| {
-            object.text("data", &child.data);
-            object.integer("jobID", child.id);
+fn write_children(json: &mut Vec<u8>, children: &[Child]) {
+    json.array(children, |json, child| {
+        json.object(|json| {
+            write_text(json, "data", &child.data);
+            json.key("jobID").put(child.id);
         });
     });
+}
+
+fn write_text(json: &mut Vec<u8>, key: &str, text: &str) {
+    guess(json.key(key), text.as_bytes());
 }

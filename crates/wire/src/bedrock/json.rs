@@ -4,61 +4,7 @@ use serde::de::IgnoredAny;
 
 use crate::jobs::canonical_integer;
 
-/// Members must be added in the order of their keys, whatever their case.
-pub struct Object<'a> {
-    out: &'a mut Vec<u8>,
-    is_empty: bool,
-}
-
-impl Object<'_> {
-    /// Writes a key, and gives the place for its value.
-    pub fn key(&mut self, key: &str) -> &mut Vec<u8> {
-        let start = if std::mem::take(&mut self.is_empty) {
-            "\""
-        } else {
-            ",\""
-        };
-        for part in [start, key, "\":"] {
-            self.out.extend_from_slice(part.as_bytes());
-        }
-        self.out
-    }
-
-    pub fn text(&mut self, key: &str, text: &str) {
-        guess(self.key(key), text.as_bytes());
-    }
-
-    pub fn integer(&mut self, key: &str, value: i64) {
-        integer(self.key(key), value);
-    }
-}
-
-pub fn object(out: &mut Vec<u8>, fill: impl FnOnce(&mut Object<'_>)) {
-    out.push(b'{');
-    fill(&mut Object {
-        out,
-        is_empty: true,
-    });
-    out.push(b'}');
-}
-
-pub fn array<T>(
-    out: &mut Vec<u8>,
-    items: impl IntoIterator<Item = T>,
-    mut write: impl FnMut(&mut Vec<u8>, T),
-) {
-    out.push(b'[');
-    for (index, item) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write(out, item);
-    }
-    out.push(b']');
-}
-
-pub fn integer(out: &mut Vec<u8>, value: i64) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-}
-
+/// Appends `bytes` as the JSON value that they look like, or else as a string.
 pub fn guess(out: &mut Vec<u8>, bytes: &[u8]) {
     let text = str::from_utf8(bytes).unwrap_or_default();
     let is_decimal = || {

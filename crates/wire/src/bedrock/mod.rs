@@ -20,7 +20,7 @@ mod table;
 use std::time::Instant;
 
 use dolerite_node::jobs::Command;
-use dolerite_node::{Error, ErrorKind, Session};
+use dolerite_node::{CommitNumber, Error, Session};
 use dolerite_platform::clock;
 
 use crate::connection::socket::{Handshake, SocketProtocol};
@@ -30,6 +30,7 @@ use reply::Reply;
 
 pub struct Bedrock {
     node_name: String,
+    commit_count: Option<CommitNumber>,
     /// The commands that put back the jobs in encoded replies, each with the offset at which its reply ends.
     undos: Vec<(usize, Box<Command>)>,
 }
@@ -68,20 +69,18 @@ impl Protocol for Bedrock {
     type Session = JobsSession;
     type Reply = Answer;
 
-    fn encode_loss(
-        &mut self,
-        mut answer: Answer,
-        error: Error,
-        session: Option<&Session>,
-        output: &mut Vec<u8>,
-    ) -> AfterLoss {
+    fn encode_loss(&mut self, mut answer: Answer, error: Error, output: &mut Vec<u8>) -> AfterLoss {
         answer.reply = error.into();
         answer.undo = None;
-        self.encode_deferred(answer, session, output);
+        self.encode_deferred(answer, output);
         AfterLoss::Continue
     }
 
-    fn encode_deferred(&mut self, answer: Answer, session: Option<&Session>, output: &mut Vec<u8>) {
+    fn before_release(&mut self, session: Option<&Session>) {
+        self.commit_count = session.map(Session::applied_commit);
+    }
+
+    fn encode_deferred(&mut self, answer: Answer, output: &mut Vec<u8>) {
         let mut reply = answer.reply.header("nodeName", self.node_name.as_str());
         if let Some(began) = answer.began {
             reply = reply.took(clock::since(began));
@@ -89,8 +88,7 @@ impl Protocol for Bedrock {
         if answer.is_last {
             reply = reply.header("Connection", "close");
         }
-        let commit_count = session.map(Session::applied_commit);
-        reply.write(commit_count, output);
+        reply.write(self.commit_count, output);
         self.undos
             .extend(answer.undo.map(|undo| (output.len(), undo)));
     }
@@ -100,6 +98,7 @@ impl SocketProtocol for Bedrock {
     async fn start(handshake: Handshake) -> Option<(Self, Handshake)> {
         let protocol = Self {
             node_name: handshake.node_name().to_owned(),
+            commit_count: None,
             undos: Vec::new(),
         };
         Some((protocol, handshake))
@@ -110,12 +109,6 @@ impl SocketProtocol for Bedrock {
     }
 
     fn encode_fatal(&mut self, error: Error, output: &mut Vec<u8>) {
-        // An idle client would take a notice for the reply to its next request.
-        if !matches!(
-            error.kind(),
-            ErrorKind::ShuttingDown | ErrorKind::SessionLost
-        ) {
-            self.encode_deferred(Answer::fatal(error.into()), None, output);
-        }
+        self.encode_deferred(Answer::fatal(error.into()), output);
     }
 }

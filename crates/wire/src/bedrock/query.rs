@@ -107,7 +107,7 @@ impl<'a> Query<'a> {
             let parameters = self.parameters(session, statement).await?;
             let ran = self.run_one(session, statement, &parameters, scope, &mut outcome);
             if let Err(error) = ran.await {
-                // Compiling it again tells which kind of error it is.
+                // A statement that does not compile gets another reply than one that fails as it runs.
                 let compiles = is_general(&error) || session.describe(statement).await.is_ok();
                 return Err(match compiles {
                     true => self.failure(error),

@@ -7,9 +7,7 @@ use std::time::Duration;
 use dolerite_node::{Advice, CommitNumber, Error, ErrorKind};
 
 use crate::connection::Interrupted;
-
-/// SQL can raise a message of any length.
-const LONGEST_MESSAGE: usize = 4096;
+use crate::errors::{advice_name, is_constraint_violation, truncated};
 
 #[derive(Clone, Debug)]
 pub struct Reply(Box<Parts>);
@@ -52,9 +50,7 @@ impl Reply {
     }
 
     pub fn error(code: u16, title: &str, message: impl AsRef<str>) -> Self {
-        let message = message.as_ref();
-        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
-        Self::new(format!("{code} {title}")).header("error", message)
+        Self::new(format!("{code} {title}")).header("error", truncated(message.as_ref()))
     }
 
     /// The reply to bytes after which the start of the next request cannot be found.
@@ -107,15 +103,12 @@ impl Reply {
         if let Some(count) = commit_count.filter(|_| self.0.has_commit_count) {
             self = self.number("commitCount", u64::from(count));
         }
-        let Parts {
-            status,
-            headers,
-            body,
-            ..
-        } = &mut *self.0;
-        headers.sort_by(|(one, _), (other, _)| lower_case(one).cmp(lower_case(other)));
-        out.extend_from_slice(status.as_bytes());
-        for (name, value) in headers {
+        let parts = &mut *self.0;
+        parts
+            .headers
+            .sort_by(|(one, _), (other, _)| lower_case(one).cmp(lower_case(other)));
+        out.extend_from_slice(parts.status.as_bytes());
+        for (name, value) in &parts.headers {
             for part in ["\r\n", name, ": "] {
                 out.extend_from_slice(part.as_bytes());
             }
@@ -126,8 +119,9 @@ impl Reply {
                 }
             }
         }
-        write!(out, "\r\nContent-Length: {}\r\n\r\n", body.len()).expect("memory takes any write");
-        out.extend_from_slice(body);
+        let length = parts.body.len();
+        write!(out, "\r\nContent-Length: {length}\r\n\r\n").expect("memory takes any write");
+        out.extend_from_slice(&parts.body);
     }
 }
 
@@ -143,11 +137,7 @@ pub fn is_general(error: &Error) -> bool {
 fn status_of(error: &Error) -> Option<(u16, &'static str)> {
     use ErrorKind::*;
     Some(match (error.kind(), error.advice()) {
-        (
-            UniqueViolation | NotNullViolation | ForeignKeyViolation | CheckViolation
-            | ConstraintViolation,
-            _,
-        ) => (400, "Unique Constraints Violation"),
+        _ if is_constraint_violation(error) => (400, "Unique Constraints Violation"),
         (Unauthenticated, _) => (401, "Unauthorized"),
         (PermissionDenied, _) => (403, "Forbidden"),
         (StatementTimeout | LockTimeout, _) => (555, "Timeout"),
@@ -165,8 +155,7 @@ impl From<Error> for Reply {
         match error.advice() {
             _ if code == 400 => reply.without_commit_count(),
             Advice::Fix => reply,
-            Advice::Retry => reply.header("advice", "retry"),
-            Advice::OutcomeUnknown => reply.header("advice", "unknown"),
+            advice => reply.header("advice", advice_name(advice)),
         }
     }
 }

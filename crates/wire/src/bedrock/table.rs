@@ -7,6 +7,7 @@ use dolerite_node::{Error, ErrorKind, Row, Value, Values};
 use super::json;
 use super::reply::Reply;
 use super::request::Request;
+use crate::json::Json;
 
 #[derive(Default)]
 pub struct Table {
@@ -149,52 +150,54 @@ impl Layout {
         }
     }
 
-    /// Names, padding and separators can make it far larger than its values, so each is counted.
+    /// Names, padding and separators can make the text far larger than the values, so they count towards `limit`.
     pub fn render(&self, table: &Table, limit: usize) -> Result<Vec<u8>, Error> {
-        let mut page = Page {
+        let mut output = Output {
             bytes: Vec::new(),
             limit,
         };
         match self.mode {
-            Mode::BedrocksJson => json::object(&mut page.bytes, |object| {
+            Mode::BedrocksJson => {
                 let cell = |out: &mut Vec<u8>, value| json::guess(out, &text(value, ""));
-                json::array(object.key("headers"), table.header(), cell);
-                json::array(object.key("rows"), table.rows(), |out, row| {
-                    json::array(out, row, cell)
+                let out = output.bytes.raw("{");
+                out.key("headers").array(table.header(), cell);
+                out.key("rows").array(table.rows(), |out, row| {
+                    out.array(row, cell);
                 });
-            }),
+                out.raw("}");
+            }
             Mode::Nothing => {}
             _ if table.ends.is_empty() => {}
-            Mode::Json => objects(table, &mut page)?,
-            Mode::Line => self.lines(table, &mut page)?,
-            Mode::Grid(grid) => self.grid(grid, table, &mut page)?,
+            Mode::Json => objects(table, &mut output)?,
+            Mode::Line => self.lines(table, &mut output)?,
+            Mode::Grid(grid) => self.grid(grid, table, &mut output)?,
             Mode::List | Mode::Csv | Mode::Quote | Mode::Html => {
                 if self.has_header {
-                    self.delimited(table.header(), "TH", &mut page)?;
+                    self.delimited(table.header(), "TH", &mut output)?;
                 }
                 for row in table.rows() {
-                    self.delimited(row, "TD", &mut page)?;
+                    self.delimited(row, "TD", &mut output)?;
                 }
             }
         }
-        page.put("").map(|()| page.bytes)
+        output.put("").map(|()| output.bytes)
     }
 
     fn delimited<'a>(
         &self,
         row: impl Iterator<Item = Value<'a>>,
         tag: &str,
-        page: &mut Page,
+        output: &mut Output,
     ) -> Result<(), Error> {
-        let (start, usual, end) = match self.mode {
+        let (start, default_separator, end) = match self.mode {
             Mode::Csv => ("", ",", "\r\n"),
             Mode::Quote => ("", ",", "\n"),
             Mode::Html => ("<TR>", "", "</TR>\n"),
             _ => ("", "|", "\n"),
         };
-        let separator = self.separator.as_deref().unwrap_or(usual);
+        let separator = self.separator.as_deref().unwrap_or(default_separator);
         for (index, value) in row.enumerate() {
-            page.put(if index == 0 { start } else { separator })?;
+            output.put(if index == 0 { start } else { separator })?;
             let cell = text(value, &self.null);
             let is_special = |byte: &u8| {
                 !byte.is_ascii_graphic()
@@ -205,33 +208,33 @@ impl Layout {
                 (Mode::Csv, Value::Text(bytes) | Value::Blob(bytes))
                     if bytes.is_empty() || bytes.iter().any(is_special) =>
                 {
-                    page.put(quoted(bytes, b'"'))?;
+                    output.put(quoted(bytes, b'"'))?;
                 }
-                (Mode::Quote, Value::Null) => page.put("NULL")?,
-                (Mode::Quote, Value::Text(bytes)) => page.put(quoted(bytes, b'\''))?,
+                (Mode::Quote, Value::Null) => output.put("NULL")?,
+                (Mode::Quote, Value::Text(bytes)) => output.put(quoted(bytes, b'\''))?,
                 (Mode::Quote, Value::Blob(bytes)) => {
-                    page.put(format!("X'{}'", hex::encode(bytes)))?
+                    output.put(format!("X'{}'", hex::encode(bytes)))?
                 }
-                (Mode::Html, _) => page.put(format!("<{tag}>{}</{tag}>\n", html(&cell)))?,
-                _ => page.put(cell)?,
+                (Mode::Html, _) => output.put(format!("<{tag}>{}</{tag}>\n", html(&cell)))?,
+                _ => output.put(cell)?,
             }
         }
-        page.put(end)
+        output.put(end)
     }
 
-    fn lines(&self, table: &Table, page: &mut Page) -> Result<(), Error> {
+    fn lines(&self, table: &Table, output: &mut Output) -> Result<(), Error> {
         let widest = table.header().map(|name| width(&text(name, ""))).max();
         for (index, row) in table.rows().enumerate() {
-            page.put(if index == 0 { "" } else { "\n" })?;
+            output.put(if index == 0 { "" } else { "\n" })?;
             for (name, value) in table.names.iter().zip(row) {
-                page.put(" ".repeat(widest.unwrap_or_default() - width(name.as_bytes())))?;
-                page.put([name.as_bytes(), b" = ", &text(value, &self.null), b"\n"].concat())?;
+                output.put(" ".repeat(widest.unwrap_or_default() - width(name.as_bytes())))?;
+                output.put([name.as_bytes(), b" = ", &text(value, &self.null), b"\n"].concat())?;
             }
         }
         Ok(())
     }
 
-    fn grid(&self, grid: &Grid, table: &Table, page: &mut Page) -> Result<(), Error> {
+    fn grid(&self, grid: &Grid, table: &Table, output: &mut Output) -> Result<(), Error> {
         let mut widths: Vec<usize> = table
             .names
             .iter()
@@ -252,12 +255,12 @@ impl Layout {
                     .unwrap_or_default();
                 let padding = widest - width(&cell);
                 let before = if is_centred { padding / 2 } else { 0 };
-                page.put(if index == 0 { left } else { between })?;
-                page.put(fill.repeat(before))?;
-                page.put(cell)?;
-                page.put(fill.repeat(padding - before))?;
+                output.put(if index == 0 { left } else { between })?;
+                output.put(fill.repeat(before))?;
+                output.put(cell)?;
+                output.put(fill.repeat(padding - before))?;
             }
-            page.put([right, "\n"].concat())
+            output.put([right, "\n"].concat())
         };
         let blank = &mut std::iter::empty();
         (grid.top.iter()).try_for_each(|&top| line(top, blank, false))?;
@@ -272,12 +275,13 @@ impl Layout {
     }
 }
 
-struct Page {
+/// A buffer that fails once it holds more than `limit` bytes.
+struct Output {
     bytes: Vec<u8>,
     limit: usize,
 }
 
-impl Page {
+impl Output {
     fn put(&mut self, part: impl AsRef<[u8]>) -> Result<(), Error> {
         self.bytes.extend_from_slice(part.as_ref());
         match self.bytes.len() > self.limit {
@@ -287,26 +291,26 @@ impl Page {
     }
 }
 
-/// An array of objects, with the types that SQLite gave.
-fn objects(table: &Table, page: &mut Page) -> Result<(), Error> {
+/// Renders an array of objects, with the types that SQLite gave.
+fn objects(table: &Table, output: &mut Output) -> Result<(), Error> {
     for (index, row) in table.rows().enumerate() {
-        page.put(if index == 0 { "[" } else { ",\n" })?;
+        output.put(if index == 0 { "[" } else { ",\n" })?;
         for (index, (name, value)) in table.names.iter().zip(row).enumerate() {
-            page.put(if index == 0 { "{" } else { "," })?;
-            json::string(&mut page.bytes, name.as_bytes(), false);
-            page.put(":")?;
+            output.put(if index == 0 { "{" } else { "," })?;
+            json::string(&mut output.bytes, name.as_bytes(), false);
+            output.put(":")?;
             match value {
                 Value::Text(bytes) | Value::Blob(bytes) => {
-                    json::string(&mut page.bytes, bytes, false)
+                    json::string(&mut output.bytes, bytes, false)
                 }
-                Value::Real(f64::INFINITY) => page.put("9.0e+999")?,
-                Value::Real(f64::NEG_INFINITY) => page.put("-9.0e+999")?,
-                _ => page.put(text(value, "null"))?,
+                Value::Real(f64::INFINITY) => output.put("9.0e+999")?,
+                Value::Real(f64::NEG_INFINITY) => output.put("-9.0e+999")?,
+                _ => output.put(text(value, "null"))?,
             }
         }
-        page.put("}")?;
+        output.put("}")?;
     }
-    page.put("]\n")
+    output.put("]\n")
 }
 
 fn text<'a>(value: Value<'a>, null: &'a str) -> Cow<'a, [u8]> {
@@ -318,7 +322,7 @@ fn text<'a>(value: Value<'a>, null: &'a str) -> Cow<'a, [u8]> {
     }
 }
 
-/// In SQLite's notation, with as many digits as it takes to read the same number back.
+/// Prints a real in SQLite's notation, with as many digits as it takes to read the same number back.
 fn real_text(real: f64) -> String {
     let shortest = format!("{real:?}").replace("inf", "Inf");
     let Some((digits, exponent)) = shortest.split_once('e') else {

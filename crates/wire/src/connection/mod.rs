@@ -87,16 +87,13 @@ pub trait Protocol: Send + Sized {
     type Reply: Send;
 
     /// Encodes the error that replaces `reply`, whose commit was lost.
-    fn encode_loss(
-        &mut self,
-        reply: Self::Reply,
-        error: Error,
-        session: Option<&Session>,
-        output: &mut Vec<u8>,
-    ) -> AfterLoss;
+    fn encode_loss(&mut self, reply: Self::Reply, error: Error, output: &mut Vec<u8>) -> AfterLoss;
+
+    /// Called before held replies are released, for a protocol whose replies state how far its session has got.
+    fn before_release(&mut self, _session: Option<&Session>) {}
 
     /// Encodes a reply that was given to [`Connection::defer_reply`], now that its commits are durable.
-    fn encode_deferred(&mut self, _: Self::Reply, _: Option<&Session>, _output: &mut Vec<u8>) {}
+    fn encode_deferred(&mut self, _: Self::Reply, _output: &mut Vec<u8>) {}
 }
 
 /// What becomes of the replies behind one that was replaced by an error.
@@ -308,8 +305,8 @@ impl<P: Protocol, T> Connection<P, T> {
         }
         let commits = self.output.await_commits(&self.node);
         self.sessions.wait_uninterruptibly(commits).await;
-        let session = self.sessions.main.as_deref();
-        self.output.release(&mut self.protocol, session)
+        self.protocol.before_release(self.sessions.main.as_deref());
+        self.output.release(&mut self.protocol)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use dolerite_node::{Alarm, Error, Node, Receipt, Session};
+use dolerite_node::{Alarm, Error, Node, Receipt};
 
 use super::{AfterLoss, FLUSH_SIZE, Interrupted, Protocol};
 
@@ -117,11 +117,7 @@ impl<R> OutputBuffer<R> {
     }
 
     /// Empties the queue after [`Self::await_commits`]. Deferred replies are encoded, and lost ones replaced.
-    pub fn release<P: Protocol<Reply = R>>(
-        &mut self,
-        protocol: &mut P,
-        session: Option<&Session>,
-    ) -> Result<(), Interrupted> {
+    pub fn release<P: Protocol<Reply = R>>(&mut self, protocol: &mut P) -> Result<(), Interrupted> {
         // Rewriting a reply moves those behind it, but leaves their distance from the end as it was.
         let old_end = self.bytes.len();
         let moved = |offset: usize, bytes: &[u8]| bytes.len() - (old_end - offset);
@@ -137,12 +133,12 @@ impl<R> OutputBuffer<R> {
                     let later_replies = output.split_off(start + bytes.len());
                     if let Some(error) = loss.take() {
                         output.truncate(start);
-                        if protocol.encode_loss(reply, error, session, output) == AfterLoss::Close {
+                        if protocol.encode_loss(reply, error, output) == AfterLoss::Close {
                             self.reply_start = output.len();
                             return Err(Interrupted::Closed);
                         }
                     } else {
-                        protocol.encode_deferred(reply, session, output);
+                        protocol.encode_deferred(reply, output);
                     }
                     output.extend_from_slice(&later_replies);
                 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use dolerite_node::{Alarm, CancelKey, Error, MemoryReservation, Node, Socket, yield_now};
+use dolerite_node::{
+    Alarm, CancelKey, Error, ErrorKind, MemoryReservation, Node, Socket, yield_now,
+};
 use dolerite_platform::clock::{self, timeout};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -18,7 +20,7 @@ use crate::tls::{Stream, Tls};
 
 /// How long a client whose connection is closing has to take its last replies, and then to close its side.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Longer than a round trip to a client.
+/// How long to wait for the reset from a client that has gone, which takes a round trip.
 const RESET_WAIT: Duration = Duration::from_millis(200);
 
 /// A protocol that has a port of its own.
@@ -26,6 +28,9 @@ pub trait SocketProtocol: Protocol {
     /// Whether the engine has reserved memory for the encoded form of each large row. The output is then only
     /// counted, where otherwise a connection ends if there is no memory for it.
     const IS_OUTPUT_RESERVED: bool = false;
+    /// Whether the client is told of a kill or a shutdown. In most protocols an idle client would take the
+    /// notice for the reply to its next request.
+    const ANNOUNCES_STOP: bool = false;
 
     /// Makes the protocol's state, after any negotiation of TLS. `None` ends the connection.
     fn start(handshake: Handshake) -> impl Future<Output = Option<(Self, Handshake)>> + Send;
@@ -97,7 +102,9 @@ impl Handshake {
 
 pub struct SocketTransport {
     stream: Stream,
-    login_deadline: LoginDeadline,
+    /// When a client that has not logged in is disconnected.
+    login_deadline: Option<Instant>,
+    login_alarm: Alarm,
     pushes: PushReceiver,
     input_memory: MemoryReservation,
     output_memory: MemoryReservation,
@@ -107,16 +114,10 @@ pub struct SocketTransport {
     is_broken: bool,
 }
 
-/// When a client that has not logged in is disconnected.
-struct LoginDeadline {
-    at: Option<Instant>,
-    alarm: Alarm,
-}
-
-impl LoginDeadline {
+impl SocketTransport {
     /// Ask before each attempt at I/O, so that a client that always has more to send is disconnected too.
-    fn has_passed(&mut self, context: &mut Context<'_>) -> bool {
-        (self.at).is_some_and(|at| self.alarm.poll(context, at).is_ready())
+    fn is_login_overdue(&mut self, context: &mut Context<'_>) -> bool {
+        (self.login_deadline).is_some_and(|at| self.login_alarm.poll(context, at).is_ready())
     }
 }
 
@@ -225,10 +226,8 @@ impl<P: SocketProtocol> Connection<P> {
         let hangup = stream.socket().hangup();
         let transport = SocketTransport {
             stream,
-            login_deadline: LoginDeadline {
-                at: Some(deadline),
-                alarm: Alarm::default(),
-            },
+            login_deadline: Some(deadline),
+            login_alarm: Alarm::default(),
             pushes: PushReceiver::default(),
             input_memory: limits.engine.memory_reservation(),
             output_memory: limits.engine.memory_reservation(),
@@ -247,7 +246,7 @@ impl<P: SocketProtocol> Connection<P> {
     pub fn renew_login_deadline(&mut self) {
         let must_log_in = self.identity.is_none() && self.node.authenticator().requires_login();
         let deadline = || clock::now() + self.node.limits().login_timeout;
-        self.transport.login_deadline.at = must_log_in.then(deadline);
+        self.transport.login_deadline = must_log_in.then(deadline);
     }
 
     /// A handle through which other tasks can send messages to this client.
@@ -268,12 +267,10 @@ impl<P: SocketProtocol> Connection<P> {
             return Ok(());
         }
         let transport = &mut self.transport;
-        let send = poll_fn(
-            |context| match transport.login_deadline.has_passed(context) {
-                true => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
-                false => poll_send(&mut transport.stream, &mut self.output, context),
-            },
-        );
+        let send = poll_fn(|context| match transport.is_login_overdue(context) {
+            true => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
+            false => poll_send(&mut transport.stream, &mut self.output, context),
+        });
         if !matches!(self.sessions.wait_for_client(send).await, Ok(Ok(()))) {
             transport.is_broken = true;
             return Err(Interrupted::Closed);
@@ -331,7 +328,7 @@ impl<P: SocketProtocol> Connection<P> {
         loop {
             let next = poll_fn(|context| {
                 let transport = &mut self.transport;
-                match transport.login_deadline.has_passed(context) {
+                match transport.is_login_overdue(context) {
                     true => Poll::Ready(Event::Disconnect),
                     false => wait.poll(transport, &mut self.output, context),
                 }
@@ -432,14 +429,20 @@ impl<P: SocketProtocol> Connection<P> {
             Err(Interrupted::CommitLost(loss)) => loss,
             Err(Interrupted::Closed) => return,
         };
-        self.protocol.encode_fatal(error, self.output.bytes());
+        let is_stop = matches!(
+            error.kind(),
+            ErrorKind::ShuttingDown | ErrorKind::SessionLost
+        );
+        if P::ANNOUNCES_STOP || !is_stop {
+            self.protocol.encode_fatal(error, self.output.bytes());
+        }
         self.begin_reply();
     }
 
     #[inline]
     fn lift_login_deadline(&mut self) {
         if self.identity.is_some() {
-            self.transport.login_deadline.at = None;
+            self.transport.login_deadline = None;
         }
     }
 
@@ -456,7 +459,7 @@ impl<P: SocketProtocol> Connection<P> {
         if P::IS_OUTPUT_RESERVED {
             transport.output_memory.resize(size);
         } else if transport.output_memory.try_resize(size).is_err() {
-            // The replies may tell of commits, so an error in their place would be a lie.
+            // The replies may tell of commits, so an error in their place would wrongly deny those.
             transport.is_broken = true;
         }
         match transport.is_broken {

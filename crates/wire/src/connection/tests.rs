@@ -25,19 +25,15 @@ impl<const IS_DUPLEX: bool> Protocol for Echo<IS_DUPLEX> {
     type Session = Session;
     type Reply = ();
 
-    fn encode_loss(
-        &mut self,
-        (): (),
-        error: Error,
-        _: Option<&Session>,
-        output: &mut Vec<u8>,
-    ) -> AfterLoss {
+    fn encode_loss(&mut self, (): (), error: Error, output: &mut Vec<u8>) -> AfterLoss {
         self.encode_fatal(error, output);
         AfterLoss::Continue
     }
 }
 
 impl<const IS_DUPLEX: bool> SocketProtocol for Echo<IS_DUPLEX> {
+    const ANNOUNCES_STOP: bool = true;
+
     async fn start(handshake: Handshake) -> Option<(Self, Handshake)> {
         Some((Self, handshake))
     }

@@ -2,28 +2,29 @@
 
 use dolerite_node::{Statement, sql};
 
-use super::json::Json;
+use super::json::HranaJson;
 use super::request::{Batch, Condition};
 use super::results::{Outcome, Place};
 use super::statement::Runner;
 use crate::connection::Interrupted;
 use crate::http::Failure;
+use crate::json::Json;
 
 pub(super) async fn run(runner: &mut Runner<'_>, batch: &Batch<'_>) -> Result<(), Interrupted> {
     let opening = r#"{"type":"ok","response":{"type":"batch","result":{"step_results":["#;
-    runner.connection().output().raw(opening);
+    runner.connection.output().raw(opening);
     run_steps(runner, batch, Place::BatchStep).await?;
-    runner.connection().output().raw(r#"],"step_errors":["#);
-    let outcomes = runner.connection().protocol().end_batch();
+    runner.connection.output().raw(r#"],"step_errors":["#);
+    let outcomes = std::mem::take(&mut runner.connection.protocol().outcomes);
     for (index, outcome) in outcomes.iter().enumerate() {
-        let json = runner.connection().output().separate(index);
+        let json = runner.connection.output().separate(index);
         match outcome {
             Outcome::Failed(failure) => json.failure(failure),
             _ => json.raw("null"),
         };
         runner.flush_if_full().await?;
     }
-    runner.connection().output().raw("]}}}");
+    runner.connection.output().raw("]}}}");
     Ok(())
 }
 
@@ -33,8 +34,7 @@ pub(super) async fn run_steps(
     batch: &Batch<'_>,
     place_of: fn(usize) -> Place,
 ) -> Result<(), Interrupted> {
-    let step_count = batch.steps.len();
-    runner.connection().protocol().begin_batch(step_count);
+    runner.connection.protocol().outcomes = vec![Outcome::Skipped; batch.steps.len()];
     // The outcomes of the steps before this index are final.
     let mut final_steps = 0;
     for (index, step) in batch.steps.iter().enumerate() {
@@ -42,17 +42,17 @@ pub(super) async fn run_steps(
         let mut is_due = true;
         if let Some(condition) = &step.condition {
             // A step has not succeeded until its commit is durable (invariant 1).
-            let steps = &*runner.connection().protocol();
+            let outcomes = &runner.connection.protocol().outcomes;
             let is_held =
-                |step| step >= final_steps && matches!(steps.outcome(step), Outcome::Held);
+                |step: usize| step >= final_steps && matches!(outcomes[step], Outcome::Held);
             if condition.mentions(&is_held) {
-                runner.connection().wait_until_durable().await?;
+                runner.connection.wait_until_durable().await?;
                 final_steps = index;
             }
             is_due = holds(runner, condition);
         }
         if let Place::BatchStep(_) = place {
-            let json = runner.connection().output().separate(index);
+            let json = runner.connection.output().separate(index);
             json.raw(if is_due { "" } else { "null" });
         }
         if is_due {
@@ -60,14 +60,14 @@ pub(super) async fn run_steps(
         }
         runner.flush_if_full().await?;
     }
-    runner.connection().wait_until_durable().await
+    runner.connection.wait_until_durable().await
 }
 
 fn holds(runner: &mut Runner<'_>, condition: &Condition) -> bool {
-    let steps = runner.connection().protocol();
+    let outcomes = &runner.connection.protocol().outcomes;
     match condition {
-        Condition::Ok(step) => matches!(steps.outcome(*step), Outcome::Held | Outcome::Succeeded),
-        Condition::Error(step) => matches!(steps.outcome(*step), Outcome::Failed(_)),
+        Condition::Ok(step) => matches!(outcomes[*step], Outcome::Held | Outcome::Succeeded),
+        Condition::Error(step) => matches!(outcomes[*step], Outcome::Failed(_)),
         Condition::Not(inner) => !holds(runner, inner),
         Condition::And(all) => all.iter().all(|one| holds(runner, one)),
         Condition::Or(any) => any.iter().any(|one| holds(runner, one)),
@@ -81,7 +81,7 @@ pub(super) async fn run_script(runner: &mut Runner<'_>, script: &str) -> Result<
     for (index, sql) in sql::split(script).enumerate() {
         let statement = Statement::new(sql);
         let mut result = runner.run_for_effect(&statement).await;
-        let connection = runner.connection();
+        let connection = &mut *runner.connection;
         if connection.is_reply_held()
             && let Err(Interrupted::CommitLost(loss)) = connection.wait_until_durable().await
         {

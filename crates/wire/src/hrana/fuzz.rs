@@ -4,7 +4,7 @@ use dolerite_fuzzkit::{Check, seeds};
 use dolerite_node::Values;
 
 use super::arguments::{by_name, by_position};
-use super::json::Json;
+use super::json::HranaJson;
 use super::request::{Argument, Pipeline, Stmt, parse};
 
 pub const REQUESTS: Check = Check {

@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use dolerite_node::{Column, Description, Row, Value};
-use serde::Serialize;
 
 use crate::http::Failure;
+use crate::json::Json;
 
 /// Clients send base64 with and without padding. Go's client reads a padded blob as an empty one.
 pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -15,41 +15,18 @@ pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
         .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// Appends pieces of JSON to a buffer.
-pub(super) trait Json: AsMut<Vec<u8>> + Sized {
-    #[inline]
-    fn raw(&mut self, json: &str) -> &mut Self {
-        self.as_mut().extend_from_slice(json.as_bytes());
-        self
-    }
-
-    fn put(&mut self, value: impl Serialize) -> &mut Self {
-        serde_json::to_writer(self.as_mut(), &value).expect("memory takes any write");
-        self
-    }
-
-    /// Appends the comma that goes before the item at `index` of a list.
-    #[inline]
-    fn separate(&mut self, index: usize) -> &mut Self {
-        if index > 0 {
-            self.as_mut().push(b',');
-        }
-        self
-    }
-
+/// Appends Hrana's structures to a buffer.
+pub(super) trait HranaJson: Json {
     fn failure(&mut self, failure: &Failure) -> &mut Self {
         failure.write_json(self.as_mut());
         self
     }
 
     fn columns(&mut self, columns: &[Column]) -> &mut Self {
-        self.raw(r#""cols":["#);
-        for (index, column) in columns.iter().enumerate() {
-            self.separate(index).raw(r#"{"name":"#).put(&column.name);
-            self.raw(r#","decltype":"#).put(&column.declared_type);
-            self.raw("}");
-        }
-        self.raw("]")
+        self.key("cols").array(columns, |json, column| {
+            json.raw("{").key("name").put(&column.name);
+            json.key("decltype").put(&column.declared_type).raw("}");
+        })
     }
 
     /// A row id is sent as a string, which keeps all 64 bits in JavaScript.
@@ -59,13 +36,13 @@ pub(super) trait Json: AsMut<Vec<u8>> + Sized {
     }
 
     fn description(&mut self, description: &Description) -> &mut Self {
-        self.raw(r#"{"params":["#);
-        for (index, name) in description.parameters.iter().enumerate() {
-            self.separate(index).raw(r#"{"name":"#).put(name).raw("}");
-        }
-        self.raw("],").columns(&description.columns);
-        self.raw(r#","is_explain":"#).put(description.is_explain);
-        self.raw(r#","is_readonly":"#).put(description.read_only);
+        self.raw("{").key("params");
+        self.array(&description.parameters, |json, name| {
+            json.raw("{").key("name").put(name).raw("}");
+        });
+        self.columns(&description.columns);
+        self.key("is_explain").put(description.is_explain);
+        self.key("is_readonly").put(description.read_only);
         self.raw("}")
     }
 
@@ -105,4 +82,4 @@ pub(super) trait Json: AsMut<Vec<u8>> + Sized {
     }
 }
 
-impl Json for Vec<u8> {}
+impl HranaJson for Vec<u8> {}

@@ -29,9 +29,9 @@ use dolerite_node::TransactionState;
 use crate::connection::Interrupted;
 use crate::connection::http::{HttpClient, HttpConnection, OnDisconnect, Response, respond};
 use crate::http::{Failure, JSON};
+use crate::json::Json;
 pub(crate) use batons::{Batons, Owner};
 use batons::{Reservation, Stream};
-use json::Json;
 use request::{CursorRequest, Pipeline, Text};
 use results::{Hrana, Place};
 use statement::Runner;
@@ -56,8 +56,7 @@ pub(crate) async fn answer(
 ) -> Option<Response> {
     let identity = owner.identity.clone();
     let handler = move |mut connection: Connection| async move {
-        let max_message = connection.limits().max_message;
-        connection.protocol().limit_messages(max_message);
+        connection.protocol().message_room = connection.limits().max_message;
         connection.output().reserve(FIRST_CAPACITY);
         let call = Call { batons, owner };
         let answered = match endpoint {

@@ -1,12 +1,13 @@
 //! The requests of a pipeline, each of which has a result or an error of its own.
 
 use super::batch;
-use super::json::Json;
+use super::json::HranaJson;
 use super::request::{Request, RequestKind, Text, malformed, required};
 use super::results::Place;
 use super::statement::Runner;
 use crate::connection::Interrupted;
 use crate::http::Failure;
+use crate::json::Json;
 
 /// Runs every request, also after one has failed. Returns whether the stream is still open.
 pub(super) async fn run(
@@ -15,8 +16,8 @@ pub(super) async fn run(
 ) -> Result<bool, Interrupted> {
     let mut is_open = true;
     for (index, request) in requests.iter().enumerate() {
-        runner.connection().output().separate(index);
-        runner.connection().begin_reply();
+        runner.connection.output().separate(index);
+        runner.connection.begin_reply();
         match (request.kind, &request.stmt, &request.batch) {
             _ if !is_open => {
                 runner.end_result(Place::Pipeline, Err(malformed("the stream is closed")));
@@ -37,7 +38,7 @@ pub(super) async fn run(
         runner.flush_if_full().await?;
     }
     // The stream's next request must find these commits durable, and may arrive before the response has ended.
-    runner.connection().wait_until_durable().await?;
+    runner.connection.wait_until_durable().await?;
     Ok(is_open)
 }
 
@@ -47,24 +48,24 @@ async fn run_without_rows(runner: &mut Runner<'_>, request: &Request<'_>) -> Res
         RequestKind::Execute => return Err(malformed("the request has no `stmt`")),
         RequestKind::Batch => return Err(malformed("the request has no `batch`")),
         RequestKind::Sequence => {
-            let script = runner.stored().resolve(sql, *sql_id)?;
+            let script = runner.stored.resolve(sql, *sql_id)?;
             batch::run_script(runner, script.sql()).await?;
             open_response(runner, "sequence")
         }
         RequestKind::Describe => {
-            let statement = runner.stored().resolve(sql, *sql_id)?;
-            let description = runner.connection().session().describe(&statement).await?;
+            let statement = runner.stored.resolve(sql, *sql_id)?;
+            let description = runner.connection.session().describe(&statement).await?;
             let json = open_response(runner, "describe").raw(r#","result":"#);
             json.description(&description)
         }
         RequestKind::StoreSql => {
             let (id, Text(sql)) = (required(sql_id, "sql_id")?, required(sql, "sql")?);
-            let limits = *runner.connection().limits();
-            runner.stored().insert(*id, sql, &limits)?;
+            let limits = *runner.connection.limits();
+            runner.stored.insert(*id, sql, &limits)?;
             open_response(runner, "store_sql")
         }
         RequestKind::CloseSql => {
-            runner.stored().remove(*required(sql_id, "sql_id")?);
+            runner.stored.remove(*required(sql_id, "sql_id")?);
             open_response(runner, "close_sql")
         }
         RequestKind::GetAutocommit => {
@@ -73,7 +74,7 @@ async fn run_without_rows(runner: &mut Runner<'_>, request: &Request<'_>) -> Res
             json.put(is_autocommit)
         }
         RequestKind::Close => {
-            runner.connection().session().rollback();
+            runner.connection.session().rollback();
             open_response(runner, "close")
         }
     };
@@ -82,7 +83,7 @@ async fn run_without_rows(runner: &mut Runner<'_>, request: &Request<'_>) -> Res
 }
 
 fn open_response<'a>(runner: &'a mut Runner<'_>, kind: &str) -> &'a mut Vec<u8> {
-    let json = runner.connection().output();
+    let json = runner.connection.output();
     json.raw(r#"{"type":"ok","response":{"type":""#);
     json.raw(kind).raw("\"")
 }

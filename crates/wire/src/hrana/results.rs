@@ -2,9 +2,10 @@
 
 use dolerite_node::{Error, Session};
 
-use super::json::Json;
+use super::json::HranaJson;
 use crate::connection::{AfterLoss, Protocol};
 use crate::http::Failure;
+use crate::json::Json;
 
 /// Where a result stands in a response, which decides its form.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,9 +17,10 @@ pub(super) enum Place {
     CursorStep(usize),
 }
 
+#[derive(Clone)]
 pub(super) enum Outcome {
     Skipped,
-    /// The step has succeeded, unless its commit is lost.
+    /// The step has succeeded, but its commit was not durable yet when it ended.
     Held,
     Succeeded,
     Failed(Failure),
@@ -27,28 +29,12 @@ pub(super) enum Outcome {
 #[derive(Default)]
 pub(super) struct Hrana {
     /// The outcome of each step of the batch that is running.
-    outcomes: Vec<Outcome>,
+    pub outcomes: Vec<Outcome>,
     /// How many more bytes of error messages may be kept in `outcomes`.
-    message_room: usize,
+    pub message_room: usize,
 }
 
 impl Hrana {
-    pub fn limit_messages(&mut self, bytes: usize) {
-        self.message_room = bytes;
-    }
-
-    pub fn begin_batch(&mut self, steps: usize) {
-        self.outcomes = (0..steps).map(|_| Outcome::Skipped).collect();
-    }
-
-    pub fn end_batch(&mut self) -> Vec<Outcome> {
-        std::mem::take(&mut self.outcomes)
-    }
-
-    pub fn outcome(&self, step: usize) -> &Outcome {
-        &self.outcomes[step]
-    }
-
     pub fn record(&mut self, place: Place, outcome: Outcome) {
         if let Place::BatchStep(step) | Place::CursorStep(step) = place {
             self.outcomes[step] = outcome;
@@ -86,13 +72,7 @@ impl Protocol for Hrana {
     type Session = Session;
     type Reply = Place;
 
-    fn encode_loss(
-        &mut self,
-        place: Place,
-        error: Error,
-        _: Option<&Session>,
-        output: &mut Vec<u8>,
-    ) -> AfterLoss {
+    fn encode_loss(&mut self, place: Place, error: Error, output: &mut Vec<u8>) -> AfterLoss {
         self.fail(place, error.into(), output);
         AfterLoss::Continue
     }

@@ -1,24 +1,24 @@
 //! Runs one statement and encodes its result.
 
 use std::future::pending;
-use std::time::Instant;
 
 use dolerite_node::{
-    Completion, Cursor, Error, ErrorKind, Scope, Statement, TransactionState, Values, Verb, sql,
+    Cursor, Error, ErrorKind, Scope, Statement, TransactionState, Values, Verb, sql,
 };
 use dolerite_platform::clock;
 
 use super::batons::Reservation;
-use super::json::Json;
+use super::json::HranaJson;
 use super::request::Stmt;
 use super::results::{Outcome, Place};
 use super::stored::StoredSql;
 use super::{Connection, FIRST_CAPACITY, Stop, arguments};
 use crate::connection::{FLUSH_SIZE, Interrupted};
 use crate::http::Failure;
+use crate::json::Json;
 
 /// Why not all rows were encoded.
-enum Shortfall {
+enum RowsError {
     /// The statement has failed, or the client has gone.
     Stopped(Stop),
     /// The statement is sound, and keeps its effects.
@@ -27,8 +27,8 @@ enum Shortfall {
 
 /// Runs the statements of one HTTP request on its stream.
 pub(super) struct Runner<'a> {
-    connection: &'a mut Connection,
-    stored: &'a mut StoredSql,
+    pub connection: &'a mut Connection,
+    pub stored: &'a mut StoredSql,
     /// A cursor's baton, which is sent before the rows.
     reservation: Option<&'a mut Reservation>,
     parameters: Values,
@@ -46,14 +46,6 @@ impl<'a> Runner<'a> {
             reservation,
             parameters: Values::new(),
         }
-    }
-
-    pub fn connection(&mut self) -> &mut Connection {
-        self.connection
-    }
-
-    pub fn stored(&mut self) -> &mut StoredSql {
-        self.stored
     }
 
     pub fn is_autocommit(&mut self) -> bool {
@@ -134,10 +126,8 @@ impl<'a> Runner<'a> {
             let message = "the SQL holds no statement";
             return Err(Failure::new("SQL_NO_STATEMENT", message));
         }
-        let (positional, values) = (
-            stmt.args.as_deref().unwrap_or_default(),
-            &mut self.parameters,
-        );
+        let positional = stmt.args.as_deref().unwrap_or_default();
+        let values = &mut self.parameters;
         values.clear();
         match stmt.named_args.as_deref().unwrap_or_default() {
             [] => arguments::by_position(positional, values)?,
@@ -188,30 +178,39 @@ impl<'a> Runner<'a> {
         let wants_rows = stmt.want_rows.unwrap_or(true);
         let rows = self.encode_rows(&cursor, place, wants_rows).await;
         let completion = self.connection.session().finish(cursor);
-        let rows = rows.map_err(|shortfall| match shortfall {
-            Shortfall::Stopped(stop) => stop,
-            Shortfall::Unsendable(failure) if statement.may_write() => {
+        let rows = rows.map_err(|error| match error {
+            RowsError::Stopped(stop) => stop,
+            RowsError::Unsendable(failure) if statement.may_write() => {
                 Stop::Failed(failure.after_effects("the statement itself took effect"))
             }
-            Shortfall::Unsendable(failure) => Stop::Failed(failure),
+            RowsError::Unsendable(failure) => Stop::Failed(failure),
         })?;
-        let summary = Summary {
-            completion,
-            is_insert: statement.verb() == Verb::Insert,
-            rows,
-            started_at,
-        };
-        summary.close_result(self.connection.output(), place);
+        let has_row_id = statement.verb() == Verb::Insert || completion.last_insert_rowid != 0;
+        let row_id = has_row_id.then_some(completion.last_insert_rowid);
+        let json = self.connection.output();
+        if let Place::CursorStep(_) = place {
+            // libSQL's Rust client has a spelling of its own.
+            json.raw(r#"{"type":"step_end","last_inserted_rowid":"#);
+            json.row_id(row_id);
+        } else {
+            let milliseconds = clock::since(started_at).as_micros() as f64 / 1000.0;
+            json.raw("]").key("rows_read").put(rows);
+            json.key("rows_written").put(completion.changes);
+            json.key("query_duration_ms").put(milliseconds);
+        }
+        json.key("affected_row_count").put(completion.changes);
+        json.key("last_insert_rowid").row_id(row_id);
+        close_result(json, place);
         Ok(())
     }
 
-    /// Leaves the output between two rows, whatever happens.
+    /// Returns the number of rows. Even after an error, the output ends with a whole row.
     async fn encode_rows(
         &mut self,
         cursor: &Cursor,
         place: Place,
         wants_rows: bool,
-    ) -> Result<usize, Shortfall> {
+    ) -> Result<usize, RowsError> {
         let was_in_transaction = !self.is_autocommit();
         let mut count = 0;
         loop {
@@ -224,7 +223,7 @@ impl<'a> Runner<'a> {
                 Ok(None) => return Ok(count),
                 Err(error) => {
                     self.abort_if_rolled_back(&error, was_in_transaction);
-                    return Err(Shortfall::Stopped(error.into()));
+                    return Err(RowsError::Stopped(error.into()));
                 }
             };
             let start = json.len();
@@ -242,19 +241,19 @@ impl<'a> Runner<'a> {
                     "column \"{name}\" holds text that is not valid UTF-8; select it with CAST(… AS BLOB)"
                 );
                 let error = Error::new(ErrorKind::DatatypeMismatch, message);
-                return Err(Shortfall::Unsendable(error.into()));
+                return Err(RowsError::Unsendable(error.into()));
             }
             count += 1;
         }
     }
 
-    async fn make_room(&mut self, place: Place) -> Result<(), Shortfall> {
+    async fn make_room(&mut self, place: Place) -> Result<(), RowsError> {
         // A step's result and its error exclude each other, so none of it can go before its last row.
         let remedy = if let Place::BatchStep(_) = place {
             "run the statement outside a batch, or through a cursor"
         } else {
             let flushed = self.flush_if_full().await;
-            flushed.map_err(|interrupted| Shortfall::Stopped(interrupted.into()))?;
+            flushed.map_err(|interrupted| RowsError::Stopped(interrupted.into()))?;
             "read a cursor to its end before the stream's next request"
         };
         let limit = self.connection.limits().max_message;
@@ -263,7 +262,7 @@ impl<'a> Runner<'a> {
         }
         let message = format!("the result is larger than {limit} bytes (--max-message): {remedy}");
         let failure = Failure::new("RESPONSE_TOO_LARGE", message);
-        Err(Shortfall::Unsendable(failure))
+        Err(RowsError::Unsendable(failure))
     }
 }
 
@@ -273,43 +272,14 @@ fn open_result(json: &mut Vec<u8>, place: Place) -> &mut Vec<u8> {
             json.raw(r#"{"response":{"type":"execute","result":{"#)
         }
         Place::BatchStep(_) => json.raw("{"),
-        Place::CursorStep(step) => json
-            .raw(r#"{"type":"step_begin","step":"#)
-            .put(step)
-            .raw(","),
+        Place::CursorStep(step) => json.raw(r#"{"type":"step_begin","step":"#).put(step),
     }
 }
 
-struct Summary {
-    completion: Completion,
-    is_insert: bool,
-    rows: usize,
-    started_at: Instant,
-}
-
-impl Summary {
-    fn close_result(&self, json: &mut Vec<u8>, place: Place) {
-        let Completion {
-            changes,
-            last_insert_rowid,
-        } = self.completion;
-        let row_id = (self.is_insert || last_insert_rowid != 0).then_some(last_insert_rowid);
-        if let Place::CursorStep(_) = place {
-            // libSQL's Rust client has a spelling of its own.
-            json.raw(r#"{"type":"step_end","last_inserted_rowid":"#);
-            json.row_id(row_id);
-        } else {
-            let milliseconds = clock::since(self.started_at).as_micros() as f64 / 1000.0;
-            json.raw(r#"],"rows_read":"#).put(self.rows);
-            json.raw(r#","rows_written":"#).put(changes);
-            json.raw(r#","query_duration_ms":"#).put(milliseconds);
-        }
-        json.raw(r#","affected_row_count":"#).put(changes);
-        json.raw(r#","last_insert_rowid":"#).row_id(row_id);
-        json.raw(match place {
-            Place::Pipeline | Place::PipelineRows => r#"}},"type":"ok"}"#,
-            Place::BatchStep(_) => "}",
-            Place::CursorStep(_) => "}\n",
-        });
-    }
+fn close_result(json: &mut Vec<u8>, place: Place) {
+    json.raw(match place {
+        Place::Pipeline | Place::PipelineRows => r#"}},"type":"ok"}"#,
+        Place::BatchStep(_) => "}",
+        Place::CursorStep(_) => "}\n",
+    });
 }

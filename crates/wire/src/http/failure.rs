@@ -8,9 +8,7 @@ use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
 use serde_json::json;
 
 use crate::connection::http::{Response, whole};
-
-/// SQL can raise a message of any length.
-const LONGEST_MESSAGE: usize = 4096;
+use crate::errors::{advice_name, is_constraint_violation, truncated};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure(Box<Details>);
@@ -29,8 +27,8 @@ impl Failure {
     /// A mistake in the request.
     pub fn new(code: &'static str, message: impl Into<Cow<'static, str>>) -> Self {
         let mut message = message.into();
-        if message.len() > LONGEST_MESSAGE {
-            let start = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+        let start = truncated(&message);
+        if start.len() < message.len() {
             message = format!("{start}…").into();
         }
         Self(Box::new(Details {
@@ -68,17 +66,10 @@ impl Failure {
     }
 
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        let Details {
-            message, advice, ..
-        } = &*self.0;
         let mut error = json!({
-            "message": message,
+            "message": self.0.message,
             "code": self.0.code,
-            "advice": match advice {
-                Advice::Fix => "fix",
-                Advice::Retry => "retry",
-                Advice::OutcomeUnknown => "unknown",
-            },
+            "advice": advice_name(self.0.advice),
         });
         if let Some(sqlite_code) = self.0.sqlite_code {
             error["sqlite_code"] = sqlite_code.into();
@@ -127,8 +118,7 @@ fn code_of(error: &Error) -> &'static str {
         Syntax => "SQL_PARSE_ERROR",
         ManyStatements => "SQL_MANY_STATEMENTS",
         Parameters => "ARGS_INVALID",
-        UniqueViolation | NotNullViolation | ForeignKeyViolation | CheckViolation
-        | ConstraintViolation => "SQLITE_CONSTRAINT",
+        _ if is_constraint_violation(error) => "SQLITE_CONSTRAINT",
         DatatypeMismatch => "SQLITE_MISMATCH",
         Conflict => "SQLITE_BUSY_SNAPSHOT",
         LockTimeout | TooManyConnections | NotLeader | Unavailable => "SQLITE_BUSY",

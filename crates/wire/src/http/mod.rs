@@ -1,6 +1,5 @@
 //! HTTP/1.1, served on the same event loops as everything else. `docs/http.md` lists the routes.
 
-mod backup;
 mod browsers;
 mod console;
 mod failure;

@@ -3,7 +3,7 @@
 use dolerite_node::{ClusterChange, ClusterRequest, Identity, Node, ShardStatus};
 use hyper::StatusCode;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Failure, JSON};
 use crate::connection::http::{Response, whole};
@@ -50,7 +50,7 @@ pub(super) async fn status(node: &Node, identity: &Identity) -> Response {
     let (counters, cluster) = (node.statistics(), node.status().cluster_for(identity).await);
     let with_backup = |shard: &ShardStatus| {
         let mut fields = json!(shard);
-        fields["backup"] = super::backup::status([shard]);
+        fields["backup"] = backup_status([shard]);
         fields
     };
     let damage = node.status().damage(identity);
@@ -78,7 +78,7 @@ pub(super) async fn status(node: &Node, identity: &Identity) -> Response {
             "replayed_commits": counters.replayed_commits.get(),
             "conflicts": counters.conflicts.get(),
         },
-        "backup": super::backup::status(&cluster.shards),
+        "backup": backup_status(&cluster.shards),
         "version": env!("CARGO_PKG_VERSION"),
         "sqlite_version": dolerite_node::SQLITE_VERSION,
     });
@@ -91,6 +91,32 @@ pub(super) async fn status(node: &Node, identity: &Identity) -> Response {
         }
     }
     whole(JSON, status.to_string())
+}
+
+/// The backup status of the shard that is worst off, or null if there is no backup.
+fn backup_status<'a>(shards: impl IntoIterator<Item = &'a ShardStatus>) -> Value {
+    let statuses = shards.into_iter().filter_map(|shard| shard.backup.as_ref());
+    let Some(status) = statuses.max_by_key(|status| (status.phase, status.lag)) else {
+        return Value::Null;
+    };
+    let gap = status.gap.map(|gap| {
+        json!({"after": gap.after.to_string(), "before": gap.before.map(|time| time.to_string())})
+    });
+    json!({
+        "url": status.url,
+        "state": status.phase.name(),
+        "error": status.error,
+        "timeline": status.timeline,
+        "shipped": status.shipped_index,
+        "lag_entries": status.lag_entries,
+        "lag_seconds": status.lag.as_secs_f64(),
+        "last_snapshot": status.last_snapshot.map(|time| time.to_string()),
+        "last_checked_snapshot": status.last_checked_snapshot.map(|time| time.to_string()),
+        "missing_databases": status.missing_databases,
+        "gap": gap,
+        "bytes_shipped": status.bytes_shipped,
+        "failures": status.failures,
+    })
 }
 
 #[derive(Default, Deserialize)]

@@ -14,7 +14,7 @@ use super::startup::Startup;
 use crate::connection::{AfterLoss, Connection, Guarded, Protocol};
 
 pub struct Postgres {
-    startup: Startup,
+    pub startup: Startup,
     /// The ids of prepared statements whose ParseComplete was replaced by an error.
     withdrawn_statements: Vec<Range<u64>>,
 }
@@ -25,10 +25,6 @@ impl Postgres {
             startup,
             withdrawn_statements: Vec::new(),
         }
-    }
-
-    pub fn take_startup(&mut self) -> Startup {
-        std::mem::take(&mut self.startup)
     }
 }
 
@@ -48,7 +44,6 @@ impl Protocol for Postgres {
         &mut self,
         followed_by: FollowedBy,
         loss: Error,
-        _: Option<&Session>,
         output: &mut Vec<u8>,
     ) -> AfterLoss {
         if let FollowedBy::Ready(statements) = followed_by {
@@ -66,7 +61,7 @@ impl Protocol for Postgres {
 
 pub struct Channel<'a> {
     connection: &'a mut Connection<Postgres>,
-    input: Input,
+    pub input: Input,
     /// Whether the client may be waiting for the replies so far.
     is_flush_due: bool,
     /// Whether a statement has run since the last ReadyForQuery or flush.
@@ -84,10 +79,6 @@ impl<'a> Channel<'a> {
             has_run_statement: false,
             new_statements: 0..0,
         }
-    }
-
-    pub fn input(&self) -> &Input {
-        &self.input
     }
 
     #[inline]
@@ -112,7 +103,7 @@ impl<'a> Channel<'a> {
 
     pub async fn receive(&mut self) -> Result<Frame> {
         let frame = self.peek().await?;
-        self.take(frame);
+        self.input.take(frame);
         Ok(frame)
     }
 
@@ -127,11 +118,6 @@ impl<'a> Channel<'a> {
             }
             self.connection.receive(self.input.buffer(), 0).await?;
         }
-    }
-
-    /// Consumes the message that [`Self::peek`] gave.
-    pub fn take(&mut self, frame: Frame) {
-        self.input.take(frame);
     }
 
     /// Has the replies so far sent before the next wait for the client.

@@ -45,7 +45,7 @@ pub enum Command {
         skip: bool,
     },
     Copy(CopyCommand),
-    /// Asks for what is already so.
+    /// The command has no effect on this server, and is answered with this tag.
     Nothing(&'static str),
 }
 
@@ -111,7 +111,7 @@ fn begin(text: &str, words: &mut Words<'_>) -> Command {
     }
 }
 
-/// Reads transaction modes, and returns what they say of writing. Every transaction is
+/// Reads transaction modes, and returns whether they ask for READ ONLY or READ WRITE. Every transaction is
 /// serializable, which satisfies a request for any level.
 fn modes(words: &mut Words<'_>) -> Option<bool> {
     const IMPLIED: [&str; 7] = [

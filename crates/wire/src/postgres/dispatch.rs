@@ -2,6 +2,7 @@
 
 use super::backend::Backend;
 use super::error::{PgError, Result};
+use super::execute::Describe;
 use super::input::{tag, unexpected_message};
 use super::{extended, reply, simple};
 
@@ -40,7 +41,7 @@ async fn answer_next(backend: &mut Backend<'_>, is_skipping: &mut bool) -> Resul
         _ if *is_skipping => {}
         tag::BIND => extended::bind(backend, frame)?,
         tag::DESCRIBE => extended::describe(backend, frame).await?,
-        tag::EXECUTE => extended::execute(backend, frame, false).await?,
+        tag::EXECUTE => extended::execute(backend, frame, Describe::No).await?,
         tag::PARSE => extended::parse(backend, frame).await?,
         tag::CLOSE => extended::close(backend, frame)?,
         tag::FLUSH => backend.channel.request_flush(),

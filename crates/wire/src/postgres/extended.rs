@@ -105,17 +105,17 @@ pub fn bind(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
 }
 
 pub async fn describe(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
-    let (kind, name) = read_target(backend.channel.input().body(frame))?;
+    let (kind, name) = read_target(backend.channel.input.body(frame))?;
     if kind == STATEMENT {
         return describe_statement(backend, frame);
     }
     let name = name.to_vec();
-    // A client that wants its answer sends more, if only a Flush. Waiting for that keeps the
+    // A client that waits for the description sends another message, if only a Flush. Waiting for it keeps the
     // types from depending on where the network cut a batch.
     let next = backend.channel.peek().await?;
-    if next.tag == tag::EXECUTE && backend.channel.input().body(next).string()? == name {
-        backend.channel.take(next);
-        return execute(backend, next, true).await;
+    if next.tag == tag::EXECUTE && backend.channel.input.body(next).string()? == name {
+        backend.channel.input.take(next);
+        return execute(backend, next, Describe::Always).await;
     }
     let mut portal = backend.registry.take_portal(&name)?;
     let result = Box::pin(describe_alone(backend, &mut portal)).await;
@@ -123,7 +123,7 @@ pub async fn describe(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
 }
 
 fn describe_statement(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
-    let (_, name) = read_target(backend.channel.input().body(frame))?;
+    let (_, name) = read_target(backend.channel.input.body(frame))?;
     let plan = backend.registry.statement(name)?.plan.clone();
     let fetched_shape = shape_of_fetch(&backend.registry, &plan);
     let statement = backend.registry.statement(name)?;
@@ -157,7 +157,7 @@ fn shape_of_fetch(registry: &Registry, plan: &Plan) -> Option<Option<Arc<Shape>>
     Some(cursor.and_then(|cursor| cursor.shape.clone()))
 }
 
-/// A read may start early to show what its columns hold. A write never does.
+/// Describes a portal that no Execute follows. A read may start early, so that its rows decide the column types.
 async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Result<()> {
     check_not_failed(backend.channel.session(), &portal.plan)?;
     let unknown = portal
@@ -179,9 +179,9 @@ async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Resul
     Ok(())
 }
 
-/// `describe` says that a Describe of the same portal is still to be answered.
-pub async fn execute(backend: &mut Backend<'_>, frame: Frame, describe: bool) -> Result<()> {
-    let mut body = backend.channel.input().body(frame);
+/// `describe` says whether a Describe of the same portal is still to be answered.
+pub async fn execute(backend: &mut Backend<'_>, frame: Frame, describe: Describe) -> Result<()> {
+    let mut body = backend.channel.input.body(frame);
     let name = body.string()?.to_vec();
     let limit = match body.u32()?.cast_signed() {
         ..=0 => u64::MAX,
@@ -189,16 +189,11 @@ pub async fn execute(backend: &mut Backend<'_>, frame: Frame, describe: bool) ->
     };
     body.end()?;
     let mut portal = backend.registry.take_portal(&name)?;
-    let next = match backend.channel.input().next_tag() {
+    let next = match backend.channel.input.next_tag() {
         Some(tag::SYNC) => Next::Sync,
         _ => Next::Statements {
             writes: portal.plan.writes || write_is_coming(backend),
         },
-    };
-    let describe = if describe {
-        Describe::Always
-    } else {
-        Describe::No
     };
     let step = Step {
         describe,
@@ -228,25 +223,17 @@ fn write_is_coming(backend: &mut Backend<'_>) -> bool {
     if backend.channel.session().state() != TransactionState::Idle {
         return false;
     }
-    let lookahead = backend
-        .channel
-        .input()
-        .ahead()
-        .take(LOOK_AHEAD)
-        .find_map(|frame| {
-            let mut body = backend.channel.input().body(frame);
-            let mut second_string = || body.string().and_then(|_| body.string()).ok();
-            match frame.tag {
-                tag::SYNC | tag::QUERY => Some(Lookahead::Ends),
-                tag::PARSE => Lookahead::of(sql::split(utf8(second_string()?).ok()?).next()?),
-                tag::BIND => backend
-                    .registry
-                    .find_statement(second_string()?)?
-                    .plan
-                    .lookahead(),
-                _ => None,
-            }
-        });
+    let (input, registry) = (&backend.channel.input, &mut backend.registry);
+    let lookahead = input.ahead().take(LOOK_AHEAD).find_map(|frame| {
+        let mut body = input.body(frame);
+        let mut second_string = || body.string().and_then(|_| body.string()).ok();
+        match frame.tag {
+            tag::SYNC | tag::QUERY => Some(Lookahead::Ends),
+            tag::PARSE => Lookahead::of(sql::split(utf8(second_string()?).ok()?).next()?),
+            tag::BIND => registry.find_statement(second_string()?)?.plan.lookahead(),
+            _ => None,
+        }
+    });
     lookahead == Some(Lookahead::Writes)
 }
 

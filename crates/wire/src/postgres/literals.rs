@@ -7,11 +7,11 @@
 use dolerite_node::sql::{Kind, Token, tokens};
 use dolerite_node::{Value, Values};
 
-/// A statement with more is unlikely to come again in the same form.
+/// A statement with more literals than this is unlikely to come again in the same form.
 const MOST_LITERALS: usize = 256;
 const LONGEST_TEXT: usize = 16 << 10;
 
-/// From these on, SQLite may match an expression against another by its text.
+/// After one of these keywords, SQLite may match an expression against another by its text.
 const LAST_WORDS: [&str; 7] = [
     "CASE",
     "CONFLICT",

@@ -50,6 +50,7 @@ use transaction::Transaction;
 
 impl SocketProtocol for Postgres {
     const IS_OUTPUT_RESERVED: bool = true;
+    const ANNOUNCES_STOP: bool = true;
 
     async fn start(handshake: Handshake) -> Option<(Self, Handshake)> {
         let (startup, handshake) = startup::negotiate(handshake).await?;
@@ -58,7 +59,7 @@ impl SocketProtocol for Postgres {
 
     async fn serve(connection: &mut Connection<Self>) {
         let limits = *connection.limits();
-        let startup = connection.protocol().take_startup();
+        let startup = std::mem::take(&mut connection.protocol().startup);
         let mut input = Input::new(limits.max_message);
         let login = Box::pin(startup::log_in(connection, &mut input, &startup)).await;
         let mut backend = Backend {

@@ -20,7 +20,7 @@ use super::typing::{self, PgType, Relations};
 use super::words::Words;
 use crate::connection::Guarded;
 
-/// The memory that a connection spends on plans which nobody asked it to keep.
+/// The memory that a connection spends on caching the plans of statements that are not prepared.
 const CACHE_SIZE: usize = 64 << 10;
 const SEEN_TEMPLATES: usize = 400;
 
@@ -49,7 +49,7 @@ pub struct Sql {
     pub tag: String,
     pub count: Count,
     description: Option<Arc<Description>>,
-    /// Whether the rewrites left every byte where the client put it.
+    /// Whether the SQL was not rewritten, so that an error's offset also holds for the client's text.
     same_offsets: bool,
 }
 
@@ -62,7 +62,7 @@ pub enum Count {
 }
 
 impl Sql {
-    /// Whether SQLite is to be believed about its columns. It gives `ALTER TABLE` those of the
+    /// Whether the columns that SQLite reports are a result. For `ALTER TABLE` it reports those of the
     /// queries that check the table's rows.
     pub fn is_described(&self) -> bool {
         self.description.is_some()
@@ -146,7 +146,7 @@ impl Lookahead {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// The client expects to hear now if the statement is wrong.
+    /// The statement is being prepared, so its errors must be reported before it runs.
     Prepare,
     RunNow,
 }
@@ -218,7 +218,7 @@ impl Planner {
             ))
             .await?,
         );
-        // A plan that depends on the schema needs a description to be checked by.
+        // A plan that depends on the schema needs a description, which shows when the plan has gone stale.
         let is_reusable = match &plan.action {
             Action::Sql(sql) => sql.is_described(),
             action => !matches!(action, Action::Command(Command::Declare { .. })),
@@ -373,7 +373,7 @@ fn command_tag(statement: &Statement) -> (String, Count) {
     let mut words = sql::tokens(statement.sql()).map(|token| token.text.to_ascii_uppercase());
     match statement.verb() {
         Verb::Select => ("SELECT".into(), Count::Rows),
-        // The zero was once the new row's OID.
+        // In PostgreSQL's tag the zero stands for the new row's OID, which tables no longer have.
         Verb::Insert => ("INSERT 0".into(), Count::Changes),
         Verb::Update => ("UPDATE".into(), Count::Changes),
         Verb::Delete => ("DELETE".into(), Count::Changes),

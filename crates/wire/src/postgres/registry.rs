@@ -21,9 +21,9 @@ pub struct Prepared {
     pub id: u64,
     pub plan: Arc<Plan>,
     pub decoders: Vec<Decoder>,
-    /// The columns as last described. JDBC stops asking, and decodes by what it last heard.
+    /// The columns as last described. JDBC stops sending Describe, and decodes rows by the last description.
     pub shape: Option<Arc<Shape>>,
-    /// Set once the statement itself has been described: pgx and asyncpg keep that for good.
+    /// Set once the statement itself has been described: pgx and asyncpg never ask for its description again.
     pub frozen: bool,
 }
 

@@ -78,6 +78,14 @@ pub fn string(out: &mut Vec<u8>, text: &str) {
     out.push(0);
 }
 
+/// One step of a login. The last is AuthenticationOk, which has the number zero.
+pub fn authentication(out: &mut Vec<u8>, step: u32, data: &[u8]) {
+    message(out, tag::AUTHENTICATION, |out| {
+        out.extend(step.to_be_bytes());
+        out.extend(data);
+    });
+}
+
 pub fn ready(out: &mut Vec<u8>, status: u8) {
     out.extend_from_slice(&[tag::READY_FOR_QUERY, 0, 0, 0, 5, status]);
 }

@@ -8,7 +8,7 @@ use ring::rand::{SystemRandom, generate};
 use super::Postgres;
 use super::error::{PgError, Result, utf8};
 use super::input::{Body, Input};
-use super::reply::{self, tag};
+use super::reply;
 use super::startup::MAX_PACKET;
 use crate::connection::Connection;
 
@@ -41,7 +41,7 @@ pub async fn authenticate(
     for mechanism in bound.into_iter().chain([UNBOUND, ""]) {
         reply::string(&mut offer, mechanism);
     }
-    put(connection.output(), SASL, &offer);
+    reply::authentication(connection.output(), SASL, &offer);
     let response = exchange(connection, input).await?;
     let opening = Opening::parse(Body(&response), connection.channel_binding())?;
 
@@ -49,7 +49,7 @@ pub async fn authenticate(
     let nonce = format!("{}{}", opening.nonce, new_nonce()?);
     let (salt, iterations) = (BASE64.encode(challenge.salt()), challenge.iterations());
     let answer = format!("r={nonce},s={salt},i={iterations}");
-    put(connection.output(), SASL_CONTINUE, answer.as_bytes());
+    reply::authentication(connection.output(), SASL_CONTINUE, answer.as_bytes());
     let response = exchange(connection, input).await?;
 
     let (closing, proof) = (utf8(&response)?.rsplit_once(",p=")).ok_or_else(malformed)?;
@@ -68,7 +68,7 @@ pub async fn authenticate(
     let (identity, signature) =
         checked.inspect_err(|_| authenticator.record_failed_login(origin, Some(user)))?;
     let last_message = format!("v={}", BASE64.encode(signature));
-    put(connection.output(), SASL_FINAL, last_message.as_bytes());
+    reply::authentication(connection.output(), SASL_FINAL, last_message.as_bytes());
     Ok(identity)
 }
 
@@ -82,7 +82,7 @@ impl<'a> Opening<'a> {
         let binding = match (mechanism, flag, binding) {
             (BOUND, "p=tls-server-end-point", Some(binding)) => binding,
             (UNBOUND, "n", _) | (UNBOUND, "y", None) => &[],
-            // The client would have bound the channel, and never saw our offer to.
+            // The client supports channel binding but did not see it offered, so the offer was removed on the way.
             (UNBOUND, "y", Some(_)) => return Err(intercepted()),
             _ => return Err(malformed()),
         };
@@ -106,13 +106,6 @@ fn new_nonce() -> Result<String> {
     let failed = |_| Error::new(ErrorKind::Internal, "the system gives no random numbers");
     let nonce = generate::<[u8; NONCE_SIZE]>(&SystemRandom::new()).map_err(failed)?;
     Ok(BASE64.encode(nonce.expose()))
-}
-
-fn put(replies: &mut Vec<u8>, step: u32, data: &[u8]) {
-    reply::message(replies, tag::AUTHENTICATION, |out| {
-        out.extend(step.to_be_bytes());
-        out.extend(data);
-    });
 }
 
 /// Sends the output, and returns the body of the client's response.

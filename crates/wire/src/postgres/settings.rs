@@ -20,7 +20,7 @@ const VERSION: &str = "server_version";
 
 const MAX_VALUE: usize = 1 << 10;
 
-/// The PostgreSQL whose protocol is spoken, by which clients choose what to send, and what we are.
+/// Starts with a version of PostgreSQL, by which clients choose what to send, and then names this server.
 pub fn server_version() -> &'static str {
     static TEXT: LazyLock<String> = LazyLock::new(|| {
         format!(
@@ -188,7 +188,7 @@ pub struct Settings {
     defaults: Assignments,
     current: Assignments,
     saved: SavedSettings<Assignments>,
-    /// What the client last heard, if a variable has been set since.
+    /// The values last announced to the client, if a variable has been set since.
     announced: Option<Assignments>,
     read_only: bool,
 }

@@ -14,8 +14,8 @@ use super::reply::{self, tag};
 const STATEMENTS_PER_YIELD: usize = 64;
 
 pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
-    let mut body = backend.channel.input().body(frame);
-    // A COPY among the statements reads on, and so moves the input under us.
+    let mut body = backend.channel.input.body(frame);
+    // The text is copied, since a COPY among the statements reads more input and so overwrites the buffer.
     let script = utf8(body.string()?)?.to_owned();
     body.end()?;
     backend.registry.close_statement(b"");
@@ -27,7 +27,7 @@ pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     if statements.peek().is_none() {
         reply::bare(backend.channel.output(), tag::EMPTY_QUERY);
     }
-    // The first later statement that writes or ends the transaction, so that none is examined twice.
+    // The first later statement that writes or ends the transaction is remembered, so that none is examined twice.
     let mut horizon = (0, Lookahead::Ends);
     while let Some((index, text)) = statements.next() {
         let is_last = statements.peek().is_none();
@@ -76,6 +76,6 @@ async fn run_text(backend: &mut Backend<'_>, text: &str, next: Next) -> Result<(
     };
     let result = run(backend, &mut portal, step).await;
     backend.retire(portal);
-    // An offset in the template is none in the client's text.
+    // Error positions refer to the parameterised SQL, so drop them.
     result.map_err(|error| if is_lifted { error.at(None) } else { error })
 }

@@ -24,7 +24,7 @@ pub struct Startup {
     pub database: String,
     /// The variables that the client asks for, in order.
     pub settings: Vec<(String, String)>,
-    /// Protocol extensions, of which we know none.
+    /// The protocol extensions that the client asks for, none of which is supported.
     extensions: Vec<String>,
     minor_version: u16,
 }
@@ -148,17 +148,14 @@ pub async fn log_in(
     startup: &Startup,
 ) -> Result<()> {
     if startup.minor_version > 0 || !startup.extensions.is_empty() {
-        reply::message(
-            connection.output(),
-            tag::NEGOTIATE_PROTOCOL_VERSION,
-            |out| {
-                out.extend(PROTOCOL_3_0.to_be_bytes());
-                out.extend((startup.extensions.len() as u32).to_be_bytes());
-                for extension in &startup.extensions {
-                    reply::string(out, extension);
-                }
-            },
-        );
+        let output = connection.output();
+        reply::message(output, tag::NEGOTIATE_PROTOCOL_VERSION, |out| {
+            out.extend(PROTOCOL_3_0.to_be_bytes());
+            out.extend((startup.extensions.len() as u32).to_be_bytes());
+            for extension in &startup.extensions {
+                reply::string(out, extension);
+            }
+        });
     }
     let (authenticator, user) = (connection.authenticator(), &startup.user);
     authenticator.prepare_for_login().await?;
@@ -176,8 +173,6 @@ pub async fn log_in(
         named => named,
     };
     connection.open_session(database).await?;
-    reply::message(connection.output(), tag::AUTHENTICATION, |out| {
-        out.extend([0; 4])
-    });
+    reply::authentication(connection.output(), 0, &[]);
     Ok(())
 }

@@ -58,7 +58,7 @@ impl<'a> Arguments<'a> {
         Self { bytes, ranges }
     }
 
-    /// About the memory that a copy of them takes.
+    /// Roughly the memory that a copy of the arguments takes.
     pub fn size(&self) -> usize {
         let size = |range: &Range<usize>| range.len() + size_of::<Bytes>();
         self.ranges.iter().map(size).sum()

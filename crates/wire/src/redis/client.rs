@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use dolerite_node::cache::{Batch, Command, KeyAction, Outcome, Reply};
-use dolerite_node::{Credentials, Error, ErrorKind};
+use dolerite_node::{Credentials, Error, ErrorKind, yield_now};
 use dolerite_platform::clock;
 
 use super::arguments::Arguments;
@@ -21,7 +21,10 @@ use super::input::Input;
 use super::pipeline::Pipeline;
 use super::transaction::{Step, Transaction};
 use super::{Redis, login};
-use crate::connection::{Connection, Interrupted};
+use crate::connection::{Connection, FLUSH_SIZE, Interrupted};
+
+/// How many commands run before the event loop's other clients do. It also bounds a batch.
+const COMMANDS_PER_YIELD: usize = 128;
 
 pub struct Client<'a> {
     connection: &'a mut Connection<Redis>,
@@ -56,16 +59,48 @@ impl<'a> Client<'a> {
         }
     }
 
-    pub fn is_logged_in(&self) -> bool {
+    pub async fn serve(mut self) {
+        let mut input = Input::new(self.connection.limits().max_message);
+        self.log_out().await;
+        loop {
+            let has_more = self.answer_some(&mut input).await;
+            if self.exchange(&mut input, has_more).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Answers commands until none is left or the replies are large enough to send. Returns whether any may be left.
+    async fn answer_some(&mut self, input: &mut Input) -> bool {
+        let flush_at = self.connection.output_size() + FLUSH_SIZE;
+        let mut taken = 0;
+        while self.connection.output_size() < flush_at {
+            if self.is_batch_closed || self.next.is_some() {
+                self.step().await;
+            } else if self.is_leaving {
+                return false;
+            } else if taken == COMMANDS_PER_YIELD {
+                yield_now().await;
+                taken = 0;
+            } else {
+                taken += 1;
+                match input.next(self.is_logged_in()) {
+                    Ok(Some(arguments)) if self.answer_from_copy(arguments.clone()) => {}
+                    Ok(Some(arguments)) => self.accept(arguments).await,
+                    Ok(None) if self.close_batch() => {}
+                    Ok(None) => return false,
+                    Err(protocol_error) => self.leave_with(protocol_error),
+                }
+                if taken == COMMANDS_PER_YIELD {
+                    self.close_batch();
+                }
+            }
+        }
+        true
+    }
+
+    fn is_logged_in(&self) -> bool {
         self.connection.identity().is_some()
-    }
-
-    pub fn is_leaving(&self) -> bool {
-        self.is_leaving
-    }
-
-    pub fn output_size(&self) -> usize {
-        self.connection.output_size()
     }
 
     fn encoder(&mut self) -> Encoder<'_> {
@@ -74,7 +109,7 @@ impl<'a> Client<'a> {
     }
 
     /// Sends the replies so far, and waits until there are commands to answer.
-    pub async fn exchange(&mut self, input: &mut Input, has_more: bool) -> Result<(), Interrupted> {
+    async fn exchange(&mut self, input: &mut Input, has_more: bool) -> Result<(), Interrupted> {
         self.connection.begin_reply();
         if self.is_leaving {
             self.connection.flush().await?;
@@ -90,7 +125,7 @@ impl<'a> Client<'a> {
 
     /// Answers a `GET` from this event loop's copy of the key, unless it must follow an earlier command.
     #[inline]
-    pub fn answer_from_copy(&mut self, mut arguments: Arguments<'_>) -> bool {
+    fn answer_from_copy(&mut self, mut arguments: Arguments<'_>) -> bool {
         let is_get = arguments.len() == 2
             && (arguments.next()).is_some_and(|name| name.eq_ignore_ascii_case(b"get"));
         let is_independent = self.batch.is_empty()
@@ -109,8 +144,8 @@ impl<'a> Client<'a> {
         false
     }
 
-    /// Takes in a command. Afterwards, take steps for as long as there [is work](Self::has_work).
-    pub async fn accept(&mut self, mut arguments: Arguments<'_>) {
+    /// Adds a command to the batch, or else makes it the request that follows the batch.
+    async fn accept(&mut self, mut arguments: Arguments<'_>) {
         let size = arguments.size();
         let request = match self.authorize(&mut arguments).await {
             Ok(spec) => match (spec.parse)(&mut arguments) {
@@ -141,25 +176,20 @@ impl<'a> Client<'a> {
     }
 
     /// Answers the earlier commands, and then ends the connection with `error`.
-    pub fn leave_with(&mut self, error: RedisError) {
+    fn leave_with(&mut self, error: RedisError) {
         self.next = Some(Err(error));
         self.is_leaving = true;
         self.close_batch();
     }
 
     /// Lets no more commands join the batch. Returns whether it has any.
-    pub fn close_batch(&mut self) -> bool {
+    fn close_batch(&mut self) -> bool {
         self.is_batch_closed = !self.batch.is_empty();
         self.is_batch_closed
     }
 
-    #[inline]
-    pub fn has_work(&self) -> bool {
-        self.is_batch_closed || self.next.is_some()
-    }
-
     /// Answers the batch, or as much of it as makes a large reply, or else the request behind it.
-    pub async fn step(&mut self) {
+    async fn step(&mut self) {
         self.connection.begin_reply();
         if self.is_batch_closed {
             return self.answer_batch().await;
@@ -180,13 +210,13 @@ impl<'a> Client<'a> {
     async fn authorize(&mut self, arguments: &mut Arguments<'_>) -> Result<&'static Spec> {
         let spec = commands::recognize(arguments)?;
         match spec.role {
-            Role::Greets => {}
+            Role::NoAuth => {}
             _ if !self.is_logged_in() => return Err(NO_LOGIN),
             Role::Writes => {
                 let checked = self.connection.open_cache().await?.check_may_write().await;
                 checked.map_err(|error| self.session_error(error))?;
             }
-            Role::Reads | Role::Serves => {}
+            Role::Reads | Role::Server => {}
         }
         Ok(spec)
     }
@@ -323,7 +353,7 @@ impl<'a> Client<'a> {
     }
 
     /// Afterwards the client is logged in only if the server has no users.
-    pub async fn log_out(&mut self) {
+    async fn log_out(&mut self) {
         let anonymous = Credentials::None {
             user: login::DEFAULT_USER,
         };

@@ -132,8 +132,8 @@ pub fn describe(specs: &[Option<&Spec>], mut output: Encoder<'_>) {
         let flags: &[&str] = match spec.role {
             Role::Reads => &["readonly"],
             Role::Writes => &["write"],
-            Role::Serves => &[],
-            Role::Greets => &["no_auth"],
+            Role::Server => &[],
+            Role::NoAuth => &["no_auth"],
         };
         output.array(10);
         output.bulk(spec.name);

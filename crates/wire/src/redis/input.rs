@@ -9,7 +9,7 @@ use super::error::{RedisError, Result, error, quote};
 use crate::connection::InputBuffer;
 
 const LONGEST_LINE: usize = 64 << 10;
-/// `$`, a sign, 19 digits and the end of the line.
+/// The longest header has `$`, a sign, 19 digits and the end of the line.
 const LONGEST_HEADER: usize = 23;
 const MOST_ARGUMENTS: usize = 1 << 20;
 /// The most that a client may send at once before it has logged in.
@@ -20,13 +20,13 @@ const IDLE_CAPACITY: usize = 128 << 10;
 const IDLE_ARGUMENTS: usize = 1 << 10;
 
 pub struct Input {
-    /// Starts with the command in progress.
+    /// The buffer starts with the command in progress.
     buffer: InputBuffer,
     /// How many bytes of that command have been parsed.
     position: usize,
     /// How many arguments the command still lacks.
     missing: usize,
-    /// The arguments that it has, as ranges from its start, or of `typed`.
+    /// The arguments parsed so far, as ranges within the command, or within `typed` for a typed line.
     ranges: Vec<Range<usize>>,
     /// The words of a typed line, without their quotes.
     typed: Vec<u8>,

@@ -24,7 +24,7 @@ impl Fields {
             return None;
         };
         let mut fields = elements_of(signed)?.into_iter().peekable();
-        // Version 1 is the default, and the others are stored less one.
+        // Version 1 is the default, and a later version is stored as its number minus one.
         let version = match fields.next_if(|first| first.tag() == Tag::context(0)) {
             Some(stored) => parse(stored.value(), |reader| reader.read_u8())?.checked_add(1)?,
             None => 1,

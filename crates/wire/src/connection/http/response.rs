@@ -110,13 +110,7 @@ impl<S: SessionKind> Protocol for Unframed<S> {
     type Session = S;
     type Reply = Infallible;
 
-    fn encode_loss(
-        &mut self,
-        reply: Infallible,
-        _: Error,
-        _: Option<&Session>,
-        _: &mut Vec<u8>,
-    ) -> AfterLoss {
+    fn encode_loss(&mut self, reply: Infallible, _: Error, _: &mut Vec<u8>) -> AfterLoss {
         match reply {}
     }
 }

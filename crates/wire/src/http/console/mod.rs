@@ -57,7 +57,7 @@ impl File {
             (CONTENT_SECURITY_POLICY, POLICY),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (REFERRER_POLICY, "same-origin"),
-            // After an upgrade, old and new files must not meet.
+            // A browser must not mix cached files with those of an upgraded server.
             (CACHE_CONTROL, "no-cache"),
         ];
         let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));

@@ -13,7 +13,7 @@ const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// What to do with the parts of a text that its type has no room for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Surplus {
+pub enum Excess {
     /// Drivers spell every date with a time and every timestamp with their own offset, and count
     /// on PostgreSQL to ignore them.
     Ignore,
@@ -31,12 +31,12 @@ pub enum Moment {
 }
 
 impl Moment {
-    /// Years keep to four digits, so that the stored texts sort in order of time.
+    /// Years are limited to four digits, so that the stored texts sort in order of time.
     fn new(moment: DateTime) -> Option<Self> {
         (moment.year() >= 1).then_some(Self::At(moment))
     }
 
-    pub fn parse(text: &str, kind: PgType, surplus: Surplus) -> Option<Self> {
+    pub fn parse(text: &str, kind: PgType, excess: Excess) -> Option<Self> {
         if text.eq_ignore_ascii_case("infinity") {
             return Some(Self::Infinity);
         } else if text.eq_ignore_ascii_case("-infinity") {
@@ -44,7 +44,7 @@ impl Moment {
         }
         // JDBC spells a date `2026-01-31 +01`.
         let text = match text.get(10..12) {
-            Some(" +" | " -") if surplus == Surplus::Ignore => &text[..10],
+            Some(" +" | " -") if excess == Excess::Ignore => &text[..10],
             _ => text,
         };
         let pieces = Pieces::parse(text).ok()?;
@@ -53,10 +53,10 @@ impl Moment {
             .to_numeric_offset()
             .map_or(0, |offset| offset.seconds());
         let nanos = i64::from(time.subsec_nanosecond() % 1000);
-        let has_surplus = (kind != PgType::TimestampTz && offset != 0)
+        let has_excess = (kind != PgType::TimestampTz && offset != 0)
             || (kind == PgType::Date && time != Time::midnight())
-            || (surplus == Surplus::Refuse && nanos != 0);
-        if (has_surplus && surplus != Surplus::Ignore) || pieces.time_zone_annotation().is_some() {
+            || (excess == Excess::Refuse && nanos != 0);
+        if (has_excess && excess != Excess::Ignore) || pieces.time_zone_annotation().is_some() {
             return None;
         }
         if kind == PgType::Date {
@@ -111,7 +111,7 @@ impl Moment {
         }
     }
 
-    /// The form that SQLite's own `date()` and `CURRENT_TIMESTAMP` give.
+    /// Appends the form that SQLite's own `date()` and `CURRENT_TIMESTAMP` give.
     pub fn write_stored(self, kind: PgType, out: &mut Vec<u8>) {
         match self {
             Self::MinusInfinity => out.extend(b"-infinity"),
@@ -131,7 +131,7 @@ impl Moment {
     }
 }
 
-/// The text of a binary `time`: microseconds since midnight.
+/// The text of a binary `time`, which counts microseconds since midnight.
 pub fn time_of_day(bytes: &[u8]) -> Option<String> {
     let micros = SignedDuration::from_micros(i64::from_be_bytes(bytes.try_into().ok()?));
     Some(Time::midnight().checked_add(micros).ok()?.to_string())

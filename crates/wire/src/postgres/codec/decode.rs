@@ -1,4 +1,4 @@
-//! A parameter or a field of COPY, as the value that SQLite stores.
+//! Decodes a parameter, or a field of COPY, into the value that SQLite stores.
 //!
 //! Text is converted too. SQLite only coerces a text that meets a typed column, so with the text
 //! `'0'` bound, `count(*) > $1` would be false, and no error would say why.
@@ -7,8 +7,8 @@ use dolerite_node::{Value, Values};
 use uuid::Uuid;
 
 use super::Format;
-use super::datetime::{self, Moment, Surplus};
-use super::numeric::{self, Unfit};
+use super::datetime::{self, Excess, Moment};
+use super::numeric::{self, ParseError};
 use crate::postgres::error::{PgError, Result, code, excerpt, utf8};
 use crate::postgres::typing::PgType;
 
@@ -20,14 +20,14 @@ const TIME_OID: u32 = 1083;
 /// How to read one parameter, or one column of COPY.
 #[derive(Clone, Copy)]
 pub enum Decoder {
-    /// Text stays text, which protects `007`, and binary is a blob.
+    /// No type is known. Text stays text, so that `007` keeps its zeros, and binary input becomes a blob.
     Untyped,
     /// The client named the type.
     Named(PgType),
     /// The SQL suggests the type. SQLite compares and stores numbers of any kind together, so
-    /// `1.5` is as welcome next to an integer column as it is in process.
+    /// `1.5` is accepted beside an integer column, as it is by SQLite itself.
     Inferred(PgType),
-    /// A column of a file, where a part of a date that does not fit is a mistake in the file.
+    /// The type is that of a COPY's column. A part of a date for which the type has no room is an error here.
     Column(PgType),
     /// A `numeric` on its way to a text column, which keeps every digit.
     Digits,
@@ -57,7 +57,7 @@ impl Decoder {
 
     #[inline]
     pub fn push(self, bytes: &[u8], format: Format, values: &mut Values) -> Result<()> {
-        // By far the most common value is a key.
+        // Integer keys are by far the most common values, so they have a fast path.
         if let (Self::Inferred(PgType::Int8) | Self::Column(PgType::Int8), Format::Text) =
             (self, format)
             && let Some(integer) = plain_integer(bytes)
@@ -104,7 +104,7 @@ impl Decoder {
                 values.push(text(input));
             }
             PgType::Int2 | PgType::Int4 | PgType::Int8 => values.push(match trimmed.parse() {
-                Ok(integer) if holds(kind, integer) => Value::Integer(integer),
+                Ok(integer) if is_in_range(kind, integer) => Value::Integer(integer),
                 _ => self.unusual_integer(kind, trimmed)?,
             }),
             PgType::Float4 | PgType::Float8 => {
@@ -123,11 +123,11 @@ impl Decoder {
             PgType::Bytea => values.push(Value::Blob(&parse_bytea(input).ok_or_else(invalid)?)),
             PgType::Uuid => push_uuid(Uuid::try_parse(trimmed).map_err(|_| invalid())?, values),
             PgType::Date | PgType::Timestamp | PgType::TimestampTz => {
-                let surplus = match self {
-                    Self::Column(_) => Surplus::RefuseButRound,
-                    _ => Surplus::Ignore,
+                let excess = match self {
+                    Self::Column(_) => Excess::RefuseButRound,
+                    _ => Excess::Ignore,
                 };
-                let moment = Moment::parse(trimmed, kind, surplus).ok_or_else(invalid)?;
+                let moment = Moment::parse(trimmed, kind, excess).ok_or_else(invalid)?;
                 push_moment(moment, kind, values);
             }
         }
@@ -141,7 +141,9 @@ impl Decoder {
             return Ok(Value::Integer(input.starts_with(['t', 'T']).into()));
         }
         match (self, number(kind, input)?) {
-            (_, Value::Integer(integer)) if holds(kind, integer) => Ok(Value::Integer(integer)),
+            (_, Value::Integer(integer)) if is_in_range(kind, integer) => {
+                Ok(Value::Integer(integer))
+            }
             (_, Value::Integer(_)) => Err(out_of_range(kind, input)),
             (Self::Inferred(_), number) => Ok(number),
             _ => Err(invalid_text(kind, input)),
@@ -184,7 +186,7 @@ fn text(text: &str) -> Value<'_> {
     Value::Text(text.as_bytes())
 }
 
-/// Digits alone, and too few to overflow.
+/// Parses text that has only digits, and too few of them to overflow.
 #[inline]
 fn plain_integer(digits: &[u8]) -> Option<i64> {
     let start = (1..=18).contains(&digits.len()).then_some(0)?;
@@ -195,7 +197,7 @@ fn plain_integer(digits: &[u8]) -> Option<i64> {
     })
 }
 
-fn holds(kind: PgType, integer: i64) -> bool {
+fn is_in_range(kind: PgType, integer: i64) -> bool {
     match kind {
         PgType::Int2 => i16::try_from(integer).is_ok(),
         PgType::Int4 => i32::try_from(integer).is_ok(),
@@ -212,9 +214,9 @@ fn real(real: f64) -> Result<Value<'static>> {
 }
 
 fn number(kind: PgType, input: &str) -> Result<Value<'static>> {
-    numeric::parse(input).map_err(|unfit| match unfit {
-        Unfit::NotANumber => invalid_text(kind, input),
-        Unfit::Inexact => {
+    numeric::parse(input).map_err(|error| match error {
+        ParseError::NotANumber => invalid_text(kind, input),
+        ParseError::Inexact => {
             let shown = excerpt(input.as_bytes());
             let message = format!("SQLite's integers and reals cannot hold {shown} exactly");
             PgError::new(code::OUT_OF_RANGE, message)
@@ -244,7 +246,7 @@ pub fn parse_bool(text: &str) -> Option<bool> {
     }
 }
 
-/// `\x` and hex digits, or else bytes as they are, but for `\\` and octal `\ooo`.
+/// Parses the hex format, which starts with `\x`, or else the escape format, with its `\\` and octal `\ooo`.
 fn parse_bytea(text: &str) -> Option<Vec<u8>> {
     if let Some(digits) = text.strip_prefix("\\x") {
         return hex::decode(digits).ok();

@@ -1,9 +1,9 @@
-//! A value from SQLite, in the type and format that the client was told.
+//! Encodes a value from SQLite in the type and format that were described to the client.
 
 use dolerite_node::Value;
 use uuid::Uuid;
 
-use super::datetime::{Moment, Surplus};
+use super::datetime::{Excess, Moment};
 use super::{Format, numeric, parse_bool, print};
 use crate::postgres::typing::PgType;
 
@@ -28,7 +28,7 @@ pub fn encode(
     Some(())
 }
 
-/// Whether [`encode`] has a `kind` for this kind of value.
+/// Whether [`encode`] can send `value` as a `kind`.
 #[inline]
 pub fn fits(value: Value<'_>, kind: PgType) -> bool {
     match (kind, value) {
@@ -69,7 +69,7 @@ fn convert(value: Value<'_>, kind: PgType, format: Format, out: &mut Vec<u8>) ->
         (PgType::Bytea, Text) => hex_text(bytes(value)?, out),
         (PgType::Bytea, Binary) => out.extend_from_slice(bytes(value)?),
         (PgType::Date | PgType::Timestamp | PgType::TimestampTz, _) => {
-            let moment = Moment::parse(string(value)?, kind, Surplus::Refuse)?;
+            let moment = Moment::parse(string(value)?, kind, Excess::Refuse)?;
             match format {
                 Text => moment.write_text(kind, out),
                 Binary => moment.write_binary(kind, out),
@@ -96,7 +96,7 @@ fn integer_text(integer: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
 }
 
-/// The shortest digits that read back as `real`, laid out as PostgreSQL does.
+/// Appends the shortest digits that read back as `real`, laid out as PostgreSQL does.
 fn real_text(real: f64, out: &mut Vec<u8>) {
     if real.is_infinite() {
         out.extend(infinity(real).as_bytes());
@@ -164,7 +164,7 @@ fn real(value: Value<'_>) -> Option<f64> {
     }
 }
 
-/// A `float4` that is the same number, or that prints as it.
+/// The `float4` that equals `value` or prints as it, if there is one.
 fn narrow(value: Value<'_>) -> Option<f32> {
     let real = real(value)?;
     let narrow = real as f32;

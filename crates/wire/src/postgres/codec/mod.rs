@@ -1,4 +1,4 @@
-//! Values between SQLite's five kinds and PostgreSQL's types, in text and in binary.
+//! Converts values between SQLite's storage classes and PostgreSQL's types, in text and in binary.
 //!
 //! A conversion either keeps the value or fails. SQLite has no booleans, dates or UUIDs, so each
 //! is stored in one form, whatever the driver's spelling, and equal values compare equal:

@@ -15,12 +15,12 @@ const MINUS_INFINITY: u16 = 0xf000;
 
 /// No double has more significant digits than this, even written out in full.
 const EXACT_DIGITS: usize = 767;
-/// Past the reach of any double. Without a bound, ten bytes could stand for 130,000 digits.
+/// No double has this many decimal places. Without a bound, ten bytes could stand for 130,000 digits.
 const MAX_PLACES: u16 = 1200;
 
-pub enum Unfit {
+pub enum ParseError {
     NotANumber,
-    /// A number, but the nearest that SQLite holds is a different one.
+    /// The text is a number, but SQLite cannot store it exactly.
     Inexact,
 }
 
@@ -55,14 +55,14 @@ impl Digits {
 
 /// A whole number becomes an integer. Any other becomes a real, if that real prints as the same
 /// number or is exactly that number (which is how asyncpg sends a float).
-pub fn parse(text: &str) -> Result<Value<'static>, Unfit> {
+pub fn parse(text: &str) -> Result<Value<'static>, ParseError> {
     if let Ok(integer) = text.parse() {
         return Ok(Value::Integer(integer));
     }
-    let real: f64 = text.parse().map_err(|_| Unfit::NotANumber)?;
+    let real: f64 = text.parse().map_err(|_| ParseError::NotANumber)?;
     if !text.contains(|c: char| c.is_ascii_digit()) {
         return if real.is_nan() {
-            Err(Unfit::Inexact)
+            Err(ParseError::Inexact)
         } else {
             Ok(Value::Real(real))
         };
@@ -78,7 +78,7 @@ pub fn parse(text: &str) -> Result<Value<'static>, Unfit> {
     }
     let digits = Digits::of(text)
         .filter(|_| real.is_finite())
-        .ok_or(Unfit::Inexact)?;
+        .ok_or(ParseError::Inexact)?;
     let sign = if real < 0.0 { -1 } else { 1 };
     if let Some(integer) = digits
         .whole()
@@ -93,7 +93,7 @@ pub fn parse(text: &str) -> Result<Value<'static>, Unfit> {
     if survives {
         Ok(Value::Real(real))
     } else {
-        Err(Unfit::Inexact)
+        Err(ParseError::Inexact)
     }
 }
 
@@ -120,19 +120,19 @@ pub fn binary_to_text(bytes: &[u8]) -> Option<String> {
         return None;
     }
     let weight = i32::from(weight.cast_signed());
-    let group_worth = |power: i32| {
+    let group_at = |power: i32| {
         let group = usize::try_from(weight - power)
             .ok()
             .and_then(|index| groups.get(index));
         group.map_or(0, |&group| u16::from_be_bytes(group))
     };
-    write!(text, "{}", group_worth(weight.max(0))).ok()?;
+    write!(text, "{}", group_at(weight.max(0))).ok()?;
     for power in (0..weight).rev() {
-        write!(text, "{:04}", group_worth(power)).ok()?;
+        write!(text, "{:04}", group_at(power)).ok()?;
     }
     let mut fraction = String::new();
     for power in (weight + 1 - i32::from(count)..0).rev() {
-        write!(fraction, "{:04}", group_worth(power)).ok()?;
+        write!(fraction, "{:04}", group_at(power)).ok()?;
     }
     let fraction = fraction.trim_end_matches('0');
     if scale > 0 || !fraction.is_empty() {
@@ -187,8 +187,8 @@ mod tests {
             Ok(Value::Integer(integer)) => format!("integer {integer}"),
             Ok(Value::Real(real)) => format!("real {real:e}"),
             Ok(_) => unreachable!(),
-            Err(Unfit::Inexact) => "inexact".into(),
-            Err(Unfit::NotANumber) => "not a number".into(),
+            Err(ParseError::Inexact) => "inexact".into(),
+            Err(ParseError::NotANumber) => "not a number".into(),
         }
     }
 

@@ -131,21 +131,15 @@ pub fn selected(selection: Option<&Selection>, columns: &[String]) -> Result<Vec
 
 impl Options {
     pub fn delimiter(&self) -> u8 {
-        self.delimiter.unwrap_or(if self.layout == Layout::Csv {
-            b','
-        } else {
-            b'\t'
-        })
+        let is_csv = self.layout == Layout::Csv;
+        self.delimiter.unwrap_or(if is_csv { b',' } else { b'\t' })
     }
 
     pub fn null(&self) -> &[u8] {
+        let is_csv = self.layout == Layout::Csv;
         self.null
             .as_deref()
-            .unwrap_or(if self.layout == Layout::Csv {
-                b""
-            } else {
-                b"\\N"
-            })
+            .unwrap_or(if is_csv { b"" } else { b"\\N" })
     }
 
     pub fn quote(&self) -> u8 {
@@ -197,13 +191,8 @@ impl Options {
                 "format" => self.layout = layout(&word_or_string(words)?)?,
                 "csv" | "binary" => self.layout = layout(&name)?,
                 "header" if words.eat_any(&["MATCH", "'match'"]) => self.header = Header::Match,
-                "header" => {
-                    self.header = if flag(words) {
-                        Header::Present
-                    } else {
-                        Header::None
-                    }
-                }
+                "header" if flag(words) => self.header = Header::Present,
+                "header" => self.header = Header::None,
                 "delimiter" => self.delimiter = Some(character(&name, words)?),
                 "quote" => self.quote = Some(character(&name, words)?),
                 "escape" => self.escape = Some(character(&name, words)?),
@@ -259,7 +248,7 @@ fn invalid(problem: String) -> PgError {
     PgError::new(code::INVALID_SETTING, format!("COPY: {problem}"))
 }
 
-/// The text up to the bracket that closes one just taken.
+/// Consumes and returns the text up to the bracket that closes the one just consumed.
 fn bracketed<'a>(words: &mut Words<'a>) -> Result<&'a str> {
     let (rest, start) = (words.rest(), words.offset());
     let mut depth = 1;
@@ -304,7 +293,7 @@ fn layout(name: &str) -> Result<Layout> {
     }
 }
 
-/// A boolean, which is true if it is left out.
+/// Reads a boolean, which is true if it is left out.
 fn flag(words: &mut Words<'_>) -> bool {
     let given = words
         .upcoming()

@@ -42,35 +42,24 @@ async fn send_rows(
         .collect();
     let force_quote = selected(options.force_quote.as_ref(), &names)?;
     start(backend, portal, scope, false).await?;
-    announce_copy(
-        &mut backend.channel,
-        tag::COPY_OUT_RESPONSE,
-        options.layout,
-        shape.width(),
-    );
+    let (channel, width) = (&mut backend.channel, shape.width());
+    announce_copy(channel, tag::COPY_OUT_RESPONSE, options.layout, width);
     let mut writer = Writer::new(shape, options, force_quote);
     if options.header != Header::None {
-        reply::message(backend.channel.output(), tag::COPY_DATA, |out| {
+        reply::message(channel.output(), tag::COPY_DATA, |out| {
             writer.header(&names, out)
         });
     }
     let copy_data =
         |row: Record<'_>, out: &mut _| reply::row(out, tag::COPY_DATA, |out| writer.row(&row, out));
-    let count = stream(
-        &mut backend.channel,
-        &mut portal.rows,
-        shape.width(),
-        u64::MAX,
-        copy_data,
-    )
-    .await?;
+    let count = stream(channel, &mut portal.rows, width, u64::MAX, copy_data).await?;
     if options.layout == Layout::Binary {
-        reply::message(backend.channel.output(), tag::COPY_DATA, |out| {
+        reply::message(channel.output(), tag::COPY_DATA, |out| {
             writer.open_binary(out);
             out.extend(u16::MAX.to_be_bytes());
         });
     }
-    reply::bare(backend.channel.output(), tag::COPY_DONE);
+    reply::bare(channel.output(), tag::COPY_DONE);
     Ok(count)
 }
 
@@ -78,9 +67,9 @@ pub struct Writer<'a> {
     shape: &'a Shape,
     options: &'a Options,
     force_quote: Vec<bool>,
-    /// One value, before it is quoted or escaped.
+    /// A reused buffer for one value's text, before it is quoted or escaped.
     text: Vec<u8>,
-    opened: bool,
+    has_sent_signature: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -90,13 +79,13 @@ impl<'a> Writer<'a> {
             options,
             force_quote,
             text: Vec::new(),
-            opened: false,
+            has_sent_signature: false,
         }
     }
 
     /// Drivers expect the signature in the same message as the first row.
     fn open_binary(&mut self, out: &mut Vec<u8>) {
-        if !std::mem::replace(&mut self.opened, true) {
+        if !std::mem::replace(&mut self.has_sent_signature, true) {
             out.extend(BINARY_SIGNATURE);
             // The header has no flags and no extension.
             out.extend([0; 8]);
@@ -120,7 +109,7 @@ impl<'a> Writer<'a> {
                 Value::Null => out.extend(self.options.null()),
                 value => {
                     self.text.clear();
-                    // Nobody was told a type, so a value that does not fit goes out as what it is.
+                    // COPY announces no types, so a value that does not fit its column is sent as its own type.
                     codec::encode(value, kind, Format::Text, &mut self.text)
                         .or_else(|| codec::encode(value, None, Format::Text, &mut self.text))
                         .ok_or_else(|| self.shape.type_mismatch(index, value))?;
@@ -133,11 +122,9 @@ impl<'a> Writer<'a> {
     }
 
     fn end_field(&self, index: usize, out: &mut Vec<u8>) {
-        let is_last = index + 1 == self.shape.width();
-        out.push(if is_last {
-            b'\n'
-        } else {
-            self.options.delimiter()
+        out.push(match index + 1 == self.shape.width() {
+            true => b'\n',
+            false => self.options.delimiter(),
         });
     }
 
@@ -163,13 +150,10 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Quotes are also what tells a text from NULL, which is why no CSV library writes this.
+    /// Quoting also distinguishes a text from NULL, which no CSV library supports.
     fn csv_field(&self, text: &[u8], force_quote: bool, out: &mut Vec<u8>) {
-        let (quote, escape, delimiter) = (
-            self.options.quote(),
-            self.options.escape(),
-            self.options.delimiter(),
-        );
+        let (quote, escape) = (self.options.quote(), self.options.escape());
+        let delimiter = self.options.delimiter();
         let is_special = |&byte: &u8| byte == delimiter || byte == quote || is_line_end(byte);
         let is_ambiguous = text == self.options.null()
             || text.starts_with(BYTE_ORDER_MARK)

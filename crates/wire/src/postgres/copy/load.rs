@@ -6,6 +6,7 @@ use super::command::{Header, Layout, Options, Table, selected};
 use super::reader::{Reader, Record, bad_format};
 use super::{TableColumn, announce_copy, column_list, columns_of};
 use crate::connection::Guarded;
+use crate::errors::is_constraint_violation;
 use crate::postgres::channel::Channel;
 use crate::postgres::codec::{Decoder, Format};
 use crate::postgres::error::{PgError, Result, code, excerpt};
@@ -19,8 +20,8 @@ const BYTES_PER_INSERT: usize = 1 << 20;
 
 const SCOPE: Scope = Scope::Batch { writes: true };
 
-/// Whether rows inserted together do just what they would one by one, and a failure undoes them
-/// all. Triggers, conflict clauses and references to the same table each break that.
+/// Asks whether inserting rows together has the same effect as inserting them one by one, and whether a
+/// failure undoes them all. Triggers, conflict clauses and references to the same table each break that.
 const IS_PLAIN_TABLE: &str = "
     SELECT 1 FROM pragma_table_list(?1) AS list, main.sqlite_schema AS own
     WHERE list.type = 'table' AND own.type = 'table' AND own.name = list.name
@@ -52,7 +53,7 @@ struct Load<'a> {
     table: &'a Table,
     targets: Vec<Target>,
     format: Format,
-    /// The header, until it has been read.
+    /// The kind of header line that is still expected.
     header: Header,
     insert_one: Statement,
     insert_many: Statement,
@@ -84,10 +85,10 @@ pub(super) async fn load(
     );
     channel.request_flush();
 
-    let mut reader = Reader::new(options, columns.len(), channel.input().max_message());
+    let mut reader = Reader::new(options, columns.len(), channel.input.max_message());
     loop {
         let frame = channel.receive().await?;
-        let mut body = channel.input().body(frame);
+        let mut body = channel.input.body(frame);
         match frame.tag {
             tag::COPY_DATA => reader.feed(body.0),
             tag::COPY_DONE => reader.end(),
@@ -105,14 +106,6 @@ pub(super) async fn load(
             return Ok(load.inserted);
         }
     }
-}
-
-async fn insert(
-    session: &mut Guarded,
-    statement: &Statement,
-    values: &Values,
-) -> Result<u64, Error> {
-    Ok(session.run(statement, values, SCOPE).await?.changes)
 }
 
 impl<'a> Load<'a> {
@@ -176,7 +169,7 @@ impl<'a> Load<'a> {
                 Ok(true) => self.insert_waiting(session).await?,
                 Ok(false) => return Ok(()),
                 Err(error) => {
-                    // The first fault in the file is the one to report.
+                    // An earlier row may fail too, and the first error in the file is the one to report.
                     self.insert_singly(session).await?;
                     return Err(error);
                 }
@@ -188,8 +181,8 @@ impl<'a> Load<'a> {
         if self.lines.len() < self.rows_per_insert {
             self.insert_singly(session).await?;
         } else {
-            match insert(session, &self.insert_many, &self.values).await {
-                Ok(changes) => self.inserted += changes,
+            match session.run(&self.insert_many, &self.values, SCOPE).await {
+                Ok(completion) => self.inserted += completion.changes,
                 Err(error) => return Err(self.find_failing_row(session, error).await),
             }
         }
@@ -201,17 +194,8 @@ impl<'a> Load<'a> {
     /// SQLite has undone the statement, so its rows can be tried again one at a time.
     async fn find_failing_row(&mut self, session: &mut Guarded, error: Error) -> PgError {
         use ErrorKind::*;
-        let is_about_a_row = matches!(
-            error.kind(),
-            UniqueViolation
-                | NotNullViolation
-                | ForeignKeyViolation
-                | CheckViolation
-                | ConstraintViolation
-                | DatatypeMismatch
-                | Overflow
-                | Invalid
-        );
+        let is_about_a_row = is_constraint_violation(&error)
+            || matches!(error.kind(), DatatypeMismatch | Overflow | Invalid);
         if self.lines.len() > 1
             && is_about_a_row
             && session.state() != TransactionState::Idle
@@ -228,8 +212,9 @@ impl<'a> Load<'a> {
         for (index, &line) in self.lines.iter().enumerate() {
             row.clear();
             (0..width).for_each(|column| row.push(self.values.get(index * width + column)));
-            let changes = insert(session, &self.insert_one, &row).await;
-            self.inserted += changes.map_err(|error| self.at_line(error.into(), line))?;
+            let ran = session.run(&self.insert_one, &row, SCOPE).await;
+            let completion = ran.map_err(|error| self.at_line(error.into(), line))?;
+            self.inserted += completion.changes;
         }
         Ok(())
     }
@@ -255,7 +240,7 @@ impl<'a> Load<'a> {
         Ok(true)
     }
 
-    /// A header that has just the table's columns, in another order, can mean only one thing.
+    /// Maps fields to columns by name, if the header names exactly the table's columns in some order.
     fn follow_header(&mut self, header: &Record) {
         let field_of = |target: &Target| {
             header

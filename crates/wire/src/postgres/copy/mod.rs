@@ -27,7 +27,7 @@ use super::typing::PgType;
 
 const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// A line that ends the data, where a message does not.
+/// A line that ends the data before CopyDone does, as older clients and dump files have it.
 const END_MARKER: &[u8] = b"\\.";
 /// The control characters that the text format writes as a backslash and a letter.
 const ESCAPES: [(u8, u8); 6] = [
@@ -44,23 +44,18 @@ struct TableColumn {
     kind: Option<PgType>,
 }
 
-/// Returns how many rows were copied.
+/// Runs a COPY, and returns how many rows it copied.
 pub async fn copy(backend: &mut Backend<'_>, command: &CopyCommand, next: Next) -> Result<u64> {
-    // An offset would be into SQL that was written here, not by the client.
     let result = match command {
         CopyCommand::Load(table, options) => load(&mut backend.channel, table, options).await,
         CopyCommand::DumpQuery(query, options) => dump(backend, query, options, next).await,
         CopyCommand::DumpTable(table, options) => {
             let columns = column_list(&columns_of(&mut backend.channel, table).await?);
-            dump(
-                backend,
-                &format!("SELECT {columns} FROM {table}"),
-                options,
-                next,
-            )
-            .await
+            let query = format!("SELECT {columns} FROM {table}");
+            dump(backend, &query, options, next).await
         }
     };
+    // An error's offset would point into SQL that was written here, and not by the client.
     result.map_err(|error| error.at(None))
 }
 

@@ -32,7 +32,7 @@ impl Record {
         &self.bytes[field.range.clone()]
     }
 
-    /// Ends a field, which is all the bytes since the last.
+    /// Ends a field, which has all the bytes since the previous field.
     fn end_field(&mut self, is_null: bool, quoted: bool, width: usize) {
         if self.fields.len() <= width {
             let range = self.field_start()..self.bytes.len();
@@ -65,7 +65,7 @@ pub struct Reader<'a> {
     pending: Vec<u8>,
     start: usize,
     scanned: usize,
-    /// Where in that row the field being read starts.
+    /// The offset, within the row being read, at which its current field starts.
     field_offset: usize,
     field_has_escapes: bool,
     at_end: bool,
@@ -74,7 +74,7 @@ pub struct Reader<'a> {
     has_line_feeds: bool,
     csv: csv_core::Reader,
     pub record: Record,
-    /// The line on which the row starts, or in binary its number.
+    /// The line on which the current row starts. In binary format it is the row's number.
     pub line: u64,
     lines_read: u64,
 }
@@ -200,13 +200,13 @@ impl<'a> Reader<'a> {
         Ok(false)
     }
 
-    /// Reads on in the current row. If it is whole, returns its length without its line end.
+    /// Continues scanning the current row. If the row is complete, returns its length without its line end.
     fn scan_line(&mut self) -> Option<usize> {
         if self.scanned == 0 {
             self.begin_record();
             self.field_offset = 0;
         }
-        // The CSV reader passes over blank lines in silence, so it never gets to see one.
+        // The CSV reader skips blank lines without reporting them, so they are scanned as text.
         if self.options.layout == Layout::Csv && !is_line_end(*self.rest().first()?) {
             self.scan_csv()
         } else {
@@ -247,7 +247,7 @@ impl<'a> Reader<'a> {
         let rest = &self.pending[self.start..];
         let (quote, escape) = (self.options.quote(), self.options.escape());
         let mut piece = [0; 256];
-        // To this reader, no input would mean the end of the file.
+        // The CSV reader would take empty input for the end of the file.
         while self.scanned < rest.len() {
             let (result, read, written) = self.csv.read_field(&rest[self.scanned..], &mut piece);
             self.scanned += read;

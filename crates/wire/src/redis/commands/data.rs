@@ -10,24 +10,24 @@ use super::Request;
 use crate::redis::arguments::{Arguments, Keyword};
 use crate::redis::error::{NOT_AN_INTEGER, Result, SYNTAX, error, quote, wrong_arity};
 
-/// Matching takes the lengths of the pattern and the name multiplied, at worst.
+/// At worst, matching takes time in proportion to the pattern's length times the key's.
 const LONGEST_PATTERN: usize = 1024;
 const DEFAULT_SCAN_COUNT: i64 = 10;
 
 /// How a command gives a time.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Clock {
+pub struct TimeFormat {
     /// The length of the unit, in milliseconds.
     unit: i64,
     is_from_now: bool,
 }
 
-pub const SECONDS: Clock = Clock::new(1000, true);
-pub const MILLISECONDS: Clock = Clock::new(1, true);
-pub const AT_SECOND: Clock = Clock::new(1000, false);
-pub const AT_MILLISECOND: Clock = Clock::new(1, false);
+pub const SECONDS: TimeFormat = TimeFormat::new(1000, true);
+pub const MILLISECONDS: TimeFormat = TimeFormat::new(1, true);
+pub const AT_SECOND: TimeFormat = TimeFormat::new(1000, false);
+pub const AT_MILLISECOND: TimeFormat = TimeFormat::new(1, false);
 
-impl Clock {
+impl TimeFormat {
     const fn new(unit: i64, is_from_now: bool) -> Self {
         Self { unit, is_from_now }
     }
@@ -76,34 +76,32 @@ pub fn on_hash(
 fn choose<T: PartialEq>(choice: &mut Option<T>, chosen: T) -> Result<()> {
     let is_consistent = choice.as_ref().is_none_or(|earlier| *earlier == chosen);
     *choice = Some(chosen);
-    is_consistent.then_some(()).ok_or(SYNTAX)
+    if is_consistent { Ok(()) } else { Err(SYNTAX) }
 }
 
-/// The lifetime among a command's options.
+/// Collects the option that sets a key's lifetime: `EX` or the like with a time, or a flag such as `KEEPTTL`.
 #[derive(Default)]
 struct LifetimeOption<'a> {
-    /// The clock, or none for the option that takes no time.
-    chosen: Option<Option<Clock>>,
+    /// The inner value is the format of the time, or `None` if the flag was given.
+    chosen: Option<Option<TimeFormat>>,
     time: &'a [u8],
 }
 
 impl<'a> LifetimeOption<'a> {
-    fn take(&mut self, option: &[u8], timeless: &[u8], rest: &mut Arguments<'a>) -> Result<()> {
-        if option == timeless {
+    fn take(&mut self, option: &[u8], flag: &[u8], rest: &mut Arguments<'a>) -> Result<()> {
+        if option == flag {
             return choose(&mut self.chosen, None);
         }
         self.time = rest.word()?;
-        choose(
-            &mut self.chosen,
-            Some(Clock::of_option(option).ok_or(SYNTAX)?),
-        )
+        let format = TimeFormat::of_option(option).ok_or(SYNTAX)?;
+        choose(&mut self.chosen, Some(format))
     }
 
-    fn finish(self, [absent, timeless]: [Lifetime; 2], command: &str) -> Result<Lifetime> {
+    fn finish(self, [absent, flag]: [Lifetime; 2], command: &str) -> Result<Lifetime> {
         match self.chosen {
             None => Ok(absent),
-            Some(None) => Ok(timeless),
-            Some(Some(clock)) => clock.lifetime(self.time, 1, command),
+            Some(None) => Ok(flag),
+            Some(Some(format)) => format.lifetime(self.time, 1, command),
         }
     }
 }
@@ -141,11 +139,11 @@ pub fn plain_set(
 
 pub fn set_expiring(
     arguments: &mut Arguments<'_>,
-    clock: Clock,
+    format: TimeFormat,
     command: &str,
 ) -> Result<KeyAction> {
     Ok(KeyAction::Set(Set {
-        lifetime: clock.lifetime(arguments.word()?, 1, command)?,
+        lifetime: format.lifetime(arguments.word()?, 1, command)?,
         value: arguments.bytes()?,
         ..Set::default()
     }))
@@ -165,7 +163,11 @@ pub fn decrement(arguments: &mut Arguments<'_>) -> Result<KeyAction> {
     (amount.map(KeyAction::Add)).ok_or_else(|| error("decrement would overflow"))
 }
 
-pub fn expire(arguments: &mut Arguments<'_>, clock: Clock, command: &str) -> Result<KeyAction> {
+pub fn expire(
+    arguments: &mut Arguments<'_>,
+    format: TimeFormat,
+    command: &str,
+) -> Result<KeyAction> {
     let (time, mut only) = (arguments.word()?, ExpireIf::default());
     for option in arguments {
         match Keyword::new(option).letters() {
@@ -187,7 +189,7 @@ pub fn expire(arguments: &mut Arguments<'_>, clock: Clock, command: &str) -> Res
         ));
     }
     Ok(KeyAction::Expire(
-        clock.lifetime(time, i64::MIN, command)?,
+        format.lifetime(time, i64::MIN, command)?,
         only,
     ))
 }
@@ -229,9 +231,10 @@ pub fn rename(arguments: &mut Arguments<'_>, replaces: bool) -> Result<Request> 
 pub fn flush(arguments: &mut Arguments<'_>, command: Command) -> Result<Request> {
     let mode = arguments.keyword();
     let is_known = mode.is_none_or(|mode| matches!(mode.letters(), b"sync" | b"async"));
-    (is_known && arguments.len() == 0)
-        .then(|| command.into())
-        .ok_or(SYNTAX)
+    if !is_known || arguments.len() > 0 {
+        return Err(SYNTAX);
+    }
+    Ok(command.into())
 }
 
 pub fn pattern(arguments: &mut Arguments<'_>) -> Result<Bytes> {
@@ -243,7 +246,7 @@ pub fn pattern(arguments: &mut Arguments<'_>) -> Result<Bytes> {
     })
 }
 
-/// Gives `other` the options that scans do not have in common.
+/// Parses what `SCAN` and `HSCAN` have in common, and passes any other option to `other`.
 fn scan(
     arguments: &mut Arguments<'_>,
     mut other: impl FnMut(&[u8], &mut Arguments<'_>) -> Result<()>,
@@ -258,11 +261,10 @@ fn scan(
     };
     while let Some(option) = arguments.keyword() {
         match option.letters() {
-            b"count" => {
-                scan.count = Some(arguments.integer()?)
-                    .filter(|&n| n > 0)
-                    .ok_or(SYNTAX)?
-            }
+            b"count" => match arguments.integer()? {
+                count @ 1.. => scan.count = count,
+                _ => return Err(SYNTAX),
+            },
             b"match" => scan.pattern = Some(pattern(arguments)?),
             option => other(option, arguments)?,
         }

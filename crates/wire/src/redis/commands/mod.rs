@@ -1,4 +1,4 @@
-//! The commands that there are, and how each one's arguments become a request.
+//! The table of commands, and how each one's arguments become a request.
 
 mod data;
 mod server;
@@ -22,7 +22,7 @@ pub enum Request {
     Quit,
 }
 
-/// What the connection answers by itself, also within `MULTI`.
+/// A request that the connection answers without the cache's write path. It may be queued by `MULTI`.
 pub enum Local {
     Status(&'static str),
     Echo(Bytes),
@@ -66,9 +66,10 @@ pub struct Spec {
 pub enum Role {
     Reads,
     Writes,
-    Serves,
-    /// A command that needs no login.
-    Greets,
+    /// The command concerns the connection or the server, and reads and writes no value.
+    Server,
+    /// The command needs no login.
+    NoAuth,
 }
 
 const NO_KEY: [i8; 3] = [0, 0, 0];
@@ -83,20 +84,20 @@ macro_rules! commands {
     };
 }
 
-/// Sorted by name.
+/// The commands are sorted by name, for a binary search.
 pub static COMMANDS: &[Spec] = commands! {
     "append" 3 Writes ONE_KEY |a| on_key(a, |a| a.bytes().map(KeyAction::Append));
-    "auth" -2 Greets NO_KEY server::auth;
-    "client" -2 Serves NO_KEY server::client;
-    "command" -1 Serves NO_KEY server::command;
-    "config" -2 Serves NO_KEY server::config;
+    "auth" -2 NoAuth NO_KEY server::auth;
+    "client" -2 Server NO_KEY server::client;
+    "command" -1 Server NO_KEY server::command;
+    "config" -2 Server NO_KEY server::config;
     "dbsize" 1 Reads NO_KEY |_| Ok(Command::Count.into());
     "decr" 2 Writes ONE_KEY |a| on_key(a, |_| Ok(KeyAction::Add(-1)));
     "decrby" 3 Writes ONE_KEY |a| on_key(a, data::decrement);
     "del" -2 Writes ALL_KEYS |a| Ok(Command::Delete(a.rest()).into());
-    "discard" 1 Serves NO_KEY |_| Ok(Request::Discard);
-    "echo" 2 Serves NO_KEY |a| Ok(Local::Echo(a.bytes()?).into());
-    "exec" 1 Serves NO_KEY |_| Ok(Request::Exec);
+    "discard" 1 Server NO_KEY |_| Ok(Request::Discard);
+    "echo" 2 Server NO_KEY |a| Ok(Local::Echo(a.bytes()?).into());
+    "exec" 1 Server NO_KEY |_| Ok(Request::Exec);
     "exists" -2 Reads ALL_KEYS |a| Ok(Command::Exists(a.rest()).into());
     "expire" -3 Writes ONE_KEY |a| on_key(a, |a| data::expire(a, SECONDS, "expire"));
     "expireat" -3 Writes ONE_KEY |a| on_key(a, |a| data::expire(a, AT_SECOND, "expireat"));
@@ -108,7 +109,7 @@ pub static COMMANDS: &[Spec] = commands! {
     "getex" -2 Writes ONE_KEY |a| on_key(a, data::get_and_expire);
     "getset" 3 Writes ONE_KEY |a| on_key(a, |a| data::plain_set(a, None, SetAnswer::OldValue));
     "hdel" -3 Writes ONE_KEY |a| on_hash(a, |a| Ok(HashAction::Delete(a.rest())));
-    "hello" -1 Greets NO_KEY server::hello;
+    "hello" -1 NoAuth NO_KEY server::hello;
     "hexists" 3 Reads ONE_KEY |a| on_hash(a, |a| a.bytes().map(HashAction::Has));
     "hget" 3 Reads ONE_KEY |a| on_hash(a, |a| a.bytes().map(HashAction::Get));
     "hgetall" 2 Reads ONE_KEY |a| on_hash(a, |_| Ok(HashAction::List(Parts::Both)));
@@ -124,36 +125,36 @@ pub static COMMANDS: &[Spec] = commands! {
     "hvals" 2 Reads ONE_KEY |a| on_hash(a, |_| Ok(HashAction::List(Parts::Values)));
     "incr" 2 Writes ONE_KEY |a| on_key(a, |_| Ok(KeyAction::Add(1)));
     "incrby" 3 Writes ONE_KEY |a| on_key(a, |a| a.integer().map(KeyAction::Add));
-    "info" -1 Serves NO_KEY |a| Ok(Local::Info(a.rest()).into());
+    "info" -1 Server NO_KEY |a| Ok(Local::Info(a.rest()).into());
     "keys" 2 Reads NO_KEY |a| Ok(Command::Keys(data::pattern(a)?).into());
     "mget" -2 Reads ALL_KEYS |a| Ok(Command::GetMany(a.rest()).into());
     "mset" -3 Writes PAIRS |a| data::set_many(a, "mset", false);
     "msetnx" -3 Writes PAIRS |a| data::set_many(a, "msetnx", true);
-    "multi" 1 Serves NO_KEY |_| Ok(Request::Multi);
+    "multi" 1 Server NO_KEY |_| Ok(Request::Multi);
     "persist" 2 Writes ONE_KEY |a| on_key(a, |_| Ok(KeyAction::Persist));
     "pexpire" -3 Writes ONE_KEY |a| on_key(a, |a| data::expire(a, MILLISECONDS, "pexpire"));
     "pexpireat" -3 Writes ONE_KEY |a| on_key(a, |a| data::expire(a, AT_MILLISECOND, "pexpireat"));
     "pexpiretime" 2 Reads ONE_KEY |a| on_key(a, |_| Ok(AT_MILLISECOND.expiry()));
-    "ping" -1 Serves NO_KEY server::ping;
+    "ping" -1 Server NO_KEY server::ping;
     "psetex" 4 Writes ONE_KEY |a| on_key(a, |a| data::set_expiring(a, MILLISECONDS, "psetex"));
     "pttl" 2 Reads ONE_KEY |a| on_key(a, |_| Ok(MILLISECONDS.expiry()));
-    "quit" -1 Greets NO_KEY |_| Ok(Request::Quit);
+    "quit" -1 NoAuth NO_KEY |_| Ok(Request::Quit);
     "rename" 3 Writes TWO_KEYS |a| data::rename(a, true);
     "renamenx" 3 Writes TWO_KEYS |a| data::rename(a, false);
-    "reset" 1 Greets NO_KEY |_| Ok(Request::Reset);
+    "reset" 1 NoAuth NO_KEY |_| Ok(Request::Reset);
     "scan" -2 Reads NO_KEY data::scan_keys;
-    "select" 2 Serves NO_KEY server::select;
+    "select" 2 Server NO_KEY server::select;
     "set" -3 Writes ONE_KEY |a| on_key(a, data::set);
     "setex" 4 Writes ONE_KEY |a| on_key(a, |a| data::set_expiring(a, SECONDS, "setex"));
     "setnx" 3 Writes ONE_KEY |a| on_key(a, |a| data::plain_set(a, Some(false), SetAnswer::OneOrZero));
     "strlen" 2 Reads ONE_KEY |a| on_key(a, |_| Ok(KeyAction::Length));
-    "time" 1 Serves NO_KEY |_| Ok(Local::Time.into());
+    "time" 1 Server NO_KEY |_| Ok(Local::Time.into());
     "touch" -2 Reads ALL_KEYS |a| Ok(Command::Exists(a.rest()).into());
     "ttl" 2 Reads ONE_KEY |a| on_key(a, |_| Ok(SECONDS.expiry()));
     "type" 2 Reads ONE_KEY |a| on_key(a, |_| Ok(KeyAction::Kind));
     "unlink" -2 Writes ALL_KEYS |a| Ok(Command::Delete(a.rest()).into());
-    "unwatch" 1 Serves NO_KEY |_| Ok(Local::Unwatch.into());
-    "watch" -2 Serves ALL_KEYS |a| Ok(Command::Watch(a.rest()).into());
+    "unwatch" 1 Server NO_KEY |_| Ok(Local::Unwatch.into());
+    "watch" -2 Server ALL_KEYS |a| Ok(Command::Watch(a.rest()).into());
 };
 
 fn named(name: &[u8]) -> Option<&'static Spec> {
@@ -162,7 +163,7 @@ fn named(name: &[u8]) -> Option<&'static Spec> {
     found.ok().map(|index| &COMMANDS[index])
 }
 
-/// Takes the command's name, and checks the number of its arguments. A failure here dooms a `MULTI`.
+/// Takes the command's name, and checks the number of its arguments. A failure here aborts an open `MULTI`.
 pub fn recognize(arguments: &mut Arguments<'_>) -> Result<&'static Spec> {
     let (count, name) = (arguments.len(), arguments.word()?);
     let spec = named(name).ok_or_else(|| unknown_command(name, arguments))?;

@@ -64,7 +64,7 @@ const LONGEST_LABEL: usize = 512;
 
 fn label(arguments: &mut Arguments<'_>, what: &str) -> Result<Bytes> {
     let label = arguments.bytes()?;
-    // A transaction can ask for it back many times over.
+    // The limit bounds the reply to a transaction that asks for the name many times.
     if label.len() > LONGEST_LABEL {
         return Err(error(format_args!(
             "{what} cannot have more than {LONGEST_LABEL} bytes."
