@@ -168,7 +168,7 @@ impl Catalog {
                 database.shared.repairs.remove(database.copy_id());
                 let mut inner = self.0.lock();
                 inner.obsolete.files.push(group.parent.file.id);
-                if group.head.is_dropped {
+                if group.view.is_dropped {
                     inner.databases.remove(name);
                     inner.by_id.remove(&database.copy_id());
                     inner.obsolete.names.push(name.to_owned());

@@ -60,8 +60,8 @@ impl Target {
 
     /// Whether the database still exists, with the same base file.
     fn is_current(&self) -> bool {
-        let head = self.reader.database().durable_head();
-        !head.is_dropped && head.file.id == self.progress.file.id
+        let view = self.reader.database().durable_view();
+        !view.is_dropped && view.file.id == self.progress.file.id
     }
 }
 
@@ -101,7 +101,7 @@ impl Checkpointer {
     }
 
     fn waits_for_repair(&mut self, database: &Database) -> bool {
-        if !database.durable_head().file.has_damaged_versions() {
+        if !database.durable_view().file.has_damaged_versions() {
             self.damaged_since.remove(&database.copy_id());
             return false;
         }
@@ -144,7 +144,7 @@ impl Checkpointer {
         }
         drop(writer);
 
-        let table = target.reader.head().table.clone();
+        let table = target.reader.view().table.clone();
         let pages = table.resident();
         for pages in pages.chunks(SYNC_EVERY / durable.page_size.max(512) as usize) {
             // The file is opened anew for each slice, so that a repair need not wait for the whole checkpoint.
@@ -193,7 +193,7 @@ impl Checkpointer {
         let is_reused = |name: &str| databases.binary_search_by_key(&name, |d| d.name()).is_ok();
         dropped.retain(|name| !is_reused(name));
         let manifest = Manifest {
-            needed: replay_from..shared.log_end.get(),
+            needed: replay_from..shared.next_to_apply.get(),
             databases: records,
             dropped,
             kept_from: shared.log.kept_from(replay_from),
@@ -243,19 +243,19 @@ impl Checkpointer {
 
 /// Writes and syncs those of `pages` that have a version at the reader's commit, and records their hashes.
 fn write_versions(writer: &FileWriter<'_>, reader: &Reader, pages: &[u32]) -> Result<()> {
-    let head = reader.head();
+    let view = reader.view();
     let mut pages = pages.to_vec();
-    pages.retain(|&page| page <= head.page_count && reader.has_version(page));
+    pages.retain(|&page| page <= view.page_count && reader.has_version(page));
     // Damage is listed before the write. If a repair replaces a version meanwhile, its page is merely checked again.
     let mut damaged = pages.clone();
     damaged.retain(|&page| reader.is_damaged_version(page));
-    let contents = |&page| (page, reader.unchecked_page_in(head, page));
+    let contents = |&page| (page, reader.unchecked_page_in(view, page));
     writer.write_pages(pages.iter().map(contents))?;
-    let hashes = pages.iter().map(|&page| (page, reader.hash_in(head, page)));
-    head.file.hashes.set(hashes);
-    if pages.iter().any(|&page| head.file.is_damaged(page)) {
+    let hashes = pages.iter().map(|&page| (page, reader.hash_in(view, page)));
+    view.file.hashes.set(hashes);
+    if pages.iter().any(|&page| view.file.is_damaged(page)) {
         writer.mark_good(&pages)?;
     }
-    head.file.mark_damaged(damaged);
+    view.file.mark_damaged(damaged);
     Ok(())
 }

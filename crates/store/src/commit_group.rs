@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::database::Head;
+use crate::database::CommitView;
 use crate::entry::{Action, Change, Part, PayloadBuilder};
 use crate::state::ZEROS;
 use crate::{
@@ -16,8 +16,8 @@ const PART_SIZE: usize = 1 << 20;
 const PART_EFFORT: usize = 16 << 20;
 
 pub(crate) struct CommitGroup {
-    pub parent: Arc<Head>,
-    pub head: Arc<Head>,
+    pub parent: Arc<CommitView>,
+    pub view: Arc<CommitView>,
     pub operation: Operation,
     pub receipt: Receipt,
 }
@@ -35,7 +35,7 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    pub fn pages(parent: &Head) -> Self {
+    pub fn pages(parent: &CommitView) -> Self {
         Self::Pages {
             pages: Vec::new(),
             min_page_count: parent.page_count,
@@ -45,10 +45,10 @@ impl Operation {
 }
 
 impl CommitGroup {
-    /// Whether further write sets can join it.
+    /// Whether this kind of group can be joined while it is queued.
     pub fn is_open(&self) -> bool {
         matches!(self.operation, Operation::Pages { .. })
-            && self.head.ownership == self.parent.ownership
+            && self.view.ownership == self.parent.ownership
     }
 
     pub fn pages(&self) -> Option<&[u32]> {
@@ -59,13 +59,13 @@ impl CommitGroup {
     }
 
     pub fn size(&self) -> u64 {
-        self.pages().map_or(0, <[u32]>::len) as u64 * u64::from(self.head.page_size)
+        self.pages().map_or(0, <[u32]>::len) as u64 * u64::from(self.view.page_size)
     }
 
     /// The staged file that the group makes the database's base file, if it is a creation or an install.
     pub fn new_file(&self) -> Option<FileId> {
         matches!(self.operation, Operation::Create(_) | Operation::Install(_))
-            .then_some(self.head.file.id)
+            .then_some(self.view.file.id)
     }
 
     pub fn add(&mut self, write_set: WriteSet, request: Option<RequestId>) {
@@ -79,7 +79,7 @@ impl CommitGroup {
         };
         *min_page_count = write_set.min_page_count().min(*min_page_count);
         requests.extend(request);
-        let Head { table, commit, .. } = &*self.head;
+        let CommitView { table, commit, .. } = &*self.view;
         table.link(*commit, write_set.into_pages(), pages);
     }
 }
@@ -123,11 +123,11 @@ impl Encoder {
             Operation::Drop => (parent, 0..0),
         };
         let state = State {
-            commit: group.head.commit,
+            commit: group.view.commit,
             stamp: database.shared.new_id(),
-            page_size: group.head.page_size,
-            page_count: group.head.page_count,
-            ownership: group.head.ownership,
+            page_size: group.view.page_size,
+            page_count: group.view.page_count,
+            ownership: group.view.ownership,
             ..hashes
         };
         Self {
@@ -162,7 +162,7 @@ impl Encoder {
         }
         let parent = self.parent_stamp;
         let state = self.state;
-        let file = self.group.head.file.id;
+        let file = self.group.view.file.id;
         let action = match &self.group.operation {
             _ if is_chunk => Action::Chunk {
                 file,
@@ -204,20 +204,20 @@ impl Encoder {
 
     /// Copies the next pages of a new file that the log must carry. Returns whether there were any.
     fn copy_chunk(&mut self, bytes: &mut Vec<u8>) -> bool {
-        let head = &self.group.head;
+        let view = &self.group.view;
         if !self.logs_file {
             return false;
         }
-        while bytes.len() < PART_SIZE && self.pages_done < head.page_count as usize {
+        while bytes.len() < PART_SIZE && self.pages_done < view.page_count as usize {
             self.pages_done += 1;
-            bytes.extend_from_slice(written_page(&self.reader, head, self.pages_done as u32));
+            bytes.extend_from_slice(written_page(&self.reader, view, self.pages_done as u32));
         }
         !bytes.is_empty()
     }
 
     /// Encodes about one part's worth of deltas, and returns whether they were the last.
     fn encode_deltas(&mut self, deltas: &mut Vec<u8>) -> bool {
-        let CommitGroup { parent, head, .. } = &self.group;
+        let CommitGroup { parent, view, .. } = &self.group;
         let Operation::Pages {
             pages,
             min_page_count,
@@ -228,7 +228,7 @@ impl Encoder {
         };
         let reader = &self.reader;
         let state = &mut self.state;
-        for _ in 0..PART_EFFORT / head.page_size.max(512) as usize {
+        for _ in 0..PART_EFFORT / view.page_size.max(512) as usize {
             if let Some(below) = self.cut_off.next() {
                 state.checksum ^= reader.hash_in(parent, below + 1);
                 if below == 0 {
@@ -243,11 +243,11 @@ impl Encoder {
                 break;
             }
             self.pages_done += 1;
-            if number > head.page_count {
+            if number > view.page_count {
                 continue;
             }
-            let new = written_page(reader, head, number);
-            let new_hash = reader.hash_in(head, number);
+            let new = written_page(reader, view, number);
+            let new_hash = reader.hash_in(view, number);
             let start = deltas.len();
             let mut encode = |old: &[u8]| delta::encode(deltas, number, new_hash, old, new);
             let mut old_hash = 0;
@@ -273,8 +273,8 @@ impl Encoder {
 /// Reads a page that the group has written. If the page comes back wrong from a scratch or staged file, there is no
 /// other copy, and part of the group may be in the log. Stopping the node loses only this group, which has not been
 /// acknowledged.
-fn written_page<'a>(reader: &'a Reader, head: &'a Head, number: u32) -> &'a [u8] {
-    (reader.page_in(head, number, Check::Now)).unwrap_or_else(|error| {
+fn written_page<'a>(reader: &'a Reader, view: &'a CommitView, number: u32) -> &'a [u8] {
+    (reader.page_in(view, number, Check::Now)).unwrap_or_else(|error| {
         panic!("the disk has not kept a commit until it was logged: {error}")
     })
 }

@@ -1,4 +1,4 @@
-//! Where databases queue for the committer, and how it is woken.
+//! Where databases queue for the committer or a leader's apply thread, and how that is woken.
 
 use std::sync::Arc;
 use std::task::Wake;
@@ -23,7 +23,7 @@ pub(crate) struct CommitQueue {
 struct QueueState {
     databases: Vec<Arc<Database>>,
     is_requested: bool,
-    /// Whether the committer is waiting with no timeout, so that the next commit has to wake it.
+    /// Whether the thread is waiting with no timeout, so that the next commit has to wake it.
     is_asleep: bool,
     is_closed: bool,
 }

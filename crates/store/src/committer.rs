@@ -41,7 +41,7 @@ impl Committer {
     /// Writes one batch. Returns whether it left work for another.
     pub fn write_batch(&mut self) -> bool {
         self.batcher.fill_from(&self.shared.commit_queue);
-        let first_index = self.shared.log_end.get();
+        let first_index = self.shared.next_to_apply.get();
         let (payloads, encoders) = self.batcher.next_batch(first_index);
         let entry = |(index, payload)| Entry {
             index,
@@ -57,7 +57,7 @@ impl Committer {
             let appended = log.append(&entries, BatchMetadata::default());
             let log_end = log.indexes().end;
             let is_in_doubt = log.has_batch_in_doubt();
-            self.shared.log_end.set(log_end);
+            self.shared.next_to_apply.set(log_end);
             match appended {
                 Ok(()) => self.publish(encoders),
                 Err(error) => self.fail(encoders, &error),
@@ -96,7 +96,7 @@ impl Committer {
         self.clear_log_fault();
         for encoder in self.batcher.keep_unfinished(encoders) {
             assert!(
-                encoder.last_index < self.shared.log_end.get(),
+                encoder.last_index < self.shared.next_to_apply.get(),
                 "invariant 1: only synced entries are published"
             );
             let entries = encoder.first_index..=encoder.last_index;

@@ -41,7 +41,7 @@ impl LiveBaseFile {
             integrity::load_hashes(database).and_then(|()| integrity::inspect_file(database));
         let replay_from = database.replay_from();
         database.with_progress(|progress| {
-            database.durable_head().check(None, database.name())?;
+            database.durable_view().check(None, database.name())?;
             loaded?;
             progress.file.check_hashes()?;
             Ok(Self {
@@ -89,10 +89,10 @@ impl LiveBaseFile {
             pinned => pinned?,
         };
         // A page that the database no longer has is left alone. Replay cuts it off, or the copy fails its checksum.
-        let head = reader.head();
-        if head.file.id == self.base.id
-            && number <= head.page_count
-            && head.page_size == self.saved.page_size
+        let view = reader.view();
+        if view.file.id == self.base.id
+            && number <= view.page_count
+            && view.page_size == self.saved.page_size
         {
             page.copy_from_slice(reader.page(number)?);
             // This waits for the entry being applied, so that the replay which follows finds the page's commit in the
@@ -113,7 +113,7 @@ pub(crate) fn read_continuations(
 ) -> Result<()> {
     let copies = BTreeSet::from_iter(stamps.keys().copied());
     let target_of = |id| copies.contains(&id).then_some(Target::Unknown);
-    let entries = from..shared.log_end.get();
+    let entries = from..shared.next_to_apply.get();
     read_page_commits(&shared.log, entries, target_of, |_, id, part| {
         if stamps[&id] == part.parent {
             visit(id, part)?;
@@ -209,7 +209,7 @@ impl PinnedExport {
     }
 
     pub fn size(&self) -> u64 {
-        self.reader.head().file_size()
+        self.reader.view().file_size()
     }
 
     /// Returns the next whole pages, about `most` bytes of them.

@@ -34,7 +34,7 @@ pub(crate) fn inspect_file(database: &Database) -> Result<()> {
     let mut expected = progress.saved.page_count;
     if progress.unsaved_from.is_some() {
         // A checkpoint may have cut the file short of the saved state, but not of the durable one.
-        expected = expected.min(database.durable_head().page_count);
+        expected = expected.min(database.durable_view().page_count);
     }
     let page_size = u64::from(progress.saved.page_size.max(512));
     let present = (size / page_size).min(expected.into()) as u32;
@@ -48,7 +48,7 @@ pub(crate) fn recheck_file(database: &Database, has_changed: bool) {
         // An operator may have put a good copy in the file's place.
         database.request_repair();
     }
-    if has_changed || database.durable_head().file.awaits_lock() {
+    if has_changed || database.durable_view().file.awaits_lock() {
         // A failure queues the database for repair.
         let _ = inspect_file(database);
     }

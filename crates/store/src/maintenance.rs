@@ -91,7 +91,7 @@ impl Maintenance {
         }
     }
 
-    /// Starts a checkpoint if the batch has made one due, and slows the committer down if one is falling behind.
+    /// Starts a checkpoint if the batch has made one due, and slows the calling thread down if one is falling behind.
     pub fn after_batch(&self) {
         if self.is_checkpointing.load(SeqCst) {
             if self.shared.frames.used() > self.shared.options.page_memory {
@@ -176,7 +176,7 @@ impl Maintenance {
             *last_kept_from = None;
             return false;
         }
-        let kept_from = self.shared.log.kept_from(self.shared.log_end.get());
+        let kept_from = self.shared.log.kept_from(self.shared.next_to_apply.get());
         last_kept_from.replace(kept_from) != Some(kept_from) || self.catalog.count_unsaved() > 0
     }
 

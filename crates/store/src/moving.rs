@@ -91,17 +91,17 @@ impl Departure {
             self.round_length = self.round.len();
         }
         self.reader.pin()?;
-        let head = self.reader.head().clone();
-        let starts_over = self.file.replace(head.file.id) != Some(head.file.id);
+        let view = self.reader.view().clone();
+        let starts_over = self.file.replace(view.file.id) != Some(view.file.id);
         if starts_over {
-            self.round = (1..=head.page_count).rev().collect();
+            self.round = (1..=view.page_count).rev().collect();
             self.round_length = self.round.len();
             self.is_time_to_depart = false;
         }
         let rest =
-            (self.round.len()).saturating_sub((PAGE_BATCH_SIZE / head.page_size.max(512)) as usize);
+            (self.round.len()).saturating_sub((PAGE_BATCH_SIZE / view.page_size.max(512)) as usize);
         let numbers = self.round.drain(rest..).rev();
-        let numbers = Vec::from_iter(numbers.filter(|&number| number <= head.page_count));
+        let numbers = Vec::from_iter(numbers.filter(|&number| number <= view.page_count));
         let pages = numbers.iter().map(|&number| self.reader.page(number));
         let pages = Result::from_iter(pages).map(|pages: Vec<_>| pages.concat());
         let pages = self.reader.check_faults().and(pages);
@@ -111,8 +111,8 @@ impl Departure {
         let is_last =
             before.ownership == Ownership::Departed && rest == 0 && self.written.lock().is_empty();
         Ok(PageBatch {
-            page_size: head.page_size,
-            page_count: head.page_count,
+            page_size: view.page_size,
+            page_count: view.page_count,
             numbers,
             pages: pages.into(),
             is_time_to_depart: self.is_time_to_depart && before.ownership == Ownership::Owned,

@@ -1,4 +1,6 @@
 //! A future that tells whether a commit has become durable. Replies to clients are held until it does.
+//!
+//! The same type stands for the store's other waits: for a read index, the next applied entry or a repair attempt.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -68,14 +70,14 @@ impl Receipt {
     }
 
     /// Makes a receipt that will be resolved whether or not anybody waits for it.
-    pub(crate) fn unrequested() -> Self {
+    pub(crate) fn already_requested() -> Self {
         let receipt = Self::new(Waker::noop().clone());
         receipt.mark_requested();
         receipt
     }
 
     pub(crate) fn resolved(outcome: Result<()>) -> Self {
-        let receipt = Self::unrequested();
+        let receipt = Self::already_requested();
         receipt.resolve(outcome);
         receipt
     }
@@ -140,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_wait_that_is_given_up_leaves_nothing_behind() {
-        let receipt = Receipt::unrequested();
+        let receipt = Receipt::already_requested();
         let mut wait = Box::pin(receipt.durable());
         for _ in 0..3 {
             assert!(block_on(poll_once(&mut wait)).is_none());

@@ -35,7 +35,7 @@ pub(crate) fn replay_end(log: &Log, manifest: &Manifest) -> LogIndex {
 }
 
 pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalog> {
-    let indexes = manifest.needed.start..shared.log_end.get();
+    let indexes = manifest.needed.start..shared.next_to_apply.get();
     let mut staged: BTreeSet<String> = shared.staging.list()?.into_iter().collect();
     let recorded: BTreeSet<CopyId> = manifest.databases.iter().map(|one| one.id).collect();
     let (records, obsolete) = find_databases(shared, manifest, indexes.clone())?;

@@ -31,7 +31,7 @@ impl Scrub {
         let database = &self.database;
         let mut reader = database.reader_in(None)?;
         reader.pin()?;
-        let file = reader.head().file.clone();
+        let file = reader.view().file.clone();
         let shared = &database.shared;
         if self.done == 0 {
             integrity::inspect_file(database)?;
@@ -44,7 +44,7 @@ impl Scrub {
             return Ok(None);
         }
         let handle = match file.open() {
-            Err(_) if database.durable_head().file.id != file.id => return Ok(Some(0)),
+            Err(_) if database.durable_view().file.id != file.id => return Ok(Some(0)),
             opened => opened?,
         };
 
@@ -77,7 +77,7 @@ fn matches(file: &BaseFile, number: u32, page: Option<&[u8]>) -> bool {
 
 /// Reads one page again, since a checkpoint may have been writing it, or only its neighbour may be unreadable.
 fn matches_when_read_again(reader: &Reader, handle: &Handle, number: u32) -> bool {
-    let file = &reader.head().file;
+    let file = &reader.view().file;
     let size = reader.page_size();
     let start = page_offset(number, size);
     let page = handle.read_uncached(start..start + u64::from(size)).ok();
@@ -95,16 +95,16 @@ pub fn verify(database: &Arc<Database>) -> Result<State> {
     if let Some(damage) = find_damage(&reader, scrub.damaged) {
         return Err(Error::DamagedPages(damage.into()));
     }
-    let hashes = (1..=state.page_count).map(|number| reader.hash_in(reader.head(), number));
+    let hashes = (1..=state.page_count).map(|number| reader.hash_in(reader.view(), number));
     match hashes.fold(0, |sum, hash| sum ^ hash) == state.checksum {
         true => Ok(state),
-        false => Err(reader.head().file.damage_error(None)),
+        false => Err(reader.view().file.damage_error(None)),
     }
 }
 
 /// Returns what is known to be damaged at the pinned commit, together with `pages`.
 pub(crate) fn find_damage(reader: &Reader, mut pages: Vec<u32>) -> Option<Damage> {
-    let file = &reader.head().file;
+    let file = &reader.view().file;
     let path = file.path();
     if !file.hashes.are_known() {
         return Some(Damage { path, pages: None });

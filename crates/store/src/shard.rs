@@ -75,7 +75,7 @@ pub(crate) struct Shared {
     pub commit_queue: Arc<CommitQueue>,
     pub log: Arc<Log>,
     /// The index after the last durable entry: synced, and in a cluster also committed and applied.
-    pub log_end: AtomicNumber<LogIndex>,
+    pub next_to_apply: AtomicNumber<LogIndex>,
     /// Every entry before this one is published or will never be. A commit that spans entries holds it back.
     pub unpublished_from: AtomicNumber<LogIndex>,
     pub replication: Replication,
@@ -95,10 +95,10 @@ impl Shared {
         self.random.lock().u64(..).into()
     }
 
-    /// Returns `log_end` once every commit that readers can see lies before it.
+    /// Returns `next_to_apply` once every commit that readers can see lies before it.
     pub fn applied_end(&self) -> LogIndex {
         let _applying = self.applying.lock();
-        self.log_end.get()
+        self.next_to_apply.get()
     }
 
     pub fn is_new(&self) -> bool {
@@ -169,7 +169,7 @@ impl Shard {
             frames: frames.unwrap_or_else(|| Frames::new(options.page_memory, staging.clone())),
             staging,
             commit_queue: Arc::default(),
-            log_end: AtomicNumber::new(replayed.end),
+            next_to_apply: AtomicNumber::new(replayed.end),
             unpublished_from: AtomicNumber::new(replayed.end),
             space: ShardSpace::new(log.clone()),
             log,
@@ -221,7 +221,9 @@ impl Shard {
         let shard = self.clone();
         let checkpointer = thread::spawn("checkpoint", move || shard.maintenance.run())?;
         let shard = self.clone();
-        let committer = thread::spawn("log", move || {
+        let is_in_cluster = self.shared.replication.is_enabled();
+        let name = if is_in_cluster { "raft-apply" } else { "log" };
+        let worker = thread::spawn(name, move || {
             let queue = &shard.shared.commit_queue;
             let mut has_more = false;
             while has_more && !queue.is_closed() || queue.wait() {
@@ -229,7 +231,7 @@ impl Shard {
                 shard.maintenance.after_batch();
             }
         })?;
-        *self.threads.lock() = vec![committer, checkpointer];
+        *self.threads.lock() = vec![worker, checkpointer];
         Ok(())
     }
 
@@ -424,7 +426,7 @@ impl Shard {
 
     /// The index of the newest entry that is durable, and applied here.
     pub fn commit_index(&self) -> LogIndex {
-        self.shared.log_end.get() - 1
+        self.shared.next_to_apply.get() - 1
     }
 
     /// The term in which this node takes writes now. A single node always does, in term 0.

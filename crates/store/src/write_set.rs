@@ -72,7 +72,7 @@ impl WriteSet {
         match self.pages.get(&number) {
             Some(page) => page.frame.bytes(),
             None if number > self.min_page_count => &ZEROS[..self.page_size as usize],
-            None => base.unchecked_page_in(base.head(), number),
+            None => base.unchecked_page_in(base.view(), number),
         }
     }
 

@@ -28,7 +28,7 @@ const START_TIME: Duration = Duration::from_secs(1_800_000_000);
 /// The name of the threads that sync the log. Their delays stand for the time that a sync takes.
 pub const LOG_WRITER: &str = "raft-log";
 /// The name of the threads that apply committed entries.
-pub const APPLY_WORKER: &str = "log";
+pub const APPLY_WORKER: &str = "raft-apply";
 
 thread_local! {
     static STATE: RefCell<Option<State>> = const { RefCell::new(None) };

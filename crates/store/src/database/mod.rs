@@ -3,9 +3,9 @@
 //! [`Database`] itself is the interface for sessions. A commit enters through a [`Writer`] and becomes visible through
 //! a [`Publisher`].
 
-mod head;
 mod publisher;
 mod tip;
+mod view;
 mod writer;
 
 use std::sync::Arc;
@@ -24,9 +24,9 @@ use crate::{
     CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Mapping, Ownership, Reader, Receipt,
     Result, SealedFile, StagedFile, State, WriteSet,
 };
-pub(crate) use head::Head;
 use publisher::Publisher;
 use tip::Tip;
+pub(crate) use view::CommitView;
 use writer::Writer;
 
 /// Past this many bytes in the open group, writers should wait for the disk.
@@ -47,7 +47,7 @@ pub struct Database {
     name: String,
     pub(crate) shared: Arc<Shared>,
     pub(crate) pins: Arc<Pins>,
-    durable_head: ArcSwap<Head>,
+    durable_view: ArcSwap<CommitView>,
     losses: AtomicU64,
     /// Whether the tip has been lost under its writer, which can read this without a lock.
     is_claim_lost: AtomicBool,
@@ -82,19 +82,19 @@ impl Database {
     /// Makes the database that `file` belongs to, in the state that the file holds.
     pub(crate) fn new(file: Arc<BaseFile>, state: State) -> Arc<Self> {
         let pins = Arc::default();
-        let head = Arc::new(Head::of_file(&file, &state, &pins));
+        let view = Arc::new(CommitView::of_file(&file, &state, &pins));
         Arc::new(Self {
             id: file.database,
             placement_epoch: state.placement_epoch,
             name: file.database_name.clone(),
             shared: file.shared.clone(),
             pins,
-            durable_head: ArcSwap::new(head.clone()),
+            durable_view: ArcSwap::new(view.clone()),
             losses: AtomicU64::new(0),
             is_claim_lost: AtomicBool::new(false),
             listeners: CachePadded::default(),
             inner: CachePadded::new(Mutex::new(Inner {
-                tip: Tip::new(head),
+                tip: Tip::new(view),
                 is_queued: false,
                 unpruned: Vec::new(),
                 progress: Progress {
@@ -125,7 +125,7 @@ impl Database {
     /// Fails with [`Error::Moved`] unless this is the copy that clients use, or was until it was dropped.
     #[inline]
     pub fn check_ownership(&self) -> Result<()> {
-        match self.durable_head().ownership {
+        match self.durable_view().ownership {
             Ownership::Owned => Ok(()),
             _ => Err(Error::Moved),
         }
@@ -142,18 +142,18 @@ impl Database {
 
     /// The newest durable commit number, read without a lock.
     pub fn commit_number(&self) -> CommitNumber {
-        self.durable_head().commit
+        self.durable_view().commit
     }
 
     /// Whether [`crate::Shard::stand_in`] has made it. A real database departs by a commit.
     pub fn is_stand_in(&self) -> bool {
-        let head = self.durable_head();
-        head.commit == CommitNumber::MIN && head.ownership == Ownership::Departed
+        let view = self.durable_view();
+        view.commit == CommitNumber::MIN && view.ownership == Ownership::Departed
     }
 
     /// Whether the database's drop is durable.
     pub fn is_dropped(&self) -> bool {
-        self.durable_head().is_dropped
+        self.durable_view().is_dropped
     }
 
     /// How many times a tip has been lost. Commit numbers repeat after each, with other pages, so what was
@@ -174,7 +174,7 @@ impl Database {
         (open.size() > BACKLOG_LIMIT).then(|| open.receipt.clone())
     }
 
-    /// Calls `listener` on the committer's thread for each commit, before its receipt succeeds.
+    /// Calls `listener` for each commit, on the thread that publishes it and before its receipt succeeds.
     pub fn listen(&self, listener: impl Fn(&PublishedCommit<'_>) + Send + 'static) {
         self.listen_while(move |applied| {
             listener(applied);
@@ -202,7 +202,7 @@ impl Database {
 
     /// Puts `file` in place of every page in one commit, however damaged they are. The caller has the write lock.
     pub fn replace(self: &Arc<Self>, file: SealedFile) -> Result<Receipt> {
-        // The committer needs the old file to stay mapped until it has the commit group.
+        // The old file must stay mapped until the commit group is taken for the log.
         let _reader = self.reader()?;
         self.writer().claim_if(Some(Ownership::Owned), |_| Ok(()))?;
         self.writer().install(file)
@@ -236,16 +236,16 @@ impl Database {
 
     /// Makes a reader that can pin only while the database is in `ownership`, if one is given.
     pub(crate) fn reader_in(self: &Arc<Self>, ownership: Option<Ownership>) -> Result<Reader> {
-        self.durable_head().check(ownership, &self.name)?;
-        if self.durable_head().mapping.is_none() {
+        self.durable_view().check(ownership, &self.name)?;
+        if self.durable_view().mapping.is_none() {
             // These run outside the lock, since either may take as long as reading the whole file.
             integrity::load_hashes(self)?;
             integrity::inspect_file(self)?;
         }
         let mut inner = self.inner.lock();
-        self.durable_head().check(ownership, &self.name)?;
-        inner.tip.head.check(None, &self.name)?;
-        if inner.tip.head.mapping.is_none() {
+        self.durable_view().check(ownership, &self.name)?;
+        inner.tip.view.check(None, &self.name)?;
+        if inner.tip.view.mapping.is_none() {
             let handle = inner.progress.file.open()?;
             self.map(&mut inner, &handle)?;
         }
@@ -271,15 +271,15 @@ impl Database {
 
     fn map(&self, inner: &mut Inner, file: &Handle) -> Result<()> {
         let mapping = Some(map_with_room(file, inner.progress.saved.file_size())?);
-        let head = Head::clone(&inner.tip.head);
-        self.set_both_heads(inner, Head { mapping, ..head });
+        let view = CommitView::clone(&inner.tip.view);
+        self.set_both_views(inner, CommitView { mapping, ..view });
         Ok(())
     }
 
-    fn set_both_heads(&self, inner: &mut Inner, head: Head) {
-        let head = Arc::new(head);
-        inner.tip.head = head.clone();
-        self.durable_head.store(head);
+    fn set_both_views(&self, inner: &mut Inner, view: CommitView) {
+        let view = Arc::new(view);
+        inner.tip.view = view.clone();
+        self.durable_view.store(view);
     }
 
     /// Takes the tip back to the durable commit, once no writer has it.
@@ -290,34 +290,34 @@ impl Database {
             "invariant 5: the writer's pages outlast its pin"
         );
         self.losses.fetch_add(1, SeqCst);
-        let durable = self.durable_head.load_full();
+        let durable = self.durable_view.load_full();
         durable.table.discard_after(durable.commit);
-        inner.tip.head = durable;
+        inner.tip.view = durable;
         inner.tip.receipt = None;
     }
 
-    /// The head of `commit`, which lays `write_set` over `parent`. A file that outgrows its mapping is mapped anew.
-    pub(crate) fn head_after(
+    /// The view of `commit`, which lays `write_set` over `parent`. A file that outgrows its mapping is mapped anew.
+    pub(crate) fn view_after(
         &self,
-        parent: &Head,
+        parent: &CommitView,
         write_set: &WriteSet,
         commit: CommitNumber,
-    ) -> Result<Head> {
-        let mut head = Head {
+    ) -> Result<CommitView> {
+        let mut view = CommitView {
             commit,
             page_size: write_set.page_size(),
             page_count: write_set.page_count(),
             ..parent.clone()
         };
-        let has_room = |mapping: &Arc<Mapping>| fits(mapping, head.file_size());
-        if !head.mapping.as_ref().is_some_and(has_room) {
-            head.mapping = Some(map_with_room(&head.file.open()?, head.file_size())?);
+        let has_room = |mapping: &Arc<Mapping>| fits(mapping, view.file_size());
+        if !view.mapping.as_ref().is_some_and(has_room) {
+            view.mapping = Some(map_with_room(&view.file.open()?, view.file_size())?);
         }
-        Ok(head)
+        Ok(view)
     }
 
-    pub(crate) fn tip(&self) -> Arc<Head> {
-        self.inner.lock().tip.head.clone()
+    pub(crate) fn tip(&self) -> Arc<CommitView> {
+        self.inner.lock().tip.view.clone()
     }
 
     /// Whether nobody is writing, and all that was written is durable.
@@ -334,18 +334,18 @@ impl Database {
 
     /// Frees what readers have let go of, and unmaps the file if the database is not in use at all.
     pub(crate) fn free_unused(&self) {
-        self.durable_head().table.collect();
+        self.durable_view().table.collect();
         let mut inner = self.inner.lock();
         let is_saved = inner.tip.receipt.is_none() && inner.progress.unsaved_from.is_none();
-        if inner.tip.head.mapping.is_some() && is_saved && self.pins.is_empty() {
-            let head = Head::of_file(&inner.progress.file, &inner.progress.saved, &self.pins);
-            self.set_both_heads(&mut inner, head);
+        if inner.tip.view.mapping.is_some() && is_saved && self.pins.is_empty() {
+            let view = CommitView::of_file(&inner.progress.file, &inner.progress.saved, &self.pins);
+            self.set_both_views(&mut inner, view);
         }
     }
 
     #[inline]
-    pub(crate) fn durable_head(&self) -> Guard<Arc<Head>> {
-        self.durable_head.load()
+    pub(crate) fn durable_view(&self) -> Guard<Arc<CommitView>> {
+        self.durable_view.load()
     }
 
     pub(crate) fn progress(&self) -> Progress {

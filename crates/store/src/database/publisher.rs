@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Database, Head, PublishedCommit};
+use super::{CommitView, Database, PublishedCommit};
 use crate::commit_group::{CommitGroup, Operation};
 use crate::{CommitNumber, Error, LogIndex, Ownership, Receipt, Result, State, WriteSet};
 
@@ -24,14 +24,14 @@ impl Publisher<'_> {
         (group.map(|group| (group, durable)), inner.is_queued)
     }
 
-    /// Makes `head`, which another node wrote, the tip of an idle database. The caller publishes the group next.
-    pub fn adopt(&self, head: Head, operation: Operation) -> CommitGroup {
+    /// Makes `view`, which another node wrote, the tip of an idle database. The caller publishes the group next.
+    pub fn adopt(&self, view: CommitView, operation: Operation) -> CommitGroup {
         let tip = &mut self.database.inner.lock().tip;
         assert!(
             tip.claim_term().is_none(),
             "invariant 9: only a leader has writers"
         );
-        tip.advance(head, operation, Receipt::unrequested())
+        tip.advance(view, operation, Receipt::already_requested())
     }
 
     /// Shows readers a group that `entries` have made durable (invariant 1).
@@ -51,23 +51,23 @@ impl Publisher<'_> {
         match group.operation {
             Operation::Pages { .. } => _ = progress.unsaved_from.get_or_insert(*entries.start()),
             Operation::Create(_) | Operation::Install(_) => {
-                progress.file = group.head.file.clone();
+                progress.file = group.view.file.clone();
                 progress.saved = state;
                 progress.unsaved_from = None;
             }
             Operation::Drop => {}
         }
-        self.database.durable_head.store(group.head.clone());
+        self.database.durable_view.store(group.view.clone());
         inner.tip.receipt.take_if(|tip| tip.is_same(&group.receipt));
         drop(inner);
 
-        let keeps_ownership = group.head.ownership == group.parent.ownership;
+        let keeps_ownership = group.view.ownership == group.parent.ownership;
         self.notify_listeners(state.commit, group.pages().filter(|_| keeps_ownership));
     }
 
     /// Frees the versions that a published group has superseded.
     pub fn prune(&self, group: &CommitGroup) {
-        let Head { table, commit, .. } = &*group.head;
+        let CommitView { table, commit, .. } = &*group.view;
         let kept = table.prune(group.pages().unwrap_or_default(), *commit);
         // Versions that a reader keeps are tried once more after the next commit, by when most readers have finished.
         // A checkpoint frees the rest.
@@ -93,11 +93,11 @@ impl Publisher<'_> {
     pub fn restore(&self, write_set: WriteSet, state: State, first: LogIndex) -> Result<()> {
         let database = self.database;
         let inner = &mut *database.inner.lock();
-        let mut head = database.head_after(&inner.tip.head, &write_set, state.commit)?;
-        head.ownership = state.ownership;
-        head.table
+        let mut view = database.view_after(&inner.tip.view, &write_set, state.commit)?;
+        view.ownership = state.ownership;
+        view.table
             .link(state.commit, write_set.into_pages(), &mut Vec::new());
-        self.database.set_both_heads(inner, head);
+        self.database.set_both_views(inner, view);
         inner.progress.durable = state;
         inner.progress.unsaved_from = Some(first);
         Ok(())
@@ -107,11 +107,11 @@ impl Publisher<'_> {
     pub fn mark_discarded(&self) {
         let database = self.database;
         let mut inner = database.inner.lock();
-        let mut head = database.durable_head().after_drop(&database.pins);
-        head.ownership = Ownership::Departed;
-        head.file.retire();
-        let commit = head.commit;
-        database.set_both_heads(&mut inner, head);
+        let mut view = database.durable_view().after_drop(&database.pins);
+        view.ownership = Ownership::Departed;
+        view.file.retire();
+        let commit = view.commit;
+        database.set_both_views(&mut inner, view);
         drop(inner);
         database.shared.repairs.remove(database.id);
         self.notify_listeners(commit, None);

@@ -15,15 +15,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::Head;
+use super::CommitView;
 use crate::commit_group::{CommitGroup, Operation};
 use crate::{Error, Receipt, Term};
 
 pub(super) struct Tip {
-    pub head: Arc<Head>,
-    /// The receipt of `head`, unless that is durable.
+    pub view: Arc<CommitView>,
+    /// The receipt of `view`, unless that is durable.
     pub receipt: Option<Receipt>,
-    /// The commit groups that the committer has not taken yet, oldest first.
+    /// The commit groups that the committer or the leader's apply thread has not taken yet, oldest first.
     pub groups: VecDeque<CommitGroup>,
     claim: Claim,
 }
@@ -43,9 +43,9 @@ enum Claim {
 }
 
 impl Tip {
-    pub fn new(head: Arc<Head>) -> Self {
+    pub fn new(view: Arc<CommitView>) -> Self {
         Self {
-            head,
+            view,
             receipt: None,
             claim: Claim::Free,
             groups: VecDeque::new(),
@@ -114,24 +114,29 @@ impl Tip {
         self.loss().cloned().map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Makes `head` the tip, and returns the commit group that leads to it.
-    pub fn advance(&mut self, head: Head, operation: Operation, receipt: Receipt) -> CommitGroup {
-        let head = Arc::new(head);
+    /// Makes `view` the tip, and returns the commit group that leads to it.
+    pub fn advance(
+        &mut self,
+        view: CommitView,
+        operation: Operation,
+        receipt: Receipt,
+    ) -> CommitGroup {
+        let view = Arc::new(view);
         self.receipt = Some(receipt.clone());
         CommitGroup {
-            parent: std::mem::replace(&mut self.head, head.clone()),
-            head,
+            parent: std::mem::replace(&mut self.view, view.clone()),
+            view,
             operation,
             receipt,
         }
     }
 
-    /// Returns the newest group, for a write set to join it. `resized` is its new head if the size has changed.
-    pub fn join_newest_group(&mut self, resized: Option<Head>) -> &mut CommitGroup {
+    /// Returns the newest group, for a write set to join it. `resized` is its new view if the size has changed.
+    pub fn join_newest_group(&mut self, resized: Option<CommitView>) -> &mut CommitGroup {
         let group = self.groups.back_mut().expect("a group is open");
-        if let Some(head) = resized {
-            self.head = Arc::new(head);
-            group.head = self.head.clone();
+        if let Some(view) = resized {
+            self.view = Arc::new(view);
+            group.view = self.view.clone();
         }
         group
     }

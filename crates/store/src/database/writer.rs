@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 
-use super::{Database, Head, Inner};
+use super::{CommitView, Database, Inner};
 use crate::base_file::map_with_room;
 use crate::commit_group::{CommitGroup, Operation};
 use crate::entry::term_of;
@@ -22,7 +22,7 @@ pub(crate) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Claims the tip, provided that the database is in `ownership` if one is given.
-    pub fn claim(&self, ownership: Option<Ownership>) -> Result<Arc<Head>> {
+    pub fn claim(&self, ownership: Option<Ownership>) -> Result<Arc<CommitView>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
         self.claim_if(ownership, |tip| tip.file.check_hashes())
     }
@@ -30,18 +30,18 @@ impl Writer<'_> {
     pub(super) fn claim_if(
         &self,
         ownership: Option<Ownership>,
-        check: impl FnOnce(&Head) -> Result<()>,
-    ) -> Result<Arc<Head>> {
+        check: impl FnOnce(&CommitView) -> Result<()>,
+    ) -> Result<Arc<CommitView>> {
         let tip = &mut self.database.inner.lock().tip;
         // Ownership comes first, because whoever fills an arriving copy does not hold the clients' write lock.
-        if ownership.is_some_and(|wanted| wanted != tip.head.ownership) {
+        if ownership.is_some_and(|wanted| wanted != tip.view.ownership) {
             return Err(Error::Moved);
         }
         let term = self.database.shared.replication.check_is_leader()?;
-        tip.head.check(None, self.database.name())?;
-        check(&tip.head)?;
+        tip.view.check(None, self.database.name())?;
+        check(&tip.view)?;
         tip.claim(term);
-        Ok(tip.head.clone())
+        Ok(tip.view.clone())
     }
 
     pub fn claim_term(&self) -> Option<Term> {
@@ -81,7 +81,7 @@ impl Writer<'_> {
             self.database.undo_tip(inner);
             return Err(error);
         }
-        inner.tip.head.check(None, self.database.name())
+        inner.tip.view.check(None, self.database.name())
     }
 
     /// Ends the claim by adding `write_set` to the open commit group, or to a new one.
@@ -95,14 +95,14 @@ impl Writer<'_> {
         if is_for_another_term {
             return Err(Error::NotLeader);
         }
-        let tip = &inner.tip.head;
+        let tip = &inner.tip.view;
         let mut resized = None;
         if !inner.tip.groups.back().is_some_and(CommitGroup::is_open) {
-            let head = database.head_after(tip, &write_set, tip.commit + 1)?;
-            self.add_group(inner, head, Operation::pages(&inner.tip.head))?;
+            let view = database.view_after(tip, &write_set, tip.commit + 1)?;
+            self.add_group(inner, view, Operation::pages(&inner.tip.view))?;
         } else if (write_set.page_size(), write_set.page_count()) != (tip.page_size, tip.page_count)
         {
-            resized = Some(database.head_after(tip, &write_set, tip.commit)?);
+            resized = Some(database.view_after(tip, &write_set, tip.commit)?);
         }
         let group = inner.tip.join_newest_group(resized);
         group.add(write_set, request);
@@ -115,18 +115,18 @@ impl Writer<'_> {
     pub fn pass_ownership(&self, ownership: Ownership, commit: CommitNumber) -> Result<Receipt> {
         let inner = &mut *self.database.inner.lock();
         self.end_claim(inner)?;
-        let tip = &inner.tip.head;
+        let tip = &inner.tip.view;
         assert_ne!(
             tip.ownership,
             Ownership::Departed,
             "invariant 10: a departure is final"
         );
-        let head = Head {
+        let view = CommitView {
             commit: commit.max(tip.commit + 1),
             ownership,
-            ..Head::clone(tip)
+            ..CommitView::clone(tip)
         };
-        self.add_group(inner, head, Operation::pages(&inner.tip.head))
+        self.add_group(inner, view, Operation::pages(&inner.tip.view))
     }
 
     /// Ends the claim with a commit that replaces every page with those of `sealed`.
@@ -138,16 +138,20 @@ impl Writer<'_> {
         let inner = &mut *database.inner.lock();
         self.end_claim(inner)?;
         let state = State {
-            commit: inner.tip.head.commit + 1,
+            commit: inner.tip.view.commit + 1,
             placement_epoch: database.placement_epoch,
-            ownership: inner.tip.head.ownership,
+            ownership: inner.tip.view.ownership,
             ..sealed.state
         };
         let mapping = Some(map_with_room(sealed.file(), state.file_size())?);
         let file = sealed.base_file(database.id, database.name());
         sealed.keep();
-        let head = Head::of_file(&file, &state, &database.pins);
-        let receipt = self.add_group(inner, Head { mapping, ..head }, Operation::Install(state))?;
+        let view = CommitView::of_file(&file, &state, &database.pins);
+        let receipt = self.add_group(
+            inner,
+            CommitView { mapping, ..view },
+            Operation::Install(state),
+        )?;
         admission.hold_until(&receipt);
         Ok(receipt)
     }
@@ -155,11 +159,11 @@ impl Writer<'_> {
     /// Queues the creation of a new database. Nobody else can reach it yet, so this needs no claim.
     pub fn create_database(&self, mapping: Option<Arc<Mapping>>) -> Result<Receipt> {
         let inner = &mut *self.database.inner.lock();
-        let head = Head {
+        let view = CommitView {
             mapping,
-            ..Head::clone(&inner.tip.head)
+            ..CommitView::clone(&inner.tip.view)
         };
-        self.add_group(inner, head, Operation::Create(inner.progress.saved))
+        self.add_group(inner, view, Operation::Create(inner.progress.saved))
     }
 
     /// Queues the drop without a claim. A writer that has one fails when it commits.
@@ -169,12 +173,17 @@ impl Writer<'_> {
         if let Some(error) = inner.tip.loss() {
             return Err(error.clone());
         }
-        inner.tip.head.check(None, self.database.name())?;
-        let head = inner.tip.head.after_drop(&self.database.pins);
-        self.add_group(inner, head, Operation::Drop)
+        inner.tip.view.check(None, self.database.name())?;
+        let view = inner.tip.view.after_drop(&self.database.pins);
+        self.add_group(inner, view, Operation::Drop)
     }
 
-    fn add_group(&self, inner: &mut Inner, head: Head, operation: Operation) -> Result<Receipt> {
+    fn add_group(
+        &self,
+        inner: &mut Inner,
+        view: CommitView,
+        operation: Operation,
+    ) -> Result<Receipt> {
         assert!(
             inner.tip.loss().is_none(),
             "invariant 2: nothing is built on a lost tip"
@@ -185,7 +194,7 @@ impl Writer<'_> {
             inner.is_queued = true;
         }
         let receipt = Receipt::new(queue.clone().into());
-        let group = inner.tip.advance(head, operation, receipt.clone());
+        let group = inner.tip.advance(view, operation, receipt.clone());
         inner.tip.groups.push_back(group);
         Ok(receipt)
     }

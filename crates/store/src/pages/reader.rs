@@ -15,7 +15,7 @@ use super::mapping::Faults;
 use super::pins::Slot;
 use super::table::PageRef;
 use super::{OVERREAD, Page};
-use crate::database::Head;
+use crate::database::CommitView;
 use crate::folder::failed;
 use crate::state::{ZEROS, page_hash, page_offset};
 use crate::{
@@ -33,11 +33,11 @@ pub enum Check {
 }
 
 /// Making a reader takes a lock and may map the file. Pinning and reading then take no lock, make no system call and
-/// write only to the reader's own slot. A thread with many pins at once also writes the head's reference count.
+/// write only to the reader's own slot. A thread with many pins at once also writes the view's reference count.
 pub struct Reader {
     database: Arc<Database>,
     slot: Slot,
-    view: Option<Guard<Arc<Head>>>,
+    view: Option<Guard<Arc<CommitView>>>,
     is_writer: bool,
     /// The ownership that the database must be in for the reader to pin it, if that matters.
     ownership: Option<Ownership>,
@@ -72,18 +72,18 @@ impl Reader {
     pub fn pin(&mut self) -> Result<()> {
         self.release();
         self.faults.start_over();
-        let mut head = self.database.durable_head();
+        let mut view = self.database.durable_view();
         loop {
-            self.slot.pin(Some(head.commit));
-            // If the head is still the newest, whoever supersedes it will see the pin.
-            let newest = self.database.durable_head();
-            if Arc::ptr_eq(&head, &newest) {
+            self.slot.pin(Some(view.commit));
+            // If the view is still the newest, whoever supersedes it will see the pin.
+            let newest = self.database.durable_view();
+            if Arc::ptr_eq(&view, &newest) {
                 break;
             }
-            head = newest;
+            view = newest;
         }
-        (head.check(self.ownership, self.database.name())).inspect_err(|_| self.slot.release())?;
-        self.view = Some(head);
+        (view.check(self.ownership, self.database.name())).inspect_err(|_| self.slot.release())?;
+        self.view = Some(view);
         Ok(())
     }
 
@@ -116,12 +116,12 @@ impl Reader {
     /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
     pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
         let tip = self.database.writer().claim(self.ownership)?;
-        let head = self.head();
+        let view = self.view();
         // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
         let is_unchanged = |page| {
-            page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(head.commit)
+            page <= tip.page_count && tip.table.newest_commit(&self.slot, page) <= Some(view.commit)
         };
-        self.is_writer = Arc::ptr_eq(&tip.table, &head.table) && pages.all(is_unchanged);
+        self.is_writer = Arc::ptr_eq(&tip.table, &view.table) && pages.all(is_unchanged);
         match self.is_writer {
             true => self.view = Some(Guard::from_inner(tip)),
             false => self.database.writer().release(),
@@ -212,78 +212,78 @@ impl Reader {
         self.is_writer
     }
 
-    pub(crate) fn head(&self) -> &Arc<Head> {
+    pub(crate) fn view(&self) -> &Arc<CommitView> {
         self.view.as_ref().expect("nothing is pinned")
     }
 
     pub fn commit_number(&self) -> CommitNumber {
-        self.head().commit
+        self.view().commit
     }
 
     pub fn page_size(&self) -> u32 {
-        self.head().page_size
+        self.view().page_size
     }
 
     pub fn page_count(&self) -> u32 {
-        self.head().page_count
+        self.view().page_count
     }
 
     /// A page within the pinned size, unless it is damaged. It stays where it is until the pin ends.
     #[inline]
     pub fn page(&self, number: u32) -> Result<&[u8]> {
-        self.page_in(self.head(), number, Check::Now)
+        self.page_in(self.view(), number, Check::Now)
     }
 
     #[inline]
     pub fn page_checked(&self, number: u32, check: Check) -> Result<&[u8]> {
-        self.page_in(self.head(), number, check)
+        self.page_in(self.view(), number, check)
     }
 
     /// The page, if it is not damaged and it is also safe to read a little past its end.
     #[inline]
     pub fn padded_page(&self, number: u32, check: Check) -> Option<&[u8]> {
-        let head = self.head();
-        match self.find(head, number) {
-            Some(version) => self.check_version(head, number, version).ok(),
+        let view = self.view();
+        match self.find(view, number) {
+            Some(version) => self.check_version(view, number, version).ok(),
             None => {
-                let page = self.base_page(head, number, OVERREAD)?;
-                self.check_base_page(head, number, page, check).ok()
+                let page = self.base_page(view, number, OVERREAD)?;
+                self.check_base_page(view, number, page, check).ok()
             }
         }
     }
 
-    /// The page at `head`, which is the pinned commit or a later one that is not durable yet.
+    /// The page at `view`, which is the pinned commit or a later one that is not durable yet.
     #[inline]
     pub(crate) fn page_in<'a>(
         &'a self,
-        head: &'a Head,
+        view: &'a CommitView,
         number: u32,
         check: Check,
     ) -> Result<&'a [u8]> {
-        match self.find(head, number) {
-            Some(version) => self.check_version(head, number, version),
+        match self.find(view, number) {
+            Some(version) => self.check_version(view, number, version),
             None => {
-                self.check_base_page(head, number, self.base_page_or_zeros(head, number), check)
+                self.check_base_page(view, number, self.base_page_or_zeros(view, number), check)
             }
         }
     }
 
     /// Returns a page without checking it, for callers who compare a hash themselves after they have used it.
-    pub(crate) fn unchecked_page_in<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
-        match self.find(head, number) {
-            Some(version) => self.bytes_of(head, version),
-            None => self.base_page_or_zeros(head, number),
+    pub(crate) fn unchecked_page_in<'a>(&'a self, view: &'a CommitView, number: u32) -> &'a [u8] {
+        match self.find(view, number) {
+            Some(version) => self.bytes_of(view, version),
+            None => self.base_page_or_zeros(view, number),
         }
     }
 
     /// The hash that the page must have. A version keeps its hash, for the commit that supersedes it.
-    pub(crate) fn hash_in(&self, head: &Head, number: u32) -> u64 {
-        let Some(version) = self.find(head, number) else {
-            return head.file.hashes.get(number);
+    pub(crate) fn hash_in(&self, view: &CommitView, number: u32) -> u64 {
+        let Some(version) = self.find(view, number) else {
+            return view.file.hashes.get(number);
         };
         let kept = self.kept_hash(version);
         if kept.load(Relaxed) == 0 && !version.needs_check {
-            kept.store(page_hash(number, self.bytes_of(head, version)), Relaxed);
+            kept.store(page_hash(number, self.bytes_of(view, version)), Relaxed);
         }
         kept.load(Relaxed)
     }
@@ -292,41 +292,41 @@ impl Reader {
     /// the page was good.
     pub(crate) fn compare_with(
         &self,
-        head: &Head,
+        view: &CommitView,
         number: u32,
         compare: impl FnOnce(&[u8]),
     ) -> bool {
-        if let Some(version) = self.find(head, number) {
-            let page = self.check_version(head, number, version);
+        if let Some(version) = self.find(view, number) {
+            let page = self.check_version(view, number, version);
             return page.map(compare).is_ok();
         }
-        let page = self.base_page_or_zeros(head, number);
-        if !head.file.is_damaged(number) {
+        let page = self.base_page_or_zeros(view, number);
+        if !view.file.is_damaged(number) {
             compare(page);
             // The hash is checked afterwards, since another program may change the file at any moment.
-            return self.compare_hash(head, number, page).is_ok();
+            return self.compare_hash(view, number, page).is_ok();
         }
         false
     }
 
     pub(crate) fn has_version(&self, number: u32) -> bool {
-        self.find(self.head(), number).is_some()
+        self.find(self.view(), number).is_some()
     }
 
     /// Returns the pages whose version at the pinned commit is damaged, in order.
     pub(crate) fn damaged_versions(&self) -> Vec<u32> {
-        let head = self.head();
-        if !head.file.has_damaged_versions() {
+        let view = self.view();
+        if !view.file.has_damaged_versions() {
             return Vec::new();
         }
-        let mut pages = head.table.resident();
-        pages.retain(|&number| number <= head.page_count && self.is_damaged_version(number));
+        let mut pages = view.table.resident();
+        pages.retain(|&number| number <= view.page_count && self.is_damaged_version(number));
         pages
     }
 
     pub(crate) fn is_damaged_version(&self, number: u32) -> bool {
-        let head = self.head();
-        (self.find(head, number)).is_some_and(|version| !self.is_good(head, number, version))
+        let view = self.view();
+        (self.find(view, number)).is_some_and(|version| !self.is_good(view, number, version))
     }
 
     /// Puts a page that has the expected hash in place of its version. Returns false if the base file has it.
@@ -334,14 +334,14 @@ impl Reader {
         if !self.has_version(number) {
             return Ok(false);
         }
-        let head = self.head();
+        let view = self.view();
         let frame = self.database.shared.frames.copy_of(page)?;
         let contents = Page {
-            hash: self.hash_in(head, number),
+            hash: self.hash_in(view, number),
             needs_check: frame.is_spilled(),
             frame,
         };
-        Ok(head.table.replace(number, head.commit, contents))
+        Ok(view.table.replace(number, view.commit, contents))
     }
 
     /// Checks pages that were found earlier and are about to be used again, perhaps after a long pause.
@@ -363,7 +363,7 @@ impl Reader {
     /// check may then have been read as zeros. Call it before using what was read.
     #[inline]
     pub fn check_faults(&self) -> Result<()> {
-        let mapping = self.view.as_ref().and_then(|head| head.mapping.as_ref());
+        let mapping = self.view.as_ref().and_then(|view| view.mapping.as_ref());
         match mapping.is_some_and(|mapping| self.faults.any_in(mapping)) {
             true => Err(self.fault_error()),
             false => Ok(()),
@@ -372,23 +372,23 @@ impl Reader {
 
     #[cold]
     fn fault_error(&self) -> Error {
-        let file = &self.head().file;
+        let file = &self.view().file;
         file.request_repair();
         let cause = io::Error::other("part of it has been cut off or is unreadable");
         failed("read", &file.path())(cause)
     }
 
     #[inline]
-    fn find(&self, head: &Head, number: u32) -> Option<PageRef> {
+    fn find(&self, view: &CommitView, number: u32) -> Option<PageRef> {
         assert!(self.is_pinned(), "invariant 5: pages are read under a pin");
-        assert!((1..=head.page_count).contains(&number));
-        head.table.find(&self.slot, number, head.commit)
+        assert!((1..=view.page_count).contains(&number));
+        view.table.find(&self.slot, number, view.commit)
     }
 
     #[inline]
-    fn bytes_of<'a>(&'a self, head: &'a Head, version: PageRef) -> &'a [u8] {
+    fn bytes_of<'a>(&'a self, view: &'a CommitView, version: PageRef) -> &'a [u8] {
         // SAFETY: a version has its commit's page size, and the pin keeps its frame (invariant 5).
-        unsafe { slice::from_raw_parts(version.data, head.page_size as usize) }
+        unsafe { slice::from_raw_parts(version.data, view.page_size as usize) }
     }
 
     fn kept_hash(&self, version: PageRef) -> &AtomicU64 {
@@ -397,48 +397,48 @@ impl Reader {
     }
 
     #[inline]
-    fn is_good(&self, head: &Head, number: u32, version: PageRef) -> bool {
+    fn is_good(&self, view: &CommitView, number: u32, version: PageRef) -> bool {
         !version.needs_check
-            || page_hash(number, self.bytes_of(head, version))
+            || page_hash(number, self.bytes_of(view, version))
                 == self.kept_hash(version).load(Relaxed)
     }
 
     #[inline]
     fn check_version<'a>(
         &'a self,
-        head: &'a Head,
+        view: &'a CommitView,
         number: u32,
         version: PageRef,
     ) -> Result<&'a [u8]> {
-        if self.is_good(head, number, version) {
-            return Ok(self.bytes_of(head, version));
+        if self.is_good(view, number, version) {
+            return Ok(self.bytes_of(view, version));
         }
-        if !head.file.has_damaged_versions() {
-            head.file.mark_versions_damaged();
+        if !view.file.has_damaged_versions() {
+            view.file.mark_versions_damaged();
         }
-        Err(head.file.damage_error(Some(number)))
+        Err(view.file.damage_error(Some(number)))
     }
 
     #[inline]
     fn check_base_page<'a>(
         &self,
-        head: &Head,
+        view: &CommitView,
         number: u32,
         page: &'a [u8],
         check: Check,
     ) -> Result<&'a [u8]> {
-        let compare = || self.compare_hash(head, number, page);
+        let compare = || self.compare_hash(view, number, page);
         match check {
             Check::Now => compare()?,
             Check::Recently => {
-                (self.checked).check_once((head.file.id, head.page_count), number, compare)?
+                (self.checked).check_once((view.file.id, view.page_count), number, compare)?
             }
         }
         Ok(page)
     }
 
-    fn compare_hash(&self, head: &Head, number: u32, page: &[u8]) -> Result<()> {
-        let file = &head.file;
+    fn compare_hash(&self, view: &CommitView, number: u32, page: &[u8]) -> Result<()> {
+        let file = &view.file;
         file.check_hashes()?;
         // A page that is known to be damaged is left alone, since touching it may raise a signal.
         if !file.is_damaged(number) && page_hash(number, page) == file.hashes.get(number) {
@@ -450,20 +450,25 @@ impl Reader {
 
     /// A page is zeros if it lies past the end of a file that was cut short, by damage or an interrupted checkpoint.
     #[inline]
-    fn base_page_or_zeros<'a>(&'a self, head: &'a Head, number: u32) -> &'a [u8] {
-        (self.base_page(head, number, 0)).unwrap_or(&ZEROS[..head.page_size as usize])
+    fn base_page_or_zeros<'a>(&'a self, view: &'a CommitView, number: u32) -> &'a [u8] {
+        (self.base_page(view, number, 0)).unwrap_or(&ZEROS[..view.page_size as usize])
     }
 
     #[inline]
-    fn base_page<'a>(&'a self, head: &'a Head, number: u32, padding: usize) -> Option<&'a [u8]> {
-        let offset = page_offset(number, head.page_size);
-        let size = head.page_size as usize;
-        if offset + (size + padding) as u64 > head.file.size() {
+    fn base_page<'a>(
+        &'a self,
+        view: &'a CommitView,
+        number: u32,
+        padding: usize,
+    ) -> Option<&'a [u8]> {
+        let offset = page_offset(number, view.page_size);
+        let size = view.page_size as usize;
+        if offset + (size + padding) as u64 > view.file.size() {
             return None;
         }
-        let mapping = head.mapping.as_ref().expect("a reader keeps it mapped");
+        let mapping = view.mapping.as_ref().expect("a reader keeps it mapped");
         let address = mapping.address(offset as usize, size + padding);
-        // SAFETY: the range is in the file, and `head` keeps the mapping. A checkpoint overwrites or cuts
+        // SAFETY: the range is in the file, and `view` keeps the mapping. A checkpoint overwrites or cuts
         // off only pages of which every pin sees a version (invariant 6), and this pin sees none. If
         // the disk or another program changes the bytes, they are still there to be read.
         Some(unsafe { slice::from_raw_parts(address, size) })

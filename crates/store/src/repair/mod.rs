@@ -91,7 +91,7 @@ impl<'a> Repair<'a> {
         if is_new {
             tracing::error!("{damage}");
         }
-        let base = self.database.durable_head().file.clone();
+        let base = self.database.durable_view().file.clone();
         let mut files = base.open_displaced()?;
         files.insert(0, base.open()?);
 
@@ -155,7 +155,7 @@ impl<'a> Repair<'a> {
         let paused = self.state_machine.pause_applying();
         self.reader.pin()?;
         if self.reader.damaged_versions().is_empty() {
-            self.reader.head().file.mark_versions_good();
+            self.reader.view().file.mark_versions_good();
         }
         drop(paused);
         let damage = find_damage(&self.reader, Vec::new());
@@ -203,7 +203,7 @@ impl<'a> Repair<'a> {
             (number, page)
         };
         let pages = numbers.iter().map(read).collect();
-        let is_in_log = self.database.durable_head().file.has_damaged_versions();
+        let is_in_log = self.database.durable_view().file.has_damaged_versions();
         self.restore_pages(pages, is_in_log.then_some(log))
     }
 
@@ -241,14 +241,14 @@ impl<'a> Repair<'a> {
         let paused = self.state_machine.pause_applying();
         self.reader.pin()?;
         let reader = &self.reader;
-        let head = self.reader.head();
+        let view = self.reader.view();
         if let Some(log) = &mut log {
-            log.replay(&mut pages, head.commit)?;
+            log.replay(&mut pages, view.commit)?;
         }
         pages.retain(|&number, page| {
-            number <= head.page_count
-                && page.len() == head.page_size as usize
-                && page_hash(number, page) == reader.hash_in(head, number)
+            number <= view.page_count
+                && page.len() == view.page_size as usize
+                && page_hash(number, page) == reader.hash_in(view, number)
         });
 
         let mut in_base = Vec::new();
@@ -261,7 +261,7 @@ impl<'a> Repair<'a> {
 
         // The pin keeps a checkpoint from writing anything newer to these pages meanwhile (invariant 6).
         if !in_base.is_empty() {
-            let writer = head.file.writer()?;
+            let writer = view.file.writer()?;
             writer.write_pages(in_base.iter().map(|number| (*number, &pages[number][..])))?;
             writer.mark_good(&in_base)?;
         }
@@ -272,8 +272,8 @@ impl<'a> Repair<'a> {
     fn recover_hashes_from_file(&mut self, file: &Handle) -> Result<()> {
         let state = self.pin()?;
         let reader = &self.reader;
-        let head = self.reader.head();
-        let in_version = |page| reader.has_version(page).then(|| reader.hash_in(head, page));
+        let view = self.reader.view();
+        let in_version = |page| reader.has_version(page).then(|| reader.hash_in(view, page));
         self.accept_hashes(&complete(file, &state, in_version), &state)?;
         Ok(())
     }
@@ -285,7 +285,7 @@ impl<'a> Repair<'a> {
 
     /// Takes the hashes of the pinned `state` if they add up, and then finds the damaged pages.
     fn accept_hashes(&mut self, hashes: &[u64], state: &State) -> Result<bool> {
-        let is_right = self.reader.head().file.hashes.accept(hashes, state);
+        let is_right = self.reader.view().file.hashes.accept(hashes, state);
         self.reader.release();
         let mut scrub = Scrub::new(self.database.clone());
         while is_right && scrub.step()?.is_some() {}

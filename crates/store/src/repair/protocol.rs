@@ -41,23 +41,23 @@ impl RepairRequest {
     pub fn answer(&self, database: &Arc<Database>) -> Result<RepairReply> {
         let mut reader = database.reader_in(None)?;
         reader.pin()?;
-        let head = reader.head();
+        let view = reader.view();
         let mut reply = RepairReply::default();
-        head.file.check_hashes()?;
-        reply.commit = head.commit;
+        view.file.check_hashes()?;
+        reply.commit = view.commit;
         match &self.wanted {
             RepairItem::Pages(numbers) => {
                 let within = numbers
                     .iter()
-                    .filter(|number| (1..=head.page_count).contains(number));
+                    .filter(|number| (1..=view.page_count).contains(number));
                 let copy =
                     |&number| Some((number, Bytes::copy_from_slice(reader.page(number).ok()?)));
-                let limit = BATCH_SIZE / head.page_size.max(512) as usize;
+                let limit = BATCH_SIZE / view.page_size.max(512) as usize;
                 reply.pages = within.take(limit).filter_map(copy).collect();
             }
             RepairItem::HashesAfter(count) => {
-                let below = (*count..head.page_count).take(BATCH_SIZE / 8);
-                reply.hashes = below.map(|below| reader.hash_in(head, below + 1)).collect();
+                let below = (*count..view.page_count).take(BATCH_SIZE / 8);
+                reply.hashes = below.map(|below| reader.hash_in(view, below + 1)).collect();
             }
         }
         Ok(reply)

@@ -96,7 +96,10 @@ impl RepairQueue {
         let mut all = self.by_database.lock();
         let entry = all.entry(id).or_default();
         name.clone_into(&mut entry.name);
-        let attempt = (entry.next_attempt.get_or_insert_with(Receipt::unrequested)).clone();
+        let attempt = (entry
+            .next_attempt
+            .get_or_insert_with(Receipt::already_requested))
+        .clone();
         self.has_damage.store(true, SeqCst);
         drop(all);
         self.on_request.get().inspect(|callback| callback());

@@ -69,7 +69,7 @@ impl Applier {
             in_doubt: Vec::new(),
         };
         applier.set_applied(replayed.end - 1);
-        while applier.shared.log_end.get() <= log.committed() {
+        while applier.shared.next_to_apply.get() <= log.committed() {
             match applier.apply(log.committed()) {
                 // Raft will ask for these entries to be applied again.
                 Err(error) if error.is_disk_full() => break,
@@ -82,7 +82,7 @@ impl Applier {
     pub fn apply(&mut self, committed: LogIndex) -> Result<bool> {
         self.shared.replication.check_running()?;
         let mut bytes = 0;
-        for index in self.shared.log_end.get().up_to(committed + 1) {
+        for index in self.shared.next_to_apply.get().up_to(committed + 1) {
             // The log has only synced entries, so nothing is published before it is durable here (invariant 1).
             let entry = self.shared.log.read(index)?;
             let applied = self.apply_entry(&entry);
@@ -153,7 +153,7 @@ impl Applier {
     }
 
     fn set_applied(&self, index: LogIndex) {
-        self.shared.log_end.set(index + 1);
+        self.shared.next_to_apply.set(index + 1);
         let unpublished_from = self.assembler.first_unfinished().unwrap_or(index + 1);
         self.shared.unpublished_from.set(unpublished_from);
     }

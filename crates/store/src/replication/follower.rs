@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base_file::{BaseFile, map_with_room};
 use crate::catalog::Catalog;
 use crate::commit_group::Operation;
-use crate::database::Head;
+use crate::database::CommitView;
 use crate::entry::{Action, Change};
 use crate::redo::Redo;
 use crate::replay::{self, DOES_NOT_FOLLOW, ReplayError, ReplayResult};
@@ -60,11 +60,11 @@ impl PartialCommit {
         match (self, &last.action, database) {
             (Self::Pages(mut redo), Action::Pages(part), Some(database)) => {
                 redo.finish();
-                let parent = database.durable_head();
-                let mut head = database.head_after(&parent, &redo.write_set, part.state.commit)?;
-                head.ownership = part.state.ownership;
+                let parent = database.durable_view();
+                let mut view = database.view_after(&parent, &redo.write_set, part.state.commit)?;
+                view.ownership = part.state.ownership;
                 let operation = Operation::pages(&parent);
-                let mut commit = ReplicatedCommit::new(database, head, operation, part.state);
+                let mut commit = ReplicatedCommit::new(database, view, operation, part.state);
                 commit.pages = Some(redo);
                 Ok(commit)
             }
@@ -114,7 +114,7 @@ impl PartialCommit {
 /// A commit from the log or from a Raft snapshot that is ready to be published. Dropping it leaves no trace.
 pub(crate) struct ReplicatedCommit {
     database: Arc<Database>,
-    head: Head,
+    view: CommitView,
     operation: Operation,
     state: State,
     pages: Option<Box<Redo>>,
@@ -123,10 +123,10 @@ pub(crate) struct ReplicatedCommit {
 }
 
 impl ReplicatedCommit {
-    fn new(database: Arc<Database>, head: Head, operation: Operation, state: State) -> Self {
+    fn new(database: Arc<Database>, view: CommitView, operation: Operation, state: State) -> Self {
         Self {
             database,
-            head,
+            view,
             operation,
             state,
             pages: None,
@@ -136,8 +136,8 @@ impl ReplicatedCommit {
 
     pub fn creation(file: Arc<BaseFile>, state: State) -> Self {
         let database = Database::new(file, state);
-        let head = Head::clone(&database.durable_head());
-        Self::new(database, head, Operation::Create(state), state)
+        let view = CommitView::clone(&database.durable_view());
+        Self::new(database, view, Operation::Create(state), state)
     }
 
     pub fn install(
@@ -146,20 +146,20 @@ impl ReplicatedCommit {
         mapping: Arc<Mapping>,
         state: State,
     ) -> Self {
-        let mut head = Head::of_file(file, &state, &database.pins);
-        head.mapping = Some(mapping);
-        Self::new(database, head, Operation::Install(state), state)
+        let mut view = CommitView::of_file(file, &state, &database.pins);
+        view.mapping = Some(mapping);
+        Self::new(database, view, Operation::Install(state), state)
     }
 
     /// With `may_have_moved`, the database's sessions are sent to look for it elsewhere.
     pub fn drop(database: Arc<Database>, may_have_moved: bool) -> Self {
-        let mut head = database.durable_head().after_drop(&database.pins);
+        let mut view = database.durable_view().after_drop(&database.pins);
         if may_have_moved {
-            head.ownership = Ownership::Departed;
+            view.ownership = Ownership::Departed;
         }
         let mut state = database.state();
-        state.commit = head.commit;
-        Self::new(database, head, Operation::Drop, state)
+        state.commit = view.commit;
+        Self::new(database, view, Operation::Drop, state)
     }
 
     /// Shows the commit to readers, and returns its number.
@@ -167,7 +167,7 @@ impl ReplicatedCommit {
         if let Some(file) = self.file {
             file.keep();
         }
-        let mut group = self.database.publisher().adopt(self.head, self.operation);
+        let mut group = self.database.publisher().adopt(self.view, self.operation);
         let mut has_damage = false;
         if let Some(redo) = self.pages {
             has_damage = redo.first_damaged.is_some();
@@ -175,7 +175,7 @@ impl ReplicatedCommit {
         }
         catalog.publish(&self.database, &group, self.state, entries);
         if has_damage {
-            group.head.file.mark_versions_damaged();
+            group.view.file.mark_versions_damaged();
         }
         group.receipt.resolve(Ok(()));
         self.state.commit

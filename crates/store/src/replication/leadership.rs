@@ -42,7 +42,7 @@ impl Leadership {
     /// A batch sent during a sync would only queue behind it on every node. Held back, it gathers more
     /// commits for the same sync.
     fn is_waiting_for_disk(&self, shared: &Shared) -> bool {
-        let synced_and_unapplied = shared.log.indexes().end - shared.log_end.get();
+        let synced_and_unapplied = shared.log.indexes().end - shared.next_to_apply.get();
         synced_and_unapplied < self.batches.iter().sum::<usize>() as u64
     }
 

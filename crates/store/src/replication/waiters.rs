@@ -118,7 +118,7 @@ impl Replication {
     pub fn next_apply(&self) -> Receipt {
         let next = &mut self.waiting.lock().next_apply;
         match self.check_running() {
-            Ok(()) => next.get_or_insert_with(Receipt::unrequested).clone(),
+            Ok(()) => next.get_or_insert_with(Receipt::already_requested).clone(),
             Err(error) => Receipt::resolved(Err(error)),
         }
     }
@@ -128,7 +128,7 @@ impl Replication {
         next.inspect(|receipt| receipt.resolve(Ok(())));
     }
 
-    /// Wakes those who wait for an entry. Call it once the entry's effects and the shard's `log_end` can be seen.
+    /// Wakes those who wait for an entry. Call it once the entry's effects and the shard's `next_to_apply` can be seen.
     pub fn notify_applied(&self, index: LogIndex, term: Term, requests: &[RequestId]) {
         let waiting = &mut *self.waiting.lock();
         let mut done = Vec::from_iter(waiting.next_apply.take());
@@ -211,7 +211,7 @@ impl ReadRound {
         let mut waiting = replication.waiting.lock();
         let failure = replication.stopped.get().or(waiting.apply_error.as_ref());
         let outcome = match failure {
-            _ if index < self.shared.log_end.get() => Ok(()),
+            _ if index < self.shared.next_to_apply.get() => Ok(()),
             Some(error) => Err(error.clone()),
             None => return waiting.reads.push((index, read)),
         };
@@ -233,7 +233,7 @@ impl Drop for ReadRound {
 /// Searches the applied entries past `after` for a request. Returns `None` if they do not show its outcome.
 pub(crate) fn find_request(shared: &Shared, request: RequestId, after: LogIndex) -> Option<bool> {
     let log = &shared.log;
-    for before in after.up_to(shared.log_end.get() - 1) {
+    for before in after.up_to(shared.next_to_apply.get() - 1) {
         let index = before + 1;
         match log.term(index)?.cmp(&term_of(request)) {
             Ordering::Less => {}
@@ -259,7 +259,7 @@ pub struct RequestWatch {
 
 impl RequestWatch {
     pub(crate) fn new(shared: &Arc<Shared>, id: RequestId) -> Self {
-        let outcome = Receipt::unrequested();
+        let outcome = Receipt::already_requested();
         let mut waiting = shared.replication.waiting.lock();
         match shared.replication.check_running() {
             // The request has not been sent yet, and its term is over, so it can never commit.

@@ -6,9 +6,9 @@ use crate::base_file::BaseFile;
 use crate::pages::{PageTable, Pins};
 use crate::{CommitNumber, Error, Mapping, Ownership, Result, State};
 
-/// A head never changes once it is shared. Each commit group makes a new one.
+/// A view never changes once it is shared. Each commit group makes a new one.
 #[derive(Clone)]
-pub(crate) struct Head {
+pub(crate) struct CommitView {
     pub commit: CommitNumber,
     pub page_size: u32,
     pub page_count: u32,
@@ -20,8 +20,8 @@ pub(crate) struct Head {
     pub ownership: Ownership,
 }
 
-impl Head {
-    /// The head of a base file that has no page versions over it.
+impl CommitView {
+    /// The view of a base file that has no page versions over it.
     pub fn of_file(file: &Arc<BaseFile>, state: &State, pins: &Arc<Pins>) -> Self {
         Self {
             commit: state.commit,
@@ -35,7 +35,7 @@ impl Head {
         }
     }
 
-    /// The head of the commit that drops the database after this one.
+    /// The view of the commit that drops the database after this one.
     pub fn after_drop(&self, pins: &Arc<Pins>) -> Self {
         Self {
             commit: self.commit + 1,
