@@ -464,7 +464,8 @@ impl Session {
 
     /// Takes the receipt and waits for it.
     pub(crate) async fn wait_until_durable(&mut self) -> Result<()> {
-        self.take_receipt().unwrap_or_default().durable().await
+        let receipt = self.take_receipt().unwrap_or_default();
+        self.local.engine_mut().wait_for_receipt(&receipt).await
     }
 
     /// Every wait on the client's socket goes through here, so that idle transactions time out, and so that the

@@ -148,9 +148,7 @@ impl DatabaseCaches {
                 return Ok(schedule);
             }
             let has_more = cache.maintain(session).await?;
-            if let Some(receipt) = session.take_receipt() {
-                receipt.durable().await?;
-            }
+            session.wait_until_durable().await?;
             // Keys that have expired meanwhile wait for the next round, so that many share a commit.
             if !has_more {
                 return Ok(schedule);

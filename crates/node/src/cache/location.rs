@@ -207,7 +207,7 @@ impl Handler<Inspect> for CacheLocation {
         let session = &mut local.engine().session_on(&database, loop_index());
         if request.marks_if_unused {
             mark_if_unused(session).await?;
-            session.take_receipt().unwrap_or_default().durable().await?;
+            session.wait_until_durable().await?;
         }
         presence(session).await
     }

@@ -415,7 +415,7 @@ impl ServedSession {
     }
 
     async fn reply_when_durable(&mut self, receipt: &Receipt, responder: &Responder) {
-        let durable = (self.local.engine_mut()).wait_uninterruptibly(receipt.durable());
+        let durable = self.local.engine_mut().wait_for_receipt(receipt);
         let commit = durable.await.map(|()| self.local.applied_commit());
         responder.reply(&Reply::Durable(commit));
     }

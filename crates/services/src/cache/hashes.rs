@@ -6,6 +6,7 @@ use dolerite_engine::Value;
 use super::keyspace::{Keyspace, Result, copied, loaded, number, stored};
 use super::listing::{Page, page, page_reply};
 use super::{HashAction, Parts, Refusal, Reply, Scan, parse_integer};
+use crate::sql;
 
 /// A scan gives at least this many fields, so that a small hash comes whole, as it does from Redis.
 const MIN_SCAN_COUNT: i64 = 128;
@@ -108,15 +109,8 @@ async fn list(
         Parts::Values => &[2],
         Parts::Both => &[1, 2],
     };
-    (page(
-        keyspace,
-        &keyspace.sql.fields,
-        stored(hash.key),
-        scan,
-        columns,
-        |_| true,
-    ))
-    .await
+    let query = &keyspace.sql.fields;
+    page(keyspace, query, stored(hash.key), scan, columns, |_| true).await
 }
 
 /// Returns how many of the fields are new.
@@ -172,11 +166,7 @@ async fn delete_fields(
     }
     if count > 0 {
         keyspace.record_write(hash.key, 0);
-        if (keyspace
-            .first(&keyspace.sql.any_field, &[name], |_| ())
-            .await?)
-            .is_none()
-        {
+        if !sql::exists(keyspace.session, &keyspace.sql.any_field, &[name]).await? {
             keyspace.delete(hash.key).await?;
         }
     }
@@ -190,7 +180,7 @@ pub(super) async fn each_field(
     mut visit: impl FnMut(&[u8]),
 ) -> Result<()> {
     let all = [stored(key), Value::Integer(i64::MAX), Value::Integer(-1)];
-    crate::sql::each_row(keyspace.session, &keyspace.sql.fields, &all, |row| {
+    sql::each_row(keyspace.session, &keyspace.sql.fields, &all, |row| {
         row.iter().skip(1).for_each(|part| visit(&loaded(part)));
         Ok(())
     })

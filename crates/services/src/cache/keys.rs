@@ -187,12 +187,8 @@ pub(super) async fn rename(
     replaces: bool,
 ) -> Result<Reply> {
     keyspace.check_size(to, 0)?;
-    if keyspace
-        .head(from)
-        .await?
-        .ok_or(Refusal::NoSuchKey)?
-        .is_hash
-    {
+    let entry = keyspace.head(from).await?.ok_or(Refusal::NoSuchKey)?;
+    if entry.is_hash {
         super::hashes::check_name(to)?;
     }
     let applies = from != to && (replaces || keyspace.head(to).await?.is_none());

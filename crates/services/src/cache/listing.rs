@@ -41,25 +41,24 @@ pub(super) async fn page(
     let range = [start.unwrap_or(i64::MAX), scan.count.saturating_add(2)].map(Value::Integer);
     let (counters, limit) = (&mut *keyspace.counters, keyspace.cache.options.max_message);
     let (mut seen, mut next, mut found, mut fits) = (0, 0, Vec::new(), true);
-    let listed = sql::each_row(
-        keyspace.session,
-        query,
-        &[first, range[0], range[1]],
-        |row| {
-            seen += 1;
-            let matches = |pattern: &Bytes| glob::matches(pattern, &loaded(row.get(1)));
-            if seen > scan.count && next == 0 {
-                next = number(row.get(0)).cast_unsigned();
+    let parameters = [first, range[0], range[1]];
+    let listed = sql::each_row(keyspace.session, query, &parameters, |row| {
+        seen += 1;
+        let matches = |pattern: &Bytes| glob::matches(pattern, &loaded(row.get(1)));
+        if seen > scan.count && next == 0 {
+            next = number(row.get(0)).cast_unsigned();
+        }
+        if next == 0 && is_wanted(row) && scan.pattern.as_ref().is_none_or(matches) {
+            for part in columns.iter().rev().map(|&column| copied(row.get(column))) {
+                fits = counters.add_element(part.len(), limit);
+                found.push(Reply::Bytes(part));
             }
-            if next == 0 && is_wanted(row) && scan.pattern.as_ref().is_none_or(matches) {
-                for part in columns.iter().rev().map(|&column| copied(row.get(column))) {
-                    fits = counters.add_element(part.len(), limit);
-                    found.push(Reply::Bytes(part));
-                }
-            }
-            (fits.then_some(())).ok_or_else(|| Error::new(ErrorKind::TooBig, "the reply is full"))
-        },
-    )
+        }
+        if !fits {
+            return Err(Error::new(ErrorKind::TooBig, "the reply is full"));
+        }
+        Ok(())
+    })
     .await;
     if !fits {
         return Err(Refusal::LargerThanMessage.into());

@@ -38,20 +38,6 @@ impl MaintenanceSchedule {
 }
 
 impl Cache {
-    #[deprecated = "use maintenance_schedule"]
-    pub async fn outlook(
-        &self,
-        session: &mut Session,
-        loop_index: usize,
-    ) -> Result<MaintenanceSchedule> {
-        self.maintenance_schedule(session, loop_index).await
-    }
-
-    #[deprecated = "use maintain"]
-    pub async fn tidy(&self, session: &mut Session) -> Result<bool> {
-        self.maintain(session).await
-    }
-
     pub async fn maintenance_schedule(
         &self,
         session: &mut Session,

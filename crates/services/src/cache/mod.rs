@@ -44,12 +44,10 @@ pub use glob::matches as matches_pattern;
 use hot::{Found, HotKeys, PageChanges};
 use keyspace::{Entry, stored};
 pub use maintenance::MaintenanceSchedule;
-pub use presence::{Presence, claim, mark_if_unused, presence};
+pub use presence::{Presence, mark_if_unused, presence};
 use recency::Recency;
 use tables::Layouts;
 use transaction::Transaction;
-#[deprecated = "use MaintenanceSchedule"]
-pub type Outlook = MaintenanceSchedule;
 use watch::RecentWrites;
 
 /// A write is dropped if it has waited this long for the write lock and its client has left, since the client has
@@ -238,10 +236,8 @@ impl Cache {
         snapshot.session.trace_reads();
         let entry = sql::first_row(snapshot.session, query, &[stored(key)], Entry::read).await?;
         let pages = snapshot.session.take_trace();
-        let (hash, is_hash) = (
-            self.hash(database, key),
-            entry.as_ref().is_some_and(|one| one.is_hash),
-        );
+        let hash = self.hash(database, key);
+        let is_hash = entry.as_ref().is_some_and(|entry| entry.is_hash);
         let found = Found {
             value: entry.as_ref().map(|entry| &entry.value[..]),
             expires_at: entry.as_ref().and_then(|entry| entry.expires_at),
@@ -297,16 +293,10 @@ async fn begin_write(session: &mut Session) -> Result<()> {
 /// Opens a transaction that only reads. Returns the commit that it sees, and the schema there.
 async fn pin(session: &mut Session) -> Result<(CommitNumber, dolerite_engine::SchemaVersion)> {
     sql::run(session, statement!("BEGIN READ ONLY"), &[]).await?;
-    sql::run(
-        session,
-        statement!("SELECT 1 FROM sqlite_schema LIMIT 0"),
-        &[],
-    )
-    .await?;
-    Ok((
-        session.commit_number().await?,
-        tables::schema(session).await?,
-    ))
+    let first_read = statement!("SELECT 1 FROM sqlite_schema LIMIT 0");
+    sql::run(session, first_read, &[]).await?;
+    let commit = session.commit_number().await?;
+    Ok((commit, tables::schema(session).await?))
 }
 
 /// A transaction that only reads. It ends when this is dropped.

@@ -39,11 +39,6 @@ async fn is_unused(session: &mut Session) -> Result<bool> {
     Ok(!has_schema && application_id(session).await? == Some(0))
 }
 
-/// Use [`mark_if_unused`].
-pub async fn claim(session: &mut Session) -> Result<()> {
-    mark_if_unused(session).await
-}
-
 /// Marks the database as the cache's own, unless anything has been stored in it.
 pub async fn mark_if_unused(session: &mut Session) -> Result<()> {
     if is_unused(session).await? {

@@ -247,12 +247,8 @@ pub(super) async fn empty(session: &mut Session, database: u8, layout: Layout) -
     }
     // Without triggers SQLite frees whole pages, and neither reads their rows nor writes them again.
     let drop_trigger = |suffix| format!("DROP TRIGGER {}", object_name(database, suffix));
-    run_all(
-        session,
-        database,
-        &["deleted", "field_deleted"].map(drop_trigger),
-    )
-    .await?;
+    let drops = ["deleted", "field_deleted"].map(drop_trigger);
+    run_all(session, database, &drops).await?;
     run_all(
         session,
         database,

@@ -76,10 +76,9 @@ pub(super) async fn watch(keyspace: &mut Keyspace<'_>, keys: &[Bytes]) -> Result
 }
 
 pub(super) async fn has_changed(keyspace: &mut Keyspace<'_>, watch: &Watch) -> Result<bool> {
-    Ok(
-        (keyspace.cache.writes).is_written_since(keyspace.hash(&watch.key), watch)
-            || fingerprint(keyspace, &watch.key).await? != watch.fingerprint,
-    )
+    let hash = keyspace.hash(&watch.key);
+    Ok(keyspace.cache.writes.is_written_since(hash, watch)
+        || fingerprint(keyspace, &watch.key).await? != watch.fingerprint)
 }
 
 async fn fingerprint(keyspace: &mut Keyspace<'_>, key: &[u8]) -> Result<u128> {

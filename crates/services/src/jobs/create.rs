@@ -130,12 +130,8 @@ async fn job_named(session: &mut Session, name: &str) -> Result<Option<Job>> {
 async fn waiting_data(session: &mut Session, id: i64) -> Result<Option<String>> {
     let query =
         statement!("SELECT nextData FROM main.jobs WHERE jobID = ?1 AND nextData IS NOT NULL");
-    Ok(
-        sql::first_row(session, query, &[Value::Integer(id)], |row| {
-            string(row.get(0))
-        })
-        .await?,
-    )
+    let id = [Value::Integer(id)];
+    Ok(sql::first_row(session, query, &id, |row| string(row.get(0))).await?)
 }
 
 /// Deeper than this, the later patch replaces the earlier one.

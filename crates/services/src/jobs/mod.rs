@@ -29,12 +29,6 @@ pub use refusal::{Failure, Refusal, Result};
 use schedule::Now;
 pub use schedule::normal_time;
 pub use search::{NextJob, Selector, next_job};
-#[deprecated = "use NextJob"]
-pub type Outlook = NextJob;
-#[deprecated = "use next_job"]
-pub async fn look(session: &mut Session, selector: &Selector) -> dolerite_engine::Result<NextJob> {
-    next_job(session, selector).await
-}
 pub use table::{lacks_table, prepare};
 
 /// Runs `command` as one transaction. Returns `None` if the table had to be created first: the command must then be
