@@ -49,11 +49,6 @@ impl Receipt {
         self.local.last()
     }
 
-    #[deprecated = "use durable_with, or Session::wait_for_receipt or wait_until_durable"]
-    pub async fn durable(&self) -> Result<()> {
-        self.durable_with(&mut Alarm::default()).await
-    }
-
     /// Waits for the disk. On an error, that error must be sent in place of the replies. Keep `alarm` from one
     /// wait to the next, so that a deadline does not cost a timer for each commit.
     pub async fn durable_with(&self, alarm: &mut Alarm) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
-use super::lease::Lease;
+use super::borrowed::BorrowedConnection;
 use crate::budget::RowCopies;
 use crate::connection::Connection;
 use crate::control::Queueing;
@@ -119,11 +119,16 @@ impl Cursors {
 
     /// Gives a cursor another source of rows, and stops its statement if that is running.
     #[inline]
-    pub fn set_source(&mut self, cursor: &Cursor, source: Source, lease: &mut Lease) {
+    pub fn set_source(
+        &mut self,
+        cursor: &Cursor,
+        source: Source,
+        borrowed: &mut BorrowedConnection,
+    ) {
         let old = std::mem::replace(&mut self.entries[cursor.0].source, source);
         if let Source::Running { compiled, .. } = old {
             self.running -= 1;
-            lease.retire(compiled);
+            borrowed.retire(compiled);
         }
     }
 
@@ -142,40 +147,49 @@ impl Cursors {
 
     /// Stops every running statement. Reading on from its cursor gives `reason`.
     #[inline]
-    pub fn stop_all(&mut self, lease: &mut Lease, reason: impl Fn() -> Error) {
+    pub fn stop_all(&mut self, borrowed: &mut BorrowedConnection, reason: impl Fn() -> Error) {
         if self.any_running() {
             for cursor in self.running() {
-                self.set_source(&cursor, Source::Failed(reason()), lease);
+                self.set_source(&cursor, Source::Failed(reason()), borrowed);
             }
         }
     }
 
     /// Moves a running statement to its next row. Gives `Ok(false)` or an error if the statement has stopped.
     #[inline]
-    pub fn step(&mut self, cursor: &Cursor, lease: &mut Lease, queueing: Queueing) -> Result<bool> {
+    pub fn step(
+        &mut self,
+        cursor: &Cursor,
+        borrowed: &mut BorrowedConnection,
+        queueing: Queueing,
+    ) -> Result<bool> {
         let Source::Running { compiled, has_row } = &mut self.entries[cursor.0].source else {
             return Ok(true);
         };
         if !std::mem::take(has_row) {
-            lease.control.check()?;
-            let handle = &mut lease.connection().handle;
+            borrowed.control.check()?;
+            let handle = &mut borrowed.connection().handle;
             if !handle.step_with_slot(&compiled.key, queueing)? {
                 return Ok(false);
             }
         }
         self.row_copies
-            .cover(&lease.connection().handle.row(&compiled.key))?;
+            .cover(&borrowed.connection().handle.row(&compiled.key))?;
         Ok(true)
     }
 
     /// The row that [`Cursors::step`] has reached, or the next one of a spool.
     #[inline]
-    pub fn row<'a>(&'a mut self, cursor: &Cursor, lease: &'a Lease) -> Result<Option<Row<'a>>> {
+    pub fn row<'a>(
+        &'a mut self,
+        cursor: &Cursor,
+        borrowed: &'a BorrowedConnection,
+    ) -> Result<Option<Row<'a>>> {
         match &mut self.entries[cursor.0].source {
             Source::Running { compiled, .. } => {
                 // A stopping server frees pages without regard for readers, so the row may be wrong.
-                lease.control.check_stopped()?;
-                Ok(lease
+                borrowed.control.check_stopped()?;
+                Ok(borrowed
                     .get()
                     .map(|connection| connection.handle.row(&compiled.key)))
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::lease::Variables;
+use super::borrowed::Variables;
 use crate::inputs::Mark;
 use crate::{Advice, Completion, Description, Error, ErrorKind, Row, Statement, Values, spool};
 

@@ -14,9 +14,9 @@
 //! and `conclude`, which opens the cursor and commits if no transaction is open. Every transaction ends in
 //! `end_transaction`, which hands SQLite's commit to the store, gives up the write lock and leaves a receipt.
 
+mod borrowed;
 mod cursors;
 mod history;
-mod lease;
 mod pending;
 mod replay;
 mod reservation;
@@ -52,10 +52,10 @@ use crate::{
     Column, Control, Description, Engine, Error, ErrorKind, Limits, Receipt, Result, Row, Spool,
     SqlThread, Statement, Value, Values, Verb,
 };
+use borrowed::{BorrowedConnection, Variables};
 pub use cursors::{Completion, Cursor};
 use cursors::{Cursors, Source};
 use history::Status;
-use lease::{Lease, Variables};
 use pending::PendingCommits;
 use replay::{OpenCursors, Recording, answers_differ};
 use reservation::{Attempts, LockReservation};
@@ -98,7 +98,7 @@ pub struct Session {
     is_allowed_to_write: bool,
     reports_row_ids: bool,
     transaction: Transaction,
-    lease: Lease,
+    borrowed: BorrowedConnection,
     cursors: Cursors,
     pending: PendingCommits,
     reservation: LockReservation,
@@ -115,7 +115,7 @@ impl Session {
             reports_row_ids: false,
             transaction: Transaction::default(),
             cursors: Cursors::new(&database.limits),
-            lease: Lease::new(database, loop_index, control),
+            borrowed: BorrowedConnection::new(database, loop_index, control),
             pending: PendingCommits::default(),
             reservation: LockReservation::default(),
             timers: Timers::default(),
@@ -132,23 +132,23 @@ impl Session {
     }
 
     pub fn database(&self) -> &Arc<dolerite_store::Database> {
-        &self.lease.database.store
+        &self.borrowed.database.store
     }
 
     pub fn shard(&self) -> &Arc<dolerite_store::Shard> {
-        &self.lease.database.shard
+        &self.borrowed.database.shard
     }
 
     fn limits(&self) -> &Limits {
-        &self.lease.database.limits
+        &self.borrowed.database.limits
     }
 
     pub fn loop_index(&self) -> usize {
-        self.lease.loop_index
+        self.borrowed.loop_index
     }
 
     pub fn control(&self) -> &Arc<Control> {
-        &self.lease.control
+        &self.borrowed.control
     }
 
     /// Call it when a request arrives, because a cancel that found the session idle is not meant for that request.
@@ -180,7 +180,7 @@ impl Session {
     /// Rolls back, and forgets settings, pragmas and temporary objects.
     pub fn reset(&mut self) {
         self.rollback();
-        self.lease.reset();
+        self.borrowed.reset();
         self.settings = self.default_settings();
     }
 }
@@ -189,7 +189,7 @@ impl Session {
 impl Session {
     /// Whether the session has chosen its snapshot already.
     pub fn is_pinned(&self) -> bool {
-        self.lease.is_pinned()
+        self.borrowed.is_pinned()
     }
 
     /// Whether `statement` would choose a snapshot, and neither take the write lock nor keep the snapshot that it has.
@@ -213,7 +213,7 @@ impl Session {
             return Ok(past.database().commit_number());
         }
         if !self.transaction.holds_lock()
-            && let Some(snapshot) = self.lease.pinned_commit()
+            && let Some(snapshot) = self.borrowed.pinned_commit()
         {
             return Ok(snapshot);
         }
@@ -223,7 +223,7 @@ impl Session {
 
     /// The cookie of the schema that the open transaction sees. `None` if it has no snapshot, or has changed the schema.
     pub fn pinned_schema(&self) -> Option<u32> {
-        self.lease
+        self.borrowed
             .get()
             .filter(|connection| connection.is_pinned())?
             .shared_schema()
@@ -232,7 +232,7 @@ impl Session {
     /// The cookie of the durable schema. The session must have no transaction open.
     pub fn durable_schema(&mut self) -> Option<u32> {
         let cookie = self
-            .lease
+            .borrowed
             .pin(Pin::Snapshot)
             .ok()
             .and_then(|()| self.pinned_schema());
@@ -243,11 +243,11 @@ impl Session {
     /// Records the pages that are read from now on, in a transaction that has read and never writes. For such a
     /// transaction SQLite asks the VFS for every page but the first, whether or not it has the page cached.
     pub fn trace_reads(&mut self) {
-        self.lease.connection().view_mut().trace = Some(Vec::with_capacity(8));
+        self.borrowed.connection().view_mut().trace = Some(Vec::with_capacity(8));
     }
 
     pub fn take_trace(&mut self) -> Vec<u32> {
-        let trace = self.lease.connection().view_mut().trace.take();
+        let trace = self.borrowed.connection().view_mut().trace.take();
         trace.expect("the transaction is still open")
     }
 
@@ -255,7 +255,7 @@ impl Session {
     #[inline]
     fn release_unused(&mut self) {
         if !self.transaction.holds_lock() && !self.cursors.any_running() {
-            self.lease.release_unused();
+            self.borrowed.release_unused();
         }
     }
 }
@@ -276,7 +276,7 @@ impl Session {
         }
         let description = self.compile(statement).map(|compiled| {
             let description = compiled.description.clone();
-            self.lease.connection().recycle(compiled);
+            self.borrowed.connection().recycle(compiled);
             description
         });
         self.release_unused();
@@ -285,14 +285,16 @@ impl Session {
 
     /// Runs a small query of the catalog, which does not count as a read by the transaction.
     pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        let set_aside = self.lease.set_aside_unpinned();
+        let set_aside = self.borrowed.set_aside_unpinned();
         let rows = self.compile(&Statement::new(sql)).and_then(|compiled| {
             assert!(compiled.description.read_only, "{sql} is not a query");
-            self.lease.connection().collect_rows(compiled, parameters)
+            self.borrowed
+                .connection()
+                .collect_rows(compiled, parameters)
         });
         self.release_unused();
-        if self.lease.get().is_none() {
-            self.lease.put_back(set_aside);
+        if self.borrowed.get().is_none() {
+            self.borrowed.put_back(set_aside);
         }
         if let Err(error) = &rows
             && self.has_ended_in_sqlite()
@@ -305,7 +307,7 @@ impl Session {
     /// Whether the session has temporary objects or attached databases, which cannot move to another node. Objects
     /// that the open transaction has dropped still count, since a rollback would bring them back.
     pub fn has_temp_objects(&mut self) -> bool {
-        match self.lease.get() {
+        match self.borrowed.get() {
             None => return false,
             Some(connection) if !connection.has_had_temp_objects => return false,
             Some(connection) if connection.handle.has_written_temp() => return true,
@@ -420,14 +422,15 @@ impl Session {
                 started = Box::pin(self.start_with_slot(statement, parameters, slot)).await;
             }
             // Invariant 2 of the crate. SQLite asks for its lock before it changes anything, so it can start again.
-            needs_lock =
-                self.lease.take_lock_request() && started.is_err() && !self.has_ended_in_sqlite();
+            needs_lock = self.borrowed.take_lock_request()
+                && started.is_err()
+                && !self.has_ended_in_sqlite();
             if !needs_lock {
                 let result = self.conclude(statement, started);
                 self.record_execute(statement, parameters, &result);
                 return result;
             }
-            self.lease.load_counters();
+            self.borrowed.load_counters();
             self.after_statement()?;
         }
     }
@@ -435,9 +438,9 @@ impl Session {
     /// Whether to take the write lock before SQLite asks for it.
     #[inline]
     fn starts_with_lock(&self, statement: &Statement, will_write: bool) -> bool {
-        let is_write = if self.lease.is_dedicated() || statement.creates_temp_object() {
+        let is_write = if self.borrowed.is_dedicated() || statement.creates_temp_object() {
             // With temporary tables around, only SQLite knows whether a write is to the database.
-            will_write && self.lease.database.check_is_leader().is_ok()
+            will_write && self.borrowed.database.check_is_leader().is_ok()
         } else {
             will_write || statement.may_write()
         };
@@ -448,7 +451,7 @@ impl Session {
     #[cold]
     fn check_may_create_temp_object(&mut self) -> Result<()> {
         let is_local = self.settings.read_consistency == ReadConsistency::Local;
-        match self.lease.database.check_is_leader() {
+        match self.borrowed.database.check_is_leader() {
             Err(_) if is_local || !self.may_write() => Ok(()),
             // The search for objects aborts the transaction if it fails badly enough.
             Err(_) if self.has_temp_objects() => self.check_not_aborted(),
@@ -468,7 +471,7 @@ impl Session {
         } else {
             Pin::Snapshot
         };
-        self.lease.prepare(pin, self.timers.deadline)
+        self.borrowed.prepare(pin, self.timers.deadline)
     }
 
     fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
@@ -484,7 +487,7 @@ impl Session {
     ) -> Result<Started> {
         self.prepare_connection()?;
         if let Some(block) = self.transaction.block_mut() {
-            let connection = self.lease.connection();
+            let connection = self.borrowed.connection();
             if statement.verb() == Verb::Release && block.is_committed_by(statement) {
                 block.orphan_check.run(connection)?;
             }
@@ -506,7 +509,7 @@ impl Session {
         // A cursor must not keep the write lock of a statement that commits when it ends.
         let may_stream =
             description.read_only && (self.transaction.is_open() || !self.transaction.holds_lock());
-        let connection = self.lease.connection();
+        let connection = self.borrowed.connection();
         connection.progress().begin_statement(statement, slot);
         let source = match connection.handle.step_with_slot(&compiled.key, first_step) {
             Ok(true) if may_stream => {
@@ -520,7 +523,7 @@ impl Session {
             Ok(false) => Ok(Source::Done),
             Err(error) => Err(error),
         };
-        self.lease.retire(compiled);
+        self.borrowed.retire(compiled);
         Ok((description, source?))
     }
 
@@ -530,7 +533,7 @@ impl Session {
             Some(_) => self.limits().max_replay_size,
             None => 0,
         };
-        let connection = self.lease.connection();
+        let connection = self.borrowed.connection();
         connection.inputs().begin_statement(input_limit);
         let compiled = connection.compile(statement)?;
         let mut ready = connection.bind(&compiled, parameters);
@@ -538,7 +541,7 @@ impl Session {
             ready = ready.and_then(|()| self.establish(precondition));
         }
         if let Err(error) = ready {
-            self.lease.connection().recycle(compiled);
+            self.borrowed.connection().recycle(compiled);
             return Err(error);
         }
         Ok(compiled)
@@ -561,14 +564,14 @@ impl Session {
                     .transaction
                     .block_mut()
                     .map(|block| &mut block.orphan_check);
-                let connection = self.lease.connection();
+                let connection = self.borrowed.connection();
                 if table.check_drop(connection, check)? || *needs_keys_off {
                     // The next statement gets the session's own setting back.
                     connection.set_foreign_keys(false);
                 }
                 Ok(())
             }
-            Precondition::FreshTextIndexes => self.lease.connection().refresh_text_indexes(),
+            Precondition::FreshTextIndexes => self.borrowed.connection().refresh_text_indexes(),
         }
     }
 
@@ -576,13 +579,13 @@ impl Session {
     fn conclude(&mut self, statement: &Statement, started: Result<Started>) -> Result<Cursor> {
         let verb = statement.verb();
         if verb != Verb::Select
-            && let Some(connection) = self.lease.get_mut()
+            && let Some(connection) = self.borrowed.get_mut()
         {
             connection.track_schema(verb);
-            self.lease.save_counters();
+            self.borrowed.save_counters();
         }
         let changes = if verb.changes_rows() {
-            self.lease.counters().changes as u64
+            self.borrowed.counters().changes as u64
         } else {
             0
         };
@@ -592,7 +595,7 @@ impl Session {
         }
         if let Some(block) = self.transaction.block_mut() {
             block.track_savepoints(statement);
-        } else if self.lease.in_transaction() {
+        } else if self.borrowed.in_transaction() {
             self.transaction
                 .begin(Block::of_savepoint(statement), false);
             if !self.transaction.holds_lock() && self.may_write() {
@@ -628,7 +631,7 @@ impl Session {
     /// `Some` if the statement was interrupted because no slot was free, and can be started again.
     #[inline]
     fn take_slot_request(&mut self) -> Option<SlotHolder> {
-        let slot = self.lease.get_mut()?.progress().take_slot_request();
+        let slot = self.borrowed.get_mut()?.progress().take_slot_request();
         slot.filter(|_| !self.has_ended_in_sqlite())
     }
 
@@ -639,12 +642,12 @@ impl Session {
         parameters: &Values,
         mut slot: SlotHolder,
     ) -> Result<Started> {
-        if let Some(connection) = self.lease.get_mut() {
+        if let Some(connection) = self.borrowed.get_mut() {
             connection.inputs().forget_statement();
         }
         self.after_statement()?;
         let control = self.control().clone();
-        let mut check_age = |now| match self.lease.pinned() {
+        let mut check_age = |now| match self.borrowed.pinned() {
             Some(connection) => connection.check_age(now, Duration::ZERO),
             None => Ok(()),
         };
@@ -670,7 +673,7 @@ impl Session {
     ) -> Cursor {
         let completion = Completion {
             changes,
-            last_insert_rowid: self.lease.counters().last_insert_rowid,
+            last_insert_rowid: self.borrowed.counters().last_insert_rowid,
         };
         self.cursors.open(description, source, completion)
     }
@@ -718,7 +721,7 @@ impl Session {
     /// Gives a relayed result its next rows, or its end.
     pub fn refill(&mut self, cursor: &Cursor, rows: Result<Option<Box<Spool>>>) {
         self.cursors
-            .set_source(cursor, rows.into(), &mut self.lease);
+            .set_source(cursor, rows.into(), &mut self.borrowed);
     }
 
     pub fn columns(&self, cursor: &Cursor) -> &Arc<[Column]> {
@@ -729,7 +732,7 @@ impl Session {
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
         self.timers.end_silence();
         let queueing = self.queueing();
-        let stepped = self.cursors.step(cursor, &mut self.lease, queueing);
+        let stepped = self.cursors.step(cursor, &mut self.borrowed, queueing);
         if !matches!(stepped, Ok(true)) {
             self.stop_statement(cursor, stepped.err());
         }
@@ -737,9 +740,9 @@ impl Session {
             .transaction
             .recording()
             .filter(|_| self.cursors.get(cursor).is_recorded);
-        let row = self.cursors.row(cursor, &self.lease);
+        let row = self.cursors.row(cursor, &self.borrowed);
         if let Some(history) = history {
-            history.add_fetch(cursor.0, &row, input_mark(&self.lease));
+            history.add_fetch(cursor.0, &row, input_mark(&self.borrowed));
         }
         row
     }
@@ -761,9 +764,9 @@ impl Session {
     #[inline]
     fn stop_statement(&mut self, cursor: &Cursor, error: Option<Error>) {
         self.cursors
-            .set_source(cursor, Source::Done, &mut self.lease);
+            .set_source(cursor, Source::Done, &mut self.borrowed);
         let error = match error {
-            Some(_) if self.lease.take_lock_request() => {
+            Some(_) if self.borrowed.take_lock_request() => {
                 let message =
                     "this query began to write after its first row; run it after BEGIN IMMEDIATE";
                 Some(self.after_failure(Error::new(ErrorKind::ReadOnly, message)))
@@ -813,7 +816,7 @@ impl Session {
             let limit = self.limits().max_replay_size;
             self.transaction
                 .new_history()
-                .start(self.lease.variables(), limit);
+                .start(self.borrowed.variables(), limit);
             self.cursors.clear_recorded();
         }
     }
@@ -832,7 +835,7 @@ impl Session {
             let result = result
                 .as_ref()
                 .map(|cursor| (cursor.0, &self.cursors.get(cursor).description));
-            history.add_execute(statement, parameters, result, input_mark(&self.lease));
+            history.add_execute(statement, parameters, result, input_mark(&self.borrowed));
         }
     }
 
@@ -842,7 +845,7 @@ impl Session {
             self.cursors.set_recorded(cursor, false);
             let completion = self.as_reported(self.cursors.get(cursor).completion);
             if let Some(history) = self.transaction.recording() {
-                history.add_finish(cursor.0, completion, input_mark(&self.lease));
+                history.add_finish(cursor.0, completion, input_mark(&self.borrowed));
             }
         }
     }
@@ -871,7 +874,7 @@ impl Session {
 
     /// Whether the open transaction has written to the database.
     pub fn has_written(&self) -> bool {
-        self.lease
+        self.borrowed
             .get()
             .is_some_and(|connection| connection.handle.has_written())
     }
@@ -903,7 +906,7 @@ impl Session {
         let is_concurrent =
             begin.is_concurrent && !begin.is_read_only && self.may_write() && !self.is_pinned();
         if is_concurrent {
-            self.lease.database.check_is_leader()?;
+            self.borrowed.database.check_is_leader()?;
         }
         let mut block = self.transaction.block().cloned().unwrap_or_default();
         block.is_implicit = false;
@@ -917,7 +920,7 @@ impl Session {
         assert_ne!(self.state(), TransactionState::Batch);
         self.check_may_begin()?;
         self.end_transaction()?;
-        let set_aside = self.lease.open_past(&past)?;
+        let set_aside = self.borrowed.open_past(&past)?;
         self.transaction.enter_past(PastView { past, set_aside });
         Ok(())
     }
@@ -974,8 +977,8 @@ impl Session {
     /// A transaction that has read keeps its pin if that is the tip, and is replayed if not (invariant 1 of the crate).
     fn move_to_tip(&mut self, lock: WriteLock) -> Result<()> {
         if !self.is_pinned() {
-            self.lease.pin(Pin::Tip)?;
-        } else if !self.lease.connection().view_mut().upgrade()? {
+            self.borrowed.pin(Pin::Tip)?;
+        } else if !self.borrowed.connection().view_mut().upgrade()? {
             let kind = self.state();
             return self
                 .replay(lock)
@@ -987,12 +990,12 @@ impl Session {
     }
 
     async fn wait_for_lock(&mut self) -> Result<WriteLock> {
-        if let Some(connection) = self.lease.pinned() {
+        if let Some(connection) = self.borrowed.pinned() {
             let now = clock::now();
             self.reservation
                 .record_duration(now - connection.view_mut().pinned_at(now));
         }
-        if let Some(lock) = self.reservation.take(&self.lease.control) {
+        if let Some(lock) = self.reservation.take(&self.borrowed.control) {
             return Ok(lock);
         }
         let timeout = self.settings.lock_timeout;
@@ -1007,17 +1010,17 @@ impl Session {
 
     /// Gives `None` after `timeout`.
     async fn queue_for_lock(&mut self, timeout: Duration) -> Result<Option<WriteLock>> {
-        self.lease.database.check_is_leader()?;
+        self.borrowed.database.check_is_leader()?;
         // Only a session that does not wait for each commit can get far ahead of the disk.
         if self.pending.is_ahead_of_disk()
             && let Some(backlog) = self.database().backlog()
         {
             self.wait(backlog.durable(), None).await?;
         }
-        if let Some(lock) = self.lease.database.try_lock_for_writing() {
+        if let Some(lock) = self.borrowed.database.try_lock_for_writing() {
             return Ok(Some(lock));
         }
-        let database = self.lease.database.clone();
+        let database = self.borrowed.database.clone();
         self.wait(database.lock_for_writing(), deadline_after(timeout))
             .await
     }
@@ -1031,7 +1034,7 @@ impl Session {
         if let Some(tip) = self.database().tip_receipt() {
             self.wait(tip.durable(), None).await?;
         }
-        self.reservation.reserve(&self.lease.control, lock);
+        self.reservation.reserve(&self.borrowed.control, lock);
         Ok(())
     }
 
@@ -1040,7 +1043,7 @@ impl Session {
         let recording = Recording {
             block: self.transaction.block().cloned().unwrap_or_default(),
             history: self.transaction.take_history(),
-            inputs: std::mem::take(self.lease.connection().inputs()),
+            inputs: std::mem::take(self.borrowed.connection().inputs()),
         };
         self.undo(answers_differ);
         for (number, replayed) in self.replay_recording(recording, lock)? {
@@ -1053,7 +1056,7 @@ impl Session {
         recording.replay(self, lock).inspect_err(|error| {
             self.rollback();
             if error.kind() == ErrorKind::Conflict {
-                self.lease.database.statistics.conflicts.increment();
+                self.borrowed.database.statistics.conflicts.increment();
                 self.reservation.record_conflict();
             }
         })
@@ -1073,7 +1076,7 @@ impl Session {
     }
 
     async fn execute_commit(&mut self) -> Result<()> {
-        if self.transaction.is_concurrent() && self.lease.has_private_writes() {
+        if self.transaction.is_concurrent() && self.borrowed.has_private_writes() {
             return Box::pin(self.commit_private_writes()).await;
         }
         self.commit()
@@ -1086,7 +1089,7 @@ impl Session {
 
     async fn commit_private_writes(&mut self) -> Result<()> {
         self.check_may_write().inspect_err(|_| self.rollback())?;
-        if self.lease.is_dedicated() {
+        if self.borrowed.is_dedicated() {
             // SQLite's commit would also commit the temporary tables, which a conflict could then not roll back.
             self.lock_for_writing()
                 .await
@@ -1094,7 +1097,7 @@ impl Session {
             return self.commit();
         }
         self.commit_in_sqlite()?;
-        if self.lease.connection().view().has_pages() {
+        if self.borrowed.connection().view().has_pages() {
             self.validate_private_pages()
                 .await
                 .inspect_err(|_| self.rollback())?;
@@ -1110,7 +1113,7 @@ impl Session {
         let lock = self.wait_for_lock().await?;
         self.check_no_commit_lost()?;
         // An error may leave the connection on the tip, which it must leave before `lock` is dropped.
-        let is_rebased = self.lease.connection().view_mut().rebase_on_tip();
+        let is_rebased = self.borrowed.connection().view_mut().rebase_on_tip();
         if !is_rebased.inspect_err(|_| self.rollback())? {
             return self.replay(lock);
         }
@@ -1128,8 +1131,8 @@ impl Session {
         if !block.is_open_in_sqlite {
             return Ok(());
         }
-        self.cursors.stop_all(&mut self.lease, cursor_closed);
-        let connection = self.lease.connection();
+        self.cursors.stop_all(&mut self.borrowed, cursor_closed);
+        let connection = self.borrowed.connection();
         connection.progress().deadline = self.timers.deadline;
         let checked = block.orphan_check.run(connection);
         let committed = checked.and_then(|()| connection.run_command(TransactionCommand::Commit));
@@ -1146,7 +1149,7 @@ impl Session {
         let validation = self.transaction.validation();
         self.end_transaction()?;
         self.reservation.record_commit();
-        let statistics = &self.lease.database.statistics;
+        let statistics = &self.borrowed.database.statistics;
         match validation {
             Validation::NotNeeded => {}
             Validation::PageCheck => statistics.page_check_commits.increment(),
@@ -1158,14 +1161,14 @@ impl Session {
     /// Gives the store what SQLite has committed, if anything, and gives up the pin, the connection and the write lock.
     #[inline]
     fn end_transaction(&mut self) -> Result<()> {
-        self.cursors.stop_all(&mut self.lease, cursor_closed);
-        self.reservation.take(&self.lease.control);
+        self.cursors.stop_all(&mut self.borrowed, cursor_closed);
+        self.reservation.take(&self.borrowed.control);
         if self.transaction.holds_lock() {
-            self.lease.save_counters();
+            self.borrowed.save_counters();
         }
-        let released = self.lease.end_transaction(self.request);
+        let released = self.borrowed.end_transaction(self.request);
         if let Some(view) = self.transaction.end() {
-            self.lease.put_back(view.set_aside);
+            self.borrowed.put_back(view.set_aside);
         }
         match released {
             Some(released) => self.pending.add(released, self.settings.synchronous_commit),
@@ -1176,7 +1179,7 @@ impl Session {
     /// Catches up with what a statement that has stopped did to the transaction.
     #[inline]
     fn after_statement(&mut self) -> Result<()> {
-        let Some(connection) = self.lease.get_mut() else {
+        let Some(connection) = self.borrowed.get_mut() else {
             return Ok(());
         };
         if connection.view().is_poisoned() {
@@ -1185,7 +1188,7 @@ impl Session {
         }
         if std::mem::take(&mut connection.handle.context_mut().is_interrupted) {
             let interrupted = || Error::new(ErrorKind::Cancelled, "the result was interrupted");
-            self.cursors.stop_all(&mut self.lease, interrupted);
+            self.cursors.stop_all(&mut self.borrowed, interrupted);
         }
         // The transaction ends with an autocommit statement, a `RELEASE` that commits, or a rollback of SQLite's own.
         if !self.transaction.is_open() || self.has_ended_in_sqlite() {
@@ -1199,10 +1202,10 @@ impl Session {
     #[cold]
     fn after_failure(&mut self, error: Error) -> Error {
         self.cursors.release_row();
-        let view = self.lease.get().map(|connection| connection.view());
+        let view = self.borrowed.get().map(|connection| connection.view());
         let cannot_commit = view.is_some_and(|view| view.is_poisoned() || view.loss().is_some());
         // A `SAVEPOINT` can be interrupted after it has opened a transaction.
-        let is_stray = !self.transaction.is_open() && self.lease.in_transaction();
+        let is_stray = !self.transaction.is_open() && self.borrowed.in_transaction();
         if cannot_commit || is_stray || error.kind() == ErrorKind::SnapshotTooOld {
             self.undo(|| error.clone());
             return error;
@@ -1214,7 +1217,7 @@ impl Session {
     /// Whether SQLite has ended the transaction, and the session has yet to catch up.
     #[inline]
     fn has_ended_in_sqlite(&self) -> bool {
-        self.transaction.is_open_in_sqlite() && !self.lease.in_transaction()
+        self.transaction.is_open_in_sqlite() && !self.borrowed.in_transaction()
     }
 
     /// What the replies since the last call must wait for. Call it after each call that can end a
@@ -1239,7 +1242,7 @@ impl Session {
     }
 
     fn check_no_commit_lost(&mut self) -> Result<()> {
-        self.pending.check_none_lost(&self.lease.database.store)
+        self.pending.check_none_lost(&self.borrowed.database.store)
     }
 }
 
@@ -1261,8 +1264,8 @@ impl Session {
 
     /// Rolls back whatever SQLite has open. The cursors of running statements fail with `reason`.
     fn undo(&mut self, reason: impl Fn() -> Error) {
-        self.cursors.stop_all(&mut self.lease, reason);
-        if let Some(connection) = self.lease.get_mut()
+        self.cursors.stop_all(&mut self.borrowed, reason);
+        if let Some(connection) = self.borrowed.get_mut()
             && connection.handle.in_transaction()
             && connection
                 .run_command(TransactionCommand::Rollback)
@@ -1386,12 +1389,12 @@ impl Session {
             }
             // The protocol accounts for the replies that it holds.
             self.cursors.release_row();
-            let control = &self.lease.control;
+            let control = &self.borrowed.control;
             control.register(context.waker());
             self.timers.check_stopped(control, context)?;
             self.reservation
                 .poll_expiry(control, &mut self.timers.alarm, context);
-            if let Some(connection) = self.lease.pinned() {
+            if let Some(connection) = self.borrowed.pinned() {
                 let paused_at = *paused_at.get_or_insert_with(clock::now);
                 let holds_lock = self.transaction.holds_lock();
                 if let Poll::Ready(reason) = self
@@ -1408,10 +1411,10 @@ impl Session {
         self.timers.end_client_wait();
         if let Some(paused_at) = paused_at {
             // Bytes that make no whole statement excuse a writer only while nobody else wants the write lock.
-            if !self.lease.database.has_waiting_writers() {
+            if !self.borrowed.database.has_waiting_writers() {
                 self.timers.end_silence();
             }
-            if let Some(connection) = self.lease.get_mut() {
+            if let Some(connection) = self.borrowed.get_mut() {
                 self.timers.resume(connection, paused_at);
             }
         }
@@ -1431,10 +1434,15 @@ impl Session {
             return polled;
         }
         if self.cursors.any_running() {
-            self.lease.connection().progress().free_slot();
+            self.borrowed.connection().progress().free_slot();
         }
         if self.transaction.holds_lock()
-            && let Poll::Ready(loss) = self.lease.connection().view().reader().poll_loss(context)
+            && let Poll::Ready(loss) = self
+                .borrowed
+                .connection()
+                .view()
+                .reader()
+                .poll_loss(context)
         {
             self.abort(loss.into());
         }
@@ -1467,8 +1475,8 @@ pub struct Handoff {
 impl Session {
     pub fn session_state(&self) -> SessionState {
         SessionState {
-            variables: self.lease.variables(),
-            connection_pragmas: self.lease.connection_pragmas().to_vec(),
+            variables: self.borrowed.variables(),
+            connection_pragmas: self.borrowed.connection_pragmas().to_vec(),
             reports_row_ids: self.reports_row_ids,
             attempts: self.reservation.attempts,
             abort: self.transaction.current_abort(),
@@ -1479,13 +1487,13 @@ impl Session {
         self.reports_row_ids = state.reports_row_ids;
         self.reservation.attempts = state.attempts;
         self.transaction.restore_abort(state.abort.clone());
-        self.lease.set_variables(state.variables);
+        self.borrowed.set_variables(state.variables);
         // The client has seen any error of these pragmas, and whatever they write to the database has been written.
         let pragmas = &state.connection_pragmas;
-        for pragma in self.lease.adopt_connection_pragmas(pragmas) {
+        for pragma in self.borrowed.adopt_connection_pragmas(pragmas) {
             self.start_clock();
             if let Ok(compiled) = self.compile(&pragma) {
-                let connection = self.lease.connection();
+                let connection = self.borrowed.connection();
                 if compiled.description.read_only {
                     let _ = connection.handle.step(&compiled.key);
                 }
@@ -1497,7 +1505,7 @@ impl Session {
 
     /// Changes the session state as a rollback on another node has changed it there.
     pub fn apply_remote_rollback(&mut self) {
-        self.lease.stop_deferring_foreign_keys();
+        self.borrowed.stop_deferring_foreign_keys();
     }
 
     /// Whether the session has no snapshot, and no transaction that SQLite knows of.
@@ -1525,9 +1533,9 @@ impl Session {
     fn switch_database(&mut self, database: Arc<Database>) {
         assert!(self.can_move());
         let state = self.session_state();
-        self.reservation.take(&self.lease.control);
+        self.reservation.take(&self.borrowed.control);
         self.pending.switch_database(&database.store);
-        self.lease.switch_database(database);
+        self.borrowed.switch_database(database);
         self.restore_session_state(&state);
     }
 
@@ -1535,7 +1543,7 @@ impl Session {
     pub fn can_hand_off(&self) -> bool {
         self.transaction.is_open()
             && !self.transaction.holds_lock()
-            && !self.lease.has_private_writes()
+            && !self.borrowed.has_private_writes()
     }
 
     /// A copy of the open transaction, if there is one. Roll back once another session has adopted it.
@@ -1545,7 +1553,7 @@ impl Session {
             return Ok(None);
         };
         let inputs = self
-            .lease
+            .borrowed
             .get_mut()
             .map(|connection| connection.inputs().clone());
         Ok(Some(Handoff {
@@ -1555,7 +1563,7 @@ impl Session {
                 inputs: inputs.unwrap_or_default(),
             },
             is_concurrent: self.transaction.is_concurrent(),
-            snapshot: self.lease.pinned_commit(),
+            snapshot: self.borrowed.pinned_commit(),
         }))
     }
 
@@ -1577,11 +1585,11 @@ impl Session {
         self.start_clock();
         self.check_may_write()?;
         let lock = self.wait_for_lock().await?;
-        self.lease
+        self.borrowed
             .pin(Pin::Tip)
             .inspect_err(|_| self.release_unused())?;
         self.transaction.begin(block.clone(), false);
-        let has_read_tip = snapshot.is_none() || snapshot == self.lease.pinned_commit();
+        let has_read_tip = snapshot.is_none() || snapshot == self.borrowed.pinned_commit();
         if has_read_tip && !block.has_savepoints {
             self.transaction.acquire(lock);
             return Ok(());
@@ -1608,8 +1616,8 @@ fn no_transaction_to(action: &str) -> Error {
     Error::new(ErrorKind::NoTransaction, message)
 }
 
-fn input_mark(lease: &Lease) -> Mark {
-    lease.get().map_or_else(Mark::default, |connection| {
+fn input_mark(borrowed: &BorrowedConnection) -> Mark {
+    borrowed.get().map_or_else(Mark::default, |connection| {
         connection.handle.context().inputs.mark()
     })
 }

@@ -2,7 +2,7 @@
 
 use dolerite_store::Database;
 
-use super::lease::Released;
+use super::borrowed::Released;
 use crate::{Error, ErrorKind, Receipt, Result};
 
 #[derive(Default)]

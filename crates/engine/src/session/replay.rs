@@ -40,12 +40,12 @@ impl Recording {
     pub fn replay(mut self, session: &mut Session, lock: WriteLock) -> Result<OpenCursors> {
         let inputs = std::mem::take(&mut self.inputs);
         let history = self.replayable_history(&inputs, session.limits().max_replay_size)?;
-        session.lease.set_variables(history.variables);
-        session.lease.pin(Pin::Tip)?;
+        session.borrowed.set_variables(history.variables);
+        session.borrowed.pin(Pin::Tip)?;
         session.transaction.acquire(lock);
         session.check_no_commit_lost()?;
-        session.lease.load_counters();
-        *session.lease.connection().inputs() = inputs;
+        session.borrowed.load_counters();
+        *session.borrowed.connection().inputs() = inputs;
         // A transaction that a savepoint began ends with that savepoint's release, so the savepoint must begin it again.
         if !self.block.began_with_savepoint() {
             session.transaction.begin(Block::default(), false);
@@ -65,7 +65,7 @@ impl Recording {
             }
             return Err(error);
         }
-        *session.lease.connection().inputs() = RecordedInputs::default();
+        *session.borrowed.connection().inputs() = RecordedInputs::default();
         session.transaction.finish_replay(&self.block);
         Ok(cursors)
     }
@@ -97,7 +97,11 @@ impl Replay<'_> {
     fn run(&mut self) -> Result<()> {
         let mut start = Mark::default();
         for (call, end) in &self.history.calls {
-            self.session.lease.connection().inputs().play(start, *end);
+            self.session
+                .borrowed
+                .connection()
+                .inputs()
+                .play(start, *end);
             self.repeat(call)?;
             // The original transaction was still open after this call.
             if !self.session.transaction.holds_lock() {

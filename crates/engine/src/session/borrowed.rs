@@ -37,8 +37,8 @@ pub(super) struct Released {
     pub losses: u64,
 }
 
-pub(super) struct Lease {
-    /// Change it only through [`Lease::switch_database`], since the connection belongs to it.
+pub(super) struct BorrowedConnection {
+    /// Change it only through [`BorrowedConnection::switch_database`], since the connection belongs to it.
     pub database: Arc<Database>,
     pub loop_index: usize,
     pub control: Arc<Control>,
@@ -48,7 +48,7 @@ pub(super) struct Lease {
     carried_pragmas: Vec<ConnectionPragma>,
 }
 
-impl Lease {
+impl BorrowedConnection {
     pub fn new(database: Arc<Database>, loop_index: usize, control: Arc<Control>) -> Self {
         Self {
             database,
