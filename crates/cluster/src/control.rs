@@ -25,8 +25,8 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
-pub(crate) enum Call {
-    /// Asks for a [`ProbeReply`](crate::joining::ProbeReply).
+pub enum Call {
+    /// Asks for a `ProbeReply`.
     Probe,
     /// Asks the node to take a request to shard 0's leader, wherever that is.
     Relay(LeaderRequest),
@@ -51,12 +51,16 @@ tagged_enum! { Call {
 
 impl Call {
     /// Makes the call, and returns its reply.
-    pub async fn send<T: DeserializeOwned>(&self, network: &Network, to: NodeId) -> Result<T> {
+    pub(crate) async fn send<T: DeserializeOwned>(
+        &self,
+        network: &Network,
+        to: NodeId,
+    ) -> Result<T> {
         let link = network.dial_node(to, Purpose::Control).await?;
         self.send_on(network, link).await
     }
 
-    pub async fn send_on<T: DeserializeOwned>(
+    pub(crate) async fn send_on<T: DeserializeOwned>(
         &self,
         network: &Network,
         mut link: Link,

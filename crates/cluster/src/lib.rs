@@ -61,6 +61,7 @@ mod version;
 
 pub use apply_worker::{ApplyWorker, NextStep, WorkerTarget};
 pub use cluster::{Cluster, Config};
+pub use control::Call;
 pub use error::{Error, Result};
 pub use founding::{LogSummary, Survivor, found};
 pub use group::ShardObserver;
@@ -71,7 +72,7 @@ pub use ids::{MemberId, NodeId, member_of, node_of};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{LogWrite, LogWriter};
 pub use membership::{Member, Membership, MembershipChange, Role, check_node_name};
-pub use net::{Link, LinkReader, LinkWriter, transport};
+pub use net::{Link, LinkReader, LinkWriter, Purpose, Refusal, transport};
 pub use placement::{
     CopyStatus, CopyTask, Placement, PlacementEpoch, PlacementPhase, PlacementStep,
 };

@@ -4,8 +4,8 @@
 use std::fmt::Debug;
 
 use dolerite_cluster::{
-    CopyStatus, DatabaseCheck, Error, LeaderRequest, Member, MemberId, Membership,
-    MembershipChange, NodeId, PeerMessage, PlacementPhase, Role,
+    Call, CopyStatus, DatabaseCheck, Error, LeaderRequest, Member, MemberId, Membership,
+    MembershipChange, NodeId, PeerMessage, PlacementPhase, Purpose, Refusal, Role,
 };
 use dolerite_store::{Ownership, PageBatch, RepairReply, RepairRequest};
 use serde::Serialize;
@@ -65,6 +65,41 @@ fn requests_keep_their_tags() {
         PeerMessage::BalancerStep(4, LeaderRequest::Appoint(node)),
         &[2, 4, 2, 9],
     );
+}
+
+#[test]
+fn calls_keep_their_tags() {
+    assert_bytes(Call::Probe, &[0]);
+    assert_bytes(Call::Relay(LeaderRequest::HandOver(None)), &[1, 1, 0]);
+    assert_bytes(
+        Call::Request(7, LeaderRequest::HandOver(None)),
+        &[2, 7, 1, 0],
+    );
+    assert_bytes(Call::Report, &[3]);
+    assert_bytes(Call::Check(true), &[4, 1]);
+    assert_fields::<Call>(
+        &[5, 7, 8, 9, 1, 3],
+        &["Pages(7, 8, RepairRequest { commit: 9, wanted: HashesAfter(3) })"],
+    );
+    assert!(postcard::from_bytes::<Call>(&[6]).is_err());
+}
+
+#[test]
+fn the_purposes_and_refusals_of_a_handshake_keep_their_tags() {
+    let snapshot = Purpose::Snapshot {
+        shard: 6,
+        from: 7_u64.into(),
+        to: 8_u64.into(),
+        term: 9_u64.into(),
+    };
+    assert_bytes(Purpose::Messages, &[0]);
+    assert_bytes(snapshot, &[1, 6, 7, 8, 9]);
+    assert_bytes(Purpose::Requests, &[2]);
+    assert_bytes(Purpose::Control, &[3]);
+
+    assert_bytes(Refusal::OtherCluster, &[0]);
+    assert_bytes(Refusal::NotJoined, &[1]);
+    assert_bytes(Refusal::Removed, &[2]);
 }
 
 #[test]

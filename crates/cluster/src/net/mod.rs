@@ -47,7 +47,7 @@ pub(crate) struct Hello {
 
 /// What a connection carries.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     /// The dialer's Raft messages and heartbeats, for all shards.
     Messages,
     /// One Raft snapshot.
@@ -81,8 +81,9 @@ impl Purpose {
     }
 }
 
+/// Why a listener turns a dialer away in the handshake.
 #[derive(Debug)]
-enum Refusal {
+pub enum Refusal {
     OtherCluster,
     NotJoined,
     Removed,
