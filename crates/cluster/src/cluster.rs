@@ -67,8 +67,6 @@ pub struct Cluster {
     has_secret: bool,
     state: Arc<ClusterState>,
     network: Arc<Network>,
-    groups: Arc<RaftGroups>,
-    joiner: Arc<Joiner>,
     control: Arc<Control>,
     request_links: tokio::sync::Mutex<mpsc::UnboundedReceiver<Link>>,
     own_request_links: mpsc::UnboundedSender<Link>,
@@ -91,11 +89,9 @@ fn listen(transport: &dyn Transport, config: &Config) -> Result<(Box<dyn Listene
         );
     }
     let host = config.listen.rsplit_once(':').map_or("", |(host, _)| host);
-    let default_address = format!("{host}:{}", bound.port());
-    Ok((
-        listener,
-        config.advertise.clone().unwrap_or(default_address),
-    ))
+    let default_address = || format!("{host}:{}", bound.port());
+    let advertised = config.advertise.clone().unwrap_or_else(default_address);
+    Ok((listener, advertised))
 }
 
 impl Cluster {
@@ -133,8 +129,8 @@ impl Cluster {
             executor.clone(),
         );
         let network = Arc::new(network?);
-        if let Some(membership) = Membership::of(state.first_shard())? {
-            state.gate().activate(membership.version)?;
+        if let Some(membership) = Membership::of(&state.first_shard)? {
+            state.gate.activate(membership.version)?;
             if config.shards > membership.shard_count() {
                 tracing::warn!(
                     "--shards counts only when a cluster forms; add some with `dolerite cluster shards`"
@@ -142,27 +138,19 @@ impl Cluster {
             }
             network.set_membership(&Arc::new(membership));
         }
-        let joiner = Arc::new(Joiner::new(network.clone(), config, data));
-        let control = Arc::new(Control::new(
-            network.clone(),
-            groups.clone(),
-            joiner.clone(),
-        ));
+        let control = Arc::new(Control {
+            joiner: Arc::new(Joiner::new(network.clone(), config, data)),
+            network: network.clone(),
+            groups,
+        });
         let (own_request_links, request_links) = mpsc::unbounded_channel();
-        let server = PeerServer::new(
-            network.clone(),
-            groups.clone(),
-            control.clone(),
-            own_request_links.clone(),
-        );
+        let server = PeerServer::new(control.clone(), own_request_links.clone());
         let cluster = Self {
             name,
             address: listener.local_addr()?,
             has_secret: config.secret.is_some(),
             state,
             network,
-            groups,
-            joiner,
             control,
             request_links: request_links.into(),
             own_request_links,
@@ -175,7 +163,12 @@ impl Cluster {
 
     /// Starts the threads of every shard in the data folder, and the driver once the node is in a cluster.
     fn start_shards(&self, config: &Config, events: mpsc::UnboundedReceiver<Event>) -> Result<()> {
-        let first_shard = self.state.first_shard().clone();
+        let Control {
+            network,
+            groups,
+            joiner,
+        } = Control::clone(&self.control);
+        let first_shard = self.state.first_shard.clone();
         let stored = open_stored_shards(&first_shard)?;
         for shard in stored.values().filter_map(|(_, shard)| shard.as_ref()) {
             dolerite_store::unlink_databases(shard, &first_shard)?;
@@ -187,38 +180,28 @@ impl Cluster {
                 // Shard 0 has been lost to damage, and the other shards cannot run until it is back.
                 Some(shard) if self.state.membership().is_none() => shard.discard(),
                 Some(shard) => {
-                    let group = self.groups.start(shard, record.member.into())?;
-                    replicas.insert(number, self.groups.open_replica(&group)?);
+                    let group = groups.start(shard, record.member.into())?;
+                    replicas.insert(number, groups.open_replica(&group)?);
                 }
                 None => {}
             }
         }
-        let first_group = self
-            .groups
-            .start(first_shard.clone(), member_of(self.id()))?;
+        let first_group = groups.start(first_shard.clone(), member_of(self.id()))?;
         let tick = config.election_timeout / TICKS_PER_ELECTION as u32;
         let settings = HostSettings {
             node: self.id(),
             rebuild_ticks: config.rebuild_after.div_duration_f64(tick) as u64,
         };
-        let (network, groups, joiner) = (
-            self.network.clone(),
-            self.groups.clone(),
-            self.joiner.clone(),
-        );
-        self.network.executor().spawn(async move {
-            match joiner
-                .join()
-                .await
-                .and_then(|()| groups.open_replica(&first_group))
-            {
+        self.network.executor.spawn(async move {
+            let joined = joiner.join().await;
+            match joined.and_then(|()| groups.open_replica(&first_group)) {
                 Ok(replica) => replicas.insert(0, replica),
                 Err(error) => {
                     return first_shard
                         .halt(&format!("it cannot take part in the cluster: {error}"));
                 }
             };
-            network.executor().spawn(joiner.search_for_members());
+            network.executor.spawn(joiner.search_for_members());
             let host = Host::new(settings, records, replicas);
             Driver::new(host, network, groups).run(events, tick).await;
         });
@@ -226,11 +209,11 @@ impl Cluster {
     }
 
     pub fn id(&self) -> NodeId {
-        self.state.id()
+        self.state.id
     }
 
     pub fn version_gate(&self) -> &VersionGate {
-        self.state.gate()
+        &self.state.gate
     }
 
     pub fn name(&self) -> &str {
@@ -265,7 +248,7 @@ impl Cluster {
     /// Fails once the node has halted.
     #[inline]
     pub fn check(&self) -> dolerite_store::Result<()> {
-        self.state.first_shard().check_running()
+        self.state.first_shard.check_running()
     }
 
     pub fn is_removed(&self) -> bool {
@@ -284,7 +267,7 @@ impl Cluster {
 
     /// What keeps this node from joining a cluster, and what to do about that.
     pub fn obstacle(&self) -> Option<String> {
-        self.joiner.last_error()
+        self.control.joiner.last_error()
     }
 
     /// Without a secret, whoever reaches [`Cluster::address`] can join.
@@ -303,7 +286,7 @@ impl Cluster {
         }
         let network = self.network.clone();
         let dial = async move { network.dial_node(node, Purpose::Requests).await };
-        self.network.executor().run(dial).await?
+        self.network.executor.run(dial).await?
     }
 
     pub async fn accept(&self) -> Link {
@@ -315,37 +298,32 @@ impl Cluster {
     pub async fn request(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         let control = self.control.clone();
         let relay = async move { control.relay(shard, request).await };
-        self.network.executor().run(relay).await?
+        self.network.executor.run(relay).await?
     }
 
     /// This node's view of every shard. With `asks_leader`, it includes what shard 0's leader knows of the other nodes.
     pub async fn overview(&self, asks_leader: bool) -> Overview {
         let control = self.control.clone();
         let overview = async move { control.overview(asks_leader).await };
-        self.network
-            .executor()
-            .run(overview)
-            .await
-            .unwrap_or_else(|_| Overview {
-                shards: vec![ReplicaReport::default()],
-                is_balanced: false,
-            })
+        let overview = self.network.executor.run(overview).await;
+        overview.unwrap_or_else(|_| Overview {
+            shards: vec![ReplicaReport::default()],
+            is_balanced: false,
+        })
     }
 
     /// Has every node check all of its pages.
     pub async fn check_all(&self, repair: bool) -> Result<Vec<NodeCheck>> {
         let control = self.control.clone();
         let checks = async move { control.check_all(repair).await };
-        self.network.executor().run(checks).await?
+        self.network.executor.run(checks).await?
     }
 
     /// The other nodes, as sources of good pages. The leader of `shard` is first, since it is up and has every commit.
     pub fn repair_sources(&self, shard: u32) -> Vec<Box<dyn RepairSource>> {
         let leader = self.state.leader(shard);
-        let mut others = self
-            .state
-            .membership()
-            .map_or_else(Vec::new, |nodes| nodes.members.clone());
+        let nodes = self.state.membership();
+        let mut others = nodes.map_or_else(Vec::new, |nodes| nodes.members.clone());
         others.retain(|member| member.node() != self.id());
         others.sort_by_key(|member| Some(member.node()) != leader);
         let source = |member| Box::new(PeerPages::new(self.network.clone(), shard, member)) as _;
@@ -358,17 +336,14 @@ impl Cluster {
             return;
         }
         let leave = async |shard: u32| {
-            if let Err(error) = self.network.events().request(shard, None).await
+            if let Err(error) = self.network.events.request(shard, None).await
                 && self.check().is_ok()
             {
                 tracing::warn!("stopping without a successor in shard {shard}: {error}");
             }
         };
-        let leaving = self
-            .groups
-            .all()
-            .into_iter()
-            .map(|group| leave(group.shard().number()));
+        let groups = self.control.groups.all();
+        let leaving = groups.iter().map(|group| leave(group.shard.number()));
         thread::block_on(timeout(HANDOVER_TIMEOUT, join_all(leaving)));
     }
 
@@ -378,6 +353,6 @@ impl Cluster {
         if let Some(guard) = guard {
             guard.stop();
         }
-        self.groups.stop();
+        self.control.groups.stop();
     }
 }

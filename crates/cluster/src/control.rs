@@ -65,28 +65,21 @@ impl Call {
         network: &Network,
         mut link: Link,
     ) -> Result<T> {
-        network.state().gate().require(self)?;
+        network.state.gate.require(self)?;
         link.send(self).await?;
         Ok(link.receive().await?)
     }
 }
 
 /// Answers calls, whether they come from another node or from this node's operator.
+#[derive(Clone)]
 pub(crate) struct Control {
-    network: Arc<Network>,
-    groups: Arc<RaftGroups>,
-    joiner: Arc<Joiner>,
+    pub network: Arc<Network>,
+    pub groups: Arc<RaftGroups>,
+    pub joiner: Arc<Joiner>,
 }
 
 impl Control {
-    pub fn new(network: Arc<Network>, groups: Arc<RaftGroups>, joiner: Arc<Joiner>) -> Self {
-        Self {
-            network,
-            groups,
-            joiner,
-        }
-    }
-
     pub async fn answer(&self, mut link: Link) -> io::Result<()> {
         match link.receive().await? {
             Call::Probe => link.send(&self.joiner.probe_reply()).await,
@@ -105,19 +98,19 @@ impl Control {
 
     async fn ask_replica(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         match self.network.has_cluster() {
-            true => self.network.events().request(shard, Some(request)).await,
+            true => self.network.events.request(shard, Some(request)).await,
             false => Err(Error::NotLeader),
         }
     }
 
     /// Takes `request` to the shard's leader, and to the next one if the leader changes.
     pub async fn relay(&self, shard: u32, request: LeaderRequest) -> Result<()> {
-        let state = self.network.state();
-        state.first_shard().check_running()?;
+        let state = &self.network.state;
+        state.first_shard.check_running()?;
         let keep_asking = async {
             loop {
                 let outcome = match state.leader(shard) {
-                    Some(leader) if leader == state.id() => {
+                    Some(leader) if leader == state.id => {
                         self.ask_replica(shard, request.clone()).await
                     }
                     Some(leader) => {
@@ -148,7 +141,7 @@ impl Control {
 
     fn was_removed_by(&self, request: &LeaderRequest) -> bool {
         let own_removal = MembershipChange::Remove(self.network.identity().name);
-        self.network.state().is_removed()
+        self.network.state.is_removed()
             && matches!(request, LeaderRequest::Change(change) if *change == own_removal)
     }
 
@@ -171,11 +164,11 @@ impl Control {
     /// The overview always has a report of shard 0, which says why if the replica is not running.
     async fn own_overview(&self) -> Overview {
         let mut overview = match self.network.has_cluster() {
-            true => self.network.events().overview().await,
+            true => self.network.events.overview().await,
             false => Overview::default(),
         };
         if overview.shards.is_empty() {
-            let fault = match self.network.state().first_shard().check_running() {
+            let fault = match self.network.state.first_shard.check_running() {
                 Err(error) => Some(error.to_string()),
                 Ok(()) => self.joiner.last_error(),
             };
@@ -189,7 +182,7 @@ impl Control {
 
     /// Has every node check all of its pages. The results are sorted by the nodes' names.
     pub async fn check_all(&self, repair: bool) -> Result<Vec<NodeCheck>> {
-        let nodes = self.network.state().membership().ok_or(Error::NotLeader)?;
+        let nodes = self.network.state.membership().ok_or(Error::NotLeader)?;
         let checks = nodes
             .members
             .iter()
@@ -200,7 +193,7 @@ impl Control {
     }
 
     async fn check_node(&self, member: &Member, repair: bool) -> NodeCheck {
-        let databases = match member.node() == self.network.state().id() {
+        let databases = match member.node() == self.network.state.id {
             true => self.check(repair).await,
             false => Call::Check(repair)
                 .send(&self.network, member.node())
@@ -217,9 +210,9 @@ impl Control {
     async fn check(&self, repair: bool) -> Result<Vec<DatabaseCheck>> {
         let mut checks = Vec::new();
         for group in self.groups.all() {
-            let shard = group.shard().clone();
+            let shard = group.shard.clone();
             let number = shard.number();
-            let has_copy = number == 0 || self.network.state().leadership(number).borrow().has_copy;
+            let has_copy = number == 0 || self.network.state.leadership(number).borrow().has_copy;
             if has_copy && let Some(receipt) = shard.read_barrier() {
                 match timeout(REQUEST_TIMEOUT, receipt.durable()).await {
                     Some(Err(dolerite_store::Error::Moved)) => continue,

@@ -13,7 +13,7 @@ use crate::group::RaftGroups;
 use crate::net::outbox::Outbox;
 use crate::net::{Network, snapshots};
 use crate::{
-    Host, HostAction, Input, Leadership, Membership, NodeId, Output, ReplicaChange, Result,
+    Host, HostAction, Input, Leadership, Membership, NodeId, Output, Replica, ReplicaChange, Result,
 };
 
 /// The limit keeps a flood of events from starving the sockets and the clock.
@@ -64,17 +64,14 @@ impl Driver {
     fn tick(&mut self) {
         self.host.tick();
         for (shard, index) in self.host.committed() {
-            self.network.state().raise_committed(shard, index);
+            self.network.state.raise_committed(shard, index);
         }
     }
 
     fn handle(&mut self, event: Event) {
         match event {
             Event::Input(shard, member, input) => {
-                let is_current = self
-                    .host
-                    .replica(shard)
-                    .is_some_and(|replica| replica.id() == member);
+                let is_current = self.host.replica(shard).map(Replica::id) == Some(member);
                 match input {
                     _ if !is_current => {}
                     Some(input) => self.host.handle(shard, input),
@@ -104,7 +101,7 @@ impl Driver {
         match action {
             HostAction::Send(to, message) => {
                 if !self.outbox(to).send(message) {
-                    self.network.events().send(Event::Unreachable(to));
+                    self.network.events.send(Event::Unreachable(to));
                 }
             }
             HostAction::Shard(shard, output) => self.perform_output(shard, output),
@@ -120,7 +117,7 @@ impl Driver {
         match output {
             Output::SendSnapshot { to, term } => {
                 let sending = snapshots::send(self.network.clone(), group, to, term);
-                self.network.executor().spawn(sending);
+                self.network.executor.spawn(sending);
             }
             Output::Write(write) => group.write(write),
             Output::SetTarget(target) => group.set_target(target),
@@ -140,11 +137,11 @@ impl Driver {
         let finish = move |network: &Network, outcome: Result<_>| {
             let outcome = outcome.map_err(|error| {
                 network
-                    .state()
+                    .state
                     .warn_once(format!("cannot take on or give up shard {shard}: {error}"));
             });
             network
-                .events()
+                .events
                 .send(Event::ReplicaChanged(shard, Box::new(outcome)));
         };
         let (network, groups) = (self.network.clone(), self.groups.clone());
@@ -155,7 +152,7 @@ impl Driver {
     }
 
     fn publish_leadership(&self, shard: u32, leadership: Leadership) {
-        let state = self.network.state();
+        let state = &self.network.state;
         let previous = state.set_leadership(shard, leadership);
         let (Some(leader), Some(nodes)) = (leadership.leader, state.membership()) else {
             return;
@@ -164,7 +161,7 @@ impl Driver {
         match nodes.on_node(leader) {
             _ if previous.leader == Some(leader) => {}
             Some(member) if shard == 0 => tracing::info!("{} leads in term {term}", member.name),
-            Some(_) if leader == state.id() => {
+            Some(_) if leader == state.id => {
                 tracing::info!("leading shard {shard} in term {term}")
             }
             _ => {}
@@ -181,7 +178,7 @@ impl Driver {
         self.network.set_membership(membership);
         self.outboxes
             .retain(|&node, _| membership.on_node(node).is_some());
-        let own_id = self.network.state().id();
+        let own_id = self.network.state.id;
         for node in membership.nodes().filter(|&node| node != own_id) {
             self.outbox(node);
         }

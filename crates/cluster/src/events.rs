@@ -32,7 +32,7 @@ pub(crate) struct EventSender(mpsc::UnboundedSender<Event>);
 pub(crate) struct Mailbox {
     events: EventSender,
     shard: u32,
-    member: MemberId,
+    pub member: MemberId,
 }
 
 impl EventSender {
@@ -68,10 +68,6 @@ impl EventSender {
 }
 
 impl Mailbox {
-    pub fn member(&self) -> MemberId {
-        self.member
-    }
-
     pub fn send(&self, input: Input) {
         self.events
             .send(Event::Input(self.shard, self.member, Some(input)));

@@ -28,8 +28,8 @@ pub trait ShardObserver: Send + Sync {
 }
 
 pub(crate) struct RaftGroup {
-    shard: Arc<Shard>,
-    mailbox: Mailbox,
+    pub shard: Arc<Shard>,
+    pub mailbox: Mailbox,
     target: Arc<Mutex<WorkerTarget>>,
     /// The log writer's queue and thread, until the group stops.
     writer: Mutex<Option<(mpsc::UnboundedSender<LogWrite>, JoinHandle)>>,
@@ -67,14 +67,6 @@ impl RaftGroup {
             writer: Mutex::new(Some((writes, writer_thread))),
             hold: Mutex::new(Some(hold)),
         })
-    }
-
-    pub fn shard(&self) -> &Arc<Shard> {
-        &self.shard
-    }
-
-    pub fn mailbox(&self) -> &Mailbox {
-        &self.mailbox
     }
 
     pub fn write(&self, write: LogWrite) {
@@ -184,11 +176,11 @@ impl RaftGroups {
 
     pub fn open_replica(&self, group: &RaftGroup) -> Result<Replica> {
         let settings = ReplicaSettings {
-            id: group.mailbox.member(),
+            id: group.mailbox.member,
             seed: new_id()?,
             retained_log: self.retained_log,
         };
-        let replica = Replica::open(group.shard.clone(), settings, self.state.gate().clone())?;
+        let replica = Replica::open(group.shard.clone(), settings, self.state.gate.clone())?;
         group.hold.lock().take();
         Ok(replica)
     }
@@ -207,7 +199,7 @@ impl RaftGroups {
             self.observer.give_up(number);
             group.shard.discard();
         }
-        let first_shard = self.state.first_shard();
+        let first_shard = &self.state.first_shard;
         let Some(shard) = change.perform(first_shard, number)? else {
             return Ok(None);
         };

@@ -5,7 +5,7 @@
 //! other needs `dolerite cluster init` as well. So a node that has lost its disk never starts a second cluster
 //! while the first is merely out of reach.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,7 +86,7 @@ pub(crate) struct Joiner {
 
 impl Joiner {
     pub fn new(network: Arc<Network>, config: &Config, data: &Path) -> Self {
-        let databases = network.state().first_shard().databases();
+        let databases = network.state.first_shard.databases();
         let own_reply = ProbeReply {
             // Every new folder is given one empty database.
             has_data: databases.len() > 1
@@ -107,7 +107,7 @@ impl Joiner {
     }
 
     pub fn probe_reply(&self) -> ProbeReply {
-        let state = self.network.state();
+        let state = &self.network.state;
         let membership = state.membership().filter(|_| !state.is_halted());
         ProbeReply {
             membership: membership.as_deref().cloned(),
@@ -125,15 +125,15 @@ impl Joiner {
 
     /// Returns once the node is in a cluster. Fails only if trying again cannot help.
     pub async fn join(&self) -> Result<()> {
-        let state = self.network.state();
+        let state = &self.network.state;
         let began = clock::now();
         while !self.network.has_cluster() {
-            state.first_shard().check_running()?;
+            state.first_shard.check_running()?;
             match self.attempt(clock::since(began)).await {
                 Ok(Some(cluster)) => {
                     let mut identity = self.network.identity();
                     identity.cluster = Some(cluster);
-                    identity.write(&self.data, state.first_shard())?;
+                    identity.write(&self.data, &state.first_shard)?;
                     self.network.set_identity(identity);
                     return forbid_founding(&self.data);
                 }
@@ -152,7 +152,7 @@ impl Joiner {
     /// Dials the seeds whenever shard 0 has no leader. A handshake exchanges addresses, so members that have all moved
     /// find each other again.
     pub async fn search_for_members(self: Arc<Self>) {
-        let state = self.network.state();
+        let state = &self.network.state;
         while !state.is_halted() {
             if state.leader(0).is_none() {
                 let dials = self
@@ -219,11 +219,8 @@ impl Joiner {
 
     /// Returns the nodes that answered, and the error of one that did not.
     async fn probe_all(&self) -> (ProbedNodes, Option<Error>) {
-        let addresses = self
-            .seeds
-            .iter()
-            .cloned()
-            .chain(self.network.last_refused_member());
+        let last_refused = self.network.last_refused_member();
+        let addresses = self.seeds.iter().cloned().chain(last_refused);
         let mut nodes = ProbedNodes::new();
         let mut failure = None;
         for probed in join_all(addresses.map(|address| self.probe(address))).await {
@@ -269,7 +266,7 @@ impl Joiner {
             }
         }
         // The entries that this node wrote on its own must not pass for the cluster's.
-        let shard = self.network.state().first_shard().clone();
+        let shard = self.network.state.first_shard.clone();
         let clear = move || {
             let state_machine = shard.state_machine();
             state_machine.install_snapshot(&mut state_machine.empty_snapshot())
@@ -281,22 +278,19 @@ impl Joiner {
     }
 
     async fn found(&self, nodes: &ProbedNodes) -> Result<u64> {
-        let state = self.network.state();
+        let state = &self.network.state;
         let mut members = Vec::from_iter(nodes.values().map(|node| node.member(Role::Voter)));
-        members.sort_by_key(|member| (member.node() != state.id(), member.name.clone()));
+        members.sort_by_key(|member| (member.node() != state.id, member.name.clone()));
         let names = Vec::from_iter(members.iter().map(|member| &*member.name));
-        if let Some((_, name)) = names
-            .iter()
-            .enumerate()
-            .find(|(at, name)| names[..*at].contains(name))
-        {
+        let mut seen = BTreeSet::new();
+        if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
             return refused(format!("two nodes are named \"{name}\" (--node)"));
         }
         tracing::info!("forming a cluster of {}", names.join(", "));
         let cluster = new_id()?;
         let (shards, replicas) = self.own_reply.lock().size;
         let membership = Membership::for_new_cluster(cluster, members, shards, replicas)?;
-        let shard = state.first_shard().clone();
+        let shard = state.first_shard.clone();
         match unblock(move || found(&shard, membership)).await? {
             Ok(()) => Ok(cluster),
             // The log may hold the membership although writing it failed, so there must be no second attempt.

@@ -11,7 +11,6 @@ use tokio::sync::{Semaphore, mpsc};
 
 use crate::control::Control;
 use crate::events::Event;
-use crate::group::RaftGroups;
 use crate::net::transport::{Listener, Socket};
 use crate::net::{Link, Network, Purpose, snapshots};
 use crate::{Membership, NodeId};
@@ -41,7 +40,6 @@ impl Handshakes {
 
 pub(crate) struct PeerServer {
     network: Arc<Network>,
-    groups: Arc<RaftGroups>,
     control: Arc<Control>,
     /// Links for clients' requests leave this crate here.
     request_links: mpsc::UnboundedSender<Link>,
@@ -50,15 +48,9 @@ pub(crate) struct PeerServer {
 }
 
 impl PeerServer {
-    pub fn new(
-        network: Arc<Network>,
-        groups: Arc<RaftGroups>,
-        control: Arc<Control>,
-        request_links: mpsc::UnboundedSender<Link>,
-    ) -> Arc<Self> {
+    pub fn new(control: Arc<Control>, request_links: mpsc::UnboundedSender<Link>) -> Arc<Self> {
         Arc::new(Self {
-            network,
-            groups,
+            network: control.network.clone(),
             control,
             request_links,
             snapshot_slot: Arc::new(Semaphore::new(1)),
@@ -80,7 +72,7 @@ impl PeerServer {
                 continue;
             };
             let server = self.clone();
-            self.network.executor().spawn(async move {
+            self.network.executor.spawn(async move {
                 if let Err(error) = server.serve(socket, permit).await
                     && matches!(
                         error.kind(),
@@ -88,7 +80,7 @@ impl PeerServer {
                     )
                 {
                     let message = format!("refused a node at {}: {error}", from.ip());
-                    server.network.state().warn_once(message);
+                    server.network.state.warn_once(message);
                 }
             });
         }
@@ -110,17 +102,14 @@ impl PeerServer {
                 to,
                 term,
             } => {
-                let group = self
-                    .groups
-                    .get(shard)
-                    .filter(|group| group.mailbox().member() == to);
+                let group = self.control.groups.get(shard);
+                let group = group.filter(|group| group.mailbox.member == to);
                 let slot = self.snapshot_slot.clone().try_acquire_owned().ok();
-                if let Err(error) =
-                    snapshots::receive(&self.network, link, group.zip(slot), from, term).await
-                {
-                    self.network
-                        .state()
-                        .warn_once(format!("cannot receive a snapshot: {error}"));
+                let receiving =
+                    snapshots::receive(&self.network, link, group.zip(slot), from, term);
+                if let Err(error) = receiving.await {
+                    let message = format!("cannot receive a snapshot: {error}");
+                    self.network.state.warn_once(message);
                 }
                 Ok(())
             }
@@ -131,10 +120,10 @@ impl PeerServer {
         let receive = async {
             loop {
                 let message = link.receive().await?;
-                self.network.events().send(Event::Message(from, message));
+                self.network.events.send(Event::Message(from, message));
             }
         };
-        let mut membership = self.network.state().watch_membership();
+        let mut membership = self.network.state.watch_membership();
         let is_removed = |nodes: &Option<Arc<Membership>>| {
             nodes.as_ref().is_some_and(|nodes| nodes.has_removed(from))
         };

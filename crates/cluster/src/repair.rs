@@ -61,7 +61,7 @@ impl RepairSource for PeerPages {
             let reply = call.send_on::<Result<RepairReply>>(&network, link);
             timeout(REPLY_TIMEOUT, reply).await.ok_or_else(silent)??
         };
-        let reply = thread::block_on(self.network.executor().run(ask)).map_err(Error::from);
+        let reply = thread::block_on(self.network.executor.run(ask)).map_err(Error::from);
         let reply = reply.flatten().map_err(|error| error.to_string())?;
         wait_for_commit(database, reply.commit);
         Ok(reply)
@@ -84,7 +84,7 @@ pub(crate) async fn answer(
 ) -> Result<RepairReply> {
     let database = groups
         .get(shard)
-        .and_then(|group| group.shard().database_by_id(copy));
+        .and_then(|group| group.shard.database_by_id(copy));
     let database = database.ok_or_else(|| Error::Unavailable("it has no copy".to_owned()))?;
     let reply = unblock(move || {
         wait_for_commit(&database, request.commit);

@@ -14,9 +14,10 @@ use crate::{Leadership, MAX_SHARDS, Membership, NodeId, VersionGate};
 const WARNINGS_KEPT: usize = 256;
 
 pub(crate) struct ClusterState {
-    id: NodeId,
-    first_shard: Arc<Shard>,
-    gate: Arc<VersionGate>,
+    pub id: NodeId,
+    /// Shard 0, which every node has. Halting it halts the node.
+    pub first_shard: Arc<Shard>,
+    pub gate: Arc<VersionGate>,
     /// Shard 0's membership, which lists every node. It is `None` until this node has the cluster's data.
     membership: watch::Sender<Option<Arc<Membership>>>,
     shard_count: AtomicU32,
@@ -46,22 +47,8 @@ impl ClusterState {
         }
     }
 
-    pub fn id(&self) -> NodeId {
-        self.id
-    }
-
-    /// Shard 0, which every node has. Halting it halts the node.
-    #[inline]
-    pub fn first_shard(&self) -> &Arc<Shard> {
-        &self.first_shard
-    }
-
     pub fn is_halted(&self) -> bool {
         self.first_shard.check_running().is_err()
-    }
-
-    pub fn gate(&self) -> &Arc<VersionGate> {
-        &self.gate
     }
 
     pub fn membership(&self) -> Option<Arc<Membership>> {

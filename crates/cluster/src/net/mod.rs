@@ -96,9 +96,9 @@ tagged_enum! { Refusal {
 }}
 
 pub(crate) struct Network {
-    state: Arc<ClusterState>,
-    events: EventSender,
-    executor: Executor,
+    pub state: Arc<ClusterState>,
+    pub events: EventSender,
+    pub executor: Executor,
     transport: Arc<dyn Transport>,
     credentials: Credentials,
     identity: Mutex<Identity>,
@@ -131,18 +131,6 @@ impl Network {
             addresses: Mutex::default(),
             last_refused_member: Mutex::default(),
         })
-    }
-
-    pub fn state(&self) -> &ClusterState {
-        &self.state
-    }
-
-    pub fn events(&self) -> &EventSender {
-        &self.events
-    }
-
-    pub fn executor(&self) -> &Executor {
-        &self.executor
     }
 
     pub fn identity(&self) -> Identity {
@@ -232,7 +220,7 @@ impl Network {
 
     pub async fn dial(&self, address: &str, purpose: Purpose) -> io::Result<(Link, Hello)> {
         let shake_hands = async {
-            let gate = self.state.gate();
+            let gate = &self.state.gate;
             gate.require(&purpose).map_err(io::Error::other)?;
             let socket = within(CONNECT_TIMEOUT, self.transport.connect(address)).await?;
             socket.set_peer_timeout(purpose.peer_timeout())?;
@@ -267,7 +255,7 @@ impl Network {
             // The purpose is not known yet. On this side the timeout only has to find a dialer that has died.
             socket.set_peer_timeout(Purpose::Requests.peer_timeout())?;
             let own = self.hello(socket.local_addr().ok());
-            let versions = self.state.gate().acceptable();
+            let versions = self.state.gate.acceptable();
             let mut handshake = self
                 .credentials
                 .greet(socket, Side::Listener, versions)

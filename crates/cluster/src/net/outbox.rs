@@ -31,7 +31,7 @@ impl Outbox {
             async { _ = stopped.await },
             keep_connected(network.clone(), to, messages),
         );
-        network.executor().spawn(task);
+        network.executor.spawn(task);
         Self { queue, _stop: stop }
     }
 
@@ -48,13 +48,13 @@ async fn keep_connected(
 ) {
     let name = || {
         let member = network
-            .state()
+            .state
             .membership()
             .and_then(|nodes| nodes.on_node(to).cloned());
         member.map_or_else(|| "the leader".to_owned(), |member| member.name)
     };
     let mut last_failure = None;
-    while !network.state().is_halted() {
+    while !network.state.is_halted() {
         let failure = match network.dial_node(to, Purpose::Messages).await {
             Ok(link) => {
                 if last_failure.take().is_some() {
@@ -69,7 +69,7 @@ async fn keep_connected(
         }
         sleep(REDIAL_DELAY).await;
         while messages.try_recv().is_ok() {}
-        network.events().send(Event::Unreachable(to));
+        network.events.send(Event::Unreachable(to));
     }
 }
 

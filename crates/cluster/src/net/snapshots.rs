@@ -29,12 +29,12 @@ pub(crate) async fn send(network: Arc<Network>, group: Arc<RaftGroup>, to: Membe
     let sent = try_send(&network, &group, to, term).await;
     if let Err(error) = &sent {
         network
-            .state()
+            .state
             .warn_once(format!("cannot send a snapshot: {error}"));
         let failed_at = clock::now();
-        let leadership = network.state().leadership(group.shard().number());
+        let leadership = network.state.leadership(group.shard.number());
         clock::sleep(RETRY_DELAY).await;
-        while group.shard().repairs().has_damage()
+        while group.shard.repairs().has_damage()
             && leadership.borrow().term == term
             && clock::since(failed_at) < REPAIR_WAIT
         {
@@ -42,13 +42,11 @@ pub(crate) async fn send(network: Arc<Network>, group: Arc<RaftGroup>, to: Membe
         }
     }
     let has_arrived = sent.is_ok();
-    group
-        .mailbox()
-        .send(Input::SnapshotSent { to, has_arrived });
+    group.mailbox.send(Input::SnapshotSent { to, has_arrived });
 }
 
 async fn try_send(network: &Network, group: &RaftGroup, to: MemberId, term: Term) -> Result<()> {
-    let shard = group.shard().clone();
+    let shard = group.shard.clone();
     // Raft accepts a snapshot only if its membership names the receiver, and the shard may have yet to apply that entry.
     loop {
         let applied = shard.next_apply();
@@ -60,13 +58,13 @@ async fn try_send(network: &Network, group: &RaftGroup, to: MemberId, term: Term
     }
     let purpose = Purpose::Snapshot {
         shard: shard.number(),
-        from: group.mailbox().member(),
+        from: group.mailbox.member,
         to,
         term,
     };
     let mut link = network.dial_node(node_of(to), purpose).await?;
     link.receive::<Result<()>>().await??;
-    let leadership = network.state().leadership(shard.number());
+    let leadership = network.state.leadership(shard.number());
     let send_pieces = move || -> Result<Link> {
         let snapshot = shard.state_machine().snapshot();
         wait_for_archive(&shard, term, snapshot.position().index);
@@ -109,11 +107,11 @@ pub(crate) async fn receive(
         return Ok(link.send(&Err::<(), _>(busy)).await?);
     };
     link.send(&Ok::<(), Error>(())).await?;
-    let shard = group.shard().number();
+    let shard = group.shard.number();
     tracing::info!("receiving a snapshot of shard {shard}");
-    let mut leadership = network.state().leadership(shard);
-    let mut incoming = group.shard().state_machine().receive_snapshot();
-    let events = network.events().clone();
+    let mut leadership = network.state.leadership(shard);
+    let mut incoming = group.shard.state_machine().receive_snapshot();
+    let events = network.events.clone();
     let receive_pieces = move || {
         let _permit = permit;
         let report_disk_failure = |error: &dolerite_store::Error| {
@@ -135,7 +133,7 @@ pub(crate) async fn receive(
     };
     let (received, mut link) = unblock(receive_pieces).await?;
     let outcome = received.map(|snapshot| {
-        group.mailbox().send(Input::SnapshotReceived {
+        group.mailbox.send(Input::SnapshotReceived {
             from,
             term,
             snapshot,
