@@ -146,6 +146,8 @@ fn a_job_is_put_back_if_its_worker_left_before_the_reply() {
             let waits = |one: &&String| !one.contains("postgres") && !one.contains("idle");
             sessions.iter().find(waits).map(drop)
         });
+        // A drop alone may leave the socket open, in a child that another test has forked and that has yet to exec.
+        worker.0.get_ref().shutdown(Shutdown::Both).unwrap();
         drop(worker);
         rows(sql, "COMMIT");
         let is_back = "SELECT state = 'QUEUED' AND lastRun NOT NULL AND data = '{}' FROM jobs;";
