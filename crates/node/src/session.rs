@@ -20,7 +20,7 @@ use crate::commands::{Command, check_may_commit_for, ends_batch};
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
 use crate::monitor::{Hangup, Origin};
-use crate::routing::{CommitBatch, Route, Service, SessionServer, Sql, Work};
+use crate::routing::{CommitBatch, Route, Service, SessionServer, Sql, TransactionStatus, Work};
 use crate::rpc::BoxFuture;
 
 /// A service whose table is created when SQL first uses it.
@@ -68,9 +68,8 @@ impl Sessions {
 
     pub async fn connect(self: &Arc<Self>, identity: &Identity, database: &str) -> Result<Session> {
         let (placement, has_caught_up) = self.catalog.find_for_session(identity, database).await?;
-        let Components {
-            placements, view, ..
-        } = &*self.components;
+        let placements = &self.components.placements;
+        let view = &self.components.view;
         let id = placement.database_id;
         let (epoch, engine) = match placements.local_copy(&placement) {
             Some((epoch, shard, copy)) => (epoch, shard.engine().session_on(&copy, loop_index())),
@@ -181,7 +180,6 @@ impl Session {
         described.inspect_err(|error| self.local.meter().record_error(error))
     }
 
-    #[inline]
     async fn describe_once(&mut self, statement: &Statement) -> Result<Arc<Description>> {
         match &mut self.route {
             Some(route) => Box::pin(route.describe(&mut self.local, statement)).await,
@@ -250,7 +248,9 @@ impl Session {
         scope: Scope,
     ) -> Result<Cursor> {
         let has_written = self.local.engine().has_written()
-            || self.route.as_deref().is_some_and(Route::has_remote_writes);
+            || self
+                .remote_status()
+                .is_some_and(|remote| remote.has_written);
         if has_written {
             check_may_commit_for(statement, scope)?;
         }
@@ -268,7 +268,6 @@ impl Session {
         }
     }
 
-    #[inline]
     async fn execute_once(
         &mut self,
         statement: &Statement,
@@ -368,7 +367,6 @@ impl Session {
     }
 
     /// Makes sure that the cursor's next row is on this node. [`Session::next_row`] reports any error.
-    #[inline]
     pub async fn fetch(&mut self, cursor: &Cursor) {
         if let Some(route) = &mut self.route
             && route.must_fetch(&self.local, cursor)
@@ -398,7 +396,6 @@ impl Session {
         self.local.finish(cursor)
     }
 
-    #[inline]
     pub async fn commit_batch(&mut self) -> Result<()> {
         if self.state() != TransactionState::Batch {
             return Ok(());
@@ -447,11 +444,12 @@ impl Session {
     }
 
     pub fn has_savepoints(&self) -> bool {
-        self.local.engine().has_savepoints()
-            || self
-                .route
-                .as_deref()
-                .is_some_and(Route::has_remote_savepoints)
+        let remote = self.remote_status();
+        self.local.engine().has_savepoints() || remote.is_some_and(|remote| remote.has_savepoints)
+    }
+
+    fn remote_status(&self) -> Option<&TransactionStatus> {
+        self.route.as_ref()?.remote_status()
     }
 
     /// Gives the receipt for which the replies to the transaction that has just ended, and all later replies, must
@@ -502,7 +500,6 @@ impl Session {
     }
 
     /// Has `service` run `work`, on the leader if need be. Its result must wait for [`Session::take_receipt`].
-    #[inline]
     pub(crate) async fn call<W: Work>(
         &mut self,
         service: &impl Service<W, Output = W::Response>,

@@ -53,11 +53,8 @@ pub(crate) struct Shards {
 /// may then lack entries that were shipped.
 pub(crate) fn backup_owner(shard: &Shard) -> Option<u64> {
     let membership = Membership::of(shard).ok()??;
-    Some(
-        membership
-            .cluster
-            .wrapping_add(membership.founded_at.into()),
-    )
+    let founded_at = membership.founded_at.into();
+    Some(membership.cluster.wrapping_add(founded_at))
 }
 
 impl Shards {

@@ -21,17 +21,12 @@ const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The cache in one copy of one database.
 pub(super) struct DatabaseCache {
-    cache: Cache,
+    pub keys: Cache,
     /// The cookie of the last schema in which the cache's tables were seen.
     schema_with_tables: Mutex<Option<u32>>,
 }
 
 impl DatabaseCache {
-    #[inline]
-    pub fn keys(&self) -> &Cache {
-        &self.cache
-    }
-
     pub async fn has_tables(&self, session: &mut Session) -> Result<bool> {
         let schema = session.durable_schema();
         if schema.is_some() && schema == *self.schema_with_tables.lock() {
@@ -50,8 +45,8 @@ impl DatabaseCache {
         needs_tables: bool,
     ) -> Result<Option<Outcome>> {
         match needs_tables {
-            true => Box::pin(self.cache.write_if_present(session, batch)).await,
-            false => self.cache.write(session, batch).await.map(Some),
+            true => Box::pin(self.keys.write_if_present(session, batch)).await,
+            false => self.keys.write(session, batch).await.map(Some),
         }
     }
 }
@@ -87,7 +82,7 @@ impl DatabaseCaches {
         }
         caches.retain(|(one, _)| one.upgrade().is_some_and(|one| !one.is_dropped()));
         let cache = Arc::new(DatabaseCache {
-            cache: Cache::new(database, self.options, self.loop_count),
+            keys: Cache::new(database, self.options, self.loop_count),
             schema_with_tables: Mutex::default(),
         });
         caches.push((wanted, cache.clone()));
@@ -100,12 +95,11 @@ impl DatabaseCaches {
         loop {
             clock::sleep(MAINTENANCE_INTERVAL).await;
             for name in location.candidates() {
-                let placement = placements.existing(name).ok();
-                if let Some((_, shard, copy)) =
-                    placement.and_then(|one| placements.local_copy(&one))
+                if let Ok(placement) = placements.existing(name)
+                    && let Some((_, shard, copy)) = placements.local_copy(&placement)
                 {
-                    self.maintain_copy(&shard, &copy, last.entry(name).or_default())
-                        .await;
+                    let last = last.entry(name).or_default();
+                    self.maintain_copy(&shard, &copy, last).await;
                 }
             }
         }
@@ -140,7 +134,7 @@ impl DatabaseCaches {
         if let Some(schedule) = MaintenanceSchedule::without_cache(session).await? {
             return Ok(schedule);
         }
-        let cache = &self.of(session.database()).cache;
+        let cache = &self.of(session.database()).keys;
         let loop_index = session.loop_index();
         loop {
             let schedule = cache.maintenance_schedule(session, loop_index).await?;

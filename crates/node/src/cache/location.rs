@@ -199,10 +199,8 @@ impl Request for Inspect {
 impl Handler<Inspect> for CacheLocation {
     async fn handle(self: Arc<Self>, request: Inspect, context: &mut Context) -> Result<Presence> {
         let local = context.shard();
-        let database = local
-            .shard()
-            .database_by_id(request.copy)
-            .ok_or_else(not_leader)?;
+        let database = local.shard().database_by_id(request.copy);
+        let database = database.ok_or_else(not_leader)?;
         self.rpc.catch_up_with(local).await?;
         let session = &mut local.engine().session_on(&database, loop_index());
         if request.marks_if_unused {

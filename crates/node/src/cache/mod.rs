@@ -82,22 +82,17 @@ impl CacheService {
         session.attachment(|database| self.databases.of(database))
     }
 
-    async fn write(
-        &self,
-        work: &RunBatch<'_>,
-        session: &mut LocalSession,
-    ) -> Result<Option<Outcome>> {
+    async fn write(&self, work: &RunBatch<'_>, session: &mut LocalSession) -> Result<Response> {
         // A forwarded write needs a commit of its own, which carries its request id.
         if let Some(command) = single_set(&work.batch)
             && session.engine().request.is_none()
             && session.check_may_write().is_ok()
         {
             let (cache, engine) = self.cache_of(session);
-            if let Some(share) = self
+            let shared = self
                 .batcher
-                .write(cache, engine, command, work.needs_tables)
-                .await
-            {
+                .write(cache, engine, command, work.needs_tables);
+            if let Some(share) = shared.await {
                 if let Some(receipt) = share.receipt {
                     engine.read_after(&receipt);
                     session.hold_replies_for(receipt);
@@ -109,25 +104,21 @@ impl CacheService {
         cache.write(engine, &work.batch, work.needs_tables).await
     }
 
-    async fn read(
-        &self,
-        work: &RunBatch<'_>,
-        session: &mut LocalSession,
-    ) -> Result<Option<Outcome>> {
+    async fn read(&self, work: &RunBatch<'_>, session: &mut LocalSession) -> Result<Response> {
         let (cache, engine) = self.cache_of(session);
         if work.needs_tables && !Box::pin(cache.has_tables(engine)).await? {
             return Ok(None);
         }
         let loop_index = engine.loop_index();
-        cache
-            .keys()
-            .read(engine, loop_index, &work.batch)
-            .await
-            .map(Some)
+        let outcome = cache.keys.read(engine, loop_index, &work.batch);
+        outcome.await.map(Some)
     }
 }
 
-/// Runs commands as one transaction. The response is `None` if the cache has left the session's database.
+/// The response to a batch is `None` if the cache has left the session's database.
+type Response = Option<Outcome>;
+
+/// Runs commands as one transaction.
 #[derive(Serialize, Deserialize)]
 struct RunBatch<'a> {
     batch: Cow<'a, Batch>,
@@ -137,7 +128,7 @@ struct RunBatch<'a> {
 }
 
 impl Work for RunBatch<'_> {
-    type Response = Option<Outcome>;
+    type Response = Response;
     const TAG: &'static str = "cache.run";
     const SINCE: ClusterVersion = ClusterVersion::V2;
     /// A client that leaves sooner may just not want the reply.
@@ -149,21 +140,13 @@ impl Work for RunBatch<'_> {
 }
 
 impl Service<RunBatch<'_>> for CacheService {
-    type Output = Option<Outcome>;
+    type Output = Response;
 
-    async fn run(
-        &self,
-        work: &RunBatch<'_>,
-        session: &mut LocalSession,
-    ) -> Attempt<Option<Outcome>> {
+    async fn run(&self, work: &RunBatch<'_>, session: &mut LocalSession) -> Attempt<Response> {
         let writes = work.batch.writes();
         if writes {
             session.before_write().await?;
-            session
-                .engine()
-                .database()
-                .check_ownership()
-                .map_err(Error::from)?;
+            session.check_ownership()?;
         } else {
             if work.batch.needs_leader() {
                 session.check_is_leader()?;
@@ -226,7 +209,7 @@ impl CacheSession {
     /// Checks whether a key of this name, with a value of this length, may be stored.
     pub fn check_size(&mut self, name: &[u8], length: usize) -> std::result::Result<(), Refusal> {
         let (cache, _) = self.service.cache_of(self.session.local());
-        cache.keys().check_size(name, length)
+        cache.keys.check_size(name, length)
     }
 
     /// Runs `batch` as one transaction, on the leader if need be. The result, good or bad, must wait for
@@ -281,7 +264,7 @@ impl CacheSession {
         }
         let (cache, engine) = self.service.cache_of(local);
         let snapshot = (engine.loop_index(), engine.database().commit_number());
-        let copy = cache.keys().get_copy(snapshot, name, answer);
+        let copy = cache.keys.get_copy(snapshot, name, answer);
         copy.inspect(|_| self.count_commands(1))
     }
 
@@ -300,7 +283,8 @@ impl CacheSession {
         let key = Bytes::copy_from_slice(name.1);
         let get = Batch::of(name.0, Command::OnKey(key, KeyAction::Get));
         let mut outcome = Box::pin(self.run(&get)).await?;
-        Ok(outcome.replies.pop().expect("each command has a reply"))
+        let no_reply = || Error::new(ErrorKind::Internal, "the leader sent no reply to GET");
+        outcome.replies.pop().ok_or_else(no_reply)
     }
 
     /// Gives `None` if the cache has left the session's database.
@@ -318,7 +302,7 @@ impl CacheSession {
             return Ok(None);
         }
         let loop_index = engine.loop_index();
-        let reply = cache.keys().get(engine, loop_index, name).await;
+        let reply = cache.keys.get(engine, loop_index, name).await;
         self.count_commands(1);
         Ok(Some(self.session.local().confirm_drop(reply).await?))
     }

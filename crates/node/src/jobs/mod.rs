@@ -122,11 +122,8 @@ impl JobsSession {
     pub async fn put_back(&mut self, undo: &Command) {
         // The request's own time may have run out, and its client's leaving must not stop this.
         self.session.limit_time(Duration::ZERO);
-        self.session
-            .local()
-            .engine()
-            .control()
-            .watch_hangup(Arc::default());
+        let control = self.session.local().engine().control();
+        control.watch_hangup(Arc::default());
         for attempts_left in (0..PUT_BACK_ATTEMPTS).rev() {
             let ran = self.run(undo).await;
             let error = match (ran, self.session.wait_until_durable().await) {
@@ -149,6 +146,7 @@ impl JobsSession {
         let mut give_up = pin!(give_up);
         let command = Command::Take(take.clone());
         let jobs = self.jobs.clone();
+        let runner = &*jobs.runner;
         let waiter = jobs.wait_queues.join(&take.selector);
         let first = unless(give_up.as_mut(), waiter.become_first());
         let Some(_first) = self.session.wait_for_client(first).await? else {
@@ -157,21 +155,12 @@ impl JobsSession {
         loop {
             self.session.follow_database()?;
             let (next, watch) = if self.session.local().has_copy() {
-                self.jobs
-                    .runner
-                    .find_next(self.session.local(), &take.selector)
-                    .await
+                runner.find_next(self.session.local(), &take.selector).await
             } else {
                 let work = AwaitJob(take.selector.clone());
-                let is_due = unless(
-                    give_up.as_mut(),
-                    self.session.call(&*self.jobs.runner, &work),
-                );
+                let is_due = unless(give_up.as_mut(), self.session.call(runner, &work));
                 match Box::pin(is_due).await.transpose()? {
-                    Some(true) => (
-                        Ok(NextJob::Due),
-                        self.jobs.runner.watch(self.session.local()),
-                    ),
+                    Some(true) => (Ok(NextJob::Due), runner.watch(self.session.local())),
                     Some(false) => continue,
                     None => {
                         self.session.close_remote_session();
@@ -216,9 +205,8 @@ impl JobsSession {
             if self.session.applied_commit() >= number {
                 return Ok(());
             }
-            self.session
-                .wait_for_client(clock::timeout(interval, watch.changed()))
-                .await?;
+            let change = clock::timeout(interval, watch.changed());
+            self.session.wait_for_client(change).await?;
         }
     }
 }

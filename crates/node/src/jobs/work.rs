@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_cluster::ClusterVersion;
-use dolerite_engine::{Error, Result, TransactionState};
+use dolerite_engine::{Result, TransactionState};
 use dolerite_platform::clock;
 use dolerite_services::jobs::{
     self, Command, Failure, NextJob, Refusal, Reply, Selector, next_job,
@@ -57,9 +57,11 @@ impl JobRunner {
 #[derive(Serialize, Deserialize)]
 pub(super) struct RunCommand<'a>(pub Cow<'a, Command>);
 
+/// `Ok(None)` means that the transaction has created the table, and that the command must be sent again.
+type Outcome = std::result::Result<Option<Reply>, Refusal>;
+
 impl Work for RunCommand<'_> {
-    /// `Ok(None)` means that the transaction has created the table, and that the command must be sent again.
-    type Response = std::result::Result<Option<Reply>, Refusal>;
+    type Response = Outcome;
     const TAG: &'static str = "jobs.run";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
@@ -69,13 +71,9 @@ impl Work for RunCommand<'_> {
 }
 
 impl Service<RunCommand<'_>> for JobRunner {
-    type Output = std::result::Result<Option<Reply>, Refusal>;
+    type Output = Outcome;
 
-    async fn run(
-        &self,
-        work: &RunCommand<'_>,
-        session: &mut LocalSession,
-    ) -> Attempt<Self::Output> {
+    async fn run(&self, work: &RunCommand<'_>, session: &mut LocalSession) -> Attempt<Outcome> {
         match work.0.is_write() {
             true => session.before_write().await?,
             false => session.before_read().await?,
@@ -134,11 +132,7 @@ impl Service<AwaitJob> for JobRunner {
 
     async fn run(&self, work: &AwaitJob, session: &mut LocalSession) -> Attempt<bool> {
         session.before_write().await?;
-        session
-            .engine()
-            .database()
-            .check_ownership()
-            .map_err(Error::from)?;
+        session.check_ownership()?;
         let (next, watch) = self.find_next(session, &work.0).await;
         let sleep = match next {
             Ok(NextJob::Empty) => REMOTE_WAIT,

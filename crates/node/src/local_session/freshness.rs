@@ -5,43 +5,13 @@
 //! had arrived by then, so a session needs another only after it has waited for its client or has written
 //! through the leader.
 
-use dolerite_engine::{ReadConsistency, Result, Session};
+use dolerite_engine::{Result, Session};
 use dolerite_store::{CommitNumber, Shard};
 
 use crate::rpc::Deadline;
 
 const A_MAJORITY: &str = "a majority of the cluster to confirm that this node is up to date; \
                           SET read_consistency = local reads without one";
-
-#[derive(Default)]
-pub(super) struct Freshness {
-    has_passed_barrier: bool,
-    /// The newest commit that the session has written or seen on another copy. Even a read with
-    /// `read_consistency = local` must not go back before it.
-    seen_elsewhere: CommitNumber,
-}
-
-impl Freshness {
-    #[inline]
-    pub fn needs_barrier(&self, engine: &Session) -> bool {
-        !self.has_passed_barrier
-            && engine.settings.read_consistency == ReadConsistency::Linearizable
-    }
-
-    #[inline]
-    pub fn set_passed_barrier(&mut self, has_passed: bool) {
-        self.has_passed_barrier = has_passed;
-    }
-
-    #[inline]
-    pub fn seen_elsewhere(&self) -> CommitNumber {
-        self.seen_elsewhere
-    }
-
-    pub fn observe(&mut self, commit: CommitNumber) {
-        self.seen_elsewhere = self.seen_elsewhere.max(commit);
-    }
-}
 
 pub(super) async fn pass_read_barrier(engine: &mut Session, shard: &Shard) -> Result<()> {
     let Some(barrier) = shard.read_barrier() else {

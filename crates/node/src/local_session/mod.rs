@@ -9,11 +9,12 @@ mod freshness;
 mod rights;
 
 use std::any::Any;
+use std::cmp::max;
 use std::sync::Arc;
 
 use dolerite_engine::{
-    Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row, Scope, Statement,
-    TransactionState, Values, Verb,
+    self as engine, Completion, Cursor, Description, Error, ErrorKind, ReadConsistency, Receipt,
+    Result, Row, Scope, Statement, TransactionState, Values, Verb,
 };
 use dolerite_store::{CommitNumber, Database};
 
@@ -29,7 +30,7 @@ use crate::monitor::{Meter, Monitor};
 use crate::placement::Placements;
 use crate::rpc::Rpc;
 use crate::shards::LocalShard;
-use freshness::{Freshness, has_copy, pass_read_barrier, wait_for_commit};
+use freshness::{has_copy, pass_read_barrier, wait_for_commit};
 use rights::Rights;
 
 /// The components of a node that its sessions use.
@@ -70,12 +71,16 @@ impl From<AttemptError> for Error {
 }
 
 pub(crate) struct LocalSession {
-    engine: dolerite_engine::Session,
+    engine: engine::Session,
     identity: Identity,
     rights: Rights,
     saved_settings: SavedSettings,
-    /// A single node has none, since it is never behind.
-    freshness: Option<Freshness>,
+    /// A single node is never behind, so it has no read barrier.
+    is_clustered: bool,
+    has_passed_barrier: bool,
+    /// The newest commit that the session has written or seen on another copy. Even a read with
+    /// `read_consistency = local` must not go back before it.
+    seen_elsewhere: CommitNumber,
     /// A receipt that replies must wait for and that does not come from this engine session.
     extra_receipt: Option<Receipt>,
     /// What a service keeps for the session's copy of the database, which spares it a lookup for each call.
@@ -103,7 +108,7 @@ impl LocalSession {
     pub fn open(
         components: Arc<Components>,
         identity: Identity,
-        mut engine: dolerite_engine::Session,
+        mut engine: engine::Session,
     ) -> Result<Self> {
         engine.apply_client_limits();
         let control = engine.control().clone();
@@ -118,7 +123,7 @@ impl LocalSession {
     fn unregistered(
         components: Arc<Components>,
         identity: Identity,
-        mut engine: dolerite_engine::Session,
+        mut engine: engine::Session,
     ) -> Self {
         let database = engine.database().name();
         Self {
@@ -127,7 +132,9 @@ impl LocalSession {
             engine,
             identity,
             saved_settings: SavedSettings::default(),
-            freshness: components.view.is_clustered().then(Freshness::default),
+            is_clustered: components.view.is_clustered(),
+            has_passed_barrier: false,
+            seen_elsewhere: CommitNumber::default(),
             extra_receipt: None,
             attachment: None,
             registration: Registration {
@@ -152,13 +159,13 @@ impl LocalSession {
     }
 
     #[inline]
-    pub fn engine(&self) -> &dolerite_engine::Session {
+    pub fn engine(&self) -> &engine::Session {
         &self.engine
     }
 
     /// Bypasses the user's rights to read and the read barrier, which the caller must see to.
     #[inline]
-    pub fn engine_mut(&mut self) -> &mut dolerite_engine::Session {
+    pub fn engine_mut(&mut self) -> &mut engine::Session {
         &mut self.engine
     }
 
@@ -184,7 +191,7 @@ impl LocalSession {
     pub fn attachment<T: Any + Send + Sync>(
         &mut self,
         find: impl FnOnce(&Arc<Database>) -> Arc<T>,
-    ) -> (&T, &mut dolerite_engine::Session) {
+    ) -> (&T, &mut engine::Session) {
         let attachment = (self.attachment).get_or_insert_with(|| find(self.engine.database()));
         let attachment = attachment.downcast_ref();
         (attachment.expect("one service attaches"), &mut self.engine)
@@ -232,7 +239,7 @@ impl LocalSession {
     /// Whether this node has a copy of the database that the session can read.
     #[inline]
     pub fn has_copy(&self) -> bool {
-        self.freshness.is_none() || has_copy(&self.engine)
+        !self.is_clustered || has_copy(&self.engine)
     }
 
     /// Continues on another copy of the database, or on none. The engine must [allow] it.
@@ -255,31 +262,29 @@ impl LocalSession {
         let applied = copy.commit_number();
         // Dropping a copy counts as a commit there, but not in the copy to which the database has moved.
         let applied = applied.saturating_sub(copy.is_dropped().into());
-        match &self.freshness {
-            Some(freshness) if !self.has_copy() => applied.max(freshness.seen_elsewhere()),
-            _ => applied,
+        match self.has_copy() {
+            true => applied,
+            false => applied.max(self.seen_elsewhere),
         }
     }
 
     /// Keeps later reads from going back before `commit`, which the session has written or seen elsewhere.
     pub fn observe_commit(&mut self, commit: CommitNumber) {
-        if let Some(freshness) = &mut self.freshness {
-            freshness.observe(commit);
-        }
+        self.seen_elsewhere = self.seen_elsewhere.max(commit);
     }
 
     /// Says whether the read barrier has been passed since the client's latest request arrived.
     #[inline]
     pub fn set_passed_barrier(&mut self, has_passed: bool) {
-        if let Some(freshness) = &mut self.freshness {
-            freshness.set_passed_barrier(has_passed);
-        }
+        self.has_passed_barrier = has_passed;
     }
 
     /// Whether a read would have to pass the read barrier first.
     #[inline]
     pub fn needs_barrier(&self) -> bool {
-        (self.freshness.as_ref()).is_some_and(|freshness| freshness.needs_barrier(&self.engine))
+        self.is_clustered
+            && !self.has_passed_barrier
+            && self.engine.settings.read_consistency == ReadConsistency::Linearizable
     }
 
     /// Fails once the node has halted, after which it may serve nothing.
@@ -289,24 +294,20 @@ impl LocalSession {
     }
 
     /// Waits until a snapshot taken here would be as new as the session's settings ask.
-    #[inline]
     pub async fn before_read(&mut self) -> Attempt<()> {
-        if self.freshness.is_none() {
+        if !self.is_clustered {
             return Ok(());
         }
         // A timeout has the kind `NotLeader` too, but asking the leader would only make the client wait twice.
-        self.catch_up()
-            .await
-            .map_err(|error| match self.has_copy() {
-                true => AttemptError::Failed(error),
-                false => error.into(),
-            })
+        match self.catch_up().await {
+            Err(error) if self.has_copy() => Err(AttemptError::Failed(error)),
+            caught_up => Ok(caught_up?),
+        }
     }
 
-    #[inline]
     async fn catch_up(&mut self) -> Result<()> {
         self.check_node_is_running()?;
-        self.engine.database().check_ownership()?;
+        self.check_ownership()?;
         if self.needs_barrier() {
             let shard = self.engine.shard().clone();
             pass_read_barrier(&mut self.engine, &shard).await?;
@@ -317,20 +318,16 @@ impl LocalSession {
                 Box::pin(self.try_catch_up_with_first_shard()).await;
             }
         }
-        let seen = self.freshness.as_ref().map(Freshness::seen_elsewhere);
-        let oldest = seen
-            .unwrap_or_default()
-            .max(self.engine.settings.min_commit_number);
+        let oldest = max(self.seen_elsewhere, self.engine.settings.min_commit_number);
         if oldest > CommitNumber::default() && self.engine.database().commit_number() < oldest {
             Box::pin(wait_for_commit(&mut self.engine, oldest)).await?;
         }
-        Ok(self.engine.database().check_ownership()?)
+        self.check_ownership()
     }
 
     /// Brings the user's rights up to date for work that does not pass the read barrier.
-    #[inline]
     pub async fn before_write(&mut self) -> Result<()> {
-        if self.freshness.is_none() {
+        if !self.is_clustered {
             return Ok(());
         }
         if !self.rights.may_write() && self.needs_barrier() {
@@ -366,14 +363,18 @@ impl LocalSession {
         }
     }
 
+    /// Fails with [`ErrorKind::NotLeader`] if the session has no copy, or one that clients no longer use.
+    pub fn check_ownership(&self) -> Result<()> {
+        Ok(self.engine.database().check_ownership()?)
+    }
+
     /// Fails unless this node leads the shard of the session's copy.
     pub fn check_is_leader(&self) -> Result<()> {
-        self.engine.database().check_ownership()?;
+        self.check_ownership()?;
         let term = self.engine.shard().leader_term();
         term.map(drop).ok_or_else(not_leader)
     }
 
-    #[inline]
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
         self.check_rights()?;
         if let Some(command) = Command::parse(statement)? {
@@ -389,7 +390,6 @@ impl LocalSession {
     }
 
     /// The caller must have committed an implicit transaction that the statement [ends](commands::ends_batch).
-    #[inline]
     pub async fn execute(
         &mut self,
         statement: &Statement,
@@ -425,7 +425,6 @@ impl LocalSession {
     }
 
     /// Holds back an error that reveals a drop of the database until that drop is durable.
-    #[inline]
     pub async fn confirm_drop<T>(&mut self, outcome: Result<T>) -> Result<T> {
         match outcome {
             Err(error) => Err(Box::pin(confirm_drop(self.engine.database(), error)).await),
@@ -433,19 +432,12 @@ impl LocalSession {
         }
     }
 
-    /// Fails if the open transaction has lost its rights.
-    #[inline]
-    pub fn check_may_fetch(&mut self) -> Result<()> {
-        match self.engine.state() {
-            // The statement may have committed, and an error would deny that.
-            TransactionState::Idle => Ok(()),
-            _ => self.enforce_rights(),
-        }
-    }
-
     #[inline]
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
-        self.check_may_fetch()?;
+        // Outside a transaction the statement may have committed, and an error would deny that.
+        if self.engine.state() != TransactionState::Idle {
+            self.enforce_rights()?;
+        }
         let row = self.engine.next_row(cursor);
         row.inspect_err(|error| self.meter.record_error(error))
     }
@@ -472,7 +464,7 @@ impl LocalSession {
 
     /// Gives what the session's settings go back to, with the settings that are in force.
     #[inline]
-    pub fn settings(&mut self) -> (&mut SavedSettings, &mut dolerite_engine::Settings) {
+    pub fn settings(&mut self) -> (&mut SavedSettings, &mut engine::Settings) {
         (&mut self.saved_settings, &mut self.engine.settings)
     }
 
@@ -488,7 +480,6 @@ impl LocalSession {
     }
 
     /// `state` is that of the session's transaction, which may be on another node.
-    #[inline]
     pub async fn wait_for_client<T>(
         &mut self,
         state: TransactionState,

@@ -1,6 +1,6 @@
 //! Remembers a user's access to one session's database, so that a statement checks it with one atomic load.
 
-use dolerite_engine::{Error, Result};
+use dolerite_engine::{Error, Result, Session};
 
 use crate::accounts::{Access, Accounts};
 use crate::error::denied;
@@ -15,11 +15,7 @@ pub(super) struct Rights {
 }
 
 impl Rights {
-    pub fn new(
-        accounts: &Accounts,
-        identity: &Identity,
-        engine: &mut dolerite_engine::Session,
-    ) -> Self {
+    pub fn new(accounts: &Accounts, identity: &Identity, engine: &mut Session) -> Self {
         let mut rights = Self {
             access: Ok(Access::Read),
             version: 0,
@@ -36,12 +32,7 @@ impl Rights {
 
     /// Reads the user's access again, and tells the engine whether it may write.
     #[cold]
-    pub fn reload(
-        &mut self,
-        accounts: &Accounts,
-        identity: &Identity,
-        engine: &mut dolerite_engine::Session,
-    ) {
+    pub fn reload(&mut self, accounts: &Accounts, identity: &Identity, engine: &mut Session) {
         let could_write = self.may_write();
         self.version = accounts.version();
         let database = engine.database();

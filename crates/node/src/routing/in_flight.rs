@@ -48,24 +48,16 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Answer {
-    done: Box<Done>,
+    pub done: Box<Done>,
     /// The encoded response, or an error on the origin's side that takes its place.
     response: Result<Bytes>,
-    rows: Option<Box<Spool>>,
+    pub rows: Option<Box<Spool>>,
 }
 
 impl Answer {
-    pub fn done(&self) -> &Done {
-        &self.done
-    }
-
     pub fn response<T: DeserializeOwned>(&self) -> Result<T> {
         let bytes = self.response.as_ref().map_err(Error::clone)?;
         decode::<Result<T>>(bytes)?.0
-    }
-
-    pub fn into_rows(self) -> Option<Box<Spool>> {
-        self.rows
     }
 }
 
@@ -102,14 +94,8 @@ impl Tracker {
 
     /// Gives whether the request has committed, or `None` if this node's log cannot tell.
     async fn watch_own_log(&self) -> Option<bool> {
-        match self
-            .watch
-            .as_ref()?
-            .outcome()
-            .durable()
-            .await
-            .map_err(Error::from)
-        {
+        let outcome = self.watch.as_ref()?.outcome();
+        match outcome.durable().await.map_err(Error::from) {
             Ok(()) => Some(true),
             Err(error) if error.kind() == ErrorKind::NotLeader => Some(false),
             Err(_) => None,
@@ -286,16 +272,16 @@ impl InFlight {
                 return Poll::Ready(Event::TimedOut);
             }
             if control.has_hung_up() {
-                let signal = self
-                    .abandon_after
-                    .take()
-                    .map_or(Signal::Hangup, |_| Signal::Cancel);
+                let signal = match self.abandon_after.take() {
+                    Some(_) => Signal::Cancel,
+                    None => Signal::Hangup,
+                };
                 stream.notify(Signal::TAG, &signal);
             }
-            self.next_check = now
-                + self
-                    .abandon_after
-                    .map_or(CHECK_INTERVAL, |_| ABANDON_CHECK_INTERVAL);
+            self.next_check = match self.abandon_after {
+                Some(_) => now + ABANDON_CHECK_INTERVAL,
+                None => now + CHECK_INTERVAL,
+            };
         }
         Poll::Pending
     }

@@ -106,7 +106,7 @@ pub(super) struct Done {
 
 /// Tells the origin what a remote session holds.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct TransactionStatus {
+pub(crate) struct TransactionStatus {
     pub state: TransactionState,
     pub has_savepoints: bool,
     pub has_written: bool,

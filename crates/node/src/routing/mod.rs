@@ -39,6 +39,7 @@ mod server;
 mod sql;
 mod work;
 
+pub(crate) use messages::TransactionStatus;
 pub(crate) use route::Route;
 pub(crate) use server::SessionServer;
 pub(crate) use sql::{CommitBatch, Sql};

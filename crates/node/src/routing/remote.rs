@@ -84,7 +84,7 @@ impl RemoteSession {
         let request = InFlight::new(replies, may_commit, deadline, W::ABANDON_AFTER);
         let outcome = (request.wait(local, &self.stream, &mut self.alarm, tracker.as_ref())).await;
         if let Outcome::Answered(answer) = &outcome {
-            self.status = answer.done().status;
+            self.status = answer.done.status;
         }
         Ok(outcome)
     }
@@ -135,8 +135,8 @@ impl RemoteSession {
 
     pub fn close_cursor(&mut self, cursor: &Cursor) {
         if let Some(remote) = self.cursors.remove(&cursor.number()) {
-            self.stream
-                .notify(Signal::TAG, &Signal::CloseCursor(remote));
+            let signal = Signal::CloseCursor(remote);
+            self.stream.notify(Signal::TAG, &signal);
         }
     }
 }

@@ -70,13 +70,11 @@ impl Backend {
 
 enum Ran<T, R> {
     Here(T),
-    Remotely(Forwarded<R>),
+    Remotely(R, Rows),
 }
 
-struct Forwarded<R> {
-    response: R,
-    rows: Option<Box<Spool>>,
-}
+/// The rows that have come with a response from the leader.
+type Rows = Option<Box<Spool>>;
 
 /// The routing state of one client's session on a node that is in a cluster.
 pub(crate) struct Route {
@@ -109,8 +107,9 @@ impl Route {
         }
     }
 
+    /// Says what the session holds on the leader, if it holds anything there.
     #[inline]
-    fn remote_status(&self) -> Option<&TransactionStatus> {
+    pub fn remote_status(&self) -> Option<&TransactionStatus> {
         match &self.backend {
             Backend::Remote(remote) => Some(remote.status()),
             _ => None,
@@ -126,16 +125,6 @@ impl Route {
         }
     }
 
-    pub fn has_remote_savepoints(&self) -> bool {
-        self.remote_status()
-            .is_some_and(|remote| remote.has_savepoints)
-    }
-
-    pub fn has_remote_writes(&self) -> bool {
-        self.remote_status()
-            .is_some_and(|remote| remote.has_written)
-    }
-
     #[inline]
     fn check_usable(&self, local: &LocalSession) -> Result<()> {
         match &self.backend {
@@ -145,7 +134,6 @@ impl Route {
     }
 
     /// Tries `work` on this node, and forwards it if it cannot run here, until one of them has taken it.
-    #[inline]
     async fn run<W: Work, S: Service<W>>(
         &mut self,
         local: &mut LocalSession,
@@ -170,8 +158,8 @@ impl Route {
             }
             let deadline =
                 *deadline.get_or_insert_with(|| Deadline::for_statement(&local.engine().settings));
-            if let Some(forwarded) = Box::pin(self.forward(local, work, deadline)).await? {
-                return Ok(Ran::Remotely(forwarded));
+            if let Some((response, rows)) = Box::pin(self.forward(local, work, deadline)).await? {
+                return Ok(Ran::Remotely(response, rows));
             }
             if W::ABANDON_AFTER.is_some_and(|limit| clock::since(deadline.start()) > limit)
                 && local.engine().control().has_hung_up()
@@ -183,7 +171,6 @@ impl Route {
     }
 
     /// Runs work whose response is the same on either node.
-    #[inline]
     pub async fn call<W: Work>(
         &mut self,
         local: &mut LocalSession,
@@ -191,11 +178,10 @@ impl Route {
         work: &W,
     ) -> Result<W::Response> {
         match self.run(local, service, work).await? {
-            Ran::Here(response) | Ran::Remotely(Forwarded { response, .. }) => Ok(response),
+            Ran::Here(response) | Ran::Remotely(response, _) => Ok(response),
         }
     }
 
-    #[inline]
     pub async fn execute(
         &mut self,
         local: &mut LocalSession,
@@ -217,9 +203,9 @@ impl Route {
             parameters: Cow::Borrowed(parameters),
             scope,
         };
-        let Forwarded { response, rows } = match self.run(local, &Sql, &work).await? {
+        let (response, rows) = match self.run(local, &Sql, &work).await? {
             Ran::Here(cursor) => return Ok(cursor),
-            Ran::Remotely(forwarded) => forwarded,
+            Ran::Remotely(response, rows) => (response, rows),
         };
         if work.commit(TransactionState::Idle) == Commit::WithoutRequestId {
             // The client's next request to this node should see the change.
@@ -286,12 +272,10 @@ impl Route {
                 return described;
             }
         }
-        let mut description = match self
-            .run(local, &Sql, &Describe(Cow::Borrowed(statement)))
-            .await?
-        {
+        let work = Describe(Cow::Borrowed(statement));
+        let mut description = match self.run(local, &Sql, &work).await? {
             Ran::Here(description) => return Ok(description),
-            Ran::Remotely(forwarded) => forwarded.response,
+            Ran::Remotely(description, _) => description,
         };
         if let Some(remote) = self.backend.remote() {
             let schema = &mut Arc::make_mut(&mut description).schema;
@@ -356,19 +340,16 @@ impl Route {
     /// Gives the cursor its next batch of rows. An error is reported in place of its next row.
     pub async fn fetch(&mut self, local: &mut LocalSession, cursor: &Cursor) {
         let deadline = Deadline::for_statement(&local.engine().settings);
-        let fetched = match self
-            .backend
-            .remote()
-            .and_then(|remote| remote.cursor(cursor))
-        {
+        let remote = self.backend.remote();
+        let fetched = match remote.and_then(|remote| remote.cursor(cursor)) {
             Some(id) => self.forward(local, &Fetch(id), deadline).await,
             None => Ok(None),
         };
         let fetched = fetched.and_then(|fetched| fetched.ok_or_else(cursor_closed));
-        if !fetched.as_ref().is_ok_and(|batch| !batch.response.is_last) {
+        if !fetched.as_ref().is_ok_and(|(batch, _)| !batch.is_last) {
             self.close_cursor(cursor);
         }
-        (local.engine_mut()).refill(cursor, fetched.map(|batch| batch.rows));
+        (local.engine_mut()).refill(cursor, fetched.map(|(_, rows)| rows));
     }
 
     #[inline]
@@ -459,7 +440,7 @@ impl Route {
         local: &mut LocalSession,
         work: &W,
         deadline: Deadline,
-    ) -> Result<Option<Forwarded<W::Response>>> {
+    ) -> Result<Option<(W::Response, Rows)>> {
         let state = self.state(local);
         // Work that depends on what the remote session holds cannot be repeated in another.
         let is_bound = self.remote_status().is_some() || work.site() == Site::Cursor;
@@ -481,9 +462,8 @@ impl Route {
             Outcome::Answered(answer) => match answer.response() {
                 Err(error) if is_refusal(&error) => None,
                 response => {
-                    self.adopt_remote_state(local, answer.done());
-                    let rows = answer.into_rows();
-                    return response.map(|response| Some(Forwarded { response, rows }));
+                    self.adopt_remote_state(local, &answer.done);
+                    return Ok(Some((response?, answer.rows)));
                 }
             },
             Outcome::NotCommitted => None,
@@ -499,10 +479,7 @@ impl Route {
                 let idle = TransactionState::Idle;
                 let error = self.lose_remote(local, result_lost(), idle, had_temp_objects);
                 let response = work.response_of_commit().ok_or(error)?;
-                return Ok(Some(Forwarded {
-                    response,
-                    rows: None,
-                }));
+                return Ok(Some((response, None)));
             }
         };
         if failure.is_none() && !is_bound {
@@ -513,9 +490,10 @@ impl Route {
             return (local.engine_mut().wait_until(pause, None).await).map(|_| None);
         }
         // A failed commit has ended its transaction, and leaves nothing to abort.
-        let aborted = work
-            .response_of_commit()
-            .map_or(state, |_| TransactionState::Idle);
+        let aborted = match work.response_of_commit() {
+            Some(_) => TransactionState::Idle,
+            None => state,
+        };
         let error = failure.unwrap_or_else(transaction_lost);
         Err(self.lose_remote(local, error, aborted, had_temp_objects))
     }
@@ -557,10 +535,9 @@ impl Route {
 
     /// Takes over the state in which the leader has left the session. Any transaction is now the leader's.
     fn adopt_remote_state(&mut self, local: &mut LocalSession, done: &Done) {
-        local.engine_mut().rollback();
-        local
-            .engine_mut()
-            .restore_session_state(&done.session_state);
+        let engine = local.engine_mut();
+        engine.rollback();
+        engine.restore_session_state(&done.session_state);
         self.backend.update();
         if !local.has_copy() {
             local.observe_commit(done.durable_commit);
@@ -584,11 +561,10 @@ impl Route {
         local.engine_mut().apply_remote_rollback();
         if had_temp_objects {
             let ended = self.end(local, TEMP_OBJECTS_ON_LOST_LEADER);
-            // The client must still learn that its write may have committed.
-            return if error.kind() == ErrorKind::OutcomeUnknown {
-                error
-            } else {
-                ended
+            return match error.kind() {
+                // The client must still learn that its write may have committed.
+                ErrorKind::OutcomeUnknown => error,
+                _ => ended,
             };
         }
         local.engine_mut().abort_with(error.clone(), aborted);

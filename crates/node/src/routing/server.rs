@@ -47,14 +47,10 @@ impl SessionServer {
             services: RwLock::default(),
             sql: Arc::new(Sql),
         });
-        server.add(
-            Execute::TAG,
-            Box::new(|session, request| Box::pin(session.serve_execute(request))),
-        );
-        server.add(
-            Fetch::TAG,
-            Box::new(|session, request| Box::pin(session.serve_fetch(request))),
-        );
+        let execute: Serve = Box::new(|session, request| Box::pin(session.serve_execute(request)));
+        let fetch: Serve = Box::new(|session, request| Box::pin(session.serve_fetch(request)));
+        server.add(Execute::TAG, execute);
+        server.add(Fetch::TAG, fetch);
         server.register::<Describe<'_>>(&server.sql);
         server.register::<Peek<'_>>(&server.sql);
         server.register::<CommitBatch>(&server.sql);
@@ -81,9 +77,8 @@ impl SessionServer {
                 let service = service.upgrade()?;
                 let (work, accepted) = session.accept::<W>(request).await?;
                 let response = service.run(&work, &mut session.local).await;
-                session
-                    .respond(accepted, response.map_err(Error::from))
-                    .await;
+                let response = response.map_err(Error::from);
+                session.respond(accepted, response).await;
                 Some(())
             })
         });
@@ -142,10 +137,8 @@ impl Handler<GetOutcome> for SessionServer {
         query: GetOutcome,
         context: &mut Context,
     ) -> Result<Option<bool>> {
-        Ok(context
-            .shard()
-            .shard()
-            .outcome_of(query.id, query.sent_after))
+        let shard = context.shard().shard();
+        Ok(shard.outcome_of(query.id, query.sent_after))
     }
 }
 
@@ -164,8 +157,8 @@ struct Mailbox {
 impl Mailbox {
     /// Acts at once on the signals that must reach a session while it is busy, and queues all other messages.
     fn deliver(&self, mut incoming: Incoming) {
-        let message = if incoming.tag() == Signal::TAG.as_bytes() {
-            match decode(incoming.body()) {
+        let message = if incoming.tag == Signal::TAG.as_bytes() {
+            match decode(&incoming.body) {
                 Ok((Signal::Cancel, _)) => return self.control.cancel(),
                 Ok((Signal::Hangup, _)) => return self.has_hung_up.store(true, SeqCst),
                 Ok((signal, _)) => Message::Signal(signal, incoming),
@@ -213,10 +206,10 @@ impl ServedSession {
         while let Some(message) = self.receive().await {
             match message {
                 Message::Request(mut request) => {
-                    let answer = match server.services.read().get(request.tag()) {
+                    let answer = match server.services.read().get(&*request.tag) {
                         Some(serve) => serve(&mut self, request),
                         None => {
-                            request.accept().decline(unknown_request(request.tag()));
+                            request.accept().decline(unknown_request(&request.tag));
                             continue;
                         }
                     };
@@ -250,7 +243,7 @@ impl ServedSession {
         mut request: Incoming,
     ) -> Option<(W, Accepted)> {
         let responder = request.accept();
-        let (header, work): (RequestHeader, W) = match decode(request.body()) {
+        let (header, work): (RequestHeader, W) = match decode(&request.body) {
             Ok((decoded, _)) => decoded,
             Err(error) => {
                 responder.decline(error);
@@ -285,11 +278,10 @@ impl ServedSession {
             awaits_durability: receipt.is_some(),
         };
         // The result goes ahead of the commit, so that the origin has it if this node is lost afterwards.
-        accepted
-            .responder
-            .reply(&(Reply::Done(Box::new(done)), response));
+        let responder = &accepted.responder;
+        responder.reply(&(Reply::Done(Box::new(done)), response));
         if let Some(receipt) = receipt {
-            self.reply_when_durable(&receipt, &accepted.responder).await;
+            self.reply_when_durable(&receipt, responder).await;
         }
     }
 
@@ -342,11 +334,7 @@ impl ServedSession {
         Some(())
     }
 
-    async fn execute(
-        &mut self,
-        work: &Execute<'static>,
-        responder: &Responder,
-    ) -> Result<Executed> {
+    async fn execute(&mut self, work: &Execute<'_>, responder: &Responder) -> Result<Executed> {
         self.local.meter().begin_statement(&work.statement);
         let started = Sql.run(work, &mut self.local).await.map_err(Error::from);
         self.local.meter().statement_started(&started);
@@ -400,10 +388,8 @@ impl ServedSession {
     async fn send_rows(&mut self, cursor: &Cursor, responder: &Responder) -> Result<()> {
         while !self.fill_batch(cursor)? {
             responder.reply(&Reply::Rows(std::mem::take(&mut self.rows)));
-            if !matches!(
-                self.receive().await,
-                Some(Message::Signal(Signal::MoreRows, _))
-            ) {
+            let next = self.receive().await;
+            if !matches!(next, Some(Message::Signal(Signal::MoreRows, _))) {
                 // A statement that may have committed must not look refused, or the origin would send it again.
                 return Err(match self.local.engine().state() {
                     TransactionState::Idle => result_lost(),

@@ -79,7 +79,6 @@ impl Work for Execute<'_> {
 impl Service<Execute<'_>> for Sql {
     type Output = Cursor;
 
-    #[inline]
     async fn run(&self, work: &Execute<'_>, session: &mut LocalSession) -> Attempt<Cursor> {
         let reach = work.reach();
         let takes_snapshot = match reach {

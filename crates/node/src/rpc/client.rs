@@ -13,6 +13,7 @@ use bytes::Bytes;
 use dolerite_cluster::{ClusterVersion, Link, NodeId};
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_platform::clock;
+use dolerite_runtime::{Runtime, loop_index};
 use dolerite_store::{Handle, Term};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -21,7 +22,6 @@ use super::link::{Endpoint, MessageId, StreamId, TICK, ToClient, ToServer, decod
 use super::request::{Request, Retry};
 use crate::cluster_view::ClusterView;
 use crate::error::{cluster_error, not_leader};
-use dolerite_runtime::{Runtime, loop_index};
 
 /// A file travels in chunks of this many bytes.
 pub(crate) const CHUNK_SIZE: u64 = 1 << 20;
@@ -209,15 +209,9 @@ impl Stream {
 
     /// Fails unless every node of the cluster understands the messages of `version`.
     pub fn require(&self, version: ClusterVersion) -> Result<()> {
-        let cluster = self
-            .connection
-            .view
-            .cluster()
-            .expect("only a cluster has streams");
-        cluster
-            .version_gate()
-            .require(&version)
-            .map_err(cluster_error)
+        let cluster = self.connection.view.cluster();
+        let gate = cluster.expect("only a cluster has streams").version_gate();
+        gate.require(&version).map_err(cluster_error)
     }
 
     /// Sends `request` once. [`ErrorKind::NotLeader`] means that the whole series may be begun again.

@@ -24,6 +24,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use dolerite_engine::{ErrorKind, Result};
 use dolerite_platform::clock;
+use dolerite_runtime::Runtime;
 use dolerite_store::Receipt;
 use futures_lite::FutureExt;
 use parking_lot::Mutex;
@@ -34,11 +35,10 @@ use crate::shards::{LocalShard, Shards};
 pub(crate) use client::{CHUNK_SIZE, Replies, Stream, is_refusal};
 use client::{Pool, RETRY_DELAY, Target};
 pub(crate) use deadline::Deadline;
-use dolerite_runtime::Runtime;
 pub(crate) use link::decode;
 pub(crate) use request::{BoxFuture, Context, Handler, Request, Retry};
-use server::Server;
 pub(crate) use server::{Incoming, Receiver, Responder, unknown_request};
+use server::{Route, Server};
 
 /// What a request that timed out for want of a leader says that it waited for.
 pub(crate) const A_LEADER: &str =
@@ -92,7 +92,7 @@ impl Rpc {
         tag: &'static str,
         open: impl Fn(&Bytes) -> Receiver + Send + Sync + 'static,
     ) {
-        self.server.register_stream(tag, open);
+        self.server.add_route(tag, Route::Stream(Box::new(open)));
     }
 
     /// Begins to serve other nodes. Call it once every handler is registered.
@@ -168,10 +168,8 @@ impl Rpc {
         let own_id = self.view.cluster().map(|cluster| cluster.id());
         let mut changes = self.view.watch_leadership(shard);
         let now = *changes.borrow_and_update();
-        let Some(node) = now
-            .leader
-            .filter(|_| may_be_this_node || now.leader != own_id)
-        else {
+        let is_wanted = may_be_this_node || now.leader != own_id;
+        let Some(node) = now.leader.filter(|_| is_wanted) else {
             self.pause(shard).await;
             return None;
         };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dolerite_cluster::Link;
 use dolerite_engine::{Control, Error, ErrorKind, Result};
+use dolerite_runtime::Runtime;
 use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -16,7 +17,6 @@ use super::request::{BoxFuture, Context, Handler, Request};
 use crate::clients::Clients;
 use crate::error::not_leader;
 use crate::shards::Shards;
-use dolerite_runtime::Runtime;
 
 /// Takes the messages of one stream, and is dropped when the stream closes. It runs on the link's task, so it
 /// must not wait.
@@ -26,7 +26,7 @@ pub(crate) type Receiver = Box<dyn FnMut(Incoming) + Send>;
 type RunHandler =
     Box<dyn for<'a> Fn(Bytes, &'a mut Context) -> BoxFuture<'a, Result<Bytes>> + Send + Sync>;
 
-enum Route {
+pub(super) enum Route {
     Request { needs_leader: bool, run: RunHandler },
     Stream(Box<dyn Fn(&Bytes) -> Receiver + Send + Sync>),
 }
@@ -61,15 +61,7 @@ impl Server {
         self.add_route(R::TAG, Route::Request { needs_leader, run });
     }
 
-    pub fn register_stream(
-        &self,
-        tag: &'static str,
-        open: impl Fn(&Bytes) -> Receiver + Send + Sync + 'static,
-    ) {
-        self.add_route(tag, Route::Stream(Box::new(open)));
-    }
-
-    fn add_route(&self, tag: &'static str, route: Route) {
+    pub fn add_route(&self, tag: &'static str, route: Route) {
         let earlier = self.routes.write().insert(tag.as_bytes(), route.into());
         assert!(earlier.is_none(), "two handlers have the tag {tag}");
     }
@@ -154,9 +146,7 @@ impl Server {
         receiver(Incoming {
             tag: message.slice_ref(tag),
             body,
-            responder: Responder {
-                destination: id.map(|id| (endpoint.clone(), id)),
-            },
+            responder: Responder(id.map(|id| (endpoint.clone(), id))),
         });
         Ok(())
     }
@@ -191,51 +181,39 @@ pub(crate) fn unknown_request(tag: &[u8]) -> Error {
 
 /// A message that has not been acted on. Dropping it declines it, so that the client tries another node.
 pub(crate) struct Incoming {
-    tag: Bytes,
-    body: Bytes,
+    pub tag: Bytes,
+    pub body: Bytes,
     responder: Responder,
 }
 
 impl Incoming {
-    pub fn tag(&self) -> &[u8] {
-        &self.tag
-    }
-
-    pub fn body(&self) -> &Bytes {
-        &self.body
-    }
-
     /// Makes the caller responsible for replying. Call it before the message has any effect that could last.
     pub fn accept(&mut self) -> Responder {
-        Responder {
-            destination: self.responder.destination.take(),
-        }
+        Responder(self.responder.0.take())
     }
 }
 
 impl Drop for Incoming {
     fn drop(&mut self) {
-        if self.responder.destination.is_some() {
+        if self.responder.0.is_some() {
             self.accept().decline(not_leader());
         }
     }
 }
 
 /// Sends the replies to one message. It does nothing for a message that wants none.
-pub(crate) struct Responder {
-    destination: Option<(Arc<Endpoint>, MessageId)>,
-}
+pub(crate) struct Responder(Option<(Arc<Endpoint>, MessageId)>);
 
 impl Responder {
     pub fn reply(&self, body: &impl Serialize) {
-        if let Some((endpoint, id)) = &self.destination {
+        if let Some((endpoint, id)) = &self.0 {
             endpoint.send(&ToClient::Reply(*id), body);
         }
     }
 
     /// Tells the client that the message has had no effect.
     pub fn decline(self, reason: Error) {
-        if let Some((endpoint, id)) = self.destination {
+        if let Some((endpoint, id)) = self.0 {
             endpoint.send(&ToClient::Declined(id, reason), &());
         }
     }
