@@ -12,7 +12,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use dolerite_store::log::EntryKind::{Changes, Packed};
+use dolerite_store::log::EntryKind::{Changes, Compressed};
 use dolerite_store::{LogIndex, Sequential, Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
@@ -153,7 +153,7 @@ impl Owner {
         let start = head.last_change.map_or(end, |mark| mark.index + 1);
         let has_diverged = start
             .up_to(end)
-            .any(|index| matches!(log.kind(index), Some(Changes | Packed)));
+            .any(|index| matches!(log.kind(index), Some(Changes | Compressed)));
         if has_diverged || log.indexes().start > head.next_index {
             return Ok(Attach::NewTimeline(Origin::Gap {
                 after: head.end_time(),

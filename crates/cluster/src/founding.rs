@@ -29,7 +29,7 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let index = old.map_or(end, |old| end.max(old.index + 1));
     // The log may hold a rise that the lost members committed, and entries that rely on it (invariant 11).
     for unapplied in (shard.commit_index() + 1).up_to(end) {
-        if log.kind(unapplied) == Some(EntryKind::MembershipEntry) {
+        if log.kind(unapplied) == Some(EntryKind::Membership) {
             let later = Membership::decode(&log.read_as_stored(unapplied)?.payload)?;
             membership.version = membership.version.max(later.version);
         }
@@ -45,7 +45,7 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let padding = |at| entry(at, EntryKind::Empty, Bytes::new());
     let mut entries = Vec::from_iter(end.up_to(index).map(padding));
     let payload = membership.encode().into();
-    entries.push(entry(index, EntryKind::MembershipEntry, payload));
+    entries.push(entry(index, EntryKind::Membership, payload));
     let metadata = BatchMetadata {
         vote: Some(Vote { term, candidate: 0 }),
         committed: Some(index),

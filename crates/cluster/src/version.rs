@@ -68,9 +68,7 @@ impl Versioned for ClusterVersion {
 impl Versioned for EntryKind {
     fn since(&self) -> ClusterVersion {
         match self {
-            Self::Empty | Self::Changes | Self::Packed | Self::MembershipEntry => {
-                ClusterVersion::V2
-            }
+            Self::Empty | Self::Changes | Self::Compressed | Self::Membership => ClusterVersion::V2,
         }
     }
 }

@@ -61,7 +61,7 @@ impl Shards {
     /// Recovers shard 0, and does not start it.
     pub fn open(config: &Config, disk: Arc<dyn Disk>) -> Result<Self> {
         let limits = &config.limits;
-        let volume = Volume::open_on(disk, &config.data, &limits.store, &RESERVED_NAMES)?;
+        let volume = Volume::open(disk, &config.data, &limits.store, &RESERVED_NAMES)?;
         let shard = volume.open_shard(limits.store, on_loss(&config.data)?)?;
         let prepare = |BackupConfig { bucket, options }: &BackupConfig| {
             Backup::prepare(bucket.clone(), shard.clone(), &config.data, *options)

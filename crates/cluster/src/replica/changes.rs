@@ -198,7 +198,7 @@ impl AutomaticChanges {
 pub(super) fn propose(raft: &mut Consensus, present: &Membership, mut next: Membership) {
     present.assert_may_precede(&next);
     next.epoch += 1;
-    raft.append(EntryKind::MembershipEntry, [next.encode().into()]);
+    raft.append(EntryKind::Membership, [next.encode().into()]);
 }
 
 /// Changes Raft's configuration from the `last` membership to the `next`, which has been committed.

@@ -74,7 +74,7 @@ impl RaftMessage {
         let entries = message.entries.into_iter().map(from_raft);
         let entries = entries.map(|entry| SentEntry {
             term: entry.term,
-            is_membership: entry.kind == EntryKind::MembershipEntry,
+            is_membership: entry.kind == EntryKind::Membership,
             payload: entry.payload,
         });
         Some(Self {
@@ -113,8 +113,8 @@ impl RaftMessage {
                 index: index.into(),
                 term: entry.term,
                 kind: match entry.is_membership {
-                    true => EntryKind::MembershipEntry,
-                    false => EntryKind::Packed,
+                    true => EntryKind::Membership,
+                    false => EntryKind::Compressed,
                 },
                 payload: entry.payload,
             })
@@ -147,7 +147,7 @@ pub(super) fn is_response(message: &eraftpb::Message) -> bool {
 /// the entry's context, which the library does not read.
 pub(super) fn to_raft(entry: Entry) -> eraftpb::Entry {
     let (entry_type, data, context) = match entry.kind {
-        EntryKind::MembershipEntry => (EntryType::EntryConfChange, Bytes::new(), entry.payload),
+        EntryKind::Membership => (EntryType::EntryConfChange, Bytes::new(), entry.payload),
         _ => (EntryType::EntryNormal, entry.payload, Bytes::new()),
     };
     eraftpb::Entry {
@@ -163,8 +163,8 @@ pub(super) fn to_raft(entry: Entry) -> eraftpb::Entry {
 pub(super) fn from_raft(entry: eraftpb::Entry) -> Entry {
     let (kind, payload) = match entry.entry_type {
         EntryType::EntryNormal if entry.data.is_empty() => (EntryKind::Empty, entry.data),
-        EntryType::EntryNormal => (EntryKind::Packed, entry.data),
-        _ => (EntryKind::MembershipEntry, entry.context),
+        EntryType::EntryNormal => (EntryKind::Compressed, entry.data),
+        _ => (EntryKind::Membership, entry.context),
     };
     Entry {
         index: entry.index.into(),

@@ -512,7 +512,7 @@ impl Replica {
     fn append_proposals(&mut self) {
         if !self.proposals.is_empty() && !self.raft.is_transferring_leadership() {
             self.raft
-                .append(EntryKind::Packed, self.proposals.drain(..));
+                .append(EntryKind::Compressed, self.proposals.drain(..));
         }
     }
 

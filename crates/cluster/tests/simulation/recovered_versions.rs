@@ -38,7 +38,7 @@ fn a_recovery_keeps_a_rise_that_is_in_the_log_and_has_not_been_applied() {
     let entry = Entry {
         index: shard.log().indexes().end,
         term: shard.log().vote().term,
-        kind: EntryKind::MembershipEntry,
+        kind: EntryKind::Membership,
         payload: postcard::to_extend(&raised, vec![2]).unwrap().into(),
     };
     let metadata = BatchMetadata {

@@ -11,8 +11,8 @@ pub enum EntryKind {
     Empty,
     Changes,
     /// Compressed changes, which [`super::Log::read`] returns as plain ones.
-    Packed,
-    MembershipEntry,
+    Compressed,
+    Membership,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

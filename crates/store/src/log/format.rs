@@ -119,8 +119,8 @@ impl Record {
             COMMITTED => return Ok((Self::Committed(number.into()), size)),
             EMPTY => EntryKind::Empty,
             CHANGES => EntryKind::Changes,
-            COMPRESSED => EntryKind::Packed,
-            MEMBERSHIP => EntryKind::MembershipEntry,
+            COMPRESSED => EntryKind::Compressed,
+            MEMBERSHIP => EntryKind::Membership,
             _ => return Err(Malformed),
         };
         let entry = Entry {
@@ -187,8 +187,8 @@ pub(super) fn encode_batch(
         let kind = match entry.kind {
             EntryKind::Empty => EMPTY,
             EntryKind::Changes => CHANGES,
-            EntryKind::Packed => COMPRESSED,
-            EntryKind::MembershipEntry => MEMBERSHIP,
+            EntryKind::Compressed => COMPRESSED,
+            EntryKind::Membership => MEMBERSHIP,
         };
         let start = offset + output.len() as u64;
         let index = entry.index.into();

@@ -18,8 +18,8 @@ use crate::{Error, LogIndex, Result, Sequential};
 const KINDS: [EntryKind; 4] = [
     EntryKind::Empty,
     EntryKind::Changes,
-    EntryKind::Packed,
-    EntryKind::MembershipEntry,
+    EntryKind::Compressed,
+    EntryKind::Membership,
 ];
 
 fn header(sequence: u64, first_index: u64) -> SegmentHeader {

@@ -251,7 +251,7 @@ impl Log {
 
     pub fn read(&self, index: LogIndex) -> Result<Entry> {
         let mut entry = self.read_as_stored(index)?;
-        if entry.kind == EntryKind::Packed {
+        if entry.kind == EntryKind::Compressed {
             let decompressed = compression::decompress(&entry.payload);
             entry.payload =
                 decompressed.ok_or_else(|| self.damaged(index, "cannot be decompressed"))?;

@@ -28,11 +28,7 @@ fn open(folder: &Path, needed: Range<u64>) -> Result<Log> {
 }
 
 fn entry(index: u64, term: u64) -> Entry {
-    let kinds = [
-        EntryKind::Empty,
-        EntryKind::Changes,
-        EntryKind::MembershipEntry,
-    ];
+    let kinds = [EntryKind::Empty, EntryKind::Changes, EntryKind::Membership];
     Entry {
         index: index.into(),
         term: term.into(),

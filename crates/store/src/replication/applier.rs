@@ -125,7 +125,7 @@ impl Applier {
         }
         // A Raft snapshot may have brought a newer membership than the entries that follow it.
         let known = applying.membership.as_ref().map(|known| known.index);
-        if entry.kind == EntryKind::MembershipEntry && known < Some(entry.index) {
+        if entry.kind == EntryKind::Membership && known < Some(entry.index) {
             applying.membership = Some(MembershipEntry {
                 index: entry.index,
                 payload: Bytes::copy_from_slice(&entry.payload),

@@ -110,7 +110,7 @@ pub struct Volume {
 impl Volume {
     /// Makes the reserve in the existing folder `data`, as far as there is room, and watches the volume from
     /// then on. The caller makes sure that no other process has the folder.
-    pub fn open_on(
+    pub fn open(
         disk: Arc<dyn Disk>,
         data: &Path,
         options: &Options,
