@@ -87,7 +87,7 @@ impl Backup {
         Arc::new(Self {
             hold: shard.log().hold(LogIndex::MIN),
             needed_from: Mutex::default(),
-            first_new_index: shard.commit_index() + 1,
+            first_new_index: shard.applied_index() + 1,
             started: Time::now(),
             status: Mutex::new(Status {
                 url: bucket.url(),
@@ -150,7 +150,7 @@ impl Backup {
         let own = Arc::downgrade(self);
         self.shard.backup().on_upload_request(move || {
             if let Some(backup) = own.upgrade() {
-                let committed = backup.shard.commit_index();
+                let committed = backup.shard.applied_index();
                 let mut flush_to = backup.flush_to.lock();
                 *flush_to = committed.max(*flush_to);
                 backup.wake.notify_one();
@@ -219,7 +219,7 @@ impl Backup {
     pub(crate) fn sleep(&self, limit: Duration, index: Option<LogIndex>) {
         let more_log = async {
             let applied = self.shard.next_apply();
-            let has_more = index.is_some_and(|index| self.shard.commit_index() > index);
+            let has_more = index.is_some_and(|index| self.shard.applied_index() > index);
             if !has_more && (index.is_none() || applied.durable().await.is_err()) {
                 future::pending::<()>().await;
             }
@@ -250,7 +250,7 @@ impl Backup {
             .shipped_index
             .map_or(self.first_new_index, |index| index + 1);
         if status.phase != Phase::Standby {
-            status.lag_entries = (self.shard.commit_index() + 1).ahead_of(next);
+            status.lag_entries = (self.shard.applied_index() + 1).ahead_of(next);
         }
         if status.lag_entries > 0 {
             let log = self.shard.log();

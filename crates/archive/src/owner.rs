@@ -134,7 +134,7 @@ impl Owner {
     pub fn check(&self, shard: &Shard, url: &str, head: &SegmentHeader) -> Result<Attach> {
         let log = shard.log();
         let is_owner = head.owner == self.identity.id;
-        let is_behind = shard.commit_index() + 1 < head.next_index;
+        let is_behind = shard.applied_index() + 1 < head.next_index;
         let log_matches = match head.last_change.filter(|_| !is_behind) {
             Some(mark) => match log.read(mark.index) {
                 Err(dolerite_store::Error::NotInLog(_)) => is_owner && !self.identity.was_refused,

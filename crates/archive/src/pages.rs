@@ -161,7 +161,7 @@ pub(crate) fn upload(
         problem,
     });
     let uncopied = uncopied.collect();
-    let (consistent_at, time) = (shard.commit_index(), Time::now());
+    let (consistent_at, time) = (shard.applied_index(), Time::now());
     packer.send(0)?;
     Ok(Uploaded {
         id: packer.id,

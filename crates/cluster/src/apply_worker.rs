@@ -104,7 +104,7 @@ impl ApplyWorker {
         through: LogIndex,
         report: &mut impl FnMut(Input),
     ) -> NextStep {
-        if shard.commit_index() >= through && !self.is_failing {
+        if shard.applied_index() >= through && !self.is_failing {
             return NextStep::Idle;
         }
         let applied = shard.state_machine().apply(through);
@@ -121,7 +121,7 @@ impl ApplyWorker {
             report(Input::ApplyFault(fault));
         }
         match applied {
-            Ok(true) if shard.commit_index() >= through => NextStep::Idle,
+            Ok(true) if shard.applied_index() >= through => NextStep::Idle,
             Ok(true) => NextStep::Busy,
             Ok(false) => NextStep::Blocked,
             Err(_) if self.is_failing => NextStep::Failing,

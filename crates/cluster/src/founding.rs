@@ -28,7 +28,7 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     let old = shard.state_machine().membership();
     let index = old.map_or(end, |old| end.max(old.index + 1));
     // The log may hold a rise that the lost members committed, and entries that rely on it (invariant 11).
-    for unapplied in (shard.commit_index() + 1).up_to(end) {
+    for unapplied in (shard.applied_index() + 1).up_to(end) {
         if log.kind(unapplied) == Some(EntryKind::Membership) {
             let later = Membership::decode(&log.read_as_stored(unapplied)?.payload)?;
             membership.version = membership.version.max(later.version);
@@ -52,7 +52,7 @@ pub fn found(shard: &Shard, mut membership: Membership) -> Result<()> {
     };
     log.append(&entries, metadata)?;
     log.set_lost(None);
-    while shard.commit_index() < index {
+    while shard.applied_index() < index {
         shard.state_machine().apply(index)?;
     }
     Ok(())
@@ -131,7 +131,7 @@ impl Survivor {
                 shard: shard.number(),
                 last_term: shard.log().term(last_index).unwrap_or_default(),
                 last_index,
-                committed: shard.commit_index(),
+                committed: shard.applied_index(),
             }
         };
         self.replicas.values().map(summarize).collect()

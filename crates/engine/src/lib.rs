@@ -63,8 +63,8 @@ pub use limits::Limits;
 pub use receipt::Receipt;
 pub use scratch::limit_temp_files;
 pub use session::{
-    Completion, Cursor, Handoff, ReadConsistency, Scope, Session, SessionState, Settings,
-    TransactionState,
+    Completion, Cursor, ReadConsistency, Scope, Session, SessionState, Settings, TransactionState,
+    TransactionTransfer,
 };
 pub use slots::Slots;
 pub use spool::Spool;

@@ -51,8 +51,8 @@ fn an_adopted_transaction_does_not_read_the_snapshot_of_an_unfinished_result() {
     let unfinished = wait(&server.shard, started).unwrap();
 
     origin.run("INSERT INTO t VALUES (3); BEGIN");
-    let handoff = origin.session.hand_off().unwrap().unwrap();
-    wait(&server.shard, remote.session.adopt(handoff)).unwrap();
+    let transfer = origin.session.transfer().unwrap().unwrap();
+    wait(&server.shard, remote.session.adopt(transfer)).unwrap();
     assert_eq!(remote.run("SELECT n FROM t"), "1 2 3");
     remote.session.finish(unfinished);
 }

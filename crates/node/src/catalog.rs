@@ -69,8 +69,9 @@ impl Catalog {
         self.view.check_not_halted()?;
         // A database in another shard must not depend on shard 0's leader. Skipping the barrier is safe, since a
         // drop or a revocation is broadcast to the nodes before it is acknowledged.
-        let is_current =
-            |cluster: &Arc<Cluster>| self.view.first_shard().commit_index() >= cluster.committed(0);
+        let is_current = |cluster: &Arc<Cluster>| {
+            self.view.first_shard().applied_index() >= cluster.committed(0)
+        };
         if self.view.is_sharded()
             && self.view.cluster().is_some_and(is_current)
             && let Ok((placement, _)) = self.find(identity, name)

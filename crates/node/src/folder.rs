@@ -91,5 +91,5 @@ pub fn recover_folder(data: &Path, accepts_loss: bool) -> Result<LogIndex> {
     // Closing would purge the log, which a backup may have yet to ship.
     let _hold = shard.log().hold(LogIndex::MIN);
     shard.close()?;
-    Ok(shard.commit_index())
+    Ok(shard.applied_index())
 }

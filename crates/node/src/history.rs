@@ -142,7 +142,7 @@ impl History {
             (None, Some(local)) => self.placements.local_status(local, id).await?.index,
             (None, None) => self.placements.leader_status(shard, id).await?.index,
         };
-        let local = local.filter(|local| local.shard().commit_index() >= index);
+        let local = local.filter(|local| local.shard().applied_index() >= index);
         let source = match local.as_ref().and_then(|local| local.backup()) {
             Some(backup) => HistorySource::Local(backup.clone()),
             None => {

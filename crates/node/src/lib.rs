@@ -78,7 +78,7 @@ pub use dolerite_store::{CommitNumber, DamageReport};
 pub use folder::{open_survivor, recover_folder};
 pub use futures_lite::future::yield_now;
 pub use identity::Identity;
-pub use monitor::{Frontend, Hangup, Monitor, Origin, Socket};
+pub use monitor::{ClientAddress, Frontend, Hangup, Monitor, Socket};
 pub use node::{Environment, Node};
 pub use placement::read_directory;
 pub use session::Session;

@@ -30,7 +30,7 @@ use crate::history::History;
 use crate::identity::Identity;
 use crate::jobs::Jobs;
 use crate::local_session::Components;
-use crate::monitor::{Frontend, Monitor, Origin, Socket};
+use crate::monitor::{ClientAddress, Frontend, Monitor, Socket};
 use crate::placement::{Coordinator, Placements, Reconciler};
 use crate::repair;
 use crate::rpc::Rpc;
@@ -300,7 +300,7 @@ impl Node {
         let bound = listener.address()?;
         let node = self.clone();
         let task = self.runtime.spawn(async move {
-            let origin = |address| Origin { frontend, address };
+            let origin = |address| ClientAddress { frontend, address };
             let serve = |socket| serve(node.clone(), socket);
             listener
                 .run(&node.runtime, &node.admission, origin, serve)

@@ -16,11 +16,11 @@ use dolerite_store::CommitNumber;
 
 use crate::catalog::Catalog;
 use crate::clients::CancelKey;
-use crate::commands::{Command, check_may_commit_for, ends_batch};
+use crate::commands::{Command, check_may_commit_for, ends_implicit_transaction};
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
-use crate::monitor::{Hangup, Origin};
-use crate::routing::{CommitBatch, Route, Service, SessionServer, Sql, TransactionStatus, Work};
+use crate::monitor::{ClientAddress, Hangup};
+use crate::routing::{CommitImplicit, Route, Service, SessionServer, Sql, TransactionStatus, Work};
 use crate::rpc::BoxFuture;
 
 /// A service whose table is created when SQL first uses it.
@@ -143,7 +143,7 @@ impl Session {
 
     /// Ties the session to a client's connection, so that a long statement stops when that client leaves.
     pub fn watch(&mut self, hangup: Hangup) {
-        self.set_origin(hangup.origin);
+        self.set_client_address(hangup.origin);
         self.local.engine().control().watch_hangup(hangup.is_set);
     }
 
@@ -153,8 +153,8 @@ impl Session {
     }
 
     /// Names the client in `SHOW SESSIONS` and in the log.
-    pub fn set_origin(&mut self, origin: Origin) {
-        self.local.meter().set_origin(origin);
+    pub fn set_client_address(&mut self, origin: ClientAddress) {
+        self.local.meter().set_client_address(origin);
     }
 
     pub fn report_row_ids(&mut self) {
@@ -213,20 +213,21 @@ impl Session {
         self.local.meter().begin_statement(statement);
         self.restore_settings();
         let before = self.state();
-        let started = if before == TransactionState::Batch && ends_batch(statement) {
-            Box::pin(self.execute_after_batch(statement, parameters, scope)).await
-        } else {
-            match self.execute_once(statement, parameters, scope).await {
-                Err(error) => {
-                    Box::pin(async {
-                        self.create_missing_table(statement, before, error).await?;
-                        self.execute_once(statement, parameters, scope).await
-                    })
-                    .await
+        let started =
+            if before == TransactionState::Implicit && ends_implicit_transaction(statement) {
+                Box::pin(self.commit_and_execute(statement, parameters, scope)).await
+            } else {
+                match self.execute_once(statement, parameters, scope).await {
+                    Err(error) => {
+                        Box::pin(async {
+                            self.create_missing_table(statement, before, error).await?;
+                            self.execute_once(statement, parameters, scope).await
+                        })
+                        .await
+                    }
+                    started => started,
                 }
-                started => started,
-            }
-        };
+            };
         if started.is_ok() && !self.local.settings().0.is_empty() {
             let has_committed =
                 self.state() == TransactionState::Idle && statement.verb() != Verb::Rollback;
@@ -241,7 +242,7 @@ impl Session {
     }
 
     /// Commits the implicit transaction, and then runs a statement that cannot be part of it.
-    async fn execute_after_batch(
+    async fn commit_and_execute(
         &mut self,
         statement: &Statement,
         parameters: &Values,
@@ -254,7 +255,7 @@ impl Session {
         if has_written {
             check_may_commit_for(statement, scope)?;
         }
-        let committed = self.commit_batch().await;
+        let committed = self.commit_implicit().await;
         // If the commit is lost, the client is told that nothing was done, so the statement must not have run.
         self.wait_until_durable().await?;
         committed?;
@@ -396,13 +397,13 @@ impl Session {
         self.local.finish(cursor)
     }
 
-    pub async fn commit_batch(&mut self) -> Result<()> {
-        if self.state() != TransactionState::Batch {
+    pub async fn commit_implicit(&mut self) -> Result<()> {
+        if self.state() != TransactionState::Implicit {
             return Ok(());
         }
         let committed = match &mut self.route {
-            Some(route) => Box::pin(route.call(&mut self.local, &Sql, &CommitBatch)).await,
-            None => self.local.commit_batch(),
+            Some(route) => Box::pin(route.call(&mut self.local, &Sql, &CommitImplicit)).await,
+            None => self.local.commit_implicit(),
         };
         committed.inspect_err(|error| self.local.meter().record_error(error))?;
         let (saved, settings) = self.local.settings();

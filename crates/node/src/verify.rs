@@ -172,7 +172,7 @@ impl Verifier {
             shard: shard.number(),
             after_index: shard.state_machine().snapshot_index(),
             databases: shard.databases().iter().filter_map(describe).collect(),
-            before_index: shard.commit_index() + 1,
+            before_index: shard.applied_index() + 1,
         }
     }
 

@@ -425,7 +425,7 @@ impl Shard {
     }
 
     /// The index of the newest entry that is durable, and applied here.
-    pub fn commit_index(&self) -> LogIndex {
+    pub fn applied_index(&self) -> LogIndex {
         self.shared.next_to_apply.get() - 1
     }
 

@@ -1,7 +1,7 @@
 //! From a client's credentials to an identity.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dolerite_node::{Authenticator, Credentials, Error, ErrorKind, Identity, Origin};
+use dolerite_node::{Authenticator, ClientAddress, Credentials, Error, ErrorKind, Identity};
 
 /// The user of a request without credentials, on a server that lets anyone in.
 const ANONYMOUS: &str = "anonymous";
@@ -9,7 +9,7 @@ const ANONYMOUS: &str = "anonymous";
 /// Tries `credentials`, and records a refusal as a failed login.
 pub async fn log_in(
     authenticator: &Authenticator,
-    origin: Origin,
+    origin: ClientAddress,
     credentials: Credentials<'_>,
 ) -> Result<Identity, Error> {
     let outcome = authenticator.authenticate(credentials).await;
@@ -30,7 +30,7 @@ pub fn is_refusal(outcome: &Result<Identity, Error>) -> bool {
 /// Logs in with an `Authorization` header, which HTTP and Bedrock's protocol share.
 pub async fn identify(
     authenticator: &Authenticator,
-    origin: Origin,
+    origin: ClientAddress,
     header: Option<&[u8]>,
 ) -> Result<Identity, Error> {
     let Some(header) = header else {

@@ -138,7 +138,7 @@ impl<'a> CachedArchive<'a> {
     }
 
     fn read_locally(shard: &Shard, cursor: &mut Cursor, on_entry: &mut OnEntry<'_>) -> Result<()> {
-        for index in cursor.index.up_to(shard.commit_index() + 1) {
+        for index in cursor.index.up_to(shard.applied_index() + 1) {
             let entry = shard.log().read(index)?;
             let has_changes = entry.kind == EntryKind::Changes;
             let payload = if has_changes { &entry.payload[..] } else { &[] };

@@ -83,7 +83,7 @@ impl Chain {
                 number: previous.map_or(1, |head| head.timeline.number + 1),
                 first_segment: number,
                 began: Time::now(),
-                begun_at_index: backup.shard.commit_index(),
+                begun_at_index: backup.shard.applied_index(),
                 origin,
             },
             first_index,
@@ -140,7 +140,7 @@ impl Chain {
         self.cut_at = clock::now();
         let mut last_change = None;
         // Only committed entries are shipped (invariant 2).
-        for index in header.first_index.up_to(backup.shard.commit_index() + 1) {
+        for index in header.first_index.up_to(backup.shard.applied_index() + 1) {
             let entry = match backup.shard.log().read(index) {
                 Err(dolerite_store::Error::NotInLog(_)) => break,
                 entry => entry?,

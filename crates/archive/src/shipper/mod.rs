@@ -115,7 +115,7 @@ impl Shipper {
         let backup = self.backup.clone();
         // Leadership is also paused at times, and ends when the shard stops. So the chain is kept for `finish`
         // until a later term begins.
-        let term = backup.shard.log().term(backup.shard.commit_index());
+        let term = backup.shard.log().term(backup.shard.applied_index());
         self.chain
             .take_if(|(_, attached_in)| Some(*attached_in) < term);
         // The next leader changes the archive, so what this node knows of it becomes stale.
@@ -141,7 +141,7 @@ impl Shipper {
                 backup.record_head(&head);
             }
         }
-        let index = backup.shard.commit_index();
+        let index = backup.shard.applied_index();
         let previous = std::mem::replace(&mut self.standby.commit_index, index);
         if previous == index && self.chain.is_none() {
             Pause::AfterIndex(index, LONGEST_RETRY / 10)
@@ -218,7 +218,7 @@ impl Shipper {
             .options
             .interval
             .saturating_sub(chain.since_last_segment());
-        let pause = if self.backup.shard.commit_index() < next_index {
+        let pause = if self.backup.shard.applied_index() < next_index {
             chain.release_buffers();
             Pause::AfterIndex(next_index - 1, self.schedule.poll_interval())
         } else if due_in.is_zero() || is_urgent {
@@ -396,7 +396,7 @@ impl Shipper {
         let Some(mut chain) = chain else {
             return Ok(());
         };
-        while self.backup.shard.commit_index() >= chain.head().next_index {
+        while self.backup.shard.applied_index() >= chain.head().next_index {
             match self.ship(&mut chain) {
                 // The next leader has continued the chain.
                 Err(Error::Exists(_) | Error::Missing(_)) if !is_single => {

@@ -106,7 +106,7 @@ impl Replica {
         let mut replica = Self {
             gate,
             retained_log: settings.retained_log,
-            raft: Consensus::new(settings.id, storage, shard.commit_index(), random.u64(..))?,
+            raft: Consensus::new(settings.id, storage, shard.applied_index(), random.u64(..))?,
             persistence: Persistence::new(&shard),
             faults: Faults::default(),
             reads: ReadIndexes::new(random.u64(..)),
@@ -768,7 +768,7 @@ impl Replica {
             term: self.raft.term(),
             leader: self.raft.leader().map(node_of),
             committed: self.raft.committed(),
-            applied: self.shard.commit_index(),
+            applied: self.shard.applied_index(),
             fault: fault.or_else(|| self.refill.explanation()),
             membership: self.membership().map(|known| Membership::clone(known)),
             peers: peers.collect(),

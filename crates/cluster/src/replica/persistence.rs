@@ -65,10 +65,10 @@ impl Persistence {
         let log = shard.log();
         Self {
             submitted_vote: log.vote(),
-            submitted_commit: log.committed().max(shard.commit_index()),
+            submitted_commit: log.committed().max(shard.applied_index()),
             synced_term: log.vote().term,
             synced_commit: log.committed(),
-            apply_through: shard.commit_index(),
+            apply_through: shard.applied_index(),
             ..Self::default()
         }
     }

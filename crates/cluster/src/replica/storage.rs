@@ -44,7 +44,7 @@ impl Storage {
         let hard_state = HardState {
             term: log.vote().term.into(),
             vote: log.vote().candidate,
-            commit: log.committed().max(shard.commit_index()).into(),
+            commit: log.committed().max(shard.applied_index()).into(),
             ..HardState::default()
         };
         Self {

@@ -467,7 +467,7 @@ impl World {
                 .and_then(|machine| machine.server.as_ref());
             member.role != Role::Joining
                 && server.is_some_and(|server| {
-                    server.shard.commit_index() == leader.log().indexes().end - 1
+                    server.shard.applied_index() == leader.log().indexes().end - 1
                         && server.replica.report().fault.is_none()
                         && server
                             .clients

@@ -80,9 +80,9 @@ const TEMP_OBJECT_QUERIES: [&str; 4] = [
 pub enum Scope {
     /// The statement is a transaction of its own.
     Alone,
-    /// The statement opens an implicit transaction, which lasts until [`Session::commit_batch`]. With `writes`, a
+    /// The statement opens an implicit transaction, which lasts until [`Session::commit_implicit`]. With `writes`, a
     /// later statement is known to write, so the session takes the write lock now and cannot meet a conflict.
-    Batch { writes: bool },
+    Implicit { writes: bool },
 }
 
 /// A statement that has taken its first step, and the source of its rows.
@@ -203,7 +203,8 @@ impl Session {
         // Outside a transaction an unfinished result is closed first, and its snapshot goes with it.
         let has_snapshot =
             self.is_pinned() && self.transaction.is_open() || self.transaction.past().is_some();
-        !has_snapshot && !self.starts_with_lock(statement, scope == Scope::Batch { writes: true })
+        !has_snapshot
+            && !self.starts_with_lock(statement, scope == Scope::Implicit { writes: true })
     }
 
     /// The commit that the session is reading, or would read now.
@@ -217,7 +218,7 @@ impl Session {
         {
             return Ok(snapshot);
         }
-        self.pass_read_barrier().await?;
+        self.wait_for_own_commits().await?;
         Ok(self.database().commit_number())
     }
 
@@ -272,7 +273,7 @@ impl Session {
         }
         self.start_clock();
         if !self.is_pinned() && self.pending.blocks_describe() {
-            self.pass_read_barrier().await?;
+            self.wait_for_own_commits().await?;
         }
         let description = self.compile(statement).map(|compiled| {
             let description = compiled.description.clone();
@@ -411,8 +412,8 @@ impl Session {
         loop {
             if needs_lock && !self.transaction.holds_lock() {
                 self.lock_for_writing().await?;
-            } else if self.pending.read_barrier().is_some() && !self.is_pinned() {
-                self.pass_read_barrier().await?;
+            } else if self.pending.awaited_commit().is_some() && !self.is_pinned() {
+                self.wait_for_own_commits().await?;
             }
             let mut started = match self.slot_to_wait_for(statement) {
                 None => self.start(statement, parameters, None),
@@ -902,7 +903,7 @@ impl Session {
         if begin.is_immediate && !self.transaction.holds_lock() {
             self.lock_for_writing().await?;
         }
-        // Statements earlier in the batch may have read pages that are in no read set.
+        // Statements earlier in the implicit transaction may have read pages that are in no read set.
         let is_concurrent =
             begin.is_concurrent && !begin.is_read_only && self.may_write() && !self.is_pinned();
         if is_concurrent {
@@ -915,9 +916,9 @@ impl Session {
         Ok(())
     }
 
-    /// Begins a read-only transaction on a past state of the database. No batch may be open.
+    /// Begins a read-only transaction on a past state of the database. No implicit transaction may be open.
     pub async fn begin_in_past(&mut self, past: Arc<PastState>) -> Result<()> {
-        assert_ne!(self.state(), TransactionState::Batch);
+        assert_ne!(self.state(), TransactionState::Implicit);
         self.check_may_begin()?;
         self.end_transaction()?;
         let set_aside = self.borrowed.open_past(&past)?;
@@ -925,13 +926,13 @@ impl Session {
         Ok(())
     }
 
-    /// Opens or commits the implicit transaction. Returns whether a later statement of the batch needs the write lock.
+    /// Opens or commits the implicit transaction. Returns whether a later statement of it needs the write lock.
     #[inline]
     fn enter_scope(&mut self, statement: &Statement, scope: Scope) -> Result<bool> {
         if statement.runs_alone() {
-            return self.commit_batch().map(|()| false);
+            return self.commit_implicit().map(|()| false);
         }
-        let Scope::Batch { writes } = scope else {
+        let Scope::Implicit { writes } = scope else {
             return Ok(false);
         };
         // A savepoint outside a transaction begins one of its own.
@@ -1067,8 +1068,8 @@ impl Session {
 impl Session {
     /// Commits the implicit transaction, or rolls it back if it cannot be committed.
     #[inline]
-    pub fn commit_batch(&mut self) -> Result<()> {
-        if self.state() != TransactionState::Batch {
+    pub fn commit_implicit(&mut self) -> Result<()> {
+        if self.state() != TransactionState::Implicit {
             return Ok(());
         }
         let committed = self.check_not_aborted().and_then(|()| self.commit());
@@ -1316,11 +1317,11 @@ impl Session {
 /// Waiting. Any wait may have to abort the transaction.
 impl Session {
     /// Waits until the session's own commits are visible.
-    pub async fn pass_read_barrier(&mut self) -> Result<()> {
-        if let Some(receipt) = self.pending.read_barrier().cloned() {
+    pub async fn wait_for_own_commits(&mut self) -> Result<()> {
+        if let Some(receipt) = self.pending.awaited_commit().cloned() {
             // A failure is reported to the write that it belongs to.
             self.wait(receipt.durable(), None).await?;
-            self.pending.clear_read_barrier();
+            self.pending.clear_awaited_commit();
         }
         self.check_no_commit_lost()
     }
@@ -1463,7 +1464,7 @@ pub struct SessionState {
 
 /// A transaction that has not written yet, on its way to another node.
 #[derive(Serialize, Deserialize)]
-pub struct Handoff {
+pub struct TransactionTransfer {
     recording: Recording,
     is_concurrent: bool,
     /// The commit that the transaction has read.
@@ -1471,7 +1472,7 @@ pub struct Handoff {
 }
 
 /// Moving to another node. A statement that needs the write lock on a follower fails with [`ErrorKind::NotLeader`], and
-/// leaves the session as it was. The caller can then give its [`SessionState`] and [`Handoff`] to a session on the leader.
+/// leaves the session as it was. The caller can then give its [`SessionState`] and [`TransactionTransfer`] to a session on the leader.
 impl Session {
     pub fn session_state(&self) -> SessionState {
         SessionState {
@@ -1540,14 +1541,14 @@ impl Session {
     }
 
     /// Whether the session is in a transaction that can go on at another node.
-    pub fn can_hand_off(&self) -> bool {
+    pub fn can_transfer(&self) -> bool {
         self.transaction.is_open()
             && !self.transaction.holds_lock()
             && !self.borrowed.has_private_writes()
     }
 
     /// A copy of the open transaction, if there is one. Roll back once another session has adopted it.
-    pub fn hand_off(&mut self) -> Result<Option<Handoff>> {
+    pub fn transfer(&mut self) -> Result<Option<TransactionTransfer>> {
         self.spool_running()?;
         let Some(block) = self.transaction.block().cloned() else {
             return Ok(None);
@@ -1556,7 +1557,7 @@ impl Session {
             .borrowed
             .get_mut()
             .map(|connection| connection.inputs().clone());
-        Ok(Some(Handoff {
+        Ok(Some(TransactionTransfer {
             recording: Recording {
                 block,
                 history: self.transaction.clone_history(),
@@ -1569,12 +1570,12 @@ impl Session {
 
     /// Goes on with another node's transaction. After an error the session is aborted if that transaction
     /// cannot go on anywhere, and otherwise idle.
-    pub async fn adopt(&mut self, handoff: Handoff) -> Result<()> {
-        let Handoff {
+    pub async fn adopt(&mut self, transfer: TransactionTransfer) -> Result<()> {
+        let TransactionTransfer {
             mut recording,
             is_concurrent,
             snapshot,
-        } = handoff;
+        } = transfer;
         // An unfinished result would keep the transaction on that result's snapshot.
         self.rollback();
         let block = &mut recording.block;

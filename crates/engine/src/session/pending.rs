@@ -10,11 +10,11 @@ pub(super) struct PendingCommits {
     /// Replies must wait for this.
     receipt: Option<Receipt>,
     /// The next read must wait for this, since a snapshot shows only durable commits.
-    read_barrier: Option<ReadBarrier>,
+    awaited_commit: Option<AwaitedCommit>,
     unconfirmed: Option<Unconfirmed>,
 }
 
-struct ReadBarrier {
+struct AwaitedCommit {
     receipt: dolerite_store::Receipt,
     /// Describing a statement must wait too.
     has_changed_schema: bool,
@@ -47,7 +47,7 @@ impl PendingCommits {
         }
         let has_changed_schema =
             released.has_changed_schema || self.blocks_describe() && self.is_ahead_of_disk();
-        self.read_barrier = Some(ReadBarrier {
+        self.awaited_commit = Some(AwaitedCommit {
             receipt,
             has_changed_schema,
         });
@@ -61,30 +61,30 @@ impl PendingCommits {
 
     /// Makes the next read wait for another session's commit, which may have changed the schema.
     pub fn read_after(&mut self, receipt: dolerite_store::Receipt) {
-        self.read_barrier = Some(ReadBarrier {
+        self.awaited_commit = Some(AwaitedCommit {
             receipt,
             has_changed_schema: true,
         });
     }
 
     #[inline]
-    pub fn read_barrier(&self) -> Option<&dolerite_store::Receipt> {
-        self.read_barrier.as_ref().map(|barrier| &barrier.receipt)
+    pub fn awaited_commit(&self) -> Option<&dolerite_store::Receipt> {
+        self.awaited_commit.as_ref().map(|barrier| &barrier.receipt)
     }
 
-    pub fn clear_read_barrier(&mut self) {
-        self.read_barrier = None;
+    pub fn clear_awaited_commit(&mut self) {
+        self.awaited_commit = None;
     }
 
     /// Only a change to the schema blocks a describe, so that a pipeline of unprepared writes can share one sync.
     pub fn blocks_describe(&self) -> bool {
-        self.read_barrier
+        self.awaited_commit
             .as_ref()
             .is_some_and(|barrier| barrier.has_changed_schema)
     }
 
     pub fn is_ahead_of_disk(&self) -> bool {
-        self.read_barrier()
+        self.awaited_commit()
             .is_some_and(|receipt| receipt.outcome().is_none())
     }
 

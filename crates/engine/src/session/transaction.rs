@@ -50,8 +50,8 @@ use crate::{Error, ErrorKind, Result, Statement, Verb};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TransactionState {
     Idle,
-    /// The implicit transaction of a [`Scope::Batch`](super::Scope::Batch).
-    Batch,
+    /// The implicit transaction of a [`Scope::Implicit`](super::Scope::Implicit).
+    Implicit,
     Explicit,
 }
 
@@ -183,7 +183,7 @@ impl Transaction {
         if kind != TransactionState::Idle {
             self.state = State::Aborted(Abort {
                 reason: Some(reason),
-                is_implicit: kind == TransactionState::Batch,
+                is_implicit: kind == TransactionState::Implicit,
                 is_failed,
             });
         }
@@ -256,7 +256,7 @@ impl Transaction {
             (_, None) => return TransactionState::Idle,
         };
         if is_implicit {
-            TransactionState::Batch
+            TransactionState::Implicit
         } else {
             TransactionState::Explicit
         }

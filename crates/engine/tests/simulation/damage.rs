@@ -150,10 +150,10 @@ impl RepairSource for Other<'_> {
 
 fn apply_all(nodes: &[Node; 2]) -> Checked {
     let (committed, follower) = (
-        nodes[LEADER].server().shard.commit_index(),
+        nodes[LEADER].server().shard.applied_index(),
         &nodes[FOLLOWER].server().shard,
     );
-    while follower.commit_index() < committed {
+    while follower.applied_index() < committed {
         assert!(follower.state_machine().apply(committed)?);
     }
     Ok(())

@@ -11,7 +11,7 @@ use super::admin_password;
 use super::offline::OfflineLimit;
 use super::password::{Verifier, is_same, sha256};
 use crate::identity::{Identity, Proof};
-use crate::monitor::{Monitor, Origin};
+use crate::monitor::{ClientAddress, Monitor};
 
 /// The user name of a client that brings a token to a server without users.
 const ANONYMOUS: &str = "anonymous";
@@ -190,7 +190,7 @@ impl Authenticator {
     }
 
     /// Counts and logs a refused password or token. A protocol calls this once for each refusal.
-    pub fn record_failed_login(&self, origin: Origin, user: Option<&str>) {
+    pub fn record_failed_login(&self, origin: ClientAddress, user: Option<&str>) {
         // A name that is nobody's may be a password in the wrong field, so it is not logged.
         let user = user.filter(|&user| self.accounts.directory().users.contains_key(user));
         self.monitor.failed_logins.record(origin, user);

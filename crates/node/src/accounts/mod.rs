@@ -175,7 +175,7 @@ impl Accounts {
     /// Brings the directory up to what this node has applied of shard 0's log (invariant 5).
     #[inline]
     pub fn follow(&self) -> Result<()> {
-        let applied = u64::from(self.engine.shard().commit_index());
+        let applied = u64::from(self.engine.shard().applied_index());
         if self.view.is_clustered() && self.followed_to.load(SeqCst) != applied {
             self.reload()?;
             self.followed_to.store(applied, SeqCst);

@@ -25,7 +25,7 @@ use crate::identity::Identity;
 use crate::local_session::{Attempt, AttemptError, LocalSession};
 use crate::monitor::WorkKind;
 use crate::placement::Placements;
-use crate::routing::{Commit, Service, Work};
+use crate::routing::{CommitTracking, Service, Work};
 use crate::session::{Session, Sessions};
 use databases::{DatabaseCache, DatabaseCaches};
 pub(crate) use location::CacheLocation;
@@ -134,8 +134,8 @@ impl Work for RunBatch<'_> {
     /// A client that leaves sooner may just not want the reply.
     const ABANDON_AFTER: Option<Duration> = Some(Duration::from_millis(500));
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::only_if(self.batch.writes())
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::only_if(self.batch.writes())
     }
 }
 

@@ -50,7 +50,7 @@ pub(crate) enum Command {
 
 /// What a command depends on, which decides where it runs in a cluster.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
+pub(crate) enum Dependency {
     /// The command needs nothing that other nodes share, and runs on the session's own node.
     Session,
     /// The command reads the session's database, as a query does.
@@ -180,14 +180,14 @@ impl Command {
         matches!(self, Self::Database(DatabaseCommand::Move { .. }))
     }
 
-    pub fn reach(&self) -> Reach {
+    pub fn dependency(&self) -> Dependency {
         match self {
-            Self::Set(_) | Self::ResetAll | Self::Show(_) => Reach::Session,
-            Self::List(Listing::TransactionCounters) => Reach::Session,
-            Self::Sessions(SessionCommand::ShowOwnId) => Reach::Session,
-            Self::ShowCommitNumber | Self::BeginAsOf(_) => Reach::Snapshot,
-            Self::List(_) | Self::Sessions(_) => Reach::Server,
-            Self::Database(_) | Self::Account(_) => Reach::Leader,
+            Self::Set(_) | Self::ResetAll | Self::Show(_) => Dependency::Session,
+            Self::List(Listing::TransactionCounters) => Dependency::Session,
+            Self::Sessions(SessionCommand::ShowOwnId) => Dependency::Session,
+            Self::ShowCommitNumber | Self::BeginAsOf(_) => Dependency::Snapshot,
+            Self::List(_) | Self::Sessions(_) => Dependency::Server,
+            Self::Database(_) | Self::Account(_) => Dependency::Leader,
         }
     }
 
@@ -220,7 +220,7 @@ impl Command {
         })
     }
 
-    /// The caller must first have ended the session's transaction if [`ends_batch`] says so.
+    /// The caller must first have ended the session's transaction if [`ends_implicit_transaction`] says so.
     pub async fn run(self, context: Context<'_>, parameters: &Values) -> Result<Vec<Values>> {
         let needed = usize::from(self.parameter().is_some());
         let given = parameters.len();
@@ -274,12 +274,12 @@ pub fn runs_alone(statement: &Statement) -> bool {
 
 /// Whether the implicit transaction of the statements before `statement` has to end first.
 #[inline]
-pub(crate) fn ends_batch(statement: &Statement) -> bool {
+pub(crate) fn ends_implicit_transaction(statement: &Statement) -> bool {
     let is_as_of = || matches!(Command::parse(statement), Ok(Some(one)) if one.begins_in_past());
     runs_alone(statement) || is_as_of()
 }
 
-/// Refuses a statement that [`ends_batch`] after writes, since committing those would leave them behind if the request
+/// Refuses a statement that [`ends_implicit_transaction`] after writes, since committing those would leave them behind if the request
 /// then failed. The exception is the common `DELETE …; VACUUM`, where nothing follows that could be wrong.
 pub(crate) fn check_may_commit_for(statement: &Statement, scope: Scope) -> Result<()> {
     let is_bare_vacuum = tokens(statement.sql()).all(|token| token.is_any(&["VACUUM", ";"]));

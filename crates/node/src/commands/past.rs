@@ -37,7 +37,7 @@ pub(super) fn parse_begin(words: &mut Words<'_>) -> Result<Option<Point>> {
 
 pub(super) async fn begin(context: Context<'_>, point: Point) -> Result<()> {
     let engine = context.engine;
-    engine.pass_read_barrier().await?;
+    engine.wait_for_own_commits().await?;
     let history = &context.commands.history;
     let past = history.for_session(engine, context.identity, point).await?;
     engine.begin_in_past(past).await

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::page_watch::{PageWatch, PageWatches};
 use crate::local_session::{Attempt, LocalSession};
-use crate::routing::{Commit, Service, Work};
+use crate::routing::{CommitTracking, Service, Work};
 
 /// How long the leader waits on behalf of another node's worker, which then asks again.
 const REMOTE_WAIT: Duration = Duration::from_secs(1);
@@ -65,8 +65,8 @@ impl Work for RunCommand<'_> {
     const TAG: &'static str = "jobs.run";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::only_if(self.0.is_write())
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::only_if(self.0.is_write())
     }
 }
 
@@ -97,8 +97,8 @@ impl Work for CreateTable {
     const TAG: &'static str = "jobs.create_table";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, state: TransactionState) -> Commit {
-        Commit::only_if(state == TransactionState::Idle)
+    fn commit_tracking(&self, state: TransactionState) -> CommitTracking {
+        CommitTracking::only_if(state == TransactionState::Idle)
     }
 }
 
@@ -122,8 +122,8 @@ impl Work for AwaitJob {
     const SINCE: ClusterVersion = ClusterVersion::V2;
     const IS_HARMLESS: bool = true;
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::Never
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::NoCommit
     }
 }
 

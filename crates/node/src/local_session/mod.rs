@@ -389,7 +389,7 @@ impl LocalSession {
         self.engine.peek(sql, parameters)
     }
 
-    /// The caller must have committed an implicit transaction that the statement [ends](commands::ends_batch).
+    /// The caller must have committed an implicit transaction that the statement [ends](commands::ends_implicit_transaction).
     pub async fn execute(
         &mut self,
         statement: &Statement,
@@ -449,12 +449,12 @@ impl LocalSession {
     }
 
     #[inline]
-    pub fn commit_batch(&mut self) -> Result<()> {
-        if self.engine.state() != TransactionState::Batch {
+    pub fn commit_implicit(&mut self) -> Result<()> {
+        if self.engine.state() != TransactionState::Implicit {
             return Ok(());
         }
         self.enforce_rights()?;
-        self.engine.commit_batch().inspect_err(|error| {
+        self.engine.commit_implicit().inspect_err(|error| {
             // The error reveals a drop of the database, which may not be durable yet.
             if error.kind() == ErrorKind::UnknownDatabase {
                 self.extra_receipt = self.engine.database().tip_receipt().map(Receipt::from);

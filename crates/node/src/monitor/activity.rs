@@ -8,7 +8,7 @@ use dolerite_engine::Statement;
 use dolerite_platform::clock;
 use parking_lot::Mutex;
 
-use super::Origin;
+use super::ClientAddress;
 use super::redact::redact;
 use crate::identity::Identity;
 
@@ -19,7 +19,7 @@ pub(crate) struct Activity {
     pub database: Arc<str>,
     opened: Instant,
     /// A session that runs work forwarded by another node has no origin.
-    pub(super) origin: Mutex<Option<Origin>>,
+    pub(super) origin: Mutex<Option<ClientAddress>>,
     /// The statement that is running, or else the last one.
     pub(super) statement: Mutex<Option<Statement>>,
     pub(super) is_in_transaction: AtomicBool,

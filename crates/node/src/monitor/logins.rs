@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use dolerite_platform::clock;
 use parking_lot::Mutex;
 
-use super::{Frontend, Origin};
+use super::{ClientAddress, Frontend};
 
 const LINES_PER_WINDOW: u32 = 10;
 const WINDOW: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ impl FailedLogins {
         self.0.lock().by_frontend[frontend as usize]
     }
 
-    pub fn record(&self, origin: Origin, user: Option<&str>) {
+    pub fn record(&self, origin: ClientAddress, user: Option<&str>) {
         if let Some(unlogged) = self.add(origin.frontend, clock::now()) {
             tracing::warn!(
                 protocol = origin.frontend.name(),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use dolerite_engine::{Cursor, Error, ErrorKind, Result, Statement, TransactionState};
 use dolerite_platform::clock;
 
-use super::{Activity, Monitor, Origin, WorkKind, error_name};
+use super::{Activity, ClientAddress, Monitor, WorkKind, error_name};
 use crate::identity::Identity;
 
 /// A statement with more bytes than this is forgotten when it ends, so that an idle session holds little memory.
@@ -65,7 +65,7 @@ impl Meter {
         self.is_counted = false;
     }
 
-    pub fn set_origin(&self, origin: Origin) {
+    pub fn set_client_address(&self, origin: ClientAddress) {
         *self.activity.origin.lock() = Some(origin);
     }
 

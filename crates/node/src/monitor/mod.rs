@@ -9,9 +9,9 @@
 //! 3. No value from a statement is logged or listed, be it a parameter or a literal.
 
 mod activity;
+mod client_address;
 mod logins;
 mod meter;
-mod origin;
 pub(crate) mod redact;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,8 +25,8 @@ use parking_lot::Mutex;
 
 use crate::config::Config;
 pub(crate) use activity::Activity;
+pub use client_address::{ClientAddress, Frontend, Hangup, Socket};
 pub(crate) use meter::Meter;
-pub use origin::{Frontend, Hangup, Origin, Socket};
 
 /// These errors are reported even while their count is 0, so that an alert sees the first one as a rise.
 const ALARMING_ERRORS: [ErrorKind; 11] = [

@@ -312,7 +312,7 @@ impl LockedName {
         }
         // What this node has read after its term may be another leader's work, on another client's behalf.
         let shard = self.coordinator.shard();
-        if shard.log().term(shard.commit_index()) != Some(self.term) {
+        if shard.log().term(shard.applied_index()) != Some(self.term) {
             let message = "the leader of shard 0 changed meanwhile";
             return Err(Error::new(ErrorKind::OutcomeUnknown, message));
         }

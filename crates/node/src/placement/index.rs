@@ -67,7 +67,7 @@ impl FollowedIndex {
 
     /// Gives the index with all that this node has applied of shard 0's log.
     pub fn read(&self) -> Result<RwLockReadGuard<'_, Index>> {
-        let applied = u64::from(self.engine.shard().commit_index());
+        let applied = u64::from(self.engine.shard().applied_index());
         if self.view.is_sharded() && self.followed_to.load(SeqCst) < applied {
             let mut loaded = self.loaded.lock();
             let tables = self.engine.shard().database(PLACEMENT_DATABASE);

@@ -140,7 +140,7 @@ impl Placements {
         Ok(CopyStatus {
             ownership: state.map(|state| state.ownership),
             commit: state.map(|state| state.commit).unwrap_or_default(),
-            index: local.shard().commit_index(),
+            index: local.shard().applied_index(),
         })
     }
 

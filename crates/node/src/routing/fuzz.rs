@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::messages::{Open, Reply, RequestHeader, RowBatch, Signal};
-use super::sql::{Execute, Executed, Peek};
+use super::sql::{Execute, Execution, Peek};
 
 pub const MESSAGES: Check = Check {
     holds: |input| is_request(input) | is_reply(input),
@@ -32,7 +32,7 @@ fn seeds() -> Vec<Vec<u8>> {
         Value::Blob(b"\xff"),
     ]);
     let header = RequestHeader {
-        handoff: Some(blank()),
+        transfer: Some(blank()),
         ..blank()
     };
     let execute = Execute {
@@ -45,7 +45,7 @@ fn seeds() -> Vec<Vec<u8>> {
         encoded(&(&header, execute)),
         encoded(&(&header, blank::<cache::Batch>())),
         encoded(&(&header, blank::<jobs::Command>())),
-        encoded(&(Reply::Done(blank()), blank::<Result<Executed>>())),
+        encoded(&(Reply::Executed(blank()), blank::<Result<Execution>>())),
         encoded(&Reply::Rows(RowBatch { width: 3, values })),
     ]
 }
@@ -78,13 +78,13 @@ fn is_reply(input: &[u8]) -> bool {
     let reply = decode::<Reply>(input);
     match &reply {
         Some(Reply::Rows(batch)) => assert_readable(&batch.values),
-        Some(Reply::Done(done)) => assert_readable(&done.last_rows.values),
+        Some(Reply::Executed(executed)) => assert_readable(&executed.last_rows.values),
         _ => {}
     }
     if let Some((_, Ok(peeked))) = decode::<(Reply, Result<Vec<Values>>)>(input) {
         peeked.iter().for_each(assert_readable);
     }
-    decode::<(Reply, Result<Executed>)>(input).is_some() | reply.is_some()
+    decode::<(Reply, Result<Execution>)>(input).is_some() | reply.is_some()
 }
 
 /// Each value has bytes of its own, so a copy is no larger than the message.

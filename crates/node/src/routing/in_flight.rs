@@ -16,7 +16,7 @@ use dolerite_platform::clock;
 use dolerite_store::{RequestId, RequestWatch};
 use serde::de::DeserializeOwned;
 
-use super::messages::{Done, GetOutcome, Reply, RowBatch, Signal, result_lost};
+use super::messages::{Executed, GetOutcome, Reply, RowBatch, Signal, result_lost};
 use crate::cluster_view::ClusterView;
 use crate::local_session::LocalSession;
 use crate::rpc::{Deadline, Replies, Rpc, Stream, decode, is_refusal};
@@ -48,7 +48,7 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Answer {
-    pub done: Box<Done>,
+    pub executed: Box<Executed>,
     /// The encoded response, or an error on the origin's side that takes its place.
     response: Result<Bytes>,
     pub rows: Option<Box<Spool>>,
@@ -303,7 +303,7 @@ impl InFlight {
                 stream.notify(Signal::TAG, &Signal::MoreRows);
                 Ok(None)
             }
-            (Reply::Done(done), None) => self.receive_done(done, response, local),
+            (Reply::Executed(executed), None) => self.receive_executed(executed, response, local),
             (Reply::Durable(Err(error)), Some(_)) if is_refusal(&error) => {
                 Ok(Some(Outcome::NotCommitted))
             }
@@ -321,31 +321,33 @@ impl InFlight {
         }
     }
 
-    fn receive_done(
+    fn receive_executed(
         &mut self,
-        done: Box<Done>,
+        executed: Box<Executed>,
         response: Bytes,
         local: &LocalSession,
     ) -> Result<Option<Outcome>> {
-        self.store_rows(&done.last_rows, local);
+        self.store_rows(&executed.last_rows, local);
         let (response, rows) = match std::mem::replace(&mut self.rows, Ok(None)) {
             Ok(rows) => (Ok(response), rows),
             // The statement took effect although its client gets an error, so its transaction must not commit.
-            Err(error) if done.status.state != TransactionState::Idle => return Err(error),
-            Err(_) if done.awaits_durability => (Err(result_lost()), None),
+            Err(error) if executed.status.state != TransactionState::Idle => return Err(error),
+            Err(_) if executed.awaits_durability => (Err(result_lost()), None),
             Err(error) => (Err(error), None),
         };
         let answer = Answer {
-            done,
+            executed,
             response,
             rows,
         };
-        if !answer.done.awaits_durability {
+        if !answer.executed.awaits_durability {
             return Ok(Some(Outcome::Answered(answer)));
         }
-        // The leader's wait for the commit has a timeout of its own.
-        let commit_deadline = local.engine().commit_deadline();
-        self.give_up_at = commit_deadline.map(|at| at + LEADER_GRACE);
+        // The leader's wait for the commit has a timeout of its own, which does not outlast a cancel.
+        if self.interruption.is_none() {
+            let commit_deadline = local.engine().commit_deadline();
+            self.give_up_at = commit_deadline.map(|at| at + LEADER_GRACE);
+        }
         self.answer = Some(answer);
         Ok(None)
     }

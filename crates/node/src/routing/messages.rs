@@ -6,15 +6,15 @@
 //!   RequestHeader, work  ---->
 //!                        <----   Rows                  any number of times,
 //!   Signal::MoreRows     ---->                         each answered like this
-//!                        <----   Done, the response
-//!                        <----   Durable               if Done says that it follows
+//!                        <----   Executed, the response
+//!                        <----   Durable               if Executed says that it follows
 //! ```
 //!
 //! The leader may instead decline a request. It has then done nothing, and holds no transaction.
 
 use dolerite_cluster::ClusterVersion;
 use dolerite_engine::{
-    Error, ErrorKind, Handoff, Result, SessionState, Settings, TransactionState, Values,
+    Error, ErrorKind, Result, SessionState, Settings, TransactionState, TransactionTransfer, Values,
 };
 use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex, RequestId, Term};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ pub(super) struct RequestHeader {
     pub settings: Settings,
     pub session_state: SessionState,
     /// A transaction that began on the origin, and that the leader is to continue.
-    pub handoff: Option<Handoff>,
+    pub transfer: Option<TransactionTransfer>,
 }
 
 /// A message to a remote session that is not a piece of work.
@@ -80,7 +80,7 @@ impl Signal {
 pub(super) enum Reply {
     Rows(RowBatch),
     /// The work's response, or its error, follows in the same message.
-    Done(Box<Done>),
+    Executed(Box<Executed>),
     /// All that the request wrote or saw is durable, and is included in this commit.
     Durable(Result<CommitNumber>),
 }
@@ -93,7 +93,7 @@ pub(super) struct RowBatch {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Done {
+pub(super) struct Executed {
     pub last_rows: RowBatch,
     pub session_state: SessionState,
     pub status: TransactionStatus,

@@ -42,5 +42,5 @@ mod work;
 pub(crate) use messages::TransactionStatus;
 pub(crate) use route::Route;
 pub(crate) use server::SessionServer;
-pub(crate) use sql::{CommitBatch, Sql};
-pub(crate) use work::{Commit, Service, Work};
+pub(crate) use sql::{CommitImplicit, Sql};
+pub(crate) use work::{CommitTracking, Service, Work};

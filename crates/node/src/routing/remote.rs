@@ -9,12 +9,12 @@ use dolerite_platform::clock;
 use super::in_flight::{InFlight, Outcome, Tracker};
 use super::messages::{Destination, Open, Reply, RequestHeader, Signal, TransactionStatus};
 use super::sql::CursorId;
-use super::work::{Commit, Work};
+use super::work::{CommitTracking, Work};
 use crate::local_session::LocalSession;
 use crate::rpc::{Deadline, Rpc, Stream, decode, is_refusal};
 
 /// Dropping the handle closes the remote session, which rolls back.
-pub(super) struct RemoteSession {
+pub(super) struct RemoteHandle {
     stream: Stream,
     destination: Destination,
     status: TransactionStatus,
@@ -24,7 +24,7 @@ pub(super) struct RemoteSession {
     alarm: Alarm,
 }
 
-impl RemoteSession {
+impl RemoteHandle {
     /// Does not wait for the leader, which declines the first request if it cannot open the session.
     pub fn open(stream: Stream, open: &Open) -> Self {
         stream.notify(Open::TAG, open);
@@ -58,14 +58,15 @@ impl RemoteSession {
         &mut self,
         local: &mut LocalSession,
         work: &W,
-        commit: Commit,
+        commit: CommitTracking,
         deadline: Deadline,
     ) -> Result<Outcome> {
         self.stream.require(W::SINCE)?;
         local.engine().control().check()?;
-        let handoff = local.engine_mut().hand_off()?;
+        let transfer = local.engine_mut().transfer()?;
         let view = &local.components().view;
-        let tracker = (commit == Commit::WithRequestId).then(|| Tracker::new(view, &self.stream));
+        let tracker =
+            (commit == CommitTracking::WithRequestId).then(|| Tracker::new(view, &self.stream));
         let mut settings = local.engine().settings;
         // If an asynchronous commit were lost, the client could not be told in time.
         settings.synchronous_commit = true;
@@ -74,17 +75,17 @@ impl RemoteSession {
             id: tracker.as_ref().map(Tracker::id),
             settings,
             session_state: local.engine().session_state(),
-            handoff,
+            transfer,
         };
         self.last_sent = clock::now();
         let Some(replies) = self.stream.ask(W::TAG, &(header, work)) else {
             return Ok(Outcome::NotCommitted);
         };
-        let may_commit = commit != Commit::Never;
+        let may_commit = commit != CommitTracking::NoCommit;
         let request = InFlight::new(replies, may_commit, deadline, W::ABANDON_AFTER);
         let outcome = (request.wait(local, &self.stream, &mut self.alarm, tracker.as_ref())).await;
         if let Outcome::Answered(answer) = &outcome {
-            self.status = answer.done.status;
+            self.status = answer.executed.status;
         }
         Ok(outcome)
     }

@@ -13,10 +13,10 @@ use dolerite_platform::clock;
 use dolerite_store::DatabaseId;
 
 use super::in_flight::Outcome;
-use super::messages::{Destination, Done, Open, TransactionStatus, cursor_closed, result_lost};
-use super::remote::{RemoteSession, transaction_lost};
+use super::messages::{Destination, Executed, Open, TransactionStatus, cursor_closed, result_lost};
+use super::remote::{RemoteHandle, transaction_lost};
 use super::sql::{Describe, Execute, Fetch, Peek, Sql};
-use super::work::{Commit, Service, Site, Work};
+use super::work::{CommitTracking, RunsOn, Service, Work};
 use crate::commands::Command;
 use crate::local_session::{AttemptError, LocalSession};
 use crate::rpc::{A_LEADER, Deadline, is_refusal};
@@ -42,15 +42,15 @@ const TEMP_OBJECTS_ON_LOST_LEADER: &str = "this session's temporary objects were
 enum Backend {
     /// They are on this node, if there are any, so work is tried here first. A remote session that holds nothing
     /// is kept for the next write.
-    Local(Option<RemoteSession>),
+    Local(Option<RemoteHandle>),
     /// They are on the leader, so work goes straight there.
-    Remote(RemoteSession),
+    Remote(RemoteHandle),
     /// Every call fails with this error until the session is reset (invariant 4).
     Ended(Error),
 }
 
 impl Backend {
-    fn remote(&mut self) -> Option<&mut RemoteSession> {
+    fn remote(&mut self) -> Option<&mut RemoteHandle> {
         match self {
             Self::Local(remote) => remote.as_mut(),
             Self::Remote(remote) => Some(remote),
@@ -141,17 +141,17 @@ impl Route {
         work: &W,
     ) -> Result<Ran<S::Output, W::Response>> {
         self.check_usable(local)?;
-        let site = work.site();
+        let runs_on = work.runs_on();
         let mut deadline = None;
         loop {
             self.follow_database(local)?;
-            if site == Site::Origin || self.remote_status().is_none() {
+            if runs_on == RunsOn::Origin || self.remote_status().is_none() {
                 let is_idle = self.state(local) == TransactionState::Idle;
                 let before = is_idle.then(|| local.engine().session_state());
                 match service.run(work, local).await {
                     Ok(output) => return Ok(Ran::Here(output)),
                     Err(AttemptError::Failed(error)) => return Err(error),
-                    Err(AttemptError::NotHere(_)) if site == Site::Schema => {}
+                    Err(AttemptError::NotHere(_)) if runs_on == RunsOn::Schema => {}
                     Err(AttemptError::NotHere(error)) => undo_attempt(local, before, error)?,
                 }
                 self.check_may_leave(local)?;
@@ -207,7 +207,7 @@ impl Route {
             Ran::Here(cursor) => return Ok(cursor),
             Ran::Remotely(response, rows) => (response, rows),
         };
-        if work.commit(TransactionState::Idle) == Commit::WithoutRequestId {
+        if work.commit_tracking(TransactionState::Idle) == CommitTracking::WithoutRequestId {
             // The client's next request to this node should see the change.
             Box::pin(local.try_catch_up_with_first_shard()).await;
         }
@@ -229,7 +229,7 @@ impl Route {
     ) -> Result<Cursor> {
         self.check_usable(local)?;
         self.follow_database(local)?;
-        local.engine_mut().pass_read_barrier().await?;
+        local.engine_mut().wait_for_own_commits().await?;
         local.before_write().await?;
         // Any other denial is left to the leader, which may know of a newer grant.
         if let Err(error) = local.check_rights()
@@ -443,14 +443,14 @@ impl Route {
     ) -> Result<Option<(W::Response, Rows)>> {
         let state = self.state(local);
         // Work that depends on what the remote session holds cannot be repeated in another.
-        let is_bound = self.remote_status().is_some() || work.site() == Site::Cursor;
+        let is_bound = self.remote_status().is_some() || work.runs_on() == RunsOn::Cursor;
         if !is_bound && !self.connect(local, deadline).await? {
             return Ok(None);
         }
-        let commit = match work.commit(state) {
+        let commit = match work.commit_tracking(state) {
             // A query that this node could have run is forwarded only because it writes.
-            Commit::Rarely if local.has_copy() => Commit::WithRequestId,
-            Commit::Rarely => Commit::Never,
+            CommitTracking::Query if local.has_copy() => CommitTracking::WithRequestId,
+            CommitTracking::Query => CommitTracking::NoCommit,
             commit => commit,
         };
         let remote = self.backend.remote().expect("it is bound or connected");
@@ -462,7 +462,7 @@ impl Route {
             Outcome::Answered(answer) => match answer.response() {
                 Err(error) if is_refusal(&error) => None,
                 response => {
-                    self.adopt_remote_state(local, &answer.done);
+                    self.adopt_remote_state(local, &answer.executed);
                     return Ok(Some((response?, answer.rows)));
                 }
             },
@@ -506,7 +506,7 @@ impl Route {
             return Ok(false);
         }
         // What the session committed while this node led must come before what it sends now.
-        local.engine_mut().pass_read_barrier().await?;
+        local.engine_mut().wait_for_own_commits().await?;
         let destination = self.destination;
         if (self.backend.remote()).is_some_and(|remote| remote.serves(destination)) {
             return Ok(true);
@@ -529,20 +529,20 @@ impl Route {
             destination,
             serves_reads,
         };
-        self.backend = Backend::Local(Some(RemoteSession::open(stream, &open)));
+        self.backend = Backend::Local(Some(RemoteHandle::open(stream, &open)));
         Ok(true)
     }
 
     /// Takes over the state in which the leader has left the session. Any transaction is now the leader's.
-    fn adopt_remote_state(&mut self, local: &mut LocalSession, done: &Done) {
+    fn adopt_remote_state(&mut self, local: &mut LocalSession, executed: &Executed) {
         let engine = local.engine_mut();
         engine.rollback();
-        engine.restore_session_state(&done.session_state);
+        engine.restore_session_state(&executed.session_state);
         self.backend.update();
         if !local.has_copy() {
-            local.observe_commit(done.durable_commit);
+            local.observe_commit(executed.durable_commit);
         }
-        if let Some(identity) = &done.identity {
+        if let Some(identity) = &executed.identity {
             local.set_identity(identity.clone());
         }
     }
@@ -588,7 +588,7 @@ fn undo_attempt(
             engine.restore_session_state(&session_state);
             Ok(())
         }
-        None if engine.can_hand_off() => Ok(()),
+        None if engine.can_transfer() => Ok(()),
         None => Err(refusal),
     }
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use dolerite_engine::{Control, Cursor, Error, Handoff, Receipt, Result, TransactionState, Verb};
+use dolerite_engine::{
+    Control, Cursor, Error, Receipt, Result, TransactionState, TransactionTransfer, Verb,
+};
 use dolerite_runtime::loop_index;
 use parking_lot::RwLock;
 use serde::Serialize;
@@ -13,11 +15,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use super::messages::{
-    Done, GetOutcome, Open, Reply, RequestHeader, RowBatch, Signal, TransactionStatus,
+    Executed, GetOutcome, Open, Reply, RequestHeader, RowBatch, Signal, TransactionStatus,
     cursor_closed, result_lost,
 };
-use super::sql::{CommitBatch, CursorId, Describe, Execute, Executed, Fetch, Fetched, Peek, Sql};
-use super::work::{Service, Site, Work};
+use super::sql::{
+    CommitImplicit, CursorId, Describe, Execute, Execution, Fetch, Fetched, Peek, Sql,
+};
+use super::work::{RunsOn, Service, Work};
 use crate::error::not_leader;
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
@@ -30,7 +34,7 @@ const BATCH_SIZE: usize = 1 << 20;
 
 /// Decodes one type of work, runs it and replies. It gives `None` if it has declined the request.
 type Serve =
-    Box<dyn for<'a> Fn(&'a mut ServedSession, Incoming) -> BoxFuture<'a, Option<()>> + Send + Sync>;
+    Box<dyn for<'a> Fn(&'a mut RemoteSession, Incoming) -> BoxFuture<'a, Option<()>> + Send + Sync>;
 
 /// Accepts remote sessions from other nodes.
 pub(crate) struct SessionServer {
@@ -53,7 +57,7 @@ impl SessionServer {
         server.add(Fetch::TAG, fetch);
         server.register::<Describe<'_>>(&server.sql);
         server.register::<Peek<'_>>(&server.sql);
-        server.register::<CommitBatch>(&server.sql);
+        server.register::<CommitImplicit>(&server.sql);
         let rpc = &server.components.rpc;
         rpc.register::<GetOutcome>(&server);
         let weak = Arc::downgrade(&server);
@@ -118,7 +122,7 @@ impl SessionServer {
         let mut local = LocalSession::open(components.clone(), open.identity, engine)?;
         // The origin counts the session's statements.
         local.meter().stop_counting();
-        let session = ServedSession {
+        let session = RemoteSession {
             local,
             messages,
             cursors: BTreeMap::new(),
@@ -189,7 +193,7 @@ struct Accepted {
 }
 
 /// A remote session as the leader sees it.
-struct ServedSession {
+struct RemoteSession {
     local: LocalSession,
     messages: mpsc::UnboundedReceiver<Message>,
     /// The cursors whose rows the origin has not fetched to the end.
@@ -201,7 +205,7 @@ struct ServedSession {
     serves_reads: bool,
 }
 
-impl ServedSession {
+impl RemoteSession {
     async fn run(mut self, server: Arc<SessionServer>) {
         while let Some(message) = self.receive().await {
             match message {
@@ -253,7 +257,7 @@ impl ServedSession {
         let accepted = Accepted {
             responder,
             identity_before: self.local.identity().clone(),
-            is_fetch: work.site() == Site::Cursor,
+            is_fetch: work.runs_on() == RunsOn::Cursor,
         };
         match self.begin_request(header, accepted.is_fetch).await {
             Ok(()) => return Some((work, accepted)),
@@ -269,7 +273,7 @@ impl ServedSession {
         let receipt = self.local.take_receipt();
         self.update_status(accepted.is_fetch);
         let identity = self.local.identity();
-        let done = Done {
+        let executed = Executed {
             status: self.status,
             last_rows: std::mem::take(&mut self.rows),
             session_state: self.local.engine().session_state(),
@@ -279,7 +283,7 @@ impl ServedSession {
         };
         // The result goes ahead of the commit, so that the origin has it if this node is lost afterwards.
         let responder = &accepted.responder;
-        responder.reply(&(Reply::Done(Box::new(done)), response));
+        responder.reply(&(Reply::Executed(Box::new(executed)), response));
         if let Some(receipt) = receipt {
             self.reply_when_durable(&receipt, responder).await;
         }
@@ -300,16 +304,16 @@ impl ServedSession {
         engine.settings = header.settings;
         engine.request = header.id;
         engine.restore_session_state(&header.session_state);
-        match header.handoff {
-            Some(handoff) => Box::pin(self.adopt(handoff)).await,
+        match header.transfer {
+            Some(transfer) => Box::pin(self.adopt(transfer)).await,
             None => Ok(()),
         }
     }
 
-    async fn adopt(&mut self, handoff: Handoff) -> Result<()> {
+    async fn adopt(&mut self, transfer: TransactionTransfer) -> Result<()> {
         self.local.before_write().await?;
         self.local.enforce_rights()?;
-        self.local.engine_mut().adopt(handoff).await
+        self.local.engine_mut().adopt(transfer).await
     }
 
     fn update_status(&mut self, is_fetch: bool) {
@@ -334,14 +338,14 @@ impl ServedSession {
         Some(())
     }
 
-    async fn execute(&mut self, work: &Execute<'_>, responder: &Responder) -> Result<Executed> {
+    async fn execute(&mut self, work: &Execute<'_>, responder: &Responder) -> Result<Execution> {
         self.local.meter().begin_statement(&work.statement);
         let started = Sql.run(work, &mut self.local).await.map_err(Error::from);
         self.local.meter().statement_started(&started);
         let cursor = started?;
-        let mut executed = Executed {
+        let mut executed = Execution {
             columns: self.local.engine().columns(&cursor).clone(),
-            ..Executed::default()
+            ..Execution::default()
         };
         // A query's cursor can stay open if the client's next requests are sure to come here too.
         let gets_next_request = self.local.engine().state() != TransactionState::Idle
@@ -384,7 +388,7 @@ impl ServedSession {
         Ok(false)
     }
 
-    /// Sends all batches but the last, which goes out with [`Reply::Done`].
+    /// Sends all batches but the last, which goes out with [`Reply::Executed`].
     async fn send_rows(&mut self, cursor: &Cursor, responder: &Responder) -> Result<()> {
         while !self.fill_batch(cursor)? {
             responder.reply(&Reply::Rows(std::mem::take(&mut self.rows)));

@@ -9,8 +9,8 @@ use dolerite_engine::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::work::{Commit, Service, Site, Work};
-use crate::commands::{Command, Reach};
+use super::work::{CommitTracking, RunsOn, Service, Work};
+use crate::commands::{Command, Dependency};
 use crate::error::not_leader;
 use crate::local_session::{Attempt, AttemptError, LocalSession};
 
@@ -29,7 +29,7 @@ pub(crate) struct Execute<'a> {
 
 /// The rows themselves travel in [batches](super::messages::RowBatch).
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Executed {
+pub(crate) struct Execution {
     pub(super) columns: Arc<[Column]>,
     pub(super) changes: u64,
     /// The cursor that stays open on the leader, if the result has more rows than were sent.
@@ -39,40 +39,40 @@ pub(crate) struct Executed {
 impl Execute<'_> {
     /// Gives `None` for a statement that is SQLite's. One that cannot be parsed has been refused already.
     #[inline]
-    fn reach(&self) -> Option<Reach> {
-        Some(Command::parse(&self.statement).ok()??.reach())
+    fn dependency(&self) -> Option<Dependency> {
+        Some(Command::parse(&self.statement).ok()??.dependency())
     }
 }
 
 impl Work for Execute<'_> {
-    type Response = Executed;
+    type Response = Execution;
     const TAG: &'static str = "sql.execute";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, state: TransactionState) -> Commit {
+    fn commit_tracking(&self, state: TransactionState) -> CommitTracking {
         let is_alone = self.scope == Scope::Alone || self.statement.runs_alone();
         match self.statement.verb() {
             // Such a command commits through a session of the server's own.
-            _ if self.reach() == Some(Reach::Leader) => Commit::WithoutRequestId,
-            Verb::Vacuum => Commit::WithoutRequestId,
-            Verb::Commit | Verb::Release => Commit::WithRequestId,
-            Verb::Begin | Verb::Savepoint => Commit::Never,
-            _ if state != TransactionState::Idle || !is_alone => Commit::Never,
-            Verb::Select => Commit::Rarely,
-            _ => Commit::WithRequestId,
+            _ if self.dependency() == Some(Dependency::Leader) => CommitTracking::WithoutRequestId,
+            Verb::Vacuum => CommitTracking::WithoutRequestId,
+            Verb::Commit | Verb::Release => CommitTracking::WithRequestId,
+            Verb::Begin | Verb::Savepoint => CommitTracking::NoCommit,
+            _ if state != TransactionState::Idle || !is_alone => CommitTracking::NoCommit,
+            Verb::Select => CommitTracking::Query,
+            _ => CommitTracking::WithRequestId,
         }
     }
 
     #[inline]
-    fn site(&self) -> Site {
-        match self.reach() {
-            Some(Reach::Session | Reach::Server) => Site::Origin,
-            _ => Site::Transaction,
+    fn runs_on(&self) -> RunsOn {
+        match self.dependency() {
+            Some(Dependency::Session | Dependency::Server) => RunsOn::Origin,
+            _ => RunsOn::Transaction,
         }
     }
 
-    fn response_of_commit(&self) -> Option<Executed> {
-        (self.statement.verb() == Verb::Commit).then(Executed::default)
+    fn response_of_commit(&self) -> Option<Execution> {
+        (self.statement.verb() == Verb::Commit).then(Execution::default)
     }
 }
 
@@ -80,10 +80,10 @@ impl Service<Execute<'_>> for Sql {
     type Output = Cursor;
 
     async fn run(&self, work: &Execute<'_>, session: &mut LocalSession) -> Attempt<Cursor> {
-        let reach = work.reach();
-        let takes_snapshot = match reach {
+        let dependency = work.dependency();
+        let takes_snapshot = match dependency {
             None => session.engine().would_read(&work.statement, work.scope),
-            Some(reach) => reach == Reach::Snapshot && !session.engine().is_pinned(),
+            Some(dependency) => dependency == Dependency::Snapshot && !session.engine().is_pinned(),
         };
         if takes_snapshot {
             session.before_read().await?;
@@ -94,11 +94,14 @@ impl Service<Execute<'_>> for Sql {
         let is_linearizable =
             session.engine().settings.read_consistency == ReadConsistency::Linearizable;
         let first_shard = session.components().view.first_shard();
-        if reach == Some(Reach::Leader) && first_shard.leader_term().is_none() {
+        if dependency == Some(Dependency::Leader) && first_shard.leader_term().is_none() {
             return Err(not_leader().into());
         }
-        // A change needs the barrier too, since no commit confirms the state on which it bases a refusal.
-        if reach == Some(Reach::Leader) || reach == Some(Reach::Server) && is_linearizable {
+        // A rejected change, such as a `CREATE USER` of a name that exists, logs nothing. So confirm first that this
+        // node's view of the users and databases is current.
+        if dependency == Some(Dependency::Leader)
+            || dependency == Some(Dependency::Server) && is_linearizable
+        {
             let caught_up = Box::pin(session.catch_up_with_first_shard()).await;
             caught_up.map_err(AttemptError::Failed)?;
         }
@@ -121,12 +124,12 @@ impl Work for Fetch {
     const TAG: &'static str = "sql.fetch";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::Never
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::NoCommit
     }
 
-    fn site(&self) -> Site {
-        Site::Cursor
+    fn runs_on(&self) -> RunsOn {
+        RunsOn::Cursor
     }
 }
 
@@ -145,14 +148,14 @@ impl Work for Describe<'_> {
     const TAG: &'static str = "sql.describe";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::Never
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::NoCommit
     }
 
-    fn site(&self) -> Site {
+    fn runs_on(&self) -> RunsOn {
         match self.depends_on_schema() {
-            true => Site::Schema,
-            false => Site::Origin,
+            true => RunsOn::Schema,
+            false => RunsOn::Origin,
         }
     }
 }
@@ -193,12 +196,12 @@ impl Work for Peek<'_> {
     const TAG: &'static str = "sql.peek";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::Never
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::NoCommit
     }
 
-    fn site(&self) -> Site {
-        Site::Schema
+    fn runs_on(&self) -> RunsOn {
+        RunsOn::Schema
     }
 }
 
@@ -215,15 +218,15 @@ impl Service<Peek<'_>> for Sql {
 
 /// Commits the implicit transaction of a batch of statements.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct CommitBatch;
+pub(crate) struct CommitImplicit;
 
-impl Work for CommitBatch {
+impl Work for CommitImplicit {
     type Response = ();
-    const TAG: &'static str = "sql.commit_batch";
+    const TAG: &'static str = "sql.commit_implicit";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
-    fn commit(&self, _: TransactionState) -> Commit {
-        Commit::WithRequestId
+    fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
+        CommitTracking::WithRequestId
     }
 
     fn response_of_commit(&self) -> Option<()> {
@@ -231,11 +234,11 @@ impl Work for CommitBatch {
     }
 }
 
-impl Service<CommitBatch> for Sql {
+impl Service<CommitImplicit> for Sql {
     type Output = ();
 
-    async fn run(&self, _: &CommitBatch, session: &mut LocalSession) -> Attempt<()> {
+    async fn run(&self, _: &CommitImplicit, session: &mut LocalSession) -> Attempt<()> {
         session.before_write().await?;
-        Ok(session.commit_batch()?)
+        Ok(session.commit_implicit()?)
     }
 }

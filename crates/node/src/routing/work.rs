@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::local_session::{Attempt, LocalSession};
 
-/// One call of a session's, which may be sent to the leader. It commits at most once.
+/// One call on a session, which may be sent to the leader. It commits at most once.
 pub(crate) trait Work: Serialize + Sync {
     /// What the leader sends back.
     type Response: Serialize + DeserializeOwned + Send;
@@ -25,10 +25,10 @@ pub(crate) trait Work: Serialize + Sync {
     const ABANDON_AFTER: Option<Duration> = None;
 
     /// Says whether the work may commit when it runs on a session that is in `state`.
-    fn commit(&self, state: TransactionState) -> Commit;
+    fn commit_tracking(&self, state: TransactionState) -> CommitTracking;
 
-    fn site(&self) -> Site {
-        Site::Transaction
+    fn runs_on(&self) -> RunsOn {
+        RunsOn::Transaction
     }
 
     /// Gives the response if the work does nothing but end a transaction with a commit. The origin can then report
@@ -38,29 +38,30 @@ pub(crate) trait Work: Serialize + Sync {
     }
 }
 
+/// Whether work may commit, and how the origin can learn that it did.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Commit {
-    Never,
+pub(crate) enum CommitTracking {
+    NoCommit,
     /// The work is a query. It commits only in rare cases, such as FTS's `optimize()`, which change no row.
-    Rarely,
+    Query,
     /// The commit is logged with the request's id, from which the origin can learn its outcome.
     WithRequestId,
     /// The commit has no room for an id, so its outcome is unknown if the leader is lost.
     WithoutRequestId,
 }
 
-impl Commit {
+impl CommitTracking {
     pub fn only_if(may_commit: bool) -> Self {
         match may_commit {
             true => Self::WithRequestId,
-            false => Self::Never,
+            false => Self::NoCommit,
         }
     }
 }
 
 /// Where work has to run.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Site {
+pub(crate) enum RunsOn {
     /// The work runs wherever the session's transaction and temporary objects are.
     Transaction,
     /// The work runs there too, but only reads the schema, so a failed attempt leaves nothing to undo.

@@ -196,7 +196,7 @@ impl Transfers {
             return Err(unknown_database(source));
         }
         let permit = self.permit()?;
-        session.pass_read_barrier().await?;
+        session.wait_for_own_commits().await?;
         let copy = async {
             let stage = self.prepare_branch(source, present, point).await?;
             // The permit goes with the thread, which outlasts a statement that is cancelled.

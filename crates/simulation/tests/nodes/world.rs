@@ -165,10 +165,10 @@ impl World {
         {
             let (applied, owned) = owners.entry(shard.number()).or_default();
             // A node that has yet to join has a log of its own.
-            if shard.commit_index() > *applied && shard.state_machine().membership().is_some() {
+            if shard.applied_index() > *applied && shard.state_machine().membership().is_some() {
                 let mut databases = shard.databases();
                 databases.retain(|database| database.state().ownership == Ownership::Owned);
-                *applied = shard.commit_index();
+                *applied = shard.applied_index();
                 let before = std::mem::take(owned);
                 owned.extend(databases.iter().map(|database| database.database_id()));
                 has_changed |= *owned != before;

@@ -97,7 +97,7 @@ impl Cost {
             // A dropped database's file goes with the next checkpoint, and so does log once it is shipped.
             let shards = volume.all_shards();
             let awaits_backup =
-                |shard: &&Arc<Shard>| shard.backup().archived() < shard.commit_index();
+                |shard: &&Arc<Shard>| shard.backup().archived() < shard.applied_index();
             let has_obsolete_files = shards
                 .iter()
                 .any(|shard| shard.catalog.has_obsolete_files() || awaits_backup(&shard));

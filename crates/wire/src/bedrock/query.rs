@@ -99,7 +99,7 @@ impl<'a> Query<'a> {
         // Even one statement is a batch, so that `INSERT OR FAIL` leaves nothing behind its error.
         let scope = match (&self.statements[..], self.is_write) {
             ([_], false) => Scope::Alone,
-            (_, writes) => Scope::Batch { writes },
+            (_, writes) => Scope::Implicit { writes },
         };
         let mut outcome = Outcome::default();
         for statement in &self.statements {
@@ -124,7 +124,7 @@ impl<'a> Query<'a> {
         if !self.is_write || !outcome.table.names.is_empty() {
             reply = reply.body(self.layout.render(&outcome.table, self.max_size)?);
         }
-        session.commit_batch().await?;
+        session.commit_implicit().await?;
         Ok(reply)
     }
 

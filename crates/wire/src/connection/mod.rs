@@ -21,7 +21,7 @@
 //! ```
 //! # use dolerite_wire::connection::{Connection, Protocol};
 //! async fn commit<P: Protocol>(connection: &mut Connection<P>) {
-//!     if connection.session().commit_batch().await.is_ok() {
+//!     if connection.session().commit_implicit().await.is_ok() {
 //!         connection.output().extend(b"OK\n");
 //!     }
 //! }
@@ -67,7 +67,7 @@ use std::sync::Arc;
 
 use dolerite_node::cache::CacheSession;
 use dolerite_node::{
-    Authenticator, Error, ErrorKind, Hangup, Identity, Limits, Node, Origin, Session, Status,
+    Authenticator, ClientAddress, Error, ErrorKind, Hangup, Identity, Limits, Node, Session, Status,
 };
 
 pub use input::InputBuffer;
@@ -158,7 +158,7 @@ impl<P: Protocol, T> Connection<P, T> {
         &mut self.protocol
     }
 
-    pub fn origin(&self) -> Origin {
+    pub fn origin(&self) -> ClientAddress {
         self.hangup.origin
     }
 

@@ -40,7 +40,7 @@ impl<S: SessionKind> Deref for Guarded<S> {
 impl<S: SessionKind> Guarded<S> {
     pub(super) fn new(mut session: S, hangup: &Hangup, is_detached: bool) -> Self {
         match is_detached {
-            true => session.as_mut().set_origin(hangup.origin),
+            true => session.as_mut().set_client_address(hangup.origin),
             false => session.as_mut().watch(hangup.clone()),
         }
         Self {
@@ -125,8 +125,8 @@ impl<S: SessionKind> Guarded<S> {
         self.inner().finish(cursor)
     }
 
-    pub fn commit_batch(&mut self) -> impl Future<Output = Result<()>> {
-        self.for_call().as_mut().commit_batch()
+    pub fn commit_implicit(&mut self) -> impl Future<Output = Result<()>> {
+        self.for_call().as_mut().commit_implicit()
     }
 
     pub fn rollback(&mut self) {

@@ -153,7 +153,7 @@ impl<'a> Channel<'a> {
     pub fn begin_statement(&mut self) {
         let has_run_statement = std::mem::replace(&mut self.has_run_statement, true);
         let is_held = self.connection.is_reply_held();
-        let starts_transaction = self.session().state() != TransactionState::Batch;
+        let starts_transaction = self.session().state() != TransactionState::Implicit;
         if is_held && has_run_statement || !is_held && starts_transaction {
             self.end_statement_ids();
             self.connection.end_reply(FollowedBy::Statement);

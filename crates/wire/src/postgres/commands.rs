@@ -179,7 +179,7 @@ async fn fetch(
     }
     if cursor.stage == Stage::Bound {
         let writes = cursor.plan.writes;
-        start(backend, cursor, Scope::Batch { writes }, false).await?;
+        start(backend, cursor, Scope::Implicit { writes }, false).await?;
     }
     let shape = cursor
         .shape

@@ -46,10 +46,10 @@ impl Next {
             _ => false,
         };
         match self {
-            Self::Statements { writes } => Scope::Batch {
+            Self::Statements { writes } => Scope::Implicit {
                 writes: writes || plan.writes,
             },
-            _ if can_fail_after_writing => Scope::Batch {
+            _ if can_fail_after_writing => Scope::Implicit {
                 writes: plan.writes,
             },
             _ => Scope::Alone,

@@ -165,7 +165,7 @@ async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Resul
         .as_ref()
         .is_some_and(|shape| shape.expected.contains(&None));
     if portal.stage == Stage::Bound && unknown && !portal.frozen && !portal.plan.writes {
-        let scope = Scope::Batch {
+        let scope = Scope::Implicit {
             writes: write_is_coming(backend),
         };
         backend.channel.begin_statement();

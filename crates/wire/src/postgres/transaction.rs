@@ -135,8 +135,8 @@ impl Transaction {
             return Ok(());
         }
         registry.close_portals(session);
-        if session.state() == TransactionState::Batch {
-            session.commit_batch().await?;
+        if session.state() == TransactionState::Implicit {
+            session.commit_implicit().await?;
         }
         self.end(session, true).await
     }

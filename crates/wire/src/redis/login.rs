@@ -1,6 +1,6 @@
 //! From the credentials of `AUTH` and `HELLO` to an identity.
 
-use dolerite_node::{Authenticator, Credentials, Identity, Origin};
+use dolerite_node::{Authenticator, ClientAddress, Credentials, Identity};
 
 use super::commands::Login;
 use super::error::{RedisError, Result, fixed};
@@ -15,7 +15,7 @@ const WRONG_PASSWORD: RedisError =
 /// A password without a user of its own may also be a token, or the password of `admin`.
 pub async fn identify(
     authenticator: &Authenticator,
-    origin: Origin,
+    origin: ClientAddress,
     login: &Login,
 ) -> Result<Identity> {
     let user = login

@@ -7,7 +7,7 @@ mod timeouts;
 use std::io;
 use std::sync::Arc;
 
-use dolerite_node::{Alarm, Error, Hangup, Node, Origin, Socket};
+use dolerite_node::{Alarm, ClientAddress, Error, Hangup, Node, Socket};
 use dolerite_platform::clock::timeout;
 use hyper::Request;
 use hyper::body::Incoming;
@@ -41,7 +41,7 @@ impl HttpClient {
         &self.node
     }
 
-    pub fn origin(&self) -> Origin {
+    pub fn origin(&self) -> ClientAddress {
         self.hangup.origin
     }
 

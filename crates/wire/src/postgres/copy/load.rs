@@ -18,7 +18,7 @@ use crate::postgres::typing::PgType;
 const VALUES_PER_INSERT: usize = 1024;
 const BYTES_PER_INSERT: usize = 1 << 20;
 
-const SCOPE: Scope = Scope::Batch { writes: true };
+const SCOPE: Scope = Scope::Implicit { writes: true };
 
 /// Asks whether inserting rows together has the same effect as inserting them one by one, and whether a
 /// failure undoes them all. Triggers, conflict clauses and references to the same table each break that.

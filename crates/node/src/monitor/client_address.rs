@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 /// A client's connection, labelled with its origin.
-pub type Socket = dolerite_runtime::Socket<Origin>;
+pub type Socket = dolerite_runtime::Socket<ClientAddress>;
 /// Tells a session that its client has disconnected.
-pub type Hangup = dolerite_runtime::Hangup<Origin>;
+pub type Hangup = dolerite_runtime::Hangup<ClientAddress>;
 
 /// The protocol of the port to which a client has connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Frontend {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Origin {
+pub struct ClientAddress {
     pub frontend: Frontend,
     pub address: SocketAddr,
 }
