@@ -105,7 +105,7 @@ fn read_engine(
         parameters.clear();
         key.into_iter()
             .for_each(|key| parameters.push(Value::Integer(key)));
-        let cursor = block_on(session.execute(&statement, &parameters, Scope::Alone))?;
+        let cursor = block_on(session.execute(&statement, &parameters, Scope::Autocommit))?;
         let row = session.next_row(&cursor)?.context("a row is missing")?;
         let Value::Integer(answer) = row.get(0) else {
             bail!("the answer is no integer");

@@ -16,7 +16,7 @@ pub struct WorkerTarget {
     /// A handover is under way, so new writers must wait.
     pub(crate) is_paused: bool,
     /// Commits that are still in doubt have been so for too long, and must fail with an unknown outcome.
-    pub(crate) fails_in_doubt: bool,
+    pub(crate) in_doubt_timed_out: bool,
 }
 
 /// When an [`ApplyWorker`] or a [`LogWriter`](crate::LogWriter) wants its next step.
@@ -60,13 +60,13 @@ impl ApplyWorker {
         target: WorkerTarget,
         report: &mut impl FnMut(Input),
     ) -> NextStep {
-        let accepted_before = shard.leader_term();
+        let accepted_before = shard.writable_term();
         if self.leading_term.is_some() && self.leading_term != target.leading_term {
             self.leading_term = None;
             shard.state_machine().stop_leading();
             report(Input::AcceptsWritesChanged);
         }
-        if target.fails_in_doubt {
+        if target.in_doubt_timed_out {
             shard.state_machine().fail_in_doubt(Error::NoMajority);
         }
         let next = self.apply(shard, target.apply_through, report);
@@ -84,7 +84,7 @@ impl ApplyWorker {
             self.is_paused = target.is_paused;
             shard.state_machine().pause_leading(target.is_paused);
         }
-        if shard.leader_term() != accepted_before {
+        if shard.writable_term() != accepted_before {
             report(Input::AcceptsWritesChanged);
         }
         let payloads = shard.state_machine().next_proposals();

@@ -63,7 +63,7 @@ impl LogWriter {
         }
         self.queue.pop_front();
         // A leader collects commits for its next batch until the previous one is on its own disk.
-        if self.shard.leader_term().is_some() {
+        if self.shard.writable_term().is_some() {
             self.shard.state_machine().wake();
         }
         NextStep::Busy

@@ -95,7 +95,7 @@ impl Database {
     /// Fails unless this node takes the database's writes now.
     #[inline]
     pub fn check_is_leader(&self) -> Result<()> {
-        match self.shard.leader_term() {
+        match self.shard.writable_term() {
             Some(_) => Ok(self.store.check_ownership()?),
             None => Err(dolerite_store::Error::NotLeader.into()),
         }

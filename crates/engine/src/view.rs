@@ -178,9 +178,9 @@ impl View {
 
     /// A receipt that proves that this node still leads, for a writer that adds no entry to the log to prove it.
     #[inline]
-    pub fn confirmation(&self) -> Option<Receipt> {
+    pub fn leadership_check(&self) -> Option<Receipt> {
         let makes_entry = self.has_committed && self.has_pages();
-        (self.reader.is_writer() && !makes_entry).then(|| self.reader.confirmation())?
+        (self.reader.is_writer() && !makes_entry).then(|| self.reader.leadership_check())?
     }
 
     /// Why the writer's tip is lost, if it is.
@@ -334,7 +334,7 @@ impl View {
     }
 
     /// Whether SQLite may write (invariant 2).
-    pub fn lock_for_writing(&mut self) -> bool {
+    pub fn try_begin_write(&mut self) -> bool {
         if let Some(read_set) = &mut self.read_set {
             read_set.has_written = true;
             return true;

@@ -47,7 +47,9 @@ fn an_adopted_transaction_does_not_read_the_snapshot_of_an_unfinished_result() {
     let (mut origin, mut remote) = (server.client(), server.client());
     origin.run(TABLE);
     let (query, parameters) = (Statement::new("SELECT n FROM t"), Values::new());
-    let started = remote.session.execute(&query, &parameters, Scope::Alone);
+    let started = remote
+        .session
+        .execute(&query, &parameters, Scope::Autocommit);
     let unfinished = wait(&server.shard, started).unwrap();
 
     origin.run("INSERT INTO t VALUES (3); BEGIN");

@@ -188,19 +188,23 @@ impl Session {
     }
 
     /// Runs a small query on SQLite's catalog, on the leader if only that has the session's schema.
-    pub async fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+    pub async fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         match &mut self.route {
-            Some(route) => Box::pin(route.peek(&mut self.local, sql, parameters)).await,
-            None => self.local.peek(sql, parameters),
+            Some(route) => Box::pin(route.query_schema(&mut self.local, sql, parameters)).await,
+            None => self.local.query_schema(sql, parameters),
         }
     }
 
     /// Runs such a query without waiting, for a caller that has just described a statement and so has passed the
-    /// read barrier. Gives `None` if it needs [`Session::peek`].
-    pub fn peek_local(&mut self, sql: &str, parameters: &Values) -> Result<Option<Vec<Values>>> {
+    /// read barrier. Gives `None` if it needs [`Session::query_schema`].
+    pub fn query_local_schema(
+        &mut self,
+        sql: &str,
+        parameters: &Values,
+    ) -> Result<Option<Vec<Values>>> {
         match &mut self.route {
-            Some(route) => route.peek_local(&mut self.local, sql, parameters),
-            None => self.local.peek(sql, parameters).map(Some),
+            Some(route) => route.query_local_schema(&mut self.local, sql, parameters),
+            None => self.local.query_schema(sql, parameters).map(Some),
         }
     }
 
@@ -306,7 +310,11 @@ impl Session {
                     .execute_change(local, &command, statement, parameters)
                     .await
             }
-            None => local.execute(statement, parameters, Scope::Alone).await,
+            None => {
+                local
+                    .execute(statement, parameters, Scope::Autocommit)
+                    .await
+            }
         }
     }
 

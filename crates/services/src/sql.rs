@@ -20,7 +20,7 @@ pub async fn each_row(
     mut visit: impl FnMut(Row<'_>) -> Result<()>,
 ) -> Result<Completion> {
     let parameters: Values = parameters.iter().copied().collect();
-    let cursor = (session.execute(statement, &parameters, Scope::Alone)).await?;
+    let cursor = (session.execute(statement, &parameters, Scope::Autocommit)).await?;
     let outcome = loop {
         let visited = (session.next_row(&cursor)).and_then(|row| row.map(&mut visit).transpose());
         if !matches!(visited, Ok(Some(()))) {
@@ -66,7 +66,7 @@ pub async fn first_row<T>(
     read: impl FnOnce(Row<'_>) -> T,
 ) -> Result<Option<T>> {
     let parameters: Values = parameters.iter().copied().collect();
-    let cursor = (session.execute(statement, &parameters, Scope::Alone)).await?;
+    let cursor = (session.execute(statement, &parameters, Scope::Autocommit)).await?;
     let first = session.next_row(&cursor).map(|row| row.map(read));
     session.finish(cursor);
     first

@@ -4,7 +4,7 @@
 //! newer *versions* of some of its pages. A [`Reader`] pins one commit and sees every page as of it. The *tip* is a
 //! database's newest commit, durable or not, and a [`Receipt`] tells when it has become durable.
 //!
-//! The one writer *claims* the tip, which locks it until that writer commits or gives up. Each commit has a random
+//! The holder of the engine's write lock *claims* the tip, which registers it as the one writer. Each commit has a random
 //! [`Stamp`], by which the next names its parent. A large commit is logged in several entries, as numbered *parts*.
 //!
 //! A write takes this path:

@@ -431,7 +431,7 @@ impl Shard {
 
     /// The term in which this node takes writes now. A single node always does, in term 0.
     #[inline]
-    pub fn leader_term(&self) -> Option<Term> {
+    pub fn writable_term(&self) -> Option<Term> {
         self.shared.replication.check_is_leader().ok()
     }
 

@@ -91,7 +91,7 @@ impl Shipper {
 
     pub fn run(mut self) {
         while !self.backup.is_stopping() {
-            let pause = match self.backup.shard.leader_term() {
+            let pause = match self.backup.shard.writable_term() {
                 None => self.stand_by(),
                 Some(term) if self.refused_in == Some(term) => Pause::For(LONGEST_RETRY),
                 Some(term) => self

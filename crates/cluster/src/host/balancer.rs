@@ -136,7 +136,7 @@ impl<'a> Balancer<'a> {
 
     /// Whether nothing is left to do. A step that only waits for a disk, a backup or a voter that is up to recover
     /// counts as left to do.
-    pub fn is_balanced(mut self) -> bool {
+    pub fn has_nothing_to_do(mut self) -> bool {
         let up = self.nodes_up();
         self.with_disk_trouble.clear();
         for group in &mut self.groups {

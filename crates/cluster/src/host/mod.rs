@@ -362,7 +362,7 @@ impl Host {
 
     pub fn overview(&self) -> Overview {
         let is_balanced = |nodes| {
-            Balancer::new(nodes, &self.heartbeats, self.settings.rebuild_ticks).is_balanced()
+            Balancer::new(nodes, &self.heartbeats, self.settings.rebuild_ticks).has_nothing_to_do()
         };
         Overview {
             shards: overview::reports(&self.leaders, &self.replicas, &self.heartbeats),

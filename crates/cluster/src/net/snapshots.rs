@@ -84,7 +84,7 @@ async fn try_send(network: &Network, group: &RaftGroup, to: MemberId, term: Term
 /// backup would have a gap.
 fn wait_for_archive(shard: &Shard, term: Term, index: LogIndex) {
     let began = clock::now();
-    let limit = || match shard.leader_term() == Some(term) {
+    let limit = || match shard.writable_term() == Some(term) {
         true => ARCHIVE_WAIT,
         false => SHORT_ARCHIVE_WAIT,
     };

@@ -5,7 +5,8 @@
 //!
 //! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Write`] for the
 //! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
-//! [`Input::Synced`]. Once a majority has the entry, an [`Output::SetTarget`] lets the apply worker apply it.
+//! [`Input::Synced`]. Once a majority has the entry and this node has synced it, an
+//! [`Output::SetTarget`] lets the apply worker apply it.
 
 mod changes;
 mod consensus;
@@ -223,7 +224,7 @@ impl Replica {
             for state in &ready.read_states {
                 self.reads.complete(state, self.raft.leading_term());
             }
-            let step = self.commit(&ready.committed);
+            let step = self.handle_committed(&ready.committed);
             self.halt_on_error(step);
         }
         self.refill
@@ -318,7 +319,7 @@ impl Replica {
             apply_through: self.persistence.apply_through().min(last_synced),
             leading_term: self.raft.leading_term(),
             is_paused: self.handover.is_under_way(),
-            fails_in_doubt: self.raft.ticks_since_deposed() >= Some(IN_DOUBT_TICKS),
+            in_doubt_timed_out: self.raft.ticks_since_deposed() >= Some(IN_DOUBT_TICKS),
         };
         // A writer that rolls back wakes nobody, so a paused worker is woken on each tick to see if it has drained.
         if target != self.last_target || (target.is_paused && self.has_ticked) {
@@ -621,7 +622,7 @@ impl Replica {
     }
 
     /// Adopts the memberships among newly committed `entries`, and lets the apply worker have all of them.
-    fn commit(&mut self, entries: &[eraftpb::Entry]) -> Result<()> {
+    fn handle_committed(&mut self, entries: &[eraftpb::Entry]) -> Result<()> {
         let Some(last) = entries.last().filter(|_| !self.refill.is_log_unreadable()) else {
             return Ok(());
         };
@@ -706,7 +707,7 @@ impl Replica {
 
     pub(crate) fn leadership(&self) -> Leadership {
         let accepts_writes =
-            self.raft.is_leader() && self.shard.leader_term() == Some(self.raft.term());
+            self.raft.is_leader() && self.shard.writable_term() == Some(self.raft.term());
         Leadership {
             term: self.raft.term(),
             leader: self.raft.leader().map(node_of),

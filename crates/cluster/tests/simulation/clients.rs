@@ -231,7 +231,7 @@ impl World {
         };
         let receipt = match self.random.u8(..100) {
             ..10 => {
-                let receipts = [writer.confirmation(), writer.database().tip_receipt()];
+                let receipts = [writer.leadership_check(), writer.database().tip_receipt()];
                 let receipts = Vec::from_iter(receipts.into_iter().flatten());
                 receipts.iter().for_each(start_waiting);
                 return Some(Client::Confirming {

@@ -134,7 +134,7 @@ impl World {
                 .running()
                 .into_iter()
                 .map(|node| world.server(node).replica.report().term);
-            terms.max() == world.server(leader).shard.leader_term()
+            terms.max() == world.server(leader).shard.writable_term()
         };
         if self.leader().is_some_and(|leader| is_current(self, leader)) {
             self.count("changes of membership");

@@ -73,7 +73,7 @@ fn a_repeated_request_and_late_heartbeats_release_no_stale_read() {
     let write = world.append_on(world.leader().unwrap());
     let stale_read = world.read_on(old);
     world.wait(500);
-    assert!(has_succeeded(&write) && world.server(old).shard.leader_term().is_some());
+    assert!(has_succeeded(&write) && world.server(old).shard.writable_term().is_some());
 
     let to_it = recording.into_iter().filter(|message| message.to == old);
     world

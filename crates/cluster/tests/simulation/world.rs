@@ -177,7 +177,7 @@ impl World {
 
     /// The node that accepts writes in the highest term.
     pub fn leader(&self) -> Option<MemberId> {
-        let with_term = |node| Some((self.server(node).shard.leader_term()?, node));
+        let with_term = |node| Some((self.server(node).shard.writable_term()?, node));
         self.running()
             .into_iter()
             .filter_map(with_term)

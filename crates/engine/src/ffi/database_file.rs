@@ -112,7 +112,7 @@ unsafe extern "C" fn lock(file: *mut sqlite3_file, level: c_int) -> c_int {
     let view = &mut unsafe { context(file) }.view;
     let is_granted = match level {
         sqlite::SQLITE_LOCK_SHARED => view.reader().is_pinned(),
-        _ => view.lock_for_writing(),
+        _ => view.try_begin_write(),
     };
     match is_granted {
         true => sqlite::SQLITE_OK,

@@ -149,7 +149,9 @@ impl Source for Session {
 
     async fn texts(&mut self, sql: &str) -> crate::Result<Vec<String>> {
         let (statement, parameters) = (Statement::new(sql), Values::default());
-        let cursor = self.execute(&statement, &parameters, Scope::Alone).await?;
+        let cursor = self
+            .execute(&statement, &parameters, Scope::Autocommit)
+            .await?;
         let mut texts = Vec::new();
         let outcome = loop {
             match self.next_row(&cursor).map(|row| row.map(|row| row.get(0))) {

@@ -31,7 +31,7 @@ pub(super) struct Released {
     /// The receipt for the tip that a writer made or saw, or why its commit failed.
     pub receipt: Result<Option<Receipt>>,
     /// Proves that this node still led, for a writer that adds nothing to the log.
-    pub confirmation: Option<Receipt>,
+    pub leadership_check: Option<Receipt>,
     pub has_changed_schema: bool,
     /// The database's count of lost tips just before the commit.
     pub losses: u64,
@@ -180,7 +180,7 @@ impl BorrowedConnection {
         let released = Released {
             has_changed_schema: connection.has_changed_schema(),
             losses: self.database.store.losses(),
-            confirmation: connection.view().confirmation(),
+            leadership_check: connection.view().leadership_check(),
             receipt: connection.release(request),
         };
         connection.end_transaction();

@@ -79,7 +79,7 @@ const TEMP_OBJECT_QUERIES: [&str; 4] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scope {
     /// The statement is a transaction of its own.
-    Alone,
+    Autocommit,
     /// The statement opens an implicit transaction, which lasts until [`Session::commit_implicit`]. With `writes`, a
     /// later statement is known to write, so the session takes the write lock now and cannot meet a conflict.
     Implicit { writes: bool },
@@ -285,7 +285,7 @@ impl Session {
     }
 
     /// Runs a small query of the catalog, which does not count as a read by the transaction.
-    pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+    pub fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         let set_aside = self.borrowed.set_aside_unpinned();
         let rows = self.compile(&Statement::new(sql)).and_then(|compiled| {
             assert!(compiled.description.read_only, "{sql} is not a query");
@@ -315,7 +315,7 @@ impl Session {
             Some(_) => self.start_clock(),
         }
         TEMP_OBJECT_QUERIES.iter().any(|sql| {
-            let rows = self.peek(sql, &Values::new());
+            let rows = self.query_schema(sql, &Values::new());
             !rows.is_ok_and(|rows| rows[0].get(0) == Value::Integer(0))
         })
     }
@@ -337,7 +337,7 @@ impl Session {
             Verb::Commit => self.execute_commit().await?,
             Verb::Rollback => self.execute_rollback()?,
             _ => {
-                let is_alone = !self.transaction.is_open() && scope == Scope::Alone;
+                let is_alone = !self.transaction.is_open() && scope == Scope::Autocommit;
                 return match self.run(statement, parameters, scope).await {
                     Err(error) if is_alone && error.kind() == ErrorKind::DamagedPage => {
                         Box::pin(self.run_after_repair(statement, parameters, error)).await
@@ -382,7 +382,7 @@ impl Session {
                     .ok_or(error)??;
             }
             // The statement runs again even if no repair is under way, since one may have ended just now.
-            error = match self.run(statement, parameters, Scope::Alone).await {
+            error = match self.run(statement, parameters, Scope::Autocommit).await {
                 Err(error) if error.kind() == ErrorKind::DamagedPage => error,
                 outcome => return outcome,
             };
@@ -576,7 +576,7 @@ impl Session {
         }
     }
 
-    /// Catches up with what a started statement did to the session, and opens its cursor.
+    /// Updates the session's state after SQLite has started a statement, and opens its cursor.
     fn conclude(&mut self, statement: &Statement, started: Result<Started>) -> Result<Cursor> {
         let verb = statement.verb();
         if verb != Verb::Select
@@ -698,7 +698,7 @@ impl Session {
     }
 
     /// Opens a cursor over the result of a statement that ran on another node.
-    pub fn relay(
+    pub fn open_remote_cursor(
         &mut self,
         columns: Arc<[Column]>,
         rows: Option<Box<Spool>>,
@@ -1177,7 +1177,7 @@ impl Session {
         }
     }
 
-    /// Catches up with what a statement that has stopped did to the transaction.
+    /// Updates the transaction's state after SQLite has finished a statement.
     #[inline]
     fn after_statement(&mut self) -> Result<()> {
         let Some(connection) = self.borrowed.get_mut() else {

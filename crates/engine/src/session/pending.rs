@@ -11,7 +11,7 @@ pub(super) struct PendingCommits {
     receipt: Option<Receipt>,
     /// The next read must wait for this, since a snapshot shows only durable commits.
     awaited_commit: Option<AwaitedCommit>,
-    unconfirmed: Option<Unconfirmed>,
+    async_commit: Option<AsyncCommit>,
 }
 
 struct AwaitedCommit {
@@ -21,7 +21,7 @@ struct AwaitedCommit {
 }
 
 /// The latest commit that was acknowledged without waiting for the disk.
-struct Unconfirmed {
+struct AsyncCommit {
     receipt: dolerite_store::Receipt,
     /// The database's count of lost tips when the commit was made.
     losses: u64,
@@ -31,8 +31,8 @@ impl PendingCommits {
     /// Adds the end of a transaction. Fails if the store refused its commit.
     #[inline]
     pub fn add(&mut self, released: Released, is_synchronous: bool) -> Result<()> {
-        if is_synchronous && let Some(confirmation) = &released.confirmation {
-            self.receipt.get_or_insert_default().add(confirmation);
+        if is_synchronous && let Some(leadership_check) = &released.leadership_check {
+            self.receipt.get_or_insert_default().add(leadership_check);
         }
         let Some(receipt) = released.receipt? else {
             return Ok(());
@@ -40,7 +40,7 @@ impl PendingCommits {
         if is_synchronous {
             self.receipt.get_or_insert_default().add(&receipt);
         } else {
-            self.unconfirmed = Some(Unconfirmed {
+            self.async_commit = Some(AsyncCommit {
                 receipt: receipt.clone(),
                 losses: released.losses,
             });
@@ -91,11 +91,11 @@ impl PendingCommits {
     /// Fails once if an acknowledged commit may be lost, so that the client does not build on it unawares.
     #[inline]
     pub fn check_none_lost(&mut self, database: &Database) -> Result<()> {
-        let is_lost = |last: &mut Unconfirmed| match last.receipt.outcome() {
+        let is_lost = |last: &mut AsyncCommit| match last.receipt.outcome() {
             Some(outcome) => outcome.is_err(),
             None => last.losses != database.losses(),
         };
-        if self.unconfirmed.take_if(is_lost).is_none() {
+        if self.async_commit.take_if(is_lost).is_none() {
             return Ok(());
         }
         let message = "the log could not be written or the leader has changed, so this session's latest \
@@ -105,7 +105,7 @@ impl PendingCommits {
 
     /// Each copy of a database counts its own lost tips.
     pub fn switch_database(&mut self, database: &Database) {
-        if let Some(last) = &mut self.unconfirmed {
+        if let Some(last) = &mut self.async_commit {
             last.losses = database.losses();
         }
     }

@@ -140,7 +140,7 @@ impl Client {
     /// Runs one statement, without waiting for its commit to be durable.
     pub fn send_with(&mut self, sql: &str, parameters: &Values) -> Result<Table> {
         let (statement, session) = (Statement::new(sql), &mut self.session);
-        let started = session.execute(&statement, parameters, Scope::Alone);
+        let started = session.execute(&statement, parameters, Scope::Autocommit);
         let cursor = wait(&self.shard, started)?;
         let columns = session.columns(&cursor).iter();
         let columns = columns.map(|column| column.name.clone()).collect();

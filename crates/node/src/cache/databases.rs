@@ -111,7 +111,7 @@ impl DatabaseCaches {
         copy: &Arc<Database>,
         last: &mut LastMaintenance,
     ) {
-        let leads = || local.shard().leader_term().is_some() && copy.check_ownership().is_ok();
+        let leads = || local.shard().writable_term().is_some() && copy.check_ownership().is_ok();
         let has_nothing_due = last.schedule.is_some_and(|(id, schedule)| {
             id == copy.copy_id() && schedule.is_as_of(copy.commit_number()) && !schedule.is_due()
         });

@@ -283,7 +283,7 @@ pub(crate) fn ends_implicit_transaction(statement: &Statement) -> bool {
 /// then failed. The exception is the common `DELETE …; VACUUM`, where nothing follows that could be wrong.
 pub(crate) fn check_may_commit_for(statement: &Statement, scope: Scope) -> Result<()> {
     let is_bare_vacuum = tokens(statement.sql()).all(|token| token.is_any(&["VACUUM", ";"]));
-    if is_bare_vacuum && scope == Scope::Alone {
+    if is_bare_vacuum && scope == Scope::Autocommit {
         return Ok(());
     }
     let message = "this statement cannot run inside a transaction, and the writes before it in this request \

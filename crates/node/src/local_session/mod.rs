@@ -333,7 +333,7 @@ impl LocalSession {
         if !self.rights.may_write() && self.needs_barrier() {
             // A grant that this node has yet to apply must not be denied.
             Box::pin(self.try_catch_up_with_first_shard()).await;
-        } else if self.engine.shard().leader_term().is_some() {
+        } else if self.engine.shard().writable_term().is_some() {
             self.components().accounts.follow()?;
         }
         self.notice_drop();
@@ -371,7 +371,7 @@ impl LocalSession {
     /// Fails unless this node leads the shard of the session's copy.
     pub fn check_is_leader(&self) -> Result<()> {
         self.check_ownership()?;
-        let term = self.engine.shard().leader_term();
+        let term = self.engine.shard().writable_term();
         term.map(drop).ok_or_else(not_leader)
     }
 
@@ -384,9 +384,9 @@ impl LocalSession {
         self.confirm_drop(described).await
     }
 
-    pub fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+    pub fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         self.check_rights()?;
-        self.engine.peek(sql, parameters)
+        self.engine.query_schema(sql, parameters)
     }
 
     /// The caller must have committed an implicit transaction that the statement [ends](commands::ends_implicit_transaction).

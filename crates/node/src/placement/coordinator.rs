@@ -89,7 +89,7 @@ impl Coordinator {
     }
 
     fn term(&self) -> Result<Term> {
-        self.shard().leader_term().ok_or_else(not_leader)
+        self.shard().writable_term().ok_or_else(not_leader)
     }
 
     /// Chooses the shard with the fewest databases, of those that have a leader.

@@ -75,7 +75,7 @@ impl Reconciler {
     async fn lock(&self, local: &LocalShard, copy: &CopyName) -> Result<LockedCopy> {
         let id = copy.epoch.copy_id(copy.database_id);
         let guard = self.copies.lock(id).await;
-        let term = local.shard().leader_term().ok_or_else(not_leader)?;
+        let term = local.shard().writable_term().ok_or_else(not_leader)?;
         self.rpc.catch_up().await?;
         let placement = self.placements.get(&copy.name)?;
         Ok(LockedCopy {
@@ -228,7 +228,7 @@ impl Handler<Reconcile> for Reconciler {
             .local_status(&locked.local, locked.id)
             .await?;
         // In a later term, another leader may have acted on an earlier placement meanwhile.
-        if shard.leader_term() != Some(term) {
+        if shard.writable_term() != Some(term) {
             return Err(not_leader());
         }
         Ok(status)

@@ -98,11 +98,11 @@ fn query(engine: &Engine, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Val
         return Ok(Vec::new());
     };
     let mut session = engine.session_on(&database, loop_index());
-    let format = session.peek("PRAGMA user_version", &Values::new())?;
+    let format = session.query_schema("PRAGMA user_version", &Values::new())?;
     if !SCHEMA.is_at(format[0].get(0))? {
         return Ok(Vec::new());
     }
-    session.peek(sql, &parameters.iter().copied().collect())
+    session.query_schema(sql, &parameters.iter().copied().collect())
 }
 
 pub(super) struct Changes {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::messages::{Open, Reply, RequestHeader, RowBatch, Signal};
-use super::sql::{Execute, Execution, Peek};
+use super::sql::{Execute, ExecuteResult, QuerySchema};
 
 pub const MESSAGES: Check = Check {
     holds: |input| is_request(input) | is_reply(input),
@@ -38,14 +38,14 @@ fn seeds() -> Vec<Vec<u8>> {
     let execute = Execute {
         statement: Cow::Owned(Statement::new("INSERT INTO t VALUES (?, ?, ?)")),
         parameters: Cow::Borrowed(&values),
-        scope: Scope::Alone,
+        scope: Scope::Autocommit,
     };
     vec![
         encoded(&blank::<Open>()),
         encoded(&(&header, execute)),
         encoded(&(&header, blank::<cache::Batch>())),
         encoded(&(&header, blank::<jobs::Command>())),
-        encoded(&(Reply::Executed(blank()), blank::<Result<Execution>>())),
+        encoded(&(Reply::Executed(blank()), blank::<Result<ExecuteResult>>())),
         encoded(&Reply::Rows(RowBatch { width: 3, values })),
     ]
 }
@@ -61,13 +61,14 @@ fn decode<T: Serialize + DeserializeOwned>(input: &[u8]) -> Option<T> {
 
 fn is_request(input: &[u8]) -> bool {
     let execute = decode::<(RequestHeader, Execute<'_>)>(input).map(|(_, work)| work.parameters);
-    let peek = decode::<(RequestHeader, Peek<'_>)>(input).map(|(_, work)| work.parameters);
+    let query_schema =
+        decode::<(RequestHeader, QuerySchema<'_>)>(input).map(|(_, work)| work.parameters);
     execute
         .iter()
-        .chain(&peek)
+        .chain(&query_schema)
         .for_each(|values| assert_readable(values));
     execute.is_some()
-        | peek.is_some()
+        | query_schema.is_some()
         | decode::<(RequestHeader, cache::Batch)>(input).is_some()
         | decode::<(RequestHeader, jobs::Command)>(input).is_some()
         | decode::<Open>(input).is_some()
@@ -84,7 +85,7 @@ fn is_reply(input: &[u8]) -> bool {
     if let Some((_, Ok(peeked))) = decode::<(Reply, Result<Vec<Values>>)>(input) {
         peeked.iter().for_each(assert_readable);
     }
-    decode::<(Reply, Result<Execution>)>(input).is_some() | reply.is_some()
+    decode::<(Reply, Result<ExecuteResult>)>(input).is_some() | reply.is_some()
 }
 
 /// Each value has bytes of its own, so a copy is no larger than the message.

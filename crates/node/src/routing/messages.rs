@@ -97,7 +97,8 @@ pub(super) struct Executed {
     pub last_rows: RowBatch,
     pub session_state: SessionState,
     pub status: TransactionStatus,
-    pub durable_commit: CommitNumber,
+    /// The newest commit that readers saw on the leader, which need not include this work's.
+    pub applied_commit: CommitNumber,
     /// The session's new identity, if the work has changed it by creating the server's first user.
     pub identity: Option<Identity>,
     /// [`Reply::Durable`] follows, and the client must hear nothing until then (invariant 3).

@@ -13,9 +13,9 @@ use dolerite_platform::clock;
 use dolerite_store::DatabaseId;
 
 use super::in_flight::Outcome;
-use super::messages::{Destination, Executed, Open, TransactionStatus, cursor_closed, result_lost};
+use super::messages::{Destination, Executed, Open, TransactionStatus, cursor_closed};
 use super::remote::{RemoteHandle, transaction_lost};
-use super::sql::{Describe, Execute, Fetch, Peek, Sql};
+use super::sql::{Describe, Execute, Fetch, QuerySchema, Sql};
 use super::work::{CommitTracking, RunsOn, Service, Work};
 use crate::commands::Command;
 use crate::local_session::{AttemptError, LocalSession};
@@ -39,7 +39,7 @@ const TEMP_OBJECTS_ON_LOST_LEADER: &str = "this session's temporary objects were
 ///     +---------------------> Ended <-------------------------+
 ///                temporary objects have been lost
 /// ```
-enum Backend {
+enum Location {
     /// They are on this node, if there are any, so work is tried here first. A remote session that holds nothing
     /// is kept for the next write.
     Local(Option<RemoteHandle>),
@@ -49,7 +49,7 @@ enum Backend {
     Ended(Error),
 }
 
-impl Backend {
+impl Location {
     fn remote(&mut self) -> Option<&mut RemoteHandle> {
         match self {
             Self::Local(remote) => remote.as_mut(),
@@ -78,7 +78,7 @@ type Rows = Option<Box<Spool>>;
 
 /// The routing state of one client's session on a node that is in a cluster.
 pub(crate) struct Route {
-    backend: Backend,
+    location: Location,
     destination: Destination,
     /// Counts the leaders' refusals, so that during a move the two shards are asked in turn.
     refusals: usize,
@@ -100,7 +100,7 @@ impl Route {
 
     fn to(destination: Destination) -> Self {
         Self {
-            backend: Backend::Local(None),
+            location: Location::Local(None),
             destination,
             refusals: 0,
             incomplete_cursors: BTreeSet::new(),
@@ -110,8 +110,8 @@ impl Route {
     /// Says what the session holds on the leader, if it holds anything there.
     #[inline]
     pub fn remote_status(&self) -> Option<&TransactionStatus> {
-        match &self.backend {
-            Backend::Remote(remote) => Some(remote.status()),
+        match &self.location {
+            Location::Remote(remote) => Some(remote.status()),
             _ => None,
         }
     }
@@ -127,8 +127,8 @@ impl Route {
 
     #[inline]
     fn check_usable(&self, local: &LocalSession) -> Result<()> {
-        match &self.backend {
-            Backend::Ended(error) => Err(error.clone()),
+        match &self.location {
+            Location::Ended(error) => Err(error.clone()),
             _ => local.check_node_is_running(),
         }
     }
@@ -196,7 +196,7 @@ impl Route {
                 return local.execute(statement, parameters, scope).await;
             }
             self.rollback(local);
-            return Ok(local.engine_mut().relay(Arc::new([]), None, 0));
+            return Ok(local.engine_mut().open_remote_cursor(Arc::new([]), None, 0));
         }
         let work = Execute {
             statement: Cow::Borrowed(statement),
@@ -211,8 +211,9 @@ impl Route {
             // The client's next request to this node should see the change.
             Box::pin(local.try_catch_up_with_first_shard()).await;
         }
-        let cursor = (local.engine_mut()).relay(response.columns, rows, response.changes);
-        if let (Some(rest), Some(remote)) = (response.rest, self.backend.remote()) {
+        let cursor =
+            (local.engine_mut()).open_remote_cursor(response.columns, rows, response.changes);
+        if let (Some(rest), Some(remote)) = (response.rest, self.location.remote()) {
             remote.add_cursor(&cursor, rest);
             self.incomplete_cursors.insert(cursor.number());
         }
@@ -242,7 +243,7 @@ impl Route {
             shard: 0,
             copy: None,
         });
-        let executed = route.execute(&mut delegate, statement, parameters, Scope::Alone);
+        let executed = route.execute(&mut delegate, statement, parameters, Scope::Autocommit);
         let cursor = executed.await.map_err(|error| match error.kind() {
             ErrorKind::NotLeader | ErrorKind::StatementTimeout | ErrorKind::Cancelled
                 if command.is_resumed_by_next_leader() =>
@@ -257,7 +258,9 @@ impl Route {
             rows.push(row)?;
         }
         let columns = delegate.engine().columns(&cursor).clone();
-        Ok(local.engine_mut().relay(columns, Some(rows), 0))
+        Ok(local
+            .engine_mut()
+            .open_remote_cursor(columns, Some(rows), 0))
     }
 
     pub async fn describe(
@@ -277,25 +280,25 @@ impl Route {
             Ran::Here(description) => return Ok(description),
             Ran::Remotely(description, _) => description,
         };
-        if let Some(remote) = self.backend.remote() {
+        if let Some(remote) = self.location.remote() {
             let schema = &mut Arc::make_mut(&mut description).schema;
             *schema = schema.for_remote(remote.leader_key());
         }
         Ok(description)
     }
 
-    pub async fn peek(
+    pub async fn query_schema(
         &mut self,
         local: &mut LocalSession,
         sql: &str,
         parameters: &Values,
     ) -> Result<Vec<Values>> {
         if self.remote_status().is_some()
-            && let Some(rows) = self.peek_local(local, sql, parameters)?
+            && let Some(rows) = self.query_local_schema(local, sql, parameters)?
         {
             return Ok(rows);
         }
-        let work = Peek {
+        let work = QuerySchema {
             sql: sql.into(),
             parameters: Cow::Borrowed(parameters),
         };
@@ -303,7 +306,7 @@ impl Route {
     }
 
     /// Gives `None` if only the leader has the session's schema.
-    pub fn peek_local(
+    pub fn query_local_schema(
         &mut self,
         local: &mut LocalSession,
         sql: &str,
@@ -316,7 +319,7 @@ impl Route {
         if !has_schema(local) {
             return Ok(None);
         }
-        match local.peek(sql, parameters) {
+        match local.query_schema(sql, parameters) {
             _ if !has_schema(local) => Ok(None),
             Err(error) if error.kind() == ErrorKind::NotLeader => Ok(None),
             rows => rows.map(Some),
@@ -340,7 +343,7 @@ impl Route {
     /// Gives the cursor its next batch of rows. An error is reported in place of its next row.
     pub async fn fetch(&mut self, local: &mut LocalSession, cursor: &Cursor) {
         let deadline = Deadline::for_statement(&local.engine().settings);
-        let remote = self.backend.remote();
+        let remote = self.location.remote();
         let fetched = match remote.and_then(|remote| remote.cursor(cursor)) {
             Some(id) => self.forward(local, &Fetch(id), deadline).await,
             None => Ok(None),
@@ -355,7 +358,7 @@ impl Route {
     #[inline]
     pub fn close_cursor(&mut self, cursor: &Cursor) {
         if self.incomplete_cursors.remove(&cursor.number())
-            && let Some(remote) = self.backend.remote()
+            && let Some(remote) = self.location.remote()
         {
             remote.close_cursor(cursor);
         }
@@ -363,27 +366,27 @@ impl Route {
 
     /// Rolls back the transaction, wherever it is, without waiting for the leader.
     pub fn rollback(&mut self, local: &mut LocalSession) {
-        if let Backend::Remote(remote) = &mut self.backend
+        if let Location::Remote(remote) = &mut self.location
             && remote.status().state != TransactionState::Idle
         {
             let receipt = remote.rollback(&local.components().rpc);
             local.hold_replies_for(receipt);
             local.engine_mut().apply_remote_rollback();
-            self.backend.update();
+            self.location.update();
         }
         local.engine_mut().rollback();
     }
 
     #[inline]
     pub fn keep_alive(&mut self, idle_timeout: std::time::Duration) {
-        if let Backend::Remote(remote) = &mut self.backend {
+        if let Location::Remote(remote) = &mut self.location {
             remote.keep_alive(idle_timeout);
         }
     }
 
     /// Closes the remote session, and forgets that temporary objects were lost.
     pub fn reset(&mut self) {
-        self.backend = Backend::Local(None);
+        self.location = Location::Local(None);
     }
 
     /// Moves the session to the current copy of its database, if the one that it ran on is no longer in use.
@@ -430,7 +433,7 @@ impl Route {
     fn end(&mut self, local: &mut LocalSession, reason: &str) -> Error {
         let error = Error::new(ErrorKind::SessionLost, reason);
         local.engine_mut().rollback();
-        self.backend = Backend::Ended(error.clone());
+        self.location = Location::Ended(error.clone());
         error
     }
 
@@ -453,11 +456,12 @@ impl Route {
             CommitTracking::Query => CommitTracking::NoCommit,
             commit => commit,
         };
-        let remote = self.backend.remote().expect("it is bound or connected");
+        let remote = self.location.remote().expect("it is bound or connected");
         let had_temp_objects = remote.status().has_temp_objects;
         let outcome = remote.send(local, work, commit, deadline).await?;
         local.set_passed_barrier(false);
-        // `None` means that nothing was done, and that another leader may succeed.
+        // `None` means that nothing was committed. The work is then retried, unless a transaction or temporary
+        // objects bind it to that leader.
         let failure = match outcome {
             Outcome::Answered(answer) => match answer.response() {
                 Err(error) if is_refusal(&error) => None,
@@ -477,7 +481,9 @@ impl Route {
             Outcome::Declined(error) | Outcome::Failed(error) => Some(error),
             Outcome::Committed => {
                 let idle = TransactionState::Idle;
-                let error = self.lose_remote(local, result_lost(), idle, had_temp_objects);
+                let message = "the statement was committed on the leader, but its result was lost";
+                let error = Error::new(ErrorKind::OutcomeUnknown, message);
+                let error = self.lose_remote(local, error, idle, had_temp_objects);
                 let response = work.response_of_commit().ok_or(error)?;
                 return Ok(Some((response, None)));
             }
@@ -500,7 +506,7 @@ impl Route {
 
     /// Returns whether the session now has a remote session on the leader.
     async fn connect(&mut self, local: &mut LocalSession, deadline: Deadline) -> Result<bool> {
-        assert!(matches!(self.backend, Backend::Local(_)), "invariant 1");
+        assert!(matches!(self.location, Location::Local(_)), "invariant 1");
         deadline.check(A_LEADER)?;
         if self.follow_database(local)? {
             return Ok(false);
@@ -508,7 +514,7 @@ impl Route {
         // What the session committed while this node led must come before what it sends now.
         local.engine_mut().wait_for_own_commits().await?;
         let destination = self.destination;
-        if (self.backend.remote()).is_some_and(|remote| remote.serves(destination)) {
+        if (self.location.remote()).is_some_and(|remote| remote.serves(destination)) {
             return Ok(true);
         }
         self.reset();
@@ -529,7 +535,7 @@ impl Route {
             destination,
             serves_reads,
         };
-        self.backend = Backend::Local(Some(RemoteHandle::open(stream, &open)));
+        self.location = Location::Local(Some(RemoteHandle::open(stream, &open)));
         Ok(true)
     }
 
@@ -538,9 +544,9 @@ impl Route {
         let engine = local.engine_mut();
         engine.rollback();
         engine.restore_session_state(&executed.session_state);
-        self.backend.update();
+        self.location.update();
         if !local.has_copy() {
-            local.observe_commit(executed.durable_commit);
+            local.observe_commit(executed.applied_commit);
         }
         if let Some(identity) = &executed.identity {
             local.set_identity(identity.clone());

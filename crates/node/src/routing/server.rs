@@ -19,7 +19,7 @@ use super::messages::{
     cursor_closed, result_lost,
 };
 use super::sql::{
-    CommitImplicit, CursorId, Describe, Execute, Execution, Fetch, Fetched, Peek, Sql,
+    CommitImplicit, CursorId, Describe, Execute, ExecuteResult, Fetch, Fetched, QuerySchema, Sql,
 };
 use super::work::{RunsOn, Service, Work};
 use crate::error::not_leader;
@@ -56,7 +56,7 @@ impl SessionServer {
         server.add(Execute::TAG, execute);
         server.add(Fetch::TAG, fetch);
         server.register::<Describe<'_>>(&server.sql);
-        server.register::<Peek<'_>>(&server.sql);
+        server.register::<QuerySchema<'_>>(&server.sql);
         server.register::<CommitImplicit>(&server.sql);
         let rpc = &server.components.rpc;
         rpc.register::<GetOutcome>(&server);
@@ -100,7 +100,7 @@ impl SessionServer {
         let components = server.components.clone();
         let open: Open = decode(message)?.0;
         let shard = (components.view.shards().get(open.destination.shard))
-            .filter(|local| local.shard().leader_term().is_some())
+            .filter(|local| local.shard().writable_term().is_some())
             .ok_or_else(not_leader)?;
         let engine = match open.destination.copy {
             Some(id) => {
@@ -277,7 +277,7 @@ impl RemoteSession {
             status: self.status,
             last_rows: std::mem::take(&mut self.rows),
             session_state: self.local.engine().session_state(),
-            durable_commit: self.local.applied_commit(),
+            applied_commit: self.local.applied_commit(),
             identity: (*identity != accepted.identity_before).then(|| identity.clone()),
             awaits_durability: receipt.is_some(),
         };
@@ -294,7 +294,7 @@ impl RemoteSession {
         let engine = self.local.engine();
         // A transaction or a result that is under way may finish while leadership is being handed over.
         let is_under_way = engine.state() != TransactionState::Idle || is_fetch;
-        if !is_under_way && engine.shard().leader_term() != Some(header.term) {
+        if !is_under_way && engine.shard().writable_term() != Some(header.term) {
             return Err(not_leader());
         }
         self.local.check_node_is_running()?;
@@ -338,14 +338,18 @@ impl RemoteSession {
         Some(())
     }
 
-    async fn execute(&mut self, work: &Execute<'_>, responder: &Responder) -> Result<Execution> {
+    async fn execute(
+        &mut self,
+        work: &Execute<'_>,
+        responder: &Responder,
+    ) -> Result<ExecuteResult> {
         self.local.meter().begin_statement(&work.statement);
         let started = Sql.run(work, &mut self.local).await.map_err(Error::from);
         self.local.meter().statement_started(&started);
         let cursor = started?;
-        let mut executed = Execution {
+        let mut result = ExecuteResult {
             columns: self.local.engine().columns(&cursor).clone(),
-            ..Execution::default()
+            ..ExecuteResult::default()
         };
         // A query's cursor can stay open if the client's next requests are sure to come here too.
         let gets_next_request = self.local.engine().state() != TransactionState::Idle
@@ -356,12 +360,12 @@ impl RemoteSession {
             false => self.send_rows(&cursor, responder).await.map(|()| true),
         };
         if let Ok(false) = is_complete {
-            executed.rest = Some(cursor.number());
+            result.rest = Some(cursor.number());
             self.cursors.insert(cursor.number(), cursor);
         } else {
-            executed.changes = self.local.finish(cursor).changes;
+            result.changes = self.local.finish(cursor).changes;
         }
-        is_complete.map(|_| executed)
+        is_complete.map(|_| result)
     }
 
     async fn serve_fetch(&mut self, request: Incoming) -> Option<()> {

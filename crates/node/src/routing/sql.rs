@@ -29,7 +29,7 @@ pub(crate) struct Execute<'a> {
 
 /// The rows themselves travel in [batches](super::messages::RowBatch).
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Execution {
+pub(crate) struct ExecuteResult {
     pub(super) columns: Arc<[Column]>,
     pub(super) changes: u64,
     /// The cursor that stays open on the leader, if the result has more rows than were sent.
@@ -45,12 +45,12 @@ impl Execute<'_> {
 }
 
 impl Work for Execute<'_> {
-    type Response = Execution;
+    type Response = ExecuteResult;
     const TAG: &'static str = "sql.execute";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
     fn commit_tracking(&self, state: TransactionState) -> CommitTracking {
-        let is_alone = self.scope == Scope::Alone || self.statement.runs_alone();
+        let is_alone = self.scope == Scope::Autocommit || self.statement.runs_alone();
         match self.statement.verb() {
             // Such a command commits through a session of the server's own.
             _ if self.dependency() == Some(Dependency::Leader) => CommitTracking::WithoutRequestId,
@@ -71,8 +71,8 @@ impl Work for Execute<'_> {
         }
     }
 
-    fn response_of_commit(&self) -> Option<Execution> {
-        (self.statement.verb() == Verb::Commit).then(Execution::default)
+    fn response_of_commit(&self) -> Option<ExecuteResult> {
+        (self.statement.verb() == Verb::Commit).then(ExecuteResult::default)
     }
 }
 
@@ -94,7 +94,7 @@ impl Service<Execute<'_>> for Sql {
         let is_linearizable =
             session.engine().settings.read_consistency == ReadConsistency::Linearizable;
         let first_shard = session.components().view.first_shard();
-        if dependency == Some(Dependency::Leader) && first_shard.leader_term().is_none() {
+        if dependency == Some(Dependency::Leader) && first_shard.writable_term().is_none() {
             return Err(not_leader().into());
         }
         // A rejected change, such as a `CREATE USER` of a name that exists, logs nothing. So confirm first that this
@@ -186,14 +186,14 @@ impl Service<Describe<'_>> for Sql {
 
 /// A small query on SQLite's catalog, which leaves no trace in the session.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Peek<'a> {
+pub(super) struct QuerySchema<'a> {
     pub sql: Cow<'a, str>,
     pub parameters: Cow<'a, Values>,
 }
 
-impl Work for Peek<'_> {
+impl Work for QuerySchema<'_> {
     type Response = Vec<Values>;
-    const TAG: &'static str = "sql.peek";
+    const TAG: &'static str = "sql.query_schema";
     const SINCE: ClusterVersion = ClusterVersion::V2;
 
     fn commit_tracking(&self, _: TransactionState) -> CommitTracking {
@@ -205,14 +205,18 @@ impl Work for Peek<'_> {
     }
 }
 
-impl Service<Peek<'_>> for Sql {
+impl Service<QuerySchema<'_>> for Sql {
     type Output = Vec<Values>;
 
-    async fn run(&self, work: &Peek<'_>, session: &mut LocalSession) -> Attempt<Vec<Values>> {
+    async fn run(
+        &self,
+        work: &QuerySchema<'_>,
+        session: &mut LocalSession,
+    ) -> Attempt<Vec<Values>> {
         if !session.engine().is_pinned() {
             session.before_read().await?;
         }
-        Ok(session.peek(&work.sql, &work.parameters)?)
+        Ok(session.query_schema(&work.sql, &work.parameters)?)
     }
 }
 

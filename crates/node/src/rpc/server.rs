@@ -90,7 +90,7 @@ impl Server {
         };
         let (shard, request) = decode(body)?;
         let shard = self.shards.get(shard).ok_or_else(not_leader)?;
-        if *needs_leader && shard.shard().leader_term().is_none() {
+        if *needs_leader && shard.shard().writable_term().is_none() {
             return Err(not_leader());
         }
         let state = earlier.take().map_or_else(Vec::new, |old| old.state);

@@ -120,7 +120,7 @@ impl MetricsCollector {
         let databases = shard.databases();
         Some(ShardMetrics {
             status,
-            is_leader: shard.leader_term().is_some(),
+            is_leader: shard.writable_term().is_some(),
             commits: metrics.commits.load(Relaxed),
             syncs: Distribution::of([&metrics.syncs]),
             failed_syncs: metrics.failed_syncs.load(Relaxed),

@@ -81,7 +81,7 @@ impl Import {
             }
             _ => 0,
         };
-        if self.shard.number() == shard && self.shard.leader_term().is_some() {
+        if self.shard.number() == shard && self.shard.writable_term().is_some() {
             return self.finish_here().await;
         }
         let send = |stream| self.send(stream);

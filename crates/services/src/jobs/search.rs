@@ -192,7 +192,8 @@ impl<'a> Search<'a> {
                 Value::Integer(lowest),
                 Value::Integer(highest),
             ];
-            let cursor = (session.execute(range, &Values::from_iter(bounds), Scope::Alone)).await?;
+            let cursor =
+                (session.execute(range, &Values::from_iter(bounds), Scope::Autocommit)).await?;
             let next = loop {
                 let row = session.next_row(&cursor);
                 match row.map(|row| row.map_or(Next::Done, |row| self.consider(row, &mut skips))) {

@@ -163,7 +163,7 @@ impl<'a> Client<'a> {
     fn is_on_leader(&self) -> bool {
         let mut shards = self.node.shards().into_iter();
         shards.any(|shard| {
-            shard.leader_term().is_some() && shard.database(&self.database.name).is_some()
+            shard.writable_term().is_some() && shard.database(&self.database.name).is_some()
         })
     }
 

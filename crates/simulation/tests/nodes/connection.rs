@@ -64,7 +64,7 @@ impl Connection {
     async fn execute(&mut self, sql: &str) -> Result<Vec<Row>> {
         let cursor = self
             .session
-            .execute(&Statement::new(sql), &Values::new(), Scope::Alone)
+            .execute(&Statement::new(sql), &Values::new(), Scope::Autocommit)
             .await?;
         let integer = |value: Value<'_>| match value {
             Value::Integer(integer) => integer,

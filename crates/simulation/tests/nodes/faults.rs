@@ -189,7 +189,7 @@ pub fn plant_second_owner(world: &World) {
     let copy = shards.iter().find_map(|shard| shard.database(name));
     let id = copy.expect("the database has just been created").copy_id();
     for shard in &shards {
-        if let Some(term) = shard.leader_term() {
+        if let Some(term) = shard.writable_term() {
             // The shard that has the database refuses.
             let _ = shard.create_in_term(term, id, name, None);
         }

@@ -1,7 +1,8 @@
 //! A second record of how far the log has come, and of the vote. A log cannot show that its own end is gone.
 //!
 //! It is written after each batch is synced and before that is acknowledged, so it never says too much. It is
-//! synced only for a vote, and otherwise in the background. So it is exact after the death of a process, and may
+//! synced at once for a vote and whenever the log is cut short or replaced, and otherwise in the background.
+//! So it is exact after the death of a process, and may
 //! be a second behind after a power cut.
 
 use std::os::unix::ffi::OsStrExt;

@@ -199,7 +199,7 @@ impl Reader {
 
     /// In a cluster, succeeds if this writer's node is proved to have been the leader after the call.
     /// Without that, a write that makes no entry may have seen an outdated tip.
-    pub fn confirmation(&self) -> Option<Receipt> {
+    pub fn leadership_check(&self) -> Option<Receipt> {
         self.is_writer
             .then(|| self.database.writer().confirm_leadership())?
     }

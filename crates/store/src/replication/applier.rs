@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::follower::{PartialCommit, ReplicatedCommit};
-use super::leadership::{InDoubt, Leadership};
+use super::leadership::{InDoubt, Proposer};
 use crate::assembler::{Assembler, Step, Target, read_changes};
 use crate::catalog::Catalog;
 use crate::entry::{Action, Change, Payload};
@@ -28,7 +28,7 @@ pub(super) struct Applier {
     /// The term of the last entry that was applied.
     term: Term,
     assembler: Assembler<PartialCommit>,
-    leadership: Option<Leadership>,
+    leadership: Option<Proposer>,
     last_led_term: Term,
     in_doubt: Vec<InDoubt>,
 }
@@ -237,7 +237,7 @@ impl Applier {
                 self.leadership.is_none(),
                 "invariant 9: a leadership ends with its term"
             );
-            self.leadership = Some(Leadership::default());
+            self.leadership = Some(Proposer::default());
             self.last_led_term = term;
             self.pause_leading(false);
         }
@@ -251,7 +251,7 @@ impl Applier {
         replication.set_writable_term(is_writable.then_some(self.last_led_term));
     }
 
-    pub fn leadership(&mut self) -> Option<&mut Leadership> {
+    pub fn leadership(&mut self) -> Option<&mut Proposer> {
         self.leadership.as_mut()
     }
 

@@ -16,7 +16,7 @@ use crate::{CommitNumber, CopyId, Database, Error, LogIndex, Receipt, Term};
 const PIPELINE_DEPTH: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Leadership {
+pub(super) struct Proposer {
     batcher: Batcher,
     /// The commit groups whose last part has been proposed, in the order of the log.
     proposed: VecDeque<Encoder>,
@@ -33,14 +33,14 @@ pub(super) struct InDoubt {
     pub receipt: Receipt,
 }
 
-impl Leadership {
+impl Proposer {
     pub fn is_idle(&mut self, shared: &Shared) -> bool {
         self.batcher.fill_from(&shared.commit_queue);
         self.batches.is_empty() && !self.batcher.has_work()
     }
 
-    /// A batch sent during a sync would only queue behind it on every node. Held back, it gathers more
-    /// commits for the same sync.
+    /// Whether a proposed entry is still unsynced on this node. A batch sent now would only queue behind that sync
+    /// on every node. Held back, it gathers more commits.
     fn is_waiting_for_disk(&self, shared: &Shared) -> bool {
         let synced_and_unapplied = shared.log.indexes().end - shared.next_to_apply.get();
         synced_and_unapplied < self.batches.iter().sum::<usize>() as u64

@@ -25,7 +25,7 @@ use crate::{
 };
 use applier::Applier;
 pub(crate) use follower::ReplicatedCommit;
-use leadership::Leadership;
+use leadership::Proposer;
 pub use waiters::{ReadRound, RequestWatch};
 pub(crate) use waiters::{Replication, find_request};
 
@@ -120,7 +120,7 @@ impl StateMachine {
 
     /// Whether nobody is writing, all that was written is applied, and no writer has yet to join a read round.
     pub fn is_idle(&self) -> bool {
-        let is_idle = |leadership: &mut Leadership| leadership.is_idle(&self.shared);
+        let is_idle = |leadership: &mut Proposer| leadership.is_idle(&self.shared);
         self.are_databases_idle()
             && self.applier.lock().leadership().is_none_or(is_idle)
             && !self.shared.replication.has_confirmations()

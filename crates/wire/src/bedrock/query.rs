@@ -98,7 +98,7 @@ impl<'a> Query<'a> {
     ) -> Result<Reply, Reply> {
         // Even one statement is a batch, so that `INSERT OR FAIL` leaves nothing behind its error.
         let scope = match (&self.statements[..], self.is_write) {
-            ([_], false) => Scope::Alone,
+            ([_], false) => Scope::Autocommit,
             (_, writes) => Scope::Implicit { writes },
         };
         let mut outcome = Outcome::default();

@@ -101,12 +101,16 @@ impl<S: SessionKind> Guarded<S> {
         Ok(self.finish(cursor))
     }
 
-    pub async fn peek(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        self.for_call().as_mut().peek(sql, parameters).await
+    pub async fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        self.for_call().as_mut().query_schema(sql, parameters).await
     }
 
-    pub fn peek_local(&mut self, sql: &str, parameters: &Values) -> Result<Option<Vec<Values>>> {
-        self.inner().peek_local(sql, parameters)
+    pub fn query_local_schema(
+        &mut self,
+        sql: &str,
+        parameters: &Values,
+    ) -> Result<Option<Vec<Values>>> {
+        self.inner().query_local_schema(sql, parameters)
     }
 
     #[inline]

@@ -144,7 +144,7 @@ impl<'a> Runner<'a> {
             !self.is_autocommit() && !matches!(statement.verb(), Verb::Commit | Verb::Rollback);
         let session = self.connection.session();
         let started = session
-            .execute(statement, &self.parameters, Scope::Alone)
+            .execute(statement, &self.parameters, Scope::Autocommit)
             .await;
         started.inspect_err(|error| self.abort_if_rolled_back(error, must_stay_open))
     }

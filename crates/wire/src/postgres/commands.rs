@@ -155,7 +155,7 @@ async fn declare(
     let mut cursor = Portal::new(plan.clone(), plan.shape.clone(), None);
     cursor.parameters = std::mem::take(&mut own.parameters);
     cursor.formats.extend(binary.then_some(Format::Binary));
-    if let Err(error) = start(backend, &mut cursor, Scope::Alone, true).await {
+    if let Err(error) = start(backend, &mut cursor, Scope::Autocommit, true).await {
         backend.retire(cursor);
         return Err(error.at(None));
     }

@@ -52,7 +52,7 @@ impl Next {
             _ if can_fail_after_writing => Scope::Implicit {
                 writes: plan.writes,
             },
-            _ => Scope::Alone,
+            _ => Scope::Autocommit,
         }
     }
 }

@@ -87,7 +87,7 @@ impl Place {
 }
 
 /// The statement with `?` for each literal that was added to `values`, or `None` if there is nothing to lift.
-pub fn lift(sql: &str, values: &mut Values) -> Option<String> {
+pub fn parameterize(sql: &str, values: &mut Values) -> Option<String> {
     let mut rest = tokens(sql).peekable();
     let mut previous = rest.next().filter(|_| sql.len() <= LONGEST_TEXT)?;
     let mut place = Place {
@@ -137,7 +137,7 @@ mod tests {
     use super::*;
 
     fn template(sql: &str) -> Option<String> {
-        lift(sql, &mut Values::new())
+        parameterize(sql, &mut Values::new())
     }
 
     #[test]

@@ -173,7 +173,7 @@ impl Planner {
 
     /// The plan that `text` shares with others once its [`literals`] are lifted into `values`. `None` if it is to
     /// run as it is, which is also how a mistake in it is reported in the client's own words.
-    pub async fn plan_lifted(
+    pub async fn plan_parameterized(
         &mut self,
         text: &str,
         values: &mut Values,
@@ -181,7 +181,10 @@ impl Planner {
     ) -> Result<Option<Arc<Plan>>> {
         // For a partial index SQLite compiles a template again for each value, so a plan of its own is better.
         let is_new = !self.recent.contains_key(text);
-        let Some(template) = is_new.then(|| literals::lift(text, values)).flatten() else {
+        let Some(template) = is_new
+            .then(|| literals::parameterize(text, values))
+            .flatten()
+        else {
             return Ok(None);
         };
         if self.seen.len() == SEEN_TEMPLATES {

@@ -60,7 +60,7 @@ async fn run_text(backend: &mut Backend<'_>, text: &str, next: Next) -> Result<(
     let mut literals = Values::new();
     let shared = backend
         .planner
-        .plan_lifted(text, &mut literals, backend.channel.session());
+        .plan_parameterized(text, &mut literals, backend.channel.session());
     let (plan, literals) = match shared.await.transpose() {
         Some(shared) => (admit(backend.channel.session(), shared)?, literals),
         None => (backend.plan(text).await?, Values::new()),

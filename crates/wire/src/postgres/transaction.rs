@@ -119,7 +119,9 @@ impl Transaction {
         }
         if was_in_block {
             registry.close_portals(session);
-            session.run(&COMMIT, &Values::new(), Scope::Alone).await?;
+            session
+                .run(&COMMIT, &Values::new(), Scope::Autocommit)
+                .await?;
         }
         self.commit_implicit(session, registry).await?;
         Ok("COMMIT")
@@ -234,7 +236,9 @@ impl Transaction {
     /// The session cannot change a transaction's mode, but one that is still empty can be begun again.
     async fn restart_as_read_write(&mut self, session: &mut Guarded) -> Result<()> {
         for statement in [&*COMMIT, &*BEGIN] {
-            session.run(statement, &Values::new(), Scope::Alone).await?;
+            session
+                .run(statement, &Values::new(), Scope::Autocommit)
+                .await?;
         }
         Ok(())
     }
@@ -277,6 +281,8 @@ async fn set_in_session(session: &mut Guarded, name: &str, value: Option<&String
         Some(value) => format!("SET {} = {}", quote_name(name), quote_text(value)),
         None => format!("RESET {}", quote_name(name)),
     });
-    let ran = session.run(&statement, &Values::new(), Scope::Alone).await;
+    let ran = session
+        .run(&statement, &Values::new(), Scope::Autocommit)
+        .await;
     ran.map(drop).map_err(|error| PgError::from(error).at(None))
 }

@@ -124,7 +124,7 @@ async fn query(session: &mut Guarded, sql: &str, arguments: &[&str]) -> Result<R
         parameters.push(Value::Text(argument.as_bytes()));
     }
     let cursor = session
-        .execute(&Statement::new(sql), &parameters, Scope::Alone)
+        .execute(&Statement::new(sql), &parameters, Scope::Autocommit)
         .await?;
     let mut rows = Rows::new();
     let result = loop {

@@ -72,7 +72,7 @@ pub(super) async fn load(
     let columns = columns_of(channel, table).await?;
     let is_plain = !channel
         .session()
-        .peek(IS_PLAIN_TABLE, &table.as_parameters())
+        .query_schema(IS_PLAIN_TABLE, &table.as_parameters())
         .await?
         .is_empty();
     let mut load = Load::new(table, &columns, options, is_plain)?;

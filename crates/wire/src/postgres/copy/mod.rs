@@ -62,7 +62,10 @@ pub async fn copy(backend: &mut Backend<'_>, command: &CopyCommand, next: Next) 
 /// The columns that the command lists, or else all that are neither hidden nor generated.
 async fn columns_of(channel: &mut Channel<'_>, table: &Table) -> Result<Vec<TableColumn>> {
     let sql = "SELECT name, type, hidden FROM pragma_table_xinfo(?1, ?2)";
-    let rows = channel.session().peek(sql, &table.as_parameters()).await?;
+    let rows = channel
+        .session()
+        .query_schema(sql, &table.as_parameters())
+        .await?;
     if rows.is_empty() {
         let message = format!("no such table: {}", table.name);
         return Err(PgError::new(code::UNDEFINED_TABLE, message));

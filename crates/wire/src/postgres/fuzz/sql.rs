@@ -11,7 +11,7 @@ use rusqlite::{Batch, Connection};
 use crate::postgres::catalog;
 use crate::postgres::command::Command;
 use crate::postgres::dialect::{Context, rewrite};
-use crate::postgres::literals::lift;
+use crate::postgres::literals::parameterize;
 use crate::postgres::typing::fuzz::{database, infer};
 
 const CONTEXT: Context<'_> = Context {
@@ -104,7 +104,7 @@ fn statement(sqlite: &mut Connection, sql: &str) -> bool {
 /// The values put back give the statement, and SQLite sees the same columns in the template.
 fn check_lifting(sqlite: &Connection, sql: &str) {
     let mut values = Values::new();
-    let Some(template) = lift(sql, &mut values) else {
+    let Some(template) = parameterize(sql, &mut values) else {
         return;
     };
     let Ok(original) = sqlite.prepare(sql) else {

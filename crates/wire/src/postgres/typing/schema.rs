@@ -46,7 +46,7 @@ impl<'a> SessionSchema<'a> {
 
     pub async fn fetch_missing(&mut self) {
         if let Some(query) = self.missing.take() {
-            let rows = self.session.peek(&query.0, &query.1).await;
+            let rows = self.session.query_schema(&query.0, &query.1).await;
             self.fetched.push((query, rows.ok()));
         }
     }
@@ -58,7 +58,7 @@ impl Schema for SessionSchema<'_> {
         if let Some((_, rows)) = self.fetched.iter().find(|(query, _)| is_same(query)) {
             return rows.clone();
         }
-        let rows = self.session.peek_local(sql, parameters).ok()?;
+        let rows = self.session.query_local_schema(sql, parameters).ok()?;
         if rows.is_none() && self.missing.is_none() {
             self.missing = Some((sql.to_owned(), parameters.clone()));
         }
