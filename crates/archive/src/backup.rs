@@ -17,7 +17,7 @@ use crate::error::no_thread;
 use crate::format::SegmentHeader;
 use crate::owner::Owner;
 use crate::shipper::Shipper;
-use crate::{Bucket, Error, Phase, Result, Status, Time};
+use crate::{Bucket, Error, Phase, Result, Status, Time, takeover};
 
 /// How long a start waits to learn whether the archive is this server's, and for the first base backup.
 pub(crate) const START_GRACE: Duration = Duration::from_secs(5);
@@ -104,6 +104,15 @@ impl Backup {
             shard,
             options,
         })
+    }
+
+    /// Prepares the backup of another shard, beside this one of shard 0. A replica that this node gets after it has
+    /// spent `--backup-take-over` cannot use the flag again.
+    pub fn prepare_other(&self, shard: Arc<Shard>, layout: u64) -> Result<Arc<Self>> {
+        let folder = shard.folder().to_owned();
+        takeover::inherit(&folder, &self.data)?;
+        let bucket = self.bucket.of_shard(layout, shard.number());
+        Ok(Self::prepare(bucket, shard, &folder, self.options))
     }
 
     /// Starts shipping for a single node. Fails if the archive turns out within [`START_GRACE`] to be another server's.

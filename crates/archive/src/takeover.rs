@@ -2,7 +2,8 @@
 //! servers that both have the flag would take one backup from each other at every start.
 //!
 //! The flag is spent as soon as the archive is found to be this server's, whether or not it had to be taken over. A
-//! marker file in the data folder records that, and a start without the flag removes the marker.
+//! marker file records that, and a start without the flag removes the marker. Each shard has an archive of its own, and
+//! so a marker in its own folder.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,8 +12,22 @@ use dolerite_store::replace_file;
 
 use crate::Result;
 use crate::error::failed;
+use crate::owner::IDENTITY_FILE;
 
 const MARKER_FILE: &str = "backup-taken-over";
+
+/// Copies shard 0's marker to the `folder` of a replica that is new, which it is until it has an identity. An older
+/// replica keeps its own state, because it may not have had the chance to take its archive over yet.
+pub(crate) fn inherit(folder: &Path, first_shard_folder: &Path) -> Result<()> {
+    if !exists(&folder.join(IDENTITY_FILE))? && exists(&first_shard_folder.join(MARKER_FILE))? {
+        replace_file(folder, MARKER_FILE, &[])?;
+    }
+    Ok(())
+}
+
+fn exists(path: &Path) -> Result<bool> {
+    path.try_exists().map_err(failed("read", path))
+}
 
 pub(crate) enum Takeover {
     NotRequested,
@@ -31,7 +46,7 @@ impl Takeover {
                 _ => Ok(Self::NotRequested),
             };
         }
-        if marker.try_exists().map_err(failed("read", &marker))? {
+        if exists(&marker)? {
             return Ok(Self::Spent);
         }
         Ok(Self::Allowed {

@@ -46,7 +46,6 @@ pub(crate) struct Shards {
     first: LocalShard,
     others: RwLock<BTreeMap<u32, LocalShard>>,
     volume: Arc<Volume>,
-    backup: Option<BackupConfig>,
 }
 
 /// Identifies a Raft group to its backup. Recovering a cluster from one survivor changes the id, since the log
@@ -72,7 +71,6 @@ impl Shards {
             first: LocalShard { engine, backup },
             others: RwLock::default(),
             volume,
-            backup: config.backup.clone(),
         })
     }
 
@@ -116,12 +114,11 @@ impl Shards {
 
 impl ShardObserver for Shards {
     fn take(&self, shard: &Arc<Shard>, layout: u64) -> std::result::Result<(), String> {
-        let start = |BackupConfig { bucket, options }: &BackupConfig| {
-            let bucket = bucket.of_shard(layout, shard.number());
-            let backup = Backup::prepare(bucket, shard.clone(), shard.folder(), *options);
+        let start = |first: &Arc<Backup>| {
+            let backup = first.prepare_other(shard.clone(), layout)?;
             backup.start_in_cluster(backup_owner).map(|()| backup)
         };
-        let backup = self.backup.as_ref().map(start).transpose();
+        let backup = self.first.backup().map(start).transpose();
         let local = LocalShard {
             backup: backup.map_err(|error| error.to_string())?,
             engine: Arc::new(self.first.engine.for_shard(shard.clone())),

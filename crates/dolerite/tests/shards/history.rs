@@ -123,6 +123,28 @@ fn history_follows_a_database_from_shard_to_shard() {
 }
 
 #[test]
+fn a_new_replica_does_not_use_a_take_over_flag_that_its_node_has_spent() {
+    let archive = Archive::in_folder();
+    let cluster = start(1, &archive.flags(&["--shards=2", "--backup-take-over"]));
+    wait_until_shipped(&cluster);
+    let layout = archive.files("shards").remove(0);
+    let url = format!("file://{}/2", layout.display());
+    let mut stranger = Server::with(&["--backup", &url]);
+    run(&stranger, "app", &fill(1, 10));
+    crate::archive::wait_until_shipped(&stranger);
+    assert!(stranger.stop().success());
+
+    let node = &cluster.nodes[0];
+    node.run(&["cluster", "shards", "3"]);
+    let backup = eventually("the new shard has tried its backup", || {
+        let backup = node.cluster_status()["shards"][2]["backup"].clone();
+        (backup["state"] == "refused" || backup["state"] == "shipping").then_some(backup)
+    });
+    assert_eq!(backup["state"], "refused", "{backup}");
+    assert_says(backup["error"].as_str().unwrap(), "has already been used");
+}
+
+#[test]
 fn a_database_that_is_dropped_after_its_move_was_cut_short_comes_back_whole() {
     let archive = Archive::in_folder();
     let mut cluster = start(1, &archive.flags(&["--shards=3"]));
