@@ -4,17 +4,12 @@ use std::io;
 
 use crate::simulator;
 
-pub fn fill(bytes: &mut [u8]) -> io::Result<()> {
-    match simulator::current() {
-        None => getrandom::fill(bytes)?,
-        Some(simulator) => simulator.fill_random(bytes),
-    }
-    Ok(())
-}
-
 pub fn bytes<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    fill(&mut bytes)?;
+    match simulator::current() {
+        None => getrandom::fill(&mut bytes)?,
+        Some(simulator) => simulator.fill_random(&mut bytes),
+    }
     Ok(bytes)
 }
 

@@ -75,7 +75,7 @@ pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<Join
             end: ThreadEnd::Real(handle),
         });
     };
-    let end = Arc::new((Mutex::new(false), Condvar::new()));
+    let end = Arc::new((Mutex::new(false), Condvar::default()));
     let own_end = end.clone();
     let run = move || {
         run();
@@ -153,10 +153,6 @@ impl WaitTimeoutResult {
 }
 
 impl Condvar {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     #[inline]
     pub fn notify_one(&self) {
         match simulator::current() {

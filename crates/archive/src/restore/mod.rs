@@ -163,7 +163,12 @@ fn rebuild(
         scratch: &scratch,
         progress,
     };
-    let (fetched, discrepancies) = shards::Merger::new(&fetcher, bucket, selection).merge()?;
+    let merger = shards::Merger {
+        fetcher,
+        bucket,
+        selection,
+    };
+    let (fetched, discrepancies) = merger.merge()?;
     let restored = describe(selection, &fetched, discrepancies)?;
     fetched.rebuild.install(&scratch, restored.index)?;
     let from = RestoredFrom {

@@ -53,20 +53,12 @@ fn unlisted_layout(bucket: &Bucket, first: &Fetched) -> Result<Option<u64>> {
 }
 
 pub(super) struct Merger<'a> {
-    fetcher: &'a Fetcher<'a>,
-    bucket: &'a Bucket,
-    selection: &'a Selection,
+    pub fetcher: Fetcher<'a>,
+    pub bucket: &'a Bucket,
+    pub selection: &'a Selection,
 }
 
-impl<'a> Merger<'a> {
-    pub fn new(fetcher: &'a Fetcher<'a>, bucket: &'a Bucket, selection: &'a Selection) -> Self {
-        Self {
-            fetcher,
-            bucket,
-            selection,
-        }
-    }
-
+impl Merger<'_> {
     pub fn merge(&self) -> Result<(Fetched, Discrepancies)> {
         let Self {
             bucket, selection, ..
