@@ -32,6 +32,8 @@ mod commands;
 mod config;
 mod error;
 mod folder;
+#[cfg(test)]
+mod formats;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod history;

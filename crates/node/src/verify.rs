@@ -58,7 +58,7 @@ pub struct DatabaseState {
 
 /// What SQLite's integrity check finds in one node's replica of a shard.
 #[derive(Serialize, Deserialize)]
-struct Inspection {
+pub(crate) struct Inspection {
     problems: Vec<String>,
     skipped: Vec<String>,
     state: ShardState,
@@ -252,7 +252,7 @@ fn compare_checksums(checks: &[NodeCheck]) -> VerifyReport {
 
 /// Has a leader run SQLite's integrity check on a shard of which the asking node has no replica.
 #[derive(Serialize, Deserialize)]
-struct Inspect;
+pub(crate) struct Inspect;
 
 impl Request for Inspect {
     type Response = Inspection;

@@ -104,7 +104,7 @@ fn admin(directory: &Directory) -> Option<&Account> {
 /// Compares and sets the verifier of the flag's value. Without the comparison, nodes that start together would
 /// change the salt under each other's clients.
 #[derive(Serialize, Deserialize)]
-pub(super) struct SetAdminPassword {
+pub(crate) struct SetAdminPassword {
     old: Option<String>,
     new: String,
 }

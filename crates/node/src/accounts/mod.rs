@@ -13,7 +13,7 @@
 //! 5. In a cluster the directory changes only by being read again from the tables. A change is planned on the
 //!    leader, and is written only if the tables are still at the commit that it was planned from.
 
-mod admin_password;
+pub(crate) mod admin_password;
 mod directory;
 mod login;
 mod manage;

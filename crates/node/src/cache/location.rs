@@ -163,7 +163,7 @@ impl BeforeGrant for CacheLocation {
 
 /// Has the leader of shard 0 create the database `cache`, unless it exists.
 #[derive(Serialize, Deserialize)]
-struct CreateOwnDatabase;
+pub(crate) struct CreateOwnDatabase;
 
 impl Request for CreateOwnDatabase {
     type Response = ();
@@ -183,7 +183,7 @@ impl Handler<CreateOwnDatabase> for CacheLocation {
 
 /// Asks a shard's leader whether a database holds a cache.
 #[derive(Serialize, Deserialize)]
-struct Inspect {
+pub(crate) struct Inspect {
     copy: CopyId,
     /// An empty database is first marked as the cache's own.
     marks_if_unused: bool,

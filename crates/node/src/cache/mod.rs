@@ -2,7 +2,7 @@
 //! [`dolerite_services::cache`] has the commands themselves.
 
 mod databases;
-mod location;
+pub(crate) mod location;
 mod write_batch;
 
 use std::borrow::Cow;
@@ -120,7 +120,7 @@ type Response = Option<Outcome>;
 
 /// Runs commands as one transaction.
 #[derive(Serialize, Deserialize)]
-struct RunBatch<'a> {
+pub(crate) struct RunBatch<'a> {
     batch: Cow<'a, Batch>,
     /// The cache was found in this database by its tables. Once those are gone other nodes use another database,
     /// so creating them again would split the cache in two.

@@ -8,7 +8,7 @@
 
 mod page_watch;
 mod wait_queue;
-mod work;
+pub(crate) mod work;
 
 use std::borrow::Cow;
 use std::pin::{Pin, pin};

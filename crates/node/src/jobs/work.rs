@@ -55,7 +55,7 @@ impl JobRunner {
 
 /// Runs one command as one transaction.
 #[derive(Serialize, Deserialize)]
-pub(super) struct RunCommand<'a>(pub Cow<'a, Command>);
+pub(crate) struct RunCommand<'a>(pub Cow<'a, Command>);
 
 /// `Ok(None)` means that the transaction has created the table, and that the command must be sent again.
 type Outcome = std::result::Result<Option<Reply>, Refusal>;
@@ -90,7 +90,7 @@ impl Service<RunCommand<'_>> for JobRunner {
 
 /// Creates the table of jobs, in the open transaction if there is one.
 #[derive(Serialize, Deserialize)]
-pub(super) struct CreateTable;
+pub(crate) struct CreateTable;
 
 impl Work for CreateTable {
     type Response = ();
@@ -114,7 +114,7 @@ impl Service<CreateTable> for JobRunner {
 
 /// Asks whether a job is due, for a node without a copy. If none is, the leader first waits a while for a change.
 #[derive(Serialize, Deserialize)]
-pub(super) struct AwaitJob(pub Selector);
+pub(crate) struct AwaitJob(pub Selector);
 
 impl Work for AwaitJob {
     type Response = bool;

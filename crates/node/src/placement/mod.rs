@@ -10,7 +10,7 @@
 mod coordinator;
 mod index;
 mod locks;
-mod reconciler;
+pub(crate) mod reconciler;
 mod tables;
 
 use std::sync::Arc;
@@ -205,7 +205,7 @@ fn unlisted(database: &Database) -> Option<Placement> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct GetCopyStatus(CopyId);
+pub(crate) struct GetCopyStatus(CopyId);
 
 impl Request for GetCopyStatus {
     type Response = CopyStatus;

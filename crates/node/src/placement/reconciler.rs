@@ -158,7 +158,7 @@ pub(super) async fn request_reconcile(
 
 /// Carries the next bytes of the database that a [`Reconcile`] on the same stream will create.
 #[derive(Serialize, Deserialize)]
-struct StageContents(Bytes);
+pub(crate) struct StageContents(Bytes);
 
 impl Request for StageContents {
     type Response = ();
@@ -176,7 +176,7 @@ impl Handler<StageContents> for Reconciler {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Reconcile {
+pub(crate) struct Reconcile {
     copy: CopyName,
     /// The page size of the contents that have been staged, if any have.
     page_size: Option<u32>,
@@ -237,7 +237,7 @@ impl Handler<Reconcile> for Reconciler {
 
 /// Asks the source of a move for more pages. The stream remembers which ones it has been sent.
 #[derive(Serialize, Deserialize)]
-struct NextPageBatch(CopyId);
+pub(crate) struct NextPageBatch(CopyId);
 
 impl Request for NextPageBatch {
     type Response = PageBatch;
@@ -262,7 +262,7 @@ impl Handler<NextPageBatch> for Reconciler {
 
 /// Asks the source of a move to give up its ownership for good. This is the moment at which the move takes effect.
 #[derive(Serialize, Deserialize)]
-struct Depart {
+pub(crate) struct Depart {
     copy: CopyName,
     successor: PlacementEpoch,
 }

@@ -25,7 +25,7 @@ use crate::rpc::{Request, Retry};
 
 /// Opens a remote session, which lasts until the stream closes.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Open {
+pub(crate) struct Open {
     pub identity: Identity,
     pub database: String,
     pub database_id: DatabaseId,
@@ -40,7 +40,7 @@ impl Open {
 
 /// Where a session's forwarded work goes.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Destination {
+pub(crate) struct Destination {
     pub shard: u32,
     /// The shard's copy of the database. A session that only changes users or databases needs none.
     pub copy: Option<CopyId>,
@@ -48,7 +48,7 @@ pub(super) struct Destination {
 
 /// Precedes each piece of work, and carries the session's state, of which the origin keeps the master copy.
 #[derive(Serialize, Deserialize)]
-pub(super) struct RequestHeader {
+pub(crate) struct RequestHeader {
     /// The term in which the origin believes the other node to lead.
     pub term: Term,
     pub id: Option<RequestId>,
@@ -60,7 +60,7 @@ pub(super) struct RequestHeader {
 
 /// A message to a remote session that is not a piece of work.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Signal {
+pub(crate) enum Signal {
     MoreRows,
     /// The leader answers this with [`Reply::Durable`] alone.
     Rollback,
@@ -77,7 +77,7 @@ impl Signal {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     Rows(RowBatch),
     /// The work's response, or its error, follows in the same message.
     Executed(Box<Executed>),
@@ -87,13 +87,13 @@ pub(super) enum Reply {
 
 /// Holds whole rows of `width` values each.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct RowBatch {
+pub(crate) struct RowBatch {
     pub width: usize,
     pub values: Values,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Executed {
+pub(crate) struct Executed {
     pub last_rows: RowBatch,
     pub session_state: SessionState,
     pub status: TransactionStatus,
@@ -132,7 +132,7 @@ impl TransactionStatus {
 
 /// Asks a shard's leader whether a request has committed. The response is `None` while it still might.
 #[derive(Serialize, Deserialize)]
-pub(super) struct GetOutcome {
+pub(crate) struct GetOutcome {
     pub id: RequestId,
     /// An entry that was committed before the request was sent, from which the search of the log can start.
     pub sent_after: LogIndex,

@@ -32,11 +32,11 @@
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod in_flight;
-mod messages;
+pub(crate) mod messages;
 mod remote;
 mod route;
 mod server;
-mod sql;
+pub(crate) mod sql;
 mod work;
 
 pub(crate) use messages::TransactionStatus;

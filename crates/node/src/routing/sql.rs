@@ -112,10 +112,10 @@ impl Service<Execute<'_>> for Sql {
 
 /// Asks for the next batch of rows of a cursor on the leader.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Fetch(pub CursorId);
+pub(crate) struct Fetch(pub CursorId);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Fetched {
+pub(crate) struct Fetched {
     pub is_last: bool,
 }
 
@@ -134,7 +134,7 @@ impl Work for Fetch {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Describe<'a>(pub Cow<'a, Statement>);
+pub(crate) struct Describe<'a>(pub Cow<'a, Statement>);
 
 impl Describe<'_> {
     fn depends_on_schema(&self) -> bool {
@@ -186,7 +186,7 @@ impl Service<Describe<'_>> for Sql {
 
 /// A small query on SQLite's catalog, which leaves no trace in the session.
 #[derive(Serialize, Deserialize)]
-pub(super) struct QuerySchema<'a> {
+pub(crate) struct QuerySchema<'a> {
     pub sql: Cow<'a, str>,
     pub parameters: Cow<'a, Values>,
 }

@@ -36,7 +36,7 @@ pub(super) type StreamId = u64;
 
 /// The header of a message from the node that dialled.
 #[derive(Serialize, Deserialize)]
-pub(super) enum ToServer<'a> {
+pub(crate) enum ToServer<'a> {
     /// The first message on a stream opens it. A message without an `id` wants no reply.
     Message {
         stream: StreamId,
@@ -48,7 +48,7 @@ pub(super) enum ToServer<'a> {
 
 /// The header of a message from the node that accepted.
 #[derive(Serialize, Deserialize)]
-pub(super) enum ToClient {
+pub(crate) enum ToClient {
     Reply(MessageId),
     /// The server has not acted on the message, and never will.
     Declined(MessageId, Error),

@@ -14,7 +14,7 @@
 
 mod client;
 mod deadline;
-mod link;
+pub(crate) mod link;
 mod request;
 mod server;
 

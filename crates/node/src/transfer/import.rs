@@ -167,7 +167,7 @@ pub(super) fn register_handlers(transfers: &Arc<Transfers>) {
 
 /// Says who imports under which name. The leader keeps the import in the state of the request's stream.
 #[derive(Serialize, Deserialize)]
-struct StartImport {
+pub(crate) struct StartImport {
     identity: Identity,
     name: String,
     replaces: bool,
@@ -197,7 +197,7 @@ impl Handler<StartImport> for Transfers {
 }
 
 #[derive(Serialize, Deserialize)]
-struct ContinueImport(Bytes);
+pub(crate) struct ContinueImport(Bytes);
 
 impl Request for ContinueImport {
     type Response = ();
@@ -214,7 +214,7 @@ impl Handler<ContinueImport> for Transfers {
 }
 
 #[derive(Serialize, Deserialize)]
-struct FinishImport;
+pub(crate) struct FinishImport;
 
 impl Request for FinishImport {
     type Response = ();

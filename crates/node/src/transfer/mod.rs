@@ -1,7 +1,7 @@
 //! Copies of whole databases: imports and exports as SQLite files, and branches (`CREATE DATABASE … FROM`).
 
 mod export;
-mod import;
+pub(crate) mod import;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -285,14 +285,14 @@ fn advise_another_node(error: Error, shard: u32) -> Error {
 
 /// Asks for a part of a database's file. The first request on a stream makes a private copy, which the others read.
 #[derive(Serialize, Deserialize)]
-struct ReadCopy {
+pub(crate) struct ReadCopy {
     id: CopyId,
     offset: u64,
 }
 
 /// A chunk without bytes marks the end of the file.
 #[derive(Serialize, Deserialize)]
-struct Chunk {
+pub(crate) struct Chunk {
     page_size: u32,
     bytes: Bytes,
 }
