@@ -130,6 +130,10 @@ impl Log {
         if let Some(damage) = scan.damage {
             return Err(damage);
         }
+        // The last process may have died before it synced that vote, and Raft is about to act on it (invariant 8).
+        if let Some(mark) = recorded.filter(|_| scan.has_unlogged_vote) {
+            WatermarkFile::new(shard_folder.clone()).write_durably(mark)?;
+        }
         let contents = scan.contents;
         let may_lack_its_end = !recorded.is_some_and(|mark| mark.is_exact);
         if let Some(tail) = scan.tail {

@@ -23,6 +23,8 @@ pub(super) struct Scan {
     pub last: Option<EntryId>,
     /// Whether a segment is missing, which may have voided some of `contents`.
     pub has_gap: bool,
+    /// Whether the watermark has a later vote than any segment.
+    pub has_unlogged_vote: bool,
     pub next_sequence: u64,
     pub tail: Option<Tail>,
 }
@@ -55,6 +57,7 @@ pub(super) fn scan(
         damage: None,
         last: None,
         has_gap: !has_newest || !intact.is_sorted_by(|a, b| a.sequence + 1 == b.sequence),
+        has_unlogged_vote: false,
         next_sequence: newest + 1,
         tail: None,
     };
@@ -111,6 +114,7 @@ pub(super) fn scan(
             false => unreadable_header().unwrap_or_else(missing),
         });
     }
+    scan.has_unlogged_vote = watermark.is_some_and(|mark| mark.vote > scan.contents.vote);
     let votes = [watermark.map(|one| one.vote), log_reset.map(|one| one.vote)];
     scan.contents.vote = (votes.into_iter().flatten()).fold(scan.contents.vote, Ord::max);
     scan.contents.lost = watermark.and_then(|mark| mark.lost);

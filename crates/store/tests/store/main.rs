@@ -3,6 +3,7 @@
 mod damage;
 mod pages;
 mod threads;
+mod votes;
 
 use std::sync::Arc;
 
