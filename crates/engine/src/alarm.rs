@@ -14,9 +14,10 @@ pub struct Alarm(Option<(Instant, Sleep)>);
 impl Alarm {
     pub fn poll(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         loop {
-            let Some(left) = deadline.checked_duration_since(clock::now()) else {
+            let left = deadline.saturating_duration_since(clock::now());
+            if left.is_zero() {
                 return Poll::Ready(());
-            };
+            }
             self.0.take_if(|(set_for, _)| *set_for > deadline);
             let (_, delay) = self.0.get_or_insert_with(|| (deadline, clock::sleep(left)));
             std::task::ready!(Pin::new(delay).poll(context));
