@@ -23,7 +23,7 @@ const DATA_ENTRIES: [&str; 8] = [
 
 /// Every folder that the process makes from now on is 700, and every file 600.
 pub fn restrict_new_files() {
-    rustix::process::umask(Mode::from_raw_mode(OTHERS));
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
 }
 
 pub fn restrict_data_folder(data: &Path) {
