@@ -363,6 +363,9 @@ impl Connection {
     }
 
     fn compile_uncached(&mut self, statement: &Statement) -> Result<Compiled> {
+        if sql::postgres::may_call_function(statement.sql()) {
+            trusted(&mut self.handle, Handle::install_postgres_functions)?;
+        }
         let is_admitted = self.cache.admits(statement);
         let is_schema_writable = self.pragma(pragmas::WRITABLE_SCHEMA) != 0;
         self.handle.context_mut().authorizer =

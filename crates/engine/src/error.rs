@@ -64,6 +64,8 @@ pub enum ErrorKind {
     MemoryFull,
     /// A page does not match its hash. It is repaired if there is a good copy.
     DamagedPage,
+    /// A mistake that the `sql` crate found, in a statement or in the arguments of one of its functions.
+    Sql(dolerite_sql::Code),
 }
 
 /// What a client should do about an error.
@@ -101,6 +103,7 @@ struct Details {
     message: String,
     sqlite_code: i32,
     offset: Option<usize>,
+    hint: Option<String>,
 }
 
 impl Error {
@@ -110,6 +113,7 @@ impl Error {
             message: message.into(),
             sqlite_code: nearest_sqlite_code(kind),
             offset: None,
+            hint: None,
         }))
     }
 
@@ -119,6 +123,7 @@ impl Error {
             message,
             sqlite_code,
             offset,
+            hint: None,
         }))
     }
 
@@ -140,6 +145,11 @@ impl Error {
         self.0.offset
     }
 
+    /// What to do about the error, in words.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref().or(self.advice().hint())
+    }
+
     pub fn advice(&self) -> Advice {
         use ErrorKind::*;
         match self.kind() {
@@ -150,6 +160,15 @@ impl Error {
             | Unavailable | MemoryFull | DamagedPage => Advice::Retry,
             _ => Advice::Fix,
         }
+    }
+}
+
+impl From<dolerite_sql::Error> for Error {
+    fn from(error: dolerite_sql::Error) -> Self {
+        let mut converted = Self::new(ErrorKind::Sql(error.code()), error.message());
+        converted.0.offset = error.offset();
+        converted.0.hint = error.hint().map(str::to_owned);
+        converted
     }
 }
 

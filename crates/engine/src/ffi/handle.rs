@@ -9,7 +9,7 @@ use slab::Slab;
 
 use super::allocator::{self, Account};
 use super::prepared::Prepared;
-use super::{CURRENT, Context, callbacks, optional_text, vfs};
+use super::{CURRENT, Context, callbacks, functions, optional_text, vfs};
 use crate::view::View;
 use crate::{Error, Result};
 
@@ -31,6 +31,7 @@ pub(crate) struct Handle {
     context: NonNull<Context>,
     pub(super) statements: Slab<Prepared>,
     memory: Account,
+    has_postgres_functions: bool,
 }
 
 // SAFETY: SQLite lets a connection move between threads, and everything here needs `&mut self` or only
@@ -58,6 +59,7 @@ impl Handle {
             context: NonNull::from(Box::leak(context)),
             statements: Slab::new(),
             memory,
+            has_postgres_functions: false,
         };
         let flags = sqlite::SQLITE_OPEN_READWRITE
             | sqlite::SQLITE_OPEN_CREATE
@@ -74,6 +76,20 @@ impl Handle {
         (handle.db, handle.context_mut().db) = (db, db);
         handle.check(code)?;
         Ok(handle)
+    }
+
+    /// Gives SQLite the functions that translated statements call. Most connections never need them.
+    pub fn install_postgres_functions(&mut self) -> Result<()> {
+        if !self.has_postgres_functions {
+            let db = self.db;
+            for function in dolerite_sql::postgres::functions() {
+                // SAFETY: the connection is open.
+                let code = self.enter(|| unsafe { functions::install(db, function) });
+                self.check(code)?;
+            }
+            self.has_postgres_functions = true;
+        }
+        Ok(())
     }
 
     pub fn context(&self) -> &Context {

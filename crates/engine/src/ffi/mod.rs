@@ -5,6 +5,7 @@
 mod allocator;
 mod callbacks;
 mod database_file;
+mod functions;
 mod handle;
 mod prepared;
 mod temp_file;

@@ -1,6 +1,7 @@
 //! Errors as PostgreSQL's clients know them: a severity, a SQLSTATE and a message.
 
 use dolerite_node::{Error, ErrorKind};
+pub use dolerite_sql::excerpt;
 
 use crate::connection::Interrupted;
 
@@ -146,11 +147,17 @@ impl PgError {
 impl From<Error> for PgError {
     fn from(error: Error) -> Self {
         let mut report = Self::new(sqlstate(error.kind()), error.message()).at(error.offset());
-        report.0.hint = error.advice().hint().map(str::to_owned);
+        report.0.hint = error.hint().map(str::to_owned);
         match error.kind() {
             ErrorKind::SessionLost => report.fatal(),
             _ => report,
         }
+    }
+}
+
+impl From<dolerite_sql::Error> for PgError {
+    fn from(error: dolerite_sql::Error) -> Self {
+        Error::from(error).into()
     }
 }
 
@@ -167,14 +174,6 @@ impl From<std::io::Error> for PgError {
     fn from(_: std::io::Error) -> Self {
         Self::disconnected()
     }
-}
-
-/// A client's text as a message quotes it: enough to recognise, never megabytes.
-pub fn excerpt(text: &[u8]) -> String {
-    const SHOWN: usize = 100;
-    let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN)]);
-    let rest = if text.len() > SHOWN { "..." } else { "" };
-    format!("\"{shown}{rest}\"")
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
@@ -231,5 +230,6 @@ fn sqlstate(kind: ErrorKind) -> &'static str {
         ErrorKind::Unavailable => "57P03",
         ErrorKind::SessionLost => "08006",
         ErrorKind::Internal => "XX000",
+        ErrorKind::Sql(code) => code.sqlstate(),
     }
 }

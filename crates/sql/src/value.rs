@@ -12,6 +12,85 @@ pub enum Value<'a> {
     Blob(&'a [u8]),
 }
 
+impl<'a> Value<'a> {
+    /// The text, if the value is a text in valid UTF-8.
+    pub fn as_str(self) -> Option<&'a str> {
+        match self {
+            Self::Text(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn as_integer(self) -> Option<i64> {
+        match self {
+            Self::Integer(integer) => Some(integer),
+            _ => None,
+        }
+    }
+}
+
+/// One value that owns its bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(Vec<u8>),
+    Blob(Vec<u8>),
+}
+
+impl Datum {
+    pub fn as_value(&self) -> Value<'_> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Integer(integer) => Value::Integer(*integer),
+            Self::Real(real) => Value::Real(*real),
+            Self::Text(text) => Value::Text(text),
+            Self::Blob(blob) => Value::Blob(blob),
+        }
+    }
+
+    /// The SQLite literal for the value.
+    pub fn to_literal(&self) -> String {
+        let number = match self {
+            Self::Null => return "NULL".to_owned(),
+            Self::Text(text) => return crate::quote_text(&String::from_utf8_lossy(text)),
+            Self::Blob(bytes) => return format!("x'{}'", hex::encode(bytes)),
+            Self::Integer(integer) => integer.to_string(),
+            Self::Real(real) => format!("{real:?}").replace("inf", "9e999"),
+        };
+        // A bare minus sign after another would start a comment.
+        match number.starts_with('-') {
+            true => format!("({number})"),
+            false => number,
+        }
+    }
+}
+
+impl From<Value<'_>> for Datum {
+    fn from(value: Value<'_>) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Integer(integer) => Self::Integer(integer),
+            Value::Real(real) => Self::Real(real),
+            Value::Text(text) => Self::Text(text.to_vec()),
+            Value::Blob(blob) => Self::Blob(blob.to_vec()),
+        }
+    }
+}
+
+impl From<String> for Datum {
+    fn from(text: String) -> Self {
+        Self::Text(text.into_bytes())
+    }
+}
+
+impl From<bool> for Datum {
+    fn from(truth: bool) -> Self {
+        Self::Integer(truth.into())
+    }
+}
+
 /// A list of values in two allocations, which survive [`Values::clear`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
@@ -170,7 +249,7 @@ impl<'a> Row<'a> {
     }
 
     /// The text in a column, or an empty string if the value has another type.
-    pub(crate) fn text(&self, index: usize) -> String {
+    pub fn text(&self, index: usize) -> String {
         match self.get(index) {
             Value::Text(text) => String::from_utf8_lossy(text).into_owned(),
             _ => String::new(),
@@ -178,7 +257,7 @@ impl<'a> Row<'a> {
     }
 
     /// The integer in a column, or 0 if the value has another type.
-    pub(crate) fn integer(&self, index: usize) -> i64 {
+    pub fn integer(&self, index: usize) -> i64 {
         match self.get(index) {
             Value::Integer(integer) => integer,
             _ => 0,

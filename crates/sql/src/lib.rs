@@ -1,0 +1,15 @@
+//! What the server knows about SQL without running it.
+//!
+//! Every protocol uses the tokens, the values and the kinds of statement. Only PostgreSQL's port uses [`postgres`],
+//! which parses a statement, binds its names and types, and emits SQLite.
+
+mod error;
+mod function;
+pub mod postgres;
+mod token;
+mod value;
+
+pub use error::{Code, Error, Result, excerpt};
+pub use function::{Aggregate, Body, Function};
+pub use token::{Kind, Reader, Token, Tokens, quote_name, quote_text, split, tokens};
+pub use value::{Datum, Row, Value, Values};

@@ -1,0 +1,18 @@
+//! PostgreSQL's types and spellings, on SQLite.
+
+mod types;
+
+pub use types::{Digits, Type};
+
+use crate::Function;
+
+/// The functions that translated statements call. Each name starts with `pg_`.
+pub fn functions() -> impl Iterator<Item = &'static Function> {
+    let families: &[&[Function]] = &[];
+    families.iter().copied().flatten()
+}
+
+/// Whether `sql` may call one of [`functions`].
+pub fn may_call_function(sql: &str) -> bool {
+    memchr::memmem::find(sql.as_bytes(), b"pg_").is_some()
+}
