@@ -1,14 +1,19 @@
 //! PostgreSQL's types and spellings, on SQLite.
 
+pub mod decimal;
+pub mod scalar;
+pub mod time;
 mod types;
+pub mod value;
 
+pub use time::Zone;
 pub use types::{Digits, Type};
 
 use crate::Function;
 
 /// The functions that translated statements call. Each name starts with `pg_`.
 pub fn functions() -> impl Iterator<Item = &'static Function> {
-    let families: &[&[Function]] = &[];
+    let families: &[&[Function]] = &[value::FUNCTIONS];
     families.iter().copied().flatten()
 }
 

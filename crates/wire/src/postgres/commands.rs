@@ -200,7 +200,8 @@ async fn fetch(
         own.formats.clone_from(&cursor.formats);
     }
     send_description(channel, own, step.describe);
-    let data_row = |row: Record<'_>, out: &mut _| shape.data_row(&row, &own.formats, out);
+    let zone = backend.transaction.settings().zone();
+    let data_row = |row: Record<'_>, out: &mut _| shape.data_row(&row, &own.formats, zone, out);
     let limit = step.limit.min(count - own.fetched);
     let sent = stream(channel, rows, shape.width(), limit, data_row).await?;
     own.fetched += sent;

@@ -13,7 +13,6 @@ pub mod code {
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const NOT_SUPPORTED: &str = "0A000";
     pub const OUT_OF_RANGE: &str = "22003";
-    pub const INVALID_DATETIME: &str = "22007";
     pub const INVALID_ENCODING: &str = "22021";
     pub const INVALID_SETTING: &str = "22023";
     pub const INVALID_TEXT: &str = "22P02";

@@ -82,7 +82,9 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
     send_description(&mut backend.channel, portal, step.describe);
     let mut sent = 0;
     if let Some(shape) = &portal.shape {
-        let data_row = |row: Record<'_>, out: &mut _| shape.data_row(&row, &portal.formats, out);
+        let zone = backend.transaction.settings().zone();
+        let data_row =
+            |row: Record<'_>, out: &mut _| shape.data_row(&row, &portal.formats, zone, out);
         let (channel, rows) = (&mut backend.channel, &mut portal.rows);
         sent = stream(channel, rows, shape.width(), step.limit, data_row).await?;
         if sent == step.limit {

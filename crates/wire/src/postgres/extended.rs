@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use dolerite_node::{Scope, TransactionState, Value, sql};
+use dolerite_sql::postgres::{Type, Zone};
 
 use super::backend::{Backend, admit, check_not_failed};
 use super::codec::{Decoder, Format};
@@ -19,7 +20,6 @@ use super::portal::{Portal, Stage};
 use super::registry::{Prepared, Registry};
 use super::reply;
 use super::shape::Shape;
-use super::typing::PgType;
 
 const STATEMENT: u8 = b'S';
 const PORTAL: u8 = b'P';
@@ -46,7 +46,7 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
         .transaction
         .settings()
         .describes_untyped_as_text()
-        .then_some(PgType::Text);
+        .then_some(Type::Text);
     let decoder = |index: usize| {
         let oid = oids.get(index).map_or(0, |&oid| u32::from_be_bytes(oid));
         match Decoder::for_parameter(oid, plan.parameters.get(index).copied().flatten()) {
@@ -92,7 +92,8 @@ pub fn bind(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     portal.origin.1 = Some(statement.id);
 
     read_formats(&mut body, &mut portal.formats)?;
-    read_parameters(&mut body, &statement.decoders, &mut portal)?;
+    let zone = backend.transaction.settings().zone();
+    read_parameters(&mut body, &statement.decoders, zone, &mut portal)?;
     read_formats(&mut body, &mut portal.formats)?;
     body.end()?;
     if let Some(shape) = &portal.shape {
@@ -279,7 +280,12 @@ fn check_format_count(formats: &[Format], count: usize, items: &str) -> Result<(
     Ok(())
 }
 
-fn read_parameters(body: &mut Body<'_>, decoders: &[Decoder], portal: &mut Portal) -> Result<()> {
+fn read_parameters(
+    body: &mut Body<'_>,
+    decoders: &[Decoder],
+    zone: &Zone,
+    portal: &mut Portal,
+) -> Result<()> {
     let (given, needed) = (usize::from(body.u16()?), decoders.len());
     if given != needed {
         return Err(PgError::protocol(format!(
@@ -296,6 +302,7 @@ fn read_parameters(body: &mut Body<'_>, decoders: &[Decoder], portal: &mut Porta
                 .push(
                     bytes,
                     Format::of_item(&portal.formats, index),
+                    zone,
                     &mut portal.parameters,
                 )
                 .map_err(|error| error.context(format!("parameter ${}", index + 1)))?,

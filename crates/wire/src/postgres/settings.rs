@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use dolerite_node::{SQLITE_VERSION, SavedSettings, Statement};
+use dolerite_sql::postgres::Zone;
 
 use super::codec::parse_bool;
 use super::error::{PgError, Result, code, excerpt};
@@ -191,6 +192,7 @@ pub struct Settings {
     /// The values last announced to the client, if a variable has been set since.
     announced: Option<Assignments>,
     read_only: bool,
+    zone: Zone,
 }
 
 impl Settings {
@@ -202,7 +204,12 @@ impl Settings {
             saved: SavedSettings::default(),
             announced: None,
             read_only: false,
+            zone: Zone::default(),
         }
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.zone
     }
 
     pub fn current(&self) -> &Assignments {

@@ -7,25 +7,25 @@
 use std::sync::Arc;
 
 use dolerite_node::{Column, Value, Values};
+use dolerite_sql::postgres::{Type, Zone};
 
 use super::codec::{self, Format};
 use super::error::{PgError, Result, code};
 use super::portal::Record;
 use super::reply::{self, tag};
-use super::typing::PgType;
 
 pub struct Shape {
     pub columns: Arc<[Column]>,
     /// The type that the SQL suggests for each column.
-    pub expected: Vec<Option<PgType>>,
+    pub expected: Vec<Option<Type>>,
     /// What the client is told. A column with no type is text, and takes values of any kind.
-    types: Vec<Option<PgType>>,
+    types: Vec<Option<Type>>,
     /// The RowDescription for results in text format.
     description: Vec<u8>,
 }
 
 impl Shape {
-    pub fn new(columns: Arc<[Column]>, expected: Vec<Option<PgType>>) -> Arc<Self> {
+    pub fn new(columns: Arc<[Column]>, expected: Vec<Option<Type>>) -> Arc<Self> {
         Self::with_types(columns, expected.clone(), expected)
     }
 
@@ -35,7 +35,7 @@ impl Shape {
     }
 
     /// The shape of a result that does not come from SQLite.
-    pub fn from_names(columns: Vec<(String, PgType)>) -> Arc<Self> {
+    pub fn from_names(columns: Vec<(String, Type)>) -> Arc<Self> {
         let column = |(name, kind)| {
             (
                 Column {
@@ -51,8 +51,8 @@ impl Shape {
 
     fn with_types(
         columns: Arc<[Column]>,
-        expected: Vec<Option<PgType>>,
-        types: Vec<Option<PgType>>,
+        expected: Vec<Option<Type>>,
+        types: Vec<Option<Type>>,
     ) -> Arc<Self> {
         let mut shape = Self {
             columns,
@@ -107,7 +107,7 @@ impl Shape {
         reply::message(out, tag::ROW_DESCRIPTION, |out| {
             out.extend((self.width() as u16).to_be_bytes());
             for (index, (column, kind)) in self.columns.iter().zip(&self.types).enumerate() {
-                let kind = kind.unwrap_or(PgType::Text);
+                let kind = kind.unwrap_or(Type::Text);
                 reply::string(out, &column.name);
                 // No table or column number is sent, because with those JDBC would query the catalog.
                 out.extend([0; 6]);
@@ -123,10 +123,11 @@ impl Shape {
         &self,
         record: &Record<'_>,
         formats: &[Format],
+        zone: &Zone,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         reply::row(out, tag::DATA_ROW, |out| {
-            self.encode_row(record, formats, out)
+            self.encode_row(record, formats, zone, out)
         })
     }
 
@@ -136,6 +137,7 @@ impl Shape {
         &self,
         record: &Record<'_>,
         formats: &[Format],
+        zone: &Zone,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         out.extend((self.width() as u16).to_be_bytes());
@@ -145,7 +147,7 @@ impl Shape {
             if matches!(value, Value::Null) {
                 continue;
             }
-            codec::encode(value, kind, Format::of_item(formats, index), out)
+            codec::encode(value, kind, Format::of_item(formats, index), zone, out)
                 .ok_or_else(|| self.type_mismatch(index, value))?;
             let length = (out.len() - start) as u32;
             out[start - 4..start].copy_from_slice(&length.to_be_bytes());
@@ -168,43 +170,44 @@ impl Shape {
             Value::Real(_) => ("a real", "REAL"),
             Value::Integer(_) | Value::Null => ("an integer", "TEXT"),
         };
-        let kind = self.types[index].unwrap_or(PgType::Text).name();
+        let kind = self.types[index].unwrap_or(Type::Text);
         let message = format!("column \"{name}\" holds {what} that does not fit its type, {kind}");
         PgError::new(code::DATATYPE_MISMATCH, message)
             .hint(format!("Select it with CAST(... AS {cast})."))
     }
 }
 
-fn declared_type(column: &Column) -> Option<PgType> {
-    PgType::from_declared(column.declared_type.as_deref()?)
+fn declared_type(column: &Column) -> Option<Type> {
+    Type::from_declared(column.declared_type.as_deref()?)
 }
 
-fn type_of_values<'a>(values: impl Iterator<Item = Value<'a>> + Clone) -> Option<PgType> {
+fn type_of_values<'a>(values: impl Iterator<Item = Value<'a>> + Clone) -> Option<Type> {
     let mut values = values.filter(|value| !matches!(value, Value::Null));
     match values.clone().next()? {
         Value::Blob(_) => values
             .all(|value| matches!(value, Value::Blob(_)))
-            .then_some(PgType::Bytea),
+            .then_some(Type::Bytea),
         _ if values
             .clone()
             .all(|value| matches!(value, Value::Integer(_))) =>
         {
-            Some(PgType::Int8)
+            Some(Type::Int8)
         }
         _ => values
-            .all(|value| codec::fits(value, PgType::Float8))
-            .then_some(PgType::Float8),
+            .all(|value| codec::fits(value, Type::Float8))
+            .then_some(Type::Float8),
     }
 }
 
 /// The size that `pg_type` gives, where -1 means that it varies.
-fn size_of_type(kind: PgType) -> i16 {
+fn size_of_type(kind: Type) -> i16 {
     match kind {
-        PgType::Bool => 1,
-        PgType::Int2 => 2,
-        PgType::Int4 | PgType::Float4 | PgType::Date => 4,
-        PgType::Int8 | PgType::Float8 | PgType::Timestamp | PgType::TimestampTz => 8,
-        PgType::Uuid => 16,
+        Type::Bool | Type::Char => 1,
+        Type::Int2 => 2,
+        Type::Int4 | Type::Oid | Type::Float4 | Type::Date => 4,
+        Type::Int8 | Type::Float8 | Type::Time | Type::Timestamp | Type::TimestampTz => 8,
+        Type::Uuid | Type::Interval => 16,
+        Type::Name => 64,
         _ => -1,
     }
 }

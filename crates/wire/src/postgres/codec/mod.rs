@@ -1,18 +1,13 @@
 //! Converts values between SQLite's storage classes and PostgreSQL's types, in text and in binary.
 //!
-//! A conversion either keeps the value or fails. SQLite has no booleans, dates or UUIDs, so each
-//! is stored in one form, whatever the driver's spelling, and equal values compare equal:
-//! 0 and 1, `2026-01-31`, `2026-01-31 12:00:00.25`, and lower-case hex with hyphens.
+//! A conversion either keeps the value or fails. The text forms are in `dolerite_sql::postgres::value`.
 
-mod datetime;
 mod decode;
 mod encode;
 mod numeric;
 
-use std::fmt;
-use std::io::Write;
-
-pub use decode::{Decoder, parse_bool};
+pub use decode::Decoder;
+pub use dolerite_sql::postgres::scalar::parse_bool;
 pub use encode::{encode, fits};
 
 use super::error::{PgError, Result};
@@ -41,8 +36,4 @@ impl Format {
             .or(formats.first())
             .unwrap_or(&Self::Text)
     }
-}
-
-fn print(out: &mut Vec<u8>, text: fmt::Arguments<'_>) {
-    out.write_fmt(text).expect("a Vec takes any write");
 }

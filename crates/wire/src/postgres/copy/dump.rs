@@ -1,6 +1,7 @@
 //! COPY TO STDOUT: a query's rows, one to a message.
 
 use dolerite_node::{Scope, Value};
+use dolerite_sql::postgres::Zone;
 
 use super::command::{Header, Layout, Options, is_line_end, selected};
 use super::{BINARY_SIGNATURE, BYTE_ORDER_MARK, END_MARKER, ESCAPES, announce_copy};
@@ -44,7 +45,8 @@ async fn send_rows(
     start(backend, portal, scope, false).await?;
     let (channel, width) = (&mut backend.channel, shape.width());
     announce_copy(channel, tag::COPY_OUT_RESPONSE, options.layout, width);
-    let mut writer = Writer::new(shape, options, force_quote);
+    let zone = backend.transaction.settings().zone();
+    let mut writer = Writer::new(shape, options, zone, force_quote);
     if options.header != Header::None {
         reply::message(channel.output(), tag::COPY_DATA, |out| {
             writer.header(&names, out)
@@ -66,6 +68,7 @@ async fn send_rows(
 pub struct Writer<'a> {
     shape: &'a Shape,
     options: &'a Options,
+    zone: &'a Zone,
     force_quote: Vec<bool>,
     /// A reused buffer for one value's text, before it is quoted or escaped.
     text: Vec<u8>,
@@ -73,10 +76,16 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(shape: &'a Shape, options: &'a Options, force_quote: Vec<bool>) -> Self {
+    pub fn new(
+        shape: &'a Shape,
+        options: &'a Options,
+        zone: &'a Zone,
+        force_quote: Vec<bool>,
+    ) -> Self {
         Self {
             shape,
             options,
+            zone,
             force_quote,
             text: Vec::new(),
             has_sent_signature: false,
@@ -102,7 +111,9 @@ impl<'a> Writer<'a> {
     pub fn row(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
         if self.options.layout == Layout::Binary {
             self.open_binary(out);
-            return self.shape.encode_row(record, &[Format::Binary], out);
+            return self
+                .shape
+                .encode_row(record, &[Format::Binary], self.zone, out);
         }
         for (index, &kind) in self.shape.expected.iter().enumerate() {
             match record.get(index) {
@@ -110,8 +121,10 @@ impl<'a> Writer<'a> {
                 value => {
                     self.text.clear();
                     // COPY announces no types, so a value that does not fit its column is sent as its own type.
-                    codec::encode(value, kind, Format::Text, &mut self.text)
-                        .or_else(|| codec::encode(value, None, Format::Text, &mut self.text))
+                    codec::encode(value, kind, Format::Text, self.zone, &mut self.text)
+                        .or_else(|| {
+                            codec::encode(value, None, Format::Text, self.zone, &mut self.text)
+                        })
                         .ok_or_else(|| self.shape.type_mismatch(index, value))?;
                     self.field(&self.text, self.force_quote[index], out);
                 }

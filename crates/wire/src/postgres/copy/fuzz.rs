@@ -2,13 +2,13 @@
 
 use dolerite_fuzzkit::{Check, however_cut, seeds};
 use dolerite_node::{Value, Values};
+use dolerite_sql::postgres::{Type, Zone};
 
 use super::command::{CopyCommand, Layout, Options};
 use super::dump::Writer;
 use super::reader::Reader;
 use crate::postgres::portal::Record;
 use crate::postgres::shape::Shape;
-use crate::postgres::typing::PgType;
 use crate::postgres::words::Words;
 
 /// Small, so that inputs reach it.
@@ -93,8 +93,12 @@ fn read(
 }
 
 fn dump(options: &Options, width: usize, rows: &[Row]) -> Vec<u8> {
-    let shape = Shape::from_names(vec![(String::new(), PgType::Text); width]);
-    let (mut writer, mut out) = (Writer::new(&shape, options, vec![false; width]), Vec::new());
+    let shape = Shape::from_names(vec![(String::new(), Type::Text); width]);
+    let zone = Zone::default();
+    let (mut writer, mut out) = (
+        Writer::new(&shape, options, &zone, vec![false; width]),
+        Vec::new(),
+    );
     for row in rows {
         let values = row
             .iter()

@@ -1,6 +1,7 @@
 //! COPY FROM STDIN: rows from the client, inserted many to a statement.
 
 use dolerite_node::{Error, ErrorKind, Scope, Statement, TransactionState, Value, Values};
+use dolerite_sql::postgres::{Type, Zone};
 
 use super::command::{Header, Layout, Options, Table, selected};
 use super::reader::{Reader, Record, bad_format};
@@ -12,7 +13,6 @@ use crate::postgres::codec::{Decoder, Format};
 use crate::postgres::error::{PgError, Result, code, excerpt};
 use crate::postgres::input::{tag, unexpected_message};
 use crate::postgres::reply;
-use crate::postgres::typing::PgType;
 
 /// One INSERT takes rows until it has this many values, or this many bytes.
 const VALUES_PER_INSERT: usize = 1024;
@@ -51,6 +51,7 @@ impl Target {
 
 struct Load<'a> {
     table: &'a Table,
+    zone: &'a Zone,
     targets: Vec<Target>,
     format: Format,
     /// The kind of header line that is still expected.
@@ -68,6 +69,7 @@ pub(super) async fn load(
     channel: &mut Channel<'_>,
     table: &Table,
     options: &Options,
+    zone: &Zone,
 ) -> Result<u64> {
     let columns = columns_of(channel, table).await?;
     let is_plain = !channel
@@ -75,7 +77,7 @@ pub(super) async fn load(
         .query_schema(IS_PLAIN_TABLE, &table.as_parameters())
         .await?
         .is_empty();
-    let mut load = Load::new(table, &columns, options, is_plain)?;
+    let mut load = Load::new(table, &columns, options, zone, is_plain)?;
     channel.session().describe(&load.insert_one).await?;
     announce_copy(
         channel,
@@ -113,6 +115,7 @@ impl<'a> Load<'a> {
         table: &'a Table,
         columns: &[TableColumn],
         options: &Options,
+        zone: &'a Zone,
         is_plain: bool,
     ) -> Result<Self> {
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
@@ -124,14 +127,14 @@ impl<'a> Load<'a> {
             Format::Text
         };
         // Drivers encode binary rows by the description of a SELECT, where no type means text.
-        let kind = |column: &TableColumn| column.kind.unwrap_or(PgType::Text);
+        let kind = |column: &TableColumn| column.kind.unwrap_or(Type::Text);
         let target = |(index, column): (usize, &TableColumn)| Target {
             name: column.name.clone(),
             field: index,
             decoder: Decoder::Column(kind(column)),
             blank_is_null: options.null().is_empty()
                 && !force_not_null[index]
-                && !matches!(kind(column), PgType::Text | PgType::Bytea),
+                && !matches!(kind(column), Type::Text | Type::Bytea),
             force_null: force_null[index],
             force_not_null: force_not_null[index],
         };
@@ -147,6 +150,7 @@ impl<'a> Load<'a> {
         };
         Ok(Self {
             table,
+            zone,
             targets: columns.iter().enumerate().map(target).collect(),
             format,
             header: options.header,
@@ -303,7 +307,11 @@ impl<'a> Load<'a> {
                 || (target.blank_is_null && text.trim_ascii().is_empty())
             {
                 self.values.push(Value::Null);
-            } else if let Err(error) = target.decoder.push(text, self.format, &mut self.values) {
+            } else if let Err(error) =
+                target
+                    .decoder
+                    .push(text, self.format, self.zone, &mut self.values)
+            {
                 let (table, column) = (&self.table.name, &target.name);
                 return Err(error.context(format!("COPY {table}, line {line}, column {column}")));
             }

@@ -12,6 +12,7 @@ mod reader;
 
 use dolerite_node::sql::quote_name;
 use dolerite_node::{Value, Values};
+use dolerite_sql::postgres::Type;
 
 pub use command::CopyCommand;
 use command::{Layout, Table};
@@ -23,7 +24,6 @@ use super::channel::Channel;
 use super::error::{PgError, Result, code, excerpt};
 use super::execute::Next;
 use super::reply;
-use super::typing::PgType;
 
 const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -41,13 +41,21 @@ const ESCAPES: [(u8, u8); 6] = [
 
 struct TableColumn {
     name: String,
-    kind: Option<PgType>,
+    kind: Option<Type>,
 }
 
 /// Runs a COPY, and returns how many rows it copied.
 pub async fn copy(backend: &mut Backend<'_>, command: &CopyCommand, next: Next) -> Result<u64> {
     let result = match command {
-        CopyCommand::Load(table, options) => load(&mut backend.channel, table, options).await,
+        CopyCommand::Load(table, options) => {
+            load(
+                &mut backend.channel,
+                table,
+                options,
+                backend.transaction.settings().zone(),
+            )
+            .await
+        }
         CopyCommand::DumpQuery(query, options) => dump(backend, query, options, next).await,
         CopyCommand::DumpTable(table, options) => {
             let columns = column_list(&columns_of(&mut backend.channel, table).await?);
@@ -76,7 +84,7 @@ async fn columns_of(channel: &mut Channel<'_>, table: &Table) -> Result<Vec<Tabl
     };
     let column = |row: &Values| TableColumn {
         name: text(row, 0),
-        kind: PgType::from_declared(&text(row, 1)),
+        kind: Type::from_declared(&text(row, 1)),
     };
     if table.columns.is_empty() {
         let ordinary = rows

@@ -91,7 +91,12 @@ impl Cast {
     /// The literal for the value that `text` would be if it were bound as a parameter of this type.
     pub fn literal(self, text: &str) -> Result<String, PgError> {
         let mut values = Values::new();
-        Decoder::Named(self.target).push(text.as_bytes(), Format::Text, &mut values)?;
+        Decoder::Named(self.target).push(
+            text.as_bytes(),
+            Format::Text,
+            &Default::default(),
+            &mut values,
+        )?;
         Ok(match values.get(0) {
             Value::Null => "NULL".to_owned(),
             Value::Integer(integer) => signed(integer.to_string()),
@@ -122,12 +127,12 @@ fn named(name: &str) -> Option<PgType> {
         "char" | "character" | "bpchar" | "name" | "time" => PgType::Text,
         "blob" => PgType::Bytea,
         "datetime" => PgType::Timestamp,
-        _ => return PgType::ALL.into_iter().find(|known| known.name() == name),
+        _ => return PgType::scalars().find(|known| known.to_string() == name),
     })
 }
 
 fn unknown(name: &str) -> Error {
-    let known = PgType::ALL.map(PgType::name).join(", ");
+    let known = Vec::from_iter(PgType::scalars().map(|known| known.to_string())).join(", ");
     let message = format!("cannot cast to \"{name}\": the types are {known}");
     Error::new(ErrorKind::UndefinedObject, message)
 }

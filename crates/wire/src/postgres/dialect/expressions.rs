@@ -303,7 +303,7 @@ impl<'a> Rewriter<'a> {
                 self.output.wrap(operand.start, prefix, &suffix);
             }
         }
-        self.finish_operand(operand, cast.target.name());
+        self.finish_operand(operand, &cast.target.to_string());
         Ok(())
     }
 

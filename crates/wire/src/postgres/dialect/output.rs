@@ -9,12 +9,18 @@ use crate::postgres::typing::PgType;
 pub const SERIES_MARK: &str = "\"::series\"";
 
 pub fn mark(target: PgType) -> String {
-    format!("\"::{}\"", target.name())
+    format!("\"::{}\"", target)
 }
 
 pub fn marked_type(function: &str) -> Option<PgType> {
     let name = function.strip_prefix("\"::")?.strip_suffix('"')?;
-    PgType::ALL.into_iter().find(|known| known.name() == name)
+    PgType::from_name(name, &[]).map(|known| {
+        if known == PgType::DECIMAL {
+            PgType::Numeric
+        } else {
+            known
+        }
+    })
 }
 
 #[derive(Default)]

@@ -2,12 +2,11 @@
 
 use dolerite_fuzzkit::Check;
 use dolerite_node::{Value, Values};
+use dolerite_sql::postgres::{Type, Zone};
 
 use crate::postgres::codec::{Decoder, Format, encode, fits};
-use crate::postgres::typing::PgType;
 
 const FORMATS: [Format; 2] = [Format::Text, Format::Binary];
-const TIME_OID: u32 = 1083;
 
 pub const VALUES: Check = Check {
     holds: values,
@@ -15,7 +14,7 @@ pub const VALUES: Check = Check {
 };
 
 fn seeds() -> Vec<Vec<u8>> {
-    use PgType::*;
+    use Type::*;
     let texts = [
         (Bool, " yes"),
         (Int2, "-32768"),
@@ -36,11 +35,18 @@ fn seeds() -> Vec<Vec<u8>> {
         (Uuid, "A0EEBC999C0B4EF8BB6D6BB9BD380A11"),
         (Jsonb, "{}"),
     ];
-    let both = |(kind, text): (PgType, &str)| {
-        let place = PgType::ALL.iter().position(|&one| one == kind).unwrap() as u8;
+    let both = |(kind, text): (Type, &str)| {
+        let place = Type::scalars().position(|one| one == kind).unwrap() as u8;
         let value = decode(Decoder::Named(kind), text.as_bytes(), Format::Text).unwrap();
         let mut binary = vec![place, 1];
-        encode(value.get(0), Some(kind), Format::Binary, &mut binary).unwrap();
+        encode(
+            value.get(0),
+            Some(kind),
+            Format::Binary,
+            &Zone::default(),
+            &mut binary,
+        )
+        .unwrap();
         [[&[place, 0], text.as_bytes()].concat(), binary]
     };
     texts.into_iter().flat_map(both).collect()
@@ -50,14 +56,13 @@ fn values(input: &[u8]) -> bool {
     let [kind, format, bytes @ ..] = input else {
         return false;
     };
-    let kind = PgType::ALL[usize::from(*kind) % PgType::ALL.len()];
+    let kind = Type::scalars().cycle().nth(usize::from(*kind)).unwrap();
     let format = FORMATS[usize::from(format % 2)];
     let others = [
         Decoder::Untyped,
         Decoder::Inferred(kind),
         Decoder::Column(kind),
         Decoder::Digits,
-        Decoder::Foreign(TIME_OID),
     ];
     let mut stored: Vec<_> = (others.iter())
         .filter_map(|&decoder| decode(decoder, bytes, format))
@@ -74,7 +79,7 @@ fn values(input: &[u8]) -> bool {
     }
     let named = decode(Decoder::Named(kind), bytes, format);
     // SQLite keeps a `float4`'s text as a double, which may have more digits.
-    if let Some(named) = named.as_ref().filter(|_| kind != PgType::Float4) {
+    if let Some(named) = named.as_ref().filter(|_| kind != Type::Float4) {
         let again = formats_agree(named.get(0), kind).expect("a value fits its own type");
         assert_same(again.get(0), named.get(0));
     }
@@ -83,22 +88,24 @@ fn values(input: &[u8]) -> bool {
 
 fn decode(decoder: Decoder, bytes: &[u8], format: Format) -> Option<Values> {
     let mut values = Values::new();
-    let is_valid = decoder.push(bytes, format, &mut values).is_ok();
+    let is_valid = decoder
+        .push(bytes, format, &Zone::default(), &mut values)
+        .is_ok();
     assert_eq!(values.len(), usize::from(is_valid));
     is_valid.then_some(values)
 }
 
 /// A client that sends back what it was sent means the same value in either format. Returns that.
-fn formats_agree(value: Value<'_>, kind: PgType) -> Option<Values> {
+fn formats_agree(value: Value<'_>, kind: Type) -> Option<Values> {
     let [text, binary] = FORMATS.map(|format| {
         let mut sent = Vec::new();
-        let is_sent = encode(value, Some(kind), format, &mut sent).is_some();
+        let is_sent = encode(value, Some(kind), format, &Zone::default(), &mut sent).is_some();
         assert_eq!(is_sent, fits(value, kind), "{value:?}");
         let refused = || panic!("{value:?} is sent as {}", sent.escape_ascii());
         is_sent.then(|| decode(Decoder::Named(kind), &sent, format).unwrap_or_else(refused))
     });
     let (text, binary) = text.zip(binary)?;
-    if kind != PgType::Float4 {
+    if kind != Type::Float4 {
         assert_same(text.get(0), binary.get(0));
     }
     Some(text)

@@ -10,7 +10,6 @@ mod expression;
 mod functions;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod pg_type;
 mod query;
 mod schema;
 mod scope;
@@ -23,8 +22,8 @@ use sqlite3_parser::Bump;
 
 use super::dialect::Rewritten;
 use crate::connection::Guarded;
+pub use dolerite_sql::postgres::Type as PgType;
 use evidence::{Evidence, Strength, Type, Typed};
-pub use pg_type::PgType;
 pub use schema::Relations;
 use schema::{Schema, SessionSchema};
 use walk::Walk;

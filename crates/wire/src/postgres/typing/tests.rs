@@ -190,10 +190,10 @@ fn inferred(connection: &mut Connection, sql: &str) -> Option<(Inferred, String)
 
 fn types(connection: &mut Connection, sql: &str) -> String {
     let (inferred, _) = inferred(connection, sql).unwrap_or_else(|| panic!("refused: {sql:.200}"));
-    let name = |known: &Option<PgType>| known.map_or("?", PgType::name);
+    let name = |known: &Option<PgType>| known.map_or("?".to_owned(), |known| known.to_string());
     let parameters = inferred.parameters.iter().map(name);
     let all: Vec<_> = parameters
-        .chain(["->"])
+        .chain(["->".to_owned()])
         .chain(inferred.columns.iter().map(name))
         .collect();
     all.join(" ")
