@@ -1,3 +1,7 @@
 #![no_main]
 
-dolerite_fuzz::target!(dolerite_wire::fuzz::SQL, dolerite_node::fuzz::SQL);
+dolerite_fuzz::target!(
+    dolerite_sql::fuzz::SQL,
+    dolerite_wire::fuzz::SQL,
+    dolerite_node::fuzz::SQL
+);

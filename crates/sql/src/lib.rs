@@ -3,8 +3,11 @@
 //! Every protocol uses the tokens, the values and the kinds of statement. Only PostgreSQL's port uses [`postgres`],
 //! which parses a statement, binds its names and types, and emits SQLite.
 
+pub mod definition;
 mod error;
 mod function;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod postgres;
 mod token;
 mod value;

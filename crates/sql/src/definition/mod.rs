@@ -1,0 +1,24 @@
+//! Reads the definitions of tables, indexes, views and triggers, as `sqlite_schema` stores them and as clients send them.
+//!
+//! Each part is a range of bytes in the text, and expressions and queries are not looked into. The reader takes all of
+//! SQLite's grammar and PostgreSQL's additions to it. It also takes some text that is neither: SQLite decides what is
+//! valid.
+
+mod constraint;
+mod cursor;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod names;
+mod object;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use constraint::{Action, Constraint, ForeignKey, Key, Rule, Term};
+pub use cursor::{Name, QualifiedName};
+pub use names::{default_name, mentioned_names};
+pub use object::{Definition, Event, Header, Index, Timing, Trigger, View};
+pub use table::{Column, Table};
+
+/// A range of bytes in the text of a definition.
+pub type Span = std::ops::Range<usize>;
