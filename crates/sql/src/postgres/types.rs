@@ -42,11 +42,14 @@ pub enum Type {
     RegProc,
     RegNamespace,
     RegRole,
+    /// The catalog's lists, such as `1 2`. They work as arrays whose first subscript is 0.
+    Int2Vector,
+    OidVector,
     Array(&'static Type),
 }
 
 /// Each type that is no array, with its name in `pg_type`, its OID and the OID of its array type.
-static SCALARS: [(Type, &str, u32, u32); 26] = [
+static SCALARS: [(Type, &str, u32, u32); 28] = [
     (Type::Bool, "bool", 16, 1000),
     (Type::Int2, "int2", 21, 1005),
     (Type::Int4, "int4", 23, 1007),
@@ -73,6 +76,8 @@ static SCALARS: [(Type, &str, u32, u32); 26] = [
     (Type::RegProc, "regproc", 24, 1008),
     (Type::RegNamespace, "regnamespace", 4089, 4090),
     (Type::RegRole, "regrole", 4096, 4097),
+    (Type::Int2Vector, "int2vector", 22, 1006),
+    (Type::OidVector, "oidvector", 30, 1013),
 ];
 
 impl Type {
