@@ -240,6 +240,14 @@ impl Disk for SimDisk {
         Ok(())
     }
 
+    fn hard_link(&self, original: &Path, link: &Path) -> io::Result<()> {
+        self.permit(Action::Create, link)?;
+        OsDisk.hard_link(original, link)?;
+        let (original, link) = (self.relative(original), self.relative(link));
+        self.0.state.lock().model.hard_link(original, link);
+        Ok(())
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.permit(Action::Remove, path)?;
         OsDisk.remove(path)?;

@@ -18,7 +18,7 @@ pub(crate) enum Node {
     File(usize),
 }
 
-/// A creation, a rename or a removal. It survives wholly or not at all.
+/// A creation, a link, a rename or a removal. It survives wholly or not at all.
 struct Move {
     node: Node,
     from: Option<PathBuf>,
@@ -128,6 +128,10 @@ impl DiskModel {
         self.inodes.push(Inode::default());
         self.add_move(Node::File(self.inodes.len() - 1), None, Some(path));
         self.inodes.len() - 1
+    }
+
+    pub fn hard_link(&mut self, original: &Path, link: &Path) {
+        self.add_move(self.names[original], None, Some(link));
     }
 
     /// Renames a file, or removes it if `to` is `None`.

@@ -9,9 +9,9 @@
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use bytes::Buf;
 
@@ -158,7 +158,7 @@ pub fn link_databases(shard: &Shard) -> Result<()> {
         let name = database_file_name(database.name());
         let original = shard.shared.databases.path_of(&name);
         let link = links.path_of(&name);
-        match fs::hard_link(&original, &link) {
+        match links.disk().hard_link(&original, &link) {
             // Most likely a shard that lags has not applied a move or a drop.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 tracing::warn!(

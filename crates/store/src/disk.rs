@@ -19,6 +19,7 @@ pub trait Disk: Send + Sync {
     fn scratch(&self, folder: &Path) -> io::Result<Box<dyn File>>;
     fn exists(&self, path: &Path) -> io::Result<bool>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn hard_link(&self, original: &Path, link: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
     /// Makes one folder inside an existing one.
@@ -94,6 +95,10 @@ impl Disk for OsDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
+    }
+
+    fn hard_link(&self, original: &Path, link: &Path) -> io::Result<()> {
+        fs::hard_link(original, link)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -209,11 +209,7 @@ impl Machine {
 
     /// Ends the process as SIGKILL does. What it has written stays in the kernel's cache, unless the power has failed.
     pub fn kill(&self, world: &World) {
-        // A clean stop makes hard links, which the simulated disk does not model, so the machine is then rebooted.
-        match self.has_exited.get() {
-            true => self.cut_power(world),
-            false => self.end_process(world, None),
-        }
+        self.end_process(world, None);
     }
 
     pub fn cut_power(&self, world: &World) {

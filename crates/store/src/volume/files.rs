@@ -151,6 +151,10 @@ impl Disk for VolumeDisk {
         self.change("rename", to, || self.0.disk.rename(from, to))
     }
 
+    fn hard_link(&self, original: &Path, link: &Path) -> io::Result<()> {
+        self.change("link", link, || self.0.disk.hard_link(original, link))
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         // A removal counts as unhurried work, because no commit waits for it and a large file can take long.
         let remove = || self.0.disk.remove(path);
