@@ -240,7 +240,7 @@ impl Cluster {
         self.state.committed(shard)
     }
 
-    /// Shard 0's membership, which lists every node. It is `None` until this node has the cluster's data.
+    /// Shard 0's membership, which lists every node. It is `None` until a Raft snapshot has brought it to a new node.
     pub fn membership(&self) -> watch::Receiver<Option<Arc<Membership>>> {
         self.state.watch_membership()
     }
@@ -260,9 +260,10 @@ impl Cluster {
         let Some(nodes) = self.state.membership() else {
             return false;
         };
-        nodes
-            .on_node(self.id())
-            .is_some_and(|own| own.role != Role::Joining || nodes.is_managed())
+        // A new node learns the membership from its first Raft snapshot, before it has installed that.
+        let has_data = self.state.first_shard.applied_index() > LogIndex::MIN;
+        let own = nodes.on_node(self.id());
+        has_data && own.is_some_and(|own| own.role != Role::Joining || nodes.is_managed())
     }
 
     /// What keeps this node from joining a cluster, and what to do about that.

@@ -18,7 +18,7 @@ pub(crate) struct ClusterState {
     /// Shard 0, which every node has. Halting it halts the node.
     pub first_shard: Arc<Shard>,
     pub gate: Arc<VersionGate>,
-    /// Shard 0's membership, which lists every node. It is `None` until this node has the cluster's data.
+    /// Shard 0's membership, which lists every node. It is `None` until a Raft snapshot has brought it to a new node.
     membership: watch::Sender<Option<Arc<Membership>>>,
     shard_count: AtomicU32,
     /// There is an entry for every shard that can exist, whether or not this node has a replica of it.

@@ -79,11 +79,33 @@ impl Catalog {
         {
             return Ok((placement, false));
         }
-        let has_caught_up = self.accounts.catch_up_briefly().await;
-        if !has_caught_up {
-            self.view.check_has_joined()?;
+        self.find_briefly(identity, name).await
+    }
+
+    /// Finds a database behind shard 0's read barrier, or by this node's own copy if no majority answers soon. Also
+    /// returns whether it has passed the barrier.
+    pub(crate) async fn find_briefly(
+        &self,
+        identity: &Identity,
+        name: &str,
+    ) -> Result<(Placement, bool)> {
+        // This is asked first, so that the accounts are read after the cluster's data has arrived.
+        let has_joined = self.view.check_has_joined();
+        if self.accounts.catch_up_briefly().await {
+            return Ok((self.find(identity, name)?.0, true));
         }
-        Ok((self.find(identity, name)?.0, has_caught_up))
+        has_joined?;
+        match self.find(identity, name) {
+            // The database may have been created or granted since this node last heard from the others.
+            Err(error) if error.kind() == ErrorKind::UnknownDatabase => {
+                let message = format!(
+                    "this node cannot tell whether database \"{name:.128}\" exists, because it is out of touch \
+                     with a majority of the cluster; try again, or use another node"
+                );
+                Err(Error::new(ErrorKind::Unavailable, message))
+            }
+            found => Ok((found?.0, false)),
+        }
     }
 
     /// Lists the databases that `identity` may read, sorted by name.

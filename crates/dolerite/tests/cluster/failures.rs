@@ -36,6 +36,24 @@ fn a_write_that_no_majority_has_is_never_acknowledged() {
 }
 
 #[test]
+fn a_node_that_is_cut_off_does_not_deny_a_database_that_it_has_missed() {
+    let mut cluster = Cluster::start();
+    let (leader, followers) = (cluster.leader(), cluster.followers());
+    cluster.nodes[followers[0]].kill();
+    rows(&mut cluster.nodes[leader].connect(), "CREATE DATABASE late");
+    cluster.nodes[leader].kill();
+    cluster.nodes[followers[1]].kill();
+    cluster.restart(followers[0]);
+
+    let url = cluster.nodes[followers[0]].url("late");
+    let connect = || postgres::Client::connect(&url, postgres::NoTls);
+    let error = connect().err().expect("the node lacks the database");
+    assert_eq!(error.code().unwrap().code(), "57P03", "{error:?}");
+    cluster.restart(leader);
+    eventually("the database", || connect().ok());
+}
+
+#[test]
 fn a_rolling_restart_fails_no_request_on_the_nodes_that_stay_up() {
     let mut cluster = Cluster::start();
     one(&cluster.nodes[0], TABLE);

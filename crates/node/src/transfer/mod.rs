@@ -104,13 +104,13 @@ impl Transfers {
 
     /// Blocks while it copies the database. The export has every commit that was acknowledged before the call.
     pub async fn export(&self, identity: &Identity, name: &str) -> Result<Export> {
-        if self.view.is_sharded() {
+        let placement = if self.view.is_sharded() {
             // A database in another shard can be exported while shard 0 has no leader.
-            self.accounts.catch_up_briefly().await;
+            self.catalog.find_briefly(identity, name).await?.0
         } else {
             self.catch_up().await?;
-        }
-        let (placement, _) = self.catalog.find(identity, name)?;
+            self.catalog.find(identity, name)?.0
+        };
         let permit = self.permit()?;
         let granted_at = self.accounts.granted_at(identity, placement.database_id)?;
         // Free pages hold the remains of rows that were deleted before the user's grant.

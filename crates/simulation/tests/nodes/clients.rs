@@ -32,10 +32,26 @@ async fn run(world: Rc<World>, node: Arc<Node>) {
         let Some(database) = fastrand::choice(world.databases()) else {
             continue;
         };
-        if let Ok(mut client) = Client::connect(&world, &node, &database).await {
-            world.add("clients connected", 1);
-            client.run().await;
+        match Client::connect(&world, &node, &database).await {
+            Ok(mut client) => {
+                world.add("clients connected", 1);
+                client.run().await;
+            }
+            Err(error) => check_advice(&world, &node, &database, &error),
         }
+    }
+}
+
+/// Checks that `error` is one that a correct request can get.
+fn check_advice(world: &World, node: &Node, database: &Database, error: &Error) {
+    // A node that cannot reach a majority connects by what it has, which may be an earlier database of this name.
+    let may_be_stale = database.has_reused_name && error.kind() == ErrorKind::UnknownDatabase;
+    if error.advice() == Advice::Fix && database.lifecycle.get() == Lifecycle::Live && !may_be_stale
+    {
+        let (node, database) = (node.name(), &database.name);
+        world.fail(format!(
+            "wrong advice: {node} blames a valid request to {database}: {error:?}"
+        ));
     }
 }
 
@@ -135,18 +151,7 @@ impl<'a> Client<'a> {
     /// Also checks that the error is one that a correct request can get.
     fn ends_session(&self, error: &Error) -> bool {
         tracing::debug!("{}: {:?}: {error}", self.database.name, error.kind());
-        // A node that cannot reach a majority connects by what it has, which may be an earlier database of this name.
-        let may_be_stale =
-            self.database.has_reused_name && error.kind() == ErrorKind::UnknownDatabase;
-        if error.advice() == Advice::Fix
-            && self.database.lifecycle.get() == Lifecycle::Live
-            && !may_be_stale
-        {
-            let (node, database) = (self.node.name(), &self.database.name);
-            self.world.fail(format!(
-                "wrong advice: {node} blames a valid request to {database}: {error:?}"
-            ));
-        }
+        check_advice(self.world, self.node, self.database, error);
         error.advice() == Advice::Fix
             || matches!(
                 error.kind(),
