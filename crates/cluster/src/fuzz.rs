@@ -107,7 +107,7 @@ const CHANGES: Check = Check {
             epoch: 0,
         };
         let changes = [
-            MembershipChange::Join(member(4, Role::Joining)),
+            MembershipChange::Join(member(4, Role::Joining), crate::ClusterVersion::V2),
             MembershipChange::SetPriority(name("n1"), 5),
             assign,
             MembershipChange::Remove(name("n2")),

@@ -252,7 +252,8 @@ impl Joiner {
             ));
         }
         if membership.on_node(own.hello.id).is_none() {
-            let change = MembershipChange::Join(own.member(Role::Joining));
+            let newest = self.network.state.gate.supported().newest;
+            let change = MembershipChange::Join(own.member(Role::Joining), newest);
             let call = Call::Relay(LeaderRequest::Change(change));
             match call.send::<Result<()>>(&self.network, via.id).await? {
                 Err(Error::Unavailable(cause)) => {

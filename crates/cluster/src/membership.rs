@@ -109,8 +109,9 @@ pub struct Membership {
 /// A change to a membership. Repeating one does no harm, so it can be retried when its outcome is unknown.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MembershipChange {
-    /// Adds a node, which replaces a silent member of the same name if there is one.
-    Join(Member),
+    /// Adds a node, which replaces a silent member of the same name if there is one. The version is the newest
+    /// that the node supports.
+    Join(Member, ClusterVersion),
     Remove(String),
     SetVoting(String, bool),
     SetPriority(String, u32),
@@ -129,7 +130,7 @@ pub enum MembershipChange {
 }
 
 tagged_enum! { MembershipChange {
-    0 => Join(member), since ClusterVersion::V2;
+    0 => Join(member, newest), since ClusterVersion::V2;
     1 => Remove(name), since ClusterVersion::V2;
     2 => SetVoting(name, votes), since ClusterVersion::V2;
     3 => SetPriority(name, priority), since ClusterVersion::V2;
@@ -267,7 +268,16 @@ impl Membership {
     ) -> Result<Self> {
         use MembershipChange::*;
         let next = match change {
-            Join(member) => self.after_join(member, &is_up)?,
+            // The version may have risen since the node's handshake. As a member it could never connect, and would
+            // hold up every later rise.
+            Join(_, newest) if *newest < self.version => {
+                return refused(format!(
+                    "the cluster is at version {}, and this node supports none above {newest}; upgrade this \
+                     node, or raise its --max-cluster-version",
+                    self.version
+                ));
+            }
+            Join(member, _) => self.after_join(member, &is_up)?,
             Remove(name) => self.after_removal(name)?,
             SetVoting(name, votes) => self.with_member(self.named(name)?.id, |member| {
                 member.role = match (votes, member.role) {
@@ -365,5 +375,29 @@ impl Membership {
         let surplus = next.removed.len().saturating_sub(REMOVED_KEPT);
         next.removed.drain(..surplus);
         next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_cannot_join_after_a_rise_that_it_is_too_old_for() {
+        let member = |node: u64, role| Member {
+            name: format!("n{node}"),
+            ..Member::new(member_of(node.into()), role)
+        };
+        let risen = Membership {
+            version: 3.into(),
+            ..Membership::new(1, vec![member(1, Role::Voter)], None)
+        };
+        let join = |newest: u16| {
+            let change = MembershipChange::Join(member(2, Role::Joining), newest.into());
+            risen.after(&change, |_| true)
+        };
+        let error = join(2).unwrap_err().to_string();
+        assert!(error.contains("upgrade this node"), "{error}");
+        assert_eq!(join(3).unwrap().members.len(), 2);
     }
 }

@@ -9,6 +9,10 @@
 //! 3. Every Raft message and heartbeat also carries the cluster version that its sender knows. The version never
 //!    falls, so the receiver adopts it at once. No shard has to wait for shard 0, and a node that is too old halts
 //!    before it reads the rest of the message (invariant 11).
+//! 4. A request to join names the newest version of the new node, and is refused if the cluster has passed that.
+//!
+//! Only shard 0's membership stores the version. After a restart, a node may therefore know a lower one than it did
+//! before, until its first message from a peer. Meanwhile it holds back what is newer, which is safe.
 //!
 //! To add a message or a log record in a release, add a constant to [`ClusterVersion`], make it the newest of
 //! [`VersionRange::SUPPORTED`], and name it in the [`Versioned`] implementation that no longer compiles. Call

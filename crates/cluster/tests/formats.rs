@@ -38,7 +38,7 @@ fn requests_keep_their_tags() {
     use MembershipChange::*;
     let node = NodeId::from(9_u64);
     let member = Member::new(MemberId::from(9_u64), Role::Joining);
-    assert_bytes(Join(member), &[0, 9, 0, 0, 1, 0, 0]);
+    assert_bytes(Join(member, 3.into()), &[0, 9, 0, 0, 1, 0, 0, 3]);
     assert_bytes(Remove(name()), b"\x01\x01a");
     assert_bytes(SetVoting(name(), true), b"\x02\x01a\x01");
     assert_bytes(SetPriority(name(), 7), b"\x03\x01a\x07");

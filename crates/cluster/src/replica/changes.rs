@@ -103,7 +103,7 @@ fn plan(
 ) -> Result<Membership> {
     // Followers do not hear from each other, so a new leader cannot tell yet whose name a new node may take over.
     let may_all_be_up =
-        matches!(change, MembershipChange::Join(_)) && raft.ticks_since_elected() < SILENCE_TICKS;
+        matches!(change, MembershipChange::Join(..)) && raft.ticks_since_elected() < SILENCE_TICKS;
     present.after(change, |id| {
         may_all_be_up || members.was_heard_within(SILENCE_TICKS, id, raft.now())
     })

@@ -93,11 +93,8 @@ impl World {
     }
 
     fn join(&mut self, name: &str, role: Role) -> LeaderRequest {
-        LeaderRequest::Change(MembershipChange::Join(member(
-            self.add_machine(name, LAST_RELEASE),
-            name,
-            role,
-        )))
+        let new = member(self.add_machine(name, LAST_RELEASE), name, role);
+        LeaderRequest::Change(MembershipChange::Join(new, LAST_RELEASE.into()))
     }
 
     fn destroy_machine(&mut self, node: MemberId) {
