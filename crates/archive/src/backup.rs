@@ -181,7 +181,7 @@ impl Backup {
             self.move_hold();
             tokio::time::sleep(BACKLOG_CHECK_INTERVAL).await;
             // On a full volume nothing is applied until this lets go of some log.
-            let applied = tokio::time::timeout(20 * BACKLOG_CHECK_INTERVAL, applied.durable());
+            let applied = tokio::time::timeout(20 * BACKLOG_CHECK_INTERVAL, applied.wait());
             if let Ok(Err(_)) = applied.await {
                 break;
             }
@@ -229,7 +229,7 @@ impl Backup {
         let more_log = async {
             let applied = self.shard.next_apply();
             let has_more = index.is_some_and(|index| self.shard.applied_index() > index);
-            if !has_more && (index.is_none() || applied.durable().await.is_err()) {
+            if !has_more && (index.is_none() || applied.wait().await.is_err()) {
                 future::pending::<()>().await;
             }
         };

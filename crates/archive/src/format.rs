@@ -11,7 +11,7 @@
 
 use dolerite_store::history::{DatabaseFilter, Rebuild, RebuildTarget};
 use dolerite_store::{
-    COUNT_LIMIT, CommitNumber, CopyId, FileId, LogIndex, Ownership, Shard, Stamp, State, sealed,
+    COUNT_LIMIT, CommitId, CommitNumber, CopyId, FileId, LogIndex, Ownership, Shard, State, sealed,
 };
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -102,7 +102,7 @@ fn are_possible(index: LogIndex, counts: [u64; 3]) -> bool {
 pub(crate) struct EntryMark {
     pub index: LogIndex,
     pub time: Time,
-    /// The checksum of the entry's payload. A payload has random stamps in it, so this identifies the log that it came
+    /// The checksum of the entry's payload. A payload has random commit ids in it, so this identifies the log that it came
     /// from.
     pub checksum: u64,
 }
@@ -247,7 +247,8 @@ pub(crate) struct Frame {
 #[serde(remote = "State")]
 struct StoredState {
     commit: CommitNumber,
-    stamp: Stamp,
+    #[serde(rename = "stamp")]
+    commit_id: CommitId,
     page_size: u32,
     page_count: u32,
     checksum: u64,

@@ -27,7 +27,7 @@ use crate::net::{Link, Network, Purpose};
 use crate::repair::{NodeCheck, PeerPages};
 use crate::state::ClusterState;
 use crate::{
-    Error, Host, HostSettings, LeaderRequest, Leadership, Membership, NodeId, Overview,
+    Error, LeaderRequest, Leadership, Membership, MultiRaft, NodeId, NodeSettings, Overview,
     ReplicaReport, Result, Role, ShardObserver, TICKS_PER_ELECTION, VersionGate, VersionRange,
     member_of, open_stored_shards,
 };
@@ -188,7 +188,7 @@ impl Cluster {
         }
         let first_group = groups.start(first_shard.clone(), member_of(self.id()))?;
         let tick = config.election_timeout / TICKS_PER_ELECTION as u32;
-        let settings = HostSettings {
+        let settings = NodeSettings {
             node: self.id(),
             rebuild_ticks: config.rebuild_after.div_duration_f64(tick) as u64,
         };
@@ -202,8 +202,10 @@ impl Cluster {
                 }
             };
             network.executor.spawn(joiner.search_for_members());
-            let host = Host::new(settings, records, replicas);
-            Driver::new(host, network, groups).run(events, tick).await;
+            let multi_raft = MultiRaft::new(settings, records, replicas);
+            Driver::new(multi_raft, network, groups)
+                .run(events, tick)
+                .await;
         });
         Ok(())
     }

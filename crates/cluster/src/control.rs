@@ -213,8 +213,8 @@ impl Control {
             let shard = group.shard.clone();
             let number = shard.number();
             let has_copy = number == 0 || self.network.state.leadership(number).borrow().has_copy;
-            if has_copy && let Some(receipt) = shard.read_barrier() {
-                match timeout(REQUEST_TIMEOUT, receipt.durable()).await {
+            if has_copy && let Some(barrier) = shard.read_barrier() {
+                match timeout(REQUEST_TIMEOUT, barrier.wait()).await {
                     Some(Err(dolerite_store::Error::Moved)) => continue,
                     Some(caught_up) => caught_up?,
                     None => {

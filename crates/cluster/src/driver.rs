@@ -1,4 +1,4 @@
-//! Runs the [`Host`]: feeds it events and ticks, and carries out its actions. Nothing here waits for a disk or a
+//! Runs the [`MultiRaft`]: feeds it events and ticks, and carries out its actions. Nothing here waits for a disk or a
 //! socket, so nothing delays a heartbeat.
 
 use std::collections::BTreeMap;
@@ -13,14 +13,15 @@ use crate::group::RaftGroups;
 use crate::net::outbox::Outbox;
 use crate::net::{Network, snapshots};
 use crate::{
-    Host, HostAction, Input, Leadership, Membership, NodeId, Output, Replica, ReplicaChange, Result,
+    Input, Leadership, Membership, MultiRaft, NodeAction, NodeId, Output, Replica, ReplicaChange,
+    Result,
 };
 
 /// The limit keeps a flood of events from starving the sockets and the clock.
 const EVENTS_PER_ROUND: usize = 256;
 
 pub(crate) struct Driver {
-    host: Host,
+    multi_raft: MultiRaft,
     network: Arc<Network>,
     groups: Arc<RaftGroups>,
     outboxes: BTreeMap<NodeId, Outbox>,
@@ -30,9 +31,9 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn new(host: Host, network: Arc<Network>, groups: Arc<RaftGroups>) -> Self {
+    pub fn new(multi_raft: MultiRaft, network: Arc<Network>, groups: Arc<RaftGroups>) -> Self {
         Self {
-            host,
+            multi_raft,
             network,
             groups,
             outboxes: BTreeMap::new(),
@@ -55,15 +56,15 @@ impl Driver {
                 _ = events.recv_many(&mut round, EVENTS_PER_ROUND) => {}
             }
             round.drain(..).for_each(|event| self.handle(event));
-            for action in self.host.advance() {
+            for action in self.multi_raft.advance() {
                 self.perform(action);
             }
         }
     }
 
     fn tick(&mut self) {
-        self.host.tick();
-        for (shard, index) in self.host.committed() {
+        self.multi_raft.tick();
+        for (shard, index) in self.multi_raft.committed() {
             self.network.state.raise_committed(shard, index);
         }
     }
@@ -71,42 +72,42 @@ impl Driver {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Input(shard, member, input) => {
-                let is_current = self.host.replica(shard).map(Replica::id) == Some(member);
+                let is_current = self.multi_raft.replica(shard).map(Replica::id) == Some(member);
                 match input {
                     _ if !is_current => {}
-                    Some(input) => self.host.handle(shard, input),
-                    None => self.host.wake(shard),
+                    Some(input) => self.multi_raft.handle(shard, input),
+                    None => self.multi_raft.wake(shard),
                 }
             }
-            Event::Message(from, message) => self.host.receive(from, message),
-            Event::DiskFailure => self.host.report_disk_failure(),
-            Event::Unreachable(node) => self.host.report_unreachable(node),
+            Event::Message(from, message) => self.multi_raft.receive(from, message),
+            Event::DiskFailure => self.multi_raft.report_disk_failure(),
+            Event::Unreachable(node) => self.multi_raft.report_unreachable(node),
             // Dropping the reply's sender tells the caller that this node is not the leader.
-            Event::Request(shard, ..) if self.host.replica(shard).is_none() => {}
+            Event::Request(shard, ..) if self.multi_raft.replica(shard).is_none() => {}
             Event::Request(shard, request, reply) => {
                 self.last_request_id += 1;
                 let id = self.last_request_id;
                 self.pending_requests.insert(id, (shard, reply));
                 let input = request.map_or(Input::Leave(id), |request| Input::Request(id, request));
-                self.host.handle(shard, input);
+                self.multi_raft.handle(shard, input);
             }
-            Event::Overview(reply) => _ = reply.send(self.host.overview()),
+            Event::Overview(reply) => _ = reply.send(self.multi_raft.overview()),
             Event::ReplicaChanged(shard, outcome) => {
-                self.host.finish_replica_change(shard, *outcome)
+                self.multi_raft.finish_replica_change(shard, *outcome)
             }
         }
     }
 
-    fn perform(&mut self, action: HostAction) {
+    fn perform(&mut self, action: NodeAction) {
         match action {
-            HostAction::Send(to, message) => {
+            NodeAction::Send(to, message) => {
                 if !self.outbox(to).send(message) {
                     self.network.events.send(Event::Unreachable(to));
                 }
             }
-            HostAction::Shard(shard, output) => self.perform_output(shard, output),
-            HostAction::Leadership(shard, leadership) => self.publish_leadership(shard, leadership),
-            HostAction::ChangeReplica(shard, change) => self.change_replica(shard, change),
+            NodeAction::Shard(shard, output) => self.perform_output(shard, output),
+            NodeAction::Leadership(shard, leadership) => self.publish_leadership(shard, leadership),
+            NodeAction::ChangeReplica(shard, change) => self.change_replica(shard, change),
         }
     }
 

@@ -9,7 +9,7 @@
 //! | [`LogWriter`]   | writes and syncs the log, installs Raft snapshots           | the disk     |
 //! | [`ApplyWorker`] | encodes the leader's commits, applies committed entries     | pages        |
 //!
-//! A `Host` is the state machine that holds all of one node's replicas. A [`Cluster`] runs the host on one thread,
+//! `MultiRaft` is the state machine that holds all of one node's replicas. A [`Cluster`] runs it on one thread,
 //! runs each log writer and apply worker on a thread of its own, and connects them to the other nodes.
 //!
 //! Invariants, which the code and its assertions cite by number:
@@ -43,7 +43,6 @@ mod founding;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod group;
-mod host;
 mod identity;
 mod ids;
 mod joining;
@@ -51,6 +50,7 @@ mod layout;
 mod listener;
 mod log_writer;
 mod membership;
+mod multi_raft;
 mod net;
 mod placement;
 mod repair;
@@ -65,13 +65,15 @@ pub use control::Call;
 pub use error::{Error, Result};
 pub use founding::{LogSummary, Survivor, found};
 pub use group::ShardObserver;
-pub(crate) use host::{Host, HostAction, HostSettings, ReplicaChange, open_stored_shards};
-pub use host::{Overview, PeerMessage};
 pub use identity::{allow_founding, has_joined, is_member};
 pub use ids::{MemberId, NodeId, member_of, node_of};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
 pub use log_writer::{LogWrite, LogWriter};
 pub use membership::{Member, Membership, MembershipChange, Role, check_node_name};
+pub(crate) use multi_raft::{
+    MultiRaft, NodeAction, NodeSettings, ReplicaChange, open_stored_shards,
+};
+pub use multi_raft::{Overview, PeerMessage};
 pub use net::{Link, LinkReader, LinkWriter, Purpose, Refusal, transport};
 pub use placement::{
     CopyStatus, CopyTask, Placement, PlacementEpoch, PlacementPhase, PlacementStep,

@@ -1,5 +1,8 @@
 //! Which shard holds a database, and the steps by which a database is created, moved and dropped.
 //!
+//! A *copy* is a database as one shard holds it. A database has one copy, and a second while it moves. The replicas of
+//! a shard all hold the same copies.
+//!
 //! Shard 0 keeps a [`Placement`] for each database. Its leader changes the placement first, and then asks the shards
 //! concerned to reconcile their copies with it. To reconcile, a shard's leader locks the database, notes its term,
 //! reads the placement behind a read index, does its [`CopyTask`] within that term, and confirms that it still leads.

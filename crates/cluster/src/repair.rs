@@ -129,7 +129,7 @@ impl DatabaseCheck {
                 break;
             };
             found.get_or_insert_with(|| damage.to_string());
-            thread::block_on(database.request_repair().durable()).ok()?;
+            thread::block_on(database.request_repair().wait()).ok()?;
             checked = dolerite_store::verify(database);
         }
         let outcome = match checked {

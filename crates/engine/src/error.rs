@@ -53,7 +53,8 @@ pub enum ErrorKind {
     UnknownDatabase,
     DuplicateDatabase,
     ShuttingDown,
-    /// The write is for the leader, which this node is not or no longer is.
+    /// The request cannot be served here and has had no effect, so it may be sent elsewhere or again. Either this node
+    /// does not lead the shard, or it has no copy of the database, or no leader was found in time. Metrics show the name.
     NotLeader,
     /// This node cannot serve, though others may.
     Unavailable,

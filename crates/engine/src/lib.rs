@@ -15,7 +15,7 @@
 //!    statement can write by being mistaken for a read. `BEGIN CONCURRENT` writes to private pages, and needs the
 //!    lock to publish them.
 //! 3. Each transaction is a real SQLite transaction. Grouping happens in the store.
-//! 4. Whoever gives up the write lock gets a [`Receipt`] for the tip that it saw or made.
+//! 4. Whoever gives up the write lock gets a [receipt](ReceiptSet) for the tip that it saw or made.
 //! 5. A connection whose pages did not become the tip, or whose tip was lost, forgets its cached pages and
 //!    schema before it is used again.
 //! 6. A session lets go of a tip that is lost, whatever it is waiting for. Until it does, the node cannot
@@ -59,7 +59,7 @@ pub use engine::Engine;
 pub use error::{Advice, Error, ErrorKind, Result};
 pub use ffi::{SQLITE_VERSION, share_libc_heap};
 pub use limits::Limits;
-pub use receipt::Receipt;
+pub use receipt::ReceiptSet;
 pub use scratch::limit_temp_files;
 pub use session::{
     Completion, Cursor, ReadConsistency, Scope, Session, SessionState, Settings, TransactionState,

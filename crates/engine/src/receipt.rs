@@ -3,21 +3,22 @@
 use std::future::poll_fn;
 use std::time::Instant;
 
+use dolerite_store::Receipt;
 use futures_lite::future::or;
 use tokio::sync::watch;
 
 use crate::{Alarm, Error, ErrorKind, Result};
 
-/// Stands for commits that replies may reveal, but that are not on disk yet.
+/// The receipts of the commits that a session's replies may reveal, but that are not durable yet.
 #[derive(Clone, Default)]
-pub struct Receipt {
-    local: Vec<dolerite_store::Receipt>,
+pub struct ReceiptSet {
+    local: Vec<Receipt>,
     remote: Option<watch::Receiver<Option<Result<()>>>>,
     deadline: Option<Instant>,
 }
 
-impl Receipt {
-    /// A receipt for another node's commits, and the function that gives it their outcome.
+impl ReceiptSet {
+    /// A set that stands for another node's commits, and the function that gives it their outcome.
     pub fn remote() -> (Self, impl FnOnce(Result<()>) + Send) {
         let (sender, receiver) = watch::channel(None);
         let receipt = Self {
@@ -30,14 +31,14 @@ impl Receipt {
         (receipt, resolve)
     }
 
-    /// Makes [`Receipt::durable_with`] give up at `deadline`, with the outcome unknown.
+    /// Makes [`ReceiptSet::durable_with`] give up at `deadline`, with the outcome unknown.
     pub fn until(self, deadline: Option<Instant>) -> Self {
         Self { deadline, ..self }
     }
 
-    pub(crate) fn add(&mut self, receipt: &dolerite_store::Receipt) {
+    pub(crate) fn add(&mut self, receipt: &Receipt) {
         // An earlier commit can fail although a later one succeeds, so only successes are dropped.
-        let still_matters = |earlier: &dolerite_store::Receipt| {
+        let still_matters = |earlier: &Receipt| {
             !earlier.is_same(receipt) && !matches!(earlier.outcome(), Some(Ok(())))
         };
         self.local.retain(still_matters);
@@ -45,7 +46,7 @@ impl Receipt {
     }
 
     /// The receipt of the newest commit on this node.
-    pub(crate) fn newest(&self) -> Option<&dolerite_store::Receipt> {
+    pub(crate) fn newest(&self) -> Option<&Receipt> {
         self.local.last()
     }
 
@@ -72,8 +73,8 @@ impl Receipt {
     }
 }
 
-impl From<dolerite_store::Receipt> for Receipt {
-    fn from(receipt: dolerite_store::Receipt) -> Self {
+impl From<Receipt> for ReceiptSet {
+    fn from(receipt: Receipt) -> Self {
         Self {
             local: vec![receipt],
             ..Self::default()

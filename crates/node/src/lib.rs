@@ -71,8 +71,8 @@ pub use dolerite_cluster::{
 };
 pub use dolerite_engine::{
     Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, MemoryReservation,
-    Receipt, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState, Value,
-    Values, Verb, inspect, sql,
+    ReceiptSet, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState,
+    Value, Values, Verb, inspect, sql,
 };
 pub use dolerite_platform::topology::Cpus;
 pub use dolerite_store::metrics::Distribution;

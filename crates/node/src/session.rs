@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use dolerite_engine::{
-    Column, Completion, Cursor, Description, Error, ErrorKind, Receipt, Result, Row, Scope,
+    Column, Completion, Cursor, Description, Error, ErrorKind, ReceiptSet, Result, Row, Scope,
     Statement, TransactionState, Values, Verb,
 };
 use dolerite_runtime::loop_index;
@@ -465,7 +465,7 @@ impl Session {
     /// wait. Go on with the requests already received first, so that they share one sync. The wait for the receipt
     /// ends with the session's `statement_timeout`.
     #[inline]
-    pub fn take_receipt(&mut self) -> Option<Receipt> {
+    pub fn take_receipt(&mut self) -> Option<ReceiptSet> {
         self.local.take_receipt()
     }
 

@@ -1,8 +1,8 @@
 //! Puts commits together from the changes in log entries, and decides which of them a copy of a database needs.
 //!
-//! A large commit is logged as numbered *parts* in several entries, between those of other databases. So is a new
-//! base file, as *chunks* before the creation or install that names it. A commit counts only once its last part is in
-//! the log, and a part with the number 0 abandons any unfinished commit of its database.
+//! A large commit is logged as numbered *fragments* in several entries, between those of other databases. So is a new
+//! base file, as *chunks* before the creation or install that names it. A commit counts only once its last fragment is in
+//! the log, and a fragment with the number 0 abandons any unfinished commit of its database.
 //!
 //! Recovery, followers, restores, exports and repairs all replay entries over copies that may be newer than the first
 //! of those entries. They share these rules, of which the first that matches decides:
@@ -16,16 +16,16 @@
 //! | 5    | create         |                                              | commit                               |
 //! | 6    | any other      | the database does not exist                  | skip if `may_be_ahead`, or else fail |
 //! | 7    | pages, install | the copy has that commit                     | skip                                 |
-//! | 8    | last pages     | earlier parts are missing, the copy is older | fail                                 |
-//! | 9    | pages          | earlier parts are missing                    | skip: it began before the replay     |
-//! | 10   | pages          | more parts follow                            | hold                                 |
+//! | 8    | last pages     | fragments are missing, and the copy is older | fail                                 |
+//! | 9    | pages          | earlier fragments are missing                | skip: it began before the replay     |
+//! | 10   | pages          | more fragments follow                        | hold                                 |
 //! | 11   | install        | its file's chunks are missing                | fail                                 |
 //! | 12   | any other      |                                              | commit                               |
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::entry::{Action, Change, Part, Payload};
+use crate::entry::{Action, Change, Fragment, Payload};
 use crate::log::{EntryKind, Log};
 use crate::replay::{DOES_NOT_FOLLOW, ReplayError, ReplayResult};
 use crate::{CommitNumber, CopyId, LogIndex, Result, Sequential, State};
@@ -45,19 +45,19 @@ pub(crate) enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Skip,
-    /// The change is a part of a commit that is not complete yet.
+    /// The change is a fragment of a commit that is not complete yet.
     Hold,
     /// The change completes a commit that the copy needs.
     Commit,
 }
 
-/// Tracks each database's unfinished commit. `G` is whatever the caller gathers from the parts as they come.
+/// Tracks each database's unfinished commit. `G` is whatever the caller gathers from the fragments as they come.
 pub(crate) struct Assembler<G> {
     unfinished: BTreeMap<CopyId, Unfinished<G>>,
 }
 
 struct Unfinished<G> {
-    /// The entry of each part so far. There is at least one.
+    /// The entry of each fragment so far. There is at least one.
     entries: Vec<LogIndex>,
     gathered: Option<G>,
 }
@@ -79,7 +79,7 @@ impl<G> Assembler<G> {
     ) -> ReplayResult<Step> {
         let held = self.earlier_entries(change).len();
         let sequence = change.action.sequence();
-        let lacks_parts = sequence.is_some_and(|sequence| sequence as usize != held);
+        let lacks_fragments = sequence.is_some_and(|sequence| sequence as usize != held);
         let lacks_file = |state: &State| state.page_count > 0 && held == 0;
         let skip_or = |error| {
             if may_be_ahead {
@@ -89,7 +89,7 @@ impl<G> Assembler<G> {
             }
         };
         match (&change.action, target) {
-            (Action::Chunk { .. }, _) if lacks_parts => Ok(Step::Skip),
+            (Action::Chunk { .. }, _) if lacks_fragments => Ok(Step::Skip),
             (Action::Chunk { .. }, _) => Ok(Step::Hold),
             (Action::Create { .. }, Target::At(_) | Target::Unknown) => Ok(Step::Skip),
             (Action::Create { state, .. }, _) if lacks_file(state) => skip_or(FILE_NOT_LOGGED),
@@ -98,20 +98,20 @@ impl<G> Assembler<G> {
                 skip_or(ReplayError::Entry("changes a database that does not exist"))
             }
             (
-                Action::Pages(Part { state, .. }) | Action::Install { state, .. },
+                Action::Pages(Fragment { state, .. }) | Action::Install { state, .. },
                 Target::At(commit),
             ) if state.commit <= commit => Ok(Step::Skip),
-            (Action::Pages(part), Target::At(_)) if lacks_parts && part.is_last => {
+            (Action::Pages(fragment), Target::At(_)) if lacks_fragments && fragment.is_last => {
                 Err(DOES_NOT_FOLLOW)
             }
-            (Action::Pages(_), _) if lacks_parts => Ok(Step::Skip),
-            (Action::Pages(part), _) if !part.is_last => Ok(Step::Hold),
+            (Action::Pages(_), _) if lacks_fragments => Ok(Step::Skip),
+            (Action::Pages(fragment), _) if !fragment.is_last => Ok(Step::Hold),
             (Action::Install { state, .. }, _) if lacks_file(state) => Err(FILE_NOT_LOGGED),
             _ => Ok(Step::Commit),
         }
     }
 
-    /// Moves past `change`, which is in the entry `index`, and keeps `gathered` for the next part. If the change
+    /// Moves past `change`, which is in the entry `index`, and keeps `gathered` for the next fragment. If the change
     /// completes a commit, returns the entry in which that began.
     pub fn advance(
         &mut self,
@@ -135,13 +135,13 @@ impl<G> Assembler<G> {
         None
     }
 
-    /// Takes what was gathered from the earlier parts of the commit that `change` belongs to.
+    /// Takes what was gathered from the earlier fragments of the commit that `change` belongs to.
     pub fn take_gathered(&mut self, change: &Change<'_>) -> Option<G> {
         let gathered = self.unfinished.get_mut(&change.database)?.gathered.take();
         gathered.filter(|_| change.action.sequence() != Some(0))
     }
 
-    /// Reads the earlier parts of the commit that `change` belongs to from the log again.
+    /// Reads the earlier fragments of the commit that `change` belongs to from the log again.
     pub fn reread(
         &self,
         log: &Log,
@@ -166,7 +166,7 @@ impl<G> Assembler<G> {
         }
     }
 
-    /// The first entry that has a part of an unfinished commit.
+    /// The first entry that has a fragment of an unfinished commit.
     pub fn first_unfinished(&self) -> Option<LogIndex> {
         let commits = self.unfinished.values();
         commits.map(|commit| commit.entries[0]).min()
@@ -177,7 +177,7 @@ impl<G> Assembler<G> {
         self.unfinished.remove(&database);
     }
 
-    /// Drops what was gathered, and keeps where the parts are in the log.
+    /// Drops what was gathered, and keeps where the fragments are in the log.
     pub fn drop_gathered(&mut self) {
         for commit in self.unfinished.values_mut() {
             commit.gathered = None;
@@ -206,18 +206,19 @@ pub(crate) fn visit_changes(
     Payload::decode(payload)?.changes.iter().try_for_each(visit)
 }
 
-/// Calls `visit` with the entry, the database and the content of each part of the page commits that the copies need,
+/// Calls `visit` with the entry, the database and the content of each fragment of the page commits that the copies need,
 /// in the order in which those commits were completed. `target_of` gives `None` for a database that has no copy.
 pub(crate) fn read_page_commits(
     log: &Log,
     indexes: Range<LogIndex>,
     target_of: impl Fn(CopyId) -> Option<Target>,
-    mut visit: impl FnMut(LogIndex, CopyId, &Part<'_>) -> ReplayResult,
+    mut visit: impl FnMut(LogIndex, CopyId, &Fragment<'_>) -> ReplayResult,
 ) -> Result<()> {
     let mut assembler = Assembler::<()>::new();
     for index in indexes.start.up_to(indexes.end) {
         read_changes(log, index, |change| {
-            let (Action::Pages(part), Some(target)) = (&change.action, target_of(change.database))
+            let (Action::Pages(fragment), Some(target)) =
+                (&change.action, target_of(change.database))
             else {
                 return Ok(());
             };
@@ -226,7 +227,7 @@ pub(crate) fn read_page_commits(
                     Action::Pages(earlier) => visit(index, change.database, earlier),
                     _ => Err(DOES_NOT_FOLLOW),
                 })?;
-                visit(index, change.database, part)?;
+                visit(index, change.database, fragment)?;
             }
             assembler.advance(index, change, None);
             Ok(())
@@ -256,7 +257,7 @@ mod tests {
             bytes: &[],
         };
         let pages = |sequence, is_last| {
-            Action::Pages(Part {
+            Action::Pages(Fragment {
                 parent,
                 state,
                 min_page_count: 0,

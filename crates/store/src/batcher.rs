@@ -21,7 +21,7 @@ const ENTRIES_PER_BATCH: usize = 4;
 #[derive(Default)]
 pub(crate) struct Batcher {
     queue: VecDeque<Arc<Database>>,
-    /// The commit groups of which only some parts have been encoded.
+    /// The commit groups of which only some fragments have been encoded.
     unfinished: VecDeque<Encoder>,
     /// The state of each database's newest commit group that is encoded but not published.
     unpublished: HashMap<CopyId, State>,
@@ -55,7 +55,7 @@ impl Batcher {
         }
     }
 
-    /// The first entry that has a part of an unfinished commit group.
+    /// The first entry that has a fragment of an unfinished commit group.
     pub fn first_unfinished(&self) -> Option<LogIndex> {
         self.unfinished.iter().map(|it| it.first_index).min()
     }
@@ -69,7 +69,7 @@ impl Batcher {
         !self.queue.is_empty() || !self.unfinished.is_empty()
     }
 
-    /// Encodes the next entries. Each database adds one part at most, so that a large commit does not hold up small
+    /// Encodes the next entries. Each database adds one fragment at most, so that a large commit does not hold up small
     /// ones. The caller puts back the encoders that are not done.
     pub fn next_batch(&mut self, first_index: LogIndex) -> (Vec<Bytes>, Vec<Encoder>) {
         let mut payloads = Vec::new();
@@ -87,7 +87,7 @@ impl Batcher {
             };
             let Some(mut encoder) = encoder else { continue };
             let index = first_index + payloads.len() as u64;
-            encoder.encode_part(&mut self.payload, index, &mut self.deltas);
+            encoder.encode_fragment(&mut self.payload, index, &mut self.deltas);
             encoders.push(encoder);
             if self.payload.size() >= ENTRY_SIZE {
                 payloads.push(self.finish_payload());

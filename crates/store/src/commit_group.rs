@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::database::CommitView;
-use crate::entry::{Action, Change, Part, PayloadBuilder};
+use crate::entry::{Action, Change, Fragment, PayloadBuilder};
 use crate::state::ZEROS;
 use crate::{
-    Check, Database, FileId, LogIndex, Reader, Receipt, RequestId, Stamp, State, WriteSet, delta,
+    Check, CommitId, Database, FileId, LogIndex, Reader, Receipt, RequestId, State, WriteSet, delta,
 };
 
-/// How many bytes of deltas one part holds, give or take a page.
-const PART_SIZE: usize = 1 << 20;
-/// How many bytes of pages are read for one part, so that a large commit with few changes does not delay others.
-const PART_EFFORT: usize = 16 << 20;
+/// How many bytes of deltas one fragment holds, give or take a page.
+const FRAGMENT_SIZE: usize = 1 << 20;
+/// How many bytes of pages are read for one fragment, so that a large commit with few changes does not delay others.
+const FRAGMENT_EFFORT: usize = 16 << 20;
 
 pub(crate) struct CommitGroup {
     pub parent: Arc<CommitView>,
@@ -84,24 +84,24 @@ impl CommitGroup {
     }
 }
 
-/// A closed group on its way into the log, one part at a time.
+/// A closed group on its way into the log, one fragment at a time.
 pub(crate) struct Encoder {
     pub database: Arc<Database>,
     pub group: CommitGroup,
     /// The state that the group leads to. Its hashes are final once `is_done` is set.
     pub state: State,
-    /// The log entries of the first and the latest part.
+    /// The log entries of the first and the latest fragment.
     pub first_index: LogIndex,
     pub last_index: LogIndex,
     pub is_done: bool,
-    parent_stamp: Stamp,
+    parent_id: CommitId,
     logs_file: bool,
     /// This reader pins the parent commit, against which pages are compared.
     reader: Reader,
     /// The pages that the group has cut off, and whose hashes have yet to be taken out of the checksum.
     cut_off: Range<u32>,
     pages_done: usize,
-    parts_done: u32,
+    fragments_done: u32,
 }
 
 impl Encoder {
@@ -124,7 +124,7 @@ impl Encoder {
         };
         let state = State {
             commit: group.view.commit,
-            stamp: database.shared.new_id(),
+            commit_id: database.shared.new_id(),
             page_size: group.view.page_size,
             page_count: group.view.page_count,
             ownership: group.view.ownership,
@@ -138,16 +138,16 @@ impl Encoder {
             first_index: LogIndex::MIN,
             last_index: LogIndex::MIN,
             is_done: false,
-            parent_stamp: parent.stamp,
+            parent_id: parent.commit_id,
             reader,
             cut_off,
             pages_done: 0,
-            parts_done: 0,
+            fragments_done: 0,
         }
     }
 
-    /// Adds the next part to `payload`, which will be the log entry `index`.
-    pub fn encode_part(
+    /// Adds the next fragment to `payload`, which will be the log entry `index`.
+    pub fn encode_fragment(
         &mut self,
         payload: &mut PayloadBuilder,
         index: LogIndex,
@@ -160,21 +160,21 @@ impl Encoder {
         if self.is_done {
             self.reader.release();
         }
-        let parent = self.parent_stamp;
+        let parent = self.parent_id;
         let state = self.state;
         let file = self.group.view.file.id;
         let action = match &self.group.operation {
             _ if is_chunk => Action::Chunk {
                 file,
-                sequence: self.parts_done,
+                sequence: self.fragments_done,
                 offset,
                 bytes: deltas,
             },
-            Operation::Pages { min_page_count, .. } => Action::Pages(Part {
+            Operation::Pages { min_page_count, .. } => Action::Pages(Fragment {
                 parent,
                 state,
                 min_page_count: *min_page_count,
-                sequence: self.parts_done,
+                sequence: self.fragments_done,
                 is_last: self.is_done,
                 deltas,
             }),
@@ -195,11 +195,11 @@ impl Encoder {
         };
         let database = self.database.copy_id();
         payload.add(&Change { database, action }, requests);
-        if self.parts_done == 0 {
+        if self.fragments_done == 0 {
             self.first_index = index;
         }
         self.last_index = index;
-        self.parts_done += 1;
+        self.fragments_done += 1;
     }
 
     /// Copies the next pages of a new file that the log must carry. Returns whether there were any.
@@ -208,14 +208,14 @@ impl Encoder {
         if !self.logs_file {
             return false;
         }
-        while bytes.len() < PART_SIZE && self.pages_done < view.page_count as usize {
+        while bytes.len() < FRAGMENT_SIZE && self.pages_done < view.page_count as usize {
             self.pages_done += 1;
             bytes.extend_from_slice(written_page(&self.reader, view, self.pages_done as u32));
         }
         !bytes.is_empty()
     }
 
-    /// Encodes about one part's worth of deltas, and returns whether they were the last.
+    /// Encodes about one fragment's worth of deltas, and returns whether they were the last.
     fn encode_deltas(&mut self, deltas: &mut Vec<u8>) -> bool {
         let CommitGroup { parent, view, .. } = &self.group;
         let Operation::Pages {
@@ -228,7 +228,7 @@ impl Encoder {
         };
         let reader = &self.reader;
         let state = &mut self.state;
-        for _ in 0..PART_EFFORT / view.page_size.max(512) as usize {
+        for _ in 0..FRAGMENT_EFFORT / view.page_size.max(512) as usize {
             if let Some(below) = self.cut_off.next() {
                 state.checksum ^= reader.hash_in(parent, below + 1);
                 if below == 0 {
@@ -239,7 +239,7 @@ impl Encoder {
             let Some(&number) = pages.get(self.pages_done) else {
                 return true;
             };
-            if deltas.len() >= PART_SIZE {
+            if deltas.len() >= FRAGMENT_SIZE {
                 break;
             }
             self.pages_done += 1;

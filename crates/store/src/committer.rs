@@ -106,7 +106,7 @@ impl Committer {
     }
 
     fn fail(&mut self, encoders: Vec<Encoder>, error: &Error) {
-        // A commit whose last part was not in this batch is lost for certain, whatever became of the batch.
+        // A commit whose last fragment was not in this batch is lost for certain, whatever became of the batch.
         let certain = match error {
             Error::OutcomeUnknown(cause) => cause,
             error => error,

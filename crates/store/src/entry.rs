@@ -7,7 +7,7 @@ use crate::codec::{
 };
 use crate::delta::Delta;
 use crate::log::{Entry, EntryKind, KEPT_BUFFER};
-use crate::{CopyId, FileId, Stamp, State, Term};
+use crate::{CommitId, CopyId, FileId, State, Term};
 
 /// The sender of a write chooses its id, so that it can recognise the write in the log. The high half of the id is the
 /// only term in which the write may commit.
@@ -69,10 +69,10 @@ pub(crate) enum Action<'a> {
         file: FileId,
         state: State,
     },
-    Pages(Part<'a>),
+    Pages(Fragment<'a>),
     /// The staged file `file` replaces every page.
     Install {
-        parent: Stamp,
+        parent: CommitId,
         file: FileId,
         state: State,
     },
@@ -87,10 +87,12 @@ pub(crate) enum Action<'a> {
 }
 
 impl Action<'_> {
-    /// How many parts of the same commit came before this one. Only pages and chunks are numbered.
+    /// How many fragments of the same commit came before this one. Only pages and chunks are numbered.
     pub fn sequence(&self) -> Option<u32> {
         match self {
-            Self::Pages(Part { sequence, .. }) | Self::Chunk { sequence, .. } => Some(*sequence),
+            Self::Pages(Fragment { sequence, .. }) | Self::Chunk { sequence, .. } => {
+                Some(*sequence)
+            }
             _ => None,
         }
     }
@@ -98,18 +100,18 @@ impl Action<'_> {
     /// Whether this change completes its commit.
     pub fn is_last(&self) -> bool {
         match self {
-            Self::Pages(part) => part.is_last,
+            Self::Pages(fragment) => fragment.is_last,
             Self::Chunk { .. } => false,
             _ => true,
         }
     }
 }
 
-/// Some of a commit's deltas. The commit counts only once its last part is in the log.
+/// Some of a commit's deltas. The commit counts only once its last fragment is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Part<'a> {
-    pub parent: Stamp,
-    /// The resulting state. Its hashes are final only in the last part.
+pub(crate) struct Fragment<'a> {
+    pub parent: CommitId,
+    /// The resulting state. Its hashes are final only in the last fragment.
     pub state: State,
     /// The fewest pages that the database had at any point during the commit (invariant 4).
     pub min_page_count: u32,
@@ -118,7 +120,7 @@ pub(crate) struct Part<'a> {
     pub deltas: &'a [u8],
 }
 
-impl<'a> Part<'a> {
+impl<'a> Fragment<'a> {
     /// Decodes the deltas, each of which must be for a page that the resulting state has. It ends at the first error.
     pub fn deltas(&self) -> impl Iterator<Item = Decoded<Delta<'a>>> {
         let mut input = self.deltas;
@@ -204,14 +206,14 @@ impl<'a> Change<'a> {
                 output.put_number(*file);
                 state.encode(output);
             }
-            Action::Pages(part) => {
+            Action::Pages(fragment) => {
                 output.put_u8(RecordKind::Pages as u8);
-                output.put_number(part.parent);
-                part.state.encode(output);
-                output.put_u32_le(part.min_page_count);
-                output.put_u32_le(part.sequence);
-                output.put_u8(part.is_last.into());
-                put_bytes(output, part.deltas);
+                output.put_number(fragment.parent);
+                fragment.state.encode(output);
+                output.put_u32_le(fragment.min_page_count);
+                output.put_u32_le(fragment.sequence);
+                output.put_u8(fragment.is_last.into());
+                put_bytes(output, fragment.deltas);
             }
             Action::Install {
                 parent,
@@ -247,7 +249,7 @@ impl<'a> Change<'a> {
                 file: take_number(input)?,
                 state: State::decode(input)?,
             },
-            RecordKind::Pages => Action::Pages(Part {
+            RecordKind::Pages => Action::Pages(Fragment {
                 parent: take_number(input)?,
                 state: State::decode(input)?,
                 min_page_count: input.try_get_u32_le()?,
@@ -284,8 +286,8 @@ mod tests {
             page_count: 2,
             ..State::default()
         };
-        let (name, parent, file) = ("app", Stamp::from(4_u64), FileId::from(5_u64));
-        let part = Part {
+        let (name, parent, file) = ("app", CommitId::from(4_u64), FileId::from(5_u64));
+        let fragment = Fragment {
             parent,
             state,
             min_page_count: 1,
@@ -299,10 +301,11 @@ mod tests {
             state,
         };
         let create = Action::Create { name, file, state };
-        let changes = [create, install, Action::Drop, Action::Pages(part)].map(|action| Change {
-            database: CopyId::from(9_u64),
-            action,
-        });
+        let changes =
+            [create, install, Action::Drop, Action::Pages(fragment)].map(|action| Change {
+                database: CopyId::from(9_u64),
+                action,
+            });
         let mut builder = PayloadBuilder::default();
         for change in &changes {
             builder.add(change, &[u128::MAX]);

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use crate::assembler::{Target, read_page_commits};
 use crate::base_file::{BaseFile, staged_name};
 use crate::delta::Delta;
-use crate::entry::Part;
+use crate::entry::Fragment;
 use crate::replay::{self, Pages, ReplayResult};
 use crate::shard::Shared;
 use crate::staged::measure;
 use crate::state::{page_hash, page_offset};
 use crate::{
-    CopyId, Database, Error, Handle, LogIndex, Reader, Result, SealedFile, Stamp, State, integrity,
+    CommitId, CopyId, Database, Error, Handle, LogIndex, Reader, Result, SealedFile, State,
+    integrity,
 };
 
 const COPY_SIZE: usize = 1 << 20;
@@ -103,22 +104,22 @@ impl LiveBaseFile {
     }
 }
 
-/// Calls `visit` with the parts of each commit from the entry `from` on that continues one of the copies, which are
-/// given with their stamps. A copy cannot follow its database past an install, so it stays at the state before that.
+/// Calls `visit` with the fragments of each commit from the entry `from` on that continues one of the copies, which are
+/// given with the ids of their commits. A copy cannot follow its database past an install, so it stays at the state before that.
 pub(crate) fn read_continuations(
     shared: &Shared,
     from: LogIndex,
-    mut stamps: BTreeMap<CopyId, Stamp>,
-    mut visit: impl FnMut(CopyId, &Part<'_>) -> ReplayResult,
+    mut commit_ids: BTreeMap<CopyId, CommitId>,
+    mut visit: impl FnMut(CopyId, &Fragment<'_>) -> ReplayResult,
 ) -> Result<()> {
-    let copies = BTreeSet::from_iter(stamps.keys().copied());
+    let copies = BTreeSet::from_iter(commit_ids.keys().copied());
     let target_of = |id| copies.contains(&id).then_some(Target::Unknown);
     let entries = from..shared.next_to_apply.get();
-    read_page_commits(&shared.log, entries, target_of, |_, id, part| {
-        if stamps[&id] == part.parent {
-            visit(id, part)?;
-            if part.is_last {
-                stamps.insert(id, part.state.stamp);
+    read_page_commits(&shared.log, entries, target_of, |_, id, fragment| {
+        if commit_ids[&id] == fragment.parent {
+            visit(id, fragment)?;
+            if fragment.is_last {
+                commit_ids.insert(id, fragment.state.commit_id);
             }
         }
         Ok(())
@@ -150,10 +151,13 @@ impl Export {
         base.copy(|bytes, offset| copy.file.write_at(bytes, offset))?;
 
         let mut state = base.saved;
-        let stamps = BTreeMap::from([(database.copy_id(), state.stamp)]);
-        read_continuations(&database.shared, base.replay_from, stamps, |_, part| {
-            replay::apply(&mut copy, &mut state, part)
-        })?;
+        let commit_ids = BTreeMap::from([(database.copy_id(), state.commit_id)]);
+        read_continuations(
+            &database.shared,
+            base.replay_from,
+            commit_ids,
+            |_, fragment| replay::apply(&mut copy, &mut state, fragment),
+        )?;
         copy.state = state;
         if measure(&copy.file, state.page_size)?.0.checksum != state.checksum {
             let problem = "its pages do not add up to the database's checksum";

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::codec::seal;
 use crate::disk::OsDisk;
-use crate::entry::{Action, Change, Part, Payload, PayloadBuilder};
+use crate::entry::{Action, Change, Fragment, Payload, PayloadBuilder};
 use crate::folder::Folder;
 use crate::history::{DatabaseFilter, EntrySummary, FileCopy, Overlay, Rebuild};
 use crate::log::{LogReset, Vote};
@@ -79,7 +79,7 @@ pub(crate) fn state_of(commit: u64, pages: &[[u8; 512]]) -> State {
         .map(|(number, page)| page_hash(number, page));
     State {
         commit: commit.into(),
-        stamp: commit.into(),
+        commit_id: commit.into(),
         page_size: 512,
         page_count: pages.len() as u32,
         checksum: hashes.fold(0, |sum, hash| sum ^ hash),
@@ -87,7 +87,7 @@ pub(crate) fn state_of(commit: u64, pages: &[[u8; 512]]) -> State {
     }
 }
 
-/// The two parts of a commit that changes the one [`PAGE`] of database 1, and adds another.
+/// The two fragments of a commit that changes the one [`PAGE`] of database 1, and adds another.
 pub(crate) fn second_commit() -> [Vec<u8>; 2] {
     let old = [PAGE, [0; _]];
     let mut new = old;
@@ -96,7 +96,7 @@ pub(crate) fn second_commit() -> [Vec<u8>; 2] {
         let (mut deltas, mut encoded, number) = (Vec::new(), Vec::new(), at as u32 + 1);
         let hash = page_hash(number, &new[at]);
         delta::encode(&mut deltas, number, hash, &old[at], &new[at]);
-        let action = Action::Pages(Part {
+        let action = Action::Pages(Fragment {
             parent: 1_u64.into(),
             state: state_of(2, &new),
             min_page_count: 1,
@@ -129,7 +129,7 @@ fn payload<const N: usize>(actions: [Action<'_>; N]) -> Vec<u8> {
 
 pub(crate) fn is_large(change: &Change<'_>) -> bool {
     match &change.action {
-        Action::Pages(Part { state, .. })
+        Action::Pages(Fragment { state, .. })
         | Action::Create { state, .. }
         | Action::Install { state, .. } => state.file_size() > LARGEST_FILE,
         _ => false,
@@ -257,24 +257,24 @@ fn manifests(body: &[u8]) -> bool {
 }
 
 #[test]
-fn a_part_that_contradicts_its_commit_is_refused() {
+fn a_fragment_that_contradicts_its_commit_is_refused() {
     let seed = (ENTRIES.seeds)().remove(0);
     let [start, first, last] = Vec::from_iter(items(&seed)).try_into().unwrap();
-    let edits: [fn(&mut Part<'_>); 3] = [
-        |part| (part.min_page_count, part.state.page_size) = (0, 1024),
-        |part| part.state.page_count = 3,
-        |part| {
+    let edits: [fn(&mut Fragment<'_>); 3] = [
+        |fragment| (fragment.min_page_count, fragment.state.page_size) = (0, 1024),
+        |fragment| fragment.state.page_count = 3,
+        |fragment| {
             (
-                part.min_page_count,
-                part.state.page_count,
-                part.state.page_size,
+                fragment.min_page_count,
+                fragment.state.page_count,
+                fragment.state.page_size,
             ) = (0, 0, u32::MAX)
         },
     ];
     for edit in edits {
         let mut action = Payload::decode(last).unwrap().changes.remove(0).action;
-        if let Action::Pages(part) = &mut action {
-            edit(part);
+        if let Action::Pages(fragment) = &mut action {
+            edit(fragment);
         }
         assert!(!ENTRIES.run(&list([start, first, &payload([action])])));
     }

@@ -4,8 +4,9 @@
 //! newer *versions* of some of its pages. A [`Reader`] pins one commit and sees every page as of it. The *tip* is a
 //! database's newest commit, durable or not, and a [`Receipt`] tells when it has become durable.
 //!
-//! The holder of the engine's write lock *claims* the tip, which registers it as the one writer. Each commit has a random
-//! [`Stamp`], by which the next names its parent. A large commit is logged in several entries, as numbered *parts*.
+//! Each commit has a random [`CommitId`], by which the next names its parent. A large commit is logged in several
+//! entries, as numbered *fragments*. A [`Database`] is one shard's *copy* of what clients call a database. There is only
+//! one, except while the database moves between shards.
 //!
 //! A write takes this path:
 //!
@@ -32,7 +33,7 @@
 //! 7. The log is purged, and files are renamed or removed, only as far as a synced manifest allows.
 //! 8. Bytes whose sync failed are never trusted: they are abandoned or written again.
 //! 9. In a cluster a node begins to lead at most once in a term, and only once every earlier entry is applied.
-//!    Only a leader can claim tips. So each entry in the log follows its parent.
+//!    Only a leader can begin a write. So each entry in the log follows its parent.
 //! 10. Clients can pin only a database that its shard *owns*. A copy that has *departed* is never owned again,
 //!     and the copy in another shard is owned only after the departure is durable.
 //! 11. Every page has an expected hash, and the hashes add up to the checksum in the log. A page that was read
@@ -69,10 +70,10 @@ mod manifest;
 pub mod metrics;
 mod moving;
 mod numbers;
+mod one_shot;
 mod page_hashes;
 mod pages;
 mod raft_snapshot;
-mod receipt;
 mod recovery;
 mod redo;
 mod repair;
@@ -100,14 +101,14 @@ pub use manifest::MembershipEntry;
 pub use moving::{Arrival, Departure, PageBatch};
 pub(crate) use numbers::AtomicNumber;
 pub use numbers::{
-    CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Stamp, Term, copy_id,
+    CommitId, CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Term, copy_id,
 };
+pub use one_shot::{OneShot, Receipt};
 pub(crate) use pages::Mapping;
 pub use pages::{Check, Reader, forget_checked_pages};
 pub use raft_snapshot::{
     RaftSnapshot, RaftSnapshotMetadata, RaftSnapshotReceiver, ReceivedRaftSnapshot,
 };
-pub use receipt::Receipt;
 pub use repair::{
     Damage, DamageReport, RepairQueue, RepairReply, RepairRequest, RepairSource, repair,
 };

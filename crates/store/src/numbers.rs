@@ -146,8 +146,8 @@ identifier! {
 
 identifier! {
     /// A random name for one commit, by which the next commit refers to its parent. A lost commit's
-    /// [`CommitNumber`] is used again, but its stamp is not.
-    Stamp
+    /// [`CommitNumber`] is used again, but its id is not.
+    CommitId
 }
 
 identifier! {

@@ -116,7 +116,7 @@ fn replay_pages(
 ) -> Result<()> {
     let mut replays: BTreeMap<CopyId, (Redo, State, LogIndex)> = BTreeMap::new();
     let target_of = |id| Some(Target::At(databases.get(&id)?.commit_number()));
-    read_page_commits(&shared.log, indexes, target_of, |index, id, part| {
+    read_page_commits(&shared.log, indexes, target_of, |index, id, fragment| {
         let database = &databases[&id];
         let (pages, state, _) = match replays.entry(id) {
             Entry::Occupied(replay) => replay.into_mut(),
@@ -126,7 +126,7 @@ fn replay_pages(
                 index,
             )),
         };
-        replay::apply(pages, state, part)
+        replay::apply(pages, state, fragment)
     })?;
     for (mut redo, state, first_index) in replays.into_values() {
         redo.finish();

@@ -1,8 +1,8 @@
-//! Applies the parts of a commit to a copy's pages, after checking that they follow the copy's state (invariant 2).
+//! Applies the fragments of a commit to a copy's pages, after checking that they follow the copy's state (invariant 2).
 
 use crate::codec::Malformed;
 use crate::delta::Delta;
-use crate::entry::Part;
+use crate::entry::Fragment;
 use crate::{Error, Result, State};
 
 /// Why a change could not be applied.
@@ -57,40 +57,52 @@ pub(crate) trait Pages {
     }
 }
 
-/// Applies `part` to pages that are at `state`, which moves on with the last part.
-pub(crate) fn apply(pages: &mut impl Pages, state: &mut State, part: &Part<'_>) -> ReplayResult {
-    check_follows(state, pages.shape(), part)?;
-    apply_unchecked(pages, part)?;
-    if part.is_last {
-        *state = part.state;
+/// Applies `fragment` to pages that are at `state`, which moves on with the last fragment.
+pub(crate) fn apply(
+    pages: &mut impl Pages,
+    state: &mut State,
+    fragment: &Fragment<'_>,
+) -> ReplayResult {
+    check_follows(state, pages.shape(), fragment)?;
+    apply_unchecked(pages, fragment)?;
+    if fragment.is_last {
+        *state = fragment.state;
     }
     Ok(())
 }
 
-/// Applies `part` to pages whose state is not known. The caller checks their hashes afterwards.
-pub(crate) fn apply_unchecked(pages: &mut impl Pages, part: &Part<'_>) -> ReplayResult {
-    if part.sequence == 0 {
-        pages.resize(part.min_page_count, &part.state)?;
+/// Applies `fragment` to pages whose state is not known. The caller checks their hashes afterwards.
+pub(crate) fn apply_unchecked(pages: &mut impl Pages, fragment: &Fragment<'_>) -> ReplayResult {
+    if fragment.sequence == 0 {
+        pages.resize(fragment.min_page_count, &fragment.state)?;
     }
-    for delta in part.deltas() {
+    for delta in fragment.deltas() {
         pages.patch(&delta?)?;
     }
     Ok(())
 }
 
-/// Checks that `part` continues `state`. `shape` is the copy's, which the commit's first part has set for the others.
-fn check_follows(state: &State, shape: Option<(u32, u32)>, part: &Part<'_>) -> ReplayResult {
-    let page_count = part.state.page_count;
+/// Checks that `fragment` continues `state`. `shape` is the copy's, which the commit's first fragment has set for the others.
+fn check_follows(
+    state: &State,
+    shape: Option<(u32, u32)>,
+    fragment: &Fragment<'_>,
+) -> ReplayResult {
+    let page_count = fragment.state.page_count;
     let keeps_shape = shape.is_none_or(|(size, count)| {
-        count == page_count && (size == part.state.page_size || count == 0)
+        count == page_count && (size == fragment.state.page_size || count == 0)
     });
-    if part.min_page_count > page_count || part.sequence > 0 && !keeps_shape {
+    if fragment.min_page_count > page_count || fragment.sequence > 0 && !keeps_shape {
         return Err(ReplayError::Entry(
             "contradicts itself about its database's size",
         ));
     }
-    let keeps_page_size = state.page_size == part.state.page_size || part.min_page_count == 0;
-    if part.parent != state.stamp || part.min_page_count > state.page_count || !keeps_page_size {
+    let keeps_page_size =
+        state.page_size == fragment.state.page_size || fragment.min_page_count == 0;
+    if fragment.parent != state.commit_id
+        || fragment.min_page_count > state.page_count
+        || !keeps_page_size
+    {
         return Err(DOES_NOT_FOLLOW);
     }
     Ok(())

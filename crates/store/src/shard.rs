@@ -30,8 +30,8 @@ use crate::replication::{Applying, Replication};
 use crate::watch::Watch;
 use crate::{
     AtomicNumber, CopyId, DataFolder, Database, DatabaseId, Error, FileId, Handle, HealthReport,
-    LogIndex, Ownership, Receipt, RepairQueue, RequestId, RequestWatch, Result, SealedFile,
-    Sequential, ShardSpace, StagedFile, State, StateMachine, Term, recovery,
+    LogIndex, OneShot, Ownership, Receipt, RepairQueue, RequestId, RequestWatch, Result,
+    SealedFile, Sequential, ShardSpace, StagedFile, State, StateMachine, Term, recovery,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -446,16 +446,16 @@ impl Shard {
         self.state_machine.halt(reason);
     }
 
-    /// In a cluster, returns a receipt that succeeds once this node has applied all that was acknowledged anywhere
+    /// In a cluster, returns a wait that succeeds once this node has applied all that was acknowledged anywhere
     /// before the call. It waits through elections.
     #[inline]
-    pub fn read_barrier(&self) -> Option<Receipt> {
+    pub fn read_barrier(&self) -> Option<OneShot> {
         let replication = &self.shared.replication;
         replication.is_enabled().then(|| replication.next_read())
     }
 
-    /// Returns a receipt that succeeds after the next entry is applied. Take it before reading what that may change.
-    pub fn next_apply(&self) -> Receipt {
+    /// Returns a wait that succeeds after the next entry is applied. Take it before reading what that may change.
+    pub fn next_apply(&self) -> OneShot {
         self.shared.replication.next_apply()
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::codec::{COUNT_LIMIT, Decoded, Malformed, PutNumber, take_number};
-use crate::{CommitNumber, CopyId, DatabaseId, Stamp};
+use crate::{CommitId, CommitNumber, CopyId, DatabaseId};
 
 pub(crate) const MAX_PAGE_SIZE: usize = 65_536;
 pub(crate) static ZEROS: [u8; MAX_PAGE_SIZE + crate::pages::OVERREAD] = [0; _];
@@ -14,7 +14,7 @@ pub(crate) static ZEROS: [u8; MAX_PAGE_SIZE + crate::pages::OVERREAD] = [0; _];
 pub struct State {
     pub commit: CommitNumber,
     /// The name by which the next commit refers to this one.
-    pub stamp: Stamp,
+    pub commit_id: CommitId,
     /// The page size means nothing while there are no pages.
     pub page_size: u32,
     pub page_count: u32,
@@ -61,7 +61,7 @@ impl State {
 
     pub(crate) fn encode(&self, output: &mut impl BufMut) {
         output.put_number(self.commit);
-        output.put_number(self.stamp);
+        output.put_number(self.commit_id);
         output.put_u32_le(self.page_size);
         output.put_u32_le(self.page_count);
         output.put_u64_le(self.checksum);
@@ -73,7 +73,7 @@ impl State {
     pub(crate) fn decode(input: &mut &[u8]) -> Decoded<Self> {
         let state = Self {
             commit: take_number(input)?,
-            stamp: take_number(input)?,
+            commit_id: take_number(input)?,
             page_size: input.try_get_u32_le()?,
             page_count: input.try_get_u32_le()?,
             checksum: input.try_get_u64_le()?,

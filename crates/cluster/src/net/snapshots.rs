@@ -53,7 +53,7 @@ async fn try_send(network: &Network, group: &RaftGroup, to: MemberId, term: Term
         match Membership::of(&shard)? {
             Some(membership) if membership.member(to).is_some() => break,
             Some(membership) if membership.has_dropped(to) => return Ok(()),
-            _ => applied.durable().await?,
+            _ => applied.wait().await?,
         }
     }
     let purpose = Purpose::Snapshot {

@@ -312,7 +312,7 @@ impl Replica {
         storage.release(self.retained_log, needed.map(LogIndex::from));
     }
 
-    /// Tells the apply worker and the host what has changed.
+    /// Tells the apply worker and `MultiRaft` what has changed.
     fn publish_changes(&mut self) {
         let last_synced = self.raft.raw.store().last_synced();
         let target = WorkerTarget {

@@ -14,7 +14,7 @@ use super::consensus::Consensus;
 use super::members::{FreeSpace, Members};
 use super::message::Sender;
 use super::old_copies::Durable;
-use crate::host::TICKS_PER_NODE_HEARTBEAT;
+use crate::multi_raft::TICKS_PER_NODE_HEARTBEAT;
 use crate::{MemberId, Membership};
 
 /// A status is trusted until two more should have arrived.

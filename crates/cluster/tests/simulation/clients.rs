@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use dolerite_cluster::MemberId;
-use dolerite_store::{CopyId, Database, Error, Reader, Receipt, RequestId, RequestWatch, Shard};
+use dolerite_store::{
+    CopyId, Database, Error, OneShot, Reader, Receipt, RequestId, RequestWatch, Shard,
+};
 
 use crate::checker::Checked;
 use crate::lists;
@@ -42,7 +44,7 @@ pub enum Client {
     Reading {
         name: &'static str,
         min_length: usize,
-        caught_up: Option<Receipt>,
+        caught_up: Option<OneShot>,
     },
     Creating(String, Receipt),
     Dropping(String, Receipt),
@@ -56,8 +58,8 @@ impl Client {
 }
 
 /// Polls `receipt` as a waiting client would, which makes the shard start the work behind it.
-pub fn start_waiting(receipt: &Receipt) {
-    let (mut waiting, mut context) = (pin!(receipt.durable()), Context::from_waker(Waker::noop()));
+pub fn start_waiting(wait: &OneShot) {
+    let (mut waiting, mut context) = (pin!(wait.wait()), Context::from_waker(Waker::noop()));
     let _ = waiting.as_mut().poll(&mut context).is_ready() || waiting.poll(&mut context).is_ready();
 }
 
@@ -155,7 +157,7 @@ impl World {
 
     /// Advances one client, and returns it unless it has finished.
     fn serve(&mut self, node: MemberId, client: Client) -> Result<Option<Client>, String> {
-        let outcome = |receipt: &Receipt| receipt.outcome().cloned();
+        let outcome = |wait: &OneShot| wait.outcome().cloned();
         match client {
             Client::Writing {
                 writer,
@@ -233,7 +235,7 @@ impl World {
             ..10 => {
                 let receipts = [writer.leadership_check(), writer.database().tip_receipt()];
                 let receipts = Vec::from_iter(receipts.into_iter().flatten());
-                receipts.iter().for_each(start_waiting);
+                receipts.iter().for_each(|receipt| start_waiting(receipt));
                 return Some(Client::Confirming {
                     database,
                     seen,

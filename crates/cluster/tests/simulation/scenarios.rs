@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use dolerite_cluster::{Input, LeaderRequest, MemberId, MembershipChange};
 use dolerite_store::disk::Disk;
-use dolerite_store::{Receipt, WriteSet};
+use dolerite_store::{OneShot, Receipt, WriteSet};
 
 use crate::clients::start_waiting;
 use crate::damage::Victim;
@@ -45,15 +45,15 @@ impl World {
         lists::append(&mut writer, self.new_item(), None, &mut self.random).unwrap()
     }
 
-    fn read_on(&self, node: MemberId) -> Receipt {
+    fn read_on(&self, node: MemberId) -> OneShot {
         let read = self.server(node).shard.read_barrier().unwrap();
         start_waiting(&read);
         read
     }
 }
 
-fn has_succeeded(receipt: &Receipt) -> bool {
-    matches!(receipt.outcome(), Some(Ok(())))
+fn has_succeeded(wait: &OneShot) -> bool {
+    matches!(wait.outcome(), Some(Ok(())))
 }
 
 #[test]
@@ -137,7 +137,7 @@ impl World {
         let (mut count, mut pending) = (0, None::<Receipt>);
         for _ in 0..milliseconds {
             let ended = pending.take_if(|receipt| receipt.outcome().is_some());
-            count += usize::from(ended.as_ref().is_some_and(has_succeeded));
+            count += usize::from(ended.as_ref().is_some_and(|receipt| has_succeeded(receipt)));
             if pending.is_none() && self.now.is_multiple_of(100) {
                 pending = self.leader().map(|leader| self.append_on(leader));
             }

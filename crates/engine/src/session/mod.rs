@@ -49,7 +49,7 @@ use crate::statement::Begin;
 use crate::statement_cache::Compiled;
 use crate::view::{self, Pin};
 use crate::{
-    Column, Control, Description, Engine, Error, ErrorKind, Limits, Receipt, Result, Row, Spool,
+    Column, Control, Description, Engine, Error, ErrorKind, Limits, ReceiptSet, Result, Row, Spool,
     SqlThread, Statement, Value, Values, Verb,
 };
 use borrowed::{BorrowedConnection, Variables};
@@ -377,7 +377,7 @@ impl Session {
         loop {
             let repair = self.database().repair_attempt();
             if let Some(repair) = &repair {
-                self.wait(repair.durable(), Some(limit))
+                self.wait(repair.wait(), Some(limit))
                     .await?
                     .ok_or(error)??;
             }
@@ -1224,7 +1224,7 @@ impl Session {
     /// What the replies since the last call must wait for. Call it after each call that can end a
     /// transaction, whether that failed or not.
     #[inline]
-    pub fn take_receipt(&mut self) -> Option<Receipt> {
+    pub fn take_receipt(&mut self) -> Option<ReceiptSet> {
         self.pending.take_receipt()
     }
 
@@ -1236,7 +1236,7 @@ impl Session {
     }
 
     /// Makes the next read wait for a commit that another session has made for this one.
-    pub fn read_after(&mut self, receipt: &Receipt) {
+    pub fn read_after(&mut self, receipt: &ReceiptSet) {
         if let Some(newest) = receipt.newest() {
             self.pending.read_after(newest.clone());
         }
@@ -1364,7 +1364,7 @@ impl Session {
     }
 
     /// Waits for `receipt` uninterruptibly, on the session's own alarm.
-    pub async fn wait_for_receipt(&mut self, receipt: &Receipt) -> Result<()> {
+    pub async fn wait_for_receipt(&mut self, receipt: &ReceiptSet) -> Result<()> {
         let mut alarm = std::mem::take(&mut self.timers.alarm);
         let outcome = self
             .wait_uninterruptibly(receipt.durable_with(&mut alarm))

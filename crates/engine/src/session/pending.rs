@@ -3,12 +3,12 @@
 use dolerite_store::Database;
 
 use super::borrowed::Released;
-use crate::{Error, ErrorKind, Receipt, Result};
+use crate::{Error, ErrorKind, ReceiptSet, Result};
 
 #[derive(Default)]
 pub(super) struct PendingCommits {
     /// Replies must wait for this.
-    receipt: Option<Receipt>,
+    receipt: Option<ReceiptSet>,
     /// The next read must wait for this, since a snapshot shows only durable commits.
     awaited_commit: Option<AwaitedCommit>,
     async_commit: Option<AsyncCommit>,
@@ -55,7 +55,7 @@ impl PendingCommits {
     }
 
     #[inline]
-    pub fn take_receipt(&mut self) -> Option<Receipt> {
+    pub fn take_receipt(&mut self) -> Option<ReceiptSet> {
         self.receipt.take()
     }
 

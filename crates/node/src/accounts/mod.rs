@@ -190,7 +190,7 @@ impl Accounts {
             if let Err(error) = self.follow() {
                 tracing::warn!("{error}");
             }
-            if applied.durable().await.is_err() {
+            if applied.wait().await.is_err() {
                 clock::sleep(FOLLOW_RETRY_DELAY).await;
             }
         }

@@ -4,7 +4,7 @@
 //! own, and gives each its reply and the receipt. If the transaction fails, nothing was committed and nobody has
 //! heard of it, so each command runs again alone and meets only its own error.
 
-use dolerite_engine::{Error, ErrorKind, Receipt, Result, Session};
+use dolerite_engine::{Error, ErrorKind, ReceiptSet, Result, Session};
 use dolerite_services::cache::{Batch, Command, KeyAction, Outcome, SetAnswer};
 use dolerite_store::CopyId;
 use futures_lite::future::yield_now;
@@ -19,7 +19,7 @@ const MAX_VALUE_SIZE: usize = 4 << 10;
 /// One command's share of a transaction.
 pub(super) struct Share {
     pub outcome: Result<Outcome>,
-    pub receipt: Option<Receipt>,
+    pub receipt: Option<ReceiptSet>,
 }
 
 /// Holds the write batch that can be joined now, if there is one.

@@ -18,7 +18,7 @@ pub(super) async fn pass_read_barrier(engine: &mut Session, shard: &Shard) -> Re
         return Ok(());
     };
     let deadline = Deadline::for_statement(&engine.settings);
-    let passed = engine.wait_until(barrier.durable(), deadline.expiry());
+    let passed = engine.wait_until(barrier.wait(), deadline.expiry());
     Ok(passed
         .await?
         .ok_or_else(|| deadline.expired(A_MAJORITY))??)
@@ -35,7 +35,7 @@ pub(super) async fn wait_for_commit(engine: &mut Session, commit: CommitNumber) 
         }
         let awaited = format!("commit {commit}; this node is at {applied}");
         deadline.check(&awaited)?;
-        let waited = engine.wait_until(next_apply.durable(), deadline.expiry());
+        let waited = engine.wait_until(next_apply.wait(), deadline.expiry());
         waited.await?.ok_or_else(|| deadline.expired(&awaited))??;
     }
 }

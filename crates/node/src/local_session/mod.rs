@@ -13,7 +13,7 @@ use std::cmp::max;
 use std::sync::Arc;
 
 use dolerite_engine::{
-    self as engine, Completion, Cursor, Description, Error, ErrorKind, ReadConsistency, Receipt,
+    self as engine, Completion, Cursor, Description, Error, ErrorKind, ReadConsistency, ReceiptSet,
     Result, Row, Scope, Statement, TransactionState, Values, Verb,
 };
 use dolerite_store::{CommitNumber, Database};
@@ -82,7 +82,7 @@ pub(crate) struct LocalSession {
     /// `read_consistency = local` must not go back before it.
     seen_elsewhere: CommitNumber,
     /// A receipt that replies must wait for and that does not come from this engine session.
-    extra_receipt: Option<Receipt>,
+    extra_receipt: Option<ReceiptSet>,
     /// What a service keeps for the session's copy of the database, which spares it a lookup for each call.
     attachment: Option<Arc<dyn Any + Send + Sync>>,
     meter: Meter,
@@ -457,7 +457,7 @@ impl LocalSession {
         self.engine.commit_implicit().inspect_err(|error| {
             // The error reveals a drop of the database, which may not be durable yet.
             if error.kind() == ErrorKind::UnknownDatabase {
-                self.extra_receipt = self.engine.database().tip_receipt().map(Receipt::from);
+                self.extra_receipt = self.engine.database().tip_receipt().map(ReceiptSet::from);
             }
         })
     }
@@ -469,12 +469,12 @@ impl LocalSession {
     }
 
     /// Makes the next replies wait for `receipt`, which covers work that was done for this session elsewhere.
-    pub fn hold_replies_for(&mut self, receipt: Receipt) {
+    pub fn hold_replies_for(&mut self, receipt: ReceiptSet) {
         self.extra_receipt = Some(receipt);
     }
 
     #[inline]
-    pub fn take_receipt(&mut self) -> Option<Receipt> {
+    pub fn take_receipt(&mut self) -> Option<ReceiptSet> {
         let receipt = (self.engine.take_receipt()).or_else(|| self.extra_receipt.take())?;
         Some(receipt.until(self.engine.commit_deadline()))
     }

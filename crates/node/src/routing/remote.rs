@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use dolerite_engine::{Alarm, Cursor, Error, ErrorKind, Receipt, Result, TransactionState};
+use dolerite_engine::{Alarm, Cursor, Error, ErrorKind, ReceiptSet, Result, TransactionState};
 use dolerite_platform::clock;
 
 use super::in_flight::{InFlight, Outcome, Tracker};
@@ -91,7 +91,7 @@ impl RemoteHandle {
     }
 
     /// Rolls back without waiting. The receipt covers what the transaction has seen.
-    pub fn rollback(&mut self, rpc: &Rpc) -> Receipt {
+    pub fn rollback(&mut self, rpc: &Rpc) -> ReceiptSet {
         let was_explicit = self.status.state == TransactionState::Explicit;
         self.status = TransactionStatus {
             has_temp_objects: self.status.has_temp_objects,
@@ -105,7 +105,7 @@ impl RemoteHandle {
                 _ => Err(transaction_lost()),
             }
         };
-        let (receipt, resolve) = Receipt::remote();
+        let (receipt, resolve) = ReceiptSet::remote();
         rpc.spawn(async move {
             resolve(match durable.await {
                 Ok(_) => Ok(()),

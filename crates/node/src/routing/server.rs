@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use dolerite_engine::{
-    Control, Cursor, Error, Receipt, Result, TransactionState, TransactionTransfer, Verb,
+    Control, Cursor, Error, ReceiptSet, Result, TransactionState, TransactionTransfer, Verb,
 };
 use dolerite_runtime::loop_index;
 use parking_lot::RwLock;
@@ -408,7 +408,7 @@ impl RemoteSession {
         Ok(())
     }
 
-    async fn reply_when_durable(&mut self, receipt: &Receipt, responder: &Responder) {
+    async fn reply_when_durable(&mut self, receipt: &ReceiptSet, responder: &Responder) {
         let durable = self.local.engine_mut().wait_for_receipt(receipt);
         let commit = durable.await.map(|()| self.local.applied_commit());
         responder.reply(&Reply::Durable(commit));

@@ -25,7 +25,7 @@ use bytes::Bytes;
 use dolerite_engine::{ErrorKind, Result};
 use dolerite_platform::clock;
 use dolerite_runtime::Runtime;
-use dolerite_store::Receipt;
+use dolerite_store::OneShot;
 use futures_lite::FutureExt;
 use parking_lot::Mutex;
 
@@ -58,7 +58,7 @@ pub(crate) struct Rpc {
     lock_timeout: Duration,
     /// A read barrier on which [`Rpc::catch_up_briefly`] has timed out. While it is pending the node is
     /// presumably cut off, so later callers do not wait.
-    overdue_barrier: Mutex<Option<Receipt>>,
+    overdue_barrier: Mutex<Option<OneShot>>,
 }
 
 impl Rpc {
@@ -239,7 +239,7 @@ impl Rpc {
     /// acknowledged, on any node, before the call.
     pub async fn catch_up_with(&self, local: &LocalShard) -> Result<()> {
         if let Some(barrier) = local.shard().read_barrier() {
-            self.deadline().wait(barrier.durable(), A_LEADER).await??;
+            self.deadline().wait(barrier.wait(), A_LEADER).await??;
         }
         Ok(())
     }
@@ -258,7 +258,7 @@ impl Rpc {
         let Some(barrier) = self.shards.first().shard().read_barrier() else {
             return false;
         };
-        let passed = clock::timeout(BRIEF_BARRIER_TIMEOUT, barrier.durable()).await;
+        let passed = clock::timeout(BRIEF_BARRIER_TIMEOUT, barrier.wait()).await;
         if passed.is_none() {
             *self.overdue_barrier.lock() = Some(barrier);
         }

@@ -123,7 +123,7 @@ impl Status {
         let mut outcome = Err(BEHIND.to_owned());
         for (shard, barrier) in barriers {
             let time_left = HEALTH_TIMEOUT.saturating_sub(clock::since(began));
-            match clock::timeout(time_left, barrier.durable()).await {
+            match clock::timeout(time_left, barrier.wait()).await {
                 Some(Ok(())) => outcome = Ok(()),
                 Some(Err(dolerite_store::Error::Moved)) => {}
                 Some(Err(error)) => return Err(error.to_string()),

@@ -139,7 +139,7 @@ async fn replace(rpc: &Rpc, engine: &Engine, old: &Arc<Database>, file: SealedFi
     if old.repair_attempt().is_some() {
         // The repair finds nothing wrong with the new contents, and takes the database off the list of damaged ones.
         let repair = old.request_repair();
-        let _ = rpc.deadline().wait(repair.durable(), "the repair").await;
+        let _ = rpc.deadline().wait(repair.wait(), "the repair").await;
     }
     Ok(())
 }

@@ -21,8 +21,8 @@ use crate::integrity;
 use crate::pages::Pins;
 use crate::shard::Shared;
 use crate::{
-    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Mapping, Ownership, Reader, Receipt,
-    Result, SealedFile, StagedFile, State, WriteSet,
+    CommitNumber, CopyId, DatabaseId, Error, Handle, LogIndex, Mapping, OneShot, Ownership, Reader,
+    Receipt, Result, SealedFile, StagedFile, State, WriteSet,
 };
 use publisher::Publisher;
 use tip::Tip;
@@ -50,7 +50,7 @@ pub struct Database {
     durable_view: ArcSwap<CommitView>,
     losses: AtomicU64,
     /// Whether the tip has been lost under its writer, which can read this without a lock.
-    is_claim_lost: AtomicBool,
+    is_tip_lost: AtomicBool,
     /// The two locks are padded, so that writers do not dirty the cache lines that every reader loads.
     listeners: CachePadded<Mutex<Vec<Listener>>>,
     inner: CachePadded<Mutex<Inner>>,
@@ -91,7 +91,7 @@ impl Database {
             pins,
             durable_view: ArcSwap::new(view.clone()),
             losses: AtomicU64::new(0),
-            is_claim_lost: AtomicBool::new(false),
+            is_tip_lost: AtomicBool::new(false),
             listeners: CachePadded::default(),
             inner: CachePadded::new(Mutex::new(Inner {
                 tip: Tip::new(view),
@@ -204,20 +204,21 @@ impl Database {
     pub fn replace(self: &Arc<Self>, file: SealedFile) -> Result<Receipt> {
         // The old file must stay mapped until the commit group is taken for the log.
         let _reader = self.reader()?;
-        self.writer().claim_if(Some(Ownership::Owned), |_| Ok(()))?;
+        self.writer()
+            .begin_write_if(Some(Ownership::Owned), |_| Ok(()))?;
         self.writer().install(file)
     }
 
-    /// Returns a receipt that succeeds when the repair attempt that is due or under way has ended, however it went.
+    /// Returns a wait that succeeds when the repair attempt that is due or under way has ended, however it went.
     /// Returns `None` if there is no such attempt, or if nobody repairs this shard.
-    pub fn repair_attempt(&self) -> Option<Receipt> {
+    pub fn repair_attempt(&self) -> Option<OneShot> {
         self.shared.repairs.attempt(self.id)
     }
 
-    /// Asks for a repair attempt now, and returns a receipt that succeeds when it has ended.
-    pub fn request_repair(&self) -> Receipt {
+    /// Asks for a repair attempt now, and returns a wait that succeeds when it has ended.
+    pub fn request_repair(&self) -> OneShot {
         if self.is_dropped() {
-            return Receipt::resolved(Ok(()));
+            return OneShot::resolved(Ok(()));
         }
         self.shared.repairs.add(self.id, &self.name)
     }
@@ -286,7 +287,7 @@ impl Database {
     fn undo_tip(&self, inner: &mut Inner) {
         // A writer that still had the lost tip would cache its pages under the new count, so this cannot come sooner.
         assert!(
-            inner.tip.claim_term().is_none(),
+            inner.tip.writer_term().is_none(),
             "invariant 5: the writer's pages outlast its pin"
         );
         self.losses.fetch_add(1, SeqCst);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{CommitView, Database, PublishedCommit};
 use crate::commit_group::{CommitGroup, Operation};
-use crate::{CommitNumber, Error, LogIndex, Ownership, Receipt, Result, State, WriteSet};
+use crate::{CommitNumber, Error, LogIndex, OneShot, Ownership, Receipt, Result, State, WriteSet};
 
 /// The interface for whoever writes or applies the log: the committer, the applier and recovery.
 pub(crate) struct Publisher<'a> {
@@ -28,10 +28,10 @@ impl Publisher<'_> {
     pub fn adopt(&self, view: CommitView, operation: Operation) -> CommitGroup {
         let tip = &mut self.database.inner.lock().tip;
         assert!(
-            tip.claim_term().is_none(),
+            tip.writer_term().is_none(),
             "invariant 9: only a leader has writers"
         );
-        tip.advance(view, operation, Receipt::already_requested())
+        tip.advance(view, operation, Receipt(OneShot::already_requested()))
     }
 
     /// Shows readers a group that `entries` have made durable (invariant 1).
@@ -81,8 +81,8 @@ impl Publisher<'_> {
     pub fn discard_tip(&self, error: &Error) -> VecDeque<CommitGroup> {
         let mut inner = self.database.inner.lock();
         // The flag is set before the writer is woken, so that the writer cannot miss it.
-        let is_claimed = inner.tip.claim_term().is_some();
-        self.database.is_claim_lost.store(is_claimed, SeqCst);
+        let has_writer = inner.tip.writer_term().is_some();
+        self.database.is_tip_lost.store(has_writer, SeqCst);
         if !inner.tip.lose(error) && inner.tip.receipt.is_some() {
             self.database.undo_tip(&mut inner);
         }

@@ -1,14 +1,14 @@
 //! A database's newest commit, durable or not, and who may add to it.
 //!
-//! The one writer *claims* the tip. If the log loses the tip meanwhile, the writer goes on seeing consistent pages, and
-//! the loss is undone only when the claim ends:
+//! The holder of the engine's write lock registers here as the one writer. If the log loses the tip meanwhile, the writer
+//! goes on seeing consistent pages, and the loss is undone only when the write ends:
 //!
 //! ```text
-//!        claim             lose
-//! Free --------> Claimed --------> Lost
-//!   ^               |                |
-//!   +---------------+----------------+
-//!                end_claim
+//!         begin_write           lose
+//! Absent ------------> Active --------> Lost
+//!    ^                   |               |
+//!    +-------------------+---------------+
+//!                    end_write
 //! ```
 
 use std::collections::VecDeque;
@@ -25,13 +25,13 @@ pub(super) struct Tip {
     pub receipt: Option<Receipt>,
     /// The commit groups that the committer or the leader's apply thread has not taken yet, oldest first.
     pub groups: VecDeque<CommitGroup>,
-    claim: Claim,
+    writer: WriterState,
 }
 
-enum Claim {
-    Free,
+enum WriterState {
+    Absent,
     /// `waker` is the writer's task, if that waits for something else.
-    Claimed {
+    Active {
         term: Term,
         waker: Option<Waker>,
     },
@@ -47,53 +47,53 @@ impl Tip {
         Self {
             view,
             receipt: None,
-            claim: Claim::Free,
+            writer: WriterState::Absent,
             groups: VecDeque::new(),
         }
     }
 
     /// Whether nobody is writing, and all that was written is durable.
     pub fn is_idle(&self) -> bool {
-        matches!(self.claim, Claim::Free) && self.receipt.is_none()
+        matches!(self.writer, WriterState::Absent) && self.receipt.is_none()
     }
 
-    pub fn claim(&mut self, term: Term) {
+    pub fn begin_write(&mut self, term: Term) {
         assert!(
-            matches!(self.claim, Claim::Free),
+            matches!(self.writer, WriterState::Absent),
             "a database has one writer at a time"
         );
-        self.claim = Claim::Claimed { term, waker: None };
+        self.writer = WriterState::Active { term, waker: None };
     }
 
-    /// The term in which the tip was claimed, if it is.
-    pub fn claim_term(&self) -> Option<Term> {
-        match self.claim {
-            Claim::Free => None,
-            Claim::Claimed { term, .. } | Claim::Lost { term, .. } => Some(term),
+    /// The term in which the writer began, if there is one.
+    pub fn writer_term(&self) -> Option<Term> {
+        match self.writer {
+            WriterState::Absent => None,
+            WriterState::Active { term, .. } | WriterState::Lost { term, .. } => Some(term),
         }
     }
 
-    /// Returns why the tip was lost during the claim, if it was. The caller must then undo it.
+    /// Returns why the tip was lost during the write, if it was. The caller must then undo it.
     #[must_use]
-    pub fn end_claim(&mut self) -> Option<Error> {
-        match std::mem::replace(&mut self.claim, Claim::Free) {
-            Claim::Lost { error, .. } => Some(error),
+    pub fn end_write(&mut self) -> Option<Error> {
+        match std::mem::replace(&mut self.writer, WriterState::Absent) {
+            WriterState::Lost { error, .. } => Some(error),
             _ => None,
         }
     }
 
     /// Tells the writer that its tip is lost. Returns false if there is no writer.
     pub fn lose(&mut self, error: &Error) -> bool {
-        let Some(term) = self.claim_term() else {
+        let Some(term) = self.writer_term() else {
             return false;
         };
-        let lost = Claim::Lost {
+        let lost = WriterState::Lost {
             term,
             error: error.clone(),
         };
-        if let Claim::Claimed {
+        if let WriterState::Active {
             waker: Some(waker), ..
-        } = std::mem::replace(&mut self.claim, lost)
+        } = std::mem::replace(&mut self.writer, lost)
         {
             waker.wake();
         }
@@ -101,14 +101,14 @@ impl Tip {
     }
 
     pub fn loss(&self) -> Option<&Error> {
-        match &self.claim {
-            Claim::Lost { error, .. } => Some(error),
+        match &self.writer {
+            WriterState::Lost { error, .. } => Some(error),
             _ => None,
         }
     }
 
     pub fn poll_loss(&mut self, context: &Context<'_>) -> Poll<Error> {
-        if let Claim::Claimed { waker, .. } = &mut self.claim {
+        if let WriterState::Active { waker, .. } = &mut self.writer {
             *waker = Some(context.waker().clone());
         }
         self.loss().cloned().map_or(Poll::Pending, Poll::Ready)

@@ -1,4 +1,4 @@
-//! How commits enter a database on a single node or a leader: the writer claims the tip, and ends its claim by adding
+//! How commits enter a database on a single node or a leader: the writer begins on the tip, and ends by adding
 //! to a commit group.
 
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use crate::commit_group::{CommitGroup, Operation};
 use crate::entry::term_of;
 use crate::volume::{admit_commit, admit_file};
 use crate::{
-    CommitNumber, Error, Mapping, Ownership, Receipt, RequestId, Result, SealedFile, State, Term,
-    WriteSet,
+    CommitNumber, Error, Mapping, OneShot, Ownership, Receipt, RequestId, Result, SealedFile,
+    State, Term, WriteSet,
 };
 
 /// The interface for whoever has a database's write lock. Sessions reach it through [`crate::Reader`].
@@ -21,13 +21,13 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Claims the tip, provided that the database is in `ownership` if one is given.
-    pub fn claim(&self, ownership: Option<Ownership>) -> Result<Arc<CommitView>> {
+    /// Registers the caller as the one writer and returns the tip, provided that the database is in `ownership` if one is given.
+    pub fn begin_write(&self, ownership: Option<Ownership>) -> Result<Arc<CommitView>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
-        self.claim_if(ownership, |tip| tip.file.check_hashes())
+        self.begin_write_if(ownership, |tip| tip.file.check_hashes())
     }
 
-    pub(super) fn claim_if(
+    pub(super) fn begin_write_if(
         &self,
         ownership: Option<Ownership>,
         check: impl FnOnce(&CommitView) -> Result<()>,
@@ -40,17 +40,17 @@ impl Writer<'_> {
         let term = self.database.shared.replication.check_is_leader()?;
         tip.view.check(None, self.database.name())?;
         check(&tip.view)?;
-        tip.claim(term);
+        tip.begin_write(term);
         Ok(tip.view.clone())
     }
 
-    pub fn claim_term(&self) -> Option<Term> {
-        self.database.inner.lock().tip.claim_term()
+    pub fn writer_term(&self) -> Option<Term> {
+        self.database.inner.lock().tip.writer_term()
     }
 
-    /// Why the claimed tip will never be durable. Unless it is lost, asking takes no lock.
+    /// Why the writer's tip will never be durable. Unless it is lost, asking takes no lock.
     pub fn loss(&self) -> Option<Error> {
-        if !self.database.is_claim_lost.load(SeqCst) {
+        if !self.database.is_tip_lost.load(SeqCst) {
             return None;
         }
         self.database.inner.lock().tip.loss().cloned()
@@ -60,38 +60,38 @@ impl Writer<'_> {
         self.database.inner.lock().tip.poll_loss(context)
     }
 
-    /// In a cluster, returns a receipt that succeeds once this node is proved to lead in the claim's term.
+    /// In a cluster, returns a receipt that succeeds once this node is proved to lead in the writer's term.
     pub fn confirm_leadership(&self) -> Option<Receipt> {
         let replication = &self.database.shared.replication;
         if !replication.is_enabled() {
             return None;
         }
-        Some(replication.confirmation(self.claim_term()?))
+        Some(replication.confirmation(self.writer_term()?))
     }
 
-    /// Ends the claim without a commit.
+    /// Ends the write without a commit.
     pub fn release(&self) {
-        let _ = self.end_claim(&mut self.database.inner.lock());
+        let _ = self.end_write(&mut self.database.inner.lock());
     }
 
-    /// Fails if the tip has been lost during the claim (invariant 2), or the database dropped.
-    fn end_claim(&self, inner: &mut Inner) -> Result<()> {
-        if let Some(error) = inner.tip.end_claim() {
-            self.database.is_claim_lost.store(false, SeqCst);
+    /// Fails if the tip has been lost during the write (invariant 2), or the database dropped.
+    fn end_write(&self, inner: &mut Inner) -> Result<()> {
+        if let Some(error) = inner.tip.end_write() {
+            self.database.is_tip_lost.store(false, SeqCst);
             self.database.undo_tip(inner);
             return Err(error);
         }
         inner.tip.view.check(None, self.database.name())
     }
 
-    /// Ends the claim by adding `write_set` to the open commit group, or to a new one.
+    /// Ends the write by adding `write_set` to the open commit group, or to a new one.
     pub fn commit(&self, write_set: WriteSet, request: Option<RequestId>) -> Result<Receipt> {
         let database = self.database;
         let admission = admit_commit(database, &write_set).inspect_err(|_| self.release())?;
         let inner = &mut *database.inner.lock();
         let is_for_another_term =
-            request.is_some_and(|id| Some(term_of(id)) != inner.tip.claim_term());
-        self.end_claim(inner)?;
+            request.is_some_and(|id| Some(term_of(id)) != inner.tip.writer_term());
+        self.end_write(inner)?;
         if is_for_another_term {
             return Err(Error::NotLeader);
         }
@@ -111,10 +111,10 @@ impl Writer<'_> {
         Ok(group.receipt.clone())
     }
 
-    /// Ends the claim with a commit that changes only the ownership, and has a number of at least `commit`.
+    /// Ends the write with a commit that changes only the ownership, and has a number of at least `commit`.
     pub fn pass_ownership(&self, ownership: Ownership, commit: CommitNumber) -> Result<Receipt> {
         let inner = &mut *self.database.inner.lock();
-        self.end_claim(inner)?;
+        self.end_write(inner)?;
         let tip = &inner.tip.view;
         assert_ne!(
             tip.ownership,
@@ -129,14 +129,14 @@ impl Writer<'_> {
         self.add_group(inner, view, Operation::pages(&inner.tip.view))
     }
 
-    /// Ends the claim with a commit that replaces every page with those of `sealed`.
+    /// Ends the write with a commit that replaces every page with those of `sealed`.
     pub fn install(&self, sealed: SealedFile) -> Result<Receipt> {
         let database = self.database;
         let old_size = database.state().file_size();
         let admission = admit_file(&database.shared, sealed.state.file_size(), old_size);
         let admission = admission.inspect_err(|_| self.release())?;
         let inner = &mut *database.inner.lock();
-        self.end_claim(inner)?;
+        self.end_write(inner)?;
         let state = State {
             commit: inner.tip.view.commit + 1,
             placement_epoch: database.placement_epoch,
@@ -156,7 +156,7 @@ impl Writer<'_> {
         Ok(receipt)
     }
 
-    /// Queues the creation of a new database. Nobody else can reach it yet, so this needs no claim.
+    /// Queues the creation of a new database. Nobody else can reach it yet, so no write has to begin.
     pub fn create_database(&self, mapping: Option<Arc<Mapping>>) -> Result<Receipt> {
         let inner = &mut *self.database.inner.lock();
         let view = CommitView {
@@ -166,7 +166,7 @@ impl Writer<'_> {
         self.add_group(inner, view, Operation::Create(inner.progress.saved))
     }
 
-    /// Queues the drop without a claim. A writer that has one fails when it commits.
+    /// Queues the drop without beginning a write. A writer that has begun one fails when it commits.
     pub fn drop_database(&self, term: Option<Term>) -> Result<Receipt> {
         let inner = &mut *self.database.inner.lock();
         self.database.shared.replication.check_term(term)?;
@@ -193,7 +193,7 @@ impl Writer<'_> {
             queue.enqueue(self.database.clone())?;
             inner.is_queued = true;
         }
-        let receipt = Receipt::new(queue.clone().into());
+        let receipt = Receipt(OneShot::new(queue.clone().into()));
         let group = inner.tip.advance(view, operation, receipt.clone());
         inner.tip.groups.push_back(group);
         Ok(receipt)

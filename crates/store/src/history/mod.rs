@@ -53,7 +53,7 @@ impl<'a> EntrySummary<'a> {
             let event = match change.action {
                 Action::Create { name, file, state } => commit(state, Some(name), Some(file)),
                 Action::Install { file, state, .. } => commit(state, None, Some(file)),
-                Action::Pages(part) if part.is_last => commit(part.state, None, None),
+                Action::Pages(fragment) if fragment.is_last => commit(fragment.state, None, None),
                 Action::Pages(_) => return None,
                 Action::Chunk { file, .. } => Event::Chunk { file },
                 Action::Drop => Event::Drop,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::assembler::{Assembler, FILE_NOT_LOGGED, Step, Target, visit_changes};
-use crate::entry::{Action, Change, Part};
+use crate::entry::{Action, Change, Fragment};
 use crate::replay::{self, DOES_NOT_FOLLOW, Pages, ReplayResult};
 use crate::shard::Shared;
 use crate::{CommitNumber, CopyId, Error, LogIndex, Result, Shard, StagedFile, State};
@@ -56,15 +56,15 @@ pub struct Rebuilt<R> {
     pub(super) pages: R,
 }
 
-/// The parts of an unfinished commit. They wait in a file, because a rebuild has no log to read them from again.
-struct HeldParts {
+/// The fragments of an unfinished commit. They wait in a file, because a rebuild has no log to read them from again.
+struct HeldFragments {
     /// The base file that chunks fill, or else the encoded changes.
     file: StagedFile,
-    part_sizes: Vec<usize>,
+    fragment_sizes: Vec<usize>,
     size: u64,
 }
 
-impl HeldParts {
+impl HeldFragments {
     fn add(&mut self, change: &Change<'_>) -> Result<()> {
         let mut encoded = Vec::new();
         let bytes = match change.action {
@@ -76,18 +76,18 @@ impl HeldParts {
         };
         self.file.file().write_at(bytes, self.size)?;
         self.size += bytes.len() as u64;
-        self.part_sizes.push(bytes.len());
+        self.fragment_sizes.push(bytes.len());
         Ok(())
     }
 
-    fn for_each(&self, mut visit: impl FnMut(&Part<'_>) -> ReplayResult) -> ReplayResult {
+    fn for_each(&self, mut visit: impl FnMut(&Fragment<'_>) -> ReplayResult) -> ReplayResult {
         let mut offset = 0;
-        for &size in &self.part_sizes {
+        for &size in &self.fragment_sizes {
             let mut encoded = vec![0; size];
             self.file.file().read_at(&mut encoded, offset)?;
             offset += size as u64;
             match Change::decode(&mut &encoded[..])?.action {
-                Action::Pages(part) => visit(&part)?,
+                Action::Pages(fragment) => visit(&fragment)?,
                 _ => return Err(DOES_NOT_FOLLOW),
             }
         }
@@ -103,7 +103,7 @@ pub struct Rebuild<R> {
     /// A database's id, and the last of its commits that is wanted.
     limit: Option<(CopyId, CommitNumber)>,
     pub(super) databases: BTreeMap<CopyId, Rebuilt<R>>,
-    assembler: Assembler<HeldParts>,
+    assembler: Assembler<HeldFragments>,
     unflushed: usize,
     unflushed_limit: usize,
     open: BTreeSet<CopyId>,
@@ -189,16 +189,16 @@ impl<R: RebuildTarget> Rebuild<R> {
         };
         let earlier = self.assembler.take_gathered(change);
         if step == Step::Hold {
-            let mut parts = match earlier {
-                Some(parts) => parts,
-                None => HeldParts {
+            let mut fragments = match earlier {
+                Some(fragments) => fragments,
+                None => HeldFragments {
                     file: StagedFile::create(&self.shared)?,
-                    part_sizes: Vec::new(),
+                    fragment_sizes: Vec::new(),
                     size: 0,
                 },
             };
-            parts.add(change)?;
-            self.assembler.advance(index, change, Some(parts));
+            fragments.add(change)?;
+            self.assembler.advance(index, change, Some(fragments));
             return Ok(());
         }
         self.assembler.abandon(id);
@@ -208,7 +208,7 @@ impl<R: RebuildTarget> Rebuild<R> {
                 self.add(id, name, self.new_file(earlier, state)?, *state)?
             }
             Action::Install { parent, state, .. }
-                if present.is_some_and(|now| now.stamp == *parent) =>
+                if present.is_some_and(|now| now.commit_id == *parent) =>
             {
                 let name = self.databases[&id].name.clone();
                 self.add(id, &name, self.new_file(earlier, state)?, *state)?;
@@ -234,7 +234,11 @@ impl<R: RebuildTarget> Rebuild<R> {
         }
     }
 
-    fn new_file(&self, chunks: Option<HeldParts>, state: &State) -> ReplayResult<Arc<StagedFile>> {
+    fn new_file(
+        &self,
+        chunks: Option<HeldFragments>,
+        state: &State,
+    ) -> ReplayResult<Arc<StagedFile>> {
         match chunks {
             _ if state.page_count == 0 => Ok(Arc::new(StagedFile::create(&self.shared)?)),
             Some(chunks) if chunks.size == state.file_size() => Ok(Arc::new(chunks.file)),
@@ -242,7 +246,12 @@ impl<R: RebuildTarget> Rebuild<R> {
         }
     }
 
-    fn commit(&mut self, id: CopyId, earlier: Option<HeldParts>, last: &Part<'_>) -> ReplayResult {
+    fn commit(
+        &mut self,
+        id: CopyId,
+        earlier: Option<HeldFragments>,
+        last: &Fragment<'_>,
+    ) -> ReplayResult {
         if self.open.len() == MAX_OPEN && !self.open.contains(&id) {
             let other = self.open.pop_first();
             if let Some(database) = other.and_then(|other| self.databases.get_mut(&other)) {
@@ -252,9 +261,9 @@ impl<R: RebuildTarget> Rebuild<R> {
         self.open.insert(id);
         let Rebuilt { state, pages, .. } = self.databases.get_mut(&id).expect("it is present");
 
-        if let Some(parts) = earlier {
-            parts.for_each(|part| {
-                replay::apply(pages.pages(), state, part)?;
+        if let Some(fragments) = earlier {
+            fragments.for_each(|fragment| {
+                replay::apply(pages.pages(), state, fragment)?;
                 Ok(pages.flush()?)
             })?;
         }

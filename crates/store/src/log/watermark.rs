@@ -1,4 +1,5 @@
-//! A second record of how far the log has come, and of the vote. A log cannot show that its own end is gone.
+//! The *watermark* is a small file beside the log, with a second record of the log's last entry and of the vote. A log
+//! cannot show that its own end is gone, so recovery compares the two to tell lost entries from a torn write.
 //!
 //! It is written after each batch is synced and before that is acknowledged, so it never says too much. It is
 //! synced at once for a vote and whenever the log is cut short or replaced, and otherwise in the background.

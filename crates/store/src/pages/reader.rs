@@ -92,7 +92,7 @@ impl Reader {
         self.release();
         self.faults.start_over();
         self.slot.pin(None);
-        let tip = self.database.writer().claim(self.ownership);
+        let tip = self.database.writer().begin_write(self.ownership);
         let tip = tip.inspect_err(|_| self.slot.release())?;
         debug_assert!(
             self.ownership.is_none_or(|wanted| wanted == tip.ownership),
@@ -106,7 +106,7 @@ impl Reader {
     /// Becomes the writer without letting go of any page, if the pinned commit is the tip.
     pub fn upgrade(&mut self) -> Result<bool> {
         self.is_writer =
-            self.database.writer().claim(self.ownership)?.commit == self.commit_number();
+            self.database.writer().begin_write(self.ownership)?.commit == self.commit_number();
         if !self.is_writer {
             self.database.writer().release();
         }
@@ -115,7 +115,7 @@ impl Reader {
 
     /// Becomes the writer and moves to the tip, if none of `pages` has been written since the pinned commit.
     pub fn catch_up(&mut self, mut pages: impl Iterator<Item = u32>) -> Result<bool> {
-        let tip = self.database.writer().claim(self.ownership)?;
+        let tip = self.database.writer().begin_write(self.ownership)?;
         let view = self.view();
         // The pin keeps every later version out of the base file (invariant 6), so the table has them all.
         let is_unchanged = |page| {
@@ -160,7 +160,7 @@ impl Reader {
     /// Pins the tip like [`Reader::pin_tip`], provided that this node leads in `term`.
     pub(crate) fn pin_tip_in(&mut self, term: Term) -> Result<()> {
         self.pin_tip()?;
-        if self.database.writer().claim_term() != Some(term) {
+        if self.database.writer().writer_term() != Some(term) {
             self.release();
             return Err(Error::NotLeader);
         }
@@ -176,7 +176,7 @@ impl Reader {
         self.database.writer().pass_ownership(ownership, commit)
     }
 
-    /// Lets go of the pages, leaving the claim on the tip for the commit to end.
+    /// Lets go of the pages, leaving the write for the commit to end.
     fn stop_writing(&mut self) {
         assert!(std::mem::take(&mut self.is_writer), "the tip is not pinned");
         self.release();

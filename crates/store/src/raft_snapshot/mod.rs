@@ -97,7 +97,7 @@ impl RaftSnapshot {
             MembershipEntry::encode(self.position.membership.as_ref(), piece);
         })?;
 
-        let mut stamps = BTreeMap::new();
+        let mut commit_ids = BTreeMap::new();
         let mut replay_from = LogIndex::MAX;
         for database in &self.databases {
             let base = match LiveBaseFile::open(database) {
@@ -110,16 +110,21 @@ impl RaftSnapshot {
                 base.saved.encode(piece);
             })?;
             base.copy(|bytes, _| emit(BYTES, &|piece| piece.put_slice(bytes)))?;
-            stamps.insert(database.copy_id(), base.saved.stamp);
+            commit_ids.insert(database.copy_id(), base.saved.commit_id);
             replay_from = replay_from.min(base.replay_from);
         }
 
-        let count = stamps.len() as u32;
-        read_continuations(&self.shared, replay_from, stamps, |database, part| {
-            let action = Action::Pages(*part);
-            let change = Change { database, action };
-            Ok(emit(DELTAS, &|piece| change.encode(piece))?)
-        })?;
+        let count = commit_ids.len() as u32;
+        read_continuations(
+            &self.shared,
+            replay_from,
+            commit_ids,
+            |database, fragment| {
+                let action = Action::Pages(*fragment);
+                let change = Change { database, action };
+                Ok(emit(DELTAS, &|piece| change.encode(piece))?)
+            },
+        )?;
         emit(END, &|piece| piece.put_u32_le(count))
     }
 }

@@ -121,19 +121,19 @@ impl RaftSnapshotReceiver {
     fn add_deltas(&mut self, change: &Change<'_>) -> ReplayResult {
         let shared = &self.received.shared;
         let databases = &mut self.received.databases;
-        let (Action::Pages(part), Some(record)) =
+        let (Action::Pages(fragment), Some(record)) =
             (&change.action, databases.get_mut(&change.database))
         else {
             return Err(Malformed.into());
         };
         let file = shared.staging.open(&staged_name(record.file))?;
-        // The commit's first part resizes the file, so the later ones find it at the new size.
-        let state = match part.sequence {
+        // The commit's first fragment resizes the file, so the later ones find it at the new size.
+        let state = match fragment.sequence {
             0 => record.saved,
-            _ => part.state,
+            _ => fragment.state,
         };
         let mut copy = Export { file, state };
-        replay::apply(&mut copy, &mut record.saved, part)
+        replay::apply(&mut copy, &mut record.saved, fragment)
     }
 
     /// Reads and syncs every file.

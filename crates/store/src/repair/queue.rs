@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{CopyId, Receipt};
+use crate::{CopyId, OneShot};
 
 /// How many runs of pages a message names.
 const NAMED_RUNS: usize = 20;
@@ -75,9 +75,9 @@ pub struct RepairQueue {
 struct Entry {
     name: String,
     pages: u64,
-    /// This receipt is set while there is damage that no attempt has seen, and succeeds when the next one has ended.
-    next_attempt: Option<Receipt>,
-    this_attempt: Option<Receipt>,
+    /// This is set while there is damage that no attempt has seen, and succeeds when the next one has ended.
+    next_attempt: Option<OneShot>,
+    this_attempt: Option<OneShot>,
 }
 
 impl RepairQueue {
@@ -91,14 +91,14 @@ impl RepairQueue {
         self.on_request.get_or_init(|| Box::new(callback));
     }
 
-    /// Asks for an attempt at repair soon. The receipt succeeds when that has ended, however it went.
-    pub(crate) fn add(&self, id: CopyId, name: &str) -> Receipt {
+    /// Asks for an attempt at repair soon. The returned wait succeeds when that has ended, however it went.
+    pub(crate) fn add(&self, id: CopyId, name: &str) -> OneShot {
         let mut all = self.by_database.lock();
         let entry = all.entry(id).or_default();
         name.clone_into(&mut entry.name);
         let attempt = (entry
             .next_attempt
-            .get_or_insert_with(Receipt::already_requested))
+            .get_or_insert_with(OneShot::already_requested))
         .clone();
         self.has_damage.store(true, SeqCst);
         drop(all);
@@ -106,8 +106,8 @@ impl RepairQueue {
         attempt
     }
 
-    /// Returns the receipt of an attempt that is due or under way, provided that somebody repairs this shard.
-    pub(crate) fn attempt(&self, id: CopyId) -> Option<Receipt> {
+    /// Returns the wait for an attempt that is due or under way, provided that somebody repairs this shard.
+    pub(crate) fn attempt(&self, id: CopyId) -> Option<OneShot> {
         let all = self.by_database.lock();
         let entry = all.get(&id).filter(|_| self.on_request.get().is_some())?;
         entry.next_attempt.clone().or(entry.this_attempt.clone())

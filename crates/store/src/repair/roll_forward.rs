@@ -46,9 +46,9 @@ impl<'a> RollForward<'a> {
         let mut next_from = shared.unpublished_from.get();
         let entries = self.from..shared.applied_end();
         let target_of = |id| (id == self.database.copy_id()).then_some(Target::Unknown);
-        read_page_commits(&shared.log, entries, target_of, |index, _, part| {
-            if part.state.commit <= commit {
-                return replay::apply_unchecked(pages, part);
+        read_page_commits(&shared.log, entries, target_of, |index, _, fragment| {
+            if fragment.state.commit <= commit {
+                return replay::apply_unchecked(pages, fragment);
             }
             next_from = next_from.min(index);
             Ok(())

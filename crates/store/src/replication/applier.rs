@@ -37,7 +37,7 @@ pub(super) struct Applier {
 enum Prepared {
     /// The change is skipped, or is this leader's own.
     Nothing,
-    Part(PartialCommit),
+    Fragment(PartialCommit),
     Commit(Box<ReplicatedCommit>),
 }
 
@@ -179,14 +179,14 @@ impl Applier {
         let mut partial = PartialCommit::Nothing;
         match self.assembler.take_gathered(change) {
             Some(gathered) => partial = gathered,
-            // A failure, a restart or a time as the leader has come between the parts.
+            // A failure, a restart or a time as the leader has come between the fragments.
             None => self.assembler.reread(&shared.log, change, |_, action| {
                 partial.add(shared, database.as_ref(), action)
             })?,
         }
         partial.add(shared, database.as_ref(), &change.action)?;
         if step == Step::Hold {
-            return Ok(Prepared::Part(partial));
+            return Ok(Prepared::Fragment(partial));
         }
         let commit = partial.finish(shared, database, change)?;
         Ok(Prepared::Commit(Box::new(commit)))
@@ -201,7 +201,7 @@ impl Applier {
     ) -> Option<Receipt> {
         let (gathered, commit) = match prepared {
             Prepared::Nothing => (None, None),
-            Prepared::Part(partial) => (Some(partial), None),
+            Prepared::Fragment(partial) => (Some(partial), None),
             Prepared::Commit(commit) => (None, Some(commit)),
         };
         let entries = self.assembler.advance(entry.index, change, gathered)?..=entry.index;

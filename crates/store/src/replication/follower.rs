@@ -1,4 +1,4 @@
-//! A commit that another node made, built from its parts. All that can fail is done before any of it is published.
+//! A commit that another node made, built from its fragments. All that can fail is done before any of it is published.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::{
     CommitNumber, Database, FileId, LogIndex, Mapping, Ownership, SealedFile, StagedFile, State,
 };
 
-/// What the parts so far add up to.
+/// What the fragments so far add up to.
 pub(super) enum PartialCommit {
     Nothing,
     Pages(Box<Redo>),
@@ -23,7 +23,7 @@ pub(super) enum PartialCommit {
 }
 
 impl PartialCommit {
-    /// Adds a part. `database` is `None` if the commit is the one that creates it.
+    /// Adds a fragment. `database` is `None` if the commit is the one that creates it.
     pub fn add(
         &mut self,
         shared: &Arc<Shared>,
@@ -39,8 +39,8 @@ impl PartialCommit {
                 *self = Self::File(StagedFile::with_id(shared, *file)?);
                 self.add(shared, database, action)
             }
-            (Self::Pages(redo), Action::Pages(part), Some(database)) => {
-                replay::apply(&mut **redo, &mut database.state(), part)
+            (Self::Pages(redo), Action::Pages(fragment), Some(database)) => {
+                replay::apply(&mut **redo, &mut database.state(), fragment)
             }
             (Self::File(staged), Action::Chunk { offset, bytes, .. }, _) => {
                 Ok(staged.file().write_at(bytes, *offset)?)
@@ -50,7 +50,7 @@ impl PartialCommit {
         }
     }
 
-    /// Completes the commit. `last` is the last part that was added.
+    /// Completes the commit. `last` is the last fragment that was added.
     pub fn finish(
         self,
         shared: &Arc<Shared>,
@@ -58,13 +58,14 @@ impl PartialCommit {
         last: &Change<'_>,
     ) -> ReplayResult<ReplicatedCommit> {
         match (self, &last.action, database) {
-            (Self::Pages(mut redo), Action::Pages(part), Some(database)) => {
+            (Self::Pages(mut redo), Action::Pages(fragment), Some(database)) => {
                 redo.finish();
                 let parent = database.durable_view();
-                let mut view = database.view_after(&parent, &redo.write_set, part.state.commit)?;
-                view.ownership = part.state.ownership;
+                let mut view =
+                    database.view_after(&parent, &redo.write_set, fragment.state.commit)?;
+                view.ownership = fragment.state.ownership;
                 let operation = Operation::pages(&parent);
-                let mut commit = ReplicatedCommit::new(database, view, operation, part.state);
+                let mut commit = ReplicatedCommit::new(database, view, operation, fragment.state);
                 commit.pages = Some(redo);
                 Ok(commit)
             }
@@ -83,7 +84,7 @@ impl PartialCommit {
                     state,
                 },
                 Some(database),
-            ) if parent == database.state().stamp => {
+            ) if parent == database.state().commit_id => {
                 let sealed = partial.seal(shared, file, state)?;
                 let mapping = map_with_room(sealed.file(), state.file_size())?;
                 let file = sealed.base_file(last.database, database.name());

@@ -18,7 +18,7 @@ const PIPELINE_DEPTH: usize = 8;
 #[derive(Default)]
 pub(super) struct Proposer {
     batcher: Batcher,
-    /// The commit groups whose last part has been proposed, in the order of the log.
+    /// The commit groups whose last fragment has been proposed, in the order of the log.
     proposed: VecDeque<Encoder>,
     /// For each batch in flight, how many of its entries are not applied yet.
     batches: VecDeque<usize>,
@@ -77,7 +77,7 @@ impl Proposer {
         self.batches.pop_front_if(|left| *left == 0);
     }
 
-    /// Discards every tip, and returns the commits that are in doubt. New claims must be refused already.
+    /// Discards every tip, and returns the commits that are in doubt. New writes must be refused already.
     pub fn end(mut self, term: Term, shared: &Shared, catalog: &Catalog) -> Vec<InDoubt> {
         let discard = |database: &Database, group: &CommitGroup| {
             catalog.abandon(database, group);

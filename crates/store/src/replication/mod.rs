@@ -105,7 +105,7 @@ impl StateMachine {
         self.applier.lock().begin_leading(term)
     }
 
-    /// While leading is paused, only writers that have claimed a tip already can commit.
+    /// While leading is paused, only writers that have begun already can commit.
     pub fn pause_leading(&self, is_paused: bool) {
         self.applier.lock().pause_leading(is_paused);
     }

@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 
 use crate::entry::{Payload, term_of};
 use crate::shard::Shared;
-use crate::{AtomicNumber, Error, LogIndex, Receipt, RequestId, Result, Sequential, Term};
+use crate::{AtomicNumber, Error, LogIndex, OneShot, Receipt, RequestId, Result, Sequential, Term};
 
 const NOT_LEADING: Term = Term::MAX;
 
 /// The side of replication that sessions see. They use it without the applier's lock.
 #[derive(Default)]
 pub(crate) struct Replication {
-    /// The term in which tips can be claimed.
+    /// The term in which writes can begin.
     writable_term: AtomicNumber<Term>,
     /// Only a shard in a cluster has this waker, which tells Raft that reads wait for a read index.
     read_waker: OnceLock<Waker>,
@@ -27,13 +27,13 @@ pub(crate) struct Replication {
 
 #[derive(Default)]
 struct Waiting {
-    next_read: Option<Receipt>,
-    /// Each confirmation has the term in which this node must prove to be the leader.
+    next_read: Option<OneShot>,
+    /// The receipts of writes that made no entry. Each succeeds once this node has proved that it leads in that term.
     next_confirmations: Vec<(Term, Receipt)>,
     /// The reads that have their read index, and wait for that entry to be applied.
-    reads: Vec<(LogIndex, Receipt)>,
-    next_apply: Option<Receipt>,
-    requests: HashMap<RequestId, Receipt>,
+    reads: Vec<(LogIndex, OneShot)>,
+    next_apply: Option<OneShot>,
+    requests: HashMap<RequestId, OneShot>,
     applied_term: Term,
     apply_error: Option<Error>,
 }
@@ -75,26 +75,26 @@ impl Replication {
         self.stopped.get().cloned().map_or(Ok(()), Err)
     }
 
-    fn new_round_receipt(&self) -> Receipt {
-        Receipt::new(self.read_waker.wait().clone())
+    fn join_next_round(&self) -> OneShot {
+        OneShot::new(self.read_waker.wait().clone())
     }
 
-    pub fn next_read(&self) -> Receipt {
+    pub fn next_read(&self) -> OneShot {
         let mut waiting = self.waiting.lock();
         if let Some(error) = self.stopped.get().or(waiting.apply_error.as_ref()) {
-            return Receipt::resolved(Err(error.clone()));
+            return OneShot::resolved(Err(error.clone()));
         }
         let next = &mut waiting.next_read;
-        next.get_or_insert_with(|| self.new_round_receipt()).clone()
+        next.get_or_insert_with(|| self.join_next_round()).clone()
     }
 
     pub fn confirmation(&self, term: Term) -> Receipt {
         let next = &mut self.waiting.lock().next_confirmations;
         if let Err(error) = self.check_running() {
-            return Receipt::resolved(Err(error));
+            return Receipt(OneShot::resolved(Err(error)));
         }
         if next.last().is_none_or(|(last, _)| *last != term) {
-            next.push((term, self.new_round_receipt()));
+            next.push((term, Receipt(self.join_next_round())));
         }
         next[next.len() - 1].1.clone()
     }
@@ -105,9 +105,9 @@ impl Replication {
 
     pub fn take_round(&self, shared: &Arc<Shared>, is_due: bool) -> Option<ReadRound> {
         let waiting = &mut *self.waiting.lock();
-        let confirmations = waiting.next_confirmations.iter().map(|(_, one)| one);
-        let mut receipts = waiting.next_read.iter().chain(confirmations);
-        let is_wanted = receipts.any(|receipt| is_due || receipt.is_requested());
+        let confirmations = waiting.next_confirmations.iter().map(|(_, one)| &one.0);
+        let mut waits = waiting.next_read.iter().chain(confirmations);
+        let is_wanted = waits.any(|wait| is_due || wait.is_requested());
         is_wanted.then(|| ReadRound {
             shared: shared.clone(),
             read: waiting.next_read.take(),
@@ -115,17 +115,17 @@ impl Replication {
         })
     }
 
-    pub fn next_apply(&self) -> Receipt {
+    pub fn next_apply(&self) -> OneShot {
         let next = &mut self.waiting.lock().next_apply;
         match self.check_running() {
-            Ok(()) => next.get_or_insert_with(Receipt::already_requested).clone(),
-            Err(error) => Receipt::resolved(Err(error)),
+            Ok(()) => next.get_or_insert_with(OneShot::already_requested).clone(),
+            Err(error) => OneShot::resolved(Err(error)),
         }
     }
 
     pub fn notify_next_apply(&self) {
         let next = self.waiting.lock().next_apply.take();
-        next.inspect(|receipt| receipt.resolve(Ok(())));
+        next.inspect(|wait| wait.resolve(Ok(())));
     }
 
     /// Wakes those who wait for an entry. Call it once the entry's effects and the shard's `next_to_apply` can be seen.
@@ -133,22 +133,22 @@ impl Replication {
         let waiting = &mut *self.waiting.lock();
         let mut done = Vec::from_iter(waiting.next_apply.take());
         let ready = waiting.reads.extract_if(.., |(due, _)| *due <= index);
-        done.extend(ready.map(|(_, receipt)| receipt));
+        done.extend(ready.map(|(_, read)| read));
         if !waiting.requests.is_empty() {
             done.extend(requests.iter().filter_map(|id| waiting.requests.remove(id)));
         }
-        done.iter().for_each(|receipt| receipt.resolve(Ok(())));
+        done.iter().for_each(|wait| wait.resolve(Ok(())));
         if std::mem::replace(&mut waiting.applied_term, term) != term {
             let overtaken = waiting.requests.extract_if(|&id, _| term_of(id) < term);
-            overtaken.for_each(|(_, receipt)| receipt.resolve(Err(Error::NotLeader)));
+            overtaken.for_each(|(_, request)| request.resolve(Err(Error::NotLeader)));
         }
     }
 
     /// Ends every request watch with an unknown outcome, for when entries will not be seen one by one.
     pub fn fail_requests(&self, cause: Error) {
         let unknown = Error::OutcomeUnknown(Arc::new(cause));
-        for (_, receipt) in self.waiting.lock().requests.drain() {
-            receipt.resolve(Err(unknown.clone()));
+        for (_, request) in self.waiting.lock().requests.drain() {
+            request.resolve(Err(unknown.clone()));
         }
     }
 
@@ -166,18 +166,18 @@ impl Replication {
         self.fail_requests(reason.clone());
         let waiting = &mut *self.waiting.lock();
         waiting.fail_reads(reason);
-        let confirmations = waiting.next_confirmations.drain(..).map(|(_, one)| one);
-        for receipt in confirmations.chain(waiting.next_apply.take()) {
-            receipt.resolve(Err(reason.clone()));
+        let confirmations = waiting.next_confirmations.drain(..).map(|(_, one)| one.0);
+        for wait in confirmations.chain(waiting.next_apply.take()) {
+            wait.resolve(Err(reason.clone()));
         }
     }
 }
 
 impl Waiting {
     fn fail_reads(&mut self, error: &Error) {
-        let indexed = self.reads.drain(..).map(|(_, receipt)| receipt);
-        for receipt in indexed.chain(self.next_read.take()) {
-            receipt.resolve(Err(error.clone()));
+        let indexed = self.reads.drain(..).map(|(_, read)| read);
+        for read in indexed.chain(self.next_read.take()) {
+            read.resolve(Err(error.clone()));
         }
     }
 }
@@ -185,7 +185,7 @@ impl Waiting {
 /// Everyone who is served by one read index, which must be asked for after the round was taken.
 pub struct ReadRound {
     shared: Arc<Shared>,
-    read: Option<Receipt>,
+    read: Option<OneShot>,
     confirmations: Vec<(Term, Receipt)>,
 }
 
@@ -254,12 +254,12 @@ pub(crate) fn find_request(shared: &Shared, request: RequestId, after: LogIndex)
 pub struct RequestWatch {
     shared: Arc<Shared>,
     id: RequestId,
-    outcome: Receipt,
+    outcome: OneShot,
 }
 
 impl RequestWatch {
     pub(crate) fn new(shared: &Arc<Shared>, id: RequestId) -> Self {
-        let outcome = Receipt::already_requested();
+        let outcome = OneShot::already_requested();
         let mut waiting = shared.replication.waiting.lock();
         match shared.replication.check_running() {
             // The request has not been sent yet, and its term is over, so it can never commit.
@@ -282,7 +282,7 @@ impl RequestWatch {
     /// Succeeds once an entry with the id is applied here, and fails with [`Error::NotLeader`] once none
     /// ever can be.
     pub fn outcome(&self) -> Receipt {
-        self.outcome.clone()
+        Receipt(self.outcome.clone())
     }
 }
 

@@ -179,7 +179,7 @@ pub(crate) fn admit_file(shared: &Shared, size: u64, old_size: u64) -> Result<Ad
     Ok(Admission::new(volume, cost))
 }
 
-/// Admits a write set. The caller has claimed the tip, and holds no lock.
+/// Admits a write set. The caller has begun a write, and holds no lock.
 #[inline]
 pub(crate) fn admit_commit<'a>(
     database: &'a Arc<Database>,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use dolerite_node::{Alarm, Error, Node, Receipt};
+use dolerite_node::{Alarm, Error, Node, ReceiptSet};
 
 use super::{AfterLoss, FLUSH_SIZE, Interrupted, Protocol};
 
@@ -11,7 +11,7 @@ const IDLE_CAPACITY: usize = 16 << 10;
 
 /// An entry of the queue of held replies. Each reply comes after the commits that it rests on.
 enum Held<R> {
-    Commit(Receipt),
+    Commit(ReceiptSet),
     LostCommit(Error),
     Reply {
         reply: R,
@@ -54,7 +54,7 @@ impl<R> OutputBuffer<R> {
         &self.bytes[self.sent..]
     }
 
-    pub fn hold(&mut self, receipt: Receipt) {
+    pub fn hold(&mut self, receipt: ReceiptSet) {
         self.held.push(Held::Commit(receipt));
     }
 

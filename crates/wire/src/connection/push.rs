@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use dolerite_node::{Error, ErrorKind, Limits, MemoryReservation, Receipt};
+use dolerite_node::{Error, ErrorKind, Limits, MemoryReservation, ReceiptSet};
 use parking_lot::Mutex;
 
 pub(super) enum Push {
     /// An encoded message, and the receipts of the commits that it reveals.
-    Message(Bytes, Vec<Receipt>),
+    Message(Bytes, Vec<ReceiptSet>),
     /// The reason why the connection ends.
     Close(Error),
 }
@@ -36,7 +36,7 @@ struct Queue {
 
 impl Pusher {
     /// Queues `message`, which is sent once all of `reveals` are durable, and dropped if one of them is lost.
-    pub fn push(&self, message: Bytes, reveals: Vec<Receipt>) -> Result<(), QueueClosed> {
+    pub fn push(&self, message: Bytes, reveals: Vec<ReceiptSet>) -> Result<(), QueueClosed> {
         let mut queue = self.0.lock();
         if queue.is_closed {
             return Err(QueueClosed);

@@ -11,7 +11,7 @@ use dolerite_node::cache::{self, Batch, CacheSession, Outcome};
 pub use dolerite_node::jobs::JobsSession;
 use dolerite_node::jobs::{self, Take, Taken};
 use dolerite_node::{
-    CommitNumber, Completion, Cursor, Description, Error, Hangup, Receipt, Result, Row, Scope,
+    CommitNumber, Completion, Cursor, Description, Error, Hangup, ReceiptSet, Result, Row, Scope,
     Session, Statement, Values,
 };
 
@@ -25,7 +25,7 @@ impl<S: AsRef<Session> + AsMut<Session> + Send> SessionKind for S {}
 pub struct Guarded<S = Session> {
     session: S,
     /// The receipts of earlier calls, which a later call must not overwrite or consume.
-    receipts: Vec<Receipt>,
+    receipts: Vec<ReceiptSet>,
 }
 
 impl<S: SessionKind> Deref for Guarded<S> {
@@ -50,7 +50,7 @@ impl<S: SessionKind> Guarded<S> {
     }
 
     #[inline]
-    fn take_receipts(&mut self, mut take: impl FnMut(Receipt)) {
+    fn take_receipts(&mut self, mut take: impl FnMut(ReceiptSet)) {
         if !self.receipts.is_empty() {
             self.receipts.drain(..).for_each(&mut take);
         }
@@ -263,7 +263,7 @@ impl<S> Default for Sessions<S> {
 
 impl<S: SessionKind> Sessions<S> {
     #[inline]
-    pub fn take_receipts(&mut self, mut take: impl FnMut(Receipt)) {
+    pub fn take_receipts(&mut self, mut take: impl FnMut(ReceiptSet)) {
         if let Some(main) = &mut self.main {
             main.take_receipts(&mut take);
         }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use dolerite_node::{Config, Credentials, FIRST_DATABASE, Frontend, Limits, Receipt};
+use dolerite_node::{Config, Credentials, FIRST_DATABASE, Frontend, Limits, ReceiptSet};
 use parking_lot::Mutex;
 
 use super::socket::{Handshake, SocketProtocol, serve};
@@ -88,7 +88,7 @@ impl Client {
         self.socket.get_mut().write_all(text.as_bytes()).unwrap();
     }
 
-    fn push(&self, text: &'static str, reveals: Vec<Receipt>) {
+    fn push(&self, text: &'static str, reveals: Vec<ReceiptSet>) {
         self.pusher.push(text.into(), reveals).unwrap();
     }
 }
@@ -153,8 +153,8 @@ fn pushes_go_out_in_order_and_between_whole_replies() {
 #[test]
 fn a_push_waits_for_its_commit_and_is_dropped_if_that_is_lost() {
     with_client(|node, mut client| {
-        let (lost, lose) = Receipt::remote();
-        let (durable, confirm) = Receipt::remote();
+        let (lost, lose) = ReceiptSet::remote();
+        let (durable, confirm) = ReceiptSet::remote();
         client.push("lost\n", vec![lost]);
         client.push("durable\n", vec![durable]);
         client.push("later\n", Vec::new());

@@ -17,12 +17,12 @@ impl ChangedPages {
     pub fn add_entry(&mut self, payload: &[u8]) {
         let changes = Payload::decode(payload).map_or(Vec::new(), |payload| payload.changes);
         for change in changes {
-            let Action::Pages(part) = change.action else {
+            let Action::Pages(fragment) = change.action else {
                 continue;
             };
             let pages = self.0.entry(change.database).or_default();
-            pages.all_after = pages.all_after.min(part.min_page_count);
-            for delta in part.deltas().flatten() {
+            pages.all_after = pages.all_after.min(fragment.min_page_count);
+            for delta in fragment.deltas().flatten() {
                 *pages.bits.entry(delta.number / u64::BITS).or_default() |= bit(delta.number);
             }
         }

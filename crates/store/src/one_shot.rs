@@ -1,9 +1,8 @@
-//! A future that tells whether a commit has become durable. Replies to clients are held until it does.
-//!
-//! The same type stands for the store's other waits: for a read index, the next applied entry or a repair attempt.
+//! The store's waits: an outcome that is set once, and awaited by any number of tasks.
 
 use std::fmt;
 use std::future::poll_fn;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
@@ -13,29 +12,49 @@ use slab::Slab;
 
 use crate::Result;
 
-/// A receipt is shared by every transaction of one commit group, or by every read that waits for one read index.
+/// Succeeds when a commit has become durable, and fails if the commit is lost. Replies to clients are held until then.
+/// Every transaction of one commit group gets the same receipt.
+#[derive(Clone, Debug)]
+pub struct Receipt(pub(crate) OneShot);
+
+impl Receipt {
+    /// Asks for the commit to be synced now, and waits until it is.
+    pub fn durable(&self) -> impl Future<Output = Result<()>> {
+        self.0.wait()
+    }
+}
+
+impl Deref for Receipt {
+    type Target = OneShot;
+
+    fn deref(&self) -> &OneShot {
+        &self.0
+    }
+}
+
+/// An outcome that is set once, such as that of a read index or a repair attempt. Its clones share it.
 #[derive(Clone)]
-pub struct Receipt(Arc<Inner>);
+pub struct OneShot(Arc<Inner>);
 
 struct Inner {
     outcome: OnceLock<Result<()>>,
     waiting: Mutex<Slab<Waker>>,
     is_requested: AtomicBool,
-    /// This wakes the thread that will resolve the receipt, when somebody starts to wait for it.
+    /// This wakes the thread that will set the outcome, when somebody starts to wait for it.
     resolver: Waker,
 }
 
-/// One waiter's slot among the wakers. Some receipts are never resolved, so a wait that is dropped frees its slot.
+/// One waiter's slot among the wakers. Some outcomes are never set, so a wait that is dropped frees its slot.
 struct WakerSlot<'a> {
-    receipt: &'a Inner,
+    one_shot: &'a Inner,
     key: Option<usize>,
 }
 
 impl WakerSlot<'_> {
     fn take(&mut self, waker: &Waker) {
-        let mut waiting = self.receipt.waiting.lock();
+        let mut waiting = self.one_shot.waiting.lock();
         // The outcome is checked under the lock, which `resolve` takes after it sets the outcome.
-        if self.receipt.outcome.get().is_none() {
+        if self.one_shot.outcome.get().is_none() {
             match self.key {
                 Some(key) => waiting[key].clone_from(waker),
                 None => self.key = Some(waiting.insert(waker.clone())),
@@ -46,20 +65,20 @@ impl WakerSlot<'_> {
 
 impl Drop for WakerSlot<'_> {
     fn drop(&mut self) {
-        if let Some(key) = self.key.filter(|_| self.receipt.outcome.get().is_none()) {
+        if let Some(key) = self.key.filter(|_| self.one_shot.outcome.get().is_none()) {
             // The waker is dropped outside the lock, since it may be the last reference to a task.
-            let _waker = self.receipt.waiting.lock().try_remove(key);
+            let _waker = self.one_shot.waiting.lock().try_remove(key);
         }
     }
 }
 
-impl fmt::Debug for Receipt {
+impl fmt::Debug for OneShot {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Receipt({:?})", self.outcome())
+        write!(formatter, "OneShot({:?})", self.outcome())
     }
 }
 
-impl Receipt {
+impl OneShot {
     pub(crate) fn new(resolver: Waker) -> Self {
         Self(Arc::new(Inner {
             outcome: OnceLock::new(),
@@ -69,20 +88,20 @@ impl Receipt {
         }))
     }
 
-    /// Makes a receipt that will be resolved whether or not anybody waits for it.
+    /// Makes one that will be resolved whether or not anybody waits for it.
     pub(crate) fn already_requested() -> Self {
-        let receipt = Self::new(Waker::noop().clone());
-        receipt.mark_requested();
-        receipt
+        let one_shot = Self::new(Waker::noop().clone());
+        one_shot.mark_requested();
+        one_shot
     }
 
     pub(crate) fn resolved(outcome: Result<()>) -> Self {
-        let receipt = Self::already_requested();
-        receipt.resolve(outcome);
-        receipt
+        let one_shot = Self::already_requested();
+        one_shot.resolve(outcome);
+        one_shot
     }
 
-    /// Returns `None` until the outcome of the commit is known.
+    /// Returns `None` until the outcome is known.
     pub fn outcome(&self) -> Option<&Result<()>> {
         self.0.outcome.get()
     }
@@ -91,16 +110,16 @@ impl Receipt {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Asks for the commit to be synced now, and waits until it is.
-    pub async fn durable(&self) -> Result<()> {
+    /// Asks for the work to be done now, and waits for its outcome.
+    pub async fn wait(&self) -> Result<()> {
         if self.outcome().is_none() && !self.0.is_requested.load(Relaxed) {
-            // Others on this thread are about to commit too. Letting them go first makes one large group
-            // where there would be a group of one and then another.
+            // Others on this thread are about to commit or read too. Letting them go first makes one large batch
+            // where there would be a batch of one and then another.
             futures_lite::future::yield_now().await;
             self.request();
         }
         let mut slot = WakerSlot {
-            receipt: &self.0,
+            one_shot: &self.0,
             key: None,
         };
         poll_fn(|context| {
@@ -122,7 +141,7 @@ impl Receipt {
         self.0.is_requested.load(Relaxed)
     }
 
-    /// Records that the commit group is on its way to the disk, so that no waiter needs to ask for a sync.
+    /// Records that the work is under way, so that no waiter needs to ask for it.
     pub(crate) fn mark_requested(&self) {
         self.0.is_requested.store(true, Relaxed);
     }
@@ -142,13 +161,13 @@ mod tests {
 
     #[test]
     fn a_wait_that_is_given_up_leaves_nothing_behind() {
-        let receipt = Receipt::already_requested();
-        let mut wait = Box::pin(receipt.durable());
+        let one_shot = OneShot::already_requested();
+        let mut wait = Box::pin(one_shot.wait());
         for _ in 0..3 {
             assert!(block_on(poll_once(&mut wait)).is_none());
         }
-        assert_eq!(receipt.0.waiting.lock().len(), 1);
+        assert_eq!(one_shot.0.waiting.lock().len(), 1);
         drop(wait);
-        assert!(receipt.0.waiting.lock().is_empty());
+        assert!(one_shot.0.waiting.lock().is_empty());
     }
 }

@@ -1,6 +1,6 @@
 //! All of one node's replicas, as one state machine: inputs in, actions out, like a single [`Replica`].
 //!
-//! The host exchanges [`heartbeats`] with the other nodes. From those it learns who leads each shard,
+//! [`MultiRaft`] exchanges [`heartbeats`] with the other nodes. From those it learns who leads each shard,
 //! and which replicas it must create or remove ([`replica_changes`]). On shard 0's leader it also runs the
 //! [`balancer`], whose steps the [`scheduler`] paces.
 
@@ -32,7 +32,7 @@ const DISK_TROUBLE_TICKS: u64 = 20 * TICKS_PER_ELECTION;
 /// The number of a request whose reply nobody waits for.
 const NO_REPLY: u64 = 0;
 
-/// What one host sends another. Any message may be lost.
+/// What one node sends another. Any message may be lost.
 #[derive(Clone, Debug)]
 pub enum PeerMessage {
     /// A message for the replica of this shard.
@@ -48,25 +48,25 @@ tagged_enum! { PeerMessage {
     2 => BalancerStep(shard, request), since request.since();
 }}
 
-/// What the host's driver must do. Each `u32` is a shard.
-pub enum HostAction {
+/// What the driver must do. Each `u32` is a shard.
+pub enum NodeAction {
     Send(NodeId, PeerMessage),
     /// Carry out a replica's output, which is never a message or a change of leadership.
     Shard(u32, Output),
     Leadership(u32, Leadership),
-    /// Stop and discard the shard if it is running, make the change, and call [`Host::finish_replica_change`].
+    /// Stop and discard the shard if it is running, make the change, and call [`MultiRaft::finish_replica_change`].
     ChangeReplica(u32, ReplicaChange),
 }
 
 #[derive(Clone, Copy)]
-pub struct HostSettings {
+pub struct NodeSettings {
     pub node: NodeId,
     /// How long a node may be silent before its replicas are rebuilt elsewhere.
     pub rebuild_ticks: u64,
 }
 
-pub struct Host {
-    settings: HostSettings,
+pub struct MultiRaft {
+    settings: NodeSettings,
     gate: Arc<VersionGate>,
     /// Shard 0's membership, which lists every node.
     nodes: Option<Arc<Membership>>,
@@ -84,14 +84,14 @@ pub struct Host {
     should_refresh_leaders: bool,
     disk_trouble_until: u64,
     is_stopping: bool,
-    actions: Vec<HostAction>,
+    actions: Vec<NodeAction>,
 }
 
-impl Host {
+impl MultiRaft {
     /// `records` says, by shard, which member this node is or last was. `replicas` must include shard 0's. Any other
     /// that is left out is asked for with a [`ReplicaChange::Reopen`], once shard 0 has a membership.
     pub fn new(
-        settings: HostSettings,
+        settings: NodeSettings,
         records: BTreeMap<u32, MemberRecord>,
         replicas: BTreeMap<u32, Replica>,
     ) -> Self {
@@ -184,7 +184,7 @@ impl Host {
         }
     }
 
-    /// Ends a [`HostAction::ChangeReplica`]. On success `outcome` has the replica, unless that was removed.
+    /// Ends a [`NodeAction::ChangeReplica`]. On success `outcome` has the replica, unless that was removed.
     pub fn finish_replica_change(&mut self, shard: u32, outcome: Result<Option<Replica>, ()>) {
         self.planner
             .finish(self.heartbeats.now(), shard, outcome.is_ok());
@@ -199,7 +199,7 @@ impl Host {
     }
 
     /// Does all that can be done now, and returns what the driver must do.
-    pub fn advance(&mut self) -> Vec<HostAction> {
+    pub fn advance(&mut self) -> Vec<NodeAction> {
         while let Some(shard) = self.to_advance.pop_first() {
             let outputs = self.replicas.get_mut(&shard).map(Replica::advance);
             for output in outputs.unwrap_or_default() {
@@ -244,7 +244,7 @@ impl Host {
             };
             if *published != current {
                 *published = current;
-                self.actions.push(HostAction::Leadership(shard, current));
+                self.actions.push(NodeAction::Leadership(shard, current));
             }
         }
     }
@@ -262,15 +262,15 @@ impl Host {
                 self.heartbeats.forget_removed(nodes);
                 self.nodes = Some(nodes.clone());
                 self.should_refresh_leaders = true;
-                self.actions.push(HostAction::Shard(shard, output));
+                self.actions.push(NodeAction::Shard(shard, output));
             }
-            output => self.actions.push(HostAction::Shard(shard, output)),
+            output => self.actions.push(NodeAction::Shard(shard, output)),
         }
     }
 
     fn send(&mut self, to: NodeId, message: PeerMessage) {
         self.gate.require(&message).expect("invariant 11");
-        self.actions.push(HostAction::Send(to, message));
+        self.actions.push(NodeAction::Send(to, message));
     }
 
     /// Why a replica has halted, if any has.
@@ -326,7 +326,7 @@ impl Host {
             let latest = self.heartbeats.membership(shard);
             if let Some(change) = self.planner.begin(now, shard, is_open, nodes, latest) {
                 self.replicas.remove(&shard);
-                self.actions.push(HostAction::ChangeReplica(shard, change));
+                self.actions.push(NodeAction::ChangeReplica(shard, change));
             }
         }
     }

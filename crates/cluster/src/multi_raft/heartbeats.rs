@@ -21,7 +21,7 @@ pub struct NodeHeartbeat {
 /// What the latest heartbeats say about the cluster, including this node's own.
 #[derive(Default)]
 pub(super) struct Heartbeats {
-    /// The number of ticks since the host was started.
+    /// The number of ticks since the node was started.
     now: u64,
     /// Each node's latest heartbeat, and the tick at which it arrived.
     latest: BTreeMap<NodeId, (u64, Arc<NodeHeartbeat>)>,
@@ -59,7 +59,7 @@ impl Heartbeats {
         self.latest.retain(|&node, _| nodes.on_node(node).is_some());
     }
 
-    /// A node that has never been heard from counts as silent since this host was started.
+    /// A node that has never been heard from counts as silent since this node was started.
     pub fn silent_ticks(&self, node: NodeId) -> u64 {
         self.now - self.latest.get(&node).map_or(0, |(at, _)| *at)
     }
