@@ -4,6 +4,7 @@ use libsqlite3_sys as sqlite;
 
 use crate::orphans::Table;
 use crate::pragmas::{self, ConnectionPragma, Handling};
+use crate::sql::statement::HEADER_FIELDS;
 use crate::{Error, ErrorKind, Verb};
 
 pub(crate) enum Verdict {
@@ -155,7 +156,7 @@ impl Authorizer {
         let is_in = |wanted| schema.is_some_and(|schema| schema.eq_ignore_ascii_case(wanted));
         match pragmas::handling(&name, value) {
             Handling::Ordinary if value.is_some() && is_in("temp") => {
-                if pragmas::HEADER_FIELDS.contains(&name.as_str()) {
+                if HEADER_FIELDS.contains(&name.as_str()) {
                     self.mark_temp_object();
                 }
             }

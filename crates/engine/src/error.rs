@@ -166,7 +166,11 @@ impl Error {
 
 impl From<dolerite_sql::Error> for Error {
     fn from(error: dolerite_sql::Error) -> Self {
-        let mut converted = Self::new(ErrorKind::Sql(error.code()), error.message());
+        let kind = match error.code() {
+            dolerite_sql::Code::Syntax => ErrorKind::Syntax,
+            code => ErrorKind::Sql(code),
+        };
+        let mut converted = Self::new(kind, error.message());
         converted.0.offset = error.offset();
         converted.0.hint = error.hint().map(str::to_owned);
         converted

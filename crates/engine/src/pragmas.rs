@@ -39,9 +39,6 @@ const DEDICATED: [&str; 5] = [
     "secure_delete",
 ];
 
-/// Numbers in a database's header. Those of the temporary database are the session's, like its tables.
-pub(crate) const HEADER_FIELDS: [&str; 3] = ["application_id", "user_version", "schema_version"];
-
 /// Settings of storage, memory and threads, which are the server's to make: the name, the columns that
 /// reading it gives, and whether setting it gives them too.
 const FIXED: [(&str, &str, bool); 17] = [

@@ -59,7 +59,6 @@ pub use accounts::{Authenticator, Challenge, Credentials, NEEDS_SECRET, check_ad
 pub use admin::ClusterAdmin;
 pub use catalog::{Catalog, Profile};
 pub use clients::CancelKey;
-pub use commands::runs_alone;
 pub use commands::settings::SavedSettings;
 pub use config::{
     BackupConfig, Config, FIRST_DATABASE, Limits, PLACEMENT_DATABASE, SYSTEM_DATABASE, ScrubConfig,

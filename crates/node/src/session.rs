@@ -7,6 +7,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use dolerite_engine::sql::statement::Command;
 use dolerite_engine::{
     Column, Completion, Cursor, Description, Error, ErrorKind, ReceiptSet, Result, Row, Scope,
     Statement, TransactionState, Values, Verb,
@@ -16,7 +17,7 @@ use dolerite_store::CommitNumber;
 
 use crate::catalog::Catalog;
 use crate::clients::CancelKey;
-use crate::commands::{Command, check_may_commit_for, ends_implicit_transaction};
+use crate::commands::{check_may_commit_for, ends_implicit_transaction};
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
 use crate::monitor::{ClientAddress, Hangup};
@@ -279,8 +280,8 @@ impl Session {
         parameters: &Values,
         scope: Scope,
     ) -> Result<Cursor> {
-        if let Some(command) = Command::parse(statement)?.filter(Command::is_change) {
-            return Box::pin(self.execute_change(command, statement, parameters)).await;
+        if statement.command()?.is_some_and(Command::is_change) {
+            return Box::pin(self.execute_change(statement, parameters)).await;
         }
         let local = &mut self.local;
         match &mut self.route {
@@ -292,7 +293,6 @@ impl Session {
     /// Runs a command that changes users or databases, which no rollback could undo.
     async fn execute_change(
         &mut self,
-        command: Command,
         statement: &Statement,
         parameters: &Values,
     ) -> Result<Cursor> {
@@ -305,11 +305,7 @@ impl Session {
         self.wait_until_durable().await?;
         let local = &mut self.local;
         match &mut self.route {
-            Some(route) => {
-                route
-                    .execute_change(local, &command, statement, parameters)
-                    .await
-            }
+            Some(route) => route.execute_change(local, statement, parameters).await,
             None => {
                 local
                     .execute(statement, parameters, Scope::Autocommit)

@@ -9,10 +9,12 @@ mod function;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 pub mod postgres;
+pub mod statement;
 mod token;
 mod value;
 
 pub use error::{Code, Error, Result, excerpt};
 pub use function::{Aggregate, Body, Function};
+pub use statement::{Statement, Verb};
 pub use token::{Kind, Reader, Token, Tokens, quote_name, quote_text, split, tokens};
 pub use value::{Datum, Row, Value, Values};

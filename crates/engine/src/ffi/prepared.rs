@@ -8,7 +8,7 @@ use libsqlite3_sys::{self as sqlite, sqlite3_stmt};
 
 use super::{Handle, optional_text};
 use crate::control::Queueing;
-use crate::statement::SchemaVersion;
+use crate::description::SchemaVersion;
 use crate::{Column, Description, Error, ErrorKind, Result, Row, Value, Values};
 
 /// Larger parameters are not left behind in a cached statement.

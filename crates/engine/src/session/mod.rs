@@ -45,7 +45,7 @@ use crate::inputs::Mark;
 use crate::pragmas::ConnectionPragma;
 use crate::scratch::Scratch;
 use crate::slots::SlotHolder;
-use crate::statement::Begin;
+use crate::sql::statement::Begin;
 use crate::statement_cache::Compiled;
 use crate::view::{self, Pin};
 use crate::{
@@ -894,7 +894,7 @@ impl Session {
 
     async fn execute_begin(&mut self, begin: Begin) -> Result<()> {
         if self.state() == TransactionState::Explicit {
-            if begin == Begin::default() {
+            if begin.is_plain() {
                 let message = "cannot start a transaction within a transaction";
                 return Err(Error::new(ErrorKind::InTransaction, message));
             }
@@ -905,13 +905,13 @@ impl Session {
         }
         // Statements earlier in the implicit transaction may have read pages that are in no read set.
         let is_concurrent =
-            begin.is_concurrent && !begin.is_read_only && self.may_write() && !self.is_pinned();
+            begin.is_concurrent && !begin.is_read_only() && self.may_write() && !self.is_pinned();
         if is_concurrent {
             self.borrowed.database.check_is_leader()?;
         }
         let mut block = self.transaction.block().cloned().unwrap_or_default();
         block.is_implicit = false;
-        block.is_read_only |= begin.is_read_only;
+        block.is_read_only |= begin.is_read_only();
         self.transaction.begin(block, is_concurrent);
         Ok(())
     }

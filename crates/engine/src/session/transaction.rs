@@ -43,7 +43,6 @@ use super::history::History;
 use crate::connection::Connection;
 use crate::database::WriteLock;
 use crate::orphans::OrphanCheck;
-use crate::sql::tokens;
 use crate::{Error, ErrorKind, Result, Statement, Verb};
 
 /// The kind of transaction that the client believes it is in. An aborted one keeps its kind until the client ends it.
@@ -354,7 +353,7 @@ impl Transaction {
     pub fn check_accepts(&self, statement: &Statement) -> Result<()> {
         match (&self.state, statement.verb()) {
             (State::Aborted(Abort { reason: None, .. }), Verb::RollbackTo) => {
-                let message = format!("no such savepoint: {}", savepoint_name(statement));
+                let message = format!("no such savepoint: {}", statement.savepoint());
                 Err(Error::new(ErrorKind::NoSuchSavepoint, message))
             }
             (_, Verb::RollbackTo) if self.is_open() => Ok(()),
@@ -417,7 +416,7 @@ impl Block {
         Self {
             is_open_in_sqlite: true,
             has_savepoints: true,
-            savepoints: vec![savepoint_name(statement)],
+            savepoints: vec![statement.savepoint().to_owned()],
             ..Self::default()
         }
     }
@@ -438,7 +437,7 @@ impl Block {
             Verb::Savepoint => {
                 self.has_savepoints = true;
                 if self.began_with_savepoint() {
-                    self.savepoints.push(savepoint_name(statement));
+                    self.savepoints.push(statement.savepoint().to_owned());
                 }
             }
             Verb::Release => {
@@ -461,17 +460,8 @@ impl Block {
         if !self.began_with_savepoint() {
             return None;
         }
-        let name = savepoint_name(statement);
         self.savepoints
             .iter()
-            .rposition(|open| open.eq_ignore_ascii_case(&name))
+            .rposition(|open| open.eq_ignore_ascii_case(statement.savepoint()))
     }
-}
-
-/// The name in a `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
-fn savepoint_name(statement: &Statement) -> String {
-    let name = tokens(statement.sql())
-        .filter(|token| !token.is(";"))
-        .last();
-    name.map_or_else(String::new, |name| name.unquoted().into_owned())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use dolerite_archive::Time;
+use dolerite_engine::sql::statement::{AccountRequest, Privileges};
 use dolerite_engine::{Error, ErrorKind, Result};
 use dolerite_platform::clock;
 
@@ -21,43 +22,6 @@ use crate::random::random;
 const MAX_NAME_LENGTH: usize = 63;
 const GRANTING: &str = "grant and revoke";
 
-/// `ALTER USER` leaves an option that is not given as it is.
-#[derive(Default)]
-pub(crate) struct UserOptions {
-    pub password: Option<String>,
-    pub is_superuser: Option<bool>,
-}
-
-pub(crate) enum AccountRequest {
-    CreateUser {
-        name: String,
-        options: UserOptions,
-        if_missing: bool,
-    },
-    AlterUser {
-        name: String,
-        options: UserOptions,
-    },
-    DropUser {
-        name: String,
-        if_exists: bool,
-    },
-    Grant {
-        rights: Rights,
-        database: String,
-        user: String,
-        is_revoke: bool,
-    },
-    /// Without a user, the token is for whoever asks.
-    CreateToken {
-        user: Option<String>,
-    },
-    DropToken {
-        id: String,
-        if_exists: bool,
-    },
-}
-
 pub(crate) enum AccountOutcome {
     Done,
     /// The session that creates the first user goes on as that user, or it would be locked out.
@@ -69,15 +33,6 @@ pub(crate) enum AccountOutcome {
 }
 
 type Plan = (Vec<Change>, AccountOutcome);
-
-impl AccountRequest {
-    pub fn options_mut(&mut self) -> Option<&mut UserOptions> {
-        match self {
-            Self::CreateUser { options, .. } | Self::AlterUser { options, .. } => Some(options),
-            _ => None,
-        }
-    }
-}
 
 pub(crate) struct AccountManager {
     pub accounts: Arc<Accounts>,
@@ -227,7 +182,13 @@ impl Planner<'_> {
         Ok(Some(Change::DropUser(name)))
     }
 
-    fn grant(&self, rights: Rights, database: &str, user: &str, is_revoke: bool) -> Result<Change> {
+    fn grant(
+        &self,
+        rights: Privileges,
+        database: &str,
+        user: &str,
+        is_revoke: bool,
+    ) -> Result<Change> {
         self.require_superuser(GRANTING)?;
         let database = self.placements.existing(database)?.database_id;
         let user = self.user(user)?;

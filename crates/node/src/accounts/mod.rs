@@ -42,10 +42,10 @@ use crate::rpc::{Context, Handler, Rpc};
 use crate::tasks::run_to_completion;
 use admin_password::SetAdminPassword;
 pub use admin_password::check_admin_password;
-pub(crate) use directory::{Access, Directory, Rights};
+pub(crate) use directory::{Access, Directory};
 use directory::{Change, GrantedAt};
 pub use login::{Authenticator, Challenge, Credentials};
-pub(crate) use manage::{AccountManager, AccountOutcome, AccountRequest, UserOptions};
+pub(crate) use manage::{AccountManager, AccountOutcome};
 use password::Hasher;
 
 /// Why a server with users needs `--cluster-secret` even on loopback.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use dolerite_engine::sql::statement::{Assignment, Command};
 use dolerite_engine::sql::{Kind, tokens};
 use dolerite_engine::{ReadConsistency, Settings, Statement};
 use dolerite_fuzzkit::{Check, seeds};
 
-use super::Command;
-use super::settings::Assignment;
+use super::settings::Setting;
 use crate::monitor::redact::redact;
 
 const SECRET: &str = "'\u{1f511}\u{1f510}\u{1f512}'";
@@ -25,6 +25,7 @@ pub const COMMANDS: Check = Check {
             "SHOW SESSIONS",
             "SHOW DATABASES",
             "CREATE DATABASE IF NOT EXISTS b FROM [a] AS OF TIME '2026-03-01 14:30:00 +01'",
+            "CREATE DATABASE b WITH TEMPLATE = a ENCODING 'UTF8' CONNECTION LIMIT -1",
             "DROP DATABASE IF EXISTS b",
             "CREATE USER ann PASSWORD 'it''s'",
             "ALTER USER \"é\" WITH PASSWORD $1",
@@ -41,11 +42,11 @@ fn commands(input: &[u8]) -> bool {
     let Ok(sql) = str::from_utf8(input) else {
         return false;
     };
-    let parse = |sql: &str| Command::parse(&Statement::new(sql));
     let kind = |sql: &str| {
-        parse(sql)
-            .ok()
-            .map(|it| it.as_ref().map(std::mem::discriminant))
+        let statement = Statement::new(sql);
+        let command = statement.command().ok();
+        let command = command.map(|it| it.map(std::mem::discriminant));
+        (statement.verb(), statement.tag(), command)
     };
     // Between tokens, a comment is as good as a space or as nothing.
     if tokens(sql).all(|token| token.kind != Kind::Other && !token.text.contains(['(', ':'])) {
@@ -60,14 +61,17 @@ fn commands(input: &[u8]) -> bool {
         let shown = redact(&with_secret);
         assert!(!shown.contains(SECRET) || sql.contains(SECRET), "{shown}");
     }
-    match parse(sql) {
-        Ok(Some(Command::Set(assignment))) => is_shown_as_set(&assignment),
+    match Statement::new(sql).command() {
+        Ok(Some(Command::Set(assignment))) => is_shown_as_set(assignment),
         command => matches!(command, Ok(Some(_))),
     }
 }
 
 /// What `SHOW` gives can be set again, and is then shown the same.
-fn is_shown_as_set(Assignment { setting, value, .. }: &Assignment) -> bool {
+fn is_shown_as_set(Assignment { name, value, .. }: &Assignment) -> bool {
+    let Ok(setting) = Setting::named(name) else {
+        return false;
+    };
     let mut settings = Settings {
         synchronous_commit: true,
         statement_timeout: Duration::ZERO,

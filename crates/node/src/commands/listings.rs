@@ -2,68 +2,49 @@
 
 use std::collections::BTreeMap;
 
+use dolerite_engine::sql::statement::Listing;
 use dolerite_engine::{Result, Value, Values};
 use dolerite_services::sql::text;
 
-use super::words::Words;
-use super::{Columns, Commands};
+use super::{Columns, Commands, Context, sessions};
 use crate::accounts::Access;
 use crate::identity::Identity;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Listing {
-    Databases,
-    Users,
-    Grants,
-    Tokens,
-    TransactionCounters,
+pub(super) fn columns(listing: Listing, is_sharded: bool) -> Columns {
+    match listing {
+        Listing::Databases if is_sharded => {
+            &[("name", "TEXT"), ("shard", "INTEGER"), ("leader", "TEXT")]
+        }
+        Listing::Databases => &[("name", "TEXT")],
+        Listing::Users => &[("name", "TEXT"), ("superuser", "BOOLEAN")],
+        Listing::Grants => &[("user", "TEXT"), ("database", "TEXT"), ("access", "TEXT")],
+        Listing::Tokens => &[("id", "TEXT"), ("user", "TEXT"), ("created", "TEXT")],
+        Listing::Sessions => sessions::COLUMNS,
+        Listing::TransactionCounters => &[
+            ("page_check_commits", "INTEGER"),
+            ("replayed_commits", "INTEGER"),
+            ("conflicts", "INTEGER"),
+        ],
+    }
 }
 
-impl Listing {
-    pub(super) fn parse(words: &mut Words<'_>) -> Option<Self> {
-        let all = [
-            ("DATABASES", Self::Databases),
-            ("USERS", Self::Users),
-            ("GRANTS", Self::Grants),
-            ("TOKENS", Self::Tokens),
-            ("TRANSACTION_COUNTERS", Self::TransactionCounters),
-        ];
-        (all.into_iter()).find_map(|(word, listing)| words.skip(word).then_some(listing))
-    }
-
-    pub(super) fn columns(self, is_sharded: bool) -> Columns {
-        match self {
-            Self::Databases if is_sharded => {
-                &[("name", "TEXT"), ("shard", "INTEGER"), ("leader", "TEXT")]
-            }
-            Self::Databases => &[("name", "TEXT")],
-            Self::Users => &[("name", "TEXT"), ("superuser", "BOOLEAN")],
-            Self::Grants => &[("user", "TEXT"), ("database", "TEXT"), ("access", "TEXT")],
-            Self::Tokens => &[("id", "TEXT"), ("user", "TEXT"), ("created", "TEXT")],
-            Self::TransactionCounters => &[
-                ("page_check_commits", "INTEGER"),
-                ("replayed_commits", "INTEGER"),
-                ("conflicts", "INTEGER"),
-            ],
-        }
-    }
-
-    pub(super) fn rows(self, commands: &Commands, identity: &Identity) -> Result<Vec<Values>> {
-        match self {
-            Self::Databases => databases(commands, identity),
-            Self::Users => users(commands, identity),
-            Self::Grants => grants(commands, identity),
-            Self::Tokens => tokens(commands, identity),
-            Self::TransactionCounters => {
-                let all = commands.view.shards().first().engine().statistics();
-                let counters = [
-                    &all.page_check_commits,
-                    &all.replayed_commits,
-                    &all.conflicts,
-                ];
-                let counts = counters.map(|counter| Value::Integer(counter.get() as i64));
-                Ok(vec![Values::from_iter(counts)])
-            }
+pub(super) fn rows(listing: Listing, context: &Context<'_>) -> Result<Vec<Values>> {
+    let (commands, identity) = (context.commands, &*context.identity);
+    match listing {
+        Listing::Databases => databases(commands, identity),
+        Listing::Users => users(commands, identity),
+        Listing::Grants => grants(commands, identity),
+        Listing::Tokens => tokens(commands, identity),
+        Listing::Sessions => sessions::rows(context),
+        Listing::TransactionCounters => {
+            let all = commands.view.shards().first().engine().statistics();
+            let counters = [
+                &all.page_check_commits,
+                &all.replayed_commits,
+                &all.conflicts,
+            ];
+            let counts = counters.map(|counter| Value::Integer(counter.get() as i64));
+            Ok(vec![Values::from_iter(counts)])
         }
     }
 }

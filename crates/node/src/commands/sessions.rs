@@ -1,69 +1,41 @@
-//! `SHOW SESSIONS`, `SHOW session_id` and `KILL SESSION`, which know only this node's sessions. A superuser
+//! `SHOW SESSIONS` and `KILL SESSION`, which know only this node's sessions. A superuser
 //! sees and ends them all, and anyone else only their own.
 
 use std::time::Duration;
 
-use dolerite_engine::sql::Kind;
 use dolerite_engine::{Error, ErrorKind, Result, Value, Values};
 
-use super::words::Words;
 use super::{Columns, Context};
 use crate::clients::Client;
 
-pub(crate) enum SessionCommand {
-    Show,
-    ShowOwnId,
-    Kill(u64),
+pub(super) const COLUMNS: Columns = &[
+    ("id", "INTEGER"),
+    ("user", "TEXT"),
+    ("database", "TEXT"),
+    ("protocol", "TEXT"),
+    ("client", "TEXT"),
+    ("state", "TEXT"),
+    ("state_seconds", "REAL"),
+    ("age_seconds", "REAL"),
+    ("statement", "TEXT"),
+];
+
+pub(super) fn rows(context: &Context<'_>) -> Result<Vec<Values>> {
+    Ok(visible_to(context)?.iter().map(row).collect())
 }
 
-impl SessionCommand {
-    pub(super) fn parse_kill(words: &mut Words<'_>) -> Result<Self> {
-        const WHAT: &str = "a session's id, as SHOW SESSIONS gives it";
-        words.expect("SESSION")?;
-        let id = words.take(&[Kind::Number], WHAT)?;
-        let invalid = |_| Error::new(ErrorKind::Syntax, format!("{id:.128} is not {WHAT}"));
-        id.parse().map(Self::Kill).map_err(invalid)
-    }
-
-    pub(super) fn columns(&self) -> Columns {
-        match self {
-            Self::Kill(_) => &[],
-            Self::ShowOwnId => &[("session_id", "INTEGER")],
-            Self::Show => &[
-                ("id", "INTEGER"),
-                ("user", "TEXT"),
-                ("database", "TEXT"),
-                ("protocol", "TEXT"),
-                ("client", "TEXT"),
-                ("state", "TEXT"),
-                ("state_seconds", "REAL"),
-                ("age_seconds", "REAL"),
-                ("statement", "TEXT"),
-            ],
-        }
-    }
-
-    pub(super) fn run(self, context: &Context<'_>) -> Result<Vec<Values>> {
-        let id = match self {
-            Self::Show => return Ok(visible_to(context)?.iter().map(row).collect()),
-            Self::ShowOwnId => {
-                let id = Value::Integer(context.session_id as i64);
-                return Ok(vec![Values::from_iter([id])]);
-            }
-            Self::Kill(id) => id,
-        };
-        let clients = visible_to(context)?;
-        // Somebody else's session gives the same error as one that does not exist.
-        let Some(victim) = clients.iter().find(|client| client.id == id) else {
-            let message = format!("there is no session {id} on this node; see SHOW SESSIONS");
-            return Err(Error::new(ErrorKind::UndefinedObject, message));
-        };
-        victim.control.kill();
-        let user = victim.activity.identity.user();
-        let by = context.identity.user();
-        tracing::info!(session = id, user, by, "session killed");
-        Ok(Vec::new())
-    }
+pub(super) fn kill(id: u64, context: &Context<'_>) -> Result<()> {
+    let clients = visible_to(context)?;
+    // Somebody else's session gives the same error as one that does not exist.
+    let Some(victim) = clients.iter().find(|client| client.id == id) else {
+        let message = format!("there is no session {id} on this node; see SHOW SESSIONS");
+        return Err(Error::new(ErrorKind::UndefinedObject, message));
+    };
+    victim.control.kill();
+    let user = victim.activity.identity.user();
+    let by = context.identity.user();
+    tracing::info!(session = id, user, by, "session killed");
+    Ok(())
 }
 
 fn visible_to(context: &Context<'_>) -> Result<Vec<Client>> {

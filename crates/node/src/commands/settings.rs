@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use dolerite_engine::sql::{Kind, tokens};
+use dolerite_engine::sql::statement::Assignment;
 use dolerite_engine::{
     Error, ErrorKind, ReadConsistency, Result, Session, Settings, Statement, Verb,
 };
-
-use super::words::Words;
 
 /// PostgreSQL puts the same limit on its timeouts.
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -19,14 +17,6 @@ pub(crate) enum Setting {
     LockTimeout,
     ReadConsistency,
     MinCommitNumber,
-}
-
-pub(crate) struct Assignment {
-    pub(super) setting: Setting,
-    /// The value as the client wrote it, or `None` for `DEFAULT`.
-    pub(super) value: Option<String>,
-    /// `SET LOCAL` lasts only until the transaction ends.
-    is_local: bool,
 }
 
 impl Setting {
@@ -48,21 +38,12 @@ impl Setting {
         }
     }
 
-    pub(super) fn parse(words: &mut Words<'_>) -> Result<Self> {
-        let name = words.take(&[Kind::Word, Kind::QuotedName], "the name of a setting")?;
-        let is_named = |setting: &Self| setting.name().eq_ignore_ascii_case(&name);
+    pub(super) fn named(name: &str) -> Result<Self> {
+        let is_named = |setting: &Self| setting.name() == name;
         Self::ALL.into_iter().find(is_named).ok_or_else(|| {
-            let message = format!("unrecognized configuration parameter \"{name}\"");
+            let message = format!("unrecognized configuration parameter \"{name:.128}\"");
             Error::new(ErrorKind::UndefinedObject, message)
         })
-    }
-
-    pub fn to_default(self) -> Assignment {
-        Assignment {
-            setting: self,
-            value: None,
-            is_local: false,
-        }
     }
 
     pub fn show(self, settings: &Settings) -> String {
@@ -107,42 +88,24 @@ impl Setting {
     }
 }
 
-impl Assignment {
-    /// Parses `[SESSION | LOCAL] name {= | TO} {value | DEFAULT}`.
-    pub(super) fn parse(words: &mut Words<'_>) -> Result<Self> {
-        let is_local = !words.skip("SESSION") && words.skip("LOCAL");
-        let setting = Setting::parse(words)?;
-        if !words.skip("TO") {
-            words.expect("=")?;
-        }
-        let mut value = None;
-        if !words.skip("DEFAULT") {
-            let sign = if words.skip("-") { "-" } else { "" };
-            let kinds = [Kind::Word, Kind::Number, Kind::String, Kind::QuotedName];
-            value = Some(format!("{sign}{}", words.take(&kinds, "a value")?));
-        }
-        Ok(Self {
-            setting,
-            value,
-            is_local,
-        })
+pub(super) fn assign(
+    assignment: &Assignment,
+    session: &mut Session,
+    saved: &mut SavedSettings,
+) -> Result<()> {
+    let setting = Setting::named(&assignment.name)?;
+    let default = || setting.show(&session.default_settings());
+    let value = assignment.value.clone().unwrap_or_else(default);
+    let set = |settings| {
+        let is_valid = setting.set(settings, &value);
+        is_valid.ok_or_else(|| setting.invalid(&value))
+    };
+    let on_commit = saved.before_change(&session.settings);
+    set(&mut session.settings)?;
+    if !assignment.is_local {
+        set(on_commit)?;
     }
-
-    pub fn apply(self, session: &mut Session, saved: &mut SavedSettings) -> Result<()> {
-        let setting = self.setting;
-        let default = || setting.show(&session.default_settings());
-        let value = self.value.unwrap_or_else(default);
-        let set = |settings| {
-            let is_valid = setting.set(settings, &value);
-            is_valid.ok_or_else(|| setting.invalid(&value))
-        };
-        let on_commit = saved.before_change(&session.settings);
-        set(&mut session.settings)?;
-        if !self.is_local {
-            set(on_commit)?;
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Remembers which settings a session goes back to when its transaction, or a savepoint, ends. It holds
@@ -205,7 +168,7 @@ impl<T: Clone + PartialEq> SavedSettings<T> {
         else {
             return;
         };
-        let name = savepoint_name(statement);
+        let name = statement.savepoint().to_ascii_lowercase();
         // A savepoint that is not in the list is older than the first change.
         let found = undo.savepoints.iter().rposition(|one| one.name == name);
         match (verb, found) {
@@ -239,13 +202,6 @@ impl<T: Clone + PartialEq> SavedSettings<T> {
             *current = undo.on_rollback;
         }
     }
-}
-
-/// The name that ends a `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`, in lower case as SQLite compares it.
-fn savepoint_name(statement: &Statement) -> String {
-    let words = tokens(statement.sql()).filter(|token| !token.is(";"));
-    let name = words.last().map(|name| name.unquoted());
-    name.unwrap_or_default().to_ascii_lowercase()
 }
 
 fn parse_synchronous(value: &str) -> Option<bool> {

@@ -12,6 +12,7 @@ use std::any::Any;
 use std::cmp::max;
 use std::sync::Arc;
 
+use dolerite_engine::sql::statement::Command;
 use dolerite_engine::{
     self as engine, Completion, Cursor, Description, Error, ErrorKind, ReadConsistency, ReceiptSet,
     Result, Row, Scope, Statement, TransactionState, Values, Verb,
@@ -23,7 +24,7 @@ use crate::catalog::confirm_drop;
 use crate::clients::{CancelKey, Clients};
 use crate::cluster_view::ClusterView;
 use crate::commands::settings::SavedSettings;
-use crate::commands::{self, Command, Commands};
+use crate::commands::{self, Commands};
 use crate::error::{denied, not_leader};
 use crate::identity::Identity;
 use crate::monitor::{Meter, Monitor};
@@ -377,8 +378,8 @@ impl LocalSession {
 
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
         self.check_rights()?;
-        if let Some(command) = Command::parse(statement)? {
-            return Ok(command.description(&self.components().commands));
+        if let Some(command) = statement.command()? {
+            return commands::describe(command, &self.components().commands);
         }
         let described = self.engine.describe(statement).await;
         self.confirm_drop(described).await
@@ -399,20 +400,17 @@ impl LocalSession {
         if statement.verb() != Verb::Rollback {
             self.enforce_rights()?;
         }
-        if let Some(command) = Command::parse(statement)? {
+        if let Some(command) = statement.command()? {
             return Box::pin(self.run_command(command, parameters)).await;
         }
         let started = self.engine.execute(statement, parameters, scope).await;
         self.confirm_drop(started).await
     }
 
-    async fn run_command(&mut self, command: Command, parameters: &Values) -> Result<Cursor> {
+    async fn run_command(&mut self, command: &Command, parameters: &Values) -> Result<Cursor> {
         self.engine.check_not_aborted()?;
-        if command.begins_in_past() {
-            self.engine.check_may_begin()?;
-        }
         let commands = &self.registration.components.commands;
-        let description = command.description(commands);
+        let description = commands::describe(command, commands)?;
         let context = commands::Context {
             commands,
             engine: &mut self.engine,
@@ -420,7 +418,7 @@ impl LocalSession {
             session_id: self.meter.session_id(),
             saved_settings: &mut self.saved_settings,
         };
-        let rows = command.run(context, parameters).await?;
+        let rows = commands::run(command, context, parameters).await?;
         self.engine.reply(description, rows)
     }
 

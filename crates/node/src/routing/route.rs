@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dolerite_cluster::PlacementEpoch;
+use dolerite_engine::sql::statement::{Command, DatabaseCommand};
 use dolerite_engine::{
     Cursor, Description, Error, ErrorKind, Result, Scope, SessionState, Spool, Statement,
     TransactionState, Values, Verb,
@@ -17,7 +18,6 @@ use super::messages::{Destination, Executed, Open, TransactionStatus, cursor_clo
 use super::remote::{RemoteHandle, transaction_lost};
 use super::sql::{Describe, Execute, Fetch, QuerySchema, Sql};
 use super::work::{CommitTracking, RunsOn, Service, Work};
-use crate::commands::Command;
 use crate::local_session::{AttemptError, LocalSession};
 use crate::rpc::{A_LEADER, Deadline, is_refusal};
 
@@ -224,7 +224,6 @@ impl Route {
     pub async fn execute_change(
         &mut self,
         local: &mut LocalSession,
-        command: &Command,
         statement: &Statement,
         parameters: &Values,
     ) -> Result<Cursor> {
@@ -243,10 +242,15 @@ impl Route {
             shard: 0,
             copy: None,
         });
+        // A later leader finishes a move, whatever its client is told.
+        let is_move = matches!(
+            statement.command(),
+            Ok(Some(Command::Database(DatabaseCommand::Move { .. })))
+        );
         let executed = route.execute(&mut delegate, statement, parameters, Scope::Autocommit);
         let cursor = executed.await.map_err(|error| match error.kind() {
             ErrorKind::NotLeader | ErrorKind::StatementTimeout | ErrorKind::Cancelled
-                if command.is_resumed_by_next_leader() =>
+                if is_move =>
             {
                 Error::new(ErrorKind::OutcomeUnknown, error.message())
             }

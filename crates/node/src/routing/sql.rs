@@ -10,7 +10,7 @@ use dolerite_engine::{
 use serde::{Deserialize, Serialize};
 
 use super::work::{CommitTracking, RunsOn, Service, Work};
-use crate::commands::{Command, Dependency};
+use crate::commands::Dependency;
 use crate::error::not_leader;
 use crate::local_session::{Attempt, AttemptError, LocalSession};
 
@@ -40,7 +40,7 @@ impl Execute<'_> {
     /// Gives `None` for a statement that is SQLite's. One that cannot be parsed has been refused already.
     #[inline]
     fn dependency(&self) -> Option<Dependency> {
-        Some(Command::parse(&self.statement).ok()??.dependency())
+        self.statement.command().ok()?.map(Dependency::of)
     }
 }
 
@@ -138,8 +138,7 @@ pub(crate) struct Describe<'a>(pub Cow<'a, Statement>);
 
 impl Describe<'_> {
     fn depends_on_schema(&self) -> bool {
-        !matches!(self.0.verb(), Verb::Begin | Verb::Commit | Verb::Rollback)
-            && matches!(Command::parse(&self.0), Ok(None))
+        !self.0.verb().controls_transaction() && matches!(self.0.command(), Ok(None))
     }
 }
 
@@ -171,7 +170,7 @@ impl Service<Describe<'_>> for Sql {
             // A write with no parameters and no columns can skip the barrier. No newer schema could describe it
             // differently, and running it finds any error.
             if session.needs_barrier()
-                && matches!(statement.verb(), Verb::Insert | Verb::Update | Verb::Delete)
+                && statement.verb().changes_rows()
                 && let Ok(description) = session.describe(statement).await
                 && description.parameters.is_empty()
                 && description.columns.is_empty()

@@ -4,9 +4,7 @@ use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dolerite_node::sql::{Kind, quote_text, split, tokens};
-use dolerite_node::{
-    Error, ErrorKind, Scope, Statement, Value, Values, Verb, runs_alone, yield_now,
-};
+use dolerite_node::{Error, ErrorKind, Scope, Statement, Value, Values, Verb, yield_now};
 
 use super::action::time_left;
 use super::reply::{Reply, is_general};
@@ -73,7 +71,7 @@ impl<'a> Query<'a> {
         check_is_one_transaction(&statements)?;
         Ok(Self {
             request,
-            is_write: statements.iter().any(Statement::may_write),
+            is_write: statements.iter().any(|one| one.may_write()),
             statements,
             layout,
             max_size,
@@ -139,7 +137,7 @@ impl<'a> Query<'a> {
         let cursor = session.execute(statement, parameters, scope).await?;
         let (table, columns) = (&mut outcome.table, session.columns(&cursor));
         // Bedrock's text has the first result, and its JSON has the rows of all under the last one's names.
-        let is_shown = (!self.is_write || runs_alone(statement))
+        let is_shown = (!self.is_write || statement.runs_alone())
             && !columns.is_empty()
             && (table.names.is_empty() || self.layout.is_bedrocks_json());
         if is_shown {
@@ -162,7 +160,7 @@ impl<'a> Query<'a> {
             }
         };
         let completion = session.finish(cursor);
-        let changes_rows = matches!(statement.verb(), Verb::Insert | Verb::Update | Verb::Delete);
+        let changes_rows = statement.verb().changes_rows();
         outcome.has_changed |= completion.changes > 0 || statement.may_write() && !changes_rows;
         if completion.changes > 0 && statement.verb() == Verb::Insert {
             outcome.last_insert_rowid = completion.last_insert_rowid;
@@ -257,16 +255,11 @@ fn check_where(request: &Request, sql: &str) -> Result<(), Reply> {
 }
 
 fn check_is_one_transaction(statements: &[Statement]) -> Result<(), Reply> {
-    use Verb::*;
-    let is_boundary = |one: &Statement| {
-        matches!(
-            one.verb(),
-            Begin | Commit | Rollback | RollbackTo | Savepoint | Release
-        )
-    };
+    let is_boundary =
+        |one: &Statement| one.verb().controls_transaction() || one.verb().is_about_savepoint();
     let message = if statements.iter().any(is_boundary) {
         "a request is one transaction, so it cannot begin or end one"
-    } else if statements.len() > 1 && statements.iter().any(runs_alone) {
+    } else if statements.len() > 1 && statements.iter().any(|one| one.runs_alone()) {
         "a statement here cannot run inside a transaction; send it in a request of its own"
     } else {
         return Ok(());

@@ -2,9 +2,7 @@
 
 use std::future::pending;
 
-use dolerite_node::{
-    Cursor, Error, ErrorKind, Scope, Statement, TransactionState, Values, Verb, sql,
-};
+use dolerite_node::{Cursor, Error, ErrorKind, Scope, Statement, TransactionState, Values, Verb};
 use dolerite_platform::clock;
 
 use super::batons::Reservation;
@@ -122,7 +120,7 @@ impl<'a> Runner<'a> {
     /// The statement that `stmt` asks for. Its arguments become the runner's parameters.
     async fn prepare(&mut self, stmt: &Stmt<'_>) -> Result<Statement, Failure> {
         let statement = self.stored.resolve(&stmt.sql, stmt.sql_id)?;
-        if statement.verb() == Verb::Other && sql::split(statement.sql()).next().is_none() {
+        if statement.verb() == Verb::Empty {
             let message = "the SQL holds no statement";
             return Err(Failure::new("SQL_NO_STATEMENT", message));
         }

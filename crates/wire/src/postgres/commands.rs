@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use dolerite_node::Scope;
+use dolerite_sql::statement::Assignment;
+use dolerite_sql::statement::ConnectionCommand::{
+    Close, Deallocate, Declare, DiscardAll, Fetch, Nothing,
+};
 
 use super::backend::Backend;
 use super::codec::Format;
@@ -22,13 +26,20 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
     let Action::Command(command) = &plan.action else {
         unreachable!("only commands are run here");
     };
-    if !matches!(command, Command::Fetch { skip: false, .. }) {
+    if !matches!(command, Command::Connection(Fetch { skip: false, .. })) {
         send_description(&mut backend.channel, portal, step.describe);
         portal.stage = Stage::Complete;
     }
-    let tag = match command {
-        Command::Fetch { name, count, skip } => {
-            let mut cursor = backend.registry.take_portal(name.as_bytes())?;
+    let Backend {
+        channel,
+        transaction,
+        registry,
+        ..
+    } = backend;
+    let mut tag = plan.tag;
+    match command {
+        Command::Connection(Fetch { name, count, skip }) => {
+            let mut cursor = registry.take_portal(name.as_bytes())?;
             let result = Box::pin(fetch(backend, &mut cursor, *count, *skip, portal, step)).await;
             backend.put_portal(name.as_bytes(), cursor)?;
             return result;
@@ -36,92 +47,58 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
         Command::Copy(command) => {
             backend.check_writable(&plan)?;
             let count = Box::pin(copy(backend, command, step.next)).await?;
-            return complete(backend, "COPY", Some(count), step.next).await;
+            return complete(backend, tag, Some(count), step.next).await;
         }
-        Command::Begin {
-            statement,
-            read_only,
-            tag,
-        } => {
-            let scope = step.next.scope(&plan);
-            let begin = backend.transaction.begin(
-                &mut backend.channel,
-                statement.as_ref(),
-                *read_only,
-                scope,
-            );
-            begin.await?;
-            tag
+        Command::Begin(begin) => {
+            (transaction.begin(channel, begin, step.next.scope(&plan))).await?
         }
         Command::Commit | Command::Rollback => {
             let commit = matches!(command, Command::Commit);
-            backend
-                .transaction
-                .end_block(&mut backend.channel, &mut backend.registry, commit)
-                .await?
+            tag = transaction.end_block(channel, registry, commit).await?;
         }
-        Command::Declare {
-            name,
-            binary,
-            query,
-        } => {
-            Box::pin(declare(backend, name, *binary, query, portal)).await?;
-            "DECLARE CURSOR"
-        }
-        _ => Box::pin(run_session_command(backend, command)).await?,
-    };
+        _ => Box::pin(run_session_command(backend, command, portal)).await?,
+    }
     complete(backend, tag, None, step.next).await
 }
 
-async fn run_session_command(backend: &mut Backend<'_>, command: &Command) -> Result<&'static str> {
-    let Backend {
-        channel,
-        transaction,
-        registry,
-        ..
-    } = backend;
-    let session = channel.session();
-    Ok(match command {
-        Command::Set {
+async fn run_session_command(
+    backend: &mut Backend<'_>,
+    command: &Command,
+    portal: &mut Portal,
+) -> Result<()> {
+    let (registry, session) = (&mut backend.registry, backend.channel.session());
+    match command {
+        Command::Set(Assignment {
             name,
             value,
-            local,
-            tag,
-        } => {
-            transaction
-                .set(session, name, value.as_deref(), *local)
-                .await?;
-            tag
+            is_local,
+        }) => {
+            (backend
+                .transaction
+                .set(session, name, value.as_deref(), *is_local))
+            .await?
         }
-        Command::ResetAll => {
-            transaction.reset_all(session).await?;
-            "RESET"
-        }
-        Command::Deallocate(Some(name)) => {
+        Command::ResetAll => backend.transaction.reset_all(session).await?,
+        Command::Connection(Deallocate(Some(name))) => {
             registry.statement(name.as_bytes())?;
             registry.close_statement(name.as_bytes());
-            "DEALLOCATE"
         }
-        Command::Deallocate(None) => {
-            registry.close_statements(0..u64::MAX);
-            "DEALLOCATE ALL"
-        }
-        Command::Close(Some(name)) => {
+        Command::Connection(Deallocate(None)) => registry.close_statements(0..u64::MAX),
+        Command::Connection(Close(Some(name))) => {
             let cursor = registry.take_portal(name.as_bytes())?;
             registry.retire(cursor, session);
-            "CLOSE CURSOR"
         }
-        Command::Close(None) => {
-            registry.close_portals(session);
-            "CLOSE CURSOR ALL"
-        }
-        Command::DiscardAll => {
-            discard_all(backend).await?;
-            "DISCARD ALL"
-        }
-        Command::Nothing(tag) => tag,
+        Command::Connection(Close(None)) => registry.close_portals(session),
+        Command::Connection(DiscardAll) => discard_all(backend).await?,
+        Command::Connection(Declare {
+            name,
+            binary,
+            query,
+        }) => declare(backend, name, *binary, query, portal).await?,
+        Command::Connection(Nothing) => {}
         _ => unreachable!("the other commands have handlers of their own"),
-    })
+    }
+    Ok(())
 }
 
 async fn discard_all(backend: &mut Backend<'_>) -> Result<()> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use dolerite_node::{Scope, TransactionState, Value, sql};
 use dolerite_sql::postgres::{Type, Zone};
+use dolerite_sql::statement::ConnectionCommand::Fetch;
 
 use super::backend::{Backend, admit, check_not_failed};
 use super::codec::{Decoder, Format};
@@ -148,9 +149,9 @@ fn describe_statement(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
 
 /// If `plan` is a FETCH, the columns of the cursor that it names now.
 fn shape_of_fetch(registry: &Registry, plan: &Plan) -> Option<Option<Arc<Shape>>> {
-    let Action::Command(Command::Fetch {
+    let Action::Command(Command::Connection(Fetch {
         name, skip: false, ..
-    }) = &plan.action
+    })) = &plan.action
     else {
         return None;
     };

@@ -33,7 +33,6 @@ mod simple;
 mod startup;
 mod transaction;
 mod typing;
-mod words;
 
 use dolerite_node::Error;
 

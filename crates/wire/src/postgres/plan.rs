@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use dolerite_node::sql::{self, Kind};
 use dolerite_node::{Description, Error, Statement, Values, Verb};
+use dolerite_sql::statement::Classification;
+use dolerite_sql::statement::ConnectionCommand::Declare;
 use hashbrown::{HashMap, HashSet};
 
 use super::catalog::{self, CatalogQuery};
@@ -17,7 +19,6 @@ use super::error::{PgError, Result};
 use super::literals;
 use super::shape::Shape;
 use super::typing::{self, PgType, Relations};
-use super::words::Words;
 use crate::connection::Guarded;
 
 /// The memory that a connection spends on caching the plans of statements that are not prepared.
@@ -31,6 +32,8 @@ pub struct Plan {
     /// The result's columns, or `None` if the statement returns no rows.
     pub shape: Option<Arc<Shape>>,
     pub writes: bool,
+    /// The command tag, without its count.
+    pub tag: &'static str,
     /// Roughly the memory that the plan takes.
     pub size: usize,
 }
@@ -87,6 +90,7 @@ impl Plan {
             parameters: Vec::new(),
             shape,
             writes: false,
+            tag: "",
             size,
         }
     }
@@ -134,12 +138,10 @@ pub enum Lookahead {
 impl Lookahead {
     /// Judges by the text alone: the tables that it names may not exist yet.
     pub fn of(text: &str) -> Option<Self> {
-        match Command::parse(text) {
-            Ok(Some(Command::Commit | Command::Rollback)) | Err(_) => Some(Self::Ends),
-            Ok(Some(Command::Copy(copy))) => copy.is_load().then_some(Self::Writes),
-            Ok(Some(_)) => None,
-            Ok(None) if Words::new(text).eat("TRUNCATE") => Some(Self::Writes),
-            Ok(None) => Statement::new(text).may_write().then_some(Self::Writes),
+        let class = Classification::of(text);
+        match class.verb() {
+            Verb::Commit | Verb::Rollback => Some(Self::Ends),
+            _ => class.may_write().then_some(Self::Writes),
         }
     }
 }
@@ -224,7 +226,7 @@ impl Planner {
         // A plan that depends on the schema needs a description, which shows when the plan has gone stale.
         let is_reusable = match &plan.action {
             Action::Sql(sql) => sql.is_described(),
-            action => !matches!(action, Action::Command(Command::Declare { .. })),
+            action => !matches!(action, Action::Command(Command::Connection(Declare { .. }))),
         };
         if is_reusable && plan.size <= CACHE_SIZE / 4 {
             if self.size + plan.size > CACHE_SIZE {
@@ -261,8 +263,9 @@ async fn build(
     if text.is_empty() {
         return Ok(Plan::new(text, Action::Empty, None));
     }
-    if let Some(command) = Command::parse(text)? {
-        let (mut parameters, mut shape, mut writes) = (Vec::new(), None, false);
+    let class = Classification::of(text);
+    if let Some(command) = Command::of(text, &class)? {
+        let (mut parameters, mut shape) = (Vec::new(), None);
         match &command {
             Command::Show(known) => {
                 shape = Some(Shape::from_names(vec![(
@@ -270,16 +273,16 @@ async fn build(
                     PgType::Text,
                 )]));
             }
-            Command::Declare { query, .. } => {
+            Command::Connection(Declare { query, .. }) => {
                 let query = build_sql(query, purpose, session, relations, user).await;
                 parameters = query.map_err(|error| error.at(None))?.parameters;
             }
-            Command::Copy(copy) => writes = copy.is_load(),
             _ => {}
         }
         return Ok(Plan {
             parameters,
-            writes,
+            writes: class.may_write(),
+            tag: class.tag(),
             ..Plan::new(text, Action::Command(command), shape)
         });
     }
@@ -326,7 +329,7 @@ async fn build_sql(
         description: None,
         same_offsets,
     };
-    let mut writes = sql.statements.iter().any(Statement::may_write);
+    let mut writes = sql.statements.iter().any(|one| one.may_write());
     let (mut parameters, mut shape) = (Vec::new(), None);
     if let [only] = &sql.statements[..]
         && needs_description(only, purpose)

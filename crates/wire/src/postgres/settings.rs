@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 
 use dolerite_node::{SQLITE_VERSION, SavedSettings, Statement};
 use dolerite_sql::postgres::Zone;
+use dolerite_sql::statement::DEFAULT_READ_ONLY;
+pub use dolerite_sql::statement::READ_ONLY;
 
 use super::codec::parse_bool;
 use super::error::{PgError, Result, code, excerpt};
 use super::reply;
 
-pub const READ_ONLY: &str = "transaction_read_only";
-pub const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
 pub const UNTYPED_PARAMETERS: &str = "untyped_parameters";
 const USER: &str = "session_authorization";
 const VERSION: &str = "server_version";

@@ -16,7 +16,6 @@ use super::settings::{self, Assignments, READ_ONLY, Settings, UNTYPED_PARAMETERS
 use crate::connection::Guarded;
 
 static BEGIN: LazyLock<Statement> = LazyLock::new(|| Statement::new("BEGIN"));
-static BEGIN_READ_ONLY: LazyLock<Statement> = LazyLock::new(|| Statement::new("BEGIN READ ONLY"));
 static COMMIT: LazyLock<Statement> = LazyLock::new(|| Statement::new("COMMIT"));
 
 pub struct Transaction {
@@ -63,36 +62,30 @@ impl Transaction {
     pub fn record_statement(&mut self, session: &Guarded, statement: &Statement) {
         use Verb::*;
         let verb = statement.verb();
-        if matches!(verb, Savepoint | Release | RollbackTo) {
+        if verb.is_about_savepoint() {
             self.settings.follow_savepoints(statement);
         }
         self.is_in_block = session.state() == TransactionState::Explicit;
         self.has_run_query |= !matches!(verb, Begin | Savepoint | Release | RollbackTo | Show);
     }
 
-    /// `statement` is SQLite's own form of BEGIN, if the client used one.
     pub async fn begin(
         &mut self,
         channel: &mut Channel<'_>,
-        statement: Option<&Statement>,
-        read_only: Option<bool>,
+        statement: &Statement,
         scope: Scope,
     ) -> Result<()> {
-        let begins_read_only = statement.is_none() && read_only == Some(true);
-        let statement = statement.unwrap_or(match begins_read_only {
-            true => &BEGIN_READ_ONLY,
-            false => &BEGIN,
-        });
+        let begin = statement.begin();
         let (session, output) = channel.session_and_output();
-        if self.is_in_block && statement.is_plain_begin() {
+        if self.is_in_block && begin.is_plain() {
             let text = "there is already a transaction in progress";
             reply::warning(output, code::IN_TRANSACTION, text);
         } else {
             session.run(statement, &Values::new(), scope).await?;
             self.record_statement(session, statement);
-            self.began_read_only = begins_read_only;
+            self.began_read_only = begin.is_read_only();
         }
-        match read_only {
+        match begin.read_only {
             Some(true) => self.set(session, READ_ONLY, Some("on"), true).await,
             Some(false) => self.set(session, READ_ONLY, Some("off"), true).await,
             None => Ok(()),

@@ -4,12 +4,12 @@ use std::fmt;
 
 use dolerite_node::sql::{Kind, quote_name};
 use dolerite_node::{Value, Values};
+use dolerite_sql::statement::Words;
 
 use super::{position_of, unescape};
 use crate::postgres::codec::parse_bool;
 use crate::postgres::error::{PgError, Result, code, excerpt};
 use crate::postgres::settings;
-use crate::postgres::words::Words;
 
 /// The most columns that any build of SQLite allows.
 const MAX_COLUMNS: usize = 32_767;
@@ -88,10 +88,6 @@ impl CopyCommand {
         }
         words.expect("TO")?;
         Ok(Self::DumpTable(table, Options::parse(words)?))
-    }
-
-    pub fn is_load(&self) -> bool {
-        matches!(self, Self::Load(..))
     }
 }
 
@@ -258,7 +254,7 @@ fn bracketed<'a>(words: &mut Words<'a>) -> Result<&'a str> {
             return Ok(&rest[..token.start - start]);
         }
     }
-    Err(words.unexpected())
+    Err(words.expected(")").into())
 }
 
 fn names(words: &mut Words<'_>) -> Result<Vec<String>> {
@@ -307,7 +303,7 @@ fn flag(words: &mut Words<'_>) -> bool {
 fn word_or_string(words: &mut Words<'_>) -> Result<String> {
     match words.take_kind(&[Kind::String]) {
         Some(string) => Ok(string.unquoted().into_owned()),
-        None => words.name(),
+        None => Ok(words.name()?),
     }
 }
 
@@ -315,7 +311,7 @@ fn string(words: &mut Words<'_>) -> Result<Vec<u8>> {
     let has_escapes = words.eat("E");
     let token = words
         .take_kind(&[Kind::String])
-        .ok_or_else(|| words.unexpected())?;
+        .ok_or_else(|| words.expected("a string"))?;
     let text = token.unquoted().into_owned().into_bytes();
     if !has_escapes {
         return Ok(text);

@@ -3,13 +3,13 @@
 use dolerite_fuzzkit::{Check, however_cut, seeds};
 use dolerite_node::{Value, Values};
 use dolerite_sql::postgres::{Type, Zone};
+use dolerite_sql::statement::Words;
 
 use super::command::{CopyCommand, Layout, Options};
 use super::dump::Writer;
 use super::reader::Reader;
 use crate::postgres::portal::Record;
 use crate::postgres::shape::Shape;
-use crate::postgres::words::Words;
 
 /// Small, so that inputs reach it.
 const MAX_ROW: usize = 200;

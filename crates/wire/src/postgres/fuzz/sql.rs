@@ -63,9 +63,9 @@ fn words(sql: &str) -> impl Iterator<Item = &str> {
 fn statement(sqlite: &mut Connection, sql: &str) -> bool {
     let is_sqlite = sqlite.prepare(sql).is_ok() && !casts_a_parameter(sql);
     check_lifting(sqlite, sql);
-    match Command::parse(sql) {
+    match Command::of(sql, &dolerite_sql::Statement::new(sql)) {
         Ok(None) => {}
-        Ok(Some(Command::Begin { .. } | Command::Commit | Command::Rollback)) => return true,
+        Ok(Some(Command::Begin(_) | Command::Commit | Command::Rollback)) => return true,
         command => {
             assert!(!is_sqlite, "valid SQLite is taken for a command");
             return command.is_ok();
