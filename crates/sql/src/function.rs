@@ -43,4 +43,16 @@ impl Function {
             body: Body::Strict(body),
         }
     }
+
+    pub const fn scalar(
+        name: &'static str,
+        arity: Option<u8>,
+        body: fn(&[Value<'_>]) -> Result<Datum>,
+    ) -> Self {
+        Self {
+            name,
+            arity,
+            body: Body::Scalar(body),
+        }
+    }
 }

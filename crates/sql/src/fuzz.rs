@@ -3,5 +3,9 @@
 dolerite_fuzzkit::checks! {
     SQL {
         definitions = crate::definition::fuzz::DEFINITIONS, 20_000;
+        arrays = crate::postgres::array::fuzz::ARRAYS, 20_000;
+        json = crate::postgres::json::fuzz::DOCUMENTS, 20_000;
+        binary_json = crate::postgres::json::fuzz::BLOBS, 5_000;
+        patterns = crate::postgres::text::fuzz::PATTERNS, 10_000;
     }
 }

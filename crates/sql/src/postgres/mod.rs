@@ -1,7 +1,10 @@
 //! PostgreSQL's types and spellings, on SQLite.
 
+pub mod array;
 pub mod decimal;
+pub(crate) mod json;
 pub mod scalar;
+pub mod text;
 pub mod time;
 mod types;
 pub mod value;
@@ -13,7 +16,12 @@ use crate::Function;
 
 /// The functions that translated statements call. Each name starts with `pg_`.
 pub fn functions() -> impl Iterator<Item = &'static Function> {
-    let families: &[&[Function]] = &[value::FUNCTIONS];
+    let families: &[&[Function]] = &[
+        value::FUNCTIONS,
+        array::FUNCTIONS,
+        json::FUNCTIONS,
+        text::FUNCTIONS,
+    ];
     families.iter().copied().flatten()
 }
 

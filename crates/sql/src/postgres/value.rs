@@ -7,7 +7,7 @@ use std::fmt;
 use std::io::Write;
 
 use super::time::{self, Excess, Moment, Zone};
-use super::{Type, decimal, scalar};
+use super::{Type, array, decimal, json, scalar};
 use crate::{Body, Code, Datum, Error, Function, Result, Value, excerpt};
 
 pub(super) const FUNCTIONS: &[Function] = &[Function {
@@ -21,6 +21,8 @@ pub fn parse(text: &str, kind: Type, zone: &Zone) -> Result<Datum> {
     match kind {
         Type::Bool | Type::Bytea | Type::Uuid => scalar::parse(text, kind),
         Type::Numeric | Type::Decimal(_) => decimal::parse(text, kind).map(Datum::from),
+        Type::Json | Type::Jsonb => json::parse(text, kind),
+        Type::Array(element) => array::parse(text, *element, zone),
         _ if kind.is_number() => scalar::parse(text, kind),
         _ if kind.is_moment() => time::parse(text, kind, zone, Excess::Ignore),
         _ => Ok(text.to_owned().into()),
@@ -28,10 +30,12 @@ pub fn parse(text: &str, kind: Type, zone: &Zone) -> Result<Datum> {
 }
 
 /// Appends PostgreSQL's text for `value` as a `kind`, or returns `None` if it would not be the same value then.
-pub fn print(value: Value<'_>, kind: Type, _zone: &Zone, out: &mut Vec<u8>) -> Option<()> {
+pub fn print(value: Value<'_>, kind: Type, zone: &Zone, out: &mut Vec<u8>) -> Option<()> {
     match kind {
         Type::Bool | Type::Bytea | Type::Uuid => scalar::print(value, kind, out)?,
         Type::Numeric | Type::Decimal(_) => out.extend(decimal::text(value)?.as_bytes()),
+        Type::Json | Type::Jsonb => json::print(value, kind, out)?,
+        Type::Array(element) => array::print(value, *element, zone, out)?,
         _ if kind.is_number() => scalar::print(value, kind, out)?,
         _ if kind.is_moment() => {
             Moment::parse(value.as_str()?, kind, Excess::Refuse)?.write_text(kind, out);
@@ -64,6 +68,8 @@ pub fn cast(value: Value<'_>, from: Option<Type>, to: Type, zone: &Zone) -> Resu
     });
     match (from, to) {
         _ if value == Value::Null => Ok(Datum::Null),
+        (_, Type::Array(element)) => array::cast(value, from, *element, zone),
+        _ if from.is_json() || to.is_json() => json::cast(value, from, to, zone),
         _ => cast_through_text(value, from, to, zone),
     }
 }

@@ -15,7 +15,6 @@ pub mod code {
     pub const OUT_OF_RANGE: &str = "22003";
     pub const INVALID_ENCODING: &str = "22021";
     pub const INVALID_SETTING: &str = "22023";
-    pub const INVALID_TEXT: &str = "22P02";
     pub const INVALID_BINARY: &str = "22P03";
     pub const BAD_COPY_FORMAT: &str = "22P04";
     pub const IN_TRANSACTION: &str = "25001";

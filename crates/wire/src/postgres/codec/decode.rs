@@ -8,7 +8,7 @@ use dolerite_sql::postgres::{Type, Zone, decimal, value};
 use dolerite_sql::{Value, Values};
 use uuid::Uuid;
 
-use super::{Format, numeric};
+use super::{Format, array, numeric};
 use crate::postgres::error::{PgError, Result, code, utf8};
 
 const UNKNOWN_OID: u32 = 705;
@@ -126,7 +126,7 @@ impl Decoder {
     }
 }
 
-fn push_binary(kind: Type, bytes: &[u8], values: &mut Values) -> Result<()> {
+pub(super) fn push_binary(kind: Type, bytes: &[u8], values: &mut Values) -> Result<()> {
     fn sized<const N: usize>(kind: Type, bytes: &[u8]) -> Result<[u8; N]> {
         bytes.try_into().map_err(|_| invalid_binary(kind))
     }
@@ -144,8 +144,17 @@ fn push_binary(kind: Type, bytes: &[u8], values: &mut Values) -> Result<()> {
             values.push(value::parse(&digits, kind, &Zone::default())?.as_value());
             return Ok(());
         }
-        Type::Text | Type::Varchar | Type::Name | Type::Char | Type::Json => text(utf8(bytes)?),
-        Type::Jsonb => text(utf8(bytes.strip_prefix(&[1]).ok_or_else(invalid)?)?),
+        Type::Text | Type::Varchar | Type::Name | Type::Char => text(utf8(bytes)?),
+        Type::Json | Type::Jsonb => {
+            let version: &[u8] = if kind == Type::Jsonb { &[1] } else { &[] };
+            let json = utf8(bytes.strip_prefix(version).ok_or_else(invalid)?)?;
+            values.push(value::parse(json, kind, &Zone::default())?.as_value());
+            return Ok(());
+        }
+        Type::Array(element) => {
+            values.push(array::read(bytes, *element)?.as_value());
+            return Ok(());
+        }
         Type::Bytea => Value::Blob(bytes),
         Type::Uuid => {
             push_uuid(Uuid::from_bytes(sized(kind, bytes)?), values);
@@ -203,7 +212,7 @@ fn push_moment(moment: Moment, kind: Type, values: &mut Values) {
 }
 
 #[cold]
-fn invalid_binary(kind: Type) -> PgError {
+pub(super) fn invalid_binary(kind: Type) -> PgError {
     PgError::new(
         code::INVALID_BINARY,
         format!("invalid binary value for type {kind}"),

@@ -6,7 +6,7 @@ use dolerite_sql::postgres::time::{Excess, Moment};
 use dolerite_sql::postgres::value::{print, print_as_text, write_integer};
 use dolerite_sql::postgres::{Type, Zone};
 
-use super::{Format, numeric};
+use super::{Format, array, numeric};
 
 /// Appends `value` as a `kind`, or returns `None` if it would not be the same value then.
 /// A column of no `kind` is described as text, and holds the text of a value of any kind.
@@ -39,13 +39,13 @@ pub fn fits(value: Value<'_>, kind: Type) -> bool {
         | (Type::Int8, Value::Integer(_))
         | (Type::Float8, Value::Real(_))
         | (Type::Numeric, Value::Integer(_) | Value::Real(_))
-        | (Type::Text | Type::Varchar | Type::Json | Type::Jsonb, Value::Text(_))
+        | (Type::Text | Type::Varchar | Type::Json, Value::Text(_))
         | (Type::Bytea, Value::Blob(_)) => true,
         _ => binary(value, kind, &mut Vec::new()).is_some(),
     }
 }
 
-fn binary(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
+pub(super) fn binary(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
     // No binary form depends on the session's zone.
     let text = |out: &mut Vec<u8>| print(value, kind, &Zone::default(), out);
     match kind {
@@ -71,6 +71,7 @@ fn binary(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
             text(out)?;
         }
         Type::Text | Type::Varchar | Type::Name | Type::Char | Type::Json => text(out)?,
+        Type::Array(element) => array::write(value, *element, out)?,
         _ => return None,
     }
     Some(())

@@ -2,6 +2,7 @@
 //!
 //! A conversion either keeps the value or fails. The text forms are in `dolerite_sql::postgres::value`.
 
+mod array;
 mod decode;
 mod encode;
 mod numeric;
