@@ -247,7 +247,6 @@ pub(crate) struct Frame {
 #[serde(remote = "State")]
 struct StoredState {
     commit: CommitNumber,
-    #[serde(rename = "stamp")]
     commit_id: CommitId,
     page_size: u32,
     page_count: u32,
