@@ -1,14 +1,12 @@
 //! The store's waits: an outcome that is set once, and awaited by any number of tasks.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
-use parking_lot::Mutex;
-use slab::Slab;
+use tokio::sync::SetOnce;
 
 use crate::Result;
 
@@ -37,39 +35,10 @@ impl Deref for Receipt {
 pub struct OneShot(Arc<Inner>);
 
 struct Inner {
-    outcome: OnceLock<Result<()>>,
-    waiting: Mutex<Slab<Waker>>,
+    outcome: SetOnce<Result<()>>,
     is_requested: AtomicBool,
     /// This wakes the thread that will set the outcome, when somebody starts to wait for it.
     resolver: Waker,
-}
-
-/// One waiter's slot among the wakers. Some outcomes are never set, so a wait that is dropped frees its slot.
-struct WakerSlot<'a> {
-    one_shot: &'a Inner,
-    key: Option<usize>,
-}
-
-impl WakerSlot<'_> {
-    fn take(&mut self, waker: &Waker) {
-        let mut waiting = self.one_shot.waiting.lock();
-        // The outcome is checked under the lock, which `resolve` takes after it sets the outcome.
-        if self.one_shot.outcome.get().is_none() {
-            match self.key {
-                Some(key) => waiting[key].clone_from(waker),
-                None => self.key = Some(waiting.insert(waker.clone())),
-            }
-        }
-    }
-}
-
-impl Drop for WakerSlot<'_> {
-    fn drop(&mut self) {
-        if let Some(key) = self.key.filter(|_| self.one_shot.outcome.get().is_none()) {
-            // The waker is dropped outside the lock, since it may be the last reference to a task.
-            let _waker = self.one_shot.waiting.lock().try_remove(key);
-        }
-    }
 }
 
 impl fmt::Debug for OneShot {
@@ -81,8 +50,7 @@ impl fmt::Debug for OneShot {
 impl OneShot {
     pub(crate) fn new(resolver: Waker) -> Self {
         Self(Arc::new(Inner {
-            outcome: OnceLock::new(),
-            waiting: Mutex::default(),
+            outcome: SetOnce::new(),
             is_requested: AtomicBool::new(false),
             resolver,
         }))
@@ -118,17 +86,7 @@ impl OneShot {
             futures_lite::future::yield_now().await;
             self.request();
         }
-        let mut slot = WakerSlot {
-            one_shot: &self.0,
-            key: None,
-        };
-        poll_fn(|context| {
-            if self.outcome().is_none() {
-                slot.take(context.waker());
-            }
-            self.outcome().cloned().map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        self.0.outcome.wait().await.clone()
     }
 
     fn request(&self) {
@@ -148,26 +106,31 @@ impl OneShot {
 
     pub(crate) fn resolve(&self, outcome: Result<()>) {
         assert!(self.0.outcome.set(outcome).is_ok(), "resolved twice");
-        let waiting = std::mem::take(&mut *self.0.waiting.lock());
-        waiting.into_iter().for_each(|(_, waker)| waker.wake());
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_lite::future::{block_on, poll_once};
+    use std::task::Context;
 
     use super::*;
+    use crate::commit_queue::CommitQueue;
 
+    /// Some outcomes are never set, so the wakers of abandoned waits would pile up.
     #[test]
     fn a_wait_that_is_given_up_leaves_nothing_behind() {
-        let one_shot = OneShot::already_requested();
+        let (one_shot, task) = (OneShot::already_requested(), Arc::<CommitQueue>::default());
         let mut wait = Box::pin(one_shot.wait());
         for _ in 0..3 {
-            assert!(block_on(poll_once(&mut wait)).is_none());
+            let waker = Waker::from(task.clone());
+            assert!(
+                wait.as_mut()
+                    .poll(&mut Context::from_waker(&waker))
+                    .is_pending()
+            );
         }
-        assert_eq!(one_shot.0.waiting.lock().len(), 1);
+        assert_eq!(Arc::strong_count(&task), 2);
         drop(wait);
-        assert!(one_shot.0.waiting.lock().is_empty());
+        assert_eq!(Arc::strong_count(&task), 1);
     }
 }
