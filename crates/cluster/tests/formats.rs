@@ -134,7 +134,7 @@ fn a_membership_begins_with_the_cluster_version() {
 const SENDER: &[u8] = &[2, 3, 4, 0, 1, 5, 6, 7, 8];
 const SENDER_FIELDS: &str = "active_version: ClusterVersion(2), newest_version: ClusterVersion(3), founded_at: 4, \
     health: Health { is_failing: false, has_damage: true, sync_ticks: 5 }, \
-    durable: Durable { term: 6, entry_term: 7, entry_index: 8 }";
+    durable: PeerProgress { term: 6, entry: EntryId { term: 7, index: 8 } }";
 
 #[test]
 fn a_raft_message_keeps_its_layout() {

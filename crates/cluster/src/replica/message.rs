@@ -1,13 +1,12 @@
 //! Raft's messages in an encoding of our own, so that the library's decoder never sees bytes from the network.
 
 use bytes::Bytes;
-use dolerite_store::log::{Entry, EntryKind};
+use dolerite_store::log::{Entry, EntryKind, PeerProgress};
 use dolerite_store::{COUNT_LIMIT, LogIndex, Term};
 use raft::eraftpb::{self, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
 
 use super::health::Health;
-use super::old_copies::Durable;
 use super::refill::RefillNotice;
 use crate::{ClusterVersion, MemberId};
 
@@ -36,7 +35,7 @@ pub(crate) struct Sender {
     /// Where the sender's group was founded or last recovered, or 0 if the sender has no membership yet.
     pub(super) founded_at: LogIndex,
     pub(crate) health: Health,
-    pub(super) durable: Durable,
+    pub(super) durable: PeerProgress,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,7 +45,7 @@ pub struct RaftMessage {
     pub from: MemberId,
     pub(super) sender: Sender,
     /// The most that the sender has ever seen the receiver make durable.
-    pub(super) seen: Option<Durable>,
+    pub(super) seen: Option<PeerProgress>,
     pub(super) refill: Option<RefillNotice>,
     kind: u8,
     term: Term,

@@ -25,7 +25,7 @@ mod storage;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolerite_store::log::EntryKind;
+use dolerite_store::log::{EntryKind, PeerProgress};
 use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard, Term};
 use raft::eraftpb::{self, EntryType, MessageType};
 use raft::{ProgressState, SnapshotStatus};
@@ -41,7 +41,7 @@ pub use io::{Input, LeaderRequest, Leadership, Output, PeerReport, ReplicaReport
 use members::{FreeSpace, Members};
 pub use message::RaftMessage;
 use message::Sender;
-use old_copies::{Durable, SeenOfPeers};
+use old_copies::SeenOfPeers;
 use persistence::Persistence;
 pub(crate) use quiescence::ReplicaStatus;
 use quiescence::{BackupLag, Quiescence};
@@ -348,7 +348,7 @@ impl Replica {
             newest_version: self.gate.supported().newest,
             founded_at: self.members.founded_at(),
             health: self.health(),
-            durable: Durable::of(&self.raft, &self.persistence),
+            durable: old_copies::durable_progress(&self.raft, &self.persistence),
         }
     }
 
@@ -366,7 +366,7 @@ impl Replica {
                 message.seen = self.seen_of_peers.of(to);
                 // This replica's progress must not be credited to the member whose request it forwards.
                 if message.from != self.id() {
-                    message.sender.durable = Durable::default();
+                    message.sender.durable = PeerProgress::default();
                 }
                 self.outputs.push(Output::Send(message));
             }
@@ -431,13 +431,13 @@ impl Replica {
         &mut self,
         from: MemberId,
         sender: &Sender,
-        seen: Option<Durable>,
+        seen: Option<PeerProgress>,
     ) -> Result<()> {
         if sender.founded_at < self.members.founded_at() {
             return Ok(());
         }
         self.seen_of_peers.record(from, sender);
-        match seen.and_then(Durable::checked) {
+        match seen.filter(PeerProgress::is_valid) {
             Some(seen) => self.refill.check_seen(&mut self.raft, seen),
             None => Ok(()),
         }

@@ -8,9 +8,8 @@
 use std::iter::once;
 
 use dolerite_store::log::{EntryId, PeerProgress, Peers};
-use dolerite_store::{COUNT_LIMIT, LogIndex, Shard, Term};
+use dolerite_store::{LogIndex, Shard, Term};
 use raft::eraftpb::{self, MessageType};
-use serde::{Deserialize, Serialize};
 
 use super::consensus::Consensus;
 use super::members::Members;
@@ -22,45 +21,13 @@ use crate::{MemberId, Result};
 const OLD_COPY: &str = "it lacks votes or entries that it once acknowledged, as an old copy of a data folder \
                         does; stop it, empty its data folder and start it again";
 
-/// A term and a committed entry that a replica would still have after a restart: a [`PeerProgress`] as it is sent.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Durable {
-    term: Term,
-    entry_term: Term,
-    entry_index: LogIndex,
-}
-
-impl From<PeerProgress> for Durable {
-    fn from(PeerProgress { term, entry }: PeerProgress) -> Self {
-        Self {
-            term,
-            entry_term: entry.term,
-            entry_index: entry.index,
-        }
-    }
-}
-
-impl Durable {
-    pub(super) fn of(raft: &Consensus, persistence: &Persistence) -> Self {
-        let entry = raft.entry_at(raft.committed().min(raft.synced()));
-        let entry = entry.filter(|_| !persistence.is_installing_snapshot());
-        Self::from(PeerProgress {
-            term: persistence.synced_term(),
-            entry: entry.unwrap_or_default(),
-        })
-    }
-
-    /// Returns `None` if a number is too large for a watermark to hold.
-    pub(super) fn checked(self) -> Option<PeerProgress> {
-        let highest = u64::from(self.term.max(self.entry_term)).max(self.entry_index.into());
-        let entry = EntryId {
-            term: self.entry_term,
-            index: self.entry_index,
-        };
-        (highest < COUNT_LIMIT).then_some(PeerProgress {
-            term: self.term,
-            entry,
-        })
+/// The term and the committed entry that this replica would still have after a restart.
+pub(super) fn durable_progress(raft: &Consensus, persistence: &Persistence) -> PeerProgress {
+    let entry = raft.entry_at(raft.committed().min(raft.synced()));
+    let entry = entry.filter(|_| !persistence.is_installing_snapshot());
+    PeerProgress {
+        term: persistence.synced_term(),
+        entry: entry.unwrap_or_default(),
     }
 }
 
@@ -83,22 +50,17 @@ impl SeenOfPeers {
     }
 
     pub fn record(&mut self, member: MemberId, sender: &Sender) {
-        if let Some(reached) = sender.durable.checked()
-            && sender.founded_at == self.0.founded_at()
-        {
-            self.0.record(member.into(), reached);
+        if sender.durable.is_valid() && sender.founded_at == self.0.founded_at() {
+            self.0.record(member.into(), sender.durable);
         }
     }
 
-    pub fn of(&self, member: MemberId) -> Option<Durable> {
-        self.0.of(member.into()).map(Durable::from)
+    pub fn of(&self, member: MemberId) -> Option<PeerProgress> {
+        self.0.of(member.into())
     }
 
-    pub fn all(&self) -> Vec<(MemberId, Durable)> {
-        self.0
-            .iter()
-            .map(|(id, seen)| (id.into(), seen.into()))
-            .collect()
+    pub fn all(&self) -> Vec<(MemberId, PeerProgress)> {
+        self.0.iter().map(|(id, seen)| (id.into(), seen)).collect()
     }
 }
 

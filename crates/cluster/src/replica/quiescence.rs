@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dolerite_store::log::PeerProgress;
 use dolerite_store::{LogIndex, Shard, Term};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,6 @@ use super::TICKS_PER_ELECTION;
 use super::consensus::Consensus;
 use super::members::{FreeSpace, Members};
 use super::message::Sender;
-use super::old_copies::Durable;
 use crate::multi_raft::TICKS_PER_NODE_HEARTBEAT;
 use crate::{MemberId, Membership};
 
@@ -37,7 +37,7 @@ pub(crate) struct ReplicaStatus {
     /// The replica has the shard's data, and can keep it up to date.
     pub is_working: bool,
     /// The most that the replica has ever seen each other voter make durable.
-    pub seen: Vec<(MemberId, Durable)>,
+    pub seen: Vec<(MemberId, PeerProgress)>,
     pub free_space: FreeSpace,
     /// The leader's backup is behind, so a new replica would lack entries that the backup still needs.
     pub is_backup_behind: bool,

@@ -1,6 +1,7 @@
 //! What a log records: entries, votes, and how far the entries are committed.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::codec::{Decoded, take_count, take_number};
 use crate::{LogIndex, Term};
@@ -24,7 +25,7 @@ pub struct Entry {
 }
 
 /// Entry ids are ordered as Raft compares the ends of two logs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EntryId {
     pub term: Term,
     pub index: LogIndex,

@@ -2,6 +2,7 @@
 //! copy. The watermark keeps this over a restart.
 
 use bytes::Buf;
+use serde::{Deserialize, Serialize};
 
 use super::EntryId;
 use crate::codec::{Decoded, take_count, take_number};
@@ -11,11 +12,19 @@ use crate::{LogIndex, Term};
 const MAX_PEERS: usize = 12;
 
 /// What a member has on its disk. Neither the term nor the entry ever goes back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerProgress {
     pub term: Term,
     /// The entry is a committed one, which no leader replaces.
     pub entry: EntryId,
+}
+
+impl PeerProgress {
+    /// Whether a watermark can hold these numbers, which a peer has sent.
+    pub fn is_valid(&self) -> bool {
+        let term = self.term.max(self.entry.term);
+        u64::from(term).max(self.entry.index.into()) < crate::COUNT_LIMIT
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
