@@ -23,8 +23,6 @@ use std::collections::BTreeMap;
 use dolerite_store::{CommitNumber, CopyId, DatabaseId, LogIndex, Ownership};
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterVersion, tagged_enum};
-
 /// The time that a database spends in one shard. Each attempt to move the database begins a new epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PlacementEpoch {
@@ -52,16 +50,7 @@ pub enum PlacementPhase {
     Dropping,
 }
 
-tagged_enum! { PlacementPhase {
-    0 => Creating, since ClusterVersion::V2;
-    1 => Ready, since ClusterVersion::V2;
-    2 => Moving, since ClusterVersion::V2;
-    3 => Cancelling, since ClusterVersion::V2;
-    4 => CleaningUp, since ClusterVersion::V2;
-    5 => Dropping, since ClusterVersion::V2;
-}}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub name: String,
     pub database_id: DatabaseId,

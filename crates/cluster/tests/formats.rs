@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use dolerite_cluster::{
     Call, CopyStatus, DatabaseCheck, Error, LeaderRequest, Member, MemberId, Membership,
-    MembershipChange, NodeId, PeerMessage, PlacementPhase, Purpose, Refusal, Role,
+    MembershipChange, NodeId, PeerMessage, Purpose, Refusal, Role,
 };
 use dolerite_store::{Ownership, PageBatch, RepairReply, RepairRequest};
 use serde::Serialize;
@@ -103,13 +103,9 @@ fn the_purposes_and_refusals_of_a_handshake_keep_their_tags() {
 }
 
 #[test]
-fn roles_phases_and_errors_keep_their_tags() {
-    use PlacementPhase::*;
+fn roles_and_errors_keep_their_tags() {
     for (tag, role) in (0..).zip([Role::Voter, Role::Joining, Role::Replica, Role::Learner]) {
         assert_bytes(role, &[tag]);
-    }
-    for (tag, phase) in (0..).zip([Creating, Ready, Moving, Cancelling, CleaningUp, Dropping]) {
-        assert_bytes(phase, &[tag]);
     }
     assert_bytes(Error::Refused(name()), b"\x00\x01a");
     assert_bytes(Error::Unavailable(name()), b"\x01\x01a");
