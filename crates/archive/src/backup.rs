@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dolerite_store::history::EntrySummary;
 use dolerite_store::log::Hold;
-use dolerite_store::{LogIndex, Sequential, Shard};
+use dolerite_store::{LogIndex, Shard};
 use futures_lite::future;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use dolerite_store::log::EntryKind::{Changes, Compressed};
-use dolerite_store::{LogIndex, Sequential, Shard, replace_file};
+use dolerite_store::{LogIndex, Shard, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::error::failed;

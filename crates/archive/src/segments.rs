@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
 use bytes::{Buf, Bytes};
-use dolerite_store::{LogIndex, Sequential};
+use dolerite_store::LogIndex;
 
 use crate::bucket::PendingRead;
 use crate::format::{Decompressor, Manifest, segment_name};

@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use dolerite_store::log::{BatchMetadata, Entry, EntryKind, Hold, Vote};
-use dolerite_store::{LogIndex, Sequential, Shard, Term};
+use dolerite_store::{LogIndex, Shard, Term};
 
 use crate::error::refused;
 use crate::identity::Identity;

@@ -28,7 +28,7 @@ use std::ops::Range;
 use crate::entry::{Action, Change, Fragment, Payload};
 use crate::log::{EntryKind, Log};
 use crate::replay::{DOES_NOT_FOLLOW, ReplayError, ReplayResult};
-use crate::{CommitNumber, CopyId, LogIndex, Result, Sequential, State};
+use crate::{CommitNumber, CopyId, LogIndex, Result, State};
 
 pub(crate) const FILE_NOT_LOGGED: ReplayError =
     ReplayError::Entry("names a file that the log does not hold");

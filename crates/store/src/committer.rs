@@ -11,7 +11,7 @@ use crate::commit_group::{CommitGroup, Encoder};
 use crate::log::{BatchMetadata, Entry, EntryKind};
 use crate::shard::Shared;
 use crate::staged::remove_staged;
-use crate::{Database, Error, FileId, LogIndex, Sequential, Term};
+use crate::{Database, Error, FileId, LogIndex, Term};
 
 pub(crate) struct Committer {
     shared: Arc<Shared>,

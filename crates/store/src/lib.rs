@@ -100,9 +100,7 @@ pub use health::HealthReport;
 pub use manifest::MembershipEntry;
 pub use moving::{Arrival, Departure, PageBatch};
 pub(crate) use numbers::AtomicNumber;
-pub use numbers::{
-    CommitId, CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Sequential, Term, copy_id,
-};
+pub use numbers::{CommitId, CommitNumber, CopyId, DatabaseId, FileId, LogIndex, Term, copy_id};
 pub use one_shot::{OneShot, Receipt};
 pub(crate) use pages::Mapping;
 pub use pages::{Check, Reader, forget_checked_pages};

@@ -10,7 +10,7 @@ use crate::codec::{
 };
 use crate::folder::Folder;
 use crate::log::{LogReset, Vote};
-use crate::{CopyId, Error, FileId, Handle, LogIndex, Result, Sequential, State};
+use crate::{CopyId, Error, FileId, Handle, LogIndex, Result, State};
 
 const MAGIC: &[u8; 8] = b"DOLERMAN";
 pub(crate) const NAME: &str = "manifest";
@@ -81,7 +81,7 @@ impl Manifest {
     }
 
     pub fn empty() -> Self {
-        let first = LogIndex::first();
+        let first = LogIndex::FIRST;
         Self {
             needed: first..first,
             databases: Vec::new(),

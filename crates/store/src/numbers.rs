@@ -95,27 +95,7 @@ macro_rules! counter {
                 self.0 - earlier.0
             }
         }
-
-        impl $crate::numbers::Sequential for $name {}
     };
-}
-
-pub trait Sequential: Copy + From<u64> + Into<u64> {
-    /// The number 1, with which counting starts.
-    fn first() -> Self {
-        Self::from(1)
-    }
-
-    /// How far this is past `earlier`, or 0 if it is not.
-    #[inline]
-    fn ahead_of(self, earlier: Self) -> u64 {
-        self.into().saturating_sub(earlier.into())
-    }
-
-    /// Every number from this one up to `end`, which is left out.
-    fn up_to(self, end: Self) -> impl DoubleEndedIterator<Item = Self> {
-        (self.into()..end.into()).map(Self::from)
-    }
 }
 
 counter! {
@@ -131,6 +111,20 @@ counter! {
 counter! {
     /// Counts one database's commits. A reader's snapshot is one of these.
     CommitNumber
+}
+
+impl LogIndex {
+    pub const FIRST: Self = Self(1);
+
+    /// How far this is past `earlier`, or 0 if it is not.
+    pub fn ahead_of(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
+    /// Every index from this one up to `end`, which is left out.
+    pub fn up_to(self, end: Self) -> impl DoubleEndedIterator<Item = Self> {
+        (self.0..end.0).map(Self)
+    }
 }
 
 identifier! {
@@ -169,7 +163,7 @@ pub(crate) fn database_id(copy: CopyId, placement_epoch: u32) -> DatabaseId {
 #[derive(Default)]
 pub(crate) struct AtomicNumber<N>(AtomicU64, PhantomData<N>);
 
-impl<N: Sequential> AtomicNumber<N> {
+impl<N: From<u64> + Into<u64>> AtomicNumber<N> {
     pub fn new(number: N) -> Self {
         Self(AtomicU64::new(number.into()), PhantomData)
     }

@@ -21,7 +21,7 @@ use crate::page_hashes::hashes_name;
 use crate::redo::Redo;
 use crate::replay;
 use crate::shard::Shared;
-use crate::{CopyId, Database, LogIndex, Result, Sequential, State, Term, integrity};
+use crate::{CopyId, Database, LogIndex, Result, State, Term, integrity};
 
 /// From this size, working out a file's hashes delays the start enough to be worth a line in the log.
 const SLOW_TO_HASH: u64 = 256 << 20;

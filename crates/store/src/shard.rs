@@ -31,7 +31,7 @@ use crate::watch::Watch;
 use crate::{
     AtomicNumber, CopyId, DataFolder, Database, DatabaseId, Error, FileId, Handle, HealthReport,
     LogIndex, OneShot, Ownership, Receipt, RepairQueue, RequestId, RequestWatch, Result,
-    SealedFile, Sequential, ShardSpace, StagedFile, State, StateMachine, Term, recovery,
+    SealedFile, ShardSpace, StagedFile, State, StateMachine, Term, recovery,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +102,7 @@ impl Shared {
     }
 
     pub fn is_new(&self) -> bool {
-        self.log.indexes().end == LogIndex::first()
+        self.log.indexes().end == LogIndex::FIRST
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dolerite_store::log::EntryKind;
-use dolerite_store::{LogIndex, Sequential, Shard};
+use dolerite_store::{LogIndex, Shard};
 
 use crate::format::{BaseBackupName, Manifest, Timeline, segment_name};
 use crate::plan::{self, ArchiveView, OnEntry};

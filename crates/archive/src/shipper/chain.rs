@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use bytes::{BufMut, Bytes};
 use dolerite_platform::clock;
 use dolerite_platform::resources::lower_thread_priority;
+use dolerite_store::LogIndex;
 use dolerite_store::history::{EntrySummary, Event, start_base_backup};
 use dolerite_store::log::EntryKind;
-use dolerite_store::{LogIndex, Sequential};
 
 use crate::format::{
     Compressor, EntryMark, LOG_LEVEL, Origin, SEGMENT_MAGIC, SegmentHeader, Timeline, checksum,

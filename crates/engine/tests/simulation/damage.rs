@@ -12,8 +12,8 @@ use dolerite_engine::ErrorKind;
 use dolerite_simdisk::{Action, Image, SimDisk, Verdict};
 use dolerite_store::log::{BatchMetadata, Entry};
 use dolerite_store::{
-    Database, Export, Options, RepairReply, RepairRequest, RepairSource, Scrub, Sequential, Term,
-    repair, verify,
+    Database, Export, Options, RepairReply, RepairRequest, RepairSource, Scrub, Term, repair,
+    verify,
 };
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -254,7 +254,7 @@ impl Run<'_> {
             // With a term, a restart leaves the entry to the applier, as in a cluster.
             to.append(
                 &[Entry {
-                    term: Term::first(),
+                    term: Term::MIN + 1,
                     ..from.read(index)?
                 }],
                 BatchMetadata::default(),

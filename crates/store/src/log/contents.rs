@@ -8,7 +8,7 @@ use slab::Slab;
 use super::format::{BLOCK, SegmentHeader};
 use super::watermark::Watermark;
 use super::{BatchMetadata, Entry, EntryId, EntryKind, Vote};
-use crate::{LogIndex, Sequential, Term};
+use crate::{LogIndex, Term};
 
 const TAIL_SIZE: usize = 4 << 20;
 
@@ -85,7 +85,7 @@ impl Contents {
 
     fn known(&self) -> Range<LogIndex> {
         let ends = self.segments.front().zip(self.segments.back());
-        ends.map_or(LogIndex::first()..LogIndex::first(), |(first, last)| {
+        ends.map_or(LogIndex::FIRST..LogIndex::FIRST, |(first, last)| {
             first.header.first_index..last.next_index()
         })
     }

@@ -13,7 +13,7 @@ use super::{BatchMetadata, Entry, EntryKind, Log, LogOptions, Vote, compress};
 use crate::codec::seal;
 use crate::disk::OsDisk;
 use crate::folder::Folder;
-use crate::{Error, LogIndex, Result, Sequential};
+use crate::{Error, LogIndex, Result};
 
 const KINDS: [EntryKind; 4] = [
     EntryKind::Empty,

@@ -39,7 +39,7 @@ use parking_lot::Mutex;
 
 use crate::folder::Folder;
 use crate::metrics::LogMetrics;
-use crate::{Error, Handle, LogIndex, Result, Sequential, Term};
+use crate::{Error, Handle, LogIndex, Result, Term};
 pub(crate) use compression::compress;
 use contents::{Contents, Location};
 pub use entry::{BatchMetadata, Entry, EntryId, EntryKind, LogReset, Vote};

@@ -13,7 +13,7 @@ use super::format::{BLOCK, Batch, BatchHeader, SegmentHeader, segment_name, segm
 use super::watermark::Watermark;
 use super::{BatchMetadata, EntryId, LogReset, is_damage};
 use crate::folder::Folder;
-use crate::{Error, Handle, LogIndex, Result, Sequential};
+use crate::{Error, Handle, LogIndex, Result};
 
 pub(super) struct Scan {
     /// The entries before the damage, and the latest vote that was found anywhere.
@@ -103,7 +103,7 @@ pub(super) fn scan(
 
     let end = scan.contents.indexes().end;
     let is_whole = match intact.is_empty() {
-        true => needed.end <= LogIndex::first() || log_reset.is_some(),
+        true => needed.end <= LogIndex::FIRST || log_reset.is_some(),
         false => end >= needed.end && scan.last.is_some_and(|last| last.index + 1 == end),
     };
     if scan.damage.is_none() && !(is_whole && has_newest) {

@@ -17,7 +17,7 @@ use crate::entry::{Action, Change, Payload};
 use crate::log::{Entry, EntryKind};
 use crate::replay::ReplayResult;
 use crate::shard::Shared;
-use crate::{Error, LogIndex, MembershipEntry, Receipt, Result, Sequential, Term};
+use crate::{Error, LogIndex, MembershipEntry, Receipt, Result, Term};
 
 /// One call applies about this many bytes of entries, so that a long backlog lets checkpoints start.
 const BYTES_PER_CALL: usize = 4 << 20;

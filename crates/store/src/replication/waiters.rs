@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::entry::{Payload, term_of};
 use crate::shard::Shared;
-use crate::{AtomicNumber, Error, LogIndex, OneShot, Receipt, RequestId, Result, Sequential, Term};
+use crate::{AtomicNumber, Error, LogIndex, OneShot, Receipt, RequestId, Result, Term};
 
 const NOT_LEADING: Term = Term::MAX;
 
