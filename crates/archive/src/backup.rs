@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use dolerite_platform::thread;
 use dolerite_store::history::EntrySummary;
 use dolerite_store::log::Hold;
 use dolerite_store::{LogIndex, Shard};
@@ -168,8 +169,7 @@ impl Backup {
         let owner = Owner::load(&self.data, cluster_id, self.options.takes_over)?;
         let shipper = Shipper::new(self.clone(), owner);
         self.bucket.runtime().spawn(self.clone().bound_backlog());
-        let thread = std::thread::Builder::new().name("backup".to_owned());
-        thread.spawn(|| shipper.run()).map_err(no_thread)?;
+        thread::spawn("backup", || shipper.run()).map_err(no_thread)?;
         Ok(())
     }
 

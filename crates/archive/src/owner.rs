@@ -45,7 +45,7 @@ pub(crate) struct RestoredFrom {
 }
 
 pub(crate) fn random_id() -> u64 {
-    getrandom::u64().expect("the system has a source of randomness")
+    dolerite_platform::random::u64().expect("the system has a source of randomness")
 }
 
 impl Identity {

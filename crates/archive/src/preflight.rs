@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::mpsc::channel;
 
 use bytes::Bytes;
+use dolerite_platform::thread;
 
 use crate::backup::START_GRACE;
 use crate::bucket::Cause;
@@ -70,8 +71,8 @@ pub(crate) fn prepare_to_write(bucket: &Bucket) -> Result<()> {
 pub fn check_before_serving(bucket: &Bucket, data: &Path) -> Result<()> {
     let bucket = bucket.clone();
     let (sender, outcome) = channel();
-    let thread = std::thread::Builder::new().name("backup-check".to_owned());
-    (thread.spawn(move || sender.send(prepare_to_write(&bucket)).is_ok())).map_err(no_thread)?;
+    let check = move || _ = sender.send(prepare_to_write(&bucket));
+    thread::spawn("backup-check", check).map_err(no_thread)?;
     match outcome.recv_timeout(START_GRACE).unwrap_or(Ok(())) {
         Err(Error::Unreachable { cause, .. })
             if cause != Cause::Permanent || data.join(IDENTITY_FILE).exists() =>

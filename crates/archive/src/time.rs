@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use dolerite_platform::clock;
 use jiff::Timestamp;
@@ -16,10 +16,7 @@ pub struct Time(pub u64);
 
 impl Time {
     pub fn now() -> Self {
-        let since_epoch = clock::wall_time()
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        Self(since_epoch.as_micros() as u64)
+        Self(clock::unix_time().as_micros() as u64)
     }
 
     pub fn age(self) -> Duration {

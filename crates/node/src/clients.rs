@@ -75,21 +75,9 @@ impl Registry {
 }
 
 impl Clients {
-    /// Registers work that is not listed as a session, but that a stopping node must interrupt and wait for.
-    pub fn add(&self, control: Arc<Control>) -> Result<CancelKey> {
-        self.insert(control, None).map(|(_, key)| key)
-    }
-
-    /// Registers a session, and returns its id and its cancel key.
-    pub fn add_session(
-        &self,
-        control: Arc<Control>,
-        activity: Arc<Activity>,
-    ) -> Result<(u64, CancelKey)> {
-        self.insert(control, Some(activity))
-    }
-
-    fn insert(
+    /// Returns the client's id and its cancel key. Work without an `activity` is not listed as a session, but a
+    /// stopping node interrupts it and waits for it too.
+    pub fn add(
         &self,
         control: Arc<Control>,
         activity: Option<Arc<Activity>>,

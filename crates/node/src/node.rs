@@ -110,7 +110,6 @@ impl Node {
         let monitor = Arc::new(Monitor::new(config));
         let rpc = Rpc::new(
             view.clone(),
-            shards.clone(),
             clients.clone(),
             runtime.clone(),
             limits.engine.lock_timeout,

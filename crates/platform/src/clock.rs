@@ -30,6 +30,12 @@ pub fn wall_time() -> SystemTime {
     }
 }
 
+/// The time since 1970, or zero if the clock is set earlier.
+pub fn unix_time() -> Duration {
+    let since_epoch = wall_time().duration_since(SystemTime::UNIX_EPOCH);
+    since_epoch.unwrap_or_default()
+}
+
 /// The time counts from this call, not from the first poll.
 pub fn sleep(duration: Duration) -> Sleep {
     Sleep(match simulator::current() {

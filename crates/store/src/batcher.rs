@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use dolerite_platform::clock;
@@ -116,8 +115,7 @@ impl Batcher {
     }
 
     fn finish_payload(&mut self) -> Bytes {
-        let since_epoch = clock::wall_time().duration_since(SystemTime::UNIX_EPOCH);
-        let micros = since_epoch.unwrap_or_default().as_micros() as u64;
+        let micros = clock::unix_time().as_micros() as u64;
         self.payload.finish(micros).into()
     }
 }

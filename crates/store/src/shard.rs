@@ -351,6 +351,12 @@ impl Shard {
         self.catalog.all()
     }
 
+    /// The bytes in all of the shard's databases.
+    pub fn data_size(&self) -> u64 {
+        let databases = self.databases();
+        databases.iter().map(|one| one.state().file_size()).sum()
+    }
+
     /// Makes a database that has no pages and is in no catalog, for sessions whose database is on other nodes.
     pub fn stand_in(&self, database_id: DatabaseId, name: &str) -> Arc<Database> {
         let state = State {
@@ -374,21 +380,11 @@ impl Shard {
 
     /// Creates a database from `contents`, or an empty one. The database exists once the receipt succeeds.
     pub fn create_database(&self, name: &str, contents: Option<SealedFile>) -> Result<Receipt> {
-        self.create(None, self.shared.new_id(), name, contents)
+        self.create_in_term(None, self.shared.new_id(), name, contents)
     }
 
-    /// Creates a database with an id that the caller has chosen, provided that this node leads in `term`.
+    /// Creates a database with an id that the caller has chosen, provided that this node leads in `term` if one is given.
     pub fn create_in_term(
-        &self,
-        term: Term,
-        id: CopyId,
-        name: &str,
-        contents: Option<SealedFile>,
-    ) -> Result<Receipt> {
-        self.create(Some(term), id, name, contents)
-    }
-
-    fn create(
         &self,
         term: Option<Term>,
         id: CopyId,

@@ -125,8 +125,8 @@ impl Key {
     }
 
     pub(crate) fn encrypt(&self, name: &str, contents: &[u8]) -> Vec<u8> {
-        let mut salt = [0; SALT_SIZE];
-        getrandom::fill(&mut salt).expect("the system has a source of randomness");
+        let salt =
+            dolerite_platform::random::bytes().expect("the system has a source of randomness");
         let key = self.for_object(name, &salt);
         let mut stored = Vec::with_capacity(stored_size(contents.len() as u64) as usize);
         let mut rest = contents;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use dolerite_platform::clock;
+use dolerite_platform::{clock, thread};
 use futures_lite::{StreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -209,8 +209,7 @@ impl Bucket {
             .build()
             .map_err(no_thread)?;
         let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        let thread = std::thread::Builder::new().name("archive".to_owned());
-        (thread.spawn(move || runtime.block_on(stopped))).map_err(no_thread)?;
+        thread::spawn("archive", move || _ = runtime.block_on(stopped)).map_err(no_thread)?;
         let client = Client {
             store,
             prefix,

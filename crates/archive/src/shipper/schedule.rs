@@ -262,14 +262,9 @@ impl Schedule {
             .newest(head)
             .map_or(Duration::MAX, |one| one.time.age());
         let Backup { options, shard, .. } = &*self.backup;
-        let measure = || {
-            shard
-                .databases()
-                .iter()
-                .map(|one| one.state().file_size())
-                .sum()
-        };
-        let size = *self.base_backup_size.get_or_insert_with(measure);
+        let size = *self
+            .base_backup_size
+            .get_or_insert_with(|| shard.data_size());
         let is_old = age >= options.snapshot_interval.min(options.retention);
         self.has_shipped && (is_old || self.log_size >= MIN_LOG_SIZE.max(LOG_RATIO * size))
     }

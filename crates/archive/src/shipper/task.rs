@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
+use dolerite_platform::thread;
 use parking_lot::Mutex;
 
 use crate::error::no_thread;
@@ -49,8 +50,7 @@ impl<T: Send + 'static> Task<T> {
             let _ = sender.send(work(&backup, &shared));
             backup.wake_shipper();
         };
-        let thread = std::thread::Builder::new().name(name.to_owned());
-        thread.spawn(run).map_err(no_thread)?;
+        thread::spawn(name, run).map_err(no_thread)?;
         Ok(Self { outcome, control })
     }
 

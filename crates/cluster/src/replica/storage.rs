@@ -119,8 +119,7 @@ impl Storage {
         // A volume that is filling up needs the space more than a follower that may fall behind.
         let mut keep = log.start_of_last(retained.min(self.shard.space().room() / 4));
         if let Some(needed) = needed.filter(|&needed| needed < keep) {
-            let databases = self.shard.databases();
-            let data: u64 = databases.iter().map(|one| one.state().file_size()).sum();
+            let data = self.shard.data_size();
             keep = needed.max(log.start_of_last(2 * (retained + data)));
         }
         let keep = keep

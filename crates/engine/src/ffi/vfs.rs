@@ -3,7 +3,6 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
-use std::time::SystemTime;
 
 use dolerite_platform::clock;
 use libsqlite3_sys as sqlite;
@@ -103,10 +102,7 @@ unsafe extern "C" fn current_time(_: *mut sqlite::sqlite3_vfs, time: *mut i64) -
     // SAFETY: `CURRENT` is the calling connection's context, and SQLite passes a place for the answer.
     unsafe {
         (*CURRENT.get()).inputs.clock.draw(&mut bytes, |bytes| {
-            let millis = clock::wall_time()
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_millis();
+            let millis = clock::unix_time().as_millis();
             bytes.copy_from_slice(&(UNIX_EPOCH_JULIAN_MILLIS + millis as i64).to_le_bytes());
         });
         *time = i64::from_le_bytes(bytes);

@@ -115,7 +115,7 @@ impl LocalSession {
         let control = engine.control().clone();
         let mut session = Self::unregistered(components, identity, engine);
         let activity = session.meter.activity().clone();
-        let (id, key) = (session.components().clients).add_session(control, activity)?;
+        let (id, key) = (session.components().clients).add(control, Some(activity))?;
         session.meter.set_session_id(id);
         session.registration.key = Some(key);
         Ok(session)

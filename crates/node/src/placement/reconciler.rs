@@ -207,7 +207,7 @@ impl Handler<Reconcile> for Reconciler {
         let placement = locked.placement.as_ref();
         match placement.and_then(|placement| placement.task(epoch, locked.ownership())) {
             Some(CopyTask::Create) => {
-                let created = shard.create_in_term(term, locked.id, name, contents)?;
+                let created = shard.create_in_term(Some(term), locked.id, name, contents)?;
                 created.durable().await?;
             }
             Some(CopyTask::Fetch(source)) => {

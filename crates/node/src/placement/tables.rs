@@ -12,7 +12,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use dolerite_archive::{CopyRecord, DatabaseRecord, Directory};
 use dolerite_cluster::{CopyStatus, Placement, PlacementEpoch, PlacementPhase};
@@ -279,8 +279,7 @@ async fn insert_placement(session: &mut Session, placement: &Placement) -> Resul
 }
 
 async fn insert_former(session: &mut Session, name: Value<'_>, ended: EndedCopy) -> Result<()> {
-    let now = clock::wall_time().duration_since(SystemTime::UNIX_EPOCH);
-    let now = now.unwrap_or_default().as_secs();
+    let now = clock::unix_time().as_secs();
     let EndedCopy { epoch, status, .. } = ended;
     let row = [
         name,

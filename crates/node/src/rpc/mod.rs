@@ -31,7 +31,7 @@ use parking_lot::Mutex;
 
 use crate::clients::Clients;
 use crate::cluster_view::ClusterView;
-use crate::shards::{LocalShard, Shards};
+use crate::shards::LocalShard;
 pub(crate) use client::{CHUNK_SIZE, Replies, Stream, is_refusal};
 use client::{Pool, RETRY_DELAY, Target};
 pub(crate) use deadline::Deadline;
@@ -51,7 +51,6 @@ const LONG_ATTEMPT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Rpc {
     view: Arc<ClusterView>,
-    shards: Arc<Shards>,
     runtime: Arc<Runtime>,
     pool: Arc<Pool>,
     server: Arc<Server>,
@@ -64,17 +63,16 @@ pub(crate) struct Rpc {
 impl Rpc {
     pub fn new(
         view: Arc<ClusterView>,
-        shards: Arc<Shards>,
         clients: Arc<Clients>,
         runtime: Arc<Runtime>,
         lock_timeout: Duration,
     ) -> Arc<Self> {
+        let shards = view.shards();
         let loop_count = shards.first().engine().loop_count();
         Arc::new(Self {
             pool: Arc::new(Pool::new(view.clone(), runtime.clone(), loop_count)),
             server: Arc::new(Server::new(shards.clone(), clients, runtime.clone())),
             view,
-            shards,
             runtime,
             lock_timeout,
             overdue_barrier: Mutex::default(),
@@ -232,7 +230,7 @@ impl Rpc {
 
     /// Passes the read barrier of shard 0.
     pub async fn catch_up(&self) -> Result<()> {
-        self.catch_up_with(self.shards.first()).await
+        self.catch_up_with(self.view.shards().first()).await
     }
 
     /// Passes a shard's read barrier: waits until this node has applied every commit of the shard that was
@@ -255,7 +253,7 @@ impl Rpc {
         {
             return false;
         }
-        let Some(barrier) = self.shards.first().shard().read_barrier() else {
+        let Some(barrier) = self.view.shards().first().shard().read_barrier() else {
             return false;
         };
         let passed = clock::timeout(BRIEF_BARRIER_TIMEOUT, barrier.wait()).await;

@@ -101,7 +101,7 @@ impl Server {
     pub async fn serve(self: Arc<Self>, link: Link) {
         // The link counts as a client, so that the node does not stop before its last replies are sent.
         let control = Arc::<Control>::default();
-        let Ok(key) = self.clients.add(control.clone()) else {
+        let Ok((_, key)) = self.clients.add(control.clone(), None) else {
             return;
         };
         let endpoint = Arc::<Endpoint>::default();

@@ -117,7 +117,6 @@ impl MetricsCollector {
         let local = self.status.view.shards().get(status.id)?;
         let shard = local.shard();
         let metrics = shard.log().metrics();
-        let databases = shard.databases();
         Some(ShardMetrics {
             status,
             is_leader: shard.writable_term().is_some(),
@@ -125,7 +124,7 @@ impl MetricsCollector {
             syncs: Distribution::of([&metrics.syncs]),
             failed_syncs: metrics.failed_syncs.load(Relaxed),
             log_bytes: shard.log().written(),
-            data_size: databases.iter().map(|one| one.state().file_size()).sum(),
+            data_size: shard.data_size(),
             condition: shard.health(),
             damage: shard.repairs().report(),
         })

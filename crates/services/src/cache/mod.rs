@@ -29,7 +29,7 @@ mod watch;
 
 use std::hash::BuildHasher;
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use dolerite_engine::{Error, ErrorKind, Result, Session};
@@ -105,8 +105,7 @@ impl Writer {
 
 /// The time in milliseconds since 1970.
 pub fn now() -> i64 {
-    let elapsed = clock::wall_time().duration_since(SystemTime::UNIX_EPOCH);
-    elapsed.unwrap_or_default().as_millis() as i64
+    clock::unix_time().as_millis() as i64
 }
 
 /// Takes the time as a function, so that a key with no expiry costs no reading of the clock.

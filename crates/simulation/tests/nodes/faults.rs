@@ -191,7 +191,7 @@ pub fn plant_second_owner(world: &World) {
     for shard in &shards {
         if let Some(term) = shard.writable_term() {
             // The shard that has the database refuses.
-            let _ = shard.create_in_term(term, id, name, None);
+            let _ = shard.create_in_term(Some(term), id, name, None);
         }
     }
 }

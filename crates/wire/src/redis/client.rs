@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use dolerite_node::cache::{Batch, Command, KeyAction, Outcome, Reply};
@@ -424,8 +423,7 @@ impl<'a> Client<'a> {
             Local::GetName => encoder.bulk(&self.name),
             Local::GetId => encoder.integer(self.id),
             Local::Time => {
-                let time = clock::wall_time().duration_since(UNIX_EPOCH);
-                let time = time.unwrap_or_default();
+                let time = clock::unix_time();
                 encoder.array(2);
                 encoder.bulk(time.as_secs().to_string());
                 encoder.bulk(time.subsec_micros().to_string());
