@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use dolerite_store::{CommitNumber, Receipt, RequestId};
+use hashbrown::HashSet;
 
 use crate::authorizer::{Authorizer, Precondition};
 use crate::control::ProgressCheck;
@@ -13,6 +14,7 @@ use crate::database::WaitingWriters;
 use crate::ffi::{Handle, Key};
 use crate::inputs::RecordedInputs;
 use crate::pragmas::{self, ConnectionPragma, Pragmas};
+use crate::sql::statement::SchemaRead;
 use crate::statement_cache::{Compiled, StatementCache};
 use crate::view::{Pin, View};
 use crate::{
@@ -22,6 +24,8 @@ use crate::{
 
 /// A pragma's value when it has to be set again whatever the session wants.
 const UNKNOWN: i32 = -1;
+/// A connection that has verified more reads of the schema than this starts over.
+const MAX_VERIFIED_READS: usize = 28_000;
 
 #[derive(Clone, Copy)]
 pub(crate) enum TransactionCommand {
@@ -43,6 +47,8 @@ pub(crate) struct Connection {
     /// The part of that state which can be given to another connection.
     pub connection_pragmas: Vec<ConnectionPragma>,
     cache: StatementCache,
+    /// The digests of the reads that are known to hold for the schema that SQLite has loaded.
+    verified_reads: HashSet<u64>,
     commands: [Option<Key>; 3],
     pragmas: Pragmas,
     schema: SchemaVersion,
@@ -69,6 +75,7 @@ impl Connection {
             is_writers: false,
             was_used: true,
             cache: StatementCache::new(),
+            verified_reads: HashSet::new(),
             commands: [None, None, None],
             pragmas: Pragmas::default(),
             schema: SchemaVersion::default(),
@@ -308,7 +315,36 @@ impl Connection {
         }
     }
 
+    /// Fails if `statement` was translated for a schema that differs from the pinned one in anything that it read.
+    #[inline]
+    pub fn check_schema(&mut self, statement: &Statement) -> Result<()> {
+        for read in statement.schema_reads() {
+            if !self.verified_reads.contains(&read.digest()) {
+                self.verify(read)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn verify(&mut self, read: &SchemaRead) -> Result<()> {
+        let rows = match self.query(read.query(), read.parameters()) {
+            Err(error) if !error.is_mistake_in_statement() => return Err(error),
+            rows => rows.ok(),
+        };
+        if !read.gave(rows.as_deref()) {
+            let message = "the schema has changed since this statement was planned";
+            return Err(Error::new(ErrorKind::SchemaChanged, message));
+        }
+        if self.verified_reads.len() == MAX_VERIFIED_READS {
+            self.verified_reads.clear();
+        }
+        self.verified_reads.insert(read.digest());
+        Ok(())
+    }
+
     fn clear_cache(&mut self) {
+        self.verified_reads.clear();
         for compiled in self.cache.drain() {
             self.handle.finalize(compiled.key);
         }
@@ -429,8 +465,16 @@ impl Connection {
         self.handle.bind(&compiled.key, parameters)
     }
 
-    /// Runs a query to its end, and recycles it.
-    pub fn collect_rows(&mut self, compiled: Compiled, parameters: &Values) -> Result<Vec<Values>> {
+    /// Runs a small query to its end.
+    pub fn query(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        let compiled = self.compile(&Statement::new(sql))?;
+        if !compiled.description.read_only {
+            self.recycle(compiled);
+            return Err(Error::new(
+                ErrorKind::Internal,
+                format!("{sql} is not a query"),
+            ));
+        }
         let mut rows = Vec::new();
         let read = self.handle.bind(&compiled.key, parameters).and_then(|()| {
             self.handle

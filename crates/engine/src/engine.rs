@@ -110,6 +110,12 @@ impl Engine {
         self.new_session(self.placeholder(id, name), loop_index)
     }
 
+    /// A session on a database of its own that has no tables, and in which it must not be allowed to write.
+    pub fn empty_session(&self, name: &str, loop_index: usize) -> Result<Session> {
+        let database = self.new_database(self.shard.empty_database(name)?);
+        Ok(self.new_session(database, loop_index))
+    }
+
     fn new_session(&self, database: Arc<Database>, loop_index: usize) -> Session {
         Session::new(database, loop_index % self.loop_count, Arc::default())
     }

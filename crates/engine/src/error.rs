@@ -67,6 +67,8 @@ pub enum ErrorKind {
     DamagedPage,
     /// A mistake that the `sql` crate found, in a statement or in the arguments of one of its functions.
     Sql(dolerite_sql::Code),
+    /// The statement was translated for another schema, and has done nothing.
+    SchemaChanged,
 }
 
 /// What a client should do about an error.
@@ -151,6 +153,20 @@ impl Error {
         self.0.hint.as_deref().or(self.advice().hint())
     }
 
+    /// Whether SQLite found fault with the statement itself, so that it fails alike wherever the schema is the same.
+    pub fn is_mistake_in_statement(&self) -> bool {
+        use ErrorKind::*;
+        matches!(
+            self.kind(),
+            Syntax
+                | UndefinedTable
+                | UndefinedColumn
+                | UndefinedFunction
+                | UndefinedObject
+                | Invalid
+        )
+    }
+
     pub fn advice(&self) -> Advice {
         use ErrorKind::*;
         match self.kind() {
@@ -158,7 +174,7 @@ impl Error {
             SessionLost => Advice::Retry,
             Conflict | LockTimeout | StatementTimeout | Cancelled | IdleInTransaction
             | SnapshotTooOld | TooManyConnections | DiskFull | Io | ShuttingDown | NotLeader
-            | Unavailable | MemoryFull | DamagedPage => Advice::Retry,
+            | Unavailable | MemoryFull | DamagedPage | SchemaChanged => Advice::Retry,
             _ => Advice::Fix,
         }
     }

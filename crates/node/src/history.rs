@@ -54,6 +54,10 @@ impl History {
     ) -> Result<Arc<PastState>> {
         let (bucket, _) = self.backup()?;
         let database = session.database().clone();
+        if database.is_always_empty() {
+            // The backup may have a database of that name, which is not this session's to read.
+            return Err(unknown_database(database.name()));
+        }
         let granted_at = self.accounts.granted_at(identity, database.database_id())?;
         let past = self.of_database(&database, point);
         let Some(granted_at) = granted_at else {

@@ -314,6 +314,11 @@ impl Node {
         self.sessions.connect(identity, database).await
     }
 
+    /// Opens a session on an empty database that cannot be written, from which databases and users can be managed.
+    pub fn connect_to_empty(&self, identity: &Identity, name: &str) -> Result<Session> {
+        self.sessions.connect_to_empty(identity, name)
+    }
+
     /// Cancels the statement of another session. A key that is wrong or out of date does nothing.
     pub fn cancel(&self, key: CancelKey) {
         self.clients.cancel(key);

@@ -90,6 +90,20 @@ impl Sessions {
             sessions: self.clone(),
         })
     }
+
+    pub fn connect_to_empty(self: &Arc<Self>, identity: &Identity, name: &str) -> Result<Session> {
+        let view = &self.components.view;
+        let engine = (view.shards().first().engine()).empty_session(name, loop_index())?;
+        let mut local = LocalSession::open(self.components.clone(), identity.clone(), engine)?;
+        local.check_rights()?;
+        Ok(Session {
+            route: view
+                .is_clustered()
+                .then(|| Box::new(Route::to_first_shard())),
+            local,
+            sessions: self.clone(),
+        })
+    }
 }
 
 /// Dropping a session rolls back. [`dolerite_engine::Session`] describes the methods of the same names.
@@ -192,12 +206,15 @@ impl Session {
     pub async fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         match &mut self.route {
             Some(route) => Box::pin(route.query_schema(&mut self.local, sql, parameters)).await,
-            None => self.local.query_schema(sql, parameters),
+            None => {
+                self.local.engine_mut().wait_for_own_schema().await?;
+                self.local.query_schema(sql, parameters)
+            }
         }
     }
 
-    /// Runs such a query without waiting, for a caller that has just described a statement and so has passed the
-    /// read barrier. Gives `None` if it needs [`Session::query_schema`].
+    /// Runs such a query without waiting, so its answer may be out of date. Gives `None` if it needs
+    /// [`Session::query_schema`].
     pub fn query_local_schema(
         &mut self,
         sql: &str,
@@ -218,21 +235,26 @@ impl Session {
         self.local.meter().begin_statement(statement);
         self.restore_settings();
         let before = self.state();
-        let started =
-            if before == TransactionState::Implicit && ends_implicit_transaction(statement) {
-                Box::pin(self.commit_and_execute(statement, parameters, scope)).await
-            } else {
-                match self.execute_once(statement, parameters, scope).await {
-                    Err(error) => {
-                        Box::pin(async {
-                            self.create_missing_table(statement, before, error).await?;
-                            self.execute_once(statement, parameters, scope).await
-                        })
-                        .await
-                    }
-                    started => started,
-                }
+        let started = if before == TransactionState::Implicit
+            && ends_implicit_transaction(statement)
+        {
+            Box::pin(self.commit_and_execute(statement, parameters, scope)).await
+        } else {
+            let started = match self.route.is_none() && matches!(statement.command(), Ok(None)) {
+                true => self.local.execute(statement, parameters, scope).await,
+                false => Box::pin(self.execute_once(statement, parameters, scope)).await,
             };
+            match started {
+                Err(error) => {
+                    Box::pin(async {
+                        self.create_missing_table(statement, before, error).await?;
+                        self.execute_once(statement, parameters, scope).await
+                    })
+                    .await
+                }
+                started => started,
+            }
+        };
         if started.is_ok() && !self.local.settings().0.is_empty() {
             let has_committed =
                 self.state() == TransactionState::Idle && statement.verb() != Verb::Rollback;
@@ -285,7 +307,7 @@ impl Session {
         }
         let local = &mut self.local;
         match &mut self.route {
-            Some(route) => Box::pin(route.execute(local, statement, parameters, scope)).await,
+            Some(route) => route.execute(local, statement, parameters, scope).await,
             None => local.execute(statement, parameters, scope).await,
         }
     }
@@ -474,7 +496,9 @@ impl Session {
     /// Every wait on the client's socket goes through here, so that idle transactions time out, and so that the
     /// next read passes the read barrier.
     pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
-        let output = self.local.wait_for_client(self.state(), future).await;
+        self.local.pause(self.state());
+        let output = self.local.engine_mut().wait_for_client(future).await;
+        self.local.meter().resume();
         if let Some(route) = &mut self.route {
             route.keep_alive(self.sessions.idle_writer_timeout);
         }

@@ -368,6 +368,17 @@ impl Shard {
         Database::new(BaseFile::new(&self.shared, &record, true), state)
     }
 
+    /// Makes a database that has no pages and no file, and is in no catalog. It must only be read.
+    pub fn empty_database(&self, name: &str) -> Result<Arc<Database>> {
+        let state = State::default();
+        let id = self.shared.new_id();
+        let record = crate::manifest::DatabaseRecord::new(id, name, FileId::default(), state);
+        Database::always_empty(
+            BaseFile::new(&self.shared, &record, true),
+            &self.scratch_file()?,
+        )
+    }
+
     /// Makes a nameless file on the data's own volume.
     pub fn scratch_file(&self) -> Result<Handle> {
         self.shared.staging.scratch()

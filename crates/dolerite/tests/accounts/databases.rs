@@ -212,3 +212,69 @@ fn a_change_that_cannot_be_logged_is_never_revealed() {
     assert_eq!(rows(&mut open(&server, "kept"), "SELECT * FROM t"), ["1"]);
     rows(app, "CREATE DATABASE lost; DROP DATABASE kept");
 }
+
+#[test]
+fn postgresqls_options_are_taken_where_they_are_true() {
+    let server = Server::with(&["--admin-password", "secret"]);
+    let admin = &mut log_in(&server, "admin", "secret", "app").unwrap();
+    rows(admin, "CREATE TABLE t AS SELECT 7");
+    let sql = "CREATE USER ann PASSWORD 'x'; CREATE DATABASE copy WITH TEMPLATE = app OWNER admin; \
+               CREATE DATABASE blank TEMPLATE template0 ENCODING 'utf8' LC_COLLATE = 'C' CONNECTION LIMIT -1";
+    rows(admin, sql);
+    for (name, tables) in [("copy", "1"), ("blank", "0")] {
+        let client = &mut log_in(&server, "admin", "secret", name).unwrap();
+        assert_eq!(rows(client, "SELECT count(*) FROM sqlite_schema"), [tables]);
+    }
+    for (options, code, named) in [
+        ("ENCODING 'LATIN1'", "0A000", "ENCODING"),
+        ("LC_COLLATE 'de_DE'", "0A000", "LC_COLLATE"),
+        ("ICU_LOCALE 'de'", "0A000", "ICU_LOCALE"),
+        ("OWNER ann", "0A000", "OWNER"),
+        ("TEMPLATE app TEMPLATE copy", "42601", "twice"),
+        ("TEMPLATE missing", UNKNOWN_DATABASE, "missing"),
+    ] {
+        assert_fails(
+            admin,
+            &format!("CREATE DATABASE other {options}"),
+            code,
+            named,
+        );
+    }
+    assert_eq!(rows(admin, "SHOW DATABASES"), ["app", "blank", "copy"]);
+}
+
+#[test]
+fn a_missing_postgres_database_is_an_empty_one_from_which_others_are_managed() {
+    let mut server = Server::with(&["--admin-password", "secret"]);
+    let admin = &mut log_in(&server, "admin", "secret", "postgres").unwrap();
+    assert_eq!(rows(admin, "SELECT count(*) FROM sqlite_schema"), ["0"]);
+    for write in ["CREATE TABLE t (a)", "PRAGMA user_version = 1", "VACUUM"] {
+        assert_fails(admin, write, "25006", "does not exist");
+    }
+    rows(
+        admin,
+        "CREATE DATABASE shop; DROP DATABASE app; CREATE USER ann PASSWORD 'x'",
+    );
+    assert_eq!(rows(admin, "SHOW DATABASES"), ["shop"]);
+    assert_eq!(refusal(&server, "ann", "wrong", "postgres").0, "28P01");
+
+    // A real database of that name looks no different to a user who has no right to it.
+    let other = &mut log_in(&server, "admin", "secret", "template1").unwrap();
+    rows(other, "CREATE DATABASE postgres");
+    let real = &mut log_in(&server, "admin", "secret", "postgres").unwrap();
+    rows(real, "CREATE TABLE private AS SELECT 7");
+    let ann = &mut log_in(&server, "ann", "x", "postgres").unwrap();
+    assert_fails(ann, "SELECT * FROM private", "42P01", "private");
+    assert_fails(ann, "CREATE DATABASE mine", "42501", "create databases");
+    assert!(rows(ann, "SHOW DATABASES").is_empty());
+    rows(other, "DROP DATABASE postgres; DROP USER ann");
+    assert!(try_rows(ann, "SELECT 1").is_err());
+
+    assert!(server.stop().success());
+    let files = files_in(&server, "databases");
+    assert!(
+        !files
+            .iter()
+            .any(|name| name.contains("postgres") || name.contains("template"))
+    );
+}

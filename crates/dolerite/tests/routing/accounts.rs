@@ -83,3 +83,18 @@ fn databases_come_and_go_through_any_node() {
         assert_eq!(rows(other, "SHOW DATABASES"), ["app"]);
     }
 }
+
+#[test]
+fn databases_are_managed_from_the_empty_postgres_database_of_a_follower() {
+    let trio = Trio::start();
+    let client = &mut log_in(trio.follower(), "anyone", "postgres").unwrap();
+    assert_eq!(rows(client, "SELECT count(*) FROM sqlite_schema"), ["0"]);
+    assert_eq!(failure(client, "CREATE TABLE t (a)").0, "25006");
+    assert_eq!(failure(client, "BEGIN IMMEDIATE").0, "25006");
+    rows(
+        client,
+        "CREATE DATABASE shop TEMPLATE app; DROP DATABASE app",
+    );
+    let other = &mut log_in(trio.other(), "anyone", "postgres").unwrap();
+    assert_eq!(rows(other, "SHOW DATABASES"), ["shop"]);
+}

@@ -108,7 +108,7 @@ impl History {
         result: Result<(usize, &Arc<Description>), &Error>,
         mark: Mark,
     ) {
-        if !self.grow(statement.sql().len() + parameters.size()) {
+        if !self.grow(statement.size() + parameters.size()) {
             return;
         }
         let start = self.parameters.len();

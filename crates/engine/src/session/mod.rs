@@ -45,7 +45,7 @@ use crate::inputs::Mark;
 use crate::pragmas::ConnectionPragma;
 use crate::scratch::Scratch;
 use crate::slots::SlotHolder;
-use crate::sql::statement::Begin;
+use crate::sql::statement::{Begin, RowLock};
 use crate::statement_cache::Compiled;
 use crate::view::{self, Pin};
 use crate::{
@@ -66,6 +66,10 @@ use transaction::{Abort, Block, PastView, Transaction, Validation};
 
 /// How long a statement waits for damaged pages to be repaired.
 const REPAIR_WAIT: Duration = Duration::from_secs(5);
+
+/// How long `NOWAIT` waits. The write lock covers the whole database, so without this a query would fail because
+/// of a single statement's write to any other table.
+const NOWAIT_GRACE: Duration = Duration::from_millis(10);
 
 /// Each of these gives 0 in a session that has no temporary objects and no attached databases.
 const TEMP_OBJECT_QUERIES: [&str; 4] = [
@@ -271,9 +275,9 @@ impl Session {
                 ..Description::default()
             }));
         }
-        self.start_clock();
-        if !self.is_pinned() && self.pending.blocks_describe() {
-            self.wait_for_own_commits().await?;
+        self.wait_for_own_schema().await?;
+        if !statement.schema_reads().is_empty() {
+            self.inspect(|connection| connection.check_schema(statement))?;
         }
         let description = self.compile(statement).map(|compiled| {
             let description = compiled.description.clone();
@@ -284,25 +288,35 @@ impl Session {
         description
     }
 
+    /// Waits until a snapshot shows the schema that the session has made, or has met on the tip.
+    pub async fn wait_for_own_schema(&mut self) -> Result<()> {
+        self.start_clock();
+        if !self.is_pinned() && self.pending.blocks_describe() {
+            Box::pin(self.wait_for_own_commits()).await?;
+        }
+        Ok(())
+    }
+
     /// Runs a small query of the catalog, which does not count as a read by the transaction.
     pub fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        self.start_clock();
+        self.inspect(|connection| connection.query(sql, parameters))
+    }
+
+    /// Lets `read` run queries without their choosing the transaction's snapshot.
+    fn inspect<T>(&mut self, read: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let set_aside = self.borrowed.set_aside_unpinned();
-        let rows = self.compile(&Statement::new(sql)).and_then(|compiled| {
-            assert!(compiled.description.read_only, "{sql} is not a query");
-            self.borrowed
-                .connection()
-                .collect_rows(compiled, parameters)
-        });
+        let found = self.prepare_connection().and_then(read);
         self.release_unused();
         if self.borrowed.get().is_none() {
             self.borrowed.put_back(set_aside);
         }
-        if let Err(error) = &rows
+        if let Err(error) = &found
             && self.has_ended_in_sqlite()
         {
             self.abort(error.clone());
         }
-        rows
+        found
     }
 
     /// Whether the session has temporary objects or attached databases, which cannot move to another node. Objects
@@ -312,7 +326,7 @@ impl Session {
             None => return false,
             Some(connection) if !connection.has_had_temp_objects => return false,
             Some(connection) if connection.handle.has_written_temp() => return true,
-            Some(_) => self.start_clock(),
+            Some(_) => {}
         }
         TEMP_OBJECT_QUERIES.iter().any(|sql| {
             let rows = self.query_schema(sql, &Values::new());
@@ -411,7 +425,7 @@ impl Session {
         }
         loop {
             if needs_lock && !self.transaction.holds_lock() {
-                self.lock_for_writing().await?;
+                self.lock_for_writing(statement.row_lock()).await?;
             } else if self.pending.awaited_commit().is_some() && !self.is_pinned() {
                 self.wait_for_own_commits().await?;
             }
@@ -428,7 +442,13 @@ impl Session {
                 && !self.has_ended_in_sqlite();
             if !needs_lock {
                 let result = self.conclude(statement, started);
-                self.record_execute(statement, parameters, &result);
+                match &result {
+                    // The client never hears of this error, so it has no place in the history.
+                    Err(error) if error.kind() == ErrorKind::SchemaChanged => {
+                        self.pending.expect_new_schema();
+                    }
+                    _ => self.record_execute(statement, parameters, &result),
+                }
                 return result;
             }
             self.borrowed.load_counters();
@@ -439,6 +459,9 @@ impl Session {
     /// Whether to take the write lock before SQLite asks for it.
     #[inline]
     fn starts_with_lock(&self, statement: &Statement, will_write: bool) -> bool {
+        if statement.row_lock().is_some() && !self.transaction.is_concurrent() {
+            return true;
+        }
         let is_write = if self.borrowed.is_dedicated() || statement.creates_temp_object() {
             // With temporary tables around, only SQLite knows whether a write is to the database.
             will_write && self.borrowed.database.check_is_leader().is_ok()
@@ -536,6 +559,7 @@ impl Session {
         };
         let connection = self.borrowed.connection();
         connection.inputs().begin_statement(input_limit);
+        connection.check_schema(statement)?;
         let compiled = connection.compile(statement)?;
         let mut ready = connection.bind(&compiled, parameters);
         if let Some(precondition) = &compiled.precondition {
@@ -901,7 +925,7 @@ impl Session {
             self.check_may_begin()?;
         }
         if begin.is_immediate && !self.transaction.holds_lock() {
-            self.lock_for_writing().await?;
+            self.lock_for_writing(None).await?;
         }
         // Statements earlier in the implicit transaction may have read pages that are in no read set.
         let is_concurrent =
@@ -952,6 +976,14 @@ impl Session {
     }
 
     fn check_may_write(&self) -> Result<()> {
+        if !self.is_allowed_to_write && self.database().is_always_empty() {
+            let name = self.database().name();
+            let message = format!(
+                "database \"{name}\" does not exist, or has not been granted to this user, so this session has an \
+                 empty one that cannot be written; connect to another, which SHOW DATABASES lists or CREATE DATABASE makes"
+            );
+            return Err(Error::new(ErrorKind::ReadOnly, message));
+        }
         if !self.is_allowed_to_write {
             let message = format!(
                 "permission denied to write to database \"{}\"",
@@ -967,10 +999,10 @@ impl Session {
     }
 
     /// Waits for the write lock, then moves to the tip.
-    async fn lock_for_writing(&mut self) -> Result<()> {
+    async fn lock_for_writing(&mut self, row_lock: Option<RowLock>) -> Result<()> {
         self.release_unused();
         self.check_may_write()?;
-        let lock = self.wait_for_lock().await?;
+        let lock = self.wait_for_lock(row_lock).await?;
         self.move_to_tip(lock)
             .inspect_err(|_| self.release_unused())
     }
@@ -990,7 +1022,7 @@ impl Session {
             .inspect_err(|error| self.abort(error.clone()))
     }
 
-    async fn wait_for_lock(&mut self) -> Result<WriteLock> {
+    async fn wait_for_lock(&mut self, row_lock: Option<RowLock>) -> Result<WriteLock> {
         if let Some(connection) = self.borrowed.pinned() {
             let now = clock::now();
             self.reservation
@@ -999,12 +1031,21 @@ impl Session {
         if let Some(lock) = self.reservation.take(&self.borrowed.control) {
             return Ok(lock);
         }
-        let timeout = self.settings.lock_timeout;
+        let may_wait = row_lock != Some(RowLock::NoWait);
+        let timeout = if may_wait {
+            self.settings.lock_timeout
+        } else {
+            NOWAIT_GRACE
+        };
         self.queue_for_lock(timeout).await?.ok_or_else(|| {
-            let message = format!(
-                "canceling statement: it waited {} for the write lock (lock_timeout)",
-                format_duration(timeout)
-            );
+            let message = match may_wait {
+                true => format!(
+                    "canceling statement: it waited {} for the write lock (lock_timeout)",
+                    format_duration(timeout)
+                ),
+                false => "could not obtain lock: another transaction has the database's write lock"
+                    .to_owned(),
+            };
             Error::new(ErrorKind::LockTimeout, message)
         })
     }
@@ -1092,7 +1133,7 @@ impl Session {
         self.check_may_write().inspect_err(|_| self.rollback())?;
         if self.borrowed.is_dedicated() {
             // SQLite's commit would also commit the temporary tables, which a conflict could then not roll back.
-            self.lock_for_writing()
+            self.lock_for_writing(None)
                 .await
                 .inspect_err(|_| self.rollback())?;
             return self.commit();
@@ -1111,7 +1152,7 @@ impl Session {
 
     /// Takes the write lock, and moves the private pages to the tip. If they fail the page check, replays instead.
     async fn validate_private_pages(&mut self) -> Result<()> {
-        let lock = self.wait_for_lock().await?;
+        let lock = self.wait_for_lock(None).await?;
         self.check_no_commit_lost()?;
         // An error may leave the connection on the tip, which it must leave before `lock` is dropped.
         let is_rebased = self.borrowed.connection().view_mut().rebase_on_tip();
@@ -1569,8 +1610,12 @@ impl Session {
     }
 
     /// Goes on with another node's transaction. After an error the session is aborted if that transaction
-    /// cannot go on anywhere, and otherwise idle.
-    pub async fn adopt(&mut self, transfer: TransactionTransfer) -> Result<()> {
+    /// cannot go on anywhere, and otherwise idle. `row_lock` is that of the statement that comes next.
+    pub async fn adopt(
+        &mut self,
+        transfer: TransactionTransfer,
+        row_lock: Option<RowLock>,
+    ) -> Result<()> {
         let TransactionTransfer {
             mut recording,
             is_concurrent,
@@ -1585,7 +1630,7 @@ impl Session {
         }
         self.start_clock();
         self.check_may_write()?;
-        let lock = self.wait_for_lock().await?;
+        let lock = self.wait_for_lock(row_lock).await?;
         self.borrowed
             .pin(Pin::Tip)
             .inspect_err(|_| self.release_unused())?;

@@ -67,6 +67,13 @@ impl PendingCommits {
         });
     }
 
+    /// Makes a describe wait for the tip that the session last saw, which has another schema than it expected.
+    pub fn expect_new_schema(&mut self) {
+        if let Some(awaited) = &mut self.awaited_commit {
+            awaited.has_changed_schema = true;
+        }
+    }
+
     #[inline]
     pub fn awaited_commit(&self) -> Option<&dolerite_store::Receipt> {
         self.awaited_commit.as_ref().map(|barrier| &barrier.receipt)

@@ -135,6 +135,11 @@ impl Replay<'_> {
                         session.finish(cursor);
                         return Err(answers_differ());
                     }
+                    (Err(error), _) if error.kind() == ErrorKind::SchemaChanged => {
+                        return Err(conflict(
+                            "another transaction changed a table that this one used",
+                        ));
+                    }
                     (Err(error), _) if is_transient(&error) => return Err(error),
                     (Err(error), None) => self.answers.add_error(&error),
                     (Err(_), Some(_)) => return Err(answers_differ()),

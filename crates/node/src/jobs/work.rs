@@ -141,9 +141,7 @@ impl Service<AwaitJob> for JobRunner {
             Ok(NextJob::Due) | Err(_) => return Ok(true),
         };
         let change = clock::timeout(sleep, watch.changed());
-        session
-            .wait_for_client(TransactionState::Idle, change)
-            .await?;
+        session.wait_for_client(change).await?;
         Ok(false)
     }
 }

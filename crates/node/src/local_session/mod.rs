@@ -403,8 +403,10 @@ impl LocalSession {
         if let Some(command) = statement.command()? {
             return Box::pin(self.run_command(command, parameters)).await;
         }
-        let started = self.engine.execute(statement, parameters, scope).await;
-        self.confirm_drop(started).await
+        match self.engine.execute(statement, parameters, scope).await {
+            Err(error) => Err(Box::pin(confirm_drop(self.engine.database(), error)).await),
+            started => started,
+        }
     }
 
     async fn run_command(&mut self, command: &Command, parameters: &Values) -> Result<Cursor> {
@@ -477,14 +479,16 @@ impl LocalSession {
         Some(receipt.until(self.engine.commit_deadline()))
     }
 
-    /// `state` is that of the session's transaction, which may be on another node.
-    pub async fn wait_for_client<T>(
-        &mut self,
-        state: TransactionState,
-        future: impl Future<Output = T>,
-    ) -> Result<T> {
+    /// Call it before a wait for the client. `state` is that of the transaction, which may be on another node.
+    #[inline]
+    pub fn pause(&mut self, state: TransactionState) {
         self.set_passed_barrier(false);
         self.meter.pause(state);
+    }
+
+    /// Waits for the client of a session whose transaction is on this node.
+    pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
+        self.pause(self.engine.state());
         let output = self.engine.wait_for_client(future).await;
         self.meter.resume();
         output

@@ -39,6 +39,9 @@ impl Rights {
         let name = database.name();
         let access = accounts.access(identity, database.database_id());
         self.access = access.and_then(|access| {
+            if database.is_always_empty() {
+                return Ok(Access::Read);
+            }
             // A copy that has moved to another shard is dropped too, but its database lives on.
             if database.is_dropped() && database.check_ownership().is_ok() {
                 return Err(dolerite_store::Error::Dropped(name.to_owned()).into());

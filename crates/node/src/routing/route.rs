@@ -98,6 +98,14 @@ impl Route {
         Self::to(destination_at(epoch, database))
     }
 
+    /// The route of a session that forwards nothing but changes to users and databases.
+    pub fn to_first_shard() -> Self {
+        Self::to(Destination {
+            shard: 0,
+            copy: None,
+        })
+    }
+
     fn to(destination: Destination) -> Self {
         Self {
             location: Location::Local(None),
@@ -238,10 +246,7 @@ impl Route {
             return Err(error);
         }
         let mut delegate = local.delegate();
-        let mut route = Self::to(Destination {
-            shard: 0,
-            copy: None,
-        });
+        let mut route = Self::to_first_shard();
         // A later leader finishes a move, whatever its client is told.
         let is_move = matches!(
             statement.command(),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use dolerite_engine::sql::statement::RowLock;
 use dolerite_engine::{
     Control, Cursor, Error, ReceiptSet, Result, TransactionState, TransactionTransfer, Verb,
 };
@@ -236,8 +237,7 @@ impl RemoteSession {
     }
 
     async fn receive(&mut self) -> Option<Message> {
-        let state = self.local.engine().state();
-        let received = self.local.wait_for_client(state, self.messages.recv());
+        let received = self.local.wait_for_client(self.messages.recv());
         received.await.ok().flatten()
     }
 
@@ -259,7 +259,10 @@ impl RemoteSession {
             identity_before: self.local.identity().clone(),
             is_fetch: work.runs_on() == RunsOn::Cursor,
         };
-        match self.begin_request(header, accepted.is_fetch).await {
+        match self
+            .begin_request(header, accepted.is_fetch, work.row_lock())
+            .await
+        {
             Ok(()) => return Some((work, accepted)),
             Err(error) if self.local.engine().state() == TransactionState::Idle => {
                 accepted.responder.decline(error);
@@ -290,7 +293,12 @@ impl RemoteSession {
     }
 
     /// Gives the session the state that the origin has sent.
-    async fn begin_request(&mut self, header: RequestHeader, is_fetch: bool) -> Result<()> {
+    async fn begin_request(
+        &mut self,
+        header: RequestHeader,
+        is_fetch: bool,
+        row_lock: Option<RowLock>,
+    ) -> Result<()> {
         let engine = self.local.engine();
         // A transaction or a result that is under way may finish while leadership is being handed over.
         let is_under_way = engine.state() != TransactionState::Idle || is_fetch;
@@ -305,15 +313,19 @@ impl RemoteSession {
         engine.request = header.id;
         engine.restore_session_state(&header.session_state);
         match header.transfer {
-            Some(transfer) => Box::pin(self.adopt(transfer)).await,
+            Some(transfer) => Box::pin(self.adopt(transfer, row_lock)).await,
             None => Ok(()),
         }
     }
 
-    async fn adopt(&mut self, transfer: TransactionTransfer) -> Result<()> {
+    async fn adopt(
+        &mut self,
+        transfer: TransactionTransfer,
+        row_lock: Option<RowLock>,
+    ) -> Result<()> {
         self.local.before_write().await?;
         self.local.enforce_rights()?;
-        self.local.engine_mut().adopt(transfer).await
+        self.local.engine_mut().adopt(transfer, row_lock).await
     }
 
     fn update_status(&mut self, is_fetch: bool) {

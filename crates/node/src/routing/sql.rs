@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use dolerite_cluster::ClusterVersion;
+use dolerite_engine::sql::statement::RowLock;
 use dolerite_engine::{
     Column, Cursor, Description, ReadConsistency, Scope, Statement, TransactionState, Values, Verb,
 };
@@ -69,6 +70,10 @@ impl Work for Execute<'_> {
             Some(Dependency::Session | Dependency::Server) => RunsOn::Origin,
             _ => RunsOn::Transaction,
         }
+    }
+
+    fn row_lock(&self) -> Option<RowLock> {
+        self.statement.row_lock()
     }
 
     fn response_of_commit(&self) -> Option<ExecuteResult> {
@@ -215,6 +220,7 @@ impl Service<QuerySchema<'_>> for Sql {
         if !session.engine().is_pinned() {
             session.before_read().await?;
         }
+        session.engine_mut().wait_for_own_schema().await?;
         Ok(session.query_schema(&work.sql, &work.parameters)?)
     }
 }

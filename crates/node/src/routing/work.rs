@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use dolerite_cluster::ClusterVersion;
 use dolerite_engine::TransactionState;
+use dolerite_engine::sql::statement::RowLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -29,6 +30,11 @@ pub(crate) trait Work: Serialize + Sync {
 
     fn runs_on(&self) -> RunsOn {
         RunsOn::Transaction
+    }
+
+    /// How the work waits for the write lock, which a transaction that moves with it takes first.
+    fn row_lock(&self) -> Option<RowLock> {
+        None
     }
 
     /// Gives the response if the work does nothing but end a transaction with a commit. The origin can then report

@@ -9,6 +9,7 @@ mod classification;
 mod command;
 mod connection;
 mod databases;
+mod requirements;
 mod settings;
 mod transaction;
 mod words;
@@ -25,6 +26,7 @@ pub use classification::{Classification, HEADER_FIELDS, Verb};
 pub use command::{Command, Listing, Subject};
 pub use connection::ConnectionCommand;
 pub use databases::{AsOf, DatabaseCommand, NewDatabase, Source};
+pub use requirements::{Requirements, RowLock, SchemaRead};
 pub use settings::{Assignment, DEFAULT_READ_ONLY, READ_ONLY};
 pub use transaction::Begin;
 pub use words::Words;
@@ -37,14 +39,26 @@ struct Inner {
     sql: Box<str>,
     hash: u64,
     classification: Classification,
+    /// Only a statement from PostgreSQL's port has them.
+    requirements: Option<Requirements>,
 }
 
 impl Statement {
     pub fn new(sql: &str) -> Self {
+        Self::with(sql, None)
+    }
+
+    /// A statement that PostgreSQL's port has translated, whether or not that changed its text.
+    pub fn translated(sql: &str, requirements: Requirements) -> Self {
+        Self::with(sql, Some(requirements))
+    }
+
+    fn with(sql: &str, requirements: Option<Requirements>) -> Self {
         Self(Arc::new(Inner {
             sql: sql.into(),
             hash: FixedState::default().hash_one(sql),
             classification: Classification::of(sql),
+            requirements,
         }))
     }
 
@@ -58,6 +72,26 @@ impl Statement {
     pub fn hash(&self) -> u64 {
         self.0.hash
     }
+
+    #[inline]
+    pub fn is_translated(&self) -> bool {
+        self.0.requirements.is_some()
+    }
+
+    #[inline]
+    pub fn schema_reads(&self) -> &[Arc<SchemaRead>] {
+        (self.0.requirements.as_ref()).map_or(&[], |required| &required.schema)
+    }
+
+    #[inline]
+    pub fn row_lock(&self) -> Option<RowLock> {
+        self.0.requirements.as_ref()?.lock
+    }
+
+    /// Roughly the bytes that the statement takes in a message.
+    pub fn size(&self) -> usize {
+        self.sql().len() + self.0.requirements.as_ref().map_or(0, Requirements::size)
+    }
 }
 
 impl Deref for Statement {
@@ -69,6 +103,7 @@ impl Deref for Statement {
     }
 }
 
+/// Statements with the same text compile to the same program.
 impl PartialEq for Statement {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -78,12 +113,13 @@ impl PartialEq for Statement {
 
 impl Serialize for Statement {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(self.sql())
+        (self.sql(), &self.0.requirements).serialize(to)
     }
 }
 
 impl<'a> Deserialize<'a> for Statement {
     fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
-        <&str>::deserialize(from).map(Self::new)
+        let (sql, requirements) = <(&str, _)>::deserialize(from)?;
+        Ok(Self::with(sql, requirements))
     }
 }

@@ -45,6 +45,7 @@ pub struct Database {
     id: CopyId,
     placement_epoch: u32,
     name: String,
+    is_always_empty: bool,
     pub(crate) shared: Arc<Shared>,
     pub(crate) pins: Arc<Pins>,
     durable_view: ArcSwap<CommitView>,
@@ -87,6 +88,7 @@ impl Database {
             id: file.database,
             placement_epoch: state.placement_epoch,
             name: file.database_name.clone(),
+            is_always_empty: false,
             shared: file.shared.clone(),
             pins,
             durable_view: ArcSwap::new(view.clone()),
@@ -106,6 +108,17 @@ impl Database {
                 },
             })),
         })
+    }
+
+    /// Maps `nothing` in place of `file`, which does not exist.
+    pub(crate) fn always_empty(file: Arc<BaseFile>, nothing: &Handle) -> Result<Arc<Self>> {
+        assert!(file.hashes.accept(&[], &State::default()));
+        let mut database = Self::new(file, State::default());
+        Arc::get_mut(&mut database)
+            .expect("it is new")
+            .is_always_empty = true;
+        database.map(&mut database.inner.lock(), nothing)?;
+        Ok(database)
     }
 
     /// Names this shard's copy of the database. It changes when the database moves to another shard.
@@ -149,6 +162,11 @@ impl Database {
     pub fn is_stand_in(&self) -> bool {
         let view = self.durable_view();
         view.commit == CommitNumber::MIN && view.ownership == Ownership::Departed
+    }
+
+    /// Whether [`crate::Shard::empty_database`] has made it.
+    pub fn is_always_empty(&self) -> bool {
+        self.is_always_empty
     }
 
     /// Whether the database's drop is durable.

@@ -320,6 +320,16 @@ impl<P: Protocol<Session = Session>, T> Connection<P, T> {
         Ok(())
     }
 
+    /// Opens the main session on an empty database that cannot be written.
+    pub fn open_empty_session(&mut self, name: &str) -> Result<(), Error> {
+        let session = self
+            .node
+            .connect_to_empty(self.logged_in_identity()?, name)?;
+        self.collect_receipts();
+        self.sessions.main = Some(self.guard(session));
+        Ok(())
+    }
+
     /// Takes the main session away, so that a later connection can resume it. Its receipts stay here.
     pub fn park_session(&mut self) -> ParkedSession {
         self.collect_receipts();

@@ -21,6 +21,7 @@ use super::portal::{Portal, Record, Stage};
 use super::reply::{self, tag};
 use super::shape::Shape;
 
+/// Only BEGIN, COMMIT and ROLLBACK are frequent, so the futures of the other commands are boxed.
 pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> Result<()> {
     let plan = portal.plan.clone();
     let Action::Command(command) = &plan.action else {
@@ -36,7 +37,7 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
         registry,
         ..
     } = backend;
-    let mut tag = plan.tag;
+    let (mut tag, mut count) = (plan.tag, None);
     match command {
         Command::Connection(Fetch { name, count, skip }) => {
             let mut cursor = registry.take_portal(name.as_bytes())?;
@@ -46,8 +47,7 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
         }
         Command::Copy(command) => {
             backend.check_writable(&plan)?;
-            let count = Box::pin(copy(backend, command, step.next)).await?;
-            return complete(backend, tag, Some(count), step.next).await;
+            count = Some(Box::pin(copy(backend, command, step.next)).await?);
         }
         Command::Begin(begin) => {
             (transaction.begin(channel, begin, step.next.scope(&plan))).await?
@@ -58,7 +58,7 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
         }
         _ => Box::pin(run_session_command(backend, command, portal)).await?,
     }
-    complete(backend, tag, None, step.next).await
+    complete(backend, tag, count, step.next).await
 }
 
 async fn run_session_command(

@@ -209,7 +209,7 @@ fn sqlstate(kind: ErrorKind) -> &'static str {
         ErrorKind::ReadOnly => code::READ_ONLY,
         ErrorKind::Refused | ErrorKind::PermissionDenied => code::PERMISSION_DENIED,
         ErrorKind::Unauthenticated => "28P01",
-        ErrorKind::Conflict => "40001",
+        ErrorKind::Conflict | ErrorKind::SchemaChanged => "40001",
         ErrorKind::LockTimeout => "55P03",
         ErrorKind::StatementTimeout | ErrorKind::Cancelled => code::CANCELLED,
         ErrorKind::IdleInTransaction => "25P03",

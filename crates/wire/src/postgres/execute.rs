@@ -68,7 +68,7 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
     }
     match &portal.plan.action {
         Action::Sql(_) | Action::Catalog(_) | Action::Command(Command::Show(_)) => {}
-        Action::Command(_) => return Box::pin(run_command(backend, portal, step)).await,
+        Action::Command(_) => return run_command(backend, portal, step).await,
         Action::Empty => {
             send_description(&mut backend.channel, portal, step.describe);
             reply::bare(backend.channel.output(), tag::EMPTY_QUERY);

@@ -1,6 +1,6 @@
 //! From a new socket to a session: encryption requests, cancel requests and the startup message.
 
-use dolerite_node::{CancelKey, Credentials, FIRST_DATABASE};
+use dolerite_node::{CancelKey, Credentials, ErrorKind, FIRST_DATABASE};
 
 use super::error::{PgError, Result, utf8};
 use super::input::{Body, Input};
@@ -11,6 +11,9 @@ use crate::connection::socket::Handshake;
 
 /// PostgreSQL's own bound on a packet from a client that it does not know yet.
 pub const MAX_PACKET: usize = 10_000;
+
+/// Tools connect to one of these to create, drop or list databases, and expect every server to have them.
+const MAINTENANCE_DATABASES: [&str; 2] = ["postgres", "template1"];
 
 const PROTOCOL_3_0: u32 = 3 << 16;
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
@@ -172,7 +175,15 @@ pub async fn log_in(
         "" => FIRST_DATABASE,
         named => named,
     };
-    connection.open_session(database).await?;
+    match connection.open_session(database).await {
+        Err(error)
+            if error.kind() == ErrorKind::UnknownDatabase
+                && MAINTENANCE_DATABASES.contains(&database) =>
+        {
+            connection.open_empty_session(database)?;
+        }
+        opened => opened?,
+    }
     reply::authentication(connection.output(), 0, &[]);
     Ok(())
 }
