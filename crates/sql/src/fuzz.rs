@@ -7,5 +7,8 @@ dolerite_fuzzkit::checks! {
         json = crate::postgres::json::fuzz::DOCUMENTS, 20_000;
         binary_json = crate::postgres::json::fuzz::BLOBS, 5_000;
         patterns = crate::postgres::text::fuzz::PATTERNS, 10_000;
+        times = crate::postgres::time::fuzz::TEXTS, 20_000;
+        stored_times = crate::postgres::time::fuzz::SPELLINGS, 20_000;
+        time_functions = crate::postgres::time::fuzz::ARGUMENTS, 10_000;
     }
 }

@@ -38,7 +38,7 @@ fn encryption_is_declined_and_a_newer_protocol_negotiated_down() {
         "client_encoding=UTF8",
         "server_version=16.0 (Dolerite",
         "standard_conforming_strings=on",
-        "TimeZone=UTC",
+        "TimeZone=Europe/Paris",
     ] {
         assert!(greeting.contains(status), "{greeting}");
     }
@@ -136,7 +136,7 @@ fn a_value_that_cannot_be_honoured_is_refused() {
         "[transaction_isolation:text] | (serializable) | SHOW | I"
     );
     for (sql, code) in [
-        ("SET TIME ZONE 'Asia/Tokyo'", "22023"),
+        ("SET TIME ZONE 'Asia/Atlantis'", "22023"),
         ("SET standard_conforming_strings = off", "22023"),
         ("SET search_path = tenant", "22023"),
         ("SET server_version = '9'", "55P02"),

@@ -21,6 +21,7 @@ pub fn functions() -> impl Iterator<Item = &'static Function> {
         array::FUNCTIONS,
         json::FUNCTIONS,
         text::FUNCTIONS,
+        time::FUNCTIONS,
     ];
     families.iter().copied().flatten()
 }

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::io::Write;
 
-use super::time::{self, Excess, Moment, Zone};
+use super::time::{self, Zone};
 use super::{Type, array, decimal, json, scalar};
 use crate::{Body, Code, Datum, Error, Function, Result, Value, excerpt};
 
@@ -24,7 +24,7 @@ pub fn parse(text: &str, kind: Type, zone: &Zone) -> Result<Datum> {
         Type::Json | Type::Jsonb => json::parse(text, kind),
         Type::Array(element) => array::parse(text, *element, zone),
         _ if kind.is_number() => scalar::parse(text, kind),
-        _ if kind.is_moment() => time::parse(text, kind, zone, Excess::Ignore),
+        _ if time::is_temporal(kind) => time::parse(text, kind, zone),
         _ => Ok(text.to_owned().into()),
     }
 }
@@ -37,9 +37,7 @@ pub fn print(value: Value<'_>, kind: Type, zone: &Zone, out: &mut Vec<u8>) -> Op
         Type::Json | Type::Jsonb => json::print(value, kind, out)?,
         Type::Array(element) => array::print(value, *element, zone, out)?,
         _ if kind.is_number() => scalar::print(value, kind, out)?,
-        _ if kind.is_moment() => {
-            Moment::parse(value.as_str()?, kind, Excess::Refuse)?.write_text(kind, out);
-        }
+        _ if time::is_temporal(kind) => time::print(value, kind, zone, out)?,
         _ => print_as_text(value, out)?,
     }
     Some(())
@@ -70,6 +68,7 @@ pub fn cast(value: Value<'_>, from: Option<Type>, to: Type, zone: &Zone) -> Resu
         _ if value == Value::Null => Ok(Datum::Null),
         (_, Type::Array(element)) => array::cast(value, from, *element, zone),
         _ if from.is_json() || to.is_json() => json::cast(value, from, to, zone),
+        _ if time::is_temporal(from) || time::is_temporal(to) => time::cast(value, from, to, zone),
         _ => cast_through_text(value, from, to, zone),
     }
 }
@@ -90,7 +89,7 @@ fn pg_cast(arguments: &[Value<'_>]) -> Result<Datum> {
     let invalid = || Error::new(Code::InvalidArgument, "invalid arguments to pg_cast()");
     let (value, from, to, zone) = match *arguments {
         [value, from, to] => (value, from, to, Some(Zone::default())),
-        [value, from, to, zone] => (value, from, to, zone.as_str().and_then(Zone::named)),
+        [value, from, to, zone] => (value, from, to, Some(Zone::from_argument(zone)?)),
         _ => return Err(invalid()),
     };
     let kind = |code: Value<'_>| Type::from_code(code.as_integer()?);

@@ -55,6 +55,9 @@ pub(super) fn parse_set(words: &mut Words<'_>) -> Result<Command> {
     if !words.eat_any(&["=", "TO"]) && !is_phrase {
         return Err(words.expected("= or TO"));
     }
+    if name == "timezone" {
+        return Ok(assign(&name, time_zone(words)?, is_local));
+    }
     let value = (!words.eat("DEFAULT")).then(|| value_list(words));
     Ok(assign(&name, value.transpose()?, is_local))
 }
@@ -78,6 +81,22 @@ pub(super) fn variable(words: &mut Words<'_>) -> Result<String> {
         }
         name.push('.');
     }
+}
+
+/// Besides a name or a number, a zone can be `LOCAL` or `INTERVAL '+01:00' [HOUR TO MINUTE]`.
+fn time_zone(words: &mut Words<'_>) -> Result<Option<String>> {
+    if words.eat_any(&["DEFAULT", "LOCAL"]) {
+        return Ok(None);
+    } else if !words.eat("INTERVAL") {
+        words.eat("+");
+        return value_list(words).map(Some);
+    }
+    let offset = words.take(&[Kind::String], "an offset from UTC")?;
+    let unit = match !words.eat("HOUR TO MINUTE") && words.eat("HOUR") && !offset.contains(':') {
+        true => " hours",
+        false => "",
+    };
+    Ok(Some(format!("interval '{offset}{unit}'")))
 }
 
 fn value_list(words: &mut Words<'_>) -> Result<String> {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use dolerite_node::{SQLITE_VERSION, SavedSettings, Statement};
-use dolerite_sql::postgres::Zone;
+use dolerite_sql::postgres::time::{Style, Zone};
 use dolerite_sql::statement::DEFAULT_READ_ONLY;
 pub use dolerite_sql::statement::READ_ONLY;
 
@@ -18,6 +18,8 @@ use super::reply;
 pub const UNTYPED_PARAMETERS: &str = "untyped_parameters";
 const USER: &str = "session_authorization";
 const VERSION: &str = "server_version";
+
+const DAY_FIRST: &str = "ISO, DMY";
 
 const MAX_VALUE: usize = 1 << 10;
 
@@ -41,6 +43,8 @@ enum Rule {
     Satisfies(&'static [&'static str]),
     OneOf(&'static [&'static str]),
     Boolean,
+    Zone,
+    DateStyle,
     /// The variable takes any value, and has no effect on this server.
     Any,
 }
@@ -59,9 +63,6 @@ const fn variable(name: &'static str, initial: &'static str, rule: Rule) -> Vari
     }
 }
 
-const UTC: Rule = Rule::Satisfies(&[
-    "utc", "etc/utc", "gmt", "etc/gmt", "z", "local", "0", "+00:00",
-]);
 const ISOLATION: Rule = Rule::Satisfies(&[
     "serializable",
     "repeatable read",
@@ -77,15 +78,15 @@ static REPORTED: [Variable; 12] = [
         "UTF8",
         Rule::Satisfies(&["utf8", "utf-8", "unicode", "sql_ascii"]),
     ),
-    variable(
-        "DateStyle",
-        "ISO, MDY",
-        Rule::Satisfies(&["iso", "mdy", "dmy", "ymd"]),
-    ),
+    variable("DateStyle", "ISO, MDY", Rule::DateStyle),
     variable(DEFAULT_READ_ONLY, "off", Rule::Boolean),
     variable("in_hot_standby", "off", Rule::Fixed),
     variable("integer_datetimes", "on", Rule::Fixed),
-    variable("IntervalStyle", "postgres", Rule::Any),
+    variable(
+        "IntervalStyle",
+        "postgres",
+        Rule::OneOf(&["postgres", "iso_8601"]),
+    ),
     variable("server_encoding", "UTF8", Rule::Fixed),
     variable(VERSION, "", Rule::Fixed),
     variable(USER, "", Rule::Fixed),
@@ -94,7 +95,7 @@ static REPORTED: [Variable; 12] = [
         "on",
         Rule::Satisfies(&["on", "true", "1"]),
     ),
-    variable("TimeZone", "UTC", UTC),
+    variable("TimeZone", "UTC", Rule::Zone),
 ];
 
 static UNREPORTED: [Variable; 20] = [
@@ -160,6 +161,8 @@ pub fn normalize(name: &str, value: &str) -> Result<String> {
     let lower = value.to_ascii_lowercase();
     Ok(match known.rule {
         Rule::Any => value,
+        Rule::Zone => return Ok(Zone::from_setting(value)?.name().to_owned()),
+        Rule::DateStyle => date_style(&lower).ok_or_else(|| refuse("ISO, with MDY or DMY"))?,
         Rule::Fixed => {
             let message = format!("parameter \"{name}\" cannot be changed");
             return Err(PgError::new(code::FIXED_SETTING, message));
@@ -181,6 +184,19 @@ pub fn normalize(name: &str, value: &str) -> Result<String> {
         },
     }
     .to_owned())
+}
+
+/// Dates are always shown as in ISO 8601. The order decides how one like `03/04/2026` is read.
+fn date_style(request: &str) -> Option<&'static str> {
+    let mut style = "ISO, MDY";
+    for part in request.split(',') {
+        match part.trim_matches([' ', '\'', '"']) {
+            "iso" | "mdy" | "us" => {}
+            "dmy" | "euro" | "european" => style = DAY_FIRST,
+            _ => return None,
+        }
+    }
+    Some(style)
 }
 
 pub struct Settings {
@@ -288,6 +304,12 @@ impl Settings {
             .get(READ_ONLY)
             .or(self.current.get(DEFAULT_READ_ONLY));
         self.read_only = read_only.is_some_and(|value| value == "on");
+        let value = |name| self.current.get(name).map(String::as_str);
+        let zone = value("timezone").and_then(|name| Zone::from_setting(name).ok());
+        self.zone = zone.unwrap_or_default().with_style(Style {
+            day_first: value("datestyle") == Some(DAY_FIRST),
+            iso_intervals: value("intervalstyle") == Some("iso_8601"),
+        });
     }
 
     pub fn announce_all(&mut self, out: &mut Vec<u8>) {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use dolerite_node::{Column, Value, Values};
-use dolerite_sql::postgres::{Type, Zone};
+use dolerite_sql::postgres::{Type, Zone, time};
 
 use super::codec::{self, Format};
 use super::error::{PgError, Result, code};
@@ -172,6 +172,10 @@ impl Shape {
         };
         let kind = self.types[index].unwrap_or(Type::Text);
         let message = format!("column \"{name}\" holds {what} that does not fit its type, {kind}");
+        if time::is_temporal(kind) {
+            let hint = time::unreadable_hint(value, kind);
+            return PgError::new(code::DATATYPE_MISMATCH, message).hint(hint);
+        }
         PgError::new(code::DATATYPE_MISMATCH, message)
             .hint(format!("Select it with CAST(... AS {cast})."))
     }

@@ -179,9 +179,9 @@ impl Transaction {
                 .await?;
         }
         for (name, value) in requested {
-            // Drivers send their host's locale unasked, and then go by what the server announces.
+            // Drivers send their host's style of dates unasked, and then go by what the server announces.
             match name.to_ascii_lowercase().as_str() {
-                "timezone" | "datestyle" => {}
+                "datestyle" if settings::normalize(&name, &value).is_err() => {}
                 name => self.set(session, name, Some(&value), false).await?,
             }
         }

@@ -39,8 +39,7 @@ pub fn type_of(value: Value<'_>) -> Option<Type> {
 }
 
 pub fn zone_of(value: Value<'_>) -> Result<Zone> {
-    let zone = value.as_str().and_then(Zone::named);
-    zone.ok_or_else(|| Error::new(Code::InvalidArgument, "an argument must name a time zone"))
+    Zone::from_argument(value)
 }
 
 pub fn check_size(bytes: usize) -> Result<()> {

@@ -3,7 +3,7 @@
 //! Text is converted too. SQLite only coerces a text that meets a typed column, so with the text
 //! `'0'` bound, `count(*) > $1` would be false, and no error would say why.
 
-use dolerite_sql::postgres::time::{self, Excess, Moment};
+use dolerite_sql::postgres::time;
 use dolerite_sql::postgres::{Type, Zone, decimal, value};
 use dolerite_sql::{Value, Values};
 use uuid::Uuid;
@@ -24,8 +24,6 @@ pub enum Decoder {
     /// The SQL suggests the type. SQLite compares and stores numbers of any kind together, so
     /// `1.5` is accepted beside an integer column, as it is by SQLite itself.
     Inferred(Type),
-    /// The type is that of a COPY's column. A part of a date for which the type has no room is an error here.
-    Column(Type),
     /// A `numeric` on its way to a text column, which keeps every digit.
     Digits,
     /// A type that SQLite has no counterpart of. Its text is stored as it comes.
@@ -46,7 +44,7 @@ impl Decoder {
     pub fn oid(self) -> u32 {
         match self {
             Self::Untyped => 0,
-            Self::Named(kind) | Self::Inferred(kind) | Self::Column(kind) => kind.oid(),
+            Self::Named(kind) | Self::Inferred(kind) => kind.oid(),
             Self::Digits => Type::Numeric.oid(),
             Self::Foreign(oid) => oid,
         }
@@ -61,8 +59,7 @@ impl Decoder {
         values: &mut Values,
     ) -> Result<()> {
         // Integer keys are by far the most common values, so they have a fast path.
-        if let (Self::Inferred(Type::Int8) | Self::Column(Type::Int8), Format::Text) =
-            (self, format)
+        if let (Self::Inferred(Type::Int8) | Self::Named(Type::Int8), Format::Text) = (self, format)
             && let Some(integer) = plain_integer(bytes)
         {
             values.push(Value::Integer(integer));
@@ -79,10 +76,10 @@ impl Decoder {
         values: &mut Values,
     ) -> Result<()> {
         match (self, format) {
-            (Self::Named(kind) | Self::Inferred(kind) | Self::Column(kind), Format::Text) => {
+            (Self::Named(kind) | Self::Inferred(kind), Format::Text) => {
                 return self.push_text(kind, utf8(bytes)?, zone, values);
             }
-            (Self::Named(kind) | Self::Inferred(kind) | Self::Column(kind), Format::Binary) => {
+            (Self::Named(kind) | Self::Inferred(kind), Format::Binary) => {
                 return push_binary(kind, bytes, values);
             }
             (_, Format::Text) | (Self::Foreign(BPCHAR_OID), _) => values.push(text(utf8(bytes)?)),
@@ -99,9 +96,6 @@ impl Decoder {
     fn push_text(self, kind: Type, input: &str, zone: &Zone, values: &mut Values) -> Result<()> {
         match self {
             _ if kind.is_text() => values.push(text(input)),
-            Self::Column(_) if kind.is_moment() => {
-                values.push(time::parse(input, kind, zone, Excess::RefuseButRound)?.as_value());
-            }
             _ => match value::parse(input, kind, zone) {
                 Ok(stored) => values.push(stored.as_value()),
                 Err(error) => values.push(self.unusual_integer(input).ok_or(error)?),
@@ -160,14 +154,10 @@ pub(super) fn push_binary(kind: Type, bytes: &[u8], values: &mut Values) -> Resu
             push_uuid(Uuid::from_bytes(sized(kind, bytes)?), values);
             return Ok(());
         }
-        Type::Date | Type::Timestamp | Type::TimestampTz => {
-            let moment = Moment::from_binary(bytes, kind);
-            let moment = moment.ok_or_else(|| invalid().hint("Years run from 1 to 9999."))?;
-            push_moment(moment, kind, values);
-            return Ok(());
-        }
-        Type::Time => {
-            values.push(text(&time::time_of_day(bytes).ok_or_else(invalid)?));
+        _ if time::is_temporal(kind) => {
+            let stored = time::from_binary(bytes, kind);
+            let stored = stored.ok_or_else(|| invalid().hint("Years run from 1 to 9999."))?;
+            values.push(stored.as_value());
             return Ok(());
         }
         _ => return Err(no_binary_form(kind.oid())),
@@ -203,12 +193,6 @@ fn push_uuid(uuid: Uuid, values: &mut Values) {
     values.push(text(
         uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()),
     ));
-}
-
-fn push_moment(moment: Moment, kind: Type, values: &mut Values) {
-    let mut stored = Vec::with_capacity(32);
-    moment.write_stored(kind, &mut stored);
-    values.push(Value::Text(&stored));
 }
 
 #[cold]

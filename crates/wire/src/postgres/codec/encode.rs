@@ -2,7 +2,7 @@
 
 use dolerite_sql::Value;
 use dolerite_sql::postgres::scalar::{boolean, bytes, integer, narrow, real, uuid};
-use dolerite_sql::postgres::time::{Excess, Moment};
+use dolerite_sql::postgres::time;
 use dolerite_sql::postgres::value::{print, print_as_text, write_integer};
 use dolerite_sql::postgres::{Type, Zone};
 
@@ -63,9 +63,7 @@ pub(super) fn binary(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<
         }
         Type::Bytea => out.extend_from_slice(bytes(value)?),
         Type::Uuid => out.extend(uuid(value)?.as_bytes()),
-        Type::Date | Type::Timestamp | Type::TimestampTz => {
-            Moment::parse(value.as_str()?, kind, Excess::Refuse)?.write_binary(kind, out);
-        }
+        _ if time::is_temporal(kind) => time::to_binary(value, kind, out)?,
         Type::Jsonb => {
             out.push(1);
             text(out)?;

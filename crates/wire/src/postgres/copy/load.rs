@@ -131,7 +131,7 @@ impl<'a> Load<'a> {
         let target = |(index, column): (usize, &TableColumn)| Target {
             name: column.name.clone(),
             field: index,
-            decoder: Decoder::Column(kind(column)),
+            decoder: Decoder::Named(kind(column)),
             blank_is_null: options.null().is_empty()
                 && !force_not_null[index]
                 && !matches!(kind(column), Type::Text | Type::Bytea),

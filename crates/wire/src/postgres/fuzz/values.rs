@@ -58,12 +58,7 @@ fn values(input: &[u8]) -> bool {
     };
     let kind = Type::scalars().cycle().nth(usize::from(*kind)).unwrap();
     let format = FORMATS[usize::from(format % 2)];
-    let others = [
-        Decoder::Untyped,
-        Decoder::Inferred(kind),
-        Decoder::Column(kind),
-        Decoder::Digits,
-    ];
+    let others = [Decoder::Untyped, Decoder::Inferred(kind), Decoder::Digits];
     let mut stored: Vec<_> = (others.iter())
         .filter_map(|&decoder| decode(decoder, bytes, format))
         .collect();
