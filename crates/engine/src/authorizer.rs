@@ -5,7 +5,7 @@ use libsqlite3_sys as sqlite;
 use crate::orphans::Table;
 use crate::pragmas::{self, ConnectionPragma, Handling};
 use crate::sql::statement::HEADER_FIELDS;
-use crate::{Error, ErrorKind, Verb};
+use crate::{Error, ErrorKind, Statement, Verb};
 
 pub(crate) enum Verdict {
     Allow,
@@ -28,6 +28,8 @@ pub(crate) enum Precondition {
     },
     /// An integrity check must not compare FTS5's indexes with stale caches.
     FreshTextIndexes,
+    /// The statement is compiled to nothing, and [`crate::rebuild`] does its work.
+    Rebuild(Statement),
 }
 
 /// The state of the authorizer while one statement is compiled.

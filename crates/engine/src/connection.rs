@@ -19,7 +19,7 @@ use crate::statement_cache::{Compiled, StatementCache};
 use crate::view::{Pin, View};
 use crate::{
     Advice, Error, ErrorKind, Limits, Result, Row, SchemaVersion, Statement, Values, Verb, header,
-    orphans, sql,
+    orphans, rebuild, sql,
 };
 
 /// A pragma's value when it has to be set again whatever the session wants.
@@ -383,6 +383,10 @@ impl Connection {
         Ok(self.pragmas.0[index])
     }
 
+    pub fn pragmas(&self) -> Pragmas {
+        self.pragmas
+    }
+
     pub fn pragma(&self, index: usize) -> i32 {
         self.pragmas.0[index]
     }
@@ -402,6 +406,10 @@ impl Connection {
         if sql::postgres::may_call_function(statement.sql()) {
             trusted(&mut self.handle, Handle::install_postgres_functions)?;
         }
+        let misread = match rebuild::takes(statement) {
+            Ok(true) => return self.compile_rebuild(statement),
+            taken => taken.err(),
+        };
         let is_admitted = self.cache.admits(statement);
         let is_schema_writable = self.pragma(pragmas::WRITABLE_SCHEMA) != 0;
         self.handle.context_mut().authorizer =
@@ -431,7 +439,16 @@ impl Connection {
             // Read back after the statement is done with, since some take effect only as it runs.
             self.pragmas.0[index] = UNKNOWN;
         }
-        let (mut key, rest) = prepared?;
+        // Of two syntax errors, the later one is by the reader that understood more.
+        let (mut key, rest) = prepared.map_err(|error| match misread {
+            Some(ours)
+                if error.kind() == ErrorKind::Syntax
+                    && ours.offset().is_none_or(|at| Some(at) > error.offset()) =>
+            {
+                ours
+            }
+            _ => error,
+        })?;
         if sql::split(rest).next().is_some() {
             self.handle.finalize(key);
             let message = "there is more than one statement here, where only one is allowed";
@@ -451,6 +468,21 @@ impl Connection {
             is_cacheable,
             session_pragma: authorizer.session_pragma,
             precondition: authorizer.precondition,
+        })
+    }
+
+    #[cold]
+    fn compile_rebuild(&mut self, statement: &Statement) -> Result<Compiled> {
+        let (key, _) = self.handle.prepare("", false)?;
+        let mut description = self.handle.describe(&key, self.schema);
+        description.read_only = false;
+        Ok(Compiled {
+            description: Arc::new(description),
+            key,
+            statement: statement.clone(),
+            is_cacheable: false,
+            session_pragma: None,
+            precondition: Some(Box::new(Precondition::Rebuild(statement.clone()))),
         })
     }
 
@@ -524,6 +556,21 @@ impl Connection {
         outcome
     }
 
+    /// Compiles a statement on behalf of a client's, only to see whether it fails.
+    pub fn check_compiles(&mut self, sql: &str) -> Result<()> {
+        self.check_progress()?;
+        self.handle.take_failure();
+        let (key, _) = self.handle.prepare(sql, false)?;
+        self.handle.finalize(key);
+        Ok(())
+    }
+
+    /// Fails if the client's statement is cancelled or past its deadline.
+    pub fn check_progress(&mut self) -> Result<()> {
+        let context = self.handle.context_mut();
+        context.progress.check(&mut context.view)
+    }
+
     /// FTS5 checks its index against what it last cached, which may be from before other connections'
     /// commits, and then reports damage where there is none. A query makes it reload.
     pub fn refresh_text_indexes(&mut self) -> Result<()> {
@@ -547,7 +594,7 @@ impl Connection {
     }
 
     /// Runs a statement of the engine's own, and returns its first value, or 0.
-    fn run_internal(&mut self, sql: &str) -> Result<i64> {
+    pub fn run_internal(&mut self, sql: &str) -> Result<i64> {
         trusted(&mut self.handle, |handle| {
             let (key, _) = handle.prepare(sql, false)?;
             let value = handle.step(&key).map(|has_row| {

@@ -130,6 +130,12 @@ impl Error {
         }))
     }
 
+    /// The error with another message, and without a position.
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        (self.0.message, self.0.offset) = (reword(&self.0.message), None);
+        self
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -275,6 +281,8 @@ fn nearest_sqlite_code(kind: ErrorKind) -> i32 {
     use ErrorKind::*;
     match kind {
         DatatypeMismatch => sqlite::SQLITE_MISMATCH,
+        NotNullViolation => sqlite::SQLITE_CONSTRAINT_NOTNULL,
+        CheckViolation => sqlite::SQLITE_CONSTRAINT_CHECK,
         ForeignKeyViolation => sqlite::SQLITE_CONSTRAINT_FOREIGNKEY,
         Parameters => sqlite::SQLITE_RANGE,
         ReadOnly => sqlite::SQLITE_READONLY,

@@ -39,6 +39,7 @@ mod limits;
 mod orphans;
 mod pragmas;
 mod read_set;
+mod rebuild;
 mod receipt;
 mod scratch;
 mod session;

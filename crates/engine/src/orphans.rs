@@ -17,6 +17,12 @@ pub(crate) struct Table {
     pub name: String,
 }
 
+/// A condition on `sqlite_schema` that holds for all tables with a foreign key, and perhaps some more.
+pub(crate) const MAY_HAVE_KEYS: &str = "type = 'table' AND instr(upper(sql), 'REFERENCES')";
+
+/// How many rows break each of a table's foreign keys, by the key's text. `None` if a key is mismatched.
+pub(crate) struct OrphanCounts(Option<BTreeMap<String, u64>>);
+
 struct ForeignKey {
     id: i64,
     parent: String,
@@ -222,6 +228,54 @@ impl Table {
         }
     }
 
+    pub fn count_orphans_by_key(&self, connection: &mut Connection) -> Result<OrphanCounts> {
+        match self.orphans_of_each_key(connection) {
+            Err(error) if is_mismatch(&error) => Ok(OrphanCounts(None)),
+            counts => Ok(OrphanCounts(Some(counts?))),
+        }
+    }
+
+    /// Fails if a key has more orphans than it had `before`, or is mismatched now. A new key may have none.
+    pub fn check_no_new_orphans(
+        &self,
+        connection: &mut Connection,
+        before: &OrphanCounts,
+    ) -> Result<()> {
+        let counts = match self.orphans_of_each_key(connection) {
+            Err(error) if is_mismatch(&error) && before.0.is_none() => return Ok(()),
+            counts => counts?,
+        };
+        let allowed = |key| {
+            before
+                .0
+                .as_ref()
+                .and_then(|counts| counts.get(key))
+                .copied()
+        };
+        match counts
+            .iter()
+            .find(|(key, count)| Some(**count) > allowed(*key))
+        {
+            Some((key, _)) => Err(violation(format!(
+                "rows of \"{}\" have no parent by the key {key}",
+                self.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn orphans_of_each_key(&self, connection: &mut Connection) -> Result<BTreeMap<String, u64>> {
+        let mut counts = BTreeMap::<i64, u64>::new();
+        connection.for_each_row(&self.pragma("foreign_key_check"), |row| {
+            *counts.entry(row.integer(3)).or_default() += 1
+        })?;
+        let keys = self.foreign_keys(connection)?;
+        Ok((keys
+            .iter()
+            .filter_map(|key| Some((key.text(), *counts.get(&key.id)?))))
+        .collect())
+    }
+
     /// Counts what `PRAGMA foreign_key_check` would, but needs no parent's columns to be unique.
     fn count_orphans_by_join(&self, connection: &mut Connection) -> Result<u64> {
         let mut count = 0;
@@ -281,6 +335,14 @@ impl Table {
 }
 
 impl ForeignKey {
+    fn text(&self) -> String {
+        let text = format!("({}) REFERENCES {}", self.columns.join(", "), self.parent);
+        match self.parent_columns.is_empty() {
+            true => text,
+            false => format!("{text} ({})", self.parent_columns.join(", ")),
+        }
+    }
+
     /// The condition under which a row of `child` needs a parent.
     fn is_set_sql(&self) -> String {
         let is_set = |column: &String| format!("child.{} IS NOT NULL", quote_name(column));
@@ -288,10 +350,9 @@ impl ForeignKey {
     }
 }
 
-/// All tables that have a foreign key, and perhaps some more.
 fn tables_with_keys(connection: &mut Connection, schema: &str) -> Result<Vec<Table>> {
     let sql = format!(
-        "SELECT name FROM {}.sqlite_schema WHERE type = 'table' AND instr(upper(sql), 'REFERENCES')",
+        "SELECT name FROM {}.sqlite_schema WHERE {MAY_HAVE_KEYS}",
         quote_name(schema)
     );
     let mut tables = Vec::new();

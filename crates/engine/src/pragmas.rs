@@ -29,6 +29,7 @@ pub(crate) const DEFER_FOREIGN_KEYS: usize = 0;
 pub(crate) const WRITABLE_SCHEMA: usize = 1;
 /// The index of a pragma whose changes SQLite ignores inside a transaction.
 pub(crate) const FOREIGN_KEYS: usize = 8;
+pub(crate) const IGNORE_CHECK_CONSTRAINTS: usize = 10;
 
 /// Settings that SQLite does not show or reset, so a session that makes one keeps its connection.
 const DEDICATED: [&str; 5] = [

@@ -10,5 +10,6 @@ dolerite_fuzzkit::checks! {
         times = crate::postgres::time::fuzz::TEXTS, 20_000;
         stored_times = crate::postgres::time::fuzz::SPELLINGS, 20_000;
         time_functions = crate::postgres::time::fuzz::ARGUMENTS, 10_000;
+        changes = crate::definition::fuzz::CHANGES, 20_000;
     }
 }

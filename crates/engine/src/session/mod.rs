@@ -596,6 +596,11 @@ impl Session {
                 }
                 Ok(())
             }
+            Precondition::Rebuild(statement) => {
+                let block = self.transaction.block_mut();
+                let check = block.map(|block| &mut block.orphan_check);
+                crate::rebuild::run(self.borrowed.connection(), statement, check)
+            }
             Precondition::FreshTextIndexes => self.borrowed.connection().refresh_text_indexes(),
         }
     }

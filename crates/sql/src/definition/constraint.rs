@@ -228,7 +228,7 @@ pub(super) fn default_value(cursor: &mut Cursor<'_>) -> Result<Span> {
     Ok(cursor.since(start))
 }
 
-fn on_conflict(cursor: &mut Cursor<'_>) -> Result<Option<Span>> {
+pub(super) fn on_conflict(cursor: &mut Cursor<'_>) -> Result<Option<Span>> {
     let Some(words) = cursor.phrase(&["ON", "CONFLICT"]) else {
         return Ok(None);
     };

@@ -2,7 +2,7 @@
 
 use dolerite_fuzzkit::{Check, seeds};
 
-use super::{Definition, Rule, Span, Table};
+use super::{Alteration, Change, Definition, Draft, Rule, Span, Table, renamed};
 
 const SEEDS: [&str; 7] = [
     "CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, a varchar(9) CONSTRAINT n NOT NULL ON CONFLICT FAIL DEFAULT 'é' \
@@ -41,6 +41,67 @@ pub const DEFINITIONS: Check = Check {
     },
     seeds: || seeds(SEEDS),
 };
+
+/// Whatever a statement does to a table's definition, the result is a definition of that table, with no column that it did not ask for.
+pub const CHANGES: Check = Check {
+    holds: |input| {
+        let sql = String::from_utf8_lossy(input);
+        let Ok(change) = Change::parse(&sql) else {
+            return false;
+        };
+        change.is_native(&sql);
+        if let Change::AlterTable { actions, .. } = &change {
+            for original in &SEEDS[..2] {
+                check_edits(original, &sql, actions);
+            }
+        }
+        true
+    },
+    seeds: || {
+        seeds([
+            "ALTER TABLE IF EXISTS ONLY t ALTER a TYPE text COLLATE nocase USING a || 1, ALTER COLUMN b SET DEFAULT 1 + 2",
+            "ALTER TABLE t ADD COLUMN IF NOT EXISTS d int UNIQUE DEFAULT (3), ALTER a DROP NOT NULL, ALTER b SET NOT NULL",
+            "ALTER TABLE t ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES p NOT VALID, DROP CONSTRAINT t_pkey CASCADE",
+            "ALTER TABLE t ALTER COLUMN a TO a integer NOT NULL, DROP CONSTRAINT u, ALTER id RESTART WITH 5",
+            "ALTER TABLE t ALTER id ADD GENERATED ALWAYS AS IDENTITY, ALTER c SET EXPRESSION AS (1), SET (fillfactor = 9)",
+            "ALTER TABLE t RENAME CONSTRAINT n TO m;",
+            "ALTER INDEX i RENAME TO j",
+            "DROP TABLE IF EXISTS a, main.b CASCADE",
+            "TRUNCATE TABLE ONLY a, b RESTART IDENTITY RESTRICT",
+        ])
+    },
+};
+
+fn check_edits(original: &str, sql: &str, actions: &[Alteration<'_>]) {
+    let mut draft = Draft::new(original);
+    let mut columns = draft.table().unwrap().columns.len();
+    for action in actions {
+        let position = |name: &str| draft.table().unwrap().constraint_named(name);
+        let _ = match action {
+            Alteration::AddColumn { column, .. } => {
+                draft.add_column(sql, column).map(|()| columns += 1)
+            }
+            Alteration::AlterColumn(name, change) => draft.alter_column(sql, &name.text, change),
+            Alteration::AddConstraint(constraint) => draft.add_constraint(sql, constraint),
+            Alteration::DropConstraint { name, .. } => {
+                draft.drop_constraints(position(&name.text).as_slice())
+            }
+            Alteration::RenameConstraint(from, to) => {
+                draft.rename_constraint(position(&from.text).unwrap_or(0), &to.text)
+            }
+            _ => Ok(()),
+        };
+        // SQLite refuses what does not parse, such as a column whose name is a keyword.
+        let Ok(table) = draft.table() else { return };
+        assert!(table.columns.len() <= columns, "{}", draft.sql());
+        assert_eq!(
+            Table::parse(&renamed(&table, "other", "other"))
+                .unwrap()
+                .name(),
+            "other"
+        );
+    }
+}
 
 fn check_table(table: &Table<'_>) -> Vec<Span> {
     let mut spans = vec![table.body.clone(), table.options.clone()];

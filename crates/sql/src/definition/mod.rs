@@ -4,8 +4,10 @@
 //! SQLite's grammar and PostgreSQL's additions to it. It also takes some text that is neither: SQLite decides what is
 //! valid.
 
+mod change;
 mod constraint;
 mod cursor;
+mod draft;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod names;
@@ -14,8 +16,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use change::{Alteration, Change, ColumnChange, Dependents, NewColumn, ObjectKind};
 pub use constraint::{Action, Constraint, ForeignKey, Key, Rule, Term};
 pub use cursor::{Name, QualifiedName};
+pub use draft::{Draft, Source, column_named, renamed};
 pub use names::{default_name, mentioned_names};
 pub use object::{Definition, Event, Header, Index, Timing, Trigger, View};
 pub use table::{Column, Table};

@@ -32,11 +32,22 @@ pub fn default_name(table: &str, columns: &[&str], label: &str) -> String {
 
 /// The names in an expression that may be columns: those that are neither functions, qualifiers, types nor collations.
 pub fn mentioned_names(expression: &str) -> impl Iterator<Item = Cow<'_, str>> {
-    let (mut tokens, mut is_label) = (tokens(expression).peekable(), false);
+    const PREFIXES: [&str; 5] = ["NOT", "CASE", "WHEN", "DISTINCT", "FROM"];
+    let mut tokens = tokens(expression).peekable();
+    // A word after an operand is an operator or a keyword, even if a column has that name.
+    let (mut follows_operand, mut is_label) = (false, false);
     std::iter::from_fn(move || {
         loop {
             let token = tokens.next()?;
-            let is_name = matches!(token.kind, Kind::Word | Kind::QuotedName) && !is_label;
+            let is_operand =
+                !follows_operand && token.kind != Kind::Symbol && !token.is_any(&PREFIXES);
+            let is_name = is_operand
+                && !is_label
+                && matches!(token.kind, Kind::Word | Kind::QuotedName)
+                && !token.is("NULL");
+            follows_operand = is_operand
+                || token.is(")")
+                || follows_operand && token.is_any(&["NOT", "NULL", "END", "ISNULL", "NOTNULL"]);
             is_label = token.is_any(&["AS", "COLLATE"]);
             if is_name && !tokens.peek().is_some_and(|next| next.is_any(&["(", "."])) {
                 return Some(token.unquoted());

@@ -252,6 +252,26 @@ impl<'a> Table<'a> {
         super::names::constraint_names(self)
     }
 
+    /// The position of the constraint with this name, declared or not.
+    pub fn constraint_named(&self, name: &str) -> Option<usize> {
+        let declared = self
+            .constraints
+            .iter()
+            .position(|constraint| constraint.name.as_ref().is_some_and(|own| own.is(name)));
+        let is_it = |own: &Option<String>| {
+            own.as_ref()
+                .is_some_and(|own| own.eq_ignore_ascii_case(name))
+        };
+        declared.or_else(|| self.constraint_names().iter().position(is_it))
+    }
+
+    /// Whether the column was declared `GENERATED ALWAYS AS IDENTITY`, which is stored as a comment before its type.
+    pub fn is_always_identity(&self, column: usize) -> bool {
+        let own = &self.columns[column];
+        self.sql[own.name.span.end..own.declared_type.start].contains(super::draft::ALWAYS_IDENTITY)
+            && self.rowid_column() == Some(column)
+    }
+
     /// For each of [`Self::constraints`], the positions of the columns in its key, or of those that its check mentions.
     pub fn constraint_columns(&self) -> Vec<Vec<usize>> {
         super::names::constraint_columns(self)

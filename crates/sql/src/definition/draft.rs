@@ -1,0 +1,509 @@
+//! Edits a table's definition, action by action, and keeps track of where each column's values will come from.
+//!
+//! An edit replaces the least text that it can, so the rest of a definition keeps its spelling and its comments.
+
+use std::collections::BTreeMap;
+
+use super::change::{ColumnChange, NewColumn};
+use super::{Constraint, Rule, Span, Table};
+use crate::{Code, Error, Kind, Result, quote_name, tokens};
+
+/// The comment by which a stored definition remembers that its ids may not be given by hand.
+pub const ALWAYS_IDENTITY: &str = "/* GENERATED ALWAYS AS IDENTITY */";
+
+type Edits = Vec<(Span, String)>;
+
+/// The definition that a table is going to have.
+pub struct Draft {
+    sql: String,
+    sources: BTreeMap<String, Source>,
+}
+
+/// Where a column's values come from, if not from the old column of that name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// An expression over the old row.
+    Expression(String),
+    /// The column is a new key, and takes the rowids.
+    Rowid,
+    /// The old column, where a NULL gets the next id.
+    Numbered,
+}
+
+impl Draft {
+    pub fn new(sql: &str) -> Self {
+        Self {
+            sql: sql.to_owned(),
+            sources: BTreeMap::new(),
+        }
+    }
+
+    pub fn sql(&self) -> &str {
+        &self.sql
+    }
+
+    pub fn table(&self) -> Result<Table<'_>> {
+        Table::parse(&self.sql)
+    }
+
+    pub fn source(&self, column: &str) -> Option<&Source> {
+        self.sources.get(&column.to_ascii_lowercase())
+    }
+
+    pub fn has_sources(&self) -> bool {
+        !self.sources.is_empty()
+    }
+
+    fn edit(&mut self, edits: impl FnOnce(&Table<'_>) -> Result<Edits>) -> Result<()> {
+        self.sql = apply(&self.sql, edits(&self.table()?)?);
+        Ok(())
+    }
+
+    /// `sql` is the statement that `new` is a part of.
+    pub fn add_column(&mut self, sql: &str, new: &NewColumn<'_>) -> Result<()> {
+        let name = &new.column.name.text;
+        let is_key = new.has(|rule| matches!(rule, Rule::PrimaryKey(_)));
+        self.edit(|table| {
+            if table.position(name).is_some() {
+                return Err(Error::new(
+                    Code::DuplicateColumn,
+                    format!("duplicate column name: {name}"),
+                ));
+            }
+            new.constraints
+                .iter()
+                .try_for_each(|constraint| check_name_is_free(table, constraint))?;
+            let end = end_of_column(table, table.columns.len().saturating_sub(1));
+            Ok(vec![(
+                end..end,
+                format!(", {}", &sql[new.column.span.clone()]),
+            )])
+        })?;
+        let table = self.table()?;
+        let column = column_named(&table, name)?;
+        let source = match table.default(column) {
+            None if table.rowid_column() == Some(column) => Source::Rowid,
+            default => Source::Expression(default.map_or("NULL".to_owned(), default_as_expression)),
+        };
+        self.sources.insert(name.to_ascii_lowercase(), source);
+        match is_key {
+            true => self.edit(|table| Ok(forbid_null(table, column))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn add_constraint(&mut self, sql: &str, new: &Constraint<'_>) -> Result<()> {
+        self.edit(|table| {
+            check_name_is_free(table, new)?;
+            let mut edits = Edits::new();
+            for name in new.key_columns() {
+                let column = column_named(table, &name.text)?;
+                if matches!(new.rule, Rule::PrimaryKey(_)) {
+                    edits.extend(forbid_null(table, column));
+                }
+            }
+            edits.dedup();
+            let end = table.body.end;
+            edits.push((end..end, format!(", {}", &sql[new.span.clone()])));
+            Ok(edits)
+        })
+    }
+
+    /// Drops the constraints at these positions of [`Table::constraints`].
+    pub fn drop_constraints(&mut self, positions: &[usize]) -> Result<()> {
+        for position in sorted_backwards(positions) {
+            let table = self.table()?;
+            let mut names = table.constraint_names();
+            names.remove(position);
+            // A column that was a key goes on refusing NULL.
+            let not_null: Vec<_> = match table.constraints[position].rule {
+                Rule::PrimaryKey(_) => (0..table.columns.len())
+                    .filter(|&column| table.is_not_null(column))
+                    .collect(),
+                _ => Vec::new(),
+            };
+            self.edit(|table| Ok(remove(table, position)))?;
+            // The names that are made up are numbered, and those of the others must not move.
+            self.edit(|table| {
+                let named = table
+                    .constraints
+                    .iter()
+                    .zip(table.constraint_names())
+                    .zip(names);
+                let moved = named.filter(|((_, now), before)| now != before);
+                Ok(moved
+                    .filter_map(|((constraint, _), before)| Some(give_name(constraint, &before?)))
+                    .collect())
+            })?;
+            self.edit(|table| {
+                Ok(not_null
+                    .iter()
+                    .flat_map(|&column| forbid_null(table, column))
+                    .collect())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn rename_constraint(&mut self, position: usize, to: &str) -> Result<()> {
+        self.edit(|table| match table.constraint_named(to) {
+            Some(other) if other != position => Err(duplicate_constraint(to)),
+            _ => Ok(vec![give_name(&table.constraints[position], to)]),
+        })
+    }
+
+    pub fn alter_column(&mut self, sql: &str, name: &str, change: &ColumnChange<'_>) -> Result<()> {
+        let table = self.table()?;
+        let column = column_named(&table, name)?;
+        let is_generated = table.generated(column).is_some();
+        let end = end_of_column(&table, column);
+        let append = |text: String| vec![(end..end, format!(" {text}"))];
+        let without = |is_it: fn(&Rule<'_>) -> bool| remove_from_column(&table, column, is_it);
+        let mut source = None;
+        let edits = match change {
+            ColumnChange::Type { using: Some(_), .. } if is_generated => {
+                return Err(invalid(format!(
+                    "column \"{name}\" is generated, so its new type takes no USING"
+                )));
+            }
+            ColumnChange::SetExpression(_) | ColumnChange::DropExpression if !is_generated => {
+                return Err(invalid(format!(
+                    "column \"{name}\" is not a generated column"
+                )));
+            }
+            ColumnChange::Type {
+                declared,
+                collation,
+                using,
+                ..
+            } => {
+                source = using
+                    .clone()
+                    .map(|using| Source::Expression(sql[using].to_owned()));
+                let mut edits = set_type(&table, column, &sql[declared.clone()]);
+                if let Some(collation) = collation {
+                    edits.extend(without(|rule| matches!(rule, Rule::Collate(_))));
+                    edits.extend(append(format!("COLLATE {}", &sql[collation.span()])));
+                }
+                edits
+            }
+            ColumnChange::SetDefault(_) if table.rowid_column() == Some(column) => {
+                return Err(invalid(format!(
+                    "column \"{name}\" is an INTEGER PRIMARY KEY, which takes the next id and never a default"
+                )));
+            }
+            ColumnChange::SetDefault(value) => {
+                let default = append(format!("DEFAULT {}", as_default(&sql[value.clone()])));
+                [without(|rule| matches!(rule, Rule::Default(_))), default].concat()
+            }
+            ColumnChange::DropDefault => without(|rule| matches!(rule, Rule::Default(_))),
+            ColumnChange::SetNotNull(constraint)
+                if table.declares_not_null(column)
+                    && tokens(&sql[constraint.clone()]).count() == 2 =>
+            {
+                Edits::new()
+            }
+            ColumnChange::SetNotNull(constraint) => {
+                let old = without(|rule| matches!(rule, Rule::NotNull | Rule::Null));
+                [old, append(sql[constraint.clone()].to_owned())].concat()
+            }
+            ColumnChange::DropNotNull => without(|rule| matches!(rule, Rule::NotNull)),
+            ColumnChange::SetExpression(new) => (table.constraints_on(column).iter())
+                .filter_map(|constraint| match &constraint.rule {
+                    Rule::Generated { expression, .. } => {
+                        Some((expression.clone(), sql[new.clone()].to_owned()))
+                    }
+                    _ => None,
+                })
+                .collect(),
+            ColumnChange::DropExpression => without(|rule| matches!(rule, Rule::Generated { .. })),
+            ColumnChange::AddIdentity { always, .. } => {
+                source = Some(Source::Numbered);
+                add_identity(&table, column, *always)?
+            }
+            ColumnChange::Restart(_) => Edits::new(),
+            ColumnChange::Replace(new) => replace_column(&table, column, sql, new)?,
+        };
+        self.sql = apply(&self.sql, edits);
+        if let Some(source) = source
+            && self
+                .sources
+                .insert(name.to_ascii_lowercase(), source)
+                .is_some()
+        {
+            return Err(Error::unsupported(format!(
+                "one ALTER TABLE cannot give column \"{name}\" its values twice"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// The definition of `table` under another name, which its checks may use too.
+pub fn renamed(table: &Table<'_>, qualified_name: &str, name: &str) -> String {
+    let mut edits = vec![(table.header.name.span(), qualified_name.to_owned())];
+    for constraint in &table.constraints {
+        let Rule::Check(check) = &constraint.rule else {
+            continue;
+        };
+        let parts: Vec<_> = tokens(table.text(check)).collect();
+        for (index, part) in parts.iter().enumerate() {
+            let is_dot = |after: usize| parts.get(index + after).is_some_and(|token| token.is("."));
+            if is_dot(1) && !is_dot(3) && part.unquoted().eq_ignore_ascii_case(table.name()) {
+                edits.push((
+                    check.start + part.start..check.start + part.end(),
+                    name.to_owned(),
+                ));
+            }
+        }
+    }
+    apply(table.sql, edits)
+}
+
+/// Edits that start at the same place apply in their order.
+fn apply(sql: &str, mut edits: Edits) -> String {
+    edits.sort_by_key(|(span, _)| (span.start, span.end));
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (span, text) in edits {
+        edited += &sql[copied..span.start.max(copied)];
+        edited += &text;
+        copied = copied.max(span.end);
+    }
+    edited + &sql[copied..]
+}
+
+fn sorted_backwards(positions: &[usize]) -> Vec<usize> {
+    let mut positions = positions.to_vec();
+    positions.sort_unstable_by(|a, b| b.cmp(a));
+    positions.dedup();
+    positions
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(Code::InvalidDefinition, message)
+}
+
+fn duplicate_constraint(name: &str) -> Error {
+    Error::new(
+        Code::DuplicateObject,
+        format!("constraint {name} already exists"),
+    )
+}
+
+pub fn column_named(table: &Table<'_>, name: &str) -> Result<usize> {
+    (table.position(name))
+        .ok_or_else(|| Error::new(Code::UndefinedColumn, format!("no such column: \"{name}\"")))
+}
+
+fn check_name_is_free(table: &Table<'_>, new: &Constraint<'_>) -> Result<()> {
+    match &new.name {
+        Some(name) if table.constraint_named(&name.text).is_some() => {
+            Err(duplicate_constraint(&name.text))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn give_name(constraint: &Constraint<'_>, name: &str) -> (Span, String) {
+    match &constraint.name {
+        Some(old) => (old.span.clone(), quote_name(name)),
+        None => (
+            constraint.span.start..constraint.span.start,
+            format!("CONSTRAINT {} ", quote_name(name)),
+        ),
+    }
+}
+
+fn end_of_column(table: &Table<'_>, column: usize) -> usize {
+    table
+        .columns
+        .get(column)
+        .map_or(table.body.end, |column| column.span.end)
+}
+
+fn forbid_null(table: &Table<'_>, column: usize) -> Edits {
+    let end = end_of_column(table, column);
+    match table.declares_not_null(column) {
+        true => Edits::new(),
+        false => vec![(end..end, " NOT NULL".to_owned())],
+    }
+}
+
+/// Removes a constraint with the space before it, and with its comma if it has one to itself. Comments stay.
+fn remove(table: &Table<'_>, position: usize) -> Edits {
+    let span = table.constraints[position].span.clone();
+    let ends = (table
+        .columns
+        .iter()
+        .flat_map(|column| [column.declared_type.end, column.span.end]))
+    .chain(
+        table
+            .constraints
+            .iter()
+            .map(|constraint| constraint.span.end),
+    );
+    let previous = ends
+        .filter(|&end| end <= span.start)
+        .max()
+        .unwrap_or(span.start);
+    let gap = &table.sql[previous..span.start];
+    let is_last_of_item = tokens(&table.sql[span.end..])
+        .next()
+        .is_none_or(|next| next.is_any(&[",", ")"]));
+    let touches_next = !table.sql[span.end..]
+        .starts_with(|next: char| next.is_whitespace() || ",)".contains(next));
+    let filler = if touches_next { " " } else { "" }.to_owned();
+    let comma = tokens(gap)
+        .next()
+        .map(|comma| previous + comma.start..previous + comma.end());
+    match comma {
+        Some(_) if !is_last_of_item => vec![(span, filler)],
+        _ if gap
+            .trim_matches(|space: char| space.is_whitespace() || space == ',')
+            .is_empty() =>
+        {
+            vec![(previous..span.end, filler)]
+        }
+        comma => comma
+            .into_iter()
+            .chain([span])
+            .map(|span| (span, filler.clone()))
+            .collect(),
+    }
+}
+
+fn remove_from_column(
+    table: &Table<'_>,
+    column: usize,
+    is_it: impl Fn(&Rule<'_>) -> bool,
+) -> Edits {
+    let positions = table.columns[column].constraints.clone();
+    let found = positions.filter(|&position| is_it(&table.constraints[position].rule));
+    found.flat_map(|position| remove(table, position)).collect()
+}
+
+fn write_type(table: &Table<'_>, column: usize, declared: &str) -> (Span, String) {
+    let column = &table.columns[column];
+    let space = |is_needed| if is_needed { " " } else { "" };
+    let before = space(column.declared_type.start == column.name.span.end);
+    let after = space(table.sql[column.declared_type.end..].starts_with(char::is_alphabetic));
+    (
+        column.declared_type.clone(),
+        format!("{before}{declared}{after}"),
+    )
+}
+
+/// Only the exact type `INTEGER` makes a key take the next id. It has 64 bits, so it serves for any integer type.
+fn set_type(table: &Table<'_>, column: usize, declared: &str) -> Edits {
+    if table.rowid_column() != Some(column) {
+        return vec![write_type(table, column, declared)];
+    }
+    if crate::postgres::Type::from_declared(declared).is_some_and(|new| new.is_integer()) {
+        return Edits::new();
+    }
+    let mut edits = vec![write_type(table, column, declared)];
+    if let Some((constraint, _)) = table.primary_key() {
+        let start = constraint.span.start;
+        let words = tokens(table.text(&constraint.span)).filter(|word| word.is("AUTOINCREMENT"));
+        edits.extend(words.map(|word| (start + word.start..start + word.end(), String::new())));
+    }
+    edits.extend(forbid_null(table, column));
+    edits
+}
+
+/// The error for a column that asks for ids, and cannot be an `INTEGER PRIMARY KEY`.
+pub fn identity_needs_key(column: &str) -> Error {
+    Error::unsupported(format!("column \"{column}\" can take the next id only if it alone is the primary key of a table with rowids"))
+        .with_hint("Make it the PRIMARY KEY, and declare the other key UNIQUE. SQLite has no sequences.")
+}
+
+/// The edits that make `column`, which is the whole primary key, an `INTEGER PRIMARY KEY AUTOINCREMENT`.
+pub fn add_identity(table: &Table<'_>, column: usize, always: bool) -> Result<Vec<(Span, String)>> {
+    let name = &table.columns[column].name.text;
+    let key = table.primary_key().filter(|(_, key)| {
+        key.terms.len() == 1 && table.is_in_primary_key(column) && !table.without_rowid
+    });
+    let (constraint, key) = key
+        .filter(|(constraint, key)| constraint.column.is_none() || !key.terms[0].descending)
+        .ok_or_else(|| identity_needs_key(name))?;
+    let mut edits = vec![write_type(table, column, "INTEGER")];
+    if always && !table.is_always_identity(column) {
+        let end = table.columns[column].name.span.end;
+        edits.insert(0, (end..end, format!(" {ALWAYS_IDENTITY}")));
+    }
+    if !key.autoincrement {
+        let text = table.text(&constraint.span);
+        let bracket = tokens(text)
+            .filter(|token| token.is(")"))
+            .last()
+            .filter(|_| constraint.column.is_none());
+        let place = bracket.map_or(constraint.span.end, |bracket| {
+            constraint.span.start + bracket.start
+        });
+        edits.push((place..place, " AUTOINCREMENT".to_owned()));
+    }
+    Ok(edits)
+}
+
+/// libSQL changes no key this way, so its clients leave the column's keys out of the new definition.
+fn replace_column(
+    table: &Table<'_>,
+    column: usize,
+    sql: &str,
+    new: &NewColumn<'_>,
+) -> Result<Edits> {
+    let old = &table.columns[column];
+    if !new.column.name.is(&old.name.text) {
+        return Err(Error::unsupported(
+            "ALTER COLUMN … TO cannot rename a column; use RENAME COLUMN",
+        ));
+    }
+    let mut text = sql[new.column.span.clone()].to_owned();
+    for constraint in table.constraints_on(column) {
+        let is_key = matches!(constraint.rule, Rule::PrimaryKey(_) | Rule::Unique(_));
+        if is_key
+            && !new.has(|rule| {
+                std::mem::discriminant(rule) == std::mem::discriminant(&constraint.rule)
+            })
+        {
+            text = format!("{text} {}", table.text(&constraint.span));
+        }
+    }
+    Ok(vec![(old.span.clone(), text)])
+}
+
+/// After `DEFAULT`, SQLite needs brackets around anything but a literal.
+pub fn as_default(expression: &str) -> String {
+    let mut cursor = super::cursor::Cursor::new(crate::Reader::new(expression));
+    if (cursor.take_word("-") || cursor.take_word("+"))
+        && cursor
+            .upcoming()
+            .is_some_and(|token| token.kind != Kind::Number)
+    {
+        return format!("({expression})");
+    }
+    match !cursor.sees(&["CASE"]) && cursor.pass_one().is_ok() && cursor.is_empty() {
+        true => expression.to_owned(),
+        false => format!("({expression})"),
+    }
+}
+
+/// SQLite takes a bare name after `DEFAULT` for a string.
+fn default_as_expression(default: &str) -> String {
+    const KEYWORDS: [&str; 6] = [
+        "NULL",
+        "TRUE",
+        "FALSE",
+        "CURRENT_TIME",
+        "CURRENT_DATE",
+        "CURRENT_TIMESTAMP",
+    ];
+    match tokens(default).next() {
+        Some(name)
+            if matches!(name.kind, Kind::Word | Kind::QuotedName) && !name.is_any(&KEYWORDS) =>
+        {
+            crate::quote_text(&name.unquoted())
+        }
+        _ => default.to_owned(),
+    }
+}
