@@ -19,6 +19,8 @@ pub enum Body {
     Strict(fn(&[Value<'_>]) -> Result<Datum>),
     Scalar(fn(&[Value<'_>]) -> Result<Datum>),
     Aggregate(fn() -> Box<dyn Aggregate>),
+    /// An order of texts, for `COLLATE`. It must be a total order on any bytes.
+    Collation(fn(&[u8], &[u8]) -> std::cmp::Ordering),
 }
 
 /// The state of an aggregate, which is a window function too. Its memory is not counted, so it must stay small.

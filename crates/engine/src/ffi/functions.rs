@@ -1,6 +1,6 @@
 //! Lets SQLite call the functions of the `sql` crate.
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, c_int, c_void};
 use std::{ptr, slice};
 
 use dolerite_sql::{Aggregate, Body, Datum, Function, Value};
@@ -36,6 +36,14 @@ pub(super) unsafe fn install(db: *mut sqlite::sqlite3, function: &'static Functi
                 Some(remove),
                 None,
             ),
+            Body::Collation(_) => sqlite::sqlite3_create_collation_v2(
+                db,
+                name,
+                sqlite::SQLITE_UTF8,
+                body,
+                Some(collate),
+                None,
+            ),
             _ => sqlite::sqlite3_create_function_v2(
                 db,
                 name,
@@ -61,9 +69,31 @@ unsafe extern "C" fn scalar(
         let result = with_arguments(count, list, |arguments| match body(call) {
             Body::Strict(_) if arguments.contains(&Value::Null) => Ok(Datum::Null),
             Body::Strict(run) | Body::Scalar(run) => run(arguments),
-            Body::Aggregate(_) => unreachable!("an aggregate is installed as one"),
+            Body::Aggregate(_) | Body::Collation(_) => {
+                unreachable!("each is installed as what it is")
+            }
         });
         answer(call, result);
+    }
+}
+
+unsafe extern "C" fn collate(
+    body: *mut c_void,
+    length: c_int,
+    text: *const c_void,
+    other_length: c_int,
+    other: *const c_void,
+) -> c_int {
+    // SAFETY: SQLite passes the body that `install` gave it, and two texts with their lengths.
+    unsafe {
+        let bytes = |start: *const c_void, length: c_int| match length {
+            0 => &[][..],
+            _ => slice::from_raw_parts(start.cast(), length as usize),
+        };
+        let Body::Collation(compare) = *body.cast::<Body>() else {
+            unreachable!("only a collation is installed as one");
+        };
+        compare(bytes(text, length), bytes(other, other_length)) as c_int
     }
 }
 

@@ -18,6 +18,8 @@ use crate::Function;
 pub fn functions() -> impl Iterator<Item = &'static Function> {
     let families: &[&[Function]] = &[
         value::FUNCTIONS,
+        decimal::FUNCTIONS,
+        scalar::FUNCTIONS,
         array::FUNCTIONS,
         json::FUNCTIONS,
         text::FUNCTIONS,

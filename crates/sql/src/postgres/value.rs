@@ -20,9 +20,9 @@ pub(super) const FUNCTIONS: &[Function] = &[Function {
 pub fn parse(text: &str, kind: Type, zone: &Zone) -> Result<Datum> {
     match kind {
         Type::Bool | Type::Bytea | Type::Uuid => scalar::parse(text, kind),
-        Type::Numeric | Type::Decimal(_) => decimal::parse(text, kind).map(Datum::from),
         Type::Json | Type::Jsonb => json::parse(text, kind),
         Type::Array(element) => array::parse(text, *element, zone),
+        Type::Numeric | Type::Decimal(_) => decimal::parse(text, kind),
         _ if kind.is_number() => scalar::parse(text, kind),
         _ if time::is_temporal(kind) => time::parse(text, kind, zone),
         _ => Ok(text.to_owned().into()),
@@ -33,9 +33,9 @@ pub fn parse(text: &str, kind: Type, zone: &Zone) -> Result<Datum> {
 pub fn print(value: Value<'_>, kind: Type, zone: &Zone, out: &mut Vec<u8>) -> Option<()> {
     match kind {
         Type::Bool | Type::Bytea | Type::Uuid => scalar::print(value, kind, out)?,
-        Type::Numeric | Type::Decimal(_) => out.extend(decimal::text(value)?.as_bytes()),
         Type::Json | Type::Jsonb => json::print(value, kind, out)?,
         Type::Array(element) => array::print(value, *element, zone, out)?,
+        Type::Numeric | Type::Decimal(_) => decimal::print(value, kind, out)?,
         _ if kind.is_number() => scalar::print(value, kind, out)?,
         _ if time::is_temporal(kind) => time::print(value, kind, zone, out)?,
         _ => print_as_text(value, out)?,
@@ -60,7 +60,7 @@ pub fn print_as_text(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
 pub fn cast(value: Value<'_>, from: Option<Type>, to: Type, zone: &Zone) -> Result<Datum> {
     let from = from.unwrap_or(match value {
         Value::Integer(_) => Type::Int8,
-        Value::Real(_) => Type::Float8,
+        Value::Real(_) => Type::Numeric,
         Value::Blob(_) => Type::Bytea,
         Value::Text(_) | Value::Null => Type::Text,
     });
@@ -69,6 +69,7 @@ pub fn cast(value: Value<'_>, from: Option<Type>, to: Type, zone: &Zone) -> Resu
         (_, Type::Array(element)) => array::cast(value, from, *element, zone),
         _ if from.is_json() || to.is_json() => json::cast(value, from, to, zone),
         _ if time::is_temporal(from) || time::is_temporal(to) => time::cast(value, from, to, zone),
+        _ if scalar::takes(from) && scalar::takes(to) => scalar::cast(value, from, to),
         _ => cast_through_text(value, from, to, zone),
     }
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use dolerite_node::{Column, Value, Values};
-use dolerite_sql::postgres::{Type, Zone, time};
+use dolerite_sql::postgres::{Digits, Type, Zone, time};
 
 use super::codec::{self, Format};
 use super::error::{PgError, Result, code};
@@ -113,7 +113,7 @@ impl Shape {
                 out.extend([0; 6]);
                 out.extend(kind.oid().to_be_bytes());
                 out.extend(size_of_type(kind).to_be_bytes());
-                out.extend((-1_i32).to_be_bytes());
+                out.extend(modifier_of_type(kind).to_be_bytes());
                 out.extend((Format::of_item(formats, index) as u16).to_be_bytes());
             }
         });
@@ -200,6 +200,17 @@ fn type_of_values<'a>(values: impl Iterator<Item = Value<'a>> + Clone) -> Option
         _ => values
             .all(|value| codec::fits(value, Type::Float8))
             .then_some(Type::Float8),
+    }
+}
+
+/// The precision and scale as `atttypmod` packs them, or -1.
+fn modifier_of_type(kind: Type) -> i32 {
+    match kind {
+        Type::Decimal(Digits {
+            precision: Some(precision @ ..=1000),
+            scale: Some(scale),
+        }) => (i32::from(precision) << 16 | i32::from(scale)) + 4,
+        _ => -1,
     }
 }
 

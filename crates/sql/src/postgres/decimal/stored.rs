@@ -1,7 +1,6 @@
 //! Decimal text as the integer or real that SQLite stores.
 
 use crate::postgres::Type;
-use crate::postgres::scalar::infinity;
 use crate::postgres::value::invalid_text;
 use crate::{Code, Error, Result, Value, excerpt};
 
@@ -12,22 +11,16 @@ const EXACT_DIGITS: usize = 767;
 pub fn parse(text: &str, kind: Type) -> Result<Value<'static>> {
     exactly(text.trim_ascii()).map_err(|error| match error {
         ParseError::NotANumber => invalid_text(kind, text),
-        ParseError::Inexact => {
-            let shown = excerpt(text.as_bytes());
-            let message = format!("SQLite's integers and reals cannot hold {shown} exactly");
-            Error::new(Code::OutOfRange, message)
-                .with_hint("Round it to 15 digits, or keep it in a TEXT column.")
-        }
+        ParseError::Inexact => inexact(text),
     })
 }
 
-pub fn text(value: Value<'_>) -> Option<String> {
-    match value {
-        Value::Integer(integer) => Some(integer.to_string()),
-        Value::Real(real) if real.is_finite() => Some(real.to_string()),
-        Value::Real(real) => Some(infinity(real).to_owned()),
-        _ => None,
-    }
+#[cold]
+pub fn inexact(text: &str) -> Error {
+    let shown = excerpt(text.as_bytes());
+    let message = format!("SQLite's integers and reals cannot hold {shown} exactly");
+    Error::new(Code::OutOfRange, message)
+        .with_hint("Round it to 15 digits, or keep it in a TEXT column.")
 }
 
 enum ParseError {

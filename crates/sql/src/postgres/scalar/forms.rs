@@ -2,9 +2,20 @@
 
 use uuid::Uuid;
 
+use crate::postgres::Type;
 use crate::postgres::value::{invalid_text, out_of_range, write, write_integer};
-use crate::postgres::{Type, decimal};
 use crate::{Code, Datum, Error, Result, Value};
+
+/// The texts that count as false and as true in a boolean column. Comparisons look for each, so no other is shown as
+/// a boolean.
+pub const BOOL_SPELLINGS: [&[&str]; 2] = [
+    &[
+        "f", "F", "false", "False", "FALSE", "n", "N", "no", "No", "NO", "off", "Off", "OFF",
+    ],
+    &[
+        "t", "T", "true", "True", "TRUE", "y", "Y", "yes", "Yes", "YES", "on", "On", "ON",
+    ],
+];
 
 pub fn parse(text: &str, kind: Type) -> Result<Datum> {
     let trimmed = text.trim_ascii();
@@ -12,12 +23,14 @@ pub fn parse(text: &str, kind: Type) -> Result<Datum> {
     Ok(match kind {
         Type::Bool => parse_bool(trimmed).ok_or_else(invalid)?.into(),
         Type::Bytea => Datum::Blob(parse_bytea(text).ok_or_else(invalid)?),
-        Type::Uuid => Uuid::try_parse(trimmed)
-            .map_err(|_| invalid())?
-            .to_string()
-            .into(),
+        Type::Uuid => parse_uuid(trimmed).ok_or_else(invalid)?.to_string().into(),
         Type::Float4 | Type::Float8 => {
             let parsed: f64 = trimmed.parse().map_err(|_| invalid())?;
+            // A `float4` is kept as the double that prints as it does.
+            let parsed = match kind {
+                Type::Float4 => trimmed.parse().map(widen).map_err(|_| invalid())?,
+                _ => parsed,
+            };
             let mut mantissa = trimmed.bytes().take_while(|byte| !b"eE".contains(byte));
             let has_digits = mantissa.any(|byte| matches!(byte, b'1'..=b'9'));
             if has_digits && (parsed.is_infinite() || parsed == 0.0) {
@@ -29,11 +42,13 @@ pub fn parse(text: &str, kind: Type) -> Result<Datum> {
             }
             Datum::Real(parsed)
         }
-        _ => match decimal::parse(text, kind)? {
-            Value::Integer(integer) if is_in_range(kind, integer) => Datum::Integer(integer),
-            Value::Integer(_) => return Err(out_of_range(kind, text)),
-            _ => return Err(invalid()),
-        },
+        _ => {
+            let integer = parse_integer(trimmed).ok_or_else(invalid)?;
+            let integer = i64::try_from(integer)
+                .ok()
+                .filter(|&integer| is_in_range(kind, integer));
+            Datum::Integer(integer.ok_or_else(|| out_of_range(kind, text))?)
+        }
     })
 }
 
@@ -42,8 +57,8 @@ pub fn print(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
         Type::Bool => out.push(if boolean(value)? { b't' } else { b'f' }),
         Type::Bytea => hex_text(bytes(value)?, out),
         Type::Uuid => write(out, format_args!("{}", uuid(value)?)),
-        Type::Float4 => real_text(narrow(value)?.to_string().parse().ok()?, out),
-        Type::Float8 => real_text(real(value)?, out),
+        Type::Float4 => real_text(widen(narrow(value)?), 1e6, out),
+        Type::Float8 => real_text(real(value)?, 1e15, out),
         _ => write_integer(
             integer(value).filter(|&integer| is_in_range(kind, integer))?,
             out,
@@ -52,7 +67,7 @@ pub fn print(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-fn is_in_range(kind: Type, integer: i64) -> bool {
+pub fn is_in_range(kind: Type, integer: i64) -> bool {
     match kind {
         Type::Int2 => i16::try_from(integer).is_ok(),
         Type::Int4 => i32::try_from(integer).is_ok(),
@@ -61,19 +76,80 @@ fn is_in_range(kind: Type, integer: i64) -> bool {
     }
 }
 
-pub fn parse_bool(text: &str) -> Option<bool> {
-    let among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if among(["t", "true", "1", "on", "y", "yes"]) {
-        Some(true)
+fn widen(real: f32) -> f64 {
+    real.to_string().parse().expect("a float prints as one")
+}
+
+/// Reads digits, which may have underscores between them and a prefix such as `0x`. A number too large saturates.
+fn parse_integer(text: &str) -> Option<i128> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (radix, digits) = match unsigned.split_at_checked(2) {
+        Some(("0x" | "0X", digits)) => (16, digits),
+        Some(("0o" | "0O", digits)) => (8, digits),
+        Some(("0b" | "0B", digits)) => (2, digits),
+        _ => (10, unsigned),
+    };
+    let mut magnitude = 0_i128;
+    for group in digits.split('_') {
+        (!group.is_empty()).then_some(())?;
+        for digit in group.chars() {
+            magnitude = magnitude
+                .saturating_mul(radix.into())
+                .saturating_add(digit.to_digit(radix)?.into());
+        }
+    }
+    Some(if text.starts_with('-') {
+        -magnitude
     } else {
-        among(["f", "false", "0", "off", "n", "no"]).then_some(false)
+        magnitude
+    })
+}
+
+/// Reads `1`, `0`, `on` or `off`, or the start of `true`, `false`, `yes` or `no`, in either case.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    let begins = |word: &&str| {
+        word.get(..text.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(text))
+    };
+    match (
+        ["true", "yes", "on", "1"].iter().any(begins),
+        ["false", "no", "off", "0"].iter().any(begins),
+    ) {
+        (true, true) | (false, false) => None,
+        (truth, _) => Some(truth),
     }
 }
 
+/// Reads 32 hex digits, which may be in braces and have a hyphen after any four.
+fn parse_uuid(text: &str) -> Option<Uuid> {
+    Uuid::try_parse(text).ok().or_else(|| {
+        let bare = text
+            .strip_prefix('{')
+            .map_or(Some(text), |rest| rest.strip_suffix('}'))?;
+        let is_grouped = bare
+            .split('-')
+            .all(|group| !group.is_empty() && group.len() % 4 == 0);
+        Uuid::try_parse(&bare.replace('-', ""))
+            .ok()
+            .filter(|_| is_grouped)
+    })
+}
+
+/// Reads pairs of hex digits, which may have white space between them.
+pub fn parse_hex(text: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(text.len() / 2);
+    for digits in text.split_ascii_whitespace() {
+        let start = bytes.len();
+        bytes.resize(start + digits.len() / 2, 0);
+        hex::decode_to_slice(digits, &mut bytes[start..]).ok()?;
+    }
+    Some(bytes)
+}
+
 /// Parses the hex format, which starts with `\x`, or else the escape format, with its `\\` and octal `\ooo`.
-fn parse_bytea(text: &str) -> Option<Vec<u8>> {
+pub fn parse_bytea(text: &str) -> Option<Vec<u8>> {
     if let Some(digits) = text.strip_prefix("\\x") {
-        return hex::decode(digits).ok();
+        return parse_hex(digits);
     }
     let mut bytes = Vec::with_capacity(text.len());
     let mut rest = text;
@@ -81,7 +157,14 @@ fn parse_bytea(text: &str) -> Option<Vec<u8>> {
         bytes.extend(plain.as_bytes());
         let (byte, length) = match escaped.starts_with('\\') {
             true => (b'\\', 1),
-            false => (u8::from_str_radix(escaped.get(..3)?, 8).ok()?, 3),
+            false => (
+                u8::from_str_radix(
+                    escaped.get(..3).filter(|digits| !digits.starts_with('+'))?,
+                    8,
+                )
+                .ok()?,
+                3,
+            ),
         };
         bytes.push(byte);
         rest = &escaped[length..];
@@ -91,10 +174,10 @@ fn parse_bytea(text: &str) -> Option<Vec<u8>> {
 }
 
 /// Appends the shortest digits that read back as `real`, laid out as PostgreSQL does.
-fn real_text(real: f64, out: &mut Vec<u8>) {
+fn real_text(real: f64, plain_below: f64, out: &mut Vec<u8>) {
     if real.is_infinite() {
         out.extend(infinity(real).as_bytes());
-    } else if real == 0.0 || (1e-4..1e15).contains(&real.abs()) {
+    } else if real == 0.0 || (1e-4..plain_below).contains(&real.abs()) {
         write(out, format_args!("{real}"));
     } else {
         let text = format!("{real:e}");
@@ -126,7 +209,11 @@ pub fn bytes(value: Value<'_>) -> Option<&[u8]> {
 
 pub fn boolean(value: Value<'_>) -> Option<bool> {
     match value {
-        Value::Text(_) => parse_bool(value.as_str()?),
+        Value::Text(text) => [false, true].into_iter().find(|&truth| {
+            BOOL_SPELLINGS[usize::from(truth)]
+                .iter()
+                .any(|word| word.as_bytes() == text)
+        }),
         _ => integer::<u8>(value)
             .filter(|&bit| bit <= 1)
             .map(|bit| bit == 1),
@@ -160,7 +247,14 @@ pub fn narrow(value: Value<'_>) -> Option<f32> {
 
 pub fn uuid(value: Value<'_>) -> Option<Uuid> {
     match value {
-        Value::Text(text) => Uuid::try_parse_ascii(text).ok(),
+        // Comparisons look for these spellings only, so no other is shown as a UUID.
+        Value::Text(text) => {
+            let is_mixed =
+                text.iter().any(u8::is_ascii_lowercase) && text.iter().any(u8::is_ascii_uppercase);
+            Uuid::try_parse_ascii(text)
+                .ok()
+                .filter(|_| text.len() <= 36 && !is_mixed)
+        }
         Value::Blob(bytes) => Uuid::from_slice(bytes).ok(),
         _ => None,
     }

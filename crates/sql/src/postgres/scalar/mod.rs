@@ -1,6 +1,18 @@
 //! Booleans, integers, floats, `bytea` and `uuid`.
 
+mod cast;
 mod forms;
+mod functions;
 
+pub(super) use cast::cast;
 pub use forms::{boolean, bytes, integer, narrow, parse_bool, real, uuid};
-pub(super) use forms::{infinity, parse, print};
+pub(super) use forms::{infinity, is_in_range, parse, print};
+pub(super) use functions::FUNCTIONS;
+pub use functions::UUID_SPELLINGS;
+
+use super::Type;
+
+/// Whether [`cast`] converts to and from the type.
+pub(super) fn takes(kind: Type) -> bool {
+    kind.is_number() || kind.is_text() || matches!(kind, Type::Bool | Type::Bytea | Type::Uuid)
+}

@@ -98,24 +98,26 @@ impl Decoder {
             _ if kind.is_text() => values.push(text(input)),
             _ => match value::parse(input, kind, zone) {
                 Ok(stored) => values.push(stored.as_value()),
-                Err(error) => values.push(self.unusual_integer(input).ok_or(error)?),
+                Err(error) => values.push(self.unusual_integer(kind, input).ok_or(error)?),
             },
         }
         Ok(())
     }
 
-    /// A boolean or a fraction, where the SQL only suggests an integer.
+    /// A whole number with a point or an exponent. Where the SQL only suggests an integer, also a fraction or a boolean.
     #[cold]
-    fn unusual_integer(self, input: &str) -> Option<Value<'static>> {
-        let Self::Inferred(kind @ (Type::Int2 | Type::Int4 | Type::Int8)) = self else {
-            return None;
-        };
+    fn unusual_integer(self, kind: Type, input: &str) -> Option<Value<'static>> {
+        let is_inferred = matches!(self, Self::Inferred(_));
         match input.trim_ascii() {
-            "t" | "true" | "TRUE" => Some(Value::Integer(1)),
-            "f" | "false" | "FALSE" => Some(Value::Integer(0)),
-            _ => {
-                (decimal::parse(input, kind).ok()).filter(|number| matches!(number, Value::Real(_)))
-            }
+            _ if !kind.is_integer() => None,
+            "t" | "true" | "TRUE" if is_inferred => Some(Value::Integer(1)),
+            "f" | "false" | "FALSE" if is_inferred => Some(Value::Integer(0)),
+            _ => decimal::parse_number(input, kind)
+                .ok()
+                .filter(|&number| match number {
+                    Value::Real(_) => is_inferred,
+                    _ => super::fits(number, kind),
+                }),
         }
     }
 }
