@@ -38,7 +38,7 @@ fn a_cast_literal_is_stored_as_a_parameter_is() {
     let between = "SELECT count(*) FROM t WHERE at > datetime(1000000000, 'unixepoch') \
                    AND at < datetime(1000000001, 'unixepoch') AND at < now()";
     assert_eq!(rows(&mut client, between), ["2"]);
-    assert_eq!(failure(&mut client, "SELECT '2026-02-30'::date").0, "22007");
+    assert_eq!(failure(&mut client, "SELECT '2026-02-30'::date").0, "22008");
 }
 
 #[test]

@@ -150,7 +150,7 @@ fn a_parameter_that_would_change_is_refused() {
         (16, b"maybe", false, "22P02"),
         (25, b"\xff", false, "22021"),
         (1082, b"01/02/2026", false, "22007"),
-        (1082, b"2026-02-30", false, "22007"),
+        (1082, b"2026-02-30", false, "22008"),
         (20, b"\0\0\0\x01", true, "22P03"),
         (1186, &[0; 16], true, "0A000"),
     ] {

@@ -14,20 +14,34 @@ const PROGRESS_INTERVAL: c_int = 100;
 type Function =
     unsafe extern "C" fn(*mut sqlite::sqlite3_context, c_int, *mut *mut sqlite::sqlite3_value);
 
-/// These functions give what SQLite's own do, except that a replay repeats the random bytes.
-const FUNCTIONS: [(&CStr, c_int, Function); 2] =
-    [(c"random", 0, random), (c"randomblob", 1, random_blob)];
+const ANYWHERE: c_int = sqlite::SQLITE_INNOCUOUS;
+/// Other SQLites lack the function, so no stored definition may call it.
+const NOT_STORED: c_int = sqlite::SQLITE_DIRECTONLY;
+
+/// The functions whose results a replay repeats. The first two give what SQLite's own do. The others are behind
+/// PostgreSQL's `now()` and `clock_timestamp()`, and give seconds since 1970.
+const FUNCTIONS: [(&CStr, c_int, c_int, Function); 4] = [
+    (c"random", 0, ANYWHERE, random),
+    (c"randomblob", 1, ANYWHERE, random_blob),
+    (
+        c"pg_now",
+        0,
+        NOT_STORED | sqlite::SQLITE_DETERMINISTIC,
+        time::<true>,
+    ),
+    (c"pg_clock", 0, NOT_STORED, time::<false>),
+];
 
 /// # Safety
 /// `db` is open, and `context` outlives it.
 pub(super) unsafe fn install(db: *mut sqlite::sqlite3, context: *mut Context) -> c_int {
     let context = context.cast();
-    let flags = sqlite::SQLITE_UTF8 | sqlite::SQLITE_INNOCUOUS;
     // SAFETY: as the caller promises.
     unsafe {
         sqlite::sqlite3_progress_handler(db, PROGRESS_INTERVAL, Some(progress), context);
         let mut code = sqlite::sqlite3_set_authorizer(db, Some(authorize), context);
-        for (name, arguments, function) in FUNCTIONS {
+        for (name, arguments, flags, function) in FUNCTIONS {
+            let flags = flags | sqlite::SQLITE_UTF8;
             let (name, function) = (name.as_ptr(), Some(function));
             code |= sqlite::sqlite3_create_function_v2(
                 db, name, arguments, flags, context, function, None, None, None,
@@ -99,6 +113,23 @@ unsafe fn draw_random(call: *mut sqlite::sqlite3_context, buffer: &mut [u8]) {
         .inputs
         .random
         .draw(buffer, |buffer| rand::fill(buffer));
+}
+
+unsafe extern "C" fn time<const STOPS_CLOCK: bool>(
+    call: *mut sqlite::sqlite3_context,
+    _: c_int,
+    _: *mut *mut sqlite::sqlite3_value,
+) {
+    // SAFETY: SQLite passes the call in progress, whose user data is the context that `install` gave.
+    unsafe {
+        let inputs = &mut (*sqlite::sqlite3_user_data(call).cast::<Context>()).inputs;
+        let millis = if STOPS_CLOCK {
+            inputs.stop_clock()
+        } else {
+            inputs.running_time()
+        };
+        sqlite::sqlite3_result_double(call, millis as f64 / 1000.0);
+    }
 }
 
 unsafe extern "C" fn random(

@@ -4,7 +4,6 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 
-use dolerite_platform::clock;
 use libsqlite3_sys as sqlite;
 
 use super::CURRENT;
@@ -98,15 +97,8 @@ unsafe extern "C" fn full_pathname(
 
 /// What `'now'` and `CURRENT_TIMESTAMP` give.
 unsafe extern "C" fn current_time(_: *mut sqlite::sqlite3_vfs, time: *mut i64) -> c_int {
-    let mut bytes = [0; 8];
     // SAFETY: `CURRENT` is the calling connection's context, and SQLite passes a place for the answer.
-    unsafe {
-        (*CURRENT.get()).inputs.clock.draw(&mut bytes, |bytes| {
-            let millis = clock::unix_time().as_millis();
-            bytes.copy_from_slice(&(UNIX_EPOCH_JULIAN_MILLIS + millis as i64).to_le_bytes());
-        });
-        *time = i64::from_le_bytes(bytes);
-    }
+    unsafe { *time = UNIX_EPOCH_JULIAN_MILLIS + (*CURRENT.get()).inputs.time() };
     sqlite::SQLITE_OK
 }
 

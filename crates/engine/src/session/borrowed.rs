@@ -190,6 +190,9 @@ impl BorrowedConnection {
 
     #[inline]
     fn check_in(&mut self) {
+        if let Some(connection) = self.get_mut() {
+            connection.inputs().start_clock();
+        }
         if let Some(connection) = self.take_pooled() {
             self.database.check_in(self.loop_index, connection);
         }

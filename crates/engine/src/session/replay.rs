@@ -65,7 +65,7 @@ impl Recording {
             }
             return Err(error);
         }
-        *session.borrowed.connection().inputs() = RecordedInputs::default();
+        session.borrowed.connection().inputs().finish_replay();
         session.transaction.finish_replay(&self.block);
         Ok(cursors)
     }
