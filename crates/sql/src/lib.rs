@@ -10,11 +10,12 @@ mod function;
 pub mod fuzz;
 pub mod postgres;
 pub mod statement;
+mod syntax;
 mod token;
 mod value;
 
 pub use error::{Code, Error, Result, excerpt};
 pub use function::{Aggregate, Body, Function};
 pub use statement::{Statement, Verb};
-pub use token::{Kind, Reader, Token, Tokens, quote_name, quote_text, split, tokens};
+pub use token::{Kind, Reader, Token, Tokens, postgres_tokens, quote_name, quote_text, split, split_postgres, tokens};
 pub use value::{Datum, Row, Value, Values};

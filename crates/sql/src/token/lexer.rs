@@ -1,11 +1,12 @@
 //! SQLite's token rules. Any text has tokens; spaces and comments are skipped.
 //!
-//! One rule differs on purpose: SQLite reads `$1::int` as one parameter name, while here a numbered
-//! parameter ends with its digits, so that a cast after it can be seen.
+//! [`postgres_tokens`] adds the tokens that only PostgreSQL has.
 
 use std::borrow::Cow;
 
 use memchr::{memchr, memmem};
+
+use super::postgres;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -19,7 +20,7 @@ pub enum Kind {
     Blob,
     Number,
     Parameter,
-    /// One character of punctuation.
+    /// One character of punctuation, or among PostgreSQL's tokens a whole operator.
     Symbol,
     /// A quotation that never ends.
     Other,
@@ -47,10 +48,36 @@ impl<'a> Token<'a> {
         self.start + self.text.len()
     }
 
+    /// Whether this is an `E'…'` or a dollar-quoted string.
+    pub fn is_postgres_string(&self) -> bool {
+        self.kind == Kind::String && !self.text.starts_with('\'')
+    }
+
+    /// Whether this is a keyword that SQLite never takes for a name.
+    pub fn is_reserved(&self) -> bool {
+        let mut upper = [0; "AUTOINCREMENT".len()];
+        let Some(upper) = upper.get_mut(..self.text.len()).filter(|_| self.kind == Kind::Word) else {
+            return false;
+        };
+        upper.copy_from_slice(self.text.as_bytes());
+        upper.make_ascii_uppercase();
+        matches!(&*upper,
+            b"ADD" | b"ALL" | b"ALTER" | b"AND" | b"AS" | b"AUTOINCREMENT" | b"BETWEEN" | b"CASE" | b"CHECK"
+            | b"COLLATE" | b"COMMIT" | b"CONSTRAINT" | b"CREATE" | b"DEFAULT" | b"DEFERRABLE" | b"DELETE"
+            | b"DISTINCT" | b"DROP" | b"ELSE" | b"ESCAPE" | b"EXCEPT" | b"EXISTS" | b"FOREIGN" | b"FROM"
+            | b"GROUP" | b"HAVING" | b"IN" | b"INDEX" | b"INSERT" | b"INTERSECT" | b"INTO" | b"IS" | b"ISNULL"
+            | b"JOIN" | b"LIMIT" | b"NOT" | b"NOTHING" | b"NOTNULL" | b"NULL" | b"ON" | b"OR" | b"ORDER"
+            | b"PRIMARY" | b"REFERENCES" | b"RETURNING" | b"SELECT" | b"SET" | b"TABLE" | b"THEN" | b"TO"
+            | b"TRANSACTION" | b"UNION" | b"UNIQUE" | b"UPDATE" | b"USING" | b"VALUES" | b"WHEN" | b"WHERE")
+    }
+
     /// The name or text that the token spells.
     pub fn unquoted(&self) -> Cow<'a, str> {
         if !matches!(self.kind, Kind::QuotedName | Kind::String) {
             return Cow::Borrowed(self.text);
+        }
+        if self.is_postgres_string() {
+            return postgres::string_value(self.text).unwrap_or(Cow::Borrowed(self.text));
         }
         let (quote, inner) = (&self.text[..1], &self.text[1..self.text.len() - 1]);
         if quote == "[" || !inner.contains(quote) {
@@ -65,30 +92,55 @@ impl<'a> Token<'a> {
 pub struct Tokens<'a> {
     sql: &'a str,
     position: usize,
+    is_postgres: bool,
+    /// The kind and the start of the last token, which decide what a `[` means to PostgreSQL's rules.
+    previous: (Kind, usize),
 }
 
 pub fn tokens(sql: &str) -> Tokens<'_> {
-    Tokens { sql, position: 0 }
+    Tokens { sql, position: 0, is_postgres: false, previous: (Kind::Other, 0) }
+}
+
+/// The tokens of a text that came through PostgreSQL's port.
+pub fn postgres_tokens(sql: &str) -> Tokens<'_> {
+    Tokens { is_postgres: true, ..tokens(sql) }
+}
+
+impl<'a> Tokens<'a> {
+    /// The whole text, with the part that has been read.
+    pub fn sql(&self) -> &'a str {
+        self.sql
+    }
+
+    /// Goes on from byte `position`, where a token or a space must start.
+    pub fn starting_at(self, position: usize) -> Self {
+        Self { position, ..self }
+    }
 }
 
 impl<'a> Iterator for Tokens<'a> {
     type Item = Token<'a>;
 
     fn next(&mut self) -> Option<Token<'a>> {
+        let previous_end = self.position;
         loop {
             let start = self.position;
             let rest = &self.sql.as_bytes()[start..];
             if rest.is_empty() {
                 return None;
             }
-            let ends_cast = rest[0] == b':' && self.sql[..start].ends_with(':');
-            let (kind, length) = if ends_cast {
-                (Some(Kind::Symbol), 1)
-            } else {
-                scan(rest)
+            let previous = || {
+                let (kind, start) = self.previous;
+                Token { kind, text: &self.sql[start..previous_end], start }
+            };
+            let foreign = self.is_postgres.then(|| postgres::scan(rest, start, previous));
+            let (kind, length) = match foreign.flatten() {
+                Some((kind, length)) => (Some(kind), length),
+                None => scan(rest),
             };
             self.position += length;
             if let Some(kind) = kind {
+                self.previous = (kind, start);
                 let text = &self.sql[start..self.position];
                 return Some(Token { kind, text, start });
             }
@@ -132,11 +184,11 @@ fn is_digit(byte: u8) -> bool {
     byte.is_ascii_digit()
 }
 
-fn is_name_byte(byte: u8) -> bool {
+pub(super) fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || !byte.is_ascii()
 }
 
-fn count(bytes: &[u8], accept: impl Fn(u8) -> bool) -> usize {
+pub(super) fn count(bytes: &[u8], accept: impl Fn(u8) -> bool) -> usize {
     bytes.iter().take_while(|&&byte| accept(byte)).count()
 }
 
@@ -175,9 +227,6 @@ fn starts_name(mut name: &[u8]) -> bool {
 /// Names may use Tcl's syntax: `$a::b(key)`.
 fn named_parameter(rest: &[u8]) -> usize {
     let mut length = 1 + count(&rest[1..], is_name_byte);
-    if rest[0] == b'$' && length > 1 && rest[1..length].iter().all(u8::is_ascii_digit) {
-        return length;
-    }
     while rest[length..].starts_with(b"::") {
         length += 2 + count(&rest[length + 2..], is_name_byte);
     }
@@ -210,9 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cast_is_not_part_of_a_numbered_parameter() {
-        assert_eq!(texts("$1::int8"), ["$1", ":", ":", "int8"]);
-        assert_eq!(texts("a::text"), ["a", ":", ":", "text"]);
+    fn a_named_parameter_may_use_tcls_syntax() {
         assert_eq!(texts("?2 :a @b $c::d(;)"), ["?2", ":a", "@b", "$c::d(;)"]);
         assert_eq!(texts(":::a $::b @::::c"), [":::a", "$::b", "@::::c"]);
     }

@@ -22,9 +22,12 @@ impl<'a> Iterator for Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(sql: &'a str) -> Self {
-        let mut later = tokens(sql);
+        Self::over(tokens(sql))
+    }
+
+    pub fn over(mut later: Tokens<'a>) -> Self {
         Self {
-            sql,
+            sql: later.sql(),
             upcoming: later.next(),
             later,
             position: 0,

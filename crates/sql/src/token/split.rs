@@ -1,10 +1,19 @@
 //! Cuts a script into statements.
 
-use super::lexer::{Token, Tokens, tokens};
+use super::lexer::{Token, Tokens, postgres_tokens, tokens};
 
 /// The script's statements, without their semicolons. Empty ones are left out.
 pub fn split(script: &str) -> impl Iterator<Item = &str> + Clone {
-    let mut tokens = tokens(script);
+    statements(tokens(script))
+}
+
+/// As [`split`], for a script that may have PostgreSQL's strings.
+pub fn split_postgres(script: &str) -> impl Iterator<Item = &str> + Clone {
+    statements(postgres_tokens(script))
+}
+
+fn statements(mut tokens: Tokens<'_>) -> impl Iterator<Item = &str> + Clone {
+    let script = tokens.sql();
     std::iter::from_fn(move || {
         let first = tokens.find(|token| !token.is(";"))?;
         let mut in_trigger = starts_trigger(first, tokens.clone());

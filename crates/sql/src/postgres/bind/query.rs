@@ -1,0 +1,309 @@
+//! Binds a whole query: its common tables, its arms, its order and its limit.
+
+use std::sync::Arc;
+
+use super::change::store;
+use super::expression::{expression, make_canonical, sort_key};
+use super::from::with_names;
+use super::scope::{Field, Scope, strict_name};
+use super::select::BoundSelect;
+use super::{Binder, CommonTable};
+use crate::postgres::Type;
+use crate::postgres::emit::{Inferred, Typed};
+use crate::postgres::rules::{self, ask};
+use crate::syntax::{self, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span};
+use crate::Result;
+
+/// What is done with a query's rows.
+#[derive(Clone, Copy)]
+pub enum Use<'a> {
+    /// They are the statement's result.
+    Result,
+    Table,
+    /// They are compared with other values.
+    Compared,
+    /// They are stored in these columns.
+    Stored(&'a [&'a Field]),
+}
+
+/// An arm whose expressions have been translated, and whose result columns can still be converted.
+enum BoundArm<'t> {
+    Select(BoundSelect<'t>),
+    /// The columns of a `VALUES` or of a query in brackets, which are final.
+    Fixed(Vec<Field>),
+}
+
+impl BoundArm<'_> {
+    fn fields(&mut self) -> &mut Vec<Field> {
+        match self {
+            Self::Select(select) => select.fields(),
+            Self::Fixed(fields) => fields,
+        }
+    }
+}
+
+/// Translates a query, and gives its columns as a query around it sees them.
+pub fn query(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: Use<'_>) -> Result<Vec<Field>> {
+    defining(binder, query, outer, purpose, None)
+}
+
+/// `defines` is the common table whose body this is, which its later arms may read.
+fn defining(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: Use<'_>, defines: Option<usize>) -> Result<Vec<Field>> {
+    let (visible, set_calls) = (binder.common_tables.len(), binder.set_calls.take());
+    let fields = binder.descend(QUERY_DEPTH, |binder| {
+        with(binder, &query.with, outer)?;
+        limit(binder, query.limit.as_deref(), outer)?;
+        body(binder, query, outer, purpose, defines)
+    });
+    binder.common_tables.truncate(visible);
+    binder.set_calls = set_calls;
+    fields
+}
+
+fn body(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: Use<'_>, defines: Option<usize>) -> Result<Vec<Field>> {
+    let is_compound = query.arms.len() > 1;
+    // Each arm can convert for itself, unless that could change which rows are duplicates or come first.
+    let is_stored_by_arms = !query.removes_duplicates && !(is_compound && !query.order.is_empty());
+    let mut arms = Vec::new();
+    for arm in &query.arms {
+        let arm_purpose = match purpose {
+            Use::Stored(_) if is_stored_by_arms => purpose,
+            _ if query.removes_duplicates => Use::Compared,
+            Use::Result if is_compound => Use::Table,
+            Use::Stored(_) => Use::Table,
+            _ => purpose,
+        };
+        let mut bound = match &arm.kind {
+            ArmKind::Select(select) => {
+                let order = if is_compound { &[][..] } else { &query.order };
+                BoundArm::Select(BoundSelect::new(binder, arm.span, select, order, outer, arm_purpose)?)
+            }
+            ArmKind::Values(rows) => BoundArm::Fixed(values(binder, rows, outer, arm_purpose)?),
+            ArmKind::Nested(inner) => {
+                let fields = self::query(binder, inner, outer, arm_purpose)?;
+                binder.emitter.edit(arm.span, format!("SELECT * FROM ({})", binder.emitter.text(inner.span)));
+                BoundArm::Fixed(fields)
+            }
+        };
+        if let Some(table) = defines.map(|index| &mut binder.common_tables[index]) {
+            table.fields.get_or_insert_with(|| renamed(as_columns(bound.fields()), &table.column_names));
+        }
+        arms.push(bound);
+    }
+    let mut fields = stack(binder, &mut arms)?;
+    let has_own_order = !is_compound && matches!(arms[..], [BoundArm::Select(_)]);
+    for arm in arms {
+        if let BoundArm::Select(select) = arm {
+            select.finish(binder)?;
+        }
+    }
+    if !has_own_order {
+        sort_compound(binder, query, &fields)?;
+    }
+    match purpose {
+        Use::Stored(columns) if !is_stored_by_arms => {
+            rewrite_columns(binder, query.span, &mut fields, |binder, position, value| match columns.get(position) {
+                Some(column) => rules::store(&mut binder.emitter, value, &column.value).map(|()| value.clone()),
+                None => Ok(value.clone()),
+            })?;
+        }
+        Use::Result if is_compound => rewrite_columns(binder, query.span, &mut fields, |binder, _, value| result(binder, value))?,
+        _ => {}
+    }
+    Ok(fields)
+}
+
+/// Gives a column of the statement's result its final form.
+pub fn result(binder: &mut Binder<'_>, value: &Typed) -> Result<Typed> {
+    let answer = value.foreign().map_or(Ok(None), |_| ask(&mut binder.emitter, |family, emitter| family.result(emitter, value)))?;
+    Ok(answer.unwrap_or_else(|| value.clone()))
+}
+
+fn as_columns(fields: &[Field]) -> Vec<Field> {
+    fields.iter().map(|field| Field::new(field.name.clone(), field.value.as_column())).collect()
+}
+
+/// The columns of the arms together.
+fn stack(binder: &mut Binder<'_>, arms: &mut [BoundArm<'_>]) -> Result<Vec<Field>> {
+    let mut fields = as_columns(arms[0].fields());
+    if arms.len() == 1 {
+        return Ok(fields);
+    }
+    for (position, field) in fields.iter_mut().enumerate() {
+        let mut choices = Vec::from_iter(arms.iter_mut().filter_map(|arm| Some(arm.fields().get(position)?.value.clone())));
+        field.value = unify_column(binder, &mut choices)?;
+    }
+    Ok(fields)
+}
+
+/// Gives one type to the values of a column. Those with no span, such as a star's, are left as they are.
+fn unify_column(binder: &mut Binder<'_>, choices: &mut [Typed]) -> Result<Typed> {
+    let mut conversions = Vec::new();
+    for choice in choices.iter_mut().filter(|choice| choice.span == Span::default()) {
+        choice.span = binder.emitter.placeholder("NULL".to_owned());
+        conversions.push(choice.span);
+    }
+    let mut union = rules::unify(&mut binder.emitter, Span::default(), choices)?;
+    if conversions.iter().any(|&span| binder.emitter.is_changed(span)) {
+        union.own = Inferred::Mixed;
+    }
+    Ok(union.as_column())
+}
+
+/// Wraps the query at `span` in another, if `change` alters any of its columns.
+fn rewrite_columns(binder: &mut Binder<'_>, span: Span, fields: &mut [Field], mut change: impl FnMut(&mut Binder<'_>, usize, &Typed) -> Result<Typed>) -> Result<()> {
+    let (mut list, mut is_changed) = (Vec::new(), false);
+    for (position, field) in fields.iter_mut().enumerate() {
+        let column = binder.emitter.placeholder(format!("c{position}"));
+        field.value = change(binder, position, &Typed { span: column, ..field.value.clone() })?.as_column();
+        is_changed |= binder.emitter.is_changed(column);
+        list.push(format!("{} AS {}", binder.emitter.text(column), strict_name(&field.name)));
+    }
+    if is_changed {
+        let inner = binder.emitter.text(span);
+        let (with, table) = with_names(binder, (0..list.len()).map(|position| format!("c{position}")), &inner);
+        binder.emitter.edit(span, format!("{with} SELECT {} FROM {table} WHERE true", list.join(", ")));
+    }
+    Ok(())
+}
+
+/// The result column that an `ORDER BY` or `GROUP BY` term names by its number or its name.
+pub fn named_result(binder: &Binder<'_>, key: &Expr<'_>, fields: &[Field]) -> Option<usize> {
+    match &key.without_brackets().kind {
+        ExprKind::Number => {
+            let number: usize = binder.emitter.source(key.without_brackets().span).parse().ok()?;
+            number.checked_sub(1).filter(|&position| position < fields.len())
+        }
+        ExprKind::Column(column) if column.table.is_none() => {
+            let name = column.name?.text();
+            fields.iter().position(|field| field.is_named(&name))
+        }
+        _ => None,
+    }
+}
+
+/// SQLite sorts a compound only by its result columns, so sorting by other keys takes a query around it.
+fn sort_compound(binder: &mut Binder<'_>, query: &Query<'_>, fields: &[Field]) -> Result<()> {
+    let (mut terms, mut needs_keys) = (Vec::new(), false);
+    for OrderTerm { span, key, .. } in &query.order {
+        let Some(position) = named_result(binder, key, fields) else {
+            return Ok(());
+        };
+        let column = binder.emitter.placeholder(format!("c{position}"));
+        let sort_key = sort_key(binder, &Typed { span: column, ..fields[position].value.clone() })?;
+        needs_keys |= sort_key.is_some();
+        let direction = binder.emitter.source(Span { start: key.span.end, ..*span });
+        terms.push(sort_key.unwrap_or(format!("c{position}")) + direction);
+    }
+    let is_values = matches!(query.arms[query.arms.len() - 1].kind, ArmKind::Values(_));
+    if !(needs_keys || is_values && (query.limit.is_some() || !terms.is_empty())) {
+        return Ok(());
+    }
+    let arms = query.arms[0].span.to(query.arms[query.arms.len() - 1].span);
+    let inner = binder.emitter.text(arms);
+    let (with, table) = with_names(binder, (0..fields.len()).map(|position| format!("c{position}")), &inner);
+    let named = |(position, field): (usize, &Field)| format!("c{position} AS {}", strict_name(&field.name));
+    let list = Vec::from_iter(fields.iter().enumerate().map(named)).join(", ");
+    let order = if terms.is_empty() { String::new() } else { format!(" ORDER BY {}", terms.join(", ")) };
+    let whole = query.order.last().map_or(arms, |last| arms.to(last.span));
+    binder.emitter.edit(whole, format!("SELECT {list} FROM ({with} SELECT * FROM {table}){order}"));
+    Ok(())
+}
+
+fn values(binder: &mut Binder<'_>, rows: &Rows<'_>, outer: &Scope<'_>, purpose: Use<'_>) -> Result<Vec<Field>> {
+    let mut columns: Vec<Vec<Typed>> = Vec::new();
+    let mut bind = |binder: &mut Binder<'_>, row: &Expr<'_>| {
+        let ExprKind::Row(items) = &row.kind else {
+            return Ok(());
+        };
+        columns.resize_with(columns.len().max(items.len()), Vec::new);
+        for (position, item) in items.iter().enumerate() {
+            match purpose {
+                Use::Stored(targets) => store(binder, item, targets.get(position).copied(), outer)?,
+                Use::Compared => {
+                    let value = expression(binder, item, outer)?;
+                    columns[position].push(make_canonical(binder, &value)?);
+                }
+                _ => columns[position].push(expression(binder, item, outer)?),
+            }
+        }
+        match purpose {
+            Use::Stored(_) => binder.emitter.merge(row.span),
+            // Unlike stored rows, these are all kept until their columns have a type.
+            _ => binder.spend(super::cost::KEEP_VALUE * items.len())?,
+        }
+        Ok(())
+    };
+    rows.first.iter().try_for_each(|row| bind(binder, row))?;
+    if let Some(mut parser) = rows.rest.clone() {
+        while parser.eat(",") {
+            parser.discard(|parser| {
+                let row = syntax::row(parser)?;
+                binder.emitter.respell(parser);
+                bind(binder, &row)
+            })?;
+        }
+    }
+    let field = |(number, mut choices): (usize, Vec<Typed>)| Ok(Field::new(format!("column{number}"), unify_column(binder, &mut choices)?));
+    (1..).zip(columns).map(field).collect()
+}
+
+fn limit(binder: &mut Binder<'_>, limit: Option<&Limit<'_>>, outer: &Scope<'_>) -> Result<()> {
+    let Some(limit) = limit else {
+        return Ok(());
+    };
+    let mut bind = |bound: &Option<Expr<'_>>, absent: &str| match bound {
+        Some(bound) => {
+            let value = expression(binder, bound, outer)?;
+            binder.emitter.note(&value, Type::Int8);
+            Ok(binder.emitter.sql(&value))
+        }
+        None => Ok(absent.to_owned()),
+    };
+    let (count, offset): (Result<_>, Result<_>) = (bind(&limit.count, "-1"), bind(&limit.offset, "0"));
+    let (count, offset) = (count?, offset?);
+    if !limit.is_in_sqlite {
+        binder.emitter.edit(limit.span, format!("LIMIT {count} OFFSET {offset}"));
+    }
+    Ok(())
+}
+
+/// Defines the common tables. All names come first, since each hides a stored table from all.
+pub fn with(binder: &mut Binder<'_>, definitions: &[syntax::CommonTable<'_>], outer: &Scope<'_>) -> Result<()> {
+    let first = binder.common_tables.len();
+    binder.common_tables.extend(definitions.iter().map(|definition| CommonTable {
+        name: definition.name.text().into_owned(),
+        column_names: definition.columns.iter().map(|name| name.text().into_owned()).collect(),
+        fields: None,
+        was_read: false,
+    }));
+    for (index, definition) in (first..).zip(definitions) {
+        let untranslated = binder.emitter.save(definition.query.span);
+        // A recursive arm can widen the types that it reads, so repeat until it does not.
+        loop {
+            let fields = defining(binder, &definition.query, outer, Use::Table, Some(index))?;
+            let table = &mut binder.common_tables[index];
+            let mut fields = renamed(fields, &table.column_names).to_vec();
+            let assumed = table.fields.take().unwrap_or_default();
+            for (field, assumed) in fields.iter_mut().zip(assumed.iter()) {
+                field.value.own = field.value.own.or(assumed.value.own);
+            }
+            let is_same = |(field, assumed): (&Field, &Field)| field.value.own == assumed.value.own;
+            let is_final = !table.was_read || fields.iter().zip(assumed.iter()).all(is_same);
+            table.fields = Some(fields.into());
+            if is_final {
+                break;
+            }
+            binder.spend(super::cost::REPEAT)?;
+            binder.emitter.restore(&untranslated);
+        }
+    }
+    Ok(())
+}
+
+pub fn renamed(mut fields: Vec<Field>, names: &[String]) -> Arc<[Field]> {
+    for (field, name) in fields.iter_mut().zip(names) {
+        field.name.clone_from(name);
+    }
+    fields.into()
+}

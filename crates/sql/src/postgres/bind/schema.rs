@@ -1,0 +1,118 @@
+//! Reads and remembers the definitions of the tables and views that statements name.
+
+use std::sync::Arc;
+
+use super::scope::{Field, Role};
+use crate::postgres::Type;
+use crate::postgres::emit::{Origin, StoredColumn, Typed};
+use crate::syntax::Span;
+use crate::{Kind, Result, Row, Value, Values, quote_name, quote_text, tokens};
+
+/// A connection that remembers more columns than this forgets them all.
+const REMEMBERED_COLUMNS: usize = 4096;
+
+/// The schema that a statement will run on.
+pub trait Schema {
+    /// The rows of a small query on SQLite's catalog. An error ends the translation, and its code must be `Internal`.
+    fn rows(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>>;
+}
+
+impl dyn Schema + '_ {
+    pub fn query(&mut self, sql: &str, arguments: &[&str]) -> Result<Vec<Values>> {
+        self.rows(sql, &arguments.iter().map(|argument| Value::Text(argument.as_bytes())).collect())
+    }
+}
+
+/// A table's or view's database, if that is given, and its name.
+pub type RelationName = (Option<String>, String);
+
+/// The columns of the tables and views that one connection has used. Reading them costs several times what a short
+/// query does. Replace it with a new one whenever the schema changes.
+#[derive(Default)]
+pub struct Relations {
+    /// `None` is a name that nothing has.
+    columns: foldhash::HashMap<RelationName, Option<Arc<[Field]>>>,
+    column_count: usize,
+}
+
+impl Relations {
+    pub(super) fn get(&self, name: &RelationName) -> Option<Option<Arc<[Field]>>> {
+        self.columns.get(name).cloned()
+    }
+
+    pub(super) fn insert(&mut self, name: RelationName, fields: Option<Arc<[Field]>>) {
+        if self.column_count > REMEMBERED_COLUMNS {
+            *self = Self::default();
+        }
+        self.column_count += 1 + name.1.len() / 64 + fields.as_ref().map_or(0, |fields| fields.len());
+        self.columns.insert(name, fields);
+    }
+}
+
+pub struct Definition {
+    pub fields: Vec<Field>,
+    /// A view's database and text. What SQLite reports for its computed columns is only their affinity.
+    pub view: Option<(String, String)>,
+}
+
+pub fn look_up(schema: &mut dyn Schema, database: Option<&str>, name: &str) -> Result<Option<Definition>> {
+    let candidates = schema.query("SELECT schema, type FROM pragma_table_list(?1)", &[name])?;
+    let found = (candidates.iter().map(Row::from))
+        .map(|row| (row.text(0), row.text(1) == "view"))
+        .filter(|(home, _)| database.is_none_or(|database| home.eq_ignore_ascii_case(database)))
+        .min_by_key(|(home, _)| home != "temp");
+    // Functions such as json_each are in no list, but have columns.
+    let (home, is_view) = found.unwrap_or(("main".to_owned(), false));
+    const COLUMNS: &str = "SELECT name, type, hidden, \"notnull\", dflt_value FROM pragma_table_xinfo(?1, ?2)";
+    let columns = schema.query(COLUMNS, &[name, &home])?;
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    let is_foreign = |column: &Values| Type::from_declared(&Row::from(column).text(1)).is_some_and(Type::is_foreign);
+    let (mut indexed, mut view) = (Vec::new(), None);
+    if is_view {
+        let sql = format!("SELECT sql FROM {}.sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE", quote_name(&home));
+        view = schema.query(&sql, &[name])?.first().map(|row| (home, Row::from(row).text(0)));
+    } else if columns.iter().any(is_foreign) {
+        const INDEXED: &str = "SELECT c.name FROM pragma_index_list(?1, ?2) AS i, pragma_index_info(i.name, ?2) AS c";
+        indexed.extend(schema.query(INDEXED, &[name, &home])?.iter().map(|row| Row::from(row).text(0)));
+    }
+    let table = Arc::from(name);
+    let fields = columns.iter().map(|column| field(&table, column.into(), &indexed)).collect();
+    Ok(Some(Definition { fields, view }))
+}
+
+fn field(table: &Arc<str>, column: Row<'_>, indexed: &[String]) -> Field {
+    let (name, declared) = (column.text(0), column.text(1));
+    let kind = Type::from_declared(&declared);
+    let stored = StoredColumn {
+        table: table.clone(),
+        is_not_null: column.integer(3) != 0,
+        is_indexed: indexed.contains(&name),
+        default: column.get(4).as_str().map(default_sql),
+        name: name.clone(),
+    };
+    let value = Typed {
+        origin: Origin::Column(Arc::new(stored)),
+        is_native: kind == Some(Type::Bytea) && !declared.eq_ignore_ascii_case("bytea"),
+        is_stored: true,
+        has_columns: true,
+        ..Typed::new(Span::default(), kind)
+    };
+    let role = match column.integer(2) {
+        0 => Role::Ordinary,
+        1 => Role::Hidden,
+        _ => Role::Generated,
+    };
+    Field { role, ..Field::new(name, value) }
+}
+
+/// In a default, SQLite takes a lone name for a string.
+fn default_sql(written: &str) -> String {
+    const KEYWORDS: [&str; 6] = ["NULL", "TRUE", "FALSE", "CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME"];
+    match Vec::from_iter(tokens(written).take(2))[..] {
+        [only] if matches!(only.kind, Kind::Word | Kind::QuotedName) && !only.is_any(&KEYWORDS) => quote_text(&only.unquoted()),
+        // The line break ends a comment that the default may end with.
+        _ => format!("({written}\n)"),
+    }
+}

@@ -1,0 +1,242 @@
+//! Binds one `SELECT`, and the list of results that it shares with `RETURNING`.
+
+use super::expression::{self, canonical, condition, expression, make_canonical, sort_key};
+use super::functions::{SetCalls, may_return_set};
+use super::query::{self, Use, named_result};
+use super::scope::{Field, Scope, strict_name};
+use super::{Binder, cost, from, names};
+use crate::postgres::emit::{Origin, Typed};
+use crate::postgres::rules;
+use crate::syntax::{ColumnRef, Expr, ExprKind, OrderTerm, ResultColumn, Select, Span};
+use crate::{Error, Kind, Result, quote_name};
+
+/// A bound list of result columns. Each field has a span, which for a star's is a placeholder.
+pub struct Results<'t> {
+    columns: &'t [ResultColumn<'t>],
+    fields: Vec<Field>,
+    /// The number of fields of each column.
+    widths: Vec<usize>,
+    /// SQLite's own `*` would give other columns than the client's.
+    must_expand: bool,
+}
+
+impl<'t> Results<'t> {
+    pub fn new(binder: &mut Binder<'_>, columns: &'t [ResultColumn<'t>], scope: &Scope<'_>) -> Result<Self> {
+        let must_expand = scope.sources.iter().any(|source| source.is_nameless || source.fields.iter().any(|field| field.sql.is_some()));
+        let mut results = Self { columns, fields: Vec::new(), widths: Vec::new(), must_expand };
+        for column in columns {
+            let before = results.fields.len();
+            match star(&column.value) {
+                Some(star) => results.expand(binder, star, scope)?,
+                None => {
+                    let value = expression(binder, &column.value, scope)?;
+                    if matches!(value.origin, Origin::Row(_)) {
+                        let error = Error::unsupported("a whole row cannot be a result column");
+                        return Err(error.with_hint("Select its columns, or row_to_json() of it.").at(value.span.start));
+                    }
+                    let name = match column.alias {
+                        Some(alias) if binder.reads_catalog && alias.0.kind == Kind::Word => alias.folded(),
+                        Some(alias) => alias.text().into_owned(),
+                        _ => names::result_name(binder, &column.value),
+                    };
+                    results.fields.push(Field::new(name, value));
+                }
+            }
+            results.widths.push(results.fields.len() - before);
+        }
+        Ok(results)
+    }
+
+    fn expand(&mut self, binder: &mut Binder<'_>, star: &ColumnRef<'_>, scope: &Scope<'_>) -> Result<()> {
+        let table = star.table.map(|table| table.name.text());
+        self.must_expand |= star.table.is_some_and(|table| table.schema.is_some());
+        binder.column_count += 1;
+        for source in scope.sources.iter().filter(|source| table.as_ref().is_none_or(|table| source.is_named(table))) {
+            for field in source.visible_fields() {
+                binder.spend(cost::COPY_NAME + source.merged.len() + field.value.parameters.len())?;
+                if table.is_some() || !source.merged.iter().any(|merged| field.is_named(merged)) {
+                    let span = binder.emitter.placeholder(source.qualified(field));
+                    self.fields.push(Field::new(field.name.clone(), Typed { span, ..field.value.clone() }));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Converts each column for what is done with it.
+    pub fn prepare(&mut self, binder: &mut Binder<'_>, purpose: Use<'_>) -> Result<()> {
+        for (position, field) in self.fields.iter_mut().enumerate() {
+            match purpose {
+                Use::Result => field.value = query::result(binder, &field.value)?,
+                Use::Compared => field.value = make_canonical(binder, &field.value)?,
+                Use::Stored(columns) if let Some(column) = columns.get(position) => {
+                    rules::store(&mut binder.emitter, &field.value, &column.value)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the columns that have changed, each under the name that it had, and gives the fields.
+    pub fn finish(self, binder: &mut Binder<'_>) -> Vec<Field> {
+        let (emitter, mut rest) = (&mut binder.emitter, &self.fields[..]);
+        for (column, &width) in self.columns.iter().zip(&self.widths) {
+            let fields = rest.split_off(..width).unwrap_or_default();
+            let is_changed = fields.iter().any(|field| emitter.is_changed(field.value.span));
+            let named = |field: &Field| format!("{} AS {}", emitter.sql(&field.value), quote_name(&field.name));
+            let is_renamed = |field: &Field| match column.alias {
+                Some(alias) => alias.text() != field.name,
+                None => is_changed || binder.reads_catalog && !matches!(column.value.kind, ExprKind::Column(_)),
+            };
+            match fields {
+                [] => {}
+                _ if star(&column.value).is_some() => {
+                    if is_changed || self.must_expand {
+                        emitter.edit(column.span, Vec::from_iter(fields.iter().map(named)).join(", "));
+                    }
+                }
+                [field, ..] if is_renamed(field) && binder.reads_catalog => emitter.edit(column.span, named(field)),
+                [field, ..] if is_renamed(field) => emitter.adjust(column.span, named(field)),
+                _ => {}
+            }
+        }
+        self.fields
+    }
+}
+
+fn star<'e>(value: &'e Expr<'e>) -> Option<&'e ColumnRef<'e>> {
+    match &value.kind {
+        ExprKind::Column(column) if column.name.is_none() => Some(column),
+        _ => None,
+    }
+}
+
+/// A `SELECT` whose result columns can still be converted.
+pub struct BoundSelect<'t> {
+    span: Span,
+    syntax: &'t Select<'t>,
+    order: &'t [OrderTerm<'t>],
+    results: Results<'t>,
+    /// The rows of the set-returning calls among the results.
+    set_table: Option<String>,
+    /// For `DISTINCT ON`, the SQL of its keys and of the keys of the order.
+    distinct_keys: (Vec<String>, Vec<String>),
+}
+
+impl<'t> BoundSelect<'t> {
+    pub fn new(binder: &mut Binder<'_>, span: Span, syntax: &'t Select<'t>, order: &'t [OrderTerm<'t>], outer: &Scope<'_>, purpose: Use<'_>) -> Result<Self> {
+        let mut sources = Vec::new();
+        if let Some(tables) = &syntax.from {
+            from::tables(binder, tables, outer, &mut sources)?;
+        }
+        if may_return_set(binder, results_span(syntax)) {
+            (binder.set_calls, binder.has_json_each) = (Some(SetCalls::default()), true);
+        }
+        let mut results = Results::new(binder, &syntax.results, &outer.inner(&sources))?;
+        let set_table = binder.set_calls.take().map_or(Ok(None), SetCalls::into_table)?;
+        results.must_expand |= set_table.is_some();
+        let scope = Scope { results: &results.fields, ..outer.inner(&sources) };
+        if let Some(tables) = &syntax.from {
+            from::join_conditions(binder, tables, &scope)?;
+        }
+        condition(binder, syntax.condition.as_ref(), &scope)?;
+        for group in &syntax.groups {
+            // Unlike the order, a group's name is first of all a table's column.
+            let is_column = matches!(&group.kind, ExprKind::Column(_)) ;
+            let key = if is_column { expression(binder, group, &scope)? } else { key(binder, group, &scope)? };
+            if let Some(sql) = canonical(binder, &key)? {
+                binder.emitter.edit(group.span, sql);
+            }
+        }
+        condition(binder, syntax.having.as_ref(), &scope)?;
+        for window in &syntax.windows {
+            expression::window(binder, window, &scope)?;
+        }
+        let mut distinct_keys = (Vec::new(), Vec::new());
+        for expr in &syntax.distinct_on {
+            let key = key(binder, expr, &scope)?;
+            distinct_keys.0.push(canonical(binder, &key)?.unwrap_or_else(|| binder.emitter.sql(&key)));
+        }
+        for term in order {
+            let key = key(binder, &term.key, &scope)?;
+            let sql = sort_key(binder, &key)?;
+            // A result's final form may not sort as its value does.
+            let is_reshaped = key.span != term.key.span && key.foreign().is_some() && key.column().is_none();
+            let sql = sql.or_else(|| (is_reshaped || !syntax.distinct_on.is_empty()).then(|| binder.emitter.operand(&key)));
+            match sql {
+                Some(sql) if !syntax.distinct_on.is_empty() => distinct_keys.1.push(sql),
+                Some(sql) => binder.emitter.edit(term.key.span, sql),
+                None => {}
+            }
+        }
+        if syntax.is_distinct {
+            results.prepare(binder, Use::Compared)?;
+        }
+        results.prepare(binder, purpose)?;
+        Ok(Self { span, syntax, order, results, set_table, distinct_keys })
+    }
+
+    pub fn fields(&mut self) -> &mut Vec<Field> {
+        &mut self.results.fields
+    }
+
+    pub fn finish(self, binder: &mut Binder<'_>) -> Result<()> {
+        let (syntax, list) = (self.syntax, results_span(self.syntax));
+        let fields = self.results.finish(binder);
+        let emitter = &mut binder.emitter;
+        let mut rest = emitter.text(Span { start: list.end, end: self.span.end });
+        if let Some(table) = self.set_table {
+            if !syntax.groups.is_empty() {
+                let error = Error::unsupported("a set-returning function cannot be selected with GROUP BY");
+                return Err(error.with_hint("Move the function to the FROM clause.").at(list.start));
+            }
+            let end = syntax.from.as_ref().map_or(list.end, |tables| tables.span.end);
+            let joint = if syntax.from.is_some() { ", " } else { " FROM " };
+            let (before, after) = (emitter.text(Span { start: list.end, end }), emitter.text(Span { start: end, end: self.span.end }));
+            rest = format!("{before}{joint}{table} {after}");
+            if syntax.distinct_on.is_empty() {
+                emitter.edit(self.span, format!("{}{rest}", emitter.text(self.span.to(list))));
+            }
+        }
+        if syntax.distinct_on.is_empty() {
+            return Ok(());
+        }
+        // `DISTINCT ON` keeps the row that comes first in the order among those with the same keys.
+        let (partition, order_keys) = self.distinct_keys;
+        let directions = self.order.iter().map(|term| emitter.source(Span { start: term.key.span.end, ..term.span }));
+        let directions = Vec::from_iter(directions);
+        let order_by = |keys: &mut dyn Iterator<Item = String>| match directions[..] {
+            [] => String::new(),
+            _ => format!(" ORDER BY {}", Vec::from_iter(keys.zip(&directions).map(|(key, direction)| key + direction)).join(", ")),
+        };
+        let inner = format!(
+            "SELECT {}, {}row_number() OVER (PARTITION BY {}{}){rest}",
+            emitter.text(list),
+            String::from_iter(order_keys.iter().map(|key| format!("{key}, "))),
+            partition.join(", "),
+            order_by(&mut order_keys.iter().cloned()),
+        );
+        let name = |position| format!("\"#c{position}\"");
+        let (width, rank) = (fields.len(), fields.len() + order_keys.len());
+        let order = order_by(&mut (width..rank).map(name));
+        let (with, table) = from::with_names(binder, (0..=rank).map(name), &inner);
+        let named = |(position, field): (usize, &Field)| format!("{} AS {}", name(position), strict_name(&field.name));
+        let outer = Vec::from_iter(fields.iter().enumerate().map(named)).join(", ");
+        let whole = self.order.last().map_or(self.span, |last| self.span.to(last.span));
+        binder.emitter.edit(whole, format!("SELECT {outer} FROM ({with} SELECT * FROM {table}) WHERE {} = 1{order}", name(rank)));
+        Ok(())
+    }
+}
+
+fn results_span(select: &Select<'_>) -> Span {
+    select.results[0].span.to(select.results[select.results.len() - 1].span)
+}
+
+/// Binds a key to sort or group by. If it names a result column, the value is that column's, with its span.
+fn key(binder: &mut Binder<'_>, key: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
+    match named_result(binder, key, scope.results) {
+        Some(position) => Ok(scope.results[position].value.clone()),
+        None => expression(binder, key, scope),
+    }
+}
