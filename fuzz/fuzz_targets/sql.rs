@@ -2,6 +2,5 @@
 
 dolerite_fuzz::target!(
     dolerite_sql::fuzz::SQL,
-    dolerite_wire::fuzz::SQL,
     dolerite_node::fuzz::SQL
 );

@@ -17,5 +17,8 @@ mod value;
 pub use error::{Code, Error, Result, excerpt};
 pub use function::{Aggregate, Body, Function};
 pub use statement::{Statement, Verb};
-pub use token::{Kind, Reader, Token, Tokens, postgres_tokens, quote_name, quote_text, split, split_postgres, tokens};
+pub use token::{
+    Kind, Reader, Token, Tokens, postgres_tokens, quote_name, quote_text, split, split_postgres,
+    tokens,
+};
 pub use value::{Datum, Row, Value, Values};

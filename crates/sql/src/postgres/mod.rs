@@ -1,15 +1,26 @@
 //! PostgreSQL's types and spellings, on SQLite.
 
 pub mod array;
+mod bind;
+mod catalog;
+mod ddl;
 pub mod decimal;
+mod emit;
 pub(crate) mod json;
+mod rules;
 pub mod scalar;
+mod template;
 pub mod text;
 pub mod time;
+mod translate;
 mod types;
 pub mod value;
 
+pub use bind::{Relations, Schema};
+pub use emit::{Given, Inferred};
+pub use template::parameterize;
 pub use time::Zone;
+pub use translate::{Context, Translation, translate};
 pub use types::{Digits, Type};
 
 use crate::Function;
@@ -20,6 +31,7 @@ pub fn functions() -> impl Iterator<Item = &'static Function> {
         value::FUNCTIONS,
         decimal::FUNCTIONS,
         scalar::FUNCTIONS,
+        rules::FUNCTIONS,
         array::FUNCTIONS,
         json::FUNCTIONS,
         text::FUNCTIONS,

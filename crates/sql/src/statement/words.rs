@@ -28,7 +28,7 @@ impl DerefMut for Words<'_> {
 
 impl<'a> Words<'a> {
     pub fn new(sql: &'a str) -> Self {
-        let mut reader = Reader::new(sql);
+        let mut reader = Reader::over(crate::postgres_tokens(sql));
         while reader.take_word(";") {}
         let may_quote = true;
         Self { reader, may_quote }

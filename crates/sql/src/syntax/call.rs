@@ -23,7 +23,11 @@ impl<'a> Call<'a> {
 }
 
 pub fn special_call<'a>(name: &str, arguments: Vec<Expr<'a>>) -> ExprKind<'a> {
-    ExprKind::Call(Box::new(Call::new(name.to_owned(), CallForm::Special, arguments)))
+    ExprKind::Call(Box::new(Call::new(
+        name.to_owned(),
+        CallForm::Special,
+        arguments,
+    )))
 }
 
 /// Reads what follows a function's name.
@@ -31,14 +35,21 @@ pub fn call<'a>(parser: &mut Parser<'a>, name: Name<'a>) -> Result<ExprKind<'a>>
     let mut call = Box::new(Call::new(name.folded(), CallForm::Plain, Vec::new()));
     parser.bracketed(|parser| arguments(parser, &mut call))?;
     if parser.sees("WITHIN") && parser.second_is(&["GROUP"]) {
-        return Err(parser.unsupported("WITHIN GROUP", "Use a window function, or ORDER BY with LIMIT and OFFSET."));
+        return Err(parser.unsupported(
+            "WITHIN GROUP",
+            "Use a window function, or ORDER BY with LIMIT and OFFSET.",
+        ));
     }
     let start = parser.offset();
     call.filter = parser.clause(&["FILTER", "(", "WHERE"], expression)?;
     if call.filter.is_some() {
         parser.expect(")")?;
     }
-    if parser.sees("OVER") && parser.second().is_some_and(|next| next.is("(") || is_name(next)) {
+    if parser.sees("OVER")
+        && parser
+            .second()
+            .is_some_and(|next| next.is("(") || is_name(next))
+    {
         parser.advance()?;
         call.window = Some(match parser.sees("(") {
             true => window(parser)?,
@@ -63,7 +74,9 @@ fn arguments<'a>(parser: &mut Parser<'a>, call: &mut Call<'a>) -> Result<()> {
     if !parser.sees_any(&[")", "ORDER"]) {
         call.arguments = parser.list(|parser| {
             let mut arrow = parser.ahead().skip(1);
-            if arrow.next().is_some_and(|sign| sign.is("=")) && arrow.next().is_some_and(|sign| sign.is(">")) {
+            if arrow.next().is_some_and(|sign| sign.is("="))
+                && arrow.next().is_some_and(|sign| sign.is(">"))
+            {
                 call.argument_names.push(parser.name()?);
                 call.form = CallForm::Special;
                 parser.eat_all(&["=", ">"]);
@@ -80,7 +93,10 @@ fn arguments<'a>(parser: &mut Parser<'a>, call: &mut Call<'a>) -> Result<()> {
 }
 
 /// Reads the arguments of `extract(year FROM x)`, `position(a IN b)` and `trim(LEADING a FROM b)`.
-fn keyword_arguments<'a>(parser: &mut Parser<'a>, name: &mut String) -> Result<Option<Vec<Expr<'a>>>> {
+fn keyword_arguments<'a>(
+    parser: &mut Parser<'a>,
+    name: &mut String,
+) -> Result<Option<Vec<Expr<'a>>>> {
     Ok(Some(match name.as_str() {
         "extract" if parser.second_is(&["FROM"]) => {
             let field = parser.name()?;
@@ -95,7 +111,11 @@ fn keyword_arguments<'a>(parser: &mut Parser<'a>, name: &mut String) -> Result<O
             *name = "strpos".to_owned();
             vec![expression(parser)?, part]
         }
-        "trim" if parser.sees("FROM") || parser.sees_any(&["BOTH", "LEADING", "TRAILING"]) && !parser.second_is(&[")", ",", "."]) => {
+        "trim"
+            if parser.sees("FROM")
+                || parser.sees_any(&["BOTH", "LEADING", "TRAILING"])
+                    && !parser.second_is(&[")", ",", "."]) =>
+        {
             *name = match () {
                 () if parser.eat("LEADING") => "ltrim",
                 () if parser.eat("TRAILING") => "rtrim",
@@ -103,7 +123,9 @@ fn keyword_arguments<'a>(parser: &mut Parser<'a>, name: &mut String) -> Result<O
             }
             .to_owned();
             parser.eat("BOTH");
-            let first = (!parser.sees("FROM")).then(|| expression(parser)).transpose()?;
+            let first = (!parser.sees("FROM"))
+                .then(|| expression(parser))
+                .transpose()?;
             let text = parser.clause(&["FROM"], expression)?;
             text.into_iter().chain(first).collect()
         }
@@ -132,7 +154,10 @@ fn rest_with_keywords<'a>(parser: &mut Parser<'a>, call: &mut Call<'a>) -> Resul
 pub fn window<'a>(parser: &mut Parser<'a>) -> Result<Window<'a>> {
     const FRAMES: [&str; 3] = ["RANGE", "ROWS", "GROUPS"];
     parser.bracketed(|parser| {
-        if parser.peek().is_some_and(is_name) && !parser.sees("PARTITION") && !parser.sees_any(&FRAMES) {
+        if parser.peek().is_some_and(is_name)
+            && !parser.sees("PARTITION")
+            && !parser.sees_any(&FRAMES)
+        {
             parser.name()?;
         }
         let partition = parser.clause(&["PARTITION", "BY"], |parser| parser.list(expression))?;
@@ -161,7 +186,9 @@ fn frame_bound<'a>(parser: &mut Parser<'a>) -> Result<Option<Expr<'a>>> {
     if parser.eat_all(&["CURRENT", "ROW"]) {
         return Ok(None);
     }
-    let distance = (!parser.eat("UNBOUNDED")).then(|| expression(parser)).transpose()?;
+    let distance = (!parser.eat("UNBOUNDED"))
+        .then(|| expression(parser))
+        .transpose()?;
     match parser.eat_any(&["PRECEDING", "FOLLOWING"]) {
         true => Ok(distance),
         false => Err(parser.unexpected()),

@@ -22,14 +22,24 @@ pub fn statement<'a>(parser: &mut Parser<'a>) -> Result<Statement<'a>> {
     drop_only(parser);
     let table = parser.path()?;
     let needs_keyword = !parser.sees("AS");
-    let alias = if parser.sees("OVERRIDING") || parser.sees("WITH") { None } else { parser.alias()? };
+    let alias = if parser.sees("OVERRIDING") || parser.sees("WITH") {
+        None
+    } else {
+        parser.alias()?
+    };
     if let Some(alias) = alias.filter(|_| needs_keyword) {
         parser.respell(alias.span(), format!("AS {}", alias.0.text));
     }
     index_choice(parser)?;
     let action = read_action(parser)?;
     let returning = parser.clause(&["RETURNING"], |parser| parser.list(result_column))?;
-    Ok(Statement::Change(Box::new(Change { with, table, alias, action, returning: returning.unwrap_or_default() })))
+    Ok(Statement::Change(Box::new(Change {
+        with,
+        table,
+        alias,
+        action,
+        returning: returning.unwrap_or_default(),
+    })))
 }
 
 fn insert<'a>(parser: &mut Parser<'a>) -> Result<Action<'a>> {
@@ -38,12 +48,18 @@ fn insert<'a>(parser: &mut Parser<'a>) -> Result<Action<'a>> {
         false => Vec::new(),
     };
     parser.drop_all(&["OVERRIDING", "SYSTEM", "VALUE"]);
-    let rows = (!parser.eat_all(&["DEFAULT", "VALUES"])).then(|| query(parser)).transpose()?;
+    let rows = (!parser.eat_all(&["DEFAULT", "VALUES"]))
+        .then(|| query(parser))
+        .transpose()?;
     let mut upserts = Vec::new();
     while parser.eat_all(&["ON", "CONFLICT"]) {
         upserts.push(upsert(parser)?);
     }
-    Ok(Action::Insert { columns, rows, upserts })
+    Ok(Action::Insert {
+        columns,
+        rows,
+        upserts,
+    })
 }
 
 fn upsert<'a>(parser: &mut Parser<'a>) -> Result<Upsert<'a>> {
@@ -51,7 +67,8 @@ fn upsert<'a>(parser: &mut Parser<'a>) -> Result<Upsert<'a>> {
     if let Some(name) = parser.clause(&["ON", "CONSTRAINT"], Parser::name)? {
         upsert.constraint = Some((parser.since(start), name));
     } else if parser.sees("(") {
-        upsert.index = parser.bracketed(|parser| parser.list(|parser| Ok(order_term(parser)?.key)))?;
+        upsert.index =
+            parser.bracketed(|parser| parser.list(|parser| Ok(order_term(parser)?.key)))?;
         upsert.index.extend(parser.clause(&["WHERE"], expression)?);
     }
     parser.expect("DO")?;
@@ -74,11 +91,18 @@ fn update<'a>(parser: &mut Parser<'a>) -> Result<Action<'a>> {
 fn assignments<'a>(parser: &mut Parser<'a>) -> Result<Vec<Assignment<'a>>> {
     parser.expect("SET")?;
     parser.list(|parser| {
-        let columns = if parser.sees("(") { parser.names()? } else { vec![parser.name()?] };
+        let columns = if parser.sees("(") {
+            parser.names()?
+        } else {
+            vec![parser.name()?]
+        };
         if !parser.eat_any(&["=", "=="]) {
             return Err(parser.unexpected());
         }
-        Ok(Assignment { columns, value: expression(parser)? })
+        Ok(Assignment {
+            columns,
+            value: expression(parser)?,
+        })
     })
 }
 

@@ -82,7 +82,10 @@ fn upcoming_continuation(parser: &Parser<'_>) -> Option<(Continuation, Level, us
         Kind::Symbol if token.text == "::" => (Continuation::Cast, 1),
         Kind::Symbol if token.text == "[" => (Continuation::Subscript, 1),
         Kind::Symbol => (symbolic(token.text)?, 1),
-        Kind::Parameter if token.text == "?" => match parser.second().filter(|next| next.start == token.end()) {
+        Kind::Parameter if token.text == "?" => match parser
+            .second()
+            .filter(|next| next.start == token.end())
+        {
             Some(next) if next.is("|") => (Continuation::Binary(Operator::HasAnyKey, false), 2),
             Some(next) if next.is("&") => (Continuation::Binary(Operator::HasAllKeys, false), 2),
             _ => (Continuation::Binary(Operator::HasKey, false), 1),
@@ -103,11 +106,18 @@ fn symbolic(symbol: &str) -> Option<Continuation> {
     let (symbol, is_negated) = match symbol {
         "==" => ("=", false),
         "!=" => ("<>", false),
-        _ => symbol.strip_prefix('!').map_or((symbol, false), |rest| (rest, true)),
+        _ => symbol
+            .strip_prefix('!')
+            .map_or((symbol, false), |rest| (rest, true)),
     };
     let operator = match symbol {
         "~~*" => Operator::ILike,
-        _ => SPELLINGS.iter().find(|(spelling, _)| *spelling == symbol)?.1,
+        _ => {
+            SPELLINGS
+                .iter()
+                .find(|(spelling, _)| *spelling == symbol)?
+                .1
+        }
     };
     Some(Continuation::Binary(operator, is_negated))
 }
@@ -116,7 +126,9 @@ fn keyword_continuation(parser: &Parser<'_>, first: Token<'_>) -> Option<(Contin
     let binary = |operator, length| Some((Continuation::Binary(operator, false), length));
     let then = |words: &[&str]| {
         let mut ahead = parser.ahead().skip(1);
-        words.iter().all(|word| ahead.next().is_some_and(|token| token.is(word)))
+        words
+            .iter()
+            .all(|word| ahead.next().is_some_and(|token| token.is(word)))
     };
     match () {
         () if first.is("AND") => return binary(Operator::And, 1),
@@ -131,7 +143,9 @@ fn keyword_continuation(parser: &Parser<'_>, first: Token<'_>) -> Option<(Contin
         }
         () if first.is_any(&["ISNULL", "NOTNULL"]) => return Some((Continuation::NullTest, 1)),
         () if first.is("COLLATE") => return Some((Continuation::Collate, 1)),
-        () if first.is("AT") && then(&["TIME", "ZONE"]) => return Some((Continuation::AtTimeZone, 3)),
+        () if first.is("AT") && then(&["TIME", "ZONE"]) => {
+            return Some((Continuation::AtTimeZone, 3));
+        }
         () if first.is("OPERATOR") && then(&["(", "pg_catalog", "."]) => {
             let mut rest = parser.ahead().skip(4);
             let continuation = symbolic(rest.next()?.text)?;
@@ -148,18 +162,30 @@ fn keyword_continuation(parser: &Parser<'_>, first: Token<'_>) -> Option<(Contin
         () if word.is("BETWEEN") => return Some((Continuation::Between(is_negated), length)),
         () if word.is("NULL") && is_negated => return Some((Continuation::NullTest, length)),
         () if word.is("SIMILAR") && next()?.is("TO") => {
-            return Some((Continuation::Binary(Operator::Similar, is_negated), length + 1));
+            return Some((
+                Continuation::Binary(Operator::Similar, is_negated),
+                length + 1,
+            ));
         }
         // To SQLite the word is an alias, if no operand follows.
         () if word.is("ILIKE") && !next()?.is_any(&[",", ")", ";", "FROM"]) => Operator::ILike,
-        () => [Operator::Like, Operator::Glob, Operator::Regexp, Operator::Match]
-            .into_iter()
-            .find(|operator| word.is(operator.spelling()))?,
+        () => [
+            Operator::Like,
+            Operator::Glob,
+            Operator::Regexp,
+            Operator::Match,
+        ]
+        .into_iter()
+        .find(|operator| word.is(operator.spelling()))?,
     };
     Some((Continuation::Binary(operator, is_negated), length))
 }
 
-fn take_operator(parser: &mut Parser<'_>, continuation: &Continuation, length: usize) -> Result<()> {
+fn take_operator(
+    parser: &mut Parser<'_>,
+    continuation: &Continuation,
+    length: usize,
+) -> Result<()> {
     let (start, is_qualified) = (parser.offset(), parser.sees("OPERATOR"));
     for _ in 0..length {
         parser.advance()?;
@@ -170,24 +196,45 @@ fn take_operator(parser: &mut Parser<'_>, continuation: &Continuation, length: u
     Ok(())
 }
 
-fn continue_after<'a>(parser: &mut Parser<'a>, left: Expr<'a>, continuation: Continuation, level: Level) -> Result<ExprKind<'a>> {
+fn continue_after<'a>(
+    parser: &mut Parser<'a>,
+    left: Expr<'a>,
+    continuation: Continuation,
+    level: Level,
+) -> Result<ExprKind<'a>> {
     Ok(match continuation {
-        Continuation::Binary(operator, is_negated) => return binary(parser, left, operator, is_negated),
+        Continuation::Binary(operator, is_negated) => {
+            return binary(parser, left, operator, is_negated);
+        }
         Continuation::Between(is_negated) => {
             let low = operand(parser, Level::And)?;
             parser.expect("AND")?;
             let high = operand(parser, level)?;
-            ExprKind::Between(Box::new(Between { subject: left, is_negated, low, high }))
+            ExprKind::Between(Box::new(Between {
+                subject: left,
+                is_negated,
+                low,
+                high,
+            }))
         }
-        Continuation::In(is_negated) => ExprKind::In(Box::new(In { subject: left, is_negated, set: set(parser)? })),
+        Continuation::In(is_negated) => ExprKind::In(Box::new(In {
+            subject: left,
+            is_negated,
+            set: set(parser)?,
+        })),
         Continuation::NullTest => ExprKind::NullTest(Box::new(left)),
         Continuation::Collate => ExprKind::Collate(Box::new(left), Box::new(parser.path()?)),
         Continuation::AtTimeZone => special_call("timezone", vec![operand(parser, level)?, left]),
         Continuation::Cast => cast(left, type_name(parser)?, false),
         Continuation::Subscript => {
             let index = expression(parser)?;
-            if parser.peek().is_some_and(|token| token.text.starts_with(':')) {
-                return Err(parser.unsupported("a slice of an array", "Use unnest() WITH ORDINALITY."));
+            if parser
+                .peek()
+                .is_some_and(|token| token.text.starts_with(':'))
+            {
+                return Err(
+                    parser.unsupported("a slice of an array", "Use unnest() WITH ORDINALITY.")
+                );
             }
             parser.expect("]")?;
             ExprKind::Subscript(Box::new(left), Box::new(index))
@@ -195,11 +242,22 @@ fn continue_after<'a>(parser: &mut Parser<'a>, left: Expr<'a>, continuation: Con
     })
 }
 
-fn binary<'a>(parser: &mut Parser<'a>, left: Expr<'a>, operator: Operator, is_negated: bool) -> Result<ExprKind<'a>> {
+fn binary<'a>(
+    parser: &mut Parser<'a>,
+    left: Expr<'a>,
+    operator: Operator,
+    is_negated: bool,
+) -> Result<ExprKind<'a>> {
     if parser.sees_any(&["ANY", "ALL", "SOME"]) && parser.second_is(&["("]) {
         let is_all = parser.advance()?.is("ALL");
         let set = parser.descend(1, primary)?;
-        return Ok(ExprKind::Quantified(Box::new(Quantified { left, operator, is_negated, is_all, set })));
+        return Ok(ExprKind::Quantified(Box::new(Quantified {
+            left,
+            operator,
+            is_negated,
+            is_all,
+            set,
+        })));
     }
     let level = level_of(operator);
     let right = operand(parser, level)?;
@@ -207,16 +265,32 @@ fn binary<'a>(parser: &mut Parser<'a>, left: Expr<'a>, operator: Operator, is_ne
         true => parser.clause(&["ESCAPE"], |parser| operand(parser, level))?,
         false => None,
     };
-    Ok(ExprKind::Binary(Box::new(Binary { left, operator, is_negated, right, escape })))
+    Ok(ExprKind::Binary(Box::new(Binary {
+        left,
+        operator,
+        is_negated,
+        right,
+        escape,
+    })))
 }
 
 fn set<'a>(parser: &mut Parser<'a>) -> Result<Set<'a>> {
-    if parser.peek().is_some_and(|token| token.kind == Kind::Parameter) {
-        return Err(parser.unsupported("IN with an array", "Write = ANY($1), or <> ALL($1) for NOT IN."));
+    if parser
+        .peek()
+        .is_some_and(|token| token.kind == Kind::Parameter)
+    {
+        return Err(parser.unsupported(
+            "IN with an array",
+            "Write = ANY($1), or <> ALL($1) for NOT IN.",
+        ));
     }
     if !parser.sees("(") {
         let path = parser.path()?;
-        let arguments = if parser.sees("(") { arguments(parser)? } else { Vec::new() };
+        let arguments = if parser.sees("(") {
+            arguments(parser)?
+        } else {
+            Vec::new()
+        };
         return Ok(Set::Table(path, arguments));
     }
     match starts_query(parser.ahead()) {
@@ -271,7 +345,10 @@ fn prefixed<'a>(parser: &mut Parser<'a>, token: Token<'a>) -> Result<ExprKind<'a
         _ => return Err(parser.unexpected()),
     };
     parser.advance()?;
-    Ok(ExprKind::Unary(prefix, Box::new(operand(parser, Level::Prefix)?)))
+    Ok(ExprKind::Unary(
+        prefix,
+        Box::new(operand(parser, Level::Prefix)?),
+    ))
 }
 
 fn brackets<'a>(parser: &mut Parser<'a>) -> Result<Expr<'a>> {
@@ -297,7 +374,9 @@ fn word<'a>(parser: &mut Parser<'a>, token: Token<'a>) -> Result<ExprKind<'a>> {
         return Ok(match () {
             () if parser.eat("NULL") => ExprKind::Null,
             () if parser.eat("DEFAULT") => ExprKind::Default,
-            () if parser.eat("NOT") => ExprKind::Unary(Prefix::Not, Box::new(operand(parser, Level::Not)?)),
+            () if parser.eat("NOT") => {
+                ExprKind::Unary(Prefix::Not, Box::new(operand(parser, Level::Not)?))
+            }
             () if parser.eat("EXISTS") => ExprKind::Exists(Box::new(parser.bracketed(query)?)),
             () if parser.eat("CASE") => case(parser)?,
             () => return Err(parser.unexpected()),
@@ -312,7 +391,11 @@ fn word<'a>(parser: &mut Parser<'a>, token: Token<'a>) -> Result<ExprKind<'a>> {
             cast(operand, target, true)
         }
         () if parser.eat_all(&["ARRAY", "["]) => {
-            let items = if parser.sees("]") { Vec::new() } else { parser.list(expression)? };
+            let items = if parser.sees("]") {
+                Vec::new()
+            } else {
+                parser.list(expression)?
+            };
             parser.expect("]")?;
             ExprKind::Array(items)
         }
@@ -327,8 +410,15 @@ fn word<'a>(parser: &mut Parser<'a>, token: Token<'a>) -> Result<ExprKind<'a>> {
             ExprKind::Raise(message.map(Box::new))
         }
         () if starts_typed_literal(parser, token) => typed_literal(parser)?,
-        () if token.is_any(&["B", "N"]) && parser.second().is_some_and(|next| next.kind == Kind::String && next.start == token.end()) => {
-            return Err(parser.unsupported("a bit string or a national string", "Leave out the letter before the quote."));
+        () if token.is_any(&["B", "N"])
+            && parser
+                .second()
+                .is_some_and(|next| next.kind == Kind::String && next.start == token.end()) =>
+        {
+            return Err(parser.unsupported(
+                "a bit string or a national string",
+                "Leave out the letter before the quote.",
+            ));
         }
         () => named(parser)?,
     })
@@ -342,9 +432,17 @@ fn named<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
         && table.is_none_or(|table| table.schema.is_none())
         && parser.sees(".")
     {
-        table = Some(Path { span: parser.since(start), schema: table.map(|table| table.name), name: last });
+        table = Some(Path {
+            span: parser.since(start),
+            schema: table.map(|table| table.name),
+            name: last,
+        });
         parser.advance()?;
-        name = if parser.eat("*") { None } else { Some(parser.label()?) };
+        name = if parser.eat("*") {
+            None
+        } else {
+            Some(parser.label()?)
+        };
     }
     match name {
         Some(name) if parser.sees("(") => {
@@ -359,7 +457,9 @@ fn named<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
 }
 
 fn case<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
-    let subject = (!parser.sees("WHEN")).then(|| expression(parser)).transpose()?;
+    let subject = (!parser.sees("WHEN"))
+        .then(|| expression(parser))
+        .transpose()?;
     let mut branches = Vec::new();
     while parser.eat("WHEN") {
         let test = expression(parser)?;
@@ -368,22 +468,51 @@ fn case<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
     }
     let otherwise = parser.clause(&["ELSE"], expression)?;
     parser.expect("END")?;
-    Ok(ExprKind::Case(Box::new(Case { subject, branches, otherwise })))
+    Ok(ExprKind::Case(Box::new(Case {
+        subject,
+        branches,
+        otherwise,
+    })))
 }
 
 fn cast<'a>(operand: Expr<'a>, target: TypeName, is_call: bool) -> ExprKind<'a> {
-    ExprKind::Cast(Box::new(Cast { operand, target, is_call }))
+    ExprKind::Cast(Box::new(Cast {
+        operand,
+        target,
+        is_call,
+    }))
 }
 
 /// To SQLite `date '2026-01-31'` is a column with an alias, which nobody means.
 fn starts_typed_literal(parser: &Parser<'_>, first: Token<'_>) -> bool {
     const TYPES: [&str; 18] = [
-        "date", "time", "timestamp", "timestamptz", "interval", "bool", "boolean", "uuid", "json", "jsonb", "bytea",
-        "numeric", "decimal", "int", "integer", "bigint", "float8", "text",
+        "date",
+        "time",
+        "timestamp",
+        "timestamptz",
+        "interval",
+        "bool",
+        "boolean",
+        "uuid",
+        "json",
+        "jsonb",
+        "bytea",
+        "numeric",
+        "decimal",
+        "int",
+        "integer",
+        "bigint",
+        "float8",
+        "text",
     ];
-    let has_zone = || first.is_any(&["timestamp", "time"]) && parser.ahead().nth(2).is_some_and(|third| third.is("TIME"));
+    let has_zone = || {
+        first.is_any(&["timestamp", "time"])
+            && parser.ahead().nth(2).is_some_and(|third| third.is("TIME"))
+    };
     first.is_any(&TYPES)
-        && parser.second().is_some_and(|next| next.kind == Kind::String || next.is_any(&["WITH", "WITHOUT"]) && has_zone())
+        && parser.second().is_some_and(|next| {
+            next.kind == Kind::String || next.is_any(&["WITH", "WITHOUT"]) && has_zone()
+        })
 }
 
 fn typed_literal<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
@@ -393,9 +522,15 @@ fn typed_literal<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
         return Err(parser.unexpected());
     }
     let mut literal = string(parser)?;
-    if target.name == "interval" && parser.sees_any(&UNITS) && let ExprKind::String(text) = &mut literal.kind {
+    if target.name == "interval"
+        && parser.sees_any(&UNITS)
+        && let ExprKind::String(text) = &mut literal.kind
+    {
         if text.trim().parse::<i64>().is_err() || parser.second_is(&["TO"]) {
-            return Err(parser.unsupported("this form of interval", "Put the units in the string: interval '1 day 2 hours'."));
+            return Err(parser.unsupported(
+                "this form of interval",
+                "Put the units in the string: interval '1 day 2 hours'.",
+            ));
         }
         *text = format!("{text} {}", parser.advance()?.text).into();
     }
@@ -435,7 +570,9 @@ fn rest_of_type(parser: &mut Parser<'_>, start: usize, mut name: String) -> Resu
         let sign = if parser.eat("-") { -1 } else { 1 };
         parser.eat("+");
         match parser.peek() {
-            Some(token) if token.kind == Kind::Number => Ok(sign * parser.advance()?.text.parse().unwrap_or(0)),
+            Some(token) if token.kind == Kind::Number => {
+                Ok(sign * parser.advance()?.text.parse().unwrap_or(0))
+            }
             _ => Err(parser.unexpected()),
         }
     };
@@ -451,5 +588,10 @@ fn rest_of_type(parser: &mut Parser<'_>, start: usize, mut name: String) -> Resu
     while parser.eat_all(&["[", "]"]) || parser.eat("[]") {
         is_array = true;
     }
-    Ok(TypeName { span: parser.since(start), name, sizes, is_array })
+    Ok(TypeName {
+        span: parser.since(start),
+        name,
+        sizes,
+        is_array,
+    })
 }

@@ -19,24 +19,43 @@ pub fn tables<'a>(parser: &mut Parser<'a>) -> Result<Tables<'a>> {
         }
         joins.push(join(parser, is_natural)?);
     }
-    Ok(Tables { span: parser.since(start), joins })
+    Ok(Tables {
+        span: parser.since(start),
+        joins,
+    })
 }
 
 fn join<'a>(parser: &mut Parser<'a>, is_natural: bool) -> Result<Join<'a>> {
     let table = table(parser)?;
-    let starts_upsert = parser.sees("ON") && parser.second_is(&["CONFLICT"])
-        && parser.ahead().nth(2).is_some_and(|third| third.is_any(&["(", "DO", "ON"]));
+    let starts_upsert = parser.sees("ON")
+        && parser.second_is(&["CONFLICT"])
+        && parser
+            .ahead()
+            .nth(2)
+            .is_some_and(|third| third.is_any(&["(", "DO", "ON"]));
     Ok(Join {
         table,
         is_natural,
-        condition: if starts_upsert { None } else { parser.clause(&["ON"], expression)? },
-        using: parser.clause(&["USING"], Parser::names)?.unwrap_or_default(),
+        condition: if starts_upsert {
+            None
+        } else {
+            parser.clause(&["ON"], expression)?
+        },
+        using: parser
+            .clause(&["USING"], Parser::names)?
+            .unwrap_or_default(),
     })
 }
 
 fn table<'a>(parser: &mut Parser<'a>) -> Result<Table<'a>> {
     let start = parser.offset();
-    let has_operand = |parser: &Parser<'_>| parser.ahead().skip(1).take(2).any(|token| token.is_any(&["(", "."]));
+    let has_operand = |parser: &Parser<'_>| {
+        parser
+            .ahead()
+            .skip(1)
+            .take(2)
+            .any(|token| token.is_any(&["(", "."]))
+    };
     let is_lateral = parser.sees("LATERAL") && has_operand(parser) && parser.drop_all(&["LATERAL"]);
     let kind = if !parser.sees("(") {
         drop_only(parser);
@@ -50,20 +69,36 @@ fn table<'a>(parser: &mut Parser<'a>) -> Result<Table<'a>> {
             false => TableKind::Named(path),
         }
     } else if starts_query(parser.ahead()) {
-        TableKind::Query { query: Box::new(parser.bracketed(query)?), is_lateral }
+        TableKind::Query {
+            query: Box::new(parser.bracketed(query)?),
+            is_lateral,
+        }
     } else {
         TableKind::Nested(parser.descend(QUERY_DEPTH, |parser| parser.bracketed(tables))?)
     };
     let alias = parser.alias()?;
-    let column_names = if alias.is_some() { parser.names()? } else { Vec::new() };
+    let column_names = if alias.is_some() {
+        parser.names()?
+    } else {
+        Vec::new()
+    };
     let span = parser.since(start);
     index_choice(parser)?;
-    Ok(Table { span, kind, alias, column_names })
+    Ok(Table {
+        span,
+        kind,
+        alias,
+        column_names,
+    })
 }
 
 /// `ONLY` leaves out tables that inherit, and there are none.
 pub fn drop_only(parser: &mut Parser<'_>) {
-    if parser.sees("ONLY") && parser.second().is_some_and(|next| is_name(next) && !next.is_any(&JOIN_WORDS)) {
+    if parser.sees("ONLY")
+        && parser
+            .second()
+            .is_some_and(|next| is_name(next) && !next.is_any(&JOIN_WORDS))
+    {
         parser.drop_all(&["ONLY"]);
     }
 }

@@ -117,8 +117,14 @@ impl<'a> Parser<'a> {
 
     /// Takes all of `words` or none.
     pub(super) fn eat_all(&mut self, words: &[&str]) -> bool {
-        let mut ahead = self.sees(words[0]).then(|| self.ahead()).into_iter().flatten();
-        let found = words.iter().all(|word| ahead.next().is_some_and(|token| token.is(word)));
+        let mut ahead = self
+            .sees(words[0])
+            .then(|| self.ahead())
+            .into_iter()
+            .flatten();
+        let found = words
+            .iter()
+            .all(|word| ahead.next().is_some_and(|token| token.is(word)));
         found && self.reader.nth(words.len() - 1).is_some()
     }
 
@@ -155,7 +161,9 @@ impl<'a> Parser<'a> {
 
     #[cold]
     pub(super) fn unsupported(&self, what: &str, hint: &str) -> Error {
-        Error::unsupported(format!("{what} is not supported")).with_hint(hint).at(self.offset())
+        Error::unsupported(format!("{what} is not supported"))
+            .with_hint(hint)
+            .at(self.offset())
     }
 
     /// Where the upcoming token starts.
@@ -165,11 +173,18 @@ impl<'a> Parser<'a> {
 
     /// The span from `start` to the end of the last token taken.
     pub fn since(&self, start: usize) -> Span {
-        Span { start, end: self.reader.position() }
+        Span {
+            start,
+            end: self.reader.position(),
+        }
     }
 
     /// Every recursion goes through here.
-    pub(super) fn descend<T>(&mut self, depth: usize, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn descend<T>(
+        &mut self,
+        depth: usize,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         self.depth += depth;
         let outer = std::mem::replace(&mut self.height, self.depth);
         let outcome = self.check_limits().and_then(|()| read(self));
@@ -187,7 +202,10 @@ impl<'a> Parser<'a> {
     pub(super) fn node(&mut self, start: usize, kind: ExprKind<'a>) -> Result<Expr<'a>> {
         self.expressions += 1;
         self.check_limits()?;
-        Ok(Expr { span: self.since(start), kind })
+        Ok(Expr {
+            span: self.since(start),
+            kind,
+        })
     }
 
     fn check_limits(&self) -> Result<()> {
@@ -203,7 +221,9 @@ impl<'a> Parser<'a> {
         let next = self.parameter_count + 1;
         let number = match (sign, rest) {
             ("?", "") => next,
-            ("?" | "$", _) if rest.bytes().all(|byte| byte.is_ascii_digit()) => rest.parse().unwrap_or(0),
+            ("?" | "$", _) if rest.bytes().all(|byte| byte.is_ascii_digit()) => {
+                rest.parse().unwrap_or(0)
+            }
             _ => *self.named_parameters.entry(token.text).or_insert(next),
         };
         if !(1..=MOST_PARAMETERS).contains(&number) {
@@ -215,7 +235,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads one or more items with commas between them.
-    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {
             items.push(item(self)?);
@@ -230,7 +253,11 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads a clause, if the words that start it come next.
-    pub(super) fn clause<T>(&mut self, words: &[&str], read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub(super) fn clause<T>(
+        &mut self,
+        words: &[&str],
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.eat_all(words).then(|| read(self)).transpose()
     }
 
@@ -267,7 +294,11 @@ impl<'a> Parser<'a> {
         if self.eat(".") {
             schema = Some(std::mem::replace(&mut name, self.label()?));
         }
-        Ok(Path { span: self.since(start), schema, name })
+        Ok(Path {
+            span: self.since(start),
+            schema,
+            name,
+        })
     }
 
     pub(super) fn alias(&mut self) -> Result<Option<Name<'a>>> {
@@ -283,7 +314,9 @@ impl<'a> Parser<'a> {
     /// Whether the upcoming `word`, which could be an alias, is the start of a clause.
     pub(super) fn starts_clause(&self, word: Token<'_>) -> bool {
         if word.is("OFFSET") {
-            let starts_count = |next: Token<'_>| matches!(next.kind, Kind::Number | Kind::Parameter | Kind::String) || next.is("(");
+            let starts_count = |next: Token<'_>| {
+                matches!(next.kind, Kind::Number | Kind::Parameter | Kind::String) || next.is("(")
+            };
             return self.second().is_some_and(starts_count);
         }
         word.is_any(&JOIN_WORDS)
@@ -295,7 +328,9 @@ impl<'a> Parser<'a> {
     }
 }
 
-pub(super) const JOIN_WORDS: [&str; 7] = ["LEFT", "INNER", "CROSS", "RIGHT", "FULL", "OUTER", "NATURAL"];
+pub(super) const JOIN_WORDS: [&str; 7] = [
+    "LEFT", "INNER", "CROSS", "RIGHT", "FULL", "OUTER", "NATURAL",
+];
 
 pub(super) fn is_name(token: Token<'_>) -> bool {
     match token.kind {

@@ -29,7 +29,9 @@ pub fn starts_query(mut ahead: Reader<'_>) -> bool {
         };
         depth = depth + usize::from(token.is("(")) - usize::from(token.is(")"));
         if depth == 0 {
-            return ahead.next().is_some_and(|next| next.is_any(&SET_OPERATORS) || next.is_any(&["ORDER", "LIMIT"]));
+            return ahead.next().is_some_and(|next| {
+                next.is_any(&SET_OPERATORS) || next.is_any(&["ORDER", "LIMIT"])
+            });
         }
     }
     false
@@ -57,13 +59,24 @@ fn common_table<'a>(parser: &mut Parser<'a>) -> Result<CommonTable<'a>> {
     parser.eat("NOT");
     parser.eat("MATERIALIZED");
     if parser.second_is(&["INSERT", "UPDATE", "DELETE"]) {
-        return Err(parser.unsupported("a change to rows inside WITH", "Run it as a statement of its own, in one transaction."));
+        return Err(parser.unsupported(
+            "a change to rows inside WITH",
+            "Run it as a statement of its own, in one transaction.",
+        ));
     }
-    Ok(CommonTable { name, columns, query: parser.bracketed(query)? })
+    Ok(CommonTable {
+        name,
+        columns,
+        query: parser.bracketed(query)?,
+    })
 }
 
 /// Reads the rest of a query that began at `start` with these common tables.
-pub fn query_after<'a>(parser: &mut Parser<'a>, start: usize, with: Vec<CommonTable<'a>>) -> Result<Query<'a>> {
+pub fn query_after<'a>(
+    parser: &mut Parser<'a>,
+    start: usize,
+    with: Vec<CommonTable<'a>>,
+) -> Result<Query<'a>> {
     parser.descend(QUERY_DEPTH, |parser| {
         let (mut arms, mut removes_duplicates) = (vec![arm(parser)?], false);
         while parser.sees_any(&SET_OPERATORS) {
@@ -77,7 +90,14 @@ pub fn query_after<'a>(parser: &mut Parser<'a>, start: usize, with: Vec<CommonTa
         row_locks(parser)?;
         let limit = limit(parser)?;
         row_locks(parser)?;
-        Ok(Query { span: parser.since(start), with, arms, removes_duplicates, order, limit })
+        Ok(Query {
+            span: parser.since(start),
+            with,
+            arms,
+            removes_duplicates,
+            order,
+            limit,
+        })
     })
 }
 
@@ -86,10 +106,17 @@ fn arm<'a>(parser: &mut Parser<'a>) -> Result<Arm<'a>> {
     let kind = match () {
         () if parser.eat("SELECT") => ArmKind::Select(select(parser)?),
         () if parser.eat("VALUES") => ArmKind::Values(rows(parser)?),
-        () if parser.sees("TABLE") => return Err(parser.unsupported("TABLE", "Write SELECT * FROM.")),
-        () => ArmKind::Nested(Box::new(parser.descend(1, |parser| parser.bracketed(query))?)),
+        () if parser.sees("TABLE") => {
+            return Err(parser.unsupported("TABLE", "Write SELECT * FROM."));
+        }
+        () => ArmKind::Nested(Box::new(
+            parser.descend(1, |parser| parser.bracketed(query))?,
+        )),
     };
-    Ok(Arm { span: parser.since(start), kind })
+    Ok(Arm {
+        span: parser.since(start),
+        kind,
+    })
 }
 
 fn select<'a>(parser: &mut Parser<'a>) -> Result<Box<Select<'a>>> {
@@ -107,7 +134,9 @@ fn select<'a>(parser: &mut Parser<'a>) -> Result<Box<Select<'a>>> {
         results,
         from: parser.clause(&["FROM"], tables)?,
         condition: parser.clause(&["WHERE"], expression)?,
-        groups: parser.clause(&["GROUP", "BY"], expressions)?.unwrap_or_default(),
+        groups: parser
+            .clause(&["GROUP", "BY"], expressions)?
+            .unwrap_or_default(),
         having: parser.clause(&["HAVING"], expression)?,
         windows: Vec::new(),
     });
@@ -124,12 +153,19 @@ fn select<'a>(parser: &mut Parser<'a>) -> Result<Box<Select<'a>>> {
 pub fn result_column<'a>(parser: &mut Parser<'a>) -> Result<ResultColumn<'a>> {
     let start = parser.offset();
     let (value, alias) = if parser.eat("*") {
-        let star = ColumnRef { table: None, name: None };
+        let star = ColumnRef {
+            table: None,
+            name: None,
+        };
         (parser.node(start, ExprKind::Column(Box::new(star)))?, None)
     } else {
         (expression(parser)?, parser.alias()?)
     };
-    Ok(ResultColumn { span: parser.since(start), value, alias })
+    Ok(ResultColumn {
+        span: parser.since(start),
+        value,
+        alias,
+    })
 }
 
 fn rows<'a>(parser: &mut Parser<'a>) -> Result<Rows<'a>> {
@@ -153,14 +189,20 @@ pub fn row<'a>(parser: &mut Parser<'a>) -> Result<Expr<'a>> {
 
 /// Reads an `ORDER BY`, if one comes next.
 pub fn order<'a>(parser: &mut Parser<'a>) -> Result<Vec<OrderTerm<'a>>> {
-    Ok(parser.clause(&["ORDER", "BY"], |parser| parser.list(order_term))?.unwrap_or_default())
+    Ok(parser
+        .clause(&["ORDER", "BY"], |parser| parser.list(order_term))?
+        .unwrap_or_default())
 }
 
 pub fn order_term<'a>(parser: &mut Parser<'a>) -> Result<OrderTerm<'a>> {
     let key = expression(parser)?;
     let is_descending = !parser.eat("ASC") && parser.eat("DESC");
     let _ = parser.eat_all(&["NULLS", "FIRST"]) || parser.eat_all(&["NULLS", "LAST"]);
-    Ok(OrderTerm { span: parser.since(key.span.start), key, is_descending })
+    Ok(OrderTerm {
+        span: parser.since(key.span.start),
+        key,
+        is_descending,
+    })
 }
 
 fn limit<'a>(parser: &mut Parser<'a>) -> Result<Option<Box<Limit<'a>>>> {
@@ -174,7 +216,10 @@ fn limit<'a>(parser: &mut Parser<'a>) -> Result<Option<Box<Limit<'a>>>> {
         if !has_count && parser.eat("LIMIT") {
             let is_unlimited = parser.eat_any(&["ALL", "NULL"]);
             is_in_sqlite &= !is_unlimited;
-            (count, has_count) = ((!is_unlimited).then(|| expression(parser)).transpose()?, true);
+            (count, has_count) = (
+                (!is_unlimited).then(|| expression(parser)).transpose()?,
+                true,
+            );
             if offset.is_none() && parser.eat(",") {
                 offset = count.replace(expression(parser)?);
             }
@@ -184,7 +229,12 @@ fn limit<'a>(parser: &mut Parser<'a>) -> Result<Option<Box<Limit<'a>>>> {
         } else if !has_count && parser.eat("FETCH") {
             (count, has_count) = (Some(fetch_count(parser)?), true);
         } else {
-            return Ok(Some(Box::new(Limit { span: parser.since(start), count, offset, is_in_sqlite })));
+            return Ok(Some(Box::new(Limit {
+                span: parser.since(start),
+                count,
+                offset,
+                is_in_sqlite,
+            })));
         }
     }
 }
@@ -207,7 +257,12 @@ fn fetch_count<'a>(parser: &mut Parser<'a>) -> Result<Expr<'a>> {
 }
 
 fn row_locks(parser: &mut Parser<'_>) -> Result<()> {
-    const STRENGTHS: [&[&str]; 4] = [&["FOR", "UPDATE"], &["FOR", "NO", "KEY", "UPDATE"], &["FOR", "SHARE"], &["FOR", "KEY", "SHARE"]];
+    const STRENGTHS: [&[&str]; 4] = [
+        &["FOR", "UPDATE"],
+        &["FOR", "NO", "KEY", "UPDATE"],
+        &["FOR", "SHARE"],
+        &["FOR", "KEY", "SHARE"],
+    ];
     while parser.sees("FOR") {
         let start = parser.offset();
         if !STRENGTHS.iter().any(|words| parser.eat_all(words)) {

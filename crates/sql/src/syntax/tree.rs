@@ -15,13 +15,19 @@ pub struct Span {
 impl Span {
     /// From the start of this to the end of `last`.
     pub fn to(self, last: Span) -> Span {
-        Span { end: last.end, ..self }
+        Span {
+            end: last.end,
+            ..self
+        }
     }
 }
 
 impl From<Token<'_>> for Span {
     fn from(token: Token<'_>) -> Self {
-        Self { start: token.start, end: token.end() }
+        Self {
+            start: token.start,
+            end: token.end(),
+        }
     }
 }
 
@@ -179,13 +185,48 @@ pub enum Operator {
 pub(super) const SPELLINGS: [(&str, Operator); 42] = {
     use Operator::*;
     [
-        ("OR", Or), ("AND", And), ("=", Equal), ("<>", NotEqual), ("IS", Is), ("IS NOT", IsNot), ("<", Less),
-        ("<=", LessOrEqual), (">", Greater), (">=", GreaterOrEqual), ("&", BitAnd), ("|", BitOr), ("<<", ShiftLeft),
-        (">>", ShiftRight), ("+", Add), ("-", Subtract), ("*", Multiply), ("/", Divide), ("%", Modulo),
-        ("||", Concat), ("->", Arrow), ("->>", ArrowText), ("LIKE", Like), ("GLOB", Glob), ("REGEXP", Regexp),
-        ("MATCH", Match), ("ILIKE", ILike), ("SIMILAR TO", Similar), ("~~", CaseLike), ("~", Regex), ("~*", IRegex),
-        ("^", Power), ("#", BitXor), ("#>", Path), ("#>>", PathText), ("#-", DeletePath), ("@>", Contains),
-        ("<@", ContainedBy), ("&&", Overlaps), ("?", HasKey), ("?|", HasAnyKey), ("?&", HasAllKeys),
+        ("OR", Or),
+        ("AND", And),
+        ("=", Equal),
+        ("<>", NotEqual),
+        ("IS", Is),
+        ("IS NOT", IsNot),
+        ("<", Less),
+        ("<=", LessOrEqual),
+        (">", Greater),
+        (">=", GreaterOrEqual),
+        ("&", BitAnd),
+        ("|", BitOr),
+        ("<<", ShiftLeft),
+        (">>", ShiftRight),
+        ("+", Add),
+        ("-", Subtract),
+        ("*", Multiply),
+        ("/", Divide),
+        ("%", Modulo),
+        ("||", Concat),
+        ("->", Arrow),
+        ("->>", ArrowText),
+        ("LIKE", Like),
+        ("GLOB", Glob),
+        ("REGEXP", Regexp),
+        ("MATCH", Match),
+        ("ILIKE", ILike),
+        ("SIMILAR TO", Similar),
+        ("~~", CaseLike),
+        ("~", Regex),
+        ("~*", IRegex),
+        ("^", Power),
+        ("#", BitXor),
+        ("#>", Path),
+        ("#>>", PathText),
+        ("#-", DeletePath),
+        ("@>", Contains),
+        ("<@", ContainedBy),
+        ("&&", Overlaps),
+        ("?", HasKey),
+        ("?|", HasAnyKey),
+        ("?&", HasAllKeys),
     ]
 };
 

@@ -56,19 +56,75 @@ impl<'a> Token<'a> {
     /// Whether this is a keyword that SQLite never takes for a name.
     pub fn is_reserved(&self) -> bool {
         let mut upper = [0; "AUTOINCREMENT".len()];
-        let Some(upper) = upper.get_mut(..self.text.len()).filter(|_| self.kind == Kind::Word) else {
+        let Some(upper) = upper
+            .get_mut(..self.text.len())
+            .filter(|_| self.kind == Kind::Word)
+        else {
             return false;
         };
         upper.copy_from_slice(self.text.as_bytes());
         upper.make_ascii_uppercase();
-        matches!(&*upper,
-            b"ADD" | b"ALL" | b"ALTER" | b"AND" | b"AS" | b"AUTOINCREMENT" | b"BETWEEN" | b"CASE" | b"CHECK"
-            | b"COLLATE" | b"COMMIT" | b"CONSTRAINT" | b"CREATE" | b"DEFAULT" | b"DEFERRABLE" | b"DELETE"
-            | b"DISTINCT" | b"DROP" | b"ELSE" | b"ESCAPE" | b"EXCEPT" | b"EXISTS" | b"FOREIGN" | b"FROM"
-            | b"GROUP" | b"HAVING" | b"IN" | b"INDEX" | b"INSERT" | b"INTERSECT" | b"INTO" | b"IS" | b"ISNULL"
-            | b"JOIN" | b"LIMIT" | b"NOT" | b"NOTHING" | b"NOTNULL" | b"NULL" | b"ON" | b"OR" | b"ORDER"
-            | b"PRIMARY" | b"REFERENCES" | b"RETURNING" | b"SELECT" | b"SET" | b"TABLE" | b"THEN" | b"TO"
-            | b"TRANSACTION" | b"UNION" | b"UNIQUE" | b"UPDATE" | b"USING" | b"VALUES" | b"WHEN" | b"WHERE")
+        matches!(
+            &*upper,
+            b"ADD"
+                | b"ALL"
+                | b"ALTER"
+                | b"AND"
+                | b"AS"
+                | b"AUTOINCREMENT"
+                | b"BETWEEN"
+                | b"CASE"
+                | b"CHECK"
+                | b"COLLATE"
+                | b"COMMIT"
+                | b"CONSTRAINT"
+                | b"CREATE"
+                | b"DEFAULT"
+                | b"DEFERRABLE"
+                | b"DELETE"
+                | b"DISTINCT"
+                | b"DROP"
+                | b"ELSE"
+                | b"ESCAPE"
+                | b"EXCEPT"
+                | b"EXISTS"
+                | b"FOREIGN"
+                | b"FROM"
+                | b"GROUP"
+                | b"HAVING"
+                | b"IN"
+                | b"INDEX"
+                | b"INSERT"
+                | b"INTERSECT"
+                | b"INTO"
+                | b"IS"
+                | b"ISNULL"
+                | b"JOIN"
+                | b"LIMIT"
+                | b"NOT"
+                | b"NOTHING"
+                | b"NOTNULL"
+                | b"NULL"
+                | b"ON"
+                | b"OR"
+                | b"ORDER"
+                | b"PRIMARY"
+                | b"REFERENCES"
+                | b"RETURNING"
+                | b"SELECT"
+                | b"SET"
+                | b"TABLE"
+                | b"THEN"
+                | b"TO"
+                | b"TRANSACTION"
+                | b"UNION"
+                | b"UNIQUE"
+                | b"UPDATE"
+                | b"USING"
+                | b"VALUES"
+                | b"WHEN"
+                | b"WHERE"
+        )
     }
 
     /// The name or text that the token spells.
@@ -98,12 +154,20 @@ pub struct Tokens<'a> {
 }
 
 pub fn tokens(sql: &str) -> Tokens<'_> {
-    Tokens { sql, position: 0, is_postgres: false, previous: (Kind::Other, 0) }
+    Tokens {
+        sql,
+        position: 0,
+        is_postgres: false,
+        previous: (Kind::Other, 0),
+    }
 }
 
 /// The tokens of a text that came through PostgreSQL's port.
 pub fn postgres_tokens(sql: &str) -> Tokens<'_> {
-    Tokens { is_postgres: true, ..tokens(sql) }
+    Tokens {
+        is_postgres: true,
+        ..tokens(sql)
+    }
 }
 
 impl<'a> Tokens<'a> {
@@ -131,9 +195,15 @@ impl<'a> Iterator for Tokens<'a> {
             }
             let previous = || {
                 let (kind, start) = self.previous;
-                Token { kind, text: &self.sql[start..previous_end], start }
+                Token {
+                    kind,
+                    text: &self.sql[start..previous_end],
+                    start,
+                }
             };
-            let foreign = self.is_postgres.then(|| postgres::scan(rest, start, previous));
+            let foreign = self
+                .is_postgres
+                .then(|| postgres::scan(rest, start, previous));
             let (kind, length) = match foreign.flatten() {
                 Some((kind, length)) => (Some(kind), length),
                 None => scan(rest),

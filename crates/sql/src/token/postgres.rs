@@ -9,14 +9,20 @@ use crate::{Code, Error, Result};
 
 /// An operator comes before those that it starts with.
 const OPERATORS: [&str; 24] = [
-    "::", "->>", "->", "#>>", "#>", "#-", "@>", "<@", "||", "<<", ">>", "<=", ">=", "<>", "!=", "==", "!~~*", "!~~",
-    "!~*", "!~", "~~*", "~~", "~*", "&&",
+    "::", "->>", "->", "#>>", "#>", "#-", "@>", "<@", "||", "<<", ">>", "<=", ">=", "<>", "!=",
+    "==", "!~~*", "!~~", "!~*", "!~", "~~*", "~~", "~*", "&&",
 ];
 
 /// The kind and length of the token that starts `rest`, at byte `start`, if SQLite's rules do not apply to it.
 #[inline]
-pub fn scan<'a>(rest: &[u8], start: usize, previous: impl FnOnce() -> Token<'a>) -> Option<(Kind, usize)> {
-    let string = |length: Option<usize>| Some(length.map_or((Kind::Other, rest.len()), |length| (Kind::String, length)));
+pub fn scan<'a>(
+    rest: &[u8],
+    start: usize,
+    previous: impl FnOnce() -> Token<'a>,
+) -> Option<(Kind, usize)> {
+    let string = |length: Option<usize>| {
+        Some(length.map_or((Kind::Other, rest.len()), |length| (Kind::String, length)))
+    };
     match rest {
         [b'e' | b'E', b'\'', ..] => string(escape_string(rest)),
         [b'[', ..] => opens_subscript(previous(), start).then_some((Kind::Symbol, 1)),
@@ -25,13 +31,20 @@ pub fn scan<'a>(rest: &[u8], start: usize, previous: impl FnOnce() -> Token<'a>)
             string(memmem::find(body, quote).map(|end| end + 2 * quote.len()))
         }
         // To SQLite a cast after a parameter would be part of the parameter's name.
-        [b'$' | b':' | b'@', name @ ..] if let length @ 1.. = count(name, is_name_byte) => {
-            name[length..].starts_with(b"::").then_some((Kind::Parameter, length + 1))
-        }
+        [b'$' | b':' | b'@', name @ ..] if let length @ 1.. = count(name, is_name_byte) => name
+            [length..]
+            .starts_with(b"::")
+            .then_some((Kind::Parameter, length + 1)),
         // This compares with a named parameter.
         [b'<', b'@', next, ..] if is_name_byte(*next) && *next != b'$' => None,
-        [b':' | b'-' | b'#' | b'@' | b'<' | b'|' | b'>' | b'!' | b'=' | b'~' | b'&', b'!'..=b'~', ..] => {
-            let operator = OPERATORS.iter().find(|operator| rest.starts_with(operator.as_bytes()))?;
+        [
+            b':' | b'-' | b'#' | b'@' | b'<' | b'|' | b'>' | b'!' | b'=' | b'~' | b'&',
+            b'!'..=b'~',
+            ..,
+        ] => {
+            let operator = OPERATORS
+                .iter()
+                .find(|operator| rest.starts_with(operator.as_bytes()))?;
             Some((Kind::Symbol, operator.len()))
         }
         _ => None,
@@ -71,11 +84,16 @@ pub fn string_value(token: &str) -> Result<Cow<'_, str>> {
     if let Some(length) = token.strip_prefix('$').and_then(|tag| tag.find('$')) {
         return Ok(Cow::Borrowed(&token[length + 2..token.len() - length - 2]));
     }
-    let bytes = unescape(&token.as_bytes()[2..token.len() - 1])
-        .ok_or_else(|| Error::new(Code::Syntax, "invalid Unicode escape").with_hint("Write \\uXXXX or \\UXXXXXXXX."))?;
+    let bytes = unescape(&token.as_bytes()[2..token.len() - 1]).ok_or_else(|| {
+        Error::new(Code::Syntax, "invalid Unicode escape")
+            .with_hint("Write \\uXXXX or \\UXXXXXXXX.")
+    })?;
     match String::from_utf8(bytes) {
         Ok(text) if !text.contains('\0') => Ok(Cow::Owned(text)),
-        _ => Err(Error::new(Code::InvalidEncoding, "invalid byte sequence for encoding \"UTF8\"")),
+        _ => Err(Error::new(
+            Code::InvalidEncoding,
+            "invalid byte sequence for encoding \"UTF8\"",
+        )),
     }
 }
 
@@ -100,7 +118,11 @@ fn unescape(mut rest: &[u8]) -> Option<Vec<u8>> {
                 (value as u8, length + 1)
             }
             [b'u' | b'U', ..] => {
-                bytes.extend(unicode_escape(&mut rest)?.encode_utf8(&mut [0; 4]).as_bytes());
+                bytes.extend(
+                    unicode_escape(&mut rest)?
+                        .encode_utf8(&mut [0; 4])
+                        .as_bytes(),
+                );
                 continue;
             }
             _ => (*rest.first()?, 1),
@@ -134,8 +156,13 @@ fn unicode_escape(rest: &mut &[u8]) -> Option<char> {
 
 /// The value and the number of the digits that start `text`.
 fn digits(text: &[u8], radix: u32, most: usize) -> (u32, usize) {
-    let digits = text.iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix));
-    digits.fold((0, 0), |(value, length), digit| (value * radix + digit, length + 1))
+    let digits = text
+        .iter()
+        .take(most)
+        .map_while(|&byte| char::from(byte).to_digit(radix));
+    digits.fold((0, 0), |(value, length), digit| {
+        (value * radix + digit, length + 1)
+    })
 }
 
 #[cfg(test)]
@@ -148,7 +175,10 @@ mod tests {
         for (sql, expected) in [
             ("$1::int[] :a::text", "$1 :: int [ ] :a :: text"),
             (r"E'a\';' $$;'$$ $x$ $$ $x$", r"E'a\';' $$;'$$ $x$ $$ $x$"),
-            ("a[1] ARRAY [2] FROM[t] x [y]", "a [ 1 ] ARRAY [ 2 ] FROM [t] x [y]"),
+            (
+                "a[1] ARRAY [2] FROM[t] x [y]",
+                "a [ 1 ] ARRAY [ 2 ] FROM [t] x [y]",
+            ),
             ("a->>b<@$1<@c!~*d--e", "a ->> b <@ $1 < @c !~* d"),
         ] {
             let texts = Vec::from_iter(postgres_tokens(sql).map(|token| token.text));

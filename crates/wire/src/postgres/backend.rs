@@ -22,7 +22,16 @@ impl Backend<'_> {
     /// Plans a statement that is about to run.
     pub async fn plan(&mut self, text: &str) -> Result<Arc<Plan>> {
         let session = self.channel.session();
-        let plan = self.planner.plan(text, Purpose::RunNow, session).await;
+        let plan = self
+            .planner
+            .plan(
+                text,
+                &[],
+                self.transaction.settings().zone(),
+                Purpose::RunNow,
+                session,
+            )
+            .await;
         admit(session, plan)
     }
 

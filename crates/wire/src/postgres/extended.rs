@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use dolerite_node::{Scope, TransactionState, Value, sql};
-use dolerite_sql::postgres::{Type, Zone};
+use dolerite_sql::postgres::{Given, Type, Zone};
 use dolerite_sql::statement::ConnectionCommand::Fetch;
 
 use super::backend::{Backend, admit, check_not_failed};
@@ -40,7 +40,15 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
         backend.registry.close_statement(name);
     }
     let text = only_statement(script)?;
-    let plan = backend.planner.plan(text, Purpose::Prepare, session).await;
+    let given = |&oid| Type::from_oid(u32::from_be_bytes(oid)).map_or(Given::Nothing, Given::Type);
+    let (given, zone) = (
+        Vec::from_iter(oids.iter().map(given)),
+        backend.transaction.settings().zone(),
+    );
+    let plan = backend
+        .planner
+        .plan(text, &given, zone, Purpose::Prepare, session)
+        .await;
     let plan = admit(session, plan).map_err(|error| error.locate(script, text))?;
 
     let fallback = backend
@@ -71,7 +79,7 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
 
 /// The one statement of `script`, which may be empty.
 fn only_statement(script: &str) -> Result<&str> {
-    let mut statements = sql::split(script);
+    let mut statements = sql::split_postgres(script);
     let text = statements.next().unwrap_or(&script[..0]);
     if statements.next().is_some() {
         let message = "cannot insert multiple commands into a prepared statement";
@@ -231,7 +239,7 @@ fn write_is_coming(backend: &mut Backend<'_>) -> bool {
         let mut second_string = || body.string().and_then(|_| body.string()).ok();
         match frame.tag {
             tag::SYNC | tag::QUERY => Some(Lookahead::Ends),
-            tag::PARSE => Lookahead::of(sql::split(utf8(second_string()?).ok()?).next()?),
+            tag::PARSE => Lookahead::of(sql::split_postgres(utf8(second_string()?).ok()?).next()?),
             tag::BIND => registry.find_statement(second_string()?)?.plan.lookahead(),
             _ => None,
         }

@@ -13,7 +13,6 @@ mod codec;
 mod command;
 mod commands;
 mod copy;
-mod dialect;
 mod dispatch;
 mod error;
 mod execute;
@@ -21,18 +20,17 @@ mod extended;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod input;
-mod literals;
 mod plan;
 mod portal;
 mod registry;
 mod reply;
+mod schema;
 mod scram;
 mod settings;
 mod shape;
 mod simple;
 mod startup;
 mod transaction;
-mod typing;
 
 use dolerite_node::Error;
 

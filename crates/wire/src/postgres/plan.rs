@@ -7,18 +7,20 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use dolerite_node::sql::{self, Kind};
-use dolerite_node::{Description, Error, Statement, Values, Verb};
-use dolerite_sql::statement::Classification;
+use dolerite_node::{Description, Error, ErrorKind, SchemaVersion, Statement, Value, Values, Verb};
+use dolerite_sql::postgres::{
+    Context, Given, Inferred, Relations, Type, Zone, parameterize, value,
+};
 use dolerite_sql::statement::ConnectionCommand::Declare;
+use dolerite_sql::statement::{Classification, Requirements};
 use hashbrown::{HashMap, HashSet};
 
 use super::catalog::{self, CatalogQuery};
 use super::command::Command;
-use super::dialect::{self, Context};
 use super::error::{PgError, Result};
-use super::literals;
+use super::schema;
+use super::settings::server_version;
 use super::shape::Shape;
-use super::typing::{self, PgType, Relations};
 use crate::connection::Guarded;
 
 /// The memory that a connection spends on caching the plans of statements that are not prepared.
@@ -28,10 +30,12 @@ const SEEN_TEMPLATES: usize = 400;
 pub struct Plan {
     pub action: Action,
     /// The inferred type of each parameter that the text uses.
-    pub parameters: Vec<Option<PgType>>,
+    pub parameters: Vec<Option<Type>>,
     /// The result's columns, or `None` if the statement returns no rows.
     pub shape: Option<Arc<Shape>>,
     pub writes: bool,
+    /// What the translation was told of the parameters, and its time zone.
+    inputs: (Vec<Given>, String),
     /// The command tag, without its count.
     pub tag: &'static str,
     /// Roughly the memory that the plan takes.
@@ -90,14 +94,10 @@ impl Plan {
             parameters: Vec::new(),
             shape,
             writes: false,
+            inputs: Default::default(),
             tag: "",
             size,
         }
-    }
-
-    /// Whether SQLite runs `text` just as it is.
-    fn is_plain_sql(&self, text: &str) -> bool {
-        matches!(&self.action, Action::Sql(sql) if matches!(&sql.statements[..], [only] if only.sql() == text))
     }
 
     pub fn ends_transaction(&self) -> bool {
@@ -157,7 +157,7 @@ pub struct Planner {
     user: String,
     recent: HashMap<Box<str>, Arc<Plan>>,
     size: usize,
-    relations: Relations,
+    relations: (SchemaVersion, Relations),
     /// Hashes of the templates seen lately. A template gets a plan when it comes a second time.
     seen: HashSet<u64>,
 }
@@ -168,25 +168,23 @@ impl Planner {
             user,
             recent: HashMap::new(),
             size: 0,
-            relations: Relations::default(),
+            relations: Default::default(),
             seen: HashSet::new(),
         }
     }
 
-    /// The plan that `text` shares with others once its [`literals`] are lifted into `values`. `None` if it is to
+    /// The plan that `text` shares with others once its literals are lifted into `values`. `None` if it is to
     /// run as it is, which is also how a mistake in it is reported in the client's own words.
     pub async fn plan_parameterized(
         &mut self,
         text: &str,
         values: &mut Values,
+        zone: &Zone,
         session: &mut Guarded,
     ) -> Result<Option<Arc<Plan>>> {
         // For a partial index SQLite compiles a template again for each value, so a plan of its own is better.
         let is_new = !self.recent.contains_key(text);
-        let Some(template) = is_new
-            .then(|| literals::parameterize(text, values))
-            .flatten()
-        else {
+        let Some(template) = is_new.then(|| parameterize(text, values)).flatten() else {
             return Ok(None);
         };
         if self.seen.len() == SEEN_TEMPLATES {
@@ -195,34 +193,57 @@ impl Planner {
         if self.seen.insert(self.seen.hasher().hash_one(&template)) {
             return Ok(None);
         }
-        match self.plan(&template, Purpose::Prepare, session).await {
-            Err(error) if error.is_about_text() => Ok(None),
-            plan => Ok(Some(plan?).filter(|plan| plan.is_plain_sql(&template))),
-        }
+        let given = |value| match value {
+            Value::Text(_) => Given::String,
+            _ => Given::Type(Type::Int8),
+        };
+        let given = Vec::from_iter(values.iter().map(given));
+        let plan = match self
+            .plan(&template, &given, zone, Purpose::Prepare, session)
+            .await
+        {
+            Err(error) if error.is_about_text() => return Ok(None),
+            plan => plan?,
+        };
+        let is_sql = matches!(plan.action, Action::Sql(_)) && plan.parameters.len() == values.len();
+        Ok((is_sql && convert_strings(values, &plan.parameters, zone).is_some()).then_some(plan))
     }
 
     /// Plans `text`, which is one statement or empty.
     pub async fn plan(
         &mut self,
         text: &str,
+        given: &[Given],
+        zone: &Zone,
         purpose: Purpose,
         session: &mut Guarded,
     ) -> Result<Arc<Plan>> {
         if let Some(plan) = self.recent.get(text)
+            && (plan.inputs.0 == given && plan.inputs.1 == zone.name())
             && is_current(plan, session).await
         {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(
-            Box::pin(build(
-                text,
-                purpose,
-                session,
-                &mut self.relations,
-                &self.user,
-            ))
-            .await?,
-        );
+        let database = session.database().to_owned();
+        let context = Context {
+            database: &database,
+            user: &self.user,
+            server_version: &server_version(),
+            zone,
+        };
+        let plan = Box::pin(build(
+            text,
+            given,
+            purpose,
+            session,
+            &mut self.relations,
+            context,
+        ))
+        .await?;
+        let plan = Arc::new(Plan {
+            inputs: (given.to_vec(), zone.name().to_owned()),
+            ..plan
+        });
         // A plan that depends on the schema needs a description, which shows when the plan has gone stale.
         let is_reusable = match &plan.action {
             Action::Sql(sql) => sql.is_described(),
@@ -240,6 +261,29 @@ impl Planner {
     }
 }
 
+/// Converts the lifted strings that stand for values of other types. Gives `None` if one is not valid.
+fn convert_strings(values: &mut Values, types: &[Option<Type>], zone: &Zone) -> Option<()> {
+    let conversions = || {
+        values
+            .iter()
+            .zip(types)
+            .map(|(value, kind)| (value, value.as_str().zip(*kind)))
+    };
+    if conversions().any(|(_, conversion)| conversion.is_some()) {
+        let mut converted = Values::new();
+        for (value, conversion) in conversions() {
+            match conversion {
+                Some((text, kind)) => {
+                    converted.push(value::parse(text, kind, zone).ok()?.as_value())
+                }
+                None => converted.push(value),
+            }
+        }
+        *values = converted;
+    }
+    Some(())
+}
+
 async fn is_current(plan: &Plan, session: &mut Guarded) -> bool {
     let Action::Sql(Sql {
         statements,
@@ -255,10 +299,11 @@ async fn is_current(plan: &Plan, session: &mut Guarded) -> bool {
 
 async fn build(
     text: &str,
+    given: &[Given],
     purpose: Purpose,
     session: &mut Guarded,
-    relations: &mut Relations,
-    user: &str,
+    relations: &mut (SchemaVersion, Relations),
+    context: Context<'_>,
 ) -> Result<Plan> {
     if text.is_empty() {
         return Ok(Plan::new(text, Action::Empty, None));
@@ -268,13 +313,10 @@ async fn build(
         let (mut parameters, mut shape) = (Vec::new(), None);
         match &command {
             Command::Show(known) => {
-                shape = Some(Shape::from_names(vec![(
-                    known.name.to_owned(),
-                    PgType::Text,
-                )]));
+                shape = Some(Shape::from_names(vec![(known.name.to_owned(), Type::Text)]));
             }
             Command::Connection(Declare { query, .. }) => {
-                let query = build_sql(query, purpose, session, relations, user).await;
+                let query = build_sql(query, given, purpose, session, relations, context).await;
                 parameters = query.map_err(|error| error.at(None))?.parameters;
             }
             _ => {}
@@ -287,36 +329,40 @@ async fn build(
         });
     }
     if let Some(query) = catalog::recognize(text) {
-        let parameters = vec![Some(PgType::Text); query.parameter_count()];
+        let parameters = vec![Some(Type::Text); query.parameter_count()];
         let shape = Shape::from_names(query.columns());
         return Ok(Plan {
             parameters,
             ..Plan::new(text, Action::Catalog(query), Some(shape))
         });
     }
-    let plan = build_sql(text, purpose, session, relations, user).await;
+    let plan = build_sql(text, given, purpose, session, relations, context).await;
     plan.map_err(|error| catalog::explain(text, error))
 }
 
 async fn build_sql(
     text: &str,
+    given: &[Given],
     purpose: Purpose,
     session: &mut Guarded,
-    relations: &mut Relations,
-    user: &str,
+    relations: &mut (SchemaVersion, Relations),
+    context: Context<'_>,
 ) -> Result<Plan> {
-    let rewritten = dialect::rewrite(
-        text,
-        &Context {
-            database: session.database(),
-            user,
-        },
-    )?;
-    let statements: Vec<_> = rewritten
-        .statements
-        .iter()
-        .map(|sql| Statement::new(sql))
-        .collect();
+    let version = session.describe(&Statement::new("SELECT 1")).await?.schema;
+    if version != relations.0 {
+        *relations = (version, Relations::default());
+    }
+    let rewritten = schema::translate(text, given, context, session, &mut relations.1).await?;
+    let requirements = || Requirements {
+        lock: rewritten.lock,
+        ..Requirements::default()
+    };
+    let statements = Vec::from_iter(
+        rewritten
+            .statements
+            .iter()
+            .map(|sql| Statement::translated(sql, requirements())),
+    );
     let (tag, count) = match (rewritten.tag, statements.last()) {
         (None, Some(last)) => command_tag(last),
         (tag, _) => (tag.unwrap_or_default().to_owned(), Count::Nothing),
@@ -334,16 +380,34 @@ async fn build_sql(
     if let [only] = &sql.statements[..]
         && needs_description(only, purpose)
     {
-        let description = session
-            .describe(only)
-            .await
-            .map_err(|error| sql.error(error))?;
-        let inferred = typing::infer(session, relations, &rewritten, &description).await;
-        let types = inferred.columns;
-        parameters = inferred.parameters;
+        let description =
+            session
+                .describe(only)
+                .await
+                .map_err(|error| match rewritten.syntax_error {
+                    Some(own)
+                        if error.kind() == ErrorKind::Syntax
+                            && own.offset() > error.offset()
+                            && error.offset().is_some() =>
+                    {
+                        own.into()
+                    }
+                    _ => sql.error(error),
+                })?;
+        let is_bound = rewritten.columns.len() == description.columns.len();
+        let kind = |(index, column): (usize, &dolerite_node::Column)| match is_bound
+            .then(|| rewritten.columns[index])
+        {
+            Some(Inferred::Known(kind)) => Some(kind),
+            Some(Inferred::Mixed) => None,
+            _ => Type::from_declared(column.declared_type.as_deref()?),
+        };
+        let types = Vec::from_iter(description.columns.iter().enumerate().map(kind));
+        parameters = rewritten.parameters;
+        parameters.resize(description.parameters.len(), None);
         if matches!(sql.tag.as_str(), "CREATE USER" | "ALTER USER") {
             // Only the password can be a parameter.
-            parameters.fill(Some(PgType::Text));
+            parameters.fill(Some(Type::Text));
         }
         shape = (!types.is_empty()).then(|| Shape::new(description.columns.clone(), types));
         writes = !description.read_only && !description.is_explain;

@@ -23,7 +23,7 @@ pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
         .registry
         .close_portal(b"", backend.channel.session());
 
-    let mut statements = sql::split(&script).enumerate().peekable();
+    let mut statements = sql::split_postgres(&script).enumerate().peekable();
     if statements.peek().is_none() {
         reply::bare(backend.channel.output(), tag::EMPTY_QUERY);
     }
@@ -58,9 +58,12 @@ pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
 
 async fn run_text(backend: &mut Backend<'_>, text: &str, next: Next) -> Result<()> {
     let mut literals = Values::new();
-    let shared = backend
-        .planner
-        .plan_parameterized(text, &mut literals, backend.channel.session());
+    let shared = backend.planner.plan_parameterized(
+        text,
+        &mut literals,
+        backend.transaction.settings().zone(),
+        backend.channel.session(),
+    );
     let (plan, literals) = match shared.await.transpose() {
         Some(shared) => (admit(backend.channel.session(), shared)?, literals),
         None => (backend.plan(text).await?, Values::new()),

@@ -7,11 +7,17 @@ use super::select::Results;
 use super::{Binder, from, respell_schema};
 use crate::postgres::emit::Typed;
 use crate::postgres::rules;
-use crate::syntax::{Action, ArmKind, Assignment, Change, Expr, ExprKind, Name, Path, Query, Span, Statement, Upsert};
+use crate::syntax::{
+    Action, ArmKind, Assignment, Change, Expr, ExprKind, Name, Path, Query, Span, Statement, Upsert,
+};
 use crate::{Error, Result};
 
 /// Translates a statement, and gives its result columns. `outer` has the names that a trigger's body can see.
-pub fn statement(binder: &mut Binder<'_>, statement: &Statement<'_>, outer: &Scope<'_>) -> Result<Vec<Field>> {
+pub fn statement(
+    binder: &mut Binder<'_>,
+    statement: &Statement<'_>,
+    outer: &Scope<'_>,
+) -> Result<Vec<Field>> {
     match statement {
         Statement::Query(tree) => query(binder, tree, outer, Use::Result),
         Statement::Change(tree) => {
@@ -27,7 +33,10 @@ pub fn statement(binder: &mut Binder<'_>, statement: &Statement<'_>, outer: &Sco
 pub fn target(binder: &mut Binder<'_>, table: Path<'_>, alias: Option<Name<'_>>) -> Result<Source> {
     respell_schema(binder, table);
     let fields = binder.stored_relation(table)?.unwrap_or_default();
-    Ok(Source::new(alias.unwrap_or(table.name).text().into_owned(), fields))
+    Ok(Source::new(
+        alias.unwrap_or(table.name).text().into_owned(),
+        fields,
+    ))
 }
 
 fn change(binder: &mut Binder<'_>, change: &Change<'_>, outer: &Scope<'_>) -> Result<Vec<Field>> {
@@ -35,15 +44,25 @@ fn change(binder: &mut Binder<'_>, change: &Change<'_>, outer: &Scope<'_>) -> Re
     let target = target(binder, change.table, change.alias)?;
     let mut sources = vec![target.clone()];
     match &change.action {
-        Action::Insert { columns, rows, upserts } => {
+        Action::Insert {
+            columns,
+            rows,
+            upserts,
+        } => {
             if let Some(rows) = rows {
                 insert(binder, &target, columns, rows, !upserts.is_empty(), outer)?;
             }
             let excluded = [Source::new("excluded".to_owned(), target.fields.clone())];
             let around = outer.inner(&excluded);
-            upserts.iter().try_for_each(|clause| upsert(binder, &target, clause, &around.inner(&sources)))?;
+            upserts
+                .iter()
+                .try_for_each(|clause| upsert(binder, &target, clause, &around.inner(&sources)))?;
         }
-        Action::Update { assignments, from: tables, condition: test } => {
+        Action::Update {
+            assignments,
+            from: tables,
+            condition: test,
+        } => {
             if let Some(tables) = tables {
                 from::tables(binder, tables, outer, &mut sources)?;
                 from::join_conditions(binder, tables, &outer.inner(&sources))?;
@@ -51,7 +70,10 @@ fn change(binder: &mut Binder<'_>, change: &Change<'_>, outer: &Scope<'_>) -> Re
             assign(binder, &target, assignments, &outer.inner(&sources))?;
             condition(binder, test.as_ref(), &outer.inner(&sources))?;
         }
-        Action::Delete { using, condition: test } => {
+        Action::Delete {
+            using,
+            condition: test,
+        } => {
             if let Some((_, tables)) = using {
                 from::tables(binder, tables, outer, &mut sources)?;
                 from::join_conditions(binder, tables, &outer.inner(&sources))?;
@@ -60,64 +82,118 @@ fn change(binder: &mut Binder<'_>, change: &Change<'_>, outer: &Scope<'_>) -> Re
             if let Some((clause, tables)) = using {
                 let whole = test.as_ref().map_or(*clause, |test| clause.to(test.span));
                 let joined = binder.emitter.text(tables.span.to(whole));
-                binder.emitter.edit(whole, format!("WHERE EXISTS (SELECT 1 FROM {joined})"));
+                binder
+                    .emitter
+                    .edit(whole, format!("WHERE EXISTS (SELECT 1 FROM {joined})"));
             }
         }
     }
     // SQLite's RETURNING knows no alias, and no `t.*`.
-    let has_table_star = |column: &crate::syntax::ResultColumn<'_>| {
-        matches!(&column.value.kind, ExprKind::Column(column) if column.name.is_none() && column.table.is_some())
-    };
+    let has_table_star = |column: &crate::syntax::ResultColumn<'_>| matches!(&column.value.kind, ExprKind::Column(column) if column.name.is_none() && column.table.is_some());
     let is_nameless = change.alias.is_some() || change.returning.iter().any(has_table_star);
-    let mut sources = vec![Source { is_nameless, ..target }];
+    let mut sources = vec![Source {
+        is_nameless,
+        ..target
+    }];
     if change.alias.is_some() {
-        let hidden = sources[0].fields.iter().map(|field| Field { role: Role::Hidden, ..field.clone() });
-        sources.push(Source::new(change.table.name.text().into_owned(), hidden.collect()));
+        let hidden = sources[0].fields.iter().map(|field| Field {
+            role: Role::Hidden,
+            ..field.clone()
+        });
+        sources.push(Source::new(
+            change.table.name.text().into_owned(),
+            hidden.collect(),
+        ));
     }
     let mut results = Results::new(binder, &change.returning, &outer.inner(&sources))?;
     results.prepare(binder, Use::Result)?;
     Ok(results.finish(binder))
 }
 
-fn insert(binder: &mut Binder<'_>, target: &Source, columns: &[Name<'_>], rows: &Query<'_>, has_upsert: bool, outer: &Scope<'_>) -> Result<()> {
+fn insert(
+    binder: &mut Binder<'_>,
+    target: &Source,
+    columns: &[Name<'_>],
+    rows: &Query<'_>,
+    has_upsert: bool,
+    outer: &Scope<'_>,
+) -> Result<()> {
     let unknown = Field::new(String::new(), Typed::new(Span::default(), None));
     let fields: Vec<&Field> = match columns {
-        [] => target.fields.iter().filter(|field| field.role == Role::Ordinary).collect(),
-        _ => columns.iter().map(|name| target.field(&name.text()).unwrap_or(&unknown)).collect(),
+        [] => target
+            .fields
+            .iter()
+            .filter(|field| field.role == Role::Ordinary)
+            .collect(),
+        _ => columns
+            .iter()
+            .map(|name| target.field(&name.text()).unwrap_or(&unknown))
+            .collect(),
     };
     binder.spend(columns.len() * target.fields.len() / super::cost::NAMES_PER_STEP)?;
     query(binder, rows, outer, Use::Stored(&fields))?;
     // SQLite would take the ON of the upsert for a join's.
     let ends_in_table = match rows.arms.last().map(|arm| &arm.kind) {
-        Some(ArmKind::Select(select)) => select.from.as_ref().is_some_and(|tables| tables.span.end == rows.span.end),
+        Some(ArmKind::Select(select)) => select
+            .from
+            .as_ref()
+            .is_some_and(|tables| tables.span.end == rows.span.end),
         Some(ArmKind::Nested(_)) => true,
         _ => false,
     };
     if has_upsert && ends_in_table {
-        binder.emitter.edit(rows.span, format!("SELECT * FROM ({}) WHERE true", binder.emitter.text(rows.span)));
+        binder.emitter.edit(
+            rows.span,
+            format!(
+                "SELECT * FROM ({}) WHERE true",
+                binder.emitter.text(rows.span)
+            ),
+        );
     }
     Ok(())
 }
 
 /// Binds a value that is written to `column`.
-pub fn store(binder: &mut Binder<'_>, value: &Expr<'_>, column: Option<&Field>, scope: &Scope<'_>) -> Result<()> {
+pub fn store(
+    binder: &mut Binder<'_>,
+    value: &Expr<'_>,
+    column: Option<&Field>,
+    scope: &Scope<'_>,
+) -> Result<()> {
     if let ExprKind::Default = value.kind {
         let default = column.and_then(|column| column.value.column()?.default.clone());
-        binder.emitter.edit(value.span, default.unwrap_or("NULL".to_owned()));
+        binder
+            .emitter
+            .edit(value.span, default.unwrap_or("NULL".to_owned()));
         return Ok(());
     }
     let value = expression(binder, value, scope)?;
-    column.map_or(Ok(()), |column| rules::store(&mut binder.emitter, &value, &column.value))
+    column.map_or(Ok(()), |column| {
+        rules::store(&mut binder.emitter, &value, &column.value)
+    })
 }
 
-fn assign(binder: &mut Binder<'_>, target: &Source, assignments: &[Assignment<'_>], scope: &Scope<'_>) -> Result<()> {
+fn assign(
+    binder: &mut Binder<'_>,
+    target: &Source,
+    assignments: &[Assignment<'_>],
+    scope: &Scope<'_>,
+) -> Result<()> {
     for Assignment { columns, value } in assignments {
         binder.spend(columns.len() * target.fields.len() / super::cost::NAMES_PER_STEP)?;
         let mut fields = columns.iter().map(|name| target.field(&name.text()));
         match &value.without_brackets().kind {
-            ExprKind::Row(items) => items.iter().zip(fields).try_for_each(|(item, field)| store(binder, item, field, scope))?,
+            ExprKind::Row(items) => items
+                .iter()
+                .zip(fields)
+                .try_for_each(|(item, field)| store(binder, item, field, scope))?,
             ExprKind::Subquery(_) if columns.len() > 1 => {
-                row(binder, value, scope, Use::Stored(&Vec::from_iter(fields.flatten())))?;
+                row(
+                    binder,
+                    value,
+                    scope,
+                    Use::Stored(&Vec::from_iter(fields.flatten())),
+                )?;
             }
             _ => store(binder, value, fields.next().flatten(), scope)?,
         }
@@ -125,10 +201,17 @@ fn assign(binder: &mut Binder<'_>, target: &Source, assignments: &[Assignment<'_
     Ok(())
 }
 
-fn upsert(binder: &mut Binder<'_>, target: &Source, upsert: &Upsert<'_>, scope: &Scope<'_>) -> Result<()> {
+fn upsert(
+    binder: &mut Binder<'_>,
+    target: &Source,
+    upsert: &Upsert<'_>,
+    scope: &Scope<'_>,
+) -> Result<()> {
     if let Some((span, _)) = upsert.constraint {
         let error = Error::unsupported("ON CONFLICT ON CONSTRAINT is not supported");
-        return Err(error.with_hint("Name the columns: ON CONFLICT (a, b).").at(span.start));
+        return Err(error
+            .with_hint("Name the columns: ON CONFLICT (a, b).")
+            .at(span.start));
     }
     // SQLite matches these with an index by their text, so they are written as the index's definition was.
     binder.as_stored(|binder| expressions(binder, &upsert.index, scope))?;

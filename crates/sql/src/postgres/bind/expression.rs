@@ -6,7 +6,9 @@ use super::{Binder, from, functions, names};
 use crate::postgres::Type;
 use crate::postgres::emit::{Inferred, Origin, Target, Typed};
 use crate::postgres::rules::{self, ArrayForm, Comparison, Test, ask};
-use crate::syntax::{self, Expr, ExprKind, Operator, OrderTerm, Path, Prefix, Query, Set, Span, Window};
+use crate::syntax::{
+    self, Expr, ExprKind, Operator, OrderTerm, Path, Prefix, Query, Set, Span, Window,
+};
 use crate::{Code, Error, Result};
 
 pub fn expression(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
@@ -18,11 +20,21 @@ pub fn expression(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -
     Ok(value)
 }
 
-pub fn expressions(binder: &mut Binder<'_>, list: &[Expr<'_>], scope: &Scope<'_>) -> Result<Vec<Typed>> {
-    list.iter().map(|item| expression(binder, item, scope)).collect()
+pub fn expressions(
+    binder: &mut Binder<'_>,
+    list: &[Expr<'_>],
+    scope: &Scope<'_>,
+) -> Result<Vec<Typed>> {
+    list.iter()
+        .map(|item| expression(binder, item, scope))
+        .collect()
 }
 
-pub fn condition(binder: &mut Binder<'_>, expr: Option<&Expr<'_>>, scope: &Scope<'_>) -> Result<()> {
+pub fn condition(
+    binder: &mut Binder<'_>,
+    expr: Option<&Expr<'_>>,
+    scope: &Scope<'_>,
+) -> Result<()> {
     let Some(expr) = expr else {
         return Ok(());
     };
@@ -35,11 +47,16 @@ fn node(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<T
     match &expr.kind {
         ExprKind::Null => Ok(Typed::new(span, Inferred::Null)),
         ExprKind::Number => Ok(number(span, binder.emitter.source(span))),
-        ExprKind::String(text) => Ok(Typed { origin: Origin::String(text.as_ref().into()), ..Typed::new(span, Type::Text) }),
+        ExprKind::String(text) => Ok(Typed {
+            origin: Origin::String(text.as_ref().into()),
+            ..Typed::new(span, Type::Text)
+        }),
         ExprKind::Blob => Ok(Typed::native(span, Type::Bytea)),
         &ExprKind::Parameter(number) => Ok(parameter(binder, span, number)),
         ExprKind::Column(column) => names::column(binder, span, column, scope),
-        ExprKind::Parenthesized(inner) => expression(binder, inner, scope).map(|inner| Typed { span, ..inner }),
+        ExprKind::Parenthesized(inner) => {
+            expression(binder, inner, scope).map(|inner| Typed { span, ..inner })
+        }
         ExprKind::Unary(prefix, operand) => unary(binder, span, *prefix, operand, scope),
         ExprKind::Binary(syntax) => binary(binder, expr, syntax, scope),
         ExprKind::Call(call) => functions::call(binder, span, call, scope),
@@ -50,14 +67,24 @@ fn node(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<T
         ExprKind::Case(syntax) => case(binder, span, syntax, scope),
         ExprKind::Subquery(_) | ExprKind::Row(_) => {
             let values = row(binder, expr, scope, Use::Table)?;
-            Ok(Typed::any_of(span, values.first().filter(|_| values.len() == 1)))
+            Ok(Typed::any_of(
+                span,
+                values.first().filter(|_| values.len() == 1),
+            ))
         }
-        ExprKind::Collate(inner, name) => collate(binder, span, inner, *name, scope),
+        ExprKind::Collate(inner, name) => collate(binder, span, inner, **name, scope),
         ExprKind::Field(record, name) => functions::field(binder, span, record, *name, scope),
-        ExprKind::Array(_) | ExprKind::ArrayQuery(_) | ExprKind::Subscript(..) | ExprKind::Quantified(_) => array(binder, expr, scope),
-        ExprKind::Default => Err(Error::new(Code::Syntax, "DEFAULT is not allowed in this context").at(span.start)),
+        ExprKind::Array(_)
+        | ExprKind::ArrayQuery(_)
+        | ExprKind::Subscript(..)
+        | ExprKind::Quantified(_) => array(binder, expr, scope),
+        ExprKind::Default => {
+            Err(Error::new(Code::Syntax, "DEFAULT is not allowed in this context").at(span.start))
+        }
         ExprKind::Raise(message) => {
-            message.iter().try_for_each(|message| expression(binder, message, scope).map(drop))?;
+            message
+                .iter()
+                .try_for_each(|message| expression(binder, message, scope).map(drop))?;
             Ok(Typed::new(span, Inferred::Null))
         }
         _ => predicate(binder, expr, scope).map(|()| Typed::native(span, Type::Bool)),
@@ -67,7 +94,10 @@ fn node(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<T
 fn number(span: Span, digits: &str) -> Typed {
     let is_whole = digits.contains(['x', 'X']) || digits.replace('_', "").parse::<i64>().is_ok();
     let kind = if is_whole { Type::Int8 } else { Type::Float8 };
-    Typed { origin: Origin::Number(digits.into()), ..Typed::new(span, kind) }
+    Typed {
+        origin: Origin::Number(digits.into()),
+        ..Typed::new(span, kind)
+    }
 }
 
 /// To SQLite `$2` is a name, numbered where it first appears. The other styles need numbers only if the text moves.
@@ -80,15 +110,29 @@ fn parameter(binder: &mut Binder<'_>, span: Span, number: usize) -> Typed {
     binder.emitter.parameters.mention(number, span)
 }
 
-fn unary(binder: &mut Binder<'_>, span: Span, prefix: Prefix, operand: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
+fn unary(
+    binder: &mut Binder<'_>,
+    span: Span,
+    prefix: Prefix,
+    operand: &Expr<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     if let (Prefix::Minus, ExprKind::Number) = (prefix, &operand.kind) {
-        return Ok(number(span, &format!("-{}", binder.emitter.source(operand.span))));
+        return Ok(number(
+            span,
+            &format!("-{}", binder.emitter.source(operand.span)),
+        ));
     }
     let operand = expression(binder, operand, scope)?;
     rules::unary(&mut binder.emitter, span, prefix, &operand)
 }
 
-fn binary(binder: &mut Binder<'_>, expr: &Expr<'_>, syntax: &syntax::Binary<'_>, scope: &Scope<'_>) -> Result<Typed> {
+fn binary(
+    binder: &mut Binder<'_>,
+    expr: &Expr<'_>,
+    syntax: &syntax::Binary<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     let (span, operator, foreign_before) = (expr.span, syntax.operator, binder.foreign_count);
     if matches!(operator, Operator::And | Operator::Or) {
         condition(binder, Some(&syntax.left), scope)?;
@@ -98,19 +142,43 @@ fn binary(binder: &mut Binder<'_>, expr: &Expr<'_>, syntax: &syntax::Binary<'_>,
     if operator.is_comparison() {
         let subject = row(binder, &syntax.left, scope, Use::Compared)?;
         let operand = row(binder, &syntax.right, scope, Use::Compared)?;
-        compare(binder, Some(expr), subject, Test::Operator(operator), false, vec![operand])?;
+        compare(
+            binder,
+            Some(expr),
+            subject,
+            Test::Operator(operator),
+            false,
+            vec![operand],
+        )?;
         return Ok(Typed::native(span, Type::Bool));
     }
-    let (left, right) = (expression(binder, &syntax.left, scope)?, expression(binder, &syntax.right, scope)?);
-    let escape = syntax.escape.as_ref().map(|escape| expression(binder, escape, scope)).transpose()?;
-    let binds_as_concat = |side: &Expr<'_>| {
-        matches!(&side.kind, ExprKind::Binary(inner) if matches!(inner.operator, Operator::Concat | Operator::Arrow | Operator::ArrowText | Operator::Path | Operator::PathText))
-    };
-    if operator.is_arithmetic() && (binds_as_concat(&syntax.left) || binds_as_concat(&syntax.right)) {
+    let (left, right) = (
+        expression(binder, &syntax.left, scope)?,
+        expression(binder, &syntax.right, scope)?,
+    );
+    let escape = syntax
+        .escape
+        .as_ref()
+        .map(|escape| expression(binder, escape, scope))
+        .transpose()?;
+    let binds_as_concat = |side: &Expr<'_>| matches!(&side.kind, ExprKind::Binary(inner) if matches!(inner.operator, Operator::Concat | Operator::Arrow | Operator::ArrowText | Operator::Path | Operator::PathText));
+    if operator.is_arithmetic() && (binds_as_concat(&syntax.left) || binds_as_concat(&syntax.right))
+    {
         check_precedence(binder, span, foreign_before)?;
     }
     let is_negated = syntax.is_negated;
-    rules::binary(&mut binder.emitter, &rules::Binary { span, operator, is_negated, left, right, escape, syntax })
+    rules::binary(
+        &mut binder.emitter,
+        &rules::Binary {
+            span,
+            operator,
+            is_negated,
+            left,
+            right,
+            escape,
+            syntax,
+        },
+    )
 }
 
 /// Refuses an expression on foreign types that SQLite and PostgreSQL would bracket differently.
@@ -119,11 +187,18 @@ fn check_precedence(binder: &Binder<'_>, span: Span, foreign_before: usize) -> R
         return Ok(());
     }
     let message = "SQLite and PostgreSQL would apply these operators in different orders";
-    Err(Error::new(Code::Syntax, message).with_hint("Add brackets.").at(span.start))
+    Err(Error::new(Code::Syntax, message)
+        .with_hint("Add brackets.")
+        .at(span.start))
 }
 
 /// The values of a row such as `(a, b)` or of a subquery. Any other expression is a row of one.
-pub fn row(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>, purpose: Use<'_>) -> Result<Vec<Typed>> {
+pub fn row(
+    binder: &mut Binder<'_>,
+    expr: &Expr<'_>,
+    scope: &Scope<'_>,
+    purpose: Use<'_>,
+) -> Result<Vec<Typed>> {
     match &expr.without_brackets().kind {
         ExprKind::Row(items) => expressions(binder, items, scope),
         ExprKind::Subquery(subquery) => {
@@ -139,12 +214,27 @@ pub fn row(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>, purpose:
 }
 
 /// The columns of a subquery. They have no spans, since their text cannot be replaced from outside.
-fn subquery_values(binder: &mut Binder<'_>, subquery: &Query<'_>, scope: &Scope<'_>, purpose: Use<'_>) -> Result<Vec<Typed>> {
-    Ok(query(binder, subquery, scope, purpose)?.into_iter().map(|field| field.value).collect())
+fn subquery_values(
+    binder: &mut Binder<'_>,
+    subquery: &Query<'_>,
+    scope: &Scope<'_>,
+    purpose: Use<'_>,
+) -> Result<Vec<Typed>> {
+    Ok(query(binder, subquery, scope, purpose)?
+        .into_iter()
+        .map(|field| field.value)
+        .collect())
 }
 
 /// Compares a row with each of `operands`, column by column.
-fn compare(binder: &mut Binder<'_>, whole: Option<&Expr<'_>>, subject: Vec<Typed>, test: Test, is_negated: bool, operands: Vec<Vec<Typed>>) -> Result<()> {
+fn compare(
+    binder: &mut Binder<'_>,
+    whole: Option<&Expr<'_>>,
+    subject: Vec<Typed>,
+    test: Test,
+    is_negated: bool,
+    operands: Vec<Vec<Typed>>,
+) -> Result<()> {
     let syntax = whole.filter(|_| subject.len() == 1);
     let mut rows = Vec::from_iter(operands.into_iter().map(Vec::into_iter));
     for subject in subject {
@@ -177,17 +267,29 @@ fn predicate(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Res
     let (subject, is_negated, values, test, operands) = match &expr.kind {
         ExprKind::Between(between) => {
             let values = bind(&between.subject)?;
-            (&between.subject, between.is_negated, values, Test::Between, vec![bind(&between.low)?, bind(&between.high)?])
+            (
+                &between.subject,
+                between.is_negated,
+                values,
+                Test::Between,
+                vec![bind(&between.low)?, bind(&between.high)?],
+            )
         }
         ExprKind::In(syntax) => {
             let values = bind(&syntax.subject)?;
             let (test, operands) = match &syntax.set {
                 Set::List(list) => (Test::InList, list.iter().map(bind).collect::<Result<_>>()?),
-                Set::Query(query) => (Test::InQuery(query.span), vec![subquery_values(binder, query, scope, Use::Compared)?]),
+                Set::Query(query) => (
+                    Test::InQuery(query.span),
+                    vec![subquery_values(binder, query, scope, Use::Compared)?],
+                ),
                 Set::Table(path, arguments) => {
                     expressions(binder, arguments, scope)?;
                     let fields = from::relation(binder, *path)?.unwrap_or_default();
-                    let values = fields.iter().take(values.len()).map(|field| field.value.clone());
+                    let values = fields
+                        .iter()
+                        .take(values.len())
+                        .map(|field| field.value.clone());
                     (Test::InQuery(Span::default()), vec![values.collect()])
                 }
             };
@@ -204,23 +306,42 @@ fn predicate(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Res
     compare(binder, Some(expr), values, test, is_negated, operands)
 }
 
-fn case(binder: &mut Binder<'_>, span: Span, case: &syntax::Case<'_>, scope: &Scope<'_>) -> Result<Typed> {
+fn case(
+    binder: &mut Binder<'_>,
+    span: Span,
+    case: &syntax::Case<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     let mut tests = case.branches.iter().map(|(test, _)| test);
     match &case.subject {
         Some(subject) => {
             let subject = row(binder, subject, scope, Use::Compared)?;
-            let tests = tests.map(|test| row(binder, test, scope, Use::Compared)).collect::<Result<_>>()?;
+            let tests = tests
+                .map(|test| row(binder, test, scope, Use::Compared))
+                .collect::<Result<_>>()?;
             compare(binder, None, subject, Test::InList, false, tests)?;
         }
         None => tests.try_for_each(|test| condition(binder, Some(test), scope))?,
     }
-    let results = case.branches.iter().map(|(_, result)| result).chain(&case.otherwise);
-    let mut results: Vec<_> = results.map(|result| expression(binder, result, scope)).collect::<Result<_>>()?;
+    let results = case
+        .branches
+        .iter()
+        .map(|(_, result)| result)
+        .chain(&case.otherwise);
+    let mut results: Vec<_> = results
+        .map(|result| expression(binder, result, scope))
+        .collect::<Result<_>>()?;
     rules::unify(&mut binder.emitter, span, &mut results)
 }
 
 /// PostgreSQL's collations that order by bytes are SQLite's default one.
-fn collate(binder: &mut Binder<'_>, span: Span, inner: &Expr<'_>, name: Path<'_>, scope: &Scope<'_>) -> Result<Typed> {
+fn collate(
+    binder: &mut Binder<'_>,
+    span: Span,
+    inner: &Expr<'_>,
+    name: Path<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     let value = expression(binder, inner, scope)?;
     if ["default", "c", "posix", "ucs_basic", "pg_c_utf8"].contains(&name.name.folded().as_str()) {
         binder.emitter.edit(name.span, "BINARY");
@@ -231,26 +352,49 @@ fn collate(binder: &mut Binder<'_>, span: Span, inner: &Expr<'_>, name: Path<'_>
 fn array(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
     let span = expr.span;
     let translate = |binder: &mut Binder<'_>, form: ArrayForm<'_>| {
-        let answer = ask(&mut binder.emitter, |family, emitter| family.array(emitter, span, &form))?;
-        answer.ok_or_else(|| Error::unsupported("this use of an array is not supported").at(span.start))
+        let answer = ask(&mut binder.emitter, |family, emitter| {
+            family.array(emitter, span, &form)
+        })?;
+        answer.ok_or_else(|| {
+            Error::unsupported("this use of an array is not supported").at(span.start)
+        })
     };
     match &expr.kind {
         ExprKind::Array(items) => {
             let mut items = expressions(binder, items, scope)?;
-            let kind = rules::unify(&mut binder.emitter, span, &mut items)?.own.known();
+            let kind = rules::unify(&mut binder.emitter, span, &mut items)?
+                .own
+                .known();
             translate(binder, ArrayForm::List(&items, kind))
         }
-        ExprKind::ArrayQuery(query) => match &subquery_values(binder, query, scope, Use::Table)?[..] {
-            [column] => translate(binder, ArrayForm::Query(query.span, column)),
-            _ => Err(Error::new(Code::Syntax, "subquery must return only one column").at(span.start)),
-        },
+        ExprKind::ArrayQuery(query) => {
+            match &subquery_values(binder, query, scope, Use::Table)?[..] {
+                [column] => translate(binder, ArrayForm::Query(query.span, column)),
+                _ => Err(
+                    Error::new(Code::Syntax, "subquery must return only one column").at(span.start),
+                ),
+            }
+        }
         ExprKind::Subscript(array, index) => {
-            let (array, index) = (expression(binder, array, scope)?, expression(binder, index, scope)?);
+            let (array, index) = (
+                expression(binder, array, scope)?,
+                expression(binder, index, scope)?,
+            );
             translate(binder, ArrayForm::Subscript(&array, &index))
         }
         ExprKind::Quantified(syntax) => {
-            let (left, set) = (expression(binder, &syntax.left, scope)?, expression(binder, &syntax.set, scope)?);
-            translate(binder, ArrayForm::Quantified { syntax, left: &left, set: &set })
+            let (left, set) = (
+                expression(binder, &syntax.left, scope)?,
+                expression(binder, &syntax.set, scope)?,
+            );
+            translate(
+                binder,
+                ArrayForm::Quantified {
+                    syntax,
+                    left: &left,
+                    set: &set,
+                },
+            )
         }
         _ => Ok(Typed::new(span, Inferred::Unknown)),
     }
@@ -262,9 +406,19 @@ pub fn window(binder: &mut Binder<'_>, window: &Window<'_>, scope: &Scope<'_>) -
     }
     for distance in expressions(binder, &window.distances, scope)? {
         if distance.foreign().is_some_and(|kind| !kind.is_number()) {
-            return Err(Error::unsupported("the distance of a window's frame must be a number").at(distance.span.start));
+            return Err(
+                Error::unsupported("the distance of a window's frame must be a number")
+                    .at(distance.span.start),
+            );
         }
-        binder.emitter.note(&distance, if window.is_range { Type::Numeric } else { Type::Int8 });
+        binder.emitter.note(
+            &distance,
+            if window.is_range {
+                Type::Numeric
+            } else {
+                Type::Int8
+            },
+        );
     }
     order(binder, &window.order, scope)
 }
@@ -280,11 +434,19 @@ pub fn order(binder: &mut Binder<'_>, terms: &[OrderTerm<'_>], scope: &Scope<'_>
 }
 
 pub fn sort_key(binder: &mut Binder<'_>, value: &Typed) -> Result<Option<String>> {
-    value.foreign().map_or(Ok(None), |_| ask(&mut binder.emitter, |family, emitter| family.sort_key(emitter, value)))
+    value.foreign().map_or(Ok(None), |_| {
+        ask(&mut binder.emitter, |family, emitter| {
+            family.sort_key(emitter, value)
+        })
+    })
 }
 
 pub fn canonical(binder: &mut Binder<'_>, value: &Typed) -> Result<Option<String>> {
-    value.foreign().map_or(Ok(None), |_| ask(&mut binder.emitter, |family, emitter| family.canonical(emitter, value)))
+    value.foreign().map_or(Ok(None), |_| {
+        ask(&mut binder.emitter, |family, emitter| {
+            family.canonical(emitter, value)
+        })
+    })
 }
 
 /// Respells a value where it stands, so that SQLite finds equal values equal.

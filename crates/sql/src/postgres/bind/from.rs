@@ -12,17 +12,31 @@ use crate::syntax::{Name, Path, QUERY_DEPTH, Span, Table, TableKind, Tables};
 use crate::{Error, Result};
 
 /// Binds the tables, and adds them to `sources`. Their conditions must wait until all the names are known.
-pub fn tables(binder: &mut Binder<'_>, tables: &Tables<'_>, outer: &Scope<'_>, sources: &mut Vec<Source>) -> Result<()> {
+pub fn tables(
+    binder: &mut Binder<'_>,
+    tables: &Tables<'_>,
+    outer: &Scope<'_>,
+    sources: &mut Vec<Source>,
+) -> Result<()> {
     for join in &tables.joins {
         let first_new = sources.len();
         let shared = match join.is_natural {
-            true => Vec::from_iter(sources.iter().flat_map(Source::visible_fields).map(|field| field.name.to_ascii_lowercase())),
+            true => Vec::from_iter(
+                sources
+                    .iter()
+                    .flat_map(Source::visible_fields)
+                    .map(|field| field.name.to_ascii_lowercase()),
+            ),
             false => Vec::from_iter(join.using.iter().copied().map(Name::folded)),
         };
         if let TableKind::Nested(inner) = &join.table.kind {
-            binder.descend(QUERY_DEPTH, |binder| self::tables(binder, inner, outer, sources))?;
+            binder.descend(QUERY_DEPTH, |binder| {
+                self::tables(binder, inner, outer, sources)
+            })?;
             if let Some(alias) = join.table.alias {
-                sources[first_new..].iter_mut().for_each(|source| source.name = alias.text().into_owned());
+                sources[first_new..]
+                    .iter_mut()
+                    .for_each(|source| source.name = alias.text().into_owned());
             }
         } else {
             let source = table(binder, &join.table, &outer.inner(sources))?;
@@ -36,7 +50,11 @@ pub fn tables(binder: &mut Binder<'_>, tables: &Tables<'_>, outer: &Scope<'_>, s
     Ok(())
 }
 
-pub fn join_conditions(binder: &mut Binder<'_>, tables: &Tables<'_>, scope: &Scope<'_>) -> Result<()> {
+pub fn join_conditions(
+    binder: &mut Binder<'_>,
+    tables: &Tables<'_>,
+    scope: &Scope<'_>,
+) -> Result<()> {
     for join in &tables.joins {
         if let TableKind::Nested(inner) = &join.table.kind {
             binder.descend(QUERY_DEPTH, |binder| join_conditions(binder, inner, scope))?;
@@ -49,53 +67,123 @@ pub fn join_conditions(binder: &mut Binder<'_>, tables: &Tables<'_>, scope: &Sco
 /// The innermost sources of `left` are the tables before this one.
 fn table(binder: &mut Binder<'_>, table: &Table<'_>, left: &Scope<'_>) -> Result<Source> {
     binder.spend(left.sources.len())?;
-    left.sources.iter().for_each(|source| source.is_used.set(false));
+    left.sources
+        .iter()
+        .for_each(|source| source.is_used.set(false));
     let uses_left = || left.sources.iter().any(|source| source.is_used.get());
     let (own_name, fields, body) = match &table.kind {
-        TableKind::Named(path) => (Some(path.name), named(binder, *path, table.alias.is_some())?, path.span),
-        TableKind::Function { path, arguments, has_ordinality } => {
+        TableKind::Named(path) => (
+            Some(path.name),
+            named(binder, *path, table.alias.is_some())?,
+            path.span,
+        ),
+        TableKind::Function {
+            path,
+            arguments,
+            has_ordinality,
+        } => {
             // Which function it is depends on the arguments' types, so their names must be safe for any.
             let had_json_each = std::mem::replace(&mut binder.has_json_each, true);
             let arguments = expressions(binder, arguments, left)?;
             binder.has_json_each = had_json_each;
             let name = path.name.folded();
-            if let Some(source) = functions::table(binder, table, &name, &arguments, *has_ordinality, uses_left())? {
+            if let Some(source) = functions::table(
+                binder,
+                table,
+                &name,
+                &arguments,
+                *has_ordinality,
+                uses_left(),
+            )? {
                 return Ok(source);
             }
             // SQLite's table functions take text: JSON, a search or a name.
             for argument in &arguments {
-                binder.emitter.parameters.note(argument, Type::Text, Strength::Hint);
+                binder
+                    .emitter
+                    .parameters
+                    .note(argument, Type::Text, Strength::Hint);
             }
-            (Some(path.name), relation(binder, *path)?.unwrap_or_default(), Span::default())
+            (
+                Some(path.name),
+                relation(binder, *path)?.unwrap_or_default(),
+                Span::default(),
+            )
         }
-        TableKind::Query { query: inner, is_lateral } => {
-            let scope = if *is_lateral { left } else { left.outer.unwrap_or(left) };
+        TableKind::Query {
+            query: inner,
+            is_lateral,
+        } => {
+            let scope = if *is_lateral {
+                left
+            } else {
+                left.outer.unwrap_or(left)
+            };
             let fields = query(binder, inner, scope, Use::Table)?;
             if uses_left() {
-                let error = Error::unsupported("a LATERAL subquery cannot use the tables before it");
-                return Err(error.with_hint("Use a subquery in the select list, or a window function.").at(table.span.start));
+                let error =
+                    Error::unsupported("a LATERAL subquery cannot use the tables before it");
+                return Err(error
+                    .with_hint("Use a subquery in the select list, or a window function.")
+                    .at(table.span.start));
             }
             (None, fields.into(), inner.span)
         }
         TableKind::Nested(_) => Default::default(),
     };
-    let name = table.alias.or(own_name).map(|name| name.text().into_owned()).unwrap_or_default();
+    let name = table
+        .alias
+        .or(own_name)
+        .map(|name| name.text().into_owned())
+        .unwrap_or_default();
     if table.column_names.is_empty() || body == Span::default() {
         return Ok(Source::new(name, fields));
     }
-    let names = Vec::from_iter(table.column_names.iter().map(|name| name.text().into_owned()));
-    let fields = renamed(Source::new(String::new(), fields).visible_fields().cloned().collect(), &names);
+    let names = Vec::from_iter(
+        table
+            .column_names
+            .iter()
+            .map(|name| name.text().into_owned()),
+    );
+    let fields = renamed(
+        Source::new(String::new(), fields)
+            .visible_fields()
+            .cloned()
+            .collect(),
+        &names,
+    );
     let body = binder.emitter.text(body);
-    let body = if own_name.is_some() { format!("SELECT * FROM {body}") } else { body };
-    let (with, inner) = with_names(binder, fields.iter().map(|field| strict_name(&field.name)), &body);
-    binder.emitter.edit(table.span, format!("({with} SELECT * FROM {inner}) AS {}", strict_name(&name)));
+    let body = if own_name.is_some() {
+        format!("SELECT * FROM {body}")
+    } else {
+        body
+    };
+    let (with, inner) = with_names(
+        binder,
+        fields.iter().map(|field| strict_name(&field.name)),
+        &body,
+    );
+    binder.emitter.edit(
+        table.span,
+        format!("({with} SELECT * FROM {inner}) AS {}", strict_name(&name)),
+    );
     Ok(Source::new(name, fields))
 }
 
 /// A `WITH` clause that gives a query's columns other names, which is SQLite's only way to, and its table's name.
-pub fn with_names(binder: &mut Binder<'_>, names: impl Iterator<Item = String>, query: &str) -> (String, String) {
+pub fn with_names(
+    binder: &mut Binder<'_>,
+    names: impl Iterator<Item = String>,
+    query: &str,
+) -> (String, String) {
     let table = binder.emitter.new_name();
-    (format!("WITH {table}({}) AS ({query})", Vec::from_iter(names).join(", ")), table)
+    (
+        format!(
+            "WITH {table}({}) AS ({query})",
+            Vec::from_iter(names).join(", ")
+        ),
+        table,
+    )
 }
 
 fn named(binder: &mut Binder<'_>, path: Path<'_>, has_alias: bool) -> Result<Arc<[Field]>> {
@@ -109,9 +197,21 @@ fn named(binder: &mut Binder<'_>, path: Path<'_>, has_alias: bool) -> Result<Arc
     };
     binder.emitter.require_direct(path.span)?;
     binder.reads_catalog = true;
-    let alias = if has_alias { String::new() } else { format!(" AS {}", strict_name(&path.name.text())) };
-    binder.emitter.edit(path.span, format!("{}{alias}", strict_name(&table.sqlite_name())));
-    let field = |(name, kind): (&str, Type)| Field::new(name.to_owned(), Typed::new(Span::default(), kind).as_column());
+    let alias = if has_alias {
+        String::new()
+    } else {
+        format!(" AS {}", strict_name(&path.name.text()))
+    };
+    binder.emitter.edit(
+        path.span,
+        format!("{}{alias}", strict_name(&table.sqlite_name())),
+    );
+    let field = |(name, kind): (&str, Type)| {
+        Field::new(
+            name.to_owned(),
+            Typed::new(Span::default(), kind).as_column(),
+        )
+    };
     Ok(table.columns().map(field).collect())
 }
 
@@ -119,7 +219,10 @@ fn named(binder: &mut Binder<'_>, path: Path<'_>, has_alias: bool) -> Result<Arc
 pub fn relation(binder: &mut Binder<'_>, path: Path<'_>) -> Result<Option<Arc<[Field]>>> {
     binder.spend(binder.common_tables.len())?;
     let name = path.name.text();
-    let common = binder.common_tables.iter_mut().rfind(|table| table.name.eq_ignore_ascii_case(&name));
+    let common = binder
+        .common_tables
+        .iter_mut()
+        .rfind(|table| table.name.eq_ignore_ascii_case(&name));
     match common.filter(|_| path.schema.is_none()) {
         Some(table) => {
             table.was_read = true;
@@ -137,7 +240,10 @@ pub fn respell_schema(binder: &mut Binder<'_>, path: Path<'_>) {
     let Some(schema) = path.schema else {
         return;
     };
-    let with_dot = Span { end: path.name.span().start, ..schema.span() };
+    let with_dot = Span {
+        end: path.name.span().start,
+        ..schema.span()
+    };
     match schema.folded().as_str() {
         // A view that named `main` would stop working in a file that is attached under another name.
         "public" if binder.emitter.is_stored() => binder.emitter.edit(with_dot, ""),

@@ -2,9 +2,9 @@
 //!
 //! SQLite lets only a table-valued function use the tables to its left, so such rows come from `json_each`.
 
+use super::Binder;
 use super::expression::{self, condition, expression, expressions, make_canonical};
 use super::scope::{Field, Scope, Source, strict_name};
-use super::Binder;
 use crate::postgres::Type;
 use crate::postgres::emit::{Member, Origin, Typed};
 use crate::postgres::rules::{self, RowSource, Rows, ask};
@@ -36,18 +36,32 @@ fn zipped(sources: Vec<RowSource>) -> Result<String> {
         RowSource::Query(query) => format!("(SELECT json_group_array(value) FROM ({query}))"),
     };
     Ok(match <[_; 1]>::try_from(sources) {
-        Ok([RowSource::Query(query)]) => format!("(SELECT key, json_array(value) AS value FROM ({query}))"),
+        Ok([RowSource::Query(query)]) => {
+            format!("(SELECT key, json_array(value) AS value FROM ({query}))")
+        }
         Ok(only) => format!("json_each(pg_zip({}))", only.map(array).concat()),
-        Err(sources) => format!("json_each(pg_zip({}))", Vec::from_iter(sources.into_iter().map(array)).join(", ")),
+        Err(sources) => format!(
+            "json_each(pg_zip({}))",
+            Vec::from_iter(sources.into_iter().map(array)).join(", ")
+        ),
     })
 }
 
-pub fn call(binder: &mut Binder<'_>, span: Span, syntax: &Call<'_>, scope: &Scope<'_>) -> Result<Typed> {
+pub fn call(
+    binder: &mut Binder<'_>,
+    span: Span,
+    syntax: &Call<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     // An aggregate depends on its rows, even with no column among its arguments.
-    binder.column_count += usize::from(syntax.arguments.is_empty() && rules::is_builtin(&syntax.name));
+    binder.column_count +=
+        usize::from(syntax.arguments.is_empty() && rules::is_builtin(&syntax.name));
     let mut arguments = expressions(binder, &syntax.arguments, scope)?;
     if syntax.is_distinct {
-        arguments = arguments.iter().map(|argument| make_canonical(binder, argument)).collect::<Result<_>>()?;
+        arguments = arguments
+            .iter()
+            .map(|argument| make_canonical(binder, argument))
+            .collect::<Result<_>>()?;
     }
     expression::order(binder, &syntax.order, scope)?;
     condition(binder, syntax.filter.as_ref(), scope)?;
@@ -55,55 +69,110 @@ pub fn call(binder: &mut Binder<'_>, span: Span, syntax: &Call<'_>, scope: &Scop
         expression::window(binder, window, scope)?;
     }
     if binder.set_calls.is_some()
-        && let Some(rows) = ask(&mut binder.emitter, |family, emitter| family.rows(emitter, &syntax.name, &arguments))?
+        && let Some(rows) = ask(&mut binder.emitter, |family, emitter| {
+            family.rows(emitter, &syntax.name, &arguments)
+        })?
     {
         return set_call(binder, span, rows);
     }
-    rules::call(&mut binder.emitter, rules::Call { span, arguments, syntax })
+    rules::call(
+        &mut binder.emitter,
+        rules::Call {
+            span,
+            arguments,
+            syntax,
+        },
+    )
 }
 
 fn set_call(binder: &mut Binder<'_>, span: Span, rows: Rows) -> Result<Typed> {
     binder.emitter.require_direct(span)?;
     let calls = binder.set_calls.get_or_insert_default();
     let alias = calls.alias.get_or_insert_with(|| binder.emitter.new_name());
-    let (element, index) = (format!("({alias}.value ->> {})", calls.sources.len()), format!("{alias}.key"));
+    let (element, index) = (
+        format!("({alias}.value ->> {})", calls.sources.len()),
+        format!("{alias}.key"),
+    );
     calls.sources.push(rows.source);
     binder.column_count += 1;
     if let [only] = &rows.columns[..] {
-        return Ok(binder.emitter.replace(span, format!("({})", (only.sql)(&element, &index)), only.kind));
+        return Ok(binder.emitter.replace(
+            span,
+            format!("({})", (only.sql)(&element, &index)),
+            only.kind,
+        ));
     }
     let (mut pairs, mut members) = (Vec::new(), Vec::new());
     for column in &rows.columns {
         let name = column.name.unwrap_or_default();
         // Joining an empty text keeps a JSON value from being nested as JSON.
-        let as_text = if column.kind.is_some_and(Type::is_json) { " || ''" } else { "" };
-        pairs.push(format!("{}, ({}){as_text}", quote_text(name), (column.sql)(&element, &index)));
-        members.push(Member { name: name.to_owned(), sql: quote_text(name), value: Typed::new(span, column.kind) });
+        let as_text = if column.kind.is_some_and(Type::is_json) {
+            " || ''"
+        } else {
+            ""
+        };
+        pairs.push(format!(
+            "{}, ({}){as_text}",
+            quote_text(name),
+            (column.sql)(&element, &index)
+        ));
+        members.push(Member {
+            name: name.to_owned(),
+            sql: quote_text(name),
+            value: Typed::new(span, column.kind),
+        });
     }
-    let record = binder.emitter.replace(span, format!("json_object({})", pairs.join(", ")), None);
-    Ok(Typed { origin: Origin::Record(members.into()), ..record })
+    let record = binder
+        .emitter
+        .replace(span, format!("json_object({})", pairs.join(", ")), None);
+    Ok(Typed {
+        origin: Origin::Record(members.into()),
+        ..record
+    })
 }
 
 /// Binds `(record).name`.
-pub fn field(binder: &mut Binder<'_>, span: Span, record: &Expr<'_>, name: Name<'_>, scope: &Scope<'_>) -> Result<Typed> {
+pub fn field(
+    binder: &mut Binder<'_>,
+    span: Span,
+    record: &Expr<'_>,
+    name: Name<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     let record = expression(binder, record, scope)?;
     if let Origin::Record(members) | Origin::Row(members) = &record.origin
-        && let Some(member) = members.iter().find(|member| member.name.eq_ignore_ascii_case(&name.text()))
+        && let Some(member) = members
+            .iter()
+            .find(|member| member.name.eq_ignore_ascii_case(&name.text()))
     {
         let sql = match record.origin {
             Origin::Row(_) => member.sql.clone(),
             _ => format!("({} ->> {})", binder.emitter.sql(&record), member.sql),
         };
         binder.emitter.edit(span, sql);
-        return Ok(Typed { span, ..member.value.clone() });
+        return Ok(Typed {
+            span,
+            ..member.value.clone()
+        });
     }
-    let message = format!("could not identify column \"{}\" in the record", name.text());
+    let message = format!(
+        "could not identify column \"{}\" in the record",
+        name.text()
+    );
     Err(Error::new(Code::UndefinedColumn, message).at(name.span().start))
 }
 
 /// Whether a select list may call a set-returning function, which must be known before its names are bound.
 pub fn may_return_set(binder: &Binder<'_>, results: Span) -> bool {
-    const PARTS: [&str; 7] = ["unnest", "generate_", "_elements", "_each", "_keys", "_expand", "_to_table"];
+    const PARTS: [&str; 7] = [
+        "unnest",
+        "generate_",
+        "_elements",
+        "_each",
+        "_keys",
+        "_expand",
+        "_to_table",
+    ];
     let text = binder.emitter.source(results);
     text.contains('(') && {
         let text = text.to_ascii_lowercase();
@@ -112,27 +181,61 @@ pub fn may_return_set(binder: &Binder<'_>, results: Span) -> bool {
 }
 
 /// Binds a set-returning function in `FROM`. Gives `None` for one of SQLite's own table-valued functions.
-pub fn table(binder: &mut Binder<'_>, table: &Table<'_>, name: &str, arguments: &[Typed], has_ordinality: bool, is_lateral: bool) -> Result<Option<Source>> {
+pub fn table(
+    binder: &mut Binder<'_>,
+    table: &Table<'_>,
+    name: &str,
+    arguments: &[Typed],
+    has_ordinality: bool,
+    is_lateral: bool,
+) -> Result<Option<Source>> {
     let mut sets = Vec::new();
-    for arguments in arguments.chunks(if name == "unnest" { 1 } else { arguments.len().max(1) }).chain(arguments.is_empty().then_some(arguments)) {
-        match ask(&mut binder.emitter, |family, emitter| family.rows(emitter, name, arguments))? {
+    for arguments in arguments
+        .chunks(if name == "unnest" {
+            1
+        } else {
+            arguments.len().max(1)
+        })
+        .chain(arguments.is_empty().then_some(arguments))
+    {
+        match ask(&mut binder.emitter, |family, emitter| {
+            family.rows(emitter, name, arguments)
+        })? {
             Some(rows) => sets.push(rows),
             None => return Ok(None),
         }
     }
     let (alias, is_zipped) = (binder.emitter.new_name(), sets.len() > 1);
-    let visible_name = table.alias.map_or(name.to_owned(), |alias| alias.text().into_owned());
+    let visible_name = table
+        .alias
+        .map_or(name.to_owned(), |alias| alias.text().into_owned());
     let (index, mut fields, mut sources) = (format!("{alias}.key"), Vec::new(), Vec::new());
     let mut add = |name: &str, kind, sql| {
-        let name = table.column_names.get(fields.len()).map_or(name.to_owned(), |name| name.text().into_owned());
-        fields.push(Field { sql: Some(format!("({sql})")), ..Field::new(name, Typed::new(Span::default(), kind).as_column()) });
+        let name = table
+            .column_names
+            .get(fields.len())
+            .map_or(name.to_owned(), |name| name.text().into_owned());
+        fields.push(Field {
+            sql: Some(format!("({sql})")),
+            ..Field::new(name, Typed::new(Span::default(), kind).as_column())
+        });
     };
     for (position, rows) in sets.into_iter().enumerate() {
-        let element = if is_zipped { format!("({alias}.value ->> {position})") } else { format!("{alias}.value") };
+        let element = if is_zipped {
+            format!("({alias}.value ->> {position})")
+        } else {
+            format!("{alias}.value")
+        };
         for column in rows.columns {
             // SQLite's own `generate_series` calls its column `value`.
             let is_sqlites = name == "generate_series" && table.alias.is_none();
-            add(column.name.unwrap_or(if is_sqlites { "value" } else { &visible_name }), column.kind, (column.sql)(&element, &index));
+            add(
+                column
+                    .name
+                    .unwrap_or(if is_sqlites { "value" } else { &visible_name }),
+                column.kind,
+                (column.sql)(&element, &index),
+            );
         }
         sources.push(rows.source);
     }
@@ -149,11 +252,25 @@ pub fn table(binder: &mut Binder<'_>, table: &Table<'_>, name: &str, arguments: 
     }
     binder.has_json_each |= is_lateral;
     if is_lateral {
-        binder.emitter.edit(table.span, format!("{rows} AS {alias}"));
+        binder
+            .emitter
+            .edit(table.span, format!("{rows} AS {alias}"));
     } else {
-        let named = |field: &mut Field| format!("{} AS {}", field.sql.take().unwrap_or_default(), strict_name(&field.name));
+        let named = |field: &mut Field| {
+            format!(
+                "{} AS {}",
+                field.sql.take().unwrap_or_default(),
+                strict_name(&field.name)
+            )
+        };
         let list = Vec::from_iter(fields.iter_mut().map(named)).join(", ");
-        binder.emitter.edit(table.span, format!("(SELECT {list} FROM {rows} AS {alias}) AS {}", strict_name(&visible_name)));
+        binder.emitter.edit(
+            table.span,
+            format!(
+                "(SELECT {list} FROM {rows} AS {alias}) AS {}",
+                strict_name(&visible_name)
+            ),
+        );
     }
     Ok(Some(Source::new(visible_name, fields.into())))
 }

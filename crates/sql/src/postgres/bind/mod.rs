@@ -73,7 +73,11 @@ pub struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(emitter: Emitter<'a>, schema: &'a mut dyn Schema, relations: &'a mut Relations) -> Self {
+    pub fn new(
+        emitter: Emitter<'a>,
+        schema: &'a mut dyn Schema,
+        relations: &'a mut Relations,
+    ) -> Self {
         Self {
             steps_left: STEPS + STEPS_PER_BYTE * emitter.source_length(),
             emitter,
@@ -118,16 +122,31 @@ impl<'a> Binder<'a> {
 
     /// The columns of a table or a view, or `None` if there is none of that name.
     pub fn stored_relation(&mut self, path: Path<'_>) -> Result<Option<Arc<[Field]>>> {
-        let database = path.schema.map(Name::folded).map(|name| if name == "public" { "main".to_owned() } else { name });
-        let key = (database.or_else(|| self.view_home.clone()), path.name.folded());
+        let database = path.schema.map(Name::folded).map(|name| {
+            if name == "public" {
+                "main".to_owned()
+            } else {
+                name
+            }
+        });
+        let key = (
+            database.or_else(|| self.view_home.clone()),
+            path.name.folded(),
+        );
         if let Some(fields) = self.relations.get(&key) {
             return Ok(fields);
         }
         self.spend(cost::LOOK_UP)?;
         let mut definition = schema::look_up(self.schema, key.0.as_deref(), &key.1)?;
-        if let Some(schema::Definition { fields, view: Some((home, sql)) }) = &mut definition {
+        if let Some(schema::Definition {
+            fields,
+            view: Some((home, sql)),
+        }) = &mut definition
+        {
             let bound = match self.descend(syntax::QUERY_DEPTH, |binder| binder.view(home, sql)) {
-                Err(error) if matches!(error.code(), Code::Internal | Code::TooBig) => return Err(error),
+                Err(error) if matches!(error.code(), Code::Internal | Code::TooBig) => {
+                    return Err(error);
+                }
                 bound => bound.unwrap_or_default(),
             };
             for (field, bound) in fields.iter_mut().zip(bound) {
@@ -142,8 +161,16 @@ impl<'a> Binder<'a> {
     fn view(&mut self, home: &str, sql: &str) -> Result<Vec<Field>> {
         self.spend(sql.len())?;
         let keyword = crate::tokens(sql).find(|token| token.is("AS"));
-        let tree = syntax::query(&mut Parser::new(sql, keyword.map_or(0, |keyword| keyword.end())))?;
-        let emitter = Emitter::new(sql, Parameters::new(0, &[]), self.emitter.context(), Target::Existing);
+        let tree = syntax::query(&mut Parser::new(
+            sql,
+            keyword.map_or(0, |keyword| keyword.end()),
+        ))?;
+        let emitter = Emitter::new(
+            sql,
+            Parameters::new(0, &[]),
+            self.emitter.context(),
+            Target::Existing,
+        );
         let mut inner = Binder {
             view_home: Some(home.to_owned()).filter(|home| home != "temp"),
             depth_left: self.depth_left,

@@ -9,9 +9,16 @@ use crate::syntax::{CallForm, ColumnRef, Expr, ExprKind, Name, Span};
 use crate::{Kind, Result};
 
 /// The columns of SQLite's `json_each`.
-const JSON_EACH: [&str; 10] = ["key", "value", "type", "atom", "id", "parent", "fullkey", "path", "json", "root"];
+const JSON_EACH: [&str; 10] = [
+    "key", "value", "type", "atom", "id", "parent", "fullkey", "path", "json", "root",
+];
 
-pub fn column(binder: &mut Binder<'_>, span: Span, column: &ColumnRef<'_>, scope: &Scope<'_>) -> Result<Typed> {
+pub fn column(
+    binder: &mut Binder<'_>,
+    span: Span,
+    column: &ColumnRef<'_>,
+    scope: &Scope<'_>,
+) -> Result<Typed> {
     binder.spend(scope.width() / cost::NAMES_PER_STEP)?;
     let table = column.table.map(|table| table.name.text());
     if let Some(table) = column.table {
@@ -23,23 +30,37 @@ pub fn column(binder: &mut Binder<'_>, span: Span, column: &ColumnRef<'_>, scope
     let text = name.text();
     let is_bare = table.is_none() && name.0.kind == Kind::Word;
     // These are keywords to SQLite, and so never a column.
-    let is_clock = is_bare && name.0.is_any(&["current_timestamp", "current_date", "current_time"]);
+    let is_clock = is_bare
+        && name
+            .0
+            .is_any(&["current_timestamp", "current_date", "current_time"]);
     let found = scope.column(table.as_deref(), &text).filter(|_| !is_clock);
-    if !matches!(found, Some(Found::Column(..))) && table.is_none() && name.0.text.starts_with('"') {
+    if !matches!(found, Some(Found::Column(..))) && table.is_none() && name.0.text.starts_with('"')
+    {
         binder.emitter.edit(span, strict_name(&text));
     }
     binder.column_count += usize::from(found.is_some());
     Ok(match found {
         Some(Found::Column(source, field)) => {
-            let is_shadowed = binder.has_json_each && table.is_none() && JSON_EACH.iter().any(|other| field.is_named(other));
+            let is_shadowed = binder.has_json_each
+                && table.is_none()
+                && JSON_EACH.iter().any(|other| field.is_named(other));
             if field.sql.is_some() || is_shadowed || source.is_nameless && table.is_some() {
                 binder.emitter.edit(span, source.qualified(field));
             }
-            Typed { span, ..field.value.clone() }
+            Typed {
+                span,
+                ..field.value.clone()
+            }
         }
-        Some(Found::Result(field)) => Typed { span, ..field.value.as_column() },
+        Some(Found::Result(field)) => Typed {
+            span,
+            ..field.value.as_column()
+        },
         Some(Found::RowId) => Typed::new(span, Type::Int8),
-        None if is_bare && (is_clock || scope.source(&text).is_none()) => keyword(binder, span, name)?,
+        None if is_bare && (is_clock || scope.source(&text).is_none()) => {
+            keyword(binder, span, name)?
+        }
         None if table.is_none() => whole_row(binder, span, &text, scope),
         None => Typed::new(span, Inferred::Unknown),
     })
@@ -47,7 +68,9 @@ pub fn column(binder: &mut Binder<'_>, span: Span, column: &ColumnRef<'_>, scope
 
 fn keyword(binder: &mut Binder<'_>, span: Span, name: Name<'_>) -> Result<Typed> {
     let word = name.folded();
-    let answer = ask(&mut binder.emitter, |family, emitter| family.keyword(emitter, span, &word))?;
+    let answer = ask(&mut binder.emitter, |family, emitter| {
+        family.keyword(emitter, span, &word)
+    })?;
     Ok(answer.unwrap_or_else(|| match word.as_str() {
         "true" | "false" => Typed::native(span, Type::Bool),
         "current_timestamp" | "current_date" | "current_time" => Typed::native(span, Type::Text),
@@ -56,10 +79,14 @@ fn keyword(binder: &mut Binder<'_>, span: Span, name: Name<'_>) -> Result<Typed>
 }
 
 fn whole_row(binder: &mut Binder<'_>, span: Span, table: &str, scope: &Scope<'_>) -> Typed {
-    let source = scope.source(table).inspect(|source| source.is_used.set(true));
+    let source = scope
+        .source(table)
+        .inspect(|source| source.is_used.set(true));
     binder.column_count += 1;
     Typed {
-        origin: source.map_or(Origin::Computed, |source| Origin::Row(source.members().collect())),
+        origin: source.map_or(Origin::Computed, |source| {
+            Origin::Row(source.members().collect())
+        }),
         ..Typed::new(span, Inferred::Unknown)
     }
 }
@@ -72,7 +99,10 @@ pub fn result_name(binder: &Binder<'_>, value: &Expr<'_>) -> String {
     let inner = value.without_brackets();
     let is_postgres = match &inner.kind {
         ExprKind::Column(column) => {
-            let is_clock = |name: &Name<'_>| name.0.is_any(&["current_timestamp", "current_date", "current_time"]);
+            let is_clock = |name: &Name<'_>| {
+                name.0
+                    .is_any(&["current_timestamp", "current_date", "current_time"])
+            };
             if let Some(name) = column.name.filter(|name| !is_clock(name)) {
                 return name.text().into_owned();
             }
@@ -80,9 +110,13 @@ pub fn result_name(binder: &Binder<'_>, value: &Expr<'_>) -> String {
         }
         ExprKind::Cast(cast) => !cast.is_call,
         ExprKind::Call(call) => {
-            call.form == CallForm::Special || !rules::is_builtin(&call.name) && binder.emitter.is_changed(inner.span)
+            call.form == CallForm::Special
+                || !rules::is_builtin(&call.name) && binder.emitter.is_changed(inner.span)
         }
-        ExprKind::Array(_) | ExprKind::ArrayQuery(_) | ExprKind::Subscript(..) | ExprKind::Field(..) => true,
+        ExprKind::Array(_)
+        | ExprKind::ArrayQuery(_)
+        | ExprKind::Subscript(..)
+        | ExprKind::Field(..) => true,
         _ => false,
     };
     match is_postgres || binder.reads_catalog {
@@ -95,7 +129,9 @@ fn postgres_name(mut value: &Expr<'_>) -> Option<String> {
     let mut outermost_type = None;
     loop {
         value = match &value.kind {
-            ExprKind::Parenthesized(inner) | ExprKind::Subscript(inner, _) | ExprKind::Collate(inner, _) => inner,
+            ExprKind::Parenthesized(inner)
+            | ExprKind::Subscript(inner, _)
+            | ExprKind::Collate(inner, _) => inner,
             ExprKind::Cast(cast) => {
                 outermost_type = outermost_type.or(rules::named_type(&cast.target).ok());
                 &cast.operand

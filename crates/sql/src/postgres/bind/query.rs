@@ -8,11 +8,13 @@ use super::from::with_names;
 use super::scope::{Field, Scope, strict_name};
 use super::select::BoundSelect;
 use super::{Binder, CommonTable};
+use crate::Result;
 use crate::postgres::Type;
 use crate::postgres::emit::{Inferred, Typed};
 use crate::postgres::rules::{self, ask};
-use crate::syntax::{self, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span};
-use crate::Result;
+use crate::syntax::{
+    self, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span,
+};
 
 /// What is done with a query's rows.
 #[derive(Clone, Copy)]
@@ -43,12 +45,23 @@ impl BoundArm<'_> {
 }
 
 /// Translates a query, and gives its columns as a query around it sees them.
-pub fn query(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: Use<'_>) -> Result<Vec<Field>> {
+pub fn query(
+    binder: &mut Binder<'_>,
+    query: &Query<'_>,
+    outer: &Scope<'_>,
+    purpose: Use<'_>,
+) -> Result<Vec<Field>> {
     defining(binder, query, outer, purpose, None)
 }
 
 /// `defines` is the common table whose body this is, which its later arms may read.
-fn defining(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: Use<'_>, defines: Option<usize>) -> Result<Vec<Field>> {
+fn defining(
+    binder: &mut Binder<'_>,
+    query: &Query<'_>,
+    outer: &Scope<'_>,
+    purpose: Use<'_>,
+    defines: Option<usize>,
+) -> Result<Vec<Field>> {
     let (visible, set_calls) = (binder.common_tables.len(), binder.set_calls.take());
     let fields = binder.descend(QUERY_DEPTH, |binder| {
         with(binder, &query.with, outer)?;
@@ -60,7 +73,13 @@ fn defining(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpo
     fields
 }
 
-fn body(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: Use<'_>, defines: Option<usize>) -> Result<Vec<Field>> {
+fn body(
+    binder: &mut Binder<'_>,
+    query: &Query<'_>,
+    outer: &Scope<'_>,
+    purpose: Use<'_>,
+    defines: Option<usize>,
+) -> Result<Vec<Field>> {
     let is_compound = query.arms.len() > 1;
     // Each arm can convert for itself, unless that could change which rows are duplicates or come first.
     let is_stored_by_arms = !query.removes_duplicates && !(is_compound && !query.order.is_empty());
@@ -76,17 +95,29 @@ fn body(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: 
         let mut bound = match &arm.kind {
             ArmKind::Select(select) => {
                 let order = if is_compound { &[][..] } else { &query.order };
-                BoundArm::Select(BoundSelect::new(binder, arm.span, select, order, outer, arm_purpose)?)
+                BoundArm::Select(BoundSelect::new(
+                    binder,
+                    arm.span,
+                    select,
+                    order,
+                    outer,
+                    arm_purpose,
+                )?)
             }
             ArmKind::Values(rows) => BoundArm::Fixed(values(binder, rows, outer, arm_purpose)?),
             ArmKind::Nested(inner) => {
                 let fields = self::query(binder, inner, outer, arm_purpose)?;
-                binder.emitter.edit(arm.span, format!("SELECT * FROM ({})", binder.emitter.text(inner.span)));
+                binder.emitter.edit(
+                    arm.span,
+                    format!("SELECT * FROM ({})", binder.emitter.text(inner.span)),
+                );
                 BoundArm::Fixed(fields)
             }
         };
         if let Some(table) = defines.map(|index| &mut binder.common_tables[index]) {
-            table.fields.get_or_insert_with(|| renamed(as_columns(bound.fields()), &table.column_names));
+            table
+                .fields
+                .get_or_insert_with(|| renamed(as_columns(bound.fields()), &table.column_names));
         }
         arms.push(bound);
     }
@@ -102,12 +133,22 @@ fn body(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: 
     }
     match purpose {
         Use::Stored(columns) if !is_stored_by_arms => {
-            rewrite_columns(binder, query.span, &mut fields, |binder, position, value| match columns.get(position) {
-                Some(column) => rules::store(&mut binder.emitter, value, &column.value).map(|()| value.clone()),
-                None => Ok(value.clone()),
-            })?;
+            rewrite_columns(
+                binder,
+                query.span,
+                &mut fields,
+                |binder, position, value| match columns.get(position) {
+                    Some(column) => rules::store(&mut binder.emitter, value, &column.value)
+                        .map(|()| value.clone()),
+                    None => Ok(value.clone()),
+                },
+            )?;
         }
-        Use::Result if is_compound => rewrite_columns(binder, query.span, &mut fields, |binder, _, value| result(binder, value))?,
+        Use::Result if is_compound => {
+            rewrite_columns(binder, query.span, &mut fields, |binder, _, value| {
+                result(binder, value)
+            })?
+        }
         _ => {}
     }
     Ok(fields)
@@ -115,12 +156,19 @@ fn body(binder: &mut Binder<'_>, query: &Query<'_>, outer: &Scope<'_>, purpose: 
 
 /// Gives a column of the statement's result its final form.
 pub fn result(binder: &mut Binder<'_>, value: &Typed) -> Result<Typed> {
-    let answer = value.foreign().map_or(Ok(None), |_| ask(&mut binder.emitter, |family, emitter| family.result(emitter, value)))?;
+    let answer = value.foreign().map_or(Ok(None), |_| {
+        ask(&mut binder.emitter, |family, emitter| {
+            family.result(emitter, value)
+        })
+    })?;
     Ok(answer.unwrap_or_else(|| value.clone()))
 }
 
 fn as_columns(fields: &[Field]) -> Vec<Field> {
-    fields.iter().map(|field| Field::new(field.name.clone(), field.value.as_column())).collect()
+    fields
+        .iter()
+        .map(|field| Field::new(field.name.clone(), field.value.as_column()))
+        .collect()
 }
 
 /// The columns of the arms together.
@@ -130,7 +178,10 @@ fn stack(binder: &mut Binder<'_>, arms: &mut [BoundArm<'_>]) -> Result<Vec<Field
         return Ok(fields);
     }
     for (position, field) in fields.iter_mut().enumerate() {
-        let mut choices = Vec::from_iter(arms.iter_mut().filter_map(|arm| Some(arm.fields().get(position)?.value.clone())));
+        let mut choices = Vec::from_iter(
+            arms.iter_mut()
+                .filter_map(|arm| Some(arm.fields().get(position)?.value.clone())),
+        );
         field.value = unify_column(binder, &mut choices)?;
     }
     Ok(fields)
@@ -139,30 +190,60 @@ fn stack(binder: &mut Binder<'_>, arms: &mut [BoundArm<'_>]) -> Result<Vec<Field
 /// Gives one type to the values of a column. Those with no span, such as a star's, are left as they are.
 fn unify_column(binder: &mut Binder<'_>, choices: &mut [Typed]) -> Result<Typed> {
     let mut conversions = Vec::new();
-    for choice in choices.iter_mut().filter(|choice| choice.span == Span::default()) {
+    for choice in choices
+        .iter_mut()
+        .filter(|choice| choice.span == Span::default())
+    {
         choice.span = binder.emitter.placeholder("NULL".to_owned());
         conversions.push(choice.span);
     }
     let mut union = rules::unify(&mut binder.emitter, Span::default(), choices)?;
-    if conversions.iter().any(|&span| binder.emitter.is_changed(span)) {
+    if conversions
+        .iter()
+        .any(|&span| binder.emitter.is_changed(span))
+    {
         union.own = Inferred::Mixed;
     }
     Ok(union.as_column())
 }
 
 /// Wraps the query at `span` in another, if `change` alters any of its columns.
-fn rewrite_columns(binder: &mut Binder<'_>, span: Span, fields: &mut [Field], mut change: impl FnMut(&mut Binder<'_>, usize, &Typed) -> Result<Typed>) -> Result<()> {
+fn rewrite_columns(
+    binder: &mut Binder<'_>,
+    span: Span,
+    fields: &mut [Field],
+    mut change: impl FnMut(&mut Binder<'_>, usize, &Typed) -> Result<Typed>,
+) -> Result<()> {
     let (mut list, mut is_changed) = (Vec::new(), false);
     for (position, field) in fields.iter_mut().enumerate() {
         let column = binder.emitter.placeholder(format!("c{position}"));
-        field.value = change(binder, position, &Typed { span: column, ..field.value.clone() })?.as_column();
+        field.value = change(
+            binder,
+            position,
+            &Typed {
+                span: column,
+                ..field.value.clone()
+            },
+        )?
+        .as_column();
         is_changed |= binder.emitter.is_changed(column);
-        list.push(format!("{} AS {}", binder.emitter.text(column), strict_name(&field.name)));
+        list.push(format!(
+            "{} AS {}",
+            binder.emitter.text(column),
+            strict_name(&field.name)
+        ));
     }
     if is_changed {
         let inner = binder.emitter.text(span);
-        let (with, table) = with_names(binder, (0..list.len()).map(|position| format!("c{position}")), &inner);
-        binder.emitter.edit(span, format!("{with} SELECT {} FROM {table} WHERE true", list.join(", ")));
+        let (with, table) = with_names(
+            binder,
+            (0..list.len()).map(|position| format!("c{position}")),
+            &inner,
+        );
+        binder.emitter.edit(
+            span,
+            format!("{with} SELECT {} FROM {table} WHERE true", list.join(", ")),
+        );
     }
     Ok(())
 }
@@ -171,8 +252,14 @@ fn rewrite_columns(binder: &mut Binder<'_>, span: Span, fields: &mut [Field], mu
 pub fn named_result(binder: &Binder<'_>, key: &Expr<'_>, fields: &[Field]) -> Option<usize> {
     match &key.without_brackets().kind {
         ExprKind::Number => {
-            let number: usize = binder.emitter.source(key.without_brackets().span).parse().ok()?;
-            number.checked_sub(1).filter(|&position| position < fields.len())
+            let number: usize = binder
+                .emitter
+                .source(key.without_brackets().span)
+                .parse()
+                .ok()?;
+            number
+                .checked_sub(1)
+                .filter(|&position| position < fields.len())
         }
         ExprKind::Column(column) if column.table.is_none() => {
             let name = column.name?.text();
@@ -190,9 +277,18 @@ fn sort_compound(binder: &mut Binder<'_>, query: &Query<'_>, fields: &[Field]) -
             return Ok(());
         };
         let column = binder.emitter.placeholder(format!("c{position}"));
-        let sort_key = sort_key(binder, &Typed { span: column, ..fields[position].value.clone() })?;
+        let sort_key = sort_key(
+            binder,
+            &Typed {
+                span: column,
+                ..fields[position].value.clone()
+            },
+        )?;
         needs_keys |= sort_key.is_some();
-        let direction = binder.emitter.source(Span { start: key.span.end, ..*span });
+        let direction = binder.emitter.source(Span {
+            start: key.span.end,
+            ..*span
+        });
         terms.push(sort_key.unwrap_or(format!("c{position}")) + direction);
     }
     let is_values = matches!(query.arms[query.arms.len() - 1].kind, ArmKind::Values(_));
@@ -201,16 +297,33 @@ fn sort_compound(binder: &mut Binder<'_>, query: &Query<'_>, fields: &[Field]) -
     }
     let arms = query.arms[0].span.to(query.arms[query.arms.len() - 1].span);
     let inner = binder.emitter.text(arms);
-    let (with, table) = with_names(binder, (0..fields.len()).map(|position| format!("c{position}")), &inner);
-    let named = |(position, field): (usize, &Field)| format!("c{position} AS {}", strict_name(&field.name));
+    let (with, table) = with_names(
+        binder,
+        (0..fields.len()).map(|position| format!("c{position}")),
+        &inner,
+    );
+    let named =
+        |(position, field): (usize, &Field)| format!("c{position} AS {}", strict_name(&field.name));
     let list = Vec::from_iter(fields.iter().enumerate().map(named)).join(", ");
-    let order = if terms.is_empty() { String::new() } else { format!(" ORDER BY {}", terms.join(", ")) };
+    let order = if terms.is_empty() {
+        String::new()
+    } else {
+        format!(" ORDER BY {}", terms.join(", "))
+    };
     let whole = query.order.last().map_or(arms, |last| arms.to(last.span));
-    binder.emitter.edit(whole, format!("SELECT {list} FROM ({with} SELECT * FROM {table}){order}"));
+    binder.emitter.edit(
+        whole,
+        format!("SELECT {list} FROM ({with} SELECT * FROM {table}){order}"),
+    );
     Ok(())
 }
 
-fn values(binder: &mut Binder<'_>, rows: &Rows<'_>, outer: &Scope<'_>, purpose: Use<'_>) -> Result<Vec<Field>> {
+fn values(
+    binder: &mut Binder<'_>,
+    rows: &Rows<'_>,
+    outer: &Scope<'_>,
+    purpose: Use<'_>,
+) -> Result<Vec<Field>> {
     let mut columns: Vec<Vec<Typed>> = Vec::new();
     let mut bind = |binder: &mut Binder<'_>, row: &Expr<'_>| {
         let ExprKind::Row(items) = &row.kind else {
@@ -244,7 +357,12 @@ fn values(binder: &mut Binder<'_>, rows: &Rows<'_>, outer: &Scope<'_>, purpose: 
             })?;
         }
     }
-    let field = |(number, mut choices): (usize, Vec<Typed>)| Ok(Field::new(format!("column{number}"), unify_column(binder, &mut choices)?));
+    let field = |(number, mut choices): (usize, Vec<Typed>)| {
+        Ok(Field::new(
+            format!("column{number}"),
+            unify_column(binder, &mut choices)?,
+        ))
+    };
     (1..).zip(columns).map(field).collect()
 }
 
@@ -260,23 +378,38 @@ fn limit(binder: &mut Binder<'_>, limit: Option<&Limit<'_>>, outer: &Scope<'_>) 
         }
         None => Ok(absent.to_owned()),
     };
-    let (count, offset): (Result<_>, Result<_>) = (bind(&limit.count, "-1"), bind(&limit.offset, "0"));
+    let (count, offset): (Result<_>, Result<_>) =
+        (bind(&limit.count, "-1"), bind(&limit.offset, "0"));
     let (count, offset) = (count?, offset?);
     if !limit.is_in_sqlite {
-        binder.emitter.edit(limit.span, format!("LIMIT {count} OFFSET {offset}"));
+        binder
+            .emitter
+            .edit(limit.span, format!("LIMIT {count} OFFSET {offset}"));
     }
     Ok(())
 }
 
 /// Defines the common tables. All names come first, since each hides a stored table from all.
-pub fn with(binder: &mut Binder<'_>, definitions: &[syntax::CommonTable<'_>], outer: &Scope<'_>) -> Result<()> {
+pub fn with(
+    binder: &mut Binder<'_>,
+    definitions: &[syntax::CommonTable<'_>],
+    outer: &Scope<'_>,
+) -> Result<()> {
     let first = binder.common_tables.len();
-    binder.common_tables.extend(definitions.iter().map(|definition| CommonTable {
-        name: definition.name.text().into_owned(),
-        column_names: definition.columns.iter().map(|name| name.text().into_owned()).collect(),
-        fields: None,
-        was_read: false,
-    }));
+    binder
+        .common_tables
+        .extend(definitions.iter().map(|definition| {
+            CommonTable {
+                name: definition.name.text().into_owned(),
+                column_names: definition
+                    .columns
+                    .iter()
+                    .map(|name| name.text().into_owned())
+                    .collect(),
+                fields: None,
+                was_read: false,
+            }
+        }));
     for (index, definition) in (first..).zip(definitions) {
         let untranslated = binder.emitter.save(definition.query.span);
         // A recursive arm can widen the types that it reads, so repeat until it does not.

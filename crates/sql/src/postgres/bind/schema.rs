@@ -19,7 +19,13 @@ pub trait Schema {
 
 impl dyn Schema + '_ {
     pub fn query(&mut self, sql: &str, arguments: &[&str]) -> Result<Vec<Values>> {
-        self.rows(sql, &arguments.iter().map(|argument| Value::Text(argument.as_bytes())).collect())
+        self.rows(
+            sql,
+            &arguments
+                .iter()
+                .map(|argument| Value::Text(argument.as_bytes()))
+                .collect(),
+        )
     }
 }
 
@@ -44,7 +50,8 @@ impl Relations {
         if self.column_count > REMEMBERED_COLUMNS {
             *self = Self::default();
         }
-        self.column_count += 1 + name.1.len() / 64 + fields.as_ref().map_or(0, |fields| fields.len());
+        self.column_count +=
+            1 + name.1.len() / 64 + fields.as_ref().map_or(0, |fields| fields.len());
         self.columns.insert(name, fields);
     }
 }
@@ -55,7 +62,11 @@ pub struct Definition {
     pub view: Option<(String, String)>,
 }
 
-pub fn look_up(schema: &mut dyn Schema, database: Option<&str>, name: &str) -> Result<Option<Definition>> {
+pub fn look_up(
+    schema: &mut dyn Schema,
+    database: Option<&str>,
+    name: &str,
+) -> Result<Option<Definition>> {
     let candidates = schema.query("SELECT schema, type FROM pragma_table_list(?1)", &[name])?;
     let found = (candidates.iter().map(Row::from))
         .map(|row| (row.text(0), row.text(1) == "view"))
@@ -63,22 +74,40 @@ pub fn look_up(schema: &mut dyn Schema, database: Option<&str>, name: &str) -> R
         .min_by_key(|(home, _)| home != "temp");
     // Functions such as json_each are in no list, but have columns.
     let (home, is_view) = found.unwrap_or(("main".to_owned(), false));
-    const COLUMNS: &str = "SELECT name, type, hidden, \"notnull\", dflt_value FROM pragma_table_xinfo(?1, ?2)";
+    const COLUMNS: &str =
+        "SELECT name, type, hidden, \"notnull\", dflt_value FROM pragma_table_xinfo(?1, ?2)";
     let columns = schema.query(COLUMNS, &[name, &home])?;
     if columns.is_empty() {
         return Ok(None);
     }
-    let is_foreign = |column: &Values| Type::from_declared(&Row::from(column).text(1)).is_some_and(Type::is_foreign);
+    let is_foreign = |column: &Values| {
+        Type::from_declared(&Row::from(column).text(1)).is_some_and(Type::is_foreign)
+    };
     let (mut indexed, mut view) = (Vec::new(), None);
     if is_view {
-        let sql = format!("SELECT sql FROM {}.sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE", quote_name(&home));
-        view = schema.query(&sql, &[name])?.first().map(|row| (home, Row::from(row).text(0)));
+        let sql = format!(
+            "SELECT sql FROM {}.sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE",
+            quote_name(&home)
+        );
+        view = schema
+            .query(&sql, &[name])?
+            .first()
+            .map(|row| (home, Row::from(row).text(0)));
     } else if columns.iter().any(is_foreign) {
-        const INDEXED: &str = "SELECT c.name FROM pragma_index_list(?1, ?2) AS i, pragma_index_info(i.name, ?2) AS c";
-        indexed.extend(schema.query(INDEXED, &[name, &home])?.iter().map(|row| Row::from(row).text(0)));
+        const INDEXED: &str =
+            "SELECT c.name FROM pragma_index_list(?1, ?2) AS i, pragma_index_info(i.name, ?2) AS c";
+        indexed.extend(
+            schema
+                .query(INDEXED, &[name, &home])?
+                .iter()
+                .map(|row| Row::from(row).text(0)),
+        );
     }
     let table = Arc::from(name);
-    let fields = columns.iter().map(|column| field(&table, column.into(), &indexed)).collect();
+    let fields = columns
+        .iter()
+        .map(|column| field(&table, column.into(), &indexed))
+        .collect();
     Ok(Some(Definition { fields, view }))
 }
 
@@ -104,14 +133,26 @@ fn field(table: &Arc<str>, column: Row<'_>, indexed: &[String]) -> Field {
         1 => Role::Hidden,
         _ => Role::Generated,
     };
-    Field { role, ..Field::new(name, value) }
+    Field {
+        role,
+        ..Field::new(name, value)
+    }
 }
 
 /// In a default, SQLite takes a lone name for a string.
 fn default_sql(written: &str) -> String {
-    const KEYWORDS: [&str; 6] = ["NULL", "TRUE", "FALSE", "CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME"];
+    const KEYWORDS: [&str; 6] = [
+        "NULL",
+        "TRUE",
+        "FALSE",
+        "CURRENT_TIMESTAMP",
+        "CURRENT_DATE",
+        "CURRENT_TIME",
+    ];
     match Vec::from_iter(tokens(written).take(2))[..] {
-        [only] if matches!(only.kind, Kind::Word | Kind::QuotedName) && !only.is_any(&KEYWORDS) => quote_text(&only.unquoted()),
+        [only] if matches!(only.kind, Kind::Word | Kind::QuotedName) && !only.is_any(&KEYWORDS) => {
+            quote_text(&only.unquoted())
+        }
         // The line break ends a comment that the default may end with.
         _ => format!("({written}\n)"),
     }

@@ -25,7 +25,12 @@ pub struct Field {
 
 impl Field {
     pub fn new(name: String, value: Typed) -> Self {
-        Self { name, value, role: Role::Ordinary, sql: None }
+        Self {
+            name,
+            value,
+            role: Role::Ordinary,
+            sql: None,
+        }
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -48,7 +53,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: String, fields: Arc<[Field]>) -> Self {
-        Self { name, fields, ..Self::default() }
+        Self {
+            name,
+            fields,
+            ..Self::default()
+        }
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -60,7 +69,9 @@ impl Source {
     }
 
     pub fn visible_fields(&self) -> impl Iterator<Item = &Field> {
-        self.fields.iter().filter(|field| field.role != Role::Hidden)
+        self.fields
+            .iter()
+            .filter(|field| field.role != Role::Hidden)
     }
 
     /// The SQL that names one of the source's columns and no other's.
@@ -73,7 +84,11 @@ impl Source {
     }
 
     pub fn members(&self) -> impl Iterator<Item = Member> {
-        self.visible_fields().map(|field| Member { name: field.name.clone(), sql: self.qualified(field), value: field.value.clone() })
+        self.visible_fields().map(|field| Member {
+            name: field.name.clone(),
+            sql: self.qualified(field),
+            value: field.value.clone(),
+        })
     }
 }
 
@@ -98,7 +113,11 @@ pub enum Found<'a> {
 
 impl<'a> Scope<'a> {
     pub fn inner(&'a self, sources: &'a [Source]) -> Scope<'a> {
-        Scope { sources, results: &[], outer: Some(self) }
+        Scope {
+            sources,
+            results: &[],
+            outer: Some(self),
+        }
     }
 
     fn levels(&self) -> impl Iterator<Item = &Scope<'a>> {
@@ -107,28 +126,51 @@ impl<'a> Scope<'a> {
 
     /// How many names a look-up may have to compare.
     pub fn width(&self) -> usize {
-        let fields = |scope: &Scope<'_>| scope.sources.iter().map(|source| 1 + source.fields.len()).sum::<usize>();
-        self.levels().map(|scope| 1 + fields(scope) + scope.results.len()).sum()
+        let fields = |scope: &Scope<'_>| {
+            scope
+                .sources
+                .iter()
+                .map(|source| 1 + source.fields.len())
+                .sum::<usize>()
+        };
+        self.levels()
+            .map(|scope| 1 + fields(scope) + scope.results.len())
+            .sum()
     }
 
     pub fn source(&self, name: &str) -> Option<&'a Source> {
-        self.levels().find_map(|scope| scope.sources.iter().find(|source| source.is_named(name)))
+        self.levels()
+            .find_map(|scope| scope.sources.iter().find(|source| source.is_named(name)))
     }
 
     pub fn column(&self, table: Option<&str>, name: &str) -> Option<Found<'a>> {
-        self.levels().find_map(|scope| scope.own_column(table, name))
+        self.levels()
+            .find_map(|scope| scope.own_column(table, name))
     }
 
     fn own_column(&self, table: Option<&str>, name: &str) -> Option<Found<'a>> {
-        let mut sources = self.sources.iter().filter(|source| table.is_none_or(|table| source.is_named(table)));
-        if let Some((source, field)) = sources.clone().find_map(|source| Some((source, source.field(name)?))) {
+        let mut sources = self
+            .sources
+            .iter()
+            .filter(|source| table.is_none_or(|table| source.is_named(table)));
+        if let Some((source, field)) = sources
+            .clone()
+            .find_map(|source| Some((source, source.field(name)?)))
+        {
             source.is_used.set(true);
             return Some(Found::Column(source, field));
         }
-        if ["rowid", "oid", "_rowid_"].iter().any(|known| known.eq_ignore_ascii_case(name)) && sources.next().is_some() {
+        if ["rowid", "oid", "_rowid_"]
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(name))
+            && sources.next().is_some()
+        {
             return Some(Found::RowId);
         }
-        let result = self.results.iter().find(|field| table.is_none() && field.is_named(name));
+        let result = self
+            .results
+            .iter()
+            .find(|field| table.is_none() && field.is_named(name));
         result.map(Found::Result)
     }
 }

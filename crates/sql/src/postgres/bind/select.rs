@@ -21,9 +21,20 @@ pub struct Results<'t> {
 }
 
 impl<'t> Results<'t> {
-    pub fn new(binder: &mut Binder<'_>, columns: &'t [ResultColumn<'t>], scope: &Scope<'_>) -> Result<Self> {
-        let must_expand = scope.sources.iter().any(|source| source.is_nameless || source.fields.iter().any(|field| field.sql.is_some()));
-        let mut results = Self { columns, fields: Vec::new(), widths: Vec::new(), must_expand };
+    pub fn new(
+        binder: &mut Binder<'_>,
+        columns: &'t [ResultColumn<'t>],
+        scope: &Scope<'_>,
+    ) -> Result<Self> {
+        let must_expand = scope.sources.iter().any(|source| {
+            source.is_nameless || source.fields.iter().any(|field| field.sql.is_some())
+        });
+        let mut results = Self {
+            columns,
+            fields: Vec::new(),
+            widths: Vec::new(),
+            must_expand,
+        };
         for column in columns {
             let before = results.fields.len();
             match star(&column.value) {
@@ -32,10 +43,14 @@ impl<'t> Results<'t> {
                     let value = expression(binder, &column.value, scope)?;
                     if matches!(value.origin, Origin::Row(_)) {
                         let error = Error::unsupported("a whole row cannot be a result column");
-                        return Err(error.with_hint("Select its columns, or row_to_json() of it.").at(value.span.start));
+                        return Err(error
+                            .with_hint("Select its columns, or row_to_json() of it.")
+                            .at(value.span.start));
                     }
                     let name = match column.alias {
-                        Some(alias) if binder.reads_catalog && alias.0.kind == Kind::Word => alias.folded(),
+                        Some(alias) if binder.reads_catalog && alias.0.kind == Kind::Word => {
+                            alias.folded()
+                        }
                         Some(alias) => alias.text().into_owned(),
                         _ => names::result_name(binder, &column.value),
                     };
@@ -47,16 +62,32 @@ impl<'t> Results<'t> {
         Ok(results)
     }
 
-    fn expand(&mut self, binder: &mut Binder<'_>, star: &ColumnRef<'_>, scope: &Scope<'_>) -> Result<()> {
+    fn expand(
+        &mut self,
+        binder: &mut Binder<'_>,
+        star: &ColumnRef<'_>,
+        scope: &Scope<'_>,
+    ) -> Result<()> {
         let table = star.table.map(|table| table.name.text());
         self.must_expand |= star.table.is_some_and(|table| table.schema.is_some());
         binder.column_count += 1;
-        for source in scope.sources.iter().filter(|source| table.as_ref().is_none_or(|table| source.is_named(table))) {
+        for source in scope
+            .sources
+            .iter()
+            .filter(|source| table.as_ref().is_none_or(|table| source.is_named(table)))
+        {
             for field in source.visible_fields() {
-                binder.spend(cost::COPY_NAME + source.merged.len() + field.value.parameters.len())?;
+                binder
+                    .spend(cost::COPY_NAME + source.merged.len() + field.value.parameters.len())?;
                 if table.is_some() || !source.merged.iter().any(|merged| field.is_named(merged)) {
                     let span = binder.emitter.placeholder(source.qualified(field));
-                    self.fields.push(Field::new(field.name.clone(), Typed { span, ..field.value.clone() }));
+                    self.fields.push(Field::new(
+                        field.name.clone(),
+                        Typed {
+                            span,
+                            ..field.value.clone()
+                        },
+                    ));
                 }
             }
         }
@@ -83,20 +114,36 @@ impl<'t> Results<'t> {
         let (emitter, mut rest) = (&mut binder.emitter, &self.fields[..]);
         for (column, &width) in self.columns.iter().zip(&self.widths) {
             let fields = rest.split_off(..width).unwrap_or_default();
-            let is_changed = fields.iter().any(|field| emitter.is_changed(field.value.span));
-            let named = |field: &Field| format!("{} AS {}", emitter.sql(&field.value), quote_name(&field.name));
+            let is_changed = fields
+                .iter()
+                .any(|field| emitter.is_changed(field.value.span));
+            let named = |field: &Field| {
+                format!(
+                    "{} AS {}",
+                    emitter.sql(&field.value),
+                    quote_name(&field.name)
+                )
+            };
             let is_renamed = |field: &Field| match column.alias {
                 Some(alias) => alias.text() != field.name,
-                None => is_changed || binder.reads_catalog && !matches!(column.value.kind, ExprKind::Column(_)),
+                None => {
+                    is_changed
+                        || binder.reads_catalog && !matches!(column.value.kind, ExprKind::Column(_))
+                }
             };
             match fields {
                 [] => {}
                 _ if star(&column.value).is_some() => {
                     if is_changed || self.must_expand {
-                        emitter.edit(column.span, Vec::from_iter(fields.iter().map(named)).join(", "));
+                        emitter.edit(
+                            column.span,
+                            Vec::from_iter(fields.iter().map(named)).join(", "),
+                        );
                     }
                 }
-                [field, ..] if is_renamed(field) && binder.reads_catalog => emitter.edit(column.span, named(field)),
+                [field, ..] if is_renamed(field) && binder.reads_catalog => {
+                    emitter.edit(column.span, named(field))
+                }
                 [field, ..] if is_renamed(field) => emitter.adjust(column.span, named(field)),
                 _ => {}
             }
@@ -125,7 +172,14 @@ pub struct BoundSelect<'t> {
 }
 
 impl<'t> BoundSelect<'t> {
-    pub fn new(binder: &mut Binder<'_>, span: Span, syntax: &'t Select<'t>, order: &'t [OrderTerm<'t>], outer: &Scope<'_>, purpose: Use<'_>) -> Result<Self> {
+    pub fn new(
+        binder: &mut Binder<'_>,
+        span: Span,
+        syntax: &'t Select<'t>,
+        order: &'t [OrderTerm<'t>],
+        outer: &Scope<'_>,
+        purpose: Use<'_>,
+    ) -> Result<Self> {
         let mut sources = Vec::new();
         if let Some(tables) = &syntax.from {
             from::tables(binder, tables, outer, &mut sources)?;
@@ -134,17 +188,27 @@ impl<'t> BoundSelect<'t> {
             (binder.set_calls, binder.has_json_each) = (Some(SetCalls::default()), true);
         }
         let mut results = Results::new(binder, &syntax.results, &outer.inner(&sources))?;
-        let set_table = binder.set_calls.take().map_or(Ok(None), SetCalls::into_table)?;
+        let set_table = binder
+            .set_calls
+            .take()
+            .map_or(Ok(None), SetCalls::into_table)?;
         results.must_expand |= set_table.is_some();
-        let scope = Scope { results: &results.fields, ..outer.inner(&sources) };
+        let scope = Scope {
+            results: &results.fields,
+            ..outer.inner(&sources)
+        };
         if let Some(tables) = &syntax.from {
             from::join_conditions(binder, tables, &scope)?;
         }
         condition(binder, syntax.condition.as_ref(), &scope)?;
         for group in &syntax.groups {
             // Unlike the order, a group's name is first of all a table's column.
-            let is_column = matches!(&group.kind, ExprKind::Column(_)) ;
-            let key = if is_column { expression(binder, group, &scope)? } else { key(binder, group, &scope)? };
+            let is_column = matches!(&group.kind, ExprKind::Column(_));
+            let key = if is_column {
+                expression(binder, group, &scope)?
+            } else {
+                key(binder, group, &scope)?
+            };
             if let Some(sql) = canonical(binder, &key)? {
                 binder.emitter.edit(group.span, sql);
             }
@@ -156,14 +220,20 @@ impl<'t> BoundSelect<'t> {
         let mut distinct_keys = (Vec::new(), Vec::new());
         for expr in &syntax.distinct_on {
             let key = key(binder, expr, &scope)?;
-            distinct_keys.0.push(canonical(binder, &key)?.unwrap_or_else(|| binder.emitter.sql(&key)));
+            distinct_keys
+                .0
+                .push(canonical(binder, &key)?.unwrap_or_else(|| binder.emitter.sql(&key)));
         }
         for term in order {
             let key = key(binder, &term.key, &scope)?;
             let sql = sort_key(binder, &key)?;
             // A result's final form may not sort as its value does.
-            let is_reshaped = key.span != term.key.span && key.foreign().is_some() && key.column().is_none();
-            let sql = sql.or_else(|| (is_reshaped || !syntax.distinct_on.is_empty()).then(|| binder.emitter.operand(&key)));
+            let is_reshaped =
+                key.span != term.key.span && key.foreign().is_some() && key.column().is_none();
+            let sql = sql.or_else(|| {
+                (is_reshaped || !syntax.distinct_on.is_empty())
+                    .then(|| binder.emitter.operand(&key))
+            });
             match sql {
                 Some(sql) if !syntax.distinct_on.is_empty() => distinct_keys.1.push(sql),
                 Some(sql) => binder.emitter.edit(term.key.span, sql),
@@ -174,7 +244,14 @@ impl<'t> BoundSelect<'t> {
             results.prepare(binder, Use::Compared)?;
         }
         results.prepare(binder, purpose)?;
-        Ok(Self { span, syntax, order, results, set_table, distinct_keys })
+        Ok(Self {
+            span,
+            syntax,
+            order,
+            results,
+            set_table,
+            distinct_keys,
+        })
     }
 
     pub fn fields(&mut self) -> &mut Vec<Field> {
@@ -185,18 +262,43 @@ impl<'t> BoundSelect<'t> {
         let (syntax, list) = (self.syntax, results_span(self.syntax));
         let fields = self.results.finish(binder);
         let emitter = &mut binder.emitter;
-        let mut rest = emitter.text(Span { start: list.end, end: self.span.end });
+        let mut rest = emitter.text(Span {
+            start: list.end,
+            end: self.span.end,
+        });
         if let Some(table) = self.set_table {
             if !syntax.groups.is_empty() {
-                let error = Error::unsupported("a set-returning function cannot be selected with GROUP BY");
-                return Err(error.with_hint("Move the function to the FROM clause.").at(list.start));
+                let error =
+                    Error::unsupported("a set-returning function cannot be selected with GROUP BY");
+                return Err(error
+                    .with_hint("Move the function to the FROM clause.")
+                    .at(list.start));
             }
-            let end = syntax.from.as_ref().map_or(list.end, |tables| tables.span.end);
-            let joint = if syntax.from.is_some() { ", " } else { " FROM " };
-            let (before, after) = (emitter.text(Span { start: list.end, end }), emitter.text(Span { start: end, end: self.span.end }));
+            let end = syntax
+                .from
+                .as_ref()
+                .map_or(list.end, |tables| tables.span.end);
+            let joint = if syntax.from.is_some() {
+                ", "
+            } else {
+                " FROM "
+            };
+            let (before, after) = (
+                emitter.text(Span {
+                    start: list.end,
+                    end,
+                }),
+                emitter.text(Span {
+                    start: end,
+                    end: self.span.end,
+                }),
+            );
             rest = format!("{before}{joint}{table} {after}");
             if syntax.distinct_on.is_empty() {
-                emitter.edit(self.span, format!("{}{rest}", emitter.text(self.span.to(list))));
+                emitter.edit(
+                    self.span,
+                    format!("{}{rest}", emitter.text(self.span.to(list))),
+                );
             }
         }
         if syntax.distinct_on.is_empty() {
@@ -204,11 +306,23 @@ impl<'t> BoundSelect<'t> {
         }
         // `DISTINCT ON` keeps the row that comes first in the order among those with the same keys.
         let (partition, order_keys) = self.distinct_keys;
-        let directions = self.order.iter().map(|term| emitter.source(Span { start: term.key.span.end, ..term.span }));
+        let directions = self.order.iter().map(|term| {
+            emitter.source(Span {
+                start: term.key.span.end,
+                ..term.span
+            })
+        });
         let directions = Vec::from_iter(directions);
         let order_by = |keys: &mut dyn Iterator<Item = String>| match directions[..] {
             [] => String::new(),
-            _ => format!(" ORDER BY {}", Vec::from_iter(keys.zip(&directions).map(|(key, direction)| key + direction)).join(", ")),
+            _ => format!(
+                " ORDER BY {}",
+                Vec::from_iter(
+                    keys.zip(&directions)
+                        .map(|(key, direction)| key + direction)
+                )
+                .join(", ")
+            ),
         };
         let inner = format!(
             "SELECT {}, {}row_number() OVER (PARTITION BY {}{}){rest}",
@@ -221,16 +335,29 @@ impl<'t> BoundSelect<'t> {
         let (width, rank) = (fields.len(), fields.len() + order_keys.len());
         let order = order_by(&mut (width..rank).map(name));
         let (with, table) = from::with_names(binder, (0..=rank).map(name), &inner);
-        let named = |(position, field): (usize, &Field)| format!("{} AS {}", name(position), strict_name(&field.name));
+        let named = |(position, field): (usize, &Field)| {
+            format!("{} AS {}", name(position), strict_name(&field.name))
+        };
         let outer = Vec::from_iter(fields.iter().enumerate().map(named)).join(", ");
-        let whole = self.order.last().map_or(self.span, |last| self.span.to(last.span));
-        binder.emitter.edit(whole, format!("SELECT {outer} FROM ({with} SELECT * FROM {table}) WHERE {} = 1{order}", name(rank)));
+        let whole = self
+            .order
+            .last()
+            .map_or(self.span, |last| self.span.to(last.span));
+        binder.emitter.edit(
+            whole,
+            format!(
+                "SELECT {outer} FROM ({with} SELECT * FROM {table}) WHERE {} = 1{order}",
+                name(rank)
+            ),
+        );
         Ok(())
     }
 }
 
 fn results_span(select: &Select<'_>) -> Span {
-    select.results[0].span.to(select.results[select.results.len() - 1].span)
+    select.results[0]
+        .span
+        .to(select.results[select.results.len() - 1].span)
 }
 
 /// Binds a key to sort or group by. If it names a result column, the value is that column's, with its span.

@@ -27,7 +27,13 @@ pub struct Saved(Span, Vec<(usize, (usize, String))>);
 
 impl<'a> Edits<'a> {
     pub fn new(source: &'a str) -> Self {
-        Self { source, replaced: BTreeMap::new(), placeholders: Vec::new(), size: 0, failure: None }
+        Self {
+            source,
+            replaced: BTreeMap::new(),
+            placeholders: Vec::new(),
+            size: 0,
+            failure: None,
+        }
     }
 
     pub fn source(&self, span: Span) -> &'a str {
@@ -45,21 +51,40 @@ impl<'a> Edits<'a> {
     pub fn placeholder(&mut self, text: String) -> Span {
         let start = self.source.len() + self.placeholders.len();
         self.placeholders.push(text);
-        Span { start, end: start + 1 }
+        Span {
+            start,
+            end: start + 1,
+        }
     }
 
     pub fn text(&self, span: Span) -> String {
-        let placeholder = span.start.checked_sub(self.source.len()).and_then(|index| self.placeholders.get(index));
-        if let Some(text) = placeholder.filter(|_| span.end > span.start && !self.is_changed(span)) {
+        let placeholder = span
+            .start
+            .checked_sub(self.source.len())
+            .and_then(|index| self.placeholders.get(index));
+        if let Some(text) = placeholder.filter(|_| span.end > span.start && !self.is_changed(span))
+        {
             return text.clone();
         }
         let (mut text, mut copied) = (String::with_capacity(span.end - span.start), span.start);
         for (&start, (end, new)) in self.replaced.range(span.start..span.end) {
-            append(&mut text, self.source(Span { start: copied, end: start }));
+            append(
+                &mut text,
+                self.source(Span {
+                    start: copied,
+                    end: start,
+                }),
+            );
             append(&mut text, new);
             copied = *end;
         }
-        append(&mut text, self.source(Span { start: copied, ..span }));
+        append(
+            &mut text,
+            self.source(Span {
+                start: copied,
+                ..span
+            }),
+        );
         text
     }
 
@@ -67,7 +92,10 @@ impl<'a> Edits<'a> {
         self.remove(span);
         let before = self.replaced.range(..span.start).next_back();
         if before.is_some_and(|(_, (end, _))| *end > span.start) {
-            return self.fail(Code::Internal, "a part of the statement was translated twice");
+            return self.fail(
+                Code::Internal,
+                "a part of the statement was translated twice",
+            );
         }
         if self.size + new.len() > ALWAYS_ALLOWED + MOST_GROWTH * self.source.len() {
             return self.fail(Code::TooBig, "the statement is too complex");
@@ -81,14 +109,18 @@ impl<'a> Edits<'a> {
             let (end, old) = self.replaced.remove(&start).unwrap_or_default();
             self.size -= old.len();
             if end > span.end {
-                self.fail(Code::Internal, "a part of the statement was translated twice");
+                self.fail(
+                    Code::Internal,
+                    "a part of the statement was translated twice",
+                );
             }
         }
     }
 
     #[cold]
     fn fail(&mut self, code: Code, message: &str) {
-        self.failure.get_or_insert_with(|| Error::new(code, message));
+        self.failure
+            .get_or_insert_with(|| Error::new(code, message));
     }
 
     /// Fails if any replacement has.
@@ -98,13 +130,22 @@ impl<'a> Edits<'a> {
 
     pub fn save(&self, span: Span) -> Saved {
         let inside = self.replaced.range(span.start..span.end);
-        Saved(span, inside.map(|(start, edit)| (*start, edit.clone())).collect())
+        Saved(
+            span,
+            inside.map(|(start, edit)| (*start, edit.clone())).collect(),
+        )
     }
 
     pub fn restore(&mut self, Saved(span, edits): &Saved) {
         self.remove(*span);
         for (start, (end, new)) in edits {
-            self.replace(Span { start: *start, end: *end }, new.clone());
+            self.replace(
+                Span {
+                    start: *start,
+                    end: *end,
+                },
+                new.clone(),
+            );
         }
     }
 }
@@ -112,7 +153,9 @@ impl<'a> Edits<'a> {
 /// Appends a piece whose first token must not run into the one before it.
 fn append(text: &mut String, piece: &str) {
     let is_word = |c: char| c.is_ascii_alphanumeric() || !c.is_ascii() || "_$?'\"`".contains(c);
-    if text.ends_with(is_word) && piece.starts_with(is_word) || text.ends_with('-') && piece.starts_with('-') {
+    if text.ends_with(is_word) && piece.starts_with(is_word)
+        || text.ends_with('-') && piece.starts_with('-')
+    {
         text.push(' ');
     }
     text.push_str(piece);

@@ -36,7 +36,14 @@ pub struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     pub fn new(sql: &'a str, parameters: Parameters, context: Context<'a>, target: Target) -> Self {
-        Self { edits: Edits::new(sql), parameters, context, target, is_needed: false, serial: 0 }
+        Self {
+            edits: Edits::new(sql),
+            parameters,
+            context,
+            target,
+            is_needed: false,
+            serial: 0,
+        }
     }
 
     pub fn context(&self) -> Context<'a> {
@@ -129,13 +136,24 @@ impl<'a> Emitter<'a> {
     }
 
     /// Replaces an expression by `sql`, which must be a call, a literal or in brackets.
-    pub fn replace(&mut self, span: Span, sql: impl Into<String>, own: impl Into<Inferred>) -> Typed {
+    pub fn replace(
+        &mut self,
+        span: Span,
+        sql: impl Into<String>,
+        own: impl Into<Inferred>,
+    ) -> Typed {
         self.edit(span, sql);
         Typed::new(span, own)
     }
 
     /// Replaces an expression by a call of one of this crate's functions.
-    pub fn call(&mut self, span: Span, function: &str, arguments: &[&str], own: impl Into<Inferred>) -> Result<Typed> {
+    pub fn call(
+        &mut self,
+        span: Span,
+        function: &str,
+        arguments: &[&str],
+        own: impl Into<Inferred>,
+    ) -> Result<Typed> {
         self.require_direct(span)?;
         Ok(self.replace(span, format!("{function}({})", arguments.join(", ")), own))
     }
@@ -147,7 +165,9 @@ impl<'a> Emitter<'a> {
         }
         let shown = crate::excerpt(self.source(span).as_bytes());
         let error = Error::unsupported(format!("{shown} cannot be stored in a definition"));
-        Err(error.with_hint("A definition must work in any SQLite, so write it with SQLite's functions.").at(span.start))
+        Err(error
+            .with_hint("A definition must work in any SQLite, so write it with SQLite's functions.")
+            .at(span.start))
     }
 
     /// Notes that the parameters in `value` are used as a `wanted`.

@@ -39,8 +39,19 @@ pub struct Parameters(Vec<Parameter>);
 
 impl Parameters {
     pub fn new(count: usize, given: &[Given]) -> Self {
-        let given = given.iter().copied().chain(std::iter::repeat(Given::Nothing));
-        Self(given.take(count).map(|given| Parameter { given, ..Parameter::default() }).collect())
+        let given = given
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(Given::Nothing));
+        Self(
+            given
+                .take(count)
+                .map(|given| Parameter {
+                    given,
+                    ..Parameter::default()
+                })
+                .collect(),
+        )
     }
 
     fn get(&mut self, number: usize) -> Option<&mut Parameter> {
@@ -59,8 +70,14 @@ impl Parameters {
                 parameters: vec![number],
                 ..Typed::new(span, Inferred::Null)
             },
-            Given::Type(kind) => Typed { origin: Origin::Parameter(number), ..Typed::new(span, kind) },
-            Given::String => Typed { origin: Origin::LiftedString(number), ..Typed::new(span, Type::Text) },
+            Given::Type(kind) => Typed {
+                origin: Origin::Parameter(number),
+                ..Typed::new(span, kind)
+            },
+            Given::String => Typed {
+                origin: Origin::LiftedString(number),
+                ..Typed::new(span, Type::Text)
+            },
         }
     }
 
@@ -68,7 +85,8 @@ impl Parameters {
     pub fn note(&mut self, value: &Typed, wanted: Type, strength: Strength) {
         match value.origin {
             Origin::Parameter(number) => self.note_one(number, wanted, strength),
-            _ => (value.parameters.iter()).for_each(|&number| self.note_one(number, wanted, strength)),
+            _ => (value.parameters.iter())
+                .for_each(|&number| self.note_one(number, wanted, strength)),
         }
     }
 
@@ -81,7 +99,9 @@ impl Parameters {
         } else if strength == parameter.strength {
             parameter.inferred = match (parameter.inferred, parameter.inferred.or(wanted.into())) {
                 // A client would round a large integer to send it as a float.
-                (Inferred::Known(earlier), Inferred::Known(Type::Float8)) if earlier.is_integer() || wanted.is_integer() => {
+                (Inferred::Known(earlier), Inferred::Known(Type::Float8))
+                    if earlier.is_integer() || wanted.is_integer() =>
+                {
                     Type::Numeric.into()
                 }
                 (_, both) => both,
@@ -110,14 +130,19 @@ impl Parameters {
 
     /// A parameter whose uses disagree has no type, so its text is bound as it came.
     pub fn inferred(&self) -> Vec<Option<Type>> {
-        self.0.iter().map(|parameter| parameter.inferred.known()).collect()
+        self.0
+            .iter()
+            .map(|parameter| parameter.inferred.known())
+            .collect()
     }
 
     /// The type of `value`, now that all uses of its parameters have been seen.
     pub fn resolve(&self, value: &Typed) -> Inferred {
         value.parameters.iter().fold(value.own, |so_far, number| {
             let found = self.0.get(number.wrapping_sub(1));
-            so_far.or(found.and_then(|parameter| parameter.inferred.known()).into())
+            so_far.or(found
+                .and_then(|parameter| parameter.inferred.known())
+                .into())
         })
     }
 
@@ -132,9 +157,16 @@ impl Parameters {
                 Some(Type::Decimal(_)) => Type::DECIMAL,
                 kind => kind.unwrap_or(Type::Text),
             };
-            (parameter.given == Given::Nothing && parameter.is_repeated && is_foreign).then_some(Given::Type(kind))
+            (parameter.given == Given::Nothing && parameter.is_repeated && is_foreign)
+                .then_some(Given::Type(kind))
         };
-        let all = self.0.iter().map(|parameter| settled(parameter).unwrap_or(parameter.given));
-        self.0.iter().any(|parameter| settled(parameter).is_some()).then(|| all.collect())
+        let all = self
+            .0
+            .iter()
+            .map(|parameter| settled(parameter).unwrap_or(parameter.given));
+        self.0
+            .iter()
+            .any(|parameter| settled(parameter).is_some())
+            .then(|| all.collect())
     }
 }

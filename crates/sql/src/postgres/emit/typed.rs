@@ -53,7 +53,10 @@ pub fn common_type(a: Type, b: Type) -> Option<Type> {
     let is_number = |kind: Type| kind.is_number() || kind == Bool;
     Some(match (a, b) {
         _ if a == b => a,
-        (Decimal(a), Decimal(b)) => Decimal(Digits { precision: None, scale: a.scale.filter(|_| a.scale == b.scale) }),
+        (Decimal(a), Decimal(b)) => Decimal(Digits {
+            precision: None,
+            scale: a.scale.filter(|_| a.scale == b.scale),
+        }),
         (Decimal(_), other) | (other, Decimal(_)) if other.is_float() => Float8,
         (Decimal(_), other) | (other, Decimal(_)) if is_number(other) => Type::DECIMAL,
         (Numeric, other) | (other, Numeric) if is_number(other) => Numeric,
@@ -131,12 +134,19 @@ pub struct Typed {
 
 impl Typed {
     pub fn new(span: Span, own: impl Into<Inferred>) -> Self {
-        Self { span, own: own.into(), ..Self::default() }
+        Self {
+            span,
+            own: own.into(),
+            ..Self::default()
+        }
     }
 
     /// A value that SQLite computes by its own rules.
     pub fn native(span: Span, own: impl Into<Inferred>) -> Self {
-        Self { is_native: true, ..Self::new(span, own) }
+        Self {
+            is_native: true,
+            ..Self::new(span, own)
+        }
     }
 
     /// Its type, unless it is a literal or a parameter whose use has yet to give it one.
@@ -146,7 +156,9 @@ impl Typed {
 
     /// Its type, if that is one to which PostgreSQL's rules apply.
     pub fn foreign(&self) -> Option<Type> {
-        self.own.known().filter(|kind| kind.is_foreign() && !self.is_native)
+        self.own
+            .known()
+            .filter(|kind| kind.is_foreign() && !self.is_native)
     }
 
     /// Whether it is a string literal or a parameter that takes its type from its use.
@@ -189,7 +201,12 @@ impl Typed {
             kept @ (Origin::Column(_) | Origin::Record(_)) => kept.clone(),
             _ => Origin::Computed,
         };
-        Self { span: Span::default(), origin, has_columns: true, ..self.clone() }
+        Self {
+            span: Span::default(),
+            origin,
+            has_columns: true,
+            ..self.clone()
+        }
     }
 
     /// An expression whose value is that of one of `choices`.

@@ -69,8 +69,13 @@ fn signature(name: &str) -> Option<(Returns, &'static [Option<Type>])> {
         "json_extract" | "jsonb_extract" => (Anything, &[None, TEXT]),
         "randomblob" | "zeroblob" => (Always(Bytea), &[WHOLE]),
         "unhex" => (Always(Bytea), &[TEXT; 2]),
-        "jsonb" | "jsonb_array" | "jsonb_object" | "jsonb_patch" | "jsonb_set" | "jsonb_insert" | "jsonb_replace" | "jsonb_remove" | "jsonb_group_array" | "jsonb_group_object" => (Always(Bytea), &[]),
-"coalesce" | "ifnull" | "min" | "max" | "iif" | "if" | "nullif" | "likely" | "unlikely" | "likelihood" | "first_value" | "last_value" | "lag" | "lead" | "nth_value" | "unixepoch" => (Anything, &[]),
+        "jsonb" | "jsonb_array" | "jsonb_object" | "jsonb_patch" | "jsonb_set" | "jsonb_insert"
+        | "jsonb_replace" | "jsonb_remove" | "jsonb_group_array" | "jsonb_group_object" => {
+            (Always(Bytea), &[])
+        }
+        "coalesce" | "ifnull" | "min" | "max" | "iif" | "if" | "nullif" | "likely" | "unlikely"
+        | "likelihood" | "first_value" | "last_value" | "lag" | "lead" | "nth_value"
+        | "unixepoch" => (Anything, &[]),
         _ => return None,
     })
 }
@@ -85,8 +90,14 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
         return Ok(answer);
     }
     let (span, syntax) = (call.span, call.syntax);
-    let has_row = call.arguments.iter().any(|argument| matches!(argument.origin, Origin::Row(_)));
-    if has_row || syntax.form == CallForm::Special && !(is_builtin(call.name()) && syntax.argument_names.is_empty()) {
+    let has_row = call
+        .arguments
+        .iter()
+        .any(|argument| matches!(argument.origin, Origin::Row(_)));
+    if has_row
+        || syntax.form == CallForm::Special
+            && !(is_builtin(call.name()) && syntax.argument_names.is_empty())
+    {
         return Err(call.undefined());
     }
     let result = match (syntax.name.as_str(), &mut call.arguments[..]) {
@@ -104,13 +115,28 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
         ("nullif", [value, other]) => {
             let (subject, operands) = (value.clone(), vec![other.clone()]);
             let test = Test::Operator(Operator::Equal);
-            compare(emitter, Comparison { span: None, subject, test, is_negated: false, operands, syntax: None })?;
+            compare(
+                emitter,
+                Comparison {
+                    span: None,
+                    subject,
+                    test,
+                    is_negated: false,
+                    operands,
+                    syntax: None,
+                },
+            )?;
             Typed::any_of(span, [&*value])
         }
-        ("likely" | "unlikely" | "likelihood" | "first_value" | "last_value", [value, ..]) => Typed::any_of(span, [&*value]),
+        ("likely" | "unlikely" | "likelihood" | "first_value" | "last_value", [value, ..]) => {
+            Typed::any_of(span, [&*value])
+        }
         ("lag" | "lead" | "nth_value", [value, rest @ ..]) => {
-            rest.iter().take(1).for_each(|distance| emitter.note(distance, Int8));
-            let mut choices = Vec::from_iter([Some(&*value), rest.get(1)].into_iter().flatten().cloned());
+            rest.iter()
+                .take(1)
+                .for_each(|distance| emitter.note(distance, Int8));
+            let mut choices =
+                Vec::from_iter([Some(&*value), rest.get(1)].into_iter().flatten().cloned());
             unify(emitter, span, &mut choices)?
         }
         // It is whole unless a modifier asks for fractions of a second.
@@ -119,7 +145,10 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
         _ => Typed::native(span, ordinary_call(emitter, &call)?),
     };
     if syntax.form == CallForm::Special {
-        emitter.edit(span, format!("{}({})", syntax.name, emitter.list(&call.arguments)));
+        emitter.edit(
+            span,
+            format!("{}({})", syntax.name, emitter.list(&call.arguments)),
+        );
     }
     Ok(result)
 }
@@ -136,15 +165,31 @@ fn ordinary_call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Inferred>
         }
         emitter.note(argument, wanted);
     }
-    let scale = call.arguments.get(1).and_then(Typed::number).and_then(|scale| scale.parse().ok());
-    Ok(match (returns, call.arguments.first().and_then(Typed::kind)) {
-        // This is how a view spells a decimal's arithmetic.
-        (_, Some(Numeric | Type::Decimal(_))) if call.name() == "round" && emitter.target() == Target::Existing && scale.is_some() => {
-            Type::Decimal(Digits { precision: None, scale }).into()
-        }
-        (Returns::Always(result), _) => result.into(),
-        (Returns::Arithmetic, _) => arithmetic(&Vec::from_iter(&call.arguments)).into(),
-        (Returns::Piece, whole) => whole.map(|kind| if kind == Bytea { Bytea } else { Text }).into(),
-        (Returns::Anything, _) => Inferred::Unknown,
-    })
+    let scale = call
+        .arguments
+        .get(1)
+        .and_then(Typed::number)
+        .and_then(|scale| scale.parse().ok());
+    Ok(
+        match (returns, call.arguments.first().and_then(Typed::kind)) {
+            // This is how a view spells a decimal's arithmetic.
+            (_, Some(Numeric | Type::Decimal(_)))
+                if call.name() == "round"
+                    && emitter.target() == Target::Existing
+                    && scale.is_some() =>
+            {
+                Type::Decimal(Digits {
+                    precision: None,
+                    scale,
+                })
+                .into()
+            }
+            (Returns::Always(result), _) => result.into(),
+            (Returns::Arithmetic, _) => arithmetic(&Vec::from_iter(&call.arguments)).into(),
+            (Returns::Piece, whole) => whole
+                .map(|kind| if kind == Bytea { Bytea } else { Text })
+                .into(),
+            (Returns::Anything, _) => Inferred::Unknown,
+        },
+    )
 }

@@ -12,7 +12,9 @@ pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison<'_>) -> Res
     // A column that is declared with one of SQLite's types holds whatever was stored, and is compared as it is.
     let has_foreign_column = all().any(|value| value.foreign().is_some() && value.has_columns);
     let has_plain_column = all().any(|value| value.column().is_some() && value.foreign().is_none());
-    let foreign = all().find_map(Typed::foreign).filter(|_| has_foreign_column || !has_plain_column);
+    let foreign = all()
+        .find_map(Typed::foreign)
+        .filter(|_| has_foreign_column || !has_plain_column);
     let Some(kind) = foreign.filter(|_| emitter.target() != Target::Existing) else {
         for operand in &comparison.operands {
             beside(emitter, &comparison.subject, operand)?;
@@ -26,14 +28,21 @@ pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison<'_>) -> Res
     for value in values(&mut comparison, is_in_reach).filter(|value| value.is_untyped()) {
         *value = coerce(emitter, value, kind, Coercion::Implicit)?;
     }
-    if ask(emitter, |family, emitter| family.compare(emitter, &comparison))?.is_some() {
+    if ask(emitter, |family, emitter| {
+        family.compare(emitter, &comparison)
+    })?
+    .is_some()
+    {
         return Ok(());
     }
     let mut common = kind;
     for value in std::iter::once(&comparison.subject).chain(&comparison.operands) {
         if let Some(other) = value.kind().filter(|other| !other.is_text()) {
             common = common_type(common, other).ok_or_else(|| {
-                let other = comparison.operands.iter().find(|operand| operand.kind() != comparison.subject.kind());
+                let other = comparison
+                    .operands
+                    .iter()
+                    .find(|operand| operand.kind() != comparison.subject.kind());
                 undefined_operator(value.span, &comparison.subject, "=", other.unwrap_or(value))
             })?;
         }
@@ -46,8 +55,14 @@ pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison<'_>) -> Res
     Ok(())
 }
 
-fn values<'a>(comparison: &'a mut Comparison<'_>, with_operands: bool) -> impl Iterator<Item = &'a mut Typed> {
-    let operands = comparison.operands.iter_mut().filter(move |_| with_operands);
+fn values<'a>(
+    comparison: &'a mut Comparison<'_>,
+    with_operands: bool,
+) -> impl Iterator<Item = &'a mut Typed> {
+    let operands = comparison
+        .operands
+        .iter_mut()
+        .filter(move |_| with_operands);
     std::iter::once(&mut comparison.subject).chain(operands)
 }
 
@@ -83,12 +98,16 @@ fn convert_string(emitter: &mut Emitter<'_>, value: &Typed, wanted: Type) -> Res
 
 /// Prepares a value that is tested for truth. To SQLite the text `true` is false.
 pub fn condition(emitter: &mut Emitter<'_>, value: &Typed) -> Result<()> {
-    if convert_string(emitter, value, Type::Bool)? || ask(emitter, |family, emitter| family.condition(emitter, value))?.is_some() {
+    if convert_string(emitter, value, Type::Bool)?
+        || ask(emitter, |family, emitter| family.condition(emitter, value))?.is_some()
+    {
         return Ok(());
     }
     emitter.parameters.note(value, Type::Bool, Strength::Hint);
     match value.foreign() {
-        Some(kind) if kind != Type::Bool && !kind.is_number() && emitter.target() != Target::Existing => {
+        Some(kind)
+            if kind != Type::Bool && !kind.is_number() && emitter.target() != Target::Existing =>
+        {
             Err(not_a_condition(value.span, kind))
         }
         _ => Ok(()),

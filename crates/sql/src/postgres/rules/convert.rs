@@ -12,41 +12,71 @@ pub fn coerce(emitter: &mut Emitter<'_>, value: &Typed, to: Type, why: Coercion)
         (Type::Decimal(_), Coercion::Implicit) => Type::DECIMAL,
         _ => to,
     };
-    let strength = if why == Coercion::Explicit { Strength::Cast } else { Strength::Use };
-    let converted = Typed { has_columns: value.has_columns, ..Typed::new(value.span, to) };
+    let strength = if why == Coercion::Explicit {
+        Strength::Cast
+    } else {
+        Strength::Use
+    };
+    let converted = Typed {
+        has_columns: value.has_columns,
+        ..Typed::new(value.span, to)
+    };
     match &value.origin {
         _ if emitter.target() == Target::Existing => return Ok(value.clone()),
         _ if value.is_null() => return Ok(converted),
         Origin::String(text) if !is_looked_up(to) => {
-            let datum = value::parse(text, to, emitter.zone()).map_err(|error| error.at(value.span.start))?;
+            let datum = value::parse(text, to, emitter.zone())
+                .map_err(|error| error.at(value.span.start))?;
             if datum.as_value().as_str() != Some(text) || emitter.is_changed(value.span) {
                 emitter.edit(value.span, datum.to_literal());
             }
             return Ok(converted);
         }
-        &(Origin::Parameter(number) | Origin::LiftedString(number)) if value.is_untyped() && !is_looked_up(to) => {
+        &(Origin::Parameter(number) | Origin::LiftedString(number))
+            if value.is_untyped() && !is_looked_up(to) =>
+        {
             emitter.parameters.convert(number, to, strength);
             return Ok(converted);
         }
         _ if value.own == Inferred::Null && !is_looked_up(to) => {
-            let whole = if let Type::Decimal(_) = to { Type::DECIMAL } else { to };
+            let whole = if let Type::Decimal(_) = to {
+                Type::DECIMAL
+            } else {
+                to
+            };
             emitter.parameters.note(value, whole, Strength::Use);
         }
         _ => {}
     }
-    if let Some(answer) = ask(emitter, |family, emitter| family.convert(emitter, value, to, why))? {
-        return Ok(Typed { has_columns: value.has_columns, ..answer });
+    if let Some(answer) = ask(emitter, |family, emitter| {
+        family.convert(emitter, value, to, why)
+    })? {
+        return Ok(Typed {
+            has_columns: value.has_columns,
+            ..answer
+        });
     }
-    if value.own.known().is_some_and(|from| is_already(from, to, why)) {
+    if value
+        .own
+        .known()
+        .is_some_and(|from| is_already(from, to, why))
+    {
         let is_relabelled = why != Coercion::Implicit;
-        return Ok(Typed { own: if is_relabelled { to.into() } else { value.own }, is_native: false, ..value.clone() });
+        return Ok(Typed {
+            own: if is_relabelled { to.into() } else { value.own },
+            is_native: false,
+            ..value.clone()
+        });
     }
     convert_when_run(emitter, value, to, why).map(|()| converted)
 }
 
 /// Whether a text of this type names something in the catalog, which only the running statement can read.
 fn is_looked_up(kind: Type) -> bool {
-    matches!(kind, Type::RegClass | Type::RegType | Type::RegProc | Type::RegNamespace | Type::RegRole)
+    matches!(
+        kind,
+        Type::RegClass | Type::RegType | Type::RegProc | Type::RegNamespace | Type::RegRole
+    )
 }
 
 /// Whether every stored `from` is also a stored `to`.
@@ -57,17 +87,31 @@ fn is_already(from: Type, to: Type, why: Coercion) -> bool {
         (Type::Int2, Type::Int4) => true,
         (_, Type::Int8) => from.is_integer(),
         (_, Type::Bool) => why == Coercion::Implicit && from.is_number(),
-        _ if to == Type::DECIMAL => from.is_integer() || why == Coercion::Implicit && from.is_number(),
+        _ if to == Type::DECIMAL => {
+            from.is_integer() || why == Coercion::Implicit && from.is_number()
+        }
         _ => from.is_text() && to.is_text(),
     }
 }
 
-fn convert_when_run(emitter: &mut Emitter<'_>, value: &Typed, to: Type, why: Coercion) -> Result<()> {
+fn convert_when_run(
+    emitter: &mut Emitter<'_>,
+    value: &Typed,
+    to: Type,
+    why: Coercion,
+) -> Result<()> {
     let (sql, from) = (emitter.sql(value), value.own.known());
     if !emitter.is_stored() {
         let (from, zone) = (from.map_or(0, Type::code), emitter.zone_literal());
-        emitter.edit(value.span, format!("pg_cast({sql}, {from}, {}, {zone})", to.code()));
-    } else if to.is_text() && value.foreign().is_none_or(|from| matches!(from, Type::Uuid | Type::Json | Type::Date)) {
+        emitter.edit(
+            value.span,
+            format!("pg_cast({sql}, {from}, {}, {zone})", to.code()),
+        );
+    } else if to.is_text()
+        && value
+            .foreign()
+            .is_none_or(|from| matches!(from, Type::Uuid | Type::Json | Type::Date))
+    {
         emitter.edit(value.span, format!("CAST({sql} AS TEXT)"));
     } else if to.is_float() && from.is_some_and(Type::is_number) {
         emitter.edit(value.span, format!("CAST({sql} AS REAL)"));
@@ -84,7 +128,11 @@ pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result
     let to = match (column.foreign(), column.own.known(), value.foreign()) {
         (Some(to), ..) => to,
         (_, Some(Type::Bytea), _) if is_hex_string(value) => Type::Bytea,
-        (_, Some(to), Some(Type::Decimal(_))) if !is_parameter && (to.is_integer() || to.is_text()) => to,
+        (_, Some(to), Some(Type::Decimal(_)))
+            if !is_parameter && (to.is_integer() || to.is_text()) =>
+        {
+            to
+        }
         _ => {
             emitter.parameters.note_like(value, column, Strength::Use);
             return Ok(());
@@ -100,13 +148,20 @@ pub(super) fn is_hex_string(value: &Typed) -> bool {
 
 /// Gives one type to the alternatives of a `CASE`, a `UNION` or the like, and returns the value that is any of them.
 pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Result<Typed> {
-    if let Some(first) = choices.iter().find_map(Typed::foreign).filter(|_| emitter.target() != Target::Existing) {
+    if let Some(first) = choices
+        .iter()
+        .find_map(Typed::foreign)
+        .filter(|_| emitter.target() != Target::Existing)
+    {
         let mut common = first;
         for choice in choices.iter() {
             let Some(kind) = choice.kind().filter(|kind| !kind.is_text()) else {
                 continue;
             };
-            let kind = if first == Type::Bool && kind.is_integer() && choice.number().is_some_and(|bit| ["0", "1"].contains(&bit)) {
+            let kind = if first == Type::Bool
+                && kind.is_integer()
+                && choice.number().is_some_and(|bit| ["0", "1"].contains(&bit))
+            {
                 Type::Bool
             } else if matches!(first, Type::Decimal(_)) && choice.number().is_some() {
                 Type::DECIMAL
@@ -118,18 +173,37 @@ pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Re
                 Error::new(Code::DatatypeMismatch, message).at(choice.span.start)
             })?;
         }
-        let has_text = choices.iter().any(|choice| choice.kind().is_some_and(Type::is_text));
-        let common = if has_text && !common.is_moment() && !common.is_json() { Type::Text } else { common };
+        let has_text = choices
+            .iter()
+            .any(|choice| choice.kind().is_some_and(Type::is_text));
+        let common = if has_text && !common.is_moment() && !common.is_json() {
+            Type::Text
+        } else {
+            common
+        };
         if common.is_foreign() {
             for choice in choices.iter_mut().filter(|choice| !choice.is_null()) {
                 let own = coerce(emitter, choice, common, Coercion::Implicit)?;
-                *choice = if choice.number().is_some() { Typed { own: common.into(), ..own } } else { own };
+                *choice = if choice.number().is_some() {
+                    Typed {
+                        own: common.into(),
+                        ..own
+                    }
+                } else {
+                    own
+                };
             }
         }
     }
     let union = Typed::any_of(span, &*choices);
-    if choices.iter().all(|choice| choice.number().is_some() || choice.own == Inferred::Null) && union.own != Inferred::Null {
-        emitter.parameters.note(&union, Type::Numeric, Strength::Hint);
+    if choices
+        .iter()
+        .all(|choice| choice.number().is_some() || choice.own == Inferred::Null)
+        && union.own != Inferred::Null
+    {
+        emitter
+            .parameters
+            .note(&union, Type::Numeric, Strength::Hint);
     } else {
         emitter.parameters.note_like(&union, &union, Strength::Hint);
     }
@@ -139,13 +213,26 @@ pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Re
 pub fn named_type(name: &TypeName) -> Result<Type> {
     let Some(kind) = Type::from_name(&name.name, &name.sizes) else {
         let known = Vec::from_iter(Type::scalars().map(|kind| kind.to_string())).join(", ");
-        let error = Error::new(Code::UndefinedObject, format!("type {} does not exist", crate::excerpt(name.name.as_bytes())));
-        return Err(error.with_hint(format!("The types are {known}.")).at(name.span.start));
+        let error = Error::new(
+            Code::UndefinedObject,
+            format!(
+                "type {} does not exist",
+                crate::excerpt(name.name.as_bytes())
+            ),
+        );
+        return Err(error
+            .with_hint(format!("The types are {known}."))
+            .at(name.span.start));
     };
     Ok(if name.is_array { kind.array() } else { kind })
 }
 
-pub fn cast(emitter: &mut Emitter<'_>, span: Span, operand: &Typed, cast: &syntax::Cast<'_>) -> Result<Typed> {
+pub fn cast(
+    emitter: &mut Emitter<'_>,
+    span: Span,
+    operand: &Typed,
+    cast: &syntax::Cast<'_>,
+) -> Result<Typed> {
     if cast.is_call && is_sqlites_cast(emitter, operand, &cast.target) {
         return Ok(sqlites_cast(emitter, span, operand, &cast.target));
     }
@@ -162,7 +249,13 @@ pub fn cast(emitter: &mut Emitter<'_>, span: Span, operand: &Typed, cast: &synta
         kept @ (Origin::Column(_) | Origin::Array(_)) => kept,
         _ => Origin::Computed,
     };
-    Ok(Typed { span, origin, parameters: Vec::new(), is_native: false, ..converted })
+    Ok(Typed {
+        span,
+        origin,
+        parameters: Vec::new(),
+        is_native: false,
+        ..converted
+    })
 }
 
 /// Whether `CAST(operand AS target)` has only SQLite's types on both sides.
@@ -178,7 +271,12 @@ fn is_sqlites_cast(emitter: &Emitter<'_>, operand: &Typed, target: &TypeName) ->
 }
 
 /// The result follows the affinity of the name, whatever the name says.
-fn sqlites_cast(emitter: &mut Emitter<'_>, span: Span, operand: &Typed, target: &TypeName) -> Typed {
+fn sqlites_cast(
+    emitter: &mut Emitter<'_>,
+    span: Span,
+    operand: &Typed,
+    target: &TypeName,
+) -> Typed {
     if emitter.source(target.span).contains(['"', '\'', '`', '[']) {
         // Of a name that starts with a quoted word, SQLite reads that word alone.
         return Typed::new(span, Inferred::Unknown);
@@ -196,7 +294,9 @@ fn sqlites_cast(emitter: &mut Emitter<'_>, span: Span, operand: &Typed, target: 
     // `CAST(coalesce($1, a) AS TEXT)` says less about `$1` than `CAST($1 AS TEXT)` does.
     match (named, operand.own) {
         (Some(named), Inferred::Null) => emitter.parameters.note(operand, named, Strength::Cast),
-        (Some(named), Inferred::Unknown | Inferred::Mixed) => emitter.parameters.note(operand, named, Strength::Hint),
+        (Some(named), Inferred::Unknown | Inferred::Mixed) => {
+            emitter.parameters.note(operand, named, Strength::Hint)
+        }
         _ => {}
     }
     Typed::native(span, result)

@@ -87,11 +87,17 @@ pub trait Family {
 }
 
 /// The first answer that a family gives.
-pub fn ask<T>(emitter: &mut Emitter<'_>, mut question: impl FnMut(&dyn Family, &mut Emitter<'_>) -> Outcome<T>) -> Outcome<T> {
+pub fn ask<T>(
+    emitter: &mut Emitter<'_>,
+    mut question: impl FnMut(&dyn Family, &mut Emitter<'_>) -> Outcome<T>,
+) -> Outcome<T> {
     if emitter.target() == Target::Existing {
         return Ok(None);
     }
-    FAMILIES.iter().find_map(|family| question(*family, emitter).transpose()).transpose()
+    FAMILIES
+        .iter()
+        .find_map(|family| question(*family, emitter).transpose())
+        .transpose()
 }
 
 /// Why a value changes its type.
@@ -150,10 +156,14 @@ impl Call<'_> {
         let call = self.syntax;
         let distinct = if call.is_distinct { "DISTINCT " } else { "" };
         let order = match (call.order.first(), call.order.last()) {
-            (Some(first), Some(last)) => format!(" ORDER BY {}", emitter.text(first.span.to(last.span))),
+            (Some(first), Some(last)) => {
+                format!(" ORDER BY {}", emitter.text(first.span.to(last.span)))
+            }
             _ => String::new(),
         };
-        let tail = call.tail.map_or(String::new(), |tail| format!(" {}", emitter.text(tail)));
+        let tail = call
+            .tail
+            .map_or(String::new(), |tail| format!(" {}", emitter.text(tail)));
         format!("{function}({distinct}{arguments}{order}){tail}")
     }
 
@@ -173,7 +183,11 @@ pub enum ArrayForm<'a> {
     /// An array and an index.
     Subscript(&'a Typed, &'a Typed),
     /// `left operator ANY (set)`. If `set` is a subquery, it is typed as the query's one column.
-    Quantified { syntax: &'a syntax::Quantified<'a>, left: &'a Typed, set: &'a Typed },
+    Quantified {
+        syntax: &'a syntax::Quantified<'a>,
+        left: &'a Typed,
+        set: &'a Typed,
+    },
 }
 
 /// The rows of a set-returning function.
@@ -201,10 +215,18 @@ pub type ColumnSql = dyn Fn(&str, &str) -> String;
 
 /// A value's type, for a message.
 pub fn describe(value: &Typed) -> String {
-    value.kind().map_or("unknown".to_owned(), |kind| kind.to_string())
+    value
+        .kind()
+        .map_or("unknown".to_owned(), |kind| kind.to_string())
 }
 
 pub fn undefined_operator(span: Span, left: &Typed, operator: &str, right: &Typed) -> Error {
-    let message = format!("operator does not exist: {} {operator} {}", describe(left), describe(right));
-    Error::new(Code::UndefinedFunction, message).with_hint("Add a cast to one side.").at(span.start)
+    let message = format!(
+        "operator does not exist: {} {operator} {}",
+        describe(left),
+        describe(right)
+    );
+    Error::new(Code::UndefinedFunction, message)
+        .with_hint("Add a cast to one side.")
+        .at(span.start)
 }

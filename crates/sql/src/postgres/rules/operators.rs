@@ -6,20 +6,35 @@ use crate::postgres::emit::{Emitter, Inferred, Origin, Target, Typed};
 use crate::syntax::{Operator, Prefix, Span};
 use crate::{Code, Error, Result};
 
-pub fn unary(emitter: &mut Emitter<'_>, span: Span, prefix: Prefix, operand: &Typed) -> Result<Typed> {
+pub fn unary(
+    emitter: &mut Emitter<'_>,
+    span: Span,
+    prefix: Prefix,
+    operand: &Typed,
+) -> Result<Typed> {
     if prefix == Prefix::Not {
         return condition(emitter, operand).map(|()| Typed::native(span, Type::Bool));
     }
-    if let Some(answer) = ask(emitter, |family, emitter| family.unary(emitter, span, prefix, operand))? {
+    if let Some(answer) = ask(emitter, |family, emitter| {
+        family.unary(emitter, span, prefix, operand)
+    })? {
         return Ok(answer);
     }
     if prefix != Prefix::Plus && !is_for_sqlite(emitter, operand) {
-        let message = format!("operator does not exist: {} {}", &emitter.source(span)[..1], describe(operand));
+        let message = format!(
+            "operator does not exist: {} {}",
+            &emitter.source(span)[..1],
+            describe(operand)
+        );
         return Err(Error::new(Code::UndefinedFunction, message).at(span.start));
     }
     Ok(match prefix {
         // The sign takes a column's affinity away, and an index with it.
-        Prefix::Plus => Typed { span, origin: Origin::Computed, ..operand.clone() },
+        Prefix::Plus => Typed {
+            span,
+            origin: Origin::Computed,
+            ..operand.clone()
+        },
         Prefix::Minus => {
             emitter.note(operand, Type::Numeric);
             Typed::native(span, arithmetic(&[operand]))
@@ -41,10 +56,18 @@ pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Result<Typed> {
     if let Some(answer) = ask(emitter, |family, emitter| family.binary(emitter, binary))? {
         return Ok(answer);
     }
-    let Binary { span, operator, left, right, .. } = binary;
+    let Binary {
+        span,
+        operator,
+        left,
+        right,
+        ..
+    } = binary;
     // A pattern matches the stored text, as in `at LIKE '2026-%'`.
     let takes_any_type = matches!(operator, Like | Glob | Regexp | Match);
-    if !operator.is_in_sqlite() || !(takes_any_type || is_for_sqlite(emitter, left) && is_for_sqlite(emitter, right)) {
+    if !operator.is_in_sqlite()
+        || !(takes_any_type || is_for_sqlite(emitter, left) && is_for_sqlite(emitter, right))
+    {
         return Err(undefined_operator(*span, left, operator.spelling(), right));
     }
     let (wanted, result) = match operator {
@@ -64,10 +87,18 @@ pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Result<Typed> {
 
 /// The type of SQLite's sum, product or the like. Numeric holds whichever an unknown operand makes it.
 pub fn arithmetic(operands: &[&Typed]) -> Type {
-    let mut types = operands.iter().map(|operand| operand.kind().filter(|_| operand.parameters.is_empty()));
-    if types.clone().all(|kind| kind.is_some_and(|kind| kind.is_integer() || kind == Type::Bool)) {
+    let mut types = operands
+        .iter()
+        .map(|operand| operand.kind().filter(|_| operand.parameters.is_empty()));
+    if types
+        .clone()
+        .all(|kind| kind.is_some_and(|kind| kind.is_integer() || kind == Type::Bool))
+    {
         Type::Int8
-    } else if types.clone().any(|kind| matches!(kind, Some(Type::Numeric | Type::Decimal(_)))) {
+    } else if types
+        .clone()
+        .any(|kind| matches!(kind, Some(Type::Numeric | Type::Decimal(_))))
+    {
         Type::Numeric
     } else if types.any(|kind| kind.is_some_and(Type::is_float)) {
         Type::Float8

@@ -4,11 +4,11 @@ use dolerite_node::sql::{Kind, Token};
 use dolerite_node::{Error, ErrorKind};
 use regex_lite::{Regex, RegexBuilder};
 
+use super::SCHEMA;
 use super::relation::{self, Relation};
 use super::shape::after;
 use super::{Rows, query};
 use crate::connection::Guarded;
-use crate::postgres::dialect::SCHEMA;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Listing {

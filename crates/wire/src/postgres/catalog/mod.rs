@@ -12,7 +12,8 @@ use dolerite_node::sql::{Kind, Token, tokens};
 use dolerite_node::{Error, Scope, Statement, Value, Values};
 
 use super::error::{PgError, code};
-use super::typing::PgType;
+use dolerite_sql::postgres::Type as PgType;
+const SCHEMA: &str = "main";
 use crate::connection::Guarded;
 use listing::Listing;
 use relation::Detail;

@@ -3,9 +3,9 @@
 use dolerite_node::sql::{Kind, Token, quote_name};
 use dolerite_node::{Error, ErrorKind};
 
+use super::SCHEMA;
 use super::{Rows, definition, query, row};
 use crate::connection::Guarded;
-use crate::postgres::dialect::SCHEMA;
 
 /// A table, view or index.
 pub struct Relation {

@@ -1,10 +1,8 @@
 //! What must hold whatever a PostgreSQL client sends.
 
 mod messages;
-mod sql;
 mod values;
 
 pub use super::copy::fuzz::COPY;
 pub use messages::{LOGINS, MESSAGES};
-pub use sql::SQL;
 pub use values::VALUES;

@@ -1,6 +1,6 @@
 //! The parts that rewritten statements are made of. `None` means that the statement is left to SQLite.
 
-use dolerite_node::sql::{Kind, Reader, Token};
+use crate::{Kind, Reader, Token};
 
 pub trait Grammar<'a>: Sized {
     fn expect(&mut self, phrase: &[&str]) -> Option<()>;

@@ -1,12 +1,12 @@
 //! Whole statements that PostgreSQL has and SQLite lacks. One that does not match exactly is left
 //! for SQLite to run or to refuse.
 
-use dolerite_node::sql::{Kind, Reader, quote_name, tokens};
+use crate::{Kind, Reader, quote_name, tokens};
 
-use super::Rewritten;
 use super::grammar::Grammar;
+use crate::postgres::Translation;
 
-pub fn rewrite(sql: &str) -> Option<Rewritten> {
+pub fn rewrite(sql: &str) -> Option<Translation> {
     let mut reader = Reader::new(sql);
     let verb = reader.next()?;
     let (statements, tag) = if verb.is("DROP") {
@@ -21,10 +21,10 @@ pub fn rewrite(sql: &str) -> Option<Rewritten> {
         return None;
     };
     reader.end()?;
-    Some(Rewritten {
+    Some(Translation {
         statements,
         tag,
-        ..Rewritten::default()
+        ..Translation::default()
     })
 }
 
@@ -127,12 +127,4 @@ pub fn without_fill_factor(sql: &str) -> &str {
         }
     }
     start_of_option(sql).map_or(sql, |start| &sql[..start])
-}
-
-pub fn creates_virtual_table(sql: &str) -> bool {
-    let mut reader = Reader::new(sql);
-    if reader.take_word("EXPLAIN") {
-        reader.take_all(["QUERY", "PLAN"]);
-    }
-    reader.take_all(["CREATE", "VIRTUAL"])
 }

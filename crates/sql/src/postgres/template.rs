@@ -4,8 +4,7 @@
 //! assignment, or as a whole value of an inserted row. A result list stays as it is, since its text names the columns.
 //! So do a call's arguments, which an index may match. Reals stay too, because only SQLite knows how it rounds them.
 
-use dolerite_node::sql::{Kind, Token, tokens};
-use dolerite_node::{Value, Values};
+use crate::{Kind, Token, Value, Values, postgres_tokens};
 
 /// A statement with more literals than this is unlikely to come again in the same form.
 const MOST_LITERALS: usize = 256;
@@ -68,13 +67,8 @@ impl Place {
         }
     }
 
-    /// `before` is the text up to the end of `previous`.
-    fn allows(&self, before: &str, previous: Token<'_>, next: Option<&Token<'_>>) -> bool {
-        // The right side of `->` is a path, which an index on the expression has to match.
-        let follows_operator = before.ends_with(['=', '<', '>'])
-            && !["->", ">>", "<<"]
-                .iter()
-                .any(|other| before.ends_with(other));
+    fn allows(&self, previous: Token<'_>, next: Option<&Token<'_>>) -> bool {
+        let follows_operator = previous.is_any(&["=", "==", "<>", "!=", "<", "<=", ">", ">="]);
         let starts_value =
             self.is_in_rows && self.depth == 1 && (previous.is("(") || previous.is(","));
         let is_whole =
@@ -88,7 +82,7 @@ impl Place {
 
 /// The statement with `?` for each literal that was added to `values`, or `None` if there is nothing to lift.
 pub fn parameterize(sql: &str, values: &mut Values) -> Option<String> {
-    let mut rest = tokens(sql).peekable();
+    let mut rest = postgres_tokens(sql).peekable();
     let mut previous = rest.next().filter(|_| sql.len() <= LONGEST_TEXT)?;
     let mut place = Place {
         is_insert: previous.is("INSERT") || previous.is("REPLACE"),
@@ -106,9 +100,7 @@ pub fn parameterize(sql: &str, values: &mut Values) -> Option<String> {
     while let Some(token) = rest.next() {
         match token.kind {
             Kind::Parameter => return None,
-            Kind::Number | Kind::String
-                if place.allows(&sql[..previous.end()], previous, rest.peek()) =>
-            {
+            Kind::Number | Kind::String if place.allows(previous, rest.peek()) => {
                 if push_value(token, values) {
                     template.extend([&sql[copied..token.start], "?"]);
                     copied = token.end();
@@ -125,6 +117,8 @@ pub fn parameterize(sql: &str, values: &mut Values) -> Option<String> {
 
 fn push_value(literal: Token<'_>, values: &mut Values) -> bool {
     match (literal.kind, literal.text.parse()) {
+        // What these mean depends on their text, or they may be malformed.
+        _ if literal.is_postgres_string() || literal.text.starts_with("'\\x") => return false,
         (Kind::String, _) => values.push(Value::Text(literal.unquoted().as_bytes())),
         (_, Ok(integer)) => values.push(Value::Integer(integer)),
         _ => return false,
