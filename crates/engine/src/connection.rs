@@ -291,6 +291,7 @@ impl Connection {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         self.schema.private = VERSIONS.fetch_add(1, Relaxed);
         self.has_changed_schema = true;
+        self.handle.context_mut().catalog.reset(self.schema);
         self.clear_cache();
     }
 
@@ -395,6 +396,7 @@ impl Connection {
     #[inline]
     pub fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
         self.handle.take_failure();
+        self.handle.context_mut().catalog.reset(self.schema);
         self.view_mut().is_vacuuming = statement.verb() == Verb::Vacuum;
         match self.cache.take(statement) {
             Some(compiled) => Ok(compiled),
@@ -406,6 +408,9 @@ impl Connection {
         if sql::postgres::may_call_function(statement.sql()) {
             trusted(&mut self.handle, Handle::install_postgres_functions)?;
         }
+        trusted(&mut self.handle, |handle| {
+            handle.install_catalog_tables(statement.sql())
+        })?;
         let misread = match rebuild::takes(statement) {
             Ok(true) => return self.compile_rebuild(statement),
             taken => taken.err(),

@@ -1,8 +1,8 @@
 //! How a session is stopped from outside, and how a running statement finds out.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::age::AgeLimit;
 use crate::database::WriteLock;
 use crate::slots::{self, SlotHolder};
 use crate::view::View;
-use crate::{Error, ErrorKind, SqlThread, Statement};
+use crate::{Directory, Error, ErrorKind, SqlThread, Statement};
 
 /// A client may close its socket without waiting for replies, and its short statements still run.
 pub(crate) const HANGUP_GRACE: Duration = Duration::from_secs(1);
@@ -29,6 +29,8 @@ pub struct Control {
     is_killed: AtomicBool,
     hangup: Mutex<Arc<AtomicBool>>,
     waker: AtomicWaker,
+    /// A pooled connection keeps its last session's control, and must not keep the node alive by it.
+    directory: Mutex<Option<Weak<dyn Directory>>>,
     /// The write lock of a lock reservation, and when that expires. It is here so that a running statement can give it up.
     pub(crate) reserved_lock: Mutex<Option<(WriteLock, Instant)>>,
 }
@@ -59,6 +61,15 @@ impl Control {
 
     pub fn has_hung_up(&self) -> bool {
         self.hangup.lock().load(SeqCst)
+    }
+
+    /// Says what the session's statements ask about users and databases.
+    pub fn set_directory(&self, directory: Weak<dyn Directory>) {
+        *self.directory.lock() = Some(directory);
+    }
+
+    pub(crate) fn directory(&self) -> Option<Arc<dyn Directory>> {
+        self.directory.lock().as_ref()?.upgrade()
     }
 
     /// `waker` is woken by a cancel or a stop.

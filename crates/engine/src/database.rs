@@ -9,6 +9,7 @@ use dolerite_store::Shard;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::catalog::SharedSchema;
 use crate::connection::Connection;
 use crate::{Limits, Result, Statistics};
 
@@ -70,6 +71,7 @@ pub(crate) struct Database {
     writers_pool: CachePadded<Pool>,
     write_lock: Arc<Semaphore>,
     waiting: WaitingWriters,
+    catalog_schema: SharedSchema,
 }
 
 impl Database {
@@ -89,6 +91,7 @@ impl Database {
             writers_pool: CachePadded::default(),
             write_lock: Arc::new(Semaphore::new(1)),
             waiting: WaitingWriters::default(),
+            catalog_schema: SharedSchema::default(),
         }
     }
 
@@ -124,6 +127,7 @@ impl Database {
     fn open_connection(&self) -> Result<Box<Connection>> {
         let mut connection = Connection::open(&self.store, self.limits, self.waiting.clone())?;
         connection.progress().age.shard = Some(self.shard.clone());
+        connection.handle.context_mut().catalog.shared = self.catalog_schema.clone();
         Ok(connection)
     }
 

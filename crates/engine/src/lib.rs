@@ -25,6 +25,7 @@ mod age;
 mod alarm;
 mod authorizer;
 mod budget;
+mod catalog;
 mod connection;
 mod control;
 mod database;
@@ -54,6 +55,7 @@ mod view;
 
 pub use alarm::Alarm;
 pub use budget::MemoryReservation;
+pub use catalog::Directory;
 pub use control::Control;
 pub use description::{Column, Description, SchemaVersion};
 pub use dolerite_sql::{self as sql, Row, Statement, Value, Values, Verb};

@@ -85,6 +85,12 @@ impl From<String> for Datum {
     }
 }
 
+impl From<i64> for Datum {
+    fn from(integer: i64) -> Self {
+        Self::Integer(integer)
+    }
+}
+
 impl From<bool> for Datum {
     fn from(truth: bool) -> Self {
         Self::Integer(truth.into())

@@ -167,7 +167,7 @@ unsafe fn body(call: *mut sqlite3_context) -> Body {
 
 /// # Safety
 /// `list` has `count` arguments of a call in progress.
-unsafe fn with_arguments<T>(
+pub(super) unsafe fn with_arguments<T>(
     count: c_int,
     list: *mut *mut sqlite3_value,
     run: impl FnOnce(&[Value<'_>]) -> T,
@@ -185,7 +185,7 @@ unsafe fn with_arguments<T>(
 
 /// # Safety
 /// `value` is an argument of a call that outlasts the result.
-unsafe fn read<'a>(value: *mut sqlite3_value) -> Value<'a> {
+pub(super) unsafe fn read<'a>(value: *mut sqlite3_value) -> Value<'a> {
     // SAFETY: as the caller promises. SQLite wants the length to be asked for after the bytes.
     unsafe {
         let bytes = |start: *const u8| match start.is_null() {
@@ -204,29 +204,35 @@ unsafe fn read<'a>(value: *mut sqlite3_value) -> Value<'a> {
 
 /// # Safety
 /// `call` is a call in progress, inside `Handle::enter`.
-unsafe fn answer(call: *mut sqlite3_context, result: dolerite_sql::Result<Datum>) {
-    let (copy, utf8) = (sqlite::SQLITE_TRANSIENT(), sqlite::SQLITE_UTF8 as u8);
-    // SAFETY: as the caller promises. SQLite copies the bytes.
+pub(super) unsafe fn answer(call: *mut sqlite3_context, result: dolerite_sql::Result<Datum>) {
+    // SAFETY: as the caller promises.
     unsafe {
         match result {
-            Ok(Datum::Null) => sqlite::sqlite3_result_null(call),
-            Ok(Datum::Integer(integer)) => sqlite::sqlite3_result_int64(call, integer),
-            Ok(Datum::Real(real)) => sqlite::sqlite3_result_double(call, real),
-            Ok(Datum::Text(text)) => {
-                sqlite::sqlite3_result_text64(
-                    call,
-                    text.as_ptr().cast(),
-                    text.len() as u64,
-                    copy,
-                    utf8,
-                );
-            }
-            Ok(Datum::Blob(blob)) => {
-                sqlite::sqlite3_result_blob64(call, blob.as_ptr().cast(), blob.len() as u64, copy);
-            }
+            Ok(datum) => answer_with(call, datum.as_value()),
             Err(error) => {
                 let code = (*CURRENT.get()).fail(error.into(), sqlite::SQLITE_ERROR);
                 sqlite::sqlite3_result_error_code(call, code);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `call` is a call in progress.
+pub(super) unsafe fn answer_with(call: *mut sqlite3_context, value: Value<'_>) {
+    let (copy, utf8) = (sqlite::SQLITE_TRANSIENT(), sqlite::SQLITE_UTF8 as u8);
+    // SAFETY: as the caller promises. SQLite copies the bytes.
+    unsafe {
+        match value {
+            Value::Null => sqlite::sqlite3_result_null(call),
+            Value::Integer(integer) => sqlite::sqlite3_result_int64(call, integer),
+            Value::Real(real) => sqlite::sqlite3_result_double(call, real),
+            Value::Text(text) => {
+                let (start, length) = (text.as_ptr().cast(), text.len() as u64);
+                sqlite::sqlite3_result_text64(call, start, length, copy, utf8);
+            }
+            Value::Blob(blob) => {
+                sqlite::sqlite3_result_blob64(call, blob.as_ptr().cast(), blob.len() as u64, copy);
             }
         }
     }

@@ -3,13 +3,14 @@
 use std::ffi::{CString, c_int};
 use std::ptr::{self, NonNull};
 
+use dolerite_sql::postgres::catalog::Table;
 use libsqlite3_sys as sqlite;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
 use super::allocator::{self, Account};
 use super::prepared::Prepared;
-use super::{CURRENT, Context, callbacks, functions, optional_text, vfs};
+use super::{CURRENT, Context, callbacks, catalog, functions, optional_text, vfs};
 use crate::view::View;
 use crate::{Error, Result};
 
@@ -32,6 +33,8 @@ pub(crate) struct Handle {
     pub(super) statements: Slab<Prepared>,
     memory: Account,
     has_postgres_functions: bool,
+    /// The OIDs of the catalog's tables that SQLite has been given.
+    catalog_tables: Vec<u32>,
 }
 
 // SAFETY: SQLite lets a connection move between threads, and everything here needs `&mut self` or only
@@ -48,6 +51,7 @@ impl Handle {
             progress: Default::default(),
             authorizer: Default::default(),
             inputs: Default::default(),
+            catalog: Default::default(),
             is_trusted: false,
             is_interrupted: false,
             has_edited_schema: false,
@@ -60,6 +64,7 @@ impl Handle {
             statements: Slab::new(),
             memory,
             has_postgres_functions: false,
+            catalog_tables: Vec::new(),
         };
         let flags = sqlite::SQLITE_OPEN_READWRITE
             | sqlite::SQLITE_OPEN_CREATE
@@ -87,7 +92,24 @@ impl Handle {
                 let code = self.enter(|| unsafe { functions::install(db, function) });
                 self.check(code)?;
             }
+            // SAFETY: the connection is open.
+            let code = self.enter(|| unsafe { catalog::install_function(db) });
+            self.check(code)?;
             self.has_postgres_functions = true;
+        }
+        Ok(())
+    }
+
+    /// Gives SQLite those tables of PostgreSQL's catalog that `sql` names.
+    pub fn install_catalog_tables(&mut self, sql: &str) -> Result<()> {
+        let db = self.db;
+        for table in Table::named_in(sql) {
+            if !self.catalog_tables.contains(&table.oid()) {
+                // SAFETY: the connection is open.
+                let code = self.enter(|| unsafe { catalog::install_table(db, table) });
+                self.check(code)?;
+                self.catalog_tables.push(table.oid());
+            }
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 mod allocator;
 mod callbacks;
+mod catalog;
 mod database_file;
 mod functions;
 mod handle;
@@ -19,6 +20,7 @@ use std::sync::OnceLock;
 use libsqlite3_sys as sqlite;
 
 use crate::authorizer::Authorizer;
+use crate::catalog::CatalogState;
 use crate::control::ProgressCheck;
 use crate::inputs::RecordedInputs;
 use crate::view::View;
@@ -38,6 +40,7 @@ pub(crate) struct Context {
     pub progress: ProgressCheck,
     pub authorizer: Authorizer,
     pub inputs: RecordedInputs,
+    pub catalog: CatalogState,
     /// Set while the engine runs statements of its own, which the authorizer does not apply to.
     pub is_trusted: bool,
     /// SQLite was interrupted, which lasts until none of its statements is running.

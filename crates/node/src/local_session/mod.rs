@@ -5,6 +5,7 @@
 //! client's [`Session`](crate::session::Session) then routes it to the leader, where another `LocalSession`
 //! runs it.
 
+mod directory;
 mod freshness;
 mod rights;
 
@@ -31,6 +32,7 @@ use crate::monitor::{Meter, Monitor};
 use crate::placement::Placements;
 use crate::rpc::Rpc;
 use crate::shards::LocalShard;
+use directory::SessionDirectory;
 use freshness::{has_copy, pass_read_barrier, wait_for_commit};
 use rights::Rights;
 
@@ -75,6 +77,8 @@ pub(crate) struct LocalSession {
     engine: engine::Session,
     identity: Identity,
     rights: Rights,
+    /// A delegate has none, since it runs no queries.
+    directory: Option<Arc<SessionDirectory>>,
     saved_settings: SavedSettings,
     /// A single node is never behind, so it has no read barrier.
     is_clustered: bool,
@@ -113,7 +117,15 @@ impl LocalSession {
     ) -> Result<Self> {
         engine.apply_client_limits();
         let control = engine.control().clone();
+        let database = engine.database().database_id();
+        let directory = Arc::new(SessionDirectory::new(
+            components.clone(),
+            database,
+            identity.clone(),
+        ));
+        control.set_directory(Arc::<SessionDirectory>::downgrade(&directory));
         let mut session = Self::unregistered(components, identity, engine);
+        session.directory = Some(directory);
         let activity = session.meter.activity().clone();
         let (id, key) = (session.components().clients).add(control, Some(activity))?;
         session.meter.set_session_id(id);
@@ -132,6 +144,7 @@ impl LocalSession {
             rights: Rights::new(&components.accounts, &identity, &mut engine),
             engine,
             identity,
+            directory: None,
             saved_settings: SavedSettings::default(),
             is_clustered: components.view.is_clustered(),
             has_passed_barrier: false,
@@ -181,6 +194,13 @@ impl LocalSession {
 
     pub fn set_identity(&mut self, identity: Identity) {
         self.identity = identity;
+        self.update_directory();
+    }
+
+    fn update_directory(&self) {
+        if let Some(directory) = &self.directory {
+            directory.set_identity(&self.identity);
+        }
     }
 
     pub fn cancel_key(&self) -> CancelKey {
@@ -208,6 +228,7 @@ impl LocalSession {
     }
 
     fn reload_rights(&mut self) {
+        self.update_directory();
         let accounts = &self.registration.components.accounts;
         self.rights
             .reload(accounts, &self.identity, &mut self.engine);

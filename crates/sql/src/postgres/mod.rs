@@ -2,7 +2,7 @@
 
 pub mod array;
 mod bind;
-mod catalog;
+pub mod catalog;
 mod ddl;
 pub mod decimal;
 mod emit;

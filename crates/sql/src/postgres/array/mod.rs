@@ -78,7 +78,7 @@ pub fn element_text(value: Value<'_>, kind: Option<Type>, zone: &Zone) -> Result
     String::from_utf8(text).map_err(|_| value::misfit(kind))
 }
 
-fn map(array: Array<'_>, convert: impl Fn(&str) -> Result<String>) -> Result<String> {
+pub(super) fn map(array: Array<'_>, convert: impl Fn(&str) -> Result<String>) -> Result<String> {
     let mut builder = Builder::default();
     for element in array.elements() {
         let new = element.as_deref().map(&convert).transpose()?;
