@@ -17,6 +17,7 @@ use dolerite_store::CommitNumber;
 
 use crate::catalog::Catalog;
 use crate::clients::CancelKey;
+use crate::commands::settings::Setting;
 use crate::commands::{check_may_commit_for, ends_implicit_transaction};
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
@@ -133,6 +134,12 @@ impl Session {
 
     pub fn database(&self) -> &str {
         self.local.engine().database().name()
+    }
+
+    /// The name and value of each setting, as `SHOW` gives it.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let settings = self.local.engine().settings;
+        (Setting::ALL.into_iter()).map(move |setting| (setting.name(), setting.show(&settings)))
     }
 
     pub fn cancel_key(&self) -> CancelKey {

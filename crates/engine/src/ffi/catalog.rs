@@ -48,8 +48,8 @@ pub(super) unsafe fn install_table(db: *mut sqlite::sqlite3, table: &'static Tab
 /// `db` is open.
 pub(super) unsafe fn install_function(db: *mut sqlite::sqlite3) -> c_int {
     let name = CString::new(CALL).expect("a function's name has no NUL");
-    // Within one statement the result depends on the arguments alone, which is all that SQLite assumes outside a schema.
-    let flags = sqlite::SQLITE_UTF8 | sqlite::SQLITE_DETERMINISTIC | sqlite::SQLITE_DIRECTONLY;
+    // SQLite could call a deterministic function while it plans, from deep in its own recursion.
+    let flags = sqlite::SQLITE_UTF8 | sqlite::SQLITE_DIRECTONLY;
     let (name, no_data) = (name.as_ptr(), ptr::null_mut());
     // SAFETY: SQLite copies the name.
     unsafe {

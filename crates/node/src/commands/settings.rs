@@ -20,7 +20,7 @@ pub(crate) enum Setting {
 }
 
 impl Setting {
-    const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::SynchronousCommit,
         Self::StatementTimeout,
         Self::LockTimeout,

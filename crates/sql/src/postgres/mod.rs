@@ -29,6 +29,7 @@ use crate::Function;
 pub fn functions() -> impl Iterator<Item = &'static Function> {
     let families: &[&[Function]] = &[
         value::FUNCTIONS,
+        catalog::FUNCTIONS,
         decimal::FUNCTIONS,
         scalar::FUNCTIONS,
         rules::FUNCTIONS,

@@ -25,6 +25,8 @@ pub struct Translation {
     /// The type that the SQL suggests for each parameter. One that stands for a string has a type only if it must be
     /// converted to it.
     pub parameters: Vec<Option<Type>>,
+    /// The SQL has one more parameter than those, for the [`SessionFacts`](super::catalog::SessionFacts).
+    pub needs_session_facts: bool,
     /// The types of the result columns. The list is empty if the statement was not read.
     pub columns: Vec<Inferred>,
     /// The statement has `FOR UPDATE` or one of its weaker forms.
@@ -110,6 +112,7 @@ pub fn translate(
         })?;
         return Ok(Translation {
             parameters,
+            needs_session_facts: emitter.needs_session_facts(),
             columns: fields
                 .iter()
                 .filter(|_| !is_explain)

@@ -178,6 +178,12 @@ impl Type {
         matches!(self, Self::Date | Self::Timestamp | Self::TimestampTz)
     }
 
+    /// Whether the type is an OID that is read and shown as a name, such as `regclass`.
+    pub fn is_reference(self) -> bool {
+        use Type::*;
+        matches!(self, RegClass | RegType | RegProc | RegNamespace | RegRole)
+    }
+
     pub fn is_json(self) -> bool {
         matches!(self, Self::Json | Self::Jsonb)
     }

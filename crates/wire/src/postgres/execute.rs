@@ -67,7 +67,7 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
         ));
     }
     match &portal.plan.action {
-        Action::Sql(_) | Action::Catalog(_) | Action::Command(Command::Show(_)) => {}
+        Action::Sql(_) | Action::Command(Command::Show(_)) => {}
         Action::Command(_) => return run_command(backend, portal, step).await,
         Action::Empty => {
             send_description(&mut backend.channel, portal, step.describe);
@@ -100,7 +100,6 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
             Count::Changes => (sql.tag.as_str(), Some(portal.rows.changes)),
             Count::Nothing => (sql.tag.as_str(), None),
         },
-        Action::Catalog(_) => ("SELECT", Some(sent)),
         _ => ("SHOW", None),
     };
     complete(backend, command, count, step.next).await
@@ -133,6 +132,10 @@ pub async fn start(
     let session = backend.channel.session();
     match &portal.plan.action {
         Action::Sql(sql) => {
+            if sql.needs_session_facts {
+                let facts = backend.transaction.settings().session_facts(session);
+                portal.parameters.push(Value::Text(facts.as_bytes()));
+            }
             for statement in &sql.statements {
                 portal.rows.finish(session);
                 let cursor = session.execute(statement, &portal.parameters, scope).await;
@@ -141,11 +144,6 @@ pub async fn start(
             }
             if !sql.is_described() {
                 portal.rows.finish(session);
-            }
-        }
-        Action::Catalog(query) => {
-            for row in Box::pin(query.answer(session, &portal.parameters)).await? {
-                row.iter().for_each(|value| portal.rows.ahead.push(value));
             }
         }
         Action::Command(Command::Show(known)) => {

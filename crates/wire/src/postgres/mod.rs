@@ -7,7 +7,6 @@
 //! one write.
 
 mod backend;
-mod catalog;
 mod channel;
 mod codec;
 mod command;

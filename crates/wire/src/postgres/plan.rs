@@ -15,7 +15,6 @@ use dolerite_sql::statement::ConnectionCommand::Declare;
 use dolerite_sql::statement::{Classification, Requirements};
 use hashbrown::{HashMap, HashSet};
 
-use super::catalog::{self, CatalogQuery};
 use super::command::Command;
 use super::error::{PgError, Result};
 use super::schema;
@@ -45,7 +44,6 @@ pub struct Plan {
 pub enum Action {
     Empty,
     Sql(Sql),
-    Catalog(CatalogQuery),
     Command(Command),
 }
 
@@ -55,6 +53,8 @@ pub struct Sql {
     pub statements: Vec<Statement>,
     pub tag: String,
     pub count: Count,
+    /// The statement has a last parameter that the client does not know of.
+    pub needs_session_facts: bool,
     description: Option<Arc<Description>>,
     /// Whether the SQL was not rewritten, so that an error's offset also holds for the client's text.
     same_offsets: bool,
@@ -328,16 +328,7 @@ async fn build(
             ..Plan::new(text, Action::Command(command), shape)
         });
     }
-    if let Some(query) = catalog::recognize(text) {
-        let parameters = vec![Some(Type::Text); query.parameter_count()];
-        let shape = Shape::from_names(query.columns());
-        return Ok(Plan {
-            parameters,
-            ..Plan::new(text, Action::Catalog(query), Some(shape))
-        });
-    }
-    let plan = build_sql(text, given, purpose, session, relations, context).await;
-    plan.map_err(|error| catalog::explain(text, error))
+    build_sql(text, given, purpose, session, relations, context).await
 }
 
 async fn build_sql(
@@ -372,6 +363,7 @@ async fn build_sql(
         statements,
         tag,
         count,
+        needs_session_facts: rewritten.needs_session_facts,
         description: None,
         same_offsets,
     };
@@ -404,7 +396,9 @@ async fn build_sql(
         };
         let types = Vec::from_iter(description.columns.iter().enumerate().map(kind));
         parameters = rewritten.parameters;
-        parameters.resize(description.parameters.len(), None);
+        if !sql.needs_session_facts {
+            parameters.resize(description.parameters.len(), None);
+        }
         if matches!(sql.tag.as_str(), "CREATE USER" | "ALTER USER") {
             // Only the password can be a parameter.
             parameters.fill(Some(Type::Text));

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use dolerite_node::{SQLITE_VERSION, SavedSettings, Statement};
+use dolerite_node::{SQLITE_VERSION, SavedSettings, Session, Statement};
+use dolerite_sql::postgres::catalog::{SessionFacts, Setting};
 use dolerite_sql::postgres::time::{Style, Zone};
 use dolerite_sql::statement::DEFAULT_READ_ONLY;
 pub use dolerite_sql::statement::READ_ONLY;
@@ -98,7 +99,7 @@ static REPORTED: [Variable; 12] = [
     variable("TimeZone", "UTC", Rule::Zone),
 ];
 
-static UNREPORTED: [Variable; 20] = [
+static UNREPORTED: [Variable; 21] = [
     variable("bytea_output", "hex", Rule::Satisfies(&["hex"])),
     variable("check_function_bodies", "on", Rule::Boolean),
     variable("client_min_messages", "notice", Rule::Any),
@@ -113,6 +114,7 @@ static UNREPORTED: [Variable; 20] = [
     ),
     variable("jit", "off", Rule::Boolean),
     variable("max_identifier_length", "63", Rule::Fixed),
+    variable("max_index_keys", "32", Rule::Fixed),
     variable(
         "password_encryption",
         "scram-sha-256",
@@ -251,6 +253,27 @@ impl Settings {
             READ_ONLY if self.read_only => "on",
             _ => value_in(&self.current, known),
         }
+    }
+
+    /// What `current_setting()` and its kin read, as the value of a parameter.
+    pub fn session_facts(&self, session: &Session) -> String {
+        let is_set = |name: &str| self.current.contains_key(&name.to_ascii_lowercase());
+        let own = REPORTED.iter().chain(&UNREPORTED).map(|known| Setting {
+            name: known.name.into(),
+            value: self.get(known).into(),
+            initial: Some(known.initial.into()),
+            is_fixed: matches!(known.rule, Rule::Fixed),
+            is_set: is_set(known.name),
+        });
+        let engines = session.settings().map(|(name, value)| Setting {
+            name: name.into(),
+            value: value.into(),
+            initial: None,
+            is_fixed: false,
+            is_set: is_set(name),
+        });
+        let (pid, settings) = (session.cancel_key().id, own.chain(engines).collect());
+        SessionFacts { pid, settings }.to_json()
     }
 
     pub fn describes_untyped_as_text(&self) -> bool {

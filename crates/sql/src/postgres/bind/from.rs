@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::expression::{condition, expressions};
 use super::query::{Use, query, renamed};
-use super::scope::{Field, Scope, Source, strict_name};
+use super::scope::{Field, Role, Scope, Source, strict_name};
 use super::{Binder, cost, functions};
 use crate::postgres::emit::{Strength, Typed};
 use crate::postgres::{Type, catalog};
 use crate::syntax::{Name, Path, QUERY_DEPTH, Span, Table, TableKind, Tables};
-use crate::{Error, Result};
+use crate::{Error, Result, quote_name};
 
 /// Binds the tables, and adds them to `sources`. Their conditions must wait until all the names are known.
 pub fn tables(
@@ -192,27 +192,44 @@ fn named(binder: &mut Binder<'_>, path: Path<'_>, has_alias: bool) -> Result<Arc
     if !is_in_catalog && let Some(fields) = relation(binder, path)? {
         return Ok(fields);
     }
-    let Some(table) = catalog::find(schema.as_deref(), &path.name.folded()) else {
-        return Ok(Arc::default());
-    };
-    binder.emitter.require_direct(path.span)?;
-    binder.reads_catalog = true;
-    let alias = if has_alias {
-        String::new()
-    } else {
-        format!(" AS {}", strict_name(&path.name.text()))
-    };
-    binder.emitter.edit(
-        path.span,
-        format!("{}{alias}", strict_name(&table.sqlite_name())),
-    );
-    let field = |(name, kind): (&str, Type)| {
+    let name = path.name.folded();
+    let field = |name: &str, kind: Type| {
         Field::new(
             name.to_owned(),
             Typed::new(Span::default(), kind).as_column(),
         )
     };
-    Ok(table.columns().map(field).collect())
+    let (sql, fields) = match catalog::Table::find(schema.as_deref(), &name) {
+        Some(table) => {
+            let columns = table.columns().iter();
+            let oid = Field {
+                role: Role::Hidden,
+                ..field("tableoid", Type::Oid)
+            };
+            let fields = columns
+                .map(|column| field(column.name, column.kind))
+                .chain([oid]);
+            (quote_name(table.sqlite_name()), fields.collect())
+        }
+        None if name == "pg_settings" && schema.as_deref().is_none_or(|it| it == "pg_catalog") => {
+            let query = catalog::settings_query(&binder.emitter.session_facts(path.span)?);
+            (
+                query,
+                catalog::SETTINGS_COLUMNS
+                    .map(|(name, kind, _)| field(name, kind))
+                    .into(),
+            )
+        }
+        None => return Ok(Arc::default()),
+    };
+    binder.emitter.require_direct(path.span)?;
+    binder.reads_catalog = true;
+    let alias = match has_alias {
+        true => String::new(),
+        false => format!(" AS {}", strict_name(&path.name.text())),
+    };
+    binder.emitter.edit(path.span, sql + &alias);
+    Ok(fields)
 }
 
 /// The columns of a common table, a table or a view.

@@ -164,7 +164,8 @@ pub fn field(
 
 /// Whether a select list may call a set-returning function, which must be known before its names are bound.
 pub fn may_return_set(binder: &Binder<'_>, results: Span) -> bool {
-    const PARTS: [&str; 7] = [
+    const PARTS: [&str; 8] = [
+        "_ancestors",
         "unnest",
         "generate_",
         "_elements",

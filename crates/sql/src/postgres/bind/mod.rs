@@ -133,6 +133,10 @@ impl<'a> Binder<'a> {
             database.or_else(|| self.view_home.clone()),
             path.name.folded(),
         );
+        self.relation_named(key)
+    }
+
+    pub fn relation_named(&mut self, key: schema::RelationName) -> Result<Option<Arc<[Field]>>> {
         if let Some(fields) = self.relations.get(&key) {
             return Ok(fields);
         }

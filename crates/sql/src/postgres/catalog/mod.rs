@@ -13,7 +13,9 @@ mod model;
 mod oid;
 mod references;
 mod rights;
+mod rules;
 mod schema;
+mod session;
 mod sizes;
 mod tables;
 mod types;
@@ -26,9 +28,13 @@ use foldhash::HashMap;
 
 pub use functions::CALL;
 pub use host::{Database, Grant, Host, User, Users};
+pub(super) use rules::Rules;
 pub use schema::Schema;
+pub(super) use session::{FUNCTIONS, SETTINGS_COLUMNS, settings_query};
+pub use session::{SessionFacts, Setting};
 pub use tables::{Column, Groups, Table};
 
+use super::Relations;
 use crate::{Code, Datum, Error, Result, Value};
 use model::{Namespace, Relation};
 use oid::Lookup;
@@ -41,6 +47,8 @@ pub struct Cache {
     /// The session's user is the first.
     roles: OnceCell<Vec<Role>>,
     databases: OnceCell<Vec<Database>>,
+    /// What the binder has read in finding the types of views' columns.
+    bound_relations: RefCell<Relations>,
     /// These are for keys, by their table's OID and their position in it.
     lookups: RefCell<HashMap<(u32, usize), Rc<Lookup>>>,
 }

@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use crate::postgres::{Digits, Type, array};
 
+pub(super) const UNKNOWN: u32 = 705;
 const DEFAULT_COLLATION: u32 = 100;
 const C_COLLATION: u32 = 950;
 
 /// Types that no value here has, but that clients' queries name.
 const PSEUDO_TYPES: [(&str, u32); 4] = [
-    ("unknown", 705),
+    ("unknown", UNKNOWN),
     ("record", 2249),
     ("void", 2278),
     ("trigger", 2279),
@@ -111,7 +112,8 @@ pub(super) fn length(kind: Type) -> i64 {
     match kind {
         Bool | Char => 1,
         Int2 => 2,
-        Int4 | Float4 | Date | Oid | RegClass | RegType | RegProc | RegNamespace | RegRole => 4,
+        Int4 | Float4 | Date | Oid => 4,
+        _ if kind.is_reference() => 4,
         Int8 | Float8 | Time | Timestamp | TimestampTz => 8,
         Interval | Uuid => 16,
         Name => 64,

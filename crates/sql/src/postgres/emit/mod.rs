@@ -32,6 +32,7 @@ pub struct Emitter<'a> {
     /// Whether any edit is more than another spelling of the same thing.
     is_needed: bool,
     serial: usize,
+    needs_session_facts: bool,
 }
 
 impl<'a> Emitter<'a> {
@@ -43,6 +44,7 @@ impl<'a> Emitter<'a> {
             target,
             is_needed: false,
             serial: 0,
+            needs_session_facts: false,
         }
     }
 
@@ -168,6 +170,17 @@ impl<'a> Emitter<'a> {
         Err(error
             .with_hint("A definition must work in any SQLite, so write it with SQLite's functions.")
             .at(span.start))
+    }
+
+    /// The SQL of the parameter after the client's, which is to be [`SessionFacts`](super::catalog::SessionFacts).
+    pub fn session_facts(&mut self, span: Span) -> Result<String> {
+        self.require_direct(span)?;
+        self.needs_session_facts = true;
+        Ok(format!("?{}", self.parameters.count() + 1))
+    }
+
+    pub fn needs_session_facts(&self) -> bool {
+        self.needs_session_facts
     }
 
     /// Notes that the parameters in `value` are used as a `wanted`.

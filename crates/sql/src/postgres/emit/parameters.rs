@@ -54,6 +54,10 @@ impl Parameters {
         )
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     fn get(&mut self, number: usize) -> Option<&mut Parameter> {
         self.0.get_mut(number.wrapping_sub(1))
     }

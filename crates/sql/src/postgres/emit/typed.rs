@@ -51,6 +51,7 @@ impl Inferred {
 pub fn common_type(a: Type, b: Type) -> Option<Type> {
     use Type::*;
     let is_number = |kind: Type| kind.is_number() || kind == Bool;
+    let is_oid = |kind: Type| kind.is_integer() || kind.is_reference();
     Some(match (a, b) {
         _ if a == b => a,
         (Decimal(a), Decimal(b)) => Decimal(Digits {
@@ -64,6 +65,7 @@ pub fn common_type(a: Type, b: Type) -> Option<Type> {
         (Int2, Int4) | (Int4, Int2) => Int4,
         _ if is_number(a) && is_number(b) => Int8,
         _ if a.is_text() && b.is_text() => Text,
+        _ if is_oid(a) && is_oid(b) => Oid,
         (TimestampTz, other) | (other, TimestampTz) if other.is_moment() => TimestampTz,
         _ if a.is_moment() && b.is_moment() => Timestamp,
         _ if a.is_json() && b.is_json() => Json,

@@ -73,10 +73,7 @@ pub fn coerce(emitter: &mut Emitter<'_>, value: &Typed, to: Type, why: Coercion)
 
 /// Whether a text of this type names something in the catalog, which only the running statement can read.
 fn is_looked_up(kind: Type) -> bool {
-    matches!(
-        kind,
-        Type::RegClass | Type::RegType | Type::RegProc | Type::RegNamespace | Type::RegRole
-    )
+    kind.element().unwrap_or(kind).is_reference()
 }
 
 /// Whether every stored `from` is also a stored `to`.
@@ -127,6 +124,7 @@ pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result
     let is_parameter = matches!(value.origin, Origin::Parameter(_));
     let to = match (column.foreign(), column.own.known(), value.foreign()) {
         (Some(to), ..) => to,
+        (_, Some(to), Some(from)) if from.is_reference() && to.is_text() => to,
         (_, Some(Type::Bytea), _) if is_hex_string(value) => Type::Bytea,
         (_, Some(to), Some(Type::Decimal(_)))
             if !is_parameter && (to.is_integer() || to.is_text()) =>

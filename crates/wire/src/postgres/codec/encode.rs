@@ -70,6 +70,8 @@ pub(super) fn binary(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<
         }
         Type::Text | Type::Varchar | Type::Name | Type::Char | Type::Json => text(out)?,
         Type::Array(element) => array::write(value, *element, out)?,
+        Type::Int2Vector => array::write(value, Type::Int2, out)?,
+        Type::OidVector => array::write(value, Type::Oid, out)?,
         _ => return None,
     }
     Some(())

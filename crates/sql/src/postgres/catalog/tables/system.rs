@@ -119,12 +119,11 @@ fn small_tables() -> [Table; 6] {
             lanispl: Bool = false, lanpltrusted: Bool = false,
             lanplcallfoid: Oid = 0, laninline: Oid = 0, lanvalidator: Oid = 0, lanacl: TEXTS = NULL,
         },
-        // This is a function in PostgreSQL. SQLite lets brackets follow the name of a virtual table.
+        // The function of this name reads this.
         table! {
             "pg_catalog.pg_get_keywords", 12999, 150 rows, |catalog|
             for () in ONE, for word in catalog.host.keywords();
             word: Text = word.to_ascii_lowercase(),
-            catcode: Char = "R", barelabel: Bool = false, catdesc: Text = "reserved", baredesc: Text = "requires AS",
         },
     ]
 }
