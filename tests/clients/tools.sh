@@ -49,6 +49,17 @@ use_node() {
     cd "$CACHE" || return
 }
 
+# Puts the jars of this folder's pom.xml on the CLASSPATH. Clients share one local repository.
+use_maven() {
+    if ! cmp --silent pom.xml "$CACHE/pom.xml"; then
+        rm -rf "$CACHE/jars"
+        mvn --quiet --batch-mode -Dmaven.repo.local="$CACHE/../maven" \
+            dependency:copy-dependencies -DoutputDirectory="$CACHE/jars"
+        cp pom.xml "$CACHE"
+    fi
+    export CLASSPATH="$CACHE/jars/*"
+}
+
 fail() {
     echo "$*" >&2
     exit 1
