@@ -55,6 +55,8 @@ pub(crate) struct Authorizer {
     pub precondition: Option<Box<Precondition>>,
     /// The statement is ignored, and this query gives its result.
     pub substitute: Option<String>,
+    /// If this is `Some`, it collects the tables that the statement may write.
+    pub written: Option<Vec<Table>>,
 }
 
 fn refuse(what: &str) -> Verdict {
@@ -84,6 +86,14 @@ impl Authorizer {
         arguments: [Option<&str>; 3],
         in_vacuum: bool,
     ) -> Verdict {
+        if let Some(written) = &mut self.written
+            && let sqlite::SQLITE_INSERT | sqlite::SQLITE_UPDATE | sqlite::SQLITE_DELETE = action
+            && let [Some(name), _, Some(schema)] = arguments
+            && !(written.iter()).any(|table| table.name == name && table.schema == schema)
+        {
+            let (schema, name) = (schema.to_owned(), name.to_owned());
+            written.push(Table { schema, name });
+        }
         match (action, arguments) {
             // VACUUM itself attaches a nameless database.
             (sqlite::SQLITE_ATTACH, [Some("" | ":memory:"), ..]) => self.mark_temp_object(),

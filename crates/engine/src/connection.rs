@@ -377,6 +377,17 @@ impl Connection {
         self.pragmas.0[pragmas::FOREIGN_KEYS] = is_on.into();
     }
 
+    /// Changes `defer_foreign_keys` for the statements that are compiled next, and not the session's setting. The
+    /// pragma acts as it is compiled. Running it as well would break the results that are open.
+    pub fn defer_foreign_keys(&mut self, is_on: bool) -> Result<()> {
+        let sql = pragmas::setting_sql(pragmas::DEFER_FOREIGN_KEYS, is_on.into());
+        trusted(&mut self.handle, |handle| {
+            let (key, _) = handle.prepare(&sql, false)?;
+            handle.finalize(key);
+            Ok(())
+        })
+    }
+
     /// Reads a pragma back from SQLite, which has its own rules for what a value means and when to ignore one.
     pub fn read_pragma(&mut self, index: usize) -> Result<i32> {
         self.pragmas.0[index] = UNKNOWN;

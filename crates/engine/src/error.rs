@@ -5,6 +5,8 @@ use std::fmt;
 use libsqlite3_sys as sqlite;
 use serde::{Deserialize, Serialize};
 
+use crate::Violation;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +109,7 @@ struct Details {
     sqlite_code: i32,
     offset: Option<usize>,
     hint: Option<String>,
+    violation: Option<Box<Violation>>,
 }
 
 impl Error {
@@ -117,16 +120,25 @@ impl Error {
             sqlite_code: nearest_sqlite_code(kind),
             offset: None,
             hint: None,
+            violation: None,
         }))
     }
 
     pub(crate) fn from_sqlite(sqlite_code: i32, message: String, offset: Option<usize>) -> Self {
+        // SQLite carries out RESTRICT by a trigger of its own, and reports it with that trigger's code.
+        let is_restrict = sqlite_code == sqlite::SQLITE_CONSTRAINT_TRIGGER
+            && message == "FOREIGN KEY constraint failed";
+        let kind = match is_restrict {
+            true => ErrorKind::ForeignKeyViolation,
+            false => kind_of_code(sqlite_code).unwrap_or_else(|| kind_of_message(&message)),
+        };
         Self(Box::new(Details {
-            kind: kind_of_code(sqlite_code).unwrap_or_else(|| kind_of_message(&message)),
+            kind,
             message,
             sqlite_code,
             offset,
             hint: None,
+            violation: None,
         }))
     }
 
@@ -171,6 +183,16 @@ impl Error {
                 | UndefinedObject
                 | Invalid
         )
+    }
+
+    /// The constraint at fault, if the session [names violations](crate::Session::name_violations).
+    pub fn violation(&self) -> Option<&Violation> {
+        self.0.violation.as_deref()
+    }
+
+    pub(crate) fn with_violation(mut self, violation: Violation) -> Self {
+        self.0.violation = Some(Box::new(violation));
+        self
     }
 
     pub fn advice(&self) -> Advice {

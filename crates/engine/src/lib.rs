@@ -52,6 +52,7 @@ mod stack;
 mod statement_cache;
 mod statistics;
 mod view;
+mod violation;
 
 pub use alarm::Alarm;
 pub use budget::MemoryReservation;
@@ -74,3 +75,4 @@ pub use spool::Spool;
 pub use sql_thread::SqlThread;
 pub use stack::declare_stack;
 pub use statistics::{Counter, Statistics};
+pub use violation::Violation;

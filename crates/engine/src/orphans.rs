@@ -102,7 +102,7 @@ impl Table {
         self.name.to_ascii_lowercase()
     }
 
-    fn qualified_name(&self) -> String {
+    pub fn qualified_name(&self) -> String {
         format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
     }
 

@@ -183,6 +183,10 @@ impl Session {
         self.local.engine_mut().report_row_ids();
     }
 
+    pub fn name_violations(&mut self) {
+        self.local.engine_mut().name_violations();
+    }
+
     /// Bounds each statement from now on, as `SET statement_timeout` does.
     pub fn limit_time(&mut self, limit: Duration) {
         self.local.engine_mut().settings.statement_timeout = limit;

@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::allocator::{self, Account};
 use super::prepared::Prepared;
-use super::{CURRENT, Context, callbacks, catalog, functions, optional_text, vfs};
+use super::{CURRENT, ChangedRows, Context, callbacks, catalog, functions, optional_text, vfs};
 use crate::view::View;
 use crate::{Error, Result};
 
@@ -231,6 +231,12 @@ impl Handle {
                 last_insert_rowid: sqlite::sqlite3_last_insert_rowid(self.db),
             }
         }
+    }
+
+    /// Gives the result of `action`, and the rows that its statements have changed.
+    pub fn record_changes<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> (T, ChangedRows) {
+        // SAFETY: the connection stays open while it is borrowed.
+        unsafe { ChangedRows::during(self.db, || action(self)) }
     }
 
     /// Turns foreign keys on or off. Unlike the pragma, this works inside a transaction too.

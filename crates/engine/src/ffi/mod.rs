@@ -5,6 +5,7 @@
 mod allocator;
 mod callbacks;
 mod catalog;
+mod changed_rows;
 mod database_file;
 mod functions;
 mod handle;
@@ -26,6 +27,7 @@ use crate::inputs::RecordedInputs;
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 pub(crate) use allocator::guarded;
+pub(crate) use changed_rows::ChangedRows;
 pub(crate) use handle::{Counters, Handle};
 pub(crate) use prepared::Key;
 

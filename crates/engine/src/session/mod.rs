@@ -48,6 +48,7 @@ use crate::slots::SlotHolder;
 use crate::sql::statement::{Begin, RowLock};
 use crate::statement_cache::Compiled;
 use crate::view::{self, Pin};
+use crate::violation;
 use crate::{
     Column, Control, Description, Engine, Error, ErrorKind, Limits, ReceiptSet, Result, Row, Spool,
     SqlThread, Statement, Value, Values, Verb,
@@ -101,6 +102,7 @@ pub struct Session {
     is_for_client: bool,
     is_allowed_to_write: bool,
     reports_row_ids: bool,
+    names_violations: bool,
     transaction: Transaction,
     borrowed: BorrowedConnection,
     cursors: Cursors,
@@ -117,6 +119,7 @@ impl Session {
             is_for_client: false,
             is_allowed_to_write: true,
             reports_row_ids: false,
+            names_violations: false,
             transaction: Transaction::default(),
             cursors: Cursors::new(&database.limits),
             borrowed: BorrowedConnection::new(database, loop_index, control),
@@ -179,6 +182,11 @@ impl Session {
     /// Declares that the protocol sends the last row id with each result, so a replay must give the same ones.
     pub fn report_row_ids(&mut self) {
         self.reports_row_ids = true;
+    }
+
+    /// Declares that the protocol says which constraint has failed, which takes some work to find out.
+    pub fn name_violations(&mut self) {
+        self.names_violations = true;
     }
 
     /// Rolls back, and forgets settings, pragmas and temporary objects.
@@ -548,6 +556,10 @@ impl Session {
             Err(error) => Err(error),
         };
         self.borrowed.retire(compiled);
+        let source = source.map_err(|error| match self.names_violations {
+            true => violation::explain(self.borrowed.connection(), statement, parameters, error),
+            false => error,
+        });
         Ok((description, source?))
     }
 
@@ -1182,7 +1194,13 @@ impl Session {
         let connection = self.borrowed.connection();
         connection.progress().deadline = self.timers.deadline;
         let checked = block.orphan_check.run(connection);
-        let committed = checked.and_then(|()| connection.run_command(TransactionCommand::Commit));
+        let committed = checked.and_then(|()| {
+            let committed = connection.run_command(TransactionCommand::Commit);
+            committed.map_err(|error| match self.names_violations {
+                true => violation::explain_commit(connection, error),
+                false => error,
+            })
+        });
         committed.map_err(|error| {
             if let Some(history) = self.transaction.recording() {
                 history.stop(Status::Incomplete);
@@ -1504,6 +1522,7 @@ pub struct SessionState {
     variables: Variables,
     connection_pragmas: Vec<ConnectionPragma>,
     reports_row_ids: bool,
+    names_violations: bool,
     attempts: Attempts,
     abort: Option<Abort>,
 }
@@ -1525,6 +1544,7 @@ impl Session {
             variables: self.borrowed.variables(),
             connection_pragmas: self.borrowed.connection_pragmas().to_vec(),
             reports_row_ids: self.reports_row_ids,
+            names_violations: self.names_violations,
             attempts: self.reservation.attempts,
             abort: self.transaction.current_abort(),
         }
@@ -1532,6 +1552,7 @@ impl Session {
 
     pub fn restore_session_state(&mut self, state: &SessionState) {
         self.reports_row_ids = state.reports_row_ids;
+        self.names_violations = state.names_violations;
         self.reservation.attempts = state.attempts;
         self.transaction.restore_abort(state.abort.clone());
         self.borrowed.set_variables(state.variables);

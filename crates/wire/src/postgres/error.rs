@@ -1,6 +1,6 @@
 //! Errors as PostgreSQL's clients know them: a severity, a SQLSTATE and a message.
 
-use dolerite_node::{Error, ErrorKind};
+use dolerite_node::{Error, ErrorKind, Violation};
 pub use dolerite_sql::excerpt;
 
 use crate::connection::Interrupted;
@@ -63,6 +63,7 @@ pub struct Report {
     pub position: Option<usize>,
     pub context: Option<String>,
     pub routine: Option<&'static str>,
+    pub violation: Option<Violation>,
 }
 
 impl PgError {
@@ -76,6 +77,7 @@ impl PgError {
             position: None,
             context: None,
             routine: None,
+            violation: None,
         }))
     }
 
@@ -146,6 +148,7 @@ impl From<Error> for PgError {
     fn from(error: Error) -> Self {
         let mut report = Self::new(sqlstate(error.kind()), error.message()).at(error.offset());
         report.0.hint = error.hint().map(str::to_owned);
+        report.0.violation = error.violation().cloned();
         match error.kind() {
             ErrorKind::SessionLost => report.fatal(),
             _ => report,

@@ -93,6 +93,7 @@ async fn greet(backend: &mut Backend<'_>, settings: Vec<(String, String)>) -> Re
     transaction
         .apply_startup_settings(channel, settings)
         .await?;
+    channel.session().name_violations();
     let key = channel.session().cancel_key();
     reply::message(channel.output(), reply::tag::BACKEND_KEY_DATA, |out| {
         out.extend(key.id.to_be_bytes());

@@ -114,7 +114,18 @@ pub fn error(out: &mut Vec<u8>, PgError(report): &PgError) {
         Severity::Fatal | Severity::Disconnected => "FATAL",
     };
     let position = report.position.map(|position| position.to_string());
+    let violation = report.violation.as_ref();
+    let schema = violation.map(|it| match it.schema.as_str() {
+        "main" => "public",
+        "temp" => "pg_temp",
+        attached => attached,
+    });
     let details = [
+        (b'D', violation.and_then(|it| it.detail.as_deref())),
+        (b's', schema),
+        (b't', violation.map(|it| it.table.as_str())),
+        (b'c', violation.and_then(|it| it.column.as_deref())),
+        (b'n', violation.and_then(|it| it.constraint.as_deref())),
         (b'H', report.hint.as_deref()),
         (b'P', position.as_deref()),
         (b'W', report.context.as_deref()),
