@@ -9,6 +9,7 @@
 //! |-------------------------------------------|-----------------------------------------------------------------|
 //! | `config`, `error`, `identity` and others  | plain types and helpers                                         |
 //! | `monitor`, `clients`                      | counting statements; the registry of open sessions              |
+//! | `advisory`                                | advisory locks                                                  |
 //! | `shards`, `cluster_view`, `repair`        | this node's replicas, who leads each shard, and damaged pages   |
 //! | `rpc`                                     | typed requests between nodes, and read barriers                 |
 //! | `placement`                               | which shard has each database; creating, moving and dropping it |
@@ -24,6 +25,7 @@
 
 mod accounts;
 mod admin;
+mod advisory;
 pub mod cache;
 mod catalog;
 mod clients;
@@ -57,6 +59,7 @@ mod verify;
 
 pub use accounts::{Authenticator, Challenge, Credentials, NEEDS_SECRET, check_admin_password};
 pub use admin::ClusterAdmin;
+pub use advisory::{Lock, LockKey, LockRequest};
 pub use catalog::{Catalog, Profile};
 pub use clients::CancelKey;
 pub use commands::settings::SavedSettings;
@@ -71,7 +74,7 @@ pub use dolerite_cluster::{
 pub use dolerite_engine::{
     Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, MemoryReservation,
     ReceiptSet, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState,
-    Value, Values, Verb, inspect, sql,
+    Value, Values, Verb, Violation, inspect, sql,
 };
 pub use dolerite_platform::topology::Cpus;
 pub use dolerite_store::metrics::Distribution;

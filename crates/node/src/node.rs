@@ -158,6 +158,7 @@ impl Node {
             before_grant: cache_location.clone(),
         };
         let components = Components {
+            locks: Arc::default(),
             view: view.clone(),
             rpc: rpc.clone(),
             clients: clients.clone(),

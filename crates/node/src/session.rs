@@ -15,6 +15,7 @@ use dolerite_engine::{
 use dolerite_runtime::loop_index;
 use dolerite_store::CommitNumber;
 
+use crate::advisory::LockRequest;
 use crate::catalog::Catalog;
 use crate::clients::CancelKey;
 use crate::commands::settings::Setting;
@@ -22,7 +23,9 @@ use crate::commands::{check_may_commit_for, ends_implicit_transaction};
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
 use crate::monitor::{ClientAddress, Hangup};
-use crate::routing::{CommitImplicit, Route, Service, SessionServer, Sql, TransactionStatus, Work};
+use crate::routing::{
+    CommitImplicit, Locks, Route, Service, SessionServer, Sql, TransactionStatus, Work,
+};
 use crate::rpc::BoxFuture;
 
 /// A service whose table is created when SQL first uses it.
@@ -446,6 +449,21 @@ impl Session {
         let (saved, settings) = self.local.settings();
         saved.commit(settings);
         Ok(())
+    }
+
+    /// Takes or releases an advisory lock. Returns whether it was granted, or had been held.
+    pub async fn use_lock(&mut self, request: LockRequest) -> Result<bool> {
+        let outcome = self.call(&Locks, &request).await;
+        outcome.inspect_err(|error| self.local.meter().record_error(error))
+    }
+
+    /// A protocol that has advisory locks calls this whenever a transaction has ended.
+    #[inline]
+    pub fn release_transaction_locks(&mut self) {
+        self.local.locks().release_all(true);
+        if let Some(route) = &mut self.route {
+            route.release_transaction_locks();
+        }
     }
 
     pub fn rollback(&mut self) {

@@ -1015,6 +1015,30 @@ impl Session {
         Ok(())
     }
 
+    pub fn holds_write_lock(&self) -> bool {
+        self.transaction.holds_lock()
+    }
+
+    /// Makes the next read see every commit so far, durable yet or not. An open transaction whose snapshot is older
+    /// takes the write lock for that, if it may.
+    pub async fn catch_up_with_tip(&mut self) -> Result<()> {
+        if self.transaction.holds_lock() {
+            return Ok(());
+        }
+        self.start_clock();
+        if let Some(tip) = self.database().tip_receipt() {
+            // A commit that is lost need not be seen.
+            self.wait(tip.durable(), None).await?;
+        }
+        let is_behind = (self.borrowed.pinned()).is_some_and(|it| it.view().is_behind());
+        let may_move =
+            self.transaction.is_open() && self.may_write() && !self.transaction.is_concurrent();
+        match is_behind && may_move {
+            true => self.lock_for_writing().await,
+            false => Ok(()),
+        }
+    }
+
     /// Waits for the write lock, then moves to the tip.
     async fn lock_for_writing(&mut self, row_lock: Option<RowLock>) -> Result<()> {
         self.release_unused();

@@ -163,14 +163,17 @@ fn keys_in(
     };
     let mut condition = "type = 'table' AND instr(upper(sql), 'REFERENCES')".to_owned();
     if (1..=16).contains(&about.len()) {
-        let mentions = about.iter().map(|it| format!("upper(sql) LIKE upper({})", mention(it)));
+        let mentions = about
+            .iter()
+            .map(|it| format!("upper(sql) LIKE upper({})", mention(it)));
         condition += &format!(" AND ({})", Vec::from_iter(mentions).join(" OR "));
     }
     let table = |name: &str| Table {
         schema: schema.to_owned(),
         name: name.to_owned(),
     };
-    let texts = |names: &[definition::Name<'_>]| names.iter().map(|it| it.text.to_string()).collect();
+    let texts =
+        |names: &[definition::Name<'_>]| names.iter().map(|it| it.text.to_string()).collect();
     let mut keys = Vec::new();
     for sql in definitions(connection, schema, &condition)? {
         let child = definition::Table::parse(&sql)?;
@@ -215,7 +218,8 @@ impl ForeignKey {
         }
         let (name, schema) = (&self.parent.name, &self.parent.schema);
         let (name, schema) = (quote_text(name), quote_text(schema));
-        let sql = format!("SELECT name FROM pragma_table_info({name}, {schema}) WHERE pk ORDER BY pk");
+        let sql =
+            format!("SELECT name FROM pragma_table_info({name}, {schema}) WHERE pk ORDER BY pk");
         connection.for_each_row(&sql, |row| self.parent_columns.push(row.text(0)))
     }
 
@@ -265,7 +269,11 @@ impl ForeignKey {
 
     /// Searches the newest rows, as one of `count` such searches.
     fn scan(&self, count: usize, blames_parent: bool) -> Search<'_> {
-        let order = if self.has_rowid { "ORDER BY _rowid_ DESC" } else { "" };
+        let order = if self.has_rowid {
+            "ORDER BY _rowid_ DESC"
+        } else {
+            ""
+        };
         let limit = SCANNED_ROWS.div_ceil(count);
         self.search(&format!("{order} LIMIT {limit}"), blames_parent)
     }
@@ -278,13 +286,20 @@ impl Search<'_> {
         let pairs = key.columns.iter().zip(&key.parent_columns);
         // With `+` the parent's affinity applies, and with the parent on the left its collation does.
         let equal = pairs.map(|(ours, theirs)| {
-            format!("parent.{} = +child.{}", quote_name(theirs), quote_name(ours))
+            format!(
+                "parent.{} = +child.{}",
+                quote_name(theirs),
+                quote_name(ours)
+            )
         });
         let equal = Vec::from_iter(equal).join(" AND ");
-        let is_set = (key.columns.iter()).map(|name| format!("child.{} NOT NULL", quote_name(name)));
+        let is_set =
+            (key.columns.iter()).map(|name| format!("child.{} NOT NULL", quote_name(name)));
         let is_set = Vec::from_iter(is_set).join(" AND ");
         let shown = list(&key.columns, |name| {
-            format!("substr(iif(typeof({name}) = 'blob', '\\x' || lower(hex({name})), {name}), 1, {MAX_SHOWN_VALUE})")
+            format!(
+                "substr(iif(typeof({name}) = 'blob', '\\x' || lower(hex({name})), {name}), 1, {MAX_SHOWN_VALUE})"
+            )
         });
         let parent = key.parent.qualified_name();
         let sql = format!(
@@ -305,7 +320,9 @@ impl Search<'_> {
         };
         let (columns, table) = (columns.join(", "), &table.name);
         Violation {
-            detail: Some(format!("Key ({columns})=({values}) is {relation} table \"{table}\".")),
+            detail: Some(format!(
+                "Key ({columns})=({values}) is {relation} table \"{table}\"."
+            )),
             ..key.violation()
         }
     }

@@ -183,9 +183,9 @@ fn is_index(subject: &str, table: &Table, index: &Index<'_>) -> bool {
 
 /// SQLite calls a check without a name by its text. If that starts with a quote, it keeps only what is quoted.
 fn is_check(subject: &str, expression: &str) -> bool {
-    let quoted = tokens(expression).next().filter(|first| {
-        first.text.starts_with(['"', '\'', '`', '['])
-    });
+    let quoted = tokens(expression)
+        .next()
+        .filter(|first| first.text.starts_with(['"', '\'', '`', '[']));
     match quoted {
         Some(first) => first.unquoted() == subject,
         None => (tokens(subject).map(|token| token.text)).eq(tokens(expression).map(|it| it.text)),

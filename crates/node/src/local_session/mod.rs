@@ -21,6 +21,7 @@ use dolerite_engine::{
 use dolerite_store::{CommitNumber, Database};
 
 use crate::accounts::Accounts;
+use crate::advisory::{HeldLocks, LOCKS_LOST, LockTable, Tenure};
 use crate::catalog::confirm_drop;
 use crate::clients::{CancelKey, Clients};
 use crate::cluster_view::ClusterView;
@@ -45,6 +46,7 @@ pub(crate) struct Components {
     pub placements: Arc<Placements>,
     pub accounts: Arc<Accounts>,
     pub commands: Commands,
+    pub locks: Arc<LockTable>,
 }
 
 /// The result of trying work on this node.
@@ -90,6 +92,7 @@ pub(crate) struct LocalSession {
     extra_receipt: Option<ReceiptSet>,
     /// What a service keeps for the session's copy of the database, which spares it a lookup for each call.
     attachment: Option<Arc<dyn Any + Send + Sync>>,
+    locks: HeldLocks,
     meter: Meter,
     /// Fields drop in order, so the session stays registered until `engine` has rolled back.
     registration: Registration,
@@ -151,6 +154,7 @@ impl LocalSession {
             seen_elsewhere: CommitNumber::default(),
             extra_receipt: None,
             attachment: None,
+            locks: HeldLocks::default(),
             registration: Registration {
                 components,
                 key: None,
@@ -397,6 +401,41 @@ impl LocalSession {
         term.map(drop).ok_or_else(not_leader)
     }
 
+    pub fn locks(&mut self) -> &mut HeldLocks {
+        &mut self.locks
+    }
+
+    /// This node's leadership of the session's database. Fails if it has none.
+    pub fn tenure(&self) -> Result<Tenure> {
+        self.check_ownership()?;
+        let shard = self.engine.shard();
+        Ok(Tenure {
+            database: self.engine.database().database_id(),
+            shard: shard.number(),
+            term: shard.writable_term().ok_or_else(not_leader)?,
+        })
+    }
+
+    /// Fails if the session has advisory locks from a leadership that is over, since others may hold them now.
+    #[inline]
+    pub fn check_locks(&self) -> Result<()> {
+        match self.locks.tenure() {
+            Some(granted) if self.tenure().ok() != Some(granted) => {
+                Err(Error::new(ErrorKind::SessionLost, LOCKS_LOST))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Passes the read barrier now, whatever the session's settings.
+    pub async fn confirm_leadership(&mut self) -> Result<()> {
+        if self.is_clustered {
+            let shard = self.engine.shard().clone();
+            pass_read_barrier(&mut self.engine, &shard).await?;
+        }
+        Ok(())
+    }
+
     pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
         self.check_rights()?;
         if let Some(command) = statement.command()? {
@@ -420,6 +459,7 @@ impl LocalSession {
     ) -> Result<Cursor> {
         if statement.verb() != Verb::Rollback {
             self.enforce_rights()?;
+            self.check_locks()?;
         }
         if let Some(command) = statement.command()? {
             return Box::pin(self.run_command(command, parameters)).await;
@@ -475,6 +515,7 @@ impl LocalSession {
             return Ok(());
         }
         self.enforce_rights()?;
+        self.check_locks()?;
         self.engine.commit_implicit().inspect_err(|error| {
             // The error reveals a drop of the database, which may not be durable yet.
             if error.kind() == ErrorKind::UnknownDatabase {
@@ -518,5 +559,6 @@ impl LocalSession {
     pub fn reset(&mut self) {
         self.saved_settings = SavedSettings::default();
         self.engine.reset();
+        self.locks = HeldLocks::default();
     }
 }

@@ -70,6 +70,7 @@ pub(crate) enum Signal {
     Hangup,
     /// The client is still sending or reading, although it has sent no whole statement.
     KeepAlive,
+    ReleaseTransactionLocks,
 }
 
 impl Signal {
@@ -112,6 +113,8 @@ pub(crate) struct TransactionStatus {
     pub has_savepoints: bool,
     pub has_written: bool,
     pub has_temp_objects: bool,
+    pub has_session_locks: bool,
+    pub has_transaction_locks: bool,
     /// SQLite's schema cookie, if any copy with that cookie has the same schema as the transaction.
     pub schema: Option<u32>,
 }
@@ -122,11 +125,17 @@ impl TransactionStatus {
         has_savepoints: false,
         has_written: false,
         has_temp_objects: false,
+        has_session_locks: false,
+        has_transaction_locks: false,
         schema: None,
     };
 
     pub fn holds_anything(&self) -> bool {
-        self.state != TransactionState::Idle || self.has_temp_objects
+        self.state != TransactionState::Idle || self.has_temp_objects || self.has_locks()
+    }
+
+    pub fn has_locks(&self) -> bool {
+        self.has_session_locks || self.has_transaction_locks
     }
 }
 

@@ -13,14 +13,15 @@
 //!
 //! Invariants:
 //!
-//! 1. Work is tried on the origin first, unless the remote session holds a transaction or temporary objects. It
-//!    moves only on [`AttemptError::NotHere`], which says that nothing was done.
+//! 1. Work is tried on the origin first, unless the remote session holds a transaction, temporary objects or
+//!    advisory locks. It moves only on [`AttemptError::NotHere`], which says that nothing was done.
 //! 2. A request that may commit carries an id that is valid for one term. It is sent again only when it is
 //!    certain not to have committed, and then with a new id.
 //! 3. The client gets the result of a forwarded request only once all that the result reveals is durable, except
 //!    inside a transaction.
 //! 4. A transaction that loses its remote session is aborted, so that none of its later statements commits alone.
-//!    A session that loses temporary objects ends, so that their names never come to mean other tables.
+//!    A session that loses temporary objects ends, so that their names never come to mean other tables. So does
+//!    one that loses advisory locks, which another session may then hold.
 //! 5. A request is not sent again if the node that had it was lost before it replied. The request may have
 //!    killed that node, and would kill each leader in turn.
 //!
@@ -32,6 +33,7 @@
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod in_flight;
+mod locks;
 pub(crate) mod messages;
 mod remote;
 mod route;
@@ -39,6 +41,7 @@ mod server;
 pub(crate) mod sql;
 mod work;
 
+pub(crate) use locks::Locks;
 pub(crate) use messages::TransactionStatus;
 pub(crate) use route::Route;
 pub(crate) use server::SessionServer;

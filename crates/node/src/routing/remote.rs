@@ -95,6 +95,8 @@ impl RemoteHandle {
         let was_explicit = self.status.state == TransactionState::Explicit;
         self.status = TransactionStatus {
             has_temp_objects: self.status.has_temp_objects,
+            has_session_locks: self.status.has_session_locks,
+            has_transaction_locks: self.status.has_transaction_locks,
             ..TransactionStatus::IDLE
         };
         let replies = self.stream.ask(Signal::TAG, &Signal::Rollback);
@@ -116,6 +118,12 @@ impl RemoteHandle {
             });
         });
         receipt
+    }
+
+    pub fn release_transaction_locks(&mut self) {
+        if std::mem::take(&mut self.status.has_transaction_locks) {
+            (self.stream).notify(Signal::TAG, &Signal::ReleaseTransactionLocks);
+        }
     }
 
     /// Keeps the leader from timing the transaction out while the client is sending or reading slowly.

@@ -18,6 +18,7 @@ use super::messages::{Destination, Executed, Open, TransactionStatus, cursor_clo
 use super::remote::{RemoteHandle, transaction_lost};
 use super::sql::{Describe, Execute, Fetch, QuerySchema, Sql};
 use super::work::{CommitTracking, RunsOn, Service, Work};
+use crate::advisory::LOCKS_LOST;
 use crate::local_session::{AttemptError, LocalSession};
 use crate::rpc::{A_LEADER, Deadline, is_refusal};
 
@@ -387,6 +388,14 @@ impl Route {
     }
 
     #[inline]
+    pub fn release_transaction_locks(&mut self) {
+        if let Location::Remote(remote) = &mut self.location {
+            remote.release_transaction_locks();
+            self.location.update();
+        }
+    }
+
+    #[inline]
     pub fn keep_alive(&mut self, idle_timeout: std::time::Duration) {
         if let Location::Remote(remote) = &mut self.location {
             remote.keep_alive(idle_timeout);
@@ -430,8 +439,11 @@ impl Route {
         Ok(copy.is_some())
     }
 
-    /// Ends the session if it has temporary objects on this node, which cannot go along (invariant 4).
+    /// Ends the session if it has temporary objects or advisory locks on this node, which cannot go along (invariant 4).
     fn check_may_leave(&mut self, local: &mut LocalSession) -> Result<()> {
+        if local.locks().tenure().is_some() {
+            return Err(self.end(local, LOCKS_LOST));
+        }
         match (local.engine_mut().has_temp_objects(), local.has_copy()) {
             (false, _) => Ok(()),
             (true, false) => Err(self.end(local, TEMP_OBJECTS_MOVED)),
@@ -466,7 +478,7 @@ impl Route {
             commit => commit,
         };
         let remote = self.location.remote().expect("it is bound or connected");
-        let had_temp_objects = remote.status().has_temp_objects;
+        let held = *remote.status();
         let outcome = remote.send(local, work, commit, deadline).await?;
         local.set_passed_barrier(false);
         // `None` means that nothing was committed. The work is then retried, unless a transaction or temporary
@@ -492,7 +504,7 @@ impl Route {
                 let idle = TransactionState::Idle;
                 let message = "the statement was committed on the leader, but its result was lost";
                 let error = Error::new(ErrorKind::OutcomeUnknown, message);
-                let error = self.lose_remote(local, error, idle, had_temp_objects);
+                let error = self.lose_remote(local, error, idle, held);
                 let response = work.response_of_commit().ok_or(error)?;
                 return Ok(Some((response, None)));
             }
@@ -510,7 +522,7 @@ impl Route {
             None => state,
         };
         let error = failure.unwrap_or_else(transaction_lost);
-        Err(self.lose_remote(local, error, aborted, had_temp_objects))
+        Err(self.lose_remote(local, error, aborted, held))
     }
 
     /// Returns whether the session now has a remote session on the leader.
@@ -569,13 +581,16 @@ impl Route {
         local: &mut LocalSession,
         error: Error,
         aborted: TransactionState,
-        had_temp_objects: bool,
+        held: TransactionStatus,
     ) -> Error {
         self.reset();
         local.engine_mut().rollback();
         local.engine_mut().apply_remote_rollback();
-        if had_temp_objects {
-            let ended = self.end(local, TEMP_OBJECTS_ON_LOST_LEADER);
+        if held.has_temp_objects || held.has_locks() {
+            let ended = match held.has_temp_objects {
+                true => self.end(local, TEMP_OBJECTS_ON_LOST_LEADER),
+                false => self.end(local, LOCKS_LOST),
+            };
             return match error.kind() {
                 // The client must still learn that its write may have committed.
                 ErrorKind::OutcomeUnknown => error,

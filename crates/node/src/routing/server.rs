@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
+use super::locks::Locks;
 use super::messages::{
     Executed, GetOutcome, Open, Reply, RequestHeader, RowBatch, Signal, TransactionStatus,
     cursor_closed, result_lost,
@@ -23,6 +24,7 @@ use super::sql::{
     CommitImplicit, CursorId, Describe, Execute, ExecuteResult, Fetch, Fetched, QuerySchema, Sql,
 };
 use super::work::{RunsOn, Service, Work};
+use crate::advisory::LockRequest;
 use crate::error::not_leader;
 use crate::identity::Identity;
 use crate::local_session::{Components, LocalSession};
@@ -41,8 +43,9 @@ type Serve =
 pub(crate) struct SessionServer {
     components: Arc<Components>,
     services: RwLock<BTreeMap<&'static [u8], Serve>>,
-    /// The services are held weakly, so the one for SQL is kept alive here.
+    /// The services are held weakly, so these two are kept alive here.
     sql: Arc<Sql>,
+    locks: Arc<Locks>,
 }
 
 impl SessionServer {
@@ -51,6 +54,7 @@ impl SessionServer {
             components,
             services: RwLock::default(),
             sql: Arc::new(Sql),
+            locks: Arc::new(Locks),
         });
         let execute: Serve = Box::new(|session, request| Box::pin(session.serve_execute(request)));
         let fetch: Serve = Box::new(|session, request| Box::pin(session.serve_fetch(request)));
@@ -59,6 +63,7 @@ impl SessionServer {
         server.register::<Describe<'_>>(&server.sql);
         server.register::<QuerySchema<'_>>(&server.sql);
         server.register::<CommitImplicit>(&server.sql);
+        server.register::<LockRequest>(&server.locks);
         let rpc = &server.components.rpc;
         rpc.register::<GetOutcome>(&server);
         let weak = Arc::downgrade(&server);
@@ -230,6 +235,9 @@ impl RemoteSession {
                         self.local.finish(cursor);
                     }
                 }
+                Message::Signal(Signal::ReleaseTransactionLocks, _) => {
+                    self.local.locks().release_all(true);
+                }
                 // Receiving a keep-alive is all that it takes to restart the idle timeout.
                 Message::Signal(..) => {}
             }
@@ -329,8 +337,12 @@ impl RemoteSession {
     }
 
     fn update_status(&mut self, is_fetch: bool) {
+        let has_session_locks = self.local.locks().has_any(false);
+        let has_transaction_locks = self.local.locks().has_any(true);
         let engine = self.local.engine_mut();
         self.status = TransactionStatus {
+            has_session_locks,
+            has_transaction_locks,
             // A fetch cannot change the objects, and looking for them would restart the statement's timeout.
             has_temp_objects: match is_fetch {
                 true => self.status.has_temp_objects,

@@ -11,8 +11,8 @@ use dolerite_node::cache::{self, Batch, CacheSession, Outcome};
 pub use dolerite_node::jobs::JobsSession;
 use dolerite_node::jobs::{self, Take, Taken};
 use dolerite_node::{
-    CommitNumber, Completion, Cursor, Description, Error, Hangup, ReceiptSet, Result, Row, Scope,
-    Session, Statement, Values,
+    CommitNumber, Completion, Cursor, Description, Error, Hangup, LockRequest, ReceiptSet, Result,
+    Row, Scope, Session, Statement, Values,
 };
 
 /// A [`Session`], or a session of a service that is built on one.
@@ -151,6 +151,19 @@ impl<S: SessionKind> Guarded<S> {
 
     pub fn limit_time(&mut self, limit: Duration) {
         self.for_call().as_mut().limit_time(limit);
+    }
+
+    pub fn use_lock(&mut self, request: LockRequest) -> impl Future<Output = Result<bool>> {
+        self.for_call().as_mut().use_lock(request)
+    }
+
+    #[inline]
+    pub fn release_transaction_locks(&mut self) {
+        self.inner().release_transaction_locks();
+    }
+
+    pub fn name_violations(&mut self) {
+        self.inner().name_violations();
     }
 
     pub fn report_row_ids(&mut self) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::channel::Channel;
 use super::error::{PgError, Result, code};
+use super::pieces::{Origin, Outcome, Pieces};
 use super::plan::{Plan, Planner, Purpose};
 use super::portal::Portal;
 use super::registry::Registry;
@@ -16,6 +17,7 @@ pub struct Backend<'a> {
     pub transaction: Transaction,
     pub planner: Planner,
     pub registry: Registry,
+    pub pieces: Pieces,
 }
 
 impl Backend<'_> {
@@ -33,6 +35,27 @@ impl Backend<'_> {
             )
             .await;
         admit(session, plan)
+    }
+
+    /// Gives `text` to the trigger that is arriving in pieces, or that it begins.
+    #[cold]
+    pub fn take_piece(&mut self, text: &str, is_in_batch: bool) -> Result<Outcome> {
+        let origin = self.origin(is_in_batch);
+        self.pieces.take(text, origin, self.channel.output())
+    }
+
+    pub fn origin(&mut self, is_in_batch: bool) -> Origin {
+        let application = self
+            .transaction
+            .settings()
+            .defaults()
+            .get("application_name");
+        Origin {
+            is_psql: application.is_some_and(|name| name == "psql"),
+            is_in_block: self.transaction.is_in_block(),
+            is_block_failed: self.channel.session().is_failed(),
+            is_in_batch,
+        }
     }
 
     pub fn check_writable(&self, plan: &Plan) -> Result<()> {

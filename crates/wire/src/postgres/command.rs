@@ -5,6 +5,7 @@ use dolerite_sql::statement::{
 };
 use dolerite_sql::{Statement, Verb};
 
+use super::calls::Calls;
 use super::copy::CopyCommand;
 use super::error::Result;
 use super::settings::{self, Variable};
@@ -17,6 +18,9 @@ pub enum Command {
     ResetAll,
     Show(&'static Variable),
     Copy(CopyCommand),
+    Calls(Calls),
+    /// A part of a trigger, which the client has cut at its semicolons.
+    Piece(String),
     Connection(ConnectionCommand),
 }
 
@@ -27,6 +31,7 @@ impl Command {
             (Verb::Begin, _) => Some(Self::Begin(Statement::new(text))),
             (Verb::Commit, _) => Some(Self::Commit),
             (Verb::Rollback, _) => Some(Self::Rollback),
+            (Verb::Select, _) => Calls::parse(text)?.map(Self::Calls),
             (Verb::Copy, _) => {
                 let mut words = Words::new(text);
                 words.next();

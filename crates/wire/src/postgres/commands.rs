@@ -20,6 +20,7 @@ use super::plan::Action;
 use super::portal::{Portal, Record, Stage};
 use super::reply::{self, tag};
 use super::shape::Shape;
+use super::simple::run_piece;
 
 /// Only BEGIN, COMMIT and ROLLBACK are frequent, so the futures of the other commands are boxed.
 pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> Result<()> {
@@ -45,6 +46,7 @@ pub async fn run_command(backend: &mut Backend<'_>, portal: &mut Portal, step: S
             backend.put_portal(name.as_bytes(), cursor)?;
             return result;
         }
+        Command::Piece(text) => return Box::pin(run_piece(backend, text, step.next)).await,
         Command::Copy(command) => {
             backend.check_writable(&plan)?;
             count = Some(Box::pin(copy(backend, command, step.next)).await?);

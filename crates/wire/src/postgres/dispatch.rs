@@ -32,12 +32,17 @@ async fn answer_next(backend: &mut Backend<'_>, is_skipping: &mut bool) -> Resul
     match frame.tag {
         tag::SYNC => {
             *is_skipping = false;
-            end_request(backend, Ok(())).await?;
+            let result = match backend.transaction.is_in_block() {
+                true => Ok(()),
+                false => backend.pieces.check_finished(),
+            };
+            end_request(backend, result).await?;
         }
         tag::TERMINATE => {
             backend.channel.flush().await.ok();
             return Err(PgError::disconnected());
         }
+        tag::PARSE if *is_skipping => extended::skip_parse(backend, frame),
         _ if *is_skipping => {}
         tag::BIND => extended::bind(backend, frame)?,
         tag::DESCRIBE => extended::describe(backend, frame).await?,
@@ -68,7 +73,7 @@ async fn end_request(backend: &mut Backend<'_>, mut result: Result<()>) -> Resul
     if let Err(error) = result {
         report(backend, error).await?;
     }
-    backend.transaction.ready(&mut backend.channel);
+    (backend.transaction).ready(&mut backend.channel, backend.pieces.status());
     Ok(())
 }
 
@@ -79,6 +84,7 @@ async fn report(backend: &mut Backend<'_>, error: PgError) -> Result<()> {
     }
     reply::error(backend.channel.output(), &error);
     backend.channel.request_flush();
+    backend.pieces.fail();
     let session = backend.channel.session();
     let failed = backend.transaction.fail(session, &mut backend.registry);
     failed.await.map_err(PgError::fatal)

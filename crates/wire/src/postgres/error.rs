@@ -9,6 +9,7 @@ pub type Result<T, E = PgError> = std::result::Result<T, E>;
 
 /// The SQLSTATEs that the protocol raises by itself. Those of the engine are in [`sqlstate`].
 pub mod code {
+    pub const WARNING: &str = "01000";
     pub const OUTCOME_UNKNOWN: &str = "08007";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const NOT_SUPPORTED: &str = "0A000";
@@ -132,6 +133,11 @@ impl PgError {
 
     pub fn at(mut self, offset: Option<usize>) -> Self {
         self.0.offset = offset;
+        self
+    }
+
+    pub fn without_position(mut self) -> Self {
+        (self.0.offset, self.0.position) = (None, None);
         self
     }
 

@@ -67,7 +67,7 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
         ));
     }
     match &portal.plan.action {
-        Action::Sql(_) | Action::Command(Command::Show(_)) => {}
+        Action::Sql(_) | Action::Command(Command::Show(_) | Command::Calls(_)) => {}
         Action::Command(_) => return run_command(backend, portal, step).await,
         Action::Empty => {
             send_description(&mut backend.channel, portal, step.describe);
@@ -100,6 +100,7 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
             Count::Changes => (sql.tag.as_str(), Some(portal.rows.changes)),
             Count::Nothing => (sql.tag.as_str(), None),
         },
+        Action::Command(Command::Calls(_)) => ("SELECT", Some(sent)),
         _ => ("SHOW", None),
     };
     complete(backend, command, count, step.next).await
@@ -150,6 +151,9 @@ pub async fn start(
             portal.rows.ahead.push(Value::Text(
                 backend.transaction.settings().get(known).as_bytes(),
             ));
+        }
+        Action::Command(Command::Calls(calls)) => {
+            portal.rows.ahead = Box::pin(calls.run(backend, portal)).await?;
         }
         Action::Command(_) | Action::Empty => {}
     }

@@ -14,8 +14,9 @@ use super::backend::{Backend, admit, check_not_failed};
 use super::codec::{Decoder, Format};
 use super::command::Command;
 use super::error::{PgError, Result, code, excerpt, utf8};
-use super::execute::{Describe, Next, Step, run, send_description, start};
+use super::execute::{Describe, Next, Step, run, send_description, stale_description, start};
 use super::input::{Body, Frame, tag};
+use super::pieces::unfinished;
 use super::plan::{Action, Lookahead, Plan, Purpose};
 use super::portal::{Portal, Stage};
 use super::registry::{Prepared, Registry};
@@ -32,7 +33,9 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let id = backend.channel.new_statement_id();
     let (session, input) = backend.channel.session_and_input();
     let mut body = input.body(frame);
-    let (name, script) = (body.string()?, utf8(body.string()?)?);
+    let (name, bytes) = (body.string()?, body.string()?);
+    let script =
+        utf8(bytes).inspect_err(|_| backend.pieces.skip(&String::from_utf8_lossy(bytes)))?;
     let count = body.u16()?;
     let (oids, _) = body.bytes(4 * usize::from(count))?.as_chunks::<4>();
     body.end()?;
@@ -45,10 +48,10 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
         Vec::from_iter(oids.iter().map(given)),
         backend.transaction.settings().zone(),
     );
-    let plan = backend
-        .planner
-        .plan(text, &given, zone, Purpose::Prepare, session)
-        .await;
+    let plan = match backend.pieces.takes_prepared(text) {
+        true => Ok(Plan::of_piece(text)),
+        false => backend.planner.plan(text, &given, zone, Purpose::Prepare, session).await,
+    };
     let plan = admit(session, plan).map_err(|error| error.locate(script, text))?;
 
     let fallback = backend
@@ -75,6 +78,14 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     backend.registry.add_statement(name, statement)?;
     reply::bare(backend.channel.output(), reply::tag::PARSE_COMPLETE);
     Ok(())
+}
+
+/// Drops a Parse that follows an error.
+pub fn skip_parse(backend: &mut Backend<'_>, frame: Frame) {
+    let mut body = backend.channel.input.body(frame);
+    if let Ok(text) = body.string().and_then(|_| body.string()) {
+        backend.pieces.skip(&String::from_utf8_lossy(text));
+    }
 }
 
 /// The one statement of `script`, which may be empty.
@@ -170,6 +181,7 @@ fn shape_of_fetch(registry: &Registry, plan: &Plan) -> Option<Option<Arc<Shape>>
 /// Describes a portal that no Execute follows. A read may start early, so that its rows decide the column types.
 async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Result<()> {
     check_not_failed(backend.channel.session(), &portal.plan)?;
+    check_amid_pieces(backend, &portal.plan)?;
     let unknown = portal
         .shape
         .as_ref()
@@ -210,8 +222,31 @@ pub async fn execute(backend: &mut Backend<'_>, frame: Frame, describe: Describe
         limit,
         next,
     };
-    let result = run(backend, &mut portal, step).await;
+    let result = match check_amid_pieces(backend, &portal.plan) {
+        Ok(()) => run(backend, &mut portal, step).await,
+        Err(error) => Err(error),
+    };
     return_portal(backend, &name, portal, result)
+}
+
+/// A piece of a trigger means nothing outside it, and a statement that was prepared outside cannot be a piece.
+#[inline]
+fn check_amid_pieces(backend: &mut Backend<'_>, plan: &Plan) -> Result<()> {
+    let may_run = match &plan.action {
+        Action::Command(Command::Piece(text)) => backend.pieces.concerns(text),
+        _ if !backend.pieces.is_inside() => true,
+        Action::Empty => true,
+        Action::Command(Command::Rollback) => {
+            let origin = backend.origin(true);
+            backend.pieces.abandon(origin)
+        }
+        _ => {
+            return Err(unfinished(
+                "a statement that was prepared earlier cannot be part of its body",
+            ));
+        }
+    };
+    may_run.then_some(()).ok_or_else(stale_description)
 }
 
 fn return_portal(

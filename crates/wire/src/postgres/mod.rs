@@ -7,6 +7,7 @@
 //! one write.
 
 mod backend;
+mod calls;
 mod channel;
 mod codec;
 mod command;
@@ -19,6 +20,7 @@ mod extended;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod input;
+mod pieces;
 mod plan;
 mod portal;
 mod registry;
@@ -40,6 +42,7 @@ use channel::Channel;
 pub use channel::Postgres;
 use error::{PgError, Result};
 use input::Input;
+use pieces::Pieces;
 use plan::Planner;
 use registry::Registry;
 use transaction::Transaction;
@@ -63,6 +66,7 @@ impl SocketProtocol for Postgres {
             transaction: Transaction::new(startup.user.clone()),
             planner: Planner::new(startup.user),
             registry: Registry::new(&limits),
+            pieces: Pieces::new(limits.max_message),
         };
         if let Err(refusal) = login {
             return Box::pin(backend.channel.end_with(refusal)).await;
@@ -99,6 +103,6 @@ async fn greet(backend: &mut Backend<'_>, settings: Vec<(String, String)>) -> Re
         out.extend(key.id.to_be_bytes());
         out.extend(key.secret.to_be_bytes());
     });
-    transaction.ready(channel);
+    transaction.ready(channel, None);
     Ok(())
 }

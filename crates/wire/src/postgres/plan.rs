@@ -100,6 +100,16 @@ impl Plan {
         }
     }
 
+    pub fn of_piece(text: &str) -> Arc<Self> {
+        let piece = Action::Command(Command::Piece(text.to_owned()));
+        Arc::new(Self::new(text, piece, None))
+    }
+
+    /// What the client has said about the parameters' types.
+    pub fn given(&self) -> &[Given] {
+        &self.inputs.0
+    }
+
     pub fn ends_transaction(&self) -> bool {
         matches!(
             self.action,
@@ -114,7 +124,7 @@ impl Plan {
                 .statements
                 .iter()
                 .any(|only| only.verb() == Verb::RollbackTo),
-            Action::Empty => true,
+            Action::Empty | Action::Command(Command::Piece(_)) => true,
             _ => self.ends_transaction(),
         }
     }
@@ -318,6 +328,17 @@ async fn build(
             Command::Connection(Declare { query, .. }) => {
                 let query = build_sql(query, given, purpose, session, relations, context).await;
                 parameters = query.map_err(|error| error.at(None))?.parameters;
+            }
+            Command::Calls(calls) => {
+                if let Some(query) = calls.operands_query() {
+                    let query = build_sql(&query, given, purpose, session, relations, context).await;
+                    Plan {
+                        parameters,
+                        shape,
+                        ..
+                    } = query.map_err(|error| error.at(None))?;
+                }
+                shape = Some(calls.shape(shape.as_deref()));
             }
             _ => {}
         }

@@ -142,6 +142,12 @@ pub fn warning(out: &mut Vec<u8>, code: &str, text: &str) {
     });
 }
 
+pub fn notice(out: &mut Vec<u8>, text: &str) {
+    message(out, tag::NOTICE, |out| {
+        fields(out, "NOTICE", "00000", text, &[])
+    });
+}
+
 fn fields(out: &mut Vec<u8>, severity: &str, code: &str, text: &str, more: &[(u8, Option<&str>)]) {
     let always = [
         (b'S', severity),

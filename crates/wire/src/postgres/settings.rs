@@ -17,6 +17,7 @@ use super::error::{PgError, Result, code, excerpt};
 use super::reply;
 
 pub const UNTYPED_PARAMETERS: &str = "untyped_parameters";
+pub const ROLE: &str = "role";
 const USER: &str = "session_authorization";
 const VERSION: &str = "server_version";
 
@@ -120,6 +121,7 @@ static UNREPORTED: [Variable; 21] = [
         "scram-sha-256",
         Rule::Satisfies(&["scram-sha-256"]),
     ),
+    variable(ROLE, "none", Rule::Any),
     variable("row_security", "on", Rule::Boolean),
     variable(
         "search_path",
@@ -274,6 +276,15 @@ impl Settings {
         });
         let (pid, settings) = (session.cancel_key().id, own.chain(engines).collect());
         SessionFacts { pid, settings }.to_json()
+    }
+
+    /// There are no roles but users, and a session cannot change its user. Flyway sets the one that it has.
+    pub fn check_role(&self, role: &str) -> Result<String> {
+        if role == "none" || role == self.user {
+            return Ok(role.to_owned());
+        }
+        let message = format!("permission denied to set role {}", excerpt(role.as_bytes()));
+        Err(PgError::new(code::PERMISSION_DENIED, message).hint("Connect as that user instead."))
     }
 
     pub fn describes_untyped_as_text(&self) -> bool {

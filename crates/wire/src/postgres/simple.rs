@@ -3,9 +3,10 @@
 use dolerite_node::{TransactionState, Values, sql, yield_now};
 
 use super::backend::{Backend, admit};
-use super::error::{Result, utf8};
+use super::error::{PgError, Result, utf8};
 use super::execute::{Describe, Next, Step, run};
 use super::input::Frame;
+use super::pieces::Outcome;
 use super::plan::Lookahead;
 use super::portal::Portal;
 use super::reply::{self, tag};
@@ -16,14 +17,43 @@ const STATEMENTS_PER_YIELD: usize = 64;
 pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let mut body = backend.channel.input.body(frame);
     // The text is copied, since a COPY among the statements reads more input and so overwrites the buffer.
-    let script = utf8(body.string()?)?.to_owned();
+    let bytes = body.string()?;
+    let script = utf8(bytes).inspect_err(|_| backend.pieces.skip(&String::from_utf8_lossy(bytes)));
+    let script = script?.to_owned();
     body.end()?;
     backend.registry.close_statement(b"");
     backend
         .registry
         .close_portal(b"", backend.channel.session());
+    match backend.pieces.concerns(&script) {
+        true => Box::pin(run_piece(backend, &script, Next::EndOfQuery)).await,
+        false => run_script(backend, &script, Next::EndOfQuery).await,
+    }
+}
 
-    let mut statements = sql::split_postgres(&script).enumerate().peekable();
+/// Runs a text that may be a [piece](super::pieces) of a trigger. `end` is what comes after it.
+pub async fn run_piece(backend: &mut Backend<'_>, text: &str, end: Next) -> Result<()> {
+    match backend.take_piece(text, end != Next::EndOfQuery)? {
+        Outcome::Whole => run_script(backend, text, end).await,
+        Outcome::Held => {
+            reply::bare(backend.channel.output(), tag::EMPTY_QUERY);
+            Ok(())
+        }
+        Outcome::Assembled(script) => {
+            let result = run_script(backend, &script, end).await;
+            // A position in the whole trigger would mislead, since the client shows it in the last piece.
+            result.map_err(PgError::without_position)?;
+            let origin = backend.origin(false);
+            if origin.is_psql && !origin.is_in_block {
+                reply::notice(backend.channel.output(), "the trigger is complete");
+            }
+            Ok(())
+        }
+    }
+}
+
+async fn run_script(backend: &mut Backend<'_>, script: &str, end: Next) -> Result<()> {
+    let mut statements = sql::split_postgres(script).enumerate().peekable();
     if statements.peek().is_none() {
         reply::bare(backend.channel.output(), tag::EMPTY_QUERY);
     }
@@ -40,13 +70,13 @@ pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
             horizon = found.unwrap_or((usize::MAX, Lookahead::Ends));
         }
         let next = match is_last {
-            true => Next::EndOfQuery,
+            true => end,
             false => Next::Statements {
                 writes: horizon.1 == Lookahead::Writes,
             },
         };
         let result = run_text(backend, text, next).await;
-        result.map_err(|error| error.locate(&script, text))?;
+        result.map_err(|error| error.locate(script, text))?;
         if backend.channel.is_output_full() {
             backend.channel.flush_and_yield().await?;
         } else if (index + 1) % STATEMENTS_PER_YIELD == 0 {

@@ -12,7 +12,7 @@ use super::channel::Channel;
 use super::error::{PgError, Result, code};
 use super::registry::Registry;
 use super::reply;
-use super::settings::{self, Assignments, READ_ONLY, Settings, UNTYPED_PARAMETERS};
+use super::settings::{self, Assignments, READ_ONLY, ROLE, Settings, UNTYPED_PARAMETERS};
 use crate::connection::Guarded;
 
 static BEGIN: LazyLock<Statement> = LazyLock::new(|| Statement::new("BEGIN"));
@@ -47,14 +47,14 @@ impl Transaction {
     }
 
     /// Ends a request, with the variables that it has changed and the transaction's status.
-    pub fn ready(&mut self, channel: &mut Channel<'_>) {
+    pub fn ready(&mut self, channel: &mut Channel<'_>, of_pieces: Option<u8>) {
         self.settings.announce_changes(channel.output());
         let status = match self.is_in_block {
             false => b'I',
             true if channel.session().is_failed() => b'E',
             true => b'T',
         };
-        channel.ready(status);
+        channel.ready(of_pieces.unwrap_or(status));
     }
 
     /// Call it after a statement has started. SQLite's SAVEPOINT and RELEASE open and close blocks too.
@@ -90,6 +90,18 @@ impl Transaction {
             Some(false) => self.set(session, READ_ONLY, Some("off"), true).await,
             None => Ok(()),
         }
+    }
+
+    /// Makes a block in which nothing has run one that takes the write lock only at its commit.
+    pub async fn make_concurrent(&mut self, session: &mut Guarded) -> Result<()> {
+        if self.is_in_block && !self.has_run_query && !session.has_savepoints() {
+            let begin = Statement::new("BEGIN CONCURRENT");
+            session
+                .run(&begin, &Values::new(), Scope::Autocommit)
+                .await?;
+            self.has_run_query = true;
+        }
+        Ok(())
     }
 
     /// Returns the command tag, which is how a client learns that its COMMIT rolled back.
@@ -144,6 +156,7 @@ impl Transaction {
         // With no savepoint to return to, the session rolls back at once and gives up the write lock.
         if !session.has_savepoints() {
             registry.close_portals(session);
+            session.release_transaction_locks();
         }
         session.fail_transaction();
         Ok(())
@@ -157,6 +170,7 @@ impl Transaction {
 
     /// Undoes the changes of variables that do not outlive the transaction.
     async fn end(&mut self, session: &mut Guarded, committed: bool) -> Result<()> {
+        session.release_transaction_locks();
         self.has_run_query = false;
         self.began_read_only = false;
         match self.settings.end_transaction(committed) {
@@ -200,6 +214,7 @@ impl Transaction {
         is_local: bool,
     ) -> Result<()> {
         let value = match value {
+            Some(value) if name == ROLE => Some(self.settings.check_role(value)?),
             Some(value) => Some(settings::normalize(name, value)?),
             None => self.settings.defaults().get(name).cloned(),
         };

@@ -23,7 +23,6 @@ impl Family for Rules {
                 let version = format!("PostgreSQL {}", context.server_version);
                 constant(emitter, span, &version, Type::Text)
             }
-            ("pg_advisory_unlock_all", []) => constant(emitter, span, "", Type::Text),
             ("pg_backend_pid", []) => {
                 let facts = emitter.session_facts(span)?;
                 Ok(Some(emitter.replace(
