@@ -276,11 +276,89 @@ fn a_command_that_cannot_work_fails_before_any_data() {
         ("COPY t TO PROGRAM 'true'", "42501"),
         ("COPY t FROM STDIN (DELIMITER '::')", "22023"),
         ("COPY t FROM STDIN (FORMAT csv, DELIMITER '\"')", "22023"),
-        ("COPY t FROM STDIN (ENCODING 'LATIN1')", "22023"),
+        ("COPY t FROM STDIN (ENCODING 'UTF16')", "22023"),
         ("COPY t FROM STDIN (ON_ERROR ignore)", "0A000"),
         ("COPY (DELETE FROM t) TO STDOUT", "0A000"),
         ("COPY (SELECT 1 TO STDOUT", "42601"),
     ] {
         assert_eq!(client.query(sql), format!("ERROR {code} | I"), "{sql}");
     }
+}
+
+#[test]
+fn a_single_byte_encoding_is_converted_both_ways() {
+    let (_server, mut client) = with_table();
+    for (encoding, data, text) in [
+        ("WIN1252", &b"1\tcaf\xe9 \x80\n"[..], "café €"),
+        ("latin1", b"1\tcaf\xe9 \x80\n", "café \u{80}"),
+        ("ISO-8859-15", b"1\t\xa4\n", "€"),
+        ("win1251", b"1\t\xc4\xe0\n", "Да"),
+    ] {
+        let sql = format!("COPY t FROM STDIN (ENCODING '{encoding}')");
+        assert_eq!(load(&mut client, &sql, data, 1), "COPY 1 | I");
+        assert_eq!(
+            dump(&mut client, &sql.replace("FROM STDIN", "TO STDOUT")),
+            data
+        );
+        assert_eq!(
+            client.rows("DELETE FROM t RETURNING name"),
+            format!("({text})")
+        );
+    }
+    let replies = client.query("COPY (SELECT '€') TO STDOUT (ENCODING 'LATIN1')");
+    assert_eq!(replies, "CopyOut | ERROR 22P05 | I");
+    assert_eq!(
+        client.query("COPY t FROM STDIN (ENCODING 'SJIS')"),
+        "ERROR 22023 | I"
+    );
+}
+
+#[test]
+fn a_file_in_the_wrong_encoding_is_refused_by_name() {
+    let (_server, mut client) = with_table();
+    let whole = Vec::from_iter(
+        "\u{feff}id,name\n1,a\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes),
+    );
+    for (options, data, named) in [
+        ("", &whole[..], "UTF-16"),
+        ("", &whole[2..], "UTF-16"),
+        // psql sends these for such files, since it cuts each line at a zero byte.
+        ("", b"\xff\xfei", "UTF-16"),
+        ("", b"\xfe\xff", "UTF-16"),
+        ("", b"i", "UTF-16"),
+        ("ENCODING 'WIN1252'", b"\xff\xfei", "UTF-16"),
+        (
+            "ENCODING 'WIN1252'",
+            "\u{feff}id,name\n1,é\n".as_bytes(),
+            "UTF-8",
+        ),
+        ("", b"id,name\n1,caf\xe9\n", "UTF8"),
+    ] {
+        let sql = format!("COPY t FROM STDIN CSV HEADER {options}");
+        assert_eq!(
+            load(&mut client, &sql, data, 1),
+            "ERROR 22021 | I",
+            "{data:?}"
+        );
+        assert!(client.error[&'M'].contains(named), "{:?}", client.error);
+    }
+}
+
+#[test]
+fn the_empty_rows_of_a_spreadsheet_are_skipped_unless_null_is_given() {
+    let (_server, mut client) = with_table();
+    let replies = load(
+        &mut client,
+        "COPY t FROM STDIN CSV HEADER",
+        b",\r\nid,name\r\n1,a\r\n,\r\n,,,",
+        3,
+    );
+    assert_eq!(replies, "NOTICE 00000 | COPY 1 | I");
+    assert_eq!(
+        load(&mut client, "COPY t FROM STDIN CSV NULL ''", b",\n", 3),
+        "COPY 1 | I"
+    );
+    assert_eq!(client.rows("SELECT * FROM t"), "(1,a)(2,NULL)");
 }

@@ -7,6 +7,7 @@ mod failover;
 #[path = "../hrana/client.rs"]
 #[allow(dead_code, reason = "the Hrana tests use the rest")]
 mod hrana;
+mod locks;
 mod migrations;
 mod reads;
 mod sessions;

@@ -176,3 +176,32 @@ fn a_query_on_the_leader_runs_only_as_far_as_it_is_read() {
     rows(client, "COMMIT");
     assert_eq!(rows(client, "SELECT id FROM t"), ["2"]);
 }
+
+#[test]
+fn a_violation_is_named_through_a_follower() {
+    let trio = Trio::start();
+    let mut client = trio.follower().connect();
+    let schema = "CREATE TABLE p(id INTEGER PRIMARY KEY); CREATE TABLE c(a NOT NULL REFERENCES p, b REFERENCES p)";
+    rows(&mut client, &format!("{schema}; INSERT INTO p VALUES (1)"));
+    for (sql, expected) in [
+        (
+            "INSERT INTO p VALUES (1)",
+            [Some("p"), None, Some("p_pkey")],
+        ),
+        (
+            "INSERT INTO c VALUES (NULL, 1)",
+            [Some("c"), Some("a"), None],
+        ),
+        (
+            "INSERT INTO c VALUES (1, 2)",
+            [Some("c"), None, Some("c_b_fkey")],
+        ),
+    ] {
+        let error = client.execute(sql, &[]).unwrap_err();
+        let error = error.as_db_error().unwrap();
+        assert_eq!(
+            [error.table(), error.column(), error.constraint()],
+            expected
+        );
+    }
+}

@@ -18,6 +18,7 @@ pub mod code {
     pub const INVALID_SETTING: &str = "22023";
     pub const INVALID_BINARY: &str = "22P03";
     pub const BAD_COPY_FORMAT: &str = "22P04";
+    pub const UNTRANSLATABLE: &str = "22P05";
     pub const IN_TRANSACTION: &str = "25001";
     pub const READ_ONLY: &str = "25006";
     pub const NO_TRANSACTION: &str = "25P01";

@@ -6,10 +6,10 @@ use dolerite_node::sql::{Kind, quote_name};
 use dolerite_node::{Value, Values};
 use dolerite_sql::statement::Words;
 
+use super::encoding::Encoding;
 use super::{position_of, unescape};
 use crate::postgres::codec::parse_bool;
 use crate::postgres::error::{PgError, Result, code, excerpt};
-use crate::postgres::settings;
 
 /// The most columns that any build of SQLite allows.
 const MAX_COLUMNS: usize = 32_767;
@@ -53,6 +53,7 @@ pub enum Selection {
 pub struct Options {
     pub layout: Layout,
     pub header: Header,
+    pub encoding: Encoding,
     delimiter: Option<u8>,
     null: Option<Vec<u8>>,
     quote: Option<u8>,
@@ -138,6 +139,11 @@ impl Options {
             .unwrap_or(if is_csv { b"" } else { b"\\N" })
     }
 
+    /// Spreadsheets save an empty row as a line of delimiters. With a NULL option, such a line is meant as data.
+    pub fn skips_empty_rows(&self) -> bool {
+        self.layout == Layout::Csv && self.null.is_none()
+    }
+
     pub fn quote(&self) -> u8 {
         self.quote.unwrap_or(b'"')
     }
@@ -193,10 +199,7 @@ impl Options {
                 "quote" => self.quote = Some(character(&name, words)?),
                 "escape" => self.escape = Some(character(&name, words)?),
                 "null" => self.null = Some(string(words)?),
-                "encoding" => drop(settings::normalize(
-                    "client_encoding",
-                    &word_or_string(words)?,
-                )?),
+                "encoding" => self.encoding = Encoding::named(&word_or_string(words)?)?,
                 // This option spares PostgreSQL work that SQLite never has.
                 "freeze" => drop(flag(words)),
                 _ => {
@@ -223,6 +226,8 @@ impl Options {
             "QUOTE, ESCAPE and the FORCE options need FORMAT csv"
         } else if lines && self.layout == Layout::Binary {
             "FORMAT binary has no DELIMITER, NULL or HEADER"
+        } else if self.layout == Layout::Binary && self.encoding != Encoding::Utf8 {
+            "FORMAT binary has its text in UTF-8"
         } else if csv && delimiter == self.quote() {
             "DELIMITER and QUOTE must differ"
         } else if !csv && matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') {

@@ -48,9 +48,9 @@ async fn send_rows(
     let zone = backend.transaction.settings().zone();
     let mut writer = Writer::new(shape, options, zone, force_quote);
     if options.header != Header::None {
-        reply::message(channel.output(), tag::COPY_DATA, |out| {
+        reply::row(channel.output(), tag::COPY_DATA, |out| {
             writer.header(&names, out)
-        });
+        })?;
     }
     let copy_data =
         |row: Record<'_>, out: &mut _| reply::row(out, tag::COPY_DATA, |out| writer.row(&row, out));
@@ -101,11 +101,13 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn header(&self, names: &[String], out: &mut Vec<u8>) {
+    fn header(&self, names: &[String], out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
         for (index, name) in names.iter().enumerate() {
             self.field(name.as_bytes(), false, out);
             self.end_field(index, out);
         }
+        self.options.encoding.convert_tail(out, start)
     }
 
     pub fn row(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
@@ -115,6 +117,7 @@ impl<'a> Writer<'a> {
                 .shape
                 .encode_row(record, &[Format::Binary], self.zone, out);
         }
+        let start = out.len();
         for (index, &kind) in self.shape.expected.iter().enumerate() {
             match record.get(index) {
                 Value::Null => out.extend(self.options.null()),
@@ -131,7 +134,7 @@ impl<'a> Writer<'a> {
             }
             self.end_field(index, out);
         }
-        Ok(())
+        self.options.encoding.convert_tail(out, start)
     }
 
     fn end_field(&self, index: usize, out: &mut Vec<u8>) {

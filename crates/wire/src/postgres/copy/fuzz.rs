@@ -7,6 +7,7 @@ use dolerite_sql::statement::Words;
 
 use super::command::{CopyCommand, Layout, Options};
 use super::dump::Writer;
+use super::encoding::Encoding;
 use super::reader::Reader;
 use crate::postgres::portal::Record;
 use crate::postgres::shape::Shape;
@@ -34,6 +35,12 @@ fn copy(input: &[u8]) -> bool {
     let Some((width, options, data)) = parse(input) else {
         return false;
     };
+    // A wrong encoding fails the load when its bytes arrive, which may be before earlier rows are read.
+    if options.encoding != Encoding::Utf8
+        || Reader::new(&options, width, MAX_ROW).feed(data).is_err()
+    {
+        return false;
+    }
     let (mut rows, error) = however_cut(data, |pieces| read(&options, width, MAX_ROW, pieces));
     let (null, marks) = (
         options.null(),
@@ -48,6 +55,9 @@ fn copy(input: &[u8]) -> bool {
         |text: &[u8]| options.layout == Layout::Text && text == null && null != b"\\N";
     let is_text = |text: &Vec<u8>| str::from_utf8(text).is_ok() && !is_ambiguous(text);
     rows.retain(|row| row.len() == width && row.iter().flatten().all(is_text));
+    rows.retain(|row| {
+        !(options.skips_empty_rows() && width > 1 && row.iter().all(Option::is_none))
+    });
     let dumped = dump(&options, width, &rows);
     let loaded = read(&options, width, usize::MAX, &[&dumped]);
     assert_eq!(loaded, (rows, None), "{}", dumped.escape_ascii());
@@ -74,7 +84,7 @@ fn read(
     let (mut reader, mut rows) = (Reader::new(options, width, max_row), Vec::new());
     for piece in pieces.iter().map(Some).chain([None]) {
         match piece {
-            Some(bytes) => reader.feed(bytes),
+            Some(bytes) => reader.feed(bytes).unwrap(),
             None => reader.end(),
         }
         loop {

@@ -4,6 +4,7 @@ use dolerite_node::{Error, ErrorKind, Scope, Statement, TransactionState, Value,
 use dolerite_sql::postgres::{Type, Zone};
 
 use super::command::{Header, Layout, Options, Table, selected};
+use super::encoding::utf16;
 use super::reader::{Reader, Record, bad_format};
 use super::{TableColumn, announce_copy, column_list, columns_of};
 use crate::connection::Guarded;
@@ -56,6 +57,8 @@ struct Load<'a> {
     format: Format,
     /// The kind of header line that is still expected.
     header: Header,
+    /// The header has one character for several columns, and no row has followed it.
+    has_stub_of_header: bool,
     insert_one: Statement,
     insert_many: Statement,
     rows_per_insert: usize,
@@ -92,7 +95,7 @@ pub(super) async fn load(
         let frame = channel.receive().await?;
         let mut body = channel.input.body(frame);
         match frame.tag {
-            tag::COPY_DATA => reader.feed(body.0),
+            tag::COPY_DATA => (reader.feed(body.0)).map_err(|error| load.at_line(error, reader.line))?,
             tag::COPY_DONE => reader.end(),
             // Drivers send these after any Execute, before they know that it is a COPY.
             tag::FLUSH | tag::SYNC => {}
@@ -105,6 +108,14 @@ pub(super) async fn load(
         load.insert_arrived(channel.session(), &mut reader).await?;
         if frame.tag == tag::COPY_DONE {
             load.insert_waiting(channel.session()).await?;
+            load.check_header_was_whole()?;
+            if reader.empty_rows > 0 {
+                let count = reader.empty_rows;
+                let text = format!(
+                    "lines of nothing but delimiters were skipped: {count}; with NULL '' they load as NULLs"
+                );
+                reply::notice(channel.output(), &text);
+            }
             return Ok(load.inserted);
         }
     }
@@ -154,6 +165,7 @@ impl<'a> Load<'a> {
             targets: columns.iter().enumerate().map(target).collect(),
             format,
             header: options.header,
+            has_stub_of_header: false,
             insert_one: insert(1),
             insert_many: insert(rows_per_insert),
             rows_per_insert,
@@ -233,6 +245,9 @@ impl<'a> Load<'a> {
                 return Ok(false);
             }
             let (record, line) = (&reader.record, reader.line);
+            self.has_stub_of_header = self.header != Header::None
+                && self.targets.len() > 1
+                && matches!(&record.fields[..], [only] if record.text(only).len() == 1);
             match std::mem::take(&mut self.header) {
                 Header::None => self.push_row(record, line)?,
                 Header::Present => self.follow_header(record),
@@ -263,6 +278,13 @@ impl<'a> Load<'a> {
             for (target, field) in self.targets.iter_mut().zip(fields) {
                 target.field = field;
             }
+        }
+    }
+
+    fn check_header_was_whole(&self) -> Result<()> {
+        match self.has_stub_of_header {
+            true => Err(utf16("the data ends after its first character")),
+            false => Ok(()),
         }
     }
 
@@ -313,6 +335,12 @@ impl<'a> Load<'a> {
                     .push(text, self.format, self.zone, &mut self.values)
             {
                 let (table, column) = (&self.table.name, &target.name);
+                let error = match error.0.code {
+                    code::INVALID_ENCODING => error.hint(
+                        "Save the file as UTF-8, or name its encoding, as in ENCODING 'WIN1252'.",
+                    ),
+                    _ => error,
+                };
                 return Err(error.context(format!("COPY {table}, line {line}, column {column}")));
             }
         }

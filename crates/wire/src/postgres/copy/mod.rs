@@ -5,6 +5,7 @@
 
 mod command;
 mod dump;
+mod encoding;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod load;

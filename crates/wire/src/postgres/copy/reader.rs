@@ -1,7 +1,7 @@
 //! Cuts the bytes of a COPY into rows and fields, wherever the client's messages happen to end.
 //!
 //! Files come as people save them: with a byte order mark, with any of the three line ends, with
-//! blank lines, and without a last line end.
+//! blank lines and empty rows, and without a last line end.
 
 use std::ops::Range;
 
@@ -9,6 +9,7 @@ use csv_core::{ReadFieldResult, ReaderBuilder};
 use memchr::memchr2_iter;
 
 use super::command::{Layout, Options, is_line_end};
+use super::encoding::{Encoding, utf16};
 use super::{BINARY_SIGNATURE, BYTE_ORDER_MARK, END_MARKER, unescape};
 use crate::postgres::error::{PgError, Result, code};
 use crate::postgres::input::Body;
@@ -61,6 +62,8 @@ pub struct Reader<'a> {
     width: usize,
     max_row: usize,
     phase: Phase,
+    /// The bytes that a byte order mark would take, as they were sent.
+    first_bytes: Vec<u8>,
     /// The row being read starts at `pending[start]`, and `scanned` bytes of it have been seen.
     pending: Vec<u8>,
     start: usize,
@@ -77,6 +80,8 @@ pub struct Reader<'a> {
     /// The line on which the current row starts. In binary format it is the row's number.
     pub line: u64,
     lines_read: u64,
+    /// How many lines had nothing but delimiters.
+    pub empty_rows: u64,
 }
 
 impl<'a> Reader<'a> {
@@ -94,6 +99,7 @@ impl<'a> Reader<'a> {
             width,
             max_row,
             phase: Phase::Opening,
+            first_bytes: Vec::new(),
             pending: Vec::new(),
             start: 0,
             scanned: 0,
@@ -106,12 +112,28 @@ impl<'a> Reader<'a> {
             record: Record::default(),
             line: 1,
             lines_read: 0,
+            empty_rows: 0,
         }
     }
 
-    pub fn feed(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<()> {
+        let wanted = BYTE_ORDER_MARK.len() - self.first_bytes.len();
+        self.first_bytes.extend(bytes.iter().take(wanted));
+        match self.first_bytes[..] {
+            _ if self.options.layout == Layout::Binary => {}
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                return Err(utf16("the data starts with a two-byte order mark"));
+            }
+            _ if self.first_bytes == BYTE_ORDER_MARK && self.options.encoding != Encoding::Utf8 => {
+                let message =
+                    "the data starts with the byte order mark of UTF-8, but ENCODING names another";
+                return Err(PgError::new(code::INVALID_ENCODING, message));
+            }
+            _ => {}
+        }
         self.pending.drain(..std::mem::take(&mut self.start));
-        self.pending.extend_from_slice(bytes);
+        (self.pending).extend_from_slice(&self.options.encoding.to_utf8(bytes)?);
+        Ok(())
     }
 
     /// Says that no more bytes will come.
@@ -189,10 +211,17 @@ impl<'a> Reader<'a> {
             }
             self.lines_read += 1 + inner_lines(row)?;
             let is_blank = self.record.fields.len() == 1 && row.trim_ascii().is_empty();
+            let is_delimiter = |&byte: &u8| byte == self.options.delimiter();
             match (row, &self.phase) {
                 (END_MARKER, _) => self.phase = Phase::Ended,
                 // With one column, a blank line is how an empty value is written.
                 (_, phase) if is_blank && (self.width > 1 || *phase == Phase::Ended) => {}
+                _ if !is_blank
+                    && self.options.skips_empty_rows()
+                    && row.iter().all(is_delimiter) =>
+                {
+                    self.empty_rows += 1;
+                }
                 (_, Phase::Ended) => return Err(bad_format("data follows the end marker \\.")),
                 _ => return Ok(true),
             }
@@ -338,10 +367,7 @@ fn binary_header(bytes: &[u8]) -> Result<Option<usize>> {
 /// How many line feeds are quoted or escaped inside a row.
 fn inner_lines(row: &[u8]) -> Result<u64> {
     memchr2_iter(b'\n', 0, row).try_fold(0, |count, at| match row[at] {
-        0 => {
-            let message = "the data has a zero byte, as UTF-16 does: it must be UTF-8";
-            Err(PgError::new(code::INVALID_ENCODING, message))
-        }
+        0 => Err(utf16("the data has a zero byte")),
         _ => Ok(count + 1),
     })
 }
