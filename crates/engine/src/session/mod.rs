@@ -1034,7 +1034,7 @@ impl Session {
         let may_move =
             self.transaction.is_open() && self.may_write() && !self.transaction.is_concurrent();
         match is_behind && may_move {
-            true => self.lock_for_writing().await,
+            true => self.lock_for_writing(None).await,
             false => Ok(()),
         }
     }

@@ -56,7 +56,7 @@ impl Encoding {
             Self::Utf8 => return Ok(()),
             Self::Latin1 => Some(text()?)
                 .filter(|it| is_str_latin1(it))
-                .map(|it| encode_latin1_lossy(it.as_bytes())),
+                .map(encode_latin1_lossy),
             Self::Other(other) => {
                 let (bytes, _, is_lossy) = other.encode(text()?);
                 (!is_lossy).then_some(bytes)
