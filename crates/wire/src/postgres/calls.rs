@@ -272,8 +272,13 @@ fn expression<'a>(words: &mut Words<'a>) -> Option<&'a str> {
 }
 
 async fn evaluate(backend: &mut Backend<'_>, query: &str, portal: &Portal) -> Result<Values> {
-    let (session, zone) = (backend.channel.session(), backend.transaction.settings().zone());
-    let plan = (backend.planner).plan(query, portal.plan.given(), zone, Purpose::RunNow, session).await?;
+    let (session, zone) = (
+        backend.channel.session(),
+        backend.transaction.settings().zone(),
+    );
+    let plan = (backend.planner)
+        .plan(query, portal.plan.given(), zone, Purpose::RunNow, session)
+        .await?;
     let Action::Sql(sql) = &plan.action else {
         unreachable!("the query reads no table, and makes no such call");
     };

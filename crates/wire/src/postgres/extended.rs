@@ -50,7 +50,12 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     );
     let plan = match backend.pieces.takes_prepared(text) {
         true => Ok(Plan::of_piece(text)),
-        false => backend.planner.plan(text, &given, zone, Purpose::Prepare, session).await,
+        false => {
+            backend
+                .planner
+                .plan(text, &given, zone, Purpose::Prepare, session)
+                .await
+        }
     };
     let plan = admit(session, plan).map_err(|error| error.locate(script, text))?;
 

@@ -331,7 +331,8 @@ async fn build(
             }
             Command::Calls(calls) => {
                 if let Some(query) = calls.operands_query() {
-                    let query = build_sql(&query, given, purpose, session, relations, context).await;
+                    let query =
+                        build_sql(&query, given, purpose, session, relations, context).await;
                     Plan {
                         parameters,
                         shape,

@@ -95,7 +95,9 @@ pub(super) async fn load(
         let frame = channel.receive().await?;
         let mut body = channel.input.body(frame);
         match frame.tag {
-            tag::COPY_DATA => (reader.feed(body.0)).map_err(|error| load.at_line(error, reader.line))?,
+            tag::COPY_DATA => {
+                (reader.feed(body.0)).map_err(|error| load.at_line(error, reader.line))?
+            }
             tag::COPY_DONE => reader.end(),
             // Drivers send these after any Execute, before they know that it is a COPY.
             tag::FLUSH | tag::SYNC => {}
