@@ -282,8 +282,13 @@ async fn evaluate(backend: &mut Backend<'_>, query: &str, portal: &Portal) -> Re
     let Action::Sql(sql) = &plan.action else {
         unreachable!("the query reads no table, and makes no such call");
     };
+    let mut parameters = portal.parameters.clone();
+    if sql.needs_session_facts {
+        let facts = backend.transaction.settings().session_facts(session);
+        parameters.push(Value::Text(facts.as_bytes()));
+    }
     let mut rows = session
-        .query_schema(sql.statements[0].sql(), &portal.parameters)
+        .query_schema(sql.statements[0].sql(), &parameters)
         .await?;
     let width = plan.shape.as_ref().map_or(0, |shape| shape.width());
     let row = rows
