@@ -100,7 +100,7 @@ static REPORTED: [Variable; 12] = [
     variable("TimeZone", "UTC", Rule::Zone),
 ];
 
-static UNREPORTED: [Variable; 21] = [
+static UNREPORTED: [Variable; 22] = [
     variable("bytea_output", "hex", Rule::Satisfies(&["hex"])),
     variable("check_function_bodies", "on", Rule::Boolean),
     variable("client_min_messages", "notice", Rule::Any),
