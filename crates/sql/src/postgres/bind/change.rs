@@ -1,6 +1,6 @@
 //! Binds `INSERT`, `UPDATE` and `DELETE`: what is written to a column takes that column's type.
 
-use super::expression::{condition, expression, expressions, row};
+use super::expression::{condition, expression, expressions, row, search};
 use super::query::{Use, query, with};
 use super::scope::{Field, Role, Scope, Source};
 use super::select::Results;
@@ -65,10 +65,14 @@ fn change(binder: &mut Binder<'_>, change: &Change<'_>, outer: &Scope<'_>) -> Re
         } => {
             if let Some(tables) = tables {
                 from::tables(binder, tables, outer, &mut sources)?;
-                from::join_conditions(binder, tables, &outer.inner(&sources))?;
             }
             assign(binder, &target, assignments, &outer.inner(&sources))?;
-            condition(binder, test.as_ref(), &outer.inner(&sources))?;
+            search(
+                binder,
+                tables.as_ref(),
+                test.as_ref(),
+                &outer.inner(&sources),
+            )?;
         }
         Action::Delete {
             using,
@@ -76,9 +80,9 @@ fn change(binder: &mut Binder<'_>, change: &Change<'_>, outer: &Scope<'_>) -> Re
         } => {
             if let Some((_, tables)) = using {
                 from::tables(binder, tables, outer, &mut sources)?;
-                from::join_conditions(binder, tables, &outer.inner(&sources))?;
             }
-            condition(binder, test.as_ref(), &outer.inner(&sources))?;
+            let tables = using.as_ref().map(|(_, tables)| tables);
+            search(binder, tables, test.as_ref(), &outer.inner(&sources))?;
             if let Some((clause, tables)) = using {
                 let whole = test.as_ref().map_or(*clause, |test| clause.to(test.span));
                 let joined = binder.emitter.text(tables.span.to(whole));

@@ -7,7 +7,7 @@ use crate::postgres::Type;
 use crate::postgres::emit::{Inferred, Origin, Target, Typed};
 use crate::postgres::rules::{self, ArrayForm, Comparison, Test, ask};
 use crate::syntax::{
-    self, Expr, ExprKind, Operator, OrderTerm, Path, Prefix, Query, Set, Span, Window,
+    self, Expr, ExprKind, Operator, OrderTerm, Path, Prefix, Query, Set, Span, Tables, Window,
 };
 use crate::{Code, Error, Result};
 
@@ -40,6 +40,22 @@ pub fn condition(
     };
     let value = expression(binder, expr, scope)?;
     rules::condition(&mut binder.emitter, &value)
+}
+
+/// Binds the conditions by which SQLite finds the rows of the innermost tables.
+pub fn search(
+    binder: &mut Binder<'_>,
+    tables: Option<&Tables<'_>>,
+    test: Option<&Expr<'_>>,
+    scope: &Scope<'_>,
+) -> Result<()> {
+    binder.is_searching = true;
+    let bound = tables.map_or(Ok(()), |tables| {
+        from::join_conditions(binder, tables, scope)
+    });
+    let bound = bound.and_then(|()| condition(binder, test, scope));
+    binder.is_searching = false;
+    bound
 }
 
 fn node(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
@@ -237,7 +253,8 @@ fn compare(
 ) -> Result<()> {
     let syntax = whole.filter(|_| subject.len() == 1);
     let mut rows = Vec::from_iter(operands.into_iter().map(Vec::into_iter));
-    for subject in subject {
+    let mut implied = Vec::new();
+    for (position, subject) in subject.into_iter().enumerate() {
         let mut comparison = Comparison {
             span: syntax.map(|expr| expr.span),
             subject,
@@ -255,8 +272,16 @@ fn compare(
             comparison.test = Test::InQuery(Span::default());
         }
         if !is_out_of_reach(&comparison.subject) && !comparison.operands.is_empty() {
-            rules::compare(&mut binder.emitter, comparison)?;
+            let decides = position == 0 || test == Test::Operator(Operator::Equal);
+            implied.extend(rules::compare(&mut binder.emitter, comparison)?.filter(|_| decides));
         }
+    }
+    if let Some(whole) = whole.filter(|_| !implied.is_empty()) {
+        let exact = binder.emitter.text(whole.span);
+        binder.emitter.edit(
+            whole.span,
+            format!("({} AND {exact})", implied.join(" AND ")),
+        );
     }
     Ok(())
 }

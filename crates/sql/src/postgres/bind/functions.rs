@@ -4,6 +4,7 @@
 
 use super::Binder;
 use super::expression::{self, condition, expression, expressions, make_canonical};
+use super::first_rows::Survey;
 use super::scope::{Field, Scope, Source, strict_name};
 use crate::postgres::Type;
 use crate::postgres::emit::{Member, Origin, Typed};
@@ -57,6 +58,7 @@ pub fn call(
     binder.column_count +=
         usize::from(syntax.arguments.is_empty() && rules::is_builtin(&syntax.name));
     let mut arguments = expressions(binder, &syntax.arguments, scope)?;
+    Survey::note_call(binder, syntax, &arguments);
     if syntax.is_distinct {
         arguments = arguments
             .iter()

@@ -5,6 +5,7 @@
 
 mod change;
 mod expression;
+mod first_rows;
 mod from;
 mod functions;
 mod names;
@@ -64,6 +65,9 @@ pub struct Binder<'a> {
     /// A `json_each` has been joined in, whose columns could be taken for the client's.
     has_json_each: bool,
     reads_catalog: bool,
+    /// A `WHERE` or an `ON` is being bound.
+    is_searching: bool,
+    survey: first_rows::Survey,
     /// How many expressions of a foreign type have been bound.
     foreign_count: usize,
     /// How many columns have been mentioned.
@@ -88,6 +92,8 @@ impl<'a> Binder<'a> {
             set_calls: None,
             has_json_each: false,
             reads_catalog: false,
+            is_searching: false,
+            survey: Default::default(),
             foreign_count: 0,
             column_count: 0,
             depth_left: 2 * DEEPEST,

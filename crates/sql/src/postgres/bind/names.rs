@@ -48,15 +48,20 @@ pub fn column(
             if field.sql.is_some() || is_shadowed || source.is_nameless && table.is_some() {
                 binder.emitter.edit(span, source.qualified(field));
             }
+            let is_innermost = scope.sources.as_ptr_range().contains(&(source as *const _));
             Typed {
                 span,
+                is_searched: binder.is_searching && is_innermost,
                 ..field.value.clone()
             }
         }
-        Some(Found::Result(field)) => Typed {
-            span,
-            ..field.value.as_column()
-        },
+        Some(Found::Result(field)) => {
+            binder.survey.uses_result = true;
+            Typed {
+                span,
+                ..field.value.as_column()
+            }
+        }
         Some(Found::RowId) => Typed::new(span, Type::Int8),
         None if is_bare && (is_clock || scope.source(&text).is_none()) => {
             keyword(binder, span, name)?

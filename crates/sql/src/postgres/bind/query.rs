@@ -1,5 +1,6 @@
 //! Binds a whole query: its common tables, its arms, its order and its limit.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use super::change::store;
@@ -7,7 +8,7 @@ use super::expression::{expression, make_canonical, sort_key};
 use super::from::with_names;
 use super::scope::{Field, Scope, strict_name};
 use super::select::BoundSelect;
-use super::{Binder, CommonTable};
+use super::{Binder, CommonTable, first_rows};
 use crate::Result;
 use crate::postgres::Type;
 use crate::postgres::emit::{Inferred, Typed};
@@ -63,11 +64,13 @@ fn defining(
     defines: Option<usize>,
 ) -> Result<Vec<Field>> {
     let (visible, set_calls) = (binder.common_tables.len(), binder.set_calls.take());
+    let around = (take(&mut binder.survey), take(&mut binder.is_searching));
     let fields = binder.descend(QUERY_DEPTH, |binder| {
         with(binder, &query.with, outer)?;
-        limit(binder, query.limit.as_deref(), outer)?;
-        body(binder, query, outer, purpose, defines)
+        let needed = limit(binder, query.limit.as_deref(), outer)?;
+        body(binder, query, outer, purpose, defines, needed.as_deref())
     });
+    (binder.survey, binder.is_searching) = around;
     binder.common_tables.truncate(visible);
     binder.set_calls = set_calls;
     fields
@@ -79,6 +82,7 @@ fn body(
     outer: &Scope<'_>,
     purpose: Use<'_>,
     defines: Option<usize>,
+    needed: Option<&str>,
 ) -> Result<Vec<Field>> {
     let is_compound = query.arms.len() > 1;
     // Each arm can convert for itself, unless that could change which rows are duplicates or come first.
@@ -95,14 +99,9 @@ fn body(
         let mut bound = match &arm.kind {
             ArmKind::Select(select) => {
                 let order = if is_compound { &[][..] } else { &query.order };
-                BoundArm::Select(BoundSelect::new(
-                    binder,
-                    arm.span,
-                    select,
-                    order,
-                    outer,
-                    arm_purpose,
-                )?)
+                let bound = BoundSelect::new(binder, arm.span, select, order, outer, arm_purpose)?;
+                first_rows::narrow(binder, select, order, needed)?;
+                BoundArm::Select(bound)
             }
             ArmKind::Values(rows) => BoundArm::Fixed(values(binder, rows, outer, arm_purpose)?),
             ArmKind::Nested(inner) => {
@@ -366,9 +365,14 @@ fn values(
     (1..).zip(columns).map(field).collect()
 }
 
-fn limit(binder: &mut Binder<'_>, limit: Option<&Limit<'_>>, outer: &Scope<'_>) -> Result<()> {
+/// Gives the SQL of the number of rows that the query needs, with those that it skips.
+fn limit(
+    binder: &mut Binder<'_>,
+    limit: Option<&Limit<'_>>,
+    outer: &Scope<'_>,
+) -> Result<Option<String>> {
     let Some(limit) = limit else {
-        return Ok(());
+        return Ok(None);
     };
     let mut bind = |bound: &Option<Expr<'_>>, absent: &str| match bound {
         Some(bound) => {
@@ -386,7 +390,10 @@ fn limit(binder: &mut Binder<'_>, limit: Option<&Limit<'_>>, outer: &Scope<'_>) 
             .emitter
             .edit(limit.span, format!("LIMIT {count} OFFSET {offset}"));
     }
-    Ok(())
+    Ok(limit
+        .count
+        .as_ref()
+        .map(|_| first_rows::needed(&count, &offset, limit)))
 }
 
 /// Defines the common tables. All names come first, since each hides a stored table from all.

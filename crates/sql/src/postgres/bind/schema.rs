@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::scope::{Field, Role};
-use crate::postgres::Type;
-use crate::postgres::emit::{Origin, StoredColumn, Typed};
+use crate::postgres::emit::{Indexed, Origin, StoredColumn, Typed};
+use crate::postgres::{Type, time};
 use crate::syntax::Span;
 use crate::{Kind, Result, Row, Value, Values, quote_name, quote_text, tokens};
 
@@ -92,18 +92,13 @@ pub fn look_up(
         view = schema
             .query(&sql, &[name])?
             .first()
-            .map(|row| (home, Row::from(row).text(0)));
+            .map(|row| (home.clone(), Row::from(row).text(0)));
     } else if columns.iter().any(is_foreign) {
-        const INDEXED: &str =
-            "SELECT c.name FROM pragma_index_list(?1, ?2) AS i, pragma_index_info(i.name, ?2) AS c";
-        indexed.extend(
-            schema
-                .query(INDEXED, &[name, &home])?
-                .iter()
-                .map(|row| Row::from(row).text(0)),
-        );
+        const INDEXED: &str = "SELECT c.name, c.seqno = 0 AND c.coll = 'BINARY' AND NOT i.partial \
+            FROM pragma_index_list(?1, ?2) AS i, pragma_index_xinfo(i.name, ?2) AS c WHERE c.key ORDER BY 2 DESC";
+        indexed = schema.query(INDEXED, &[name, &home])?;
     }
-    let table = Arc::from(name);
+    let table = (Arc::from(home), Arc::from(name));
     let fields = columns
         .iter()
         .map(|column| field(&table, column.into(), &indexed))
@@ -111,13 +106,26 @@ pub fn look_up(
     Ok(Some(Definition { fields, view }))
 }
 
-fn field(table: &Arc<str>, column: Row<'_>, indexed: &[String]) -> Field {
+fn field((database, table): &(Arc<str>, Arc<str>), column: Row<'_>, indexed: &[Values]) -> Field {
     let (name, declared) = (column.text(0), column.text(1));
     let kind = Type::from_declared(&declared);
+    let place = indexed
+        .iter()
+        .map(Row::from)
+        .find(|key| key.text(0) == name);
+    let size = declared.split(['(', ')']).nth(1);
     let stored = StoredColumn {
+        database: database.clone(),
+        precision: size
+            .filter(|_| kind.is_some_and(time::is_temporal))
+            .and_then(|size| size.trim().parse().ok()),
         table: table.clone(),
         is_not_null: column.integer(3) != 0,
-        is_indexed: indexed.contains(&name),
+        indexed: match place.map(|key| key.integer(1)) {
+            None => Indexed::No,
+            Some(0) => Indexed::Later,
+            Some(_) => Indexed::First,
+        },
         default: column.get(4).as_str().map(default_sql),
         name: name.clone(),
     };

@@ -1,6 +1,7 @@
 //! Binds one `SELECT`, and the list of results that it shares with `RETURNING`.
 
 use super::expression::{self, canonical, condition, expression, make_canonical, sort_key};
+use super::first_rows::Survey;
 use super::functions::{SetCalls, may_return_set};
 use super::query::{self, Use, named_result};
 use super::scope::{Field, Scope, strict_name};
@@ -197,10 +198,12 @@ impl<'t> BoundSelect<'t> {
             results: &results.fields,
             ..outer.inner(&sources)
         };
-        if let Some(tables) = &syntax.from {
-            from::join_conditions(binder, tables, &scope)?;
-        }
-        condition(binder, syntax.condition.as_ref(), &scope)?;
+        expression::search(
+            binder,
+            syntax.from.as_ref(),
+            syntax.condition.as_ref(),
+            &scope,
+        )?;
         for group in &syntax.groups {
             // Unlike the order, a group's name is first of all a table's column.
             let is_column = matches!(&group.kind, ExprKind::Column(_));
@@ -224,8 +227,11 @@ impl<'t> BoundSelect<'t> {
                 .0
                 .push(canonical(binder, &key)?.unwrap_or_else(|| binder.emitter.sql(&key)));
         }
-        for term in order {
+        for (position, term) in order.iter().enumerate() {
             let key = key(binder, &term.key, &scope)?;
+            if position == 0 && set_table.is_none() {
+                Survey::note_first_key(binder, &key);
+            }
             let sql = sort_key(binder, &key)?;
             // A result's final form may not sort as its value does.
             let is_reshaped =

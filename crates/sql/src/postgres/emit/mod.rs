@@ -6,11 +6,11 @@ mod typed;
 
 pub use edits::Saved;
 pub use parameters::{Given, Parameters, Strength};
-pub use typed::{Inferred, Member, Origin, StoredColumn, Typed, common_type};
+pub use typed::{Indexed, Inferred, Member, Origin, StoredColumn, Typed, common_type};
 
 use super::{Context, Type, Zone};
 use crate::syntax::{Parser, Span};
-use crate::{Error, Result, quote_text};
+use crate::{Error, Result};
 use edits::Edits;
 
 /// What the SQL is for.
@@ -58,7 +58,7 @@ impl<'a> Emitter<'a> {
 
     /// The session's time zone, as an argument for a function.
     pub fn zone_literal(&self) -> String {
-        quote_text(self.zone().name())
+        self.zone().to_literal()
     }
 
     pub fn target(&self) -> Target {

@@ -74,14 +74,26 @@ pub fn common_type(a: Type, b: Type) -> Option<Type> {
     })
 }
 
+/// The best place that a column has in an index.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Indexed {
+    No,
+    /// It follows other columns, or its index lacks some rows or has another collation.
+    Later,
+    First,
+}
+
 /// A column of a stored table.
 #[derive(Debug, PartialEq)]
 pub struct StoredColumn {
+    pub database: Arc<str>,
     pub table: Arc<str>,
     pub name: String,
     pub is_not_null: bool,
-    /// Whether an index has the column. It is looked up only for tables with a column of a foreign type.
-    pub is_indexed: bool,
+    /// The decimals of a second that a declaration such as `timestamp(3)` allows.
+    pub precision: Option<u8>,
+    /// It is looked up only for tables with a column of a foreign type.
+    pub indexed: Indexed,
     /// The SQL of the default.
     pub default: Option<String>,
 }
@@ -130,6 +142,8 @@ pub struct Typed {
     pub is_native: bool,
     /// The value comes from a table unchanged, so another program may have spelled it in any way.
     pub is_stored: bool,
+    /// The value is a column in the `WHERE` or `ON` of its own table, where an index can find its rows.
+    pub is_searched: bool,
     /// The value depends on a column, so it is no constant.
     pub has_columns: bool,
 }
@@ -206,6 +220,7 @@ impl Typed {
         Self {
             span: Span::default(),
             origin,
+            is_searched: false,
             has_columns: true,
             ..self.clone()
         }

@@ -7,7 +7,11 @@ use crate::postgres::emit::{Emitter, Origin, Strength, Target, Typed, common_typ
 use crate::postgres::{Type, value};
 use crate::syntax::Span;
 
-pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison<'_>) -> Result<()> {
+/// For a column of a row, gives what [`Family::implied`](super::Family::implied) does.
+pub fn compare(
+    emitter: &mut Emitter<'_>,
+    mut comparison: Comparison<'_>,
+) -> Result<Option<String>> {
     let all = || std::iter::once(&comparison.subject).chain(&comparison.operands);
     // A column that is declared with one of SQLite's types holds whatever was stored, and is compared as it is.
     let has_foreign_column = all().any(|value| value.foreign().is_some() && value.has_columns);
@@ -22,18 +26,24 @@ pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison<'_>) -> Res
                 beside(emitter, operand, &comparison.subject)?;
             }
         }
-        return Ok(());
+        return Ok(None);
     };
     let is_in_reach = !matches!(comparison.test, Test::InQuery(_));
     for value in values(&mut comparison, is_in_reach).filter(|value| value.is_untyped()) {
         *value = coerce(emitter, value, kind, Coercion::Implicit)?;
     }
+    let implied = match comparison.span {
+        Some(_) => None,
+        None => ask(emitter, |family, emitter| {
+            family.implied(emitter, &comparison)
+        })?,
+    };
     if ask(emitter, |family, emitter| {
         family.compare(emitter, &comparison)
     })?
     .is_some()
     {
-        return Ok(());
+        return Ok(implied);
     }
     let mut common = kind;
     for value in std::iter::once(&comparison.subject).chain(&comparison.operands) {
@@ -52,7 +62,7 @@ pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison<'_>) -> Res
             coerce(emitter, value, common, Coercion::Implicit)?;
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn values<'a>(

@@ -2,7 +2,7 @@
 
 use super::{Coercion, ask, describe};
 use crate::postgres::emit::{Emitter, Inferred, Origin, Strength, Target, Typed, common_type};
-use crate::postgres::{Type, value};
+use crate::postgres::{Type, time, value};
 use crate::syntax::{self, Span, TypeName};
 use crate::{Code, Error, Result};
 
@@ -131,12 +131,26 @@ pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result
         {
             to
         }
+        // A text column gets SQLite's own form, which has no decimals.
+        _ if emitter
+            .source(value.span)
+            .eq_ignore_ascii_case("current_timestamp") =>
+        {
+            emitter.adjust(value.span, "CURRENT_TIMESTAMP".to_owned());
+            return Ok(());
+        }
         _ => {
             emitter.parameters.note_like(value, column, Strength::Use);
             return Ok(());
         }
     };
-    coerce(emitter, value, to, Coercion::Assignment).map(drop)
+    let converted = coerce(emitter, value, to, Coercion::Assignment)?;
+    match column.column().and_then(|column| column.precision) {
+        Some(digits) if !emitter.is_stored() => {
+            time::rules::round(emitter, &converted, digits.into()).map(drop)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A `BLOB` is described as a `bytea`, so a client may write one as PostgreSQL shows it.
@@ -236,6 +250,10 @@ pub fn cast(
     }
     let to = named_type(&cast.target)?;
     let converted = coerce(emitter, operand, to, Coercion::Explicit)?;
+    let converted = match cast.target.sizes[..] {
+        [digits] => time::rules::round(emitter, &converted, digits)?,
+        _ => converted,
+    };
     let sql = match (to.is_text(), &cast.target.sizes[..]) {
         (true, [length]) => format!("substr({}, 1, {length})", emitter.sql(&converted)),
         _ if cast.is_call => emitter.operand(&converted),
@@ -281,6 +299,10 @@ fn sqlites_cast(
     }
     let has = |parts: &[&str]| parts.iter().any(|part| target.name.contains(part));
     let named = Type::from_declared(&target.name);
+    // This is how a definition gives a computed date or time its type.
+    if named.is_some_and(time::is_temporal) && target.name.ends_with(" text") {
+        return Typed::new(span, named);
+    }
     let result = match named {
         _ if has(&["int"]) => Type::Int8,
         _ if has(&["char", "clob", "text"]) => Type::Text,

@@ -20,7 +20,11 @@ use super::emit::{Emitter, Target, Typed};
 use crate::syntax::{self, Expr, Operator, Prefix, Span};
 use crate::{Code, Error, Result};
 
-const FAMILIES: &[&dyn Family] = &[&super::catalog::Rules, &series::Rules];
+const FAMILIES: &[&dyn Family] = &[
+    &super::catalog::Rules,
+    &series::Rules,
+    &super::time::rules::Rules,
+];
 
 /// A family's answer: the result, or `None` if the expression is not one of its own.
 pub type Outcome<T = Typed> = Result<Option<T>>;
@@ -38,6 +42,16 @@ pub trait Family {
 
     /// A comparison with an operand of a foreign type. Its literals and parameters have been given that type.
     fn compare(&self, _: &mut Emitter<'_>, _: &Comparison<'_>) -> Outcome {
+        Ok(None)
+    }
+
+    /// For one column of a comparison of rows, a condition that the comparison implies and an index can serve.
+    fn implied(&self, _: &mut Emitter<'_>, _: &Comparison<'_>) -> Outcome<String> {
+        Ok(None)
+    }
+
+    /// A condition that an index can serve, and that holds for the rows which come first by a [`Self::sort_key`].
+    fn first_rows(&self, _: &mut Emitter<'_>, _: &FirstRows<'_>) -> Outcome<String> {
         Ok(None)
     }
 
@@ -138,6 +152,19 @@ pub enum Test {
     InList,
     /// The operand can be read but not replaced. Its spelling is canonical already.
     InQuery(Span),
+}
+
+/// A query that wants only its first rows by a column.
+pub struct FirstRows<'a> {
+    pub key: Typed,
+    pub is_descending: bool,
+    /// What follows the key in `ORDER BY`.
+    pub direction: &'a str,
+    /// The SQL of the `FROM` and `WHERE` clauses.
+    pub source: String,
+    /// The SQL of the number of rows.
+    pub count: &'a str,
+    pub may_be_null: bool,
 }
 
 pub struct Call<'a> {

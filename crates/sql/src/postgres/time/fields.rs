@@ -68,44 +68,75 @@ impl Field {
     }
 }
 
-pub fn extract(field: Field, value: Temporal, zone: &Zone) -> Datum {
-    match value {
+/// The value of a field.
+#[derive(Clone, Copy)]
+pub enum Amount {
+    Whole(i64),
+    /// Microseconds, and the length of their unit.
+    Ratio(i128, i64),
+    /// Whether the infinity is the positive one.
+    Infinite(bool),
+}
+
+impl Amount {
+    pub fn to_real(self) -> Datum {
+        Datum::Real(match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Ratio(micros, unit) => micros as f64 / unit as f64,
+            Self::Infinite(true) => f64::INFINITY,
+            Self::Infinite(false) => f64::NEG_INFINITY,
+        })
+    }
+
+    /// A fraction is given as text, since an epoch has more digits than a real.
+    pub fn to_decimal(self) -> Result<Datum> {
+        match self {
+            Self::Whole(whole) => Ok(Datum::Integer(whole)),
+            Self::Ratio(micros, unit) if unit != 1 && unit <= SECOND => {
+                let (size, sign) = (micros.abs(), if micros < 0 { "-" } else { "" });
+                let (width, unit) = (unit.ilog10() as usize, i128::from(unit));
+                Ok(format!("{sign}{}.{:0width$}", size / unit, size % unit).into())
+            }
+            Self::Ratio(micros, 1) => Ok(Datum::Integer(micros as i64)),
+            _ => Err(Error::unsupported("this field has no exact decimal value")
+                .with_hint("Use date_part().")),
+        }
+    }
+}
+
+/// The fields that go round, such as the month, have no value at an infinity.
+pub fn extract(field: Field, value: Temporal, zone: &Zone) -> Option<Amount> {
+    Some(match value {
         Temporal::Time(micros) => of_interval(field, Interval::from_micros(micros)),
         Temporal::Interval(interval) => of_interval(field, interval),
         Temporal::Moment(moment, kind) => match moment.finite() {
             Some(micros) if kind == Type::TimestampTz => {
                 of_moment(field, micros, zone.offset_at(micros))
             }
+            Some(micros) if kind == Type::Date && field == Field::Epoch => {
+                Amount::Whole((micros - UNIX_EPOCH) / SECOND)
+            }
+            Some(micros) if kind == Type::Date && field == Field::Julian => {
+                Amount::Whole(micros / DAY + JULIAN_DAY)
+            }
             Some(micros) => of_moment(field, micros, 0),
             None => match field {
-                Field::Unit(unit) if unit < Unit::Year => Datum::Null,
+                Field::Unit(unit) if unit < Unit::Year => return None,
                 Field::Unit(_) | Field::Epoch | Field::IsoYear | Field::Julian => {
-                    Datum::Real(f64::INFINITY.copysign(moment.key() as f64))
+                    Amount::Infinite(moment == Moment::INFINITY)
                 }
-                _ => Datum::Null,
+                _ => return None,
             },
         },
-    }
+    })
 }
 
-/// The nearest number to the quotient.
-fn ratio(micros: i128, unit: i64) -> Datum {
-    let unit = i128::from(unit);
-    match micros % unit {
-        0 => Datum::Integer((micros / unit) as i64),
-        _ if micros.unsigned_abs() < 1 << f64::MANTISSA_DIGITS => {
-            Datum::Real(micros as f64 / unit as f64)
-        }
-        rest => Datum::Real((micros / unit) as f64 + rest as f64 / unit as f64),
-    }
-}
-
-fn of_moment(field: Field, instant: i64, offset: i64) -> Datum {
+fn of_moment(field: Field, instant: i64, offset: i64) -> Amount {
     let local = instant + offset;
     let date = Date::of(local);
-    Datum::Integer(match field {
-        Field::Epoch => return ratio((instant - UNIX_EPOCH).into(), SECOND),
-        Field::Julian => return ratio((local + JULIAN_DAY * DAY).into(), DAY),
+    Amount::Whole(match field {
+        Field::Epoch => return Amount::Ratio((instant - UNIX_EPOCH).into(), SECOND),
+        Field::Julian => return Amount::Ratio((local + JULIAN_DAY * DAY).into(), DAY),
         Field::Unit(Unit::Day) => date.day,
         Field::Unit(Unit::Week) => date.iso_week().1,
         Field::Unit(Unit::Month) => date.month,
@@ -128,7 +159,7 @@ fn of_moment(field: Field, instant: i64, offset: i64) -> Datum {
     })
 }
 
-fn of_interval(field: Field, interval: Interval) -> Datum {
+fn of_interval(field: Field, interval: Interval) -> Amount {
     let (months, days, micros) = (
         i64::from(interval.months),
         i64::from(interval.days),
@@ -137,15 +168,15 @@ fn of_interval(field: Field, interval: Interval) -> Datum {
     let Field::Unit(unit) = field else {
         // For the epoch, a year has 365.25 days.
         let quarter_days = months / 12 * 1461 + 4 * (months % 12 * MONTH_DAYS + days);
-        return ratio(
+        return Amount::Ratio(
             i128::from(quarter_days) * i128::from(DAY / 4) + i128::from(micros),
             SECOND,
         );
     };
-    Datum::Integer(match (unit, unit.length()) {
+    Amount::Whole(match (unit, unit.length()) {
         (Unit::Hour, _) => micros / HOUR,
         (Unit::Minute, _) => micros % HOUR / MINUTE,
-        (_, Length::Micros(length)) => return ratio((micros % MINUTE).into(), length),
+        (_, Length::Micros(length)) => return Amount::Ratio((micros % MINUTE).into(), length),
         (_, Length::Days(length)) => days / length,
         (Unit::Month, _) => months % 12,
         (Unit::Quarter, _) => months % 12 / 3 + if months < 0 { -1 } else { 1 },

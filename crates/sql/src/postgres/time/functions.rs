@@ -1,9 +1,12 @@
 //! The SQL functions that the rules for dates and times emit. A type is passed as its code, and a zone as its literal.
 
+use std::cmp::Ordering;
+
 use super::calendar::{DAY, Date, HOUR, MINUTE, SECOND, UNIX_EPOCH};
-use super::fields::{self, Field};
+use super::fields::{self, Amount, Field};
 use super::interval::{self, Interval};
 use super::moment::{self, Moment};
+use super::scanner::Scanner;
 use super::value::{Temporal, is_temporal, unreadable};
 use super::zone::{self, Zone};
 use super::{arithmetic, bounds, template};
@@ -14,16 +17,27 @@ use crate::{Aggregate, Body, Code, Datum, Error, Function, Result, Value};
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function::strict("pg_time_key", 2, key),
     Function::strict("pg_time_key", 3, instant_key),
+    Function::strict("pg_time_normal", 2, |values| {
+        temporal(values[0], values[1]).map(Datum::from)
+    }),
     Function {
         name: "pg_time_lower",
-        arity: Some(4),
-        body: Body::Scalar(|values| bound(values, bounds::lower)),
+        arity: Some(5),
+        body: Body::Scalar(lower),
     },
     Function {
         name: "pg_time_upper",
         arity: Some(4),
         body: Body::Scalar(|values| bound(values, bounds::upper)),
     },
+    Function {
+        name: "pg_interval",
+        arity: None,
+        body: Body::Collation(collate),
+    },
+    Function::strict("pg_interval_negate", 1, |values| {
+        interval(values[0])?.negated().map(Datum::from)
+    }),
     Function::strict("pg_time_add", 4, |values| add(values, interval(values[2])?)),
     Function::strict("pg_time_subtract", 4, |values| {
         add(values, interval(values[2])?.negated()?)
@@ -46,14 +60,22 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     Function::strict("pg_time_round", 3, round),
     Function::strict("pg_at_time_zone", 4, at_time_zone),
     Function::strict("pg_date_trunc", 4, truncate),
-    Function::strict("pg_extract", 4, extract),
+    Function::strict("pg_extract", 4, |values| {
+        extract(values, Amount::to_decimal)
+    }),
+    Function::strict("pg_date_part", 4, |values| {
+        extract(values, |amount| Ok(amount.to_real()))
+    }),
     Function::strict("pg_age", 4, age),
     Function::strict("pg_date_bin", 4, bin),
     Function::strict("pg_time_to_char", 4, to_char),
     Function::strict("pg_time_from_char", 4, from_char),
     Function::strict("pg_to_timestamp", 1, from_unix_time),
     Function::strict("pg_make_date", 3, make_date),
-    Function::strict("pg_make_time", 3, make_time),
+    Function::strict("pg_make_time", 3, |values| {
+        Ok(Temporal::Time(time_of(values)?).into())
+    }),
+    Function::strict("pg_make_timestamp", 7, make_timestamp),
     Function::strict("pg_make_interval", 7, make_interval),
     Function::strict("pg_time_series", 5, series),
     Function {
@@ -166,6 +188,24 @@ fn bound(
     Ok(Datum::Text(find(key, kind, &zone, text(values[3]).ok())))
 }
 
+/// The fifth argument is any value of the column, which must not be a number.
+fn lower(values: &[Value<'_>]) -> Result<Datum> {
+    match values[4] {
+        Value::Integer(_) | Value::Real(_) => Err(unreadable(values[4], kind(values[1])?)),
+        _ => bound(values, bounds::lower),
+    }
+}
+
+/// Orders intervals by their length, before any texts that are none.
+fn collate(left: &[u8], right: &[u8]) -> Ordering {
+    let key = |text| {
+        interval(Value::Text(text))
+            .map(Interval::span)
+            .map_err(|_| text)
+    };
+    key(left).cmp(&key(right))
+}
+
 /// `(value, type, interval, zone)`.
 fn add(values: &[Value<'_>], interval: Interval) -> Result<Datum> {
     let (value, zone) = (
@@ -239,22 +279,22 @@ fn at_time_zone(values: &[Value<'_>]) -> Result<Datum> {
     Ok(value.cast(to, &zone)?.map_or(Datum::Null, Datum::from))
 }
 
+fn named_zone(name: Value<'_>) -> Result<Zone> {
+    let zone = name.as_str().and_then(Zone::from_abbreviation_or_name);
+    zone.map_or_else(|| Zone::from_argument(name), Ok)
+}
+
 /// `(unit, value, type, zone)`.
 fn truncate(values: &[Value<'_>]) -> Result<Datum> {
-    let named = values[3].as_str().and_then(Zone::from_abbreviation_or_name);
-    let zone = named.map_or_else(|| Zone::from_argument(values[3]), Ok)?;
+    let zone = named_zone(values[3])?;
     fields::truncate(text(values[0])?, temporal(values[1], values[2])?, &zone).map(Datum::from)
 }
 
 /// `(field, value, type, zone)`.
-fn extract(values: &[Value<'_>]) -> Result<Datum> {
+fn extract(values: &[Value<'_>], finish: fn(Amount) -> Result<Datum>) -> Result<Datum> {
     let value = temporal(values[1], values[2])?;
     let field = Field::of(text(values[0])?, value.kind())?;
-    Ok(fields::extract(
-        field,
-        value,
-        &Zone::from_argument(values[3])?,
-    ))
+    fields::extract(field, value, &Zone::from_argument(values[3])?).map_or(Ok(Datum::Null), finish)
 }
 
 /// `(end, start, type, zone)`.
@@ -308,25 +348,47 @@ fn field_out_of_range(what: &str) -> Error {
     )
 }
 
-fn make_date(values: &[Value<'_>]) -> Result<Datum> {
+/// The midnight of `(year, month, day)`.
+fn date_of(values: &[Value<'_>]) -> Result<i64> {
     let date = Date::new(
         integer(values[0])?,
         integer(values[1])?,
         integer(values[2])?,
     );
-    let date = date.ok_or_else(|| field_out_of_range("date"))?;
-    Ok(Temporal::Moment(Moment::new(date.midnight())?, Type::Date).into())
+    let date = date
+        .filter(|date| date.year > 0)
+        .ok_or_else(|| field_out_of_range("date"))?;
+    Ok(date.midnight())
 }
 
-fn make_time(values: &[Value<'_>]) -> Result<Datum> {
+/// The microseconds of `(hour, minute, second)`.
+fn time_of(values: &[Value<'_>]) -> Result<i64> {
     let (hours, minutes) = (integer(values[0])?, integer(values[1])?);
     let micros = (real(values[2])? * 1e6).round_ties_even() as i64;
     let is_valid =
         (0..=24).contains(&hours) && (0..60).contains(&minutes) && (0..=MINUTE).contains(&micros);
-    let time = is_valid
-        .then(|| hours * HOUR + minutes * MINUTE + micros)
-        .filter(|&time| time <= DAY);
-    Ok(Temporal::Time(time.ok_or_else(|| field_out_of_range("time"))?).into())
+    let time = is_valid.then(|| hours * HOUR + minutes * MINUTE + micros);
+    time.filter(|&time| time <= DAY)
+        .ok_or_else(|| field_out_of_range("time"))
+}
+
+fn make_date(values: &[Value<'_>]) -> Result<Datum> {
+    Ok(Temporal::Moment(Moment::new(date_of(values)?)?, Type::Date).into())
+}
+
+/// `(year, month, day, hour, minute, second, zone)`.
+fn make_timestamp(values: &[Value<'_>]) -> Result<Datum> {
+    let local = date_of(values)?
+        .checked_add(time_of(&values[3..])?)
+        .ok_or_else(moment::out_of_range)?;
+    // Here alone PostgreSQL reads a bare offset as ISO 8601 does.
+    let mut scanner = Scanner::new(text(values[6])?);
+    let zone = scanner
+        .offset()
+        .filter(|_| scanner.is_done())
+        .and_then(Zone::fixed);
+    let zone = zone.map_or_else(|| named_zone(values[6]), Ok)?;
+    Ok(Temporal::Moment(Moment::new(zone.to_instant(local))?, Type::TimestampTz).into())
 }
 
 /// `(years, months, weeks, days, hours, minutes, seconds)`.

@@ -15,6 +15,7 @@ mod input;
 mod interval;
 mod interval_input;
 mod moment;
+pub(super) mod rules;
 mod scanner;
 mod template;
 mod unit;

@@ -171,11 +171,12 @@ impl Zone {
         matches!(self.offsets, Offsets::Fixed(0))
     }
 
-    /// The literal by which translated SQL passes the zone to a function.
+    /// The literal by which translated SQL passes the zone to a function. Its semicolon also tells a zone such as
+    /// `CET` from the abbreviation.
     pub fn to_literal(&self) -> String {
-        let day_first = if self.style.day_first { ";dmy" } else { "" };
-        let intervals = if self.style.iso_intervals { ";iso" } else { "" };
-        quote_text(&format!("{}{day_first}{intervals}", self.name))
+        let day_first = if self.style.day_first { "dmy" } else { "" };
+        let intervals = if self.style.iso_intervals { " iso" } else { "" };
+        quote_text(&format!("{};{day_first}{intervals}", self.name))
     }
 
     pub fn from_argument(value: Value<'_>) -> Result<Self> {
