@@ -57,6 +57,22 @@ class Asyncpg(unittest.IsolatedAsyncioTestCase):
         self.assertEqual(await self.db.fetchval("SELECT count(*) FROM t WHERE id + $1 > 2", 0.1), 1)
         self.assertEqual(await self.db.fetchval("SELECT $1::int8 + 1", 41), 42)
 
+    async def test_a_list_is_an_array(self):
+        load = "INSERT INTO t SELECT * FROM unnest($1::int8[], $2::text[])"
+        await self.db.execute(load, [1, 2, 3], ["a", 'b,"c"', None])
+        for condition, value, ids in [
+            ("id = ANY($1)", [1, 3, 9], [1, 3]),
+            ("id = ANY($1::int[])", [], []),
+            ("id <> ALL($1)", [1], [2, 3]),
+            ("name = ANY($1)", ['b,"c"', "NULL"], [2]),
+        ]:
+            with self.subTest(condition=condition):
+                rows = await self.db.fetch(f"SELECT id FROM t WHERE {condition} ORDER BY id", value)
+                self.assertEqual([row["id"] for row in rows], ids)
+        days = [date(2026, 1, 31), None]
+        self.assertEqual(await self.db.fetchval("SELECT $1::date[]", days), days)
+        self.assertEqual(await self.db.fetchval("SELECT array_agg(id) FROM t"), [1, 2, 3])
+
     async def test_transactions_and_errors(self):
         async with self.db.transaction():
             first = await self.db.fetchval("INSERT INTO t VALUES (1, 'a'), (2, 'b') RETURNING id")

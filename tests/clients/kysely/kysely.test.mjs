@@ -1,4 +1,4 @@
-// Kysely over node-postgres: its migrator takes pg_advisory_xact_lock, and reads the tables from pg_catalog.
+// Kysely over node-postgres: its migrator takes an advisory lock, and reads the tables from pg_catalog.
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { Kysely, Migrator, NO_MIGRATIONS, PostgresDialect, sql } from "kysely";

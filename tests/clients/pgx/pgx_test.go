@@ -96,6 +96,27 @@ func TestParametersGoByNumberInEveryMode(t *testing.T) {
 	}
 }
 
+// In its simple protocol pgx writes each argument into the text, mostly as a string.
+func TestTheSimpleProtocolStoresWhatTheExtendedOneDoes(t *testing.T) {
+	simple, extended := connect(t, "default_query_exec_mode=simple_protocol"), connect(t, "")
+	exec(t, simple, `CREATE TABLE both_ways(
+		id serial PRIMARY KEY, n int, ok boolean, at timestamptz, raw bytea, price numeric(10,2), note text, doc jsonb)`)
+	moment := time.Date(2026, 1, 1, 10, 0, 0, 123456000, time.FixedZone("", 2*3600))
+	row := []any{2, true, moment, []byte{0, 255}, 19.999, `it's a \`, `{"a": 1}`}
+	for _, db := range []*pgx.Conn{simple, extended} {
+		exec(t, db, "INSERT INTO both_ways VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7)", row...)
+	}
+	for _, db := range []*pgx.Conn{simple, extended} {
+		rows, err := db.Query(t.Context(), `SELECT id FROM both_ways
+			WHERE n * 2 > $1 AND ok AND ok = $2 AND at = $3 AND raw = $4 AND price > $5 AND note = $6 AND doc @> $7
+			AND id = ANY($8) ORDER BY id`, append(row, []int{1, 2})...)
+		check(t, err)
+		ids, err := pgx.CollectRows(rows, pgx.RowTo[int])
+		check(t, err)
+		equal(t, ids, []int{1, 2})
+	}
+}
+
 func TestTransactionsBatchesAndErrors(t *testing.T) {
 	db, ctx := connect(t, ""), t.Context()
 	insert := func(ids ...int) error {

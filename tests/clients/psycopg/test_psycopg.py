@@ -55,6 +55,29 @@ class Psycopg(unittest.TestCase):
         cursor = psycopg.RawCursor(self.db)
         self.assertEqual(cursor.execute("SELECT $2, $1", ["x", 7]).fetchone(), (7, "x"))
 
+    def test_a_list_is_an_array(self):
+        self.db.execute("INSERT INTO t VALUES (1, 'a'), (2, 'b,\"c\"'), (3, NULL)")
+        for condition, value, ids in [
+            ("id = ANY({})", [1, 3, 2**40], [1, 3]),
+            ("id = ANY({})", [], []),
+            ("id <> ALL({})", [1], [2, 3]),
+            ("id <> ALL({})", [1, None], []),
+            ("name = ANY({})", ['b,"c"', "NULL"], [2]),
+            ("id IN (SELECT * FROM unnest({}::int8[]))", [2, 3], [2, 3]),
+        ]:
+            for placeholder in ["%s", "%t", "%b"]:
+                sql = f"SELECT id FROM t WHERE {condition.format(placeholder)} ORDER BY id"
+                with self.subTest(sql=sql, value=value):
+                    self.assertEqual([id for (id,) in self.db.execute(sql, [value])], ids)
+        with self.assertRaises(psycopg.ProgrammingError):
+            self.db.execute("SELECT id FROM t WHERE id NOT IN (%s)", [[1, 2]])
+
+    def test_a_violation_names_its_constraint(self):
+        with self.assertRaises(errors.UniqueViolation) as raised:
+            self.db.execute("INSERT INTO t VALUES (1, 'a'), (1, 'b')")
+        fields = raised.exception.diag
+        self.assertEqual((fields.table_name, fields.constraint_name), ("t", "t_pkey"))
+
     def test_a_statement_answers_alike_once_prepared(self):
         for count in range(1, 10):
             self.db.execute("INSERT INTO t VALUES (%s, 'a')", [count])

@@ -362,3 +362,48 @@ fn the_empty_rows_of_a_spreadsheet_are_skipped_unless_null_is_given() {
     );
     assert_eq!(client.rows("SELECT * FROM t"), "(1,a)(2,NULL)");
 }
+
+#[test]
+fn a_load_stores_what_an_insert_of_the_same_literals_does() {
+    let (_server, mut client) = with_table();
+    client.set_up(
+        "CREATE TABLE v(id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key uuid DEFAULT gen_random_uuid(),
+                        p numeric(4,2), j jsonb, at timestamp(0), day date, tags text[], span interval, name varchar(3))",
+    );
+    let stored = |client: &mut Raw, column: &str| {
+        client.rows(&format!(
+            "DELETE FROM v RETURNING quote({column}), key IS NULL, id IS NULL"
+        ))
+    };
+    for (column, literal) in [
+        ("p", "19.999"),
+        ("p", "100"),
+        ("j", r#"{"b":1.10, "a":2}"#),
+        ("j", "12345678901234567890123"),
+        ("j", "{oops"),
+        ("at", "2024-03-04T10:00:00.6"),
+        ("day", "2024/03/04"),
+        ("tags", "{a, b}"),
+        ("span", "90 minutes"),
+        ("name", ""),
+        ("name", "four"),
+    ] {
+        let inserted = client.query(&format!("INSERT INTO v({column}) VALUES ('{literal}')"));
+        let expected = (
+            inserted.replace("INSERT 0", "COPY"),
+            stored(&mut client, column),
+        );
+        let sql = format!("COPY public.v({column}) FROM STDIN CSV QUOTE ''''");
+        let loaded = load(&mut client, &sql, format!("'{literal}'").as_bytes(), 100);
+        assert_eq!((loaded, stored(&mut client, column)), expected, "{literal}");
+    }
+    // As in PostgreSQL, COPY may give an identity its value.
+    assert_eq!(
+        load(&mut client, "COPY v(id, p) FROM STDIN", b"70\t19.999", 100),
+        "COPY 1 | I"
+    );
+    assert_eq!(
+        client.rows("SELECT id, p, key IS NULL FROM v"),
+        "(70,20.00,f)"
+    );
+}

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use dolerite_sql::postgres::Given;
+
 use super::channel::Channel;
 use super::error::{PgError, Result, code};
 use super::pieces::{Origin, Outcome, Pieces};
@@ -35,6 +37,15 @@ impl Backend<'_> {
             )
             .await;
         admit(session, plan)
+    }
+
+    /// Plans a statement of the port's own, whose parameters will have the `given` types.
+    pub async fn plan_for_parameters(&mut self, text: &str, given: &[Given]) -> Result<Arc<Plan>> {
+        let (session, zone) = (self.channel.session(), self.transaction.settings().zone());
+        (self
+            .planner
+            .plan(text, given, zone, Purpose::Prepare, session))
+        .await
     }
 
     /// Gives `text` to the trigger that is arriving in pieces, or that it begins.

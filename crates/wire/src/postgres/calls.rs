@@ -15,7 +15,7 @@ use dolerite_sql::{Kind, Token, tokens};
 use super::backend::Backend;
 use super::codec::parse_bool;
 use super::error::{PgError, Result, code, utf8};
-use super::plan::{Action, Purpose};
+use super::plan::Action;
 use super::portal::Portal;
 use super::shape::Shape;
 use super::{reply, settings};
@@ -272,13 +272,10 @@ fn expression<'a>(words: &mut Words<'a>) -> Option<&'a str> {
 }
 
 async fn evaluate(backend: &mut Backend<'_>, query: &str, portal: &Portal) -> Result<Values> {
-    let (session, zone) = (
-        backend.channel.session(),
-        backend.transaction.settings().zone(),
-    );
-    let plan = (backend.planner)
-        .plan(query, portal.plan.given(), zone, Purpose::RunNow, session)
+    let plan = backend
+        .plan_for_parameters(query, portal.plan.given())
         .await?;
+    let session = backend.channel.session();
     let Action::Sql(sql) = &plan.action else {
         unreachable!("the query reads no table, and makes no such call");
     };

@@ -1,7 +1,7 @@
 //! COPY FROM STDIN: rows from the client, inserted many to a statement.
 
 use dolerite_node::{Error, ErrorKind, Scope, Statement, TransactionState, Value, Values};
-use dolerite_sql::postgres::{Type, Zone};
+use dolerite_sql::postgres::{Given, Type, Zone};
 
 use super::command::{Header, Layout, Options, Table, selected};
 use super::encoding::utf16;
@@ -9,10 +9,11 @@ use super::reader::{Reader, Record, bad_format};
 use super::{TableColumn, announce_copy, column_list, columns_of};
 use crate::connection::Guarded;
 use crate::errors::is_constraint_violation;
-use crate::postgres::channel::Channel;
+use crate::postgres::backend::Backend;
 use crate::postgres::codec::{Decoder, Format};
 use crate::postgres::error::{PgError, Result, code, excerpt};
 use crate::postgres::input::{tag, unexpected_message};
+use crate::postgres::plan::Action;
 use crate::postgres::reply;
 
 /// One INSERT takes rows until it has this many values, or this many bytes.
@@ -59,29 +60,69 @@ struct Load<'a> {
     header: Header,
     /// The header has one character for several columns, and no row has followed it.
     has_stub_of_header: bool,
-    insert_one: Statement,
-    insert_many: Statement,
-    rows_per_insert: usize,
+    inserts: Inserts,
     /// Rows that wait for their INSERT, and the line that each came from.
     values: Values,
     lines: Vec<u64>,
     inserted: u64,
 }
 
+/// The statements that insert one row, and as many as are inserted together.
+struct Inserts {
+    one: Statement,
+    many: Statement,
+    rows_of_many: usize,
+}
+
+impl Inserts {
+    async fn plan(
+        backend: &mut Backend<'_>,
+        table: &Table,
+        columns: &[TableColumn],
+    ) -> Result<Self> {
+        let session = backend.channel.session();
+        let plain = session
+            .query_schema(IS_PLAIN_TABLE, &table.as_parameters())
+            .await?;
+        let rows_of_many = match plain.is_empty() {
+            true => 1,
+            false => VALUES_PER_INSERT.div_ceil(columns.len()),
+        };
+        Ok(Self {
+            one: plan_insert(backend, table, columns, 1).await?,
+            many: plan_insert(backend, table, columns, rows_of_many).await?,
+            rows_of_many,
+        })
+    }
+}
+
+/// The statement is translated as a client's INSERT is, so that both store the same.
+async fn plan_insert(
+    backend: &mut Backend<'_>,
+    table: &Table,
+    columns: &[TableColumn],
+    rows: usize,
+) -> Result<Statement> {
+    let row = format!("({})", vec!["?"; columns.len()].join(","));
+    let (list, values) = (column_list(columns), vec![row; rows].join(","));
+    let text = format!("INSERT INTO {table} ({list}) OVERRIDING SYSTEM VALUE VALUES {values}");
+    let given = Vec::from_iter(columns.iter().map(|column| Given::Type(column.kind))).repeat(rows);
+    let plan = backend.plan_for_parameters(&text, &given).await?;
+    let Action::Sql(sql) = &plan.action else {
+        unreachable!("an INSERT is no command");
+    };
+    Ok(sql.statements[0].clone())
+}
+
 pub(super) async fn load(
-    channel: &mut Channel<'_>,
+    backend: &mut Backend<'_>,
     table: &Table,
     options: &Options,
-    zone: &Zone,
 ) -> Result<u64> {
-    let columns = columns_of(channel, table).await?;
-    let is_plain = !channel
-        .session()
-        .query_schema(IS_PLAIN_TABLE, &table.as_parameters())
-        .await?
-        .is_empty();
-    let mut load = Load::new(table, &columns, options, zone, is_plain)?;
-    channel.session().describe(&load.insert_one).await?;
+    let columns = columns_of(&mut backend.channel, table).await?;
+    let inserts = Inserts::plan(backend, table, &columns).await?;
+    let (channel, zone) = (&mut backend.channel, backend.transaction.settings().zone());
+    let mut load = Load::new(table, &columns, options, zone, inserts)?;
     announce_copy(
         channel,
         reply::tag::COPY_IN_RESPONSE,
@@ -129,7 +170,7 @@ impl<'a> Load<'a> {
         columns: &[TableColumn],
         options: &Options,
         zone: &'a Zone,
-        is_plain: bool,
+        inserts: Inserts,
     ) -> Result<Self> {
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         let force_null = selected(options.force_null.as_ref(), &names)?;
@@ -139,27 +180,15 @@ impl<'a> Load<'a> {
         } else {
             Format::Text
         };
-        // Drivers encode binary rows by the description of a SELECT, where no type means text.
-        let kind = |column: &TableColumn| column.kind.unwrap_or(Type::Text);
         let target = |(index, column): (usize, &TableColumn)| Target {
             name: column.name.clone(),
             field: index,
-            decoder: Decoder::Named(kind(column)),
+            decoder: Decoder::Named(column.kind),
             blank_is_null: options.null().is_empty()
                 && !force_not_null[index]
-                && !matches!(kind(column), Type::Text | Type::Bytea),
+                && !(column.kind.is_text() || column.kind == Type::Bytea),
             force_null: force_null[index],
             force_not_null: force_not_null[index],
-        };
-        let rows_per_insert = if is_plain {
-            VALUES_PER_INSERT.div_ceil(columns.len())
-        } else {
-            1
-        };
-        let insert = |rows: usize| {
-            let row = format!("({})", vec!["?"; columns.len()].join(","));
-            let (list, rows) = (column_list(columns), vec![row; rows].join(","));
-            Statement::new(&format!("INSERT INTO {table} ({list}) VALUES {rows}"))
         };
         Ok(Self {
             table,
@@ -168,9 +197,7 @@ impl<'a> Load<'a> {
             format,
             header: options.header,
             has_stub_of_header: false,
-            insert_one: insert(1),
-            insert_many: insert(rows_per_insert),
-            rows_per_insert,
+            inserts,
             values: Values::new(),
             lines: Vec::new(),
             inserted: 0,
@@ -196,10 +223,10 @@ impl<'a> Load<'a> {
     }
 
     async fn insert_waiting(&mut self, session: &mut Guarded) -> Result<()> {
-        if self.lines.len() < self.rows_per_insert {
+        if self.lines.len() < self.inserts.rows_of_many {
             self.insert_singly(session).await?;
         } else {
-            match session.run(&self.insert_many, &self.values, SCOPE).await {
+            match session.run(&self.inserts.many, &self.values, SCOPE).await {
                 Ok(completion) => self.inserted += completion.changes,
                 Err(error) => return Err(self.find_failing_row(session, error).await),
             }
@@ -213,7 +240,7 @@ impl<'a> Load<'a> {
     async fn find_failing_row(&mut self, session: &mut Guarded, error: Error) -> PgError {
         use ErrorKind::*;
         let is_about_a_row = is_constraint_violation(&error)
-            || matches!(error.kind(), DatatypeMismatch | Overflow | Invalid);
+            || matches!(error.kind(), DatatypeMismatch | Overflow | Invalid | Sql(_));
         if self.lines.len() > 1
             && is_about_a_row
             && session.state() != TransactionState::Idle
@@ -230,7 +257,7 @@ impl<'a> Load<'a> {
         for (index, &line) in self.lines.iter().enumerate() {
             row.clear();
             (0..width).for_each(|column| row.push(self.values.get(index * width + column)));
-            let ran = session.run(&self.insert_one, &row, SCOPE).await;
+            let ran = session.run(&self.inserts.one, &row, SCOPE).await;
             let completion = ran.map_err(|error| self.at_line(error.into(), line))?;
             self.inserted += completion.changes;
         }
@@ -239,7 +266,8 @@ impl<'a> Load<'a> {
 
     /// Takes rows from `reader`, and returns whether there are now enough for an INSERT.
     fn fill(&mut self, reader: &mut Reader<'_>) -> Result<bool> {
-        while self.lines.len() < self.rows_per_insert && self.values.size() < BYTES_PER_INSERT {
+        while self.lines.len() < self.inserts.rows_of_many && self.values.size() < BYTES_PER_INSERT
+        {
             if !reader
                 .next()
                 .map_err(|error| self.at_line(error, reader.line))?

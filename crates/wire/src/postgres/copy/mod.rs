@@ -42,21 +42,14 @@ const ESCAPES: [(u8, u8); 6] = [
 
 struct TableColumn {
     name: String,
-    kind: Option<Type>,
+    /// Drivers encode binary rows by the description of a SELECT, where no type means text.
+    kind: Type,
 }
 
 /// Runs a COPY, and returns how many rows it copied.
 pub async fn copy(backend: &mut Backend<'_>, command: &CopyCommand, next: Next) -> Result<u64> {
     let result = match command {
-        CopyCommand::Load(table, options) => {
-            load(
-                &mut backend.channel,
-                table,
-                options,
-                backend.transaction.settings().zone(),
-            )
-            .await
-        }
+        CopyCommand::Load(table, options) => load(backend, table, options).await,
         CopyCommand::DumpQuery(query, options) => dump(backend, query, options, next).await,
         CopyCommand::DumpTable(table, options) => {
             let columns = column_list(&columns_of(&mut backend.channel, table).await?);
@@ -85,7 +78,7 @@ async fn columns_of(channel: &mut Channel<'_>, table: &Table) -> Result<Vec<Tabl
     };
     let column = |row: &Values| TableColumn {
         name: text(row, 0),
-        kind: Type::from_declared(&text(row, 1)),
+        kind: Type::from_declared(&text(row, 1)).unwrap_or(Type::Text),
     };
     if table.columns.is_empty() {
         let ordinary = rows
