@@ -10,6 +10,9 @@ dolerite_fuzzkit::checks! {
         postgres_copy = postgres::fuzz::COPY, 5000;
         certificates = tls::fuzz::CERTIFICATES, 5000;
     }
+    SQL {
+        sql_splitting_and_translating = postgres::fuzz::SQL, 5000;
+    }
     REDIS {
         redis_commands = redis::fuzz::COMMANDS, 10_000;
         redis_patterns = redis::fuzz::PATTERNS, 5000;

@@ -32,7 +32,7 @@ const LEAVES: &[&str] = &[
     "0.25",
     "NULL",
     "'$1::int'",
-    r"'\x41'",
+    r"'\41'",
     "'version()'",
     "'it''s::text'",
     "x'3a3a'",
@@ -71,7 +71,7 @@ const FORMS: &[&str] = &[
     "substr(#, 2)",
     "CAST(# AS INTEGER)",
     "CAST(# AS REAL)",
-    "CAST(# AS TIMESTAMP)",
+    "CAST(# AS NUMERIC)",
     "CAST(# AS BLOB)",
     "(SELECT #)",
 ];

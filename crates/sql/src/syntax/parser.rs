@@ -6,7 +6,7 @@ use crate::{Code, Error, Kind, Reader, Result, Token, excerpt, postgres_tokens, 
 /// The height of a tree. SQLite allows 1,000 for an expression, and does not count brackets.
 pub const DEEPEST: usize = 2500;
 /// A query's stack frames are about this many times an expression's.
-pub const QUERY_DEPTH: usize = 8;
+pub const QUERY_DEPTH: usize = 3;
 /// SQLite itself holds no more nodes than this, even on the largest stack.
 const MOST_EXPRESSIONS: usize = 1 << 20;
 /// SQLite's limit.

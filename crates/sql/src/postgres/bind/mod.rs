@@ -36,7 +36,6 @@ const STEPS_PER_BYTE: usize = 64;
 mod cost {
     pub const NAMES_PER_STEP: usize = 16;
     pub const COPY_NAME: usize = 16;
-    pub const KEEP_VALUE: usize = 256;
     /// Binding a recursive query again, which may be most of the text.
     pub const REPEAT: usize = super::STEPS / 256;
     pub const LOOK_UP: usize = 1000;

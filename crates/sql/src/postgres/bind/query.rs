@@ -17,6 +17,9 @@ use crate::syntax::{
     self, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span,
 };
 
+/// Unlike rows that are stored, those of any other `VALUES` are all kept until their columns have a type.
+const MOST_KEPT_VALUES: usize = 1 << 20;
+
 /// What is done with a query's rows.
 #[derive(Clone, Copy)]
 pub enum Use<'a> {
@@ -341,8 +344,8 @@ fn values(
         }
         match purpose {
             Use::Stored(_) => binder.emitter.merge(row.span),
-            // Unlike stored rows, these are all kept until their columns have a type.
-            _ => binder.spend(super::cost::KEEP_VALUE * items.len())?,
+            _ if columns.len() * columns[0].len() > MOST_KEPT_VALUES => return Err(super::too_complex()),
+            _ => {}
         }
         Ok(())
     };

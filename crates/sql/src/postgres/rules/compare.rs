@@ -83,7 +83,7 @@ fn values<'a>(
 fn beside(emitter: &mut Emitter<'_>, value: &Typed, other: &Typed) -> Result<()> {
     let is_computed = other.origin == Origin::Computed && other.has_columns;
     let wanted = match other.own.known() {
-        Some(Type::Bytea) if is_hex_string(value) => Type::Bytea,
+        Some(Type::Bytea) if is_hex_string(value) && other.column().is_some() => Type::Bytea,
         Some(Type::Bool) if is_computed => Type::Bool,
         Some(kind) if kind.is_number() && is_computed => Type::Numeric,
         _ => Type::Text,

@@ -1,8 +1,13 @@
 //! What must hold whatever a PostgreSQL client sends.
 
 mod messages;
+mod sql;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use super::copy::fuzz::COPY;
 pub use messages::{LOGINS, MESSAGES};
+pub use sql::SQL;
 pub use values::VALUES;

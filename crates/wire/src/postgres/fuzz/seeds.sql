@@ -25,3 +25,11 @@ BEGIN ISOLATION LEVEL SERIALIZABLE, READ ONLY; START TRANSACTION READ WRITE; SAV
 SET LOCAL search_path TO a, 'b'; SET TIME ZONE 'UTC'; SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY; RESET ALL; SHOW server_version
 DECLARE c BINARY NO SCROLL CURSOR FOR SELECT 1; FETCH FORWARD 5 FROM c; MOVE ALL IN c; CLOSE c; DEALLOCATE PREPARE ALL; DISCARD ALL; UNLISTEN *
 COPY public.item(id, name) FROM STDIN WITH (FORMAT csv, HEADER MATCH, DELIMITER E'\t', FORCE_NULL (id)); COPY (SELECT (1)) TO STDOUT BINARY
+
+SELECT DISTINCT ON (name, 2) *, id + 1 FROM public.item i WHERE name ILIKE E'a\\%' OR name ~ $$^a$$ ORDER BY name, price DESC NULLS LAST LIMIT ALL OFFSET 1 FOR UPDATE SKIP LOCKED
+(SELECT id FROM item ORDER BY 1 FETCH FIRST 2 ROWS ONLY) UNION (VALUES (1), (2)) ORDER BY 1
+SELECT unnest(ARRAY[1, 2]), (ARRAY(SELECT id FROM item))[1], v.b FROM (VALUES (1, 'a')) AS v(a, b), LATERAL unnest('{1}'::int[]) WITH ORDINALITY u(x, n) WHERE a = ANY($1)
+SELECT extract(year FROM at), at AT TIME ZONE 'UTC' - interval '1' day, date '2026-01-31' + 1, trim(BOTH 'a' FROM name), position('a' IN name) FROM item WHERE at > '2026-01-31T10:00+02'
+SELECT json_agg(i ORDER BY at), loose::jsonb @> '{"a": 1}', loose::jsonb ?| ARRAY['a'], sum(price::numeric(9, 2) / 4) FROM item i GROUP BY sold
+INSERT INTO item VALUES (DEFAULT, 'a', 1, 'true', '2026-01-31', NULL); UPDATE ONLY item i SET at = DEFAULT RETURNING i.*; DELETE FROM item USING tag WHERE tag.id = item.id
+SELECT id NOT NULL, name NOT GLOB 'a' ESCAPE 'b', ~id << 2, id ISNULL, 'item'.id offset, rowid window, count(ALL id) filter FROM item NOT INDEXED CROSS JOIN doc LIMIT 1, 2
