@@ -107,6 +107,8 @@ fn fill(template: &str, depth: u32, random: &mut Rng) -> String {
 fn shows(text: Option<&str>, value: &Value) -> bool {
     match (text, value) {
         (None, value) => *value == Value::Null,
+        // A comparison is described as a boolean.
+        (Some("t"), Value::Integer(1)) | (Some("f"), Value::Integer(0)) => true,
         (Some(text), Value::Integer(integer)) => text == integer.to_string(),
         (Some(text), Value::Real(real)) => text.parse() == Ok(*real),
         (Some(text), Value::Text(expected)) => text == expected,

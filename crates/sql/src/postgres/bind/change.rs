@@ -5,6 +5,7 @@ use super::query::{Use, query, with};
 use super::scope::{Field, Role, Scope, Source};
 use super::select::Results;
 use super::{Binder, from, respell_schema};
+use crate::postgres::Type;
 use crate::postgres::emit::Typed;
 use crate::postgres::rules;
 use crate::syntax::{
@@ -122,7 +123,8 @@ fn insert(
     has_upsert: bool,
     outer: &Scope<'_>,
 ) -> Result<()> {
-    let unknown = Field::new(String::new(), Typed::new(Span::default(), None));
+    // A name that no column has is the row id's, or a mistake.
+    let row_id = Field::new(String::new(), Typed::new(Span::default(), Type::Int8));
     let fields: Vec<&Field> = match columns {
         [] => target
             .fields
@@ -131,7 +133,7 @@ fn insert(
             .collect(),
         _ => columns
             .iter()
-            .map(|name| target.field(&name.text()).unwrap_or(&unknown))
+            .map(|name| target.field(&name.text()).unwrap_or(&row_id))
             .collect(),
     };
     binder.spend(columns.len() * target.fields.len() / super::cost::NAMES_PER_STEP)?;

@@ -21,6 +21,10 @@ pub struct SetCalls {
 }
 
 impl SetCalls {
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty()
+    }
+
     /// What must be added to the `FROM` clause.
     pub fn into_table(self) -> Result<Option<String>> {
         let Some(alias) = self.alias else {
@@ -162,25 +166,6 @@ pub fn field(
         name.text()
     );
     Err(Error::new(Code::UndefinedColumn, message).at(name.span().start))
-}
-
-/// Whether a select list may call a set-returning function, which must be known before its names are bound.
-pub fn may_return_set(binder: &Binder<'_>, results: Span) -> bool {
-    const PARTS: [&str; 8] = [
-        "_ancestors",
-        "unnest",
-        "generate_",
-        "_elements",
-        "_each",
-        "_keys",
-        "_expand",
-        "_to_table",
-    ];
-    let text = binder.emitter.source(results);
-    text.contains('(') && {
-        let text = text.to_ascii_lowercase();
-        PARTS.iter().any(|part| text.contains(part))
-    }
 }
 
 /// Binds a set-returning function in `FROM`. Gives `None` for one of SQLite's own table-valued functions.

@@ -45,8 +45,10 @@ pub fn column(
             let is_shadowed = binder.has_json_each
                 && table.is_none()
                 && JSON_EACH.iter().any(|other| field.is_named(other));
-            if field.sql.is_some() || is_shadowed || source.is_nameless && table.is_some() {
+            if field.sql.is_some() || source.is_nameless && table.is_some() {
                 binder.emitter.edit(span, source.qualified(field));
+            } else if is_shadowed {
+                binder.emitter.adjust(span, source.qualified(field));
             }
             let is_innermost = scope.sources.as_ptr_range().contains(&(source as *const _));
             Typed {

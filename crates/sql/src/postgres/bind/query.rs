@@ -344,7 +344,9 @@ fn values(
         }
         match purpose {
             Use::Stored(_) => binder.emitter.merge(row.span),
-            _ if columns.len() * columns[0].len() > MOST_KEPT_VALUES => return Err(super::too_complex()),
+            _ if columns.len() * columns[0].len() > MOST_KEPT_VALUES => {
+                return Err(super::too_complex());
+            }
             _ => {}
         }
         Ok(())
@@ -420,28 +422,40 @@ pub fn with(
                 was_read: false,
             }
         }));
-    for (index, definition) in (first..).zip(definitions) {
-        let untranslated = binder.emitter.save(definition.query.span);
-        // A recursive arm can widen the types that it reads, so repeat until it does not.
-        loop {
+    let untranslated = Vec::from_iter(
+        definitions
+            .iter()
+            .map(|definition| binder.emitter.save(definition.query.span)),
+    );
+    // A table that is read before its end was read with types that may since have widened, so repeat until none has.
+    loop {
+        let mut is_final = true;
+        for (index, definition) in (first..).zip(definitions) {
+            let was_unknown = binder.common_tables[index].was_read
+                && binder.common_tables[index].fields.is_none();
             let fields = defining(binder, &definition.query, outer, Use::Table, Some(index))?;
             let table = &mut binder.common_tables[index];
             let mut fields = renamed(fields, &table.column_names).to_vec();
-            let assumed = table.fields.take().unwrap_or_default();
-            for (field, assumed) in fields.iter_mut().zip(assumed.iter()) {
+            for (field, assumed) in fields
+                .iter_mut()
+                .zip(table.fields.iter().flat_map(|assumed| assumed.iter()))
+            {
+                if assumed.value.own != Inferred::Unknown {
                 field.value.own = field.value.own.or(assumed.value.own);
+                }
+                is_final &= !table.was_read || field.value.own == assumed.value.own;
             }
-            let is_same = |(field, assumed): (&Field, &Field)| field.value.own == assumed.value.own;
-            let is_final = !table.was_read || fields.iter().zip(assumed.iter()).all(is_same);
+            is_final &= !was_unknown;
             table.fields = Some(fields.into());
-            if is_final {
-                break;
-            }
-            binder.spend(super::cost::REPEAT)?;
-            binder.emitter.restore(&untranslated);
         }
+        if is_final {
+            return Ok(());
+        }
+        binder.spend(super::cost::REPEAT)?;
+        untranslated
+            .iter()
+            .for_each(|saved| binder.emitter.restore(saved));
     }
-    Ok(())
 }
 
 pub fn renamed(mut fields: Vec<Field>, names: &[String]) -> Arc<[Field]> {

@@ -2,7 +2,7 @@
 
 use super::expression::{self, canonical, condition, expression, make_canonical, sort_key};
 use super::first_rows::Survey;
-use super::functions::{SetCalls, may_return_set};
+use super::functions::SetCalls;
 use super::query::{self, Use, named_result};
 use super::scope::{Field, Scope, strict_name};
 use super::{Binder, cost, from, names};
@@ -185,15 +185,7 @@ impl<'t> BoundSelect<'t> {
         if let Some(tables) = &syntax.from {
             from::tables(binder, tables, outer, &mut sources)?;
         }
-        if may_return_set(binder, results_span(syntax)) {
-            (binder.set_calls, binder.has_json_each) = (Some(SetCalls::default()), true);
-        }
-        let mut results = Results::new(binder, &syntax.results, &outer.inner(&sources))?;
-        let set_table = binder
-            .set_calls
-            .take()
-            .map_or(Ok(None), SetCalls::into_table)?;
-        results.must_expand |= set_table.is_some();
+        let (mut results, set_table) = select_list(binder, syntax, &outer.inner(&sources))?;
         let scope = Scope {
             results: &results.fields,
             ..outer.inner(&sources)
@@ -357,6 +349,24 @@ impl<'t> BoundSelect<'t> {
             ),
         );
         Ok(())
+    }
+}
+
+/// Binds a select list, and gives the table that its set-returning calls need, if it has any.
+fn select_list<'t>(binder: &mut Binder<'_>, select: &'t Select<'t>, scope: &Scope<'_>) -> Result<(Results<'t>, Option<String>)> {
+    let untranslated = binder.emitter.save(results_span(select));
+    loop {
+        let had_json_each = binder.has_json_each;
+        binder.set_calls = Some(SetCalls::default());
+        let mut results = Results::new(binder, &select.results, scope)?;
+        let calls = binder.set_calls.take().unwrap_or_default();
+        if calls.is_empty() || had_json_each {
+            results.must_expand |= !calls.is_empty();
+            return Ok((results, calls.into_table()?));
+        }
+        // The names before the first call have not been kept apart from those of its table.
+        binder.has_json_each = true;
+        binder.emitter.restore(&untranslated);
     }
 }
 

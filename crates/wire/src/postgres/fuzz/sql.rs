@@ -4,7 +4,10 @@ use std::cell::RefCell;
 
 use dolerite_fuzzkit::{Check, seeds};
 use dolerite_sql::postgres::parameterize;
-use dolerite_sql::{Code, Kind, Statement, Token, Value, Values, Verb, postgres_tokens, quote_name, quote_text, split, split_postgres, tokens};
+use dolerite_sql::{
+    Code, Kind, Statement, Token, Value, Values, Verb, postgres_tokens, quote_name, quote_text,
+    split, split_postgres, tokens,
+};
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::{Batch, Connection};
 
@@ -50,11 +53,13 @@ fn words(sql: &str) -> impl Iterator<Item = &str> {
     (tokens(sql).map(|token| token.text)).filter(|text| *text != ";")
 }
 
-/// Checks one statement, and says whether it was translated into one that SQLite compiles.
+/// Checks one statement, and says whether it was translated into one that the server may compile.
 pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
     let names = |sqlite: &Sqlite, sql: &str| {
         let compiled = sqlite.0.prepare(sql)?;
-        rusqlite::Result::Ok(Vec::from_iter(compiled.column_names().into_iter().map(str::to_owned)))
+        Ok::<_, rusqlite::Error>(Vec::from_iter(
+            compiled.column_names().into_iter().map(str::to_owned),
+        ))
     };
     let own_names = names(sqlite, sql).ok().filter(|_| !has_postgres_token(sql));
     let classified = Statement::new(sql);
@@ -66,13 +71,22 @@ pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
             return command.is_ok();
         }
     }
-    let has_rows = matches!(classified.verb(), Verb::Select | Verb::Insert | Verb::Update | Verb::Delete);
+    let has_rows = matches!(
+        classified.verb(),
+        Verb::Select | Verb::Insert | Verb::Update | Verb::Delete
+    );
     let is_plain = has_rows && own_names.is_some() && tokens(sql).all(has_only_sqlites_meaning);
     let translation = match sqlite.translate(sql) {
         Ok(translation) => translation,
         Err(error) => {
-            assert!(!is_plain && error.code() != Code::Internal, "{sql}: {error:?}");
-            assert!(sql.is_char_boundary(error.offset().unwrap_or(0)), "{error:?}");
+            assert!(
+                !is_plain && error.code() != Code::Internal,
+                "{sql}: {error:?}"
+            );
+            assert!(
+                sql.is_char_boundary(error.offset().unwrap_or(0)),
+                "{error:?}"
+            );
             return false;
         }
     };
@@ -85,16 +99,27 @@ pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
         match &compiled {
             Ok(names) => assert_eq!(names.len(), own_names.len(), "{sql} becomes {runs}"),
             // Only the server has the functions, and it refuses a name in double quotes that no column has.
-            Err(error) => assert!(runs.contains("pg_") || sql.contains('"'), "{sql} becomes {runs}: {error}"),
+            Err(error) => assert!(
+                runs.contains("pg_") || sql.contains('"'),
+                "{sql} becomes {runs}: {error}"
+            ),
         }
     }
-    compiled.is_ok()
+    compiled.is_ok() || runs.contains("pg_")
 }
 
 /// Whether the port reads a token otherwise than SQLite, as it does `$1::int`, `e'x'` and `date '2026-01-31'`.
 fn has_postgres_token(sql: &str) -> bool {
-    let operands = |tokens: dolerite_sql::Tokens<'_>| Vec::from_iter(tokens.filter(|token| token.kind != Kind::Symbol).map(|token| (token.start, token.end())));
-    let is_prefixed = |(word, next): (Token<'_>, Token<'_>)| word.kind == Kind::Word && !word.is_reserved() && next.kind == Kind::String;
+    let operands = |tokens: dolerite_sql::Tokens<'_>| {
+        Vec::from_iter(
+            tokens
+                .filter(|token| token.kind != Kind::Symbol)
+                .map(|token| (token.start, token.end())),
+        )
+    };
+    let is_prefixed = |(word, next): (Token<'_>, Token<'_>)| {
+        word.kind == Kind::Word && !word.is_reserved() && next.kind == Kind::String
+    };
     operands(tokens(sql)) != operands(postgres_tokens(sql))
         || tokens(sql).zip(tokens(sql).skip(1)).any(is_prefixed)
         || tokens(sql).any(|token| token.text.starts_with('$') && token.text.contains('('))
@@ -107,7 +132,9 @@ fn has_only_sqlites_meaning(token: Token<'_>) -> bool {
     !(token.kind == Kind::String
         || token.text.starts_with(['$', '"'])
         || name.starts_with("current_")
-        || FOREIGN.iter().any(|foreign| foreign.eq_ignore_ascii_case(&name)))
+        || FOREIGN
+            .iter()
+            .any(|foreign| foreign.eq_ignore_ascii_case(&name)))
 }
 
 /// The values put back give the statement, and SQLite sees the same columns in the template.
@@ -137,4 +164,3 @@ fn check_lifting(sqlite: &Connection, sql: &str) {
         );
     }
 }
-

@@ -26,7 +26,12 @@ impl Sqlite {
     }
 
     pub fn translate(&mut self, sql: &str) -> Result<Translation> {
-        let context = Context { database: "app", user: "o'neil", server_version: "16.0", zone: &Zone::default() };
+        let context = Context {
+            database: "app",
+            user: "o'neil",
+            server_version: "16.0",
+            zone: &Zone::default(),
+        };
         postgres::translate(sql, &[], context, self, &mut Relations::default())
     }
 }
@@ -40,7 +45,11 @@ impl Schema for Sqlite {
             let mut rows = statement.query(arguments)?;
             let mut all = Vec::new();
             while let Some(row) = rows.next()? {
-                all.push((0..width).map(|index| to_value(row.get_ref_unwrap(index))).collect());
+                all.push(
+                    (0..width)
+                        .map(|index| to_value(row.get_ref_unwrap(index)))
+                        .collect(),
+                );
             }
             Ok(all)
         };

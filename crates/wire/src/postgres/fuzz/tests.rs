@@ -72,7 +72,7 @@ const CASES: &[(&str, &str)] = &[
     ),
     (
         "WITH a AS (SELECT id FROM item), item AS (SELECT 'x' AS id) SELECT 1 FROM a WHERE id = $1",
-        "? -> ?",
+        "text -> int8",
     ),
     (
         "WITH RECURSIVE c(n) AS (SELECT 1 UNION SELECT n + 1 FROM c WHERE n < $1) SELECT n FROM c",
@@ -182,7 +182,10 @@ fn types(sqlite: &mut Sqlite, sql: &str) -> String {
     };
     let name = |known: Option<Type>| known.map_or("?".to_owned(), |known| known.to_string());
     let parameters = translation.parameters.into_iter().map(name);
-    let columns = translation.columns.into_iter().map(|column| name(column.known()));
+    let columns = translation
+        .columns
+        .into_iter()
+        .map(|column| name(column.known()));
     Vec::from_iter(parameters.chain(["->".to_owned()]).chain(columns)).join(" ")
 }
 
@@ -214,7 +217,10 @@ fn mutant(random: &mut fastrand::Rng) -> String {
         "COLLATE nocase",
     ];
     let case = |random: &mut fastrand::Rng| -> Vec<&str> {
-        let mut known = CASES.iter().map(|case| case.0).chain(include_str!("seeds.sql").lines());
+        let mut known = CASES
+            .iter()
+            .map(|case| case.0)
+            .chain(include_str!("seeds.sql").lines());
         let sql = known.nth(random.usize(..known.clone().count())).unwrap();
         let ends = tokens(sql).map(|token| token.end());
         ends.scan(0, |start, end| {
@@ -247,7 +253,10 @@ fn mutants_are_translated_and_get_no_type_that_a_value_contradicts() {
             continue;
         };
         // A recursion may never end.
-        if !statement(&mut sqlite, written) || written.contains("WITH") || written.contains("series") {
+        if !statement(&mut sqlite, written)
+            || written.contains("WITH")
+            || written.contains("series")
+        {
             continue;
         }
         let Ok(translation) = sqlite.translate(written) else {
@@ -266,7 +275,9 @@ fn mutants_are_translated_and_get_no_type_that_a_value_contradicts() {
                     // Arithmetic on integers overflows into a real.
                     (Some(Type::Int8), ValueRef::Real(real)) => real.abs() >= i64::MAX as f64,
                     (Some(known), ValueRef::Real(_)) => known.is_number() && !known.is_integer(),
-                    (Some(known), ValueRef::Text(_)) => known.is_text() || known.is_foreign() && known != Type::Bool,
+                    (Some(known), ValueRef::Text(_)) => {
+                        known.is_text() || known.is_foreign() && known != Type::Bool
+                    }
                     (Some(known), ValueRef::Blob(_)) => known == Type::Bytea,
                 };
                 assert!(fits, "column {index} of {written} is not {column:?}");
@@ -281,16 +292,21 @@ fn mutants_are_translated_and_get_no_type_that_a_value_contradicts() {
 fn a_translation_that_would_not_end_is_refused() {
     let mut recursions = "SELECT 1".to_owned();
     for _ in 0..40 {
-        recursions = format!("WITH c(n) AS (SELECT ({recursions}) UNION SELECT n + 0.5 FROM c) SELECT 1");
+        recursions =
+            format!("WITH c(n) AS (SELECT ({recursions}) UNION SELECT n + 0.5 FROM c) SELECT 1");
     }
-    let doubling = String::from_iter((1..60).map(|n| format!(", c{n} AS (SELECT *, * FROM c{})", n - 1)));
+    let doubling =
+        String::from_iter((1..60).map(|n| format!(", c{n} AS (SELECT *, * FROM c{})", n - 1)));
     let stars = format!("WITH c0 AS (SELECT 1){doubling} SELECT 1");
     let mut copies = "SELECT 1".to_owned();
     for _ in 0..40 {
         copies = format!("SELECT DISTINCT ON (1) ({copies}) ORDER BY 1");
     }
     for sql in [recursions, stars, copies] {
-        let refusal = Sqlite::new().translate(&sql).map(drop).map_err(|error| error.code());
+        let refusal = Sqlite::new()
+            .translate(&sql)
+            .map(drop)
+            .map_err(|error| error.code());
         assert_eq!(refusal, Err(Code::TooBig), "{sql:.80}");
     }
 }
