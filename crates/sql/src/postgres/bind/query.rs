@@ -441,7 +441,7 @@ pub fn with(
                 .zip(table.fields.iter().flat_map(|assumed| assumed.iter()))
             {
                 if assumed.value.own != Inferred::Unknown {
-                field.value.own = field.value.own.or(assumed.value.own);
+                    field.value.own = field.value.own.or(assumed.value.own);
                 }
                 is_final &= !table.was_read || field.value.own == assumed.value.own;
             }

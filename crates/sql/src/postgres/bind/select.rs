@@ -353,7 +353,11 @@ impl<'t> BoundSelect<'t> {
 }
 
 /// Binds a select list, and gives the table that its set-returning calls need, if it has any.
-fn select_list<'t>(binder: &mut Binder<'_>, select: &'t Select<'t>, scope: &Scope<'_>) -> Result<(Results<'t>, Option<String>)> {
+fn select_list<'t>(
+    binder: &mut Binder<'_>,
+    select: &'t Select<'t>,
+    scope: &Scope<'_>,
+) -> Result<(Results<'t>, Option<String>)> {
     let untranslated = binder.emitter.save(results_span(select));
     loop {
         let had_json_each = binder.has_json_each;
