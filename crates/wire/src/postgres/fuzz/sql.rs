@@ -105,7 +105,8 @@ pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
             ),
         }
     }
-    compiled.is_ok() || runs.contains("pg_")
+    // The engine itself runs the forms of ALTER TABLE that SQLite lacks.
+    compiled.is_ok() || runs.contains("pg_") || classified.verb() == Verb::Alter
 }
 
 /// Whether the port reads a token otherwise than SQLite, as it does `$1::int`, `e'x'` and `date '2026-01-31'`.
