@@ -16,6 +16,7 @@ from . import (
     shards,
     soak,
     steady,
+    translation,
     uuids,
     ycsb,
 )
@@ -38,6 +39,7 @@ SUITES: dict[str, dict[str, Workload]] = {
     "cache": cache.WORKLOADS,
     "backup": backup.WORKLOADS,
     "damage": damage.WORKLOADS,
+    "translation": translation.WORKLOADS,
     "soak": soak.WORKLOADS,
 }
 NEED_GENERATOR = {"point", "spread-inserts", "hrana", *jobs.WORKLOADS, *scale.WORKLOADS, *uuids.WORKLOADS}

@@ -57,13 +57,16 @@ def _cost_row(bench: Bench, workload: str, what: str, runs: dict[str, list[Run]]
     costs_rows(bench, workload, runs)
 
 
-def _check_cost(name: str, bench: Bench) -> None:
+def first_release(bench: Bench) -> Dolerite:
     scratch = bench.rig.scratch / "unchecked"
     scratch.mkdir(exist_ok=True)
     binary = Path(shutil.copy(tools.find_unchecked_release(), scratch / "dolerite-binary"))
-    unchecked = Dolerite(replace(bench.rig, scratch=scratch), binary)
+    return Dolerite(replace(bench.rig, scratch=scratch), binary)
+
+
+def _check_cost(name: str, bench: Bench) -> None:
     sides = {
-        "without checks": partial(_run, bench, unchecked, CASES[name]),
+        "without checks": partial(_run, bench, first_release(bench), CASES[name]),
         "with checks": partial(_run, bench, bench.dolerite, CASES[name]),
     }
     runs = alternate(bench, f"check-{name}", sides, describe_run)
