@@ -54,7 +54,7 @@ fn an_adopted_transaction_does_not_read_the_snapshot_of_an_unfinished_result() {
 
     origin.run("INSERT INTO t VALUES (3); BEGIN");
     let transfer = origin.session.transfer().unwrap().unwrap();
-    wait(&server.shard, remote.session.adopt(transfer)).unwrap();
+    wait(&server.shard, remote.session.adopt(transfer, None)).unwrap();
     assert_eq!(remote.run("SELECT n FROM t"), "1 2 3");
     remote.session.finish(unfinished);
 }
