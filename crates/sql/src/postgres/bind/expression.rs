@@ -3,9 +3,9 @@
 use super::query::{Use, query};
 use super::scope::Scope;
 use super::{Binder, from, functions, names};
-use crate::postgres::Type;
 use crate::postgres::emit::{Inferred, Origin, Target, Typed};
 use crate::postgres::rules::{self, ArrayForm, Comparison, Test, ask};
+use crate::postgres::{Type, decimal};
 use crate::syntax::{
     self, Expr, ExprKind, Operator, OrderTerm, Path, Prefix, Query, Set, Span, Tables, Window,
 };
@@ -444,6 +444,20 @@ pub fn window(binder: &mut Binder<'_>, window: &Window<'_>, scope: &Scope<'_>) -
                 Type::Int8
             },
         );
+    }
+    if window.is_range
+        && !window.distances.is_empty()
+        && let [term] = &window.order[..]
+    {
+        // SQLite measures a distance only between numbers.
+        let key = expression(binder, &term.key, scope)?;
+        if matches!(key.foreign(), Some(Type::Decimal(_))) {
+            return decimal::make_number(&mut binder.emitter, &key);
+        }
+        return sort_key(binder, &key).map(|sql| {
+            sql.into_iter()
+                .for_each(|sql| binder.emitter.edit(key.span, sql))
+        });
     }
     order(binder, &window.order, scope)
 }

@@ -10,9 +10,9 @@ use super::scope::{Field, Scope, strict_name};
 use super::select::BoundSelect;
 use super::{Binder, CommonTable, first_rows};
 use crate::Result;
-use crate::postgres::Type;
 use crate::postgres::emit::{Inferred, Typed};
 use crate::postgres::rules::{self, ask};
+use crate::postgres::{Type, decimal};
 use crate::syntax::{
     self, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span,
 };
@@ -123,7 +123,7 @@ fn body(
         }
         arms.push(bound);
     }
-    let mut fields = stack(binder, &mut arms)?;
+    let mut fields = stack(binder, &mut arms, query.removes_duplicates)?;
     let has_own_order = !is_compound && matches!(arms[..], [BoundArm::Select(_)]);
     for arm in arms {
         if let BoundArm::Select(select) = arm {
@@ -174,7 +174,11 @@ fn as_columns(fields: &[Field]) -> Vec<Field> {
 }
 
 /// The columns of the arms together.
-fn stack(binder: &mut Binder<'_>, arms: &mut [BoundArm<'_>]) -> Result<Vec<Field>> {
+fn stack(
+    binder: &mut Binder<'_>,
+    arms: &mut [BoundArm<'_>],
+    removes_duplicates: bool,
+) -> Result<Vec<Field>> {
     let mut fields = as_columns(arms[0].fields());
     if arms.len() == 1 {
         return Ok(fields);
@@ -185,6 +189,13 @@ fn stack(binder: &mut Binder<'_>, arms: &mut [BoundArm<'_>]) -> Result<Vec<Field
                 .filter_map(|arm| Some(arm.fields().get(position)?.value.clone())),
         );
         field.value = unify_column(binder, &mut choices)?;
+        // The decimals may only now have become text.
+        for choice in choices
+            .iter()
+            .filter(|choice| removes_duplicates && decimal::is_computed(choice))
+        {
+            make_canonical(binder, choice)?;
+        }
     }
     Ok(fields)
 }

@@ -83,7 +83,7 @@ pub fn look_up(
     let is_foreign = |column: &Values| {
         Type::from_declared(&Row::from(column).text(1)).is_some_and(Type::is_foreign)
     };
-    let (mut indexed, mut view) = (Vec::new(), None);
+    let (mut indexed, mut tested, mut view) = (Vec::new(), Vec::new(), None);
     if is_view {
         let sql = format!(
             "SELECT sql FROM {}.sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE",
@@ -97,16 +97,45 @@ pub fn look_up(
         const INDEXED: &str = "SELECT c.name, c.seqno = 0 AND c.coll = 'BINARY' AND NOT i.partial \
             FROM pragma_index_list(?1, ?2) AS i, pragma_index_xinfo(i.name, ?2) AS c WHERE c.key ORDER BY 2 DESC";
         indexed = schema.query(INDEXED, &[name, &home])?;
+        tested = names_in_index_conditions(schema, &home, name)?;
     }
     let table = (Arc::from(home), Arc::from(name));
     let fields = columns
         .iter()
-        .map(|column| field(&table, column.into(), &indexed))
+        .map(|column| field(&table, column.into(), &indexed, &tested))
         .collect();
     Ok(Some(Definition { fields, view }))
 }
 
-fn field((database, table): &(Arc<str>, Arc<str>), column: Row<'_>, indexed: &[Values]) -> Field {
+fn names_in_index_conditions(
+    schema: &mut dyn Schema,
+    home: &str,
+    table: &str,
+) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    let definition = format!(
+        "SELECT sql FROM {}.sqlite_schema WHERE type = 'index' AND name = ?1",
+        quote_name(home)
+    );
+    for index in schema.query(
+        "SELECT name FROM pragma_index_list(?1, ?2) WHERE partial",
+        &[table, home],
+    )? {
+        for row in schema.query(&definition, &[&Row::from(&index).text(0)])? {
+            let sql = Row::from(&row).text(0);
+            let condition = tokens(&sql).skip_while(|token| !token.is("WHERE"));
+            names.extend(condition.map(|token| token.unquoted().to_string()));
+        }
+    }
+    Ok(names)
+}
+
+fn field(
+    (database, table): &(Arc<str>, Arc<str>),
+    column: Row<'_>,
+    indexed: &[Values],
+    tested: &[String],
+) -> Field {
     let (name, declared) = (column.text(0), column.text(1));
     let kind = Type::from_declared(&declared);
     let place = indexed
@@ -126,6 +155,7 @@ fn field((database, table): &(Arc<str>, Arc<str>), column: Row<'_>, indexed: &[V
             Some(0) => Indexed::Later,
             Some(_) => Indexed::First,
         },
+        is_in_index_condition: tested.iter().any(|other| other.eq_ignore_ascii_case(&name)),
         default: column.get(4).as_str().map(default_sql),
         name: name.clone(),
     };

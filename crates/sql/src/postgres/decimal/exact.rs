@@ -208,7 +208,7 @@ impl Decimal {
 
     pub fn divide_to(&self, divisor: &Self, scale: u32, rounding: Rounding) -> Result<Self> {
         if divisor.sign() == 0 {
-            return Err(Error::new(Code::DivisionByZero, "division by zero"));
+            return Err(division_by_zero());
         }
         let dividend = &self.units * power_of_ten(divisor.scale + scale);
         let divisor = &divisor.units * power_of_ten(self.scale);
@@ -285,6 +285,11 @@ fn quotient(dividend: &IBig, divisor: &IBig, rounding: Rounding) -> IBig {
     } else {
         whole
     }
+}
+
+#[cold]
+pub fn division_by_zero() -> Error {
+    Error::new(Code::DivisionByZero, "division by zero")
 }
 
 #[cold]

@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::exact::MAX_DIGITS;
+use super::exact::{MAX_DIGITS, division_by_zero};
+use super::stored::inexact;
 use super::{Decimal, Rounding, read};
 use crate::postgres::Type;
 use crate::postgres::value::misfit;
@@ -48,12 +49,21 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_decimal_scale", 1, |x| {
         Ok(Datum::Integer(read(x[0])?.scale().into()))
     }),
-    Function::strict("pg_decimal_compare", 2, |x| {
-        Ok(Datum::Integer(read(x[0])?.compare(&read(x[1])?) as i64))
-    }),
     // A stored decimal is compared with these, so that its index can be used. No number equals a blob.
     Function::strict("pg_decimal_exactly", 1, |x| {
         Ok(read(x[0])?.to_number().unwrap_or(Value::Blob(&[])).into())
+    }),
+    Function::strict("pg_decimal_number", 1, |x| {
+        let decimal = read(x[0])?;
+        decimal
+            .to_number()
+            .map(Datum::from)
+            .ok_or_else(|| inexact(&decimal.to_string()))
+    }),
+    // SQLite would give NULL where a float is divided by a decimal zero.
+    Function::strict("pg_divisor", 1, |x| match x[0] {
+        Value::Integer(0) | Value::Real(0.0) => Err(division_by_zero()),
+        divisor => Ok(divisor.into()),
     }),
     Function::strict("pg_decimal_at_most", 1, |x| {
         bound(&read(x[0])?, Rounding::Floor)

@@ -4,13 +4,19 @@
 //! the shortest decimal that reads back as it, so it keeps any 15 digits. A computed decimal has no precision, and is
 //! text, which keeps every digit and sorts by the collation `pg_decimal`. Each function takes either form.
 
+mod compare;
 mod exact;
 mod functions;
+mod operand;
+mod plain;
+mod rules;
 mod stored;
 
 pub(super) use exact::Decimal;
 use exact::Rounding;
 pub(super) use functions::FUNCTIONS;
+pub(super) use operand::{is_computed, native_origin};
+pub(super) use rules::{Rules, make_number};
 pub use stored::parse as parse_number;
 
 use super::value::{invalid_text, misfit, out_of_range, write};
@@ -37,6 +43,16 @@ pub(super) fn print(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<(
         Value::Real(real) if real.is_infinite() => {
             out.extend(scalar::infinity(real).as_bytes());
             return Some(());
+        }
+        // A view computes in floating point, which has lost digits by this size.
+        Value::Real(real)
+            if let Type::Decimal(Digits {
+                precision: None,
+                scale: Some(scale),
+            }) = kind
+                && real.abs() >= 10_f64.powi(f64::DIGITS as i32 - i32::from(scale)) =>
+        {
+            return None;
         }
         // The sum turns a negative zero into zero.
         Value::Real(real) => write(out, format_args!("{}", real + 0.0)),

@@ -161,8 +161,10 @@ impl Parameters {
                 Some(Type::Decimal(_)) => Type::DECIMAL,
                 kind => kind.unwrap_or(Type::Text),
             };
-            (parameter.given == Given::Nothing && parameter.is_repeated && is_foreign)
-                .then_some(Given::Type(kind))
+            // A client's `numeric` that meets a decimal is bound as text, with all its digits.
+            let is_open = parameter.given == Given::Nothing
+                || parameter.given == Given::Type(Type::Numeric) && kind == Type::DECIMAL;
+            (is_open && parameter.is_repeated && is_foreign).then_some(Given::Type(kind))
         };
         let all = self
             .0

@@ -94,6 +94,8 @@ pub struct StoredColumn {
     pub precision: Option<u8>,
     /// It is looked up only for tables with a column of a foreign type.
     pub indexed: Indexed,
+    /// Whether the `WHERE` of a partial index names the column. It is looked up as `indexed` is.
+    pub is_in_index_condition: bool,
     /// The SQL of the default.
     pub default: Option<String>,
 }
@@ -114,6 +116,9 @@ pub enum Origin {
     String(Arc<str>),
     /// A number as it was written, with its sign.
     Number(Arc<str>),
+    /// A number that SQLite computes in floating point, and PostgreSQL exactly. It has the SQL of the exact value, if
+    /// its own SQL does not give that.
+    Exact(Option<Arc<str>>),
     /// A parameter, by its number.
     Parameter(usize),
     /// A parameter that stands for a string literal, and is converted as that would be.

@@ -3,9 +3,9 @@
 use super::operators::is_for_sqlite;
 use super::{Call, Comparison, Test, arithmetic, ask, compare, condition, unify};
 use crate::Result;
-use crate::postgres::Digits;
 use crate::postgres::Type::{self, Bytea, Float8, Int8, Numeric, Text};
 use crate::postgres::emit::{Emitter, Inferred, Origin, Target, Typed};
+use crate::postgres::{Digits, decimal};
 use crate::syntax::{CallForm, Operator};
 
 enum Returns {
@@ -155,6 +155,11 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
 
 fn ordinary_call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Inferred> {
     let (returns, wanted) = signature(call.name()).unwrap_or((Returns::Anything, &[]));
+    for (position, argument) in call.arguments.iter().enumerate() {
+        if wanted.get(position) != Some(&Some(Text)) {
+            decimal::make_number(emitter, argument)?;
+        }
+    }
     for (argument, wanted) in call.arguments.iter().zip(wanted) {
         let Some(wanted) = *wanted else {
             continue;
@@ -183,6 +188,11 @@ fn ordinary_call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Inferred>
                     scale,
                 })
                 .into()
+            }
+            (_, Some(Numeric | Type::Decimal(_)))
+                if call.name() == "round" && emitter.target() == Target::Existing =>
+            {
+                Numeric.into()
             }
             (Returns::Always(result), _) => result.into(),
             (Returns::Arithmetic, _) => arithmetic(&Vec::from_iter(&call.arguments)).into(),

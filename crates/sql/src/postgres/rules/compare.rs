@@ -16,9 +16,11 @@ pub fn compare(
     // A column that is declared with one of SQLite's types holds whatever was stored, and is compared as it is.
     let has_foreign_column = all().any(|value| value.foreign().is_some() && value.has_columns);
     let has_plain_column = all().any(|value| value.column().is_some() && value.foreign().is_none());
-    let foreign = all()
-        .find_map(Typed::foreign)
-        .filter(|_| has_foreign_column || !has_plain_column);
+    let foreign = all().find_map(Typed::foreign).filter(|kind| {
+        let is_decimal = matches!(kind, Type::Decimal(_))
+            && !all().any(|value| value.kind().is_some_and(Type::is_text));
+        has_foreign_column || !has_plain_column || is_decimal
+    });
     let Some(kind) = foreign.filter(|_| emitter.target() != Target::Existing) else {
         for operand in &comparison.operands {
             beside(emitter, &comparison.subject, operand)?;
@@ -81,7 +83,8 @@ fn values<'a>(
 /// SQLite converts a text only beside a column, so `count(*) > '0'` would be false. Drivers that write parameters
 /// into the SQL quote every one of them.
 fn beside(emitter: &mut Emitter<'_>, value: &Typed, other: &Typed) -> Result<()> {
-    let is_computed = other.origin == Origin::Computed && other.has_columns;
+    let is_computed =
+        matches!(other.origin, Origin::Computed | Origin::Exact(_)) && other.has_columns;
     let wanted = match other.own.known() {
         Some(Type::Bytea) if is_hex_string(value) && other.column().is_some() => Type::Bytea,
         Some(Type::Bool) if is_computed => Type::Bool,

@@ -2,7 +2,7 @@
 
 use super::{Coercion, ask, describe};
 use crate::postgres::emit::{Emitter, Inferred, Origin, Strength, Target, Typed, common_type};
-use crate::postgres::{Type, time, value};
+use crate::postgres::{Type, decimal, time, value};
 use crate::syntax::{self, Span, TypeName};
 use crate::{Code, Error, Result};
 
@@ -25,7 +25,13 @@ pub fn coerce(emitter: &mut Emitter<'_>, value: &Typed, to: Type, why: Coercion)
         _ if emitter.target() == Target::Existing => return Ok(value.clone()),
         _ if value.is_null() => return Ok(converted),
         Origin::String(text) if !is_looked_up(to) => {
-            let datum = value::parse(text, to, emitter.zone())
+            // A definition has no functions to read a decimal's text with.
+            let form = if to == Type::DECIMAL && emitter.is_stored() {
+                Type::Numeric
+            } else {
+                to
+            };
+            let datum = value::parse(text, form, emitter.zone())
                 .map_err(|error| error.at(value.span.start))?;
             if datum.as_value().as_str() != Some(text) || emitter.is_changed(value.span) {
                 emitter.edit(value.span, datum.to_literal());
@@ -139,6 +145,7 @@ pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result
             emitter.adjust(value.span, "CURRENT_TIMESTAMP".to_owned());
             return Ok(());
         }
+        _ if decimal::is_computed(value) => return decimal::make_number(emitter, value),
         _ => {
             emitter.parameters.note_like(value, column, Strength::Use);
             return Ok(());
@@ -175,7 +182,9 @@ pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Re
                 && choice.number().is_some_and(|bit| ["0", "1"].contains(&bit))
             {
                 Type::Bool
-            } else if matches!(first, Type::Decimal(_)) && choice.number().is_some() {
+            } else if matches!(first, Type::Decimal(_))
+                && matches!(choice.origin, Origin::Number(_) | Origin::Exact(_))
+            {
                 Type::DECIMAL
             } else {
                 kind
@@ -193,7 +202,11 @@ pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Re
         } else {
             common
         };
-        if common.is_foreign() {
+        let is_decimal = matches!(first, Type::Decimal(_));
+        let is_uniform = choices
+            .iter()
+            .all(|choice| choice.is_null() || choice.kind() == Some(first));
+        if is_decimal && !is_uniform || !is_decimal && common.is_foreign() {
             for choice in choices.iter_mut().filter(|choice| !choice.is_null()) {
                 let own = coerce(emitter, choice, common, Coercion::Implicit)?;
                 *choice = if choice.number().is_some() {
@@ -219,7 +232,8 @@ pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Re
     } else {
         emitter.parameters.note_like(&union, &union, Strength::Hint);
     }
-    Ok(union)
+    let origin = decimal::native_origin(emitter, None, &Vec::from_iter(&*choices));
+    Ok(Typed { origin, ..union })
 }
 
 pub fn named_type(name: &TypeName) -> Result<Type> {

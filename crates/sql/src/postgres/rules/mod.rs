@@ -24,6 +24,8 @@ const FAMILIES: &[&dyn Family] = &[
     &super::catalog::Rules,
     &series::Rules,
     &super::time::rules::Rules,
+    &super::decimal::Rules,
+    &super::scalar::Rules,
 ];
 
 /// A family's answer: the result, or `None` if the expression is not one of its own.

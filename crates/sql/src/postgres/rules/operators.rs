@@ -1,8 +1,8 @@
 //! The operators that are no comparisons.
 
 use super::{Binary, ask, condition, describe, undefined_operator};
-use crate::postgres::Type;
 use crate::postgres::emit::{Emitter, Inferred, Origin, Target, Typed};
+use crate::postgres::{Type, decimal};
 use crate::syntax::{Operator, Prefix, Span};
 use crate::{Code, Error, Result};
 
@@ -82,7 +82,14 @@ pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Result<Typed> {
     for operand in [left, right].into_iter().chain(&binary.escape) {
         emitter.note(operand, wanted);
     }
-    Ok(Typed::native(*span, result))
+    let origin = match operator.is_arithmetic() {
+        true => decimal::native_origin(emitter, Some(*operator), &[left, right]),
+        false => Origin::Computed,
+    };
+    Ok(Typed {
+        origin,
+        ..Typed::native(*span, result)
+    })
 }
 
 /// The type of SQLite's sum, product or the like. Numeric holds whichever an unknown operand makes it.

@@ -1,13 +1,16 @@
 //! The functions that operators and calls on booleans, `bytea` and `uuid` become.
 
+use std::cmp::Ordering;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use super::forms::{parse_bytea, parse_hex};
+use super::extreme::choose;
+use super::forms::{BOOL_SPELLINGS, parse_bytea, parse_hex};
 use super::{boolean, bytes, uuid};
 use crate::postgres::Type;
 use crate::postgres::value::{misfit, write};
-use crate::{Code, Datum, Error, Function, Result, Value, excerpt};
+use crate::{Body, Code, Datum, Error, Function, Result, Value, excerpt};
 
 /// The characters in a line of base64.
 const LINE: usize = 76;
@@ -22,28 +25,93 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_uuid", 1, |x| {
         Ok(uuid(x[0]).map_or_else(|| x[0].into(), |uuid| uuid.to_string().into()))
     }),
-    Function::strict("pg_uuid_spelling", 2, uuid_spelling),
+    Function::strict("pg_bool_in_index", 1, |x| match x[0] {
+        Value::Text(_) => Err(Error::new(
+            Code::DatatypeMismatch,
+            "a boolean column that a partial index tests holds text",
+        )
+        .with_hint("Repair it with UPDATE t SET c = c WHERE typeof(c) = 'text'.")),
+        other => Ok(other.into()),
+    }),
+    Function::strict("pg_spelling", 3, spelling),
     Function::strict("pg_encode", 2, encode),
     Function::strict("pg_decode", 2, decode),
+    Function::strict("pg_bytea_substr", 2, substring),
+    Function::strict("pg_bytea_substr", 3, substring),
+    Function {
+        name: "pg_greatest",
+        arity: None,
+        body: Body::Scalar(|x| choose(x, Ordering::Greater)),
+    },
+    Function {
+        name: "pg_least",
+        arity: None,
+        body: Body::Scalar(|x| choose(x, Ordering::Less)),
+    },
 ];
 
-/// The number of ways in which a UUID may be stored.
-pub const UUID_SPELLINGS: i64 = 5;
+/// The number of ways in which a boolean, a UUID or a `bytea` may be stored.
+pub fn spelling_count(kind: Type) -> usize {
+    match kind {
+        Type::Bool => 1 + BOOL_SPELLINGS[0].len(),
+        Type::Uuid => 5,
+        _ => 2,
+    }
+}
 
-/// `pg_uuid_spelling(uuid, n)` is the way with that number.
-fn uuid_spelling(arguments: &[Value<'_>]) -> Result<Datum> {
-    let Some(uuid) = uuid(arguments[0]) else {
-        return Ok(arguments[0].into());
+/// `pg_spelling(value, type, n)` is the way with that number.
+fn spelling(arguments: &[Value<'_>]) -> Result<Datum> {
+    let (value, number) = (
+        arguments[0],
+        arguments[2].as_integer().unwrap_or(0) as usize,
+    );
+    let spelled = match arguments[1].as_integer().and_then(Type::from_code) {
+        Some(Type::Bool) => boolean(value).map(|truth| {
+            let word = BOOL_SPELLINGS[usize::from(truth)].get(number);
+            word.map_or(truth.into(), |word| Value::Text(word.as_bytes()).into())
+        }),
+        Some(Type::Uuid) => uuid(value).map(|uuid| spell_uuid(uuid, number)),
+        _ => bytes(value).map(|bytes| {
+            if number == 0 {
+                Value::Blob(bytes)
+            } else {
+                Value::Text(bytes)
+            }
+            .into()
+        }),
     };
+    Ok(spelled.unwrap_or_else(|| value.into()))
+}
+
+fn spell_uuid(uuid: uuid::Uuid, number: usize) -> Datum {
     let buffer = &mut uuid::Uuid::encode_buffer();
-    let text = match arguments[1].as_integer() {
-        Some(0) => uuid.hyphenated().encode_lower(buffer),
-        Some(1) => uuid.hyphenated().encode_upper(buffer),
-        Some(2) => uuid.simple().encode_lower(buffer),
-        Some(3) => uuid.simple().encode_upper(buffer),
-        _ => return Ok(Value::Blob(uuid.as_bytes()).into()),
+    let text = match number {
+        0 => uuid.hyphenated().encode_lower(buffer),
+        1 => uuid.hyphenated().encode_upper(buffer),
+        2 => uuid.simple().encode_lower(buffer),
+        3 => uuid.simple().encode_upper(buffer),
+        _ => return Value::Blob(uuid.as_bytes()).into(),
     };
-    Ok(Value::Text(text.as_bytes()).into())
+    Value::Text(text.as_bytes()).into()
+}
+
+/// Unlike SQLite's `substr`, this counts a negative start from the beginning.
+fn substring(arguments: &[Value<'_>]) -> Result<Datum> {
+    let data = bytes(arguments[0]).ok_or_else(|| misfit(Type::Bytea))?;
+    let integer = |value: &Value<'_>| value.as_integer().ok_or_else(|| misfit(Type::Int4));
+    let (start, length) = (
+        integer(&arguments[1])?,
+        arguments.get(2).map(integer).transpose()?,
+    );
+    if length.is_some_and(|length| length < 0) {
+        return Err(Error::new(
+            Code::InvalidArgument,
+            "negative substring length not allowed",
+        ));
+    }
+    let end = length.map_or(i64::MAX, |length| start.saturating_add(length));
+    let offset = |position: i64| (position.clamp(1, data.len() as i64 + 1) - 1) as usize;
+    Ok(Value::Blob(&data[offset(start)..offset(end)]).into())
 }
 
 enum Encoding {

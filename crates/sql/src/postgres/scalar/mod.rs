@@ -1,14 +1,17 @@
 //! Booleans, integers, floats, `bytea` and `uuid`.
 
 mod cast;
+mod compare;
+mod extreme;
 mod forms;
 mod functions;
+mod rules;
 
 pub(super) use cast::cast;
 pub use forms::{boolean, bytes, integer, narrow, parse_bool, real, uuid};
 pub(super) use forms::{infinity, is_in_range, parse, print};
 pub(super) use functions::FUNCTIONS;
-pub use functions::UUID_SPELLINGS;
+pub(super) use rules::Rules;
 
 use super::Type;
 

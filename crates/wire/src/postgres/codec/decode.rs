@@ -36,6 +36,7 @@ impl Decoder {
         match (oid, Type::from_oid(oid), inferred) {
             (0 | UNKNOWN_OID, _, inferred) => inferred.map_or(Self::Untyped, Self::Inferred),
             (_, Some(Type::Numeric), Some(Type::Text | Type::Varchar)) => Self::Digits,
+            (_, Some(Type::Numeric), Some(Type::Decimal(_))) => Self::Named(Type::DECIMAL),
             (_, Some(named), _) => Self::Named(named),
             (_, None, _) => Self::Foreign(oid),
         }

@@ -1,0 +1,195 @@
+//! Comparisons of booleans, UUIDs and `bytea`, which must find a stored value however it is spelled.
+//!
+//! A column is looked up under each spelling, so that its index is used. Any other stored value is respelled.
+
+use super::functions::spelling_count;
+use crate::postgres::Type;
+use crate::postgres::emit::{Emitter, Indexed, Typed};
+use crate::postgres::rules::{Coercion, Comparison, Outcome, Test, coerce};
+use crate::syntax::Operator::*;
+use crate::syntax::Span;
+
+/// SQL for the usual spelling of a value that may have another.
+pub fn canonical(emitter: &Emitter<'_>, value: &Typed) -> Option<String> {
+    let kind = value
+        .foreign()
+        .filter(|_| value.is_stored && !emitter.is_stored())?;
+    let sql = || emitter.sql(value);
+    match kind {
+        Type::Bool if is_taken_as_stored(value) => Some(format!("pg_bool_in_index({})", sql())),
+        Type::Bool => Some(format!("pg_bool({})", sql())),
+        Type::Uuid => Some(format!("pg_uuid({})", sql())),
+        Type::Bytea => Some(format!("CAST({} AS BLOB)", sql())),
+        _ => None,
+    }
+}
+
+pub fn make_canonical(emitter: &mut Emitter<'_>, value: &Typed) {
+    if let Some(sql) = canonical(emitter, value) {
+        emitter.edit(value.span, sql);
+    }
+}
+
+/// Whether the value is a boolean column that a partial index tests. SQLite uses that index only for a condition that
+/// is written as the index's is, and the index lacks a row that holds `'true'`. So the condition stays, and such a
+/// text is never shown as a boolean.
+pub fn is_taken_as_stored(value: &Typed) -> bool {
+    value.foreign() == Some(Type::Bool)
+        && value
+            .column()
+            .is_some_and(|column| column.is_in_index_condition)
+}
+
+pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+    let mut values = Vec::from_iter(
+        [&comparison.subject]
+            .into_iter()
+            .chain(&comparison.operands)
+            .cloned(),
+    );
+    let Some(kind @ (Type::Bool | Type::Uuid | Type::Bytea)) =
+        values.iter().find_map(Typed::foreign)
+    else {
+        return Ok(None);
+    };
+    let is_kind = |value: &Typed| {
+        value
+            .kind()
+            .is_some_and(|own| own == kind || kind == Type::Bool && own.is_number())
+    };
+    let is_convertible = |value: &Typed| value.kind().is_none_or(Type::is_text);
+    if emitter.is_stored()
+        || !values
+            .iter()
+            .all(|value| is_kind(value) || is_convertible(value))
+    {
+        return Ok(None);
+    }
+    let answer = Some(Typed::native(
+        comparison.span.unwrap_or_default(),
+        Type::Bool,
+    ));
+    values.truncate(if let Test::InQuery(_) = comparison.test {
+        1
+    } else {
+        usize::MAX
+    });
+    for value in values
+        .iter_mut()
+        .filter(|value| is_convertible(value) && !value.is_null())
+    {
+        *value = coerce(emitter, value, kind, Coercion::Implicit)?;
+    }
+    let is_null_test = matches!(&values[..], [_, only] if only.is_null());
+    if is_null_test || look_up(emitter, comparison, &values, kind) {
+        return Ok(answer);
+    }
+    let lower_bound = lower_bound(emitter, comparison, &values, kind);
+    for value in values.iter().filter(|value| !is_taken_as_stored(value)) {
+        make_canonical(emitter, value);
+    }
+    if let Some((span, bound)) = comparison.span.zip(lower_bound) {
+        emitter.edit(span, format!("({bound} AND {})", emitter.text(span)));
+    }
+    Ok(answer)
+}
+
+fn is_indexed(value: &Typed) -> bool {
+    let is_indexed = value
+        .column()
+        .is_some_and(|column| column.indexed != Indexed::No);
+    is_indexed && value.foreign().is_some() && !is_taken_as_stored(value)
+}
+
+/// Writes an equality so that an index can answer it. Returns whether the comparison is then complete.
+fn look_up(
+    emitter: &mut Emitter<'_>,
+    comparison: &Comparison<'_>,
+    values: &[Typed],
+    kind: Type,
+) -> bool {
+    let Some(span) = comparison.span.filter(|_| !comparison.is_negated) else {
+        return false;
+    };
+    let is_column = |value: &Typed| value.column().is_some() && value.foreign().is_some();
+    let sql = match (comparison.test, values) {
+        (Test::Operator(Equal), [one, other]) if is_indexed(one) && is_indexed(other) => {
+            format!(
+                "{} AND {}",
+                equals(emitter, one, other, kind),
+                equals(emitter, other, one, kind)
+            )
+        }
+        // SQLite makes an index for a join only on a plain equality, and without one a join takes quadratic time.
+        (Test::Operator(Equal), [one, other])
+            if is_column(one) && is_column(other) && kind != Type::Bool =>
+        {
+            return true;
+        }
+        (Test::Operator(Equal), [column, value] | [value, column]) if is_indexed(column) => {
+            equals(emitter, column, value, kind)
+        }
+        (Test::InList, [column, list @ ..])
+            if is_indexed(column)
+                && !list.is_empty()
+                && list.iter().all(|value| !value.has_columns) =>
+        {
+            let rows = Vec::from_iter(list.iter().map(|value| emitter.operand(value)));
+            is_among(
+                emitter,
+                column,
+                &format!("VALUES {}", rows.join(", ")),
+                kind,
+            )
+        }
+        (Test::InQuery(query), [column]) if is_indexed(column) && query != Span::default() => {
+            is_among(emitter, column, &emitter.text(query), kind)
+        }
+        _ => return false,
+    };
+    emitter.edit(span, format!("({sql})"));
+    true
+}
+
+fn equals(emitter: &mut Emitter<'_>, column: &Typed, value: &Typed, kind: Type) -> String {
+    let sql = emitter.sql(value);
+    // A subquery must run only once, since it may choose its row at random.
+    if sql.to_ascii_lowercase().contains("select") {
+        return is_among(emitter, column, &format!("SELECT {sql}"), kind);
+    }
+    let spelling = |number| format!("pg_spelling({sql}, {}, {number})", kind.code());
+    let spellings = Vec::from_iter((0..spelling_count(kind)).map(spelling));
+    format!("{} IN ({})", emitter.sql(column), spellings.join(", "))
+}
+
+/// The test that `column` is some spelling of a row of `query`.
+pub fn is_among(emitter: &mut Emitter<'_>, column: &Typed, query: &str, kind: Type) -> String {
+    let numbers = Vec::from_iter((0..spelling_count(kind)).map(|number| format!("({number})")));
+    let (column, code, rows) = (emitter.sql(column), kind.code(), emitter.new_name());
+    format!(
+        "{column} IN (WITH {rows} (value) AS MATERIALIZED ({query}) \
+         SELECT pg_spelling(value, {code}, column1) FROM {rows}, (VALUES {}))",
+        numbers.join(", ")
+    )
+}
+
+/// A condition that lets an index skip smaller UUIDs. No spelling of one sorts before its upper-case text.
+fn lower_bound(
+    emitter: &Emitter<'_>,
+    comparison: &Comparison<'_>,
+    values: &[Typed],
+    kind: Type,
+) -> Option<String> {
+    match (comparison.test, values) {
+        (Test::Operator(Greater | GreaterOrEqual), [column, bound])
+            if kind == Type::Uuid && is_indexed(column) && !bound.has_columns =>
+        {
+            Some(format!(
+                "{} >= upper({})",
+                emitter.sql(column),
+                emitter.sql(bound)
+            ))
+        }
+        _ => None,
+    }
+}
