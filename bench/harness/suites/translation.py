@@ -18,14 +18,15 @@ TARGETS = Table(
     "Translation",
     LIMITS_COLUMNS,
     f"""\
-The server's CPU time for each statement, as a multiple of that of {tools.UNCHECKED_RELEASE}. A statement that was never
-seen has a random number in a name, so no cache has it. `orders` has 100,000 rows, a minute apart, with a
-decimal, a boolean and an indexed timestamptz.""",
+The server's CPU time for each statement, as a multiple of that of {tools.UNCHECKED_RELEASE}.
+A statement that was never seen has a random number in a name, so no cache has it. `orders` has 100,000 rows,
+a minute apart, with a decimal, a boolean and an indexed timestamptz.""",
 )
 
 ORDERS = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, total numeric(10,2), paid boolean, at timestamptz);
-INSERT INTO orders SELECT id, v / 100.0, k % 2, datetime(1767225600 + 60 * id, 'unixepoch') FROM t WHERE id <= 100000;
+INSERT INTO orders SELECT id, v / 100.0, k % 2, datetime(1767225600 + 60 * id, 'unixepoch')
+  FROM t WHERE id <= 100000;
 CREATE INDEX orders_at ON orders (at)"""
 
 
