@@ -46,6 +46,17 @@ impl Function {
         }
     }
 
+    pub const fn collation(
+        name: &'static str,
+        order: fn(&[u8], &[u8]) -> std::cmp::Ordering,
+    ) -> Self {
+        Self {
+            name,
+            arity: None,
+            body: Body::Collation(order),
+        }
+    }
+
     pub const fn scalar(
         name: &'static str,
         arity: Option<u8>,

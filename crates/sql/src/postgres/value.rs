@@ -110,10 +110,12 @@ pub fn write_integer(integer: i64, out: &mut Vec<u8>) {
 #[cold]
 pub(super) fn invalid_text(kind: Type, text: &str) -> Error {
     let shown = excerpt(text.as_bytes());
-    Error::new(
-        Code::InvalidText,
-        format!("invalid input syntax for type {kind}: {shown}"),
-    )
+    let message = format!("invalid input syntax for type {kind}: {shown}");
+    let error = Error::new(Code::InvalidText, message);
+    match array::Array::parse(text) {
+        Ok(_) => error.with_hint(array::LIST_HINT),
+        Err(_) => error,
+    }
 }
 
 #[cold]

@@ -5,11 +5,13 @@ use std::collections::HashSet;
 use std::fmt::Write;
 
 use super::form::{Element, write_element};
-use super::{Array, Builder, element_text, literal};
-use crate::postgres::text::argument::{check_size, integer, optional_string, string, type_of};
+use super::{Array, Builder, element_text, literal, order};
+use crate::postgres::text::argument::{
+    Steps, check_size, integer, optional_string, string, type_of,
+};
 use crate::postgres::time::Zone;
-use crate::postgres::{Type, json, value};
-use crate::{Datum, Error, Function, Result, Value};
+use crate::postgres::{Type, json, text, value};
+use crate::{Datum, Function, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::scalar("pg_array_element", Some(2), |values| {
@@ -19,10 +21,8 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     Function::scalar("pg_array", None, construct),
     Function::strict("pg_array_json", 2, to_json),
-    Function::scalar("pg_array_zip", None, zip),
     Function::strict("pg_array_subscripts", 2, subscripts),
     Function::strict("pg_array_get", 3, get),
-    Function::strict("pg_array_slice", 3, slice),
     Function::strict("pg_array_length", 2, |values| {
         measure(values, |array| array.length() as i64)
     }),
@@ -31,11 +31,15 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_cardinality", 1, |values| {
         Ok(Datum::Integer(Array::stored(values[0])?.length() as i64))
     }),
-    Function::scalar("pg_array_cat", Some(2), concatenate),
+    Function::scalar("pg_array_cat", None, |values| concatenate(values, false)),
+    Function::scalar("pg_array_prepend", Some(2), |values| {
+        concatenate(values, true)
+    }),
+    Function::scalar("pg_array_any", Some(6), any),
     Function::scalar("pg_array_position", Some(3), position),
     Function::scalar("pg_array_remove", Some(3), |values| replace(values, None)),
     Function::scalar("pg_array_replace", Some(4), |values| {
-        replace(values, Some(element(values[3], values[2])?))
+        replace(values, Some(element(values[3], values[0])?))
     }),
     Function::strict("pg_array_contains", 3, |values| {
         Ok(shared(values)?.iter().all(|is_shared| *is_shared).into())
@@ -43,7 +47,8 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_array_overlaps", 3, |values| {
         Ok(shared(values)?.contains(&true).into())
     }),
-    Function::strict("pg_array_key", 2, sort_key),
+    Function::collation("pg_array_of_texts", |a, b| order::collate(a, b, false)),
+    Function::collation("pg_array_of_values", |a, b| order::collate(a, b, true)),
     Function::scalar("pg_array_to_string", Some(3), join),
     Function::scalar("pg_string_to_array", Some(3), split),
 ];
@@ -70,25 +75,36 @@ fn stored(element: Element<'_>, code: Value<'_>) -> Result<Datum> {
     })
 }
 
-/// Bytes that sort as the elements do, with NULL last, and of which none starts another.
 fn key(element: &Element<'_>, code: Value<'_>) -> Result<Vec<u8>> {
-    let Some(text) = element else {
-        return Ok(vec![0xff]);
-    };
-    let mut key = vec![1];
-    match type_of(code).unwrap_or(Type::Text) {
-        kind if kind.is_number() && text.ends_with("Infinity") => {
-            key.push(if text.starts_with('-') { 0 } else { 0xff });
+    let is_by_value = order::is_ordered_by_value(type_of(code).unwrap_or(Type::Text))?;
+    Ok(order::key(element.as_deref(), is_by_value))
+}
+
+/// `pg_array_any(value, its type, operator, whether that is negated, array, its elements' type)`.
+fn any(values: &[Value<'_>]) -> Result<Datum> {
+    let (array, code, operator) = (array_or_null!(values[4]), values[5], string(values[2])?);
+    let (subject, mut result) = (element(values[0], values[1])?, Datum::Integer(0));
+    let (subject_key, mut steps) = (key(&subject, code)?, Steps::default());
+    for element in array.elements() {
+        let (Some(text), Some(other)) = (&subject, &element) else {
+            result = Datum::Null;
+            continue;
+        };
+        let order = || key(&element, code).map(|key| subject_key.cmp(&key));
+        let holds = match &*operator {
+            "=" => order()?.is_eq(),
+            "<>" => order()?.is_ne(),
+            "<" => order()?.is_lt(),
+            "<=" => order()?.is_le(),
+            ">" => order()?.is_gt(),
+            ">=" => order()?.is_ge(),
+            _ => text::matches(text, &operator, other, Some('\\'), &mut steps)?,
+        };
+        if holds == (values[3] == Value::Integer(0)) {
+            return Ok(true.into());
         }
-        kind if kind.is_number() || kind == Type::Jsonb => json::write_key(text, &mut key)?,
-        kind @ (Type::Json | Type::Interval) => {
-            return Err(Error::unsupported(format!(
-                "arrays of {kind} cannot be compared"
-            )));
-        }
-        _ => key.extend(text.bytes().chain([0])),
     }
-    Ok(key)
+    Ok(result)
 }
 
 /// `pg_array(value, type, value, type, …)`.
@@ -101,8 +117,7 @@ fn construct(values: &[Value<'_>]) -> Result<Datum> {
     Ok(builder.finish().into())
 }
 
-/// The elements' stored values as a JSON array, for SQLite's `json_each`. JSON has no blobs, so the elements of
-/// `bytea` and of JSON itself stay text, and the query casts them.
+/// The elements' stored values as a JSON array, for SQLite's `json_each`. JSON has no blobs, so a `bytea` is in hex.
 fn to_json(values: &[Value<'_>]) -> Result<Datum> {
     let mut out = String::from("[");
     for (index, element) in Array::stored(values[0])?.elements().enumerate() {
@@ -111,37 +126,13 @@ fn to_json(values: &[Value<'_>]) -> Result<Datum> {
             Value::Null => out.push_str("null"),
             Value::Integer(integer) => _ = write!(out, "{integer}"),
             Value::Real(real) => out.push_str(&format!("{real:?}").replace("inf", "9e999")),
+            Value::Blob(bytes) if type_of(values[1]) == Some(Type::Bytea) => {
+                json::write_string(&hex::encode(bytes), &mut out);
+            }
             text => json::write_string(&string(text)?, &mut out),
         }
     }
     Ok((out + "]").into())
-}
-
-/// Makes rows of several JSON arrays. The shorter ones are filled with null.
-fn zip(values: &[Value<'_>]) -> Result<Datum> {
-    let texts = values.iter().map(|value| optional_string(*value));
-    let texts = texts.collect::<Result<Vec<_>>>()?;
-    let parsed = texts
-        .iter()
-        .map(|text| json::Json::parse(text.as_deref().unwrap_or("[]")));
-    let columns = parsed.map(|array| Ok(array?.elements()));
-    let (mut columns, mut out) = (columns.collect::<Result<Vec<_>>>()?, String::from("["));
-    loop {
-        let row = Vec::from_iter(columns.iter_mut().map(Iterator::next));
-        if row.iter().all(Option::is_none) {
-            return Ok((out + "]").into());
-        }
-        let cells = Vec::from_iter(
-            row.iter()
-                .map(|cell| cell.map_or("null", |cell| cell.text())),
-        );
-        out.extend([
-            if out.len() > 1 { ",[" } else { "[" },
-            &cells.join(","),
-            "]",
-        ]);
-        check_size(out.len())?;
-    }
 }
 
 fn upper(array: Array<'_>) -> i64 {
@@ -166,17 +157,6 @@ fn get(values: &[Value<'_>]) -> Result<Datum> {
     stored(found.flatten(), values[2])
 }
 
-fn slice(values: &[Value<'_>]) -> Result<Datum> {
-    let (array, range) = (
-        Array::stored(values[0])?,
-        integer(values[1])?..=integer(values[2])?,
-    );
-    let kept = (array.lower()..)
-        .zip(array.elements())
-        .filter(|(at, _)| range.contains(at));
-    Ok(literal(kept.map(|(_, element)| element)).into())
-}
-
 /// An empty array has no dimension to measure.
 fn measure(values: &[Value<'_>], read: fn(Array<'_>) -> i64) -> Result<Datum> {
     let array = Array::stored(values[0])?;
@@ -186,8 +166,8 @@ fn measure(values: &[Value<'_>], read: fn(Array<'_>) -> i64) -> Result<Datum> {
     })
 }
 
-/// NULL counts as an empty array, unless both are NULL.
-fn concatenate(values: &[Value<'_>]) -> Result<Datum> {
+/// NULL counts as an empty array, unless all are NULL. The subscripts start as those of the first array, or of the last.
+fn concatenate(values: &[Value<'_>], keeps_last: bool) -> Result<Datum> {
     let arrays = values.iter().filter(|value| **value != Value::Null);
     let arrays = arrays
         .map(|value| Array::stored(*value))
@@ -195,7 +175,19 @@ fn concatenate(values: &[Value<'_>]) -> Result<Datum> {
     if arrays.is_empty() {
         return Ok(Datum::Null);
     }
-    let first = arrays.iter().find(|array| array.length() > 0);
+    let mut filled = arrays.iter().filter(|array| array.length() > 0);
+    let first = if keeps_last {
+        filled.next_back()
+    } else {
+        filled.next()
+    };
+    check_size(
+        values
+            .iter()
+            .filter_map(|value| value.as_str())
+            .map(str::len)
+            .sum(),
+    )?;
     let builder = Builder::from_iter(arrays.iter().flat_map(|array| array.elements()));
     Ok(builder
         .finish_from(first.map_or(1, |array| array.lower()))
@@ -203,8 +195,8 @@ fn concatenate(values: &[Value<'_>]) -> Result<Datum> {
 }
 
 fn position(values: &[Value<'_>]) -> Result<Datum> {
-    let (array, code) = (array_or_null!(values[0]), values[2]);
-    let wanted = key(&element(values[1], code)?, code)?;
+    let (array, code) = (array_or_null!(values[1]), values[0]);
+    let wanted = key(&element(values[2], code)?, code)?;
     for (subscript, element) in (array.lower()..).zip(array.elements()) {
         if key(&element, code)? == wanted {
             return Ok(Datum::Integer(subscript));
@@ -213,10 +205,10 @@ fn position(values: &[Value<'_>]) -> Result<Datum> {
     Ok(Datum::Null)
 }
 
-/// Puts `new`, or nothing, in place of each element that equals the second argument.
+/// Puts `new`, or nothing, in place of each element that equals the one that is sought.
 fn replace(values: &[Value<'_>], new: Option<Element<'_>>) -> Result<Datum> {
-    let (array, code) = (array_or_null!(values[0]), values[2]);
-    let (old, mut builder) = (key(&element(values[1], code)?, code)?, Builder::default());
+    let (array, code) = (array_or_null!(values[1]), values[0]);
+    let (old, mut builder) = (key(&element(values[2], code)?, code)?, Builder::default());
     for element in array.elements() {
         match (key(&element, code)? == old, &new) {
             (false, _) => builder.push(element.as_deref()),
@@ -236,18 +228,6 @@ fn shared(values: &[Value<'_>]) -> Result<Vec<bool>> {
     let keys = keys.collect::<Result<HashSet<_>>>()?;
     let is_shared = |element| Ok(keys.contains(&key(&element, values[2])?));
     second.elements().map(is_shared).collect()
-}
-
-fn sort_key(values: &[Value<'_>]) -> Result<Datum> {
-    let (array, mut out) = (Array::stored(values[0])?, Vec::new());
-    for element in array.elements() {
-        out.extend(key(&element, values[1])?);
-        check_size(out.len())?;
-    }
-    out.push(0);
-    let lower = if array.length() > 0 { array.lower() } else { 1 };
-    out.extend((lower - i64::from(i32::MIN)).to_be_bytes());
-    Ok(Datum::Blob(out))
 }
 
 /// `array_to_string(array, separator, text for NULL)`.

@@ -6,13 +6,21 @@ mod form;
 mod functions;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod order;
+mod quantified;
+mod rules;
 
 pub use form::{Array, Builder, literal, too_many_dimensions};
 pub(super) use functions::FUNCTIONS;
+pub(super) use rules::{Rules, aggregate, rows};
 
 use super::time::Zone;
-use super::{Type, json, value};
+use super::{Type, value};
 use crate::{Code, Datum, Error, Result, Value};
+
+/// For an array where one value is wanted, which is how a driver sends a list.
+pub(super) const LIST_HINT: &str =
+    "For a list, write = ANY(list) in place of IN, and <> ALL(list) in place of NOT IN.";
 
 /// The stored form of a literal or a parameter.
 pub(super) fn parse(text: &str, element: Type, zone: &Zone) -> Result<Datum> {
@@ -41,13 +49,12 @@ pub(super) fn cast(value: Value<'_>, from: Type, element: Type, zone: &Zone) -> 
             return Err(Error::new(Code::CannotCast, message));
         }
     };
+    let element = exact(element);
     if from == element {
         return map(Array::stored(value)?, |text| Ok(text.to_owned())).map(Datum::from);
     }
     let utc = Zone::default();
     let converted = map(Array::stored(value)?, |text| match from {
-        // A number's scale is only in its text.
-        Type::Numeric if element.is_text() => Ok(text.to_owned()),
         _ if from.is_text() => respell_element(text, element, zone, &utc),
         _ => {
             let old = value::parse(text, from, &utc)?;
@@ -63,7 +70,15 @@ pub(super) fn element_type(kind: Type) -> Option<Type> {
     match kind {
         Type::Int2Vector => Some(Type::Int2),
         Type::OidVector => Some(Type::Oid),
-        _ => kind.element(),
+        _ => kind.element().map(exact),
+    }
+}
+
+/// The numbers in an array keep their scales, as decimals do.
+pub fn exact(element: Type) -> Type {
+    match element {
+        Type::Numeric => Type::DECIMAL,
+        _ => element,
     }
 }
 
@@ -89,14 +104,12 @@ pub(super) fn map(array: Array<'_>, convert: impl Fn(&str) -> Result<String>) ->
 }
 
 fn respell(array: Array<'_>, element: Type, from: &Zone, to: &Zone) -> Result<String> {
-    map(array, |text| respell_element(text, element, from, to))
+    map(array, |text| {
+        respell_element(text, exact(element), from, to)
+    })
 }
 
 fn respell_element(text: &str, kind: Type, from: &Zone, to: &Zone) -> Result<String> {
     let stored = value::parse(text, kind, from)?;
-    // A stored number has lost its scale.
-    match (kind == Type::Numeric).then(|| json::plain_number(text)) {
-        Some(Some(digits)) => Ok(digits),
-        _ => element_text(stored.as_value(), Some(kind), to),
-    }
+    element_text(stored.as_value(), Some(kind), to)
 }

@@ -177,7 +177,6 @@ fn binary(
         .as_ref()
         .map(|escape| expression(binder, escape, scope))
         .transpose()?;
-    let binds_as_concat = |side: &Expr<'_>| matches!(&side.kind, ExprKind::Binary(inner) if matches!(inner.operator, Operator::Concat | Operator::Arrow | Operator::ArrowText | Operator::Path | Operator::PathText));
     if operator.is_arithmetic() && (binds_as_concat(&syntax.left) || binds_as_concat(&syntax.right))
     {
         check_precedence(binder, span, foreign_before)?;
@@ -195,6 +194,25 @@ fn binary(
             syntax,
         },
     )
+}
+
+/// Whether SQLite applies this operand's operator before arithmetic, where PostgreSQL would apply it afterwards.
+fn binds_as_concat(operand: &Expr<'_>) -> bool {
+    let ExprKind::Binary(inner) = &operand.kind else {
+        return false;
+    };
+    let is_string = |side: &Expr<'_>| matches!(side.kind, ExprKind::String(_));
+    match inner.operator {
+        // PostgreSQL's order gives `d ->> 'n' + 1` no meaning, since it would add to the key.
+        Operator::Arrow | Operator::ArrowText => {
+            !is_string(&inner.right)
+                || !matches!(inner.left.kind, ExprKind::Column(_) | ExprKind::Binary(_))
+        }
+        operator => matches!(
+            operator,
+            Operator::Concat | Operator::Path | Operator::PathText
+        ),
+    }
 }
 
 /// Refuses an expression on foreign types that SQLite and PostgreSQL would bracket differently.

@@ -5,7 +5,7 @@
 use super::Binder;
 use super::expression::{self, condition, expression, expressions, make_canonical};
 use super::first_rows::Survey;
-use super::scope::{Field, Scope, Source, strict_name};
+use super::scope::{Field, Role, Scope, Source, strict_name};
 use crate::postgres::Type;
 use crate::postgres::emit::{Member, Origin, Typed};
 use crate::postgres::rules::{self, RowSource, Rows, ask};
@@ -260,5 +260,17 @@ pub fn table(
             ),
         );
     }
-    Ok(Some(Source::new(visible_name, fields.into())))
+    let mut source = Source::new(visible_name, fields.into());
+    // The alias of a function with one column stands for that column, whatever the column's name.
+    if let [only] = &source.fields[..]
+        && !only.is_named(&source.name)
+    {
+        let alias = Field {
+            role: Role::Hidden,
+            sql: Some(source.qualified(only)),
+            ..Field::new(source.name.clone(), only.value.clone())
+        };
+        source.fields = [only.clone(), alias].into();
+    }
+    Ok(Some(source))
 }

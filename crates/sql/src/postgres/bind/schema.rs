@@ -75,7 +75,7 @@ pub fn look_up(
     // Functions such as json_each are in no list, but have columns.
     let (home, is_view) = found.unwrap_or(("main".to_owned(), false));
     const COLUMNS: &str =
-        "SELECT name, type, hidden, \"notnull\", dflt_value FROM pragma_table_xinfo(?1, ?2)";
+        "SELECT name, type, hidden, \"notnull\", dflt_value, pk FROM pragma_table_xinfo(?1, ?2)";
     let columns = schema.query(COLUMNS, &[name, &home])?;
     if columns.is_empty() {
         return Ok(None);
@@ -156,6 +156,9 @@ fn field(
             Some(_) => Indexed::First,
         },
         is_in_index_condition: tested.iter().any(|other| other.eq_ignore_ascii_case(&name)),
+        is_key: column.integer(5) != 0,
+        // An expression has no name.
+        has_expression_index: indexed.iter().any(|key| key.get(0) == crate::Value::Null),
         default: column.get(4).as_str().map(default_sql),
         name: name.clone(),
     };

@@ -6,7 +6,7 @@ mod typed;
 
 pub use edits::Saved;
 pub use parameters::{Given, Parameters, Strength};
-pub use typed::{Indexed, Inferred, Member, Origin, StoredColumn, Typed, common_type};
+pub use typed::{Extraction, Indexed, Inferred, Member, Origin, StoredColumn, Typed, common_type};
 
 use super::{Context, Type, Zone};
 use crate::syntax::{Parser, Span};

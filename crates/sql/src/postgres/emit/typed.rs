@@ -96,6 +96,10 @@ pub struct StoredColumn {
     pub indexed: Indexed,
     /// Whether the `WHERE` of a partial index names the column. It is looked up as `indexed` is.
     pub is_in_index_condition: bool,
+    /// Whether its table has an index on an expression. It is looked up for the same tables.
+    pub has_expression_index: bool,
+    /// Whether it is in the primary key.
+    pub is_key: bool,
     /// The SQL of the default.
     pub default: Option<String>,
 }
@@ -106,6 +110,18 @@ pub struct Member {
     pub name: String,
     pub sql: String,
     pub value: Typed,
+}
+
+/// How SQLite's own functions would reach a part of a JSON value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extraction {
+    /// The SQL of the whole value.
+    pub document: String,
+    /// A path such as `$."a"[0]`.
+    pub path: String,
+    /// The SQL with SQLite's `->` and `->>`.
+    pub native: String,
+    pub may_be_indexed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -125,8 +141,8 @@ pub enum Origin {
     LiftedString(usize),
     /// A table's column, perhaps seen through views and subqueries.
     Column(Arc<StoredColumn>),
-    /// `ARRAY[…]`, with the SQL of each element.
-    Array(Arc<[String]>),
+    /// A part of a JSON value, at a constant path.
+    Extracted(Arc<Extraction>),
     /// A table's name in place of a value. It has no SQL of its own, so only a rule can use it.
     Row(Arc<[Member]>),
     /// A set-returning function's row, held as a JSON object. Each member's SQL is its key.
@@ -149,6 +165,8 @@ pub struct Typed {
     pub is_stored: bool,
     /// The value is a column in the `WHERE` or `ON` of its own table, where an index can find its rows.
     pub is_searched: bool,
+    /// The value is the text that `->>` gives, in place of which SQLite may have given a number.
+    pub is_json_text: bool,
     /// The value depends on a column, so it is no constant.
     pub has_columns: bool,
 }
@@ -238,6 +256,7 @@ impl Typed {
             union.own = union.own.or(choice.own);
             union.is_native &= choice.foreign().is_none();
             union.is_stored |= choice.is_stored;
+            union.is_json_text |= choice.is_json_text;
             union.has_columns |= choice.has_columns;
             union.parameters.extend(&choice.parameters);
         }

@@ -63,6 +63,21 @@ impl<'a> Json<'a> {
         self.0
     }
 
+    pub fn without_spaces(self) -> String {
+        let (mut out, mut rest) = (String::new(), self.0);
+        while let Some(start) = rest.find('"') {
+            let end = start + length(&rest.as_bytes()[start..]);
+            out.extend(
+                rest[..start]
+                    .split_ascii_whitespace()
+                    .chain([&rest[start..end]]),
+            );
+            rest = &rest[end..];
+        }
+        out.extend(rest.split_ascii_whitespace());
+        out
+    }
+
     pub fn kind(self) -> Kind {
         match self.0.as_bytes()[0] {
             b'{' => Kind::Object,

@@ -3,6 +3,7 @@
 //! One that serves both types takes `json` as it is written, and is told by a flag when to normalise its result.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::document::{Json, Kind, write_string};
@@ -10,7 +11,7 @@ use super::edit::{self, Change};
 use super::jsonb::{self, Style};
 use super::{normalised, stored, text_of};
 use crate::postgres::array::{Array, element_text};
-use crate::postgres::text::argument::{check_size, integer, string, type_of, zone_of};
+use crate::postgres::text::argument::{check_size, integer, string, type_of};
 use crate::postgres::time::Zone;
 use crate::postgres::{Type, value};
 use crate::{Code, Datum, Error, Function, Result, Value};
@@ -26,6 +27,10 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_json_get", 3, get),
     Function::strict("pg_json_get_path", 3, get_path),
     Function::strict("pg_json_native", 1, native),
+    Function::strict("pg_json_text", 1, |values| {
+        Ok(text_of(values[0])?.into_owned().into())
+    }),
+    Function::collation("pg_jsonb", collate),
     Function::strict("pg_json_typeof", 1, |values| {
         with(values[0], |json| Ok(json.kind().name().to_owned().into()))
     }),
@@ -78,43 +83,55 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_jsonb_delete_path", 2, |values| {
         change(values, Change::Delete)
     }),
-    Function::strict("pg_jsonb_set", 4, |values| {
+    Function::strict("pg_json_set", 4, |values| {
         with(values[2], |new| match integer(values[3])? {
             0 => change(values, Change::Replace(new)),
             _ => change(values, Change::Set(new)),
         })
     }),
-    Function::strict("pg_jsonb_insert", 4, |values| {
+    Function::strict("pg_json_insert", 4, |values| {
         with(values[2], |new| match integer(values[3])? {
             0 => change(values, Change::InsertBefore(new)),
             _ => change(values, Change::InsertAfter(new)),
         })
     }),
-    Function::strict("pg_jsonb_pretty", 1, |values| {
+    Function::strict("pg_json_pretty", 1, |values| {
         with(values[0], |json| {
             Ok(jsonb::normalise(json, Style::Pretty)?.into())
         })
     }),
-    Function::strict("pg_jsonb_strip_nulls", 1, |values| {
+    Function::strict("pg_json_strip_nulls", 1, |values| {
         with(values[0], |json| {
             jsonb::normalise(json, Style::WithoutNulls).map(stored)
         })
     }),
-    Function::scalar("pg_json_of", Some(3), |values| {
-        let mut out = String::new();
-        write_value(
-            values[0],
-            type_of(values[1]),
-            &zone_of(values[2])?,
-            &mut out,
-        )?;
-        Ok(out.into())
-    }),
+    Function::strict("pg_to_json", 3, to_json),
+    Function::scalar("pg_json_of", Some(3), to_json),
     Function::scalar("pg_json_key_of", Some(3), key_of),
 ];
 
 fn with<T>(value: Value<'_>, run: impl FnOnce(Json<'_>) -> Result<T>) -> Result<T> {
     run(Json::parse(&text_of(value)?)?)
+}
+
+/// What is no JSON comes after all that is, in the order of its bytes.
+fn collate(left: &[u8], right: &[u8]) -> Ordering {
+    let key = |text: &[u8]| {
+        let mut key = Vec::new();
+        let is_json =
+            str::from_utf8(text).is_ok_and(|text| super::write_key(text, &mut key).is_ok());
+        (!is_json, if is_json { key } else { text.to_vec() })
+    };
+    match left == right {
+        true => Ordering::Equal,
+        false => key(left).cmp(&key(right)),
+    }
+}
+
+fn to_json(values: &[Value<'_>]) -> Result<Datum> {
+    let (zone, mut out) = (Zone::from_argument(values[2])?, String::new());
+    write_value(values[0], type_of(values[1]), &zone, &mut out)?;
+    Ok(out.into())
 }
 
 fn edited(text: String) -> Result<Datum> {
@@ -158,7 +175,15 @@ fn get(values: &[Value<'_>]) -> Result<Datum> {
                 Some(json)
             }
             Value::Integer(index) => json.element(index),
-            key => json.member(&string(key)?),
+            key => {
+                let key = string(key)?;
+                let found = json.member(&key);
+                if found.is_none() && super::extract::is_sqlite_path(&key) {
+                    let message = "after -> or ->>, one of SQLite's paths must be a literal";
+                    return Err(Error::unsupported(message).with_hint("Use json_extract()."));
+                }
+                found
+            }
         };
         result(found, flags)
     })
@@ -183,6 +208,11 @@ fn native(values: &[Value<'_>]) -> Result<Datum> {
         ("true" | "false", ..) => (text == "true").into(),
         (_, Ok(integer), _) => Datum::Integer(integer),
         (_, _, Ok(real)) if real.is_finite() => Datum::Real(real),
+        _ if text.starts_with(['[', '{'])
+            && let Ok(json) = Json::parse(&text) =>
+        {
+            json.without_spaces().into()
+        }
         _ => values[0].into(),
     })
 }
@@ -322,7 +352,7 @@ fn key_of(values: &[Value<'_>]) -> Result<Datum> {
         let message = "key value must be scalar, not array, composite, or json";
         return Err(Error::new(Code::InvalidArgument, message));
     }
-    write_value(values[0], kind, &zone_of(values[2])?, &mut text)?;
+    write_value(values[0], kind, &Zone::from_argument(values[2])?, &mut text)?;
     Ok(if text.starts_with('"') {
         text
     } else {

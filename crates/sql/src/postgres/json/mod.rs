@@ -6,23 +6,28 @@
 //! being valid in SQLite's own binary JSON.
 
 mod blob;
+mod build;
 mod document;
 mod edit;
+mod extract;
 mod functions;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod jsonb;
 mod number;
+mod rules;
 
 use std::borrow::Cow;
 
-pub(super) use document::{Json, write_string};
+pub(super) use document::write_string;
+pub(super) use extract::{make_native_beside_numbers, use_index};
 pub(super) use functions::FUNCTIONS;
+pub(super) use rules::Rules;
 
 use super::time::Zone;
 use super::{Type, value};
 use crate::{Code, Datum, Error, Result, Value};
-use document::Kind;
+use document::{Json, Kind};
 use jsonb::Style;
 
 /// A real keeps this many digits, in any version of SQLite.
@@ -68,12 +73,6 @@ pub(super) fn cast(value: Value<'_>, from: Type, to: Type, zone: &Zone) -> Resul
             Err(Error::new(Code::InvalidArgument, message))
         }
     }
-}
-
-/// The digits of a number in JSON's syntax, as `numeric` prints them.
-pub(super) fn plain_number(text: &str) -> Option<String> {
-    let json = Json::parse(text).ok()?;
-    (json.kind() == Kind::Number).then(|| jsonb::normalise(json, Style::Normal).ok())?
 }
 
 /// Appends bytes that sort as the `jsonb` values do, and are the same for equal values.

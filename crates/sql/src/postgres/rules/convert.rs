@@ -2,7 +2,7 @@
 
 use super::{Coercion, ask, describe};
 use crate::postgres::emit::{Emitter, Inferred, Origin, Strength, Target, Typed, common_type};
-use crate::postgres::{Type, decimal, time, value};
+use crate::postgres::{Type, decimal, json, time, value};
 use crate::syntax::{self, Span, TypeName};
 use crate::{Code, Error, Result};
 
@@ -167,6 +167,7 @@ pub(super) fn is_hex_string(value: &Typed) -> bool {
 
 /// Gives one type to the alternatives of a `CASE`, a `UNION` or the like, and returns the value that is any of them.
 pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Result<Typed> {
+    json::make_native_beside_numbers(emitter, &mut *choices)?;
     if let Some(first) = choices
         .iter()
         .find_map(Typed::foreign)
@@ -276,7 +277,7 @@ pub fn cast(
     emitter.edit(span, sql);
     // The cast has used up a literal, but a column stays in reach of its indexes.
     let origin = match converted.origin {
-        kept @ (Origin::Column(_) | Origin::Array(_)) => kept,
+        kept @ Origin::Column(_) => kept,
         _ => Origin::Computed,
     };
     Ok(Typed {
@@ -284,6 +285,7 @@ pub fn cast(
         origin,
         parameters: Vec::new(),
         is_native: false,
+        is_json_text: false,
         ..converted
     })
 }

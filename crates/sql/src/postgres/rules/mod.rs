@@ -22,6 +22,9 @@ use crate::{Code, Error, Result};
 
 const FAMILIES: &[&dyn Family] = &[
     &super::catalog::Rules,
+    &super::array::Rules,
+    &super::json::Rules,
+    &super::text::Rules,
     &series::Rules,
     &super::time::rules::Rules,
     &super::decimal::Rules,
@@ -145,6 +148,16 @@ pub struct Comparison<'a> {
     /// The right operand, the two bounds, the list, or the result column of the subquery.
     pub operands: Vec<Typed>,
     pub syntax: Option<&'a Expr<'a>>,
+}
+
+impl Comparison<'_> {
+    /// Whether it needs the order of the values, and not only their equality.
+    pub fn is_ordering(&self) -> bool {
+        match self.test {
+            Test::Operator(operator) => operator != operator.mirrored(),
+            test => test == Test::Between,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

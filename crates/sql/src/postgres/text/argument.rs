@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use crate::postgres::Type;
-use crate::postgres::time::Zone;
 use crate::{Code, Error, Result, Value};
 
 /// The longest result that a call may build from shorter arguments. SQLite counts it only once it is complete.
@@ -36,10 +35,6 @@ pub fn integer(value: Value<'_>) -> Result<i64> {
 /// The type whose [`Type::code`] is `value`. Zero stands for an expression of no known type.
 pub fn type_of(value: Value<'_>) -> Option<Type> {
     Type::from_code(value.as_integer()?)
-}
-
-pub fn zone_of(value: Value<'_>) -> Result<Zone> {
-    Zone::from_argument(value)
 }
 
 pub fn check_size(bytes: usize) -> Result<()> {

@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 
 use md5::{Digest, Md5};
 
-use super::argument::{check_size, integer, string};
+use super::argument::{Steps, check_size, integer, string, type_of};
 use super::class::is_alphanumeric;
 use super::like;
 use super::pattern::{self, Flags};
 use super::regex::Regex;
-use crate::postgres::array::Builder;
+use crate::postgres::Zone;
+use crate::postgres::array::{Builder, element_text, literal};
 use crate::{Code, Datum, Error, Function, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::strict("pg_like", 3, |values| is_like(values, false)),
-    Function::strict("pg_ilike", 3, |values| is_like(values, true)),
-    Function::strict("pg_similar", 3, is_similar),
+    Function::strict("pg_matches", 4, |values| {
+        let (text, operator, pattern) =
+            (string(values[0])?, string(values[1])?, string(values[2])?);
+        let escape = like::escape_of(&string(values[3])?)?;
+        matches(&text, &operator, &pattern, escape, &mut Steps::default()).map(Datum::from)
+    }),
+    Function::scalar("pg_format", None, format),
     Function::strict("pg_regexp_like", 3, regexp_like),
     Function::strict("pg_regexp_match", 3, regexp_match),
     Function::strict("pg_regexp_substring", 2, regexp_substring),
@@ -39,7 +44,9 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_quote_ident", 1, |values| {
         Ok(quote_ident(&string(values[0])?).into())
     }),
-    Function::strict("pg_quote_literal", 1, quote_literal),
+    Function::strict("pg_quote_literal", 1, |values| {
+        Ok(quote_literal(&string(values[0])?).into())
+    }),
     Function::strict("pg_power", 2, power),
 ];
 
@@ -68,28 +75,79 @@ pub fn quote_ident(name: &str) -> String {
     }
 }
 
-fn quote_literal(values: &[Value<'_>]) -> Result<Datum> {
-    let quoted = crate::quote_text(&string(values[0])?);
-    Ok(match quoted.contains('\\') {
-        true => format!("E{}", quoted.replace('\\', r"\\")).into(),
-        false => quoted.into(),
-    })
+fn quote_literal(text: &str) -> String {
+    let quoted = crate::quote_text(text);
+    match quoted.contains('\\') {
+        true => format!("E{}", quoted.replace('\\', r"\\")),
+        false => quoted,
+    }
 }
 
 fn invalid(message: &str) -> Error {
     Error::new(Code::InvalidArgument, message)
 }
 
-fn is_like(values: &[Value<'_>], fold: bool) -> Result<Datum> {
-    let escape = like::escape_of(&string(values[2])?)?;
-    like::matches(&string(values[0])?, &string(values[1])?, escape, fold).map(Datum::from)
+/// Whether `text` matches `pattern`, by the operator that is spelled `operator`.
+pub fn matches(
+    text: &str,
+    operator: &str,
+    pattern: &str,
+    escape: Option<char>,
+    steps: &mut Steps,
+) -> Result<bool> {
+    let regex = match operator {
+        "LIKE" | "~~" | "ILIKE" => {
+            return like::matches(text, pattern, escape, operator == "ILIKE", steps);
+        }
+        "SIMILAR TO" => Regex::cached(&pattern::from_similar(pattern, escape)?, Flags::default()),
+        "~" => Regex::cached(pattern, Flags::default()),
+        "~*" => Regex::cached(pattern, Flags::default().with("i")?),
+        _ => Err(Error::unsupported(
+            "this operator cannot be used with ANY or ALL",
+        )),
+    };
+    regex?.is_match(text, steps)
 }
 
-fn is_similar(values: &[Value<'_>]) -> Result<Datum> {
-    let escape = like::escape_of(&string(values[2])?)?;
-    let pattern = pattern::from_similar(&string(values[1])?, escape)?;
-    let regex = Regex::cached(&pattern, Flags::default())?;
-    regex.is_match(&string(values[0])?).map(Datum::from)
+/// `pg_format(zone, template, value, type, value, type, …)`.
+fn format(values: &[Value<'_>]) -> Result<Datum> {
+    let [zone, template, pairs @ ..] = values else {
+        return Err(invalid("too few arguments for format()"));
+    };
+    let (zone, template) = (Zone::from_argument(*zone)?, string(*template)?);
+    let (mut out, mut rest, mut position) = (String::new(), &*template, 0);
+    while let Some((before, directive)) = rest.split_once('%') {
+        out.push_str(before);
+        if let Some(after) = directive.strip_prefix('%') {
+            (out, rest) = (out + "%", after);
+            continue;
+        }
+        let digits = directive.bytes().take_while(u8::is_ascii_digit).count();
+        let numbered = directive[..digits]
+            .parse()
+            .ok()
+            .zip(directive[digits..].strip_prefix('$'));
+        (position, rest) = numbered.unwrap_or((position + 1, directive));
+        let pair = pairs.as_chunks().0.get(usize::wrapping_sub(position, 1));
+        let &[value, code] = pair.ok_or_else(|| invalid("too few arguments for format()"))?;
+        let text = (value != Value::Null).then(|| element_text(value, type_of(code), &zone));
+        out += &match (rest.chars().next(), text.transpose()?) {
+            (Some('s'), text) => text.unwrap_or_default(),
+            (Some('L'), text) => text.map_or("NULL".to_owned(), |text| quote_literal(&text)),
+            (Some('I'), Some(name)) => quote_ident(&name),
+            (Some('I'), None) => {
+                return Err(Error::new(Code::NullNotAllowed, "a name cannot be NULL"));
+            }
+            _ => {
+                return Err(Error::unsupported(
+                    "format() takes only %s, %I and %L here, with no width",
+                ));
+            }
+        };
+        rest = &rest[1..];
+        check_size(out.len())?;
+    }
+    Ok((out + rest).into())
 }
 
 /// The flags of a function that has no use for `g`.
@@ -105,7 +163,9 @@ fn local_flags(letters: Value<'_>) -> Result<Flags> {
 
 fn regexp_like(values: &[Value<'_>]) -> Result<Datum> {
     let regex = Regex::cached(&string(values[1])?, local_flags(values[2])?)?;
-    regex.is_match(&string(values[0])?).map(Datum::from)
+    regex
+        .is_match(&string(values[0])?, &mut Steps::default())
+        .map(Datum::from)
 }
 
 /// The groups of the first match, or the whole of it if the pattern has none.
@@ -125,7 +185,7 @@ fn regexp_match(values: &[Value<'_>]) -> Result<Datum> {
     let groups = first_match(values, local_flags(values[2])?)?;
     Ok(match groups.is_empty() {
         true => Datum::Null,
-        false => crate::postgres::array::literal(groups.iter().map(Option::as_deref)).into(),
+        false => literal(groups.iter().map(Option::as_deref)).into(),
     })
 }
 

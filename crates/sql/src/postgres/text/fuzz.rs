@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use dolerite_fuzzkit::{Check, seeds};
 
+use super::argument::Steps;
 use super::pattern::{self, Anchor, Flags, Node};
 use super::regex::Regex;
 use super::{glob, like};
@@ -77,10 +78,13 @@ fn holds(input: &[u8]) -> bool {
     let Some((source, text)) = parts.filter(|(source, text)| source.len() + text.len() < 80) else {
         return false;
     };
-    let chars = Vec::from_iter(text.chars());
+    let (chars, steps) = (Vec::from_iter(text.chars()), &mut Steps::default());
     if let Ok(tree) = pattern::from_like(source, Some('\\'), false) {
         let expected = leftmost(&tree, &chars).flatten().is_some();
-        assert_eq!(like::matches(text, source, Some('\\'), false), Ok(expected));
+        assert_eq!(
+            like::matches(text, source, Some('\\'), false, steps),
+            Ok(expected)
+        );
     }
     _ = pattern::from_similar(source, Some('\\'));
     let Ok(regex) = Regex::new(source, Flags::default()) else {
@@ -88,7 +92,8 @@ fn holds(input: &[u8]) -> bool {
     };
     let tree = pattern::parse(source, Flags::default()).unwrap();
     _ = glob::condition("x", &tree);
-    let (Ok(matches), Some(expected)) = (regex.is_match(text), leftmost(&tree, &chars)) else {
+    let (Ok(matches), Some(expected)) = (regex.is_match(text, steps), leftmost(&tree, &chars))
+    else {
         return false;
     };
     assert_eq!(matches, expected.is_some());

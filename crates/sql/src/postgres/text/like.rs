@@ -49,8 +49,14 @@ pub fn upper(char: char) -> char {
     }
 }
 
-pub fn matches(text: &str, pattern: &str, escape: Option<char>, fold: bool) -> Result<bool> {
-    let (mut text, mut pattern, mut steps) = (text.chars(), pattern.chars(), Steps::default());
+pub fn matches(
+    text: &str,
+    pattern: &str,
+    escape: Option<char>,
+    fold: bool,
+    steps: &mut Steps,
+) -> Result<bool> {
+    let (mut text, mut pattern) = (text.chars(), pattern.chars());
     // Only the latest `%` ever needs to take more of the text.
     let mut retry = None;
     loop {

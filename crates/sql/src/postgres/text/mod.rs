@@ -7,8 +7,11 @@ mod functions;
 pub(crate) mod fuzz;
 mod glob;
 mod like;
+pub(super) mod operand;
 mod pattern;
 mod regex;
+mod rules;
 
-pub(super) use functions::FUNCTIONS;
 pub use functions::quote_ident;
+pub(super) use functions::{FUNCTIONS, matches};
+pub(super) use rules::Rules;

@@ -21,6 +21,8 @@ const CACHED: usize = 8;
 /// Larger patterns are compiled for each call, so that a thread keeps little memory.
 const MAX_CACHED_STATES: usize = 2_000;
 const MAX_STATES: usize = 20_000;
+/// Compiling a pattern takes about as long as passing over this many bytes.
+const COMPILING: usize = 100;
 
 thread_local! {
     /// The patterns used last, the latest first.
@@ -164,18 +166,16 @@ impl Regex {
     }
 
     /// Pays for one pass over `text`.
-    fn start(&self, text: &str) -> Result<Steps> {
+    fn start(&self, text: &str, steps: &mut Steps) -> Result<()> {
         if self.traits.has_word_edge && text.chars().any(|c| !c.is_ascii() && is_alphanumeric(c)) {
             let message = "a word boundary cannot be matched in a text with letters beyond ASCII";
             return Err(Error::unsupported(message).with_hint(r"Write (^|\W) or (\W|$)."));
         }
-        let mut steps = Steps::default();
-        steps.take(self.states.saturating_mul(text.len()))?;
-        Ok(steps)
+        steps.take(self.states.saturating_mul(text.len() + COMPILING))
     }
 
-    pub fn is_match(&self, text: &str) -> Result<bool> {
-        self.start(text)?;
+    pub fn is_match(&self, text: &str, steps: &mut Steps) -> Result<bool> {
+        self.start(text, steps)?;
         Ok(self.compiled(Order::Forward)?.is_match(text))
     }
 
@@ -187,7 +187,8 @@ impl Regex {
         reads_groups: bool,
         mut each: impl FnMut(Range<usize>, &[Option<Range<usize>>]) -> Result<()>,
     ) -> Result<()> {
-        let (mut steps, mut from) = (self.start(text)?, 0);
+        let (mut steps, mut from) = (Steps::default(), 0);
+        self.start(text, &mut steps)?;
         while let Some(found) = self.compiled(Order::Forward)?.captures_at(text, from) {
             let groups = groups(&found);
             let mut whole = groups[0].clone().unwrap_or_default();

@@ -1,18 +1,18 @@
 //! The binary form of an array: its dimensions, a flag for NULLs, its elements' type, each dimension's length and
 //! lower bound, and then each element after its length.
 
-use dolerite_sql::postgres::array::{Array, Builder, element_text, too_many_dimensions};
+use dolerite_sql::postgres::array::{Array, Builder, element_text, exact, too_many_dimensions};
 use dolerite_sql::postgres::{Type, Zone, value};
 use dolerite_sql::{Datum, Value, Values};
 
 use super::decode::{invalid_binary, push_binary};
-use super::{encode, numeric};
+use super::encode;
 use crate::postgres::error::Result;
 
 const NULL_LENGTH: i32 = -1;
 
 pub fn write(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
-    let array = Array::stored(value).ok()?;
+    let (array, kind) = (Array::stored(value).ok()?, exact(kind));
     let (length, has_nulls) = (array.length(), array.elements().any(|one| one.is_none()));
     let header = [(length > 0).into(), has_nulls.into(), kind.oid() as i32];
     let bounds = [length.try_into().ok()?, array.lower().try_into().ok()?];
@@ -22,13 +22,7 @@ pub fn write(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
         out.extend(NULL_LENGTH.to_be_bytes());
         let Some(text) = element else { continue };
         let (start, stored) = (out.len(), value::parse(&text, kind, &Zone::default()).ok()?);
-        match kind {
-            // A stored number has lost its scale.
-            Type::Numeric if text.contains('.') && !text.contains(['e', 'E', '+', ' ']) => {
-                numeric::text_to_binary(&text, out);
-            }
-            _ => encode::binary(stored.as_value(), kind, out)?,
-        }
+        encode::binary(stored.as_value(), kind, out)?;
         let length = i32::try_from(out.len() - start).ok()?;
         out[start - 4..start].copy_from_slice(&length.to_be_bytes());
     }
@@ -36,6 +30,7 @@ pub fn write(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<()> {
 }
 
 pub fn read(mut bytes: &[u8], kind: Type) -> Result<Datum> {
+    let kind = exact(kind);
     let invalid = || invalid_binary(kind.array());
     let number = |bytes: &mut &[u8]| {
         let four = bytes.split_off(..4).and_then(|four| four.try_into().ok());
@@ -63,10 +58,11 @@ pub fn read(mut bytes: &[u8], kind: Type) -> Result<Datum> {
                 let element = bytes.split_off(..size as usize).ok_or_else(invalid)?;
                 scratch.clear();
                 push_binary(kind, element, &mut scratch)?;
-                builder.push(Some(&match kind {
-                    Type::Numeric => numeric::binary_to_text(element).ok_or_else(invalid)?,
-                    _ => element_text(scratch.get(0), Some(kind), &Zone::default())?,
-                }));
+                builder.push(Some(&element_text(
+                    scratch.get(0),
+                    Some(kind),
+                    &Zone::default(),
+                )?));
             }
         }
         builder.check_size()?;
