@@ -526,13 +526,11 @@ fn typed_literal<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
         && parser.sees_any(&UNITS)
         && let ExprKind::String(text) = &mut literal.kind
     {
-        if text.trim().parse::<i64>().is_err() || parser.second_is(&["TO"]) {
-            return Err(parser.unsupported(
-                "this form of interval",
-                "Put the units in the string: interval '1 day 2 hours'.",
-            ));
-        }
-        *text = format!("{text} {}", parser.advance()?.text).into();
+        let first = parser.advance()?.text;
+        let last = if parser.eat("TO") { parser.advance()?.text } else { first };
+        let plain = crate::postgres::time::with_fields(text, first, last);
+        *text = plain.map_err(|error| error.at(literal.span.start))?.into();
+        parser.respell(literal.span, crate::quote_text(text));
     }
     Ok(cast(literal, target, false))
 }

@@ -136,11 +136,12 @@ impl Fields {
     fn read_date(&mut self, first: Part, scanner: &mut Scanner<'_>) -> Option<()> {
         self.date.push(first);
         if let Some(mark) = scanner.take_any(b"-/.") {
+            (self.clock.is_none() && self.zone.is_none() && !self.has_weekday).then_some(())?;
             self.date.push(joined_part(scanner)?);
             self.date
                 .push(scanner.take(mark).then(|| joined_part(scanner))??);
-            // PostgreSQL takes a minus sign here for a part of the date.
-            (scanner.peek() != Some(b'-')).then_some(())?;
+            let is_apart = |next: u8| next.is_ascii_whitespace() || b"Tt,+".contains(&next);
+            scanner.peek().is_none_or(is_apart).then_some(())?;
         }
         (self.date.len() <= 3).then_some(())
     }

@@ -5,13 +5,13 @@ use super::input::invalid;
 use super::interval::{Interval, MONTH_DAYS, out_of_range};
 use super::scanner::{Clock, Scanner, number};
 use super::unit::{Length, Unit};
-use crate::Result;
 use crate::postgres::Type;
+use crate::{Code, Error, Result};
 
 const LONGEST: usize = 256;
 
 /// The fields that follow a literal, as in `INTERVAL '1 2' DAY TO HOUR`. One field is both the first and the last.
-pub type Qualifier = (Unit, Unit);
+type Qualifier = (Unit, Unit);
 
 /// A number whose whole part and fraction both have its sign.
 #[derive(Clone, Copy)]
@@ -48,6 +48,16 @@ pub fn parse(text: &str, qualifier: Option<Qualifier>) -> Result<Interval> {
     }
 }
 
+/// The text of the interval that a literal with fields means, such as `INTERVAL '1:30' HOUR TO MINUTE`.
+pub fn with_fields(text: &str, first: &str, last: &str) -> Result<String> {
+    let fields = Unit::from_name(first.as_bytes()).zip(Unit::from_name(last.as_bytes()));
+    let fields = fields.filter(|(first, last)| first >= last);
+    let fields = fields.ok_or_else(|| Error::new(Code::Syntax, "invalid fields for an interval"))?;
+    let mut plain = Vec::new();
+    parse(text, Some(fields))?.write(&mut plain);
+    Ok(String::from_utf8_lossy(&plain).into_owned())
+}
+
 impl Sum {
     fn read_words(&mut self, mut scanner: Scanner<'_>, qualifier: Option<Qualifier>) -> Option<()> {
         scanner.skip_spaces();
@@ -59,7 +69,7 @@ impl Sum {
         let mut bare = None;
         loop {
             skip(&mut scanner);
-            let is_ago = scanner.take_text("ago");
+            let is_ago = bare.is_none() && scanner.take_text("ago");
             if is_ago || scanner.is_done() {
                 if let Some(amount) = bare {
                     self.add(amount, qualifier.map_or(Unit::Second, |fields| fields.1))?;

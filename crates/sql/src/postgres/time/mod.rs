@@ -23,6 +23,7 @@ mod value;
 mod zone;
 
 pub(super) use functions::FUNCTIONS;
+pub(crate) use interval_input::with_fields;
 pub(super) use value::{cast, parse, print};
 pub use value::{from_binary, is_temporal, to_binary, unreadable_hint};
 pub use zone::{Style, Zone};
