@@ -6,4 +6,5 @@ mod catalog;
 mod common;
 mod rewrites;
 mod same_as_sqlite;
+mod times;
 mod types;

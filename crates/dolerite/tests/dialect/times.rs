@@ -31,14 +31,22 @@ fn some_time(random: &mut Rng, kind: &str) -> i64 {
     let seconds = [0, 0, 30, 60, 43_200, 86_399, random.i64(0..86_400)];
     match kind {
         "date" => day,
-        _ => day + random.choice(seconds).unwrap() * SECOND + random.choice([0, 0, 1, 500_000]).unwrap(),
+        _ => {
+            day + random.choice(seconds).unwrap() * SECOND
+                + random.choice([0, 0, 1, 500_000]).unwrap()
+        }
     }
 }
 
 fn full_text(micros: i64) -> String {
     let seconds = micros % DAY / SECOND;
     let (hours, minutes) = (seconds / 3600, seconds / 60 % 60);
-    format!("2026-03-{:02} {hours:02}:{minutes:02}:{:02}.{:06}", 1 + micros / DAY, seconds % 60, micros % SECOND)
+    format!(
+        "2026-03-{:02} {hours:02}:{minutes:02}:{:02}.{:06}",
+        1 + micros / DAY,
+        seconds % 60,
+        micros % SECOND
+    )
 }
 
 fn some_spelling(random: &mut Rng, micros: i64, kind: &str) -> String {
@@ -50,11 +58,17 @@ fn some_spelling(random: &mut Rng, micros: i64, kind: &str) -> String {
         4 if kind == "timestamptz" => (330, "+0530"),
         _ => (0, ""),
     };
-    let time = if kind == "date" && random.bool() { random.i64(0..DAY) } else { 0 };
+    let time = if kind == "date" && random.bool() {
+        random.i64(0..DAY)
+    } else {
+        0
+    };
     let mut text = full_text(micros + time + offset * 60 * SECOND);
     for zeros in ["000", ".000", ":00", " 00:00"] {
         match text.strip_suffix(zeros) {
-            Some(shorter) if random.u8(..4) > 0 && (zeros != " 00:00" || suffix.is_empty()) => text = shorter.to_owned(),
+            Some(shorter) if random.u8(..4) > 0 && (zeros != " 00:00" || suffix.is_empty()) => {
+                text = shorter.to_owned()
+            }
             _ => break,
         }
     }
@@ -94,18 +108,35 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
     let (server, mut random) = (Server::start(), dolerite_seeds::seeded());
     let mut client = server.connect();
     for kind in ["date", "timestamp", "timestamptz"] {
-        for index in ["SELECT 1", "CREATE INDEX i ON t(at)", "CREATE INDEX i ON t(owner, at)"] {
+        for index in [
+            "SELECT 1",
+            "CREATE INDEX i ON t(at)",
+            "CREATE INDEX i ON t(owner, at)",
+        ] {
             create(&mut client, kind, index);
             let values = Vec::from_iter((0..120).map(|id| match some_time(&mut random, kind) {
                 _ if id % 20 == 0 => format!("({}, NULL, NULL)", id % 3),
-                micros => format!("({}, '{}', {micros})", id % 3, some_spelling(&mut random, micros, kind)),
+                micros => format!(
+                    "({}, '{}', {micros})",
+                    id % 3,
+                    some_spelling(&mut random, micros, kind)
+                ),
             }));
-            rows(&mut client, &format!("INSERT INTO raw VALUES {}", values.join(", ")));
-            assert_ne!(rows(&mut client, "SELECT count(*) FROM t WHERE at LIKE '%T%'"), ["0"]);
+            rows(
+                &mut client,
+                &format!("INSERT INTO raw VALUES {}", values.join(", ")),
+            );
+            assert_ne!(
+                rows(&mut client, "SELECT count(*) FROM t WHERE at LIKE '%T%'"),
+                ["0"]
+            );
             for query in QUERIES.iter().cycle().take(4 * QUERIES.len()) {
                 let (a, b) = (some_time(&mut random, kind), some_time(&mut random, kind));
                 let mut run = |column, value: &dyn Fn(i64) -> String| {
-                    let sql = query.replace('@', column).replace("$a", &value(a)).replace("$b", &value(b));
+                    let sql = query
+                        .replace('@', column)
+                        .replace("$a", &value(a))
+                        .replace("$b", &value(b));
                     rows(&mut client, &format!("BEGIN; {sql}; ROLLBACK"))
                 };
                 let expected = run("micros", &|micros| micros.to_string());
@@ -121,12 +152,21 @@ fn an_imported_value_is_found_by_what_it_is_read_as() {
     let server = Server::start();
     let mut client = server.connect();
     create(&mut client, "DATETIME", "CREATE INDEX i ON t(at)");
-    rows(&mut client, "INSERT INTO raw VALUES (1, '1996-07-04 00:00:00.000', 0), (1, '1996-07-05T08:00:00.123456789Z', 0)");
+    rows(
+        &mut client,
+        "INSERT INTO raw VALUES (1, '1996-07-04 00:00:00.000', 0), (1, '1996-07-05T08:00:00.123456789Z', 0)",
+    );
     for row in client.query("SELECT id, at FROM t", &[]).unwrap() {
-        let found = client.query_one("SELECT id FROM t WHERE at = $1", &[&row.get::<_, SystemTime>(1)]);
+        let found = client.query_one(
+            "SELECT id FROM t WHERE at = $1",
+            &[&row.get::<_, SystemTime>(1)],
+        );
         assert_eq!(found.unwrap().get::<_, i64>(0), row.get(0));
     }
-    assert_eq!(rows(&mut client, "SELECT id FROM t WHERE at = '1996-07-04'"), ["1"]);
+    assert_eq!(
+        rows(&mut client, "SELECT id FROM t WHERE at = '1996-07-04'"),
+        ["1"]
+    );
 }
 
 #[test]
@@ -148,8 +188,14 @@ fn everyday_queries_search_the_index() {
         ] {
             let plan = rows(&mut client, &format!("EXPLAIN QUERY PLAN {query}"));
             let outer = |step: &&String| step.contains("SEARCH t USING") && step.contains("(at");
-            assert!(plan.iter().any(|step| outer(&step)), "{column}: {query}: {plan:#?}");
-            assert!(!plan.iter().any(|step| step.ends_with("|SCAN t")), "{column}: {query}: {plan:#?}");
+            assert!(
+                plan.iter().any(|step| outer(&step)),
+                "{column}: {query}: {plan:#?}"
+            );
+            assert!(
+                !plan.iter().any(|step| step.ends_with("|SCAN t")),
+                "{column}: {query}: {plan:#?}"
+            );
         }
     }
 }
@@ -158,9 +204,16 @@ fn everyday_queries_search_the_index() {
 fn a_number_in_a_timestamp_column_is_not_passed_over() {
     let server = Server::start();
     let mut client = server.connect();
-    for index in ["SELECT 1", "CREATE INDEX i ON t(at)", "CREATE INDEX i ON t(owner, at)"] {
+    for index in [
+        "SELECT 1",
+        "CREATE INDEX i ON t(at)",
+        "CREATE INDEX i ON t(owner, at)",
+    ] {
         create(&mut client, "DATETIME", index);
-        rows(&mut client, "INSERT INTO raw VALUES (1, 1700000000, 0), (1, '2020-01-01', 0)");
+        rows(
+            &mut client,
+            "INSERT INTO raw VALUES (1, 1700000000, 0), (1, '2020-01-01', 0)",
+        );
         for query in [
             "SELECT id FROM t WHERE owner = 1 AND at > '2021-01-01'",
             "SELECT id FROM t WHERE owner = 1 ORDER BY at DESC LIMIT 1",
@@ -169,9 +222,18 @@ fn a_number_in_a_timestamp_column_is_not_passed_over() {
         ] {
             assert_eq!(failure(&mut client, query).0, "42804", "{index}: {query}");
         }
-        assert_eq!(rows(&mut client, "SELECT at::bigint FROM t WHERE id = 1"), ["1700000000"]);
-        rows(&mut client, "UPDATE t SET at = datetime(at, 'unixepoch') WHERE typeof(at) = 'integer'");
-        assert_eq!(rows(&mut client, "SELECT max(at) FROM t"), ["2023-11-14 22:13:20"]);
+        assert_eq!(
+            rows(&mut client, "SELECT at::bigint FROM t WHERE id = 1"),
+            ["1700000000"]
+        );
+        rows(
+            &mut client,
+            "UPDATE t SET at = datetime(at, 'unixepoch') WHERE typeof(at) = 'integer'",
+        );
+        assert_eq!(
+            rows(&mut client, "SELECT max(at) FROM t"),
+            ["2023-11-14 22:13:20"]
+        );
     }
 }
 
@@ -179,7 +241,9 @@ fn a_number_in_a_timestamp_column_is_not_passed_over() {
 fn a_prepared_statement_follows_the_time_zone() {
     let server = Server::start();
     let mut client = server.connect();
-    let day = client.prepare("SELECT $1::timestamptz::date::text").unwrap();
+    let day = client
+        .prepare("SELECT $1::timestamptz::date::text")
+        .unwrap();
     let late = SystemTime::UNIX_EPOCH + Duration::from_secs(23 * 3600);
     for (change, expected) in [
         ("BEGIN", "1970-01-01"),
@@ -188,7 +252,11 @@ fn a_prepared_statement_follows_the_time_zone() {
         ("SET timezone = 2", "1970-01-02"),
     ] {
         rows(&mut client, change);
-        assert_eq!(client.query_one(&day, &[&late]).unwrap().get::<_, &str>(0), expected, "{change}");
+        assert_eq!(
+            client.query_one(&day, &[&late]).unwrap().get::<_, &str>(0),
+            expected,
+            "{change}"
+        );
     }
 }
 
@@ -196,12 +264,18 @@ fn a_prepared_statement_follows_the_time_zone() {
 fn now_is_one_time_for_a_transaction_even_if_that_is_replayed() {
     let server = Server::start();
     let (mut client, mut other) = (server.connect(), server.connect());
-    rows(&mut client, "CREATE TABLE t(at timestamptz DEFAULT now()); CREATE TABLE u(x)");
+    rows(
+        &mut client,
+        "CREATE TABLE t(at timestamptz DEFAULT now()); CREATE TABLE u(x)",
+    );
     let start = rows(&mut client, "BEGIN; SELECT now(), count(*) FROM t");
     std::thread::sleep(Duration::from_millis(5));
     rows(&mut other, "INSERT INTO u VALUES (1)");
     rows(&mut client, "INSERT INTO t DEFAULT VALUES");
-    assert_eq!(rows(&mut client, "SELECT at, at <> now() FROM t"), [start[0].replace("|0", "|f")]);
+    assert_eq!(
+        rows(&mut client, "SELECT at, at <> now() FROM t"),
+        [start[0].replace("|0", "|f")]
+    );
     assert_eq!(rows(&mut client, "SELECT clock_timestamp() > now()"), ["t"]);
     assert_eq!(rows(&mut client, "COMMIT; SELECT now() > at FROM t"), ["t"]);
 }

@@ -527,7 +527,11 @@ fn typed_literal<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
         && let ExprKind::String(text) = &mut literal.kind
     {
         let first = parser.advance()?.text;
-        let last = if parser.eat("TO") { parser.advance()?.text } else { first };
+        let last = if parser.eat("TO") {
+            parser.advance()?.text
+        } else {
+            first
+        };
         let plain = crate::postgres::time::with_fields(text, first, last);
         *text = plain.map_err(|error| error.at(literal.span.start))?.into();
         parser.respell(literal.span, crate::quote_text(text));

@@ -131,6 +131,9 @@ fn in_query(
     query: &str,
     column: &Typed,
 ) -> Result<String> {
+    if let Some(test) = crate::postgres::time::rules::in_query(emitter, left, query, column) {
+        return Ok(test);
+    }
     let value = Typed {
         span: emitter.placeholder("v".to_owned()),
         ..column.as_column()

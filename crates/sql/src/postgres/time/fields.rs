@@ -82,7 +82,9 @@ impl Amount {
     pub fn to_real(self) -> Datum {
         Datum::Real(match self {
             Self::Whole(whole) => whole as f64,
-            Self::Ratio(micros, DAY) => (micros / DAY as i128) as f64 + (micros % DAY as i128) as f64 / DAY as f64,
+            Self::Ratio(micros, DAY) => {
+                (micros / DAY as i128) as f64 + (micros % DAY as i128) as f64 / DAY as f64
+            }
             Self::Ratio(micros, unit) => micros as f64 / unit as f64,
             Self::Infinite(true) => f64::INFINITY,
             Self::Infinite(false) => f64::NEG_INFINITY,

@@ -52,7 +52,8 @@ pub fn parse(text: &str, qualifier: Option<Qualifier>) -> Result<Interval> {
 pub fn with_fields(text: &str, first: &str, last: &str) -> Result<String> {
     let fields = Unit::from_name(first.as_bytes()).zip(Unit::from_name(last.as_bytes()));
     let fields = fields.filter(|(first, last)| first >= last);
-    let fields = fields.ok_or_else(|| Error::new(Code::Syntax, "invalid fields for an interval"))?;
+    let fields =
+        fields.ok_or_else(|| Error::new(Code::Syntax, "invalid fields for an interval"))?;
     let mut plain = Vec::new();
     parse(text, Some(fields))?.write(&mut plain);
     Ok(String::from_utf8_lossy(&plain).into_owned())

@@ -56,7 +56,8 @@ fn items(template: &[u8]) -> Result<Vec<Item<'_>>> {
             _ => {
                 let is_unpadded = !is_quoted && take(&mut rest, &["FM", "fm"]).is_some();
                 // Names are only ever English, so a translated one differs only in having no padding.
-                let is_translated = !is_quoted && !is_unpadded && take(&mut rest, &["TM", "tm"]).is_some();
+                let is_translated =
+                    !is_quoted && !is_unpadded && take(&mut rest, &["TM", "tm"]).is_some();
                 match (!is_quoted).then(|| pattern(&mut rest)).flatten() {
                     Some((name, written)) => items.push(Item::Pattern(Pattern {
                         name,

@@ -8,7 +8,7 @@ mod plain;
 mod search;
 
 pub use calls::round;
-pub use search::is_among;
+pub use search::in_query;
 
 use self::operand::{as_type, code, is_sqlites_clock, temporal};
 use super::is_temporal;

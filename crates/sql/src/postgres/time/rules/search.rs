@@ -99,6 +99,17 @@ pub fn can_look_up(subject: &Typed, items: &[Typed]) -> bool {
         && !items.iter().any(|item| item.has_columns)
 }
 
+/// `subject IN (query)`, if the subject and the query's `column` are values of this family that can be compared.
+pub fn in_query(
+    emitter: &mut Emitter<'_>,
+    subject: &Typed,
+    query: &str,
+    column: &Typed,
+) -> Option<String> {
+    let member = temporal(column).filter(|_| !emitter.is_stored())?;
+    common_type(temporal(subject)?, member).map(|_| is_among(emitter, subject, query, member))
+}
+
 /// `subject IN (query)`, where the query's one column has the type `member`.
 ///
 /// With an index, this first finds each spelling in which the table has a member, and then the rows with those. A
