@@ -161,7 +161,7 @@ fn an_imported_value_is_found_by_what_it_is_read_as() {
             "SELECT id FROM t WHERE at = $1",
             &[&row.get::<_, SystemTime>(1)],
         );
-        assert_eq!(found.unwrap().get::<_, i64>(0), row.get(0));
+        assert_eq!(found.unwrap().get::<_, i64>(0), row.get::<_, i64>(0));
     }
     assert_eq!(
         rows(&mut client, "SELECT id FROM t WHERE at = '1996-07-04'"),
