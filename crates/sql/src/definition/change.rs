@@ -16,6 +16,8 @@ pub enum Change<'a> {
         only: bool,
         table: QualifiedName<'a>,
         actions: Vec<Alteration<'a>>,
+        /// Where the last action ends.
+        end: usize,
     },
     RenameIndex {
         if_exists: bool,
@@ -309,6 +311,7 @@ fn alter_table<'a>(cursor: &mut Cursor<'a>) -> Result<Change<'a>> {
             true => vec![rename(cursor)?],
             false => limited_list(cursor, alteration)?,
         },
+        end: cursor.position(),
     })
 }
 

@@ -11,7 +11,7 @@ use crate::{Code, Error, Kind, Result, quote_name, tokens};
 /// The comment by which a stored definition remembers that its ids may not be given by hand.
 pub const ALWAYS_IDENTITY: &str = "/* GENERATED ALWAYS AS IDENTITY */";
 
-type Edits = Vec<(Span, String)>;
+pub type Edits = Vec<(Span, String)>;
 
 /// The definition that a table is going to have.
 pub struct Draft {
@@ -153,7 +153,7 @@ impl Draft {
     }
 
     pub fn alter_column(&mut self, sql: &str, name: &str, change: &ColumnChange<'_>) -> Result<()> {
-        let table = self.table()?;
+        let table = Table::parse(&self.sql)?;
         let column = column_named(&table, name)?;
         let is_generated = table.generated(column).is_some();
         let end = end_of_column(&table, column);
@@ -217,9 +217,23 @@ impl Draft {
                 })
                 .collect(),
             ColumnChange::DropExpression => without(|rule| matches!(rule, Rule::Generated { .. })),
+            ColumnChange::AddIdentity {
+                options: Some(options),
+                ..
+            } if !options.is_empty() => {
+                return Err(Error::unsupported(
+                    "an identity takes no options here; set its first id with RESTART WITH",
+                ));
+            }
             ColumnChange::AddIdentity { always, .. } => {
-                source = Some(Source::Numbered);
-                add_identity(&table, column, *always)?
+                let edits = add_identity(&table, column, *always)?;
+                // Another action of the statement may have added the column, or given it values.
+                let source = self.sources.entry(name.to_ascii_lowercase());
+                let source = source.or_insert(Source::Numbered);
+                if *source == Source::Expression("NULL".to_owned()) {
+                    *source = Source::Rowid;
+                }
+                edits
             }
             ColumnChange::Restart(_) => Edits::new(),
             ColumnChange::Replace(new) => replace_column(&table, column, sql, new)?,
@@ -261,7 +275,7 @@ pub fn renamed(table: &Table<'_>, qualified_name: &str, name: &str) -> String {
 }
 
 /// Edits that start at the same place apply in their order.
-fn apply(sql: &str, mut edits: Edits) -> String {
+pub fn apply(sql: &str, mut edits: Edits) -> String {
     edits.sort_by_key(|(span, _)| (span.start, span.end));
     let (mut edited, mut copied) = (String::new(), 0);
     for (span, text) in edits {
@@ -412,9 +426,9 @@ fn set_type(table: &Table<'_>, column: usize, declared: &str) -> Edits {
 }
 
 /// The error for a column that asks for ids, and cannot be an `INTEGER PRIMARY KEY`.
-pub fn identity_needs_key(column: &str) -> Error {
+fn identity_needs_key(column: &str) -> Error {
     Error::unsupported(format!("column \"{column}\" can take the next id only if it alone is the primary key of a table with rowids"))
-        .with_hint("Make it the PRIMARY KEY, and declare the other key UNIQUE. SQLite has no sequences.")
+        .with_hint("Make it the PRIMARY KEY, and declare any other key UNIQUE. SQLite has no sequences.")
 }
 
 /// The edits that make `column`, which is the whole primary key, an `INTEGER PRIMARY KEY AUTOINCREMENT`.
@@ -489,7 +503,7 @@ pub fn as_default(expression: &str) -> String {
 }
 
 /// SQLite takes a bare name after `DEFAULT` for a string.
-fn default_as_expression(default: &str) -> String {
+pub fn default_as_expression(default: &str) -> String {
     const KEYWORDS: [&str; 6] = [
         "NULL",
         "TRUE",

@@ -18,7 +18,11 @@ mod tests;
 
 pub use change::{Alteration, Change, ColumnChange, Dependents, NewColumn, ObjectKind};
 pub use constraint::{Action, Constraint, ForeignKey, Key, Rule, Term};
+pub(crate) use cursor::Cursor;
 pub use cursor::{Name, QualifiedName};
+pub(crate) use draft::{
+    ALWAYS_IDENTITY, Edits, add_identity, apply, as_default, default_as_expression,
+};
 pub use draft::{Draft, Source, column_named, renamed};
 pub use names::{default_name, mentioned_names};
 pub use object::{Definition, Event, Header, Index, Timing, Trigger, View};

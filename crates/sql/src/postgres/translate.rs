@@ -60,7 +60,7 @@ pub fn translate(
     ];
     if !parser.peek().is_some_and(|verb| verb.is_any(&VERBS)) {
         let emitter = Emitter::new(sql, Parameters::new(0, &[]), context, Target::Stored);
-        let translation = ddl::translate(&mut Binder::new(emitter, schema, relations), sql)?;
+        let translation = ddl::translate(&mut Binder::new(emitter, schema, relations), sql, given)?;
         return translation.map_or_else(|| respell_tokens(sql), Ok);
     }
     let tree =

@@ -157,6 +157,19 @@ impl Type {
         !(self.is_integer() || self.is_float() || self.is_text() || self == Self::Numeric)
     }
 
+    /// Whether a declared type is `SERIAL` or one of its kind.
+    pub fn is_serial(declared: &str) -> bool {
+        let names = [
+            "serial",
+            "bigserial",
+            "smallserial",
+            "serial2",
+            "serial4",
+            "serial8",
+        ];
+        names.iter().any(|name| declared.eq_ignore_ascii_case(name))
+    }
+
     pub fn is_integer(self) -> bool {
         matches!(self, Self::Int2 | Self::Int4 | Self::Int8 | Self::Oid)
     }

@@ -47,7 +47,7 @@ fn insert<'a>(parser: &mut Parser<'a>) -> Result<Action<'a>> {
         true => parser.names()?,
         false => Vec::new(),
     };
-    parser.drop_all(&["OVERRIDING", "SYSTEM", "VALUE"]);
+    let overrides_identity = parser.drop_all(&["OVERRIDING", "SYSTEM", "VALUE"]);
     let rows = (!parser.eat_all(&["DEFAULT", "VALUES"]))
         .then(|| query(parser))
         .transpose()?;
@@ -57,6 +57,7 @@ fn insert<'a>(parser: &mut Parser<'a>) -> Result<Action<'a>> {
     }
     Ok(Action::Insert {
         columns,
+        overrides_identity,
         rows,
         upserts,
     })

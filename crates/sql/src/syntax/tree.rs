@@ -476,6 +476,8 @@ pub struct Change<'a> {
 pub enum Action<'a> {
     Insert {
         columns: Vec<Name<'a>>,
+        /// `OVERRIDING SYSTEM VALUE`.
+        overrides_identity: bool,
         /// `None` for `DEFAULT VALUES`.
         rows: Option<Query<'a>>,
         upserts: Vec<Upsert<'a>>,

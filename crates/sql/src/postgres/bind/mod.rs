@@ -67,6 +67,7 @@ pub struct Binder<'a> {
     /// A `WHERE` or an `ON` is being bound.
     is_searching: bool,
     survey: first_rows::Survey,
+    has_missed_relation: bool,
     /// How many expressions of a foreign type have been bound.
     foreign_count: usize,
     /// How many columns have been mentioned.
@@ -93,6 +94,7 @@ impl<'a> Binder<'a> {
             reads_catalog: false,
             is_searching: false,
             survey: Default::default(),
+            has_missed_relation: false,
             foreign_count: 0,
             column_count: 0,
             depth_left: 2 * DEEPEST,
@@ -101,6 +103,11 @@ impl<'a> Binder<'a> {
 
     pub fn schema(&mut self) -> &mut dyn Schema {
         self.schema
+    }
+
+    /// Whether the statement has named a table or a view that does not exist.
+    pub fn has_missed_relation(&self) -> bool {
+        self.has_missed_relation
     }
 
     /// Translates something as it would be in a definition.
@@ -143,6 +150,7 @@ impl<'a> Binder<'a> {
 
     pub fn relation_named(&mut self, key: schema::RelationName) -> Result<Option<Arc<[Field]>>> {
         if let Some(fields) = self.relations.get(&key) {
+            self.has_missed_relation |= fields.is_none();
             return Ok(fields);
         }
         self.spend(cost::LOOK_UP)?;
@@ -163,6 +171,7 @@ impl<'a> Binder<'a> {
             }
         }
         let fields = definition.map(|definition| definition.fields.into());
+        self.has_missed_relation |= fields.is_none();
         self.relations.insert(key, fields.clone());
         Ok(fields)
     }

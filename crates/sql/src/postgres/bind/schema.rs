@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::scope::{Field, Role};
+use crate::definition::{ALWAYS_IDENTITY, Table, default_as_expression};
 use crate::postgres::emit::{Indexed, Origin, StoredColumn, Typed};
 use crate::postgres::{Type, time};
 use crate::syntax::Span;
-use crate::{Kind, Result, Row, Value, Values, quote_name, quote_text, tokens};
+use crate::{Result, Row, Value, Values, quote_name, tokens};
 
 /// A connection that remembers more columns than this forgets them all.
 const REMEMBERED_COLUMNS: usize = 4096;
@@ -84,6 +85,7 @@ pub fn look_up(
         Type::from_declared(&Row::from(column).text(1)).is_some_and(Type::is_foreign)
     };
     let (mut indexed, mut tested, mut view) = (Vec::new(), Vec::new(), None);
+    let has_identity = has_always_identity(schema, &home, name, &columns)?;
     if is_view {
         let sql = format!(
             "SELECT sql FROM {}.sqlite_schema WHERE type = 'view' AND name = ?1 COLLATE NOCASE",
@@ -102,9 +104,33 @@ pub fn look_up(
     let table = (Arc::from(home), Arc::from(name));
     let fields = columns
         .iter()
-        .map(|column| field(&table, column.into(), &indexed, &tested))
+        .map(|column| field(&table, column.into(), &indexed, &tested, has_identity))
         .collect();
     Ok(Some(Definition { fields, view }))
+}
+
+/// Whether the table's key is `GENERATED ALWAYS AS IDENTITY`, which only its definition tells.
+fn has_always_identity(
+    schema: &mut dyn Schema,
+    home: &str,
+    table: &str,
+    columns: &[Values],
+) -> Result<bool> {
+    let is_key =
+        |column: Row<'_>| column.integer(5) == 1 && column.text(1).eq_ignore_ascii_case("INTEGER");
+    let Some(key) = columns.iter().map(Row::from).position(is_key) else {
+        return Ok(false);
+    };
+    let sql = format!(
+        "SELECT sql FROM {}.sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type = 'table' AND instr(sql, ?2)",
+        quote_name(home)
+    );
+    let is_marked = |sql: &str| {
+        Table::parse(sql)
+            .is_ok_and(|table| key < table.columns.len() && table.is_always_identity(key))
+    };
+    Ok((schema.query(&sql, &[table, ALWAYS_IDENTITY])?.iter())
+        .any(|row| is_marked(&Row::from(row).text(0))))
 }
 
 fn names_in_index_conditions(
@@ -135,6 +161,7 @@ fn field(
     column: Row<'_>,
     indexed: &[Values],
     tested: &[String],
+    has_identity: bool,
 ) -> Field {
     let (name, declared) = (column.text(0), column.text(1));
     let kind = Type::from_declared(&declared);
@@ -160,6 +187,8 @@ fn field(
         // An expression has no name.
         has_expression_index: indexed.iter().any(|key| key.get(0) == crate::Value::Null),
         default: column.get(4).as_str().map(default_sql),
+        is_always_identity: has_identity && column.integer(5) == 1,
+        is_idle_serial: Type::is_serial(&declared) && column.get(4) == Value::Null,
         name: name.clone(),
     };
     let value = Typed {
@@ -180,21 +209,36 @@ fn field(
     }
 }
 
-/// In a default, SQLite takes a lone name for a string.
-fn default_sql(written: &str) -> String {
-    const KEYWORDS: [&str; 6] = [
-        "NULL",
-        "TRUE",
-        "FALSE",
-        "CURRENT_TIMESTAMP",
-        "CURRENT_DATE",
-        "CURRENT_TIME",
-    ];
-    match Vec::from_iter(tokens(written).take(2))[..] {
-        [only] if matches!(only.kind, Kind::Word | Kind::QuotedName) && !only.is_any(&KEYWORDS) => {
-            quote_text(&only.unquoted())
-        }
-        // The line break ends a comment that the default may end with.
-        _ => format!("({written}\n)"),
+impl Field {
+    /// A column that a statement is defining.
+    pub fn declared(table: &str, name: &str, declared: &str) -> Self {
+        let (name, declared) = (
+            Value::Text(name.as_bytes()),
+            Value::Text(declared.as_bytes()),
+        );
+        let column = [
+            name,
+            declared,
+            Value::Integer(0),
+            Value::Integer(0),
+            Value::Null,
+            Value::Integer(0),
+        ];
+        field(
+            &("main".into(), table.into()),
+            Row::from(&column[..]),
+            &[],
+            &[],
+            false,
+        )
     }
+}
+
+fn default_sql(written: &str) -> String {
+    let sql = match tokens(written).nth(1) {
+        None => default_as_expression(written),
+        Some(_) => written.to_owned(),
+    };
+    // The line break ends a comment that the default may end with.
+    format!("({sql}\n)")
 }

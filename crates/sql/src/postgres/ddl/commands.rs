@@ -1,130 +1,284 @@
-//! Whole statements that PostgreSQL has and SQLite lacks. One that does not match exactly is left
-//! for SQLite to run or to refuse.
+//! Statements about objects that SQLite lacks, and about upkeep. One does nothing only where PostgreSQL's would have
+//! no effect that a query could see.
 
-use crate::{Kind, Reader, quote_name, tokens};
-
-use super::grammar::Grammar;
+use super::rewrite::{Rewrite, refusal};
+use crate::definition::Cursor;
 use crate::postgres::Translation;
+use crate::{Code, Error, Reader, Result};
 
-pub fn rewrite(sql: &str) -> Option<Translation> {
-    let mut reader = Reader::new(sql);
-    let verb = reader.next()?;
-    let (statements, tag) = if verb.is("DROP") {
-        (drop_several(&mut reader)?, None)
-    } else if verb.is("TRUNCATE") {
-        (truncate(&mut reader)?, Some("TRUNCATE TABLE"))
-    } else if verb.is("VACUUM") {
-        (vacuum_tables(&mut reader)?, Some("VACUUM"))
-    } else if verb.is("ALTER") {
-        (add_key(&mut reader)?, Some("ALTER TABLE"))
-    } else {
-        return None;
-    };
-    reader.end()?;
-    Some(Translation {
-        statements,
-        tag,
-        ..Translation::default()
-    })
+const SEQUENCES: &str =
+    "Declare the key SERIAL. To set its next id, use ALTER TABLE … ALTER COLUMN … RESTART WITH.";
+const FUNCTIONS: &str = "Put the logic in the program, in a view, or in the body of a trigger.";
+const TYPES: &str = "Use text with a CHECK, as in: mood text CHECK (mood IN ('sad', 'happy')).";
+const SCHEMAS: &str = "A database has the one schema public. Use CREATE DATABASE and DROP DATABASE to keep tables apart.";
+
+/// The kinds of object that cannot exist, with the tag of their `DROP`, and what to do instead.
+const LACKING: [(&str, &str); 10] = [
+    ("DROP SEQUENCE", SEQUENCES),
+    ("DROP TYPE", TYPES),
+    ("DROP DOMAIN", TYPES),
+    ("DROP FUNCTION", FUNCTIONS),
+    ("DROP PROCEDURE", FUNCTIONS),
+    ("DROP AGGREGATE", FUNCTIONS),
+    ("DROP RULE", "Use an INSTEAD OF trigger on a view."),
+    (
+        "DROP POLICY",
+        "Rights apply to whole databases, so give each tenant a database.",
+    ),
+    (
+        "DROP MATERIALIZED VIEW",
+        "Use a view, or CREATE TABLE … AS.",
+    ),
+    (
+        "DROP STATISTICS",
+        "ANALYZE gathers statistics for each index.",
+    ),
+];
+
+pub fn no_sequences() -> Error {
+    refusal("a sequence", SEQUENCES)
 }
 
-fn drop_several(reader: &mut Reader<'_>) -> Option<Vec<String>> {
-    let kind = ["TABLE", "VIEW", "INDEX"]
-        .into_iter()
-        .find(|kind| reader.take_all([kind]))?;
-    let condition = if reader.take_all(["IF", "EXISTS"]) {
-        " IF EXISTS"
+fn tagged(tag: &'static str, statements: Vec<String>) -> Result<Option<Translation>> {
+    Ok(Some(Translation {
+        statements,
+        tag: Some(tag),
+        ..Translation::default()
+    }))
+}
+
+/// Gives `None` for any other statement.
+pub fn translate<'a>(
+    rewrite: &mut Rewrite<'_, 'a>,
+    reader: Reader<'a>,
+) -> Result<Option<Translation>> {
+    let cursor = &mut Cursor::new(reader);
+    let verb = cursor
+        .next()
+        .map(|verb| verb.text.to_ascii_uppercase())
+        .unwrap_or_default();
+    match &*verb {
+        "VACUUM" | "ANALYZE" => return vacuum(rewrite, cursor, verb == "VACUUM"),
+        "REINDEX" => return reindex(rewrite, cursor),
+        "COMMENT" => return comment(cursor),
+        "TRUNCATE" => return Ok(None),
+        _ => {}
+    }
+    cursor.takes(&["OR", "REPLACE"]);
+    let _ = cursor.take_word("TEMP") || cursor.take_word("TEMPORARY");
+    for (tag, hint) in LACKING {
+        let kind = &tag["DROP ".len()..];
+        if cursor.take_all(kind.split(' ')) {
+            return match verb == "DROP" && cursor.takes(&["IF", "EXISTS"]) {
+                true => tagged(tag, Vec::new()),
+                false => Err(refusal(&format!("{verb} {kind}"), hint)),
+            };
+        }
+    }
+    let kind = cursor
+        .next()
+        .map(|kind| kind.text.to_ascii_uppercase())
+        .unwrap_or_default();
+    match (&*verb, &*kind) {
+        (_, "SCHEMA") => schema(cursor, &verb),
+        (_, "EXTENSION") => extension(cursor, &verb),
+        ("CREATE", "TRIGGER" | "CONSTRAINT")
+            if has_phrase(cursor, &["EXECUTE", "FUNCTION"])
+                || has_phrase(cursor, &["EXECUTE", "PROCEDURE"]) =>
+        {
+            Err(refusal(
+                "a trigger that executes a function",
+                "Write its statements in the trigger: … FOR EACH ROW BEGIN …; END.",
+            ))
+        }
+        ("ALTER", "TABLE" | "VIEW")
+            if has_phrase(cursor, &["OWNER", "TO"])
+                && !has_phrase(cursor, &["RENAME"])
+                && !has_phrase(cursor, &["ALTER"]) =>
+        {
+            Err(refusal(
+                "OWNER TO",
+                "Tables have no owners. Use GRANT on the database.",
+            ))
+        }
+        ("ALTER", "VIEW") => Err(refusal("ALTER VIEW", "Drop the view and create it again.")),
+        ("DROP", "INDEX") => Ok(drop_index(rewrite, cursor)),
+        ("DROP", "TRIGGER") => drop_trigger(rewrite, cursor),
+        _ => Ok(None),
+    }
+}
+
+fn has_phrase(cursor: &Cursor<'_>, phrase: &[&str]) -> bool {
+    let mut cursor = cursor.clone();
+    while !cursor.is_empty() && !cursor.sees_all(phrase) {
+        cursor.next();
+    }
+    !cursor.is_empty()
+}
+
+fn schema(cursor: &mut Cursor<'_>, verb: &str) -> Result<Option<Translation>> {
+    let is_lenient = cursor.takes(&["IF", "NOT", "EXISTS"]) || cursor.takes(&["IF", "EXISTS"]);
+    let is_public = cursor.name()?.is("public");
+    let is_alone = !cursor.sees(&[","]) && (verb == "DROP" || cursor.is_at_end());
+    match (verb, is_public) {
+        ("CREATE", true) if is_lenient && is_alone => tagged("CREATE SCHEMA", Vec::new()),
+        ("CREATE", true) if is_alone => Err(Error::new(
+            Code::DuplicateObject,
+            "schema \"public\" already exists",
+        )),
+        ("DROP", false) if is_lenient && is_alone => tagged("DROP SCHEMA", Vec::new()),
+        _ => Err(refusal(&format!("{verb} SCHEMA"), SCHEMAS)),
+    }
+}
+
+/// Migrations load these two for their functions that make a random UUID, which are always there.
+fn extension(cursor: &mut Cursor<'_>, verb: &str) -> Result<Option<Translation>> {
+    let is_lenient = cursor.takes(&["IF", "NOT", "EXISTS"]) || cursor.takes(&["IF", "EXISTS"]);
+    let name = cursor.name()?;
+    match verb {
+        "CREATE" if name.is("pgcrypto") || name.is("uuid-ossp") => {
+            tagged("CREATE EXTENSION", Vec::new())
+        }
+        "DROP" if is_lenient => tagged("DROP EXTENSION", Vec::new()),
+        _ => Err(refusal(
+            &format!("{verb} EXTENSION {}", crate::excerpt(name.text.as_bytes())),
+            "No extension can be loaded. Random UUIDs, JSON, FTS5 and R-trees are built in.",
+        )),
+    }
+}
+
+fn comment(cursor: &mut Cursor<'_>) -> Result<Option<Translation>> {
+    match has_phrase(cursor, &["IS", "NULL"]) {
+        true => tagged("COMMENT", Vec::new()),
+        false => Err(refusal(
+            "COMMENT ON",
+            "Write an SQL comment inside CREATE TABLE, which is stored with the definition.",
+        )),
+    }
+}
+
+fn drop_index(rewrite: &Rewrite<'_, '_>, cursor: &mut Cursor<'_>) -> Option<Translation> {
+    cursor.phrase(&["CONCURRENTLY"])?;
+    let condition = if cursor.takes(&["IF", "EXISTS"]) {
+        "IF EXISTS "
     } else {
         ""
     };
-    reader
-        .list(|reader| {
-            Some(format!(
-                "DROP {kind}{condition} {}",
-                reader.qualified_name()?
-            ))
-        })
-        .filter(|statements| statements.len() > 1)
+    let name = cursor.qualified_name().ok()?;
+    Some(Translation::of(format!(
+        "DROP INDEX {condition}{} {}",
+        rewrite.name(&name),
+        cursor.rest()
+    )))
 }
 
-fn truncate(reader: &mut Reader<'_>) -> Option<Vec<String>> {
-    reader.take_word("TABLE");
-    reader.list(|reader| Some(format!("DELETE FROM {}", reader.qualified_name()?)))
-}
-
-fn vacuum_tables(reader: &mut Reader<'_>) -> Option<Vec<String>> {
-    if reader.take_word("ANALYZE") {
-        if reader.clone().end().is_some() {
-            return Some(vec!["ANALYZE".to_owned()]);
-        }
-        return reader.list(|reader| Some(format!("ANALYZE {}", reader.qualified_name()?)));
-    }
-    // To SQLite the name is a schema's, so only pgbench's own tables are taken for tables.
-    let table = reader
-        .name()
-        .filter(|name| name.text.starts_with("pgbench_"))?;
-    // A table has no dead rows to remove. This only checks that it exists.
-    Some(vec![format!("DELETE FROM {} WHERE 0", table.text)])
-}
-
-/// SQLite cannot add a key to a table, but a unique index and NOT NULL enforce the same.
-fn add_key(reader: &mut Reader<'_>) -> Option<Vec<String>> {
-    reader.expect(&["TABLE"])?;
-    let (mut schema, mut table) = (String::new(), reader.name()?);
-    if reader.take_word(".") {
-        (schema, table) = (format!("{}.", table.text), reader.name()?);
-    }
-    reader.expect(&["ADD"])?;
-    let constraint = if reader.take_word("CONSTRAINT") {
-        Some(reader.name()?)
-    } else {
-        None
+/// SQLite's triggers have names of their own, so `ON table` only has to be right.
+fn drop_trigger(
+    rewrite: &mut Rewrite<'_, '_>,
+    cursor: &mut Cursor<'_>,
+) -> Result<Option<Translation>> {
+    const OF_ANOTHER: &str = "SELECT 1 FROM (SELECT * FROM main.sqlite_schema UNION ALL SELECT * FROM temp.sqlite_schema) \
+                            WHERE type = 'trigger' AND name = ?1 COLLATE NOCASE AND tbl_name <> ?2 COLLATE NOCASE";
+    let if_exists = cursor.takes(&["IF", "EXISTS"]);
+    let Some(name) = cursor.name().ok().filter(|_| cursor.take_word("ON")) else {
+        return Ok(None);
     };
-    let is_primary = reader.take_all(["PRIMARY", "KEY"]);
-    if !is_primary {
-        reader.expect(&["UNIQUE"])?;
+    let table = cursor.qualified_name()?.name;
+    if rewrite
+        .binder
+        .schema()
+        .query(OF_ANOTHER, &[&name.text, &table.text])?
+        .is_empty()
+    {
+        let condition = if if_exists { "IF EXISTS " } else { "" };
+        return tagged(
+            "DROP TRIGGER",
+            vec![format!(
+                "DROP TRIGGER {condition}{} {}",
+                rewrite.source(&name.span),
+                cursor.rest()
+            )],
+        );
     }
-    reader.expect(&["("])?;
-    let columns = reader.list(|reader| Some(reader.name()?.unquoted()))?;
-    reader.expect(&[")"])?;
-
-    let index = quote_name(&match constraint {
-        Some(name) => name.unquoted().into_owned(),
-        None if is_primary => format!("{}_pkey", table.unquoted()),
-        None => format!("{}_{}_key", table.unquoted(), columns.join("_")),
-    });
-    // Not in double quotes, in which SQLite takes a misspelt column for a string.
-    let columns: Vec<_> = columns
-        .iter()
-        .map(|column| format!("`{}`", column.replace('`', "``")))
-        .collect();
-    let table = table.text;
-    let mut statements = vec![format!(
-        "CREATE UNIQUE INDEX {schema}{index} ON {table} ({})",
-        columns.join(", ")
-    )];
-    if is_primary {
-        let forbid_null =
-            |column| format!("ALTER TABLE {schema}{table} ALTER COLUMN {column} SET NOT NULL");
-        statements.extend(columns.iter().map(forbid_null));
+    match if_exists {
+        true => tagged("DROP TRIGGER", Vec::new()),
+        false => Err(Error::new(
+            Code::UndefinedObject,
+            format!("table {} has no trigger {}", table.text, name.text),
+        )),
     }
-    Some(statements)
 }
 
-/// `CREATE TABLE …` less a final `WITH (fillfactor = n)`.
-pub fn without_fill_factor(sql: &str) -> &str {
-    fn start_of_option(sql: &str) -> Option<usize> {
-        tokens(sql).next().filter(|verb| verb.is("CREATE"))?;
-        let mut reader = Reader::new(sql);
-        loop {
-            let token = reader.next()?;
-            if token.is(")") && reader.take_all(["WITH", "(", "fillfactor", "="]) {
-                reader.take_kind(&[Kind::Number])?;
-                reader.expect(&[")"])?;
-                reader.end()?;
-                return Some(token.end());
-            }
-        }
+/// A table has no dead rows to remove, so of a `VACUUM` that names tables only its `ANALYZE` is left.
+fn vacuum(
+    rewrite: &mut Rewrite<'_, '_>,
+    cursor: &mut Cursor<'_>,
+    is_vacuum: bool,
+) -> Result<Option<Translation>> {
+    let mut options = Vec::new();
+    if cursor.sees(&["("]) {
+        let list = cursor.bracketed()?;
+        options.extend(crate::tokens(rewrite.source(&list)));
     }
-    start_of_option(sql).map_or(sql, |start| &sql[..start])
+    while cursor.sees(&["FULL", "FREEZE", "VERBOSE", "ANALYZE"]) {
+        options.extend(cursor.next());
+    }
+    let has = |word: &str| options.iter().any(|option| option.is(word));
+    let (tag, analyzes) = (
+        if is_vacuum { "VACUUM" } else { "ANALYZE" },
+        !is_vacuum || has("ANALYZE"),
+    );
+    if cursor.is_at_end() {
+        let statement = if has("FULL") || !analyzes {
+            "VACUUM"
+        } else {
+            "ANALYZE"
+        };
+        return match (options.is_empty(), has("FULL") && analyzes) {
+            (true, _) => Ok(None),
+            (_, true) => Err(refusal(
+                "VACUUM FULL with ANALYZE",
+                "Send VACUUM, and then ANALYZE.",
+            )),
+            _ => tagged(tag, vec![statement.to_owned()]),
+        };
+    }
+    let tables = cursor.list(|cursor| {
+        cursor
+            .qualified_name()
+            .and_then(|name| cursor.names().map(|_| name))
+    });
+    let Some(tables) = tables.ok().filter(|_| cursor.is_at_end()) else {
+        return Ok(None);
+    };
+    let mut statements = Vec::new();
+    for table in &tables {
+        if rewrite.relation(table)?.is_none() {
+            // To SQLite the name can be a schema's or an index's.
+            return match options.is_empty() && tables.len() == 1 {
+                true => Ok(None),
+                false => Err(Error::new(
+                    Code::UndefinedTable,
+                    format!("no such table: {}", table.name.text),
+                )),
+            };
+        }
+        statements.extend(analyzes.then(|| format!("ANALYZE {}", rewrite.name(table))));
+    }
+    tagged(tag, statements)
+}
+
+fn reindex(rewrite: &Rewrite<'_, '_>, cursor: &mut Cursor<'_>) -> Result<Option<Translation>> {
+    if cursor.takes(&["DATABASE"]) && !cursor.is_at_end() {
+        return tagged("REINDEX", vec!["REINDEX".to_owned()]);
+    }
+    if !cursor.take_word("TABLE") && !cursor.take_word("INDEX") {
+        return Ok(None);
+    }
+    cursor.take_word("CONCURRENTLY");
+    let name = cursor.qualified_name()?;
+    tagged(
+        "REINDEX",
+        vec![format!("REINDEX {} {}", rewrite.name(&name), cursor.rest())],
+    )
 }

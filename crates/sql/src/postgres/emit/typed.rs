@@ -84,7 +84,7 @@ pub enum Indexed {
 }
 
 /// A column of a stored table.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StoredColumn {
     pub database: Arc<str>,
     pub table: Arc<str>,
@@ -102,6 +102,10 @@ pub struct StoredColumn {
     pub is_key: bool,
     /// The SQL of the default.
     pub default: Option<String>,
+    /// The column is `GENERATED ALWAYS AS IDENTITY`, so a statement may not give it a value.
+    pub is_always_identity: bool,
+    /// The column is stored with the type `SERIAL`, which to SQLite is only a name, so it gets no ids.
+    pub is_idle_serial: bool,
 }
 
 /// A column of a whole row or of a record, with the SQL that gives it.

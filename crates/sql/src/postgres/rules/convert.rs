@@ -127,6 +127,16 @@ fn convert_when_run(
 
 /// Prepares `value` to be stored in `column`, whose declared type decides what it becomes.
 pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result<()> {
+    if let Some(column) = column.column().filter(|column| column.is_always_identity) {
+        let message = format!(
+            "column \"{}\" is GENERATED ALWAYS AS IDENTITY, so it takes no value",
+            column.name
+        );
+        let hint = "Leave it out, or write OVERRIDING SYSTEM VALUE in an INSERT.";
+        return Err(Error::new(Code::GeneratedAlways, message)
+            .with_hint(hint)
+            .at(value.span.start));
+    }
     let is_parameter = matches!(value.origin, Origin::Parameter(_));
     let to = match (column.foreign(), column.own.known(), value.foreign()) {
         (Some(to), ..) => to,
