@@ -7,6 +7,8 @@ dolerite_fuzzkit::checks! {
         postgres_messages = postgres::fuzz::MESSAGES, 5000;
         postgres_logins = postgres::fuzz::LOGINS, 5000;
         postgres_values = postgres::fuzz::VALUES, 30_000;
+        postgres_calls = postgres::fuzz::CALLS, 5000;
+        postgres_pieces = postgres::fuzz::PIECES, 5000;
         postgres_copy = postgres::fuzz::COPY, 5000;
         certificates = tls::fuzz::CERTIFICATES, 5000;
     }

@@ -131,10 +131,15 @@ fn values_are_converted_by_their_columns() {
     );
     let stored = client.rows("SELECT quote(ok), quote(at), quote(raw), quote(any), twice FROM v");
     assert_eq!(stored, "(1,'2026-01-31 11:00:00',X'00FF','007',2)");
-    client.set_up("INSERT INTO v VALUES (7, 'soon', NULL, 1.0)");
+    // An imported file may hold values that do not fit, as this table does once its types are swapped in.
+    client.set_up(
+        "PRAGMA writable_schema = ON; CREATE TABLE w(ok, at, raw, any); INSERT INTO w SELECT ok, at, raw, any FROM v;
+         INSERT INTO w VALUES (7, 'soon', NULL, 1.0); DROP TABLE v;
+         UPDATE sqlite_schema SET sql = 'CREATE TABLE w(ok BOOLEAN, at TIMESTAMPTZ, raw BLOB, any)' WHERE name = 'w'",
+    );
     let text = dump(
         &mut client,
-        "COPY (SELECT ok, at, raw, any FROM v) TO STDOUT (HEADER)",
+        "COPY (SELECT ok, at, raw, any FROM w) TO STDOUT (HEADER)",
     );
     let expected =
         "ok\tat\traw\tany\nt\t2026-01-31 11:00:00+00\t\\\\x00ff\t007\n7\tsoon\t\\N\t1.0\n";

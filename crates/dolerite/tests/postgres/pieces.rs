@@ -41,7 +41,7 @@ fn psql_is_warned_until_the_trigger_is_complete() {
     );
     assert_eq!(
         client.query("SAVEPOINT pg_psql_temporary_savepoint"),
-        "Empty | T"
+        "SAVEPOINT | T"
     );
     assert_eq!(
         client.query("SELECT CASE WHEN 1 THEN ';' END -- why\n;"),

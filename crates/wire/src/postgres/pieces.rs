@@ -44,6 +44,8 @@ pub enum Outcome {
     /// The text is no piece, and runs as it is.
     Whole,
     Held,
+    /// The text is a command of psql's own, which has nothing to do outside a block.
+    Ignored,
     /// The text was the last piece of this script.
     Assembled(String),
 }
@@ -129,7 +131,7 @@ impl Pieces {
             return Ok(if origin.is_in_block {
                 Outcome::Whole
             } else {
-                Outcome::Held
+                Outcome::Ignored
             });
         }
         if first.is_any(&["ROLLBACK", "ABORT"]) && self.abandon(origin) {

@@ -1,6 +1,7 @@
 //! The simple protocol: a string of statements, which run as one transaction.
 
 use dolerite_node::{TransactionState, Values, sql, yield_now};
+use dolerite_sql::statement::Classification;
 
 use super::backend::{Backend, admit};
 use super::error::{PgError, Result, utf8};
@@ -37,6 +38,14 @@ pub async fn run_piece(backend: &mut Backend<'_>, text: &str, end: Next) -> Resu
         Outcome::Whole => run_script(backend, text, end).await,
         Outcome::Held => {
             reply::bare(backend.channel.output(), tag::EMPTY_QUERY);
+            Ok(())
+        }
+        Outcome::Ignored => {
+            reply::complete(
+                backend.channel.output(),
+                Classification::of(text).tag(),
+                None,
+            );
             Ok(())
         }
         Outcome::Assembled(script) => {

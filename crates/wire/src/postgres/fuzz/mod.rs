@@ -1,5 +1,6 @@
 //! What must hold whatever a PostgreSQL client sends.
 
+mod commands;
 mod messages;
 mod sql;
 mod sqlite;
@@ -8,6 +9,7 @@ mod tests;
 mod values;
 
 pub use super::copy::fuzz::COPY;
+pub use commands::{CALLS, PIECES};
 pub use messages::{LOGINS, MESSAGES};
 pub use sql::SQL;
 pub use values::VALUES;
