@@ -145,3 +145,19 @@ fn set_config_and_the_own_role_are_like_set() {
     client.set_up("SET ROLE 'tester'; RESET ROLE; SET ROLE NONE");
     assert_eq!(client.query("SET ROLE admin"), "ERROR 42501 | I");
 }
+
+#[test]
+fn a_name_gives_the_key_that_it_gives_in_postgresql() {
+    let (_server, mut one, mut other) = two_clients();
+    for (name, key) in [
+        ("", "-1477818771"),
+        ("jobs", "-1679774495"),
+        ("eleven char", "2061687923"),
+        ("twelve chars", "1788333767"),
+        ("naïve, and longer than 24 bytes", "2007332087"),
+    ] {
+        one.run("SELECT pg_advisory_lock(hashtext($1))", &[name])
+            .sync();
+        assert!(!is_free(&mut other, key), "{name}");
+    }
+}

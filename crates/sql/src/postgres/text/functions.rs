@@ -6,6 +6,7 @@ use md5::{Digest, Md5};
 
 use super::argument::{Steps, check_size, integer, string, type_of};
 use super::class::is_alphanumeric;
+use super::hash::hash_text;
 use super::like;
 use super::pattern::{self, Flags};
 use super::regex::Regex;
@@ -40,6 +41,11 @@ pub const FUNCTIONS: &[Function] = &[
     Function::strict("pg_initcap", 1, initcap),
     Function::strict("pg_translate", 3, translate),
     Function::strict("pg_chr", 1, chr),
+    Function::strict("pg_hashtext", 1, |values| {
+        Ok(Datum::Integer(
+            hash_text(string(values[0])?.as_bytes()).into(),
+        ))
+    }),
     Function::strict("pg_md5", 1, md5),
     Function::strict("pg_quote_ident", 1, |values| {
         Ok(quote_ident(&string(values[0])?).into())

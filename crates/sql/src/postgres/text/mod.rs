@@ -6,6 +6,7 @@ mod functions;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod glob;
+mod hash;
 mod like;
 pub(super) mod operand;
 mod pattern;

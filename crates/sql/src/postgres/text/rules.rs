@@ -31,6 +31,7 @@ const SIGNATURES: &[Signature] = &[
     ("char_length", &[Text], &[], Int4, "length"),
     ("character_length", &[Text], &[], Int4, "length"),
     ("chr", &[Int4], &[], Text, "pg_chr"),
+    ("hashtext", &[Text], &[], Int4, "pg_hashtext"),
     ("initcap", &[Text], &[], Text, "pg_initcap"),
     ("left", &[Text, Int4], &[], Text, "pg_left"),
     ("lpad", &[Text, Int4, Text], &["' '"], Text, "pg_lpad"),
