@@ -11,6 +11,7 @@ mod hrana;
 mod interleavings;
 mod page_check;
 mod replay;
+mod row_locks;
 
 use common::{Server, failure, rows};
 use postgres::Client;

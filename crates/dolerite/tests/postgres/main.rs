@@ -10,6 +10,7 @@ mod locks;
 mod lost_commits;
 mod pieces;
 mod raw;
+mod schema_changes;
 mod session;
 mod simple;
 mod values;
