@@ -317,23 +317,27 @@ impl Connection {
     }
 
     /// Fails if `statement` was translated for a schema that differs from the pinned one in anything that it read.
+    /// A replay cannot translate again, so it puts up with changes that leave the statement's meaning alone.
     #[inline]
-    pub fn check_schema(&mut self, statement: &Statement) -> Result<()> {
+    pub fn check_schema(&mut self, statement: &Statement, is_replay: bool) -> Result<()> {
         for read in statement.schema_reads() {
             if !self.verified_reads.contains(&read.digest()) {
-                self.verify(read)?;
+                self.verify(read, statement, is_replay)?;
             }
         }
         Ok(())
     }
 
     #[cold]
-    fn verify(&mut self, read: &SchemaRead) -> Result<()> {
+    fn verify(&mut self, read: &SchemaRead, statement: &Statement, is_replay: bool) -> Result<()> {
         let rows = match self.query(read.query(), read.parameters()) {
             Err(error) if !error.is_mistake_in_statement() => return Err(error),
             rows => rows.ok(),
         };
-        if !read.gave(rows.as_deref()) {
+        if !rows.as_ref().is_some_and(|rows| read.gave(rows)) {
+            if is_replay && rows.is_some_and(|rows| read.is_compatible(&rows, statement.sql())) {
+                return Ok(());
+            }
             let message = "the schema has changed since this statement was planned";
             return Err(Error::new(ErrorKind::SchemaChanged, message));
         }

@@ -14,6 +14,8 @@ pub(crate) struct RecordedInputs {
     stopped_at: Option<i64>,
     /// Where the newest statement's draws begin.
     statement_start: Mark,
+    #[serde(skip)]
+    is_playing: bool,
 }
 
 /// A position in both inputs.
@@ -108,6 +110,11 @@ impl RecordedInputs {
         }
     }
 
+    /// Whether a replay is under way.
+    pub fn is_playing(&self) -> bool {
+        self.is_playing
+    }
+
     pub fn has_overflowed(&self) -> bool {
         self.random.has_overflowed || self.clock.has_overflowed
     }
@@ -115,6 +122,7 @@ impl RecordedInputs {
     /// Stops recording, and gives the next draws what was recorded between two marks.
     pub fn play(&mut self, from: Mark, to: Mark) {
         self.stopped_at.take_if(|_| !from.is_stopped);
+        self.is_playing = true;
         self.begin_statement(0);
         self.random.playing = from.random..to.random;
         self.clock.playing = from.clock..to.clock;

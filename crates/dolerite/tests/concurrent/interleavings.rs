@@ -55,7 +55,7 @@ fn statement(random: &mut Rng) -> String {
     match random.u8(..24) {
         0..4 => format!("SELECT n, length(pad) FROM {table} WHERE id = {id}"),
         4 => format!(
-            "SELECT count(*), total(n) > 5000 FROM {table} WHERE id BETWEEN {id} AND {id} + 12"
+            "SELECT count(*), iif(total(n) > 5000, 1, 0) FROM {table} WHERE id BETWEEN {id} AND {id} + 12"
         ),
         5 => format!("SELECT id FROM b WHERE n = {n}"),
         6 => format!("SELECT count(*) FROM words WHERE words MATCH 'w{word}'"),

@@ -5,7 +5,8 @@ use std::thread;
 use crate::common::cluster::Cluster;
 use crate::common::{Server, failure, rows};
 
-const COUNTER: &str = "CREATE TABLE c (id INTEGER PRIMARY KEY, n INTEGER); INSERT INTO c VALUES (1, 0)";
+const COUNTER: &str =
+    "CREATE TABLE c (id INTEGER PRIMARY KEY, n INTEGER); INSERT INTO c VALUES (1, 0)";
 
 fn check_increments_never_conflict(nodes: &[&Server]) {
     const ROUNDS: usize = 25;
@@ -16,9 +17,12 @@ fn check_increments_never_conflict(nodes: &[&Server]) {
                 let client = &mut node.connect();
                 for _ in 0..ROUNDS {
                     let mut transaction = client.transaction().unwrap();
-                    let read = transaction.query_one("SELECT n FROM c WHERE id = $1 FOR UPDATE", &[&1_i64]);
+                    let read = transaction
+                        .query_one("SELECT n FROM c WHERE id = $1 FOR UPDATE", &[&1_i64]);
                     let next = read.unwrap().get::<_, i64>(0) + 1;
-                    transaction.execute("UPDATE c SET n = $1", &[&next]).unwrap();
+                    transaction
+                        .execute("UPDATE c SET n = $1", &[&next])
+                        .unwrap();
                     transaction.commit().unwrap();
                 }
             });
@@ -35,7 +39,11 @@ fn check_nowait_and_skip_locked(holder: &Server, other: &Server) {
     rows(other, "SET lock_timeout = 0");
     for before in ["SELECT 1", "BEGIN", "BEGIN; SELECT count(*) FROM c"] {
         rows(other, before);
-        assert_eq!(failure(other, "SELECT n FROM c FOR UPDATE NOWAIT").0, "55P03", "{before}");
+        assert_eq!(
+            failure(other, "SELECT n FROM c FOR UPDATE NOWAIT").0,
+            "55P03",
+            "{before}"
+        );
         rows(other, "ROLLBACK");
     }
     thread::scope(|scope| {

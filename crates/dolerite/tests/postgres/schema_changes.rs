@@ -33,7 +33,9 @@ fn check_plans_follow_the_schema(node: &Server, other_node: &Server) {
     let (client, other) = (&mut Raw::connect(node), &mut Raw::connect(other_node));
     other.set_up(AS_TEXT);
     client.parse("literal", INSERT);
-    client.parse("parameter", "INSERT INTO t SELECT 'yes' WHERE $1 = 'yes'").sync();
+    client
+        .parse("parameter", "INSERT INTO t VALUES ($1)")
+        .sync();
     let expect = |client: &mut Raw, stored: &str| {
         insert_in_every_way(client);
         assert_eq!(client.rows(STORED), stored);
@@ -75,7 +77,10 @@ fn check_racing_changes(node: &Server, other_node: &Server) {
             for round in 0..40 {
                 let (schema, wrong) = [(AS_BOOLEAN, "text"), (AS_TEXT, "integer")][round % 2];
                 other.set_up(schema);
-                while other.rows("SELECT count(*) > 2 FROM t").contains(['f', '0']) {}
+                while other
+                    .rows("SELECT count(*) > 2 FROM t")
+                    .contains(['f', '0'])
+                {}
                 assert!(!other.rows(STORED).contains(wrong), "round {round}");
             }
         });
@@ -119,11 +124,42 @@ fn a_prepared_statement_keeps_its_parameter_types() {
     let server = Server::start();
     let (client, other) = (&mut Raw::connect(&server), &mut Raw::connect(&server));
     other.set_up("CREATE TABLE t (v numeric(10, 2))");
-    client.parse("s", "INSERT INTO t VALUES ($1)").describe_statement("s").sync();
+    client
+        .parse("s", "INSERT INTO t VALUES ($1)")
+        .describe_statement("s")
+        .sync();
     other.set_up("DROP TABLE t; CREATE TABLE t (v numeric(10, 3))");
     client.bind("", "s", &["1.2345"]).execute("", 0).sync();
     assert_eq!(other.rows("SELECT v FROM t"), "(1.235)");
-    assert_eq!(client.describe_statement("s").sync(), "<numeric> | NoData | I");
+    // The old type would refuse this value.
+    other.set_up("DROP TABLE t; CREATE TABLE t (v numeric(14, 1))");
+    client
+        .bind("", "s", &["123456789012.34"])
+        .execute("", 0)
+        .sync();
+    assert_eq!(other.rows("SELECT v FROM t"), "(123456789012.3)");
+    other.set_up("DROP TABLE t; CREATE TABLE t (v bigint)");
+    let refused = client.bind("", "s", &["many"]).execute("", 0).sync();
+    assert_eq!(refused, "ERROR 22P02 | I");
+    client.bind("", "s", &["7"]).execute("", 0).sync();
+    assert_eq!(other.rows("SELECT v FROM t"), "(7)");
+    assert_eq!(
+        client.describe_statement("s").sync(),
+        "<numeric> | NoData | I"
+    );
+}
+
+#[test]
+fn a_prepared_statement_follows_the_time_zone() {
+    let server = Server::start();
+    let client = &mut Raw::connect(&server);
+    client.set_up("CREATE TABLE t (at timestamptz)");
+    client
+        .parse("s", "INSERT INTO t VALUES ('2026-01-01 12:00')")
+        .sync();
+    client.set_up("SET TIME ZONE 'Europe/Berlin'");
+    client.bind("", "s", &[]).execute("", 0).sync();
+    assert_eq!(client.rows("SELECT at FROM t"), "(2026-01-01 12:00:00+01)");
 }
 
 #[test]
@@ -135,8 +171,10 @@ fn a_definition_is_translated_when_it_runs() {
     for name in ["table", "index", "index"] {
         client.bind("", name, &[]).execute("", 0);
     }
-    assert!(!client.sync().contains("ERROR"));
-    let indexes = "SELECT count(*) FROM sqlite_schema WHERE type = 'index' AND sql NOT LIKE '%yes%'";
+    let replies = client.sync();
+    assert!(!replies.contains("ERROR"), "{replies}");
+    let indexes =
+        "SELECT count(*) FROM sqlite_schema WHERE type = 'index' AND sql NOT LIKE '%yes%'";
     assert_eq!(client.rows(indexes), "(2)");
 }
 
@@ -146,6 +184,7 @@ fn a_replay_conflicts_only_with_a_change_to_a_table_that_it_uses() {
     let (client, other) = (&mut Raw::connect(&server), &mut Raw::connect(&server));
     for (change, reply) in [
         ("CREATE TABLE u (a); CREATE INDEX i ON t (v)", "COMMIT | I"),
+        ("ALTER TABLE t ADD COLUMN w", "COMMIT | I"),
         (AS_BOOLEAN, "ERROR 40001 | I"),
     ] {
         other.set_up(AS_TEXT);

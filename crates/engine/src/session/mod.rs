@@ -285,7 +285,7 @@ impl Session {
         }
         self.wait_for_own_schema().await?;
         if !statement.schema_reads().is_empty() {
-            self.inspect(|connection| connection.check_schema(statement))?;
+            self.inspect(|connection| connection.check_schema(statement, false))?;
         }
         let description = self.compile(statement).map(|compiled| {
             let description = compiled.description.clone();
@@ -571,7 +571,8 @@ impl Session {
         };
         let connection = self.borrowed.connection();
         connection.inputs().begin_statement(input_limit);
-        connection.check_schema(statement)?;
+        let is_replay = connection.inputs().is_playing();
+        connection.check_schema(statement, is_replay)?;
         let compiled = connection.compile(statement)?;
         let mut ready = connection.bind(&compiled, parameters);
         if let Some(precondition) = &compiled.precondition {

@@ -120,7 +120,9 @@ impl Meter {
     pub fn record_error(&mut self, error: &Error) {
         let running = self.running.as_mut();
         let earlier = running.and_then(|running| running.error.replace(error.kind()));
-        if self.is_counted && earlier != Some(error.kind()) {
+        // The protocol plans the statement again, and the client hears nothing.
+        let is_hidden = error.kind() == ErrorKind::SchemaChanged;
+        if self.is_counted && !is_hidden && earlier != Some(error.kind()) {
             self.monitor.count_error(error);
         }
     }

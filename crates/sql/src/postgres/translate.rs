@@ -44,7 +44,7 @@ impl Translation {
     }
 }
 
-/// Translates one statement. `relations` must have come from the same schema.
+/// Translates one statement. The result holds for any schema that gives the same [reads](Schema::reads).
 pub fn translate(
     sql: &str,
     given: &[Given],

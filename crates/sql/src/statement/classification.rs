@@ -2,7 +2,7 @@
 
 use super::transaction::{self, Begin};
 use super::{Command, ConnectionCommand, Words, command, connection, databases};
-use crate::{Kind, Result, Token};
+use crate::{Kind, Result, Token, tokens};
 
 /// Numbers in a database's header. Those of the temporary database are the session's, like its tables.
 pub const HEADER_FIELDS: [&str; 3] = ["application_id", "user_version", "schema_version"];
@@ -131,7 +131,15 @@ enum Detail {
 impl Classification {
     /// Reads only the first word of a query or of a change to rows, and allocates nothing for them.
     pub fn of(sql: &str) -> Self {
-        let start = Words::new(sql);
+        Self::read(Words::over(tokens(sql)))
+    }
+
+    /// Like [`Classification::of`], for text that has PostgreSQL's strings and comments.
+    pub fn of_postgres(sql: &str) -> Self {
+        Self::read(Words::new(sql))
+    }
+
+    fn read(start: Words<'_>) -> Self {
         let mut words = start.clone();
         let (verb, tag) = match words.next() {
             Some(first) if first.is("WITH") => verb_after_with(&mut words),

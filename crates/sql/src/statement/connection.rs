@@ -87,7 +87,7 @@ fn declare(words: &mut Words<'_>) -> Result<ConnectionCommand> {
     words.expect("FOR")?;
     let query = words.rest().to_owned();
     // Another `DECLARE` is ruled out first, since a chain of them would recurse without bound.
-    if words.sees(&["DECLARE", ";"]) || Classification::of(&query).verb() != Verb::Select {
+    if words.sees(&["DECLARE", ";"]) || Classification::of_postgres(&query).verb() != Verb::Select {
         return Err(words.expected("a query"));
     }
     words.by_ref().for_each(drop);

@@ -21,6 +21,8 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::{Kind, tokens};
+
 pub use accounts::{AccountCommand, AccountRequest, Privileges, UserOptions};
 pub use classification::{Classification, HEADER_FIELDS, Verb};
 pub use command::{Command, Listing, Subject};
@@ -86,6 +88,15 @@ impl Statement {
     #[inline]
     pub fn row_lock(&self) -> Option<RowLock> {
         self.0.requirements.as_ref()?.lock
+    }
+
+    /// This and [`Statement::has_returning`] read the whole text.
+    pub fn has_parameters(&self) -> bool {
+        tokens(self.sql()).any(|token| token.kind == Kind::Parameter)
+    }
+
+    pub fn has_returning(&self) -> bool {
+        tokens(self.sql()).any(|token| token.is("RETURNING"))
     }
 
     /// Roughly the bytes that the statement takes in a message.

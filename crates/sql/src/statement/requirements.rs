@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::{Value, Values};
+use crate::{Row, Value, Values, tokens};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Requirements {
@@ -29,17 +29,31 @@ pub enum RowLock {
 pub struct SchemaRead {
     query: Box<str>,
     parameters: Values,
+    row_count: usize,
     digest: u64,
 }
 
 impl SchemaRead {
-    /// `rows` is `None` if SQLite found a mistake, as it does in the columns of a view whose table is gone.
-    pub fn new(query: &str, parameters: Values, rows: Option<&[Values]>) -> Self {
+    /// The columns of a table, each with its name first.
+    pub const COLUMNS: &str =
+        "SELECT name, type, hidden, \"notnull\", dflt_value, pk FROM pragma_table_xinfo(?1, ?2)";
+    /// The columns of a table that have an index, which only decide between equivalent translations.
+    pub const INDEXED: &str = "SELECT c.name, c.seqno = 0 AND c.coll = 'BINARY' AND NOT i.partial \
+        FROM pragma_index_list(?1, ?2) AS i, pragma_index_xinfo(i.name, ?2) AS c WHERE c.key ORDER BY 2 DESC";
+
+    pub fn new(query: &str, parameters: Values, rows: &[Values]) -> Self {
         Self {
             digest: digest(query, &parameters, rows),
+            row_count: rows.len(),
             query: query.into(),
             parameters,
         }
+    }
+
+    pub fn distinct(mut reads: Vec<Arc<Self>>) -> Vec<Arc<Self>> {
+        reads.sort_unstable_by_key(|read| read.digest);
+        reads.dedup_by_key(|read| read.digest);
+        reads
     }
 
     pub fn query(&self) -> &str {
@@ -56,8 +70,24 @@ impl SchemaRead {
         self.digest
     }
 
-    pub fn gave(&self, rows: Option<&[Values]>) -> bool {
+    pub fn gave(&self, rows: &[Values]) -> bool {
         self.digest == digest(&self.query, &self.parameters, rows)
+    }
+
+    /// Whether `rows` differ only by indexes, or by added columns that `sql` cannot refer to. A new translation might
+    /// then be faster, but `sql` still means the same.
+    pub fn is_compatible(&self, rows: &[Values], sql: &str) -> bool {
+        match (&*self.query, rows.split_at_checked(self.row_count)) {
+            (Self::INDEXED, _) => true,
+            (Self::COLUMNS, Some((old, added))) if !old.is_empty() && self.gave(old) => {
+                let names = Vec::from_iter(added.iter().map(|row| Row::from(row).text(0)));
+                let is_added =
+                    |name: &str| names.iter().any(|added| added.eq_ignore_ascii_case(name));
+                !tokens(sql)
+                    .any(|token| token.is_any(&["*", "NATURAL"]) || is_added(&token.unquoted()))
+            }
+            _ => false,
+        }
     }
 }
 
@@ -70,14 +100,9 @@ impl Requirements {
 }
 
 /// Nodes of different releases compare digests, so the hash function is one with a fixed definition.
-fn digest(query: &str, parameters: &Values, rows: Option<&[Values]>) -> u64 {
+fn digest(query: &str, parameters: &Values, rows: &[Values]) -> u64 {
     let mut bytes = Vec::from(query);
-    bytes.push(rows.is_some().into());
-    for value in [parameters]
-        .into_iter()
-        .chain(rows.into_iter().flatten())
-        .flat_map(Values::iter)
-    {
+    for value in [parameters].into_iter().chain(rows).flat_map(Values::iter) {
         let (tag, word, contents): (u8, u64, &[u8]) = match value {
             Value::Null => (0, 0, &[]),
             Value::Integer(integer) => (1, integer.cast_unsigned(), &[]),

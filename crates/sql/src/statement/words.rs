@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::{Deref, DerefMut};
 
-use crate::{Code, Error, Kind, Reader, Result, Token, excerpt};
+use crate::{Code, Error, Kind, Reader, Result, Token, Tokens, excerpt, postgres_tokens};
 
 #[derive(Clone)]
 pub struct Words<'a> {
@@ -27,8 +27,13 @@ impl DerefMut for Words<'_> {
 }
 
 impl<'a> Words<'a> {
+    /// Reads by PostgreSQL's rules for strings and comments.
     pub fn new(sql: &'a str) -> Self {
-        let mut reader = Reader::over(crate::postgres_tokens(sql));
+        Self::over(postgres_tokens(sql))
+    }
+
+    pub(super) fn over(tokens: Tokens<'a>) -> Self {
+        let mut reader = Reader::over(tokens);
         while reader.take_word(";") {}
         let may_quote = true;
         Self { reader, may_quote }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dolerite_node::sql::{Kind, quote_text, split, tokens};
+use dolerite_node::sql::{quote_text, split, tokens};
 use dolerite_node::{Error, ErrorKind, Scope, Statement, Value, Values, Verb, yield_now};
 
 use super::action::time_left;
@@ -185,7 +185,7 @@ impl<'a> Query<'a> {
         statement: &Statement,
     ) -> Result<Values, Reply> {
         let mut values = Values::new();
-        if !tokens(statement.sql()).any(|token| token.kind == Kind::Parameter) {
+        if !statement.has_parameters() {
             return Ok(values);
         }
         let has_bare = tokens(statement.sql()).any(|token| token.is("?"));

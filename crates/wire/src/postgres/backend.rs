@@ -7,7 +7,8 @@ use dolerite_sql::postgres::Given;
 use super::channel::Channel;
 use super::error::{PgError, Result, code};
 use super::pieces::{Origin, Outcome, Pieces};
-use super::plan::{Plan, Planner, Purpose};
+use super::plan::Plan;
+use super::planner::{Planner, Purpose, Request};
 use super::portal::Portal;
 use super::registry::Registry;
 use super::transaction::Transaction;
@@ -23,29 +24,22 @@ pub struct Backend<'a> {
 }
 
 impl Backend<'_> {
-    /// Plans a statement that is about to run.
-    pub async fn plan(&mut self, text: &str) -> Result<Arc<Plan>> {
+    /// Plans a statement whose parameters have the `given` types.
+    pub async fn plan(
+        &mut self,
+        text: &str,
+        given: &[Given],
+        purpose: Purpose,
+    ) -> Result<Arc<Plan>> {
+        let request = Request {
+            text,
+            given,
+            zone: self.transaction.settings().zone(),
+            purpose,
+        };
         let session = self.channel.session();
-        let plan = self
-            .planner
-            .plan(
-                text,
-                &[],
-                self.transaction.settings().zone(),
-                Purpose::RunNow,
-                session,
-            )
-            .await;
+        let plan = self.planner.plan(request, session).await;
         admit(session, plan)
-    }
-
-    /// Plans a statement of the port's own, whose parameters will have the `given` types.
-    pub async fn plan_for_parameters(&mut self, text: &str, given: &[Given]) -> Result<Arc<Plan>> {
-        let (session, zone) = (self.channel.session(), self.transaction.settings().zone());
-        (self
-            .planner
-            .plan(text, given, zone, Purpose::Prepare, session))
-        .await
     }
 
     /// Gives `text` to the trigger that is arriving in pieces, or that it begins.

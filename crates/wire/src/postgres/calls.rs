@@ -16,6 +16,7 @@ use super::backend::Backend;
 use super::codec::parse_bool;
 use super::error::{PgError, Result, code, utf8};
 use super::plan::Action;
+use super::planner::Purpose;
 use super::portal::Portal;
 use super::shape::Shape;
 use super::{reply, settings};
@@ -273,7 +274,7 @@ fn expression<'a>(words: &mut Words<'a>) -> Option<&'a str> {
 
 async fn evaluate(backend: &mut Backend<'_>, query: &str, portal: &Portal) -> Result<Values> {
     let plan = backend
-        .plan_for_parameters(query, portal.plan.given())
+        .plan(query, &portal.plan.source.given, Purpose::Prepare)
         .await?;
     let session = backend.channel.session();
     let Action::Sql(sql) = &plan.action else {

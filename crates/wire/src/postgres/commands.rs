@@ -13,11 +13,11 @@ use super::codec::Format;
 use super::command::Command;
 use super::copy::copy;
 use super::error::{PgError, Result, code};
-use super::execute::{
-    Describe, Step, complete, send_description, stale_description, start, stream,
-};
+use super::execute::{Describe, Step, complete, send_description, start, stream};
 use super::plan::Action;
+use super::planner::Purpose;
 use super::portal::{Portal, Record, Stage};
+use super::replan::{replan, stale_description};
 use super::reply::{self, tag};
 use super::shape::Shape;
 use super::simple::run_piece;
@@ -130,9 +130,18 @@ async fn declare(
     backend
         .registry
         .vacate_portal(name.as_bytes(), backend.channel.session())?;
-    let plan = backend.plan(query).await.map_err(|error| error.at(None))?;
+    let plan = backend
+        .plan(query, &own.plan.source.given, Purpose::RunNow)
+        .await;
+    let plan = plan.map_err(|error| error.at(None))?;
     let mut cursor = Portal::new(plan.clone(), plan.shape.clone(), None);
     cursor.parameters = std::mem::take(&mut own.parameters);
+    if own.signature.is_some() {
+        // The values were decoded for the plan that the query had when the DECLARE was prepared.
+        (cursor.signature, cursor.sent) = (own.signature.take(), std::mem::take(&mut own.sent));
+        cursor.frozen = own.frozen;
+        replan(backend, &mut cursor, true).await?;
+    }
     cursor.formats.extend(binary.then_some(Format::Binary));
     if let Err(error) = start(backend, &mut cursor, Scope::Autocommit, true).await {
         backend.retire(cursor);

@@ -44,7 +44,7 @@ async fn answer_next(backend: &mut Backend<'_>, is_skipping: &mut bool) -> Resul
         }
         tag::PARSE if *is_skipping => extended::skip_parse(backend, frame),
         _ if *is_skipping => {}
-        tag::BIND => extended::bind(backend, frame)?,
+        tag::BIND => extended::bind(backend, frame).await?,
         tag::DESCRIBE => extended::describe(backend, frame).await?,
         tag::EXECUTE => extended::execute(backend, frame, Describe::No).await?,
         tag::PARSE => extended::parse(backend, frame).await?,

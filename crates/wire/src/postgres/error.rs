@@ -66,6 +66,7 @@ pub struct Report {
     pub context: Option<String>,
     pub routine: Option<&'static str>,
     pub violation: Option<Violation>,
+    is_stale_plan: bool,
 }
 
 impl PgError {
@@ -80,6 +81,7 @@ impl PgError {
             context: None,
             routine: None,
             violation: None,
+            is_stale_plan: false,
         }))
     }
 
@@ -107,6 +109,16 @@ impl PgError {
     /// Whether the SQL is at fault: class 42, or a spelling that is not supported.
     pub fn is_about_text(&self) -> bool {
         self.0.code.starts_with("42") || self.0.code == code::NOT_SUPPORTED
+    }
+
+    /// Whether a value is at fault: class 22.
+    pub fn is_about_value(&self) -> bool {
+        self.0.code.starts_with("22")
+    }
+
+    /// Whether the statement has done nothing, because its plan was made for another schema.
+    pub fn is_stale_plan(&self) -> bool {
+        self.0.is_stale_plan
     }
 
     pub fn ends_connection(&self) -> bool {
@@ -156,6 +168,7 @@ impl From<Error> for PgError {
         let mut report = Self::new(sqlstate(error.kind()), error.message()).at(error.offset());
         report.0.hint = error.hint().map(str::to_owned);
         report.0.violation = error.violation().cloned();
+        report.0.is_stale_plan = error.kind() == ErrorKind::SchemaChanged;
         match error.kind() {
             ErrorKind::SessionLost => report.fatal(),
             _ => report,

@@ -1,6 +1,6 @@
 //! Running a portal: starting its statement, describing its columns and streaming its rows.
 
-use dolerite_node::{Scope, Value};
+use dolerite_node::{Scope, Value, Values};
 
 use super::backend::{Backend, check_not_failed};
 use super::channel::Channel;
@@ -8,7 +8,9 @@ use super::command::Command;
 use super::commands::run_command;
 use super::error::{PgError, Result, code};
 use super::plan::{Action, Count, Plan};
+use super::planner::MAX_REPLANS;
 use super::portal::{Portal, Record, Rows, Stage};
+use super::replan::{replan, stale_description};
 use super::reply::{self, tag};
 use super::shape::Shape;
 
@@ -39,12 +41,8 @@ pub enum Next {
 
 impl Next {
     pub fn scope(self, plan: &Plan) -> Scope {
-        let can_fail_after_writing = match &plan.action {
-            // A value from RETURNING may not fit its type, and then the error must undo the write.
-            Action::Sql(sql) if sql.count == Count::Changes => plan.shape.is_some(),
-            Action::Sql(sql) => sql.statements.len() > 1,
-            _ => false,
-        };
+        // A value from RETURNING may not fit its type, and then the error must undo the write.
+        let can_fail_after_writing = matches!(&plan.action, Action::Sql(sql) if sql.count == Count::Changes && plan.shape.is_some());
         match self {
             Self::Statements { writes } => Scope::Implicit {
                 writes: writes || plan.writes,
@@ -67,7 +65,9 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
         ));
     }
     match &portal.plan.action {
-        Action::Sql(_) | Action::Command(Command::Show(_) | Command::Calls(_)) => {}
+        Action::Sql(_)
+        | Action::Deferred
+        | Action::Command(Command::Show(_) | Command::Calls(_)) => {}
         Action::Command(_) => return run_command(backend, portal, step).await,
         Action::Empty => {
             send_description(&mut backend.channel, portal, step.describe);
@@ -94,16 +94,16 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
     }
     portal.rows.finish(backend.channel.session());
     portal.stage = Stage::Complete;
-    let (command, count) = match &portal.plan.action {
+    let count = match &portal.plan.action {
         Action::Sql(sql) => match sql.count {
-            Count::Rows => (sql.tag.as_str(), Some(sent)),
-            Count::Changes => (sql.tag.as_str(), Some(portal.rows.changes)),
-            Count::Nothing => (sql.tag.as_str(), None),
+            Count::Rows => Some(sent),
+            Count::Changes => Some(portal.rows.changes),
+            Count::Nothing => None,
         },
-        Action::Command(Command::Calls(_)) => ("SELECT", Some(sent)),
-        _ => ("SHOW", None),
+        Action::Command(Command::Calls(_)) => Some(sent),
+        _ => None,
     };
-    complete(backend, command, count, step.next).await
+    complete(backend, portal.plan.tag, count, step.next).await
 }
 
 /// Sends a command tag. The tag of a simple query's last statement says that it has committed.
@@ -130,21 +130,27 @@ pub async fn start(
 ) -> Result<()> {
     backend.check_writable(&portal.plan)?;
     portal.stage = Stage::Started;
-    let session = backend.channel.session();
     match &portal.plan.action {
-        Action::Sql(sql) => {
-            if sql.needs_session_facts {
-                let facts = backend.transaction.settings().session_facts(session);
-                portal.parameters.push(Value::Text(facts.as_bytes()));
-            }
-            for statement in &sql.statements {
-                portal.rows.finish(session);
-                let cursor = session.execute(statement, &portal.parameters, scope).await;
-                portal.rows.cursor = Some(cursor.map_err(|error| sql.error(error))?);
-                backend.transaction.record_statement(session, statement);
-            }
-            if !sql.is_described() {
-                portal.rows.finish(session);
+        Action::Sql(_) | Action::Deferred => {
+            let mut replans = 0..MAX_REPLANS;
+            let mut must_plan = portal
+                .plan
+                .is_outdated(backend.transaction.settings().zone());
+            loop {
+                if must_plan {
+                    Box::pin(replan(backend, portal, may_retype)).await?;
+                    backend.check_writable(&portal.plan)?;
+                }
+                match start_sql(backend, portal, scope).await {
+                    Err(error) if error.is_stale_plan() && replans.next().is_some() => {
+                        backend.planner.forget(backend.channel.session()).await?;
+                        if portal.is_lifted {
+                            return Err(error);
+                        }
+                        must_plan = true;
+                    }
+                    started => break started?,
+                }
             }
         }
         Action::Command(Command::Show(known)) => {
@@ -159,8 +165,9 @@ pub async fn start(
     }
     if let Some(cursor) = &portal.rows.cursor {
         let columns = backend.channel.session().columns(cursor);
-        let shape = portal.shape.as_ref();
-        if !shape.map_or(columns.is_empty(), |shape| shape.has_columns(columns)) {
+        if !Shape::matches(portal.shape.as_deref(), columns) {
+            // A pragma has changed the columns, or the translation could not tell which tables the statement uses.
+            backend.planner.forget_plans();
             if !may_retype {
                 return Err(stale_description());
             }
@@ -178,9 +185,40 @@ pub async fn start(
     Ok(())
 }
 
+/// An error that says the plan is stale comes before anything has been done.
+async fn start_sql(backend: &mut Backend<'_>, portal: &mut Portal, mut scope: Scope) -> Result<()> {
+    let (plan, session) = (&*portal.plan, backend.channel.session());
+    let Action::Sql(sql) = &plan.action else {
+        unreachable!("SQL is planned as SQL again");
+    };
+    let with_facts = sql.needs_session_facts.then(|| {
+        let facts = backend.transaction.settings().session_facts(session);
+        Values::from_iter(
+            portal
+                .parameters
+                .iter()
+                .chain([Value::Text(facts.as_bytes())]),
+        )
+    });
+    let parameters = with_facts.as_ref().unwrap_or(&portal.parameters);
+    if sql.statements.len() > 1 {
+        let writes = plan.writes || scope == Scope::Implicit { writes: true };
+        scope = Scope::Implicit { writes };
+    }
+    for statement in &sql.statements {
+        portal.rows.finish(session);
+        let cursor = session.execute(statement, parameters, scope).await;
+        portal.rows.cursor = Some(cursor.map_err(|error| sql.error(error))?);
+        backend.transaction.record_statement(session, statement);
+    }
+    if !sql.is_described {
+        portal.rows.finish(session);
+    }
+    Ok(())
+}
+
 fn remember_shape(backend: &mut Backend<'_>, portal: &Portal) {
-    if let Some(statement) = backend.registry.find_statement(&portal.origin.0)
-        && Some(statement.id) == portal.origin.1
+    if let Some(statement) = backend.registry.origin_of(portal)
         && !statement.frozen
     {
         statement.shape.clone_from(&portal.shape);
@@ -216,12 +254,4 @@ pub async fn stream(
         }
     }
     Ok(sent)
-}
-
-/// asyncpg and JDBC know this error by its routine, and prepare the statement again.
-#[cold]
-pub fn stale_description() -> PgError {
-    PgError::unsupported("cached plan must not change result type")
-        .hint("The schema has changed. Prepare the statement again.")
-        .routine("RevalidateCachedQuery")
 }

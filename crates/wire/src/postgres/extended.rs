@@ -6,20 +6,21 @@
 
 use std::sync::Arc;
 
-use dolerite_node::{Scope, TransactionState, Value, sql};
-use dolerite_sql::postgres::{Given, Type, Zone};
+use dolerite_node::{Scope, TransactionState, sql};
 use dolerite_sql::statement::ConnectionCommand::Fetch;
 
 use super::backend::{Backend, admit, check_not_failed};
-use super::codec::{Decoder, Format};
 use super::command::Command;
 use super::error::{PgError, Result, code, excerpt, utf8};
-use super::execute::{Describe, Next, Step, run, send_description, stale_description, start};
-use super::input::{Body, Frame, tag};
+use super::execute::{Describe, Next, Step, run, send_description, start};
+use super::input::{Body, Frame, Input, tag};
+use super::parameters::{Signature, check_format_count, given, read_formats};
 use super::pieces::unfinished;
-use super::plan::{Action, Lookahead, Plan, Purpose};
+use super::plan::{Action, Lookahead, Plan};
+use super::planner::{Purpose, Request, is_current};
 use super::portal::{Portal, Stage};
 use super::registry::{Prepared, Registry};
+use super::replan::{replan, stale_description};
 use super::reply;
 use super::shape::Shape;
 
@@ -28,6 +29,8 @@ const PORTAL: u8 = b'P';
 
 /// How many messages an Execute examines for a write, which keeps a long batch linear.
 const LOOK_AHEAD: usize = 256;
+/// The bytes of a Bind message that its portal keeps a copy of.
+const MAX_KEPT_BIND: usize = 64 << 10;
 
 pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let id = backend.channel.new_statement_id();
@@ -43,39 +46,25 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
         backend.registry.close_statement(name);
     }
     let text = only_statement(script)?;
-    let given = |&oid| Type::from_oid(u32::from_be_bytes(oid)).map_or(Given::Nothing, Given::Type);
-    let (given, zone) = (
-        Vec::from_iter(oids.iter().map(given)),
-        backend.transaction.settings().zone(),
-    );
+    let declared = Vec::from_iter(oids.iter().copied().map(u32::from_be_bytes));
+    let settings = backend.transaction.settings();
+    let request = Request {
+        text,
+        given: &given(&declared),
+        zone: settings.zone(),
+        purpose: match name.is_empty() && runs_at_once(input) {
+            true => Purpose::RunWithParameters,
+            false => Purpose::Prepare,
+        },
+    };
     let plan = match backend.pieces.takes_prepared(text) {
         true => Ok(Plan::of_piece(text)),
-        false => {
-            backend
-                .planner
-                .plan(text, &given, zone, Purpose::Prepare, session)
-                .await
-        }
+        false => backend.planner.plan(request, session).await,
     };
     let plan = admit(session, plan).map_err(|error| error.locate(script, text))?;
-
-    let fallback = backend
-        .transaction
-        .settings()
-        .describes_untyped_as_text()
-        .then_some(Type::Text);
-    let decoder = |index: usize| {
-        let oid = oids.get(index).map_or(0, |&oid| u32::from_be_bytes(oid));
-        match Decoder::for_parameter(oid, plan.parameters.get(index).copied().flatten()) {
-            Decoder::Untyped => Decoder::for_parameter(0, fallback),
-            typed => typed,
-        }
-    };
     let statement = Prepared {
         id,
-        decoders: (0..oids.len().max(plan.parameters.len()))
-            .map(decoder)
-            .collect(),
+        signature: Signature::new(&declared, &plan, settings),
         shape: plan.shape.clone(),
         frozen: false,
         plan,
@@ -83,6 +72,22 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     backend.registry.add_statement(name, statement)?;
     reply::bare(backend.channel.output(), reply::tag::PARSE_COMPLETE);
     Ok(())
+}
+
+/// Whether the messages already received bind the unnamed statement, and then describe and run its portal. The client
+/// then relies on nothing that a new plan could change, so a remembered plan needs no check before it runs.
+fn runs_at_once(input: &Input) -> bool {
+    let mut ahead = input.ahead();
+    let mut next = |tag| {
+        ahead
+            .next()
+            .filter(|frame| frame.tag == tag)
+            .map(|frame| input.body(frame).0)
+    };
+    // Each message begins with the names of the unnamed portal and statement, which are empty.
+    next(tag::BIND).is_some_and(|bind| bind.starts_with(b"\0\0") && bind.len() <= MAX_KEPT_BIND)
+        && next(tag::DESCRIBE) == Some(b"P\0")
+        && next(tag::EXECUTE).is_some_and(|execute| execute.starts_with(b"\0"))
 }
 
 /// Drops a Parse that follows an error.
@@ -104,21 +109,46 @@ fn only_statement(script: &str) -> Result<&str> {
     Ok(text)
 }
 
-pub fn bind(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+pub async fn bind(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
+    match bind_to_plan(backend, frame) {
+        Err(error) => Box::pin(bind_to_new_plan(backend, frame, error)).await,
+        bound => bound,
+    }
+}
+
+/// A value may have been refused for a type that its column no longer has.
+async fn bind_to_new_plan(backend: &mut Backend<'_>, frame: Frame, refusal: PgError) -> Result<()> {
+    let mut body = backend.channel.input.body(frame);
+    let name = body.string().and_then(|_| body.string())?;
+    let statement = backend.registry.find_statement(name);
+    let Some(statement) = statement.filter(|_| refusal.is_about_value()) else {
+        return Err(refusal);
+    };
+    let mut portal = statement.portal(name, None);
+    portal.sent.extend_from_slice(body.0);
+    let may_retype = !portal.frozen && backend.channel.input.next_tag() == Some(tag::DESCRIBE);
+    let session = backend.channel.session();
+    if session.is_failed() || is_current(&portal.plan, session).await {
+        return Err(refusal);
+    }
+    backend.planner.forget(session).await?;
+    replan(backend, &mut portal, may_retype).await?;
+    bind_to_plan(backend, frame)
+}
+
+fn bind_to_plan(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let (session, input) = backend.channel.session_and_input();
     let mut body = input.body(frame);
     let (name, statement_name) = (body.string()?, body.string()?);
     backend.registry.vacate_portal(name, session)?;
     let spare = backend.registry.take_spare_portal();
     let statement = backend.registry.statement(statement_name)?;
-    let mut portal = Portal::new(statement.plan.clone(), statement.shape.clone(), spare);
-    portal.frozen = statement.frozen;
-    portal.origin.0.extend_from_slice(statement_name);
-    portal.origin.1 = Some(statement.id);
-
-    read_formats(&mut body, &mut portal.formats)?;
+    let mut portal = statement.portal(statement_name, spare);
+    if portal.signature.is_some() && body.0.len() <= MAX_KEPT_BIND {
+        portal.sent.extend_from_slice(body.0);
+    }
     let zone = backend.transaction.settings().zone();
-    read_parameters(&mut body, &statement.decoders, zone, &mut portal)?;
+    (statement.signature).decode(&mut body, zone, &mut portal.formats, &mut portal.parameters)?;
     read_formats(&mut body, &mut portal.formats)?;
     body.end()?;
     if let Some(shape) = &portal.shape {
@@ -159,9 +189,9 @@ fn describe_statement(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     }
     let out = backend.channel.output();
     reply::message(out, reply::tag::PARAMETER_DESCRIPTION, |out| {
-        out.extend((statement.decoders.len() as u16).to_be_bytes());
-        for decoder in &statement.decoders {
-            out.extend(decoder.oid().to_be_bytes());
+        out.extend((statement.signature.oids().len() as u16).to_be_bytes());
+        for oid in statement.signature.oids() {
+            out.extend(oid.to_be_bytes());
         }
     });
     match &statement.shape {
@@ -308,54 +338,4 @@ fn read_target(mut body: Body<'_>) -> Result<(u8, &[u8])> {
         )));
     }
     Ok((kind, name))
-}
-
-fn read_formats(body: &mut Body<'_>, formats: &mut Vec<Format>) -> Result<()> {
-    formats.clear();
-    for _ in 0..body.u16()? {
-        formats.push(Format::from_code(body.u16()?)?);
-    }
-    Ok(())
-}
-
-fn check_format_count(formats: &[Format], count: usize, items: &str) -> Result<()> {
-    if formats.len() > 1 && formats.len() != count {
-        let message = format!(
-            "bind message has {} formats for {count} {items}",
-            formats.len()
-        );
-        return Err(PgError::protocol(message));
-    }
-    Ok(())
-}
-
-fn read_parameters(
-    body: &mut Body<'_>,
-    decoders: &[Decoder],
-    zone: &Zone,
-    portal: &mut Portal,
-) -> Result<()> {
-    let (given, needed) = (usize::from(body.u16()?), decoders.len());
-    if given != needed {
-        return Err(PgError::protocol(format!(
-            "bind message supplies {given} parameters, but the statement requires {needed}"
-        )));
-    }
-    check_format_count(&portal.formats, given, "parameters")?;
-    for (index, decoder) in decoders.iter().enumerate() {
-        match body.value()? {
-            // Parse may declare parameters that the text never uses.
-            _ if index >= portal.plan.parameters.len() => {}
-            None => portal.parameters.push(Value::Null),
-            Some(bytes) => decoder
-                .push(
-                    bytes,
-                    Format::of_item(&portal.formats, index),
-                    zone,
-                    &mut portal.parameters,
-                )
-                .map_err(|error| error.context(format!("parameter ${}", index + 1)))?,
-        }
-    }
-    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The PostgreSQL protocol, version 3.0.
 //!
-//! A statement's text becomes a [`plan`], which with values for its parameters is a [`portal`],
+//! A statement's text goes to the [`planner`] and becomes a [`plan`], which with values for its parameters is a [`portal`],
 //! which [`execute`] runs. The [`simple`] protocol does all three for each statement of a string;
 //! the [`extended`] one has a message for each. [`dispatch`] takes those messages from the [`channel`],
 //! where replies collect until the client waits for them, so that a batch of any length costs one read and
@@ -20,10 +20,13 @@ mod extended;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod input;
+mod parameters;
 mod pieces;
 mod plan;
+mod planner;
 mod portal;
 mod registry;
+mod replan;
 mod reply;
 mod schema;
 mod scram;
@@ -43,7 +46,7 @@ pub use channel::Postgres;
 use error::{PgError, Result};
 use input::Input;
 use pieces::Pieces;
-use plan::Planner;
+use planner::Planner;
 use registry::Registry;
 use transaction::Transaction;
 

@@ -6,6 +6,7 @@ use dolerite_node::{Cursor, Row, Value, Values};
 
 use super::codec::Format;
 use super::error::Result;
+use super::parameters::Signature;
 use super::plan::Plan;
 use super::shape::Shape;
 use crate::connection::Guarded;
@@ -19,6 +20,12 @@ const REUSED_SIZE: usize = 4 << 10;
 pub struct Portal {
     pub plan: Arc<Plan>,
     pub parameters: Values,
+    /// Whether the parameters are literals that were lifted out of a simple query, and converted for `plan`.
+    pub is_lifted: bool,
+    /// How the parameters of a Bind message were decoded, if there are any.
+    pub signature: Option<Signature>,
+    /// That message from its parameters on, in case a new plan decodes them otherwise. A large one is not kept.
+    pub sent: Vec<u8>,
     pub formats: Vec<Format>,
     /// The columns as the client knows them, or is about to.
     pub shape: Option<Arc<Shape>>,
@@ -46,6 +53,9 @@ impl Portal {
             return Box::new(Self {
                 plan,
                 parameters: Values::new(),
+                is_lifted: false,
+                signature: None,
+                sent: Vec::new(),
                 formats: Vec::new(),
                 shape,
                 frozen: false,
@@ -57,6 +67,9 @@ impl Portal {
         };
         portal.plan = plan;
         portal.parameters.clear();
+        portal.is_lifted = false;
+        portal.signature = None;
+        portal.sent.clear();
         portal.formats.clear();
         portal.shape = shape;
         portal.frozen = false;
@@ -72,6 +85,7 @@ impl Portal {
     pub fn size(&self) -> usize {
         self.plan.size
             + self.parameters.size()
+            + self.sent.len()
             + self.formats.len()
             + self.origin.0.len()
             + self.rows.ahead.size()

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use dolerite_node::{Limits, MemoryReservation};
 use hashbrown::HashMap;
 
-use super::codec::Decoder;
 use super::error::{PgError, Result, code, excerpt};
+use super::parameters::Signature;
 use super::plan::Plan;
 use super::portal::Portal;
 use super::shape::Shape;
@@ -20,7 +20,7 @@ pub struct Prepared {
     /// A number that no other statement of the connection has, and that grows with each Parse.
     pub id: u64,
     pub plan: Arc<Plan>,
-    pub decoders: Vec<Decoder>,
+    pub signature: Signature,
     /// The columns as last described. JDBC stops sending Describe, and decodes rows by the last description.
     pub shape: Option<Arc<Shape>>,
     /// Set once the statement itself has been described: pgx and asyncpg never ask for its description again.
@@ -28,8 +28,19 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// A portal of this statement, which is called `name`. It has no values yet.
+    #[inline]
+    pub fn portal(&self, name: &[u8], spare: Option<Box<Portal>>) -> Box<Portal> {
+        let mut portal = Portal::new(self.plan.clone(), self.shape.clone(), spare);
+        portal.frozen = self.frozen;
+        portal.origin.0.extend_from_slice(name);
+        portal.origin.1 = Some(self.id);
+        portal.signature = (!self.plan.parameters.is_empty()).then(|| self.signature.clone());
+        portal
+    }
+
     fn size(&self) -> usize {
-        self.plan.size + size_of_val(&self.decoders[..])
+        self.plan.size + self.signature.size()
     }
 }
 
@@ -89,6 +100,33 @@ impl Registry {
             let message = format!("prepared statement {} does not exist", excerpt(name));
             PgError::new(code::UNKNOWN_STATEMENT, message)
         })
+    }
+
+    /// The prepared statement that `portal` was bound from, unless that has been closed.
+    pub fn origin_of(&mut self, portal: &Portal) -> Option<&mut Prepared> {
+        let statement = self.find_statement(&portal.origin.0);
+        statement.filter(|statement| Some(statement.id) == portal.origin.1)
+    }
+
+    /// Gives the origin of `portal` that portal's new plan, parameters and columns.
+    pub fn replace_plan(&mut self, portal: &Portal) {
+        // The statement may have been described since the portal was bound.
+        let Some(statement) = self
+            .origin_of(portal)
+            .filter(|it| it.frozen == portal.frozen)
+        else {
+            return;
+        };
+        statement.shape.clone_from(&portal.shape);
+        let before = statement.size();
+        statement.plan = portal.plan.clone();
+        if let Some(signature) = &portal.signature {
+            statement.signature = signature.clone();
+        }
+        let after = statement.size();
+        if !portal.origin.0.is_empty() {
+            self.size = self.size - before + after;
+        }
     }
 
     pub fn add_statement(&mut self, name: &[u8], statement: Prepared) -> Result<()> {

@@ -70,8 +70,25 @@ impl Shape {
         self.types.len()
     }
 
-    pub fn has_columns(&self, columns: &Arc<[Column]>) -> bool {
-        Arc::ptr_eq(&self.columns, columns) || self.columns == *columns
+    /// Whether `shape` is for these columns. No shape is for none.
+    #[inline]
+    pub fn matches(shape: Option<&Self>, columns: &Arc<[Column]>) -> bool {
+        shape.map_or(columns.is_empty(), |shape| {
+            Arc::ptr_eq(&shape.columns, columns) || shape.columns == *columns
+        })
+    }
+
+    /// Gives `new` as the client knows `self`, or `None` if a new description would differ from the one that it has.
+    pub fn carried_over_to(&self, new: &Arc<Self>) -> Option<Arc<Self>> {
+        if self.expected != new.expected {
+            return self.is_described_as(new).then(|| new.clone());
+        }
+        let fitted = Self::with_types(
+            new.columns.clone(),
+            new.expected.clone(),
+            self.types.clone(),
+        );
+        self.is_described_as(&fitted).then_some(fitted)
     }
 
     pub fn is_described_as(&self, other: &Self) -> bool {

@@ -9,6 +9,7 @@ use super::execute::{Describe, Next, Step, run};
 use super::input::Frame;
 use super::pieces::Outcome;
 use super::plan::Lookahead;
+use super::planner::Purpose;
 use super::portal::Portal;
 use super::reply::{self, tag};
 
@@ -96,28 +97,43 @@ async fn run_script(backend: &mut Backend<'_>, script: &str, end: Next) -> Resul
 }
 
 async fn run_text(backend: &mut Backend<'_>, text: &str, next: Next) -> Result<()> {
-    let mut literals = Values::new();
-    let shared = backend.planner.plan_parameterized(
-        text,
-        &mut literals,
-        backend.transaction.settings().zone(),
-        backend.channel.session(),
-    );
-    let (plan, literals) = match shared.await.transpose() {
-        Some(shared) => (admit(backend.channel.session(), shared)?, literals),
-        None => (backend.plan(text).await?, Values::new()),
-    };
-    let shape = plan.shape.clone();
-    let mut portal = Portal::new(plan, shape, backend.registry.take_spare_portal());
-    let is_lifted = !literals.is_empty();
-    portal.parameters = literals;
     let step = Step {
         describe: Describe::IfRows,
         limit: u64::MAX,
         next,
     };
-    let result = run(backend, &mut portal, step).await;
-    backend.retire(portal);
-    // Error positions refer to the parameterised SQL, so drop them.
-    result.map_err(|error| if is_lifted { error.at(None) } else { error })
+    let (zone, session) = (
+        backend.transaction.settings().zone(),
+        backend.channel.session(),
+    );
+    let mut lifted = match backend
+        .planner
+        .plan_parameterized(text, zone, session)
+        .await
+    {
+        Ok(lifted) => lifted,
+        Err(error) => return admit(session, Err(error)).map(drop),
+    };
+    loop {
+        let is_lifted = lifted.is_some();
+        let (plan, literals) = match lifted.take() {
+            Some(lifted) => lifted,
+            None => (
+                backend.plan(text, &[], Purpose::RunNow).await?,
+                Values::new(),
+            ),
+        };
+        let shape = plan.shape.clone();
+        let mut portal = Portal::new(plan, shape, backend.registry.take_spare_portal());
+        (portal.parameters, portal.is_lifted) = (literals, is_lifted);
+        let result = run(backend, &mut portal, step).await;
+        backend.retire(portal);
+        match result {
+            // The literals were converted for the old schema, so the text runs as it is.
+            Err(error) if is_lifted && error.is_stale_plan() => {}
+            // Error positions refer to the parameterised SQL, so drop them.
+            Err(error) if is_lifted => return Err(error.at(None)),
+            result => return result,
+        }
+    }
 }

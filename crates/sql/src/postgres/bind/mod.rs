@@ -149,10 +149,12 @@ impl<'a> Binder<'a> {
     }
 
     pub fn relation_named(&mut self, key: schema::RelationName) -> Result<Option<Arc<[Field]>>> {
-        if let Some(fields) = self.relations.get(&key) {
+        if let Some(known) = self.relations.get(&key, self.schema) {
+            let (fields, cost) = (known.fields.clone(), known.reads.len());
             self.has_missed_relation |= fields.is_none();
-            return Ok(fields);
+            return self.spend(cost).map(|()| fields);
         }
+        let first_read = self.schema.reads().map_or(0, |reads| reads.len());
         self.spend(cost::LOOK_UP)?;
         let mut definition = schema::look_up(self.schema, key.0.as_deref(), &key.1)?;
         if let Some(schema::Definition {
@@ -171,8 +173,12 @@ impl<'a> Binder<'a> {
             }
         }
         let fields = definition.map(|definition| definition.fields.into());
+        let reads = self
+            .schema
+            .reads()
+            .map_or(&[][..], |reads| &reads[first_read..]);
+        self.relations.insert(key, fields.clone(), reads);
         self.has_missed_relation |= fields.is_none();
-        self.relations.insert(key, fields.clone());
         Ok(fields)
     }
 

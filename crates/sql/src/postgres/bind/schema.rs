@@ -6,6 +6,7 @@ use super::scope::{Field, Role};
 use crate::definition::{ALWAYS_IDENTITY, Table, default_as_expression};
 use crate::postgres::emit::{Indexed, Origin, StoredColumn, Typed};
 use crate::postgres::{Type, time};
+use crate::statement::SchemaRead;
 use crate::syntax::Span;
 use crate::{Result, Row, Value, Values, quote_name, tokens};
 
@@ -16,6 +17,12 @@ const REMEMBERED_COLUMNS: usize = 4096;
 pub trait Schema {
     /// The rows of a small query on SQLite's catalog. An error ends the translation, and its code must be `Internal`.
     fn rows(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>>;
+
+    /// The reads that [`Schema::rows`] has answered so far, if it keeps them for the engine to check. The binder
+    /// adds those behind each relation that it remembers.
+    fn reads(&mut self) -> Option<&mut Vec<Arc<SchemaRead>>> {
+        None
+    }
 }
 
 impl dyn Schema + '_ {
@@ -34,26 +41,43 @@ impl dyn Schema + '_ {
 pub type RelationName = (Option<String>, String);
 
 /// The columns of the tables and views that one connection has used. Reading them costs several times what a short
-/// query does. Replace it with a new one whenever the schema changes.
+/// query does. Replace it with a new one when the engine finds that one of its reads no longer holds.
 #[derive(Default)]
 pub struct Relations {
-    /// `None` is a name that nothing has.
-    columns: foldhash::HashMap<RelationName, Option<Arc<[Field]>>>,
+    entries: foldhash::HashMap<RelationName, Relation>,
     column_count: usize,
 }
 
+pub(super) struct Relation {
+    /// `None` is a name that nothing has.
+    pub fields: Option<Arc<[Field]>>,
+    /// What the fields were derived from. For a view, that includes the reads of its tables.
+    pub reads: Box<[Arc<SchemaRead>]>,
+}
+
 impl Relations {
-    pub(super) fn get(&self, name: &RelationName) -> Option<Option<Arc<[Field]>>> {
-        self.columns.get(name).cloned()
+    /// Adds the relation's reads to those of `schema`, as if it had been looked up.
+    pub(super) fn get(&self, name: &RelationName, schema: &mut dyn Schema) -> Option<&Relation> {
+        let relation = self.entries.get(name)?;
+        if let Some(reads) = schema.reads() {
+            reads.extend_from_slice(&relation.reads);
+        }
+        Some(relation)
     }
 
-    pub(super) fn insert(&mut self, name: RelationName, fields: Option<Arc<[Field]>>) {
+    pub(super) fn insert(
+        &mut self,
+        name: RelationName,
+        fields: Option<Arc<[Field]>>,
+        reads: &[Arc<SchemaRead>],
+    ) {
         if self.column_count > REMEMBERED_COLUMNS {
             *self = Self::default();
         }
-        self.column_count +=
-            1 + name.1.len() / 64 + fields.as_ref().map_or(0, |fields| fields.len());
-        self.columns.insert(name, fields);
+        let reads = SchemaRead::distinct(reads.to_vec()).into_boxed_slice();
+        let width = fields.as_ref().map_or(0, |fields| fields.len());
+        self.column_count += 1 + name.1.len() / 16 + width + reads.len();
+        self.entries.insert(name, Relation { fields, reads });
     }
 }
 
@@ -75,9 +99,7 @@ pub fn look_up(
         .min_by_key(|(home, _)| home != "temp");
     // Functions such as json_each are in no list, but have columns.
     let (home, is_view) = found.unwrap_or(("main".to_owned(), false));
-    const COLUMNS: &str =
-        "SELECT name, type, hidden, \"notnull\", dflt_value, pk FROM pragma_table_xinfo(?1, ?2)";
-    let columns = schema.query(COLUMNS, &[name, &home])?;
+    let columns = schema.query(SchemaRead::COLUMNS, &[name, &home])?;
     if columns.is_empty() {
         return Ok(None);
     }
@@ -96,9 +118,7 @@ pub fn look_up(
             .first()
             .map(|row| (home.clone(), Row::from(row).text(0)));
     } else if columns.iter().any(is_foreign) {
-        const INDEXED: &str = "SELECT c.name, c.seqno = 0 AND c.coll = 'BINARY' AND NOT i.partial \
-            FROM pragma_index_list(?1, ?2) AS i, pragma_index_xinfo(i.name, ?2) AS c WHERE c.key ORDER BY 2 DESC";
-        indexed = schema.query(INDEXED, &[name, &home])?;
+        indexed = schema.query(SchemaRead::INDEXED, &[name, &home])?;
         tested = names_in_index_conditions(schema, &home, name)?;
     }
     let table = (Arc::from(home), Arc::from(name));

@@ -15,7 +15,7 @@ const UNKNOWN_OID: u32 = 705;
 const BPCHAR_OID: u32 = 1042;
 
 /// How to read one parameter, or one column of COPY.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Decoder {
     /// No type is known. Text stays text, so that `007` keeps its zeros, and binary input becomes a blob.
     Untyped,

@@ -9,6 +9,7 @@ use crate::postgres::backend::Backend;
 use crate::postgres::codec::{self, Format};
 use crate::postgres::error::{PgError, Result};
 use crate::postgres::execute::{Next, start, stream};
+use crate::postgres::planner::Purpose;
 use crate::postgres::portal::{Portal, Record};
 use crate::postgres::reply::{self, tag};
 use crate::postgres::shape::Shape;
@@ -19,7 +20,7 @@ pub(super) async fn dump(
     options: &Options,
     next: Next,
 ) -> Result<u64> {
-    let plan = backend.plan(query).await?;
+    let plan = backend.plan(query, &[], Purpose::Prepare).await?;
     let Some(shape) = plan.shape.clone() else {
         return Err(PgError::unsupported("COPY needs a query that returns rows"));
     };

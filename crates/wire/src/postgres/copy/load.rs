@@ -14,6 +14,7 @@ use crate::postgres::codec::{Decoder, Format};
 use crate::postgres::error::{PgError, Result, code, excerpt};
 use crate::postgres::input::{tag, unexpected_message};
 use crate::postgres::plan::Action;
+use crate::postgres::planner::Purpose;
 use crate::postgres::reply;
 
 /// One INSERT takes rows until it has this many values, or this many bytes.
@@ -107,7 +108,7 @@ async fn plan_insert(
     let (list, values) = (column_list(columns), vec![row; rows].join(","));
     let text = format!("INSERT INTO {table} ({list}) OVERRIDING SYSTEM VALUE VALUES {values}");
     let given = Vec::from_iter(columns.iter().map(|column| Given::Type(column.kind))).repeat(rows);
-    let plan = backend.plan_for_parameters(&text, &given).await?;
+    let plan = backend.plan(&text, &given, Purpose::Prepare).await?;
     let Action::Sql(sql) = &plan.action else {
         unreachable!("an INSERT is no command");
     };
