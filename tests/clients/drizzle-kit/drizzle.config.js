@@ -3,5 +3,5 @@ export default {
   schema: "./schema.mjs",
   out: "./migrations",
   dbCredentials: { url: process.env.HTTP_URL, authToken: "unused" },
-  tablesFilter: ["authors", "posts", "comments"],
+  tablesFilter: ["authors", "posts", "comments", "tags", "uses"],
 };

@@ -31,7 +31,19 @@ test("migrate rebuilds tables and keeps their children", async () => {
   await assertRebuilt(2);
 });
 
-test("so does push", async () => {
+test("migrate alters columns and keeps their rows, indexes and children", async () => {
+  await client.executeMultiple("INSERT INTO tags VALUES (7, 'old', '12'); INSERT INTO uses VALUES (7)");
+  process.env.STRICT = "yes";
+  kit(2, "generate", "--name=alter");
+  assert.match(readFileSync("migrations/0002_alter.sql", "utf8"), /ALTER COLUMN "name" TO "name" text NOT NULL/);
+  kit(2, "migrate");
+  assert.equal(await one("SELECT typeof(weight) FROM tags JOIN uses ON tag = id"), "integer");
+  assert.equal(await one("INSERT INTO tags DEFAULT VALUES RETURNING id || name"), "8new");
+  await assert.rejects(client.execute("INSERT INTO tags (name) VALUES (NULL)"), /NOT NULL/);
+  await assert.rejects(client.execute("INSERT INTO tags (name) VALUES ('old')"), /UNIQUE/);
+});
+
+test("push rebuilds tables too", async () => {
   kit(3, "push", "--force");
   await assertRebuilt(3);
 });
@@ -39,13 +51,13 @@ test("so does push", async () => {
 // Its own migrator turns foreign keys off before BEGIN. Programs that apply the files themselves do not.
 test("a generated file keeps them in the client's transaction", async () => {
   kit(4, "generate", "--name=batch");
-  await client.batch(readFileSync("migrations/0002_batch.sql", "utf8").split("--> statement-breakpoint"), "write");
+  await client.batch(readFileSync("migrations/0003_batch.sql", "utf8").split("--> statement-breakpoint"), "write");
   await assertRebuilt(4);
 });
 
 test("and without a transaction it fails before any is lost", async () => {
   kit(5, "generate", "--name=script");
   // The file turns foreign keys on again after its first rebuild.
-  await assert.rejects(client.executeMultiple(readFileSync("migrations/0003_script.sql", "utf8")), /cannot drop table/);
+  await assert.rejects(client.executeMultiple(readFileSync("migrations/0004_script.sql", "utf8")), /cannot drop table/);
   assert.equal(await one("SELECT count(*) FROM authors, posts, comments"), 1);
 });

@@ -55,6 +55,8 @@ fn a_reader_cannot_write_by_any_route() {
         assert_fails(session, sql, DENIED, "permission denied to write");
     }
     assert_fails(reader, "TRUNCATE t", DENIED, "permission denied to write");
+    let rebuild = "ALTER TABLE t ADD COLUMN other UNIQUE";
+    assert_fails(reader, rebuild, DENIED, "permission denied to write");
     let file = server.data().join("databases/app.db");
     for sql in ["ATTACH '?' AS again", "VACUUM INTO '?-copy'"] {
         assert_fails(

@@ -305,3 +305,30 @@ fn advice_over_http_is_a_field_and_no_part_of_the_message() {
     assert_eq!(error["message"], "no such table: missing");
     assert_eq!(error["advice"], "fix");
 }
+
+#[test]
+fn alter_column_keeps_the_children_over_both_protocols() {
+    let trio = Trio::start();
+    on_leader_and_follower(&trio, |node, client| {
+        rows(client, &family("CASCADE"));
+        rows(client, "BEGIN; SELECT * FROM parent");
+        rows(
+            client,
+            "ALTER TABLE parent ADD n text DEFAULT '7'; ALTER TABLE parent ALTER n TYPE int; COMMIT",
+        );
+        let mut stream = Stream::new(node);
+        let replies = stream.run_all(&[
+            "BEGIN",
+            "ALTER TABLE parent ALTER COLUMN n TO n real NOT NULL",
+            "ALTER TABLE child ALTER COLUMN parent TO parent INTEGER NOT NULL",
+            "COMMIT",
+        ]);
+        assert_eq!(replies, ["", "", "SQLITE_CONSTRAINT", ""]);
+        assert_eq!(
+            rows(client, "SELECT DISTINCT typeof(n) FROM parent"),
+            ["real"]
+        );
+        assert_eq!(rows(client, CHILDREN), ["1,2,-"]);
+        assert_fails(client, "TRUNCATE parent", "0A000", "child");
+    });
+}

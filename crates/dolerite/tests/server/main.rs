@@ -20,6 +20,7 @@ mod nesting;
 mod process_limits;
 mod queueing;
 mod raw;
+mod rebuilds;
 mod sessions;
 mod sql_files;
 mod sqlite_behaviour;

@@ -68,7 +68,11 @@ fn name_index(rewrite: &mut Rewrite<'_, '_>, index: &Index<'_>) -> Result<()> {
         rewrite.replace(&(written.span.start..table.name.span.start), "");
     }
     let prefix = schema.map_or(String::new(), |schema| format!("{schema}."));
-    if !own.name.span.is_empty() {
+    let is_named = !own.name.span.is_empty()
+        && !rewrite
+            .source(&own.span())
+            .eq_ignore_ascii_case("CONCURRENTLY");
+    if is_named {
         rewrite.insert(own.name.span.start, prefix);
         return Ok(());
     }
@@ -97,9 +101,10 @@ fn name_index(rewrite: &mut Rewrite<'_, '_>, index: &Index<'_>) -> Result<()> {
         number += 1;
         name = default_name(&table.name.text, &words, &format!("idx{number}"));
     }
-    rewrite.insert(
-        own.name.span.start,
-        format!(" {prefix}{}", quote_name(&name)),
+    let space = if own.name.span.is_empty() { " " } else { "" };
+    rewrite.replace(
+        &own.name.span,
+        format!("{space}{prefix}{}", quote_name(&name)),
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::column;
 use super::identity::Identity;
 use super::rewrite::{Rewrite, refusal};
-use crate::definition::{Cursor, Name, QualifiedName, Rule, Span, Table, add_identity};
+use crate::definition::{Cursor, Name, QualifiedName, Span, Table, add_identity};
 use crate::postgres::Type;
 use crate::postgres::bind::{self, Field, Scope, Source, Use};
 use crate::postgres::emit::{Given, Parameters, Target};
@@ -135,16 +135,18 @@ pub fn from_query(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, given: &[Giv
     })?;
     rewrite.binder.emitter.parameters = Parameters::new(count, given);
     rewrite.binder.emitter.set_target(Target::Direct);
+    let unbound = rewrite.binder.emitter.save(tree.span);
     let fields = bind::query(rewrite.binder, &tree, &Scope::default(), Use::Table)?;
     rewrite.translation.parameters = rewrite.binder.emitter.parameters.inferred();
-    let mut query = rewrite
-        .binder
-        .emitter
-        .finish(tree.span)?
-        .unwrap_or_else(|| rewrite.binder.emitter.source(tree.span).to_owned());
-    if is_empty {
-        query = format!("SELECT * FROM ({query}) LIMIT 0");
-    }
+    let query = |rewrite: &Rewrite<'_, '_>| {
+        let sql = rewrite.binder.emitter.finish(tree.span)?;
+        let sql = sql.unwrap_or_else(|| rewrite.binder.emitter.source(tree.span).to_owned());
+        Result::Ok(if is_empty {
+            format!("SELECT * FROM ({sql}) LIMIT 0")
+        } else {
+            sql
+        })
+    };
     let is_lost = |field: &Field| {
         field.value.foreign().is_some()
             || matches!(
@@ -155,7 +157,7 @@ pub fn from_query(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, given: &[Giv
     let is_there =
         table.header.if_not_exists && rewrite.exists(rewrite.home(&table.header), table.name())?;
     if table.columns.is_empty() && (is_there || !fields.iter().any(is_lost)) {
-        rewrite.replace(rest, query);
+        rewrite.replace(rest, query(rewrite)?);
         return Ok(());
     }
     if count > 0 {
@@ -164,16 +166,35 @@ pub fn from_query(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, given: &[Giv
             "Create the table first, and fill it with INSERT … SELECT.",
         ));
     }
+    let columns = columns(table, &fields)?;
+    let definitions = (columns.iter()).map(|(name, declared)| {
+        format!("{} {declared}", quote_name(name))
+            .trim_end()
+            .to_owned()
+    });
     let name_end = table.header.name.span().end;
     rewrite.edits.retain(|(span, _)| span.end <= name_end);
     rewrite.replace(
         &(name_end..rest.end),
-        format!(" ({})", columns(table, &fields)?),
+        format!(" ({})", Vec::from_iter(definitions).join(", ")),
     );
-    if !is_there {
-        fill(rewrite, table, &query)?;
+    if is_there {
+        return Ok(());
     }
-    Ok(())
+    // A value that is computed may have another form than one that is stored.
+    let targets = Vec::from_iter(
+        columns
+            .iter()
+            .map(|(name, declared)| Field::declared(table.name(), name, declared)),
+    );
+    rewrite.binder.emitter.restore(&unbound);
+    bind::query(
+        rewrite.binder,
+        &tree,
+        &Scope::default(),
+        Use::Stored(&Vec::from_iter(&targets)),
+    )?;
+    fill(rewrite, table, &query(rewrite)?)
 }
 
 fn fill(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, query: &str) -> Result<()> {
@@ -203,16 +224,10 @@ fn fill(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, query: &str) -> Result
     Ok(())
 }
 
-/// The definitions of the columns that hold a query's result.
-fn columns(table: &Table<'_>, fields: &[Field]) -> Result<String> {
+/// The names and declared types of the columns that hold a query's result.
+fn columns(table: &Table<'_>, fields: &[Field]) -> Result<Vec<(String, String)>> {
     let is_plain = table.columns.iter().all(|own| own.span == own.name.span);
-    if !is_plain
-        || table.columns.len() > fields.len()
-        || table
-            .constraints
-            .iter()
-            .any(|own| !matches!(own.rule, Rule::Other))
-    {
+    if !is_plain || table.columns.len() > fields.len() || !table.constraints.is_empty() {
         return Err(Error::new(
             Code::InvalidDefinition,
             "CREATE TABLE … AS takes only names, and at most one for each column of the query",
@@ -236,9 +251,7 @@ fn columns(table: &Table<'_>, fields: &[Field]) -> Result<String> {
             Some(kind) if Type::from_declared(&kind.to_string()).is_some() => kind.to_string(),
             _ => String::new(),
         };
-        format!("{} {declared}", quote_name(name))
-            .trim_end()
-            .to_owned()
+        (name.to_owned(), declared)
     };
-    Ok(Vec::from_iter(fields.iter().enumerate().map(definition)).join(", "))
+    Ok(fields.iter().enumerate().map(definition).collect())
 }
