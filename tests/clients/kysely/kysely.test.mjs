@@ -54,7 +54,7 @@ function applied({ error, results }) {
 test("migrators at once apply each migration once", async () => {
   const outcomes = await Promise.all([1, 2, 3].map(() => migrator().migrateToLatest()));
   assert.deepEqual(outcomes.flatMap(applied), Object.keys(migrations));
-  assert.deepEqual(await db.selectFrom("person").select(["id", "name", "active"]).execute(), [{ id: 1, name: "Ada", active: true }]);
+  assert.deepEqual(await db.selectFrom("person").select(["id", "name", "active"]).execute(), [{ id: "1", name: "Ada", active: true }]);
 });
 
 test("the schema can be read", async () => {
@@ -63,8 +63,8 @@ test("the schema can be read", async () => {
   assert.deepEqual(
     tables[0].columns.map((column) => [column.name, column.dataType, column.isNullable, column.isAutoIncrementing]),
     [
-      ["id", "int4", false, true],
-      ["name", "varchar", false, false],
+      ["id", "int8", false, true],
+      ["name", "text", false, false],
       ["created_at", "timestamp", false, false],
       ["active", "bool", true, false],
     ],

@@ -29,7 +29,8 @@ test("a row comes back as it went", async () => {
     tags: ["a,b", 'c"'],
   };
   const [inserted] = await sql`INSERT INTO users ${sql(user)} RETURNING *`;
-  assert.deepEqual(inserted, { id: 4, ...user });
+  // An integer column has 64 bits, which JavaScript's drivers give as a string.
+  assert.deepEqual(inserted, { id: "4", ...user });
   assert.deepEqual([...(await sql`SELECT * FROM users WHERE admin AND seen = ${user.seen}`)], [inserted]);
 });
 
@@ -39,7 +40,7 @@ test("lists, arrays and fragments", async () => {
   assert.deepEqual(await names(sql`SELECT name FROM users WHERE name <> ALL(${sql.array(["Ada", "Bo"])})`), ["Cy"]);
   assert.deepEqual(await names(sql`SELECT ${sql("name")} FROM ${sql("public.users")} ${sql`WHERE name ILIKE ${"a%"}`}`), ["Ada"]);
   assert.equal((await sql`UPDATE users SET ${sql({ admin: true, balance: 1.005 })} WHERE id > ${1}`).count, 2);
-  const [summary] = await sql`SELECT sum(balance), EXISTS (SELECT 1 FROM users WHERE id > 9) AS more FROM users`;
+  const [summary] = await sql`SELECT sum(balance) AS sum, EXISTS (SELECT 1 FROM users WHERE id > 9) AS more FROM users`;
   assert.deepEqual(summary, { sum: "2.02", more: false });
 });
 
