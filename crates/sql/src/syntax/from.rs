@@ -4,20 +4,20 @@ use super::expression::{arguments, expression};
 use super::parser::{JOIN_WORDS, Parser, QUERY_DEPTH, is_name};
 use super::query::{query, starts_query};
 use super::tree::*;
-use crate::Result;
+use crate::{Result, Token};
 
 pub fn tables<'a>(parser: &mut Parser<'a>) -> Result<Tables<'a>> {
     let start = parser.offset();
-    let mut joins = vec![join(parser, false)?];
+    let mut joins = vec![join(parser, &[])?];
     while parser.sees_any(&[",", "JOIN"]) || parser.sees_any(&JOIN_WORDS) {
-        let mut is_natural = false;
+        let mut words = Vec::new();
         if !parser.eat(",") {
             while parser.sees_any(&JOIN_WORDS) {
-                is_natural |= parser.advance()?.is("NATURAL");
+                words.push(parser.advance()?);
             }
             parser.expect("JOIN")?;
         }
-        joins.push(join(parser, is_natural)?);
+        joins.push(join(parser, &words)?);
     }
     Ok(Tables {
         span: parser.since(start),
@@ -25,7 +25,8 @@ pub fn tables<'a>(parser: &mut Parser<'a>) -> Result<Tables<'a>> {
     })
 }
 
-fn join<'a>(parser: &mut Parser<'a>, is_natural: bool) -> Result<Join<'a>> {
+fn join<'a>(parser: &mut Parser<'a>, words: &[Token<'_>]) -> Result<Join<'a>> {
+    let has = |any: &[&str]| words.iter().any(|word| word.is_any(any));
     let table = table(parser)?;
     let starts_upsert = parser.sees("ON")
         && parser.second_is(&["CONFLICT"])
@@ -35,7 +36,9 @@ fn join<'a>(parser: &mut Parser<'a>, is_natural: bool) -> Result<Join<'a>> {
             .is_some_and(|third| third.is_any(&["(", "DO", "ON"]));
     Ok(Join {
         table,
-        is_natural,
+        is_natural: has(&["NATURAL"]),
+        keeps_left: has(&["LEFT", "FULL"]),
+        keeps_right: has(&["RIGHT", "FULL"]),
         condition: if starts_upsert {
             None
         } else {

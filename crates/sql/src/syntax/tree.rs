@@ -433,6 +433,9 @@ pub struct Tables<'a> {
 pub struct Join<'a> {
     pub table: Table<'a>,
     pub is_natural: bool,
+    /// Whether it is an outer join that keeps the rows of that side which have no partner.
+    pub keeps_left: bool,
+    pub keeps_right: bool,
     pub using: Vec<Name<'a>>,
     pub condition: Option<Expr<'a>>,
 }

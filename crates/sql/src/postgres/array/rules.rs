@@ -238,7 +238,7 @@ fn collated(emitter: &Emitter<'_>, array: &Typed, element: Type) -> Result<Strin
 fn array_of(value: &Typed) -> Result<Type> {
     match (element_of(value), &value.origin) {
         (Some(_), _) => Err(too_many_dimensions().at(value.span.start)),
-        (_, Origin::Row(_) | Origin::Record(_)) => {
+        (_, Origin::Row(..) | Origin::Record(_)) => {
             let error = Error::unsupported("arrays of rows are not supported");
             Err(error.with_hint("Use json_agg().").at(value.span.start))
         }

@@ -47,6 +47,10 @@ impl Survey {
         binder.survey.summaries += usize::from(is_summary);
     }
 
+    pub fn has_summary(&self) -> bool {
+        self.summaries > 0
+    }
+
     pub fn note_first_key(binder: &mut Binder<'_>, key: &Typed) {
         binder.survey.first_key = kept(binder, key);
     }

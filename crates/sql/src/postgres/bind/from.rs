@@ -45,6 +45,10 @@ pub fn tables(
         for source in &mut sources[first_new..] {
             binder.spend(1 + cost::COPY_NAME * shared.len())?;
             source.merged.extend_from_slice(&shared);
+            source.may_be_absent |= join.keeps_left;
+        }
+        for source in sources[..first_new].iter_mut().filter(|_| join.keeps_right) {
+            source.may_be_absent = true;
         }
     }
     Ok(())

@@ -146,13 +146,13 @@ pub fn field(
     scope: &Scope<'_>,
 ) -> Result<Typed> {
     let record = expression(binder, record, scope)?;
-    if let Origin::Record(members) | Origin::Row(members) = &record.origin
+    if let Origin::Record(members) | Origin::Row(members, _) = &record.origin
         && let Some(member) = members
             .iter()
             .find(|member| member.name.eq_ignore_ascii_case(&name.text()))
     {
         let sql = match record.origin {
-            Origin::Row(_) => member.sql.clone(),
+            Origin::Row(..) => member.sql.clone(),
             _ => format!("({} ->> {})", binder.emitter.sql(&record), member.sql),
         };
         binder.emitter.edit(span, sql);

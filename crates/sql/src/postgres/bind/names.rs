@@ -92,7 +92,7 @@ fn whole_row(binder: &mut Binder<'_>, span: Span, table: &str, scope: &Scope<'_>
     binder.column_count += 1;
     Typed {
         origin: source.map_or(Origin::Computed, |source| {
-            Origin::Row(source.members().collect())
+            Origin::Row(source.members().collect(), source.may_be_absent)
         }),
         ..Typed::new(span, Inferred::Unknown)
     }

@@ -203,7 +203,6 @@ fn field(
             Some(_) => Indexed::First,
         },
         is_in_index_condition: tested.iter().any(|other| other.eq_ignore_ascii_case(&name)),
-        is_key: column.integer(5) != 0,
         // An expression has no name.
         has_expression_index: indexed.iter().any(|key| key.get(0) == crate::Value::Null),
         default: column.get(4).as_str().map(default_sql),

@@ -47,6 +47,8 @@ pub struct Source {
     pub merged: Vec<String>,
     /// The client's name for the source means nothing to SQLite, as with an alias in `RETURNING`.
     pub is_nameless: bool,
+    /// An outer join may put NULLs in place of its row.
+    pub may_be_absent: bool,
     /// Whether an expression has mentioned one of its columns.
     pub is_used: Cell<bool>,
 }

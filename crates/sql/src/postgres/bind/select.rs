@@ -42,7 +42,7 @@ impl<'t> Results<'t> {
                 Some(star) => results.expand(binder, star, scope)?,
                 None => {
                     let value = expression(binder, &column.value, scope)?;
-                    if matches!(value.origin, Origin::Row(_)) {
+                    if matches!(value.origin, Origin::Row(..)) {
                         let error = Error::unsupported("a whole row cannot be a result column");
                         return Err(error
                             .with_hint("Select its columns, or row_to_json() of it.")
@@ -364,6 +364,12 @@ fn select_list<'t>(
         binder.set_calls = Some(SetCalls::default());
         let mut results = Results::new(binder, &select.results, scope)?;
         let calls = binder.set_calls.take().unwrap_or_default();
+        if !calls.is_empty() && binder.survey.has_summary() {
+            let message = "a set-returning function cannot be selected with an aggregate or a window function";
+            let error =
+                Error::unsupported(message).with_hint("Move the function to the FROM clause.");
+            return Err(error.at(results_span(select).start));
+        }
         if calls.is_empty() || had_json_each {
             results.must_expand |= !calls.is_empty();
             return Ok((results, calls.into_table()?));

@@ -98,8 +98,6 @@ pub struct StoredColumn {
     pub is_in_index_condition: bool,
     /// Whether its table has an index on an expression. It is looked up for the same tables.
     pub has_expression_index: bool,
-    /// Whether it is in the primary key.
-    pub is_key: bool,
     /// The SQL of the default.
     pub default: Option<String>,
     /// The column is `GENERATED ALWAYS AS IDENTITY`, so a statement may not give it a value.
@@ -147,8 +145,9 @@ pub enum Origin {
     Column(Arc<StoredColumn>),
     /// A part of a JSON value, at a constant path.
     Extracted(Arc<Extraction>),
-    /// A table's name in place of a value. It has no SQL of its own, so only a rule can use it.
-    Row(Arc<[Member]>),
+    /// A table's name in place of a value. It has no SQL of its own, so only a rule can use it. The flag is
+    /// set if an outer join may have found no row.
+    Row(Arc<[Member]>, bool),
     /// A set-returning function's row, held as a JSON object. Each member's SQL is its key.
     Record(Arc<[Member]>),
 }

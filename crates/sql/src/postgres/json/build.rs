@@ -30,7 +30,7 @@ pub fn call(emitter: &mut Emitter<'_>, call: &Call<'_>, name: &str, kind: Type) 
         // With `DISTINCT`, SQLite allows no separator but its own comma, so each piece brings the rest of one.
         ("json_agg", 1) => {
             let first = &call.arguments[0];
-            let is_composite = matches!(first.origin, Origin::Row(_))
+            let is_composite = matches!(first.origin, Origin::Row(..))
                 || first.kind().and_then(Type::element).is_some();
             let space = if is_composite { " \n " } else { " " };
             let piece = format!("'{space}' || {}", value(emitter, call, 0, "pg_json_of")?);
@@ -113,7 +113,15 @@ fn value(
         value.own = Type::Json.into();
     }
     let value = match &value.origin {
-        Origin::Row(members) => return Ok(row(emitter, members, function == "pg_to_json")),
+        Origin::Row(members, false) => return Ok(row(emitter, members)),
+        // Where an outer join has found no row, every column is NULL.
+        Origin::Row(members, true) => {
+            let columns = Vec::from_iter(members.iter().map(|member| &*member.sql)).join(", ");
+            let (null, object) = (format!("{function}(NULL, 0, 'UTC')"), row(emitter, members));
+            return Ok(format!(
+                "iif(coalesce({columns}, NULL) IS NULL, {null}, {object})"
+            ));
+        }
         Origin::Record(_) => {
             let error = Error::unsupported("the record of a function cannot become JSON");
             return Err(error
@@ -125,22 +133,10 @@ fn value(
     Ok(format!("{function}({value}, {})", emitter.zone_literal()))
 }
 
-fn row(emitter: &Emitter<'_>, members: &[Member], keeps_null: bool) -> String {
+fn row(emitter: &Emitter<'_>, members: &[Member]) -> String {
     let member = |Member { name, sql, value }: &Member| {
         let (code, zone) = (value.kind().map_or(0, Type::code), emitter.zone_literal());
         format!("{} || pg_json_of({sql}, {code}, {zone})", quoted(name, ":"))
     };
-    let object = joined("{", members.iter().map(member).collect(), ",", "}");
-    // A table with a column that cannot be NULL has a row of only NULLs just where an outer join has found none.
-    if !members.iter().any(|member| {
-        member
-            .value
-            .column()
-            .is_some_and(|column| column.is_not_null || column.is_key)
-    }) {
-        return object;
-    }
-    let columns = Vec::from_iter(members.iter().map(|member| &*member.sql)).join(", ");
-    let null = if keeps_null { "NULL" } else { "'null'" };
-    format!("iif(coalesce({columns}, NULL) IS NULL, {null}, {object})")
+    joined("{", members.iter().map(member).collect(), ",", "}")
 }

@@ -93,7 +93,7 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
     let has_row = call
         .arguments
         .iter()
-        .any(|argument| matches!(argument.origin, Origin::Row(_)));
+        .any(|argument| matches!(argument.origin, Origin::Row(..)));
     if has_row
         || syntax.form == CallForm::Special
             && !(is_builtin(call.name()) && syntax.argument_names.is_empty())

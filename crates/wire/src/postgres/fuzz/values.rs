@@ -13,6 +13,12 @@ pub const VALUES: Check = Check {
     seeds,
 };
 
+fn kinds() -> impl Iterator<Item = Type> + Clone {
+    use Type::*;
+    let elements = [Bool, Int4, Float8, Numeric, Text, Bytea, TimestampTz, Jsonb];
+    Type::scalars().chain(elements.map(Type::array))
+}
+
 fn seeds() -> Vec<Vec<u8>> {
     use Type::*;
     let texts = [
@@ -34,9 +40,14 @@ fn seeds() -> Vec<Vec<u8>> {
         (TimestampTz, "0001-01-01 12:00:00.25+01:30"),
         (Uuid, "A0EEBC999C0B4EF8BB6D6BB9BD380A11"),
         (Jsonb, "{}"),
+        (Json, "1.10"),
+        (Int4.array(), "[0:2]={1,NULL,-3}"),
+        (Numeric.array(), "{1.50}"),
+        (Text.array(), r#"{a,"b \"c"}"#),
+        (TimestampTz.array(), "{2026-01-31T12:00+01}"),
     ];
     let both = |(kind, text): (Type, &str)| {
-        let place = Type::scalars().position(|one| one == kind).unwrap() as u8;
+        let place = kinds().position(|one| one == kind).unwrap() as u8;
         let value = decode(Decoder::Named(kind), text.as_bytes(), Format::Text).unwrap();
         let mut binary = vec![place, 1];
         encode(
@@ -56,7 +67,7 @@ fn values(input: &[u8]) -> bool {
     let [kind, format, bytes @ ..] = input else {
         return false;
     };
-    let kind = Type::scalars().cycle().nth(usize::from(*kind)).unwrap();
+    let kind = kinds().cycle().nth(usize::from(*kind)).unwrap();
     let format = FORMATS[usize::from(format % 2)];
     let others = [Decoder::Untyped, Decoder::Inferred(kind), Decoder::Digits];
     let mut stored: Vec<_> = (others.iter())
