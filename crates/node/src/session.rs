@@ -220,23 +220,16 @@ impl Session {
     pub async fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         match &mut self.route {
             Some(route) => Box::pin(route.query_schema(&mut self.local, sql, parameters)).await,
-            None => {
-                self.local.engine_mut().wait_for_own_schema().await?;
-                self.local.query_schema(sql, parameters)
-            }
+            None => self.local.query_schema(sql, parameters).await,
         }
     }
 
     /// Runs such a query without waiting, so its answer may be out of date. Gives `None` if it needs
-    /// [`Session::query_schema`].
-    pub fn query_local_schema(
-        &mut self,
-        sql: &str,
-        parameters: &Values,
-    ) -> Result<Option<Vec<Values>>> {
+    /// [`Session::query_schema`], which is also how an error is learned.
+    pub fn query_local_schema(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
         match &mut self.route {
             Some(route) => route.query_local_schema(&mut self.local, sql, parameters),
-            None => self.local.query_schema(sql, parameters).map(Some),
+            None => self.local.query_schema_at_once(sql, parameters).ok(),
         }
     }
 

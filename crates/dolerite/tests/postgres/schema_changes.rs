@@ -103,6 +103,22 @@ fn a_change_between_planning_and_running_is_noticed() {
 }
 
 #[test]
+fn definitions_that_race_all_succeed() {
+    let server = Server::start();
+    Raw::connect(&server).set_up(AS_BOOLEAN);
+    thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| {
+                let client = &mut Raw::connect(&server);
+                (0..15).for_each(|_| client.set_up("CREATE INDEX ON t (v)"));
+            });
+        }
+    });
+    let count = "SELECT count(*) FROM sqlite_schema WHERE type = 'index'";
+    assert_eq!(Raw::connect(&server).rows(count), "(90)");
+}
+
+#[test]
 fn a_mistake_is_judged_by_the_current_schema() {
     let server = Server::start();
     let (client, other) = (&mut Raw::connect(&server), &mut Raw::connect(&server));

@@ -38,7 +38,7 @@ fn pragmas_and_counters_belong_to_the_session() {
         "PRAGMA case_sensitive_like = ON; PRAGMA defer_foreign_keys = ON",
     );
     rows(&mut lax, "ROLLBACK");
-    assert_eq!(rows(&mut lax, "SELECT 'a' LIKE 'A'"), ["0"]);
+    assert_eq!(rows(&mut lax, "SELECT 'a' LIKE 'A'"), ["f"]);
     assert_eq!(rows(&mut lax, "PRAGMA defer_foreign_keys"), ["0"]);
 
     rows(&mut lax, "PRAGMA user_version = 7");

@@ -445,7 +445,14 @@ impl LocalSession {
         self.confirm_drop(described).await
     }
 
-    pub fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+    pub async fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        self.engine.wait_for_own_schema().await?;
+        let rows = self.query_schema_at_once(sql, parameters);
+        self.confirm_drop(rows).await
+    }
+
+    /// Its error may reveal a drop that is not durable, so it is not for the client.
+    pub fn query_schema_at_once(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         self.check_rights()?;
         self.engine.query_schema(sql, parameters)
     }

@@ -304,7 +304,7 @@ impl Route {
         parameters: &Values,
     ) -> Result<Vec<Values>> {
         if self.remote_status().is_some()
-            && let Some(rows) = self.query_local_schema(local, sql, parameters)?
+            && let Some(rows) = self.query_local_schema(local, sql, parameters)
         {
             return Ok(rows);
         }
@@ -315,25 +315,22 @@ impl Route {
         self.call(local, &Sql, &work).await
     }
 
-    /// Gives `None` if only the leader has the session's schema.
+    /// Gives `None` if only the leader has the session's schema, or the query fails.
     pub fn query_local_schema(
         &mut self,
         local: &mut LocalSession,
         sql: &str,
         parameters: &Values,
-    ) -> Result<Option<Vec<Values>>> {
-        self.check_usable(local)?;
-        self.follow_database(local)?;
+    ) -> Option<Vec<Values>> {
+        self.check_usable(local).ok()?;
+        self.follow_database(local).ok()?;
         let has_schema =
             |local: &mut _| self.remote_status().is_none() || self.shares_remote_schema(local);
         if !has_schema(local) {
-            return Ok(None);
+            return None;
         }
-        match local.query_schema(sql, parameters) {
-            _ if !has_schema(local) => Ok(None),
-            Err(error) if error.kind() == ErrorKind::NotLeader => Ok(None),
-            rows => rows.map(Some),
-        }
+        let rows = local.query_schema_at_once(sql, parameters).ok();
+        rows.filter(|_| has_schema(local))
     }
 
     /// Whether this node's copy has the schema of the transaction on the leader, which saves a round trip.

@@ -220,8 +220,7 @@ impl Service<QuerySchema<'_>> for Sql {
         if !session.engine().is_pinned() {
             session.before_read().await?;
         }
-        session.engine_mut().wait_for_own_schema().await?;
-        Ok(session.query_schema(&work.sql, &work.parameters)?)
+        Ok(session.query_schema(&work.sql, &work.parameters).await?)
     }
 }
 

@@ -105,11 +105,7 @@ impl<S: SessionKind> Guarded<S> {
         self.for_call().as_mut().query_schema(sql, parameters).await
     }
 
-    pub fn query_local_schema(
-        &mut self,
-        sql: &str,
-        parameters: &Values,
-    ) -> Result<Option<Vec<Values>>> {
+    pub fn query_local_schema(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
         self.inner().query_local_schema(sql, parameters)
     }
 

@@ -125,7 +125,7 @@ pub async fn complete(
 pub async fn start(
     backend: &mut Backend<'_>,
     portal: &mut Portal,
-    scope: Scope,
+    mut scope: Scope,
     may_retype: bool,
 ) -> Result<()> {
     backend.check_writable(&portal.plan)?;
@@ -146,6 +146,10 @@ pub async fn start(
                         backend.planner.forget(backend.channel.session()).await?;
                         if portal.is_lifted {
                             return Err(error);
+                        }
+                        // A transaction keeps the write lock when its statement is refused, which ends a race.
+                        if must_plan && portal.plan.writes {
+                            scope = Scope::Implicit { writes: true };
                         }
                         must_plan = true;
                     }

@@ -27,11 +27,7 @@ impl Schema for SessionSchema<'_> {
         let is_same = |query: &Query| query.0 == sql && query.1 == *parameters;
         let rows = match self.fetched.iter().find(|(query, _)| is_same(query)) {
             Some((_, rows)) => Some(rows.clone()),
-            // An error may be due to an old schema, so it counts only if the query fails again after waiting.
-            None => self
-                .session
-                .query_local_schema(sql, parameters)
-                .unwrap_or_default(),
+            None => self.session.query_local_schema(sql, parameters),
         };
         let Some(rows) = rows else {
             self.missing = Some((sql.to_owned(), parameters.clone()));
