@@ -108,6 +108,9 @@ impl<'a, 'b> Alter<'a, 'b> {
             Alteration::RenameConstraint(from, to) => self
                 .draft
                 .rename_constraint(self.constraint(&from.text)?, &to.text)?,
+            Alteration::SetComment(column, text) => self
+                .draft
+                .set_comment(column.as_ref().map(|name| &*name.text), &text.text)?,
             Alteration::ValidateConstraint(name) => drop(self.constraint(&name.text)?),
             Alteration::Rename(_) | Alteration::Tuning => {}
         }

@@ -85,6 +85,8 @@ pub enum Alteration<'a> {
     },
     RenameConstraint(Name<'a>, Name<'a>),
     ValidateConstraint(Name<'a>),
+    /// `[ALTER COLUMN a] SET COMMENT 'text'`, which is what `COMMENT ON` is translated to.
+    SetComment(Option<Name<'a>>, Name<'a>),
     /// All of `RENAME TO …` or `RENAME COLUMN …`, which SQLite does itself.
     Rename(Span),
     /// A setting of PostgreSQL's storage or planner, which no query can observe.
@@ -371,9 +373,15 @@ fn alteration<'a>(cursor: &mut Cursor<'a>) -> Result<Alteration<'a>> {
     {
         return Ok(Alteration::Tuning);
     }
+    if cursor.takes(&["SET", "COMMENT"]) {
+        return Ok(Alteration::SetComment(None, cursor.name()?));
+    }
     cursor.expect("ALTER")?;
     cursor.take_word("COLUMN");
     let name = cursor.name()?;
+    if cursor.takes(&["SET", "COMMENT"]) {
+        return Ok(Alteration::SetComment(Some(name), cursor.name()?));
+    }
     if ["STATISTICS", "STORAGE", "COMPRESSION"]
         .iter()
         .any(|word| cursor.takes(&["SET", word]))

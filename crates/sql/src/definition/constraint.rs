@@ -51,6 +51,8 @@ pub struct Key<'a> {
     pub autoincrement: bool,
     /// All of `ON CONFLICT …`.
     pub on_conflict: Option<Span>,
+    /// PostgreSQL's clauses, such as `NULLS DISTINCT` and `INCLUDE (…)`.
+    pub options: Vec<Span>,
 }
 
 /// One column or expression of a key or an index.
@@ -151,8 +153,29 @@ impl<'a> Constraint<'a> {
     }
 }
 
+/// The clauses that PostgreSQL allows on a key or an index.
+pub(super) fn key_options(cursor: &mut Cursor<'_>) -> Result<Vec<Span>> {
+    const PHRASES: [&[&str]; 4] = [
+        &["NULLS", "DISTINCT"],
+        &["NULLS", "NOT", "DISTINCT"],
+        &["TABLESPACE", "pg_default"],
+        &["USING", "INDEX", "TABLESPACE", "pg_default"],
+    ];
+    let mut options = Vec::new();
+    loop {
+        let start = cursor.offset();
+        if cursor.take_word("INCLUDE") || cursor.take_word("WITH") {
+            cursor.bracketed()?;
+        } else if !PHRASES.iter().any(|phrase| cursor.takes(phrase)) {
+            return Ok(options);
+        }
+        options.push(cursor.since(start));
+    }
+}
+
 fn column_rule<'a>(cursor: &mut Cursor<'a>, column: &Name<'a>) -> Result<Rule<'a>> {
     let key = |cursor: &mut Cursor<'a>| -> Result<Key<'a>> {
+        let options = key_options(cursor)?;
         let term = Term {
             expression: column.span.clone(),
             column: Some(column.clone()),
@@ -162,6 +185,7 @@ fn column_rule<'a>(cursor: &mut Cursor<'a>, column: &Name<'a>) -> Result<Rule<'a
         };
         Ok(Key {
             terms: vec![term],
+            options,
             on_conflict: on_conflict(cursor)?,
             autoincrement: cursor.take_word("AUTOINCREMENT"),
         })
@@ -194,11 +218,16 @@ fn column_rule<'a>(cursor: &mut Cursor<'a>, column: &Name<'a>) -> Result<Rule<'a
 
 fn table_rule<'a>(cursor: &mut Cursor<'a>) -> Result<Rule<'a>> {
     let key = |cursor: &mut Cursor<'a>| -> Result<Key<'a>> {
+        let mut options = key_options(cursor)?;
         cursor.expect("(")?;
         let terms = cursor.list(Term::read)?;
         let autoincrement = cursor.take_word("AUTOINCREMENT");
         cursor.expect(")")?;
+        options.extend(key_options(cursor)?);
+        let start = cursor.offset();
+        options.extend(deferral(cursor).map(|_| cursor.since(start)));
         Ok(Key {
+            options,
             terms,
             autoincrement,
             on_conflict: on_conflict(cursor)?,

@@ -152,6 +152,18 @@ impl Draft {
         })
     }
 
+    pub fn set_comment(&mut self, column: Option<&str>, text: &str) -> Result<()> {
+        self.edit(|table| {
+            let column = column.map(|name| column_named(table, name)).transpose()?;
+            if column.is_some_and(|column| table.declared_type(column).is_empty()) {
+                return Err(Error::unsupported(
+                    "a column without a type cannot have a comment",
+                ));
+            }
+            Ok(vec![super::comment::write(table, column, text)])
+        })
+    }
+
     pub fn alter_column(&mut self, sql: &str, name: &str, change: &ColumnChange<'_>) -> Result<()> {
         let table = Table::parse(&self.sql)?;
         let column = column_named(&table, name)?;

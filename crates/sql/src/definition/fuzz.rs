@@ -27,7 +27,7 @@ pub const DEFINITIONS: Check = Check {
             Definition::Table(table) => spans.extend(check_table(&table)),
             Definition::Index(index) => {
                 spans.extend(index.terms.into_iter().map(|term| term.expression));
-                spans.extend(index.predicate.into_iter().chain([index.options]));
+                spans.extend(index.predicate.into_iter().chain(index.options));
             }
             Definition::View(view) => spans.push(view.query),
             Definition::Trigger(trigger) => {
@@ -65,6 +65,7 @@ pub const CHANGES: Check = Check {
             "ALTER TABLE t ALTER COLUMN a TO a integer NOT NULL, DROP CONSTRAINT u, ALTER id RESTART WITH 5",
             "ALTER TABLE t ALTER id ADD GENERATED ALWAYS AS IDENTITY, ALTER c SET EXPRESSION AS (1), SET (fillfactor = 9)",
             "ALTER TABLE t RENAME CONSTRAINT n TO m;",
+            "ALTER TABLE t SET COMMENT 'it''s */ here', ALTER a SET COMMENT ' /* COMMENT ', SET COMMENT '*'",
             "ALTER INDEX i RENAME TO j",
             "DROP TABLE IF EXISTS a, main.b CASCADE",
             "TRUNCATE TABLE ONLY a, b RESTART IDENTITY RESTRICT",
@@ -82,6 +83,14 @@ fn check_edits(original: &str, sql: &str, actions: &[Alteration<'_>]) {
                 draft.add_column(sql, column).map(|()| columns += 1)
             }
             Alteration::AlterColumn(name, change) => draft.alter_column(sql, &name.text, change),
+            Alteration::SetComment(column, text) => {
+                let column = column.as_ref().map(|name| &*name.text);
+                draft.set_comment(column, &text.text).inspect(|()| {
+                    let table = draft.table().unwrap();
+                    let stored = table.comment(column.and_then(|name| table.position(name)));
+                    assert_eq!(stored.unwrap_or_default(), text.text);
+                })
+            }
             Alteration::AddConstraint(constraint) => draft.add_constraint(sql, constraint),
             Alteration::DropConstraint { name, .. } => {
                 draft.drop_constraints(position(&name.text).as_slice())

@@ -5,6 +5,7 @@
 //! valid.
 
 mod change;
+mod comment;
 mod constraint;
 mod cursor;
 mod draft;

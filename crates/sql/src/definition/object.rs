@@ -1,6 +1,6 @@
 //! `CREATE`, and the definitions of indexes, views and triggers.
 
-use super::constraint::Term;
+use super::constraint::{Term, key_options};
 use super::cursor::{Cursor, Name, QualifiedName};
 use super::{Span, Table};
 use crate::{Code, Error, Reader, Result};
@@ -38,7 +38,7 @@ pub struct Index<'a> {
     pub method: Option<(Span, Name<'a>)>,
     pub terms: Vec<Term<'a>>,
     /// PostgreSQL's clauses between the terms and `WHERE`.
-    pub options: Span,
+    pub options: Vec<Span>,
     pub predicate: Option<Span>,
 }
 
@@ -184,7 +184,7 @@ impl<'a> Index<'a> {
         cursor.expect("(")?;
         let terms = cursor.list(Term::read)?;
         cursor.expect(")")?;
-        let options = cursor.pass_until(|cursor| cursor.sees(&["WHERE"]))?;
+        let options = key_options(cursor)?;
         let predicate = (cursor.take_word("WHERE").then(|| cursor.remainder())).transpose()?;
         Ok(Self {
             sql,

@@ -265,6 +265,11 @@ impl<'a> Table<'a> {
         declared.or_else(|| self.constraint_names().iter().position(is_it))
     }
 
+    /// What `COMMENT ON` has said of a column, or else of the table.
+    pub fn comment(&self, column: Option<usize>) -> Option<String> {
+        super::comment::read(self, column)
+    }
+
     /// Whether the column was declared `GENERATED ALWAYS AS IDENTITY`, which is stored as a comment before its type.
     pub fn is_always_identity(&self, column: usize) -> bool {
         let own = &self.columns[column];

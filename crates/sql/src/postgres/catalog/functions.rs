@@ -57,9 +57,11 @@ pub(super) fn procedures() -> &'static [Procedure] {
             "pg_get_function_result" (Oid) 1 -> Text => |_, it| Ok(signature(it[0], |it| std::slice::from_ref(&it.result)));
             "pg_get_function_arguments" | "pg_get_function_identity_arguments" (Oid) 1 -> Text
                 => |_, it| Ok(signature(it[0], |it| it.parameters));
-            // Nothing here has a comment, a rule, a partition or a function of a user's.
-            "obj_description" | "shobj_description" (Oid, Name) 1 -> Text => nothing;
-            "col_description" (Oid, Int4) 2 -> Text => nothing;
+            "obj_description" (Oid, Name) 1 -> Text
+                => |catalog, it| comment(catalog, it[0], it.get(1).is_none_or(|class| text(*class) == "pg_class").then_some(0));
+            "col_description" (Oid, Int4) 2 -> Text => |catalog, it| comment(catalog, it[0], integer(it[1]));
+            // Nothing else has a comment, and there are no rules, partitions or functions of a user's.
+            "shobj_description" (Oid, Name) 1 -> Text => nothing;
             "pg_get_ruledef" (Oid, Bool) 1 -> Text => nothing;
             "pg_get_statisticsobjdef" | "pg_get_statisticsobjdef_columns" | "pg_get_partkeydef"
                 | "pg_get_partition_constraintdef" | "pg_get_functiondef" | "pg_get_function_sqlbody"
@@ -216,6 +218,16 @@ fn about<'a, T: Into<Datum>>(
     Ok(optional(answer.transpose()?.flatten()))
 }
 
+fn comment(catalog: Catalog<'_>, table: Value<'_>, column: Option<i64>) -> Result<Datum> {
+    about(catalog, table, |table| {
+        let found = table
+            .comments
+            .iter()
+            .find(|(number, _)| Some(*number as i64) == column);
+        Ok(found.map(|(_, text)| text.clone()))
+    })
+}
+
 fn find(catalog: Catalog<'_>, kind: Type, name: Value<'_>) -> Result<Datum> {
     Ok(optional(
         references::find(catalog, kind, text(name))?.map(i64::from),
@@ -307,7 +319,7 @@ fn serial_sequence(catalog: Catalog<'_>, arguments: &[Value<'_>]) -> Result<Datu
         let position = position_of(columns, name);
         let position = position.ok_or_else(|| missing(Code::UndefinedColumn, "column", name))?;
         Ok(match columns[position].source {
-            Source::Identity { sequence } => {
+            Source::Identity { sequence, .. } => {
                 Some(definitions::qualified_name(&catalog.relations()?[sequence]))
             }
             _ => None,

@@ -82,6 +82,7 @@ impl Loader {
             triggers: Vec::new(),
             has_foreign_keys: false,
             analyzed_rows: None,
+            comments: Vec::new(),
         });
         self.schema.relations.len() - 1
     }
@@ -152,9 +153,15 @@ impl Loader {
         if let Some(key) = table.rowid_column() {
             let sequence = default_name(name, &[&columns[key].name], "seq");
             let sequence = self.add_relation(home, name, &sequence, Kind::Sequence);
-            columns[key].source = Source::Identity { sequence };
+            columns[key].source = Source::Identity {
+                sequence,
+                is_always: table.is_always_identity(key),
+            };
             columns[key].is_not_null = true;
         }
+        let comment = |number: usize| Some((number, table.comment(number.checked_sub(1))?));
+        self.schema.relations[position].comments =
+            (0..=columns.len()).filter_map(comment).collect();
         let named = (table.constraint_names().into_iter()).zip(table.constraint_columns());
         for (constraint, (own_name, positions)) in table.constraints.iter().zip(named) {
             let Some(own_name) = own_name else { continue };

@@ -71,6 +71,8 @@ pub(super) struct Relation {
     pub has_foreign_keys: bool,
     /// The number of rows that `ANALYZE` last counted.
     pub analyzed_rows: Option<i64>,
+    /// Each comment, with the number of its column, or 0 if it is the table's.
+    pub comments: Vec<(usize, String)>,
 }
 
 pub(super) enum Kind {
@@ -106,7 +108,7 @@ pub(super) enum Source {
     Nothing,
     Default(String),
     Generated { expression: String, is_stored: bool },
-    Identity { sequence: usize },
+    Identity { sequence: usize, is_always: bool },
 }
 
 /// SQLite's collations, less the default one.
@@ -248,6 +250,17 @@ impl Column {
 
     pub fn is_identity(&self) -> bool {
         matches!(self.source, Source::Identity { .. })
+    }
+
+    /// The letter in `pg_attribute.attidentity`, and the words that it stands for.
+    pub fn identity(&self) -> Option<(&'static str, &'static str)> {
+        match self.source {
+            Source::Identity {
+                is_always: true, ..
+            } => Some(("a", "ALWAYS")),
+            Source::Identity { .. } => Some(("d", "BY DEFAULT")),
+            _ => None,
+        }
     }
 
     /// What `pg_attrdef` has for the column.

@@ -99,6 +99,7 @@ pub fn constraint(
     let sources = std::slice::from_ref(table);
     match (&constraint.rule, column) {
         (Rule::Check(check), _) => rewrite.condition(check, sources)?,
+        (Rule::PrimaryKey(key) | Rule::Unique(key), _) => key_options(rewrite, &key.options)?,
         (Rule::ForeignKey(key), _) => rewrite.unqualify(&key.parent),
         (Rule::Collate(name), _) => collation(rewrite, name),
         (Rule::Default(value), _) => default(rewrite, value, column)?,
@@ -107,6 +108,27 @@ pub fn constraint(
             rewrite.adopt(expression);
         }
         _ => {}
+    }
+    Ok(())
+}
+
+/// Removes the options of a key or an index that change only how fast it is, and refuses the others.
+pub fn key_options(rewrite: &mut Rewrite<'_, '_>, options: &[Span]) -> Result<()> {
+    for option in options {
+        let error = match Vec::from_iter(postgres_tokens(rewrite.source(option)).take(2))[..] {
+            [nulls, not] if nulls.is("NULLS") && not.is("NOT") => refusal(
+                "NULLS NOT DISTINCT",
+                "Make a unique index on an expression that is never NULL, such as coalesce(a, '').",
+            ),
+            [first, ..] if first.is("DEFERRABLE") => {
+                refusal("a deferrable key", "Only a foreign key can be deferred.")
+            }
+            _ => {
+                rewrite.remove(option);
+                continue;
+            }
+        };
+        return Err(error.at(option.start));
     }
     Ok(())
 }

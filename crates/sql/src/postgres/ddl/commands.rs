@@ -2,9 +2,10 @@
 //! no effect that a query could see.
 
 use super::rewrite::{Rewrite, refusal};
-use crate::definition::Cursor;
+use crate::definition::{Cursor, QualifiedName};
 use crate::postgres::Translation;
-use crate::{Code, Error, Reader, Result};
+use crate::token::string_value;
+use crate::{Code, Error, Kind, Reader, Result, quote_name, quote_text};
 
 const SEQUENCES: &str =
     "Declare the key SERIAL. To set its next id, use ALTER TABLE … ALTER COLUMN … RESTART WITH.";
@@ -60,7 +61,7 @@ pub fn translate<'a>(
     match &*verb {
         "VACUUM" | "ANALYZE" => return vacuum(rewrite, cursor, verb == "VACUUM"),
         "REINDEX" => return reindex(rewrite, cursor),
-        "COMMENT" => return comment(cursor),
+        "COMMENT" => return comment(rewrite, cursor),
         "TRUNCATE" => return Ok(None),
         _ => {}
     }
@@ -147,14 +148,52 @@ fn extension(cursor: &mut Cursor<'_>, verb: &str) -> Result<Option<Translation>>
     }
 }
 
-fn comment(cursor: &mut Cursor<'_>) -> Result<Option<Translation>> {
-    match has_phrase(cursor, &["IS", "NULL"]) {
-        true => tagged("COMMENT", Vec::new()),
-        false => Err(refusal(
-            "COMMENT ON",
-            "Write an SQL comment inside CREATE TABLE, which is stored with the definition.",
-        )),
-    }
+/// The engine stores the comment of a table or a column in the table's definition.
+fn comment(rewrite: &Rewrite<'_, '_>, cursor: &mut Cursor<'_>) -> Result<Option<Translation>> {
+    cursor.expect("ON")?;
+    let (table, column) = if cursor.take_word("TABLE") {
+        (cursor.qualified_name()?, None)
+    } else if cursor.take_word("COLUMN") {
+        match cursor.qualified_name()? {
+            table if cursor.take_word(".") => (table, Some(cursor.name()?)),
+            QualifiedName {
+                schema: Some(table),
+                name,
+            } => (
+                QualifiedName {
+                    schema: None,
+                    name: table,
+                },
+                Some(name),
+            ),
+            _ => return Err(cursor.unexpected()),
+        }
+    } else if has_phrase(cursor, &["IS", "NULL"]) {
+        return tagged("COMMENT", Vec::new());
+    } else {
+        return Err(refusal(
+            "a comment on this kind of object",
+            "Only tables and their columns can have comments.",
+        ));
+    };
+    cursor.expect("IS")?;
+    let text = match cursor.take_kind(&[Kind::String]) {
+        Some(text) if text.is_postgres_string() => string_value(text.text)?,
+        Some(text) => text.unquoted(),
+        None => cursor.expect("NULL").map(|()| "".into())?,
+    };
+    cursor.expect_end()?;
+    let column = column.map_or(String::new(), |name| {
+        format!("ALTER COLUMN {} ", quote_name(&name.text))
+    });
+    tagged(
+        "COMMENT",
+        vec![format!(
+            "ALTER TABLE {} {column}SET COMMENT {}",
+            rewrite.name(&table),
+            quote_text(&text)
+        )],
+    )
 }
 
 fn drop_index(rewrite: &Rewrite<'_, '_>, cursor: &mut Cursor<'_>) -> Option<Translation> {

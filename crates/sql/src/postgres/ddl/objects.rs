@@ -2,10 +2,10 @@
 
 use super::column;
 use super::rewrite::{Rewrite, refusal};
-use crate::definition::{Cursor, Header, Index, QualifiedName, Term, Trigger, View, default_name};
+use crate::definition::{Header, Index, QualifiedName, Term, Trigger, View, default_name};
 use crate::postgres::bind::{self, Scope, Source, Use};
 use crate::syntax::{self, Statement};
-use crate::{Kind, Reader, Result, Row, postgres_tokens, quote_name};
+use crate::{Kind, Result, Row, postgres_tokens, quote_name};
 
 pub fn index(rewrite: &mut Rewrite<'_, '_>, index: &Index<'_>) -> Result<()> {
     rewrite.header(&index.header);
@@ -35,24 +35,7 @@ pub fn index(rewrite: &mut Rewrite<'_, '_>, index: &Index<'_>) -> Result<()> {
     for term in &index.terms {
         index_term(rewrite, term, &table)?;
     }
-    // The other options change only how fast the index is.
-    if postgres_tokens(rewrite.source(&index.options)).any(|word| word.is("NOT")) {
-        let hint = "Index an expression that is never NULL, such as coalesce(a, '').";
-        return Err(refusal("NULLS NOT DISTINCT", hint).at(index.options.start));
-    }
-    let mut cursor = Cursor::new(Reader::over(
-        postgres_tokens(&rewrite.sql[..index.options.end]).starting_at(index.options.start),
-    ));
-    while !cursor.is_empty() {
-        if cursor.take_word("INCLUDE") || cursor.take_word("WITH") {
-            cursor.bracketed()?;
-        } else if !cursor.takes(&["NULLS", "DISTINCT"])
-            && !cursor.takes(&["TABLESPACE", "pg_default"])
-        {
-            return Err(cursor.unexpected());
-        }
-    }
-    rewrite.remove(&index.options);
+    column::key_options(rewrite, &index.options)?;
     if let Some(predicate) = &index.predicate {
         rewrite.bind(predicate, &table)?;
         rewrite.adopt(predicate);

@@ -127,7 +127,7 @@ fn columns() -> Table {
         dtd_identifier: Name = (position + 1).to_string(),
         is_self_referencing: Varchar = "NO",
         is_identity: Varchar = yes(it.is_identity()),
-        identity_generation: Varchar = it.is_identity().then_some("BY DEFAULT"),
+        identity_generation: Varchar = it.identity().map(|(_, words)| words),
         identity_start: Varchar = it.is_identity().then_some("1"),
         identity_increment: Varchar = it.is_identity().then_some("1"),
         identity_maximum: Varchar = it.is_identity().then(|| i64::MAX.to_string()),

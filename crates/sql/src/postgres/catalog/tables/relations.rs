@@ -13,7 +13,14 @@ use crate::definition::{Event, Timing};
 use crate::postgres::Type::{self, *};
 
 pub(super) fn tables() -> Vec<Table> {
-    let mut tables = vec![class(), attribute(), constraint(), index(), trigger()];
+    let mut tables = vec![
+        class(),
+        attribute(),
+        constraint(),
+        index(),
+        trigger(),
+        description(),
+    ];
     tables.extend(summaries());
     tables
 }
@@ -75,7 +82,7 @@ fn attribute() -> Table {
         attnotnull: Bool = it.is_not_null,
         atthasdef: Bool = it.expression().is_some(),
         atthasmissing: Bool = false,
-        attidentity: Char = if it.is_identity() { "d" } else { "" },
+        attidentity: Char = it.identity().map_or("", |(letter, _)| letter),
         attgenerated: Char = match it.source {
             Source::Generated { is_stored: true, .. } => "s",
             Source::Generated { .. } => "v",
@@ -84,6 +91,17 @@ fn attribute() -> Table {
         attisdropped: Bool = false, attislocal: Bool = true, attinhcount: Int2 = 0, attstattarget: Int2 = -1,
         attcollation: Oid = collation(it),
         attacl: TEXTS = NULL, attoptions: TEXTS = NULL, attfdwoptions: TEXTS = NULL, attmissingval: TEXTS = NULL,
+    }
+}
+
+fn description() -> Table {
+    table! {
+        "pg_catalog.pg_description", 2609, 100 rows, |catalog|
+        for relation in catalog.relations()?, for (number, text) in &relation.comments;
+        objoid: Oid [Relation] = relation.oid,
+        classoid: Oid = 1259,
+        objsubid: Int4 = *number,
+        description: Text = text,
     }
 }
 
