@@ -6,6 +6,11 @@ use_postgres_tools() {
     if psql --version &>/dev/null && pgbench --version &>/dev/null; then
         return
     fi
+    use_postgres_18
+}
+
+# Puts PostgreSQL 18 on the PATH, from conda-forge.
+use_postgres_18() {
     local prefix=$CACHE/../postgresql
     if [[ ! -x $prefix/bin/pgbench ]]; then
         command -v micromamba >/dev/null || fail "install psql and pgbench, or micromamba"

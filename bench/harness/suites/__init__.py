@@ -4,6 +4,7 @@ from ..bench import Workload
 from . import (
     backup,
     cache,
+    catalog,
     clients,
     cluster,
     concurrent,
@@ -31,6 +32,7 @@ SUITES: dict[str, dict[str, Workload]] = {
     "steady": steady.WORKLOADS,
     "promises": promises.WORKLOADS,
     "clients": clients.WORKLOADS,
+    "catalog": catalog.WORKLOADS,
     "concurrent": concurrent.WORKLOADS,
     "cluster": cluster.WORKLOADS,
     "scale": scale.WORKLOADS,

@@ -13,7 +13,7 @@ CREATE TABLE book(
     CONSTRAINT "fair, price" CHECK (price BETWEEN 0 AND max(99, 100))
 ) WITHOUT ROWID;
 CREATE UNIQUE INDEX by_title ON book(lower(title), price DESC) WHERE price > 0;
-CREATE VIEW cheap AS SELECT title, price FROM book WHERE price < 5;
+CREATE VIEW cheap AS SELECT title, price, price < 1 AS is_free FROM book WHERE price < 5;
 CREATE TRIGGER keep BEFORE DELETE ON book BEGIN SELECT raise(ABORT, 'kept')\; END;
 CREATE TABLE "it's a $\ name"(a);
 CREATE VIRTUAL TABLE words USING fts5(body, content='', columnsize=0);
@@ -27,10 +27,15 @@ CREATE TEMP TABLE scratch(a BLOB PRIMARY KEY);
 \dn
 \d author
 \d book
+\d+ book
 \d by_title
 \d+ cheap
 \d "it's a $\ name"
 \d words
 \d scratch
 \d absent
-\du
+\sv cheap
+\dp book
+\ds
+\df
+\dT

@@ -1,5 +1,6 @@
 //! Many databases, users, grants and TLS, against the real binary.
 
+mod catalog;
 mod certificates;
 mod clients;
 #[path = "../common/mod.rs"]

@@ -1,6 +1,7 @@
 //! Any node takes any request: real three-node clusters, asked through their followers.
 
 mod accounts;
+mod catalog;
 #[path = "../common/mod.rs"]
 mod common;
 mod failover;

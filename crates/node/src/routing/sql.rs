@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use dolerite_cluster::ClusterVersion;
+use dolerite_engine::sql::postgres::catalog;
 use dolerite_engine::sql::statement::RowLock;
 use dolerite_engine::{
     Column, Cursor, Description, ReadConsistency, Scope, Statement, TransactionState, Values, Verb,
@@ -109,6 +110,11 @@ impl Service<Execute<'_>> for Sql {
         {
             let caught_up = Box::pin(session.catch_up_with_first_shard()).await;
             caught_up.map_err(AttemptError::Failed)?;
+        } else if is_linearizable
+            && session.engine().shard().number() != 0
+            && catalog::lists_users_or_databases(work.statement.sql())
+        {
+            Box::pin(session.try_catch_up_with_first_shard()).await;
         }
         let started = session.execute(&work.statement, &work.parameters, work.scope);
         Ok(started.await?)

@@ -9,7 +9,7 @@ use super::{Binder, cost, functions};
 use crate::postgres::emit::{Strength, Typed};
 use crate::postgres::{Type, catalog};
 use crate::syntax::{Name, Path, QUERY_DEPTH, Span, Table, TableKind, Tables};
-use crate::{Error, Result, quote_name};
+use crate::{Code, Error, Result, quote_name};
 
 /// Binds the tables, and adds them to `sources`. Their conditions must wait until all the names are known.
 pub fn tables(
@@ -223,6 +223,10 @@ fn named(binder: &mut Binder<'_>, path: Path<'_>, has_alias: bool) -> Result<Arc
                     .map(|(name, kind, _)| field(name, kind))
                     .into(),
             )
+        }
+        None if name == "pg_stat_activity" => {
+            let error = Error::new(Code::UndefinedTable, "no such table: pg_stat_activity");
+            return Err(error.with_hint("Use SHOW SESSIONS.").at(path.span.start));
         }
         None => return Ok(Arc::default()),
     };

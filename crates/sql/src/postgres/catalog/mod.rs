@@ -40,6 +40,18 @@ use model::{Namespace, Relation};
 use oid::Lookup;
 use rights::Role;
 
+/// Whether translated SQL lists users or databases, which a node may know of later than of its own databases' commits.
+pub fn lists_users_or_databases(sql: &str) -> bool {
+    const NAMES: [&str; 5] = [
+        "pg_database",
+        "pg_roles",
+        "pg_authid",
+        "pg_user",
+        "pg_auth_members",
+    ];
+    Table::named_in(sql).any(|table| NAMES.contains(&table.name()))
+}
+
 /// What one statement has learnt from its host. Each thing is asked for once, so that the statement's answers agree.
 #[derive(Default)]
 pub struct Cache {
