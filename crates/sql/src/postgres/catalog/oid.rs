@@ -9,10 +9,16 @@ const FIRST: u32 = 16384;
 
 /// A hash that ignores case, as SQLite's names do. It is FNV-1a, since it must be the same in every release.
 pub(super) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let bytes = parts.into_iter().flat_map(|part| part.iter().chain(&[0]));
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
-    })
+    const PRIME: u64 = 0x100_0000_01b3;
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
+    for part in parts {
+        for byte in part {
+            hash = (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(PRIME);
+        }
+        // This hashes a NUL between the parts.
+        hash = hash.wrapping_mul(PRIME);
+    }
+    hash
 }
 
 /// The OID of the object with this path of names. Some clients keep an OID in a signed integer, so it has 31 bits.
