@@ -36,9 +36,9 @@
 \do \do+ \do b* \doS+
 \dO \dO+ \dO b* \dOS+
 \dp \dp b*
-\dP \dP+ \dP b*
-\dPi \dPi+ \dPi b*
-\dPt \dPt+ \dPt b*
+\dP \dP b*
+\dPi \dPi b*
+\dPt \dPt b*
 \drds \drds b*
 \dRp \dRp+ \dRp b*
 \dRs \dRs+ \dRs b*

@@ -40,6 +40,8 @@ pub enum Type {
     RegClass,
     RegType,
     RegProc,
+    RegProcedure,
+    RegOperator,
     RegNamespace,
     RegRole,
     /// The catalog's lists, such as `1 2`. They work as arrays whose first subscript is 0.
@@ -49,7 +51,7 @@ pub enum Type {
 }
 
 /// Each type that is no array, with its name in `pg_type`, its OID and the OID of its array type.
-static SCALARS: [(Type, &str, u32, u32); 28] = [
+static SCALARS: [(Type, &str, u32, u32); 30] = [
     (Type::Bool, "bool", 16, 1000),
     (Type::Int2, "int2", 21, 1005),
     (Type::Int4, "int4", 23, 1007),
@@ -74,6 +76,8 @@ static SCALARS: [(Type, &str, u32, u32); 28] = [
     (Type::RegClass, "regclass", 2205, 2210),
     (Type::RegType, "regtype", 2206, 2211),
     (Type::RegProc, "regproc", 24, 1008),
+    (Type::RegProcedure, "regprocedure", 2202, 2207),
+    (Type::RegOperator, "regoperator", 2204, 2209),
     (Type::RegNamespace, "regnamespace", 4089, 4090),
     (Type::RegRole, "regrole", 4096, 4097),
     (Type::Int2Vector, "int2vector", 22, 1006),
@@ -194,7 +198,10 @@ impl Type {
     /// Whether the type is an OID that is read and shown as a name, such as `regclass`.
     pub fn is_reference(self) -> bool {
         use Type::*;
-        matches!(self, RegClass | RegType | RegProc | RegNamespace | RegRole)
+        matches!(
+            self,
+            RegClass | RegType | RegProc | RegProcedure | RegOperator | RegNamespace | RegRole
+        )
     }
 
     pub fn is_json(self) -> bool {

@@ -84,6 +84,7 @@ pub(super) fn procedures() -> &'static [Procedure] {
             "to_regclass" (Text) 1 -> RegClass => |catalog, it| find(catalog, RegClass, it[0]);
             "to_regtype" (Text) 1 -> RegType => |catalog, it| find(catalog, RegType, it[0]);
             "to_regproc" (Text) 1 -> RegProc => |catalog, it| find(catalog, RegProc, it[0]);
+            "to_regprocedure" (Text) 1 -> RegProcedure => |catalog, it| find(catalog, RegProcedure, it[0]);
             "to_regnamespace" (Text) 1 -> RegNamespace => |catalog, it| find(catalog, RegNamespace, it[0]);
             "to_regrole" (Text) 1 -> RegRole => |catalog, it| find(catalog, RegRole, it[0]);
 
@@ -154,6 +155,14 @@ pub(super) fn named(name: &str) -> Option<&'static Procedure> {
 }
 
 impl Procedure {
+    pub fn signature(&self) -> String {
+        let types = self
+            .parameters
+            .iter()
+            .map(|&kind| types::sql_name(kind, -1));
+        format!("{}({})", self.name, Vec::from_iter(types).join(","))
+    }
+
     pub fn takes(&self, arguments: usize) -> bool {
         self.body.is_some() && (self.required..=self.parameters.len()).contains(&arguments)
     }

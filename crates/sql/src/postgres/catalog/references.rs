@@ -3,6 +3,7 @@
 //! Within a query such a value is its OID, so that it can be compared with one. It becomes a name where it is cast to
 //! text or leaves the query.
 
+use super::functions::Procedure;
 use super::model::{Namespace, Relation};
 use super::{Catalog, definitions, functions, oid, types};
 use crate::postgres::Type;
@@ -50,7 +51,8 @@ pub(super) fn resolve(catalog: Catalog<'_>, kind: Type, value: Value<'_>) -> Res
         let (code, what) = match kind {
             Type::RegClass => (Code::UndefinedTable, "relation"),
             Type::RegType => (Code::UndefinedObject, "type"),
-            Type::RegProc => (Code::UndefinedFunction, "function"),
+            Type::RegProc | Type::RegProcedure => (Code::UndefinedFunction, "function"),
+            Type::RegOperator => (Code::UndefinedFunction, "operator"),
             Type::RegRole => (Code::UndefinedObject, "role"),
             _ => (Code::UndefinedObject, "schema"),
         };
@@ -72,6 +74,9 @@ pub(super) fn relation<'a>(catalog: Catalog<'a>, value: Value<'_>) -> Result<Opt
 pub(super) fn find(catalog: Catalog<'_>, kind: Type, name: &str) -> Result<Option<u32>> {
     if kind == Type::RegType {
         return Ok(types::named(name));
+    } else if kind == Type::RegProcedure {
+        let mut all = functions::procedures().iter();
+        return Ok(all.find(|it| it.signature() == name).map(|it| it.oid));
     }
     let path = path(name).unwrap_or_default();
     let path = Vec::from_iter(path.iter().map(String::as_str));
@@ -124,7 +129,9 @@ pub(super) fn show(catalog: Catalog<'_>, kind: Type, oid: u32) -> Result<String>
         }),
         Type::RegProc => functions::procedure(oid).map(|found| found.name.to_owned()),
         Type::RegRole => (catalog.role(oid)?).map(|role| quote_ident(&role.name)),
-        _ => Namespace::from_oid(oid).map(|found| found.name().to_owned()),
+        Type::RegProcedure => functions::procedure(oid).map(Procedure::signature),
+        Type::RegNamespace => Namespace::from_oid(oid).map(|found| found.name().to_owned()),
+        _ => None,
     };
     Ok(name.unwrap_or_else(|| oid.to_string()))
 }

@@ -3,11 +3,11 @@
 use super::functions::{self, CALL, Procedure, TO_NAME, TO_OID};
 use super::model::Namespace;
 use super::types;
-use crate::postgres::Type;
 use crate::postgres::emit::{Emitter, Origin, Typed};
 use crate::postgres::rules::{
     self, Binary, Call, Coercion, Family, Outcome, RowSource, Rows, RowsColumn, coerce,
 };
+use crate::postgres::{Type, array};
 use crate::syntax::{Operator, Span};
 use crate::{Result, quote_text};
 
@@ -144,6 +144,24 @@ impl Family for Rules {
                     none(),
                     names.map(|name| column(name, Type::Text, "@")).into(),
                 )
+            }
+            ("pg_options_to_table", [options]) if options.kind() == Some(Type::Text.array()) => {
+                let Some(rows) = array::Rules.rows(emitter, "unnest", arguments)? else {
+                    return Ok(None);
+                };
+                let columns = vec![
+                    column(
+                        "option_name",
+                        Type::Text,
+                        "substr(@, 1, instr(@ || '=', '=') - 1)",
+                    ),
+                    column(
+                        "option_value",
+                        Type::Text,
+                        "substr(@, nullif(instr(@, '='), 0) + 1)",
+                    ),
+                ];
+                (rows.source, columns)
             }
             // No table here is a partition.
             ("pg_partition_ancestors", [table]) => {

@@ -303,6 +303,8 @@ pub fn cast(
 /// Whether `CAST(operand AS target)` has only SQLite's types on both sides.
 fn is_sqlites_cast(emitter: &Emitter<'_>, operand: &Typed, target: &TypeName) -> bool {
     let is_native_type = match Type::from_name(&target.name, &target.sizes) {
+        _ if emitter.source(target.span).contains('.') && target.sizes.is_empty() => false,
+        Some(Type::Name | Type::Oid) => false,
         Some(kind) => !kind.is_foreign() || kind == Type::DECIMAL || target.name == "blob",
         None => return !target.is_array,
     };
