@@ -8,7 +8,7 @@ CREATE TABLE book(
     author INT REFERENCES author(id) ON DELETE CASCADE,
     title VARCHAR(80),
     price DECIMAL(8, 2) DEFAULT 0,
-    gross REAL AS (price * 1.2) STORED,
+    gross REAL AS (length(title) * 1.2) STORED,
     PRIMARY KEY (author, title),
     CONSTRAINT "fair, price" CHECK (price BETWEEN 0 AND max(99, 100))
 ) WITHOUT ROWID;
