@@ -3,6 +3,7 @@
 dolerite_fuzzkit::checks! {
     SQL {
         definitions = crate::definition::fuzz::DEFINITIONS, 20_000;
+        catalogs = crate::postgres::catalog::fuzz::CATALOGS, 1_000;
         arrays = crate::postgres::array::fuzz::ARRAYS, 20_000;
         json = crate::postgres::json::fuzz::DOCUMENTS, 20_000;
         binary_json = crate::postgres::json::fuzz::BLOBS, 5_000;

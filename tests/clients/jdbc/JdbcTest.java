@@ -80,7 +80,7 @@ public class JdbcTest {
     }
 
     static void batchesAndGeneratedKeys(Connection db) throws SQLException {
-        equal(firstRow(db, "SELECT b, a FROM (SELECT ? AS a, ? AS b)", "x", 7), List.of(7L, "x"));
+        equal(firstRow(db, "SELECT b, a FROM (SELECT ? AS a, ? AS b)", "x", 7), List.of(7, "x"));
         try (PreparedStatement insert = db.prepareStatement("INSERT INTO t(name) VALUES (?)", Statement.RETURN_GENERATED_KEYS)) {
             for (long run = 1; run <= RUNS; run++) {
                 for (String name : List.of("a", "b")) {

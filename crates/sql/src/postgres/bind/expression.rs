@@ -181,6 +181,11 @@ fn binary(
     {
         check_precedence(binder, span, foreign_before)?;
     }
+    // Programs that read the catalog escape `_` with a backslash. SQLite's `LIKE` has no escape, and ignores case.
+    let operator = match operator {
+        Operator::Like if binder.reads_catalog && !binder.emitter.is_stored() => Operator::ILike,
+        _ => operator,
+    };
     let is_negated = syntax.is_negated;
     rules::binary(
         &mut binder.emitter,

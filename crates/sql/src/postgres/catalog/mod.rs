@@ -7,6 +7,8 @@
 mod columns;
 mod definitions;
 mod functions;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod host;
 mod load;
 mod model;
@@ -61,6 +63,7 @@ pub struct Cache {
     databases: OnceCell<Vec<Database>>,
     /// What the binder has read in finding the types of views' columns.
     bound_relations: RefCell<Relations>,
+    sizes: sizes::Sizes,
     /// These are for keys, by their table's OID and their position in it.
     lookups: RefCell<HashMap<(u32, usize), Rc<Lookup>>>,
 }

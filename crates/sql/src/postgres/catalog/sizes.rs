@@ -1,7 +1,12 @@
 //! The bytes that relations take, which SQLite finds by walking their pages.
 
-use super::Catalog;
-use super::model::{Kind, Origin, Relation, Source};
+use std::cell::{Cell, OnceCell};
+
+use foldhash::HashMap;
+
+use super::load::text;
+use super::model::{Column, Kind, Namespace, Origin, Relation};
+use super::{Catalog, get_or_load};
 use crate::{Result, quote_text};
 
 /// The size of a table without its indexes, or of an index.
@@ -12,13 +17,44 @@ pub(super) fn own(catalog: Catalog<'_>, relation: &Relation) -> Result<i64> {
         Kind::Index(_) => Vec::from_iter(btree_of_index(catalog, relation)?),
         _ => Vec::new(),
     };
-    let mut size = 0;
-    for name in names {
-        let (home, name) = (relation.namespace.sqlite_name(), quote_text(&name));
-        let sql = format!("SELECT pgsize FROM dbstat('{home}', 1) WHERE name = {name}");
-        (catalog.host).query(&sql, &mut |row| size += row[0].as_integer().unwrap_or(0))?;
+    let size = |name: &String| {
+        catalog
+            .cache
+            .sizes
+            .of_btree(catalog, relation.namespace, name)
+    };
+    names.iter().map(size).sum()
+}
+
+/// SQLite searches the whole schema for each B-tree that it is asked about, so asking about all of them in turn would
+/// be quadratic. Once it has searched this many rows for a statement, it measures all the B-trees together.
+const SEARCHED_ROWS: usize = 500_000;
+
+#[derive(Default)]
+pub(super) struct Sizes {
+    questions: Cell<usize>,
+    /// The sizes of all B-trees that are not temporary, by name.
+    all: OnceCell<HashMap<String, i64>>,
+}
+
+impl Sizes {
+    fn of_btree(&self, catalog: Catalog<'_>, home: Namespace, name: &str) -> Result<i64> {
+        let measure = |condition: &str| {
+            let (home, mut sizes) = (home.sqlite_name(), HashMap::default());
+            let sql = format!("SELECT name, pgsize FROM dbstat('{home}', 1) {condition}");
+            catalog.host.query(&sql, &mut |row| {
+                sizes.insert(text(row[0]).into_owned(), row[1].as_integer().unwrap_or(0));
+            })?;
+            Ok(sizes)
+        };
+        self.questions.set(self.questions.get() + 1);
+        let is_many = self.questions.get() > SEARCHED_ROWS / catalog.relations()?.len();
+        let size = match is_many && home == Namespace::Public {
+            true => get_or_load(&self.all, || measure(""))?.get(name).copied(),
+            false => measure(&format!("WHERE name = {}", quote_text(name)))?.remove(name),
+        };
+        Ok(size.unwrap_or(0))
     }
-    Ok(size)
 }
 
 pub(super) fn of_indexes(catalog: Catalog<'_>, table: &Relation) -> Result<i64> {
@@ -41,8 +77,7 @@ fn btree_of_index(catalog: Catalog<'_>, relation: &Relation) -> Result<Option<St
         Kind::Table {
             without_rowid: true
         }
-    ) || (table.declared_columns().iter())
-        .any(|it| matches!(it.source, Source::Identity { .. }));
+    ) || (table.declared_columns().iter()).any(Column::is_identity);
     let origin = match index.origin {
         Origin::Statement { .. } => return Ok(Some(relation.name.clone())),
         Origin::PrimaryKey if is_ordered_by_key => return Ok(None),

@@ -55,6 +55,9 @@ use crate::{Result, Value, Values};
 /// PostgreSQL's own tables have lower OIDs than this, and its views have no fixed ones.
 const FIRST_VIEW_OID: u32 = 12000;
 
+/// A table whose groups are relations is taken to have at least this many rows, and any other fewer.
+const RELATIONS: u32 = 1000;
+
 const TEXTS: Type = Type::Array(&Type::Text);
 const INT2S: Type = Type::Array(&Type::Int2);
 const OIDS: Type = Type::Array(&Type::Oid);
@@ -170,6 +173,11 @@ impl Table {
         self.oid >= FIRST_VIEW_OID
     }
 
+    /// Whether the groups are the schema's relations.
+    pub(super) fn is_about_schema(&self) -> bool {
+        self.source.size >= RELATIONS
+    }
+
     /// After these comes the hidden column `tableoid`.
     pub fn columns(&self) -> &[Column] {
         &self.columns
@@ -178,10 +186,9 @@ impl Table {
     /// The statement that declares the table to SQLite. The names of a schema's objects are compared as SQLite
     /// compares them in a statement, which is without regard to case.
     pub fn declaration(&self) -> String {
-        let is_about_schema = self.source.size >= 1000;
         let columns = self.columns.iter().map(|column| {
             let declared = match column.kind {
-                Type::Name if is_about_schema => "TEXT COLLATE NOCASE",
+                Type::Name if self.is_about_schema() => "TEXT COLLATE NOCASE",
                 Type::Bool | Type::RegProc => "INTEGER",
                 kind if kind.is_integer() => "INTEGER",
                 kind if kind.is_float() => "REAL",
@@ -198,8 +205,8 @@ impl Table {
         let size = self.source.size;
         match key.map(|key| self.columns.get(key)?.key) {
             None => Some(size),
-            Some(Some(Key::Hashed)) => Some(size.div_ceil(500)),
-            Some(key) => key.map(|_| size.div_ceil(1000)),
+            Some(Some(Key::Hashed)) => Some(size.div_ceil(RELATIONS / 2)),
+            Some(key) => key.map(|_| size.div_ceil(RELATIONS)),
         }
     }
 
