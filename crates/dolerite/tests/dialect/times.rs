@@ -112,6 +112,7 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
             "SELECT 1",
             "CREATE INDEX i ON t(at)",
             "CREATE INDEX i ON t(owner, at)",
+            "CREATE INDEX i ON t(at); CREATE INDEX o ON t(at) WHERE at GLOB '*:*[+-]*[1-9]*'",
         ] {
             create(&mut client, kind, index);
             let values = Vec::from_iter((0..120).map(|id| match some_time(&mut random, kind) {
@@ -183,6 +184,7 @@ fn everyday_queries_search_the_index() {
             "SELECT * FROM t WHERE at = ANY ('{2026-01-31}')",
             "SELECT * FROM t ORDER BY at DESC LIMIT 10",
             "SELECT * FROM t WHERE (at, id) > ('2026-01-31', 7) ORDER BY at, id LIMIT 10",
+            "SELECT * FROM t WHERE at > '2026-01-31' ORDER BY at LIMIT 10",
             "SELECT max(at) FROM t",
             "DELETE FROM t WHERE at < current_date - 30",
         ] {

@@ -107,7 +107,7 @@ impl Plan {
         self.source = Source {
             text: text.into(),
             given: given.into(),
-            zone: zone.name().into(),
+            zone: zone.clone(),
         };
         self
     }
@@ -116,7 +116,7 @@ impl Plan {
     #[inline]
     pub fn is_outdated(&self, zone: &Zone) -> bool {
         match self.action {
-            Action::Sql(_) => *self.source.zone != *zone.name(),
+            Action::Sql(_) => self.source.zone != *zone,
             _ => matches!(self.action, Action::Deferred),
         }
     }

@@ -1,10 +1,10 @@
 //! Lets an index serve `ORDER BY … LIMIT`, `min` and `max` on a column that is sorted by a key and not by its text.
 
 use super::Binder;
-use crate::Result;
 use crate::postgres::emit::Typed;
 use crate::postgres::rules::{FirstRows, ask};
 use crate::syntax::{Call, Expr, ExprKind, Limit, Operator, OrderTerm, Select, Span, TableKind};
+use crate::{Result, tokens};
 
 /// What has been seen in the clauses of one `SELECT`, apart from its subqueries.
 #[derive(Default)]
@@ -114,11 +114,22 @@ pub fn narrow(
         }
         (0, _, Some((key, count))) => {
             let term = &order[0];
-            let is_own_table = |name: &str| matches!(&tables.joins[..], [only] if matches!(&only.table.kind, TableKind::Named(path) if path.name.folded() == name));
+            // An outer join, which a view may hide, can give NULL for any column.
+            let is_own_table =
+                |name: &str| match tables.joins[..].first().map(|join| &join.table.kind) {
+                    Some(TableKind::Named(path)) => {
+                        tables.joins.len() == 1 && path.name.folded() == name
+                    }
+                    _ => false,
+                };
             let is_declared = key
                 .column()
                 .is_some_and(|column| column.is_not_null && is_own_table(&column.table));
-            let is_key = |value: &Expr<'_>| emitter.source(value.span) == emitter.text(key.span);
+            let sql = emitter.text(key.span);
+            let is_key = |value: &Expr<'_>| {
+                matches!(value.kind, ExprKind::Column(_))
+                    && is_same_column(emitter.source(value.span), &sql)
+            };
             let is_required = select
                 .condition
                 .as_ref()
@@ -157,6 +168,14 @@ pub fn needed(count: &str, offset: &str, limit: &Limit<'_>) -> String {
             format!("iif(({count}) + 0 < 0, -1, min(({count}) + max(({offset}) + 0, 0), 1e18))")
         }
     }
+}
+
+/// Whether two spellings name one column, where one may leave out the table.
+fn is_same_column(first: &str, second: &str) -> bool {
+    let names =
+        |sql| Vec::from_iter(tokens(sql).map(|token| token.unquoted().to_ascii_lowercase()));
+    let (first, second) = (names(first), names(second));
+    first.ends_with(&second) || second.ends_with(&first)
 }
 
 /// Whether a condition is plainly not true while the key is NULL.

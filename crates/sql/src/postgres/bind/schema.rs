@@ -203,6 +203,13 @@ fn field(
             Some(_) => Indexed::First,
         },
         is_in_index_condition: tested.iter().any(|other| other.eq_ignore_ascii_case(&name)),
+        has_offset_index: (tested.windows(3)).any(|words| {
+            let expected = [&name, "GLOB", time::rules::WITH_OFFSET];
+            words
+                .iter()
+                .zip(expected)
+                .all(|(word, expected)| word.eq_ignore_ascii_case(expected))
+        }),
         // An expression has no name.
         has_expression_index: indexed.iter().any(|key| key.get(0) == crate::Value::Null),
         default: column.get(4).as_str().map(default_sql),

@@ -94,6 +94,8 @@ pub struct StoredColumn {
     pub precision: Option<u8>,
     /// It is looked up only for tables with a column of a foreign type.
     pub indexed: Indexed,
+    /// A partial index holds the timestamps that are spelled with an offset from UTC.
+    pub has_offset_index: bool,
     /// Whether the `WHERE` of a partial index names the column. It is looked up as `indexed` is.
     pub is_in_index_condition: bool,
     /// Whether its table has an index on an expression. It is looked up for the same tables.

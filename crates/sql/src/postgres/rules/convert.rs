@@ -163,9 +163,7 @@ pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result
     };
     let converted = coerce(emitter, value, to, Coercion::Assignment)?;
     match column.column().and_then(|column| column.precision) {
-        Some(digits) if !emitter.is_stored() => {
-            time::rules::round(emitter, &converted, digits.into()).map(drop)
-        }
+        Some(digits) => time::rules::round_for_column(emitter, &converted, digits),
         _ => Ok(()),
     }
 }

@@ -103,6 +103,7 @@ fn expected(what: &str) -> Error {
 /// Sorts and comparisons call this for each row, so it does not search the list of all types.
 fn kind(code: Value<'_>) -> Result<Type> {
     let kind = match code {
+        Value::Integer(1082) => Some(Type::Date),
         Value::Integer(1114) => Some(Type::Timestamp),
         Value::Integer(1184) => Some(Type::TimestampTz),
         _ => code.as_integer().and_then(Type::from_code),
@@ -153,6 +154,12 @@ fn text(value: Value<'_>) -> Result<&[u8]> {
 
 /// `(value, type)`: an integer by which values compare. A date and a timestamp have the same scale.
 fn key(values: &[Value<'_>]) -> Result<Datum> {
+    if let (Value::Text(text), Ok(kind)) = (values[0], kind(values[1]))
+        && kind.is_moment()
+        && let Some(moment) = Moment::read(text, kind)
+    {
+        return Ok(Datum::Integer(moment.key()));
+    }
     Ok(Datum::Integer(match temporal(values[0], values[1])? {
         Temporal::Moment(moment, _) => moment.key(),
         Temporal::Time(micros) => micros,

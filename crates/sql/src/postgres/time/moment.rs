@@ -68,6 +68,14 @@ impl Moment {
     ///
     /// A date is the one that is written, whatever follows it. A `timestamp` has no room for an offset but zero.
     pub fn read(text: &[u8], kind: Type) -> Option<Self> {
+        match (read_usual(text), kind) {
+            (Some(micros), Type::Date) => Some(Self(micros.div_euclid(DAY) * DAY)),
+            (Some(micros), _) => Some(Self(micros)),
+            (None, _) => Self::read_any(text, kind),
+        }
+    }
+
+    fn read_any(text: &[u8], kind: Type) -> Option<Self> {
         let mut scanner = Scanner::new(text);
         let Some(year) = scanner.fixed(4) else {
             return Self::infinite(text);
@@ -101,6 +109,33 @@ impl Moment {
             }
         }
     }
+}
+
+/// Reads the spellings that this port writes. A comparison or a sort does so for each row.
+fn read_usual(text: &[u8]) -> Option<i64> {
+    let pair = |at: usize| match text[at..] {
+        [tens @ b'0'..=b'9', ones @ b'0'..=b'9', ..] => {
+            Some(i64::from((tens - b'0') * 10 + (ones - b'0')))
+        }
+        _ => None,
+    };
+    let [_, _, _, _, b'-', _, _, b'-', _, _, time @ ..] = text else {
+        return None;
+    };
+    let date =
+        Date::new(pair(0)? * 100 + pair(2)?, pair(5)?, pair(8)?).filter(|date| date.year > 0)?;
+    let [b' ', _, _, b':', _, _, b':', _, _, fraction @ ..] = time else {
+        return time.is_empty().then(|| date.midnight());
+    };
+    let (hours, minutes, seconds) = (pair(11)?, pair(14)?, pair(17)?);
+    let mut scanner = Scanner::new(fraction);
+    let micros = if matches!(fraction.len(), 1..=7) {
+        scanner.micros()
+    } else {
+        0
+    };
+    let is_valid = scanner.is_done() && hours < 24 && minutes < 60 && seconds < 60;
+    is_valid.then(|| date.midnight() + hours * HOUR + minutes * MINUTE + seconds * SECOND + micros)
 }
 
 fn read_time(scanner: &mut Scanner<'_>) -> Option<i64> {

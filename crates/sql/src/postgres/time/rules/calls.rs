@@ -48,6 +48,15 @@ pub fn round(emitter: &mut Emitter<'_>, value: &Typed, digits: i64) -> Result<Ty
     }
 }
 
+/// Rounds a value for a column such as `timestamp(3)`. A definition does so only for the times that it has rewritten.
+pub fn round_for_column(emitter: &mut Emitter<'_>, value: &Typed, digits: u8) -> Result<()> {
+    let is_rewritten = emitter.is_changed(value.span) && plain::round(emitter, value, digits.into()).is_some();
+    if !emitter.is_stored() || is_rewritten {
+        round(emitter, value, digits.into())?;
+    }
+    Ok(())
+}
+
 pub fn call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Outcome {
     let (span, name) = (call.span, call.name());
     let first = call.arguments.first().and_then(temporal);

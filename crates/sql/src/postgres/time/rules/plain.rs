@@ -92,20 +92,29 @@ fn check_zone(emitter: &Emitter<'_>, value: &Typed) -> Result<()> {
         .at(value.span.start))
 }
 
-/// A value as SQLite's date functions must be given it. They would round its fraction of a second, and move a date
-/// by an offset after it.
+/// The first arguments of SQLite's date functions for a value. Given the value itself, they would round its fraction
+/// of a second, move a date by an offset after it, and not know an offset such as `+02`.
 fn whole_seconds(emitter: &Emitter<'_>, value: &Typed) -> String {
     let sql = emitter.sql(value);
+    let local = format!("substr({sql}, 1, 16), ((substr({sql}, 17, 1) = ':') * substr({sql}, 18, 2)) || ' seconds'");
+    // The offset's hours and minutes as one number, such as 530.
+    let offset = format!("substr(replace(ltrim(substr({sql}, 17), ':.0123456789 '), ':', '') || '00', 1, 5)");
     match temporal(value) {
         _ if is_now(emitter, value) => "'now'".to_owned(),
         Some(Type::Date) => format!("substr({sql}, 1, 10)"),
-        _ => format!("substr({sql}, 1, 19) || ltrim(substr({sql}, 20), '.0123456789')"),
+        _ if !value.is_stored => format!("substr({sql}, 1, 19)"),
+        Some(Type::Timestamp) => local,
+        _ => format!("{local}, ({offset} / 100 * 40 - {offset}) || ' minutes'"),
     }
 }
 
 /// The fraction of a timestamp's second, as a text that starts with its point or is empty.
-fn fraction(sql: &str) -> String {
-    format!("rtrim(rtrim(substr(printf('%.6f', '0' || substr({sql}, 20)), 2), '0'), '.')")
+fn fraction(emitter: &Emitter<'_>, value: &Typed) -> String {
+    let rest = format!("substr({}, 20)", emitter.sql(value));
+    match value.is_stored {
+        true => format!("rtrim(rtrim(substr(printf('%.6f', ({rest} LIKE '.%') * {rest}), 2), '0'), '.')"),
+        false => rest,
+    }
 }
 
 /// SQLite's functions give NULL for an infinity, which every operation leaves as it is.
@@ -127,7 +136,7 @@ pub fn canonical(emitter: &Emitter<'_>, value: &Typed, kind: Type) -> Option<Str
         _ if !value.is_stored && (from == Type::Date) == (kind == Type::Date) => return None,
         (_, Type::Date) => format!("date({whole})"),
         (Type::Date, _) => format!("datetime({whole})"),
-        _ => format!("datetime({whole}) || {}", fraction(&emitter.sql(value))),
+        _ => format!("datetime({whole}) || {}", fraction(emitter, value)),
     };
     Some(unless_infinite(emitter, value, sql))
 }
@@ -221,7 +230,7 @@ pub fn shift(
         _ => unless_infinite(
             emitter,
             value,
-            format!("datetime({arguments}) || {}", fraction(&emitter.sql(value))),
+            format!("datetime({arguments}) || {}", fraction(emitter, value)),
         ),
     }))
 }
@@ -262,7 +271,7 @@ pub fn extract(emitter: &Emitter<'_>, field: Field, value: &Typed) -> Outcome<St
             return Ok(Some(format!(
                 "({} + ('0' || {}))",
                 number('s'),
-                fraction(&emitter.sql(value))
+                fraction(emitter, value)
             )));
         }
         Field::Unit(Unit::Year) => number('Y'),

@@ -14,6 +14,9 @@ use crate::postgres::rules::FirstRows;
 /// An operand is repeated up to six times, and so would be again by a comparison around this one.
 const LONGEST_REPEATED: usize = 4000;
 
+/// The `GLOB` pattern of the timestamps that have an offset other than zero.
+pub const WITH_OFFSET: &str = "*:*[+-]*[1-9]*";
+
 pub struct Search {
     /// The column's type and the zone of its values, as the bounds' functions take them.
     arguments: String,
@@ -37,9 +40,18 @@ impl Search {
         };
         let [database, table, name] =
             [&column.database[..], &column.table, &column.name].map(strict_name);
+        let values = format!("(SELECT {name} AS `#v` FROM {database}.{table})");
+        // Without offsets, a `timestamptz` has the spellings of a `timestamp`, whose range is narrow.
+        let (code, narrow) = (kind.code(), Type::Timestamp.code());
+        let code = match kind == Type::TimestampTz && column.has_offset_index {
+            true => format!(
+                "iif(EXISTS (SELECT 1 FROM {values} WHERE `#v` GLOB '{WITH_OFFSET}'), {code}, {narrow})"
+            ),
+            false => code.to_string(),
+        };
         Some(Self {
-            arguments: format!("{}, {zone}", kind.code()),
-            values: format!("(SELECT {name} AS `#v` FROM {database}.{table})"),
+            arguments: format!("{code}, {zone}"),
+            values,
             leads_index: column.indexed == Indexed::First,
             has_time: kind != Type::Date,
         })
