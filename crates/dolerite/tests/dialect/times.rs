@@ -76,7 +76,7 @@ fn some_spelling(random: &mut Rng, micros: i64, kind: &str) -> String {
 }
 
 /// `@` stands for the column, and `$a` and `$b` for values.
-const QUERIES: [&str; 24] = [
+const QUERIES: &[&str] = &[
     "SELECT id FROM t WHERE @ = $a ORDER BY id",
     "SELECT id FROM t WHERE @ < $a OR $b <= @ ORDER BY id",
     "SELECT id FROM t WHERE @ > $a AND @ <= $b ORDER BY id",
@@ -95,6 +95,10 @@ const QUERIES: [&str; 24] = [
     "SELECT id FROM t WHERE (@, id) > ($a, 60) ORDER BY @, id LIMIT 5",
     "SELECT b.id FROM t a LEFT JOIN t b ON b.id = a.id + 100 ORDER BY b.@, b.id LIMIT 110",
     "SELECT count(*), sum(a.id * b.id) FROM t a JOIN t b ON a.@ = b.@",
+    "SELECT count(*), sum(a.id * b.id), count(DISTINCT @) FROM t a LEFT JOIN t b USING (@)",
+    "SELECT count(*), sum(a.id * b.id) FROM t a JOIN t b USING (owner, @) WHERE @ > $a",
+    "SELECT count(*), sum(id) FROM (SELECT max(@) AS v FROM t GROUP BY id % 7) LEFT JOIN t ON v = @",
+    "SELECT count(*), sum(id) FROM t LEFT JOIN (SELECT max(@) AS v FROM t GROUP BY id % 7) s ON v = @ WHERE v > $a",
     "SELECT count(*), min(id) FROM t GROUP BY @ ORDER BY @",
     "SELECT count(DISTINCT @), (SELECT count(*) FROM (SELECT DISTINCT @ FROM t)) FROM t",
     "SELECT min(@) = $a, max(@) > $b FROM t WHERE @ >= $a",

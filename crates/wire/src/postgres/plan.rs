@@ -29,7 +29,7 @@ pub struct Plan {
 pub struct Source {
     pub text: Box<str>,
     pub given: Box<[Given]>,
-    pub zone: Box<str>,
+    pub zone: Zone,
 }
 
 pub enum Action {

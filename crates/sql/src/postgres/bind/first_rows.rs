@@ -17,6 +17,8 @@ pub struct Survey {
     first_key: Option<Typed>,
     /// A clause names a result column, which a copy of the clause could not.
     pub uses_result: bool,
+    /// A table has been joined in, whose columns `*` must not give.
+    pub has_hidden_table: bool,
 }
 
 impl Survey {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::expression::{condition, expressions};
+use super::expression::expressions;
 use super::query::{Use, query, renamed};
 use super::scope::{Field, Role, Scope, Source, strict_name};
-use super::{Binder, cost, functions};
+use super::{Binder, cost, functions, joins};
 use crate::postgres::emit::{Strength, Typed};
 use crate::postgres::{Type, catalog};
 use crate::syntax::{Name, Path, QUERY_DEPTH, Span, Table, TableKind, Tables};
@@ -50,6 +50,7 @@ pub fn tables(
         for source in sources[..first_new].iter_mut().filter(|_| join.keeps_right) {
             source.may_be_absent = true;
         }
+        joins::using(binder, tables, join, sources)?;
     }
     Ok(())
 }
@@ -63,7 +64,7 @@ pub fn join_conditions(
         if let TableKind::Nested(inner) = &join.table.kind {
             binder.descend(QUERY_DEPTH, |binder| join_conditions(binder, inner, scope))?;
         }
-        condition(binder, join.condition.as_ref(), scope)?;
+        joins::on(binder, tables, join, scope)?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod expression;
 mod first_rows;
 mod from;
 mod functions;
+mod joins;
 mod names;
 mod query;
 mod schema;

@@ -196,6 +196,7 @@ impl<'t> BoundSelect<'t> {
             syntax.condition.as_ref(),
             &scope,
         )?;
+        results.must_expand |= binder.survey.has_hidden_table;
         for group in &syntax.groups {
             // Unlike the order, a group's name is first of all a table's column.
             let is_column = matches!(&group.kind, ExprKind::Column(_));

@@ -21,7 +21,15 @@ pub fn compare(
     let foreign = all().find_map(Typed::foreign).filter(|kind| {
         let is_decimal = matches!(kind, Type::Decimal(_))
             && !all().any(|value| value.kind().is_some_and(Type::is_text));
-        has_foreign_column || !has_plain_column || is_decimal
+        let is_number = |value: &Typed| {
+            value
+                .kind()
+                .is_some_and(|kind| kind.is_integer() || kind.is_float())
+        };
+        has_foreign_column
+            || !has_plain_column
+            || is_decimal
+            || kind.is_moment() && all().any(is_number)
     });
     let Some(kind) = foreign.filter(|_| emitter.target() != Target::Existing) else {
         for operand in &comparison.operands {

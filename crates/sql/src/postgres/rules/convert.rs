@@ -24,6 +24,9 @@ pub fn coerce(emitter: &mut Emitter<'_>, value: &Typed, to: Type, why: Coercion)
     match &value.origin {
         _ if emitter.target() == Target::Existing => return Ok(value.clone()),
         _ if value.is_null() => return Ok(converted),
+        Origin::String(_) if let Some(moment) = time::rules::relative(emitter, value, to)? => {
+            return Ok(moment);
+        }
         Origin::String(text) if !is_looked_up(to) => {
             // A definition has no functions to read a decimal's text with.
             let form = if to == Type::DECIMAL && emitter.is_stored() {

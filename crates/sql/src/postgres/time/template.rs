@@ -266,6 +266,33 @@ pub fn format(value: Temporal, template: &[u8], zone: &Zone) -> Result<Option<Ve
     Ok(Some(out))
 }
 
+/// The format with which SQLite's `strftime` writes the same, if there is one.
+pub fn to_strftime(template: &str) -> Option<String> {
+    let mut format = Vec::new();
+    for item in items(template.as_bytes()).ok()? {
+        match item {
+            Item::Text(b'%') => format.extend(b"%%"),
+            Item::Text(byte) => format.push(byte),
+            Item::Pattern(pattern) if pattern.is_unpadded || pattern.ordinal.is_some() => {
+                return None;
+            }
+            Item::Pattern(pattern) => format.extend(match pattern.name {
+                "YYYY" => b"%Y",
+                "MM" => b"%m",
+                "DDD" => b"%j",
+                "DD" => b"%d",
+                "HH24" => b"%H",
+                "MI" => b"%M",
+                "SS" => b"%S",
+                _ => return None,
+            }),
+        }
+    }
+    String::from_utf8(format)
+        .ok()
+        .filter(|format| !format.is_empty())
+}
+
 /// What the patterns have read. Those that a template lacks keep their first value.
 #[derive(Default)]
 struct Parsed {

@@ -34,6 +34,34 @@ pub fn now(emitter: &mut Emitter<'_>, span: Span, kind: Type) -> Result<Typed> {
     coerce(emitter, &instant, kind, Coercion::Explicit)
 }
 
+/// The literals `'now'`, `'today'`, `'tomorrow'` and `'yesterday'`.
+pub fn relative(emitter: &mut Emitter<'_>, literal: &Typed, to: Type) -> Outcome {
+    let text = literal
+        .string()
+        .filter(|_| to.is_moment() || to == Time)
+        .unwrap_or_default();
+    let is = |word: &str| text.trim_ascii().eq_ignore_ascii_case(word);
+    let days = ["yesterday", "today", "tomorrow"]
+        .into_iter()
+        .position(is)
+        .filter(|_| to != Time);
+    if days.is_none() && !is("now") {
+        return Ok(None);
+    }
+    // PostgreSQL would store the time at which the definition was made.
+    emitter.require_direct(literal.span)?;
+    let Some(days) = days else {
+        return now(emitter, literal.span, to).map(Some);
+    };
+    let today = now(emitter, literal.span, Date)?;
+    let date = emitter.replace(
+        today.span,
+        format!("pg_date_add({}, {days} - 1)", emitter.sql(&today)),
+        Date,
+    );
+    coerce(emitter, &date, to, Coercion::Explicit).map(Some)
+}
+
 /// Rounds a value to the decimals that a type such as `timestamp(3)` has.
 pub fn round(emitter: &mut Emitter<'_>, value: &Typed, digits: i64) -> Result<Typed> {
     match temporal(value) {
@@ -50,7 +78,8 @@ pub fn round(emitter: &mut Emitter<'_>, value: &Typed, digits: i64) -> Result<Ty
 
 /// Rounds a value for a column such as `timestamp(3)`. A definition does so only for the times that it has rewritten.
 pub fn round_for_column(emitter: &mut Emitter<'_>, value: &Typed, digits: u8) -> Result<()> {
-    let is_rewritten = emitter.is_changed(value.span) && plain::round(emitter, value, digits.into()).is_some();
+    let is_rewritten =
+        emitter.is_changed(value.span) && plain::round(emitter, value, digits.into()).is_some();
     if !emitter.is_stored() || is_rewritten {
         round(emitter, value, digits.into())?;
     }
@@ -106,6 +135,11 @@ pub fn call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Outcome {
         }
         ("age", [end, start]) => age(emitter, span, end, start, timestamp_type([end, start])),
         ("to_char", [value, template]) if let Some(kind) = first => {
+            if emitter.is_stored()
+                && let Some(sql) = plain::to_char(emitter, value, template)?
+            {
+                return Ok(Some(emitter.replace(span, sql, Text)));
+            }
             let kind = if kind == Date { TimestampTz } else { kind };
             let value = as_type(emitter, value, kind)?;
             let template = plain_argument(emitter, template, Text)?;

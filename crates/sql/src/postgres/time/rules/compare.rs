@@ -143,9 +143,10 @@ pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcom
         }
         (span, _) => {
             let ranges = span.and_then(|_| ranges(emitter, comparison, &values, common));
-            // `nullif` gives its first operand as its result.
-            let keeps_value =
-                span.is_none() && matches!(comparison.test, Test::Operator(Operator::Equal));
+            // `nullif` gives its first operand as its result, and SQLite can index a computed column for a join.
+            let is_computed_column = |value: &Typed| is_as_text(value) && value.has_columns;
+            let keeps_value = comparison.test == Test::Operator(Operator::Equal)
+                && (span.is_none() || values.iter().any(is_computed_column));
             for value in &values {
                 let sql = match keeps_value {
                     true => as_type(emitter, value, common)

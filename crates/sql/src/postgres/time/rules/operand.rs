@@ -33,11 +33,14 @@ pub fn timestamp_type<'a>(values: impl IntoIterator<Item = &'a Typed> + Clone) -
 
 /// Whether the value is a call such as `datetime('now')`, whose text is in UTC whatever the session's zone.
 pub fn is_sqlites_clock(emitter: &Emitter<'_>, value: &Typed) -> bool {
+    is_text_of(emitter, value, &["date", "datetime", "strftime"])
+}
+
+/// Whether the value is a text that comes from a call of one of `functions`.
+pub fn is_text_of(emitter: &Emitter<'_>, value: &Typed, functions: &[&str]) -> bool {
     let mut words = tokens(emitter.source(value.span)).skip_while(|token| token.is("("));
     value.kind() == Some(Type::Text)
-        && words
-            .next()
-            .is_some_and(|name| name.is_any(&["date", "datetime", "strftime"]))
+        && words.next().is_some_and(|name| name.is_any(functions))
         && words.next().is_some_and(|bracket| bracket.is("("))
 }
 

@@ -1,6 +1,8 @@
 //! Arithmetic on dates, times and intervals.
 
-use super::operand::{apply, as_type, code, is_sqlites_clock, plain_argument, temporal};
+use super::operand::{
+    apply, as_type, code, is_sqlites_clock, is_text_of, plain_argument, temporal,
+};
 use super::plain;
 use crate::Result;
 use crate::postgres::Type::{self, Date, Interval, Time, Timestamp, TimestampTz};
@@ -31,6 +33,7 @@ pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
         _ => known,
     };
     let kind = |value: &Typed| match value.kind() {
+        _ if is_text_of(emitter, value, &["date"]) => Date,
         _ if is_sqlites_clock(emitter, value) => {
             if known == TimestampTz {
                 known

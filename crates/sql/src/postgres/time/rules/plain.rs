@@ -10,9 +10,10 @@ use crate::postgres::time::Zone;
 use crate::postgres::time::calendar::SECOND;
 use crate::postgres::time::fields::Field;
 use crate::postgres::time::interval::Interval;
+use crate::postgres::time::template::to_strftime;
 use crate::postgres::time::unit::Unit;
 use crate::syntax::{Operator, Span};
-use crate::{Error, Result, tokens};
+use crate::{Error, Result, quote_text, tokens};
 
 /// A time from SQLite's clock, which has milliseconds, in the one spelling that this port writes.
 fn from_clock(arguments: &str) -> String {
@@ -96,9 +97,13 @@ fn check_zone(emitter: &Emitter<'_>, value: &Typed) -> Result<()> {
 /// of a second, move a date by an offset after it, and not know an offset such as `+02`.
 fn whole_seconds(emitter: &Emitter<'_>, value: &Typed) -> String {
     let sql = emitter.sql(value);
-    let local = format!("substr({sql}, 1, 16), ((substr({sql}, 17, 1) = ':') * substr({sql}, 18, 2)) || ' seconds'");
+    let local = format!(
+        "substr({sql}, 1, 16), ((substr({sql}, 17, 1) = ':') * substr({sql}, 18, 2)) || ' seconds'"
+    );
     // The offset's hours and minutes as one number, such as 530.
-    let offset = format!("substr(replace(ltrim(substr({sql}, 17), ':.0123456789 '), ':', '') || '00', 1, 5)");
+    let offset = format!(
+        "substr(replace(ltrim(substr({sql}, 17), ':.0123456789 '), ':', '') || '00', 1, 5)"
+    );
     match temporal(value) {
         _ if is_now(emitter, value) => "'now'".to_owned(),
         Some(Type::Date) => format!("substr({sql}, 1, 10)"),
@@ -112,7 +117,9 @@ fn whole_seconds(emitter: &Emitter<'_>, value: &Typed) -> String {
 fn fraction(emitter: &Emitter<'_>, value: &Typed) -> String {
     let rest = format!("substr({}, 20)", emitter.sql(value));
     match value.is_stored {
-        true => format!("rtrim(rtrim(substr(printf('%.6f', ({rest} LIKE '.%') * {rest}), 2), '0'), '.')"),
+        true => format!(
+            "rtrim(rtrim(substr(printf('%.6f', ({rest} LIKE '.%') * {rest}), 2), '0'), '.')"
+        ),
         false => rest,
     }
 }
@@ -289,6 +296,23 @@ pub fn extract(emitter: &Emitter<'_>, field: Field, value: &Typed) -> Outcome<St
         check_zone(emitter, value)?;
     }
     Ok(Some(sql))
+}
+
+pub fn to_char(emitter: &Emitter<'_>, value: &Typed, template: &Typed) -> Outcome<String> {
+    let format = template
+        .string()
+        .filter(|_| temporal(value).is_some_and(Type::is_moment))
+        .and_then(to_strftime);
+    if format.is_some() && temporal(value) == Some(Type::TimestampTz) {
+        check_zone(emitter, value)?;
+    }
+    Ok(format.map(|format| {
+        format!(
+            "strftime({}, {})",
+            quote_text(&format),
+            whole_seconds(emitter, value)
+        )
+    }))
 }
 
 /// Compares `values` in their one spelling. An index serves a view through a range of whole days around a constant.

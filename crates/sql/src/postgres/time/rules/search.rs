@@ -155,6 +155,26 @@ pub fn is_among(emitter: &mut Emitter<'_>, subject: &Typed, query: &str, member:
     )
 }
 
+/// The keys of both sides of a join's only condition, if no index can serve it. `own` is a column of `table`, the
+/// one being joined, which SQLite must read last in an outer join.
+pub fn join_keys(
+    emitter: &Emitter<'_>,
+    own: &Typed,
+    other: &Typed,
+    table: &str,
+    is_outer: bool,
+) -> Option<(String, String)> {
+    let leads_index = |value: &Typed| {
+        value
+            .column()
+            .is_some_and(|column| column.indexed == Indexed::First)
+    };
+    let common = common_type(temporal(own)?, temporal(other)?)?;
+    let has_index = leads_index(own) || !is_outer && leads_index(other);
+    let is_needed = own.is_stored && other.has_columns && !has_index && can_repeat(table);
+    is_needed.then(|| (key(emitter, own, common), key(emitter, other, common)))
+}
+
 /// A condition that holds for the rows which come first by a column's value.
 ///
 /// As many rows are read in the order of the index. None of the true first rows comes after the last of those by
