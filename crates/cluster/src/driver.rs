@@ -1,5 +1,5 @@
-//! Runs the [`MultiRaft`]: feeds it events and ticks, and carries out its actions. Nothing here waits for a disk or a
-//! socket, so nothing delays a heartbeat.
+//! Runs the [`MultiRaft`]: feeds it events and ticks, and carries out its actions. It waits for no socket, and leaves
+//! the disk to other threads so that heartbeats are on time. The crate's opening comment names two rare exceptions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -120,7 +120,7 @@ impl Driver {
                 let sending = snapshots::send(self.network.clone(), group, to, term);
                 self.network.executor.spawn(sending);
             }
-            Output::Write(write) => group.write(write),
+            Output::Log(job) => group.submit(job),
             Output::SetTarget(target) => group.set_target(target),
             Output::Reply(id, outcome) => {
                 if let Some((_, reply)) = self.pending_requests.remove(&id) {

@@ -15,7 +15,7 @@ use crate::events::{EventSender, Mailbox};
 use crate::ids::new_id;
 use crate::state::ClusterState;
 use crate::{
-    ApplyWorker, Error, LogWrite, LogWriter, MemberId, Replica, ReplicaChange, ReplicaSettings,
+    ApplyWorker, Error, LogJob, LogWriter, MemberId, Replica, ReplicaChange, ReplicaSettings,
     Result, WorkerTarget,
 };
 
@@ -32,7 +32,7 @@ pub(crate) struct RaftGroup {
     pub mailbox: Mailbox,
     target: Arc<Mutex<WorkerTarget>>,
     /// The log writer's queue and thread, until the group stops.
-    writer: Mutex<Option<(mpsc::UnboundedSender<LogWrite>, JoinHandle)>>,
+    writer: Mutex<Option<(mpsc::UnboundedSender<LogJob>, JoinHandle)>>,
     /// Keeps the log from being purged until the replica, which is opened later, holds what it needs.
     hold: Mutex<Option<Hold>>,
 }
@@ -45,7 +45,7 @@ impl RaftGroup {
             .enable(Arc::new(mailbox.clone()).into());
         let hold = shard.log().hold(Default::default());
 
-        let (writes, queue) = mpsc::unbounded_channel();
+        let (jobs, queue) = mpsc::unbounded_channel();
         let writer = LogWriter::new(shard.clone());
         let writer_mailbox = mailbox.clone();
         let writer_thread = thread::spawn("raft-log", move || {
@@ -64,15 +64,14 @@ impl RaftGroup {
             shard,
             mailbox,
             target,
-            writer: Mutex::new(Some((writes, writer_thread))),
+            writer: Mutex::new(Some((jobs, writer_thread))),
             hold: Mutex::new(Some(hold)),
         })
     }
 
-    pub fn write(&self, write: LogWrite) {
-        if let Some((writes, _)) = &*self.writer.lock() {
-            writes
-                .send(write)
+    pub fn submit(&self, job: LogJob) {
+        if let Some((jobs, _)) = &*self.writer.lock() {
+            jobs.send(job)
                 .expect("the log's thread lasts as long as its queue");
         }
     }
@@ -85,21 +84,17 @@ impl RaftGroup {
     /// Waits for the log's last write.
     fn stop(&self) {
         let writer = self.writer.lock().take();
-        if let Some((writes, thread)) = writer {
-            drop(writes);
+        if let Some((jobs, thread)) = writer {
+            drop(jobs);
             thread.join().expect("a log's thread panicked");
         }
     }
 }
 
-fn write_log(
-    mut writer: LogWriter,
-    mut queue: mpsc::UnboundedReceiver<LogWrite>,
-    mailbox: &Mailbox,
-) {
+fn write_log(mut writer: LogWriter, mut queue: mpsc::UnboundedReceiver<LogJob>, mailbox: &Mailbox) {
     loop {
-        while let Ok(write) = queue.try_recv() {
-            writer.add(write);
+        while let Ok(job) = queue.try_recv() {
+            writer.add(job);
         }
         let next = match writer.step(&mut |input| mailbox.send(input)).delay() {
             None => thread::block_on(queue.recv()).ok_or(TryRecvError::Disconnected),
@@ -109,7 +104,7 @@ fn write_log(
             }
         };
         match next {
-            Ok(write) => writer.add(write),
+            Ok(job) => writer.add(job),
             Err(TryRecvError::Empty) => {}
             Err(TryRecvError::Disconnected) => return,
         }

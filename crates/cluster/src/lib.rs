@@ -6,8 +6,11 @@
 //! | Part            | Does                                                        | May block on |
 //! |-----------------|-------------------------------------------------------------|--------------|
 //! | [`Replica`]     | elections, replication, read indexes, changes of membership | nothing      |
-//! | [`LogWriter`]   | writes and syncs the log, installs Raft snapshots           | the disk     |
+//! | [`LogWriter`]   | writes the log, reads old entries, installs Raft snapshots  | the disk     |
 //! | [`ApplyWorker`] | encodes the leader's commits, applies committed entries     | pages        |
+//!
+//! A replica touches the disk in two rare cases: to read a membership entry that commits after it has left memory, as
+//! after a restart, and to record that it halts under invariant 10.
 //!
 //! `MultiRaft` is the state machine that holds all of one node's replicas. A [`Cluster`] runs it on one thread,
 //! runs each log writer and apply worker on a thread of its own, and connects them to the other nodes.
@@ -68,7 +71,7 @@ pub use group::ShardObserver;
 pub use identity::{allow_founding, has_joined, is_member};
 pub use ids::{MemberId, NodeId, member_of, node_of};
 pub use layout::{Layout, MAX_REPLICAS, MAX_SHARDS};
-pub use log_writer::{LogWrite, LogWriter};
+pub use log_writer::{LogJob, LogRead, LogWrite, LogWriter};
 pub use membership::{Member, Membership, MembershipChange, Role, check_node_name};
 pub(crate) use multi_raft::{
     MultiRaft, NodeAction, NodeSettings, ReplicaChange, open_stored_shards,

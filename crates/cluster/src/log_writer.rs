@@ -1,15 +1,30 @@
 //! Makes a replica's votes, entries and Raft snapshots durable, in order. Writes that have queued up share one sync.
+//! Between writes it reads the old entries that a leader has to send to a follower that lags.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use dolerite_store::log::{BatchMetadata, Entry, Vote};
-use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard};
+use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Shard, Term};
 
 use crate::{Input, NextStep};
 
 /// No further write is merged into one that has this many bytes.
 const BATCH_SIZE: usize = 4 << 20;
+
+pub enum LogJob {
+    Write(LogWrite),
+    Read(LogRead),
+}
+
+/// Asks for entries, which come back in [`Input::EntriesRead`].
+pub struct LogRead {
+    pub(crate) term: Term,
+    pub(crate) indexes: Range<LogIndex>,
+    /// The read ends early once it has this many bytes.
+    pub(crate) size: u64,
+}
 
 pub struct LogWrite {
     /// Rises from one write to the next, and comes back in [`Input::Synced`].
@@ -24,15 +39,23 @@ pub struct LogWrite {
 pub struct LogWriter {
     shard: Arc<Shard>,
     queue: VecDeque<LogWrite>,
+    reads: VecDeque<LogRead>,
 }
 
 impl LogWriter {
     pub fn new(shard: Arc<Shard>) -> Self {
-        let queue = VecDeque::new();
-        Self { shard, queue }
+        Self {
+            shard,
+            queue: VecDeque::new(),
+            reads: VecDeque::new(),
+        }
     }
 
-    pub fn add(&mut self, write: LogWrite) {
+    pub fn add(&mut self, job: LogJob) {
+        let write = match job {
+            LogJob::Write(write) => write,
+            LogJob::Read(read) => return self.reads.push_back(read),
+        };
         match self.queue.back_mut().filter(|last| last.can_absorb(&write)) {
             Some(last) => {
                 last.number = write.number;
@@ -45,11 +68,24 @@ impl LogWriter {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty()
+        self.queue.is_empty() && self.reads.is_empty()
     }
 
-    /// Performs the oldest write. A write that fails stays in the queue, and is tried again by the next step.
+    /// Performs the oldest write and the oldest read, so that neither kind starves the other.
     pub fn step(&mut self, report: &mut impl FnMut(Input)) -> NextStep {
+        let next = self.write(report);
+        let Some(read) = self.reads.pop_front() else {
+            return next;
+        };
+        report(read.perform(&self.shard));
+        match next {
+            NextStep::Idle => NextStep::Busy,
+            next => next,
+        }
+    }
+
+    /// A write that fails stays in the queue, and is tried again by the next step.
+    fn write(&mut self, report: &mut impl FnMut(Input)) -> NextStep {
         let Some(write) = self.queue.front_mut() else {
             return NextStep::Idle;
         };
@@ -67,6 +103,29 @@ impl LogWriter {
             self.shard.state_machine().wake();
         }
         NextStep::Busy
+    }
+}
+
+impl LogRead {
+    fn perform(self, shard: &Shard) -> Input {
+        let Range { start: first, end } = self.indexes;
+        let (mut entries, mut size) = (Vec::new(), 0);
+        for index in first.up_to(end) {
+            // The log reports a damaged entry by itself.
+            let Ok(entry) = shard.log().read_as_stored(index) else {
+                break;
+            };
+            size += entry.payload.len() as u64;
+            entries.push(entry);
+            if size >= self.size {
+                break;
+            }
+        }
+        Input::EntriesRead {
+            term: self.term,
+            first,
+            entries,
+        }
     }
 }
 

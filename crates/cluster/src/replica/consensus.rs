@@ -14,7 +14,7 @@ use crate::{Error, MemberId, Membership, Result};
 pub const TICKS_PER_ELECTION: u64 = 12;
 const MAX_TICKS_PER_ELECTION: usize = 20;
 const TICKS_PER_HEARTBEAT: usize = 2;
-const MESSAGE_SIZE: u64 = 1 << 20;
+pub(super) const MESSAGE_SIZE: u64 = 1 << 20;
 const MESSAGES_IN_FLIGHT: usize = 16;
 
 /// What the election timer does on a tick.
@@ -177,6 +177,33 @@ impl Consensus {
     pub fn all_progress(&self) -> impl Iterator<Item = (MemberId, &Progress)> {
         let all = self.raw.raft.prs().iter().filter(|_| self.is_leader());
         all.map(|(&id, progress)| (id.into(), progress))
+    }
+
+    /// Sends entries that were read from the disk in `term` to the followers that wait for them.
+    pub fn send_read_entries(&mut self, term: Term, first: LogIndex, entries: Vec<Entry>) {
+        // In a later term the log may have other entries at these indexes.
+        if self.leading_term() == Some(term) {
+            let indexes = first..first + entries.len().max(1) as u64;
+            let all = self.all_progress().filter(|&(id, _)| id != self.id());
+            let waiting = all.filter(|(_, one)| indexes.contains(&LogIndex::from(one.next_idx)));
+            let waiting: Vec<u64> = waiting.map(|(id, _)| id.into()).collect();
+            self.raw.mut_store().offer_read(first, entries);
+            for follower in waiting {
+                self.send_while_possible(follower);
+            }
+        }
+        self.raw.mut_store().end_read(first);
+    }
+
+    /// The attempt that sends nothing asks for the next read, which so overlaps with the sending.
+    fn send_while_possible(&mut self, follower: u64) {
+        let next = |this: &Self| this.raw.raft.prs().get(follower).map(|one| one.next_idx);
+        while let Some(index) = next(self).filter(|&index| index <= u64::from(self.last_index())) {
+            self.raw.raft.send_append(follower);
+            if next(self) == Some(index) {
+                break;
+            }
+        }
     }
 
     /// Whether a follower takes entries as they come. Raft leaves the probing state only when it has a new entry to

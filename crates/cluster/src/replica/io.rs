@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dolerite_store::log::Entry;
 use dolerite_store::{LogIndex, ReceivedRaftSnapshot, Term};
 use serde::{Deserialize, Serialize};
 
 use super::RaftMessage;
 use crate::{
-    ClusterVersion, LogWrite, MemberId, Membership, MembershipChange, NodeId, Result, WorkerTarget,
+    ClusterVersion, LogJob, MemberId, Membership, MembershipChange, NodeId, Result, WorkerTarget,
     tagged_enum,
 };
 
@@ -35,9 +36,15 @@ pub enum Input {
     Unreachable(MemberId),
     /// A node has given this address for itself in a handshake.
     Address(NodeId, String),
-    /// Every [`LogWrite`] up to the one with this number is durable.
+    /// Every [`LogWrite`](crate::LogWrite) up to the one with this number is durable.
     Synced(u64),
     WriteFailed(dolerite_store::Error),
+    /// A [`LogRead`](crate::LogRead) has found these entries. There are none if the first cannot be read.
+    EntriesRead {
+        term: Term,
+        first: LogIndex,
+        entries: Vec<Entry>,
+    },
     /// Entries cannot be applied for this reason, or with `None` they can be applied again.
     ApplyFault(Option<dolerite_store::Error>),
     /// The shard has encoded commits, which must be appended in `term` or not at all.
@@ -72,7 +79,7 @@ pub enum Output {
         term: Term,
     },
     /// Pass this to the shard's [`LogWriter`](crate::LogWriter).
-    Write(LogWrite),
+    Log(LogJob),
     /// Pass this to the shard's [`ApplyWorker`](crate::ApplyWorker).
     SetTarget(WorkerTarget),
     Reply(u64, Result<()>),

@@ -3,7 +3,7 @@
 //!
 //! [`Replica`] routes each input to the parts that it concerns, and runs them in order. Each part owns its state.
 //!
-//! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Write`] for the
+//! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Log`] for the
 //! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
 //! [`Input::Synced`]. Once a majority has the entry and this node has synced it, an
 //! [`Output::SetTarget`] lets the apply worker apply it.
@@ -31,10 +31,12 @@ use raft::eraftpb::{self, EntryType, MessageType};
 use raft::{ProgressState, SnapshotStatus};
 
 use crate::error::refused;
-use crate::{Error, MemberId, Membership, Result, Role, VersionGate, WorkerTarget, node_of};
+use crate::{
+    Error, LogJob, LogRead, MemberId, Membership, Result, Role, VersionGate, WorkerTarget, node_of,
+};
 use changes::{AutomaticChanges, RequestedChanges};
 pub use consensus::TICKS_PER_ELECTION;
-use consensus::{Consensus, Timer};
+use consensus::{Consensus, MESSAGE_SIZE, Timer};
 use handover::{Commits, Handover};
 use health::{Faults, Health};
 pub use io::{Input, LeaderRequest, Leadership, Output, PeerReport, ReplicaReport};
@@ -165,6 +167,11 @@ impl Replica {
                 self.persistence.record_failure(self.raft.now());
                 self.faults.set_write(Some(error), &self.shard);
             }
+            Input::EntriesRead {
+                term,
+                first,
+                entries,
+            } => self.raft.send_read_entries(term, first, entries),
             Input::ApplyFault(fault) => self.faults.set_apply(fault, &self.shard),
             Input::Proposals { term, payloads } if self.raft.leading_term() == Some(term) => {
                 self.proposals.extend(payloads);
@@ -219,7 +226,8 @@ impl Replica {
             let Some(ready) = self.persistence.take_ready(&mut self.raft) else {
                 break;
             };
-            self.outputs.extend(ready.write.map(Output::Write));
+            self.outputs
+                .extend(ready.write.map(LogJob::Write).map(Output::Log));
             self.send_released();
             for state in &ready.read_states {
                 self.reads.complete(state, self.raft.leading_term());
@@ -230,6 +238,7 @@ impl Replica {
         self.refill
             .advance(&mut self.raft, &self.persistence, &self.members);
         self.follow_role_change();
+        self.request_reads();
         self.publish_changes();
         self.has_ticked = false;
         std::mem::take(&mut self.outputs)
@@ -310,6 +319,17 @@ impl Replica {
             .min();
         let storage = self.raft.raw.mut_store();
         storage.release(self.retained_log, needed.map(LogIndex::from));
+    }
+
+    /// Asks the log thread for the old entries that followers need.
+    fn request_reads(&mut self) {
+        for indexes in self.raft.raw.mut_store().take_wanted_reads() {
+            self.outputs.push(Output::Log(LogJob::Read(LogRead {
+                term: self.raft.term(),
+                indexes,
+                size: MESSAGE_SIZE,
+            })));
+        }
     }
 
     /// Tells the apply worker and `MultiRaft` what has changed.

@@ -1,6 +1,11 @@
 //! The log as Raft sees it: the shard's log, with the entries that are not synced yet laid over it.
+//!
+//! A follower that lags may need entries that are only on disk. Raft is told that they are unavailable for now, the
+//! log thread reads them, and the replica then has Raft try again. So a slow disk delays no heartbeat.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -24,6 +29,18 @@ pub(super) struct Storage {
     /// The entries that are not durable yet, each with the number of the write that has it.
     unsynced: VecDeque<(u64, Entry)>,
     unsynced_size: usize,
+    /// Raft asks for entries through a shared reference.
+    disk_reads: RefCell<DiskReads>,
+}
+
+#[derive(Default)]
+struct DiskReads {
+    /// The reads that the log thread has yet to be asked for.
+    wanted: Vec<Range<LogIndex>>,
+    /// The first index of each read that is wanted or under way, so that none is asked for twice.
+    pending: BTreeSet<LogIndex>,
+    /// What one read has found from this index on, while Raft sends it. Nothing means that the read has failed.
+    found: Option<(LogIndex, Vec<Entry>)>,
 }
 
 pub(super) fn conf_state(membership: &Membership) -> ConfState {
@@ -55,6 +72,7 @@ impl Storage {
             last: log.indexes().end - 1,
             unsynced: VecDeque::new(),
             unsynced_size: 0,
+            disk_reads: RefCell::default(),
             shard,
         }
     }
@@ -138,8 +156,51 @@ impl Storage {
         self.unsynced.get(position as usize).map(|(_, entry)| entry)
     }
 
+    /// Reads the disk if the entry is old, as it may be after a restart.
     pub fn membership_at(&self, index: LogIndex) -> crate::Result<Membership> {
         Membership::decode(&self.read(index, true)?.payload)
+    }
+
+    /// The entries that Raft has wanted to send since the last call, and that are only on disk.
+    pub fn take_wanted_reads(&mut self) -> Vec<Range<LogIndex>> {
+        std::mem::take(&mut self.disk_reads.get_mut().wanted)
+    }
+
+    /// Lets Raft have the entries that were read from `first` on, until [`Storage::end_read`].
+    pub fn offer_read(&mut self, first: LogIndex, entries: Vec<Entry>) {
+        self.disk_reads.get_mut().found = Some((first, entries));
+    }
+
+    pub fn end_read(&mut self, first: LogIndex) {
+        let reads = self.disk_reads.get_mut();
+        reads.pending.remove(&first);
+        reads.found = None;
+    }
+
+    /// Gives an entry with its payload, if that takes no disk.
+    fn read_for_sending(&self, index: LogIndex) -> Result<Entry, StorageError> {
+        let recent = self.unsynced(index).cloned();
+        if let Some(entry) = recent.or_else(|| self.shard.log().read_from_memory(index)) {
+            return Ok(entry);
+        }
+        match &self.disk_reads.borrow().found {
+            // The log reports a damaged entry by itself. Calling it compacted gets the follower a Raft snapshot.
+            Some((first, found)) if *first == index && found.is_empty() => {
+                Err(StorageError::Compacted)
+            }
+            Some((first, found)) => u64::from(index)
+                .checked_sub((*first).into())
+                .and_then(|position| found.get(position as usize).cloned())
+                .ok_or(StorageError::LogTemporarilyUnavailable),
+            None => Err(StorageError::LogTemporarilyUnavailable),
+        }
+    }
+
+    fn want_read(&self, first: LogIndex) {
+        let mut reads = self.disk_reads.borrow_mut();
+        if reads.pending.insert(first) {
+            reads.wanted.push(first..self.last_synced() + 1);
+        }
     }
 
     fn read(&self, index: LogIndex, with_payload: bool) -> dolerite_store::Result<Entry> {
@@ -176,9 +237,20 @@ impl raft::Storage for Storage {
         let mut room = max_size.into().unwrap_or(u64::MAX);
         let mut entries = Vec::new();
         for index in (low..high).map(LogIndex::from) {
-            // The log reports a damaged entry by itself. Calling it compacted gets the follower a Raft snapshot.
-            let entry = self.read(index, is_for_sending);
-            let entry = entry.map_err(|_| StorageError::Compacted)?;
+            let entry = match is_for_sending {
+                true => self.read_for_sending(index),
+                false => self.read(index, false).map_err(|_| StorageError::Compacted),
+            };
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(StorageError::LogTemporarilyUnavailable) if !entries.is_empty() => break,
+                Err(error) => {
+                    if error == StorageError::LogTemporarilyUnavailable {
+                        self.want_read(index);
+                    }
+                    return Err(error.into());
+                }
+            };
             room = room.saturating_sub(entry.payload.len() as u64);
             entries.push(to_raft(entry));
             if room == 0 {

@@ -67,8 +67,8 @@ fn a_recovered_leader_records_the_version_that_another_node_knows() {
         for _ in 0..50 {
             replica.handle(Input::Tick);
             for output in replica.advance() {
-                if let Output::Write(write) = output {
-                    writer.add(write);
+                if let Output::Log(job) = output {
+                    writer.add(job);
                 }
             }
             while writer.step(&mut |input| replica.handle(input)) == NextStep::Busy {}

@@ -365,7 +365,10 @@ impl World {
                 snapshot: self.server(node).shard.state_machine().snapshot(),
                 at: self.now + self.random.u64(..400),
             }),
-            Output::Write(job) => {
+            Output::Log(job) => {
+                if matches!(job, dolerite_cluster::LogJob::Read(_)) {
+                    *self.counts.entry("reads of old entries").or_default() += 1;
+                }
                 let (now, server) = (self.now, self.server_mut(node));
                 if !std::mem::replace(&mut server.is_writing, true) {
                     server.next_write = server.next_write.max(now + server.sync_time);

@@ -264,6 +264,11 @@ impl Log {
         Ok(entry)
     }
 
+    /// Gives an entry as it is stored, if it is recent enough to be read without the disk.
+    pub fn read_from_memory(&self, index: LogIndex) -> Option<Entry> {
+        self.contents.lock().in_tail(index).cloned()
+    }
+
     pub fn read_as_stored(&self, index: LogIndex) -> Result<Entry> {
         let contents = self.contents.lock();
         let (header, location) = contents.location(index).ok_or(Error::NotInLog(index))?;
