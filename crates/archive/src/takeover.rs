@@ -18,8 +18,8 @@ const MARKER_FILE: &str = "backup-taken-over";
 
 /// Copies shard 0's marker to the `folder` of a replica that is new, which it is until it has an identity. An older
 /// replica keeps its own state, because it may not have had the chance to take its archive over yet.
-pub(crate) fn inherit(folder: &Path, first_shard_folder: &Path) -> Result<()> {
-    if !exists(&folder.join(IDENTITY_FILE))? && exists(&first_shard_folder.join(MARKER_FILE))? {
+pub(crate) fn inherit(folder: &Path, system_shard_folder: &Path) -> Result<()> {
+    if !exists(&folder.join(IDENTITY_FILE))? && exists(&system_shard_folder.join(MARKER_FILE))? {
         replace_file(folder, MARKER_FILE, &[])?;
     }
     Ok(())

@@ -13,9 +13,10 @@ pub struct WorkerTarget {
     /// The last entry that is both committed and durable on this node.
     pub(crate) apply_through: LogIndex,
     pub(crate) leading_term: Option<Term>,
-    /// A handover is under way, so new writers must wait.
+    /// A transfer of leadership is under way, so new writers must wait.
     pub(crate) is_paused: bool,
-    /// Commits that are still in doubt have been so for too long, and must fail with an unknown outcome.
+    /// The node stepped down too long ago to keep waiting for the outcome of the commits that it had proposed. They
+    /// must fail with an unknown outcome.
     pub(crate) in_doubt_timed_out: bool,
 }
 

@@ -95,22 +95,22 @@ fn listen(transport: &dyn Transport, config: &Config) -> Result<(Box<dyn Listene
 }
 
 impl Cluster {
-    /// Starts `first_shard`, which is shard 0, and the other shards in its folder. Returns at once, and joins or forms
+    /// Starts `system_shard`, which is shard 0, and the other shards in its folder. Returns at once, and joins or forms
     /// the cluster in the background.
     pub fn start(
         transport: Arc<dyn Transport>,
         config: &Config,
         data: &Path,
-        first_shard: Arc<Shard>,
+        system_shard: Arc<Shard>,
         observer: Arc<dyn ShardObserver>,
     ) -> Result<Arc<Self>> {
         let (executor, executor_guard) = Executor::start()?;
         let _entered = executor.enter();
         let (listener, advertised) = listen(&*transport, config)?;
         let identity =
-            Identity::establish(data, &first_shard, config.name.as_deref(), &advertised)?;
+            Identity::establish(data, &system_shard, config.name.as_deref(), &advertised)?;
         let gate = VersionGate::new(VersionRange::held_at(config.max_version)?);
-        let state = Arc::new(ClusterState::new(identity.id, first_shard, gate));
+        let state = Arc::new(ClusterState::new(identity.id, system_shard, gate));
         let name = identity.name.clone();
         let (events, event_queue) = EventSender::channel();
         let groups = Arc::new(RaftGroups::new(
@@ -129,7 +129,7 @@ impl Cluster {
             executor.clone(),
         );
         let network = Arc::new(network?);
-        if let Some(membership) = Membership::of(&state.first_shard)? {
+        if let Some(membership) = Membership::of(&state.system_shard)? {
             state.gate.activate(membership.version)?;
             if config.shards > membership.shard_count() {
                 tracing::warn!(
@@ -168,10 +168,10 @@ impl Cluster {
             groups,
             joiner,
         } = Control::clone(&self.control);
-        let first_shard = self.state.first_shard.clone();
-        let stored = open_stored_shards(&first_shard)?;
+        let system_shard = self.state.system_shard.clone();
+        let stored = open_stored_shards(&system_shard)?;
         for shard in stored.values().filter_map(|(_, shard)| shard.as_ref()) {
-            dolerite_store::unlink_databases(shard, &first_shard)?;
+            dolerite_store::unlink_databases(shard, &system_shard)?;
         }
         let (mut records, mut replicas) = (BTreeMap::new(), BTreeMap::new());
         for (number, (record, shard)) in stored {
@@ -186,7 +186,7 @@ impl Cluster {
                 None => {}
             }
         }
-        let first_group = groups.start(first_shard.clone(), member_of(self.id()))?;
+        let first_group = groups.start(system_shard.clone(), member_of(self.id()))?;
         let tick = config.election_timeout / TICKS_PER_ELECTION as u32;
         let settings = NodeSettings {
             node: self.id(),
@@ -197,7 +197,7 @@ impl Cluster {
             match joined.and_then(|()| groups.open_replica(&first_group)) {
                 Ok(replica) => replicas.insert(0, replica),
                 Err(error) => {
-                    return first_shard
+                    return system_shard
                         .halt(&format!("it cannot take part in the cluster: {error}"));
                 }
             };
@@ -250,7 +250,7 @@ impl Cluster {
     /// Fails once the node has halted.
     #[inline]
     pub fn check(&self) -> dolerite_store::Result<()> {
-        self.state.first_shard.check_running()
+        self.state.system_shard.check_running()
     }
 
     pub fn is_removed(&self) -> bool {
@@ -263,7 +263,7 @@ impl Cluster {
             return false;
         };
         // A new node learns the membership from its first Raft snapshot, before it has installed that.
-        let has_data = self.state.first_shard.applied_index() > LogIndex::MIN;
+        let has_data = self.state.system_shard.applied_index() > LogIndex::MIN;
         let own = nodes.on_node(self.id());
         has_data && own.is_some_and(|own| own.role != Role::Joining || nodes.is_managed())
     }

@@ -106,7 +106,7 @@ impl Control {
     /// Takes `request` to the shard's leader, and to the next one if the leader changes.
     pub async fn relay(&self, shard: u32, request: LeaderRequest) -> Result<()> {
         let state = &self.network.state;
-        state.first_shard.check_running()?;
+        state.system_shard.check_running()?;
         let keep_asking = async {
             loop {
                 let outcome = match state.leader(shard) {
@@ -168,7 +168,7 @@ impl Control {
             false => Overview::default(),
         };
         if overview.shards.is_empty() {
-            let fault = match self.network.state.first_shard.check_running() {
+            let fault = match self.network.state.system_shard.check_running() {
                 Err(error) => Some(error.to_string()),
                 Ok(()) => self.joiner.last_error(),
             };

@@ -194,8 +194,8 @@ impl RaftGroups {
             self.observer.give_up(number);
             group.shard.discard();
         }
-        let first_shard = &self.state.first_shard;
-        let Some(shard) = change.perform(first_shard, number)? else {
+        let system_shard = &self.state.system_shard;
+        let Some(shard) = change.perform(system_shard, number)? else {
             return Ok(None);
         };
         tracing::info!("taking on shard {number}");
@@ -204,7 +204,7 @@ impl RaftGroups {
             .and_then(|group| self.open_replica(&group));
         if let Err(error) = &replica {
             // The disk now records this member, so a second attempt must not erase its log.
-            first_shard.halt(&format!(
+            system_shard.halt(&format!(
                 "it cannot start shard {number}, so restart it: {error}"
             ));
         }

@@ -86,7 +86,7 @@ pub(crate) struct Joiner {
 
 impl Joiner {
     pub fn new(network: Arc<Network>, config: &Config, data: &Path) -> Self {
-        let databases = network.state.first_shard.databases();
+        let databases = network.state.system_shard.databases();
         let own_reply = ProbeReply {
             // Every new folder is given one empty database.
             has_data: databases.len() > 1
@@ -128,12 +128,12 @@ impl Joiner {
         let state = &self.network.state;
         let began = clock::now();
         while !self.network.has_cluster() {
-            state.first_shard.check_running()?;
+            state.system_shard.check_running()?;
             match self.attempt(clock::since(began)).await {
                 Ok(Some(cluster)) => {
                     let mut identity = self.network.identity();
                     identity.cluster = Some(cluster);
-                    identity.write(&self.data, &state.first_shard)?;
+                    identity.write(&self.data, &state.system_shard)?;
                     self.network.set_identity(identity);
                     return forbid_founding(&self.data);
                 }
@@ -267,7 +267,7 @@ impl Joiner {
             }
         }
         // The entries that this node wrote on its own must not pass for the cluster's.
-        let shard = self.network.state.first_shard.clone();
+        let shard = self.network.state.system_shard.clone();
         let clear = move || {
             let state_machine = shard.state_machine();
             state_machine.install_snapshot(&mut state_machine.empty_snapshot())
@@ -291,7 +291,7 @@ impl Joiner {
         let cluster = new_id()?;
         let (shards, replicas) = self.own_reply.lock().size;
         let membership = Membership::for_new_cluster(cluster, members, shards, replicas)?;
-        let shard = state.first_shard.clone();
+        let shard = state.system_shard.clone();
         match unblock(move || found(&shard, membership)).await? {
             Ok(()) => Ok(cluster),
             // The log may hold the membership although writing it failed, so there must be no second attempt.

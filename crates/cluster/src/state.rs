@@ -16,7 +16,7 @@ const WARNINGS_KEPT: usize = 256;
 pub(crate) struct ClusterState {
     pub id: NodeId,
     /// Shard 0, which every node has. Halting it halts the node.
-    pub first_shard: Arc<Shard>,
+    pub system_shard: Arc<Shard>,
     pub gate: Arc<VersionGate>,
     /// Shard 0's membership, which lists every node. It is `None` until a Raft snapshot has brought it to a new node.
     membership: watch::Sender<Option<Arc<Membership>>>,
@@ -34,10 +34,10 @@ struct ShardState {
 }
 
 impl ClusterState {
-    pub fn new(id: NodeId, first_shard: Arc<Shard>, gate: VersionGate) -> Self {
+    pub fn new(id: NodeId, system_shard: Arc<Shard>, gate: VersionGate) -> Self {
         Self {
             id,
-            first_shard,
+            system_shard,
             gate: Arc::new(gate),
             membership: watch::Sender::new(None),
             shard_count: AtomicU32::new(1),
@@ -48,7 +48,7 @@ impl ClusterState {
     }
 
     pub fn is_halted(&self) -> bool {
-        self.first_shard.check_running().is_err()
+        self.system_shard.check_running().is_err()
     }
 
     pub fn membership(&self) -> Option<Arc<Membership>> {
@@ -107,7 +107,7 @@ impl ClusterState {
     pub fn halt_as_removed(&self) {
         self.is_removed.store(true, SeqCst);
         let reason = "it was removed from the cluster; empty its data folder to join as a new node";
-        self.first_shard.halt(reason);
+        self.system_shard.halt(reason);
     }
 
     /// Logs a failure that is retried, without repeating it at each attempt.

@@ -106,7 +106,7 @@ impl Engine {
 
     /// A session on a database that has no copy on this node. It has settings and cursors, and can begin a transaction,
     /// but every read and write fails with [`ErrorKind::NotLeader`].
-    pub fn detached_session(&self, id: DatabaseId, name: &str, loop_index: usize) -> Session {
+    pub fn session_without_copy(&self, id: DatabaseId, name: &str, loop_index: usize) -> Session {
         self.new_session(self.placeholder(id, name), loop_index)
     }
 

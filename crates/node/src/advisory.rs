@@ -46,9 +46,9 @@ pub enum LockRequest {
     ReleaseAll,
 }
 
-/// One leadership of one database.
+/// The Raft term in which a node leads a database's shard. Advisory locks last no longer than that.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Tenure {
+pub(crate) struct LeaderTerm {
     pub database: DatabaseId,
     pub shard: u32,
     pub term: Term,
@@ -56,17 +56,17 @@ pub(crate) struct Tenure {
 
 /// The keys that a session of this node holds or waits for, each with the number of such sessions.
 #[derive(Default)]
-pub(crate) struct LockTable(Mutex<BTreeMap<(Tenure, LockKey), (Arc<Semaphore>, usize)>>);
+pub(crate) struct LockTable(Mutex<BTreeMap<(LeaderTerm, LockKey), (Arc<Semaphore>, usize)>>);
 
 /// Keeps a key in the table.
 struct Interest {
     table: Arc<LockTable>,
-    name: (Tenure, LockKey),
+    name: (LeaderTerm, LockKey),
     semaphore: Arc<Semaphore>,
 }
 
 impl Interest {
-    fn new(table: &Arc<LockTable>, name: (Tenure, LockKey)) -> Self {
+    fn new(table: &Arc<LockTable>, name: (LeaderTerm, LockKey)) -> Self {
         let mut keys = table.0.lock();
         let unheld = || (Arc::new(Semaphore::new(PERMITS)), 0);
         let (semaphore, sessions) = keys.entry(name).or_insert_with(unheld);
@@ -144,7 +144,7 @@ pub(crate) struct HeldLocks(BTreeMap<LockKey, Hold>);
 impl HeldLocks {
     /// The leadership under which the locks were granted, if there are any.
     #[inline]
-    pub fn tenure(&self) -> Option<Tenure> {
+    pub fn leader_term(&self) -> Option<LeaderTerm> {
         (self.0.first_key_value()).map(|(_, hold)| hold.interest.name.0)
     }
 
@@ -152,7 +152,12 @@ impl HeldLocks {
         (self.0.values()).any(|hold| hold.counts[usize::from(is_transactional)] != [0, 0])
     }
 
-    pub fn claim(&self, table: &Arc<LockTable>, tenure: Tenure, lock: Lock) -> Result<Claim> {
+    pub fn claim(
+        &self,
+        table: &Arc<LockTable>,
+        leader_term: LeaderTerm,
+        lock: Lock,
+    ) -> Result<Claim> {
         let held = (self.0.get(&lock.key)).map_or(0, |hold| hold.permits.num_permits());
         if held == 0 && self.0.len() == MAX_KEYS_PER_SESSION {
             let message =
@@ -162,7 +167,7 @@ impl HeldLocks {
         let needed = if lock.is_shared { 1 } else { PERMITS };
         Ok(Claim {
             lock,
-            interest: Interest::new(table, (tenure, lock.key)),
+            interest: Interest::new(table, (leader_term, lock.key)),
             lacking: needed.saturating_sub(held) as u32,
         })
     }

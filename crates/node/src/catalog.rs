@@ -70,7 +70,7 @@ impl Catalog {
         // A database in another shard must not depend on shard 0's leader. Skipping the barrier is safe, since a
         // drop or a revocation is broadcast to the nodes before it is acknowledged.
         let is_current = |cluster: &Arc<Cluster>| {
-            self.view.first_shard().applied_index() >= cluster.committed(0)
+            self.view.system_shard().applied_index() >= cluster.committed(0)
         };
         if self.view.is_sharded()
             && self.view.cluster().is_some_and(is_current)

@@ -47,10 +47,10 @@ impl ClusterView {
         &self.shards
     }
 
-    /// Shard 0, which every node has.
+    /// Shard 0, which has the accounts and the list of databases, and which every node has.
     #[inline]
-    pub fn first_shard(&self) -> &Arc<Shard> {
-        self.shards.first().shard()
+    pub fn system_shard(&self) -> &Arc<Shard> {
+        self.shards.system().shard()
     }
 
     pub fn name(&self) -> &str {
@@ -114,7 +114,7 @@ impl ClusterView {
 
     /// Fails once the node has halted, with an error that anyone may be shown.
     pub fn check_not_halted(&self) -> Result<()> {
-        let checked = self.first_shard().check_running();
+        let checked = self.system_shard().check_running();
         checked.map_err(|error| self.for_anyone(error.into()))
     }
 

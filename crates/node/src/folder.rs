@@ -60,7 +60,7 @@ pub(crate) fn on_loss(data: &Path) -> Result<OnLoss> {
     if !dolerite_cluster::has_joined(data).map_err(cluster_error)? {
         return Ok(OnLoss::Refuse);
     }
-    DataFolder::check_has_first_shard(Arc::new(OsDisk), data)?;
+    DataFolder::check_has_system_shard(Arc::new(OsDisk), data)?;
     Ok(OnLoss::Refill)
 }
 

@@ -98,7 +98,7 @@ impl History {
                 .await;
         }
         let present = DatabaseRef::Present(database.clone());
-        let candidate = self.in_first_shard(present, point).await?;
+        let candidate = self.in_system_shard(present, point).await?;
         self.rebuild(database.name(), Vec::from_iter(candidate), point)
             .await
     }
@@ -131,7 +131,7 @@ impl History {
         // No table lists the databases that were dropped before there were shards.
         if database_id.is_none() && (candidates.is_empty() || !matches!(point, Point::Commit(_))) {
             let any_of_name = DatabaseRef::Named(name.to_owned(), None);
-            candidates.extend(self.in_first_shard(any_of_name, point).await?);
+            candidates.extend(self.in_system_shard(any_of_name, point).await?);
         }
         self.rebuild(name, candidates, point).await
     }
@@ -161,7 +161,7 @@ impl History {
         Ok((source, database))
     }
 
-    async fn in_first_shard(
+    async fn in_system_shard(
         &self,
         database: DatabaseRef,
         point: Point,
@@ -170,7 +170,7 @@ impl History {
         if !matches!(point, Point::Commit(_)) {
             self.accounts.catch_up().await?;
         }
-        let backup = self.view.shards().first().backup().cloned();
+        let backup = self.view.shards().system().backup().cloned();
         Ok(backup.map(|backup| (HistorySource::Local(backup), database)))
     }
 

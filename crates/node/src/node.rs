@@ -265,7 +265,7 @@ impl Node {
     }
 
     pub fn statistics(&self) -> &Statistics {
-        self.view.shards().first().engine().statistics()
+        self.view.shards().system().engine().statistics()
     }
 
     pub fn name(&self) -> &str {
@@ -340,7 +340,7 @@ impl Node {
         if let Some(cluster) = self.view.cluster() {
             cluster.stop();
         }
-        let page_bytes = self.view.first_shard().page_bytes();
+        let page_bytes = self.view.system_shard().page_bytes();
         tracing::info!(
             sessions,
             page_bytes,
@@ -361,7 +361,7 @@ fn start_shards(
     shards: &Arc<Shards>,
     transport: Arc<dyn Transport>,
 ) -> Result<Option<Arc<Cluster>>> {
-    let first = shards.first();
+    let first = shards.system();
     let shard = first.shard();
     let is_member = dolerite_cluster::is_member(&config.data, shard).map_err(cluster_error)?;
     if !is_member && shard.databases().iter().all(|one| is_reserved(one.name())) {

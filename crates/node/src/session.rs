@@ -76,20 +76,26 @@ impl Sessions {
         let placements = &self.components.placements;
         let view = &self.components.view;
         let id = placement.database_id;
-        let (epoch, engine) = match placements.local_copy(&placement) {
-            Some((epoch, shard, copy)) => (epoch, shard.engine().session_on(&copy, loop_index())),
+        // A placement epoch is one stay of the database in one shard. It tells the route where to forward to.
+        let (placement_epoch, engine) = match placements.local_copy(&placement) {
+            Some((placement_epoch, shard, copy)) => (
+                placement_epoch,
+                shard.engine().session_on(&copy, loop_index()),
+            ),
             None => {
-                let first = view.shards().first().engine();
-                let engine = first.detached_session(id, &placement.name, loop_index());
+                let system = view.shards().system().engine();
+                let engine = system.session_without_copy(id, &placement.name, loop_index());
                 (placements.remote_candidate(&placement, 0), engine)
             }
         };
         let mut local = LocalSession::open(self.components.clone(), identity.clone(), engine)?;
         local.check_rights()?;
         // The search has passed shard 0's read barrier, which spares a first read in that shard from doing so.
-        local.set_passed_barrier(has_caught_up && epoch.shard == 0);
+        local.set_passed_barrier(has_caught_up && placement_epoch.shard == 0);
         Ok(Session {
-            route: view.is_clustered().then(|| Box::new(Route::new(epoch, id))),
+            route: view
+                .is_clustered()
+                .then(|| Box::new(Route::new(placement_epoch, id))),
             local,
             sessions: self.clone(),
         })
@@ -97,13 +103,13 @@ impl Sessions {
 
     pub fn connect_to_empty(self: &Arc<Self>, identity: &Identity, name: &str) -> Result<Session> {
         let view = &self.components.view;
-        let engine = (view.shards().first().engine()).empty_session(name, loop_index())?;
+        let engine = (view.shards().system().engine()).empty_session(name, loop_index())?;
         let mut local = LocalSession::open(self.components.clone(), identity.clone(), engine)?;
         local.check_rights()?;
         Ok(Session {
             route: view
                 .is_clustered()
-                .then(|| Box::new(Route::to_first_shard())),
+                .then(|| Box::new(Route::to_system_shard())),
             local,
             sessions: self.clone(),
         })

@@ -74,8 +74,8 @@ impl Shards {
         })
     }
 
-    /// Gives shard 0, which every node has.
-    pub fn first(&self) -> &LocalShard {
+    /// Gives shard 0, which has the accounts and the list of databases, and which every node has.
+    pub fn system(&self) -> &LocalShard {
         &self.first
     }
 

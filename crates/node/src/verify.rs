@@ -96,7 +96,7 @@ impl Verifier {
             Some(cluster) => cluster.check_all(repair).await.map_err(cluster_error)?,
             None => vec![NodeCheck {
                 node: self.view.name().to_owned(),
-                databases: Ok(DatabaseCheck::all_of(self.view.first_shard(), repair)),
+                databases: Ok(DatabaseCheck::all_of(self.view.system_shard(), repair)),
             }],
         };
         let mut report = compare_checksums(&checks);

@@ -16,6 +16,7 @@ const FRAGMENT_SIZE: usize = 1 << 20;
 const FRAGMENT_EFFORT: usize = 16 << 20;
 
 pub(crate) struct CommitGroup {
+    /// The database before the group's commits, and after them.
     pub parent: Arc<CommitView>,
     pub view: Arc<CommitView>,
     pub operation: Operation,
@@ -26,10 +27,13 @@ pub(crate) enum Operation {
     Pages {
         /// Each written page is listed once. Some may lie past the final size.
         pages: Vec<u32>,
+        /// The smallest size that the file has had during the group. Pages past it were cut off, and read as zeros.
         min_page_count: u32,
+        /// The ids of the forwarded requests that made these commits, by which their senders find them in the log.
         requests: Vec<RequestId>,
     },
     Create(State),
+    /// Replaces the whole file, as an import or `VACUUM` does.
     Install(State),
     Drop,
 }
@@ -45,7 +49,8 @@ impl Operation {
 }
 
 impl CommitGroup {
-    /// Whether this kind of group can be joined while it is queued.
+    /// Whether later commits may join the group until it is taken for the log. Only ordinary writes of pages share a
+    /// group. One that creates, replaces or drops the database, or is a step of its move to another shard, stays alone.
     pub fn is_open(&self) -> bool {
         matches!(self.operation, Operation::Pages { .. })
             && self.view.ownership == self.parent.ownership
@@ -62,7 +67,7 @@ impl CommitGroup {
         self.pages().map_or(0, <[u32]>::len) as u64 * u64::from(self.view.page_size)
     }
 
-    /// The staged file that the group makes the database's base file, if it is a creation or an install.
+    /// The file, written beforehand, that becomes the base file if the group creates or replaces the database.
     pub fn new_file(&self) -> Option<FileId> {
         matches!(self.operation, Operation::Create(_) | Operation::Install(_))
             .then_some(self.view.file.id)
@@ -84,7 +89,7 @@ impl CommitGroup {
     }
 }
 
-/// A closed group on its way into the log, one fragment at a time.
+/// A group that takes no more commits, on its way into the log, one fragment at a time.
 pub(crate) struct Encoder {
     pub database: Arc<Database>,
     pub group: CommitGroup,
@@ -95,6 +100,7 @@ pub(crate) struct Encoder {
     pub last_index: LogIndex,
     pub is_done: bool,
     parent_id: CommitId,
+    /// Whether a new file's bytes go into the log, as in a cluster. A single node logs only the file's name.
     logs_file: bool,
     /// This reader pins the parent commit, against which pages are compared.
     reader: Reader,

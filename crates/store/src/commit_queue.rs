@@ -1,4 +1,5 @@
-//! Where databases queue for the committer or a leader's apply thread, and how that is woken.
+//! Where databases with new commits queue for the thread that logs them, and how that thread is woken. It is the
+//! log thread on a single node, and the apply thread on a leader.
 
 use std::sync::Arc;
 use std::task::Wake;

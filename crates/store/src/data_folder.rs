@@ -60,7 +60,7 @@ pub struct DataFolder<'a> {
 
 impl DataFolder<'_> {
     /// Fails if shard 0 is empty. In a folder that has joined a cluster, it must not pass for a new one.
-    pub fn check_has_first_shard(disk: Arc<dyn Disk>, data: &Path) -> Result<()> {
+    pub fn check_has_system_shard(disk: Arc<dyn Disk>, data: &Path) -> Result<()> {
         let folder = shard_folder(&Folder::new(disk, data), 0)?;
         if !has_history(&folder)? {
             return Err(lost_votes_error(folder.path_of("log")));

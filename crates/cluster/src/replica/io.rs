@@ -54,7 +54,7 @@ pub enum Input {
     },
     /// The shard has started or stopped accepting writes.
     AcceptsWritesChanged,
-    /// The shard is paused for a handover, and its last commit has finished.
+    /// The shard has paused its writers for a transfer of leadership, and its last commit has finished.
     Drained,
     SnapshotReceived {
         from: MemberId,

@@ -7,6 +7,8 @@
 //! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
 //! [`Input::Synced`]. Once a majority has the entry and this node has synced it, an
 //! [`Output::SetTarget`] lets the apply worker apply it.
+//!
+//! The invariants that this module and its parts cite are those of the [crate].
 
 mod changes;
 mod consensus;
@@ -69,20 +71,28 @@ pub struct ReplicaSettings {
 
 pub struct Replica {
     shard: Arc<Shard>,
+    /// Knows the cluster version, and refuses whatever is newer.
     gate: Arc<VersionGate>,
     retained_log: u64,
 
     raft: Consensus,
+    /// The writes to the log that are under way, and the messages that wait for them.
     persistence: Persistence,
+    /// Why this node's disk cannot write or apply entries, if it cannot.
     faults: Faults,
     reads: ReadIndexes,
     members: Members,
+    /// Changes of membership: those that were asked for, and those that the leader makes by itself.
     requested_changes: RequestedChanges,
     automatic_changes: AutomaticChanges,
+    /// A transfer of leadership, which first lets the commits under way finish.
     handover: Handover,
+    /// Stops Raft's own heartbeats while the group is idle.
     quiescence: Quiescence,
     backup_lag: BackupLag,
+    /// Has the leader send again the entries that damage has taken from this replica's log.
     refill: Refill,
+    /// How much each other voter has made durable, which exposes one that restarts from an old copy of its folder.
     seen_of_peers: SeenOfPeers,
 
     /// Commits that have yet to be appended. They wait here during a transfer of leadership, which may fail.
@@ -372,6 +382,7 @@ impl Replica {
         }
     }
 
+    /// Sends the messages that no longer wait for a write to the log.
     fn send_released(&mut self) {
         while let Some(message) = self.persistence.next_message() {
             let to = MemberId::from(message.to);
@@ -380,6 +391,7 @@ impl Replica {
                 self.outputs.push(Output::SendSnapshot { to, term });
                 continue;
             }
+            // A follower that has lost entries to damage says so in its messages, and the leader confirms it.
             let refill = self.refill.notice_for(&self.raft, &message);
             if let Some(mut message) = RaftMessage::from_raft(message, self.sender()) {
                 message.refill = refill;
@@ -406,8 +418,11 @@ impl Replica {
         let Some(message) = message.into_raft() else {
             return Ok(());
         };
+        // `founded_at` is the log index at which the group began. It rises when an operator founds the group anew on
+        // one survivor, with `dolerite cluster recover`, after a majority has been lost for good.
         old_copies::check_recovery(&self.raft, &self.members, &self.shard, sender.founded_at)?;
-        // A member from before a recovery may respond to the leader, so that it gets a snapshot, and do nothing else.
+        // A sender with a lower `founded_at` has missed that, so it must not campaign or lead. Its responses are still
+        // taken, since they make the leader send it a Raft snapshot.
         let is_outdated =
             sender.founded_at != LogIndex::MIN && sender.founded_at < self.members.founded_at();
         if to != self.id() || (is_outdated && !message::is_response(&message)) {

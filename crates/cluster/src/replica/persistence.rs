@@ -1,5 +1,5 @@
 //! Turns what Raft has ready into writes to the log, and holds back each message until the writes that it depends
-//! on are durable (invariant 1).
+//! on are durable (invariant 1 of the crate).
 
 use std::collections::VecDeque;
 
@@ -38,6 +38,7 @@ pub(super) struct Persistence {
     /// The last attempt to write has failed. The log writer keeps trying.
     is_failing: bool,
     should_save_commit: bool,
+    /// An empty write is due, to measure whether a slow disk has recovered.
     should_probe: bool,
     heartbeat_answered_at: u64,
 }
@@ -50,6 +51,7 @@ struct PendingWrite {
     committed: LogIndex,
     submitted_at: u64,
     snapshot_index: Option<LogIndex>,
+    /// The messages that may be sent once this write is durable.
     held: Vec<eraftpb::Message>,
 }
 

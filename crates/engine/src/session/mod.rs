@@ -8,6 +8,7 @@
 //! | a pin          | the first read or write                | the same                           |
 //! | the write lock | the first write, or `BEGIN IMMEDIATE`  | SQLite's commit, before the sync   |
 //!
+//! A *pin* names the commit that the session sees, and keeps that commit's pages in memory.
 //! `BEGIN CONCURRENT` takes the write lock only at its commit. [`transaction`] draws the states.
 //!
 //! A statement goes through [`Session::execute`], then `run`, which does all the waiting, `start`, which calls SQLite,
@@ -102,12 +103,16 @@ pub struct Session {
     is_for_client: bool,
     is_allowed_to_write: bool,
     reports_row_ids: bool,
+    /// Whether a constraint error is looked into, to find the name of the constraint.
     names_violations: bool,
     transaction: Transaction,
+    /// The SQLite connection that the session has from the pool, while a statement or transaction needs one.
     borrowed: BorrowedConnection,
     cursors: Cursors,
+    /// The commits that the session has made or seen, and that may not be durable yet.
     pending: PendingCommits,
-    reservation: LockReservation,
+    /// Lets a transaction that keeps meeting conflicts take the write lock before it reads, so that it cannot starve.
+    lock_reservation: LockReservation,
     timers: Timers,
 }
 
@@ -124,15 +129,15 @@ impl Session {
             cursors: Cursors::new(&database.limits),
             borrowed: BorrowedConnection::new(database, loop_index, control),
             pending: PendingCommits::default(),
-            reservation: LockReservation::default(),
+            lock_reservation: LockReservation::default(),
             timers: Timers::default(),
         }
     }
 
-    /// A detached session that has this one's settings, and is cancelled and stopped with it.
-    pub fn detached_delegate(&self, first_shard: &Engine) -> Self {
+    /// A [session without a copy](Engine::session_without_copy) that has this one's settings, and is cancelled and stopped with it.
+    pub fn delegate_without_copy(&self, system_shard: &Engine) -> Self {
         let database =
-            first_shard.placeholder(self.database().database_id(), self.database().name());
+            system_shard.placeholder(self.database().database_id(), self.database().name());
         let mut delegate = Self::new(database, self.loop_index(), self.control().clone());
         delegate.settings = self.settings;
         delegate
@@ -427,7 +432,7 @@ impl Session {
         let mut needs_lock = self.starts_with_lock(statement, will_write);
         if !needs_lock && self.is_first_on_snapshot(statement) {
             self.start_history();
-            if let Some(timeout) = self.reservation.begin_attempt(statement) {
+            if let Some(timeout) = self.lock_reservation.begin_attempt(statement) {
                 Box::pin(self.reserve_lock(timeout)).await?;
             }
         }
@@ -437,6 +442,7 @@ impl Session {
             } else if self.pending.awaited_commit().is_some() && !self.is_pinned() {
                 self.wait_for_own_commits().await?;
             }
+            // Only so many slow statements may run at once, and each of them holds a *slot*.
             let mut started = match self.slot_to_wait_for(statement) {
                 None => self.start(statement, parameters, None),
                 Some(slot) => Box::pin(self.start_with_slot(statement, parameters, slot)).await,
@@ -444,7 +450,8 @@ impl Session {
             while let Some(slot) = self.take_slot_request() {
                 started = Box::pin(self.start_with_slot(statement, parameters, slot)).await;
             }
-            // Invariant 2 of the crate. SQLite asks for its lock before it changes anything, so it can start again.
+            // The VFS refuses a write without the write lock (invariant 2 of the crate). SQLite has then changed
+            // nothing, so the statement can start again with the lock.
             needs_lock = self.borrowed.take_lock_request()
                 && started.is_err()
                 && !self.has_ended_in_sqlite();
@@ -1067,10 +1074,10 @@ impl Session {
     async fn wait_for_lock(&mut self, row_lock: Option<RowLock>) -> Result<WriteLock> {
         if let Some(connection) = self.borrowed.pinned() {
             let now = clock::now();
-            self.reservation
+            self.lock_reservation
                 .record_duration(now - connection.view_mut().pinned_at(now));
         }
-        if let Some(lock) = self.reservation.take(&self.borrowed.control) {
+        if let Some(lock) = self.lock_reservation.take(&self.borrowed.control) {
             return Ok(lock);
         }
         let may_wait = row_lock != Some(RowLock::NoWait);
@@ -1118,7 +1125,7 @@ impl Session {
         if let Some(tip) = self.database().tip_receipt() {
             self.wait(tip.durable(), None).await?;
         }
-        self.reservation.reserve(&self.borrowed.control, lock);
+        self.lock_reservation.reserve(&self.borrowed.control, lock);
         Ok(())
     }
 
@@ -1141,7 +1148,7 @@ impl Session {
             self.rollback();
             if error.kind() == ErrorKind::Conflict {
                 self.borrowed.database.statistics.conflicts.increment();
-                self.reservation.record_conflict();
+                self.lock_reservation.record_conflict();
             }
         })
     }
@@ -1238,7 +1245,7 @@ impl Session {
     fn finish_commit(&mut self) -> Result<()> {
         let validation = self.transaction.validation();
         self.end_transaction()?;
-        self.reservation.record_commit();
+        self.lock_reservation.record_commit();
         let statistics = &self.borrowed.database.statistics;
         match validation {
             Validation::NotNeeded => {}
@@ -1252,7 +1259,7 @@ impl Session {
     #[inline]
     fn end_transaction(&mut self) -> Result<()> {
         self.cursors.stop_all(&mut self.borrowed, cursor_closed);
-        self.reservation.take(&self.borrowed.control);
+        self.lock_reservation.take(&self.borrowed.control);
         if self.transaction.holds_lock() {
             self.borrowed.save_counters();
         }
@@ -1482,7 +1489,7 @@ impl Session {
             let control = &self.borrowed.control;
             control.register(context.waker());
             self.timers.check_stopped(control, context)?;
-            self.reservation
+            self.lock_reservation
                 .poll_expiry(control, &mut self.timers.alarm, context);
             if let Some(connection) = self.borrowed.pinned() {
                 let paused_at = *paused_at.get_or_insert_with(clock::now);
@@ -1500,7 +1507,8 @@ impl Session {
 
         self.timers.end_client_wait();
         if let Some(paused_at) = paused_at {
-            // Bytes that make no whole statement excuse a writer only while nobody else wants the write lock.
+            // The client has sent something, though perhaps only part of a statement. That restarts
+            // --idle-writer-timeout only if no other writer waits, or a trickle of bytes could keep the write lock.
             if !self.borrowed.database.has_waiting_writers() {
                 self.timers.end_silence();
             }
@@ -1570,7 +1578,7 @@ impl Session {
             connection_pragmas: self.borrowed.connection_pragmas().to_vec(),
             reports_row_ids: self.reports_row_ids,
             names_violations: self.names_violations,
-            attempts: self.reservation.attempts,
+            attempts: self.lock_reservation.attempts,
             abort: self.transaction.current_abort(),
         }
     }
@@ -1578,7 +1586,7 @@ impl Session {
     pub fn restore_session_state(&mut self, state: &SessionState) {
         self.reports_row_ids = state.reports_row_ids;
         self.names_violations = state.names_violations;
-        self.reservation.attempts = state.attempts;
+        self.lock_reservation.attempts = state.attempts;
         self.transaction.restore_abort(state.abort.clone());
         self.borrowed.set_variables(state.variables);
         // The client has seen any error of these pragmas, and whatever they write to the database has been written.
@@ -1613,20 +1621,20 @@ impl Session {
         self.switch_database(engine.open(store));
     }
 
-    /// Gives up this node's copy of the database, and becomes like an [`Engine::detached_session`].
-    pub fn detach(&mut self, first_shard: &Engine) {
+    /// Gives up this node's copy of the database, and becomes like an [`Engine::session_without_copy`].
+    pub fn give_up_copy(&mut self, system_shard: &Engine) {
         let database = self.database();
-        self.switch_database(first_shard.placeholder(database.database_id(), database.name()));
+        self.switch_database(system_shard.placeholder(database.database_id(), database.name()));
     }
 
-    pub fn is_detached(&self) -> bool {
+    pub fn is_without_copy(&self) -> bool {
         self.database().is_stand_in()
     }
 
     fn switch_database(&mut self, database: Arc<Database>) {
         assert!(self.can_move());
         let state = self.session_state();
-        self.reservation.take(&self.borrowed.control);
+        self.lock_reservation.take(&self.borrowed.control);
         self.pending.switch_database(&database.store);
         self.borrowed.switch_database(database);
         self.restore_session_state(&state);

@@ -84,7 +84,7 @@ impl Accounts {
         rpc: Arc<Rpc>,
         runtime: Arc<Runtime>,
     ) -> Result<Arc<Self>> {
-        let engine = view.shards().first().engine().clone();
+        let engine = view.shards().system().engine().clone();
         // A leader may refill the shard at any moment. Asking after the read could find it whole beside an empty
         // directory, and let clients in without a login.
         let were_lost = engine.shard().is_new() && engine.shard().log().lost().is_some();

@@ -37,7 +37,7 @@ pub(super) fn rows(listing: Listing, context: &Context<'_>) -> Result<Vec<Values
         Listing::Tokens => tokens(commands, identity),
         Listing::Sessions => sessions::rows(context),
         Listing::TransactionCounters => {
-            let all = commands.view.shards().first().engine().statistics();
+            let all = commands.view.shards().system().engine().statistics();
             let counters = [
                 &all.page_check_commits,
                 &all.replayed_commits,

@@ -30,17 +30,18 @@ use crate::schema::integer;
 use crate::transfer::Transfers;
 use settings::{SavedSettings, Setting};
 
-/// What a command depends on, which decides where it runs in a cluster.
+/// What one of the server's own commands, such as `SHOW` or `CREATE USER`, touches. That decides where it runs
+/// in a cluster.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Dependency {
+pub(crate) enum CommandKind {
     /// The command needs nothing that other nodes share, and runs on the session's own node.
-    Session,
+    SessionOnly,
     /// The command reads the session's database, as a query does.
-    Snapshot,
+    ReadsDatabase,
     /// The command reads the databases and accounts that there are, behind shard 0's read barrier.
-    Server,
+    ReadsSystemShard,
     /// The command changes the databases or the accounts, and runs on the leader of shard 0.
-    Leader,
+    WritesSystemShard,
 }
 
 /// The components that commands act on. A node has one of these.
@@ -76,15 +77,15 @@ pub(crate) struct Context<'a> {
 /// The name and the declared type of each column of a result.
 type Columns = &'static [(&'static str, &'static str)];
 
-impl Dependency {
+impl CommandKind {
     pub fn of(command: &Command) -> Self {
         use Command::*;
         match command {
-            Show(Subject::CommitNumber) | BeginAsOf(_) => Self::Snapshot,
-            Show(Subject::Listing(Listing::TransactionCounters)) => Self::Session,
-            Show(Subject::Listing(_)) | KillSession(_) => Self::Server,
-            Set(_) | ResetAll | Show(_) => Self::Session,
-            Database(_) | Account(_) => Self::Leader,
+            Show(Subject::CommitNumber) | BeginAsOf(_) => Self::ReadsDatabase,
+            Show(Subject::Listing(Listing::TransactionCounters)) => Self::SessionOnly,
+            Show(Subject::Listing(_)) | KillSession(_) => Self::ReadsSystemShard,
+            Set(_) | ResetAll | Show(_) => Self::SessionOnly,
+            Database(_) | Account(_) => Self::WritesSystemShard,
         }
     }
 }

@@ -21,7 +21,7 @@ use dolerite_engine::{
 use dolerite_store::{CommitNumber, Database};
 
 use crate::accounts::Accounts;
-use crate::advisory::{HeldLocks, LOCKS_LOST, LockTable, Tenure};
+use crate::advisory::{HeldLocks, LOCKS_LOST, LeaderTerm, LockTable};
 use crate::catalog::confirm_drop;
 use crate::clients::{CancelKey, Clients};
 use crate::cluster_view::ClusterView;
@@ -79,11 +79,13 @@ pub(crate) struct LocalSession {
     engine: engine::Session,
     identity: Identity,
     rights: Rights,
-    /// A delegate has none, since it runs no queries.
+    /// What the session's queries on `pg_catalog` may see of users, databases and sessions. A
+    /// [delegate](Self::delegate) has none, since it runs no queries.
     directory: Option<Arc<SessionDirectory>>,
     saved_settings: SavedSettings,
     /// A single node is never behind, so it has no read barrier.
     is_clustered: bool,
+    /// Whether the [read barrier](freshness) has been passed since the client's latest request arrived.
     has_passed_barrier: bool,
     /// The newest commit that the session has written or seen on another copy. Even a read with
     /// `read_consistency = local` must not go back before it.
@@ -92,7 +94,9 @@ pub(crate) struct LocalSession {
     extra_receipt: Option<ReceiptSet>,
     /// What a service keeps for the session's copy of the database, which spares it a lookup for each call.
     attachment: Option<Arc<dyn Any + Send + Sync>>,
+    /// The session's advisory locks.
     locks: HeldLocks,
+    /// Counts and times statements, for metrics, `SHOW SESSIONS` and the slow log.
     meter: Meter,
     /// Fields drop in order, so the session stays registered until `engine` has rolled back.
     registration: Registration,
@@ -166,8 +170,8 @@ impl LocalSession {
     /// with it. It runs a command on the leader of shard 0 while this session's own state stays where it is.
     pub fn delegate(&self) -> Self {
         let components = self.components().clone();
-        let first = components.view.shards().first().engine();
-        let engine = self.engine.detached_delegate(first);
+        let system = components.view.shards().system().engine();
+        let engine = self.engine.delegate_without_copy(system);
         Self::unregistered(components, self.identity.clone(), engine)
     }
 
@@ -278,7 +282,7 @@ impl LocalSession {
         let shards = self.registration.components.view.shards();
         match copy {
             Some((shard, database)) => self.engine.move_to(shard.engine(), database),
-            None => self.engine.detach(shards.first().engine()),
+            None => self.engine.give_up_copy(shards.system().engine()),
         }
     }
 
@@ -316,7 +320,7 @@ impl LocalSession {
     /// Fails once the node has halted, after which it may serve nothing.
     #[inline]
     pub fn check_node_is_running(&self) -> Result<()> {
-        Ok(self.components().view.first_shard().check_running()?)
+        Ok(self.components().view.system_shard().check_running()?)
     }
 
     /// Waits until a snapshot taken here would be as new as the session's settings ask.
@@ -341,7 +345,7 @@ impl LocalSession {
             self.set_passed_barrier(true);
             if shard.number() != 0 && self.check_rights().is_err() {
                 // The grant may be in shard 0's log, which this barrier does not cover.
-                Box::pin(self.try_catch_up_with_first_shard()).await;
+                Box::pin(self.try_catch_up_with_system_shard()).await;
             }
         }
         let oldest = max(self.seen_elsewhere, self.engine.settings.min_commit_number);
@@ -358,7 +362,7 @@ impl LocalSession {
         }
         if !self.rights.may_write() && self.needs_barrier() {
             // A grant that this node has yet to apply must not be denied.
-            Box::pin(self.try_catch_up_with_first_shard()).await;
+            Box::pin(self.try_catch_up_with_system_shard()).await;
         } else if self.engine.shard().writable_term().is_some() {
             self.components().accounts.follow()?;
         }
@@ -375,14 +379,14 @@ impl LocalSession {
     }
 
     /// Passes the read barrier of shard 0, which has the accounts and the list of databases.
-    pub async fn catch_up_with_first_shard(&mut self) -> Result<()> {
-        let first = self.components().view.first_shard().clone();
-        pass_read_barrier(&mut self.engine, &first).await?;
+    pub async fn catch_up_with_system_shard(&mut self) -> Result<()> {
+        let system = self.components().view.system_shard().clone();
+        pass_read_barrier(&mut self.engine, &system).await?;
         self.components().accounts.follow()
     }
 
     /// Passes the read barrier of shard 0 if that is quick, and otherwise goes by what this node has.
-    pub async fn try_catch_up_with_first_shard(&mut self) {
+    pub async fn try_catch_up_with_system_shard(&mut self) {
         let catch_up = self.registration.components.accounts.catch_up_briefly();
         if self.engine.wait_uninterruptibly(catch_up).await && self.engine.shard().number() == 0 {
             self.set_passed_barrier(true);
@@ -405,11 +409,11 @@ impl LocalSession {
         &mut self.locks
     }
 
-    /// This node's leadership of the session's database. Fails if it has none.
-    pub fn tenure(&self) -> Result<Tenure> {
+    /// The term in which this node leads the session's database. Fails if it does not lead.
+    pub fn leader_term(&self) -> Result<LeaderTerm> {
         self.check_ownership()?;
         let shard = self.engine.shard();
-        Ok(Tenure {
+        Ok(LeaderTerm {
             database: self.engine.database().database_id(),
             shard: shard.number(),
             term: shard.writable_term().ok_or_else(not_leader)?,
@@ -419,8 +423,8 @@ impl LocalSession {
     /// Fails if the session has advisory locks from a leadership that is over, since others may hold them now.
     #[inline]
     pub fn check_locks(&self) -> Result<()> {
-        match self.locks.tenure() {
-            Some(granted) if self.tenure().ok() != Some(granted) => {
+        match self.locks.leader_term() {
+            Some(granted) if self.leader_term().ok() != Some(granted) => {
                 Err(Error::new(ErrorKind::SessionLost, LOCKS_LOST))
             }
             _ => Ok(()),

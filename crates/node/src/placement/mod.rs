@@ -41,7 +41,7 @@ pub(crate) struct Placements {
 
 impl Placements {
     pub fn new(view: Arc<ClusterView>, rpc: Arc<Rpc>) -> Arc<Self> {
-        let engine = view.shards().first().engine().clone();
+        let engine = view.shards().system().engine().clone();
         let index = FollowedIndex::new(engine.clone(), view.clone());
         let placements = Arc::new(Self {
             engine,
@@ -57,9 +57,9 @@ impl Placements {
     pub fn get(&self, name: &str) -> Result<Option<Placement>> {
         // A placement is recorded before its copy is created. Reading in the opposite order ensures that a copy
         // which has a placement is never taken for an unlisted one.
-        let in_first_shard = self.engine.shard().database(name);
+        let in_system_shard = self.engine.shard().database(name);
         let listed = self.index.read()?.by_name.get(name).cloned();
-        Ok(listed.or_else(|| unlisted(&*in_first_shard?)))
+        Ok(listed.or_else(|| unlisted(&*in_system_shard?)))
     }
 
     /// Gives the placement of a database that clients can use, or else the error for an unknown database.
@@ -70,23 +70,25 @@ impl Placements {
 
     /// Lists the databases that clients can use, sorted by name.
     pub fn all_existing(&self) -> Result<Vec<Placement>> {
-        let mut in_first_shard = self.engine.shard().databases();
+        let mut in_system_shard = self.engine.shard().databases();
         let index = self.index.read()?;
-        in_first_shard.retain(|database| !index.by_name.contains_key(database.name()));
+        in_system_shard.retain(|database| !index.by_name.contains_key(database.name()));
         let mut all = Vec::from_iter(index.by_name.values().filter(|one| one.exists()).cloned());
-        all.extend(in_first_shard.iter().filter_map(|one| unlisted(one)));
+        all.extend(in_system_shard.iter().filter_map(|one| unlisted(one)));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(all)
     }
 
     /// Counts the databases of each shard, including those that are being created.
     pub fn counts_by_shard(&self) -> Vec<usize> {
-        let in_first_shard = self.engine.shard().databases();
-        let in_first_shard = in_first_shard.iter().filter(|one| !is_reserved(one.name()));
+        let in_system_shard = self.engine.shard().databases();
+        let in_system_shard = in_system_shard
+            .iter()
+            .filter(|one| !is_reserved(one.name()));
         let index = self.index.read();
         let listed = |shard| index.as_ref().map_or(0, |index| index.count(shard));
         let mut counts = Vec::from_iter((0..self.view.shard_count()).map(listed));
-        counts[0] = counts[0].max(in_first_shard.count());
+        counts[0] = counts[0].max(in_system_shard.count());
         counts
     }
 

@@ -77,7 +77,7 @@ impl Tracker {
         let watch = replica.map(|local| local.shard().watch_request(stream.term()));
         let id = match &watch {
             Some(watch) => watch.id(),
-            None => view.first_shard().new_request_id(stream.term()),
+            None => view.system_shard().new_request_id(stream.term()),
         };
         let cluster = view.cluster().expect("only a cluster forwards");
         let sent_after = cluster.committed(shard);
@@ -180,10 +180,13 @@ impl InFlight {
         });
         let control = local.engine().control().clone();
         let event = loop {
-            let event = poll_fn(|context| match self.poll_news(context, logged.as_mut()) {
-                Poll::Pending => self.poll_client(context, &control, stream, alarm),
-                ready => ready,
-            });
+            let event =
+                poll_fn(
+                    |context| match self.poll_leader_and_log(context, logged.as_mut()) {
+                        Poll::Pending => self.poll_client(context, &control, stream, alarm),
+                        ready => ready,
+                    },
+                );
             match event.await {
                 Event::Reply(Ok(reply)) => match self.receive(&reply, local, stream) {
                     Ok(None) => {}
@@ -227,7 +230,7 @@ impl InFlight {
     }
 
     /// Polls the leader's replies and this node's log.
-    fn poll_news(
+    fn poll_leader_and_log(
         &mut self,
         context: &mut Context<'_>,
         logged: Pin<&mut impl Future<Output = bool>>,

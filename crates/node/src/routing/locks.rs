@@ -51,9 +51,9 @@ impl Service<LockRequest> for Locks {
 }
 
 async fn acquire(session: &mut LocalSession, lock: Lock, waits: bool) -> Attempt<bool> {
-    let tenure = session.tenure()?;
+    let leader_term = session.leader_term()?;
     let table = session.components().locks.clone();
-    let claim = session.locks().claim(&table, tenure, lock)?;
+    let claim = session.locks().claim(&table, leader_term, lock)?;
     let permits = match claim.try_acquire() {
         Some(permits) => permits,
         None if waits => wait(session, &claim).await?,
@@ -62,7 +62,7 @@ async fn acquire(session: &mut LocalSession, lock: Lock, waits: bool) -> Attempt
     // A leader that has been replaced may not know it yet, and must grant nothing.
     session.confirm_leadership().await?;
     session.engine_mut().catch_up_with_tip().await?;
-    if session.tenure()? != tenure {
+    if session.leader_term()? != leader_term {
         return Err(not_leader().into());
     }
     session.locks().add(claim, permits);

@@ -23,7 +23,7 @@
 //!    A session that loses temporary objects ends, so that their names never come to mean other tables. So does
 //!    one that loses advisory locks, which another session may then hold.
 //! 5. A request is not sent again if the node that had it was lost before it replied. The request may have
-//!    killed that node, and would kill each leader in turn.
+//!    killed that node, and would kill each leader in turn. Work that is [`Work::IS_HARMLESS`] is exempt.
 //!
 //! To run something other than SQL in this way, define a [`Work`] type, implement [`Service`] for it, and pass
 //! the service to [`SessionServer::register`].

@@ -63,6 +63,7 @@ impl RemoteHandle {
     ) -> Result<Outcome> {
         self.stream.require(W::SINCE)?;
         local.engine().control().check()?;
+        // A transaction that has so far only read on this node goes along, to be replayed on the leader.
         let transfer = local.engine_mut().transfer()?;
         let view = &local.components().view;
         let tracker =

@@ -81,12 +81,14 @@ type Rows = Option<Box<Spool>>;
 pub(crate) struct Route {
     location: Location,
     destination: Destination,
-    /// Counts the leaders' refusals, so that during a move the two shards are asked in turn.
+    /// How often a node has answered that it does not serve the database. While the database moves between two
+    /// shards, this makes the session ask them in turn.
     refusals: usize,
     /// The numbers of the cursors whose rows have not all arrived. Their remote session may be gone.
     incomplete_cursors: BTreeSet<usize>,
 }
 
+/// The shard and the copy that a database has during one placement epoch, which is one stay in one shard.
 fn destination_at(epoch: PlacementEpoch, database: DatabaseId) -> Destination {
     Destination {
         shard: epoch.shard,
@@ -100,7 +102,7 @@ impl Route {
     }
 
     /// The route of a session that forwards nothing but changes to users and databases.
-    pub fn to_first_shard() -> Self {
+    pub fn to_system_shard() -> Self {
         Self::to(Destination {
             shard: 0,
             copy: None,
@@ -218,7 +220,7 @@ impl Route {
         };
         if work.commit_tracking(TransactionState::Idle) == CommitTracking::WithoutRequestId {
             // The client's next request to this node should see the change.
-            Box::pin(local.try_catch_up_with_first_shard()).await;
+            Box::pin(local.try_catch_up_with_system_shard()).await;
         }
         let cursor =
             (local.engine_mut()).open_remote_cursor(response.columns, rows, response.changes);
@@ -247,7 +249,7 @@ impl Route {
             return Err(error);
         }
         let mut delegate = local.delegate();
-        let mut route = Self::to_first_shard();
+        let mut route = Self::to_system_shard();
         // A later leader finishes a move, whatever its client is told.
         let is_move = matches!(
             statement.command(),
@@ -427,8 +429,8 @@ impl Route {
             None => placements.remote_candidate(&placement, self.refusals),
         };
         self.destination = destination_at(epoch, placement.database_id);
-        // A transaction reads on from its snapshot of the old copy, and is handed off if it writes.
-        if !local.engine().can_move() || copy.is_none() && local.engine().is_detached() {
+        // An open transaction goes on reading its snapshot of the old copy. If it writes, it is replayed on the new one.
+        if !local.engine().can_move() || copy.is_none() && local.engine().is_without_copy() {
             return Ok(false);
         }
         self.check_may_leave(local)?;
@@ -438,7 +440,7 @@ impl Route {
 
     /// Ends the session if it has temporary objects or advisory locks on this node, which cannot go along (invariant 4).
     fn check_may_leave(&mut self, local: &mut LocalSession) -> Result<()> {
-        if local.locks().tenure().is_some() {
+        if local.locks().leader_term().is_some() {
             return Err(self.end(local, LOCKS_LOST));
         }
         match (local.engine_mut().has_temp_objects(), local.has_copy()) {
@@ -463,7 +465,8 @@ impl Route {
         deadline: Deadline,
     ) -> Result<Option<(W::Response, Rows)>> {
         let state = self.state(local);
-        // Work that depends on what the remote session holds cannot be repeated in another.
+        // Work is *bound* if it needs the transaction, temporary objects, locks or cursor that the present remote
+        // session holds. It cannot be repeated in another.
         let is_bound = self.remote_status().is_some() || work.runs_on() == RunsOn::Cursor;
         if !is_bound && !self.connect(local, deadline).await? {
             return Ok(None);
@@ -536,6 +539,7 @@ impl Route {
             return Ok(true);
         }
         self.reset();
+        // Without a copy on this node, the remote session runs the client's reads too.
         let serves_reads = destination.copy.is_some() && !local.has_copy();
         let rpc = local.components().rpc.clone();
         // A transaction on a copy that has moved may have to continue in another shard that this node leads.

@@ -114,9 +114,11 @@ impl SessionServer {
                 let copy = shard.shard().database_by_id(id).ok_or_else(not_leader)?;
                 shard.engine().session_on(&copy, loop_index())
             }
-            None => {
-                (shard.engine()).detached_session(open.database_id, &open.database, loop_index())
-            }
+            None => (shard.engine()).session_without_copy(
+                open.database_id,
+                &open.database,
+                loop_index(),
+            ),
         };
         let (sender, messages) = mpsc::unbounded_channel();
         let mailbox = Mailbox {
@@ -208,6 +210,7 @@ struct RemoteSession {
     rows: RowBatch,
     /// The status that the origin was last sent.
     status: TransactionStatus,
+    /// Whether the origin has no copy of the database, and so sends its reads here too.
     serves_reads: bool,
 }
 
@@ -326,6 +329,7 @@ impl RemoteSession {
         }
     }
 
+    /// Continues a transaction that began on the origin, by replaying it here under the write lock.
     async fn adopt(
         &mut self,
         transfer: TransactionTransfer,

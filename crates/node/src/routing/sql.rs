@@ -12,7 +12,7 @@ use dolerite_engine::{
 use serde::{Deserialize, Serialize};
 
 use super::work::{CommitTracking, RunsOn, Service, Work};
-use crate::commands::Dependency;
+use crate::commands::CommandKind;
 use crate::error::not_leader;
 use crate::local_session::{Attempt, AttemptError, LocalSession};
 
@@ -39,10 +39,11 @@ pub(crate) struct ExecuteResult {
 }
 
 impl Execute<'_> {
-    /// Gives `None` for a statement that is SQLite's. One that cannot be parsed has been refused already.
+    /// Gives `None` for a statement that SQLite runs, as against one of the server's own commands.
+    /// One that cannot be parsed has been refused already.
     #[inline]
-    fn dependency(&self) -> Option<Dependency> {
-        self.statement.command().ok()?.map(Dependency::of)
+    fn command_kind(&self) -> Option<CommandKind> {
+        self.statement.command().ok()?.map(CommandKind::of)
     }
 }
 
@@ -55,7 +56,9 @@ impl Work for Execute<'_> {
         let is_alone = self.scope == Scope::Autocommit || self.statement.runs_alone();
         match self.statement.verb() {
             // Such a command commits through a session of the server's own.
-            _ if self.dependency() == Some(Dependency::Leader) => CommitTracking::WithoutRequestId,
+            _ if self.command_kind() == Some(CommandKind::WritesSystemShard) => {
+                CommitTracking::WithoutRequestId
+            }
             Verb::Vacuum => CommitTracking::WithoutRequestId,
             Verb::Commit | Verb::Release => CommitTracking::WithRequestId,
             Verb::Begin | Verb::Savepoint => CommitTracking::NoCommit,
@@ -67,8 +70,8 @@ impl Work for Execute<'_> {
 
     #[inline]
     fn runs_on(&self) -> RunsOn {
-        match self.dependency() {
-            Some(Dependency::Session | Dependency::Server) => RunsOn::Origin,
+        match self.command_kind() {
+            Some(CommandKind::SessionOnly | CommandKind::ReadsSystemShard) => RunsOn::Origin,
             _ => RunsOn::Transaction,
         }
     }
@@ -86,10 +89,10 @@ impl Service<Execute<'_>> for Sql {
     type Output = Cursor;
 
     async fn run(&self, work: &Execute<'_>, session: &mut LocalSession) -> Attempt<Cursor> {
-        let dependency = work.dependency();
-        let takes_snapshot = match dependency {
+        let kind = work.command_kind();
+        let takes_snapshot = match kind {
             None => session.engine().would_read(&work.statement, work.scope),
-            Some(dependency) => dependency == Dependency::Snapshot && !session.engine().is_pinned(),
+            Some(kind) => kind == CommandKind::ReadsDatabase && !session.engine().is_pinned(),
         };
         if takes_snapshot {
             session.before_read().await?;
@@ -99,16 +102,16 @@ impl Service<Execute<'_>> for Sql {
         }
         let is_linearizable =
             session.engine().settings.read_consistency == ReadConsistency::Linearizable;
-        let first_shard = session.components().view.first_shard();
-        if dependency == Some(Dependency::Leader) && first_shard.writable_term().is_none() {
+        let system_shard = session.components().view.system_shard();
+        if kind == Some(CommandKind::WritesSystemShard) && system_shard.writable_term().is_none() {
             return Err(not_leader().into());
         }
         // A rejected change, such as a `CREATE USER` of a name that exists, logs nothing. So confirm first that this
         // node's view of the users and databases is current.
-        if dependency == Some(Dependency::Leader)
-            || dependency == Some(Dependency::Server) && is_linearizable
+        if kind == Some(CommandKind::WritesSystemShard)
+            || kind == Some(CommandKind::ReadsSystemShard) && is_linearizable
         {
-            let caught_up = Box::pin(session.catch_up_with_first_shard()).await;
+            let caught_up = Box::pin(session.catch_up_with_system_shard()).await;
             caught_up.map_err(AttemptError::Failed)?;
         } else if is_linearizable
             && session.engine().shard().number() != 0

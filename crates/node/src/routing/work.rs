@@ -19,7 +19,8 @@ pub(crate) trait Work: Serialize + Sync {
     const TAG: &'static str;
     /// The first cluster version whose nodes know this tag.
     const SINCE: ClusterVersion;
-    /// Work that carries no client's data cannot have killed a leader, so invariant 5 does not apply to it.
+    /// Whether to send the work again after a leader was lost with it. Work that carries no client's data cannot have
+    /// killed that leader, so it is exempt from invariant 5 of the [routing module](super).
     const IS_HARMLESS: bool = false;
     /// Work that has waited for this long is cancelled if its client has left, since that client has probably
     /// timed out and will send it again.

@@ -68,7 +68,7 @@ impl Rpc {
         lock_timeout: Duration,
     ) -> Arc<Self> {
         let shards = view.shards();
-        let loop_count = shards.first().engine().loop_count();
+        let loop_count = shards.system().engine().loop_count();
         Arc::new(Self {
             pool: Arc::new(Pool::new(view.clone(), runtime.clone(), loop_count)),
             server: Arc::new(Server::new(shards.clone(), clients, runtime.clone())),
@@ -230,7 +230,7 @@ impl Rpc {
 
     /// Passes the read barrier of shard 0.
     pub async fn catch_up(&self) -> Result<()> {
-        self.catch_up_with(self.view.shards().first()).await
+        self.catch_up_with(self.view.shards().system()).await
     }
 
     /// Passes a shard's read barrier: waits until this node has applied every commit of the shard that was
@@ -253,7 +253,7 @@ impl Rpc {
         {
             return false;
         }
-        let Some(barrier) = self.view.shards().first().shard().read_barrier() else {
+        let Some(barrier) = self.view.shards().system().shard().read_barrier() else {
             return false;
         };
         let passed = clock::timeout(BRIEF_BARRIER_TIMEOUT, barrier.wait()).await;

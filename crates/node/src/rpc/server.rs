@@ -265,7 +265,7 @@ mod tests {
             slow_statement: None,
         };
         let shards = Arc::new(Shards::open(&config, Arc::new(OsDisk)).unwrap());
-        shards.first().shard().start().unwrap();
+        shards.system().shard().start().unwrap();
         let runtime = Arc::new(Runtime::start(1, &config.limits.engine).unwrap());
         let server = Server::new(shards, Arc::default(), runtime);
         let handler = Arc::new(());

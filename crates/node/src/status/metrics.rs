@@ -72,7 +72,7 @@ impl MetricsCollector {
         let monitor = &self.monitor;
         let cluster = status.cluster().await;
         let shards = status.view.shards();
-        let statistics = shards.first().engine().statistics();
+        let statistics = shards.system().engine().statistics();
         let databases = self.databases_by_size();
         let visible = databases
             .iter()
@@ -90,7 +90,7 @@ impl MetricsCollector {
                 ("conflict", statistics.conflicts.get()),
             ],
             sessions: status.clients.session_count(),
-            page_bytes: shards.first().shard().page_bytes(),
+            page_bytes: shards.system().shard().page_bytes(),
             frontends: Frontend::ALL.map(|one| self.of_frontend(one)).into(),
             shards: statuses.filter_map(|one| self.of_shard(one)).collect(),
             faults: cluster.faults,

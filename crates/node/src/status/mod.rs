@@ -188,7 +188,7 @@ impl Status {
                 (overview.shards, overview.is_balanced)
             }
             None => {
-                let committed = self.view.first_shard().applied_index();
+                let committed = self.view.system_shard().applied_index();
                 let report = ReplicaReport {
                     committed,
                     applied: committed,

@@ -47,7 +47,7 @@ impl Import {
         let replaced = target.replaced(&transfers);
         let shard = match replaced.and_then(|old| transfers.placements.local_copy(&old)) {
             Some((_, local, _)) => local.shard().clone(),
-            None => transfers.view.first_shard().clone(),
+            None => transfers.view.system_shard().clone(),
         };
         Ok(Self {
             _permit: transfers.permit()?,

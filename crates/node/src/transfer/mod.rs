@@ -119,7 +119,7 @@ impl Transfers {
             current if must_vacuum => Source::Vacuumed(self.vacuumed_copy(current).await?),
             CurrentCopy::Local(database) => self.local_source(&database)?,
             CurrentCopy::Remote { shard, id } => {
-                let file = self.view.first_shard().scratch_file()?;
+                let file = self.view.system_shard().scratch_file()?;
                 let fetched = self.fetch(shard, id, &file).await;
                 fetched.map_err(|error| advise_another_node(error, shard))?;
                 Source::Copy(file)
@@ -144,7 +144,7 @@ impl Transfers {
 
     async fn vacuumed_copy(&self, current: CurrentCopy) -> Result<StagedFile> {
         const ADVICE: &str = "a superuser can export it as it is";
-        let copy = self.view.first_shard().stage()?;
+        let copy = self.view.system_shard().stage()?;
         match current {
             CurrentCopy::Local(database) => {
                 if !self.has_room_for(2 * database.state().file_size()) {
@@ -164,7 +164,7 @@ impl Transfers {
                 self.fetch(shard, id, copy.file()).await?;
             }
         }
-        let vacuumed = self.view.first_shard().stage()?;
+        let vacuumed = self.view.system_shard().stage()?;
         // SQLite would take a relative path that starts with `file:` for a URI.
         let target = Path::new(".").join(vacuumed.path());
         let target = target.to_string_lossy().replace('\'', "''");
@@ -213,14 +213,14 @@ impl Transfers {
         present: Option<Placement>,
         point: Option<Point>,
     ) -> Result<Box<dyn FnOnce() -> dolerite_store::Result<SealedFile> + Send>> {
-        let first_shard = self.view.first_shard().clone();
+        let system_shard = self.view.system_shard().clone();
         if let (Some(placement), None) = (&present, point) {
             return Ok(match self.find_current(placement).await? {
                 CurrentCopy::Local(database) => {
                     Box::new(move || dolerite_store::Export::stage(&database))
                 }
                 CurrentCopy::Remote { shard, id } => {
-                    let staged = first_shard.stage()?;
+                    let staged = system_shard.stage()?;
                     let page_size = self.fetch(shard, id, staged.file()).await?;
                     Box::new(move || staged.seal(page_size))
                 }
@@ -231,7 +231,7 @@ impl Transfers {
         let present = present.filter(|_| matches!(point, Point::Commit(_)));
         let database_id = present.map(|placement| placement.database_id);
         let past = self.history.of_name(source, database_id, point).await?;
-        Ok(Box::new(move || past.stage_in(&first_shard)))
+        Ok(Box::new(move || past.stage_in(&system_shard)))
     }
 
     /// With one shard, the caller must have passed its read barrier.

@@ -131,7 +131,7 @@ impl Machine {
             is_replica: self.is_read_replica,
             election_timeout: ELECTION_TIMEOUT,
             retained_log: [0, 64 << 10, 8 << 20][fastrand::usize(..3)],
-            shards: world.first_shard_count,
+            shards: world.system_shard_count,
             replicas: None,
             rebuild_after: REBUILD_AFTER,
             max_version: None,

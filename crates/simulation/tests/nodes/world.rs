@@ -40,7 +40,7 @@ pub struct Database {
 
 pub struct World {
     pub flaw: Flaw,
-    pub first_shard_count: u32,
+    pub system_shard_count: u32,
     pub network: Network,
     pub cache_history: RefCell<History>,
     machines: RefCell<Vec<Rc<Machine>>>,
@@ -68,7 +68,7 @@ impl World {
         Rc::new(Self {
             flaw,
             machines: RefCell::new(machines.collect()),
-            first_shard_count: fastrand::u32(2..=4),
+            system_shard_count: fastrand::u32(2..=4),
             network: Network::new(fastrand::u64(..)),
             cache_history: RefCell::default(),
             databases: RefCell::default(),

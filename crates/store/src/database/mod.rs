@@ -1,7 +1,7 @@
 //! One database: its durable commit, the tip beyond it, and the commit groups in between.
 //!
 //! [`Database`] itself is the interface for sessions. A commit enters through a [`Writer`] and becomes visible through
-//! a [`Publisher`].
+//! a [`Publisher`]. The invariants are those of the [crate].
 
 mod publisher;
 mod tip;
@@ -43,12 +43,14 @@ type Listener = Box<dyn Fn(&PublishedCommit<'_>) -> bool + Send>;
 
 pub struct Database {
     id: CopyId,
+    /// Tells this copy from those that the database had, or will have, after a move between shards.
     placement_epoch: u32,
     name: String,
     is_always_empty: bool,
     pub(crate) shared: Arc<Shared>,
     pub(crate) pins: Arc<Pins>,
     durable_view: ArcSwap<CommitView>,
+    /// How often commits that were not yet durable have been discarded.
     losses: AtomicU64,
     /// Whether the tip has been lost under its writer, which can read this without a lock.
     is_tip_lost: AtomicBool,

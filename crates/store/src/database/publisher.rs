@@ -1,4 +1,5 @@
 //! How commits leave a database's tip: they are taken for the log, and then published to readers or discarded.
+//! The invariants are those of the [crate].
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;

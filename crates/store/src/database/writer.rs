@@ -1,5 +1,5 @@
 //! How commits enter a database on a single node or a leader: the writer begins on the tip, and ends by adding
-//! to a commit group.
+//! to a commit group. The invariants are those of the [crate].
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,7 +21,8 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Registers the caller as the one writer and returns the tip, provided that the database is in `ownership` if one is given.
+    /// Registers the caller as the one writer and returns the tip. If `ownership` is given, this copy of the database
+    /// must be in that state. Clients ask for `Owned`, which refuses them a copy that is moving in or has moved away.
     pub fn begin_write(&self, ownership: Option<Ownership>) -> Result<Arc<CommitView>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
         self.begin_write_if(ownership, |tip| tip.file.check_hashes())
@@ -33,7 +34,8 @@ impl Writer<'_> {
         check: impl FnOnce(&CommitView) -> Result<()>,
     ) -> Result<Arc<CommitView>> {
         let tip = &mut self.database.inner.lock().tip;
-        // Ownership comes first, because whoever fills an arriving copy does not hold the clients' write lock.
+        // The task that moves a database into this shard writes to the new copy without the write lock. A client
+        // that has the lock must be refused here, before it could be registered as a second writer.
         if ownership.is_some_and(|wanted| wanted != tip.view.ownership) {
             return Err(Error::Moved);
         }
@@ -48,7 +50,7 @@ impl Writer<'_> {
         self.database.inner.lock().tip.writer_term()
     }
 
-    /// Why the writer's tip will never be durable. Unless it is lost, asking takes no lock.
+    /// If the commits that the writer builds on have been discarded, gives the reason. Otherwise it takes no lock.
     pub fn loss(&self) -> Option<Error> {
         if !self.database.is_tip_lost.load(SeqCst) {
             return None;
@@ -74,7 +76,8 @@ impl Writer<'_> {
         let _ = self.end_write(&mut self.database.inner.lock());
     }
 
-    /// Fails if the tip has been lost during the write (invariant 2), or the database dropped.
+    /// Fails if the database has been dropped, or if the commits that the writer built on were discarded meanwhile
+    /// because the log failed or the leader changed (invariant 2 of the crate).
     fn end_write(&self, inner: &mut Inner) -> Result<()> {
         if let Some(error) = inner.tip.end_write() {
             self.database.is_tip_lost.store(false, SeqCst);
@@ -87,8 +90,10 @@ impl Writer<'_> {
     /// Ends the write by adding `write_set` to the open commit group, or to a new one.
     pub fn commit(&self, write_set: WriteSet, request: Option<RequestId>) -> Result<Receipt> {
         let database = self.database;
+        // This sets aside disk space for the commit's log entry and checkpoint, or fails if there is none.
         let admission = admit_commit(database, &write_set).inspect_err(|_| self.release())?;
         let inner = &mut *database.inner.lock();
+        // The node that forwarded the request takes a later term in the log as proof that it did not commit.
         let is_for_another_term =
             request.is_some_and(|id| Some(term_of(id)) != inner.tip.writer_term());
         self.end_write(inner)?;

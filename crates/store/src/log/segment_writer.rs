@@ -15,8 +15,10 @@ const FILL_AHEAD: u64 = 1 << 20;
 
 pub(super) struct SegmentWriter {
     folder: Folder,
+    /// Purged segment files, which are kept to be written over.
     spares: Arc<Spares>,
     segment_size: u64,
+    /// Each segment's checksums have a random salt, so that what a reused file held before is never taken for valid.
     salts: fastrand::Rng,
     pub next_sequence: u64,
     /// The last segment, for as long as it may be appended to.

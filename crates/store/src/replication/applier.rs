@@ -2,7 +2,7 @@
 //!
 //! The leader's own commits are in memory already, and only need publishing. A follower builds them from the log, by
 //! the rules of [`crate::assembler`], since a Raft snapshot may have brought a database further than the entries that
-//! follow it. Any other change that does not fit shows that this replica differs (invariant 9).
+//! follow it. Any other change that does not fit shows that this replica differs (invariant 9 of the crate).
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,13 +27,16 @@ pub(super) struct Applier {
     catalog: Arc<Catalog>,
     /// The term of the last entry that was applied.
     term: Term,
+    /// Collects the fragments of commits that span several entries.
     assembler: Assembler<PartialCommit>,
+    /// This is set while the node leads the shard.
     leadership: Option<Proposer>,
     last_led_term: Term,
+    /// What this node proposed before it stepped down, until the log shows whether that has committed.
     in_doubt: Vec<InDoubt>,
 }
 
-/// What a change comes to, once nothing more can fail.
+/// One database's part of an entry, with all the work done that could fail.
 enum Prepared {
     /// The change is skipped, or is this leader's own.
     Nothing,
@@ -142,7 +145,7 @@ impl Applier {
         Ok(true)
     }
 
-    /// What an earlier leader left unfinished or uncommitted stays so for ever.
+    /// An entry of a new term proves that an earlier leader's unfinished commits will never be finished.
     fn enter_term(&mut self, term: Term) {
         self.stop_leading();
         self.term = term;

@@ -18,7 +18,9 @@ use crate::{
 /// What the fragments so far add up to.
 pub(super) enum PartialCommit {
     Nothing,
+    /// The pages of an ordinary commit, made by applying its deltas to their previous versions.
     Pages(Box<Redo>),
+    /// The new file of an import or a `VACUUM`, as far as it has arrived.
     File(StagedFile),
 }
 

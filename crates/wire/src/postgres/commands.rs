@@ -139,7 +139,7 @@ async fn declare(
     if own.signature.is_some() {
         // The values were decoded for the plan that the query had when the DECLARE was prepared.
         (cursor.signature, cursor.sent) = (own.signature.take(), std::mem::take(&mut own.sent));
-        cursor.frozen = own.frozen;
+        cursor.is_shape_fixed = own.is_shape_fixed;
         replan(backend, &mut cursor, true).await?;
     }
     cursor.formats.extend(binary.then_some(Format::Binary));
@@ -180,7 +180,7 @@ async fn fetch(
     }
     // A prepared FETCH outlives its cursor, whose name another query may then take.
     let is_same = |described: &Arc<Shape>| described.is_described_as(&shape);
-    if own.frozen && !own.shape.as_ref().is_some_and(is_same) {
+    if own.is_shape_fixed && !own.shape.as_ref().is_some_and(is_same) {
         return Err(stale_description());
     }
     own.shape = Some(Arc::clone(&shape));

@@ -76,7 +76,7 @@ pub async fn run(backend: &mut Backend<'_>, portal: &mut Portal, step: Step) -> 
         }
     }
     if portal.stage == Stage::Bound {
-        let may_retype = step.describe != Describe::No && !portal.frozen;
+        let may_retype = step.describe != Describe::No && !portal.is_shape_fixed;
         start(backend, portal, step.next.scope(&portal.plan), may_retype).await?;
     }
     send_description(&mut backend.channel, portal, step.describe);
@@ -223,7 +223,7 @@ async fn start_sql(backend: &mut Backend<'_>, portal: &mut Portal, mut scope: Sc
 
 fn remember_shape(backend: &mut Backend<'_>, portal: &Portal) {
     if let Some(statement) = backend.registry.origin_of(portal)
-        && !statement.frozen
+        && !statement.is_shape_fixed
     {
         statement.shape.clone_from(&portal.shape);
     }

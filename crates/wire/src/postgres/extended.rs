@@ -66,7 +66,7 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
         id,
         signature: Signature::new(&declared, &plan, settings),
         shape: plan.shape.clone(),
-        frozen: false,
+        is_shape_fixed: false,
         plan,
     };
     backend.registry.add_statement(name, statement)?;
@@ -126,7 +126,8 @@ async fn bind_to_new_plan(backend: &mut Backend<'_>, frame: Frame, refusal: PgEr
     };
     let mut portal = statement.portal(name, None);
     portal.sent.extend_from_slice(body.0);
-    let may_retype = !portal.frozen && backend.channel.input.next_tag() == Some(tag::DESCRIBE);
+    let may_retype =
+        !portal.is_shape_fixed && backend.channel.input.next_tag() == Some(tag::DESCRIBE);
     let session = backend.channel.session();
     if session.is_failed() || is_current(&portal.plan, session).await {
         return Err(refusal);
@@ -183,7 +184,7 @@ fn describe_statement(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let plan = backend.registry.statement(name)?.plan.clone();
     let fetched_shape = shape_of_fetch(&backend.registry, &plan);
     let statement = backend.registry.statement(name)?;
-    statement.frozen = true;
+    statement.is_shape_fixed = true;
     if let Some(shape) = fetched_shape {
         statement.shape = shape;
     }
@@ -221,7 +222,7 @@ async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Resul
         .shape
         .as_ref()
         .is_some_and(|shape| shape.expected.contains(&None));
-    if portal.stage == Stage::Bound && unknown && !portal.frozen && !portal.plan.writes {
+    if portal.stage == Stage::Bound && unknown && !portal.is_shape_fixed && !portal.plan.writes {
         let scope = Scope::Implicit {
             writes: write_is_coming(backend),
         };
@@ -231,7 +232,7 @@ async fn describe_alone(backend: &mut Backend<'_>, portal: &mut Portal) -> Resul
     if let Some(shape) = shape_of_fetch(&backend.registry, &portal.plan) {
         portal.shape = shape;
     }
-    portal.frozen = true;
+    portal.is_shape_fixed = true;
     send_description(&mut backend.channel, portal, Describe::Always);
     Ok(())
 }

@@ -30,7 +30,7 @@ pub struct Portal {
     /// The columns as the client knows them, or is about to.
     pub shape: Option<Arc<Shape>>,
     /// Whether the client may rely on an earlier description, so that `shape` cannot change.
-    pub frozen: bool,
+    pub is_shape_fixed: bool,
     /// The name and id of the prepared statement that it was bound from.
     pub origin: (Vec<u8>, Option<u64>),
     pub stage: Stage,
@@ -58,7 +58,7 @@ impl Portal {
                 sent: Vec::new(),
                 formats: Vec::new(),
                 shape,
-                frozen: false,
+                is_shape_fixed: false,
                 origin: (Vec::new(), None),
                 stage: Stage::Bound,
                 rows: Rows::default(),
@@ -72,7 +72,7 @@ impl Portal {
         portal.sent.clear();
         portal.formats.clear();
         portal.shape = shape;
-        portal.frozen = false;
+        portal.is_shape_fixed = false;
         portal.origin.0.clear();
         portal.origin.1 = None;
         portal.stage = Stage::Bound;

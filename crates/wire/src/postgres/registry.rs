@@ -24,7 +24,7 @@ pub struct Prepared {
     /// The columns as last described. JDBC stops sending Describe, and decodes rows by the last description.
     pub shape: Option<Arc<Shape>>,
     /// Set once the statement itself has been described: pgx and asyncpg never ask for its description again.
-    pub frozen: bool,
+    pub is_shape_fixed: bool,
 }
 
 impl Prepared {
@@ -32,7 +32,7 @@ impl Prepared {
     #[inline]
     pub fn portal(&self, name: &[u8], spare: Option<Box<Portal>>) -> Box<Portal> {
         let mut portal = Portal::new(self.plan.clone(), self.shape.clone(), spare);
-        portal.frozen = self.frozen;
+        portal.is_shape_fixed = self.is_shape_fixed;
         portal.origin.0.extend_from_slice(name);
         portal.origin.1 = Some(self.id);
         portal.signature = (!self.plan.parameters.is_empty()).then(|| self.signature.clone());
@@ -113,7 +113,7 @@ impl Registry {
         // The statement may have been described since the portal was bound.
         let Some(statement) = self
             .origin_of(portal)
-            .filter(|it| it.frozen == portal.frozen)
+            .filter(|it| it.is_shape_fixed == portal.is_shape_fixed)
         else {
             return;
         };

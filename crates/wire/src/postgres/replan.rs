@@ -28,7 +28,7 @@ pub async fn replan(
         return adopt(backend, portal, plan, may_retype);
     };
     let (mut plan, mut new) = plan_with(backend, text, &old.declared()).await?;
-    if let Some(kept) = old.kept_over(&new).filter(|_| portal.frozen) {
+    if let Some(kept) = old.kept_over(&new).filter(|_| portal.is_shape_fixed) {
         (plan, new) = plan_with(backend, text, &kept).await?;
     }
     portal.signature = Some(new.clone());
