@@ -57,7 +57,9 @@ mod tasks;
 mod transfer;
 mod verify;
 
-pub use accounts::{Authenticator, Challenge, Credentials, NEEDS_SECRET, check_admin_password};
+pub use accounts::{
+    AccountsState, Authenticator, Challenge, Credentials, NEEDS_SECRET, check_admin_password,
+};
 pub use admin::ClusterAdmin;
 pub use advisory::{Lock, LockKey, LockRequest};
 pub use catalog::{Catalog, Profile};

@@ -24,7 +24,7 @@ pub async fn log_in(
 }
 
 pub fn is_refusal(outcome: &Result<Identity, Error>) -> bool {
-    matches!(outcome, Err(error) if error.kind() == ErrorKind::Unauthenticated)
+    outcome.as_ref().is_err_and(Authenticator::is_mismatch)
 }
 
 /// Logs in with an `Authorization` header, which HTTP and Bedrock's protocol share.

@@ -300,6 +300,13 @@ fn a_node_that_is_offline_too_long_stops_trusting_its_users() {
         ),
         ["0"]
     );
+    // It cannot know that a login is wrong, and says the same whether or not it knows the user.
+    let unknown = refusal(&cluster.nodes[2], "newcomer", "pw", "app");
+    assert_eq!(unknown.0, UNAVAILABLE);
+    assert_eq!(refusal(&cluster.nodes[2], "ann", "new", "app"), unknown);
+    for login in [Login::Basic("newcomer:pw"), Login::Token("new.token")] {
+        assert_eq!(http_status(&cluster.nodes[2], "v1/whoami", login), 503);
+    }
     restart_with_short_limit(&mut cluster);
     eventually("the login is refused", || is_refused(&cluster.nodes[2]));
     restart_with_short_limit(&mut cluster);
@@ -313,10 +320,9 @@ fn a_node_that_is_offline_too_long_stops_trusting_its_users() {
 
     cluster.restart(0);
     cluster.nodes[2].wait_until_healthy();
-    assert_eq!(
-        refusal(&cluster.nodes[2], "ann", "pw", "app").0,
-        UNAUTHENTICATED
-    );
+    eventually("the dropped user is refused for good", || {
+        (refusal(&cluster.nodes[2], "ann", "pw", "app").0 == UNAUTHENTICATED).then_some(())
+    });
 
     // A session that is open ends too, and comes back with the cluster.
     let open = &mut eventually("a login works", || {

@@ -17,6 +17,27 @@ use crate::monitor::{ClientAddress, Monitor};
 const ANONYMOUS: &str = "anonymous";
 /// A token is its id, this character, and a secret.
 pub(super) const TOKEN_SEPARATOR: char = '.';
+const OUT_OF_TOUCH: &str = "this node cannot confirm the login, because it is out of touch with a majority of \
+                            the cluster and its copy of the users may be old; try again, or use another node";
+
+/// Whether the node had every change to the accounts when a login began.
+#[derive(Clone, Copy)]
+pub struct AccountsState {
+    is_current: bool,
+}
+
+impl AccountsState {
+    /// Makes a refusal retryable if the user, password or token may be newer than this node's copy. Every refusal
+    /// is treated alike, so that none reveals whether the user exists.
+    pub fn qualify(self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Unauthenticated if !self.is_current => {
+                Error::new(ErrorKind::Unavailable, OUT_OF_TOUCH)
+            }
+            _ => error,
+        }
+    }
+}
 
 /// While there are no users, any of these is accepted.
 #[derive(Clone, Copy)]
@@ -77,11 +98,11 @@ impl Authenticator {
 
     /// Brings the accounts up to date. A login that starts with [`Authenticator::requires_login`] or
     /// [`Authenticator::challenge`] must call this first.
-    pub async fn prepare_for_login(&self) -> Result<()> {
+    pub async fn prepare_for_login(&self) -> Result<AccountsState> {
         self.accounts.view.check_not_halted()?;
         admin_password::wait_until_stored(&self.accounts).await?;
-        self.offline.refresh().await;
-        Ok(())
+        let is_current = self.offline.refresh().await;
+        Ok(AccountsState { is_current })
     }
 
     /// Fails if the node is past `--max-offline-time`, and still cannot reach the cluster.
@@ -100,15 +121,20 @@ impl Authenticator {
         // A session notices by itself when its token has been dropped, so a known token needs no read barrier,
         // which spares each HTTP request one. No session would notice that a password has been changed.
         let is_password = matches!(credentials, Credentials::Password { .. });
-        if !is_password && let Ok(identity) = self.identify(credentials).await {
+        let state = if !is_password && let Ok(identity) = self.identify(credentials).await {
             if !self.offline.is_exceeded() {
                 return Ok(identity);
             }
-            Box::pin(self.offline.refresh()).await;
+            let is_current = Box::pin(self.offline.refresh()).await;
+            AccountsState { is_current }
         } else {
-            Box::pin(self.prepare_for_login()).await?;
-        }
-        let identity = self.identify(credentials).await?;
+            Box::pin(self.prepare_for_login()).await?
+        };
+        let identity = match (self.identify(credentials).await, credentials) {
+            // No change to the accounts could let in a client that brings nothing.
+            (identity, Credentials::None { .. } | Credentials::Token("")) => identity?,
+            (identity, _) => identity.map_err(|error| state.qualify(error))?,
+        };
         let directory = self.accounts.directory();
         if directory.restricted_user(&identity)?.is_some() {
             directory.check_is_current()?;
@@ -187,6 +213,11 @@ impl Authenticator {
         let account = account.filter(|account| Arc::ptr_eq(&account.verifier, &verifier));
         let user_id = account.ok_or_else(wrong_password)?.id;
         Ok(Identity::new(user, Proof::Password { user_id }))
+    }
+
+    /// Whether `error` says that credentials did not match this node's accounts, be those current or not.
+    pub fn is_mismatch(error: &Error) -> bool {
+        error.kind() == ErrorKind::Unauthenticated || error.message() == OUT_OF_TOUCH
     }
 
     /// Counts and logs a refused password or token. A protocol calls this once for each refusal.

@@ -44,7 +44,7 @@ use admin_password::SetAdminPassword;
 pub use admin_password::check_admin_password;
 pub(crate) use directory::{Access, Directory};
 use directory::{Change, GrantedAt};
-pub use login::{Authenticator, Challenge, Credentials};
+pub use login::{AccountsState, Authenticator, Challenge, Credentials};
 pub(crate) use manage::{AccountManager, AccountOutcome};
 use password::Hasher;
 

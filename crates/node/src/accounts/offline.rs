@@ -79,13 +79,15 @@ impl OfflineLimit {
         limit.checked_sub(Duration::from_micros(offline))
     }
 
-    /// Brings the directory up to date, if the cluster can be reached at once.
-    pub async fn refresh(&self) {
+    /// Brings the directory up to date, if the cluster can be reached at once. Returns whether it could.
+    pub async fn refresh(&self) -> bool {
         let asked = Time::now();
-        match self.accounts.catch_up_briefly().await {
+        let has_caught_up = self.accounts.catch_up_briefly().await;
+        match has_caught_up {
             true => self.record_contact(asked),
             false => self.enforce(),
         }
+        has_caught_up
     }
 
     async fn keep_contact(self: Arc<Self>, interval: Duration, saver: mpsc::Sender<Time>) {

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
-use dolerite_node::{Error, ErrorKind, Identity};
+use dolerite_node::{AccountsState, Error, ErrorKind, Identity};
 use ring::rand::{SystemRandom, generate};
 
 use super::Postgres;
@@ -35,6 +35,7 @@ pub async fn authenticate(
     connection: &mut Connection<Postgres>,
     input: &mut Input,
     user: &str,
+    accounts: AccountsState,
 ) -> Result<Identity> {
     let mut offer = Vec::new();
     let bound = connection.channel_binding().map(|_| BOUND);
@@ -64,6 +65,7 @@ pub async fn authenticate(
     let transcript = format!("{},{answer},{closing}", opening.bare);
     let authenticator = connection.authenticator();
     let checked = authenticator.check_proof(challenge, transcript.as_bytes(), &proof);
+    let checked = checked.map_err(|error| accounts.qualify(error));
     let origin = connection.origin();
     let (identity, signature) =
         checked.inspect_err(|_| authenticator.record_failed_login(origin, Some(user)))?;

@@ -161,9 +161,9 @@ pub async fn log_in(
         });
     }
     let (authenticator, user) = (connection.authenticator(), &startup.user);
-    authenticator.prepare_for_login().await?;
+    let accounts = authenticator.prepare_for_login().await?;
     let identity = match authenticator.requires_login() {
-        true => scram::authenticate(connection, input, user).await?,
+        true => scram::authenticate(connection, input, user, accounts).await?,
         false => {
             authenticator
                 .authenticate(Credentials::None { user })

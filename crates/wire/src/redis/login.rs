@@ -1,6 +1,6 @@
 //! From the credentials of `AUTH` and `HELLO` to an identity.
 
-use dolerite_node::{Authenticator, ClientAddress, Credentials, Identity};
+use dolerite_node::{Authenticator, ClientAddress, Credentials, ErrorKind, Identity};
 
 use super::commands::Login;
 use super::error::{RedisError, Result, fixed};
@@ -36,7 +36,7 @@ pub async fn identify(
         }
     }
     match log_in(authenticator, origin, as_user(user)).await {
-        outcome if is_refusal(&outcome) => Err(WRONG_PASSWORD),
+        Err(error) if error.kind() == ErrorKind::Unauthenticated => Err(WRONG_PASSWORD),
         outcome => Ok(outcome?),
     }
 }
