@@ -100,7 +100,7 @@ pub(crate) struct Encoder {
     pub last_index: LogIndex,
     pub is_done: bool,
     parent_id: CommitId,
-    /// Whether a new file's bytes go into the log, as in a cluster. A single node logs only the file's name.
+    /// Whether a new file's bytes go into the log, as followers and backups need. If not, only its name does.
     logs_file: bool,
     /// This reader pins the parent commit, against which pages are compared.
     reader: Reader,

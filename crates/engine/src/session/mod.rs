@@ -103,7 +103,7 @@ pub struct Session {
     is_for_client: bool,
     is_allowed_to_write: bool,
     reports_row_ids: bool,
-    /// Whether a constraint error is looked into, to find the name of the constraint.
+    /// Whether to find out which constraint a statement has violated.
     names_violations: bool,
     transaction: Transaction,
     /// The SQLite connection that the session has from the pool, while a statement or transaction needs one.
