@@ -117,7 +117,7 @@ impl Service<Execute<'_>> for Sql {
             && session.engine().shard().number() != 0
             && catalog::lists_users_or_databases(work.statement.sql())
         {
-            Box::pin(session.try_catch_up_with_first_shard()).await;
+            Box::pin(session.try_catch_up_with_system_shard()).await;
         }
         let started = session.execute(&work.statement, &work.parameters, work.scope);
         Ok(started.await?)
