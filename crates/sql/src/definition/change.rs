@@ -119,6 +119,9 @@ pub enum ColumnChange<'a> {
         always: bool,
         options: Option<Span>,
     },
+    DropIdentity {
+        if_exists: bool,
+    },
     /// The next id.
     Restart(i64),
     /// libSQL's `ALTER COLUMN a TO a …`.
@@ -373,6 +376,7 @@ fn alteration<'a>(cursor: &mut Cursor<'a>) -> Result<Alteration<'a>> {
     {
         return Ok(Alteration::Tuning);
     }
+    refuse_lacking(cursor)?;
     if cursor.takes(&["SET", "COMMENT"]) {
         return Ok(Alteration::SetComment(None, cursor.name()?));
     }
@@ -390,6 +394,26 @@ fn alteration<'a>(cursor: &mut Cursor<'a>) -> Result<Alteration<'a>> {
         return Ok(Alteration::Tuning);
     }
     Ok(Alteration::AlterColumn(name, column_change(cursor)?))
+}
+
+fn refuse_lacking(cursor: &Cursor<'_>) -> Result<()> {
+    const TRIGGERS: &str = "Drop the trigger and create it again, or use PRAGMA foreign_keys.";
+    const RIGHTS: &str = "Rights apply to whole databases: see GRANT.";
+    const LACKING: [(&[&str], &str); 5] = [
+        (&["OWNER", "TO"], RIGHTS),
+        (&["ENABLE", "ROW", "LEVEL", "SECURITY"], RIGHTS),
+        (&["DISABLE", "TRIGGER"], TRIGGERS),
+        (&["ENABLE", "TRIGGER"], TRIGGERS),
+        (&["SET", "SCHEMA"], "A database has one schema."),
+    ];
+    match LACKING.iter().find(|(words, _)| cursor.sees_all(words)) {
+        Some((words, hint)) => Err(Error::unsupported(format!(
+            "{} is not supported",
+            words.join(" ")
+        ))
+        .with_hint(*hint)),
+        None => Ok(()),
+    }
 }
 
 /// `SET (…)` or `RESET (…)`.
@@ -428,6 +452,10 @@ fn column_change<'a>(cursor: &mut Cursor<'a>) -> Result<ColumnChange<'a>> {
             ColumnChange::SetExpression(cursor.bracketed()?)
         } else if cursor.takes(&["DROP", "EXPRESSION"]) {
             ColumnChange::DropExpression
+        } else if cursor.takes(&["DROP", "IDENTITY"]) {
+            ColumnChange::DropIdentity {
+                if_exists: cursor.takes(&["IF", "EXISTS"]),
+            }
         } else if cursor.take_word("ADD") {
             match generated(cursor)? {
                 Rule::Identity { always, options } => ColumnChange::AddIdentity { always, options },

@@ -5,11 +5,9 @@
 use std::collections::BTreeMap;
 
 use super::change::{ColumnChange, NewColumn};
+use super::identity::{add_identity, counted_column, drop_identity, is_serial, set_type};
 use super::{Constraint, Rule, Span, Table};
 use crate::{Code, Error, Kind, Result, quote_name, tokens};
-
-/// The comment by which a stored definition remembers that its ids may not be given by hand.
-pub const ALWAYS_IDENTITY: &str = "/* GENERATED ALWAYS AS IDENTITY */";
 
 pub type Edits = Vec<(Span, String)>;
 
@@ -106,7 +104,29 @@ impl Draft {
             let end = table.body.end;
             edits.push((end..end, format!(", {}", &sql[new.span.clone()])));
             Ok(edits)
-        })
+        })?;
+        let table = self.table()?;
+        match (&new.rule, &new.key_columns()[..]) {
+            (Rule::PrimaryKey(_), [name]) if !table.without_rowid => {
+                let serial = table
+                    .position(&name.text)
+                    .filter(|&column| is_serial(&table, column));
+                serial.map_or(Ok(()), |column| self.count(column, false))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a column take the next id.
+    fn count(&mut self, column: usize, always: bool) -> Result<()> {
+        let name = self.table()?.columns[column].name.text.to_ascii_lowercase();
+        self.edit(|table| add_identity(table, column, always))?;
+        // Another action of the statement may have added the column, or given it values.
+        let source = self.sources.entry(name).or_insert(Source::Numbered);
+        if *source == Source::Expression("NULL".to_owned()) {
+            *source = Source::Rowid;
+        }
+        Ok(())
     }
 
     /// Drops the constraints at these positions of [`Table::constraints`].
@@ -122,7 +142,12 @@ impl Draft {
                     .collect(),
                 _ => Vec::new(),
             };
-            self.edit(|table| Ok(remove(table, position)))?;
+            let counted =
+                counted_column(&table).filter(|column| not_null.contains(column) && !table.strict);
+            self.edit(|table| {
+                let serial = counted.map(|column| write_type(table, column, "bigserial"));
+                Ok(remove(table, position).into_iter().chain(serial).collect())
+            })?;
             // The names that are made up are numbered, and those of the others must not move.
             self.edit(|table| {
                 let named = table
@@ -208,6 +233,11 @@ impl Draft {
                 let default = append(format!("DEFAULT {}", as_default(&sql[value.clone()])));
                 [without(|rule| matches!(rule, Rule::Default(_))), default].concat()
             }
+            ColumnChange::DropDefault
+                if is_serial(&table, column) && table.default(column).is_none() =>
+            {
+                drop_identity(&table, column, "bigint")
+            }
             ColumnChange::DropDefault => without(|rule| matches!(rule, Rule::Default(_))),
             ColumnChange::SetNotNull(constraint)
                 if table.declares_not_null(column)
@@ -238,14 +268,18 @@ impl Draft {
                 ));
             }
             ColumnChange::AddIdentity { always, .. } => {
-                let edits = add_identity(&table, column, *always)?;
-                // Another action of the statement may have added the column, or given it values.
-                let source = self.sources.entry(name.to_ascii_lowercase());
-                let source = source.or_insert(Source::Numbered);
-                if *source == Source::Expression("NULL".to_owned()) {
-                    *source = Source::Rowid;
-                }
-                edits
+                return self.count(column, *always);
+            }
+            ColumnChange::DropIdentity { .. }
+                if table.rowid_column() == Some(column) || is_serial(&table, column) =>
+            {
+                drop_identity(&table, column, if table.strict { "int" } else { "bigint" })
+            }
+            ColumnChange::DropIdentity { if_exists: true } => Edits::new(),
+            ColumnChange::DropIdentity { .. } => {
+                return Err(invalid(format!(
+                    "column \"{name}\" is not an identity column"
+                )));
             }
             ColumnChange::Restart(_) => Edits::new(),
             ColumnChange::Replace(new) => replace_column(&table, column, sql, new)?,
@@ -347,7 +381,7 @@ fn end_of_column(table: &Table<'_>, column: usize) -> usize {
         .map_or(table.body.end, |column| column.span.end)
 }
 
-fn forbid_null(table: &Table<'_>, column: usize) -> Edits {
+pub(super) fn forbid_null(table: &Table<'_>, column: usize) -> Edits {
     let end = end_of_column(table, column);
     match table.declares_not_null(column) {
         true => Edits::new(),
@@ -408,7 +442,7 @@ fn remove_from_column(
     found.flat_map(|position| remove(table, position)).collect()
 }
 
-fn write_type(table: &Table<'_>, column: usize, declared: &str) -> (Span, String) {
+pub(super) fn write_type(table: &Table<'_>, column: usize, declared: &str) -> (Span, String) {
     let column = &table.columns[column];
     let space = |is_needed| if is_needed { " " } else { "" };
     let before = space(column.declared_type.start == column.name.span.end);
@@ -417,58 +451,6 @@ fn write_type(table: &Table<'_>, column: usize, declared: &str) -> (Span, String
         column.declared_type.clone(),
         format!("{before}{declared}{after}"),
     )
-}
-
-/// Only the exact type `INTEGER` makes a key take the next id. It has 64 bits, so it serves for any integer type.
-fn set_type(table: &Table<'_>, column: usize, declared: &str) -> Edits {
-    if table.rowid_column() != Some(column) {
-        return vec![write_type(table, column, declared)];
-    }
-    if crate::postgres::Type::from_declared(declared).is_some_and(|new| new.is_integer()) {
-        return Edits::new();
-    }
-    let mut edits = vec![write_type(table, column, declared)];
-    if let Some((constraint, _)) = table.primary_key() {
-        let start = constraint.span.start;
-        let words = tokens(table.text(&constraint.span)).filter(|word| word.is("AUTOINCREMENT"));
-        edits.extend(words.map(|word| (start + word.start..start + word.end(), String::new())));
-    }
-    edits.extend(forbid_null(table, column));
-    edits
-}
-
-/// The error for a column that asks for ids, and cannot be an `INTEGER PRIMARY KEY`.
-fn identity_needs_key(column: &str) -> Error {
-    Error::unsupported(format!("column \"{column}\" can take the next id only if it alone is the primary key of a table with rowids"))
-        .with_hint("Make it the PRIMARY KEY, and declare any other key UNIQUE. SQLite has no sequences.")
-}
-
-/// The edits that make `column`, which is the whole primary key, an `INTEGER PRIMARY KEY AUTOINCREMENT`.
-pub fn add_identity(table: &Table<'_>, column: usize, always: bool) -> Result<Vec<(Span, String)>> {
-    let name = &table.columns[column].name.text;
-    let key = table.primary_key().filter(|(_, key)| {
-        key.terms.len() == 1 && table.is_in_primary_key(column) && !table.without_rowid
-    });
-    let (constraint, key) = key
-        .filter(|(constraint, key)| constraint.column.is_none() || !key.terms[0].descending)
-        .ok_or_else(|| identity_needs_key(name))?;
-    let mut edits = vec![write_type(table, column, "INTEGER")];
-    if always && !table.is_always_identity(column) {
-        let end = table.columns[column].name.span.end;
-        edits.insert(0, (end..end, format!(" {ALWAYS_IDENTITY}")));
-    }
-    if !key.autoincrement {
-        let text = table.text(&constraint.span);
-        let bracket = tokens(text)
-            .filter(|token| token.is(")"))
-            .last()
-            .filter(|_| constraint.column.is_none());
-        let place = bracket.map_or(constraint.span.end, |bracket| {
-            constraint.span.start + bracket.start
-        });
-        edits.push((place..place, " AUTOINCREMENT".to_owned()));
-    }
-    Ok(edits)
 }
 
 /// libSQL changes no key this way, so its clients leave the column's keys out of the new definition.

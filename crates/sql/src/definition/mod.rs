@@ -11,6 +11,7 @@ mod cursor;
 mod draft;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod identity;
 mod names;
 mod object;
 mod table;
@@ -21,10 +22,9 @@ pub use change::{Alteration, Change, ColumnChange, Dependents, NewColumn, Object
 pub use constraint::{Action, Constraint, ForeignKey, Key, Rule, Term};
 pub(crate) use cursor::Cursor;
 pub use cursor::{Name, QualifiedName};
-pub(crate) use draft::{
-    ALWAYS_IDENTITY, Edits, add_identity, apply, as_default, default_as_expression,
-};
 pub use draft::{Draft, Source, column_named, renamed};
+pub(crate) use draft::{Edits, apply, as_default, default_as_expression};
+pub(crate) use identity::{ALWAYS_IDENTITY, add_identity};
 pub use names::{default_name, mentioned_names};
 pub use object::{Definition, Event, Header, Index, Timing, Trigger, View};
 pub use table::{Column, Table};

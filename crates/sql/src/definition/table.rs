@@ -273,7 +273,7 @@ impl<'a> Table<'a> {
     /// Whether the column was declared `GENERATED ALWAYS AS IDENTITY`, which is stored as a comment before its type.
     pub fn is_always_identity(&self, column: usize) -> bool {
         let own = &self.columns[column];
-        self.sql[own.name.span.end..own.declared_type.start].contains(super::draft::ALWAYS_IDENTITY)
+        self.sql[own.name.span.end..own.declared_type.start].contains(super::ALWAYS_IDENTITY)
             && self.rowid_column() == Some(column)
     }
 

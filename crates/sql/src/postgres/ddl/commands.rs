@@ -92,16 +92,6 @@ pub fn translate<'a>(
                 "Write its statements in the trigger: … FOR EACH ROW BEGIN …; END.",
             ))
         }
-        ("ALTER", "TABLE" | "VIEW")
-            if has_phrase(cursor, &["OWNER", "TO"])
-                && !has_phrase(cursor, &["RENAME"])
-                && !has_phrase(cursor, &["ALTER"]) =>
-        {
-            Err(refusal(
-                "OWNER TO",
-                "Tables have no owners. Use GRANT on the database.",
-            ))
-        }
         ("ALTER", "VIEW") => Err(refusal("ALTER VIEW", "Drop the view and create it again.")),
         ("DROP", "INDEX") => Ok(drop_index(rewrite, cursor)),
         ("DROP", "TRIGGER") => drop_trigger(rewrite, cursor),

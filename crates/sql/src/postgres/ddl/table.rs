@@ -3,7 +3,9 @@
 use super::column;
 use super::identity::Identity;
 use super::rewrite::{Rewrite, refusal};
-use crate::definition::{Cursor, Name, QualifiedName, Span, Table, add_identity};
+use crate::definition::{
+    Constraint, Cursor, Name, QualifiedName, Span, Table, add_identity, apply,
+};
 use crate::postgres::Type;
 use crate::postgres::bind::{self, Field, Scope, Source, Use};
 use crate::postgres::emit::{Given, Parameters, Target};
@@ -46,7 +48,31 @@ pub fn create(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>) -> Result<()> {
         .constraints
         .iter()
         .filter(|constraint| constraint.column.is_none());
-    of_table.try_for_each(|constraint| column::constraint(rewrite, constraint, None, &source))
+    of_table.try_for_each(|constraint| column::constraint(rewrite, constraint, None, &source))?;
+    move_constraints_last(rewrite, table);
+    Ok(())
+}
+
+/// PostgreSQL lets a table constraint stand among the columns, and SQLite only after them.
+fn move_constraints_last(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>) {
+    let last_column = table.columns.last().map_or(0, |column| column.span.start);
+    let is_early = |constraint: &&Constraint<'_>| {
+        constraint.column.is_none() && constraint.span.start < last_column
+    };
+    for Constraint { span, .. } in table.constraints.iter().filter(is_early) {
+        let inside = rewrite
+            .edits
+            .extract_if(.., |(edited, _)| span.contains(&edited.start));
+        let shifted =
+            inside.map(|(edited, text)| (edited.start - span.start..edited.end - span.start, text));
+        let moved = apply(table.text(span), shifted.collect());
+        let comma = postgres_tokens(table.sql)
+            .starting_at(span.end)
+            .next()
+            .filter(|next| next.is(","));
+        rewrite.remove(&(span.start..comma.map_or(span.end, |comma| comma.end())));
+        rewrite.insert(table.body.end, format!(", {moved}"));
+    }
 }
 
 /// SQLite would read `LIKE other` as a column named "like".
