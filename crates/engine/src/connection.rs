@@ -25,7 +25,7 @@ use crate::{
 /// A pragma's value when it has to be set again whatever the session wants.
 const UNKNOWN: i32 = -1;
 /// A connection that has verified more reads of the schema than this starts over.
-const MAX_VERIFIED_READS: usize = 28_000;
+const MAX_VERIFIED_READS: usize = 56_000;
 
 #[derive(Clone, Copy)]
 pub(crate) enum TransactionCommand {
@@ -341,11 +341,27 @@ impl Connection {
             let message = "the schema has changed since this statement was planned";
             return Err(Error::new(ErrorKind::SchemaChanged, message));
         }
+        self.remember_read(read.digest());
+        Ok(())
+    }
+
+    /// Runs a query whose result depends on nothing but the schema, which then needs no check on this connection.
+    pub fn read_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        // The slowest reads scan all of `sqlite_schema`, and mostly find nothing.
+        let digest_of = |rows: &[Values]| SchemaRead::digest_of(sql, parameters, rows);
+        if self.verified_reads.contains(&digest_of(&[])) {
+            return Ok(Vec::new());
+        }
+        let rows = self.query(sql, parameters)?;
+        self.remember_read(digest_of(&rows));
+        Ok(rows)
+    }
+
+    fn remember_read(&mut self, digest: u64) {
         if self.verified_reads.len() == MAX_VERIFIED_READS {
             self.verified_reads.clear();
         }
-        self.verified_reads.insert(read.digest());
-        Ok(())
+        self.verified_reads.insert(digest);
     }
 
     fn clear_cache(&mut self) {

@@ -230,12 +230,12 @@ impl Session {
         }
     }
 
-    /// Runs such a query without waiting, so its answer may be out of date. Gives `None` if it needs
-    /// [`Session::query_schema`], which is also how an error is learned.
+    /// Runs a query whose result depends on nothing but the schema. It does not wait, so its answer may be out of
+    /// date. Gives `None` if it needs [`Session::query_schema`], which is also how an error is learned.
     pub fn query_local_schema(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
         match &mut self.route {
             Some(route) => route.query_local_schema(&mut self.local, sql, parameters),
-            None => self.local.query_schema_at_once(sql, parameters).ok(),
+            None => self.local.read_schema(sql, parameters),
         }
     }
 

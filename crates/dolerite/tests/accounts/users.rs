@@ -233,3 +233,13 @@ fn no_secret_is_kept_logged_or_repeated() {
         }
     }
 }
+
+#[test]
+fn a_password_may_be_any_of_postgresqls_strings() {
+    let server = Server::with(&["--admin-password", "secret"]);
+    let admin = &mut log_in(&server, "admin", "secret", "app").unwrap();
+    rows(admin, r"CREATE USER ann PASSWORD E'it\'s\x21' SUPERUSER");
+    log_in(&server, "ann", "it's!", "app").unwrap();
+    rows(admin, "ALTER USER ann PASSWORD $$a';b$$");
+    log_in(&server, "ann", "a';b", "app").unwrap();
+}

@@ -316,6 +316,12 @@ impl Session {
         self.inspect(|connection| connection.query(sql, parameters))
     }
 
+    /// Like [`Session::query_schema`], for a query whose result depends on nothing but the schema.
+    pub fn read_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
+        self.start_clock();
+        self.inspect(|connection| connection.read_schema(sql, parameters))
+    }
+
     /// Lets `read` run queries without their choosing the transaction's snapshot.
     fn inspect<T>(&mut self, read: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let set_aside = self.borrowed.set_aside_unpinned();

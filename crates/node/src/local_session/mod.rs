@@ -451,14 +451,15 @@ impl LocalSession {
 
     pub async fn query_schema(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
         self.engine.wait_for_own_schema().await?;
-        let rows = self.query_schema_at_once(sql, parameters);
+        self.check_rights()?;
+        let rows = self.engine.query_schema(sql, parameters);
         self.confirm_drop(rows).await
     }
 
-    /// Its error may reveal a drop that is not durable, so it is not for the client.
-    pub fn query_schema_at_once(&mut self, sql: &str, parameters: &Values) -> Result<Vec<Values>> {
-        self.check_rights()?;
-        self.engine.query_schema(sql, parameters)
+    /// Gives `None` in place of an error, which might reveal a drop that is not durable.
+    pub fn read_schema(&mut self, sql: &str, parameters: &Values) -> Option<Vec<Values>> {
+        self.check_rights().ok()?;
+        self.engine.read_schema(sql, parameters).ok()
     }
 
     /// The caller must have committed an implicit transaction that the statement [ends](commands::ends_implicit_transaction).

@@ -331,7 +331,7 @@ impl Route {
         if !has_schema(local) {
             return None;
         }
-        let rows = local.query_schema_at_once(sql, parameters).ok();
+        let rows = local.read_schema(sql, parameters);
         rows.filter(|_| has_schema(local))
     }
 

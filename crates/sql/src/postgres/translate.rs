@@ -3,7 +3,7 @@
 use super::bind::{self, Binder, Relations, Schema, Scope};
 use super::emit::{Emitter, Given, Inferred, Parameters, Target};
 use super::{Type, Zone, ddl};
-use crate::statement::RowLock;
+use crate::statement::{Classification, RowLock};
 use crate::syntax::{self, Parser, RowLocks, Span};
 use crate::{Code, Error, Kind, Result, Token, postgres_tokens};
 
@@ -59,6 +59,9 @@ pub fn translate(
         "SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "REPLACE", "TABLE", "(",
     ];
     if !parser.peek().is_some_and(|verb| verb.is_any(&VERBS)) {
+        if matches!(Classification::of_postgres(sql).command(), Ok(Some(_))) {
+            return respell_tokens(sql);
+        }
         let emitter = Emitter::new(sql, Parameters::new(0, &[]), context, Target::Stored);
         let translation = ddl::translate(&mut Binder::new(emitter, schema, relations), sql, given)?;
         return translation.map_or_else(|| respell_tokens(sql), Ok);

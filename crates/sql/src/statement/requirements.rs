@@ -43,11 +43,29 @@ impl SchemaRead {
 
     pub fn new(query: &str, parameters: Values, rows: &[Values]) -> Self {
         Self {
-            digest: digest(query, &parameters, rows),
+            digest: Self::digest_of(query, &parameters, rows),
             row_count: rows.len(),
             query: query.into(),
             parameters,
         }
+    }
+
+    /// Nodes of different releases compare digests, so the hash function is one with a fixed definition.
+    pub fn digest_of(query: &str, parameters: &Values, rows: &[Values]) -> u64 {
+        let mut bytes = Vec::from(query);
+        for value in [parameters].into_iter().chain(rows).flat_map(Values::iter) {
+            let (tag, word, contents): (u8, u64, &[u8]) = match value {
+                Value::Null => (0, 0, &[]),
+                Value::Integer(integer) => (1, integer.cast_unsigned(), &[]),
+                Value::Real(real) => (2, real.to_bits(), &[]),
+                Value::Text(text) => (3, text.len() as u64, text),
+                Value::Blob(blob) => (4, blob.len() as u64, blob),
+            };
+            bytes.push(tag);
+            bytes.extend(word.to_le_bytes());
+            bytes.extend(contents);
+        }
+        XxHash3_64::oneshot(&bytes)
     }
 
     pub fn distinct(mut reads: Vec<Arc<Self>>) -> Vec<Arc<Self>> {
@@ -71,7 +89,7 @@ impl SchemaRead {
     }
 
     pub fn gave(&self, rows: &[Values]) -> bool {
-        self.digest == digest(&self.query, &self.parameters, rows)
+        self.digest == Self::digest_of(&self.query, &self.parameters, rows)
     }
 
     /// Whether `rows` differ only by indexes, or by added columns that `sql` cannot refer to. A new translation might
@@ -97,22 +115,4 @@ impl Requirements {
         let size = |read: &Arc<SchemaRead>| read.query.len() + read.parameters.size();
         self.schema.iter().map(size).sum()
     }
-}
-
-/// Nodes of different releases compare digests, so the hash function is one with a fixed definition.
-fn digest(query: &str, parameters: &Values, rows: &[Values]) -> u64 {
-    let mut bytes = Vec::from(query);
-    for value in [parameters].into_iter().chain(rows).flat_map(Values::iter) {
-        let (tag, word, contents): (u8, u64, &[u8]) = match value {
-            Value::Null => (0, 0, &[]),
-            Value::Integer(integer) => (1, integer.cast_unsigned(), &[]),
-            Value::Real(real) => (2, real.to_bits(), &[]),
-            Value::Text(text) => (3, text.len() as u64, text),
-            Value::Blob(blob) => (4, blob.len() as u64, blob),
-        };
-        bytes.push(tag);
-        bytes.extend(word.to_le_bytes());
-        bytes.extend(contents);
-    }
-    XxHash3_64::oneshot(&bytes)
 }
