@@ -207,6 +207,12 @@ fn continue_after<'a>(
             return binary(parser, left, operator, is_negated);
         }
         Continuation::Between(is_negated) => {
+            if parser.sees("SYMMETRIC") && !parser.second_is(&["AND"]) {
+                return Err(parser.unsupported(
+                    "BETWEEN SYMMETRIC",
+                    "Write BETWEEN least(a, b) AND greatest(a, b).",
+                ));
+            }
             let low = operand(parser, Level::And)?;
             parser.expect("AND")?;
             let high = operand(parser, level)?;
@@ -402,6 +408,10 @@ fn word<'a>(parser: &mut Parser<'a>, token: Token<'a>) -> Result<ExprKind<'a>> {
         () if token.is("ARRAY") && parser.second_is(&["("]) => {
             parser.advance()?;
             ExprKind::ArrayQuery(Box::new(parser.bracketed(query)?))
+        }
+        () if token.is("ROW") && parser.second_is(&["("]) => {
+            parser.drop_all(&["ROW"]);
+            ExprKind::Row(arguments(parser)?)
         }
         () if parser.eat_all(&["RAISE", "("]) => {
             parser.name()?;

@@ -166,6 +166,15 @@ impl<'a> Parser<'a> {
             .at(self.offset())
     }
 
+    /// Whether `keyword` comes straight after `EXISTS (`.
+    pub(super) fn is_in_exists(&self, keyword: Token<'_>) -> bool {
+        let before = self.reader.sql()[..keyword.start]
+            .trim_end()
+            .strip_suffix('(');
+        let word = before.and_then(|before| before.trim_end().as_bytes().last_chunk::<6>());
+        word.is_some_and(|word| word.eq_ignore_ascii_case(b"EXISTS"))
+    }
+
     /// Where the upcoming token starts.
     pub fn offset(&self) -> usize {
         self.reader.offset()

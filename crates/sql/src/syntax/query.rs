@@ -83,6 +83,12 @@ pub fn query_after<'a>(
             if !parser.eat_all(&["UNION", "ALL"]) {
                 removes_duplicates = parser.eat_any(&SET_OPERATORS);
                 parser.drop_all(&["DISTINCT"]);
+                if parser.sees("ALL") {
+                    return Err(parser.unsupported(
+                        "ALL after INTERSECT or EXCEPT",
+                        "Number the duplicates with row_number(), and leave out ALL.",
+                    ));
+                }
             }
             arms.push(arm(parser)?);
         }
@@ -104,7 +110,7 @@ pub fn query_after<'a>(
 fn arm<'a>(parser: &mut Parser<'a>) -> Result<Arm<'a>> {
     let start = parser.offset();
     let kind = match () {
-        () if parser.eat("SELECT") => ArmKind::Select(select(parser)?),
+        () if parser.sees("SELECT") => ArmKind::Select(select(parser)?),
         () if parser.eat("VALUES") => ArmKind::Values(rows(parser)?),
         () if parser.sees("TABLE") => {
             return Err(parser.unsupported("TABLE", "Write SELECT * FROM."));
@@ -120,11 +126,23 @@ fn arm<'a>(parser: &mut Parser<'a>) -> Result<Arm<'a>> {
 }
 
 fn select<'a>(parser: &mut Parser<'a>) -> Result<Box<Select<'a>>> {
+    let keyword = parser.advance()?;
     let expressions = |parser: &mut Parser<'a>| parser.list(expression);
     let distinct_on = parser.clause(&["DISTINCT", "ON"], |parser| parser.bracketed(expressions))?;
     let is_distinct = parser.eat("DISTINCT");
     parser.eat("ALL");
-    let results = parser.list(result_column)?;
+    let results = if parser.sees("FROM") && parser.is_in_exists(keyword) {
+        // PostgreSQL needs no columns here, and SQLite needs one.
+        parser.respell(keyword.into(), "SELECT NULL");
+        let value = parser.node(keyword.start, ExprKind::Null)?;
+        vec![ResultColumn {
+            span: value.span,
+            value,
+            alias: None,
+        }]
+    } else {
+        parser.list(result_column)?
+    };
     if parser.sees("INTO") {
         return Err(parser.unsupported("SELECT INTO", "Write CREATE TABLE … AS SELECT."));
     }

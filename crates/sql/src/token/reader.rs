@@ -34,6 +34,11 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The whole text, with the part that has been read.
+    pub fn sql(&self) -> &'a str {
+        self.sql
+    }
+
     pub fn upcoming(&self) -> Option<Token<'a>> {
         self.upcoming
     }

@@ -155,6 +155,15 @@ fn binary(
         condition(binder, Some(&syntax.right), scope)?;
         return Ok(Typed::native(span, Type::Bool));
     }
+    if matches!(operator, Operator::Is | Operator::IsNot)
+        && binder
+            .emitter
+            .source(syntax.right.span)
+            .eq_ignore_ascii_case("unknown")
+        && scope.column(None, "unknown").is_none()
+    {
+        binder.emitter.edit(syntax.right.span, "NULL");
+    }
     if operator.is_comparison() {
         let subject = row(binder, &syntax.left, scope, Use::Compared)?;
         let operand = row(binder, &syntax.right, scope, Use::Compared)?;

@@ -85,9 +85,30 @@ pub fn is_builtin(name: &str) -> bool {
     signature(name).is_some()
 }
 
+/// What to write in place of a function that only PostgreSQL has.
+fn alternative(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "nextval" | "setval" => {
+            "There are no sequences. An INTEGER PRIMARY KEY numbers its rows, and sqlite_sequence has its counter."
+        }
+        "currval" | "lastval" => "Use RETURNING, or last_insert_rowid().",
+        "to_tsvector" | "to_tsquery" | "plainto_tsquery" | "websearch_to_tsquery" => {
+            "Use an FTS5 table and MATCH."
+        }
+        "stddev" | "stddev_pop" | "stddev_samp" | "variance" | "var_pop" | "var_samp" => {
+            "Compute it from avg(x) and avg(x * x)."
+        }
+        "rollup" | "cube" | "grouping" => "Join one query for each grouping with UNION ALL.",
+        _ => return None,
+    })
+}
+
 pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
     if let Some(answer) = ask(emitter, |family, emitter| family.call(emitter, &call))? {
         return Ok(answer);
+    }
+    if let Some(hint) = alternative(call.name()) {
+        return Err(call.undefined().with_hint(hint));
     }
     let (span, syntax) = (call.span, call.syntax);
     let has_row = call
