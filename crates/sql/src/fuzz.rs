@@ -12,5 +12,6 @@ dolerite_fuzzkit::checks! {
         stored_times = crate::postgres::time::fuzz::SPELLINGS, 20_000;
         time_functions = crate::postgres::time::fuzz::ARGUMENTS, 10_000;
         changes = crate::definition::fuzz::CHANGES, 20_000;
+        translated_definitions = crate::postgres::ddl::fuzz::TRANSLATIONS, 20_000;
     }
 }

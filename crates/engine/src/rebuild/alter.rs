@@ -6,7 +6,7 @@ use dolerite_sql::definition::{
 };
 use dolerite_sql::{Code, quote_name, quote_text};
 
-use super::drop::{drop_references, drop_with_views};
+use super::drop::{drop_constraints, drop_references, drop_with_views};
 use super::schema::{Object, Reference, Schema, depended_on, no_such};
 use super::table::{rebuild, restart};
 use crate::{Error, ErrorKind, Result};
@@ -185,7 +185,7 @@ impl<'a, 'b> Alter<'a, 'b> {
                 },
             )?;
         }
-        self.draft.drop_constraints(&[self.constraint(name)?])?;
+        self.draft.drop_constraint(self.constraint(name)?)?;
         Ok(true)
     }
 
@@ -246,7 +246,7 @@ impl<'a, 'b> Alter<'a, 'b> {
             columns.contains(&column) && (is_key || constraint.column != Some(column))
         });
         let positions: Vec<_> = involved.map(|(position, _)| position).collect();
-        self.draft.drop_constraints(&positions)?;
+        drop_constraints(self.schema, &mut self.draft, &positions)?;
         for index in self.schema.objects_on(&self.table, ObjectKind::Index)? {
             if !index.sql.is_empty() && mentions(&Index::parse(&index.sql)?, name) {
                 self.schema

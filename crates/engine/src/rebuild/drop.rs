@@ -82,6 +82,19 @@ fn drop_tables(
     own_check.run(schema.connection)
 }
 
+/// `positions` are in rising order.
+pub(super) fn drop_constraints(
+    schema: &mut Schema<'_>,
+    draft: &mut Draft,
+    positions: &[usize],
+) -> Result<()> {
+    for &position in positions.iter().rev() {
+        schema.connection.check_progress()?;
+        draft.drop_constraint(position)?;
+    }
+    Ok(())
+}
+
 /// Takes foreign keys that depend on `what` out of their tables, or fails if there are any.
 pub(super) fn drop_references(
     schema: &mut Schema<'_>,
@@ -98,7 +111,11 @@ pub(super) fn drop_references(
             ));
         }
         let mut draft = Draft::new(&child.sql);
-        draft.drop_constraints(&Vec::from_iter(keys.iter().map(|key| key.position)))?;
+        drop_constraints(
+            schema,
+            &mut draft,
+            &Vec::from_iter(keys.iter().map(|key| key.position)),
+        )?;
         rebuild(schema, child, &draft)?;
     }
     Ok(())
@@ -162,7 +179,7 @@ pub(super) fn truncate(
             if tables.iter().any(|listed| listed.is(&child)) {
                 continue;
             } else if dependents == Dependents::Cascade {
-                tables.push(child);
+                tables.push(Object::clone(&child));
             } else if schema.checks_keys {
                 let message = format!(
                     "cannot truncate table {}, because a foreign key of table {} refers to it",

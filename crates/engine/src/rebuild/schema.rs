@@ -1,5 +1,7 @@
 //! Finding objects in `sqlite_schema`, and writing to it.
 
+use std::rc::Rc;
+
 use dolerite_sql::definition::{self, ObjectKind, QualifiedName, Rule};
 use dolerite_sql::{Code, quote_name, quote_text};
 
@@ -21,7 +23,7 @@ pub(super) struct Object {
 
 /// A foreign key, as a constraint of its child table.
 pub(super) struct Reference {
-    pub child: Object,
+    pub child: Rc<Object>,
     pub position: usize,
     pub name: String,
     pub columns: Vec<String>,
@@ -194,7 +196,9 @@ impl<'a> Schema<'a> {
     pub fn references(&mut self, parent: &Object) -> Result<Vec<Reference>> {
         let mut references = Vec::new();
         for child in self.objects(&parent.schema, orphans::MAY_HAVE_KEYS)? {
+            let child = Rc::new(child);
             let table = definition::Table::parse(&child.sql)?;
+            let names = std::cell::LazyCell::new(|| table.constraint_names());
             for (position, constraint) in table.constraints.iter().enumerate() {
                 if let Rule::ForeignKey(key) = &constraint.rule
                     && key.parent.name.is(&parent.name)
@@ -208,10 +212,7 @@ impl<'a> Schema<'a> {
                     references.push(Reference {
                         child: child.clone(),
                         position,
-                        name: table
-                            .constraint_names()
-                            .swap_remove(position)
-                            .unwrap_or_default(),
+                        name: names[position].clone().unwrap_or_default(),
                         columns: texts(&key.columns),
                         parent_columns: texts(&key.parent_columns),
                     });

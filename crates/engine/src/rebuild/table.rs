@@ -191,14 +191,18 @@ impl<'a> Rebuild<'a> {
             tables.dedup_by(|a, b| a.is(b));
         }
         if has_new_key || extent == Extent::Values {
-            tables.push(self.table.clone());
+            tables.push(self.table.clone().into());
         }
         let count = |table: Table| {
             table
                 .count_orphans_by_key(schema.connection)
                 .map(|counts| (table, counts))
         };
-        tables.iter().map(Object::table).map(count).collect()
+        tables
+            .iter()
+            .map(|object| object.table())
+            .map(count)
+            .collect()
     }
 
     fn added_constraints(&self) -> impl Iterator<Item = &definition::Constraint<'a>> {

@@ -2,7 +2,7 @@
 //!
 //! An edit replaces the least text that it can, so the rest of a definition keeps its spelling and its comments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::change::{ColumnChange, NewColumn};
 use super::identity::{add_identity, counted_column, drop_identity, is_serial, set_type};
@@ -68,9 +68,7 @@ impl Draft {
                     format!("duplicate column name: {name}"),
                 ));
             }
-            new.constraints
-                .iter()
-                .try_for_each(|constraint| check_name_is_free(table, constraint))?;
+            check_names_are_free(table, &new.constraints)?;
             let end = end_of_column(table, table.columns.len().saturating_sub(1));
             Ok(vec![(
                 end..end,
@@ -92,7 +90,7 @@ impl Draft {
 
     pub fn add_constraint(&mut self, sql: &str, new: &Constraint<'_>) -> Result<()> {
         self.edit(|table| {
-            check_name_is_free(table, new)?;
+            check_names_are_free(table, std::slice::from_ref(new))?;
             let mut edits = Edits::new();
             for name in new.key_columns() {
                 let column = column_named(table, &name.text)?;
@@ -129,45 +127,42 @@ impl Draft {
         Ok(())
     }
 
-    /// Drops the constraints at these positions of [`Table::constraints`].
-    pub fn drop_constraints(&mut self, positions: &[usize]) -> Result<()> {
-        for position in sorted_backwards(positions) {
-            let table = self.table()?;
-            let mut names = table.constraint_names();
-            names.remove(position);
-            // A column that was a key goes on refusing NULL.
-            let not_null: Vec<_> = match table.constraints[position].rule {
-                Rule::PrimaryKey(_) => (0..table.columns.len())
-                    .filter(|&column| table.is_not_null(column))
-                    .collect(),
-                _ => Vec::new(),
-            };
-            let counted =
-                counted_column(&table).filter(|column| not_null.contains(column) && !table.strict);
-            self.edit(|table| {
-                let serial = counted.map(|column| write_type(table, column, "bigserial"));
-                Ok(remove(table, position).into_iter().chain(serial).collect())
-            })?;
-            // The names that are made up are numbered, and those of the others must not move.
-            self.edit(|table| {
-                let named = table
-                    .constraints
-                    .iter()
-                    .zip(table.constraint_names())
-                    .zip(names);
-                let moved = named.filter(|((_, now), before)| now != before);
-                Ok(moved
-                    .filter_map(|((constraint, _), before)| Some(give_name(constraint, &before?)))
-                    .collect())
-            })?;
-            self.edit(|table| {
-                Ok(not_null
-                    .iter()
-                    .flat_map(|&column| forbid_null(table, column))
-                    .collect())
-            })?;
-        }
-        Ok(())
+    /// Drops the constraint at this position of [`Table::constraints`].
+    pub fn drop_constraint(&mut self, position: usize) -> Result<()> {
+        let table = self.table()?;
+        let mut names = table.constraint_names();
+        names.remove(position);
+        // A column that was a key goes on refusing NULL.
+        let not_null: Vec<_> = match table.constraints[position].rule {
+            Rule::PrimaryKey(_) => (0..table.columns.len())
+                .filter(|&column| table.is_not_null(column))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let counted =
+            counted_column(&table).filter(|column| not_null.contains(column) && !table.strict);
+        self.edit(|table| {
+            let serial = counted.map(|column| write_type(table, column, "bigserial"));
+            Ok(remove(table, position).into_iter().chain(serial).collect())
+        })?;
+        // The names that are made up are numbered, and those of the others must not move.
+        self.edit(|table| {
+            let named = table
+                .constraints
+                .iter()
+                .zip(table.constraint_names())
+                .zip(names);
+            let moved = named.filter(|((_, now), before)| now != before);
+            Ok(moved
+                .filter_map(|((constraint, _), before)| Some(give_name(constraint, &before?)))
+                .collect())
+        })?;
+        self.edit(|table| {
+            Ok(not_null
+                .iter()
+                .flat_map(|&column| forbid_null(table, column))
+                .collect())
+        })
     }
 
     pub fn rename_constraint(&mut self, position: usize, to: &str) -> Result<()> {
@@ -224,7 +219,10 @@ impl Draft {
                 }
                 edits
             }
-            ColumnChange::SetDefault(_) if table.rowid_column() == Some(column) => {
+            ColumnChange::SetDefault(value)
+                if table.rowid_column() == Some(column)
+                    && !sql[value.clone()].eq_ignore_ascii_case("NULL") =>
+            {
                 return Err(invalid(format!(
                     "column \"{name}\" is an INTEGER PRIMARY KEY, which takes the next id and never a default"
                 )));
@@ -332,13 +330,6 @@ pub fn apply(sql: &str, mut edits: Edits) -> String {
     edited + &sql[copied..]
 }
 
-fn sorted_backwards(positions: &[usize]) -> Vec<usize> {
-    let mut positions = positions.to_vec();
-    positions.sort_unstable_by(|a, b| b.cmp(a));
-    positions.dedup();
-    positions
-}
-
 fn invalid(message: String) -> Error {
     Error::new(Code::InvalidDefinition, message)
 }
@@ -355,12 +346,13 @@ pub fn column_named(table: &Table<'_>, name: &str) -> Result<usize> {
         .ok_or_else(|| Error::new(Code::UndefinedColumn, format!("no such column: \"{name}\"")))
 }
 
-fn check_name_is_free(table: &Table<'_>, new: &Constraint<'_>) -> Result<()> {
-    match &new.name {
-        Some(name) if table.constraint_named(&name.text).is_some() => {
-            Err(duplicate_constraint(&name.text))
-        }
-        _ => Ok(()),
+fn check_names_are_free(table: &Table<'_>, new: &[Constraint<'_>]) -> Result<()> {
+    let names = table.constraint_names().into_iter().flatten();
+    let taken = BTreeSet::from_iter(names.map(|name| name.to_ascii_lowercase()));
+    let mut declared = new.iter().filter_map(|constraint| constraint.name.as_ref());
+    match declared.find(|name| taken.contains(&name.text.to_ascii_lowercase())) {
+        Some(name) => Err(duplicate_constraint(&name.text)),
+        None => Ok(()),
     }
 }
 

@@ -93,7 +93,7 @@ fn check_edits(original: &str, sql: &str, actions: &[Alteration<'_>]) {
             }
             Alteration::AddConstraint(constraint) => draft.add_constraint(sql, constraint),
             Alteration::DropConstraint { name, .. } => {
-                draft.drop_constraints(position(&name.text).as_slice())
+                position(&name.text).map_or(Ok(()), |position| draft.drop_constraint(position))
             }
             Alteration::RenameConstraint(from, to) => {
                 draft.rename_constraint(position(&from.text).unwrap_or(0), &to.text)

@@ -3,7 +3,7 @@
 pub mod array;
 mod bind;
 pub mod catalog;
-mod ddl;
+pub(crate) mod ddl;
 pub mod decimal;
 mod emit;
 pub(crate) mod json;

@@ -5,7 +5,7 @@ use super::identity::Identity;
 use super::rewrite::Rewrite;
 use crate::definition::{Alteration, Change, ColumnChange, Name, NewColumn, QualifiedName, Span};
 use crate::postgres::bind::{Field, Role, Source, strict_name};
-use crate::postgres::emit::{Target, Typed};
+use crate::postgres::emit::{Target, Typed, common_type};
 use crate::postgres::rules::{self, Coercion};
 use crate::postgres::{Type, value};
 use crate::{Code, Error, Kind, Result, Value, quote_name, tokens};
@@ -212,9 +212,15 @@ impl Alter<'_> {
         Ok(())
     }
 
-    /// A default that is a literal has the stored form of the old type.
+    /// A default has the stored form of the old type.
     fn convert_default(&mut self, rewrite: &Rewrite<'_, '_>, name: &str) -> Result<()> {
-        let sets_default = |action: &Alteration<'_>| matches!(action, Alteration::AlterColumn(own, ColumnChange::SetDefault(_) | ColumnChange::DropDefault) if own.is(name));
+        let sets_default = |action: &Alteration<'_>| match action {
+            Alteration::AlterColumn(
+                own,
+                ColumnChange::SetDefault(_) | ColumnChange::DropDefault,
+            ) => own.is(name),
+            _ => false,
+        };
         let kind = |field: &Field| field.value.own.known();
         let (Some(old), Some(to)) = (self.old.field(name), self.new.field(name).and_then(kind))
         else {
@@ -228,26 +234,30 @@ impl Alter<'_> {
             tokens(default.unwrap_or_default()).filter(|token| !token.is_any(&["(", ")"])),
         );
         let text = String::from_iter(parts.iter().map(|part| part.unquoted()));
+        let refusal = || {
+            let message =
+                format!("default for column \"{name}\" cannot be cast automatically to type {to}");
+            Error::new(Code::DatatypeMismatch, message)
+                .with_hint("Drop the default first, and set the new one afterwards.")
+        };
+        // An expression stays as it is, so its values must suit the new type.
+        let suits =
+            |from: Type| common_type(from, to).is_some() || to.is_text() && from != Type::Bool;
         let stored = match &parts[..] {
             _ if kind(old) == Some(to) || self.actions.iter().any(sets_default) => return Ok(()),
+            [] => return Ok(()),
+            [word] if word.is("NULL") => return Ok(()),
             [word] if word.is_any(&["TRUE", "FALSE"]) => Value::Integer(word.is("TRUE").into()),
             [string] if string.kind == Kind::String => Value::Text(text.as_bytes()),
             _ => match (text.parse(), text.parse()) {
                 (Ok(integer), _) => Value::Integer(integer),
                 (_, Ok(real)) => Value::Real(real),
-                _ => return Ok(()),
+                _ if kind(old).is_none_or(suits) => return Ok(()),
+                _ => return Err(refusal()),
             },
         };
-        let converted =
-            value::cast(stored, kind(old), to, rewrite.binder.emitter.zone()).map_err(|_| {
-                Error::new(
-                    Code::DatatypeMismatch,
-                    format!(
-                        "default for column \"{name}\" cannot be cast automatically to type {to}"
-                    ),
-                )
-                .with_hint("Drop the default first, and set the new one afterwards.")
-            })?;
+        let converted = value::cast(stored, kind(old), to, rewrite.binder.emitter.zone())
+            .map_err(|_| refusal())?;
         if converted.as_value() != stored {
             self.more.push(format!(
                 "ALTER COLUMN {} SET DEFAULT {}",

@@ -6,6 +6,8 @@
 mod alter;
 mod column;
 mod commands;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod identity;
 mod objects;
 mod rewrite;
