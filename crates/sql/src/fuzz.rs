@@ -2,6 +2,7 @@
 
 dolerite_fuzzkit::checks! {
     SQL {
+        classifications = crate::statement::fuzz::STATEMENTS, 20_000;
         definitions = crate::definition::fuzz::DEFINITIONS, 20_000;
         catalogs = crate::postgres::catalog::fuzz::CATALOGS, 1_000;
         arrays = crate::postgres::array::fuzz::ARRAYS, 20_000;

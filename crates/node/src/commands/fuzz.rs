@@ -1,4 +1,4 @@
-//! Fuzz properties of the parser of the server's own SQL, and of the redaction of statements for the log.
+//! Fuzz properties of the values of settings, and of the redaction of statements for the log.
 
 use std::time::Duration;
 
@@ -42,17 +42,6 @@ fn commands(input: &[u8]) -> bool {
     let Ok(sql) = str::from_utf8(input) else {
         return false;
     };
-    let kind = |sql: &str| {
-        let statement = Statement::new(sql);
-        let command = statement.command().ok();
-        let command = command.map(|it| it.map(std::mem::discriminant));
-        (statement.verb(), statement.tag(), command)
-    };
-    // Between tokens, a comment is as good as a space or as nothing.
-    if tokens(sql).all(|token| token.kind != Kind::Other && !token.text.contains(['(', ':'])) {
-        let spaced = String::from_iter(tokens(sql).flat_map(|token| [token.text, " /*;*/ "]));
-        assert_eq!(kind(&spaced), kind(sql), "{spaced}");
-    }
     for literal in tokens(sql)
         .filter(|token| token.kind == Kind::String)
         .take(4)

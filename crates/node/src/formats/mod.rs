@@ -65,7 +65,7 @@ fn describe_messages() -> String {
     listing.work::<sql::Describe<'_>>();
     listing.work::<sql::QuerySchema<'_>>();
     listing.work::<sql::CommitImplicit>();
-    listing.work::<crate::LockRequest>();
+    listing.work::<crate::advisory::LockRequest>();
     listing.work::<cache::RunBatch<'_>>();
     listing.work::<jobs::RunCommand<'_>>();
     listing.work::<jobs::CreateTable>();

@@ -9,6 +9,8 @@ mod classification;
 mod command;
 mod connection;
 mod databases;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod requirements;
 mod settings;
 mod transaction;

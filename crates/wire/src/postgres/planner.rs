@@ -222,7 +222,7 @@ impl Planner {
         let context = Context {
             database: &database,
             user: &self.user,
-            server_version: &server_version(),
+            server_version: server_version(),
             zone: request.zone,
         };
         let (translation, mut reads) = schema::translate(
