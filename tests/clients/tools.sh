@@ -11,12 +11,16 @@ use_postgres_tools() {
 
 # Puts PostgreSQL 18 on the PATH, from conda-forge.
 use_postgres_18() {
-    local prefix=$CACHE/../postgresql
-    if [[ ! -x $prefix/bin/pgbench ]]; then
-        command -v micromamba >/dev/null || fail "install psql and pgbench, or micromamba"
-        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge postgresql=18
+    install_postgres "$CACHE/../postgresql"
+    PATH=$CACHE/../postgresql/bin:$PATH
+}
+
+# install_postgres PREFIX: installs PostgreSQL's server and tools there from conda-forge, unless it has them.
+install_postgres() {
+    if [[ ! -x $1/bin/pgbench ]]; then
+        command -v micromamba >/dev/null || fail "install micromamba, which installs PostgreSQL"
+        micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge postgresql=18
     fi
-    PATH=$prefix/bin:$PATH
 }
 
 # Puts Valkey 9's server and tools on the PATH, from conda-forge if the system has none.

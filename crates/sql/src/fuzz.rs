@@ -5,6 +5,8 @@ dolerite_fuzzkit::checks! {
         classifications = crate::statement::fuzz::STATEMENTS, 20_000;
         definitions = crate::definition::fuzz::DEFINITIONS, 20_000;
         catalogs = crate::postgres::catalog::fuzz::CATALOGS, 1_000;
+        scalars = crate::postgres::scalar::fuzz::TEXTS, 10_000;
+        decimals = crate::postgres::scalar::fuzz::ARITHMETIC, 3_000;
         arrays = crate::postgres::array::fuzz::ARRAYS, 20_000;
         json = crate::postgres::json::fuzz::DOCUMENTS, 20_000;
         binary_json = crate::postgres::json::fuzz::BLOBS, 5_000;

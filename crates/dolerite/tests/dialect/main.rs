@@ -6,5 +6,6 @@ mod catalog;
 mod common;
 mod rewrites;
 mod same_as_sqlite;
+mod scalars;
 mod times;
 mod types;

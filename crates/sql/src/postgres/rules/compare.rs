@@ -111,7 +111,7 @@ fn beside(emitter: &mut Emitter<'_>, value: &Typed, other: &Typed) -> Result<()>
         matches!(other.origin, Origin::Computed | Origin::Exact(_)) && other.has_columns;
     let wanted = match other.own.known() {
         Some(Type::Bytea) if is_hex_string(value) && other.column().is_some() => Type::Bytea,
-        Some(Type::Bool) if is_computed => Type::Bool,
+        Some(Type::Bool) if other.origin == Origin::Computed => Type::Bool,
         Some(kind) if kind.is_number() && is_computed => Type::Numeric,
         _ => Type::Text,
     };

@@ -26,10 +26,9 @@ pub fn call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Typed> {
     let union = unify(emitter, call.span, &mut choices)?;
     let mut keys = Vec::new();
     for choice in &choices {
-        // No index helps here, so a key need not leave a column as it is.
+        // Keys can be compared only if they are all made in the same way.
         let choice = Typed {
             span: choice.span,
-            is_stored: choice.is_stored,
             ..union.clone()
         };
         let key = choice

@@ -5,6 +5,8 @@ mod compare;
 mod extreme;
 mod forms;
 mod functions;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod rules;
 
 pub(super) use cast::cast;
