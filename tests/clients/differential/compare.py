@@ -29,10 +29,10 @@ from values import COLUMNS, OIDS, VALUES, ZONES, quote
 ROUNDS = 20
 STATEMENTS_IN_A_ROUND = 400
 ROWS = 6
-LEAST_ANSWERED = 0.90
+LEAST_ANSWERED = 0.99
 MOST_INVALID = 0.03
 INTEGER_OIDS = {20, 21, 23}
-MAY_SKIP = re.compile(r"\b(CASE|coalesce|nullif|AND|OR|IN|WHERE|EXISTS|NULL)\b|, id\)")
+MAY_SKIP = re.compile(r"\b(CASE|coalesce|JOIN|nullif|AND|OR|IN|WHERE|EXISTS|NULL)\b|, id\)")
 
 QUERIES = {
     "value": ["SELECT <{kind}> FROM t ORDER BY id", *(f"SELECT <{kind}> FROM t ORDER BY id" for kind in VALUES)],
@@ -46,6 +46,12 @@ QUERIES = {
             "SELECT id FROM (SELECT <KIND> AS x, id FROM t) AS q ORDER BY x NULLS LAST, id",
             "SELECT min(id), count(*) FROM t GROUP BY <KIND> ORDER BY 1",
             "SELECT count(*) FROM (SELECT <KIND> FROM t UNION SELECT <KIND> FROM t) AS q",
+            "SELECT a.id, b.id FROM (SELECT id, <KIND> AS x FROM t) AS a"
+            " JOIN (SELECT id, <KIND> AS x FROM t) AS b ON a.x = b.x ORDER BY 1, 2",
+            "SELECT count(*) FROM (SELECT DISTINCT <KIND> FROM t) AS q",
+            "SELECT <KIND>, id FROM t UNION ALL SELECT <KIND?>, -id - 1 FROM t ORDER BY 1 NULLS LAST, 2",
+            "SELECT count(*) FROM ((SELECT <KIND> FROM t) UNION VALUES (NULL::KIND) UNION (SELECT <KIND> FROM t)) AS q",
+            "SELECT count(*) OVER (PARTITION BY <KIND>), lag(<KIND>) OVER (ORDER BY id) FROM t ORDER BY id",
             "SELECT rank() OVER (ORDER BY <KIND> NULLS FIRST) FROM t ORDER BY id",
         ]
     ],
@@ -58,6 +64,7 @@ QUERIES = {
         *(f"SELECT {name}(<numeric>) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t ORDER BY id" for name in ["sum", "avg"]),
         "SELECT ok, round(avg(<numeric>), 2) FROM t GROUP BY ok HAVING sum(<numeric>) > avg(p) ORDER BY 1 NULLS FIRST",
         "SELECT sum(<numeric>) FILTER (WHERE <bool>) FROM t",
+        "SELECT string_agg(<numeric>::text, ',' ORDER BY id), array_agg(<{kind}> ORDER BY id) FROM t",
         "SELECT jsonb_agg(<{kind}> ORDER BY id) FROM t",
     ],
 }
@@ -119,6 +126,7 @@ class Comparison:
             writer = Writer(random)
             if topic == "stored":
                 self.prepare("DELETE FROM copy")
+                self.prepare("INSERT INTO copy SELECT * FROM t")
                 statements = store(writer)
             else:
                 statements = [writer.fill(random.choice(QUERIES[topic]), random.choice([2, 2, 3, 4]))]
@@ -173,7 +181,7 @@ class Comparison:
         total = sum(self.outcomes.values(), Counter())
         for topic, counts in [*sorted(self.outcomes.items()), ("all", total)]:
             listed = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
-            print(f"{topic:10} {share_answered(counts):6.1%} answered: {listed}")
+            print(f"{topic:10} {share_answered(counts):7.2%} answered: {listed}")
         if self.wrong:
             sys.exit(f"{len(self.wrong)} answers differ from PostgreSQL's")
         if share_answered(total) < LEAST_ANSWERED:
@@ -187,10 +195,16 @@ def store(writer):
     kind = writer.random.choice([kind for kind in FOREIGN if kind in COLUMNS])
     column = writer.random.choice(list(COLUMNS[kind]))
     source = writer.random.choice({"numeric": ["numeric", "numeric", "float8", "int4"]}.get(kind, [kind]))
-    if writer.random.random() < 0.6:
-        rows = f"VALUES (1, {writer.fill(f'<{source}?>', 3, has_table=False)})"
+    choice = writer.random.random()
+    if choice < 0.2:
+        return [
+            writer.fill(f"UPDATE copy SET {column} = <{source}?> WHERE <bool>", 3),
+            f"SELECT {column} FROM copy ORDER BY id",
+        ]
+    if choice < 0.7:
+        rows = f"VALUES (-1, {writer.fill(f'<{source}?>', 3, has_table=False)})"
     else:
-        rows = writer.fill(f"SELECT id, <{source}> FROM t", 3)
+        rows = writer.fill(f"SELECT -id - 1, <{source}> FROM t", 3)
     return [f"INSERT INTO copy (id, {column}) {rows}", f"SELECT {column} FROM copy ORDER BY id"]
 
 

@@ -59,7 +59,7 @@ fn spellings(kind: &str, rank: u8, random: &mut Rng) -> (String, String) {
     (format!("'{written}'"), random.choice(stored).unwrap())
 }
 
-const QUERIES: [&str; 16] = [
+const QUERIES: [&str; 15] = [
     "SELECT id FROM t WHERE @ = $a ORDER BY id",
     "SELECT id FROM t WHERE $a = @ ORDER BY id",
     "SELECT id FROM t WHERE @ <> $a ORDER BY id",
@@ -75,7 +75,6 @@ const QUERIES: [&str; 16] = [
     "SELECT CASE @ WHEN $a THEN 1 ELSE 0 END, coalesce(@, $a) = $b FROM t ORDER BY id",
     "SELECT count(*) FROM t GROUP BY @ ORDER BY min(id)",
     "SELECT count(DISTINCT @), max(@) = $a, (SELECT count(*) FROM (SELECT DISTINCT @ FROM t)) FROM t",
-    "SELECT count(*) FROM t AS a JOIN t AS b ON a.@ = b.@",
 ];
 
 #[test]
@@ -120,6 +119,35 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
             }
         }
     }
+}
+
+#[test]
+fn a_join_of_indexed_columns_finds_every_spelling() {
+    let server = Server::start();
+    let mut client = server.connect();
+    create(&mut client, "uuid", "CREATE INDEX i ON t(v)");
+    let hex = "'a0eebc999c0b4ef8bb6d6bb9bd380a11'";
+    rows(
+        &mut client,
+        &format!("INSERT INTO raw VALUES ({hex}, 0), (x{hex}, 0); INSERT INTO t(v) VALUES ({hex})"),
+    );
+    assert_eq!(
+        rows(
+            &mut client,
+            "SELECT count(*) FROM t AS a JOIN t AS b ON a.v = b.v"
+        ),
+        ["9"]
+    );
+    // Where a side has no index, SQLite must still be able to make one.
+    let grouped = "(SELECT v, count(*) AS n FROM t GROUP BY v)";
+    let plan = rows(
+        &mut client,
+        &format!("EXPLAIN QUERY PLAN SELECT n FROM t LEFT JOIN {grouped} AS g ON g.v = t.v"),
+    );
+    assert!(
+        plan.iter().any(|step| step.contains("AUTOMATIC")),
+        "{plan:#?}"
+    );
 }
 
 #[test]
@@ -196,7 +224,7 @@ fn everyday_queries_search_the_index() {
         );
         assert!(
             plan.iter()
-                .any(|step| step.contains("SEARCH t USING INDEX i")),
+                .any(|step| step.contains("SEARCH t USING") && step.contains("INDEX i")),
             "{condition}: {plan:#?}"
         );
     }

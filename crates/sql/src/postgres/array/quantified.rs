@@ -8,7 +8,7 @@ use super::{Array, element_type};
 use crate::postgres::emit::{Emitter, Typed, common_type};
 use crate::postgres::rules::{self, Coercion, Comparison, RowSource, Test, ask, coerce};
 use crate::postgres::text::operand::{constant_text, plain, with_type};
-use crate::postgres::{Type, Zone, value};
+use crate::postgres::{Type, Zone, scalar, time, value};
 use crate::syntax::{Expr, ExprKind, Operator, Quantified, Span};
 use crate::{Code, Datum, Error, Result};
 
@@ -131,7 +131,9 @@ fn in_query(
     query: &str,
     column: &Typed,
 ) -> Result<String> {
-    if let Some(test) = crate::postgres::time::rules::in_query(emitter, left, query, column) {
+    if let Some(test) = time::rules::in_query(emitter, left, query, column)
+        .or_else(|| scalar::in_query(emitter, left, query, column))
+    {
         return Ok(test);
     }
     let value = Typed {

@@ -12,9 +12,11 @@ use crate::syntax::{
 use crate::{Code, Error, Result};
 
 pub fn expression(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
-    let columns_before = binder.column_count;
+    let (columns_before, foreign_before) = (binder.column_count, binder.foreign_count);
     let mut value = binder.descend(1, |binder| node(binder, expr, scope))?;
     binder.spend(value.parameters.len())?;
+    // A test of foreign values is PostgreSQL's boolean, and not only described as one.
+    value.is_native &= value.kind() != Some(Type::Bool) || binder.foreign_count == foreign_before;
     binder.foreign_count += usize::from(value.foreign().is_some());
     value.has_columns = binder.column_count > columns_before;
     Ok(value)

@@ -6,8 +6,8 @@ use super::expression::expressions;
 use super::query::{Use, query, renamed};
 use super::scope::{Field, Role, Scope, Source, strict_name};
 use super::{Binder, cost, functions, joins};
-use crate::postgres::emit::{Strength, Typed};
-use crate::postgres::{Type, catalog};
+use crate::postgres::emit::{Strength, Target, Typed};
+use crate::postgres::{Type, catalog, decimal};
 use crate::syntax::{Name, Path, QUERY_DEPTH, Span, Table, TableKind, Tables};
 use crate::{Code, Error, Result, quote_name};
 
@@ -42,6 +42,14 @@ pub fn tables(
             let source = table(binder, &join.table, &outer.inner(sources))?;
             sources.push(source);
         }
+        if !shared.is_empty() {
+            check_shared(
+                binder,
+                &shared,
+                sources.split_at(first_new),
+                join.table.span,
+            )?;
+        }
         for source in &mut sources[first_new..] {
             binder.spend(1 + cost::COPY_NAME * shared.len())?;
             source.merged.extend_from_slice(&shared);
@@ -53,6 +61,38 @@ pub fn tables(
         joins::using(binder, tables, join, sources)?;
     }
     Ok(())
+}
+
+/// Refuses a `USING` that SQLite would answer by comparing the texts of decimals.
+fn check_shared(
+    binder: &mut Binder<'_>,
+    shared: &[String],
+    (left, right): (&[Source], &[Source]),
+    span: Span,
+) -> Result<()> {
+    let sources = || left.iter().chain(right);
+    binder.spend(
+        shared.len() * sources().map(|source| source.fields.len()).sum::<usize>()
+            / cost::NAMES_PER_STEP,
+    )?;
+    let is_text = |name: &&String| {
+        right.iter().any(|source| source.field(name).is_some())
+            && sources()
+                .filter_map(|source| source.field(name))
+                .any(|field| decimal::is_computed(&field.value))
+    };
+    match shared
+        .iter()
+        .find(is_text)
+        .filter(|_| binder.emitter.target() == Target::Direct)
+    {
+        Some(name) => Err(Error::unsupported(format!(
+            "a join by name on the computed numeric \"{name}\" is not supported"
+        ))
+        .with_hint("Write the condition with ON.")
+        .at(span.start)),
+        None => Ok(()),
+    }
 }
 
 pub fn join_conditions(

@@ -35,7 +35,7 @@ pub enum Use<'a> {
 /// An arm whose expressions have been translated, and whose result columns can still be converted.
 enum BoundArm<'t> {
     Select(BoundSelect<'t>),
-    /// The columns of a `VALUES` or of a query in brackets, which are final.
+    /// The columns of a `VALUES` or of a query in brackets, which only a query around it can convert.
     Fixed(Vec<Field>),
 }
 
@@ -121,13 +121,23 @@ fn body(
                 .fields
                 .get_or_insert_with(|| renamed(as_columns(bound.fields()), &table.column_names));
         }
+        if let BoundArm::Fixed(fields) = &mut bound {
+            name_columns(binder, fields);
+        }
         arms.push(bound);
     }
     let mut fields = stack(binder, &mut arms, query.removes_duplicates)?;
     let has_own_order = !is_compound && matches!(arms[..], [BoundArm::Select(_)]);
-    for arm in arms {
-        if let BoundArm::Select(select) = arm {
-            select.finish(binder)?;
+    for (bound, arm) in arms.into_iter().zip(&query.arms) {
+        match bound {
+            BoundArm::Select(select) => select.finish(binder)?,
+            BoundArm::Fixed(fields) => {
+                if let Some(sql) = converted(binder, arm.span, &fields) {
+                    binder
+                        .emitter
+                        .edit(arm.span, format!("SELECT * FROM ({sql})"));
+                }
+            }
         }
     }
     if !has_own_order {
@@ -200,24 +210,44 @@ fn stack(
     Ok(fields)
 }
 
-/// Gives one type to the values of a column. Those with no span, such as a star's, are left as they are.
+/// Gives one type to the values of a column.
 fn unify_column(binder: &mut Binder<'_>, choices: &mut [Typed]) -> Result<Typed> {
-    let mut conversions = Vec::new();
-    for choice in choices
-        .iter_mut()
-        .filter(|choice| choice.span == Span::default())
-    {
-        choice.span = binder.emitter.placeholder("NULL".to_owned());
-        conversions.push(choice.span);
+    rules::unify(&mut binder.emitter, Span::default(), choices).map(|union| union.as_column())
+}
+
+/// Makes each field stand for its column in a query around its own, where rules can convert it.
+fn name_columns(binder: &mut Binder<'_>, fields: &mut [Field]) {
+    for (position, field) in fields.iter_mut().enumerate() {
+        field.value.span = binder.emitter.placeholder(format!("c{position}"));
     }
-    let mut union = rules::unify(&mut binder.emitter, Span::default(), choices)?;
-    if conversions
+}
+
+/// A query around the one at `span`, if any of the fields from [`name_columns`] has been converted.
+fn converted(binder: &mut Binder<'_>, span: Span, fields: &[Field]) -> Option<String> {
+    let emitter = &binder.emitter;
+    if !fields
         .iter()
-        .any(|&span| binder.emitter.is_changed(span))
+        .any(|field| emitter.is_changed(field.value.span))
     {
-        union.own = Inferred::Mixed;
+        return None;
     }
-    Ok(union.as_column())
+    let named = |field: &Field| {
+        format!(
+            "{} AS {}",
+            emitter.sql(&field.value),
+            strict_name(&field.name)
+        )
+    };
+    let (list, inner) = (Vec::from_iter(fields.iter().map(named)), emitter.text(span));
+    let (with, table) = with_names(
+        binder,
+        (0..list.len()).map(|position| format!("c{position}")),
+        &inner,
+    );
+    Some(format!(
+        "{with} SELECT {} FROM {table} WHERE true",
+        list.join(", ")
+    ))
 }
 
 /// Wraps the query at `span` in another, if `change` alters any of its columns.
@@ -227,37 +257,16 @@ fn rewrite_columns(
     fields: &mut [Field],
     mut change: impl FnMut(&mut Binder<'_>, usize, &Typed) -> Result<Typed>,
 ) -> Result<()> {
-    let (mut list, mut is_changed) = (Vec::new(), false);
+    name_columns(binder, fields);
     for (position, field) in fields.iter_mut().enumerate() {
-        let column = binder.emitter.placeholder(format!("c{position}"));
-        field.value = change(
-            binder,
-            position,
-            &Typed {
-                span: column,
-                ..field.value.clone()
-            },
-        )?
-        .as_column();
-        is_changed |= binder.emitter.is_changed(column);
-        list.push(format!(
-            "{} AS {}",
-            binder.emitter.text(column),
-            strict_name(&field.name)
-        ));
+        field.value = change(binder, position, &field.value)?;
     }
-    if is_changed {
-        let inner = binder.emitter.text(span);
-        let (with, table) = with_names(
-            binder,
-            (0..list.len()).map(|position| format!("c{position}")),
-            &inner,
-        );
-        binder.emitter.edit(
-            span,
-            format!("{with} SELECT {} FROM {table} WHERE true", list.join(", ")),
-        );
+    if let Some(sql) = converted(binder, span, fields) {
+        binder.emitter.edit(span, sql);
     }
+    fields
+        .iter_mut()
+        .for_each(|field| field.value = field.value.as_column());
     Ok(())
 }
 

@@ -87,6 +87,17 @@ pub struct Definition {
     pub view: Option<(String, String)>,
 }
 
+/// What a table's indexes and foreign keys say about its columns.
+#[derive(Default)]
+struct Keys {
+    /// The rows of [`SchemaRead::INDEXED`].
+    indexed: Vec<Values>,
+    /// The names in the conditions of its partial indexes.
+    tested: Vec<String>,
+    /// The columns that refer to another table's.
+    referring: Vec<String>,
+}
+
 pub fn look_up(
     schema: &mut dyn Schema,
     database: Option<&str>,
@@ -106,7 +117,7 @@ pub fn look_up(
     let is_foreign = |column: &Values| {
         Type::from_declared(&Row::from(column).text(1)).is_some_and(Type::is_foreign)
     };
-    let (mut indexed, mut tested, mut view) = (Vec::new(), Vec::new(), None);
+    let (mut keys, mut view) = (Keys::default(), None);
     let has_identity = has_always_identity(schema, &home, name, &columns)?;
     if is_view {
         let sql = format!(
@@ -118,13 +129,25 @@ pub fn look_up(
             .first()
             .map(|row| (home.clone(), Row::from(row).text(0)));
     } else if columns.iter().any(is_foreign) {
-        indexed = schema.query(SchemaRead::INDEXED, &[name, &home])?;
-        tested = names_in_index_conditions(schema, &home, name)?;
+        keys.indexed = schema.query(SchemaRead::INDEXED, &[name, &home])?;
+        let has = |kind| {
+            columns
+                .iter()
+                .any(|column| Type::from_declared(&Row::from(column).text(1)) == Some(kind))
+        };
+        keys.tested = names_in_index_conditions(schema, &home, name)?;
+        if has(Type::Uuid) {
+            let rows = schema.query(
+                "SELECT \"from\" FROM pragma_foreign_key_list(?1, ?2)",
+                &[name, &home],
+            )?;
+            keys.referring = rows.iter().map(|row| Row::from(row).text(0)).collect();
+        }
     }
     let table = (Arc::from(home), Arc::from(name));
     let fields = columns
         .iter()
-        .map(|column| field(&table, column.into(), &indexed, &tested, has_identity))
+        .map(|column| field(&table, column.into(), &keys, has_identity))
         .collect();
     Ok(Some(Definition { fields, view }))
 }
@@ -179,8 +202,11 @@ fn names_in_index_conditions(
 fn field(
     (database, table): &(Arc<str>, Arc<str>),
     column: Row<'_>,
-    indexed: &[Values],
-    tested: &[String],
+    Keys {
+        indexed,
+        tested,
+        referring,
+    }: &Keys,
     has_identity: bool,
 ) -> Field {
     let (name, declared) = (column.text(0), column.text(1));
@@ -210,6 +236,9 @@ fn field(
                 .zip(expected)
                 .all(|(word, expected)| word.eq_ignore_ascii_case(expected))
         }),
+        is_foreign_key: referring
+            .iter()
+            .any(|other| other.eq_ignore_ascii_case(&name)),
         // An expression has no name.
         has_expression_index: indexed.iter().any(|key| key.get(0) == crate::Value::Null),
         default: column.get(4).as_str().map(default_sql),
@@ -253,8 +282,7 @@ impl Field {
         field(
             &("main".into(), table.into()),
             Row::from(&column[..]),
-            &[],
-            &[],
+            &Keys::default(),
             false,
         )
     }

@@ -208,6 +208,7 @@ impl<'t> BoundSelect<'t> {
             if let Some(sql) = canonical(binder, &key)? {
                 binder.emitter.edit(group.span, sql);
             }
+            keep_constant(binder, group);
         }
         condition(binder, syntax.having.as_ref(), &scope)?;
         for window in &syntax.windows {
@@ -238,6 +239,7 @@ impl<'t> BoundSelect<'t> {
                 Some(sql) => binder.emitter.edit(term.key.span, sql),
                 None => {}
             }
+            keep_constant(binder, &term.key);
         }
         if syntax.is_distinct {
             results.prepare(binder, Use::Compared)?;
@@ -385,6 +387,18 @@ fn results_span(select: &Select<'_>) -> Span {
     select.results[0]
         .span
         .to(select.results[select.results.len() - 1].span)
+}
+
+/// A key that has become an integer, as `'t'::bool` does, must not be taken for the number of a result column.
+fn keep_constant(binder: &mut Binder<'_>, key: &Expr<'_>) {
+    if binder.emitter.is_changed(key.span) {
+        let sql = binder.emitter.text(key.span);
+        if sql.trim_matches(['(', ')', ' ']).parse::<i64>().is_ok() {
+            binder
+                .emitter
+                .edit(key.span, format!("CAST({sql} AS INTEGER)"));
+        }
+    }
 }
 
 /// Binds a key to sort or group by. If it names a result column, the value is that column's, with its span.

@@ -98,6 +98,8 @@ pub struct StoredColumn {
     pub has_offset_index: bool,
     /// Whether the `WHERE` of a partial index names the column. It is looked up as `indexed` is.
     pub is_in_index_condition: bool,
+    /// Whether a foreign key starts from the column. It is looked up only for tables with a `uuid`.
+    pub is_foreign_key: bool,
     /// Whether its table has an index on an expression. It is looked up for the same tables.
     pub has_expression_index: bool,
     /// The SQL of the default.
@@ -170,6 +172,8 @@ pub struct Typed {
     pub is_stored: bool,
     /// The value is a column in the `WHERE` or `ON` of its own table, where an index can find its rows.
     pub is_searched: bool,
+    /// The value is a column of a view or a subquery, whose rows may have no index.
+    pub is_from_query: bool,
     /// The value is the text that `->>` gives, in place of which SQLite may have given a number.
     pub is_json_text: bool,
     /// The value depends on a column, so it is no constant.
@@ -243,12 +247,16 @@ impl Typed {
     pub fn as_column(&self) -> Self {
         let origin = match &self.origin {
             kept @ (Origin::Column(_) | Origin::Record(_)) => kept.clone(),
+            Origin::Number(_) | Origin::Exact(None) if self.own == Type::Float8.into() => {
+                Origin::Exact(None)
+            }
             _ => Origin::Computed,
         };
         Self {
             span: Span::default(),
             origin,
             is_searched: false,
+            is_from_query: true,
             has_columns: true,
             ..self.clone()
         }

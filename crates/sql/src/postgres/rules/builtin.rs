@@ -163,7 +163,10 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
         // It is whole unless a modifier asks for fractions of a second.
         ("unixepoch", [] | [_]) => Typed::native(span, Int8),
         ("unixepoch", _) => Typed::native(span, Numeric),
-        _ => Typed::native(span, ordinary_call(emitter, &call)?),
+        _ => match ordinary_call(emitter, &call)? {
+            decimal @ Inferred::Known(Type::Decimal(_)) => Typed::new(span, decimal),
+            own => Typed::native(span, own),
+        },
     };
     if syntax.form == CallForm::Special {
         emitter.edit(

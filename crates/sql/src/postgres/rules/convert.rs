@@ -150,6 +150,11 @@ pub fn store(emitter: &mut Emitter<'_>, value: &Typed, column: &Typed) -> Result
         {
             to
         }
+        (_, Some(to), Some(Type::Bool | Type::Bytea))
+            if !is_parameter && to.is_text() && !emitter.is_stored() =>
+        {
+            to
+        }
         // A text column gets SQLite's own form, which has no decimals.
         _ if emitter
             .source(value.span)

@@ -113,18 +113,23 @@ fn look_up(
     };
     let is_column = |value: &Typed| value.column().is_some() && value.foreign().is_some();
     let sql = match (comparison.test, values) {
-        (Test::Operator(Equal), [one, other]) if is_indexed(one) && is_indexed(other) => {
-            format!(
-                "{} AND {}",
-                equals(emitter, one, other, kind),
-                equals(emitter, other, one, kind)
-            )
-        }
-        // SQLite makes an index for a join only on a plain equality, and without one a join takes quadratic time.
-        (Test::Operator(Equal), [one, other])
-            if is_column(one) && is_column(other) && kind != Type::Bool =>
-        {
-            return true;
+        (Test::Operator(Equal), [one, other]) if is_column(one) && is_column(other) => {
+            let searched = [(one, other), (other, one)]
+                .into_iter()
+                .filter(|(own, _)| own.is_searched);
+            let has_index = |value: &Typed| is_indexed(value) && !value.is_from_query;
+            let is_reference =
+                |value: &Typed| value.column().is_some_and(|column| column.is_foreign_key);
+            if kind == Type::Bool || searched.clone().count() == 0 {
+                return false;
+            }
+            // A foreign key has its parent's spelling. And SQLite makes a missing index for a join only on a plain
+            // equality, without which the join would take quadratic time.
+            if values.iter().any(is_reference) || !searched.clone().all(|(own, _)| has_index(own)) {
+                return true;
+            }
+            Vec::from_iter(searched.map(|(own, other)| equals(emitter, own, other, kind)))
+                .join(" AND ")
         }
         (Test::Operator(Equal), [column, value] | [value, column]) if is_indexed(column) => {
             equals(emitter, column, value, kind)
@@ -162,8 +167,22 @@ fn equals(emitter: &mut Emitter<'_>, column: &Typed, value: &Typed, kind: Type) 
     format!("{} IN ({})", emitter.sql(column), spellings.join(", "))
 }
 
+/// The test that `subject` is in `query`, whose result is `column`, if an index can answer it.
+pub fn in_query(
+    emitter: &mut Emitter<'_>,
+    subject: &Typed,
+    query: &str,
+    column: &Typed,
+) -> Option<String> {
+    let kind = subject
+        .foreign()
+        .filter(|kind| matches!(kind, Type::Bool | Type::Uuid | Type::Bytea))?;
+    (is_indexed(subject) && column.kind() == Some(kind) && !emitter.is_stored())
+        .then(|| is_among(emitter, subject, query, kind))
+}
+
 /// The test that `column` is some spelling of a row of `query`.
-pub fn is_among(emitter: &mut Emitter<'_>, column: &Typed, query: &str, kind: Type) -> String {
+fn is_among(emitter: &mut Emitter<'_>, column: &Typed, query: &str, kind: Type) -> String {
     let numbers = Vec::from_iter((0..spelling_count(kind)).map(|number| format!("({number})")));
     let (column, code, rows) = (emitter.sql(column), kind.code(), emitter.new_name());
     format!(

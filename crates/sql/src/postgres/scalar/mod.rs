@@ -10,6 +10,7 @@ pub(crate) mod fuzz;
 mod rules;
 
 pub(super) use cast::cast;
+pub(super) use compare::in_query;
 pub use forms::{boolean, bytes, integer, narrow, parse_bool, real, uuid};
 pub(super) use forms::{infinity, is_in_range, parse, print};
 pub(super) use functions::FUNCTIONS;

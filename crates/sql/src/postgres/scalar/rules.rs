@@ -20,7 +20,9 @@ impl Family for Rules {
     fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
         let operands = [&binary.left, &binary.right];
         if binary.operator == Operator::Concat
-            && operands.iter().any(|value| value.foreign().is_some())
+            && operands
+                .iter()
+                .any(|value| value.foreign() == Some(Type::Bytea))
         {
             return concatenate(emitter, binary);
         }
@@ -194,32 +196,25 @@ fn typed_call<const N: usize>(
 
 fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
     let operands = [&binary.left, &binary.right];
-    if operands
-        .iter()
-        .all(|value| value.kind().is_none_or(|kind| kind == Type::Bytea))
-    {
-        for value in operands {
-            coerce(emitter, value, Type::Bytea, Coercion::Implicit)?;
-        }
-        let [left, right] = operands.map(|value| emitter.operand(value));
-        return Ok(Some(emitter.replace(
-            binary.span,
-            format!("CAST({left} || {right} AS BLOB)"),
-            Type::Bytea,
-        )));
-    }
-    // One side must be text, so that two arrays or two JSON values are never joined as text.
-    if !operands
-        .iter()
-        .any(|value| value.kind().is_none_or(Type::is_text))
-    {
+    let are_all = |is_wanted: fn(Type) -> bool| {
+        operands
+            .iter()
+            .all(|value| value.kind().is_none_or(is_wanted))
+    };
+    let (kind, class) = if are_all(|kind| kind == Type::Bytea) {
+        (Type::Bytea, "BLOB")
+    } else if are_all(|kind| kind == Type::Bytea || kind.is_text()) {
+        (Type::Text, "TEXT")
+    } else {
         return Ok(None);
-    }
+    };
     for value in operands {
-        match value.foreign() {
-            Some(_) => drop(coerce(emitter, value, Type::Text, Coercion::Explicit)?),
-            None => emitter.note(value, Type::Text),
-        }
+        coerce(emitter, value, kind, Coercion::Implicit)?;
     }
-    Ok(Some(Typed::new(binary.span, Type::Text)))
+    let [left, right] = operands.map(|value| emitter.operand(value));
+    Ok(Some(emitter.replace(
+        binary.span,
+        format!("CAST({left} || {right} AS {class})"),
+        kind,
+    )))
 }
