@@ -122,7 +122,7 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
 }
 
 #[test]
-fn a_join_of_indexed_columns_finds_every_spelling() {
+fn a_join_finds_every_spelling() {
     let server = Server::start();
     let mut client = server.connect();
     create(&mut client, "uuid", "CREATE INDEX i ON t(v)");
@@ -138,6 +138,18 @@ fn a_join_of_indexed_columns_finds_every_spelling() {
         ),
         ["9"]
     );
+    rows(
+        &mut client,
+        "CREATE TABLE other(v uuid); INSERT INTO other SELECT v FROM t",
+    );
+    for tables in [
+        "t AS a JOIN other AS b",
+        "other AS a LEFT JOIN t AS b",
+        "other AS a LEFT JOIN other AS b",
+    ] {
+        let sql = format!("SELECT count(*) FROM {tables} ON a.v = b.v");
+        assert_eq!(rows(&mut client, &sql), ["9"], "{tables}");
+    }
     // Where a side has no index, SQLite must still be able to make one.
     let grouped = "(SELECT v, count(*) AS n FROM t GROUP BY v)";
     let plan = rows(

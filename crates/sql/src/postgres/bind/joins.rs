@@ -7,7 +7,7 @@ use super::expression::{condition, expression};
 use super::scope::{Found, Scope, Source};
 use crate::postgres::emit::{Target, Typed};
 use crate::postgres::rules::{self, Comparison, Test};
-use crate::postgres::time;
+use crate::postgres::{scalar, time};
 use crate::syntax::{Expr, ExprKind, Join, Operator, Span, TableKind, Tables};
 use crate::{Result, tokens};
 
@@ -47,7 +47,7 @@ pub fn on(
     });
     let found = sides.and_then(|(span, binary)| {
         let orders = [(&binary.left, &binary.right), (&binary.right, &binary.left)];
-        let own = |(own, other)| Some((span, own_time_column(join, own, scope)?, own, other));
+        let own = |(own, other)| Some((span, own_respelled_column(join, own, scope)?, own, other));
         orders.into_iter().find_map(own)
     });
     let Some((span, source, own, other)) = found.filter(|_| can_rewrite(binder, tables, join))
@@ -70,8 +70,12 @@ pub fn on(
     Ok(())
 }
 
-/// The joined table, if `value` is a column of it that holds dates or times.
-fn own_time_column<'s>(join: &Join<'_>, value: &Expr<'_>, scope: &Scope<'s>) -> Option<&'s Source> {
+/// The joined table, if `value` is a column of it that holds dates, times or UUIDs.
+fn own_respelled_column<'s>(
+    join: &Join<'_>,
+    value: &Expr<'_>,
+    scope: &Scope<'s>,
+) -> Option<&'s Source> {
     let name = match (&join.table.kind, join.table.alias) {
         (_, Some(alias)) => alias,
         (TableKind::Named(path), _) => path.name,
@@ -83,7 +87,8 @@ fn own_time_column<'s>(join: &Join<'_>, value: &Expr<'_>, scope: &Scope<'s>) -> 
     let table = column.table.map(|table| table.name.text());
     match scope.column(table.as_deref(), &column.name?.text())? {
         Found::Column(source, field)
-            if source.is_named(&name.text()) && is_stored_time(&field.value) =>
+            if source.is_named(&name.text())
+                && (is_stored_time(&field.value) || scalar::is_stored_uuid(&field.value)) =>
         {
             Some(source)
         }
@@ -180,9 +185,12 @@ fn through_spellings(
     other: &Typed,
 ) -> Option<String> {
     let emitter = &mut binder.emitter;
+    if let Some(sql) = scalar::join_by_index(emitter, own, other) {
+        return Some(sql);
+    }
     let table = emitter.text(join.table.span);
-    let (own_key, other_key) =
-        time::rules::join_keys(emitter, own, other, &table, join.keeps_left)?;
+    let (own_key, other_key) = time::rules::join_keys(emitter, own, other, &table, join.keeps_left)
+        .or_else(|| scalar::join_keys(emitter, own, other, &table))?;
     let (own, name) = (emitter.sql(own), emitter.new_name());
     let spellings =
         format!("(SELECT DISTINCT {own} AS `#s`, {own_key} AS `#k` FROM {table}) AS {name}");

@@ -6,6 +6,7 @@ use super::functions::spelling_count;
 use crate::postgres::Type;
 use crate::postgres::emit::{Emitter, Indexed, Typed};
 use crate::postgres::rules::{Coercion, Comparison, Outcome, Test, coerce};
+use crate::postgres::time::rules::can_repeat;
 use crate::syntax::Operator::*;
 use crate::syntax::Span;
 
@@ -99,6 +100,44 @@ fn is_indexed(value: &Typed) -> bool {
         .column()
         .is_some_and(|column| column.indexed != Indexed::No);
     is_indexed && value.foreign().is_some() && !is_taken_as_stored(value)
+}
+
+fn has_index(value: &Typed) -> bool {
+    is_indexed(value) && !value.is_from_query
+}
+
+fn is_reference(value: &Typed) -> bool {
+    value.column().is_some_and(|column| column.is_foreign_key)
+}
+
+pub fn is_stored_uuid(value: &Typed) -> bool {
+    value.is_stored && value.foreign() == Some(Type::Uuid)
+}
+
+/// Whether a join of two UUIDs must mind their spellings, and cannot count on an index on each side.
+fn needs_help(own: &Typed, other: &Typed) -> bool {
+    let both = [own, other];
+    is_stored_uuid(own)
+        && other.foreign() == Some(Type::Uuid)
+        && other.has_columns
+        && !both.into_iter().any(is_reference)
+        && !both.into_iter().all(has_index)
+}
+
+/// A join's only condition, if `own`, a column of the table being joined, has the only index.
+pub fn join_by_index(emitter: &mut Emitter<'_>, own: &Typed, other: &Typed) -> Option<String> {
+    (needs_help(own, other) && has_index(own)).then(|| equals(emitter, own, other, Type::Uuid))
+}
+
+/// The usual spellings of both sides of a join's only condition, where `own` is a column of `table`.
+pub fn join_keys(
+    emitter: &Emitter<'_>,
+    own: &Typed,
+    other: &Typed,
+    table: &str,
+) -> Option<(String, String)> {
+    let key = |value| canonical(emitter, value).unwrap_or_else(|| emitter.operand(value));
+    (needs_help(own, other) && can_repeat(table)).then(|| (key(own), key(other)))
 }
 
 /// Writes an equality so that an index can answer it. Returns whether the comparison is then complete.

@@ -10,7 +10,7 @@ pub(crate) mod fuzz;
 mod rules;
 
 pub(super) use cast::cast;
-pub(super) use compare::in_query;
+pub(super) use compare::{in_query, is_stored_uuid, join_by_index, join_keys};
 pub use forms::{boolean, bytes, integer, narrow, parse_bool, real, uuid};
 pub(super) use forms::{infinity, is_in_range, parse, print};
 pub(super) use functions::FUNCTIONS;
