@@ -34,7 +34,8 @@ public class JdbcTest {
 
     public static void main(String[] arguments) throws Exception {
         for (Check check : List.<Check>of(JdbcTest::everyTypeThereAndBack, JdbcTest::batchesAndGeneratedKeys,
-                JdbcTest::transactionsAndErrors, JdbcTest::aSchemaChange, JdbcTest::copyAndFetchSize, JdbcTest::aPool)) {
+                JdbcTest::transactionsAndErrors, JdbcTest::aSchemaChange, JdbcTest::copyAndFetchSize, JdbcTest::aPool,
+                JdbcTest::aTriggerThatTheDriverCuts)) {
             try (Connection db = DriverManager.getConnection(URL)) {
                 execute(db, "DROP TABLE IF EXISTS t; CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT)");
                 check.run(db);
@@ -162,6 +163,16 @@ public class JdbcTest {
         object.setType(type);
         object.setValue(text);
         return object;
+    }
+
+    static void aTriggerThatTheDriverCuts(Connection db) throws Exception {
+        execute(db, "INSERT INTO t VALUES (1, 'a')");
+        String trigger = "CREATE TRIGGER r AFTER UPDATE ON t BEGIN %s new.id; DELETE FROM t; END;";
+        equal(failure(db, trigger.formatted("SELCT")), "42601");
+        equal(failure(db, trigger.formatted("SELECT")), "no error");
+        equal(totals(db), List.of(1L, 1L));
+        execute(db, "UPDATE t SET name = 'b'");
+        equal(firstRow(db, "SELECT count(*) FROM t"), List.of(0L));
     }
 
     static PreparedStatement prepare(Connection db, String sql, Object... values) throws SQLException {
