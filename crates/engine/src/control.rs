@@ -149,12 +149,14 @@ pub(crate) struct ProgressCheck {
     /// The statement was interrupted so that it can queue for a slot.
     wants_slot: bool,
     checks: u32,
+    checks_before_statement: u32,
 }
 
 impl ProgressCheck {
     #[inline]
     pub fn begin_statement(&mut self, statement: &Statement, slot: Option<SlotHolder>) {
         self.hash = statement.hash();
+        self.checks_before_statement = self.checks;
         self.age.is_indivisible = statement.is_indivisible();
         if let Some(slot) = slot {
             self.slot = slot;
@@ -167,6 +169,11 @@ impl ProgressCheck {
         if !self.wants_slot {
             self.free_slot();
         }
+    }
+
+    /// A measure of the latest statement's work that does not depend on the clock.
+    pub fn checks_of_statement(&self) -> u32 {
+        self.checks.wrapping_sub(self.checks_before_statement)
     }
 
     pub fn free_slot(&mut self) {

@@ -177,3 +177,38 @@ fn the_search_leaves_the_transaction_as_it_was() {
     assert!(fields(&mut client, "COMMIT").contains("later_a_fkey"));
     assert_eq!(client.rows("SELECT count(*) FROM later"), "(0)");
 }
+
+#[test]
+fn a_new_constraint_that_the_rows_do_not_meet_is_named() {
+    let (_server, mut client) = with_schema(
+        "CREATE TABLE p(id INTEGER PRIMARY KEY); CREATE TABLE t(a, b); INSERT INTO t VALUES (1, NULL), (1, 2)",
+    );
+    for (sql, expected) in [
+        ("CREATE UNIQUE INDEX ON t(a)", "23505 public t t_a_idx"),
+        ("ALTER TABLE t ADD PRIMARY KEY (a)", "23505 public t t_pkey"),
+        (
+            "ALTER TABLE t ADD CONSTRAINT one UNIQUE (a)",
+            "23505 public t one",
+        ),
+        (
+            "ALTER TABLE t ADD CHECK (a > 1)",
+            "23514 public t t_a_check",
+        ),
+        ("ALTER TABLE t ALTER b SET NOT NULL", "23502 public t b"),
+        (
+            "ALTER TABLE t ADD FOREIGN KEY (b) REFERENCES p",
+            "23503 public t t_b_fkey",
+        ),
+    ] {
+        assert_eq!(fields(&mut client, sql), expected, "{sql}");
+    }
+}
+
+#[test]
+fn a_long_statement_is_not_run_again() {
+    let (_server, mut client) = with_schema(SHOP);
+    let insert =
+        |rows| format!("INSERT INTO orders(seller) SELECT 9 FROM generate_series(1, {rows})");
+    assert!(fields(&mut client, &insert(10_000)).contains("orders_seller_fkey"));
+    assert_eq!(fields(&mut client, &insert(50_000)), "23503");
+}

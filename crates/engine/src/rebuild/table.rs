@@ -8,7 +8,7 @@ use dolerite_sql::{Code, quote_name, quote_text, tokens};
 
 use super::schema::{Object, Schema, set_definition};
 use crate::orphans::{OrphanCounts, Table};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, violation};
 
 /// How much has to be built again.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,8 +36,10 @@ pub(super) fn rebuild(schema: &mut Schema<'_>, table: &Object, draft: &Draft) ->
         return Ok(());
     }
     let rebuild = Rebuild::new(schema, table, draft)?;
-    (rebuild.run(schema))
-        .map_err(|error| error.reworded(|message| message.replace(&rebuild.scratch, &table.name)))
+    rebuild.run(schema).map_err(|error| {
+        let error = error.reworded(|message| message.replace(&rebuild.scratch, &table.name));
+        violation::explain_change(error, &table.table(), &rebuild.new, rebuild.only_new_key())
+    })
 }
 
 /// Empties a table without firing its triggers.
@@ -219,6 +221,15 @@ impl<'a> Rebuild<'a> {
             .map(|own| rule(&self.old, own))
             .collect();
         (self.new.constraints.iter()).filter(move |own| !old.contains(&rule(&self.new, own)))
+    }
+
+    /// The position of the added foreign key, if the change can break no other.
+    fn only_new_key(&self) -> Option<usize> {
+        let mut keys =
+            (self.added_constraints()).filter(|own| matches!(own.rule, Rule::ForeignKey(_)));
+        let key =
+            (keys.next()).filter(|_| keys.next().is_none() && self.extent() < Extent::Values)?;
+        (self.new.constraints.iter()).position(|own| own.span == key.span)
     }
 
     /// Tests the rows against the new `NOT NULL` and `CHECK` constraints, as a copy would. It has to run under the

@@ -44,10 +44,10 @@ struct Search<'a> {
     blames_parent: bool,
 }
 
-/// `written` are the tables that the statement may write.
+/// `statement` is `None` if it may not be run again. `written` are the tables that it may write.
 pub(super) fn find(
     connection: &mut Connection,
-    statement: &Statement,
+    statement: Option<&Statement>,
     parameters: &Values,
     written: &[Table],
 ) -> Result<Option<Violation>> {
@@ -57,6 +57,9 @@ pub(super) fn find(
         let is_involved = |key: &ForeignKey| is_written(&key.child) || is_written(&key.parent);
         keys.extend(keys_in(connection, schema, written, is_involved)?);
     }
+    let Some(statement) = statement else {
+        return Ok(only(&keys));
+    };
     let changed = rehearse(connection, statement, parameters, |_, changed| Ok(changed))?;
     let mut targeted = Vec::new();
     for key in &keys {
@@ -66,6 +69,9 @@ pub(super) fn find(
     // SQLite does not report the rows of a table without rowids, nor a rowid that is replaced or updated.
     let scans = (keys.iter()).map(|key| key.scan(keys.len(), is_written(&key.parent)));
     for searches in [targeted, scans.collect()] {
+        if searches.is_empty() {
+            continue;
+        }
         let run_all = |connection: &mut Connection| {
             let orphans = searches.iter().map(|search| search.orphans(connection));
             orphans.collect::<Result<Vec<_>>>()

@@ -6,13 +6,17 @@
 
 mod foreign_key;
 
-use dolerite_sql::definition::{self, Index, Rule};
+use dolerite_sql::definition::{self, Constraint, Definition, Index, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::connection::Connection;
 use crate::orphans::Table;
 use crate::sql::{quote_name, quote_text, tokens};
 use crate::{Advice, Error, ErrorKind, Result, Statement, Values, Verb};
+
+/// A statement that has run for more progress checks than this is not run again, since other writers wait meanwhile.
+/// A plain insert of some 30,000 rows reaches it.
+const MAX_REPEATED_CHECKS: u32 = 10_000;
 
 /// The constraint that an error is about.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +38,13 @@ impl Violation {
             ..Self::default()
         }
     }
+
+    fn named(table: &Table, constraint: &str) -> Self {
+        Self {
+            constraint: Some(constraint.to_owned()),
+            ..Self::of(table)
+        }
+    }
 }
 
 /// Adds what can be found out to the error of `statement`, which SQLite has just undone.
@@ -45,13 +56,26 @@ pub(crate) fn explain(
     error: Error,
 ) -> Error {
     use ErrorKind::*;
+    let is_long = connection.progress().checks_of_statement() > MAX_REPEATED_CHECKS;
     let found = match error.kind() {
         ForeignKeyViolation if statement.verb() == Verb::Release => {
             foreign_key::find_deferred(connection)
         }
+        UniqueViolation if statement.verb() == Verb::Create && !connection.has_had_temp_objects => {
+            Ok(Index::parse(statement.sql()).ok().map(|index| {
+                let (schema, name) = ("main".to_owned(), index.table.name.text.to_string());
+                Violation::named(&Table { schema, name }, &index.header.name.name.text)
+            }))
+        }
         _ if !statement.verb().changes_rows() => return error,
-        ForeignKeyViolation => written_tables(connection, statement)
-            .and_then(|tables| foreign_key::find(connection, statement, parameters, &tables)),
+        ForeignKeyViolation => written_tables(connection, statement).and_then(|tables| {
+            foreign_key::find(
+                connection,
+                (!is_long).then_some(statement),
+                parameters,
+                &tables,
+            )
+        }),
         UniqueViolation | NotNullViolation | CheckViolation => {
             find_by_message(connection, statement, &error)
         }
@@ -67,6 +91,23 @@ pub(crate) fn explain_commit(connection: &mut Connection, error: Error) -> Error
         return error;
     }
     with_finding(error, foreign_key::find_deferred(connection))
+}
+
+/// Names the constraint of a table's new `definition` that its rows do not meet. `new_key` is the position of the only
+/// foreign key that can be at fault.
+pub(crate) fn explain_change(
+    error: Error,
+    table: &Table,
+    definition: &definition::Table<'_>,
+    new_key: Option<usize>,
+) -> Error {
+    let found = match new_key.filter(|_| error.kind() == ErrorKind::ForeignKeyViolation) {
+        Some(key) => {
+            (definition.constraint_names()[key].as_ref()).map(|name| Violation::named(table, name))
+        }
+        None => common_part(matches(&error, table, definition)),
+    };
+    with_finding(error, Ok(found))
 }
 
 fn with_finding(error: Error, found: Result<Option<Violation>>) -> Error {
@@ -102,63 +143,62 @@ fn find_by_message(
     statement: &Statement,
     error: &Error,
 ) -> Result<Option<Violation>> {
-    let Some((_, subject)) = error.message().split_once(" constraint failed: ") else {
-        return Ok(None);
-    };
-    let mut found: Vec<Violation> = Vec::new();
+    let mut found = Vec::new();
     for table in written_tables(connection, statement)? {
         let name = quote_text(&table.name);
         let condition = format!("tbl_name = {name} COLLATE NOCASE AND type <> 'trigger'");
-        let texts = definitions(connection, &table.schema, &condition)?;
-        let Some(definition) = (texts.iter()).find_map(|sql| definition::Table::parse(sql).ok())
-        else {
-            continue;
-        };
-        let named = |name| Violation {
-            constraint: Some(name),
-            ..Violation::of(&table)
-        };
-        if error.kind() == ErrorKind::NotNullViolation {
-            let names = definition.columns.iter().map(|column| &*column.name.text);
-            let names = names.filter(|name| is_list_of(subject, &table, [*name]));
-            found.extend(names.map(|name| Violation {
-                column: Some(name.to_owned()),
-                ..Violation::of(&table)
-            }));
-            continue;
-        }
-        let is_unique = error.kind() == ErrorKind::UniqueViolation;
-        let names = definition.constraint_names();
-        for (constraint, name) in definition.constraints.iter().zip(names) {
-            let is_subject = match (&constraint.rule, &constraint.name) {
-                (Rule::PrimaryKey(_) | Rule::Unique(_), _) if is_unique => {
-                    let columns = constraint.key_columns();
-                    is_list_of(subject, &table, columns.iter().map(|name| &*name.text))
+        for sql in definitions(connection, &table.schema, &condition)? {
+            match Definition::parse(&sql)? {
+                Definition::Table(definition) => found.extend(matches(error, &table, &definition)),
+                Definition::Index(index) if is_index(error, &table, &index) => {
+                    found.push(Violation::named(&table, &index.header.name.name.text));
                 }
-                _ if is_unique => false,
-                (Rule::Check(_), Some(name)) => name.text == subject,
-                (Rule::Check(expression), None) => is_check(subject, definition.text(expression)),
-                _ => false,
-            };
-            found.extend(name.filter(|_| is_subject).map(named));
+                _ => {}
+            }
         }
-        let indexes = texts.iter().filter_map(|sql| Index::parse(sql).ok());
-        let indexes = indexes.filter(|index| is_unique && is_index(subject, &table, index));
-        found.extend(indexes.map(|index| named(index.header.name.name.text.to_string())));
     }
-    // Several constraints can give one message, such as two partial indexes on the same column.
-    Ok(match &found[..] {
-        [_] => found.pop(),
-        [first, rest @ ..]
-            if (rest.iter()).all(|it| (&it.schema, &it.table) == (&first.schema, &first.table)) =>
-        {
-            Some(Violation {
-                constraint: None,
-                ..first.clone()
-            })
+    Ok(common_part(found))
+}
+
+/// What SQLite's message says has failed.
+fn subject(error: &Error) -> &str {
+    let parts = error.message().split_once(" constraint failed: ");
+    parts.map_or("", |(_, subject)| subject)
+}
+
+/// The constraints of a table that would give `error`.
+fn matches(error: &Error, table: &Table, definition: &definition::Table<'_>) -> Vec<Violation> {
+    let subject = subject(error);
+    if error.kind() == ErrorKind::NotNullViolation {
+        let names = definition.columns.iter().map(|column| &*column.name.text);
+        let names = names.filter(|name| is_list_of(subject, table, [*name]));
+        return Vec::from_iter(names.map(|name| Violation {
+            column: Some(name.to_owned()),
+            ..Violation::of(table)
+        }));
+    }
+    let is_subject = |constraint: &Constraint<'_>| match (error.kind(), &constraint.rule) {
+        (ErrorKind::UniqueViolation, Rule::PrimaryKey(_) | Rule::Unique(_)) => {
+            let columns = constraint.key_columns();
+            is_list_of(subject, table, columns.iter().map(|name| &*name.text))
         }
-        _ => None,
-    })
+        (ErrorKind::CheckViolation, Rule::Check(expression)) => match &constraint.name {
+            Some(name) => name.text == subject,
+            None => is_check(subject, definition.text(expression)),
+        },
+        _ => false,
+    };
+    let named = (definition.constraints.iter()).zip(definition.constraint_names());
+    let names = named.filter_map(|(constraint, name)| name.filter(|_| is_subject(constraint)));
+    names.map(|name| Violation::named(table, &name)).collect()
+}
+
+/// Several constraints can give one message, such as two partial indexes on the same column.
+fn common_part(mut found: Vec<Violation>) -> Option<Violation> {
+    let mut last = found.pop()?;
+    last.constraint.take_if(|_| !found.is_empty());
+    let is_alike = |other: &Violation| (&other.schema, &other.table) == (&last.schema, &last.table);
+    found.iter().all(is_alike).then_some(last)
 }
 
 /// Whether `subject` is how SQLite's message lists these columns.
@@ -172,9 +212,11 @@ fn is_list_of<'a>(
 }
 
 /// SQLite lists an index's columns, and gives its name only if it has an expression.
-fn is_index(subject: &str, table: &Table, index: &Index<'_>) -> bool {
+fn is_index(error: &Error, table: &Table, index: &Index<'_>) -> bool {
     let columns = (index.terms.iter()).map(|term| Some(&*term.column.as_ref()?.text));
+    let subject = subject(error);
     index.unique
+        && error.kind() == ErrorKind::UniqueViolation
         && match columns.collect::<Option<Vec<_>>>() {
             Some(columns) => is_list_of(subject, table, columns),
             None => subject == format!("index {}", quote_text(&index.header.name.name.text)),
@@ -187,7 +229,7 @@ fn is_check(subject: &str, expression: &str) -> bool {
         .next()
         .filter(|first| first.text.starts_with(['"', '\'', '`', '[']));
     match quoted {
-        Some(first) => first.unquoted() == subject,
-        None => (tokens(subject).map(|token| token.text)).eq(tokens(expression).map(|it| it.text)),
+        Some(first) if first.unquoted() == subject => true,
+        _ => (tokens(subject).map(|token| token.text)).eq(tokens(expression).map(|it| it.text)),
     }
 }
