@@ -210,5 +210,5 @@ fn a_long_statement_is_not_run_again() {
     let insert =
         |rows| format!("INSERT INTO orders(seller) SELECT 9 FROM generate_series(1, {rows})");
     assert!(fields(&mut client, &insert(10_000)).contains("orders_seller_fkey"));
-    assert_eq!(fields(&mut client, &insert(50_000)), "23503");
+    assert_eq!(fields(&mut client, &insert(100_000)), "23503");
 }

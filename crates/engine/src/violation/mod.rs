@@ -15,8 +15,8 @@ use crate::sql::{quote_name, quote_text, tokens};
 use crate::{Advice, Error, ErrorKind, Result, Statement, Values, Verb};
 
 /// A statement that has run for more progress checks than this is not run again, since other writers wait meanwhile.
-/// A plain insert of some 30,000 rows reaches it.
-const MAX_REPEATED_CHECKS: u32 = 10_000;
+/// That is five million of SQLite's instructions.
+const MAX_REPEATED_CHECKS: u32 = 50_000;
 
 /// The constraint that an error is about.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
