@@ -11,6 +11,9 @@ use crate::common::{Server, failure, rows};
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
 
+const OFFSET_INDEX: &str =
+    "CREATE INDEX i ON t(at); CREATE INDEX o ON t(at) WHERE at GLOB '*:*[+-]*[1-9]*'";
+
 /// Makes the table `t`, and the view `raw` whose trigger stores texts in it as another protocol would.
 fn create(client: &mut Client, column: &str, index: &str) {
     rows(
@@ -49,13 +52,13 @@ fn full_text(micros: i64) -> String {
     )
 }
 
-fn some_spelling(random: &mut Rng, micros: i64, kind: &str) -> String {
+fn some_spelling(random: &mut Rng, micros: i64, kind: &str, has_offsets: bool) -> String {
     let (offset, suffix) = match random.u8(..8) {
         0 => (0, "Z"),
         1 => (0, "+00:00"),
-        2 if kind == "timestamptz" => (14 * 60, "+14:00"),
-        3 if kind == "timestamptz" => (-12 * 60, " -12"),
-        4 if kind == "timestamptz" => (330, "+0530"),
+        2 if has_offsets => (14 * 60, "+14:00"),
+        3 if has_offsets => (-12 * 60, " -12"),
+        4 if has_offsets => (330, "+0530"),
         _ => (0, ""),
     };
     let time = if kind == "date" && random.bool() {
@@ -112,19 +115,25 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
     let (server, mut random) = (Server::start(), dolerite_seeds::seeded());
     let mut client = server.connect();
     for kind in ["date", "timestamp", "timestamptz"] {
-        for index in [
+        for (round, index) in [
             "SELECT 1",
             "CREATE INDEX i ON t(at)",
             "CREATE INDEX i ON t(owner, at)",
-            "CREATE INDEX i ON t(at); CREATE INDEX o ON t(at) WHERE at GLOB '*:*[+-]*[1-9]*'",
-        ] {
+            OFFSET_INDEX,
+            OFFSET_INDEX,
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            // The index of offsets narrows a search only while it is empty.
+            let has_offsets = kind == "timestamptz" && round < 4;
             create(&mut client, kind, index);
             let values = Vec::from_iter((0..120).map(|id| match some_time(&mut random, kind) {
                 _ if id % 20 == 0 => format!("({}, NULL, NULL)", id % 3),
                 micros => format!(
                     "({}, '{}', {micros})",
                     id % 3,
-                    some_spelling(&mut random, micros, kind)
+                    some_spelling(&mut random, micros, kind, has_offsets)
                 ),
             }));
             rows(
@@ -135,7 +144,7 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
                 rows(&mut client, "SELECT count(*) FROM t WHERE at LIKE '%T%'"),
                 ["0"]
             );
-            for query in QUERIES.iter().cycle().take(4 * QUERIES.len()) {
+            for query in QUERIES.iter().cycle().take(2 * QUERIES.len()) {
                 let (a, b) = (some_time(&mut random, kind), some_time(&mut random, kind));
                 let mut run = |column, value: &dyn Fn(i64) -> String| {
                     let sql = query

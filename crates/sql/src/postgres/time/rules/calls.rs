@@ -122,7 +122,12 @@ pub fn call(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Outcome {
             let date = coerce(emitter, value, Date, Coercion::Explicit)?;
             Ok(emitter.replace(span, emitter.sql(&date), Date))
         }
-        ("date", [_]) if first.is_some_and(Type::is_moment) => Ok(Typed::new(span, Date)),
+        ("date", [_]) if first.is_some_and(Type::is_moment) => {
+            Ok(match plain::is_in_query(emitter) {
+                true => plain::replace(emitter, span, emitter.text(span), Date),
+                false => Typed::new(span, Date),
+            })
+        }
         ("extract" | "date_part", [field, value]) => extract(emitter, call, field, value),
         ("date_trunc", [unit, value, zone @ ..]) if zone.len() <= 1 => {
             truncate(emitter, span, unit, value, zone.first())

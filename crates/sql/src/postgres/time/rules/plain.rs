@@ -124,13 +124,10 @@ fn fraction(emitter: &Emitter<'_>, value: &Typed) -> String {
     }
 }
 
-/// SQLite's functions give NULL for an infinity, which every operation leaves as it is.
-fn unless_infinite(emitter: &Emitter<'_>, value: &Typed, sql: String) -> String {
+/// Leaves an infinity as it is. So too a number, which SQLite's functions would misread, and which fails when shown.
+fn if_date(emitter: &Emitter<'_>, value: &Typed, sql: String) -> String {
     match value.has_columns || literal(&emitter.sql(value)).is_some() {
-        true => format!(
-            "iif({0} LIKE '%infinity', {0}, {sql})",
-            emitter.operand(value)
-        ),
+        true => format!("iif({0} LIKE '____-%', {sql}, {0})", emitter.operand(value)),
         false => format!("({sql})"),
     }
 }
@@ -145,7 +142,7 @@ pub fn canonical(emitter: &Emitter<'_>, value: &Typed, kind: Type) -> Option<Str
         (Type::Date, _) => format!("datetime({whole})"),
         _ => format!("datetime({whole}) || {}", fraction(emitter, value)),
     };
-    Some(unless_infinite(emitter, value, sql))
+    Some(if_date(emitter, value, sql))
 }
 
 pub fn convert(emitter: &mut Emitter<'_>, value: &Typed, from: Type, to: Type) -> Outcome {
@@ -175,12 +172,7 @@ pub fn add_days(emitter: &mut Emitter<'_>, span: Span, date: &Typed, days: &str)
         "date({}, ({days}) || ' days')",
         whole_seconds(emitter, date)
     );
-    replace(
-        emitter,
-        span,
-        unless_infinite(emitter, date, sum),
-        Type::Date,
-    )
+    replace(emitter, span, if_date(emitter, date, sum), Type::Date)
 }
 
 pub fn days_between(emitter: &mut Emitter<'_>, span: Span, end: &Typed, start: &Typed) -> Typed {
@@ -233,8 +225,8 @@ pub fn shift(
     }
     Ok(Some(match kind {
         _ if is_now(emitter, value) => from_clock(&arguments),
-        Type::Date => unless_infinite(emitter, value, format!("datetime({arguments})")),
-        _ => unless_infinite(
+        Type::Date => if_date(emitter, value, format!("datetime({arguments})")),
+        _ => if_date(
             emitter,
             value,
             format!("datetime({arguments}) || {}", fraction(emitter, value)),
@@ -265,7 +257,7 @@ pub fn truncate(emitter: &Emitter<'_>, unit: &Typed, value: &Typed) -> Outcome<S
     if temporal(value) != Some(Type::Timestamp) {
         check_zone(emitter, value)?;
     }
-    Ok(Some(unless_infinite(emitter, value, sql)))
+    Ok(Some(if_date(emitter, value, sql)))
 }
 
 pub fn extract(emitter: &Emitter<'_>, field: Field, value: &Typed) -> Outcome<String> {
