@@ -9,7 +9,7 @@ fn unhex(hex: &str) -> Vec<u8> {
 }
 
 /// A declared type, the value as SQLite holds it, and as PostgreSQL sends it in text and in binary.
-const FORMS: [(&str, &str, &str, &str); 22] = [
+const FORMS: [(&str, &str, &str, &str); 24] = [
     ("BOOLEAN", "1", "t", "01"),
     ("SMALLINT", "-32768", "-32768", "8000"),
     ("INT4", "2147483647", "2147483647", "7fffffff"),
