@@ -14,6 +14,7 @@ use crate::database::WaitingWriters;
 use crate::ffi::{Handle, Key};
 use crate::inputs::RecordedInputs;
 use crate::pragmas::{self, ConnectionPragma, Pragmas};
+use crate::rebuild::Runner;
 use crate::sql::statement::SchemaRead;
 use crate::statement_cache::{Compiled, StatementCache};
 use crate::view::{Pin, View};
@@ -442,9 +443,10 @@ impl Connection {
         trusted(&mut self.handle, |handle| {
             handle.install_catalog_tables(statement.sql())
         })?;
-        let misread = match rebuild::takes(statement) {
-            Ok(true) => return self.compile_rebuild(statement),
-            taken => taken.err(),
+        let misread = match rebuild::runner(self, statement)? {
+            Runner::Rebuild => return self.compile_rebuild(statement),
+            Runner::SqliteOr(error) => Some(error),
+            Runner::Sqlite => None,
         };
         let is_admitted = self.cache.admits(statement);
         let is_schema_writable = self.pragma(pragmas::WRITABLE_SCHEMA) != 0;

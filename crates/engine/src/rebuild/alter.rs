@@ -236,22 +236,11 @@ impl<'a, 'b> Alter<'a, 'b> {
         })?;
         let table = self.draft.table()?;
         let column = definition::column_named(&table, name)?;
-        let involved = (table
-            .constraints
-            .iter()
-            .zip(table.constraint_columns())
-            .enumerate())
-        .filter(|(_, (constraint, columns))| {
-            let is_key = matches!(constraint.rule, Rule::PrimaryKey(_) | Rule::Unique(_));
-            columns.contains(&column) && (is_key || constraint.column != Some(column))
-        });
-        let positions: Vec<_> = involved.map(|(position, _)| position).collect();
+        let positions = constraints_involving(&table, column);
         drop_constraints(self.schema, &mut self.draft, &positions)?;
-        for index in self.schema.objects_on(&self.table, ObjectKind::Index)? {
-            if !index.sql.is_empty() && mentions(&Index::parse(&index.sql)?, name) {
-                self.schema
-                    .execute(&format!("DROP INDEX {}", index.qualified_name()))?;
-            }
+        for index in indexes_involving(self.schema, &self.table, name)? {
+            self.schema
+                .execute(&format!("DROP INDEX {}", index.qualified_name()))?;
         }
         self.finish()?;
         let statement = format!(
@@ -279,6 +268,41 @@ impl<'a, 'b> Alter<'a, 'b> {
         }
         self.reread()
     }
+}
+
+/// Whether a column has constraints or indexes that keep SQLite from dropping it.
+pub(super) fn is_entangled(
+    schema: &mut Schema<'_>,
+    name: &QualifiedName<'_>,
+    column: &str,
+) -> Result<bool> {
+    let Some(table) = schema.find(ObjectKind::Table, name)? else {
+        return Ok(false);
+    };
+    let Ok(definition) = definition::Table::parse(&table.sql) else {
+        return Ok(false);
+    };
+    let Some(position) = definition.position(column) else {
+        return Ok(false);
+    };
+    Ok(!constraints_involving(&definition, position).is_empty()
+        || !indexes_involving(schema, &table, column)?.is_empty())
+}
+
+/// The positions of the constraints that involve a column, less those that SQLite drops with it.
+fn constraints_involving(table: &definition::Table<'_>, column: usize) -> Vec<usize> {
+    let all = table.constraints.iter().zip(table.constraint_columns());
+    let involved = all.enumerate().filter(|(_, (constraint, columns))| {
+        let is_key = matches!(constraint.rule, Rule::PrimaryKey(_) | Rule::Unique(_));
+        columns.contains(&column) && (is_key || constraint.column != Some(column))
+    });
+    involved.map(|(position, _)| position).collect()
+}
+
+fn indexes_involving(schema: &mut Schema<'_>, table: &Object, column: &str) -> Result<Vec<Object>> {
+    let mut indexes = schema.objects_on(table, ObjectKind::Index)?;
+    indexes.retain(|index| Index::parse(&index.sql).is_ok_and(|index| mentions(&index, column)));
+    Ok(indexes)
 }
 
 /// In lower case and in alphabetical order.

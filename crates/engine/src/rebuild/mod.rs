@@ -19,13 +19,33 @@ use schema::Schema;
 
 const SAVEPOINT: &str = "dolerite_rebuild";
 
-/// Whether `statement` is for [`run`] and not for SQLite. An error says why it is not, and matters only if SQLite
-/// cannot read the statement either.
-pub(crate) fn takes(statement: &Statement) -> Result<bool> {
+/// Who runs a statement.
+pub(crate) enum Runner {
+    Sqlite,
+    /// SQLite gets a statement that we cannot read. If it cannot either, this may be the better error.
+    SqliteOr(Error),
+    Rebuild,
+}
+
+pub(crate) fn runner(connection: &mut Connection, statement: &Statement) -> Result<Runner> {
     if !matches!(statement.verb(), Verb::Alter | Verb::Drop | Verb::Truncate) {
-        return Ok(false);
+        return Ok(Runner::Sqlite);
     }
-    Ok(!Change::parse(statement.sql())?.is_native(statement.sql()))
+    let change = match Change::parse(statement.sql()) {
+        Ok(change) => change,
+        Err(error) => return Ok(Runner::SqliteOr(error.into())),
+    };
+    let is_native = match change.plain_drop_of_column() {
+        Some((table, column)) => {
+            !alter::is_entangled(&mut Schema::new(connection, false), table, column)?
+        }
+        None => change.is_native(statement.sql()),
+    };
+    Ok(if is_native {
+        Runner::Sqlite
+    } else {
+        Runner::Rebuild
+    })
 }
 
 /// Makes the change, or leaves no trace. `check` is the open transaction's, if there is one.

@@ -349,7 +349,11 @@ impl<'a> Rebuild<'a> {
             table.sibling("sqlite_schema"),
             [&table.name, &scratch.name].map(|name| quote_text(name)),
         );
-        statements.push(format!("DELETE FROM {catalog} WHERE type = 'index' AND sql IS NULL AND tbl_name COLLATE NOCASE IN ({})", names.join(", ")));
+        let of_keys = "type = 'index' AND sql IS NULL AND tbl_name COLLATE NOCASE IN";
+        statements.push(format!(
+            "DELETE FROM {catalog} WHERE {of_keys} ({})",
+            names.join(", ")
+        ));
         // The rows are added anew, because that of an index has to come after its table's.
         for (from, to) in [(scratch, table), (table, scratch)] {
             for index in schema

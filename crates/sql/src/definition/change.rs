@@ -169,6 +169,30 @@ impl<'a> Change<'a> {
         }
     }
 
+    /// The table and the column, if this is SQLite's own `DROP COLUMN`.
+    pub fn plain_drop_of_column(&self) -> Option<(&QualifiedName<'a>, &str)> {
+        let Self::AlterTable {
+            if_exists: false,
+            only: false,
+            table,
+            actions,
+            end,
+        } = self
+        else {
+            return None;
+        };
+        match &actions[..] {
+            [
+                Alteration::DropColumn {
+                    if_exists: false,
+                    name,
+                    ..
+                },
+            ] if name.span.end == *end => Some((table, &name.text)),
+            _ => None,
+        }
+    }
+
     /// Whether SQLite's own statement does all that this one asks for, whatever the schema and the rows are.
     pub fn is_native(&self, sql: &str) -> bool {
         match self {

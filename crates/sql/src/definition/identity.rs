@@ -49,8 +49,13 @@ pub(super) fn drop_identity(table: &Table<'_>, column: usize, declared: &str) ->
 
 /// The error for a column that asks for ids, and cannot be an `INTEGER PRIMARY KEY`.
 fn identity_needs_key(column: &str) -> Error {
-    Error::unsupported(format!("column \"{column}\" can take the next id only if it alone is the primary key of a table with rowids"))
-        .with_hint("Make it the PRIMARY KEY, and declare any other key UNIQUE. SQLite has no sequences.")
+    let condition = "only if it alone is the primary key of a table with rowids";
+    Error::unsupported(format!(
+        "column \"{column}\" can take the next id {condition}"
+    ))
+    .with_hint(
+        "Make it the PRIMARY KEY, and declare any other key UNIQUE. SQLite has no sequences.",
+    )
 }
 
 /// The edits that make `column`, which is the whole primary key, an `INTEGER PRIMARY KEY AUTOINCREMENT`.
