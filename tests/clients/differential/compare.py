@@ -12,7 +12,8 @@ A statement may skip operands if it has a condition, CASE, coalesce or the like.
 it then evaluates, so only one may meet the bad value. Any other error means that the statement is not valid in
 PostgreSQL, and there must be few of those. An internal error or a lost connection always fails.
 
-DOLERITE_SEED is a number or `fresh`, DOLERITE_SEEDS is the number of rounds, and SHOW_REFUSALS=1 lists what was refused.
+DOLERITE_SEED is a number or `fresh`, DOLERITE_SEEDS is the number of rounds, SHOW_WRONG is the number of
+differences to print, and SHOW_REFUSALS=1 lists what was refused.
 """
 
 import os
@@ -35,7 +36,10 @@ INTEGER_OIDS = {20, 21, 23}
 MAY_SKIP = re.compile(r"\b(CASE|coalesce|JOIN|nullif|AND|OR|IN|WHERE|EXISTS|NULL)\b|, id\)")
 
 QUERIES = {
-    "value": ["SELECT <{kind}> FROM t ORDER BY id", *(f"SELECT <{kind}> FROM t ORDER BY id" for kind in VALUES)],
+    "value": [
+        "SELECT <{kind}> FROM t ORDER BY id",
+        *(f"SELECT <{kind}> FROM t ORDER BY id" for kind in VALUES),
+    ],
     "condition": ["SELECT id FROM t WHERE <bool> ORDER BY id"],
     "order": [
         form.replace("KIND", kind)
@@ -58,10 +62,17 @@ QUERIES = {
     "aggregate": [
         *(f"SELECT count(DISTINCT <{kind}>) FROM t" for kind in ORDERED),
         *(f"SELECT {name}(<bool>) FROM t" for name in ["bool_and", "bool_or", "every"]),
-        *(f"SELECT {name}(<{kind}>) FROM t" for name in ["min", "max"] for kind in ["date", "timestamptz"]),
+        *(
+            f"SELECT {name}(<{kind}>) FROM t"
+            for name in ["min", "max"]
+            for kind in ["date", "timestamptz"]
+        ),
         *(f"SELECT trim_scale({name}(<numeric>)) FROM t" for name in ["min", "max"]),
         *(f"SELECT {name}(<numeric>) FROM t" for name in ["sum", "avg"] * 2),
-        *(f"SELECT {name}(<numeric>) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t ORDER BY id" for name in ["sum", "avg"]),
+        *(
+            f"SELECT {name}(<numeric>) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t ORDER BY id"
+            for name in ["sum", "avg"]
+        ),
         "SELECT ok, round(avg(<numeric>), 2) FROM t GROUP BY ok HAVING sum(<numeric>) > avg(p) ORDER BY 1 NULLS FIRST",
         "SELECT sum(<numeric>) FILTER (WHERE <bool>) FROM t",
         "SELECT string_agg(<numeric>::text, ',' ORDER BY id), array_agg(<{kind}> ORDER BY id) FROM t",
@@ -97,7 +108,9 @@ class Database:
             is_integer = is_binary and value is not None and types[column] in INTEGER_OIDS
             return int.from_bytes(value, "big", signed=True) if is_integer else value
 
-        rows = [[cell(row, column) for column in range(len(types))] for row in range(result.ntuples)]
+        rows = [
+            [cell(row, column) for column in range(len(types))] for row in range(result.ntuples)
+        ]
         return [20 if oid in INTEGER_OIDS else oid for oid in types], rows
 
 
@@ -129,12 +142,23 @@ class Comparison:
                 self.prepare("INSERT INTO copy SELECT * FROM t")
                 statements = store(writer)
             else:
-                statements = [writer.fill(random.choice(QUERIES[topic]), random.choice([2, 2, 3, 4]))]
-            outcome = self.compare(statements, writer.parameters, random.random() < 0.25, f"DOLERITE_SEED={seed}, {zone}")
+                statements = [
+                    writer.fill(random.choice(QUERIES[topic]), random.choice([2, 2, 3, 4]))
+                ]
+            outcome = self.compare(
+                statements,
+                writer.parameters,
+                random.random() < 0.25,
+                f"DOLERITE_SEED={seed}, {zone}",
+            )
             self.outcomes[topic][outcome] += 1
 
     def create_tables(self, random):
-        columns = [(kind, name, declared) for kind, names in COLUMNS.items() for name, declared in names.items()]
+        columns = [
+            (kind, name, declared)
+            for kind, names in COLUMNS.items()
+            for name, declared in names.items()
+        ]
         definition = ", ".join(f"{name} {declared}" for _, name, declared in columns)
         for table in ("t", "copy"):
             self.prepare(f"DROP TABLE IF EXISTS {table}")
@@ -143,31 +167,48 @@ class Comparison:
             if kind != "json" and random.random() < 0.5:
                 self.prepare(f"CREATE INDEX t_{name} ON t ({name})")
         for row in range(ROWS):
-            cells = ("NULL" if random.random() < 0.1 else quote(VALUES[kind](random)) for kind, _, _ in columns)
+            cells = (
+                "NULL" if random.random() < 0.1 else quote(VALUES[kind](random))
+                for kind, _, _ in columns
+            )
             self.prepare(f"INSERT INTO t VALUES ({row}, {', '.join(cells)})")
 
     def encode(self, kind, text, is_binary):
         if not is_binary:
             return text.encode()
-        _, [[value]] = self.reference.run("SELECT $1", [text.encode()], [OIDS[kind]], [0], is_binary=True)
+        _, [[value]] = self.reference.run(
+            "SELECT $1", [text.encode()], [OIDS[kind]], [0], is_binary=True
+        )
         return value.to_bytes(4, "big", signed=True) if kind == "int4" else value
 
     def compare(self, statements, parameters, is_binary, setting):
         """The first statement takes the parameters, and the last gives the answer."""
         values = [self.encode(kind, text, binary) for kind, text, _, binary in parameters]
-        oids, formats = [parameter[2] for parameter in parameters], [int(parameter[3]) for parameter in parameters]
+        oids, formats = (
+            [parameter[2] for parameter in parameters],
+            [int(parameter[3]) for parameter in parameters],
+        )
 
         def answer(database):
             result = database.run(statements[0], values, oids, formats, is_binary)
             for sql in statements[1:]:
-                result = result if isinstance(result, Failure) else database.run(sql, is_binary=is_binary)
+                result = (
+                    result
+                    if isinstance(result, Failure)
+                    else database.run(sql, is_binary=is_binary)
+                )
             return result
 
         expected, actual = answer(self.reference), answer(self.ours)
         outcome = judge(statements[0], expected, actual)
         case = f"{'; '.join(statements)}  {parameters or ''}"
         if outcome == "wrong":
-            self.wrong.append((len(case), f"{case}\n  {setting}\n  PostgreSQL: {expected}\n  Dolerite:   {actual}"))
+            self.wrong.append(
+                (
+                    len(case),
+                    f"{case}\n  {setting}\n  PostgreSQL: {expected}\n  Dolerite:   {actual}",
+                )
+            )
         elif outcome == "refused":
             self.refusals[re.sub(r'".*"', '"..."', actual.message)].append(case)
         return outcome
@@ -194,7 +235,9 @@ def store(writer):
     """A statement that writes one column of `copy`, and one that reads it back."""
     kind = writer.random.choice([kind for kind in FOREIGN if kind in COLUMNS])
     column = writer.random.choice(list(COLUMNS[kind]))
-    source = writer.random.choice({"numeric": ["numeric", "numeric", "float8", "int4"]}.get(kind, [kind]))
+    source = writer.random.choice(
+        {"numeric": ["numeric", "numeric", "float8", "int4"]}.get(kind, [kind])
+    )
     choice = writer.random.random()
     if choice < 0.2:
         return [
@@ -210,7 +253,9 @@ def store(writer):
 
 def judge(sql, expected, actual):
     if not isinstance(expected, Failure):
-        return "refused" if isinstance(actual, Failure) else "same" if actual == expected else "wrong"
+        return (
+            "refused" if isinstance(actual, Failure) else "same" if actual == expected else "wrong"
+        )
     if not expected.state.startswith("22"):
         return "invalid"
     if isinstance(actual, Failure):

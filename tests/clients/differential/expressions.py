@@ -28,7 +28,13 @@ FORMS = {
         *(f"(<{kind}>, id) >= (<{kind}?>, 3)" for kind in ORDERED),
         *(f"<{kind}> IS NULL" for kind in FOREIGN),
         *(f"<numeric> {sign} <{kind}>" for kind in ["int4", "float8"] for sign in ["=", "<", ">="]),
-        *(f"<{one}> {sign} <{other}>" for one in MOMENTS for other in MOMENTS if one != other for sign in "=<"),
+        *(
+            f"<{one}> {sign} <{other}>"
+            for one in MOMENTS
+            for other in MOMENTS
+            if one != other
+            for sign in "=<"
+        ),
         *(f"<bool> IS {what}" for what in ["TRUE", "FALSE", "NOT TRUE", "NOT FALSE"]),
         *["<bool> AND <bool?>", "<bool> OR <bool?>", "NOT <bool>"] * 3,
         "EXISTS (SELECT 1 FROM t WHERE <bool>)",
@@ -43,9 +49,20 @@ FORMS = {
         *(f"<numeric?> {sign} <numeric>" for sign in "-*/"),
         *(f"<numeric> {sign} <int4>" for sign in "+*/%"),
         *(f"<int4> {sign} <numeric>" for sign in "-/"),
-        *(f"{name}(<numeric>)" for name in ["round", "trunc", "ceil", "floor", "abs", "sign", "-", "trim_scale"]),
-        *(f"{name}(<numeric>, {places})" for name in ["round", "trunc"] for places in [1, 2, 4, -1]),
-        *(f"<{kind}>::numeric{size}" for kind in ["numeric", "int4", "float8"] for size in ["", "(8,2)", "(5)"]),
+        *(
+            f"{name}(<numeric>)"
+            for name in ["round", "trunc", "ceil", "floor", "abs", "sign", "-", "trim_scale"]
+        ),
+        *(
+            f"{name}(<numeric>, {places})"
+            for name in ["round", "trunc"]
+            for places in [1, 2, 4, -1]
+        ),
+        *(
+            f"<{kind}>::numeric{size}"
+            for kind in ["numeric", "int4", "float8"]
+            for size in ["", "(8,2)", "(5)"]
+        ),
         *(f"(SELECT {name}(p) FROM t)" for name in ["sum", "avg", "min"]),
         "extract({field} FROM <timestamptz>)",
         "extract({field} FROM <timestamp>)",
@@ -68,7 +85,13 @@ FORMS = {
         "<text>::bytea",
         *(f"decode(encode(<bytea>, '{name}'), '{name}')" for name in ["hex", "base64", "escape"]),
     ],
-    "date": ["<date> + <int4>", "<date> - <int4>", "<timestamp>::date", "<timestamptz>::date", "<text>::date"],
+    "date": [
+        "<date> + <int4>",
+        "<date> - <int4>",
+        "<timestamp>::date",
+        "<timestamptz>::date",
+        "<text>::date",
+    ],
     "timestamp": [
         "<timestamp> + <interval>",
         "<timestamp> - <interval>",
@@ -111,8 +134,19 @@ FORMS = {
         "to_jsonb(<{kind}>)",
         "jsonb_build_array(<{kind}>, <{kind}>)",
     ],
-    "int4": ["<numeric>::int", "<bool>::int", "<float8>::int", "<text>::int", "<date> - <date?>", "length(<bytea>)"],
-    "float8": [*(f"<numeric> {sign} <float8>" for sign in "+*/"), "<numeric>::float8", "<float8> - <numeric>"],
+    "int4": [
+        "<numeric>::int",
+        "<bool>::int",
+        "<float8>::int",
+        "<text>::int",
+        "<date> - <date?>",
+        "length(<bytea>)",
+    ],
+    "float8": [
+        *(f"<numeric> {sign} <float8>" for sign in "+*/"),
+        "<numeric>::float8",
+        "<float8> - <numeric>",
+    ],
     "text": [
         *(f"<{kind}>::text" for kind in [*FOREIGN, "float8"]),
         *(f"'>' || <{kind}>" for kind in FOREIGN if kind not in ("bytea", "jsonb")),
@@ -150,7 +184,9 @@ class Writer:
 
     def fill(self, form, depth, has_table=True):
         words = {"kind": FOREIGN, "field": FIELDS, "unit": UNITS}
-        form = re.sub(r"\{(kind|field|unit)\}", lambda match: self.random.choice(words[match[1]]), form)
+        form = re.sub(
+            r"\{(kind|field|unit)\}", lambda match: self.random.choice(words[match[1]]), form
+        )
 
         def operand(match):
             if match[2] and self.random.random() < 0.5:

@@ -122,6 +122,38 @@ fn every_spelling_compares_as_the_value_that_it_shows() {
 }
 
 #[test]
+fn a_range_of_uuids_misses_no_spelling() {
+    let (server, mut random) = (Server::start(), dolerite_seeds::seeded());
+    let mut client = server.connect();
+    // With few rows, the index's bounds must often do without a blob or a capital to go by.
+    for _ in 0..60 {
+        create(&mut client, "uuid", "CREATE INDEX i ON t(v)");
+        for rank in [(); 3].map(|()| random.u8(..4)) {
+            let stored = spellings("uuid", rank, &mut random).1;
+            rows(
+                &mut client,
+                &format!("INSERT INTO raw VALUES ({stored}, {rank})"),
+            );
+        }
+        for (rank, sign) in (0..4).flat_map(|rank| ["<", "<=", ">", ">="].map(|sign| (rank, sign)))
+        {
+            let bound = spellings("uuid", rank, &mut random).0;
+            let mut ids = |test: String| {
+                rows(
+                    &mut client,
+                    &format!("SELECT id FROM t WHERE {test} ORDER BY +id"),
+                )
+            };
+            assert_eq!(
+                ids(format!("v {sign} {bound}")),
+                ids(format!("rank {sign} {rank}")),
+                "{sign} {bound}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_join_finds_every_spelling() {
     let server = Server::start();
     let mut client = server.connect();
@@ -221,6 +253,7 @@ fn everyday_queries_search_the_index() {
         ("uuid", "(v)", format!("v IN ({key}, {key})")),
         ("uuid", "(v)", format!("v = ANY (ARRAY[{key}]::uuid[])")),
         ("uuid", "(v)", format!("v > {key} ORDER BY v LIMIT 5")),
+        ("uuid", "(v)", format!("v < {key} ORDER BY v DESC LIMIT 5")),
         ("numeric(10,2)", "(v)", "v = '1.5'".to_owned()),
         ("numeric(10,2)", "(v)", "v = ANY ('{1.5, 2}')".to_owned()),
         (
@@ -237,6 +270,10 @@ fn everyday_queries_search_the_index() {
         assert!(
             plan.iter()
                 .any(|step| step.contains("SEARCH t USING") && step.contains("INDEX i")),
+            "{condition}: {plan:#?}"
+        );
+        assert!(
+            !plan.iter().any(|step| step.contains("SCAN t")),
             "{condition}: {plan:#?}"
         );
     }

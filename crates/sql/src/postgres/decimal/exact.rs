@@ -239,6 +239,29 @@ impl Decimal {
         i64::try_from(whole.units).ok().filter(|_| whole.scale == 0)
     }
 
+    /// Every computed value passes through here, so it avoids the formatting machinery.
+    pub fn to_text(&self) -> String {
+        let (mut buffer, long);
+        let signed = if let Ok(units) = i128::try_from(&self.units) {
+            buffer = itoa::Buffer::new();
+            buffer.format(units)
+        } else {
+            long = self.units.to_string();
+            &long
+        };
+        let (sign, digits) = signed.split_at(usize::from(signed.starts_with('-')));
+        let scale = self.scale as usize;
+        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+        let mut text = String::with_capacity(signed.len() + scale + 2);
+        text.extend([
+            sign,
+            if whole.is_empty() { "0" } else { whole },
+            if scale > 0 { "." } else { "" },
+        ]);
+        text.extend(std::iter::repeat_n('0', scale - fraction.len()));
+        text + fraction
+    }
+
     /// The nearest double.
     pub fn to_real(&self) -> f64 {
         let text = format!("{}e-{}", self.units, self.scale);
@@ -259,11 +282,7 @@ impl Decimal {
 
 impl fmt::Display for Decimal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sign, scale) = (if self.sign() < 0 { "-" } else { "" }, self.scale as usize);
-        let digits = format!("{:0width$}", self.magnitude(), width = scale + 1);
-        let (whole, fraction) = digits.split_at(digits.len() - scale);
-        let point = if scale > 0 { "." } else { "" };
-        write!(formatter, "{sign}{whole}{point}{fraction}")
+        formatter.write_str(&self.to_text())
     }
 }
 

@@ -89,7 +89,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn text(decimal: Decimal) -> Result<Datum> {
-    Ok(decimal.to_string().into())
+    Ok(decimal.to_text().into())
 }
 
 fn places(value: Value<'_>) -> Result<i64> {

@@ -7,6 +7,7 @@ use crate::postgres::Type;
 use crate::postgres::emit::{Emitter, Indexed, Typed};
 use crate::postgres::rules::{Coercion, Comparison, Outcome, Test, coerce};
 use crate::postgres::time::rules::can_repeat;
+use crate::quote_name;
 use crate::syntax::Operator::*;
 use crate::syntax::Span;
 
@@ -85,11 +86,11 @@ pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcom
     if is_null_test || look_up(emitter, comparison, &values, kind) {
         return Ok(answer);
     }
-    let lower_bound = lower_bound(emitter, comparison, &values, kind);
+    let bound = index_bound(emitter, comparison, &values);
     for value in values.iter().filter(|value| !is_taken_as_stored(value)) {
         make_canonical(emitter, value);
     }
-    if let Some((span, bound)) = comparison.span.zip(lower_bound) {
+    if let Some((span, bound)) = comparison.span.zip(bound) {
         emitter.edit(span, format!("({bound} AND {})", emitter.text(span)));
     }
     Ok(answer)
@@ -170,7 +171,10 @@ fn look_up(
             Vec::from_iter(searched.map(|(own, other)| equals(emitter, own, other, kind)))
                 .join(" AND ")
         }
-        (Test::Operator(Equal), [column, value] | [value, column]) if is_indexed(column) => {
+        (Test::Operator(Equal), [column, value] | [value, column])
+            if is_indexed(column)
+                || kind != Type::Bool && is_column(column) && !value.has_columns =>
+        {
             equals(emitter, column, value, kind)
         }
         (Test::InList, [column, list @ ..])
@@ -231,23 +235,45 @@ fn is_among(emitter: &mut Emitter<'_>, column: &Typed, query: &str, kind: Type) 
     )
 }
 
-/// A condition that lets an index skip smaller UUIDs. No spelling of one sorts before its upper-case text.
-fn lower_bound(
+/// A condition that lets an index skip the UUIDs on the wrong side of a constant, as paging by key needs.
+fn index_bound(
     emitter: &Emitter<'_>,
     comparison: &Comparison<'_>,
     values: &[Typed],
-    kind: Type,
 ) -> Option<String> {
-    match (comparison.test, values) {
-        (Test::Operator(Greater | GreaterOrEqual), [column, bound])
-            if kind == Type::Uuid && is_indexed(column) && !bound.has_columns =>
-        {
-            Some(format!(
-                "{} >= upper({})",
-                emitter.sql(column),
-                emitter.sql(bound)
-            ))
+    let (Test::Operator(operator), [subject, bound]) = (comparison.test, values) else {
+        return None;
+    };
+    let (own, bound) = (
+        emitter.sql(subject),
+        Some(emitter.operand(bound)).filter(|sql| !bound.has_columns && can_repeat(sql))?,
+    );
+    let column = subject
+        .column()
+        .filter(|_| is_stored_uuid(subject) && is_indexed(subject))?;
+    let can_probe = has_index(subject) && column.indexed == Indexed::First;
+    let (name, table) = (
+        quote_name(&column.name),
+        format!(
+            "{}.{}",
+            quote_name(&column.database),
+            quote_name(&column.table)
+        ),
+    );
+    // Upper case sorts first, then lower case, then text without hyphens, and then blobs.
+    Some(match operator {
+        Greater | GreaterOrEqual if can_probe => {
+            let digits = format!("substr({bound}, 1, 36 - length(ltrim({bound}, '-0123456789')))");
+            let capitals = format!(
+                "SELECT 1 FROM {table} WHERE {name} >= upper({bound}) AND {name} < {digits} || 'G'"
+            );
+            format!("{own} >= iif(EXISTS ({capitals}), upper({bound}), {bound})")
         }
-        _ => None,
-    }
+        Greater | GreaterOrEqual => format!("{own} >= upper({bound})"),
+        // The letter keeps a text of digits from being taken for a number.
+        Less | LessOrEqual if can_probe => format!(
+            "{own} <= iif(typeof((SELECT max({name}) FROM {table})) = 'blob', unhex({bound}, '-'), replace({bound}, '-', '') || 'z')"
+        ),
+        _ => return None,
+    })
 }

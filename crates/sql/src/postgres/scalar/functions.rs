@@ -23,7 +23,7 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(boolean(x[0]).map_or_else(|| x[0].into(), Datum::from))
     }),
     Function::strict("pg_uuid", 1, |x| {
-        Ok(uuid(x[0]).map_or_else(|| x[0].into(), |uuid| uuid.to_string().into()))
+        Ok(uuid(x[0]).map_or_else(|| x[0].into(), |uuid| spell_uuid(uuid, 0)))
     }),
     Function::strict("pg_bool_in_index", 1, |x| match x[0] {
         Value::Text(_) => Err(Error::new(
