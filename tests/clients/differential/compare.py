@@ -50,8 +50,7 @@ QUERIES = {
             "SELECT id FROM (SELECT <KIND> AS x, id FROM t) AS q ORDER BY x NULLS LAST, id",
             "SELECT min(id), count(*) FROM t GROUP BY <KIND> ORDER BY 1",
             "SELECT count(*) FROM (SELECT <KIND> FROM t UNION SELECT <KIND> FROM t) AS q",
-            "SELECT a.id, b.id FROM (SELECT id, <KIND> AS x FROM t) AS a"
-            " JOIN (SELECT id, <KIND> AS x FROM t) AS b ON a.x = b.x ORDER BY 1, 2",
+            "SELECT i, k FROM (SELECT id i, <KIND> x FROM t) a JOIN (SELECT id k, <KIND> y FROM t) b ON x = y ORDER BY 1, 2",
             "SELECT count(*) FROM (SELECT DISTINCT <KIND> FROM t) AS q",
             "SELECT <KIND>, id FROM t UNION ALL SELECT <KIND?>, -id - 1 FROM t ORDER BY 1 NULLS LAST, 2",
             "SELECT count(*) FROM ((SELECT <KIND> FROM t) UNION VALUES (NULL::KIND) UNION (SELECT <KIND> FROM t)) AS q",

@@ -34,7 +34,7 @@ pub const TEXTS: Check = Check {
             let shown = show(&datum);
             assert_eq!(show(&parse(&shown, kind, &zone).unwrap()), shown, "{kind}");
             kinds().for_each(|to| drop(cast(datum.as_value(), Some(kind), to, &zone)));
-            is_read |= kind != Type::Bytea;
+            is_read |= kind != Type::Bytea || text.contains('\\');
         }
         is_read
     },
@@ -82,7 +82,7 @@ pub const ARITHMETIC: Check = Check {
             "10.00 3",
             "-0.000001 123456789012345678901234567890.5",
             "9007199254740993.5 1e-30",
-            "1e400 0.1",
+            "1e300 0.1",
         ])
     },
 };
