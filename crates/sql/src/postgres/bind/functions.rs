@@ -6,9 +6,9 @@ use super::Binder;
 use super::expression::{self, condition, expression, expressions, make_canonical};
 use super::first_rows::Survey;
 use super::scope::{Field, Role, Scope, Source, strict_name};
-use crate::postgres::Type;
 use crate::postgres::emit::{Member, Origin, Typed};
 use crate::postgres::rules::{self, RowSource, Rows, ask};
+use crate::postgres::{Type, catalog};
 use crate::syntax::{Call, Expr, Name, Span, Table};
 use crate::{Code, Error, Result, quote_text};
 
@@ -63,6 +63,7 @@ pub fn call(
         usize::from(syntax.arguments.is_empty() && rules::is_builtin(&syntax.name));
     let mut arguments = expressions(binder, &syntax.arguments, scope)?;
     Survey::note_call(binder, syntax, &arguments);
+    arguments.iter_mut().for_each(catalog::show_members);
     if syntax.is_distinct {
         arguments = arguments
             .iter()

@@ -382,10 +382,11 @@ fn values(
         }
     }
     let field = |(number, mut choices): (usize, Vec<Typed>)| {
-        Ok(Field::new(
-            format!("column{number}"),
-            unify_column(binder, &mut choices)?,
-        ))
+        let value = unify_column(binder, &mut choices)?;
+        if matches!(purpose, Use::Result) && value.kind().is_some_and(catalog::is_shown_by_name) {
+            (choices.iter()).try_for_each(|choice| result(binder, choice).map(drop))?;
+        }
+        Ok(Field::new(format!("column{number}"), value))
     };
     (1..).zip(columns).map(field).collect()
 }

@@ -30,7 +30,7 @@ use foldhash::HashMap;
 
 pub use functions::CALL;
 pub use host::{Database, Grant, Host, User, Users};
-pub(super) use rules::Rules;
+pub(super) use rules::{Rules, is_shown_by_name, show_members};
 pub use schema::Schema;
 pub(super) use session::{FUNCTIONS, SETTINGS_COLUMNS, settings_query};
 pub use session::{SessionFacts, Setting};

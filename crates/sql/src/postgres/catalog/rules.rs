@@ -1,5 +1,7 @@
 //! Translates the catalog's functions, and the casts and operators of `regclass` and its kin.
 
+use std::sync::Arc;
+
 use super::functions::{self, CALL, Procedure, TO_NAME, TO_OID};
 use super::model::Namespace;
 use super::types;
@@ -54,7 +56,7 @@ impl Family for Rules {
         let name = match word {
             "current_catalog" => context.database,
             "current_schema" => Namespace::Public.name(),
-            "current_user" | "current_role" | "session_user" => context.user,
+            "current_user" | "current_role" | "session_user" | "user" => context.user,
             _ => return Ok(None),
         };
         constant(emitter, span, name, Type::Name)
@@ -102,7 +104,7 @@ impl Family for Rules {
         let is_same_shape = from.and_then(Type::element).is_some() == to.element().is_some();
         let is_parameter = matches!(value.origin, Origin::Parameter(_));
         Ok(Some(match from {
-            Some(from) if scalar(from).is_reference() && to_element.is_text() => Typed {
+            Some(from) if is_shown_by_name(from) && to_element.is_text() => Typed {
                 own: to.into(),
                 ..to_name(emitter, value, from)?
             },
@@ -174,7 +176,7 @@ impl Family for Rules {
     }
 
     fn result(&self, emitter: &mut Emitter<'_>, value: &Typed) -> Outcome {
-        let kind = value.kind().filter(|kind| scalar(*kind).is_reference());
+        let kind = value.kind().filter(|kind| is_shown_by_name(*kind));
         kind.map(|kind| to_name(emitter, value, kind)).transpose()
     }
 }
@@ -207,32 +209,51 @@ fn inquire(emitter: &mut Emitter<'_>, call: &Call<'_>, function: &Procedure) -> 
     emitter.call(call.span, CALL, &[&arguments.join(", ")], function.result)
 }
 
+/// Whether the type is `regclass` or one of its kin, or an array of one.
+pub fn is_shown_by_name(kind: Type) -> bool {
+    scalar(kind).is_reference()
+}
+
+fn conversion(sql: &str, how: &str, kind: Type) -> String {
+    format!("{CALL}('{how}', {sql}, {})", kind.code())
+}
+
 fn convert(emitter: &mut Emitter<'_>, value: &Typed, how: &str, kind: Type) -> Result<Typed> {
-    let arguments = [
-        &*quote_text(how),
-        &emitter.sql(value),
-        &kind.code().to_string(),
-    ];
-    emitter.call(value.span, CALL, &arguments, kind)
+    emitter.require_direct(value.span)?;
+    let sql = conversion(&emitter.sql(value), how, kind);
+    Ok(emitter.replace(value.span, sql, kind))
 }
 
 fn to_name(emitter: &mut Emitter<'_>, value: &Typed, kind: Type) -> Result<Typed> {
     convert(emitter, value, TO_NAME, kind)
 }
 
-/// Gives names, and not OIDs, to a function that makes text of any value.
+/// Gives a function names in place of OIDs, unless it only counts, compares or passes on its arguments.
 fn show_arguments(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<()> {
-    const PARTS: [&str; 7] = [
-        "concat", "format", "json", "printf", "quote", "string", "length",
-    ];
+    const KEEP_OIDS: &str = "any_value cardinality coalesce count first_value greatest if ifnull iif lag \
+                             last_value lead least max min nth_value nullif";
     for value in &call.arguments {
-        if let Some(kind) = value.foreign().filter(|kind| scalar(*kind).is_reference())
-            && PARTS.iter().any(|part| call.name().contains(part))
-        {
-            to_name(emitter, value, kind)?;
+        if let Some(kind) = value.foreign().filter(|kind| is_shown_by_name(*kind)) {
+            let name = call.name();
+            let makes_array = name.starts_with("array_") && !name.starts_with("array_to_");
+            if !makes_array && !KEEP_OIDS.split(' ').any(|keeper| keeper == name) {
+                to_name(emitter, value, kind)?;
+            }
         }
     }
     Ok(())
+}
+
+/// Does the same for the columns of a whole row, such as `row_to_json` takes.
+pub fn show_members(argument: &mut Typed) {
+    let Origin::Row(members) = &mut argument.origin else {
+        return;
+    };
+    for member in Arc::make_mut(members) {
+        if let Some(kind) = member.value.kind().filter(|kind| is_shown_by_name(*kind)) {
+            member.sql = conversion(&member.sql, TO_NAME, kind);
+        }
+    }
 }
 
 /// A value of no known type has that of its storage class. The operand stays, since it may be an aggregate.

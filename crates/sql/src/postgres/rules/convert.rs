@@ -82,7 +82,7 @@ pub fn coerce(emitter: &mut Emitter<'_>, value: &Typed, to: Type, why: Coercion)
 
 /// Whether a text of this type names something in the catalog, which only the running statement can read.
 fn is_looked_up(kind: Type) -> bool {
-    kind.element().unwrap_or(kind).is_reference()
+    crate::postgres::catalog::is_shown_by_name(kind)
 }
 
 /// Whether every stored `from` is also a stored `to`.
