@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::{mem, ptr, slice};
 
 use dolerite_sql::postgres::catalog::{
-    CALL, Cache, Catalog, Database, Groups, Host, Schema, Table, Users,
+    CALL, Cache, Catalog, Database, Groups, Host, Memory, Schema, Table, Users,
 };
 use dolerite_sql::{self as sql, Value, Values};
 use libsqlite3_sys::{self as sqlite, sqlite3_context, sqlite3_value};
 use libsqlite3_sys::{sqlite3_vtab, sqlite3_vtab_cursor};
+use parking_lot::Mutex;
 
 use super::functions::{answer, answer_with, read, with_arguments};
 use super::{CURRENT, Context, allocator, optional_text};
@@ -140,6 +141,9 @@ impl Caller {
     }
 }
 
+/// A reservation, and the bytes that it is for.
+type Account = Mutex<(MemoryReservation, usize)>;
+
 impl Host for Caller {
     fn database_name(&self) -> &str {
         let name = self.with(|context| ptr::from_ref(context.view.reader().database().name()));
@@ -153,11 +157,7 @@ impl Host for Caller {
             self.query("PRAGMA main.schema_version", &mut |_| ())?;
             return Ok(schema);
         }
-        let mut schema = Schema::load(self)?;
-        let mut memory = self.with(|context| context.view.limits().memory_reservation());
-        (memory.try_resize(schema.size())).map_err(|error| self.fail(error))?;
-        schema.hold(memory);
-        let schema = Arc::new(schema);
+        let schema = Arc::new(Schema::load(self)?);
         let db = self.with(|context| context.db);
         // SAFETY: the connection is open.
         let state = unsafe { sqlite::sqlite3_txn_state(db, ptr::null()) };
@@ -186,6 +186,19 @@ impl Host for Caller {
             }
         };
         Err(self.fail(error))
+    }
+
+    fn memory(&self) -> Box<Memory> {
+        let reservation = self.with(|context| context.view.limits().memory_reservation());
+        Box::new(Account::new((reservation, 0)))
+    }
+
+    fn reserve(&self, memory: &Memory, bytes: usize) -> sql::Result<()> {
+        let account = memory.downcast_ref::<Account>();
+        let (reservation, total) = &mut *account.expect("`memory` has made it").lock();
+        (reservation.try_resize(*total + bytes)).map_err(|error| self.fail(error))?;
+        *total += bytes;
+        Ok(())
     }
 
     fn keywords(&self) -> Vec<String> {

@@ -10,6 +10,7 @@ use super::scope::{Field, Scope, strict_name};
 use super::select::BoundSelect;
 use super::{Binder, CommonTable, first_rows};
 use crate::Result;
+use crate::postgres::catalog::is_shown_by_name;
 use crate::postgres::emit::{Inferred, Typed};
 use crate::postgres::rules::{self, ask};
 use crate::postgres::{Type, decimal};
@@ -383,7 +384,7 @@ fn values(
     }
     let field = |(number, mut choices): (usize, Vec<Typed>)| {
         let value = unify_column(binder, &mut choices)?;
-        if matches!(purpose, Use::Result) && value.kind().is_some_and(catalog::is_shown_by_name) {
+        if matches!(purpose, Use::Result) && value.kind().is_some_and(is_shown_by_name) {
             (choices.iter()).try_for_each(|choice| result(binder, choice).map(drop))?;
         }
         Ok(Field::new(format!("column{number}"), value))

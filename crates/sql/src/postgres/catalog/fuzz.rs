@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dolerite_fuzzkit::{Check, seeds};
 
-use super::{Cache, Catalog, Database, Host, Schema, Users, functions, references, tables};
+use super::{Cache, Catalog, Database, Host, Memory, Schema, Users, functions, references, tables};
 use crate::definition::Definition;
 use crate::postgres::Type;
 use crate::{Result, Value, Values};
@@ -47,6 +47,14 @@ impl Host for Definitions<'_> {
             }
         }
         Ok(is_first)
+    }
+
+    fn memory(&self) -> Box<Memory> {
+        Box::new(())
+    }
+
+    fn reserve(&self, _: &Memory, _: usize) -> Result<()> {
+        Ok(())
     }
 
     fn keywords(&self) -> Vec<String> {

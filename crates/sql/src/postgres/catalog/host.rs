@@ -1,9 +1,12 @@
 //! What the catalog asks of the connection and of the node on which a statement runs.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::Schema;
 use crate::{Result, Value};
+
+pub type Memory = dyn Any + Send + Sync;
 
 /// The connection that is running a statement.
 pub trait Host {
@@ -15,6 +18,12 @@ pub trait Host {
     /// Runs a query in the statement's transaction. Returns `false` if SQLite finds a mistake in it, as it does in
     /// a view whose table is gone.
     fn query(&self, sql: &str, visit: &mut dyn FnMut(&[Value<'_>])) -> Result<bool>;
+
+    /// An account for the memory of one schema, which is given back when the account is dropped.
+    fn memory(&self) -> Box<Memory>;
+
+    /// Adds to an account that this or another connection has made.
+    fn reserve(&self, memory: &Memory, bytes: usize) -> Result<()>;
 
     fn keywords(&self) -> Vec<String>;
 

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use functions::CALL;
-pub use host::{Database, Grant, Host, User, Users};
+pub use host::{Database, Grant, Host, Memory, User, Users};
 pub(super) use rules::{Rules, is_shown_by_name, show_members};
 pub use schema::Schema;
 pub(super) use session::{FUNCTIONS, SETTINGS_COLUMNS, settings_query};
@@ -115,6 +115,9 @@ impl<'a> Catalog<'a> {
             return Ok(columns);
         }
         let found = columns::find(self, relation)?;
+        let names = found.iter().map(|column| column.name.len());
+        let size = size_of_val(&found[..]) + names.sum::<usize>();
+        self.schema()?.reserve(self.host, size)?;
         Ok(relation.columns.get_or_init(|| found))
     }
 

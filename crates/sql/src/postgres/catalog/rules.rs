@@ -56,7 +56,7 @@ impl Family for Rules {
         let name = match word {
             "current_catalog" => context.database,
             "current_schema" => Namespace::Public.name(),
-            "current_user" | "current_role" | "session_user" | "user" => context.user,
+            "current_user" | "current_role" | "session_user" => context.user,
             _ => return Ok(None),
         };
         constant(emitter, span, name, Type::Name)
@@ -246,7 +246,7 @@ fn show_arguments(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<()> {
 
 /// Does the same for the columns of a whole row, such as `row_to_json` takes.
 pub fn show_members(argument: &mut Typed) {
-    let Origin::Row(members) = &mut argument.origin else {
+    let Origin::Row(members, _) = &mut argument.origin else {
         return;
     };
     for member in Arc::make_mut(members) {

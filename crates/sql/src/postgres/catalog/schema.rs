@@ -2,7 +2,7 @@
 
 use super::model::{Constraint, Namespace, Relation, Trigger};
 use super::oid::{self, Lookup, Oids};
-use super::{Host, load};
+use super::{Host, Memory, load};
 use crate::Result;
 
 /// It depends on nothing but the rows of `sqlite_schema` and `sqlite_stat1`, so sessions can share it.
@@ -14,23 +14,22 @@ pub struct Schema {
     pub(super) trigger_oids: Oids,
     pub(super) names: Lookup,
     pub(super) has_temporary_objects: bool,
+    /// Roughly the bytes that it takes when it has been loaded.
     pub(super) size: usize,
-    reservation: Option<Box<dyn Send + Sync>>,
+    memory: Option<Box<Memory>>,
 }
 
 impl Schema {
     pub fn load(host: &dyn Host) -> Result<Self> {
-        load::load(host)
+        let mut schema = load::load(host)?;
+        schema.memory = Some(host.memory());
+        schema.reserve(host, schema.size)?;
+        Ok(schema)
     }
 
-    /// Roughly the bytes of memory that the schema takes.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// Keeps what accounts for that memory, for as long as anything uses the schema.
-    pub fn hold(&mut self, reservation: impl Send + Sync + 'static) {
-        self.reservation = Some(Box::new(reservation));
+    /// Counts more memory as the schema's, for as long as anything uses the schema.
+    pub(super) fn reserve(&self, host: &dyn Host, bytes: usize) -> Result<()> {
+        (self.memory.as_deref()).map_or(Ok(()), |memory| host.reserve(memory, bytes))
     }
 
     pub(super) fn relation(&self, oid: u32) -> Option<&Relation> {
