@@ -227,3 +227,20 @@ fn a_cancel_reaches_a_query_on_another_node() {
     });
     assert_eq!(query.join().unwrap(), "57014");
 }
+
+#[test]
+fn the_catalog_is_current_on_both_nodes() {
+    let (cluster, near, far) = with_remote_app(&[]);
+    let (near, far) = (
+        &mut cluster.nodes[near].connect(),
+        &mut cluster.nodes[far].connect(),
+    );
+    let sql =
+        "SELECT to_regclass('t'), current_setting('application_name'), count(*) FROM pg_database";
+    rows(far, "SET application_name = 'far'");
+    assert_eq!(rows(far, sql), ["NULL|far|1"]);
+    rows(near, "CREATE TABLE t(a)");
+    rows(far, "CREATE DATABASE more");
+    assert_eq!(rows(near, sql), ["t||2"]);
+    assert_eq!(rows(far, sql), ["t|far|2"]);
+}

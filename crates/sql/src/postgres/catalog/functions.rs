@@ -50,11 +50,13 @@ pub(super) fn procedures() -> &'static [Procedure] {
             "pg_get_expr" (Text, Oid, Bool) 2 -> Text => |_, it| Ok(expression(it));
             "pg_get_indexdef" (Oid, Int4, Bool) 1 -> Text => index_definition;
             "pg_get_constraintdef" (Oid, Bool) 1 -> Text => constraint_definition;
-            "pg_get_viewdef" (Text, Bool) 1 -> Text => |catalog, it| about(catalog, it[0], |it| Ok(definitions::view(it)));
+            "pg_get_viewdef" (Text, Bool) 1 -> Text
+                => |catalog, it| about(catalog, it[0], |it| Ok(definitions::view(it)));
             "pg_get_triggerdef" (Oid, Bool) 1 -> Text => trigger_definition;
             "pg_get_serial_sequence" (Text, Text) 2 -> Text => serial_sequence;
             "pg_get_userbyid" (Oid) 1 -> Name => user_by_id;
-            "pg_get_function_result" (Oid) 1 -> Text => |_, it| Ok(signature(it[0], |it| std::slice::from_ref(&it.result)));
+            "pg_get_function_result" (Oid) 1 -> Text
+                => |_, it| Ok(signature(it[0], |it| std::slice::from_ref(&it.result)));
             "pg_get_function_arguments" | "pg_get_function_identity_arguments" (Oid) 1 -> Text
                 => |_, it| Ok(signature(it[0], |it| it.parameters));
             "obj_description" (Oid, Name) 1 -> Text
@@ -70,13 +72,15 @@ pub(super) fn procedures() -> &'static [Procedure] {
             "pg_tablespace_size" (Text) 1 -> Int8 => total_size;
 
             "pg_table_is_visible" (Oid) 1 -> Bool => table_is_visible;
-            "pg_type_is_visible" (Oid) 1 -> Bool => |_, it| Ok(optional(oid::from_value(it[0]).and_then(types::find).map(|_| true)));
+            "pg_type_is_visible" (Oid) 1 -> Bool
+                => |_, it| Ok(optional(oid::from_value(it[0]).and_then(types::find).map(|_| true)));
             // All of these are in `pg_catalog`.
             "pg_function_is_visible" | "pg_collation_is_visible" | "pg_conversion_is_visible" | "pg_operator_is_visible"
                 | "pg_opclass_is_visible" | "pg_opfamily_is_visible" | "pg_statistics_obj_is_visible"
                 | "pg_ts_config_is_visible" | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible"
                 | "pg_ts_template_is_visible" (Oid) 1 -> Bool => |_, _| Ok(true.into());
-            "pg_relation_is_publishable" (RegClass) 1 -> Bool => |catalog, it| about(catalog, it[0], |_| Ok(Some(false)));
+            "pg_relation_is_publishable" (RegClass) 1 -> Bool
+                => |catalog, it| about(catalog, it[0], |_| Ok(Some(false)));
             "pg_my_temp_schema" () 0 -> Oid => temporary_schema;
             "pg_is_other_temp_schema" (Oid) 1 -> Bool => |_, _| Ok(false.into());
             "current_schemas" (Bool) 1 -> Name.array() => current_schemas;
@@ -100,7 +104,7 @@ pub(super) fn procedures() -> &'static [Procedure] {
             "pg_indexes_size" (RegClass) 1 -> Int8
                 => |catalog, it| about(catalog, it[0], |it| sizes::of_indexes(catalog, it).map(Some));
             "pg_total_relation_size" (RegClass) 1 -> Int8
-                => |catalog, it| about(catalog, it[0], |it| Ok(Some(sizes::own(catalog, it)? + sizes::of_indexes(catalog, it)?)));
+                => |catalog, it| about(catalog, it[0], |it| sizes::total(catalog, it).map(Some));
             "pg_database_size" (Text) 1 -> Int8
                 => |catalog, it| Ok(optional(database(catalog, it[0])?.and_then(|it| Some(it.size? as i64))));
             "pg_size_pretty" (Int8) 1 -> Text => |_, it| Ok(optional(integer(it[0]).map(sizes::pretty)));

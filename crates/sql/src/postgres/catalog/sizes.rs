@@ -66,6 +66,10 @@ pub(super) fn of_indexes(catalog: Catalog<'_>, table: &Relation) -> Result<i64> 
     .sum()
 }
 
+pub(super) fn total(catalog: Catalog<'_>, table: &Relation) -> Result<i64> {
+    Ok(own(catalog, table)? + of_indexes(catalog, table)?)
+}
+
 /// SQLite's name for an index. A key has none if the table itself is ordered by it.
 fn btree_of_index(catalog: Catalog<'_>, relation: &Relation) -> Result<Option<String>> {
     let Some(index) = relation.index() else {
