@@ -16,8 +16,8 @@ CATALOG = Table(
     "The catalog",
     LIMITS_COLUMNS,
     f"""\
-The database has {TABLES:,} tables, each with six columns and four constraints. A time is that of a whole run of
-psql, less that of one which only connects. The first call after a start includes reading the schema.""",
+The database has {TABLES:,} tables, each with six columns and four constraints. A time is that of a whole run
+of psql, less that of one which only connects. The first call after a start includes reading the schema.""",
 )
 
 

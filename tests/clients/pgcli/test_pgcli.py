@@ -40,16 +40,23 @@ class Pgcli(unittest.TestCase):
             return [one.text for one in completer.get_completions(Document(text), None)]
 
         self.assertLessEqual({"author", "book", "cheap"}, set(offered("SELECT * FROM ")))
-        self.assertEqual(set(offered("SELECT * FROM book b WHERE b.")), {"writer", "title", "price"})
+        self.assertEqual(
+            set(offered("SELECT * FROM book b WHERE b.")), {"writer", "title", "price"}
+        )
         self.assertIn("author ON author.id = book.writer", offered("SELECT * FROM book JOIN "))
         self.assertEqual(offered("DROP DATABASE "), ["app"])
 
     def test_describing_a_table(self):
         columns, footer = self.command(r"\d+ book")
         self.assertEqual(
-            [column[:2] for column in columns], [("writer", "bigint"), ("title", "text"), ("price", "numeric(8,2)")]
+            [column[:2] for column in columns],
+            [("writer", "bigint"), ("title", "text"), ("price", "numeric(8,2)")],
         )
-        for part in ['"by_title" btree (title)', "CHECK (price > 0)", "FOREIGN KEY (writer) REFERENCES author(id)"]:
+        for part in [
+            '"by_title" btree (title)',
+            "CHECK (price > 0)",
+            "FOREIGN KEY (writer) REFERENCES author(id)",
+        ]:
             self.assertIn(part, footer)
         self.assertIn("book_writer_fkey", self.command(r"\d author")[1])
         self.assertIn("SELECT title FROM book", self.command(r"\d+ cheap")[1])
@@ -64,12 +71,17 @@ class Pgcli(unittest.TestCase):
             (r"\dn+", 0, ["public"]),
             (r"\l+", 0, ["app"]),
             (r"\du+", 0, ["pg_database_owner", "tester"]),
-            *((rf"\{name}", 0, []) for name in ["df+", "dT+", "ds", "dm", "dx", "dD+", "dE", "ddp"]),
+            *(
+                (rf"\{name}", 0, [])
+                for name in ["df+", "dT+", "ds", "dm", "dx", "dD+", "dE", "ddp"]
+            ),
         ]:
             with self.subTest(command):
                 self.assertEqual([row[column] for row in self.command(command)[0]], expected)
 
     def test_the_program(self):
         home = {"HOME": os.environ["SCRATCH"], "XDG_CONFIG_HOME": os.environ["SCRATCH"]}
-        listed = subprocess.run(["pgcli", "--list"], env=os.environ | home, capture_output=True, text=True, check=True)
+        listed = subprocess.run(
+            ["pgcli", "--list"], env=os.environ | home, capture_output=True, text=True, check=True
+        )
         self.assertRegex(listed.stdout, r"app +\| pg_database_owner +\| UTF8")

@@ -240,6 +240,7 @@ fn the_catalog_is_current_on_both_nodes() {
     rows(far, "SET application_name = 'far'");
     assert_eq!(rows(far, sql), ["NULL|far|1"]);
     rows(near, "CREATE TABLE t(a)");
+    // To list this one, a node must read the placements while the client's query is running.
     rows(far, "CREATE DATABASE more");
     assert_eq!(rows(near, sql), ["t||2"]);
     assert_eq!(rows(far, sql), ["t|far|2"]);

@@ -96,6 +96,18 @@ pub(crate) fn guarded<T>(call: impl FnOnce() -> T) -> Result<T> {
     }
 }
 
+/// Sets the call in progress aside during `action`, which may call into other connections.
+pub(super) fn suspended<T>(action: impl FnOnce() -> T) -> T {
+    let (allowance, nodes_left) = (ALLOWANCE.replace(UNLIMITED), NODES_LEFT.replace(UNLIMITED));
+    let (account, refused) = (ACCOUNT.replace(ptr::null_mut()), REFUSED.get());
+    let result = action();
+    ALLOWANCE.set(allowance);
+    NODES_LEFT.set(nodes_left);
+    ACCOUNT.set(account);
+    REFUSED.set(refused);
+    result
+}
+
 #[cold]
 fn refuse_for_stack() -> bool {
     REFUSED.set(TOO_COMPLEX);

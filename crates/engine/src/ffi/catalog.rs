@@ -108,10 +108,10 @@ impl Caller {
     fn ask<T>(&self, question: fn(&dyn Directory) -> crate::Result<T>) -> sql::Result<T> {
         let directory = self.with(|context| context.progress.control.as_ref()?.directory());
         let no_client = || Error::new(ErrorKind::Refused, "this session belongs to no client");
-        (directory
-            .ok_or_else(no_client)
-            .and_then(|it| question(&*it)))
-        .map_err(|it| self.fail(it))
+        // The node may read its own databases to answer, which makes another connection this thread's current one.
+        let answer = allocator::suspended(|| question(&*directory.ok_or_else(no_client)?));
+        CURRENT.set(self.context);
+        answer.map_err(|error| self.fail(error))
     }
 
     /// Returns SQLite's last result code.
