@@ -25,6 +25,9 @@ VALUES = [
     ("TIMESTAMP", datetime.fromisoformat("2026-01-31 12:00:00.123456")),
     ("TIMESTAMPTZ", datetime(2026, 1, 31, tzinfo=timezone(timedelta(hours=5, minutes=30)))),
     ("UUID", UUID("00112233-4455-6677-8899-aabbccddeeff")),
+    ("INT[]", [1, None, 2**40]),
+    ("TEXT[]", ["", "NULL", 'a,"b"\\']),
+    ("NUMERIC[]", [Decimal("1.50")]),
     ("JSON", Json({"a": [1, None]})),
     ("JSONB", Jsonb({"a": "é"})),
 ]
@@ -71,6 +74,10 @@ class Psycopg(unittest.TestCase):
                     self.assertEqual([id for (id,) in self.db.execute(sql, [value])], ids)
         with self.assertRaises(psycopg.ProgrammingError):
             self.db.execute("SELECT id FROM t WHERE id NOT IN (%s)", [[1, 2]])
+        for column, value in [("id", []), ("name", ["a", "b"])]:
+            with self.assertRaises(psycopg.DatabaseError) as raised:
+                self.db.execute(f"DELETE FROM t WHERE {column} NOT IN (%s)", [value])
+            self.assertIn("<> ALL", raised.exception.diag.message_hint)
 
     def test_a_violation_names_its_constraint(self):
         with self.assertRaises(errors.UniqueViolation) as raised:

@@ -246,6 +246,13 @@ pub fn rows(client: &mut Client, sql: &str) -> Vec<String> {
     }
 }
 
+/// Asserts that the first step of a query's plan looks its rows up in an index.
+#[track_caller]
+pub fn assert_searches(client: &mut Client, query: &str) {
+    let plan = rows(client, &format!("EXPLAIN QUERY PLAN {query}"));
+    assert!(plan[0].contains("|SEARCH "), "{query}: {plan:?}");
+}
+
 /// The SQLSTATE and message of a script that must fail.
 #[track_caller]
 pub fn failure(client: &mut Client, sql: &str) -> (String, String) {

@@ -100,7 +100,7 @@ fn lower_bound(bounds: &str, length: usize) -> Option<i64> {
     let (lower, upper) = bounds.split_once(':').unwrap_or(("1", bounds));
     let bound = |text: &str| text.parse::<i32>().ok().map(i64::from);
     let (lower, upper) = (bound(lower)?, bound(upper)?);
-    (length > 0 && upper - lower + 1 == length as i64).then_some(lower)
+    (length > 0 && upper < i32::MAX.into() && upper - lower + 1 == length as i64).then_some(lower)
 }
 
 /// Takes an element and its comma off `rest`, which becomes `None` after the last. Returns `None` for a malformed one.

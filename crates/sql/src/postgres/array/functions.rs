@@ -11,7 +11,7 @@ use crate::postgres::text::argument::{
 };
 use crate::postgres::time::Zone;
 use crate::postgres::{Type, json, text, value};
-use crate::{Datum, Function, Result, Value};
+use crate::{Code, Datum, Error, Function, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::scalar("pg_array_element", Some(2), |values| {
@@ -19,6 +19,7 @@ pub const FUNCTIONS: &[Function] = &[
         write_element(element(values[0], values[1])?.as_deref(), &mut text);
         Ok(text.into())
     }),
+    Function::strict("pg_not_array", 1, not_array),
     Function::scalar("pg_array", None, construct),
     Function::strict("pg_array_json", 2, to_json),
     Function::strict("pg_array_subscripts", 2, subscripts),
@@ -105,6 +106,19 @@ fn any(values: &[Value<'_>]) -> Result<Datum> {
         }
     }
     Ok(result)
+}
+
+fn not_array(values: &[Value<'_>]) -> Result<Datum> {
+    match values[0].as_str().map(Array::parse) {
+        Some(Ok(_)) => {
+            let error = Error::new(
+                Code::UndefinedFunction,
+                "the parameter in NOT IN is an array",
+            );
+            Err(error.with_hint(super::LIST_HINT))
+        }
+        _ => Ok(values[0].into()),
+    }
 }
 
 /// `pg_array(value, type, value, type, …)`.

@@ -12,6 +12,7 @@ mod rules;
 
 pub use form::{Array, Builder, literal, too_many_dimensions};
 pub(super) use functions::FUNCTIONS;
+pub(super) use quantified::refuse_list;
 pub(super) use rules::{Rules, aggregate, rows};
 
 use super::time::Zone;
@@ -28,7 +29,7 @@ pub(super) fn parse(text: &str, element: Type, zone: &Zone) -> Result<Datum> {
 }
 
 pub(super) fn print(value: Value<'_>, element: Type, zone: &Zone, out: &mut Vec<u8>) -> Option<()> {
-    let array = Array::stored(value).ok()?;
+    let array = Array::parse(value.as_str()?).ok()?;
     out.extend(
         respell(array, element, &Zone::default(), zone)
             .ok()?

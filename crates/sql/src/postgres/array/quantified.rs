@@ -4,8 +4,8 @@
 //! does the rest, because inside a subquery an aggregate among the operands would count other rows.
 
 use super::rules::{collected, element_of, rows};
-use super::{Array, element_type};
-use crate::postgres::emit::{Emitter, Typed, common_type};
+use super::{Array, LIST_HINT, element_type};
+use crate::postgres::emit::{Emitter, Origin, Typed, common_type};
 use crate::postgres::rules::{self, Coercion, Comparison, RowSource, Test, ask, coerce};
 use crate::postgres::text::operand::{constant_text, plain, with_type};
 use crate::postgres::{Type, Zone, scalar, time, value};
@@ -71,6 +71,33 @@ pub fn quantified(
     let not = if syntax.is_all { "NOT " } else { "" };
     emitter.edit(span, format!("({not}{test})"));
     Ok(Typed::native(span, Type::Bool))
+}
+
+/// Refuses a comparison of one value with an array, which is how a driver sends the list in `IN (%s)`.
+pub fn refuse_list(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Result<()> {
+    let subject = &comparison.subject;
+    if element_of(subject).is_some() || subject.is_untyped() || subject.is_null() {
+        return Ok(());
+    }
+    if let Some(array) = comparison
+        .operands
+        .iter()
+        .find(|value| element_of(value).is_some())
+    {
+        return Err(rules::undefined_operator(array.span, subject, "=", array).with_hint(LIST_HINT));
+    }
+    // psycopg gives a list of strings no type, so it would be read as one text, from which every row differs.
+    if let ([only], Test::InList, true) = (
+        &comparison.operands[..],
+        comparison.test,
+        comparison.is_negated,
+    ) && matches!(only.origin, Origin::Parameter(_))
+        && only.is_untyped()
+        && subject.kind().is_none_or(Type::is_text)
+    {
+        emitter.edit(only.span, format!("pg_not_array({})", emitter.sql(only)));
+    }
+    Ok(())
 }
 
 fn is_column(set: &Expr<'_>) -> bool {
@@ -148,16 +175,21 @@ fn in_query(
         let table = emitter.new_name();
         format!("WITH {table}(v) AS ({query}) SELECT {canonical} FROM {table}")
     });
+    // A family may write the whole test, so that an index finds each spelling of a value.
+    let whole = emitter.placeholder(format!("{} IN ({query})", emitter.operand(left)));
     let comparison = Comparison {
-        span: None,
+        span: Some(whole),
         subject: left.clone(),
-        test: Test::InQuery(Span::default()),
+        test: Test::InQuery(emitter.placeholder(query.clone())),
         is_negated: false,
         operands: vec![column.as_column()],
         syntax: None,
     };
     rules::compare(emitter, comparison)?;
-    Ok(format!("{} IN ({query})", emitter.operand(left)))
+    Ok(match emitter.is_changed(whole) {
+        true => emitter.text(whole),
+        false => format!("{} IN ({query})", emitter.operand(left)),
+    })
 }
 
 fn in_array(

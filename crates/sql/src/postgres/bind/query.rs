@@ -200,11 +200,12 @@ fn stack(
                 .filter_map(|arm| Some(arm.fields().get(position)?.value.clone())),
         );
         field.value = unify_column(binder, &mut choices)?;
-        // The decimals may only now have become text.
-        for choice in choices
-            .iter()
-            .filter(|choice| removes_duplicates && decimal::is_computed(choice))
-        {
+        // The decimals may only now have become text, and a literal may only now be JSON.
+        let is_new_json =
+            |choice: &Typed| choice.foreign().is_some_and(Type::is_json) && !choice.has_columns;
+        for choice in choices.iter().filter(|choice| {
+            removes_duplicates && (decimal::is_computed(choice) || is_new_json(choice))
+        }) {
             make_canonical(binder, choice)?;
         }
     }

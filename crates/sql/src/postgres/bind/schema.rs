@@ -96,6 +96,8 @@ struct Keys {
     tested: Vec<String>,
     /// The columns that refer to another table's.
     referring: Vec<String>,
+    /// The string literals in the indexes.
+    strings: Vec<String>,
 }
 
 pub fn look_up(
@@ -142,6 +144,11 @@ pub fn look_up(
                 &[name, &home],
             )?;
             keys.referring = rows.iter().map(|row| Row::from(row).text(0)).collect();
+        }
+        // An expression has no name.
+        let has_expression = keys.indexed.iter().any(|key| key.get(0) == Value::Null);
+        if (has(Type::Json) || has(Type::Jsonb)) && (has_expression || !keys.tested.is_empty()) {
+            keys.strings = strings_in_indexes(schema, &home, name)?;
         }
     }
     let table = (Arc::from(home), Arc::from(name));
@@ -199,6 +206,20 @@ fn names_in_index_conditions(
     Ok(names)
 }
 
+fn strings_in_indexes(schema: &mut dyn Schema, home: &str, table: &str) -> Result<Vec<String>> {
+    let definitions = format!(
+        "SELECT group_concat(sql, ';') FROM {}.sqlite_schema WHERE type = 'index' AND tbl_name = ?1 COLLATE NOCASE",
+        quote_name(home)
+    );
+    let rows = schema.query(&definitions, &[table])?;
+    let sql = rows
+        .first()
+        .map(|row| Row::from(row).text(0))
+        .unwrap_or_default();
+    let strings = tokens(&sql).filter(|token| token.kind == crate::Kind::String);
+    Ok(strings.map(|token| token.unquoted().into_owned()).collect())
+}
+
 fn field(
     (database, table): &(Arc<str>, Arc<str>),
     column: Row<'_>,
@@ -206,6 +227,7 @@ fn field(
         indexed,
         tested,
         referring,
+        strings,
     }: &Keys,
     has_identity: bool,
 ) -> Field {
@@ -239,8 +261,10 @@ fn field(
         is_foreign_key: referring
             .iter()
             .any(|other| other.eq_ignore_ascii_case(&name)),
-        // An expression has no name.
-        has_expression_index: indexed.iter().any(|key| key.get(0) == crate::Value::Null),
+        index_strings: match kind.is_some_and(Type::is_json) {
+            true => strings.to_vec(),
+            false => Vec::new(),
+        },
         default: column.get(4).as_str().map(default_sql),
         is_always_identity: has_identity && column.integer(5) == 1,
         is_idle_serial: Type::is_serial(&declared) && column.get(4) == Value::Null,

@@ -100,8 +100,8 @@ pub struct StoredColumn {
     pub is_in_index_condition: bool,
     /// Whether a foreign key starts from the column. It is looked up only for tables with a `uuid`.
     pub is_foreign_key: bool,
-    /// Whether its table has an index on an expression. It is looked up for the same tables.
-    pub has_expression_index: bool,
+    /// For a JSON column, the string literals in its table's indexes, which name the parts that are indexed.
+    pub index_strings: Vec<String>,
     /// The SQL of the default.
     pub default: Option<String>,
     /// The column is `GENERATED ALWAYS AS IDENTITY`, so a statement may not give it a value.
@@ -127,7 +127,11 @@ pub struct Extraction {
     pub path: String,
     /// The SQL with SQLite's `->` and `->>`.
     pub native: String,
-    pub may_be_indexed: bool,
+    /// The SQL with this crate's functions, which give PostgreSQL's answer.
+    pub exact: String,
+    /// The column that has the value.
+    pub column: Option<Arc<StoredColumn>>,
+    pub is_searched: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::postgres::text::argument::check_size;
 use crate::{Code, Error, Result, excerpt};
 
 const MAX_DEPTH: usize = 500;
@@ -117,12 +118,19 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || Some((parts.next()?, parts.next()?)))
     }
 
+    /// The members with the characters of their keys.
+    pub fn named_members(self) -> Result<Vec<(Cow<'a, str>, Self)>> {
+        let mut members = Vec::new();
+        for (key, value) in self.members() {
+            members.push((key.string()?, value));
+            check_size(size_of_val(&members[..]))?;
+        }
+        Ok(members)
+    }
+
     /// An object's members as `jsonb` keeps them: shorter keys first, and of equal keys the last.
     pub fn sorted_members(self) -> Result<Vec<(Cow<'a, str>, Self)>> {
-        let members = self
-            .members()
-            .map(|(key, value)| Ok((key.string()?, value)));
-        let mut members = members.collect::<Result<Vec<_>>>()?;
+        let mut members = self.named_members()?;
         members.reverse();
         members.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
         members.dedup_by(|(a, _), (b, _)| a == b);

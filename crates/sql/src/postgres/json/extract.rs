@@ -103,9 +103,12 @@ fn extended(
             document: emitter.operand(document),
             path: "$".to_owned(),
             native: emitter.operand(document),
-            may_be_indexed: document
-                .column()
-                .is_some_and(|column| column.has_expression_index),
+            exact: String::new(),
+            column: match &document.origin {
+                Origin::Column(column) => Some(column.clone()),
+                _ => None,
+            },
+            is_searched: document.is_searched,
         },
     };
     // SQLite reads a bare key that starts with a bracket or a dollar sign as a path.
@@ -127,9 +130,20 @@ fn extended(
 /// PostgreSQL's `->>` in plain SQLite. Only an array or an object comes out otherwise, with no spaces.
 fn plain_text(Extraction { document, path, .. }: &Extraction) -> String {
     let path = quote_text(path);
+    let is_text = format!("json_type({document}, {path}) IN ('text', 'null')");
     format!(
-        "(CASE WHEN json_type({document}, {path}) IN ('text', 'null') THEN {document} ->> {path} ELSE {document} -> {path} END)"
+        "CAST(CASE WHEN {is_text} THEN {document} ->> {path} ELSE {document} -> {path} END AS TEXT)"
     )
+}
+
+/// Whether the table's indexes have a string that passes `test`.
+fn indexes_name(part: &Extraction, test: impl Fn(&str) -> bool) -> bool {
+    (part.column.iter()).any(|column| column.index_strings.iter().any(|string| test(string)))
+}
+
+/// Whether the part must be written in plain SQLite: in a definition, and in a condition that an index may answer.
+fn is_plain(emitter: &Emitter<'_>, part: &Extraction) -> bool {
+    emitter.is_stored() || part.is_searched && indexes_name(part, |string| string == part.path)
 }
 
 fn finish(
@@ -141,31 +155,69 @@ fn finish(
     as_text: bool,
 ) -> Result<Typed> {
     let own = if as_text { Type::Text } else { kind };
-    let result = match &extraction {
-        Some(part) if emitter.is_stored() && as_text => {
-            emitter.replace(span, plain_text(part), own)
-        }
-        Some(part) if emitter.is_stored() => emitter.replace(span, &part.native, own),
-        _ => {
-            let arguments = [
-                &*emitter.sql(document),
-                key,
-                &flags(kind, as_text).to_string(),
-            ];
-            emitter.call(span, function, &arguments, own)?
-        }
+    let exact = format!(
+        "{function}({}, {key}, {})",
+        emitter.sql(document),
+        flags(kind, as_text)
+    );
+    let sql = match &extraction {
+        Some(part) if as_text && is_plain(emitter, part) => plain_text(part),
+        Some(part) if emitter.is_stored() => part.native.clone(),
+        _ => emitter.require_direct(span).map(|()| exact.clone())?,
     };
+    let extracted = |part| Origin::Extracted(Arc::new(Extraction { exact, ..part }));
     Ok(Typed {
-        origin: extraction.map_or(Origin::Computed, |part| Origin::Extracted(Arc::new(part))),
+        origin: extraction.map_or(Origin::Computed, extracted),
         is_json_text: as_text,
-        ..result
+        ..emitter.replace(span, sql, own)
     })
+}
+
+/// `(d ->> 'k')::int` in plain SQLite, where that is needed. A text that is no such number is malformed JSON.
+pub fn plain_number(emitter: &mut Emitter<'_>, value: &Typed, to: Type) -> Option<Typed> {
+    let Origin::Extracted(part) = &value.origin else {
+        return None;
+    };
+    let (types, storage) = match to {
+        _ if !value.is_json_text || !is_plain(emitter, part) => return None,
+        Type::Int4 | Type::Int8 => ("'integer'", "INTEGER"),
+        Type::Float8 => ("'integer', 'real'", "REAL"),
+        _ => return None,
+    };
+    let text = emitter.sql(value);
+    let sql = format!(
+        "(CASE WHEN json_type({text}) IN ({types}) THEN CAST({text} AS {storage}) ELSE json('?' || {text}) END)"
+    );
+    Some(emitter.replace(value.span, sql, to))
+}
+
+/// The result of `->` in a stored view, where only its type is wanted.
+pub fn in_view(binary: &Binary<'_>) -> Typed {
+    // The paths that this module writes have their keys in quotes.
+    let is_sqlites = binary
+        .right
+        .string()
+        .is_some_and(|key| is_sqlite_path(key) && !key.starts_with("$.\""));
+    match binary
+        .left
+        .foreign()
+        .filter(|kind| kind.is_json() && !is_sqlites)
+    {
+        // A cast to text around it is the plain form of `->>`.
+        Some(kind) => Typed {
+            is_json_text: true,
+            ..Typed::new(binary.span, kind)
+        },
+        None => Typed::native(binary.span, Type::Text),
+    }
 }
 
 /// Gives the result of `->>` the value that SQLite's would have.
 pub fn make_native(emitter: &mut Emitter<'_>, value: &mut Typed) -> Result<()> {
     *value = match &value.origin {
-        _ if !value.is_json_text || value.span == Span::default() => return Ok(()),
+        _ if !value.is_json_text || value.foreign().is_some() || value.span == Span::default() => {
+            return Ok(());
+        }
         Origin::Extracted(part) => emitter.replace(value.span, &part.native, Inferred::Unknown),
         _ => emitter.call(
             value.span,
@@ -196,37 +248,37 @@ pub fn make_native_beside_numbers<'a>(
     Ok(())
 }
 
-/// Lets `d ->> 'k' = value` use an index on that expression, by adding tests that the rows which it accepts pass too.
-/// The index has SQLite's own `->>` if another protocol made it, and otherwise its plain form.
+/// Lets `d ->> 'k' = value` use an index on that expression, by adding a test that the rows which it accepts pass too.
+/// The index has the plain form if this port made it, and SQLite's own `->>` if another protocol did.
 pub fn use_index(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) {
-    let (Some(span), Origin::Extracted(part)) = (comparison.span, &comparison.subject.origin)
-    else {
+    let subject = &comparison.subject;
+    let (Some(span), Origin::Extracted(part)) = (comparison.span, &subject.origin) else {
         return;
     };
-    let is_equality = matches!(
+    let can_repeat = |value: &Typed| !value.has_columns || value.column().is_some();
+    if !matches!(
         comparison.test,
         Test::Operator(Operator::Equal) | Test::InList
-    );
-    let is_constant = |value: &Typed| !value.has_columns && value.origin != Origin::Computed;
-    if !(part.may_be_indexed && comparison.subject.is_json_text && is_equality)
+    ) || !(subject.is_json_text
+        && part.is_searched
+        && comparison.operands.iter().all(can_repeat))
         || comparison.is_negated
         || emitter.is_stored()
-        || !comparison
-            .operands
-            .iter()
-            .all(|value| is_constant(value) || value.column().is_some())
     {
         return;
     }
-    let both = comparison
-        .operands
-        .iter()
-        .map(|value| format!("{0}, pg_json_native({0})", emitter.sql(value)));
-    let (list, exact) = (Vec::from_iter(both).join(", "), emitter.text(span));
-    let sql = format!(
-        "({} IN ({list}) AND {} IN ({list}) AND {exact})",
-        part.native,
-        plain_text(part)
+    let indexed = match is_plain(emitter, part) {
+        true => plain_text(part),
+        false if indexes_name(part, |key| part.native.contains(&quote_text(key))) => {
+            part.native.clone()
+        }
+        false => return,
+    };
+    let both = |value: &Typed| format!("{0}, pg_json_native({0})", emitter.sql(value));
+    let list = Vec::from_iter(comparison.operands.iter().map(both)).join(", ");
+    emitter.edit(subject.span, &part.exact);
+    emitter.edit(
+        span,
+        format!("({indexed} IN ({list}) AND {})", emitter.text(span)),
     );
-    emitter.edit(span, sql);
 }

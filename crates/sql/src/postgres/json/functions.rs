@@ -243,10 +243,7 @@ fn members(values: &[Value<'_>]) -> Result<Datum> {
     with(values[0], |json| {
         let object = expect(json, Kind::Object, "extract members from")?;
         let members = match flags & AS_JSONB {
-            0 => (object
-                .members()
-                .map(|(key, value)| Ok((key.string()?, value))))
-            .collect(),
+            0 => object.named_members(),
             _ => object.sorted_members(),
         };
         for (key, value) in members? {

@@ -2,7 +2,7 @@
 
 use super::document::{Json, Kind, write_string};
 use super::number::Number;
-use crate::postgres::text::argument::Steps;
+use crate::postgres::text::argument::{Steps, check_size};
 use crate::{Code, Error, Result};
 
 /// What exponents and indentation may add to a document, beyond a multiple of its length.
@@ -94,6 +94,7 @@ pub fn write_key(json: Json<'_>, out: &mut Vec<u8>) -> Result<()> {
 }
 
 fn write_nested_key(json: Json<'_>, out: &mut Vec<u8>) -> Result<()> {
+    check_size(out.len())?;
     out.push(json.kind() as u8);
     match json.kind() {
         Kind::Null => {}

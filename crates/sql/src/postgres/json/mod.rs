@@ -20,7 +20,7 @@ mod rules;
 use std::borrow::Cow;
 
 pub(super) use document::write_string;
-pub(super) use extract::{make_native_beside_numbers, use_index};
+pub(super) use extract::{in_view, make_native_beside_numbers, use_index};
 pub(super) use functions::FUNCTIONS;
 pub(super) use rules::Rules;
 
@@ -46,7 +46,7 @@ pub(super) fn print(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<(
     let text = text_of(value).ok()?;
     match kind {
         Type::Jsonb => out.extend(normalised(&text).ok()?.bytes()),
-        _ => out.extend(text.bytes()),
+        _ => out.extend(Json::parse(&text).ok().map(|_| text.bytes())?),
     }
     Some(())
 }

@@ -235,7 +235,7 @@ impl Family for Rules {
                     .call(value.span, "pg_cast", &[&sql, &code, &code], to)
                     .map(Some)
             }
-            _ => Ok(None),
+            _ => Ok(extract::plain_number(emitter, value, to)),
         }
     }
 

@@ -4,7 +4,7 @@ use super::convert::is_hex_string;
 use super::{Coercion, Comparison, Test, ask, coerce, undefined_operator};
 use crate::Result;
 use crate::postgres::emit::{Emitter, Origin, Strength, Target, Typed, common_type};
-use crate::postgres::{Type, json, value};
+use crate::postgres::{Type, array, json, value};
 use crate::syntax::Span;
 
 /// For a column of a row, gives what [`Family::implied`](super::Family::implied) does.
@@ -12,7 +12,7 @@ pub fn compare(
     emitter: &mut Emitter<'_>,
     mut comparison: Comparison<'_>,
 ) -> Result<Option<String>> {
-    refuse_array_in_list(&comparison)?;
+    array::refuse_list(emitter, &comparison)?;
     json::make_native_beside_numbers(emitter, values(&mut comparison, true))?;
     let all = || std::iter::once(&comparison.subject).chain(&comparison.operands);
     // A column that is declared with one of SQLite's types holds whatever was stored, and is compared as it is.
@@ -76,19 +76,6 @@ pub fn compare(
         }
     }
     Ok(None)
-}
-
-/// A driver sends a list as one array, to which no single value is equal.
-fn refuse_array_in_list(comparison: &Comparison<'_>) -> Result<()> {
-    let is_array = |value: &&Typed| value.kind().and_then(Type::element).is_some();
-    let subject = &comparison.subject;
-    match comparison.operands.iter().find(is_array) {
-        Some(array) if !(is_array(&subject) || subject.is_untyped() || subject.is_null()) => {
-            let error = undefined_operator(array.span, subject, "=", array);
-            Err(error.with_hint(crate::postgres::array::LIST_HINT))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn values<'a>(

@@ -353,5 +353,10 @@ fn sqlites_cast(
         }
         _ => {}
     }
-    Typed::native(span, result)
+    Typed {
+        is_json_text: operand.is_json_text
+            && result == Type::Text
+            && emitter.target() == Target::Existing,
+        ..Typed::native(span, result)
+    }
 }

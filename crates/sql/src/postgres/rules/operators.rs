@@ -75,7 +75,7 @@ pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Result<Typed> {
         _ if operator.is_arithmetic() => (Type::Numeric, arithmetic(&[left, right])),
         BitAnd | BitOr | ShiftLeft | ShiftRight => (Type::Int8, Type::Int8),
         Concat => (Type::Text, Type::Text),
-        Arrow => return Ok(Typed::native(*span, Type::Text)),
+        Arrow => return Ok(crate::postgres::json::in_view(binary)),
         ArrowText => return Ok(Typed::native(*span, Inferred::Unknown)),
         _ => (Type::Text, Type::Bool),
     };

@@ -24,6 +24,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::scalar("pg_format", None, format),
     Function::strict("pg_regexp_like", 3, regexp_like),
     Function::strict("pg_regexp_match", 3, regexp_match),
+    Function::strict("pg_regexp_matches", 3, regexp_matches),
     Function::strict("pg_regexp_substring", 2, regexp_substring),
     Function::strict("pg_regexp_replace", 4, regexp_replace),
     Function::strict("pg_regexp_split_to_array", 3, regexp_split),
@@ -174,30 +175,51 @@ fn regexp_like(values: &[Value<'_>]) -> Result<Datum> {
         .map(Datum::from)
 }
 
-/// The groups of the first match, or the whole of it if the pattern has none.
-fn first_match(values: &[Value<'_>], flags: Flags) -> Result<Vec<Option<String>>> {
-    let (text, mut found) = (string(values[0])?, Vec::new());
+/// Gives `each` the groups of a match, or the whole of it if the pattern has none.
+fn for_each_match(
+    values: &[Value<'_>],
+    flags: Flags,
+    mut each: impl FnMut(&[Option<&str>]),
+) -> Result<()> {
+    let (text, mut size) = (string(values[0])?, 0);
     Regex::cached(&string(values[1])?, flags)?.for_each(&text, true, |whole, groups| {
         let whole = [Some(whole)];
         let ranges = if groups.is_empty() { &whole } else { groups };
-        check_size(ranges.iter().flatten().map(|range| range.len()).sum())?;
-        found.extend((ranges.iter()).map(|range| Some(text[range.clone()?].to_owned())));
-        Ok(())
+        let texts = Vec::from_iter(ranges.iter().map(|range| Some(&text[range.clone()?])));
+        size += texts
+            .iter()
+            .map(|text| text.map_or(0, str::len) + "NULL,".len())
+            .sum::<usize>();
+        check_size(size).map(|()| each(&texts))
+    })
+}
+
+fn regexp_match(values: &[Value<'_>]) -> Result<Datum> {
+    let mut found = Datum::Null;
+    for_each_match(values, local_flags(values[2])?, |groups| {
+        found = literal(groups.iter().copied()).into()
     })?;
     Ok(found)
 }
 
-fn regexp_match(values: &[Value<'_>]) -> Result<Datum> {
-    let groups = first_match(values, local_flags(values[2])?)?;
-    Ok(match groups.is_empty() {
-        true => Datum::Null,
-        false => literal(groups.iter().map(Option::as_deref)).into(),
-    })
+/// An array of the texts of the matches' arrays.
+fn regexp_matches(values: &[Value<'_>]) -> Result<Datum> {
+    let (flags, mut all) = (
+        Flags::default().with(&string(values[2])?)?,
+        Builder::default(),
+    );
+    for_each_match(values, flags, |groups| {
+        all.push(Some(&literal(groups.iter().copied())))
+    })?;
+    Ok(all.finish().into())
 }
 
 fn regexp_substring(values: &[Value<'_>]) -> Result<Datum> {
-    let first = first_match(values, Flags::default())?.into_iter().next();
-    Ok(first.flatten().map_or(Datum::Null, Datum::from))
+    let mut found = None;
+    for_each_match(values, Flags::default(), |groups| {
+        found = groups[0].map(str::to_owned)
+    })?;
+    Ok(found.map_or(Datum::Null, Datum::from))
 }
 
 fn regexp_replace(values: &[Value<'_>]) -> Result<Datum> {

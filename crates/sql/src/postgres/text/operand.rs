@@ -3,7 +3,7 @@
 use crate::postgres::Type;
 use crate::postgres::emit::{Emitter, Typed};
 use crate::postgres::rules::{Call, Coercion, ask, coerce};
-use crate::{Datum, Kind, Result, tokens};
+use crate::{Datum, Error, Kind, Result, tokens};
 
 /// The value of `sql`, if that is one literal. A fraction is given as its digits.
 pub fn constant(sql: &str) -> Option<Datum> {
@@ -62,6 +62,17 @@ pub fn with_type(emitter: &mut Emitter<'_>, value: &Typed) -> String {
 
 /// `group_concat(piece)` with the clauses of `call`. Like SQLite's other aggregates, it has its memory counted.
 pub fn concatenated(emitter: &mut Emitter<'_>, call: &Call<'_>, piece: &str) -> Result<String> {
+    if call.syntax.is_distinct
+        && call
+            .arguments
+            .iter()
+            .any(|it| it.kind() == Some(Type::Interval))
+    {
+        let error = Error::unsupported(format!("{}() cannot take distinct intervals", call.name()));
+        return Err(error
+            .with_hint("Use SELECT DISTINCT in a subquery.")
+            .at(call.span.start));
+    }
     let mut arguments = piece.to_owned();
     // PostgreSQL finds the distinct values by sorting them, and programs rely on that order.
     if let Some(value) = call.arguments.first()

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use regex_lite::{Captures, RegexBuilder};
 
 use super::argument::Steps;
-use super::class::is_alphanumeric;
+use super::class::{Class, is_alphanumeric};
 use super::pattern::{self, Anchor, Flags, Node};
 use crate::{Error, Result};
 
@@ -22,7 +22,7 @@ const CACHED: usize = 8;
 const MAX_CACHED_STATES: usize = 2_000;
 const MAX_STATES: usize = 20_000;
 /// Compiling a pattern takes about as long as passing over this many bytes.
-const COMPILING: usize = 100;
+const COMPILING: usize = 2_000;
 
 thread_local! {
     /// The patterns used last, the latest first.
@@ -54,6 +54,9 @@ pub struct Regex {
     tree: Node,
     traits: Traits,
     states: usize,
+    /// The characters that a match can have, and the most of them, if that is limited.
+    alphabet: Class,
+    longest: Option<usize>,
     /// The compiled pattern in each [`Order`].
     compiled: [OnceCell<regex_lite::Regex>; 4],
 }
@@ -138,7 +141,10 @@ impl Regex {
         if states > MAX_STATES {
             return Err(pattern::too_complex());
         }
+        let mut ranges = Vec::new();
         Ok(Self {
+            longest: longest(&tree, &mut ranges),
+            alphabet: Class::new(ranges),
             source: (pattern.to_owned(), flags),
             tree,
             traits,
@@ -193,6 +199,7 @@ impl Regex {
             let groups = groups(&found);
             let mut whole = groups[0].clone().unwrap_or_default();
             if !self.traits.is_plain() {
+                let text = &text[..self.reach(text, whole.start)];
                 steps.take(self.states.saturating_mul(text.len() - whole.start))?;
                 whole.end = self.checked_end(text, &groups, reads_groups && groups.len() > 1)?;
             }
@@ -205,6 +212,16 @@ impl Regex {
             };
         }
         Ok(())
+    }
+
+    /// The end of the first character after `start` that no match from there can take. Only anchors see it.
+    fn reach(&self, text: &str, start: usize) -> usize {
+        let mut chars = text[start..].char_indices().enumerate();
+        let is_beyond = |count, char| Some(count) == self.longest || !self.alphabet.contains(char);
+        let found = chars.find(|&(count, (_, char))| is_beyond(count, char));
+        found.map_or(text.len(), |(_, (offset, char))| {
+            start + offset + char.len_utf8()
+        })
     }
 
     /// Where PostgreSQL ends the match that starts where `found` does.
@@ -246,6 +263,25 @@ fn groups(found: &Captures<'_>) -> Groups {
     let named = (1..found.len()).map(|number| found.name(&format!("g{number}")));
     let all = std::iter::once(found.get(0)).chain(named);
     all.map(|group| Some(group?.range())).collect()
+}
+
+/// A length that no match of `node` exceeds, if there is one. Adds the characters that it can take to `ranges`.
+fn longest(node: &Node, ranges: &mut Vec<(char, char)>) -> Option<usize> {
+    match node {
+        Node::Class(class) => {
+            ranges.extend(class.ranges());
+            Some(1)
+        }
+        Node::Anchor(_) => Some(0),
+        Node::Capture(_, inner) => longest(inner, ranges),
+        Node::Repeat(inner, repeat) => longest(inner, ranges)?.checked_mul(repeat.max? as usize),
+        Node::Sequence(nodes) | Node::Choice(nodes) => {
+            let lengths = Vec::from_iter(nodes.iter().map(|node| longest(node, ranges)));
+            lengths
+                .into_iter()
+                .try_fold(0, |sum: usize, length| sum.checked_add(length?))
+        }
+    }
 }
 
 fn ends_at_end(node: &Node) -> bool {

@@ -106,13 +106,20 @@ impl Family for Rules {
     }
 
     fn rows(&self, emitter: &mut Emitter<'_>, name: &str, arguments: &[Typed]) -> Outcome<Rows> {
-        let name = match name {
-            "regexp_split_to_table" => "regexp_split_to_array",
-            "string_to_table" => "string_to_array",
+        let (like, kind) = match name {
+            "regexp_matches" => ("regexp_match", TEXTS),
+            "regexp_split_to_table" => ("regexp_split_to_array", Text),
+            "string_to_table" => ("string_to_array", Text),
             _ => return Ok(None),
         };
-        let array = translated(emitter, name, arguments);
-        Ok(array.map(|(array, _)| array::rows(&array, Text)))
+        Ok(translated(emitter, like, arguments).map(|(array, _)| {
+            // `regexp_matches` takes the arguments of `regexp_match`.
+            let array = match array.strip_prefix("pg_regexp_match") {
+                Some(arguments) => format!("pg_regexp_matches{arguments}"),
+                None => array,
+            };
+            array::rows(&array, kind)
+        }))
     }
 }
 
@@ -183,7 +190,7 @@ fn listed(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Outcome {
 fn substring(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Typed> {
     let (whole, rest) = (&call.arguments[0], &call.arguments[1..]);
     let kind = whole.kind().filter(|kind| *kind == Bytea).unwrap_or(Text);
-    let is_pattern = |value: &Typed| value.own.known().is_some_and(Type::is_text);
+    let is_pattern = |value: &Typed| value.is_untyped() || value.kind().is_some_and(Type::is_text);
     let (function, wanted) = match rest {
         [pattern] if is_pattern(pattern) => ("pg_regexp_substring", Text),
         _ if rest.iter().all(|bound| constant_integer(bound) > Some(0)) => ("substr", Int4),

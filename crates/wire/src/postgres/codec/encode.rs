@@ -39,7 +39,7 @@ pub fn fits(value: Value<'_>, kind: Type) -> bool {
         | (Type::Int8, Value::Integer(_))
         | (Type::Float8, Value::Real(_))
         | (Type::Numeric, Value::Integer(_) | Value::Real(_))
-        | (Type::Text | Type::Varchar | Type::Json, Value::Text(_))
+        | (Type::Text | Type::Varchar, Value::Text(_))
         | (Type::Bytea, Value::Blob(_)) => true,
         _ => binary(value, kind, &mut Vec::new()).is_some(),
     }
@@ -69,7 +69,10 @@ pub(super) fn binary(value: Value<'_>, kind: Type, out: &mut Vec<u8>) -> Option<
             text(out)?;
         }
         Type::Text | Type::Varchar | Type::Name | Type::Char | Type::Json => text(out)?,
-        Type::Array(element) => array::write(value, *element, out)?,
+        // Only the catalog's vectors may lack their braces.
+        Type::Array(element) if value.as_str()?.contains('{') => {
+            array::write(value, *element, out)?
+        }
         Type::Int2Vector => array::write(value, Type::Int2, out)?,
         Type::OidVector => array::write(value, Type::Oid, out)?,
         _ => return None,
