@@ -4,16 +4,18 @@ use rusqlite::Connection;
 
 use crate::common::{Server, assert_searches, rows};
 
-/// Runs `work` on the database's file, between a clean stop and a start.
-fn in_stock_sqlite(server: &mut Server, work: impl FnOnce(&Connection)) {
-    assert!(server.stop().success());
-    work(&Connection::open(server.data().join("databases/app.db")).unwrap());
-    server.restart();
+/// Exports the database, runs `work` on the file, and imports it again.
+fn in_stock_sqlite(server: &Server, work: impl FnOnce(&Connection)) {
+    let file = server.scratch().join("copy.db");
+    let path = file.to_str().unwrap();
+    server.run(&["export", "app", path]);
+    work(&Connection::open(path).unwrap());
+    server.run(&["import", "--replace", "app", path]);
 }
 
 #[test]
 fn stock_sqlite_reads_the_digits_of_a_bare_number() {
-    let mut server = Server::start();
+    let server = Server::start();
     // The bytes of `7.10` and of `3100` are also values in SQLite's binary JSON.
     let numbers = [
         "12345678901234567890123",
@@ -29,7 +31,7 @@ fn stock_sqlite_reads_the_digits_of_a_bare_number() {
     let create =
         format!("CREATE TABLE t (j json CHECK (json_valid(j))); INSERT INTO t VALUES {values}");
     rows(&mut server.connect(), &create);
-    in_stock_sqlite(&mut server, |sqlite| {
+    in_stock_sqlite(&server, |sqlite| {
         let all = sqlite.query_row("SELECT json_group_array(json(j)) FROM t", [], |row| {
             row.get(0)
         });
@@ -40,9 +42,9 @@ fn stock_sqlite_reads_the_digits_of_a_bare_number() {
 
 #[test]
 fn jsonb_is_one_value_however_it_was_stored() {
-    let mut server = Server::start();
+    let server = Server::start();
     rows(&mut server.connect(), "CREATE TABLE t (d jsonb)");
-    in_stock_sqlite(&mut server, |sqlite| {
+    in_stock_sqlite(&server, |sqlite| {
         let insert = r#"INSERT INTO t VALUES ('{"bb":1e1,"a":"\u00e9"}'), (jsonb('{"bb":10,"a":"é"}')), (1.5)"#;
         sqlite.execute_batch(insert).unwrap();
     });
@@ -62,7 +64,7 @@ fn jsonb_is_one_value_however_it_was_stored() {
 
 #[test]
 fn an_index_on_a_part_is_used_whoever_made_it() {
-    let mut server = Server::start();
+    let server = Server::start();
     rows(
         &mut server.connect(),
         r#"CREATE TABLE ours (d jsonb); CREATE TABLE theirs (d jsonb);
@@ -71,7 +73,7 @@ fn an_index_on_a_part_is_used_whoever_made_it() {
            CREATE INDEX ON ours (((d #>> '{a,n}')::int));
            INSERT INTO ours VALUES ('{"k": 1}'), ('{"k": "1"}'), ('{"k": true}'), ('{"k": [1, 2]}')"#,
     );
-    in_stock_sqlite(&mut server, |sqlite| {
+    in_stock_sqlite(&server, |sqlite| {
         let script = r#"CREATE INDEX k ON theirs (d ->> 'k'); CREATE INDEX n ON theirs (d ->> '$.n');
                         INSERT INTO ours VALUES ('{"k": 1.50, "a": {"n": 7}}');
                         INSERT INTO theirs SELECT d FROM ours"#;

@@ -278,10 +278,6 @@ fn substring(values: &[Value<'_>]) -> Result<Datum> {
         Some(length) => start.saturating_add(length),
         None => i64::MAX,
     };
-    if let Value::Blob(bytes) = values[0] {
-        let clamp = |at: i64| at.clamp(0, bytes.len() as i64) as usize;
-        return Ok(Datum::Blob(bytes[clamp(start)..clamp(end)].to_vec()));
-    }
     let text = string(values[0])?;
     Ok(text[offset(&text, start)..offset(&text, end)]
         .to_owned()

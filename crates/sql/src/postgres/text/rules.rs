@@ -58,7 +58,6 @@ impl Family for Rules {
             Operator::Like if !is_name(&binary.left) && !is_name(&binary.right) => Ok(None),
             Operator::Glob | Operator::Regexp | Operator::Match => Ok(None),
             operator if operator.matches_pattern() => matches(emitter, binary),
-            Operator::Concat => concatenate(emitter, binary),
             Operator::Power => power(emitter, binary),
             _ => Ok(None),
         }
@@ -79,7 +78,9 @@ impl Family for Rules {
                 (sql, Text)
             }
             _ if call.syntax.is_distinct || call.syntax.tail.is_some() => return Ok(None),
-            ("substring", [_, ..]) if call.syntax.form == CallForm::Special => {
+            ("substring", [whole, ..])
+                if call.syntax.form == CallForm::Special && whole.kind() != Some(Bytea) =>
+            {
                 return substring(emitter, call).map(Some);
             }
             ("format", [template, values @ ..]) if is_postgres_format(template, values) => {
@@ -189,14 +190,13 @@ fn listed(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Outcome {
 /// `substring(x FROM … FOR …)`. With commas it is SQLite's, which counts a negative start from the end.
 fn substring(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Typed> {
     let (whole, rest) = (&call.arguments[0], &call.arguments[1..]);
-    let kind = whole.kind().filter(|kind| *kind == Bytea).unwrap_or(Text);
     let is_pattern = |value: &Typed| value.is_untyped() || value.kind().is_some_and(Type::is_text);
     let (function, wanted) = match rest {
         [pattern] if is_pattern(pattern) => ("pg_regexp_substring", Text),
         _ if rest.iter().all(|bound| constant_integer(bound) > Some(0)) => ("substr", Int4),
         _ => ("pg_substring", Int4),
     };
-    let is_plain = (kind == Bytea || plain(emitter, whole, Text).is_some())
+    let is_plain = plain(emitter, whole, Text).is_some()
         && rest
             .iter()
             .all(|value| plain(emitter, value, wanted).is_some());
@@ -207,7 +207,7 @@ fn substring(emitter: &mut Emitter<'_>, call: &Call<'_>) -> Result<Typed> {
         emitter.require_direct(call.span)?;
     }
     let sql = format!("{function}({})", emitter.list(&call.arguments));
-    Ok(emitter.replace(call.span, sql, kind))
+    Ok(emitter.replace(call.span, sql, Text))
 }
 
 /// SQLite's `format` is `printf`. It has no `%I`, `%L` or `%1$s`, and would print a foreign value's stored form.
@@ -267,24 +267,6 @@ fn stored_match(emitter: &Emitter<'_>, binary: &Binary<'_>) -> Result<String> {
         operator => pattern::from_like(&source, escape, operator == Operator::ILike),
     };
     glob::condition(&emitter.operand(&binary.left), &tree?).ok_or_else(refused)
-}
-
-/// Joins a text and a value of a foreign type, which becomes its text.
-fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
-    let (left, right) = (&binary.left, &binary.right);
-    let (foreign, other) = if left.foreign().is_some() {
-        (left, right)
-    } else {
-        (right, left)
-    };
-    let is_text = other.kind().is_none_or(Type::is_text);
-    if !is_text || foreign.foreign().is_none_or(|kind| kind == Bytea) {
-        return Ok(None);
-    }
-    converted(emitter, foreign, Text)?;
-    emitter.note(other, Text);
-    let sql = format!("({} || {})", emitter.operand(left), emitter.operand(right));
-    Ok(Some(emitter.replace(binary.span, sql, Text)))
 }
 
 fn power(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
