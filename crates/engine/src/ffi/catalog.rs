@@ -151,6 +151,12 @@ impl Host for Caller {
         unsafe { &*name }
     }
 
+    fn has_temporary_database(&self) -> bool {
+        let db = self.with(|context| context.db);
+        // SAFETY: the connection is open. The answer is -1 for a database that is not.
+        unsafe { sqlite::sqlite3_db_readonly(db, c"temp".as_ptr()) >= 0 }
+    }
+
     fn schema(&self) -> sql::Result<Arc<Schema>> {
         if let Some(schema) = self.with(|context| context.catalog.schema()) {
             // A read makes the transaction keep the snapshot that the model is of.

@@ -33,6 +33,10 @@ impl Host for Definitions<'_> {
         "app"
     }
 
+    fn has_temporary_database(&self) -> bool {
+        false
+    }
+
     fn schema(&self) -> Result<Arc<Schema>> {
         Schema::load(self).map(Arc::new)
     }

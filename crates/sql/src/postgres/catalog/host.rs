@@ -12,6 +12,9 @@ pub type Memory = dyn Any + Send + Sync;
 pub trait Host {
     fn database_name(&self) -> &str;
 
+    /// Whether SQLite has opened its temporary database. A query on it would, in a connection that others will use.
+    fn has_temporary_database(&self) -> bool;
+
     /// The schema as the statement sees it: that of [`Schema::load`], perhaps from a cache.
     fn schema(&self) -> Result<Arc<Schema>>;
 

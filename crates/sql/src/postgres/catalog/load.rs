@@ -19,7 +19,10 @@ pub(super) fn load(host: &dyn Host) -> Result<Schema> {
     for table in tables::all() {
         loader.add_system_table(table);
     }
-    for namespace in [Namespace::Public, Namespace::Temporary] {
+    let temporary = host
+        .has_temporary_database()
+        .then_some(Namespace::Temporary);
+    for namespace in [Namespace::Public].into_iter().chain(temporary) {
         // An index or a trigger needs its table, and a shadow table is known by its virtual table.
         for filter in [
             "type = 'table' AND rootpage = 0",
