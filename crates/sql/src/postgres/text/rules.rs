@@ -58,6 +58,7 @@ impl Family for Rules {
             Operator::Like if !is_name(&binary.left) && !is_name(&binary.right) => Ok(None),
             Operator::Glob | Operator::Regexp | Operator::Match => Ok(None),
             operator if operator.matches_pattern() => matches(emitter, binary),
+            Operator::Concat => concatenate(emitter, binary),
             Operator::Power => power(emitter, binary),
             _ => Ok(None),
         }
@@ -267,6 +268,24 @@ fn stored_match(emitter: &Emitter<'_>, binary: &Binary<'_>) -> Result<String> {
         operator => pattern::from_like(&source, escape, operator == Operator::ILike),
     };
     glob::condition(&emitter.operand(&binary.left), &tree?).ok_or_else(refused)
+}
+
+/// Joins a text and a value of a foreign type, which becomes its text.
+fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    let (left, right) = (&binary.left, &binary.right);
+    let (foreign, other) = if left.foreign().is_some() {
+        (left, right)
+    } else {
+        (right, left)
+    };
+    let is_text = other.kind().is_none_or(Type::is_text);
+    if !is_text || foreign.foreign().is_none_or(|kind| kind == Bytea) {
+        return Ok(None);
+    }
+    converted(emitter, foreign, Text)?;
+    emitter.note(other, Text);
+    let sql = format!("({} || {})", emitter.operand(left), emitter.operand(right));
+    Ok(Some(emitter.replace(binary.span, sql, Text)))
 }
 
 fn power(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
