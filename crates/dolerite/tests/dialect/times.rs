@@ -184,6 +184,28 @@ fn an_imported_value_is_found_by_what_it_is_read_as() {
 }
 
 #[test]
+fn an_offset_in_a_timestamp_column_is_not_dropped() {
+    let server = Server::start();
+    let mut client = server.connect();
+    create(&mut client, "DATETIME", "SELECT 1");
+    rows(
+        &mut client,
+        "INSERT INTO raw VALUES (1, '2026-01-31 12:00:00+02:00', 0)",
+    );
+    assert_eq!(
+        failure(&mut client, "SELECT id FROM t WHERE at < now()").0,
+        "42804"
+    );
+    let instant = ["2026-01-31 10:00:00+00"];
+    assert_eq!(rows(&mut client, "SELECT at::timestamptz FROM t"), instant);
+    rows(
+        &mut client,
+        "DROP VIEW raw; ALTER TABLE t ALTER at TYPE timestamptz",
+    );
+    assert_eq!(rows(&mut client, "SELECT at FROM t"), instant);
+}
+
+#[test]
 fn everyday_queries_search_the_index() {
     let server = Server::start();
     let mut client = server.connect();

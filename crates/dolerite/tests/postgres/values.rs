@@ -156,7 +156,7 @@ fn a_parameter_that_would_change_is_refused() {
         (1700, b"0.12345678901234567890123", false, "22003"),
         (16, b"maybe", false, "22P02"),
         (25, b"\xff", false, "22021"),
-        (1082, b"01/02/2026", false, "22007"),
+        (1082, b"2026-01", false, "22007"),
         (1082, b"2026-02-30", false, "22008"),
         (20, b"\0\0\0\x01", true, "22P03"),
         (1186, &[0; 16], true, "0A000"),
@@ -264,7 +264,6 @@ fn a_value_that_does_not_fit_a_type_already_told_is_an_error() {
         ("INTEGER", "1.5", "42804"),
         ("SMALLINT", "40000", "42804"),
         ("TEXT", "x'41'", "42804"),
-        ("TIMESTAMP", "'2026-01-31 12:00:00+02:00'", "42804"),
         ("TEXT", "CAST(x'ff' AS TEXT)", "22021"),
     ] {
         client.set_up(&format!(

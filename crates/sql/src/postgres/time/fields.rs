@@ -74,6 +74,8 @@ pub enum Amount {
     Whole(i64),
     /// Microseconds, and the length of their unit.
     Ratio(i128, i64),
+    /// The same for the seconds of a minute, which PostgreSQL rounds in another way.
+    Seconds(i64, i64),
     /// Whether the infinity is the positive one.
     Infinite(bool),
 }
@@ -86,6 +88,9 @@ impl Amount {
                 (micros / DAY as i128) as f64 + (micros % DAY as i128) as f64 / DAY as f64
             }
             Self::Ratio(micros, unit) => micros as f64 / unit as f64,
+            Self::Seconds(micros, unit) => {
+                (micros / SECOND * SECOND / unit) as f64 + (micros % SECOND) as f64 / unit as f64
+            }
             Self::Infinite(true) => f64::INFINITY,
             Self::Infinite(false) => f64::NEG_INFINITY,
         })
@@ -95,12 +100,13 @@ impl Amount {
     pub fn to_decimal(self) -> Result<Datum> {
         match self {
             Self::Whole(whole) => Ok(Datum::Integer(whole)),
-            Self::Ratio(micros, unit) if unit != 1 && unit <= SECOND => {
+            Self::Ratio(micros, unit) if unit <= SECOND => {
                 let (size, sign) = (micros.abs(), if micros < 0 { "-" } else { "" });
                 let (width, unit) = (unit.ilog10() as usize, i128::from(unit));
                 Ok(format!("{sign}{}.{:0width$}", size / unit, size % unit).into())
             }
-            Self::Ratio(micros, 1) => Ok(Datum::Integer(micros as i64)),
+            Self::Seconds(micros, 1) => Ok(Datum::Integer(micros)),
+            Self::Seconds(micros, unit) => Self::Ratio(micros.into(), unit).to_decimal(),
             _ => Err(Error::unsupported("this field has no exact decimal value")
                 .with_hint("Use date_part().")),
         }
@@ -179,7 +185,7 @@ fn of_interval(field: Field, interval: Interval) -> Amount {
     Amount::Whole(match (unit, unit.length()) {
         (Unit::Hour, _) => micros / HOUR,
         (Unit::Minute, _) => micros % HOUR / MINUTE,
-        (_, Length::Micros(length)) => return Amount::Ratio((micros % MINUTE).into(), length),
+        (_, Length::Micros(length)) => return Amount::Seconds(micros % MINUTE, length),
         (_, Length::Days(length)) => days / length,
         (Unit::Month, _) => months % 12,
         (Unit::Quarter, _) => months % 12 / 3 + if months < 0 { -1 } else { 1 },

@@ -157,7 +157,11 @@ impl Sum {
                 is_time = true;
             }
             let sign = if scanner.take(b'-') { -1 } else { 1 };
-            let first = amount(&mut scanner, sign)?;
+            let start = scanner.rest();
+            let mut first = amount(&mut scanner, sign)?;
+            // PostgreSQL reads this style's numbers as reals, whose rounding decides if 0.8 months are 24 days.
+            let written = str::from_utf8(&start[..start.len() - scanner.rest().len()]).ok()?;
+            first.fraction = sign as f64 * written.parse::<f64>().ok()? - first.whole as f64;
             let unit = match (scanner.take_any(b"YMWDHS-:")?, is_time) {
                 (b'Y', false) => Unit::Year,
                 (b'M', false) => Unit::Month,
