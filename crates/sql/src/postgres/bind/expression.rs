@@ -55,7 +55,10 @@ pub fn search(
     let bound = tables.map_or(Ok(()), |tables| {
         from::join_conditions(binder, tables, scope)
     });
-    let bound = bound.and_then(|()| condition(binder, test, scope));
+    let bound = bound.and_then(|()| match tables {
+        Some(tables) => super::joins::condition(binder, tables, test, scope),
+        None => condition(binder, test, scope),
+    });
     binder.is_searching = false;
     bound
 }

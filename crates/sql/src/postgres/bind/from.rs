@@ -104,7 +104,7 @@ pub fn join_conditions(
         if let TableKind::Nested(inner) = &join.table.kind {
             binder.descend(QUERY_DEPTH, |binder| join_conditions(binder, inner, scope))?;
         }
-        joins::on(binder, tables, join, scope)?;
+        joins::condition(binder, tables, join.condition.as_ref(), scope)?;
     }
     Ok(())
 }

@@ -1,14 +1,15 @@
 //! Joins on columns whose equal values may be spelled differently, which SQLite's own `=` and `USING` would miss.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Binder;
-use super::expression::{condition, expression};
+use super::expression::{self, expression};
 use super::scope::{Found, Scope, Source};
-use crate::postgres::emit::{Target, Typed};
+use super::{Binder, cost};
+use crate::postgres::emit::{Indexed, Target, Typed};
 use crate::postgres::rules::{self, Comparison, Test};
-use crate::postgres::{scalar, time};
-use crate::syntax::{Expr, ExprKind, Join, Operator, Span, TableKind, Tables};
+use crate::postgres::{Type, scalar, time};
+use crate::syntax::{Expr, ExprKind, Join, Operator, Path, Span, TableKind, Tables};
 use crate::{Result, tokens};
 
 fn is_stored_time(value: &Typed) -> bool {
@@ -33,31 +34,45 @@ fn equality(left: Typed, right: Typed, span: Option<Span>) -> Comparison<'static
     }
 }
 
-/// Binds a join's `ON`.
-pub fn on(
+/// Binds an `ON` or a `WHERE`. One of its terms may join two tables by a date, a time or a UUID.
+pub fn condition(
     binder: &mut Binder<'_>,
     tables: &Tables<'_>,
-    join: &Join<'_>,
+    test: Option<&Expr<'_>>,
     scope: &Scope<'_>,
 ) -> Result<()> {
-    let test = join.condition.as_ref().map(Expr::without_brackets);
-    let sides = test.and_then(|test| match &test.kind {
-        ExprKind::Binary(binary) if binary.operator == Operator::Equal => Some((test.span, binary)),
-        _ => None,
-    });
-    let found = sides.and_then(|(span, binary)| {
-        let orders = [(&binary.left, &binary.right), (&binary.right, &binary.left)];
-        let own = |(own, other)| Some((span, own_respelled_column(join, own, scope)?, own, other));
-        orders.into_iter().find_map(own)
-    });
-    let Some((span, source, own, other)) = found.filter(|_| can_rewrite(binder, tables, join))
-    else {
-        return condition(binder, join.condition.as_ref(), scope);
+    let mut terms = Vec::new();
+    let mut rest = Vec::from_iter(
+        test.filter(|_| tables.joins.len() > 1 && binder.emitter.target() == Target::Direct),
+    );
+    while let Some(term) = rest.pop().map(Expr::without_brackets) {
+        match &term.kind {
+            ExprKind::Binary(both) if both.operator == Operator::And => {
+                rest.extend([&both.right, &both.left])
+            }
+            _ => terms.push(term),
+        }
+    }
+    binder.spend(terms.len() * scope.width() / cost::NAMES_PER_STEP)?;
+    let found = side_to_key(&terms, scope).or_else(|| joined_uuid(tables, &terms, scope));
+    let Some((position, side)) = found else {
+        return expression::condition(binder, test, scope);
     };
-    let own = expression(binder, own, scope)?;
-    source.is_used.set(false);
-    let other = expression(binder, other, scope)?;
-    match (!source.is_used.get())
+    let Some(join) = tables
+        .joins
+        .iter()
+        .find(|join| joins_source(join, side.source))
+    else {
+        return expression::condition(binder, test, scope);
+    };
+    let span = terms.remove(position).span;
+    terms
+        .iter()
+        .try_for_each(|term| expression::condition(binder, Some(term), scope))?;
+    let own = expression(binder, side.own, scope)?;
+    side.source.is_used.set(false);
+    let other = expression(binder, side.other, scope)?;
+    match (!side.source.is_used.get())
         .then(|| through_spellings(binder, join, &own, &other))
         .flatten()
     {
@@ -70,30 +85,108 @@ pub fn on(
     Ok(())
 }
 
-/// The joined table, if `value` is a column of it that holds dates, times or UUIDs.
-fn own_respelled_column<'s>(
-    join: &Join<'_>,
-    value: &Expr<'_>,
-    scope: &Scope<'s>,
-) -> Option<&'s Source> {
-    let name = match (&join.table.kind, join.table.alias) {
-        (_, Some(alias)) => alias,
-        (TableKind::Named(path), _) => path.name,
-        _ => return None,
+/// A column of one of the innermost tables, and what a term says that it equals.
+struct Side<'a> {
+    source: &'a Source,
+    value: &'a Typed,
+    own: &'a Expr<'a>,
+    other: &'a Expr<'a>,
+}
+
+fn sides<'a>(term: &'a Expr<'a>, scope: &Scope<'a>) -> Vec<Side<'a>> {
+    let ExprKind::Binary(binary) = &term.kind else {
+        return Vec::new();
     };
-    let ExprKind::Column(column) = &value.kind else {
+    let side = |(own, other): (&'a Expr<'a>, &'a Expr<'a>)| {
+        let ExprKind::Column(column) = &own.kind else {
+            return None;
+        };
+        let table = column.table.map(|table| table.name.text());
+        match (Scope {
+            outer: None,
+            ..*scope
+        })
+        .column(table.as_deref(), &column.name?.text())?
+        {
+            Found::Column(source, field) => Some(Side {
+                source,
+                value: &field.value,
+                own,
+                other,
+            }),
+            _ => None,
+        }
+    };
+    let orders = [(&binary.left, &binary.right), (&binary.right, &binary.left)];
+    orders
+        .into_iter()
+        .filter(|_| binary.operator == Operator::Equal)
+        .filter_map(side)
+        .collect()
+}
+
+/// The column of UUIDs in a joined table, if an equality on it is the whole of that table's `ON`.
+fn joined_uuid<'a>(
+    tables: &Tables<'_>,
+    terms: &[&'a Expr<'a>],
+    scope: &Scope<'a>,
+) -> Option<(usize, Side<'a>)> {
+    let [term] = terms else {
         return None;
     };
-    let table = column.table.map(|table| table.name.text());
-    match scope.column(table.as_deref(), &column.name?.text())? {
-        Found::Column(source, field)
-            if source.is_named(&name.text())
-                && (is_stored_time(&field.value) || scalar::is_stored_uuid(&field.value)) =>
-        {
-            Some(source)
+    let is_its_own = |test: &Expr<'_>| test.without_brackets().span == term.span;
+    let join = tables
+        .joins
+        .iter()
+        .find(|join| join.condition.as_ref().is_some_and(is_its_own))?;
+    let is_joined =
+        |side: &Side<'_>| joins_source(join, side.source) && scalar::is_stored_uuid(side.value);
+    let side = sides(term, scope).into_iter().find(is_joined)?;
+    (!tables.joins.iter().any(|join| join.keeps_right)).then_some((0, side))
+}
+
+fn joins_source(join: &Join<'_>, source: &Source) -> bool {
+    match (&join.table.kind, join.table.alias) {
+        (TableKind::Nested(_) | TableKind::Function { .. }, _) => false,
+        (_, Some(name)) | (&TableKind::Named(Path { name, .. }), _) => {
+            source.is_named(&name.text())
         }
-        _ => None,
+        _ => false,
     }
+}
+
+/// The term and the column that holds dates or times, of the last table whose rows no other term is likely to find.
+fn side_to_key<'a>(terms: &[&'a Expr<'a>], scope: &Scope<'a>) -> Option<(usize, Side<'a>)> {
+    let all = terms.iter().enumerate().flat_map(|(position, term)| {
+        sides(term, scope)
+            .into_iter()
+            .map(move |side| (position, side))
+    });
+    let (times, others): (Vec<_>, Vec<_>) = all.partition(|(_, side)| is_stored_time(side.value));
+    let finds_rows = |side: &Side<'_>| {
+        matches!(side.other.kind, ExprKind::Column(_))
+            || side.value.kind().is_some_and(Type::is_integer)
+            || side
+                .value
+                .column()
+                .is_some_and(|column| column.indexed != Indexed::No)
+    };
+    let address = |side: &Side<'_>| std::ptr::from_ref(side.source);
+    let found: HashSet<_> = others
+        .iter()
+        .filter(|(_, side)| finds_rows(side))
+        .map(|(_, side)| address(side))
+        .collect();
+    let is_constant = |side: &Side<'_>| {
+        matches!(
+            side.other.kind,
+            ExprKind::String(_) | ExprKind::Parameter(_)
+        )
+    };
+    let candidates = times
+        .into_iter()
+        .filter(|(_, side)| !found.contains(&address(side)) && !is_constant(side));
+    candidates.max_by_key(|(_, side)| address(side))
 }
 
 /// Turns the `USING` of the last of `sources` into an `ON`, if it names a column that holds dates or times.
@@ -176,8 +269,8 @@ pub fn using(
 }
 
 /// SQLite builds an index for a join that has none, but only on a plain column. Without that, each row would be
-/// compared with each other. So a table of the column's spellings and their keys is joined in first, and this gives
-/// the condition that is left.
+/// compared with each other. So each row of the table is joined to the key of its spelling, and this gives the
+/// condition on that.
 fn through_spellings(
     binder: &mut Binder<'_>,
     join: &Join<'_>,
@@ -194,11 +287,10 @@ fn through_spellings(
     let (own, name) = (emitter.sql(own), emitter.new_name());
     let spellings =
         format!("(SELECT DISTINCT {own} AS `#s`, {own_key} AS `#k` FROM {table}) AS {name}");
-    let kind = if join.keeps_left { "LEFT JOIN" } else { "JOIN" };
     emitter.edit(
         join.table.span,
-        format!("{spellings} ON {name}.`#k` = {other_key} {kind} {table}"),
+        format!("({table} JOIN {spellings} ON {own} IS {name}.`#s`)"),
     );
     binder.survey.has_hidden_table = true;
-    Some(format!("{own} = {name}.`#s`"))
+    Some(format!("{name}.`#k` = {other_key}"))
 }

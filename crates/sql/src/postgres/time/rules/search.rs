@@ -155,7 +155,7 @@ pub fn is_among(emitter: &mut Emitter<'_>, subject: &Typed, query: &str, member:
     )
 }
 
-/// The keys of both sides of a join's only condition, if no index can serve it. `own` is a column of `table`, the
+/// The keys of both sides of a join's condition, if no index can serve it. `own` is a column of `table`, the
 /// one being joined, which SQLite must read last in an outer join.
 pub fn join_keys(
     emitter: &Emitter<'_>,
