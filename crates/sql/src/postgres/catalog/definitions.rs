@@ -105,11 +105,10 @@ pub(super) fn constraint(
         Some(parent) => short_name(schema, &schema.relations[parent]),
         None => quote_ident(&key.parent_name),
     };
-    let mut definition = format!(
-        "{kind} ({}) REFERENCES {parent}({})",
-        names(columns),
-        names(key.parent_column_names.iter())
-    );
+    let mut definition = format!("{kind} ({}) REFERENCES {parent}", names(columns));
+    if !key.parent_column_names.is_empty() {
+        definition += &format!("({})", names(key.parent_column_names.iter()));
+    }
     for (event, action) in [("UPDATE", key.on_update), ("DELETE", key.on_delete)] {
         if action != Action::NoAction {
             definition += &format!(" ON {event} {}", spell_action(action).1);

@@ -41,7 +41,7 @@ pub(super) fn resolve(catalog: Catalog<'_>, kind: Type, value: Value<'_>) -> Res
     if let Some(oid) = oid::from_value(value) {
         return Ok(oid);
     }
-    let name = value.as_str().unwrap_or_default();
+    let name = (value.as_str()).ok_or_else(|| Error::new(Code::OutOfRange, "OID out of range"))?;
     let found = if name == "-" {
         Some(0)
     } else {
