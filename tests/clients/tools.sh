@@ -36,14 +36,16 @@ use_valkey() {
     PATH=$prefix/bin:$PATH
 }
 
-# Puts a Python with this folder's requirements.txt on the PATH.
+# Puts a Python with this folder's requirements.txt on the PATH. Clients with the same file share it.
 use_python() {
-    if ! cmp --silent requirements.txt "$CACHE/requirements.txt"; then
-        python3 -m venv --clear "$CACHE/venv"
-        "$CACHE/venv/bin/pip" install --quiet --requirement requirements.txt
-        cp requirements.txt "$CACHE"
+    local venv
+    venv=$(dirname "$CACHE")/python-$(cksum <requirements.txt | cut --delimiter ' ' --fields 1)
+    if ! cmp --silent requirements.txt "$venv/requirements.txt"; then
+        python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet --requirement requirements.txt
+        cp requirements.txt "$venv"
     fi
-    PATH=$CACHE/venv/bin:$PATH
+    PATH=$venv/bin:$PATH
     export PYTHONDONTWRITEBYTECODE=1
 }
 

@@ -54,19 +54,21 @@ pub(crate) struct LeaderTerm {
     pub term: Term,
 }
 
+type Name = (LeaderTerm, LockKey);
+
 /// The keys that a session of this node holds or waits for, each with the number of such sessions.
 #[derive(Default)]
-pub(crate) struct LockTable(Mutex<BTreeMap<(LeaderTerm, LockKey), (Arc<Semaphore>, usize)>>);
+pub(crate) struct LockTable(Mutex<BTreeMap<Name, (Arc<Semaphore>, usize)>>);
 
 /// Keeps a key in the table.
 struct Interest {
     table: Arc<LockTable>,
-    name: (LeaderTerm, LockKey),
+    name: Name,
     semaphore: Arc<Semaphore>,
 }
 
 impl Interest {
-    fn new(table: &Arc<LockTable>, name: (LeaderTerm, LockKey)) -> Self {
+    fn new(table: &Arc<LockTable>, name: Name) -> Self {
         let mut keys = table.0.lock();
         let unheld = || (Arc::new(Semaphore::new(PERMITS)), 0);
         let (semaphore, sessions) = keys.entry(name).or_insert_with(unheld);

@@ -72,7 +72,10 @@ async fn acquire(session: &mut LocalSession, lock: Lock, waits: bool) -> Attempt
 async fn wait(session: &mut LocalSession, claim: &Claim) -> Result<OwnedSemaphorePermit> {
     let engine = session.engine_mut();
     let settings = engine.settings;
-    let writers_wait = (engine.holds_write_lock().then_some(WRITERS_WAIT)).unwrap_or_default();
+    let writers_wait = match engine.holds_write_lock() {
+        true => WRITERS_WAIT,
+        false => Duration::ZERO,
+    };
     let limits = [
         (
             settings.lock_timeout,

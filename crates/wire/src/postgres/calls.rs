@@ -10,7 +10,7 @@ use std::sync::Arc;
 use dolerite_node::{Lock, LockKey, LockRequest, Row, Value, Values};
 use dolerite_sql::postgres::Type;
 use dolerite_sql::statement::Words;
-use dolerite_sql::{Kind, Token, tokens};
+use dolerite_sql::{Kind, Token, postgres_tokens};
 
 use super::backend::Backend;
 use super::codec::parse_bool;
@@ -174,18 +174,17 @@ impl Calls {
     }
 
     /// `operands` is the shape of [`Calls::operands_query`].
-    pub fn shape(&self, operands: Option<&Shape>) -> Arc<Shape> {
-        let column = |item: &Item| match (&item.call, operands) {
-            (Some((function, name)), _) => (name.clone(), function.result()),
-            (None, operands) => {
-                let (shape, at) = (operands.expect("it has one"), item.operands.start);
-                (
-                    shape.columns[at].name.clone(),
-                    shape.expected[at].unwrap_or(Type::Text),
-                )
+    pub fn shape(&self, operands: Option<&Shape>) -> Result<Arc<Shape>> {
+        let column = |item: &Item| match &item.call {
+            Some((function, name)) => Some((name.clone(), function.result())),
+            None => {
+                let (shape, at) = (operands?, item.operands.start);
+                let name = shape.columns.get(at)?.name.clone();
+                Some((name, shape.expected[at].unwrap_or(Type::Text)))
             }
         };
-        Shape::from_names(self.items[self.hidden..].iter().map(column).collect())
+        let columns: Option<_> = self.items[self.hidden..].iter().map(column).collect();
+        columns.map(Shape::from_names).ok_or_else(not_one_row)
     }
 
     /// Makes the calls from left to right, and returns the result's only row.
@@ -196,6 +195,9 @@ impl Calls {
         };
         let operands = operands.map_err(|error| error.at(None))?;
         let operands = Vec::from_iter(Row::from(&operands).iter());
+        if operands.len() != self.operands.len() {
+            return Err(not_one_row());
+        }
         let (mut row, mut discarded) = (Values::new(), Values::new());
         for (index, item) in self.items.iter().enumerate() {
             let out = if index < self.hidden {
@@ -230,7 +232,7 @@ fn may_call(text: &str) -> bool {
 }
 
 fn first_call(text: &str) -> Option<Token<'_>> {
-    let mut pairs = tokens(text).zip(tokens(text).skip(1));
+    let mut pairs = postgres_tokens(text).zip(postgres_tokens(text).skip(1));
     let found = pairs.find(|(name, next)| next.is("(") && Function::of(name).is_some());
     found.map(|(name, _)| name)
 }
@@ -278,7 +280,7 @@ async fn evaluate(backend: &mut Backend<'_>, query: &str, portal: &Portal) -> Re
         .await?;
     let session = backend.channel.session();
     let Action::Sql(sql) = &plan.action else {
-        unreachable!("the query reads no table, and makes no such call");
+        return Err(not_one_row());
     };
     let mut parameters = portal.parameters.clone();
     if sql.needs_session_facts {
@@ -288,11 +290,11 @@ async fn evaluate(backend: &mut Backend<'_>, query: &str, portal: &Portal) -> Re
     let mut rows = session
         .query_schema(sql.statements[0].sql(), &parameters)
         .await?;
-    let width = plan.shape.as_ref().map_or(0, |shape| shape.width());
-    let row = rows
-        .pop()
-        .filter(|row| rows.is_empty() && row.len() == width);
-    row.ok_or_else(|| PgError::unsupported("these arguments must give exactly one row"))
+    (rows.pop().filter(|_| rows.is_empty())).ok_or_else(not_one_row)
+}
+
+fn not_one_row() -> PgError {
+    PgError::unsupported("each expression of such a query must give exactly one value")
 }
 
 async fn set_config(

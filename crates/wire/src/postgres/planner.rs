@@ -193,7 +193,7 @@ impl Planner {
                             ..
                         } = query.map_err(|error| error.at(None))?;
                     }
-                    shape = Some(calls.shape(shape.as_deref()));
+                    shape = Some(calls.shape(shape.as_deref())?);
                 }
                 _ => {}
             }
