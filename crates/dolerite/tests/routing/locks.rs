@@ -1,9 +1,10 @@
 //! Advisory locks across nodes.
 
 use postgres::Client;
+use postgres::error::DbError;
 
 use crate::common::cluster::eventually;
-use crate::common::{failure, rows};
+use crate::common::{rows, try_rows};
 use crate::support::Trio;
 
 fn is_free(client: &mut Client, key: u32) -> bool {
@@ -56,10 +57,12 @@ fn a_holder_can_do_nothing_once_the_leader_has_changed() {
     let mut next = trio.other().connect();
     assert!((0..3).all(|key| is_free(&mut next, key)));
     for holder in &mut holders {
-        let (code, message) = failure(holder, "INSERT INTO t VALUES (1)");
+        let error = try_rows(holder, "INSERT INTO t VALUES (1)").unwrap_err();
+        // The driver drops a fatal error if it reads the end of the connection along with it.
+        let says_why = |error: &DbError| error.message().contains("advisory locks");
         assert!(
-            code == "08006" && message.contains("advisory locks"),
-            "{message}"
+            error.is_closed() || error.as_db_error().is_some_and(says_why),
+            "{error:?}"
         );
     }
     assert_eq!(rows(&mut next, "SELECT count(*) FROM t"), ["0"]);
