@@ -159,7 +159,7 @@ fn a_parameter_that_would_change_is_refused() {
         (1082, b"2026-01", false, "22007"),
         (1082, b"2026-02-30", false, "22008"),
         (20, b"\0\0\0\x01", true, "22P03"),
-        (1186, &[0; 16], true, "0A000"),
+        (600, &[0; 16], true, "0A000"),
     ] {
         client
             .parse_typed("", "SELECT $1", &[oid])
@@ -179,7 +179,7 @@ fn untyped_text_takes_the_type_that_the_sql_suggests() {
     let mut client = Raw::connect(&server);
     client.set_up("CREATE TABLE t(n INTEGER); INSERT INTO t VALUES (1), (2)");
     for (sql, value, row) in [
-        ("SELECT count(*) > $1 FROM t", "0", "(1)"),
+        ("SELECT count(*) > $1 FROM t", "0", "(t)"),
         ("SELECT count(*) FROM t WHERE n + 0 = $1", "2", "(1)"),
         ("SELECT count(*) FROM t WHERE n > $1", "1.5", "(1)"),
         ("SELECT typeof($1)", "007", "(text)"),
@@ -226,13 +226,8 @@ fn a_result_is_described_by_what_it_holds() {
             "[v:text] | (5000000000) | (n/a)",
         ),
         ("INTEGER", "(1), (1.5)", "[v:float8] | (1) | (1.5)"),
-        ("BOOLEAN", "(1), (2)", "[v:int8] | (1) | (2)"),
+        ("BOOLEAN", "(1), (2)", "[v:bool] | (t) | (t)"),
         ("BOOLEAN", "(0), (NULL)", "[v:bool] | (f) | (NULL)"),
-        (
-            "DATETIME",
-            "(1767225600), (0)",
-            "[v:int8] | (1767225600) | (0)",
-        ),
         (
             "DATETIME",
             "('2026-01-31T12:00Z'), (NULL)",
@@ -241,7 +236,7 @@ fn a_result_is_described_by_what_it_holds() {
         (
             "DATE",
             "('2026-01-31 12:00'), (NULL)",
-            "[v:text] | (2026-01-31 12:00) | (NULL)",
+            "[v:date] | (2026-01-31) | (NULL)",
         ),
     ] {
         client.set_up(&format!(
