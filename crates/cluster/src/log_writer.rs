@@ -134,7 +134,8 @@ impl LogWrite {
         let continues = match (self.entries.last(), next.entries.first()) {
             (_, None) => true,
             (Some(last), Some(first)) => last.index + 1 == first.index,
-            // This write's commit index or snapshot may cover entries that the next one's must come after.
+            // This write has no entry to compare with, so nothing shows that the next one's entries only append.
+            // The two are kept apart, and this one's commit index or snapshot reaches the log first.
             (None, Some(_)) => false,
         };
         let size: usize = self.entries.iter().map(|entry| entry.payload.len()).sum();

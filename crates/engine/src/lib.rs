@@ -22,7 +22,6 @@
 //!    apply a new leader's entries.
 
 mod age;
-mod alarm;
 mod authorizer;
 mod budget;
 mod catalog;
@@ -36,6 +35,7 @@ mod ffi;
 mod header;
 mod inputs;
 pub mod inspect;
+mod lazy_timer;
 mod limits;
 mod orphans;
 mod pragmas;
@@ -54,7 +54,6 @@ mod statistics;
 mod view;
 mod violation;
 
-pub use alarm::Alarm;
 pub use budget::MemoryReservation;
 pub use catalog::Directory;
 pub use control::Control;
@@ -63,6 +62,7 @@ pub use dolerite_sql::{self as sql, Row, Statement, Value, Values, Verb};
 pub use engine::Engine;
 pub use error::{Advice, Error, ErrorKind, Result};
 pub use ffi::{SQLITE_VERSION, share_libc_heap};
+pub use lazy_timer::LazyTimer;
 pub use limits::Limits;
 pub use receipt::ReceiptSet;
 pub use scratch::limit_temp_files;

@@ -7,7 +7,7 @@ use dolerite_store::Receipt;
 use futures_lite::future::or;
 use tokio::sync::watch;
 
-use crate::{Alarm, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, LazyTimer, Result};
 
 /// The receipts of the commits that a session's replies may reveal, but that are not durable yet.
 #[derive(Clone, Default)]
@@ -50,13 +50,13 @@ impl ReceiptSet {
         self.local.last()
     }
 
-    /// Waits for the disk. On an error, that error must be sent in place of the replies. Keep `alarm` from one
+    /// Waits for the disk. On an error, that error must be sent in place of the replies. Keep `timer` from one
     /// wait to the next, so that a deadline does not cost a timer for each commit.
-    pub async fn durable_with(&self, alarm: &mut Alarm) -> Result<()> {
+    pub async fn durable_with(&self, timer: &mut LazyTimer) -> Result<()> {
         let Some(deadline) = self.deadline else {
             return self.outcome().await;
         };
-        let expiry = poll_fn(|context| alarm.poll(context, deadline).map(|()| Err(timed_out())));
+        let expiry = poll_fn(|context| timer.poll(context, deadline).map(|()| Err(timed_out())));
         or(self.outcome(), expiry).await
     }
 

@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::control::{HANGUP_GRACE, client_has_gone, statement_timeout};
 use crate::slow_texts::{self, SlowText};
-use crate::{Alarm, Control, Error, ErrorKind, Result};
+use crate::{Control, Error, ErrorKind, LazyTimer, Result};
 
 /// How long each trial lasts. The first is only for statements that queue before they start, so that those do not hold up the rest.
 const TRIALS: [Duration; 4] = [
@@ -173,7 +173,7 @@ impl SlotHolder {
             }
         };
         let mut either = pin!(or(unlimited, trial));
-        let mut alarm = Alarm::default();
+        let mut timer = LazyTimer::default();
         let mut check_at = clock::now() + HANGUP_GRACE;
         let slot = poll_fn(|context| {
             control.register(context.waker());
@@ -183,7 +183,7 @@ impl SlotHolder {
             }
             loop {
                 let next = deadline.map_or(check_at, |deadline| deadline.min(check_at));
-                std::task::ready!(alarm.poll(context, next));
+                std::task::ready!(timer.poll(context, next));
                 if Some(next) == deadline {
                     return Poll::Ready(Err(statement_timeout()));
                 } else if control.has_hung_up() {

@@ -74,9 +74,9 @@ pub use dolerite_cluster::{
     MembershipChange as ClusterChange,
 };
 pub use dolerite_engine::{
-    Advice, Alarm, Column, Completion, Cursor, Description, Error, ErrorKind, MemoryReservation,
-    ReceiptSet, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement, TransactionState,
-    Value, Values, Verb, Violation, inspect, sql,
+    Advice, Column, Completion, Cursor, Description, Error, ErrorKind, LazyTimer,
+    MemoryReservation, ReceiptSet, Result, Row, SQLITE_VERSION, SchemaVersion, Scope, Statement,
+    TransactionState, Value, Values, Verb, Violation, inspect, sql,
 };
 pub use dolerite_platform::topology::Cpus;
 pub use dolerite_store::metrics::Distribution;

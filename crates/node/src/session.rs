@@ -175,6 +175,7 @@ impl Session {
     /// Ties the session to a client's connection, so that a long statement stops when that client leaves.
     pub fn watch(&mut self, hangup: Hangup) {
         self.set_client_address(hangup.origin);
+        // The engine's `Control` holds the flags that a running statement polls to learn that it must stop.
         self.local.engine().control().watch_hangup(hangup.is_set);
     }
 

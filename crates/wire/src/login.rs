@@ -13,7 +13,7 @@ pub async fn log_in(
     credentials: Credentials<'_>,
 ) -> Result<Identity, Error> {
     let outcome = authenticator.authenticate(credentials).await;
-    if is_refusal(&outcome) {
+    if may_retry_elsewhere(&outcome) {
         let user = match credentials {
             Credentials::Password { user, .. } => Some(user),
             _ => None,
@@ -23,7 +23,7 @@ pub async fn log_in(
     outcome
 }
 
-pub fn is_refusal(outcome: &Result<Identity, Error>) -> bool {
+pub fn may_retry_elsewhere(outcome: &Result<Identity, Error>) -> bool {
     outcome.as_ref().is_err_and(Authenticator::is_mismatch)
 }
 

@@ -396,7 +396,8 @@ impl Replica {
             if let Some(mut message) = RaftMessage::from_raft(message, self.sender()) {
                 message.refill = refill;
                 message.seen = self.seen_of_peers.of(to);
-                // This replica's progress must not be credited to the member whose request it forwards.
+                // Raft passes another member's read index request on to the leader with that member as `from`.
+                // The leader must not take this replica's progress for that member's.
                 if message.from != self.id() {
                     message.sender.durable = PeerProgress::default();
                 }

@@ -159,6 +159,7 @@ impl Session {
         self.borrowed.loop_index
     }
 
+    /// The handle by which other threads cancel this session's statement or stop the session.
     pub fn control(&self) -> &Arc<Control> {
         &self.borrowed.control
     }
@@ -1465,13 +1466,13 @@ impl Session {
         poll_fn(|context| self.poll_while_waiting(future.as_mut(), context)).await
     }
 
-    /// Waits for `receipt` uninterruptibly, on the session's own alarm.
+    /// Waits for `receipt` uninterruptibly, on the session's own timer.
     pub async fn wait_for_receipt(&mut self, receipt: &ReceiptSet) -> Result<()> {
-        let mut alarm = std::mem::take(&mut self.timers.alarm);
+        let mut timer = std::mem::take(&mut self.timers.timer);
         let outcome = self
-            .wait_uninterruptibly(receipt.durable_with(&mut alarm))
+            .wait_uninterruptibly(receipt.durable_with(&mut timer))
             .await;
-        self.timers.alarm = alarm;
+        self.timers.timer = timer;
         outcome
     }
 
@@ -1496,7 +1497,7 @@ impl Session {
             control.register(context.waker());
             self.timers.check_stopped(control, context)?;
             self.lock_reservation
-                .poll_expiry(control, &mut self.timers.alarm, context);
+                .poll_expiry(control, &mut self.timers.timer, context);
             if let Some(connection) = self.borrowed.pinned() {
                 let paused_at = *paused_at.get_or_insert_with(clock::now);
                 let holds_lock = self.transaction.holds_lock();

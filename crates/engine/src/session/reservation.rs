@@ -11,7 +11,7 @@ use dolerite_platform::clock;
 use serde::{Deserialize, Serialize};
 
 use crate::database::WriteLock;
-use crate::{Alarm, Control, Statement};
+use crate::{Control, LazyTimer, Statement};
 
 const CONFLICTS_NEEDED: u32 = 2;
 const SHORTEST_RESERVATION: Duration = Duration::from_millis(50);
@@ -79,10 +79,15 @@ impl LockReservation {
 
     /// Gives up the lock if the reservation has expired, or else arranges to be woken when it does.
     #[inline]
-    pub fn poll_expiry(&mut self, control: &Control, alarm: &mut Alarm, context: &mut Context<'_>) {
+    pub fn poll_expiry(
+        &mut self,
+        control: &Control,
+        timer: &mut LazyTimer,
+        context: &mut Context<'_>,
+    ) {
         if self
             .expires_at
-            .is_some_and(|at| alarm.poll(context, at).is_ready())
+            .is_some_and(|at| timer.poll(context, at).is_ready())
         {
             self.take(control);
             self.attempts.conflicts = 0;

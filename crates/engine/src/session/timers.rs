@@ -8,7 +8,7 @@ use humantime::format_duration;
 
 use crate::connection::Connection;
 use crate::control::statement_timeout;
-use crate::{Alarm, Control, Error, ErrorKind, Result};
+use crate::{Control, Error, ErrorKind, LazyTimer, Result};
 
 /// How often a transaction that is past its age, but in nobody's way, is checked again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub(super) struct Timers {
     silent_since: Option<Instant>,
     /// The wait for the client has been polled once since the session was stopped.
     has_had_last_poll: bool,
-    pub alarm: Alarm,
+    pub timer: LazyTimer,
 }
 
 impl Timers {
@@ -49,7 +49,7 @@ impl Timers {
         let Some(first) = self.deadline.into_iter().chain(limit).min() else {
             return Poll::Pending;
         };
-        ready!(self.alarm.poll(context, first));
+        ready!(self.timer.poll(context, first));
         if Some(first) == self.deadline {
             return Poll::Ready(Err(statement_timeout()));
         }
@@ -91,7 +91,7 @@ impl Timers {
     ) -> Poll<Error> {
         loop {
             match self.check_silence(connection, holds_lock, paused_at) {
-                Ok(next_check) => ready!(self.alarm.poll(context, next_check)),
+                Ok(next_check) => ready!(self.timer.poll(context, next_check)),
                 Err(reason) => return Poll::Ready(reason),
             }
         }

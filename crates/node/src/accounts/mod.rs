@@ -162,19 +162,19 @@ impl Accounts {
     /// acknowledged anywhere before the call.
     pub async fn catch_up(&self) -> Result<()> {
         self.rpc.catch_up().await?;
-        self.follow()
+        self.refresh()
     }
 
     /// Is like [`Accounts::catch_up`], but soon gives up, for work that must also be done without a majority.
     /// Returns whether it has caught up.
     pub async fn catch_up_briefly(&self) -> bool {
         let has_passed = self.rpc.catch_up_briefly().await;
-        self.follow().is_ok() && has_passed
+        self.refresh().is_ok() && has_passed
     }
 
     /// Brings the directory up to what this node has applied of shard 0's log (invariant 5).
     #[inline]
-    pub fn follow(&self) -> Result<()> {
+    pub fn refresh(&self) -> Result<()> {
         let applied = u64::from(self.engine.shard().applied_index());
         if self.view.is_clustered() && self.followed_to.load(SeqCst) != applied {
             self.reload()?;
@@ -187,7 +187,7 @@ impl Accounts {
     async fn keep_following(self: Arc<Self>) {
         loop {
             let applied = self.engine.shard().next_apply();
-            if let Err(error) = self.follow() {
+            if let Err(error) = self.refresh() {
                 tracing::warn!("{error}");
             }
             if applied.wait().await.is_err() {

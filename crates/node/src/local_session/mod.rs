@@ -341,7 +341,7 @@ impl LocalSession {
         if self.needs_barrier() {
             let shard = self.engine.shard().clone();
             pass_read_barrier(&mut self.engine, &shard).await?;
-            self.components().accounts.follow()?;
+            self.components().accounts.refresh()?;
             self.set_passed_barrier(true);
             if shard.number() != 0 && self.check_rights().is_err() {
                 // The grant may be in shard 0's log, which this barrier does not cover.
@@ -364,7 +364,7 @@ impl LocalSession {
             // A grant that this node has yet to apply must not be denied.
             Box::pin(self.try_catch_up_with_system_shard()).await;
         } else if self.engine.shard().writable_term().is_some() {
-            self.components().accounts.follow()?;
+            self.components().accounts.refresh()?;
         }
         self.notice_drop();
         Ok(())
@@ -382,7 +382,7 @@ impl LocalSession {
     pub async fn catch_up_with_system_shard(&mut self) -> Result<()> {
         let system = self.components().view.system_shard().clone();
         pass_read_barrier(&mut self.engine, &system).await?;
-        self.components().accounts.follow()
+        self.components().accounts.refresh()
     }
 
     /// Passes the read barrier of shard 0 if that is quick, and otherwise goes by what this node has.

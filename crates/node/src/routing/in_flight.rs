@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use dolerite_engine::{
-    Alarm, Control, Error, ErrorKind, Result, Row, Spool, TransactionState, Value,
+    Control, Error, ErrorKind, LazyTimer, Result, Row, Spool, TransactionState, Value,
 };
 use dolerite_platform::clock;
 use dolerite_store::{RequestId, RequestWatch};
@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use super::messages::{Executed, GetOutcome, Reply, RowBatch, Signal, result_lost};
 use crate::cluster_view::ClusterView;
 use crate::local_session::LocalSession;
-use crate::rpc::{Deadline, Replies, Rpc, Stream, decode, is_refusal};
+use crate::rpc::{Deadline, Replies, Rpc, Stream, decode, may_retry_elsewhere};
 
 /// How long the log is searched for a request whose leader has stopped replying.
 const OUTCOME_TIMEOUT: Duration = Duration::from_secs(10);
@@ -166,7 +166,7 @@ impl InFlight {
         mut self,
         local: &mut LocalSession,
         stream: &Stream,
-        alarm: &mut Alarm,
+        timer: &mut LazyTimer,
         tracker: Option<&Tracker>,
     ) -> Outcome {
         assert!(self.may_commit || tracker.is_none(), "invariant 2");
@@ -183,7 +183,7 @@ impl InFlight {
             let event =
                 poll_fn(
                     |context| match self.poll_leader_and_log(context, logged.as_mut()) {
-                        Poll::Pending => self.poll_client(context, &control, stream, alarm),
+                        Poll::Pending => self.poll_client(context, &control, stream, timer),
                         ready => ready,
                     },
                 );
@@ -256,7 +256,7 @@ impl InFlight {
         context: &mut Context<'_>,
         control: &Control,
         stream: &Stream,
-        alarm: &mut Alarm,
+        timer: &mut LazyTimer,
     ) -> Poll<Event> {
         control.register(context.waker());
         if self.interruption.is_none()
@@ -269,7 +269,7 @@ impl InFlight {
             self.interruption = Some(interruption);
             self.give_up_at = Some(clock::now() + LEADER_GRACE);
         }
-        while alarm.poll(context, self.next_check).is_ready() {
+        while timer.poll(context, self.next_check).is_ready() {
             let now = clock::now();
             if self.give_up_at.is_some_and(|limit| limit <= now) {
                 return Poll::Ready(Event::TimedOut);
@@ -307,7 +307,7 @@ impl InFlight {
                 Ok(None)
             }
             (Reply::Executed(executed), None) => self.receive_executed(executed, response, local),
-            (Reply::Durable(Err(error)), Some(_)) if is_refusal(&error) => {
+            (Reply::Durable(Err(error)), Some(_)) if may_retry_elsewhere(&error) => {
                 Ok(Some(Outcome::NotCommitted))
             }
             (Reply::Durable(durable), Some(mut answer)) => {
@@ -346,7 +346,8 @@ impl InFlight {
         if !answer.executed.awaits_durability {
             return Ok(Some(Outcome::Answered(answer)));
         }
-        // The leader's wait for the commit has a timeout of its own, which does not outlast a cancel.
+        // The result is here, so the limit is now the commit's timeout. After a cancel, the limit that the cancel
+        // set stays, since the client no longer wants to wait.
         if self.interruption.is_none() {
             let commit_deadline = local.engine().commit_deadline();
             self.give_up_at = commit_deadline.map(|at| at + LEADER_GRACE);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use dolerite_engine::{Alarm, Cursor, Error, ErrorKind, ReceiptSet, Result, TransactionState};
+use dolerite_engine::{Cursor, Error, ErrorKind, LazyTimer, ReceiptSet, Result, TransactionState};
 use dolerite_platform::clock;
 
 use super::in_flight::{InFlight, Outcome, Tracker};
@@ -11,7 +11,7 @@ use super::messages::{Destination, Open, Reply, RequestHeader, Signal, Transacti
 use super::sql::CursorId;
 use super::work::{CommitTracking, Work};
 use crate::local_session::LocalSession;
-use crate::rpc::{Deadline, Rpc, Stream, decode, is_refusal};
+use crate::rpc::{Deadline, Rpc, Stream, decode, may_retry_elsewhere};
 
 /// Dropping the handle closes the remote session, which rolls back.
 pub(super) struct RemoteHandle {
@@ -21,7 +21,7 @@ pub(super) struct RemoteHandle {
     last_sent: Instant,
     /// The cursors that have more rows on the leader, by the number of the origin's cursor.
     cursors: BTreeMap<usize, CursorId>,
-    alarm: Alarm,
+    timer: LazyTimer,
 }
 
 impl RemoteHandle {
@@ -34,7 +34,7 @@ impl RemoteHandle {
             status: TransactionStatus::IDLE,
             last_sent: clock::now(),
             cursors: BTreeMap::new(),
-            alarm: Alarm::default(),
+            timer: LazyTimer::default(),
         }
     }
 
@@ -84,7 +84,7 @@ impl RemoteHandle {
         };
         let may_commit = commit != CommitTracking::NoCommit;
         let request = InFlight::new(replies, may_commit, deadline, W::ABANDON_AFTER);
-        let outcome = (request.wait(local, &self.stream, &mut self.alarm, tracker.as_ref())).await;
+        let outcome = (request.wait(local, &self.stream, &mut self.timer, tracker.as_ref())).await;
         if let Outcome::Answered(answer) = &outcome {
             self.status = answer.executed.status;
         }
@@ -114,7 +114,7 @@ impl RemoteHandle {
                 Ok(_) => Ok(()),
                 // The client of an explicit transaction knows that nothing in it counts until it commits.
                 Err(_) if was_explicit => Ok(()),
-                Err(error) if is_refusal(&error) => Err(transaction_lost()),
+                Err(error) if may_retry_elsewhere(&error) => Err(transaction_lost()),
                 Err(error) => Err(error),
             });
         });

@@ -20,7 +20,7 @@ use super::sql::{Describe, Execute, Fetch, QuerySchema, Sql};
 use super::work::{CommitTracking, RunsOn, Service, Work};
 use crate::advisory::LOCKS_LOST;
 use crate::local_session::{AttemptError, LocalSession};
-use crate::rpc::{A_LEADER, Deadline, is_refusal};
+use crate::rpc::{A_LEADER, Deadline, may_retry_elsewhere};
 
 const TEMP_OBJECTS_MOVED: &str = "this session's temporary objects were lost when its database moved to \
                                   another shard or node; connect again";
@@ -485,14 +485,14 @@ impl Route {
         // objects bind it to that leader.
         let failure = match outcome {
             Outcome::Answered(answer) => match answer.response() {
-                Err(error) if is_refusal(&error) => None,
+                Err(error) if may_retry_elsewhere(&error) => None,
                 response => {
                     self.adopt_remote_state(local, &answer.executed);
                     return Ok(Some((response?, answer.rows)));
                 }
             },
             Outcome::NotCommitted => None,
-            Outcome::Declined(error) if is_refusal(&error) => None,
+            Outcome::Declined(error) if may_retry_elsewhere(&error) => None,
             Outcome::LeaderLost if is_bound || W::IS_HARMLESS => None,
             Outcome::LeaderLost => Some(not_resent()),
             Outcome::Declined(error) if !is_bound => {

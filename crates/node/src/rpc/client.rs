@@ -37,7 +37,7 @@ const DEAD_SILENCE: Duration = Duration::from_secs(1);
 const SUSPECT_SILENCE: Duration = Duration::from_millis(300);
 
 /// Whether `error` says that its node did nothing, and that another node may succeed.
-pub(crate) fn is_refusal(error: &Error) -> bool {
+pub(crate) fn may_retry_elsewhere(error: &Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::NotLeader | ErrorKind::ShuttingDown | ErrorKind::Unavailable
@@ -230,7 +230,7 @@ impl Stream {
         };
         match response {
             Ok(body) => Ok(decode(&body)?.0),
-            Err(error) if is_refusal(&error) || may_repeat(&error) => Err(not_leader()),
+            Err(error) if may_retry_elsewhere(&error) || may_repeat(&error) => Err(not_leader()),
             Err(error) => Err(error),
         }
     }

@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 use crate::clients::Clients;
 use crate::cluster_view::ClusterView;
 use crate::shards::LocalShard;
-pub(crate) use client::{CHUNK_SIZE, Replies, Stream, is_refusal};
+pub(crate) use client::{CHUNK_SIZE, Replies, Stream, may_retry_elsewhere};
 use client::{Pool, RETRY_DELAY, Target};
 pub(crate) use deadline::Deadline;
 pub(crate) use link::decode;

@@ -280,7 +280,10 @@ mod tests {
         assert_eq!(send(Add::TAG, add()).unwrap(), 2);
         let unknown = send("test.subtract", add()).unwrap_err();
         assert!(unknown.message().contains("test.subtract"), "{unknown}");
-        assert!(!crate::rpc::is_refusal(&unknown), "it must not be retried");
+        assert!(
+            !crate::rpc::may_retry_elsewhere(&unknown),
+            "it must not be retried"
+        );
         assert!(send(Add::TAG, encode(&0_u32)).is_err());
         assert_eq!(send(Add::TAG, add()).unwrap(), 4);
     }

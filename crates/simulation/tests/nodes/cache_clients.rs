@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use dolerite_node::cache::{Batch, CacheSession, Command, KeyAction, Reply};
-use dolerite_node::{Advice, Alarm, Node, Result};
+use dolerite_node::{Advice, LazyTimer, Node, Result};
 use dolerite_platform::clock::sleep;
 use futures_lite::future::or;
 
@@ -48,7 +48,7 @@ async fn durable<T>(session: &mut CacheSession, outcome: Result<T>) -> Result<T>
         .as_mut()
         .take_receipt()
         .unwrap_or_default()
-        .durable_with(&mut Alarm::default())
+        .durable_with(&mut LazyTimer::default())
         .await?;
     outcome
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dolerite_node::{
-    Alarm, Credentials, Identity, Node, Result, Scope, Session, Statement, TransactionState, Value,
-    Values,
+    Credentials, Identity, LazyTimer, Node, Result, Scope, Session, Statement, TransactionState,
+    Value, Values,
 };
 use dolerite_platform::clock::sleep;
 
@@ -52,7 +52,7 @@ impl Connection {
         let rows = self.execute(sql).await;
         let durable = match self.session.take_receipt() {
             Some(receipt) if self.waits_for_durability => {
-                receipt.durable_with(&mut Alarm::default()).await
+                receipt.durable_with(&mut LazyTimer::default()).await
             }
             _ => Ok(()),
         };

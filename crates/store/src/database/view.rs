@@ -6,6 +6,8 @@ use crate::base_file::BaseFile;
 use crate::pages::{PageTable, Pins};
 use crate::{CommitNumber, Error, Mapping, Ownership, Result, State};
 
+/// The database as of one commit: its size, and where each of its pages is.
+///
 /// A view never changes once it is shared. Each commit group makes a new one.
 #[derive(Clone)]
 pub(crate) struct CommitView {

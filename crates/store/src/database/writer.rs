@@ -21,8 +21,9 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Registers the caller as the one writer and returns the tip. If `ownership` is given, this copy of the database
-    /// must be in that state. Clients ask for `Owned`, which refuses them a copy that is moving in or has moved away.
+    /// Registers the caller as the one writer and returns the database's pages as of the tip. If `ownership` is
+    /// given, this copy of the database must be in that state. Clients ask for `Owned`, which refuses them a copy
+    /// that is moving in or has moved away.
     pub fn begin_write(&self, ownership: Option<Ownership>) -> Result<Arc<CommitView>> {
         // A commit takes the hashes of the pages that it replaces out of the checksum, so they must be known.
         self.begin_write_if(ownership, |tip| tip.file.check_hashes())

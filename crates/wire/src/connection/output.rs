@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use dolerite_node::{Alarm, Error, Node, ReceiptSet};
+use dolerite_node::{Error, LazyTimer, Node, ReceiptSet};
 
 use super::{AfterLoss, FLUSH_SIZE, Interrupted, Protocol};
 
@@ -29,7 +29,7 @@ pub(super) struct OutputBuffer<R> {
     is_reply_partly_sent: bool,
     held: Vec<Held<R>>,
     /// Bounds the wait for each commit. It is reused, so that a busy connection sets no timer for each write.
-    pub alarm: Alarm,
+    pub timer: LazyTimer,
 }
 
 impl<R> Default for OutputBuffer<R> {
@@ -40,7 +40,7 @@ impl<R> Default for OutputBuffer<R> {
             reply_start: 0,
             is_reply_partly_sent: false,
             held: Vec::new(),
-            alarm: Alarm::default(),
+            timer: LazyTimer::default(),
         }
     }
 }
@@ -108,7 +108,7 @@ impl<R> OutputBuffer<R> {
     pub async fn await_commits(&mut self, node: &Node) {
         for entry in &mut self.held {
             if let Held::Commit(receipt) = entry
-                && let Err(error) = receipt.durable_with(&mut self.alarm).await
+                && let Err(error) = receipt.durable_with(&mut self.timer).await
             {
                 node.monitor().count_error(&error);
                 *entry = Held::LostCommit(error);

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use dolerite_node::{
-    Alarm, CancelKey, Error, ErrorKind, MemoryReservation, Node, Socket, yield_now,
+    CancelKey, Error, ErrorKind, LazyTimer, MemoryReservation, Node, Socket, yield_now,
 };
 use dolerite_platform::clock::{self, timeout};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -104,7 +104,7 @@ pub struct SocketTransport {
     stream: Stream,
     /// When a client that has not logged in is disconnected.
     login_deadline: Option<Instant>,
-    login_alarm: Alarm,
+    login_timer: LazyTimer,
     pushes: PushReceiver,
     input_memory: MemoryReservation,
     output_memory: MemoryReservation,
@@ -117,7 +117,7 @@ pub struct SocketTransport {
 impl SocketTransport {
     /// Ask before each attempt at I/O, so that a client that always has more to send is disconnected too.
     fn is_login_overdue(&mut self, context: &mut Context<'_>) -> bool {
-        (self.login_deadline).is_some_and(|at| self.login_alarm.poll(context, at).is_ready())
+        (self.login_deadline).is_some_and(|at| self.login_timer.poll(context, at).is_ready())
     }
 }
 
@@ -227,7 +227,7 @@ impl<P: SocketProtocol> Connection<P> {
         let transport = SocketTransport {
             stream,
             login_deadline: Some(deadline),
-            login_alarm: Alarm::default(),
+            login_timer: LazyTimer::default(),
             pushes: PushReceiver::default(),
             input_memory: limits.engine.memory_reservation(),
             output_memory: limits.engine.memory_reservation(),
@@ -354,6 +354,7 @@ impl<P: SocketProtocol> Connection<P> {
     /// The main session, and a future that ends when the client closes its side. They are for a request that
     /// waits for something else than the client. What the client sends meanwhile is kept, up to a point, so
     /// call [`Self::begin_requests`] afterwards.
+    /// The session is [`Guarded`], which leaves it to the connection to wait for its commits.
     pub fn session_and_disconnect(
         &mut self,
         input: &mut InputBuffer,
@@ -484,7 +485,7 @@ impl<P: SocketProtocol> Connection<P> {
             let mut is_durable = true;
             let commits = async {
                 for receipt in &receipts {
-                    is_durable &= receipt.durable_with(&mut self.output.alarm).await.is_ok();
+                    is_durable &= receipt.durable_with(&mut self.output.timer).await.is_ok();
                 }
             };
             self.sessions.wait_uninterruptibly(commits).await;

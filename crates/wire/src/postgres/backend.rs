@@ -20,7 +20,8 @@ pub struct Backend<'a> {
     pub transaction: Transaction,
     pub planner: Planner,
     pub registry: Registry,
-    pub pieces: Pieces,
+    /// A `CREATE TRIGGER` that the client has cut at the semicolons of its body, as far as it has arrived.
+    pub trigger_pieces: Pieces,
 }
 
 impl Backend<'_> {
@@ -46,7 +47,8 @@ impl Backend<'_> {
     #[cold]
     pub fn take_piece(&mut self, text: &str, is_in_batch: bool) -> Result<Outcome> {
         let origin = self.origin(is_in_batch);
-        self.pieces.take(text, origin, self.channel.output())
+        self.trigger_pieces
+            .take(text, origin, self.channel.output())
     }
 
     pub fn origin(&mut self, is_in_batch: bool) -> Origin {

@@ -34,7 +34,7 @@ async fn answer_next(backend: &mut Backend<'_>, is_skipping: &mut bool) -> Resul
             *is_skipping = false;
             let result = match backend.transaction.is_in_block() {
                 true => Ok(()),
-                false => backend.pieces.check_finished(),
+                false => backend.trigger_pieces.check_finished(),
             };
             end_request(backend, result).await?;
         }
@@ -73,7 +73,7 @@ async fn end_request(backend: &mut Backend<'_>, mut result: Result<()>) -> Resul
     if let Err(error) = result {
         report(backend, error).await?;
     }
-    (backend.transaction).ready(&mut backend.channel, backend.pieces.status());
+    (backend.transaction).ready(&mut backend.channel, backend.trigger_pieces.status());
     Ok(())
 }
 
@@ -84,7 +84,7 @@ async fn report(backend: &mut Backend<'_>, error: PgError) -> Result<()> {
     }
     reply::error(backend.channel.output(), &error);
     backend.channel.request_flush();
-    backend.pieces.fail();
+    backend.trigger_pieces.fail();
     let session = backend.channel.session();
     let failed = backend.transaction.fail(session, &mut backend.registry);
     failed.await.map_err(PgError::fatal)

@@ -144,10 +144,11 @@ pub async fn start(
                 match start_sql(backend, portal, scope).await {
                     Err(error) if error.is_stale_plan() && replans.next().is_some() => {
                         backend.planner.forget(backend.channel.session()).await?;
-                        if portal.is_lifted {
+                        if portal.is_parameterized {
                             return Err(error);
                         }
-                        // A transaction keeps the write lock when its statement is refused, which ends a race.
+                        // The schema has changed again since the new plan. In a transaction, a refused write
+                        // keeps the write lock, so the schema cannot change before the attempt that follows.
                         if must_plan && portal.plan.writes {
                             scope = Scope::Implicit { writes: true };
                         }
@@ -195,6 +196,7 @@ async fn start_sql(backend: &mut Backend<'_>, portal: &mut Portal, mut scope: Sc
     let Action::Sql(sql) = &plan.action else {
         unreachable!("SQL is planned as SQL again");
     };
+    // Functions such as `current_setting()` read the session's settings and names from an extra parameter.
     let with_facts = sql.needs_session_facts.then(|| {
         let facts = backend.transaction.settings().session_facts(session);
         Values::from_iter(

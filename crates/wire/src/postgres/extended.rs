@@ -37,8 +37,8 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let (session, input) = backend.channel.session_and_input();
     let mut body = input.body(frame);
     let (name, bytes) = (body.string()?, body.string()?);
-    let script =
-        utf8(bytes).inspect_err(|_| backend.pieces.skip(&String::from_utf8_lossy(bytes)))?;
+    let script = utf8(bytes)
+        .inspect_err(|_| backend.trigger_pieces.skip(&String::from_utf8_lossy(bytes)))?;
     let count = body.u16()?;
     let (oids, _) = body.bytes(4 * usize::from(count))?.as_chunks::<4>();
     body.end()?;
@@ -57,7 +57,7 @@ pub async fn parse(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
             false => Purpose::Prepare,
         },
     };
-    let plan = match backend.pieces.takes_prepared(text) {
+    let plan = match backend.trigger_pieces.takes_prepared(text) {
         true => Ok(Plan::of_piece(text)),
         false => backend.planner.plan(request, session).await,
     };
@@ -94,7 +94,7 @@ fn runs_at_once(input: &Input) -> bool {
 pub fn skip_parse(backend: &mut Backend<'_>, frame: Frame) {
     let mut body = backend.channel.input.body(frame);
     if let Ok(text) = body.string().and_then(|_| body.string()) {
-        backend.pieces.skip(&String::from_utf8_lossy(text));
+        backend.trigger_pieces.skip(&String::from_utf8_lossy(text));
     }
 }
 
@@ -269,12 +269,12 @@ pub async fn execute(backend: &mut Backend<'_>, frame: Frame, describe: Describe
 #[inline]
 fn check_amid_pieces(backend: &mut Backend<'_>, plan: &Plan) -> Result<()> {
     let may_run = match &plan.action {
-        Action::Command(Command::Piece(text)) => backend.pieces.concerns(text),
-        _ if !backend.pieces.is_inside() => true,
+        Action::Command(Command::Piece(text)) => backend.trigger_pieces.concerns(text),
+        _ if !backend.trigger_pieces.is_inside() => true,
         Action::Empty => true,
         Action::Command(Command::Rollback) => {
             let origin = backend.origin(true);
-            backend.pieces.abandon(origin)
+            backend.trigger_pieces.abandon(origin)
         }
         _ => {
             return Err(unfinished(

@@ -69,7 +69,7 @@ impl SocketProtocol for Postgres {
             transaction: Transaction::new(startup.user.clone()),
             planner: Planner::new(startup.user),
             registry: Registry::new(&limits),
-            pieces: Pieces::new(limits.max_message),
+            trigger_pieces: Pieces::new(limits.max_message),
         };
         if let Err(refusal) = login {
             return Box::pin(backend.channel.end_with(refusal)).await;

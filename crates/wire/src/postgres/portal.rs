@@ -21,7 +21,7 @@ pub struct Portal {
     pub plan: Arc<Plan>,
     pub parameters: Values,
     /// Whether the parameters are literals that were lifted out of a simple query, and converted for `plan`.
-    pub is_lifted: bool,
+    pub is_parameterized: bool,
     /// How the parameters of a Bind message were decoded, if there are any.
     pub signature: Option<Signature>,
     /// That message from its parameters on, in case a new plan decodes them otherwise. A large one is not kept.
@@ -53,7 +53,7 @@ impl Portal {
             return Box::new(Self {
                 plan,
                 parameters: Values::new(),
-                is_lifted: false,
+                is_parameterized: false,
                 signature: None,
                 sent: Vec::new(),
                 formats: Vec::new(),
@@ -67,7 +67,7 @@ impl Portal {
         };
         portal.plan = plan;
         portal.parameters.clear();
-        portal.is_lifted = false;
+        portal.is_parameterized = false;
         portal.signature = None;
         portal.sent.clear();
         portal.formats.clear();

@@ -20,14 +20,15 @@ pub async fn query(backend: &mut Backend<'_>, frame: Frame) -> Result<()> {
     let mut body = backend.channel.input.body(frame);
     // The text is copied, since a COPY among the statements reads more input and so overwrites the buffer.
     let bytes = body.string()?;
-    let script = utf8(bytes).inspect_err(|_| backend.pieces.skip(&String::from_utf8_lossy(bytes)));
+    let script =
+        utf8(bytes).inspect_err(|_| backend.trigger_pieces.skip(&String::from_utf8_lossy(bytes)));
     let script = script?.to_owned();
     body.end()?;
     backend.registry.close_statement(b"");
     backend
         .registry
         .close_portal(b"", backend.channel.session());
-    match backend.pieces.concerns(&script) {
+    match backend.trigger_pieces.concerns(&script) {
         true => Box::pin(run_piece(backend, &script, Next::EndOfQuery)).await,
         false => run_script(backend, &script, Next::EndOfQuery).await,
     }
@@ -106,33 +107,34 @@ async fn run_text(backend: &mut Backend<'_>, text: &str, next: Next) -> Result<(
         backend.transaction.settings().zone(),
         backend.channel.session(),
     );
-    let mut lifted = match backend
+    // Turning the literals into parameters lets texts that differ only in them share a plan.
+    let mut parameterized = match backend
         .planner
         .plan_parameterized(text, zone, session)
         .await
     {
-        Ok(lifted) => lifted,
+        Ok(parameterized) => parameterized,
         Err(error) => return admit(session, Err(error)).map(drop),
     };
     loop {
-        let is_lifted = lifted.is_some();
-        let (plan, literals) = match lifted.take() {
-            Some(lifted) => lifted,
+        let is_parameterized = parameterized.is_some();
+        let (plan, literals) = match parameterized.take() {
+            Some(parameterized) => parameterized,
             None => (
                 backend.plan(text, &[], Purpose::RunNow).await?,
                 Values::new(),
             ),
         };
-        let shape = plan.shape.clone();
-        let mut portal = Portal::new(plan, shape, backend.registry.take_spare_portal());
-        (portal.parameters, portal.is_lifted) = (literals, is_lifted);
+        let result_columns = plan.shape.clone();
+        let mut portal = Portal::new(plan, result_columns, backend.registry.take_spare_portal());
+        (portal.parameters, portal.is_parameterized) = (literals, is_parameterized);
         let result = run(backend, &mut portal, step).await;
         backend.retire(portal);
         match result {
             // The literals were converted for the old schema, so the text runs as it is.
-            Err(error) if is_lifted && error.is_stale_plan() => {}
+            Err(error) if is_parameterized && error.is_stale_plan() => {}
             // Error positions refer to the parameterised SQL, so drop them.
-            Err(error) if is_lifted => return Err(error.at(None)),
+            Err(error) if is_parameterized => return Err(error.at(None)),
             result => return result,
         }
     }

@@ -4,7 +4,7 @@ use dolerite_node::{Authenticator, ClientAddress, Credentials, ErrorKind, Identi
 
 use super::commands::Login;
 use super::error::{RedisError, Result, fixed};
-use crate::login::{is_refusal, log_in};
+use crate::login::{log_in, may_retry_elsewhere};
 
 /// The name that Redis's clients give when they have only a password.
 pub const DEFAULT_USER: &str = "default";
@@ -30,7 +30,7 @@ pub async fn identify(
     if user == DEFAULT_USER {
         for credentials in [Credentials::Token(password), as_user(ADMIN)] {
             let outcome = authenticator.authenticate(credentials).await;
-            if !is_refusal(&outcome) {
+            if !may_retry_elsewhere(&outcome) {
                 return Ok(outcome?);
             }
         }

@@ -7,7 +7,7 @@ mod timeouts;
 use std::io;
 use std::sync::Arc;
 
-use dolerite_node::{Alarm, ClientAddress, Error, Hangup, Node, Socket};
+use dolerite_node::{ClientAddress, Error, Hangup, LazyTimer, Node, Socket};
 use dolerite_platform::clock::timeout;
 use hyper::Request;
 use hyper::body::Incoming;
@@ -32,7 +32,7 @@ pub struct HttpClient {
     is_local: bool,
     timer: Timer,
     /// Lent to each response in turn, so that a busy client sets no timer for each commit.
-    commit_alarm: Mutex<Alarm>,
+    commit_timer: Mutex<LazyTimer>,
     encode_error: fn(Error) -> Response,
 }
 
@@ -71,7 +71,7 @@ pub async fn serve<F: Future<Output = Option<Response>>>(
         hangup: socket.hangup(),
         is_local: peer.map_or(true, |peer| peer.ip().to_canonical().is_loopback()),
         timer: Timer::new(&limits),
-        commit_alarm: Mutex::default(),
+        commit_timer: Mutex::default(),
         encode_error,
     });
     let Some(Ok(stream)) = timeout(limits.login_timeout, tls.accept(socket)).await else {

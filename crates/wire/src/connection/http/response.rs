@@ -198,7 +198,7 @@ impl<P: Protocol> HttpConnection<P> {
     async fn prepare_to_finish(&mut self) -> Result<(), Interrupted> {
         let outcome = self.wait_until_durable().await;
         let client = &self.transport.client;
-        *client.commit_alarm.lock() = std::mem::take(&mut self.output.alarm);
+        *client.commit_timer.lock() = std::mem::take(&mut self.output.timer);
         if let Err(Interrupted::CommitLost(loss)) = &outcome {
             let response = (client.encode_error)(loss.clone());
             self.transport.send_head(response);
@@ -275,7 +275,7 @@ where
         let (node, hangup) = (client.node.clone(), client.hangup.clone());
         let mut connection = Connection::new(node, P::default(), transport, hangup);
         connection.identity = Some(identity);
-        connection.output.alarm = std::mem::take(&mut client.commit_alarm.lock());
+        connection.output.timer = std::mem::take(&mut client.commit_timer.lock());
         Box::pin(handler(connection))
     });
     let ended = async {

@@ -1,4 +1,4 @@
-//! How long an HTTP connection may wait for its client. Every wait shares one [`Alarm`], so a busy connection
+//! How long an HTTP connection may wait for its client. Every wait shares one [`LazyTimer`], so a busy connection
 //! sets no timer for each request.
 
 use std::io::{self, IoSlice};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use dolerite_node::{Alarm, Limits};
+use dolerite_node::{LazyTimer, Limits};
 use dolerite_platform::clock;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -19,7 +19,7 @@ pub(super) struct Timer {
 }
 
 struct Shared {
-    alarm: Alarm,
+    timer: LazyTimer,
     /// The head of the first request must arrive within `--login-timeout`, not `--http-timeout`.
     login_deadline: Option<Instant>,
 }
@@ -27,7 +27,7 @@ struct Shared {
 impl Timer {
     pub fn new(limits: &Limits) -> Self {
         let shared = Shared {
-            alarm: Alarm::default(),
+            timer: LazyTimer::default(),
             login_deadline: Some(clock::now() + limits.login_timeout),
         };
         Self {
@@ -54,7 +54,7 @@ impl Future for Deadline {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        self.shared.lock().alarm.poll(context, self.at)
+        self.shared.lock().timer.poll(context, self.at)
     }
 }
 

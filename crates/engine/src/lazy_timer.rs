@@ -9,9 +9,9 @@ use dolerite_platform::clock::{self, Sleep};
 /// Setting a real timer wakes another thread. So one that is already set to go off early enough is left
 /// alone, and is set again only if it goes off too early.
 #[derive(Default)]
-pub struct Alarm(Option<(Instant, Sleep)>);
+pub struct LazyTimer(Option<(Instant, Sleep)>);
 
-impl Alarm {
+impl LazyTimer {
     pub fn poll(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         loop {
             let left = deadline.saturating_duration_since(clock::now());
