@@ -64,7 +64,7 @@ test("the schema can be read", async () => {
     tables[0].columns.map((column) => [column.name, column.dataType, column.isNullable, column.isAutoIncrementing]),
     [
       ["id", "int8", false, true],
-      ["name", "text", false, false],
+      ["name", "varchar", false, false],
       ["created_at", "timestamp", false, false],
       ["active", "bool", true, false],
     ],

@@ -320,12 +320,14 @@ fn column(table: &definition::Table<'_>, position: usize) -> Column {
         (_, Some(value)) if !value.eq_ignore_ascii_case("NULL") => Source::Default(value.into()),
         _ => Source::Nothing,
     };
-    let kind = Type::from_declared(table.declared_type(position));
     Column {
         is_not_null: table.declares_not_null(position),
         collation: table.collation(position).and_then(Collation::named),
         source,
-        ..Column::new(&table.columns[position].name.text, kind)
+        ..Column::declared(
+            &table.columns[position].name.text,
+            table.declared_type(position),
+        )
     }
 }
 

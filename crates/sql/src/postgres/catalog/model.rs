@@ -97,6 +97,8 @@ pub(super) enum Kind {
 pub(super) struct Column {
     pub name: String,
     pub kind: Type,
+    /// The length that a `varchar` is declared with.
+    pub length: Option<i64>,
     pub is_not_null: bool,
     pub collation: Option<Collation>,
     pub source: Source,
@@ -242,10 +244,33 @@ impl Column {
         Self {
             name: name.to_owned(),
             kind: kind.unwrap_or(Type::Text),
+            length: None,
             is_not_null: false,
             collation: None,
             source: Source::Nothing,
         }
+    }
+
+    /// Results describe a `varchar` as text, but tools that compare a schema with their models need the declaration.
+    pub fn declared(name: &str, declared: &str) -> Self {
+        let (words, size) = declared.split_once('(').unwrap_or((declared, ""));
+        if Type::from_name(&words.trim().to_ascii_lowercase(), &[]) != Some(Type::Varchar)
+            || size.contains('[')
+        {
+            return Self::new(name, Type::from_declared(declared));
+        }
+        let length = size.trim_end_matches(')').trim().parse::<u32>().ok();
+        Self {
+            length: length.map(i64::from),
+            ..Self::new(name, Some(Type::Varchar))
+        }
+    }
+
+    /// The value of `atttypmod`.
+    pub fn modifier(&self) -> i64 {
+        let of_decimal =
+            super::types::digits(self.kind).map(|(precision, scale)| precision << 16 | scale);
+        self.length.or(of_decimal).map_or(-1, |size| size + 4)
     }
 
     pub fn is_identity(&self) -> bool {

@@ -65,7 +65,7 @@ pub(super) fn internal_name(kind: Type) -> String {
     }
 }
 
-/// The name that `format_type` gives. Only a decimal has a modifier here, but a client may ask about any.
+/// The name that `format_type` gives.
 pub(super) fn sql_name(kind: Type, modifier: i64) -> String {
     let (start, end) = match kind {
         Type::Array(element) => return sql_name(*element, modifier) + "[]",
@@ -99,11 +99,6 @@ pub(super) fn digits(kind: Type) -> Option<(i64, i64)> {
         Type::Decimal(Digits { precision, scale }) => Some((precision?.into(), scale?.into())),
         _ => None,
     }
-}
-
-/// The value of `atttypmod`.
-pub(super) fn modifier(kind: Type) -> i64 {
-    digits(kind).map_or(-1, |(precision, scale)| (precision << 16 | scale) + 4)
 }
 
 /// The bytes that PostgreSQL's form of a value has, or -1 if that varies.

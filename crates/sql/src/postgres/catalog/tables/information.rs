@@ -103,7 +103,7 @@ fn columns() -> Table {
         column_default: Varchar = it.expression().filter(|_| generation(it).is_none()),
         is_nullable: Varchar = yes(!it.is_not_null),
         data_type: Varchar = it.kind.element().map_or_else(|| types::sql_name(it.kind, -1), |_| "ARRAY".to_owned()),
-        character_maximum_length: Int4 = NULL,
+        character_maximum_length: Int4 = it.length,
         character_octet_length: Int4 = matches!(it.kind, Text | Varchar).then_some(1 << 30),
         numeric_precision: Int4 = numeric_digits(it.kind)[0],
         numeric_precision_radix: Int4 = numeric_digits(it.kind)[1],

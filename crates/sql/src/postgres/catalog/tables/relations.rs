@@ -73,7 +73,7 @@ fn attribute() -> Table {
         attlen: Int2 = types::length(it.kind),
         attnum: Int2 = position + 1,
         attcacheoff: Int4 = -1,
-        atttypmod: Int4 = types::modifier(it.kind),
+        atttypmod: Int4 = it.modifier(),
         attndims: Int2 = matches!(it.kind, Type::Array(_)),
         attbyval: Bool = types::is_by_value(it.kind),
         attalign: Char = types::alignment(it.kind),
