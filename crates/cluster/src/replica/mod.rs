@@ -181,7 +181,10 @@ impl Replica {
                 term,
                 first,
                 entries,
-            } => self.raft.send_read_entries(term, first, entries),
+            } => {
+                self.persistence.end_read();
+                self.raft.send_read_entries(term, first, entries);
+            }
             Input::ApplyFault(fault) => self.faults.set_apply(fault, &self.shard),
             Input::Proposals { term, payloads } if self.raft.leading_term() == Some(term) => {
                 self.proposals.extend(payloads);
@@ -334,6 +337,7 @@ impl Replica {
     /// Asks the log thread for the old entries that followers need.
     fn request_reads(&mut self) {
         for indexes in self.raft.raw.mut_store().take_wanted_reads() {
+            self.persistence.begin_read(self.raft.now());
             self.outputs.push(Output::Log(LogJob::Read(LogRead {
                 term: self.raft.term(),
                 indexes,
@@ -623,7 +627,7 @@ impl Replica {
 
     fn better_leader(&self) -> Option<MemberId> {
         let own = self.health();
-        let sync_ticks = self.persistence.best_sync_ticks();
+        let sync_ticks = self.persistence.best_sync_ticks(self.raft.now());
         self.handover
             .better_leader(&self.raft, &self.members, &self.shard, own, sync_ticks)
     }

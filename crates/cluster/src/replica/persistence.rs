@@ -14,7 +14,7 @@ use super::health::SyncTimes;
 use super::message::from_raft;
 use crate::LogWrite;
 
-/// A write that takes longer than this shows that the disk hangs.
+/// A write or a read that takes longer than this shows that the disk hangs.
 const STALL_TICKS: u64 = 5 * TICKS_PER_ELECTION;
 /// How many messages may wait for one write. Further ones are dropped, which Raft tolerates.
 const MAX_HELD: usize = 1024;
@@ -30,6 +30,8 @@ pub(super) struct Persistence {
     /// The last entry that the apply worker may apply.
     apply_through: LogIndex,
     pending: VecDeque<PendingWrite>,
+    /// When each read of old entries that is under way was submitted. They end in this order.
+    reads: VecDeque<u64>,
     /// The messages that may be sent now.
     released: VecDeque<eraftpb::Message>,
     /// A Raft snapshot that Raft has accepted, and that the next write will install.
@@ -101,13 +103,28 @@ impl Persistence {
         self.accepted_snapshot.is_some() || self.pending.iter().any(has_snapshot)
     }
 
-    pub fn best_sync_ticks(&self) -> u64 {
-        self.sync_times.best()
+    pub fn begin_read(&mut self, now: u64) {
+        self.reads.push_back(now);
+    }
+
+    pub fn end_read(&mut self) {
+        self.reads.pop_front();
+    }
+
+    /// How long a read has hung, or 0 if none has. No sync can be faster, since it would wait behind that read.
+    fn hung_read_ticks(&self, now: u64) -> u64 {
+        let ticks = self.reads.front().map(|submitted_at| now - submitted_at);
+        ticks.filter(|&ticks| ticks > STALL_TICKS).unwrap_or(0)
+    }
+
+    pub fn best_sync_ticks(&self, now: u64) -> u64 {
+        self.sync_times.best().max(self.hung_read_ticks(now))
     }
 
     pub fn worst_sync_ticks(&self, now: u64) -> u64 {
         let submitted_at = self.pending.front().map(|oldest| oldest.submitted_at);
-        self.sync_times.worst(submitted_at, now)
+        let worst = self.sync_times.worst(submitted_at, now);
+        worst.max(self.hung_read_ticks(now))
     }
 
     /// Asks for the commit index to be written even if no entries come, which normally carry it to disk. Otherwise

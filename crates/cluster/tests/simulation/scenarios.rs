@@ -157,6 +157,24 @@ impl World {
         lists::durable_items(&self.server(node).shard.database("a").unwrap()).unwrap()
     }
 
+    /// Commits enough new pages that the logs have the earlier entries only on disk.
+    fn push_out_of_cache(&mut self, leader: MemberId) {
+        let mut numbers = 100..;
+        for _ in 0..5 {
+            let shard = &self.server(leader).shard;
+            let mut writer = shard.database("b").unwrap().reader().unwrap();
+            writer.pin_tip().unwrap();
+            let mut write_set = WriteSet::new(&writer, u64::MAX);
+            let noise = lists::noise(&mut self.random, 2500);
+            for (page, number) in noise.chunks(lists::PAGE).zip(&mut numbers) {
+                write_set.write(number, page).unwrap();
+            }
+            start_waiting(&writer.commit(write_set, None).unwrap());
+            drop(writer);
+            self.wait(200);
+        }
+    }
+
     /// Cuts the node's power, and removes its newest segment. The node stays down for `milliseconds`.
     fn lose_newest_segment(&mut self, node: MemberId, milliseconds: u64) {
         self.server(node).shard.scrub_log();
@@ -329,20 +347,7 @@ fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
     let follower = world.others(leader)[0];
     world.server_mut(follower).next_work = u64::MAX;
     world.keep_writing(300);
-    // These commits push the earlier entries out of the log's cache.
-    for _ in 0..5 {
-        let shard = &world.server(leader).shard;
-        let mut writer = shard.database("b").unwrap().reader().unwrap();
-        writer.pin_tip().unwrap();
-        let mut write_set = WriteSet::new(&writer, u64::MAX);
-        for (number, page) in (100..).zip(lists::noise(&mut world.random, 2500).chunks(lists::PAGE))
-        {
-            write_set.write(number, page).unwrap();
-        }
-        start_waiting(&writer.commit(write_set, None).unwrap());
-        drop(writer);
-        world.wait(200);
-    }
+    world.push_out_of_cache(leader);
     let (server, snapshots) = (world.server(follower), world.counts["snapshots"]);
     let folder = server.shard.folder().join("log");
     for name in server.disk.list(&folder).unwrap() {
@@ -355,6 +360,28 @@ fn a_follower_that_cannot_read_what_it_has_to_apply_gets_a_snapshot() {
     world.converge().unwrap();
     assert!(world.counts["snapshots"] > snapshots);
     assert_eq!(world.items_on(follower), world.items_on(leader));
+}
+
+#[test]
+fn a_follower_catches_up_although_an_idle_leaders_read_hangs() {
+    let mut world = stable_cluster(3);
+    let leader = world.leader().unwrap();
+    let behind = world.others(leader)[0];
+    // The follower is away so briefly that the leader keeps the entries that it lacks.
+    world.isolate(behind);
+    world.keep_writing(300);
+    world.push_out_of_cache(leader);
+    world.wait(2000);
+    let items = world.items_on(leader);
+
+    world.counts.remove("reads of old entries");
+    world.server_mut(leader).next_write = u64::MAX;
+    world.network.cuts.clear();
+    world.wait(2000);
+    assert_eq!(world.counts["reads of old entries"], 1);
+    assert_ne!(world.items_on(behind), items);
+    world.wait(10_000);
+    assert_eq!(world.items_on(behind), items);
 }
 
 #[test]
