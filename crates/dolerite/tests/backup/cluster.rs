@@ -117,7 +117,7 @@ const FORGETFUL: [&str; 4] = [
 
 /// Kills a follower, and writes until it will need a snapshot. Returns the leader and that node.
 fn leave_one_behind(cluster: &mut Cluster) -> (usize, usize) {
-    let (leader, behind) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, behind) = cluster.leader_and_follower();
     wait_until_shipped(&cluster.nodes[leader]);
     cluster.nodes[behind].kill();
     write(cluster, &fill(1, 10));

@@ -85,7 +85,7 @@ fn followers_take_every_command_and_wake_their_workers() {
 #[test]
 fn a_waiting_worker_outlasts_its_leader() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let [mut worker, mut client] =
         [0, 1].map(|index| Client::new(&cluster.nodes[followers[index]]));
     worker.wait_for("a", 25_000);

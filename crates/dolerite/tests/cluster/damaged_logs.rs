@@ -52,12 +52,16 @@ fn a_leader_or_a_follower_repairs_any_damage_that_it_finds_at_start() {
 #[test]
 fn a_node_that_has_lost_writes_waits_for_one_that_has_them() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let [damaged, behind] = followers[..] else {
         unreachable!()
     };
     one(&cluster.nodes[behind], TABLE);
     cluster.nodes[behind].kill();
+    // A checkpoint cannot pass an open snapshot, so only the log will have the writes.
+    let mut reader = cluster.nodes[damaged].connect();
+    rows(&mut reader, "BEGIN");
+    assert_eq!(rows(&mut reader, "SELECT count(*) FROM t"), ["0"]);
     insert(&cluster.nodes[leader], 10);
     cluster.nodes[leader].kill();
     cluster.nodes[damaged].kill();
@@ -67,10 +71,11 @@ fn a_node_that_has_lost_writes_waits_for_one_that_has_them() {
     let evidence = fs::read(&segment).unwrap();
     let log = cluster.nodes[damaged].divert_log();
     followers.iter().for_each(|&node| cluster.restart(node));
+    wait_for_words(&log, "gets what it lacks of shard 0 from the others");
     // This is long enough for several elections.
     std::thread::sleep(std::time::Duration::from_secs(3));
-    assert!(cluster.nodes[behind].shard_status()["leader"].is_null());
-    wait_for_words(&log, "gets what it lacks of shard 0 from the others");
+    let status = cluster.nodes[behind].shard_status();
+    assert!(status.is_object() && status["leader"].is_null(), "{status}");
     assert_eq!(fs::read(&segment).unwrap(), evidence);
 
     cluster.restart(leader);
@@ -81,9 +86,31 @@ fn a_node_that_has_lost_writes_waits_for_one_that_has_them() {
 }
 
 #[test]
+fn a_node_whose_files_have_every_write_leads_although_its_log_is_damaged() {
+    let mut cluster = Cluster::start();
+    let (leader, followers) = cluster.roles();
+    let [damaged, behind] = followers[..] else {
+        unreachable!()
+    };
+    one(&cluster.nodes[behind], TABLE);
+    cluster.nodes[behind].kill();
+    insert(&cluster.nodes[leader], 10);
+    assert_eq!(one(&cluster.nodes[damaged], "SELECT count(*) FROM t"), "10");
+    cluster.nodes[leader].kill();
+    // A clean stop ends with a checkpoint.
+    assert!(cluster.nodes[damaged].stop().success());
+    Harm::RotHeader.strike(&cluster.nodes[damaged].data().join("shards/0"));
+    let log = cluster.nodes[damaged].divert_log();
+    followers.iter().for_each(|&node| cluster.restart(node));
+    wait_for_words(&log, "no commit is lost");
+    cluster.nodes[behind].wait_until_healthy();
+    assert_eq!(one(&cluster.nodes[behind], "SELECT count(*) FROM t"), "10");
+}
+
+#[test]
 fn one_good_copy_is_enough_after_every_node_was_killed() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     one(&cluster.nodes[leader], TABLE);
     insert(&cluster.nodes[leader], 10);
     for node in [followers[0], followers[1], leader] {

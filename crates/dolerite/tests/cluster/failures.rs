@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn a_write_that_no_majority_has_is_never_acknowledged() {
     let mut cluster = Cluster::with(3, &["--election-timeout=300ms"]);
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let mut client = cluster.nodes[leader].connect();
     rows(
         &mut client,
@@ -38,7 +38,7 @@ fn a_write_that_no_majority_has_is_never_acknowledged() {
 #[test]
 fn a_node_that_is_cut_off_does_not_deny_a_database_that_it_has_missed() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     cluster.nodes[followers[0]].kill();
     rows(&mut cluster.nodes[leader].connect(), "CREATE DATABASE late");
     cluster.nodes[leader].kill();
@@ -59,7 +59,7 @@ fn a_rolling_restart_fails_no_request_on_the_nodes_that_stay_up() {
     one(&cluster.nodes[0], TABLE);
     let mut count = 0;
     for _ in 0..3 {
-        let (leader, followers) = (cluster.leader(), cluster.followers());
+        let (leader, followers) = cluster.roles();
         let loads = Vec::from_iter(followers.iter().map(|&node| Load::on(&cluster.nodes[node])));
         assert!(cluster.nodes[leader].stop().success());
         // A leader waits for a successor before it exits, so there is no election to wait for.
@@ -78,7 +78,7 @@ fn a_rolling_restart_fails_no_request_on_the_nodes_that_stay_up() {
 #[test]
 fn a_leader_with_a_full_disk_steps_down_and_needs_no_repair() {
     let mut cluster = Cluster::start();
-    let (leader, follower) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, follower) = cluster.leader_and_follower();
     one(
         &cluster.nodes[leader],
         &format!("{TABLE}; INSERT INTO t (n) VALUES (1)"),
@@ -106,7 +106,7 @@ fn a_leader_with_a_full_disk_steps_down_and_needs_no_repair() {
 #[test]
 fn a_large_transaction_causes_no_election_and_never_shows_in_part() {
     let mut cluster = Cluster::with(3, &["--page-memory=16MiB", "--election-timeout=2s"]);
-    let (leader, follower) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, follower) = cluster.leader_and_follower();
     let mut client = cluster.nodes[leader].connect();
     rows(&mut client, TABLE);
     let status = |cluster: &Cluster, key: &str| {
@@ -147,7 +147,7 @@ fn a_large_transaction_causes_no_election_and_never_shows_in_part() {
 #[test]
 fn a_frozen_leaders_open_transaction_is_rolled_back() {
     let mut cluster = Cluster::start();
-    let (leader, follower) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, follower) = cluster.leader_and_follower();
     let mut client = cluster.nodes[leader].connect();
     rows(&mut client, TABLE);
     rows(&mut client, "BEGIN IMMEDIATE; INSERT INTO t (n) VALUES (1)");
@@ -170,7 +170,7 @@ fn a_frozen_leaders_open_transaction_is_rolled_back() {
 #[test]
 fn a_node_put_back_to_an_old_copy_of_its_folder_does_not_take_part() {
     let mut cluster = Cluster::with(3, &["--election-timeout=3s"]);
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let [node, other] = followers[..] else {
         unreachable!()
     };

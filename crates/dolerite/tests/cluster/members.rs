@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn nodes_are_added_and_removed_while_a_client_writes() {
     let mut cluster = Cluster::start();
-    let (leader, steady) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, steady) = cluster.leader_and_follower();
     one(&cluster.nodes[steady], TABLE);
     let load = Load::on(&cluster.nodes[steady]);
     let new = cluster.add(&[]);
@@ -121,7 +121,7 @@ fn a_read_replica_serves_but_has_no_vote() {
 #[test]
 fn changes_that_would_break_the_cluster_are_refused() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let message = refusal(&cluster.nodes[0], &["cluster", "remove", "n7"]);
     assert!(
         message.contains("no node is named \"n7\"; there are n0, n1, n2"),
@@ -153,7 +153,7 @@ fn changes_that_would_break_the_cluster_are_refused() {
 #[test]
 fn a_node_that_lost_its_disk_rejoins_as_a_new_member() {
     let mut cluster = Cluster::start();
-    let (leader, steady) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, steady) = cluster.leader_and_follower();
     one(
         &cluster.nodes[leader],
         &format!("{TABLE}; INSERT INTO t (n) VALUES (1)"),
@@ -177,7 +177,7 @@ fn a_node_that_lost_its_disk_rejoins_as_a_new_member() {
 #[test]
 fn one_command_recovers_from_a_lost_majority() {
     let mut cluster = Cluster::start();
-    let (survivor, lost) = (cluster.followers()[0], cluster.leader());
+    let (lost, survivor) = cluster.leader_and_follower();
     let mut client = cluster.nodes[survivor].connect();
     rows(
         &mut client,

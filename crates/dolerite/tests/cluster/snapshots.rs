@@ -147,7 +147,7 @@ fn a_node_that_is_far_behind_gets_a_snapshot_and_keeps_its_sessions() {
 #[test]
 fn an_import_reaches_every_node() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let path = cluster.nodes[0].scratch().join("source.db");
     let source = rusqlite::Connection::open(&path).unwrap();
     let fill = "CREATE VIRTUAL TABLE doc USING fts5(body, tokenize = 'porter'); INSERT INTO doc VALUES ('running');

@@ -192,9 +192,20 @@ impl Cluster {
     /// The other nodes, whether or not they are running.
     #[track_caller]
     pub fn followers(&self) -> Vec<usize> {
+        self.roles().1
+    }
+
+    /// The leader and the other nodes. Asking for them apart could name one node twice, since leadership may move.
+    #[track_caller]
+    pub fn roles(&self) -> (usize, Vec<usize>) {
         let leader = self.leader();
-        (0..self.nodes.len())
-            .filter(|&node| node != leader)
-            .collect()
+        let others = (0..self.nodes.len()).filter(|&node| node != leader);
+        (leader, others.collect())
+    }
+
+    #[track_caller]
+    pub fn leader_and_follower(&self) -> (usize, usize) {
+        let (leader, followers) = self.roles();
+        (leader, followers[0])
     }
 }

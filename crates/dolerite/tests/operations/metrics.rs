@@ -197,7 +197,7 @@ fn any_user_may_read_them_and_nobody_else() {
 #[test]
 fn a_cluster_shows_roles_and_lag_and_counts_a_forwarded_write_once() {
     let mut cluster = Cluster::start();
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let mut client = cluster.nodes[followers[0]].connect();
     rows(&mut client, "CREATE TABLE t(a)");
     cluster.nodes[followers[1]].kill();

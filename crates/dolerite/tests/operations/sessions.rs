@@ -218,7 +218,7 @@ fn a_node_without_a_leader_lists_sessions_for_one_that_asks_for_local_reads() {
 #[test]
 fn a_forwarded_session_can_be_ended_on_either_node() {
     let cluster = Cluster::with(3, &["--idle-writer-timeout", "1h"]);
-    let (leader, follower) = (cluster.leader(), cluster.followers()[0]);
+    let (leader, follower) = cluster.leader_and_follower();
     rows(&mut cluster.nodes[leader].connect(), "CREATE TABLE t(a)");
     for (node, protocol) in [(leader, "peer"), (follower, "postgres")] {
         let mut operator = cluster.nodes[node].connect();

@@ -49,7 +49,7 @@ fn every_node_takes_every_command() {
 #[test]
 fn no_increment_is_lost_or_repeated_when_the_leader_is() {
     let mut cluster = Cluster::with(3, &["--threads=1"]);
-    let (leader, followers) = (cluster.leader(), cluster.followers());
+    let (leader, followers) = cluster.roles();
     let (counted, is_over) = (
         Arc::new(AtomicU64::new(0)),
         Arc::new(AtomicBool::new(false)),
