@@ -135,8 +135,12 @@ fn has_element(array: Json<'_>, wanted: Json<'_>, steps: &mut Steps) -> Result<b
     Ok(false)
 }
 
+fn is_digits(number: Json<'_>) -> bool {
+    number.text().bytes().all(|byte| byte.is_ascii_digit())
+}
+
 fn covers(outer: Json<'_>, inner: Json<'_>, steps: &mut Steps) -> Result<bool> {
-    steps.take(1 + (outer.text().len() + inner.text().len()) / 2)?;
+    steps.take(4 + (outer.text().len() + inner.text().len()) / 2)?;
     match outer.kind() {
         kind if kind != inner.kind() => return Ok(false),
         _ if outer == inner => {}
@@ -156,14 +160,19 @@ fn covers(outer: Json<'_>, inner: Json<'_>, steps: &mut Steps) -> Result<bool> {
                 }
             }
         }
+        // A whole number has one spelling without a sign, a point or an exponent.
+        Kind::Number if is_digits(outer) && is_digits(inner) => return Ok(false),
         Kind::Number => {
-            steps.take(16)?;
+            steps.take(128)?;
             let (mut left, mut right) = (Vec::new(), Vec::new());
             write_nested_key(outer, &mut left)?;
             write_nested_key(inner, &mut right)?;
             return Ok(left == right);
         }
-        _ => return Ok(outer.string()? == inner.string()?),
+        _ => {
+            steps.take(8)?;
+            return Ok(outer.string()? == inner.string()?);
+        }
     }
     Ok(true)
 }

@@ -72,6 +72,8 @@ struct Traits {
     prefers_longest: Option<bool>,
     /// Whether a group of varying length is repeated. PostgreSQL cuts the text between the rounds in its own way.
     has_uneven_rounds: bool,
+    /// Whether an optional group can be empty. PostgreSQL may then report it as empty where it was left out.
+    has_empty_option: bool,
 }
 
 impl Traits {
@@ -106,6 +108,7 @@ impl Traits {
                 self.has_branches |= !matches!(**inner, Node::Class(_));
                 let (states, has_group, varies) = self.visit(inner);
                 self.has_uneven_rounds |= has_group && varies && repeat.max != Some(1);
+                self.has_empty_option |= has_group && can_be_empty(inner);
                 let copies = repeat.max.unwrap_or(repeat.min).max(1) as usize;
                 let states = states.saturating_add(1).saturating_mul(copies);
                 (states, has_group, varies || !repeat.is_fixed())
@@ -237,7 +240,14 @@ impl Regex {
             let swapped = self.compiled(Order::Swapped)?.captures_at(text, start);
             let differs = (swapped.as_ref().map(groups))
                 .is_some_and(|other| other[0] == found[0] && other != *found);
-            Ok(chosen == Some(end) && !differs && !self.traits.has_uneven_rounds)
+            let has_empty = found[1..]
+                .iter()
+                .any(|group| group.as_ref().is_none_or(Range::is_empty));
+            // PostgreSQL gives a whole group or branch one preference, whatever the quantifiers inside it are.
+            let is_unsure = self.traits.has_lazy && self.traits.has_branches
+                || self.traits.has_uneven_rounds
+                || self.traits.has_empty_option && has_empty;
+            Ok(chosen == Some(end) && !differs && !is_unsure)
         };
         match chosen {
             Some(end) if !reads_groups || has_same_groups()? => Ok(end),
@@ -281,6 +291,17 @@ fn longest(node: &Node, ranges: &mut Vec<(char, char)>) -> Option<usize> {
                 .into_iter()
                 .try_fold(0, |sum: usize, length| sum.checked_add(length?))
         }
+    }
+}
+
+fn can_be_empty(node: &Node) -> bool {
+    match node {
+        Node::Class(_) => false,
+        Node::Anchor(_) => true,
+        Node::Capture(_, inner) => can_be_empty(inner),
+        Node::Repeat(inner, repeat) => repeat.min == 0 || can_be_empty(inner),
+        Node::Sequence(nodes) => nodes.iter().all(can_be_empty),
+        Node::Choice(nodes) => nodes.iter().any(can_be_empty),
     }
 }
 
