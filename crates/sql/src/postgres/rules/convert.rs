@@ -276,7 +276,10 @@ pub fn cast(
     operand: &Typed,
     cast: &syntax::Cast<'_>,
 ) -> Result<Typed> {
-    if cast.is_call && is_sqlites_cast(emitter, operand, &cast.target) {
+    // SQLAlchemy writes `a / CAST($1::INTEGER AS NUMERIC)`, which SQLite could not have meant.
+    let is_of_postgres =
+        matches!(&cast.operand.kind, syntax::ExprKind::Cast(inner) if !inner.is_call);
+    if cast.is_call && !is_of_postgres && is_sqlites_cast(emitter, operand, &cast.target) {
         return Ok(sqlites_cast(emitter, span, operand, &cast.target));
     }
     let to = named_type(&cast.target)?;
