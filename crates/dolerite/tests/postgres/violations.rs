@@ -212,3 +212,48 @@ fn a_long_statement_is_not_run_again() {
     assert!(fields(&mut client, &insert(10_000)).contains("orders_seller_fkey"));
     assert_eq!(fields(&mut client, &insert(100_000)), "23503");
 }
+
+#[test]
+fn the_search_never_rolls_the_transaction_back() {
+    for (clause, trigger, statement) in [
+        ("", "TRIGGER", "DELETE FROM p"),
+        ("", "TEMP TRIGGER", "DELETE FROM p"),
+        ("", "", "UPDATE OR ROLLBACK p SET id = id + 10, u = 0"),
+        (
+            "ON CONFLICT ROLLBACK",
+            "",
+            "UPDATE p SET id = id + 10, u = 0",
+        ),
+    ] {
+        let (_server, mut client) = with_schema(&format!(
+            "CREATE TABLE p(id INTEGER PRIMARY KEY, u UNIQUE {clause}); CREATE TABLE kept(a);
+             CREATE TABLE c(p REFERENCES p ON DELETE RESTRICT ON UPDATE RESTRICT);
+             INSERT INTO p VALUES (1, 1), (2, 2); INSERT INTO c VALUES (1)"
+        ));
+        if !trigger.is_empty() {
+            client.set_up(&format!(
+                "CREATE {trigger} r AFTER DELETE ON p BEGIN SELECT raise(ROLLBACK, 'no'); END"
+            ));
+        }
+        client.set_up("BEGIN; INSERT INTO kept VALUES (1); SAVEPOINT s");
+        assert_eq!(fields(&mut client, statement), "23503 public c c_p_fkey");
+        client.set_up("ROLLBACK TO s; COMMIT");
+        assert_eq!(client.rows("SELECT count(*) FROM kept"), "(1)");
+    }
+}
+
+#[test]
+fn a_replay_compares_the_values_that_an_error_has_shown() {
+    let (server, mut client) = with_schema(
+        "CREATE TABLE p(id INTEGER PRIMARY KEY); CREATE TABLE c(p REFERENCES p);
+         CREATE TABLE source(a, b); INSERT INTO source VALUES (5, 0); CREATE TABLE t(a)",
+    );
+    for (column, outcome) in [("b", "COMMIT"), ("a", "40001")] {
+        client.set_up("BEGIN CONCURRENT; INSERT INTO t VALUES (1); SAVEPOINT s");
+        assert!(fields(&mut client, "INSERT INTO c SELECT a FROM source").contains("(p)=(5)"));
+        client.set_up("ROLLBACK TO s");
+        Raw::connect(&server).set_up(&format!("UPDATE source SET {column} = 6"));
+        let replies = client.query("COMMIT");
+        assert!(replies.contains(outcome), "{replies}");
+    }
+}

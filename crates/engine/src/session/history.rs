@@ -202,8 +202,19 @@ impl Answers {
     }
 
     pub fn add_error(&mut self, error: &Error) {
-        let message = error.message().as_bytes();
-        self.add(FAILED, message.len() as u64, message);
+        // A violation's detail shows values from the database, so it is part of what the client was told.
+        let violation = error.violation().into_iter().flat_map(|it| {
+            let optional = [&it.column, &it.constraint, &it.detail];
+            [&it.table]
+                .into_iter()
+                .chain(optional.into_iter().flatten())
+        });
+        for text in [error.message()]
+            .into_iter()
+            .chain(violation.map(|it| &**it))
+        {
+            self.add(FAILED, text.len() as u64, text.as_bytes());
+        }
     }
 
     pub fn add_completion(&mut self, completion: Completion) {

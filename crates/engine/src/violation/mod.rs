@@ -6,6 +6,8 @@
 
 mod foreign_key;
 
+use std::collections::BTreeSet;
+
 use dolerite_sql::definition::{self, Constraint, Definition, Index, Rule};
 use serde::{Deserialize, Serialize};
 
@@ -69,9 +71,10 @@ pub(crate) fn explain(
         }
         _ if !statement.verb().changes_rows() => return error,
         ForeignKeyViolation => written_tables(connection, statement).and_then(|tables| {
+            let may_repeat = !is_long && !may_roll_back(connection, statement, &tables)?;
             foreign_key::find(
                 connection,
-                (!is_long).then_some(statement),
+                may_repeat.then_some(statement),
                 parameters,
                 &tables,
             )
@@ -127,6 +130,29 @@ fn written_tables(connection: &mut Connection, statement: &Statement) -> Result<
     let written = handle.context_mut().authorizer.written.take();
     handle.finalize(prepared?.0);
     Ok(written.unwrap_or_default())
+}
+
+/// Whether a second run could end the open transaction. With its keys deferred the statement gets further than it
+/// did, perhaps to an `OR ROLLBACK`, an `ON CONFLICT ROLLBACK` or a `RAISE(ROLLBACK, …)`.
+fn may_roll_back(
+    connection: &mut Connection,
+    statement: &Statement,
+    written: &[Table],
+) -> Result<bool> {
+    if !connection.handle.in_transaction() {
+        return Ok(false);
+    }
+    let names = Vec::from_iter(written.iter().map(|table| quote_text(&table.name))).join(", ");
+    let condition =
+        format!("tbl_name COLLATE NOCASE IN ({names}) AND instr(upper(sql), 'ROLLBACK')");
+    let mut schemas = BTreeSet::from_iter(written.iter().map(|table| &*table.schema));
+    // A temporary trigger can be on a table of any schema.
+    schemas.extend(connection.has_had_temp_objects.then_some("temp"));
+    let mut texts = vec![statement.sql().to_owned()];
+    for schema in schemas {
+        texts.extend(definitions(connection, schema, &condition)?);
+    }
+    Ok((texts.iter()).any(|sql| tokens(sql).any(|token| token.is("ROLLBACK"))))
 }
 
 /// The text of each definition in `schema` that meets `condition`.
