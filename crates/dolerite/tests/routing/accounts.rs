@@ -91,6 +91,7 @@ fn databases_are_managed_from_the_empty_postgres_database_of_a_follower() {
     assert_eq!(rows(client, "SELECT count(*) FROM sqlite_schema"), ["0"]);
     assert_eq!(failure(client, "CREATE TABLE t (a)").0, "25006");
     assert_eq!(failure(client, "BEGIN IMMEDIATE").0, "25006");
+    assert_eq!(failure(client, "SELECT pg_advisory_lock(1)").0, "25006");
     rows(
         client,
         "CREATE DATABASE shop TEMPLATE app; DROP DATABASE app",

@@ -4,7 +4,7 @@ use postgres::Client;
 use postgres::error::DbError;
 
 use crate::common::cluster::eventually;
-use crate::common::{rows, try_rows};
+use crate::common::{failure, rows, scratch, try_rows};
 use crate::support::Trio;
 
 fn is_free(client: &mut Client, key: u32) -> bool {
@@ -66,4 +66,88 @@ fn a_holder_can_do_nothing_once_the_leader_has_changed() {
         );
     }
     assert_eq!(rows(&mut next, "SELECT count(*) FROM t"), ["0"]);
+}
+
+#[test]
+fn a_waiter_goes_on_to_the_next_leader() {
+    let trio = Trio::start();
+    let (mut holder, mut waiter) = (trio.leader().connect(), trio.leader().connect());
+    rows(&mut holder, "SELECT pg_advisory_lock_shared(1)");
+    std::thread::scope(|scope| {
+        scope.spawn(|| rows(&mut waiter, "SELECT pg_advisory_lock(1)"));
+        let mut third = trio.leader().connect();
+        eventually("the waiter keeps other shared locks out", || {
+            let share = "SELECT pg_try_advisory_xact_lock_shared(1)";
+            (rows(&mut third, share) == ["f"]).then_some(())
+        });
+        trio.hand_over_to(trio.follower());
+    });
+    assert!(!is_free(&mut trio.other().connect(), 1));
+}
+
+#[test]
+fn a_transaction_keeps_its_time_when_it_moves_to_the_leader() {
+    let trio = Trio::start();
+    let (mut client, mut writer) = (trio.follower().connect(), trio.leader().connect());
+    let (lock, write) = (
+        "SELECT pg_advisory_xact_lock(1)",
+        "INSERT INTO t VALUES (1)",
+    );
+    rows(&mut writer, "CREATE TABLE t(n); INSERT INTO t VALUES (0)");
+    for first in ["SELECT now()", "SELECT now() FROM t LIMIT 1"] {
+        for next in [lock, write] {
+            rows(&mut client, "BEGIN");
+            let time = rows(&mut client, first);
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            rows(&mut client, next);
+            assert_eq!(rows(&mut client, first), time, "{first}; {next}");
+            rows(&mut client, "COMMIT");
+        }
+    }
+    // One that has read no table leaves the write lock to others, and can still be replayed.
+    rows(&mut client, "BEGIN");
+    let time = rows(&mut client, "SELECT now()");
+    rows(&mut client, lock);
+    rows(&mut client, "SELECT now() FROM t WHERE n = 0");
+    rows(&mut writer, &format!("SET lock_timeout = 2000; {write}"));
+    rows(&mut client, write);
+    assert_eq!(rows(&mut client, "SELECT now()"), time);
+    rows(&mut client, "COMMIT");
+}
+
+#[test]
+fn a_read_only_transaction_on_a_follower_must_lock_before_it_reads() {
+    let trio = Trio::start();
+    let (mut client, lock) = (trio.follower().connect(), "SELECT pg_advisory_xact_lock(1)");
+    rows(&mut client, "CREATE TABLE t(n)");
+    rows(&mut client, "BEGIN READ ONLY; SELECT * FROM t");
+    assert_eq!(failure(&mut client, lock).0, "25001");
+    rows(&mut client, "ROLLBACK; BEGIN READ ONLY; SELECT 1");
+    rows(&mut client, &format!("{lock}; SELECT * FROM t"));
+    let mut other = trio.other().connect();
+    assert!(!is_free(&mut other, 1));
+    rows(
+        &mut other,
+        "SET lock_timeout = 2000; INSERT INTO t VALUES (1)",
+    );
+}
+
+#[test]
+fn a_lock_does_not_bring_a_transaction_back_from_the_past() {
+    let backup = scratch();
+    let trio = Trio::with(&["--backup", &format!("file://{}", backup.path().display())]);
+    let mut client = trio.follower().connect();
+    rows(&mut client, "CREATE TABLE t(n)");
+    let commit = rows(&mut client, "SHOW commit_number").remove(0);
+    rows(&mut client, "INSERT INTO t VALUES (1)");
+    let as_of = format!("BEGIN AS OF COMMIT {commit}");
+    eventually("the backup has the commit", || {
+        try_rows(&mut client, &as_of).ok()
+    });
+    let lock = "SELECT pg_advisory_lock(1)";
+    assert_eq!(failure(&mut client, lock).0, "25001");
+    for sql in ["ROLLBACK", lock, &as_of] {
+        rows(&mut client, sql);
+    }
+    assert_eq!(rows(&mut client, "SELECT count(*) FROM t"), ["0"]);
 }

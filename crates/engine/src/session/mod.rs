@@ -1694,6 +1694,9 @@ impl Session {
             self.transaction.begin(recording.block, is_concurrent);
             return Ok(());
         }
+        if snapshot.is_none() && !block.has_savepoints {
+            return self.adopt_without_snapshot(recording, is_concurrent);
+        }
         self.start_clock();
         self.check_may_write()?;
         let lock = self.wait_for_lock(row_lock).await?;
@@ -1701,8 +1704,9 @@ impl Session {
             .pin(Pin::Tip)
             .inspect_err(|_| self.release_unused())?;
         self.transaction.begin(block.clone(), false);
-        let has_read_tip = snapshot.is_none() || snapshot == self.borrowed.pinned_commit();
-        if has_read_tip && !block.has_savepoints {
+        if snapshot == self.borrowed.pinned_commit() && !block.has_savepoints {
+            recording.inputs.finish_replay();
+            *self.borrowed.connection().inputs() = recording.inputs;
             self.transaction.acquire(lock);
             return Ok(());
         }
@@ -1715,6 +1719,34 @@ impl Session {
             self.finish(cursor);
         }
         Ok(())
+    }
+
+    /// A transaction that has read no table needs no write lock to go on. It keeps its history and its `now()`.
+    fn adopt_without_snapshot(
+        &mut self,
+        mut recording: Recording,
+        is_concurrent: bool,
+    ) -> Result<()> {
+        let begun = self.borrowed.prepare(Pin::Snapshot, None).and_then(|it| {
+            it.run_command(TransactionCommand::Begin)?;
+            *it.inputs() = recording.inputs;
+            Ok(())
+        });
+        self.release_unused();
+        begun?;
+        recording.block.is_open_in_sqlite = true;
+        self.transaction.begin(recording.block, is_concurrent);
+        if let Some(history) = recording.history {
+            *self.transaction.new_history() = *history;
+        }
+        Ok(())
+    }
+
+    /// Whether the open transaction could not be adopted, because it shows the past, or cannot write and so has kept
+    /// no history to replay.
+    pub fn is_tied_to_node(&self) -> bool {
+        let has_started = self.transaction.is_open() && (self.is_pinned() || self.has_savepoints());
+        self.transaction.past().is_some() || has_started && !self.may_write()
     }
 }
 

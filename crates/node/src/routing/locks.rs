@@ -1,5 +1,6 @@
 //! A session's calls on [advisory locks](crate::advisory) as [`Work`], and the service that runs them.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use dolerite_cluster::ClusterVersion;
@@ -9,13 +10,15 @@ use humantime::format_duration;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::work::{CommitTracking, Service, Work};
-use crate::advisory::{Claim, Lock, LockRequest};
+use crate::advisory::{Claim, LeaderTerm, Lock, LockRequest};
 use crate::error::not_leader;
 use crate::local_session::{Attempt, LocalSession};
 
 /// A session that has the write lock waits no longer than this. It holds up every writer meanwhile, and the
 /// advisory lock's holder may be one of them.
 const WRITERS_WAIT: Duration = Duration::from_secs(1);
+/// How often a waiting session checks that this node still leads.
+const LEADER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Locks;
 
@@ -51,12 +54,13 @@ impl Service<LockRequest> for Locks {
 }
 
 async fn acquire(session: &mut LocalSession, lock: Lock, waits: bool) -> Attempt<bool> {
+    check_can_lock(session)?;
     let leader_term = session.leader_term()?;
     let table = session.components().locks.clone();
     let claim = session.locks().claim(&table, leader_term, lock)?;
     let permits = match claim.try_acquire() {
         Some(permits) => permits,
-        None if waits => wait(session, &claim).await?,
+        None if waits => wait(session, &claim, leader_term).await?,
         None => return Ok(false),
     };
     // A leader that has been replaced may not know it yet, and must grant nothing.
@@ -69,8 +73,31 @@ async fn acquire(session: &mut LocalSession, lock: Lock, waits: bool) -> Attempt
     Ok(true)
 }
 
-async fn wait(session: &mut LocalSession, claim: &Claim) -> Result<OwnedSemaphorePermit> {
-    let engine = session.engine_mut();
+fn check_can_lock(session: &LocalSession) -> Result<()> {
+    let engine = session.engine();
+    if engine.database().is_always_empty() {
+        // Each session has an empty database of its own, so a lock in it would keep nobody out.
+        let message = format!(
+            "cannot take an advisory lock in database \"{}\", which does not exist or has not been granted to \
+             this user; connect to another",
+            engine.database().name()
+        );
+        return Err(Error::new(ErrorKind::ReadOnly, message));
+    }
+    if engine.is_tied_to_node() && session.leader_term().is_err() {
+        let message = "advisory locks are on the leader, and this read-only transaction cannot move there; take \
+                       the lock before the transaction begins";
+        return Err(Error::new(ErrorKind::InTransaction, message));
+    }
+    Ok(())
+}
+
+async fn wait(
+    session: &mut LocalSession,
+    claim: &Claim,
+    leader_term: LeaderTerm,
+) -> Result<OwnedSemaphorePermit> {
+    let engine = session.engine();
     let settings = engine.settings;
     let writers_wait = match engine.holds_write_lock() {
         true => WRITERS_WAIT,
@@ -95,7 +122,20 @@ async fn wait(session: &mut LocalSession, claim: &Claim) -> Result<OwnedSemaphor
     ];
     let first = (limits.into_iter().filter(|limit| !limit.0.is_zero())).min_by_key(|limit| limit.0);
     let deadline = first.and_then(|(limit, ..)| clock::now().checked_add(limit));
-    let acquired = engine.wait_until(claim.acquire(), deadline).await?;
+    let mut acquire = pin!(claim.acquire());
+    let acquired = loop {
+        let next_check = clock::now() + LEADER_CHECK_INTERVAL;
+        let until = deadline.map_or(next_check, |deadline| deadline.min(next_check));
+        let engine = session.engine_mut();
+        let acquired = engine.wait_until(acquire.as_mut(), Some(until)).await?;
+        if acquired.is_some() || deadline == Some(until) {
+            break acquired;
+        }
+        // The next leader starts with no locks, while an idle holder would keep this one for ever.
+        if session.leader_term()? != leader_term {
+            return Err(not_leader());
+        }
+    };
     acquired.ok_or_else(|| {
         let (limit, kind, reason) = first.expect("only a deadline ends the wait");
         let limit = format_duration(limit);
