@@ -186,7 +186,7 @@ fn instant_key(values: &[Value<'_>]) -> Result<Datum> {
 /// `(key, type, zone, neighbour)`, as `bounds.rs` describes them. The neighbour may be NULL.
 fn bound(
     values: &[Value<'_>],
-    find: fn(i64, Type, &Zone, Option<&[u8]>) -> Vec<u8>,
+    find: impl Fn(i64, Type, &Zone, Option<&[u8]>) -> Vec<u8>,
 ) -> Result<Datum> {
     let Value::Integer(key) = values[0] else {
         return Ok(Datum::Null);

@@ -21,7 +21,7 @@ pub struct Clock {
 impl Clock {
     /// A leap second runs into the next minute.
     pub fn duration(self) -> Option<i64> {
-        let rest = (self.minutes < 60 && self.micros <= MINUTE + SECOND - 1)
+        let rest = (self.minutes < 60 && self.micros < MINUTE + SECOND)
             .then(|| self.minutes * MINUTE + self.micros)?;
         self.hours.checked_mul(HOUR)?.checked_add(rest)
     }
