@@ -121,7 +121,7 @@ impl Driver {
                 self.network.executor.spawn(sending);
             }
             Output::Log(job) => group.submit(job),
-            Output::SetTarget(target) => group.set_target(target),
+            Output::SetApplyTarget(target) => group.set_target(target),
             Output::Reply(id, outcome) => {
                 if let Some((_, reply)) = self.pending_requests.remove(&id) {
                     let _ = reply.send(outcome);

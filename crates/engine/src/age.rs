@@ -9,7 +9,7 @@ use dolerite_store::Shard;
 use humantime::format_duration;
 
 use crate::database::WaitingWriters;
-use crate::view::View;
+use crate::view::FileView;
 use crate::{Error, ErrorKind, Result};
 
 /// A writer whose write set grows by this much has made progress. Only `--max-transaction-size` limits that.
@@ -38,7 +38,7 @@ struct Baseline {
 
 impl AgeLimit {
     /// `silence` is how long the transaction has been waiting for its client.
-    pub fn check(&mut self, view: &mut View, now: Instant, silence: Duration) -> Result<()> {
+    pub fn check(&mut self, view: &mut FileView, now: Instant, silence: Duration) -> Result<()> {
         let pinned_at = view.pinned_at(now);
         let limits = view.limits();
         let limit = limits.max_transaction_age;

@@ -17,7 +17,7 @@ use crate::pragmas::{self, ConnectionPragma, Pragmas};
 use crate::rebuild::Runner;
 use crate::sql::statement::SchemaRead;
 use crate::statement_cache::{Compiled, StatementCache};
-use crate::view::{Pin, View};
+use crate::view::{FileView, Pin};
 use crate::{
     Advice, Error, ErrorKind, Limits, Result, Row, SchemaVersion, Statement, Values, Verb, header,
     orphans, rebuild, sql,
@@ -69,7 +69,7 @@ impl Connection {
         waiting_writers: WaitingWriters,
     ) -> Result<Box<Self>> {
         let mut connection = Box::new(Self {
-            handle: Handle::open(View::new(database, limits)?)?,
+            handle: Handle::open(FileView::new(database, limits)?)?,
             is_dedicated: false,
             has_had_temp_objects: false,
             connection_pragmas: Vec::new(),
@@ -91,11 +91,11 @@ impl Connection {
         Ok(connection)
     }
 
-    pub fn view(&self) -> &View {
+    pub fn view(&self) -> &FileView {
         &self.handle.context().view
     }
 
-    pub fn view_mut(&mut self) -> &mut View {
+    pub fn view_mut(&mut self) -> &mut FileView {
         &mut self.handle.context_mut().view
     }
 
@@ -232,7 +232,7 @@ impl Connection {
         if self.handle.context().has_edited_schema {
             self.announce_schema_edit(cookie_at_pin);
         }
-        self.is_stale |= self.view().is_poisoned();
+        self.is_stale |= self.view().is_commit_forbidden();
         let receipt = self.view_mut().release(request);
         self.is_stale |= receipt.is_err();
         receipt
@@ -263,7 +263,7 @@ impl Connection {
             view.write(&page, 0)
         });
         if raised.is_err() {
-            view.poison();
+            view.forbid_commit();
         }
     }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::age::AgeLimit;
 use crate::database::WriteLock;
 use crate::slots::{self, SlotHolder};
-use crate::view::View;
+use crate::view::FileView;
 use crate::{Directory, Error, ErrorKind, SqlThread, Statement};
 
 /// A client may close its socket without waiting for replies, and its short statements still run.
@@ -187,7 +187,7 @@ impl ProgressCheck {
     }
 
     #[inline]
-    pub fn check(&mut self, view: &mut View) -> Result<(), Error> {
+    pub fn check(&mut self, view: &mut FileView) -> Result<(), Error> {
         // SQLite asks once more after it has committed, when an error would be a lie.
         let Some(control) = self.control.as_ref().filter(|_| !view.has_committed()) else {
             return Ok(());

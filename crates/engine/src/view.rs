@@ -21,7 +21,7 @@ pub(crate) enum Pin {
     Tip,
 }
 
-pub(crate) struct View {
+pub(crate) struct FileView {
     reader: Reader,
     limits: Limits,
     writes: Writes,
@@ -33,7 +33,8 @@ pub(crate) struct View {
     held: Vec<u32>,
     has_committed: bool,
     /// A write failed, so what is left of the others cannot be trusted.
-    is_poisoned: bool,
+    /// A page could not be read or written, or a change could not be undone, so the transaction must not commit.
+    is_commit_forbidden: bool,
     /// The time is taken when it is first asked for, so that a short statement never reads the clock.
     pinned_at: Option<Instant>,
     /// SQLite asked to write while the session did not hold the write lock.
@@ -54,7 +55,7 @@ enum Writes {
     },
 }
 
-impl View {
+impl FileView {
     pub fn new(database: &Arc<Database>, limits: Limits) -> Result<Self> {
         Ok(Self {
             reader: database.reader()?,
@@ -64,7 +65,7 @@ impl View {
             trace: None,
             held: Vec::new(),
             has_committed: false,
-            is_poisoned: false,
+            is_commit_forbidden: false,
             pinned_at: None,
             wants_write_lock: false,
             is_vacuuming: false,
@@ -154,17 +155,17 @@ impl View {
         self.has_committed
     }
 
-    pub fn is_poisoned(&self) -> bool {
-        self.is_poisoned
+    pub fn is_commit_forbidden(&self) -> bool {
+        self.is_commit_forbidden
     }
 
-    pub fn poison(&mut self) {
-        self.is_poisoned = true;
+    pub fn forbid_commit(&mut self) {
+        self.is_commit_forbidden = true;
     }
 
     /// Forbids a commit after a failed read, since SQLite ignores some such failures.
-    pub fn poison_writes(&mut self) {
-        self.is_poisoned |= self.may_commit();
+    pub fn forbid_commit_of_writes(&mut self) {
+        self.is_commit_forbidden |= self.may_commit();
     }
 
     #[inline]
@@ -197,10 +198,10 @@ impl View {
         self.read_set = None;
         self.trace = None;
         let has_committed = std::mem::take(&mut self.has_committed);
-        let is_poisoned = std::mem::take(&mut self.is_poisoned);
+        let is_commit_forbidden = std::mem::take(&mut self.is_commit_forbidden);
         let receipt = match std::mem::take(&mut self.writes) {
             _ if !self.reader.is_writer() => Ok(None),
-            _ if has_committed && is_poisoned => Err(poisoned()),
+            _ if has_committed && is_commit_forbidden => Err(forbidden_commit()),
             _ if !has_committed => Ok(self.reader.database().tip_receipt()),
             Writes::None => Ok(self.reader.database().tip_receipt()),
             Writes::Pages(write_set) => {
@@ -238,7 +239,7 @@ impl View {
 }
 
 /// What the VFS calls.
-impl View {
+impl FileView {
     #[inline]
     pub fn size(&self) -> u64 {
         let bytes = |pages: u32, page_size: u32| u64::from(pages) * u64::from(page_size);
@@ -390,7 +391,7 @@ impl View {
     }
 }
 
-pub(crate) fn poisoned() -> Error {
+pub(crate) fn forbidden_commit() -> Error {
     let message = "the transaction was rolled back, because one of its writes failed";
     Error::new(ErrorKind::Io, message)
 }

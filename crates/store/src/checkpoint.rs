@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::base_file::{FileWriter, database_file_name, staged_name};
-use crate::catalog::Catalog;
 use crate::database::Progress;
+use crate::database_list::DatabaseList;
 use crate::manifest::Manifest;
 use crate::page_hashes::hashes_name;
 use crate::shard::Shared;
@@ -29,7 +29,7 @@ const DAMAGE_HOLDS_LOG: u64 = 4;
 
 pub(crate) struct Checkpointer {
     shared: Arc<Shared>,
-    catalog: Arc<Catalog>,
+    database_list: Arc<DatabaseList>,
     /// A target that an older reader blocks is kept, so that it is reached even if new readers keep arriving.
     targets: BTreeMap<CopyId, Target>,
     /// How many bytes had been written to the log when damaged versions first kept each database from being saved.
@@ -66,10 +66,10 @@ impl Target {
 }
 
 impl Checkpointer {
-    pub fn new(shared: Arc<Shared>, catalog: Arc<Catalog>) -> Self {
+    pub fn new(shared: Arc<Shared>, database_list: Arc<DatabaseList>) -> Self {
         Self {
             shared,
-            catalog,
+            database_list,
             targets: BTreeMap::new(),
             damaged_since: BTreeMap::new(),
         }
@@ -90,7 +90,7 @@ impl Checkpointer {
 
     pub fn pick_targets(&mut self) {
         self.targets.retain(|_, target| target.is_current());
-        for database in self.catalog.all() {
+        for database in self.database_list.all() {
             if !self.targets.contains_key(&database.copy_id())
                 && !self.waits_for_repair(&database)
                 && let Some(target) = Target::pin(&database)
@@ -182,7 +182,7 @@ impl Checkpointer {
         applying.check_may_write_manifest()?;
         // This is read first, so that whatever is published after the databases are listed lies beyond it.
         let mut replay_from = shared.unpublished_from.get();
-        let (databases, obsolete) = self.catalog.with_obsolete_files();
+        let (databases, obsolete) = self.database_list.with_obsolete_files();
         let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
         let mut records = Vec::new();
         for progress in &progress {
@@ -223,7 +223,7 @@ impl Checkpointer {
         }
         shared.databases.sync()?;
         shared.staging.sync()?;
-        self.catalog.forget(&obsolete);
+        self.database_list.forget(&obsolete);
 
         shared.log.purge(manifest.kept_from)?;
         hashes_saved
@@ -232,7 +232,7 @@ impl Checkpointer {
     /// Page hashes can be computed again, so the caller must not let a failure here keep the log from being purged.
     fn save_hashes(&self) -> Result<()> {
         let folder = &self.shared.hashes;
-        let databases = self.catalog.all();
+        let databases = self.database_list.all();
         let files = databases.iter().map(|database| database.progress().file);
         let unsaved = files.filter(|file| file.hashes.has_unsaved());
         let saved = Vec::from_iter(unsaved.map(|file| file.hashes.save(folder)));

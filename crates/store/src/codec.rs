@@ -79,7 +79,7 @@ pub(crate) fn put_name(output: &mut Vec<u8>, name: &str) {
 pub(crate) fn take_name<'a>(input: &mut &'a [u8]) -> Decoded<&'a str> {
     let length = input.try_get_u8()?;
     let name = str::from_utf8(take(input, length.into())?).map_err(|_| Malformed)?;
-    crate::catalog::check_name(name).map_err(|_| Malformed)?;
+    crate::database_list::check_name(name).map_err(|_| Malformed)?;
     Ok(name)
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 
 use crate::batcher::Batcher;
-use crate::catalog::Catalog;
 use crate::commit_group::{CommitGroup, Encoder};
+use crate::database_list::DatabaseList;
 use crate::log::{BatchMetadata, Entry, EntryKind};
 use crate::shard::Shared;
 use crate::staged::remove_staged;
@@ -15,7 +15,7 @@ use crate::{Database, Error, FileId, LogIndex, Term};
 
 pub(crate) struct Committer {
     shared: Arc<Shared>,
-    catalog: Arc<Catalog>,
+    database_list: Arc<DatabaseList>,
     batcher: Batcher,
     /// The staged files of lost commit groups, which must stay while recovery might still find their entries.
     abandoned_files: Vec<FileId>,
@@ -28,10 +28,10 @@ fn file_size_limit() -> Option<u64> {
 }
 
 impl Committer {
-    pub fn new(shared: Arc<Shared>, catalog: Arc<Catalog>) -> Self {
+    pub fn new(shared: Arc<Shared>, database_list: Arc<DatabaseList>) -> Self {
         Self {
             shared,
-            catalog,
+            database_list,
             batcher: Batcher::default(),
             abandoned_files: Vec::new(),
             failed_under: None,
@@ -100,7 +100,7 @@ impl Committer {
                 "invariant 1: only synced entries are published"
             );
             let entries = encoder.first_index..=encoder.last_index;
-            (self.catalog).publish(&encoder.database, &encoder.group, encoder.state, entries);
+            (self.database_list).publish(&encoder.database, &encoder.group, encoder.state, entries);
             encoder.group.receipt.resolve(Ok(()));
         }
     }
@@ -132,7 +132,7 @@ impl Committer {
 
     fn abandon(&mut self, database: &Database, group: &CommitGroup, error: &Error) {
         self.abandoned_files.extend(group.new_file());
-        self.catalog.abandon(database, group);
+        self.database_list.abandon(database, group);
         group.receipt.resolve(Err(error.clone()));
     }
 

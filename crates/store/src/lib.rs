@@ -45,7 +45,6 @@
 mod assembler;
 mod base_file;
 mod batcher;
-mod catalog;
 mod checkpoint;
 mod codec;
 mod commit_group;
@@ -53,6 +52,7 @@ mod commit_queue;
 mod committer;
 mod data_folder;
 mod database;
+mod database_list;
 mod delta;
 pub mod disk;
 mod entry;
@@ -88,10 +88,10 @@ mod volume;
 mod watch;
 mod write_set;
 
-pub use catalog::check_name;
 pub use codec::COUNT_LIMIT;
 pub use data_folder::{DataFolder, MemberRecord, link_databases, unlink_databases};
 pub use database::{Database, PublishedCommit};
+pub use database_list::check_name;
 pub use entry::{RecordKind, RequestId};
 pub use error::{Error, Result};
 pub use export::{Export, PinnedExport};

@@ -13,8 +13,8 @@ use dolerite_platform::thread::{self, Thread};
 use parking_lot::Mutex;
 
 use crate::base_file::database_file_name;
-use crate::catalog::Catalog;
 use crate::checkpoint::Checkpointer;
+use crate::database_list::DatabaseList;
 use crate::log::LogScrub;
 use crate::shard::Shared;
 use crate::{Database, LogIndex, Result, integrity};
@@ -29,7 +29,7 @@ const THROTTLE: Duration = Duration::from_millis(2);
 
 pub(crate) struct Maintenance {
     shared: Arc<Shared>,
-    catalog: Arc<Catalog>,
+    database_list: Arc<DatabaseList>,
     checkpointer: Arc<Mutex<Checkpointer>>,
     log_scrub: Mutex<LogScrub>,
     thread: OnceLock<Thread>,
@@ -44,13 +44,13 @@ pub(crate) struct Maintenance {
 impl Maintenance {
     pub fn new(
         shared: Arc<Shared>,
-        catalog: Arc<Catalog>,
+        database_list: Arc<DatabaseList>,
         checkpointer: Arc<Mutex<Checkpointer>>,
     ) -> Result<Self> {
         Ok(Self {
             log_scrub: Mutex::new(LogScrub::new(&shared.folder)?),
             shared,
-            catalog,
+            database_list,
             checkpointer,
             thread: OnceLock::new(),
             is_checkpointing: AtomicBool::new(false),
@@ -68,7 +68,7 @@ impl Maintenance {
         let mut last_tick = clock::now();
         let mut last_kept_from = None;
         // What recovery replayed is saved at once, so that a second crash does not replay it again.
-        let mut is_due = self.catalog.count_unsaved() > 0;
+        let mut is_due = self.database_list.count_unsaved() > 0;
         while !self.shared.commit_queue.is_closed() {
             let has_failed = health.report().checkpoint_fault.is_some();
             if clock::since(last_tick) >= TICK {
@@ -77,7 +77,7 @@ impl Maintenance {
                 let is_late = clock::since(last_checkpoint) >= CHECKPOINT_INTERVAL;
                 is_due |= has_failed
                     || self.has_file_work()
-                    || is_late && self.catalog.count_unsaved() > 0;
+                    || is_late && self.database_list.count_unsaved() > 0;
                 is_due |= self.may_relieve_volume(&mut last_kept_from);
             }
             // After a failure, only the tick tries again.
@@ -128,7 +128,7 @@ impl Maintenance {
 
     /// Saves every commit, whatever readers have pinned, and lets go of the base files.
     pub fn final_checkpoint(&self) -> Result<()> {
-        let databases = self.catalog.all();
+        let databases = self.database_list.all();
         for database in &databases {
             // A failure queues the database for repair.
             let _ = integrity::inspect_file(database);
@@ -177,7 +177,8 @@ impl Maintenance {
             return false;
         }
         let kept_from = self.shared.log.kept_from(self.shared.next_to_apply.get());
-        last_kept_from.replace(kept_from) != Some(kept_from) || self.catalog.count_unsaved() > 0
+        last_kept_from.replace(kept_from) != Some(kept_from)
+            || self.database_list.count_unsaved() > 0
     }
 
     fn is_under_pressure(&self) -> bool {
@@ -224,7 +225,7 @@ impl Maintenance {
     fn tick(&self) {
         self.scrub_log();
         let changes = self.shared.watch.take();
-        for database in self.catalog.all() {
+        for database in self.database_list.all() {
             database.free_unused();
             let has_changed =
                 !changes.is_empty() && changes.includes(&database_file_name(database.name()));
@@ -244,6 +245,6 @@ impl Maintenance {
             let file = database.progress().file;
             file.is_staged() || file.hashes.has_unsaved()
         };
-        self.catalog.has_obsolete_files() || self.catalog.all().iter().any(has_work)
+        self.database_list.has_obsolete_files() || self.database_list.all().iter().any(has_work)
     }
 }

@@ -141,7 +141,9 @@ impl Arrival {
         let mut file = SealedFile::empty(shared, shared.new_id())?;
         file.state.placement_epoch = placement_epoch;
         file.state.ownership = Ownership::Arriving;
-        shard.catalog.create(shared, id, name, file, Some(term))
+        shard
+            .database_list
+            .create(shared, id, name, file, Some(term))
     }
 
     pub fn new(database: &Arc<Database>, term: Term) -> Result<Self> {

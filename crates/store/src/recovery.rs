@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use crate::assembler::{Target, read_changes, read_page_commits};
 use crate::base_file::{BaseFile, staged_name};
-use crate::catalog::{Catalog, ObsoleteFiles};
 use crate::database::Progress;
+use crate::database_list::{DatabaseList, ObsoleteFiles};
 use crate::entry::Action;
 use crate::log::Log;
 use crate::manifest::{DatabaseRecord, Manifest};
@@ -34,7 +34,7 @@ pub(crate) fn replay_end(log: &Log, manifest: &Manifest) -> LogIndex {
     first_with_term.unwrap_or(log.indexes().end)
 }
 
-pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalog> {
+pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<DatabaseList> {
     let indexes = manifest.needed.start..shared.next_to_apply.get();
     let mut staged: BTreeSet<String> = shared.staging.list()?.into_iter().collect();
     let recorded: BTreeSet<CopyId> = manifest.databases.iter().map(|one| one.id).collect();
@@ -62,7 +62,7 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Catalo
         shared.staging.remove(&name)?;
     }
     inspect_files(shared, &databases, &obsolete)?;
-    Ok(Catalog::new(databases.into_values(), obsolete))
+    Ok(DatabaseList::new(databases.into_values(), obsolete))
 }
 
 fn find_databases(
@@ -150,7 +150,7 @@ fn replay_pages(
 /// Logs what a start found in the log, unless the last stop left nothing there.
 pub(crate) fn report(
     shared: &Shared,
-    catalog: &Catalog,
+    database_list: &DatabaseList,
     replayed: Range<LogIndex>,
     duration: Duration,
 ) {
@@ -159,7 +159,7 @@ pub(crate) fn report(
         tracing::info!(
             shard = shared.number,
             replayed_entries = replayed.end - replayed.start,
-            databases = catalog.count_unsaved(),
+            databases = database_list.count_unsaved(),
             unapplied_entries = log_end.ahead_of(replayed.end),
             duration_ms = duration.as_millis() as u64,
             "recovered from the log"

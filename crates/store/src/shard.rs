@@ -13,11 +13,11 @@ use dolerite_platform::{clock, random};
 use parking_lot::Mutex;
 
 use crate::base_file::BaseFile;
-use crate::catalog::{Catalog, check_name};
 use crate::checkpoint::Checkpointer;
 use crate::commit_queue::CommitQueue;
 use crate::committer::Committer;
 use crate::data_folder::{databases_folder, shard_folder};
+use crate::database_list::{DatabaseList, check_name};
 use crate::disk::Disk;
 use crate::folder::{Folder, failed};
 use crate::health::Health;
@@ -110,7 +110,7 @@ impl Shared {
 /// [`Shard::checkpoint`] in any order it likes.
 pub struct Shard {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) database_list: Arc<DatabaseList>,
     pub(crate) maintenance: Maintenance,
     committer: Mutex<Committer>,
     state_machine: StateMachine,
@@ -184,21 +184,25 @@ impl Shard {
             backup: BackupProgress::new(),
             random: Mutex::new(random),
         });
-        let catalog = Arc::new(recovery::recover(&shared, manifest)?);
-        let checkpointer = Checkpointer::new(shared.clone(), catalog.clone());
+        let database_list = Arc::new(recovery::recover(&shared, manifest)?);
+        let checkpointer = Checkpointer::new(shared.clone(), database_list.clone());
         let checkpointer = Arc::new(Mutex::new(checkpointer));
-        let state_machine =
-            StateMachine::recover(&shared, &catalog, checkpointer.clone(), replayed.clone())?;
-        let maintenance = Maintenance::new(shared.clone(), catalog.clone(), checkpointer)?;
-        recovery::report(&shared, &catalog, replayed, clock::since(began));
+        let state_machine = StateMachine::recover(
+            &shared,
+            &database_list,
+            checkpointer.clone(),
+            replayed.clone(),
+        )?;
+        let maintenance = Maintenance::new(shared.clone(), database_list.clone(), checkpointer)?;
+        recovery::report(&shared, &database_list, replayed, clock::since(began));
         shared.frames.add_shard();
         Ok(Self {
-            committer: Mutex::new(Committer::new(shared.clone(), catalog.clone())),
+            committer: Mutex::new(Committer::new(shared.clone(), database_list.clone())),
             state_machine,
             maintenance,
             threads: Mutex::default(),
             shared,
-            catalog,
+            database_list,
         })
     }
 
@@ -274,7 +278,7 @@ impl Shard {
         self.stop_threads();
         self.state_machine.stop(Error::Moved);
         self.maintenance.forbid_checkpoints(Error::Moved);
-        for database in self.catalog.clear() {
+        for database in self.database_list.clear() {
             database.publisher().mark_discarded();
         }
         self.shared.frames.remove_shard();
@@ -339,16 +343,16 @@ impl Shard {
 /// Finding, creating and dropping databases.
 impl Shard {
     pub fn database(&self, name: &str) -> Option<Arc<Database>> {
-        self.catalog.get(name)
+        self.database_list.get(name)
     }
 
     pub fn database_by_id(&self, id: CopyId) -> Option<Arc<Database>> {
-        self.catalog.by_id(id)
+        self.database_list.by_id(id)
     }
 
     /// Returns all databases, sorted by name.
     pub fn databases(&self) -> Vec<Arc<Database>> {
-        self.catalog.all()
+        self.database_list.all()
     }
 
     /// The bytes in all of the shard's databases.
@@ -357,7 +361,7 @@ impl Shard {
         databases.iter().map(|one| one.state().file_size()).sum()
     }
 
-    /// Makes a database that has no pages and is in no catalog, for sessions whose database is on other nodes.
+    /// Makes a database that has no pages and is in no list of databases, for sessions whose database is on other nodes.
     pub fn stand_in(&self, database_id: DatabaseId, name: &str) -> Arc<Database> {
         let state = State {
             ownership: Ownership::Departed,
@@ -368,7 +372,7 @@ impl Shard {
         Database::new(BaseFile::new(&self.shared, &record, true), state)
     }
 
-    /// Makes a database that has no pages and no file, and is in no catalog. It must only be read.
+    /// Makes a database that has no pages and no file, and is in no list of databases. It must only be read.
     pub fn empty_database(&self, name: &str) -> Result<Arc<Database>> {
         let state = State::default();
         let id = self.shared.new_id();
@@ -408,7 +412,9 @@ impl Shard {
             None => SealedFile::empty(&self.shared, self.shared.new_id())?,
         };
         let admission = crate::volume::admit_file(&self.shared, file.state.file_size(), 0)?;
-        let receipt = self.catalog.create(&self.shared, id, name, file, term)?;
+        let receipt = self
+            .database_list
+            .create(&self.shared, id, name, file, term)?;
         admission.hold_until(&receipt);
         Ok(receipt)
     }

@@ -81,7 +81,7 @@ pub enum Output {
     /// Pass this to the shard's [`LogWriter`](crate::LogWriter).
     Log(LogJob),
     /// Pass this to the shard's [`ApplyWorker`](crate::ApplyWorker).
-    SetTarget(WorkerTarget),
+    SetApplyTarget(WorkerTarget),
     Reply(u64, Result<()>),
     /// The group has committed this membership.
     Membership(Arc<Membership>),

@@ -6,7 +6,7 @@
 //! A write arrives as [`Input::Proposals`] and is appended to Raft's log. It leaves as an [`Output::Log`] for the
 //! leader's disk and, at the same time, as an [`Output::Send`] to each follower. A follower responds after its own
 //! [`Input::Synced`]. Once a majority has the entry and this node has synced it, an
-//! [`Output::SetTarget`] lets the apply worker apply it.
+//! [`Output::SetApplyTarget`] lets the apply worker apply it.
 //!
 //! The invariants that this module and its parts cite are those of the [crate].
 
@@ -358,7 +358,7 @@ impl Replica {
         // A writer that rolls back wakes nobody, so a paused worker is woken on each tick to see if it has drained.
         if target != self.last_target || (target.is_paused && self.has_ticked) {
             self.last_target = target;
-            self.outputs.push(Output::SetTarget(target));
+            self.outputs.push(Output::SetApplyTarget(target));
         }
         let leadership = self.leadership();
         if self.last_leadership.replace(leadership) != Some(leadership) {

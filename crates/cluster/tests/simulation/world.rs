@@ -375,7 +375,7 @@ impl World {
                 }
                 server.writer.add(job);
             }
-            Output::SetTarget(target) => self.server_mut(node).target = target,
+            Output::SetApplyTarget(target) => self.server_mut(node).target = target,
             Output::Reply(number, outcome) => self.record_reply(number, outcome),
             Output::Membership(membership) => self.check_version(&membership)?,
             Output::Leadership(now) if now.accepts_writes => {

@@ -48,7 +48,7 @@ unsafe fn context<'a>(file: *mut sqlite3_file) -> &'a mut Context {
 pub(super) fn write_code(context: &mut Context, outcome: Result<()>) -> c_int {
     outcome.map_or_else(
         |error| {
-            context.view.poison();
+            context.view.forbid_commit();
             context.fail(error, sqlite::SQLITE_IOERR_WRITE)
         },
         |()| sqlite::SQLITE_OK,
@@ -74,7 +74,7 @@ unsafe extern "C" fn read(
     match context.view.read(buffer, offset as u64) {
         Ok(()) => read_code(offset as u64 + length as u64, context.view.size()),
         Err(error) => {
-            context.view.poison_writes();
+            context.view.forbid_commit_of_writes();
             context.fail(error, sqlite::SQLITE_IOERR_READ)
         }
     }

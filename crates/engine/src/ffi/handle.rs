@@ -11,7 +11,7 @@ use slab::Slab;
 use super::allocator::{self, Account};
 use super::prepared::Prepared;
 use super::{CURRENT, ChangedRows, Context, callbacks, catalog, functions, optional_text, vfs};
-use crate::view::View;
+use crate::view::FileView;
 use crate::{Error, Result};
 
 /// What `changes()`, `total_changes()` and `last_insert_rowid()` give.
@@ -42,7 +42,7 @@ pub(crate) struct Handle {
 unsafe impl Send for Handle {}
 
 impl Handle {
-    pub fn open(view: View) -> Result<Self> {
+    pub fn open(view: FileView) -> Result<Self> {
         let name = CString::new(format!("./{}.db", view.reader().database().name()));
         let name = name.expect("a database's name has no NUL");
         let memory = Account::new(view.limits());

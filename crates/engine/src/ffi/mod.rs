@@ -24,7 +24,7 @@ use crate::authorizer::Authorizer;
 use crate::catalog::CatalogState;
 use crate::control::ProgressCheck;
 use crate::inputs::RecordedInputs;
-use crate::view::View;
+use crate::view::FileView;
 use crate::{Error, ErrorKind, Result};
 pub(crate) use allocator::guarded;
 pub(crate) use changed_rows::ChangedRows;
@@ -38,7 +38,7 @@ pub const SQLITE_VERSION: &str = match sqlite::SQLITE_VERSION.to_str() {
 
 /// What SQLite's callbacks work with. Each connection has one.
 pub(crate) struct Context {
-    pub view: View,
+    pub view: FileView,
     pub progress: ProgressCheck,
     pub authorizer: Authorizer,
     pub inputs: RecordedInputs,

@@ -1,4 +1,4 @@
-//! The VFS. It has no file names: the one named file is the connection's [`View`](crate::view::View), and
+//! The VFS. It has no file names: the one named file is the connection's [`FileView`](crate::view::FileView), and
 //! every other is scratch space. Nothing that SQLite does can reach a path on the host.
 
 use std::ffi::{CStr, c_char, c_int};

@@ -134,6 +134,6 @@ fn undo(connection: &mut Connection, is_alone: bool) {
         }),
     };
     if undone.is_err() {
-        connection.view_mut().poison();
+        connection.view_mut().forbid_commit();
     }
 }

@@ -1286,9 +1286,9 @@ impl Session {
         let Some(connection) = self.borrowed.get_mut() else {
             return Ok(());
         };
-        if connection.view().is_poisoned() {
-            self.undo(view::poisoned);
-            return Err(view::poisoned());
+        if connection.view().is_commit_forbidden() {
+            self.undo(view::forbidden_commit);
+            return Err(view::forbidden_commit());
         }
         if std::mem::take(&mut connection.handle.context_mut().is_interrupted) {
             let interrupted = || Error::new(ErrorKind::Cancelled, "the result was interrupted");
@@ -1307,7 +1307,8 @@ impl Session {
     fn after_failure(&mut self, error: Error) -> Error {
         self.cursors.release_row();
         let view = self.borrowed.get().map(|connection| connection.view());
-        let cannot_commit = view.is_some_and(|view| view.is_poisoned() || view.loss().is_some());
+        let cannot_commit =
+            view.is_some_and(|view| view.is_commit_forbidden() || view.loss().is_some());
         // A `SAVEPOINT` can be interrupted after it has opened a transaction.
         let is_stray = !self.transaction.is_open() && self.borrowed.in_transaction();
         if cannot_commit || is_stray || error.kind() == ErrorKind::SnapshotTooOld {
@@ -1375,7 +1376,7 @@ impl Session {
                 .run_command(TransactionCommand::Rollback)
                 .is_err()
         {
-            connection.view_mut().poison();
+            connection.view_mut().forbid_commit();
         }
         // Nothing was to be committed, so nothing can have gone wrong that the client needs to know.
         let _ = self.end_transaction();

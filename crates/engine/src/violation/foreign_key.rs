@@ -147,7 +147,7 @@ fn rehearse<T>(
     };
     let undone = undo();
     connection.handle.set_counters(counters);
-    undone.inspect_err(|_| connection.view_mut().poison())?;
+    undone.inspect_err(|_| connection.view_mut().forbid_commit())?;
     outcome
 }
 

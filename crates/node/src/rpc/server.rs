@@ -125,7 +125,7 @@ impl Server {
         streams: &mut BTreeMap<StreamId, Receiver>,
     ) -> Result<()> {
         let (stream, tag, id, body) = match decode(message)? {
-            // The client has been told that no message without a reply was run.
+            // This node has announced its stop, so its peer takes unanswered requests as never run. No more may run.
             _ if endpoint.is_closed() => return Ok(()),
             (ToServer::Message { stream, tag, id }, body) => (stream, tag.as_bytes(), id, body),
             (ToServer::Close(stream), _) => {

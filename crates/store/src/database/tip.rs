@@ -1,7 +1,7 @@
 //! A database's newest commit, durable or not, and who may add to it.
 //!
 //! The holder of the engine's write lock registers here as the one writer. If the log loses the tip meanwhile, the writer
-//! goes on seeing consistent pages, and the loss is undone only when the write ends:
+//! goes on seeing consistent pages, and the tip goes back to the durable commit only when the write ends:
 //!
 //! ```text
 //!         begin_write           lose

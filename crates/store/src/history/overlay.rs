@@ -17,7 +17,7 @@ pub struct Overlay {
     redo: Redo,
 }
 
-/// A database as it once was. It is in no catalog, and must only be read.
+/// A database as it once was. It is in no list of databases, and must only be read.
 pub struct PastState {
     /// The state as it was logged. `database` counts as owned whatever this says, so that sessions can read it.
     state: State,

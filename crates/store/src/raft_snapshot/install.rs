@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::ReceivedRaftSnapshot;
 use crate::Result;
 use crate::base_file::{BaseFile, map_with_room, staged_name};
-use crate::catalog::Catalog;
+use crate::database_list::DatabaseList;
 use crate::manifest::Manifest;
 use crate::replication::ReplicatedCommit;
 use crate::shard::Shared;
@@ -15,7 +15,7 @@ use crate::shard::Shared;
 /// An install takes three steps. Only a failure of the second, [`Install::persist`], leaves the shard unusable.
 pub(crate) struct Install<'a> {
     shared: &'a Arc<Shared>,
-    catalog: &'a Catalog,
+    database_list: &'a DatabaseList,
     manifest: Manifest,
     commits: Vec<ReplicatedCommit>,
 }
@@ -25,11 +25,11 @@ impl<'a> Install<'a> {
     /// manifest that names them.
     pub fn prepare(
         shared: &'a Arc<Shared>,
-        catalog: &'a Catalog,
+        database_list: &'a DatabaseList,
         snapshot: &mut ReceivedRaftSnapshot,
     ) -> Result<Self> {
         // Drops come first, since a new database may have the name of one that is gone.
-        let (present, obsolete) = catalog.with_obsolete_files();
+        let (present, obsolete) = database_list.with_obsolete_files();
         let mut commits = Vec::new();
         for database in &present {
             if !snapshot.databases.contains_key(&database.copy_id()) {
@@ -40,7 +40,7 @@ impl<'a> Install<'a> {
             let handle = shared.staging.open(&staged_name(record.file))?;
             let hashes = &snapshot.hashes[&record.file];
             let file = BaseFile::measured(shared, record, handle.inode()?, hashes);
-            commits.push(match catalog.by_id(record.id) {
+            commits.push(match database_list.by_id(record.id) {
                 Some(database) => {
                     // The database's sessions carry on, and expect a mapping.
                     let mapping = map_with_room(&handle, record.saved.file_size())?;
@@ -67,7 +67,7 @@ impl<'a> Install<'a> {
         };
         Ok(Self {
             shared,
-            catalog,
+            database_list,
             manifest,
             commits,
         })
@@ -84,7 +84,7 @@ impl<'a> Install<'a> {
     pub fn publish(self) {
         let index = self.manifest.needed.start - 1;
         for commit in self.commits {
-            commit.publish(self.catalog, index..=index);
+            commit.publish(self.database_list, index..=index);
         }
     }
 }

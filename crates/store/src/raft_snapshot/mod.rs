@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 
-use crate::catalog::Catalog;
 use crate::codec::{FORMAT_VERSION, PutNumber, checksum, put_name};
+use crate::database_list::DatabaseList;
 use crate::entry::{Action, Change};
 use crate::export::{LiveBaseFile, read_continuations};
 use crate::folder::failed;
@@ -53,7 +53,7 @@ pub struct RaftSnapshot {
 }
 
 impl RaftSnapshot {
-    pub(crate) fn take(shared: Arc<Shared>, catalog: &Catalog) -> Self {
+    pub(crate) fn take(shared: Arc<Shared>, database_list: &DatabaseList) -> Self {
         let hold = shared.log.hold(LogIndex::MIN);
         let applying = shared.applying.lock();
         let index = shared.unpublished_from.get() - 1;
@@ -62,7 +62,7 @@ impl RaftSnapshot {
             term: shared.log.term(index).expect("it is not purged"),
             membership: applying.membership.clone(),
         };
-        let databases = catalog.all();
+        let databases = database_list.all();
         drop(applying);
         let needed = databases.iter().map(|database| database.replay_from());
         hold.move_to(needed.fold(index + 1, Ord::min));

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::follower::{PartialCommit, ReplicatedCommit};
 use super::leadership::{InDoubt, Proposer};
 use crate::assembler::{Assembler, Step, Target, read_changes};
-use crate::catalog::Catalog;
+use crate::database_list::DatabaseList;
 use crate::entry::{Action, Change, Payload};
 use crate::log::{Entry, EntryKind};
 use crate::replay::ReplayResult;
@@ -24,7 +24,7 @@ const BYTES_PER_CALL: usize = 4 << 20;
 
 pub(super) struct Applier {
     shared: Arc<Shared>,
-    catalog: Arc<Catalog>,
+    database_list: Arc<DatabaseList>,
     /// The term of the last entry that was applied.
     term: Term,
     /// Collects the fragments of commits that span several entries.
@@ -47,7 +47,7 @@ enum Prepared {
 impl Applier {
     pub fn recover(
         shared: Arc<Shared>,
-        catalog: Arc<Catalog>,
+        database_list: Arc<DatabaseList>,
         replayed: Range<LogIndex>,
     ) -> Result<Self> {
         let log = shared.log.clone();
@@ -64,7 +64,7 @@ impl Applier {
         }
         let mut applier = Self {
             shared,
-            catalog,
+            database_list,
             term,
             assembler,
             leadership: None,
@@ -108,7 +108,7 @@ impl Applier {
         }
         let payload = Payload::of(entry)?;
         let has_writer = |change: &Change<'_>| {
-            let database = self.catalog.by_id(change.database);
+            let database = self.database_list.by_id(change.database);
             database.is_some_and(|database| !database.is_idle())
         };
         if self.leadership.is_none() && payload.changes.iter().any(has_writer) {
@@ -165,11 +165,11 @@ impl Applier {
         if self.leadership.is_some() {
             return Ok(Prepared::Nothing);
         }
-        let database = self.catalog.by_id(change.database);
+        let database = self.database_list.by_id(change.database);
         let target = match (&database, &change.action) {
             (Some(database), _) => Target::At(database.commit_number()),
             // A Raft snapshot has brought a later database of the same name.
-            (None, Action::Create { name, .. }) if self.catalog.get(name).is_some() => {
+            (None, Action::Create { name, .. }) if self.database_list.get(name).is_some() => {
                 Target::Unknown
             }
             (None, _) => Target::Absent,
@@ -182,7 +182,7 @@ impl Applier {
         let mut partial = PartialCommit::Nothing;
         match self.assembler.take_gathered(change) {
             Some(gathered) => partial = gathered,
-            // A failure, a restart or a time as the leader has come between the fragments.
+            // Most commits have no earlier fragments. If this one does, a failure or a restart has dropped them from memory.
             None => self.assembler.reread(&shared.log, change, |_, action| {
                 partial.add(shared, database.as_ref(), action)
             })?,
@@ -210,11 +210,11 @@ impl Applier {
         let entries = self.assembler.advance(entry.index, change, gathered)?..=entry.index;
         if let Some(leadership) = &mut self.leadership {
             let own = leadership.take_committed(change.database);
-            self.catalog
+            self.database_list
                 .publish(&own.database, &own.group, own.state, entries);
             return Some(own.group.receipt);
         }
-        let number = commit?.publish(&self.catalog, entries);
+        let number = commit?.publish(&self.database_list, entries);
         let key = (entry.term, change.database, number);
         let is_same = |own: &InDoubt| (own.term, own.database, own.commit) == key;
         let position = self.in_doubt.iter().position(is_same)?;
@@ -261,7 +261,7 @@ impl Applier {
     pub fn stop_leading(&mut self) {
         if let Some(leadership) = self.leadership.take() {
             self.shared.replication.set_writable_term(None);
-            let in_doubt = leadership.end(self.last_led_term, &self.shared, &self.catalog);
+            let in_doubt = leadership.end(self.last_led_term, &self.shared, &self.database_list);
             self.in_doubt.extend(in_doubt);
         }
     }

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::base_file::{BaseFile, map_with_room};
-use crate::catalog::Catalog;
 use crate::commit_group::Operation;
 use crate::database::CommitView;
+use crate::database_list::DatabaseList;
 use crate::entry::{Action, Change};
 use crate::redo::Redo;
 use crate::replay::{self, DOES_NOT_FOLLOW, ReplayError, ReplayResult};
@@ -166,7 +166,11 @@ impl ReplicatedCommit {
     }
 
     /// Shows the commit to readers, and returns its number.
-    pub fn publish(self, catalog: &Catalog, entries: RangeInclusive<LogIndex>) -> CommitNumber {
+    pub fn publish(
+        self,
+        database_list: &DatabaseList,
+        entries: RangeInclusive<LogIndex>,
+    ) -> CommitNumber {
         if let Some(file) = self.file {
             file.keep();
         }
@@ -176,7 +180,7 @@ impl ReplicatedCommit {
             has_damage = redo.first_damaged.is_some();
             group.add(redo.write_set, None);
         }
-        catalog.publish(&self.database, &group, self.state, entries);
+        database_list.publish(&self.database, &group, self.state, entries);
         if has_damage {
             group.view.file.mark_versions_damaged();
         }

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use crate::batcher::Batcher;
-use crate::catalog::Catalog;
 use crate::commit_group::{CommitGroup, Encoder};
+use crate::database_list::DatabaseList;
 use crate::log::compress;
 use crate::shard::Shared;
 use crate::staged::remove_staged;
@@ -78,9 +78,14 @@ impl Proposer {
     }
 
     /// Discards every tip, and returns the commits that are in doubt. New writes must be refused already.
-    pub fn end(mut self, term: Term, shared: &Shared, catalog: &Catalog) -> Vec<InDoubt> {
+    pub fn end(
+        mut self,
+        term: Term,
+        shared: &Shared,
+        database_list: &DatabaseList,
+    ) -> Vec<InDoubt> {
         let discard = |database: &Database, group: &CommitGroup| {
-            catalog.abandon(database, group);
+            database_list.abandon(database, group);
             // Should the group commit after all, its file is made again from the log.
             if let Some(file) = group.new_file() {
                 remove_staged(shared, file);
@@ -93,10 +98,10 @@ impl Proposer {
                 lost.push(group.receipt);
             }
         };
-        for database in catalog.all() {
+        for database in database_list.all() {
             discard_tip(&database);
         }
-        // The queues also have the databases that are being created, which are not in the catalog.
+        // The queues also have the databases that are being created, which are not in the list of databases.
         self.batcher.fill_from(&shared.commit_queue);
         let (queued, unfinished) = self.batcher.into_work();
         for database in queued {

@@ -15,8 +15,8 @@ use std::task::Waker;
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::catalog::Catalog;
 use crate::checkpoint::Checkpointer;
+use crate::database_list::DatabaseList;
 use crate::raft_snapshot::Install;
 use crate::shard::Shared;
 use crate::{
@@ -45,7 +45,7 @@ impl Applying {
 /// The interface through which Raft drives a shard.
 pub struct StateMachine {
     shared: Arc<Shared>,
-    catalog: Arc<Catalog>,
+    database_list: Arc<DatabaseList>,
     /// The checkpointer is locked before the applier, and the applier before `Shared::applying`.
     checkpointer: Arc<Mutex<Checkpointer>>,
     applier: Mutex<Applier>,
@@ -55,14 +55,18 @@ impl StateMachine {
     /// Continues after the entries that recovery has `replayed`, and applies those that are known to be committed.
     pub(crate) fn recover(
         shared: &Arc<Shared>,
-        catalog: &Arc<Catalog>,
+        database_list: &Arc<DatabaseList>,
         checkpointer: Arc<Mutex<Checkpointer>>,
         replayed: Range<LogIndex>,
     ) -> Result<Self> {
         Ok(Self {
-            applier: Mutex::new(Applier::recover(shared.clone(), catalog.clone(), replayed)?),
+            applier: Mutex::new(Applier::recover(
+                shared.clone(),
+                database_list.clone(),
+                replayed,
+            )?),
             shared: shared.clone(),
-            catalog: catalog.clone(),
+            database_list: database_list.clone(),
             checkpointer,
         })
     }
@@ -127,7 +131,10 @@ impl StateMachine {
     }
 
     fn are_databases_idle(&self) -> bool {
-        self.catalog.all().iter().all(|database| database.is_idle())
+        self.database_list
+            .all()
+            .iter()
+            .all(|database| database.is_idle())
     }
 
     /// Discards every tip. A commit that was proposed whole is in doubt until later entries show its outcome.
@@ -147,7 +154,7 @@ impl StateMachine {
 
     /// Takes a Raft snapshot, which keeps the log from being purged until it is dropped.
     pub fn snapshot(&self) -> RaftSnapshot {
-        RaftSnapshot::take(self.shared.clone(), &self.catalog)
+        RaftSnapshot::take(self.shared.clone(), &self.database_list)
     }
 
     pub fn receive_snapshot(&self) -> RaftSnapshotReceiver {
@@ -172,7 +179,7 @@ impl StateMachine {
         }
         applier.release_databases();
         checkpointer.forget_targets();
-        let install = Install::prepare(&self.shared, &self.catalog, snapshot)?;
+        let install = Install::prepare(&self.shared, &self.database_list, snapshot)?;
 
         let mut applying = self.shared.applying.lock();
         if let Err(error) = install.persist() {

@@ -100,7 +100,7 @@ impl Cost {
                 |shard: &&Arc<Shard>| shard.backup().archived() < shard.applied_index();
             let has_obsolete_files = shards
                 .iter()
-                .any(|shard| shard.catalog.has_obsolete_files() || awaits_backup(&shard));
+                .any(|shard| shard.database_list.has_obsolete_files() || awaits_backup(&shard));
             let space = volume.measure();
             // If no checkpoint fits anyway, the space that checkpoints are owed need not keep anyone from deleting.
             let is_last_resort = self.purpose == Purpose::Reclaim

@@ -11,7 +11,6 @@ use super::model::{
 use super::oid::{self, Lookup};
 use super::{Host, Schema, tables};
 use crate::definition::{self, Definition, default_name};
-use crate::postgres::Type;
 use crate::{Result, Value};
 
 pub(super) fn load(host: &dyn Host) -> Result<Schema> {

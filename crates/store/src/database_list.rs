@@ -16,7 +16,7 @@ use crate::{CopyId, Database, Error, FileId, LogIndex, Receipt, Result, SealedFi
 const MAX_NAME_LENGTH: usize = 63;
 
 #[derive(Default)]
-pub(crate) struct Catalog(Mutex<Inner>);
+pub(crate) struct DatabaseList(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
@@ -56,7 +56,7 @@ impl Inner {
     }
 }
 
-impl Catalog {
+impl DatabaseList {
     pub fn new(databases: impl Iterator<Item = Arc<Database>>, obsolete: ObsoleteFiles) -> Self {
         let mut inner = Inner {
             obsolete,
@@ -95,14 +95,14 @@ impl Catalog {
         !obsolete.names.is_empty() || !obsolete.files.is_empty()
     }
 
-    /// Forgets what an earlier call to [`Catalog::with_obsolete_files`] returned.
+    /// Forgets what an earlier call to [`DatabaseList::with_obsolete_files`] returned.
     pub fn forget(&self, removed: &ObsoleteFiles) {
         let obsolete = &mut self.0.lock().obsolete;
         obsolete.names.drain(..removed.names.len());
         obsolete.files.drain(..removed.files.len());
     }
 
-    /// Empties the catalog, and returns the databases that it had.
+    /// Empties the list of databases, and returns the databases that it had.
     pub fn clear(&self) -> Vec<Arc<Database>> {
         let inner = std::mem::take(&mut *self.0.lock());
         inner.databases.into_values().collect()
