@@ -20,9 +20,9 @@ pub fn is_ordered_by_value(element: Type) -> Result<bool> {
 pub fn key(element: Option<&str>, is_by_value: bool) -> Vec<u8> {
     let mut key = vec![1];
     match element {
-        None => return vec![4],
-        Some("-Infinity") if is_by_value => return vec![0],
-        Some(text) if is_by_value && json::write_key(text, &mut key).is_ok() => return key,
+        None => vec![4],
+        Some("-Infinity") if is_by_value => vec![0],
+        Some(text) if is_by_value && json::write_key(text, &mut key).is_ok() => key,
         // This takes in `Infinity`, which so comes after every number.
         Some(text) => [&[2], text.as_bytes()].concat(),
     }

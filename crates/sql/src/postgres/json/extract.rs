@@ -256,15 +256,15 @@ pub fn use_index(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) {
         return;
     };
     let can_repeat = |value: &Typed| !value.has_columns || value.column().is_some();
-    if !matches!(
+    let is_equality = matches!(
         comparison.test,
         Test::Operator(Operator::Equal) | Test::InList
-    ) || !(subject.is_json_text
+    );
+    let can_search = is_equality
+        && subject.is_json_text
         && part.is_searched
-        && comparison.operands.iter().all(can_repeat))
-        || comparison.is_negated
-        || emitter.is_stored()
-    {
+        && comparison.operands.iter().all(can_repeat);
+    if !can_search || comparison.is_negated || emitter.is_stored() {
         return;
     }
     let indexed = match is_plain(emitter, part) {
