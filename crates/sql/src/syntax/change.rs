@@ -43,7 +43,7 @@ pub fn statement<'a>(parser: &mut Parser<'a>) -> Result<Statement<'a>> {
 }
 
 fn insert<'a>(parser: &mut Parser<'a>) -> Result<Action<'a>> {
-    let columns = match parser.sees("(") && !starts_query(parser.ahead()) {
+    let columns = match parser.sees("(") && !starts_query(parser)? {
         true => parser.names()?,
         false => Vec::new(),
     };

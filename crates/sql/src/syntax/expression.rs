@@ -299,7 +299,7 @@ fn set<'a>(parser: &mut Parser<'a>) -> Result<Set<'a>> {
         };
         return Ok(Set::Table(path, arguments));
     }
-    match starts_query(parser.ahead()) {
+    match starts_query(parser)? {
         true => Ok(Set::Query(Box::new(parser.bracketed(query)?))),
         false => arguments(parser).map(Set::List),
     }
@@ -359,7 +359,7 @@ fn prefixed<'a>(parser: &mut Parser<'a>, token: Token<'a>) -> Result<ExprKind<'a
 
 fn brackets<'a>(parser: &mut Parser<'a>) -> Result<Expr<'a>> {
     let start = parser.offset();
-    let kind = if starts_query(parser.ahead()) {
+    let kind = if starts_query(parser)? {
         ExprKind::Subquery(Box::new(parser.bracketed(query)?))
     } else {
         let mut items = parser.bracketed(|parser| parser.list(expression))?;
@@ -550,7 +550,7 @@ fn typed_literal<'a>(parser: &mut Parser<'a>) -> Result<ExprKind<'a>> {
 }
 
 /// Reads a type as PostgreSQL spells it, where the word after it may be an alias.
-pub fn type_name(parser: &mut Parser<'_>) -> Result<TypeName> {
+fn type_name(parser: &mut Parser<'_>) -> Result<TypeName> {
     let start = parser.offset();
     let first = parser.path()?.name;
     let mut name = match first.0.text {

@@ -36,7 +36,7 @@ fn join<'a>(parser: &mut Parser<'a>, words: &[Token<'_>]) -> Result<Join<'a>> {
             .is_some_and(|third| third.is_any(&["(", "DO", "ON"]));
     Ok(Join {
         table,
-        is_natural: has(&["NATURAL"]),
+        natural: (words.iter().find(|word| word.is("NATURAL"))).map(|&word| word.into()),
         keeps_left: has(&["LEFT", "FULL"]),
         keeps_right: has(&["RIGHT", "FULL"]),
         condition: if starts_upsert {
@@ -47,6 +47,7 @@ fn join<'a>(parser: &mut Parser<'a>, words: &[Token<'_>]) -> Result<Join<'a>> {
         using: parser
             .clause(&["USING"], Parser::names)?
             .unwrap_or_default(),
+        end: parser.since(0).end,
     })
 }
 
@@ -71,7 +72,7 @@ fn table<'a>(parser: &mut Parser<'a>) -> Result<Table<'a>> {
             },
             false => TableKind::Named(path),
         }
-    } else if starts_query(parser.ahead()) {
+    } else if starts_query(parser)? {
         TableKind::Query {
             query: Box::new(parser.bracketed(query)?),
             is_lateral,

@@ -12,7 +12,7 @@ mod query;
 mod tree;
 
 pub use change::statement;
-pub use expression::{expression, type_name};
-pub use parser::{DEEPEST, Parser, QUERY_DEPTH};
+pub use expression::expression;
+pub use parser::{DEEPEST, Parser, QUERY_DEPTH, too_complex};
 pub use query::{query, row};
 pub use tree::*;

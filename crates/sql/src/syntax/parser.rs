@@ -11,6 +11,8 @@ pub const QUERY_DEPTH: usize = 3;
 const MOST_EXPRESSIONS: usize = 1 << 20;
 /// SQLite's limit.
 const MOST_PARAMETERS: usize = 32766;
+/// Nested brackets can each need a look to their end. This many bytes may be read ahead, and 8 times the text.
+const LOOK_AHEAD: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Parser<'a> {
@@ -19,6 +21,7 @@ pub struct Parser<'a> {
     /// The height that the tree has reached within the expression that is being read.
     height: usize,
     expressions: usize,
+    bytes_read_ahead: usize,
     parameter_count: usize,
     named_parameters: foldhash::HashMap<&'a str, usize>,
     respellings: Vec<(Span, String)>,
@@ -33,6 +36,7 @@ impl<'a> Parser<'a> {
             depth: 0,
             height: 0,
             expressions: 0,
+            bytes_read_ahead: 0,
             parameter_count: 0,
             named_parameters: Default::default(),
             respellings: Vec::new(),
@@ -85,6 +89,15 @@ impl<'a> Parser<'a> {
     /// The tokens from the upcoming one on, for looking further ahead.
     pub(super) fn ahead(&self) -> Reader<'a> {
         self.reader.clone()
+    }
+
+    /// Counts the text that `ahead` has read towards the limit on looking ahead.
+    pub(super) fn count_look_ahead(&mut self, ahead: &Reader<'_>) -> Result<()> {
+        self.bytes_read_ahead += ahead.position() - self.reader.position();
+        match self.bytes_read_ahead > LOOK_AHEAD + 8 * self.reader.sql().len() {
+            true => Err(too_complex()),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn second(&self) -> Option<Token<'a>> {
@@ -219,7 +232,7 @@ impl<'a> Parser<'a> {
 
     fn check_limits(&self) -> Result<()> {
         match self.height > DEEPEST || self.expressions > MOST_EXPRESSIONS {
-            true => Err(Error::new(Code::TooBig, "the statement is too complex")),
+            true => Err(too_complex()),
             false => Ok(()),
         }
     }
@@ -335,6 +348,11 @@ impl<'a> Parser<'a> {
             || word.is("WITH") && self.second_is(&["NO", "DATA", "CHECK"])
             || word.is("WINDOW") && self.ahead().nth(2).is_some_and(|third| third.is("AS"))
     }
+}
+
+#[cold]
+pub fn too_complex() -> Error {
+    Error::new(Code::TooBig, "the statement is too complex")
 }
 
 pub(super) const JOIN_WORDS: [&str; 7] = [

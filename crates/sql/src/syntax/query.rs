@@ -5,36 +5,35 @@ use super::expression::{Level, expression, operand};
 use super::from::tables;
 use super::parser::{Parser, QUERY_DEPTH};
 use super::tree::*;
-use crate::{Reader, Result};
+use crate::{Result, Token};
 
 /// The rows of a `VALUES` that keep their trees.
 const KEPT_ROWS: usize = 256;
 
 const SET_OPERATORS: [&str; 3] = ["UNION", "INTERSECT", "EXCEPT"];
 
-/// Whether the bracket that `ahead` starts with holds a query.
-pub fn starts_query(mut ahead: Reader<'_>) -> bool {
-    let is_keyword = |token: &crate::Token<'_>| token.is_any(&["SELECT", "VALUES", "WITH"]);
-    let Some(first) = ahead.nth(1) else {
-        return false;
-    };
-    if !first.is("(") {
-        return is_keyword(&first);
+/// Whether the upcoming bracket holds a query.
+pub(super) fn starts_query(parser: &mut Parser<'_>) -> Result<bool> {
+    let is_keyword = |token: Token<'_>| token.is_any(&["SELECT", "VALUES", "WITH"]);
+    let mut ahead = parser.ahead();
+    let first = ahead.nth(1);
+    if !first.is_some_and(|first| first.is("(")) {
+        return Ok(first.is_some_and(is_keyword));
+    }
+    if !ahead.next().is_some_and(is_keyword) {
+        return Ok(false);
     }
     // In `((SELECT …) x` only what follows the inner bracket tells a query from an expression or a join.
-    let mut depth = usize::from(ahead.next().is_some_and(|second| is_keyword(&second)));
-    while depth > 0 {
-        let Some(token) = ahead.next() else {
-            return false;
-        };
+    let mut depth = 1;
+    while depth > 0
+        && let Some(token) = ahead.next()
+    {
         depth = depth + usize::from(token.is("(")) - usize::from(token.is(")"));
-        if depth == 0 {
-            return ahead.next().is_some_and(|next| {
-                next.is_any(&SET_OPERATORS) || next.is_any(&["ORDER", "LIMIT"])
-            });
-        }
     }
-    false
+    parser.count_look_ahead(&ahead)?;
+    let continues =
+        |next: Token<'_>| next.is_any(&SET_OPERATORS) || next.is_any(&["ORDER", "LIMIT"]);
+    Ok(ahead.next().is_some_and(continues))
 }
 
 pub fn query<'a>(parser: &mut Parser<'a>) -> Result<Query<'a>> {
@@ -79,7 +78,10 @@ pub fn query_after<'a>(
 ) -> Result<Query<'a>> {
     parser.descend(QUERY_DEPTH, |parser| {
         let (mut arms, mut removes_duplicates) = (vec![arm(parser)?], false);
+        let (mut has_other_operator, mut has_late_intersect) = (false, false);
         while parser.sees_any(&SET_OPERATORS) {
+            has_late_intersect |= has_other_operator && parser.sees("INTERSECT");
+            has_other_operator |= !parser.sees("INTERSECT");
             if !parser.eat_all(&["UNION", "ALL"]) {
                 removes_duplicates = parser.eat_any(&SET_OPERATORS);
                 parser.drop_all(&["DISTINCT"]);
@@ -101,6 +103,7 @@ pub fn query_after<'a>(
             with,
             arms,
             removes_duplicates,
+            has_late_intersect,
             order,
             limit,
         })

@@ -370,6 +370,8 @@ pub struct Query<'a> {
     pub arms: Vec<Arm<'a>>,
     /// Some arms are joined by another operator than `UNION ALL`.
     pub removes_duplicates: bool,
+    /// An `INTERSECT` follows another operator. PostgreSQL applies it first, and SQLite goes from left to right.
+    pub has_late_intersect: bool,
     pub order: Vec<OrderTerm<'a>>,
     pub limit: Option<Box<Limit<'a>>>,
 }
@@ -432,11 +434,14 @@ pub struct Tables<'a> {
 
 pub struct Join<'a> {
     pub table: Table<'a>,
-    pub is_natural: bool,
+    /// Where the word `NATURAL` is.
+    pub natural: Option<Span>,
     /// Whether it is an outer join that keeps the rows of that side which have no partner.
     pub keeps_left: bool,
     pub keeps_right: bool,
     pub using: Vec<Name<'a>>,
+    /// Where its last token ends.
+    pub end: usize,
     pub condition: Option<Expr<'a>>,
 }
 

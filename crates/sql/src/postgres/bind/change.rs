@@ -32,7 +32,7 @@ pub fn statement(
 }
 
 /// A stored table as a source of names.
-pub fn target(binder: &mut Binder<'_>, table: Path<'_>, alias: Option<Name<'_>>) -> Result<Source> {
+fn target(binder: &mut Binder<'_>, table: Path<'_>, alias: Option<Name<'_>>) -> Result<Source> {
     respell_schema(binder, table);
     let fields = binder.stored_relation(table)?.unwrap_or_default();
     Ok(Source::new(

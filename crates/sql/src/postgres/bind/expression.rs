@@ -82,6 +82,7 @@ fn node(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<T
         ExprKind::Binary(syntax) => binary(binder, expr, syntax, scope),
         ExprKind::Call(call) => functions::call(binder, span, call, scope),
         ExprKind::Cast(cast) => {
+            binder.cast_count += usize::from(!cast.is_call);
             let operand = expression(binder, &cast.operand, scope)?;
             rules::cast(&mut binder.emitter, span, &operand, cast)
         }
@@ -154,7 +155,7 @@ fn binary(
     syntax: &syntax::Binary<'_>,
     scope: &Scope<'_>,
 ) -> Result<Typed> {
-    let (span, operator, foreign_before) = (expr.span, syntax.operator, binder.foreign_count);
+    let (span, operator, count_before) = (expr.span, syntax.operator, binder.postgres_count());
     if matches!(operator, Operator::And | Operator::Or) {
         condition(binder, Some(&syntax.left), scope)?;
         condition(binder, Some(&syntax.right), scope)?;
@@ -172,6 +173,11 @@ fn binary(
     if operator.is_comparison() {
         let subject = row(binder, &syntax.left, scope, Use::Compared)?;
         let operand = row(binder, &syntax.right, scope, Use::Compared)?;
+        if is_distinctness_test(binder, &syntax.left)
+            && !matches!(operator, Operator::Is | Operator::IsNot)
+        {
+            check_precedence(binder, span, count_before)?;
+        }
         compare(
             binder,
             Some(expr),
@@ -191,9 +197,12 @@ fn binary(
         .as_ref()
         .map(|escape| expression(binder, escape, scope))
         .transpose()?;
-    if operator.is_arithmetic() && (binds_as_concat(&syntax.left) || binds_as_concat(&syntax.right))
+    let is_inverted = matches!(syntax.left.kind, ExprKind::Unary(Prefix::BitNot, _));
+    if operator.is_arithmetic()
+        && (is_inverted || binds_as_concat(&syntax.left) || binds_as_concat(&syntax.right))
+        || operator.matches_pattern() && is_comparison(&syntax.left)
     {
-        check_precedence(binder, span, foreign_before)?;
+        check_precedence(binder, span, count_before)?;
     }
     // Programs that read the catalog escape `_` with a backslash. SQLite's `LIKE` has no escape, and ignores case.
     let operator = match operator {
@@ -215,6 +224,22 @@ fn binary(
     )
 }
 
+fn is_comparison(operand: &Expr<'_>) -> bool {
+    matches!(&operand.kind, ExprKind::Binary(inner) if inner.operator.is_comparison())
+}
+
+/// Whether this is an `IS DISTINCT FROM`, which PostgreSQL applies after the other comparisons.
+fn is_distinctness_test(binder: &Binder<'_>, operand: &Expr<'_>) -> bool {
+    let ExprKind::Binary(inner) = &operand.kind else {
+        return false;
+    };
+    let operator = Span {
+        start: inner.left.span.end,
+        end: inner.right.span.start,
+    };
+    crate::tokens(binder.emitter.source(operator)).any(|token| token.is("DISTINCT"))
+}
+
 /// Whether SQLite applies this operand's operator before arithmetic, where PostgreSQL would apply it afterwards.
 fn binds_as_concat(operand: &Expr<'_>) -> bool {
     let ExprKind::Binary(inner) = &operand.kind else {
@@ -234,9 +259,9 @@ fn binds_as_concat(operand: &Expr<'_>) -> bool {
     }
 }
 
-/// Refuses an expression on foreign types that SQLite and PostgreSQL would bracket differently.
-fn check_precedence(binder: &Binder<'_>, span: Span, foreign_before: usize) -> Result<()> {
-    if binder.foreign_count == foreign_before || binder.emitter.target() == Target::Existing {
+/// Refuses what SQLite and PostgreSQL would bracket differently, if it has a foreign type or a `::`.
+pub fn check_precedence(binder: &Binder<'_>, span: Span, count_before: usize) -> Result<()> {
+    if binder.postgres_count() == count_before || binder.emitter.target() == Target::Existing {
         return Ok(());
     }
     let message = "SQLite and PostgreSQL would apply these operators in different orders";
@@ -305,6 +330,14 @@ fn compare(
         if is_out_of_reach(&comparison.subject) && comparison.operands.len() == 1 {
             std::mem::swap(&mut comparison.subject, &mut comparison.operands[0]);
         }
+        if is_out_of_reach(&comparison.subject)
+            && comparison.is_ordering()
+            && (comparison.operands.iter().chain([&comparison.subject])).any(decimal::is_computed)
+            && binder.emitter.target() == Target::Direct
+        {
+            let error = Error::unsupported("two subqueries' rows of numerics cannot be ordered");
+            return Err(error.with_hint("Compare one column at a time."));
+        }
         if comparison.operands.iter().any(is_out_of_reach) && !matches!(test, Test::InQuery(_)) {
             comparison.test = Test::InQuery(Span::default());
         }
@@ -324,7 +357,7 @@ fn compare(
 }
 
 fn predicate(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Result<()> {
-    let foreign_before = binder.foreign_count;
+    let count_before = binder.postgres_count();
     let mut bind = |expr| row(binder, expr, scope, Use::Compared);
     let (subject, is_negated, values, test, operands) = match &expr.kind {
         ExprKind::Between(between) => {
@@ -362,8 +395,8 @@ fn predicate(binder: &mut Binder<'_>, expr: &Expr<'_>, scope: &Scope<'_>) -> Res
         _ => return Ok(()),
     };
     // To PostgreSQL `a = b IN (…)` is `a = (b IN (…))`.
-    if matches!(&subject.kind, ExprKind::Binary(inner) if inner.operator.is_comparison()) {
-        check_precedence(binder, expr.span, foreign_before)?;
+    if is_comparison(subject) {
+        check_precedence(binder, expr.span, count_before)?;
     }
     compare(binder, Some(expr), values, test, is_negated, operands)
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::expression::expressions;
 use super::query::{Use, query, renamed};
 use super::scope::{Field, Role, Scope, Source, strict_name};
-use super::{Binder, cost, functions, joins};
-use crate::postgres::emit::{Strength, Target, Typed};
-use crate::postgres::{Type, catalog, decimal};
+use super::{Binder, functions, joins, using};
+use crate::postgres::emit::{Strength, Typed};
+use crate::postgres::{Type, catalog};
 use crate::syntax::{Name, Path, QUERY_DEPTH, Span, Table, TableKind, Tables};
 use crate::{Code, Error, Result, quote_name};
 
@@ -20,15 +20,6 @@ pub fn tables(
 ) -> Result<()> {
     for join in &tables.joins {
         let first_new = sources.len();
-        let shared = match join.is_natural {
-            true => Vec::from_iter(
-                sources
-                    .iter()
-                    .flat_map(Source::visible_fields)
-                    .map(|field| field.name.to_ascii_lowercase()),
-            ),
-            false => Vec::from_iter(join.using.iter().copied().map(Name::folded)),
-        };
         if let TableKind::Nested(inner) = &join.table.kind {
             binder.descend(QUERY_DEPTH, |binder| {
                 self::tables(binder, inner, outer, sources)
@@ -39,60 +30,26 @@ pub fn tables(
                     .for_each(|source| source.name = alias.text().into_owned());
             }
         } else {
-            let source = table(binder, &join.table, &outer.inner(sources))?;
+            let mut source = table(binder, &join.table, &outer.inner(sources))?;
+            if source.name.is_empty() && tables.joins.len() > 1 {
+                // Without an alias, its columns could not be told from those of the other tables.
+                let (alias, span) = (binder.emitter.new_name(), join.table.span);
+                let sql = format!("{} AS {alias}", binder.emitter.text(span));
+                binder.emitter.adjust(span, sql);
+                source.name = alias.trim_matches('"').to_owned();
+            }
             sources.push(source);
         }
-        if !shared.is_empty() {
-            check_shared(
-                binder,
-                &shared,
-                sources.split_at(first_new),
-                join.table.span,
-            )?;
-        }
+        binder.spend(sources.len() - first_new)?;
         for source in &mut sources[first_new..] {
-            binder.spend(1 + cost::COPY_NAME * shared.len())?;
-            source.merged.extend_from_slice(&shared);
             source.may_be_absent |= join.keeps_left;
         }
         for source in sources[..first_new].iter_mut().filter(|_| join.keeps_right) {
             source.may_be_absent = true;
         }
-        joins::using(binder, tables, join, sources)?;
+        using::join(binder, tables, join, sources.split_at_mut(first_new))?;
     }
     Ok(())
-}
-
-/// Refuses a `USING` that SQLite would answer by comparing the texts of decimals.
-fn check_shared(
-    binder: &mut Binder<'_>,
-    shared: &[String],
-    (left, right): (&[Source], &[Source]),
-    span: Span,
-) -> Result<()> {
-    let sources = || left.iter().chain(right);
-    binder.spend(
-        shared.len() * sources().map(|source| source.fields.len()).sum::<usize>()
-            / cost::NAMES_PER_STEP,
-    )?;
-    let is_text = |name: &&String| {
-        right.iter().any(|source| source.field(name).is_some())
-            && sources()
-                .filter_map(|source| source.field(name))
-                .any(|field| decimal::is_computed(&field.value))
-    };
-    match shared
-        .iter()
-        .find(is_text)
-        .filter(|_| binder.emitter.target() == Target::Direct)
-    {
-        Some(name) => Err(Error::unsupported(format!(
-            "a join by name on the computed numeric \"{name}\" is not supported"
-        ))
-        .with_hint("Write the condition with ON.")
-        .at(span.start)),
-        None => Ok(()),
-    }
 }
 
 pub fn join_conditions(
@@ -172,7 +129,7 @@ fn table(binder: &mut Binder<'_>, table: &Table<'_>, left: &Scope<'_>) -> Result
                     .with_hint("Use a subquery in the select list, or a window function.")
                     .at(table.span.start));
             }
-            (None, fields.into(), inner.span)
+            (None, renamed(fields, &[]), inner.span)
         }
         TableKind::Nested(_) => Default::default(),
     };

@@ -1,29 +1,21 @@
-//! Joins on columns whose equal values may be spelled differently, which SQLite's own `=` and `USING` would miss.
+//! Joins on columns whose equal values may be spelled differently, which SQLite's own `=` would miss.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use super::expression::{self, expression};
 use super::scope::{Found, Scope, Source};
 use super::{Binder, cost};
+use crate::Result;
 use crate::postgres::emit::{Indexed, Target, Typed};
 use crate::postgres::rules::{self, Comparison, Test};
 use crate::postgres::{Type, scalar, time};
 use crate::syntax::{Expr, ExprKind, Join, Operator, Path, Span, TableKind, Tables};
-use crate::{Result, tokens};
 
 fn is_stored_time(value: &Typed) -> bool {
     value.is_stored && value.foreign().is_some_and(time::is_temporal)
 }
 
-/// A right or full join gives a column of `USING` the value of either side, and is left as it is.
-fn can_rewrite(binder: &Binder<'_>, tables: &Tables<'_>, join: &Join<'_>) -> bool {
-    binder.emitter.target() == Target::Direct
-        && !matches!(join.table.kind, TableKind::Nested(_))
-        && !tables.joins.iter().any(|join| join.keeps_right)
-}
-
-fn equality(left: Typed, right: Typed, span: Option<Span>) -> Comparison<'static> {
+pub fn equality(left: Typed, right: Typed, span: Option<Span>) -> Comparison<'static> {
     Comparison {
         span,
         subject: left,
@@ -61,7 +53,7 @@ pub fn condition(
     let Some(join) = tables
         .joins
         .iter()
-        .find(|join| joins_source(join, side.source))
+        .find(|join| join.natural.is_none() && joins_source(join, side.source))
     else {
         return expression::condition(binder, test, scope);
     };
@@ -145,7 +137,7 @@ fn joined_uuid<'a>(
     (!tables.joins.iter().any(|join| join.keeps_right)).then_some((0, side))
 }
 
-fn joins_source(join: &Join<'_>, source: &Source) -> bool {
+pub fn joins_source(join: &Join<'_>, source: &Source) -> bool {
     match (&join.table.kind, join.table.alias) {
         (TableKind::Nested(_) | TableKind::Function { .. }, _) => false,
         (_, Some(name)) | (&TableKind::Named(Path { name, .. }), _) => {
@@ -189,89 +181,10 @@ fn side_to_key<'a>(terms: &[&'a Expr<'a>], scope: &Scope<'a>) -> Option<(usize, 
     candidates.max_by_key(|(_, side)| address(side))
 }
 
-/// Turns the `USING` of the last of `sources` into an `ON`, if it names a column that holds dates or times.
-pub fn using(
-    binder: &mut Binder<'_>,
-    tables: &Tables<'_>,
-    join: &Join<'_>,
-    sources: &mut [Source],
-) -> Result<()> {
-    let (Some(last), Some((right, before))) = (join.using.last(), sources.split_last_mut()) else {
-        return Ok(());
-    };
-    binder.spend(join.using.len() * before.len() + tables.joins.len())?;
-    let pair = |name: &str| {
-        let position = before
-            .iter()
-            .position(|source| source.field(name).is_some() && !source.name.is_empty())?;
-        Some((
-            position,
-            before[position].field(name)?.clone(),
-            right.field(name)?,
-        ))
-    };
-    let pairs: Option<Vec<_>> = join.using.iter().map(|name| pair(&name.text())).collect();
-    let pairs = pairs.filter(|_| !right.name.is_empty() && can_rewrite(binder, tables, join));
-    let Some(pairs) = pairs.filter(|pairs| {
-        pairs
-            .iter()
-            .any(|(_, a, b)| is_stored_time(&a.value) || is_stored_time(&b.value))
-    }) else {
-        return Ok(());
-    };
-    let (mut terms, is_alone) = (Vec::new(), pairs.len() == 1);
-    for (position, left, own) in pairs {
-        let qualified = before[position].qualified(&left);
-        let [other, own] =
-            [(&qualified, &left), (&right.qualified(own), own)].map(|(sql, field)| Typed {
-                span: binder.emitter.placeholder(sql.clone()),
-                is_searched: true,
-                ..field.value.clone()
-            });
-        if let Some(sql) = is_alone
-            .then(|| through_spellings(binder, join, &own, &other))
-            .flatten()
-        {
-            terms.push(sql);
-        } else {
-            terms.extend(rules::compare(
-                &mut binder.emitter,
-                equality(other.clone(), own.clone(), None),
-            )?);
-            terms.push(format!(
-                "{} = {}",
-                binder.emitter.operand(&other),
-                binder.emitter.operand(&own)
-            ));
-        }
-        // Without `USING`, SQLite would find the bare name ambiguous.
-        let mut fields = Arc::make_mut(&mut before[position].fields).iter_mut();
-        if let Some(field) = fields.find(|field| field.is_named(&left.name)) {
-            field.sql = Some(qualified);
-        }
-    }
-    let rest = Span {
-        start: last.span().end,
-        end: tables.span.end,
-    };
-    let end = rest.start
-        + tokens(binder.emitter.source(rest))
-            .next()
-            .map_or(0, |bracket| bracket.end());
-    let clause = Span {
-        start: join.table.span.end,
-        end,
-    };
-    binder
-        .emitter
-        .edit(clause, format!(" ON {}", terms.join(" AND ")));
-    Ok(())
-}
-
 /// SQLite builds an index for a join that has none, but only on a plain column. Without that, each row would be
 /// compared with each other. So each row of the table is joined to the key of its spelling, and this gives the
 /// condition on that.
-fn through_spellings(
+pub fn through_spellings(
     binder: &mut Binder<'_>,
     join: &Join<'_>,
     own: &Typed,

@@ -14,10 +14,11 @@ mod query;
 mod schema;
 mod scope;
 mod select;
+mod using;
 
 use std::sync::Arc;
 
-pub use change::{statement, target};
+pub use change::statement;
 pub use expression::{condition, expression};
 pub use from::respell_schema;
 pub use query::{Use, query};
@@ -25,8 +26,8 @@ pub use schema::{Relations, Schema};
 pub use scope::{Field, Role, Scope, Source, strict_name};
 
 use super::emit::{Emitter, Parameters, Target};
-use crate::syntax::{self, DEEPEST, Name, Parser, Path};
-use crate::{Code, Error, Result};
+use crate::syntax::{self, DEEPEST, Name, Parser, Path, too_complex};
+use crate::{Code, Result};
 use functions::SetCalls;
 
 /// Nested recursive queries and stars can ask for work far beyond the length of their text.
@@ -40,6 +41,8 @@ mod cost {
     /// Binding a recursive query again, which may be most of the text.
     pub const REPEAT: usize = super::STEPS / 256;
     pub const LOOK_UP: usize = 1000;
+    /// Parsing a byte again, which nested `VALUES` do once for each level.
+    pub const REREAD: usize = 4;
 }
 
 /// A table defined by WITH.
@@ -71,6 +74,8 @@ pub struct Binder<'a> {
     has_missed_relation: bool,
     /// How many expressions of a foreign type have been bound.
     foreign_count: usize,
+    /// How many casts and other spellings that only PostgreSQL has have been bound.
+    cast_count: usize,
     /// How many columns have been mentioned.
     column_count: usize,
     depth_left: usize,
@@ -97,6 +102,7 @@ impl<'a> Binder<'a> {
             survey: Default::default(),
             has_missed_relation: false,
             foreign_count: 0,
+            cast_count: 0,
             column_count: 0,
             depth_left: 2 * DEEPEST,
         }
@@ -119,6 +125,11 @@ impl<'a> Binder<'a> {
         result
     }
 
+    /// A count that grows with each expression that shows a statement to be written for PostgreSQL.
+    fn postgres_count(&self) -> usize {
+        self.foreign_count + self.cast_count
+    }
+
     fn spend(&mut self, steps: usize) -> Result<()> {
         self.steps_left = self.steps_left.checked_sub(steps).ok_or_else(too_complex)?;
         Ok(())
@@ -130,7 +141,7 @@ impl<'a> Binder<'a> {
         self.depth_left = self.depth_left.checked_sub(depth).ok_or_else(too_complex)?;
         let result = step(self);
         self.depth_left += depth;
-        result
+        self.emitter.check().and(result)
     }
 
     /// The columns of a table or a view, or `None` if there is none of that name.
@@ -206,8 +217,4 @@ impl<'a> Binder<'a> {
         self.steps_left = inner.steps_left;
         fields
     }
-}
-
-fn too_complex() -> Error {
-    Error::new(Code::TooBig, "the statement is too complex")
 }

@@ -29,13 +29,11 @@ pub fn column(
     };
     let text = name.text();
     let is_bare = table.is_none() && name.0.kind == Kind::Word;
-    // These are keywords to SQLite, and so never a column.
-    let is_clock = is_bare
-        && name
-            .0
-            .is_any(&["current_timestamp", "current_date", "current_time"]);
+    let is_clock = is_bare && is_clock(name);
     let found = scope.column(table.as_deref(), &text).filter(|_| !is_clock);
-    if !matches!(found, Some(Found::Column(..))) && table.is_none() && name.0.text.starts_with('"')
+    if !matches!(found, Some(Found::Column(..) | Found::Shared(_)))
+        && table.is_none()
+        && name.0.text.starts_with('"')
     {
         binder.emitter.edit(span, strict_name(&text));
     }
@@ -57,6 +55,20 @@ pub fn column(
                 ..field.value.clone()
             }
         }
+        Some(Found::Shared(shared)) => {
+            match shared.is_rewritten {
+                true => binder.emitter.edit(span, shared.sql.clone()),
+                false if binder.has_json_each => binder.emitter.adjust(span, shared.sql.clone()),
+                false => {}
+            }
+            let mut own_columns = scope.sources.iter().flat_map(|source| &source.shared);
+            Typed {
+                span,
+                is_searched: binder.is_searching
+                    && own_columns.any(|own| std::ptr::eq(own, shared)),
+                ..shared.value.clone()
+            }
+        }
         Some(Found::Result(field)) => {
             binder.survey.uses_result = true;
             Typed {
@@ -73,6 +85,12 @@ pub fn column(
     })
 }
 
+/// These are keywords to SQLite, and so never a column.
+fn is_clock(name: Name<'_>) -> bool {
+    name.0
+        .is_any(&["current_timestamp", "current_date", "current_time"])
+}
+
 fn keyword(binder: &mut Binder<'_>, span: Span, name: Name<'_>) -> Result<Typed> {
     let word = name.folded();
     let answer = ask(&mut binder.emitter, |family, emitter| {
@@ -80,7 +98,7 @@ fn keyword(binder: &mut Binder<'_>, span: Span, name: Name<'_>) -> Result<Typed>
     })?;
     Ok(answer.unwrap_or_else(|| match word.as_str() {
         "true" | "false" => Typed::native(span, Type::Bool),
-        "current_timestamp" | "current_date" | "current_time" => Typed::native(span, Type::Text),
+        _ if is_clock(name) => Typed::native(span, Type::Text),
         _ => Typed::new(span, Inferred::Unknown),
     }))
 }
@@ -106,11 +124,7 @@ pub fn result_name(binder: &Binder<'_>, value: &Expr<'_>) -> String {
     let inner = value.without_brackets();
     let is_postgres = match &inner.kind {
         ExprKind::Column(column) => {
-            let is_clock = |name: &Name<'_>| {
-                name.0
-                    .is_any(&["current_timestamp", "current_date", "current_time"])
-            };
-            if let Some(name) = column.name.filter(|name| !is_clock(name)) {
+            if let Some(name) = column.name.filter(|name| !is_clock(*name)) {
                 return name.text().into_owned();
             }
             false

@@ -4,18 +4,18 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::change::store;
-use super::expression::{expression, make_canonical, sort_key};
+use super::expression::{check_precedence, expression, make_canonical, sort_key};
 use super::from::with_names;
 use super::scope::{Field, Scope, strict_name};
 use super::select::BoundSelect;
-use super::{Binder, CommonTable, first_rows};
+use super::{Binder, CommonTable, cost, first_rows};
 use crate::Result;
 use crate::postgres::catalog::is_shown_by_name;
 use crate::postgres::emit::{Inferred, Typed};
 use crate::postgres::rules::{self, ask};
 use crate::postgres::{Type, decimal};
 use crate::syntax::{
-    self, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span,
+    self, Arm, ArmKind, Expr, ExprKind, Limit, OrderTerm, QUERY_DEPTH, Query, Rows, Span,
 };
 
 /// Unlike rows that are stored, those of any other `VALUES` are all kept until their columns have a type.
@@ -40,7 +40,60 @@ enum BoundArm<'t> {
     Fixed(Vec<Field>),
 }
 
-impl BoundArm<'_> {
+impl<'t> BoundArm<'t> {
+    fn new(
+        binder: &mut Binder<'_>,
+        arm: &'t Arm<'t>,
+        order: &'t [OrderTerm<'t>],
+        outer: &Scope<'_>,
+        purpose: Use<'_>,
+        needed: Option<&str>,
+    ) -> Result<Self> {
+        let mut fields = match &arm.kind {
+            ArmKind::Select(select) => {
+                let bound = BoundSelect::new(binder, arm.span, select, order, outer, purpose)?;
+                first_rows::narrow(binder, select, order, needed)?;
+                return Ok(Self::Select(bound));
+            }
+            ArmKind::Values(rows) => values(binder, rows, outer, purpose)?,
+            ArmKind::Nested(inner) => {
+                let fields = query(binder, inner, outer, purpose)?;
+                let sql = format!("SELECT * FROM ({})", binder.emitter.text(inner.span));
+                binder.emitter.edit(arm.span, sql);
+                fields
+            }
+        };
+        name_columns(binder, &mut fields);
+        Ok(Self::Fixed(fields))
+    }
+
+    /// Writes the arm, and wraps `span` in a query that makes the conversions which the arm could not.
+    fn finish(self, binder: &mut Binder<'_>, span: Span, purpose: Use<'_>) -> Result<()> {
+        let fields = match self {
+            Self::Select(mut select) => {
+                let unconverted = select.take_unconverted();
+                let (Use::Stored(columns), [_, ..]) = (purpose, &unconverted[..]) else {
+                    return select.finish(binder);
+                };
+                let mut fields = as_columns(select.fields());
+                select.finish(binder)?;
+                name_columns(binder, &mut fields);
+                for position in unconverted {
+                    store_at(binder, &fields[position].value, columns, position)?;
+                }
+                fields
+            }
+            Self::Fixed(fields) => fields,
+        };
+        if let Some(sql) = converted(binder, span, &fields) {
+            // Without the `WHERE`, SQLite would take the `ON` of an upsert for a join's.
+            binder
+                .emitter
+                .edit(span, format!("SELECT * FROM ({sql}) WHERE true"));
+        }
+        Ok(())
+    }
+
     fn fields(&mut self) -> &mut Vec<Field> {
         match self {
             Self::Select(select) => select.fields(),
@@ -90,73 +143,56 @@ fn body(
 ) -> Result<Vec<Field>> {
     let is_compound = query.arms.len() > 1;
     // Each arm can convert for itself, unless that could change which rows are duplicates or come first.
-    let is_stored_by_arms = !query.removes_duplicates && !(is_compound && !query.order.is_empty());
-    let mut arms = Vec::new();
+    let is_stored_by_arms = !query.removes_duplicates && (!is_compound || query.order.is_empty());
+    let arm_purpose = match purpose {
+        Use::Stored(_) if is_stored_by_arms => purpose,
+        _ if query.removes_duplicates => Use::Compared,
+        Use::Result if is_compound => Use::Table,
+        Use::Stored(_) => Use::Table,
+        _ => purpose,
+    };
+    let (mut arms, count_before) = (Vec::new(), binder.postgres_count());
     for arm in &query.arms {
-        let arm_purpose = match purpose {
-            Use::Stored(_) if is_stored_by_arms => purpose,
-            _ if query.removes_duplicates => Use::Compared,
-            Use::Result if is_compound => Use::Table,
-            Use::Stored(_) => Use::Table,
-            _ => purpose,
-        };
-        let mut bound = match &arm.kind {
-            ArmKind::Select(select) => {
-                let order = if is_compound { &[][..] } else { &query.order };
-                let bound = BoundSelect::new(binder, arm.span, select, order, outer, arm_purpose)?;
-                first_rows::narrow(binder, select, order, needed)?;
-                BoundArm::Select(bound)
-            }
-            ArmKind::Values(rows) => BoundArm::Fixed(values(binder, rows, outer, arm_purpose)?),
-            ArmKind::Nested(inner) => {
-                let fields = self::query(binder, inner, outer, arm_purpose)?;
-                binder.emitter.edit(
-                    arm.span,
-                    format!("SELECT * FROM ({})", binder.emitter.text(inner.span)),
-                );
-                BoundArm::Fixed(fields)
-            }
-        };
+        let order = if is_compound { &[][..] } else { &query.order };
+        let mut bound = BoundArm::new(binder, arm, order, outer, arm_purpose, needed)?;
         if let Some(table) = defines.map(|index| &mut binder.common_tables[index]) {
             table
                 .fields
                 .get_or_insert_with(|| renamed(as_columns(bound.fields()), &table.column_names));
         }
-        if let BoundArm::Fixed(fields) = &mut bound {
-            name_columns(binder, fields);
-        }
         arms.push(bound);
     }
-    let mut fields = stack(binder, &mut arms, query.removes_duplicates)?;
-    let has_own_order = !is_compound && matches!(arms[..], [BoundArm::Select(_)]);
-    for (bound, arm) in arms.into_iter().zip(&query.arms) {
-        match bound {
-            BoundArm::Select(select) => select.finish(binder)?,
-            BoundArm::Fixed(fields) => {
-                if let Some(sql) = converted(binder, arm.span, &fields) {
-                    binder
-                        .emitter
-                        .edit(arm.span, format!("SELECT * FROM ({sql})"));
-                }
-            }
-        }
+    if query.has_late_intersect {
+        // Only PostgreSQL takes an arm in brackets.
+        let is_nested = |arm: &Arm<'_>| matches!(arm.kind, ArmKind::Nested(_));
+        let is_foreign = arms[0]
+            .fields()
+            .iter()
+            .any(|field| field.value.foreign().is_some());
+        binder.cast_count += usize::from(is_foreign || query.arms.iter().any(is_nested));
+        check_precedence(binder, query.span, count_before)?;
     }
-    if !has_own_order {
+    let mut fields = match arm_purpose {
+        Use::Stored(_) => as_columns(arms[0].fields()),
+        _ => stack(binder, &mut arms, query.removes_duplicates)?,
+    };
+    if !matches!(arms[..], [BoundArm::Select(_)]) {
+        for (bound, arm) in arms.drain(..).zip(&query.arms) {
+            bound.finish(binder, arm.span, arm_purpose)?;
+        }
         sort_compound(binder, query, &fields)?;
+    } else if let Some(only) = arms.pop() {
+        only.finish(binder, query.span, arm_purpose)?;
     }
     match purpose {
-        Use::Stored(columns) if !is_stored_by_arms => {
-            rewrite_columns(
-                binder,
-                query.span,
-                &mut fields,
-                |binder, position, value| match columns.get(position) {
-                    Some(column) => rules::store(&mut binder.emitter, value, &column.value)
-                        .map(|()| value.clone()),
-                    None => Ok(value.clone()),
-                },
-            )?;
-        }
+        Use::Stored(columns) if !is_stored_by_arms => rewrite_columns(
+            binder,
+            query.span,
+            &mut fields,
+            |binder, position, value| {
+                store_at(binder, value, columns, position).map(|()| value.clone())
+            },
+        )?,
         Use::Result if is_compound => {
             rewrite_columns(binder, query.span, &mut fields, |binder, _, value| {
                 result(binder, value)
@@ -165,6 +201,18 @@ fn body(
         _ => {}
     }
     Ok(fields)
+}
+
+/// Converts a value for the column at `position`. SQLite reports a value that has no column.
+pub fn store_at(
+    binder: &mut Binder<'_>,
+    value: &Typed,
+    columns: &[&Field],
+    position: usize,
+) -> Result<()> {
+    (columns.get(position)).map_or(Ok(()), |column| {
+        rules::store(&mut binder.emitter, value, &column.value)
+    })
 }
 
 /// Gives a column of the statement's result its final form.
@@ -273,31 +321,30 @@ fn rewrite_columns(
 }
 
 /// The result column that an `ORDER BY` or `GROUP BY` term names by its number or its name.
-pub fn named_result(binder: &Binder<'_>, key: &Expr<'_>, fields: &[Field]) -> Option<usize> {
-    match &key.without_brackets().kind {
-        ExprKind::Number => {
-            let number: usize = binder
-                .emitter
-                .source(key.without_brackets().span)
-                .parse()
-                .ok()?;
-            number
-                .checked_sub(1)
-                .filter(|&position| position < fields.len())
-        }
-        ExprKind::Column(column) if column.table.is_none() => {
-            let name = column.name?.text();
+pub fn named_result(
+    binder: &mut Binder<'_>,
+    key: &Expr<'_>,
+    fields: &[Field],
+) -> Result<Option<usize>> {
+    let key = key.without_brackets();
+    Ok(match &key.kind {
+        ExprKind::Number => (binder.emitter.source(key.span).parse::<usize>().ok())
+            .and_then(|number| number.checked_sub(1))
+            .filter(|&position| position < fields.len()),
+        ExprKind::Column(column) if let (None, Some(name)) = (column.table, column.name) => {
+            binder.spend(fields.len() / cost::NAMES_PER_STEP)?;
+            let name = name.text();
             fields.iter().position(|field| field.is_named(&name))
         }
         _ => None,
-    }
+    })
 }
 
 /// SQLite sorts a compound only by its result columns, so sorting by other keys takes a query around it.
 fn sort_compound(binder: &mut Binder<'_>, query: &Query<'_>, fields: &[Field]) -> Result<()> {
     let (mut terms, mut needs_keys) = (Vec::new(), false);
     for OrderTerm { span, key, .. } in &query.order {
-        let Some(position) = named_result(binder, key, fields) else {
+        let Some(position) = named_result(binder, key, fields)? else {
             return Ok(());
         };
         let column = binder.emitter.placeholder(format!("c{position}"));
@@ -367,7 +414,7 @@ fn values(
         match purpose {
             Use::Stored(_) => binder.emitter.merge(row.span),
             _ if columns.len() * columns[0].len() > MOST_KEPT_VALUES => {
-                return Err(super::too_complex());
+                return Err(syntax::too_complex());
             }
             _ => {}
         }
@@ -378,6 +425,7 @@ fn values(
         while parser.eat(",") {
             parser.discard(|parser| {
                 let row = syntax::row(parser)?;
+                binder.spend(cost::REREAD * (row.span.end - row.span.start))?;
                 binder.emitter.respell(parser);
                 bind(binder, &row)
             })?;
@@ -406,6 +454,11 @@ fn limit(
         Some(bound) => {
             let value = expression(binder, bound, outer)?;
             binder.emitter.note(&value, Type::Int8);
+            // To PostgreSQL a NULL is no bound, and to SQLite an error.
+            if value.is_null() || binder.emitter.source(value.span).starts_with('$') {
+                let sql = format!("coalesce({}, {absent})", binder.emitter.sql(&value));
+                binder.emitter.edit(value.span, sql);
+            }
             Ok(binder.emitter.sql(&value))
         }
         None => Ok(absent.to_owned()),
@@ -474,16 +527,24 @@ pub fn with(
         if is_final {
             return Ok(());
         }
-        binder.spend(super::cost::REPEAT)?;
+        binder.spend(cost::REPEAT)?;
         untranslated
             .iter()
             .for_each(|saved| binder.emitter.restore(saved));
     }
 }
 
+/// A query's columns as those of a table, whose first columns take `names`.
 pub fn renamed(mut fields: Vec<Field>, names: &[String]) -> Arc<[Field]> {
     for (field, name) in fields.iter_mut().zip(names) {
         field.name.clone_from(name);
+    }
+    // SQLite calls the second `id` of a table `id:1`.
+    let mut counts = foldhash::HashMap::<String, usize>::default();
+    for field in &mut fields {
+        let count = counts.entry(field.name.to_ascii_lowercase()).or_default();
+        field.numbered_name = (*count > 0).then(|| format!("{}:{count}", field.name));
+        *count += 1;
     }
     fields.into()
 }

@@ -21,6 +21,8 @@ pub struct Field {
     pub role: Role,
     /// The SQL that a mention of the column becomes, if SQLite does not know it by this name.
     pub sql: Option<String>,
+    /// The name that SQLite gives a query's column when an earlier one has the same.
+    pub numbered_name: Option<String>,
 }
 
 impl Field {
@@ -30,12 +32,23 @@ impl Field {
             value,
             role: Role::Ordinary,
             sql: None,
+            numbered_name: None,
         }
     }
 
     pub fn is_named(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name)
     }
+}
+
+/// What the bare name of a column in `USING` stands for, where that is not simply the leftmost table's column.
+#[derive(Clone)]
+pub struct SharedColumn {
+    pub name: String,
+    pub value: Typed,
+    pub sql: String,
+    /// SQLite gives the bare name another meaning or none, so each mention must become `sql`.
+    pub is_rewritten: bool,
 }
 
 /// A table, view, subquery or function in a FROM clause.
@@ -45,6 +58,8 @@ pub struct Source {
     pub fields: Arc<[Field]>,
     /// Columns that USING or NATURAL has merged with one further left.
     pub merged: Vec<String>,
+    /// Columns that USING or NATURAL has merged with one further right.
+    pub shared: Vec<SharedColumn>,
     /// The client's name for the source means nothing to SQLite, as with an alias in `RETURNING`.
     pub is_nameless: bool,
     /// An outer join may put NULLs in place of its row.
@@ -70,6 +85,10 @@ impl Source {
         self.fields.iter().find(|field| field.is_named(name))
     }
 
+    pub fn shared_column(&self, name: &str) -> Option<&SharedColumn> {
+        (self.shared.iter()).rfind(|column| column.name.eq_ignore_ascii_case(name))
+    }
+
     pub fn visible_fields(&self) -> impl Iterator<Item = &Field> {
         self.fields
             .iter()
@@ -78,10 +97,11 @@ impl Source {
 
     /// The SQL that names one of the source's columns and no other's.
     pub fn qualified(&self, field: &Field) -> String {
+        let name = || strict_name(field.numbered_name.as_ref().unwrap_or(&field.name));
         match &field.sql {
             Some(sql) => sql.clone(),
-            None if self.name.is_empty() || self.is_nameless => strict_name(&field.name),
-            None => format!("{}.{}", strict_name(&self.name), strict_name(&field.name)),
+            None if self.name.is_empty() || self.is_nameless => name(),
+            None => format!("{}.{}", strict_name(&self.name), name()),
         }
     }
 
@@ -109,6 +129,7 @@ pub struct Scope<'a> {
 
 pub enum Found<'a> {
     Column(&'a Source, &'a Field),
+    Shared(&'a SharedColumn),
     RowId,
     Result(&'a Field),
 }
@@ -159,6 +180,11 @@ impl<'a> Scope<'a> {
             .clone()
             .find_map(|source| Some((source, source.field(name)?)))
         {
+            if let Some(shared) = source.shared_column(name).filter(|_| table.is_none()) {
+                let owners = sources.filter(|source| source.field(name).is_some());
+                owners.for_each(|source| source.is_used.set(true));
+                return Some(Found::Shared(shared));
+            }
             source.is_used.set(true);
             return Some(Found::Column(source, field));
         }

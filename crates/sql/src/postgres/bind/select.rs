@@ -7,7 +7,6 @@ use super::query::{self, Use, named_result};
 use super::scope::{Field, Scope, strict_name};
 use super::{Binder, cost, from, names};
 use crate::postgres::emit::{Origin, Typed};
-use crate::postgres::rules;
 use crate::syntax::{ColumnRef, Expr, ExprKind, OrderTerm, ResultColumn, Select, Span};
 use crate::{Error, Kind, Result, quote_name};
 
@@ -28,7 +27,9 @@ impl<'t> Results<'t> {
         scope: &Scope<'_>,
     ) -> Result<Self> {
         let must_expand = scope.sources.iter().any(|source| {
-            source.is_nameless || source.fields.iter().any(|field| field.sql.is_some())
+            source.is_nameless
+                || source.shared.iter().any(|column| column.is_rewritten)
+                || source.fields.iter().any(|field| field.sql.is_some())
         });
         let mut results = Self {
             columns,
@@ -78,17 +79,24 @@ impl<'t> Results<'t> {
             .filter(|source| table.as_ref().is_none_or(|table| source.is_named(table)))
         {
             for field in source.visible_fields() {
-                binder
-                    .spend(cost::COPY_NAME + source.merged.len() + field.value.parameters.len())?;
+                binder.spend(
+                    cost::COPY_NAME
+                        + source.merged.len()
+                        + source.shared.len()
+                        + field.value.parameters.len(),
+                )?;
                 if table.is_some() || !source.merged.iter().any(|merged| field.is_named(merged)) {
-                    let span = binder.emitter.placeholder(source.qualified(field));
-                    self.fields.push(Field::new(
-                        field.name.clone(),
-                        Typed {
-                            span,
-                            ..field.value.clone()
-                        },
-                    ));
+                    let (sql, value) = match source.shared_column(&field.name) {
+                        Some(shared) if table.is_none() && field.numbered_name.is_none() => {
+                            (shared.sql.clone(), &shared.value)
+                        }
+                        _ => (source.qualified(field), &field.value),
+                    };
+                    let value = Typed {
+                        span: binder.emitter.placeholder(sql),
+                        ..value.clone()
+                    };
+                    self.fields.push(Field::new(field.name.clone(), value));
                 }
             }
         }
@@ -101,13 +109,32 @@ impl<'t> Results<'t> {
             match purpose {
                 Use::Result => field.value = query::result(binder, &field.value)?,
                 Use::Compared => field.value = make_canonical(binder, &field.value)?,
-                Use::Stored(columns) if let Some(column) = columns.get(position) => {
-                    rules::store(&mut binder.emitter, &field.value, &column.value)?;
-                }
-                _ => {}
+                Use::Stored(columns) => query::store_at(binder, &field.value, columns, position)?,
+                Use::Table => {}
             }
         }
         Ok(())
+    }
+
+    /// Converts the constants for the columns that they are stored in, and gives the positions of the other fields.
+    fn store_constants(
+        &mut self,
+        binder: &mut Binder<'_>,
+        columns: &[&Field],
+        is_distinct: bool,
+    ) -> Result<Vec<usize>> {
+        let mut others = Vec::new();
+        for (position, field) in self.fields.iter_mut().enumerate() {
+            if !field.value.has_columns {
+                query::store_at(binder, &field.value, columns, position)?;
+                continue;
+            }
+            if is_distinct {
+                field.value = make_canonical(binder, &field.value)?;
+            }
+            others.push(position);
+        }
+        Ok(others)
     }
 
     /// Writes the columns that have changed, each under the name that it had, and gives the fields.
@@ -170,6 +197,8 @@ pub struct BoundSelect<'t> {
     set_table: Option<String>,
     /// For `DISTINCT ON`, the SQL of its keys and of the keys of the order.
     distinct_keys: (Vec<String>, Vec<String>),
+    /// The results that a query around this one must convert for the columns that they are stored in.
+    unconverted: Vec<usize>,
 }
 
 impl<'t> BoundSelect<'t> {
@@ -197,54 +226,24 @@ impl<'t> BoundSelect<'t> {
             &scope,
         )?;
         results.must_expand |= binder.survey.has_hidden_table;
-        for group in &syntax.groups {
-            // Unlike the order, a group's name is first of all a table's column.
-            let is_column = matches!(&group.kind, ExprKind::Column(_));
-            let key = if is_column {
-                expression(binder, group, &scope)?
-            } else {
-                key(binder, group, &scope)?
-            };
-            if let Some(sql) = canonical(binder, &key)? {
-                binder.emitter.edit(group.span, sql);
-            }
-            keep_constant(binder, group);
-        }
+        bind_groups(binder, &syntax.groups, &scope)?;
         condition(binder, syntax.having.as_ref(), &scope)?;
         for window in &syntax.windows {
             expression::window(binder, window, &scope)?;
         }
-        let mut distinct_keys = (Vec::new(), Vec::new());
-        for expr in &syntax.distinct_on {
-            let key = key(binder, expr, &scope)?;
-            distinct_keys
-                .0
-                .push(canonical(binder, &key)?.unwrap_or_else(|| binder.emitter.sql(&key)));
-        }
-        for (position, term) in order.iter().enumerate() {
-            let key = key(binder, &term.key, &scope)?;
-            if position == 0 && set_table.is_none() {
-                Survey::note_first_key(binder, &key);
+        let distinct_keys = bind_order(binder, syntax, order, set_table.is_some(), &scope)?;
+        let mut unconverted = Vec::new();
+        match purpose {
+            // Rounding a value for its column could make it equal to another.
+            Use::Stored(columns) if compares_results(binder, syntax, order, &results.fields)? => {
+                unconverted = results.store_constants(binder, columns, syntax.is_distinct)?;
             }
-            let sql = sort_key(binder, &key)?;
-            // A result's final form may not sort as its value does.
-            let is_reshaped =
-                key.span != term.key.span && key.foreign().is_some() && key.column().is_none();
-            let sql = sql.or_else(|| {
-                (is_reshaped || !syntax.distinct_on.is_empty())
-                    .then(|| binder.emitter.operand(&key))
-            });
-            match sql {
-                Some(sql) if !syntax.distinct_on.is_empty() => distinct_keys.1.push(sql),
-                Some(sql) => binder.emitter.edit(term.key.span, sql),
-                None => {}
+            _ if syntax.is_distinct => {
+                results.prepare(binder, Use::Compared)?;
+                results.prepare(binder, purpose)?;
             }
-            keep_constant(binder, &term.key);
+            _ => results.prepare(binder, purpose)?,
         }
-        if syntax.is_distinct {
-            results.prepare(binder, Use::Compared)?;
-        }
-        results.prepare(binder, purpose)?;
         Ok(Self {
             span,
             syntax,
@@ -252,7 +251,12 @@ impl<'t> BoundSelect<'t> {
             results,
             set_table,
             distinct_keys,
+            unconverted,
         })
+    }
+
+    pub fn take_unconverted(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.unconverted)
     }
 
     pub fn fields(&mut self) -> &mut Vec<Field> {
@@ -305,54 +309,140 @@ impl<'t> BoundSelect<'t> {
         if syntax.distinct_on.is_empty() {
             return Ok(());
         }
-        // `DISTINCT ON` keeps the row that comes first in the order among those with the same keys.
-        let (partition, order_keys) = self.distinct_keys;
-        let directions = self.order.iter().map(|term| {
-            emitter.source(Span {
-                start: term.key.span.end,
-                ..term.span
-            })
-        });
-        let directions = Vec::from_iter(directions);
-        let order_by = |keys: &mut dyn Iterator<Item = String>| match directions[..] {
-            [] => String::new(),
-            _ => format!(
-                " ORDER BY {}",
-                Vec::from_iter(
-                    keys.zip(&directions)
-                        .map(|(key, direction)| key + direction)
-                )
-                .join(", ")
-            ),
-        };
-        let inner = format!(
-            "SELECT {}, {}row_number() OVER (PARTITION BY {}{}){rest}",
-            emitter.text(list),
-            String::from_iter(order_keys.iter().map(|key| format!("{key}, "))),
-            partition.join(", "),
-            order_by(&mut order_keys.iter().cloned()),
-        );
-        let name = |position| format!("\"#c{position}\"");
-        let (width, rank) = (fields.len(), fields.len() + order_keys.len());
-        let order = order_by(&mut (width..rank).map(name));
-        let (with, table) = from::with_names(binder, (0..=rank).map(name), &inner);
-        let named = |(position, field): (usize, &Field)| {
-            format!("{} AS {}", name(position), strict_name(&field.name))
-        };
-        let outer = Vec::from_iter(fields.iter().enumerate().map(named)).join(", ");
         let whole = self
             .order
             .last()
             .map_or(self.span, |last| self.span.to(last.span));
-        binder.emitter.edit(
-            whole,
-            format!(
-                "SELECT {outer} FROM ({with} SELECT * FROM {table}) WHERE {} = 1{order}",
-                name(rank)
-            ),
+        let list = emitter.text(list);
+        let sql = first_of_each(
+            binder,
+            &fields,
+            (&list, &rest),
+            self.order,
+            self.distinct_keys,
         );
+        binder.emitter.edit(whole, sql);
         Ok(())
     }
+}
+
+/// The query for `DISTINCT ON`, which keeps the row that comes first in the order among those with the same keys.
+fn first_of_each(
+    binder: &mut Binder<'_>,
+    fields: &[Field],
+    (list, rest): (&str, &str),
+    order: &[OrderTerm<'_>],
+    (partition, order_keys): (Vec<String>, Vec<String>),
+) -> String {
+    let directions = order.iter().map(|term| {
+        binder.emitter.source(Span {
+            start: term.key.span.end,
+            ..term.span
+        })
+    });
+    let directions = Vec::from_iter(directions);
+    let order_by = |keys: &mut dyn Iterator<Item = String>| match directions[..] {
+        [] => String::new(),
+        _ => format!(
+            " ORDER BY {}",
+            Vec::from_iter(
+                keys.zip(&directions)
+                    .map(|(key, direction)| key + direction)
+            )
+            .join(", ")
+        ),
+    };
+    let inner = format!(
+        "SELECT {list}, {}row_number() OVER (PARTITION BY {}{}){rest}",
+        String::from_iter(order_keys.iter().map(|key| format!("{key}, "))),
+        partition.join(", "),
+        order_by(&mut order_keys.iter().cloned()),
+    );
+    let name = |position| format!("\"#c{position}\"");
+    let (width, rank) = (fields.len(), fields.len() + order_keys.len());
+    let order = order_by(&mut (width..rank).map(name));
+    let (with, table) = from::with_names(binder, (0..=rank).map(name), &inner);
+    let named = |(position, field): (usize, &Field)| {
+        format!("{} AS {}", name(position), strict_name(&field.name))
+    };
+    let outer = Vec::from_iter(fields.iter().enumerate().map(named)).join(", ");
+    format!(
+        "SELECT {outer} FROM ({with} SELECT * FROM {table}) WHERE {} = 1{order}",
+        name(rank)
+    )
+}
+
+fn bind_groups(binder: &mut Binder<'_>, groups: &[Expr<'_>], scope: &Scope<'_>) -> Result<()> {
+    for group in groups {
+        // Unlike the order, a group's name is first of all a table's column.
+        let is_column = matches!(&group.kind, ExprKind::Column(_));
+        let key = if is_column {
+            expression(binder, group, scope)?
+        } else {
+            key(binder, group, scope)?
+        };
+        if let Some(sql) = canonical(binder, &key)? {
+            binder.emitter.edit(group.span, sql);
+        }
+        keep_constant(binder, group);
+    }
+    Ok(())
+}
+
+/// Binds `DISTINCT ON` and `ORDER BY`. For `DISTINCT ON`, gives the SQL of the keys of both.
+fn bind_order(
+    binder: &mut Binder<'_>,
+    syntax: &Select<'_>,
+    order: &[OrderTerm<'_>],
+    has_sets: bool,
+    scope: &Scope<'_>,
+) -> Result<(Vec<String>, Vec<String>)> {
+    let mut distinct_keys = (Vec::new(), Vec::new());
+    for expr in &syntax.distinct_on {
+        let key = key(binder, expr, scope)?;
+        distinct_keys
+            .0
+            .push(canonical(binder, &key)?.unwrap_or_else(|| binder.emitter.sql(&key)));
+    }
+    for (position, term) in order.iter().enumerate() {
+        let key = key(binder, &term.key, scope)?;
+        if position == 0 && !has_sets {
+            Survey::note_first_key(binder, &key);
+        }
+        let sql = sort_key(binder, &key)?;
+        // A result's final form may not sort as its value does.
+        let is_reshaped =
+            key.span != term.key.span && key.foreign().is_some() && key.column().is_none();
+        let sql = sql.or_else(|| {
+            (is_reshaped || !syntax.distinct_on.is_empty()).then(|| binder.emitter.operand(&key))
+        });
+        match sql {
+            Some(sql) if !syntax.distinct_on.is_empty() => distinct_keys.1.push(sql),
+            Some(sql) => binder.emitter.edit(term.key.span, sql),
+            None => {}
+        }
+        keep_constant(binder, &term.key);
+    }
+    Ok(distinct_keys)
+}
+
+/// Whether SQLite will tell rows apart, or sort them, by their result columns.
+fn compares_results(
+    binder: &mut Binder<'_>,
+    syntax: &Select<'_>,
+    order: &[OrderTerm<'_>],
+    results: &[Field],
+) -> Result<bool> {
+    for key in syntax
+        .groups
+        .iter()
+        .chain(order.iter().map(|term| &term.key))
+    {
+        if named_result(binder, key, results)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(syntax.is_distinct)
 }
 
 /// Binds a select list, and gives the table that its set-returning calls need, if it has any.
@@ -403,7 +493,7 @@ fn keep_constant(binder: &mut Binder<'_>, key: &Expr<'_>) {
 
 /// Binds a key to sort or group by. If it names a result column, the value is that column's, with its span.
 fn key(binder: &mut Binder<'_>, key: &Expr<'_>, scope: &Scope<'_>) -> Result<Typed> {
-    match named_result(binder, key, scope.results) {
+    match named_result(binder, key, scope.results)? {
         Some(position) => Ok(scope.results[position].value.clone()),
         None => expression(binder, key, scope),
     }

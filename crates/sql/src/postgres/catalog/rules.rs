@@ -40,6 +40,9 @@ impl Family for Rules {
                 let arguments = [&*emitter.session_facts(span)?, &name, &missing_ok];
                 (emitter.call(span, "pg_current_setting", &arguments, Type::Text)).map(Some)
             }
+            (name @ ("current_user" | "session_user" | "current_catalog"), []) => {
+                self.keyword(emitter, span, name)
+            }
             ("pg_typeof", [value]) => type_of(emitter, span, value).map(Some),
             (name, arguments) => match functions::named(name) {
                 Some(found) if found.takes(arguments.len()) => {

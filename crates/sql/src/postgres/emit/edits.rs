@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::syntax::Span;
+use crate::syntax::{Span, too_complex};
 use crate::{Code, Error, Result};
 
 /// Rules may repeat an operand, and so nested ones could double the text at every level.
 const MOST_GROWTH: usize = 16;
 const ALWAYS_ALLOWED: usize = 1 << 20;
+/// Each rule copies its operands, so nested ones copy a long operand once for each level.
+const MOST_COPIES: usize = 16;
 
 pub struct Edits<'a> {
     source: &'a str,
@@ -19,6 +21,8 @@ pub struct Edits<'a> {
     /// The texts of the spans that lie past the end of the source, one byte for each.
     placeholders: Vec<String>,
     size: usize,
+    /// The size of all the replacements so far, with those that others have taken in.
+    written: usize,
     failure: Option<Error>,
 }
 
@@ -32,6 +36,7 @@ impl<'a> Edits<'a> {
             replaced: BTreeMap::new(),
             placeholders: Vec::new(),
             size: 0,
+            written: 0,
             failure: None,
         }
     }
@@ -92,13 +97,12 @@ impl<'a> Edits<'a> {
         self.remove(span);
         let before = self.replaced.range(..span.start).next_back();
         if before.is_some_and(|(_, (end, _))| *end > span.start) {
-            return self.fail(
-                Code::Internal,
-                "a part of the statement was translated twice",
-            );
+            return self.fail(translated_twice);
         }
-        if self.size + new.len() > ALWAYS_ALLOWED + MOST_GROWTH * self.source.len() {
-            return self.fail(Code::TooBig, "the statement is too complex");
+        let most = ALWAYS_ALLOWED + MOST_GROWTH * self.source.len();
+        self.written += new.len();
+        if self.size + new.len() > most || self.written > MOST_COPIES * most {
+            return self.fail(too_complex);
         }
         self.size += new.len();
         self.replaced.insert(span.start, (span.end, new));
@@ -109,18 +113,14 @@ impl<'a> Edits<'a> {
             let (end, old) = self.replaced.remove(&start).unwrap_or_default();
             self.size -= old.len();
             if end > span.end {
-                self.fail(
-                    Code::Internal,
-                    "a part of the statement was translated twice",
-                );
+                self.fail(translated_twice);
             }
         }
     }
 
     #[cold]
-    fn fail(&mut self, code: Code, message: &str) {
-        self.failure
-            .get_or_insert_with(|| Error::new(code, message));
+    fn fail(&mut self, error: fn() -> Error) {
+        self.failure.get_or_insert_with(error);
     }
 
     /// Fails if any replacement has.
@@ -148,6 +148,13 @@ impl<'a> Edits<'a> {
             );
         }
     }
+}
+
+fn translated_twice() -> Error {
+    Error::new(
+        Code::Internal,
+        "a part of the statement was translated twice",
+    )
 }
 
 /// Appends a piece whose first token must not run into the one before it.

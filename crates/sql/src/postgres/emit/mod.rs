@@ -202,9 +202,14 @@ impl<'a> Emitter<'a> {
         self.edits.restore(saved);
     }
 
+    /// Fails if the translation has grown too large, after which its text is no longer right.
+    pub fn check(&self) -> Result<()> {
+        self.edits.check()
+    }
+
     /// The translation of `span`, or `None` if the client's text will do.
     pub fn finish(&self, span: Span) -> Result<Option<String>> {
-        self.edits.check()?;
+        self.check()?;
         Ok(self.is_needed.then(|| self.text(span)))
     }
 }

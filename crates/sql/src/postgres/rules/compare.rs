@@ -1,6 +1,6 @@
 //! Comparisons and conditions.
 
-use super::convert::is_hex_string;
+use super::convert::{is_hex_string, keep_sqlites_clock};
 use super::{Coercion, Comparison, Test, ask, coerce, undefined_operator};
 use crate::Result;
 use crate::postgres::emit::{Emitter, Origin, Strength, Target, Typed, common_type};
@@ -14,6 +14,7 @@ pub fn compare(
 ) -> Result<Option<String>> {
     array::refuse_list(emitter, &comparison)?;
     json::make_native_beside_numbers(emitter, values(&mut comparison, true))?;
+    keep_sqlites_clock(emitter, Vec::from_iter(values(&mut comparison, true)));
     let all = || std::iter::once(&comparison.subject).chain(&comparison.operands);
     // A column that is declared with one of SQLite's types holds whatever was stored, and is compared as it is.
     let has_foreign_column = all().any(|value| value.foreign().is_some() && value.has_columns);
@@ -94,8 +95,8 @@ fn values<'a>(
 /// SQLite converts a text only beside a column, so `count(*) > '0'` would be false. Drivers that write parameters
 /// into the SQL quote every one of them.
 fn beside(emitter: &mut Emitter<'_>, value: &Typed, other: &Typed) -> Result<()> {
-    let is_computed =
-        matches!(other.origin, Origin::Computed | Origin::Exact(_)) && other.has_columns;
+    let is_computed = matches!(other.origin, Origin::Computed | Origin::Exact(_))
+        && (other.has_columns || !other.is_native);
     let wanted = match other.own.known() {
         Some(Type::Bytea) if is_hex_string(value) && other.column().is_some() => Type::Bytea,
         Some(Type::Bool) if other.origin == Origin::Computed => Type::Bool,

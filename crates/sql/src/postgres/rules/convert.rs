@@ -181,9 +181,35 @@ pub(super) fn is_hex_string(value: &Typed) -> bool {
     value.string().is_some_and(|text| text.starts_with("\\x"))
 }
 
+/// Beside SQLite's text, as in `coalesce(note, CURRENT_DATE)`, the keywords for the present are SQLite's text too.
+/// PostgreSQL has no meaning for such a mix.
+pub(super) fn keep_sqlites_clock(emitter: &mut Emitter<'_>, values: Vec<&mut Typed>) {
+    let is_clock = |value: &Typed| {
+        let word = emitter.source(value.span);
+        ["current_timestamp", "current_date"]
+            .iter()
+            .any(|clock| word.eq_ignore_ascii_case(clock))
+    };
+    let is_sqlites_text = |value: &Typed| match value.kind() {
+        Some(kind) => kind.is_text() && !value.is_json_text && (value.is_native || value.is_stored),
+        None => value.column().is_some(),
+    };
+    let (foreign, own): (Vec<_>, Vec<_>) = values
+        .into_iter()
+        .partition(|value| value.foreign().is_some());
+    if foreign.iter().all(|value| is_clock(value)) && own.iter().any(|value| is_sqlites_text(value))
+    {
+        for value in foreign {
+            emitter.adjust(value.span, emitter.source(value.span).to_owned());
+            *value = Typed::native(value.span, Type::Text);
+        }
+    }
+}
+
 /// Gives one type to the alternatives of a `CASE`, a `UNION` or the like, and returns the value that is any of them.
 pub fn unify(emitter: &mut Emitter<'_>, span: Span, choices: &mut [Typed]) -> Result<Typed> {
     json::make_native_beside_numbers(emitter, &mut *choices)?;
+    keep_sqlites_clock(emitter, Vec::from_iter(&mut *choices));
     if let Some(first) = choices
         .iter()
         .find_map(Typed::foreign)
@@ -290,6 +316,9 @@ pub fn cast(
     };
     let sql = match (to.is_text(), &cast.target.sizes[..]) {
         (true, [length]) => format!("substr({}, 1, {length})", emitter.sql(&converted)),
+        (true, []) if ["char", "character"].contains(&cast.target.name.as_str()) => {
+            format!("substr({}, 1, 1)", emitter.sql(&converted))
+        }
         _ if cast.is_call => emitter.operand(&converted),
         _ => emitter.sql(&converted),
     };
