@@ -74,7 +74,7 @@ pub fn quantified(
 }
 
 /// Refuses a comparison of one value with an array, which is how a driver sends the list in `IN (%s)`.
-pub fn refuse_list(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Result<()> {
+pub fn refuse_list(emitter: &mut Emitter<'_>, comparison: &Comparison) -> Result<()> {
     let subject = &comparison.subject;
     if element_of(subject).is_some() || subject.is_untyped() || subject.is_null() {
         return Ok(());
@@ -183,7 +183,6 @@ fn in_query(
         test: Test::InQuery(emitter.placeholder(query.clone())),
         is_negated: false,
         operands: vec![column.as_column()],
-        syntax: None,
     };
     rules::compare(emitter, comparison)?;
     Ok(match emitter.is_changed(whole) {

@@ -45,7 +45,7 @@ impl Family for Rules {
         }
     }
 
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         let (span, left, right) = (binary.span, &binary.left, &binary.right);
         if element_of(left).or(element_of(right)).is_none() {
             return Ok(None);
@@ -75,7 +75,7 @@ impl Family for Rules {
         Ok(Some(Typed::native(result.span, Bool)))
     }
 
-    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
         let all = || std::iter::once(&comparison.subject).chain(&comparison.operands);
         let Some(first) = all().find_map(element_of) else {
             return Ok(None);

@@ -219,7 +219,6 @@ fn binary(
             left,
             right,
             escape,
-            syntax,
         },
     )
 }
@@ -313,17 +312,16 @@ fn compare(
     is_negated: bool,
     operands: Vec<Vec<Typed>>,
 ) -> Result<()> {
-    let syntax = whole.filter(|_| subject.len() == 1);
+    let span = whole.filter(|_| subject.len() == 1).map(|expr| expr.span);
     let mut rows = Vec::from_iter(operands.into_iter().map(Vec::into_iter));
     let mut implied = Vec::new();
     for (position, subject) in subject.into_iter().enumerate() {
         let mut comparison = Comparison {
-            span: syntax.map(|expr| expr.span),
+            span,
             subject,
             test,
             is_negated,
             operands: rows.iter_mut().filter_map(Iterator::next).collect(),
-            syntax,
         };
         binder.spend(comparison.operands.len() * (1 + comparison.subject.parameters.len()))?;
         let is_out_of_reach = |value: &Typed| value.span == Span::default();

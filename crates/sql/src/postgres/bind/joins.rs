@@ -15,14 +15,13 @@ fn is_stored_time(value: &Typed) -> bool {
     value.is_stored && value.foreign().is_some_and(time::is_temporal)
 }
 
-pub fn equality(left: Typed, right: Typed, span: Option<Span>) -> Comparison<'static> {
+pub fn equality(left: Typed, right: Typed, span: Option<Span>) -> Comparison {
     Comparison {
         span,
         subject: left,
         test: Test::Operator(Operator::Equal),
         is_negated: false,
         operands: vec![right],
-        syntax: None,
     }
 }
 

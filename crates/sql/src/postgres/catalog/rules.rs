@@ -65,7 +65,7 @@ impl Family for Rules {
         constant(emitter, span, name, Type::Name)
     }
 
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         let (mut left, mut right) = (binary.left.clone(), binary.right.clone());
         let is_reference = |value: &Typed| value.foreign().is_some_and(Type::is_reference);
         let is_array = |value: &Typed| value.kind().and_then(Type::element).is_some();

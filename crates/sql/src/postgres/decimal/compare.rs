@@ -9,7 +9,7 @@ use crate::postgres::rules::{Coercion, Comparison, Outcome, Test, coerce};
 use crate::syntax::Operator::{self, *};
 use crate::syntax::Span;
 
-pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
     let Comparison {
         subject,
         operands,

@@ -31,7 +31,7 @@ impl Family for Rules {
         }
     }
 
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         let operands = [&binary.left, &binary.right];
         match operands.into_iter().any(is_decimal) && operands.into_iter().all(may_be_number) {
             true => arithmetic(emitter, binary.span, binary.operator, operands),
@@ -39,7 +39,7 @@ impl Family for Rules {
         }
     }
 
-    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
         compare::compare(emitter, comparison)
     }
 

@@ -23,7 +23,7 @@ pub fn is_sqlite_path(text: &str) -> bool {
 }
 
 /// `->` and `->>`.
-pub fn by_key(emitter: &mut Emitter<'_>, binary: &Binary<'_>, kind: Type) -> Outcome {
+pub fn by_key(emitter: &mut Emitter<'_>, binary: &Binary, kind: Type) -> Outcome {
     let (span, document, key) = (binary.span, &binary.left, &binary.right);
     let as_text = binary.operator == Operator::ArrowText;
     if key.string().is_some_and(is_sqlite_path) {
@@ -192,7 +192,7 @@ pub fn plain_number(emitter: &mut Emitter<'_>, value: &Typed, to: Type) -> Optio
 }
 
 /// The result of `->` in a stored view, where only its type is wanted.
-pub fn in_view(binary: &Binary<'_>) -> Typed {
+pub fn in_view(binary: &Binary) -> Typed {
     // The paths that this module writes have their keys in quotes.
     let is_sqlites = binary
         .right
@@ -250,7 +250,7 @@ pub fn make_native_beside_numbers<'a>(
 
 /// Lets `d ->> 'k' = value` use an index on that expression, by adding a test that the rows which it accepts pass too.
 /// The index has the plain form if this port made it, and SQLite's own `->>` if another protocol did.
-pub fn use_index(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) {
+pub fn use_index(emitter: &mut Emitter<'_>, comparison: &Comparison) {
     let subject = &comparison.subject;
     let (Some(span), Origin::Extracted(part)) = (comparison.span, &subject.origin) else {
         return;

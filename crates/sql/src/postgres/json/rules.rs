@@ -33,7 +33,7 @@ fn document(emitter: &mut Emitter<'_>, value: &Typed, kind: Type) -> Outcome<Str
 }
 
 impl Family for Rules {
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         use Operator::*;
         let (span, left, right) = (binary.span, &binary.left, &binary.right);
         if binary.operator.is_arithmetic() && (left.is_json_text || right.is_json_text) {
@@ -100,7 +100,7 @@ impl Family for Rules {
         }))
     }
 
-    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
         let subject = &comparison.subject;
         let all = || std::iter::once(subject).chain(&comparison.operands);
         let Some(json) = all().find(|value| json_type(value).is_some()) else {

@@ -144,7 +144,6 @@ pub fn call(emitter: &mut Emitter<'_>, mut call: Call<'_>) -> Result<Typed> {
                     test,
                     is_negated: false,
                     operands,
-                    syntax: None,
                 },
             )?;
             Typed::any_of(span, [&*value])

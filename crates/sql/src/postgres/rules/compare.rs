@@ -8,10 +8,7 @@ use crate::postgres::{Type, array, json, value};
 use crate::syntax::Span;
 
 /// For a column of a row, gives what [`Family::implied`](super::Family::implied) does.
-pub fn compare(
-    emitter: &mut Emitter<'_>,
-    mut comparison: Comparison<'_>,
-) -> Result<Option<String>> {
+pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison) -> Result<Option<String>> {
     array::refuse_list(emitter, &comparison)?;
     json::make_native_beside_numbers(emitter, values(&mut comparison, true))?;
     keep_sqlites_clock(emitter, Vec::from_iter(values(&mut comparison, true)));
@@ -80,7 +77,7 @@ pub fn compare(
 }
 
 fn values<'a>(
-    comparison: &'a mut Comparison<'_>,
+    comparison: &'a mut Comparison,
     with_operands: bool,
 ) -> impl Iterator<Item = &'a mut Typed> {
     let operands = comparison

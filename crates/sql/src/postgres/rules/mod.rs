@@ -17,7 +17,7 @@ pub use series::FUNCTIONS;
 
 use super::Type;
 use super::emit::{Emitter, Target, Typed};
-use crate::syntax::{self, Expr, Operator, Prefix, Span};
+use crate::syntax::{self, Operator, Prefix, Span};
 use crate::{Code, Error, Result};
 
 const FAMILIES: &[&dyn Family] = &[
@@ -41,17 +41,17 @@ pub trait Family {
     }
 
     /// Any operator but `AND`, `OR` and the comparisons.
-    fn binary(&self, _: &mut Emitter<'_>, _: &Binary<'_>) -> Outcome {
+    fn binary(&self, _: &mut Emitter<'_>, _: &Binary) -> Outcome {
         Ok(None)
     }
 
     /// A comparison with an operand of a foreign type. Its literals and parameters have been given that type.
-    fn compare(&self, _: &mut Emitter<'_>, _: &Comparison<'_>) -> Outcome {
+    fn compare(&self, _: &mut Emitter<'_>, _: &Comparison) -> Outcome {
         Ok(None)
     }
 
     /// For one column of a comparison of rows, a condition that the comparison implies and an index can serve.
-    fn implied(&self, _: &mut Emitter<'_>, _: &Comparison<'_>) -> Outcome<String> {
+    fn implied(&self, _: &mut Emitter<'_>, _: &Comparison) -> Outcome<String> {
         Ok(None)
     }
 
@@ -129,17 +129,16 @@ pub enum Coercion {
     Explicit,
 }
 
-pub struct Binary<'a> {
+pub struct Binary {
     pub span: Span,
     pub operator: Operator,
     pub is_negated: bool,
     pub left: Typed,
     pub right: Typed,
     pub escape: Option<Typed>,
-    pub syntax: &'a syntax::Binary<'a>,
 }
 
-pub struct Comparison<'a> {
+pub struct Comparison {
     /// The whole comparison. It is `None` in a `CASE` or a row, where a rule may replace only the operands.
     pub span: Option<Span>,
     pub subject: Typed,
@@ -147,10 +146,9 @@ pub struct Comparison<'a> {
     pub is_negated: bool,
     /// The right operand, the two bounds, the list, or the result column of the subquery.
     pub operands: Vec<Typed>,
-    pub syntax: Option<&'a Expr<'a>>,
 }
 
-impl Comparison<'_> {
+impl Comparison {
     /// Whether it needs the order of the values, and not only their equality.
     pub fn is_ordering(&self) -> bool {
         match self.test {

@@ -51,7 +51,7 @@ pub(super) fn is_for_sqlite(emitter: &Emitter<'_>, value: &Typed) -> bool {
     value.foreign().is_none_or(|kind| kind == Type::Bool) || emitter.target() == Target::Existing
 }
 
-pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Result<Typed> {
+pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary) -> Result<Typed> {
     use Operator::*;
     if let Some(answer) = ask(emitter, |family, emitter| family.binary(emitter, binary))? {
         return Ok(answer);

@@ -42,7 +42,7 @@ pub fn is_taken_as_stored(value: &Typed) -> bool {
             .is_some_and(|column| column.is_in_index_condition)
 }
 
-pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
     let mut values = Vec::from_iter(
         [&comparison.subject]
             .into_iter()
@@ -144,7 +144,7 @@ pub fn join_keys(
 /// Writes an equality so that an index can answer it. Returns whether the comparison is then complete.
 fn look_up(
     emitter: &mut Emitter<'_>,
-    comparison: &Comparison<'_>,
+    comparison: &Comparison,
     values: &[Typed],
     kind: Type,
 ) -> bool {
@@ -236,11 +236,7 @@ fn is_among(emitter: &mut Emitter<'_>, column: &Typed, query: &str, kind: Type) 
 }
 
 /// A condition that lets an index skip the UUIDs on the wrong side of a constant, as paging by key needs.
-fn index_bound(
-    emitter: &Emitter<'_>,
-    comparison: &Comparison<'_>,
-    values: &[Typed],
-) -> Option<String> {
+fn index_bound(emitter: &Emitter<'_>, comparison: &Comparison, values: &[Typed]) -> Option<String> {
     let (Test::Operator(operator), [subject, bound]) = (comparison.test, values) else {
         return None;
     };

@@ -17,7 +17,7 @@ const RANDOM_UUID: &str = "lower(hex(randomblob(4)) || '-' || hex(randomblob(2))
 pub struct Rules;
 
 impl Family for Rules {
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         let operands = [&binary.left, &binary.right];
         if binary.operator == Operator::Concat
             && operands
@@ -35,7 +35,7 @@ impl Family for Rules {
         Ok(None)
     }
 
-    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
         compare::compare(emitter, comparison)
     }
 
@@ -194,7 +194,7 @@ fn typed_call<const N: usize>(
     emitter.call(call.span, function, &[&emitter.list(&call.arguments)], own)
 }
 
-fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
     let operands = [&binary.left, &binary.right];
     let are_all = |is_wanted: fn(Type) -> bool| {
         operands

@@ -52,7 +52,7 @@ const SIGNATURES: &[Signature] = &[
 ];
 
 impl Family for Rules {
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         let is_name = |value: &Typed| value.kind() == Some(Type::Name);
         match binary.operator {
             Operator::Like if !is_name(&binary.left) && !is_name(&binary.right) => Ok(None),
@@ -226,7 +226,7 @@ fn is_postgres_format(template: &Typed, values: &[Typed]) -> bool {
 }
 
 /// `LIKE`, `ILIKE`, `SIMILAR TO`, `~` and `~*`.
-fn matches(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+fn matches(emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
     let escape = match &binary.escape {
         Some(escape) => plain(emitter, escape, Text),
         None => Some(r"'\'".to_owned()),
@@ -248,7 +248,7 @@ fn matches(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
     Ok(Some(Typed::native(binary.span, Bool)))
 }
 
-fn stored_match(emitter: &Emitter<'_>, binary: &Binary<'_>) -> Result<String> {
+fn stored_match(emitter: &Emitter<'_>, binary: &Binary) -> Result<String> {
     let refused = || {
         let error = Error::unsupported("this pattern cannot be stored in a definition");
         let hint = "A definition must work in any SQLite, so write the pattern with LIKE or GLOB.";
@@ -271,7 +271,7 @@ fn stored_match(emitter: &Emitter<'_>, binary: &Binary<'_>) -> Result<String> {
 }
 
 /// Joins a text and a value of a foreign type, which becomes its text.
-fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
     let (left, right) = (&binary.left, &binary.right);
     let (foreign, other) = if left.foreign().is_some() {
         (left, right)
@@ -288,7 +288,7 @@ fn concatenate(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
     Ok(Some(emitter.replace(binary.span, sql, Text)))
 }
 
-fn power(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+fn power(emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
     let base = plain(emitter, &binary.left, Float8);
     let Some((base, exponent)) = base.zip(plain(emitter, &binary.right, Float8)) else {
         return Ok(None);

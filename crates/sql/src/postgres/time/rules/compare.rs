@@ -57,12 +57,12 @@ pub fn canonical(emitter: &Emitter<'_>, value: &Typed) -> Outcome<String> {
     })
 }
 
-fn all<'a>(comparison: &'a Comparison<'_>) -> impl Iterator<Item = &'a Typed> + Clone {
+fn all<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a Typed> + Clone {
     std::iter::once(&comparison.subject).chain(&comparison.operands)
 }
 
 /// The type in which the values are compared, if any of them is of this family.
-fn common(emitter: &Emitter<'_>, comparison: &Comparison<'_>) -> Outcome<Type> {
+fn common(emitter: &Emitter<'_>, comparison: &Comparison) -> Outcome<Type> {
     let Some(first) = all(comparison).find(|value| temporal(value).is_some()) else {
         return Ok(None);
     };
@@ -85,7 +85,7 @@ fn common(emitter: &Emitter<'_>, comparison: &Comparison<'_>) -> Outcome<Type> {
     })
 }
 
-pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
     let Some(common) = common(emitter, comparison)? else {
         return Ok(None);
     };
@@ -165,7 +165,7 @@ pub fn compare(emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcom
 }
 
 /// For a column of a comparison of rows, the range that the comparison implies.
-pub fn implied(emitter: &Emitter<'_>, comparison: &Comparison<'_>) -> Option<String> {
+pub fn implied(emitter: &Emitter<'_>, comparison: &Comparison) -> Option<String> {
     let values = Vec::from_iter(all(comparison).cloned());
     let common = common(emitter, comparison).ok()??;
     let is_ready = !emitter.is_stored() && values.iter().all(|value| temporal(value).is_some());
@@ -175,7 +175,7 @@ pub fn implied(emitter: &Emitter<'_>, comparison: &Comparison<'_>) -> Option<Str
 /// The conditions on raw text that hold wherever the comparison does, for each side that has an index.
 fn ranges(
     emitter: &Emitter<'_>,
-    comparison: &Comparison<'_>,
+    comparison: &Comparison,
     values: &[Typed],
     common: Type,
 ) -> Option<String> {

@@ -43,15 +43,15 @@ impl Family for Rules {
         .map(Some)
     }
 
-    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+    fn binary(&self, emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
         operators::binary(emitter, binary)
     }
 
-    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome {
+    fn compare(&self, emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome {
         compare::compare(emitter, comparison)
     }
 
-    fn implied(&self, emitter: &mut Emitter<'_>, comparison: &Comparison<'_>) -> Outcome<String> {
+    fn implied(&self, emitter: &mut Emitter<'_>, comparison: &Comparison) -> Outcome<String> {
         Ok(compare::implied(emitter, comparison))
     }
 

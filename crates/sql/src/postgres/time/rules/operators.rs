@@ -11,7 +11,7 @@ use crate::postgres::rules::{Binary, Outcome};
 use crate::syntax::Operator::{Add, Divide, Multiply, Subtract};
 use crate::syntax::Span;
 
-pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary<'_>) -> Outcome {
+pub fn binary(emitter: &mut Emitter<'_>, binary: &Binary) -> Outcome {
     let Binary {
         span,
         operator,

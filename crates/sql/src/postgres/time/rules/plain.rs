@@ -310,7 +310,7 @@ pub fn to_char(emitter: &Emitter<'_>, value: &Typed, template: &Typed) -> Outcom
 /// Compares `values` in their one spelling. An index serves a view through a range of whole days around a constant.
 pub fn compare(
     emitter: &mut Emitter<'_>,
-    comparison: &Comparison<'_>,
+    comparison: &Comparison,
     values: &[Typed],
     common: Type,
 ) -> Result<()> {
@@ -338,11 +338,7 @@ pub fn compare(
     Ok(())
 }
 
-fn day_range(
-    emitter: &Emitter<'_>,
-    comparison: &Comparison<'_>,
-    values: &[Typed],
-) -> Option<String> {
+fn day_range(emitter: &Emitter<'_>, comparison: &Comparison, values: &[Typed]) -> Option<String> {
     use Operator::*;
     let (low, high) = match (comparison.test, values) {
         _ if comparison.is_negated || values[0].column().is_none() => return None,
