@@ -4,20 +4,22 @@
 //! is *dedicated*, which means that it has state that cannot be carried, such as a temporary table.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dolerite_store::history::PastState;
 use dolerite_store::{CommitNumber, Receipt, RequestId};
+use futures_lite::future::yield_now;
 use serde::{Deserialize, Serialize};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, TransactionCommand};
 use crate::database::{Database, WaitingWriters};
 use crate::ffi::Counters;
 use crate::pragmas::{ConnectionPragma, DEFER_FOREIGN_KEYS, Pragmas};
+use crate::slots::SlotHolder;
 use crate::sql::quote_text;
 use crate::statement_cache::Compiled;
 use crate::view::Pin;
-use crate::{Control, Result, Statement};
+use crate::{Control, Result, Statement, Verb};
 
 /// What SQLite keeps for a connection, and a client expects to be its session's.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -104,6 +106,12 @@ impl BorrowedConnection {
             .is_some_and(|connection| connection.view().has_private_writes())
     }
 
+    /// Whether the transaction's pages are in doubt, or the tip that it builds on is lost.
+    pub fn cannot_commit(&self) -> bool {
+        let view = self.get().map(Connection::view);
+        view.is_some_and(|view| view.is_commit_forbidden() || view.loss().is_some())
+    }
+
     /// Whether SQLite asked for the write lock since the last call, and was refused.
     #[inline]
     pub fn take_lock_request(&mut self) -> bool {
@@ -138,6 +146,42 @@ impl BorrowedConnection {
         Ok(connection)
     }
 
+    /// Waits until a slow statement may start. A transaction's snapshot goes on ageing meanwhile.
+    pub async fn queue_for(
+        &mut self,
+        slot: &mut SlotHolder,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
+        let control = self.control.clone();
+        let mut check_age = |now| match self.pinned() {
+            Some(connection) => connection.check_age(now, Duration::ZERO),
+            None => Ok(()),
+        };
+        while slot.must_queue() {
+            slot.queue(&control, deadline, &mut check_age).await?;
+            // A task that another has woken runs next, which would put one slow statement after another ahead
+            // of the event loop's other clients.
+            yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Notes what a statement has done to the schema and the counters. Returns how many rows it has changed.
+    #[inline]
+    pub fn track_statement(&mut self, verb: Verb) -> u64 {
+        if verb != Verb::Select
+            && let Some(connection) = self.get_mut()
+        {
+            connection.track_schema(verb);
+            self.save_counters();
+        }
+        if verb.changes_rows() {
+            self.counters().changes as u64
+        } else {
+            0
+        }
+    }
+
     /// Recycles a statement that has run, and keeps the value of any pragma that it set.
     #[inline]
     pub fn retire(&mut self, compiled: Compiled) {
@@ -166,6 +210,18 @@ impl BorrowedConnection {
         debug_assert!(matches!(released, Ok(None)), "only a writer gets a receipt");
         if !in_transaction {
             self.check_in();
+        }
+    }
+
+    /// Rolls back whatever SQLite has open. If that fails, the connection may commit nothing.
+    pub fn roll_back(&mut self) {
+        if let Some(connection) = self.get_mut()
+            && connection.handle.in_transaction()
+            && connection
+                .run_command(TransactionCommand::Rollback)
+                .is_err()
+        {
+            connection.view_mut().forbid_commit();
         }
     }
 

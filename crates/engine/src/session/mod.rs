@@ -14,16 +14,25 @@
 //! A statement goes through [`Session::execute`], then `run`, which does all the waiting, `start`, which calls SQLite,
 //! and `conclude`, which opens the cursor and commits if no transaction is open. Every transaction ends in
 //! `end_transaction`, which hands SQLite's commit to the store, gives up the write lock and leaves a receipt.
+//!
+//! This file decides the order of those steps, and has everything that may end or abort a transaction. The parts that
+//! it calls cannot reach the session, except [`replay`], which repeats a client's calls.
 
+mod block;
 mod borrowed;
+mod client;
 mod cursors;
+mod first_step;
 mod history;
 mod pending;
+mod recorder;
 mod replay;
 mod reservation;
 mod settings;
+mod temp_objects;
 mod timers;
 mod transaction;
+mod transfer;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -34,77 +43,44 @@ use std::time::{Duration, Instant};
 use dolerite_platform::clock;
 use dolerite_store::history::PastState;
 use dolerite_store::{CommitNumber, RequestId};
-use futures_lite::future::yield_now;
-use humantime::format_duration;
-use serde::{Deserialize, Serialize};
 
-use crate::authorizer::Precondition;
-use crate::connection::{Connection, TransactionCommand};
+use crate::connection::Connection;
 use crate::control::Queueing;
 use crate::database::{Database, WriteLock};
-use crate::inputs::Mark;
-use crate::pragmas::ConnectionPragma;
 use crate::scratch::Scratch;
 use crate::slots::SlotHolder;
 use crate::sql::statement::{Begin, RowLock};
-use crate::statement_cache::Compiled;
 use crate::view::{self, Pin};
-use crate::violation;
 use crate::{
     Column, Control, Description, Engine, Error, ErrorKind, Limits, ReceiptSet, Result, Row, Spool,
-    SqlThread, Statement, Value, Values, Verb,
+    Statement, Values, Verb,
 };
-use borrowed::{BorrowedConnection, Variables};
+use block::Block;
+use borrowed::BorrowedConnection;
+use client::Client;
 pub use cursors::{Completion, Cursor};
 use cursors::{Cursors, Source};
+use first_step::Started;
 use history::Status;
 use pending::PendingCommits;
+use recorder::Recorder;
 use replay::{OpenCursors, Recording, answers_differ};
-use reservation::{Attempts, LockReservation};
+use reservation::LockReservation;
 pub use settings::{ReadConsistency, Settings};
-use timers::{Timers, deadline_after};
-pub use transaction::TransactionState;
-use transaction::{Abort, Block, PastView, Transaction, Validation};
+use timers::{ClientWait, LockTimeout, Timers, deadline_after};
+use transaction::{PastView, Transaction, Validation};
+pub use transaction::{Scope, TransactionState};
+pub use transfer::{SessionState, TransactionTransfer};
 
 /// How long a statement waits for damaged pages to be repaired.
 const REPAIR_WAIT: Duration = Duration::from_secs(5);
-
-/// How long `NOWAIT` waits. The write lock covers the whole database, so without this a query would fail because
-/// of a single statement's write to any other table.
-const NOWAIT_GRACE: Duration = Duration::from_millis(10);
-
-/// Each of these gives 0 in a session that has no temporary objects and no attached databases.
-const TEMP_OBJECT_QUERIES: [&str; 4] = [
-    "SELECT count(*) FROM temp.sqlite_schema",
-    "SELECT count(*) FROM pragma_database_list WHERE seq > 1",
-    "PRAGMA temp.user_version",
-    "PRAGMA temp.application_id",
-];
-
-/// What a statement belongs to when no transaction is open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Scope {
-    /// The statement is a transaction of its own.
-    Autocommit,
-    /// The statement opens an implicit transaction, which lasts until [`Session::commit_implicit`]. With `writes`, a
-    /// later statement is known to write, so the session takes the write lock now and cannot meet a conflict.
-    Implicit { writes: bool },
-}
-
-/// A statement that has taken its first step, and the source of its rows.
-type Started = (Arc<Description>, Source);
 
 /// Dropping a session rolls its transaction back.
 pub struct Session {
     pub settings: Settings,
     /// Logged with the next commit, so that the node which sent the request can learn its outcome.
     pub request: Option<RequestId>,
-    /// The server's own sessions are exempt from the limits that are meant for clients.
-    is_for_client: bool,
-    is_allowed_to_write: bool,
-    reports_row_ids: bool,
-    /// Whether to find out which constraint a statement has violated.
-    names_violations: bool,
+    client: Client,
     transaction: Transaction,
     /// The SQLite connection that the session has from the pool, while a statement or transaction needs one.
     borrowed: BorrowedConnection,
@@ -118,13 +94,11 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(database: Arc<Database>, loop_index: usize, control: Arc<Control>) -> Self {
+        let client = Client::internal();
         Self {
-            settings: Settings::new(&database.limits, false),
+            settings: client.default_settings(&database.limits),
             request: None,
-            is_for_client: false,
-            is_allowed_to_write: true,
-            reports_row_ids: false,
-            names_violations: false,
+            client,
             transaction: Transaction::default(),
             cursors: Cursors::new(&database.limits),
             borrowed: BorrowedConnection::new(database, loop_index, control),
@@ -171,28 +145,28 @@ impl Session {
     }
 
     pub fn default_settings(&self) -> Settings {
-        Settings::new(self.limits(), self.is_for_client)
+        self.client.default_settings(self.limits())
     }
 
     /// Gives a new session the default `statement_timeout`, and makes its slow statements queue for slots.
     pub fn apply_client_limits(&mut self) {
-        self.is_for_client = true;
+        self.client.apply_limits();
         self.settings = self.default_settings();
     }
 
     /// Without this right the session never gets the write lock, so no statement of any kind can write.
     pub fn allow_writes(&mut self, may_write: bool) {
-        self.is_allowed_to_write = may_write;
+        self.client.allow_writes(may_write);
     }
 
     /// Declares that the protocol sends the last row id with each result, so a replay must give the same ones.
     pub fn report_row_ids(&mut self) {
-        self.reports_row_ids = true;
+        self.client.report_row_ids(true);
     }
 
     /// Declares that the protocol says which constraint has failed, which takes some work to find out.
     pub fn name_violations(&mut self) {
-        self.names_violations = true;
+        self.client.name_violations(true);
     }
 
     /// Rolls back, and forgets settings, pragmas and temporary objects.
@@ -293,10 +267,11 @@ impl Session {
         if !statement.schema_reads().is_empty() {
             self.inspect(|connection| connection.check_schema(statement, false))?;
         }
-        let description = self.compile(statement).map(|compiled| {
+        let description = self.prepare_connection().and_then(|connection| {
+            let compiled = connection.compile(statement)?;
             let description = compiled.description.clone();
-            self.borrowed.connection().recycle(compiled);
-            description
+            connection.recycle(compiled);
+            Ok(description)
         });
         self.release_unused();
         description
@@ -339,19 +314,10 @@ impl Session {
         found
     }
 
-    /// Whether the session has temporary objects or attached databases, which cannot move to another node. Objects
-    /// that the open transaction has dropped still count, since a rollback would bring them back.
+    /// Whether the session has temporary objects or attached databases, which cannot move to another node.
     pub fn has_temp_objects(&mut self) -> bool {
-        match self.borrowed.get() {
-            None => return false,
-            Some(connection) if !connection.has_had_temp_objects => return false,
-            Some(connection) if connection.handle.has_written_temp() => return true,
-            Some(_) => {}
-        }
-        TEMP_OBJECT_QUERIES.iter().any(|sql| {
-            let rows = self.query_schema(sql, &Values::new());
-            !rows.is_ok_and(|rows| rows[0].get(0) == Value::Integer(0))
-        })
+        temp_objects::known(self.borrowed.get())
+            .unwrap_or_else(|| temp_objects::search(|sql| self.query_schema(sql, &Values::new())))
     }
 
     /// Runs `statement` up to its first row. A write runs to its end, and commits if no transaction is open.
@@ -437,8 +403,8 @@ impl Session {
             self.check_may_create_temp_object()?;
         }
         let mut needs_lock = self.starts_with_lock(statement, will_write);
-        if !needs_lock && self.is_first_on_snapshot(statement) {
-            self.start_history();
+        if !needs_lock && self.transaction.starts_with(statement) && self.may_need_replay() {
+            self.recorder().start();
             if let Some(timeout) = self.lock_reservation.begin_attempt(statement) {
                 Box::pin(self.reserve_lock(timeout)).await?;
             }
@@ -469,7 +435,7 @@ impl Session {
                     Err(error) if error.kind() == ErrorKind::SchemaChanged => {
                         self.pending.expect_new_schema();
                     }
-                    _ => self.record_execute(statement, parameters, &result),
+                    _ => self.recorder().execute(statement, parameters, &result),
                 }
                 return result;
             }
@@ -512,16 +478,8 @@ impl Session {
     }
 
     fn prepare_connection(&mut self) -> Result<&mut Connection> {
-        let pin = if self.transaction.is_concurrent() {
-            Pin::Private
-        } else {
-            Pin::Snapshot
-        };
-        self.borrowed.prepare(pin, self.timers.deadline)
-    }
-
-    fn compile(&mut self, statement: &Statement) -> Result<Compiled> {
-        self.prepare_connection()?.compile(statement)
+        self.borrowed
+            .prepare(self.transaction.pin(), self.timers.deadline)
     }
 
     /// Takes a statement's first step, and all the others if it writes. One that has queued brings its `slot`.
@@ -532,120 +490,20 @@ impl Session {
         slot: Option<SlotHolder>,
     ) -> Result<Started> {
         self.prepare_connection()?;
-        if let Some(block) = self.transaction.block_mut() {
-            let connection = self.borrowed.connection();
-            if statement.verb() == Verb::Release && block.is_committed_by(statement) {
-                block.orphan_check.run(connection)?;
-            }
-            if !block.is_open_in_sqlite {
-                connection.run_command(TransactionCommand::Begin)?;
-                block.is_open_in_sqlite = true;
-            }
-        }
-        let _starting = SqlThread::start(statement.hash());
-        let compiled = self.compile_and_bind(statement, parameters)?;
-        let description = compiled.description.clone();
-        let queueing = self.queueing();
-        // An interrupt leaves no trace of a query, while it rolls a write's whole transaction back.
-        let is_query = statement.verb() == Verb::Select && description.read_only;
-        let first_step = match queueing {
-            Queueing::Block if is_query => Queueing::Restart,
-            queueing => queueing,
-        };
-        // A cursor must not keep the write lock of a statement that commits when it ends.
-        let may_stream =
-            description.read_only && (self.transaction.is_open() || !self.transaction.holds_lock());
-        let connection = self.borrowed.connection();
-        connection.progress().begin_statement(statement, slot);
-        let source = match connection.handle.step_with_slot(&compiled.key, first_step) {
-            Ok(true) if may_stream => {
-                let has_row = true;
-                return Ok((description, Source::Running { compiled, has_row }));
-            }
-            Ok(true) => self
-                .cursors
-                .spool_write(connection, &compiled, queueing)
-                .map(Source::Spooled),
-            Ok(false) => Ok(Source::Done),
-            Err(error) => Err(error),
-        };
-        self.borrowed.retire(compiled);
-        let source = source.map_err(|error| match self.names_violations {
-            true => violation::explain(self.borrowed.connection(), statement, parameters, error),
-            false => error,
-        });
-        Ok((description, source?))
-    }
-
-    #[inline]
-    fn compile_and_bind(&mut self, statement: &Statement, parameters: &Values) -> Result<Compiled> {
-        let input_limit = match self.transaction.recording() {
-            Some(_) => self.limits().max_replay_size,
-            None => 0,
-        };
-        let connection = self.borrowed.connection();
-        connection.inputs().begin_statement(input_limit);
-        let is_replay = connection.inputs().is_playing();
-        connection.check_schema(statement, is_replay)?;
-        let compiled = connection.compile(statement)?;
-        let mut ready = connection.bind(&compiled, parameters);
-        if let Some(precondition) = &compiled.precondition {
-            ready = ready.and_then(|()| self.establish(precondition));
-        }
-        if let Err(error) = ready {
-            self.borrowed.connection().recycle(compiled);
-            return Err(error);
-        }
-        Ok(compiled)
-    }
-
-    #[cold]
-    fn establish(&mut self, precondition: &Precondition) -> Result<()> {
-        match precondition {
-            // The VFS is about to refuse the statement, with the error that the client should get.
-            Precondition::KeepChildRows { table, .. }
-                if table.schema == "main" && !self.may_write() =>
-            {
-                Ok(())
-            }
-            Precondition::KeepChildRows {
-                table,
-                needs_keys_off,
-            } => {
-                let check = self
-                    .transaction
-                    .block_mut()
-                    .map(|block| &mut block.orphan_check);
-                let connection = self.borrowed.connection();
-                if table.check_drop(connection, check)? || *needs_keys_off {
-                    // The next statement gets the session's own setting back.
-                    connection.set_foreign_keys(false);
-                }
-                Ok(())
-            }
-            Precondition::Rebuild(statement) => {
-                let block = self.transaction.block_mut();
-                let check = block.map(|block| &mut block.orphan_check);
-                crate::rebuild::run(self.borrowed.connection(), statement, check)
-            }
-            Precondition::FreshTextIndexes => self.borrowed.connection().refresh_text_indexes(),
-        }
+        first_step::take(
+            statement,
+            parameters,
+            slot,
+            &self.client,
+            &mut self.transaction,
+            &mut self.borrowed,
+            &mut self.cursors,
+        )
     }
 
     /// Updates the session's state after SQLite has started a statement, and opens its cursor.
     fn conclude(&mut self, statement: &Statement, started: Result<Started>) -> Result<Cursor> {
-        let verb = statement.verb();
-        if verb != Verb::Select
-            && let Some(connection) = self.borrowed.get_mut()
-        {
-            connection.track_schema(verb);
-            self.borrowed.save_counters();
-        }
-        let changes = if verb.changes_rows() {
-            self.borrowed.counters().changes as u64
-        } else {
-            0
-        };
+        let changes = self.borrowed.track_statement(statement.verb());
         let (description, source) = started.map_err(|error| self.after_failure(error))?;
         if let Source::Running { .. } = source {
             return Ok(self.open_cursor(description, source, 0));
@@ -655,8 +513,8 @@ impl Session {
         } else if self.borrowed.in_transaction() {
             self.transaction
                 .begin(Block::of_savepoint(statement), false);
-            if !self.transaction.holds_lock() && self.may_write() {
-                self.start_history();
+            if self.may_need_replay() {
+                self.recorder().start();
             }
         }
         self.after_statement()?;
@@ -666,20 +524,12 @@ impl Session {
 
 /// The cap on slow statements, which [`crate::slots`] describes.
 impl Session {
-    /// The holder of the write lock never queues, since the database's other writers would wait with it.
-    #[inline]
-    fn queueing(&self) -> Queueing {
-        if self.is_for_client && !self.transaction.holds_lock() {
-            Queueing::Block
-        } else {
-            Queueing::Exempt
-        }
-    }
-
     /// `Some` if the statement should queue before it starts.
     #[inline]
     fn slot_to_wait_for(&self, statement: &Statement) -> Option<SlotHolder> {
-        if statement.verb() != Verb::Select || self.queueing() != Queueing::Block {
+        if statement.verb() != Verb::Select
+            || self.client.queueing(&self.transaction) != Queueing::Block
+        {
             return None;
         }
         SlotHolder::if_flooding(statement.hash())
@@ -703,18 +553,9 @@ impl Session {
             connection.inputs().forget_statement();
         }
         self.after_statement()?;
-        let control = self.control().clone();
-        let mut check_age = |now| match self.borrowed.pinned() {
-            Some(connection) => connection.check_age(now, Duration::ZERO),
-            None => Ok(()),
-        };
-        while slot.must_queue() {
-            slot.queue(&control, self.timers.deadline, &mut check_age)
-                .await?;
-            // A task that another has woken runs next, which would put one slow statement after another ahead
-            // of the event loop's other clients.
-            yield_now().await;
-        }
+        self.borrowed
+            .queue_for(&mut slot, self.timers.deadline)
+            .await?;
         self.start(statement, parameters, Some(slot))
     }
 }
@@ -788,20 +629,12 @@ impl Session {
     #[inline]
     pub fn next_row(&mut self, cursor: &Cursor) -> Result<Option<Row<'_>>> {
         self.timers.end_silence();
-        let queueing = self.queueing();
+        let queueing = self.client.queueing(&self.transaction);
         let stepped = self.cursors.step(cursor, &mut self.borrowed, queueing);
         if !matches!(stepped, Ok(true)) {
             self.stop_statement(cursor, stepped.err());
         }
-        let history = self
-            .transaction
-            .recording()
-            .filter(|_| self.cursors.get(cursor).is_recorded);
-        let row = self.cursors.row(cursor, &self.borrowed);
-        if let Some(history) = history {
-            history.add_fetch(cursor.0, &row, input_mark(&self.borrowed));
-        }
-        row
+        self.recorder().fetch(cursor)
     }
 
     /// Closes a result, whether or not it has been read to its end.
@@ -814,7 +647,7 @@ impl Session {
                 self.abort_with(error.clone(), kind);
             }
         }
-        self.record_finish(&cursor);
+        self.recorder().finish(&cursor);
         self.cursors.close(cursor)
     }
 
@@ -847,72 +680,11 @@ impl Session {
                 Ok(())
             };
             let filled = fill();
-            self.record_finish(&cursor);
+            self.recorder().finish(&cursor);
             self.refill(&cursor, filled.clone().map(|()| Some(spool)));
             filled?;
         }
         Ok(())
-    }
-}
-
-/// The history of a transaction on a snapshot.
-impl Session {
-    /// Whether `statement` begins a transaction that reads a snapshot and may go on to write.
-    #[inline]
-    fn is_first_on_snapshot(&self, statement: &Statement) -> bool {
-        let is_first = match self.transaction.block() {
-            Some(block) => !block.is_open_in_sqlite,
-            None => statement.verb() == Verb::Savepoint,
-        };
-        is_first && !self.transaction.holds_lock() && self.may_write()
-    }
-
-    /// Does nothing for a `SAVEPOINT` that has yet to open its transaction.
-    fn start_history(&mut self) {
-        if self.transaction.is_open() {
-            let limit = self.limits().max_replay_size;
-            self.transaction
-                .new_history()
-                .start(self.borrowed.variables(), limit);
-            self.cursors.clear_recorded();
-        }
-    }
-
-    #[inline]
-    fn record_execute(
-        &mut self,
-        statement: &Statement,
-        parameters: &Values,
-        result: &Result<Cursor>,
-    ) {
-        if let Some(history) = self.transaction.recording() {
-            if let Ok(cursor) = result {
-                self.cursors.set_recorded(cursor, true);
-            }
-            let result = result
-                .as_ref()
-                .map(|cursor| (cursor.0, &self.cursors.get(cursor).description));
-            history.add_execute(statement, parameters, result, input_mark(&self.borrowed));
-        }
-    }
-
-    #[inline]
-    fn record_finish(&mut self, cursor: &Cursor) {
-        if self.cursors.get(cursor).is_recorded {
-            self.cursors.set_recorded(cursor, false);
-            let completion = self.as_reported(self.cursors.get(cursor).completion);
-            if let Some(history) = self.transaction.recording() {
-                history.add_finish(cursor.0, completion, input_mark(&self.borrowed));
-            }
-        }
-    }
-
-    /// The part of `completion` that the protocol sends to the client.
-    fn as_reported(&self, mut completion: Completion) -> Completion {
-        if !self.reports_row_ids {
-            completion.last_insert_rowid = 0;
-        }
-        completion
     }
 }
 
@@ -939,23 +711,11 @@ impl Session {
     /// Drivers send a `BEGIN` of their own ahead of a program's first statement. So until something has run, a
     /// further `BEGIN` may still say what kind of transaction it is.
     pub fn check_may_begin(&self) -> Result<()> {
-        self.check_not_aborted()?;
-        if self.transaction.is_kind_fixed() {
-            let message = "cannot start a transaction within a transaction; this kind of BEGIN must be the \
-                           transaction's first statement, so commit or roll back before it";
-            return Err(Error::new(ErrorKind::InTransaction, message));
-        }
-        Ok(())
+        self.transaction.check_may_begin()
     }
 
     async fn execute_begin(&mut self, begin: Begin) -> Result<()> {
-        if self.state() == TransactionState::Explicit {
-            if begin.is_plain() {
-                let message = "cannot start a transaction within a transaction";
-                return Err(Error::new(ErrorKind::InTransaction, message));
-            }
-            self.check_may_begin()?;
-        }
+        self.transaction.check_accepts_begin(begin)?;
         if begin.is_immediate && !self.transaction.holds_lock() {
             self.lock_for_writing(None).await?;
         }
@@ -965,10 +725,7 @@ impl Session {
         if is_concurrent {
             self.borrowed.database.check_is_leader()?;
         }
-        let mut block = self.transaction.block().cloned().unwrap_or_default();
-        block.is_implicit = false;
-        block.is_read_only |= begin.is_read_only();
-        self.transaction.begin(block, is_concurrent);
+        self.transaction.begin_explicit(begin, is_concurrent);
         Ok(())
     }
 
@@ -1003,31 +760,12 @@ impl Session {
 impl Session {
     #[inline]
     fn may_write(&self) -> bool {
-        let block = self.transaction.block();
-        self.is_allowed_to_write && block.is_none_or(|block| !block.is_read_only)
+        self.client.may_write(&self.transaction)
     }
 
     fn check_may_write(&self) -> Result<()> {
-        if !self.is_allowed_to_write && self.database().is_always_empty() {
-            let name = self.database().name();
-            let message = format!(
-                "database \"{name}\" does not exist, or has not been granted to this user, so this session has an \
-                 empty one that cannot be written; connect to another, which SHOW DATABASES lists or CREATE DATABASE makes"
-            );
-            return Err(Error::new(ErrorKind::ReadOnly, message));
-        }
-        if !self.is_allowed_to_write {
-            let message = format!(
-                "permission denied to write to database \"{}\"",
-                self.database().name()
-            );
-            return Err(Error::new(ErrorKind::PermissionDenied, message));
-        }
-        if !self.may_write() {
-            let message = "cannot write in a read-only transaction";
-            return Err(Error::new(ErrorKind::ReadOnly, message));
-        }
-        Ok(())
+        self.client
+            .check_may_write(&self.transaction, self.database())
     }
 
     pub fn holds_write_lock(&self) -> bool {
@@ -1087,23 +825,9 @@ impl Session {
         if let Some(lock) = self.lock_reservation.take(&self.borrowed.control) {
             return Ok(lock);
         }
-        let may_wait = row_lock != Some(RowLock::NoWait);
-        let timeout = if may_wait {
-            self.settings.lock_timeout
-        } else {
-            NOWAIT_GRACE
-        };
-        self.queue_for_lock(timeout).await?.ok_or_else(|| {
-            let message = match may_wait {
-                true => format!(
-                    "canceling statement: it waited {} for the write lock (lock_timeout)",
-                    format_duration(timeout)
-                ),
-                false => "could not obtain lock: another transaction has the database's write lock"
-                    .to_owned(),
-            };
-            Error::new(ErrorKind::LockTimeout, message)
-        })
+        let timeout = LockTimeout::new(row_lock, self.settings.lock_timeout);
+        let lock = self.queue_for_lock(timeout.duration()).await?;
+        lock.ok_or_else(|| timeout.error())
     }
 
     /// Gives `None` after `timeout`.
@@ -1135,14 +859,29 @@ impl Session {
         self.lock_reservation.reserve(&self.borrowed.control, lock);
         Ok(())
     }
+}
+
+/// Replaying a transaction that began on a snapshot.
+impl Session {
+    /// Whether the transaction reads a snapshot and may go on to write.
+    #[inline]
+    fn may_need_replay(&self) -> bool {
+        !self.transaction.holds_lock() && self.may_write()
+    }
+
+    #[inline]
+    fn recorder(&mut self) -> Recorder<'_> {
+        Recorder::new(
+            &mut self.transaction,
+            &mut self.cursors,
+            &self.borrowed,
+            &self.client,
+        )
+    }
 
     /// Rolls back, and runs the transaction again on the tip. After an error no transaction is open.
     fn replay(&mut self, lock: WriteLock) -> Result<()> {
-        let recording = Recording {
-            block: self.transaction.block().cloned().unwrap_or_default(),
-            history: self.transaction.take_history(),
-            inputs: std::mem::take(self.borrowed.connection().inputs()),
-        };
+        let recording = Recording::take(&mut self.transaction, self.borrowed.connection());
         self.undo(answers_differ);
         for (number, replayed) in self.replay_recording(recording, lock)? {
             self.cursors.replace(&Cursor(number), replayed);
@@ -1232,14 +971,7 @@ impl Session {
         self.cursors.stop_all(&mut self.borrowed, cursor_closed);
         let connection = self.borrowed.connection();
         connection.progress().deadline = self.timers.deadline;
-        let checked = block.orphan_check.run(connection);
-        let committed = checked.and_then(|()| {
-            let committed = connection.run_command(TransactionCommand::Commit);
-            committed.map_err(|error| match self.names_violations {
-                true => violation::explain_commit(connection, error),
-                false => error,
-            })
-        });
+        let committed = block.commit(connection, self.client.names_violations());
         committed.map_err(|error| {
             if let Some(history) = self.transaction.recording() {
                 history.stop(Status::Incomplete);
@@ -1253,12 +985,7 @@ impl Session {
         let validation = self.transaction.validation();
         self.end_transaction()?;
         self.lock_reservation.record_commit();
-        let statistics = &self.borrowed.database.statistics;
-        match validation {
-            Validation::NotNeeded => {}
-            Validation::PageCheck => statistics.page_check_commits.increment(),
-            Validation::Replay => statistics.replayed_commits.increment(),
-        }
+        validation.count_commit(&self.borrowed.database.statistics);
         Ok(())
     }
 
@@ -1306,12 +1033,9 @@ impl Session {
     #[cold]
     fn after_failure(&mut self, error: Error) -> Error {
         self.cursors.release_row();
-        let view = self.borrowed.get().map(|connection| connection.view());
-        let cannot_commit =
-            view.is_some_and(|view| view.is_commit_forbidden() || view.loss().is_some());
         // A `SAVEPOINT` can be interrupted after it has opened a transaction.
         let is_stray = !self.transaction.is_open() && self.borrowed.in_transaction();
-        if cannot_commit || is_stray || error.kind() == ErrorKind::SnapshotTooOld {
+        if self.borrowed.cannot_commit() || is_stray || error.kind() == ErrorKind::SnapshotTooOld {
             self.undo(|| error.clone());
             return error;
         }
@@ -1370,14 +1094,7 @@ impl Session {
     /// Rolls back whatever SQLite has open. The cursors of running statements fail with `reason`.
     fn undo(&mut self, reason: impl Fn() -> Error) {
         self.cursors.stop_all(&mut self.borrowed, reason);
-        if let Some(connection) = self.borrowed.get_mut()
-            && connection.handle.in_transaction()
-            && connection
-                .run_command(TransactionCommand::Rollback)
-                .is_err()
-        {
-            connection.view_mut().forbid_commit();
-        }
+        self.borrowed.roll_back();
         // Nothing was to be committed, so nothing can have gone wrong that the client needs to know.
         let _ = self.end_transaction();
     }
@@ -1487,43 +1204,24 @@ impl Session {
     /// aborted. Fails only when the session is stopped.
     pub async fn wait_for_client<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
         let mut future = pin!(future);
-        let mut paused_at = None;
+        let mut wait = ClientWait::default();
         let output = poll_fn(|context| {
             if let Poll::Ready(output) = self.poll_while_waiting(future.as_mut(), context) {
                 return Poll::Ready(Result::Ok(output));
             }
             // The protocol accounts for the replies that it holds.
             self.cursors.release_row();
-            let control = &self.borrowed.control;
-            control.register(context.waker());
-            self.timers.check_stopped(control, context)?;
-            self.lock_reservation
-                .poll_expiry(control, &mut self.timers.timer, context);
-            if let Some(connection) = self.borrowed.pinned() {
-                let paused_at = *paused_at.get_or_insert_with(clock::now);
-                let holds_lock = self.transaction.holds_lock();
-                if let Poll::Ready(reason) = self
-                    .timers
-                    .poll_silence(context, connection, holds_lock, paused_at)
-                {
-                    self.abort(reason);
-                }
+            let holds_lock = self.transaction.holds_lock();
+            let (timers, reservation) = (&mut self.timers, &mut self.lock_reservation);
+            if let Some(reason) =
+                wait.check(context, timers, &mut self.borrowed, reservation, holds_lock)?
+            {
+                self.abort(reason);
             }
             Poll::Pending
         })
         .await?;
-
-        self.timers.end_client_wait();
-        if let Some(paused_at) = paused_at {
-            // The client has sent something, though perhaps only part of a statement. That restarts
-            // --idle-writer-timeout only if no other writer waits, or a trickle of bytes could keep the write lock.
-            if !self.borrowed.database.has_waiting_writers() {
-                self.timers.end_silence();
-            }
-            if let Some(connection) = self.borrowed.get_mut() {
-                self.timers.resume(connection, paused_at);
-            }
-        }
+        wait.end(&mut self.timers, &mut self.borrowed);
         Ok(output)
     }
 
@@ -1556,57 +1254,29 @@ impl Session {
     }
 }
 
-/// All that a session carries from one statement to the next, except its settings, its temporary objects and an
-/// open transaction.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct SessionState {
-    variables: Variables,
-    connection_pragmas: Vec<ConnectionPragma>,
-    reports_row_ids: bool,
-    names_violations: bool,
-    attempts: Attempts,
-    abort: Option<Abort>,
-}
-
-/// A transaction that has not written yet, on its way to another node.
-#[derive(Serialize, Deserialize)]
-pub struct TransactionTransfer {
-    recording: Recording,
-    is_concurrent: bool,
-    /// The commit that the transaction has read.
-    snapshot: Option<CommitNumber>,
-}
-
 /// Moving to another node. A statement that needs the write lock on a follower fails with [`ErrorKind::NotLeader`], and
 /// leaves the session as it was. The caller can then give its [`SessionState`] and [`TransactionTransfer`] to a session on the leader.
 impl Session {
     pub fn session_state(&self) -> SessionState {
-        SessionState {
-            variables: self.borrowed.variables(),
-            connection_pragmas: self.borrowed.connection_pragmas().to_vec(),
-            reports_row_ids: self.reports_row_ids,
-            names_violations: self.names_violations,
-            attempts: self.lock_reservation.attempts,
-            abort: self.transaction.current_abort(),
-        }
+        SessionState::capture(
+            &self.client,
+            &self.transaction,
+            &self.borrowed,
+            &self.lock_reservation,
+        )
     }
 
     pub fn restore_session_state(&mut self, state: &SessionState) {
-        self.reports_row_ids = state.reports_row_ids;
-        self.names_violations = state.names_violations;
-        self.lock_reservation.attempts = state.attempts;
-        self.transaction.restore_abort(state.abort.clone());
-        self.borrowed.set_variables(state.variables);
-        // The client has seen any error of these pragmas, and whatever they write to the database has been written.
-        let pragmas = &state.connection_pragmas;
-        for pragma in self.borrowed.adopt_connection_pragmas(pragmas) {
+        let pragmas = state.restore(
+            &mut self.client,
+            &mut self.transaction,
+            &mut self.borrowed,
+            &mut self.lock_reservation,
+        );
+        for pragma in pragmas {
             self.start_clock();
-            if let Ok(compiled) = self.compile(&pragma) {
-                let connection = self.borrowed.connection();
-                if compiled.description.read_only {
-                    let _ = connection.handle.step(&compiled.key);
-                }
-                connection.recycle(compiled);
+            if let Ok(connection) = self.prepare_connection() {
+                transfer::repeat_pragma(connection, &pragma);
             }
             self.release_unused();
         }
@@ -1658,22 +1328,10 @@ impl Session {
     /// A copy of the open transaction, if there is one. Roll back once another session has adopted it.
     pub fn transfer(&mut self) -> Result<Option<TransactionTransfer>> {
         self.spool_running()?;
-        let Some(block) = self.transaction.block().cloned() else {
-            return Ok(None);
-        };
-        let inputs = self
-            .borrowed
-            .get_mut()
-            .map(|connection| connection.inputs().clone());
-        Ok(Some(TransactionTransfer {
-            recording: Recording {
-                block,
-                history: self.transaction.clone_history(),
-                inputs: inputs.unwrap_or_default(),
-            },
-            is_concurrent: self.transaction.is_concurrent(),
-            snapshot: self.borrowed.pinned_commit(),
-        }))
+        Ok(TransactionTransfer::capture(
+            &mut self.transaction,
+            &mut self.borrowed,
+        ))
     }
 
     /// Goes on with another node's transaction. After an error the session is aborted if that transaction
@@ -1683,20 +1341,10 @@ impl Session {
         transfer: TransactionTransfer,
         row_lock: Option<RowLock>,
     ) -> Result<()> {
-        let TransactionTransfer {
-            mut recording,
-            is_concurrent,
-            snapshot,
-        } = transfer;
         // An unfinished result would keep the transaction on that result's snapshot.
         self.rollback();
-        let block = &mut recording.block;
-        if !std::mem::take(&mut block.is_open_in_sqlite) {
-            self.transaction.begin(recording.block, is_concurrent);
-            return Ok(());
-        }
-        if snapshot.is_none() && !block.has_savepoints {
-            return self.adopt_without_snapshot(recording, is_concurrent);
+        if !transfer.needs_lock() {
+            return transfer.resume_without_lock(&mut self.transaction, &mut self.borrowed);
         }
         self.start_clock();
         self.check_may_write()?;
@@ -1704,41 +1352,19 @@ impl Session {
         self.borrowed
             .pin(Pin::Tip)
             .inspect_err(|_| self.release_unused())?;
-        self.transaction.begin(block.clone(), false);
-        if snapshot == self.borrowed.pinned_commit() && !block.has_savepoints {
-            recording.inputs.finish_replay();
-            *self.borrowed.connection().inputs() = recording.inputs;
+        transfer.begin_on_tip(&mut self.transaction);
+        if !transfer.needs_replay(self.borrowed.pinned_commit()) {
+            transfer.resume_without_replay(self.borrowed.connection());
             self.transaction.acquire(lock);
             return Ok(());
         }
         let kind = self.state();
         self.rollback();
-        let replayed = self.replay_recording(recording, lock);
+        let replayed = self.replay_recording(transfer.into_recording(), lock);
         let cursors = replayed.inspect_err(|error| self.abort_with(error.clone(), kind))?;
         // The client reads on from the other node's spools.
         for cursor in cursors.into_values() {
             self.finish(cursor);
-        }
-        Ok(())
-    }
-
-    /// A transaction that has read no table needs no write lock to go on. It keeps its history and its `now()`.
-    fn adopt_without_snapshot(
-        &mut self,
-        mut recording: Recording,
-        is_concurrent: bool,
-    ) -> Result<()> {
-        let begun = self.borrowed.prepare(Pin::Snapshot, None).and_then(|it| {
-            it.run_command(TransactionCommand::Begin)?;
-            *it.inputs() = recording.inputs;
-            Ok(())
-        });
-        self.release_unused();
-        begun?;
-        recording.block.is_open_in_sqlite = true;
-        self.transaction.begin(recording.block, is_concurrent);
-        if let Some(history) = recording.history {
-            *self.transaction.new_history() = *history;
         }
         Ok(())
     }
@@ -1759,12 +1385,6 @@ fn cursor_closed() -> Error {
 fn no_transaction_to(action: &str) -> Error {
     let message = format!("cannot {action} - no transaction is active");
     Error::new(ErrorKind::NoTransaction, message)
-}
-
-fn input_mark(borrowed: &BorrowedConnection) -> Mark {
-    borrowed.get().map_or_else(Mark::default, |connection| {
-        connection.handle.context().inputs.mark()
-    })
 }
 
 impl Drop for Session {

@@ -7,9 +7,12 @@ use bytesize::ByteSize;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::block::Block;
+use super::borrowed::BorrowedConnection;
 use super::history::{Answers, Call, History, Status, is_transient};
-use super::transaction::Block;
+use super::transaction::Transaction;
 use super::{Cursor, Session};
+use crate::connection::Connection;
 use crate::database::WriteLock;
 use crate::inputs::{Mark, RecordedInputs};
 use crate::view::Pin;
@@ -36,6 +39,28 @@ pub(super) struct Recording {
 pub(super) type OpenCursors = HashMap<usize, Cursor>;
 
 impl Recording {
+    /// Takes the recording out of a transaction that is about to be rolled back.
+    pub fn take(transaction: &mut Transaction, connection: &mut Connection) -> Self {
+        Self {
+            block: transaction.block().cloned().unwrap_or_default(),
+            history: transaction.take_history(),
+            inputs: std::mem::take(connection.inputs()),
+        }
+    }
+
+    /// Copies the recording of the open transaction, if there is one.
+    pub fn copy(transaction: &mut Transaction, borrowed: &mut BorrowedConnection) -> Option<Self> {
+        let block = transaction.block()?.clone();
+        let inputs = borrowed
+            .get_mut()
+            .map(|connection| connection.inputs().clone());
+        Some(Self {
+            block,
+            history: transaction.clone_history(),
+            inputs: inputs.unwrap_or_default(),
+        })
+    }
+
     /// Runs the transaction on the tip, in a session that has none open. After an error the caller must roll back.
     pub fn replay(mut self, session: &mut Session, lock: WriteLock) -> Result<OpenCursors> {
         let inputs = std::mem::take(&mut self.inputs);
@@ -157,7 +182,8 @@ impl Replay<'_> {
             Call::Finish { cursor } => {
                 let cursor = self.cursors.remove(cursor).expect("the cursor was opened");
                 let completion = session.finish(cursor);
-                self.answers.add_completion(session.as_reported(completion));
+                self.answers
+                    .add_completion(session.client.as_reported(completion));
             }
         }
         Ok(())

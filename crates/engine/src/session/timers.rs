@@ -1,4 +1,4 @@
-//! A session's timeouts: that of its statement, and those of a transaction whose client is silent.
+//! A session's timeouts: those of its statement and of a wait for the write lock, and those of a transaction whose client is silent.
 
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -6,12 +6,19 @@ use std::time::{Duration, Instant};
 use dolerite_platform::clock;
 use humantime::format_duration;
 
+use super::borrowed::BorrowedConnection;
+use super::reservation::LockReservation;
 use crate::connection::Connection;
 use crate::control::statement_timeout;
+use crate::sql::statement::RowLock;
 use crate::{Control, Error, ErrorKind, LazyTimer, Result};
 
 /// How often a transaction that is past its age, but in nobody's way, is checked again.
 const RECHECK: Duration = Duration::from_secs(1);
+
+/// How long `NOWAIT` waits. The write lock covers the whole database, so without this a query would fail because
+/// of a single statement's write to any other table.
+const NOWAIT_GRACE: Duration = Duration::from_millis(10);
 
 /// A timeout of zero means none.
 #[inline]
@@ -20,6 +27,45 @@ pub(super) fn deadline_after(timeout: Duration) -> Option<Instant> {
         None
     } else {
         clock::now().checked_add(timeout)
+    }
+}
+
+/// How long a statement waits for the write lock.
+pub(super) enum LockTimeout {
+    Setting(Duration),
+    NoWait,
+}
+
+impl LockTimeout {
+    #[inline]
+    pub fn new(row_lock: Option<RowLock>, setting: Duration) -> Self {
+        match row_lock {
+            Some(RowLock::NoWait) => Self::NoWait,
+            _ => Self::Setting(setting),
+        }
+    }
+
+    #[inline]
+    pub fn duration(&self) -> Duration {
+        match self {
+            Self::Setting(timeout) => *timeout,
+            Self::NoWait => NOWAIT_GRACE,
+        }
+    }
+
+    #[cold]
+    pub fn error(&self) -> Error {
+        let message = match self {
+            Self::Setting(timeout) => format!(
+                "canceling statement: it waited {} for the write lock (lock_timeout)",
+                format_duration(*timeout)
+            ),
+            Self::NoWait => {
+                "could not obtain lock: another transaction has the database's write lock"
+                    .to_owned()
+            }
+        };
+        Error::new(ErrorKind::LockTimeout, message)
     }
 }
 
@@ -58,7 +104,7 @@ impl Timers {
 
     /// Fails if the session is stopped, but not the first time: a socket may only be yielding before it sends.
     #[inline]
-    pub fn check_stopped(&mut self, control: &Control, context: &Context<'_>) -> Result<()> {
+    fn check_stopped(&mut self, control: &Control, context: &Context<'_>) -> Result<()> {
         if let Err(stopped) = control.check_stopped() {
             if std::mem::replace(&mut self.has_had_last_poll, true) {
                 return Err(stopped);
@@ -68,13 +114,8 @@ impl Timers {
         Ok(())
     }
 
-    #[inline]
-    pub fn end_client_wait(&mut self) {
-        self.has_had_last_poll = false;
-    }
-
     /// Moves the statement's deadline by the time that it has spent waiting for its client.
-    pub fn resume(&mut self, connection: &mut Connection, paused_at: Instant) {
+    fn resume(&mut self, connection: &mut Connection, paused_at: Instant) {
         if let Some(deadline) = &mut self.deadline {
             *deadline += clock::since(paused_at);
             connection.progress().deadline = self.deadline;
@@ -82,7 +123,7 @@ impl Timers {
     }
 
     /// Ready with the reason to abort a transaction that has been waiting for its client since `paused_at`.
-    pub fn poll_silence(
+    fn poll_silence(
         &mut self,
         context: &mut Context<'_>,
         connection: &mut Connection,
@@ -124,5 +165,56 @@ impl Timers {
             format_duration(limits.idle_writer_timeout)
         );
         Err(Error::new(ErrorKind::IdleInTransaction, message))
+    }
+}
+
+/// One wait for the client's socket.
+#[derive(Default)]
+pub(super) struct ClientWait {
+    /// When the wait was first found to hold a pin.
+    paused_at: Option<Instant>,
+}
+
+impl ClientWait {
+    /// Call it whenever the socket is not ready. Gives the reason if the transaction must be aborted, and fails if
+    /// the session is stopped.
+    #[inline]
+    pub fn check(
+        &mut self,
+        context: &mut Context<'_>,
+        timers: &mut Timers,
+        borrowed: &mut BorrowedConnection,
+        reservation: &mut LockReservation,
+        holds_lock: bool,
+    ) -> Result<Option<Error>> {
+        let control = &borrowed.control;
+        control.register(context.waker());
+        timers.check_stopped(control, context)?;
+        reservation.poll_expiry(control, &mut timers.timer, context);
+        let Some(connection) = borrowed.pinned() else {
+            return Ok(None);
+        };
+        let paused_at = *self.paused_at.get_or_insert_with(clock::now);
+        match timers.poll_silence(context, connection, holds_lock, paused_at) {
+            Poll::Ready(reason) => Ok(Some(reason)),
+            Poll::Pending => Ok(None),
+        }
+    }
+
+    /// Call it when the socket is ready.
+    #[inline]
+    pub fn end(self, timers: &mut Timers, borrowed: &mut BorrowedConnection) {
+        timers.has_had_last_poll = false;
+        let Some(paused_at) = self.paused_at else {
+            return;
+        };
+        // The client has sent something, though perhaps only part of a statement. That restarts
+        // --idle-writer-timeout only if no other writer waits, or a trickle of bytes could keep the write lock.
+        if !borrowed.database.has_waiting_writers() {
+            timers.end_silence();
+        }
+        if let Some(connection) = borrowed.get_mut() {
+            timers.resume(connection, paused_at);
+        }
     }
 }

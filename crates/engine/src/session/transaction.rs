@@ -39,17 +39,29 @@ use std::sync::Arc;
 use dolerite_store::history::PastState;
 use serde::{Deserialize, Serialize};
 
+use super::block::Block;
 use super::history::History;
 use crate::connection::Connection;
 use crate::database::WriteLock;
-use crate::orphans::OrphanCheck;
-use crate::{Error, ErrorKind, Result, Statement, Verb};
+use crate::sql::statement::Begin;
+use crate::view::Pin;
+use crate::{Error, ErrorKind, Result, Statement, Statistics, Verb};
+
+/// What a statement belongs to when no transaction is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    /// The statement is a transaction of its own.
+    Autocommit,
+    /// The statement opens an implicit transaction, which lasts until [`commit_implicit`](super::Session::commit_implicit). With `writes`, a
+    /// later statement is known to write, so the session takes the write lock now and cannot meet a conflict.
+    Implicit { writes: bool },
+}
 
 /// The kind of transaction that the client believes it is in. An aborted one keeps its kind until the client ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TransactionState {
     Idle,
-    /// The implicit transaction of a [`Scope::Implicit`](super::Scope::Implicit).
+    /// The implicit transaction of a [`Scope::Implicit`].
     Implicit,
     Explicit,
 }
@@ -74,22 +86,6 @@ enum State {
     Aborted(Abort),
 }
 
-/// What every open transaction has, whichever way it reads and writes.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Block {
-    pub is_implicit: bool,
-    pub is_read_only: bool,
-    /// SQLite gets its `BEGIN` only with the first statement, which decides which connection suits the transaction.
-    pub is_open_in_sqlite: bool,
-    pub has_savepoints: bool,
-    pub is_failed: bool,
-    /// The open savepoints, oldest first. Only a transaction that `SAVEPOINT` began tracks them.
-    savepoints: Vec<String>,
-    /// It is not sent to other nodes, since only a transaction that has not written moves.
-    #[serde(skip)]
-    pub orphan_check: OrphanCheck,
-}
-
 /// How a writer's earlier reads were found to hold on the tip.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Validation {
@@ -97,6 +93,17 @@ pub(super) enum Validation {
     NotNeeded,
     PageCheck,
     Replay,
+}
+
+impl Validation {
+    #[inline]
+    pub fn count_commit(self, statistics: &Statistics) {
+        match self {
+            Self::NotNeeded => {}
+            Self::PageCheck => statistics.page_check_commits.increment(),
+            Self::Replay => statistics.replayed_commits.increment(),
+        }
+    }
 }
 
 pub(super) struct PastView {
@@ -137,6 +144,14 @@ impl Transaction {
         };
     }
 
+    /// Follows a client's `BEGIN`, which takes over an implicit transaction.
+    pub fn begin_explicit(&mut self, begin: Begin, is_concurrent: bool) {
+        let mut block = self.block().cloned().unwrap_or_default();
+        block.is_implicit = false;
+        block.is_read_only |= begin.is_read_only();
+        self.begin(block, is_concurrent);
+    }
+
     /// Takes the write lock. The connection must be on the tip already.
     #[inline]
     pub fn acquire(&mut self, lock: WriteLock) {
@@ -150,12 +165,8 @@ impl Transaction {
     }
 
     pub fn enter_past(&mut self, view: PastView) {
-        let block = Block {
-            is_read_only: true,
-            ..Block::default()
-        };
         self.state = match &self.state {
-            State::Idle => State::Past(block, view),
+            State::Idle => State::Past(Block::read_only(), view),
             state => state.forbid("enter_past"),
         };
     }
@@ -312,10 +323,23 @@ impl Transaction {
         }
     }
 
-    /// Whether it is too late for a `BEGIN` to choose another kind of transaction.
-    pub fn is_kind_fixed(&self) -> bool {
-        let is_unused = matches!(&self.state, State::Reading(block, _) if !block.is_open_in_sqlite);
-        self.kind() == TransactionState::Explicit && !is_unused
+    /// Whether `statement` would be the first of a transaction.
+    #[inline]
+    pub fn starts_with(&self, statement: &Statement) -> bool {
+        match self.block() {
+            Some(block) => !block.is_open_in_sqlite,
+            None => statement.verb() == Verb::Savepoint,
+        }
+    }
+
+    /// What a statement pins if its connection has no pin yet.
+    #[inline]
+    pub fn pin(&self) -> Pin {
+        if self.is_concurrent() {
+            Pin::Private
+        } else {
+            Pin::Snapshot
+        }
     }
 
     pub fn validation(&self) -> Validation {
@@ -361,6 +385,30 @@ impl Transaction {
         }
     }
 
+    /// Fails if it is too late for a `BEGIN` to choose another kind of transaction.
+    pub fn check_may_begin(&self) -> Result<()> {
+        self.check_not_aborted()?;
+        let is_unused = matches!(&self.state, State::Reading(block, _) if !block.is_open_in_sqlite);
+        if self.kind() == TransactionState::Explicit && !is_unused {
+            let message = "cannot start a transaction within a transaction; this kind of BEGIN must be the \
+                           transaction's first statement, so commit or roll back before it";
+            return Err(Error::new(ErrorKind::InTransaction, message));
+        }
+        Ok(())
+    }
+
+    /// Inside an explicit transaction, a `BEGIN` is accepted only if it chooses the transaction's kind.
+    pub fn check_accepts_begin(&self, begin: Begin) -> Result<()> {
+        if self.kind() != TransactionState::Explicit {
+            return Ok(());
+        }
+        if begin.is_plain() {
+            let message = "cannot start a transaction within a transaction";
+            return Err(Error::new(ErrorKind::InTransaction, message));
+        }
+        self.check_may_begin()
+    }
+
     /// The history, while calls are still being added to it.
     #[inline]
     pub fn recording(&mut self) -> Option<&mut History> {
@@ -400,68 +448,5 @@ impl Transaction {
             State::Reading(_, history) | State::Concurrent(_, history) => Some(history),
             _ => None,
         }
-    }
-}
-
-impl Block {
-    pub fn implicit() -> Self {
-        Self {
-            is_implicit: true,
-            ..Self::default()
-        }
-    }
-
-    /// The transaction that `SAVEPOINT` opens when there is none.
-    pub fn of_savepoint(statement: &Statement) -> Self {
-        Self {
-            is_open_in_sqlite: true,
-            has_savepoints: true,
-            savepoints: vec![statement.savepoint().to_owned()],
-            ..Self::default()
-        }
-    }
-
-    pub fn began_with_savepoint(&self) -> bool {
-        !self.savepoints.is_empty()
-    }
-
-    /// Whether this `RELEASE` names the savepoint that began the transaction, and so commits.
-    pub fn is_committed_by(&self, release: &Statement) -> bool {
-        self.find_savepoint(release) == Some(0)
-    }
-
-    /// Follows a statement that has succeeded, in case it changed the savepoints.
-    #[inline]
-    pub fn track_savepoints(&mut self, statement: &Statement) {
-        match statement.verb() {
-            Verb::Savepoint => {
-                self.has_savepoints = true;
-                if self.began_with_savepoint() {
-                    self.savepoints.push(statement.savepoint().to_owned());
-                }
-            }
-            Verb::Release => {
-                if let Some(index) = self.find_savepoint(statement) {
-                    self.savepoints.truncate(index);
-                }
-            }
-            Verb::RollbackTo => {
-                self.is_failed = false;
-                if let Some(index) = self.find_savepoint(statement) {
-                    self.savepoints.truncate(index + 1);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// As in SQLite, a name means the newest savepoint that has it, in any case.
-    fn find_savepoint(&self, statement: &Statement) -> Option<usize> {
-        if !self.began_with_savepoint() {
-            return None;
-        }
-        self.savepoints
-            .iter()
-            .rposition(|open| open.eq_ignore_ascii_case(statement.savepoint()))
     }
 }
