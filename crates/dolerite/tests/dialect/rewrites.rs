@@ -79,3 +79,26 @@ fn functions_describe_the_session() {
         [format!("PostgreSQL {announced}")]
     );
 }
+
+#[test]
+fn a_long_operand_is_not_read_or_copied_at_every_level_of_nesting() {
+    let server = Server::start();
+    let mut client = server.connect();
+    let list = format!("1 IN ({}1)", "1,".repeat(20_000));
+    let text = format!("E'{}'", "a".repeat(1 << 20));
+    let rows = format!("(VALUES {}(", "(1),".repeat(257));
+    for (before, inner, after, depth) in [
+        ("((SELECT ", &*list, "))", 200),
+        (&*rows, "1", "))", 200),
+        ("(", &*text, ")::text", 900),
+    ] {
+        let sql = format!(
+            "SELECT {}{inner}{}",
+            before.repeat(depth),
+            after.repeat(depth)
+        );
+        let error = crate::common::try_rows(&mut client, &sql).unwrap_err();
+        let message = error.as_db_error().unwrap().message();
+        assert_eq!(message, "the statement is too complex", "{after}");
+    }
+}

@@ -18,6 +18,8 @@ pub fn tables(
     outer: &Scope<'_>,
     sources: &mut Vec<Source>,
 ) -> Result<()> {
+    // The sources before these are an `UPDATE`'s table, or stand outside the brackets of a join.
+    let first = sources.len();
     for join in &tables.joins {
         let first_new = sources.len();
         if let TableKind::Nested(inner) = &join.table.kind {
@@ -31,7 +33,7 @@ pub fn tables(
             }
         } else {
             let mut source = table(binder, &join.table, &outer.inner(sources))?;
-            if source.name.is_empty() && tables.joins.len() > 1 {
+            if source.name.is_empty() && tables.joins.len() > 1 && !binder.emitter.is_stored() {
                 // Without an alias, its columns could not be told from those of the other tables.
                 let (alias, span) = (binder.emitter.new_name(), join.table.span);
                 let sql = format!("{} AS {alias}", binder.emitter.text(span));
@@ -44,10 +46,18 @@ pub fn tables(
         for source in &mut sources[first_new..] {
             source.may_be_absent |= join.keeps_left;
         }
-        for source in sources[..first_new].iter_mut().filter(|_| join.keeps_right) {
+        for source in sources[first..first_new]
+            .iter_mut()
+            .filter(|_| join.keeps_right)
+        {
             source.may_be_absent = true;
         }
-        using::join(binder, tables, join, sources.split_at_mut(first_new))?;
+        using::join(
+            binder,
+            tables,
+            join,
+            sources[first..].split_at_mut(first_new - first),
+        )?;
     }
     Ok(())
 }

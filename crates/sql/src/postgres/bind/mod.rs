@@ -74,7 +74,7 @@ pub struct Binder<'a> {
     has_missed_relation: bool,
     /// How many expressions of a foreign type have been bound.
     foreign_count: usize,
-    /// How many casts and other spellings that only PostgreSQL has have been bound.
+    /// How many of PostgreSQL's own spellings, such as `::`, have been bound.
     cast_count: usize,
     /// How many columns have been mentioned.
     column_count: usize,

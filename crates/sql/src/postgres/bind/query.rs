@@ -539,11 +539,14 @@ pub fn renamed(mut fields: Vec<Field>, names: &[String]) -> Arc<[Field]> {
     for (field, name) in fields.iter_mut().zip(names) {
         field.name.clone_from(name);
     }
-    // SQLite calls the second `id` of a table `id:1`.
+    // SQLite calls the second `id` of a table `id:1`, and lets no column be called `true`.
     let mut counts = foldhash::HashMap::<String, usize>::default();
-    for field in &mut fields {
+    for (number, field) in (1..).zip(&mut fields) {
         let count = counts.entry(field.name.to_ascii_lowercase()).or_default();
-        field.numbered_name = (*count > 0).then(|| format!("{}:{count}", field.name));
+        field.numbered_name = match field.is_named("true") || field.is_named("false") {
+            true => Some(format!("column{number}")),
+            false => (*count > 0).then(|| format!("{}:{count}", field.name)),
+        };
         *count += 1;
     }
     fields.into()

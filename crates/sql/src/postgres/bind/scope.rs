@@ -21,7 +21,7 @@ pub struct Field {
     pub role: Role,
     /// The SQL that a mention of the column becomes, if SQLite does not know it by this name.
     pub sql: Option<String>,
-    /// The name that SQLite gives a query's column when an earlier one has the same.
+    /// The name that SQLite gives a query's column whose own name it cannot use.
     pub numbered_name: Option<String>,
 }
 
