@@ -161,13 +161,11 @@ impl<'t> Results<'t> {
             };
             match fields {
                 [] => {}
-                _ if star(&column.value).is_some() => {
-                    if is_changed || self.must_expand {
-                        emitter.edit(
-                            column.span,
-                            Vec::from_iter(fields.iter().map(named)).join(", "),
-                        );
-                    }
+                _ if star(&column.value).is_some() && (is_changed || self.must_expand) => {
+                    emitter.edit(
+                        column.span,
+                        Vec::from_iter(fields.iter().map(named)).join(", "),
+                    );
                 }
                 [field, ..] if is_renamed(field) && binder.reads_catalog => {
                     emitter.edit(column.span, named(field))

@@ -76,10 +76,7 @@ pub fn compare(emitter: &mut Emitter<'_>, mut comparison: Comparison) -> Result<
     Ok(None)
 }
 
-fn values<'a>(
-    comparison: &'a mut Comparison,
-    with_operands: bool,
-) -> impl Iterator<Item = &'a mut Typed> {
+fn values(comparison: &mut Comparison, with_operands: bool) -> impl Iterator<Item = &mut Typed> {
     let operands = comparison
         .operands
         .iter_mut()

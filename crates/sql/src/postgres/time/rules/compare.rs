@@ -57,7 +57,7 @@ pub fn canonical(emitter: &Emitter<'_>, value: &Typed) -> Outcome<String> {
     })
 }
 
-fn all<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a Typed> + Clone {
+fn all(comparison: &Comparison) -> impl Iterator<Item = &Typed> + Clone {
     std::iter::once(&comparison.subject).chain(&comparison.operands)
 }
 
