@@ -72,7 +72,7 @@ fn functions_describe_the_session() {
     let server = Server::start();
     let mut client = server.connect();
     let who = "SELECT current_user, current_catalog, current_schema()";
-    assert_eq!(rows(&mut client, who), ["tester|app|main"]);
+    assert_eq!(rows(&mut client, who), ["tester|app|public"]);
     let announced = rows(&mut client, "SHOW server_version").remove(0);
     assert_eq!(
         rows(&mut client, "SELECT pg_catalog.version()"),

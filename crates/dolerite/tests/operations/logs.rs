@@ -88,7 +88,12 @@ fn no_value_reaches_the_log_in_either_form() {
         );
         rows(
             &mut client,
-            "SELECT x'987654321a', \"secret four\", [b\nERROR forged] FROM t",
+            "SELECT x'987654321a', [b\nERROR forged] FROM t",
+        );
+        failure(&mut client, "SELECT \"secret four\" FROM t");
+        rows(
+            &mut client,
+            "SELECT DISTINCT ON (a) 'secret seven' || 987654321::text FROM t",
         );
         failure(&mut client, "SELECT json_extract('{}', 'secret five')");
         Redis::new(&server).run(["SET secret secret"]);

@@ -44,7 +44,7 @@ fn keys_are_rows_and_rows_are_keys() {
                  SELECT name, field, value = 'v' FROM cache_fields;
                  SELECT typeof(value) FROM cache WHERE name = x'00';
                  SELECT name FROM cache_2";
-    assert_eq!(rows(sql, query), ["7|99000000000000", "h|f|1", "blob", "k"]);
+    assert_eq!(rows(sql, query), ["7|99000000000000", "h|f|t", "blob", "k"]);
 
     rows(
         sql,

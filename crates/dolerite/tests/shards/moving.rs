@@ -98,7 +98,7 @@ fn what_a_session_has_open_when_its_database_moves() {
             &mut plain,
             "SELECT last_insert_rowid(), 'a' LIKE 'A', group_concat(a) FROM t"
         ),
-        ["1|0|first,second"]
+        ["1|f|first,second"]
     );
     // This driver may report the closed connection and not the reason.
     let error = try_rows(&mut temporary, "SELECT * FROM mine").unwrap_err();

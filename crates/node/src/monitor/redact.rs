@@ -52,11 +52,16 @@ fn opens_foreign_literal(token: Token<'_>, before: Option<Token<'_>>) -> bool {
     }
 }
 
-/// SQLite reads `"x"` as a string where an expression may stand and no column has that name.
+/// SQLite reads `"x"` as a string where an expression may stand and no column has that name. A translation writes
+/// such a word in backticks, and names a column that it has changed by its old text, with any literals.
 fn may_be_text(token: Token<'_>, before: [Option<Token<'_>>; 2], next: Option<&Token<'_>>) -> bool {
     let is_name = is_any(before[1], &BEFORE_NAMES) && !is_any(before[0], &["DISTINCT", "VACUUM"])
         || is_any(next.copied(), &[".", "("]);
-    token.text.starts_with('"') && !is_name
+    let name = token.unquoted();
+    let is_word = !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let may_be_expression = is_any(before[1], &["AS", "."]) && !is_word;
+    !token.text.starts_with('[') && (!is_name || may_be_expression)
 }
 
 fn is_any(token: Option<Token<'_>>, words: &[&str]) -> bool {
@@ -78,7 +83,11 @@ mod tests {
                 r#"SELECT "t"."a" FROM "t" WHERE b = "x" OR c IS DISTINCT FROM "y""#,
                 r#"SELECT "t"."a" FROM "t" WHERE b = "?" OR c IS DISTINCT FROM "?""#,
             ),
-            ("SELECT [a], `b`, 'never ends", "SELECT [a], `b`, ?"),
+            ("SELECT [a], `b`, 'never ends", "SELECT [a], \"?\", ?"),
+            (
+                r#"SELECT 'x' || ?1 AS "'x' || $1", `t`.`7 + a` AS `b`"#,
+                r#"SELECT ? || ?1 AS "?", `t`."?" AS `b`"#,
+            ),
             ("alter user ann password hunter2", "alter user …"),
             ("DROP TOKEN id.secret", "DROP TOKEN …"),
             ("SELECT ARRAY[42, 'a]', 'secret']", "SELECT ARRAY…"),
