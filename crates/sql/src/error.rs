@@ -111,6 +111,12 @@ impl Error {
         self
     }
 
+    /// Forgets an offset that lies past a statement of `length` bytes.
+    pub(crate) fn within(mut self, length: usize) -> Self {
+        self.0.offset.take_if(|offset| *offset > length);
+        self
+    }
+
     pub fn code(&self) -> Code {
         self.0.code
     }

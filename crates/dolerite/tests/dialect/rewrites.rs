@@ -102,3 +102,17 @@ fn a_long_operand_is_not_read_or_copied_at_every_level_of_nesting() {
         assert_eq!(message, "the statement is too complex", "{after}");
     }
 }
+
+#[test]
+fn a_table_made_from_a_query_with_parameters_keeps_its_types() {
+    let server = Server::start();
+    let mut client = server.connect();
+    rows(
+        &mut client,
+        "CREATE TABLE t (ok boolean, p numeric(5, 2)); INSERT INTO t VALUES (true, 1), (false, 2)",
+    );
+    client
+        .execute("CREATE TABLE u AS SELECT * FROM t WHERE ok = $1", &[&true])
+        .unwrap();
+    assert_eq!(rows(&mut client, "SELECT * FROM u"), ["t|1.00"]);
+}

@@ -63,7 +63,8 @@ pub fn translate(
             return respell_tokens(sql);
         }
         let emitter = Emitter::new(sql, Parameters::new(0, &[]), context, Target::Stored);
-        let translation = ddl::translate(&mut Binder::new(emitter, schema, relations), sql, given)?;
+        let translation = ddl::translate(&mut Binder::new(emitter, schema, relations), sql, given)
+            .map_err(|error| error.within(sql.len()))?;
         return translation.map_or_else(|| respell_tokens(sql), Ok);
     }
     let tree =
@@ -93,7 +94,9 @@ pub fn translate(
         for (span, new) in &respellings {
             binder.emitter.edit(*span, new.clone());
         }
-        let fields = bind::statement(&mut binder, &tree, &Scope::default())?;
+        // An error can point at a placeholder, which is not in the text.
+        let fields = bind::statement(&mut binder, &tree, &Scope::default())
+            .map_err(|error| error.within(sql.len()))?;
         let emitter = &binder.emitter;
         if settled.is_none()
             && let Some(types) = emitter.parameters.settled()

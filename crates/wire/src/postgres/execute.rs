@@ -1,6 +1,6 @@
 //! Running a portal: starting its statement, describing its columns and streaming its rows.
 
-use dolerite_node::{Scope, Value, Values};
+use dolerite_node::{Scope, Value, Values, Verb};
 
 use super::backend::{Backend, check_not_failed};
 use super::channel::Channel;
@@ -13,6 +13,8 @@ use super::portal::{Portal, Record, Rows, Stage};
 use super::replan::{replan, stale_description};
 use super::reply::{self, tag};
 use super::shape::Shape;
+
+static NO_VALUES: Values = Values::new();
 
 /// One request to run a portal.
 #[derive(Clone, Copy)]
@@ -213,6 +215,13 @@ async fn start_sql(backend: &mut Backend<'_>, portal: &mut Portal, mut scope: Sc
     }
     for statement in &sql.statements {
         portal.rows.finish(session);
+        // Of the statements that one was translated into, only an INSERT has its parameters.
+        let has_parameters = sql.statements.len() == 1 || statement.verb() == Verb::Insert;
+        let parameters = if has_parameters {
+            parameters
+        } else {
+            &NO_VALUES
+        };
         let cursor = session.execute(statement, parameters, scope).await;
         portal.rows.cursor = Some(cursor.map_err(|error| sql.error(error))?);
         backend.transaction.record_statement(session, statement);

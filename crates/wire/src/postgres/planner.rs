@@ -274,6 +274,8 @@ impl Planner {
             parameters.resize(description.parameters.len().saturating_sub(hidden), unknown);
             shape = shape_of(&description.columns, &translation.columns);
             writes = !description.read_only && !description.is_explain;
+        } else if sql.statements.len() > 1 {
+            parameters = translation.parameters;
         }
         Ok(Plan {
             parameters,

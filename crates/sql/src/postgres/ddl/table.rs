@@ -186,12 +186,6 @@ pub fn from_query(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, given: &[Giv
         rewrite.replace(rest, query(rewrite)?);
         return Ok(());
     }
-    if count > 0 {
-        return Err(refusal(
-            "a parameter in this CREATE TABLE … AS",
-            "Create the table first, and fill it with INSERT … SELECT.",
-        ));
-    }
     let columns = columns(table, &fields)?;
     let definitions = (columns.iter()).map(|(name, declared)| {
         format!("{} {declared}", quote_name(name))
@@ -220,6 +214,7 @@ pub fn from_query(rewrite: &mut Rewrite<'_, '_>, table: &Table<'_>, given: &[Giv
         &Scope::default(),
         Use::Stored(&Vec::from_iter(&targets)),
     )?;
+    rewrite.translation.parameters = rewrite.binder.emitter.parameters.inferred();
     fill(rewrite, table, &query(rewrite)?)
 }
 

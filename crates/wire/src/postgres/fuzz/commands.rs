@@ -11,8 +11,8 @@ pub const PIECES: Check = Check {
     seeds: || {
         seeds([
             &b"CREATE TRIGGER r AFTER INSERT ON t BEGIN SELECT ';'; DELETE FROM s -- why\n; END; SELECT 1"[..],
-            b"create temp trigger r before update of begin on t when 1 begin select case when 1 then 2 end; end",
-            b"CREATE TRIGGER r AFTER INSERT ON t BEGIN SELECT 1; COMMIT; DELETE FROM s; END",
+            b"create temp trigger r before update of begin on t when 1 begin select case when 1 then 2 end; end;",
+            b"CREATE TRIGGER r AFTER INSERT ON t BEGIN SELECT 1; COMMIT; DELETE FROM s; END;",
         ])
     },
 };
@@ -43,10 +43,11 @@ fn pieces(input: &[u8]) -> bool {
         Vec::from_iter(tokens.map(|token| token.text.to_owned()))
     };
     let (mut pieces, mut sent, mut start) = (Pieces::new(1 << 20), Vec::new(), 0);
-    let mut has_assembled = false;
+    let mut has_held = false;
     for end in postgres_tokens(script).filter(|token| token.is(";")) {
         let piece = &script[std::mem::replace(&mut start, end.end())..end.end()];
         let was_inside = pieces.is_inside();
+        has_held |= was_inside;
         if !was_inside {
             sent.clear();
         }
@@ -55,12 +56,11 @@ fn pieces(input: &[u8]) -> bool {
             Ok(Outcome::Whole) => assert!(!was_inside || split_postgres(piece).next().is_none()),
             Ok(Outcome::Assembled(whole)) => {
                 assert_eq!(words(&whole), sent);
-                has_assembled = true;
             }
             _ => {}
         }
     }
-    has_assembled
+    has_held
 }
 
 /// The query for the arguments makes no such call itself.

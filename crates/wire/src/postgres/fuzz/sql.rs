@@ -92,7 +92,11 @@ pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
     };
     let runs = translation.statements.join(";");
     assert!(!is_plain || runs == sql, "{sql} becomes {runs}");
-    let compiled = names(sqlite, &runs);
+    // Later statements may need what the first one makes.
+    let compiled = names(
+        sqlite,
+        translation.statements.first().map_or("", String::as_str),
+    );
     if let Some(own_names) = own_names.filter(|_| has_rows) {
         check_lifting(&sqlite.0, sql);
         assert_eq!(translation.syntax_error, None, "{sql}");
@@ -105,8 +109,12 @@ pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
             ),
         }
     }
-    // The engine itself runs the forms of ALTER TABLE that SQLite lacks.
-    compiled.is_ok() || runs.contains("pg_") || classified.verb() == Verb::Alter
+    // The engine itself runs the forms of ALTER, DROP and TRUNCATE that SQLite lacks.
+    compiled.is_ok()
+        || runs.contains("pg_")
+        || ["ALTER", "DROP", "TRUNCATE"]
+            .iter()
+            .any(|verb| classified.tag().starts_with(verb))
 }
 
 /// Whether the port reads a token otherwise than SQLite, as it does `$1::int`, `e'x'` and `date '2026-01-31'`.

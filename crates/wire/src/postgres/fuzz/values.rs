@@ -16,7 +16,10 @@ pub const VALUES: Check = Check {
 fn kinds() -> impl Iterator<Item = Type> + Clone {
     use Type::*;
     let elements = [Bool, Int4, Float8, Numeric, Text, Bytea, TimestampTz, Jsonb];
-    Type::scalars().chain(elements.map(Type::array))
+    // Only the catalog makes values of these types, and some are sent only as text.
+    let scalars = Type::scalars()
+        .filter(|kind| !kind.is_reference() && !matches!(kind, Int2Vector | OidVector));
+    scalars.chain(elements.map(Type::array))
 }
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -106,7 +109,7 @@ fn formats_agree(value: Value<'_>, kind: Type) -> Option<Values> {
     let [text, binary] = FORMATS.map(|format| {
         let mut sent = Vec::new();
         let is_sent = encode(value, Some(kind), format, &Zone::default(), &mut sent).is_some();
-        assert_eq!(is_sent, fits(value, kind), "{value:?}");
+        assert_eq!(is_sent, fits(value, kind), "{value:?} as {kind}");
         let refused = || panic!("{value:?} is sent as {}", sent.escape_ascii());
         is_sent.then(|| decode(Decoder::Named(kind), &sent, format).unwrap_or_else(refused))
     });
