@@ -11,6 +11,7 @@ use super::model::{
 use super::oid::{self, Lookup};
 use super::{Host, Schema, tables};
 use crate::definition::{self, Definition, default_name};
+use crate::postgres::time::rules::OFFSET_INDEX_PREFIX;
 use crate::{Result, Value};
 
 pub(super) fn load(host: &dyn Host) -> Result<Schema> {
@@ -108,7 +109,7 @@ impl Loader {
 
     fn add(&mut self, home: Namespace, name: &str, sql: &str) {
         let is_internal = (name.get(..7)).is_some_and(|it| it.eq_ignore_ascii_case("sqlite_"));
-        if is_internal {
+        if is_internal || name.starts_with(OFFSET_INDEX_PREFIX) && sql.starts_with("CREATE INDEX") {
             return;
         }
         self.schema.size += 2 * sql.len();

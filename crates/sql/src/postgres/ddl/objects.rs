@@ -3,7 +3,10 @@
 use super::column;
 use super::rewrite::{Rewrite, refusal};
 use crate::definition::{Header, Index, QualifiedName, Term, Trigger, View, default_name};
+use crate::postgres::Type;
 use crate::postgres::bind::{self, Scope, Source, Use};
+use crate::postgres::emit::StoredColumn;
+use crate::postgres::time::rules::{OFFSET_INDEX_PREFIX, WITH_OFFSET};
 use crate::syntax::{self, Statement};
 use crate::{Kind, Result, Row, postgres_tokens, quote_name};
 
@@ -39,7 +42,36 @@ pub fn index(rewrite: &mut Rewrite<'_, '_>, index: &Index<'_>) -> Result<()> {
     if let Some(predicate) = &index.predicate {
         rewrite.bind(predicate, &table)?;
         rewrite.adopt(predicate);
+        if rewrite.source(predicate).contains(WITH_OFFSET) {
+            return Ok(());
+        }
     }
+    let named = index
+        .terms
+        .iter()
+        .filter_map(|term| table[0].field(&term.column.as_ref()?.text));
+    for value in named.map(|field| &field.value) {
+        if let Some(column) = value.column()
+            && value.foreign() == Some(Type::TimestampTz)
+            && !column.has_offset_index
+        {
+            index_offsets(rewrite, column)?;
+        }
+    }
+    Ok(())
+}
+
+/// Indexes the values that another program has stored with an offset. While there are none, a search of the column
+/// need not read the hours around its range.
+fn index_offsets(rewrite: &mut Rewrite<'_, '_>, column: &StoredColumn) -> Result<()> {
+    let (home, table, name) = (&*column.database, &*column.table, &column.name);
+    let mut index = format!("{OFFSET_INDEX_PREFIX}{table}_{name}");
+    // A table that has been renamed keeps its index of this name.
+    while rewrite.exists(&quote_name(home), &index)? {
+        index.push('_');
+    }
+    let [home, index, table, name] = [home, &index, table, name].map(quote_name);
+    rewrite.after.push(format!("CREATE INDEX IF NOT EXISTS {home}.{index} ON {table} ({name}) WHERE {name} GLOB '{WITH_OFFSET}'"));
     Ok(())
 }
 

@@ -31,4 +31,4 @@ SELECT unnest(ARRAY[1, 2]), (ARRAY(SELECT id FROM item))[1], v.b FROM (VALUES (1
 SELECT extract(year FROM at), at AT TIME ZONE 'UTC' - interval '1' day, date '2026-01-31' + 1, trim(BOTH 'a' FROM name), position('a' IN name) FROM item WHERE at > '2026-01-31T10:00+02'
 SELECT json_agg(i ORDER BY at), loose::jsonb @> '{"a": 1}', loose::jsonb ?| ARRAY['a'], sum(price::numeric(9, 2) / 4) FROM item i GROUP BY sold
 INSERT INTO item VALUES (DEFAULT, 'a', 1, 'true', '2026-01-31', NULL); UPDATE ONLY item i SET at = DEFAULT RETURNING i.*; DELETE FROM item USING tag WHERE tag.id = item.id
-SELECT id NOT NULL, name NOT GLOB 'a' ESCAPE 'b', ~id << 2, id ISNULL, 'item'.id offset, rowid window, count(ALL id) filter FROM item NOT INDEXED CROSS JOIN doc LIMIT 1, 2
+SELECT id NOT NULL, name NOT LIKE 'a' ESCAPE 'b', ~id << 2, id ISNULL, 'item'.id offset, item.rowid window, count(ALL id) filter FROM item NOT INDEXED CROSS JOIN doc LIMIT 1, 2

@@ -57,9 +57,7 @@ fn words(sql: &str) -> impl Iterator<Item = &str> {
 pub fn statement(sqlite: &mut Sqlite, sql: &str) -> bool {
     let names = |sqlite: &Sqlite, sql: &str| {
         let compiled = sqlite.0.prepare(sql)?;
-        Ok::<_, rusqlite::Error>(Vec::from_iter(
-            compiled.column_names().into_iter().map(str::to_owned),
-        ))
+        Ok::<_, rusqlite::Error>(Vec::from_iter(compiled.column_names().map(str::to_owned)))
     };
     let own_names = names(sqlite, sql).ok().filter(|_| !has_postgres_token(sql));
     let classified = Statement::new(sql);

@@ -8,7 +8,7 @@ mod plain;
 mod search;
 
 pub use calls::{relative, round, round_for_column};
-pub use search::{WITH_OFFSET, can_repeat, in_query, join_keys};
+pub use search::{OFFSET_INDEX_PREFIX, WITH_OFFSET, can_repeat, in_query, join_keys};
 
 use self::operand::{as_type, code, is_sqlites_clock, temporal};
 use super::is_temporal;

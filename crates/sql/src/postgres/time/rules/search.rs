@@ -17,6 +17,9 @@ const LONGEST_REPEATED: usize = 4000;
 /// The `GLOB` pattern of the timestamps that have an offset other than zero.
 pub const WITH_OFFSET: &str = "*:*[+-]*[1-9]*";
 
+/// Starts the name of the index of those timestamps that `CREATE INDEX` adds. The catalog does not show it.
+pub const OFFSET_INDEX_PREFIX: &str = "dolerite_offsets_";
+
 pub struct Search {
     /// The column's type and the zone of its values, as the bounds' functions take them.
     arguments: String,
