@@ -32,7 +32,6 @@ pub(crate) struct FileView {
     /// The pages that SQLite has in place. A cursor keeps them from one row to the next.
     held: Vec<u32>,
     has_committed: bool,
-    /// A write failed, so what is left of the others cannot be trusted.
     /// A page could not be read or written, or a change could not be undone, so the transaction must not commit.
     is_commit_forbidden: bool,
     /// The time is taken when it is first asked for, so that a short statement never reads the clock.

@@ -90,7 +90,7 @@ impl BaseFile {
             shared: shared.clone(),
             database: record.id,
             database_name: record.name.clone(),
-            size: AtomicU64::new(record.saved.file_size()),
+            size: AtomicU64::new(record.checkpointed.file_size()),
             damaged: PageSet::default(),
             has_damaged_versions: AtomicBool::new(false),
             writing: Mutex::default(),
@@ -109,14 +109,14 @@ impl BaseFile {
         hashes: &[u64],
     ) -> Arc<Self> {
         let file = Self::new(shared, record, true);
-        let adds_up = file.hashes.accept(hashes, &record.saved);
+        let adds_up = file.hashes.accept(hashes, &record.checkpointed);
         assert!(adds_up, "invariant 11: hashes add up to the checksum");
         file.location.lock().inode = Some(inode);
         file
     }
 
-    pub fn record(&self, saved: State) -> DatabaseRecord {
-        DatabaseRecord::new(self.database, &self.database_name, self.id, saved)
+    pub fn record(&self, checkpointed: State) -> DatabaseRecord {
+        DatabaseRecord::new(self.database, &self.database_name, self.id, checkpointed)
     }
 
     #[inline]

@@ -22,7 +22,7 @@ pub(crate) struct Batcher {
     queue: VecDeque<Arc<Database>>,
     /// The commit groups of which only some fragments have been encoded.
     unfinished: VecDeque<Encoder>,
-    /// The state of each database's newest commit group that is encoded but not published.
+    /// The number, size and checksum of each database's newest commit group that is encoded but not published.
     unpublished: HashMap<CopyId, State>,
     payload: PayloadBuilder,
     deltas: Vec<u8>,

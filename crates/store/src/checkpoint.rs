@@ -43,10 +43,10 @@ struct Target {
 
 impl Target {
     fn pin(database: &Arc<Database>) -> Option<Self> {
-        database.progress().unsaved_from?;
+        database.progress().uncheckpointed_from?;
         let mut reader = database.background_reader();
         let progress = database.with_progress(|progress| {
-            progress.unsaved_from?;
+            progress.uncheckpointed_from?;
             reader.pin().ok().map(|()| progress.clone())
         })?;
         Some(Self { reader, progress })
@@ -121,9 +121,9 @@ impl Checkpointer {
             self.write_manifest()?;
         }
         // One database's failure must not keep the others from freeing their memory.
-        let saved: Vec<_> = ready.into_iter().map(|target| self.save(target)).collect();
+        let checkpointed: Vec<_> = ready.into_iter().map(|target| self.save(target)).collect();
         let recorded = self.write_manifest();
-        saved.into_iter().chain([recorded]).collect()
+        checkpointed.into_iter().chain([recorded]).collect()
     }
 
     fn save(&self, mut target: Target) -> Result<()> {
@@ -165,9 +165,12 @@ impl Checkpointer {
         database.with_progress(|progress| {
             if progress.file.id == file.id {
                 let next_index = target.progress.durable_index + 1;
-                let unsaved_from = progress.unsaved_from.map(|from| from.max(next_index));
-                progress.unsaved_from = unsaved_from.filter(|_| progress.durable != durable);
-                progress.saved = durable;
+                let uncheckpointed_from = progress
+                    .uncheckpointed_from
+                    .map(|from| from.max(next_index));
+                progress.uncheckpointed_from =
+                    uncheckpointed_from.filter(|_| progress.durable != durable);
+                progress.checkpointed = durable;
             }
         });
         Ok(())
@@ -186,8 +189,8 @@ impl Checkpointer {
         let progress: Vec<Progress> = databases.iter().map(|d| d.progress()).collect();
         let mut records = Vec::new();
         for progress in &progress {
-            replay_from = replay_from.min(progress.unsaved_from.unwrap_or(LogIndex::MAX));
-            records.push(progress.file.record(progress.saved));
+            replay_from = replay_from.min(progress.uncheckpointed_from.unwrap_or(LogIndex::MAX));
+            records.push(progress.file.record(progress.checkpointed));
         }
         let mut dropped = obsolete.names.clone();
         let is_reused = |name: &str| databases.binary_search_by_key(&name, |d| d.name()).is_ok();
@@ -235,9 +238,9 @@ impl Checkpointer {
         let databases = self.database_list.all();
         let files = databases.iter().map(|database| database.progress().file);
         let unsaved = files.filter(|file| file.hashes.has_unsaved());
-        let saved = Vec::from_iter(unsaved.map(|file| file.hashes.save(folder)));
-        let synced = (!saved.is_empty()).then(|| folder.sync());
-        saved.into_iter().chain(synced).collect()
+        let checkpointed = Vec::from_iter(unsaved.map(|file| file.hashes.save(folder)));
+        let synced = (!checkpointed.is_empty()).then(|| folder.sync());
+        checkpointed.into_iter().chain(synced).collect()
     }
 }
 

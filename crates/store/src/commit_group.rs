@@ -116,6 +116,7 @@ impl Encoder {
             group.parent.commit, parent.commit,
             "invariant 2: commits reach the log in order"
         );
+        // The group is on its way to the log, so a later waiter need not ask for that.
         group.receipt.mark_requested();
         if let Operation::Pages { pages, .. } = &mut group.operation {
             // With sorted pages the same commits make the same entries, which lets a simulation be repeated.

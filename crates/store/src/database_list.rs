@@ -81,7 +81,9 @@ impl DatabaseList {
     /// Counts the databases with commits that their base files lack.
     pub fn count_unsaved(&self) -> usize {
         let progress = self.all().into_iter().map(|database| database.progress());
-        progress.filter(|it| it.unsaved_from.is_some()).count()
+        progress
+            .filter(|it| it.uncheckpointed_from.is_some())
+            .count()
     }
 
     pub fn with_obsolete_files(&self) -> (Vec<Arc<Database>>, ObsoleteFiles) {

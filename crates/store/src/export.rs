@@ -30,7 +30,7 @@ pub(crate) struct LiveBaseFile {
     database: Arc<Database>,
     base: Arc<BaseFile>,
     file: Handle,
-    pub saved: State,
+    pub checkpointed: State,
     /// The first entry that a copy may lack.
     pub replay_from: LogIndex,
 }
@@ -49,7 +49,7 @@ impl LiveBaseFile {
                 database: database.clone(),
                 base: progress.file.clone(),
                 file: progress.file.open()?,
-                saved: progress.saved,
+                checkpointed: progress.checkpointed,
                 replay_from,
             })
         })
@@ -61,9 +61,9 @@ impl LiveBaseFile {
         &self,
         mut visit: impl FnMut(&[u8], u64) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let size = self.saved.file_size();
+        let size = self.checkpointed.file_size();
         let mut buffer = vec![0; COPY_SIZE.min(size as usize)];
-        let page_size = self.saved.page_size as usize;
+        let page_size = self.checkpointed.page_size as usize;
         let mut outcome = Ok(());
         for offset in (0..size).step_by(COPY_SIZE) {
             let bytes = &mut buffer[..COPY_SIZE.min((size - offset) as usize)];
@@ -93,7 +93,7 @@ impl LiveBaseFile {
         let view = reader.view();
         if view.file.id == self.base.id
             && number <= view.page_count
-            && view.page_size == self.saved.page_size
+            && view.page_size == self.checkpointed.page_size
         {
             page.copy_from_slice(reader.page(number)?);
             // This waits for the entry being applied, so that the replay which follows finds the page's commit in the
@@ -146,11 +146,11 @@ impl Export {
         hold.move_to(base.replay_from);
         let mut copy = Self {
             file,
-            state: base.saved,
+            state: base.checkpointed,
         };
         base.copy(|bytes, offset| copy.file.write_at(bytes, offset))?;
 
-        let mut state = base.saved;
+        let mut state = base.checkpointed;
         let commit_ids = BTreeMap::from([(database.copy_id(), state.commit_id)]);
         read_continuations(
             &database.shared,

@@ -215,7 +215,7 @@ fn manifest() -> Manifest {
         id: 1_u64.into(),
         name: "app".to_owned(),
         file: 2_u64.into(),
-        saved: state_of(1, &[PAGE]),
+        checkpointed: state_of(1, &[PAGE]),
     };
     Manifest {
         needed: 3_u64.into()..5_u64.into(),
@@ -300,7 +300,7 @@ fn a_manifest_without_room_to_count_on_is_refused() {
         |it, value| it.needed.start = value.into(),
         |it, value| it.needed.end = value.into(),
         |it, value| it.kept_from = value.into(),
-        |it, value| it.databases[0].saved.commit = value.into(),
+        |it, value| it.databases[0].checkpointed.commit = value.into(),
         |it, value| it.membership.as_mut().unwrap().index = value.into(),
         |it, value| it.log_reset.as_mut().unwrap().sequence = value,
         |it, value| it.log_reset.as_mut().unwrap().previous_term = value.into(),

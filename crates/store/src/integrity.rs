@@ -10,8 +10,12 @@ pub(crate) fn load_hashes(database: &Database) -> Result<()> {
         return Ok(());
     }
     let handle = file.writer()?.handle;
-    file.hashes
-        .load(&database.shared.hashes, &handle, &progress.saved, |_| None);
+    file.hashes.load(
+        &database.shared.hashes,
+        &handle,
+        &progress.checkpointed,
+        |_| None,
+    );
     if !file.hashes.are_known() {
         file.request_repair();
     }
@@ -31,12 +35,12 @@ pub(crate) fn inspect_file(database: &Database) -> Result<()> {
     writer.lock();
     let size = writer.handle.size()?;
     file.set_size(file.size().min(size));
-    let mut expected = progress.saved.page_count;
-    if progress.unsaved_from.is_some() {
+    let mut expected = progress.checkpointed.page_count;
+    if progress.uncheckpointed_from.is_some() {
         // A checkpoint may have cut the file short of the saved state, but not of the durable one.
         expected = expected.min(database.durable_view().page_count);
     }
-    let page_size = u64::from(progress.saved.page_size.max(512));
+    let page_size = u64::from(progress.checkpointed.page_size.max(512));
     let present = (size / page_size).min(expected.into()) as u32;
     file.mark_damaged((present..expected).map(|below| below + 1));
     Ok(())

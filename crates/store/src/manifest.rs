@@ -56,16 +56,16 @@ pub(crate) struct DatabaseRecord {
     pub id: CopyId,
     pub name: String,
     pub file: FileId,
-    pub saved: State,
+    pub checkpointed: State,
 }
 
 impl DatabaseRecord {
-    pub fn new(id: CopyId, name: &str, file: FileId, saved: State) -> Self {
+    pub fn new(id: CopyId, name: &str, file: FileId, checkpointed: State) -> Self {
         Self {
             id,
             name: name.to_owned(),
             file,
-            saved,
+            checkpointed,
         }
     }
 }
@@ -110,7 +110,7 @@ impl Manifest {
                 id: take_number(input)?,
                 name: take_name(input)?.to_owned(),
                 file: take_number(input)?,
-                saved: State::decode(input)?,
+                checkpointed: State::decode(input)?,
             });
         }
         let dropped = (0..input.try_get_u32_le()?)
@@ -148,7 +148,7 @@ impl Manifest {
             body.put_number(record.id);
             put_name(&mut body, &record.name);
             body.put_number(record.file);
-            record.saved.encode(&mut body);
+            record.checkpointed.encode(&mut body);
         }
         body.put_u32_le(self.dropped.len() as u32);
         for name in &self.dropped {

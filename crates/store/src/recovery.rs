@@ -45,12 +45,12 @@ pub(crate) fn recover(shared: &Arc<Shared>, manifest: Manifest) -> Result<Databa
         let mut is_staged = staged.remove(&staged_name(record.file));
         // An empty database's file is created without a sync, and is not renamed before a manifest names it (invariant
         // 7).
-        if !is_staged && !recorded.contains(&id) && record.saved.page_count == 0 {
+        if !is_staged && !recorded.contains(&id) && record.checkpointed.page_count == 0 {
             shared.staging.create(&staged_name(record.file))?;
             is_staged = true;
         }
         let file = BaseFile::new(shared, &record, is_staged);
-        databases.insert(id, Database::new(file, record.saved));
+        databases.insert(id, Database::new(file, record.checkpointed));
     }
     replay_pages(shared, &databases, indexes)?;
 
@@ -89,12 +89,12 @@ fn find_databases(
                     slot.insert(DatabaseRecord::new(id, name, file, state));
                 }
                 (&Action::Install { file, state, .. }, Entry::Occupied(mut record))
-                    if state.commit > record.get().saved.commit =>
+                    if state.commit > record.get().checkpointed.commit =>
                 {
                     let record = record.get_mut();
                     obsolete.files.push(record.file);
                     record.file = file;
-                    record.saved = state;
+                    record.checkpointed = state;
                 }
                 (Action::Drop, Entry::Occupied(record)) => {
                     let record = record.remove();
@@ -176,10 +176,12 @@ fn inspect_files(
 ) -> Result<()> {
     let mut unused = BTreeSet::from_iter(shared.hashes.list()?);
     for database in databases.values() {
-        let Progress { file, saved, .. } = database.progress();
+        let Progress {
+            file, checkpointed, ..
+        } = database.progress();
         let mut inspected = integrity::inspect_file(database);
-        if !unused.remove(&hashes_name(file.id)) && saved.page_count > 0 {
-            if saved.file_size() >= SLOW_TO_HASH {
+        if !unused.remove(&hashes_name(file.id)) && checkpointed.page_count > 0 {
+            if checkpointed.file_size() >= SLOW_TO_HASH {
                 tracing::info!(
                     "reading database \"{}\" whole, for the hashes of its pages",
                     database.name()

@@ -594,8 +594,8 @@ impl Replica {
     }
 
     fn advance_handover(&mut self) {
-        // If the followers have committed what this leader's disk hangs on, the leader can apply none of it, yet
-        // its heartbeats would keep it leader.
+        // The followers may have committed entries that this leader's stalled disk has not synced. The leader can
+        // apply none of them, yet its heartbeats would keep it leader.
         let is_left_behind = self.raft.committed() > self.raft.persisted()
             && self.persistence.is_stalled(self.raft.now());
         let commits = if self.has_fault() || is_left_behind {

@@ -508,6 +508,7 @@ impl Session {
         if let Source::Running { .. } = source {
             return Ok(self.open_cursor(description, source, 0));
         }
+        // A transaction block is what `BEGIN` opens, with its modes and savepoints.
         if let Some(block) = self.transaction.block_mut() {
             block.track_savepoints(statement);
         } else if self.borrowed.in_transaction() {

@@ -115,7 +115,7 @@ pub(crate) struct TransactionStatus {
     pub has_temp_objects: bool,
     pub has_session_locks: bool,
     pub has_transaction_locks: bool,
-    /// SQLite's schema cookie, if any copy with that cookie has the same schema as the transaction.
+    /// SQLite's schema cookie, unless the transaction has a schema of its own, which no cookie identifies.
     pub schema: Option<u32>,
 }
 

@@ -69,7 +69,7 @@ impl RemoteHandle {
         let tracker =
             (commit == CommitTracking::WithRequestId).then(|| Tracker::new(view, &self.stream));
         let mut settings = local.engine().settings;
-        // If an asynchronous commit were lost, the client could not be told in time.
+        // A forwarded write ignores `synchronous_commit = off`, since this node would not learn of a later loss.
         settings.synchronous_commit = true;
         let header = RequestHeader {
             term: self.stream.term(),

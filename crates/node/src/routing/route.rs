@@ -481,7 +481,7 @@ impl Route {
         let held = *remote.status();
         let outcome = remote.send(local, work, commit, deadline).await?;
         local.set_passed_barrier(false);
-        // `None` means that nothing was committed. The work is then retried, unless a transaction or temporary
+        // Without a `failure`, nothing was committed. The work is then retried, unless a transaction or temporary
         // objects bind it to that leader.
         let failure = match outcome {
             Outcome::Answered(answer) => match answer.response() {

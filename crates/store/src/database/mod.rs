@@ -76,9 +76,9 @@ pub(crate) struct Progress {
     pub durable_index: LogIndex,
     pub file: Arc<BaseFile>,
     /// The last state that `file` held whole.
-    pub saved: State,
-    /// No entry before this one has changes that `saved` lacks. It is `None` if `saved` is up to date.
-    pub unsaved_from: Option<LogIndex>,
+    pub checkpointed: State,
+    /// No entry before this one has changes that `checkpointed` lacks. It is `None` if `checkpointed` is up to date.
+    pub uncheckpointed_from: Option<LogIndex>,
 }
 
 impl Database {
@@ -105,8 +105,8 @@ impl Database {
                     durable: state,
                     durable_index: LogIndex::MIN,
                     file,
-                    saved: state,
-                    unsaved_from: None,
+                    checkpointed: state,
+                    uncheckpointed_from: None,
                 },
             })),
         })
@@ -291,7 +291,10 @@ impl Database {
     }
 
     fn map(&self, inner: &mut Inner, file: &Handle) -> Result<()> {
-        let mapping = Some(map_with_room(file, inner.progress.saved.file_size())?);
+        let mapping = Some(map_with_room(
+            file,
+            inner.progress.checkpointed.file_size(),
+        )?);
         let view = CommitView::clone(&inner.tip.view);
         self.set_both_views(inner, CommitView { mapping, ..view });
         Ok(())
@@ -350,16 +353,20 @@ impl Database {
     pub(crate) fn replay_from(&self) -> LogIndex {
         // This is read first, so that whatever is published after the progress is read lies beyond it.
         let unpublished_from = self.shared.unpublished_from.get();
-        unpublished_from.min(self.progress().unsaved_from.unwrap_or(LogIndex::MAX))
+        unpublished_from.min(self.progress().uncheckpointed_from.unwrap_or(LogIndex::MAX))
     }
 
     /// Frees what readers have let go of, and unmaps the file if the database is not in use at all.
     pub(crate) fn free_unused(&self) {
         self.durable_view().table.collect();
         let mut inner = self.inner.lock();
-        let is_saved = inner.tip.receipt.is_none() && inner.progress.unsaved_from.is_none();
+        let is_saved = inner.tip.receipt.is_none() && inner.progress.uncheckpointed_from.is_none();
         if inner.tip.view.mapping.is_some() && is_saved && self.pins.is_empty() {
-            let view = CommitView::of_file(&inner.progress.file, &inner.progress.saved, &self.pins);
+            let view = CommitView::of_file(
+                &inner.progress.file,
+                &inner.progress.checkpointed,
+                &self.pins,
+            );
             self.set_both_views(&mut inner, view);
         }
     }

@@ -50,11 +50,13 @@ impl Publisher<'_> {
         progress.durable = state;
         progress.durable_index = *entries.end();
         match group.operation {
-            Operation::Pages { .. } => _ = progress.unsaved_from.get_or_insert(*entries.start()),
+            Operation::Pages { .. } => {
+                _ = progress.uncheckpointed_from.get_or_insert(*entries.start())
+            }
             Operation::Create(_) | Operation::Install(_) => {
                 progress.file = group.view.file.clone();
-                progress.saved = state;
-                progress.unsaved_from = None;
+                progress.checkpointed = state;
+                progress.uncheckpointed_from = None;
             }
             Operation::Drop => {}
         }
@@ -100,7 +102,7 @@ impl Publisher<'_> {
             .link(state.commit, write_set.into_pages(), &mut Vec::new());
         self.database.set_both_views(inner, view);
         inner.progress.durable = state;
-        inner.progress.unsaved_from = Some(first);
+        inner.progress.uncheckpointed_from = Some(first);
         Ok(())
     }
 

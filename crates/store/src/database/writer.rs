@@ -169,7 +169,7 @@ impl Writer<'_> {
             mapping,
             ..CommitView::clone(&inner.tip.view)
         };
-        self.add_group(inner, view, Operation::Create(inner.progress.saved))
+        self.add_group(inner, view, Operation::Create(inner.progress.checkpointed))
     }
 
     /// Queues the drop without beginning a write. A writer that has begun one fails when it commits.

@@ -220,7 +220,7 @@ impl Rebuild<FileCopy> {
             let (file, hashes) = sealed.keep();
             snapshot.hashes.insert(file, hashes);
             let mut record = DatabaseRecord::new(id, &name, file, state);
-            record.saved.ownership = Ownership::Owned;
+            record.checkpointed.ownership = Ownership::Owned;
             snapshot.databases.insert(id, record);
         }
         let is_installed = scratch.state_machine().install_snapshot(&mut snapshot)?;

@@ -131,5 +131,5 @@ pub fn copy_base_file<E: From<Error>>(
     visit: impl FnMut(&[u8], u64) -> Result<(), E>,
 ) -> Result<State, E> {
     let base = LiveBaseFile::open(database)?;
-    base.copy(visit).map(|()| base.saved)
+    base.copy(visit).map(|()| base.checkpointed)
 }

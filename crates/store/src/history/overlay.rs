@@ -24,8 +24,8 @@ pub struct PastState {
     database: Arc<Database>,
     file: Arc<StagedFile>,
     /// The state of `file`.
-    saved: State,
-    /// The fewest pages that the database has had since `saved`.
+    checkpointed: State,
+    /// The fewest pages that the database has had since `checkpointed`.
     min_page_count: u32,
     changed: Vec<u32>,
 }
@@ -53,7 +53,12 @@ impl PageStore for Overlay {
 impl Rebuild<Overlay> {
     /// Goes on from a state that an earlier rebuild has reached.
     pub fn resume(&mut self, id: CopyId, past: &PastState) -> Result<()> {
-        self.add(id, past.database.name(), past.file.clone(), past.saved)?;
+        self.add(
+            id,
+            past.database.name(),
+            past.file.clone(),
+            past.checkpointed,
+        )?;
         let Rebuilt { state, pages, .. } = self.databases.get_mut(&id).expect("it was just added");
         *state = past.state;
         pages.redo.resize(past.min_page_count, state)?;
@@ -90,7 +95,7 @@ impl Rebuild<Overlay> {
         }
         let past = PastState {
             state,
-            saved: database.state(),
+            checkpointed: database.state(),
             min_page_count: write_set.min_page_count(),
             changed: write_set.written().collect(),
             file: staged,
@@ -121,7 +126,7 @@ impl PastState {
 
     /// The file under the changed pages, and its size.
     pub fn file(&self) -> (&Arc<StagedFile>, u64) {
-        (&self.file, self.saved.file_size())
+        (&self.file, self.checkpointed.file_size())
     }
 
     /// Writes the past state to a staged file in `shard`, and checks that against the checksum.

@@ -112,7 +112,7 @@ impl Contents {
         Some((segment.header, *segment.locations.get(position)?))
     }
 
-    pub fn in_tail(&self, index: LogIndex) -> Option<&Entry> {
+    pub fn in_memory(&self, index: LogIndex) -> Option<&Entry> {
         let position = u64::from(index).checked_sub(self.tail.front()?.index.into())?;
         self.tail.get(position as usize)
     }

@@ -266,13 +266,13 @@ impl Log {
 
     /// Gives an entry as it is stored, if it is recent enough to be read without the disk.
     pub fn read_from_memory(&self, index: LogIndex) -> Option<Entry> {
-        self.contents.lock().in_tail(index).cloned()
+        self.contents.lock().in_memory(index).cloned()
     }
 
     pub fn read_as_stored(&self, index: LogIndex) -> Result<Entry> {
         let contents = self.contents.lock();
         let (header, location) = contents.location(index).ok_or(Error::NotInLog(index))?;
-        if let Some(entry) = contents.in_tail(index) {
+        if let Some(entry) = contents.in_memory(index) {
             return Ok(entry.clone());
         }
         if index < contents.floor {

@@ -140,12 +140,12 @@ impl<'a> Salvage<'a> {
         let is_alone = manifest.membership.is_none() && found.contents.vote.term == Term::MIN;
         let recorded = self.watermark.filter(|mark| mark.last.index == index);
         let recorded = recorded.filter(|mark| mark.is_exact || mark.committed == index);
-        let saved = recorded.map(|mark| mark.last);
-        let saved = saved.or(is_alone.then_some(EntryId {
+        let checkpointed = recorded.map(|mark| mark.last);
+        let checkpointed = checkpointed.or(is_alone.then_some(EntryId {
             term: Term::MIN,
             index,
         }));
-        saved.filter(|_| manifest.needed.is_empty())
+        checkpointed.filter(|_| manifest.needed.is_empty())
     }
 
     /// No entry after this one can have been acknowledged. `None` if nothing shows where the log ended.

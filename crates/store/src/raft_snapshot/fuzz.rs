@@ -46,7 +46,10 @@ fn pieces(input: &[u8]) -> bool {
         let received = added.and_then(move |()| receiver.finish());
         let is_valid = received.is_ok_and(|received| {
             let size = |name: &String| staging.open(name).unwrap().size().unwrap();
-            let listed = received.databases.values().map(|it| it.saved.file_size());
+            let listed = received
+                .databases
+                .values()
+                .map(|it| it.checkpointed.file_size());
             let stored: u64 = staging.list().unwrap().iter().map(size).sum();
             assert_eq!(stored, listed.sum());
             true

@@ -43,10 +43,10 @@ impl<'a> Install<'a> {
             commits.push(match database_list.by_id(record.id) {
                 Some(database) => {
                     // The database's sessions carry on, and expect a mapping.
-                    let mapping = map_with_room(&handle, record.saved.file_size())?;
-                    ReplicatedCommit::install(database, &file, mapping, record.saved)
+                    let mapping = map_with_room(&handle, record.checkpointed.file_size())?;
+                    ReplicatedCommit::install(database, &file, mapping, record.checkpointed)
                 }
-                None => ReplicatedCommit::creation(file, record.saved),
+                None => ReplicatedCommit::creation(file, record.checkpointed),
             });
         }
 

@@ -107,10 +107,10 @@ impl RaftSnapshot {
             emit(DATABASE, &|piece| {
                 piece.put_number(database.copy_id());
                 put_name(piece, database.name());
-                base.saved.encode(piece);
+                base.checkpointed.encode(piece);
             })?;
             base.copy(|bytes, _| emit(BYTES, &|piece| piece.put_slice(bytes)))?;
-            commit_ids.insert(database.copy_id(), base.saved.commit_id);
+            commit_ids.insert(database.copy_id(), base.checkpointed.commit_id);
             replay_from = replay_from.min(base.replay_from);
         }
 

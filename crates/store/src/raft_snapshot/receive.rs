@@ -107,7 +107,7 @@ impl RaftSnapshotReceiver {
             id: take_number(input)?,
             name: take_name(input)?.to_owned(),
             file: shared.new_id(),
-            saved: State::decode(input)?,
+            checkpointed: State::decode(input)?,
         };
         if databases.contains_key(&record.id) {
             return Err(ReplayError::Entry("repeats a database"));
@@ -129,11 +129,11 @@ impl RaftSnapshotReceiver {
         let file = shared.staging.open(&staged_name(record.file))?;
         // The commit's first fragment resizes the file, so the later ones find it at the new size.
         let state = match fragment.sequence {
-            0 => record.saved,
+            0 => record.checkpointed,
             _ => fragment.state,
         };
         let mut copy = Export { file, state };
-        replay::apply(&mut copy, &mut record.saved, fragment)
+        replay::apply(&mut copy, &mut record.checkpointed, fragment)
     }
 
     /// Reads and syncs every file.
@@ -144,8 +144,8 @@ impl RaftSnapshotReceiver {
         let staging = &self.received.shared.staging;
         for record in self.received.databases.values() {
             let file = staging.open(&staged_name(record.file))?;
-            let (found, hashes) = measure(&file, record.saved.page_size)?;
-            if !found.has_same_pages(&record.saved) {
+            let (found, hashes) = measure(&file, record.checkpointed.page_size)?;
+            if !found.has_same_pages(&record.checkpointed) {
                 let name = &record.name;
                 let problem = format!("the pages of \"{name}\" do not add up to its checksum");
                 return Err(self.damaged(&problem));

@@ -26,7 +26,7 @@ fn crashed() -> SimDisk {
 }
 
 /// 200 pages in the base file, each filled with its number.
-fn saved() -> (SimDisk, Shard, Arc<Database>) {
+fn checkpointed() -> (SimDisk, Shard, Arc<Database>) {
     let disk = new_disk();
     let (shard, database) = start(&disk);
     (1..=200).for_each(|number| drop(fill(&database, [number], number as u8)));
@@ -90,7 +90,7 @@ fn repair_from(shard: &Shard, copies: &[&Arc<Database>]) {
 
 #[test]
 fn a_damaged_page_is_refused_by_name_and_the_others_are_served() {
-    let (disk, shard, database) = saved();
+    let (disk, shard, database) = checkpointed();
     let mut reader = database.reader().unwrap();
     reader.pin().unwrap();
     reader.page_checked(7, Check::Recently).unwrap();
@@ -113,7 +113,7 @@ fn each_page_comes_from_whichever_copy_has_it_good() {
         (disk, shard, database),
         (second_disk, _second_shard, second),
         (third_disk, _third_shard, third),
-    ] = [(); 3].map(|()| saved());
+    ] = [(); 3].map(|()| checkpointed());
     [3, 4, 5].into_iter().for_each(|page| rot(&disk, page));
     [3, 5].into_iter().for_each(|page| rot(&second_disk, page));
     [4, 5].into_iter().for_each(|page| rot(&third_disk, page));
@@ -124,7 +124,7 @@ fn each_page_comes_from_whichever_copy_has_it_good() {
     assert_eq!((report.pages_found, report.pages_repaired), (3, 2));
     assert_eq!(report.databases, [("app".to_owned(), 1)]);
 
-    repair_from(&shard, &[&saved().2]);
+    repair_from(&shard, &[&checkpointed().2]);
     assert!(!shard.repairs().has_damage());
     let restarted = SimDisk::new(&disk.after_power_cut(), 0).unwrap();
     assert_eq!(fillings(&start(&restarted).1), Vec::from_iter(1..=200));
@@ -132,7 +132,7 @@ fn each_page_comes_from_whichever_copy_has_it_good() {
 
 #[test]
 fn a_commit_over_a_damaged_page_does_not_depend_on_it() {
-    let (disk, shard, database) = saved();
+    let (disk, shard, database) = checkpointed();
     let good = fs::read(disk.root().join(BASE_FILE)).unwrap();
     let (offset, mut page) = (6 * PAGE as u64, [7; PAGE]);
     page[0] = 9;
@@ -185,7 +185,7 @@ fn a_missing_file_that_is_put_back_is_brought_up_to_date() {
 
 #[test]
 fn a_file_that_is_cut_short_under_a_reader_fails_its_reads() {
-    let (disk, shard, database) = saved();
+    let (disk, shard, database) = checkpointed();
     let mut reader = database.reader().unwrap();
     reader.pin().unwrap();
     let page = reader.page(150).unwrap();
@@ -197,7 +197,7 @@ fn a_file_that_is_cut_short_under_a_reader_fails_its_reads() {
     assert!(reader.check_faults().is_err());
     assert_eq!(damaged(&database).unwrap(), Vec::from_iter(97..=200));
 
-    repair_from(&shard, &[&saved().2]);
+    repair_from(&shard, &[&checkpointed().2]);
     reader.pin().unwrap();
     assert_eq!(reader.page(150).unwrap(), [150; PAGE]);
     reader.check_faults().unwrap();
@@ -205,11 +205,11 @@ fn a_file_that_is_cut_short_under_a_reader_fails_its_reads() {
 
 #[test]
 fn an_unreadable_sector_is_written_again() {
-    let (disk, shard, database) = saved();
+    let (disk, shard, database) = checkpointed();
     disk.make_unreadable(BASE_FILE.as_ref(), 10 * PAGE as u64)
         .unwrap();
     assert!(damaged(&database).unwrap().contains(&11));
-    repair_from(&shard, &[&saved().2]);
+    repair_from(&shard, &[&checkpointed().2]);
     verify(&database).unwrap();
 }
 
@@ -221,7 +221,7 @@ fn damaged_hashes_are_worked_out_again() {
         |bytes| bytes.truncate(700),
     ];
     for change in changes {
-        let (disk, ..) = saved();
+        let (disk, ..) = checkpointed();
         let path = hashes_file(&disk);
         let good = fs::read(disk.root().join(&path)).unwrap();
         edit(&disk, &path, change);
@@ -236,7 +236,7 @@ fn damaged_hashes_are_worked_out_again() {
 
 #[test]
 fn lost_writes_to_both_a_page_and_its_hash_are_noticed() {
-    let (disk, shard, database) = saved();
+    let (disk, shard, database) = checkpointed();
     fill(&database, [9], 99);
     shard.flush();
     disk.set_hook(|step| {
@@ -259,7 +259,7 @@ fn lost_writes_to_both_a_page_and_its_hash_are_noticed() {
 
 #[test]
 fn a_damaged_database_can_be_dropped() {
-    let (disk, ..) = saved();
+    let (disk, ..) = checkpointed();
     rot(&disk, 1);
     let disk = {
         let mut image = disk.after_power_cut();
