@@ -60,7 +60,7 @@ class Reflection(unittest.TestCase):
         author, book = self.columns("author"), self.columns("book")
         self.assertEqual(
             [str(one["type"]) for one in author.values()],
-            ["BIGINT", "TEXT", "TIMESTAMP", "BOOLEAN"],
+            ["BIGINT", "VARCHAR(40)", "TIMESTAMP", "BOOLEAN"],
         )
         self.assertEqual([one["nullable"] for one in author.values()], [False, False, True, True])
         self.assertTrue(author["joined"]["type"].timezone)
